@@ -1,0 +1,155 @@
+//! The four codecs. Decompression always has a cap, because a small batch can inflate to gigabytes.
+
+use std::fmt;
+use std::io::{self, Read, Write};
+use std::str::FromStr;
+
+use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
+
+use super::{BatchError, Header};
+
+/// Opens the framing that Java's snappy library puts around raw blocks.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_HEADER_LEN: usize = 16;
+/// Snappy's densest element turns 3 bytes into 64, so a block that claims more than this lies.
+const SNAPPY_MAX_RATIO: usize = 22;
+
+/// The discriminants are the values in a batch's attributes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    #[default]
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl Compression {
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    pub fn name(self) -> &'static str {
+        ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
+    }
+
+    /// Appends the compressed form of `records` to `out`.
+    pub fn compress(self, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::None => out.extend_from_slice(records),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                encoder.write_all(records)?;
+                encoder.finish()?;
+            }
+            Self::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(records)?),
+            Self::Lz4 => {
+                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, out);
+                encoder.write_all(records)?;
+                encoder.finish()?;
+            }
+            Self::Zstd => out.extend(zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Compression {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::ALL
+            .into_iter()
+            .find(|codec| codec.name() == name)
+            .ok_or("expected none, gzip, snappy, lz4 or zstd")
+    }
+}
+
+/// Decompresses batches into one reused buffer, which never outgrows its cap.
+pub struct Inflater {
+    cap_bytes: usize,
+    buffer: Vec<u8>,
+    zstd: Option<DCtx<'static>>,
+}
+
+impl Inflater {
+    pub fn new(cap_bytes: usize) -> Self {
+        Self { cap_bytes, buffer: Vec::new(), zstd: None }
+    }
+
+    /// The uncompressed records of `batch`, the bytes that `header` was parsed from.
+    pub fn records<'a>(&'a mut self, header: &Header, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
+        let body = batch.get(Header::LEN..header.size_bytes).ok_or(BatchError::NotOneBatch)?;
+        let codec = header.compression()?;
+        self.buffer.clear();
+        let fits = match codec {
+            Compression::None => return Ok(body),
+            Compression::Gzip => self.drain(flate2::bufread::MultiGzDecoder::new(body)),
+            Compression::Snappy => self.snappy(body),
+            Compression::Lz4 => self.drain(lz4_flex::frame::FrameDecoder::new(body)),
+            Compression::Zstd => self.zstd(body),
+        };
+        match fits {
+            Ok(true) => Ok(&self.buffer),
+            Ok(false) => Err(BatchError::InflatesPast(self.cap_bytes)),
+            Err(error) => Err(BatchError::Undecodable(codec, error.to_string())),
+        }
+    }
+
+    // Each of these says whether the records fit under the cap.
+
+    fn drain(&mut self, decoder: impl Read) -> io::Result<bool> {
+        let mut capped = decoder.take(self.cap_bytes as u64);
+        capped.read_to_end(&mut self.buffer)?;
+        Ok(capped.limit() > 0 || capped.into_inner().read(&mut [0])? == 0)
+    }
+
+    fn snappy(&mut self, body: &[u8]) -> io::Result<bool> {
+        if !body.starts_with(XERIAL_MAGIC) {
+            return self.snappy_block(body);
+        }
+        let cut_short = || io::Error::other("a block is cut short");
+        let mut rest = body.get(XERIAL_HEADER_LEN..).ok_or_else(cut_short)?;
+        while !rest.is_empty() {
+            let (len, blocks) = rest.split_first_chunk().ok_or_else(cut_short)?;
+            let block;
+            (block, rest) =
+                blocks.split_at_checked(u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?;
+            if !self.snappy_block(block)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn snappy_block(&mut self, block: &[u8]) -> io::Result<bool> {
+        let (start, len) = (self.buffer.len(), snap::raw::decompress_len(block)?);
+        if len > block.len() * SNAPPY_MAX_RATIO {
+            return Err(io::Error::other("a block claims more bytes than it can hold"));
+        }
+        if start + len > self.cap_bytes {
+            return Ok(false);
+        }
+        self.buffer.resize(start + len, 0);
+        snap::raw::Decoder::new().decompress(block, &mut self.buffer[start..])?;
+        Ok(true)
+    }
+
+    /// Decodes in one call, which uses the output as its window. A streaming decoder would allocate
+    /// whatever window the frame asks for. Pages of the buffer cost nothing until they are written.
+    fn zstd(&mut self, body: &[u8]) -> io::Result<bool> {
+        const TOO_SMALL: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
+        self.buffer.reserve_exact(self.cap_bytes);
+        match self.zstd.get_or_insert_with(DCtx::create).decompress(&mut self.buffer, body) {
+            Ok(len) => Ok(len <= self.cap_bytes),
+            Err(TOO_SMALL) => Ok(false),
+            Err(code) => Err(io::Error::other(zstd_safe::get_error_name(code))),
+        }
+    }
+}

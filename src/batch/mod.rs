@@ -1,0 +1,57 @@
+//! Kafka's record batch, format 2: its header, its records, its codecs, and the checks it must pass.
+
+mod builder;
+mod compression;
+mod header;
+mod record;
+mod validate;
+
+pub use builder::BatchBuilder;
+pub use compression::{Compression, Inflater};
+pub use header::{Header, batches};
+pub use record::{Record, RecordIter};
+pub use validate::{check_envelope, check_records, first_record_from};
+
+use crate::wire::{ApiError, ErrorCode};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    #[error("a produce request must hold exactly one record batch per partition")]
+    NotOneBatch,
+    #[error("the batch's length of {0} bytes is too small for a batch")]
+    Length(i32),
+    #[error("the batch has record format {0}, and only format 2 is supported")]
+    Magic(i8),
+    #[error("the batch's CRC-32C does not match its content")]
+    Checksum,
+    #[error("the batch names the unknown compression codec {0}")]
+    UnknownCodec(i16),
+    #[error("the batch is not valid {0} data: {1}")]
+    Undecodable(Compression, String),
+    #[error("the batch decompresses to more than {0} bytes")]
+    InflatesPast(usize),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("record {0} of the batch is malformed")]
+    Record(i32),
+    #[error("record {0} of the batch has the offset delta {1}")]
+    OffsetDelta(i32, i32),
+    #[error("a producer must not mark its batch with the log-append timestamp type")]
+    TimestampType,
+}
+
+impl From<BatchError> for ApiError {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::Length(_) | BatchError::Checksum => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
+            BatchError::InflatesPast(_) => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::TimestampType => ErrorCode::INVALID_TIMESTAMP,
+            _ => ErrorCode::INVALID_RECORD,
+        };
+        code.because(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests;

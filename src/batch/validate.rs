@@ -1,0 +1,70 @@
+//! What a producer's batch must pass before it is stored.
+
+use super::{BatchError, Header, RecordIter};
+use crate::ids::Offset;
+
+/// Checks all that needs no decompression: framing, checksum and the header's own consistency.
+pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
+    let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
+    if header.size_bytes != batch.len() {
+        return Err(BatchError::NotOneBatch);
+    }
+    if !header.matches(batch) {
+        return Err(BatchError::Checksum);
+    }
+    header.compression()?;
+    let fault = if header.record_count <= 0 {
+        "a batch must hold at least one record"
+    } else if header.last_offset_delta != header.record_count - 1 {
+        "the batch's last offset delta does not match its record count"
+    } else if header.is_control() {
+        "a producer must not write control batches"
+    } else if header.has_producer() && header.base_sequence < 0 {
+        "a batch with a producer id needs a sequence number"
+    } else if header.has_log_append_time() {
+        return Err(BatchError::TimestampType);
+    } else {
+        return Ok(header);
+    };
+    Err(BatchError::Invalid(fault))
+}
+
+/// Checks each of `records`, the uncompressed records of `batch`, and returns the header to store.
+///
+/// That is the header as sent, unless its largest timestamp is wrong. Some clients leave it unset,
+/// and lookups by time depend on it, so it is corrected as Kafka corrects it.
+pub fn check_records(mut header: Header, batch: &[u8], records: &[u8]) -> Result<Header, BatchError> {
+    let mut count = 0;
+    let mut max_timestamp_ms = i64::MIN;
+    for record in RecordIter::new(&header, records) {
+        let record = record?;
+        if record.offset_delta != count {
+            return Err(BatchError::OffsetDelta(count, record.offset_delta));
+        }
+        max_timestamp_ms = max_timestamp_ms.max(record.timestamp_ms);
+        count += 1;
+    }
+    if count != header.record_count {
+        return Err(BatchError::Invalid("the batch's record count does not match its records"));
+    }
+    if header.max_timestamp_ms != max_timestamp_ms {
+        header.max_timestamp_ms = max_timestamp_ms;
+        header.crc = header.checksum(&batch[Header::LEN..]);
+    }
+    Ok(header)
+}
+
+/// The offset and timestamp of the first of `records` that is stamped `timestamp_ms` or later.
+pub fn first_record_from(
+    header: &Header,
+    records: &[u8],
+    timestamp_ms: i64,
+) -> Result<Option<(Offset, i64)>, BatchError> {
+    for record in RecordIter::new(header, records) {
+        let record = record?;
+        if record.timestamp_ms >= timestamp_ms {
+            return Ok(Some((header.base_offset + i64::from(record.offset_delta), record.timestamp_ms)));
+        }
+    }
+    Ok(None)
+}

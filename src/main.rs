@@ -1,0 +1,3 @@
+//! The `raudal` binary.
+
+fn main() {}

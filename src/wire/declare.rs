@@ -1,0 +1,83 @@
+//! The macros that turn a message's declaration into its type, its decoder and its encoder.
+
+/// Declares structures with a wire form.
+///
+/// A field is `name: Type [versions] = default`. Without versions it is in all of them, and outside
+/// them it decodes as its default. Tagged fields follow in a block of their own, in order of tag.
+macro_rules! structs {
+    ($(
+        $(#[$meta:meta])*
+        $name:ident {
+            $($(#[$doc:meta])* $field:ident: $type:ty $([$versions:expr])? $(= $default:expr)?),* $(,)?
+        } $(+ {
+            $($tag:literal => $tagged:ident: $tagged_type:ty [$tagged_versions:expr] $(= $tagged_default:expr)?),* $(,)?
+        })?
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+            $($(pub $tagged: $tagged_type,)*)?
+        }
+
+        impl Default for $name {
+            #[inline]
+            fn default() -> Self {
+                Self {
+                    $($field: $crate::wire::structs!(@default $type $(, $default)?),)*
+                    $($($tagged: $crate::wire::structs!(@default $tagged_type $(, $tagged_default)?),)*)?
+                }
+            }
+        }
+
+        impl $crate::wire::Wire for $name {
+            fn read(&mut self, from: &mut $crate::wire::Reader<'_>) -> Result<(), $crate::wire::DecodeError> {
+                $(if $crate::wire::structs!(@within from.version $(, $versions)?) {
+                    self.$field.read(from)?;
+                } else {
+                    self.$field = $crate::wire::structs!(@default $type $(, $default)?);
+                })*
+                $($(self.$tagged = $crate::wire::structs!(@default $tagged_type $(, $tagged_default)?);)*)?
+                from.tagged_fields(|_tag, _field| {
+                    $($(if _tag == $tag && ($tagged_versions).contains(&_field.version) {
+                        self.$tagged.read(_field)?;
+                    })*)?
+                    Ok(())
+                })
+            }
+
+            fn write(&self, to: &mut $crate::wire::Writer<'_>) {
+                $(if $crate::wire::structs!(@within to.version $(, $versions)?) {
+                    self.$field.write(to);
+                })*
+                if to.flexible {
+                    $($(let $tagged = ($tagged_versions).contains(&to.version)
+                        && self.$tagged != $crate::wire::structs!(@default $tagged_type $(, $tagged_default)?);)*)?
+                    to.varint(0 $($(+ u32::from($tagged))*)?);
+                    $($(if $tagged {
+                        to.tagged_field($tag, &self.$tagged);
+                    })*)?
+                }
+            }
+        }
+    )*};
+    (@default $type:ty) => { <$type>::default() };
+    (@default $type:ty, $default:expr) => { $default };
+    (@within $version:expr) => { true };
+    (@within $version:expr, $versions:expr) => { ($versions).contains(&$version) };
+}
+pub(crate) use structs;
+
+/// Pairs a request with its key, its response, its versions and the first of them that is flexible.
+macro_rules! api {
+    ($name:ident = $key:literal, $request:ty => $response:ty, versions $versions:expr, flexible $flexible:literal) => {
+        impl $crate::wire::Request for $request {
+            const NAME: &'static str = stringify!($name);
+            const KEY: i16 = $key;
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
+            const FIRST_FLEXIBLE: i16 = $flexible;
+            type Response = $response;
+        }
+    };
+}
+pub(crate) use api;

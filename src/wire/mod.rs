@@ -1,0 +1,16 @@
+//! Kafka's wire protocol: each message is declared once, and both directions follow from that.
+//!
+//! Record bytes never pass through the codec. Decoding notes where they lie in the frame, and
+//! encoding leaves a hole that the caller fills, from memory or straight from a file.
+
+mod codec;
+mod declare;
+mod error_code;
+mod frame;
+mod messages;
+
+pub use codec::{DecodeError, LateError, MAX_ELEMENTS, Reader, Records, Wire, Writer};
+pub(crate) use declare::structs;
+pub use error_code::{ApiError, ErrorCode};
+pub use frame::{Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use messages::*;
