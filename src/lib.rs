@@ -4,5 +4,7 @@
 //! API. `docs/architecture.md` maps the modules and says which may import which.
 
 pub mod batch;
+pub mod cli;
+pub mod client;
 pub mod ids;
 pub mod wire;

@@ -1,0 +1,61 @@
+//! The command line: one file per command, and the arguments that the client commands share.
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::client::{self, Cluster};
+
+/// What every command returns.
+pub type Outcome = Result<(), Box<dyn Error>>;
+
+/// A Kafka-compatible log broker
+#[derive(Parser)]
+#[command(name = "raudal", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// The arguments of every command that talks to a broker.
+#[derive(Args, Clone, Debug)]
+pub struct ClientArgs {
+    /// A broker to start from, or several separated by commas
+    #[arg(
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        env = "RAUDAL_BOOTSTRAP",
+        default_value = "127.0.0.1:9092"
+    )]
+    pub bootstrap: String,
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl ClientArgs {
+    pub fn connect(&self) -> client::Result<Cluster> {
+        Cluster::connect(&self.bootstrap, client::Options::default())
+    }
+}
+
+impl Cli {
+    fn run(self) -> Outcome {
+        match self.command {}
+    }
+}
+
+pub fn main() -> ExitCode {
+    match Cli::try_parse().map_or_else(|error| error.exit(), Cli::run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The requests that set a client's work up: topics, offsets and producer ids.
+
+use super::{Cluster, Result, Topic, check};
+use crate::ids::{BrokerId, Offset, ProducerId, Uuid};
+use crate::wire::{
+    CreateTopicsRequest, CreatedTopic, DeleteTopicsRequest, InitProducerIdRequest, ListOffsetsPartition,
+    ListOffsetsRequest, ListOffsetsTopic, NewTopic, NewTopicConfig, TopicToDelete,
+};
+
+/// Describes a topic to create. Either number is -1 for the broker's default.
+pub fn new_topic(
+    name: &str,
+    partitions: i32,
+    replication_factor: i16,
+    configs: &[(String, String)],
+) -> NewTopic {
+    let config =
+        |(name, value): &(String, String)| NewTopicConfig { name: name.clone(), value: Some(value.clone()) };
+    NewTopic {
+        name: name.to_owned(),
+        num_partitions: partitions,
+        replication_factor,
+        assignments: Vec::new(),
+        configs: configs.iter().map(config).collect(),
+    }
+}
+
+impl Cluster {
+    /// Creates a topic. Its partitions may have no leader yet: see [`Self::wait_for_leaders`].
+    pub fn create_topic(&mut self, topic: NewTopic) -> Result<CreatedTopic> {
+        let name = topic.name.clone();
+        let request =
+            CreateTopicsRequest { topics: vec![topic], timeout_ms: self.timeout_ms(), validate_only: false };
+        let controller = self.controller()?;
+        let created = controller.call(&request)?.topics.pop();
+        let created =
+            created.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        check(created.error_code, created.error_message.as_deref(), || format!("create topic {name}"))?;
+        Ok(created)
+    }
+
+    pub fn delete_topic(&mut self, name: &str) -> Result<()> {
+        let request = DeleteTopicsRequest {
+            topics: vec![TopicToDelete { name: Some(name.to_owned()), topic_id: Uuid::NONE }],
+            topic_names: vec![name.to_owned()],
+            timeout_ms: self.timeout_ms(),
+        };
+        let controller = self.controller()?;
+        let deleted = controller.call(&request)?.responses.pop();
+        let deleted =
+            deleted.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))
+    }
+
+    /// Each partition's offset at `timestamp`, a time in milliseconds or a
+    /// [`crate::wire::special_timestamp`]. It is [`Offset::NONE`] where no record is that late.
+    ///
+    /// This waits for leaders that are still opening their logs, so success means that all of them serve.
+    pub fn list_offsets(&mut self, topic: &Topic, timestamp: i64) -> Result<Vec<Offset>> {
+        let mut offsets = vec![Offset::NONE; topic.leaders.len()];
+        for (leader, partitions) in topic.partitions_by_leader() {
+            let ask =
+                |&partition_index| ListOffsetsPartition { partition_index, timestamp, ..Default::default() };
+            let asked = ListOffsetsTopic {
+                name: topic.name.clone(),
+                partitions: partitions.iter().map(ask).collect(),
+            };
+            let request = ListOffsetsRequest {
+                replica_id: BrokerId::NONE,
+                isolation_level: 0,
+                topics: vec![asked],
+                timeout_ms: self.timeout_ms(),
+            };
+            self.retry(|cluster| {
+                let broker = cluster.broker(leader)?;
+                let listed: Vec<_> =
+                    broker.call(&request)?.topics.into_iter().flat_map(|topic| topic.partitions).collect();
+                let mismatch =
+                    || broker.fault(format!("listed other partitions of {} than asked", topic.name));
+                if listed.len() != partitions.len() {
+                    return Err(mismatch());
+                }
+                for partition in listed {
+                    let index = partition.partition_index;
+                    check(partition.error_code, None, || {
+                        format!("list the offsets of {}-{index}", topic.name)
+                    })?;
+                    *offsets.get_mut(index as usize).ok_or_else(mismatch)? = partition.offset;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(offsets)
+    }
+
+    /// A fresh id and its epoch, for an idempotent producer.
+    pub fn init_producer_id(&mut self) -> Result<(ProducerId, i16)> {
+        let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
+        self.retry(|cluster| {
+            let response = cluster.any()?.call(&request)?;
+            check(response.error_code, None, || "get a producer id".to_owned())?;
+            Ok((response.producer_id, response.producer_epoch))
+        })
+    }
+
+    /// How long a broker may take, a little less than we wait so that its own verdict arrives.
+    fn timeout_ms(&self) -> i32 {
+        i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)
+    }
+}

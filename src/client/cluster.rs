@@ -1,0 +1,160 @@
+//! A view of a cluster: its brokers, its topics' leaders, and one connection per broker.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{ClientError, Connection, Options, Result, check, is_transient};
+use crate::ids::{BrokerId, Uuid};
+use crate::wire::{ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse};
+
+const FIRST_RETRY: Duration = Duration::from_millis(2);
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
+
+/// A topic whose every partition has a leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub name: String,
+    pub id: Uuid,
+    /// By partition.
+    pub leaders: Vec<BrokerId>,
+}
+
+impl Topic {
+    pub fn partitions_by_leader(&self) -> BTreeMap<BrokerId, Vec<i32>> {
+        let mut led = BTreeMap::<_, Vec<_>>::new();
+        for (partition, leader) in (0..).zip(&self.leaders) {
+            led.entry(*leader).or_default().push(partition);
+        }
+        led
+    }
+}
+
+pub struct Cluster {
+    options: Options,
+    bootstrap: String,
+    any: Connection,
+    controller: BrokerId,
+    addresses: BTreeMap<BrokerId, String>,
+    connections: BTreeMap<BrokerId, Connection>,
+}
+
+impl Cluster {
+    /// Connects to the first address that answers in `bootstrap`, a comma-separated list of `HOST:PORT`.
+    pub fn connect(bootstrap: &str, options: Options) -> Result<Self> {
+        Ok(Self {
+            any: first_to_answer(bootstrap, &options)?,
+            options,
+            bootstrap: bootstrap.to_owned(),
+            controller: BrokerId::NONE,
+            addresses: BTreeMap::new(),
+            connections: BTreeMap::new(),
+        })
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The connection for requests that any broker can answer.
+    pub fn any(&mut self) -> Result<&mut Connection> {
+        if self.any.is_broken() {
+            self.any = first_to_answer(&self.bootstrap, &self.options)?;
+        }
+        Ok(&mut self.any)
+    }
+
+    pub fn broker(&mut self, id: BrokerId) -> Result<&mut Connection> {
+        let connection = match self.connections.remove(&id) {
+            Some(connection) if !connection.is_broken() => connection,
+            _ => self.open(id)?,
+        };
+        Ok(self.connections.entry(id).or_insert(connection))
+    }
+
+    /// The connection for requests that change metadata.
+    pub fn controller(&mut self) -> Result<&mut Connection> {
+        self.metadata(Some(&[]))?;
+        if self.addresses.contains_key(&self.controller) { self.broker(self.controller) } else { self.any() }
+    }
+
+    /// Opens a connection to a broker for the caller to keep.
+    pub fn open(&mut self, id: BrokerId) -> Result<Connection> {
+        if !self.addresses.contains_key(&id) {
+            self.metadata(Some(&[]))?;
+        }
+        let address =
+            self.addresses.get(&id).ok_or_else(|| self.any.fault(format!("knows no broker {id}")))?;
+        Connection::open(address, &self.options)
+    }
+
+    /// Describes `topics`, or all of them for `None`, without creating any.
+    pub fn metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
+        let named =
+            |name: &&str| MetadataRequestTopic { topic_id: Uuid::NONE, name: Some((*name).to_owned()) };
+        let response = self.any()?.call(&MetadataRequest {
+            topics: topics.map(|names| names.iter().map(named).collect()),
+            allow_auto_topic_creation: false,
+            ..Default::default()
+        })?;
+        check(response.error_code, None, || "read the cluster's metadata".to_owned())?;
+        self.controller = response.controller_id;
+        self.addresses.clear();
+        for broker in &response.brokers {
+            let (host, port) = (&broker.host, broker.port);
+            let address =
+                if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+            self.addresses.insert(broker.node_id, address);
+        }
+        Ok(response)
+    }
+
+    /// Looks a topic up once. A partition without a leader is `LEADER_NOT_AVAILABLE`.
+    pub fn topic(&mut self, name: &str) -> Result<Topic> {
+        let action = || format!("find topic {name}");
+        let topic = self.metadata(Some(&[name]))?.topics.pop();
+        let mut topic =
+            topic.ok_or_else(|| self.any.fault(format!("left topic {name} out of its answer")))?;
+        check(topic.error_code, None, action)?;
+        topic.partitions.sort_by_key(|partition| partition.partition_index);
+        if !(0..).zip(&topic.partitions).all(|(index, partition)| partition.partition_index == index) {
+            return Err(self.any.fault(format!("left a partition of {name} out of its answer")));
+        }
+        let leaders: Vec<_> = topic.partitions.iter().map(|partition| partition.leader_id).collect();
+        if leaders.is_empty() || !leaders.iter().all(|leader| self.addresses.contains_key(leader)) {
+            check(ErrorCode::LEADER_NOT_AVAILABLE, None, action)?;
+        }
+        Ok(Topic { name: name.to_owned(), id: topic.topic_id, leaders })
+    }
+
+    /// Waits until the topic exists and each partition has a leader, as after creating it.
+    pub fn wait_for_leaders(&mut self, name: &str) -> Result<Topic> {
+        self.retry(|cluster| cluster.topic(name))
+    }
+
+    /// Repeats `attempt` while its refusal [`is_transient`], for at most the request timeout.
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + self.options.request_timeout;
+        let mut pause = FIRST_RETRY;
+        loop {
+            match attempt(self) {
+                Err(error) if error.code().is_some_and(is_transient) && Instant::now() < deadline => {
+                    thread::sleep(pause);
+                    pause = LONGEST_RETRY.min(pause * 2);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn first_to_answer(bootstrap: &str, options: &Options) -> Result<Connection> {
+    let mut failure = ClientError::NoBootstrap;
+    for address in bootstrap.split(',').map(str::trim).filter(|address| !address.is_empty()) {
+        match Connection::open(address, options) {
+            Ok(connection) => return Ok(connection),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}

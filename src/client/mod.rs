@@ -1,0 +1,67 @@
+//! A small blocking Kafka client, for the command line, the load generator and the tests.
+
+mod admin;
+mod cluster;
+mod connection;
+
+use std::io;
+
+pub use admin::new_topic;
+pub use cluster::{Cluster, Topic};
+pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
+
+use crate::wire::{DecodeError, ErrorCode};
+
+pub type Result<T> = std::result::Result<T, ClientError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {address}: {cause}")]
+    Connect { address: String, cause: io::Error },
+    #[error("{api} to {address} failed: {cause}")]
+    Io { address: String, api: &'static str, cause: io::Error },
+    #[error("{address} sent a malformed {api} response: {cause}")]
+    Decode { address: String, api: &'static str, cause: DecodeError },
+    #[error("{address} {problem}")]
+    Protocol { address: String, problem: String },
+    #[error("cannot {action}: {}{code}", reason.as_ref().map_or(String::new(), |reason| format!("{reason} ")))]
+    Refused { action: String, code: ErrorCode, reason: Option<String> },
+    #[error("no bootstrap address was given")]
+    NoBootstrap,
+}
+
+impl ClientError {
+    /// The broker's error code, if this is a refusal.
+    pub fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+}
+
+/// Turns a response's error code into an error. `action` completes "cannot …".
+pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> String) -> Result<()> {
+    if !code.is_error() {
+        return Ok(());
+    }
+    let reason = reason.filter(|reason| !reason.is_empty()).map(str::to_owned);
+    Err(ClientError::Refused { action: action(), code, reason })
+}
+
+/// Whether a refusal may only mean that a change of metadata has not reached every broker yet.
+pub fn is_transient(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            | ErrorCode::UNKNOWN_TOPIC_ID
+            | ErrorCode::LEADER_NOT_AVAILABLE
+            | ErrorCode::NOT_LEADER_OR_FOLLOWER
+            | ErrorCode::FENCED_LEADER_EPOCH
+            | ErrorCode::UNKNOWN_LEADER_EPOCH
+            | ErrorCode::OFFSET_NOT_AVAILABLE
+            | ErrorCode::NOT_CONTROLLER
+            | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+            | ErrorCode::COORDINATOR_NOT_AVAILABLE
+    )
+}
