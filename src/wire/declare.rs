@@ -60,6 +60,31 @@ macro_rules! structs {
                 }
             }
         }
+
+        // The `for<'a>` makes this apply only where every field can be sampled, instead of failing.
+        #[cfg(test)]
+        impl $crate::wire::sample::Sample for $name
+        where
+            $(for<'a> $type: $crate::wire::sample::Sample,)*
+        {
+            fn sample(_source: &mut $crate::wire::sample::Source) -> Self {
+                let mut _value = Self::default();
+                $(if $crate::wire::structs!(@within _source.version $(, $versions)?) {
+                    _value.$field = _source.draw();
+                })*
+                $($(if ($tagged_versions).contains(&_source.version) && _source.random.bool() {
+                    _value.$tagged = _source.draw();
+                })*)?
+                _value
+            }
+
+            fn fields(&self, _frame: &[u8]) -> serde_json::Value {
+                serde_json::json!({
+                    $(stringify!($field): self.$field.fields(_frame),)*
+                    $($(stringify!($tagged): self.$tagged.fields(_frame),)*)?
+                })
+            }
+        }
     )*};
     (@default $type:ty) => { <$type>::default() };
     (@default $type:ty, $default:expr) => { $default };

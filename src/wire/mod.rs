@@ -8,6 +8,10 @@ mod declare;
 mod error_code;
 mod frame;
 mod messages;
+#[cfg(test)]
+pub(crate) mod sample;
+#[cfg(test)]
+mod tests;
 
 pub use codec::{DecodeError, LateError, MAX_ELEMENTS, Reader, Records, Wire, Writer};
 pub(crate) use declare::structs;
