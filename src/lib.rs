@@ -4,6 +4,7 @@
 //! API. `docs/architecture.md` maps the modules and says which may import which.
 
 pub mod batch;
+pub mod bench;
 pub mod cli;
 pub mod client;
 pub mod ids;

@@ -1,5 +1,7 @@
 //! The command line: one file per command, and the arguments that the client commands share.
 
+mod bench;
+
 use std::error::Error;
 use std::process::ExitCode;
 
@@ -19,7 +21,10 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Measure any Kafka-compatible broker under load
+    Bench(Box<bench::BenchArgs>),
+}
 
 /// The arguments of every command that talks to a broker.
 #[derive(Args, Clone, Debug)]
@@ -46,7 +51,9 @@ impl ClientArgs {
 
 impl Cli {
     fn run(self) -> Outcome {
-        match self.command {}
+        match self.command {
+            Command::Bench(args) => bench::run(*args),
+        }
     }
 }
 

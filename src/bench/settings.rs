@@ -1,0 +1,209 @@
+//! What a run can be asked to do. Each setting is declared once, as its flag.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, value_parser};
+
+use crate::batch::Compression;
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum Workload {
+    /// Write records, and measure throughput and the time to acknowledgement
+    Produce(Produce),
+    /// Fill a topic, then read it over and over
+    Consume(Consume),
+    /// Write and read at once, and measure the time from sending to receiving
+    E2e(EndToEnd),
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Produce {
+    #[command(flatten)]
+    pub common: Common,
+    /// Requests that a connection may have unanswered
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
+    pub in_flight: u32,
+    /// Partitions that each request carries a batch for
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub partitions_per_request: u32,
+    /// all, 1 or 0. Only `all` is idempotent
+    #[arg(long, default_value = "all", allow_negative_numbers = true, value_parser = acks)]
+    pub acks: i16,
+    /// Send no producer id and no sequence numbers
+    #[arg(long)]
+    pub no_idempotence: bool,
+    /// Records per second in all. Latency then counts from the intended send time [default: flat out]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub rate: Option<u64>,
+    /// With --rate, wake this long before a send and poll, since waking an idle CPU is slow
+    #[arg(long, value_name = "TIME", default_value = "50us", value_parser = duration)]
+    pub spin: Duration,
+    /// End early after this many records past the warm-up, rounded up to whole requests
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub records: Option<u64>,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Consume {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub fetching: Fetching,
+    /// How much to write first, before compression. A topic that already exists is read as it is
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub fill: usize,
+    /// Read the topic once, with no warm-up, and end early
+    #[arg(long)]
+    pub once: bool,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct EndToEnd {
+    #[command(flatten)]
+    pub produce: Produce,
+    #[command(flatten)]
+    pub fetching: Fetching,
+    /// Consumer connections: at least one per leader, and at most one per partition
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub consumers: u32,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Fetching {
+    /// The most record bytes to ask for in one reply
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
+    pub fetch_size: usize,
+    /// How long the broker may hold a fetch that finds nothing
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = duration)]
+    pub fetch_wait: Duration,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Common {
+    /// A topic that exists is used as it is and never deleted [default: a fresh name]
+    #[arg(long, value_name = "NAME")]
+    pub topic: Option<String>,
+    /// Do not delete the topic that the run created
+    #[arg(long)]
+    pub keep_topic: bool,
+    /// Partitions of a new topic
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i32).range(1..))]
+    pub partitions: i32,
+    /// Replicas of a new topic [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    pub replication_factor: Option<i16>,
+    /// A setting of a new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    pub topic_config: Vec<(String, String)>,
+    /// Connections in all, and at least one per leader. Each is a client of its own
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub connections: u32,
+    /// Bytes in each value
+    #[arg(long, value_name = "SIZE", default_value = "1000", value_parser = size)]
+    pub record_size: usize,
+    /// Bytes in each key [default: no keys]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub key_size: Option<usize>,
+    /// A batch holds the records that fit in this before compression, and at least one
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = size)]
+    pub batch_size: usize,
+    /// none, gzip, snappy, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    pub compression: Compression,
+    /// How long to run before measuring
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    pub warmup: Duration,
+    /// How long to measure
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub duration: Duration,
+    /// How long to wait for a broker before the run fails
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    pub timeout: Duration,
+    /// Run one pinned thread on each of these CPUs, such as 2,4-7 [default: one thread, unpinned]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cpu_range)]
+    pub cpus: Vec<std::ops::RangeInclusive<usize>>,
+    /// Report the CPU time that this local process uses in the measured window
+    #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..))]
+    pub broker_pid: Option<i32>,
+    /// Write the latencies, in nanoseconds, as an HdrHistogram log
+    #[arg(long, value_name = "FILE")]
+    pub hdr_log: Option<PathBuf>,
+}
+
+impl Workload {
+    pub fn common(&self) -> &Common {
+        match self {
+            Self::Produce(produce) | Self::E2e(EndToEnd { produce, .. }) => &produce.common,
+            Self::Consume(consume) => &consume.common,
+        }
+    }
+}
+
+impl Produce {
+    pub(super) fn is_idempotent(&self) -> bool {
+        self.acks == -1 && !self.no_idempotence
+    }
+}
+
+/// Reads a number and its unit, as a multiple of the smallest unit.
+fn quantity(text: &str, units: &[(&str, f64)], limit: f64) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (_, scale) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+    let value = number.trim().parse::<f64>().ok()? * scale;
+    (0.0..=limit).contains(&value).then_some(value.round() as u64)
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let decimal = [("", 1.0), ("B", 1.0), ("KB", 1e3), ("MB", 1e6), ("GB", 1e9)];
+    let binary = [("KiB", 1024.0), ("MiB", 1024f64.powi(2)), ("GiB", 1024f64.powi(3))];
+    let bytes = quantity(text, &[&decimal[..], &binary].concat(), 1e15);
+    bytes.map(|bytes| bytes as usize).ok_or("expected a size such as 100, 1KB, 16KiB or 2GiB")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let units = [("", 1e9), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9)];
+    quantity(text, &units, 1e17).map(Duration::from_nanos).ok_or("expected a time such as 500ms, 10s or 2m")
+}
+
+fn acks(text: &str) -> Result<i16, &'static str> {
+    match text {
+        "all" | "-1" => Ok(-1),
+        "1" => Ok(1),
+        "0" => Ok(0),
+        _ => Err("expected all, 1 or 0"),
+    }
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
+fn cpu_range(text: &str) -> Result<std::ops::RangeInclusive<usize>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last && last < libc::CPU_SETSIZE as usize => Ok(first..=last),
+        _ => Err("expected CPUs such as 2,4-7"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_and_times_take_units_and_refuse_nonsense() {
+        assert_eq!([size("100"), size("1KB"), size("1.5kib")], [Ok(100), Ok(1000), Ok(1536)]);
+        assert_eq!(duration("0.25"), Ok(Duration::from_millis(250)));
+        assert_eq!(duration("50us"), Ok(Duration::from_micros(50)));
+        for bad in ["", "-1", "NaN", "1x", "s", "99999999999999999999"] {
+            assert!(size(bad).is_err() && duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_cpu_range_runs_upwards_within_the_kernels_mask() {
+        assert_eq!([cpu_range("3"), cpu_range("4-7")], [Ok(3..=3), Ok(4..=7)]);
+        assert!(cpu_range("7-4").is_err() && cpu_range("0-99999").is_err());
+    }
+}

@@ -1,0 +1,40 @@
+//! `raudal bench`: runs the load generator and prints its report.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use super::{ClientArgs, Outcome};
+use crate::bench::{self, Workload};
+
+#[derive(Args)]
+pub struct BenchArgs {
+    #[command(flatten)]
+    client: ClientArgs,
+    #[command(subcommand)]
+    workload: Workload,
+}
+
+pub fn run(args: BenchArgs) -> Outcome {
+    // The first signal lets the run delete its topic. A second one ends the process at once.
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
+        flag::register(signal, Arc::clone(&interrupted))?;
+    }
+    // Created first, so that a bad path does not cost a whole run.
+    let hdr_log =
+        args.workload.common().hdr_log.as_ref().map(|path| {
+            File::create(path).map_err(|error| format!("cannot create {}: {error}", path.display()))
+        });
+    let hdr_log = hdr_log.transpose()?;
+    let report = bench::run(&args.client.bootstrap, &args.workload, &interrupted)?;
+    let text = if args.client.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(hdr_log.map_or(Ok(()), |mut file| report.write_hdr_log(&mut file))?)
+}
