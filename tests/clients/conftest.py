@@ -1,0 +1,80 @@
+"""Fixtures: a fresh node and topic name for each test, and the four clients."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import programs  # noqa: E402
+from harness.client import Client  # noqa: E402
+from harness.confluent import Confluent  # noqa: E402
+from harness.kcat import Kcat  # noqa: E402
+from harness.node import Node  # noqa: E402
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--kill-rounds", type=int, default=50, help="kill -9 rounds for each storage mode (default: 50)")
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    if "RAUDAL_BIN" not in os.environ:
+        pytest.exit("Set RAUDAL_BIN to the raudal binary, or run scripts/test-clients.", returncode=2)
+    return Path(os.environ["RAUDAL_BIN"]).resolve(strict=True)
+
+
+@pytest.fixture
+def scratch() -> Iterator[Path]:
+    """A directory that, unlike `tmp_path`, is deleted after the test and can be handed to another user."""
+    with TemporaryDirectory(prefix="raudal-test-") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def unstarted_node(binary: Path, scratch: Path) -> Iterator[Node]:
+    with closing(Node(binary, scratch / "data")) as node:
+        yield node
+
+
+@pytest.fixture
+def node(unstarted_node: Node) -> Node:
+    unstarted_node.start()
+    return unstarted_node
+
+
+@pytest.fixture
+def topic(request: pytest.FixtureRequest) -> str:
+    return re.sub(r"[\W_]+", "-", request.node.name).strip("-")
+
+
+@pytest.fixture(scope="session")
+def kcat() -> Client:
+    return Kcat()
+
+
+@pytest.fixture(scope="session")
+def confluent() -> Client:
+    return Confluent()
+
+
+@pytest.fixture(scope="session")
+def java() -> Iterator[Client]:
+    with closing(programs.java()) as program:
+        yield program
+
+
+@pytest.fixture(scope="session")
+def franz(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Client]:
+    with closing(programs.franz(tmp_path_factory.mktemp("franz"))) as program:
+        yield program
+
+
+@pytest.fixture(params=["kcat", "confluent", "java", "franz"])
+def client(request: pytest.FixtureRequest) -> Client:
+    return request.getfixturevalue(request.param)

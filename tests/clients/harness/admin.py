@@ -1,0 +1,35 @@
+"""Creating and inspecting topics, for tests whose subject is something else."""
+
+from collections import Counter
+
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from harness.node import PARTITIONS
+from harness.waiting import DEADLINE_S
+
+SMALLEST_SEGMENTS = {"segment.bytes": str(1 << 20)}
+
+
+def create_topic(
+    bootstrap: str, topic: str, partitions: int = PARTITIONS, settings: dict[str, str] | None = None
+) -> None:
+    client = AdminClient({"bootstrap.servers": bootstrap})
+    client.create_topics([NewTopic(topic, partitions, config=settings or {})])[topic].result(DEADLINE_S)
+
+
+def topic_names(bootstrap: str) -> set[str]:
+    return set(AdminClient({"bootstrap.servers": bootstrap}).list_topics(timeout=DEADLINE_S).topics)
+
+
+def partitions_per_leader(bootstrap: str, topic: str) -> dict[int, int]:
+    # Asking for all topics cannot auto-create one.
+    metadata = AdminClient({"bootstrap.servers": bootstrap}).list_topics(timeout=DEADLINE_S)
+    return dict(Counter(partition.leader for partition in metadata.topics[topic].partitions.values()))
+
+
+def end_offsets(bootstrap: str, topic: str, partitions: int = PARTITIONS) -> list[int]:
+    client = AdminClient({"bootstrap.servers": bootstrap})
+    queries = [TopicPartition(topic, partition) for partition in range(partitions)]
+    answers = client.list_offsets(dict.fromkeys(queries, OffsetSpec.latest()))
+    return [answers[query].result(DEADLINE_S).offset for query in queries]

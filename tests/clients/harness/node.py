@@ -1,0 +1,114 @@
+"""The `raudal serve` process under test. Its log goes to stderr, which pytest prints when a test fails."""
+
+import os
+import subprocess
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+from pwd import struct_passwd
+
+from harness.ports import free_ports
+from harness.waiting import DEADLINE_S, wait_until
+
+MAX_SHARDS = 4
+PARTITIONS = 4
+"""Of an auto-created topic, and of any other unless a test says so."""
+
+
+def broker_ids(shards: int) -> list[int]:
+    return [1 + 1000 * shard for shard in range(shards)]
+
+
+class Node:
+    """A data directory and a set of ports, served by one process at a time."""
+
+    def __init__(self, binary: Path, data_dir: Path) -> None:
+        self.binary = binary
+        self.data_dir = data_dir
+        self._http_port, first_shard_port, *_ = free_ports(1 + MAX_SHARDS)
+        self.bootstrap = f"127.0.0.1:{first_shard_port}"
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self, *flags: str, shards: int = 2, wrapper: Sequence[str] = (), user: struct_passwd | None = None
+    ) -> None:
+        """Returns once the node is ready. A `wrapper` command must leave the node its own process id."""
+        assert self._process is None
+        self._process = subprocess.Popen(
+            [
+                *wrapper,
+                self.binary,
+                "serve",
+                *("--data-dir", self.data_dir),
+                *("--listen", self.bootstrap),
+                *("--http", f"127.0.0.1:{self._http_port}"),
+                *("--shards", str(shards)),
+                *("--shard-port-step", "1"),
+                *("--set", f"num.partitions={PARTITIONS}"),
+                *flags,
+            ],
+            cwd=self.data_dir.parent,
+            env={name: value for name, value in os.environ.items() if not name.startswith("RAUDAL_")},
+            stdin=subprocess.DEVNULL,
+            user=user.pw_uid if user else None,
+            group=user.pw_gid if user else None,
+            extra_groups=[] if user else None,
+        )
+        wait_until(self._is_ready, "the node to be ready")
+
+    def stop(self) -> None:
+        process = self._running()
+        process.terminate()
+        status = process.wait(DEADLINE_S)
+        self._process = None
+        assert status == 0, "SIGTERM must end the node with status 0"
+
+    def kill(self) -> None:
+        self._running()
+        self._reap()
+
+    def close(self) -> None:
+        """Leaves no process behind, and fails if the node had died or does not stop cleanly."""
+        try:
+            if self._process:
+                self.stop()
+        finally:
+            self._reap()
+
+    @property
+    def pid(self) -> int:
+        return self._running().pid
+
+    def shard_threads(self) -> dict[str, list[int]]:
+        """Thread ids by name. A thread that a shard spawns without a name inherits the shard's."""
+        threads = defaultdict(list)
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            # The kernel's ring workers come and go.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                name = (task / "comm").read_text().strip()
+                if name.startswith("shard-") and name.removeprefix("shard-").isdigit():
+                    threads[name].append(int(task.name))
+        return dict(threads)
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        assert self._process, "the node was not started"
+        assert self._process.poll() is None, f"the node exited by itself, with status {self._process.returncode}"
+        return self._process
+
+    def _reap(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait(DEADLINE_S)
+            self._process = None
+
+    def _is_ready(self) -> bool:
+        self._running()
+        with closing(HTTPConnection("127.0.0.1", self._http_port, timeout=DEADLINE_S)) as http:
+            try:
+                http.request("GET", "/ready")
+                with http.getresponse() as response:
+                    return response.status == 200
+            except ConnectionError:
+                return False

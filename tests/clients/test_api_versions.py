@@ -1,0 +1,69 @@
+"""Every API that a node advertises has the version range that a real Kafka gives it."""
+
+import os
+import re
+import socket
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.commands import KAFKA, kafka_tool
+from harness.node import Node, broker_ids
+from harness.ports import free_ports
+from harness.waiting import wait_until
+
+REQUIRED_APIS = {
+    "ApiVersions",
+    "CreatePartitions",
+    "CreateTopics",
+    "DeleteTopics",
+    "DescribeCluster",
+    "DescribeConfigs",
+    "DescribeTopicPartitions",
+    "Fetch",
+    "FindCoordinator",
+    "InitProducerId",
+    "ListOffsets",
+    "Metadata",
+    "OffsetForLeaderEpoch",
+    "Produce",
+}
+
+
+@pytest.fixture
+def kafka_bootstrap(scratch: Path) -> Iterator[str]:
+    port, _controller_port = free_ports(2)
+    command = [KAFKA, "serve", scratch / "kafka", str(port)]
+
+    with subprocess.Popen(command, env={**os.environ, "KAFKA_HEAP": "512m"}) as kafka:
+
+        def is_listening() -> bool:
+            assert kafka.poll() is None, "Kafka exited"
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_until(is_listening, "Kafka to listen")
+            yield f"127.0.0.1:{port}"
+        finally:
+            kafka.kill()
+
+
+def version_ranges(bootstrap: str) -> dict[int, dict[str, str]]:
+    """By broker id, then by API name."""
+    report = kafka_tool("BrokerApiVersionsCommand", "--bootstrap-server", bootstrap)
+    return {
+        int(broker_id): dict(re.findall(r"(\w+)\(\d+\): (\d+(?: to \d+)?) ", apis))
+        for broker_id, apis in re.findall(r"\(id: (\d+) .*-> \(\n((?:\t.*\n)+)", report)
+    }
+
+
+def test_every_shard_advertises_kafkas_version_ranges(node: Node, kafka_bootstrap: str) -> None:
+    (kafka_ranges,) = version_ranges(kafka_bootstrap).values()
+    shards = version_ranges(node.bootstrap)
+
+    for ranges in shards.values():
+        assert ranges == {api: kafka_ranges.get(api) for api in REQUIRED_APIS | ranges.keys()}
+    assert sorted(shards) == broker_ids(2)
