@@ -214,3 +214,55 @@ fn connect(address: &str, options: &Options) -> io::Result<TcpStream> {
     }
     Err(failure)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Shutdown, TcpListener};
+    use std::thread;
+
+    use super::*;
+    use crate::wire::{FetchRequest, MetadataRequest, RequestHeader, encode_response};
+
+    /// Connects to a server that sends `bytes` and then nothing more.
+    fn open_against(bytes: Vec<u8>) -> Result<Connection> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        thread::spawn(move || {
+            let (mut stream, _) = listener.accept()?;
+            stream.write_all(&bytes)?;
+            stream.shutdown(Shutdown::Write)?;
+            io::copy(&mut stream, &mut io::sink())
+        });
+        Connection::open(&address, &Options::default())
+    }
+
+    fn versions(error_code: ErrorCode, version: i16, correlation_id: i32) -> Vec<u8> {
+        let api_keys = vec![ApiVersion { api_key: MetadataRequest::KEY, min_version: 1, max_version: 7 }];
+        let response = ApiVersionsResponse { error_code, api_keys, throttle_time_ms: 0 };
+        let header = RequestHeader { api_key: ApiVersionsRequest::KEY, version, correlation_id };
+        let mut bytes = Vec::new();
+        encode_response::<ApiVersionsRequest>(&response, header, &mut bytes, &mut Vec::new());
+        bytes
+    }
+
+    #[test]
+    fn an_old_broker_is_asked_again_and_spoken_to_in_its_own_versions() {
+        let replies = [versions(ErrorCode::UNSUPPORTED_VERSION, 0, 1), versions(ErrorCode::NONE, 0, 2)];
+        let connection = open_against(replies.concat()).unwrap();
+        assert_eq!(connection.version::<MetadataRequest>().unwrap(), 7);
+        assert!(connection.version::<FetchRequest>().is_err());
+    }
+
+    #[test]
+    fn a_bad_reply_is_an_error_that_names_the_address() {
+        for (bytes, problem) in [
+            (b"HTTP/1.1 400 Bad Request".to_vec(), "is it a plain-text Kafka port?"),
+            (vec![1, 0, 0, 0, 9], "closed the connection"),
+            (vec![0, 0, 0, 1, 9], "malformed"),
+            (versions(ErrorCode::NONE, API_VERSIONS_VERSION, 8), "answered request 1 as 8"),
+        ] {
+            let error = open_against(bytes).err().unwrap().to_string();
+            assert!(error.contains("127.0.0.1:") && error.contains(problem), "{error}");
+        }
+    }
+}
