@@ -1,0 +1,1 @@
+"""Measures Raudal beside Apache Kafka, and writes the tables and plots that the docs show."""

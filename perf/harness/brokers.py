@@ -1,0 +1,159 @@
+"""The two brokers as child processes: their settings, their start, their end and their files."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from . import host, protocol
+from .options import KAFKA_SCRIPT, MeasurementError, Options, format_cpus
+
+STOP_TIMEOUT_S = 60
+TOPIC_PREFIX = "raudal-bench-"
+
+
+class Broker:
+    """A broker on a directory of its own. Leaving the `with` block ends it and deletes the directory."""
+
+    def __init__(self, options: Options, port: int) -> None:
+        self.options = options
+        self.port = port
+        self.home = Path(tempfile.mkdtemp(dir=options.work_dir))
+        self.data_dir = self.home / "data"
+        self.log = self.home / "stderr.log"
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        shutil.rmtree(self.home)
+
+    @property
+    def pid(self) -> int:
+        if self._process is None or self._process.poll() is not None:
+            raise MeasurementError(f"the broker is not running. Its log ends:\n{self.log.read_text()[-2000:]}")
+        return self._process.pid
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def has_launched(self) -> bool:
+        """Whether the process is the broker itself by now, and no longer a script that prepares it."""
+        return self.pid > 0
+
+    def start(self, cpus: list[int] | None = None) -> float:
+        """Waits for the first reply, and returns the monotonic time at which the broker was launched."""
+        # Load must never reach some other program that happens to have the port.
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind(("127.0.0.1", self.port))
+            except OSError as error:
+                raise MeasurementError(f"port {self.port} is taken: pick another --port") from error
+        environment = {**os.environ, "JAVA": self.options.java, "NO_COLOR": "1"}
+        with self.log.open("ab") as log, host.children_on(cpus or self.options.broker_cpus):
+            launched_s = time.monotonic()
+            self._process = subprocess.Popen(
+                self.command(), stdout=log, stderr=log, env=environment, start_new_session=True
+            )
+        if not self.has_launched():
+            host.wait_until(self.has_launched, "the broker's launch", pause_s=0.002)
+            launched_s = time.monotonic()
+        host.wait_until(lambda: self.pid > 0 and protocol.answers(self.port), "a first reply", pause_s=0.001)
+        return launched_s
+
+    def stop(self) -> None:
+        os.kill(self.pid, signal.SIGTERM)
+        assert self._process is not None
+        self._process.wait(STOP_TIMEOUT_S)
+
+    def kill(self) -> None:
+        if self._process is not None and self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+class Raudal(Broker):
+    def __init__(self, options: Options, flags: list[str]) -> None:
+        super().__init__(options, options.port + 10)
+        self.flags = flags
+
+    def command(self) -> list[str]:
+        given = [*self.flags, *self.options.serve_args]
+        defaults = {
+            "--data-dir": str(self.data_dir),
+            "--listen": f"127.0.0.1:{self.port}",
+            "--http": f"127.0.0.1:{self.port - 1}",
+            "--cpus": format_cpus(self.options.broker_cpus),
+            "--shards": str(len(self.options.broker_cpus)),
+        }
+        return [str(self.options.binary), "serve", *override([w for p in defaults.items() for w in p], given)]
+
+    def stop_and_count(self) -> dict[str, int]:
+        """Stops the broker, and adds up the counters that its shards log as they end."""
+        self.stop()
+        return shard_counters(self.log.read_text())
+
+
+class Kafka(Broker):
+    ID = 1
+
+    def __init__(self, options: Options, port: int, settings: list[str]) -> None:
+        super().__init__(options, port)
+        self.threads = len(options.broker_cpus)
+        self.settings = settings
+
+    def command(self) -> list[str]:
+        best = [
+            f"num.network.threads={self.threads}",
+            f"num.io.threads={self.threads}",
+            "socket.send.buffer.bytes=-1",
+            "socket.receive.buffer.bytes=-1",
+        ]
+        settings = [*best, *self.settings, *self.options.kafka_settings]
+        return [str(KAFKA_SCRIPT), "serve", str(self.home), str(self.port), *settings]
+
+    def has_launched(self) -> bool:
+        # Formatting the directory takes a JVM of its own, which is not counted against Kafka.
+        return b"kafka.Kafka" in Path(f"/proc/{self.pid}/cmdline").read_bytes()
+
+    def resize_io_threads(self, threads: int) -> None:
+        """Kafka lets a pool at most double or halve in one step."""
+        while self.threads != threads:
+            step = max(min(threads, 2 * self.threads), (self.threads + 1) // 2)
+            protocol.set_broker_config(self.port, self.ID, "num.io.threads", str(step))
+            self.threads = step
+            # The change is applied after it is acknowledged, and nothing tells when.
+            time.sleep(0.3)
+
+    def await_deletions(self) -> None:
+        host.wait_until(lambda: not any(self.data_dir.glob(TOPIC_PREFIX + "*")), "Kafka to delete its files")
+
+
+def override(flags: list[str], later: list[str]) -> list[str]:
+    """Joins two lists of flags that each take a value. Where a flag repeats, the last one stands."""
+    words = [part for word in flags + later for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    groups: list[list[str]] = []
+    for word in words:
+        if word.startswith("--") or not groups:
+            groups = [group for group in groups if group[0] != word or word == "--set"] + [[]]
+        groups[-1].append(word)
+    return [word for group in groups for word in group]
+
+
+def shard_counters(log: str) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for line in re.findall(r"shard stopped shard=\d+ (.*)", log):
+        totals.update({name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", line)})
+    if not totals:
+        raise MeasurementError("no shard logged its counters when the broker stopped")
+    return dict(totals)

@@ -1,0 +1,167 @@
+"""How each kind of row is measured. An experiment takes the lab and a variant, and gives one sample."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from . import host, load
+from .brokers import Broker, Kafka
+from .lab import KAFKA, RAUDAL, Lab
+from .results import Sample
+
+# Bounds a fast broker's data, so that it is timed against the page cache as a slow one is, not the disk.
+MOST_BYTES = 2 * host.GIB
+MOST_COMPILER_PERCENT = 10
+
+
+@dataclass(frozen=True)
+class Load:
+    """One run of `raudal bench`."""
+
+    flags: str
+    record_bytes: int = 1000
+    rate_per_s: int | None = None
+    synced: bool = False
+    kafka_io_threads: int = 0
+    # These two multiply --duration and --warmup.
+    length: float = 1
+    warmup: float = 1
+
+    def flat_out(self) -> str:
+        limit = f" --records {MOST_BYTES // self.record_bytes}" if self.flags.startswith("produce") else ""
+        return f"{self.flags} --record-size {self.record_bytes}{limit}"
+
+    def command(self, broker: Broker) -> str:
+        warmup_s, duration_s = broker.options.warmup_s * self.warmup, broker.options.duration_s * self.length
+        flags = f"{self.flat_out()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
+        if self.rate_per_s:
+            flags += f" --rate {self.rate_per_s}"
+        return flags + self.kafka_flags() if isinstance(broker, Kafka) else flags
+
+    def kafka_flags(self) -> str:
+        return " --topic-config flush.messages=1" if self.synced else ""
+
+    def summarize(self, broker: Broker, report: load.Report) -> Sample:
+        return load.summarize(report, self.record_bytes, len(broker.options.broker_cpus), bool(self.rate_per_s))
+
+    def on(self, broker: Broker, more_flags: str = "") -> Sample:
+        return self.summarize(broker, load.bench(broker, f"{self.command(broker)} {more_flags}"))
+
+    def __call__(self, lab: Lab, name: str) -> Sample:
+        with lab.broker(name, "--fsync always" if self.synced else "--fsync never") as broker:
+            if not isinstance(broker, Kafka):
+                return self.on(broker)
+            usual_threads = broker.threads
+            broker.resize_io_threads(max(usual_threads, self.kafka_io_threads))
+            try:
+                sample = self.on_jvm(broker)
+                # A JVM that was still compiling gets a second try, with the first as more warm-up.
+                if sample["compiler_percent"] > MOST_COMPILER_PERCENT and lab.second_tries_s > 0:
+                    began_s = time.monotonic()
+                    broker.await_deletions()
+                    os.sync()
+                    sample = self.on_jvm(broker)
+                    lab.second_tries_s -= time.monotonic() - began_s
+                return sample
+            finally:
+                broker.resize_io_threads(usual_threads)
+
+    def on_jvm(self, kafka: Kafka) -> Sample:
+        """Adds the compiler's share of the broker's CPU, over set-up, warm-up and window together."""
+        compiler_s, all_s = host.compiler_cpu_s(kafka.pid), host.cpu_s(kafka.pid)
+        sample = self.on(kafka)
+        share = (host.compiler_cpu_s(kafka.pid) - compiler_s) / (host.cpu_s(kafka.pid) - all_s)
+        return sample | {"compiler_percent": max(0, 100 * share)}
+
+    def with_serve_flags(self, lab: Lab, serve_flags: str) -> Sample:
+        with lab.raudal(serve_flags) as broker:
+            return self.on(broker)
+
+    def with_bench_flags(self, lab: Lab, bench_flags: str) -> Sample:
+        with lab.broker(RAUDAL) as broker:
+            return self.on(broker, bench_flags)
+
+    def with_stored(self, lab: Lab, stored: str) -> Sample:
+        size_bytes = int(stored.removesuffix(" GiB")) * host.GIB * lab.options.data_fraction
+        with lab.broker(RAUDAL) as broker, load.kept_topic(broker, size_bytes) as topic:
+            return self.on(broker, f"--topic {topic}")
+
+    def beside_cold_reader(self, lab: Lab, name: str) -> Sample:
+        """Produces while a consumer reads another topic from the disk, again and again."""
+        size_bytes = host.GIB / 2 * lab.options.data_fraction
+        with lab.broker(name) as broker, load.kept_topic(broker, size_bytes) as topic:
+            logs = list(broker.data_dir.glob(f"{topic}-*/*.log"))
+            passes: list[load.Report] = []
+            with load.running_bench(broker, self.command(broker)) as producer:
+                while not passes or producer.poll() is None:
+                    host.evict(logs)
+                    passes.append(load.bench(broker, f"consume --topic {topic} --once"))
+                sample = self.summarize(broker, load.finish(broker, producer))
+        read_mb = sum(one["consumed"]["bytes"] for one in passes) / 1e6
+        return sample | {"cold_mb_per_s": read_mb / sum(one["duration_s"] for one in passes)}
+
+
+def start_and_idle(lab: Lab, name: str) -> Sample:
+    with lab.new_broker(name) as broker:
+        launched_s = broker.start()
+        start_s = time.monotonic() - launched_s
+        # What a broker still does just after its first reply is start-up, not idling.
+        time.sleep(lab.options.duration_s)
+        before_s = host.cpu_s(broker.pid)
+        time.sleep(lab.options.duration_s)
+        idle_percent = 100 * (host.cpu_s(broker.pid) - before_s) / lab.options.duration_s
+        return {"start_s": start_s, "idle_percent": idle_percent, **host.memory_mib(broker.pid)}
+
+
+def restart(lab: Lab, name: str) -> Sample:
+    options = lab.options
+    with lab.new_broker(name) as broker:
+        # The first start is not measured, so a JVM may have every CPU for it.
+        broker.start(options.broker_cpus + options.load_cpus if name == KAFKA else None)
+        load.fill(broker, 2 * host.GIB * options.data_fraction)
+        broker.kill()
+        launched_s = broker.start()
+        load.fill(broker, 0)
+        return {"restart_s": time.monotonic() - launched_s}
+
+
+def idle_partitions(lab: Lab, name: str) -> Sample:
+    """Each partition holds one record, so a broker that opens its logs lazily has opened them."""
+    partitions = 2000
+    flags = f"produce --keep-topic --batch-size 0 --warmup 0 --duration {load.LONGEST_RUN_S}"
+    with lab.broker(name, "") as broker:
+        # A first topic pays for the buffers that do not grow with partitions.
+        load.bench(broker, f"{flags} --records 100")
+        before_mib = host.memory_mib(broker.pid)["anon_mib"]
+        load.bench(broker, f"{flags} --partitions {partitions} --records {partitions}")
+        time.sleep(lab.options.duration_s)
+        return {"partition_kib": (host.memory_mib(broker.pid)["anon_mib"] - before_mib) * 1024 / partitions}
+
+
+def cross_check(lab: Lab, name: str) -> Sample:
+    """The same million records from Kafka's own tool and from ours, in 16 KiB batches on one connection."""
+    records = max(1, int(1_000_000 * lab.options.data_fraction))
+    with lab.broker(name) as broker, load.kept_topic(broker) as topic:
+        sample = load.java_producer(broker, topic, records)
+    with lab.broker(name) as broker:
+        flags = f"produce --record-size 1KiB --records {records} --warmup 0 --duration {load.LONGEST_RUN_S}"
+        return sample | {"bench_cpu_s": load.bench(broker, flags)["broker"]["cpu_s"]}
+
+
+KEYED_VARIANTS = {
+    "1 shard, 400,000 records": (1, 400_000),
+    "2 shards, 400,000 records": (2, 400_000),
+    "2 shards, 40,000 records": (2, 40_000),
+}
+
+
+def keyed_java_producer(lab: Lab, variant: str) -> Sample:
+    shards, records = KEYED_VARIANTS[variant]
+    records = max(1, int(records * lab.options.data_fraction))
+    with lab.raudal(f"--fsync never --shards {shards}") as broker:
+        load.fill(broker, 0, partitions=8)
+        os.sync()
+        keys = "--key-distribution random --record-key-range 100000"
+        sample = load.java_producer(broker, load.KEPT_TOPIC, records, keys)
+        counters = broker.stop_and_count()
+    return sample | counters | {"request_bytes": counters["produce_bytes"] / counters["produce_requests"]}

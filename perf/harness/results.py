@@ -1,0 +1,67 @@
+"""The results file: samples by row and variant, into which separate runs merge."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Sample = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    lowest: float
+    highest: float
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._rows: dict[str, dict[str, dict[str, Any]]] = {}
+        self._setups: dict[str, dict[str, str]] = {}
+        if path.exists():
+            saved = json.loads(path.read_text())
+            self._rows, self._setups = saved["rows"], saved["setups"]
+
+    def add(self, run: str, setup: dict[str, str], row: str, variant: str, sample: Sample | None) -> None:
+        """Saves a sample, or None for a failure. Either drops what earlier runs measured for the pair."""
+        variants = self._rows.setdefault(row, {})
+        if variants.get(variant, {}).get("run") != run:
+            variants[variant] = {"run": run, "samples": []}
+        if sample is not None:
+            variants[variant]["samples"].append(_rounded(sample))
+        used = {series["run"] for variants in self._rows.values() for series in variants.values()}
+        self._setups = {name: kept for name, kept in {**self._setups, run: setup}.items() if name in used}
+        self._save()
+
+    def variants(self, row: str) -> list[str]:
+        return [variant for variant in self._rows.get(row, {}) if self.samples(row, variant)]
+
+    def samples(self, row: str, variant: str) -> list[Sample]:
+        return list(self._rows.get(row, {}).get(variant, {}).get("samples", []))
+
+    def spread(self, row: str, variant: str, key: str) -> Spread | None:
+        values = [sample[key] for sample in self.samples(row, variant) if key in sample]
+        return Spread(statistics.median(values), min(values), max(values)) if values else None
+
+    def setups(self) -> list[dict[str, str]]:
+        return list(self._setups.values())
+
+    def _save(self) -> None:
+        """Writes a line per row, which keeps the file short and its diffs readable."""
+        rows = ",\n".join(f"  {json.dumps(row)}: {json.dumps(series)}" for row, series in self._rows.items())
+        setups = json.dumps(self._setups, indent=2, ensure_ascii=False)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_suffix(".tmp")
+        draft.write_text(f'{{"setups": {setups},\n"rows": {{\n{rows}\n}}}}\n')
+        draft.replace(self.path)
+
+
+def _rounded(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _rounded(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_rounded(inner) for inner in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -1,0 +1,66 @@
+"""Tests the parts of the harness that decide what is run and what is reported."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import plots, tables
+from harness.brokers import override, shard_counters
+from harness.measure import schedule
+from harness.options import MeasurementError
+from harness.report import rewrite
+from harness.results import Results, Spread
+from harness.rows import ROWS
+
+
+def test_a_later_run_replaces_only_what_it_measures(tmp_path: Path) -> None:
+    path = tmp_path / "results.json"
+    for value in (1, 9, 2):
+        for variant in ("kafka", "raudal"):
+            Results(path).add("first", {"CPU": "a"}, "e2e", variant, {"x": value})
+    Results(path).add("second", {"CPU": "b"}, "e2e", "raudal", {"x": 5})
+    assert Results(path).spread("e2e", "kafka", "x") == Spread(2, 1, 9)
+    assert Results(path).spread("e2e", "raudal", "x") == Spread(5, 5, 5)
+    assert "| CPU | a; b |" in tables.setup(Results(path))
+
+
+def test_a_failure_leaves_no_stale_figure(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    results.add("first", {}, "e2e", "raudal", {"x": 1})
+    results.add("second", {}, "e2e", "raudal", None)
+    assert results.spread("e2e", "raudal", "x") is None
+
+
+def test_targets_are_judged_in_the_direction_of_their_measure(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    for variant, cost, rate in (("kafka", 80, 100), ("raudal", 8, 1100)):
+        sample = {"cpu_us_per_request": cost, "requests_per_s": rate, "mb_per_s": rate}
+        for row in ("produce-small", "produce-synced"):
+            results.add("run", {}, row, variant, sample)
+    _, _, small, synced = tables.every(results)["targets"].splitlines()
+    assert small.endswith("| 80 | 8 | 10.0× | 8×, met |")
+    assert synced.endswith("| 100 | 1,100 | 11.0× | 12×, **missed** |")
+    assert [path.name for path in plots.draw(results, tmp_path)] == ["throughput.svg", "efficiency.svg"]
+
+
+def test_the_brokers_swap_places_each_round() -> None:
+    order = [variant for _, _, variant in schedule([ROWS[0]], ["kafka", "raudal"], None)]
+    assert order == ["kafka", "raudal", "raudal", "kafka", "kafka", "raudal"]
+
+
+def test_rewriting_keeps_the_prose_and_is_repeatable() -> None:
+    page = rewrite("a\n<!-- perf:x -->old<!-- /perf:x -->\nb", {"x": "new"})
+    assert page == "a\n<!-- perf:x -->\n\nnew\n\n<!-- /perf:x -->\nb"
+    assert rewrite(page, {"x": "new"}) == page
+
+
+def test_a_later_serve_flag_wins_but_settings_add_up() -> None:
+    merged = override(["--fsync", "never", "--set", "a=1"], ["--fsync=always", "--set", "b=2"])
+    assert merged == ["--set", "a=1", "--fsync", "always", "--set", "b=2"]
+
+
+def test_counters_add_up_over_the_shards() -> None:
+    log = "T INFO shard stopped shard=0 requests=2\nT INFO shard stopped shard=1 requests=3\n"
+    assert shard_counters(log) == {"requests": 5}
+    with pytest.raises(MeasurementError):
+        shard_counters("T INFO ready\n")
