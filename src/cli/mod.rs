@@ -1,6 +1,11 @@
 //! The command line: one file per command, and the arguments that the client commands share.
 
 mod bench;
+mod consume;
+mod patience;
+mod produce;
+mod records;
+mod topic;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -22,6 +27,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Create, list, describe or delete topics
+    Topic(topic::TopicArgs),
+    /// Send each line of standard input as a record
+    Produce(produce::ProduceArgs),
+    /// Print a topic's records
+    Consume(consume::ConsumeArgs),
     /// Measure any Kafka-compatible broker under load
     Bench(Box<bench::BenchArgs>),
 }
@@ -52,6 +63,9 @@ impl ClientArgs {
 impl Cli {
     fn run(self) -> Outcome {
         match self.command {
+            Command::Topic(args) => topic::run(args),
+            Command::Produce(args) => produce::run(args),
+            Command::Consume(args) => consume::run(args),
             Command::Bench(args) => bench::run(*args),
         }
     }

@@ -1,0 +1,137 @@
+//! Checks fetched batches and prints their records, as text or as JSON lines.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Serialize;
+
+use crate::batch::{BatchError, Inflater, Record, RecordIter, batches};
+use crate::ids::Offset;
+
+const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
+
+pub enum Format {
+    /// The value, after the key and this separator if there is one.
+    Text(Option<String>),
+    Json,
+}
+
+pub struct Printer {
+    topic: String,
+    format: Format,
+    records_left: u64,
+    inflater: Inflater,
+}
+
+impl Printer {
+    pub fn new(topic: String, format: Format, max_records: u64) -> Self {
+        Self { topic, format, records_left: max_records, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES) }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.records_left == 0
+    }
+
+    /// Prints the records of `bytes` that are `wanted`, and returns the offset after the last batch.
+    pub fn print(
+        &mut self,
+        partition: i32,
+        mut wanted: Range<Offset>,
+        bytes: &[u8],
+        out: &mut impl Write,
+    ) -> Result<Offset, Box<dyn Error>> {
+        let topic = &self.topic;
+        let mut batches = batches(bytes).peekable();
+        let damaged = |at: Offset, cause| format!("cannot read {topic}-{partition} at offset {at}: {cause}");
+        // A broker always sends the first batch whole, so asking again would only bring the same.
+        batches.peek().ok_or_else(|| damaged(wanted.start, BatchError::Invalid("the batch is cut short")))?;
+        while self.records_left > 0
+            && !wanted.is_empty()
+            && let Some(batch) = batches.next()
+        {
+            let damaged = |cause| damaged(wanted.start, cause);
+            let (header, batch) = batch.map_err(damaged)?;
+            if !header.matches(batch) {
+                return Err(damaged(BatchError::Checksum).into());
+            }
+            for record in RecordIter::new(&header, self.inflater.records(&header, batch).map_err(damaged)?) {
+                let record = record.map_err(damaged)?;
+                let offset = header.base_offset + record.offset_delta.into();
+                if self.records_left > 0 && wanted.contains(&offset) && !header.is_control() {
+                    self.format.write((topic, partition, offset), &record, out)?;
+                    self.records_left -= 1;
+                }
+            }
+            wanted.start = wanted.start.max(header.next_offset());
+        }
+        Ok(wanted.start)
+    }
+}
+
+#[derive(Serialize)]
+struct JsonRecord<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: i64,
+    key: Option<JsonBytes<'a>>,
+    value: Option<JsonBytes<'a>>,
+    headers: Vec<JsonHeader<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonHeader<'a> {
+    key: JsonBytes<'a>,
+    value: Option<JsonBytes<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum JsonBytes<'a> {
+    Text(&'a str),
+    Binary { base64: String },
+}
+
+impl<'a> From<&'a [u8]> for JsonBytes<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, Self::Text)
+    }
+}
+
+impl Format {
+    fn write(
+        &self,
+        (topic, partition, Offset(offset)): (&str, i32, Offset),
+        record: &Record<'_>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        match self {
+            Self::Text(separator) => {
+                if let Some(separator) = separator {
+                    out.write_all(record.key.unwrap_or_default())?;
+                    out.write_all(separator.as_bytes())?;
+                }
+                out.write_all(record.value.unwrap_or_default())?;
+            }
+            Self::Json => {
+                let headers = record.headers();
+                let json = JsonRecord {
+                    topic,
+                    partition,
+                    offset,
+                    timestamp: record.timestamp_ms,
+                    key: record.key.map(Into::into),
+                    value: record.value.map(Into::into),
+                    headers: headers
+                        .map(|(key, value)| JsonHeader { key: key.into(), value: value.map(Into::into) })
+                        .collect(),
+                };
+                serde_json::to_writer(&mut *out, &json)?;
+            }
+        }
+        out.write_all(b"\n")
+    }
+}

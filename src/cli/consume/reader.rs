@@ -1,0 +1,176 @@
+//! Keeps each partition's position, and fetches from their leaders in turn.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::cli::Outcome;
+use crate::cli::patience::{persist, refresh};
+use crate::cli::records::{check_partition, offset_at};
+use crate::client::{self, Cluster, Topic, check};
+use crate::ids::Offset;
+use crate::wire::special_timestamp::{EARLIEST, LATEST};
+use crate::wire::{FetchPartition, FetchRequest, FetchTopic};
+
+/// Shared among the leaders, so a new record waits no longer than this while another leader is asked.
+const IDLE_ROUND_MS: i32 = 100;
+const PARTITION_BYTES: i32 = 1 << 20;
+const FETCH_BYTES: i32 = 8 << 20;
+/// How often a follower of the whole topic looks for new partitions.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+const NO_END: Offset = Offset(i64::MAX);
+
+#[derive(Clone, Copy)]
+pub enum Start {
+    Beginning,
+    Offset(i64),
+    /// Zero or less.
+    FromEnd(i64),
+    Time(i64),
+}
+
+pub struct Reader {
+    cluster: Cluster,
+    topic: Topic,
+    patience: Duration,
+    follow: bool,
+    /// The offsets that are still to be read, by partition.
+    wanted: BTreeMap<i32, Range<Offset>>,
+    /// Set only if new partitions are wanted too.
+    next_refresh: Option<Instant>,
+    rounds: usize,
+    idle: bool,
+}
+
+impl Reader {
+    pub fn new(cluster: Cluster, topic: Topic, patience: Duration, follow: bool) -> Self {
+        Self {
+            cluster,
+            topic,
+            patience,
+            follow,
+            wanted: BTreeMap::new(),
+            next_refresh: None,
+            rounds: 0,
+            idle: false,
+        }
+    }
+
+    /// Places `partitions` at `start`. None stands for all that have no position yet.
+    pub fn seek(&mut self, partitions: &[usize], start: Start) -> Outcome {
+        let rest: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
+        self.next_refresh = (self.follow && partitions.is_empty()).then(|| Instant::now() + REFRESH_INTERVAL);
+        for &partition in if partitions.is_empty() { &rest } else { partitions } {
+            let partition = check_partition(&self.topic, partition)? as i32;
+            let range = self.locate(partition, start)?;
+            self.wanted.insert(partition, range);
+        }
+        Ok(())
+    }
+
+    fn locate(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
+        let mut at = |timestamp| {
+            persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
+                offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
+            })
+        };
+        let (first, end) = (at(EARLIEST)?, at(LATEST)?);
+        let start = match start {
+            Start::Beginning => first,
+            Start::FromEnd(back) => first.max(end + back),
+            Start::Time(time_ms) => Some(at(time_ms)?).filter(|&found| found != Offset::NONE).unwrap_or(end),
+            Start::Offset(offset) if (first.0..=end.0).contains(&offset) => Offset(offset),
+            Start::Offset(offset) => {
+                let name = &self.topic.name;
+                Err(format!(
+                    "offset {offset} is outside {name}-{partition}, which starts at {first} and ends at {end}"
+                ))?
+            }
+        };
+        Ok(start..if self.follow { NO_END } else { end })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.wanted.values().all(Range::is_empty)
+    }
+
+    /// Fetches once from each leader. `take` gets a partition, its wanted offsets and its batches, and
+    /// returns the offset to go on from.
+    pub fn read(
+        &mut self,
+        mut take: impl FnMut(i32, Range<Offset>, &[u8]) -> Result<Offset, Box<dyn Error>>,
+    ) -> Outcome {
+        if self.next_refresh.is_some_and(|due| due <= Instant::now()) {
+            // If this fails, so will the fetch, which retries.
+            let _ = refresh(&mut self.cluster, &mut self.topic);
+            self.seek(&[], Start::Beginning)?;
+        }
+        self.rounds += 1;
+        let mut found = BTreeMap::new();
+        let round = Round { wanted: &self.wanted, number: self.rounds, wait: self.idle };
+        let outcome = persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
+            round.fetch(cluster, topic, &mut found)
+        });
+        self.idle = found.is_empty();
+        for (&partition, range) in &mut self.wanted {
+            if let Some(batches) = found.get(&partition) {
+                range.start = take(partition, range.clone(), batches)?;
+            }
+        }
+        Ok(outcome?)
+    }
+}
+
+struct Round<'a> {
+    wanted: &'a BTreeMap<i32, Range<Offset>>,
+    number: usize,
+    wait: bool,
+}
+
+impl Round<'_> {
+    fn fetch(
+        &self,
+        cluster: &mut Cluster,
+        topic: &Topic,
+        found: &mut BTreeMap<i32, Vec<u8>>,
+    ) -> client::Result<()> {
+        let leaders = topic.partitions_by_leader();
+        let max_wait_ms = if self.wait { (IDLE_ROUND_MS / leaders.len() as i32).max(1) } else { 0 };
+        for (leader, led) in leaders {
+            let mut partitions: Vec<_> = led.iter().filter_map(|&partition| self.ask(partition)).collect();
+            // The first partitions may fill the reply, so each takes its turn in front.
+            let Some(turn) = self.number.checked_rem(partitions.len()) else { continue };
+            partitions.rotate_left(turn);
+            let topics = vec![FetchTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }];
+            let request = FetchRequest {
+                max_wait_ms,
+                min_bytes: 1,
+                max_bytes: FETCH_BYTES,
+                topics,
+                ..Default::default()
+            };
+            let broker = cluster.broker(leader)?;
+            let response = broker.call(&request)?;
+            check(response.error_code, None, || format!("read topic {}", topic.name))?;
+            for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
+                let partition = fetched.partition_index;
+                check(fetched.error_code, None, || format!("read {}-{partition}", topic.name))?;
+                if fetched.records.len > 0 {
+                    found.insert(partition, fetched.records.in_frame(broker.frame()).to_vec());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn ask(&self, partition: i32) -> Option<FetchPartition> {
+        let fetch_offset = self.wanted.get(&partition).filter(|range| !range.is_empty())?.start;
+        Some(FetchPartition {
+            partition,
+            fetch_offset,
+            partition_max_bytes: PARTITION_BYTES,
+            ..Default::default()
+        })
+    }
+}

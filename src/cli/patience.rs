@@ -1,0 +1,70 @@
+//! Riding out a broker's restart or a change of leader, for a bounded time.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::ClientArgs;
+use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
+use crate::wire::ErrorCode;
+
+const PAUSE: Duration = Duration::from_millis(50);
+const NOT_ENOUGH_REPLICAS_AFTER_APPEND: ErrorCode = ErrorCode(20);
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct PatienceArgs {
+    /// How long to retry while a broker is away or a partition has no leader
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+impl PatienceArgs {
+    pub fn limit(self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    /// Connects without retrying, so that a mistyped address fails at once.
+    pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
+        Cluster::connect(&client.bootstrap, Options { request_timeout: self.limit(), ..Options::default() })
+    }
+}
+
+fn is_retriable(error: &ClientError) -> bool {
+    const PASSING: [ErrorCode; 4] = [
+        ErrorCode::REQUEST_TIMED_OUT,
+        ErrorCode::NOT_ENOUGH_REPLICAS,
+        NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode::KAFKA_STORAGE_ERROR,
+    ];
+    match error {
+        ClientError::Connect { .. } | ClientError::Io { .. } => true,
+        _ => error.code().is_some_and(|code| is_transient(code) || PASSING.contains(&code)),
+    }
+}
+
+/// Repeats `attempt` for at most `limit` while its error may pass. Each repeat looks the leaders up again.
+pub fn persist<T>(
+    cluster: &mut Cluster,
+    topic: &mut Topic,
+    limit: Duration,
+    mut attempt: impl FnMut(&mut Cluster, &Topic) -> client::Result<T>,
+) -> client::Result<T> {
+    let deadline = Instant::now() + limit;
+    let mut outcome = attempt(cluster, topic);
+    while outcome.as_ref().is_err_and(is_retriable) && Instant::now() < deadline {
+        std::thread::sleep(PAUSE);
+        outcome = refresh(cluster, topic).and_then(|()| attempt(cluster, topic));
+    }
+    outcome
+}
+
+/// Updates the topic's leaders. Offsets and sequence numbers mean nothing in another topic of its name.
+pub fn refresh(cluster: &mut Cluster, topic: &mut Topic) -> client::Result<()> {
+    let found = cluster.topic(&topic.name)?;
+    if found.id != topic.id || found.leaders.len() < topic.leaders.len() {
+        let problem = format!("reports that topic {} was deleted and created again", topic.name);
+        return Err(ClientError::Protocol { address: cluster.any()?.address().to_owned(), problem });
+    }
+    *topic = found;
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Cuts input into lines, and tells when it pauses so that no line waits for the next.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// Keeps input without line ends from filling the memory.
+const MAX_LINE_BYTES: usize = 64 << 20;
+const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+
+pub enum Input {
+    /// A line's number, from 1, and its bytes without the line end.
+    Line(u64, Vec<u8>),
+    /// The next call would wait.
+    Pause,
+    End,
+}
+
+pub struct Lines {
+    input: BufReader<File>,
+    raw: bool,
+    partial: Vec<u8>,
+    number: u64,
+    paused: bool,
+    ended: bool,
+}
+
+impl Lines {
+    /// Reads the descriptor itself: bytes in another buffer would be hidden from `poll`.
+    pub fn new(input: impl AsFd, raw: bool) -> std::io::Result<Self> {
+        let input = BufReader::with_capacity(1 << 16, input.as_fd().try_clone_to_owned()?.into());
+        Ok(Self { input, raw, partial: Vec::new(), number: 1, paused: false, ended: false })
+    }
+
+    pub fn next(&mut self) -> Result<Input, String> {
+        while !self.ended && !self.partial.ends_with(b"\n") {
+            self.paused = !self.paused && self.would_wait();
+            if self.paused {
+                return Ok(Input::Pause);
+            }
+            self.read_some().map_err(|cause| format!("cannot read line {}: {cause}", self.number))?;
+        }
+        let mut line = std::mem::take(&mut self.partial);
+        if !self.raw && self.number == 1 {
+            if UTF16_MARKS.iter().any(|mark| line.starts_with(mark)) {
+                return Err("line 1 starts with a UTF-16 byte order mark: convert the input with \
+                            `iconv -f UTF-16 -t UTF-8`, or pass --raw"
+                    .to_owned());
+            }
+            if line.starts_with(UTF8_MARK) {
+                line.drain(..UTF8_MARK.len());
+            }
+        }
+        if line.is_empty() {
+            return Ok(Input::End);
+        }
+        if line.pop_if(|byte| *byte == b'\n').is_some() && !self.raw {
+            line.pop_if(|byte| *byte == b'\r');
+        }
+        self.number += 1;
+        Ok(Input::Line(self.number - 1, line))
+    }
+
+    fn would_wait(&self) -> bool {
+        let mut input = [PollFd::new(self.input.get_ref(), PollFlags::IN)];
+        self.input.buffer().is_empty() && poll(&mut input, Some(&Timespec::default())) != Ok(1)
+    }
+
+    /// Adds to the partial line with at most one read.
+    fn read_some(&mut self) -> std::io::Result<()> {
+        let available = self.input.fill_buf()?.len();
+        self.ended = available == 0;
+        (&mut self.input).take(available as u64).read_until(b'\n', &mut self.partial)?;
+        if self.partial.len() > MAX_LINE_BYTES {
+            return Err(std::io::Error::other(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+        }
+        Ok(())
+    }
+}

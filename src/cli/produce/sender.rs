@@ -1,0 +1,193 @@
+//! Batches records and sends them idempotently, with one batch per partition under way at a time.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::batch::{BatchBuilder, Compression};
+use crate::cli::patience::persist;
+use crate::client::{self, ClientError, Cluster, Topic, check};
+use crate::ids::ProducerId;
+use crate::wire::{ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records};
+
+/// Half of the default `max.message.bytes`. It bounds both a batch and what waits to be sent.
+const BATCH_BYTES: usize = 512 << 10;
+/// Roughly what a record adds to its key and value.
+const RECORD_OVERHEAD_BYTES: usize = 12;
+
+pub struct Pending {
+    pub line: u64,
+    pub timestamp_ms: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Vec<u8>,
+}
+
+impl Pending {
+    fn size_bytes(&self) -> usize {
+        RECORD_OVERHEAD_BYTES + self.key.as_ref().map_or(0, Vec::len) + self.value.len()
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    records: VecDeque<Pending>,
+    /// The first `batch_len` records, encoded. A retry must send exactly the same ones.
+    batch: Vec<u8>,
+    batch_len: usize,
+    sequence: i32,
+}
+
+pub struct Sender {
+    cluster: Cluster,
+    topic: Topic,
+    patience: Duration,
+    outbox: Outbox,
+    queued_bytes: usize,
+    /// Takes the records that have no key, until the next flush.
+    sticky_partition: usize,
+}
+
+struct Outbox {
+    queues: Vec<Queue>,
+    producer: (ProducerId, i16),
+    compression: Compression,
+    /// Shrinks until the topic accepts it.
+    batch_bytes: usize,
+    stored_records: u64,
+    /// The first line that was refused for good, and why. Only earlier lines are sent after that.
+    refused: Option<(u64, ClientError)>,
+}
+
+impl Sender {
+    pub fn new(
+        mut cluster: Cluster,
+        topic: Topic,
+        compression: Compression,
+        patience: Duration,
+    ) -> client::Result<Self> {
+        let outbox = Outbox {
+            queues: topic.leaders.iter().map(|_| Queue::default()).collect(),
+            producer: cluster.init_producer_id()?,
+            compression,
+            batch_bytes: BATCH_BYTES,
+            stored_records: 0,
+            refused: None,
+        };
+        let sticky_partition = fastrand::usize(..topic.leaders.len());
+        Ok(Self { cluster, topic, patience, outbox, queued_bytes: 0, sticky_partition })
+    }
+
+    /// As it was at the start, so that a key keeps its partition throughout a run.
+    pub fn partition_count(&self) -> usize {
+        self.outbox.queues.len()
+    }
+
+    pub fn stored_records(&self) -> u64 {
+        self.outbox.stored_records
+    }
+
+    pub fn push(&mut self, partition: Option<usize>, record: Pending) -> Result<(), String> {
+        self.queued_bytes += record.size_bytes();
+        self.outbox.queues[partition.unwrap_or(self.sticky_partition)].records.push_back(record);
+        if self.queued_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Returns once every queued record is acknowledged. An error names the first line that is not.
+    pub fn flush(&mut self) -> Result<(), String> {
+        if std::mem::take(&mut self.queued_bytes) == 0 {
+            return Ok(());
+        }
+        self.sticky_partition = (self.sticky_partition + 1) % self.partition_count();
+        let outbox = &mut self.outbox;
+        while outbox.seal().map_err(|cause| format!("cannot compress a batch: {cause}"))? {
+            persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
+                outbox.send(cluster, topic)
+            })
+            .map_err(|error| outbox.stopped_by(&error))?;
+        }
+        outbox.refused.as_ref().map_or(Ok(()), |(_, error)| Err(outbox.stopped_by(error)))
+    }
+}
+
+impl Outbox {
+    fn stopped_by(&self, error: &ClientError) -> String {
+        let line =
+            self.queues.iter().filter_map(|queue| Some(queue.records.front()?.line)).min().unwrap_or(1);
+        super::stopped_at(line, error)
+    }
+
+    /// Encodes each partition's next batch, and says whether there is any.
+    fn seal(&mut self) -> std::io::Result<bool> {
+        let end_line = self.refused.as_ref().map_or(u64::MAX, |(line, _)| *line);
+        let mut builder = BatchBuilder::default();
+        for queue in &mut self.queues {
+            for record in queue.records.iter().take_while(|record| record.line < end_line) {
+                if builder.record_count() > 0 && builder.size_bytes() + record.size_bytes() > self.batch_bytes
+                {
+                    break;
+                }
+                builder.push(record.timestamp_ms, record.key.as_deref(), Some(&record.value), &[]);
+            }
+            queue.batch_len = builder.record_count() as usize;
+            if queue.batch_len > 0 {
+                let producer = (self.producer.0, self.producer.1, queue.sequence);
+                builder.finish(self.compression, Some(producer), &mut queue.batch)?;
+            }
+        }
+        Ok(self.queues.iter().any(|queue| queue.batch_len > 0))
+    }
+
+    /// Sends the sealed batches that have no final answer yet.
+    fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> client::Result<()> {
+        let timeout_ms = i32::try_from(cluster.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
+        let mut outcome = Ok(());
+        for (leader, partitions) in topic.partitions_by_leader() {
+            let sealed = |&index: &i32| {
+                let batch = &self.queues.get(index as usize).filter(|queue| queue.batch_len > 0)?.batch;
+                Some((ProducePartition { index, records: Records::hole(batch.len()) }, batch.as_slice()))
+            };
+            let (partition_data, batches): (Vec<_>, Vec<_>) = partitions.iter().filter_map(sealed).unzip();
+            if batches.is_empty() {
+                continue;
+            }
+            let topic_data =
+                vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
+            let request = ProduceRequest { transactional_id: None, acks: -1, timeout_ms, topic_data };
+            let response = cluster.broker(leader)?.call_with_records(&request, &batches)?;
+            let replies: Vec<_> =
+                response.responses.iter().flat_map(|topic| &topic.partition_responses).collect();
+            for asked in &request.topic_data[0].partition_data {
+                let reply = replies.iter().find(|reply| reply.index == asked.index);
+                outcome = outcome.and(self.settle(&topic.name, asked.index as usize, reply.copied()));
+            }
+        }
+        outcome
+    }
+
+    /// Applies a partition's reply. After an error its batch stays sealed, to be sent again.
+    fn settle(&mut self, topic: &str, index: usize, reply: Option<&ProducedPartition>) -> client::Result<()> {
+        let queue = &mut self.queues[index];
+        let code = reply.map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |reply| reply.error_code.0);
+        let reason = reply.and_then(|reply| reply.error_message.as_deref());
+        let too_large = matches!(code, ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE);
+        match check(code, reason, || format!("write to {topic}-{index}")) {
+            Ok(()) => {
+                queue.records.drain(..queue.batch_len);
+                queue.sequence = queue.sequence.wrapping_add(queue.batch_len as i32) & i32::MAX;
+                self.stored_records += queue.batch_len as u64;
+            }
+            Err(error) if !too_large => return Err(error),
+            Err(_) if queue.batch_len > 1 => {
+                let size_bytes: usize =
+                    queue.records.iter().take(queue.batch_len).map(Pending::size_bytes).sum();
+                self.batch_bytes = self.batch_bytes.min(size_bytes / 2);
+            }
+            Err(error) => {
+                let line = queue.records[0].line;
+                self.refused =
+                    self.refused.take().filter(|(earlier, _)| *earlier < line).or(Some((line, error)));
+            }
+        }
+        (queue.batch, queue.batch_len) = (Vec::new(), 0);
+        Ok(())
+    }
+}

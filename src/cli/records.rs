@@ -1,0 +1,58 @@
+//! What `topic`, `produce` and `consume` share: partitions, key separators and printing.
+
+use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
+
+use super::Outcome;
+use crate::client::{self, Cluster, Topic, check};
+use crate::ids::{BrokerId, Offset};
+use crate::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+
+pub type Stdout = BufWriter<StdoutLock<'static>>;
+
+/// Runs `print` on standard output. A reader that has seen enough, as `head` does, is no error.
+pub fn print(print: impl FnOnce(&mut Stdout) -> Outcome) -> Outcome {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let printed = print(&mut out);
+    let flushed = out.flush();
+    let Err(error) = printed.and(flushed.map_err(Into::into)) else { return Ok(()) };
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Some(cause) => Err(format!("cannot write to standard output: {cause}").into()),
+        None => Err(error),
+    }
+}
+
+/// Parses `--key-separator`. A tab is hard to type, so `\t` stands for one.
+pub fn parse_separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("the separator must not be empty"),
+        "\\t" => Ok("\t".to_owned()),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+pub fn check_partition(topic: &Topic, partition: usize) -> Result<usize, String> {
+    let last = topic.leaders.len() - 1;
+    if partition > last {
+        return Err(format!("topic {} has no partition {partition}: its last is {last}", topic.name));
+    }
+    Ok(partition)
+}
+
+/// One partition's offset at `timestamp`. Asking singly keeps an offline partition from failing the others.
+pub fn offset_at(
+    cluster: &mut Cluster,
+    (topic, partition_index): (&str, i32),
+    leader: BrokerId,
+    timestamp: i64,
+) -> client::Result<Offset> {
+    let partitions = vec![ListOffsetsPartition { partition_index, timestamp, ..Default::default() }];
+    let topics = vec![ListOffsetsTopic { name: topic.to_owned(), partitions }];
+    let request = ListOffsetsRequest { replica_id: BrokerId::NONE, topics, ..Default::default() };
+    let listed =
+        cluster.broker(leader)?.call(&request)?.topics.pop().and_then(|mut found| found.partitions.pop());
+    let (code, offset) = listed
+        .map_or((ErrorCode::UNKNOWN_SERVER_ERROR, Offset::NONE), |found| (found.error_code, found.offset));
+    check(code, None, || format!("list the offsets of {topic}-{partition_index}"))?;
+    Ok(offset)
+}
