@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -52,13 +51,10 @@ class Broker:
 
     def start(self, cpus: list[int] | None = None) -> float:
         """Waits for the first reply, and returns the monotonic time at which the broker was launched."""
-        # Load must never reach some other program that happens to have the port.
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind(("127.0.0.1", self.port))
-            except OSError as error:
-                raise MeasurementError(f"port {self.port} is taken: pick another --port") from error
+        # Load must never reach some other program that has the port. A killed predecessor can hold it for a
+        # moment, which is waited out here, except in a restart, where it counts against the broker.
+        if self._process is None:
+            host.wait_until(lambda: host.is_free(self.port), f"port {self.port} (see --port)", timeout_s=5)
         environment = {**os.environ, "JAVA": self.options.java, "NO_COLOR": "1"}
         with self.log.open("ab") as log, host.children_on(cpus or self.options.broker_cpus):
             launched_s = time.monotonic()
