@@ -96,7 +96,7 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
     for row in (row for row in rows if row.name in SCALING_LIMITS):
         for (key, title), limit in zip(measures.items(), SCALING_LIMITS[row.name], strict=True):
             small, large = (results.spread(row.name, variant, key) for variant in row.variants)
-            if small and large:
+            if small and large and small.median:
                 growth = large.median / small.median
                 verdict = f"{limit:g}×, {'met' if growth <= limit else '**missed**'}"
                 lines.append([row.title, title, cell(small), cell(large), f"{growth:.2f}×", verdict])
