@@ -20,6 +20,8 @@ HEALTHY_LINE = re.compile(
     r"|offset: \d+ position: \d+"
     r"|timestamp: \d+ offset: \d+"
     r"|\S+ is empty\."
+    # Release 4.4 says this of every segment that starts above 0, Kafka's own included. A real gap adds a line.
+    r"|Non-consecutive offsets in \S+|  -1 is followed by \d+"
 )
 
 
@@ -27,7 +29,8 @@ def dump(logs: list[Path]) -> dict[Path, str]:
     """The tool's output for each segment file, after checking that it holds no complaint."""
     files = ",".join(str(log.with_suffix(suffix)) for log in logs for suffix in SUFFIXES)
     report = kafka_tool("DumpLogSegments", "--deep-iteration", "--files", files)
-    assert [line for line in report.splitlines() if not HEALTHY_LINE.fullmatch(line)] == []
+    complaints = [line for line in report.splitlines() if not HEALTHY_LINE.fullmatch(line)]
+    assert not complaints, "\n".join(complaints[:50])
     _, *parts = re.split(r"^Dumping (\S+)\n", report, flags=re.MULTILINE)
     return dict(zip(map(Path, parts[::2]), parts[1::2], strict=True))
 
