@@ -3,9 +3,27 @@
 //! The library exists so that the binary, its tests and its benchmarks share code. It is no stable
 //! API. `docs/architecture.md` maps the modules and says which may import which.
 
+pub mod api;
 pub mod batch;
 pub mod bench;
 pub mod cli;
 pub mod client;
+pub mod config;
+pub mod controller;
+pub mod env;
+pub mod host;
+pub mod http;
 pub mod ids;
+pub mod log;
+pub mod metadata;
+pub mod node;
+pub mod partition;
+pub mod quorum;
+pub mod server;
+pub mod shard;
+pub mod stored;
+pub mod uring;
 pub mod wire;
+
+#[cfg(test)]
+mod sim;

@@ -2,9 +2,11 @@
 
 mod bench;
 mod consume;
+mod cpus;
 mod patience;
 mod produce;
 mod records;
+mod serve;
 mod topic;
 
 use std::error::Error;
@@ -27,6 +29,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker
+    Serve(Box<serve::ServeArgs>),
     /// Create, list, describe or delete topics
     Topic(topic::TopicArgs),
     /// Send each line of standard input as a record
@@ -63,6 +67,7 @@ impl ClientArgs {
 impl Cli {
     fn run(self) -> Outcome {
         match self.command {
+            Command::Serve(args) => serve::run(*args),
             Command::Topic(args) => topic::run(args),
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),

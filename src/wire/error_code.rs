@@ -100,3 +100,10 @@ pub struct ApiError {
     pub code: ErrorCode,
     pub reason: String,
 }
+
+impl ApiError {
+    /// The `error_code` and `error_message` of a reply.
+    pub fn parts(error: Option<Self>) -> (ErrorCode, Option<String>) {
+        error.map_or((ErrorCode::NONE, None), |error| (error.code, Some(error.reason)))
+    }
+}

@@ -1,0 +1,46 @@
+//! ApiVersions: tells a client what it may ask.
+
+use super::Close;
+use crate::env::Env;
+use crate::ids::BrokerId;
+use crate::shard::Shard;
+use crate::wire::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: ApiVersionsRequest,
+    version: i16,
+) -> Result<ApiVersionsResponse, Close> {
+    let ApiVersionsRequest { client_software_name, client_software_version, cluster_id, node_id } = request;
+    let is_well_formed = (version < 3
+        || is_label(&client_software_name) && is_label(&client_software_version))
+        && cluster_id.is_some() == (node_id != BrokerId::NONE);
+    let is_misrouted =
+        |cluster_id| cluster_id != shard.image().cluster_id.to_string() || node_id != shard.broker_id;
+    let error_code = if !is_well_formed {
+        ErrorCode::INVALID_REQUEST
+    } else if cluster_id.is_some_and(is_misrouted) {
+        ErrorCode::REBOOTSTRAP_REQUIRED
+    } else {
+        return Ok(ApiVersionsResponse { api_keys: super::versions(), ..Default::default() });
+    };
+    Ok(ApiVersionsResponse { error_code, ..Default::default() })
+}
+
+/// The answer, in version 0, to a version that is too new. The client tries again within our range.
+pub fn unsupported() -> ApiVersionsResponse {
+    let api_keys = vec![entry::<ApiVersionsRequest>()];
+    ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() }
+}
+
+pub fn entry<R: Request>() -> ApiVersion {
+    ApiVersion { api_key: R::KEY, min_version: *R::VERSIONS.start(), max_version: *R::VERSIONS.end() }
+}
+
+/// Letters and digits, with dots and dashes allowed between them.
+fn is_label(text: &str) -> bool {
+    let alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+        && text.chars().all(|character| alphanumeric(character) || ".-".contains(character))
+}

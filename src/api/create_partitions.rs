@@ -1,0 +1,14 @@
+//! CreatePartitions: the controller decides, and the reply waits until every shard has applied that.
+
+use super::Close;
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: CreatePartitionsRequest,
+    _version: i16,
+) -> Result<CreatePartitionsResponse, Close> {
+    shard.control(request).await.ok_or(Close::Stopping)
+}

@@ -1,0 +1,14 @@
+//! CreateTopics: the controller decides, and the reply waits until every shard has applied that.
+
+use super::Close;
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{CreateTopicsRequest, CreateTopicsResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: CreateTopicsRequest,
+    _version: i16,
+) -> Result<CreateTopicsResponse, Close> {
+    shard.control(request).await.ok_or(Close::Stopping)
+}

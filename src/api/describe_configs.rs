@@ -1,0 +1,98 @@
+//! DescribeConfigs: the settings of topics and of this node, each with the source of its value.
+
+use std::collections::BTreeSet;
+
+use super::Close;
+use crate::config::{Described, describe_broker, describe_topic};
+use crate::controller::check_topic_name;
+use crate::env::Env;
+use crate::ids::BrokerId;
+use crate::shard::Shard;
+use crate::wire::{
+    ApiError, ConfigResource, ConfigSynonym, DescribeConfigsRequest, DescribeConfigsResponse,
+    DescribedConfig, DescribedResource, ErrorCode, resource_type,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeConfigsRequest,
+    _version: i16,
+) -> Result<DescribeConfigsResponse, Close> {
+    let mut results = Vec::new();
+    // Each resource is answered once, so that a small request cannot ask for a huge reply.
+    let mut answered = BTreeSet::new();
+    for resource in &request.resources {
+        if !answered.insert((resource.resource_type, &resource.resource_name)) {
+            continue;
+        }
+        let (settings, error) =
+            settings_of(shard, resource).map_or_else(|error| (vec![], Some(error)), |all| (all, None));
+        let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+        let wanted =
+            settings.iter().filter(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
+        let (error_code, error_message) = ApiError::parts(error);
+        results.push(DescribedResource {
+            error_code,
+            error_message,
+            resource_type: resource.resource_type,
+            resource_name: resource.resource_name.clone(),
+            configs: wanted.map(|setting| describe(setting, resource, &request)).collect(),
+        });
+        E::yield_if_needed().await;
+    }
+    Ok(DescribeConfigsResponse { throttle_time_ms: 0, results })
+}
+
+fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
+    let name = resource.resource_name.as_str();
+    match resource.resource_type {
+        resource_type::TOPIC => {
+            check_topic_name(name)?;
+            let image = shard.image();
+            let unknown =
+                || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
+            Ok(describe_topic(&shard.config.settings, &image.topics.get(name).ok_or_else(unknown)?.overrides))
+        }
+        // The empty name stands for the cluster's dynamic defaults, of which there are none.
+        resource_type::BROKER if name.is_empty() => Ok(Vec::new()),
+        resource_type::BROKER => {
+            match name.parse().ok().and_then(|id| shard.image().endpoint(BrokerId(id))) {
+                Some(endpoint) => Ok(describe_broker(&shard.config, endpoint.node_id)),
+                None => {
+                    Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node")))
+                }
+            }
+        }
+        other => {
+            Err(ErrorCode::INVALID_REQUEST
+                .because(format!("resources of type {other} have no settings here")))
+        }
+    }
+}
+
+fn describe(
+    setting: &Described,
+    resource: &ConfigResource,
+    request: &DescribeConfigsRequest,
+) -> DescribedConfig {
+    let sources = setting.sources.iter();
+    let mut synonyms = sources
+        .map(|(source, name, value)| ConfigSynonym {
+            name: (*name).to_owned(),
+            value: Some(value.clone()),
+            source: *source as i8,
+        })
+        .collect::<Vec<_>>();
+    let ConfigSynonym { value, source, .. } = synonyms[0].clone();
+    synonyms.retain(|_| request.include_synonyms);
+    DescribedConfig {
+        name: setting.name.to_owned(),
+        value,
+        read_only: resource.resource_type == resource_type::BROKER,
+        config_source: source,
+        is_sensitive: false,
+        synonyms,
+        config_type: setting.kind as i8,
+        documentation: request.include_documentation.then(|| setting.help.to_owned()),
+    }
+}

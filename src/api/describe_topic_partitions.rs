@@ -1,0 +1,82 @@
+//! DescribeTopicPartitions: topics in order of name, a page of partitions at a time.
+
+use std::collections::BTreeSet;
+
+use super::{Close, TOPIC_OPERATIONS};
+use crate::controller::check_topic_name;
+use crate::env::Env;
+use crate::metadata::Partition;
+use crate::shard::Shard;
+use crate::wire::{
+    Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, DescribedPartition,
+    DescribedTopic, ErrorCode,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeTopicPartitionsRequest,
+    _version: i16,
+) -> Result<DescribeTopicPartitionsResponse, Close> {
+    let image = shard.image();
+    let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let refused = |name: &str, error_code| DescribedTopic {
+        error_code,
+        name: Some(name.to_owned()),
+        ..Default::default()
+    };
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let is_astray = |cursor: &Cursor| {
+        cursor.partition_index < 0 || !names.is_empty() && !names.contains(cursor.topic_name.as_str())
+    };
+    if request.cursor.as_ref().is_some_and(is_astray) {
+        response.topics.extend(names.iter().map(|name| refused(name, ErrorCode::INVALID_REQUEST)));
+        return Ok(response);
+    }
+    if names.is_empty() {
+        names.extend(image.topics.keys().map(AsRef::as_ref));
+    }
+    let cursor = request.cursor.clone().unwrap_or_default();
+    let mut room =
+        request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions) as usize;
+    for &name in names.range(cursor.topic_name.as_str()..) {
+        if room == 0 {
+            response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: 0 });
+            break;
+        }
+        let Some(topic) = image.topics.get(name) else {
+            let code = check_topic_name(name)
+                .map_or_else(|error| error.code, |()| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+            response.topics.push(refused(name, code));
+            continue;
+        };
+        let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
+        let partitions: Vec<_> = (0..).zip(&topic.partitions).skip(first).take(room).map(describe).collect();
+        let next = first + partitions.len();
+        room -= partitions.len();
+        response.topics.push(DescribedTopic {
+            name: Some(name.to_owned()),
+            topic_id: topic.id,
+            partitions,
+            topic_authorized_operations: TOPIC_OPERATIONS,
+            ..Default::default()
+        });
+        if next < topic.partitions.len() {
+            response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: next as i32 });
+            break;
+        }
+    }
+    Ok(response)
+}
+
+fn describe((partition_index, partition): (i32, &Partition)) -> DescribedPartition {
+    DescribedPartition {
+        partition_index,
+        leader_id: partition.leader_broker(),
+        leader_epoch: partition.leader_epoch,
+        replica_nodes: partition.replica_brokers(),
+        isr_nodes: partition.in_sync_brokers(),
+        eligible_leader_replicas: Some(Vec::new()),
+        last_known_elr: Some(Vec::new()),
+        ..Default::default()
+    }
+}

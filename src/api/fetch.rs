@@ -1,0 +1,257 @@
+//! Fetch: finds each partition's range, waits if there is too little, and sends it from the files.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::{Close, Outbox, Peer, add_endpoint, decode};
+use crate::env::{Env, Stream, Subscription, race};
+use crate::ids::{LeaderEpoch, Offset, Uuid};
+use crate::log::{Log, Slice};
+use crate::shard::{Plan, Refusal, Shard, TopicKey, Wanted};
+use crate::wire::{
+    DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic,
+    Records, RequestHeader,
+};
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const OPEN_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+/// No topic has a longer name, and a session must not be made to hold one.
+const MAX_NAME_BYTES: usize = 255;
+
+/// A partition that the reply will name.
+struct Outcome<E: Env> {
+    /// Its place in the plan.
+    place: usize,
+    answer: FetchedPartition,
+    slice: Option<Slice<E>>,
+}
+
+/// Kept from one request to the next, so that they allocate nothing.
+pub struct FetchState<E: Env> {
+    request: FetchRequest,
+    response: FetchResponse,
+    spare_topics: Vec<FetchedTopic>,
+    plan: Plan,
+    outcomes: Vec<Outcome<E>>,
+    /// Each log that was looked at, with its high watermark then.
+    watched: Vec<(Rc<Log<E>>, Offset)>,
+    subscriptions: Vec<Subscription>,
+}
+
+impl<E: Env> Default for FetchState<E> {
+    fn default() -> Self {
+        let (request, response, spare_topics, plan, outcomes, watched, subscriptions) = Default::default();
+        Self { request, response, spare_topics, plan, outcomes, watched, subscriptions }
+    }
+}
+
+pub async fn fetch<E: Env>(
+    shard: &Shard<E>,
+    header: RequestHeader,
+    frame: &[u8],
+    state: &mut FetchState<E>,
+    outbox: &mut Outbox<'_, E>,
+) -> Result<(), Close> {
+    decode(header, frame, &mut state.request)?;
+    let now = E::now();
+    let session = match state.start(shard, header.version >= FIRST_WITH_TOPIC_IDS, now) {
+        Ok(session) => session,
+        Err(error_code) => {
+            outbox.push::<FetchRequest>(&FetchResponse { error_code, ..Default::default() }, header);
+            return Ok(());
+        }
+    };
+    let deadline = now + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
+    let mut may_wait = deadline > now;
+    while !state.look(shard, header.version).await && may_wait {
+        may_wait = state.wait(shard, outbox.peer, deadline).await;
+    }
+    state.watched.clear();
+    state.compose(shard);
+    let lives = |id: &i32| shard.sessions.borrow_mut().put_back(*id, std::mem::take(&mut state.plan));
+    state.response.session_id = session.filter(lives).unwrap_or(0);
+
+    let slices = state.outcomes.iter().map(|outcome| outcome.slice.as_ref());
+    let sent = outbox.send_with_records::<FetchRequest>(&state.response, header, slices).await;
+    state.outcomes.clear();
+    sent
+}
+
+impl<E: Env> FetchState<E> {
+    /// Brings the plan up to date with the request, and returns its session if it has one.
+    fn start(&mut self, shard: &Shard<E>, by_id: bool, now: Instant) -> Result<Option<i32>, ErrorCode> {
+        let FetchRequest { session_id, session_epoch, topics, forgotten_topics_data, .. } = &self.request;
+        let mut sessions = shard.sessions.borrow_mut();
+        let is_incremental = ![OPEN_SESSION, NO_SESSION].contains(session_epoch);
+        if is_incremental {
+            self.plan = sessions.take(*session_id, *session_epoch, by_id, now)?;
+        } else {
+            sessions.close(*session_id);
+            self.plan.partitions.clear();
+            self.plan.first = 0;
+        }
+        let key = |name: &str, id: Uuid| match by_id {
+            true => TopicKey::Id(id),
+            false => TopicKey::Name(match shard.topics().named(name) {
+                Ok(hosted) => hosted.topic.name.clone(),
+                Err(_) => name[..name.floor_char_boundary(MAX_NAME_BYTES)].into(),
+            }),
+        };
+        for topic in topics {
+            let key = key(&topic.topic, topic.topic_id);
+            for request in &topic.partitions {
+                let wanted = self.plan.partitions.entry((key.clone(), request.partition));
+                wanted.or_insert(Wanted { request: FetchPartition::default(), told: None }).request =
+                    request.clone();
+            }
+        }
+        if is_incremental {
+            for topic in forgotten_topics_data {
+                let key = key(&topic.topic, topic.topic_id);
+                for &index in &topic.partitions {
+                    self.plan.partitions.swap_remove(&(key.clone(), index));
+                }
+            }
+            return Ok(Some(*session_id));
+        }
+        let wants_session = *session_epoch == OPEN_SESSION;
+        Ok(wants_session.then(|| sessions.open(self.plan.partitions.len(), by_id, now, E::random)).flatten())
+    }
+
+    /// Works out the reply as things stand, and says whether it should go without waiting.
+    async fn look(&mut self, shard: &Shard<E>, version: i16) -> bool {
+        self.outcomes.clear();
+        self.watched.clear();
+        let max_bytes = (self.request.max_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
+        let min_bytes = (self.request.min_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
+        let (count, mut taken_bytes, mut available_bytes) = (self.plan.partitions.len(), 0, 0usize);
+        let mut is_urgent = count == 0;
+        let mut topic: Option<(&TopicKey, _)> = None;
+        for step in 0..count {
+            let place = (self.plan.first + step) % count;
+            let Some(((key, index), wanted)) = self.plan.partitions.get_index(place) else { break };
+            topic.take_if(|(known, _)| *known != key);
+            let (_, hosted) = topic.get_or_insert_with(|| match key {
+                TopicKey::Id(id) => (key, shard.topics().with_id(*id)),
+                TopicKey::Name(name) => (key, shard.topics().named(name)),
+            });
+            let mut answer = FetchedPartition {
+                partition_index: *index,
+                high_watermark: Offset::NONE,
+                ..Default::default()
+            };
+            let found = async {
+                let log = hosted
+                    .as_ref()
+                    .map_err(|&code| code)?
+                    .log(*index, wanted.request.current_leader_epoch)?;
+                self.watched.push((log.clone(), log.high_watermark()));
+                let found = if let Some(diverging) = divergence(log, &wanted.request)? {
+                    (answer.diverging_epoch, is_urgent) = (diverging, true);
+                    None
+                } else {
+                    let limit = max_bytes
+                        .saturating_sub(taken_bytes)
+                        .min(wanted.request.partition_max_bytes.max(0) as usize);
+                    let found = log
+                        .read(wanted.request.fetch_offset, limit, taken_bytes == 0)
+                        .await
+                        .map_err(|error| error.code())?;
+                    available_bytes = available_bytes.saturating_add(found.available_bytes);
+                    found.slice
+                };
+                (answer.high_watermark, answer.last_stable_offset) =
+                    (log.high_watermark(), log.high_watermark());
+                answer.log_start_offset = log.start_offset();
+                Ok::<_, Refusal>(found)
+            };
+            let slice = found.await.unwrap_or_else(|Refusal { code, leader }| {
+                let is_too_new = code == ErrorCode::KAFKA_STORAGE_ERROR && version < FIRST_WITH_STORAGE_ERROR;
+                answer.error_code = if is_too_new { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code };
+                (answer.current_leader, is_urgent) = (leader, true);
+                None
+            });
+            answer.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
+            answer.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
+            taken_bytes += answer.records.len;
+            let is_news = wanted.told != Some((answer.high_watermark, answer.log_start_offset));
+            if is_news || slice.is_some() || answer.diverging_epoch != DivergingEpoch::default() {
+                self.outcomes.push(Outcome { place, answer, slice });
+            }
+            if step % 64 == 63 {
+                E::yield_if_needed().await;
+            }
+        }
+        is_urgent || available_bytes >= min_bytes
+    }
+
+    /// Waits for an append to any watched log. It says whether there is time to wait once more.
+    async fn wait(&mut self, shard: &Shard<E>, peer: &Peer<E>, deadline: Instant) -> bool {
+        peer.active_until.set(deadline);
+        let appended = poll_fn(|cx| {
+            if shard.is_stopping() || peer.stream.poll_hangup(cx).is_ready() {
+                return Poll::Ready(false);
+            }
+            if self.watched.iter().any(|(log, seen)| log.high_watermark() != *seen || !log.is_online()) {
+                return Poll::Ready(true);
+            }
+            if self.subscriptions.is_empty() {
+                self.subscriptions
+                    .extend(self.watched.iter().map(|(log, _)| log.progress().subscribe(cx.waker())));
+            }
+            Poll::Pending
+        });
+        let appended = race(appended, E::sleep_until(deadline)).await;
+        self.subscriptions.clear();
+        appended == Some(true) && E::now() < deadline
+    }
+
+    /// Turns the outcomes into the response, and notes in the plan what it tells.
+    fn compose(&mut self, shard: &Shard<E>) {
+        let FetchResponse { responses, node_endpoints, .. } = &mut self.response;
+        self.spare_topics.append(responses);
+        node_endpoints.clear();
+        let mut current = None;
+        for Outcome { place, answer, slice } in &self.outcomes {
+            let Some(((key, _), wanted)) = self.plan.partitions.get_index_mut(*place) else { continue };
+            wanted.told =
+                (!answer.error_code.is_error()).then_some((answer.high_watermark, answer.log_start_offset));
+            if slice.is_some() {
+                self.plan.first = place + 1;
+            }
+            add_endpoint(shard, &answer.current_leader, node_endpoints);
+            if current.as_ref() != Some(key) {
+                current = Some(key.clone());
+                let mut topic = self.spare_topics.pop().unwrap_or_default();
+                topic.partitions.clear();
+                match key {
+                    TopicKey::Id(id) => topic.topic_id = *id,
+                    TopicKey::Name(name) => name.as_ref().clone_into(&mut topic.topic),
+                }
+                responses.push(topic);
+            }
+            responses.last_mut().into_iter().for_each(|topic| topic.partitions.push(answer.clone()));
+        }
+    }
+}
+
+/// Checks a reader's place against the log. It gives where their histories part, if they do.
+fn divergence<E: Env>(log: &Log<E>, request: &FetchPartition) -> Result<Option<DivergingEpoch>, ErrorCode> {
+    let FetchPartition { fetch_offset, last_fetched_epoch, .. } = *request;
+    if fetch_offset < log.start_offset() {
+        return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+    }
+    if last_fetched_epoch > LeaderEpoch::NONE {
+        let end = log.epochs().end_of(last_fetched_epoch, log.end_offset());
+        let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        if epoch < last_fetched_epoch || end_offset < fetch_offset {
+            return Ok(Some(DivergingEpoch { epoch, end_offset }));
+        }
+    }
+    if fetch_offset > log.end_offset() { Err(ErrorCode::OFFSET_OUT_OF_RANGE) } else { Ok(None) }
+}

@@ -1,0 +1,28 @@
+//! FindCoordinator: no shard coordinates groups or transactions.
+
+use super::Close;
+use crate::env::Env;
+use crate::ids::BrokerId;
+use crate::shard::Shard;
+use crate::wire::{Coordinator, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
+
+pub async fn answer<E: Env>(
+    _shard: &Shard<E>,
+    request: FindCoordinatorRequest,
+    _version: i16,
+) -> Result<FindCoordinatorResponse, Close> {
+    let (node_id, port, error_code) = (BrokerId::NONE, -1, ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    let reason =
+        || Some("Raudal has no consumer groups or transactions; assign partitions instead".to_owned());
+    let refuse =
+        |key| Coordinator { key, node_id, host: String::new(), port, error_code, error_message: reason() };
+    let coordinators = request.coordinator_keys.into_iter().map(refuse).collect();
+    Ok(FindCoordinatorResponse {
+        error_code,
+        error_message: reason(),
+        node_id,
+        port,
+        coordinators,
+        ..Default::default()
+    })
+}

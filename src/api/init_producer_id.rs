@@ -1,0 +1,25 @@
+//! InitProducerId: gives an idempotent producer an id that has never been used.
+
+use super::Close;
+use crate::env::Env;
+use crate::ids::ProducerId;
+use crate::shard::Shard;
+use crate::wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: InitProducerIdRequest,
+    _version: i16,
+) -> Result<InitProducerIdResponse, Close> {
+    let is_half_given = (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1);
+    let error_code = match request.transactional_id.as_deref() {
+        _ if is_half_given => ErrorCode::INVALID_REQUEST,
+        Some("") => ErrorCode::INVALID_REQUEST,
+        Some(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        None => {
+            let producer_id = shard.next_producer_id().await.ok_or(Close::Stopping)?;
+            return Ok(InitProducerIdResponse { producer_id, ..Default::default() });
+        }
+    };
+    Ok(InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() })
+}

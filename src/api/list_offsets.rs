@@ -1,0 +1,75 @@
+//! ListOffsets: a partition's first or last offset, or one by time.
+
+use super::Close;
+use crate::controller::repeated;
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::special_timestamp::*;
+use crate::wire::{
+    ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListedPartition, ListedTopic,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> Result<ListOffsetsResponse, Close> {
+    let twice = repeated(
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.name, wanted.partition_index))),
+    );
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for wanted in &topic.partitions {
+            let partition_index = wanted.partition_index;
+            let listed = match twice.contains(&(&topic.name, partition_index)) {
+                true => Err(ErrorCode::INVALID_REQUEST),
+                false => list(shard, &topic.name, wanted, version).await,
+            };
+            let listed =
+                listed.unwrap_or_else(|error_code| ListedPartition { error_code, ..Default::default() });
+            partitions.push(ListedPartition { partition_index, ..listed });
+            E::yield_if_needed().await;
+        }
+        topics.push(ListedTopic { name: topic.name.clone(), partitions });
+    }
+    Ok(ListOffsetsResponse { throttle_time_ms: 0, topics })
+}
+
+async fn list<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    version: i16,
+) -> Result<ListedPartition, ErrorCode> {
+    let first_version = match wanted.timestamp {
+        EARLIEST.. => 0,
+        MAX_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        EARLIEST_PENDING_UPLOAD => 11,
+        _ => i16::MAX,
+    };
+    if version < first_version {
+        return Err(ErrorCode::UNSUPPORTED_VERSION);
+    }
+    let log = shard.topics().log(topic, wanted.partition_index, wanted.current_leader_epoch)?;
+    let found = match wanted.timestamp {
+        LATEST => Ok(Some((log.high_watermark(), -1))),
+        EARLIEST | EARLIEST_LOCAL => Ok(Some((log.start_offset(), -1))),
+        MAX_TIMESTAMP => log.first_with_max_timestamp().await,
+        // Nothing is ever in remote storage, or on its way there.
+        LATEST_TIERED | EARLIEST_PENDING_UPLOAD => Ok(None),
+        timestamp_ms => log.first_from(timestamp_ms).await,
+    };
+    let listed = |(offset, timestamp)| ListedPartition {
+        offset,
+        timestamp,
+        leader_epoch: log.epochs().epoch_at(offset),
+        ..Default::default()
+    };
+    Ok(found.map_err(|error| error.code())?.map(listed).unwrap_or_default())
+}

@@ -1,0 +1,124 @@
+//! Metadata: brokers, topics and leaders. It creates the missing topics that it may.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{CLUSTER_OPERATIONS, Close, TOPIC_OPERATIONS, operations_if};
+use crate::controller::check_topic_name;
+use crate::env::Env;
+use crate::ids::Uuid;
+use crate::metadata::Topic;
+use crate::shard::Shard;
+use crate::wire::{
+    CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
+    NewTopic,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: MetadataRequest,
+    version: i16,
+) -> Result<MetadataResponse, Close> {
+    const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
+    let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
+    // As in Kafka, one topic id makes the whole request a lookup by id.
+    let ids: BTreeSet<_> =
+        wanted.into_iter().flatten().map(|topic| topic.topic_id).filter(|&id| id != Uuid::NONE).collect();
+    let names: BTreeSet<_> =
+        wanted.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
+    let may_create =
+        ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
+    let refusals = if may_create { create_missing(shard, &names).await? } else { BTreeMap::new() };
+
+    let image = shard.image();
+    let found: Vec<Result<&Topic, MetadataTopic>> = if wanted.is_none() {
+        image.topics.values().map(|topic| Ok(&**topic)).collect()
+    } else if ids.is_empty() {
+        let refuse = |name: &str| {
+            let code = check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
+            let error_code = code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+            MetadataTopic { error_code, name: Some(name.to_owned()), ..Default::default() }
+        };
+        names
+            .iter()
+            .map(|&name| image.topics.get(name).map(AsRef::as_ref).ok_or_else(|| refuse(name)))
+            .collect()
+    } else if version < FIRST_WITH_LOOKUP_BY_ID {
+        let (error_code, name) = (ErrorCode::INVALID_REQUEST, Some(String::new()));
+        ids.iter()
+            .map(|&topic_id| {
+                Err(MetadataTopic { error_code, name: name.clone(), topic_id, ..Default::default() })
+            })
+            .collect()
+    } else {
+        let refuse = |topic_id| MetadataTopic {
+            error_code: ErrorCode::UNKNOWN_TOPIC_ID,
+            topic_id,
+            ..Default::default()
+        };
+        ids.iter().map(|&id| image.topic_by_id(id).map(AsRef::as_ref).ok_or_else(|| refuse(id))).collect()
+    };
+    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let mut topics = Vec::new();
+    for topic in found {
+        topics.push(topic.map_or_else(|refusal| refusal, |topic| describe(topic, operations)));
+        E::yield_if_needed().await;
+    }
+    Ok(MetadataResponse {
+        brokers: image.endpoints().collect(),
+        cluster_id: Some(image.cluster_id.to_string()),
+        controller_id: image.controller(),
+        topics,
+        cluster_authorized_operations: operations_if(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ),
+        ..Default::default()
+    })
+}
+
+/// Returns why a topic could not be created, for those where a retry would not help.
+async fn create_missing<E: Env>(
+    shard: &Shard<E>,
+    names: &BTreeSet<&str>,
+) -> Result<BTreeMap<String, ErrorCode>, Close> {
+    let image = shard.image();
+    let missing =
+        names.iter().filter(|&&name| !image.topics.contains_key(name) && check_topic_name(name).is_ok());
+    let new = |name: &&str| NewTopic {
+        name: (*name).to_owned(),
+        num_partitions: -1,
+        replication_factor: -1,
+        ..Default::default()
+    };
+    let topics: Vec<_> = missing.map(new).collect();
+    if topics.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let created =
+        shard.control(CreateTopicsRequest { topics, ..Default::default() }).await.ok_or(Close::Stopping)?;
+    let lasting = [
+        ErrorCode::INVALID_TOPIC_EXCEPTION,
+        ErrorCode::INVALID_REPLICATION_FACTOR,
+        ErrorCode::POLICY_VIOLATION,
+    ];
+    let refused = created.topics.into_iter().filter(|topic| lasting.contains(&topic.error_code));
+    Ok(refused.map(|topic| (topic.name, topic.error_code)).collect())
+}
+
+fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| MetadataPartition {
+        partition_index,
+        leader_id: partition.leader_broker(),
+        leader_epoch: partition.leader_epoch,
+        replica_nodes: partition.replica_brokers(),
+        isr_nodes: partition.in_sync_brokers(),
+        ..Default::default()
+    });
+    MetadataTopic {
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        partitions: partitions.collect(),
+        topic_authorized_operations,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,122 @@
+//! The Kafka APIs: one file each, and one table that both dispatches and advertises them.
+
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_topic_partitions;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod outbox;
+mod produce;
+
+use std::io;
+
+pub use fetch::{FetchState, fetch};
+pub use outbox::{Outbox, Peer};
+pub use produce::{ProduceState, produce};
+
+use crate::env::Env;
+use crate::log::LogError;
+use crate::shard::Shard;
+use crate::wire::*;
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+pub enum Close {
+    #[error(transparent)]
+    Network(#[from] io::Error),
+    #[error("its request is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error(
+        "it declared a request of {0} bytes, outside what socket.request.max.bytes allows; is it speaking TLS or HTTP?"
+    )]
+    Size(i32),
+    #[error("API {} version {} is not supported", .0.api_key, .0.version)]
+    Unsupported(RequestHeader),
+    #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]
+    Unacknowledged(ErrorCode),
+    #[error("a reply that had begun could not be finished: {0}")]
+    Storage(#[from] LogError),
+    #[error("the node is stopping")]
+    Stopping,
+}
+
+/// Without an authorizer, every operation that applies is allowed. The bits are Kafka's ACL operations:
+/// read 3, write 4, create 5, delete 6, alter 7, describe 8, cluster action 9, describe configs 10,
+/// alter configs 11, idempotent write 12.
+const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+fn operations_if(asked: bool, operations: i32) -> i32 {
+    if asked { operations } else { OPERATIONS_OMITTED }
+}
+
+/// Decodes a request of a supported version over `request`.
+#[inline]
+fn decode<R: Request>(header: RequestHeader, frame: &[u8], request: &mut R) -> Result<(), Close> {
+    if !R::VERSIONS.contains(&header.version) {
+        return Err(Close::Unsupported(header));
+    }
+    Ok(header.decode_body(frame, request)?)
+}
+
+/// Adds the address of a hinted leader to a reply's list, once.
+fn add_endpoint<E: Env>(shard: &Shard<E>, leader: &CurrentLeader, endpoints: &mut Vec<Endpoint>) {
+    if leader.leader_id.0 >= 0 && endpoints.iter().all(|endpoint| endpoint.node_id != leader.leader_id) {
+        endpoints.extend(shard.image().endpoint(leader.leader_id));
+    }
+}
+
+macro_rules! apis {
+    (streamed: $($streamed:ty),*; answered: $($request:ty => $module:ident),*,) => {
+        /// Every API with its versions, in the order of the table.
+        pub fn versions() -> Vec<ApiVersion> {
+            vec![$(api_versions::entry::<$streamed>(),)* $(api_versions::entry::<$request>(),)*]
+        }
+
+        /// Answers any request other than Produce and Fetch, which the connection calls itself.
+        pub async fn answer<E: Env>(
+            shard: &Shard<E>,
+            header: RequestHeader,
+            frame: &[u8],
+            outbox: &mut Outbox<'_, E>,
+        ) -> Result<(), Close> {
+            match header.api_key {
+                ApiVersionsRequest::KEY if !ApiVersionsRequest::VERSIONS.contains(&header.version) => {
+                    outbox.push::<ApiVersionsRequest>(&api_versions::unsupported(), RequestHeader { version: 0, ..header });
+                }
+                $(<$request>::KEY => {
+                    let mut request = <$request>::default();
+                    decode(header, frame, &mut request)?;
+                    outbox.push::<$request>(&$module::answer(shard, request, header.version).await?, header);
+                })*
+                _ => return Err(Close::Unsupported(header)),
+            }
+            Ok(())
+        }
+    };
+}
+
+apis! {
+    streamed: ProduceRequest, FetchRequest;
+    answered:
+    ListOffsetsRequest => list_offsets,
+    MetadataRequest => metadata,
+    FindCoordinatorRequest => find_coordinator,
+    ApiVersionsRequest => api_versions,
+    CreateTopicsRequest => create_topics,
+    DeleteTopicsRequest => delete_topics,
+    InitProducerIdRequest => init_producer_id,
+    OffsetForLeaderEpochRequest => offset_for_leader_epoch,
+    DescribeConfigsRequest => describe_configs,
+    CreatePartitionsRequest => create_partitions,
+    DescribeClusterRequest => describe_cluster,
+    DescribeTopicPartitionsRequest => describe_topic_partitions,
+}

@@ -1,0 +1,227 @@
+//! A connection's replies, in the order of its requests.
+//!
+//! A produce reply is encoded at once, as if its appends had succeeded, and then held back by one
+//! gate for each of them. So requests overlap with no task or allocation of their own, and the replies
+//! that become ready together leave in one send.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use super::Close;
+use crate::env::{Env, Stream, Subscription};
+use crate::ids::Offset;
+use crate::log::{Log, Slice};
+use crate::shard::Shard;
+use crate::wire::{ErrorCode, Request, RequestHeader, encode_response};
+
+// A connection reads no further request while it is past one of these.
+const MAX_GATES: usize = 1024;
+const MAX_GATED_BYTES: usize = 8 << 20;
+const MAX_UNSENT_BYTES: usize = 64 << 10;
+/// Counts the whole shard's write queues. It holds back only connections that have a share in them.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+
+/// Records below this size are copied into their reply, which is cheaper than a call of their own.
+const SENDFILE_FROM_BYTES: usize = 16 << 10;
+/// How much is checked for residency, and sent, at a time.
+const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
+
+pub struct Peer<E: Env> {
+    pub stream: E::Stream,
+    /// The connection counts as idle from here on.
+    pub active_until: Cell<Instant>,
+}
+
+impl<E: Env> Peer<E> {
+    #[inline]
+    pub fn touch(&self) {
+        self.active_until.set(E::now());
+    }
+}
+
+/// An append that a reply waits for.
+pub struct Gate<E: Env> {
+    pub log: Rc<Log<E>>,
+    /// The gate opens when the high watermark gets here.
+    pub end: Offset,
+    pub batch_bytes: usize,
+    /// Which of the reply's partitions this is.
+    pub place: usize,
+}
+
+struct Held<E: Env> {
+    gate: Gate<E>,
+    /// Positions in the stream of all reply bytes: of the reply, and of this partition's error code.
+    reply_at: usize,
+    error_at: Option<usize>,
+    /// What replaces the error code if the append fails.
+    failure: ErrorCode,
+}
+
+pub struct Outbox<'a, E: Env> {
+    shard: &'a Shard<E>,
+    pub peer: &'a Peer<E>,
+    bytes: Vec<u8>,
+    /// The position of `bytes[0]`, and of the first byte not yet sent.
+    start: usize,
+    sent: usize,
+    marks: Vec<usize>,
+    gates: VecDeque<Held<E>>,
+    gated_bytes: usize,
+    /// To the log of the first gate.
+    subscription: Option<Subscription>,
+}
+
+impl<'a, E: Env> Outbox<'a, E> {
+    pub fn new(shard: &'a Shard<E>, peer: &'a Peer<E>) -> Self {
+        let (bytes, marks, gates) = Default::default();
+        Self { shard, peer, bytes, start: 0, sent: 0, marks, gates, gated_bytes: 0, subscription: None }
+    }
+
+    fn end(&self) -> usize {
+        self.start + self.bytes.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.gates.len() >= MAX_GATES
+            || self.gated_bytes >= MAX_GATED_BYTES
+            || self.end() - self.sent >= MAX_UNSENT_BYTES
+            || !self.gates.is_empty() && self.shard.storage.queued_bytes() >= MAX_QUEUED_BYTES
+    }
+
+    pub fn push<R: Request>(&mut self, response: &R::Response, header: RequestHeader) {
+        self.marks.clear();
+        self.shard.storage.buffers.reserve(&mut self.bytes, 256);
+        encode_response::<R>(response, header, &mut self.bytes, &mut self.marks);
+    }
+
+    /// Queues a reply, or under `acks=0` none, behind `gates`.
+    pub fn push_gated<R: Request>(
+        &mut self,
+        response: Option<&R::Response>,
+        header: RequestHeader,
+        gates: impl Iterator<Item = Gate<E>>,
+        failure: ErrorCode,
+    ) {
+        let reply_at = self.end();
+        if let Some(response) = response {
+            self.push::<R>(response, header);
+        }
+        for gate in gates {
+            let error_at = response.map(|_| self.start + self.marks[gate.place]);
+            self.gated_bytes += gate.batch_bytes;
+            self.gates.push_back(Held { gate, reply_at, error_at, failure });
+        }
+    }
+
+    /// Sends what may be sent. It is ready when nothing is left.
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        self.open_gates(cx)?;
+        ready!(self.poll_send(cx, self.gates.front().map_or(self.end(), |held| held.reply_at), false))?;
+        if self.gates.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Close> {
+        poll_fn(|cx| self.poll_flush(cx)).await
+    }
+
+    fn open_gates(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
+        while let Some(Held { gate, error_at, failure, .. }) = self.gates.front() {
+            if gate.log.high_watermark() < gate.end {
+                if gate.log.is_online() {
+                    self.subscription.get_or_insert_with(|| gate.log.progress().subscribe(cx.waker()));
+                    break;
+                }
+                // The base offset follows the error code.
+                let at = error_at.ok_or(Close::Unacknowledged(*failure))? - self.start;
+                self.bytes[at..at + 2].copy_from_slice(&failure.0.to_be_bytes());
+                self.bytes[at + 2..at + 10].copy_from_slice(&Offset::NONE.0.to_be_bytes());
+            }
+            self.gated_bytes -= gate.batch_bytes;
+            self.subscription = None;
+            self.gates.pop_front();
+        }
+        Ok(())
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize, more: bool) -> Poll<io::Result<()>> {
+        if self.sent == until {
+            return Poll::Ready(Ok(()));
+        }
+        while self.sent < until {
+            let unsent = &self.bytes[self.sent - self.start..until - self.start];
+            self.sent += ready!(self.peer.stream.poll_send(cx, unsent, more))?;
+            self.peer.touch();
+        }
+        self.bytes.drain(..until - self.start);
+        self.start = until;
+        if self.bytes.is_empty() {
+            self.shard.storage.buffers.give(std::mem::take(&mut self.bytes));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    async fn send_all(&mut self, more: bool) -> io::Result<()> {
+        poll_fn(|cx| self.poll_send(cx, self.end(), more)).await
+    }
+
+    /// Sends a reply whose record sets are `slices`, in order. The outbox must be empty.
+    pub async fn send_with_records<R: Request>(
+        &mut self,
+        response: &R::Response,
+        header: RequestHeader,
+        slices: impl Iterator<Item = Option<&Slice<E>>>,
+    ) -> Result<(), Close> {
+        let buffers = &self.shard.storage.buffers;
+        self.push::<R>(response, header);
+        let (frame, mut copied) = (std::mem::take(&mut self.bytes), 0);
+        for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
+            let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
+            let is_small = slice.len < SENDFILE_FROM_BYTES;
+            buffers.reserve(&mut self.bytes, before.len() + if is_small { slice.len + 64 } else { 0 });
+            self.bytes.extend_from_slice(before);
+            if is_small {
+                slice.copy_to(&mut self.bytes).await?;
+                if self.bytes.len() >= MAX_UNSENT_BYTES {
+                    self.send_all(false).await?;
+                    E::yield_if_needed().await;
+                }
+            } else {
+                self.send_all(true).await?;
+                self.send_file(slice).await?;
+            }
+        }
+        buffers.reserve(&mut self.bytes, frame.len() - copied);
+        self.bytes.extend_from_slice(&frame[copied..]);
+        buffers.give(frame);
+        Ok(self.send_all(false).await?)
+    }
+
+    async fn send_file(&self, slice: &Slice<E>) -> Result<(), Close> {
+        let (mut position, end, stream) = (slice.start, slice.start + slice.len as u64, &self.peer.stream);
+        while position < end {
+            // Residency is checked after any wait for a slow reader, during which pages may have gone.
+            poll_fn(|cx| stream.poll_writable(cx)).await;
+            let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
+            let file = slice.warm(position, len).await?;
+            match stream.send_file(&file, position, len) {
+                Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                Ok(sent) => {
+                    position += sent as u64;
+                    self.shard.counters.sendfile_bytes.add(sent);
+                    self.peer.touch();
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error.into()),
+            }
+            drop(file);
+            E::yield_if_needed().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Produce: validates each batch, hands it to its log, and queues the reply behind the appends.
+
+use std::rc::Rc;
+
+use super::outbox::Gate;
+use super::{Close, Outbox, add_endpoint, decode};
+use crate::batch::{Compression, Header, check_envelope, check_records};
+use crate::env::Env;
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::Log;
+use crate::shard::{Refusal, Shard};
+use crate::wire::{
+    ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RequestHeader,
+};
+
+/// Older versions carry the record formats 0 and 1.
+const FIRST_VERSION: i16 = 3;
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// What a request with more topics and partitions than this has allocated is not kept for the next.
+const KEPT_ELEMENTS: usize = 1024;
+
+/// Kept from one request to the next, so that they allocate nothing.
+pub struct ProduceState<E: Env> {
+    request: ProduceRequest,
+    response: ProduceResponse,
+    gates: Vec<Gate<E>>,
+}
+
+impl<E: Env> Default for ProduceState<E> {
+    fn default() -> Self {
+        Self { request: Default::default(), response: Default::default(), gates: Vec::new() }
+    }
+}
+
+pub async fn produce<E: Env>(
+    shard: &Shard<E>,
+    header: RequestHeader,
+    frame: &[u8],
+    state: &mut ProduceState<E>,
+    outbox: &mut Outbox<'_, E>,
+) -> Result<(), Close> {
+    let (ProduceState { request, response, gates }, version) = (state, header.version);
+    decode(header, frame, request)?;
+    shard.counters.produce_requests.add(1);
+    shard.counters.produce_bytes.add(frame.len());
+    let storage_error = if version >= FIRST_WITH_STORAGE_ERROR {
+        ErrorCode::KAFKA_STORAGE_ERROR
+    } else {
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    };
+
+    let (mut place, mut failure) = (0, None);
+    response.node_endpoints.clear();
+    response.responses.resize_with(request.topic_data.len(), Default::default);
+    for (topic, answers) in request.topic_data.iter().zip(&mut response.responses) {
+        answers.name.clone_from(&topic.name);
+        answers.topic_id = topic.topic_id;
+        answers.partition_responses.clear();
+        let hosted = match (version, request.acks) {
+            (..FIRST_VERSION, _) => Err(ErrorCode::UNSUPPORTED_VERSION),
+            (_, ..-1 | 2..) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
+            (FIRST_WITH_TOPIC_IDS.., _) => shard.topics().with_id(topic.topic_id),
+            _ => shard.topics().named(&topic.name),
+        };
+        for partition in &topic.partition_data {
+            let mut answer =
+                ProducedPartition { index: partition.index, base_offset: Offset::NONE, ..Default::default() };
+            let log = hosted
+                .as_ref()
+                .map_err(|&code| code.into())
+                .and_then(|hosted| hosted.log(partition.index, LeaderEpoch::NONE));
+            let code = match log {
+                Ok(log) => {
+                    answer.log_start_offset = log.start_offset();
+                    let batch = partition.records.in_frame(frame);
+                    match append(shard, log, batch, version).await {
+                        Ok((base_offset, end)) => {
+                            answer.base_offset = base_offset;
+                            gates.push(Gate { log: log.clone(), end, batch_bytes: batch.len(), place });
+                            ErrorCode::NONE
+                        }
+                        Err(ApiError { code, reason }) => {
+                            answer.error_message = Some(reason);
+                            code
+                        }
+                    }
+                }
+                Err(Refusal { code, leader }) => {
+                    add_endpoint(shard, &leader, &mut response.node_endpoints);
+                    answer.current_leader = leader;
+                    code
+                }
+            };
+            answer.error_code =
+                LateError(if code == ErrorCode::KAFKA_STORAGE_ERROR { storage_error } else { code });
+            failure = failure.or(code.is_error().then_some(code));
+            answers.partition_responses.push(answer);
+            place += 1;
+            if place > 1 {
+                E::yield_if_needed().await;
+            }
+        }
+    }
+
+    let reply = (request.acks != 0).then_some(&*response);
+    outbox.push_gated::<ProduceRequest>(reply, header, gates.drain(..), storage_error);
+    let unreported = failure.filter(|_| request.acks == 0);
+    if place + request.topic_data.len() > KEPT_ELEMENTS {
+        (*request, *response, *gates) = Default::default();
+    }
+    unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
+}
+
+/// Returns the batch's first offset, and the one after its last.
+async fn append<E: Env>(
+    shard: &Shard<E>,
+    log: &Rc<Log<E>>,
+    batch: &[u8],
+    version: i16,
+) -> Result<(Offset, Offset), ApiError> {
+    let limit = log.settings().max_message_bytes;
+    if batch.len() > limit {
+        let reason =
+            format!("the batch has {} bytes, and the topic's max.message.bytes is {limit}", batch.len());
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(reason));
+    }
+    let header = check_envelope(batch)?;
+    if header.is_transactional() {
+        return Err(ErrorCode::INVALID_TXN_STATE.because("transactions are not supported"));
+    }
+    let header = match header.compression()? {
+        Compression::None => check_records(header, batch, &batch[Header::LEN..])?,
+        Compression::Zstd if version < FIRST_WITH_ZSTD => {
+            return Err(
+                ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later")
+            );
+        }
+        _ => shard.storage.with_records(header, batch, check_records).await?,
+    };
+    let base_offset = log.append(header, &batch[Header::LEN..])?;
+    Ok((base_offset, base_offset + i64::from(header.record_count)))
+}

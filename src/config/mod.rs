@@ -1,0 +1,49 @@
+//! What a node was told to do: its flags, its broker settings and each topic's settings.
+
+mod settings;
+mod topic;
+
+use std::path::PathBuf;
+
+pub use settings::{Kind, Setting, SettingError, Settings};
+pub use topic::{
+    Described, Overrides, Source, TopicSettings, check_topic_override, describe_broker, describe_topic,
+};
+
+use crate::ids::NodeId;
+
+/// When partition data is synced, and so what a power cut may take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fsync {
+    /// Acknowledge and serve records only once they are on the disk
+    Always,
+    /// Sync in the background, without delaying any acknowledgement
+    #[default]
+    Interval,
+    /// Sync only when a segment rolls and at shutdown, as Kafka does by default
+    Never,
+}
+
+/// How appends reach the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum AppendIo {
+    /// Inline while the disk keeps up, and through the ring after a write has stalled
+    #[default]
+    Auto,
+    /// Always through io_uring: never stalls the shard, but costs more CPU
+    Ring,
+    /// Always by a write call on the shard
+    Inline,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeConfig {
+    pub node_id: NodeId,
+    pub rack: Option<String>,
+    pub data_dir: PathBuf,
+    pub fsync: Fsync,
+    pub append_io: AppendIo,
+    /// How many segment, index and checkpoint files each shard may hold open.
+    pub open_files_per_shard: usize,
+    pub settings: Settings,
+}

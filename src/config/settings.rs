@@ -1,0 +1,218 @@
+//! The broker settings, each declared once. Flags, `--set`, DescribeConfigs and the reference page
+//! all come from this table.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+const KIB: i64 = 1024;
+const MIB: i64 = 1024 * KIB;
+const INT_MAX: i64 = i32::MAX as i64;
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+/// Leaves room for a reply's headers and one oversized batch under the protocol's 2 GiB frame limit.
+const FRAME_MAX: i64 = 1000 * MIB;
+
+/// The discriminants are DescribeConfigs' type codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Long = 5,
+    List = 7,
+}
+
+#[derive(Debug)]
+pub struct Setting {
+    pub name: &'static str,
+    /// The named flag of a common tunable.
+    pub flag: Option<&'static str>,
+    pub kind: Kind,
+    pub default: i64,
+    pub range: RangeInclusive<i64>,
+    pub help: &'static str,
+    get: fn(&Settings) -> i64,
+    put: fn(&mut Settings, i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SettingError {
+    #[error("{name} is not a setting that Raudal supports{}", .nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default())]
+    Unknown { name: String, nearest: Option<&'static str> },
+    #[error("{name} must be {expected}, not '{value}'")]
+    Value { name: String, value: String, expected: String },
+}
+
+impl SettingError {
+    pub(super) fn unknown(name: &str, known: impl Iterator<Item = &'static str>) -> Self {
+        let nearest = known
+            .filter(|known| known.len().abs_diff(name.len()) <= 2)
+            .map(|known| (strsim::osa_distance(name, known), known))
+            .min()
+            .and_then(|(distance, known)| (distance <= 2).then_some(known));
+        Self::Unknown { name: name.to_owned(), nearest }
+    }
+}
+
+impl Setting {
+    pub fn named(name: &str) -> Result<&'static Self, SettingError> {
+        let known = Settings::ALL.iter();
+        let unknown = || SettingError::unknown(name, known.clone().map(|setting| setting.name));
+        known.clone().find(|setting| setting.name == name).ok_or_else(unknown)
+    }
+
+    /// Parses a value. An error calls the setting `name`, which for a topic is not its broker name.
+    pub(super) fn parse(&self, name: &str, text: &str) -> Result<i64, SettingError> {
+        let value = match self.kind {
+            Kind::Boolean => text.trim().to_ascii_lowercase().parse::<bool>().ok().map(i64::from),
+            _ => text.trim().parse().ok().filter(|value| self.range.contains(value)),
+        };
+        value.ok_or_else(|| SettingError::Value {
+            name: name.into(),
+            value: text.into(),
+            expected: self.expected(),
+        })
+    }
+
+    pub fn expected(&self) -> String {
+        match (self.kind, self.range.start(), *self.range.end()) {
+            (Kind::Boolean, ..) => "true or false".to_owned(),
+            (_, min, i64::MAX) => format!("a whole number from {min} up"),
+            (_, min, max) => format!("a whole number from {min} to {max}"),
+        }
+    }
+
+    pub fn show(&self, value: i64) -> String {
+        if self.kind == Kind::Boolean { (value != 0).to_string() } else { value.to_string() }
+    }
+
+    pub fn value_in(&self, settings: &Settings) -> i64 {
+        (self.get)(settings)
+    }
+}
+
+macro_rules! settings {
+    ($(
+        #[doc = $help:literal]
+        $field:ident: $type:ident = $name:literal, $kind:ident $default:expr, $range:expr $(, flag $flag:literal)?;
+    )*) => {
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $(#[doc = $help] pub $field: $type,)*
+            given: BTreeSet<&'static str>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: settings!(@cast $type, $default),)* given: BTreeSet::new() }
+            }
+        }
+
+        impl Settings {
+            pub const ALL: &[Setting] = &[$(Setting {
+                name: $name,
+                flag: settings!(@flag $($flag)?),
+                kind: Kind::$kind,
+                default: $default,
+                range: $range,
+                help: $help.trim_ascii(),
+                get: |settings| settings.$field as i64,
+                put: |settings, value| settings.$field = settings!(@cast $type, value),
+            }),*];
+        }
+    };
+    (@cast bool, $value:expr) => { $value != 0 };
+    (@cast $type:ident, $value:expr) => { $value as $type };
+    (@flag) => { None };
+    (@flag $flag:literal) => { Some($flag) };
+}
+
+settings! {
+    /// Whether a metadata request creates the topics that it names.
+    auto_create_topics: bool = "auto.create.topics.enable", Boolean 1, 0..=1, flag "auto-create-topics";
+    /// Whether topics may be deleted.
+    delete_topics: bool = "delete.topic.enable", Boolean 1, 0..=1;
+    /// The partitions of a topic whose creator names no number.
+    num_partitions: i32 = "num.partitions", Int 1, 1..=10_000, flag "num-partitions";
+    /// The replication factor of a topic whose creator names none.
+    default_replication_factor: i16 = "default.replication.factor", Int 1, 1..=i16::MAX as i64;
+    /// The size at which a segment rolls.
+    segment_bytes: u64 = "log.segment.bytes", Int 1024 * MIB, MIB..=INT_MAX, flag "segment-bytes";
+    /// The span of record timestamps at which a segment rolls.
+    segment_ms: i64 = "log.roll.ms", Long 7 * DAY_MS, 1..=i64::MAX, flag "segment-ms";
+    /// The largest record batch, as sent.
+    max_message_bytes: usize = "message.max.bytes", Int MIB + 12, 0..=INT_MAX, flag "max-message-bytes";
+    /// The log bytes between two index entries.
+    index_interval_bytes: u64 = "log.index.interval.bytes", Int 4 * KIB, 0..=INT_MAX;
+    /// The pause between two rounds of background syncs and checkpoints.
+    sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
+    /// The most disk space reserved ahead of a busy partition's end, or 0 for none.
+    preallocate_bytes: u64 = "raudal.preallocate.bytes", Int 16 * MIB, 0..=1024 * MIB, flag "preallocate-bytes";
+    /// Start writing a partition back to disk each time it has grown by this much, or 0 to leave it to the kernel.
+    writeback_bytes: u64 = "raudal.writeback.bytes", Int 0, 0..=1024 * MIB, flag "writeback-bytes";
+    /// The largest request. A larger one closes its connection.
+    max_request_bytes: usize = "socket.request.max.bytes", Int 100 * MIB, KIB..=FRAME_MAX;
+    /// The most record bytes in one fetch reply, unless its first batch is larger.
+    max_fetch_bytes: usize = "fetch.max.bytes", Int 55 * MIB, KIB..=FRAME_MAX;
+    /// The most that one batch may decompress to.
+    max_decompressed_bytes: usize = "raudal.max.decompressed.bytes", Int 64 * MIB, KIB..=INT_MAX;
+    /// Each connection's kernel send buffer, or -1 to let the kernel tune it.
+    send_buffer_bytes: i32 = "socket.send.buffer.bytes", Int -1, -1..=INT_MAX;
+    /// Each connection's kernel receive buffer, or -1 to let the kernel tune it.
+    receive_buffer_bytes: i32 = "socket.receive.buffer.bytes", Int -1, -1..=INT_MAX;
+    /// The node's most connections. Left at its default, it becomes two fifths of the open-file limit.
+    max_connections: usize = "max.connections", Int INT_MAX, 1..=INT_MAX, flag "max-connections";
+    /// How long a connection may stay silent before it is closed.
+    max_idle_ms: u64 = "connections.max.idle.ms", Long 600_000, 1..=365 * DAY_MS;
+    /// Each shard's most fetch sessions. Further consumers fetch without one.
+    max_fetch_sessions: usize = "max.incremental.fetch.session.cache.slots", Int 1000, 0..=INT_MAX;
+    /// The most partitions in one DescribeTopicPartitions reply.
+    max_described_partitions: i32 = "max.request.partition.size.limit", Int 2000, 1..=INT_MAX;
+    /// The most partitions in all topics together.
+    max_partitions: usize = "raudal.max.partitions", Int 100_000, 1..=INT_MAX;
+    /// How long a partition remembers an idempotent producer after its last append.
+    producer_expiration_ms: i64 = "producer.id.expiration.ms", Int DAY_MS, 1..=INT_MAX;
+    /// The most idempotent producers that a partition remembers. Beyond it, the longest silent are forgotten.
+    max_producers_per_partition: usize = "raudal.max.producers.per.partition", Int 10_000, 1..=1_000_000;
+}
+
+impl Settings {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        let setting = Setting::named(name)?;
+        (setting.put)(self, setting.parse(name, value)?);
+        self.given.insert(setting.name);
+        Ok(())
+    }
+
+    /// Whether the operator set this, as opposed to leaving it at its default.
+    pub fn is_given(&self, name: &str) -> bool {
+        self.given.contains(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_holds_both_ends_of_its_range_and_its_default() {
+        for setting in Settings::ALL {
+            assert_eq!(setting.value_in(&Settings::default()), setting.default);
+            for value in [*setting.range.start(), *setting.range.end(), setting.default] {
+                let mut settings = Settings::default();
+                settings.set(setting.name, &setting.show(value)).unwrap();
+                assert_eq!(setting.value_in(&settings), value, "{}", setting.name);
+            }
+        }
+    }
+
+    #[test]
+    fn a_refusal_says_what_would_work() {
+        let refusal = |name, value| Settings::default().set(name, value).unwrap_err().to_string();
+        assert_eq!(
+            refusal("num.partitions", "0"),
+            "num.partitions must be a whole number from 1 to 10000, not '0'"
+        );
+        assert_eq!(refusal("delete.topic.enable", "1"), "delete.topic.enable must be true or false, not '1'");
+        assert!(refusal("num.partition", "1").ends_with("did you mean num.partitions?"));
+    }
+}

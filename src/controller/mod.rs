@@ -1,0 +1,57 @@
+//! The controller's decisions. An operation turns a request into records plus a reply, with no I/O.
+
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod nodes;
+mod placement;
+mod topic_name;
+
+use std::collections::BTreeSet;
+
+pub use nodes::{RegisterNode, ReserveProducerIds};
+use placement::Placement;
+pub use topic_name::check_topic_name;
+
+use crate::config::Settings;
+use crate::metadata::{Image, Record};
+
+pub trait Operation: Send + 'static {
+    type Reply: Send + 'static;
+
+    /// The reply holds only once the proposal's records are committed.
+    fn decide(self, proposal: &mut Proposal<'_>) -> Self::Reply;
+}
+
+/// The records of one operation, and a draft of the image as it would be after them.
+pub struct Proposal<'a> {
+    draft: Image,
+    records: Vec<Record>,
+    settings: &'a Settings,
+    random: &'a mut dyn FnMut() -> u64,
+}
+
+impl<'a> Proposal<'a> {
+    pub fn new(image: &Image, settings: &'a Settings, random: &'a mut dyn FnMut() -> u64) -> Self {
+        Self { draft: image.clone(), records: Vec::new(), settings, random }
+    }
+
+    pub fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
+    fn add(&mut self, record: impl Into<Record>) {
+        let record = record.into();
+        self.draft.replay(&record).expect("an operation validates before it adds records");
+        self.records.push(record);
+    }
+}
+
+/// The keys that occur more than once.
+pub fn repeated<K: Ord + Copy>(keys: impl IntoIterator<Item = K>) -> BTreeSet<K> {
+    let mut seen = BTreeSet::new();
+    keys.into_iter().filter(|key| !seen.insert(*key)).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,95 @@
+//! A shard's spare buffers. Connections and logs borrow one only while they hold bytes, so that the
+//! idle ones cost nothing and the busy ones allocate nothing.
+
+use std::cell::{Cell, RefCell};
+
+const SMALLEST_BYTES: usize = 256;
+const LARGEST_BYTES: usize = 4 << 20;
+const CLASSES: usize = (LARGEST_BYTES / SMALLEST_BYTES).ilog2() as usize + 1;
+const MAX_SPARE_BYTES: usize = 32 << 20;
+
+/// Holds at most [`MAX_SPARE_BYTES`], in sizes that are powers of two.
+#[derive(Default)]
+pub struct BufferPool {
+    spare: RefCell<[Vec<Vec<u8>>; CLASSES]>,
+    spare_bytes: Cell<usize>,
+    /// The least that `spare_bytes` has been since the last trim.
+    unused_bytes: Cell<usize>,
+}
+
+fn class_of(capacity: usize) -> usize {
+    (capacity / SMALLEST_BYTES).ilog2() as usize
+}
+
+impl BufferPool {
+    /// An empty buffer with room for `len` bytes.
+    pub fn take(&self, len: usize) -> Vec<u8> {
+        if len > LARGEST_BYTES {
+            return Vec::with_capacity(len);
+        }
+        let capacity = len.max(SMALLEST_BYTES).next_power_of_two();
+        let Some(buffer) = self.spare.borrow_mut()[class_of(capacity)].pop() else {
+            return Vec::with_capacity(capacity);
+        };
+        self.spare_bytes.update(|bytes| bytes - buffer.capacity());
+        self.unused_bytes.update(|bytes| bytes.min(self.spare_bytes.get()));
+        buffer
+    }
+
+    pub fn give(&self, mut buffer: Vec<u8>) {
+        let capacity = buffer.capacity();
+        if (SMALLEST_BYTES..=LARGEST_BYTES).contains(&capacity)
+            && self.spare_bytes.get() + capacity <= MAX_SPARE_BYTES
+        {
+            buffer.clear();
+            self.spare_bytes.update(|bytes| bytes + capacity);
+            self.spare.borrow_mut()[class_of(capacity)].push(buffer);
+        }
+    }
+
+    /// Makes room in `buffer` for `more` bytes.
+    #[inline]
+    pub fn reserve(&self, buffer: &mut Vec<u8>, more: usize) {
+        if buffer.capacity() - buffer.len() < more {
+            self.rehouse(buffer, 0, (buffer.len() + more).max(2 * buffer.len()));
+        }
+    }
+
+    /// Replaces `buffer` by one with room for `len` bytes that holds its bytes from `start` on.
+    pub fn rehouse(&self, buffer: &mut Vec<u8>, start: usize, len: usize) {
+        let mut other = self.take(len);
+        other.extend_from_slice(&buffer[start..]);
+        self.give(std::mem::replace(buffer, other));
+    }
+
+    /// Frees everything if nothing was borrowed since the last call.
+    pub fn trim(&self) {
+        if self.unused_bytes.get() == self.spare_bytes.get() {
+            self.spare.take();
+            self.spare_bytes.set(0);
+        }
+        self.unused_bytes.set(self.spare_bytes.get());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_reused_under_a_bound_and_freed_when_idle() {
+        let pool = BufferPool::default();
+        let buffer = pool.take(1000);
+        let address = buffer.as_ptr();
+        pool.give(buffer);
+        let again = pool.take(600);
+        assert_eq!(again.as_ptr(), address);
+        (0..100).for_each(|_| pool.give(Vec::with_capacity(1 << 20)));
+        pool.trim();
+        pool.give(pool.take(1 << 20));
+        pool.trim();
+        assert_eq!(pool.spare_bytes.get(), MAX_SPARE_BYTES);
+        pool.trim();
+        assert_eq!(pool.spare_bytes.get(), 0);
+    }
+}

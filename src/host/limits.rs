@@ -1,0 +1,92 @@
+//! What the host allows: CPUs, io_uring, locked memory and open files.
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{HostError, failed};
+use crate::config::NodeConfig;
+use crate::uring;
+
+/// A shard's rings, event descriptors and listener, and files that its helper threads have open.
+const DESCRIPTORS_PER_SHARD: u64 = 32;
+const DESCRIPTORS_PER_NODE: u64 = 32 + crate::http::MAX_CONNECTIONS as u64;
+const MIN_FILES_PER_SHARD: u64 = 32;
+
+/// The CPU of each shard.
+pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
+    let allowed: Vec<_> =
+        core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
+        return Err(HostError(format!("--cpus names CPU {cpu}, but this process may use only {allowed:?}")));
+    }
+    // The standard library's count respects a cgroup's CPU quota.
+    let quota = std::thread::available_parallelism().map_or(1, usize::from);
+    let cpus = chosen.unwrap_or(allowed);
+    if cpus.is_empty() {
+        return Err(HostError("cannot find out which CPUs this process may use".to_owned()));
+    }
+    let usable = cpus.len().min(quota);
+    let shards = shards.map_or(usable, usize::from);
+    if shards > usable {
+        tracing::warn!("{shards} shards will share {usable} CPU(s), which is slower than one shard for each");
+    }
+    Ok(cpus.into_iter().cycle().take(shards).collect())
+}
+
+/// Raises a soft limit to the hard one, and returns what is then in force.
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { maximum, .. } = getrlimit(resource);
+    // Where that is refused, the checks judge the limit as it stands.
+    let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+const RAISE_MEMLOCK: &str =
+    "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`";
+
+pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
+    let (have_kib, need_kib) =
+        (raise(Resource::Memlock) >> 10, (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64);
+    if have_kib < uring::MEMLOCK_BYTES_PER_SHARD >> 10 {
+        return Err(HostError(format!(
+            "the memlock limit is {have_kib} KiB, and {shards} shard(s) need up to {need_kib} KiB of locked memory; {RAISE_MEMLOCK}"
+        )));
+    }
+    uring::probe().map_err(explain_ring_failure)
+}
+
+pub fn explain_ring_failure(error: io::Error) -> HostError {
+    HostError(match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => format!(
+            "io_uring is blocked or missing: {error}. Docker's default seccomp profile blocks it: use a profile that allows \
+             io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
+             On a host, check that `sysctl kernel.io_uring_disabled` is 0"
+        ),
+        _ => format!(
+            "cannot set up io_uring: {error}. If that is about memory, the memlock limit is too low for this many shards; {RAISE_MEMLOCK}"
+        ),
+    })
+}
+
+/// Divides the open-file limit between connections and each shard's files, so that neither can
+/// starve the other.
+pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
+    const MAX_CONNECTIONS: &str = "max.connections";
+    let (limit, shards) = (raise(Resource::Nofile).min(i32::MAX as u64), shards as u64);
+    let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
+    let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards;
+    let least = fixed + MIN_FILES_PER_SHARD * shards;
+    let need = given.map_or((least * 5).div_ceil(3), |connections| least + connections);
+    if limit < need {
+        let advice = if given.is_some() { ", or lower max.connections" } else { "" };
+        return Err(HostError(format!(
+            "the open file limit is {limit}, and {shards} shard(s) need at least {need}; raise it with `ulimit -n`, \
+             LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`{advice}"
+        )));
+    }
+    let connections = given.unwrap_or(limit * 2 / 5);
+    config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed("limit connections"))?;
+    config.open_files_per_shard = ((limit - fixed - connections) / shards) as usize;
+    Ok(())
+}

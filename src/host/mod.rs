@@ -1,0 +1,156 @@
+//! Runs a node on this Linux host: checks it, takes its ports and directory, and starts the threads.
+
+mod limits;
+mod lock;
+mod ports;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+pub use ports::{HostPort, Listen};
+
+use crate::config::NodeConfig;
+use crate::ids::BrokerId;
+use crate::node::{self, ShardSeed};
+use crate::uring::{self, Uring};
+
+/// A reason for the node to stop, worded for its operator.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct HostError(String);
+
+fn failed<E: std::fmt::Display>(doing: impl std::fmt::Display) -> impl FnOnce(E) -> HostError {
+    move |error| HostError(format!("cannot {doing}: {error}"))
+}
+
+pub struct HostConfig {
+    pub listen: Listen,
+    /// Left out, one for each CPU.
+    pub shards: Option<u16>,
+    /// Left out, all that this process may use.
+    pub cpus: Option<Vec<usize>>,
+    pub http: Option<HostPort>,
+    /// Whether the operator chose the HTTP address. If the default one is taken, the node does without.
+    pub http_is_given: bool,
+}
+
+enum Event {
+    Ready,
+    Stopped(Result<(), HostError>),
+    Signal,
+}
+
+/// Serves until SIGTERM or SIGINT, and returns when all is synced.
+pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
+    // A shard that has panicked must not leave the others serving half a node.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+
+    let cores = limits::cores(host.cpus, host.shards)?;
+    host.listen.check_overlap(cores.len(), host.http.as_ref().filter(|_| host.http_is_given))?;
+    limits::check_io_uring(cores.len())?;
+    limits::share_descriptors(&mut config, cores.len())?;
+    let (events_to, events) = flume::bounded(2 * cores.len() + 2);
+    forward_signals(events_to.clone()).map_err(failed("watch for signals"))?;
+    let (data_dir, _lock) = lock::lock(&config.data_dir)?;
+    config.data_dir = data_dir;
+    let (listeners, addresses) = host.listen.bind(cores.len(), &config.settings)?;
+    let is_ready = Arc::new(AtomicBool::new(false));
+    if let Some(address) = &host.http {
+        serve_http(address, host.http_is_given, is_ready.clone())?;
+    }
+
+    let (node_id, version) = (config.node_id, env!("CARGO_PKG_VERSION"));
+    let NodeConfig { data_dir, fsync, append_io, .. } = &config;
+    tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
+    let (seeds, stopper) = node::plan(config, addresses.clone());
+    for (((seed, listener), &core), address) in seeds.into_iter().zip(listeners).zip(&cores).zip(&addresses) {
+        let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
+        let port = listener.local_addr().map_err(failed("read a port"))?.port();
+        let advertised = HostPort { host: address.host.clone(), port: Some(address.port) };
+        tracing::info!(shard, core, broker_id, port, %advertised, "shard listening");
+        let events = events_to.clone();
+        let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
+        let run = move || drop(events.send(Event::Stopped(run_shard(seed, listener, core, events.clone()))));
+        thread.spawn(run).map_err(failed("start a shard's thread"))?;
+    }
+
+    let (mut stopper, mut starting, mut running, mut outcome) =
+        (Some(stopper), cores.len(), cores.len(), Ok(()));
+    while running > 0 {
+        match events.recv().map_err(failed("hear from the shards"))? {
+            Event::Ready => starting -= 1,
+            Event::Signal if stopper.take().is_some() => tracing::info!("stopping"),
+            Event::Signal => tracing::info!("still draining and syncing; only SIGKILL cuts that short"),
+            Event::Stopped(stopped) => {
+                (running, stopper, outcome) = (running - 1, None, outcome.and(stopped))
+            }
+        }
+        let ready_now = starting == 0 && stopper.is_some();
+        if !is_ready.swap(ready_now, Ordering::Relaxed) && ready_now {
+            tracing::info!("ready");
+        }
+    }
+    outcome
+}
+
+fn run_shard(
+    seed: ShardSeed,
+    listener: TcpListener,
+    core: usize,
+    events: flume::Sender<Event>,
+) -> Result<(), HostError> {
+    if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+        return Err(HostError(format!(
+            "cannot pin shard {} to CPU {core}; choose others with --cpus",
+            seed.id
+        )));
+    }
+    let run = async move || {
+        let listener = uring::TcpListener::new(listener).map_err(failed("listen"))?;
+        let on_ready = || drop(events.send(Event::Ready));
+        seed.run::<Uring>(listener, on_ready).await.map_err(|error| HostError(error.to_string()))
+    };
+    uring::run(run).map_err(limits::explain_ring_failure)?
+}
+
+fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
+    let forward = move || signals.forever().try_for_each(|_| events.send(Event::Signal).map_err(drop));
+    std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
+}
+
+fn serve_http(address: &HostPort, is_given: bool, is_ready: Arc<AtomicBool>) -> Result<(), HostError> {
+    let listener = match ports::bind_http(address, is_given) {
+        Ok(listener) => listener,
+        Err(error) if is_given => return Err(error),
+        Err(error) => {
+            tracing::warn!("serving no HTTP: {error}");
+            return Ok(());
+        }
+    };
+    tracing::info!(address = %listener.local_addr().map_err(failed("read the HTTP port"))?, "http listening");
+    crate::http::spawn(listener, is_ready).map_err(failed("start the HTTP thread"))
+}
+
+/// Retries for two seconds while something is taken. After `kill -9`, the dead process's rings can
+/// hold its lock and its ports for a moment.
+fn patiently<T>(taken: io::ErrorKind, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == taken && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Which port each shard listens on, and which address clients are told.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::str::FromStr;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+
+use super::{HostError, failed, patiently};
+use crate::config::Settings;
+use crate::metadata::Address;
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// An IPv6 address has no brackets here.
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl FromStr for HostPort {
+    type Err = String;
+
+    /// Reads `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((_, address)) = text.split_once("://") {
+            return Err(format!("leave out the scheme: {address}"));
+        }
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() => {
+                (host, Some(port.parse().map_err(|_| format!("'{port}' is not a port from 0 to 65535"))?))
+            }
+            _ => (text, None),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        if host.is_empty() || host.len() > 255 || host.contains([' ', ',', '/']) {
+            return Err("expected one host name or address; 0.0.0.0 listens on every interface".to_owned());
+        }
+        Ok(Self { host: host.to_owned(), port })
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') { write!(f, "[{}]", self.host) } else { f.write_str(&self.host) }?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+impl HostPort {
+    /// For a name with both kinds of address, IPv4 is what more clients try first.
+    fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
+        let resolved = (self.host.as_str(), self.port.unwrap_or(0)).to_socket_addrs();
+        let resolved =
+            resolved.and_then(|all| all.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::NotFound.into()));
+        resolved.map_err(failed(format_args!("resolve {flag} {self}")))
+    }
+
+    fn is_wildcard(&self) -> bool {
+        self.host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified())
+    }
+}
+
+pub struct Listen {
+    /// With port 0, each shard takes any free port.
+    pub address: HostPort,
+    pub advertise: Option<HostPort>,
+    pub port_step: u16,
+}
+
+impl Listen {
+    fn port_of(&self, first: u16, shard: usize) -> Result<u16, HostError> {
+        let port = if first == 0 { 0 } else { usize::from(first) + shard * usize::from(self.port_step) };
+        let advice = "start from a lower port, or pass a smaller --shard-port-step";
+        u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
+    }
+
+    pub fn check_overlap(&self, shards: usize, http: Option<&HostPort>) -> Result<(), HostError> {
+        if self.port_step == 0 && shards > 1 {
+            return Err(HostError(
+                "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
+            ));
+        }
+        for shard in 0..shards {
+            let port = self.port_of(self.address.port.unwrap_or(0), shard)?;
+            let shares_host = |http: &HostPort| {
+                http.host == self.address.host || http.is_wildcard() || self.address.is_wildcard()
+            };
+            if port != 0 && http.is_some_and(|http| http.port == Some(port) && shares_host(http)) {
+                return Err(HostError(format!(
+                    "--http and shard {shard} overlap on port {port}; move one of them"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each shard's listener, and the address to advertise for it.
+    pub fn bind(
+        &self,
+        shards: usize,
+        settings: &Settings,
+    ) -> Result<(Vec<TcpListener>, Vec<Address>), HostError> {
+        let first = self.address.resolve("--listen")?;
+        let host = match &self.advertise {
+            Some(given) if given.is_wildcard() || given.port == Some(0) => {
+                return Err(HostError(format!(
+                    "clients cannot connect to {given}; --advertise an address that they can reach"
+                )));
+            }
+            Some(given) => given.host.clone(),
+            None if first.ip().is_unspecified() => {
+                let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+                tracing::warn!(
+                    "advertising the host name {name}; if clients cannot resolve it, pass --advertise"
+                );
+                name
+            }
+            None => self.address.host.clone(),
+        };
+        let bound = (0..shards).map(|shard| {
+            let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
+            let listener =
+                patiently(ErrorKind::AddrInUse, || listen(address, Some(settings))).map_err(|error| {
+                    explain(&error, address, &format!("shard {shard}"), "--listen or --shard-port-step")
+                })?;
+            let port = match self.advertise.as_ref().and_then(|given| given.port) {
+                Some(first) => self.port_of(first, shard)?,
+                None => listener.local_addr().map_err(failed("read a port"))?.port(),
+            };
+            Ok((listener, Address { host: host.clone(), port }))
+        });
+        bound.collect()
+    }
+}
+
+/// Waits for the port only if the operator asked for it, so that a second node starts at once.
+pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
+    let address = address.resolve("--http")?;
+    let attempt = || listen(address, None);
+    let listener = if is_given { patiently(ErrorKind::AddrInUse, attempt) } else { attempt() };
+    listener.map_err(|error| explain(&error, address, "HTTP", "--http"))
+}
+
+/// Never sets `SO_REUSEPORT`, with which a second broker would silently share the port.
+fn listen(address: SocketAddr, settings: Option<&Settings>) -> io::Result<TcpListener> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if let Some(bytes @ 1..) = settings.map(|settings| settings.send_buffer_bytes) {
+        sockopt::set_socket_send_buffer_size(&socket, bytes as usize)?;
+    }
+    if let Some(bytes @ 1..) = settings.map(|settings| settings.receive_buffer_bytes) {
+        sockopt::set_socket_recv_buffer_size(&socket, bytes as usize)?;
+    }
+    rustix::net::bind(&socket, &address)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
+}
+
+fn explain(error: &io::Error, address: SocketAddr, user: &str, flags: &str) -> HostError {
+    HostError(match error.kind() {
+        ErrorKind::AddrInUse => format!(
+            "{address}, the port for {user}, is already in use; stop what holds it, or change {flags}"
+        ),
+        _ => format!("cannot listen on {address} for {user}: {error}; change {flags}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_be_a_name_or_either_kind_of_ip_with_or_without_a_port() {
+        for text in ["broker", "broker:1", "10.0.0.1:9092", "[::1]", "[::1]:9092"] {
+            assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
+        }
+        assert_eq!("::1".parse(), Ok(HostPort { host: "::1".to_owned(), port: None }));
+        for text in ["", ":9092", "broker:99999", "PLAINTEXT://broker:9092", "a:1,b:2"] {
+            assert!(text.parse::<HostPort>().is_err(), "{text}");
+        }
+    }
+}

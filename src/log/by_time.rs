@@ -1,0 +1,85 @@
+//! Finds records by their timestamp.
+
+use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
+use super::segment::Summary;
+use super::{Log, LogError};
+use crate::batch::first_record_from;
+use crate::env::Disk;
+use crate::ids::Offset;
+
+impl<D: Disk> Log<D> {
+    /// The offset and timestamp of the first visible record that is stamped `timestamp_ms` or later.
+    pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
+        let reaches = |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms;
+        let found = self.segments.borrow().iter().map(|segment| segment.summary.get()).find(reaches);
+        let Some(Summary { base, .. }) = found else { return Ok(None) };
+        // The indexes run ahead of the high watermark. After this wait, whatever they said is readable.
+        self.reached(|| self.visible(), self.end_offset()).await?;
+        let (segment, end) = self.visible_segment(base);
+        let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+        search(&mut scan, timestamp_ms, end.offset).await.inspect_err(|error| segment.report(error))
+    }
+
+    /// The first record with the largest timestamp.
+    pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
+        let largest =
+            self.segments.borrow().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
+        match largest {
+            Some(timestamp_ms @ 0..) => self.first_from(timestamp_ms).await,
+            _ => Ok(None),
+        }
+    }
+}
+
+async fn search<D: Disk>(
+    scan: &mut Scan<'_, D>,
+    timestamp_ms: i64,
+    end: Offset,
+) -> Result<Option<(Offset, i64)>, LogError> {
+    let start = start_for(scan, timestamp_ms, end).await?;
+    let Some((position, header)) =
+        scan.find(start, |_, header| header.max_timestamp_ms >= timestamp_ms).await?
+    else {
+        return Ok(None);
+    };
+    let mut batch = Vec::new();
+    scan.verify(position, &header, Some(&mut batch)).await?;
+    let first = move |header, _: &[u8], records: &[u8]| first_record_from(&header, records, timestamp_ms);
+    scan.storage().with_records(header, &batch, first).await.map_err(|error| scan.damage(position, error))
+}
+
+/// A byte before which no batch reaches `timestamp_ms`.
+///
+/// Wherever the offset index gains an entry, the time index does too if the largest timestamp has
+/// grown. So the wanted batch lies after the last offset entry that precedes the first time entry
+/// to reach `timestamp_ms`, however long the timestamps stood still before it.
+async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offset) -> Result<u64, LogError> {
+    let segment = scan.segment;
+    if !segment.index_is_trusted() {
+        return Ok(0);
+    }
+    let indexed_ms = segment.summary.get().indexed_timestamp_ms;
+    let around =
+        segment.times.search(scan.storage(), |entry| segment.time_entry(entry).0 < timestamp_ms).await?;
+    let [before, after] = around.map(|entry| entry.map(|entry| segment.time_entry(entry)));
+    let mut agrees = after.is_some() || indexed_ms < timestamp_ms;
+    for (entry_ms, offset) in before.into_iter().chain(after) {
+        if offset < end {
+            let (_, header) = scan.locate(offset).await?;
+            agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
+        } else {
+            // Only a batch that arrived during this lookup may lie beyond what can be read.
+            agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
+        }
+    }
+    if !agrees {
+        segment.distrust_index();
+    }
+    let bound = match after {
+        Some((_, offset)) if offset < end => offset,
+        // Such an entry is no guide, since the wanted batch may be any since the entry before it.
+        Some(_) => before.map_or(segment.base, |(_, offset)| offset),
+        None => end,
+    };
+    scan.indexed_start(|last_offset, _| last_offset < bound).await
+}

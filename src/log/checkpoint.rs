@@ -1,0 +1,108 @@
+//! Makes a log durable, and records how far: in the sync mark after every sync, and now and then in
+//! a checkpoint that lets recovery skip everything before it.
+
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
+
+use super::directory::IDENTITY_FILE;
+use super::segment::Summary;
+use super::{Log, LogError, Position};
+use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
+use crate::partition::{LeaderEpochs, StoredProducer};
+use crate::stored::{Magic, seal};
+use crate::wire::structs;
+
+pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
+pub const CHECKPOINT_MAGIC: Magic = *b"RAUDALCP";
+pub const SYNC_MARK_FILE: &str = "synced.mark";
+pub const SYNC_MARK_MAGIC: Magic = *b"RAUDALSM";
+pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
+
+structs! {
+    /// A log's state at `end`. The segments and index entries that it counts are all on the disk.
+    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer> }
+}
+
+pub(super) struct Checkpoints {
+    /// Where the last one ended.
+    pub end: Cell<Position>,
+    pub taken_at: Cell<Instant>,
+    /// The last one is out of date although it ends at the log's end, as after an index rebuild.
+    pub stale: Cell<bool>,
+    /// What the epochs file holds.
+    pub epochs: RefCell<LeaderEpochs>,
+    pub lock: Lock,
+}
+
+impl<D: Disk> Log<D> {
+    /// Syncs what has been written. Callers that arrive during a sync share the next one.
+    pub(super) async fn sync(&self) -> Result<(), LogError> {
+        let wanted = self.written.get().offset;
+        let _syncing = self.sync_lock.hold().await;
+        self.check_online()?;
+        if self.synced.get().offset >= wanted {
+            return Ok(());
+        }
+        // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
+        self.sync_written().await.inspect_err(|error| self.fail(error))
+    }
+
+    async fn sync_written(&self) -> Result<(), LogError> {
+        let (files, from, to) = (&self.storage.files, self.synced.get(), self.written.get());
+        for segment in
+            self.segments_from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
+        {
+            files.get(&segment.file).await?.sync().await.at("sync", segment.file.path())?;
+        }
+        if from.byte == 0 {
+            // A partition is created without a sync, so that creating thousands is quick.
+            let identity = self.dir.join(IDENTITY_FILE);
+            files
+                .with_one(async { D::open(&identity, Open::Existing).await?.sync().await })
+                .await
+                .at("sync", &identity)?;
+            files.with_one(sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir))).await?;
+        }
+        if from.byte == 0 || from.segment != to.segment {
+            files.with_one(sync_dir::<D>(&self.dir)).await?;
+        }
+        // The mark itself needs no sync. It is written after the data is safe, so it is never ahead.
+        self.storage.write(&self.sync_mark, 0, seal(SYNC_MARK_MAGIC, &to)).await?;
+        self.check_online()?;
+        self.synced.set(to);
+        self.progress.notify();
+        Ok(())
+    }
+
+    /// Syncs everything accepted so far, with its indexes, and then records that.
+    pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
+        let _only_one = self.checkpoints.lock.hold().await;
+        self.check_online()?;
+        let (end, segments, epochs) =
+            (self.accepted.get(), self.segments.borrow().clone(), self.epochs().clone());
+        let index_damaged = segments.iter().any(|segment| !segment.index_is_trusted());
+        if !self.checkpoints.stale.take() && !index_damaged && self.checkpoints.end.get().offset == end.offset
+        {
+            return Ok(());
+        }
+        let summaries = segments.iter().map(|segment| segment.summary.get()).collect();
+        let checkpoint = Checkpoint { end, segments: summaries, producers: self.producers.borrow().stored() };
+
+        self.reached(|| self.written.get(), end.offset).await?;
+        self.sync().await?;
+        for segment in &segments {
+            segment.offsets.sync(&self.storage).await?;
+            segment.times.sync(&self.storage).await?;
+        }
+        let files = &self.storage.files;
+        if epochs != *self.checkpoints.epochs.borrow() {
+            files.with_one(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into())).await?;
+            self.checkpoints.epochs.replace(epochs);
+        }
+        let sealed = seal(CHECKPOINT_MAGIC, &checkpoint);
+        files.with_one(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), sealed)).await?;
+        self.checkpoints.end.set(end);
+        self.checkpoints.taken_at.set(D::now());
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Partition directories: their names, the topic id that each carries, and their removal.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::segment::{LOG, segment_path};
+use crate::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
+use crate::ids::{Offset, Uuid};
+
+pub const IDENTITY_FILE: &str = "partition.metadata";
+const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
+const DELETED_SUFFIX: &str = "-delete";
+const STRAY_SUFFIX: &str = "-stray";
+
+pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
+    data_dir.join(format!("{topic}-{index}"))
+}
+
+/// The topic and the partition in a directory's name.
+pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
+    let (topic, index) = name.rsplit_once('-')?;
+    Some((topic, index.parse().ok()?))
+}
+
+/// Makes sure that `dir` exists and belongs to `topic_id`, and lists what it held. Nothing is synced.
+pub(super) async fn claim<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Vec<DirEntry>, DiskError> {
+    let mut entries = match D::list_dir(dir).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.at("list", dir)?,
+    };
+    let identity = dir.join(IDENTITY_FILE);
+    let text = if entries.is_empty() { None } else { read_file::<D>(&identity, 1 << 20).await? };
+    match text.and_then(|text| Uuid::parse(str::from_utf8(&text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim()))
+    {
+        Some(found) if found == topic_id => return Ok(entries),
+        Some(_) => {
+            set_aside::<D>(dir).await?;
+            entries.clear();
+        }
+        // A power cut can take the file from a partition that has never been synced.
+        None => {}
+    }
+    D::create_dir(dir).await.at("create", dir)?;
+    write_file::<D>(&identity, format!("{IDENTITY_PREFIX}{topic_id}").into()).await?;
+    if entries.is_empty() {
+        let first = segment_path(dir, Offset(0), LOG);
+        D::open(&first, Open::Create).await.at("create", &first)?;
+    }
+    Ok(entries)
+}
+
+/// Moves a directory out of the way under a name that no partition can have.
+async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let name = &name[..name.floor_char_boundary(200)];
+    let away = dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()));
+    D::rename(dir, &away).await.at("rename", dir)?;
+    Ok(away)
+}
+
+async fn set_aside<D: Disk>(dir: &Path) -> Result<(), DiskError> {
+    let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
+    let (dir, away) = (dir.display(), away.display());
+    tracing::warn!("{dir} belongs to no current topic, so it is now {away}; remove it if it is not needed");
+    Ok(())
+}
+
+/// Frees the names of deleted partitions at once, and their space in the background.
+pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>) {
+    let mut renamed = Vec::new();
+    for dir in dirs {
+        renamed.extend(
+            rename_away::<D>(&dir, DELETED_SUFFIX).await.inspect_err(|error| tracing::error!("{error}")),
+        );
+    }
+    if let Err(error) = sync_dir::<D>(data_dir).await {
+        tracing::error!("{error}");
+    }
+    remove_later::<D>(renamed);
+}
+
+fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
+    D::spawn(async move {
+        for dir in dirs {
+            if let Err(error) = D::remove_dir_all(&dir).await.at("remove", &dir) {
+                tracing::error!("{error}");
+            }
+        }
+    });
+}
+
+/// At start-up, finishes interrupted removals and sets aside the partitions that are not `known`.
+pub async fn sweep<D: Disk>(data_dir: &Path, known: impl Fn(&str, usize) -> bool) -> Result<(), DiskError> {
+    let mut deleted = Vec::new();
+    for entry in
+        D::list_dir(data_dir).await.at("list", data_dir)?.iter().filter(|entry| entry.size_bytes.is_none())
+    {
+        let dir = data_dir.join(&entry.name);
+        let tag = entry.name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
+        if tag.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok()) {
+            deleted.push(dir);
+        } else if parse_dir_name(&entry.name).is_some_and(|(topic, index)| !known(topic, index))
+            && D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok()
+        {
+            set_aside::<D>(&dir).await?;
+        }
+    }
+    remove_later::<D>(deleted);
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! A sparse index in Kafka's format: sorted entries of one size, searched by bisection.
+//!
+//! The newest entries are in memory and the rest in the file, which is read a page at a time. It is
+//! not mapped, because a fault on a cold page would block the shard.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+
+use super::open_files::LazyFile;
+use super::storage::Storage;
+use crate::env::{At, Disk, DiskError, File, Lock, Open};
+
+const PAGE_ENTRIES: u32 = 256;
+/// At most 3 KiB each.
+const CACHED_PAGES: usize = 512;
+
+/// An index's id and a page's number.
+type PageKey = (u64, u32);
+
+/// The index pages that a shard read last. Each page has one slot, and replaces what was there.
+pub struct PageCache {
+    slots: RefCell<Vec<(PageKey, Vec<u8>)>>,
+    next_id: Cell<u64>,
+}
+
+impl Default for PageCache {
+    fn default() -> Self {
+        Self { slots: vec![Default::default(); CACHED_PAGES].into(), next_id: Cell::new(0) }
+    }
+}
+
+impl PageCache {
+    fn slot((id, page): PageKey) -> usize {
+        ((id << 32 | u64::from(page)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_PAGES
+    }
+
+    /// Misses too if the page was read before it held this entry.
+    fn entry<const N: usize>(&self, key: PageKey, at: usize) -> Option<[u8; N]> {
+        let (cached, bytes) = &self.slots.borrow()[Self::slot(key)];
+        bytes.as_chunks().0.get(at).copied().filter(|_| *cached == key)
+    }
+}
+
+/// `N` is the size of an entry.
+pub struct Index<D: Disk, const N: usize> {
+    id: u64,
+    file: LazyFile<D>,
+    /// How many entries the file has.
+    stored: Cell<u32>,
+    /// The entries after those. They are written out soon after they fill a page.
+    tail: RefCell<Vec<[u8; N]>>,
+    unsynced: Cell<bool>,
+    writing: Lock,
+}
+
+impl<D: Disk, const N: usize> Index<D, N> {
+    /// An index whose file holds `stored` entries, or a new one.
+    pub fn new(storage: &Storage<D>, path: PathBuf, stored: Option<u32>) -> Self {
+        storage.index_pages.next_id.update(|id| id + 1);
+        Self {
+            id: storage.index_pages.next_id.get(),
+            file: LazyFile::new(path, if stored.is_some() { Open::Existing } else { Open::Create }),
+            stored: Cell::new(stored.unwrap_or(0)),
+            tail: RefCell::default(),
+            unsynced: Cell::new(stored.is_none()),
+            writing: Lock::default(),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    pub fn len(&self) -> u32 {
+        self.stored.get() + self.tail.borrow().len() as u32
+    }
+
+    pub fn push(&self, entry: [u8; N]) {
+        self.tail.borrow_mut().push(entry);
+    }
+
+    pub fn has_page_to_write(&self) -> bool {
+        self.tail.borrow().len() >= PAGE_ENTRIES as usize
+    }
+
+    /// The last entry for which `is_before` holds, and the first for which it does not.
+    pub async fn search(
+        &self,
+        storage: &Storage<D>,
+        is_before: impl Fn([u8; N]) -> bool,
+    ) -> Result<[Option<[u8; N]>; 2], DiskError> {
+        let (mut low, mut high, mut around) = (0, self.len(), [None, None]);
+        // Most readers are near the end, so the first probe settles whether the file is needed at all.
+        let mut probe = self.stored.get().min(high.saturating_sub(1));
+        while low < high {
+            let entry = match self.entry_in_memory(storage, probe) {
+                Some(entry) => entry,
+                None => Box::pin(self.read_page(storage, probe)).await?,
+            };
+            if is_before(entry) {
+                (low, around[0]) = (probe + 1, Some(entry));
+            } else {
+                (high, around[1]) = (probe, Some(entry));
+            }
+            probe = low.midpoint(high);
+        }
+        Ok(around)
+    }
+
+    fn entry_in_memory(&self, storage: &Storage<D>, at: u32) -> Option<[u8; N]> {
+        match at.checked_sub(self.stored.get()) {
+            Some(in_tail) => Some(self.tail.borrow()[in_tail as usize]),
+            None => storage.index_pages.entry((self.id, at / PAGE_ENTRIES), (at % PAGE_ENTRIES) as usize),
+        }
+    }
+
+    /// Caches the page of a stored entry, and returns that entry.
+    async fn read_page(&self, storage: &Storage<D>, at: u32) -> Result<[u8; N], DiskError> {
+        let (key, first) = ((self.id, at / PAGE_ENTRIES), at - at % PAGE_ENTRIES);
+        let len = (self.stored.get() - first).min(PAGE_ENTRIES) as usize * N;
+        let mut page = Vec::new();
+        let file = storage.files.get(&self.file).await?;
+        storage.read(&self.file, &file, u64::from(first) * N as u64, len, &mut page).await?;
+        let entry = page.as_chunks().0[(at - first) as usize];
+        storage.index_pages.slots.borrow_mut()[PageCache::slot(key)] = (key, page);
+        Ok(entry)
+    }
+
+    /// Moves the entries in memory to the file.
+    pub async fn write(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        let _writing = self.writing.hold().await;
+        let bytes = self.tail.borrow().as_flattened().to_vec();
+        let count = bytes.len() / N;
+        if count > 0 {
+            storage.write(&self.file, u64::from(self.stored.get()) * N as u64, bytes).await?;
+            self.unsynced.set(true);
+            self.stored.update(|stored| stored + count as u32);
+            self.tail.replace_with(|tail| tail.split_off(count));
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        self.write(storage).await?;
+        if self.unsynced.take() {
+            storage.files.get(&self.file).await?.sync().await.at("sync", self.path())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! One partition's log on its owning shard. `docs/storage-format.md` describes its files.
+//!
+//! A batch passes three points. It is *accepted* when it gets its offsets and joins the write queue,
+//! *written* when the kernel has it, and *synced* when the disk has it. Indexes and producer state
+//! follow the first point, so that pipelined requests see each other. Readers see only the high
+//! watermark, which is the second point, or the third under `--fsync always`.
+
+mod append;
+mod by_time;
+mod checkpoint;
+mod directory;
+mod index;
+mod open_files;
+mod read;
+mod recovery;
+mod scan;
+mod segment;
+mod storage;
+mod upkeep;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+pub use directory::{parse_dir_name, partition_dir, remove_partition_dirs, sweep};
+pub use read::{Found, Slice};
+pub use storage::Storage;
+
+use crate::config::{Fsync, TopicSettings};
+use crate::env::{Disk, DiskError, Lock, Signal};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::partition::{LeaderEpochs, Producers};
+use crate::wire::{ApiError, ErrorCode, structs};
+use open_files::LazyFile;
+use segment::Segment;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("{} is damaged at byte {position}: {reason}", path.display())]
+    Damaged { path: PathBuf, position: u64, reason: String },
+    #[error("the partition is offline")]
+    Offline,
+}
+
+impl LogError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
+            Self::Disk(_) | Self::Offline => ErrorCode::KAFKA_STORAGE_ERROR,
+        }
+    }
+}
+
+impl From<LogError> for ApiError {
+    fn from(error: LogError) -> Self {
+        error.code().because(error.to_string())
+    }
+}
+
+structs! {
+    /// A point between two batches.
+    #[derive(Copy, Eq)]
+    Position {
+        /// The offset of the batch that follows.
+        offset: Offset,
+        /// The base offset of the segment.
+        segment: Offset,
+        byte: u64,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Open,
+    /// Takes no more appends, but finishes those it has accepted.
+    Closing,
+    /// Closed, deleted or failed. Nothing is read or written any more.
+    Offline,
+}
+
+pub struct Log<D: Disk> {
+    storage: Rc<Storage<D>>,
+    dir: PathBuf,
+    settings: TopicSettings,
+    state: Cell<State>,
+
+    /// In order, and never empty.
+    segments: RefCell<Vec<Rc<Segment<D>>>>,
+    producers: RefCell<Producers>,
+    epochs: RefCell<LeaderEpochs>,
+
+    accepted: Cell<Position>,
+    written: Cell<Position>,
+    synced: Cell<Position>,
+    /// Notified when `written`, `synced` or `state` changes, and when a background task ends.
+    progress: Signal,
+
+    /// What is accepted and not yet being written. Connections stop reading to keep it bounded.
+    queue: RefCell<VecDeque<append::Chunk<D>>>,
+    queued: Signal,
+    /// Sizes the next chunk's buffer.
+    last_chunk_bytes: Cell<usize>,
+
+    cursors: read::Cursors,
+    sync_mark: LazyFile<D>,
+    sync_lock: Lock,
+    checkpoints: checkpoint::Checkpoints,
+    upkeep: upkeep::Upkeep<D>,
+}
+
+impl<D: Disk> Log<D> {
+    pub fn settings(&self) -> &TopicSettings {
+        &self.settings
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.state.get() != State::Offline
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.segments.borrow()[0].base
+    }
+
+    /// The offset that the next batch will get.
+    pub fn end_offset(&self) -> Offset {
+        self.accepted.get().offset
+    }
+
+    /// Everything below this may be acknowledged and read.
+    #[inline]
+    pub fn high_watermark(&self) -> Offset {
+        self.visible().offset
+    }
+
+    /// Notified whenever the high watermark rises or the log goes offline.
+    pub fn progress(&self) -> &Signal {
+        &self.progress
+    }
+
+    pub fn epochs(&self) -> Ref<'_, LeaderEpochs> {
+        self.epochs.borrow()
+    }
+
+    /// Stamps the batches from here on with `epoch`.
+    pub fn lead(&self, epoch: LeaderEpoch) {
+        if self.epochs().latest() != epoch {
+            self.epochs.borrow_mut().begin(epoch, self.end_offset());
+        }
+    }
+
+    /// Writes and syncs everything, and leaves a checkpoint from which the next start scans nothing.
+    pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
+        self.check_online()?;
+        self.enter(State::Closing);
+        self.tasks_ended().await;
+        let closed = async {
+            self.check_online()?;
+            self.release_reservation().await?;
+            self.checkpoint().await
+        };
+        let closed = closed.await;
+        self.enter(State::Offline);
+        closed
+    }
+
+    /// Stops all work on a log whose files are about to be deleted.
+    pub async fn abandon(&self) {
+        self.enter(State::Offline);
+        self.tasks_ended().await;
+    }
+
+    #[inline]
+    fn visible(&self) -> Position {
+        if self.storage.fsync == Fsync::Always { self.synced.get() } else { self.written.get() }
+    }
+
+    fn check_online(&self) -> Result<(), LogError> {
+        self.is_online().then_some(()).ok_or(LogError::Offline)
+    }
+
+    fn enter(&self, state: State) {
+        self.state.set(state);
+        self.queued.notify();
+        self.progress.notify();
+    }
+
+    /// After a failed write or sync nobody knows what the file holds. Only recovery can find out.
+    fn fail(&self, error: &LogError) {
+        if self.is_online() {
+            tracing::error!("{error}; the partition in {} is offline until a restart", self.dir.display());
+            self.enter(State::Offline);
+        }
+    }
+
+    /// Waits until `point`, one of the three, has reached `offset`.
+    async fn reached(&self, point: impl Fn() -> Position, offset: Offset) -> Result<(), LogError> {
+        self.progress.until(|| point().offset >= offset || !self.is_online()).await;
+        self.check_online()
+    }
+
+    /// The place in `segments` of the one that holds `offset`, which is not below the start.
+    fn segment_index(&self, offset: Offset) -> usize {
+        self.segments.borrow().partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+
+    fn segment_at(&self, offset: Offset) -> Rc<Segment<D>> {
+        self.segments.borrow()[self.segment_index(offset)].clone()
+    }
+
+    /// The segments from the one that holds `offset` on.
+    fn segments_from(&self, offset: Offset) -> Vec<Rc<Segment<D>>> {
+        self.segments.borrow()[self.segment_index(offset)..].to_vec()
+    }
+}
+
+#[cfg(test)]
+mod tests;

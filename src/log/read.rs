@@ -1,0 +1,164 @@
+//! Turns an offset into a range of a segment file, and gets that range ready to leave.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
+use super::segment::Segment;
+use super::{Log, LogError, Position};
+use crate::batch::Header;
+use crate::env::{Disk, File};
+use crate::ids::Offset;
+
+const CURSORS: usize = 8;
+
+/// Where the latest reads began and ended. A consumer's next fetch starts there and needs no lookup.
+#[derive(Default)]
+pub(super) struct Cursors {
+    positions: [Cell<Position>; CURSORS],
+    next: Cell<usize>,
+}
+
+impl Cursors {
+    fn byte_of(&self, segment: Offset, offset: Offset) -> Option<u64> {
+        let mut known = self.positions.iter().map(Cell::get);
+        known.find(|known| known.offset == offset && known.segment == segment).map(|known| known.byte)
+    }
+
+    fn remember(&self, position: Position) {
+        if self.byte_of(position.segment, position.offset).is_none() {
+            self.positions[self.next.replace((self.next.get() + 1) % CURSORS)].set(position);
+        }
+    }
+}
+
+/// Whole batches in one segment file.
+pub struct Slice<D: Disk> {
+    log: Rc<Log<D>>,
+    segment: Rc<Segment<D>>,
+    pub start: u64,
+    pub len: usize,
+}
+
+pub struct Found<D: Disk> {
+    /// `None` if there is nothing to read, or the first batch is over the limit.
+    pub slice: Option<Slice<D>>,
+    /// What counts towards a fetch's `min_bytes`.
+    pub available_bytes: usize,
+}
+
+impl<D: Disk> Log<D> {
+    /// Finds the batches from the one that holds `offset`, up to `max_bytes`, the high watermark and
+    /// the end of their segment. With `at_least_one`, the first is taken whatever its size.
+    pub async fn read(
+        self: &Rc<Self>,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Found<D>, LogError> {
+        self.check_online()?;
+        if offset >= self.high_watermark() {
+            return Ok(Found { slice: None, available_bytes: 0 });
+        }
+        let (segment, end) = self.visible_segment(offset);
+        let is_sealed = end.segment != self.visible().segment;
+        let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+        let range = self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await;
+        drop(scan);
+        let (start, stop) = range.inspect_err(|error| segment.report(error))?;
+        let len = (stop - start) as usize;
+        // Waiting cannot add to a sealed segment.
+        let available_bytes =
+            if is_sealed { usize::MAX } else { len.max(max_bytes.min((end.byte - start) as usize)) };
+        Ok(Found {
+            slice: (len > 0).then(|| Slice { log: self.clone(), segment, start, len }),
+            available_bytes,
+        })
+    }
+
+    /// The segment that holds `offset`, which is below the high watermark, and how far it may be read.
+    pub(super) fn visible_segment(&self, offset: Offset) -> (Rc<Segment<D>>, Position) {
+        let (segments, index, visible) = (self.segments.borrow(), self.segment_index(offset), self.visible());
+        let segment = segments[index].clone();
+        let end = match segments.get(index + 1) {
+            Some(next) if segment.base != visible.segment => {
+                Position { offset: next.base, segment: segment.base, byte: segment.size_bytes() }
+            }
+            _ => visible,
+        };
+        (segment, end)
+    }
+
+    async fn range(
+        &self,
+        scan: &mut Scan<'_, D>,
+        offset: Offset,
+        end: Position,
+        max_bytes: u64,
+        at_least_one: bool,
+    ) -> Result<(u64, u64), LogError> {
+        let at = |offset, byte| Position { offset, segment: end.segment, byte };
+        let start = match self.cursors.byte_of(end.segment, offset) {
+            Some(byte) => byte,
+            None if offset == end.segment => 0,
+            None => scan.locate(offset).await?.0,
+        };
+        self.cursors.remember(at(offset, start));
+        let (limit, mut stop) = (start + max_bytes, end);
+        if limit < end.byte {
+            // A batch that is cut short would only be sent again, so the range ends between batches.
+            let from = scan.indexed_start(|_, position| position <= limit).await?.max(start);
+            let crosses = |position, header: &Header| position + header.size_bytes as u64 > limit;
+            stop = match scan.find(from, crosses).await? {
+                Some((position, first)) if position == start && at_least_one => {
+                    at(first.next_offset(), position + first.size_bytes as u64)
+                }
+                Some((position, crossing)) => at(crossing.base_offset, position),
+                None => end,
+            };
+        }
+        self.cursors.remember(stop);
+        Ok((start, stop.byte))
+    }
+}
+
+impl<D: Disk> Slice<D> {
+    /// Appends a copy of the slice to `out`.
+    pub async fn copy_to(&self, out: &mut Vec<u8>) -> Result<(), LogError> {
+        let file = self.file().await?;
+        self.read(&file, self.start, self.len, out).await
+    }
+
+    /// The file, once `len` bytes from `position` are in the page cache.
+    pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
+        let file = self.file().await?;
+        if !file.is_cached(position, len) {
+            let buffers = &self.log.storage.buffers;
+            let mut discarded = buffers.take(len);
+            self.read(&file, position, len, &mut discarded).await?;
+            buffers.give(discarded);
+        }
+        Ok(file)
+    }
+
+    async fn read(
+        &self,
+        file: &D::File,
+        position: u64,
+        len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), LogError> {
+        let read = self.log.storage.read(&self.segment.file, file, position, len, out).await;
+        Ok(read.inspect_err(|error| self.segment.report(error))?)
+    }
+
+    async fn file(&self) -> Result<Rc<D::File>, LogError> {
+        if let Some(file) = self.segment.file.if_open() {
+            return Ok(file);
+        }
+        // Once the topic is deleted, the path may lead to a new topic of the same name.
+        self.log.check_online()?;
+        let file = self.log.storage.files.get(&self.segment.file).await?;
+        self.log.check_online().map(|()| file)
+    }
+}

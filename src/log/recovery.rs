@@ -1,0 +1,359 @@
+//! Opens a log. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
+//!
+//! A bad batch beyond the sync mark is what a crash leaves behind. One before it is damage: then the
+//! log refuses to open and its segments stay as they are.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::checkpoint::*;
+use super::open_files::LazyFile;
+use super::scan::Scan;
+use super::segment::*;
+use super::upkeep::Upkeep;
+use super::{Log, LogError, Position, State, Storage, directory};
+use crate::batch::Header;
+use crate::config::{Fsync, TopicSettings};
+use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
+use crate::ids::{Offset, Uuid};
+use crate::partition::{LeaderEpochs, Producers};
+use crate::stored::unseal;
+
+const WINDOW_BYTES: usize = 256 << 10;
+/// Far more than the most segments and producers need.
+const MAX_CHECKPOINT_BYTES: usize = 256 << 20;
+
+/// The sizes of the files that share a base offset.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    log: Option<u64>,
+    offsets: Option<u64>,
+    times: Option<u64>,
+}
+
+struct Recovery<'a, D: Disk> {
+    storage: &'a Storage<D>,
+    dir: &'a Path,
+    settings: TopicSettings,
+    entries: Vec<DirEntry>,
+    /// The segment files that are not yet part of `segments`.
+    unread: BTreeMap<Offset, Sizes>,
+    segments: Vec<Rc<Segment<D>>>,
+    producers: Producers,
+    epochs: LeaderEpochs,
+    end: Position,
+    rebuilt_index: bool,
+}
+
+impl<D: Disk> Log<D> {
+    /// Opens the log in `dir`, or creates it.
+    pub async fn open(
+        storage: &Rc<Storage<D>>,
+        dir: PathBuf,
+        topic_id: Uuid,
+        settings: TopicSettings,
+    ) -> Result<Rc<Self>, LogError> {
+        let entries = storage.files.with_one(directory::claim::<D>(&dir, topic_id)).await?;
+        let mut recovery = Recovery::new(storage, &dir, settings, entries);
+        let mark =
+            recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
+        let stored_epochs =
+            recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
+        let checkpoint = recovery
+            .load(CHECKPOINT_FILE, |bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok())
+            .await?;
+        let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
+        let synced = known.max_by_key(|position| position.offset).unwrap_or_default();
+        // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
+        let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
+        if let (Some(checkpoint), Some(epochs)) = (checkpoint, &stored_epochs) {
+            recovery.resume(checkpoint, epochs.clone()).await?;
+        }
+        let checkpointed = recovery.end;
+        recovery.check_tail(synced, all_may_be_synced).await?;
+
+        let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
+        let log = Rc::new(Self {
+            storage: storage.clone(),
+            settings,
+            state: Cell::new(State::Open),
+            segments: segments.into(),
+            producers: producers.into(),
+            epochs: epochs.into(),
+            accepted: end.into(),
+            written: end.into(),
+            synced: synced.into(),
+            progress: Default::default(),
+            queue: RefCell::default(),
+            queued: Default::default(),
+            last_chunk_bytes: Cell::new(0),
+            cursors: Default::default(),
+            sync_mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),
+            sync_lock: Default::default(),
+            checkpoints: Checkpoints {
+                end: checkpointed.into(),
+                taken_at: D::now().into(),
+                stale: rebuilt_index.into(),
+                epochs: stored_epochs.unwrap_or_default().into(),
+                lock: Default::default(),
+            },
+            upkeep: Upkeep::new(end),
+            dir,
+        });
+        if rebuilt_index {
+            log.checkpoint().await?;
+        } else if storage.fsync == Fsync::Always {
+            // After `kill -9` the tail is only in the page cache.
+            log.sync().await?;
+        }
+        log.start_writer();
+        Ok(log)
+    }
+}
+
+impl<'a, D: Disk> Recovery<'a, D> {
+    fn new(storage: &'a Storage<D>, dir: &'a Path, settings: TopicSettings, entries: Vec<DirEntry>) -> Self {
+        let mut unread = BTreeMap::<_, Sizes>::new();
+        for entry in &entries {
+            match parse_segment_name(&entry.name) {
+                Some((base, LOG)) => unread.entry(base).or_default().log = entry.size_bytes,
+                Some((base, OFFSET_INDEX)) => unread.entry(base).or_default().offsets = entry.size_bytes,
+                Some((base, TIME_INDEX)) => unread.entry(base).or_default().times = entry.size_bytes,
+                _ => {}
+            }
+        }
+        let producers = Producers::new(storage.settings.max_producers_per_partition, &[]);
+        let (segments, epochs, end) = Default::default();
+        Self {
+            storage,
+            dir,
+            settings,
+            entries,
+            unread,
+            segments,
+            producers,
+            epochs,
+            end,
+            rebuilt_index: false,
+        }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.entries.iter().any(|entry| entry.name == name && entry.size_bytes > Some(0))
+    }
+
+    /// Reads one of the small files. All that they hold can be worked out from the segments again.
+    async fn load<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>, LogError> {
+        let path = self.dir.join(name);
+        if !self.has(name) {
+            return Ok(None);
+        }
+        let bytes = self.storage.files.with_one(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
+        let parsed = parse(&bytes.unwrap_or_default());
+        if parsed.is_none() {
+            tracing::warn!("{} is damaged, so it is ignored", path.display());
+        }
+        Ok(parsed)
+    }
+
+    fn damage(&self, base: Offset, position: u64, reason: impl ToString) -> LogError {
+        LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
+    }
+
+    /// Takes the state up to a checkpoint from it, reading only the segments whose indexes are lost.
+    async fn resume(&mut self, checkpoint: Checkpoint, epochs: LeaderEpochs) -> Result<(), LogError> {
+        for summary in checkpoint.segments {
+            let is_last = summary.base == checkpoint.end.segment;
+            let sizes = self.unread.remove(&summary.base).unwrap_or_default();
+            let size = sizes.log.ok_or_else(|| self.damage(summary.base, 0, "the file is missing"))?;
+            if size < summary.size_bytes {
+                return Err(self.damage(
+                    summary.base,
+                    size,
+                    format!("{} bytes were synced", summary.size_bytes),
+                ));
+            }
+            let segment = match self.with_stored_indexes(summary, sizes).await? {
+                Some(segment) => segment,
+                None => self.with_rebuilt_indexes(summary, sizes, is_last).await?,
+            };
+            self.segments.push(Rc::new(segment));
+            if is_last {
+                self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
+            }
+        }
+        self.producers =
+            Producers::new(self.storage.settings.max_producers_per_partition, &checkpoint.producers);
+        (self.epochs, self.end) = (epochs, checkpoint.end);
+        Ok(())
+    }
+
+    async fn with_stored_indexes(
+        &self,
+        summary: Summary,
+        sizes: Sizes,
+    ) -> Result<Option<Segment<D>>, LogError> {
+        let segment = Segment::stored(self.storage, self.dir, summary);
+        let indexes = [
+            (
+                segment.offsets.path(),
+                sizes.offsets,
+                u64::from(summary.offset_entries) * OFFSET_ENTRY_BYTES as u64,
+            ),
+            (segment.times.path(), sizes.times, u64::from(summary.time_entries) * TIME_ENTRY_BYTES as u64),
+        ];
+        if summary.index_damaged || indexes.iter().any(|&(_, size, counted)| size < Some(counted)) {
+            return Ok(None);
+        }
+        // Entries beyond the checkpoint may describe batches that are gone.
+        for (path, _, counted) in indexes.into_iter().filter(|&(_, size, counted)| size > Some(counted)) {
+            let truncate = async { D::open(path, Open::Existing).await?.truncate(counted).await };
+            self.storage.files.with_one(truncate).await.at("truncate", path)?;
+        }
+        Ok(Some(segment))
+    }
+
+    async fn with_rebuilt_indexes(
+        &mut self,
+        summary: Summary,
+        sizes: Sizes,
+        is_last: bool,
+    ) -> Result<Segment<D>, LogError> {
+        let segment = self.unindexed(summary.base, sizes).await?;
+        tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
+        let mut next = summary.base;
+        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, &mut next, |_| {}).await?;
+        if !is_last {
+            segment.seal();
+        }
+        self.rebuilt_index = true;
+        Ok(segment)
+    }
+
+    /// A segment to be read from its start.
+    async fn unindexed(&self, base: Offset, sizes: Sizes) -> Result<Segment<D>, LogError> {
+        self.remove(base, Sizes { log: None, ..sizes }).await?;
+        Ok(Segment::new(self.storage, self.dir, base, Open::Existing))
+    }
+
+    async fn remove(&self, base: Offset, sizes: Sizes) -> Result<(), LogError> {
+        for (extension, size) in [(OFFSET_INDEX, sizes.offsets), (TIME_INDEX, sizes.times), (LOG, sizes.log)]
+        {
+            if size.is_some() {
+                let path = segment_path(self.dir, base, extension);
+                D::remove_file(&path).await.at("remove", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks every batch after `self.end`, and cuts the log at the first bad one.
+    async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
+        let mut fault = None;
+        let files: Vec<_> =
+            self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
+        for (base, size, sizes) in files {
+            if self.segments.last().is_none_or(|last| last.base != base) {
+                if base != self.end.offset {
+                    let reason = format!("the segment before it ends at offset {}", self.end.offset);
+                    fault = Some(self.damage(base, 0, reason));
+                    break;
+                }
+                self.segments.last().inspect(|last| last.seal());
+                self.segments.push(Rc::new(self.unindexed(base, sizes).await?));
+            }
+            self.unread.remove(&base);
+            match self.check_last_segment(size).await {
+                Err(damage @ LogError::Damaged { .. }) => fault = Some(damage),
+                other => other?,
+            }
+            if fault.is_some() {
+                break;
+            }
+        }
+        if self.end.offset < synced.offset || all_may_be_synced && fault.is_some() {
+            let short =
+                format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
+            return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
+        }
+        if self.segments.is_empty() {
+            self.segments.push(Rc::new(Segment::new(self.storage, self.dir, Offset(0), Open::Create)));
+        }
+        if let Some(fault) = &fault {
+            tracing::warn!("cutting a tail that was never synced, at offset {}: {fault}", self.end.offset);
+        }
+        if fault.is_some() || !self.unread.is_empty() {
+            self.cut().await?;
+        }
+        Ok(())
+    }
+
+    async fn check_last_segment(&mut self, size: u64) -> Result<(), LogError> {
+        let Self { storage, segments, settings, producers, epochs, end, .. } = self;
+        let segment = &segments[segments.len() - 1];
+        let (checked_bytes, now_ms) = (segment.size_bytes(), D::wall_ms());
+        let replay = |header: &Header| {
+            producers.remember(header, now_ms);
+            if header.leader_epoch != epochs.latest() {
+                epochs.begin(header.leader_epoch, header.base_offset);
+            }
+        };
+        let outcome = index_batches(storage, segment, settings, size, &mut end.offset, replay).await;
+        (end.segment, end.byte) = (segment.base, segment.size_bytes());
+        if outcome.is_ok() && size > checked_bytes {
+            // This frees any space that was reserved beyond the end when the process died.
+            storage
+                .files
+                .get(&segment.file)
+                .await?
+                .truncate(size)
+                .await
+                .at("truncate", segment.file.path())?;
+        }
+        outcome
+    }
+
+    /// Removes everything after `self.end`. That must be durable before the offsets are used again.
+    async fn cut(&mut self) -> Result<(), LogError> {
+        for (&base, &sizes) in self.unread.iter().rev() {
+            if base > self.end.segment || sizes.log.is_none() {
+                self.remove(base, sizes).await?;
+            }
+        }
+        let (files, last) = (&self.storage.files, &self.segments[self.segments.len() - 1].file);
+        let file = files.get(last).await?;
+        file.truncate(self.end.byte).await.at("truncate", last.path())?;
+        file.sync().await.at("sync", last.path())?;
+        drop(file);
+        Ok(files.with_one(sync_dir::<D>(self.dir)).await?)
+    }
+}
+
+/// Checks and indexes a segment's batches from where it has counted so far up to byte `end`.
+async fn index_batches<D: Disk>(
+    storage: &Storage<D>,
+    segment: &Segment<D>,
+    settings: &TopicSettings,
+    end: u64,
+    next: &mut Offset,
+    mut each: impl FnMut(&Header),
+) -> Result<(), LogError> {
+    let (mut scan, now_ms) = (Scan::new(storage, segment, end, WINDOW_BYTES), D::wall_ms());
+    while segment.size_bytes() < end {
+        let position = segment.size_bytes();
+        let header = scan.header(position).await?;
+        scan.check_offset(position, &header, Some(*next))?;
+        scan.verify(position, &header, None).await?;
+        segment.note(&header, settings, now_ms);
+        each(&header);
+        *next = header.next_offset();
+        storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);
+        if segment.offsets.has_page_to_write() {
+            segment.offsets.write(storage).await?;
+            segment.times.write(storage).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Walks the batches of one segment through a small window, so that no length field sizes a buffer.
+
+use super::LogError;
+use super::segment::Segment;
+use super::storage::Storage;
+use crate::batch::{BatchError, Header};
+use crate::env::Disk;
+use crate::ids::Offset;
+
+/// Covers the default index interval, so that a lookup takes one read.
+pub const LOOKUP_WINDOW_BYTES: usize = 4096 + 2 * Header::LEN;
+
+pub struct Scan<'a, D: Disk> {
+    storage: &'a Storage<D>,
+    pub segment: &'a Segment<D>,
+    /// Nothing from here on is read.
+    pub end: u64,
+    window_bytes: usize,
+    window: Vec<u8>,
+    window_start: u64,
+}
+
+impl<'a, D: Disk> Scan<'a, D> {
+    pub fn new(storage: &'a Storage<D>, segment: &'a Segment<D>, end: u64, window_bytes: usize) -> Self {
+        Self { storage, segment, end, window_bytes, window: Vec::new(), window_start: 0 }
+    }
+
+    pub fn storage(&self) -> &'a Storage<D> {
+        self.storage
+    }
+
+    pub fn damage(&self, position: u64, reason: impl ToString) -> LogError {
+        LogError::Damaged { path: self.segment.file.path().to_owned(), position, reason: reason.to_string() }
+    }
+
+    /// At least `len` bytes from `position`, fewer only at the end.
+    async fn bytes(&mut self, position: u64, len: usize) -> Result<&[u8], LogError> {
+        let left = self.end.saturating_sub(position) as usize;
+        let held = self.window_start..=self.window_start + self.window.len() as u64;
+        if !held.contains(&position) || !held.contains(&(position + len.min(left) as u64)) {
+            if self.window.capacity() > 0 {
+                D::yield_if_needed().await;
+            }
+            let len = self.window_bytes.min(left);
+            self.window.clear();
+            self.window_start = position;
+            self.storage.buffers.reserve(&mut self.window, len);
+            let file = self.storage.files.get(&self.segment.file).await?;
+            self.storage.read(&self.segment.file, &file, position, len, &mut self.window).await?;
+        }
+        Ok(&self.window[(position - self.window_start) as usize..])
+    }
+
+    /// The header of the batch at `position`, which lies wholly before the end.
+    pub async fn header(&mut self, position: u64) -> Result<Header, LogError> {
+        match Header::parse(self.bytes(position, Header::LEN).await?) {
+            Ok(Some(header)) if position + header.size_bytes as u64 <= self.end => Ok(header),
+            Ok(_) => Err(self.damage(position, "the batch is cut short")),
+            Err(error) => Err(self.damage(position, error)),
+        }
+    }
+
+    /// Checks the checksum of the batch at `position`, and appends it to `copy` if there is one.
+    pub async fn verify(
+        &mut self,
+        position: u64,
+        header: &Header,
+        mut copy: Option<&mut Vec<u8>>,
+    ) -> Result<(), LogError> {
+        let (mut at, end) = (position + Header::LEN as u64, position + header.size_bytes as u64);
+        let mut checksum = header.checksum(&[]);
+        copy.iter_mut().for_each(|copy| copy.extend(header.encode()));
+        while at < end {
+            let bytes = self.bytes(at, 1).await?;
+            let bytes = &bytes[..bytes.len().min((end - at) as usize)];
+            checksum = Header::extend_checksum(checksum, bytes);
+            copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
+            at += bytes.len() as u64;
+        }
+        if checksum != header.crc {
+            return Err(self.damage(position, BatchError::Checksum));
+        }
+        Ok(())
+    }
+
+    /// The first batch from `position` on that `is_wanted`, given where it starts and its header.
+    pub async fn find(
+        &mut self,
+        mut position: u64,
+        is_wanted: impl Fn(u64, &Header) -> bool,
+    ) -> Result<Option<(u64, Header)>, LogError> {
+        let mut expected = None;
+        while position < self.end {
+            let header = self.header(position).await?;
+            self.check_offset(position, &header, expected)?;
+            if is_wanted(position, &header) {
+                return Ok(Some((position, header)));
+            }
+            position += header.size_bytes as u64;
+            expected = Some(header.next_offset());
+        }
+        Ok(None)
+    }
+
+    /// No checksum covers a batch's base offset, so only its neighbour can vouch for it.
+    pub fn check_offset(
+        &self,
+        position: u64,
+        header: &Header,
+        expected: Option<Offset>,
+    ) -> Result<(), LogError> {
+        match expected {
+            Some(expected) if header.base_offset != expected => Err(self
+                .damage(position, format!("offset {} stands where {expected} should", header.base_offset))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where to start walking: at the last index entry for which `is_before` holds, if it is right.
+    pub async fn indexed_start(&mut self, is_before: impl Fn(Offset, u64) -> bool) -> Result<u64, LogError> {
+        let segment = self.segment;
+        if !segment.index_is_trusted() {
+            return Ok(0);
+        }
+        let probe = |entry| {
+            let (last_offset, position) = segment.offset_entry(entry);
+            is_before(last_offset, position)
+        };
+        let [Some(entry), _] = segment.offsets.search(self.storage, probe).await? else { return Ok(0) };
+        let (last_offset, position) = segment.offset_entry(entry);
+        match self.header(position).await {
+            Ok(header) if position > 0 && header.last_offset() == last_offset => Ok(position),
+            Ok(_) | Err(LogError::Damaged { .. }) => {
+                segment.distrust_index();
+                Ok(0)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The batch that holds `offset`, which lies in this segment and before the end.
+    pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
+        let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
+        match self.find(start, |_, header| header.last_offset() >= offset).await? {
+            Some((position, header)) if header.base_offset <= offset => Ok((position, header)),
+            _ => Err(self.damage(start, format!("no batch from here on holds offset {offset}"))),
+        }
+    }
+}
+
+impl<D: Disk> Drop for Scan<'_, D> {
+    fn drop(&mut self) {
+        self.storage.buffers.give(std::mem::take(&mut self.window));
+    }
+}

@@ -1,0 +1,175 @@
+//! One segment: its log file, its two indexes, and what decides when it rolls.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+
+use super::index::Index;
+use super::open_files::LazyFile;
+use super::storage::Storage;
+use crate::batch::Header;
+use crate::config::TopicSettings;
+use crate::env::{Disk, Open};
+use crate::ids::Offset;
+use crate::wire::structs;
+
+pub const LOG: &str = "log";
+pub const OFFSET_INDEX: &str = "index";
+pub const TIME_INDEX: &str = "timeindex";
+pub const OFFSET_ENTRY_BYTES: usize = 8;
+pub const TIME_ENTRY_BYTES: usize = 12;
+
+pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
+    dir.join(format!("{:020}.{extension}", base.0))
+}
+
+/// The base offset and the extension in a segment file's name.
+pub fn parse_segment_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((Offset(digits.parse().ok().filter(|_| well_formed)?), extension))
+}
+
+structs! {
+    /// All that is known about a segment without reading it. A checkpoint holds one for each.
+    #[derive(Copy)]
+    Summary {
+        base: Offset,
+        size_bytes: u64,
+        /// The first batch's timestamp, or when it arrived if it has none.
+        first_timestamp_ms: i64,
+        max_timestamp_ms: i64 = -1,
+        /// The last offset of the first batch with that timestamp.
+        max_timestamp_offset: Offset,
+        /// Where the last batch with an index entry starts.
+        indexed_byte: u64,
+        indexed_timestamp_ms: i64 = -1,
+        offset_entries: u32,
+        time_entries: u32,
+        /// A lookup found the indexes wrong. They are bypassed, and rebuilt at the next start.
+        index_damaged: bool,
+    }
+}
+
+pub struct Segment<D: Disk> {
+    pub base: Offset,
+    pub file: LazyFile<D>,
+    /// Each entry is a batch's last offset, less `base`, and the byte at which that batch starts.
+    pub offsets: Index<D, OFFSET_ENTRY_BYTES>,
+    /// Each entry is the largest timestamp so far, and the last offset, less `base`, of its batch.
+    pub times: Index<D, TIME_ENTRY_BYTES>,
+    /// As of the last batch accepted.
+    pub summary: Cell<Summary>,
+    damage_reported: Cell<bool>,
+}
+
+impl<D: Disk> Segment<D> {
+    /// A segment with no batch counted yet, and no index files.
+    pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
+        Self::assemble(storage, dir, Summary { base, ..Summary::default() }, how, false)
+    }
+
+    /// A segment whose files are as `summary` says.
+    pub fn stored(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
+        Self::assemble(storage, dir, summary, Open::Existing, true)
+    }
+
+    fn assemble(storage: &Storage<D>, dir: &Path, summary: Summary, how: Open, indexed: bool) -> Self {
+        let path = |extension| segment_path(dir, summary.base, extension);
+        Self {
+            base: summary.base,
+            file: LazyFile::new(path(LOG), how),
+            offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
+            times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
+            summary: Cell::new(summary),
+            damage_reported: Cell::new(false),
+        }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.summary.get().size_bytes
+    }
+
+    pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
+        let Summary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
+        size_bytes > 0
+            && (size_bytes + header.size_bytes as u64 > settings.segment_bytes
+                || timestamp_or(header, now_ms).saturating_sub(first_timestamp_ms) > settings.segment_ms
+                || header.last_offset() - self.base > i64::from(i32::MAX))
+    }
+
+    /// Counts and indexes the batch that comes next.
+    pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
+        let mut summary = self.summary.get();
+        if summary.size_bytes == 0 {
+            summary.first_timestamp_ms = timestamp_or(header, now_ms);
+        }
+        if header.max_timestamp_ms > summary.max_timestamp_ms {
+            (summary.max_timestamp_ms, summary.max_timestamp_offset) =
+                (header.max_timestamp_ms, header.last_offset());
+        }
+        if summary.size_bytes.saturating_sub(summary.indexed_byte) > settings.index_interval_bytes {
+            let relative = (header.last_offset() - self.base) as u64;
+            self.offsets.push((relative << 32 | summary.size_bytes).to_be_bytes());
+            summary.offset_entries += 1;
+            summary.indexed_byte = summary.size_bytes;
+            self.index_time(&mut summary);
+        }
+        summary.size_bytes += header.size_bytes as u64;
+        self.summary.set(summary);
+    }
+
+    /// Ends the time index with the segment's largest timestamp, which is where Kafka looks for it.
+    pub fn seal(&self) {
+        let mut summary = self.summary.get();
+        self.index_time(&mut summary);
+        self.summary.set(summary);
+    }
+
+    fn index_time(&self, summary: &mut Summary) {
+        if summary.max_timestamp_ms > summary.indexed_timestamp_ms {
+            let mut entry = [0; TIME_ENTRY_BYTES];
+            entry[..8].copy_from_slice(&summary.max_timestamp_ms.to_be_bytes());
+            entry[8..].copy_from_slice(&((summary.max_timestamp_offset - self.base) as u32).to_be_bytes());
+            self.times.push(entry);
+            summary.time_entries += 1;
+            summary.indexed_timestamp_ms = summary.max_timestamp_ms;
+        }
+    }
+
+    /// A batch's last offset and the byte at which it starts.
+    pub fn offset_entry(&self, entry: [u8; OFFSET_ENTRY_BYTES]) -> (Offset, u64) {
+        let both = u64::from_be_bytes(entry);
+        (self.base + (both >> 32) as i64, both & u64::from(u32::MAX))
+    }
+
+    /// A timestamp and the last offset of its batch.
+    pub fn time_entry(&self, entry: [u8; TIME_ENTRY_BYTES]) -> (i64, Offset) {
+        let [timestamp @ .., a, b, c, d] = entry;
+        (i64::from_be_bytes(timestamp), self.base + i64::from(u32::from_be_bytes([a, b, c, d])))
+    }
+
+    pub fn index_is_trusted(&self) -> bool {
+        !self.summary.get().index_damaged
+    }
+
+    pub fn distrust_index(&self) {
+        if self.index_is_trusted() {
+            let path = self.file.path().display();
+            tracing::warn!(
+                "the indexes of {path} do not match it; they are bypassed until a restart rebuilds them"
+            );
+            self.summary.update(|summary| Summary { index_damaged: true, ..summary });
+        }
+    }
+
+    /// Logs the first failure to read this segment. Clients retry, and would flood the log.
+    pub fn report(&self, error: &dyn std::error::Error) {
+        if !self.damage_reported.replace(true) {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
+    if header.max_timestamp_ms >= 0 { header.max_timestamp_ms } else { now_ms }
+}

@@ -1,0 +1,145 @@
+//! What the logs of one shard share: open files, spare buffers, index pages and the choice of how
+//! to write.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::index::PageCache;
+use super::open_files::{LazyFile, OpenFiles};
+use crate::batch::{BatchError, Header, Inflater};
+use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
+use crate::env::{At, BufferPool, Disk, DiskError, File, Lock};
+
+/// An inline write that takes this long means that the disk is not keeping up.
+const STALL: Duration = Duration::from_millis(10);
+/// How many times a stall's own length the ring is used after it. This caps the share of a shard's
+/// time that stalls can take.
+const RING_TIME_PER_STALL: u32 = 10;
+/// A few milliseconds of decompression. A batch that needs more goes to a helper thread.
+const INLINE_INFLATE_BYTES: usize = 4 << 20;
+/// The most that one ring read asks for.
+const RING_READ_BYTES: usize = 1 << 20;
+
+pub struct Storage<D: Disk> {
+    pub buffers: BufferPool,
+    /// Bytes that readers needed and the page cache did not have.
+    pub cold_read_bytes: Cell<u64>,
+    /// Bytes that recovery had to check.
+    pub recovered_bytes: Cell<u64>,
+    /// Bytes accepted by all logs and not yet written.
+    pub(super) queued_bytes: Cell<usize>,
+    pub(super) fsync: Fsync,
+    pub(super) settings: Settings,
+    pub(super) files: OpenFiles<D>,
+    pub(super) index_pages: PageCache,
+    append_io: AppendIo,
+    ring_until: Cell<Option<Instant>>,
+    inflater: RefCell<Inflater>,
+    /// One large decompression at a time, so that together they stay under the cap for one.
+    inflating: Lock,
+}
+
+impl<D: Disk> Storage<D> {
+    pub fn new(config: &NodeConfig) -> Rc<Self> {
+        Rc::new(Self {
+            buffers: BufferPool::default(),
+            cold_read_bytes: Cell::new(0),
+            recovered_bytes: Cell::new(0),
+            queued_bytes: Cell::new(0),
+            fsync: config.fsync,
+            settings: config.settings.clone(),
+            files: OpenFiles::new(config.open_files_per_shard),
+            index_pages: PageCache::default(),
+            append_io: config.append_io,
+            ring_until: Cell::new(None),
+            inflater: Inflater::new(INLINE_INFLATE_BYTES.min(config.settings.max_decompressed_bytes)).into(),
+            inflating: Lock::default(),
+        })
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes.get()
+    }
+
+    /// Gives `inspect` a batch's header, its bytes and its uncompressed records.
+    pub async fn with_records<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        let cap_bytes = self.settings.max_decompressed_bytes;
+        match self.inflater.borrow_mut().records(&header, batch) {
+            Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < cap_bytes => {}
+            records => return inspect(header, batch, records?),
+        }
+        let _only_one = self.inflating.hold().await;
+        let batch = batch.to_vec();
+        D::offload(move || inspect(header, &batch, Inflater::new(cap_bytes).records(&header, &batch)?)).await
+    }
+
+    /// Appends `len` bytes of a file to `out`, from the page cache if it can and else through the ring.
+    pub(super) async fn read(
+        &self,
+        lazy: &LazyFile<D>,
+        file: &D::File,
+        position: u64,
+        len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), DiskError> {
+        let mut done = file.read_cached(position, len, out);
+        while done < len {
+            let read = file.read(position + done as u64, (len - done).min(RING_READ_BYTES), out).await;
+            match read.at("read", lazy.path())? {
+                0 => return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", lazy.path()),
+                read => {
+                    self.cold_read_bytes.update(|bytes| bytes + read as u64);
+                    done += read;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write(
+        &self,
+        lazy: &LazyFile<D>,
+        position: u64,
+        bytes: Vec<u8>,
+    ) -> Result<(), DiskError> {
+        let file = self.files.get(lazy).await?;
+        let written = match self.try_write_inline(&file, position, &[], &bytes) {
+            Some(written) => {
+                self.buffers.give(bytes);
+                written
+            }
+            None => Box::pin(file.write(position, bytes)).await,
+        };
+        written.at("write", lazy.path())
+    }
+
+    /// Writes on the shard itself, unless `--append-io` says to use the ring now.
+    pub(super) fn try_write_inline(
+        &self,
+        file: &D::File,
+        position: u64,
+        head: &[u8],
+        body: &[u8],
+    ) -> Option<std::io::Result<()>> {
+        match self.append_io {
+            AppendIo::Ring => None,
+            AppendIo::Inline => Some(file.write_inline(position, head, body)),
+            AppendIo::Auto => {
+                let start = D::now();
+                if self.ring_until.get().is_some_and(|until| start < until) {
+                    return None;
+                }
+                let written = file.write_inline(position, head, body);
+                let took = D::now() - start;
+                self.ring_until.set((took >= STALL).then(|| start + took * RING_TIME_PER_STALL));
+                Some(written)
+            }
+        }
+    }
+}

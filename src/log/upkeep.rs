@@ -1,0 +1,204 @@
+//! A log's background work. Each job is a task that exists only while it has something to do.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::segment::Segment;
+use super::{Log, LogError, Position, State};
+use crate::config::Fsync;
+use crate::env::{At, Disk, File};
+
+/// A partition is busy, and gets space reserved, once it takes this much between two ticks.
+const BUSY_BYTES: u64 = 1 << 20;
+/// A checkpoint is due when recovery would have to scan this much, or when the last is this old.
+const CHECKPOINT_BYTES: u64 = 16 << 20;
+const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
+
+const WRITER: u8 = 1 << 7;
+
+#[derive(Clone, Copy)]
+enum Job {
+    Sync,
+    Checkpoint,
+    WriteIndexes,
+    Reserve,
+    WriteBack,
+}
+
+pub(super) struct Upkeep<D: Disk> {
+    /// A bit for each [`Job`], and [`WRITER`].
+    running: Cell<u8>,
+    /// Bytes written since the last tick.
+    recent_bytes: Cell<u64>,
+    /// The segment that has space reserved beyond its end, and up to which byte.
+    reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
+    /// Write-back has been started up to here.
+    written_back: Cell<Position>,
+}
+
+impl<D: Disk> Upkeep<D> {
+    pub fn new(end: Position) -> Self {
+        Self {
+            running: Cell::new(0),
+            recent_bytes: Cell::new(0),
+            reserved: RefCell::new(None),
+            written_back: end.into(),
+        }
+    }
+}
+
+impl<D: Disk> Log<D> {
+    pub(super) fn start_writer(self: &Rc<Self>) {
+        self.spawn(WRITER, self.clone().write_queued());
+    }
+
+    /// Starts whatever the write from `before` to `after` has made due.
+    pub(super) fn start_upkeep(self: &Rc<Self>, before: Position, after: Position) {
+        let start = if before.segment == after.segment { before.byte } else { 0 };
+        self.upkeep.recent_bytes.update(|bytes| bytes + (after.byte - start));
+        self.start(Job::Sync);
+        // The others work in large steps, so small writes need not ask each time.
+        if start == 0 || start >> 14 != after.byte >> 14 {
+            for job in [Job::Checkpoint, Job::WriteIndexes, Job::Reserve, Job::WriteBack] {
+                self.start(job);
+            }
+        }
+    }
+
+    #[inline]
+    fn start(self: &Rc<Self>, job: Job) {
+        let bit = 1 << job as u8;
+        if self.upkeep.running.get() & bit == 0 && self.is_due(job) {
+            let log = self.clone();
+            self.spawn(bit, async move {
+                while log.is_due(job) {
+                    log.run(job).await.unwrap_or_else(|error| log.fail(&error));
+                }
+            });
+        }
+    }
+
+    fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
+        self.upkeep.running.update(|running| running | bit);
+        let (log, task) = (self.clone(), Box::pin(task));
+        D::spawn(async move {
+            task.await;
+            log.upkeep.running.update(|running| running & !bit);
+            log.progress.notify();
+        });
+    }
+
+    pub(super) async fn tasks_ended(&self) {
+        self.progress.until(|| self.upkeep.running.get() == 0).await;
+        // The shard's own rounds may be in the middle of a flush.
+        drop(self.checkpoints.lock.hold().await);
+        drop(self.sync_lock.hold().await);
+    }
+
+    #[inline]
+    fn is_due(&self, job: Job) -> bool {
+        let (written, settings) = (self.written.get(), &self.storage.settings);
+        self.state.get() == State::Open
+            && match job {
+                Job::Sync => self.storage.fsync == Fsync::Always && self.has_unsynced(),
+                Job::Checkpoint => self.checkpoints.end.get().segment < written.segment,
+                Job::WriteIndexes => self.segment_at(written.segment).offsets.has_page_to_write(),
+                Job::Reserve => match &*self.upkeep.reserved.borrow() {
+                    Some((segment, _)) if segment.base != written.segment => true,
+                    Some((_, until)) => self
+                        .reservation()
+                        .is_some_and(|wanted| written.byte.midpoint(wanted) > *until && wanted > *until),
+                    None => self.reservation().is_some(),
+                },
+                Job::WriteBack => {
+                    settings.writeback_bytes > 0
+                        && written.byte - self.written_back_byte() >= settings.writeback_bytes
+                }
+            }
+    }
+
+    async fn run(&self, job: Job) -> Result<(), LogError> {
+        let written = self.written.get();
+        let segment = self.segment_at(written.segment);
+        match job {
+            Job::Sync => self.sync().await?,
+            Job::Checkpoint => self.checkpoint().await?,
+            Job::WriteIndexes => {
+                segment.offsets.write(&self.storage).await?;
+                segment.times.write(&self.storage).await?;
+            }
+            Job::Reserve => {
+                if self.upkeep.reserved.borrow().as_ref().is_some_and(|(old, _)| old.base != segment.base) {
+                    return self.release_reservation().await;
+                }
+                let Some(until) = self.reservation() else { return Ok(()) };
+                self.upkeep.reserved.replace(Some((segment.clone(), until)));
+                // Reserving only saves time. Without support or space for it, appends go on regardless.
+                let _ = self.storage.files.get(&segment.file).await?.preallocate(until).await;
+            }
+            Job::WriteBack => {
+                let start = self.written_back_byte();
+                self.upkeep.written_back.set(written);
+                // A failure here shows again at the next sync, which is what durability rests on.
+                let _ = self
+                    .storage
+                    .files
+                    .get(&segment.file)
+                    .await?
+                    .start_writeback(start, written.byte - start)
+                    .await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The byte up to which the active segment should have space, if the partition is busy.
+    fn reservation(&self) -> Option<u64> {
+        let recent_bytes = self.upkeep.recent_bytes.get();
+        let ahead = recent_bytes.min(self.storage.settings.preallocate_bytes);
+        (recent_bytes >= BUSY_BYTES && ahead > 0)
+            .then(|| (self.written.get().byte + ahead).min(self.settings.segment_bytes))
+    }
+
+    /// Gives back the space beyond the end of a segment that is written no further.
+    pub(super) async fn release_reservation(&self) -> Result<(), LogError> {
+        if let Some((segment, _)) = self.upkeep.reserved.take() {
+            let file = self.storage.files.get(&segment.file).await?;
+            file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
+        }
+        Ok(())
+    }
+
+    fn written_back_byte(&self) -> u64 {
+        let back = self.upkeep.written_back.get();
+        if back.segment == self.written.get().segment { back.byte } else { 0 }
+    }
+
+    pub fn has_unsynced(&self) -> bool {
+        self.is_online() && self.synced.get().offset < self.written.get().offset
+    }
+
+    /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
+    /// spare recovery.
+    pub fn tick(&self) -> Option<u64> {
+        let went_quiet = self.upkeep.recent_bytes.take() == 0;
+        let (from, to) = (self.checkpoints.end.get(), self.written.get());
+        let behind_bytes =
+            if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
+        let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
+        let is_due = from.offset < to.offset && (went_quiet || behind_bytes >= CHECKPOINT_BYTES || is_old());
+        (is_due && self.is_online()).then_some(behind_bytes)
+    }
+
+    /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.
+    pub async fn flush(&self, with_checkpoint: bool) {
+        let flushed = if with_checkpoint { self.checkpoint().await } else { self.sync().await };
+        flushed.unwrap_or_else(|error| self.fail(&error));
+    }
+
+    pub fn forget_silent_producers(&self) {
+        let cutoff_ms = D::wall_ms() - self.storage.settings.producer_expiration_ms;
+        self.producers.borrow_mut().forget_silent_since(cutoff_ms);
+    }
+}

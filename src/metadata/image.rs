@@ -1,0 +1,127 @@
+//! The state that the metadata records add up to. It changes only by [`Image::replay`].
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::record::*;
+use crate::config::Overrides;
+use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
+use crate::wire::Endpoint;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub id: Uuid,
+    pub name: Arc<str>,
+    pub overrides: Overrides,
+    pub partitions: Vec<Partition>,
+}
+
+/// Copies share their unchanged topics. `raudal.max.partitions` bounds its size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    pub cluster_id: Uuid,
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    names: BTreeMap<Uuid, Arc<str>>,
+    pub partition_count: usize,
+    pub next_producer_id: ProducerId,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a metadata record does not fit the records before it: {0:?}")]
+pub struct ReplayError(Box<Record>);
+
+impl Image {
+    pub fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
+        self.try_replay(record).ok_or_else(|| ReplayError(Box::new(record.clone())))
+    }
+
+    fn try_replay(&mut self, record: &Record) -> Option<()> {
+        match record {
+            Record::Founding(founding) => self.cluster_id = founding.cluster_id,
+            Record::Node(node) => drop(self.nodes.insert(node.id, node.clone())),
+            Record::TopicCreation(TopicCreation { id, name, settings }) => {
+                let name: Arc<str> = name.as_str().into();
+                if self.topics.contains_key(&name) || self.names.contains_key(id) {
+                    return None;
+                }
+                let overrides = settings.iter().map(|set| (set.name.clone(), set.value.clone())).collect();
+                self.names.insert(*id, name.clone());
+                self.topics
+                    .insert(name.clone(), Arc::new(Topic { id: *id, name, overrides, partitions: vec![] }));
+            }
+            Record::TopicDeletion(deletion) => {
+                let topic = self.topics.remove(&self.names.remove(&deletion.id)?)?;
+                self.partition_count -= topic.partitions.len();
+            }
+            Record::PartitionChange(PartitionChange { topic_id, index, partition }) => {
+                let partitions =
+                    &mut Arc::make_mut(self.topics.get_mut(self.names.get(topic_id)?)?).partitions;
+                if *index as usize == partitions.len() {
+                    partitions.push(partition.clone());
+                    self.partition_count += 1;
+                } else {
+                    partitions.get_mut(*index as usize)?.clone_from(partition);
+                }
+            }
+            Record::ProducerIdReservation(reservation) => self.next_producer_id = reservation.next,
+        }
+        Some(())
+    }
+
+    /// The fewest records that replay to this image, for a snapshot.
+    pub fn records(&self) -> Vec<Record> {
+        let mut records: Vec<Record> = vec![
+            Founding { cluster_id: self.cluster_id }.into(),
+            ProducerIdReservation { next: self.next_producer_id }.into(),
+        ];
+        records.extend(self.nodes.values().cloned().map(Record::from));
+        for topic in self.topics.values() {
+            records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
+            records.extend((0..).zip(&topic.partitions).map(|(index, partition)| {
+                PartitionChange { topic_id: topic.id, index, partition: partition.clone() }.into()
+            }));
+        }
+        records
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.topics.get(self.names.get(&id)?)
+    }
+
+    /// Every shard of every node.
+    pub fn replicas(&self) -> impl Iterator<Item = Replica> {
+        self.nodes.values().flat_map(|node| {
+            (0..node.shards.len() as u16).map(|shard| Replica { node: node.id, shard: ShardId(shard) })
+        })
+    }
+
+    pub fn endpoint(&self, broker: BrokerId) -> Option<Endpoint> {
+        let (node, shard) = broker.split()?;
+        let node = self.nodes.get(&node)?;
+        let Address { host, port } = node.shards.get(usize::from(shard.0))?;
+        Some(Endpoint {
+            node_id: broker,
+            host: host.clone(),
+            port: (*port).into(),
+            rack: Some(node.rack.clone()),
+        })
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.replicas().filter_map(|replica| self.endpoint(replica.broker()))
+    }
+
+    /// The broker that clients should send admin requests to. Any would do, but this one is nearest.
+    pub fn controller(&self) -> BrokerId {
+        self.replicas().next().map_or(BrokerId::NONE, |replica| replica.broker())
+    }
+}
+
+impl TopicCreation {
+    pub fn new(id: Uuid, name: &str, overrides: &Overrides) -> Self {
+        let settings =
+            overrides.iter().map(|(name, value)| Override { name: name.clone(), value: value.clone() });
+        Self { id, name: name.to_owned(), settings: settings.collect() }
+    }
+}

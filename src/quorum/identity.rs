@@ -1,0 +1,92 @@
+//! `meta.properties`: whose data a directory holds, and in which format.
+
+use std::path::Path;
+
+use super::{QuorumError, damaged};
+use crate::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
+use crate::ids::{NodeId, Uuid};
+use crate::log::parse_dir_name;
+use crate::stored::FORMAT_VERSION;
+
+const FILE: &str = "meta.properties";
+
+pub struct Identity {
+    pub cluster_id: Uuid,
+    directory_id: Uuid,
+    node: NodeId,
+}
+
+impl Identity {
+    pub fn generate<D: Disk>(node: NodeId) -> Self {
+        Self { cluster_id: Uuid::generate(D::random), directory_id: Uuid::generate(D::random), node }
+    }
+
+    /// The node id under some of the directory id, so that a wiped node is a new voter. It is never 0,
+    /// since the id's variant bit is set.
+    pub fn raft_id(&self) -> u64 {
+        u128::from_be_bytes(self.directory_id.0) as u64 & !0xffff | u64::from(self.node.0)
+    }
+
+    /// `None` for a directory that has no identity yet.
+    pub async fn load<D: Disk>(data_dir: &Path, node: NodeId) -> Result<Option<Self>, QuorumError> {
+        let (path, dir) = (data_dir.join(FILE), data_dir.display());
+        let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
+        let text = String::from_utf8_lossy(&bytes);
+        let value = |key| {
+            text.lines()
+                .filter_map(|line| line.split_once('='))
+                .find(|pair| pair.0 == key)
+                .map(|pair| pair.1.trim())
+        };
+        let refusal = match (value("raudal.format"), value("node.id")) {
+            (None, Some(_)) if value("version").is_some() => {
+                format!("{dir} is an Apache Kafka log directory; choose another --data-dir")
+            }
+            (Some(format), _) if format != FORMAT_VERSION.to_string() => format!(
+                "{dir} has data format {format}, and this release reads only format {FORMAT_VERSION}; run the release that wrote it, or a later one"
+            ),
+            (Some(_), Some(owner)) if owner != node.to_string() => {
+                format!("{dir} belongs to node {owner}; pass --node-id {owner}, or choose another --data-dir")
+            }
+            (Some(_), Some(_)) => {
+                let id = |key| {
+                    value(key)
+                        .and_then(Uuid::parse)
+                        .ok_or_else(|| damaged(&path, format!("it has no valid {key}")))
+                };
+                // The process that renamed the file into place may have died before it synced that.
+                sync_dir::<D>(data_dir).await?;
+                return Ok(Some(Self {
+                    cluster_id: id("cluster.id")?,
+                    directory_id: id("directory.id")?,
+                    node,
+                }));
+            }
+            _ => return Err(damaged(&path, "it has no raudal.format or no node.id")),
+        };
+        Err(QuorumError::Refused(refusal))
+    }
+
+    /// Refuses to found a cluster on top of data that has merely lost its identity.
+    pub async fn check_unused<D: Disk>(data_dir: &Path, has_metadata: bool) -> Result<(), QuorumError> {
+        let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
+        if has_metadata
+            || entries.iter().any(|entry| entry.size_bytes.is_none() && parse_dir_name(&entry.name).is_some())
+        {
+            let dir = data_dir.display();
+            return Err(QuorumError::Refused(format!(
+                "{dir} holds data but no {FILE}; restore that file, or choose an empty --data-dir"
+            )));
+        }
+        Ok(())
+    }
+
+    pub async fn store<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
+        let Self { cluster_id, directory_id, node } = self;
+        let text = format!(
+            "raudal.format={FORMAT_VERSION}\ncluster.id={cluster_id}\ndirectory.id={directory_id}\nnode.id={node}\n"
+        );
+        sync_dir::<D>(data_dir).await?;
+        replace_file::<D>(&data_dir.join(FILE), text.into()).await
+    }
+}

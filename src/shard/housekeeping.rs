@@ -1,0 +1,59 @@
+//! The shard's periodic round: background syncs, checkpoints and forgetting what has gone unused.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::topics::LOGS_AT_ONCE;
+use super::{Phase, Shard};
+use crate::config::Fsync;
+use crate::env::{Env, race};
+
+/// A checkpoint costs several syncs, so a round takes only those that spare recovery the most.
+const CHECKPOINTS_PER_ROUND: usize = 16;
+const LONGEST_PRODUCER_SWEEP: Duration = Duration::from_secs(600);
+
+impl<E: Env> Shard<E> {
+    /// Runs until the shard stops. The pause starts when a round ends, so rounds never pile up.
+    pub async fn keep_house(&self) {
+        let settings = &self.config.settings;
+        let pause = Duration::from_millis(settings.sync_interval_ms);
+        let sweep_pause =
+            Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
+        let mut next_sweep = E::now();
+        while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
+            self.flush_logs().await;
+            self.storage.buffers.trim();
+            if E::now() >= next_sweep {
+                let logs: Vec<_> = self.topics().logs().cloned().collect();
+                for log in logs {
+                    log.forget_silent_producers();
+                    E::yield_if_needed().await;
+                }
+                next_sweep = E::now() + sweep_pause;
+            }
+        }
+    }
+
+    async fn flush_logs(&self) {
+        let mut due = Vec::new();
+        for log in self.topics().logs() {
+            let spared_bytes = log.tick();
+            let wants_sync = self.config.fsync == Fsync::Interval && log.has_unsynced();
+            if self.config.fsync != Fsync::Never && (wants_sync || spared_bytes.is_some()) {
+                due.push((spared_bytes, log.clone()));
+            }
+        }
+        due.sort_by_key(|(spared_bytes, _)| Reverse(*spared_bytes));
+        let flushes = stream::iter(due.iter().enumerate()).for_each_concurrent(
+            LOGS_AT_ONCE,
+            async |(rank, (spared_bytes, log))| {
+                if !self.is_stopping() {
+                    log.flush(spared_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
+                }
+            },
+        );
+        flushes.await;
+    }
+}

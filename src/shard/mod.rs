@@ -1,0 +1,115 @@
+//! One shard's state: the partitions that it leads, and its view of the metadata.
+
+mod control;
+mod housekeeping;
+mod sessions;
+mod topics;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use control::{Job, Stage, Update};
+pub use sessions::{Plan, Sessions, TopicKey, Wanted};
+pub use topics::{Hosted, Refusal, Topics};
+
+use crate::config::NodeConfig;
+use crate::env::{Env, Lock, Signal};
+use crate::ids::{BrokerId, ShardId};
+use crate::log::Storage;
+use crate::metadata::Image;
+
+#[derive(Default)]
+pub struct Counter(Cell<u64>);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: usize) {
+        self.0.update(|count| count + amount as u64);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.get()
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub requests: Counter,
+    pub produce_requests: Counter,
+    pub produce_bytes: Counter,
+    /// Requests sent to the controller, and images received from it.
+    pub cross_shard_messages: Counter,
+    pub sendfile_bytes: Counter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// Recovering its logs. Connections wait in the listener's backlog.
+    Starting,
+    Serving,
+    /// Finishing the requests it has, and reading no more.
+    Stopping,
+}
+
+pub struct Shard<E: Env> {
+    pub id: ShardId,
+    pub broker_id: BrokerId,
+    pub config: Arc<NodeConfig>,
+    pub storage: Rc<Storage<E>>,
+    pub sessions: RefCell<Sessions>,
+    pub counters: Counters,
+    topics: RefCell<Topics<E>>,
+    /// What clients are told. It trails `topics` until every shard has caught up.
+    image: RefCell<Arc<Image>>,
+    phase: Cell<Phase>,
+    phase_changed: Signal,
+    controller: RefCell<Option<flume::Sender<Job>>>,
+    producer_ids: RefCell<Range<i64>>,
+    reserving_ids: Lock,
+}
+
+impl<E: Env> Shard<E> {
+    pub fn new(id: ShardId, config: Arc<NodeConfig>, controller: flume::Sender<Job>) -> Rc<Self> {
+        Rc::new(Self {
+            id,
+            broker_id: BrokerId::of(config.node_id, id),
+            storage: Storage::new(&config),
+            sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
+            config,
+            counters: Counters::default(),
+            topics: RefCell::default(),
+            image: RefCell::default(),
+            phase: Cell::new(Phase::Starting),
+            phase_changed: Signal::default(),
+            controller: Some(controller).into(),
+            producer_ids: RefCell::default(),
+            reserving_ids: Lock::default(),
+        })
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    #[inline]
+    pub fn topics(&self) -> Ref<'_, Topics<E>> {
+        self.topics.borrow()
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.phase.get() == Phase::Stopping
+    }
+
+    /// Moves on to `phase`, and never back.
+    pub fn enter(&self, phase: Phase) {
+        self.phase.update(|current| current.max(phase));
+        self.phase_changed.notify();
+    }
+
+    pub fn reached(&self, phase: Phase) -> impl Future<Output = ()> {
+        self.phase_changed.until(move || self.phase.get() >= phase)
+    }
+}

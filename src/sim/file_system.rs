@@ -1,0 +1,162 @@
+//! What a file system holds, in its page cache and on its disk, and what a power cut leaves of that.
+//!
+//! It promises only what POSIX does. Unsynced sectors survive in any combination, an unsynced size may
+//! be anything between the old and the new, and unsynced directory changes survive in any subset.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use fastrand::Rng;
+
+const SECTOR_BYTES: usize = 512;
+
+/// How often things go wrong, in thousandths.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    pub failed_writes: u32,
+    pub failed_syncs: u32,
+    pub cold_reads: u32,
+}
+
+pub type Inode = usize;
+
+#[derive(Default)]
+pub struct Content {
+    pub cached: Vec<u8>,
+    pub durable: Vec<u8>,
+}
+
+impl Content {
+    /// Lets an arbitrary part of what is unsynced reach the disk, and forgets the rest.
+    pub fn lose_unsynced(&mut self, random: &mut Rng) {
+        let (old, new) = (self.durable.len(), self.cached.len());
+        let size = [old, new, random.usize(old.min(new)..=old.max(new))][random.usize(..3)];
+        self.durable.resize(size, 0);
+        let lost_per_ten = [0, 1, 5, 10][random.usize(..4)];
+        for (durable, cached) in self.durable.chunks_mut(SECTOR_BYTES).zip(self.cached.chunks(SECTOR_BYTES)) {
+            if random.u8(..10) >= lost_per_ten {
+                let len = durable.len().min(cached.len());
+                durable[..len].copy_from_slice(&cached[..len]);
+            }
+        }
+        self.cached.clone_from(&self.durable);
+    }
+
+    pub fn write(&mut self, position: u64, bytes: &[u8]) {
+        let end = position as usize + bytes.len();
+        self.cached.resize(self.cached.len().max(end), 0);
+        self.cached[position as usize..end].copy_from_slice(bytes);
+    }
+}
+
+/// Names that get an inode, or lose theirs, in one atomic step.
+type Change = Vec<(String, Option<Inode>)>;
+
+#[derive(Default)]
+pub struct Directory {
+    pub entries: BTreeMap<String, Inode>,
+    durable: BTreeMap<String, Inode>,
+    unsynced: Vec<Change>,
+}
+
+fn apply(entries: &mut BTreeMap<String, Inode>, change: &Change) {
+    for (name, inode) in change {
+        match inode {
+            Some(inode) => entries.insert(name.clone(), *inode),
+            None => entries.remove(name),
+        };
+    }
+}
+
+impl Directory {
+    pub fn change(&mut self, change: Change) {
+        apply(&mut self.entries, &change);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        self.durable.clone_from(&self.entries);
+        self.unsynced.clear();
+    }
+}
+
+pub enum Node {
+    File(Content),
+    Directory(Directory),
+}
+
+/// Inode 0 is the root.
+pub struct FileSystem {
+    nodes: Vec<Node>,
+    pub open_files: usize,
+    pub most_open_files: usize,
+}
+
+impl Default for FileSystem {
+    fn default() -> Self {
+        Self { nodes: vec![Node::Directory(Directory::default())], open_files: 0, most_open_files: 0 }
+    }
+}
+
+impl FileSystem {
+    pub fn find(&self, path: &Path) -> io::Result<Inode> {
+        path.iter().skip(1).try_fold(0, |inode, name| match &self.nodes[inode] {
+            Node::Directory(dir) => {
+                dir.entries.get(&*name.to_string_lossy()).copied().ok_or(ErrorKind::NotFound.into())
+            }
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        })
+    }
+
+    pub fn directory(&mut self, path: &Path) -> io::Result<&mut Directory> {
+        let inode = self.find(path)?;
+        match &mut self.nodes[inode] {
+            Node::Directory(dir) => Ok(dir),
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    pub fn content(&mut self, inode: Inode) -> Option<&mut Content> {
+        match &mut self.nodes[inode] {
+            Node::File(content) => Some(content),
+            Node::Directory(_) => None,
+        }
+    }
+
+    /// A file's content, for a test to look at or to damage.
+    pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Content {
+        let inode = self.find(path.as_ref()).expect("the file exists");
+        self.content(inode).expect("it is no directory")
+    }
+
+    pub fn create(&mut self, path: &Path, node: Node) -> io::Result<Inode> {
+        self.nodes.push(node);
+        self.link(&[(path, Some(self.nodes.len() - 1))])?;
+        Ok(self.nodes.len() - 1)
+    }
+
+    /// Changes names in one directory, atomically.
+    pub fn link(&mut self, links: &[(&Path, Option<Inode>)]) -> io::Result<()> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let change = links.iter().map(|&(path, inode)| (name(path), inode)).collect();
+        self.directory(links[0].0.parent().ok_or(ErrorKind::InvalidInput)?)?.change(change);
+        Ok(())
+    }
+
+    pub fn cut_power(&mut self, random: &mut Rng) {
+        for node in &mut self.nodes {
+            match node {
+                Node::File(content) if content.cached == content.durable => {}
+                Node::File(content) => content.lose_unsynced(random),
+                Node::Directory(dir) => {
+                    dir.unsynced
+                        .drain(..)
+                        .filter(|_| random.u8(..3) > 0)
+                        .for_each(|change| apply(&mut dir.durable, &change));
+                    dir.entries.clone_from(&dir.durable);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! The task that gives a shard its turns: it lets runnable tasks settle, then waits for sockets,
+//! timers, other shards and the ring.
+//!
+//! Sleeping inside glommio costs several system calls and a process-wide barrier. So while the ring
+//! is empty the shard sleeps in `epoll_wait`, and only otherwise does it wait on the ring, with the
+//! epoll descriptor as one more thing to wait for.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use glommio::io::{PollState, PollableFd};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use slab::Slab;
+
+use crate::env::{Signal, Subscription};
+
+/// How long one task may run before it lets the others, and new events, go first.
+const TIME_SLICE: Duration = Duration::from_micros(250);
+const EVENTS_PER_TURN: usize = 256;
+/// Tasks that keep waking each other may hold off new events for this many rounds.
+const ROUNDS_PER_TURN: usize = 8;
+
+const TIMER_TOKEN: u64 = u64::MAX;
+const DOORBELL_TOKEN: u64 = u64::MAX - 1;
+
+thread_local! {
+    static REACTOR: Cell<Option<&'static Reactor>> = const { Cell::new(None) };
+}
+
+/// What is known about one socket. Its events are edge-triggered, so this must remember them.
+#[derive(Default)]
+pub struct Readiness {
+    pub readable: bool,
+    pub writable: bool,
+    pub hangup: bool,
+    waker: Option<Waker>,
+}
+
+/// Wakes a shard from any thread.
+struct Doorbell(OwnedFd);
+
+impl Wake for Doorbell {
+    fn wake(self: Arc<Self>) {
+        // This fails only if the counter is full, and then the shard is woken already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+pub struct Reactor {
+    epoll: OwnedFd,
+    sockets: RefCell<Slab<Readiness>>,
+
+    timer: OwnedFd,
+    /// One entry for each sleep in progress.
+    sleepers: RefCell<BTreeMap<(Instant, u64), Waker>>,
+    sleeper_count: Cell<u64>,
+    timer_set_for: Cell<Option<Instant>>,
+    /// Every sleep up to here is over.
+    timer_fired_at: Cell<Instant>,
+
+    doorbell: Waker,
+    rung: Signal,
+
+    /// Counts task polls. If it stands still while the reactor yields, no task is runnable.
+    polls: Cell<u64>,
+    slice_start: Cell<Option<Instant>>,
+    yielded: RefCell<Vec<Waker>>,
+
+    ring_operations: Cell<usize>,
+    /// Something was queued for the ring that no task waits for.
+    ring_needs_submit: Cell<bool>,
+    /// The reactor's own waker, while it waits on the ring.
+    parked: Cell<Option<Waker>>,
+}
+
+impl Reactor {
+    /// The reactor is never freed: it holds wakers that must not outlive the executor's bookkeeping,
+    /// and a shard ends only with its process.
+    pub fn install() -> io::Result<&'static Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        // Each expiry and each write is an edge of its own, so neither descriptor is ever read.
+        epoll::add(&epoll, &timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        let reactor = Box::leak(Box::new(Self {
+            epoll,
+            sockets: RefCell::default(),
+            timer,
+            sleepers: RefCell::default(),
+            sleeper_count: Cell::new(0),
+            timer_set_for: Cell::new(None),
+            timer_fired_at: Cell::new(Instant::now()),
+            doorbell: Arc::new(Doorbell(doorbell)).into(),
+            rung: Signal::default(),
+            polls: Cell::new(0),
+            slice_start: Cell::new(None),
+            yielded: RefCell::default(),
+            ring_operations: Cell::new(0),
+            ring_needs_submit: Cell::new(false),
+            parked: Cell::new(None),
+        }));
+        REACTOR.set(Some(reactor));
+        Ok(reactor)
+    }
+
+    #[inline]
+    pub fn get() -> &'static Self {
+        REACTOR.get().expect("the caller runs inside uring::run")
+    }
+
+    /// Takes turns until `finished` gives a value.
+    pub async fn drive<T>(&self, mut finished: impl FnMut() -> Option<T>) -> io::Result<T> {
+        let events_ready = PollableFd::new(self.epoll.as_raw_fd())?;
+        let always_ready = PollableFd::new(eventfd(1, EventfdFlags::CLOEXEC)?)?;
+        let mut events_wait = PollState::new();
+        let mut events = Vec::with_capacity(EVENTS_PER_TURN);
+        loop {
+            let mut busy = !self.settle().await || !self.yielded.borrow().is_empty();
+            if let Some(value) = finished() {
+                return Ok(value);
+            }
+            let must_submit = self.ring_needs_submit.take();
+            if must_submit || self.ring_operations.get() > 0 {
+                if busy || must_submit {
+                    always_ready.readable().await?;
+                } else {
+                    let polls = self.polls.get();
+                    poll_fn(|cx| {
+                        // A task that the ring woke may have left work that only a new turn starts.
+                        if self.polls.get() != polls {
+                            return Poll::Ready(Ok(()));
+                        }
+                        self.parked.set(Some(cx.waker().clone()));
+                        events_ready.poll_readable(cx, &mut events_wait)
+                    })
+                    .await?;
+                    self.parked.set(None);
+                }
+                busy = true;
+            }
+            let timeout = busy.then_some(Timespec::default());
+            match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            events.drain(..).for_each(|event| self.dispatch(event));
+            self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
+        }
+    }
+
+    /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
+    async fn settle(&self) -> bool {
+        for _ in 0..ROUNDS_PER_TURN {
+            let (polls, mut queued) = (self.polls.get(), false);
+            poll_fn(|cx| {
+                if std::mem::replace(&mut queued, true) {
+                    return Poll::Ready(());
+                }
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            })
+            .await;
+            if self.polls.get() == polls {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn dispatch(&self, event: epoll::Event) {
+        match event.data.u64() {
+            TIMER_TOKEN => self.wake_sleepers(),
+            DOORBELL_TOKEN => self.rung.notify(),
+            key => self.socket(key as usize, |socket| {
+                let flags = event.flags;
+                let broken = flags.intersects(EventFlags::HUP | EventFlags::ERR);
+                socket.hangup |= broken || flags.contains(EventFlags::RDHUP);
+                socket.readable |= socket.hangup || flags.contains(EventFlags::IN);
+                socket.writable |= broken || flags.contains(EventFlags::OUT);
+                socket.waker.iter().for_each(Waker::wake_by_ref);
+            }),
+        }
+    }
+
+    /// Wraps a task so that the reactor knows when it runs.
+    pub fn counted(&'static self, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
+        let mut task = Box::pin(task);
+        poll_fn(move |cx| {
+            self.polls.update(|polls| polls + 1);
+            self.slice_start.set(None);
+            if let Some(reactor) = self.parked.take() {
+                reactor.wake();
+            }
+            task.as_mut().poll(cx)
+        })
+    }
+
+    pub fn yield_if_needed(&self) -> impl Future<Output = ()> {
+        poll_fn(|cx| {
+            // A slice starts at the first call, so that a task that makes none reads no clock.
+            let now = Instant::now();
+            let start = self.slice_start.get().unwrap_or(now);
+            self.slice_start.set(Some(start));
+            if now - start < TIME_SLICE {
+                return Poll::Ready(());
+            }
+            self.yielded.borrow_mut().push(cx.waker().clone());
+            Poll::Pending
+        })
+    }
+
+    /// Awaits something that glommio completes.
+    pub async fn on_ring<F: Future>(&self, operation: F) -> F::Output {
+        struct Pending<'a>(&'a Cell<usize>);
+
+        impl Drop for Pending<'_> {
+            fn drop(&mut self) {
+                self.0.update(|count| count - 1);
+            }
+        }
+
+        self.ring_operations.update(|count| count + 1);
+        let _pending = Pending(&self.ring_operations);
+        operation.await
+    }
+
+    pub fn submit_soon(&self) {
+        self.ring_needs_submit.set(true);
+    }
+
+    pub async fn across_shards<F: Future>(&self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        let mut subscription: Option<Subscription> = None;
+        poll_fn(|cx| {
+            subscription.get_or_insert_with(|| self.rung.subscribe(cx.waker()));
+            future.as_mut().poll(&mut Context::from_waker(&self.doorbell))
+        })
+        .await
+    }
+
+    pub fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> {
+        struct Sleeper<'a>(&'a Reactor, (Instant, u64));
+
+        impl Drop for Sleeper<'_> {
+            fn drop(&mut self) {
+                self.0.sleepers.borrow_mut().remove(&self.1);
+            }
+        }
+
+        let mut sleeper = None;
+        poll_fn(move |cx| {
+            if deadline <= self.timer_fired_at.get() {
+                return Poll::Ready(());
+            }
+            sleeper.get_or_insert_with(|| {
+                self.sleeper_count.update(|count| count + 1);
+                let key = (deadline, self.sleeper_count.get());
+                self.sleepers.borrow_mut().insert(key, cx.waker().clone());
+                self.set_timer(deadline);
+                Sleeper(self, key)
+            });
+            Poll::Pending
+        })
+    }
+
+    /// Only ever moves the timer earlier. A long poll that is answered in time then costs no call.
+    fn set_timer(&self, deadline: Instant) {
+        if self.timer_set_for.get().is_some_and(|set_for| set_for <= deadline) {
+            return;
+        }
+        self.timer_set_for.set(Some(deadline));
+        // A delay of zero would switch the timer off.
+        let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+        let it_value = Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
+            .expect("the timer is valid");
+    }
+
+    fn wake_sleepers(&self) {
+        let now = Instant::now();
+        self.timer_fired_at.set(now);
+        self.timer_set_for.set(None);
+        let mut sleepers = self.sleepers.borrow_mut();
+        while let Some(first) = sleepers.first_entry() {
+            if first.key().0 > now {
+                return self.set_timer(first.key().0);
+            }
+            first.remove().wake();
+        }
+    }
+
+    /// Watches a socket until [`Reactor::forget`]. Closing it takes it out of the epoll set.
+    pub fn watch(&self, socket: BorrowedFd<'_>) -> io::Result<usize> {
+        let mut sockets = self.sockets.borrow_mut();
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        epoll::add(&self.epoll, socket, EventData::new_u64(sockets.vacant_key() as u64), flags)?;
+        Ok(sockets.insert(Readiness::default()))
+    }
+
+    pub fn forget(&self, key: usize) {
+        self.sockets.borrow_mut().remove(key);
+    }
+
+    #[inline]
+    pub fn socket(&self, key: usize, change: impl FnOnce(&mut Readiness)) {
+        self.sockets.borrow_mut().get_mut(key).map(change);
+    }
+
+    /// Ready if `ready` holds. Otherwise the socket's next event wakes the task.
+    #[inline]
+    pub fn poll_socket(
+        &self,
+        key: usize,
+        cx: &mut Context<'_>,
+        ready: impl FnOnce(&Readiness) -> bool,
+    ) -> Poll<()> {
+        let socket = &mut self.sockets.borrow_mut()[key];
+        if ready(socket) {
+            return Poll::Ready(());
+        }
+        if !socket.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            socket.waker = Some(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+}
