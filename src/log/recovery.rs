@@ -187,6 +187,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         self.producers =
             Producers::new(self.storage.settings.max_producers_per_partition, &checkpoint.producers);
         (self.epochs, self.end) = (epochs, checkpoint.end);
+        // The epochs file is replaced first, so it may be newer than the checkpoint.
+        self.epochs.forget_from(self.end.offset);
         Ok(())
     }
 

@@ -20,6 +20,10 @@ impl LeaderEpochs {
         self.0.push((epoch, start));
     }
 
+    pub fn forget_from(&mut self, offset: Offset) {
+        self.0.retain(|&(_, start)| start < offset);
+    }
+
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         self.0.iter().rfind(|&&(_, start)| start <= offset).map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
     }
