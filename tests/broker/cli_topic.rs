@@ -1,0 +1,56 @@
+//! `raudal topic`.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_topic_is_created_listed_described_and_deleted() {
+    let node = Node::start(2, &[]);
+    assert_eq!(
+        node.run("topic create b -p 2 -c segment.ms=5000", ""),
+        "Created topic b with 2 partitions.\n"
+    );
+    assert_eq!(node.run("topic create a", ""), "Created topic a with 1 partition.\n");
+    assert_eq!(node.run("topic list", ""), "a\nb\n");
+    node.run("produce b --partition 1", "x\ny\n");
+
+    let found = node.connect().describe("b");
+    let (id, leader) = (found.topic_id.to_string(), found.partitions[1].leader_id.0);
+    assert_eq!(node.run_json("topic list")[0][1], json!({ "name": "b", "id": id, "partitions": 2 }));
+    let described = node.run_json("topic describe b").remove(0);
+    assert_eq!(described["configs"], json!({ "segment.ms": "5000" }));
+    let expected = json!({
+        "partition": 1, "leader": leader, "leader_epoch": 0, "replicas": [leader], "isr": [leader],
+        "start_offset": 0, "end_offset": 2,
+    });
+    assert_eq!(described["partitions"][1], expected);
+    let text = node.run("topic describe b", "");
+    assert!(text.starts_with(&format!("Topic b, id {id}\n  segment.ms=5000\nPARTITION")), "{text}");
+    assert!(text.ends_with("0      2\n"), "{text}");
+
+    assert_eq!(node.run("topic delete b", ""), "Deleted topic b.\n");
+    assert_eq!(node.run("topic list", ""), "a\n");
+}
+
+#[test]
+fn a_refusal_fails_with_its_cause_unless_it_was_allowed_for() {
+    let node = Node::start(1, &[]);
+    node.run("topic create t", "");
+    node.spawn("topic create t", "").assert_fails_with(&["TOPIC_ALREADY_EXISTS"]);
+    node.spawn("topic create u -c no.such=1", "").assert_fails_with(&["no.such", "INVALID_CONFIG"]);
+    for action in ["describe", "delete"] {
+        node.spawn(&format!("topic {action} absent"), "").assert_fails_with(&["absent", "UNKNOWN_TOPIC"]);
+    }
+    assert_eq!(node.run_json("topic create t --if-not-exists")[0]["created"], false);
+    assert_eq!(node.run_json("topic delete absent --if-exists")[0]["deleted"], false);
+}
+
+#[test]
+fn every_command_names_the_address_that_does_not_answer() {
+    let mut node = Node::start(1, &[]);
+    node.stop(Stop::Kill);
+    for words in ["topic list", "produce t", "consume t"] {
+        node.spawn(words, "").assert_fails_with(&[&node.address()]);
+    }
+}

@@ -1,0 +1,135 @@
+//! Start-up: flags and variables, errors that say what to do, and the HTTP probes.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
+
+use raudal::ids::BrokerId;
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_refused(shards: usize, args: &[&str], words: &[&str]) {
+    Process::spawn(&mut serve(temp_dir().path(), shards, args)).assert_fails_with(words);
+}
+
+/// Starts a node after `restrict` has run in its process. `restrict` may only make system calls.
+#[track_caller]
+fn assert_refused_under(restrict: fn() -> io::Result<()>, words: &[&str]) {
+    let dir = temp_dir();
+    let mut command = serve(dir.path(), 2, &[]);
+    // SAFETY: `restrict` neither allocates nor takes a lock, so it is safe between fork and exec.
+    unsafe { command.pre_exec(restrict) };
+    Process::spawn(&mut command).assert_fails_with(words);
+}
+
+fn limit(resource: Resource, value: u64) -> io::Result<()> {
+    Ok(setrlimit(resource, Rlimit { current: Some(value), maximum: Some(value) })?)
+}
+
+/// Makes `io_uring_setup` fail as it does under Docker's default profile.
+fn block_io_uring() -> io::Result<()> {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_io_uring_setup as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: the program and its steps outlive the call, which copies them.
+    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[test]
+fn a_port_that_is_taken_is_named_with_its_flag() {
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = holder.local_addr().unwrap();
+    for flag in ["--listen", "--http"] {
+        assert_refused(1, &[flag, &address.to_string()], &[&address.port().to_string(), flag]);
+    }
+}
+
+#[test]
+fn a_second_node_shares_neither_the_port_nor_the_directory() {
+    let node = Node::start(1, &[]);
+    let mut same_dir = Process::spawn(&mut serve(&node.dir(), 1, &[]));
+    assert_refused(1, &["--listen", &node.address()], &["--listen"]);
+    same_dir.assert_fails_with(&[node.dir().to_str().unwrap(), "--data-dir"]);
+    node.connect().assert_serves();
+}
+
+#[test]
+fn ports_that_overlap_or_run_out_are_refused() {
+    assert_refused(2, &["--listen", "127.0.0.1:29092", "--shard-port-step", "0"], &["--shard-port-step"]);
+    assert_refused(2, &["--listen", "127.0.0.1:29092", "--http", "127.0.0.1:29192"], &["29192", "--http"]);
+    assert_refused(2, &["--listen", "127.0.0.1:65500"], &["--shard-port-step"]);
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    assert_refused(1, &["--set", "num.partition=3"], &["num.partitions"]);
+    assert_refused(1, &["--set", "num.partitions=many"], &["num.partitions", "many"]);
+    assert_refused(1, &["--set", "num.partitions=0"], &["num.partitions"]);
+    assert_refused(1, &["--set", "num.partitions"], &["="]);
+    assert_refused(1, &["--node-id", "1000"], &["--node-id", "999"]);
+    assert_refused(0, &[], &["--shards"]);
+}
+
+#[test]
+fn a_directory_belongs_to_one_node_id() {
+    let mut node = Node::start(1, &[]);
+    node.stop(Stop::Terminate);
+    Process::spawn(&mut serve(&node.dir(), 1, &["--node-id", "2"])).assert_fails_with(&["--node-id"]);
+}
+
+#[test]
+fn too_little_locked_memory_is_explained() {
+    let restrict = || {
+        // Root is exempt from the limit while it has this capability. Others cannot drop it, and lack it.
+        let _ = rustix::thread::remove_capability_from_bounding_set(rustix::thread::CapabilitySet::IPC_LOCK);
+        limit(Resource::Memlock, 64 * 1024)
+    };
+    assert_refused_under(restrict, &["ulimit -l"]);
+}
+
+#[test]
+fn too_few_open_files_are_explained() {
+    assert_refused_under(|| limit(Resource::Nofile, 20), &["ulimit -n"]);
+}
+
+#[test]
+fn a_blocked_io_uring_is_explained() {
+    assert_refused_under(block_io_uring, &["io_uring", "seccomp"]);
+}
+
+#[test]
+fn a_variable_sets_a_flag_and_the_flag_beats_it() {
+    for (args, id) in [(&[][..], 5), (&["--node-id", "6"], 6)] {
+        let node = Node::start_command(|dir| {
+            let mut command = serve(dir, 1, args);
+            command.env("RAUDAL_NODE_ID", "5").env("RAUDAL_SHARDS", "3");
+            command
+        });
+        assert_eq!((node.brokers.len(), node.brokers[0].0), (1, BrokerId(id)));
+    }
+}
+
+#[test]
+fn http_serves_health_and_readiness() {
+    let node = Node::start(1, &["--http", "127.0.0.1:0"]);
+    let address = node.logged::<String>("http listening", "address").remove(0);
+    let status = |path| {
+        let (mut stream, mut reply) = (TcpStream::connect(&address).unwrap(), String::new());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply.split(' ').nth(1).unwrap().to_owned()
+    };
+    assert_eq!(["/health", "/ready", "/other"].map(status), ["200", "200", "404"]);
+}

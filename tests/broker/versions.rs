@@ -1,0 +1,231 @@
+//! Version negotiation, and a proper answer in every version that is advertised.
+
+use raudal::batch::Compression;
+use raudal::ids::{Offset, Uuid};
+use raudal::wire::*;
+
+use crate::support::*;
+
+/// Each API's key with the versions that Kafka 4.4 serves.
+const SERVED: [(i16, i16, i16); 14] = [
+    (ProduceRequest::KEY, 0, 13),
+    (FetchRequest::KEY, 4, 18),
+    (ListOffsetsRequest::KEY, 1, 11),
+    (MetadataRequest::KEY, 0, 13),
+    (FindCoordinatorRequest::KEY, 0, 6),
+    (ApiVersionsRequest::KEY, 0, 5),
+    (CreateTopicsRequest::KEY, 2, 7),
+    (DeleteTopicsRequest::KEY, 1, 6),
+    (InitProducerIdRequest::KEY, 0, 5),
+    (OffsetForLeaderEpochRequest::KEY, 2, 4),
+    (DescribeConfigsRequest::KEY, 1, 4),
+    (CreatePartitionsRequest::KEY, 0, 3),
+    (DescribeClusterRequest::KEY, 0, 2),
+    (DescribeTopicPartitionsRequest::KEY, 0, 0),
+];
+
+fn hello() -> ApiVersionsRequest {
+    ApiVersionsRequest {
+        client_software_name: "test".into(),
+        client_software_version: "1.0".into(),
+        ..Default::default()
+    }
+}
+
+fn ranges(response: &ApiVersionsResponse) -> Vec<(i16, i16, i16)> {
+    let mut ranges: Vec<_> =
+        response.api_keys.iter().map(|api| (api.api_key, api.min_version, api.max_version)).collect();
+    ranges.sort();
+    ranges
+}
+
+#[test]
+fn every_version_that_kafka_serves_is_advertised() {
+    let node = Node::start(1, &[]);
+    for version in ApiVersionsRequest::VERSIONS {
+        let response = node.connect().call_in(version, &hello());
+        assert_eq!((response.error_code, ranges(&response)), (ErrorCode::NONE, SERVED.into()));
+    }
+}
+
+#[test]
+fn a_newer_api_versions_is_answered_in_version_0_and_the_connection_stays() {
+    let node = Node::start(1, &[]);
+    let mut connection = node.connect();
+    connection.send(99, &hello(), &[]);
+    connection.unanswered[0].version = 0;
+    let response = connection.receive::<ApiVersionsRequest>();
+    assert_eq!(response.error_code, ErrorCode::UNSUPPORTED_VERSION);
+    assert!(ranges(&response).contains(&(ApiVersionsRequest::KEY, 0, 5)));
+    connection.assert_serves();
+}
+
+#[test]
+fn api_versions_refuses_a_bad_software_name() {
+    let node = Node::start(1, &[]);
+    let request = ApiVersionsRequest { client_software_name: "no spaces".into(), ..hello() };
+    assert_eq!(node.connect().call(&request).error_code, ErrorCode::INVALID_REQUEST);
+}
+
+#[test]
+fn api_versions_sends_a_client_that_expects_another_broker_back_to_bootstrap() {
+    let node = Node::start(1, &[]);
+    let (cluster, us) =
+        (node.connect().call(&DescribeClusterRequest::default()).cluster_id, node.brokers[0].0);
+    for (cluster_id, node_id, expected) in [
+        (Some(cluster.as_str()), us.0, ErrorCode::NONE),
+        (Some(cluster.as_str()), us.0 + 1, ErrorCode::REBOOTSTRAP_REQUIRED),
+        (Some("another"), us.0, ErrorCode::REBOOTSTRAP_REQUIRED),
+        (Some(cluster.as_str()), -1, ErrorCode::INVALID_REQUEST),
+        (None, us.0, ErrorCode::INVALID_REQUEST),
+    ] {
+        let node_id = raudal::ids::BrokerId(node_id);
+        let request = ApiVersionsRequest { cluster_id: cluster_id.map(Into::into), node_id, ..hello() };
+        assert_eq!(node.connect().call(&request).error_code, expected, "{request:?}");
+    }
+}
+
+#[test]
+fn produce_before_version_3_is_refused_in_its_own_version() {
+    let node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    for version in 0..3 {
+        assert_eq!(partition.produce_in(version, 1, &batch(&["old"])), Err(ErrorCode::UNSUPPORTED_VERSION));
+    }
+    assert_eq!(partition.end_offset(), 0);
+}
+
+#[test]
+fn records_are_written_and_read_in_every_version() {
+    let node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    for version in 3..=newest::<ProduceRequest>() {
+        assert_eq!(partition.produce_in(version, 1, &batch(&["v"])), Ok(i64::from(version - 3)));
+    }
+    let end = Offset(partition.end_offset());
+    for version in FetchRequest::VERSIONS {
+        let (found, bytes) = partition.fetch_in(version, &partition.fetch_request(0));
+        assert_eq!((found.high_watermark, found.last_stable_offset), (end, end), "v{version}");
+        assert_eq!(found.log_start_offset.0, if version >= 5 { 0 } else { -1 });
+        assert_eq!(values(&bytes), vec!["v"; end.0 as usize], "v{version}");
+    }
+    for version in ListOffsetsRequest::VERSIONS {
+        let request = partition.list_request(special_timestamp::LATEST);
+        assert_eq!(partition.connection.call_in(version, &request).topics[0].partitions[0].offset, end);
+    }
+    for version in OffsetForLeaderEpochRequest::VERSIONS {
+        let request = partition.epoch_request(0);
+        assert_eq!(partition.connection.call_in(version, &request).topics[0].partitions[0].end_offset, end);
+    }
+}
+
+#[test]
+fn an_unknown_topic_is_reported_in_every_version_by_name_or_by_id() {
+    let node = Node::start(1, &[]);
+    let mut partition = node.connect().aim(&Topic::unknown(), 0);
+    let expected = |version| {
+        if version >= 13 { ErrorCode::UNKNOWN_TOPIC_ID } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
+    };
+    for version in 3..=newest::<ProduceRequest>() {
+        assert_eq!(partition.produce_in(version, 1, &batch(&["lost"])), Err(expected(version)), "v{version}");
+    }
+    for version in FetchRequest::VERSIONS {
+        let (found, _) = partition.fetch_in(version, &partition.fetch_request(0));
+        assert_eq!((found.error_code, found.high_watermark), (expected(version), Offset::NONE), "v{version}");
+    }
+}
+
+#[test]
+fn a_record_set_in_a_fetch_reply_is_empty_and_never_null() {
+    let node = Node::start(1, &[]);
+    let (topic, mut connection) = (node.topic(2, &[]), node.connect());
+    // Nothing to read, an offset out of range, and a partition that does not exist.
+    let request = topic.fetch_request([(0, 0), (1, 5), (2, 0)]);
+    for version in FetchRequest::VERSIONS {
+        connection.send(version, &request, &[]);
+        let header = connection.unanswered[0];
+        let response = connection.receive::<FetchRequest>();
+        // Our encoder writes length zero, so a null would show as a difference.
+        let (mut again, mut marks) = (Vec::new(), Vec::new());
+        encode_response::<FetchRequest>(&response, header, &mut again, &mut marks);
+        assert_eq!((marks.len(), &again[4..]), (3, &connection.reply[..]), "v{version}");
+    }
+}
+
+#[test]
+fn zstd_is_refused_in_produce_versions_that_predate_it() {
+    let node = Node::start(1, &[]);
+    let (mut partition, zstd) = (node.new_partition(&[]), timed_batch(Compression::Zstd, &[now_ms()]));
+    assert_eq!(partition.produce_in(6, 1, &zstd), Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE));
+    assert_eq!(partition.produce_in(7, 1, &zstd), Ok(0));
+}
+
+#[test]
+fn the_cluster_is_described_in_every_version() {
+    let node = Node::start(1, &[]);
+    let (topic, mut connection, (id, port)) = (node.topic(2, &[]), node.connect(), node.brokers[0]);
+    for version in MetadataRequest::VERSIONS {
+        let response = connection.call_in(version, &metadata_request(&topic.name, true));
+        assert_eq!((response.brokers[0].node_id, response.brokers[0].port), (id, port.into()), "v{version}");
+        let found = &response.topics[0];
+        assert_eq!((found.name.as_ref(), found.partitions.len()), (Some(&topic.name), 2), "v{version}");
+        assert_eq!(found.topic_id, if version >= 10 { topic.id } else { Uuid::NONE });
+        let first = &found.partitions[0];
+        assert_eq!((first.leader_id, &first.replica_nodes, &first.isr_nodes), (id, &vec![id], &vec![id]));
+    }
+    for version in DescribeClusterRequest::VERSIONS {
+        let response = connection.call_in(version, &DescribeClusterRequest::default());
+        assert_eq!((response.controller_id, response.brokers[0].port), (id, port.into()), "v{version}");
+    }
+    for version in InitProducerIdRequest::VERSIONS {
+        let response = connection.call_in(version, &InitProducerIdRequest::default());
+        assert!(!response.error_code.is_error() && response.producer_id.0 >= 0, "v{version}: {response:?}");
+    }
+    for version in DescribeConfigsRequest::VERSIONS {
+        let request = crate::configs::request(resource_type::TOPIC, &topic.name, Some(&["cleanup.policy"]));
+        let response = connection.call_in(version, &request);
+        assert_eq!(response.results[0].configs[0].value.as_deref(), Some("delete"), "v{version}");
+    }
+}
+
+#[test]
+fn no_coordinator_is_available_in_any_version() {
+    let node = Node::start(1, &[]);
+    let keys = vec!["a".to_owned(), "b".to_owned()];
+    let request = FindCoordinatorRequest { key: "a".into(), key_type: 0, coordinator_keys: keys.clone() };
+    for version in FindCoordinatorRequest::VERSIONS {
+        let response = node.connect().call_in(version, &request);
+        if version < 4 {
+            assert_eq!((response.error_code, response.node_id.0), (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1));
+        } else {
+            let answers = response.coordinators.into_iter().map(|found| (found.key, found.error_code));
+            assert!(answers.eq(keys.iter().map(|key| (key.clone(), ErrorCode::COORDINATOR_NOT_AVAILABLE))));
+        }
+    }
+}
+
+#[test]
+fn topics_are_managed_in_every_version() {
+    let node = Node::start(1, &[]);
+    let (mut connection, mut names) = (node.connect(), Vec::new());
+    for version in CreateTopicsRequest::VERSIONS {
+        let request = CreateTopicsRequest { topics: vec![new_topic(1, &[])], ..Default::default() };
+        let created = connection.call_in(version, &request).topics.remove(0);
+        assert_eq!(created.error_code, ErrorCode::NONE, "v{version}");
+        assert_eq!(created.num_partitions, if version >= 5 { 1 } else { -1 });
+        names.push(created.name);
+    }
+    for (version, name) in CreatePartitionsRequest::VERSIONS.zip(&names) {
+        let topics = vec![TopicToGrow { name: name.clone(), count: 2, assignments: None }];
+        let request = CreatePartitionsRequest { topics, timeout_ms: 30_000, validate_only: false };
+        assert_eq!(connection.call_in(version, &request).results[0].error_code, ErrorCode::NONE);
+        assert_eq!(connection.describe(name).partitions.len(), 2, "v{version}");
+    }
+    for (version, name) in DeleteTopicsRequest::VERSIONS.zip(&names) {
+        let topics = vec![TopicToDelete { name: Some(name.clone()), ..Default::default() }];
+        let request = DeleteTopicsRequest { topics, topic_names: vec![name.clone()], timeout_ms: 30_000 };
+        let deleted = connection.call_in(version, &request).responses.remove(0);
+        assert_eq!((deleted.error_code, deleted.name.as_ref()), (ErrorCode::NONE, Some(name)));
+        assert_eq!(connection.describe(name).error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "v{version}");
+    }
+}

@@ -1,0 +1,77 @@
+//! Record batches to send, sound or altered, and the contents of those that come back.
+
+use std::time::SystemTime;
+
+use raudal::batch::{BatchBuilder, Compression, Header, Inflater, RecordIter, batches};
+use raudal::ids::ProducerId;
+
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+/// A batch of timestamps and values.
+pub fn build_batch<'a>(
+    compression: Compression,
+    records: impl IntoIterator<Item = (i64, &'a [u8])>,
+) -> Vec<u8> {
+    let (mut builder, mut out) = (BatchBuilder::default(), Vec::new());
+    for (timestamp_ms, value) in records {
+        builder.push(timestamp_ms, None, Some(value), &[]);
+    }
+    builder.finish(compression, None, &mut out).unwrap();
+    out
+}
+
+pub fn batch(values: &[&str]) -> Vec<u8> {
+    let now_ms = now_ms();
+    build_batch(Compression::None, values.iter().map(|value| (now_ms, value.as_bytes())))
+}
+
+pub fn timed_batch(compression: Compression, timestamps_ms: &[i64]) -> Vec<u8> {
+    build_batch(compression, timestamps_ms.iter().map(|&timestamp_ms| (timestamp_ms, &b"timed"[..])))
+}
+
+/// A batch of one record of `len` random bytes.
+pub fn bulky_batch(len: usize) -> Vec<u8> {
+    let mut value = vec![0; len];
+    fastrand::fill(&mut value);
+    build_batch(Compression::None, [(now_ms(), &value[..])])
+}
+
+/// A batch of two records from an idempotent producer.
+pub fn sequenced_batch(producer_id: ProducerId, producer_epoch: i16, base_sequence: i32) -> Vec<u8> {
+    altered(&batch(&["a", "b"]), |header, _| {
+        *header = Header { producer_id, producer_epoch, base_sequence, ..*header };
+    })
+}
+
+/// Changes a batch's header or body, and gives it the length and checksum to match.
+pub fn altered(batch: &[u8], change: impl FnOnce(&mut Header, &mut Vec<u8>)) -> Vec<u8> {
+    let (mut header, mut body) = (Header::parse(batch).unwrap().unwrap(), batch[Header::LEN..].to_vec());
+    change(&mut header, &mut body);
+    header.size_bytes = Header::LEN + body.len();
+    header.crc = header.checksum(&body);
+    [&header.encode()[..], &body].concat()
+}
+
+/// The headers of fetched batches, which must be whole and match their checksums.
+pub fn headers(bytes: &[u8]) -> Vec<Header> {
+    let checked =
+        |(header, batch): (Header, &[u8])| header.matches(batch).then_some(header).expect("the CRC");
+    let headers: Vec<_> = batches(bytes).map(|batch| checked(batch.unwrap())).collect();
+    assert_eq!(headers.iter().map(|header| header.size_bytes).sum::<usize>(), bytes.len(), "a cut batch");
+    headers
+}
+
+pub fn base_offsets(bytes: &[u8]) -> Vec<i64> {
+    headers(bytes).iter().map(|header| header.base_offset.0).collect()
+}
+
+pub fn values(bytes: &[u8]) -> Vec<String> {
+    let (mut inflater, mut values) = (Inflater::new(16 * super::MIB), Vec::new());
+    for (header, batch) in batches(bytes).map(Result::unwrap) {
+        let records = RecordIter::new(&header, inflater.records(&header, batch).unwrap());
+        values.extend(records.map(|record| String::from_utf8_lossy(record.unwrap().value.unwrap()).into()));
+    }
+    values
+}

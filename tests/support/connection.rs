@@ -1,0 +1,108 @@
+//! One socket to one shard. It neither retries nor negotiates, so a test sees each reply as it is.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+
+use raudal::wire::*;
+
+use super::PATIENCE;
+
+pub fn newest<R: Request>() -> i16 {
+    *R::VERSIONS.end()
+}
+
+/// A request's frame, with its holes filled from `records`.
+pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32, records: &[&[u8]]) -> Vec<u8> {
+    let (mut frame, mut marks) = (Vec::new(), Vec::new());
+    encode_request(request, version, correlation_id, "test", &mut frame, &mut marks);
+    fill_holes(&frame, &marks, records)
+}
+
+pub fn fill_holes(frame: &[u8], marks: &[usize], records: &[&[u8]]) -> Vec<u8> {
+    assert_eq!(marks.len(), records.len());
+    let (mut filled, mut done) = (Vec::new(), 0);
+    for (&mark, records) in marks.iter().zip(records) {
+        filled.extend_from_slice(&frame[done..mark]);
+        filled.extend_from_slice(records);
+        done = mark;
+    }
+    filled.extend_from_slice(&frame[done..]);
+    filled
+}
+
+pub struct Connection {
+    pub stream: TcpStream,
+    /// The last reply's frame, which its `Records` point into.
+    pub reply: Vec<u8>,
+    /// The headers of the requests that await a reply.
+    pub unanswered: VecDeque<RequestHeader>,
+    sent: i32,
+}
+
+impl Connection {
+    pub fn open(port: u16) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self { stream, reply: Vec::new(), unanswered: VecDeque::new(), sent: 0 }
+    }
+
+    #[track_caller]
+    pub fn call<R: Request>(&mut self, request: &R) -> R::Response {
+        self.call_in(newest::<R>(), request)
+    }
+
+    #[track_caller]
+    pub fn call_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+        self.send(version, request, &[]);
+        self.receive::<R>()
+    }
+
+    #[track_caller]
+    pub fn send<R: Request>(&mut self, version: i16, request: &R, records: &[&[u8]]) {
+        self.sent += 1;
+        self.unanswered.push_back(RequestHeader { api_key: R::KEY, version, correlation_id: self.sent });
+        self.stream.write_all(&frame(request, version, self.sent, records)).unwrap();
+    }
+
+    /// Reads the next reply, which must answer the oldest request, in that request's version.
+    #[track_caller]
+    pub fn receive<R: Request>(&mut self) -> R::Response {
+        let header = self.unanswered.pop_front().unwrap();
+        let case = format!("the reply to {} v{}", R::NAME, header.version);
+        let mut size = [0; 4];
+        self.stream.read_exact(&mut size).expect(&case);
+        self.reply = vec![0; u32::from_be_bytes(size) as usize];
+        self.stream.read_exact(&mut self.reply).expect(&case);
+
+        let mut response = R::Response::default();
+        let correlation_id = decode_response::<R>(&self.reply, header.version, &mut response);
+        assert_eq!(correlation_id, Ok(header.correlation_id), "{case}");
+        let mut again = Vec::new();
+        encode_response::<R>(&response, header, &mut again, &mut Vec::new());
+        assert_eq!(again[..4], size, "{case} has bytes left over");
+        response
+    }
+
+    /// Makes a round trip, which also shows that the shard has had a turn since the call began.
+    #[track_caller]
+    pub fn assert_serves(&mut self) {
+        assert_eq!(self.call_in(0, &ApiVersionsRequest::default()).error_code, ErrorCode::NONE);
+    }
+
+    #[track_caller]
+    pub fn assert_no_reply_yet(&self) {
+        self.stream.set_nonblocking(true).unwrap();
+        assert_eq!(self.stream.peek(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
+        self.stream.set_nonblocking(false).unwrap();
+    }
+
+    /// Waits for the broker to close the connection without another byte.
+    #[track_caller]
+    pub fn assert_closed(&mut self, case: &str) {
+        let outcome = self.stream.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(outcome, Ok(0) | Err(ErrorKind::ConnectionReset)), "{case}: {outcome:?}");
+    }
+}

@@ -1,0 +1,42 @@
+//! What the integration tests share: the binary as a child process, and a bare protocol client.
+
+mod batches;
+mod commands;
+mod connection;
+mod node;
+mod partition;
+mod process;
+mod topics;
+
+use std::time::{Duration, Instant};
+
+pub use batches::*;
+pub use connection::*;
+pub use node::*;
+pub use partition::*;
+pub use process::*;
+pub use topics::*;
+
+/// How long anything may take before its test fails. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// A long poll that outlasts [`PATIENCE`], so a reply to it shows that something ended it early.
+pub const FOREVER_MS: i32 = 600_000;
+pub const MIB: usize = 1 << 20;
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A directory on the build's disk. `/tmp` is often in memory, where nothing is ever cold.
+pub fn temp_dir() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}

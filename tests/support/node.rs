@@ -1,0 +1,112 @@
+//! `raudal serve` on free ports and a directory of its own: starting, stopping and reading its log.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
+
+use raudal::ids::BrokerId;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::{Connection, Process, raudal, temp_dir, wait_for};
+
+/// The `serve` command. It listens on free ports and without HTTP, unless `args` says otherwise.
+pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
+    let mut command = raudal();
+    command.arg("serve").arg("--data-dir").arg(data_dir).args(["--shards", &shards.to_string()]).args(args);
+    for default in [["--listen", "127.0.0.1:0"], ["--http", "off"]] {
+        if !args.contains(&default[0]) {
+            command.args(default);
+        }
+    }
+    command
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stop {
+    Terminate,
+    Kill,
+}
+
+pub struct Node {
+    pub process: Process,
+    /// Each shard's id and port, in order of shard.
+    pub brokers: Vec<(BrokerId, u16)>,
+    dir: TempDir,
+}
+
+impl Node {
+    pub fn start(shards: usize, args: &[&str]) -> Self {
+        Self::start_command(|dir| serve(dir, shards, args))
+    }
+
+    /// Starts what `command` makes for a new data directory.
+    pub fn start_command(command: impl FnOnce(&Path) -> Command) -> Self {
+        let dir = temp_dir();
+        let mut node = Self { process: Process::spawn(&mut command(dir.path())), brokers: Vec::new(), dir };
+        node.wait_until_ready();
+        node
+    }
+
+    /// Starts a stopped node on its old directory.
+    pub fn start_again(&mut self, shards: usize, args: &[&str]) {
+        self.process = Process::spawn(&mut serve(self.dir.path(), shards, args));
+        self.wait_until_ready();
+    }
+
+    pub fn restart(&mut self, how: Stop) {
+        self.stop(how);
+        self.start_again(self.brokers.len(), &[]);
+    }
+
+    pub fn stop(&mut self, how: Stop) {
+        let (signal, code) = match how {
+            Stop::Terminate => (Signal::TERM, Some(0)),
+            Stop::Kill => (Signal::KILL, None),
+        };
+        self.process.signal(signal);
+        assert_eq!(self.process.wait().code(), code);
+    }
+
+    fn wait_until_ready(&mut self) {
+        wait_for("the node to be ready", || {
+            assert!(!self.process.has_exited(), "the node did not start");
+            self.process.stderr().split_whitespace().any(|word| word == "ready").then_some(())
+        });
+        let ids = self.logged("shard listening", "broker_id").into_iter().map(BrokerId);
+        self.brokers = ids.zip(self.logged("shard listening", "port")).collect();
+        self.brokers.sort();
+    }
+
+    /// The value of `field` in each line of the log that holds `message`.
+    pub fn logged<T: FromStr>(&self, message: &str, field: &str) -> Vec<T> {
+        let value = |word: &str| word.strip_prefix(field)?.strip_prefix('=')?.parse().ok();
+        let log = self.process.stderr();
+        let lines = log.lines().filter(|line| line.contains(message));
+        lines.map(|line| line.split_whitespace().find_map(value).expect(line)).collect()
+    }
+
+    /// A counter, summed over the shards of a node that was terminated.
+    pub fn total(&self, counter: &str) -> usize {
+        let counts = self.logged::<usize>("shard stopped", counter);
+        assert_eq!(counts.len(), self.brokers.len());
+        counts.iter().sum()
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.dir.path().into()
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.brokers[0].1)
+    }
+
+    /// Connects to the first shard.
+    pub fn connect(&self) -> Connection {
+        self.connect_to(self.brokers[0].0)
+    }
+
+    pub fn connect_to(&self, broker: BrokerId) -> Connection {
+        Connection::open(self.brokers.iter().find(|(id, _)| *id == broker).expect("a listed broker").1)
+    }
+}

@@ -1,0 +1,100 @@
+//! The binary as a child process, with its output in files. Dropping it kills it.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{temp_dir, wait_for};
+
+/// The binary, free of any `RAUDAL_*` variables of whoever runs the tests.
+pub fn raudal() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_raudal"));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RAUDAL_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub struct Process {
+    child: Child,
+    output: TempDir,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_into(command, None)
+    }
+
+    /// As [`Self::spawn`], but with standard output going to `stdout` if that is given.
+    pub fn spawn_into(command: &mut Command, stdout: Option<Stdio>) -> Self {
+        let output = temp_dir();
+        let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
+        command.stdin(Stdio::piped()).stdout(stdout.unwrap_or(file("stdout"))).stderr(file("stderr"));
+        Self { child: command.spawn().unwrap(), output }
+    }
+
+    pub fn write_stdin(&mut self, bytes: &[u8]) {
+        // A process that has failed stops reading, and its exit status tells of that.
+        let _ = self.child.stdin.as_mut().unwrap().write_all(bytes);
+    }
+
+    pub fn stdout(&self) -> Vec<u8> {
+        fs::read(self.output.path().join("stdout")).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join("stderr")).unwrap()).into()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Closes standard input and waits for the exit.
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.stdin.take();
+        wait_for("the process to exit", || self.child.try_wait().unwrap())
+    }
+
+    /// Waits for a successful exit with nothing on standard error, and returns standard output.
+    #[track_caller]
+    pub fn assert_succeeds(&mut self) -> String {
+        assert_eq!((self.wait().code(), self.stderr().as_str()), (Some(0), ""));
+        String::from_utf8_lossy(&self.stdout()).into()
+    }
+
+    /// Waits for an orderly exit with an error, and checks that the message holds each of `words`.
+    #[track_caller]
+    pub fn assert_fails_with(&mut self, words: &[&str]) {
+        let (status, message) = (self.wait(), self.stderr());
+        assert!(matches!(status.code(), Some(1 | 2)) && !message.contains("panicked"), "{status}");
+        for word in words {
+            assert!(message.contains(word), "the message lacks {word:?}");
+        }
+    }
+
+    /// A size from `/proc/PID/status`, such as `VmRSS`.
+    pub fn memory_bytes(&self, name: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- standard error of process {} ---\n{}", self.child.id(), self.stderr());
+        }
+    }
+}
