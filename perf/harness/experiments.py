@@ -36,7 +36,8 @@ class Load:
         flags = f"{self.flat_out()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
         if self.rate_per_s:
             flags += f" --rate {self.rate_per_s}"
-        return flags + self.kafka_flags() if isinstance(broker, Kafka) else flags
+        # Raudal's whole directory goes after each sample, which is quicker than deleting the topic first.
+        return flags + (self.kafka_flags() if isinstance(broker, Kafka) else " --keep-topic")
 
     def kafka_flags(self) -> str:
         return " --topic-config flush.messages=1" if self.synced else ""

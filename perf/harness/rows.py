@@ -102,8 +102,6 @@ ROWS = (
     Row("cold-read", "extra", "A consumer of cold data beside a producer of 1,000 per second",
         TRICKLE.beside_cold_reader,
         (Measure("ack_p99_ms", "producer's p99, ms"), Measure("cold_mb_per_s", "consumer's MB per second"))),
-    Row("idle-partitions", "extra", "2,000 idle partitions", experiments.idle_partitions,
-        (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
 
     Row("cross-check", "java", "1,000,000 × 1 KiB on one connection", experiments.cross_check,
         (Measure("cpu_s", "broker CPU under `ProducerPerformance`, s"),
@@ -112,6 +110,8 @@ ROWS = (
         (*per_gib(), Measure("request_bytes", "bytes per request"), Measure("produce_requests", "requests"),
          Measure("cross_shard_messages", "cross-shard messages")), tuple(experiments.KEYED_VARIANTS)),
 
+    Row("idle-partitions", "scaling", "2,000 idle partitions", experiments.idle_partitions,
+        (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
     Row("scale-partitions", "scaling", "From 1,000 to 10,000 partitions",
         replace(WIDE, warmup=2).with_bench_flags, per_request(), ("--partitions 1000", "--partitions 10000")),
     Row("scale-connections", "scaling", "From 500 to 5,000 connections",
