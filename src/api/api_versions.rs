@@ -22,7 +22,8 @@ pub async fn answer<E: Env>(
     } else if cluster_id.is_some_and(is_misrouted) {
         ErrorCode::REBOOTSTRAP_REQUIRED
     } else {
-        return Ok(ApiVersionsResponse { api_keys: super::versions(), ..Default::default() });
+        let api_keys = super::versions().into_iter().map(|(_, api)| api).collect();
+        return Ok(ApiVersionsResponse { api_keys, ..Default::default() });
     };
     Ok(ApiVersionsResponse { error_code, ..Default::default() })
 }

@@ -76,9 +76,12 @@ fn add_endpoint<E: Env>(shard: &Shard<E>, leader: &CurrentLeader, endpoints: &mu
 
 macro_rules! apis {
     (streamed: $($streamed:ty),*; answered: $($request:ty => $module:ident),*,) => {
-        /// Every API with its versions, in the order of the table.
-        pub fn versions() -> Vec<ApiVersion> {
-            vec![$(api_versions::entry::<$streamed>(),)* $(api_versions::entry::<$request>(),)*]
+        /// Every API by name, with its versions.
+        pub fn versions() -> Vec<(&'static str, ApiVersion)> {
+            vec![
+                $((<$streamed>::NAME, api_versions::entry::<$streamed>()),)*
+                $((<$request>::NAME, api_versions::entry::<$request>()),)*
+            ]
         }
 
         /// Answers any request other than Produce and Fetch, which the connection calls itself.
