@@ -17,6 +17,8 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
         "a batch must hold at least one record"
     } else if header.last_offset_delta != header.record_count - 1 {
         "the batch's last offset delta does not match its record count"
+    } else if header.base_offset != Offset(0) {
+        "a producer's batch must have the base offset 0"
     } else if header.is_control() {
         "a producer must not write control batches"
     } else if header.has_producer() && header.base_sequence < 0 {

@@ -51,13 +51,13 @@ fn a_batch_is_stored_as_sent_in_every_codec_and_write_mode() {
 }
 
 #[test]
-fn the_offset_and_leader_epoch_that_a_producer_fills_in_are_overwritten() {
+fn the_leader_epoch_that_a_producer_fills_in_is_overwritten() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     partition.append(&batch(&["first"]));
     for compression in [Compression::None, Compression::Gzip] {
         partition.append(&altered(&timed_batch(compression, &[now_ms(); 2]), |header, _| {
-            (header.base_offset, header.leader_epoch) = (Offset(500), LeaderEpoch(77));
+            header.leader_epoch = LeaderEpoch(77);
         }));
     }
     let stored = headers(&partition.read_all());
@@ -104,6 +104,7 @@ fn each_fault_of_a_batch_gets_its_error_and_stores_nothing() {
             header(|header| (header.record_count, header.last_offset_delta) = (1, 0)),
             INVALID,
         ),
+        ("a base offset", header(|header| header.base_offset = Offset(500)), INVALID),
         ("a control batch", header(|header| header.attributes = 0x20), INVALID),
         ("log-append time", header(|header| header.attributes = 0x08), ErrorCode::INVALID_TIMESTAMP),
         ("a producer without a sequence", header(|header| header.producer_id = ProducerId(1)), INVALID),
