@@ -34,6 +34,7 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+        host.remove_partitions(self.data_dir)
         shutil.rmtree(self.home)
 
     @property

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .options import MeasurementError
@@ -68,6 +69,12 @@ def evict(logs: list[Path]) -> None:
     for log in logs:
         with log.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def remove_partitions(data_dir: Path) -> None:
+    """Removes many at once: on a disk mounted with `discard`, each freed block waits for the device."""
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(shutil.rmtree, filter(Path.is_dir, data_dir.glob("*"))))
 
 
 def is_free(port: int) -> bool:
