@@ -128,6 +128,11 @@ impl Header {
         self.attributes & LOG_APPEND_TIME != 0
     }
 
+    /// The header with the timestamp type that lets each record keep its own.
+    pub fn with_create_time(self) -> Self {
+        Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
     }

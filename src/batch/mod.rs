@@ -36,8 +36,6 @@ pub enum BatchError {
     Record(i32),
     #[error("record {0} of the batch has the offset delta {1}")]
     OffsetDelta(i32, i32),
-    #[error("a producer must not mark its batch with the log-append timestamp type")]
-    TimestampType,
 }
 
 impl From<BatchError> for ApiError {
@@ -46,7 +44,6 @@ impl From<BatchError> for ApiError {
             BatchError::Length(_) | BatchError::Checksum => ErrorCode::CORRUPT_MESSAGE,
             BatchError::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             BatchError::InflatesPast(_) => ErrorCode::MESSAGE_TOO_LARGE,
-            BatchError::TimestampType => ErrorCode::INVALID_TIMESTAMP,
             _ => ErrorCode::INVALID_RECORD,
         };
         code.because(error.to_string())

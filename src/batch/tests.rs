@@ -81,7 +81,6 @@ fn each_fault_is_named() {
     assert_eq!(validate(&good[..good.len() - 1]), Err(BatchError::NotOneBatch));
     assert_eq!(validate(&good.repeat(2)), Err(BatchError::NotOneBatch));
     assert_eq!(fault(|header, _| header.attributes = 5), BatchError::UnknownCodec(5));
-    assert_eq!(fault(|header, _| header.attributes = 8), BatchError::TimestampType);
     assert_eq!(fault(|_, body| body[3] = 2), BatchError::OffsetDelta(0, 1));
     assert_eq!(fault(|_, body| body.push(9)), BatchError::Record(3));
     assert!(matches!(
@@ -95,9 +94,11 @@ fn each_fault_is_named() {
 }
 
 #[test]
-fn a_wrong_max_timestamp_is_corrected() {
+fn a_wrong_max_timestamp_or_timestamp_type_is_corrected() {
     let good = sample(Compression::Lz4);
     let header = validate(&altered(&good, |header, _| header.max_timestamp_ms = -1)).unwrap();
+    assert_eq!(header.encode(), good[..Header::LEN]);
+    let header = validate(&altered(&good, |header, _| header.attributes |= 0x08)).unwrap();
     assert_eq!(header.encode(), good[..Header::LEN]);
 }
 

@@ -23,8 +23,6 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
         "a producer must not write control batches"
     } else if header.has_producer() && header.base_sequence < 0 {
         "a batch with a producer id needs a sequence number"
-    } else if header.has_log_append_time() {
-        return Err(BatchError::TimestampType);
     } else {
         return Ok(header);
     };
@@ -33,9 +31,10 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
 
 /// Checks each of `records`, the uncompressed records of `batch`, and returns the header to store.
 ///
-/// That is the header as sent, unless its largest timestamp is wrong. Some clients leave it unset,
-/// and lookups by time depend on it, so it is corrected as Kafka corrects it.
-pub fn check_records(mut header: Header, batch: &[u8], records: &[u8]) -> Result<Header, BatchError> {
+/// That is the header as sent, unless its timestamp type or its largest timestamp is wrong. Some
+/// clients leave the latter unset, and lookups by time depend on it. Kafka corrects both too.
+pub fn check_records(sent: Header, batch: &[u8], records: &[u8]) -> Result<Header, BatchError> {
+    let mut header = sent.with_create_time();
     let mut count = 0;
     let mut max_timestamp_ms = i64::MIN;
     for record in RecordIter::new(&header, records) {
@@ -49,8 +48,8 @@ pub fn check_records(mut header: Header, batch: &[u8], records: &[u8]) -> Result
     if count != header.record_count {
         return Err(BatchError::Invalid("the batch's record count does not match its records"));
     }
-    if header.max_timestamp_ms != max_timestamp_ms {
-        header.max_timestamp_ms = max_timestamp_ms;
+    header.max_timestamp_ms = max_timestamp_ms;
+    if header != sent {
         header.crc = header.checksum(&batch[Header::LEN..]);
     }
     Ok(header)

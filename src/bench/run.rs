@@ -280,7 +280,7 @@ fn transits(producers: &mut [Producer]) -> Transits {
 }
 
 fn thread_count(settings: &Common) -> usize {
-    settings.cpus.iter().cloned().flatten().count().max(1)
+    settings.cpus.as_ref().map_or(1, |cpus| cpus.0.len())
 }
 
 /// The threads that have work. The first `senders` await their producers, so consumers go to the last.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand, value_parser};
 
 use crate::batch::Compression;
+use crate::config::CpuList;
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum Workload {
@@ -121,8 +122,8 @@ pub struct Common {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub timeout: Duration,
     /// Run one pinned thread on each of these CPUs, such as 2,4-7 [default: one thread, unpinned]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cpu_range)]
-    pub cpus: Vec<std::ops::RangeInclusive<usize>>,
+    #[arg(long, value_name = "LIST")]
+    pub cpus: Option<CpuList>,
     /// Report the CPU time that this local process uses in the measured window
     #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..))]
     pub broker_pid: Option<i32>,
@@ -179,14 +180,6 @@ fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
 
-fn cpu_range(text: &str) -> Result<std::ops::RangeInclusive<usize>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    match (first.parse(), last.parse()) {
-        (Ok(first), Ok(last)) if first <= last && last < libc::CPU_SETSIZE as usize => Ok(first..=last),
-        _ => Err("expected CPUs such as 2,4-7"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -199,11 +192,5 @@ mod tests {
         for bad in ["", "-1", "NaN", "1x", "s", "99999999999999999999"] {
             assert!(size(bad).is_err() && duration(bad).is_err(), "{bad}");
         }
-    }
-
-    #[test]
-    fn a_cpu_range_runs_upwards_within_the_kernels_mask() {
-        assert_eq!([cpu_range("3"), cpu_range("4-7")], [Ok(3..=3), Ok(4..=7)]);
-        assert!(cpu_range("7-4").is_err() && cpu_range("0-99999").is_err());
     }
 }

@@ -36,7 +36,7 @@ impl Window<'_> {
     /// Runs each worker on a thread of its own, and returns the samples that open and close the window.
     pub fn measure(&self, workers: &mut [Worker]) -> Result<(Sample, Sample)> {
         let statuses: Vec<_> = workers.iter().map(|_| Status::default()).collect();
-        let mut cpus = self.settings.cpus.iter().cloned().flatten();
+        let mut cpus = self.settings.cpus.iter().flat_map(|cpus| cpus.0.iter().copied());
         let (watcher, at_start) = (thread::current(), self.sample(&statuses)?);
         let failed = AtomicBool::new(false);
         thread::scope(|scope| {

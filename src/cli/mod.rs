@@ -2,7 +2,6 @@
 
 mod bench;
 mod consume;
-mod cpus;
 mod patience;
 mod produce;
 mod records;

@@ -9,7 +9,6 @@ use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
 use crate::wire::ErrorCode;
 
 const PAUSE: Duration = Duration::from_millis(50);
-const NOT_ENOUGH_REPLICAS_AFTER_APPEND: ErrorCode = ErrorCode(20);
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct PatienceArgs {
@@ -33,7 +32,7 @@ fn is_retriable(error: &ClientError) -> bool {
     const PASSING: [ErrorCode; 4] = [
         ErrorCode::REQUEST_TIMED_OUT,
         ErrorCode::NOT_ENOUGH_REPLICAS,
-        NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
         ErrorCode::KAFKA_STORAGE_ERROR,
     ];
     match error {

@@ -6,8 +6,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::Outcome;
-use super::cpus::CpuList;
-use crate::config::{AppendIo, Fsync, NodeConfig, Setting, Settings};
+use crate::config::{AppendIo, CpuList, Fsync, NodeConfig, Setting, Settings};
 use crate::host::{self, HostConfig, HostPort, Listen};
 use crate::ids::NodeId;
 

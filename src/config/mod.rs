@@ -1,10 +1,12 @@
 //! What a node was told to do: its flags, its broker settings and each topic's settings.
 
+mod cpus;
 mod settings;
 mod topic;
 
 use std::path::PathBuf;
 
+pub use cpus::CpuList;
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{
     Described, Overrides, Source, TopicSettings, check_topic_override, describe_broker, describe_topic,

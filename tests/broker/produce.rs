@@ -106,7 +106,6 @@ fn each_fault_of_a_batch_gets_its_error_and_stores_nothing() {
         ),
         ("a base offset", header(|header| header.base_offset = Offset(500)), INVALID),
         ("a control batch", header(|header| header.attributes = 0x20), INVALID),
-        ("log-append time", header(|header| header.attributes = 0x08), ErrorCode::INVALID_TIMESTAMP),
         ("a producer without a sequence", header(|header| header.producer_id = ProducerId(1)), INVALID),
         ("a gap in the offset deltas", body(|body| body[11] = 10), INVALID),
         ("a record past the end", body(|body| body[8] = 100), INVALID),

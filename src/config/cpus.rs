@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-/// Above any CPU number that Linux gives out.
-const MAX_CPU: usize = 8191;
+/// The last CPU that an affinity mask can name.
+const MAX_CPU: usize = libc::CPU_SETSIZE as usize - 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuList(pub Vec<usize>);
@@ -20,8 +20,8 @@ impl FromStr for CpuList {
                 _ => return Err(format!("'{part}' is no CPU or range of CPUs; a list looks like 0-3,8")),
             }
         }
-        match crate::controller::repeated(&cpus).first() {
-            Some(cpu) => Err(format!("CPU {cpu} is listed twice")),
+        match (0..cpus.len()).find(|&at| cpus[..at].contains(&cpus[at])) {
+            Some(at) => Err(format!("CPU {} is listed twice", cpus[at])),
             None => Ok(Self(cpus)),
         }
     }
