@@ -1,6 +1,7 @@
 //! How the tasks of one shard wait for each other.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -53,27 +54,30 @@ impl Drop for Subscription {
     }
 }
 
-/// Lets one task at a time through a stretch of code that awaits.
+/// Lets one task at a time through a stretch of code that awaits, in the order they came. A task
+/// that takes it in a loop therefore cannot starve the others.
 #[derive(Default)]
 pub struct Lock {
-    held: Cell<bool>,
+    /// The tickets of the holder and of those who wait.
+    line: RefCell<VecDeque<u64>>,
     released: Signal,
 }
 
 impl Lock {
     pub async fn hold(&self) -> impl Drop {
-        struct Guard<'a>(&'a Lock);
+        struct Ticket<'a>(&'a Lock, u64);
 
-        impl Drop for Guard<'_> {
+        impl Drop for Ticket<'_> {
             fn drop(&mut self) {
-                self.0.held.set(false);
+                self.0.line.borrow_mut().retain(|&number| number != self.1);
                 self.0.released.notify();
             }
         }
 
-        self.released.until(|| !self.held.get()).await;
-        self.held.set(true);
-        Guard(self)
+        let ticket = Ticket(self, self.line.borrow().back().map_or(0, |last| last + 1));
+        self.line.borrow_mut().push_back(ticket.1);
+        self.released.until(|| self.line.borrow().front() == Some(&ticket.1)).await;
+        ticket
     }
 }
 
@@ -85,4 +89,23 @@ pub async fn race<T>(work: impl Future<Output = T>, interruption: impl Future) -
         Poll::Pending => interruption.as_mut().poll(cx).map(|_| None),
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Context;
+
+    use super::*;
+
+    #[test]
+    fn a_lock_goes_to_the_longest_waiter_that_still_wants_it() {
+        let (lock, mut cx) = (Lock::default(), Context::from_waker(Waker::noop()));
+        let [mut holder, mut leaver, mut waiter, mut newcomer] = [(); 4].map(|()| Box::pin(lock.hold()));
+        let held = holder.as_mut().poll(&mut cx);
+        assert!(held.is_ready());
+        assert!(leaver.as_mut().poll(&mut cx).is_pending() && waiter.as_mut().poll(&mut cx).is_pending());
+        drop((leaver, held));
+        assert!(newcomer.as_mut().poll(&mut cx).is_pending());
+        assert!(waiter.as_mut().poll(&mut cx).is_ready());
+    }
 }
