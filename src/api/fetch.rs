@@ -38,6 +38,8 @@ pub struct FetchState<E: Env> {
     spare_topics: Vec<FetchedTopic>,
     plan: Plan,
     outcomes: Vec<Outcome<E>>,
+    /// The first partition whose next batch did not fit. It leads the next fetch, where any size fits.
+    passed_over: Option<usize>,
     /// Each log that was looked at, with its high watermark then.
     watched: Vec<(Rc<Log<E>>, Offset)>,
     subscriptions: Vec<Subscription>,
@@ -46,7 +48,7 @@ pub struct FetchState<E: Env> {
 impl<E: Env> Default for FetchState<E> {
     fn default() -> Self {
         let (request, response, spare_topics, plan, outcomes, watched, subscriptions) = Default::default();
-        Self { request, response, spare_topics, plan, outcomes, watched, subscriptions }
+        Self { request, response, spare_topics, plan, outcomes, passed_over: None, watched, subscriptions }
     }
 }
 
@@ -127,6 +129,7 @@ impl<E: Env> FetchState<E> {
     async fn look(&mut self, shard: &Shard<E>, version: i16) -> bool {
         self.outcomes.clear();
         self.watched.clear();
+        self.passed_over = None;
         let max_bytes = (self.request.max_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
         let min_bytes = (self.request.min_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
         let (count, mut taken_bytes, mut available_bytes) = (self.plan.partitions.len(), 0, 0usize);
@@ -163,6 +166,9 @@ impl<E: Env> FetchState<E> {
                         .await
                         .map_err(|error| error.code())?;
                     available_bytes = available_bytes.saturating_add(found.available_bytes);
+                    if found.slice.is_none() && wanted.request.fetch_offset < log.high_watermark() {
+                        self.passed_over.get_or_insert(place);
+                    }
                     found.slice
                 };
                 (answer.high_watermark, answer.last_stable_offset) =
@@ -237,6 +243,7 @@ impl<E: Env> FetchState<E> {
             }
             responses.last_mut().into_iter().for_each(|topic| topic.partitions.push(answer.clone()));
         }
+        self.plan.first = self.passed_over.unwrap_or(self.plan.first);
     }
 }
 

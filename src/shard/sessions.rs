@@ -96,9 +96,11 @@ impl Sessions {
     }
 
     /// Says whether the session lives on. One that has become empty or too large ends.
-    pub fn put_back(&mut self, id: i32, plan: Plan) -> bool {
+    pub fn put_back(&mut self, id: i32, mut plan: Plan) -> bool {
         let Some(session) = self.by_id.get_mut(&id) else { return false };
         let count = plan.partitions.len();
+        // The bound counts partitions, so a plan must not keep the room of those that it has forgotten.
+        plan.partitions.shrink_to(2 * count);
         self.partition_count = self.partition_count - session.partition_count + count;
         (session.partition_count, session.plan) = (count, Some(plan));
         let lives = count > 0 && self.partition_count <= MAX_PARTITIONS;
@@ -126,5 +128,16 @@ mod tests {
         assert!(open(&mut sessions, 1, PROTECTED_FOR).is_some());
         assert!(!sessions.by_id.contains_key(&old) && sessions.by_id.contains_key(&young));
         assert_eq!(sessions.partition_count, 2);
+    }
+
+    #[test]
+    fn a_session_keeps_no_room_for_partitions_that_it_has_forgotten() {
+        let (mut sessions, now) = (Sessions::new(1), Instant::now());
+        let id = sessions.open(1, true, now, || u64::MAX).unwrap();
+        let mut plan = Plan { partitions: IndexMap::with_capacity(100_000), first: 0 };
+        plan.partitions
+            .insert((TopicKey::Id(Uuid::NONE), 0), Wanted { request: Default::default(), told: None });
+        assert!(sessions.put_back(id, plan));
+        assert!(sessions.take(id, 1, true, now).unwrap().partitions.capacity() < 10);
     }
 }
