@@ -15,8 +15,12 @@ pub async fn answer<E: Env>(
     let reason =
         || Some("Raudal has no consumer groups or transactions; assign partitions instead".to_owned());
     let refuse =
-        |key| Coordinator { key, node_id, host: String::new(), port, error_code, error_message: reason() };
-    let coordinators = request.coordinator_keys.into_iter().map(refuse).collect();
+        |key| Coordinator { key, node_id, host: String::new(), port, error_code, error_message: None };
+    let mut coordinators: Vec<_> = request.coordinator_keys.into_iter().map(refuse).collect();
+    // A key may take one byte, so a reason for each would let a small request ask for a huge reply.
+    if let Some(first) = coordinators.first_mut() {
+        first.error_message = reason();
+    }
     Ok(FindCoordinatorResponse {
         error_code,
         error_message: reason(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CLUSTER_OPERATIONS, Close, TOPIC_OPERATIONS, operations_if};
-use crate::controller::check_topic_name;
+use crate::controller::{check_not_reserved, check_topic_name};
 use crate::env::Env;
 use crate::ids::Uuid;
 use crate::metadata::Topic;
@@ -82,8 +82,9 @@ async fn create_missing<E: Env>(
     names: &BTreeSet<&str>,
 ) -> Result<BTreeMap<String, ErrorCode>, Close> {
     let image = shard.image();
-    let missing =
-        names.iter().filter(|&&name| !image.topics.contains_key(name) && check_topic_name(name).is_ok());
+    let missing = names.iter().filter(|&&name| {
+        !image.topics.contains_key(name) && check_topic_name(name).and(check_not_reserved(name)).is_ok()
+    });
     let new = |name: &&str| NewTopic {
         name: (*name).to_owned(),
         num_partitions: -1,

@@ -19,6 +19,7 @@ impl Operation for CreateTopicsRequest {
         let mut creator = Creator {
             placement: Placement::new(&proposal.draft),
             taken: proposal.draft.topics.keys().filter_map(|name| collision_key(name)).collect(),
+            wanted_copies: 0,
             proposal,
         };
         let twice = repeated(self.topics.iter().map(|topic| &topic.name));
@@ -39,6 +40,10 @@ impl Operation for CreateTopicsRequest {
         let topics = topics.collect();
         if self.validate_only {
             proposal.records.clear();
+        } else if let count @ 1.. = creator.wanted_copies {
+            tracing::warn!(
+                "{count} new topic(s) asked for a replication factor above 1, but one node keeps one copy"
+            );
         }
         CreateTopicsResponse { throttle_time_ms: 0, topics }
     }
@@ -49,6 +54,8 @@ struct Creator<'a, 'b> {
     placement: Placement,
     /// The collision key of each topic that has one.
     taken: BTreeSet<String>,
+    /// How many topics asked for more than one copy.
+    wanted_copies: usize,
 }
 
 impl Creator<'_, '_> {
@@ -106,13 +113,8 @@ impl Creator<'_, '_> {
                 .because(format!("a topic needs at least 1 partition, not {count}")));
         }
         self.placement.admit(self.proposal, 0, count as usize)?;
-        if factor > 1 {
-            // Some tools ask for min(3, brokers), and would not start on a node with several shards.
-            tracing::warn!(
-                topic = topic.name,
-                "asked for replication factor {factor}, but one node keeps one copy"
-            );
-        }
+        // Some tools ask for min(3, brokers), and would not start on a node with several shards.
+        self.wanted_copies += usize::from(factor > 1);
         Ok(self.placement.spread(&[], count as usize))
     }
 

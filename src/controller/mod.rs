@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub use nodes::{RegisterNode, ReserveProducerIds};
 use placement::Placement;
-pub use topic_name::check_topic_name;
+pub use topic_name::{check_not_reserved, check_topic_name};
 
 use crate::config::Settings;
 use crate::metadata::{Image, Record};

@@ -24,7 +24,7 @@ pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
     Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(fault))
 }
 
-pub(super) fn check_not_reserved(name: &str) -> Result<(), ApiError> {
+pub fn check_not_reserved(name: &str) -> Result<(), ApiError> {
     if RESERVED.contains(&name) {
         return Err(
             ErrorCode::INVALID_REQUEST.because(format!("the name {name} is reserved for an internal topic"))
