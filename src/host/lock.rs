@@ -1,16 +1,28 @@
 //! Keeps two processes out of one data directory.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::{HostError, patiently};
+
+/// A killed process keeps its lock until a sync that it had started has finished.
+const LONGEST_DEATH: Duration = Duration::from_secs(120);
 
 /// Creates the directory if need be. It returns its absolute path, and the file that holds the lock.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
     let locked = create(data_dir).and_then(|dir| {
-        let file = File::options().create(true).append(true).open(dir.join(".lock"))?;
-        patiently(ErrorKind::WouldBlock, || Ok(file.try_lock()?))?;
+        let path = dir.join(".lock");
+        let file = File::options().create(true).append(true).open(&path)?;
+        let deadline = Instant::now() + LONGEST_DEATH;
+        while let Err(error) = patiently(ErrorKind::WouldBlock, || Ok(file.try_lock()?)) {
+            if !holder_is_dying(&path) || Instant::now() > deadline {
+                return Err(error);
+            }
+        }
+        // The process id is only a hint, so a full disk is no reason to stop here.
+        let _ = file.set_len(0).and_then(|()| writeln!(&file, "{}", std::process::id()));
         Ok((dir, file))
     });
     let dir = data_dir.display();
@@ -20,6 +32,13 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
             _ => format!("cannot use {dir} as the data directory: {error}; choose a --data-dir that this user can write to"),
         })
     })
+}
+
+/// Whether the main thread of the process named in the lock file has already exited.
+fn holder_is_dying(lock: &Path) -> bool {
+    let pid = fs::read_to_string(lock).ok().and_then(|text| text.trim().parse::<u32>().ok());
+    let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
+    status.is_some_and(|status| status.contains("\nState:\tZ"))
 }
 
 /// Each new directory is synced into its parent, or a power cut could take all that is under it.

@@ -71,6 +71,10 @@ impl<D: Disk, const N: usize> Index<D, N> {
         self.file.path()
     }
 
+    pub fn retire(&self) {
+        self.file.retire();
+    }
+
     pub fn len(&self) -> u32 {
         self.stored.get() + self.tail.borrow().len() as u32
     }

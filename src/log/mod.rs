@@ -43,13 +43,15 @@ pub enum LogError {
     Damaged { path: PathBuf, position: u64, reason: String },
     #[error("the partition is offline")]
     Offline,
+    #[error("the partition in {} failed earlier, and its records from offset {from} on were never synced", dir.display())]
+    Unsynced { dir: PathBuf, from: Offset },
 }
 
 impl LogError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
-            Self::Disk(_) | Self::Offline => ErrorCode::KAFKA_STORAGE_ERROR,
+            Self::Disk(_) | Self::Offline | Self::Unsynced { .. } => ErrorCode::KAFKA_STORAGE_ERROR,
         }
     }
 }
@@ -86,6 +88,8 @@ pub struct Log<D: Disk> {
     dir: PathBuf,
     settings: TopicSettings,
     state: Cell<State>,
+    /// Its directory did not exist, or was empty, when it was opened.
+    pub is_new: bool,
 
     /// In order, and never empty.
     segments: RefCell<Vec<Rc<Segment<D>>>>,
@@ -153,7 +157,10 @@ impl<D: Disk> Log<D> {
 
     /// Writes and syncs everything, and leaves a checkpoint from which the next start scans nothing.
     pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
-        self.check_online()?;
+        if !self.is_online() {
+            // Its failure has been reported, but whether that put acknowledged records at risk has not.
+            return self.unless_unsynced();
+        }
         self.enter(State::Closing);
         self.tasks_ended().await;
         let closed = async {
@@ -170,6 +177,11 @@ impl<D: Disk> Log<D> {
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.tasks_ended().await;
+        for segment in self.segments.borrow().iter() {
+            segment.file.retire();
+            segment.offsets.retire();
+            segment.times.retire();
+        }
     }
 
     #[inline]
@@ -179,6 +191,11 @@ impl<D: Disk> Log<D> {
 
     fn check_online(&self) -> Result<(), LogError> {
         self.is_online().then_some(()).ok_or(LogError::Offline)
+    }
+
+    fn unless_unsynced(&self) -> Result<(), LogError> {
+        let (synced, end) = (self.synced.get().offset, self.high_watermark());
+        if synced < end { Err(LogError::Unsynced { dir: self.dir.clone(), from: synced }) } else { Ok(()) }
     }
 
     fn enter(&self, state: State) {

@@ -14,7 +14,8 @@ struct Slot<D: Disk> {
     file: RefCell<Option<Rc<D::File>>>,
     /// Used since the last search for a file to close.
     used: Cell<bool>,
-    how: Cell<Open>,
+    /// `None` once the path no longer leads to this file.
+    how: Cell<Option<Open>>,
 }
 
 /// A file that is opened when it is needed, and may be closed whenever nobody holds it.
@@ -27,12 +28,18 @@ impl<D: Disk> LazyFile<D> {
             path: path.into(),
             file: RefCell::new(None),
             used: Cell::new(false),
-            how: how.into(),
+            how: Cell::new(Some(how)),
         }))
     }
 
     pub fn path(&self) -> &Path {
         &self.0.path
+    }
+
+    /// Lets those who have the file open go on, and nobody open it again. After a topic is deleted, the
+    /// path may lead to a new topic's file.
+    pub fn retire(&self) {
+        self.0.how.set(None);
     }
 
     #[inline]
@@ -63,8 +70,10 @@ impl<D: Disk> OpenFiles<D> {
     }
 
     async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {
-        let opened = self.with_one(D::open(&slot.path, slot.how.get())).await.at("open", &slot.path)?;
-        slot.how.set(Open::Existing);
+        let how = || slot.how.get().ok_or(std::io::ErrorKind::NotFound.into()).at("open", &slot.path);
+        let opened = self.with_one(D::open(&slot.path, how()?)).await.at("open", &slot.path)?;
+        how()?;
+        slot.how.set(Some(Open::Existing));
         // Another task may have opened it meanwhile.
         let mut file = slot.file.borrow_mut();
         let file = file.get_or_insert_with(|| {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::Segment;
-use super::{Log, LogError, Position};
+use super::{Log, LogError, Position, Storage};
 use crate::batch::Header;
 use crate::env::{Disk, File};
 use crate::ids::Offset;
@@ -34,7 +34,7 @@ impl Cursors {
 
 /// Whole batches in one segment file.
 pub struct Slice<D: Disk> {
-    log: Rc<Log<D>>,
+    storage: Rc<Storage<D>>,
     segment: Rc<Segment<D>>,
     pub start: u64,
     pub len: usize,
@@ -51,7 +51,7 @@ impl<D: Disk> Log<D> {
     /// Finds the batches from the one that holds `offset`, up to `max_bytes`, the high watermark and
     /// the end of their segment. With `at_least_one`, the first is taken whatever its size.
     pub async fn read(
-        self: &Rc<Self>,
+        &self,
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
@@ -71,7 +71,7 @@ impl<D: Disk> Log<D> {
         let available_bytes =
             if is_sealed { usize::MAX } else { len.max(max_bytes.min((end.byte - start) as usize)) };
         Ok(Found {
-            slice: (len > 0).then(|| Slice { log: self.clone(), segment, start, len }),
+            slice: (len > 0).then(|| Slice { storage: self.storage.clone(), segment, start, len }),
             available_bytes,
         })
     }
@@ -133,7 +133,7 @@ impl<D: Disk> Slice<D> {
     pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
         let file = self.file().await?;
         if !file.is_cached(position, len) {
-            let buffers = &self.log.storage.buffers;
+            let buffers = &self.storage.buffers;
             let mut discarded = buffers.take(len);
             self.read(&file, position, len, &mut discarded).await?;
             buffers.give(discarded);
@@ -148,17 +148,11 @@ impl<D: Disk> Slice<D> {
         len: usize,
         out: &mut Vec<u8>,
     ) -> Result<(), LogError> {
-        let read = self.log.storage.read(&self.segment.file, file, position, len, out).await;
+        let read = self.storage.read(&self.segment.file, file, position, len, out).await;
         Ok(read.inspect_err(|error| self.segment.report(error))?)
     }
 
     async fn file(&self) -> Result<Rc<D::File>, LogError> {
-        if let Some(file) = self.segment.file.if_open() {
-            return Ok(file);
-        }
-        // Once the topic is deleted, the path may lead to a new topic of the same name.
-        self.log.check_online()?;
-        let file = self.log.storage.files.get(&self.segment.file).await?;
-        self.log.check_online().map(|()| file)
+        Ok(self.storage.files.get(&self.segment.file).await?)
     }
 }

@@ -56,6 +56,7 @@ impl<D: Disk> Log<D> {
         settings: TopicSettings,
     ) -> Result<Rc<Self>, LogError> {
         let entries = storage.files.with_one(directory::claim::<D>(&dir, topic_id)).await?;
+        let is_new = entries.is_empty();
         let mut recovery = Recovery::new(storage, &dir, settings, entries);
         let mark =
             recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
@@ -79,6 +80,7 @@ impl<D: Disk> Log<D> {
             storage: storage.clone(),
             settings,
             state: Cell::new(State::Open),
+            is_new,
             segments: segments.into(),
             producers: producers.into(),
             epochs: epochs.into(),

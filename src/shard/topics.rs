@@ -137,7 +137,15 @@ impl<E: Env> Shard<E> {
                         topic.name
                     );
                 };
-                opened.inspect_err(report).ok()?
+                let log = opened.inspect_err(report).ok()?;
+                if log.is_new && partition.leader_epoch > LeaderEpoch(0) {
+                    tracing::error!(
+                        "the directory of partition {}-{index} is missing, so it starts empty; unless a power cut \
+                         came before its first sync, records are lost",
+                        topic.name
+                    );
+                }
+                log
             }
         };
         log.lead(partition.leader_epoch);
@@ -163,9 +171,9 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    /// Syncs and closes every log that is online, and says how many failed to.
+    /// Syncs and closes every log, and says how many failed to.
     pub async fn close_logs(&self) -> usize {
-        let logs: Vec<_> = self.topics().logs().filter(|log| log.is_online()).cloned().collect();
+        let logs: Vec<_> = self.topics().logs().cloned().collect();
         let closing = stream::iter(logs.iter().map(|log| log.close())).buffer_unordered(LOGS_AT_ONCE);
         let failures =
             closing.filter_map(async |closed| closed.inspect_err(|error| tracing::error!("{error}")).err());

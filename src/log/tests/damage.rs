@@ -143,3 +143,25 @@ fn another_topics_directory_is_set_aside_whole() {
         .find(|entry| entry.name.ends_with("-stray"));
     assert_eq!(content(&FIRST_LOG.replace("topic-0", &stray.unwrap().name)), before);
 }
+
+#[test]
+fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
+    prepare(600, true);
+    sim::run(async {
+        let log = open(&config(), SETTINGS, 1).await.unwrap();
+        let slice = log.read(Offset(0), usize::MAX >> 1, true).await.unwrap().slice.unwrap();
+        log.abandon().await;
+        assert!(slice.copy_to(&mut Vec::new()).await.is_err());
+    });
+}
+
+#[test]
+fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
+    prepare(10, true);
+    sim::run(async {
+        let log = open(&config(), SETTINGS, 1).await.unwrap();
+        world(|world| world.faults.failed_syncs = 1000);
+        fill(&log, 10..20).await;
+        assert!(log.close().await.unwrap_err().to_string().contains("from offset 10 on were never synced"));
+    });
+}
