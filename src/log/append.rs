@@ -62,14 +62,14 @@ impl<D: Disk> Log<D> {
 
     /// The last segment, or a new one if the batch does not belong in it. The writer creates the file.
     fn segment_for(&self, header: &Header, now_ms: i64) -> Rc<Segment<D>> {
-        let mut segments = self.segments.borrow_mut();
-        let active = &segments[segments.len() - 1];
+        let active = self.segment_at(header.base_offset);
         if !active.must_roll_for(header, &self.settings, now_ms) {
-            return active.clone();
+            return active;
         }
         active.seal();
+        self.checkpoints.at_roll.replace(Some(self.draft()));
         let next = Rc::new(Segment::new(&self.storage, &self.dir, header.base_offset, Open::Create));
-        segments.push(next.clone());
+        self.segments.borrow_mut().push(next.clone());
         next
     }
 

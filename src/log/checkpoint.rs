@@ -31,24 +31,38 @@ pub(super) struct Checkpoints {
     pub stale: Cell<bool>,
     /// What the epochs file holds.
     pub epochs: RefCell<LeaderEpochs>,
+    /// The state at the latest roll, until it is stored.
+    pub at_roll: RefCell<Option<Draft>>,
     pub lock: Lock,
+}
+
+/// A checkpoint of batches that may not be written yet.
+pub(super) struct Draft {
+    pub checkpoint: Checkpoint,
+    epochs: LeaderEpochs,
 }
 
 impl<D: Disk> Log<D> {
     /// Syncs what has been written. Callers that arrive during a sync share the next one.
     pub(super) async fn sync(&self) -> Result<(), LogError> {
-        let wanted = self.written.get().offset;
-        let _syncing = self.sync_lock.hold().await;
-        self.check_online()?;
-        if self.synced.get().offset >= wanted {
-            return Ok(());
-        }
-        // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
-        self.sync_written().await.inspect_err(|error| self.fail(error))
+        self.sync_up_to(self.written.get()).await
     }
 
-    async fn sync_written(&self) -> Result<(), LogError> {
-        let (files, from, to) = (&self.storage.files, self.synced.get(), self.written.get());
+    /// Syncs at least up to `wanted`, which has been written, and no later segment.
+    async fn sync_up_to(&self, wanted: Position) -> Result<(), LogError> {
+        let _syncing = self.sync_lock.hold().await;
+        self.check_online()?;
+        let (from, written) = (self.synced.get(), self.written.get());
+        if from.offset >= wanted.offset {
+            return Ok(());
+        }
+        let to = if written.segment == wanted.segment { written } else { wanted };
+        // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
+        self.sync_between(from, to).await.inspect_err(|error| self.fail(error))
+    }
+
+    async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
+        let files = &self.storage.files;
         for segment in
             self.segments_from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
         {
@@ -74,23 +88,45 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
+    pub(super) fn draft(&self) -> Draft {
+        let segments = self.segments.borrow().iter().map(|segment| segment.summary.get()).collect();
+        let checkpoint =
+            Checkpoint { end: self.accepted.get(), segments, producers: self.producers.borrow().stored() };
+        Draft { checkpoint, epochs: self.epochs().clone() }
+    }
+
     /// Syncs everything accepted so far, with its indexes, and then records that.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
-        self.check_online()?;
-        let (end, segments, epochs) =
-            (self.accepted.get(), self.segments.borrow().clone(), self.epochs().clone());
-        let index_damaged = segments.iter().any(|segment| !segment.index_is_trusted());
-        if !self.checkpoints.stale.take() && !index_damaged && self.checkpoints.end.get().offset == end.offset
+        let index_damaged = self.segments.borrow().iter().any(|segment| !segment.index_is_trusted());
+        if self.checkpoints.stale.take()
+            || index_damaged
+            || self.checkpoints.end.get().offset < self.end_offset()
         {
-            return Ok(());
+            self.store(self.draft()).await?;
         }
-        let summaries = segments.iter().map(|segment| segment.summary.get()).collect();
-        let checkpoint = Checkpoint { end, segments: summaries, producers: self.producers.borrow().stored() };
+        Ok(())
+    }
 
+    /// Does the same up to the latest roll. Syncing the active segment too would stall its appends,
+    /// which wait for any page that the file system is giving a place on the disk.
+    pub(super) async fn checkpoint_roll(&self) -> Result<(), LogError> {
+        let _only_one = self.checkpoints.lock.hold().await;
+        match self.checkpoints.at_roll.take() {
+            // At an equal offset the stored one has the segment as it was before it was sealed.
+            Some(draft) if draft.checkpoint.end.offset >= self.checkpoints.end.get().offset => {
+                self.store(draft).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn store(&self, Draft { checkpoint, epochs }: Draft) -> Result<(), LogError> {
+        let end = checkpoint.end;
         self.reached(|| self.written.get(), end.offset).await?;
-        self.sync().await?;
-        for segment in &segments {
+        self.sync_up_to(end).await?;
+        for summary in &checkpoint.segments {
+            let segment = self.segment_at(summary.base);
             segment.offsets.sync(&self.storage).await?;
             segment.times.sync(&self.storage).await?;
         }

@@ -220,7 +220,11 @@ impl<D: Disk> Log<D> {
 
     /// The place in `segments` of the one that holds `offset`, which is not below the start.
     fn segment_index(&self, offset: Offset) -> usize {
-        self.segments.borrow().partition_point(|segment| segment.base <= offset).saturating_sub(1)
+        let segments = self.segments.borrow();
+        match segments.last() {
+            Some(active) if active.base <= offset => segments.len() - 1,
+            _ => segments.partition_point(|segment| segment.base <= offset).saturating_sub(1),
+        }
     }
 
     fn segment_at(&self, offset: Offset) -> Rc<Segment<D>> {

@@ -99,6 +99,7 @@ impl<D: Disk> Log<D> {
                 taken_at: D::now().into(),
                 stale: rebuilt_index.into(),
                 epochs: stored_epochs.unwrap_or_default().into(),
+                at_roll: RefCell::new(None),
                 lock: Default::default(),
             },
             upkeep: Upkeep::new(end),

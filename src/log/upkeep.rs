@@ -102,7 +102,9 @@ impl<D: Disk> Log<D> {
         self.state.get() == State::Open
             && match job {
                 Job::Sync => self.storage.fsync == Fsync::Always && self.has_unsynced(),
-                Job::Checkpoint => self.checkpoints.end.get().segment < written.segment,
+                // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
+                Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
+                    .is_some_and(|draft| draft.checkpoint.end.segment < written.segment),
                 Job::WriteIndexes => self.segment_at(written.segment).offsets.has_page_to_write(),
                 Job::Reserve => match &*self.upkeep.reserved.borrow() {
                     Some((segment, _)) if segment.base != written.segment => true,
@@ -123,7 +125,7 @@ impl<D: Disk> Log<D> {
         let segment = self.segment_at(written.segment);
         match job {
             Job::Sync => self.sync().await?,
-            Job::Checkpoint => self.checkpoint().await?,
+            Job::Checkpoint => self.checkpoint_roll().await?,
             Job::WriteIndexes => {
                 segment.offsets.write(&self.storage).await?;
                 segment.times.write(&self.storage).await?;
