@@ -1,0 +1,118 @@
+//! In steady state, a shard allocates nothing for a produce or a fetch.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use raudal::batch::{BatchBuilder, Compression};
+use raudal::config::{AppendIo, Fsync, NodeConfig};
+use raudal::ids::{Offset, ProducerId};
+use raudal::metadata::Address;
+use raudal::uring::{self, Uring};
+use raudal::wire::*;
+
+static SHARD_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_SHARD: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        SHARD_ALLOCATIONS.fetch_add(IS_SHARD.get().into(), Ordering::Relaxed);
+        // SAFETY: as above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Sends a request in its latest version, with `records` in its one hole if it has one.
+fn send<R: Request>(stream: &mut TcpStream, request: &R, records: &[u8]) {
+    let (mut frame, mut marks) = (Vec::new(), Vec::new());
+    encode_request(request, *R::VERSIONS.end(), 0, "test", &mut frame, &mut marks);
+    let (before, after) = frame.split_at(marks.first().copied().unwrap_or(0));
+    stream.write_all(&[before, records, after].concat()).unwrap();
+}
+
+fn receive<R: Request>(stream: &mut TcpStream) -> R::Response {
+    let (mut size, mut response) = ([0; 4], R::Response::default());
+    stream.read_exact(&mut size).unwrap();
+    let mut frame = vec![0; u32::from_be_bytes(size) as usize];
+    stream.read_exact(&mut frame).unwrap();
+    decode_response::<R>(&frame, *R::VERSIONS.end(), &mut response).unwrap();
+    response
+}
+
+#[test]
+fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
+    const ROUNDS: i32 = 2000;
+    let dir = tempfile::tempdir().unwrap();
+    let (data_dir, fsync, append_io) = (dir.path().to_owned(), Fsync::Never, AppendIo::Inline);
+    let config = NodeConfig { data_dir, fsync, append_io, open_files_per_shard: 64, ..Default::default() };
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [mut producer, mut consumer] =
+        [(); 2].map(|()| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+    for stream in [&producer, &consumer] {
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    }
+    let (mut seeds, stopper) = raudal::node::plan(config, vec![Address::default()]);
+    let shard = std::thread::spawn(move || {
+        IS_SHARD.set(true);
+        uring::run(async move || {
+            seeds.remove(0).run::<Uring>(uring::TcpListener::new(listener).unwrap(), || ()).await
+        })
+    });
+
+    let topics = Some(vec![MetadataRequestTopic { name: Some("topic".to_owned()), ..Default::default() }]);
+    send(&mut producer, &MetadataRequest { topics, ..Default::default() }, &[]);
+    let topic_id = receive::<MetadataRequest>(&mut producer).topics[0].topic_id;
+    let mut round = |index: i32| {
+        let wanted = FetchPartition {
+            fetch_offset: Offset(index.into()),
+            partition_max_bytes: 1 << 20,
+            ..Default::default()
+        };
+        let topics = vec![FetchTopic { topic_id, partitions: vec![wanted], ..Default::default() }];
+        send(
+            &mut consumer,
+            &FetchRequest { topics, min_bytes: 1, max_wait_ms: 60_000, ..Default::default() },
+            &[],
+        );
+
+        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        builder.push(0, None, Some(&[0; 100]), &[]);
+        builder.finish(Compression::None, Some((ProducerId(1), 0, index)), &mut batch).unwrap();
+        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
+        let topic_data = vec![ProduceTopic { topic_id, partition_data, ..Default::default() }];
+        send(&mut producer, &ProduceRequest { acks: -1, topic_data, ..Default::default() }, &batch);
+
+        let produced = receive::<ProduceRequest>(&mut producer);
+        assert_eq!(produced.responses[0].partition_responses[0].base_offset, Offset(index.into()));
+        assert_eq!(
+            receive::<FetchRequest>(&mut consumer).responses[0].partitions[0].records.len,
+            batch.len()
+        );
+    };
+    (0..ROUNDS).for_each(&mut round);
+    let warm = SHARD_ALLOCATIONS.load(Ordering::Relaxed);
+    (ROUNDS..2 * ROUNDS).for_each(&mut round);
+    let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
+    // What remains is the index growing, and the shard's round once a second.
+    assert!(warm > 0 && steady < ROUNDS as usize / 20, "{steady} allocations in {ROUNDS} rounds");
+
+    drop((stopper, producer, consumer));
+    shard.join().unwrap().unwrap().unwrap();
+}
