@@ -23,6 +23,9 @@ class Load:
     rate_per_s: int | None = None
     synced: bool = False
     kafka_io_threads: int = 0
+    # Ends after MOST_BYTES, however long that takes. A roll's sync is a large part of the cost of a GiB,
+    # and in equal times only the faster broker would get as far as one.
+    equal_bytes: bool = False
     # These two multiply --duration and --warmup.
     length: float = 1
     warmup: float = 1
@@ -33,6 +36,8 @@ class Load:
 
     def command(self, broker: Broker) -> str:
         warmup_s, duration_s = broker.options.warmup_s * self.warmup, broker.options.duration_s * self.length
+        if self.equal_bytes and broker.options.data_fraction == 1:
+            duration_s = load.LONGEST_RUN_S
         flags = f"{self.flat_out()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
         if self.rate_per_s:
             flags += f" --rate {self.rate_per_s}"
