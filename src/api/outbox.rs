@@ -27,7 +27,7 @@ const MAX_UNSENT_BYTES: usize = 64 << 10;
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 
 /// Records below this size are copied into their reply, which is cheaper than a call of their own.
-const SENDFILE_FROM_BYTES: usize = 16 << 10;
+const SENDFILE_FROM_BYTES: usize = 24 << 10;
 /// How much is checked for residency, and sent, at a time.
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
 
@@ -40,7 +40,7 @@ pub struct Peer<E: Env> {
 impl<E: Env> Peer<E> {
     #[inline]
     pub fn touch(&self) {
-        self.active_until.set(E::now());
+        self.active_until.set(E::turn_start());
     }
 }
 
@@ -122,7 +122,7 @@ impl<'a, E: Env> Outbox<'a, E> {
     /// Sends what may be sent. It is ready when nothing is left.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
         self.open_gates(cx)?;
-        ready!(self.poll_send(cx, self.gates.front().map_or(self.end(), |held| held.reply_at), false))?;
+        ready!(self.poll_send(cx, self.gates.front().map_or(self.end(), |held| held.reply_at)))?;
         if self.gates.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
@@ -149,13 +149,13 @@ impl<'a, E: Env> Outbox<'a, E> {
         Ok(())
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize, more: bool) -> Poll<io::Result<()>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<io::Result<()>> {
         if self.sent == until {
             return Poll::Ready(Ok(()));
         }
         while self.sent < until {
             let unsent = &self.bytes[self.sent - self.start..until - self.start];
-            self.sent += ready!(self.peer.stream.poll_send(cx, unsent, more))?;
+            self.sent += ready!(self.peer.stream.poll_send(cx, unsent))?;
             self.peer.touch();
         }
         self.bytes.drain(..until - self.start);
@@ -166,8 +166,8 @@ impl<'a, E: Env> Outbox<'a, E> {
         Poll::Ready(Ok(()))
     }
 
-    async fn send_all(&mut self, more: bool) -> io::Result<()> {
-        poll_fn(|cx| self.poll_send(cx, self.end(), more)).await
+    async fn send_all(&mut self) -> io::Result<()> {
+        poll_fn(|cx| self.poll_send(cx, self.end())).await
     }
 
     /// Sends a reply whose record sets are `slices`, in order. The outbox must be empty.
@@ -179,7 +179,7 @@ impl<'a, E: Env> Outbox<'a, E> {
     ) -> Result<(), Close> {
         let buffers = &self.shard.storage.buffers;
         self.push::<R>(response, header);
-        let (frame, mut copied) = (std::mem::take(&mut self.bytes), 0);
+        let (frame, mut copied, mut is_corked) = (std::mem::take(&mut self.bytes), 0, false);
         for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
             let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
             let is_small = slice.len < SENDFILE_FROM_BYTES;
@@ -188,18 +188,26 @@ impl<'a, E: Env> Outbox<'a, E> {
             if is_small {
                 slice.copy_to(&mut self.bytes).await?;
                 if self.bytes.len() >= MAX_UNSENT_BYTES {
-                    self.send_all(false).await?;
+                    self.send_all().await?;
                     E::yield_if_needed().await;
                 }
             } else {
-                self.send_all(true).await?;
+                // Header, records and trailer would otherwise each cost a packet and wake the reader.
+                if !std::mem::replace(&mut is_corked, true) {
+                    self.peer.stream.cork(true)?;
+                }
+                self.send_all().await?;
                 self.send_file(slice).await?;
             }
         }
         buffers.reserve(&mut self.bytes, frame.len() - copied);
         self.bytes.extend_from_slice(&frame[copied..]);
         buffers.give(frame);
-        Ok(self.send_all(false).await?)
+        self.send_all().await?;
+        if is_corked {
+            self.peer.stream.cork(false)?;
+        }
+        Ok(())
     }
 
     async fn send_file(&self, slice: &Slice<E>) -> Result<(), Close> {

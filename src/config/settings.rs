@@ -146,7 +146,7 @@ settings! {
     /// The pause between two rounds of background syncs and checkpoints.
     sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
     /// The most disk space reserved ahead of a busy partition's end, or 0 for none.
-    preallocate_bytes: u64 = "raudal.preallocate.bytes", Int 16 * MIB, 0..=1024 * MIB, flag "preallocate-bytes";
+    preallocate_bytes: u64 = "raudal.preallocate.bytes", Int 64 * MIB, 0..=1024 * MIB, flag "preallocate-bytes";
     /// Start writing a partition back to disk each time it has grown by this much, or 0 to leave it to the kernel.
     writeback_bytes: u64 = "raudal.writeback.bytes", Int 0, 0..=1024 * MIB, flag "writeback-bytes";
     /// The largest request. A larger one closes its connection.

@@ -22,7 +22,11 @@ pub use signal::{Lock, Signal, Subscription, race};
 
 pub trait Runtime: 'static {
     fn now() -> Instant;
-    /// Milliseconds since the Unix epoch.
+    /// The time at the start of this turn, which costs nothing to read.
+    fn turn_start() -> Instant {
+        Self::now()
+    }
+    /// Milliseconds since the Unix epoch. It may lag by a few.
     fn wall_ms() -> i64;
     fn random() -> u64;
 
@@ -113,8 +117,9 @@ pub trait Stream: 'static {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// Appends up to `len` bytes to `out`. It adds none only once the peer has finished sending.
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>>;
-    /// With `more`, a partly filled packet waits for the next send.
-    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8], more: bool) -> Poll<io::Result<usize>>;
+    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+    /// While this is on, a partly filled packet waits for the next send.
+    fn cork(&self, on: bool) -> io::Result<()>;
     /// Ready when a send may make progress. It costs no system call.
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// Sends straight from the page cache, and stalls the shard if the range is not there. It fails

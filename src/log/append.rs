@@ -48,8 +48,8 @@ impl<D: Disk> Log<D> {
         self.accepted.set(end);
 
         let head = header.encode();
-        let may_go_direct =
-            body.len() >= DIRECT_BYTES && self.written.get() == start && start.segment == end.segment;
+        let is_next = self.written.get() == start && start.segment == end.segment;
+        let may_go_direct = body.len() >= DIRECT_BYTES && is_next && !self.upkeep.is_reserving.get();
         let file = if may_go_direct { segment.file.if_open() } else { None };
         match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, &head, body)) {
             Some(written) => {
@@ -78,8 +78,10 @@ impl<D: Disk> Log<D> {
         let mut queue = self.queue.borrow_mut();
         let joined = queue
             .pop_back_if(|last| last.end.segment == end.segment && last.bytes.len() + len <= CHUNK_BYTES);
-        let mut bytes = joined
-            .map_or_else(|| buffers.take(self.last_chunk_bytes.get().clamp(len, 8 * len)), |last| last.bytes);
+        let mut bytes = joined.map_or_else(
+            || buffers.take(self.last_chunk_bytes.get().clamp(len, 64 * len)),
+            |last| last.bytes,
+        );
         buffers.reserve(&mut bytes, len);
         bytes.extend_from_slice(head);
         bytes.extend_from_slice(body);
@@ -91,7 +93,8 @@ impl<D: Disk> Log<D> {
     /// The writer task. It has one write in flight at a time, so offsets become visible in order.
     pub(super) async fn write_queued(self: Rc<Self>) {
         loop {
-            self.queued.until(|| !self.queue.borrow().is_empty() || self.state.get() != State::Open).await;
+            let has_work = || !self.queue.borrow().is_empty() && !self.upkeep.is_reserving.get();
+            self.queued.until(|| has_work() || self.state.get() != State::Open).await;
             let Some(Chunk { segment, bytes, end }) = self.queue.borrow_mut().pop_front() else { return };
             let len = bytes.len();
             self.last_chunk_bytes.set(len);

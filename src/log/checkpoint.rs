@@ -57,8 +57,11 @@ impl<D: Disk> Log<D> {
             return Ok(());
         }
         let to = if written.segment == wanted.segment { written } else { wanted };
+        self.storage.syncs.update(|syncs| syncs + 1);
+        let synced = self.sync_between(from, to).await;
+        self.storage.syncs.update(|syncs| syncs - 1);
         // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
-        self.sync_between(from, to).await.inspect_err(|error| self.fail(error))
+        synced.inspect_err(|error| self.fail(error))
     }
 
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {

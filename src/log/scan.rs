@@ -38,10 +38,12 @@ impl<'a, D: Disk> Scan<'a, D> {
         let left = self.end.saturating_sub(position) as usize;
         let held = self.window_start..=self.window_start + self.window.len() as u64;
         if !held.contains(&position) || !held.contains(&(position + len.min(left) as u64)) {
-            if self.window.capacity() > 0 {
+            // Among large batches an index entry leads straight to the one header that is needed.
+            let is_first = self.window.capacity() == 0;
+            if !is_first {
                 D::yield_if_needed().await;
             }
-            let len = self.window_bytes.min(left);
+            let len = if is_first { Header::LEN } else { self.window_bytes }.min(left);
             self.window.clear();
             self.window_start = position;
             self.storage.buffers.reserve(&mut self.window, len);

@@ -29,6 +29,8 @@ pub struct Storage<D: Disk> {
     pub recovered_bytes: Cell<u64>,
     /// Bytes accepted by all logs and not yet written.
     pub(super) queued_bytes: Cell<usize>,
+    /// How many logs are being synced.
+    pub(super) syncs: Cell<usize>,
     pub(super) fsync: Fsync,
     pub(super) settings: Settings,
     pub(super) files: OpenFiles<D>,
@@ -47,6 +49,7 @@ impl<D: Disk> Storage<D> {
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             queued_bytes: Cell::new(0),
+            syncs: Cell::new(0),
             fsync: config.fsync,
             settings: config.settings.clone(),
             files: OpenFiles::new(config.open_files_per_shard),

@@ -15,6 +15,8 @@ const BUSY_BYTES: u64 = 1 << 20;
 const CHECKPOINT_BYTES: u64 = 16 << 20;
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 
+const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
+
 const WRITER: u8 = 1 << 7;
 
 #[derive(Clone, Copy)]
@@ -33,6 +35,8 @@ pub(super) struct Upkeep<D: Disk> {
     recent_bytes: Cell<u64>,
     /// The segment that has space reserved beyond its end, and up to which byte.
     reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
+    /// Reserving locks the file, so an inline write would block the whole shard until it is done.
+    pub is_reserving: Cell<bool>,
     /// Write-back has been started up to here.
     written_back: Cell<Position>,
 }
@@ -43,6 +47,7 @@ impl<D: Disk> Upkeep<D> {
             running: Cell::new(0),
             recent_bytes: Cell::new(0),
             reserved: RefCell::new(None),
+            is_reserving: Cell::new(false),
             written_back: end.into(),
         }
     }
@@ -115,7 +120,8 @@ impl<D: Disk> Log<D> {
                 },
                 Job::WriteBack => {
                     settings.writeback_bytes > 0
-                        && written.byte - self.written_back_byte() >= settings.writeback_bytes
+                        && self.writeback_end().saturating_sub(self.written_back_byte())
+                            >= settings.writeback_bytes
                 }
             }
     }
@@ -136,30 +142,31 @@ impl<D: Disk> Log<D> {
                 }
                 let Some(until) = self.reservation() else { return Ok(()) };
                 self.upkeep.reserved.replace(Some((segment.clone(), until)));
+                let file = self.storage.files.get(&segment.file).await?;
+                self.upkeep.is_reserving.set(true);
                 // Reserving only saves time. Without support or space for it, appends go on regardless.
-                let _ = self.storage.files.get(&segment.file).await?.preallocate(until).await;
+                let _ = file.preallocate(until).await;
+                self.upkeep.is_reserving.set(false);
+                self.queued.notify();
             }
             Job::WriteBack => {
                 let start = self.written_back_byte();
-                self.upkeep.written_back.set(written);
+                let end = self.writeback_end().max(start);
+                self.upkeep.written_back.set(Position { byte: end, ..written });
                 // A failure here shows again at the next sync, which is what durability rests on.
-                let _ = self
-                    .storage
-                    .files
-                    .get(&segment.file)
-                    .await?
-                    .start_writeback(start, written.byte - start)
-                    .await;
+                let _ =
+                    self.storage.files.get(&segment.file).await?.start_writeback(start, end - start).await;
             }
         }
         Ok(())
     }
 
-    /// The byte up to which the active segment should have space, if the partition is busy.
+    /// The byte up to which the active segment should have space, if the partition is busy. Reserving
+    /// may have to read the disk, and holds up appends meanwhile, so it never starts during a sync.
     fn reservation(&self) -> Option<u64> {
         let recent_bytes = self.upkeep.recent_bytes.get();
         let ahead = recent_bytes.min(self.storage.settings.preallocate_bytes);
-        (recent_bytes >= BUSY_BYTES && ahead > 0)
+        (recent_bytes >= BUSY_BYTES && ahead > 0 && self.storage.syncs.get() == 0)
             .then(|| (self.written.get().byte + ahead).min(self.settings.segment_bytes))
     }
 
@@ -170,6 +177,12 @@ impl<D: Disk> Log<D> {
             file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
         }
         Ok(())
+    }
+
+    /// Write-back locks pages, so it stays clear of the one that the next append may need.
+    fn writeback_end(&self) -> u64 {
+        let step = LARGEST_FOLIO_BYTES.min(self.storage.settings.writeback_bytes).max(1);
+        self.written.get().byte / step * step
     }
 
     fn written_back_byte(&self) -> u64 {

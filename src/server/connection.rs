@@ -1,5 +1,6 @@
 //! One connection. Produce requests overlap. Any other waits for those before it, as in Kafka.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
@@ -18,11 +19,15 @@ const LINGER: Duration = Duration::from_millis(100);
 /// What a fetch request larger than this has allocated is not kept for the next.
 const KEPT_STATE_BYTES: usize = 64 << 10;
 
-pub async fn run<E: Env>(shard: &Shard<E>, stream: E::Stream) -> Result<(), Close> {
+/// A shard's connections pass one state around, which then stays in the CPU's cache. A second exists
+/// only while a produce is suspended.
+pub type Producing<E> = Cell<Option<Box<ProduceState<E>>>>;
+
+pub async fn run<E: Env>(shard: &Shard<E>, producing: &Producing<E>, stream: E::Stream) -> Result<(), Close> {
     let peer = Peer { stream, active_until: E::now().into() };
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
-        let outcome = exchange(shard, &mut outbox).await;
+        let outcome = exchange(shard, producing, &mut outbox).await;
         if !matches!(outcome, Err(Close::Network(_) | Close::Storage(_))) && outbox.flush().await.is_ok() {
             peer.stream.finish_sending();
             Box::pin(race(discard_input::<E>(&peer.stream), E::sleep(LINGER))).await;
@@ -46,10 +51,14 @@ async fn give_up<E: Env>(shard: &Shard<E>, peer: &Peer<E>) {
     }
 }
 
-async fn exchange<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Result<(), Close> {
+async fn exchange<E: Env>(
+    shard: &Shard<E>,
+    producing: &Producing<E>,
+    outbox: &mut Outbox<'_, E>,
+) -> Result<(), Close> {
     let (peer, buffers) = (outbox.peer, &shard.storage.buffers);
     let mut inbox = Inbox::new(buffers, shard.config.settings.max_request_bytes);
-    let (mut producing, mut fetching) = (ProduceState::default(), None::<Box<FetchState<E>>>);
+    let mut fetching = None::<Box<FetchState<E>>>;
     loop {
         let more = poll_fn(|cx| {
             let _ = outbox.poll_flush(cx)?;
@@ -66,11 +75,14 @@ async fn exchange<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Resul
             return Ok(());
         }
         peer.touch();
+        E::yield_if_needed().await;
         while let Some(frame) = inbox.frame()? {
             let (header, frame_bytes) = (RequestHeader::decode(frame)?, frame.len());
             shard.counters.requests.add(1);
             if header.api_key == ProduceRequest::KEY {
-                api::produce(shard, header, frame, &mut producing, outbox).await?;
+                let mut state = producing.take().unwrap_or_default();
+                api::produce(shard, header, frame, &mut state, outbox).await?;
+                producing.set(Some(state));
                 inbox.consume(frame_bytes);
             } else {
                 // This one may wait for long, so it must not hold on to the read buffer.
@@ -95,9 +107,10 @@ async fn exchange<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Resul
                 })
                 .await?;
             }
-            E::yield_if_needed().await;
+            if inbox.frame()?.is_some() {
+                E::yield_if_needed().await;
+            }
         }
-        E::yield_if_needed().await;
     }
 }
 

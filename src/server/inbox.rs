@@ -9,7 +9,7 @@ use crate::env::{BufferPool, Stream};
 
 const SIZE_BYTES: usize = 4;
 /// The least that one read asks for.
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 128 << 10;
 /// The most that one read takes. It bounds how long that holds the shard.
 const MAX_READ_BYTES: usize = 2 << 20;
 /// A waiting connection's buffer is at most this many times what it holds.

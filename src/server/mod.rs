@@ -19,6 +19,7 @@ const WARNINGS_PER_SECOND: u32 = 10;
 
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
+    producing: connection::Producing<E>,
     open: Cell<usize>,
     closed: Signal,
     /// When the current second began, and the warnings in it.
@@ -41,6 +42,7 @@ pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listener: E::Listener, connectio
     let limit = shard.config.settings.max_connections;
     let server = Rc::new(Server {
         shard,
+        producing: Cell::new(None),
         open: Cell::new(0),
         closed: Signal::default(),
         warnings: Cell::new((E::now(), 0)),
@@ -59,7 +61,7 @@ pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listener: E::Listener, connectio
                 server.open.update(|open| open + 1);
                 let (server, connections) = (server.clone(), connections.clone());
                 E::spawn(async move {
-                    match connection::run(&server.shard, stream).await {
+                    match connection::run(&server.shard, &server.producing, stream).await {
                         Ok(()) | Err(Close::Network(_) | Close::Stopping) => {}
                         Err(reason) => {
                             server.warn(format_args!("closed the connection from {peer}: {reason}"))

@@ -6,11 +6,12 @@ mod disk;
 mod net;
 mod page_cache;
 mod reactor;
+mod workers;
 
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
@@ -27,6 +28,7 @@ pub struct Uring;
 /// Runs the future that `main` makes on the calling thread, which may do so only once. The helper
 /// threads inherit this thread's CPU affinity.
 pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io::Result<F::Output> {
+    workers::allow()?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         // Registered buffers serve direct I/O, which we do not use, and they are locked in memory.
         .io_memory(64 << 10)
@@ -46,9 +48,7 @@ pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io
 
 /// Finds out whether this process may use io_uring at all.
 pub fn probe() -> io::Result<()> {
-    // SAFETY: the parameters are all zero, so they refer to no other ring and to no memory.
-    unsafe { rustix::io_uring::io_uring_setup(1, &mut Default::default()) }?;
-    Ok(())
+    workers::ring(1).map(drop)
 }
 
 impl Runtime for Uring {
@@ -58,8 +58,14 @@ impl Runtime for Uring {
     }
 
     #[inline]
+    fn turn_start() -> Instant {
+        Reactor::get().turn_start()
+    }
+
+    #[inline]
     fn wall_ms() -> i64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        now.tv_sec * 1000 + now.tv_nsec / 1_000_000
     }
 
     fn random() -> u64 {

@@ -111,11 +111,14 @@ impl Stream for TcpStream {
         self.0.reactor.poll_socket(self.0.key, cx, |socket| socket.writable)
     }
 
-    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8], more: bool) -> Poll<io::Result<usize>> {
-        let flags = SendFlags::NOSIGNAL | if more { SendFlags::MORE } else { SendFlags::empty() };
+    fn cork(&self, on: bool) -> io::Result<()> {
+        Ok(rustix::net::sockopt::set_tcp_cork(&self.0.fd, on)?)
+    }
+
+    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.poll_writable(cx));
-            match rustix::net::send(&self.0.fd, bytes, flags) {
+            match rustix::net::send(&self.0.fd, bytes, SendFlags::NOSIGNAL) {
                 Err(Errno::AGAIN) => self.0.full(),
                 Err(Errno::INTR) => {}
                 other => return Poll::Ready(Ok(other?)),

@@ -25,7 +25,7 @@ use crate::env::{Signal, Subscription};
 
 /// How long one task may run before it lets the others, and new events, go first.
 const TIME_SLICE: Duration = Duration::from_micros(250);
-const EVENTS_PER_TURN: usize = 256;
+const EVENTS_PER_TURN: usize = 64;
 /// Tasks that keep waking each other may hold off new events for this many rounds.
 const ROUNDS_PER_TURN: usize = 8;
 
@@ -72,6 +72,7 @@ pub struct Reactor {
 
     /// Counts task polls. If it stands still while the reactor yields, no task is runnable.
     polls: Cell<u64>,
+    turn_start: Cell<Instant>,
     slice_start: Cell<Option<Instant>>,
     yielded: RefCell<Vec<Waker>>,
 
@@ -103,6 +104,7 @@ impl Reactor {
             doorbell: Arc::new(Doorbell(doorbell)).into(),
             rung: Signal::default(),
             polls: Cell::new(0),
+            turn_start: Cell::new(Instant::now()),
             slice_start: Cell::new(None),
             yielded: RefCell::default(),
             ring_operations: Cell::new(0),
@@ -125,37 +127,41 @@ impl Reactor {
         let mut events_wait = PollState::new();
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
         loop {
-            let mut busy = !self.settle().await || !self.yielded.borrow().is_empty();
+            let is_busy = !self.settle().await || !self.yielded.borrow().is_empty();
             if let Some(value) = finished() {
                 return Ok(value);
             }
             let must_submit = self.ring_needs_submit.take();
-            if must_submit || self.ring_operations.get() > 0 {
-                if busy || must_submit {
-                    always_ready.readable().await?;
-                } else {
-                    let polls = self.polls.get();
-                    poll_fn(|cx| {
-                        // A task that the ring woke may have left work that only a new turn starts.
-                        if self.polls.get() != polls {
-                            return Poll::Ready(Ok(()));
-                        }
-                        self.parked.set(Some(cx.waker().clone()));
-                        events_ready.poll_readable(cx, &mut events_wait)
-                    })
-                    .await?;
-                    self.parked.set(None);
-                }
-                busy = true;
+            let needs_ring = must_submit || self.ring_operations.get() > 0;
+            if must_submit || needs_ring && is_busy {
+                always_ready.readable().await?;
+            } else if needs_ring {
+                let polls = self.polls.get();
+                poll_fn(|cx| {
+                    // A task that the ring woke may have left work that only a new turn starts.
+                    if self.polls.get() != polls {
+                        return Poll::Ready(Ok(()));
+                    }
+                    self.parked.set(Some(cx.waker().clone()));
+                    events_ready.poll_readable(cx, &mut events_wait)
+                })
+                .await?;
+                self.parked.set(None);
             }
-            let timeout = busy.then_some(Timespec::default());
+            let timeout = (is_busy || needs_ring).then_some(Timespec::default());
             match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
+            self.turn_start.set(Instant::now());
             events.drain(..).for_each(|event| self.dispatch(event));
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
+    }
+
+    #[inline]
+    pub fn turn_start(&self) -> Instant {
+        self.turn_start.get()
     }
 
     /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
