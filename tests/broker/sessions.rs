@@ -160,3 +160,16 @@ fn a_session_reports_that_its_topic_was_deleted() {
     let request = session.next(&[]);
     assert!(session.connection.call(&request).responses[0].partitions[0].error_code.is_error());
 }
+
+#[test]
+fn a_batch_above_its_partitions_limit_gets_its_turn_between_busy_neighbours() {
+    let node = Node::start(1, &[]);
+    let mut session = Session::open(&node, 3);
+    for (index, batch) in [batch(&["small"]), bulky_batch(3000), batch(&["small"])].iter().enumerate() {
+        node.partition(&session.topic, index as i32).append(batch);
+    }
+    let mut request = session.next(&[(0, 0), (1, 0), (2, 0)]);
+    request.topics[0].partitions.iter_mut().for_each(|partition| partition.partition_max_bytes = 1000);
+    assert_eq!(session.call(&request), [(0, vec![0]), (1, vec![]), (2, vec![0])]);
+    assert_eq!(session.poll(&[])[0], (1, vec![0]));
+}

@@ -175,6 +175,7 @@ impl Model {
         }
         assert!(log.segments.borrow().iter().all(|segment| segment.index_is_trusted()));
         if random.u8(..5) == 0 {
+            log.check_online()?;
             log.close().await?;
             assert_eq!(log.synced.get().offset, self.end());
         }
