@@ -61,6 +61,7 @@ SWEEP_GRID = tuple(
     for fsync in ("never", "interval", "always")
     for append_io in ("auto", "ring", "inline")
 )
+DISK_GRID = ("--fsync interval", "--fsync interval --preallocate-bytes 0", "--fsync interval --writeback-bytes 8388608")
 IDLE = "Idle, one shard"
 
 # fmt: off
@@ -126,12 +127,18 @@ ROWS = (
          Measure("ack_max_ms", "longest wait, ms")), SWEEP_GRID),
     Row("sweep-e2e", "sweep", "End to end", replace(END_TO_END, length=0.6, warmup=0.3).with_serve_flags,
         (Measure("e2e_p50_ms", "p50, ms"), Measure("e2e_p99_ms", "p99, ms")), SWEEP_GRID),
+    Row("disk-burst", "sweep-disk", "1 MB batches, flat out",
+        Load("produce --batch-size 1MB --connections 4", warmup=0.3).with_serve_flags,
+        (Measure("mb_per_s", "MB per second"), Measure("cpu_s_per_gib", "CPU s per GiB")), DISK_GRID),
+    Row("disk-steady", "sweep-disk", "16 KiB batches at 150 MB per second",
+        replace(BATCHED, rate_per_s=150_000, warmup=0.3).with_serve_flags,
+        (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms")), DISK_GRID),
 )
 # fmt: on
 
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3}
-DEFAULT_ROUNDS |= {"java": 1, "scaling": 1, "sweep": 1}
+DEFAULT_ROUNDS |= {"java": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
 
 
 def warmup_loads(rows: list[Row]) -> list[str]:

@@ -132,6 +132,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
+        "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),
     }
 
 
