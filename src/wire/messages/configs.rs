@@ -1,5 +1,6 @@
-//! Settings: DescribeConfigs.
+//! Settings: DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
+use super::NewTopicConfig;
 use crate::wire::ErrorCode;
 use crate::wire::declare::{api, structs};
 
@@ -43,4 +44,27 @@ structs! {
         documentation: Option<String> [3..],
     }
     ConfigSynonym { name: String, value: Option<String>, source: i8 }
+}
+
+/// The values of [`ConfigChange::config_operation`].
+pub mod config_operation {
+    pub const SET: i8 = 0;
+    pub const DELETE: i8 = 1;
+    pub const APPEND: i8 = 2;
+    pub const SUBTRACT: i8 = 3;
+}
+
+api!(AlterConfigs = 33, AlterConfigsRequest => AlterConfigsResponse, versions 0..=2, flexible 2);
+api!(
+    IncrementalAlterConfigs = 44, IncrementalAlterConfigsRequest => AlterConfigsResponse,
+    versions 0..=1, flexible 1
+);
+structs! {
+    AlterConfigsRequest { resources: Vec<ResourceToReplace>, validate_only: bool }
+    ResourceToReplace { resource_type: i8, resource_name: String, configs: Vec<NewTopicConfig> }
+    IncrementalAlterConfigsRequest { resources: Vec<ResourceToChange>, validate_only: bool }
+    ResourceToChange { resource_type: i8, resource_name: String, configs: Vec<ConfigChange> }
+    ConfigChange { name: String, config_operation: i8, value: Option<String> }
+    AlterConfigsResponse { throttle_time_ms: i32, responses: Vec<AlteredResource> }
+    AlteredResource { error_code: ErrorCode, error_message: Option<String>, resource_type: i8, resource_name: String }
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod configs;
 mod fetch;
+mod logs;
 mod offsets;
 mod produce;
 mod topics;
@@ -10,6 +11,7 @@ mod topics;
 pub use cluster::*;
 pub use configs::*;
 pub use fetch::*;
+pub use logs::*;
 pub use offsets::*;
 pub use produce::*;
 pub use topics::*;
