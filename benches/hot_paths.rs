@@ -64,7 +64,8 @@ fn validation(criterion: &mut Criterion) {
         group.bench_function(format!("{codec}/{count} x {record_bytes} B"), |bencher| {
             bencher.iter(|| {
                 let header = check_envelope(black_box(&bytes)).unwrap();
-                check_records(header, &bytes, inflater.records(&header, &bytes).unwrap()).unwrap()
+                check_records(header, &bytes, inflater.records(&header, &bytes).unwrap(), &Default::default())
+                    .unwrap()
             });
         });
     }

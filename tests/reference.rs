@@ -1,11 +1,11 @@
 //! Keeps the reference tables in `docs/` equal to the declarations that they describe.
 //!
-//! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference` rewrites them.
+//! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference -- --test-threads 1` rewrites them.
 
 use std::fs;
 use std::path::Path;
 
-use raudal::config::Settings;
+use raudal::config::{INERT_SETTINGS, Settings, TOPIC_SETTINGS};
 
 fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
@@ -19,8 +19,9 @@ fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterator<I
     let (found, after) = rest.split_once(&close).unwrap();
     if std::env::var_os("RAUDAL_TEST_WRITE_DOCS").is_some() {
         fs::write(&path, [before, &open, &table, &close, after].concat()).unwrap();
+    } else {
+        assert_eq!(found, table, "{page} is out of date");
     }
-    assert_eq!(found, table, "{page} is out of date");
 }
 
 #[test]
@@ -43,4 +44,13 @@ fn the_api_table_matches_what_is_advertised() {
         vec![name.to_owned(), api.api_key.to_string(), format!("{} to {}", api.min_version, api.max_version)]
     });
     check_table("compatibility.md", "apis", &["API", "Key", "Versions"], rows);
+}
+
+#[test]
+fn the_topic_tables_match_their_declaration() {
+    let rows = TOPIC_SETTINGS.iter().map(|(topic, broker)| vec![format!("`{topic}`"), format!("`{broker}`")]);
+    check_table("configuration.md", "topic-settings", &["Topic setting", "Broker setting"], rows);
+    let rows =
+        INERT_SETTINGS.iter().map(|(name, _, default)| vec![format!("`{name}`"), (*default).to_owned()]);
+    check_table("configuration.md", "inert-settings", &["Setting", "Reported default"], rows);
 }

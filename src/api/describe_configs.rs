@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Close;
-use crate::config::{Described, describe_broker, describe_topic};
+use crate::config::Described;
 use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::ids::BrokerId;
@@ -36,7 +36,7 @@ pub async fn answer<E: Env>(
             error_message,
             resource_type: resource.resource_type,
             resource_name: resource.resource_name.clone(),
-            configs: wanted.map(|setting| describe(setting, resource, &request)).collect(),
+            configs: wanted.map(|setting| describe(setting, &request)).collect(),
         });
         E::yield_if_needed().await;
     }
@@ -45,24 +45,20 @@ pub async fn answer<E: Env>(
 
 fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
     let name = resource.resource_name.as_str();
+    let image = shard.image();
+    let layers = image.layers(shard.config.node_id, &shard.config.settings);
     match resource.resource_type {
         resource_type::TOPIC => {
             check_topic_name(name)?;
-            let image = shard.image();
             let unknown =
                 || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
-            Ok(describe_topic(&shard.config.settings, &image.topics.get(name).ok_or_else(unknown)?.overrides))
+            Ok(layers.describe_topic(&image.topics.get(name).ok_or_else(unknown)?.overrides))
         }
-        // The empty name stands for the cluster's dynamic defaults, of which there are none.
-        resource_type::BROKER if name.is_empty() => Ok(Vec::new()),
-        resource_type::BROKER => {
-            match name.parse().ok().and_then(|id| shard.image().endpoint(BrokerId(id))) {
-                Some(endpoint) => Ok(describe_broker(&shard.config, endpoint.node_id)),
-                None => {
-                    Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node")))
-                }
-            }
-        }
+        resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
+        resource_type::BROKER => match name.parse().ok().and_then(|id| image.endpoint(BrokerId(id))) {
+            Some(endpoint) => Ok(layers.describe_broker(&shard.config, endpoint.node_id)),
+            None => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),
+        },
         other => {
             Err(ErrorCode::INVALID_REQUEST
                 .because(format!("resources of type {other} have no settings here")))
@@ -70,11 +66,7 @@ fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Ve
     }
 }
 
-fn describe(
-    setting: &Described,
-    resource: &ConfigResource,
-    request: &DescribeConfigsRequest,
-) -> DescribedConfig {
+fn describe(setting: &Described, request: &DescribeConfigsRequest) -> DescribedConfig {
     let sources = setting.sources.iter();
     let mut synonyms = sources
         .map(|(source, name, value)| ConfigSynonym {
@@ -88,7 +80,7 @@ fn describe(
     DescribedConfig {
         name: setting.name.to_owned(),
         value,
-        read_only: resource.resource_type == resource_type::BROKER,
+        read_only: !setting.is_alterable,
         config_source: source,
         is_sensitive: false,
         synonyms,

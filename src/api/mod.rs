@@ -1,14 +1,18 @@
 //! The Kafka APIs: one file each, and one table that both dispatches and advertises them.
 
+mod alter_configs;
 mod api_versions;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -120,6 +124,10 @@ apis! {
     OffsetForLeaderEpochRequest => offset_for_leader_epoch,
     DescribeConfigsRequest => describe_configs,
     CreatePartitionsRequest => create_partitions,
+    DeleteRecordsRequest => delete_records,
+    AlterConfigsRequest => alter_configs,
+    IncrementalAlterConfigsRequest => incremental_alter_configs,
+    DescribeLogDirsRequest => describe_log_dirs,
     DescribeClusterRequest => describe_cluster,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
 }

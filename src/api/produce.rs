@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use super::outbox::Gate;
 use super::{Close, Outbox, add_endpoint, decode};
-use crate::batch::{Compression, Header, check_envelope, check_records};
+use crate::batch::{Compression, Header, Rules, check_envelope, check_records, recompress};
+use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
 use crate::log::Log;
@@ -76,8 +77,11 @@ pub async fn produce<E: Env>(
                     answer.log_start_offset = log.start_offset();
                     let batch = partition.records.in_frame(frame);
                     match append(shard, log, batch, version).await {
-                        Ok((base_offset, end)) => {
-                            answer.base_offset = base_offset;
+                        Ok(stored) => {
+                            answer.base_offset = stored.base_offset;
+                            answer.log_append_time_ms =
+                                if stored.has_log_append_time() { stored.max_timestamp_ms } else { -1 };
+                            let end = stored.next_offset();
                             gates.push(Gate { log: log.clone(), end, batch_bytes: batch.len(), place });
                             ErrorCode::NONE
                         }
@@ -113,32 +117,58 @@ pub async fn produce<E: Env>(
     unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
 }
 
-/// Returns the batch's first offset, and the one after its last.
+/// Returns the header as it is stored.
 async fn append<E: Env>(
     shard: &Shard<E>,
     log: &Rc<Log<E>>,
     batch: &[u8],
     version: i16,
-) -> Result<(Offset, Offset), ApiError> {
-    let limit = log.settings().max_message_bytes;
-    if batch.len() > limit {
-        let reason =
-            format!("the batch has {} bytes, and the topic's max.message.bytes is {limit}", batch.len());
-        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(reason));
-    }
+) -> Result<Header, ApiError> {
+    let settings = log.settings();
+    check_size(batch.len(), &settings)?;
     let header = check_envelope(batch)?;
     if header.is_transactional() {
         return Err(ErrorCode::INVALID_TXN_STATE.because("transactions are not supported"));
     }
-    let header = match header.compression()? {
-        Compression::None => check_records(header, batch, &batch[Header::LEN..])?,
-        Compression::Zstd if version < FIRST_WITH_ZSTD => {
-            return Err(
-                ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later")
-            );
+    let codec = header.compression()?;
+    if codec == Compression::Zstd && version < FIRST_WITH_ZSTD {
+        return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
+    }
+    let (rules, body) = (rules(&settings, E::wall_ms()), &batch[Header::LEN..]);
+    let check = move |header, batch: &[u8], records: &[u8]| check_records(header, batch, records, &rules);
+    let (header, recompressed) = match settings.compression.filter(|wanted| *wanted != codec) {
+        Some(wanted) => {
+            let convert = move |header, batch: &[u8], records: &[u8]| {
+                recompress(check(header, batch, records)?, records, wanted)
+            };
+            let (header, body) = Box::pin(shard.storage.rework(header, batch, convert)).await?;
+            check_size(header.size_bytes, &settings)?;
+            (header, Some(body))
         }
-        _ => shard.storage.with_records(header, batch, check_records).await?,
+        None if codec == Compression::None => (check(header, batch, body)?, None),
+        None => (shard.storage.with_records(header, batch, check).await?, None),
     };
-    let base_offset = log.append(header, &batch[Header::LEN..])?;
-    Ok((base_offset, base_offset + i64::from(header.record_count)))
+    Ok(Header { base_offset: log.append(header, recompressed.as_deref().unwrap_or(body))?, ..header })
+}
+
+fn check_size(batch_bytes: usize, settings: &TopicSettings) -> Result<(), ApiError> {
+    let limit = settings.max_message_bytes;
+    if batch_bytes > limit {
+        let reason =
+            format!("the batch has {batch_bytes} bytes, and the topic's max.message.bytes is {limit}");
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(reason));
+    }
+    Ok(())
+}
+
+fn rules(settings: &TopicSettings, now_ms: i64) -> Rules {
+    if settings.stamps_append_time {
+        return Rules { needs_keys: settings.compacts, append_time_ms: Some(now_ms), ..Rules::default() };
+    }
+    Rules {
+        needs_keys: settings.compacts,
+        earliest_ms: now_ms.saturating_sub(settings.max_timestamp_lag_ms),
+        latest_ms: now_ms.saturating_add(settings.max_timestamp_lead_ms),
+        append_time_ms: None,
+    }
 }

@@ -133,6 +133,20 @@ impl Header {
         Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
     }
 
+    /// The header that gives every record the timestamp `now_ms`.
+    pub fn with_append_time(self, now_ms: i64) -> Self {
+        Self { attributes: self.attributes | LOG_APPEND_TIME, max_timestamp_ms: now_ms, ..self }
+    }
+
+    pub fn with_compression(self, codec: Compression) -> Self {
+        Self { attributes: self.attributes & !CODEC_MASK | codec as i16, ..self }
+    }
+
+    /// The header with the size and the checksum that go with `body`.
+    pub fn sealed(self, body: &[u8]) -> Self {
+        Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
     }

@@ -4,13 +4,15 @@ mod builder;
 mod compression;
 mod header;
 mod record;
+mod rewrite;
 mod validate;
 
 pub use builder::BatchBuilder;
 pub use compression::{Compression, Inflater};
 pub use header::{Header, batches};
 pub use record::{Record, RecordIter};
-pub use validate::{check_envelope, check_records, first_record_from};
+pub use rewrite::{filler, recompress, retain};
+pub use validate::{Rules, check_envelope, check_records, first_record_from};
 
 use crate::wire::{ApiError, ErrorCode};
 
@@ -36,6 +38,12 @@ pub enum BatchError {
     Record(i32),
     #[error("record {0} of the batch has the offset delta {1}")]
     OffsetDelta(i32, i32),
+    #[error("record {0} of the batch has no key, which a compacted topic needs")]
+    NoKey(i32),
+    #[error(
+        "record {0} of the batch has the timestamp {1}, further from the broker's clock than the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms allows"
+    )]
+    Timestamp(i32, i64),
 }
 
 impl From<BatchError> for ApiError {
@@ -44,6 +52,7 @@ impl From<BatchError> for ApiError {
             BatchError::Length(_) | BatchError::Checksum => ErrorCode::CORRUPT_MESSAGE,
             BatchError::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             BatchError::InflatesPast(_) => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::Timestamp(..) => ErrorCode::INVALID_TIMESTAMP,
             _ => ErrorCode::INVALID_RECORD,
         };
         code.because(error.to_string())

@@ -36,6 +36,10 @@ impl<'a> RecordIter<'a> {
         Self { rest: records, index: 0, base_timestamp_ms: header.base_timestamp_ms, log_append_time_ms }
     }
 
+    pub fn remaining_bytes(&self) -> usize {
+        self.rest.len()
+    }
+
     #[inline(always)]
     fn parse(&mut self) -> Option<Record<'a>> {
         let mut body = sized(&mut self.rest)??;

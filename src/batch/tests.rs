@@ -15,7 +15,7 @@ fn sample(codec: Compression) -> Vec<u8> {
 
 fn validate(batch: &[u8]) -> Result<Header, BatchError> {
     let header = check_envelope(batch)?;
-    check_records(header, batch, Inflater::new(CAP).records(&header, batch)?)
+    check_records(header, batch, Inflater::new(CAP).records(&header, batch)?, &Rules::default())
 }
 
 /// Changes a batch and then gives it a right length and checksum, so that only the change is wrong.
@@ -40,8 +40,8 @@ fn every_codec_gives_back_the_records() {
         assert_eq!(records.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [1000, 3000, 2000]);
         assert_eq!(records[0].headers().collect::<Vec<_>>(), [(&b"h"[..], Some(&b"v"[..])), (b"null", None)]);
         assert_eq!((records[1].key, records[2].key, records[2].value), (None, Some(&b""[..]), None));
-        assert_eq!(first_record_from(&header, bytes, 1001), Ok(Some((Offset(1), 3000))));
-        assert_eq!(first_record_from(&header, bytes, 3001), Ok(None));
+        assert_eq!(first_record_from(&header, bytes, Offset(0), 1001), Ok(Some((Offset(1), 3000))));
+        assert_eq!(first_record_from(&header, bytes, Offset(0), 3001), Ok(None));
     }
 }
 

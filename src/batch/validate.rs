@@ -3,6 +3,22 @@
 use super::{BatchError, Header, RecordIter};
 use crate::ids::Offset;
 
+/// What a topic asks of its records.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub needs_keys: bool,
+    pub earliest_ms: i64,
+    pub latest_ms: i64,
+    /// Replaces the producer's timestamps.
+    pub append_time_ms: Option<i64>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { needs_keys: false, earliest_ms: i64::MIN, latest_ms: i64::MAX, append_time_ms: None }
+    }
+}
+
 /// Checks all that needs no decompression: framing, checksum and the header's own consistency.
 pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
@@ -33,7 +49,12 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
 ///
 /// That is the header as sent, unless its timestamp type or its largest timestamp is wrong. Some
 /// clients leave the latter unset, and lookups by time depend on it. Kafka corrects both too.
-pub fn check_records(sent: Header, batch: &[u8], records: &[u8]) -> Result<Header, BatchError> {
+pub fn check_records(
+    sent: Header,
+    batch: &[u8],
+    records: &[u8],
+    rules: &Rules,
+) -> Result<Header, BatchError> {
     let mut header = sent.with_create_time();
     let mut count = 0;
     let mut max_timestamp_ms = i64::MIN;
@@ -42,6 +63,13 @@ pub fn check_records(sent: Header, batch: &[u8], records: &[u8]) -> Result<Heade
         if record.offset_delta != count {
             return Err(BatchError::OffsetDelta(count, record.offset_delta));
         }
+        if rules.needs_keys && record.key.is_none() {
+            return Err(BatchError::NoKey(count));
+        }
+        if !(rules.earliest_ms..=rules.latest_ms).contains(&record.timestamp_ms) && record.timestamp_ms != -1
+        {
+            return Err(BatchError::Timestamp(count, record.timestamp_ms));
+        }
         max_timestamp_ms = max_timestamp_ms.max(record.timestamp_ms);
         count += 1;
     }
@@ -49,22 +77,25 @@ pub fn check_records(sent: Header, batch: &[u8], records: &[u8]) -> Result<Heade
         return Err(BatchError::Invalid("the batch's record count does not match its records"));
     }
     header.max_timestamp_ms = max_timestamp_ms;
+    header = rules.append_time_ms.map_or(header, |now_ms| header.with_append_time(now_ms));
     if header != sent {
         header.crc = header.checksum(&batch[Header::LEN..]);
     }
     Ok(header)
 }
 
-/// The offset and timestamp of the first of `records` that is stamped `timestamp_ms` or later.
+/// The offset and timestamp of the first of `records` from `floor` on that is stamped `timestamp_ms` or later.
 pub fn first_record_from(
     header: &Header,
     records: &[u8],
+    floor: Offset,
     timestamp_ms: i64,
 ) -> Result<Option<(Offset, i64)>, BatchError> {
     for record in RecordIter::new(header, records) {
         let record = record?;
-        if record.timestamp_ms >= timestamp_ms {
-            return Ok(Some((header.base_offset + i64::from(record.offset_delta), record.timestamp_ms)));
+        let offset = header.base_offset + i64::from(record.offset_delta);
+        if record.timestamp_ms >= timestamp_ms && offset >= floor {
+            return Ok(Some((offset, record.timestamp_ms)));
         }
     }
     Ok(None)

@@ -207,7 +207,12 @@ mod tests {
                     let header = check_envelope(bytes).unwrap();
                     let mut inflater = Inflater::new(1 << 20);
                     assert_eq!(
-                        check_records(header, bytes, inflater.records(&header, bytes).unwrap()),
+                        check_records(
+                            header,
+                            bytes,
+                            inflater.records(&header, bytes).unwrap(),
+                            &Default::default()
+                        ),
                         Ok(header)
                     );
                     (partition.index, header.base_sequence)

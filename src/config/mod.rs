@@ -9,7 +9,8 @@ use std::path::PathBuf;
 pub use cpus::CpuList;
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{
-    Described, Overrides, Source, TopicSettings, check_topic_override, describe_broker, describe_topic,
+    Described, INERT_SETTINGS, Layers, Overrides, Source, TOPIC_SETTINGS, TopicSettings,
+    check_broker_override, check_topic_override,
 };
 
 use crate::ids::NodeId;

@@ -18,6 +18,8 @@ pub enum Kind {
     String = 2,
     Int = 3,
     Long = 5,
+    /// Held in millionths.
+    Double = 6,
     List = 7,
 }
 
@@ -29,6 +31,8 @@ pub struct Setting {
     pub kind: Kind,
     pub default: i64,
     pub range: RangeInclusive<i64>,
+    /// The words of a `String`, held as an index, or of a `List`, held as a bit for each.
+    pub words: &'static [&'static str],
     pub help: &'static str,
     get: fn(&Settings) -> i64,
     put: fn(&mut Settings, i64),
@@ -40,6 +44,8 @@ pub enum SettingError {
     Unknown { name: String, nearest: Option<&'static str> },
     #[error("{name} must be {expected}, not '{value}'")]
     Value { name: String, value: String, expected: String },
+    #[error("{0} can be set only when the node starts")]
+    Fixed(&'static str),
 }
 
 impl SettingError {
@@ -62,7 +68,13 @@ impl Setting {
 
     /// Parses a value. An error calls the setting `name`, which for a topic is not its broker name.
     pub(super) fn parse(&self, name: &str, text: &str) -> Result<i64, SettingError> {
+        let word = |text: &str| self.words.iter().position(|word| *word == text.trim());
         let value = match self.kind {
+            Kind::String => word(text).map(|index| index as i64),
+            Kind::List => (text.split(',').filter(|item| !item.trim().is_empty()))
+                .try_fold(0, |bits, item| Some(bits | 1 << word(item)?)),
+            Kind::Double => (text.trim().parse::<f64>().ok().filter(|share| (0.0..=1.0).contains(share)))
+                .map(|share| (share * 1e6).round() as i64),
             Kind::Boolean => text.trim().to_ascii_lowercase().parse::<bool>().ok().map(i64::from),
             _ => text.trim().parse().ok().filter(|value| self.range.contains(value)),
         };
@@ -76,13 +88,25 @@ impl Setting {
     pub fn expected(&self) -> String {
         match (self.kind, self.range.start(), *self.range.end()) {
             (Kind::Boolean, ..) => "true or false".to_owned(),
+            (Kind::String, ..) => format!("one of {}", self.words.join(", ")),
+            (Kind::List, ..) => format!("a list of {}", self.words.join(" and ")),
+            (Kind::Double, ..) => "a number from 0 to 1".to_owned(),
             (_, min, i64::MAX) => format!("a whole number from {min} up"),
             (_, min, max) => format!("a whole number from {min} to {max}"),
         }
     }
 
     pub fn show(&self, value: i64) -> String {
-        if self.kind == Kind::Boolean { (value != 0).to_string() } else { value.to_string() }
+        match self.kind {
+            Kind::Boolean => (value != 0).to_string(),
+            Kind::String => self.words[value as usize].to_owned(),
+            Kind::List => {
+                let chosen = self.words.iter().enumerate().filter(|(bit, _)| value >> bit & 1 == 1);
+                chosen.map(|(_, word)| *word).collect::<Vec<_>>().join(",")
+            }
+            Kind::Double => (value as f64 / 1e6).to_string(),
+            Kind::Int | Kind::Long => value.to_string(),
+        }
     }
 
     pub fn value_in(&self, settings: &Settings) -> i64 {
@@ -93,7 +117,7 @@ impl Setting {
 macro_rules! settings {
     ($(
         #[doc = $help:literal]
-        $field:ident: $type:ident = $name:literal, $kind:ident $default:expr, $range:expr $(, flag $flag:literal)?;
+        $field:ident: $type:ident = $name:literal, $kind:ident $default:expr, $range:expr $(, of [$($word:literal),*])? $(, flag $flag:literal)?;
     )*) => {
         #[derive(Clone, Debug)]
         pub struct Settings {
@@ -114,6 +138,7 @@ macro_rules! settings {
                 kind: Kind::$kind,
                 default: $default,
                 range: $range,
+                words: &[$($($word),*)?],
                 help: $help.trim_ascii(),
                 get: |settings| settings.$field as i64,
                 put: |settings, value| settings.$field = settings!(@cast $type, value),
@@ -143,6 +168,44 @@ settings! {
     max_message_bytes: usize = "message.max.bytes", Int MIB + 12, 0..=INT_MAX, flag "max-message-bytes";
     /// The log bytes between two index entries.
     index_interval_bytes: u64 = "log.index.interval.bytes", Int 4 * KIB, 0..=INT_MAX;
+    /// What keeps a log in bounds: retention, compaction, or both.
+    cleanup_policy: u8 = "log.cleanup.policy", List 2, 0..=3, of ["compact", "delete"];
+    /// How long a segment is kept after its newest record's timestamp, or -1 for ever.
+    retention_ms: i64 = "log.retention.ms", Long 7 * DAY_MS, -1..=i64::MAX, flag "retention-ms";
+    /// How much of each partition is kept, or -1 for all of it.
+    retention_bytes: i64 = "log.retention.bytes", Long -1, -1..=i64::MAX, flag "retention-bytes";
+    /// The pause between two rounds of retention.
+    retention_check_ms: u64 = "log.retention.check.interval.ms", Long 300_000, 1..=365 * DAY_MS;
+    /// The share of a log that must be new since its last compaction before it is compacted again.
+    min_dirty_millionths: i64 = "log.cleaner.min.cleanable.ratio", Double 500_000, 0..=1_000_000;
+    /// How long a tombstone stays after the first compaction that saw it.
+    tombstone_retention_ms: i64 = "log.cleaner.delete.retention.ms", Long DAY_MS, 0..=i64::MAX;
+    /// How old a record must be before it may be compacted.
+    min_compaction_lag_ms: i64 = "log.cleaner.min.compaction.lag.ms", Long 0, 0..=i64::MAX;
+    /// How old a record may get before its log is compacted, however little is new.
+    max_compaction_lag_ms: i64 = "log.cleaner.max.compaction.lag.ms", Long i64::MAX, 1..=i64::MAX;
+    /// The pause when no log needs compacting.
+    cleaner_backoff_ms: u64 = "log.cleaner.backoff.ms", Long 15_000, 1..=365 * DAY_MS;
+    /// The memory for keys while a shard compacts. More keys than fit take more passes.
+    cleaner_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", Long 128 * MIB, KIB..=INT_MAX;
+    /// How much each shard's compaction may read and write in a second.
+    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long 256 * MIB, KIB..=i64::MAX;
+    /// The free disk space below which appends are refused. It is never more than a tenth of the disk.
+    disk_reserve_bytes: u64 = "raudal.disk.reserve.bytes", Long 1024 * MIB, 0..=i64::MAX;
+    /// The codec that batches are stored in. With `producer`, they are stored as sent.
+    compression_type: usize = "compression.type", String 5, 0..=5, of ["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"];
+    /// Whether records keep their producer's timestamp or get the broker's.
+    stamps_append_time: bool = "log.message.timestamp.type", String 0, 0..=1, of ["CreateTime", "LogAppendTime"];
+    /// How far a producer's timestamp may lie behind the broker's clock.
+    max_timestamp_lag_ms: i64 = "log.message.timestamp.before.max.ms", Long i64::MAX, 0..=i64::MAX;
+    /// How far a producer's timestamp may lie ahead of the broker's clock.
+    max_timestamp_lead_ms: i64 = "log.message.timestamp.after.max.ms", Long DAY_MS / 24, 0..=i64::MAX;
+    /// The append that leaves this many records unsynced is synced before it is acknowledged.
+    flush_records: i64 = "log.flush.interval.messages", Long i64::MAX, 1..=i64::MAX;
+    /// A partition is synced in the next background round once its last sync is this old.
+    flush_ms: u64 = "log.flush.interval.ms", Long i64::MAX, 0..=i64::MAX;
+    /// The replicas that `acks=all` needs, up to as many as the partition has. That is one.
+    min_in_sync_replicas: i32 = "min.insync.replicas", Int 1, 1..=INT_MAX;
     /// The pause between two rounds of background syncs and checkpoints.
     sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
     /// The most disk space reserved ahead of a busy partition's end, or 0 for none.

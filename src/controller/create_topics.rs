@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::topic_name::{check_not_reserved, check_topic_name, collision_key};
 use super::{Operation, Placement, Proposal, repeated};
-use crate::config::{Overrides, check_topic_override, describe_topic};
+use crate::config::{Overrides, TopicSettings, check_topic_override};
 use crate::ids::Uuid;
 use crate::metadata::{Replica, TopicCreation};
 use crate::wire::{
@@ -72,6 +72,7 @@ impl Creator<'_, '_> {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(reason));
         }
         let overrides = overrides(topic)?;
+        TopicSettings::new(&self.proposal.layers().settings(), &overrides).check()?;
         let homes = if topic.assignments.is_empty() { self.place(topic)? } else { self.follow(topic)? };
 
         let id = Uuid::generate(&mut self.proposal.random);
@@ -79,7 +80,7 @@ impl Creator<'_, '_> {
         self.taken.extend(key);
         self.proposal.add(TopicCreation::new(id, name, &overrides));
         self.proposal.add_partitions(id, 0, homes);
-        let configs = describe_topic(self.proposal.settings, &overrides).into_iter().map(|mut described| {
+        let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {
             let (source, _, value) = described.sources.swap_remove(0);
             let name = described.name.to_owned();
             CreatedTopicConfig { name, value: Some(value), config_source: source as i8, ..Default::default() }
@@ -143,7 +144,7 @@ fn overrides(topic: &NewTopic) -> Result<Overrides, ApiError> {
     let refuse = |reason: String| ErrorCode::INVALID_CONFIG.because(reason);
     let checked = topic.configs.iter().map(|config| {
         let value = config.value.as_ref().ok_or_else(|| refuse(format!("{} has no value", config.name)))?;
-        let value = check_topic_override(&config.name, value).map_err(|error| refuse(error.to_string()))?;
+        let value = check_topic_override(&config.name, value)?;
         Ok((config.name.clone(), value))
     });
     checked.collect()

@@ -1,5 +1,6 @@
 //! The controller's decisions. An operation turns a request into records plus a reply, with no I/O.
 
+mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -13,7 +14,7 @@ pub use nodes::{RegisterNode, ReserveProducerIds};
 use placement::Placement;
 pub use topic_name::{check_not_reserved, check_topic_name};
 
-use crate::config::Settings;
+use crate::config::{Layers, Settings};
 use crate::metadata::{Image, Record};
 
 pub trait Operation: Send + 'static {
@@ -38,6 +39,11 @@ impl<'a> Proposal<'a> {
 
     pub fn into_records(self) -> Vec<Record> {
         self.records
+    }
+
+    /// The broker settings of the node that runs the controller.
+    fn layers(&self) -> Layers<'_> {
+        self.draft.layers(self.draft.nodes.keys().next().copied().unwrap_or_default(), self.settings)
     }
 
     fn add(&mut self, record: impl Into<Record>) {

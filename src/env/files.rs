@@ -13,6 +13,17 @@ pub struct DiskError {
     pub source: io::Error,
 }
 
+impl DiskError {
+    pub fn is_full(&self) -> bool {
+        matches!(self.source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+
+    /// Whether [`replace_file`] failed for lack of room, with the old file still in place.
+    pub fn left_no_trace(&self) -> bool {
+        self.is_full() && ["create", "write"].contains(&self.action)
+    }
+}
+
 pub trait At<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T, DiskError>;
 }

@@ -26,7 +26,7 @@ pub trait Runtime: 'static {
     fn turn_start() -> Instant {
         Self::now()
     }
-    /// Milliseconds since the Unix epoch. It may lag by a few.
+    /// Milliseconds since the Unix epoch.
     fn wall_ms() -> i64;
     fn random() -> u64;
 
@@ -35,6 +35,8 @@ pub trait Runtime: 'static {
     async fn sleep_until(deadline: Instant);
     /// Gives everything else a turn if this task has used up its time slice.
     async fn yield_if_needed();
+    /// Gives everything else a turn.
+    async fn yield_now();
     /// Runs long CPU work on a helper thread.
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T;
     /// Awaits something that another thread completes. No other wait may be woken from outside.
@@ -61,6 +63,12 @@ pub struct DirEntry {
     pub size_bytes: Option<u64>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
 /// Nothing here blocks the shard. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Runtime {
     type File: File;
@@ -72,6 +80,8 @@ pub trait Disk: Runtime {
     async fn sync_dir(path: &Path) -> io::Result<()>;
     /// Renames within one directory.
     async fn rename(from: &Path, to: &Path) -> io::Result<()>;
+    /// The size of the file system that holds `path`.
+    async fn space(path: &Path) -> io::Result<Space>;
     async fn remove_file(path: &Path) -> io::Result<()>;
     async fn remove_dir_all(path: &Path) -> io::Result<()>;
 }

@@ -64,6 +64,10 @@ pub struct Lock {
 }
 
 impl Lock {
+    pub fn is_held(&self) -> bool {
+        !self.line.borrow().is_empty()
+    }
+
     pub async fn hold(&self) -> impl Drop {
         struct Ticket<'a>(&'a Lock, u64);
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::segment::Segment;
 use super::{Log, LogError, Position, State};
 use crate::batch::Header;
-use crate::env::{At, Disk, Open};
+use crate::env::{Disk, Open};
 use crate::ids::Offset;
 use crate::wire::{ApiError, ErrorCode};
 
@@ -29,48 +29,61 @@ impl<D: Disk> Log<D> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());
         }
-        if header.size_bytes as u64 > self.settings.segment_bytes {
-            let reason =
-                format!("the batch is larger than the segment.bytes of {}", self.settings.segment_bytes);
+        let settings = self.settings();
+        if header.size_bytes as u64 > settings.segment_bytes {
+            let reason = format!("the batch is larger than the segment.bytes of {}", settings.segment_bytes);
             return Err(ErrorCode::RECORD_LIST_TOO_LARGE.because(reason));
         }
         if let Some(first_attempt) = self.producers.borrow().check(&header)? {
             return Ok(first_attempt);
         }
+        if self.storage.room.is_used_up() {
+            return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
+        }
+        self.storage.room.take(header.size_bytes as u64);
         let (start, now_ms) = (self.accepted.get(), D::wall_ms());
         header.base_offset = start.offset;
         header.leader_epoch = self.epochs().latest();
-        let segment = self.segment_for(&header, now_ms);
-        segment.note(&header, &self.settings, now_ms);
+        let mut segment = self.segment_at(start.offset);
+        if segment.must_roll_for(&header, &settings, now_ms) {
+            segment = self.roll();
+        }
+        segment.note(&header, &settings, now_ms);
         self.producers.borrow_mut().remember(&header, now_ms);
         let end =
             Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
         self.accepted.set(end);
+        if end.offset - self.synced.get().offset.max(self.must_sync.get()) >= settings.flush_records {
+            self.must_sync.set(end.offset);
+        }
 
         let head = header.encode();
         let is_next = self.written.get() == start && start.segment == end.segment;
         let may_go_direct = body.len() >= DIRECT_BYTES && is_next && !self.upkeep.is_reserving.get();
         let file = if may_go_direct { segment.file.if_open() } else { None };
         match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, &head, body)) {
-            Some(written) => {
-                self.finish_write(written.at("write", segment.file.path()).map_err(Into::into), end)
-            }
-            None => self.enqueue(segment, &head, body, end),
+            Some(Ok(())) => self.finish_write(end),
+            // After a failure too: the writer tries once more, and deals with what it finds.
+            _ => self.enqueue(segment, &head, body, end),
         }
         Ok(header.base_offset)
     }
 
-    /// The last segment, or a new one if the batch does not belong in it. The writer creates the file.
-    fn segment_for(&self, header: &Header, now_ms: i64) -> Rc<Segment<D>> {
-        let active = self.segment_at(header.base_offset);
-        if !active.must_roll_for(header, &self.settings, now_ms) {
-            return active;
-        }
-        active.seal();
+    /// Seals the active segment and adds an empty one. The writer creates its file.
+    fn roll(&self) -> Rc<Segment<D>> {
+        self.segment_at(self.end_offset()).seal();
         self.checkpoints.at_roll.replace(Some(self.draft()));
-        let next = Rc::new(Segment::new(&self.storage, &self.dir, header.base_offset, Open::Create));
+        let next = Rc::new(Segment::new(&self.storage, &self.dir, self.end_offset(), Open::Create));
         self.segments.borrow_mut().push(next.clone());
         next
+    }
+
+    /// Rolls with no batch to start the new segment. The active one must not be empty.
+    pub(super) fn roll_now(&self) {
+        let segment = self.roll();
+        let end = Position { offset: segment.base, segment: segment.base, byte: 0 };
+        self.accepted.set(end);
+        self.enqueue(segment, &[], &[], end);
     }
 
     fn enqueue(&self, segment: Rc<Segment<D>>, head: &[u8], body: &[u8], end: Position) {
@@ -98,10 +111,20 @@ impl<D: Disk> Log<D> {
             let Some(Chunk { segment, bytes, end }) = self.queue.borrow_mut().pop_front() else { return };
             let len = bytes.len();
             self.last_chunk_bytes.set(len);
-            if self.is_online() {
-                let written = self.storage.write(&segment.file, end.byte - len as u64, bytes).await;
-                self.finish_write(written.map_err(Into::into), end);
+            while self.is_online() {
+                match self.storage.write(&segment.file, end.byte - len as u64, &bytes).await {
+                    Ok(()) => {
+                        self.finish_write(end);
+                        break;
+                    }
+                    // Readers go on meanwhile, and the replies wait.
+                    Err(error) if error.is_full() && self.state.get() == State::Open => {
+                        self.await_room().await
+                    }
+                    Err(error) => self.fail(&error.into()),
+                }
             }
+            self.storage.buffers.give(bytes);
             self.storage.queued_bytes.update(|queued| queued - len);
             if !self.queue.borrow().is_empty() {
                 D::yield_if_needed().await;
@@ -109,15 +132,11 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    fn finish_write(self: &Rc<Self>, written: Result<(), LogError>, end: Position) {
-        match written {
-            Ok(()) if self.is_online() => {
-                let before = self.written.replace(end);
-                self.progress.notify();
-                self.start_upkeep(before, end);
-            }
-            Ok(()) => {}
-            Err(error) => self.fail(&error),
+    fn finish_write(self: &Rc<Self>, end: Position) {
+        if self.is_online() {
+            let before = self.written.replace(end);
+            self.publish();
+            self.start_upkeep(before, end);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Finds records by their timestamp.
 
+use std::ops::Range;
+
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::Summary;
 use super::{Log, LogError};
@@ -10,42 +12,75 @@ use crate::ids::Offset;
 impl<D: Disk> Log<D> {
     /// The offset and timestamp of the first visible record that is stamped `timestamp_ms` or later.
     pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
-        let reaches = |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms;
-        let found = self.segments.borrow().iter().map(|segment| segment.summary.get()).find(reaches);
-        let Some(Summary { base, .. }) = found else { return Ok(None) };
-        // The indexes run ahead of the high watermark. After this wait, whatever they said is readable.
-        self.reached(|| self.visible(), self.end_offset()).await?;
-        let (segment, end) = self.visible_segment(base);
-        let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-        search(&mut scan, timestamp_ms, end.offset).await.inspect_err(|error| segment.report(error))
+        self.first_above(self.start_offset(), timestamp_ms).await
     }
 
-    /// The first record with the largest timestamp.
+    /// The first record with the largest timestamp. As in Kafka, it may lie below the start offset.
     pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
         let largest =
             self.segments.borrow().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
         match largest {
-            Some(timestamp_ms @ 0..) => self.first_from(timestamp_ms).await,
+            Some(timestamp_ms @ 0..) => self.first_above(Offset(0), timestamp_ms).await,
             _ => Ok(None),
         }
+    }
+
+    async fn first_above(
+        &self,
+        mut floor: Offset,
+        timestamp_ms: i64,
+    ) -> Result<Option<(Offset, i64)>, LogError> {
+        // The indexes run ahead of the high watermark. After this wait, whatever they said is readable.
+        let known = self.accepted.get();
+        self.reached(&self.visible, known).await?;
+        while floor < known.offset {
+            let reaches =
+                |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset;
+            let found = self.segments.borrow()[self.segment_index(floor)..]
+                .iter()
+                .map(|segment| segment.summary.get())
+                .find(reaches);
+            let Some(Summary { base, .. }) = found else { break };
+            let (segment, end) = self.visible_segment(base);
+            let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+            let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
+            match found.inspect_err(|error| segment.report(error))? {
+                // The segment's late records all lie below the floor.
+                None => floor = end.offset,
+                found => return Ok(found),
+            }
+        }
+        Ok(None)
     }
 }
 
 async fn search<D: Disk>(
     scan: &mut Scan<'_, D>,
+    offsets: Range<Offset>,
     timestamp_ms: i64,
-    end: Offset,
 ) -> Result<Option<(Offset, i64)>, LogError> {
-    let start = start_for(scan, timestamp_ms, end).await?;
-    let Some((position, header)) =
+    let (floor, mut batch) = (offsets.start, Vec::new());
+    let mut start = start_for(scan, timestamp_ms, offsets.end).await?;
+    if floor > scan.segment.base {
+        start = start.max(scan.locate(floor).await?.0);
+    }
+    while let Some((position, _)) =
         scan.find(start, |_, header| header.max_timestamp_ms >= timestamp_ms).await?
-    else {
-        return Ok(None);
-    };
-    let mut batch = Vec::new();
-    scan.verify(position, &header, Some(&mut batch)).await?;
-    let first = move |header, _: &[u8], records: &[u8]| first_record_from(&header, records, timestamp_ms);
-    scan.storage().with_records(header, &batch, first).await.map_err(|error| scan.damage(position, error))
+    {
+        let header = scan.batch(position, &mut batch).await?;
+        let first =
+            move |header, _: &[u8], records: &[u8]| first_record_from(&header, records, floor, timestamp_ms);
+        match scan
+            .storage()
+            .with_records(header, &batch, first)
+            .await
+            .map_err(|error| scan.damage(position, error))?
+        {
+            None => start = position + header.size_bytes as u64,
+            found => return Ok(found),
+        }
+    }
+    Ok(None)
 }
 
 /// A byte before which no batch reaches `timestamp_ms`.

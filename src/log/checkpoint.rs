@@ -8,6 +8,7 @@ use super::directory::IDENTITY_FILE;
 use super::segment::Summary;
 use super::{Log, LogError, Position};
 use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
+use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, StoredProducer};
 use crate::stored::{Magic, seal};
 use crate::wire::structs;
@@ -20,13 +21,25 @@ pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
     /// A log's state at `end`. The segments and index entries that it counts are all on the disk.
-    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer> }
+    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History }
+    /// What has been deleted from a log, and how far it has been compacted.
+    History {
+        /// What DeleteRecords asked for. The first segment may start later.
+        start: Offset,
+        clean_below: Offset,
+        /// The last pass ran out of memory for keys.
+        is_unfinished: bool,
+        /// The passes whose tombstones are still there, oldest first.
+        cleanings: Vec<Cleaning>,
+    }
+    Cleaning { below: Offset, at_ms: i64 }
 }
 
 pub(super) struct Checkpoints {
     /// Where the last one ended.
     pub end: Cell<Position>,
     pub taken_at: Cell<Instant>,
+    pub synced_at: Cell<Instant>,
     /// The last one is out of date although it ends at the log's end, as after an index rebuild.
     pub stale: Cell<bool>,
     /// What the epochs file holds.
@@ -38,7 +51,11 @@ pub(super) struct Checkpoints {
 
 /// A checkpoint of batches that may not be written yet.
 pub(super) struct Draft {
-    pub checkpoint: Checkpoint,
+    pub end: Position,
+    /// The segment that it ends in. Those before it are sealed, and change only under the lock.
+    last: Summary,
+    producers: Vec<StoredProducer>,
+    history: History,
     epochs: LeaderEpochs,
 }
 
@@ -53,7 +70,7 @@ impl<D: Disk> Log<D> {
         let _syncing = self.sync_lock.hold().await;
         self.check_online()?;
         let (from, written) = (self.synced.get(), self.written.get());
-        if from.offset >= wanted.offset {
+        if from >= wanted {
             return Ok(());
         }
         let to = if written.segment == wanted.segment { written } else { wanted };
@@ -84,29 +101,35 @@ impl<D: Disk> Log<D> {
             files.with_one(sync_dir::<D>(&self.dir)).await?;
         }
         // The mark itself needs no sync. It is written after the data is safe, so it is never ahead.
-        self.storage.write(&self.sync_mark, 0, seal(SYNC_MARK_MAGIC, &to)).await?;
+        match self.storage.write(&self.sync_mark, 0, &seal(SYNC_MARK_MAGIC, &to)).await {
+            Err(error) if error.is_full() => {}
+            other => other?,
+        }
         self.check_online()?;
         self.synced.set(to);
-        self.progress.notify();
+        self.checkpoints.synced_at.set(D::now());
+        self.publish();
         Ok(())
     }
 
     pub(super) fn draft(&self) -> Draft {
-        let segments = self.segments.borrow().iter().map(|segment| segment.summary.get()).collect();
-        let checkpoint =
-            Checkpoint { end: self.accepted.get(), segments, producers: self.producers.borrow().stored() };
-        Draft { checkpoint, epochs: self.epochs().clone() }
+        let end = self.accepted.get();
+        Draft {
+            end,
+            last: self.segment_at(end.segment).summary.get(),
+            producers: self.producers.borrow().stored(),
+            history: self.history.borrow().clone(),
+            epochs: self.epochs().clone(),
+        }
     }
 
     /// Syncs everything accepted so far, with its indexes, and then records that.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
         let index_damaged = self.segments.borrow().iter().any(|segment| !segment.index_is_trusted());
-        if self.checkpoints.stale.take()
-            || index_damaged
-            || self.checkpoints.end.get().offset < self.end_offset()
+        if self.checkpoints.stale.take() || index_damaged || self.checkpoints.end.get() < self.accepted.get()
         {
-            self.store(self.draft()).await?;
+            self.store(self.draft(), |_| {}).await.inspect_err(|_| self.checkpoints.stale.set(true))?;
         }
         Ok(())
     }
@@ -116,23 +139,30 @@ impl<D: Disk> Log<D> {
     pub(super) async fn checkpoint_roll(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
         match self.checkpoints.at_roll.take() {
-            // At an equal offset the stored one has the segment as it was before it was sealed.
-            Some(draft) if draft.checkpoint.end.offset >= self.checkpoints.end.get().offset => {
-                self.store(draft).await
-            }
+            // At the same end, the stored one has the segment as it was before it was sealed.
+            Some(draft) if draft.end >= self.checkpoints.end.get() => self.store(draft, |_| {}).await,
             _ => Ok(()),
         }
     }
 
-    async fn store(&self, Draft { checkpoint, epochs }: Draft) -> Result<(), LogError> {
-        let end = checkpoint.end;
-        self.reached(|| self.written.get(), end.offset).await?;
+    /// The caller holds the lock. `edit` may change the list of segments that is recorded.
+    pub(super) async fn store(
+        &self,
+        draft: Draft,
+        edit: impl FnOnce(&mut Vec<Summary>),
+    ) -> Result<(), LogError> {
+        let Draft { end, last, producers, history, epochs } = draft;
+        self.reached(&self.written, end).await?;
         self.sync_up_to(end).await?;
-        for summary in &checkpoint.segments {
-            let segment = self.segment_at(summary.base);
+        let mut segments = Vec::new();
+        for place in 0..=self.segment_index(end.segment) {
+            let segment = self.segments.borrow()[place].clone();
+            segments.push(if segment.base == last.base { last } else { segment.summary.get() });
             segment.offsets.sync(&self.storage).await?;
             segment.times.sync(&self.storage).await?;
         }
+        edit(&mut segments);
+        let checkpoint = Checkpoint { end, segments, producers, history };
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
             files.with_one(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into())).await?;

@@ -43,8 +43,9 @@ impl PageCache {
 
 /// `N` is the size of an entry.
 pub struct Index<D: Disk, const N: usize> {
-    id: u64,
-    file: LazyFile<D>,
+    /// No other index of the shard has had it.
+    pub id: u64,
+    pub file: LazyFile<D>,
     /// How many entries the file has.
     stored: Cell<u32>,
     /// The entries after those. They are written out soon after they fill a page.
@@ -69,10 +70,6 @@ impl<D: Disk, const N: usize> Index<D, N> {
 
     pub fn path(&self) -> &Path {
         self.file.path()
-    }
-
-    pub fn retire(&self) {
-        self.file.retire();
     }
 
     pub fn len(&self) -> u32 {
@@ -136,7 +133,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         let bytes = self.tail.borrow().as_flattened().to_vec();
         let count = bytes.len() / N;
         if count > 0 {
-            storage.write(&self.file, u64::from(self.stored.get()) * N as u64, bytes).await?;
+            storage.write(&self.file, u64::from(self.stored.get()) * N as u64, &bytes).await?;
             self.unsynced.set(true);
             self.stored.update(|stored| stored + count as u32);
             self.tail.replace_with(|tail| tail.split_off(count));

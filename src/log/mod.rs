@@ -3,16 +3,21 @@
 //! A batch passes three points. It is *accepted* when it gets its offsets and joins the write queue,
 //! *written* when the kernel has it, and *synced* when the disk has it. Indexes and producer state
 //! follow the first point, so that pipelined requests see each other. Readers see only the high
-//! watermark, which is the second point, or the third under `--fsync always`.
+//! watermark, which is the second point, or the third under `--fsync always` and `flush.messages`.
 
 mod append;
 mod by_time;
 mod checkpoint;
+mod compaction;
 mod directory;
 mod index;
 mod open_files;
 mod read;
 mod recovery;
+mod replace;
+mod retention;
+mod rewrite;
+mod room;
 mod scan;
 mod segment;
 mod storage;
@@ -20,7 +25,7 @@ mod upkeep;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use directory::{parse_dir_name, partition_dir, remove_partition_dirs, sweep};
@@ -48,6 +53,10 @@ pub enum LogError {
 }
 
 impl LogError {
+    fn is_full(&self) -> bool {
+        matches!(self, Self::Disk(error) if error.is_full())
+    }
+
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
@@ -64,7 +73,7 @@ impl From<LogError> for ApiError {
 
 structs! {
     /// A point between two batches.
-    #[derive(Copy, Eq)]
+    #[derive(Copy, Eq, PartialOrd, Ord)]
     Position {
         /// The offset of the batch that follows.
         offset: Offset,
@@ -86,7 +95,7 @@ enum State {
 pub struct Log<D: Disk> {
     storage: Rc<Storage<D>>,
     dir: PathBuf,
-    settings: TopicSettings,
+    settings: Cell<TopicSettings>,
     state: Cell<State>,
     /// Its directory did not exist, or was empty, when it was opened.
     pub is_new: bool,
@@ -99,6 +108,13 @@ pub struct Log<D: Disk> {
     accepted: Cell<Position>,
     written: Cell<Position>,
     synced: Cell<Position>,
+    /// The high watermark.
+    visible: Cell<Position>,
+    /// Under `flush.messages`, what must be synced before anything more is visible.
+    must_sync: Cell<Offset>,
+    history: RefCell<checkpoint::History>,
+    /// Held by retention and by compaction.
+    rewriting: Lock,
     /// Notified when `written`, `synced` or `state` changes, and when a background task ends.
     progress: Signal,
 
@@ -116,8 +132,17 @@ pub struct Log<D: Disk> {
 }
 
 impl<D: Disk> Log<D> {
-    pub fn settings(&self) -> &TopicSettings {
-        &self.settings
+    #[inline]
+    pub fn settings(&self) -> TopicSettings {
+        self.settings.get()
+    }
+
+    pub fn reconfigure(&self, settings: TopicSettings) {
+        self.settings.set(settings);
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn is_online(&self) -> bool {
@@ -125,7 +150,7 @@ impl<D: Disk> Log<D> {
     }
 
     pub fn start_offset(&self) -> Offset {
-        self.segments.borrow()[0].base
+        self.segments.borrow()[0].base.max(self.history.borrow().start)
     }
 
     /// The offset that the next batch will get.
@@ -136,7 +161,7 @@ impl<D: Disk> Log<D> {
     /// Everything below this may be acknowledged and read.
     #[inline]
     pub fn high_watermark(&self) -> Offset {
-        self.visible().offset
+        self.visible.get().offset
     }
 
     /// Notified whenever the high watermark rises or the log goes offline.
@@ -177,16 +202,19 @@ impl<D: Disk> Log<D> {
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.tasks_ended().await;
-        for segment in self.segments.borrow().iter() {
-            segment.file.retire();
-            segment.offsets.retire();
-            segment.times.retire();
-        }
+        self.segments.borrow().iter().for_each(|segment| segment.retire());
     }
 
+    fn awaits_sync(&self) -> bool {
+        self.storage.fsync == Fsync::Always || self.must_sync.get() > self.synced.get().offset
+    }
+
+    /// Moves the high watermark after a write or a sync.
     #[inline]
-    fn visible(&self) -> Position {
-        if self.storage.fsync == Fsync::Always { self.synced.get() } else { self.written.get() }
+    fn publish(&self) {
+        let allowed = if self.awaits_sync() { self.synced.get() } else { self.written.get() };
+        self.visible.update(|visible| visible.max(allowed));
+        self.progress.notify();
     }
 
     fn check_online(&self) -> Result<(), LogError> {
@@ -212,9 +240,14 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Waits until `point`, one of the three, has reached `offset`.
-    async fn reached(&self, point: impl Fn() -> Position, offset: Offset) -> Result<(), LogError> {
-        self.progress.until(|| point().offset >= offset || !self.is_online()).await;
+    /// A full disk is no failure of the log: whatever met it is tried again.
+    fn fail_unless_full(&self, error: &LogError) {
+        if error.is_full() { self.storage.room.exhaust() } else { self.fail(error) }
+    }
+
+    /// Waits until `point` has reached `wanted`.
+    async fn reached(&self, point: &Cell<Position>, wanted: Position) -> Result<(), LogError> {
+        self.progress.until(|| point.get() >= wanted || !self.is_online()).await;
         self.check_online()
     }
 

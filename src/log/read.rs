@@ -15,19 +15,20 @@ const CURSORS: usize = 8;
 /// Where the latest reads began and ended. A consumer's next fetch starts there and needs no lookup.
 #[derive(Default)]
 pub(super) struct Cursors {
-    positions: [Cell<Position>; CURSORS],
+    /// A segment by the id of its index, since compaction reuses base offsets; an offset; and its byte.
+    positions: [Cell<(u64, Offset, u64)>; CURSORS],
     next: Cell<usize>,
 }
 
 impl Cursors {
-    fn byte_of(&self, segment: Offset, offset: Offset) -> Option<u64> {
+    fn byte_of(&self, segment: u64, offset: Offset) -> Option<u64> {
         let mut known = self.positions.iter().map(Cell::get);
-        known.find(|known| known.offset == offset && known.segment == segment).map(|known| known.byte)
+        known.find(|known| (known.0, known.1) == (segment, offset)).map(|known| known.2)
     }
 
-    fn remember(&self, position: Position) {
-        if self.byte_of(position.segment, position.offset).is_none() {
-            self.positions[self.next.replace((self.next.get() + 1) % CURSORS)].set(position);
+    fn remember(&self, segment: u64, Position { offset, byte, .. }: Position) {
+        if self.byte_of(segment, offset).is_none() {
+            self.positions[self.next.replace((self.next.get() + 1) % CURSORS)].set((segment, offset, byte));
         }
     }
 }
@@ -61,7 +62,7 @@ impl<D: Disk> Log<D> {
             return Ok(Found { slice: None, available_bytes: 0 });
         }
         let (segment, end) = self.visible_segment(offset);
-        let is_sealed = end.segment != self.visible().segment;
+        let is_sealed = end.segment != self.visible.get().segment;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let range = self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await;
         drop(scan);
@@ -78,7 +79,8 @@ impl<D: Disk> Log<D> {
 
     /// The segment that holds `offset`, which is below the high watermark, and how far it may be read.
     pub(super) fn visible_segment(&self, offset: Offset) -> (Rc<Segment<D>>, Position) {
-        let (segments, index, visible) = (self.segments.borrow(), self.segment_index(offset), self.visible());
+        let (segments, index, visible) =
+            (self.segments.borrow(), self.segment_index(offset), self.visible.get());
         let segment = segments[index].clone();
         let end = match segments.get(index + 1) {
             Some(next) if segment.base != visible.segment => {
@@ -98,12 +100,13 @@ impl<D: Disk> Log<D> {
         at_least_one: bool,
     ) -> Result<(u64, u64), LogError> {
         let at = |offset, byte| Position { offset, segment: end.segment, byte };
-        let start = match self.cursors.byte_of(end.segment, offset) {
+        let id = scan.segment.offsets.id;
+        let start = match self.cursors.byte_of(id, offset) {
             Some(byte) => byte,
             None if offset == end.segment => 0,
             None => scan.locate(offset).await?.0,
         };
-        self.cursors.remember(at(offset, start));
+        self.cursors.remember(id, at(offset, start));
         let (limit, mut stop) = (start + max_bytes, end);
         if limit < end.byte {
             // A batch that is cut short would only be sent again, so the range ends between batches.
@@ -117,7 +120,7 @@ impl<D: Disk> Log<D> {
                 None => end,
             };
         }
-        self.cursors.remember(stop);
+        self.cursors.remember(id, stop);
         Ok((start, stop.byte))
     }
 }

@@ -13,7 +13,7 @@ use super::open_files::LazyFile;
 use super::scan::Scan;
 use super::segment::*;
 use super::upkeep::Upkeep;
-use super::{Log, LogError, Position, State, Storage, directory};
+use super::{Log, LogError, Position, State, Storage, directory, replace};
 use crate::batch::Header;
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
@@ -66,7 +66,11 @@ impl<D: Disk> Log<D> {
             .load(CHECKPOINT_FILE, |bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok())
             .await?;
         let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
-        let synced = known.max_by_key(|position| position.offset).unwrap_or_default();
+        let synced = known.max().unwrap_or_default();
+        if storage.files.with_one(replace::finish::<D>(&dir, &recovery.entries, checkpoint.as_ref())).await? {
+            recovery = Recovery::new(storage, &dir, settings, D::list_dir(&dir).await.at("list", &dir)?);
+        }
+        let history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
         // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
         let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
         if let (Some(checkpoint), Some(epochs)) = (checkpoint, &stored_epochs) {
@@ -78,7 +82,7 @@ impl<D: Disk> Log<D> {
         let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
         let log = Rc::new(Self {
             storage: storage.clone(),
-            settings,
+            settings: settings.into(),
             state: Cell::new(State::Open),
             is_new,
             segments: segments.into(),
@@ -86,7 +90,11 @@ impl<D: Disk> Log<D> {
             epochs: epochs.into(),
             accepted: end.into(),
             written: end.into(),
-            synced: synced.into(),
+            synced: synced.min(end).into(),
+            visible: end.into(),
+            must_sync: Cell::default(),
+            history: history.into(),
+            rewriting: Default::default(),
             progress: Default::default(),
             queue: RefCell::default(),
             queued: Default::default(),
@@ -97,6 +105,7 @@ impl<D: Disk> Log<D> {
             checkpoints: Checkpoints {
                 end: checkpointed.into(),
                 taken_at: D::now().into(),
+                synced_at: D::now().into(),
                 stale: rebuilt_index.into(),
                 epochs: stored_epochs.unwrap_or_default().into(),
                 at_roll: RefCell::new(None),
@@ -106,8 +115,10 @@ impl<D: Disk> Log<D> {
             dir,
         });
         if rebuilt_index {
-            log.checkpoint().await?;
-        } else if storage.fsync == Fsync::Always {
+            log.flush(true).await;
+            log.check_online()?;
+        }
+        if storage.fsync == Fsync::Always {
             // After `kill -9` the tail is only in the page cache.
             log.sync().await?;
         }
@@ -228,6 +239,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
     ) -> Result<Segment<D>, LogError> {
         let segment = self.unindexed(summary.base, sizes).await?;
         tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
+        segment.summary.update(|rebuilt| Summary { generation: summary.generation, ..rebuilt });
         let mut next = summary.base;
         index_batches(self.storage, &segment, &self.settings, summary.size_bytes, &mut next, |_| {}).await?;
         if !is_last {
@@ -261,7 +273,15 @@ impl<'a, D: Disk> Recovery<'a, D> {
             self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
         for (base, size, sizes) in files {
             if self.segments.last().is_none_or(|last| last.base != base) {
-                if base != self.end.offset {
+                if self.segments.is_empty() {
+                    // Retention may have moved the start.
+                    self.end.offset = base;
+                } else if base < self.end.offset {
+                    // With the checkpoint lost, nothing else says that compaction has merged it.
+                    self.remove(base, sizes).await?;
+                    self.unread.remove(&base);
+                    continue;
+                } else if base > self.end.offset {
                     let reason = format!("the segment before it ends at offset {}", self.end.offset);
                     fault = Some(self.damage(base, 0, reason));
                     break;

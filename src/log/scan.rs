@@ -85,6 +85,14 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(())
     }
 
+    /// Replaces `bytes` by the batch at `position`, checked.
+    pub async fn batch(&mut self, position: u64, bytes: &mut Vec<u8>) -> Result<Header, LogError> {
+        let header = self.header(position).await?;
+        bytes.clear();
+        self.verify(position, &header, Some(bytes)).await?;
+        Ok(header)
+    }
+
     /// The first batch from `position` on that `is_wanted`, given where it starts and its header.
     pub async fn find(
         &mut self,

@@ -1,25 +1,34 @@
 //! One segment: its log file, its two indexes, and what decides when it rolls.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::index::Index;
 use super::open_files::LazyFile;
 use super::storage::Storage;
 use crate::batch::Header;
 use crate::config::TopicSettings;
-use crate::env::{Disk, Open};
+use crate::env::{Disk, DiskError, Open};
 use crate::ids::Offset;
 use crate::wire::structs;
 
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const EXTENSIONS: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, LOG];
+/// Ends the name of a file that compaction is writing.
+pub const DRAFT: &str = ".cleaned";
 pub const OFFSET_ENTRY_BYTES: usize = 8;
 pub const TIME_ENTRY_BYTES: usize = 12;
 
 pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
     dir.join(format!("{:020}.{extension}", base.0))
+}
+
+/// The generation in the name tells a committed draft from one that a later pass left unfinished.
+pub fn draft_path(dir: &Path, summary: &Summary, extension: &str) -> PathBuf {
+    segment_path(dir, summary.base, &format!("{extension}.{}{DRAFT}", summary.generation))
 }
 
 /// The base offset and the extension in a segment file's name.
@@ -47,6 +56,8 @@ structs! {
         time_entries: u32,
         /// A lookup found the indexes wrong. They are bypassed, and rebuilt at the next start.
         index_damaged: bool,
+        /// Counts the times that compaction has replaced the segment.
+        generation: u32,
     }
 }
 
@@ -60,21 +71,45 @@ pub struct Segment<D: Disk> {
     /// As of the last batch accepted.
     pub summary: Cell<Summary>,
     damage_reported: Cell<bool>,
+    pinned: RefCell<Vec<Rc<D::File>>>,
 }
 
 impl<D: Disk> Segment<D> {
     /// A segment with no batch counted yet, and no index files.
     pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
-        Self::assemble(storage, dir, Summary { base, ..Summary::default() }, how, false)
+        let path = |extension: &str| segment_path(dir, base, extension);
+        Self::assemble(storage, &path, Summary { base, ..Summary::default() }, how, false)
     }
 
     /// A segment whose files are as `summary` says.
     pub fn stored(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
-        Self::assemble(storage, dir, summary, Open::Existing, true)
+        Self::assemble(
+            storage,
+            &|extension| segment_path(dir, summary.base, extension),
+            summary,
+            Open::Existing,
+            true,
+        )
     }
 
-    fn assemble(storage: &Storage<D>, dir: &Path, summary: Summary, how: Open, indexed: bool) -> Self {
-        let path = |extension| segment_path(dir, summary.base, extension);
+    /// An empty segment for compaction to fill.
+    pub fn draft(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
+        Self::assemble(
+            storage,
+            &|extension| draft_path(dir, &summary, extension),
+            summary,
+            Open::Replace,
+            false,
+        )
+    }
+
+    fn assemble(
+        storage: &Storage<D>,
+        path: &dyn Fn(&str) -> PathBuf,
+        summary: Summary,
+        how: Open,
+        indexed: bool,
+    ) -> Self {
         Self {
             base: summary.base,
             file: LazyFile::new(path(LOG), how),
@@ -82,11 +117,39 @@ impl<D: Disk> Segment<D> {
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             summary: Cell::new(summary),
             damage_reported: Cell::new(false),
+            pinned: RefCell::default(),
         }
     }
 
     pub fn size_bytes(&self) -> u64 {
         self.summary.get().size_bytes
+    }
+
+    /// The time that retention and the compaction lag count from.
+    pub fn newest_ms(&self) -> i64 {
+        let summary = self.summary.get();
+        if summary.max_timestamp_ms >= 0 { summary.max_timestamp_ms } else { summary.first_timestamp_ms }
+    }
+
+    fn files(&self) -> [&LazyFile<D>; 3] {
+        [&self.file, &self.offsets.file, &self.times.file]
+    }
+
+    /// Keeps its files open for as long as any reader has the segment, whatever becomes of their paths.
+    pub async fn pin(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        for lazy in self.files() {
+            let file = storage.files.get(lazy).await?;
+            self.pinned.borrow_mut().push(file);
+        }
+        Ok(())
+    }
+
+    pub fn unpin(&self) {
+        self.pinned.take();
+    }
+
+    pub fn retire(&self) {
+        self.files().into_iter().for_each(LazyFile::retire);
     }
 
     pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::index::PageCache;
 use super::open_files::{LazyFile, OpenFiles};
-use crate::batch::{BatchError, Header, Inflater};
+use super::room::Room;
+use crate::batch::{BatchError, Compression, Header, Inflater};
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::env::{At, BufferPool, Disk, DiskError, File, Lock};
 
@@ -18,11 +19,14 @@ const STALL: Duration = Duration::from_millis(10);
 const RING_TIME_PER_STALL: u32 = 10;
 /// A few milliseconds of decompression. A batch that needs more goes to a helper thread.
 const INLINE_INFLATE_BYTES: usize = 4 << 20;
+/// Filtering or compressing more than this goes there too, as does anything in gzip, the slowest codec.
+const INLINE_REWORK_BYTES: usize = 32 << 10;
 /// The most that one ring read asks for.
 const RING_READ_BYTES: usize = 1 << 20;
 
 pub struct Storage<D: Disk> {
     pub buffers: BufferPool,
+    pub room: Room,
     /// Bytes that readers needed and the page cache did not have.
     pub cold_read_bytes: Cell<u64>,
     /// Bytes that recovery had to check.
@@ -46,6 +50,7 @@ impl<D: Disk> Storage<D> {
     pub fn new(config: &NodeConfig) -> Rc<Self> {
         Rc::new(Self {
             buffers: BufferPool::default(),
+            room: Room::new(config.settings.disk_reserve_bytes),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             queued_bytes: Cell::new(0),
@@ -77,6 +82,33 @@ impl<D: Disk> Storage<D> {
             Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < cap_bytes => {}
             records => return inspect(header, batch, records?),
         }
+        self.on_helper(header, batch, inspect).await
+    }
+
+    /// Like [`Self::with_records`], for work that costs much more than reading the records.
+    pub async fn rework<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        if header.compression()? != Compression::Gzip
+            && batch.len() <= INLINE_REWORK_BYTES
+            && let Ok(records) = self.inflater.borrow_mut().records(&header, batch)
+            && records.len() <= INLINE_REWORK_BYTES
+        {
+            return work(header, batch, records);
+        }
+        self.on_helper(header, batch, work).await
+    }
+
+    async fn on_helper<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        let cap_bytes = self.settings.max_decompressed_bytes;
         let _only_one = self.inflating.hold().await;
         let batch = batch.to_vec();
         D::offload(move || inspect(header, &batch, Inflater::new(cap_bytes).records(&header, &batch)?)).await
@@ -109,15 +141,13 @@ impl<D: Disk> Storage<D> {
         &self,
         lazy: &LazyFile<D>,
         position: u64,
-        bytes: Vec<u8>,
+        bytes: &[u8],
     ) -> Result<(), DiskError> {
         let file = self.files.get(lazy).await?;
-        let written = match self.try_write_inline(&file, position, &[], &bytes) {
-            Some(written) => {
-                self.buffers.give(bytes);
-                written
-            }
-            None => Box::pin(file.write(position, bytes)).await,
+        let written = match self.try_write_inline(&file, position, &[], bytes) {
+            Some(written) => written,
+            // The ring keeps what it is given, and a write that finds the disk full must be repeatable.
+            None => Box::pin(file.write(position, bytes.to_vec())).await,
         };
         written.at("write", lazy.path())
     }

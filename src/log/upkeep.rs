@@ -78,10 +78,19 @@ impl<D: Disk> Log<D> {
             let log = self.clone();
             self.spawn(bit, async move {
                 while log.is_due(job) {
-                    log.run(job).await.unwrap_or_else(|error| log.fail(&error));
+                    match log.run(job).await {
+                        Ok(()) => {}
+                        Err(error) if error.is_full() => log.await_room().await,
+                        Err(error) => log.fail(&error),
+                    }
                 }
             });
         }
+    }
+
+    pub(super) async fn await_room(&self) {
+        self.storage.room.exhaust();
+        D::sleep(Duration::from_millis(100)).await;
     }
 
     fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
@@ -96,7 +105,8 @@ impl<D: Disk> Log<D> {
 
     pub(super) async fn tasks_ended(&self) {
         self.progress.until(|| self.upkeep.running.get() == 0).await;
-        // The shard's own rounds may be in the middle of a flush.
+        // The shard's own rounds may be in the middle of something.
+        drop(self.rewriting.hold().await);
         drop(self.checkpoints.lock.hold().await);
         drop(self.sync_lock.hold().await);
     }
@@ -106,10 +116,10 @@ impl<D: Disk> Log<D> {
         let (written, settings) = (self.written.get(), &self.storage.settings);
         self.state.get() == State::Open
             && match job {
-                Job::Sync => self.storage.fsync == Fsync::Always && self.has_unsynced(),
+                Job::Sync => self.awaits_sync() && self.synced.get() < written,
                 // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
-                    .is_some_and(|draft| draft.checkpoint.end.segment < written.segment),
+                    .is_some_and(|draft| draft.end.segment < written.segment),
                 Job::WriteIndexes => self.segment_at(written.segment).offsets.has_page_to_write(),
                 Job::Reserve => match &*self.upkeep.reserved.borrow() {
                     Some((segment, _)) if segment.base != written.segment => true,
@@ -143,6 +153,7 @@ impl<D: Disk> Log<D> {
                 let Some(until) = self.reservation() else { return Ok(()) };
                 self.upkeep.reserved.replace(Some((segment.clone(), until)));
                 let file = self.storage.files.get(&segment.file).await?;
+                self.storage.room.take(until.saturating_sub(written.byte));
                 self.upkeep.is_reserving.set(true);
                 // Reserving only saves time. Without support or space for it, appends go on regardless.
                 let _ = file.preallocate(until).await;
@@ -165,9 +176,13 @@ impl<D: Disk> Log<D> {
     /// may have to read the disk, and holds up appends meanwhile, so it never starts during a sync.
     fn reservation(&self) -> Option<u64> {
         let recent_bytes = self.upkeep.recent_bytes.get();
-        let ahead = recent_bytes.min(self.storage.settings.preallocate_bytes);
-        (recent_bytes >= BUSY_BYTES && ahead > 0 && self.storage.syncs.get() == 0)
-            .then(|| (self.written.get().byte + ahead).min(self.settings.segment_bytes))
+        let ahead = recent_bytes
+            .min(self.storage.settings.preallocate_bytes)
+            .min(self.storage.room.left_bytes() / 64);
+        (recent_bytes >= BUSY_BYTES
+            && ahead >= BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1)
+            && self.storage.syncs.get() == 0)
+            .then(|| (self.written.get().byte + ahead).min(self.settings().segment_bytes))
     }
 
     /// Gives back the space beyond the end of a segment that is written no further.
@@ -177,6 +192,10 @@ impl<D: Disk> Log<D> {
             file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
         }
         Ok(())
+    }
+
+    pub(super) fn forget_reservation(&self, segment: &Rc<Segment<D>>) {
+        self.upkeep.reserved.borrow_mut().take_if(|(reserved, _)| Rc::ptr_eq(reserved, segment));
     }
 
     /// Write-back locks pages, so it stays clear of the one that the next append may need.
@@ -190,8 +209,13 @@ impl<D: Disk> Log<D> {
         if back.segment == self.written.get().segment { back.byte } else { 0 }
     }
 
-    pub fn has_unsynced(&self) -> bool {
-        self.is_online() && self.synced.get().offset < self.written.get().offset
+    /// Whether a background round should sync the log.
+    pub fn wants_sync(&self) -> bool {
+        let is_overdue =
+            || D::now() - self.checkpoints.synced_at.get() >= Duration::from_millis(self.settings().flush_ms);
+        self.is_online()
+            && self.synced.get() < self.written.get()
+            && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
     /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
@@ -209,7 +233,7 @@ impl<D: Disk> Log<D> {
     /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.
     pub async fn flush(&self, with_checkpoint: bool) {
         let flushed = if with_checkpoint { self.checkpoint().await } else { self.sync().await };
-        flushed.unwrap_or_else(|error| self.fail(&error));
+        flushed.unwrap_or_else(|error| self.fail_unless_full(&error));
     }
 
     pub fn forget_silent_producers(&self) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::record::*;
-use crate::config::Overrides;
+use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::wire::Endpoint;
 
@@ -23,6 +23,8 @@ pub struct Image {
     pub nodes: BTreeMap<NodeId, Node>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
     names: BTreeMap<Uuid, Arc<str>>,
+    /// By node, and under `None` for the cluster.
+    broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
     pub partition_count: usize,
     pub next_producer_id: ProducerId,
 }
@@ -45,7 +47,7 @@ impl Image {
                 if self.topics.contains_key(&name) || self.names.contains_key(id) {
                     return None;
                 }
-                let overrides = settings.iter().map(|set| (set.name.clone(), set.value.clone())).collect();
+                let overrides = Override::map(settings);
                 self.names.insert(*id, name.clone());
                 self.topics
                     .insert(name.clone(), Arc::new(Topic { id: *id, name, overrides, partitions: vec![] }));
@@ -64,6 +66,12 @@ impl Image {
                     partitions.get_mut(*index as usize)?.clone_from(partition);
                 }
             }
+            Record::TopicOverrides(TopicOverrides { id, settings }) => {
+                Arc::make_mut(self.topics.get_mut(self.names.get(id)?)?).overrides = Override::map(settings);
+            }
+            Record::BrokerOverrides(BrokerOverrides { node, settings }) => {
+                self.broker_overrides.insert(*node, Override::map(settings));
+            }
             Record::ProducerIdReservation(reservation) => self.next_producer_id = reservation.next,
         }
         Some(())
@@ -76,6 +84,9 @@ impl Image {
             ProducerIdReservation { next: self.next_producer_id }.into(),
         ];
         records.extend(self.nodes.values().cloned().map(Record::from));
+        for (&node, overrides) in &self.broker_overrides {
+            records.push(BrokerOverrides { node, settings: Override::list(overrides) }.into());
+        }
         for topic in self.topics.values() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
             records.extend((0..).zip(&topic.partitions).map(|(index, partition)| {
@@ -83,6 +94,16 @@ impl Image {
             }));
         }
         records
+    }
+
+    pub fn broker_overrides(&self, node: Option<NodeId>) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.broker_overrides.get(&node).unwrap_or(&NONE)
+    }
+
+    /// The broker settings of `node`, which started with `started`.
+    pub fn layers<'a>(&'a self, node: NodeId, started: &'a Settings) -> Layers<'a> {
+        Layers { started, cluster: self.broker_overrides(None), node: self.broker_overrides(Some(node)) }
     }
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
@@ -120,8 +141,6 @@ impl Image {
 
 impl TopicCreation {
     pub fn new(id: Uuid, name: &str, overrides: &Overrides) -> Self {
-        let settings =
-            overrides.iter().map(|(name, value)| Override { name: name.clone(), value: value.clone() });
-        Self { id, name: name.to_owned(), settings: settings.collect() }
+        Self { id, name: name.to_owned(), settings: Override::list(overrides) }
     }
 }

@@ -1,5 +1,6 @@
 //! The records of the metadata log. Their numbers and fields are part of the stored format.
 
+use crate::config::Overrides;
 use crate::ids::{BrokerId, LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::wire::{DecodeError, Reader, Wire, Writer, structs};
 
@@ -11,12 +12,26 @@ structs! {
     TopicCreation { id: Uuid, name: String, settings: Vec<Override> }
     Override { name: String, value: String }
     TopicDeletion { id: Uuid }
+    /// Replaces all of a topic's own values.
+    TopicOverrides { id: Uuid, settings: Vec<Override> }
+    /// Replaces all the broker settings altered for a node, or with none for the cluster.
+    BrokerOverrides { node: Option<NodeId>, settings: Vec<Override> }
     /// Replaces a partition, or adds the one after a topic's last.
     PartitionChange { topic_id: Uuid, index: u32, partition: Partition }
     Partition { leader: NodeId, leader_epoch: LeaderEpoch, replicas: Vec<Replica>, in_sync: Vec<NodeId> }
     Replica { node: NodeId, shard: ShardId }
     /// Every id below this one has been handed out.
     ProducerIdReservation { next: ProducerId }
+}
+
+impl Override {
+    pub fn list(overrides: &Overrides) -> Vec<Self> {
+        overrides.iter().map(|(name, value)| Self { name: name.clone(), value: value.clone() }).collect()
+    }
+
+    pub(super) fn map(list: &[Self]) -> Overrides {
+        list.iter().map(|set| (set.name.clone(), set.value.clone())).collect()
+    }
 }
 
 impl Replica {
@@ -85,6 +100,8 @@ records! {
     3 => TopicDeletion,
     4 => PartitionChange,
     5 => ProducerIdReservation,
+    6 => TopicOverrides,
+    7 => BrokerOverrides,
 }
 
 impl Default for Record {

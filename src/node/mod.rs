@@ -5,7 +5,7 @@ mod control_loop;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use futures_util::future::{OptionFuture, join4};
+use futures_util::future::{OptionFuture, join4, join5};
 
 use crate::config::NodeConfig;
 use crate::env::{Env, race};
@@ -85,7 +85,13 @@ impl ShardSeed {
             shard.enter(Phase::Stopping);
         };
         let controlling = OptionFuture::from(control_loop.map(ControlLoop::run::<E>));
-        let background = futures_util::future::join(shard.keep_house(), stopping);
+        let background = join5(
+            stopping,
+            shard.keep_house(),
+            shard.keep_retaining(),
+            shard.keep_compacting(),
+            shard.keep_measuring_space(),
+        );
         let (controlled, ..) = join4(controlling, shard.follow(updates), serving, background).await;
 
         let unsynced = shard.close_logs().await;

@@ -1,7 +1,9 @@
-//! What a partition knows about its own history, with no I/O: its producers and its leader epochs.
+//! What a partition knows about its own history, with no I/O: its producers, leader epochs and keys.
 
 mod epochs;
+mod key_map;
 mod producers;
 
 pub use epochs::LeaderEpochs;
+pub use key_map::KeyMap;
 pub use producers::{Producers, StoredProducer};

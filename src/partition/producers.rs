@@ -97,6 +97,13 @@ impl Producers {
         Ok(None)
     }
 
+    /// Whether this stored batch is the last of a producer that is remembered.
+    pub fn is_latest(&self, header: &Header) -> bool {
+        self.by_id
+            .get(&header.producer_id)
+            .is_some_and(|producer| producer.batches[0].base_offset == header.base_offset)
+    }
+
     /// Notes a batch that is now in the log.
     pub fn remember(&mut self, header: &Header, now_ms: i64) {
         if !header.has_producer() {

@@ -120,7 +120,11 @@ impl<D: Disk> Quorum<D> {
         self.raft.propose(Vec::new(), data)?;
         self.advance().await?;
         if self.wal.size_bytes() > SNAPSHOT_AFTER_BYTES.max(self.snapshot_bytes) {
-            self.snapshot().await?;
+            match self.snapshot().await {
+                // Nothing was replaced, so the log simply goes on growing for now.
+                Err(QuorumError::Disk(error)) if error.left_no_trace() => {}
+                other => other?,
+            }
         }
         Ok(())
     }

@@ -13,6 +13,8 @@ use crate::wire::structs;
 const FILE: &str = "log";
 const FILE_MAGIC: Magic = *b"RAUDALML";
 const FRAME_MAGIC: Magic = *b"RAUDALMF";
+/// Space is kept ahead of the end, so that a topic can still be deleted when the disk is full.
+const RESERVE_BYTES: u64 = 512 << 10;
 
 structs! {
     Heading {}
@@ -25,6 +27,7 @@ pub struct Wal<D: Disk> {
     path: PathBuf,
     file: D::File,
     size_bytes: u64,
+    reserved_bytes: u64,
 }
 
 fn heading() -> Vec<u8> {
@@ -49,7 +52,12 @@ impl<D: Disk> Wal<D> {
         let (path, bytes) = (dir.join(FILE), [heading(), first.map(encode).unwrap_or_default()].concat());
         let size_bytes = bytes.len() as u64;
         replace_file::<D>(&path, bytes).await?;
-        Ok(Self { file: D::open(&path, Open::Existing).await.at("open", &path)?, path, size_bytes })
+        Ok(Self {
+            file: D::open(&path, Open::Existing).await.at("open", &path)?,
+            path,
+            size_bytes,
+            reserved_bytes: 0,
+        })
     }
 
     pub async fn has_frames(dir: &Path) -> Result<bool, DiskError> {
@@ -81,7 +89,7 @@ impl<D: Disk> Wal<D> {
         // After `kill -9`, the last frame or the last rename may be only in the page cache.
         file.sync().await.at("sync", &path)?;
         sync_dir::<D>(dir).await?;
-        Ok((Self { path, file, size_bytes }, frames))
+        Ok((Self { path, file, size_bytes, reserved_bytes: 0 }, frames))
     }
 
     pub fn path(&self) -> &Path {
@@ -95,6 +103,11 @@ impl<D: Disk> Wal<D> {
     pub async fn append(&mut self, frame: &Frame) -> Result<(), DiskError> {
         let (position, bytes) = (self.size_bytes, encode(frame));
         self.size_bytes += bytes.len() as u64;
+        if self.size_bytes > self.reserved_bytes.saturating_sub(RESERVE_BYTES / 2)
+            && self.file.preallocate(self.size_bytes + RESERVE_BYTES).await.is_ok()
+        {
+            self.reserved_bytes = self.size_bytes + RESERVE_BYTES;
+        }
         self.file.write(position, bytes).await.at("write", &self.path)?;
         self.file.sync().await.at("sync", &self.path)
     }

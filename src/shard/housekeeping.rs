@@ -39,9 +39,8 @@ impl<E: Env> Shard<E> {
     async fn flush_logs(&self) {
         let mut due = Vec::new();
         for log in self.topics().logs() {
-            let spared_bytes = log.tick();
-            let wants_sync = self.config.fsync == Fsync::Interval && log.has_unsynced();
-            if self.config.fsync != Fsync::Never && (wants_sync || spared_bytes.is_some()) {
+            let spared_bytes = log.tick().filter(|_| self.config.fsync != Fsync::Never);
+            if spared_bytes.is_some() || log.wants_sync() {
                 due.push((spared_bytes, log.clone()));
             }
         }

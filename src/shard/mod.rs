@@ -1,5 +1,6 @@
 //! One shard's state: the partitions that it leads, and its view of the metadata.
 
+mod cleaning;
 mod control;
 mod housekeeping;
 mod sessions;

@@ -103,15 +103,23 @@ impl<E: Env> Shard<E> {
     /// Deletes and opens logs to match `image`. Partitions change shards only while the node is down.
     pub(super) async fn host(&self, image: &Image) {
         self.remove_deleted(image).await;
+        let (published, node) = (self.image(), self.config.node_id);
+        let have_defaults_changed =
+            [None, Some(node)].iter().any(|&of| image.broker_overrides(of) != published.broker_overrides(of));
+        let defaults = image.layers(node, &self.config.settings).settings();
         let mut changed = Vec::new();
         for topic in image.topics.values() {
             let before = self.topics().with_id(topic.id).ok();
-            if before.as_ref().is_none_or(|before| !Arc::ptr_eq(&before.topic, topic)) {
+            if have_defaults_changed
+                || before.as_ref().is_none_or(|before| !Arc::ptr_eq(&before.topic, topic))
+            {
                 changed.push((topic, before));
             }
         }
         let partitions = changed.iter().flat_map(|(topic, before)| {
-            (0..topic.partitions.len()).map(move |index| self.log_for(topic, index, before.as_deref()))
+            let settings = TopicSettings::new(&defaults, &topic.overrides);
+            (0..topic.partitions.len())
+                .map(move |index| self.log_for(topic, index, settings, before.as_deref()))
         });
         let mut logs = stream::iter(partitions).buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter();
         let mut topics = self.topics.borrow_mut();
@@ -123,13 +131,18 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    async fn log_for(&self, topic: &Topic, index: usize, before: Option<&Hosted<E>>) -> Option<Rc<Log<E>>> {
+    async fn log_for(
+        &self,
+        topic: &Topic,
+        index: usize,
+        settings: TopicSettings,
+        before: Option<&Hosted<E>>,
+    ) -> Option<Rc<Log<E>>> {
         let partition = Some(&topic.partitions[index]).filter(|it| it.leader_broker() == self.broker_id)?;
         let log = match before.filter(|before| before.leads(index)) {
             Some(before) => before.logs[index].clone()?,
             None => {
                 let dir = partition_dir(&self.config.data_dir, &topic.name, index);
-                let settings = TopicSettings::new(&self.config.settings, &topic.overrides);
                 let opened = Box::pin(Log::open(&self.storage, dir, topic.id, settings)).await;
                 let report = |error: &_| {
                     tracing::error!(
@@ -148,6 +161,7 @@ impl<E: Env> Shard<E> {
                 log
             }
         };
+        log.reconfigure(settings);
         log.lead(partition.leader_epoch);
         Some(log)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::file_system::{Content, Directory, Faults, Inode, Node};
 use super::{Sim, delay, world};
-use crate::env::{DirEntry, Disk, File, Open};
+use crate::env::{DirEntry, Disk, File, Open, Space};
 
 fn strikes(rate: impl FnOnce(Faults) -> u32) -> bool {
     world(|world| world.random.u32(..1000) < rate(world.faults))
@@ -73,6 +73,10 @@ impl Disk for Sim {
         slowly(|files| files.link(&[(to, Some(files.find(from)?)), (from, None)])).await
     }
 
+    async fn space(_path: &Path) -> io::Result<Space> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
     async fn remove_file(path: &Path) -> io::Result<()> {
         slowly(|files| files.find(path).and_then(|_| files.link(&[(path, None)]))).await
     }
@@ -132,7 +136,7 @@ impl File for SimFile {
         let (bytes, fails) = ([head, body].concat(), strikes(|faults| faults.failed_writes));
         let len = if fails { up_to(bytes.len()) } else { bytes.len() };
         self.with(|content, _| content.write(position, &bytes[..len]));
-        if fails { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][up_to(1)].into()) } else { Ok(()) }
     }
 
     async fn sync(&self) -> io::Result<()> {

@@ -144,6 +144,10 @@ impl Runtime for Sim {
         }
     }
 
+    async fn yield_now() {
+        delay().await;
+    }
+
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
         delay().await;
         work()

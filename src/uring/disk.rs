@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::reactor::Reactor;
 use super::{Uring, page_cache};
-use crate::env::{DirEntry, Disk, File, Open, Runtime};
+use crate::env::{DirEntry, Disk, File, Open, Runtime, Space};
 
 /// Awaits a ring operation. The error loses glommio's wording, since our callers name the file.
 async fn on_ring<T>(operation: impl Future<Output = Result<T, GlommioError<()>>>) -> io::Result<T> {
@@ -85,6 +85,14 @@ impl Disk for Uring {
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
         Self::offload(move || std::fs::rename(from, to)).await
+    }
+
+    async fn space(path: &Path) -> io::Result<Space> {
+        let stats = with_path(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
+        Ok(Space {
+            free_bytes: stats.f_bavail * stats.f_frsize,
+            total_bytes: stats.f_blocks * stats.f_frsize,
+        })
     }
 
     async fn remove_file(path: &Path) -> io::Result<()> {

@@ -64,7 +64,7 @@ impl Runtime for Uring {
 
     #[inline]
     fn wall_ms() -> i64 {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
         now.tv_sec * 1000 + now.tv_nsec / 1_000_000
     }
 
@@ -87,6 +87,10 @@ impl Runtime for Uring {
 
     fn yield_if_needed() -> impl Future<Output = ()> {
         Reactor::get().yield_if_needed()
+    }
+
+    fn yield_now() -> impl Future<Output = ()> {
+        Reactor::get().yield_now()
     }
 
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -225,6 +225,17 @@ impl Reactor {
         })
     }
 
+    pub fn yield_now(&self) -> impl Future<Output = ()> {
+        let turn = self.turn_start.get();
+        poll_fn(move |cx| {
+            if self.turn_start.get() != turn {
+                return Poll::Ready(());
+            }
+            self.yielded.borrow_mut().push(cx.waker().clone());
+            Poll::Pending
+        })
+    }
+
     /// Awaits something that glommio completes.
     pub async fn on_ring<F: Future>(&self, operation: F) -> F::Output {
         struct Pending<'a>(&'a Cell<usize>);

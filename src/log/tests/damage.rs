@@ -17,7 +17,7 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
         let (header, body) = batch(&[offset], &[1; 100], Compression::None, None);
         assert_eq!((log.append(header, &body), header.size_bytes as u64), (Ok(Offset(offset)), BATCH_BYTES));
     }
-    log.reached(|| log.written.get(), log.end_offset()).await.unwrap();
+    log.reached(&log.written, log.accepted.get()).await.unwrap();
     log.flush(false).await;
 }
 
@@ -25,7 +25,7 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
 fn prepare(count: i64, close: bool) {
     sim::reset(1);
     sim::run(async {
-        let log = open(&config(), SETTINGS, 0).await.unwrap();
+        let log = open(&config(), settings(), 0).await.unwrap();
         fill(&log, 0..count).await;
         if close {
             log.close().await.unwrap();
@@ -34,7 +34,7 @@ fn prepare(count: i64, close: bool) {
 }
 
 fn refusal() -> String {
-    sim::run(open(&config(), SETTINGS, 1)).err().expect("the log must not open").to_string()
+    sim::run(open(&config(), settings(), 1)).err().expect("the log must not open").to_string()
 }
 
 fn content(path: &str) -> Vec<u8> {
@@ -68,7 +68,7 @@ fn recovery_checks_only_what_follows_the_checkpoint() {
     prepare(600, true);
     for (epoch, expected_bytes) in [(1, 0), (2, 10 * BATCH_BYTES)] {
         sim::run(async {
-            let log = open(&config(), SETTINGS, epoch).await.unwrap();
+            let log = open(&config(), settings(), epoch).await.unwrap();
             assert_eq!(log.storage.recovered_bytes.get(), expected_bytes);
             fill(&log, log.end_offset().0..log.end_offset().0 + 10).await;
         });
@@ -84,7 +84,7 @@ fn lost_indexes_and_checkpoints_are_rebuilt_to_the_same_bytes() {
         let before = [FIRST_INDEX, FIRST_TIME_INDEX].map(content);
         world(|world| world.files.file(lost).cached.truncate(3));
         sim::run(async {
-            let log = open(&config(), SETTINGS, 1).await.unwrap();
+            let log = open(&config(), settings(), 1).await.unwrap();
             assert_eq!((log.end_offset(), log.epochs().epoch_at(Offset(5))), (Offset(600), LeaderEpoch(0)));
             log.close().await.unwrap();
         });
@@ -110,13 +110,13 @@ fn a_wrong_index_is_bypassed_and_then_rebuilt() {
                 .for_each(|byte| *byte = filler)
         });
         sim::run(async {
-            let log = open(&config(), SETTINGS, 1).await.unwrap();
+            let log = open(&config(), settings(), 1).await.unwrap();
             let found = Header::parse(&read(&log, Offset(150), 1).await.unwrap()).unwrap().unwrap();
             assert_eq!(found.base_offset, Offset(150));
             assert_eq!(log.first_from(120).await.unwrap(), Some((Offset(120), 120)));
             log.close().await.unwrap();
         });
-        sim::run(open(&config(), SETTINGS, 2)).unwrap();
+        sim::run(open(&config(), settings(), 2)).unwrap();
         assert_eq!(content(index), before, "{index} {filler}");
     }
 }
@@ -125,8 +125,9 @@ fn a_wrong_index_is_bypassed_and_then_rebuilt() {
 fn a_lookup_that_meets_damage_says_where() {
     prepare(600, true);
     world(|world| world.files.file(FIRST_LOG).cached[BATCH_BYTES as usize + 8] = 0x7f);
-    let error = sim::run(async { read(&open(&config(), SETTINGS, 1).await.unwrap(), Offset(1), 1000).await })
-        .unwrap_err();
+    let error =
+        sim::run(async { read(&open(&config(), settings(), 1).await.unwrap(), Offset(1), 1000).await })
+            .unwrap_err();
     assert_eq!(error.to_string(), format!("{FIRST_LOG} is damaged at byte 170: the batch is cut short"));
 }
 
@@ -135,7 +136,7 @@ fn another_topics_directory_is_set_aside_whole() {
     prepare(100, true);
     let before = content(FIRST_LOG);
     let log =
-        sim::run(Log::<Sim>::open(&Storage::new(&config()), DIR.into(), Uuid([8; 16]), SETTINGS)).unwrap();
+        sim::run(Log::<Sim>::open(&Storage::new(&config()), DIR.into(), Uuid([8; 16]), settings())).unwrap();
     assert_eq!(log.end_offset(), Offset(0));
     let stray = sim::run(Sim::list_dir(Path::new("/")))
         .unwrap()
@@ -148,7 +149,7 @@ fn another_topics_directory_is_set_aside_whole() {
 fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
     prepare(600, true);
     sim::run(async {
-        let log = open(&config(), SETTINGS, 1).await.unwrap();
+        let log = open(&config(), settings(), 1).await.unwrap();
         let slice = log.read(Offset(0), usize::MAX >> 1, true).await.unwrap().slice.unwrap();
         log.abandon().await;
         assert!(slice.copy_to(&mut Vec::new()).await.is_err());
@@ -159,7 +160,7 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
 fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
     prepare(10, true);
     sim::run(async {
-        let log = open(&config(), SETTINGS, 1).await.unwrap();
+        let log = open(&config(), settings(), 1).await.unwrap();
         world(|world| world.faults.failed_syncs = 1000);
         fill(&log, 10..20).await;
         assert!(log.close().await.unwrap_err().to_string().contains("from offset 10 on were never synced"));

@@ -1,6 +1,7 @@
 //! The log on the simulated disk.
 
 mod damage;
+mod life;
 mod model;
 
 use std::path::PathBuf;
@@ -15,15 +16,13 @@ use crate::sim::Sim;
 const DIR: &str = "/topic-0";
 
 /// Small enough that a few hundred batches make many segments and index pages.
-const SETTINGS: TopicSettings = TopicSettings {
-    segment_bytes: 40_000,
-    segment_ms: 1_000_000,
-    max_message_bytes: 1 << 20,
-    index_interval_bytes: 200,
-};
+fn settings() -> TopicSettings {
+    let defaults = TopicSettings::new(&Default::default(), &Default::default());
+    TopicSettings { segment_bytes: 40_000, segment_ms: 1_000_000, index_interval_bytes: 200, ..defaults }
+}
 
 fn config() -> NodeConfig {
-    NodeConfig { open_files_per_shard: 4, ..NodeConfig::default() }
+    NodeConfig { open_files_per_shard: 12, ..NodeConfig::default() }
 }
 
 async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::*;
 use crate::batch::batches;
 use crate::config::{AppendIo, Fsync};
-use crate::env::{Runtime, race};
+use crate::env::{Runtime, Space, race};
 use crate::sim::{self, Faults};
 
 struct Stored {
@@ -30,6 +30,7 @@ struct Model {
     clock_ms: i64,
     lost_batches: usize,
     retries: usize,
+    is_over: bool,
 }
 
 impl Model {
@@ -51,6 +52,12 @@ impl Model {
         assert!(log.end_offset() >= self.owed, "ends at {} but owes {}", log.end_offset(), self.owed);
         let kept = self.batches.partition_point(|batch| batch.header.base_offset < log.end_offset());
         self.lost_batches += self.batches.drain(kept..).count();
+        if log.start_offset() > Offset(0) {
+            // A power cut took the first segment and left a later one. That ends this seed's usefulness.
+            assert_eq!(self.durable, Offset(0));
+            self.is_over = true;
+            return;
+        }
         assert_eq!(log.end_offset(), self.end());
         assert_eq!(log.high_watermark(), self.end());
         self.acknowledged = self.end();
@@ -71,7 +78,7 @@ impl Model {
         let timestamps_ms: Vec<_> =
             (0..random.usize(1..4)).map(|_| self.clock_ms + random.i64(0..=jitter_ms)).collect();
         let len = match random.u32(..2000) {
-            0 if log.settings.segment_bytes > 1 << 20 => 140_000,
+            0 if log.settings().segment_bytes > 1 << 20 => 140_000,
             1..100 => 3000,
             _ => 40,
         };
@@ -84,6 +91,10 @@ impl Model {
                 assert_eq!(base_offset, self.end());
                 let header = Header { base_offset, leader_epoch: LeaderEpoch(epoch), ..header };
                 self.batches.push(Stored { header, body, timestamps_ms });
+            }
+            Err(error) if log.storage.room.is_used_up() => {
+                assert!(error.reason.contains("full") || !log.is_online(), "{error}");
+                log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1);
             }
             Err(error) => assert!(!log.is_online(), "{error}"),
         }
@@ -151,6 +162,9 @@ impl Model {
     ) -> Result<(), LogError> {
         let log = open(config, settings, epoch).await?;
         self.recovered(&log);
+        if self.is_over {
+            return Ok(());
+        }
         let mut offset = Offset(0);
         while offset < self.end() {
             offset = self.check_read(&log, offset, 20_000).await?;
@@ -188,7 +202,8 @@ fn simulate(seed: u64) -> Model {
     sim::reset(seed);
     let (mut model, mut random) = (Model::default(), Rng::with_seed(seed));
     let segment_bytes = [10_000, 40_000, 2 << 20][random.usize(..3)];
-    let settings = TopicSettings { segment_bytes, index_interval_bytes: random.u64(..3) * 150, ..SETTINGS };
+    let settings =
+        TopicSettings { segment_bytes, index_interval_bytes: random.u64(..3) * 150, ..super::settings() };
     for epoch in 0..10 {
         let mut config = config();
         config.fsync = [Fsync::Always, Fsync::Interval, Fsync::Never][random.usize(..3)];
@@ -204,6 +219,9 @@ fn simulate(seed: u64) -> Model {
         if let Some(Err(error)) = outcome {
             let may_fail = faults.failed_writes + faults.failed_syncs > 0;
             assert!(may_fail && !matches!(error, LogError::Damaged { .. }), "{error}");
+        }
+        if model.is_over {
+            break;
         }
         let power_cut = random.bool();
         if power_cut {

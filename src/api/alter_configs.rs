@@ -1,0 +1,14 @@
+//! AlterConfigs: the controller decides, and the reply waits until every shard has applied that.
+
+use super::Close;
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{AlterConfigsRequest, AlterConfigsResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: AlterConfigsRequest,
+    _version: i16,
+) -> Result<AlterConfigsResponse, Close> {
+    shard.control(request).await.ok_or(Close::Stopping)
+}
