@@ -13,8 +13,8 @@ const MAX_SPARE_BYTES: usize = 32 << 20;
 pub struct BufferPool {
     spare: RefCell<[Vec<Vec<u8>>; CLASSES]>,
     spare_bytes: Cell<usize>,
-    /// The least that `spare_bytes` has been since the last trim.
-    unused_bytes: Cell<usize>,
+    /// The fewest buffers that each size has had spare since the last trim.
+    unused: [Cell<usize>; CLASSES],
 }
 
 fn class_of(capacity: usize) -> usize {
@@ -28,11 +28,10 @@ impl BufferPool {
             return Vec::with_capacity(len);
         }
         let capacity = len.max(SMALLEST_BYTES).next_power_of_two();
-        let Some(buffer) = self.spare.borrow_mut()[class_of(capacity)].pop() else {
-            return Vec::with_capacity(capacity);
-        };
+        let (class, mut spare) = (class_of(capacity), self.spare.borrow_mut());
+        let Some(buffer) = spare[class].pop() else { return Vec::with_capacity(capacity) };
         self.spare_bytes.update(|bytes| bytes - buffer.capacity());
-        self.unused_bytes.update(|bytes| bytes.min(self.spare_bytes.get()));
+        self.unused[class].update(|unused| unused.min(spare[class].len()));
         buffer
     }
 
@@ -62,13 +61,13 @@ impl BufferPool {
         self.give(std::mem::replace(buffer, other));
     }
 
-    /// Frees everything if nothing was borrowed since the last call.
+    /// Frees the buffers that nobody has borrowed since the last call.
     pub fn trim(&self) {
-        if self.unused_bytes.get() == self.spare_bytes.get() {
-            self.spare.take();
-            self.spare_bytes.set(0);
+        for (spare, unused) in self.spare.borrow_mut().iter_mut().zip(&self.unused) {
+            let freed_bytes: usize = spare.drain(..unused.get()).map(|buffer| buffer.capacity()).sum();
+            self.spare_bytes.update(|bytes| bytes - freed_bytes);
+            unused.set(spare.len());
         }
-        self.unused_bytes.set(self.spare_bytes.get());
     }
 }
 
@@ -77,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn buffers_are_reused_under_a_bound_and_freed_when_idle() {
+    fn buffers_are_reused_under_a_bound_and_freed_when_unused() {
         let pool = BufferPool::default();
         let buffer = pool.take(1000);
         let address = buffer.as_ptr();
@@ -86,9 +85,10 @@ mod tests {
         assert_eq!(again.as_ptr(), address);
         (0..100).for_each(|_| pool.give(Vec::with_capacity(1 << 20)));
         pool.trim();
+        assert_eq!(pool.spare_bytes.get(), MAX_SPARE_BYTES);
         pool.give(pool.take(1 << 20));
         pool.trim();
-        assert_eq!(pool.spare_bytes.get(), MAX_SPARE_BYTES);
+        assert_eq!(pool.spare_bytes.get(), 1 << 20);
         pool.trim();
         assert_eq!(pool.spare_bytes.get(), 0);
     }
