@@ -189,7 +189,7 @@ settings! {
     /// The memory for keys while a shard compacts. More keys than fit take more passes.
     cleaner_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", Long 128 * MIB, KIB..=INT_MAX;
     /// How much each shard's compaction may read and write in a second.
-    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long 256 * MIB, KIB..=i64::MAX;
+    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long 512 * MIB, KIB..=i64::MAX;
     /// The free disk space below which appends are refused. It is never more than a tenth of the disk.
     disk_reserve_bytes: u64 = "raudal.disk.reserve.bytes", Long 1024 * MIB, 0..=i64::MAX;
     /// The codec that batches are stored in. With `producer`, they are stored as sent.

@@ -71,16 +71,17 @@ impl<D: Disk> OpenFiles<D> {
 
     async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {
         let how = || slot.how.get().ok_or(std::io::ErrorKind::NotFound.into()).at("open", &slot.path);
-        let opened = self.with_one(D::open(&slot.path, how()?)).await.at("open", &slot.path)?;
+        let opened = self.with_one(D::open(&slot.path, how()?)).await;
+        // Another task may have opened it meanwhile, and then removed or replaced its path.
+        if let Some(file) = &*slot.file.borrow() {
+            return Ok(file.clone());
+        }
+        let file = Rc::new(opened.at("open", &slot.path)?);
         how()?;
         slot.how.set(Some(Open::Existing));
-        // Another task may have opened it meanwhile.
-        let mut file = slot.file.borrow_mut();
-        let file = file.get_or_insert_with(|| {
-            self.open.borrow_mut().push_back(Rc::downgrade(slot));
-            Rc::new(opened)
-        });
-        Ok(file.clone())
+        slot.file.replace(Some(file.clone()));
+        self.open.borrow_mut().push_back(Rc::downgrade(slot));
+        Ok(file)
     }
 
     /// Runs `work`, which opens files of its own, one at a time.
