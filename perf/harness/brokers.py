@@ -127,7 +127,7 @@ class Kafka(Broker):
         """Kafka lets a pool at most double or halve in one step."""
         while self.threads != threads:
             step = max(min(threads, 2 * self.threads), (self.threads + 1) // 2)
-            protocol.set_broker_config(self.port, self.ID, "num.io.threads", str(step))
+            protocol.set_config(self.port, protocol.BROKER_RESOURCE, str(self.ID), "num.io.threads", str(step))
             self.threads = step
             # The change is applied after it is acknowledged, and nothing tells when.
             time.sleep(0.3)

@@ -36,11 +36,11 @@ class Lab(contextlib.ExitStack):
         self._warmup_loads = warmup_loads
         self._kafka: Kafka | None = None
 
-    def new_broker(self, name: str, serve_flags: str = "") -> Broker:
+    def new_broker(self, name: str, serve_flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
         """A broker that has not been started, on an empty directory."""
         os.sync()
         if name == KAFKA:
-            return self._new_kafka(self.options.port + 2, [])
+            return self._new_kafka(self.options.port + 2, kafka_settings or [])
         return Raudal(self.options, serve_flags.split())
 
     @contextlib.contextmanager

@@ -99,11 +99,11 @@ def kept_topic(broker: Broker, size_bytes: float = 0, partitions: int = 1) -> It
         protocol.delete_topic(broker.port, KEPT_TOPIC)
 
 
-def java_producer(broker: Broker, topic: str, records: int, flags: str = "") -> Sample:
-    """Sends 1 KiB records with the Java client's defaults, which are idempotent with acks=all."""
+def java_producer(broker: Broker, topic: str, records: int, flags: str = "", record_bytes: int = 1024) -> Sample:
+    """Sends records with the Java client's defaults, which are idempotent with acks=all."""
     command = [str(KAFKA_SCRIPT), "tool", "org.apache.kafka.tools.ProducerPerformance", *flags.split()]
     command += ["--bootstrap-server", f"127.0.0.1:{broker.port}", "--topic", topic]
-    command += ["--num-records", str(records), "--record-size", "1024", "--throughput", "-1"]
+    command += ["--num-records", str(records), "--record-size", str(record_bytes), "--throughput", "-1"]
     environment = {**os.environ, "JAVA": broker.options.java}
     before_s = host.cpu_s(broker.pid)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=LONGEST_RUN_S, check=False)
@@ -113,6 +113,6 @@ def java_producer(broker: Broker, topic: str, records: int, flags: str = "") -> 
         raise MeasurementError(f"ProducerPerformance: {(done.stdout + done.stderr)[-1000:]}")
     return {
         "cpu_s": cpu_s,
-        "cpu_s_per_gib": cpu_s * host.GIB / (records * 1024),
-        "mb_per_s": float(totals[-1].split()[3]) * 1024 / 1e6,
+        "cpu_s_per_gib": cpu_s * host.GIB / (records * record_bytes),
+        "mb_per_s": float(totals[-1].split()[3]) * record_bytes / 1e6,
     }

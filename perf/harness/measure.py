@@ -38,7 +38,7 @@ def parse_args() -> argparse.Namespace:
     flag("--groups", type=names, default=[], metavar="LIST", help="default: all, unless --rows is given")
     flag("--rows", type=names, default=[], metavar="LIST")
     flag("--brokers", type=names, default=[KAFKA, RAUDAL], metavar="LIST", help="default: kafka,raudal")
-    flag("--rounds", type=int, metavar="N", help="default: 3, but 1 for java, scaling and sweep")
+    flag("--rounds", type=int, metavar="N", help="default: 3, but 1 for java, compaction, scaling and sweep")
     flag("--binary", type=Path, metavar="PATH", help="the raudal to measure; default: build a release")
     flag("--generator", type=Path, metavar="PATH", help="the raudal that makes the load; default: --binary")
     flag("--java", metavar="PATH", help="default: $JAVA, or the newest installed")

@@ -8,6 +8,7 @@ from .options import MeasurementError
 API_VERSIONS = (18, 0)
 DELETE_TOPICS = (20, 1)
 INCREMENTAL_ALTER_CONFIGS = (44, 0)
+TOPIC_RESOURCE = 2
 BROKER_RESOURCE = 4
 TIMEOUT_S = 60
 MAX_RESPONSE_BYTES = 1 << 20
@@ -46,7 +47,7 @@ def delete_topic(port: int, name: str) -> None:
     _check(_call(port, DELETE_TOPICS, body)[-2:], f"delete topic {name}")
 
 
-def set_broker_config(port: int, broker_id: int, name: str, value: str) -> None:
-    resource = struct.pack(">ib", 1, BROKER_RESOURCE) + _string(str(broker_id))
+def set_config(port: int, resource_type: int, resource_name: str, name: str, value: str) -> None:
+    resource = struct.pack(">ib", 1, resource_type) + _string(resource_name)
     change = struct.pack(">i", 1) + _string(name) + b"\0" + _string(value)
     _check(_call(port, INCREMENTAL_ALTER_CONFIGS, resource + change + b"\0")[8:10], f"set {name}")

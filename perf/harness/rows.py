@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from . import experiments
+from .compaction import compaction
 from .experiments import Load
 from .lab import KAFKA, RAUDAL, Lab
 from .results import Sample
@@ -111,6 +112,11 @@ ROWS = (
         (*per_gib(), Measure("request_bytes", "bytes per request"), Measure("produce_requests", "requests"),
          Measure("cross_shard_messages", "cross-shard messages")), tuple(experiments.KEYED_VARIANTS)),
 
+    Row("compaction", "compaction", "Compacting 2 GiB with 5 million keys", compaction,
+        (Measure("compacted_mb_per_s", "MB of log per second"), Measure("anon_mib", "most anonymous memory, MiB"),
+         Measure("quiet_p99_ms", "producer's p99 before, ms"), Measure("usual_p99_ms", "in the median window, ms"),
+         Measure("worst_p99_ms", "in the worst window, ms"))),
+
     Row("idle-partitions", "scaling", "2,000 idle partitions", experiments.idle_partitions,
         (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
     Row("scale-partitions", "scaling", "From 1,000 to 10,000 partitions",
@@ -138,7 +144,7 @@ ROWS = (
 
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3}
-DEFAULT_ROUNDS |= {"java": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
+DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
 
 
 def warmup_loads(rows: list[Row]) -> list[str]:

@@ -127,8 +127,9 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
     return {
         "targets": comparison(results, rows, targets=True),
         "details": details(results, rows),
-        "extra": comparison(results, (row for row in rows if row.group != "java"), targets=False),
+        "extra": comparison(results, (row for row in rows if row.group not in ("java", "compaction")), targets=False),
         "cross-check": comparison(results, (row for row in rows if row.group == "java"), targets=False),
+        "compaction": comparison(results, (row for row in rows if row.group == "compaction"), targets=False),
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
