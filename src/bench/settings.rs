@@ -7,6 +7,7 @@ use clap::{Args, Subcommand, value_parser};
 
 use crate::batch::Compression;
 use crate::config::CpuList;
+use crate::config::units::{duration, size};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum Workload {
@@ -147,26 +148,6 @@ impl Produce {
     }
 }
 
-/// Reads a number and its unit, as a multiple of the smallest unit.
-fn quantity(text: &str, units: &[(&str, f64)], limit: f64) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (_, scale) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-    let value = number.trim().parse::<f64>().ok()? * scale;
-    (0.0..=limit).contains(&value).then_some(value.round() as u64)
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    let decimal = [("", 1.0), ("B", 1.0), ("KB", 1e3), ("MB", 1e6), ("GB", 1e9)];
-    let binary = [("KiB", 1024.0), ("MiB", 1024f64.powi(2)), ("GiB", 1024f64.powi(3))];
-    let bytes = quantity(text, &[&decimal[..], &binary].concat(), 1e15);
-    bytes.map(|bytes| bytes as usize).ok_or("expected a size such as 100, 1KB, 16KiB or 2GiB")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [("", 1e9), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9)];
-    quantity(text, &units, 1e17).map(Duration::from_nanos).ok_or("expected a time such as 500ms, 10s or 2m")
-}
-
 fn acks(text: &str) -> Result<i16, &'static str> {
     match text {
         "all" | "-1" => Ok(-1),
@@ -178,19 +159,4 @@ fn acks(text: &str) -> Result<i16, &'static str> {
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_and_times_take_units_and_refuse_nonsense() {
-        assert_eq!([size("100"), size("1KB"), size("1.5kib")], [Ok(100), Ok(1000), Ok(1536)]);
-        assert_eq!(duration("0.25"), Ok(Duration::from_millis(250)));
-        assert_eq!(duration("50us"), Ok(Duration::from_micros(50)));
-        for bad in ["", "-1", "NaN", "1x", "s", "99999999999999999999"] {
-            assert!(size(bad).is_err() && duration(bad).is_err(), "{bad}");
-        }
-    }
 }

@@ -1,36 +1,33 @@
-//! `raudal serve`: turns flags and variables into a node's configuration.
+//! `raudal serve`: turns flags, variables and a file into a node's configuration.
+
+mod settings;
 
 use std::path::PathBuf;
 
-use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::Args;
 
+use self::settings::SettingArgs;
 use super::Outcome;
-use crate::config::{AppendIo, CpuList, Fsync, NodeConfig, Setting, Settings};
+use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig, Property};
 use crate::host::{self, HostConfig, HostPort, Listen};
 use crate::ids::NodeId;
 
+const DEFAULT_DATA_DIR: &str = "./raudal-data";
+const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
 const DEFAULT_HTTP: &str = "127.0.0.1:8092";
-const SET_VARIABLE: &str = "RAUDAL_SET";
-/// Kafka's names for what our flags say.
-const SAID_BY_FLAG: [(&str, &str); 7] = [
-    ("advertised.listeners", "--advertise"),
-    ("broker.id", "--node-id"),
-    ("broker.rack", "--rack"),
-    ("listeners", "--listen"),
-    ("log.dir", "--data-dir"),
-    ("log.dirs", "--data-dir"),
-    ("node.id", "--node-id"),
-];
+const DEFAULT_NODE_ID: NodeId = NodeId(1);
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// Where logs and metadata are kept
-    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
-    data_dir: PathBuf,
-    /// The address of shard 0. With port 0, each shard takes a free port
-    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", default_value = "127.0.0.1:9092", value_parser = with_port)]
-    listen: HostPort,
+    /// A Kafka server.properties. Flags and variables beat it
+    #[arg(long, value_name = "FILE", env = "RAUDAL_CONFIG")]
+    config: Option<PathBuf>,
+    /// Where logs and metadata are kept [default: ./raudal-data]
+    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// The address of shard 0. With port 0, each shard takes a free port [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = with_port)]
+    listen: Option<HostPort>,
     /// The address of shard 0 that clients are told [default: as --listen]
     #[arg(long, value_name = "HOST[:PORT]", env = "RAUDAL_ADVERTISE")]
     advertise: Option<HostPort>,
@@ -52,9 +49,9 @@ pub struct ServeArgs {
     /// How appends are written
     #[arg(long, value_enum, env = "RAUDAL_APPEND_IO", default_value_t)]
     append_io: AppendIo,
-    /// This node's id. Shard i is the broker with this id + 1000 × i
-    #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", default_value_t = 1, value_parser = clap::value_parser!(u16).range(..=i64::from(NodeId::MAX.0)))]
-    node_id: u16,
+    /// This node's id. Shard i is the broker with this id + 1000 × i [default: 1]
+    #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", value_parser = clap::value_parser!(u16).range(..=i64::from(NodeId::MAX.0)))]
+    node_id: Option<u16>,
     /// The rack that this node's brokers report [default: node-<id>]
     #[arg(long, value_name = "NAME", env = "RAUDAL_RACK")]
     rack: Option<String>,
@@ -74,95 +71,39 @@ fn with_port(text: &str) -> Result<HostPort, String> {
     address.port.map(|_| address).ok_or_else(|| "expected HOST:PORT".to_owned())
 }
 
-/// `--set`, and a flag for each setting that declares one. The pairs are in rising precedence.
-struct SettingArgs(Vec<(String, String)>);
-
-fn pair(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or_else(|| format!("expected KEY=VALUE, not '{text}'"))?;
-    Ok((name.trim().to_owned(), value.to_owned()))
+/// The file is consulted only if neither the flag nor its variable was given.
+fn or_file<T>(
+    flag: Option<T>,
+    file: impl FnOnce() -> Result<Option<T>, String>,
+) -> Result<Option<T>, String> {
+    if flag.is_some() { Ok(flag) } else { file() }
 }
 
-fn named_flags() -> impl Iterator<Item = (&'static Setting, &'static str)> {
-    Settings::ALL.iter().filter_map(|setting| Some((setting, setting.flag?)))
-}
-
-impl Args for SettingArgs {
-    fn augment_args(command: Command) -> Command {
-        let help = format!(
-            "A broker setting by Kafka's name; may be repeated [env: {SET_VARIABLE}, separated by commas or spaces]"
-        );
-        let set = Arg::new("set")
-            .long("set")
-            .value_name("KEY=VALUE")
-            .action(ArgAction::Append)
-            .value_parser(pair)
-            .help(help);
-        let flags = named_flags().map(|(setting, flag)| {
-            Arg::new(flag)
-                .long(flag)
-                .value_name("VALUE")
-                .allow_negative_numbers(true)
-                .env(format!("RAUDAL_{}", flag.to_uppercase().replace('-', "_")))
-                .help(format!(
-                    "{} [{}, default: {}]",
-                    setting.help,
-                    setting.name,
-                    setting.show(setting.default)
-                ))
-        });
-        command.next_help_heading("Settings").arg(set).args(flags)
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for SettingArgs {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let named = |source| {
-            named_flags().filter(move |(_, flag)| matches.value_source(flag) == Some(source)).filter_map(
-                |(setting, flag)| Some((setting.name.to_owned(), matches.get_one::<String>(flag)?.clone())),
-            )
-        };
-        // clap would drop the whole variable as soon as one `--set` is given.
-        let variable = std::env::var_os(SET_VARIABLE).unwrap_or_default().to_string_lossy().replace(',', " ");
-        let invalid = |reason| {
-            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{SET_VARIABLE}: {reason}"))
-        };
-        let mut pairs: Vec<_> =
-            variable.split_whitespace().map(pair).collect::<Result<_, _>>().map_err(invalid)?;
-        pairs.extend(named(ValueSource::EnvVariable));
-        pairs.extend(matches.get_many("set").into_iter().flatten().cloned());
-        pairs.extend(named(ValueSource::CommandLine));
-        Ok(Self(pairs))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|updated| self.0.extend(updated.0))
-    }
+fn address_in(property: Option<Property>) -> Result<Option<HostPort>, String> {
+    property.map(|property| with_port(&property.value).map_err(|reason| property.refusal(reason))).transpose()
 }
 
 pub fn run(args: ServeArgs) -> Outcome {
-    let mut settings = Settings::default();
-    for (name, value) in &args.settings.0 {
-        if let Some((_, flag)) = SAID_BY_FLAG.iter().find(|(kafka_name, _)| kafka_name == name) {
-            return Err(format!("use {flag} in place of the setting {name}").into());
-        }
-        settings.set(name, value)?;
-    }
-    let ServeArgs { data_dir, fsync, append_io, rack, .. } = args;
+    let file = args.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let mut settings = file.settings.clone();
+    args.settings.apply(&mut settings)?;
     let node = NodeConfig {
-        node_id: NodeId(args.node_id),
-        rack,
-        data_dir,
-        fsync,
-        append_io,
+        node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
+        rack: args.rack.or_else(|| file.rack()),
+        data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        fsync: args.fsync,
+        append_io: args.append_io,
         settings,
         ..Default::default()
     };
+    let address = or_file(args.listen, || address_in(file.listen()?))?;
+    let listen = Listen {
+        address: address.map_or_else(|| with_port(DEFAULT_LISTEN), Ok)?,
+        advertise: or_file(args.advertise, || address_in(file.advertise()?))?,
+        port_step: args.shard_port_step,
+    };
     let host = HostConfig {
-        listen: Listen { address: args.listen, advertise: args.advertise, port_step: args.shard_port_step },
+        listen,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
         http_is_given: args.http.is_some(),
@@ -173,5 +114,8 @@ pub fn run(args: ServeArgs) -> Outcome {
         .with_target(false)
         .log_internal_errors(false)
         .init();
+    if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
+        tracing::warn!("{}: ignoring what only Kafka uses: {}", path.display(), file.ignored.join(", "));
+    }
     Ok(host::serve(node, host)?)
 }

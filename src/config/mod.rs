@@ -1,12 +1,16 @@
 //! What a node was told to do: its flags, its broker settings and each topic's settings.
 
 mod cpus;
+mod file;
 mod settings;
+pub mod spelling;
 mod topic;
+pub mod units;
 
 use std::path::PathBuf;
 
 pub use cpus::CpuList;
+pub use file::{ConfigFile, Property, SAID_BY_FLAG};
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{
     Described, INERT_SETTINGS, Layers, Overrides, Source, TOPIC_SETTINGS, TopicSettings,

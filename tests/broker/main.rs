@@ -7,6 +7,7 @@ mod cli_consume;
 mod cli_produce;
 mod cli_topic;
 mod cluster;
+mod config_file;
 mod configs;
 mod connections;
 mod fetch;
