@@ -13,7 +13,7 @@ fn a_frame_cut_anywhere_is_an_error() {
                 }
                 let frame = Sampled::response::<$request>(1, version).frame;
                 for len in 0..frame.len() {
-                    let mut response = $response::default();
+                    let mut response = <$request as Request>::Response::default();
                     assert!(decode_response::<$request>(&frame[..len], version, &mut response).is_err());
                 }
             }
@@ -38,7 +38,8 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
         |outcome: Result<Value, _>| *(if outcome.is_ok() { &mut decoded } else { &mut refused }) += 1;
     macro_rules! check {
         ($request:ident, $response:ident) => {
-            let (mut request, mut response) = ($request::default(), $response::default());
+            let (mut request, mut response) =
+                ($request::default(), <$request as Request>::Response::default());
             for (version, seed) in $request::VERSIONS.flat_map(|v| (0..40).map(move |seed| (v, seed))) {
                 let frame = mangle(Sampled::request::<$request>(seed, version).frame, seed);
                 count(decode_request(&frame, &mut request).map(|()| request.fields(&frame)));
@@ -58,7 +59,8 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
 fn decoding_over_a_used_message_leaves_nothing_of_it() {
     macro_rules! check {
         ($request:ident, $response:ident) => {
-            let (mut request, mut response) = ($request::default(), $response::default());
+            let (mut request, mut response) =
+                ($request::default(), <$request as Request>::Response::default());
             for seed in 0..200 {
                 let version = fastrand::Rng::with_seed(!seed).i16($request::VERSIONS);
                 let Sampled { frame, fields } = Sampled::request::<$request>(seed, version);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::sample::{Sample, Source};
 use super::*;
 
-/// Calls `$check!(Request, Response)` for every API.
+/// Calls `$check!(Request, Response)` for every API. The response goes by the oracle's name for it.
 macro_rules! for_each_api {
     ($check:ident) => {
         $check!(ApiVersionsRequest, ApiVersionsResponse);
@@ -17,6 +17,10 @@ macro_rules! for_each_api {
         $check!(DescribeClusterRequest, DescribeClusterResponse);
         $check!(FindCoordinatorRequest, FindCoordinatorResponse);
         $check!(DescribeConfigsRequest, DescribeConfigsResponse);
+        $check!(AlterConfigsRequest, AlterConfigsResponse);
+        $check!(IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse);
+        $check!(DeleteRecordsRequest, DeleteRecordsResponse);
+        $check!(DescribeLogDirsRequest, DescribeLogDirsResponse);
         $check!(FetchRequest, FetchResponse);
         $check!(ListOffsetsRequest, ListOffsetsResponse);
         $check!(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse);

@@ -29,8 +29,8 @@ const SKIPPED_FIELDS: [&str; 14] = [
     "ongoing_txn_producer_epoch",
 ];
 
-/// The fields of ApiVersions 5, which is newer than the oracle.
-const NEWER_FIELDS: [&str; 2] = ["cluster_id", "node_id"];
+/// The fields of ApiVersions 5 and DescribeLogDirs 5, which are newer than the oracle.
+const NEWER_FIELDS: [&str; 3] = ["cluster_id", "node_id", "is_cordoned"];
 
 fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
     match (ours, theirs) {
@@ -137,7 +137,7 @@ fn responses_agree_with_the_oracle_in_both_directions() {
                     add_unknown_tags!(header, message);
                 }
                 let frame = oracle_frame(&header, &message, version);
-                let mut response = $response::default();
+                let mut response = <$request as Request>::Response::default();
                 assert_eq!(decode_response::<$request>(&frame, version, &mut response), Ok(CORRELATION_ID));
                 assert_eq!(response.fields(&frame), sampled.fields, "{case}");
             }
