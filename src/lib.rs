@@ -14,6 +14,7 @@ pub mod env;
 pub mod host;
 pub mod http;
 pub mod ids;
+pub mod inspect;
 pub mod log;
 pub mod metadata;
 pub mod node;

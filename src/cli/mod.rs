@@ -2,8 +2,10 @@
 
 mod bench;
 mod consume;
+mod log;
 mod patience;
 mod produce;
+mod record_json;
 mod records;
 mod serve;
 mod topic;
@@ -30,12 +32,14 @@ pub struct Cli {
 enum Command {
     /// Run a broker
     Serve(Box<serve::ServeArgs>),
-    /// Create, list, describe or delete topics
+    /// Create, list, describe, change or delete topics
     Topic(topic::TopicArgs),
     /// Send each line of standard input as a record
     Produce(produce::ProduceArgs),
     /// Print a topic's records
     Consume(consume::ConsumeArgs),
+    /// Print or check the files of a stopped node
+    Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
     Bench(Box<bench::BenchArgs>),
 }
@@ -70,6 +74,7 @@ impl Cli {
             Command::Topic(args) => topic::run(args),
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),
+            Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),
         }
     }

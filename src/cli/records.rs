@@ -1,4 +1,4 @@
-//! What `topic`, `produce` and `consume` share: partitions, key separators and printing.
+//! What the commands share: partitions, key separators and printing.
 
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
@@ -20,6 +20,11 @@ pub fn print(print: impl FnOnce(&mut Stdout) -> Outcome) -> Outcome {
         Some(cause) => Err(format!("cannot write to standard output: {cause}").into()),
         None => Err(error),
     }
+}
+
+/// A number with its noun, such as "1 batch" or "2 batches".
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// Parses `--key-separator`. A tab is hard to type, so `\t` stands for one.

@@ -1,4 +1,6 @@
-//! `raudal topic`: creates, lists, describes and deletes topics.
+//! `raudal topic`: its commands, and those of them that create, list, describe and delete topics.
+
+mod change;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -33,6 +35,12 @@ enum Action {
     List,
     /// Show a topic's settings, and each partition's leader and offsets
     Describe { name: String },
+    /// Change a topic's settings
+    Alter(change::AlterArgs),
+    /// Give a topic more partitions, which moves keys
+    AddPartitions(change::AddPartitionsArgs),
+    /// Delete a topic's oldest records
+    Trim(change::TrimArgs),
     /// Delete a topic and its records
     Delete {
         name: String,
@@ -69,6 +77,9 @@ pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {
         Action::Create(args) => create(cluster, &args, client.json, out),
         Action::List => list(cluster, client.json, out),
         Action::Describe { name } => describe(cluster, name, client.json, out),
+        Action::Alter(args) => change::alter(cluster, &args, client.json, out),
+        Action::AddPartitions(args) => change::add_partitions(cluster, &args, client.json, out),
+        Action::Trim(args) => change::trim(cluster, &args, client.json, out),
         Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, client.json, out),
     })
 }

@@ -1,10 +1,12 @@
-//! The requests that set a client's work up: topics, offsets and producer ids.
+//! The requests that manage topics, and those that set a client's work up: offsets and producer ids.
 
 use super::{Cluster, Result, Topic, check};
 use crate::ids::{BrokerId, Offset, ProducerId, Uuid};
 use crate::wire::{
-    CreateTopicsRequest, CreatedTopic, DeleteTopicsRequest, InitProducerIdRequest, ListOffsetsPartition,
-    ListOffsetsRequest, ListOffsetsTopic, NewTopic, NewTopicConfig, TopicToDelete,
+    ConfigChange, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsRequest,
+    DeleteTopicsRequest, ErrorCode, IncrementalAlterConfigsRequest, InitProducerIdRequest,
+    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, NewTopic, NewTopicConfig, PartitionToTrim,
+    ResourceToChange, TopicToDelete, TopicToGrow, TopicToTrim, config_operation, resource_type,
 };
 
 /// Describes a topic to create. Either number is -1 for the broker's default.
@@ -50,6 +52,63 @@ impl Cluster {
         let deleted =
             deleted.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
         check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))
+    }
+
+    /// Sets and unsets settings of a topic, all or none, and leaves its others as they are.
+    pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
+        let change = |name: &String, config_operation, value| ConfigChange {
+            name: name.clone(),
+            config_operation,
+            value,
+        };
+        let set = set.iter().map(|(name, value)| change(name, config_operation::SET, Some(value.clone())));
+        let unset = unset.iter().map(|name| change(name, config_operation::DELETE, None));
+        let resource = ResourceToChange {
+            resource_type: resource_type::TOPIC,
+            resource_name: name.to_owned(),
+            configs: set.chain(unset).collect(),
+        };
+        let request = IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
+        let controller = self.controller()?;
+        let altered = controller.call(&request)?.responses.pop();
+        let altered =
+            altered.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        check(altered.error_code, altered.error_message.as_deref(), || format!("alter topic {name}"))
+    }
+
+    /// Gives a topic `count` partitions in all, and waits until each has a leader.
+    pub fn grow_topic(&mut self, name: &str, count: i32) -> Result<()> {
+        let action = || format!("add partitions to topic {name}");
+        let topics = vec![TopicToGrow { name: name.to_owned(), count, assignments: None }];
+        let request = CreatePartitionsRequest { topics, timeout_ms: self.timeout_ms(), validate_only: false };
+        let controller = self.controller()?;
+        let grown = controller.call(&request)?.results.pop();
+        let grown = grown.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        check(grown.error_code, grown.error_message.as_deref(), action)?;
+        self.retry(|cluster| {
+            let is_known = cluster.topic(name)?.leaders.len() >= count as usize;
+            check(if is_known { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE }, None, action)
+        })
+    }
+
+    /// Deletes a partition's records before `offset`, and returns where it then starts.
+    pub fn delete_records(
+        &mut self,
+        (name, partition_index): (&str, i32),
+        leader: BrokerId,
+        offset: Offset,
+    ) -> Result<Offset> {
+        let partitions = vec![PartitionToTrim { partition_index, offset }];
+        let topics = vec![TopicToTrim { name: name.to_owned(), partitions }];
+        let request = DeleteRecordsRequest { topics, timeout_ms: self.timeout_ms() };
+        let broker = self.broker(leader)?;
+        let trimmed = broker.call(&request)?.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let trimmed = trimmed.ok_or_else(|| broker.fault(format!("left topic {name} out of its answer")))?;
+        // The reply has no room for a reason, and this code has only one.
+        let reason = (trimmed.error_code == ErrorCode::POLICY_VIOLATION)
+            .then_some("its cleanup.policy does not include delete");
+        check(trimmed.error_code, reason, || format!("trim {name}-{partition_index}"))?;
+        Ok(trimmed.low_watermark)
     }
 
     /// Each partition's offset at `timestamp`, a time in milliseconds or a

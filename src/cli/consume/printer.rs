@@ -4,11 +4,10 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
 use crate::batch::{BatchError, Inflater, Record, RecordIter, batches};
+use crate::cli::record_json::RecordJson;
 use crate::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
@@ -75,36 +74,14 @@ impl Printer {
 struct JsonRecord<'a> {
     topic: &'a str,
     partition: i32,
-    offset: i64,
-    timestamp: i64,
-    key: Option<JsonBytes<'a>>,
-    value: Option<JsonBytes<'a>>,
-    headers: Vec<JsonHeader<'a>>,
-}
-
-#[derive(Serialize)]
-struct JsonHeader<'a> {
-    key: JsonBytes<'a>,
-    value: Option<JsonBytes<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum JsonBytes<'a> {
-    Text(&'a str),
-    Binary { base64: String },
-}
-
-impl<'a> From<&'a [u8]> for JsonBytes<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        str::from_utf8(bytes).map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, Self::Text)
-    }
+    #[serde(flatten)]
+    record: RecordJson<'a>,
 }
 
 impl Format {
     fn write(
         &self,
-        (topic, partition, Offset(offset)): (&str, i32, Offset),
+        (topic, partition, offset): (&str, i32, Offset),
         record: &Record<'_>,
         out: &mut impl Write,
     ) -> io::Result<()> {
@@ -117,18 +94,7 @@ impl Format {
                 out.write_all(record.value.unwrap_or_default())?;
             }
             Self::Json => {
-                let headers = record.headers();
-                let json = JsonRecord {
-                    topic,
-                    partition,
-                    offset,
-                    timestamp: record.timestamp_ms,
-                    key: record.key.map(Into::into),
-                    value: record.value.map(Into::into),
-                    headers: headers
-                        .map(|(key, value)| JsonHeader { key: key.into(), value: value.map(Into::into) })
-                        .collect(),
-                };
+                let json = JsonRecord { topic, partition, record: RecordJson::new(offset, record) };
                 serde_json::to_writer(&mut *out, &json)?;
             }
         }

@@ -1,0 +1,149 @@
+//! How `raudal log dump` prints segments, batches and records.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::batch::{Compression, Header, Record, RecordIter};
+use crate::cli::record_json::RecordJson;
+use crate::ids::Offset;
+use crate::inspect::SegmentFile;
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub json: bool,
+    pub records: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Line<'a> {
+    Batch {
+        byte: u64,
+        bytes: usize,
+        base_offset: i64,
+        last_offset: i64,
+        records: i32,
+        compression: &'static str,
+        timestamp_type: &'static str,
+        max_timestamp: i64,
+        leader_epoch: i32,
+        producer_id: i64,
+        producer_epoch: i16,
+        base_sequence: i32,
+        transactional: bool,
+        control: bool,
+        crc: u32,
+    },
+    Record(RecordJson<'a>),
+}
+
+impl Line<'_> {
+    fn batch(byte: u64, header: &Header) -> Self {
+        Self::Batch {
+            byte,
+            bytes: header.size_bytes,
+            base_offset: header.base_offset.0,
+            last_offset: header.last_offset().0,
+            records: header.record_count,
+            compression: codec(header),
+            timestamp_type: timestamp_type(header),
+            max_timestamp: header.max_timestamp_ms,
+            leader_epoch: header.leader_epoch.0,
+            producer_id: header.producer_id.0,
+            producer_epoch: header.producer_epoch,
+            base_sequence: header.base_sequence,
+            transactional: header.is_transactional(),
+            control: header.is_control(),
+            crc: header.crc,
+        }
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out)
+    }
+}
+
+impl Format {
+    pub fn write_segment(self, segment: &SegmentFile, out: &mut impl Write) -> io::Result<()> {
+        let SegmentFile { path, base, size_bytes } = segment;
+        if self.json {
+            let fields =
+                json!({ "file": path.to_string_lossy(), "base_offset": base.0, "bytes": size_bytes });
+            writeln!(out, "{}", json!({ "segment": fields }))
+        } else {
+            writeln!(out, "{}: {size_bytes} bytes from offset {base}", path.display())
+        }
+    }
+
+    pub fn write_batch(
+        self,
+        byte: u64,
+        header: &Header,
+        records: &[u8],
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        if self.json {
+            Line::batch(byte, header).write(out)?;
+        } else {
+            write_header(byte, header, out)?;
+        }
+        for record in RecordIter::new(header, if self.records { records } else { &[] }).flatten() {
+            let offset = header.base_offset + record.offset_delta.into();
+            if self.json {
+                Line::Record(RecordJson::new(offset, &record)).write(out)?;
+            } else {
+                write_record(offset, &record, out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn codec(header: &Header) -> &'static str {
+    header.compression().map_or("unknown", Compression::name)
+}
+
+fn timestamp_type(header: &Header) -> &'static str {
+    if header.has_log_append_time() { "LogAppendTime" } else { "CreateTime" }
+}
+
+fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<()> {
+    let Header { base_offset, record_count, size_bytes, leader_epoch, max_timestamp_ms, .. } = header;
+    let (last_offset, codec, timestamp_type) = (header.last_offset(), codec(header), timestamp_type(header));
+    write!(
+        out,
+        "  offsets={base_offset}-{last_offset} records={record_count} byte={byte} bytes={size_bytes}"
+    )?;
+    write!(out, " compression={codec} {timestamp_type}={max_timestamp_ms} epoch={leader_epoch}")?;
+    if header.has_producer() {
+        let Header { producer_id, producer_epoch, base_sequence, .. } = header;
+        write!(out, " producer={producer_id}/{producer_epoch} sequence={base_sequence}")?;
+    }
+    for (is_set, flag) in [(header.is_transactional(), "transactional"), (header.is_control(), "control")] {
+        if is_set {
+            write!(out, " {flag}")?;
+        }
+    }
+    writeln!(out)
+}
+
+fn write_record(offset: Offset, record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
+    let (key, value) = (quoted(record.key), quoted(record.value));
+    write!(out, "    offset={offset} timestamp={} key={key} value={value}", record.timestamp_ms)?;
+    for (name, value) in record.headers() {
+        write!(out, " header={}:{}", quoted(Some(name)), quoted(value))?;
+    }
+    writeln!(out)
+}
+
+/// Escaped, so that a record stays on its line and cannot drive the terminal.
+fn quoted(bytes: Option<&[u8]>) -> String {
+    match bytes.map(|bytes| (bytes, str::from_utf8(bytes))) {
+        None => "null".to_owned(),
+        Some((_, Ok(text))) => format!("{text:?}"),
+        Some((bytes, Err(_))) => format!("\"{}\"", bytes.escape_ascii()),
+    }
+}

@@ -1,0 +1,52 @@
+//! A record as JSON that loses nothing, for `consume` and `log dump`.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Serialize;
+
+use crate::batch::Record;
+use crate::ids::Offset;
+
+#[derive(Serialize)]
+pub struct RecordJson<'a> {
+    offset: i64,
+    timestamp: i64,
+    key: Option<JsonBytes<'a>>,
+    value: Option<JsonBytes<'a>>,
+    headers: Vec<JsonHeader<'a>>,
+}
+
+impl<'a> RecordJson<'a> {
+    pub fn new(Offset(offset): Offset, record: &Record<'a>) -> Self {
+        let header = |(key, value): (&'a [u8], Option<&'a [u8]>)| JsonHeader {
+            key: key.into(),
+            value: value.map(Into::into),
+        };
+        Self {
+            offset,
+            timestamp: record.timestamp_ms,
+            key: record.key.map(Into::into),
+            value: record.value.map(Into::into),
+            headers: record.headers().map(header).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct JsonHeader<'a> {
+    key: JsonBytes<'a>,
+    value: Option<JsonBytes<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum JsonBytes<'a> {
+    Text(&'a str),
+    Binary { base64: String },
+}
+
+impl<'a> From<&'a [u8]> for JsonBytes<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, Self::Text)
+    }
+}

@@ -1,0 +1,117 @@
+//! `raudal topic alter`, `add-partitions` and `trim`: the commands that change a topic in place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use clap::{ArgGroup, Args, value_parser};
+use serde_json::json;
+
+use super::parse_setting;
+use crate::cli::Outcome;
+use crate::cli::records::{Stdout, check_partition, counted, offset_at};
+use crate::client::Cluster;
+use crate::ids::Offset;
+use crate::wire::special_timestamp::LATEST;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
+pub struct AlterArgs {
+    name: String,
+    /// Give a setting a value, such as retention.ms=86400000; may be repeated
+    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = parse_setting, group = "changes")]
+    config: Vec<(String, String)>,
+    /// Return a setting to the broker's default; may be repeated
+    #[arg(long, short, value_name = "KEY", group = "changes")]
+    unset: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct AddPartitionsArgs {
+    name: String,
+    /// The number of partitions that the topic is to have in all
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    total: i32,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("extent").required(true)))]
+pub struct TrimArgs {
+    name: String,
+    /// Delete the records before this offset
+    #[arg(long, value_name = "OFFSET", value_parser = value_parser!(i64).range(0..), group = "extent")]
+    before: Option<i64>,
+    /// Delete every record
+    #[arg(long, group = "extent")]
+    all: bool,
+    /// Trim only these partitions, separated by commas
+    #[arg(long, short, value_name = "N", value_delimiter = ',')]
+    partition: Vec<usize>,
+}
+
+pub fn alter(cluster: &mut Cluster, args: &AlterArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let AlterArgs { name, config, unset } = args;
+    cluster.alter_topic(name, config, unset)?;
+    if json {
+        let set: BTreeMap<_, _> = config.iter().cloned().collect();
+        writeln!(out, "{}", json!({ "name": name, "set": set, "unset": unset }))?;
+    } else {
+        let count = counted((config.len() + unset.len()) as u64, "setting", "settings");
+        writeln!(out, "Changed {count} of topic {name}.")?;
+    }
+    Ok(())
+}
+
+pub fn add_partitions(
+    cluster: &mut Cluster,
+    args: &AddPartitionsArgs,
+    json: bool,
+    out: &mut Stdout,
+) -> Outcome {
+    let AddPartitionsArgs { name, total } = args;
+    cluster.grow_topic(name, *total)?;
+    eprintln!(
+        "warning: keys will move: a key's new records may go to another partition than its old ones, \
+         and then neither order nor compaction holds between the two"
+    );
+    if json {
+        writeln!(out, "{}", json!({ "name": name, "partitions": total }))?;
+    } else {
+        writeln!(out, "Topic {name} now has {total} partitions.")?;
+    }
+    Ok(())
+}
+
+pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let (name, topic) = (&args.name, cluster.topic(&args.name)?);
+    let mut partitions: BTreeSet<_> = args.partition.iter().copied().collect();
+    if partitions.is_empty() {
+        partitions.extend(0..topic.leaders.len());
+    }
+    // Deleting cannot be undone, so a mistake about one partition must show before any is trimmed.
+    let mut cuts = Vec::new();
+    for partition in partitions {
+        let leader = topic.leaders[check_partition(&topic, partition)?];
+        let end = offset_at(cluster, (name, partition as i32), leader, LATEST)?;
+        let before = args.before.map_or(end, Offset);
+        if before > end {
+            return Err(
+                format!("{name}-{partition} ends at {end}, before {before}; nothing was deleted").into()
+            );
+        }
+        cuts.push((partition as i32, leader, before));
+    }
+    // Printing comes last, so that a closed pipe cannot pass for success with partitions left to do.
+    let mut starts = Vec::new();
+    let trimmed = cuts.into_iter().try_for_each(|(partition, leader, before)| {
+        cluster.delete_records((name, partition), leader, before).map(|start| starts.push((partition, start)))
+    });
+    let printed = starts.into_iter().try_for_each(|(partition, Offset(start))| {
+        if json {
+            writeln!(out, "{}", json!({ "name": name, "partition": partition, "start_offset": start }))
+        } else {
+            writeln!(out, "{name}-{partition} now starts at offset {start}.")
+        }
+    });
+    trimmed?;
+    Ok(printed?)
+}

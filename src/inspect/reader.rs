@@ -1,0 +1,103 @@
+//! Splits a segment into batches whose checksums hold, and finds its way past the bytes that are not.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::SegmentFile;
+use crate::batch::{BatchError, Header};
+use crate::ids::Offset;
+
+/// The most that is read at once, except for a batch whose checksum has vouched for its length.
+const WINDOW_BYTES: usize = 1 << 20;
+
+pub enum Piece<'a> {
+    Batch(Header, &'a [u8]),
+    /// What is wrong, and the offset after it if that is known.
+    Unsound(String, Option<Offset>),
+}
+
+pub struct SegmentReader<'a> {
+    segment: &'a SegmentFile,
+    file: File,
+    window: Vec<u8>,
+    window_byte: u64,
+    /// Where the next piece starts.
+    pub byte: u64,
+}
+
+impl<'a> SegmentReader<'a> {
+    pub fn open(segment: &'a SegmentFile) -> io::Result<Self> {
+        Ok(Self { segment, file: File::open(&segment.path)?, window: Vec::new(), window_byte: 0, byte: 0 })
+    }
+
+    /// Reads the next piece, which should start at the offset `expected`.
+    pub fn read(&mut self, expected: Offset) -> io::Result<Piece<'_>> {
+        let start = self.byte;
+        let problem = match self.frame_at(start)? {
+            Ok(header) => {
+                self.byte = start + header.size_bytes as u64;
+                if self.checksum_holds(start, &header)? {
+                    return Ok(Piece::Batch(header, self.bytes(start, header.size_bytes)?));
+                }
+                let next = self.frame_at(self.byte)?.ok().map(|next| next.base_offset);
+                if next == Some(header.next_offset()) {
+                    return Ok(Piece::Unsound(BatchError::Checksum.to_string(), next));
+                }
+                BatchError::Checksum.to_string()
+            }
+            Err(error) => error.to_string(),
+        };
+        let resumed = self.find_batch(start + 1, expected)?;
+        self.byte = resumed.map_or(self.segment.size_bytes, |(byte, _)| byte);
+        let sequel = match resumed {
+            Some((byte, offset)) => format!("the next sound batch is at byte {byte}, offset {offset}"),
+            None => format!("the file's last {} bytes hold no sound batch", self.byte - start),
+        };
+        Ok(Piece::Unsound(format!("{problem}; {sequel}"), resumed.map(|(_, offset)| offset)))
+    }
+
+    /// The first sound batch from `from` on. Its offset must be plausible, as a value may hold a batch too.
+    fn find_batch(&mut self, from: u64, after: Offset) -> io::Result<Option<(u64, Offset)>> {
+        let plausible = after..=self.segment.base + i32::MAX.into();
+        for byte in from..self.segment.size_bytes {
+            if let Ok(header) = self.frame_at(byte)?
+                && plausible.contains(&header.base_offset)
+                && self.checksum_holds(byte, &header)?
+            {
+                return Ok(Some((byte, header.base_offset)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The header at `byte`, if there is one and its batch ends within the file.
+    fn frame_at(&mut self, byte: u64) -> io::Result<Result<Header, BatchError>> {
+        let left_bytes = self.segment.size_bytes - byte;
+        let header = Header::parse(self.bytes(byte, left_bytes.min(Header::LEN as u64) as usize)?);
+        Ok(header.and_then(|header| {
+            let whole = header.filter(|header| header.size_bytes as u64 <= left_bytes);
+            whole.ok_or(BatchError::Invalid("the batch runs past the end of the file"))
+        }))
+    }
+
+    fn checksum_holds(&mut self, byte: u64, header: &Header) -> io::Result<bool> {
+        let mut checksum = header.checksum(&[]);
+        for done in (Header::LEN..header.size_bytes).step_by(WINDOW_BYTES) {
+            let more = self.bytes(byte + done as u64, WINDOW_BYTES.min(header.size_bytes - done))?;
+            checksum = Header::extend_checksum(checksum, more);
+        }
+        Ok(checksum == header.crc)
+    }
+
+    /// `len` bytes from `byte` on, which lie within the file.
+    fn bytes(&mut self, byte: u64, len: usize) -> io::Result<&[u8]> {
+        if byte < self.window_byte || byte + len as u64 > self.window_byte + self.window.len() as u64 {
+            let ahead = (self.segment.size_bytes - byte).min(WINDOW_BYTES as u64) as usize;
+            self.window.resize(len.max(ahead), 0);
+            self.window_byte = byte;
+            self.file.read_exact_at(&mut self.window, byte)?;
+        }
+        Ok(&self.window[(byte - self.window_byte) as usize..][..len])
+    }
+}
