@@ -80,7 +80,7 @@ pub async fn produce<E: Env>(
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
-                                if stored.has_log_append_time() { stored.max_timestamp_ms } else { -1 };
+                                if stored.has_log_append_time() { log.append_time_ms(&stored) } else { -1 };
                             let end = stored.next_offset();
                             gates.push(Gate { log: log.clone(), end, batch_bytes: batch.len(), place });
                             ErrorCode::NONE

@@ -69,6 +69,11 @@ impl<D: Disk> Log<D> {
         Ok(header.base_offset)
     }
 
+    /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.
+    pub fn append_time_ms(&self, header: &Header) -> i64 {
+        self.producers.borrow().max_timestamp_of(header).unwrap_or(header.max_timestamp_ms)
+    }
+
     /// Seals the active segment and adds an empty one. The writer creates its file.
     fn roll(&self) -> Rc<Segment<D>> {
         self.segment_at(self.end_offset()).seal();

@@ -13,7 +13,7 @@ structs! {
     /// A producer as a checkpoint holds it.
     StoredProducer { id: ProducerId, epoch: i16, last_append_ms: i64, batches: Vec<Batch> }
     #[derive(Copy)]
-    Batch { base_sequence: i32, last_offset_delta: i32, base_offset: Offset }
+    Batch { base_sequence: i32, last_offset_delta: i32, base_offset: Offset, max_timestamp_ms: i64 }
 }
 
 #[derive(Default)]
@@ -97,6 +97,12 @@ impl Producers {
         Ok(None)
     }
 
+    /// The largest timestamp of the remembered batch at this one's offset.
+    pub fn max_timestamp_of(&self, header: &Header) -> Option<i64> {
+        let batches = self.by_id.get(&header.producer_id)?.batches();
+        Some(batches.iter().find(|batch| batch.base_offset == header.base_offset)?.max_timestamp_ms)
+    }
+
     /// Whether this stored batch is the last of a producer that is remembered.
     pub fn is_latest(&self, header: &Header) -> bool {
         self.by_id
@@ -112,8 +118,8 @@ impl Producers {
         if self.by_id.len() >= self.limit && !self.by_id.contains_key(&header.producer_id) {
             self.make_room();
         }
-        let Header { base_sequence, last_offset_delta, base_offset, .. } = *header;
-        let batch = Batch { base_sequence, last_offset_delta, base_offset };
+        let Header { base_sequence, last_offset_delta, base_offset, max_timestamp_ms, .. } = *header;
+        let batch = Batch { base_sequence, last_offset_delta, base_offset, max_timestamp_ms };
         self.by_id.entry(header.producer_id).or_default().remember(header.producer_epoch, batch, now_ms);
     }
 

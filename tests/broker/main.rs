@@ -3,19 +3,27 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alter_configs;
 mod cli_consume;
+mod cli_log;
 mod cli_produce;
 mod cli_topic;
+mod cli_topic_changes;
 mod cluster;
+mod compaction;
 mod config_file;
 mod configs;
 mod connections;
+mod delete_records;
 mod fetch;
 mod idempotence;
 mod leaders;
+mod log_dirs;
 mod offsets;
 mod produce;
+mod produce_settings;
 mod recovery;
+mod retention;
 mod segments;
 mod sessions;
 mod startup;

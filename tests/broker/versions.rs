@@ -7,7 +7,7 @@ use raudal::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves.
-const SERVED: [(i16, i16, i16); 14] = [
+const SERVED: [(i16, i16, i16); 18] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -16,10 +16,14 @@ const SERVED: [(i16, i16, i16); 14] = [
     (ApiVersionsRequest::KEY, 0, 5),
     (CreateTopicsRequest::KEY, 2, 7),
     (DeleteTopicsRequest::KEY, 1, 6),
+    (DeleteRecordsRequest::KEY, 0, 2),
     (InitProducerIdRequest::KEY, 0, 5),
     (OffsetForLeaderEpochRequest::KEY, 2, 4),
     (DescribeConfigsRequest::KEY, 1, 4),
+    (AlterConfigsRequest::KEY, 0, 2),
+    (DescribeLogDirsRequest::KEY, 1, 5),
     (CreatePartitionsRequest::KEY, 0, 3),
+    (IncrementalAlterConfigsRequest::KEY, 0, 1),
     (DescribeClusterRequest::KEY, 0, 2),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
 ];

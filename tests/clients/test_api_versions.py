@@ -15,15 +15,19 @@ from harness.ports import free_ports
 from harness.waiting import wait_until
 
 REQUIRED_APIS = {
+    "AlterConfigs",
     "ApiVersions",
     "CreatePartitions",
     "CreateTopics",
+    "DeleteRecords",
     "DeleteTopics",
     "DescribeCluster",
     "DescribeConfigs",
+    "DescribeLogDirs",
     "DescribeTopicPartitions",
     "Fetch",
     "FindCoordinator",
+    "IncrementalAlterConfigs",
     "InitProducerId",
     "ListOffsets",
     "Metadata",

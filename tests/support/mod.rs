@@ -3,18 +3,24 @@
 mod batches;
 mod commands;
 mod connection;
+mod keyed;
+mod life;
 mod node;
 mod partition;
 mod process;
+mod settings;
 mod topics;
 
 use std::time::{Duration, Instant};
 
 pub use batches::*;
 pub use connection::*;
+pub use keyed::*;
+pub use life::*;
 pub use node::*;
 pub use partition::*;
 pub use process::*;
+pub use settings::*;
 pub use topics::*;
 
 /// How long anything may take before its test fails. Only a failing test waits this long.

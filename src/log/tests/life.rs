@@ -24,12 +24,14 @@ struct Entry {
     header: Vec<u8>,
 }
 
+type Sent = (Header, Vec<u8>, Offset);
+
 #[derive(Default)]
 struct Model {
     /// By offset.
     entries: RefCell<Vec<Entry>>,
     /// The last batch of each producer, as sent and with its offset.
-    last_batches: RefCell<BTreeMap<i64, (Header, Vec<u8>, Offset)>>,
+    last_batches: RefCell<BTreeMap<i64, Sent>>,
     durable: Cell<Offset>,
     /// The start may be anywhere from the first of these to the second.
     promised_start: Cell<Offset>,
@@ -152,7 +154,6 @@ impl Model {
             log.first_from(wanted_ms).await?,
             first.map(|(offset, entry)| (*offset, entry.timestamp_ms))
         );
-        // Under `--fsync always` every batch that was kept is some producer's, but not always its last.
         for (header, body, offset) in
             self.last_batches.take().into_values().filter(|last| last.2 < log.end_offset())
         {
