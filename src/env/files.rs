@@ -14,13 +14,15 @@ pub struct DiskError {
 }
 
 impl DiskError {
+    /// Whether trying again with more room is sound. After a failed sync it never is.
     pub fn is_full(&self) -> bool {
-        matches!(self.source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        self.action != "sync"
+            && matches!(self.source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     }
 
     /// Whether [`replace_file`] failed for lack of room, with the old file still in place.
     pub fn left_no_trace(&self) -> bool {
-        self.is_full() && ["create", "write"].contains(&self.action)
+        self.is_full() && ["open", "create", "write"].contains(&self.action)
     }
 }
 

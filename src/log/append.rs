@@ -124,11 +124,14 @@ impl<D: Disk> Log<D> {
                     }
                     // Readers go on meanwhile, and the replies wait.
                     Err(error) if error.is_full() && self.state.get() == State::Open => {
-                        self.await_room().await
+                        self.awaits_room.set(true);
+                        self.progress.notify();
+                        self.await_room().await;
                     }
                     Err(error) => self.fail(&error.into()),
                 }
             }
+            self.awaits_room.set(false);
             self.storage.buffers.give(bytes);
             self.storage.queued_bytes.update(|queued| queued - len);
             if !self.queue.borrow().is_empty() {

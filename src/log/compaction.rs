@@ -53,7 +53,8 @@ pub(super) fn lock(survey: &Mutex<Survey>) -> MutexGuard<'_, Survey> {
     survey.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps a pass at low priority and inside its I/O budget, and ends it when the log or the shard stops.
+/// Keeps a pass at low priority and inside its I/O budget, and ends it when the log or the shard stops,
+/// or the topic is no longer compacted.
 pub(super) struct Pace<'a, D: Disk> {
     log: &'a Log<D>,
     is_stopping: &'a dyn Fn() -> bool,
@@ -79,7 +80,7 @@ impl<D: Disk> Pace<'_, D> {
     }
 
     fn goes_on(&self) -> bool {
-        self.log.state.get() == State::Open && !(self.is_stopping)()
+        self.log.state.get() == State::Open && self.log.settings().compacts && !(self.is_stopping)()
     }
 }
 

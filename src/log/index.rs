@@ -143,8 +143,10 @@ impl<D: Disk, const N: usize> Index<D, N> {
 
     pub async fn sync(&self, storage: &Storage<D>) -> Result<(), DiskError> {
         self.write(storage).await?;
-        if self.unsynced.take() {
-            storage.files.get(&self.file).await?.sync().await.at("sync", self.path())?;
+        if self.unsynced.get() {
+            let file = storage.files.get(&self.file).await?;
+            self.unsynced.set(false);
+            file.sync().await.at("sync", self.path())?;
         }
         Ok(())
     }

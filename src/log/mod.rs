@@ -48,19 +48,28 @@ pub enum LogError {
     Damaged { path: PathBuf, position: u64, reason: String },
     #[error("the partition is offline")]
     Offline,
+    #[error("appends are waiting for room on the disk")]
+    AwaitsRoom,
     #[error("the partition in {} failed earlier, and its records from offset {from} on were never synced", dir.display())]
     Unsynced { dir: PathBuf, from: Offset },
 }
 
 impl LogError {
     fn is_full(&self) -> bool {
-        matches!(self, Self::Disk(error) if error.is_full())
+        matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.is_full())
+    }
+
+    /// Whether a checkpoint failed for lack of room, with the last one still in place.
+    fn left_no_trace(&self) -> bool {
+        matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.left_no_trace())
     }
 
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
-            Self::Disk(_) | Self::Offline | Self::Unsynced { .. } => ErrorCode::KAFKA_STORAGE_ERROR,
+            Self::Disk(_) | Self::Offline | Self::AwaitsRoom | Self::Unsynced { .. } => {
+                ErrorCode::KAFKA_STORAGE_ERROR
+            }
         }
     }
 }
@@ -121,6 +130,8 @@ pub struct Log<D: Disk> {
     /// What is accepted and not yet being written. Connections stop reading to keep it bounded.
     queue: RefCell<VecDeque<append::Chunk<D>>>,
     queued: Signal,
+    /// The writer has found the disk full.
+    awaits_room: Cell<bool>,
     /// Sizes the next chunk's buffer.
     last_chunk_bytes: Cell<usize>,
 
@@ -247,8 +258,10 @@ impl<D: Disk> Log<D> {
 
     /// Waits until `point` has reached `wanted`.
     async fn reached(&self, point: &Cell<Position>, wanted: Position) -> Result<(), LogError> {
-        self.progress.until(|| point.get() >= wanted || !self.is_online()).await;
-        self.check_online()
+        // Nothing may wait for a full disk but the appends themselves, or the shard could not even stop.
+        self.progress.until(|| point.get() >= wanted || !self.is_online() || self.awaits_room.get()).await;
+        self.check_online()?;
+        if point.get() >= wanted { Ok(()) } else { Err(LogError::AwaitsRoom) }
     }
 
     /// The place in `segments` of the one that holds `offset`, which is not below the start.

@@ -98,6 +98,7 @@ impl<D: Disk> Log<D> {
             progress: Default::default(),
             queue: RefCell::default(),
             queued: Default::default(),
+            awaits_room: Cell::new(false),
             last_chunk_bytes: Cell::new(0),
             cursors: Default::default(),
             sync_mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),

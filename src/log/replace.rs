@@ -38,13 +38,13 @@ impl<D: Disk> Log<D> {
                 }
                 self.storage.files.with_one(sync_dir::<D>(&self.dir)).await?;
             }
-            Ok(())
+            Ok::<_, LogError>(())
         };
         if let Err(error) = committed.await {
             old[0].unpin();
             // A checkpoint that found no room was never renamed into place. After any other failure, only
             // recovery can tell which set of segments counts.
-            if !matches!(&error, LogError::Disk(disk) if disk.left_no_trace()) {
+            if !error.left_no_trace() {
                 self.fail(&error);
             }
             return Err(error);

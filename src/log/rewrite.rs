@@ -102,7 +102,6 @@ impl<D: Disk> Draft<'_, D> {
     }
 
     async fn finish(mut self) -> Result<Summary, LogError> {
-        self.close_gap();
         self.segment.seal();
         self.write().await?;
         let (storage, file) = (&*self.log.storage, &self.segment.file);
@@ -130,6 +129,13 @@ impl<D: Disk> Log<D> {
             for source in &group {
                 is_changed |= draft.copy(source, survey, pace).await?;
             }
+            // With no record left to date it, the segment must still expire when its sources would have.
+            let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();
+            draft.close_gap();
+            draft.segment.summary.update(|summary| Summary {
+                first_timestamp_ms: summary.first_timestamp_ms.min(newest_ms),
+                ..summary
+            });
             if is_changed { draft.finish().await.map(Some) } else { Ok(None) }
         };
         let outcome = match drafted.await {

@@ -74,7 +74,10 @@ impl<E: Env> Shard<E> {
                     space,
                     self.image().nodes.get(&self.config.node_id).map_or(1, |node| node.shards.len()),
                 ),
-                Err(error) => tracing::warn!("cannot find out how full the disk is: {error}"),
+                Err(error) => {
+                    tracing::warn!("cannot find out how full the disk is: {error}");
+                    self.rest(E::sleep(SPACE_PAUSE)).await;
+                }
             }
             match (std::mem::replace(&mut was_full, room.is_used_up()), was_full) {
                 (false, true) => tracing::warn!(

@@ -133,6 +133,9 @@ impl File for SimFile {
     }
 
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
+        if world(|world| world.is_disk_full) {
+            return Err(ErrorKind::StorageFull.into());
+        }
         let (bytes, fails) = ([head, body].concat(), strikes(|faults| faults.failed_writes));
         let len = if fails { up_to(bytes.len()) } else { bytes.len() };
         self.with(|content, _| content.write(position, &bytes[..len]));

@@ -328,3 +328,61 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
         assert_eq!(files.iter().filter(|file| file.name.contains(".log")).count(), 2, "{files:?}");
     });
 }
+
+/// A compacted log of `count` batches, all in sealed segments of 4,000 bytes.
+async fn sealed_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
+    let settings = TopicSettings { segment_bytes: 4000, compacts: true, retention_ms, ..settings() };
+    let log = open(&config(), settings, 0).await.unwrap();
+    // The same seed each time gives every batch the same keys.
+    (0..count).for_each(|_| model.append(&log, &mut Rng::with_seed(1)));
+    log.roll_now();
+    log.flush(true).await;
+    log
+}
+
+#[test]
+fn a_pass_that_was_due_removes_nothing_once_the_topic_is_no_longer_compacted() {
+    sim::reset(1);
+    sim::run(async {
+        let log = sealed_log(&Model::default(), 100, None).await;
+        let size_bytes = log.size_bytes();
+        assert!(log.compaction_due().is_some());
+        log.reconfigure(TopicSettings { compacts: false, ..log.settings() });
+        assert!(log.compact(&|| false).await.is_err());
+        assert_eq!(log.size_bytes(), size_bytes);
+    });
+}
+
+#[test]
+fn a_segment_that_compaction_empties_expires_when_its_records_would_have() {
+    sim::reset(1);
+    sim::run(async {
+        let log = sealed_log(&Model::default(), 100, Some(10_000)).await;
+        Sim::sleep(Duration::from_secs(8)).await;
+        log.compact(&|| false).await.unwrap();
+        assert_eq!(log.segment_at(Offset(0)).summary.get().max_timestamp_ms, -1);
+        Sim::sleep(Duration::from_secs(3)).await;
+        log.apply_retention().await.unwrap();
+        assert_eq!(log.start_offset(), log.end_offset());
+    });
+}
+
+#[test]
+fn only_appends_wait_for_a_full_disk() {
+    sim::reset(1);
+    sim::run(async {
+        let model = Model::default();
+        let log = sealed_log(&model, 10, Some(0)).await;
+        sim::world(|world| world.is_disk_full = true);
+        model.append(&log, &mut Rng::with_seed(2));
+        let background = async {
+            log.flush(true).await;
+            (log.apply_retention().await.is_err(), log.first_from(0).await.is_err())
+        };
+        assert_eq!(race(background, Sim::sleep(Duration::from_secs(60))).await, Some((true, true)));
+        assert!(log.is_online() && log.high_watermark() < log.end_offset());
+        sim::world(|world| world.is_disk_full = false);
+        Sim::sleep(Duration::from_secs(1)).await;
+        assert_eq!(log.high_watermark(), log.end_offset());
+    });
+}
