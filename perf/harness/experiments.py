@@ -90,6 +90,9 @@ class Load:
     def with_stored(self, lab: Lab, stored: str) -> Sample:
         size_bytes = int(stored.removesuffix(" GiB")) * host.GIB * lab.options.data_fraction
         with lab.broker(RAUDAL) as broker, load.kept_topic(broker, size_bytes) as topic:
+            # The allocator keeps the fill's large buffers, which says nothing about what stored data costs.
+            broker.stop()
+            broker.start()
             return self.on(broker, f"--topic {topic}")
 
     def beside_cold_reader(self, lab: Lab, name: str) -> Sample:
