@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 pub use ports::{HostPort, Listen};
 
@@ -123,6 +123,8 @@ fn run_shard(
 }
 
 fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
+    // A write past `ulimit -f` should fail like any other, and not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
     let forward = move || signals.forever().try_for_each(|_| events.send(Event::Signal).map_err(drop));
     std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)

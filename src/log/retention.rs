@@ -25,7 +25,10 @@ impl<D: Disk> Log<D> {
         }
         let _rewriting = self.rewriting.hold().await;
         let count = self.expired_count();
-        if count == self.segments.borrow().len() {
+        // As in Kafka, only an append or `max.compaction.lag.ms` hands a segment over to compaction.
+        let has_aged = !self.settings().compacts
+            && self.segment_at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
+        if has_aged || count == self.segments.borrow().len() {
             // An empty segment stays, whose name carries the next offset through a restart.
             self.roll_now();
         }

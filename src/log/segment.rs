@@ -70,6 +70,8 @@ pub struct Segment<D: Disk> {
     pub times: Index<D, TIME_ENTRY_BYTES>,
     /// As of the last batch accepted.
     pub summary: Cell<Summary>,
+    /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
+    begun_ms: Cell<i64>,
     damage_reported: Cell<bool>,
     pinned: RefCell<Vec<Rc<D::File>>>,
 }
@@ -116,6 +118,7 @@ impl<D: Disk> Segment<D> {
             offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             summary: Cell::new(summary),
+            begun_ms: Cell::new(0),
             damage_reported: Cell::new(false),
             pinned: RefCell::default(),
         }
@@ -160,11 +163,19 @@ impl<D: Disk> Segment<D> {
                 || header.last_offset() - self.base > i64::from(i32::MAX))
     }
 
+    /// Whether it should roll although no batch asks for that. Old timestamps alone do not count, or a
+    /// producer of old records would get a new segment at every check.
+    pub fn has_aged(&self, settings: &TopicSettings, now_ms: i64) -> bool {
+        let begun_ms = self.summary.get().first_timestamp_ms.max(self.begun_ms.get());
+        self.size_bytes() > 0 && now_ms.saturating_sub(begun_ms) > settings.segment_ms
+    }
+
     /// Counts and indexes the batch that comes next.
     pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
         let mut summary = self.summary.get();
         if summary.size_bytes == 0 {
             summary.first_timestamp_ms = timestamp_or(header, now_ms);
+            self.begun_ms.set(now_ms);
         }
         if header.max_timestamp_ms > summary.max_timestamp_ms {
             (summary.max_timestamp_ms, summary.max_timestamp_offset) =

@@ -16,6 +16,7 @@ mod configs;
 mod connections;
 mod delete_records;
 mod fetch;
+mod file_limits;
 mod idempotence;
 mod leaders;
 mod log_dirs;

@@ -117,3 +117,15 @@ fn a_compacted_topic_expires_only_if_its_policy_includes_delete() {
     both.put(0, "c=1");
     both.wait_for_offsets(&[2, 3]);
 }
+
+#[test]
+fn an_idle_partition_rolls_by_age_once_and_keeps_its_records() {
+    let node = Node::start(1, EAGER);
+    let mut partition = node.new_partition(&[("segment.ms", "100")]);
+    partition.put(0, "a=1 b=1");
+    let segments = || node.files(&partition.topic, 0, ".log").len();
+    wait_for("the roll", || (segments() > 1).then_some(()));
+    node.wait_for_upkeep();
+    assert_eq!(segments(), 2);
+    assert_eq!(partition.offsets(), [0, 1]);
+}
