@@ -66,8 +66,7 @@ def test_a_disk_that_something_else_fills_only_delays_appends(
     with LiveProducer(node.bootstrap, topic, PARTITIONS) as producer:
         producer.advance(MAX_UNACKNOWLEDGED)
         with filler.open("ab", buffering=0) as file, pytest.raises(OSError, match=rf"\[Errno {errno.ENOSPC}\]"):
-            for _ in range(DISK_BYTES >> 20):
-                file.write(bytes(1 << 20))
+            file.writelines(bytes(1 << 20) for _ in range(DISK_BYTES >> 20))
 
         with LiveConsumer(node.bootstrap, topic, PARTITIONS) as consumer:
             consumer.wait_for(list(producer.counts))
