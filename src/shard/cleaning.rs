@@ -1,6 +1,5 @@
 //! The shard's slow background tasks: retention, compaction, and watching the disk's free space.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Phase, Shard};
@@ -24,10 +23,6 @@ impl<E: Env> Shard<E> {
     async fn rest(&self, pause: impl Future) -> bool {
         race(pause, self.reached(Phase::Stopping)).await;
         !self.is_stopping()
-    }
-
-    fn logs(&self) -> Vec<Rc<Log<E>>> {
-        self.topics().logs().cloned().collect()
     }
 
     pub async fn keep_retaining(&self) {

@@ -26,8 +26,7 @@ impl<E: Env> Shard<E> {
             self.flush_logs().await;
             self.storage.buffers.trim();
             if E::now() >= next_sweep {
-                let logs: Vec<_> = self.topics().logs().cloned().collect();
-                for log in logs {
+                for log in self.logs() {
                     log.forget_silent_producers();
                     E::yield_if_needed().await;
                 }

@@ -185,9 +185,14 @@ impl<E: Env> Shard<E> {
         }
     }
 
+    /// The logs as they are now, for a loop that awaits while the table may change.
+    pub(super) fn logs(&self) -> Vec<Rc<Log<E>>> {
+        self.topics().logs().cloned().collect()
+    }
+
     /// Syncs and closes every log, and says how many failed to.
     pub async fn close_logs(&self) -> usize {
-        let logs: Vec<_> = self.topics().logs().cloned().collect();
+        let logs = self.logs();
         let closing = stream::iter(logs.iter().map(|log| log.close())).buffer_unordered(LOGS_AT_ONCE);
         let failures =
             closing.filter_map(async |closed| closed.inspect_err(|error| tracing::error!("{error}")).err());

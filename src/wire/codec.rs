@@ -76,10 +76,6 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    pub fn remaining(&self) -> usize {
-        self.rest.len()
-    }
-
     #[inline]
     pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..len).ok_or(DecodeError::Truncated)
