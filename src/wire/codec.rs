@@ -335,6 +335,31 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
+/// Opaque bytes, which count as one element however many they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+impl Wire for Bytes {
+    fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
+        self.read_nullable(from)?.then_some(()).ok_or(DecodeError::Null)
+    }
+
+    fn write(&self, to: &mut Writer<'_>) {
+        Self::write_nullable(Some(self), to);
+    }
+
+    fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
+        let Some(len) = from.length::<i32>()? else { return Ok(false) };
+        from.take(len)?.clone_into(&mut self.0);
+        Ok(true)
+    }
+
+    fn write_nullable(value: Option<&Self>, to: &mut Writer<'_>) {
+        to.length(value.map(|bytes| bytes.0.len()));
+        to.bytes(value.map_or(&[], |bytes| &bytes.0));
+    }
+}
+
 /// Stands for record batches. A null set decodes as an empty one, and none is ever encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Records {

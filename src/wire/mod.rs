@@ -4,6 +4,7 @@
 //! encoding leaves a hole that the caller fills, from memory or straight from a file.
 
 mod codec;
+pub mod consumer_protocol;
 mod declare;
 mod error_code;
 mod frame;
@@ -13,7 +14,7 @@ pub(crate) mod sample;
 #[cfg(test)]
 mod tests;
 
-pub use codec::{DecodeError, LateError, MAX_ELEMENTS, Reader, Records, Wire, Writer};
+pub use codec::{Bytes, DecodeError, LateError, MAX_ELEMENTS, Reader, Records, Wire, Writer};
 pub(crate) use declare::structs;
 pub use error_code::{ApiError, ErrorCode};
 pub use frame::{Request, RequestHeader, decode_response, encode_request, encode_response};

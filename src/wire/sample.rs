@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ErrorCode, LateError, Records};
+use super::{Bytes, ErrorCode, LateError, Records};
 use crate::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 
 pub struct Source {
@@ -99,6 +99,16 @@ impl Sample for String {
 
     fn fields(&self, _: &[u8]) -> Value {
         json!(self)
+    }
+}
+
+impl Sample for Bytes {
+    fn sample(source: &mut Source) -> Self {
+        Self((0..source.length()).map(|_| source.random.alphanumeric() as u8).collect())
+    }
+
+    fn fields(&self, _: &[u8]) -> Value {
+        json!(String::from_utf8_lossy(&self.0))
     }
 }
 

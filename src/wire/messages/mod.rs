@@ -1,16 +1,22 @@
 //! The messages, by area. Fields carry the names that Kafka's protocol guide gives them.
 
 mod cluster;
+mod commits;
 mod configs;
 mod fetch;
+mod group_admin;
+mod groups;
 mod logs;
 mod offsets;
 mod produce;
 mod topics;
 
 pub use cluster::*;
+pub use commits::*;
 pub use configs::*;
 pub use fetch::*;
+pub use group_admin::*;
+pub use groups::*;
 pub use logs::*;
 pub use offsets::*;
 pub use produce::*;

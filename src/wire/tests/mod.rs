@@ -26,6 +26,18 @@ macro_rules! for_each_api {
         $check!(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse);
         $check!(ProduceRequest, ProduceResponse);
         $check!(InitProducerIdRequest, InitProducerIdResponse);
+        $check!(OffsetCommitRequest, OffsetCommitResponse);
+        $check!(OffsetFetchRequest, OffsetFetchResponse);
+        $check!(OffsetDeleteRequest, OffsetDeleteResponse);
+        $check!(JoinGroupRequest, JoinGroupResponse);
+        $check!(SyncGroupRequest, SyncGroupResponse);
+        $check!(HeartbeatRequest, HeartbeatResponse);
+        $check!(LeaveGroupRequest, LeaveGroupResponse);
+        $check!(ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse);
+        $check!(ListGroupsRequest, ListGroupsResponse);
+        $check!(DescribeGroupsRequest, DescribeGroupsResponse);
+        $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
+        $check!(DeleteGroupsRequest, DeleteGroupsResponse);
         $check!(CreateTopicsRequest, CreateTopicsResponse);
         $check!(DeleteTopicsRequest, DeleteTopicsResponse);
         $check!(CreatePartitionsRequest, CreatePartitionsResponse);

@@ -29,8 +29,9 @@ const SKIPPED_FIELDS: [&str; 14] = [
     "ongoing_txn_producer_epoch",
 ];
 
-/// The fields of ApiVersions 5 and DescribeLogDirs 5, which are newer than the oracle.
-const NEWER_FIELDS: [&str; 3] = ["cluster_id", "node_id", "is_cordoned"];
+/// Fields of versions that are newer than the oracle: of ApiVersions, DescribeLogDirs, DeleteGroups,
+/// OffsetCommit and OffsetFetch. OffsetDelete shares a structure with OffsetCommit.
+const NEWER_FIELDS: [&str; 5] = ["cluster_id", "node_id", "is_cordoned", "error_message", "topic_id"];
 
 fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
     match (ours, theirs) {
@@ -48,8 +49,9 @@ fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
         (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
             ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_same_fields(ours, theirs, path));
         }
-        // A text that the version lacks is null here and empty there. On the wire the bytes would differ.
+        // What the version lacks is null here and empty there. On the wire the bytes would differ.
         (Value::Null, Value::String(text)) if text.is_empty() => {}
+        (Value::Null, Value::Array(list)) if list.is_empty() => {}
         _ => assert_eq!(ours, theirs, "{path}"),
     }
 }
@@ -86,7 +88,9 @@ fn cases<R: Request, M: Message>() -> impl Iterator<Item = (i16, u64, String)> {
 
 /// The oracle's frames carry a tag that we do not know, in the header and in the body.
 macro_rules! add_unknown_tags {
-    ($($value:expr),*) => {$(
+    // It has no flexible version.
+    (OffsetDeleteRequest: $($value:expr),*) => {$(let _ = &mut $value;)*};
+    ($request:ident: $($value:expr),*) => {$(
         $value.unknown_tagged_fields.insert(300, Bytes::from_static(b"from a later version"));
     )*};
 }
@@ -110,7 +114,7 @@ fn requests_agree_with_the_oracle_in_both_directions() {
 
                 if seed % 2 == 1 {
                     header.client_id = None;
-                    add_unknown_tags!(header, message);
+                    add_unknown_tags!($request: header, message);
                 }
                 let frame = oracle_frame(&header, &message, version);
                 assert_eq!(RequestHeader::decode(&frame), Ok(expected));
@@ -134,7 +138,7 @@ fn responses_agree_with_the_oracle_in_both_directions() {
                 assert_eq!(header.correlation_id, CORRELATION_ID);
 
                 if seed % 2 == 1 {
-                    add_unknown_tags!(header, message);
+                    add_unknown_tags!($request: header, message);
                 }
                 let frame = oracle_frame(&header, &message, version);
                 let mut response = <$request as Request>::Response::default();
