@@ -11,6 +11,7 @@ pub mod client;
 pub mod config;
 pub mod controller;
 pub mod env;
+pub mod group;
 pub mod host;
 pub mod http;
 pub mod ids;

@@ -1,6 +1,6 @@
 //! ApiVersions: tells a client what it may ask.
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::BrokerId;
 use crate::shard::Shard;
@@ -9,7 +9,7 @@ use crate::wire::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ApiVersionsRequest,
-    version: i16,
+    &Call { version, .. }: &Call<'_, E>,
 ) -> Result<ApiVersionsResponse, Close> {
     let ApiVersionsRequest { client_software_name, client_software_version, cluster_id, node_id } = request;
     let is_well_formed = (version < 3

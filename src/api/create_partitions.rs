@@ -1,6 +1,6 @@
 //! CreatePartitions: the controller decides, and the reply waits until every shard has applied that.
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{CreatePartitionsRequest, CreatePartitionsResponse};
@@ -8,7 +8,7 @@ use crate::wire::{CreatePartitionsRequest, CreatePartitionsResponse};
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: CreatePartitionsRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<CreatePartitionsResponse, Close> {
     shard.control(request).await.ok_or(Close::Stopping)
 }

@@ -1,8 +1,9 @@
 //! DeleteRecords: moves a partition's start offset forward.
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
+use crate::metadata::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::wire::{
     DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
@@ -11,7 +12,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DeleteRecordsRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<DeleteRecordsResponse, Close> {
     let mut topics = Vec::new();
     for topic in request.topics {
@@ -34,6 +35,9 @@ pub async fn answer<E: Env>(
 }
 
 async fn trim<E: Env>(shard: &Shard<E>, topic: &str, wanted: &PartitionToTrim) -> Result<Offset, ErrorCode> {
+    if topic == OFFSETS_TOPIC {
+        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+    }
     let log = shard.topics().log(topic, wanted.partition_index, LeaderEpoch::NONE)?;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);

@@ -1,6 +1,6 @@
 //! DescribeCluster: lists every shard as a broker.
 
-use super::{CLUSTER_OPERATIONS, Close, operations_if};
+use super::{CLUSTER_OPERATIONS, Call, Close, operations_if};
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{DescribeClusterRequest, DescribeClusterResponse, DescribedBroker, Endpoint, ErrorCode};
@@ -8,7 +8,7 @@ use crate::wire::{DescribeClusterRequest, DescribeClusterResponse, DescribedBrok
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeClusterRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<DescribeClusterResponse, Close> {
     const BROKERS: i8 = 1;
     const CONTROLLERS: i8 = 2;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Close;
+use super::{Call, Close};
 use crate::config::Described;
 use crate::controller::check_topic_name;
 use crate::env::Env;
@@ -16,7 +16,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeConfigsRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<DescribeConfigsResponse, Close> {
     let mut results = Vec::new();
     // Each resource is answered once, so that a small request cannot ask for a huge reply.

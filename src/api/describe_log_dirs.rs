@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::LeaderEpoch;
 use crate::shard::Shard;
@@ -11,7 +11,7 @@ use crate::wire::{DescribeLogDirsRequest, DescribeLogDirsResponse, LogDir, Sized
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeLogDirsRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<DescribeLogDirsResponse, Close> {
     let image = shard.image();
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Close, TOPIC_OPERATIONS};
+use super::{Call, Close, TOPIC_OPERATIONS};
 use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::metadata::Partition;
@@ -15,7 +15,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeTopicPartitionsRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
     let image = shard.image();
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -56,6 +56,7 @@ pub async fn answer<E: Env>(
         response.topics.push(DescribedTopic {
             name: Some(name.to_owned()),
             topic_id: topic.id,
+            is_internal: topic.is_internal(),
             partitions,
             topic_authorized_operations: TOPIC_OPERATIONS,
             ..Default::default()

@@ -1,32 +1,65 @@
-//! FindCoordinator: no shard coordinates groups or transactions.
+//! FindCoordinator: names the shard that leads a group's partition of `__consumer_offsets`.
 
-use super::Close;
+use super::{Call, Close};
+use crate::controller::CreateOffsetsTopic;
 use crate::env::Env;
+use crate::group::partition_for;
 use crate::ids::BrokerId;
+use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::shard::Shard;
-use crate::wire::{Coordinator, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
+use crate::wire::{Coordinator, Endpoint, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
+
+const FIRST_WITH_MANY_KEYS: i16 = 4;
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
 
 pub async fn answer<E: Env>(
-    _shard: &Shard<E>,
+    shard: &Shard<E>,
     request: FindCoordinatorRequest,
-    _version: i16,
+    call: &Call<'_, E>,
 ) -> Result<FindCoordinatorResponse, Close> {
-    let (node_id, port, error_code) = (BrokerId::NONE, -1, ErrorCode::COORDINATOR_NOT_AVAILABLE);
-    let reason =
-        || Some("Raudal has no consumer groups or transactions; assign partitions instead".to_owned());
-    let refuse =
-        |key| Coordinator { key, node_id, host: String::new(), port, error_code, error_message: None };
-    let mut coordinators: Vec<_> = request.coordinator_keys.into_iter().map(refuse).collect();
-    // A key may take one byte, so a reason for each would let a small request ask for a huge reply.
-    if let Some(first) = coordinators.first_mut() {
-        first.error_message = reason();
+    if request.key_type == GROUP && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
+        shard.control(CreateOffsetsTopic).await.ok_or(Close::Stopping)?;
     }
-    Ok(FindCoordinatorResponse {
-        error_code,
-        error_message: reason(),
-        node_id,
-        port,
-        coordinators,
-        ..Default::default()
-    })
+    let image = shard.image();
+    let mut is_explained = false;
+    let mut locate = |key: String| match find(&image, request.key_type, &key) {
+        Ok(Endpoint { node_id, host, port, .. }) => {
+            Coordinator { key, node_id, host, port, ..Default::default() }
+        }
+        Err((error_code, reason)) => {
+            // A key may take one byte, so a reason for each would let a small request ask for a huge reply.
+            let error_message = (!std::mem::replace(&mut is_explained, true)).then(|| reason.to_owned());
+            Coordinator {
+                key,
+                node_id: BrokerId::NONE,
+                host: String::new(),
+                port: -1,
+                error_code,
+                error_message,
+            }
+        }
+    };
+    if call.version >= FIRST_WITH_MANY_KEYS {
+        let coordinators = request.coordinator_keys.into_iter().map(locate).collect();
+        return Ok(FindCoordinatorResponse { coordinators, ..Default::default() });
+    }
+    let Coordinator { node_id, host, port, error_code, error_message, .. } = locate(request.key);
+    Ok(FindCoordinatorResponse { error_code, error_message, node_id, host, port, ..Default::default() })
+}
+
+fn find(image: &Image, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, &'static str)> {
+    let unavailable = |reason| (ErrorCode::COORDINATOR_NOT_AVAILABLE, reason);
+    let partitions = match key_type {
+        GROUP => image.topics.get(OFFSETS_TOPIC).map(|topic| &topic.partitions),
+        TRANSACTION => return Err(unavailable("Raudal has no transactions")),
+        SHARE => return Err(unavailable("Raudal has no share groups")),
+        _ => return Err((ErrorCode::INVALID_REQUEST, "the key type is unknown")),
+    };
+    let leader =
+        partitions.map(|partitions| partitions[partition_for(key, partitions.len())].leader_broker());
+    leader
+        .and_then(|leader| image.endpoint(leader))
+        .ok_or(unavailable("the coordinator's partition has no leader"))
 }

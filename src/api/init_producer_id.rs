@@ -1,6 +1,6 @@
 //! InitProducerId: gives an idempotent producer an id that has never been used.
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::ProducerId;
 use crate::shard::Shard;
@@ -9,7 +9,7 @@ use crate::wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: InitProducerIdRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<InitProducerIdResponse, Close> {
     let is_half_given = (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1);
     let error_code = match request.transactional_id.as_deref() {

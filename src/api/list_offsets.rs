@@ -1,6 +1,6 @@
 //! ListOffsets: a partition's first or last offset, or one by time.
 
-use super::Close;
+use super::{Call, Close};
 use crate::controller::repeated;
 use crate::env::Env;
 use crate::shard::Shard;
@@ -12,7 +12,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListOffsetsRequest,
-    version: i16,
+    &Call { version, .. }: &Call<'_, E>,
 ) -> Result<ListOffsetsResponse, Close> {
     let twice = repeated(
         request

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CLUSTER_OPERATIONS, Close, TOPIC_OPERATIONS, operations_if};
-use crate::controller::{check_not_reserved, check_topic_name};
+use super::{CLUSTER_OPERATIONS, Call, Close, TOPIC_OPERATIONS, operations_if};
+use crate::controller::{CreateOffsetsTopic, check_not_reserved, check_topic_name};
 use crate::env::Env;
 use crate::ids::Uuid;
-use crate::metadata::Topic;
+use crate::metadata::{OFFSETS_TOPIC, Topic};
 use crate::shard::Shard;
 use crate::wire::{
     CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
@@ -16,7 +16,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
-    version: i16,
+    &Call { version, .. }: &Call<'_, E>,
 ) -> Result<MetadataResponse, Close> {
     const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
     let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
@@ -81,6 +81,9 @@ async fn create_missing<E: Env>(
     shard: &Shard<E>,
     names: &BTreeSet<&str>,
 ) -> Result<BTreeMap<String, ErrorCode>, Close> {
+    if names.contains(OFFSETS_TOPIC) && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
+        shard.control(CreateOffsetsTopic).await.ok_or(Close::Stopping)?;
+    }
     let image = shard.image();
     let missing = names.iter().filter(|&&name| {
         !image.topics.contains_key(name) && check_topic_name(name).and(check_not_reserved(name)).is_ok()
@@ -118,6 +121,7 @@ fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataTopic {
     MetadataTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
+        is_internal: topic.is_internal(),
         partitions: partitions.collect(),
         topic_authorized_operations,
         ..Default::default()

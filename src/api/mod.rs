@@ -2,33 +2,49 @@
 
 mod alter_configs;
 mod api_versions;
+mod call;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod outbox;
 mod produce;
+mod sync_group;
 
+use std::collections::BTreeSet;
 use std::io;
+use std::rc::Rc;
 
+use call::Call;
 pub use fetch::{FetchState, fetch};
 pub use outbox::{Outbox, Peer};
 pub use produce::{ProduceState, produce};
 
 use crate::env::Env;
 use crate::log::LogError;
-use crate::shard::Shard;
+use crate::shard::{GroupHost, Shard};
 use crate::wire::*;
 
 /// Why a connection ends.
@@ -57,9 +73,22 @@ pub enum Close {
 /// alter configs 11, idempotent write 12.
 const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
 
 fn operations_if(asked: bool, operations: i32) -> i32 {
     if asked { operations } else { OPERATIONS_OMITTED }
+}
+
+/// Each item whose key has not come before. Answering those alone keeps a small request from asking
+/// for a huge reply.
+fn distinct<'a, T, K: Ord + 'a>(items: &'a [T], key: impl Fn(&'a T) -> &'a K) -> impl Iterator<Item = &'a T> {
+    let mut seen = BTreeSet::new();
+    items.iter().filter(move |item| seen.insert(key(item)))
+}
+
+/// The coordinator for an API that, unlike those for offsets, takes no empty group id.
+fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
+    if group.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { shard.groups.host_of(group) }
 }
 
 /// Decodes a request of a supported version over `request`.
@@ -102,7 +131,9 @@ macro_rules! apis {
                 $(<$request>::KEY => {
                     let mut request = <$request>::default();
                     decode(header, frame, &mut request)?;
-                    outbox.push::<$request>(&$module::answer(shard, request, header.version).await?, header);
+                    let client_id = RequestHeader::client_id(frame)?;
+                    let call = Call { version: header.version, client_id: &client_id, peer: outbox.peer };
+                    outbox.push::<$request>(&$module::answer(shard, request, &call).await?, header);
                 })*
                 _ => return Err(Close::Unsupported(header)),
             }
@@ -130,4 +161,16 @@ apis! {
     DescribeLogDirsRequest => describe_log_dirs,
     DescribeClusterRequest => describe_cluster,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
+    OffsetCommitRequest => offset_commit,
+    OffsetFetchRequest => offset_fetch,
+    JoinGroupRequest => join_group,
+    HeartbeatRequest => heartbeat,
+    LeaveGroupRequest => leave_group,
+    SyncGroupRequest => sync_group,
+    DescribeGroupsRequest => describe_groups,
+    ListGroupsRequest => list_groups,
+    DeleteGroupsRequest => delete_groups,
+    OffsetDeleteRequest => offset_delete,
+    ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
+    ConsumerGroupDescribeRequest => consumer_group_describe,
 }

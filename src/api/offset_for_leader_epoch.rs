@@ -1,6 +1,6 @@
 //! OffsetForLeaderEpoch: says where an epoch ended, so that a reader can detect a lost tail.
 
-use super::Close;
+use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{
@@ -10,7 +10,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: OffsetForLeaderEpochRequest,
-    _version: i16,
+    _call: &Call<'_, E>,
 ) -> Result<OffsetForLeaderEpochResponse, Close> {
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|wanted| end_of(shard, &topic.topic, wanted)).collect();

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
@@ -33,6 +34,7 @@ const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
 
 pub struct Peer<E: Env> {
     pub stream: E::Stream,
+    pub address: IpAddr,
     /// The connection counts as idle from here on.
     pub active_until: Cell<Instant>,
 }

@@ -65,6 +65,9 @@ pub async fn produce<E: Env>(
             (FIRST_WITH_TOPIC_IDS.., _) => shard.topics().with_id(topic.topic_id),
             _ => shard.topics().named(&topic.name),
         };
+        let hosted = hosted.and_then(|it| {
+            if it.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(it) }
+        });
         for partition in &topic.partition_data {
             let mut answer =
                 ProducedPartition { index: partition.index, base_offset: Offset::NONE, ..Default::default() };

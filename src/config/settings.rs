@@ -236,6 +236,34 @@ settings! {
     producer_expiration_ms: i64 = "producer.id.expiration.ms", Int DAY_MS, 1..=INT_MAX;
     /// The most idempotent producers that a partition remembers. Beyond it, the longest silent are forgotten.
     max_producers_per_partition: usize = "raudal.max.producers.per.partition", Int 10_000, 1..=1_000_000;
+    /// How long a new classic group waits after each arriving member for more of them.
+    initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", Int 3000, 0..=INT_MAX;
+    /// The shortest session timeout that a classic member may ask for.
+    min_session_timeout_ms: i32 = "group.min.session.timeout.ms", Int 6000, 1..=INT_MAX;
+    /// The longest session timeout that a classic member may ask for.
+    max_session_timeout_ms: i32 = "group.max.session.timeout.ms", Int 1_800_000, 1..=INT_MAX;
+    /// The most members of a classic group.
+    max_classic_members: usize = "group.max.size", Int 10_000, 1..=INT_MAX;
+    /// The most members of a consumer-protocol group.
+    max_consumer_members: usize = "group.consumer.max.size", Int 10_000, 1..=INT_MAX;
+    /// How long a consumer-protocol member may be silent before it is removed.
+    consumer_session_timeout_ms: i32 = "group.consumer.session.timeout.ms", Int 45_000, 1..=INT_MAX;
+    /// The pause between a consumer-protocol member's heartbeats.
+    consumer_heartbeat_interval_ms: i32 = "group.consumer.heartbeat.interval.ms", Int 5000, 1..=INT_MAX;
+    /// The most memory that each shard's groups, members and offsets may take.
+    group_memory_bytes: usize = "raudal.group.memory.bytes", Long 512 * MIB, KIB..=i64::MAX;
+    /// The most metadata that may be committed with an offset.
+    max_offset_metadata_bytes: usize = "offset.metadata.max.bytes", Int 4 * KIB, 0..=INT_MAX;
+    /// How long a coordinator waits for its records to be committed, or for its own loading.
+    commit_timeout_ms: u64 = "offsets.commit.timeout.ms", Int 5000, 1..=INT_MAX;
+    /// How long offsets are kept once no member reads their topic.
+    offsets_retention_minutes: i64 = "offsets.retention.minutes", Int 7 * 24 * 60, 1..=INT_MAX;
+    /// The pause between two rounds of removing expired offsets and empty groups.
+    offsets_retention_check_ms: u64 = "offsets.retention.check.interval.ms", Long 600_000, 1..=365 * DAY_MS;
+    /// The partitions that `__consumer_offsets` is created with.
+    offsets_partitions: usize = "offsets.topic.num.partitions", Int 50, 1..=10_000;
+    /// The segment size that `__consumer_offsets` is created with.
+    offsets_segment_bytes: u64 = "offsets.topic.segment.bytes", Int 100 * MIB, MIB..=INT_MAX;
 }
 
 impl Settings {

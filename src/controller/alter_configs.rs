@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Operation, Proposal, check_topic_name, repeated};
+use super::{Operation, Proposal, check_topic_name, internal_topics, repeated};
 use crate::config::{
     Described, Kind, Overrides, SettingError, TopicSettings, check_broker_override, check_topic_override,
 };
@@ -87,6 +87,7 @@ fn alter(
             let overrides =
                 change(kept(&topic.overrides), &resource.configs, &defaults, check_topic_override)?;
             TopicSettings::new(&layers.settings(), &overrides).check()?;
+            internal_topics::check_overrides(topic, &overrides)?;
             proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });
         }
         resource_type::BROKER => {

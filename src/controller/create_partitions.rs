@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::internal_topics::check_not_internal;
 use super::{Operation, Placement, Proposal, repeated};
 use crate::wire::{
     ApiError, CreatePartitionsRequest, CreatePartitionsResponse, ErrorCode, GrownTopic, TopicToGrow,
@@ -41,6 +42,7 @@ fn grow(
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{}'", request.name))
         );
     };
+    check_not_internal(topic, "add partitions")?;
     let existing = topic.partitions.len();
     let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(existing);
     if count == 0 {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::internal_topics::check_not_internal;
 use super::{Operation, Proposal, repeated};
 use crate::ids::Uuid;
 use crate::metadata::TopicDeletion;
@@ -44,6 +45,7 @@ fn delete(name: Option<&str>, id: Uuid, proposal: &mut Proposal<'_>) -> Result<D
             .ok_or_else(|| ErrorCode::UNKNOWN_TOPIC_ID.because(format!("no topic has the id {id}"))),
         _ => Err(ErrorCode::INVALID_REQUEST.because("give either a topic's name or its id")),
     }?;
+    check_not_internal(topic, "delete it")?;
     let deleted =
         DeletedTopic { name: Some(topic.name.to_string()), topic_id: topic.id, ..Default::default() };
     proposal.add(TopicDeletion { id: deleted.topic_id });

@@ -4,12 +4,14 @@ mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod internal_topics;
 mod nodes;
 mod placement;
 mod topic_name;
 
 use std::collections::BTreeSet;
 
+pub use internal_topics::CreateOffsetsTopic;
 pub use nodes::{RegisterNode, ReserveProducerIds};
 use placement::Placement;
 pub use topic_name::{check_not_reserved, check_topic_name};

@@ -25,7 +25,7 @@ impl<D: Disk> Log<D> {
     /// Gives a valid batch its offsets and returns the first. A retry gets its first attempt's.
     ///
     /// The batch may be acknowledged once the high watermark has passed it.
-    pub fn append(self: &Rc<Self>, mut header: Header, body: &[u8]) -> Result<Offset, ApiError> {
+    pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());
         }
@@ -40,6 +40,16 @@ impl<D: Disk> Log<D> {
         if self.storage.room.is_used_up() {
             return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
         }
+        Ok(self.accept(header, body))
+    }
+
+    /// Appends a batch that the broker made. It may be of any size, and may use the disk's reserve.
+    pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
+        if self.state.get() == State::Open { Ok(self.accept(header, body)) } else { Err(LogError::Offline) }
+    }
+
+    fn accept(self: &Rc<Self>, mut header: Header, body: &[u8]) -> Offset {
+        let settings = self.settings();
         self.storage.room.take(header.size_bytes as u64);
         let (start, now_ms) = (self.accepted.get(), D::wall_ms());
         header.base_offset = start.offset;
@@ -66,7 +76,7 @@ impl<D: Disk> Log<D> {
             // After a failure too: the writer tries once more, and deals with what it finds.
             _ => self.enqueue(segment, &head, body, end),
         }
-        Ok(header.base_offset)
+        header.base_offset
     }
 
     /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.

@@ -152,6 +152,10 @@ impl<D: Disk> Log<D> {
         self.settings.set(settings);
     }
 
+    pub fn storage(&self) -> &Storage<D> {
+        &self.storage
+    }
+
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -173,6 +177,11 @@ impl<D: Disk> Log<D> {
     #[inline]
     pub fn high_watermark(&self) -> Offset {
         self.visible.get().offset
+    }
+
+    /// Whether batches below `end` are on their way to the kernel, and not stuck behind a full disk.
+    pub fn is_writing_below(&self, end: Offset) -> bool {
+        self.written.get().offset < end && !self.awaits_room.get()
     }
 
     /// Notified whenever the high watermark rises or the log goes offline.

@@ -8,12 +8,22 @@ use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::wire::Endpoint;
 
-#[derive(Clone, Debug, PartialEq)]
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topic {
     pub id: Uuid,
     pub name: Arc<str>,
     pub overrides: Overrides,
     pub partitions: Vec<Partition>,
+}
+
+impl Topic {
+    /// Whether only the broker writes to it.
+    #[inline]
+    pub fn is_internal(&self) -> bool {
+        *self.name == *OFFSETS_TOPIC
+    }
 }
 
 /// Copies share their unchanged topics. `raudal.max.partitions` bounds its size.

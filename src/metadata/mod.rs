@@ -3,5 +3,5 @@
 mod image;
 mod record;
 
-pub use image::{Image, ReplayError, Topic};
+pub use image::{Image, OFFSETS_TOPIC, ReplayError, Topic};
 pub use record::*;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -23,8 +24,13 @@ const KEPT_STATE_BYTES: usize = 64 << 10;
 /// only while a produce is suspended.
 pub type Producing<E> = Cell<Option<Box<ProduceState<E>>>>;
 
-pub async fn run<E: Env>(shard: &Shard<E>, producing: &Producing<E>, stream: E::Stream) -> Result<(), Close> {
-    let peer = Peer { stream, active_until: E::now().into() };
+pub async fn run<E: Env>(
+    shard: &Shard<E>,
+    producing: &Producing<E>,
+    stream: E::Stream,
+    address: IpAddr,
+) -> Result<(), Close> {
+    let peer = Peer { stream, address, active_until: E::now().into() };
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
         let outcome = exchange(shard, producing, &mut outbox).await;

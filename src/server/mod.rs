@@ -61,7 +61,9 @@ pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listener: E::Listener, connectio
                 server.open.update(|open| open + 1);
                 let (server, connections) = (server.clone(), connections.clone());
                 E::spawn(async move {
-                    match connection::run(&server.shard, &server.producing, stream).await {
+                    match connection::run(&server.shard, &server.producing, stream, peer.ip().to_canonical())
+                        .await
+                    {
                         Ok(()) | Err(Close::Network(_) | Close::Stopping) => {}
                         Err(reason) => {
                             server.warn(format_args!("closed the connection from {peer}: {reason}"))

@@ -61,7 +61,10 @@ impl<E: Env> Shard<E> {
         while let Ok(Update { image, stage, done }) = E::across_shards(updates.recv_async()).await {
             self.counters.cross_shard_messages.add(1);
             match stage {
-                Stage::Prepare => self.host(&image).await,
+                Stage::Prepare => {
+                    self.host(&image).await;
+                    self.coordinate(&image);
+                }
                 Stage::Publish => {
                     self.image.replace(image);
                     self.enter(Phase::Serving);

@@ -2,7 +2,9 @@
 
 mod cleaning;
 mod control;
+mod groups;
 mod housekeeping;
+mod journal;
 mod sessions;
 mod topics;
 
@@ -12,6 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use control::{Job, Stage, Update};
+pub use groups::{GroupHost, Groups};
 pub use sessions::{Plan, Sessions, TopicKey, Wanted};
 pub use topics::{Hosted, Refusal, Topics};
 
@@ -60,6 +63,7 @@ pub struct Shard<E: Env> {
     pub config: Arc<NodeConfig>,
     pub storage: Rc<Storage<E>>,
     pub sessions: RefCell<Sessions>,
+    pub groups: Groups<E>,
     pub counters: Counters,
     topics: RefCell<Topics<E>>,
     /// What clients are told. It trails `topics` until every shard has caught up.
@@ -78,6 +82,7 @@ impl<E: Env> Shard<E> {
             broker_id: BrokerId::of(config.node_id, id),
             storage: Storage::new(&config),
             sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
+            groups: Groups::new(config.clone()),
             config,
             counters: Counters::default(),
             topics: RefCell::default(),
@@ -107,6 +112,9 @@ impl<E: Env> Shard<E> {
     /// Moves on to `phase`, and never back.
     pub fn enter(&self, phase: Phase) {
         self.phase.update(|current| current.max(phase));
+        if self.is_stopping() {
+            self.groups.resign_all();
+        }
         self.phase_changed.notify();
     }
 

@@ -11,7 +11,7 @@ use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch, Uuid};
 use crate::log::{Log, partition_dir, remove_partition_dirs};
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::wire::{CurrentLeader, ErrorCode};
 
 /// How many logs are opened, synced or closed at once.
@@ -164,6 +164,17 @@ impl<E: Env> Shard<E> {
         log.reconfigure(settings);
         log.lead(partition.leader_epoch);
         Some(log)
+    }
+
+    /// Runs a coordinator for each partition of the offsets topic that the shard leads.
+    pub(super) fn coordinate(&self, image: &Arc<Image>) {
+        let hosted = self.topics().named(OFFSETS_TOPIC).ok().filter(|_| !self.is_stopping());
+        let led = hosted.iter().flat_map(|hosted| {
+            let partitions = hosted.logs.iter().zip(&hosted.topic.partitions).enumerate();
+            partitions
+                .filter_map(|(index, (log, partition))| Some((index, (log.clone()?, partition.leader_epoch))))
+        });
+        self.groups.follow(image, led.collect());
     }
 
     async fn remove_deleted(&self, image: &Image) {

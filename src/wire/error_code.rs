@@ -122,6 +122,13 @@ pub struct ApiError {
     pub reason: String,
 }
 
+impl From<ErrorCode> for ApiError {
+    /// For a code that says it all.
+    fn from(code: ErrorCode) -> Self {
+        code.because(code.to_string().to_ascii_lowercase().replace('_', " "))
+    }
+}
+
 impl ApiError {
     /// The `error_code` and `error_message` of a reply.
     pub fn parts(error: Option<Self>) -> (ErrorCode, Option<String>) {

@@ -1,5 +1,6 @@
 //! Frames: the size prefix and the request and response headers around a message.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use super::{ApiVersionsRequest, DecodeError, Reader, Wire, Writer};
@@ -28,6 +29,12 @@ impl RequestHeader {
     pub fn decode(frame: &[u8]) -> Result<Self, DecodeError> {
         let mut from = Reader::new(frame, 0, false);
         Ok(Self { api_key: from.value()?, version: from.value()?, correlation_id: from.value()? })
+    }
+
+    pub fn client_id(frame: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
+        let mut from = Reader::new(frame, 0, false);
+        from.take(Self::LEN)?;
+        Ok(String::from_utf8_lossy(from.string_bytes()?.unwrap_or_default()))
     }
 
     /// Decodes the rest of `frame` over `request`.

@@ -21,7 +21,7 @@ const IGNORED: &str = "
     log.message.format.version log.message.timestamp.difference.max.ms log.preallocate log.remote.
     log.roll.jitter. log.segment.delete.delay.ms max.connection.creation.rate metadata. metric.reporters
     metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes offsets.
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.
     password.encoder. port principal.builder.class producer.id.expiration.check.interval.ms
     producer.purgatory. queued.max.request.bytes queued.max.requests quota.window. remote. replica.
     replication.quota. request.timeout.ms reserved.broker.max.id sasl. security.providers

@@ -1,0 +1,32 @@
+//! ConsumerGroupDescribe: the members of consumer-protocol groups, with what they have and should have.
+
+use super::{Call, Close, GROUP_OPERATIONS, distinct, named_group, operations_if};
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{
+    ApiError, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribedConsumerGroup,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: ConsumerGroupDescribeRequest,
+    _call: &Call<'_, E>,
+) -> Result<ConsumerGroupDescribeResponse, Close> {
+    let authorized_operations = operations_if(request.include_authorized_operations, GROUP_OPERATIONS);
+    let mut groups = Vec::new();
+    for id in distinct(&request.group_ids, |id| id) {
+        let described = async {
+            named_group(shard, id)?.run(|groups, turn| groups.describe_consumer(id, turn.image)).await?
+        };
+        let described = match described.await {
+            Ok(described) => DescribedConsumerGroup { authorized_operations, ..described },
+            Err(error) => {
+                let (error_code, error_message) = ApiError::parts(Some(error));
+                DescribedConsumerGroup { error_code, error_message, ..Default::default() }
+            }
+        };
+        groups.push(DescribedConsumerGroup { group_id: id.clone(), ..described });
+        E::yield_if_needed().await;
+    }
+    Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups })
+}

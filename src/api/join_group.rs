@@ -1,0 +1,31 @@
+//! JoinGroup: answers once the group's next generation has formed.
+
+use super::{Call, Close, named_group};
+use crate::env::Env;
+use crate::group::Answer;
+use crate::shard::Shard;
+use crate::wire::{JoinGroupRequest, JoinGroupResponse};
+
+const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: JoinGroupRequest,
+    call: &Call<'_, E>,
+) -> Result<JoinGroupResponse, Close> {
+    let joined = async {
+        let host = named_group(shard, &request.group_id)?;
+        host.run_ticketed(|groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn)).await
+    };
+    let mut response = match call.wait(joined).await? {
+        Ok(Answer::Join(response)) => response,
+        Ok(Answer::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
+        Err(error_code) => {
+            JoinGroupResponse { error_code, member_id: request.member_id, ..Default::default() }
+        }
+    };
+    if call.version < FIRST_WITH_NULL_PROTOCOL {
+        response.protocol_name.get_or_insert_default();
+    }
+    Ok(response)
+}

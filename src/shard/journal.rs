@@ -1,0 +1,142 @@
+//! A partition of an internal topic, as the log of a coordinator that leads it.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::batch::{BatchBuilder, BatchError, Compression, Header, RecordIter, batches};
+use crate::env::{Disk, race};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::{Log, LogError};
+use crate::wire::{DecodeError, ErrorCode};
+
+/// The records of one operation go into one batch, so that all or none are stored, up to this size.
+const BATCH_BYTES: usize = 8 << 20;
+const READ_BYTES: usize = 128 << 10;
+/// Buffers that have grown past this are not kept.
+const KEPT_BYTES: usize = 16 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("the batch at offset {0} is damaged: {1}")]
+    Batch(Offset, BatchError),
+    #[error("the record at offset {0} cannot be read: {1}")]
+    Record(Offset, DecodeError),
+}
+
+/// Turns a key and a value into a record, or into `None` if it is of a kind to skip.
+type Decode<R> = fn(&[u8], Option<&[u8]>) -> Result<Option<R>, DecodeError>;
+
+#[derive(Default)]
+struct Scratch {
+    builder: BatchBuilder,
+    key: Vec<u8>,
+    value: Vec<u8>,
+    batch: Vec<u8>,
+}
+
+pub struct Journal<D: Disk> {
+    log: Rc<Log<D>>,
+    pub epoch: LeaderEpoch,
+    scratch: RefCell<Scratch>,
+}
+
+impl<D: Disk> Journal<D> {
+    pub fn new(log: Rc<Log<D>>, epoch: LeaderEpoch) -> Self {
+        Self { log, epoch, scratch: RefCell::default() }
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.log.dir()
+    }
+
+    pub fn end(&self) -> Offset {
+        self.log.end_offset()
+    }
+
+    /// `encode` appends a record's key and value, and says whether it has a value.
+    pub fn append<R>(
+        &self,
+        records: &[R],
+        encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
+    ) -> Result<(), LogError> {
+        let mut scratch = self.scratch.take();
+        let Scratch { builder, key, value, batch } = &mut scratch;
+        for (place, record) in records.iter().enumerate() {
+            let has_value = encode(record, key, value);
+            builder.push(D::wall_ms(), Some(key), has_value.then_some(value), &[]);
+            key.clear();
+            value.clear();
+            if place + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
+                let header = builder.finish(Compression::None, None, batch).expect("copying cannot fail");
+                self.log.append_own(header, &batch[Header::LEN..])?;
+                batch.clear();
+            }
+        }
+        if batch.capacity() <= KEPT_BYTES {
+            self.scratch.replace(scratch);
+        }
+        Ok(())
+    }
+
+    /// Waits until everything below `end` is committed.
+    pub async fn committed(&self, end: Offset, timeout: Duration) -> Result<(), ErrorCode> {
+        let is_decided = || self.log.high_watermark() >= end || !self.log.is_online();
+        // Mostly the write is all that it takes, and that needs no timer.
+        self.log.progress().until(|| is_decided() || !self.log.is_writing_below(end)).await;
+        if !is_decided() {
+            let decided = race(self.log.progress().until(is_decided), D::sleep(timeout));
+            Box::pin(decided).await.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        }
+        if self.log.high_watermark() >= end { Ok(()) } else { Err(ErrorCode::NOT_COORDINATOR) }
+    }
+
+    /// Gives `replay` every record, with its timestamp, once all of the log is committed.
+    pub async fn load<R: Send + 'static>(
+        &self,
+        decode: Decode<R>,
+        mut replay: impl FnMut(R, i64),
+    ) -> Result<(), LoadError> {
+        let (log, end, mut bytes) = (&self.log, self.end(), Vec::new());
+        log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
+        let mut offset = log.start_offset();
+        while offset < end {
+            bytes.clear();
+            log.read(offset, READ_BYTES, true)
+                .await?
+                .slice
+                .ok_or(LogError::Offline)?
+                .copy_to(&mut bytes)
+                .await?;
+            for batch in batches(&bytes) {
+                let damaged = |error| LoadError::Batch(offset, error);
+                let (header, batch) = batch.map_err(damaged)?;
+                header.matches(batch).then_some(()).ok_or(BatchError::Checksum).map_err(damaged)?;
+                let records = log.storage().with_records(header, batch, move |header, _, records| {
+                    let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
+                    let decoded = records.map(|record| {
+                        let record = record?;
+                        let offset = header.base_offset + record.offset_delta.into();
+                        Ok((
+                            offset,
+                            record.timestamp_ms,
+                            decode(record.key.unwrap_or_default(), record.value),
+                        ))
+                    });
+                    decoded.collect::<Result<Vec<_>, _>>()
+                });
+                for (offset, timestamp_ms, decoded) in records.await.map_err(damaged)? {
+                    if let Some(record) = decoded.map_err(|error| LoadError::Record(offset, error))? {
+                        replay(record, timestamp_ms);
+                    }
+                    D::yield_if_needed().await;
+                }
+                offset = header.next_offset().max(offset + 1);
+            }
+        }
+        Ok(())
+    }
+}
