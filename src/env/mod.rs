@@ -111,6 +111,13 @@ pub trait File: 'static {
 pub trait Env: Disk {
     type Stream: Stream<File = Self::File>;
     type Listener: Listener<Stream = Self::Stream>;
+    /// A connection on its way to another shard.
+    type Detached: Send + 'static;
+
+    /// Fails with `ConnectionRefused` only if the host is there and nothing listens. It has no timeout.
+    async fn connect(host: &str, port: u16) -> io::Result<Self::Stream>;
+    fn detach(stream: Self::Stream) -> io::Result<Self::Detached>;
+    fn attach(detached: Self::Detached) -> io::Result<Self::Stream>;
 }
 
 pub trait Listener: 'static {

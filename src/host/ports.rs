@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 use std::str::FromStr;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
@@ -51,12 +51,9 @@ impl fmt::Display for HostPort {
 }
 
 impl HostPort {
-    /// For a name with both kinds of address, IPv4 is what more clients try first.
     fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
-        let resolved = (self.host.as_str(), self.port.unwrap_or(0)).to_socket_addrs();
-        let resolved =
-            resolved.and_then(|all| all.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::NotFound.into()));
-        resolved.map_err(failed(format_args!("resolve {flag} {self}")))
+        crate::uring::resolve(&self.host, self.port.unwrap_or(0))
+            .map_err(failed(format_args!("resolve {flag} {self}")))
     }
 
     fn is_wildcard(&self) -> bool {

@@ -10,12 +10,14 @@ mod workers;
 
 use std::cell::RefCell;
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
-pub use net::{TcpListener, TcpStream};
+pub use net::{TcpListener, TcpStream, resolve};
 use reactor::Reactor;
 
 use crate::env::{Env, Runtime};
@@ -105,4 +107,24 @@ impl Runtime for Uring {
 impl Env for Uring {
     type Stream = TcpStream;
     type Listener = TcpListener;
+    type Detached = OwnedFd;
+
+    async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
+        let address = match host.parse::<IpAddr>() {
+            Ok(address) => (address, port).into(),
+            Err(_) => {
+                let name = (host.to_owned(), port);
+                Self::offload(move || net::resolve(&name.0, name.1)).await?
+            }
+        };
+        TcpStream::connect(address).await
+    }
+
+    fn detach(stream: TcpStream) -> io::Result<OwnedFd> {
+        stream.detach()
+    }
+
+    fn attach(detached: OwnedFd) -> io::Result<TcpStream> {
+        TcpStream::attach(detached)
+    }
 }

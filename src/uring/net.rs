@@ -1,12 +1,13 @@
 //! Non-blocking TCP sockets on the shard's epoll set.
 
+use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, Shutdown, SocketFlags};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::disk::{RingFile, fill_spare};
 use super::reactor::Reactor;
@@ -76,6 +77,39 @@ impl Listener for TcpListener {
 }
 
 pub struct TcpStream(Socket);
+
+/// Blocks. For a name with both kinds of address, IPv4 is what more clients try first.
+pub fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
+}
+
+impl TcpStream {
+    pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let fd = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+        rustix::net::sockopt::set_tcp_nodelay(&fd, true)?;
+        // A socket that takes a stopped node's port as its own must not keep that node from starting.
+        rustix::net::sockopt::set_socket_reuseaddr(&fd, true)?;
+        match rustix::net::connect(&fd, &address) {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let stream = Self::attach(fd)?;
+        poll_fn(|cx| stream.poll_writable(cx)).await;
+        rustix::net::sockopt::socket_error(&stream.0.fd)??;
+        Ok(stream)
+    }
+
+    pub(super) fn attach(fd: OwnedFd) -> io::Result<Self> {
+        Socket::new(fd).map(Self)
+    }
+
+    pub(super) fn detach(self) -> io::Result<OwnedFd> {
+        self.0.reactor.unwatch(self.0.fd.as_fd())?;
+        self.0.fd.try_clone()
+    }
+}
 
 impl Stream for TcpStream {
     type File = RingFile;

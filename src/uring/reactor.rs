@@ -325,6 +325,11 @@ impl Reactor {
         Ok(sockets.insert(Readiness::default()))
     }
 
+    /// For a socket that stays open, on another shard.
+    pub fn unwatch(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        Ok(epoll::delete(&self.epoll, socket)?)
+    }
+
     pub fn forget(&self, key: usize) {
         self.sockets.borrow_mut().remove(key);
     }

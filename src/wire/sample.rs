@@ -68,6 +68,16 @@ macro_rules! wrappers {
 }
 wrappers!(Offset, LeaderEpoch, BrokerId, ProducerId, ErrorCode, LateError);
 
+impl Sample for u16 {
+    fn sample(source: &mut Source) -> Self {
+        source.random.u16(..)
+    }
+
+    fn fields(&self, _: &[u8]) -> Value {
+        json!(self)
+    }
+}
+
 impl Sample for bool {
     fn sample(source: &mut Source) -> Self {
         source.random.bool()

@@ -9,6 +9,7 @@ mod groups;
 mod logs;
 mod offsets;
 mod produce;
+mod replicas;
 mod topics;
 
 pub use cluster::*;
@@ -20,6 +21,7 @@ pub use groups::*;
 pub use logs::*;
 pub use offsets::*;
 pub use produce::*;
+pub use replicas::*;
 pub use topics::*;
 
 /// An authorized-operations field that the client did not ask for.

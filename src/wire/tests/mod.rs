@@ -38,6 +38,11 @@ macro_rules! for_each_api {
         $check!(DescribeGroupsRequest, DescribeGroupsResponse);
         $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
         $check!(DeleteGroupsRequest, DeleteGroupsResponse);
+        $check!(DescribeQuorumRequest, DescribeQuorumResponse);
+        $check!(ElectLeadersRequest, ElectLeadersResponse);
+        $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);
+        $check!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse);
+        $check!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse);
         $check!(CreateTopicsRequest, CreateTopicsResponse);
         $check!(DeleteTopicsRequest, DeleteTopicsResponse);
         $check!(CreatePartitionsRequest, CreatePartitionsResponse);
