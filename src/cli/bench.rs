@@ -2,12 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use super::{ClientArgs, Outcome};
 use crate::bench::{self, Workload};
@@ -22,11 +18,7 @@ pub struct BenchArgs {
 
 pub fn run(args: BenchArgs) -> Outcome {
     // The first signal lets the run delete its topic. A second one ends the process at once.
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-        flag::register(signal, Arc::clone(&interrupted))?;
-    }
+    let interrupted = super::interrupt::watch()?;
     // Created first, so that a bad path does not cost a whole run.
     let hdr_log =
         args.workload.common().hdr_log.as_ref().map(|path| {

@@ -1,5 +1,7 @@
 //! `raudal consume`: prints a topic's records.
 
+mod in_group;
+mod member;
 mod printer;
 mod reader;
 
@@ -9,10 +11,12 @@ use std::str::FromStr;
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::in_group::InGroup;
+use self::member::Member;
 use self::printer::{Format, Printer};
 use self::reader::{Reader, Start};
 use super::patience::PatienceArgs;
-use super::records::{parse_separator, print};
+use super::records::{parse_group, parse_separator, parse_time, print};
 use super::{ClientArgs, Outcome};
 
 #[derive(Args)]
@@ -27,6 +31,9 @@ pub struct ConsumeArgs {
     /// Read only these partitions, separated by commas
     #[arg(long, short, value_name = "N", value_delimiter = ',')]
     partition: Vec<usize>,
+    /// Share the partitions with this group, go on from its offsets, and commit what is printed
+    #[arg(long, short, value_parser = parse_group, conflicts_with = "partition")]
+    group: Option<String>,
     /// Wait for new records instead of stopping at the end
     #[arg(long, short)]
     follow: bool,
@@ -56,22 +63,19 @@ impl FromStr for Start {
     }
 }
 
-fn parse_time(text: &str) -> Result<i64, &'static str> {
-    let time_ms = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond));
-    // Negative times have special meanings in the protocol.
-    time_ms.map(|time_ms: i64| time_ms.max(0)).map_err(|_| {
-        "expected a date and time with its zone, such as 2026-01-31T09:00:00Z, or milliseconds since 1970"
-    })
-}
-
 pub fn run(args: ConsumeArgs) -> Outcome {
     let mut cluster = args.patience.connect(&args.client)?;
     let topic = cluster.topic(&args.topic)?;
     let start = args.since.map_or(args.from, Start::Time);
-    let mut reader = Reader::new(cluster, topic, args.patience.limit(), args.follow);
-    reader.seek(&args.partition, start)?;
+    let mut reader = Reader::new(cluster, topic.clone(), args.patience.limit(), args.follow);
     let format = if args.client.json { Format::Json } else { Format::Text(args.key_separator) };
     let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
+    if let Some(group) = args.group {
+        let (first_partitions, patience) = (topic.leaders.len() as i32, args.patience.limit());
+        let in_group = InGroup { reader, printer, start, first_partitions, follow: args.follow, patience };
+        return in_group.run(|| Member::join(args.patience.connect(&args.client)?, group, topic));
+    }
+    reader.seek(&args.partition, start)?;
     print(|out| {
         while !reader.is_done() && !printer.is_done() && !stdout_is_closed() {
             reader.read(|partition, range, batches| printer.print(partition, range, batches, out))?;

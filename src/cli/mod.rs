@@ -2,12 +2,15 @@
 
 mod bench;
 mod consume;
+mod group;
+mod interrupt;
 mod log;
 mod patience;
 mod produce;
 mod record_json;
 mod records;
 mod serve;
+mod text;
 mod topic;
 
 use std::error::Error;
@@ -38,6 +41,8 @@ enum Command {
     Produce(produce::ProduceArgs),
     /// Print a topic's records
     Consume(consume::ConsumeArgs),
+    /// List, describe, reset or delete consumer groups
+    Group(group::GroupArgs),
     /// Print or check the files of a stopped node
     Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
@@ -74,6 +79,7 @@ impl Cli {
             Command::Topic(args) => topic::run(args),
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),
+            Command::Group(args) => group::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),
         }

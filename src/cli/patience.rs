@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::ClientArgs;
+use super::records::offset_at;
 use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
+use crate::ids::Offset;
 use crate::wire::ErrorCode;
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -13,7 +15,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 #[derive(Args, Clone, Copy, Debug)]
 pub struct PatienceArgs {
     /// How long to retry while a broker is away or a partition has no leader
-    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }
 
@@ -28,7 +30,7 @@ impl PatienceArgs {
     }
 }
 
-fn is_retriable(error: &ClientError) -> bool {
+pub fn is_retriable(error: &ClientError) -> bool {
     const PASSING: [ErrorCode; 4] = [
         ErrorCode::REQUEST_TIMED_OUT,
         ErrorCode::NOT_ENOUGH_REPLICAS,
@@ -41,20 +43,51 @@ fn is_retriable(error: &ClientError) -> bool {
     }
 }
 
-/// Repeats `attempt` for at most `limit` while its error may pass. Each repeat looks the leaders up again.
+/// Repeats `attempt` for at most `limit` while its error may pass.
+pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result<T>) -> client::Result<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match attempt() {
+            Err(error) if is_retriable(&error) && Instant::now() < deadline => std::thread::sleep(PAUSE),
+            outcome => return outcome,
+        }
+    }
+}
+
+/// As [`retry_for`], within the timeout that the cluster was opened with.
+pub fn insist<T>(
+    cluster: &mut Cluster,
+    mut attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
+) -> client::Result<T> {
+    retry_for(cluster.options().request_timeout, || attempt(cluster))
+}
+
+/// As [`retry_for`], but each repeat looks the leaders up again.
 pub fn persist<T>(
     cluster: &mut Cluster,
     topic: &mut Topic,
     limit: Duration,
     mut attempt: impl FnMut(&mut Cluster, &Topic) -> client::Result<T>,
 ) -> client::Result<T> {
-    let deadline = Instant::now() + limit;
-    let mut outcome = attempt(cluster, topic);
-    while outcome.as_ref().is_err_and(is_retriable) && Instant::now() < deadline {
-        std::thread::sleep(PAUSE);
-        outcome = refresh(cluster, topic).and_then(|()| attempt(cluster, topic));
-    }
-    outcome
+    let mut is_repeat = false;
+    retry_for(limit, || {
+        if std::mem::replace(&mut is_repeat, true) {
+            refresh(cluster, topic)?;
+        }
+        attempt(cluster, topic)
+    })
+}
+
+/// A partition's offset at `timestamp`, from whichever broker leads it by then.
+pub fn offset_of(
+    cluster: &mut Cluster,
+    (topic, partition): (&mut Topic, i32),
+    timestamp: i64,
+) -> client::Result<Offset> {
+    let limit = cluster.options().request_timeout;
+    persist(cluster, topic, limit, |cluster, topic| {
+        offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
+    })
 }
 
 /// Updates the topic's leaders. Offsets and sequence numbers mean nothing in another topic of its name.

@@ -1,4 +1,4 @@
-//! What the commands share: partitions, key separators and printing.
+//! What the commands share: partitions, the values of flags, and printing.
 
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
@@ -34,6 +34,19 @@ pub fn parse_separator(text: &str) -> Result<String, &'static str> {
         "\\t" => Ok("\t".to_owned()),
         _ => Ok(text.to_owned()),
     }
+}
+
+pub fn parse_time(text: &str) -> Result<i64, &'static str> {
+    let time_ms = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond));
+    // Negative times have special meanings in the protocol.
+    time_ms.map(|time_ms: i64| time_ms.max(0)).map_err(|_| {
+        "expected a date and time with its zone, such as 2026-01-31T09:00:00Z, or milliseconds since 1970"
+    })
+}
+
+pub fn parse_group(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=i16::MAX as usize).contains(&text.len());
+    fits.then(|| text.to_owned()).ok_or("a group's name must have from 1 to 32,767 bytes")
 }
 
 pub fn check_partition(topic: &Topic, partition: usize) -> Result<usize, String> {

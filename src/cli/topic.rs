@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::records::{Stdout, offset_at, print};
+use super::text::{cell, joined, write_table};
 use super::{ClientArgs, Outcome};
-use crate::client::{self, Cluster, check, new_topic};
+use crate::client::{self, Cluster, changed, check, new_topic};
 use crate::ids::BrokerId;
 use crate::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::wire::{
@@ -82,14 +83,6 @@ pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {
         Action::Trim(args) => change::trim(cluster, &args, client.json, out),
         Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, client.json, out),
     })
-}
-
-/// Whether the change was made. If `allowed`, the refusal `code` only means that it was not needed.
-fn changed<T>(outcome: client::Result<T>, allowed: bool, code: ErrorCode) -> client::Result<bool> {
-    match outcome {
-        Err(error) if allowed && error.code() == Some(code) => Ok(false),
-        outcome => outcome.map(|_| true),
-    }
 }
 
 fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout) -> Outcome {
@@ -207,26 +200,17 @@ fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
     for (key, value) in &topic.configs {
         writeln!(out, "  {key}={value}")?;
     }
-    let ids = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
-    let offset = |offset: Option<i64>| offset.map_or("-".to_owned(), |offset| offset.to_string());
-    let mut rows =
-        vec![["PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", ""].map(String::from)];
-    rows.extend(topic.partitions.iter().map(|state| {
+    let rows = topic.partitions.iter().map(|state| {
         [
             state.partition.to_string(),
             state.leader.to_string(),
             state.leader_epoch.to_string(),
-            ids(&state.replicas),
-            ids(&state.isr),
-            offset(state.start_offset),
-            offset(state.end_offset),
+            joined(&state.replicas, ","),
+            joined(&state.isr, ","),
+            cell(state.start_offset),
+            cell(state.end_offset),
             state.error.clone().unwrap_or_default(),
         ]
-    }));
-    let widths: [_; 8] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(out, "{}", cells.join("  ").trim_end())
-    })
+    });
+    write_table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", ""], rows, out)
 }

@@ -37,6 +37,8 @@ pub struct Cluster {
     controller: BrokerId,
     addresses: BTreeMap<BrokerId, String>,
     connections: BTreeMap<BrokerId, Connection>,
+    /// By group.
+    pub(super) coordinators: BTreeMap<String, BrokerId>,
 }
 
 impl Cluster {
@@ -49,6 +51,7 @@ impl Cluster {
             controller: BrokerId::NONE,
             addresses: BTreeMap::new(),
             connections: BTreeMap::new(),
+            coordinators: BTreeMap::new(),
         })
     }
 
@@ -101,12 +104,14 @@ impl Cluster {
         self.controller = response.controller_id;
         self.addresses.clear();
         for broker in &response.brokers {
-            let (host, port) = (&broker.host, broker.port);
-            let address =
-                if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-            self.addresses.insert(broker.node_id, address);
+            self.learn_address(broker.node_id, &broker.host, broker.port);
         }
         Ok(response)
+    }
+
+    pub(super) fn learn_address(&mut self, id: BrokerId, host: &str, port: i32) {
+        let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        self.addresses.insert(id, address);
     }
 
     /// Looks a topic up once. A partition without a leader is `LEADER_NOT_AVAILABLE`.

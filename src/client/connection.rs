@@ -83,6 +83,11 @@ impl Connection {
         self.call_with_records(request, &[])
     }
 
+    /// As [`Self::call`], but at no version above `highest`.
+    pub fn call_up_to<R: Request>(&mut self, request: &R, highest: i16) -> Result<R::Response> {
+        self.call_at(request, self.version::<R>()?.min(highest), &[])
+    }
+
     /// As [`Self::call`], with `records` filling the request's holes in order.
     pub fn call_with_records<R: Request>(&mut self, request: &R, records: &[&[u8]]) -> Result<R::Response> {
         self.call_at(request, self.version::<R>()?, records)

@@ -3,12 +3,16 @@
 mod admin;
 mod cluster;
 mod connection;
+mod coordinator;
+mod groups;
 
 use std::io;
 
 pub use admin::new_topic;
 pub use cluster::{Cluster, Topic};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
+pub use coordinator::{NO_MEMBER, Offsets};
+pub use groups::{Group, GroupMember, Partitions};
 
 use crate::wire::{DecodeError, ErrorCode};
 
@@ -24,7 +28,7 @@ pub enum ClientError {
     Decode { address: String, api: &'static str, cause: DecodeError },
     #[error("{address} {problem}")]
     Protocol { address: String, problem: String },
-    #[error("cannot {action}: {}{code}", reason.as_ref().map_or(String::new(), |reason| format!("{reason} ")))]
+    #[error("cannot {action}: {}", reason.as_ref().map_or(code.to_string(), |reason| format!("{reason} ({code})")))]
     Refused { action: String, code: ErrorCode, reason: Option<String> },
     #[error("no bootstrap address was given")]
     NoBootstrap,
@@ -49,6 +53,14 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
     Err(ClientError::Refused { action: action(), code, reason })
 }
 
+/// Whether the change was made. If `allowed`, the refusal `code` only means that it was not needed.
+pub fn changed<T>(outcome: Result<T>, allowed: bool, code: ErrorCode) -> Result<bool> {
+    match outcome {
+        Err(error) if allowed && error.code() == Some(code) => Ok(false),
+        outcome => outcome.map(|_| true),
+    }
+}
+
 /// Whether a refusal may only mean that a change of metadata has not reached every broker yet.
 pub fn is_transient(code: ErrorCode) -> bool {
     matches!(
@@ -63,5 +75,6 @@ pub fn is_transient(code: ErrorCode) -> bool {
             | ErrorCode::NOT_CONTROLLER
             | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
             | ErrorCode::COORDINATOR_NOT_AVAILABLE
+            | ErrorCode::NOT_COORDINATOR
     )
 }

@@ -34,7 +34,7 @@ impl Printer {
         self.records_left == 0
     }
 
-    /// Prints the records of `bytes` that are `wanted`, and returns the offset after the last batch.
+    /// Prints the records of `bytes` that are `wanted`, and returns the offset to go on from.
     pub fn print(
         &mut self,
         partition: i32,
@@ -59,12 +59,15 @@ impl Printer {
             for record in RecordIter::new(&header, self.inflater.records(&header, batch).map_err(damaged)?) {
                 let record = record.map_err(damaged)?;
                 let offset = header.base_offset + record.offset_delta.into();
-                if self.records_left > 0 && wanted.contains(&offset) && !header.is_control() {
+                if wanted.contains(&offset) && !header.is_control() {
                     self.format.write((topic, partition, offset), &record, out)?;
                     self.records_left -= 1;
+                    if self.records_left == 0 {
+                        return Ok(offset + 1);
+                    }
                 }
             }
-            wanted.start = wanted.start.max(header.next_offset());
+            wanted.start = wanted.start.max(header.next_offset()).min(wanted.end);
         }
         Ok(wanted.start)
     }

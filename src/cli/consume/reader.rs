@@ -1,13 +1,13 @@
 //! Keeps each partition's position, and fetches from their leaders in turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::cli::Outcome;
-use crate::cli::patience::{persist, refresh};
-use crate::cli::records::{check_partition, offset_at};
+use crate::cli::patience::{insist, offset_of, persist, refresh};
+use crate::cli::records::check_partition;
 use crate::client::{self, Cluster, Topic, check};
 use crate::ids::Offset;
 use crate::wire::special_timestamp::{EARLIEST, LATEST};
@@ -28,6 +28,7 @@ pub enum Start {
     /// Zero or less.
     FromEnd(i64),
     Time(i64),
+    Committed(Offset),
 }
 
 pub struct Reader {
@@ -70,16 +71,18 @@ impl Reader {
     }
 
     fn locate(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
-        let mut at = |timestamp| {
-            persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
-                offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
-            })
-        };
+        let mut at = |timestamp| offset_of(&mut self.cluster, (&mut self.topic, partition), timestamp);
         let (first, end) = (at(EARLIEST)?, at(LATEST)?);
         let start = match start {
             Start::Beginning => first,
             Start::FromEnd(back) => first.max(end + back),
             Start::Time(time_ms) => Some(at(time_ms)?).filter(|&found| found != Offset::NONE).unwrap_or(end),
+            Start::Committed(offset) if (first..=end).contains(&offset) => offset,
+            Start::Committed(offset) => Err(format!(
+                "the group's offset {offset} is outside {}-{partition}, which starts at {first} and ends at \
+                 {end}; move it with `raudal group reset-offsets`",
+                self.topic.name
+            ))?,
             Start::Offset(offset) if (first.0..=end.0).contains(&offset) => Offset(offset),
             Start::Offset(offset) => {
                 let name = &self.topic.name;
@@ -89,6 +92,21 @@ impl Reader {
             }
         };
         Ok(start..if self.follow { NO_END } else { end })
+    }
+
+    /// Stops reading all but these partitions.
+    pub fn retain(&mut self, partitions: &BTreeSet<i32>) {
+        self.wanted.retain(|partition, _| partitions.contains(partition));
+    }
+
+    /// Learns of added partitions, and fails if the topic is gone.
+    pub fn refresh(&mut self) -> client::Result<()> {
+        insist(&mut self.cluster, |cluster| refresh(cluster, &mut self.topic))
+    }
+
+    /// The offset that each partition goes on from.
+    pub fn positions(&self) -> impl Iterator<Item = (i32, Offset)> {
+        self.wanted.iter().map(|(&partition, range)| (partition, range.start))
     }
 
     pub fn is_done(&self) -> bool {

@@ -1,0 +1,195 @@
+//! One member of a KIP-848 group: its epoch, the partitions that it holds, and their commits.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use crate::cli::patience::{insist, is_retriable};
+use crate::cli::text::printable;
+use crate::client::{self, ClientError, Cluster, Offsets, Topic};
+use crate::ids::{Offset, Uuid};
+use crate::wire::special_epoch::{JOIN, LEAVE};
+use crate::wire::{ConsumerGroupHeartbeatRequest, ErrorCode, TopicPartitions};
+
+/// How long the group waits for a partition while our output is blocked.
+const REBALANCE_TIMEOUT_MS: i32 = 300_000;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Partitions that a member has just taken, each with its committed offset.
+pub type Taken = Vec<(i32, Option<Offset>)>;
+
+pub struct Member {
+    cluster: Cluster,
+    group: String,
+    topic: Topic,
+    id: String,
+    epoch: i32,
+    /// What the coordinator wants us to hold.
+    assigned: BTreeSet<i32>,
+    /// What we hold. Nobody else gets these until a heartbeat leaves them out.
+    owned: BTreeSet<i32>,
+    uncommitted: Offsets,
+    committed: Offsets,
+    next_heartbeat: Instant,
+    next_commit: Instant,
+    failing_since: Option<Instant>,
+}
+
+impl Member {
+    pub fn join(cluster: Cluster, group: String, topic: Topic) -> client::Result<Self> {
+        let mut member = Self {
+            cluster,
+            group,
+            topic,
+            id: Uuid::generate(|| fastrand::u64(..)).to_string(),
+            epoch: JOIN,
+            assigned: BTreeSet::new(),
+            owned: BTreeSet::new(),
+            uncommitted: Offsets::new(),
+            committed: Offsets::new(),
+            next_heartbeat: Instant::now(),
+            next_commit: Instant::now(),
+            failing_since: None,
+        };
+        member.keep_alive().map(|()| member)
+    }
+
+    pub fn owned(&self) -> &BTreeSet<i32> {
+        &self.owned
+    }
+
+    /// Sends a heartbeat and a commit if they are due. A failure that may pass is left for the next call.
+    pub fn keep_alive(&mut self) -> client::Result<()> {
+        let now = Instant::now();
+        let mut outcome = if now < self.next_heartbeat { Ok(()) } else { self.heartbeat() };
+        if outcome.is_ok() && now >= self.next_commit {
+            outcome = self.commit();
+        }
+        let Err(error) = outcome else {
+            self.failing_since = None;
+            return Ok(());
+        };
+        if self.is_fenced_by(&error) {
+            self.start_over(&error);
+            return Ok(());
+        }
+        let failing_for = self.failing_since.get_or_insert(now).elapsed();
+        let may_pass = is_retriable(&error) || error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH);
+        if may_pass && failing_for < self.cluster.options().request_timeout { Ok(()) } else { Err(error) }
+    }
+
+    /// Notes that all before these offsets has been printed and flushed.
+    pub fn advance(&mut self, positions: impl Iterator<Item = (i32, Offset)>) {
+        let is_news = |(partition, offset): &(i32, Offset)| {
+            self.owned.contains(partition) && self.committed.get(partition) != Some(offset)
+        };
+        self.uncommitted.extend(positions.filter(is_news));
+    }
+
+    /// Gives up and takes partitions as the coordinator asks. `None` if that changes nothing.
+    pub fn reconcile(&mut self) -> client::Result<Option<Taken>> {
+        if self.owned == self.assigned {
+            return Ok(None);
+        }
+        // The next owner must find our offsets, so a partition is held until they are committed.
+        if !self.uncommitted.is_empty() {
+            self.next_commit = Instant::now();
+            return Ok(None);
+        }
+        let mut committed = insist(&mut self.cluster, |cluster| cluster.committed_offsets(&self.group))?;
+        self.committed = committed.remove(&self.topic.name).unwrap_or_default();
+        let taken = self.assigned.difference(&self.owned);
+        let taken = taken.map(|partition| (*partition, self.committed.get(partition).copied())).collect();
+        self.owned.clone_from(&self.assigned);
+        self.next_heartbeat = Instant::now();
+        Ok(Some(taken))
+    }
+
+    pub fn is_reconciled(&self) -> bool {
+        self.owned == self.assigned
+    }
+
+    /// Whether we hold our whole share. A heartbeat does not tell of partitions that others have yet to give up.
+    pub fn has_its_share(&mut self) -> client::Result<bool> {
+        let group = insist(&mut self.cluster, |cluster| cluster.describe_group(&self.group))?;
+        let us = group.into_iter().flat_map(|group| group.members).find(|member| member.id == self.id);
+        let share =
+            us.and_then(|us| us.target).map(|mut all| all.remove(&self.topic.name).unwrap_or_default());
+        self.next_heartbeat = Instant::now();
+        Ok(share.as_ref() == Some(&self.owned))
+    }
+
+    /// Commits and leaves, in one attempt.
+    pub fn leave(&mut self) -> client::Result<()> {
+        self.commit()?;
+        let request = self.request(LEAVE);
+        match self.cluster.heartbeat(&request) {
+            Err(error) if self.epoch != JOIN && !self.is_fenced_by(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
+        let (group_id, member_id) = (self.group.clone(), self.id.clone());
+        ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
+    }
+
+    /// Each heartbeat says everything, so that a lost one or a new coordinator needs no special care.
+    fn heartbeat(&mut self) -> client::Result<()> {
+        let held =
+            TopicPartitions { topic_id: self.topic.id, partitions: self.owned.iter().copied().collect() };
+        let request = ConsumerGroupHeartbeatRequest {
+            rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
+            subscribed_topic_names: Some(vec![self.topic.name.clone()]),
+            topic_partitions: Some(if self.owned.is_empty() { Vec::new() } else { vec![held] }),
+            ..self.request(self.epoch)
+        };
+        let sent = Instant::now();
+        let response = self.cluster.heartbeat(&request)?;
+        self.next_heartbeat = sent + Duration::from_millis(response.heartbeat_interval_ms.max(0) as u64);
+        self.epoch = response.member_epoch;
+        if let Some(id) = response.member_id {
+            self.id = id;
+        }
+        if let Some(assignment) = response.assignment {
+            self.assigned =
+                assignment.topic_partitions.into_iter().flat_map(|topic| topic.partitions).collect();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> client::Result<()> {
+        if self.uncommitted.is_empty() {
+            return Ok(());
+        }
+        let send = |member: &mut Self| {
+            let offsets = [(&member.topic, &member.uncommitted)];
+            member.cluster.commit_offsets(&member.group, (&member.id, member.epoch), offsets)
+        };
+        match send(self) {
+            // The reply that raised our epoch was lost.
+            Err(error) if error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH) => {
+                self.heartbeat().and_then(|()| send(self))?
+            }
+            outcome => outcome?,
+        }
+        self.committed.append(&mut self.uncommitted);
+        self.next_commit = Instant::now() + COMMIT_INTERVAL;
+        Ok(())
+    }
+
+    fn is_fenced_by(&self, error: &ClientError) -> bool {
+        use ErrorCode as Code;
+        let fences = [Code::UNKNOWN_MEMBER_ID, Code::FENCED_MEMBER_EPOCH, Code::GROUP_ID_NOT_FOUND];
+        self.epoch != JOIN && error.code().is_some_and(|code| fences.contains(&code))
+    }
+
+    /// Others may hold our partitions by now, so nothing more of them is committed.
+    fn start_over(&mut self, cause: &ClientError) {
+        eprintln!("warning: {}; joining again, so some records may be printed twice", printable(cause));
+        self.epoch = JOIN;
+        self.assigned.clear();
+        self.owned.clear();
+        self.uncommitted.clear();
+        self.next_heartbeat = Instant::now();
+    }
+}

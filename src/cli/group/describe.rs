@@ -1,0 +1,134 @@
+//! `raudal group describe`: a group's members, and how far it has read each partition.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::cli::Outcome;
+use crate::cli::patience::insist;
+use crate::cli::records::{Stdout, offset_at};
+use crate::cli::text::{cell, joined, write_line, write_table};
+use crate::client::{self, Cluster, Group, GroupMember};
+use crate::wire::special_timestamp::LATEST;
+
+#[derive(Serialize)]
+struct Description<'a> {
+    group: &'a str,
+    coordinator: i32,
+    #[serde(flatten)]
+    found: &'a Group,
+    partitions: Vec<Progress<'a>>,
+}
+
+#[derive(Default, Serialize)]
+struct Progress<'a> {
+    topic: String,
+    partition: i32,
+    committed_offset: Option<i64>,
+    end_offset: Option<i64>,
+    lag: Option<i64>,
+    /// A member's id.
+    owner: Option<&'a str>,
+    /// Why the end is missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> Outcome {
+    let found = insist(cluster, |cluster| cluster.describe_group(group))?;
+    let mut found = found.ok_or_else(|| format!("there is no classic or consumer group {group}"))?;
+    found.members.sort_by(|a, b| a.id.cmp(&b.id));
+    let description = Description {
+        group,
+        partitions: insist(cluster, |cluster| progress(cluster, group, &found.members))?,
+        coordinator: insist(cluster, |cluster| cluster.coordinator(group))?.0,
+        found: &found,
+    };
+    if json {
+        write_line(serde_json::to_string(&description)?, out)?;
+    } else {
+        write_description(&description, out)?;
+    }
+    Ok(())
+}
+
+/// Every partition that has a committed offset or an owner.
+fn progress<'a>(
+    cluster: &mut Cluster,
+    group: &str,
+    members: &'a [GroupMember],
+) -> client::Result<Vec<Progress<'a>>> {
+    let mut known = BTreeMap::<_, Progress>::new();
+    for (topic, offsets) in cluster.committed_offsets(group)? {
+        for (partition, offset) in offsets {
+            known.entry((topic.clone(), partition)).or_default().committed_offset = Some(offset.0);
+        }
+    }
+    for member in members {
+        for (topic, partitions) in &member.assignment {
+            for &partition in partitions {
+                known.entry((topic.clone(), partition)).or_default().owner = Some(&member.id);
+            }
+        }
+    }
+    let mut names: Vec<_> = known.keys().map(|(topic, _)| topic.as_str()).collect();
+    names.dedup();
+    let mut leaders = BTreeMap::new();
+    for topic in cluster.metadata(Some(&names))?.topics {
+        let name = topic.name.unwrap_or_default();
+        leaders
+            .extend(topic.partitions.iter().map(|led| ((name.clone(), led.partition_index), led.leader_id)));
+    }
+    let complete = |(key, known): ((String, i32), Progress<'a>)| {
+        let end = leaders.get(&key).ok_or("there is no such partition".to_owned()).and_then(|&leader| {
+            offset_at(cluster, (&key.0, key.1), leader, LATEST).map_err(|error| error.to_string())
+        });
+        let end_offset = end.as_ref().ok().map(|end| end.0);
+        let lag =
+            end_offset.zip(known.committed_offset).map(|(end, committed)| end.saturating_sub(committed));
+        Progress { topic: key.0, partition: key.1, end_offset, lag, error: end.err(), ..known }
+    };
+    Ok(known.into_iter().map(complete).collect())
+}
+
+fn write_description(description: &Description, out: &mut Stdout) -> io::Result<()> {
+    let Description { group, coordinator, found, partitions } = description;
+    let Group { kind, state, members, .. } = found;
+    let [protocol, assignor] = [&found.protocol_type, &found.assignor].map(Some).map(cell);
+    let facts = format!("type {kind}, protocol {protocol}, assignor {assignor}, coordinator {coordinator}");
+    write_line(format!("Group {group} is {state}: {facts}"), out)?;
+    if !members.is_empty() {
+        writeln!(out)?;
+        write_table(
+            ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"],
+            members.iter().map(member_row),
+            out,
+        )?;
+    }
+    if !partitions.is_empty() {
+        writeln!(out)?;
+        let heads = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", ""];
+        write_table(heads, partitions.iter().map(partition_row), out)?;
+    }
+    Ok(())
+}
+
+fn member_row(member: &GroupMember) -> [String; 5] {
+    let held =
+        member.assignment.iter().map(|(topic, partitions)| format!("{topic}:{}", joined(partitions, ",")));
+    let GroupMember { id, instance_id, client_id, host, .. } = member;
+    [Some(id), instance_id.as_ref(), Some(client_id), Some(host), Some(&joined(held, " "))].map(cell)
+}
+
+fn partition_row(progress: &Progress) -> [String; 7] {
+    [
+        progress.topic.clone(),
+        progress.partition.to_string(),
+        cell(progress.committed_offset),
+        cell(progress.end_offset),
+        cell(progress.lag),
+        cell(progress.owner),
+        progress.error.clone().unwrap_or_default(),
+    ]
+}

@@ -1,0 +1,158 @@
+//! `raudal group reset-offsets`: works out a group's new offsets, and commits them.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::io::{self, Write};
+
+use clap::{ArgGroup, Args};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::Outcome;
+use crate::cli::patience::{insist, offset_of};
+use crate::cli::records::{Stdout, check_partition, counted, parse_group, parse_time};
+use crate::cli::text::{cell, printable, write_line, write_table};
+use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
+use crate::ids::Offset;
+use crate::wire::special_timestamp::{EARLIEST, LATEST};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]
+pub struct ResetArgs {
+    #[arg(value_parser = parse_group)]
+    group: String,
+    /// Reset these topics, separated by commas
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',', group = "scope")]
+    topic: Vec<String>,
+    /// Reset every topic in which the group has an offset
+    #[arg(long, group = "scope")]
+    all_topics: bool,
+    /// Reset only these partitions of each topic, separated by commas
+    #[arg(long, short, value_name = "N", value_delimiter = ',', conflicts_with = "all_topics")]
+    partition: Vec<usize>,
+    /// Move to earliest, latest or an offset
+    #[arg(long, value_name = "WHERE", value_parser = parse_place, allow_negative_numbers = true, group = "target")]
+    to: Option<Offset>,
+    /// Move to a time, such as 2026-01-31T09:00:00Z, or in milliseconds since 1970
+    #[arg(long, value_name = "TIME", value_parser = parse_time, group = "target")]
+    to_time: Option<i64>,
+    /// Move forward by N offsets, or back if N is negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true, group = "target")]
+    shift_by: Option<i64>,
+    /// Show the new offsets and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// Either end is an offset too, since each is brought within the log.
+fn parse_place(text: &str) -> Result<Offset, &'static str> {
+    match (text, text.parse()) {
+        ("earliest" | "beginning", _) => Ok(Offset(0)),
+        ("latest" | "end", _) => Ok(Offset(i64::MAX)),
+        (_, Ok(offset @ 0..)) => Ok(Offset(offset)),
+        _ => Err("expected earliest, latest or an offset; see also --to-time and --shift-by"),
+    }
+}
+
+#[derive(Serialize)]
+struct Move {
+    topic: String,
+    partition: i32,
+    old_offset: Option<i64>,
+    new_offset: i64,
+}
+
+pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let group = &args.group;
+    refuse_if_in_use(cluster, args)?;
+    let mut committed = insist(cluster, |cluster| cluster.committed_offsets(group))?;
+    let names: BTreeSet<_> = if args.all_topics {
+        committed.keys().cloned().collect()
+    } else {
+        args.topic.iter().cloned().collect()
+    };
+    if names.is_empty() {
+        return Err(format!("group {group} has no offsets; name the topics with --topic").into());
+    }
+    let (mut plan, mut moves) = (Vec::new(), Vec::new());
+    for name in names {
+        let (mut topic, old) = (cluster.topic(&name)?, committed.remove(&name).unwrap_or_default());
+        let mut new = Offsets::new();
+        for partition in chosen_partitions(args, &topic, &old)? {
+            let old = old.get(&partition).copied();
+            let offset = locate(cluster, args, (&mut topic, partition), old)?;
+            new.insert(partition, offset);
+            let old_offset = old.map(|old| old.0);
+            moves.push(Move { topic: name.clone(), partition, old_offset, new_offset: offset.0 });
+        }
+        plan.push((topic, new));
+    }
+    if !args.dry_run {
+        let offsets = || plan.iter().map(|(topic, offsets)| (topic, offsets));
+        insist(cluster, |cluster| cluster.commit_offsets(group, NO_MEMBER, offsets()))?;
+    }
+    if json {
+        write_line(json!({ "group": group, "dry_run": args.dry_run, "partitions": moves }), out)?;
+    } else {
+        write_moves(args, moves, out)?;
+    }
+    Ok(())
+}
+
+fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> Outcome {
+    let found = insist(cluster, |cluster| cluster.describe_group(group))?;
+    let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else { return Ok(()) };
+    let members = counted(count, "live member", "live members");
+    let problem = format!("group {group} has {members}; its offsets can be reset only when all have stopped");
+    if !dry_run {
+        return Err(problem.into());
+    }
+    eprintln!("warning: {}", printable(problem));
+    Ok(())
+}
+
+fn chosen_partitions(args: &ResetArgs, topic: &Topic, committed: &Offsets) -> Result<BTreeSet<i32>, String> {
+    if !args.partition.is_empty() {
+        return args
+            .partition
+            .iter()
+            .map(|&partition| Ok(check_partition(topic, partition)? as i32))
+            .collect();
+    }
+    let all = 0..topic.leaders.len() as i32;
+    // A shift needs an offset to start from. If there is none at all, `locate` says so.
+    let is_shift = args.shift_by.is_some() && !committed.is_empty();
+    Ok(all.filter(|partition| !is_shift || committed.contains_key(partition)).collect())
+}
+
+fn locate(
+    cluster: &mut Cluster,
+    args: &ResetArgs,
+    (topic, partition): (&mut Topic, i32),
+    committed: Option<Offset>,
+) -> Result<Offset, Box<dyn Error>> {
+    let shifted = match (args.shift_by, committed) {
+        (Some(_), None) => Err(format!(
+            "group {} has no offset in {}-{partition} to shift; nothing was changed",
+            args.group, topic.name
+        ))?,
+        (shift, _) => shift.zip(committed).map(|(shift, from)| Offset(from.0.saturating_add(shift))),
+    };
+    let mut at = |timestamp| offset_of(cluster, (topic, partition), timestamp);
+    let timed = args.to_time.map(&mut at).transpose()?.filter(|&found| found != Offset::NONE);
+    let (first, end) = (at(EARLIEST)?, at(LATEST)?);
+    Ok(args.to.or(shifted).or(timed).unwrap_or(end).max(first).min(end))
+}
+
+fn write_moves(args: &ResetArgs, moves: Vec<Move>, out: &mut Stdout) -> io::Result<()> {
+    let count = counted(moves.len() as u64, "offset", "offsets");
+    let rows = moves.into_iter().map(|Move { topic, partition, old_offset, new_offset }| {
+        [topic, partition.to_string(), cell(old_offset), new_offset.to_string()]
+    });
+    write_table(["TOPIC", "PARTITION", "OLD", "NEW"], rows, out)?;
+    if args.dry_run {
+        writeln!(out, "This was a dry run: nothing was changed.")
+    } else {
+        write_line(format!("Reset {count} of group {}.", args.group), out)
+    }
+}

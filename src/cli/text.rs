@@ -1,0 +1,46 @@
+//! Tables and lines that are safe on a terminal, whatever names other clients chose.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Escapes control characters, and those that reorder text. JSON stays JSON, with the same meaning.
+pub fn printable(text: impl Display) -> String {
+    let mut safe = String::new();
+    for letter in text.to_string().chars() {
+        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            safe.push(letter);
+        }
+    }
+    safe
+}
+
+pub fn write_line(line: impl Display, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "{}", printable(line))
+}
+
+/// A cell that shows a dash for a missing or empty value.
+pub fn cell(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or("-".to_owned())
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub fn write_table<const N: usize>(
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let rows: Vec<_> =
+        [heads.map(String::from)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        // A formatting width cannot pass 65,535, and an escaped name can.
+        let pad = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
+        writeln!(out, "{}", joined(row.iter().zip(widths).map(pad), "  ").trim_end())
+    })
+}

@@ -1,0 +1,124 @@
+//! Finding a group's coordinator, and the offsets that it keeps. Each call makes one attempt.
+
+use std::collections::BTreeMap;
+
+use super::{Cluster, Connection, Result, Topic, check};
+use crate::ids::{BrokerId, Offset};
+use crate::wire::{
+    CommitPartition, CommitTopic, ErrorCode, FindCoordinatorRequest, OffsetCommitRequest,
+    OffsetDeletePartition, OffsetDeleteRequest, OffsetDeleteTopic, OffsetFetchRequest, TopicOutcome,
+};
+
+/// The last versions that are about a single group.
+const FIND_COORDINATOR_VERSION: i16 = 3;
+const OFFSET_FETCH_VERSION: i16 = 7;
+
+/// The member id and epoch of a commit from outside the group.
+pub const NO_MEMBER: (&str, i32) = ("", -1);
+
+/// One topic's offsets, by partition.
+pub type Offsets = BTreeMap<i32, Offset>;
+
+impl Cluster {
+    pub fn coordinator(&mut self, group: &str) -> Result<BrokerId> {
+        if let Some(&known) = self.coordinators.get(group) {
+            return Ok(known);
+        }
+        let request = FindCoordinatorRequest { key: group.to_owned(), ..Default::default() };
+        let found = self.any()?.call_up_to(&request, FIND_COORDINATOR_VERSION)?;
+        check(found.error_code, found.error_message.as_deref(), || {
+            format!("find the coordinator of group {group}")
+        })?;
+        self.learn_address(found.node_id, &found.host, found.port);
+        self.coordinators.insert(group.to_owned(), found.node_id);
+        Ok(found.node_id)
+    }
+
+    /// Runs `ask` on the coordinator's connection. After a failure, the next call looks it up again.
+    pub(super) fn ask_coordinator<T>(
+        &mut self,
+        group: &str,
+        ask: impl FnOnce(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
+        let coordinator = self.coordinator(group)?;
+        let outcome = self.broker(coordinator).and_then(ask);
+        if outcome.is_err() {
+            self.coordinators.remove(group);
+        }
+        outcome
+    }
+
+    /// All that the group has committed, by topic.
+    pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
+        let action = || format!("read the offsets of group {group}");
+        let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
+        self.ask_coordinator(group, |coordinator| {
+            let response = coordinator.call_up_to(&request, OFFSET_FETCH_VERSION)?;
+            check(response.error_code, None, action)?;
+            let mut committed = BTreeMap::<_, Offsets>::new();
+            for topic in response.topics {
+                for partition in topic.partitions {
+                    check(partition.error_code, None, action)?;
+                    if partition.committed_offset != Offset::NONE {
+                        let offsets = committed.entry(topic.name.clone()).or_default();
+                        offsets.insert(partition.partition_index, partition.committed_offset);
+                    }
+                }
+            }
+            Ok(committed)
+        })
+    }
+
+    /// Commits as the member with this id and epoch, or as [`NO_MEMBER`].
+    pub fn commit_offsets<'a>(
+        &mut self,
+        group: &str,
+        (member_id, epoch): (&str, i32),
+        offsets: impl IntoIterator<Item = (&'a Topic, &'a Offsets)>,
+    ) -> Result<()> {
+        let partition = |(&partition_index, &committed_offset)| CommitPartition {
+            partition_index,
+            committed_offset,
+            ..Default::default()
+        };
+        let topics = offsets.into_iter().map(|(topic, offsets)| CommitTopic {
+            name: topic.name.clone(),
+            topic_id: topic.id,
+            partitions: offsets.iter().map(partition).collect(),
+        });
+        let request = OffsetCommitRequest {
+            group_id: group.to_owned(),
+            generation_id_or_member_epoch: epoch,
+            member_id: member_id.to_owned(),
+            topics: topics.collect(),
+            ..Default::default()
+        };
+        self.ask_coordinator(group, |coordinator| {
+            let code = first_error(&coordinator.call(&request)?.topics);
+            let reason = (code == ErrorCode::UNKNOWN_MEMBER_ID)
+                .then_some("only its current members may commit while it has any");
+            check(code, reason, || format!("commit the offsets of group {group}"))
+        })
+    }
+
+    pub fn delete_offsets(&mut self, group: &str, topic: &str, partitions: &[i32]) -> Result<()> {
+        let partitions = partitions.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
+        let topics = vec![OffsetDeleteTopic { name: topic.to_owned(), partitions: partitions.collect() }];
+        let request = OffsetDeleteRequest { group_id: group.to_owned(), topics };
+        self.ask_coordinator(group, |coordinator| {
+            let response = coordinator.call(&request)?;
+            [response.error_code, first_error(&response.topics)].into_iter().try_for_each(|code| {
+                let is_used =
+                    matches!(code, ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC | ErrorCode::NON_EMPTY_GROUP);
+                check(code, is_used.then_some("stop the members that read it first"), || {
+                    format!("delete the offsets of topic {topic} from group {group}")
+                })
+            })
+        })
+    }
+}
+
+fn first_error(topics: &[TopicOutcome]) -> ErrorCode {
+    let mut codes = topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.error_code);
+    codes.find(|code| code.is_error()).unwrap_or(ErrorCode::NONE)
+}

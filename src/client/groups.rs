@@ -1,0 +1,175 @@
+//! Listing, describing, joining and deleting groups. Each call makes one attempt.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{Cluster, Connection, Result, check};
+use crate::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
+use crate::wire::{
+    ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+    DeleteGroupsRequest, DescribeGroupsRequest, DescribedAssignment, DescribedConsumerGroup, DescribedGroup,
+    ErrorCode, ListGroupsRequest, ListedGroup,
+};
+
+const CLASSIC: &str = "classic";
+
+/// Partitions, by topic.
+pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
+
+/// A group of either protocol.
+#[derive(Serialize)]
+pub struct Group {
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    /// What the members use the group for, such as `consumer` or `connect`.
+    pub protocol_type: String,
+    pub state: String,
+    pub assignor: String,
+    pub members: Vec<GroupMember>,
+}
+
+#[derive(Serialize)]
+pub struct GroupMember {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    pub assignment: Partitions,
+    /// What the member will hold once the others let go. Only KIP-848 groups tell, and only when they know.
+    #[serde(skip)]
+    pub target: Option<Partitions>,
+}
+
+impl Cluster {
+    /// The groups of every broker, in order of name.
+    pub fn list_groups(&mut self) -> Result<Vec<ListedGroup>> {
+        let mut groups = BTreeMap::new();
+        for broker in self.metadata(Some(&[]))?.brokers {
+            let id = broker.node_id;
+            let listed = self.broker(id)?.call(&ListGroupsRequest::default())?;
+            check(listed.error_code, None, || format!("list the groups of broker {id}"))?;
+            for mut group in listed.groups {
+                // A broker that names no type has only one.
+                if group.group_type.is_empty() {
+                    group.group_type = CLASSIC.to_owned();
+                }
+                group.group_type.make_ascii_lowercase();
+                groups.insert(group.group_id.clone(), group);
+            }
+        }
+        Ok(groups.into_values().collect())
+    }
+
+    /// `None` if no classic or consumer group has this name.
+    pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
+        let action = || format!("describe group {group}");
+        self.ask_coordinator(group, |coordinator| {
+            if coordinator.version::<ConsumerGroupDescribeRequest>().is_ok() {
+                let request =
+                    ConsumerGroupDescribeRequest { group_ids: vec![group.to_owned()], ..Default::default() };
+                let found = only(coordinator.call(&request)?.groups, coordinator, group)?;
+                if !matches!(found.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION)
+                {
+                    check(found.error_code, found.error_message.as_deref(), action)?;
+                    return Ok(Some(found.into()));
+                }
+            }
+            let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
+            let found = only(coordinator.call(&request)?.groups, coordinator, group)?;
+            // Before version 6, a missing group is a dead one.
+            if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
+                return Ok(None);
+            }
+            check(found.error_code, found.error_message.as_deref(), action)?;
+            Ok((found.group_state != "Dead").then(|| found.into()))
+        })
+    }
+
+    pub fn delete_group(&mut self, group: &str) -> Result<()> {
+        let request = DeleteGroupsRequest { groups_names: vec![group.to_owned()] };
+        self.ask_coordinator(group, |coordinator| {
+            let deleted = only(coordinator.call(&request)?.results, coordinator, group)?;
+            let advice =
+                (deleted.error_code == ErrorCode::NON_EMPTY_GROUP).then_some("stop its members first");
+            check(deleted.error_code, advice.or(deleted.error_message.as_deref()), || {
+                format!("delete group {group}")
+            })
+        })
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse> {
+        let group = &request.group_id;
+        self.ask_coordinator(group, |coordinator| {
+            let response = coordinator.call(request)?;
+            check(response.error_code, response.error_message.as_deref(), || {
+                format!("take part in group {group}")
+            })?;
+            Ok(response)
+        })
+    }
+}
+
+fn only<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
+    answers.pop().ok_or_else(|| coordinator.fault(format!("left group {group} out of its answer")))
+}
+
+fn by_topic(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Partitions {
+    let held = topics.filter(|(_, partitions)| !partitions.is_empty());
+    held.map(|(topic, partitions)| (topic, partitions.into_iter().collect())).collect()
+}
+
+impl From<DescribedConsumerGroup> for Group {
+    fn from(group: DescribedConsumerGroup) -> Self {
+        let partitions = |assignment: DescribedAssignment| {
+            by_topic(
+                assignment.topic_partitions.into_iter().map(|topic| (topic.topic_name, topic.partitions)),
+            )
+        };
+        let is_assigned = group.assignment_epoch == group.group_epoch;
+        let members = group.members.into_iter().map(|member| GroupMember {
+            id: member.member_id,
+            instance_id: member.instance_id,
+            client_id: member.client_id,
+            host: member.client_host,
+            assignment: partitions(member.assignment),
+            target: is_assigned.then(|| partitions(member.target_assignment)),
+        });
+        Self {
+            kind: "consumer",
+            protocol_type: PROTOCOL_TYPE.to_owned(),
+            state: group.group_state,
+            assignor: group.assignor_name,
+            members: members.collect(),
+        }
+    }
+}
+
+impl From<DescribedGroup> for Group {
+    fn from(group: DescribedGroup) -> Self {
+        let is_of_consumers = group.protocol_type == PROTOCOL_TYPE;
+        let members = group.members.into_iter().map(|member| {
+            // The bytes are the leader's to choose, and are empty during a rebalance.
+            let decoded = consumer_protocol::decode::<Assignment>(&member.member_assignment).ok();
+            let assigned = decoded.filter(|_| is_of_consumers).unwrap_or_default().0.assigned_partitions;
+            GroupMember {
+                id: member.member_id,
+                instance_id: member.group_instance_id,
+                client_id: member.client_id,
+                host: member.client_host,
+                assignment: by_topic(assigned.into_iter().map(|named| (named.topic, named.partitions))),
+                target: None,
+            }
+        });
+        Self {
+            kind: CLASSIC,
+            members: members.collect(),
+            protocol_type: group.protocol_type,
+            state: group.group_state,
+            assignor: group.protocol_data,
+        }
+    }
+}
