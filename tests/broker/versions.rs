@@ -7,12 +7,20 @@ use raudal::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves.
-const SERVED: [(i16, i16, i16); 18] = [
+const SERVED: [(i16, i16, i16); 30] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
     (MetadataRequest::KEY, 0, 13),
+    (OffsetCommitRequest::KEY, 2, 10),
+    (OffsetFetchRequest::KEY, 1, 10),
     (FindCoordinatorRequest::KEY, 0, 6),
+    (JoinGroupRequest::KEY, 0, 9),
+    (HeartbeatRequest::KEY, 0, 4),
+    (LeaveGroupRequest::KEY, 0, 5),
+    (SyncGroupRequest::KEY, 0, 5),
+    (DescribeGroupsRequest::KEY, 0, 6),
+    (ListGroupsRequest::KEY, 0, 5),
     (ApiVersionsRequest::KEY, 0, 5),
     (CreateTopicsRequest::KEY, 2, 7),
     (DeleteTopicsRequest::KEY, 1, 6),
@@ -23,8 +31,12 @@ const SERVED: [(i16, i16, i16); 18] = [
     (AlterConfigsRequest::KEY, 0, 2),
     (DescribeLogDirsRequest::KEY, 1, 5),
     (CreatePartitionsRequest::KEY, 0, 3),
+    (DeleteGroupsRequest::KEY, 0, 3),
     (IncrementalAlterConfigsRequest::KEY, 0, 1),
+    (OffsetDeleteRequest::KEY, 0, 0),
     (DescribeClusterRequest::KEY, 0, 2),
+    (ConsumerGroupHeartbeatRequest::KEY, 0, 1),
+    (ConsumerGroupDescribeRequest::KEY, 0, 1),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
 ];
 
@@ -189,22 +201,6 @@ fn the_cluster_is_described_in_every_version() {
         let request = crate::configs::request(resource_type::TOPIC, &topic.name, Some(&["cleanup.policy"]));
         let response = connection.call_in(version, &request);
         assert_eq!(response.results[0].configs[0].value.as_deref(), Some("delete"), "v{version}");
-    }
-}
-
-#[test]
-fn no_coordinator_is_available_in_any_version() {
-    let node = Node::start(1, &[]);
-    let keys = vec!["a".to_owned(), "b".to_owned()];
-    let request = FindCoordinatorRequest { key: "a".into(), key_type: 0, coordinator_keys: keys.clone() };
-    for version in FindCoordinatorRequest::VERSIONS {
-        let response = node.connect().call_in(version, &request);
-        if version < 4 {
-            assert_eq!((response.error_code, response.node_id.0), (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1));
-        } else {
-            let answers = response.coordinators.into_iter().map(|found| (found.key, found.error_code));
-            assert!(answers.eq(keys.iter().map(|key| (key.clone(), ErrorCode::COORDINATOR_NOT_AVAILABLE))));
-        }
     }
 }
 

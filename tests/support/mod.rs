@@ -1,8 +1,11 @@
 //! What the integration tests share: the binary as a child process, and a bare protocol client.
 
 mod batches;
+mod classic_member;
 mod commands;
 mod connection;
+mod consumer_member;
+mod groups;
 mod keyed;
 mod life;
 mod node;
@@ -14,7 +17,10 @@ mod topics;
 use std::time::{Duration, Instant};
 
 pub use batches::*;
+pub use classic_member::*;
 pub use connection::*;
+pub use consumer_member::*;
+pub use groups::*;
 pub use keyed::*;
 pub use life::*;
 pub use node::*;
