@@ -232,7 +232,7 @@ impl Consumer {
                 client_id: profile.client_id,
                 client_host: profile.client_host,
                 subscribed_topic_names: profile.topics,
-                subscribed_topic_regex: profile.regex,
+                subscribed_topic_regex: Some(profile.regex.unwrap_or_default()),
                 assignment: described(by_topic(member.assigned.keys())),
                 target_assignment: described(by_topic(&member.target)),
                 member_type: member.classic().is_none().into(),
