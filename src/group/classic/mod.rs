@@ -241,7 +241,7 @@ impl Classic {
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),
             member_metadata: member.metadata(protocol).cloned().unwrap_or_default(),
-            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            member_assignment: member.assignment.clone(),
         });
         DescribedGroup {
             group_state: self.state.name().to_owned(),
