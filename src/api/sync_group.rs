@@ -6,12 +6,18 @@ use crate::group::Answer;
 use crate::shard::Shard;
 use crate::wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
 
+const FIRST_WITH_PROTOCOL: i16 = 5;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: SyncGroupRequest,
     call: &Call<'_, E>,
 ) -> Result<SyncGroupResponse, Close> {
     let synced = async {
+        let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
+        if call.version >= FIRST_WITH_PROTOCOL && !names_protocol {
+            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+        }
         let host = named_group(shard, &request.group_id)?;
         host.run_ticketed(|groups, ticket, turn| groups.sync(&request, ticket, turn)).await
     };
