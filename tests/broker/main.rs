@@ -5,6 +5,8 @@ mod support;
 
 mod alter_configs;
 mod cli_consume;
+mod cli_consume_group;
+mod cli_group;
 mod cli_log;
 mod cli_produce;
 mod cli_topic;
