@@ -1,16 +1,17 @@
 """Tests the parts of the harness that decide what is run and what is reported."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import plots, tables
+from harness import clients, groups, plots, tables
 from harness.brokers import override, shard_counters
 from harness.measure import schedule
 from harness.options import MeasurementError
 from harness.report import rewrite
 from harness.results import Results, Spread
-from harness.rows import ROWS
+from harness.rows import ROWS, warmers
 
 
 def test_a_later_run_replaces_only_what_it_measures(tmp_path: Path) -> None:
@@ -41,6 +42,38 @@ def test_targets_are_judged_in_the_direction_of_their_measure(tmp_path: Path) ->
     assert small.endswith("| 80 | 8 | 10.0× | 8×, met |")
     assert synced.endswith("| 100 | 1,100 | 11.0× | 12×, **missed** |")
     assert [path.name for path in plots.draw(results, tmp_path)] == ["throughput.svg", "efficiency.svg"]
+
+
+def test_group_rows_have_one_table_for_measures_with_and_without_targets(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    for variant, rate in (("kafka", 100), ("raudal", 600)):
+        results.add("run", {}, "commits", variant, {"commits_per_cpu_s": rate, "requests_per_s": rate})
+    by_name = tables.every(results)
+    _, _, per_cpu, per_second = by_name["groups"].splitlines()
+    assert per_cpu.endswith("| 100 | 600 | 6.0× | 5×, met |")
+    assert per_second.endswith("| 6.0× | – |")
+    assert not by_name["targets"]
+    assert not by_name["extra"]
+
+
+def test_kafka_spends_its_warm_up_on_what_will_be_measured() -> None:
+    assert warmers([row for row in ROWS if row.group == "groups"]) == [groups.commit_for]
+    assert groups.commit_for not in warmers([ROWS[0]])
+
+
+def follow(script: str) -> dict[str, float]:
+    with clients.running([sys.executable, "-c", script]) as workload:
+        sample = workload.report()
+        workload.go_on()
+    return sample
+
+
+def test_a_workload_counts_only_if_its_last_checks_pass() -> None:
+    reports = """print('{"commits": 3}', flush=True); input()"""
+    assert follow(reports) == {"commits": 3}
+    for script in (f"{reports}; exit('lost'.upper())", "exit('lost'.upper())"):
+        with pytest.raises(MeasurementError, match="LOST"):
+            follow(script)
 
 
 def test_the_brokers_swap_places_each_round() -> None:

@@ -108,6 +108,7 @@ class Kafka(Broker):
         super().__init__(options, port)
         self.threads = len(options.broker_cpus)
         self.settings = settings
+        self.has_rebalanced = False
 
     def command(self) -> list[str]:
         best = [

@@ -11,7 +11,6 @@ from .results import Sample
 
 # Bounds a fast broker's data, so that it is timed against the page cache as a slow one is, not the disk.
 MOST_BYTES = 2 * host.GIB
-MOST_COMPILER_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -60,24 +59,13 @@ class Load:
             usual_threads = broker.threads
             broker.resize_io_threads(max(usual_threads, self.kafka_io_threads))
             try:
-                sample = self.on_jvm(broker)
-                # A JVM that was still compiling gets a second try, with the first as more warm-up.
-                if sample["compiler_percent"] > MOST_COMPILER_PERCENT and lab.second_tries_s > 0:
-                    began_s = time.monotonic()
-                    broker.await_deletions()
-                    os.sync()
-                    sample = self.on_jvm(broker)
-                    lab.second_tries_s -= time.monotonic() - began_s
-                return sample
+                return lab.once_compiled(broker, lambda: self.on(broker))
             finally:
                 broker.resize_io_threads(usual_threads)
 
-    def on_jvm(self, kafka: Kafka) -> Sample:
-        """Adds the compiler's share of the broker's CPU, over set-up, warm-up and window together."""
-        compiler_s, all_s = host.compiler_cpu_s(kafka.pid), host.cpu_s(kafka.pid)
-        sample = self.on(kafka)
-        share = (host.compiler_cpu_s(kafka.pid) - compiler_s) / (host.cpu_s(kafka.pid) - all_s)
-        return sample | {"compiler_percent": max(0, 100 * share)}
+    def warm(self, kafka: Broker, duration_s: float) -> None:
+        """A paced load warms a JVM faster flat out."""
+        load.bench(kafka, f"{self.flat_out()}{self.kafka_flags()} --warmup 0 --duration {duration_s:.2f}")
 
     def with_serve_flags(self, lab: Lab, serve_flags: str) -> Sample:
         with lab.raudal(serve_flags) as broker:

@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from . import host, load
+from . import host
 from .brokers import Broker, Kafka, Raudal
 from .options import KAFKA_SCRIPT, Options
+from .results import Sample
 
 KAFKA = "kafka"
 RAUDAL = "raudal"
@@ -25,15 +26,19 @@ LONG_LIVED_KAFKA = [
 # Short enough for two passes over the loads, since a new load makes the JVM discard compiled code.
 WARMUP_SLICE_S = 2.5
 RESUME_S = 0.3
+MOST_COMPILER_PERCENT = 10
+
+# Loads a broker for so many seconds.
+Warmer = Callable[[Broker, float], object]
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, options: Options, warmup_loads: list[str]) -> None:
+    def __init__(self, options: Options, warmers: list[Warmer]) -> None:
         super().__init__()
         self.options = options
         # What is left of the time for measuring Kafka again where it was still compiling.
-        self.second_tries_s = options.kafka_warmup_s
-        self._warmup_loads = warmup_loads
+        self._second_tries_s = options.kafka_warmup_s
+        self._warmers = warmers
         self._kafka: Kafka | None = None
 
     def new_broker(self, name: str, serve_flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
@@ -70,6 +75,19 @@ class Lab(contextlib.ExitStack):
             finally:
                 os.kill(kafka.pid, signal.SIGSTOP)
 
+    def once_compiled(self, broker: Broker, measure: Callable[[], Sample]) -> Sample:
+        """A JVM that was still compiling gets a second try, with the first as more warm-up."""
+        if not isinstance(broker, Kafka):
+            return measure()
+        sample = with_compiler_share([broker.pid], measure)
+        if sample["compiler_percent"] > MOST_COMPILER_PERCENT and self._second_tries_s > 0:
+            began_s = time.monotonic()
+            broker.await_deletions()
+            os.sync()
+            sample = with_compiler_share([broker.pid], measure)
+            self._second_tries_s -= time.monotonic() - began_s
+        return sample
+
     def _new_kafka(self, port: int, settings: list[str]) -> Kafka:
         # This downloads Kafka on first use, which no clock should see.
         subprocess.run([KAFKA_SCRIPT, "classpath"], stdout=subprocess.DEVNULL, check=True)
@@ -82,12 +100,24 @@ class Lab(contextlib.ExitStack):
         with contextlib.ExitStack() as on_failure:
             kafka = on_failure.enter_context(self._new_kafka(options.port, LONG_LIVED_KAFKA))
             kafka.start(options.broker_cpus + options.load_cpus)
-            end_s = time.monotonic() + options.kafka_warmup_s
-            for flags in itertools.cycle(self._warmup_loads):
-                if (left_s := end_s - time.monotonic()) < 0.1:
-                    break
-                load.bench(kafka, f"{flags} --warmup 0 --duration {min(left_s, WARMUP_SLICE_S):.2f}")
+            warm(kafka, self._warmers, options.kafka_warmup_s)
             kafka.await_deletions()
             host.pin(kafka.pid, options.broker_cpus)
             self.push(on_failure.pop_all())
         return kafka
+
+
+def warm(kafka: Broker, warmers: list[Warmer], duration_s: float) -> None:
+    end_s = time.monotonic() + duration_s
+    for warmer in itertools.cycle(warmers):
+        if (left_s := end_s - time.monotonic()) < 0.1:
+            break
+        warmer(kafka, min(left_s, WARMUP_SLICE_S))
+
+
+def with_compiler_share(pids: list[int], measure: Callable[[], Sample]) -> Sample:
+    """Adds the compilers' share of the JVMs' CPU, over set-up, warm-up and window together."""
+    compiler_s, all_s = sum(map(host.compiler_cpu_s, pids)), sum(map(host.cpu_s, pids))
+    sample = measure()
+    share = (sum(map(host.compiler_cpu_s, pids)) - compiler_s) / (sum(map(host.cpu_s, pids)) - all_s)
+    return sample | {"compiler_percent": max(0, 100 * share)}

@@ -17,7 +17,7 @@ from . import host, tables
 from .lab import KAFKA, RAUDAL, Lab
 from .options import PUBLISHED_RESULTS, ROOT, MeasurementError, Options, format_cpus, parse_cpus
 from .results import Results, Sample
-from .rows import DEFAULT_ROUNDS, ROWS, Row, warmup_loads
+from .rows import DEFAULT_ROUNDS, ROWS, Row, warmers
 
 SCRATCH = ROOT / "target" / "perf"
 
@@ -155,7 +155,7 @@ def main() -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     started_s, failures = time.monotonic(), []
-    with Lab(options, warmup_loads(rows)) as lab:
+    with Lab(options, warmers(rows)) as lab:
         for round_number, row, variant in jobs:
             label, sample = f"round {round_number} {row.name} [{variant}]", None
             try:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments
+from . import experiments, groups
 from .compaction import compaction
 from .experiments import Load
-from .lab import KAFKA, RAUDAL, Lab
+from .lab import KAFKA, RAUDAL, Lab, Warmer
 from .results import Sample
 
 
@@ -21,7 +21,7 @@ class Measure:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.key.endswith("_per_s")
+        return self.key.endswith(("_per_s", "_per_cpu_s"))
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,15 @@ ROWS = (
          Measure("quiet_p99_ms", "producer's p99 before, ms"), Measure("usual_p99_ms", "in the median window, ms"),
          Measure("worst_p99_ms", "in the worst window, ms"))),
 
+    Row("commits", "groups", "Offset commits from 16 groups, one in flight each", groups.commits,
+        (Measure("commits_per_cpu_s", "commits per broker CPU-second", 5),
+         Measure("requests_per_s", "commits per second"))),
+    Row("settle", "groups", "200 members share 1,000 partitions", groups.settle,
+        (Measure("classic_s", "classic protocol: time to settle, s", 1),
+         Measure("classic_cpu_s", "classic protocol: broker CPU, s"),
+         Measure("consumer_s", "consumer protocol: time to settle, s", 1),
+         Measure("consumer_cpu_s", "consumer protocol: broker CPU, s"))),
+
     Row("idle-partitions", "scaling", "2,000 idle partitions", experiments.idle_partitions,
         (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
     Row("scale-partitions", "scaling", "From 1,000 to 10,000 partitions",
@@ -143,11 +152,14 @@ ROWS = (
 # fmt: on
 
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
-DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3}
+DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
 
 
-def warmup_loads(rows: list[Row]) -> list[str]:
-    """What Kafka should have compiled before `rows` are measured. Paced loads warm it faster flat out."""
+def warmers(rows: list[Row]) -> list[Warmer]:
+    """What Kafka should have compiled before `rows` are measured."""
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
-    return list(dict.fromkeys(load.flat_out() + load.kafka_flags() for load in [*loads, BATCHED, END_TO_END]))
+    if any(row.group != "groups" for row in rows):
+        loads += [BATCHED, END_TO_END]
+    distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
+    return distinct + [groups.commit_for] * any(row.group == "groups" for row in rows)

@@ -11,6 +11,8 @@ HEADLINE_ROWS = ("produce-small", "produce-16k", "produce-synced", "fetch-16k", 
 # The most that memory and CPU per request may grow. No change means no more than runs differ by.
 SCALING_LIMITS = {"scale-partitions": (10, 1.5), "scale-connections": (10, 1.5), "scale-stored": (1.2, 1.2)}
 MISSING = "–"
+# These groups have tables of their own, apart from the main two.
+OWN_TABLES = ("java", "compaction", "groups")
 
 
 def number(value: float) -> str:
@@ -39,21 +41,28 @@ def advantage(results: Results, row: Row, measure: Measure) -> float | None:
     return above.median / below.median if below.median else None
 
 
-def comparison(results: Results, rows: Iterable[Row], targets: bool, brief: bool = False) -> str:
-    """A line for each measure that has a target, or for each that has none."""
+def comparison(results: Results, rows: Iterable[Row], targets: bool | None, brief: bool = False) -> str:
+    """A line for each measure that has a target, or for each that has none, or with None for both."""
+    with_targets = targets is not False and not brief
     lines = []
     for row in (row for row in rows if RAUDAL in row.variants and results.variants(row.name)):
-        for measure in (measure for measure in row.measures if (measure.target is not None) == targets):
+        for measure in (measure for measure in row.measures if targets in (None, measure.target is not None)):
             times = advantage(results, row, measure)
             line = [measure.workload or row.title, measure.title]
             line += [cell(results.spread(row.name, name, measure.key), not brief) for name in (KAFKA, RAUDAL)]
             line.append(MISSING if times is None else f"{times:,.1f}×")
-            if measure.target is not None and not brief:
-                verdict = "" if times is None else ", met" if times >= measure.target else ", **missed**"
-                line.append(f"{measure.target:g}×{verdict}")
-            lines.append(line)
-    heads = ["Workload", "Measure", "Kafka", "Raudal", "Times better"]
-    return table(heads + ["Target"] * (targets and not brief), lines)
+            lines.append(line + [target_cell(measure, times)] * with_targets)
+    return table(["Workload", "Measure", "Kafka", "Raudal", "Times better"] + ["Target"] * with_targets, lines)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
+def target_cell(measure: Measure, times: float | None) -> str:
+    if measure.target is None:
+        return MISSING
+    return f"{measure.target:g}×" + ("" if times is None else f", {verdict(times >= measure.target)}")
 
 
 def details(results: Results, rows: Iterable[Row]) -> str:
@@ -98,8 +107,8 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
             small, large = (results.spread(row.name, variant, key) for variant in row.variants)
             if small and large and small.median:
                 growth = large.median / small.median
-                verdict = f"{limit:g}×, {'met' if growth <= limit else '**missed**'}"
-                lines.append([row.title, title, cell(small), cell(large), f"{growth:.2f}×", verdict])
+                judged = f"{limit:g}×, {verdict(growth <= limit)}"
+                lines.append([row.title, title, cell(small), cell(large), f"{growth:.2f}×", judged])
     return table(["Step", "Measure", "Before", "After", "Growth", "Limit"], lines)
 
 
@@ -124,12 +133,14 @@ def commands(rows: Iterable[Row]) -> str:
 def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
     """The tables of figures, by the name of their marker."""
     rows = list(rows)
+    main_rows = [row for row in rows if row.group not in OWN_TABLES]
     return {
-        "targets": comparison(results, rows, targets=True),
+        "targets": comparison(results, main_rows, targets=True),
         "details": details(results, rows),
-        "extra": comparison(results, (row for row in rows if row.group not in ("java", "compaction")), targets=False),
+        "extra": comparison(results, main_rows, targets=False),
         "cross-check": comparison(results, (row for row in rows if row.group == "java"), targets=False),
         "compaction": comparison(results, (row for row in rows if row.group == "compaction"), targets=False),
+        "groups": comparison(results, (row for row in rows if row.group == "groups"), targets=None),
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
