@@ -20,6 +20,32 @@ need() {
 
 need_compilers() {
   need javac:default-jdk-headless mvn:maven go:golang-go
+  use_recent_go
+}
+
+# Puts the Go release that the modules ask for first on the PATH, if the installed one is older. Any Go can download a
+# release as a module, with its checksum verified, though only those from 1.21 on would do so by themselves.
+use_recent_go() {
+  local wanted installed
+  wanted=$(sed -n 's/^go /go/p' tests/clients/*/go.mod | sort -V | tail -n 1)
+  installed=$(GOTOOLCHAIN=local go env GOVERSION)
+  printf '%s\n' "$wanted" "$installed" | sort -VC && return
+
+  local root=$PWD/target/$wanted module
+  if [[ ! -d $root ]]; then
+    echo "Installing $wanted" >&2
+    module=golang.org/toolchain@v0.0.1-$wanted.$(go env GOHOSTOS)-$(go env GOHOSTARCH)
+    go mod download "$module"
+    mkdir -p target
+    rm -rf "$root.partial"
+    cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module" "$root.partial"
+    # A module holds no executable bits, and no go.mod but its own.
+    chmod -R +x "$root.partial"/{bin,pkg/tool}
+    find "$root.partial" -name _go.mod -execdir cp _go.mod go.mod ';'
+    mv "$root.partial" "$root"
+  fi
+  export GOROOT=$root
+  PATH=$root/bin:$PATH
 }
 
 # use_venv NAME PIP_ARG...   fills the Python environment target/venv-NAME and puts it first on the PATH
