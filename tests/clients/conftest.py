@@ -1,4 +1,4 @@
-"""Fixtures: a fresh node and topic name for each test, and the four clients."""
+"""Fixtures: a fresh node and topic name for each test, the four clients, and a consumer group."""
 
 import os
 import re
@@ -12,14 +12,19 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import programs  # noqa: E402
+from harness.builds import Command, build_java  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.confluent import Confluent  # noqa: E402
+from harness.feed import Feed  # noqa: E402
+from harness.group import QUICK_REBALANCES, Group  # noqa: E402
 from harness.kcat import Kcat  # noqa: E402
 from harness.node import Node  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--kill-rounds", type=int, default=50, help="kill -9 rounds for each storage mode (default: 50)")
+    parser.addoption("--chaos-rounds", type=int, default=1, help="rounds of each fault in a group (default: 1)")
+    parser.addoption("--chaos-seed", type=int, default=0, help="picks those faults' order and victims (default: 0)")
 
 
 @pytest.fixture(scope="session")
@@ -64,8 +69,8 @@ def confluent() -> Client:
 
 
 @pytest.fixture(scope="session")
-def java() -> Iterator[Client]:
-    with closing(programs.java()) as program:
+def java(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Client]:
+    with closing(programs.java(tmp_path_factory.mktemp("java"))) as program:
         yield program
 
 
@@ -78,3 +83,25 @@ def franz(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Client]:
 @pytest.fixture(params=["kcat", "confluent", "java", "franz"])
 def client(request: pytest.FixtureRequest) -> Client:
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def java_member(tmp_path_factory: pytest.TempPathFactory) -> Command:
+    return build_java("Member", tmp_path_factory.mktemp("member"))
+
+
+@pytest.fixture
+def quick_node(unstarted_node: Node) -> Node:
+    unstarted_node.start(*QUICK_REBALANCES)
+    return unstarted_node
+
+
+@pytest.fixture
+def feed(quick_node: Node, topic: str) -> Feed:
+    return Feed(quick_node.bootstrap, topic)
+
+
+@pytest.fixture
+def group(quick_node: Node, topic: str, scratch: Path) -> Iterator[Group]:
+    with closing(Group(quick_node.bootstrap, "readers", topic, scratch)) as group:
+        yield group

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from harness.node import PARTITIONS
@@ -20,6 +20,13 @@ def create_topic(
 
 def topic_names(bootstrap: str) -> set[str]:
     return set(AdminClient({"bootstrap.servers": bootstrap}).list_topics(timeout=DEADLINE_S).topics)
+
+
+def topic_id(bootstrap: str, topic: str) -> str:
+    """As Kafka's tools print it, in the URL-safe alphabet."""
+    client = AdminClient({"bootstrap.servers": bootstrap})
+    description = client.describe_topics(TopicCollection([topic]))[topic].result(DEADLINE_S)
+    return str(description.topic_id).replace("+", "-").replace("/", "_")
 
 
 def partitions_per_leader(bootstrap: str, topic: str) -> dict[int, int]:

@@ -15,11 +15,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness.commands import KAFKA, run
+from harness.builds import build_go, build_java
 from harness.node import PARTITIONS
 from harness.records import Fetched, Record
-
-SUITE = Path(__file__).parents[1]
 
 
 class Program:
@@ -63,16 +61,12 @@ class Program:
         return rows
 
 
-def java() -> Program:
-    classpath = run(KAFKA, "classpath").decode().strip()
-    logging = KAFKA.parent / "reference-kafka" / "log4j2.properties"
-    return Program("java", "-cp", classpath, f"-Dlog4j2.configurationFile={logging}", SUITE / "java" / "Client.java")
+def java(build_dir: Path) -> Program:
+    return Program(*build_java("Client", build_dir))
 
 
 def franz(build_dir: Path) -> Program:
-    binary = build_dir / "franz"
-    run("go", "-C", SUITE / "franz", "build", "-buildvcs=false", "-o", binary)
-    return Program(binary)
+    return Program(*build_go("franz", build_dir))
 
 
 def _format_record(record: Record) -> str:

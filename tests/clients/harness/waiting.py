@@ -6,9 +6,9 @@ from collections.abc import Callable
 DEADLINE_S = 60
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
+def wait_until(condition: Callable[[], object], what: str, interval_s: float = 0.002) -> None:
     deadline = time.monotonic() + DEADLINE_S
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {DEADLINE_S} s for {what}")
-        time.sleep(0.002)
+        time.sleep(interval_s)

@@ -1,0 +1,25 @@
+"""Compiles the suite's Java and Go programs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.commands import KAFKA, run
+
+SUITE = Path(__file__).parents[1]
+
+Command = Sequence[str | Path]
+
+
+def build_java(name: str, build_dir: Path) -> Command:
+    classpath = run(KAFKA, "classpath").decode().strip()
+    run("javac", "-proc:none", "-cp", classpath, "-d", build_dir, SUITE / "java" / f"{name}.java")
+    logging = KAFKA.parent / "reference-kafka" / "log4j2.properties"
+    # These programs end before the optimising compiler would pay for itself.
+    flags = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dlog4j2.configurationFile={logging}")
+    return ("java", *flags, "-cp", f"{build_dir}:{classpath}", name)
+
+
+def build_go(package: str, build_dir: Path) -> Command:
+    binary = build_dir / package.replace("/", "-")
+    run("go", "-C", SUITE / package, "build", "-buildvcs=false", "-o", binary)
+    return (binary,)
