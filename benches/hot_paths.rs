@@ -83,7 +83,7 @@ fn with_log(
             NodeConfig { fsync: Fsync::Never, append_io, open_files_per_shard: 64, ..Default::default() };
         let settings = TopicSettings::new(&config.settings, &Overrides::new());
         let log = Log::open(&Storage::new(&config), path, Uuid([1; 16]), settings).await.unwrap();
-        log.lead(LeaderEpoch(0));
+        log.lead(LeaderEpoch(0), Role::Alone);
         let took = measure(log.clone()).await;
         log.abandon().await;
         took

@@ -58,6 +58,10 @@ impl Sub for Offset {
 
 impl LeaderEpoch {
     pub const NONE: Self = Self(-1);
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
 }
 
 impl ProducerId {
@@ -66,6 +70,17 @@ impl ProducerId {
 
 impl NodeId {
     pub const MAX: Self = Self(999);
+    pub const NONE: Self = Self(u16::MAX);
+
+    /// The node id under some of its directory's id, so that a wiped node is a new voter. It is never 0,
+    /// since the id's variant bit is set.
+    pub fn raft_id(self, directory_id: Uuid) -> u64 {
+        u128::from_be_bytes(directory_id.0) as u64 & !0xffff | u64::from(self.0)
+    }
+
+    pub fn of_raft_id(raft_id: u64) -> Self {
+        Self(raft_id as u16)
+    }
 }
 
 impl BrokerId {

@@ -3,12 +3,19 @@
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
-use crate::wire::{CreatePartitionsRequest, CreatePartitionsResponse};
+use crate::wire::{CreatePartitionsRequest, CreatePartitionsResponse, GrownTopic};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: CreatePartitionsRequest,
     _call: &Call<'_, E>,
 ) -> Result<CreatePartitionsResponse, Close> {
-    shard.control(request).await.ok_or(Close::Stopping)
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        let refuse = |name| GrownTopic { name, error_code, error_message: error_message.clone() };
+        CreatePartitionsResponse {
+            throttle_time_ms: 0,
+            results: request.topics.into_iter().map(|topic| refuse(topic.name)).collect(),
+        }
+    }))
 }

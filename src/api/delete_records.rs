@@ -1,8 +1,11 @@
-//! DeleteRecords: moves a partition's start offset forward.
+//! DeleteRecords: moves a partition's start offset forward, on every replica that is in sync.
+
+use std::time::{Duration, Instant};
 
 use super::{Call, Close};
-use crate::env::Env;
+use crate::env::{Env, race};
 use crate::ids::{LeaderEpoch, Offset};
+use crate::log::Role;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::wire::{
@@ -14,11 +17,12 @@ pub async fn answer<E: Env>(
     request: DeleteRecordsRequest,
     _call: &Call<'_, E>,
 ) -> Result<DeleteRecordsResponse, Close> {
-    let mut topics = Vec::new();
+    let (deadline, mut topics) =
+        (E::now() + Duration::from_millis(request.timeout_ms.max(0) as u64), Vec::new());
     for topic in request.topics {
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
-            let (low_watermark, error_code) = match trim(shard, &topic.name, wanted).await {
+            let (low_watermark, error_code) = match trim(shard, &topic.name, wanted, deadline).await {
                 Ok(start) => (start, ErrorCode::NONE),
                 Err(code) => (Offset::NONE, code),
             };
@@ -34,11 +38,18 @@ pub async fn answer<E: Env>(
     Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics })
 }
 
-async fn trim<E: Env>(shard: &Shard<E>, topic: &str, wanted: &PartitionToTrim) -> Result<Offset, ErrorCode> {
+async fn trim<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    wanted: &PartitionToTrim,
+    deadline: Instant,
+) -> Result<Offset, ErrorCode> {
     if topic == OFFSETS_TOPIC {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
-    let log = shard.topics().log(topic, wanted.partition_index, LeaderEpoch::NONE)?;
+    let (hosted, index) = (shard.topics().named(topic)?, wanted.partition_index);
+    let log = hosted.log(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+    let replica = hosted.replica(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
@@ -47,5 +58,8 @@ async fn trim<E: Env>(shard: &Shard<E>, topic: &str, wanted: &PartitionToTrim) -
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
     log.trim(offset).await.map_err(|error| error.code())?;
-    Ok(log.start_offset())
+    let has_resigned = || log.role() == Role::Follower || !log.is_online();
+    let is_everywhere = log.progress().until(|| replica.lowest_start(&log) >= offset || has_resigned());
+    race(is_everywhere, E::sleep_until(deadline)).await.ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
+    if has_resigned() { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(replica.lowest_start(&log)) }
 }

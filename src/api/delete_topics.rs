@@ -3,12 +3,27 @@
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
-use crate::wire::{DeleteTopicsRequest, DeleteTopicsResponse};
+use crate::wire::{DeleteTopicsRequest, DeleteTopicsResponse, DeletedTopic, TopicToDelete};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
-    request: DeleteTopicsRequest,
+    mut request: DeleteTopicsRequest,
     _call: &Call<'_, E>,
 ) -> Result<DeleteTopicsResponse, Close> {
-    shard.control(request).await.ok_or(Close::Stopping)
+    request.topics.extend(
+        request.topic_names.drain(..).map(|name| TopicToDelete { name: Some(name), ..Default::default() }),
+    );
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        let refuse = |TopicToDelete { name, topic_id }| DeletedTopic {
+            name,
+            topic_id,
+            error_code,
+            error_message: error_message.clone(),
+        };
+        DeleteTopicsResponse {
+            throttle_time_ms: 0,
+            responses: request.topics.into_iter().map(refuse).collect(),
+        }
+    }))
 }

@@ -21,17 +21,16 @@ pub async fn answer<E: Env>(
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
     let image = shard.image();
-    let describe = |Endpoint { node_id, host, port, rack }| DescribedBroker {
-        broker_id: node_id,
-        host,
-        port,
-        rack,
-        is_fenced: false,
-    };
+    let brokers = image.replicas().filter_map(|replica| {
+        let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker())?;
+        let is_fenced = !image.is_live(replica.node);
+        let is_listed = !is_fenced || request.include_fenced_brokers || replica.node == shard.config.node_id;
+        is_listed.then_some(DescribedBroker { broker_id: node_id, host, port, rack, is_fenced })
+    });
     Ok(DescribeClusterResponse {
         cluster_id: image.cluster_id.to_string(),
-        controller_id: image.controller(),
-        brokers: image.endpoints().map(describe).collect(),
+        controller_id: image.admin_broker(shard.config.node_id),
+        brokers: brokers.collect(),
         cluster_authorized_operations: operations_if(
             request.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,

@@ -56,8 +56,12 @@ fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Ve
         }
         resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
         resource_type::BROKER => match name.parse().ok().and_then(|id| image.endpoint(BrokerId(id))) {
-            Some(endpoint) => Ok(layers.describe_broker(&shard.config, endpoint.node_id)),
-            None => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),
+            Some(endpoint)
+                if endpoint.node_id.split().is_some_and(|(node, _)| node == shard.config.node_id) =>
+            {
+                Ok(layers.describe_broker(&shard.config, endpoint.node_id))
+            }
+            _ => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),
         },
         other => {
             Err(ErrorCode::INVALID_REQUEST

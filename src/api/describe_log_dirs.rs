@@ -1,4 +1,4 @@
-//! DescribeLogDirs: the sizes of this shard's partitions. Tools add up the brokers' answers.
+//! DescribeLogDirs: the sizes of this shard's replicas. Tools add up the brokers' answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,8 @@ pub async fn answer<E: Env>(
     let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
     for (name, indexes) in wanted {
         let size = |partition_index| {
-            let log = shard.topics().log(name, partition_index, LeaderEpoch::NONE).ok()?;
+            let log =
+                shard.topics().named(name).ok()?.replica(partition_index, LeaderEpoch::NONE).ok()?.log()?;
             Some(SizedPartition {
                 partition_index,
                 partition_size: log.size_bytes() as i64,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Call, Close, TOPIC_OPERATIONS};
 use crate::controller::check_topic_name;
 use crate::env::Env;
-use crate::metadata::Partition;
+use crate::metadata::{Image, Partition};
 use crate::shard::Shard;
 use crate::wire::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, DescribedPartition,
@@ -50,7 +50,8 @@ pub async fn answer<E: Env>(
             continue;
         };
         let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-        let partitions: Vec<_> = (0..).zip(&topic.partitions).skip(first).take(room).map(describe).collect();
+        let partitions: Vec<_> =
+            (0..).zip(&topic.partitions).skip(first).take(room).map(|it| describe(it, &image)).collect();
         let next = first + partitions.len();
         room -= partitions.len();
         response.topics.push(DescribedTopic {
@@ -69,15 +70,16 @@ pub async fn answer<E: Env>(
     Ok(response)
 }
 
-fn describe((partition_index, partition): (i32, &Partition)) -> DescribedPartition {
+fn describe((partition_index, partition): (i32, &Partition), image: &Image) -> DescribedPartition {
     DescribedPartition {
         partition_index,
         leader_id: partition.leader_broker(),
         leader_epoch: partition.leader_epoch,
         replica_nodes: partition.replica_brokers(),
-        isr_nodes: partition.in_sync_brokers(),
-        eligible_leader_replicas: Some(Vec::new()),
-        last_known_elr: Some(Vec::new()),
+        isr_nodes: partition.brokers_on(&partition.in_sync),
+        eligible_leader_replicas: Some(partition.brokers_on(&partition.eligible)),
+        last_known_elr: Some(partition.brokers_on(&partition.last_known)),
+        offline_replicas: image.offline_brokers(partition),
         ..Default::default()
     }
 }

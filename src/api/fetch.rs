@@ -5,14 +5,15 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use super::fetch_source::{divergence, log_for, nearer_replica};
 use super::{Close, Outbox, Peer, add_endpoint, decode};
 use crate::env::{Env, Stream, Subscription, race};
-use crate::ids::{LeaderEpoch, Offset, Uuid};
+use crate::ids::{BrokerId, Offset, Uuid};
 use crate::log::{Log, Slice};
 use crate::shard::{Plan, Refusal, Shard, TopicKey, Wanted};
 use crate::wire::{
     DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic,
-    Records, RequestHeader,
+    Records, RequestHeader, encode_response,
 };
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
@@ -79,7 +80,12 @@ pub async fn fetch<E: Env>(
     state.response.session_id = session.filter(lives).unwrap_or(0);
 
     let slices = state.outcomes.iter().map(|outcome| outcome.slice.as_ref());
-    let sent = outbox.send_with_records::<FetchRequest>(&state.response, header, slices).await;
+    let sent = outbox
+        .send_with_records(
+            |out, marks| encode_response::<FetchRequest>(&state.response, header, out, marks),
+            slices,
+        )
+        .await;
     state.outcomes.clear();
     sent
 }
@@ -149,13 +155,16 @@ impl<E: Env> FetchState<E> {
                 ..Default::default()
             };
             let found = async {
-                let log = hosted
-                    .as_ref()
-                    .map_err(|&code| code)?
-                    .log(*index, wanted.request.current_leader_epoch)?;
+                let hosted = hosted.as_ref().map_err(|&code| code)?;
+                let log = log_for(shard, hosted, &wanted.request, version)?;
                 self.watched.push((log.clone(), log.high_watermark()));
-                let found = if let Some(diverging) = divergence(log, &wanted.request)? {
+                let found = if let Some(diverging) = divergence(&log, &wanted.request)? {
                     (answer.diverging_epoch, is_urgent) = (diverging, true);
+                    None
+                } else if let Some(nearer) =
+                    nearer_replica(shard, hosted, &log, *index, &self.request.rack_id)
+                {
+                    (answer.preferred_read_replica, is_urgent) = (nearer, true);
                     None
                 } else {
                     let limit = max_bytes
@@ -186,7 +195,9 @@ impl<E: Env> FetchState<E> {
             answer.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
             taken_bytes += answer.records.len;
             let is_news = wanted.told != Some((answer.high_watermark, answer.log_start_offset));
-            if is_news || slice.is_some() || answer.diverging_epoch != DivergingEpoch::default() {
+            let redirects = answer.diverging_epoch != DivergingEpoch::default()
+                || answer.preferred_read_replica != BrokerId::NONE;
+            if is_news || slice.is_some() || redirects {
                 self.outcomes.push(Outcome { place, answer, slice });
             }
             if step % 64 == 63 {
@@ -245,20 +256,4 @@ impl<E: Env> FetchState<E> {
         }
         self.plan.first = self.passed_over.unwrap_or(self.plan.first);
     }
-}
-
-/// Checks a reader's place against the log. It gives where their histories part, if they do.
-fn divergence<E: Env>(log: &Log<E>, request: &FetchPartition) -> Result<Option<DivergingEpoch>, ErrorCode> {
-    let FetchPartition { fetch_offset, last_fetched_epoch, .. } = *request;
-    if fetch_offset < log.start_offset() {
-        return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
-    }
-    if last_fetched_epoch > LeaderEpoch::NONE {
-        let end = log.epochs().end_of(last_fetched_epoch, log.end_offset());
-        let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-        if epoch < last_fetched_epoch || end_offset < fetch_offset {
-            return Ok(Some(DivergingEpoch { epoch, end_offset }));
-        }
-    }
-    if fetch_offset > log.end_offset() { Err(ErrorCode::OFFSET_OUT_OF_RANGE) } else { Ok(None) }
 }

@@ -20,7 +20,8 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<FindCoordinatorResponse, Close> {
     if request.key_type == GROUP && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
-        shard.control(CreateOffsetsTopic).await.ok_or(Close::Stopping)?;
+        // If it fails, there is no coordinator, and the client asks again.
+        let _ = shard.control(&CreateOffsetsTopic {}).await;
     }
     let image = shard.image();
     let mut is_explained = false;

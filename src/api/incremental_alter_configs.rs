@@ -1,5 +1,6 @@
 //! IncrementalAlterConfigs: the controller decides, and the reply waits until every shard has applied that.
 
+use super::alter_configs::refuse_all;
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
@@ -10,5 +11,7 @@ pub async fn answer<E: Env>(
     request: IncrementalAlterConfigsRequest,
     _call: &Call<'_, E>,
 ) -> Result<AlterConfigsResponse, Close> {
-    shard.control(request).await.ok_or(Close::Stopping)
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        refuse_all(request.resources.into_iter().map(|it| (it.resource_type, it.resource_name)), &error)
+    }))
 }

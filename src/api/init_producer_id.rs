@@ -16,10 +16,10 @@ pub async fn answer<E: Env>(
         _ if is_half_given => ErrorCode::INVALID_REQUEST,
         Some("") => ErrorCode::INVALID_REQUEST,
         Some(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-        None => {
-            let producer_id = shard.next_producer_id().await.ok_or(Close::Stopping)?;
-            return Ok(InitProducerIdResponse { producer_id, ..Default::default() });
-        }
+        None => match shard.next_producer_id().await {
+            Some(producer_id) => return Ok(InitProducerIdResponse { producer_id, ..Default::default() }),
+            None => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        },
     };
     Ok(InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() })
 }

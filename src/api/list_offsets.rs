@@ -9,6 +9,8 @@ use crate::wire::{
     ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListedPartition, ListedTopic,
 };
 
+const FIRST_WITH_NOT_AVAILABLE: i16 = 5;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListOffsetsRequest,
@@ -57,7 +59,15 @@ async fn list<E: Env>(
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
     let log = shard.topics().log(topic, wanted.partition_index, wanted.current_leader_epoch)?;
+    // An earlier leader's high watermark may have been higher, and an answer must never go back.
+    let is_catching_up = log.high_watermark() < log.epoch_start();
+    let too_early = if version >= FIRST_WITH_NOT_AVAILABLE {
+        ErrorCode::OFFSET_NOT_AVAILABLE
+    } else {
+        ErrorCode::LEADER_NOT_AVAILABLE
+    };
     let found = match wanted.timestamp {
+        LATEST | MAX_TIMESTAMP if is_catching_up => return Err(too_early),
         LATEST => Ok(Some((log.high_watermark(), -1))),
         EARLIEST | EARLIEST_LOCAL => Ok(Some((log.start_offset(), -1))),
         MAX_TIMESTAMP => log.first_with_max_timestamp().await,
@@ -71,5 +81,8 @@ async fn list<E: Env>(
         leader_epoch: log.epochs().epoch_at(offset),
         ..Default::default()
     };
-    Ok(found.map_err(|error| error.code())?.map(listed).unwrap_or_default())
+    match found.map_err(|error| error.code())? {
+        None if is_catching_up && wanted.timestamp >= 0 => Err(too_early),
+        found => Ok(found.map(listed).unwrap_or_default()),
+    }
 }

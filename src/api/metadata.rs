@@ -6,7 +6,7 @@ use super::{CLUSTER_OPERATIONS, Call, Close, TOPIC_OPERATIONS, operations_if};
 use crate::controller::{CreateOffsetsTopic, check_not_reserved, check_topic_name};
 use crate::env::Env;
 use crate::ids::Uuid;
-use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::shard::Shard;
 use crate::wire::{
     CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
@@ -27,7 +27,7 @@ pub async fn answer<E: Env>(
         wanted.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
     let may_create =
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
-    let refusals = if may_create { create_missing(shard, &names).await? } else { BTreeMap::new() };
+    let refusals = if may_create { create_missing(shard, &names).await } else { BTreeMap::new() };
 
     let image = shard.image();
     let found: Vec<Result<&Topic, MetadataTopic>> = if wanted.is_none() {
@@ -60,13 +60,13 @@ pub async fn answer<E: Env>(
     let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     let mut topics = Vec::new();
     for topic in found {
-        topics.push(topic.map_or_else(|refusal| refusal, |topic| describe(topic, operations)));
+        topics.push(topic.map_or_else(|refusal| refusal, |topic| describe(topic, &image, operations)));
         E::yield_if_needed().await;
     }
     Ok(MetadataResponse {
-        brokers: image.endpoints().collect(),
+        brokers: image.live_endpoints(shard.config.node_id).collect(),
         cluster_id: Some(image.cluster_id.to_string()),
-        controller_id: image.controller(),
+        controller_id: image.admin_broker(shard.config.node_id),
         topics,
         cluster_authorized_operations: operations_if(
             request.include_cluster_authorized_operations,
@@ -77,12 +77,10 @@ pub async fn answer<E: Env>(
 }
 
 /// Returns why a topic could not be created, for those where a retry would not help.
-async fn create_missing<E: Env>(
-    shard: &Shard<E>,
-    names: &BTreeSet<&str>,
-) -> Result<BTreeMap<String, ErrorCode>, Close> {
+async fn create_missing<E: Env>(shard: &Shard<E>, names: &BTreeSet<&str>) -> BTreeMap<String, ErrorCode> {
     if names.contains(OFFSETS_TOPIC) && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
-        shard.control(CreateOffsetsTopic).await.ok_or(Close::Stopping)?;
+        // If it fails, the topic is unknown, and the client asks again.
+        let _ = shard.control(&CreateOffsetsTopic {}).await;
     }
     let image = shard.image();
     let missing = names.iter().filter(|&&name| {
@@ -96,27 +94,28 @@ async fn create_missing<E: Env>(
     };
     let topics: Vec<_> = missing.map(new).collect();
     if topics.is_empty() {
-        return Ok(BTreeMap::new());
+        return BTreeMap::new();
     }
     let created =
-        shard.control(CreateTopicsRequest { topics, ..Default::default() }).await.ok_or(Close::Stopping)?;
+        shard.control(&CreateTopicsRequest { topics, ..Default::default() }).await.unwrap_or_default();
     let lasting = [
         ErrorCode::INVALID_TOPIC_EXCEPTION,
         ErrorCode::INVALID_REPLICATION_FACTOR,
         ErrorCode::POLICY_VIOLATION,
     ];
     let refused = created.topics.into_iter().filter(|topic| lasting.contains(&topic.error_code));
-    Ok(refused.map(|topic| (topic.name, topic.error_code)).collect())
+    refused.map(|topic| (topic.name, topic.error_code)).collect()
 }
 
-fn describe(topic: &Topic, topic_authorized_operations: i32) -> MetadataTopic {
+fn describe(topic: &Topic, image: &Image, topic_authorized_operations: i32) -> MetadataTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| MetadataPartition {
         partition_index,
         leader_id: partition.leader_broker(),
         leader_epoch: partition.leader_epoch,
         replica_nodes: partition.replica_brokers(),
-        isr_nodes: partition.in_sync_brokers(),
-        ..Default::default()
+        isr_nodes: partition.brokers_on(&partition.in_sync),
+        offline_replicas: image.offline_brokers(partition),
+        error_code: if partition.has_leader() { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },
     });
     MetadataTopic {
         name: Some(topic.name.to_string()),

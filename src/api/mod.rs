@@ -1,6 +1,7 @@
 //! The Kafka APIs: one file each, and one table that both dispatches and advertises them.
 
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod call;
 mod consumer_group_describe;
@@ -14,8 +15,11 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
+mod fetch_source;
 mod find_coordinator;
 mod heartbeat;
 mod incremental_alter_configs;
@@ -24,6 +28,7 @@ mod join_group;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -31,7 +36,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod outbox;
 mod produce;
+mod refusals;
 mod sync_group;
+mod unregister_broker;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -173,4 +180,9 @@ apis! {
     OffsetDeleteRequest => offset_delete,
     ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
     ConsumerGroupDescribeRequest => consumer_group_describe,
+    DescribeQuorumRequest => describe_quorum,
+    ElectLeadersRequest => elect_leaders,
+    UnregisterBrokerRequest => unregister_broker,
+    AlterPartitionReassignmentsRequest => alter_partition_reassignments,
+    ListPartitionReassignmentsRequest => list_partition_reassignments,
 }

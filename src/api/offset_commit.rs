@@ -10,16 +10,15 @@ pub async fn answer<E: Env>(
     request: OffsetCommitRequest,
     call: &Call<'_, E>,
 ) -> Result<OffsetCommitResponse, Close> {
-    // Commits never stop coming, so unlike changes of membership they may not use up the disk's reserve.
-    let committed = match shard.storage.room.is_used_up() {
-        true => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
-        false => {
-            shard
-                .groups
-                .run(&request.group_id, |groups, turn| groups.commit(&request, call.version, turn))
-                .await
+    let committed = async {
+        let host = shard.groups.host_of(&request.group_id)?;
+        // Commits never stop coming, so unlike changes of membership they may not use up the disk's reserve.
+        if shard.storage.room.is_used_up() || !host.can_commit() {
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
         }
+        host.run(|groups, turn| groups.commit(&request, call.version, turn)).await
     };
+    let committed = committed.await;
     let topics = committed.unwrap_or_else(|error_code| {
         let refused = request.topics.into_iter().map(|topic| {
             let indexes = topic.partitions.iter().map(|partition| partition.partition_index);

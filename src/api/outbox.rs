@@ -9,14 +9,16 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Close;
+use super::refusals::Refusals;
 use crate::env::{Env, Stream, Subscription};
 use crate::ids::Offset;
-use crate::log::{Log, Slice};
+use crate::log::{Claim, Log, Role, Slice};
 use crate::shard::Shard;
 use crate::wire::{ErrorCode, Request, RequestHeader, encode_response};
 
@@ -44,13 +46,18 @@ impl<E: Env> Peer<E> {
     pub fn touch(&self) {
         self.active_until.set(E::turn_start());
     }
+
+    pub async fn idle_for(&self, max_idle: Duration) {
+        while E::now() < self.active_until.get() + max_idle {
+            E::sleep_until(self.active_until.get().min(E::now()) + max_idle).await;
+        }
+    }
 }
 
 /// An append that a reply waits for.
 pub struct Gate<E: Env> {
     pub log: Rc<Log<E>>,
-    /// The gate opens when the high watermark gets here.
-    pub end: Offset,
+    pub claim: Claim,
     pub batch_bytes: usize,
     /// Which of the reply's partitions this is.
     pub place: usize,
@@ -61,9 +68,13 @@ struct Held<E: Env> {
     /// Positions in the stream of all reply bytes: of the reply, and of this partition's error code.
     reply_at: usize,
     error_at: Option<usize>,
-    /// What replaces the error code if the append fails.
-    failure: ErrorCode,
+    /// What the request's version calls a storage error.
+    storage_error: ErrorCode,
+    /// When it stops waiting for followers.
+    deadline: Option<Instant>,
 }
+
+type Alarm = (Instant, Pin<Box<dyn Future<Output = ()>>>);
 
 pub struct Outbox<'a, E: Env> {
     shard: &'a Shard<E>,
@@ -77,12 +88,27 @@ pub struct Outbox<'a, E: Env> {
     gated_bytes: usize,
     /// To the log of the first gate.
     subscription: Option<Subscription>,
+    /// Rings no later than the first gate's deadline. It is set anew only then, and not for each gate.
+    alarm: Option<Alarm>,
+    pub refusals: Refusals,
 }
 
 impl<'a, E: Env> Outbox<'a, E> {
     pub fn new(shard: &'a Shard<E>, peer: &'a Peer<E>) -> Self {
-        let (bytes, marks, gates) = Default::default();
-        Self { shard, peer, bytes, start: 0, sent: 0, marks, gates, gated_bytes: 0, subscription: None }
+        let (bytes, marks, gates, subscription, alarm, refusals) = Default::default();
+        Self {
+            shard,
+            peer,
+            bytes,
+            start: 0,
+            sent: 0,
+            marks,
+            gates,
+            gated_bytes: 0,
+            subscription,
+            alarm,
+            refusals,
+        }
     }
 
     fn end(&self) -> usize {
@@ -97,9 +123,13 @@ impl<'a, E: Env> Outbox<'a, E> {
     }
 
     pub fn push<R: Request>(&mut self, response: &R::Response, header: RequestHeader) {
+        self.push_frame(|out, marks| encode_response::<R>(response, header, out, marks));
+    }
+
+    fn push_frame(&mut self, encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>)) {
         self.marks.clear();
         self.shard.storage.buffers.reserve(&mut self.bytes, 256);
-        encode_response::<R>(response, header, &mut self.bytes, &mut self.marks);
+        encode(&mut self.bytes, &mut self.marks);
     }
 
     /// Queues a reply, or under `acks=0` none, behind `gates`.
@@ -108,7 +138,8 @@ impl<'a, E: Env> Outbox<'a, E> {
         response: Option<&R::Response>,
         header: RequestHeader,
         gates: impl Iterator<Item = Gate<E>>,
-        failure: ErrorCode,
+        storage_error: ErrorCode,
+        deadline: Option<Instant>,
     ) {
         let reply_at = self.end();
         if let Some(response) = response {
@@ -117,7 +148,7 @@ impl<'a, E: Env> Outbox<'a, E> {
         for gate in gates {
             let error_at = response.map(|_| self.start + self.marks[gate.place]);
             self.gated_bytes += gate.batch_bytes;
-            self.gates.push_back(Held { gate, reply_at, error_at, failure });
+            self.gates.push_back(Held { gate, reply_at, error_at, storage_error, deadline });
         }
     }
 
@@ -133,15 +164,24 @@ impl<'a, E: Env> Outbox<'a, E> {
     }
 
     fn open_gates(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
-        while let Some(Held { gate, error_at, failure, .. }) = self.gates.front() {
-            if gate.log.high_watermark() < gate.end {
-                if gate.log.is_online() {
+        while let Some(&Held { ref gate, error_at, storage_error, deadline, .. }) = self.gates.front() {
+            let code = match gate.log.outcome(gate.claim) {
+                Some(ErrorCode::KAFKA_STORAGE_ERROR) => storage_error,
+                Some(code) => code,
+                None if gate.log.role() != Role::Alone
+                    && deadline.is_some_and(|deadline| Self::has_passed(&mut self.alarm, deadline, cx)) =>
+                {
+                    ErrorCode::REQUEST_TIMED_OUT
+                }
+                None => {
                     self.subscription.get_or_insert_with(|| gate.log.progress().subscribe(cx.waker()));
                     break;
                 }
+            };
+            if code.is_error() {
                 // The base offset follows the error code.
-                let at = error_at.ok_or(Close::Unacknowledged(*failure))? - self.start;
-                self.bytes[at..at + 2].copy_from_slice(&failure.0.to_be_bytes());
+                let at = error_at.ok_or(Close::Unacknowledged(code))? - self.start;
+                self.bytes[at..at + 2].copy_from_slice(&code.0.to_be_bytes());
                 self.bytes[at + 2..at + 10].copy_from_slice(&Offset::NONE.0.to_be_bytes());
             }
             self.gated_bytes -= gate.batch_bytes;
@@ -149,6 +189,22 @@ impl<'a, E: Env> Outbox<'a, E> {
             self.gates.pop_front();
         }
         Ok(())
+    }
+
+    fn has_passed(alarm: &mut Option<Alarm>, deadline: Instant, cx: &mut Context<'_>) -> bool {
+        loop {
+            alarm.take_if(|(rings_at, _)| *rings_at > deadline);
+            let (rings_at, ringing) =
+                alarm.get_or_insert_with(|| (deadline, Box::pin(E::sleep_until(deadline))));
+            let is_this_one = *rings_at == deadline;
+            if ringing.as_mut().poll(cx).is_pending() {
+                return false;
+            }
+            *alarm = None;
+            if is_this_one {
+                return true;
+            }
+        }
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<io::Result<()>> {
@@ -172,15 +228,14 @@ impl<'a, E: Env> Outbox<'a, E> {
         poll_fn(|cx| self.poll_send(cx, self.end())).await
     }
 
-    /// Sends a reply whose record sets are `slices`, in order. The outbox must be empty.
-    pub async fn send_with_records<R: Request>(
+    /// Sends the frame that `encode` makes, whose record sets are `slices`, in order. The outbox must be empty.
+    pub async fn send_with_records(
         &mut self,
-        response: &R::Response,
-        header: RequestHeader,
+        encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>),
         slices: impl Iterator<Item = Option<&Slice<E>>>,
     ) -> Result<(), Close> {
         let buffers = &self.shard.storage.buffers;
-        self.push::<R>(response, header);
+        self.push_frame(encode);
         let (frame, mut copied, mut is_corked) = (std::mem::take(&mut self.bytes), 0, false);
         for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
             let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];

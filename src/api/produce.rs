@@ -1,14 +1,16 @@
 //! Produce: validates each batch, hands it to its log, and queues the reply behind the appends.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::outbox::Gate;
+use super::refusals::Stream;
 use super::{Close, Outbox, add_endpoint, decode};
 use crate::batch::{Compression, Header, Rules, check_envelope, check_records, recompress};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::Log;
+use crate::log::{Log, Role};
 use crate::shard::{Refusal, Shard};
 use crate::wire::{
     ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RequestHeader,
@@ -21,6 +23,15 @@ const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// What a request with more topics and partitions than this has allocated is not kept for the next.
 const KEPT_ELEMENTS: usize = 1024;
+
+/// The refusals that a producer's next batch may not meet any more.
+const MAY_PASS: [ErrorCode; 5] = [
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode::UNKNOWN_TOPIC_ID,
+    ErrorCode::NOT_ENOUGH_REPLICAS,
+    ErrorCode::KAFKA_STORAGE_ERROR,
+];
 
 /// Kept from one request to the next, so that they allocate nothing.
 pub struct ProduceState<E: Env> {
@@ -52,6 +63,7 @@ pub async fn produce<E: Env>(
         ErrorCode::NOT_LEADER_OR_FOLLOWER
     };
 
+    let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
     let (mut place, mut failure) = (0, None);
     response.node_endpoints.clear();
     response.responses.resize_with(request.topic_data.len(), Default::default);
@@ -75,17 +87,33 @@ pub async fn produce<E: Env>(
                 .as_ref()
                 .map_err(|&code| code.into())
                 .and_then(|hosted| hosted.log(partition.index, LeaderEpoch::NONE));
+            let batch = partition.records.in_frame(frame);
+            let sequenced = || Header::parse(batch).ok().flatten().filter(Header::has_producer);
+            let stream = |header: &Header| Stream::of(&topic.name, topic.topic_id, partition.index, header);
+            let log = log.and_then(|log| {
+                let is_ahead = |header: Header| {
+                    header.base_sequence != 0
+                        && outbox.refusals.holds_back(&stream(&header), E::turn_start())
+                        && !log.knows_producer(header.producer_id)
+                };
+                if needs_replicas && log.role() == Role::ShortLeader {
+                    Err(ErrorCode::NOT_ENOUGH_REPLICAS.into())
+                } else if has_refused && sequenced().is_some_and(is_ahead) {
+                    Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
+                } else {
+                    Ok(log)
+                }
+            });
             let code = match log {
                 Ok(log) => {
                     answer.log_start_offset = log.start_offset();
-                    let batch = partition.records.in_frame(frame);
-                    match append(shard, log, batch, version).await {
+                    match append(shard, &log, batch, version).await {
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
                                 if stored.has_log_append_time() { log.append_time_ms(&stored) } else { -1 };
-                            let end = stored.next_offset();
-                            gates.push(Gate { log: log.clone(), end, batch_bytes: batch.len(), place });
+                            let claim = log.claim(stored.next_offset(), needs_replicas);
+                            gates.push(Gate { log, claim, batch_bytes: batch.len(), place });
                             ErrorCode::NONE
                         }
                         Err(ApiError { code, reason }) => {
@@ -100,6 +128,11 @@ pub async fn produce<E: Env>(
                     code
                 }
             };
+            if MAY_PASS.contains(&code)
+                && let Some(first) = sequenced().filter(|header| header.base_sequence == 0)
+            {
+                outbox.refusals.remember(stream(&first), E::turn_start());
+            }
             answer.error_code =
                 LateError(if code == ErrorCode::KAFKA_STORAGE_ERROR { storage_error } else { code });
             failure = failure.or(code.is_error().then_some(code));
@@ -112,7 +145,10 @@ pub async fn produce<E: Env>(
     }
 
     let reply = (request.acks != 0).then_some(&*response);
-    outbox.push_gated::<ProduceRequest>(reply, header, gates.drain(..), storage_error);
+    // Only followers may take long, so the leader's own copy is waited for whatever the timeout.
+    let deadline =
+        needs_replicas.then(|| E::turn_start() + Duration::from_millis(request.timeout_ms.max(0) as u64));
+    outbox.push_gated::<ProduceRequest>(reply, header, gates.drain(..), storage_error, deadline);
     let unreported = failure.filter(|_| request.acks == 0);
     if place + request.topic_data.len() > KEPT_ELEMENTS {
         (*request, *response, *gates) = Default::default();

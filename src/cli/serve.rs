@@ -1,11 +1,13 @@
 //! `raudal serve`: turns flags, variables and a file into a node's configuration.
 
+mod peers;
 mod settings;
 
 use std::path::PathBuf;
 
 use clap::Args;
 
+use self::peers::Peers;
 use self::settings::SettingArgs;
 use super::Outcome;
 use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig, Property};
@@ -55,6 +57,12 @@ pub struct ServeArgs {
     /// The rack that this node's brokers report [default: node-<id>]
     #[arg(long, value_name = "NAME", env = "RAUDAL_RACK")]
     rack: Option<String>,
+    /// The voters of the cluster and their cluster ports, the same on every node [default: a standalone node]
+    #[arg(long, value_name = "ID@HOST:PORT,...", env = "RAUDAL_PEERS")]
+    peers: Option<Peers>,
+    /// Where other nodes connect [default: this node's entry in --peers]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = with_port, requires = "peers")]
+    cluster_listen: Option<HostPort>,
     #[command(flatten)]
     settings: SettingArgs,
 }
@@ -84,18 +92,25 @@ fn address_in(property: Option<Property>) -> Result<Option<HostPort>, String> {
 }
 
 pub fn run(args: ServeArgs) -> Outcome {
-    let file = args.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let file = args
+        .config
+        .as_deref()
+        .map(|path| ConfigFile::read(path, args.peers.is_none()))
+        .transpose()?
+        .unwrap_or_default();
     let mut settings = file.settings.clone();
     args.settings.apply(&mut settings)?;
-    let node = NodeConfig {
+    let mut node = NodeConfig {
         node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
         rack: args.rack.or_else(|| file.rack()),
         data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        peers: args.peers.map(|peers| peers.0).unwrap_or_default(),
         fsync: args.fsync,
         append_io: args.append_io,
         settings,
         ..Default::default()
     };
+    node.apply_cluster_defaults();
     let address = or_file(args.listen, || address_in(file.listen()?))?;
     let listen = Listen {
         address: address.map_or_else(|| with_port(DEFAULT_LISTEN), Ok)?,
@@ -104,6 +119,7 @@ pub fn run(args: ServeArgs) -> Outcome {
     };
     let host = HostConfig {
         listen,
+        cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
         http_is_given: args.http.is_some(),

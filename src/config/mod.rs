@@ -2,15 +2,18 @@
 
 mod cpus;
 mod file;
+mod peers;
 mod settings;
 pub mod spelling;
 mod topic;
 pub mod units;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use cpus::CpuList;
 pub use file::{ConfigFile, Property, SAID_BY_FLAG};
+pub use peers::Address;
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{
     Described, INERT_SETTINGS, Layers, Overrides, Source, TOPIC_SETTINGS, TopicSettings,
@@ -47,6 +50,10 @@ pub enum AppendIo {
 pub struct NodeConfig {
     pub node_id: NodeId,
     pub rack: Option<String>,
+    /// The voters' cluster addresses. Empty on a standalone node.
+    pub peers: BTreeMap<NodeId, Address>,
+    /// Where other nodes reach this one.
+    pub cluster_address: Option<Address>,
     pub data_dir: PathBuf,
     pub fsync: Fsync,
     pub append_io: AppendIo,

@@ -158,7 +158,7 @@ settings! {
     delete_topics: bool = "delete.topic.enable", Boolean 1, 0..=1;
     /// The partitions of a topic whose creator names no number.
     num_partitions: i32 = "num.partitions", Int 1, 1..=10_000, flag "num-partitions";
-    /// The replication factor of a topic whose creator names none.
+    /// The replication factor of a topic whose creator names none. In a cluster the default is the number of peers, up to 3.
     default_replication_factor: i16 = "default.replication.factor", Int 1, 1..=i16::MAX as i64;
     /// The size at which a segment rolls.
     segment_bytes: u64 = "log.segment.bytes", Int 1024 * MIB, MIB..=INT_MAX, flag "segment-bytes";
@@ -204,8 +204,22 @@ settings! {
     flush_records: i64 = "log.flush.interval.messages", Long i64::MAX, 1..=i64::MAX;
     /// A partition is synced in the next background round once its last sync is this old.
     flush_ms: u64 = "log.flush.interval.ms", Long i64::MAX, 0..=i64::MAX;
-    /// The replicas that `acks=all` needs, up to as many as the partition has. That is one.
-    min_in_sync_replicas: i32 = "min.insync.replicas", Int 1, 1..=INT_MAX;
+    /// The in-sync replicas that committing a record takes, up to as many as the partition has. With three or more peers the default is 2.
+    min_in_sync_replicas: usize = "min.insync.replicas", Int 1, 1..=INT_MAX;
+    /// Whether a partition with no complete replica left gets an incomplete one as its leader, which loses records.
+    may_elect_unclean: bool = "unclean.leader.election.enable", Boolean 0, 0..=1;
+    /// How long a follower may lag before it is out of sync.
+    max_replica_lag_ms: u64 = "replica.lag.time.max.ms", Long 30_000, 100..=365 * DAY_MS;
+    /// How long a node may be silent before its partitions get other leaders.
+    node_timeout_ms: u64 = "broker.session.timeout.ms", Int 2000, 500..=INT_MAX;
+    /// Whether leadership returns to each partition's first replica by itself.
+    rebalances_leaders: bool = "auto.leader.rebalance.enable", Boolean 1, 0..=1;
+    /// The pause between two rounds of that.
+    leader_check_seconds: u64 = "leader.imbalance.check.interval.seconds", Long 15, 1..=INT_MAX;
+    /// The bytes in a second that each shard sends to replicas that a reassignment is filling.
+    leader_throttle_bytes: u64 = "leader.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
+    /// The bytes in a second that each shard takes for replicas that a reassignment is filling.
+    follower_throttle_bytes: u64 = "follower.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
     /// The pause between two rounds of background syncs and checkpoints.
     sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
     /// The most disk space reserved ahead of a busy partition's end, or 0 for none.
@@ -262,6 +276,8 @@ settings! {
     offsets_retention_check_ms: u64 = "offsets.retention.check.interval.ms", Long 600_000, 1..=365 * DAY_MS;
     /// The partitions that `__consumer_offsets` is created with.
     offsets_partitions: usize = "offsets.topic.num.partitions", Int 50, 1..=10_000;
+    /// The copies that `__consumer_offsets` is created with and grows to, as far as there are nodes. In a cluster the default is the number of peers, up to 3.
+    offsets_replication_factor: usize = "offsets.topic.replication.factor", Int 1, 1..=i16::MAX as i64;
     /// The segment size that `__consumer_offsets` is created with.
     offsets_segment_bytes: u64 = "offsets.topic.segment.bytes", Int 100 * MIB, MIB..=INT_MAX;
 }

@@ -10,7 +10,7 @@ use crate::ids::BrokerId;
 pub type Overrides = BTreeMap<String, String>;
 
 /// Each topic setting, with the broker setting that gives its default, range and meaning. These are
-/// also the broker settings that can be altered while the node runs.
+/// broker settings that can be altered while the node runs.
 pub const TOPIC_SETTINGS: &[(&str, &str)] = &[
     ("cleanup.policy", "log.cleanup.policy"),
     ("compression.type", "compression.type"),
@@ -30,7 +30,10 @@ pub const TOPIC_SETTINGS: &[(&str, &str)] = &[
     ("retention.ms", "log.retention.ms"),
     ("segment.bytes", "log.segment.bytes"),
     ("segment.ms", "log.roll.ms"),
+    ("unclean.leader.election.enable", "unclean.leader.election.enable"),
 ];
+/// The other broker settings that can be altered while the node runs.
+const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
 
 /// Kafka's topic settings that mean nothing here, with its defaults. Tools copy them from topic to
 /// topic, so they are stored and reported.
@@ -49,11 +52,10 @@ pub const INERT_SETTINGS: &[(&str, Kind, &str)] = &[
     (REMOTE_STORAGE, Kind::Boolean, "false"),
     ("segment.index.bytes", Kind::Int, "10485760"),
     ("segment.jitter.ms", Kind::Long, "0"),
-    ("unclean.leader.election.enable", Kind::Boolean, "false"),
 ];
 /// Whoever turns this on expects records to outlive their local copy, so it may only be off.
 const REMOTE_STORAGE: &str = "remote.storage.enable";
-const MAX_INERT_LIST_BYTES: usize = 4096;
+const MAX_INERT_LIST_BYTES: usize = i16::MAX as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicSettings {
@@ -76,6 +78,8 @@ pub struct TopicSettings {
     pub max_timestamp_lead_ms: i64,
     pub flush_records: i64,
     pub flush_ms: u64,
+    pub min_in_sync: usize,
+    pub may_elect_unclean: bool,
 }
 
 impl TopicSettings {
@@ -104,6 +108,8 @@ impl TopicSettings {
             max_timestamp_lead_ms: all.max_timestamp_lead_ms,
             flush_records: all.flush_records,
             flush_ms: all.flush_ms,
+            min_in_sync: all.min_in_sync_replicas,
+            may_elect_unclean: all.may_elect_unclean,
         }
     }
 
@@ -162,7 +168,8 @@ pub fn check_broker_override(name: &str, value: &str) -> Result<String, SettingE
 
 impl Setting {
     pub fn is_alterable(&self) -> bool {
-        TOPIC_SETTINGS.iter().any(|(_, broker_name)| *broker_name == self.name)
+        THROTTLES.contains(&self.name)
+            || TOPIC_SETTINGS.iter().any(|(_, broker_name)| *broker_name == self.name)
     }
 }
 

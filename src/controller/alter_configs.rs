@@ -89,6 +89,7 @@ fn alter(
             TopicSettings::new(&layers.settings(), &overrides).check()?;
             internal_topics::check_overrides(topic, &overrides)?;
             proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });
+            proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
         }
         resource_type::BROKER => {
             let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.endpoint(broker).is_some());
@@ -103,6 +104,7 @@ fn alter(
                 check_broker_override,
             )?;
             proposal.add(BrokerOverrides { node, settings: Override::list(&overrides) });
+            proposal.change_all(|partition| partition.replicas.len() > 1, |_, _| {});
         }
         other => {
             return Err(ErrorCode::INVALID_REQUEST

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::internal_topics::check_not_internal;
+use super::placement::chosen_for_new;
 use super::{Operation, Placement, Proposal, repeated};
 use crate::wire::{
     ApiError, CreatePartitionsRequest, CreatePartitionsResponse, ErrorCode, GrownTopic, TopicToGrow,
@@ -12,7 +13,7 @@ impl Operation for CreatePartitionsRequest {
     type Reply = CreatePartitionsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> CreatePartitionsResponse {
-        let mut placement = Placement::new(&proposal.draft);
+        let mut placement = Placement::new(proposal);
         let twice = repeated(self.topics.iter().map(|topic| &topic.name));
         let mut answered = BTreeSet::new();
         let results = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
@@ -37,13 +38,13 @@ fn grow(
     proposal: &mut Proposal<'_>,
     placement: &mut Placement,
 ) -> Result<(), ApiError> {
-    let Some(topic) = proposal.draft.topics.get(request.name.as_str()) else {
+    let Some(topic) = proposal.draft.topics.get(request.name.as_str()).cloned() else {
         return Err(
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{}'", request.name))
         );
     };
-    check_not_internal(topic, "add partitions")?;
-    let existing = topic.partitions.len();
+    check_not_internal(&topic, "add partitions")?;
+    let (existing, factor) = (topic.partitions.len(), topic.partitions[0].target().count());
     let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(existing);
     if count == 0 {
         let reason =
@@ -56,12 +57,12 @@ fn grow(
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
         Some(assigned) => {
-            Some(assigned.iter().map(|new| placement.chosen(&new.broker_ids)).collect::<Result<_, _>>()?)
+            Some(chosen_for_new(&proposal.draft, assigned.iter().map(|new| &new.broker_ids), factor)?)
         }
         None => None,
     };
     placement.admit(proposal, existing, count)?;
-    let homes = chosen.unwrap_or_else(|| placement.spread(&topic.partitions, count));
-    proposal.add_partitions(topic.id, existing, homes);
+    let homes = chosen.unwrap_or_else(|| placement.spread(&topic.partitions, count, factor));
+    proposal.add_partitions(&topic, homes);
     Ok(())
 }

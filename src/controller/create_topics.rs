@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::topic_name::{check_not_reserved, check_topic_name, collision_key};
-use super::{Operation, Placement, Proposal, repeated};
+use super::{Operation, Placement, Proposal, placement, repeated};
 use crate::config::{Overrides, TopicSettings, check_topic_override};
-use crate::ids::Uuid;
-use crate::metadata::{Replica, TopicCreation};
+use crate::metadata::Replica;
 use crate::wire::{
     ApiError, CreateTopicsRequest, CreateTopicsResponse, CreatedTopic, CreatedTopicConfig, ErrorCode,
     NewTopic,
@@ -17,7 +16,7 @@ impl Operation for CreateTopicsRequest {
 
     fn decide(self, proposal: &mut Proposal<'_>) -> CreateTopicsResponse {
         let mut creator = Creator {
-            placement: Placement::new(&proposal.draft),
+            placement: Placement::new(proposal),
             taken: proposal.draft.topics.keys().filter_map(|name| collision_key(name)).collect(),
             wanted_copies: 0,
             proposal,
@@ -75,11 +74,9 @@ impl Creator<'_, '_> {
         TopicSettings::new(&self.proposal.layers().settings(), &overrides).check()?;
         let homes = if topic.assignments.is_empty() { self.place(topic)? } else { self.follow(topic)? };
 
-        let id = Uuid::generate(&mut self.proposal.random);
-        let num_partitions = homes.len() as i32;
+        let (num_partitions, replication_factor) = (homes.len() as i32, homes[0].len() as i16);
         self.taken.extend(key);
-        self.proposal.add(TopicCreation::new(id, name, &overrides));
-        self.proposal.add_partitions(id, 0, homes);
+        let id = self.proposal.add_topic(name, &overrides, homes);
         let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {
             let (source, _, value) = described.sources.swap_remove(0);
             let name = described.name.to_owned();
@@ -89,23 +86,27 @@ impl Creator<'_, '_> {
             name: name.clone(),
             topic_id: id,
             num_partitions,
-            replication_factor: 1,
+            replication_factor,
             configs: Some(configs.collect()),
             ..Default::default()
         })
     }
 
-    fn place(&mut self, topic: &NewTopic) -> Result<Vec<Replica>, ApiError> {
+    fn place(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
         let settings = self.proposal.settings;
-        let brokers = self.proposal.draft.replicas().count();
+        // Some tools ask for min(3, brokers), and would not start on a standalone node with several shards.
+        let (most, unit) = match self.proposal.config.is_standalone() {
+            true => (self.proposal.draft.replicas().count(), "broker"),
+            false => (self.placement.node_count(), "node"),
+        };
         let factor = if topic.replication_factor == -1 {
             settings.default_replication_factor
         } else {
             topic.replication_factor
         };
-        if factor < 1 || factor as usize > brokers {
+        if factor < 1 || factor as usize > most {
             let reason =
-                format!("the replication factor must be from 1 to the {brokers} broker(s), not {factor}");
+                format!("the replication factor must be from 1 to the {most} {unit}(s), not {factor}");
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
         }
         let count = if topic.num_partitions == -1 { settings.num_partitions } else { topic.num_partitions };
@@ -114,12 +115,11 @@ impl Creator<'_, '_> {
                 .because(format!("a topic needs at least 1 partition, not {count}")));
         }
         self.placement.admit(self.proposal, 0, count as usize)?;
-        // Some tools ask for min(3, brokers), and would not start on a node with several shards.
-        self.wanted_copies += usize::from(factor > 1);
-        Ok(self.placement.spread(&[], count as usize))
+        self.wanted_copies += usize::from(factor as usize > self.placement.node_count());
+        Ok(self.placement.spread(&[], count as usize, factor as usize))
     }
 
-    fn follow(&mut self, topic: &NewTopic) -> Result<Vec<Replica>, ApiError> {
+    fn follow(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
         if topic.num_partitions != -1 || topic.replication_factor != -1 {
             let reason = "with an assignment, the partition count and the replication factor must be -1";
             return Err(ErrorCode::INVALID_REQUEST.because(reason));
@@ -133,8 +133,8 @@ impl Creator<'_, '_> {
             let reason = "an assignment must name each partition once, counting from 0";
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
-        let homes: Vec<_> =
-            by_index.values().map(|brokers| self.placement.chosen(brokers)).collect::<Result<_, _>>()?;
+        let factor = topic.assignments[0].broker_ids.len();
+        let homes = placement::chosen_for_new(&self.proposal.draft, by_index.into_values(), factor)?;
         self.placement.admit(self.proposal, 0, homes.len())?;
         Ok(homes)
     }

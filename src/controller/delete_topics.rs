@@ -12,8 +12,7 @@ impl Operation for DeleteTopicsRequest {
     type Reply = DeleteTopicsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> DeleteTopicsResponse {
-        let by_name = self.topic_names.iter().map(|name| (Some(name.as_str()), Uuid::NONE));
-        let wanted = by_name.chain(self.topics.iter().map(|topic| (topic.name.as_deref(), topic.topic_id)));
+        let wanted = self.topics.iter().map(|topic| (topic.name.as_deref(), topic.topic_id));
         let twice = repeated(wanted.clone());
         let mut answered = BTreeSet::new();
         let responses = wanted.filter(|wanted| answered.insert(*wanted)).map(|(name, id)| {

@@ -1,16 +1,17 @@
 //! The topics that the broker keeps for itself: how they come to be, and what clients may not do to them.
 
 use super::{Operation, Placement, Proposal};
-use crate::config::Overrides;
-use crate::ids::Uuid;
-use crate::metadata::{OFFSETS_TOPIC, Topic, TopicCreation};
-use crate::wire::{ApiError, ErrorCode};
+use crate::config::{Overrides, Settings};
+use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::wire::{ApiError, ErrorCode, structs};
 
 const CLEANUP_POLICY: &str = "cleanup.policy";
 const COMPACT: &str = "compact";
 
-/// Creates `__consumer_offsets`, unless it exists.
-pub struct CreateOffsetsTopic;
+structs! {
+    /// Creates `__consumer_offsets`, unless it exists.
+    CreateOffsetsTopic {}
+}
 
 impl Operation for CreateOffsetsTopic {
     type Reply = ();
@@ -24,11 +25,26 @@ impl Operation for CreateOffsetsTopic {
             [(CLEANUP_POLICY, COMPACT), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
         let overrides =
             overrides.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let homes = Placement::new(&proposal.draft).spread(&[], proposal.settings.offsets_partitions);
-        let id = Uuid::generate(&mut proposal.random);
-        proposal.add(TopicCreation::new(id, OFFSETS_TOPIC, &overrides));
-        proposal.add_partitions(id, 0, homes);
+        let Settings { offsets_partitions, offsets_replication_factor, .. } = *proposal.settings;
+        let homes = Placement::new(proposal).spread(&[], offsets_partitions, offsets_replication_factor);
+        proposal.add_topic(OFFSETS_TOPIC, &overrides, homes);
     }
+}
+
+/// Gives internal topics the copies that they lack, as a cluster grows.
+pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
+    let Some(topic) = proposal.draft.topics.get(OFFSETS_TOPIC).cloned() else { return };
+    let live_nodes = proposal.draft.nodes.values().filter(|node| !node.is_fenced).count();
+    let factor = proposal.settings.offsets_replication_factor.min(live_nodes);
+    if topic.partitions.iter().all(|partition| partition.target().count() >= factor) {
+        return;
+    }
+    let mut placement = Placement::new(proposal);
+    proposal.change_topic(&topic, |partition, _| {
+        let mut target: Vec<_> = partition.target().copied().collect();
+        placement.extend(&mut target, factor);
+        partition.reassign(target);
+    });
 }
 
 /// Refuses to let a client `act` on an internal topic, because what the topic holds would be lost.

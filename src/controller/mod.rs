@@ -4,23 +4,33 @@ mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod describe_quorum;
+mod elections;
+mod envelope;
 mod internal_topics;
 mod nodes;
+mod partitions;
 mod placement;
+mod reassignments;
+mod reports;
 mod topic_name;
 
 use std::collections::BTreeSet;
 
+pub use describe_quorum::{QuorumMember, QuorumStatus};
+pub use envelope::{Envelope, Posted};
 pub use internal_topics::CreateOffsetsTopic;
-pub use nodes::{RegisterNode, ReserveProducerIds};
+pub use nodes::{RegisterNode, ReserveProducerIds, StopNode};
 use placement::Placement;
+pub use reports::{NodeInEpoch, Report, ReportReplicas};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
-use crate::config::{Layers, Settings};
+use crate::config::{Layers, NodeConfig, Settings};
 use crate::metadata::{Image, Record};
+use crate::wire::Wire;
 
-pub trait Operation: Send + 'static {
-    type Reply: Send + 'static;
+pub trait Operation: Wire {
+    type Reply: Wire;
 
     /// The reply holds only once the proposal's records are committed.
     fn decide(self, proposal: &mut Proposal<'_>) -> Self::Reply;
@@ -30,13 +40,17 @@ pub trait Operation: Send + 'static {
 pub struct Proposal<'a> {
     draft: Image,
     records: Vec<Record>,
+    /// Of the node that runs the controller.
+    config: &'a NodeConfig,
     settings: &'a Settings,
+    pub quorum: QuorumStatus,
     random: &'a mut dyn FnMut() -> u64,
 }
 
 impl<'a> Proposal<'a> {
-    pub fn new(image: &Image, settings: &'a Settings, random: &'a mut dyn FnMut() -> u64) -> Self {
-        Self { draft: image.clone(), records: Vec::new(), settings, random }
+    pub fn new(image: &Image, config: &'a NodeConfig, random: &'a mut dyn FnMut() -> u64) -> Self {
+        let (records, quorum) = Default::default();
+        Self { draft: image.clone(), records, config, settings: &config.settings, quorum, random }
     }
 
     pub fn into_records(self) -> Vec<Record> {
@@ -45,10 +59,10 @@ impl<'a> Proposal<'a> {
 
     /// The broker settings of the node that runs the controller.
     fn layers(&self) -> Layers<'_> {
-        self.draft.layers(self.draft.nodes.keys().next().copied().unwrap_or_default(), self.settings)
+        self.draft.layers(self.config.node_id, self.settings)
     }
 
-    fn add(&mut self, record: impl Into<Record>) {
+    pub fn add(&mut self, record: impl Into<Record>) {
         let record = record.into();
         self.draft.replay(&record).expect("an operation validates before it adds records");
         self.records.push(record);

@@ -1,53 +1,143 @@
-//! Decides what nodes ask for themselves: to register, and to get producer ids.
+//! Decides what happens when nodes start, stop, fall silent or are removed, and hands out producer ids.
 
-use std::ops::Range;
+use super::{Operation, Proposal, internal_topics};
+use crate::ids::{NodeId, ProducerId, ShardId};
+use crate::metadata::{Node, NodeRemoval, Partition, ProducerIdReservation};
+use crate::wire::{ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs};
 
-use super::{Operation, Placement, Proposal};
-use crate::ids::{LeaderEpoch, ProducerId};
-use crate::metadata::{Node, PartitionChange, ProducerIdReservation};
-
-/// A node has started. With another number of shards than before, its partitions are spread anew.
-///
-/// Each of its partitions gets a new leader epoch either way. A power cut may have taken a log's tail,
-/// and the epoch is how a consumer learns that the offsets it read there now hold other records.
-pub struct RegisterNode(pub Node);
+structs! {
+    /// A node has started. With another number of shards than before, its partitions are spread anew.
+    ///
+    /// Each partition that it leads gets a new leader epoch. A power cut may have taken a log's tail,
+    /// and the epoch is how a reader learns that the offsets it read there now hold other records.
+    RegisterNode {
+        node: Node,
+        /// The epoch of its last run, if that ended with every log synced and closed.
+        clean_epoch: u64,
+    }
+    /// A node is about to stop, and hands over what it leads.
+    StopNode { id: NodeId, epoch: u64 }
+    /// A shard has run out of producer ids. Those left in a block at a restart are never used.
+    ReserveProducerIds {}
+}
 
 impl Operation for RegisterNode {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        let (id, shards) = (self.0.id, self.0.shards.len());
-        let resized = proposal.draft.nodes.get(&id).is_some_and(|before| before.shards.len() != shards);
-        proposal.add(self.0);
-        let mut placement = Placement::empty(proposal.draft.replicas().filter(|replica| replica.node == id));
-        let topics: Vec<_> = proposal.draft.topics.values().cloned().collect();
-        for topic in topics {
-            let mut homes =
-                placement.spread(&[], if resized { topic.partitions.len() } else { 0 }).into_iter();
-            for (index, mut partition) in (0..).zip(topic.partitions.iter().cloned()) {
-                let Some(replica) = partition.replicas.iter_mut().find(|replica| replica.node == id) else {
-                    continue;
+        let Node { id, epoch, directory_id, .. } = self.node;
+        let (before, shards) = (proposal.draft.nodes.get(&id), self.node.shards.len());
+        if before.is_some_and(|before| before.epoch == epoch) || shards == 0 || id > NodeId::MAX {
+            return;
+        }
+        let is_resized = before.is_none_or(|before| before.shards.len() != shards);
+        let before = before.filter(|before| before.directory_id == directory_id);
+        let (is_wiped, is_clean) =
+            (before.is_none(), before.is_some_and(|before| before.epoch == self.clean_epoch));
+        proposal.add(self.node);
+        // Of the partitions that it follows, and of those that it is the preferred leader of.
+        let mut dealt = [0, 0];
+        proposal.change_all(
+            |partition| partition.has_replica_on(id),
+            |partition, _| {
+                let Some(place) = partition.replicas.iter().position(|replica| replica.node == id) else {
+                    return;
                 };
-                if let Some(home) = homes.next() {
-                    *replica = home;
+                if is_resized {
+                    let turn = &mut dealt[usize::from(place == 0)];
+                    partition.replicas[place].shard = ShardId((*turn % shards) as u16);
+                    *turn += 1;
                 }
-                partition.leader_epoch = LeaderEpoch(partition.leader_epoch.0 + 1);
-                proposal.add(PartitionChange { topic_id: topic.id, index, partition });
-            }
+                if partition.leader == id {
+                    partition.leader_epoch = partition.leader_epoch.next();
+                }
+                if is_wiped {
+                    partition.forget(id);
+                } else if is_clean {
+                    partition
+                        .set_in_sync(partition.in_sync.iter().copied().filter(|node| *node != id).collect());
+                } else {
+                    partition.distrust(id);
+                }
+            },
+        );
+        internal_topics::add_missing_replicas(proposal);
+    }
+}
+
+impl Operation for StopNode {
+    type Reply = ();
+
+    fn decide(self, proposal: &mut Proposal<'_>) {
+        if let Some(node) = proposal.draft.nodes.get(&self.id).filter(|node| node.epoch == self.epoch) {
+            proposal.put_node(Node { is_fenced: true, has_stopped: true, ..node.clone() });
         }
     }
 }
 
-/// A shard has run out of producer ids. Those left in a block at a restart are never used.
-pub struct ReserveProducerIds;
+impl Proposal<'_> {
+    fn put_node(&mut self, node: Node) {
+        let id = node.id;
+        self.add(node);
+        self.change_all(|partition| partition.has_replica_on(id), |_, _| {});
+    }
+
+    /// Takes a node that has fallen silent out of service, or puts one that is heard again back.
+    pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
+        if let Some(node) = self.draft.nodes.get(&id) {
+            self.put_node(Node { is_fenced, ..node.clone() });
+        }
+    }
+
+    /// The periodic round: leaders return to their preferred replicas, and internal topics grow.
+    pub fn tidy_up(&mut self) {
+        if self.settings.rebalances_leaders {
+            let is_astray = |it: &Partition| {
+                it.leader != it.replicas[0].node && it.in_sync.contains(&it.replicas[0].node)
+            };
+            self.change_all(is_astray, |partition, _| _ = partition.elect_preferred());
+        }
+        internal_topics::add_missing_replicas(self);
+    }
+}
+
+impl Operation for UnregisterBrokerRequest {
+    type Reply = UnregisterBrokerResponse;
+
+    fn decide(self, proposal: &mut Proposal<'_>) -> UnregisterBrokerResponse {
+        let broker = self.broker_id;
+        let known = broker.split().filter(|_| proposal.draft.endpoint(broker).is_some());
+        let error = match known {
+            None => Some(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("there is no broker {broker}"))),
+            Some((id, _)) if proposal.draft.is_live(id) => Some(
+                ErrorCode::INVALID_REQUEST
+                    .because(format!("node {id} is running; drain it and stop it first")),
+            ),
+            Some((id, _)) => {
+                proposal.add(NodeRemoval { id });
+                proposal.change_all(
+                    |partition| partition.has_replica_on(id),
+                    |partition, _| _ = partition.forget(id),
+                );
+                None
+            }
+        };
+        let (error_code, error_message) = ApiError::parts(error);
+        UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }
+    }
+}
+
+impl ReserveProducerIds {
+    pub const BLOCK: i64 = 1000;
+}
 
 impl Operation for ReserveProducerIds {
-    type Reply = Range<i64>;
+    /// The first of the block.
+    type Reply = ProducerId;
 
-    fn decide(self, proposal: &mut Proposal<'_>) -> Range<i64> {
-        const BLOCK: i64 = 1000;
-        let first = proposal.draft.next_producer_id.0;
-        proposal.add(ProducerIdReservation { next: ProducerId(first + BLOCK) });
-        first..first + BLOCK
+    fn decide(self, proposal: &mut Proposal<'_>) -> ProducerId {
+        let first = proposal.draft.next_producer_id;
+        proposal.add(ProducerIdReservation { next: ProducerId(first.0 + Self::BLOCK) });
+        first
     }
 }

@@ -1,40 +1,74 @@
-//! Chooses shards for partitions, and bounds how many one request may add.
+//! Chooses nodes and shards for partitions, and bounds how many one request may add.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::{Proposal, repeated};
-use crate::ids::{BrokerId, LeaderEpoch, Uuid};
-use crate::metadata::{Image, Partition, PartitionChange, Replica};
+use crate::config::Overrides;
+use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
+use crate::metadata::{Image, Partition, PartitionChange, Replica, Topic, TopicCreation};
 use crate::wire::{ApiError, ErrorCode};
 
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// The longest topic name, a dash and five digits make the longest name that a directory may have.
 const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 
+/// In order of how gladly a node is given a replica.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Presence {
+    Live,
+    Fenced,
+    /// It is in `--peers`, and has not registered.
+    Expected,
+}
+
+struct Candidate {
+    replica: Replica,
+    presence: Presence,
+    /// The first node that has the same rack.
+    rack: NodeId,
+    /// How many partitions it is the preferred leader of, and how many it holds.
+    leaders: usize,
+    replicas: usize,
+}
+
 pub(super) struct Placement {
-    /// How many partitions each shard leads.
-    load: BTreeMap<BrokerId, (Replica, usize)>,
+    shards: BTreeMap<BrokerId, Candidate>,
+    node_count: usize,
     added: usize,
 }
 
 impl Placement {
-    /// Starts from shards that lead nothing.
-    pub fn empty(shards: impl Iterator<Item = Replica>) -> Self {
-        Self { load: shards.map(|replica| (replica.broker(), (replica, 0))).collect(), added: 0 }
-    }
-
-    pub fn new(image: &Image) -> Self {
-        let mut placement = Self::empty(image.replicas());
+    pub fn new(proposal: &Proposal<'_>) -> Self {
+        let image = &proposal.draft;
+        let (mut racks, mut shards) = (BTreeMap::new(), BTreeMap::new());
+        let mut add = |replica: Replica, presence, rack| {
+            shards.insert(replica.broker(), Candidate { replica, presence, rack, leaders: 0, replicas: 0 });
+        };
+        for replica in image.replicas() {
+            let node = &image.nodes[&replica.node];
+            let rack = *racks.entry(&node.rack).or_insert(node.id);
+            add(replica, if node.is_fenced { Presence::Fenced } else { Presence::Live }, rack);
+        }
+        let expected: Vec<_> =
+            proposal.config.peers.keys().filter(|id| !image.nodes.contains_key(id)).collect();
+        expected.iter().for_each(|&&node| add(Replica { node, shard: ShardId(0) }, Presence::Expected, node));
+        let mut placement = Self { shards, node_count: image.nodes.len() + expected.len(), added: 0 };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
-            placement.count(partition.leader_broker());
+            partition.target().enumerate().for_each(|(place, replica)| placement.count(replica, place == 0));
         }
         placement
     }
 
-    fn count(&mut self, leader: BrokerId) {
-        if let Some((_, load)) = self.load.get_mut(&leader) {
-            *load += 1;
+    /// The nodes that are registered or in `--peers`, up or not.
+    pub fn node_count(&self) -> usize {
+        self.node_count
+    }
+
+    fn count(&mut self, replica: &Replica, leads: bool) {
+        if let Some(shard) = self.shards.get_mut(&replica.broker()) {
+            shard.replicas += 1;
+            shard.leaders += usize::from(leads);
         }
     }
 
@@ -54,46 +88,108 @@ impl Placement {
         Err(ErrorCode::POLICY_VIOLATION.because(fault))
     }
 
-    /// Places `count` more partitions of a topic: evenly within the topic first, and then overall.
-    pub fn spread(&mut self, existing: &[Partition], count: usize) -> Vec<Replica> {
-        let mut shards: BinaryHeap<_> = (self.load.iter())
-            .map(|(&broker, (_, load))| {
-                let of_topic =
-                    existing.iter().filter(|partition| partition.leader_broker() == broker).count();
-                Reverse((of_topic, *load, broker))
+    /// Places `count` more partitions of a topic, with their leaders even within the topic first, and
+    /// then overall.
+    pub fn spread(&mut self, existing: &[Partition], count: usize, factor: usize) -> Vec<Vec<Replica>> {
+        let mut leaders: BinaryHeap<_> = (self.shards.iter())
+            .map(|(&broker, shard)| {
+                let of_topic = existing.iter().filter(|it| it.replicas[0].broker() == broker).count();
+                Reverse((shard.presence, of_topic, shard.leaders, broker))
             })
             .collect();
         let next = || {
-            let Reverse((of_topic, load, broker)) = shards.pop()?;
-            shards.push(Reverse((of_topic + 1, load + 1, broker)));
-            self.count(broker);
-            Some(self.load[&broker].0.clone())
+            let Reverse((presence, of_topic, load, broker)) = leaders.pop()?;
+            leaders.push(Reverse((presence, of_topic + 1, load + 1, broker)));
+            let mut replicas = vec![self.shards[&broker].replica];
+            self.count(&replicas[0], true);
+            self.extend(&mut replicas, factor);
+            // The first follower takes over from a dead leader, so the followers take turns at being it.
+            let followers = replicas.len() - 1;
+            replicas[1..].rotate_left(load % followers.max(1));
+            Some(replicas)
         };
         std::iter::from_fn(next).take(count).collect()
     }
 
-    /// Checks the brokers that a client chose for one partition.
-    pub fn chosen(&self, brokers: &[BrokerId]) -> Result<Replica, ApiError> {
-        let refuse = |reason| ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason);
-        let mut replicas = Vec::new();
-        for broker in brokers {
-            let known =
-                self.load.get(broker).ok_or_else(|| refuse(format!("there is no broker {broker}")))?;
-            replicas.push(known.0.clone());
+    /// Adds followers, up to `factor` replicas: in the racks that have fewest, on the emptiest shards.
+    pub fn extend(&mut self, replicas: &mut Vec<Replica>, factor: usize) {
+        while replicas.len() < factor {
+            let racks: Vec<_> =
+                replicas.iter().filter_map(|it| Some(self.shards.get(&it.broker())?.rack)).collect();
+            let free =
+                self.shards.values().filter(|shard| replicas.iter().all(|it| it.node != shard.replica.node));
+            let best = free.min_by_key(|shard| {
+                let after_leader = shard.replica.node.0.wrapping_sub(replicas[0].node.0);
+                let followers = shard.replicas - shard.leaders;
+                (
+                    shard.presence,
+                    racks.iter().filter(|rack| **rack == shard.rack).count(),
+                    followers,
+                    after_leader,
+                )
+            });
+            let Some(replica) = best.map(|shard| shard.replica) else { return };
+            self.count(&replica, false);
+            replicas.push(replica);
         }
-        if let Some(node) = repeated(replicas.iter().map(|replica| replica.node)).first() {
-            return Err(refuse(format!("two replicas of one partition would share node {node}")));
-        }
-        replicas.into_iter().next().ok_or_else(|| refuse("a partition needs a replica".to_owned()))
     }
 }
 
+/// Checks the brokers that a client chose for one partition.
+pub(super) fn chosen(image: &Image, brokers: &[BrokerId]) -> Result<Vec<Replica>, ApiError> {
+    let refuse = |reason| ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason);
+    let mut replicas = Vec::new();
+    for &broker in brokers {
+        let known = broker.split().filter(|_| image.endpoint(broker).is_some());
+        let (node, shard) = known.ok_or_else(|| refuse(format!("there is no broker {broker}")))?;
+        replicas.push(Replica { node, shard });
+    }
+    if let Some(node) = repeated(replicas.iter().map(|replica| replica.node)).first() {
+        return Err(refuse(format!("two replicas of one partition would share node {node}")));
+    }
+    if replicas.is_empty() { Err(refuse("a partition needs a replica".to_owned())) } else { Ok(replicas) }
+}
+
+/// Like [`chosen`], for new partitions that should each have `factor` replicas.
+pub(super) fn chosen_for_new<'a>(
+    image: &Image,
+    assignments: impl Iterator<Item = &'a Vec<BrokerId>>,
+    factor: usize,
+) -> Result<Vec<Vec<Replica>>, ApiError> {
+    let checked = assignments.map(|brokers| {
+        let replicas = chosen(image, brokers)?;
+        let fault = if replicas.len() != factor {
+            format!("every partition of the topic needs {factor} replica(s), not {}", replicas.len())
+        } else if !replicas.iter().any(|replica| image.is_live(replica.node)) {
+            "all the brokers of one partition are down".to_owned()
+        } else {
+            return Ok(replicas);
+        };
+        Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(fault))
+    });
+    checked.collect()
+}
+
 impl Proposal<'_> {
-    pub(super) fn add_partitions(&mut self, topic_id: Uuid, first_index: usize, homes: Vec<Replica>) {
-        for (index, home) in (first_index as u32..).zip(homes) {
-            let (leader, leader_epoch) = (home.node, LeaderEpoch(0));
-            let partition = Partition { leader, leader_epoch, replicas: vec![home], in_sync: vec![leader] };
-            self.add(PartitionChange { topic_id, index, partition });
+    pub(super) fn add_topic(&mut self, name: &str, overrides: &Overrides, homes: Vec<Vec<Replica>>) -> Uuid {
+        let id = Uuid::generate(&mut self.random);
+        self.add(TopicCreation::new(id, name, overrides));
+        self.add_partitions(&self.draft.topics[name].clone(), homes);
+        id
+    }
+
+    /// Adds partitions after the last of `topic`.
+    pub(super) fn add_partitions(&mut self, topic: &Topic, homes: Vec<Vec<Replica>>) {
+        let rules = self.rules(topic);
+        for (index, replicas) in (topic.partitions.len() as u32..).zip(homes) {
+            let in_sync = replicas
+                .iter()
+                .map(|replica| replica.node)
+                .filter(|&node| self.draft.is_live(node))
+                .collect();
+            let mut partition = Partition { leader: NodeId::NONE, replicas, in_sync, ..Partition::default() };
+            rules.settle(&mut partition, &self.draft);
+            self.add(PartitionChange { topic_id: topic.id, index, partition });
         }
     }
 }

@@ -5,18 +5,17 @@ use crate::wire::{CreateTopicsRequest, ErrorCode, NewTopic, ReplicaAssignment};
 
 fn run<O: Operation>(image: &mut Image, operation: O) -> O::Reply {
     let mut random = fastrand::Rng::with_seed(image.topics.len() as u64);
-    let (settings, mut random) = (Settings::default(), || random.u64(..));
-    let mut proposal = Proposal::new(image, &settings, &mut random);
+    let (config, mut random) = (NodeConfig::default(), || random.u64(..));
+    let mut proposal = Proposal::new(image, &config, &mut random);
     let reply = operation.decide(&mut proposal);
     proposal.into_records().iter().for_each(|record| image.replay(record).unwrap());
     reply
 }
 
 fn start(image: &mut Image, shards: usize) {
-    run(
-        image,
-        RegisterNode(Node { id: NodeId(1), rack: String::new(), shards: vec![Address::default(); shards] }),
-    );
+    let epoch = image.nodes.values().map(|node| node.epoch).sum::<u64>() + 1;
+    let node = Node { id: NodeId(1), shards: vec![Address::default(); shards], epoch, ..Node::default() };
+    run(image, RegisterNode { node, clean_epoch: 0 });
 }
 
 fn create(image: &mut Image, name: &str, num_partitions: i32, assigned: &[&[i32]]) -> ErrorCode {

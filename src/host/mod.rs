@@ -30,6 +30,8 @@ fn failed<E: std::fmt::Display>(doing: impl std::fmt::Display) -> impl FnOnce(E)
 
 pub struct HostConfig {
     pub listen: Listen,
+    /// Where other nodes connect. A standalone node has no such port.
+    pub cluster_listen: Option<HostPort>,
     /// Left out, one for each CPU.
     pub shards: Option<u16>,
     /// Left out, all that this process may use.
@@ -55,7 +57,8 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     }));
 
     let cores = limits::cores(host.cpus, host.shards)?;
-    host.listen.check_overlap(cores.len(), host.http.as_ref().filter(|_| host.http_is_given))?;
+    host.listen.check_overlap(cores.len(), "--http", host.http.as_ref().filter(|_| host.http_is_given))?;
+    host.listen.check_overlap(cores.len(), "the cluster port", host.cluster_listen.as_ref())?;
     limits::check_io_uring(cores.len())?;
     limits::share_descriptors(&mut config, cores.len())?;
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
@@ -63,6 +66,12 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
     config.data_dir = data_dir;
     let (listeners, addresses) = host.listen.bind(cores.len(), &config.settings)?;
+    let mut cluster_listener = None;
+    if let Some(address) = &host.cluster_listen {
+        let (listener, reachable) = ports::bind_cluster(address, &addresses[0].host)?;
+        config.cluster_address = Some(config.peers.get(&config.node_id).cloned().unwrap_or(reachable));
+        cluster_listener = Some(listener);
+    }
     let is_ready = Arc::new(AtomicBool::new(false));
     if let Some(address) = &host.http {
         serve_http(address, host.http_is_given, is_ready.clone())?;
@@ -71,15 +80,15 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (node_id, version) = (config.node_id, env!("CARGO_PKG_VERSION"));
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
-    let (seeds, stopper) = node::plan(config, addresses.clone());
+    let (seeds, stopper) = node::plan::<Uring>(config, addresses.clone());
     for (((seed, listener), &core), address) in seeds.into_iter().zip(listeners).zip(&cores).zip(&addresses) {
         let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
         let port = listener.local_addr().map_err(failed("read a port"))?.port();
         let advertised = HostPort { host: address.host.clone(), port: Some(address.port) };
         tracing::info!(shard, core, broker_id, port, %advertised, "shard listening");
-        let events = events_to.clone();
+        let (events, listeners) = (events_to.clone(), (listener, cluster_listener.take()));
         let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
-        let run = move || drop(events.send(Event::Stopped(run_shard(seed, listener, core, events.clone()))));
+        let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
         thread.spawn(run).map_err(failed("start a shard's thread"))?;
     }
 
@@ -103,8 +112,8 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
 }
 
 fn run_shard(
-    seed: ShardSeed,
-    listener: TcpListener,
+    seed: ShardSeed<Uring>,
+    (listener, cluster_listener): (TcpListener, Option<TcpListener>),
     core: usize,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
@@ -116,8 +125,10 @@ fn run_shard(
     }
     let run = async move || {
         let listener = uring::TcpListener::new(listener).map_err(failed("listen"))?;
+        let cluster_listener =
+            cluster_listener.map(uring::TcpListener::new).transpose().map_err(failed("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
-        seed.run::<Uring>(listener, on_ready).await.map_err(|error| HostError(error.to_string()))
+        seed.run(listener, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
     };
     uring::run(run).map_err(limits::explain_ring_failure)?
 }

@@ -56,7 +56,7 @@ impl HostPort {
             .map_err(failed(format_args!("resolve {flag} {self}")))
     }
 
-    fn is_wildcard(&self) -> bool {
+    pub fn is_wildcard(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified())
     }
 }
@@ -75,7 +75,12 @@ impl Listen {
         u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
     }
 
-    pub fn check_overlap(&self, shards: usize, http: Option<&HostPort>) -> Result<(), HostError> {
+    pub fn check_overlap(
+        &self,
+        shards: usize,
+        user: &str,
+        other: Option<&HostPort>,
+    ) -> Result<(), HostError> {
         if self.port_step == 0 && shards > 1 {
             return Err(HostError(
                 "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
@@ -83,12 +88,12 @@ impl Listen {
         }
         for shard in 0..shards {
             let port = self.port_of(self.address.port.unwrap_or(0), shard)?;
-            let shares_host = |http: &HostPort| {
-                http.host == self.address.host || http.is_wildcard() || self.address.is_wildcard()
+            let shares_host = |other: &HostPort| {
+                other.host == self.address.host || other.is_wildcard() || self.address.is_wildcard()
             };
-            if port != 0 && http.is_some_and(|http| http.port == Some(port) && shares_host(http)) {
+            if port != 0 && other.is_some_and(|other| other.port == Some(port) && shares_host(other)) {
                 return Err(HostError(format!(
-                    "--http and shard {shard} overlap on port {port}; move one of them"
+                    "{user} and shard {shard} overlap on port {port}; move one of them"
                 )));
             }
         }
@@ -140,6 +145,17 @@ pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, Host
     let attempt = || listen(address, None);
     let listener = if is_given { patiently(ErrorKind::AddrInUse, attempt) } else { attempt() };
     listener.map_err(|error| explain(&error, address, "HTTP", "--http"))
+}
+
+/// Also gives the address at which other nodes can reach it, taking `advertised_host` for a wildcard.
+pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListener, Address), HostError> {
+    let address = given.resolve("the cluster address")?;
+    let listener = patiently(ErrorKind::AddrInUse, || listen(address, None)).map_err(|error| {
+        explain(&error, address, "the cluster", "--cluster-listen or this node's entry in --peers")
+    })?;
+    let port = listener.local_addr().map_err(failed("read the cluster port"))?.port();
+    let host = if given.is_wildcard() { advertised_host } else { &given.host };
+    Ok((listener, Address { host: host.to_owned(), port }))
 }
 
 /// Never sets `SO_REUSEPORT`, with which a second broker would silently share the port.

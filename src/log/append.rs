@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::segment::Segment;
-use super::{Log, LogError, Position, State};
+use super::{Log, LogError, Position, Role, State};
 use crate::batch::Header;
 use crate::env::{Disk, Open};
 use crate::ids::Offset;
@@ -29,6 +29,10 @@ impl<D: Disk> Log<D> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());
         }
+        // Checking a large batch gives way to other tasks, and the role may have changed meanwhile.
+        if self.role() == Role::Follower {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+        }
         let settings = self.settings();
         if header.size_bytes as u64 > settings.segment_bytes {
             let reason = format!("the batch is larger than the segment.bytes of {}", settings.segment_bytes);
@@ -40,43 +44,69 @@ impl<D: Disk> Log<D> {
         if self.storage.room.is_used_up() {
             return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
         }
-        Ok(self.accept(header, body))
+        Ok(self.accept_next(header, body))
     }
 
     /// Appends a batch that the broker made. It may be of any size, and may use the disk's reserve.
     pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
-        if self.state.get() == State::Open { Ok(self.accept(header, body)) } else { Err(LogError::Offline) }
+        if self.state.get() == State::Open {
+            Ok(self.accept_next(header, body))
+        } else {
+            Err(LogError::Offline)
+        }
     }
 
-    fn accept(self: &Rc<Self>, mut header: Header, body: &[u8]) -> Offset {
-        let settings = self.settings();
-        self.storage.room.take(header.size_bytes as u64);
+    fn accept_next(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
+        let header =
+            Header { base_offset: self.end_offset(), leader_epoch: self.epochs().latest(), ..header };
+        self.accept(&header, body);
+        header.base_offset
+    }
+
+    pub(super) fn accept(self: &Rc<Self>, header: &Header, body: &[u8]) {
         let (start, now_ms) = (self.accepted.get(), D::wall_ms());
-        header.base_offset = start.offset;
-        header.leader_epoch = self.epochs().latest();
         let mut segment = self.segment_at(start.offset);
-        if segment.must_roll_for(&header, &settings, now_ms) {
+        if segment.must_roll_for(header, &self.settings(), now_ms) {
             segment = self.roll();
         }
-        segment.note(&header, &settings, now_ms);
-        self.producers.borrow_mut().remember(&header, now_ms);
+        self.count(&segment, header, now_ms);
+        self.submit(segment, start, &header.encode(), body, body.len() >= DIRECT_BYTES);
+    }
+
+    /// Makes a batch part of the log's state. Its bytes must be submitted before anything else runs.
+    #[inline]
+    pub(super) fn count(&self, segment: &Segment<D>, header: &Header, now_ms: i64) {
+        let settings = self.settings();
+        self.storage.room.take(header.size_bytes as u64);
+        segment.note(header, &settings, now_ms);
+        self.producers.borrow_mut().remember(header, now_ms);
         let end =
             Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
         self.accepted.set(end);
         if end.offset - self.synced.get().offset.max(self.must_sync.get()) >= settings.flush_records {
             self.must_sync.set(end.offset);
         }
+    }
 
-        let head = header.encode();
+    /// Writes or queues the bytes of all that has been counted since `start`.
+    #[inline]
+    pub(super) fn submit(
+        self: &Rc<Self>,
+        segment: Rc<Segment<D>>,
+        start: Position,
+        head: &[u8],
+        body: &[u8],
+        prefers_direct: bool,
+    ) {
+        let end = self.accepted.get();
         let is_next = self.written.get() == start && start.segment == end.segment;
-        let may_go_direct = body.len() >= DIRECT_BYTES && is_next && !self.upkeep.is_reserving.get();
+        let may_go_direct = prefers_direct && is_next && !self.upkeep.is_reserving.get();
         let file = if may_go_direct { segment.file.if_open() } else { None };
-        match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, &head, body)) {
+        match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, head, body)) {
             Some(Ok(())) => self.finish_write(end),
             // After a failure too: the writer tries once more, and deals with what it finds.
-            _ => self.enqueue(segment, &head, body, end),
+            _ => self.enqueue(segment, head, body, end),
         }
-        header.base_offset
     }
 
     /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.

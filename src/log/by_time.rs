@@ -30,9 +30,9 @@ impl<D: Disk> Log<D> {
         mut floor: Offset,
         timestamp_ms: i64,
     ) -> Result<Option<(Offset, i64)>, LogError> {
-        // The indexes run ahead of the high watermark. After this wait, whatever they said is readable.
+        // The indexes run ahead of the files. After this wait, whatever they said is readable.
         let known = self.accepted.get();
-        self.reached(&self.visible, known).await?;
+        self.reached(&self.secured, known).await?;
         while floor < known.offset {
             let reaches =
                 |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset;
@@ -41,13 +41,13 @@ impl<D: Disk> Log<D> {
                 .map(|segment| segment.summary.get())
                 .find(reaches);
             let Some(Summary { base, .. }) = found else { break };
-            let (segment, end) = self.visible_segment(base);
+            let (segment, end) = self.segment_within(base, self.secured.get());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
             match found.inspect_err(|error| segment.report(error))? {
                 // The segment's late records all lie below the floor.
                 None => floor = end.offset,
-                found => return Ok(found),
+                found => return Ok(found.filter(|(offset, _)| *offset < self.high_watermark())),
             }
         }
         Ok(None)

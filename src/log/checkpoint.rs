@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::directory::IDENTITY_FILE;
 use super::segment::Summary;
-use super::{Log, LogError, Position};
+use super::{Log, LogError, Position, Role};
 use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
 use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, StoredProducer};
@@ -31,6 +31,9 @@ structs! {
         is_unfinished: bool,
         /// The passes whose tombstones are still there, oldest first.
         cleanings: Vec<Cleaning>,
+    } + {
+        // The high watermark of a log that has other replicas.
+        0 => committed: Offset [0..],
     }
     Cleaning { below: Offset, at_ms: i64 }
 }
@@ -53,10 +56,10 @@ pub(super) struct Checkpoints {
 pub(super) struct Draft {
     pub end: Position,
     /// The segment that it ends in. Those before it are sealed, and change only under the lock.
-    last: Summary,
-    producers: Vec<StoredProducer>,
-    history: History,
-    epochs: LeaderEpochs,
+    pub last: Summary,
+    pub producers: Vec<StoredProducer>,
+    pub history: History,
+    pub epochs: LeaderEpochs,
 }
 
 impl<D: Disk> Log<D> {
@@ -126,6 +129,10 @@ impl<D: Disk> Log<D> {
     /// Syncs everything accepted so far, with its indexes, and then records that.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
+        if self.role() != Role::Alone && self.history.borrow().committed != self.high_watermark() {
+            self.history.borrow_mut().committed = self.high_watermark();
+            self.checkpoints.stale.set(true);
+        }
         let index_damaged = self.segments.borrow().iter().any(|segment| !segment.index_is_trusted());
         if self.checkpoints.stale.take() || index_damaged || self.checkpoints.end.get() < self.accepted.get()
         {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::checkpoint::Cleaning;
 use super::scan::Scan;
 use super::segment::Segment;
-use super::{Log, LogError, State};
+use super::{Log, LogError, Role, State};
 use crate::batch::{Header, Record, RecordIter};
 use crate::env::Disk;
 use crate::ids::Offset;
@@ -114,13 +114,32 @@ impl<D: Disk> Log<D> {
         (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
     }
 
+    /// Nothing from this segment on is compacted, since it may still be truncated.
+    fn last_committed_segment(&self) -> Offset {
+        self.segment_at(self.high_watermark()).base.min(self.secured.get().segment)
+    }
+
+    pub fn clean_below(&self) -> Offset {
+        self.history.borrow().clean_below
+    }
+
+    pub fn all_compacted_below(&self) -> Offset {
+        self.all_compacted_below.get()
+    }
+
+    /// Tombstones stay until every replica has compacted past them. Otherwise one that was away could
+    /// miss a tombstone, keep the record that it deletes, and bring that back as the leader.
+    pub fn note_all_compacted_below(&self, offset: Offset) {
+        self.all_compacted_below.update(|known| known.max(offset));
+    }
+
     /// The offsets that no pass has seen and the next one may. They end where a segment does.
     fn unseen(&self) -> Range<Offset> {
         let (start, lag_ms) = (
             self.history.borrow().clean_below.max(self.start_offset()),
             self.settings().min_compaction_lag_ms,
         );
-        let (segments, last, now_ms) = (self.segments.borrow(), self.visible.get().segment, D::wall_ms());
+        let (segments, last, now_ms) = (self.segments.borrow(), self.last_committed_segment(), D::wall_ms());
         let is_young =
             |segment: &Segment<D>| lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
         let spared = segments[self.segment_index(start)..]
@@ -131,11 +150,12 @@ impl<D: Disk> Log<D> {
 
     fn tombstones_expire_below(&self) -> Offset {
         let cutoff_ms = D::wall_ms().saturating_sub(self.settings().tombstone_retention_ms);
+        let is_everywhere = |offset| self.role() == Role::Alone || offset <= self.all_compacted_below();
         let history = self.history.borrow();
         history
             .cleanings
             .iter()
-            .take_while(|cleaning| cleaning.at_ms <= cutoff_ms)
+            .take_while(|cleaning| cleaning.at_ms <= cutoff_ms && is_everywhere(cleaning.below))
             .last()
             .map_or(Offset(0), |last| last.below)
     }
@@ -216,7 +236,7 @@ impl<D: Disk> Log<D> {
 
     /// The sealed segments from `base` that start below `end` and fit in one, and the offset after them.
     fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
-        let (segments, last) = (self.segments.borrow(), self.visible.get().segment);
+        let (segments, last) = (self.segments.borrow(), self.last_committed_segment());
         let (mut group, mut size_bytes, mut after) = (Vec::new(), 0, base);
         for [segment, next] in segments[self.segment_index(base)..].array_windows() {
             size_bytes += segment.size_bytes();

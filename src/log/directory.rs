@@ -22,16 +22,19 @@ pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
     Some((topic, index.parse().ok()?))
 }
 
-/// Makes sure that `dir` exists and belongs to `topic_id`, and lists what it held. Nothing is synced.
-pub(super) async fn claim<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Vec<DirEntry>, DiskError> {
+/// Makes sure that `dir` exists and belongs to `topic_id`, and lists what it held. A new one starts
+/// at offset `first`. Nothing is synced.
+pub(super) async fn claim<D: Disk>(
+    dir: &Path,
+    topic_id: Uuid,
+    first: Offset,
+) -> Result<Vec<DirEntry>, DiskError> {
     let mut entries = match D::list_dir(dir).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         other => other.at("list", dir)?,
     };
     let identity = dir.join(IDENTITY_FILE);
-    let text = if entries.is_empty() { None } else { read_file::<D>(&identity, 1 << 20).await? };
-    match text.and_then(|text| Uuid::parse(str::from_utf8(&text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim()))
-    {
+    match if entries.is_empty() { None } else { owner::<D>(dir).await? } {
         Some(found) if found == topic_id => return Ok(entries),
         Some(_) => {
             set_aside::<D>(dir).await?;
@@ -43,10 +46,40 @@ pub(super) async fn claim<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Vec<Dir
     D::create_dir(dir).await.at("create", dir)?;
     write_file::<D>(&identity, format!("{IDENTITY_PREFIX}{topic_id}").into()).await?;
     if entries.is_empty() {
-        let first = segment_path(dir, Offset(0), LOG);
+        let first = segment_path(dir, first, LOG);
         D::open(&first, Open::Create).await.at("create", &first)?;
     }
     Ok(entries)
+}
+
+async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
+    let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
+    Ok(text.and_then(|text| Uuid::parse(str::from_utf8(&text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim())))
+}
+
+/// Replaces `dir` by an empty one that starts at offset `first`.
+pub(super) async fn renew<D: Disk>(dir: &Path, topic_id: Uuid, first: Offset) -> Result<(), DiskError> {
+    let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
+    sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
+    remove_later::<D>(vec![away]);
+    claim::<D>(dir, topic_id, first).await.map(drop)
+}
+
+/// Removes those of the directories that do belong to the topic named with them.
+pub async fn remove_partitions_of<D: Disk>(
+    data_dir: &Path,
+    dirs: Vec<(PathBuf, Uuid)>,
+) -> Result<(), DiskError> {
+    let mut owned = Vec::new();
+    for (dir, topic_id) in dirs {
+        if owner::<D>(&dir).await? == Some(topic_id) {
+            owned.push(dir);
+        }
+    }
+    if !owned.is_empty() {
+        remove_partition_dirs::<D>(data_dir, owned).await;
+    }
+    Ok(())
 }
 
 /// Moves a directory out of the way under a name that no partition can have.

@@ -90,6 +90,15 @@ impl<D: Disk, const N: usize> Index<D, N> {
         storage: &Storage<D>,
         is_before: impl Fn([u8; N]) -> bool,
     ) -> Result<[Option<[u8; N]>; 2], DiskError> {
+        Ok(self.bisect(storage, is_before).await?.1)
+    }
+
+    /// Like [`Self::search`], and also counts the entries for which `is_before` holds.
+    pub async fn bisect(
+        &self,
+        storage: &Storage<D>,
+        is_before: impl Fn([u8; N]) -> bool,
+    ) -> Result<(u32, [Option<[u8; N]>; 2]), DiskError> {
         let (mut low, mut high, mut around) = (0, self.len(), [None, None]);
         // Most readers are near the end, so the first probe settles whether the file is needed at all.
         let mut probe = self.stored.get().min(high.saturating_sub(1));
@@ -105,7 +114,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
             }
             probe = low.midpoint(high);
         }
-        Ok(around)
+        Ok((low, around))
     }
 
     fn entry_in_memory(&self, storage: &Storage<D>, at: u32) -> Option<[u8; N]> {

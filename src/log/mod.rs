@@ -2,13 +2,16 @@
 //!
 //! A batch passes three points. It is *accepted* when it gets its offsets and joins the write queue,
 //! *written* when the kernel has it, and *synced* when the disk has it. Indexes and producer state
-//! follow the first point, so that pipelined requests see each other. Readers see only the high
-//! watermark, which is the second point, or the third under `--fsync always` and `flush.messages`.
+//! follow the first point, so that pipelined requests see each other. It is *secured* at the
+//! second point, or at the third under `--fsync always` and `flush.messages`. Readers see only the high
+//! watermark, which is what every in-sync replica has secured.
 
 mod append;
 mod by_time;
 mod checkpoint;
+mod commit;
 mod compaction;
+mod copy;
 mod directory;
 mod index;
 mod open_files;
@@ -21,20 +24,22 @@ mod room;
 mod scan;
 mod segment;
 mod storage;
+mod truncation;
 mod upkeep;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
-pub use directory::{parse_dir_name, partition_dir, remove_partition_dirs, sweep};
+pub use commit::{Claim, Role, Watcher};
+pub use directory::{parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, sweep};
 pub use read::{Found, Slice};
 pub use storage::Storage;
 
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{Disk, DiskError, Lock, Signal};
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{Offset, ProducerId};
 use crate::partition::{LeaderEpochs, Producers};
 use crate::wire::{ApiError, ErrorCode, structs};
 use open_files::LazyFile;
@@ -117,9 +122,17 @@ pub struct Log<D: Disk> {
     accepted: Cell<Position>,
     written: Cell<Position>,
     synced: Cell<Position>,
+    secured: Cell<Position>,
     /// The high watermark.
-    visible: Cell<Position>,
-    /// Under `flush.messages`, what must be synced before anything more is visible.
+    committed: Cell<Offset>,
+    role: Cell<Role>,
+    /// Counts the times that the log has stopped leading, and what was committed the last time.
+    reign: Cell<u32>,
+    last_reign_committed: Cell<Offset>,
+    watcher: RefCell<Option<Weak<dyn Watcher>>>,
+    /// No replica still has a record that a tombstone below this offset deletes.
+    all_compacted_below: Cell<Offset>,
+    /// Under `flush.messages`, what must be synced before anything more is secured.
     must_sync: Cell<Offset>,
     history: RefCell<checkpoint::History>,
     /// Held by retention and by compaction.
@@ -173,10 +186,13 @@ impl<D: Disk> Log<D> {
         self.accepted.get().offset
     }
 
-    /// Everything below this may be acknowledged and read.
-    #[inline]
-    pub fn high_watermark(&self) -> Offset {
-        self.visible.get().offset
+    /// Where the first segment begins, which may be before the start offset.
+    pub fn first_stored_offset(&self) -> Offset {
+        self.segments.borrow()[0].base
+    }
+
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.producers.borrow().knows(id)
     }
 
     /// Whether batches below `end` are on their way to the kernel, and not stuck behind a full disk.
@@ -184,20 +200,13 @@ impl<D: Disk> Log<D> {
         self.written.get().offset < end && !self.awaits_room.get()
     }
 
-    /// Notified whenever the high watermark rises or the log goes offline.
+    /// Notified whenever the high watermark rises, the role changes or the log goes offline.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }
 
     pub fn epochs(&self) -> Ref<'_, LeaderEpochs> {
         self.epochs.borrow()
-    }
-
-    /// Stamps the batches from here on with `epoch`.
-    pub fn lead(&self, epoch: LeaderEpoch) {
-        if self.epochs().latest() != epoch {
-            self.epochs.borrow_mut().begin(epoch, self.end_offset());
-        }
     }
 
     /// Writes and syncs everything, and leaves a checkpoint from which the next start scans nothing.
@@ -229,11 +238,16 @@ impl<D: Disk> Log<D> {
         self.storage.fsync == Fsync::Always || self.must_sync.get() > self.synced.get().offset
     }
 
-    /// Moves the high watermark after a write or a sync.
+    /// Moves what is secured after a write or a sync.
     #[inline]
     fn publish(&self) {
         let allowed = if self.awaits_sync() { self.synced.get() } else { self.written.get() };
-        self.visible.update(|visible| visible.max(allowed));
+        self.secured.update(|secured| secured.max(allowed));
+        if self.role.get() == Role::Alone {
+            self.committed.set(self.secured_offset());
+        } else {
+            self.tell_watcher();
+        }
         self.progress.notify();
     }
 
@@ -242,7 +256,7 @@ impl<D: Disk> Log<D> {
     }
 
     fn unless_unsynced(&self) -> Result<(), LogError> {
-        let (synced, end) = (self.synced.get().offset, self.high_watermark());
+        let (synced, end) = (self.synced.get().offset, self.secured_offset());
         if synced < end { Err(LogError::Unsynced { dir: self.dir.clone(), from: synced }) } else { Ok(()) }
     }
 

@@ -57,14 +57,42 @@ impl<D: Disk> Log<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Found<D>, LogError> {
+        self.read_below(self.secured.get(), self.high_watermark(), offset, max_bytes, at_least_one).await
+    }
+
+    /// Like [`Self::read`], up to what is written. A follower need not wait for the leader's sync.
+    pub async fn read_for_follower(
+        &self,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Option<Slice<D>>, LogError> {
+        let written = self.written.get();
+        Ok(self.read_below(written, written.offset, offset, max_bytes, true).await?.slice)
+    }
+
+    /// Reads nothing from `below` on, which is at most `limit`.
+    async fn read_below(
+        &self,
+        limit: Position,
+        below: Offset,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Found<D>, LogError> {
         self.check_online()?;
-        if offset >= self.high_watermark() {
+        if offset >= below {
             return Ok(Found { slice: None, available_bytes: 0 });
         }
-        let (segment, end) = self.visible_segment(offset);
-        let is_sealed = end.segment != self.visible.get().segment;
+        let (segment, mut end) = self.segment_within(offset, limit);
+        let is_sealed = end.segment != limit.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-        let range = self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await;
+        let range = async {
+            if below < end.offset {
+                end = self.position_of(&mut scan, below).await?;
+            }
+            self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await
+        };
+        let range = range.await;
         drop(scan);
         let (start, stop) = range.inspect_err(|error| segment.report(error))?;
         let len = (stop - start) as usize;
@@ -77,18 +105,31 @@ impl<D: Disk> Log<D> {
         })
     }
 
-    /// The segment that holds `offset`, which is below the high watermark, and how far it may be read.
-    pub(super) fn visible_segment(&self, offset: Offset) -> (Rc<Segment<D>>, Position) {
-        let (segments, index, visible) =
-            (self.segments.borrow(), self.segment_index(offset), self.visible.get());
+    /// The segment that holds `offset`, which is below `limit`, and how far it may be read.
+    pub(super) fn segment_within(&self, offset: Offset, limit: Position) -> (Rc<Segment<D>>, Position) {
+        let (segments, index) = (self.segments.borrow(), self.segment_index(offset));
         let segment = segments[index].clone();
         let end = match segments.get(index + 1) {
-            Some(next) if segment.base != visible.segment => {
+            Some(next) if segment.base != limit.segment => {
                 Position { offset: next.base, segment: segment.base, byte: segment.size_bytes() }
             }
-            _ => visible,
+            _ => limit,
         };
         (segment, end)
+    }
+
+    /// Where the batch that holds `offset` starts.
+    #[inline]
+    async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
+        let (id, segment) = (scan.segment.offsets.id, scan.segment.base);
+        let byte = match self.cursors.byte_of(id, offset) {
+            Some(byte) => byte,
+            None if offset == segment => 0,
+            None => scan.locate(offset).await?.0,
+        };
+        let position = Position { offset, segment, byte };
+        self.cursors.remember(id, position);
+        Ok(position)
     }
 
     async fn range(
@@ -100,13 +141,7 @@ impl<D: Disk> Log<D> {
         at_least_one: bool,
     ) -> Result<(u64, u64), LogError> {
         let at = |offset, byte| Position { offset, segment: end.segment, byte };
-        let id = scan.segment.offsets.id;
-        let start = match self.cursors.byte_of(id, offset) {
-            Some(byte) => byte,
-            None if offset == end.segment => 0,
-            None => scan.locate(offset).await?.0,
-        };
-        self.cursors.remember(id, at(offset, start));
+        let (id, start) = (scan.segment.offsets.id, self.position_of(scan, offset).await?.byte);
         let (limit, mut stop) = (start + max_bytes, end);
         if limit < end.byte {
             // A batch that is cut short would only be sent again, so the range ends between batches.

@@ -13,7 +13,7 @@ use super::open_files::LazyFile;
 use super::scan::Scan;
 use super::segment::*;
 use super::upkeep::Upkeep;
-use super::{Log, LogError, Position, State, Storage, directory, replace};
+use super::{Log, LogError, Position, Role, State, Storage, directory, replace};
 use crate::batch::Header;
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
@@ -48,14 +48,14 @@ struct Recovery<'a, D: Disk> {
 }
 
 impl<D: Disk> Log<D> {
-    /// Opens the log in `dir`, or creates it.
+    /// Opens the log in `dir`, or creates it. It follows until it is told to lead.
     pub async fn open(
         storage: &Rc<Storage<D>>,
         dir: PathBuf,
         topic_id: Uuid,
         settings: TopicSettings,
     ) -> Result<Rc<Self>, LogError> {
-        let entries = storage.files.with_one(directory::claim::<D>(&dir, topic_id)).await?;
+        let entries = storage.files.with_one(directory::claim::<D>(&dir, topic_id, Offset(0))).await?;
         let is_new = entries.is_empty();
         let mut recovery = Recovery::new(storage, &dir, settings, entries);
         let mark =
@@ -80,6 +80,7 @@ impl<D: Disk> Log<D> {
         recovery.check_tail(synced, all_may_be_synced).await?;
 
         let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
+        let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
         let log = Rc::new(Self {
             storage: storage.clone(),
             settings: settings.into(),
@@ -91,7 +92,13 @@ impl<D: Disk> Log<D> {
             accepted: end.into(),
             written: end.into(),
             synced: synced.min(end).into(),
-            visible: end.into(),
+            secured: end.into(),
+            committed: committed.into(),
+            role: Cell::new(Role::Follower),
+            reign: Cell::new(0),
+            last_reign_committed: Cell::default(),
+            watcher: RefCell::new(None),
+            all_compacted_below: Cell::default(),
             must_sync: Cell::default(),
             history: history.into(),
             rewriting: Default::default(),

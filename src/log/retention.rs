@@ -10,11 +10,17 @@ impl<D: Disk> Log<D> {
     /// Hides the records below `offset`, which is at most the high watermark, and makes that durable.
     /// Retention removes their segments.
     pub async fn trim(&self, offset: Offset) -> Result<(), LogError> {
+        self.raise_start(offset);
+        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
+    }
+
+    /// Like [`Self::trim`], but leaves making it durable to the next round of checkpoints.
+    pub fn raise_start(&self, offset: Offset) {
         if offset > self.start_offset() {
             self.history.borrow_mut().start = offset;
             self.checkpoints.stale.set(true);
+            self.tell_watcher();
         }
-        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
     }
 
     /// Deletes the segments that are past `retention.ms`, `retention.bytes` or the start offset.

@@ -227,7 +227,7 @@ impl<D: Disk> Log<D> {
             if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
         let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
         let is_due = from.offset < to.offset && (went_quiet || behind_bytes >= CHECKPOINT_BYTES || is_old());
-        (is_due && self.is_online()).then_some(behind_bytes)
+        ((is_due || self.checkpoints.stale.get()) && self.is_online()).then_some(behind_bytes)
     }
 
     /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::record::*;
+use super::{Address, Partition, Replica};
 use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::wire::Endpoint;
@@ -30,6 +31,7 @@ impl Topic {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub cluster_id: Uuid,
+    pub controller: NodeId,
     pub nodes: BTreeMap<NodeId, Node>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
     names: BTreeMap<Uuid, Arc<str>>,
@@ -52,6 +54,11 @@ impl Image {
         match record {
             Record::Founding(founding) => self.cluster_id = founding.cluster_id,
             Record::Node(node) => drop(self.nodes.insert(node.id, node.clone())),
+            Record::NodeRemoval(NodeRemoval { id }) => {
+                self.nodes.remove(id)?;
+                self.broker_overrides.remove(&Some(*id));
+            }
+            Record::Succession(succession) => self.controller = succession.controller,
             Record::TopicCreation(TopicCreation { id, name, settings }) => {
                 let name: Arc<str> = name.as_str().into();
                 if self.topics.contains_key(&name) || self.names.contains_key(id) {
@@ -67,6 +74,7 @@ impl Image {
                 self.partition_count -= topic.partitions.len();
             }
             Record::PartitionChange(PartitionChange { topic_id, index, partition }) => {
+                partition.replicas.first()?;
                 let partitions =
                     &mut Arc::make_mut(self.topics.get_mut(self.names.get(topic_id)?)?).partitions;
                 if *index as usize == partitions.len() {
@@ -91,6 +99,7 @@ impl Image {
     pub fn records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             Founding { cluster_id: self.cluster_id }.into(),
+            Succession { controller: self.controller }.into(),
             ProducerIdReservation { next: self.next_producer_id }.into(),
         ];
         records.extend(self.nodes.values().cloned().map(Record::from));
@@ -127,6 +136,7 @@ impl Image {
         })
     }
 
+    /// The address of a broker, live or not.
     pub fn endpoint(&self, broker: BrokerId) -> Option<Endpoint> {
         let (node, shard) = broker.split()?;
         let node = self.nodes.get(&node)?;
@@ -139,13 +149,23 @@ impl Image {
         })
     }
 
-    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        self.replicas().filter_map(|replica| self.endpoint(replica.broker()))
+    pub fn is_live(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|node| !node.is_fenced)
     }
 
-    /// The broker that clients should send admin requests to. Any would do, but this one is nearest.
-    pub fn controller(&self) -> BrokerId {
-        self.replicas().next().map_or(BrokerId::NONE, |replica| replica.broker())
+    /// The brokers that `asked` tells clients of. It is one of them, whatever the controller thinks of it.
+    pub fn live_endpoints(&self, asked: NodeId) -> impl Iterator<Item = Endpoint> {
+        let live = self.replicas().filter(move |replica| replica.node == asked || self.is_live(replica.node));
+        live.filter_map(|replica| self.endpoint(replica.broker()))
+    }
+
+    /// The broker that clients should send admin requests to. Any would do, but the controller is nearest.
+    pub fn admin_broker(&self, asked: NodeId) -> BrokerId {
+        BrokerId::of(if self.is_live(self.controller) { self.controller } else { asked }, ShardId(0))
+    }
+
+    pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
+        partition.replicas.iter().filter(|replica| !self.is_live(replica.node)).map(Replica::broker).collect()
     }
 }
 

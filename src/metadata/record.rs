@@ -1,14 +1,25 @@
 //! The records of the metadata log. Their numbers and fields are part of the stored format.
 
-use crate::config::Overrides;
-use crate::ids::{BrokerId, LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
-use crate::wire::{DecodeError, Reader, Wire, Writer, structs};
+use super::Partition;
+use crate::config::{Address, Overrides};
+use crate::ids::{NodeId, ProducerId, Uuid};
+use crate::wire::{one_of, structs};
 
 structs! {
     Founding { cluster_id: Uuid }
     /// A node as it last started, with the address of each of its shards.
-    Node { id: NodeId, rack: String, shards: Vec<Address> }
-    Address { host: String, port: u16 }
+    Node { id: NodeId, rack: String, shards: Vec<Address> } + {
+        // Drawn at each start, and never 0. What a node did in another epoch vouches for nothing.
+        0 => epoch: u64 [0..],
+        1 => directory_id: Uuid [0..],
+        2 => cluster_address: Option<Address> [0..],
+        // It has stopped or fallen silent, so it leads nothing and is in sync with nothing.
+        3 => is_fenced: bool [0..],
+        4 => has_stopped: bool [0..],
+    }
+    NodeRemoval { id: NodeId }
+    /// The node that has become the controller.
+    Succession { controller: NodeId }
     TopicCreation { id: Uuid, name: String, settings: Vec<Override> }
     Override { name: String, value: String }
     TopicDeletion { id: Uuid }
@@ -18,8 +29,6 @@ structs! {
     BrokerOverrides { node: Option<NodeId>, settings: Vec<Override> }
     /// Replaces a partition, or adds the one after a topic's last.
     PartitionChange { topic_id: Uuid, index: u32, partition: Partition }
-    Partition { leader: NodeId, leader_epoch: LeaderEpoch, replicas: Vec<Replica>, in_sync: Vec<NodeId> }
-    Replica { node: NodeId, shard: ShardId }
     /// Every id below this one has been handed out.
     ProducerIdReservation { next: ProducerId }
 }
@@ -34,66 +43,13 @@ impl Override {
     }
 }
 
-impl Replica {
-    pub fn broker(&self) -> BrokerId {
-        BrokerId::of(self.node, self.shard)
+impl Node {
+    pub fn raft_id(&self) -> u64 {
+        self.id.raft_id(self.directory_id)
     }
 }
 
-impl Partition {
-    /// The shard of `node` that holds this partition, as a broker.
-    pub fn broker_on(&self, node: NodeId) -> BrokerId {
-        self.replicas.iter().find(|replica| replica.node == node).map_or(BrokerId::NONE, Replica::broker)
-    }
-
-    pub fn leader_broker(&self) -> BrokerId {
-        self.broker_on(self.leader)
-    }
-
-    pub fn replica_brokers(&self) -> Vec<BrokerId> {
-        self.replicas.iter().map(Replica::broker).collect()
-    }
-
-    pub fn in_sync_brokers(&self) -> Vec<BrokerId> {
-        self.in_sync.iter().map(|&node| self.broker_on(node)).collect()
-    }
-}
-
-macro_rules! records {
-    ($($number:literal => $kind:ident,)*) => {
-        #[derive(Clone, Debug, PartialEq)]
-        pub enum Record {
-            $($kind($kind),)*
-        }
-
-        $(impl From<$kind> for Record {
-            fn from(record: $kind) -> Self {
-                Self::$kind(record)
-            }
-        })*
-
-        impl Wire for Record {
-            fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
-                *self = match from.value::<u8>()? {
-                    $($number => Self::$kind(from.value()?),)*
-                    _ => return Err(DecodeError::Unknown("kind of metadata record")),
-                };
-                Ok(())
-            }
-
-            fn write(&self, to: &mut Writer<'_>) {
-                match self {
-                    $(Self::$kind(record) => {
-                        to.bytes(&[$number]);
-                        record.write(to);
-                    })*
-                }
-            }
-        }
-    };
-}
-
-records! {
+one_of!(Record, "kind of metadata record" {
     0 => Founding,
     1 => Node,
     2 => TopicCreation,
@@ -102,10 +58,6 @@ records! {
     5 => ProducerIdReservation,
     6 => TopicOverrides,
     7 => BrokerOverrides,
-}
-
-impl Default for Record {
-    fn default() -> Self {
-        Founding::default().into()
-    }
-}
+    8 => NodeRemoval,
+    9 => Succession,
+});

@@ -1,72 +1,111 @@
-//! Wires a node's shards together and runs each from start to stop. The controller runs on shard 0.
+//! Wires a node's shards together and runs each from start to stop. Shard 0 also runs the node's part in
+//! the cluster's metadata, which starts in `control.rs`.
 
-mod control_loop;
+mod clean_stop;
+mod cluster_port;
+mod control;
+mod discovery;
+mod leading;
+mod liveness;
+mod mesh;
+mod notes;
+mod petitions;
+mod publishing;
+mod voting;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use futures_util::future::{OptionFuture, join4, join5};
+use futures_util::future::{OptionFuture, join5};
 
 use crate::config::NodeConfig;
-use crate::env::{Env, race};
+use crate::env::{DiskError, Env, race};
 use crate::ids::ShardId;
 use crate::metadata::{Address, Node};
 use crate::quorum::QuorumError;
+use crate::replication::{self, Arrival};
 use crate::server;
-use crate::shard::{Job, Phase, Shard, Update};
-use control_loop::ControlLoop;
+use crate::shard::{Closed, Job, Phase, Shard, Update};
+use control::{Control, Wiring};
 
 /// How many operations may wait for the controller. Further senders wait for room.
 const WAITING_JOBS: usize = 64;
+/// How many followers' connections may wait for a shard. Further ones are closed.
+const WAITING_ARRIVALS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
     Metadata(#[from] QuorumError),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
     #[error("{0} partition(s) could not be synced at shutdown")]
     Unsynced(usize),
 }
 
 /// Everything that one shard needs, ready to be sent to its thread.
-pub struct ShardSeed {
+pub struct ShardSeed<E: Env> {
     pub id: ShardId,
     config: Arc<NodeConfig>,
     jobs: flume::Sender<Job>,
     updates: flume::Receiver<Update>,
-    stop: flume::Receiver<()>,
+    arrivals: flume::Receiver<Arrival<E>>,
+    halt: flume::Receiver<()>,
     connections: Arc<AtomicUsize>,
-    control_loop: Option<ControlLoop>,
+    /// Gets a message if all the shard's logs have closed whole.
+    closed_whole: flume::Sender<()>,
+    first: Option<FirstShard<E>>,
+}
+
+struct FirstShard<E: Env> {
+    node: Node,
+    wiring: Wiring<E>,
+    closed_whole: flume::Receiver<()>,
 }
 
 /// Dropping this stops the node.
-pub struct StopOnDrop(#[expect(dead_code, reason = "the shards watch for its drop")] flume::Sender<()>);
+pub struct StopOnDrop(#[expect(dead_code, reason = "shard 0 watches for its drop")] flume::Sender<()>);
 
 /// Makes one shard for each advertised address.
-pub fn plan(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed>, StopOnDrop) {
+pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
     let config = Arc::new(config);
-    let ((jobs, job_queue), (stopper, stop)) = (flume::bounded(WAITING_JOBS), flume::bounded(0));
+    let ((jobs, job_queue), (closed_whole, all_closed)) =
+        (flume::bounded(WAITING_JOBS), flume::bounded(shards.len()));
+    let ((stopper, stop), (halter, halt)) = (flume::bounded(0), flume::bounded(0));
     let (mailboxes, updates): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(1)).unzip();
+    let (arrivals_to, arrivals): (Vec<_>, Vec<_>) =
+        shards.iter().map(|_| flume::bounded(WAITING_ARRIVALS)).unzip();
     let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
-    let node = Node { id: config.node_id, rack, shards };
-    let mut control_loop = Some(ControlLoop { config: config.clone(), node, jobs: job_queue, mailboxes });
+    let (epoch, cluster_address) = (E::random().max(1), config.cluster_address.clone());
+    let node = Node { id: config.node_id, rack, shards, epoch, cluster_address, ..Node::default() };
+    let wiring = Wiring { jobs: job_queue, mailboxes, arrivals: arrivals_to, stop, halt: halter };
+    let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
     let connections = Arc::default();
-    let seeds = (0..).zip(updates).map(|(id, updates)| ShardSeed {
+    let seeds = (0..).zip(updates).zip(arrivals).map(|((id, updates), arrivals)| ShardSeed {
         id: ShardId(id),
         config: config.clone(),
         jobs: jobs.clone(),
         updates,
-        stop: stop.clone(),
+        arrivals,
+        halt: halt.clone(),
         connections: Arc::clone(&connections),
-        control_loop: control_loop.take(),
+        closed_whole: closed_whole.clone(),
+        first: first.take(),
     });
     (seeds.collect(), StopOnDrop(stopper))
 }
 
-impl ShardSeed {
-    /// Recovers, calls `on_ready`, serves until told to stop, drains, and syncs.
-    pub async fn run<E: Env>(self, listener: E::Listener, on_ready: impl FnOnce()) -> Result<(), NodeError> {
-        let Self { id, config, jobs, updates, stop, connections, control_loop } = self;
-        let shard = Shard::<E>::new(id, config, jobs);
+impl<E: Env> ShardSeed<E> {
+    /// Recovers, calls `on_ready`, serves until told to stop, drains, and syncs. Only shard 0 of a node
+    /// with peers has a `cluster_listener`.
+    pub async fn run(
+        self,
+        listener: E::Listener,
+        cluster_listener: Option<E::Listener>,
+        on_ready: impl FnOnce(),
+    ) -> Result<(), NodeError> {
+        let Self { id, config, jobs, updates, arrivals, halt, connections, closed_whole, first } = self;
+        let shard = Shard::<E>::new(id, config.clone(), jobs);
         let serving = async {
             shard.reached(Phase::Serving).await;
             if !shard.is_stopping() {
@@ -81,10 +120,20 @@ impl ShardSeed {
             shard.leave_controller();
         };
         let stopping = async {
-            race(E::across_shards(stop.recv_async()), shard.reached(Phase::Stopping)).await;
+            race(E::across_shards(halt.recv_async()), shard.reached(Phase::Stopping)).await;
             shard.enter(Phase::Stopping);
         };
-        let controlling = OptionFuture::from(control_loop.map(ControlLoop::run::<E>));
+        let (controlling, all_closed) = first
+            .map(|FirstShard { node, wiring, closed_whole }| {
+                let shards = node.shards.len();
+                (
+                    Box::pin(Control::run(config.clone(), node, wiring, cluster_listener)),
+                    (closed_whole, shards),
+                )
+            })
+            .unzip();
+        let replicating =
+            (!config.is_standalone()).then(|| Box::pin(replication::run(shard.clone(), arrivals)));
         let background = join5(
             stopping,
             shard.keep_house(),
@@ -92,21 +141,49 @@ impl ShardSeed {
             shard.keep_compacting(),
             shard.keep_measuring_space(),
         );
-        let (controlled, ..) = join4(controlling, shard.follow(updates), serving, background).await;
+        let (controlled, ..) = join5(
+            OptionFuture::from(controlling),
+            shard.follow(updates),
+            serving,
+            OptionFuture::from(replicating),
+            background,
+        )
+        .await;
 
-        let unsynced = shard.close_logs().await;
-        controlled.transpose()?;
-        let counters = &shard.counters;
-        tracing::info!(
-            shard = id.0,
-            requests = counters.requests.get(),
-            produce_requests = counters.produce_requests.get(),
-            produce_bytes = counters.produce_bytes.get(),
-            cross_shard_messages = counters.cross_shard_messages.get(),
-            sendfile_bytes = counters.sendfile_bytes.get(),
-            cold_read_bytes = shard.storage.cold_read_bytes.get(),
-            "shard stopped"
-        );
-        if unsynced > 0 { Err(NodeError::Unsynced(unsynced)) } else { Ok(()) }
+        let closed = shard.close_logs().await;
+        if closed.iter().all(|how| *how == Closed::Whole) {
+            let _ = closed_whole.try_send(());
+        }
+        drop(closed_whole);
+        if let Some((epoch, (all_closed, shards))) =
+            controlled.transpose()?.flatten().zip(all_closed).filter(|_| !config.is_standalone())
+        {
+            let mut whole = 0;
+            while E::across_shards(all_closed.recv_async()).await.is_ok() {
+                whole += 1;
+            }
+            if whole == shards {
+                clean_stop::store::<E>(&config.data_dir, epoch).await?;
+            }
+        }
+        log_counters(&shard);
+        match closed.iter().filter(|how| **how == Closed::Unsynced).count() {
+            0 => Ok(()),
+            unsynced => Err(NodeError::Unsynced(unsynced)),
+        }
     }
+}
+
+fn log_counters<E: Env>(shard: &Shard<E>) {
+    let counters = &shard.counters;
+    tracing::info!(
+        shard = shard.id.0,
+        requests = counters.requests.get(),
+        produce_requests = counters.produce_requests.get(),
+        produce_bytes = counters.produce_bytes.get(),
+        cross_shard_messages = counters.cross_shard_messages.get(),
+        sendfile_bytes = counters.sendfile_bytes.get(),
+        cold_read_bytes = shard.storage.cold_read_bytes.get(),
+        "shard stopped"
+    );
 }

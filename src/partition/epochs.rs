@@ -14,6 +14,10 @@ impl LeaderEpochs {
         self.0.last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
     }
 
+    pub fn latest_start(&self) -> Offset {
+        self.0.last().map_or(Offset(0), |&(_, start)| start)
+    }
+
     /// Notes that `epoch` starts at `start`, and forgets whatever contradicts that.
     pub fn begin(&mut self, epoch: LeaderEpoch, start: Offset) {
         self.0.retain(|&(earlier, earlier_start)| earlier < epoch && earlier_start < start);

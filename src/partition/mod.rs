@@ -1,9 +1,11 @@
 //! What a partition knows about its own history, with no I/O: its producers, leader epochs and keys.
 
 mod epochs;
+mod followers;
 mod key_map;
 mod producers;
 
 pub use epochs::LeaderEpochs;
+pub use followers::{Followers, Marks, Progress};
 pub use key_map::KeyMap;
 pub use producers::{Producers, StoredProducer};

@@ -69,6 +69,10 @@ impl Producers {
         stored.collect()
     }
 
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
     /// Refuses a batch that is out of turn. For a retry, it gives the offset of the first attempt.
     pub fn check(&self, header: &Header) -> Result<Option<Offset>, ApiError> {
         // A producer that is not known may have been forgotten, so it may start anywhere.

@@ -12,19 +12,21 @@ const FILE: &str = "meta.properties";
 
 pub struct Identity {
     pub cluster_id: Uuid,
-    directory_id: Uuid,
+    pub directory_id: Uuid,
     node: NodeId,
 }
 
 impl Identity {
-    pub fn generate<D: Disk>(node: NodeId) -> Self {
-        Self { cluster_id: Uuid::generate(D::random), directory_id: Uuid::generate(D::random), node }
+    pub fn generate<D: Disk>(node: NodeId, cluster: Option<Uuid>) -> Self {
+        Self {
+            cluster_id: cluster.unwrap_or_else(|| Uuid::generate(D::random)),
+            directory_id: Uuid::generate(D::random),
+            node,
+        }
     }
 
-    /// The node id under some of the directory id, so that a wiped node is a new voter. It is never 0,
-    /// since the id's variant bit is set.
     pub fn raft_id(&self) -> u64 {
-        u128::from_be_bytes(self.directory_id.0) as u64 & !0xffff | u64::from(self.node.0)
+        self.node.raft_id(self.directory_id)
     }
 
     /// `None` for a directory that has no identity yet.

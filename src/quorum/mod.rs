@@ -1,24 +1,34 @@
 //! The metadata log, replicated by Raft. A standalone node is a quorum of one.
+//!
+//! Its owner feeds it messages, ticks and proposals, and then lets it [`Quorum::advance`].
 
 mod identity;
+mod message;
+mod open;
+mod store;
 mod wal;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
-use raft::storage::MemStorage;
-use raft::{Config, RawNode, Storage};
+pub use message::RaftMessage;
+use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
+use raft::{RawNode, SnapshotStatus, StateRole};
 
-use crate::env::{At, Disk, DiskError, read_file, replace_file};
-use crate::ids::NodeId;
-use crate::metadata::{Founding, Image, Record};
+use crate::env::{Disk, DiskError, read_file, replace_file};
+use crate::ids::Uuid;
+use crate::metadata::{Image, Record};
 use crate::stored::{self, Magic};
 use crate::wire::structs;
-use identity::Identity;
-use wal::{Frame, StoredEntry, Wal};
+use store::{Store, StoredSnapshot};
+use wal::Wal;
 
-const DIR: &str = "metadata";
+pub const TICK: Duration = Duration::from_millis(50);
+/// A voter that has not heard from a leader for this many ticks stands for election.
+const ELECTION_TICKS: Range<usize> = 20..28;
+
 const SNAPSHOT_FILE: &str = "snapshot";
 const SNAPSHOT_MAGIC: Magic = *b"RAUDALMS";
 const MAX_FILE_BYTES: usize = 1 << 30;
@@ -46,81 +56,150 @@ async fn read_required<D: Disk>(path: &Path) -> Result<Vec<u8>, QuorumError> {
 }
 
 structs! {
-    /// The image after entry `index`.
-    StoredSnapshot { index: u64, term: u64, voters: Vec<u64>, records: Vec<Record> }
+    /// Makes a node a voter or a learner, or with neither removes it.
+    #[derive(Copy)]
+    Membership { raft_id: u64, is_member: bool, is_voter: bool }
+}
+
+impl From<Membership> for ConfChange {
+    fn from(change: Membership) -> Self {
+        let change_type = match change {
+            Membership { is_voter: true, .. } => ConfChangeType::AddNode,
+            Membership { is_member: true, .. } => ConfChangeType::AddLearnerNode,
+            Membership { .. } => ConfChangeType::RemoveNode,
+        };
+        Self { change_type, node_id: change.raft_id, ..Self::default() }
+    }
 }
 
 pub struct Quorum<D: Disk> {
     dir: PathBuf,
-    /// Holds the entries since the last snapshot.
-    raft: RawNode<MemStorage>,
+    pub directory_id: Uuid,
+    raft: RawNode<Store>,
     wal: Wal<D>,
-    image: Arc<Image>,
     snapshot_bytes: u64,
+    /// Drawn here, since the crate's own draw cannot be seeded.
+    election_ticks: usize,
 }
 
 impl<D: Disk> Quorum<D> {
-    /// Opens the metadata in `data_dir` and replays it. In a new directory, it founds a cluster.
-    pub async fn open(data_dir: &Path, node: NodeId) -> Result<Self, QuorumError> {
-        let dir = data_dir.join(DIR);
-        let identity = match Identity::load::<D>(data_dir, node).await? {
-            Some(identity) => identity,
-            None => Self::found(data_dir, &dir, node).await?,
-        };
-        let path = dir.join(SNAPSHOT_FILE);
-        let bytes = read_required::<D>(&path).await?;
-        let snapshot: StoredSnapshot =
-            stored::unseal(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
-        let mut image = Image::default();
-        snapshot
-            .records
-            .iter()
-            .try_for_each(|record| image.replay(record))
-            .map_err(|error| damaged(&path, error))?;
-        if image.cluster_id != identity.cluster_id || snapshot.voters != [identity.raft_id()] {
-            return Err(damaged(&path, "it belongs to another data directory"));
-        }
-        let (wal, frames) = Wal::open(&dir).await?;
-        let storage = restore(&snapshot, frames).map_err(|reason| damaged(wal.path(), reason))?;
-        let config = Config {
-            id: identity.raft_id(),
-            applied: snapshot.index,
-            pre_vote: true,
-            check_quorum: true,
-            ..Config::default()
-        };
-        let mut raft = RawNode::new(&config, storage, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        raft.campaign()?;
-        let mut quorum = Self { dir, raft, wal, image: image.into(), snapshot_bytes: bytes.len() as u64 };
-        quorum.advance().await?;
-        Ok(quorum)
-    }
-
-    /// Writes the identity last, so that a crash on the way leaves a directory that counts as new.
-    async fn found(data_dir: &Path, dir: &Path, node: NodeId) -> Result<Identity, QuorumError> {
-        Identity::check_unused::<D>(data_dir, Wal::<D>::has_frames(dir).await?).await?;
-        let identity = Identity::generate::<D>(node);
-        let records = vec![Founding { cluster_id: identity.cluster_id }.into()];
-        let snapshot = StoredSnapshot { index: 1, term: 1, voters: vec![identity.raft_id()], records };
-        D::create_dir(dir).await.at("create", dir)?;
-        replace_file::<D>(&dir.join(SNAPSHOT_FILE), stored::seal(SNAPSHOT_MAGIC, &snapshot)).await?;
-        Wal::<D>::create(dir, None).await?;
-        identity.store::<D>(data_dir).await?;
-        Ok(identity)
+    pub fn id(&self) -> u64 {
+        self.raft.raft.id
     }
 
     pub fn image(&self) -> &Arc<Image> {
-        &self.image
+        &self.raft.store().image
     }
 
-    /// Makes `records` durable as one entry, and replays them. After an error, the node must stop.
-    pub async fn commit(&mut self, records: Vec<Record>) -> Result<(), QuorumError> {
+    /// The index of the last entry in the image.
+    pub fn applied(&self) -> u64 {
+        self.raft.store().applied
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raft.raft.term
+    }
+
+    pub fn leader(&self) -> Option<u64> {
+        Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID)
+    }
+
+    pub fn voters(&self) -> &[u64] {
+        &self.raft.store().members.voters
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = u64> {
+        self.voters().iter().chain(&self.raft.store().members.learners).copied()
+    }
+
+    /// The last entry that the leader knows a member to have.
+    pub fn matched(&self, member: u64) -> u64 {
+        self.raft.raft.prs().get(member).map_or(0, |progress| progress.matched)
+    }
+
+    /// Whether this node leads and has applied every entry, so that it may decide on the image.
+    pub fn may_propose(&self) -> bool {
+        let raft = &self.raft.raft;
+        raft.state == StateRole::Leader
+            && raft.lead_transferee.is_none()
+            && self.applied() == raft.raft_log.last_index()
+    }
+
+    /// Gives the index that the records have if this leader gets them committed.
+    pub fn propose(&mut self, records: &Vec<Record>) -> Result<u64, QuorumError> {
         let mut data = Vec::new();
-        stored::encode(&records, &mut data);
+        stored::encode(records, &mut data);
         self.raft.propose(Vec::new(), data)?;
-        self.advance().await?;
-        if self.wal.size_bytes() > SNAPSHOT_AFTER_BYTES.max(self.snapshot_bytes) {
-            match self.snapshot().await {
+        Ok(self.raft.raft.raft_log.last_index())
+    }
+
+    pub fn propose_membership(&mut self, change: Membership) -> Result<(), QuorumError> {
+        let mut context = Vec::new();
+        stored::encode(&change, &mut context);
+        Ok(self.raft.propose_conf_change(context, ConfChange::from(change))?)
+    }
+
+    pub fn hand_over(&mut self, successor: u64) {
+        self.raft.transfer_leader(successor);
+    }
+
+    pub fn step(&mut self, from: u64, message: RaftMessage) {
+        let checked = message.checked(from, self.raft.raft.raft_log.last_index());
+        // It fails only for a message from a node that is no member. One to another id is for a wiped disk.
+        let _ = checked.filter(|message| message.to == self.id()).map(|message| self.raft.step(message));
+    }
+
+    /// With `leader_is_gone`, it waits only for the random part of the election timeout.
+    pub fn tick(&mut self, leader_is_gone: bool) {
+        let raft = &mut self.raft.raft;
+        if raft.election_elapsed == 0 {
+            self.election_ticks = ELECTION_TICKS.start + D::random() as usize % ELECTION_TICKS.len();
+        }
+        raft.set_randomized_election_timeout(self.election_ticks);
+        if leader_is_gone {
+            raft.election_elapsed = raft.election_elapsed.max(ELECTION_TICKS.start - 1);
+        }
+        self.raft.tick();
+    }
+
+    /// Does what Raft asks for until it asks for nothing. After an error, the node must stop.
+    pub async fn advance(&mut self, mut send: impl FnMut(RaftMessage)) -> Result<(), QuorumError> {
+        let mut snapshots_to = Vec::new();
+        let mut send_all = |messages: Vec<Message>| {
+            snapshots_to
+                .extend(messages.iter().filter(|it| it.msg_type == MessageType::MsgSnapshot).map(|it| it.to));
+            messages.iter().filter_map(RaftMessage::of).for_each(&mut send);
+        };
+        while self.raft.has_ready() {
+            let mut ready = self.raft.ready();
+            send_all(ready.take_messages());
+            if !ready.snapshot().is_empty() {
+                self.install(&ready.snapshot().data).await?;
+            }
+            if ready.hs().is_some() || !ready.entries().is_empty() {
+                let store = self.raft.mut_store();
+                store.append(ready.entries());
+                store.hard_state = ready.hs().unwrap_or(&store.hard_state).clone();
+                self.wal.append(&store.frame(ready.entries())).await?;
+            }
+            send_all(ready.take_persisted_messages());
+            self.apply(ready.take_committed_entries())?;
+            let mut light = self.raft.advance(ready);
+            send_all(light.take_messages());
+            if let Some(commit) = light.commit_index() {
+                // Raft could do without this frame. It lets recovery tell a damaged entry from a torn one.
+                self.raft.mut_store().hard_state.commit = commit;
+                self.wal.append(&self.raft.store().frame(&[])).await?;
+            }
+            self.apply(light.take_committed_entries())?;
+            self.raft.advance_apply();
+        }
+        // If one is lost on the way, the next append is refused and it is sent again.
+        snapshots_to.into_iter().for_each(|member| self.raft.report_snapshot(member, SnapshotStatus::Finish));
+        if self.wal.size_bytes() > SNAPSHOT_AFTER_BYTES.max(self.snapshot_bytes)
+            && self.applied() == self.raft.raft.raft_log.last_index()
+        {
+            match self.compact().await {
                 // Nothing was replaced, so the log simply goes on growing for now.
                 Err(QuorumError::Disk(error)) if error.left_no_trace() => {}
                 other => other?,
@@ -129,96 +208,54 @@ impl<D: Disk> Quorum<D> {
         Ok(())
     }
 
-    /// Does what Raft asks for until it asks for nothing.
-    async fn advance(&mut self) -> Result<(), QuorumError> {
-        while self.raft.has_ready() {
-            let mut ready = self.raft.ready();
-            self.apply(ready.take_committed_entries())?;
-            if ready.hs().is_some() || !ready.entries().is_empty() {
-                self.raft.store().wl().append(ready.entries())?;
-                if let Some(state) = ready.hs() {
-                    self.raft.store().wl().set_hardstate(state.clone());
-                }
-                self.wal.append(&self.frame(ready.entries())).await?;
-            }
-            let mut light = self.raft.advance(ready);
-            if let Some(commit) = light.commit_index() {
-                // Raft could do without this frame. It lets recovery tell a damaged entry from a torn one.
-                self.raft.store().wl().mut_hard_state().commit = commit;
-                self.wal.append(&self.frame(&[])).await?;
-            }
-            self.apply(light.take_committed_entries())?;
-            self.raft.advance_apply();
-        }
-        Ok(())
-    }
-
-    fn frame(&self, entries: &[Entry]) -> Frame {
-        let HardState { term, vote, commit, .. } = *self.raft.store().rl().hard_state();
-        let stored =
-            |entry: &Entry| StoredEntry { index: entry.index, term: entry.term, data: entry.data.to_vec() };
-        Frame { term, vote, commit, entries: entries.iter().map(stored).collect() }
-    }
-
     fn apply(&mut self, entries: Vec<Entry>) -> Result<(), QuorumError> {
-        // A new leader's first entry is empty.
-        for entry in entries.iter().filter(|entry| !entry.data.is_empty()) {
-            let records: Vec<Record> =
-                stored::decode(&entry.data).map_err(|error| damaged(self.wal.path(), error))?;
-            let image = Arc::make_mut(&mut self.image);
-            records
-                .iter()
-                .try_for_each(|record| image.replay(record))
-                .map_err(|error| damaged(self.wal.path(), error))?;
+        let path = self.wal.path();
+        for entry in entries {
+            if entry.entry_type != EntryType::EntryNormal {
+                let change: Membership =
+                    stored::decode(&entry.context).map_err(|error| damaged(path, error))?;
+                let mut members = self.raft.apply_conf_change(&ConfChange::from(change))?;
+                members.voters.sort();
+                members.learners.sort();
+                self.raft.mut_store().members = members;
+            } else if !entry.data.is_empty() {
+                let records: Vec<Record> =
+                    stored::decode(&entry.data).map_err(|error| damaged(path, error))?;
+                let image = Arc::make_mut(&mut self.raft.mut_store().image);
+                records
+                    .iter()
+                    .try_for_each(|record| image.replay(record))
+                    .map_err(|error| damaged(path, error))?;
+            }
+            self.raft.mut_store().applied = entry.index;
         }
         Ok(())
     }
 
-    async fn snapshot(&mut self) -> Result<(), QuorumError> {
-        let (store, index) = (self.raft.store().clone(), self.raft.raft.raft_log.applied);
-        let voters = store.initial_state()?.conf_state.voters;
-        let snapshot =
-            StoredSnapshot { index, term: store.term(index)?, voters, records: self.image.records() };
-        let bytes = stored::seal(SNAPSHOT_MAGIC, &snapshot);
-        self.snapshot_bytes = bytes.len() as u64;
-        replace_file::<D>(&self.dir.join(SNAPSHOT_FILE), bytes).await?;
-        // With one voter every entry is applied by now, so only the vote is carried over.
-        self.wal = Wal::create(&self.dir, Some(&self.frame(&[]))).await?;
-        Ok(store.wl().compact(index)?)
+    /// Replaces everything but the vote by a leader's snapshot.
+    async fn install(&mut self, data: &[u8]) -> Result<(), QuorumError> {
+        let snapshot: StoredSnapshot = stored::decode(data).map_err(|error| damaged(&self.dir, error))?;
+        let mut store = Store::new(&snapshot).map_err(|reason| damaged(&self.dir, reason))?;
+        (store.hard_state.term, store.hard_state.vote) = (self.raft.raft.term, self.raft.raft.vote);
+        self.write_snapshot(&snapshot).await?;
+        self.wal = Wal::create(&self.dir, Some(&store.whole_frame())).await?;
+        *self.raft.mut_store() = store;
+        Ok(())
     }
-}
 
-/// Rebuilds Raft's storage. It checks what the crate would panic on.
-fn restore(snapshot: &StoredSnapshot, frames: Vec<Frame>) -> Result<MemStorage, String> {
-    let storage = MemStorage::new();
-    let mut start = Snapshot::default();
-    (start.mut_metadata().index, start.mut_metadata().term) = (snapshot.index, snapshot.term);
-    start.mut_metadata().set_conf_state(ConfState::from((snapshot.voters.clone(), vec![])));
-    storage.wl().apply_snapshot(start).map_err(|error| error.to_string())?;
-    let mut last = snapshot.index;
-    for Frame { term, vote, commit, entries } in frames {
-        // A crash between writing a snapshot and replacing the log leaves entries that it covers.
-        for StoredEntry { index, term, data } in
-            entries.into_iter().filter(|entry| entry.index > snapshot.index)
-        {
-            if index > last + 1 {
-                return Err(format!("entry {index} follows entry {last}"));
-            }
-            last = index;
-            let entry = Entry { index, term, data: data.into(), ..Entry::default() };
-            storage.wl().append(&[entry]).map_err(|error| error.to_string())?;
-        }
-        if commit > last {
-            return Err(format!("entry {commit} was committed, but the last one is {last}"));
-        }
-        storage.wl().set_hardstate(HardState {
-            term,
-            vote,
-            commit: commit.max(snapshot.index),
-            ..HardState::default()
-        });
+    async fn compact(&mut self) -> Result<(), QuorumError> {
+        let snapshot = self.raft.store().take_snapshot()?;
+        self.write_snapshot(&snapshot).await?;
+        self.raft.mut_store().compact(&snapshot);
+        self.wal = Wal::create(&self.dir, Some(&self.raft.store().whole_frame())).await?;
+        Ok(())
     }
-    Ok(storage)
+
+    async fn write_snapshot(&mut self, snapshot: &StoredSnapshot) -> Result<(), DiskError> {
+        let bytes = stored::seal(SNAPSHOT_MAGIC, snapshot);
+        self.snapshot_bytes = bytes.len() as u64;
+        replace_file::<D>(&self.dir.join(SNAPSHOT_FILE), bytes).await
+    }
 }
 
 #[cfg(test)]

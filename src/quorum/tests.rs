@@ -2,19 +2,24 @@ use std::time::Duration;
 
 use super::*;
 use crate::env::{Runtime, race};
-use crate::ids::ProducerId;
+use crate::ids::{NodeId, ProducerId};
 use crate::metadata::{Node, ProducerIdReservation};
 use crate::sim::{self, Faults, Sim, world};
 
 async fn open() -> Result<Quorum<Sim>, QuorumError> {
-    Quorum::open(Path::new("/"), NodeId(1)).await
+    let (dir, node) = (Path::new("/"), NodeId(1));
+    if Quorum::<Sim>::cluster_of(dir, node).await?.is_none() {
+        Quorum::<Sim>::create(dir, node, None).await?;
+    }
+    Quorum::open(dir, node).await
 }
 
 /// Counts up in the image. The padding makes the log outgrow its snapshot every few commits.
 async fn count(quorum: &mut Quorum<Sim>, padding_bytes: usize) -> Result<i64, QuorumError> {
     let next = ProducerId(quorum.image().next_producer_id.0 + 1);
     let padding = Node { shards: vec![Default::default(); padding_bytes / 4], ..Node::default() };
-    quorum.commit(vec![ProducerIdReservation { next }.into(), padding.into()]).await?;
+    quorum.propose(&vec![ProducerIdReservation { next }.into(), padding.into()])?;
+    quorum.advance(drop).await?;
     Ok(next.0)
 }
 

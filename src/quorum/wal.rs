@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::store::StoredEntry;
 use super::{MAX_FILE_BYTES, QuorumError, damaged, read_required};
 use crate::env::{At, Disk, DiskError, File, Open, read_file, replace_file, sync_dir};
 use crate::stored::{self, Magic};
@@ -20,7 +21,6 @@ structs! {
     Heading {}
     /// Raft's hard state, and entries that replace any others from their index on.
     Frame { term: u64, vote: u64, commit: u64, entries: Vec<StoredEntry> }
-    StoredEntry { index: u64, term: u64, data: Vec<u8> }
 }
 
 pub struct Wal<D: Disk> {

@@ -47,12 +47,7 @@ pub async fn run<E: Env>(
 /// connection's task when the shard starts to stop.
 async fn give_up<E: Env>(shard: &Shard<E>, peer: &Peer<E>) {
     let max_idle = Duration::from_millis(shard.config.settings.max_idle_ms);
-    let idle = async {
-        while E::now() < peer.active_until.get() + max_idle {
-            E::sleep_until(peer.active_until.get().min(E::now()) + max_idle).await;
-        }
-    };
-    if race(idle, shard.reached(Phase::Stopping)).await.is_none() {
+    if race(peer.idle_for(max_idle), shard.reached(Phase::Stopping)).await.is_none() {
         E::sleep(DRAIN).await;
     }
 }

@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+pub use inbox::Inbox;
+
 use crate::api::Close;
 use crate::env::{Env, Listener, Signal, race};
 use crate::shard::{Phase, Shard};

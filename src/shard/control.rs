@@ -1,22 +1,29 @@
-//! All that crosses shards: operations on their way to the controller, and images on their way back.
+//! What crosses shards for the metadata: operations on their way to the controller, and images on their
+//! way back.
 
 use std::sync::Arc;
 
-use super::{Phase, Shard};
-use crate::controller::{Operation, Proposal, ReserveProducerIds};
+use super::{PartitionKey, Phase, Shard};
+use crate::controller::{Envelope, Posted, ReserveProducerIds};
 use crate::env::Env;
 use crate::ids::ProducerId;
 use crate::metadata::Image;
+use crate::wire::{ApiError, Bytes, ErrorCode};
 
-/// An operation with its type erased. It returns what sends its reply once its records are in force.
-pub type Job = Box<dyn FnOnce(&mut Proposal<'_>) -> Box<dyn FnOnce()> + Send>;
+pub struct Job {
+    pub envelope: Envelope,
+    /// Gets the reply once every shard of this node has applied the operation's records.
+    pub reply_to: flume::Sender<Bytes>,
+}
 
-/// An image reaches the shards in two stages, so that no client can hear of a partition before its
-/// leader has opened it. Otherwise a producer's first batch could be refused and its second stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An image reaches the shards in stages. So a log is closed on one shard before another opens it, and
+/// this node tells no client of a partition before it has opened that.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Open and close logs to match the image.
-    Prepare,
+    /// Close the logs that leave the shard.
+    Release,
+    /// Open those that come, but for the ones that did not close whole.
+    Prepare(Vec<PartitionKey>),
     /// Answer metadata requests from it.
     Publish,
 }
@@ -24,25 +31,27 @@ pub enum Stage {
 pub struct Update {
     pub image: Arc<Image>,
     pub stage: Stage,
-    /// Dropped when the shard is done.
-    pub done: flume::Sender<()>,
+    /// Gets the logs that did not close whole, and is dropped when the shard is done.
+    pub done: flume::Sender<Vec<PartitionKey>>,
 }
 
 impl<E: Env> Shard<E> {
-    /// Has the controller run `operation`. `None` means that the node is stopping.
-    pub async fn control<O: Operation>(&self, operation: O) -> Option<O::Reply> {
-        let controller = self.controller.borrow().clone()?;
-        let (reply_to, replies) = flume::bounded(1);
-        let job: Job = Box::new(move |proposal| {
-            let reply = operation.decide(proposal);
-            Box::new(move || drop(reply_to.send(reply)))
-        });
-        self.counters.cross_shard_messages.add(1);
-        E::across_shards(controller.into_send_async(job)).await.ok()?;
-        E::across_shards(replies.recv_async()).await.ok()
+    /// Has the controller run `operation`. After an error, it may or may not have.
+    pub async fn control<O: Posted>(&self, operation: &O) -> Result<O::Reply, ApiError> {
+        let asked = async {
+            let (controller, (reply_to, replies)) = (self.controller.borrow().clone()?, flume::bounded(1));
+            self.counters.cross_shard_messages.add(1);
+            E::across_shards(controller.into_send_async(Job { envelope: operation.envelope(), reply_to }))
+                .await
+                .ok()?;
+            O::read_reply(&E::across_shards(replies.recv_async()).await.ok()?).ok()
+        };
+        let reason =
+            "the controller did not answer; most of the nodes in --peers must be up and reach each other";
+        asked.await.ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
     }
 
-    /// The controller ends once every shard has done this.
+    /// The node's link to the controller ends once every shard has done this.
     pub fn leave_controller(&self) {
         self.controller.take();
     }
@@ -50,27 +59,25 @@ impl<E: Env> Shard<E> {
     pub async fn next_producer_id(&self) -> Option<ProducerId> {
         let _reserving = self.reserving_ids.hold().await;
         if self.producer_ids.borrow().is_empty() {
-            self.producer_ids.replace(self.control(ReserveProducerIds).await?);
+            let first = self.control(&ReserveProducerIds {}).await.ok()?.0;
+            self.producer_ids.replace(first..first + ReserveProducerIds::BLOCK);
         }
         self.producer_ids.borrow_mut().next().map(ProducerId)
     }
 
-    /// Applies images until the controller ends. This task never sends to the controller, so the two
+    /// Applies images until there are no more. This task never sends to the controller, so the two
     /// cannot wait on each other's queues.
     pub async fn follow(&self, updates: flume::Receiver<Update>) {
         while let Ok(Update { image, stage, done }) = E::across_shards(updates.recv_async()).await {
             self.counters.cross_shard_messages.add(1);
             match stage {
-                Stage::Prepare => {
-                    self.host(&image).await;
-                    self.coordinate(&image);
-                }
+                Stage::Release => drop(done.try_send(self.release(&image).await)),
+                Stage::Prepare(broken) => self.host(&image, &broken).await,
                 Stage::Publish => {
                     self.image.replace(image);
                     self.enter(Phase::Serving);
                 }
             }
-            drop(done);
         }
         self.enter(Phase::Stopping);
     }

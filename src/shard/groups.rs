@@ -14,8 +14,8 @@ use super::journal::{Journal, LoadError};
 use crate::config::NodeConfig;
 use crate::env::{Disk, Signal, race};
 use crate::group::{Answer, Coordinator, Effects, Record, Sweep, Ticket, Turn, partition_for};
-use crate::ids::{LeaderEpoch, Offset};
-use crate::log::Log;
+use crate::ids::LeaderEpoch;
+use crate::log::{Claim, Log};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::wire::ErrorCode;
 
@@ -49,15 +49,15 @@ pub struct GroupHost<D: Disk> {
     changed: Signal,
 }
 
-/// Where an answer arrives, with the end of the log at that time.
+/// Where an answer arrives, with what it has seen of the log.
 #[derive(Default)]
 struct Slot {
-    outcome: RefCell<Option<Result<(Answer, Offset), ErrorCode>>>,
+    outcome: RefCell<Option<Result<(Answer, Claim), ErrorCode>>>,
     filled: Signal,
 }
 
 impl Slot {
-    fn fill(&self, outcome: Result<(Answer, Offset), ErrorCode>) {
+    fn fill(&self, outcome: Result<(Answer, Claim), ErrorCode>) {
         self.outcome.replace(Some(outcome));
         self.filled.notify();
     }
@@ -146,6 +146,10 @@ impl<D: Disk> GroupHost<D> {
         self.changed.notify();
     }
 
+    pub fn can_commit(&self) -> bool {
+        self.journal.can_commit()
+    }
+
     fn is_loaded(&self) -> bool {
         self.coordinator.borrow().is_some()
     }
@@ -161,7 +165,7 @@ impl<D: Disk> GroupHost<D> {
     ) -> Result<T, ErrorCode> {
         self.loaded().await?;
         let reply = self.apply(operation)?;
-        self.journal.committed(self.journal.end(), self.timeout()).await?;
+        self.journal.committed(self.journal.claim(), self.timeout()).await?;
         Ok(reply)
     }
 
@@ -185,8 +189,8 @@ impl<D: Disk> GroupHost<D> {
         let _waiting = Waiting(&self.waiting, ticket);
         self.apply(|coordinator, turn| operation(coordinator, ticket, turn))?;
         slot.filled.until(|| slot.outcome.borrow().is_some()).await;
-        let (answer, end) = slot.outcome.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
-        self.journal.committed(end, self.timeout()).await?;
+        let (answer, claim) = slot.outcome.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
+        self.journal.committed(claim, self.timeout()).await?;
         Ok(answer)
     }
 
@@ -228,7 +232,7 @@ impl<D: Disk> GroupHost<D> {
         }
         for (ticket, answer) in answers {
             if let Some(slot) = self.waiting.borrow().get(&ticket) {
-                slot.fill(Ok((answer, self.journal.end())));
+                slot.fill(Ok((answer, self.journal.claim())));
             }
         }
         Ok(reply)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::topics::LOGS_AT_ONCE;
+use super::hosting::LOGS_AT_ONCE;
 use super::{Phase, Shard};
 use crate::config::Fsync;
 use crate::env::{Env, race};
@@ -40,7 +40,7 @@ impl<E: Env> Shard<E> {
         for log in self.topics().logs() {
             let spared_bytes = log.tick().filter(|_| self.config.fsync != Fsync::Never);
             if spared_bytes.is_some() || log.wants_sync() {
-                due.push((spared_bytes, log.clone()));
+                due.push((spared_bytes, log));
             }
         }
         due.sort_by_key(|(spared_bytes, _)| Reverse(*spared_bytes));

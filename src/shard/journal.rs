@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::batch::{BatchBuilder, BatchError, Compression, Header, RecordIter, batches};
 use crate::env::{Disk, race};
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{Log, LogError};
+use crate::log::{Claim, Log, LogError, Role};
 use crate::wire::{DecodeError, ErrorCode};
 
 /// The records of one operation go into one batch, so that all or none are stored, up to this size.
@@ -53,16 +53,16 @@ impl<D: Disk> Journal<D> {
         self.log.dir()
     }
 
-    pub fn end(&self) -> Offset {
-        self.log.end_offset()
-    }
-
     /// `encode` appends a record's key and value, and says whether it has a value.
     pub fn append<R>(
         &self,
         records: &[R],
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
+        // The log may have begun to follow before its coordinator has heard of that.
+        if self.log.role() == Role::Follower || self.log.epochs().latest() != self.epoch {
+            return Err(LogError::Offline);
+        }
         let mut scratch = self.scratch.take();
         let Scratch { builder, key, value, batch } = &mut scratch;
         for (place, record) in records.iter().enumerate() {
@@ -82,16 +82,30 @@ impl<D: Disk> Journal<D> {
         Ok(())
     }
 
-    /// Waits until everything below `end` is committed.
-    pub async fn committed(&self, end: Offset, timeout: Duration) -> Result<(), ErrorCode> {
-        let is_decided = || self.log.high_watermark() >= end || !self.log.is_online();
+    /// What a reply that has seen everything appended so far must wait for.
+    pub fn claim(&self) -> Claim {
+        self.log.claim(self.log.end_offset(), true)
+    }
+
+    /// Whether enough replicas are in sync for an append to be committed.
+    pub fn can_commit(&self) -> bool {
+        self.log.role() != Role::ShortLeader
+    }
+
+    pub async fn committed(&self, claim: Claim, timeout: Duration) -> Result<(), ErrorCode> {
+        let is_decided = || self.log.outcome(claim).is_some();
         // Mostly the write is all that it takes, and that needs no timer.
-        self.log.progress().until(|| is_decided() || !self.log.is_writing_below(end)).await;
+        self.log.progress().until(|| is_decided() || !self.log.is_writing_below(claim.end)).await;
         if !is_decided() {
-            let decided = race(self.log.progress().until(is_decided), D::sleep(timeout));
-            Box::pin(decided).await.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+            Box::pin(race(self.log.progress().until(is_decided), D::sleep(timeout))).await;
         }
-        if self.log.high_watermark() >= end { Ok(()) } else { Err(ErrorCode::NOT_COORDINATOR) }
+        match self.log.outcome(claim) {
+            Some(ErrorCode::NONE) => Ok(()),
+            None | Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => {
+                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+            }
+            Some(_) => Err(ErrorCode::NOT_COORDINATOR),
+        }
     }
 
     /// Gives `replay` every record, with its timestamp, once all of the log is committed.
@@ -100,7 +114,7 @@ impl<D: Disk> Journal<D> {
         decode: Decode<R>,
         mut replay: impl FnMut(R, i64),
     ) -> Result<(), LoadError> {
-        let (log, end, mut bytes) = (&self.log, self.end(), Vec::new());
+        let (log, end, mut bytes) = (&self.log, self.log.end_offset(), Vec::new());
         log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
         let mut offset = log.start_offset();
         while offset < end {

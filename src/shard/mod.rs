@@ -1,10 +1,12 @@
-//! One shard's state: the partitions that it leads, and its view of the metadata.
+//! One shard's state: its replicas, and its view of the metadata.
 
 mod cleaning;
 mod control;
 mod groups;
+mod hosting;
 mod housekeeping;
 mod journal;
+mod replica;
 mod sessions;
 mod topics;
 
@@ -15,6 +17,8 @@ use std::sync::Arc;
 
 pub use control::{Job, Stage, Update};
 pub use groups::{GroupHost, Groups};
+pub use hosting::Closed;
+pub use replica::{Agenda, PartitionKey, Replica};
 pub use sessions::{Plan, Sessions, TopicKey, Wanted};
 pub use topics::{Hosted, Refusal, Topics};
 
@@ -43,7 +47,7 @@ pub struct Counters {
     pub requests: Counter,
     pub produce_requests: Counter,
     pub produce_bytes: Counter,
-    /// Requests sent to the controller, and images received from it.
+    /// Requests sent to the controller, images received from it, and followers' connections taken over.
     pub cross_shard_messages: Counter,
     pub sendfile_bytes: Counter,
 }
@@ -66,6 +70,8 @@ pub struct Shard<E: Env> {
     pub groups: Groups<E>,
     pub counters: Counters,
     topics: RefCell<Topics<E>>,
+    /// Notified when `topics` has been made to match another image.
+    pub topics_changed: Signal,
     /// What clients are told. It trails `topics` until every shard has caught up.
     image: RefCell<Arc<Image>>,
     phase: Cell<Phase>,
@@ -86,6 +92,7 @@ impl<E: Env> Shard<E> {
             config,
             counters: Counters::default(),
             topics: RefCell::default(),
+            topics_changed: Signal::default(),
             image: RefCell::default(),
             phase: Cell::new(Phase::Starting),
             phase_changed: Signal::default(),

@@ -244,6 +244,14 @@ macro_rules! wrappers {
 }
 wrappers!(Offset, LeaderEpoch, BrokerId, NodeId, ShardId, ProducerId, ErrorCode);
 
+impl Wire for () {
+    fn read(&mut self, _: &mut Reader<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn write(&self, _: &mut Writer<'_>) {}
+}
+
 impl Wire for bool {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         *self = from.value::<u8>()? != 0;

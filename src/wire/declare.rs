@@ -66,6 +66,7 @@ macro_rules! structs {
         impl $crate::wire::sample::Sample for $name
         where
             $(for<'a> $type: $crate::wire::sample::Sample,)*
+            $($(for<'a> $tagged_type: $crate::wire::sample::Sample,)*)?
         {
             fn sample(_source: &mut $crate::wire::sample::Source) -> Self {
                 let mut _value = Self::default();
@@ -92,6 +93,52 @@ macro_rules! structs {
     (@within $version:expr, $versions:expr) => { ($versions).contains(&$version) };
 }
 pub(crate) use structs;
+
+/// Declares an enum with one variant for each of some structures. On the wire, its number comes first.
+macro_rules! one_of {
+    ($(#[$meta:meta])* $name:ident, $what:literal { 0 => $first:ident, $($number:literal => $kind:ident,)* }) => {
+        $crate::wire::one_of!(@all $(#[$meta])* $name, $what { 0 => $first, $($number => $kind,)* });
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::$first($first::default())
+            }
+        }
+    };
+    (@all $(#[$meta:meta])* $name:ident, $what:literal { $($number:literal => $kind:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum $name {
+            $($kind($kind),)*
+        }
+
+        $(impl From<$kind> for $name {
+            fn from(value: $kind) -> Self {
+                Self::$kind(value)
+            }
+        })*
+
+        impl $crate::wire::Wire for $name {
+            fn read(&mut self, from: &mut $crate::wire::Reader<'_>) -> Result<(), $crate::wire::DecodeError> {
+                *self = match from.value::<u8>()? {
+                    $($number => Self::$kind(from.value()?),)*
+                    _ => return Err($crate::wire::DecodeError::Unknown($what)),
+                };
+                Ok(())
+            }
+
+            fn write(&self, to: &mut $crate::wire::Writer<'_>) {
+                match self {
+                    $(Self::$kind(value) => {
+                        to.bytes(&[$number]);
+                        value.write(to);
+                    })*
+                }
+            }
+        }
+    };
+}
+pub(crate) use one_of;
 
 /// Pairs a request with its key, its response, its versions and the first of them that is flexible.
 macro_rules! api {

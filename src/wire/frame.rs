@@ -102,6 +102,14 @@ pub fn decode_response<R: Request>(
     Ok(correlation_id)
 }
 
+/// Appends a frame with no header, as nodes send each other.
+pub fn encode_message(message: &impl Wire, out: &mut Vec<u8>, marks: &mut Vec<usize>) {
+    frame(out, marks, 0, |to| {
+        to.flexible = true;
+        message.write(to);
+    });
+}
+
 /// A client must be able to read the ApiVersions header before it knows which versions we speak.
 fn response_header_has_tags<R: Request>(version: i16) -> bool {
     version >= R::FIRST_FLEXIBLE && R::KEY != ApiVersionsRequest::KEY

@@ -15,7 +15,7 @@ pub(crate) mod sample;
 mod tests;
 
 pub use codec::{Bytes, DecodeError, LateError, MAX_ELEMENTS, Reader, Records, Wire, Writer};
-pub(crate) use declare::structs;
+pub(crate) use declare::{one_of, structs};
 pub use error_code::{ApiError, ErrorCode};
-pub use frame::{Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use frame::{Request, RequestHeader, decode_response, encode_message, encode_request, encode_response};
 pub use messages::*;

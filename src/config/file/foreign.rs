@@ -6,8 +6,8 @@ use super::Property;
 /// A name that ends in a dot stands for all that start with it.
 const IGNORED: &str = "
     add.partitions.to.txn. advertised.host.name advertised.port allow.everyone.if.no.acl.found
-    alter.log.dirs.replication. auto.include.jmx.reporter auto.leader.rebalance.enable background.threads
-    broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
+    alter.log.dirs.replication. auto.include.jmx.reporter background.threads
+    broker.heartbeat.interval.ms broker.id.generation.enable
     client.quota.callback.class cluster.id compression.gzip.level compression.lz4.level compression.zstd.level
     config.providers config.providers. confluent.license. confluent.metrics. confluent.support.
     connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
@@ -26,7 +26,7 @@ const IGNORED: &str = "
     producer.purgatory. queued.max.request.bytes queued.max.requests quota.window. remote. replica.
     replication.quota. request.timeout.ms reserved.broker.max.id sasl. security.providers
     server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size ssl. super.users
-    telemetry.max.bytes transaction. transactional.id.expiration.ms unclean.leader.election. unstable.
+    telemetry.max.bytes transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable.
     zookeeper.
 ";
 
@@ -38,8 +38,9 @@ enum Harmless {
     BothRoles,
 }
 
-const ONE_COPY: &str = "a single node keeps one copy";
-const ONE_NODE: &str = "Raudal cannot join a Kafka quorum, and runs as one node with both roles";
+const ONE_COPY: &str = "without --peers, a node keeps one copy";
+const ONE_NODE: &str =
+    "Raudal cannot join a Kafka quorum, its nodes have both roles, and --peers names its own voters";
 const NO_PLUGINS: &str = "Raudal cannot run a Java policy, so nothing would be checked";
 const NO_ADDRESS_LIMIT: &str = "Raudal does not limit connections by address";
 const PLAINTEXT_ONLY: &str = "Raudal has neither TLS nor SASL";
@@ -74,7 +75,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Whether this is a setting of Kafka's that can be left out. One that must not be is an error.
-pub(super) fn is_ignorable(property: &Property) -> Result<bool, String> {
+pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<bool, String> {
     let Property { name, value, .. } = property;
     let Some((_, harmless, reason)) = GUARDED.iter().find(|(guarded, ..)| guarded == name) else {
         let covers = |entry: &str| entry == name || (entry.ends_with('.') && name.starts_with(entry));
@@ -87,7 +88,8 @@ pub(super) fn is_ignorable(property: &Property) -> Result<bool, String> {
         Harmless::OneItem => (property.items().count() <= 1, String::new()),
         Harmless::BothRoles => (has_role("broker") && has_role("controller"), String::new()),
     };
-    if is_harmless || value.is_empty() {
+    let is_moot = !is_standalone && (*reason == ONE_COPY || matches!(harmless, Harmless::OneItem));
+    if is_harmless || is_moot || value.is_empty() {
         return Ok(true);
     }
     Err(property.refusal(format_args!("{reason}; remove the line to start without it{remedy}")))

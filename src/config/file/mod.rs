@@ -39,19 +39,20 @@ fn names_for_flags() -> impl Iterator<Item = &'static str> {
 
 impl ConfigFile {
     /// The error has a line for each fault, so that one round of edits can mend the file.
-    pub fn read(path: &Path) -> Result<Self, String> {
+    pub fn read(path: &Path, is_standalone: bool) -> Result<Self, String> {
         let mut properties = properties::read(path)?;
         properties.sort_by_key(|property| spelling::precedence(&property.name));
         let mut file = Self::default();
-        let mut faults: Vec<_> = properties.into_iter().filter_map(|entry| file.take(entry).err()).collect();
+        let mut faults: Vec<_> =
+            properties.into_iter().filter_map(|entry| file.take(entry, is_standalone).err()).collect();
         let listeners = ["listeners", "advertised.listeners"].into_iter().filter_map(|name| file.get(name));
         faults.extend(listeners.filter_map(|listeners| file.client_addresses(listeners).err()));
         if faults.is_empty() { Ok(file) } else { Err(faults.join("\n")) }
     }
 
-    fn take(&mut self, property: Property) -> Result<(), String> {
+    fn take(&mut self, property: Property, is_standalone: bool) -> Result<(), String> {
         let Property { name, value, .. } = &property;
-        let is_ignorable = foreign::is_ignorable(&property)?;
+        let is_ignorable = foreign::is_ignorable(&property, is_standalone)?;
         if spelling::names().any(|known| known == name) {
             spelling::assign(&mut self.settings, name, value).map_err(|error| property.error(error))?;
         } else if names_for_flags().any(|known| known == name) {

@@ -7,7 +7,7 @@ mod model;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::{Log, LogError, Storage};
+use super::{Log, LogError, Role, Storage};
 use crate::batch::{BatchBuilder, Compression, Header};
 use crate::config::{NodeConfig, TopicSettings};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
@@ -27,7 +27,7 @@ fn config() -> NodeConfig {
 
 async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {
     let log = Log::open(&Storage::new(config), PathBuf::from(DIR), Uuid([7; 16]), settings).await?;
-    log.lead(LeaderEpoch(epoch));
+    log.lead(LeaderEpoch(epoch), Role::Alone);
     Ok(log)
 }
 

@@ -1,0 +1,17 @@
+//! AlterPartitionReassignments: starts or cancels moves of replicas. It does not wait for them.
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: AlterPartitionReassignmentsRequest,
+    _call: &Call<'_, E>,
+) -> Result<AlterPartitionReassignmentsResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        AlterPartitionReassignmentsResponse { error_code, error_message, ..Default::default() }
+    }))
+}

@@ -1,0 +1,17 @@
+//! DescribeQuorum: the voters and observers of the metadata log, as the controller sees them.
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{DescribeQuorumRequest, DescribeQuorumResponse};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeQuorumRequest,
+    _call: &Call<'_, E>,
+) -> Result<DescribeQuorumResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        DescribeQuorumResponse { error_code, error_message, ..Default::default() }
+    }))
+}

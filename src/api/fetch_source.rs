@@ -1,0 +1,64 @@
+//! Which replica serves a consumer's fetch, and whether the consumer's place fits its log.
+
+use std::rc::Rc;
+
+use crate::env::Env;
+use crate::ids::{BrokerId, LeaderEpoch};
+use crate::log::{Log, Role};
+use crate::shard::{Hosted, Refusal, Shard};
+use crate::wire::{DivergingEpoch, ErrorCode, FetchPartition};
+
+const FIRST_FROM_FOLLOWERS: i16 = 11;
+
+/// The log to read. A follower serves what it can, and leaves every doubt to the leader.
+#[inline]
+pub fn log_for<E: Env>(
+    shard: &Shard<E>,
+    hosted: &Hosted<E>,
+    request: &FetchPartition,
+    version: i16,
+) -> Result<Rc<Log<E>>, Refusal> {
+    hosted.log(request.partition, request.current_leader_epoch).or_else(|refusal| {
+        let replica = hosted.replica(request.partition, request.current_leader_epoch)?;
+        let is_in_sync =
+            version >= FIRST_FROM_FOLLOWERS && replica.state().in_sync.contains(&shard.config.node_id);
+        replica.log().filter(|log| is_in_sync && divergence(log, request) == Ok(None)).ok_or(refusal)
+    })
+}
+
+/// An in-sync follower in the consumer's rack, if the leader is in another.
+#[inline]
+pub fn nearer_replica<E: Env>(
+    shard: &Shard<E>,
+    hosted: &Hosted<E>,
+    log: &Log<E>,
+    index: i32,
+    rack: &str,
+) -> Option<BrokerId> {
+    if rack.is_empty() || matches!(log.role(), Role::Alone | Role::Follower) {
+        return None;
+    }
+    let (image, partition) = (shard.image(), &hosted.topic.partitions[index as usize]);
+    let is_near = |node: &&_| image.nodes.get(node).is_some_and(|node| node.rack == rack);
+    let near = partition.in_sync.iter().find(is_near).filter(|_| !is_near(&&shard.config.node_id))?;
+    Some(partition.broker_on(*near))
+}
+
+/// Checks a reader's place against the log. It gives where their histories part, if they do.
+pub fn divergence<E: Env>(
+    log: &Log<E>,
+    request: &FetchPartition,
+) -> Result<Option<DivergingEpoch>, ErrorCode> {
+    let FetchPartition { fetch_offset, last_fetched_epoch, .. } = *request;
+    if fetch_offset < log.start_offset() {
+        return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+    }
+    if last_fetched_epoch > LeaderEpoch::NONE {
+        let end = log.epochs().end_of(last_fetched_epoch, log.end_offset());
+        let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        if epoch < last_fetched_epoch || end_offset < fetch_offset {
+            return Ok(Some(DivergingEpoch { epoch, end_offset }));
+        }
+    }
+    if fetch_offset > log.end_offset() { Err(ErrorCode::OFFSET_OUT_OF_RANGE) } else { Ok(None) }
+}

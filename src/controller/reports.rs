@@ -1,0 +1,79 @@
+//! Decides what shards report about their replicas: who is in sync, what has failed, and where logs end.
+
+use super::{Operation, Proposal};
+use crate::ids::{LeaderEpoch, NodeId, Uuid};
+use crate::metadata::{Image, LogEnd, Partition};
+use crate::wire::structs;
+
+structs! {
+    ReportReplicas { sender: NodeInEpoch, reports: Vec<Report> }
+    #[derive(Copy, Eq)]
+    NodeInEpoch { id: NodeId, epoch: u64 }
+    Report {
+        topic_id: Uuid,
+        index: u32,
+        /// The state of the partition that the report is about.
+        leader_epoch: LeaderEpoch,
+        partition_epoch: i32,
+        /// From the leader: who should be in sync.
+        in_sync: Option<Vec<NodeInEpoch>>,
+        /// The sender's log is offline until it restarts.
+        has_failed: bool,
+        /// For a partition without a leader.
+        log_end: Option<LogEnd>,
+    }
+}
+
+impl NodeInEpoch {
+    /// A node that has restarted since it was seen may no longer have what it had.
+    pub fn is_live(self, image: &Image) -> bool {
+        image.nodes.get(&self.id).is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
+    }
+}
+
+impl Operation for ReportReplicas {
+    type Reply = ();
+
+    fn decide(self, proposal: &mut Proposal<'_>) {
+        if proposal.draft.nodes.get(&self.sender.id).is_none_or(|node| node.epoch != self.sender.epoch) {
+            return;
+        }
+        for of_topic in self.reports.chunk_by(|a, b| a.topic_id == b.topic_id) {
+            let Some(topic) = proposal.draft.topic_by_id(of_topic[0].topic_id).cloned() else { continue };
+            let rules = proposal.rules(&topic);
+            for report in of_topic.iter().filter(|report| (report.index as usize) < topic.partitions.len()) {
+                proposal.change(topic.id, report.index as usize, rules, |partition, image| {
+                    report.apply(self.sender.id, partition, image)
+                });
+            }
+        }
+    }
+}
+
+impl Report {
+    fn apply(&self, sender: NodeId, partition: &mut Partition, image: &Image) {
+        if self.leader_epoch != partition.leader_epoch || !partition.has_replica_on(sender) {
+            return;
+        }
+        if self.has_failed && partition.replicas.len() > 1 && partition.is_trusted(sender) {
+            partition.distrust(sender);
+        }
+        if let Some(end) = self.log_end.as_ref().filter(|_| !partition.has_leader()) {
+            partition.log_ends.retain(|known| known.node != sender);
+            partition.log_ends.push(LogEnd { node: sender, ..*end });
+        }
+        if let Some(wanted) = &self.in_sync
+            && (sender, self.partition_epoch) == (partition.leader, partition.epoch)
+        {
+            let may_be = |node: &NodeId| {
+                let named = wanted.iter().find(|named| named.id == *node);
+                *node == sender
+                    || named.is_some_and(|named| partition.in_sync.contains(node) || named.is_live(image))
+            };
+            partition
+                .set_in_sync(partition.replicas.iter().map(|replica| replica.node).filter(may_be).collect());
+            // Even a refusal raises the epoch, so that no delayed copy of the report can be granted later.
+            partition.epoch = partition.epoch.wrapping_add(1);
+        }
+    }
+}

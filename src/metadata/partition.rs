@@ -1,0 +1,91 @@
+//! One partition's replicas and who among them leads.
+
+use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId};
+use crate::wire::structs;
+
+structs! {
+    Partition {
+        /// [`NodeId::NONE`] while there is none.
+        leader: NodeId,
+        leader_epoch: LeaderEpoch,
+        /// Never empty. The first is the preferred leader.
+        replicas: Vec<Replica>,
+        in_sync: Vec<NodeId>,
+    } + {
+        // Counts every change, so that a leader's proposal can name the state that it is based on.
+        0 => epoch: i32 [0..],
+        // `min.insync.replicas`, capped at the replicas that are not being added.
+        1 => min_in_sync: u16 [0..] = 1,
+        // Out of sync, but with every committed record.
+        2 => eligible: Vec<NodeId> [0..],
+        // Had every committed record, and may have lost its tail since.
+        3 => last_known: Vec<NodeId> [0..],
+        // The two sides of a reassignment.
+        4 => adding: Vec<NodeId> [0..],
+        5 => removing: Vec<NodeId> [0..],
+        // What the replicas have reported since the partition lost its leader.
+        6 => log_ends: Vec<LogEnd> [0..],
+    }
+    #[derive(Copy, Eq)]
+    Replica { node: NodeId, shard: ShardId }
+    /// The epoch of a log's last batch and the offset after it, which is -1 for a log that has failed.
+    #[derive(Copy)]
+    LogEnd { node: NodeId, epoch: LeaderEpoch, offset: Offset }
+}
+
+impl Replica {
+    pub fn broker(&self) -> BrokerId {
+        BrokerId::of(self.node, self.shard)
+    }
+}
+
+impl Partition {
+    /// The shard of `node` that holds this partition, as a broker.
+    pub fn broker_on(&self, node: NodeId) -> BrokerId {
+        self.replicas.iter().find(|replica| replica.node == node).map_or(BrokerId::NONE, Replica::broker)
+    }
+
+    pub fn has_replica_on(&self, node: NodeId) -> bool {
+        self.broker_on(node) != BrokerId::NONE
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.leader != NodeId::NONE
+    }
+
+    pub fn leader_broker(&self) -> BrokerId {
+        self.broker_on(self.leader)
+    }
+
+    pub fn replica_brokers(&self) -> Vec<BrokerId> {
+        self.replicas.iter().map(Replica::broker).collect()
+    }
+
+    pub fn brokers_on(&self, nodes: &[NodeId]) -> Vec<BrokerId> {
+        nodes.iter().map(|&node| self.broker_on(node)).collect()
+    }
+
+    /// Whether `node` could be made the leader as it is.
+    pub fn is_trusted(&self, node: NodeId) -> bool {
+        self.in_sync.contains(&node) || self.eligible.contains(&node)
+    }
+
+    /// Whether too few replicas are in sync for anything to be committed.
+    pub fn is_short(&self) -> bool {
+        self.in_sync.len() < self.min_in_sync.into()
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// Whether `node` is a new replica that is still copying what the others have.
+    pub fn is_filling(&self, node: NodeId) -> bool {
+        self.adding.contains(&node) && !self.in_sync.contains(&node)
+    }
+
+    /// The replicas as they will be after any reassignment.
+    pub fn target(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| !self.removing.contains(&replica.node))
+    }
+}

@@ -1,0 +1,86 @@
+//! Accepts other nodes' connections. It reads the notes of some, and hands followers' to their shard.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::control::{Control, MAX_UNREAD_NOTES};
+use super::mesh::{RECEIPT, SILENCE};
+use super::notes::Note;
+use crate::env::{Env, Listener, race};
+use crate::ids::NodeId;
+use crate::peer::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet};
+
+/// One for each node that there can be, and some that have yet to greet.
+const MAX_CONNECTIONS: usize = 1100;
+
+impl<E: Env> Control<E> {
+    pub(super) async fn keep_accepting(self: &Rc<Self>, listener: Option<E::Listener>) {
+        let (Some(listener), tickets) = (listener, Rc::new(())) else { return };
+        while let Some(accepted) = self.unless_over(poll_fn(|cx| listener.poll_accept(cx))).await {
+            match accepted {
+                Ok((stream, from)) if Rc::strong_count(&tickets) <= MAX_CONNECTIONS => {
+                    let (control, ticket) = (self.clone(), tickets.clone());
+                    E::spawn(async move {
+                        if let Some(Err(error)) = control.unless_over(control.take_connection(stream)).await {
+                            control.mesh.warn(E::now(), format_args!("from {from}"), &error);
+                        }
+                        drop(ticket);
+                    });
+                }
+                Ok(_) => {}
+                Err(_) => E::sleep(Duration::from_millis(100)).await,
+            }
+            E::yield_if_needed().await;
+        }
+    }
+
+    async fn take_connection(&self, stream: E::Stream) -> Result<(), PeerError> {
+        let welcome = || Welcome { cluster_id: self.cluster_id.get(), node: self.config.node_id };
+        let hello = greet::<E>(&stream, welcome, &self.buffers).await?;
+        let node = NodeId::of_raft_id(hello.raft_id);
+        if node == self.config.node_id || node > NodeId::MAX {
+            return Err(PeerError::Other(format!(
+                "it claims to be node {node}; every node needs a --node-id of its own"
+            )));
+        }
+        if let Some(shard) = hello.shard {
+            // The follower comes again if the shard is too busy, or does not exist in this run.
+            let detached = E::detach(stream)?;
+            let _ = self.arrivals.get(usize::from(shard.0)).map(|shard| shard.try_send((hello, detached)));
+            return Ok(());
+        }
+        self.mesh.learn(&hello);
+        self.liveness.borrow_mut().count_connection(node, true);
+        let outcome = self.read_notes(&stream, &hello).await;
+        self.liveness.borrow_mut().count_connection(node, false);
+        outcome
+    }
+
+    async fn read_notes(&self, stream: &E::Stream, hello: &Hello) -> Result<(), PeerError> {
+        let (mut link, mut receipt_at) = (Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES), E::now());
+        loop {
+            race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))
+                .await
+                .ok_or_else(PeerError::timed_out)??;
+            if E::now() >= receipt_at && link.unsent.is_empty() {
+                receipt_at = E::now() + RECEIPT;
+                link.queue(&());
+            }
+            while let Some((note, _)) = link.next::<Note>()? {
+                // Raft sends again what is dropped, and the pulses behind it must get through.
+                let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
+                match note {
+                    Note::RaftMessage(_) if is_full => continue,
+                    Note::RaftMessage(_) => self.liveness.borrow_mut().hear_raft(hello.raft_id),
+                    Note::Petition(_) => {
+                        self.unread_changed.until(|| self.unread.borrow().len() < 2 * MAX_UNREAD_NOTES).await
+                    }
+                    Note::Pulse(_) | Note::Ruling(_) => {}
+                }
+                self.deliver(hello.raft_id, note);
+            }
+            E::yield_if_needed().await;
+        }
+    }
+}

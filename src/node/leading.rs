@@ -1,0 +1,195 @@
+//! The controller, which is whoever leads the quorum. It does one thing at a time, and decides the next
+//! only on an image that holds all before it.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::control::Control;
+use super::notes::{Petition, Ruling};
+use crate::controller::{Proposal, QuorumMember, QuorumStatus};
+use crate::env::Env;
+use crate::ids::NodeId;
+use crate::metadata::{Node, Succession};
+use crate::quorum::{Membership, Quorum, QuorumError};
+
+/// Further petitions are sent back, and come again.
+const MAX_PETITIONS: usize = 1024;
+
+pub struct Leading<'a, E: Env> {
+    control: &'a Rc<Control<E>>,
+    /// With each sender's Raft id.
+    petitions: VecDeque<(u64, Petition)>,
+    /// The ruling that waits for its records to be committed, with the term that they were proposed in.
+    pending: Option<(u64, Ruling, u64)>,
+    tidy_at: Instant,
+    handed_over_in_term: u64,
+}
+
+impl<'a, E: Env> Leading<'a, E> {
+    pub fn new(control: &'a Rc<Control<E>>) -> Self {
+        Self { control, petitions: VecDeque::new(), pending: None, tidy_at: E::now(), handed_over_in_term: 0 }
+    }
+
+    pub fn take_petition(&mut self, from: u64, petition: Petition, quorum: &Quorum<E>) {
+        if self.petitions.len() < MAX_PETITIONS && quorum.members().any(|member| member == from) {
+            self.petitions.push_back((from, petition));
+        } else {
+            self.control.send(from, Ruling { id: petition.id, ..Ruling::default() });
+        }
+    }
+
+    /// Does the next thing that is due, and says whether there was one.
+    pub fn act(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
+        let leads = quorum.leader() == Some(quorum.id());
+        // If the term has ended first, nobody can tell yet what becomes of the records.
+        self.pending.take_if(|(.., term)| *term != quorum.term() || !leads);
+        if let Some((to, ruling, _)) = self.pending.take_if(|(_, ruling, _)| ruling.index <= quorum.applied())
+        {
+            self.control.send(to, ruling);
+        }
+        if !leads {
+            self.petitions
+                .drain(..)
+                .for_each(|(from, it)| self.control.send(from, Ruling { id: it.id, ..Ruling::default() }));
+        }
+        if !quorum.may_propose() {
+            return Ok(false);
+        }
+        if !self.control.config.is_standalone() && self.do_duty(quorum)? {
+            return Ok(true);
+        }
+        let Some((from, Petition { id, envelope })) = self.petitions.pop_front() else { return Ok(false) };
+        let (reply, index) = self.decide(quorum, |proposal| envelope.decide(proposal))?;
+        match reply {
+            Ok(reply) => self.pending = Some((from, Ruling { id, reply: Some(reply), index }, quorum.term())),
+            Err(error) => tracing::warn!(
+                "node {} sent an operation that cannot be read: {error}",
+                NodeId::of_raft_id(from)
+            ),
+        }
+        Ok(true)
+    }
+
+    /// Proposes an operation's records, and gives its reply with the entry from which that holds.
+    fn decide<T>(
+        &self,
+        quorum: &mut Quorum<E>,
+        operation: impl FnOnce(&mut Proposal<'_>) -> T,
+    ) -> Result<(T, u64), QuorumError> {
+        let mut random = E::random;
+        let mut proposal = Proposal::new(quorum.image(), &self.control.config, &mut random);
+        let members = quorum.members().map(|raft_id| QuorumMember {
+            raft_id,
+            is_voter: quorum.voters().contains(&raft_id),
+            matched: quorum.matched(raft_id),
+            heard_ms: if raft_id == quorum.id() {
+                E::wall_ms()
+            } else {
+                self.control.liveness.borrow().heard_ms(raft_id)
+            },
+        });
+        proposal.quorum =
+            QuorumStatus { term: quorum.term(), committed: quorum.applied(), members: members.collect() };
+        let reply = operation(&mut proposal);
+        let records = proposal.into_records();
+        Ok((reply, if records.is_empty() { quorum.applied() } else { quorum.propose(&records)? }))
+    }
+
+    /// Does the most urgent of what a controller does unasked, and says whether there was anything.
+    fn do_duty(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
+        let (config, image) = (&self.control.config, quorum.image().clone());
+        let pause = Duration::from_secs(config.settings.leader_check_seconds);
+        let changes: Vec<_> = image
+            .nodes
+            .values()
+            .filter(|node| self.should_be_fenced(node, quorum) != node.is_fenced)
+            .collect();
+        if !changes.is_empty() || image.controller != config.node_id {
+            self.decide(quorum, |proposal| {
+                if image.controller != config.node_id {
+                    tracing::info!(node = config.node_id.0, "this node is the controller now");
+                    proposal.add(Succession { controller: config.node_id });
+                }
+                for node in changes {
+                    tracing::warn!(
+                        "node {} is {}",
+                        node.id,
+                        if node.is_fenced { "heard again" } else { "gone, and is fenced" }
+                    );
+                    proposal.set_fenced(node.id, !node.is_fenced);
+                }
+            })?;
+        } else if let Some(successor) = self.successor(quorum) {
+            self.handed_over_in_term = quorum.term();
+            quorum.hand_over(successor);
+        } else if let Some(change) = self.next_membership(quorum) {
+            let Membership { raft_id, is_member, is_voter } = change;
+            tracing::info!(node = NodeId::of_raft_id(raft_id).0, is_member, is_voter, "changing the quorum");
+            quorum.propose_membership(change)?;
+        } else if E::now() >= self.tidy_at {
+            self.tidy_at = E::now() + pause;
+            self.decide(quorum, |proposal| proposal.tidy_up())?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn should_be_fenced(&self, node: &Node, quorum: &Quorum<E>) -> bool {
+        let (liveness, raft_id) = (self.control.liveness.borrow(), node.raft_id());
+        // A registration from before there were epochs names no Raft id. Its node is about to register anew.
+        let is_lost = node.epoch != 0
+            && raft_id != quorum.id()
+            && (liveness.is_dead(raft_id) || liveness.is_deaf(raft_id));
+        let is_heard = liveness.pulse(raft_id).is_some_and(|pulse| pulse.node_epoch == node.epoch);
+        node.has_stopped || is_lost || node.is_fenced && !is_heard
+    }
+
+    /// Whom a controller that is stopping hands over to.
+    fn successor(&self, quorum: &Quorum<E>) -> Option<u64> {
+        let image = quorum.image();
+        let is_due = self.control.is_leaving.get()
+            && !image.is_live(self.control.config.node_id)
+            && self.handed_over_in_term != quorum.term();
+        let live = quorum
+            .voters()
+            .iter()
+            .copied()
+            .filter(|&voter| is_due && image.is_live(NodeId::of_raft_id(voter)));
+        live.max_by_key(|&voter| quorum.matched(voter))
+    }
+
+    /// Every node follows the log as a learner, and votes if it lists itself in `--peers`.
+    fn next_membership(&self, quorum: &Quorum<E>) -> Option<Membership> {
+        let (liveness, nodes) = (self.control.liveness.borrow(), &quorum.image().nodes);
+        let change = |raft_id, is_member, is_voter| Some(Membership { raft_id, is_member, is_voter });
+        let newcomer =
+            liveness.alive().filter(|&id| quorum.members().all(|member| member != id)).find_map(|newcomer| {
+                match quorum
+                    .members()
+                    .find(|&member| NodeId::of_raft_id(member) == NodeId::of_raft_id(newcomer))
+                {
+                    None => change(newcomer, true, false),
+                    // A node that was wiped replaces its old self, but never one that is still running.
+                    Some(old) if liveness.is_dead(old) => change(old, false, false),
+                    Some(_) => None,
+                }
+            });
+        newcomer.or_else(|| {
+            quorum.members().filter(|&member| member != quorum.id()).find_map(|member| {
+                let (node, is_voter) =
+                    (nodes.get(&NodeId::of_raft_id(member)), quorum.voters().contains(&member));
+                let is_ready = node.is_some_and(|node| node.raft_id() == member)
+                    && quorum.matched(member) == quorum.applied();
+                match liveness.pulse(member) {
+                    None if node.is_none() && liveness.is_dead(member) => change(member, false, false),
+                    Some(pulse) if pulse.wants_vote != is_voter && is_ready => {
+                        change(member, true, pulse.wants_vote)
+                    }
+                    _ => None,
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Brings the node's shards up to the latest image. Those that come meanwhile are skipped.
+
+use std::sync::Arc;
+
+use super::control::Control;
+use crate::env::Env;
+use crate::log::{partition_dir, remove_partitions_of, sweep};
+use crate::metadata::{Image, Topic};
+use crate::quorum::QuorumError;
+use crate::shard::{PartitionKey, Stage, Update};
+
+impl<E: Env> Control<E> {
+    /// `stored` is the image that the node started with.
+    pub(super) async fn keep_publishing(
+        &self,
+        stored: Arc<Image>,
+        mailboxes: Vec<flume::Sender<Update>>,
+    ) -> Result<(), QuorumError> {
+        // A cluster that reports ready must already survive the loss of any node.
+        let wants_vote = self.config.peers.contains_key(&self.config.node_id);
+        let is_due = || {
+            let view = self.view.borrow();
+            let has_its_place =
+                self.published.get() > 0 || !wants_vote || view.voters.contains(&self.raft_id());
+            view.applied > self.published.get() && self.is_registered() && has_its_place
+        };
+        let mut before = stored;
+        while self.unless_over(self.changed.until(is_due)).await.is_some() && !self.is_over() {
+            let (image, index) = {
+                let view = self.view.borrow();
+                (view.image.clone(), view.applied)
+            };
+            if self.published.get() == 0 {
+                self.clear_away(&before, &image).await?;
+            }
+            if !Arc::ptr_eq(&before, &image) {
+                let broken = tell::<E>(&mailboxes, &image, Stage::Release).await;
+                tell::<E>(&mailboxes, &image, Stage::Prepare(broken)).await;
+                tell::<E>(&mailboxes, &image, Stage::Publish).await;
+            }
+            before = image;
+            self.published.set(index);
+            self.changed.notify();
+        }
+        Ok(())
+    }
+
+    /// Deletes what was deleted or moved away while the node was down, and sets aside what nothing explains.
+    async fn clear_away(&self, stored: &Image, image: &Image) -> Result<(), QuorumError> {
+        let (dir, node) = (&self.config.data_dir, self.config.node_id);
+        let holds = |topic: Option<&Arc<Topic>>, index: usize| {
+            topic.and_then(|it| it.partitions.get(index)).is_some_and(|it| it.has_replica_on(node))
+        };
+        let gone = stored.topics.values().flat_map(|topic| {
+            let indexes = (0..topic.partitions.len())
+                .filter(|&index| holds(Some(topic), index) && !holds(image.topic_by_id(topic.id), index));
+            indexes.map(|index| (partition_dir(dir, &topic.name, index), topic.id))
+        });
+        remove_partitions_of::<E>(dir, gone.collect()).await?;
+        Ok(sweep::<E>(dir, |name, index| holds(image.topics.get(name), index)).await?)
+    }
+}
+
+/// Waits until every shard is done, and gives the logs that they could not close whole.
+async fn tell<E: Env>(
+    mailboxes: &[flume::Sender<Update>],
+    image: &Arc<Image>,
+    stage: Stage,
+) -> Vec<PartitionKey> {
+    let ((done, all_done), mut broken) = (flume::bounded(mailboxes.len()), Vec::new());
+    for mailbox in mailboxes {
+        // Only a shard that is gone fails to take it, and then the node is stopping anyway.
+        let _ = E::across_shards(mailbox.send_async(Update {
+            image: image.clone(),
+            stage: stage.clone(),
+            done: done.clone(),
+        }))
+        .await;
+    }
+    drop(done);
+    while let Ok(keys) = E::across_shards(all_done.recv_async()).await {
+        broken.extend(keys);
+    }
+    broken
+}

@@ -1,0 +1,200 @@
+//! Connections between nodes. Each opens with a greeting on the cluster port, and then carries frames:
+//! a 4-byte size and one message in the protocol's flexible encoding.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use crate::api::Close;
+use crate::config::Address;
+use crate::env::{BufferPool, Env, Stream, race};
+use crate::ids::{NodeId, ShardId, Uuid};
+use crate::server::Inbox;
+use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
+
+/// Opens a greeting, so that a stray client is told apart from a node.
+const MAGIC: u64 = u64::from_be_bytes(*b"RAUDALP1");
+const MAX_GREETING_BYTES: usize = 1024;
+/// Holds the largest batch that a node takes, and the largest metadata snapshot.
+pub const MAX_FRAME_BYTES: usize = (1 << 30) + (16 << 20);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
+
+structs! {
+    Hello {
+        magic: u64 = MAGIC,
+        /// None for a node that has no data yet.
+        cluster_id: Uuid,
+        raft_id: u64,
+        node_epoch: u64,
+        /// Where the sender can be reached.
+        address: Address,
+        /// The shard to fetch from, or none for metadata.
+        shard: Option<ShardId>,
+    }
+    /// The connection goes on only if both sides name the same cluster.
+    Welcome { cluster_id: Uuid, node: NodeId }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PeerError {
+    #[error(transparent)]
+    Connection(#[from] Close),
+    #[error("it does not speak Raudal's cluster protocol")]
+    Stranger,
+    #[error("it is node {0}")]
+    OtherNode(NodeId),
+    #[error("it belongs to the cluster {0}")]
+    OtherCluster(Uuid),
+    #[error("it has not joined the cluster yet")]
+    NotJoined,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<io::Error> for PeerError {
+    fn from(error: io::Error) -> Self {
+        Close::from(error).into()
+    }
+}
+
+impl From<DecodeError> for PeerError {
+    fn from(error: DecodeError) -> Self {
+        Close::from(error).into()
+    }
+}
+
+impl PeerError {
+    pub fn timed_out() -> Self {
+        io::Error::from(ErrorKind::TimedOut).into()
+    }
+
+    /// Whether the peer's host is up and its process is not.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Connection(Close::Network(error)) if error.kind() == ErrorKind::ConnectionRefused)
+    }
+
+    /// Whether it is what any stop or restart of a node causes, and so no news to an operator.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::Connection(Close::Network(_)) | Self::NotJoined)
+    }
+}
+
+/// Both directions of a connection. Sending goes on while it waits to receive, so that two peers never
+/// wait for each other's buffers.
+pub struct Link<'a, E: Env> {
+    stream: &'a E::Stream,
+    inbox: Inbox<'a>,
+    /// The size of the frame that was handed out last, and has not been passed over yet.
+    handed_out: Option<usize>,
+    pub unsent: Vec<u8>,
+    sent_bytes: usize,
+}
+
+impl<'a, E: Env> Link<'a, E> {
+    pub fn new(stream: &'a E::Stream, buffers: &'a BufferPool, max_frame_bytes: usize) -> Self {
+        Self {
+            stream,
+            inbox: Inbox::new(buffers, max_frame_bytes),
+            handed_out: None,
+            unsent: Vec::new(),
+            sent_bytes: 0,
+        }
+    }
+
+    pub fn queue(&mut self, message: &impl Wire) {
+        encode_message(message, &mut self.unsent, &mut Vec::new());
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.sent_bytes < self.unsent.len() {
+            self.sent_bytes += ready!(self.stream.poll_send(cx, &self.unsent[self.sent_bytes..]))?;
+        }
+        self.sent_bytes = 0;
+        self.unsent.clear();
+        self.unsent.shrink_to(64 << 10);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Sends what it can, and is ready when more bytes have arrived.
+    pub fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), PeerError>> {
+        let _ = self.poll_flush(cx)?;
+        self.pass_over();
+        let filled = self.inbox.poll_fill(cx, self.stream)?;
+        if filled.is_pending() {
+            self.inbox.shrink();
+        }
+        filled.map(|has_more| {
+            has_more.then_some(()).ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof).into())
+        })
+    }
+
+    fn pass_over(&mut self) {
+        if let Some(frame_bytes) = self.handed_out.take() {
+            self.inbox.consume(frame_bytes);
+        }
+    }
+
+    /// The next message that has arrived whole, with the frame that its records lie in.
+    pub fn next<T: Wire>(&mut self) -> Result<Option<(T, &[u8])>, PeerError> {
+        self.pass_over();
+        let Some(frame) = self.inbox.frame()? else { return Ok(None) };
+        self.handed_out = Some(frame.len());
+        Ok(Some((Reader::new(frame, 0, true).value()?, frame)))
+    }
+
+    async fn receive<T: Wire>(&mut self) -> Result<T, PeerError> {
+        loop {
+            if let Some((message, _)) = self.next().map_err(|_| PeerError::Stranger)? {
+                return Ok(message);
+            }
+            poll_fn(|cx| self.poll_input(cx)).await?;
+        }
+    }
+}
+
+/// Connects to `node`, and gives the connection if that is who answers, in the cluster that `hello` names.
+pub async fn dial<E: Env>(
+    node: NodeId,
+    address: &Address,
+    hello: &Hello,
+    buffers: &BufferPool,
+) -> Result<E::Stream, PeerError> {
+    let dialled = async {
+        let stream = E::connect(&address.host, address.port).await?;
+        let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
+        link.queue(hello);
+        match link.receive().await? {
+            Welcome { node: other, .. } if other != node => Err(PeerError::OtherNode(other)),
+            Welcome { cluster_id: Uuid::NONE, .. } => Err(PeerError::NotJoined),
+            Welcome { cluster_id, .. } if cluster_id != hello.cluster_id => {
+                Err(PeerError::OtherCluster(cluster_id))
+            }
+            _ => Ok(stream),
+        }
+    };
+    race(dialled, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))
+}
+
+/// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more
+/// before that answer, so the connection can then move to another shard.
+pub async fn greet<E: Env>(
+    stream: &E::Stream,
+    welcome: impl Fn() -> Welcome,
+    buffers: &BufferPool,
+) -> Result<Hello, PeerError> {
+    let greeted = async {
+        let mut link = Link::<E>::new(stream, buffers, MAX_GREETING_BYTES);
+        let hello =
+            Some(link.receive::<Hello>().await?).filter(|it| it.magic == MAGIC).ok_or(PeerError::Stranger)?;
+        let welcome = welcome();
+        link.queue(&welcome);
+        poll_fn(|cx| link.poll_flush(cx)).await?;
+        match hello.cluster_id {
+            theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
+            theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),
+            _ => Ok(hello),
+        }
+    };
+    race(greeted, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))
+}

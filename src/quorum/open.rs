@@ -1,0 +1,95 @@
+//! Opens the metadata in a data directory, or starts it: as a new cluster's, or empty, to join one.
+
+use std::path::Path;
+
+use raft::{Config, RawNode};
+
+use super::identity::Identity;
+use super::store::{Store, StoredSnapshot};
+use super::wal::Wal;
+use super::{ELECTION_TICKS, Quorum, QuorumError, SNAPSHOT_FILE, SNAPSHOT_MAGIC, damaged, read_required};
+use crate::env::{At, Disk, replace_file};
+use crate::ids::{NodeId, Uuid};
+use crate::metadata::Founding;
+use crate::stored;
+
+const DIR: &str = "metadata";
+const HEARTBEAT_TICKS: usize = 2;
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+const MAX_MESSAGES_IN_FLIGHT: usize = 16;
+
+impl<D: Disk> Quorum<D> {
+    /// The cluster that `data_dir` belongs to, or `None` if it is unused.
+    pub async fn cluster_of(data_dir: &Path, node: NodeId) -> Result<Option<Uuid>, QuorumError> {
+        let identity = Identity::load::<D>(data_dir, node).await?;
+        if identity.is_none() {
+            Identity::check_unused::<D>(data_dir, Wal::<D>::has_frames(&data_dir.join(DIR)).await?).await?;
+        }
+        Ok(identity.map(|identity| identity.cluster_id))
+    }
+
+    /// Makes an unused directory part of `cluster`, or of a new one in which it is the only voter.
+    ///
+    /// It writes the identity last, so that a crash on the way leaves a directory that counts as unused.
+    pub async fn create(data_dir: &Path, node: NodeId, cluster: Option<Uuid>) -> Result<(), QuorumError> {
+        let (dir, identity) = (data_dir.join(DIR), Identity::generate::<D>(node, cluster));
+        let records = vec![Founding { cluster_id: identity.cluster_id }.into()];
+        let snapshot = match cluster {
+            None => StoredSnapshot {
+                index: 1,
+                term: 1,
+                voters: vec![identity.raft_id()],
+                records,
+                learners: vec![],
+            },
+            Some(_) => StoredSnapshot { records, ..StoredSnapshot::default() },
+        };
+        D::create_dir(&dir).await.at("create", &dir)?;
+        replace_file::<D>(&dir.join(SNAPSHOT_FILE), stored::seal(SNAPSHOT_MAGIC, &snapshot)).await?;
+        Wal::<D>::create(&dir, None).await?;
+        Ok(identity.store::<D>(data_dir).await?)
+    }
+
+    /// Opens the metadata, and replays what is known to be committed.
+    pub async fn open(data_dir: &Path, node: NodeId) -> Result<Self, QuorumError> {
+        let identity = Identity::load::<D>(data_dir, node)
+            .await?
+            .ok_or_else(|| damaged(data_dir, "it has no identity"))?;
+        let (dir, id) = (data_dir.join(DIR), identity.raft_id());
+        let path = dir.join(SNAPSHOT_FILE);
+        let bytes = read_required::<D>(&path).await?;
+        let snapshot: StoredSnapshot =
+            stored::unseal(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
+        let mut store = Store::new(&snapshot).map_err(|reason| damaged(&path, reason))?;
+        if store.image.cluster_id != identity.cluster_id {
+            return Err(damaged(&path, "it belongs to another data directory"));
+        }
+        let (mut wal, frames) = Wal::open(&dir).await?;
+        if store.restore(frames).map_err(|reason| damaged(wal.path(), reason))? {
+            wal = Wal::create(&dir, Some(&store.whole_frame())).await?;
+        }
+        let config = Config {
+            id,
+            applied: snapshot.index,
+            pre_vote: true,
+            check_quorum: true,
+            heartbeat_tick: HEARTBEAT_TICKS,
+            election_tick: ELECTION_TICKS.start,
+            min_election_tick: ELECTION_TICKS.start,
+            max_election_tick: ELECTION_TICKS.end,
+            max_size_per_msg: MAX_MESSAGE_BYTES,
+            max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
+            ..Config::default()
+        };
+        let raft = RawNode::new(&config, store, &slog::Logger::root(slog::Discard, slog::o!()))?;
+        let (directory_id, snapshot_bytes) = (identity.directory_id, bytes.len() as u64);
+        let mut quorum =
+            Self { dir, directory_id, raft, wal, snapshot_bytes, election_ticks: ELECTION_TICKS.start };
+        quorum.advance(drop).await?;
+        if quorum.voters() == [id] {
+            quorum.raft.campaign()?;
+            quorum.advance(drop).await?;
+        }
+        Ok(quorum)
+    }
+}

@@ -1,0 +1,255 @@
+//! One partition on one shard: its log, and what it does for the other replicas.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeSet;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use crate::controller::{NodeInEpoch, Report};
+use crate::env::{Disk, Lock, Signal};
+use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
+use crate::log::{Log, LogError, Role, Watcher};
+use crate::metadata::{LogEnd, Partition};
+use crate::partition::{Followers, Marks, Progress};
+
+/// A topic's id and a partition's index.
+pub type PartitionKey = (Uuid, u32);
+
+/// The partitions that a connection between two replicas should look at again.
+#[derive(Default)]
+pub struct Agenda {
+    keys: RefCell<BTreeSet<PartitionKey>>,
+    pub filled: Signal,
+}
+
+impl Agenda {
+    pub fn add(&self, key: PartitionKey) {
+        if self.keys.borrow_mut().insert(key) {
+            self.filled.notify();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.borrow().is_empty()
+    }
+
+    pub fn take(&self) -> BTreeSet<PartitionKey> {
+        self.keys.take()
+    }
+}
+
+pub struct Replica<D: Disk> {
+    pub key: PartitionKey,
+    broker_id: BrokerId,
+    /// `None` if it failed to open, and once it has left the shard.
+    log: RefCell<Option<Rc<Log<D>>>>,
+    state: RefCell<Partition>,
+    /// Of a leader that has any.
+    followers: RefCell<Option<Followers>>,
+    /// A follower's latest word on its leader's high watermark.
+    leader_committed: Cell<Offset>,
+    /// One for each connection that carries the partition.
+    agendas: RefCell<Vec<Weak<Agenda>>>,
+    /// Held while the log is replaced or closed, during which the role must not change.
+    changing: Lock,
+}
+
+impl<D: Disk> Replica<D> {
+    pub(super) fn new(key: PartitionKey, broker_id: BrokerId, log: Option<Rc<Log<D>>>) -> Rc<Self> {
+        let (state, followers, leader_committed, agendas, changing) = Default::default();
+        Rc::new(Self {
+            key,
+            broker_id,
+            log: log.into(),
+            state,
+            followers,
+            leader_committed,
+            agendas,
+            changing,
+        })
+    }
+
+    #[inline]
+    pub fn state(&self) -> Ref<'_, Partition> {
+        self.state.borrow()
+    }
+
+    /// The log, unless it has failed or is being cut.
+    #[inline]
+    pub fn log(&self) -> Option<Rc<Log<D>>> {
+        self.log.borrow().clone().filter(|log| log.is_online())
+    }
+
+    #[inline]
+    pub fn leads(&self) -> bool {
+        self.state().leader_broker() == self.broker_id
+    }
+
+    fn node(&self) -> NodeId {
+        self.broker_id.split().map_or(NodeId::NONE, |(node, _)| node)
+    }
+
+    /// Whether the partition's state still puts a replica on this shard.
+    pub(super) fn is_here(&self) -> bool {
+        self.state().broker_on(self.node()) == self.broker_id
+    }
+
+    /// Takes the role that `partition` gives it.
+    pub(super) async fn assign(self: &Rc<Self>, partition: &Partition) {
+        let _changing = self.changing.hold().await;
+        let before = self.state.replace(partition.clone());
+        let (is_alone, mut followers) = (partition.replicas.len() == 1, self.followers.take());
+        if before.leader_epoch != partition.leader_epoch {
+            followers = None;
+            self.leader_committed.set(Offset(0));
+        }
+        if self.leads() && !is_alone {
+            followers.get_or_insert_default().reassign(&before, partition);
+            self.followers.replace(followers);
+        }
+        let Some(log) = self.log() else { return };
+        if !is_alone {
+            log.watch(Rc::downgrade(self) as Weak<dyn Watcher>);
+        }
+        match self.leads() {
+            true if is_alone => log.lead(partition.leader_epoch, Role::Alone),
+            true if partition.is_short() => log.lead(partition.leader_epoch, Role::ShortLeader),
+            true => log.lead(partition.leader_epoch, Role::Leader),
+            false => log.follow(),
+        }
+        self.commit(&log);
+    }
+
+    /// Gives up the log, with the partition's new state if it has one. `None` means that it has failed.
+    pub(super) async fn leave(&self, partition: Option<&Partition>) -> Option<Rc<Log<D>>> {
+        let _changing = self.changing.hold().await;
+        if let Some(partition) = partition {
+            self.state.replace(partition.clone());
+        }
+        self.followers.take();
+        // A lone log finishes the appends that it has accepted.
+        self.log.take().inspect(|log| {
+            if log.role() != Role::Alone {
+                log.follow()
+            }
+        })
+    }
+
+    /// Puts the partition on `agenda` whenever its log or its high watermark moves.
+    pub fn listen(&self, agenda: &Rc<Agenda>) {
+        let mut agendas = self.agendas.borrow_mut();
+        if !agendas.iter().any(|known| known.as_ptr() == Rc::as_ptr(agenda)) {
+            agendas.retain(|known| known.strong_count() > 0);
+            agendas.push(Rc::downgrade(agenda));
+        }
+    }
+
+    fn tell_agendas(&self) {
+        self.agendas.borrow().iter().filter_map(Weak::upgrade).for_each(|agenda| agenda.add(self.key));
+    }
+
+    /// Raises the high watermark if it may, and says whether it did.
+    fn commit(&self, log: &Log<D>) -> bool {
+        let allowed = self.followers.borrow().as_ref().map(|followers| followers.committable(&self.state()));
+        log.commit(allowed.unwrap_or(self.leader_committed.get()))
+    }
+
+    /// As the leader, takes a follower's report. It says whether the controller should hear of it.
+    pub fn hear_follower(&self, log: &Log<D>, node: NodeInEpoch, is_live: bool, progress: Progress) -> bool {
+        let own = Marks {
+            epoch_start: log.epoch_start(),
+            high_watermark: log.high_watermark(),
+            end: log.end_offset(),
+        };
+        let start_before = self.lowest_start(log);
+        let is_news = self.followers.borrow_mut().as_mut().is_some_and(|followers| {
+            let is_news = followers.hear(node, is_live, progress, &self.state(), own);
+            log.note_all_compacted_below(
+                followers.all_clean_below().unwrap_or_default().min(log.clean_below()),
+            );
+            is_news
+        });
+        if self.commit(log) {
+            self.tell_agendas();
+        } else if self.lowest_start(log) != start_before {
+            log.progress().notify();
+        }
+        is_news
+    }
+
+    /// Whether `node` is being filled by a reassignment, and nothing waits for it.
+    pub fn may_throttle(&self, node: NodeId) -> bool {
+        let state = self.state();
+        state.is_filling(node)
+            && !self.followers.borrow().as_ref().is_some_and(|it| it.is_awaited(node, &state))
+    }
+
+    /// The lowest start offset among the replicas that are in sync.
+    pub fn lowest_start(&self, log: &Log<D>) -> Offset {
+        let of_followers = self.followers.borrow().as_ref().and_then(|it| it.lowest_start(&self.state()));
+        of_followers.map_or(log.start_offset(), |start| start.min(log.start_offset()))
+    }
+
+    /// As a follower whose log is known to be a prefix of the leader's, takes its high watermark.
+    pub fn hear_leader(&self, log: &Log<D>, committed: Offset) {
+        self.leader_committed.update(|known| known.max(committed));
+        self.commit(log);
+    }
+
+    /// As a follower in `epoch`, swaps the log for what `replace` makes of it.
+    pub async fn replace_log(
+        self: &Rc<Self>,
+        epoch: LeaderEpoch,
+        replace: impl AsyncFnOnce(&Log<D>) -> Result<Rc<Log<D>>, LogError>,
+    ) {
+        let _changing = self.changing.hold().await;
+        let Some(old) = self.log().filter(|_| self.state().leader_epoch == epoch) else { return };
+        match Box::pin(replace(&old)).await {
+            Ok(new) => {
+                new.watch(Rc::downgrade(self) as Weak<dyn Watcher>);
+                self.log.replace(Some(new));
+            }
+            Err(error) => tracing::error!(
+                "{error}; the partition in {} is offline until a restart",
+                old.dir().display()
+            ),
+        }
+    }
+
+    /// What the controller should hear of this replica, if anything.
+    pub fn review(&self, now: Instant, max_lag: Duration) -> Option<Report> {
+        let (state, node, log) = (self.state(), self.node(), self.log());
+        if state.replicas.len() == 1 || self.changing.is_held() || !self.is_here() {
+            return None;
+        }
+        let mut report = Report { has_failed: log.is_none() && state.is_trusted(node), ..Report::default() };
+        if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
+            report.in_sync = followers.review(&state, log.end_offset(), now, max_lag);
+        }
+        if log.as_ref().is_some_and(|log| self.commit(log)) {
+            self.tell_agendas();
+        }
+        if !state.has_leader() {
+            let (epoch, offset) =
+                log.map_or((LeaderEpoch::NONE, Offset::NONE), |log| (log.last_epoch(), log.end_offset()));
+            report.log_end = Some(LogEnd { node, epoch, offset }).filter(|end| !state.log_ends.contains(end));
+        }
+        let ((topic_id, index), leader_epoch, partition_epoch) = (self.key, state.leader_epoch, state.epoch);
+        (report != Report::default()).then_some(Report {
+            topic_id,
+            index,
+            leader_epoch,
+            partition_epoch,
+            ..report
+        })
+    }
+}
+
+impl<D: Disk> Watcher for Replica<D> {
+    fn log_advanced(&self) {
+        if let Some(log) = self.log() {
+            self.commit(&log);
+        }
+        self.tell_agendas();
+    }
+}
