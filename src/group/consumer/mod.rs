@@ -110,8 +110,12 @@ impl Consumer {
                 member.restore(current);
                 member.held().for_each(|partition| *self.holders.entry(partition).or_default() += 1);
             }
-            // A member's other tombstones come just before that of its profile.
-            Change::Target(_, None) | Change::Current(_, None) => {}
+            // The tombstone of its profile follows, unless the member came back and compaction removed that.
+            Change::Target(id, None) => self.members.get_mut(id).into_iter().for_each(|it| it.target.clear()),
+            Change::Current(id, None) => {
+                self.release(id);
+                self.members.get_mut(id).into_iter().for_each(|it| it.restore(&Default::default()));
+            }
             Change::Offset(..) | Change::Classic(_) | Change::Epoch(None) => {}
         }
     }
