@@ -145,7 +145,8 @@ impl Classic {
         ticket: Ticket,
         turn: &mut Turn<'_>,
     ) {
-        let old_leader = self.leader.clone().unwrap_or_default();
+        let (old_leader, owes_rebalance) =
+            (self.leader.clone().unwrap_or_default(), self.owes_rebalance(old_id));
         let Some(old) = self.dismiss(old_id, ErrorCode::FENCED_INSTANCE_ID, turn) else { return };
         let topics = |member: &Member| {
             let subscription = member.subscription(self.protocol.as_deref());
@@ -160,7 +161,11 @@ impl Classic {
             self.leader = Some(id.clone());
         }
         // Between join and sync, the leader may already have assigned to the old id.
-        if self.state == State::Stable && reads_the_same && self.choose_protocol() == self.protocol {
+        if self.state == State::Stable
+            && reads_the_same
+            && !owes_rebalance
+            && self.choose_protocol() == self.protocol
+        {
             self.store(turn);
             let mut response = self.joined(&id);
             if version >= FIRST_WITH_SKIP_ASSIGNMENT {

@@ -14,7 +14,7 @@ pub use join::{FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, protocols_bytes, re
 
 use super::record::{Change, ClassicGroup, ClassicMember};
 use super::{OVERHEAD_BYTES, Ticket, Turn};
-use crate::wire::consumer_protocol::{self, PROTOCOL_TYPE, Subscription};
+use crate::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::wire::{
     Bytes, DescribedGroup, DescribedMember, ErrorCode, GroupProtocol, HeartbeatRequest, OffsetCommitRequest,
 };
@@ -231,6 +231,28 @@ impl Classic {
             topics.extend(subscription.filter(|_| self.protocol_type == PROTOCOL_TYPE)?.topics);
         }
         Some(topics)
+    }
+
+    /// The partitions that are assigned to anyone, by topic name.
+    fn assigned(&self) -> BTreeSet<(String, i32)> {
+        let assignments = self
+            .members
+            .values()
+            .filter_map(|it| consumer_protocol::decode::<Assignment>(&it.assignment).ok());
+        let topics = assignments.flat_map(|(assignment, _)| assignment.assigned_partitions);
+        topics.flat_map(|it| it.partitions.into_iter().map(move |index| (it.topic.clone(), index))).collect()
+    }
+
+    /// Whether a consumer joined with partitions that then went to nobody. A cooperative assignor does that
+    /// to move them, and counts on the member to start another rebalance once it has let go.
+    fn owes_rebalance(&self, id: &str) -> bool {
+        let subscription = self.members.get(id).and_then(|it| it.subscription(self.protocol.as_deref()));
+        let owned =
+            subscription.filter(|_| self.protocol_type == PROTOCOL_TYPE).unwrap_or_default().owned_partitions;
+        let assigned = std::cell::LazyCell::new(|| self.assigned());
+        owned
+            .iter()
+            .any(|it| it.partitions.iter().any(|&index| !assigned.contains(&(it.topic.clone(), index))))
     }
 
     pub fn describe(&self) -> DescribedGroup {
