@@ -60,11 +60,15 @@ fn upgraded(classic: &Classic, image: &Image) -> Option<Vec<Change>> {
     }
     // Epoch 0 means joining, and a group in its first rebalance still has generation 0.
     let (epoch, mut changes) = (classic.generation.max(1), Vec::new());
-    for (id, member) in &classic.members {
+    let shares: Vec<_> =
+        classic.members.values().map(|member| assigned(member, image)).collect::<Option<_>>()?;
+    let all_assigned: BTreeSet<_> = shares.iter().flatten().copied().collect();
+    for ((id, member), assigned) in classic.members.iter().zip(&shares) {
         let subscription = member
             .subscription(classic.protocol.as_deref())
             .filter(|_| classic.protocol_type == PROTOCOL_TYPE)?;
-        let assigned = assigned(member, image)?;
+        // A cooperative member may still read what it joined with and the leader gave to nobody.
+        let revoking = &numbered(&subscription.owned_partitions, image) - &all_assigned;
         let spoken = ClassicProfile {
             session_timeout_ms: member.session_timeout_ms,
             protocols: member.protocols.clone(),
@@ -78,8 +82,8 @@ fn upgraded(classic: &Classic, image: &Image) -> Option<Vec<Change>> {
         };
         changes.extend([
             Change::Profile(id.clone(), Some(profile)),
-            Change::Target(id.clone(), Some(Target { topics: by_topic(&assigned) })),
-            Change::Current(id.clone(), Some(Current::stable(epoch, &assigned))),
+            Change::Target(id.clone(), Some(Target { topics: by_topic(assigned) })),
+            Change::Current(id.clone(), Some(Current::holding(epoch, assigned, &revoking))),
         ]);
     }
     changes.push(Change::Epoch(Some(GroupEpoch { epoch, metadata_hash: 0 })));

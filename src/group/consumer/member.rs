@@ -98,10 +98,12 @@ impl Profile {
 }
 
 impl Current {
-    /// A member that has been given `partitions` in `epoch`, and has nothing to do.
-    pub fn stable(epoch: i32, partitions: &BTreeSet<Partition>) -> Self {
-        let assigned = stored(&partitions.iter().map(|&partition| (partition, epoch)).collect());
-        Self { epoch, previous_epoch: epoch, assigned, ..Self::default() }
+    /// A member that has been given its partitions in `epoch`.
+    pub fn holding(epoch: i32, assigned: &BTreeSet<Partition>, revoking: &BTreeSet<Partition>) -> Self {
+        let state = if revoking.is_empty() { Progress::Stable } else { Progress::Revoking } as i8;
+        let [assigned, revoking] = [assigned, revoking]
+            .map(|set| stored(&set.iter().map(|&partition| (partition, epoch)).collect()));
+        Self { epoch, previous_epoch: epoch, state, assigned, revoking }
     }
 }
 
@@ -154,7 +156,7 @@ impl Member {
     /// process has ended, so it has nothing left to revoke.
     pub fn parked(&self, epoch: i32) -> Current {
         let partitions = self.assigned.keys().copied().collect();
-        Current { epoch, previous_epoch: epoch.max(0), ..Current::stable(0, &partitions) }
+        Current { epoch, previous_epoch: epoch.max(0), ..Current::holding(0, &partitions, &BTreeSet::new()) }
     }
 
     /// The member's next state on its way to its target, if it can take a step. `owned` is what it says
