@@ -36,7 +36,9 @@ impl Group {
     /// An offset lasts while a member reads its topic. After that it is kept for the retention time,
     /// which counts from its commit or from when the group became empty, whichever is later.
     fn expire(&mut self, turn: &mut Turn<'_>) {
-        let Some(subscribed) = self.subscribed_topics() else { return };
+        // Nobody knows yet what a member that is about to join will read.
+        let is_awaited = matches!(&self.membership, Membership::Classic(it) if !it.pending.is_empty());
+        let Some(subscribed) = self.subscribed_topics().filter(|_| !is_awaited) else { return };
         let empty_since_ms = match &self.membership {
             _ if self.has_members() => i64::MIN,
             Membership::Classic(classic) => classic.state_ms,
@@ -51,8 +53,7 @@ impl Group {
             end_ms <= turn.wall_ms && !subscribed.contains(topic)
         });
         expired.into_iter().for_each(|tombstone| self.emit(tombstone, turn));
-        let is_awaited = matches!(&self.membership, Membership::Classic(it) if !it.pending.is_empty());
-        if self.offsets.is_empty() && !self.has_members() && !is_awaited {
+        if self.offsets.is_empty() && !self.has_members() {
             self.clear_membership(turn);
         }
     }

@@ -1,5 +1,6 @@
 //! Takes each membership request to the protocol that its group runs.
 
+use super::consumer::Consumer;
 use super::{Answer, Caller, Coordinator, Group, Membership, Ticket, Turn};
 use crate::wire::{
     ApiError, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode, HeartbeatRequest,
@@ -81,7 +82,11 @@ impl Coordinator {
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         self.with_group(&request.group_id, turn, |group, turn| {
             let records_before = turn.effects.records.len();
-            if request.member_epoch == special_epoch::JOIN {
+            if request.member_epoch == special_epoch::JOIN
+                && matches!(group.membership, Membership::Classic(_))
+            {
+                // A join that is bound to fail must not convert the group.
+                Consumer::default().check_regex(request.subscribed_topic_regex.as_deref())?;
                 group.upgrade(turn)?;
             }
             let Membership::Consumer(consumer) = &mut group.membership else {

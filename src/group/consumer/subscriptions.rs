@@ -39,7 +39,7 @@ fn compile(pattern: &str) -> Result<Regex, regex::Error> {
 }
 
 impl Consumer {
-    pub(super) fn check_regex(&self, regex: Option<&str>) -> Result<(), ApiError> {
+    pub fn check_regex(&self, regex: Option<&str>) -> Result<(), ApiError> {
         let Some(regex) = regex.filter(|regex| !self.regexes.contains_key(*regex)) else { return Ok(()) };
         let refuse = |reason: String| ErrorCode::INVALID_REGULAR_EXPRESSION.because(reason);
         if self.regexes.len() >= MAX_REGEXES {
