@@ -15,6 +15,8 @@ const FIRST_WITH_GROUP_NOT_FOUND: i16 = 9;
 const FIRST_WITH_TOPIC_IDS: i16 = 10;
 /// What one offset is taken to cost, apart from its metadata.
 const OFFSET_BYTES: usize = 128;
+/// The most that the records of one commit may take, apart from their metadata.
+const MAX_COMMIT_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Offsets {
@@ -82,6 +84,14 @@ fn with_partition(topic: Result<&Topic, ErrorCode>, index: i32) -> Result<&Topic
     topic?.partitions.get(index as usize).map_or(Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION), |_| topic)
 }
 
+/// Every record repeats the group's id, which the request holds only once.
+fn check_size(request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
+    let count: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+    (count * (OFFSET_BYTES + request.group_id.len()) <= MAX_COMMIT_BYTES)
+        .then_some(())
+        .ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)
+}
+
 impl Coordinator {
     pub fn commit(
         &mut self,
@@ -91,6 +101,7 @@ impl Coordinator {
     ) -> Vec<TopicOutcome> {
         self.with_group(&request.group_id, turn, |group, turn| {
             let (image, allowed) = (turn.image, group.check_committer(request, version, turn));
+            let allowed = allowed.and(check_size(request));
             let topics = request.topics.iter().map(|wanted| {
                 let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
                 let partitions = wanted.partitions.iter().map(|partition| {
