@@ -78,6 +78,17 @@ impl<T: Wire> Wire for TaggedOption<T> {
     }
 }
 
+#[cfg(test)]
+impl<T: crate::wire::sample::Sample> crate::wire::sample::Sample for TaggedOption<T> {
+    fn sample(source: &mut crate::wire::sample::Source) -> Self {
+        Self(source.draw())
+    }
+
+    fn fields(&self, frame: &[u8]) -> serde_json::Value {
+        self.0.fields(frame)
+    }
+}
+
 /// The rest of a key, and its value or `None` for a tombstone. A lone text is a member's id, except in
 /// `Regex`.
 #[derive(Clone, Debug, PartialEq)]
