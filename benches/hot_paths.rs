@@ -8,7 +8,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use raudal::batch::{BatchBuilder, Compression, Header, Inflater, check_envelope, check_records};
 use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
 use raudal::ids::{LeaderEpoch, Offset, Uuid};
-use raudal::log::{Log, Storage};
+use raudal::log::{Log, Role, Storage};
 use raudal::uring::{self, Uring};
 use raudal::wire::*;
 

@@ -67,7 +67,7 @@ impl<E: Env> Control<E> {
                 receipt_at = E::now() + RECEIPT;
                 link.queue(&());
             }
-            while let Some((note, _)) = link.next::<Note>()? {
+            while let Some((note, _)) = link.arrived::<Note>()? {
                 // Raft sends again what is dropped, and the pulses behind it must get through.
                 let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
                 match note {

@@ -142,7 +142,7 @@ impl<E: Env> Control<E> {
                 link.poll_input(cx)
             });
             race(receipt, E::sleep(SILENCE)).await.ok_or_else(PeerError::timed_out)??;
-            while link.next::<()>()?.is_some() {}
+            while link.arrived::<()>()?.is_some() {}
         }
     }
 

@@ -136,7 +136,7 @@ impl<'a, E: Env> Link<'a, E> {
     }
 
     /// The next message that has arrived whole, with the frame that its records lie in.
-    pub fn next<T: Wire>(&mut self) -> Result<Option<(T, &[u8])>, PeerError> {
+    pub fn arrived<T: Wire>(&mut self) -> Result<Option<(T, &[u8])>, PeerError> {
         self.pass_over();
         let Some(frame) = self.inbox.frame()? else { return Ok(None) };
         self.handed_out = Some(frame.len());
@@ -145,7 +145,7 @@ impl<'a, E: Env> Link<'a, E> {
 
     async fn receive<T: Wire>(&mut self) -> Result<T, PeerError> {
         loop {
-            if let Some((message, _)) = self.next().map_err(|_| PeerError::Stranger)? {
+            if let Some((message, _)) = self.arrived().map_err(|_| PeerError::Stranger)? {
                 return Ok(message);
             }
             poll_fn(|cx| self.poll_input(cx)).await?;

@@ -103,7 +103,7 @@ impl<E: Env> Replication<E> {
             } else if now > heard_at + SILENCE {
                 return Err(PeerError::timed_out());
             }
-            while let Some((asks, _)) = link.next()? {
+            while let Some((asks, _)) = link.arrived()? {
                 feed.take_asks(asks)?;
             }
             let is_keepalive_due = now >= keepalive_at;
@@ -132,7 +132,7 @@ impl<E: Env> Replication<E> {
 
 impl<E: Env> Feed<'_, E> {
     fn take_asks(&mut self, Asks { asks, withdrawn }: Asks) -> Result<(), PeerError> {
-        withdrawn.into_iter().for_each(|key| drop(self.asked.remove(&key.into())));
+        withdrawn.into_iter().for_each(|key| _ = self.asked.remove(&key.into()));
         for ask in asks {
             let before =
                 self.asked.get(&ask.key.into()).filter(|before| before.ask.leader_epoch == ask.leader_epoch);

@@ -19,6 +19,8 @@ const WARNING_PAUSE: Duration = Duration::from_secs(1);
 /// No more is read while the shard's write queues hold this much.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 
+type Followed<E> = (Rc<Replica<E>>, Rc<Log<E>>);
+
 struct Fetcher<'a, E: Env> {
     replication: &'a Replication<E>,
     source: &'a Source<E>,
@@ -83,7 +85,7 @@ impl<E: Env> Replication<E> {
             }
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
             if Self::wait(&mut link, &source.agenda, || source.is_over(), deadline).await? {
-                while let Some((Supplies { supplies }, frame)) = link.next()? {
+                while let Some((Supplies { supplies }, frame)) = link.arrived()? {
                     for supply in &supplies {
                         fetcher.take(supply, frame).await?;
                     }
@@ -103,7 +105,7 @@ impl<E: Env> Replication<E> {
 
 impl<E: Env> Fetcher<'_, E> {
     /// A replica that still follows this source, with its log.
-    fn replica(&self, key: PartitionKey) -> Option<(Rc<Replica<E>>, Rc<Log<E>>)> {
+    fn replica(&self, key: PartitionKey) -> Option<Followed<E>> {
         let replica = self.source.replicas.borrow().get(&key)?.clone();
         let log = replica.log().filter(|_| replica.state().leader_broker() == self.source.leader)?;
         Some((replica, log))
