@@ -9,6 +9,7 @@ from harness import clients, groups, plots, tables
 from harness.brokers import override, shard_counters
 from harness.measure import schedule
 from harness.options import MeasurementError
+from harness.replication import UNREPLICATED, with_broker_cpu
 from harness.report import rewrite
 from harness.results import Results, Spread
 from harness.rows import ROWS, warmers
@@ -79,6 +80,34 @@ def test_a_workload_counts_only_if_its_last_checks_pass() -> None:
 def test_the_brokers_swap_places_each_round() -> None:
     order = [variant for _, _, variant in schedule([ROWS[0]], ["kafka", "raudal"], None)]
     assert order == ["kafka", "raudal", "raudal", "kafka", "kafka", "raudal"]
+
+
+def test_the_kafka_cluster_takes_all_its_turns_at_once_with_the_kills_last() -> None:
+    rows = [row for row in ROWS if row.name in ("failover", "replicated-latency", "idle-partitions")]
+    order = [(row.name, variant) for _, row, variant in schedule(rows, ["kafka", "raudal"], 2)]
+    turns = [(row, variant) for variant in ("kafka", "raudal") for row in ("replicated-latency", "failover")]
+    assert order == [turn for turn in [("idle-partitions", "raudal"), *turns] for _ in range(2)]
+
+
+def test_a_failover_is_judged_by_its_slowest_round(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    for resume_s, verdict in ((2, "met"), (3, "met"), (3.5, "**missed**")):
+        results.add("run", {}, "failover", "raudal", {"resume_s": resume_s})
+        assert tables.every(results)["replication"].endswith(f"| at most 3, {verdict} |")
+
+
+def test_three_copies_are_judged_against_kafka_and_against_one_copy(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    for variant, cost in (("kafka", 80), ("raudal", 10), (UNREPLICATED, 2)):
+        results.add("run", {}, "replicated-16k", variant, {"cpu_s_per_gib": cost})
+    by_name = tables.every(results)
+    assert by_name["replication"].endswith("| 80 | 10 | 8.0× | 5×, met |")
+    assert by_name["replication-cost"].endswith("| 2 | 10 | 5.00× | 4×, **missed** |")
+
+
+def test_the_cpu_of_all_nodes_replaces_that_of_the_first() -> None:
+    report = {"duration_s": 4, "produced": {"requests": 1000}, "broker": {"cpu_s": 1}}
+    assert with_broker_cpu(report, 3)["broker"] == {"cpu_s": 3, "cores": 0.75, "cpu_us_per_request": 3000}
 
 
 def test_rewriting_keeps_the_prose_and_is_repeatable() -> None:

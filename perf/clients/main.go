@@ -28,10 +28,14 @@ var (
 	warmup     = flag.Duration("warmup", 0, "of load before the measurement")
 	duration   = flag.Duration("duration", 0, "of the measurement")
 
+	killController = flag.Bool("kill-controller", false, "the leader that fails over is also the controller")
+
 	workloads = map[string]func(){
-		"commit": commit,
-		"create": create,
-		"settle": settle,
+		"commit":   commit,
+		"create":   create,
+		"failover": failover,
+		"in-sync":  inSync,
+		"settle":   settle,
 	}
 	ctx     = context.Background()
 	harness = bufio.NewReader(os.Stdin)

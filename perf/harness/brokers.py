@@ -27,6 +27,7 @@ class Broker:
         self.home = Path(tempfile.mkdtemp(dir=options.work_dir))
         self.data_dir = self.home / "data"
         self.log = self.home / "stderr.log"
+        self.environment = {**os.environ, "JAVA": options.java, "NO_COLOR": "1"}
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -36,6 +37,10 @@ class Broker:
         self.kill()
         host.remove_partitions(self.data_dir)
         shutil.rmtree(self.home)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
 
     @property
     def pid(self) -> int:
@@ -56,11 +61,10 @@ class Broker:
         # moment, which is waited out here, except in a restart, where it counts against the broker.
         if self._process is None:
             host.wait_until(lambda: host.is_free(self.port), f"port {self.port} (see --port)", timeout_s=5)
-        environment = {**os.environ, "JAVA": self.options.java, "NO_COLOR": "1"}
         with self.log.open("ab") as log, host.children_on(cpus or self.options.broker_cpus):
             launched_s = time.monotonic()
             self._process = subprocess.Popen(
-                self.command(), stdout=log, stderr=log, env=environment, start_new_session=True
+                self.command(), stdout=log, stderr=log, env=self.environment, start_new_session=True
             )
         if not self.has_launched():
             host.wait_until(self.has_launched, "the broker's launch", pause_s=0.002)
@@ -108,6 +112,7 @@ class Kafka(Broker):
         super().__init__(options, port)
         self.threads = len(options.broker_cpus)
         self.settings = settings
+        self.first_port = port
         self.has_rebalanced = False
 
     def command(self) -> list[str]:
@@ -118,7 +123,7 @@ class Kafka(Broker):
             "socket.receive.buffer.bytes=-1",
         ]
         settings = [*best, *self.settings, *self.options.kafka_settings]
-        return [str(KAFKA_SCRIPT), "serve", str(self.home), str(self.port), *settings]
+        return [str(KAFKA_SCRIPT), "serve", str(self.home), str(self.first_port), *settings]
 
     def has_launched(self) -> bool:
         # Formatting the directory takes a JVM of its own, which is not counted against Kafka.

@@ -28,10 +28,10 @@ def compaction(lab: Lab, name: str) -> Sample:
     options = lab.options
     with lab.new_broker(name, f"--fsync never --set {BACKOFF}", [BACKOFF]) as broker:
         # Filling the topic is what warms a JVM up, so it has every CPU until then.
-        broker.start(options.broker_cpus + options.load_cpus if name == KAFKA else None)
+        broker.start(options.all_cpus if name == KAFKA else None)
         load.fill(broker, 0)
         keys = f"--key-distribution range --record-key-range {KEYS} --command-property batch.size=16384 linger.ms=20"
-        with host.children_on(options.broker_cpus + options.load_cpus):
+        with host.children_on(options.all_cpus):
             load.java_producer(broker, load.KEPT_TOPIC, 2 * KEYS, keys, VALUE_BYTES)
         host.pin(broker.pid, options.broker_cpus)
         os.sync()

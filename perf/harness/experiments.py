@@ -114,7 +114,7 @@ def restart(lab: Lab, name: str) -> Sample:
     options = lab.options
     with lab.new_broker(name) as broker:
         # The first start is not measured, so a JVM may have every CPU for it.
-        broker.start(options.broker_cpus + options.load_cpus if name == KAFKA else None)
+        broker.start(options.all_cpus if name == KAFKA else None)
         load.fill(broker, 2 * host.GIB * options.data_fraction)
         broker.kill()
         launched_s = broker.start()

@@ -10,19 +10,17 @@ from collections.abc import Callable, Iterator
 
 from . import host
 from .brokers import Broker, Kafka, Raudal
+from .cluster import NODES, Cluster, KafkaNode, RaudalNode
 from .options import KAFKA_SCRIPT, Options
 from .results import Sample
 
 KAFKA = "kafka"
 RAUDAL = "raudal"
 
-LONG_LIVED_KAFKA = [
-    # It is suspended while others are measured, and must not fence itself for the missed heartbeats.
-    "broker.session.timeout.ms=3600000",
-    # A deleted topic's files must go before the next measurement, not a minute into it.
-    "log.segment.delete.delay.ms=300",
-    "log.initial.task.delay.ms=1000",
-]
+# A deleted topic's files must go before the next measurement, not a minute into it.
+PROMPT_DELETION = ["log.segment.delete.delay.ms=300", "log.initial.task.delay.ms=1000"]
+# It is suspended while others are measured, and must not fence itself for the missed heartbeats.
+LONG_LIVED_KAFKA = ["broker.session.timeout.ms=3600000", *PROMPT_DELETION]
 # Short enough for two passes over the loads, since a new load makes the JVM discard compiled code.
 WARMUP_SLICE_S = 2.5
 RESUME_S = 0.3
@@ -33,13 +31,15 @@ Warmer = Callable[[Broker, float], object]
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, options: Options, warmers: list[Warmer]) -> None:
+    def __init__(self, options: Options, warmers: list[Warmer], cluster_warmers: list[Warmer]) -> None:
         super().__init__()
         self.options = options
         # What is left of the time for measuring Kafka again where it was still compiling.
         self._second_tries_s = options.kafka_warmup_s
         self._warmers = warmers
+        self._cluster_warmers = cluster_warmers
         self._kafka: Kafka | None = None
+        self._kafka_cluster: Cluster | None = None
 
     def new_broker(self, name: str, serve_flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
         """A broker that has not been started, on an empty directory."""
@@ -75,6 +75,24 @@ class Lab(contextlib.ExitStack):
             finally:
                 os.kill(kafka.pid, signal.SIGSTOP)
 
+    @contextlib.contextmanager
+    def cluster(self, name: str, serve_flags: str, cpus: list[int]) -> Iterator[list[Broker]]:
+        """Fresh Raudal nodes, or the one warm Kafka cluster. That cannot be suspended, so Raudal's turn ends it."""
+        options = self.options
+        if name == KAFKA:
+            cluster = self._kafka_cluster = self._kafka_cluster or self._warm_kafka_cluster()
+            cluster.start_missing(options.all_cpus)
+            cluster.pin(cpus)
+            yield cluster.nodes
+            return
+        if self._kafka_cluster:
+            self._kafka_cluster.close()
+            self._kafka_cluster = None
+        with Cluster([RaudalNode(options, node, serve_flags.split()) for node in NODES]) as cluster:
+            cluster.start_missing(options.broker_cpus)
+            cluster.pin(cpus)
+            yield cluster.nodes
+
     def once_compiled(self, broker: Broker, measure: Callable[[], Sample]) -> Sample:
         """A JVM that was still compiling gets a second try, with the first as more warm-up."""
         if not isinstance(broker, Kafka):
@@ -89,8 +107,7 @@ class Lab(contextlib.ExitStack):
         return sample
 
     def _new_kafka(self, port: int, settings: list[str]) -> Kafka:
-        # This downloads Kafka on first use, which no clock should see.
-        subprocess.run([KAFKA_SCRIPT, "classpath"], stdout=subprocess.DEVNULL, check=True)
+        download_kafka()
         return Kafka(self.options, port, settings)
 
     def _warm_kafka(self) -> Kafka:
@@ -99,12 +116,32 @@ class Lab(contextlib.ExitStack):
         print(f"warming Kafka up for {options.kafka_warmup_s:.0f} s", flush=True)
         with contextlib.ExitStack() as on_failure:
             kafka = on_failure.enter_context(self._new_kafka(options.port, LONG_LIVED_KAFKA))
-            kafka.start(options.broker_cpus + options.load_cpus)
+            kafka.start(options.all_cpus)
             warm(kafka, self._warmers, options.kafka_warmup_s)
             kafka.await_deletions()
             host.pin(kafka.pid, options.broker_cpus)
             self.push(on_failure.pop_all())
         return kafka
+
+    def _warm_kafka_cluster(self) -> Cluster:
+        options = self.options
+        download_kafka()
+        nodes = [KafkaNode(options, node, PROMPT_DELETION) for node in NODES]
+        with contextlib.ExitStack() as on_failure:
+            cluster = on_failure.enter_context(Cluster([*nodes]))
+            cluster.start_missing(options.all_cpus)
+            if self._cluster_warmers:
+                print(f"warming three Kafka nodes up for {options.cluster_warmup_s:.0f} s", flush=True)
+                warm(nodes[0], self._cluster_warmers, options.cluster_warmup_s)
+            for node in nodes:
+                node.await_deletions()
+            self.push(on_failure.pop_all())
+        return cluster
+
+
+def download_kafka() -> None:
+    """Does so on first use, which no clock should see."""
+    subprocess.run([KAFKA_SCRIPT, "classpath"], stdout=subprocess.DEVNULL, check=True)
 
 
 def warm(kafka: Broker, warmers: list[Warmer], duration_s: float) -> None:

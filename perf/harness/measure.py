@@ -17,9 +17,12 @@ from . import host, tables
 from .lab import KAFKA, RAUDAL, Lab
 from .options import PUBLISHED_RESULTS, ROOT, MeasurementError, Options, format_cpus, parse_cpus
 from .results import Results, Sample
-from .rows import DEFAULT_ROUNDS, ROWS, Row, warmers
+from .rows import CLUSTER_GROUPS, DEFAULT_ROUNDS, ROWS, Row, cluster_warmers, warmers
 
 SCRATCH = ROOT / "target" / "perf"
+
+# A round, a row and a variant.
+Job = tuple[int, Row, str]
 
 
 def names(text: str) -> list[str]:
@@ -27,7 +30,7 @@ def names(text: str) -> list[str]:
 
 
 def parse_args() -> argparse.Namespace:
-    listing = "\n".join(f"  {row.group:<10} {row.name:<23} {row.title}" for row in ROWS)
+    listing = "\n".join(f"  {row.group:<11} {row.name:<23} {row.title}" for row in ROWS)
     parser = argparse.ArgumentParser(
         prog="perf/run",
         description=__doc__,
@@ -38,7 +41,9 @@ def parse_args() -> argparse.Namespace:
     flag("--groups", type=names, default=[], metavar="LIST", help="default: all, unless --rows is given")
     flag("--rows", type=names, default=[], metavar="LIST")
     flag("--brokers", type=names, default=[KAFKA, RAUDAL], metavar="LIST", help="default: kafka,raudal")
-    flag("--rounds", type=int, metavar="N", help="default: 3, but 1 for java, compaction, scaling and sweep")
+    flag(
+        "--rounds", type=int, metavar="N", help="default: 3; 2 for failover; 1 for java, compaction, scaling and sweep"
+    )
     flag("--binary", type=Path, metavar="PATH", help="the raudal to measure; default: build a release")
     flag("--generator", type=Path, metavar="PATH", help="the raudal that makes the load; default: --binary")
     flag("--java", metavar="PATH", help="default: $JAVA, or the newest installed")
@@ -47,6 +52,7 @@ def parse_args() -> argparse.Namespace:
     flag("--duration", type=float, default=3, metavar="S", help="of a measured window (3); latency takes 4×")
     flag("--warmup", type=float, default=1, metavar="S", help="before each window (1)")
     flag("--kafka-warmup", type=float, default=90, metavar="S", help="of load before Kafka is pinned (90)")
+    flag("--cluster-warmup", type=float, default=300, metavar="S", help="the same for three Kafka nodes (300)")
     flag("--data-fraction", type=float, default=1, metavar="X", help="shrinks stored data, for smoke tests")
     flag("--serve-args", type=shlex.split, default=[], metavar="=ARGS", help="more flags for raudal serve")
     flag("--sweep", action="append", metavar="=ARGS", help="serve flags to sweep in place of the grid; repeats")
@@ -78,7 +84,17 @@ def chosen_rows(args: argparse.Namespace) -> list[Row]:
     return [replace(row, variants=(*args.sweep,)) if args.sweep and row.group == "sweep" else row for row in rows]
 
 
-def schedule(rows: list[Row], brokers: list[str], rounds: int | None) -> Iterator[tuple[int, Row, str]]:
+def schedule(rows: list[Row], brokers: list[str], rounds: int | None) -> list[Job]:
+    """Clusters come last, and Kafka's has all its turns at once, so that it is warmed only once."""
+
+    def stage(job: Job) -> tuple[int, ...]:
+        _, row, variant = job
+        return (variant != KAFKA, CLUSTER_GROUPS.index(row.group)) if row.group in CLUSTER_GROUPS else ()
+
+    return sorted(alternate(rows, brokers, rounds), key=stage)
+
+
+def alternate(rows: list[Row], brokers: list[str], rounds: int | None) -> Iterator[Job]:
     """A row's variants run back to back, and swap their order each round, so that drift hits both."""
     for index in range(rounds or max(DEFAULT_ROUNDS.values())):
         for row in (row for row in rows if index < (rounds or DEFAULT_ROUNDS[row.group])):
@@ -103,23 +119,27 @@ def options_from(args: argparse.Namespace) -> Options:
         duration_s=args.duration,
         warmup_s=args.warmup,
         kafka_warmup_s=args.kafka_warmup,
+        cluster_warmup_s=args.cluster_warmup,
         data_fraction=args.data_fraction,
         serve_args=args.serve_args,
         kafka_settings=args.kafka_set,
     )
 
 
-def describe(options: Options, with_kafka: bool) -> dict[str, str]:
+def describe(options: Options, kafka_groups: set[str]) -> dict[str, str]:
     commit = host.first_line("git", "-C", ROOT, "rev-parse", "--short", "HEAD")
     setup = host.hardware(options.work_dir) | {
         "CPUs": f"broker on {format_cpus(options.broker_cpus)}, load on {format_cpus(options.load_cpus)}",
         "Window": f"{options.duration_s:g} s after {options.warmup_s:g} s of warm-up",
         "Raudal": " ".join([f"commit {commit}", *options.serve_args]),
     }
-    if with_kafka:
+    if kafka_groups:
         version = " ".join([os.environ.get("KAFKA_VERSION", "4.4.0"), *options.kafka_settings])
         java = host.first_line(options.java, "--version")
-        setup["Kafka"] = f"{version} on {java}, warmed for {options.kafka_warmup_s:g} s"
+        if kafka_groups - set(CLUSTER_GROUPS):
+            setup["Kafka"] = f"{version} on {java}, warmed for {options.kafka_warmup_s:g} s"
+        if "replication" in kafka_groups:
+            setup["Kafka, three nodes"] = f"{version} on {java}, warmed for {options.cluster_warmup_s:g} s"
     if options.data_fraction != 1:
         setup["Stored data"] = f"{options.data_fraction:g} of what the rows state"
     return setup
@@ -144,9 +164,9 @@ def main() -> int:
     options, rows = options_from(args), chosen_rows(args)
     is_trial = len(set(args.brokers)) < 2 or options.serve_args or options.data_fraction != 1
     results = Results(args.results or (SCRATCH / "trial.json" if is_trial else PUBLISHED_RESULTS))
-    jobs = list(schedule(rows, args.brokers, args.rounds))
+    jobs = schedule(rows, args.brokers, args.rounds)
     run = datetime.now(UTC).isoformat(timespec="milliseconds")
-    setup = describe(options, any(variant == KAFKA for _, _, variant in jobs))
+    setup = describe(options, {row.group for _, row, variant in jobs if variant == KAFKA})
 
     # The harness and all that it starts, brokers apart, stay off the broker's CPUs.
     os.sched_setaffinity(0, options.load_cpus)
@@ -155,7 +175,7 @@ def main() -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     started_s, failures = time.monotonic(), []
-    with Lab(options, warmers(rows)) as lab:
+    with Lab(options, warmers(rows), cluster_warmers(rows)) as lab:
         for round_number, row, variant in jobs:
             label, sample = f"round {round_number} {row.name} [{variant}]", None
             try:

@@ -24,9 +24,14 @@ class Options:
     duration_s: float
     warmup_s: float
     kafka_warmup_s: float
+    cluster_warmup_s: float
     data_fraction: float
     serve_args: list[str]
     kafka_settings: list[str]
+
+    @property
+    def all_cpus(self) -> list[int]:
+        return self.broker_cpus + self.load_cpus
 
 
 def parse_cpus(text: str) -> list[int]:

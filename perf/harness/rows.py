@@ -7,6 +7,7 @@ from . import experiments, groups
 from .compaction import compaction
 from .experiments import Load
 from .lab import KAFKA, RAUDAL, Lab, Warmer
+from .replication import UNREPLICATED, Failover, Replicated
 from .results import Sample
 
 
@@ -18,6 +19,8 @@ class Measure:
     target: float | None = None
     # Replaces the row's title, where one experiment serves several lines of a table.
     workload: str | None = None
+    # In place of a target against Kafka: the most that Raudal may show in any round.
+    limit: float | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -64,6 +67,7 @@ SWEEP_GRID = tuple(
 )
 DISK_GRID = ("--fsync interval", "--fsync interval --preallocate-bytes 0", "--fsync interval --writeback-bytes 8388608")
 IDLE = "Idle, one shard"
+RESUMING = (Measure("resume_s", "time until writes resume, s", limit=3),)
 
 # fmt: off
 ROWS = (
@@ -126,6 +130,17 @@ ROWS = (
          Measure("consumer_s", "consumer protocol: time to settle, s", 1),
          Measure("consumer_cpu_s", "consumer protocol: broker CPU, s"))),
 
+    Row("replicated-16k", "replication", "Produce, 16 KiB batches of 1 KB records, 8 connections",
+        Replicated(BATCHED), (Measure("cpu_s_per_gib", "CPU of all brokers, s per GiB", 5),),
+        (KAFKA, RAUDAL, UNREPLICATED)),
+    Row("replicated-latency", "replication", "Produce, 1 KB at 500 requests per second, 8 connections",
+        Replicated(Load("produce --batch-size 0 --connections 8", rate_per_s=500, length=2)),
+        (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms", 5),
+         Measure("requests_per_s", "acknowledged per second"))),
+    Row("failover", "failover", "`kill -9` of the leader", Failover(kills_controller=False), RESUMING),
+    Row("failover-controller", "failover", "`kill -9` of a leader that is the controller",
+        Failover(kills_controller=True), RESUMING),
+
     Row("idle-partitions", "scaling", "2,000 idle partitions", experiments.idle_partitions,
         (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
     Row("scale-partitions", "scaling", "From 1,000 to 10,000 partitions",
@@ -154,12 +169,19 @@ ROWS = (
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
+DEFAULT_ROUNDS |= {"replication": 3, "failover": 2}
+# In the order in which they run: a kill leaves a cold JVM behind.
+CLUSTER_GROUPS = ("replication", "failover")
 
 
 def warmers(rows: list[Row]) -> list[Warmer]:
     """What Kafka should have compiled before `rows` are measured."""
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
-    if any(row.group != "groups" for row in rows):
+    if any(row.group not in ("groups", *CLUSTER_GROUPS) for row in rows):
         loads += [BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
     return distinct + [groups.commit_for] * any(row.group == "groups" for row in rows)
+
+
+def cluster_warmers(rows: list[Row]) -> list[Warmer]:
+    return [row.experiment.warm for row in rows if isinstance(row.experiment, Replicated)]

@@ -4,15 +4,18 @@ from collections.abc import Iterable
 
 from .experiments import Load
 from .lab import KAFKA, RAUDAL
+from .replication import UNREPLICATED
 from .results import Results, Spread
-from .rows import ROWS, Measure, Row
+from .rows import CLUSTER_GROUPS, ROWS, Measure, Row
 
 HEADLINE_ROWS = ("produce-small", "produce-16k", "produce-synced", "fetch-16k", "e2e", "start")
 # The most that memory and CPU per request may grow. No change means no more than runs differ by.
 SCALING_LIMITS = {"scale-partitions": (10, 1.5), "scale-connections": (10, 1.5), "scale-stored": (1.2, 1.2)}
+# The most that three copies may cost, in units of one.
+REPLICATION_LIMIT = 4
 MISSING = "–"
 # These groups have tables of their own, apart from the main two.
-OWN_TABLES = ("java", "compaction", "groups")
+OWN_TABLES = ("java", "compaction", "groups", *CLUSTER_GROUPS)
 
 
 def number(value: float) -> str:
@@ -51,7 +54,8 @@ def comparison(results: Results, rows: Iterable[Row], targets: bool | None, brie
             line = [measure.workload or row.title, measure.title]
             line += [cell(results.spread(row.name, name, measure.key), not brief) for name in (KAFKA, RAUDAL)]
             line.append(MISSING if times is None else f"{times:,.1f}×")
-            lines.append(line + [target_cell(measure, times)] * with_targets)
+            target = target_cell(measure, times, results.spread(row.name, RAUDAL, measure.key))
+            lines.append(line + [target] * with_targets)
     return table(["Workload", "Measure", "Kafka", "Raudal", "Times better"] + ["Target"] * with_targets, lines)
 
 
@@ -59,7 +63,9 @@ def verdict(is_met: bool) -> str:
     return "met" if is_met else "**missed**"
 
 
-def target_cell(measure: Measure, times: float | None) -> str:
+def target_cell(measure: Measure, times: float | None, raudal: Spread | None) -> str:
+    if measure.limit is not None:
+        return f"at most {measure.limit:g}" + (f", {verdict(raudal.highest <= measure.limit)}" if raudal else "")
     if measure.target is None:
         return MISSING
     return f"{measure.target:g}×" + ("" if times is None else f", {verdict(times >= measure.target)}")
@@ -104,12 +110,27 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
     lines = []
     for row in (row for row in rows if row.name in SCALING_LIMITS):
         for (key, title), limit in zip(measures.items(), SCALING_LIMITS[row.name], strict=True):
-            small, large = (results.spread(row.name, variant, key) for variant in row.variants)
-            if small and large and small.median:
-                growth = large.median / small.median
-                judged = f"{limit:g}×, {verdict(growth <= limit)}"
-                lines.append([row.title, title, cell(small), cell(large), f"{growth:.2f}×", judged])
+            if cells := growth_cells(results, row, row.variants, key, limit):
+                lines.append([row.title, title, *cells])
     return table(["Step", "Measure", "Before", "After", "Growth", "Limit"], lines)
+
+
+def replication_cost(results: Results, rows: Iterable[Row]) -> str:
+    lines = (
+        [row.measures[0].title, *cells]
+        for row in rows
+        if UNREPLICATED in row.variants
+        and (cells := growth_cells(results, row, (UNREPLICATED, RAUDAL), row.measures[0].key, REPLICATION_LIMIT))
+    )
+    return table(["Raudal", "One node", "Three nodes", "Growth", "Limit"], lines)
+
+
+def growth_cells(results: Results, row: Row, variants: tuple[str, ...], key: str, limit: float) -> list[str]:
+    small, large = (results.spread(row.name, variant, key) for variant in variants)
+    if not (small and large and small.median):
+        return []
+    growth = large.median / small.median
+    return [cell(small), cell(large), f"{growth:.2f}×", f"{limit:g}×, {verdict(growth <= limit)}"]
 
 
 def setup(results: Results) -> str:
@@ -141,6 +162,8 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "cross-check": comparison(results, (row for row in rows if row.group == "java"), targets=False),
         "compaction": comparison(results, (row for row in rows if row.group == "compaction"), targets=False),
         "groups": comparison(results, (row for row in rows if row.group == "groups"), targets=None),
+        "replication": comparison(results, (row for row in rows if row.group in CLUSTER_GROUPS), targets=None),
+        "replication-cost": replication_cost(results, rows),
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
