@@ -68,11 +68,11 @@ fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
     for stream in [&producer, &consumer] {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
-    let (mut seeds, stopper) = raudal::node::plan(config, vec![Address::default()]);
+    let (mut seeds, stopper) = raudal::node::plan::<Uring>(config, vec![Address::default()]);
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {
-            seeds.remove(0).run::<Uring>(uring::TcpListener::new(listener).unwrap(), || ()).await
+            seeds.remove(0).run(uring::TcpListener::new(listener).unwrap(), None, || ()).await
         })
     });
 
