@@ -113,7 +113,9 @@ impl Broker {
 
     fn grow(&mut self, topic: usize) {
         let index = self.partitions(topic).count() as u32;
-        self.change_metadata(PartitionChange { topic_id: topic_id(topic), index, ..Default::default() });
+        let partition =
+            crate::metadata::Partition { replicas: vec![Default::default()], ..Default::default() };
+        self.change_metadata(PartitionChange { topic_id: topic_id(topic), index, partition });
     }
 
     fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut Turn<'_>) -> T) -> T {
