@@ -17,6 +17,7 @@ pub struct Progress {
 /// The leader's own log.
 #[derive(Clone, Copy)]
 pub struct Marks {
+    pub start: Offset,
     pub epoch_start: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
@@ -95,8 +96,9 @@ impl Followers {
         }
         (follower.node, follower.progress) = (node, progress);
         // An earlier leader may have committed anything below the start of this epoch.
-        let joins =
-            may_join && self.proposed.is_none() && progress.end >= own.high_watermark.max(own.epoch_start);
+        let joins = may_join && self.proposed.is_none() && progress.end >= own.high_watermark.max(own.epoch_start)
+            // As the leader, it would bring back the records that were deleted while it was away.
+            && progress.start >= own.start.min(own.high_watermark);
         if joins {
             self.proposed =
                 Some(self.in_sync(partition).map(|follower| follower.node).chain([node]).collect());

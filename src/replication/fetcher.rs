@@ -204,8 +204,7 @@ impl<E: Env> Fetcher<'_, E> {
             copied.map_err(|error| {
                 PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
             })?;
-            replica.hear_leader(&log, supply.news.high_watermark);
-            log.raise_start(supply.news.start.min(log.high_watermark()));
+            replica.hear_leader(&log, supply.news.start, supply.news.high_watermark);
             log.note_all_compacted_below(supply.news.all_clean_below);
         }
         E::yield_if_needed().await;

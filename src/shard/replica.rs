@@ -48,6 +48,8 @@ pub struct Replica<D: Disk> {
     followers: RefCell<Option<Followers>>,
     /// A follower's latest word on its leader's high watermark.
     leader_committed: Cell<Offset>,
+    /// And on its leader's start, which it takes as far as its own high watermark has come.
+    leader_start: Cell<Offset>,
     /// One for each connection that carries the partition.
     agendas: RefCell<Vec<Weak<Agenda>>>,
     /// Held while the log is replaced or closed, during which the role must not change.
@@ -56,7 +58,7 @@ pub struct Replica<D: Disk> {
 
 impl<D: Disk> Replica<D> {
     pub(super) fn new(key: PartitionKey, broker_id: BrokerId, log: Option<Rc<Log<D>>>) -> Rc<Self> {
-        let (state, followers, leader_committed, agendas, changing) = Default::default();
+        let (state, followers, leader_committed, leader_start, agendas, changing) = Default::default();
         Rc::new(Self {
             key,
             broker_id,
@@ -64,6 +66,7 @@ impl<D: Disk> Replica<D> {
             state,
             followers,
             leader_committed,
+            leader_start,
             agendas,
             changing,
         })
@@ -102,6 +105,7 @@ impl<D: Disk> Replica<D> {
         if before.leader_epoch != partition.leader_epoch {
             followers = None;
             self.leader_committed.set(Offset(0));
+            self.leader_start.set(Offset(0));
         }
         if self.leads() && !is_alone {
             followers.get_or_insert_default().reassign(&before, partition);
@@ -151,12 +155,15 @@ impl<D: Disk> Replica<D> {
     /// Raises the high watermark if it may, and says whether it did.
     fn commit(&self, log: &Log<D>) -> bool {
         let allowed = self.followers.borrow().as_ref().map(|followers| followers.committable(&self.state()));
-        log.commit(allowed.unwrap_or(self.leader_committed.get()))
+        let has_risen = log.commit(allowed.unwrap_or(self.leader_committed.get()));
+        log.raise_start(self.leader_start.get().min(log.high_watermark()));
+        has_risen
     }
 
     /// As the leader, takes a follower's report. It says whether the controller should hear of it.
     pub fn hear_follower(&self, log: &Log<D>, node: NodeInEpoch, is_live: bool, progress: Progress) -> bool {
         let own = Marks {
+            start: log.start_offset(),
             epoch_start: log.epoch_start(),
             high_watermark: log.high_watermark(),
             end: log.end_offset(),
@@ -190,8 +197,9 @@ impl<D: Disk> Replica<D> {
         of_followers.map_or(log.start_offset(), |start| start.min(log.start_offset()))
     }
 
-    /// As a follower whose log is known to be a prefix of the leader's, takes its high watermark.
-    pub fn hear_leader(&self, log: &Log<D>, committed: Offset) {
+    /// As a follower whose log is known to be a prefix of the leader's, takes its start and high watermark.
+    pub fn hear_leader(&self, log: &Log<D>, start: Offset, committed: Offset) {
+        self.leader_start.set(start);
         self.leader_committed.update(|known| known.max(committed));
         self.commit(log);
     }
