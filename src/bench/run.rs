@@ -29,8 +29,12 @@ const LONGEST_FILL: Duration = Duration::from_secs(24 * 3600);
 pub fn run(bootstrap: &str, workload: &Workload, interrupted: &AtomicBool) -> Result<Report> {
     let settings = workload.common();
     validate(workload)?;
-    let options =
-        Options { client_id: CLIENT_ID.to_owned(), request_timeout: settings.timeout, ..Options::default() };
+    let options = Options {
+        client_id: CLIENT_ID.to_owned(),
+        request_timeout: settings.timeout,
+        retry_timeout: settings.timeout,
+        ..Options::default()
+    };
     let mut cluster = Cluster::connect(bootstrap, options)?;
     let name = settings.topic.clone().unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
     let created = create_unless_there(&mut cluster, &name, settings)?;

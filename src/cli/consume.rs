@@ -15,7 +15,7 @@ use self::in_group::InGroup;
 use self::member::Member;
 use self::printer::{Format, Printer};
 use self::reader::{Reader, Start};
-use super::patience::PatienceArgs;
+use super::patience::{PatienceArgs, find_topic};
 use super::records::{parse_group, parse_separator, parse_time, print};
 use super::{ClientArgs, Outcome};
 
@@ -65,7 +65,7 @@ impl FromStr for Start {
 
 pub fn run(args: ConsumeArgs) -> Outcome {
     let mut cluster = args.patience.connect(&args.client)?;
-    let topic = cluster.topic(&args.topic)?;
+    let topic = find_topic(&mut cluster, &args.topic)?;
     let start = args.since.map_or(args.from, Start::Time);
     let mut reader = Reader::new(cluster, topic.clone(), args.patience.limit(), args.follow);
     let format = if args.client.json { Format::Json } else { Format::Text(args.key_separator) };

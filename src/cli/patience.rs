@@ -11,6 +11,9 @@ use crate::ids::Offset;
 use crate::wire::ErrorCode;
 
 const PAUSE: Duration = Duration::from_millis(50);
+const SHORTEST_REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long attempts may fail before another broker is asked for metadata.
+const DOUBT_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct PatienceArgs {
@@ -26,7 +29,13 @@ impl PatienceArgs {
 
     /// Connects without retrying, so that a mistyped address fails at once.
     pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
-        Cluster::connect(&client.bootstrap, Options { request_timeout: self.limit(), ..Options::default() })
+        // A broker that hangs must leave time to try its successor.
+        let request_timeout = (self.limit() / 4).max(SHORTEST_REQUEST_TIMEOUT).min(self.limit());
+        let options = Options { request_timeout, retry_timeout: self.limit(), ..Options::default() };
+        let mut cluster = Cluster::connect(&client.bootstrap, options)?;
+        // Knowing the other brokers lets a command outlive this one.
+        cluster.metadata(Some(&[]))?;
+        Ok(cluster)
     }
 }
 
@@ -54,12 +63,36 @@ pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result
     }
 }
 
+/// As [`retry_for`], but failures that last cast doubt on the broker that gives the metadata.
+fn retry_in<T>(
+    cluster: &mut Cluster,
+    limit: Duration,
+    mut attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
+) -> client::Result<T> {
+    let mut doubt_at = Instant::now() + DOUBT_AFTER;
+    retry_for(limit, || {
+        if Instant::now() >= doubt_at {
+            cluster.ask_elsewhere()?;
+            doubt_at = Instant::now() + DOUBT_AFTER;
+        }
+        attempt(cluster)
+    })
+}
+
 /// As [`retry_for`], within the timeout that the cluster was opened with.
 pub fn insist<T>(
     cluster: &mut Cluster,
-    mut attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
+    attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
 ) -> client::Result<T> {
-    retry_for(cluster.options().request_timeout, || attempt(cluster))
+    retry_in(cluster, cluster.options().retry_timeout, attempt)
+}
+
+/// Looks a topic up, and waits out an election. A topic that does not exist is an error at once.
+pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
+    insist(cluster, |cluster| match cluster.topic(name) {
+        Err(error) if error.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Ok(Err(error)),
+        found => found.map(Ok),
+    })?
 }
 
 /// As [`retry_for`], but each repeat looks the leaders up again.
@@ -70,7 +103,7 @@ pub fn persist<T>(
     mut attempt: impl FnMut(&mut Cluster, &Topic) -> client::Result<T>,
 ) -> client::Result<T> {
     let mut is_repeat = false;
-    retry_for(limit, || {
+    retry_in(cluster, limit, |cluster| {
         if std::mem::replace(&mut is_repeat, true) {
             refresh(cluster, topic)?;
         }
@@ -84,7 +117,7 @@ pub fn offset_of(
     (topic, partition): (&mut Topic, i32),
     timestamp: i64,
 ) -> client::Result<Offset> {
-    let limit = cluster.options().request_timeout;
+    let limit = cluster.options().retry_timeout;
     persist(cluster, topic, limit, |cluster, topic| {
         offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
     })

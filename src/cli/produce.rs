@@ -13,7 +13,7 @@ use clap::Args;
 
 use self::lines::{Input, Lines};
 use self::sender::{Pending, Sender};
-use super::patience::PatienceArgs;
+use super::patience::{PatienceArgs, find_topic};
 use super::records::{check_partition, parse_separator, print};
 use super::{ClientArgs, Outcome};
 use crate::batch::Compression;
@@ -70,7 +70,7 @@ fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     })?;
     let deadline = Instant::now() + CREATION_WAIT;
     loop {
-        match cluster.topic(name) {
+        match find_topic(cluster, name) {
             Err(error) if error.code().is_some_and(is_transient) && Instant::now() < deadline => {
                 std::thread::sleep(CREATION_WAIT / 50);
             }

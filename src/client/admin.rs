@@ -47,15 +47,28 @@ impl Cluster {
             topic_names: vec![name.to_owned()],
             timeout_ms: self.timeout_ms(),
         };
+        self.metadata(Some(&[]))?;
         let controller = self.controller()?;
         let deleted = controller.call(&request)?.responses.pop();
         let deleted =
             deleted.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
-        check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))
+        check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))?;
+        self.spread(name, |found| found.error_code.is_error() || found.topic_id != deleted.topic_id);
+        Ok(())
     }
 
     /// Sets and unsets settings of a topic, all or none, and leaves its others as they are.
     pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
+        self.alter((resource_type::TOPIC, name), set, unset, &format!("alter topic {name}"))
+    }
+
+    pub(super) fn alter(
+        &mut self,
+        (resource_type, name): (i8, &str),
+        set: &[(String, String)],
+        unset: &[String],
+        action: &str,
+    ) -> Result<()> {
         let change = |name: &String, config_operation, value| ConfigChange {
             name: name.clone(),
             config_operation,
@@ -64,7 +77,7 @@ impl Cluster {
         let set = set.iter().map(|(name, value)| change(name, config_operation::SET, Some(value.clone())));
         let unset = unset.iter().map(|name| change(name, config_operation::DELETE, None));
         let resource = ResourceToChange {
-            resource_type: resource_type::TOPIC,
+            resource_type,
             resource_name: name.to_owned(),
             configs: set.chain(unset).collect(),
         };
@@ -72,8 +85,8 @@ impl Cluster {
         let controller = self.controller()?;
         let altered = controller.call(&request)?.responses.pop();
         let altered =
-            altered.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
-        check(altered.error_code, altered.error_message.as_deref(), || format!("alter topic {name}"))
+            altered.ok_or_else(|| controller.fault(format!("did not answer the request to {action}")))?;
+        check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
     }
 
     /// Gives a topic `count` partitions in all, and waits until each has a leader.
@@ -88,7 +101,9 @@ impl Cluster {
         self.retry(|cluster| {
             let is_known = cluster.topic(name)?.leaders.len() >= count as usize;
             check(if is_known { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE }, None, action)
-        })
+        })?;
+        self.spread(name, |found| found.partitions.len() >= count as usize);
+        Ok(())
     }
 
     /// Deletes a partition's records before `offset`, and returns where it then starts.
@@ -163,7 +178,7 @@ impl Cluster {
     }
 
     /// How long a broker may take, a little less than we wait so that its own verdict arrives.
-    fn timeout_ms(&self) -> i32 {
+    pub(super) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)
     }
 }

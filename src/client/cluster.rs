@@ -1,15 +1,18 @@
 //! A view of a cluster: its brokers, its topics' leaders, and one connection per broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{ClientError, Connection, Options, Result, check, is_transient};
 use crate::ids::{BrokerId, Uuid};
-use crate::wire::{ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse};
+use crate::wire::{
+    DescribeQuorumRequest, ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataTopic,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
+const SPREAD_WAIT: Duration = Duration::from_secs(2);
 
 /// A topic whose every partition has a leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +48,7 @@ impl Cluster {
     /// Connects to the first address that answers in `bootstrap`, a comma-separated list of `HOST:PORT`.
     pub fn connect(bootstrap: &str, options: Options) -> Result<Self> {
         Ok(Self {
-            any: first_to_answer(bootstrap, &options)?,
+            any: first_to_answer(split(bootstrap), &options)?,
             options,
             bootstrap: bootstrap.to_owned(),
             controller: BrokerId::NONE,
@@ -62,9 +65,19 @@ impl Cluster {
     /// The connection for requests that any broker can answer.
     pub fn any(&mut self) -> Result<&mut Connection> {
         if self.any.is_broken() {
-            self.any = first_to_answer(&self.bootstrap, &self.options)?;
+            self.ask_elsewhere()?;
         }
         Ok(&mut self.any)
+    }
+
+    /// Turns to another broker for metadata, if one answers. The last may be gone, or cut off and out of date.
+    pub fn ask_elsewhere(&mut self) -> Result<()> {
+        let known = self.addresses.values().map(String::as_str);
+        let mut addresses = Vec::from_iter(BTreeSet::from_iter(split(&self.bootstrap).chain(known)));
+        fastrand::shuffle(&mut addresses);
+        addresses.sort_by_key(|&address| address == self.any.address());
+        self.any = first_to_answer(addresses.into_iter(), &self.options)?;
+        Ok(())
     }
 
     pub fn broker(&mut self, id: BrokerId) -> Result<&mut Connection> {
@@ -75,8 +88,12 @@ impl Cluster {
         Ok(self.connections.entry(id).or_insert(connection))
     }
 
-    /// The connection for requests that change metadata.
+    /// The connection for requests that change metadata. A broker that knows of a quorum forwards them, so
+    /// they need not follow the controller as it moves.
     pub fn controller(&mut self) -> Result<&mut Connection> {
+        if self.any()?.version::<DescribeQuorumRequest>().is_ok() {
+            return self.any();
+        }
         self.metadata(Some(&[]))?;
         if self.addresses.contains_key(&self.controller) { self.broker(self.controller) } else { self.any() }
     }
@@ -86,20 +103,21 @@ impl Cluster {
         if !self.addresses.contains_key(&id) {
             self.metadata(Some(&[]))?;
         }
-        let address =
-            self.addresses.get(&id).ok_or_else(|| self.any.fault(format!("knows no broker {id}")))?;
+        let address = self.addresses.get(&id).ok_or_else(|| ClientError::Refused {
+            action: if id == BrokerId::NONE {
+                "find a leader".to_owned()
+            } else {
+                format!("find broker {id}")
+            },
+            code: ErrorCode::LEADER_NOT_AVAILABLE,
+            reason: None,
+        })?;
         Connection::open(address, &self.options)
     }
 
     /// Describes `topics`, or all of them for `None`, without creating any.
     pub fn metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
-        let named =
-            |name: &&str| MetadataRequestTopic { topic_id: Uuid::NONE, name: Some((*name).to_owned()) };
-        let response = self.any()?.call(&MetadataRequest {
-            topics: topics.map(|names| names.iter().map(named).collect()),
-            allow_auto_topic_creation: false,
-            ..Default::default()
-        })?;
+        let response = self.any()?.call(&metadata_request(topics))?;
         check(response.error_code, None, || "read the cluster's metadata".to_owned())?;
         self.controller = response.controller_id;
         self.addresses.clear();
@@ -110,8 +128,7 @@ impl Cluster {
     }
 
     pub(super) fn learn_address(&mut self, id: BrokerId, host: &str, port: i32) {
-        let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        self.addresses.insert(id, address);
+        self.addresses.insert(id, address_of(host, port));
     }
 
     /// Looks a topic up once. A partition without a leader is `LEADER_NOT_AVAILABLE`.
@@ -134,12 +151,30 @@ impl Cluster {
 
     /// Waits until the topic exists and each partition has a leader, as after creating it.
     pub fn wait_for_leaders(&mut self, name: &str) -> Result<Topic> {
-        self.retry(|cluster| cluster.topic(name))
+        let topic = self.retry(|cluster| cluster.topic(name))?;
+        self.spread(name, |found| !found.error_code.is_error() && found.topic_id == topic.id);
+        Ok(topic)
     }
 
-    /// Repeats `attempt` while its refusal [`is_transient`], for at most the request timeout.
+    /// Gives a change to a topic a moment to reach every broker, so that the next command may start from
+    /// any. The change is made by now, so a broker that is away or behind is no error.
+    pub(super) fn spread(&self, name: &str, has_arrived: impl Fn(&MetadataTopic) -> bool) {
+        let (deadline, request) = (Instant::now() + SPREAD_WAIT, metadata_request(Some(&[name])));
+        let options =
+            Options { connect_timeout: SPREAD_WAIT, request_timeout: SPREAD_WAIT, ..self.options.clone() };
+        for address in self.addresses.values().take_while(|_| Instant::now() < deadline) {
+            let Ok(mut broker) = Connection::open(address, &options) else { continue };
+            while broker.call(&request).is_ok_and(|found| !found.topics.iter().all(&has_arrived))
+                && Instant::now() < deadline
+            {
+                thread::sleep(FIRST_RETRY);
+            }
+        }
+    }
+
+    /// Repeats `attempt` while its refusal [`is_transient`], for at most the retry timeout.
     pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + self.options.request_timeout;
+        let deadline = Instant::now() + self.options.retry_timeout;
         let mut pause = FIRST_RETRY;
         loop {
             match attempt(self) {
@@ -153,9 +188,26 @@ impl Cluster {
     }
 }
 
-fn first_to_answer(bootstrap: &str, options: &Options) -> Result<Connection> {
+pub fn address_of(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
+    let named = |name: &&str| MetadataRequestTopic { topic_id: Uuid::NONE, name: Some((*name).to_owned()) };
+    MetadataRequest {
+        topics: topics.map(|names| names.iter().map(named).collect()),
+        allow_auto_topic_creation: false,
+        ..Default::default()
+    }
+}
+
+fn split(bootstrap: &str) -> impl Iterator<Item = &str> {
+    bootstrap.split(',').map(str::trim).filter(|address| !address.is_empty())
+}
+
+fn first_to_answer<'a>(addresses: impl Iterator<Item = &'a str>, options: &Options) -> Result<Connection> {
     let mut failure = ClientError::NoBootstrap;
-    for address in bootstrap.split(',').map(str::trim).filter(|address| !address.is_empty()) {
+    for address in addresses {
         match Connection::open(address, options) {
             Ok(connection) => return Ok(connection),
             Err(error) => failure = error,

@@ -17,8 +17,10 @@ const API_VERSIONS_VERSION: i16 = 3;
 pub struct Options {
     pub client_id: String,
     pub connect_timeout: Duration,
-    /// Bounds each read and write, and each wait for a leader.
+    /// Bounds each read and write.
     pub request_timeout: Duration,
+    /// Bounds each series of retries, such as a wait for a leader.
+    pub retry_timeout: Duration,
 }
 
 impl Default for Options {
@@ -27,6 +29,7 @@ impl Default for Options {
             client_id: "raudal".to_owned(),
             connect_timeout: Duration::from_secs(5),
             request_timeout: Duration::from_secs(30),
+            retry_timeout: Duration::from_secs(30),
         }
     }
 }

@@ -5,14 +5,16 @@ mod cluster;
 mod connection;
 mod coordinator;
 mod groups;
+mod replicas;
 
 use std::io;
 
 pub use admin::new_topic;
-pub use cluster::{Cluster, Topic};
+pub use cluster::{Cluster, Topic, address_of};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
 pub use coordinator::{NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
+pub use replicas::PartitionName;
 
 use crate::wire::{DecodeError, ErrorCode};
 

@@ -74,7 +74,7 @@ impl Member {
         }
         let failing_for = self.failing_since.get_or_insert(now).elapsed();
         let may_pass = is_retriable(&error) || error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH);
-        if may_pass && failing_for < self.cluster.options().request_timeout { Ok(()) } else { Err(error) }
+        if may_pass && failing_for < self.cluster.options().retry_timeout { Ok(()) } else { Err(error) }
     }
 
     /// Notes that all before these offsets has been printed and flushed.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::Outcome;
-use crate::cli::patience::{insist, offset_of};
+use crate::cli::patience::{find_topic, insist, offset_of};
 use crate::cli::records::{Stdout, check_partition, counted, parse_group, parse_time};
 use crate::cli::text::{cell, printable, write_line, write_table};
 use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
@@ -76,7 +76,7 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
     }
     let (mut plan, mut moves) = (Vec::new(), Vec::new());
     for name in names {
-        let (mut topic, old) = (cluster.topic(&name)?, committed.remove(&name).unwrap_or_default());
+        let (mut topic, old) = (find_topic(cluster, &name)?, committed.remove(&name).unwrap_or_default());
         let mut new = Offsets::new();
         for partition in chosen_partitions(args, &topic, &old)? {
             let old = old.get(&partition).copied();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::batch::{BatchBuilder, Compression};
-use crate::cli::patience::persist;
+use crate::cli::patience::{insist, persist};
 use crate::client::{self, ClientError, Cluster, Topic, check};
 use crate::ids::ProducerId;
 use crate::wire::{ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records};
@@ -66,7 +66,7 @@ impl Sender {
     ) -> client::Result<Self> {
         let outbox = Outbox {
             queues: topic.leaders.iter().map(|_| Queue::default()).collect(),
-            producer: cluster.init_producer_id()?,
+            producer: insist(&mut cluster, Cluster::init_producer_id)?,
             compression,
             batch_bytes: BATCH_BYTES,
             stored_records: 0,

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::parse_setting;
 use crate::cli::Outcome;
-use crate::cli::records::{Stdout, check_partition, counted, offset_at};
+use crate::cli::patience::{find_topic, offset_of, persist};
+use crate::cli::records::{Stdout, check_partition, counted};
 use crate::client::Cluster;
 use crate::ids::Offset;
 use crate::wire::special_timestamp::LATEST;
@@ -82,7 +83,7 @@ pub fn add_partitions(
 }
 
 pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> Outcome {
-    let (name, topic) = (&args.name, cluster.topic(&args.name)?);
+    let (name, mut topic) = (&args.name, find_topic(cluster, &args.name)?);
     let mut partitions: BTreeSet<_> = args.partition.iter().copied().collect();
     if partitions.is_empty() {
         partitions.extend(0..topic.leaders.len());
@@ -90,20 +91,24 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
     // Deleting cannot be undone, so a mistake about one partition must show before any is trimmed.
     let mut cuts = Vec::new();
     for partition in partitions {
-        let leader = topic.leaders[check_partition(&topic, partition)?];
-        let end = offset_at(cluster, (name, partition as i32), leader, LATEST)?;
+        check_partition(&topic, partition)?;
+        let end = offset_of(cluster, (&mut topic, partition as i32), LATEST)?;
         let before = args.before.map_or(end, Offset);
         if before > end {
             return Err(
                 format!("{name}-{partition} ends at {end}, before {before}; nothing was deleted").into()
             );
         }
-        cuts.push((partition as i32, leader, before));
+        cuts.push((partition as i32, before));
     }
     // Printing comes last, so that a closed pipe cannot pass for success with partitions left to do.
     let mut starts = Vec::new();
-    let trimmed = cuts.into_iter().try_for_each(|(partition, leader, before)| {
-        cluster.delete_records((name, partition), leader, before).map(|start| starts.push((partition, start)))
+    let trimmed = cuts.into_iter().try_for_each(|(partition, before)| {
+        let limit = cluster.options().retry_timeout;
+        let start = persist(cluster, &mut topic, limit, |cluster, topic| {
+            cluster.delete_records((name, partition), topic.leaders[partition as usize], before)
+        });
+        start.map(|start| starts.push((partition, start)))
     });
     let printed = starts.into_iter().try_for_each(|(partition, Offset(start))| {
         if json {

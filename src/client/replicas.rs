@@ -1,0 +1,159 @@
+//! The requests that run a cluster: its nodes, its quorum, and moving replicas. Each makes one attempt.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Cluster, Result, check};
+use crate::ids::BrokerId;
+use crate::wire::{
+    AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
+    DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
+    ListPartitionReassignmentsRequest, METADATA_TOPIC, MovingPartition, PartitionToReassign, QuorumPartition,
+    QuorumTopic, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type, resource_type,
+};
+
+const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct PartitionName {
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl PartitionName {
+    pub fn new(topic: &str, partition: i32) -> Self {
+        Self { topic: topic.to_owned(), partition }
+    }
+}
+
+impl fmt::Display for PartitionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+impl Cluster {
+    /// Every registered broker, fenced or not.
+    pub fn describe_brokers(&mut self) -> Result<DescribeClusterResponse> {
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let found = self.any()?.call(&request)?;
+        check(found.error_code, found.error_message.as_deref(), || "list the brokers".to_owned())?;
+        Ok(found)
+    }
+
+    pub fn describe_quorum(&mut self) -> Result<DescribedQuorum> {
+        let action = || "describe the controller quorum".to_owned();
+        let partitions = vec![QuorumPartition { partition_index: 0 }];
+        let topics = vec![QuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions }];
+        let broker = self.any()?;
+        let mut response = broker.call(&DescribeQuorumRequest { topics })?;
+        check(response.error_code, response.error_message.as_deref(), action)?;
+        let found = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let found = found.ok_or_else(|| broker.fault("left the quorum out of its answer".to_owned()))?;
+        check(found.error_code, found.error_message.as_deref(), action)?;
+        Ok(found)
+    }
+
+    pub fn unregister(&mut self, broker_id: BrokerId) -> Result<()> {
+        let response = self.controller()?.call(&UnregisterBrokerRequest { broker_id })?;
+        check(response.error_code, response.error_message.as_deref(), || {
+            format!("unregister node {broker_id}")
+        })
+    }
+
+    pub fn reassignments(&mut self) -> Result<BTreeMap<PartitionName, MovingPartition>> {
+        let request = ListPartitionReassignmentsRequest { timeout_ms: self.timeout_ms(), topics: None };
+        let listed = self.controller()?.call(&request)?;
+        check(listed.error_code, listed.error_message.as_deref(), || "list the reassignments".to_owned())?;
+        let mut all = BTreeMap::new();
+        for topic in listed.topics {
+            for moving in topic.partitions {
+                all.insert(PartitionName::new(&topic.name, moving.partition_index), moving);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Starts to give each partition these replicas. `None` cancels its reassignment, if it has one.
+    pub fn reassign<'a>(
+        &mut self,
+        targets: impl Iterator<Item = (&'a PartitionName, Option<&'a [BrokerId]>)>,
+    ) -> Result<()> {
+        let topics = by_topic(targets.map(|(name, replicas)| {
+            (name, PartitionToReassign { partition_index: name.partition, replicas: replicas.map(Vec::from) })
+        }));
+        let request = AlterPartitionReassignmentsRequest {
+            timeout_ms: self.timeout_ms(),
+            topics: topics.map(|(name, partitions)| TopicToReassign { name, partitions }).collect(),
+            ..Default::default()
+        };
+        let response = self.controller()?.call(&request)?;
+        check(response.error_code, response.error_message.as_deref(), || "reassign partitions".to_owned())?;
+        for topic in response.responses {
+            for found in topic.partitions {
+                if found.error_code != ErrorCode::NO_REASSIGNMENT_IN_PROGRESS {
+                    check(found.error_code, found.error_message.as_deref(), || {
+                        format!("reassign {}-{}", topic.name, found.partition_index)
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes each partition's first replica its leader, where that replica is in sync.
+    pub fn elect_preferred<'a>(&mut self, partitions: impl Iterator<Item = &'a PartitionName>) -> Result<()> {
+        const HARMLESS: [ErrorCode; 3] = [
+            ErrorCode::ELECTION_NOT_NEEDED,
+            ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        ];
+        let topics = by_topic(partitions.map(|name| (name, name.partition)));
+        let request = ElectLeadersRequest {
+            election_type: election_type::PREFERRED,
+            topic_partitions: Some(
+                topics.map(|(topic, partitions)| TopicToElect { topic, partitions }).collect(),
+            ),
+            timeout_ms: self.timeout_ms(),
+        };
+        let response = self.controller()?.call(&request)?;
+        check(response.error_code, None, || "elect the preferred leaders".to_owned())?;
+        for topic in response.replica_election_results {
+            for found in topic.partition_result.iter().filter(|found| !HARMLESS.contains(&found.error_code)) {
+                check(found.error_code, found.error_message.as_deref(), || {
+                    format!("elect the preferred leader of {}-{}", topic.topic, found.partition_id)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the cluster's default for how fast each broker sends and receives new replicas.
+    pub fn throttle(&mut self, bytes_per_second: usize) -> Result<()> {
+        let rates = THROTTLES.map(|name| (name.to_owned(), bytes_per_second.to_string()));
+        self.alter((resource_type::BROKER, ""), &rates, &[], "set the throttle")
+    }
+
+    /// The size in bytes of each replica that a broker holds.
+    pub fn replica_sizes(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, u64>> {
+        let response = self.broker(broker)?.call(&DescribeLogDirsRequest { topics: None })?;
+        let mut sizes = BTreeMap::new();
+        for topic in response.results.iter().flat_map(|dir| &dir.topics) {
+            for found in &topic.partitions {
+                let size_bytes = found.partition_size.max(0) as u64;
+                sizes.insert(PartitionName::new(&topic.name, found.partition_index), size_bytes);
+            }
+        }
+        Ok(sizes)
+    }
+}
+
+fn by_topic<'a, T>(
+    items: impl Iterator<Item = (&'a PartitionName, T)>,
+) -> impl Iterator<Item = (String, Vec<T>)> {
+    let mut topics = BTreeMap::<_, Vec<T>>::new();
+    items.for_each(|(name, item)| topics.entry(name.topic.clone()).or_default().push(item));
+    topics.into_iter()
+}
