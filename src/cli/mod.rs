@@ -1,6 +1,7 @@
 //! The command line: one file per command, and the arguments that the client commands share.
 
 mod bench;
+mod cluster;
 mod consume;
 mod group;
 mod interrupt;
@@ -43,6 +44,8 @@ enum Command {
     Consume(consume::ConsumeArgs),
     /// List, describe, reset or delete consumer groups
     Group(group::GroupArgs),
+    /// Show a cluster's health, and move replicas between its nodes and shards
+    Cluster(cluster::ClusterArgs),
     /// Print or check the files of a stopped node
     Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
@@ -80,6 +83,7 @@ impl Cli {
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),
             Command::Group(args) => group::run(args),
+            Command::Cluster(args) => cluster::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),
         }

@@ -1,0 +1,142 @@
+//! Carries a plan out: starts its reassignments, follows them, and elects the preferred leaders.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+
+use super::layout::{Layout, Partition, has_node, node_of, numbers};
+use super::plan::Change;
+use super::say;
+use crate::cli::Outcome;
+use crate::cli::patience::insist;
+use crate::cli::records::{counted, print};
+use crate::cli::text::{joined, write_table};
+use crate::client::{Cluster, PartitionName};
+use crate::config::units;
+use crate::ids::BrokerId;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Bounds the size of a request, and of the change to the metadata that it makes.
+const PARTITIONS_PER_REQUEST: usize = 1000;
+
+#[derive(Args)]
+pub struct CopyArgs {
+    /// Print the plan and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// From now on, copy at most this much a second on each shard, such as 20MiB
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    throttle: Option<usize>,
+    /// Return once the copies have started
+    #[arg(long)]
+    no_wait: bool,
+}
+
+fn parse_rate(text: &str) -> Result<usize, &'static str> {
+    let rate = units::size(text.strip_suffix("/s").unwrap_or(text))?;
+    if rate == 0 { Err("the rate must be above 0") } else { Ok(rate) }
+}
+
+/// `layout` holds the partitions that the command is about. It also waits for those that were moving already.
+pub fn carry_out(
+    cluster: &mut Cluster,
+    layout: &Layout,
+    changes: &[Change],
+    args: &CopyArgs,
+    json: bool,
+) -> Outcome {
+    if !json && !changes.is_empty() {
+        let list = |brokers: &[BrokerId]| joined(brokers, ",");
+        let row = |change: &Change| {
+            [change.name.to_string(), list(&change.from), list(&change.to), change.copies().to_string()]
+        };
+        print(|out| Ok(write_table(["PARTITION", "FROM", "TO", "COPIES"], changes.iter().map(row), out)?))?;
+    }
+    let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
+    let mut targets: BTreeMap<_, _> = moving.map(|found| (&found.name, &found.replicas[..])).collect();
+    targets.extend(changes.iter().map(|change| (&change.name, &change.to[..])));
+    let (state, verb) = if args.dry_run {
+        ("planned", "Would move")
+    } else if args.no_wait {
+        start(cluster, changes, args.throttle)?;
+        ("started", "Moving")
+    } else {
+        start(cluster, changes, args.throttle)?;
+        follow(cluster, &targets)?;
+        insist(cluster, |cluster| {
+            cluster.elect_preferred(layout.partitions.iter().map(|found| &found.name))
+        })?;
+        ("done", "Moved")
+    };
+    let copies: usize = changes.iter().map(Change::copies).sum();
+    say(if json {
+        let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": numbers(from), "to": numbers(to) });
+        json!({ "state": state, "copies": copies, "changes": Value::from_iter(changes.iter().map(entry)) })
+            .to_string()
+    } else if targets.is_empty() {
+        "Nothing needs to move.".to_owned()
+    } else {
+        let partitions = counted(targets.len() as u64, "partition", "partitions");
+        format!("{verb} {partitions}, with {}.", counted(copies as u64, "new copy", "new copies"))
+    })
+}
+
+fn start(cluster: &mut Cluster, changes: &[Change], throttle: Option<usize>) -> Outcome {
+    if let Some(rate) = throttle {
+        insist(cluster, |cluster| cluster.throttle(rate))?;
+    }
+    for changes in changes.chunks(PARTITIONS_PER_REQUEST) {
+        let targets = || changes.iter().map(|change| (&change.name, Some(&change.to[..])));
+        insist(cluster, |cluster| cluster.reassign(targets()))?;
+    }
+    Ok(())
+}
+
+/// Waits until none of the partitions is moving, and checks that each got where it was going.
+fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>) -> Outcome {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed} {wide_msg}")?;
+    let bar = ProgressBar::new(targets.len() as u64).with_style(style);
+    let mut pause = FIRST_PAUSE;
+    let arrived = loop {
+        let mut partitions = insist(cluster, Layout::read)?.partitions;
+        partitions.retain(|partition| targets.contains_key(&partition.name));
+        let moving: Vec<_> = partitions.iter().filter(|partition| partition.is_moving()).collect();
+        if moving.is_empty() {
+            break partitions;
+        }
+        if !bar.is_hidden() {
+            bar.set_position((targets.len() - moving.len()) as u64);
+            bar.set_message(format!("{} left to copy", HumanBytes(bytes_left(cluster, &moving))));
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 5 / 4);
+    };
+    bar.finish_and_clear();
+    for Partition { name, replicas, .. } in &arrived {
+        let target = targets[name];
+        if replicas.len() != target.len() || !target.iter().all(|&id| has_node(replicas, node_of(id))) {
+            let (found, target) = (joined(replicas, ","), joined(target, ","));
+            Err(format!("{name} is on {found}, not {target}: its reassignment was cancelled or replaced"))?;
+        }
+    }
+    Ok(())
+}
+
+/// An estimate, in which a broker that does not answer holds nothing.
+fn bytes_left(cluster: &mut Cluster, moving: &[&Partition]) -> u64 {
+    let mut sizes = BTreeMap::new();
+    let mut size = |broker, name: &PartitionName| {
+        let held = sizes.entry(broker).or_insert_with(|| cluster.replica_sizes(broker).unwrap_or_default());
+        held.get(name).copied().unwrap_or(0)
+    };
+    let mut left = 0;
+    for Partition { name, leader, adding, .. } in moving {
+        let whole: u64 = leader.map_or(0, |leader| size(leader, name));
+        left += adding.iter().map(|&broker| whole.saturating_sub(size(broker, name))).sum::<u64>();
+    }
+    left
+}

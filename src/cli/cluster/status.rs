@@ -1,0 +1,194 @@
+//! `raudal cluster status`: the quorum, the nodes, and the partitions that need attention.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::layout::{Layout, Partition, node_of, numbers};
+use crate::cli::Outcome;
+use crate::cli::patience::is_retriable;
+use crate::cli::records::{Stdout, counted, print};
+use crate::cli::text::{cell, joined, write_line, write_table};
+use crate::client::{self, Cluster, PartitionName};
+use crate::wire::{DescribedQuorum, QuorumReplica};
+
+const PAUSE: Duration = Duration::from_millis(100);
+/// A node that is down may leave thousands of partitions short of a replica. JSON lists them all.
+const MAX_ROWS: usize = 20;
+
+#[derive(Serialize)]
+struct Status {
+    cluster_id: String,
+    healthy: bool,
+    problems: Vec<String>,
+    controller: Option<i32>,
+    voters: Vec<i32>,
+    non_voters: Vec<i32>,
+    nodes: Vec<NodeStatus>,
+    partitions: usize,
+    offline: Vec<PartitionStatus>,
+    under_replicated: Vec<PartitionStatus>,
+    reassignments: Vec<PartitionStatus>,
+}
+
+#[derive(Serialize)]
+struct NodeStatus {
+    node: i32,
+    address: String,
+    rack: String,
+    shards: usize,
+    live: bool,
+    leaders: usize,
+    replicas: usize,
+}
+
+#[derive(Serialize)]
+struct PartitionStatus {
+    #[serde(flatten)]
+    name: PartitionName,
+    leader: Option<i32>,
+    replicas: Vec<i32>,
+    isr: Vec<i32>,
+    adding: Vec<i32>,
+    removing: Vec<i32>,
+}
+
+/// While it waits, even the broker that it starts from may be restarting.
+pub fn run(connect: impl Fn() -> client::Result<Cluster>, wait: Option<Duration>, json: bool) -> Outcome {
+    let deadline = Instant::now() + wait.unwrap_or_default();
+    let status = loop {
+        let found = connect().and_then(|mut cluster| read(&mut cluster));
+        if Instant::now() >= deadline || !found.as_ref().map_or_else(is_retriable, |status| !status.healthy) {
+            break found?;
+        }
+        std::thread::sleep(PAUSE);
+    };
+    print(|out| match json {
+        true => Ok(write_line(serde_json::to_string(&status)?, out)?),
+        false => Ok(write_status(&status, out)?),
+    })?;
+    match wait.filter(|_| !status.healthy) {
+        Some(wait) => Err(format!("not healthy after {} s: {}", wait.as_secs(), status.problems.join("; ")))?,
+        None => Ok(()),
+    }
+}
+
+fn read(cluster: &mut Cluster) -> client::Result<Status> {
+    let (quorum, layout) = match cluster.describe_quorum() {
+        Ok(quorum) if quorum.leader_id.0 >= 0 => (Some(quorum), Layout::read(cluster)?),
+        Err(error) if error.code().is_none() || !is_retriable(&error) => return Err(error),
+        _ => (None, Layout::read_with(cluster, BTreeMap::new())?),
+    };
+    Ok(summarise(&layout, quorum))
+}
+
+fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>) -> Status {
+    let ids = |replicas: &[QuorumReplica]| {
+        Vec::from_iter(BTreeSet::from_iter(replicas.iter().map(|replica| replica.replica_id.0)))
+    };
+    let those = |test: fn(&Partition) -> bool| {
+        layout.partitions.iter().filter(|partition| test(partition)).map(PartitionStatus::from).collect()
+    };
+    let nodes = layout.nodes.iter().map(|node| NodeStatus {
+        node: node.id.0.into(),
+        address: node.address.clone(),
+        rack: node.rack.clone(),
+        shards: node.shards,
+        live: node.is_live,
+        leaders: layout.partitions.iter().filter(|found| found.leader.map(node_of) == Some(node.id)).count(),
+        replicas: layout.partitions.iter().filter(|found| found.involves(node.id)).count(),
+    });
+    let mut status = Status {
+        cluster_id: layout.cluster_id.clone(),
+        healthy: false,
+        problems: Vec::new(),
+        controller: quorum.as_ref().map(|quorum| quorum.leader_id.0),
+        voters: quorum.as_ref().map_or(Vec::new(), |quorum| ids(&quorum.current_voters)),
+        non_voters: quorum.as_ref().map_or(Vec::new(), |quorum| ids(&quorum.observers)),
+        nodes: nodes.collect(),
+        partitions: layout.partitions.len(),
+        offline: those(|partition| partition.leader.is_none()),
+        under_replicated: those(|partition| partition.leader.is_some() && partition.is_under_replicated()),
+        reassignments: those(Partition::is_moving),
+    };
+    status.problems = status.find_problems();
+    status.healthy = status.problems.is_empty();
+    status
+}
+
+impl From<&Partition> for PartitionStatus {
+    fn from(partition: &Partition) -> Self {
+        Self {
+            name: partition.name.clone(),
+            leader: partition.leader.map(|leader| leader.0),
+            replicas: numbers(&partition.replicas),
+            isr: numbers(&partition.in_sync),
+            adding: numbers(&partition.adding),
+            removing: numbers(&partition.removing),
+        }
+    }
+}
+
+impl Status {
+    fn lists(&self) -> [(&str, &[PartitionStatus]); 3] {
+        [
+            ("offline", &self.offline),
+            ("under-replicated", &self.under_replicated),
+            ("moving", &self.reassignments),
+        ]
+    }
+
+    fn find_problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        if self.controller.is_none() {
+            problems.push("there is no controller, so the rest may be out of date".to_owned());
+        }
+        let down = self.nodes.iter().filter(|node| !node.live).map(|node| node.node);
+        let absent = self.voters.iter().copied().filter(|&id| self.nodes.iter().all(|node| node.node != id));
+        problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
+        for (state, list) in self.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+            problems
+                .push(format!("{} {state}", counted(list.len() as u64, "partition is", "partitions are")));
+        }
+        problems
+    }
+}
+
+fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
+    let list = |ids: &[i32]| cell(Some(joined(ids, ",")));
+    let Status { cluster_id, problems, .. } = status;
+    let verdict =
+        if status.healthy { "healthy".to_owned() } else { format!("not healthy: {}", problems.join("; ")) };
+    write_line(format!("Cluster {cluster_id} is {verdict}"), out)?;
+    let (controller, voters, others) =
+        (cell(status.controller), list(&status.voters), list(&status.non_voters));
+    writeln!(out, "Controller {controller}, voters {voters}, non-voters {others}\n")?;
+    let rows = status.nodes.iter().map(|node| {
+        let [shards, leaders, replicas] = [node.shards, node.leaders, node.replicas].map(|n| n.to_string());
+        let state = if node.live { "live" } else { "down" }.to_owned();
+        [
+            node.node.to_string(),
+            cell(Some(&node.address)),
+            cell(Some(&node.rack)),
+            shards,
+            state,
+            leaders,
+            replicas,
+        ]
+    });
+    write_table(["NODE", "ADDRESS", "RACK", "SHARDS", "STATE", "LEADERS", "REPLICAS"], rows, out)?;
+    for (state, partitions) in status.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+        writeln!(out)?;
+        let rows = partitions.iter().take(MAX_ROWS).map(|found| {
+            let PartitionStatus { name, leader, replicas, isr, adding, removing } = found;
+            [name.to_string(), cell(*leader), list(replicas), list(isr), list(adding), list(removing)]
+        });
+        write_table([&state.to_uppercase(), "LEADER", "REPLICAS", "ISR", "ADDING", "REMOVING"], rows, out)?;
+        if partitions.len() > MAX_ROWS {
+            writeln!(out, "and {} more, which --json lists", partitions.len() - MAX_ROWS)?;
+        }
+    }
+    Ok(())
+}
