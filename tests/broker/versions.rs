@@ -7,7 +7,7 @@ use raudal::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves.
-const SERVED: [(i16, i16, i16); 30] = [
+const SERVED: [(i16, i16, i16); 35] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -32,9 +32,14 @@ const SERVED: [(i16, i16, i16); 30] = [
     (DescribeLogDirsRequest::KEY, 1, 5),
     (CreatePartitionsRequest::KEY, 0, 3),
     (DeleteGroupsRequest::KEY, 0, 3),
+    (ElectLeadersRequest::KEY, 0, 2),
     (IncrementalAlterConfigsRequest::KEY, 0, 1),
+    (AlterPartitionReassignmentsRequest::KEY, 0, 1),
+    (ListPartitionReassignmentsRequest::KEY, 0, 0),
     (OffsetDeleteRequest::KEY, 0, 0),
+    (DescribeQuorumRequest::KEY, 0, 2),
     (DescribeClusterRequest::KEY, 0, 2),
+    (UnregisterBrokerRequest::KEY, 0, 0),
     (ConsumerGroupHeartbeatRequest::KEY, 0, 1),
     (ConsumerGroupDescribeRequest::KEY, 0, 1),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
@@ -202,6 +207,27 @@ fn the_cluster_is_described_in_every_version() {
         let response = connection.call_in(version, &request);
         assert_eq!(response.results[0].configs[0].value.as_deref(), Some("delete"), "v{version}");
     }
+}
+
+#[test]
+fn the_quorum_and_the_replicas_are_managed_in_every_version() {
+    let node = Node::start(1, &[]);
+    let (topic, mut connection, id) = (node.topic(1, &[]), node.connect(), node.brokers[0].0);
+    for version in DescribeQuorumRequest::VERSIONS {
+        let quorum = connection.call_in(version, &quorum_request()).topics[0].partitions.remove(0);
+        assert_eq!((quorum.leader_id, quorum.current_voters[0].replica_id), (id, id), "v{version}");
+    }
+    for version in ElectLeadersRequest::VERSIONS {
+        let response = connection.call_in(version, &topic.election_request(election_type::PREFERRED));
+        let code = response.replica_election_results[0].partition_result[0].error_code;
+        assert_eq!(code, ErrorCode::ELECTION_NOT_NEEDED, "v{version}");
+    }
+    for version in AlterPartitionReassignmentsRequest::VERSIONS {
+        let response = connection.call_in(version, &topic.reassign_request(None));
+        let code = response.responses[0].partitions[0].error_code;
+        assert_eq!(code, ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "v{version}");
+    }
+    assert_eq!((connection.moving(), connection.unregister(id.0)), (vec![], ErrorCode::INVALID_REQUEST));
 }
 
 #[test]

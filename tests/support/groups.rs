@@ -9,7 +9,7 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const OK: ErrorCode = ErrorCode::NONE;
 
 /// The arguments for `settings`, each `NAME=VALUE`, on top of those that keep group tests quick.
-fn quick<'a>(settings: &[&'a str]) -> Vec<&'a str> {
+pub fn quick<'a>(settings: &[&'a str]) -> Vec<&'a str> {
     let usual = [
         "group.initial.rebalance.delay.ms=0",
         "group.min.session.timeout.ms=100",

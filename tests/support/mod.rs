@@ -2,6 +2,7 @@
 
 mod batches;
 mod classic_member;
+mod cluster;
 mod commands;
 mod connection;
 mod consumer_member;
@@ -11,6 +12,7 @@ mod life;
 mod node;
 mod partition;
 mod process;
+mod replicas;
 mod settings;
 mod topics;
 
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use batches::*;
 pub use classic_member::*;
+pub use cluster::*;
 pub use connection::*;
 pub use consumer_member::*;
 pub use groups::*;
@@ -26,6 +29,7 @@ pub use life::*;
 pub use node::*;
 pub use partition::*;
 pub use process::*;
+pub use replicas::*;
 pub use settings::*;
 pub use topics::*;
 

@@ -42,10 +42,15 @@ impl Node {
 
     /// Starts what `command` makes for a new data directory.
     pub fn start_command(command: impl FnOnce(&Path) -> Command) -> Self {
-        let dir = temp_dir();
-        let mut node = Self { process: Process::spawn(&mut command(dir.path())), brokers: Vec::new(), dir };
+        let mut node = Self::launch(command);
         node.wait_until_ready();
         node
+    }
+
+    /// As [`Self::start_command`], without waiting.
+    pub fn launch(command: impl FnOnce(&Path) -> Command) -> Self {
+        let dir = temp_dir();
+        Self { process: Process::spawn(&mut command(dir.path())), brokers: Vec::new(), dir }
     }
 
     /// Starts a stopped node on its old directory.
@@ -68,11 +73,16 @@ impl Node {
         assert_eq!(self.process.wait().code(), code);
     }
 
-    fn wait_until_ready(&mut self) {
+    pub fn wait_until_ready(&mut self) {
         wait_for("the node to be ready", || {
             assert!(!self.process.has_exited(), "the node did not start");
             self.process.stderr().split_whitespace().any(|word| word == "ready").then_some(())
         });
+        self.find_brokers();
+    }
+
+    /// Learns the ports that the log has named so far.
+    pub fn find_brokers(&mut self) {
         let ids = self.logged("shard listening", "broker_id").into_iter().map(BrokerId);
         self.brokers = ids.zip(self.logged("shard listening", "port")).collect();
         self.brokers.sort();

@@ -1,0 +1,149 @@
+//! Several nodes on loopback that form a cluster: starting, stopping, pausing and wiping them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::TcpListener;
+use std::ops::{Index, IndexMut};
+use std::path::Path;
+
+use rustix::process::Signal;
+
+use super::{Connection, Node, Process, Stop, quick, serve, wait_for};
+
+pub struct Cluster {
+    /// The voters that a node is told of when it next starts. With none, it stands alone.
+    pub peers: Vec<i32>,
+    /// The nodes that are ready and neither stopped nor paused.
+    pub running: BTreeSet<i32>,
+    nodes: BTreeMap<i32, Node>,
+    shards: usize,
+    args: Vec<String>,
+    /// Node N takes this port on 127.0.1.N. Holding it on 127.0.0.1 keeps every other test off it.
+    reservation: TcpListener,
+}
+
+impl Index<i32> for Cluster {
+    type Output = Node;
+
+    fn index(&self, id: i32) -> &Node {
+        &self.nodes[&id]
+    }
+}
+
+impl IndexMut<i32> for Cluster {
+    fn index_mut(&mut self, id: i32) -> &mut Node {
+        self.nodes.get_mut(&id).expect("a node that was started")
+    }
+}
+
+impl Cluster {
+    /// Nodes 1, 2 and 3, not yet started. Each of `settings` is `NAME=VALUE`.
+    pub fn plan(shards: usize, settings: &[&str]) -> Self {
+        Self {
+            peers: vec![1, 2, 3],
+            running: BTreeSet::new(),
+            nodes: BTreeMap::new(),
+            shards,
+            args: quick(settings).into_iter().map(String::from).collect(),
+            reservation: TcpListener::bind("127.0.0.1:0").unwrap(),
+        }
+    }
+
+    pub fn of_three(shards: usize, settings: &[&str]) -> Self {
+        let mut cluster = Self::plan(shards, settings);
+        cluster.start(&[1, 2, 3]);
+        cluster
+    }
+
+    /// Where the other nodes reach this one.
+    pub fn cluster_address(&self, id: i32) -> String {
+        format!("127.0.1.{id}:{}", self.reservation.local_addr().unwrap().port())
+    }
+
+    /// Starts a node without waiting for it, on its old directory if it has one.
+    pub fn launch(&mut self, id: i32) {
+        let peers: Vec<_> =
+            self.peers.iter().map(|&id| format!("{id}@{}", self.cluster_address(id))).collect();
+        let (name, peers, address) = (id.to_string(), peers.join(","), self.cluster_address(id));
+        let mut args: Vec<_> = self.args.iter().map(String::as_str).chain(["--node-id", &name]).collect();
+        if !self.peers.is_empty() {
+            args.extend(["--peers", &peers]);
+            args.extend(["--cluster-listen", &address].into_iter().filter(|_| !self.peers.contains(&id)));
+        }
+        let command = |dir: &Path| serve(dir, self.shards, &args);
+        match self.nodes.get_mut(&id) {
+            Some(node) => node.process = Process::spawn(&mut command(&node.dir())),
+            None => drop(self.nodes.insert(id, Node::launch(command))),
+        }
+    }
+
+    /// Starts nodes together, and waits until every running node lists them.
+    pub fn start(&mut self, ids: &[i32]) {
+        ids.iter().for_each(|&id| self.launch(id));
+        self.wait_until_ready(ids);
+    }
+
+    pub fn wait_until_ready(&mut self, ids: &[i32]) {
+        ids.iter().for_each(|&id| self[id].wait_until_ready());
+        self.running.extend(ids);
+        self.wait_for_all("the running nodes to be listed", |connection| {
+            let live = connection.live_brokers();
+            self.running.iter().all(|id| live.contains(id))
+        });
+    }
+
+    pub fn stop(&mut self, id: i32, how: Stop) {
+        self.running.remove(&id);
+        self[id].stop(how);
+    }
+
+    /// Kills a node and throws its directory away.
+    pub fn wipe(&mut self, id: i32) {
+        self.running.remove(&id);
+        self.nodes.remove(&id);
+    }
+
+    pub fn pause(&mut self, id: i32) {
+        self.running.remove(&id);
+        self[id].process.pause();
+    }
+
+    pub fn resume(&mut self, id: i32) {
+        self[id].process.signal(Signal::CONT);
+        self.running.insert(id);
+    }
+
+    /// The running node with the lowest id.
+    pub fn any(&self) -> &Node {
+        &self[*self.running.first().expect("a running node")]
+    }
+
+    /// Waits until each running node passes `test`.
+    #[track_caller]
+    pub fn wait_for_all(&self, what: &str, mut test: impl FnMut(&mut Connection) -> bool) {
+        for &id in &self.running {
+            let mut connection = self[id].connect();
+            wait_for(&format!("{what}, on node {id}"), || test(&mut connection).then_some(()));
+        }
+    }
+
+    /// Waits until a running node is the controller.
+    #[track_caller]
+    pub fn controller(&self) -> i32 {
+        wait_for("a controller", || {
+            Some(self.any().connect().quorum()?.0).filter(|id| self.running.contains(id))
+        })
+    }
+
+    /// The controller and then the other two. Sparing the controller saves a test an election.
+    pub fn roles(&self) -> [i32; 3] {
+        let controller = self.controller();
+        [0, 1, 2].map(|step| (controller - 1 + step) % 3 + 1)
+    }
+
+    #[track_caller]
+    pub fn wait_for_quorum(&self, voters: &[i32], observers: &[i32]) {
+        wait_for(&format!("the voters {voters:?} and the observers {observers:?}"), || {
+            self.any().connect().quorum().filter(|found| found.1 == voters && found.2 == observers)
+        });
+    }
+}

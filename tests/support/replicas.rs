@@ -1,0 +1,200 @@
+//! A cluster's partitions: placing, electing and moving their replicas, and comparing what those hold.
+
+use raudal::ids::BrokerId;
+use raudal::wire::*;
+
+use super::*;
+
+pub fn numbers(brokers: &[BrokerId]) -> Vec<i32> {
+    brokers.iter().map(|broker| broker.0).collect()
+}
+
+fn brokers(ids: &[i32]) -> Vec<BrokerId> {
+    ids.iter().copied().map(BrokerId).collect()
+}
+
+pub fn quorum_request() -> DescribeQuorumRequest {
+    let partitions = vec![QuorumPartition { partition_index: 0 }];
+    DescribeQuorumRequest { topics: vec![QuorumTopic { topic_name: METADATA_TOPIC.into(), partitions }] }
+}
+
+/// These are about partition 0.
+impl Topic {
+    pub fn election_request(&self, election_type: i8) -> ElectLeadersRequest {
+        let topic_partitions = Some(vec![TopicToElect { topic: self.name.clone(), partitions: vec![0] }]);
+        ElectLeadersRequest { election_type, topic_partitions, ..Default::default() }
+    }
+
+    pub fn reassign_request(&self, replicas: Option<&[i32]>) -> AlterPartitionReassignmentsRequest {
+        let partitions = vec![PartitionToReassign { partition_index: 0, replicas: replicas.map(brokers) }];
+        let topics = vec![TopicToReassign { name: self.name.clone(), partitions }];
+        AlterPartitionReassignmentsRequest { topics, ..Default::default() }
+    }
+}
+
+impl Connection {
+    pub fn live_brokers(&mut self) -> Vec<i32> {
+        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
+        sorted(self.call(&request).brokers.iter().map(|broker| broker.node_id.0))
+    }
+
+    /// The controller, the voters and the observers, if there is a controller.
+    pub fn quorum(&mut self) -> Option<(i32, Vec<i32>, Vec<i32>)> {
+        let found = self.call(&quorum_request()).topics.pop()?.partitions.pop()?;
+        let ids = |replicas: &[QuorumReplica]| sorted(replicas.iter().map(|replica| replica.replica_id.0));
+        (found.error_code == OK)
+            .then(|| (found.leader_id.0, ids(&found.current_voters), ids(&found.observers)))
+    }
+
+    pub fn unregister(&mut self, broker: i32) -> ErrorCode {
+        self.call(&UnregisterBrokerRequest { broker_id: BrokerId(broker) }).error_code
+    }
+
+    /// Partition 0, if this broker knows the topic.
+    pub fn state(&mut self, topic: &Topic) -> Option<DescribedPartition> {
+        let topics = vec![TopicToDescribe { name: topic.name.clone() }];
+        let mut response = self.call(&DescribeTopicPartitionsRequest { topics, ..Default::default() });
+        response.topics.remove(0).partitions.into_iter().next()
+    }
+
+    pub fn elect(&mut self, topic: &Topic, election_type: i8) -> ErrorCode {
+        let response = self.call(&topic.election_request(election_type));
+        let found = response.replica_election_results.first();
+        found.map_or(response.error_code, |found| found.partition_result[0].error_code)
+    }
+
+    pub fn reassign(&mut self, topic: &Topic, replicas: Option<&[i32]>) -> ErrorCode {
+        let response = self.call(&topic.reassign_request(replicas));
+        response.responses.first().map_or(response.error_code, |found| found.partitions[0].error_code)
+    }
+
+    /// What each reassignment in progress is adding and removing.
+    pub fn moving(&mut self) -> Vec<(Vec<i32>, Vec<i32>)> {
+        let response = self.call(&ListPartitionReassignmentsRequest::default());
+        assert_eq!(response.error_code, OK);
+        let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+        partitions.map(|found| (numbers(&found.adding_replicas), numbers(&found.removing_replicas))).collect()
+    }
+}
+
+impl Node {
+    /// Whether the node has a directory for partition 0.
+    pub fn holds(&self, topic: &Topic) -> bool {
+        self.dir().join(format!("{}-0", topic.name)).exists()
+    }
+}
+
+impl Partition {
+    /// Appends with `acks=1`.
+    #[track_caller]
+    pub fn append_alone(&mut self, value: &str) -> i64 {
+        self.produce_in(newest::<ProduceRequest>(), 1, &batch(&[value])).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_end(&mut self, expected: i64) {
+        wait_for(&format!("the log to end at {expected}"), || (self.end_offset() == expected).then_some(()));
+    }
+
+    /// The error of a produce with `acks=all` that waits only briefly.
+    #[track_caller]
+    pub fn produce_in_haste(&mut self, batch: &[u8]) -> ErrorCode {
+        let request =
+            ProduceRequest { timeout_ms: 100, ..self.topic.produce_request(-1, &[(self.index, batch)]) };
+        self.connection.send(newest::<ProduceRequest>(), &request, &[batch]);
+        self.receive_produce().error_code.0
+    }
+}
+
+impl Cluster {
+    /// Creates a topic, and waits until every running node knows it.
+    #[track_caller]
+    pub fn create(&self, topic: NewTopic) -> Topic {
+        let created = self.any().connect().create(topic);
+        assert_eq!(created.error_code, OK, "{:?}", created.error_message);
+        let topic = Topic { name: created.name, id: created.topic_id };
+        self.wait_for_all("the new topic", |connection| {
+            connection.describe(&topic.name).topic_id == topic.id
+        });
+        topic
+    }
+
+    /// A topic of one partition on these brokers.
+    #[track_caller]
+    pub fn topic_on(&self, replicas: &[i32], configs: &[(&str, &str)]) -> Topic {
+        let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: brokers(replicas) }];
+        self.create(NewTopic { replication_factor: -1, assignments, ..new_topic(-1, configs) })
+    }
+
+    /// Partition 0, as the first running node sees it.
+    #[track_caller]
+    pub fn state(&self, topic: &Topic) -> DescribedPartition {
+        self.any().connect().state(topic).expect("a known topic")
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, topic: &Topic, what: &str, test: impl Fn(&DescribedPartition) -> bool) {
+        self.wait_for_all(what, |connection| connection.state(topic).is_some_and(|state| test(&state)));
+    }
+
+    #[track_caller]
+    pub fn wait_for_isr(&self, topic: &Topic, expected: &[i32]) {
+        let (what, expected) = (format!("the ISR {expected:?}"), sorted(brokers(expected)));
+        self.wait_for_state(topic, &what, |state| sorted(state.isr_nodes.clone()) == expected);
+    }
+
+    #[track_caller]
+    pub fn wait_for_leader(&self, topic: &Topic, leader: i32) {
+        self.wait_for_state(topic, &format!("the leader {leader}"), |state| state.leader_id.0 == leader);
+    }
+
+    /// Reorders the replicas, and elects the first.
+    #[track_caller]
+    pub fn hand_to(&self, topic: &Topic, replicas: &[i32]) {
+        let mut admin = self.any().connect();
+        assert_eq!(admin.reassign(topic, Some(replicas)), OK);
+        assert!([OK, ErrorCode::ELECTION_NOT_NEEDED].contains(&admin.elect(topic, election_type::PREFERRED)));
+        self.wait_for_leader(topic, replicas[0]);
+    }
+
+    /// Connects to one broker about partition 0, whether it leads or not.
+    pub fn replica(&self, broker: i32, topic: &Topic) -> Partition {
+        self[broker % 1000].connect_to(BrokerId(broker)).aim(topic, 0)
+    }
+
+    /// Waits until a running node leads partition 0 and knows its end.
+    #[track_caller]
+    pub fn leader(&self, topic: &Topic) -> Partition {
+        wait_for("a leader that serves", || {
+            let leader =
+                Some(self.state(topic).leader_id.0).filter(|id| self.running.contains(&(id % 1000)))?;
+            let mut partition = self.replica(leader, topic);
+            (partition.list(special_timestamp::LATEST).error_code == OK).then_some(partition)
+        })
+    }
+
+    /// Waits until all replicas are in sync and serve the leader's very bytes, and returns their values.
+    #[track_caller]
+    pub fn agreed_values(&self, topic: &Topic) -> Vec<String> {
+        let replicas = numbers(&self.state(topic).replica_nodes);
+        self.wait_for_isr(topic, &replicas);
+        wait_for("the replicas to agree", || {
+            let log = self.leader(topic).read_all();
+            let agrees = |&broker: &i32| self.replica(broker, topic).fetch(0).as_ref() == Ok(&log);
+            replicas.iter().all(agrees).then(|| values(&log))
+        })
+    }
+
+    /// Waits until a running node coordinates the group and has loaded it.
+    #[track_caller]
+    pub fn group(&self, id: &str) -> Group {
+        let request = FindCoordinatorRequest { coordinator_keys: vec![id.into()], ..Default::default() };
+        wait_for("a coordinator", || {
+            let found = self.any().connect().call(&request).coordinators.remove(0);
+            let node = Some(found.node_id.0 % 1000)
+                .filter(|id| found.error_code == OK && self.running.contains(id))?;
+            let mut group = self[node].group_at(id, found.node_id);
+            (group.fetch(None).error_code == OK).then_some(group)
+        })
+    }
+}
