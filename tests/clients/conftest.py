@@ -1,4 +1,4 @@
-"""Fixtures: a fresh node and topic name for each test, the four clients, and a consumer group."""
+"""Fixtures: a fresh node or cluster and a topic name for each test, the four clients, and a consumer group."""
 
 import os
 import re
@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("harness")
 from harness import programs  # noqa: E402
 from harness.builds import Command, build_java  # noqa: E402
 from harness.client import Client  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
 from harness.confluent import Confluent  # noqa: E402
 from harness.feed import Feed  # noqa: E402
 from harness.group import QUICK_REBALANCES, Group  # noqa: E402
@@ -51,6 +52,20 @@ def unstarted_node(binary: Path, scratch: Path) -> Iterator[Node]:
 def node(unstarted_node: Node) -> Node:
     unstarted_node.start()
     return unstarted_node
+
+
+@pytest.fixture
+def unstarted_cluster(binary: Path, scratch: Path) -> Iterator[Cluster]:
+    with closing(Cluster(binary, scratch)) as cluster:
+        yield cluster
+        for log in sorted(scratch.glob("node-*.log")):
+            print(f"== {log.name}", log.read_text(), sep="\n")
+
+
+@pytest.fixture
+def cluster(unstarted_cluster: Cluster) -> Cluster:
+    unstarted_cluster.found()
+    return unstarted_cluster
 
 
 @pytest.fixture

@@ -48,6 +48,15 @@ use_recent_go() {
   PATH=$root/bin:$PATH
 }
 
+# Exports RAUDAL_BIN. If it names no binary yet, builds the release one.
+use_raudal() {
+  if [[ -z ${RAUDAL_BIN:-} ]]; then
+    cargo build --release --locked
+    RAUDAL_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/release/raudal")
+  fi
+  export RAUDAL_BIN
+}
+
 # use_venv NAME PIP_ARG...   fills the Python environment target/venv-NAME and puts it first on the PATH
 use_venv() {
   local venv=$PWD/target/venv-$1

@@ -16,6 +16,7 @@ from harness.waiting import wait_until
 
 REQUIRED_APIS = {
     "AlterConfigs",
+    "AlterPartitionReassignments",
     "ApiVersions",
     "ConsumerGroupDescribe",
     "ConsumerGroupHeartbeat",
@@ -28,7 +29,9 @@ REQUIRED_APIS = {
     "DescribeConfigs",
     "DescribeGroups",
     "DescribeLogDirs",
+    "DescribeQuorum",
     "DescribeTopicPartitions",
+    "ElectLeaders",
     "Fetch",
     "FindCoordinator",
     "Heartbeat",
@@ -38,6 +41,7 @@ REQUIRED_APIS = {
     "LeaveGroup",
     "ListGroups",
     "ListOffsets",
+    "ListPartitionReassignments",
     "Metadata",
     "OffsetCommit",
     "OffsetDelete",
@@ -45,6 +49,7 @@ REQUIRED_APIS = {
     "OffsetForLeaderEpoch",
     "Produce",
     "SyncGroup",
+    "UnregisterBroker",
 }
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from confluent_kafka import TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ListOffsetsResultInfo, NewTopic, OffsetSpec
 
 from harness.node import PARTITIONS
 from harness.waiting import DEADLINE_S
@@ -14,8 +14,19 @@ SMALLEST_SEGMENTS = {"segment.bytes": str(1 << 20)}
 def create_topic(
     bootstrap: str, topic: str, partitions: int = PARTITIONS, settings: dict[str, str] | None = None
 ) -> None:
+    _create(bootstrap, NewTopic(topic, partitions, config=settings or {}))
+
+
+def create_placed_topic(
+    bootstrap: str, topic: str, replicas: list[int], settings: dict[str, str] | None = None
+) -> None:
+    """With one partition, on these brokers."""
+    _create(bootstrap, NewTopic(topic, 1, replica_assignment=[replicas], config=settings or {}))
+
+
+def _create(bootstrap: str, topic: NewTopic) -> None:
     client = AdminClient({"bootstrap.servers": bootstrap})
-    client.create_topics([NewTopic(topic, partitions, config=settings or {})])[topic].result(DEADLINE_S)
+    client.create_topics([topic])[topic.topic].result(DEADLINE_S)
 
 
 def topic_names(bootstrap: str) -> set[str]:
@@ -36,7 +47,15 @@ def partitions_per_leader(bootstrap: str, topic: str) -> dict[int, int]:
 
 
 def end_offsets(bootstrap: str, topic: str, partitions: int = PARTITIONS) -> list[int]:
+    return [end.offset for end in _ends(bootstrap, topic, partitions)]
+
+
+def leader_epochs(bootstrap: str, topic: str, partitions: int = PARTITIONS) -> list[int]:
+    return [end.leader_epoch for end in _ends(bootstrap, topic, partitions)]
+
+
+def _ends(bootstrap: str, topic: str, partitions: int) -> list[ListOffsetsResultInfo]:
     client = AdminClient({"bootstrap.servers": bootstrap})
     queries = [TopicPartition(topic, partition) for partition in range(partitions)]
     answers = client.list_offsets(dict.fromkeys(queries, OffsetSpec.latest()))
-    return [answers[query].result(DEADLINE_S).offset for query in queries]
+    return [answers[query].result(DEADLINE_S) for query in queries]

@@ -4,10 +4,13 @@ A partition's nth record names n. With one producer on a new topic, it belongs a
 comparing the two finds any record that is lost, repeated, reordered or moved.
 """
 
+import math
 import threading
+import time
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
@@ -16,7 +19,6 @@ from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 from harness.confluent import open_consumer
 from harness.waiting import DEADLINE_S, wait_until
 
-VALUE_BYTES = 1024
 MAX_UNACKNOWLEDGED = 200
 """For each partition."""
 
@@ -30,17 +32,33 @@ QUICK_RECONNECTS = {
 }
 
 
-def _value(partition: int, number: int) -> bytes:
-    return (b"%07d:%07d " % (partition, number)) * (VALUE_BYTES // 16)
+@dataclass(frozen=True)
+class Workload:
+    value_bytes: int = 1024
+    records_per_s: float = math.inf
+    """For each partition."""
+    max_unacknowledged: int = MAX_UNACKNOWLEDGED
+    pause_s: float = 0.001
+    """Between the producer's bursts."""
+    producer_settings: dict[str, object] = field(default_factory=dict)
+    consumer_settings: dict[str, object] = field(default_factory=dict)
+
+    def value(self, partition: int, number: int) -> bytes:
+        return (b"%07d:%07d " % (partition, number)) * (self.value_bytes // 16)
+
+
+FLAT_OUT = Workload()
 
 
 class _Background(ABC):
     """Runs on a thread of its own inside a `with` block. Its failures surface in the test."""
 
-    def __init__(self, bootstrap: str, topic: str, partitions: int) -> None:
+    def __init__(self, bootstrap: str, topic: str, partitions: int, workload: Workload = FLAT_OUT) -> None:
+        self._workload = workload
         self._bootstrap = bootstrap
         self._topic = topic
         self._stopping = threading.Event()
+        self._is_abandoned = False
         self._thread = ThreadPoolExecutor(1)
         self.counts = [0] * partitions
         """Records acknowledged or read so far, in each partition."""
@@ -49,7 +67,8 @@ class _Background(ABC):
         self._outcome = self._thread.submit(self._run)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._is_abandoned = failure is not None
         self._stopping.set()
         self._thread.shutdown()
         self._outcome.result()
@@ -59,7 +78,7 @@ class _Background(ABC):
             return all(have >= want for have, want in zip(self.counts, counts, strict=True))
 
         what = f"{type(self).__name__} to get from {self.counts} to {counts}"
-        wait_until(lambda: self._outcome.done() or reached(), what)
+        wait_until(lambda: self._outcome.done() or reached(), what, interval_s=0.005)
         if self._outcome.done():
             self._outcome.result()
 
@@ -81,24 +100,31 @@ class LiveProducer(_Background):
                 "enable.idempotence": True,
                 # Small batches keep several requests in flight for each partition.
                 "linger.ms": 0,
-                "batch.num.messages": MAX_UNACKNOWLEDGED // 5,
+                "batch.num.messages": self._workload.max_unacknowledged // 5,
                 **QUICK_RECONNECTS,
+                **self._workload.producer_settings,
             }
         )
-        sent = 0
-        while not self._stopping.is_set():
-            while sent < min(self.counts) + MAX_UNACKNOWLEDGED:
-                for partition in range(len(self.counts)):
-                    on_delivery = partial(self._acknowledge, sent)
-                    producer.produce(self._topic, _value(partition, sent), partition=partition, on_delivery=on_delivery)
-                sent += 1
-            producer.poll(0.05)
+        sent = [0] * len(self.counts)
+        started = time.monotonic()
+        while not self._stopping.wait(self._workload.pause_s):
+            due = (time.monotonic() - started) * self._workload.records_per_s
+            for partition, acknowledged in enumerate(self.counts):
+                while (number := sent[partition]) < min(due, acknowledged + self._workload.max_unacknowledged):
+                    value = self._workload.value(partition, number)
+                    on_delivery = partial(self._acknowledge, number)
+                    producer.produce(self._topic, value, partition=partition, on_delivery=on_delivery)
+                    sent[partition] += 1
+            producer.poll(0)
+        if self._is_abandoned:
+            return
         producer.flush(DEADLINE_S)
-        assert self.counts == [sent] * len(self.counts), "some records were never acknowledged"
+        assert self.counts == sent, f"{sent} records were sent, but only {self.counts} acknowledged"
 
     def _acknowledge(self, number: int, error: KafkaError | None, message: Message) -> None:
-        assert error is None
-        assert message.offset() == number, f"wrong offset acknowledged in partition {message.partition()}"
+        record = f"record {number} of partition {message.partition()}"
+        assert error is None, f"{record} failed: {error}"
+        assert message.offset() == number, f"{record} was acknowledged at offset {message.offset()}"
         self.counts[message.partition()] += 1
 
 
@@ -107,12 +133,15 @@ class LiveConsumer(_Background):
 
     def _run(self) -> None:
         settings = {"auto.offset.reset": "error", "check.crcs": True, "fetch.queue.backoff.ms": 10, **QUICK_RECONNECTS}
-        with closing(open_consumer(self._bootstrap, settings)) as consumer:
+        with closing(open_consumer(self._bootstrap, settings | self._workload.consumer_settings)) as consumer:
             consumer.assign([TopicPartition(self._topic, partition, 0) for partition in range(len(self.counts))])
             while not self._stopping.is_set():
                 for message in consumer.consume(1000, 0.05):
-                    assert message.error() is None
+                    assert message.error() is None, message.error()
                     partition = message.partition()
                     number = self.counts[partition]
-                    assert (message.offset(), message.value()) == (number, _value(partition, number))
+                    assert (message.offset(), message.value()) == (number, self._workload.value(partition, number)), (
+                        f"record {number} of partition {partition} is due, "
+                        f"but offset {message.offset()} holds {message.value()[:16]!r}"
+                    )
                     self.counts[partition] += 1

@@ -8,11 +8,13 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from pwd import struct_passwd
+from typing import IO
 
 from harness.ports import free_ports
 from harness.waiting import DEADLINE_S, wait_until
 
 MAX_SHARDS = 4
+PORTS_PER_NODE = 1 + MAX_SHARDS
 PARTITIONS = 4
 """Of an auto-created topic, and of any other unless a test says so."""
 
@@ -24,17 +26,26 @@ def broker_ids(shards: int) -> list[int]:
 class Node:
     """A data directory and a set of ports, served by one process at a time."""
 
-    def __init__(self, binary: Path, data_dir: Path) -> None:
+    def __init__(
+        self, binary: Path, data_dir: Path, host: str = "127.0.0.1", ports: Sequence[int] = (), log: IO | None = None
+    ) -> None:
         self.binary = binary
         self.data_dir = data_dir
-        self._http_port, first_shard_port, *_ = free_ports(1 + MAX_SHARDS)
-        self.bootstrap = f"127.0.0.1:{first_shard_port}"
+        self._http_port, first_shard_port, *_ = ports or free_ports(PORTS_PER_NODE)
+        self.bootstrap = f"{host}:{first_shard_port}"
+        self._host = host
+        self._log = log
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(
-        self, *flags: str, shards: int = 2, wrapper: Sequence[str] = (), user: struct_passwd | None = None
+        self,
+        *flags: str,
+        shards: int = 2,
+        wrapper: Sequence[str] = (),
+        user: struct_passwd | None = None,
+        wait: bool = True,
     ) -> None:
-        """Returns once the node is ready. A `wrapper` command must leave the node its own process id."""
+        """Waits until the node is ready. A `wrapper` command must leave the node its own process id."""
         assert self._process is None
         self._process = subprocess.Popen(
             [
@@ -43,7 +54,7 @@ class Node:
                 "serve",
                 *("--data-dir", self.data_dir),
                 *("--listen", self.bootstrap),
-                *("--http", f"127.0.0.1:{self._http_port}"),
+                *("--http", f"{self._host}:{self._http_port}"),
                 *("--shards", str(shards)),
                 *("--shard-port-step", "1"),
                 *("--set", f"num.partitions={PARTITIONS}"),
@@ -52,11 +63,16 @@ class Node:
             cwd=self.data_dir.parent,
             env={name: value for name, value in os.environ.items() if not name.startswith("RAUDAL_")},
             stdin=subprocess.DEVNULL,
+            stderr=self._log,
             user=user.pw_uid if user else None,
             group=user.pw_gid if user else None,
             extra_groups=[] if user else None,
         )
-        wait_until(self._is_ready, "the node to be ready")
+        if wait:
+            self.wait_until_ready()
+
+    def wait_until_ready(self) -> None:
+        wait_until(self._is_ready, f"the node at {self.bootstrap} to be ready", interval_s=0.01)
 
     def stop(self) -> None:
         process = self._running()
@@ -78,6 +94,11 @@ class Node:
             self._reap()
 
     @property
+    def is_started(self) -> bool:
+        """Fails if the node has died since."""
+        return bool(self._process and self._running())
+
+    @property
     def pid(self) -> int:
         return self._running().pid
 
@@ -94,7 +115,8 @@ class Node:
 
     def _running(self) -> subprocess.Popen[bytes]:
         assert self._process, "the node was not started"
-        assert self._process.poll() is None, f"the node exited by itself, with status {self._process.returncode}"
+        status = self._process.poll()
+        assert status is None, f"the node of {self.data_dir} exited by itself, with status {status}"
         return self._process
 
     def _reap(self) -> None:
@@ -105,7 +127,7 @@ class Node:
 
     def _is_ready(self) -> bool:
         self._running()
-        with closing(HTTPConnection("127.0.0.1", self._http_port, timeout=DEADLINE_S)) as http:
+        with closing(HTTPConnection(self._host, self._http_port, timeout=DEADLINE_S)) as http:
             try:
                 http.request("GET", "/ready")
                 with http.getresponse() as response:

@@ -1,7 +1,8 @@
-"""Reads batch headers straight from a partition's .log files."""
+"""Reads batches straight from a partition's .log files."""
 
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.records import CODECS
@@ -18,6 +19,7 @@ class Batch:
     last_offset: int
     size_bytes: int
     codec: str
+    data: bytes = field(repr=False)
 
 
 def log_files(data_dir: Path, topic: str, partition: int) -> list[Path]:
@@ -25,7 +27,10 @@ def log_files(data_dir: Path, topic: str, partition: int) -> list[Path]:
 
 
 def batches_in(*logs: Path) -> list[Batch]:
-    batches = []
+    return list(each_batch(*logs))
+
+
+def each_batch(*logs: Path) -> Iterator[Batch]:
     for log in logs:
         data = log.read_bytes()
         position = 0
@@ -34,6 +39,6 @@ def batches_in(*logs: Path) -> list[Batch]:
             size_bytes = BYTES_OUTSIDE_LENGTH + length
             assert HEADER.size < size_bytes <= len(data) - position, f"no batch at byte {position} of {log}"
             codec = CODECS[attributes & CODEC_MASK]
-            batches.append(Batch(base_offset, base_offset + last_offset_delta, size_bytes, codec))
-            position += size_bytes
-    return batches
+            end = position + size_bytes
+            yield Batch(base_offset, base_offset + last_offset_delta, size_bytes, codec, data[position:end])
+            position = end

@@ -1,0 +1,128 @@
+"""Puts a cluster under load through rounds of faults, and audits what is left."""
+
+import os
+import random
+import shutil
+import signal
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from chaos.network import CLIENTS, Network
+from chaos.plan import Fault, Round
+from harness import admin, audit
+from harness.cluster import NODE_IDS, Cluster
+from harness.load import LiveConsumer, LiveProducer, Workload
+
+TOPIC = "chaos"
+PARTITIONS = 6
+
+# With the defaults, a round would spend 30 s waiting for the ISR to shrink, and 15 s for leadership to spread again.
+NODE_FLAGS = ("--set", "replica.lag.time.max.ms=2000", "--set", "leader.imbalance.check.interval.seconds=1")
+
+# Clients must give up on a silent leader and find the next one while the fault lasts.
+IMPATIENT = {
+    "socket.timeout.ms": 1200,
+    "socket.connection.setup.timeout.ms": 1000,
+    "topic.metadata.refresh.interval.ms": 250,
+    "metadata.max.age.ms": 900_000,
+}
+# Small records at a steady rate make many batches, and logs that a wiped node copies quickly.
+WORKLOAD = Workload(
+    value_bytes=256,
+    records_per_s=150,
+    max_unacknowledged=50,
+    pause_s=0.01,
+    producer_settings={**IMPATIENT, "acks": "all", "request.timeout.ms": 1000, "message.timeout.ms": 0},
+    consumer_settings={**IMPATIENT, "fetch.wait.max.ms": 100, "fetch.error.backoff.ms": 50},
+)
+
+
+class Trial:
+    def __init__(self, cluster: Cluster, network: Network) -> None:
+        self._cluster = cluster
+        self._network = network
+        self._producer = LiveProducer(cluster.bootstrap, TOPIC, PARTITIONS, WORKLOAD)
+        self._consumer = LiveConsumer(cluster.bootstrap, TOPIC, PARTITIONS, WORKLOAD)
+        self._data_dirs = [node.data_dir for node in cluster.nodes.values()]
+
+    def run(self, rounds: Iterable[Round], flags: Iterable[str]) -> None:
+        cluster = self._cluster
+        cluster.found(*NODE_FLAGS, *flags)
+        admin.create_topic(cluster.bootstrap, TOPIC, PARTITIONS, admin.SMALLEST_SEGMENTS)
+        cluster.wait_until_whole(TOPIC)
+
+        with self._consumer:
+            with self._producer:
+                for number, round_ in enumerate(rounds, 1):
+                    self._play(number, round_)
+            acknowledged = self._producer.counts
+            self._consumer.wait_for(acknowledged)
+
+        cluster.wait_until_whole(TOPIC)
+        audit.check_records(cluster.bootstrap, TOPIC, acknowledged, WORKLOAD)
+        for node in cluster.nodes.values():
+            node.stop()
+        batches = audit.check_replicas(self._data_dirs, TOPIC, acknowledged)
+        print(f"All {sum(acknowledged)} records are there once and in order, in {batches} batches equal on every node.")
+
+    def _play(self, number: int, round_: Round) -> None:
+        # Both clients are at work on every partition when the fault comes.
+        self._producer.advance(1)
+        acknowledged = list(self._producer.counts)
+        self._consumer.wait_for(acknowledged)
+        if round_.fault is Fault.WIPE:
+            # The wipe would destroy the evidence of a replica that has diverged.
+            self._cluster.wait_until_whole(TOPIC)
+            audit.check_growing_replicas(self._data_dirs, TOPIC, acknowledged)
+        victim, peer, witness = self._cast(round_)
+
+        role = "controller" if round_.hits_controller else "leader"
+        link = f" to node {peer}" if round_.fault is Fault.CUT_ONE_LINK else ""
+        what = f"{round_.fault}, {role} node {victim}{link}"
+        print(f"{datetime.now(UTC):%H:%M:%S.%f} {number:3} {what:42}", end="", flush=True)
+        started = time.monotonic()
+        with self._inflicted(round_.fault, victim, peer, witness):
+            self._cluster.wait_for(lambda view: not view.is_fully_replicated, "the fault to show", asking=[witness])
+            # More than can have been in flight, so every partition has a leader and an ISR that work despite the fault.
+            self._producer.advance(WORKLOAD.max_unacknowledged + 1)
+            lifted = time.monotonic()
+        self._cluster.wait_until_whole(TOPIC)
+        print(f"lasted {lifted - started:4.1f} s, healed in {time.monotonic() - lifted:4.1f} s", flush=True)
+
+    def _cast(self, round_: Round) -> tuple[int, int, int]:
+        """The victim, the far end of a link that is cut, and the third node. Every replica is in sync by then."""
+        view = self._cluster.wait_for(
+            lambda view: view.is_whole and {*view.leaders(TOPIC)} - {view.controller},
+            "a leader that is not the controller",
+            asking=NODE_IDS[:1],
+        )
+        rng = random.Random(round_.seed)
+        leaders = sorted({*view.leaders(TOPIC)} - {view.controller})
+        victim = view.controller if round_.hits_controller else rng.choice(leaders)
+        peer, witness = rng.sample([node_id for node_id in NODE_IDS if node_id != victim], 2)
+        return victim, peer, witness
+
+    @contextmanager
+    def _inflicted(self, fault: Fault, victim: int, peer: int, witness: int) -> Iterator[None]:
+        node = self._cluster.nodes[victim]
+        match fault:
+            case Fault.KILL | Fault.WIPE:
+                node.kill()
+                if fault is Fault.WIPE:
+                    shutil.rmtree(node.data_dir)
+                yield
+                self._cluster.start(victim)
+            case Fault.PAUSE:
+                os.kill(node.pid, signal.SIGSTOP)
+                yield
+                os.kill(node.pid, signal.SIGCONT)
+            case _:
+                far_ends = {
+                    Fault.CUT_FROM_ALL: [peer, witness, CLIENTS],
+                    Fault.CUT_FROM_PEERS: [peer, witness],
+                    Fault.CUT_ONE_LINK: [peer],
+                }
+                with self._network.cut(victim, far_ends[fault]):
+                    yield

@@ -1,0 +1,58 @@
+"""Checks a `LiveProducer`'s topic against the number of records that each partition has acknowledged."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness import admin
+from harness.load import LiveConsumer, Workload
+from harness.segments import Batch, each_batch, log_files
+
+
+def check_records(bootstrap: str, topic: str, acknowledged: list[int], workload: Workload) -> None:
+    """A new consumer gets each record once and in order, and there are no others. The producer must have ended."""
+    ends = admin.end_offsets(bootstrap, topic, len(acknowledged))
+    assert ends == acknowledged, f"{acknowledged} records were acknowledged, but the partitions end at {ends}"
+    with LiveConsumer(bootstrap, topic, len(acknowledged), workload) as consumer:
+        consumer.wait_for(acknowledged)
+
+
+def check_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int]) -> int:
+    """Every node has those records on its disk, in batches that are equal byte for byte. Returns how many batches."""
+    batches = 0
+    for partition, end in enumerate(acknowledged):
+        replicas = {data_dir.name: each_batch(*log_files(data_dir, topic, partition)) for data_dir in data_dirs}
+        offset = 0
+        while offset < end:
+            offset = _common_batch(replicas, f"{topic}-{partition}", offset).last_offset + 1
+            batches += 1
+        longer = [name for name, replica in replicas.items() if offset > end or next(replica, None)]
+        assert not longer, f"{topic}-{partition} goes on past offset {end} on {longer}"
+    return batches
+
+
+def check_growing_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int]) -> None:
+    """The replicas are equal up to those records. Quick enough to repeat, as it parses only one segment of each."""
+    for partition, end in enumerate(acknowledged):
+        first, *others = (_bytes_before(log_files(data_dir, topic, partition), end) for data_dir in data_dirs)
+        are_equal = all(other == first for other in others)
+        assert are_equal, f"the replicas of {topic}-{partition} differ before offset {end}"
+
+
+def _bytes_before(logs: list[Path], end: int) -> bytes:
+    logs = [log for log in logs if int(log.stem) < end]
+    parts = [log.read_bytes() for log in logs[:-1]]
+    for batch in each_batch(*logs[-1:]):
+        parts.append(batch.data)
+        # The next batch may be half written.
+        if batch.last_offset + 1 >= end:
+            break
+    return b"".join(parts)
+
+
+def _common_batch(replicas: dict[str, Iterator[Batch]], partition: str, offset: int) -> Batch:
+    batches = {name: next(replica, None) for name, replica in replicas.items()}
+    lacking = [name for name, batch in batches.items() if batch is None or batch.base_offset != offset]
+    assert not lacking, f"{partition} lacks offset {offset} on {lacking}: {batches}"
+    first, *others = batches.values()
+    assert all(batch == first for batch in others), f"the replicas of {partition} differ at offset {offset}: {batches}"
+    return first

@@ -1,0 +1,140 @@
+"""Three nodes that make one cluster, and what they say of its state. Node N logs to `node-N.log`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from harness.node import PORTS_PER_NODE, Node
+from harness.ports import free_ports
+from harness.waiting import wait_until
+
+NODE_IDS = (1, 2, 3)
+
+
+def node_of(broker_id: int) -> int:
+    return broker_id % 1000
+
+
+class Host(NamedTuple):
+    address: str = "127.0.0.1"
+    wrapper: Sequence[str] = ()
+    """Runs a command there."""
+
+
+LOOPBACK = dict.fromkeys(NODE_IDS, Host())
+
+
+class Partition(NamedTuple):
+    """In node ids."""
+
+    leader: int | None
+    replicas: list[int]
+    in_sync: set[int]
+
+
+class View(NamedTuple):
+    """One node's metadata, in node ids."""
+
+    controller: int
+    live: set[int]
+    topics: dict[str, list[Partition]]
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        partitions = (partition for topic in self.topics.values() for partition in topic)
+        return all(partition.leader and partition.in_sync == set(partition.replicas) for partition in partitions)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.live == set(NODE_IDS) and self.controller in NODE_IDS and self.is_fully_replicated
+
+    def leaders(self, topic: str) -> list[int | None]:
+        return [partition.leader for partition in self.topics[topic]]
+
+
+class Cluster:
+    def __init__(self, binary: Path, directory: Path, hosts: Mapping[int, Host] = LOOPBACK) -> None:
+        self.nodes: dict[int, Node] = {}
+        self._hosts = hosts
+        self._cleanup = ExitStack()
+        ports = iter(free_ports(len(NODE_IDS) * (1 + PORTS_PER_NODE)))
+        for node_id in NODE_IDS:
+            log = self._cleanup.enter_context((directory / f"node-{node_id}.log").open("ab"))
+            node_ports = [next(ports) for _ in range(PORTS_PER_NODE)]
+            self.nodes[node_id] = Node(binary, directory / f"node-{node_id}", hosts[node_id].address, node_ports, log)
+            self._cleanup.callback(_end, self.nodes[node_id])
+        self._flags = ["--peers", ",".join(f"{node_id}@{hosts[node_id].address}:{next(ports)}" for node_id in NODE_IDS)]
+        self.bootstrap = ",".join(node.bootstrap for node in self.nodes.values())
+
+    def found(self, *flags: str) -> None:
+        """Starts the nodes for the first time. Each later start has the same flags."""
+        self._flags += flags
+        self.start(*NODE_IDS)
+        self.wait_until_whole()
+
+    def start(self, *node_ids: int) -> None:
+        for node_id in node_ids:
+            flags = ("--node-id", str(node_id), *self._flags)
+            self.nodes[node_id].start(*flags, wrapper=self._hosts[node_id].wrapper, wait=False)
+        for node_id in node_ids:
+            self.nodes[node_id].wait_until_ready()
+
+    def close(self) -> None:
+        """Leaves no process behind, and fails if a node had died."""
+        self._cleanup.close()
+
+    def wait_for(self, condition: Callable[[View], object], what: str, asking: Sequence[int] = ()) -> View:
+        """Waits until the nodes that are asked, by default all that run, have one view and it meets the condition."""
+        views: list[View | None] = []
+
+        def holds() -> bool:
+            running = [node_id for node_id, node in self.nodes.items() if node.is_started]
+            views.clear()
+            for node_id in asking or running:
+                views.append(view := _view(self.nodes[node_id]))
+                if view is None or view != views[0] or not condition(view):
+                    return False
+            return True
+
+        try:
+            wait_until(holds, what, interval_s=0.05)
+        except TimeoutError as timeout:
+            timeout.add_note(f"The last answers: {views}")
+            raise
+        return views[0]
+
+    def wait_until_whole(self, *topics: str) -> View:
+        """Every node is live and knows these topics, and every replica is in sync."""
+        return self.wait_for(
+            lambda view: view.is_whole and view.topics.keys() >= set(topics), "every replica to be in sync"
+        )
+
+
+def _end(node: Node) -> None:
+    if node.is_started:
+        node.kill()
+
+
+def _view(node: Node) -> View | None:
+    # A new client knows no other broker to ask.
+    client = AdminClient({"bootstrap.servers": node.bootstrap, "log_level": 2})
+    try:
+        metadata = client.list_topics(timeout=1)
+    except KafkaException:
+        return None
+    topics = {
+        name: [
+            Partition(
+                node_of(partition.leader) if partition.leader >= 0 else None,
+                [*map(node_of, partition.replicas)],
+                {*map(node_of, partition.isrs)},
+            )
+            for _, partition in sorted(topic.partitions.items())
+        ]
+        for name, topic in metadata.topics.items()
+    }
+    return View(metadata.controller_id, {*map(node_of, metadata.brokers)}, topics)

@@ -1,0 +1,128 @@
+"""What producers and consumers see of three nodes: restarts, failovers, followers and full load."""
+
+import json
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from harness import admin
+from harness.builds import SUITE, Command, build_java
+from harness.client import Client
+from harness.cluster import NODE_IDS, Cluster, node_of
+from harness.commands import run
+from harness.feed import Feed
+from harness.group import CONSUMER, EAGER, QUICK_REBALANCES, Group
+from harness.journal import records_between
+from harness.load import FLAT_OUT, LiveConsumer, LiveProducer, Workload
+from harness.waiting import DEADLINE_S, wait_until
+from harness.writer import Writer
+
+
+def test_a_rolling_restart_fails_no_produce_with_default_settings(
+    cluster: Cluster, confluent: Client, scratch: Path
+) -> None:
+    def start_writer(topic: str, program: Command) -> closing[Writer]:
+        admin.create_topic(cluster.bootstrap, topic)
+        cluster.wait_until_whole(topic)
+        return closing(Writer(program, cluster.bootstrap, topic, scratch))
+
+    def stored_keys(writer: Writer) -> list[int]:
+        count = sum(admin.end_offsets(cluster.bootstrap, writer.topic))
+        return sorted(int(item.record.key) for item in confluent.consume(cluster.bootstrap, writer.topic, count))
+
+    with (
+        start_writer("java", build_java("Writer", scratch)) as java,
+        start_writer("librdkafka", (sys.executable, SUITE / "harness" / "confluent_writer.py")) as librdkafka,
+    ):
+
+        def keep_writing() -> None:
+            java.advance(100)
+            librdkafka.advance(100)
+
+        for node_id in NODE_IDS:
+            keep_writing()
+            cluster.nodes[node_id].stop()
+            keep_writing()
+            cluster.start(node_id)
+            cluster.wait_until_whole()
+        keep_writing()
+        java_count, librdkafka_count = java.finish(), librdkafka.finish()
+
+    assert stored_keys(java) == list(range(java_count))
+    # By default this library is not idempotent, so a retry may repeat a record.
+    assert set(stored_keys(librdkafka)) == set(range(librdkafka_count))
+
+
+@pytest.mark.parametrize("settings", [EAGER, CONSUMER], ids=["classic", "consumer"])
+def test_a_group_carries_on_when_its_coordinator_is_killed(
+    unstarted_cluster: Cluster, java_member: Command, scratch: Path, topic: str, settings: tuple[str, ...]
+) -> None:
+    cluster = unstarted_cluster
+    cluster.found(*QUICK_REBALANCES)
+    feed = Feed(cluster.bootstrap, topic)
+    client = AdminClient({"bootstrap.servers": cluster.bootstrap})
+
+    with closing(Group(cluster.bootstrap, "readers", topic, scratch)) as group:
+        for _ in range(2):
+            group.join(java_member, *settings, "enable.auto.commit=false")
+        group.wait_for_balance(feed.ends)
+        group.settle(before := feed.append())
+        cluster.wait_until_whole()
+        coordinator = client.describe_consumer_groups([group.name])[group.name].result(DEADLINE_S).coordinator
+
+        cluster.nodes[node_of(coordinator.id)].kill()
+
+        assert group.committed() == before
+        group.settle(feed.append())
+        # The new coordinator can also rebalance.
+        group.leave(group.members[0])
+        group.wait_for_balance(feed.ends)
+        group.settle(ends := feed.append())
+
+        group.journal.check_single_owners()
+        group.journal.check_resumptions()
+        assert group.journal.reads() == records_between({}, ends)
+        assert group.committed() == ends
+
+
+def test_a_consumer_reads_from_the_follower_in_its_rack(cluster: Cluster, topic: str) -> None:
+    received_bytes: Counter[int] = Counter()
+
+    def take_statistics(report: str) -> None:
+        for broker in json.loads(report)["brokers"].values():
+            received_bytes[broker["nodeid"]] = broker["rxbytes"]
+
+    admin.create_placed_topic(cluster.bootstrap, topic, [1, 2, 3])
+    with LiveProducer(cluster.bootstrap, topic, 1) as producer:
+        producer.advance(500)
+    written_bytes = producer.counts[0] * FLAT_OUT.value_bytes
+    assert cluster.wait_until_whole(topic).leaders(topic) == [1]
+
+    settings = {"client.rack": "node-3", "statistics.interval.ms": 50, "stats_cb": take_statistics}
+    with LiveConsumer(cluster.bootstrap, topic, 1, Workload(consumer_settings=settings)) as consumer:
+        consumer.wait_for(producer.counts)
+        wait_until(lambda: received_bytes[1] + received_bytes[2] + received_bytes[3] > written_bytes, "statistics")
+
+    assert received_bytes[3] > written_bytes, received_bytes
+
+
+def test_full_load_causes_no_failover(unstarted_cluster: Cluster, binary: Path, topic: str) -> None:
+    cluster = unstarted_cluster
+    partitions = 6
+    cluster.found("--set", "log.retention.check.interval.ms=200")
+    # Retention keeps the data of a fast machine within bounds.
+    small = dict.fromkeys(("segment.bytes", "retention.bytes"), str(8 << 20))
+    admin.create_topic(cluster.bootstrap, topic, partitions, small)
+    before = cluster.wait_until_whole(topic)
+
+    # Four times the silence after which a node is fenced.
+    load = ("--connections", "12", "--warmup", "0s", "--duration", "8s")
+    run(binary, "bench", "produce", "--bootstrap", cluster.bootstrap, "--topic", topic, *load)
+
+    assert min(admin.end_offsets(cluster.bootstrap, topic, partitions)) > 0
+    assert admin.leader_epochs(cluster.bootstrap, topic, partitions) == [0] * partitions
+    assert cluster.wait_until_whole(topic) == before
