@@ -1,13 +1,23 @@
+//! The controller's decisions on a standalone node. The modules have those in a cluster.
+
+mod cluster;
+mod elections;
+mod placement;
+
 use super::*;
 use crate::ids::{BrokerId, LeaderEpoch, NodeId};
 use crate::metadata::{Address, Node, Topic};
 use crate::wire::{CreateTopicsRequest, ErrorCode, NewTopic, ReplicaAssignment};
 
 fn run<O: Operation>(image: &mut Image, operation: O) -> O::Reply {
+    decide_on(image, &NodeConfig::default(), |proposal| operation.decide(proposal))
+}
+
+fn decide_on<T>(image: &mut Image, config: &NodeConfig, decide: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
     let mut random = fastrand::Rng::with_seed(image.topics.len() as u64);
-    let (config, mut random) = (NodeConfig::default(), || random.u64(..));
-    let mut proposal = Proposal::new(image, &config, &mut random);
-    let reply = operation.decide(&mut proposal);
+    let mut random = || random.u64(..);
+    let mut proposal = Proposal::new(image, config, &mut random);
+    let reply = decide(&mut proposal);
     proposal.into_records().iter().for_each(|record| image.replay(record).unwrap());
     reply
 }
