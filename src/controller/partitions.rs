@@ -177,23 +177,28 @@ impl Partition {
             && !self.last_known.is_empty()
             && self.last_known.iter().all(is_back)
             && self.live_nodes(image).all(|node| self.end_on(node).is_some());
-        self.longest(image).filter(|_| all_have_told)
+        // Another replica may have kept more of the same epoch. A later one may be from a reign that
+        // committed nothing, and would erase what was committed after it.
+        let (epoch, _) = self.last_known.iter().filter_map(|&node| self.end_on(node)).max()?;
+        let is_safe = |&node: &NodeId| {
+            epoch == LeaderEpoch::NONE || self.end_on(node).is_some_and(|end| end.0 == epoch)
+        };
+        self.longest(self.live_nodes(image).filter(is_safe)).filter(|_| all_have_told)
     }
 
     fn end_on(&self, node: NodeId) -> Option<(LeaderEpoch, Offset)> {
         self.log_ends.iter().find(|end| end.node == node).map(|end| (end.epoch, end.offset))
     }
 
-    /// The live replica that is known to have most, or else the first.
-    fn longest(&self, image: &Image) -> Option<NodeId> {
-        let working =
-            self.live_nodes(image).filter(|&node| self.end_on(node).is_none_or(|end| end.1 >= Offset(0)));
+    /// The one of `nodes` that is known to have most, or else the first.
+    fn longest(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        let working = nodes.filter(|&node| self.end_on(node).is_none_or(|end| end.1 >= Offset(0)));
         working.min_by_key(|&node| std::cmp::Reverse(self.end_on(node)))
     }
 
     /// Gives a partition that has no leader any live one, at the risk of losing committed records.
     pub(super) fn elect_unclean(&mut self, image: &Image) {
-        if let Some(leader) = self.longest(image).filter(|_| !self.has_leader()) {
+        if let Some(leader) = self.longest(self.live_nodes(image)).filter(|_| !self.has_leader()) {
             (self.leader, self.in_sync) = (leader, vec![leader]);
             (self.eligible, self.last_known) = Default::default();
         }

@@ -55,6 +55,11 @@ fn the_longest_log_leads_once_every_replica_has_crashed_and_reported() {
 }
 
 #[test]
+fn a_deposed_leaders_tail_does_not_beat_the_replicas_that_were_in_sync_after_it() {
+    assert_eq!(leader_after_crashes([(4, 13), (4, 13), (5, 11)]), Some(1));
+}
+
+#[test]
 fn a_wiped_node_does_not_lead_though_it_was_the_last_in_sync() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     cluster.fence(&[3, 2, 1]);
