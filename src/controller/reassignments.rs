@@ -65,8 +65,9 @@ impl Partition {
             );
         }
         let added = self.adding.clone();
-        let mut complete = self.in_sync.iter().chain(&self.eligible).peekable();
-        if complete.peek().is_some() && complete.all(|node| added.contains(node)) {
+        let trusted = [&self.in_sync[..], &self.eligible].concat();
+        let complete = if trusted.is_empty() { &self.last_known } else { &trusted };
+        if !complete.is_empty() && complete.iter().all(|node| added.contains(node)) {
             let reason = "only the new replicas have all the records, so they cannot be dropped";
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }

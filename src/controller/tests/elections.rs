@@ -85,3 +85,14 @@ fn a_reassignment_drops_the_old_replica_only_when_the_new_one_is_in_sync() {
     cluster.report_in_sync(&[cluster.in_epoch(2)]);
     assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(1002)]));
 }
+
+#[test]
+fn a_cancellation_does_not_drop_the_only_replica_that_had_every_record() {
+    let mut cluster = Cluster::with_partition(&[1]);
+    cluster.reassign(Some(&[1, 2, 3]));
+    cluster.report_in_sync(&[cluster.in_epoch(2)]);
+    cluster.fence(&[1]);
+    assert_eq!(cluster.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
+    cluster.restart_uncleanly(2);
+    assert_eq!(cluster.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
+}
