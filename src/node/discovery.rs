@@ -30,7 +30,7 @@ impl<E: Env> Control<E> {
         }
         let quorum = Quorum::<E>::open(dir, node).await?;
         self.cluster_id.set(quorum.image().cluster_id);
-        if self.config.is_standalone() && quorum.voters() != [quorum.id()] {
+        if self.config.is_standalone() && !quorum.members().eq([quorum.id()]) {
             let reason = format!("{} belongs to a cluster of several nodes; pass its --peers", dir.display());
             return Err(QuorumError::Refused(reason));
         }
