@@ -39,7 +39,7 @@ const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
 pub enum QuorumError {
     #[error(transparent)]
     Disk(#[from] DiskError),
-    #[error("{} is damaged: {reason}. Nothing was changed; restore it from a backup", path.display())]
+    #[error("{} is damaged: {reason}. Nothing was changed; restore it from a backup, or in a cluster wipe the node instead", path.display())]
     Damaged { path: PathBuf, reason: String },
     #[error("{0}")]
     Refused(String),
