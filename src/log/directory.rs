@@ -11,6 +11,7 @@ pub const IDENTITY_FILE: &str = "partition.metadata";
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
 const DELETED_SUFFIX: &str = "-delete";
 const STRAY_SUFFIX: &str = "-stray";
+const UNKNOWN: &str = "belongs to no current topic on this node";
 
 pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
     data_dir.join(format!("{topic}-{index}"))
@@ -37,7 +38,7 @@ pub(super) async fn claim<D: Disk>(
     match if entries.is_empty() { None } else { owner::<D>(dir).await? } {
         Some(found) if found == topic_id => return Ok(entries),
         Some(_) => {
-            set_aside::<D>(dir).await?;
+            set_aside::<D>(dir, UNKNOWN).await?;
             entries.clear();
         }
         // A power cut can take the file from a partition that has never been synced.
@@ -91,10 +92,11 @@ async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskE
     Ok(away)
 }
 
-async fn set_aside<D: Disk>(dir: &Path) -> Result<(), DiskError> {
+/// Keeps a directory for the operator, under another name.
+pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
     let (dir, away) = (dir.display(), away.display());
-    tracing::warn!("{dir} belongs to no current topic, so it is now {away}; remove it if it is not needed");
+    tracing::warn!("{dir} {why}; it is now {away}; remove it if it is not needed");
     Ok(())
 }
 
@@ -135,7 +137,7 @@ pub async fn sweep<D: Disk>(data_dir: &Path, known: impl Fn(&str, usize) -> bool
         } else if parse_dir_name(&entry.name).is_some_and(|(topic, index)| !known(topic, index))
             && D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok()
         {
-            set_aside::<D>(&dir).await?;
+            set_aside::<D>(&dir, UNKNOWN).await?;
         }
     }
     remove_later::<D>(deleted);

@@ -33,7 +33,9 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
 pub use commit::{Claim, Role, Watcher};
-pub use directory::{parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, sweep};
+pub use directory::{
+    parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, set_aside, sweep,
+};
 pub use read::{Found, Slice};
 pub use storage::Storage;
 

@@ -191,7 +191,7 @@ impl<E: Env> Feed<'_, E> {
             Supply { key: ask.key, leader_epoch: ask.leader_epoch, asked_end: ask.end, ..Supply::default() };
         let mut slice = None;
         if asked.is_open {
-            if !fits(&log, &ask, &mut supply) {
+            if !fits(&log, &ask, replica.state().is_trusted(node.id), &mut supply) {
                 (asked.is_open, asked.told) = (false, None);
                 return Some((supply, None));
             }
@@ -233,14 +233,16 @@ impl<E: Env> Feed<'_, E> {
 }
 
 /// Whether the follower's log is a prefix of the leader's. If not, `supply` says what to do about it.
-fn fits<E: Env>(log: &Log<E>, ask: &Ask, supply: &mut Supply) -> bool {
+fn fits<E: Env>(log: &Log<E>, ask: &Ask, is_trusted: bool, supply: &mut Supply) -> bool {
     let shared = log.epochs().end_of(ask.last_epoch, log.end_offset());
+    // An empty log has no epoch to vouch for its place, but being in sync does.
+    let last_empty_start = if is_trusted { log.end_offset() } else { log.start_offset() };
     match shared {
         _ if ask.end < log.first_stored_offset() => supply.restart_at = Some(log.first_stored_offset()),
         Some((epoch, end_offset)) if epoch < ask.last_epoch || end_offset < ask.end => {
             supply.diverging = Some(DivergingEpoch { epoch, end_offset });
         }
-        None if ask.last_epoch != LeaderEpoch::NONE || ask.end > log.start_offset() => {
+        None if ask.last_epoch != LeaderEpoch::NONE || ask.end > last_empty_start => {
             supply.restart_at = Some(log.first_stored_offset());
         }
         _ => return true,

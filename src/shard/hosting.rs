@@ -8,8 +8,8 @@ use futures_util::{StreamExt, stream};
 use super::{Hosted, PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
-use crate::ids::LeaderEpoch;
-use crate::log::{Log, partition_dir, remove_partition_dirs};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::{Log, LogError, partition_dir, remove_partition_dirs, set_aside};
 use crate::metadata::{Image, OFFSETS_TOPIC, Partition, Topic};
 
 /// How many logs are opened, synced or closed at once.
@@ -101,9 +101,9 @@ impl<E: Env> Shard<E> {
             return None;
         }
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
-            Some(replica) => replica,
+            Some(replica) if replica.has_opened() || !self.can_refill(partition) => replica,
             None if broken.contains(&key) => Replica::new(key, self.broker_id, None),
-            None => Replica::new(key, self.broker_id, Box::pin(self.open(topic, index, settings)).await),
+            _ => Replica::new(key, self.broker_id, Box::pin(self.open(topic, index, settings)).await),
         };
         replica.assign(partition).await;
         replica.log().inspect(|log| log.reconfigure(settings));
@@ -111,11 +111,35 @@ impl<E: Env> Shard<E> {
         Some(replica)
     }
 
+    /// Whether nothing rests on this node's copy, and a leader can send it all again.
+    fn can_refill(&self, partition: &Partition) -> bool {
+        partition.has_leader() && !partition.is_trusted(self.config.node_id)
+    }
+
     async fn open(&self, topic: &Topic, index: usize, settings: TopicSettings) -> Option<Rc<Log<E>>> {
         let (name, partition) = (&topic.name, &topic.partitions[index]);
-        let opened =
-            Log::open(&self.storage, partition_dir(&self.config.data_dir, name, index), topic.id, settings)
-                .await;
+        let dir = partition_dir(&self.config.data_dir, name, index);
+        let open = async || Log::open(&self.storage, dir.clone(), topic.id, settings).await;
+        let opened = match open().await {
+            Err(damage @ LogError::Damaged { .. }) if self.can_refill(partition) => {
+                async {
+                    set_aside::<E>(&dir, &format!("will be copied from its leader again, since {damage}"))
+                        .await?;
+                    open().await
+                }
+                .await
+            }
+            // It may date from an earlier assignment, and tombstones have not waited for it since.
+            Ok(log)
+                if settings.compacts
+                    && !log.is_new
+                    && partition.is_filling(self.config.node_id)
+                    && self.can_refill(partition) =>
+            {
+                log.restart_at(topic.id, Offset(0)).await
+            }
+            opened => opened,
+        };
         let report = |error: &_| {
             tracing::error!(
                 "{error}; partition {name}-{index} is offline, and its segments are left as they are"

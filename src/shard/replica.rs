@@ -83,6 +83,10 @@ impl<D: Disk> Replica<D> {
         self.log.borrow().clone().filter(|log| log.is_online())
     }
 
+    pub(super) fn has_opened(&self) -> bool {
+        self.log.borrow().is_some()
+    }
+
     #[inline]
     pub fn leads(&self) -> bool {
         self.state().leader_broker() == self.broker_id

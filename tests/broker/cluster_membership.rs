@@ -26,6 +26,21 @@ fn a_wiped_node_is_out_of_the_isr_until_it_has_copied_everything_and_then_votes_
 }
 
 #[test]
+fn a_damaged_replica_is_set_aside_and_copied_from_its_leader_again() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [controller, damaged, other] = cluster.roles();
+    let topic = cluster.topic_on(&[damaged, other, controller], &[]);
+    cluster.leader(&topic).append(&batch(&["a"]));
+    cluster.stop(damaged, Stop::Terminate);
+    std::fs::write(&cluster[damaged].files(&topic, 0, ".log")[0], "cut").unwrap();
+    cluster.start(&[damaged]);
+    cluster.wait_for_isr(&topic, &[damaged, other, controller]);
+    assert_eq!(cluster.agreed_values(&topic), ["a"]);
+    let kept = std::fs::read_dir(cluster[damaged].dir()).unwrap().flatten();
+    assert_eq!(kept.filter(|entry| entry.file_name().to_string_lossy().ends_with("-stray")).count(), 1);
+}
+
+#[test]
 fn a_node_with_the_data_of_another_cluster_exits_and_so_does_a_member_without_its_peers() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [_, member, foreign] = cluster.roles();
