@@ -164,6 +164,11 @@ impl Partition {
             .or_else(|| self.recovered(image));
         self.leader = leader.unwrap_or(NodeId::NONE);
         if let Some(leader) = leader.filter(|_| self.in_sync.is_empty()) {
+            #[cfg(test)]
+            tracing::info!(
+                "election {}",
+                if self.eligible.contains(&leader) { "from the ELR" } else { "of the longest log" }
+            );
             self.set_in_sync(vec![leader]);
         }
     }

@@ -105,6 +105,8 @@ impl<D: Disk> Log<D> {
 
     #[inline]
     pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
+        #[cfg(test)]
+        let needs_replicas = needs_replicas && !crate::sim::Bug::AcknowledgesEarly.is_planted();
         Claim { end, reign: needs_replicas.then(|| self.reign.get()) }
     }
 

@@ -33,7 +33,8 @@ const SNAPSHOT_FILE: &str = "snapshot";
 const SNAPSHOT_MAGIC: Magic = *b"RAUDALMS";
 const MAX_FILE_BYTES: usize = 1 << 30;
 /// A snapshot replaces the log once the log is larger than both this and the last snapshot.
-const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
+/// The simulated clusters live too briefly to reach the real size.
+const SNAPSHOT_AFTER_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 256 << 10 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum QuorumError {
@@ -240,6 +241,7 @@ impl<D: Disk> Quorum<D> {
         self.write_snapshot(&snapshot).await?;
         self.wal = Wal::create(&self.dir, Some(&store.whole_frame())).await?;
         *self.raft.mut_store() = store;
+        tracing::info!(index = snapshot.index, "took the metadata from the controller's snapshot");
         Ok(())
     }
 

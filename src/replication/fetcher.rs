@@ -114,6 +114,9 @@ impl<E: Env> Fetcher<'_, E> {
     async fn ask(&mut self, link: &mut Link<'_, E>) {
         let mut message = Asks::default();
         for (place, key) in self.source.agenda.take().into_iter().enumerate() {
+            #[cfg(test)]
+            crate::sim::Bug::truncate_to_high_watermark(self.replica(key), self.asked.contains_key(&key))
+                .await;
             match self.replica(key) {
                 Some((replica, log)) => message.asks.extend(self.next_ask(&replica, &log)),
                 None => message.withdrawn.extend(self.asked.remove(&key).map(|(ask, _)| ask.key)),

@@ -5,11 +5,21 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::file_system::{Content, Directory, Faults, Inode, Node};
-use super::{Sim, delay, world};
+use super::{Host, Sim, delay, world};
 use crate::env::{DirEntry, Disk, File, Open, Space};
 
+const DISK_BYTES: u64 = 1 << 40;
+
 fn strikes(rate: impl FnOnce(Faults) -> u32) -> bool {
-    world(|world| world.random.u32(..1000) < rate(world.faults))
+    world(|world| {
+        let sound = Faults { cold_reads: world.faults.cold_reads, ..Faults::default() };
+        world.random.u32(..1000)
+            < rate(if world.faulty_host == Host::current() { world.faults } else { sound })
+    })
+}
+
+fn is_full() -> bool {
+    world(|world| world.is_disk_full) && Host::current().has_faulty_disk()
 }
 
 fn up_to(len: usize) -> usize {
@@ -74,7 +84,8 @@ impl Disk for Sim {
     }
 
     async fn space(_path: &Path) -> io::Result<Space> {
-        Err(ErrorKind::Unsupported.into())
+        delay().await;
+        Ok(Space { free_bytes: if is_full() { 0 } else { DISK_BYTES }, total_bytes: DISK_BYTES })
     }
 
     async fn remove_file(path: &Path) -> io::Result<()> {
@@ -101,7 +112,7 @@ impl SimFile {
         })
     }
 
-    fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
+    pub(super) fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
         self.with(|content, _| {
             let rest = content.cached.get(position as usize..).unwrap_or_default();
             out.extend_from_slice(&rest[..len.min(rest.len())]);
@@ -133,7 +144,7 @@ impl File for SimFile {
     }
 
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
-        if world(|world| world.is_disk_full) {
+        if is_full() {
             return Err(ErrorKind::StorageFull.into());
         }
         let (bytes, fails) = ([head, body].concat(), strikes(|faults| faults.failed_writes));
@@ -144,13 +155,13 @@ impl File for SimFile {
 
     async fn sync(&self) -> io::Result<()> {
         // Only what was written before the sync began is promised.
-        let promised = self.with(|content, _| content.cached.clone());
+        let promised = self.with(|content, _| content.begin_sync());
         delay().await;
         if strikes(|faults| faults.failed_syncs) {
             self.with(Content::lose_unsynced);
             return Err(io::Error::other("simulated failure"));
         }
-        self.with(|content, _| content.durable = promised);
+        self.with(|content, _| content.finish_sync(promised));
         delay().await;
         Ok(())
     }

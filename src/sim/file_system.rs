@@ -25,9 +25,24 @@ pub type Inode = usize;
 pub struct Content {
     pub cached: Vec<u8>,
     pub durable: Vec<u8>,
+    begun_syncs: u64,
+    /// The number of the sync that `durable` stems from.
+    finished_sync: u64,
 }
 
 impl Content {
+    pub fn begin_sync(&mut self) -> (u64, Vec<u8>) {
+        self.begun_syncs += 1;
+        (self.begun_syncs, self.cached.clone())
+    }
+
+    /// A sync that was overtaken takes nothing back.
+    pub fn finish_sync(&mut self, (number, promised): (u64, Vec<u8>)) {
+        if number > self.finished_sync {
+            (self.finished_sync, self.durable) = (number, promised);
+        }
+    }
+
     /// Lets an arbitrary part of what is unsynced reach the disk, and forgets the rest.
     pub fn lose_unsynced(&mut self, random: &mut Rng) {
         let (old, new) = (self.durable.len(), self.cached.len());
@@ -145,8 +160,13 @@ impl FileSystem {
     }
 
     pub fn cut_power(&mut self, random: &mut Rng) {
-        for node in &mut self.nodes {
-            match node {
+        self.cut_power_under(Path::new("/"), random);
+    }
+
+    pub fn cut_power_under(&mut self, dir: &Path, random: &mut Rng) {
+        let mut inodes = vec![self.find(dir).expect("the directory exists")];
+        while let Some(inode) = inodes.pop() {
+            match &mut self.nodes[inode] {
                 Node::File(content) if content.cached == content.durable => {}
                 Node::File(content) => content.lose_unsynced(random),
                 Node::Directory(dir) => {
@@ -155,6 +175,7 @@ impl FileSystem {
                         .filter(|_| random.u8(..3) > 0)
                         .for_each(|change| apply(&mut dir.durable, &change));
                     dir.entries.clone_from(&dir.durable);
+                    inodes.extend(dir.entries.values());
                 }
             }
         }

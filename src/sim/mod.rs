@@ -1,40 +1,94 @@
-//! A simulated `env` for tests: one thread, a clock that jumps, and a disk that misbehaves.
+//! A simulated `env` for tests: one thread, a clock that jumps, and disks and a network that misbehave.
 //!
-//! Everything follows from a seed, so a failure repeats. It fakes files, not logs: torn writes and
-//! failed syncs hit the production code.
+//! Everything follows from a seed, so a failure repeats. It fakes files and sockets, not logs and
+//! messages: torn writes, failed syncs and short reads hit the production code.
 
+mod cluster;
 mod disk;
 mod file_system;
+mod host;
+mod network;
+mod planted;
+mod tasks;
+mod tcp;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-
 pub use file_system::{Faults, FileSystem};
+pub use host::Host;
+pub use planted::Bug;
+pub use tasks::run;
 
 use crate::env::Runtime;
+use network::{Network, SocketId};
 
 pub struct Sim;
 
+enum Event {
+    Wake(Waker),
+    /// What this socket has sent reaches its peer.
+    Arrival(SocketId),
+}
+
+/// When an event is due, and its place among those that are due then.
+type Due = (Duration, u64);
+
+#[derive(Default)]
+struct Clock {
+    elapsed: Duration,
+    events: BTreeMap<Due, Event>,
+    event_count: u64,
+}
+
+impl Clock {
+    fn schedule(&mut self, after: Duration, event: Event) -> Due {
+        self.event_count += 1;
+        let due = (self.elapsed + after, self.event_count);
+        self.events.insert(due, event);
+        due
+    }
+}
+
 pub struct World {
     pub random: fastrand::Rng,
+    /// Every host's files. Each keeps to a directory of its own.
     pub files: FileSystem,
     pub faults: Faults,
     pub is_disk_full: bool,
+    /// The only host whose writes and syncs fail, and whose disk can be full.
+    faulty_host: Host,
+    network: Network,
     start: Instant,
-    elapsed: Duration,
-    sleepers: BTreeMap<(Instant, u64), Waker>,
-    sleeper_count: u64,
-    spawned: Vec<LocalBoxFuture<'static, ()>>,
+    clock: Clock,
+    /// A digest of all that has happened, and when.
+    trace: u64,
+}
+
+impl World {
+    /// A random, usually short, time.
+    fn latency(&mut self) -> Duration {
+        let most_micros = if self.random.u8(..20) == 0 { 20_000 } else { 300 };
+        Duration::from_micros(self.random.u64(..most_micros))
+    }
+
+    /// Moves the clock to the next event, and lets that happen.
+    fn advance(&mut self) {
+        let ((due, number), event) = self.clock.events.pop_first().expect("every task waits for another");
+        self.clock.elapsed = due;
+        self.record(due.as_micros() as u64 ^ number);
+        match event {
+            Event::Wake(waker) => waker.wake(),
+            Event::Arrival(sender) => self.deliver(sender),
+        }
+    }
+
+    fn record(&mut self, value: u64) {
+        self.trace = (self.trace.rotate_left(5) ^ value).wrapping_mul(0x517c_c1b7_2722_0a95);
+    }
 }
 
 thread_local! {
@@ -45,74 +99,41 @@ pub fn world<T>(with: impl FnOnce(&mut World) -> T) -> T {
     WORLD.with_borrow_mut(|world| with(world.as_mut().expect("sim::reset comes first")))
 }
 
-/// Starts over with an empty, faultless disk.
+/// Starts over with an empty, faultless disk and a whole network.
 pub fn reset(seed: u64) {
     WORLD.set(Some(World {
         random: fastrand::Rng::with_seed(seed),
         files: FileSystem::default(),
         faults: Faults::default(),
         is_disk_full: false,
+        faulty_host: Host::TEST,
+        network: Network::default(),
         start: Instant::now(),
-        elapsed: Duration::ZERO,
-        sleepers: BTreeMap::new(),
-        sleeper_count: 0,
-        spawned: Vec::new(),
+        clock: Clock::default(),
+        trace: 0,
     }));
 }
 
-/// Runs one life of a process. When `main` ends, every other task dies where it stands, as under
-/// `kill -9`.
-pub fn run<T>(main: impl Future<Output = T>) -> T {
-    struct Woken(AtomicBool);
-
-    impl Wake for Woken {
-        fn wake(self: Arc<Self>) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-
-    let woken = Arc::new(Woken(false.into()));
-    let waker = woken.clone().into();
-    let (mut main, mut tasks, mut cx) = (pin!(main), FuturesUnordered::new(), Context::from_waker(&waker));
-    let output = loop {
-        if let Poll::Ready(output) = main.as_mut().poll(&mut cx) {
-            break output;
-        }
-        tasks.extend(world(|world| std::mem::take(&mut world.spawned)));
-        while let Poll::Ready(Some(())) = tasks.poll_next_unpin(&mut cx) {}
-        if !woken.0.swap(false, Ordering::Relaxed) && world(|world| world.spawned.is_empty()) {
-            let next = world(|world| {
-                let ((deadline, _), waker) =
-                    world.sleepers.pop_first().expect("every task waits for another");
-                world.elapsed = world.elapsed.max(deadline - world.start);
-                waker
-            });
-            next.wake();
-        }
-    };
-    drop(tasks);
-    drop(world(|world| (std::mem::take(&mut world.spawned), std::mem::take(&mut world.sleepers))));
-    output
+async fn delay() {
+    Sim::sleep(world(World::latency)).await;
 }
 
-/// Lets a random, usually short, time pass.
-async fn delay() {
-    let micros =
-        world(
-            |world| {
-                if world.random.u8(..20) == 0 { world.random.u64(..20_000) } else { world.random.u64(..300) }
-            },
-        );
-    Sim::sleep(Duration::from_micros(micros)).await;
+/// Cancels its event when it is dropped, since a needless wake-up could hide a missing one.
+struct Timer(Due);
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        world(|world| world.clock.events.remove(&self.0));
+    }
 }
 
 impl Runtime for Sim {
     fn now() -> Instant {
-        world(|world| world.start + world.elapsed)
+        world(|world| world.start + world.clock.elapsed)
     }
 
     fn wall_ms() -> i64 {
-        world(|world| 1_700_000_000_000 + world.elapsed.as_millis() as i64)
+        world(|world| 1_700_000_000_000 + world.clock.elapsed.as_millis() as i64)
     }
 
     fn random() -> u64 {
@@ -120,22 +141,21 @@ impl Runtime for Sim {
     }
 
     fn spawn(task: impl Future<Output = ()> + 'static) {
-        world(|world| world.spawned.push(task.boxed_local()));
+        Host::current().spawn(task);
     }
 
     async fn sleep_until(deadline: Instant) {
-        let mut is_registered = false;
+        let (due, mut timer) = (world(|world| deadline - world.start), None);
         poll_fn(|cx| {
-            if Self::now() >= deadline {
-                return Poll::Ready(());
-            }
-            if !std::mem::replace(&mut is_registered, true) {
-                world(|world| {
-                    world.sleeper_count += 1;
-                    world.sleepers.insert((deadline, world.sleeper_count), cx.waker().clone());
+            world(|World { clock, .. }| {
+                if clock.elapsed >= due {
+                    return Poll::Ready(());
+                }
+                timer.get_or_insert_with(|| {
+                    Timer(clock.schedule(due - clock.elapsed, Event::Wake(cx.waker().clone())))
                 });
-            }
-            Poll::Pending
+                Poll::Pending
+            })
         })
         .await;
     }

@@ -1,0 +1,75 @@
+//! What an operator asks of the cluster.
+
+use super::client::{Connection, back_off, first_broker};
+use super::{Cluster, Host, draw, journal, one_in, pick, world};
+use crate::ids::{BrokerId, NodeId, ShardId};
+use crate::wire::*;
+
+const FACTOR: usize = 3;
+
+impl Cluster {
+    pub(super) async fn create_topics(&self) {
+        for partitions in self.scenario.partitions.chunk_by(|one, other| one.topic == other.topic) {
+            let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
+                name: name.into(),
+                value: Some(value.into()),
+            };
+            let topic = NewTopic {
+                name: partitions[0].topic.into(),
+                num_partitions: partitions.len() as i32,
+                replication_factor: -1,
+                configs: partitions[0].topic_settings().iter().map(setting).collect(),
+                ..Default::default()
+            };
+            let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+            let exists = |response: CreateTopicsResponse| {
+                matches!(response.topics[0].error_code, ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS)
+            };
+            while !self.ask(&request).await.is_some_and(exists) {
+                back_off().await;
+            }
+        }
+    }
+
+    /// Moves a partition to other nodes or shards, or cancels its move.
+    pub(super) async fn reassign(&self) {
+        let (partition, mut nodes) = (pick(&self.scenario.partitions), self.nodes.clone());
+        world(|world| world.random.shuffle(&mut nodes));
+        let brokers = nodes[..FACTOR].iter().map(|node| {
+            BrokerId::of(NodeId(node.host.0), ShardId(draw(0..node.shard_count.get().into()) as u16))
+        });
+        let replicas = (!one_in(5)).then(|| brokers.collect());
+        tracing::info!("reassigning {partition:?} to {replicas:?}");
+        let partitions = vec![PartitionToReassign { partition_index: partition.index, replicas }];
+        let topics = vec![TopicToReassign { name: partition.topic.into(), partitions }];
+        let response = self.ask(&AlterPartitionReassignmentsRequest { topics, ..Default::default() }).await;
+        if let Some(topic) = response.and_then(|mut response| response.responses.pop())
+            && !topic.partitions[0].error_code.is_error()
+        {
+            journal::note("reassignment accepted", partition);
+        }
+    }
+
+    pub(super) async fn elect_preferred_leaders(&self) {
+        journal::note("preferred election", ());
+        self.ask(&ElectLeadersRequest::default()).await;
+    }
+
+    /// Waits until `witness` says that every partition has a leader, and all its replicas in sync.
+    pub(super) async fn in_sync(&self, witness: Host) {
+        let is_whole = |partition: &MetadataPartition| {
+            partition.leader_id != BrokerId::NONE
+                && (partition.replica_nodes.len(), partition.isr_nodes.len()) == (FACTOR, FACTOR)
+        };
+        let ask =
+            async || Connection::open(first_broker(witness)).await?.call(&MetadataRequest::default()).await;
+        loop {
+            let topics = ask().await.unwrap_or_default().topics;
+            if !topics.is_empty() && topics.iter().flat_map(|topic| &topic.partitions).all(is_whole) {
+                return;
+            }
+            tracing::debug!("not in sync: {topics:?}");
+            back_off().await;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A Kafka client's connection, and how it finds a partition's replicas. Any failure is just `None`.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use super::scenario::CLIENT_PORT;
+use super::{Cluster, Host, Partition, Sim, pick, sleep_ms};
+use crate::env::{Env, Runtime, Stream, race};
+use crate::ids::{BrokerId, NodeId, ShardId};
+use crate::sim::tcp::SimStream;
+use crate::wire::*;
+
+const TIMEOUT: Duration = Duration::from_millis(2500);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// The newest version that names topics, and asks about one group.
+fn version<R: Request>() -> i16 {
+    match R::KEY {
+        ProduceRequest::KEY | FetchRequest::KEY => 12,
+        OffsetCommitRequest::KEY => 9,
+        OffsetFetchRequest::KEY => 7,
+        FindCoordinatorRequest::KEY => 3,
+        _ => *R::VERSIONS.end(),
+    }
+}
+
+pub fn first_broker(host: Host) -> BrokerId {
+    BrokerId::of(NodeId(host.0), ShardId(0))
+}
+
+pub async fn back_off() {
+    sleep_ms(50..400).await;
+}
+
+pub struct Connection {
+    pub broker: BrokerId,
+    stream: SimStream,
+    sent_count: i32,
+    answered_count: i32,
+    /// The last reply.
+    pub frame: Vec<u8>,
+}
+
+impl Connection {
+    pub async fn open(broker: BrokerId) -> Option<Self> {
+        let (node, shard) = broker.split()?;
+        let host = Host(node.0).name();
+        let stream =
+            race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
+        Some(Self { broker, stream, sent_count: 0, answered_count: 0, frame: Vec::new() })
+    }
+
+    /// `records` fills the request's hole, if it has one.
+    pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
+        let (mut frame, mut holes) = (Vec::new(), Vec::new());
+        encode_request(request, version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
+        self.sent_count += 1;
+        if let Some(&hole) = holes.first() {
+            frame = [&frame[..hole], records, &frame[hole..]].concat();
+        }
+        let sending = async {
+            let mut rest = &frame[..];
+            while !rest.is_empty() {
+                rest = &rest[poll_fn(|cx| self.stream.poll_send(cx, rest)).await.ok()?..];
+            }
+            Some(())
+        };
+        race(sending, Sim::sleep(TIMEOUT)).await?
+    }
+
+    async fn read(&mut self, len: usize) -> Option<()> {
+        self.frame.clear();
+        while let missing @ 1.. = len - self.frame.len() {
+            poll_fn(|cx| self.stream.poll_recv(cx, missing, &mut self.frame))
+                .await
+                .ok()
+                .filter(|&len| len > 0)?;
+        }
+        Some(())
+    }
+
+    pub async fn receive<R: Request>(&mut self) -> Option<R::Response> {
+        let reading = async {
+            self.read(4).await?;
+            self.read(u32::from_be_bytes(self.frame[..].try_into().unwrap()) as usize).await
+        };
+        race(reading, Sim::sleep(TIMEOUT)).await??;
+        let mut response = R::Response::default();
+        assert_eq!(
+            decode_response::<R>(&self.frame, version::<R>(), &mut response).unwrap(),
+            self.answered_count
+        );
+        self.answered_count += 1;
+        Some(response)
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+        self.send(request, &[]).await?;
+        self.receive::<R>().await
+    }
+}
+
+impl Cluster {
+    /// Asks any node.
+    pub(super) async fn ask<R: Request>(&self, request: &R) -> Option<R::Response> {
+        Connection::open(first_broker(pick(&self.nodes).host)).await?.call(request).await
+    }
+
+    /// What any node says about `partition`. That may be stale.
+    pub(super) async fn locate(&self, partition: Partition) -> Option<MetadataPartition> {
+        let topic = MetadataRequestTopic { name: Some(partition.topic.into()), ..Default::default() };
+        let mut response =
+            self.ask(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        let found = response.topics.pop()?.partitions.into_iter().nth(partition.index as usize)?;
+        self.ledger.borrow_mut().led(partition, found.leader_epoch, found.leader_id);
+        Some(found)
+    }
+
+    pub(super) async fn connect_to_leader(&self, partition: Partition) -> Option<Connection> {
+        Connection::open(self.locate(partition).await?.leader_id).await
+    }
+}

@@ -1,0 +1,205 @@
+//! Strikes the cluster with faults, staying within what its settings promise to survive.
+//!
+//! One node at a time may lose data, until it is back in sync. Any number may be killed, paused or cut
+//! off, and under `--fsync always` any number may lose power.
+
+use std::rc::Rc;
+
+use super::nodes::Node;
+use super::{Cluster, Host, draw, journal, one_in, pick, sleep_ms, world};
+use crate::config::Fsync;
+use crate::env::race;
+use crate::ids::BrokerId;
+use crate::sim::Faults;
+
+struct Havoc<'a> {
+    cluster: &'a Cluster,
+    /// The node that has lost data, and is not known to have it back.
+    loser: Option<Rc<Node>>,
+}
+
+impl Cluster {
+    /// Leaves the cluster with no fault, and every node started.
+    pub(super) async fn wreak_havoc(&self) {
+        let mut havoc = Havoc { cluster: self, loser: None };
+        world(|world| world.faults.cold_reads = [0, 200][world.random.usize(..2)]);
+        for _ in 0..draw(3..9) {
+            havoc.linger().await;
+            havoc.forgive().await;
+            self.start_surge();
+            sleep_ms(0..pick(&[1, 3, 30])).await;
+            havoc.strike().await;
+            if one_in(2) {
+                havoc.linger().await;
+                havoc.heal();
+            }
+        }
+        havoc.linger().await;
+        havoc.heal();
+    }
+}
+
+impl Havoc<'_> {
+    /// Waits for less time than it takes to notice a fault, or for more.
+    async fn linger(&self) {
+        sleep_ms(pick(&[0..50, 50..600, 600..2000, 2000..4500])).await;
+    }
+
+    /// Only the loser itself is sure to know that it has left the ISRs, so it is the one to ask.
+    async fn forgive(&mut self) {
+        if let Some(loser) = self.loser.as_ref().filter(|loser| loser.is_ready())
+            && race(self.cluster.in_sync(loser.host), sleep_ms(100..500)).await.is_some()
+        {
+            self.loser = None;
+        }
+    }
+
+    /// `wanted`, unless another node has yet to get its data back.
+    fn choose_loser(&mut self, wanted: Rc<Node>) -> Rc<Node> {
+        self.loser.get_or_insert(wanted).clone()
+    }
+
+    /// Leaders are where faults matter most.
+    fn victim(&self) -> Rc<Node> {
+        let Cluster { nodes, ledger, scenario, .. } = self.cluster;
+        let leader = ledger.borrow().latest_leader(pick(&scenario.partitions)).filter(|_| one_in(2));
+        leader
+            .and_then(BrokerId::split)
+            .map_or_else(|| pick(nodes), |(leader, _)| nodes[usize::from(leader.0) - 1].clone())
+    }
+
+    async fn strike(&mut self) {
+        let (cluster, victim) = (self.cluster, self.victim());
+        let is_durable = cluster.scenario.fsync == Fsync::Always;
+        match draw(0..18) {
+            0 | 1 => {
+                journal::note("kill", victim.host);
+                victim.kill();
+            }
+            2 => {
+                journal::note("kill of several", ());
+                for node in cluster.nodes.iter().filter(|_| !one_in(4)) {
+                    if is_durable && one_in(2) {
+                        node.cut_power()
+                    } else {
+                        node.kill()
+                    }
+                    sleep_ms(0..pick(&[1, 10, 500])).await;
+                }
+            }
+            3 | 4 => {
+                let victim = if is_durable { victim } else { self.choose_loser(victim) };
+                journal::note("power cut", victim.host);
+                victim.cut_power();
+            }
+            5 => {
+                let victim = self.choose_loser(victim);
+                journal::note("wipe", victim.host);
+                victim.kill();
+                victim.host.wipe();
+            }
+            6 => {
+                journal::note("clean stop", victim.host);
+                victim.stop_in_time().await;
+            }
+            7 if victim.is_running() => {
+                journal::note("pause", victim.host);
+                victim.host.pause();
+            }
+            8 => {
+                let victim = if is_durable { victim } else { self.choose_loser(victim) };
+                self.break_disk(&victim).await;
+            }
+            9..12 => self.break_links(victim.host),
+            12 | 13 => _ = race(cluster.reassign(), sleep_ms(0..200)).await,
+            15 | 16 => self.cascade().await,
+            14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
+            _ => {
+                journal::note("quick restart", victim.host);
+                victim.kill();
+                victim.start();
+            }
+        }
+    }
+
+    /// Shrinks the ISRs node by node, lets the last one lose data, and brings the nodes back in any order.
+    async fn cascade(&mut self) {
+        let last = self.choose_loser(self.victim());
+        journal::note("cascade", last.host);
+        let mut nodes = self.cluster.nodes.clone();
+        world(|world| world.random.shuffle(&mut nodes));
+        for node in nodes.iter().filter(|node| node.host != last.host) {
+            if one_in(4) {
+                node.kill()
+            } else {
+                node.stop_in_time().await
+            }
+            self.cluster.start_surge();
+            sleep_ms(0..pick(&[20, 300])).await;
+        }
+        last.cut_power();
+        if one_in(3) {
+            journal::note("wipe", last.host);
+            last.host.wipe();
+        }
+        world(|world| world.random.shuffle(&mut nodes));
+        for node in nodes {
+            node.start();
+            self.linger().await;
+        }
+    }
+
+    fn break_links(&self, victim: Host) {
+        let hosts = self.cluster.nodes.iter().map(|node| node.host);
+        let mut others: Vec<_> = hosts.filter(|&host| host != victim).collect();
+        match draw(0..4) {
+            0 => others = vec![pick(&others)],
+            1 => others.push(Host::TEST),
+            _ => {}
+        }
+        let (sends, hears) = pick(&[(false, false), (false, false), (true, false), (false, true)]);
+        journal::note(
+            if sends || hears { "one-way partition" } else { "partition" },
+            (victim, &others, sends, hears),
+        );
+        world(|world| {
+            let links = &mut world.network.broken_links;
+            links.extend(others.iter().filter(|_| !sends).map(|&other| (victim, other)));
+            links.extend(others.iter().filter(|_| !hears).map(|&other| (other, victim)));
+        });
+    }
+
+    /// A partition that has met a disk error is offline until a restart, so one follows.
+    async fn break_disk(&self, victim: &Rc<Node>) {
+        let (failed_writes, failed_syncs, is_full) =
+            pick(&[(200, 0, false), (0, 200, false), (30, 30, false), (0, 0, true)]);
+        journal::note("disk errors", (victim.host, failed_writes, failed_syncs, is_full));
+
+        let sound = world(|world| {
+            (world.faulty_host, world.is_disk_full) = (victim.host, is_full);
+            let faults = Faults { failed_writes, failed_syncs, ..world.faults };
+            std::mem::replace(&mut world.faults, faults)
+        });
+        victim.host.resume();
+        victim.start();
+        self.linger().await;
+        world(|world| (world.faults, world.is_disk_full) = (sound, false));
+        if one_in(2) {
+            victim.stop_in_time().await;
+        }
+        victim.kill();
+        world(|world| world.faulty_host = Host::TEST);
+    }
+
+    fn heal(&self) {
+        journal::note("healing", ());
+        world(|world| {
+            world.network.broken_links.clear();
+            world.retransmit();
+        });
+        for node in &self.cluster.nodes {
+            node.host.resume();
+            node.start();
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What a seed fixes at its start: the nodes, their settings and the topics.
+
+use super::{Host, draw, one_in, pick};
+use crate::config::{AppendIo, Fsync, NodeConfig};
+use crate::ids::NodeId;
+use crate::metadata::Address;
+
+pub const VOTERS: u16 = 3;
+pub const CLUSTER_PORT: u16 = 7000;
+/// Shard 0's. The others follow it.
+pub const CLIENT_PORT: u16 = 9000;
+
+pub const PLAIN: &str = "plain";
+const EXPIRING: &str = "expiring";
+const COMPACTED: &str = "compacted";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: &'static str,
+    pub index: i32,
+}
+
+impl Partition {
+    pub fn expires(self) -> bool {
+        self.topic == EXPIRING
+    }
+
+    pub fn is_compacted(self) -> bool {
+        self.topic == COMPACTED
+    }
+
+    pub fn topic_settings(self) -> &'static [(&'static str, &'static str)] {
+        match self.topic {
+            EXPIRING => &[("retention.bytes", "5000")],
+            COMPACTED => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    /// Any beyond [`VOTERS`] has no vote.
+    pub node_count: u16,
+    pub fsync: Fsync,
+    pub partitions: Vec<Partition>,
+    pub segment_bytes: u64,
+    max_lag_ms: usize,
+    rebalances: bool,
+}
+
+impl Scenario {
+    pub fn draw() -> Self {
+        let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0)].into_iter().filter(|_| one_in(3));
+        Self {
+            node_count: VOTERS + u16::from(one_in(3)),
+            fsync: pick(&[Fsync::Always, Fsync::Interval, Fsync::Never]),
+            partitions: [(PLAIN, 0)]
+                .into_iter()
+                .chain(others)
+                .map(|(topic, index)| Partition { topic, index })
+                .collect(),
+            segment_bytes: pick(&[2000, 6000, 100_000]),
+            max_lag_ms: pick(&[1000, 1500, 4000]),
+            rebalances: one_in(2),
+        }
+    }
+
+    pub fn config(&self, host: Host) -> NodeConfig {
+        let address = |host: Host| Address { host: host.name(), port: CLUSTER_PORT };
+        let mut config = NodeConfig {
+            node_id: NodeId(host.0),
+            data_dir: host.dir(),
+            fsync: self.fsync,
+            append_io: pick(&[AppendIo::Auto, AppendIo::Ring, AppendIo::Inline]),
+            open_files_per_shard: pick(&[16, 1000]),
+            peers: (1..=VOTERS).map(|id| (NodeId(id), address(Host(id)))).collect(),
+            cluster_address: Some(address(host)),
+            ..NodeConfig::default()
+        };
+        let settings = &mut config.settings;
+        for (name, value) in [
+            ("replica.lag.time.max.ms", self.max_lag_ms.to_string()),
+            ("auto.leader.rebalance.enable", self.rebalances.to_string()),
+            ("leader.imbalance.check.interval.seconds", draw(1..5).to_string()),
+            ("log.index.interval.bytes", pick(&[0, 300, 4096]).to_string()),
+            ("log.retention.check.interval.ms", draw(500..3000).to_string()),
+            ("log.cleaner.backoff.ms", draw(500..3000).to_string()),
+            ("log.cleaner.min.cleanable.ratio", "0.1".to_owned()),
+            ("log.cleaner.dedupe.buffer.size", "4096".to_owned()),
+            ("offsets.topic.num.partitions", "1".to_owned()),
+            ("auto.create.topics.enable", "false".to_owned()),
+        ] {
+            settings.set(name, &value).unwrap();
+        }
+        // No operator may ask for segments this small, but a few records then make many.
+        (settings.segment_bytes, settings.offsets_segment_bytes) = (self.segment_bytes, self.segment_bytes);
+        config.apply_cluster_defaults();
+        config
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs the cluster over many seeds.
+//!
+//! `RAUDAL_TEST_SEEDS=10000` runs more of them. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs
+//! that one alone, with logs.
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use super::journal::{self, Counts};
+use super::simulate;
+use crate::sim::Bug;
+
+const DEFAULT_SEEDS: u64 = 200;
+/// Each milestone must be passed at least once in this many seeds.
+const SEEDS_PER_OCCURRENCE: u64 = 50;
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+/// The promise that `seed` breaks.
+fn failure(seed: u64) -> Option<String> {
+    let (outcome, complaint) = (catch_unwind(|| simulate(seed)), journal::take_complaint());
+    let Err(panic) = outcome else { return complaint };
+    Some(
+        panic
+            .downcast_ref::<String>()
+            .cloned()
+            .or(panic.downcast_ref::<&str>().map(|text| text.to_string()))
+            .unwrap_or_default(),
+    )
+}
+
+#[test]
+fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
+    if let Some(seed) = number_in("RAUDAL_TEST_SEED") {
+        return assert_eq!(journal::kept(true, || failure(seed)), None);
+    }
+    let (seeds, next) = (number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicU64::new(0));
+    let work = || {
+        let mine =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < seeds);
+        let failures: Vec<_> = mine
+            .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
+            .collect();
+        (failures, journal::counts())
+    };
+    let (mut failures, mut counts) = (Vec::new(), Counts::new());
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(|| journal::kept(false, work)))
+            .collect();
+        for (failed, counted) in threads.into_iter().map(|thread| thread.join().unwrap()) {
+            failures.extend(failed);
+            counted.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+        }
+    });
+    println!("{counts:?}");
+    assert!(failures.is_empty(), "{} of {seeds} seeds fail:\n{}", failures.len(), failures.join("\n"));
+    counts.retain(|_, count| *count < seeds / SEEDS_PER_OCCURRENCE);
+    assert!(counts.is_empty(), "too tame: {counts:?}");
+}
+
+#[test]
+fn equal_seeds_give_equal_traces() {
+    let traces = || (0..5).map(simulate).collect::<Vec<_>>();
+    let first = traces();
+    assert_eq!(first, thread::spawn(traces).join().unwrap());
+    assert_ne!(first[0], first[1]);
+}
+
+fn is_caught(bug: Bug) -> bool {
+    let hunt = move || {
+        bug.plant();
+        (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains("lost"))
+    };
+    thread::spawn(hunt).join().unwrap()
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert!(is_caught(Bug::TruncatesToHighWatermark));
+}
+
+#[test]
+fn acknowledging_early_is_caught() {
+    assert!(is_caught(Bug::AcknowledgesEarly));
+}

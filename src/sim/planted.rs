@@ -1,0 +1,46 @@
+//! Bugs that a test can switch on in the production code, to show that the simulator catches them.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use crate::env::Disk;
+use crate::log::Log;
+use crate::shard::Replica;
+
+type Follower<D> = (Rc<Replica<D>>, Rc<Log<D>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A replica that starts to follow drops what lies beyond the high watermark that it knows.
+    TruncatesToHighWatermark,
+    /// A leader answers `acks=all` without waiting for its followers.
+    AcknowledgesEarly,
+}
+
+thread_local! {
+    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+impl Bug {
+    /// Plants it for the rest of this thread's life.
+    pub fn plant(self) {
+        PLANTED.set(Some(self));
+    }
+
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+
+    /// If that is planted, does it before a follower's first ask on a connection.
+    pub async fn truncate_to_high_watermark<D: Disk>(follower: Option<Follower<D>>, has_asked: bool) {
+        if let Some((replica, log)) =
+            follower.filter(|_| Self::TruncatesToHighWatermark.is_planted() && !has_asked)
+            && log.high_watermark() < log.end_offset()
+        {
+            let epoch = replica.state().leader_epoch;
+            replica
+                .replace_log(epoch, async |log| log.truncate(replica.key.0, log.high_watermark()).await)
+                .await;
+        }
+    }
+}
