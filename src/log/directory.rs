@@ -117,7 +117,11 @@ pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>)
 fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     D::spawn(async move {
         for dir in dirs {
-            if let Err(error) = D::remove_dir_all(&dir).await.at("remove", &dir) {
+            // A sweep may have found it too.
+            let removed = D::remove_dir_all(&dir)
+                .await
+                .or_else(|error| (error.kind() == ErrorKind::NotFound).then_some(()).ok_or(error));
+            if let Err(error) = removed.at("remove", &dir) {
                 tracing::error!("{error}");
             }
         }
