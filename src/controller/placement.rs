@@ -182,11 +182,8 @@ impl Proposal<'_> {
     pub(super) fn add_partitions(&mut self, topic: &Topic, homes: Vec<Vec<Replica>>) {
         let rules = self.rules(topic);
         for (index, replicas) in (topic.partitions.len() as u32..).zip(homes) {
-            let in_sync = replicas
-                .iter()
-                .map(|replica| replica.node)
-                .filter(|&node| self.draft.is_live(node))
-                .collect();
+            // Nothing is committed yet, so even a replica that is down has all of it, and may be eligible.
+            let in_sync = replicas.iter().map(|replica| replica.node).collect();
             let mut partition = Partition { leader: NodeId::NONE, replicas, in_sync, ..Partition::default() };
             rules.settle(&mut partition, &self.draft);
             self.add(PartitionChange { topic_id: topic.id, index, partition });
