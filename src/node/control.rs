@@ -16,6 +16,7 @@ use crate::config::NodeConfig;
 use crate::env::{BufferPool, Env, Signal, race};
 use crate::ids::Uuid;
 use crate::metadata::{Image, Node};
+use crate::quorum::Quorum;
 use crate::replication::Arrival;
 use crate::shard::{Job, Update};
 
@@ -79,7 +80,10 @@ impl<E: Env> Control<E> {
     ) -> Result<Option<u64>, NodeError> {
         let Wiring { jobs, mailboxes, arrivals, stop, halt } = wiring;
         let liveness = Liveness::new(Duration::from_millis(config.settings.node_timeout_ms)).into();
-        let (cluster_id, view, published, mesh, buffers, unread) = Default::default();
+        // Before any greeting is answered. A wiped peer that took this node for empty might found a second cluster.
+        let cluster_id =
+            Quorum::<E>::cluster_of(&config.data_dir, config.node_id).await?.unwrap_or(Uuid::NONE).into();
+        let (view, published, mesh, buffers, unread) = Default::default();
         let (unread_changed, rulings, is_leaving, is_over, changed) = Default::default();
         let control = Rc::new(Self {
             config,

@@ -18,15 +18,11 @@ impl<E: Env> Control<E> {
     /// `None` if the node is stopped before it has found its cluster.
     pub(super) async fn open_quorum(&self) -> Result<Option<Quorum<E>>, QuorumError> {
         let (dir, node) = (&self.config.data_dir, self.config.node_id);
-        match Quorum::<E>::cluster_of(dir, node).await? {
-            Some(cluster_id) => {
-                self.cluster_id.set(cluster_id);
-                self.check_not_foreign().await?;
-            }
-            None => match self.unless_over(self.discover()).await {
-                Some(cluster) => Quorum::<E>::create(dir, node, cluster).await?,
-                None => return Ok(None),
-            },
+        if self.cluster_id.get() == Uuid::NONE {
+            let Some(cluster) = self.unless_over(self.discover()).await else { return Ok(None) };
+            Quorum::<E>::create(dir, node, cluster).await?;
+        } else {
+            self.check_not_foreign().await?;
         }
         let quorum = Quorum::<E>::open(dir, node).await?;
         self.cluster_id.set(quorum.image().cluster_id);
