@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::segment::Segment;
 use super::{Log, LogError, Position, Role, State};
 use crate::batch::Header;
-use crate::env::{Disk, Open};
+use crate::env::{Disk, Open, sync_dir};
 use crate::ids::Offset;
 use crate::wire::{ApiError, ErrorCode};
 
@@ -156,6 +156,11 @@ impl<D: Disk> Log<D> {
             let Some(Chunk { segment, bytes, end }) = self.queue.borrow_mut().pop_front() else { return };
             let len = bytes.len();
             self.last_chunk_bytes.set(len);
+            if end.segment != self.written.get().segment && self.synced.get() == Position::default() {
+                // A power cut that took only the first segment's name would pass for retention.
+                let named = Box::pin(self.storage.files.with_one(sync_dir::<D>(&self.dir))).await;
+                named.unwrap_or_else(|error| self.fail_unless_full(&error.into()));
+            }
             while self.is_online() {
                 match self.storage.write(&segment.file, end.byte - len as u64, &bytes).await {
                     Ok(()) => {

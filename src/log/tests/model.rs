@@ -30,7 +30,6 @@ struct Model {
     clock_ms: i64,
     lost_batches: usize,
     retries: usize,
-    is_over: bool,
 }
 
 impl Model {
@@ -52,12 +51,7 @@ impl Model {
         assert!(log.end_offset() >= self.owed, "ends at {} but owes {}", log.end_offset(), self.owed);
         let kept = self.batches.partition_point(|batch| batch.header.base_offset < log.end_offset());
         self.lost_batches += self.batches.drain(kept..).count();
-        if log.start_offset() > Offset(0) {
-            // A power cut took the first segment and left a later one. That ends this seed's usefulness.
-            assert_eq!(self.durable, Offset(0));
-            self.is_over = true;
-            return;
-        }
+        assert_eq!(log.start_offset(), Offset(0));
         assert_eq!(log.end_offset(), self.end());
         assert_eq!(log.high_watermark(), self.end());
         self.acknowledged = self.end();
@@ -162,9 +156,6 @@ impl Model {
     ) -> Result<(), LogError> {
         let log = open(config, settings, epoch).await?;
         self.recovered(&log);
-        if self.is_over {
-            return Ok(());
-        }
         let mut offset = Offset(0);
         while offset < self.end() {
             offset = self.check_read(&log, offset, 20_000).await?;
@@ -219,9 +210,6 @@ fn simulate(seed: u64) -> Model {
         if let Some(Err(error)) = outcome {
             let may_fail = faults.failed_writes + faults.failed_syncs > 0;
             assert!(may_fail && !matches!(error, LogError::Damaged { .. }), "{error}");
-        }
-        if model.is_over {
-            break;
         }
         let power_cut = random.bool();
         if power_cut {
