@@ -4,7 +4,13 @@ use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::BrokerId;
 use crate::shard::Shard;
-use crate::wire::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request};
+use crate::wire::{
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, FinalizedFeature, Request,
+    SupportedFeature,
+};
+
+/// A client gives each transaction an epoch of its own only if it finds the second here.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
@@ -23,7 +29,24 @@ pub async fn answer<E: Env>(
         ErrorCode::REBOOTSTRAP_REQUIRED
     } else {
         let api_keys = super::versions().into_iter().map(|(_, api)| api).collect();
-        return Ok(ApiVersionsResponse { api_keys, ..Default::default() });
+        let supported = FEATURES.map(|(name, level)| SupportedFeature {
+            name: name.to_owned(),
+            min_version: level,
+            max_version: level,
+        });
+        let finalized = FEATURES.map(|(name, level)| FinalizedFeature {
+            name: name.to_owned(),
+            max_version_level: level,
+            min_version_level: level,
+        });
+        let (supported_features, finalized_features) = (supported.into(), finalized.into());
+        return Ok(ApiVersionsResponse {
+            api_keys,
+            supported_features,
+            finalized_features_epoch: 0,
+            finalized_features,
+            ..Default::default()
+        });
     };
     Ok(ApiVersionsResponse { error_code, ..Default::default() })
 }

@@ -6,7 +6,7 @@ use super::{Call, Close};
 use crate::env::{Env, race};
 use crate::ids::{LeaderEpoch, Offset};
 use crate::log::Role;
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::INTERNAL_TOPICS;
 use crate::shard::Shard;
 use crate::wire::{
     DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
@@ -44,7 +44,7 @@ async fn trim<E: Env>(
     wanted: &PartitionToTrim,
     deadline: Instant,
 ) -> Result<Offset, ErrorCode> {
-    if topic == OFFSETS_TOPIC {
+    if INTERNAL_TOPICS.contains(&topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let (hosted, index) = (shard.topics().named(topic)?, wanted.partition_index);

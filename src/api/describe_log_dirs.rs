@@ -26,8 +26,7 @@ pub async fn answer<E: Env>(
     let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
     for (name, indexes) in wanted {
         let size = |partition_index| {
-            let log =
-                shard.topics().named(name).ok()?.replica(partition_index, LeaderEpoch::NONE).ok()?.log()?;
+            let log = shard.topics().named(name).ok()?.any_log(partition_index, LeaderEpoch::NONE).ok()?;
             Some(SizedPartition {
                 partition_index,
                 partition_size: log.size_bytes() as i64,

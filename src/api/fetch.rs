@@ -12,15 +12,14 @@ use crate::ids::{BrokerId, Offset, Uuid};
 use crate::log::{Log, Slice};
 use crate::shard::{Plan, Refusal, Shard, TopicKey, Wanted};
 use crate::wire::{
-    DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic,
-    Records, RequestHeader, encode_response,
+    AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse,
+    FetchedPartition, FetchedTopic, READ_COMMITTED, Records, RequestHeader, encode_response,
 };
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const OPEN_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
-const READ_COMMITTED: i8 = 1;
 /// No topic has a longer name, and a session must not be made to hold one.
 const MAX_NAME_BYTES: usize = 255;
 
@@ -139,7 +138,7 @@ impl<E: Env> FetchState<E> {
         let max_bytes = (self.request.max_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
         let min_bytes = (self.request.min_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
         let (count, mut taken_bytes, mut available_bytes) = (self.plan.partitions.len(), 0, 0usize);
-        let mut is_urgent = count == 0;
+        let (mut is_urgent, reads_committed) = (count == 0, self.request.isolation_level == READ_COMMITTED);
         let mut topic: Option<(&TopicKey, _)> = None;
         for step in 0..count {
             let place = (self.plan.first + step) % count;
@@ -152,6 +151,7 @@ impl<E: Env> FetchState<E> {
             let mut answer = FetchedPartition {
                 partition_index: *index,
                 high_watermark: Offset::NONE,
+                aborted_transactions: reads_committed.then(Vec::new),
                 ..Default::default()
             };
             let found = async {
@@ -170,18 +170,32 @@ impl<E: Env> FetchState<E> {
                     let limit = max_bytes
                         .saturating_sub(taken_bytes)
                         .min(wanted.request.partition_max_bytes.max(0) as usize);
-                    let found = log
-                        .read(wanted.request.fetch_offset, limit, taken_bytes == 0)
-                        .await
-                        .map_err(|error| error.code())?;
+                    let (offset, at_least_one) = (wanted.request.fetch_offset, taken_bytes == 0);
+                    let (found, readable_below) = if reads_committed {
+                        let (found, aborted) = log
+                            .read_committed(offset, limit, at_least_one)
+                            .await
+                            .map_err(|error| error.code())?;
+                        let named = aborted.iter().map(|it| AbortedTransaction {
+                            producer_id: it.producer_id,
+                            first_offset: it.first,
+                        });
+                        answer.aborted_transactions = Some(named.collect());
+                        (found, log.last_stable_offset())
+                    } else {
+                        (
+                            log.read(offset, limit, at_least_one).await.map_err(|error| error.code())?,
+                            log.high_watermark(),
+                        )
+                    };
                     available_bytes = available_bytes.saturating_add(found.available_bytes);
-                    if found.slice.is_none() && wanted.request.fetch_offset < log.high_watermark() {
+                    if found.slice.is_none() && offset < readable_below {
                         self.passed_over.get_or_insert(place);
                     }
                     found.slice
                 };
                 (answer.high_watermark, answer.last_stable_offset) =
-                    (log.high_watermark(), log.high_watermark());
+                    (log.high_watermark(), log.last_stable_offset());
                 answer.log_start_offset = log.start_offset();
                 Ok::<_, Refusal>(found)
             };
@@ -192,7 +206,6 @@ impl<E: Env> FetchState<E> {
                 None
             });
             answer.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
-            answer.aborted_transactions = (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
             taken_bytes += answer.records.len;
             let is_news = wanted.told != Some((answer.high_watermark, answer.log_start_offset));
             let redirects = answer.diverging_epoch != DivergingEpoch::default()

@@ -1,11 +1,10 @@
-//! FindCoordinator: names the shard that leads a group's partition of `__consumer_offsets`.
+//! FindCoordinator: names the shard that leads the internal partition of a group or a transactional id.
 
 use super::{Call, Close};
-use crate::controller::CreateOffsetsTopic;
 use crate::env::Env;
 use crate::group::partition_for;
 use crate::ids::BrokerId;
-use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::shard::Shard;
 use crate::wire::{Coordinator, Endpoint, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -19,9 +18,8 @@ pub async fn answer<E: Env>(
     request: FindCoordinatorRequest,
     call: &Call<'_, E>,
 ) -> Result<FindCoordinatorResponse, Close> {
-    if request.key_type == GROUP && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
-        // If it fails, there is no coordinator, and the client asks again.
-        let _ = shard.control(&CreateOffsetsTopic {}).await;
+    if let Some(topic) = INTERNAL_TOPICS.get(request.key_type as usize) {
+        shard.create_internal_topic(topic).await;
     }
     let image = shard.image();
     let mut is_explained = false;
@@ -53,8 +51,9 @@ pub async fn answer<E: Env>(
 fn find(image: &Image, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, &'static str)> {
     let unavailable = |reason| (ErrorCode::COORDINATOR_NOT_AVAILABLE, reason);
     let partitions = match key_type {
-        GROUP => image.topics.get(OFFSETS_TOPIC).map(|topic| &topic.partitions),
-        TRANSACTION => return Err(unavailable("Raudal has no transactions")),
+        GROUP | TRANSACTION => {
+            image.topics.get(INTERNAL_TOPICS[key_type as usize]).map(|topic| &topic.partitions)
+        }
         SHARE => return Err(unavailable("Raudal has no share groups")),
         _ => return Err((ErrorCode::INVALID_REQUEST, "the key type is unknown")),
     };

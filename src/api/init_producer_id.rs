@@ -1,25 +1,36 @@
-//! InitProducerId: gives an idempotent producer an id that has never been used.
+//! InitProducerId: gives an idempotent producer an id that has never been used, and a transactional one
+//! the next epoch of its own.
 
-use super::{Call, Close};
+use super::{Call, Close, fenced_in};
 use crate::env::Env;
 use crate::ids::ProducerId;
 use crate::shard::Shard;
 use crate::wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
 
+const FIRST_WITH_PRODUCER_FENCED: i16 = 4;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: InitProducerIdRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<InitProducerIdResponse, Close> {
-    let is_half_given = (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1);
-    let error_code = match request.transactional_id.as_deref() {
-        _ if is_half_given => ErrorCode::INVALID_REQUEST,
-        Some("") => ErrorCode::INVALID_REQUEST,
-        Some(_) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-        None => match shard.next_producer_id().await {
-            Some(producer_id) => return Ok(InitProducerIdResponse { producer_id, ..Default::default() }),
-            None => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
-        },
+    let has =
+        (request.producer_id != ProducerId::NONE).then_some((request.producer_id, request.producer_epoch));
+    let given = match request.transactional_id.as_deref() {
+        _ if has.is_some() == (request.producer_epoch == -1) => Err(ErrorCode::INVALID_REQUEST),
+        Some("") => Err(ErrorCode::INVALID_REQUEST),
+        Some(id) => {
+            shard
+                .transact(id, |coordinator, turn| {
+                    coordinator.init(id, request.transaction_timeout_ms, has, turn)
+                })
+                .await
+        }
+        None => {
+            shard.next_producer_id().await.map(|id| (id, 0)).ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
+        }
     };
-    Ok(InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() })
+    let (producer_id, producer_epoch) = given.unwrap_or((ProducerId::NONE, -1));
+    let error_code = fenced_in(call.version >= FIRST_WITH_PRODUCER_FENCED, given.err());
+    Ok(InitProducerIdResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
-use crate::wire::{ErrorCode, ListGroupsRequest, ListGroupsResponse, ListedGroup};
+use crate::wire::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
@@ -18,14 +18,8 @@ pub async fn answer<E: Env>(
         |filter: &BTreeSet<_>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
     let is_wanted =
         |group: &ListedGroup| passes(&states, &group.group_state) && passes(&types, &group.group_type);
-    let mut groups = Vec::new();
-    for host in shard.groups.all() {
-        match host.run(|coordinator, _| coordinator.list().filter(is_wanted).collect::<Vec<_>>()).await {
-            Ok(listed) => groups.extend(listed),
-            Err(ErrorCode::NOT_COORDINATOR) => {}
-            Err(error_code) => return Ok(ListGroupsResponse { error_code, ..Default::default() }),
-        }
-        E::yield_if_needed().await;
-    }
-    Ok(ListGroupsResponse { groups, ..Default::default() })
+    Ok(match shard.groups.gather(|coordinator| coordinator.list().filter(is_wanted).collect()).await {
+        Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
+        Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
+    })
 }

@@ -3,10 +3,12 @@
 use super::{Call, Close};
 use crate::controller::repeated;
 use crate::env::Env;
+use crate::ids::Offset;
 use crate::shard::Shard;
 use crate::wire::special_timestamp::*;
 use crate::wire::{
     ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListedPartition, ListedTopic,
+    READ_COMMITTED,
 };
 
 const FIRST_WITH_NOT_AVAILABLE: i16 = 5;
@@ -29,7 +31,7 @@ pub async fn answer<E: Env>(
             let partition_index = wanted.partition_index;
             let listed = match twice.contains(&(&topic.name, partition_index)) {
                 true => Err(ErrorCode::INVALID_REQUEST),
-                false => list(shard, &topic.name, wanted, version).await,
+                false => list(shard, &topic.name, wanted, request.isolation_level, version).await,
             };
             let listed =
                 listed.unwrap_or_else(|error_code| ListedPartition { error_code, ..Default::default() });
@@ -45,6 +47,7 @@ async fn list<E: Env>(
     shard: &Shard<E>,
     topic: &str,
     wanted: &ListOffsetsPartition,
+    isolation_level: i8,
     version: i16,
 ) -> Result<ListedPartition, ErrorCode> {
     let first_version = match wanted.timestamp {
@@ -66,14 +69,17 @@ async fn list<E: Env>(
     } else {
         ErrorCode::LEADER_NOT_AVAILABLE
     };
+    let end =
+        || if isolation_level == READ_COMMITTED { log.last_stable_offset() } else { log.high_watermark() };
+    let readable = |found: Option<(Offset, i64)>| found.filter(|(offset, _)| *offset < end());
     let found = match wanted.timestamp {
         LATEST | MAX_TIMESTAMP if is_catching_up => return Err(too_early),
-        LATEST => Ok(Some((log.high_watermark(), -1))),
+        LATEST => Ok(Some((end(), -1))),
         EARLIEST | EARLIEST_LOCAL => Ok(Some((log.start_offset(), -1))),
-        MAX_TIMESTAMP => log.first_with_max_timestamp().await,
+        MAX_TIMESTAMP => log.first_with_max_timestamp().await.map(readable),
         // Nothing is ever in remote storage, or on its way there.
         LATEST_TIERED | EARLIEST_PENDING_UPLOAD => Ok(None),
-        timestamp_ms => log.first_from(timestamp_ms).await,
+        timestamp_ms => log.first_from(timestamp_ms).await.map(readable),
     };
     let listed = |(offset, timestamp)| ListedPartition {
         offset,

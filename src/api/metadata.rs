@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CLUSTER_OPERATIONS, Call, Close, TOPIC_OPERATIONS, operations_if};
-use crate::controller::{CreateOffsetsTopic, check_not_reserved, check_topic_name};
+use crate::controller::{check_not_reserved, check_topic_name};
 use crate::env::Env;
 use crate::ids::Uuid;
-use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 use crate::shard::Shard;
 use crate::wire::{
     CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
@@ -78,9 +78,8 @@ pub async fn answer<E: Env>(
 
 /// Returns why a topic could not be created, for those where a retry would not help.
 async fn create_missing<E: Env>(shard: &Shard<E>, names: &BTreeSet<&str>) -> BTreeMap<String, ErrorCode> {
-    if names.contains(OFFSETS_TOPIC) && !shard.image().topics.contains_key(OFFSETS_TOPIC) {
-        // If it fails, the topic is unknown, and the client asks again.
-        let _ = shard.control(&CreateOffsetsTopic {}).await;
+    for internal in INTERNAL_TOPICS.into_iter().filter(|name| names.contains(name)) {
+        shard.create_internal_topic(internal).await;
     }
     let image = shard.image();
     let missing = names.iter().filter(|&&name| {

@@ -1,5 +1,8 @@
 //! The Kafka APIs: one file each, and one table that both dispatches and advertises them.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod admissions;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
@@ -15,9 +18,12 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod fetch_source;
 mod find_coordinator;
@@ -29,6 +35,7 @@ mod leave_group;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -38,6 +45,7 @@ mod outbox;
 mod produce;
 mod refusals;
 mod sync_group;
+mod txn_offset_commit;
 mod unregister_broker;
 
 use std::collections::BTreeSet;
@@ -96,6 +104,14 @@ fn distinct<'a, T, K: Ord + 'a>(items: &'a [T], key: impl Fn(&'a T) -> &'a K) ->
 /// The coordinator for an API that, unlike those for offsets, takes no empty group id.
 fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
     if group.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { shard.groups.host_of(group) }
+}
+
+/// The code for a transactional producer, whose version may predate `PRODUCER_FENCED`.
+fn fenced_in(knows_fenced: bool, error: Option<ErrorCode>) -> ErrorCode {
+    match error {
+        Some(ErrorCode::PRODUCER_FENCED) if !knows_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+        other => other.unwrap_or_default(),
+    }
 }
 
 /// Decodes a request of a supported version over `request`.
@@ -185,4 +201,11 @@ apis! {
     UnregisterBrokerRequest => unregister_broker,
     AlterPartitionReassignmentsRequest => alter_partition_reassignments,
     ListPartitionReassignmentsRequest => list_partition_reassignments,
+    AddPartitionsToTxnRequest => add_partitions_to_txn,
+    AddOffsetsToTxnRequest => add_offsets_to_txn,
+    EndTxnRequest => end_txn,
+    TxnOffsetCommitRequest => txn_offset_commit,
+    DescribeProducersRequest => describe_producers,
+    DescribeTransactionsRequest => describe_transactions,
+    ListTransactionsRequest => list_transactions,
 }

@@ -17,18 +17,18 @@ pub async fn answer<E: Env>(
     request: OffsetFetchRequest,
     call: &Call<'_, E>,
 ) -> Result<OffsetFetchResponse, Close> {
-    let OffsetFetchRequest { group_id, topics, groups, .. } = request;
+    let OffsetFetchRequest { group_id, topics, groups, require_stable } = request;
     let mut response = OffsetFetchResponse::default();
     if call.version >= FIRST_WITH_MANY_GROUPS {
         for wanted in distinct(&groups, |wanted| &wanted.group_id) {
-            response.groups.push(fetch(shard, wanted, call.version).await);
+            response.groups.push(fetch(shard, wanted, require_stable, call.version).await);
             E::yield_if_needed().await;
         }
         return Ok(response);
     }
     let wanted = OffsetFetchGroup { group_id, topics, ..Default::default() };
     CommittedGroup { topics: response.topics, error_code: response.error_code, .. } =
-        fetch(shard, &wanted, call.version).await;
+        fetch(shard, &wanted, require_stable, call.version).await;
     if response.error_code.is_error() && call.version < FIRST_WITH_GROUP_ERROR {
         response.topics =
             wanted.topics.into_iter().flatten().map(|topic| refuse(topic, response.error_code)).collect();
@@ -36,9 +36,19 @@ pub async fn answer<E: Env>(
     Ok(response)
 }
 
-async fn fetch<E: Env>(shard: &Shard<E>, wanted: &OffsetFetchGroup, version: i16) -> CommittedGroup {
-    let fetched =
-        shard.groups.run(&wanted.group_id, |groups, turn| groups.fetch_offsets(wanted, version, turn.image));
+async fn fetch<E: Env>(
+    shard: &Shard<E>,
+    wanted: &OffsetFetchGroup,
+    require_stable: bool,
+    version: i16,
+) -> CommittedGroup {
+    let fetched = shard.groups.run(&wanted.group_id, |groups, turn| {
+        let mut topics = groups.fetch_offsets(wanted, version, turn.image)?;
+        if require_stable {
+            groups.withhold_unstable(&wanted.group_id, &mut topics, turn);
+        }
+        Ok(topics)
+    });
     let (topics, error_code) =
         fetched.await.flatten().map_or_else(|code| (Vec::new(), code), |topics| (topics, ErrorCode::NONE));
     CommittedGroup { group_id: wanted.group_id.clone(), topics, error_code }

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::admissions::{admit, explain};
 use super::outbox::Gate;
 use super::refusals::Stream;
 use super::{Close, Outbox, add_endpoint, decode};
 use crate::batch::{Compression, Header, Rules, check_envelope, check_records, recompress};
 use crate::config::TopicSettings;
 use crate::env::Env;
+use crate::errand::Admission;
 use crate::ids::{LeaderEpoch, Offset};
 use crate::log::{Log, Role};
 use crate::shard::{Refusal, Shard};
@@ -63,6 +65,10 @@ pub async fn produce<E: Env>(
         ErrorCode::NOT_LEADER_OR_FOLLOWER
     };
 
+    let admissions = match request.transactional_id.as_deref().filter(|id| !id.is_empty()) {
+        Some(id) => Box::pin(admit(shard, id, request, frame, version)).await,
+        None => Vec::new(),
+    };
     let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
     let (mut place, mut failure) = (0, None);
     response.node_endpoints.clear();
@@ -94,7 +100,7 @@ pub async fn produce<E: Env>(
                 let is_ahead = |header: Header| {
                     header.base_sequence != 0
                         && outbox.refusals.holds_back(&stream(&header), E::turn_start())
-                        && !log.knows_producer(header.producer_id)
+                        && !log.producers().knows(header.producer_id)
                 };
                 if needs_replicas && log.role() == Role::ShortLeader {
                     Err(ErrorCode::NOT_ENOUGH_REPLICAS.into())
@@ -107,7 +113,8 @@ pub async fn produce<E: Env>(
             let code = match log {
                 Ok(log) => {
                     answer.log_start_offset = log.start_offset();
-                    match append(shard, &log, batch, version).await {
+                    match append(shard, &log, batch, admissions.get(place).copied().flatten(), version).await
+                    {
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
@@ -161,14 +168,18 @@ async fn append<E: Env>(
     shard: &Shard<E>,
     log: &Rc<Log<E>>,
     batch: &[u8],
+    admission: Option<Result<Admission, ErrorCode>>,
     version: i16,
 ) -> Result<Header, ApiError> {
     let settings = log.settings();
     check_size(batch.len(), &settings)?;
     let header = check_envelope(batch)?;
-    if header.is_transactional() {
-        return Err(ErrorCode::INVALID_TXN_STATE.because("transactions are not supported"));
-    }
+    let unnamed = || {
+        ErrorCode::INVALID_TXN_STATE
+            .because("a request's transactional batches need its transactional id, and one producer")
+    };
+    let admission =
+        header.is_transactional().then(|| admission.ok_or_else(unnamed)?.map_err(explain)).transpose()?;
     let codec = header.compression()?;
     if codec == Compression::Zstd && version < FIRST_WITH_ZSTD {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
@@ -187,6 +198,9 @@ async fn append<E: Env>(
         None if codec == Compression::None => (check(header, batch, body)?, None),
         None => (shard.storage.with_records(header, batch, check).await?, None),
     };
+    if let Some(admission) = admission {
+        admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
+    }
     Ok(Header { base_offset: log.append(header, recompressed.as_deref().unwrap_or(body))?, ..header })
 }
 

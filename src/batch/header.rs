@@ -142,6 +142,14 @@ impl Header {
         Self { attributes: self.attributes & !CODEC_MASK | codec as i16, ..self }
     }
 
+    pub fn in_transaction(self) -> Self {
+        Self { attributes: self.attributes | TRANSACTIONAL, ..self }
+    }
+
+    pub(super) fn with_control(self) -> Self {
+        Self { attributes: self.attributes | CONTROL, ..self }
+    }
+
     /// The header with the size and the checksum that go with `body`.
     pub fn sealed(self, body: &[u8]) -> Self {
         Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }

@@ -3,6 +3,7 @@
 mod builder;
 mod compression;
 mod header;
+mod marker;
 mod record;
 mod rewrite;
 mod validate;
@@ -10,6 +11,7 @@ mod validate;
 pub use builder::BatchBuilder;
 pub use compression::{Compression, Inflater};
 pub use header::{Header, batches};
+pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
 pub use rewrite::{filler, recompress, retain};
 pub use validate::{Rules, check_envelope, check_records, first_record_from};

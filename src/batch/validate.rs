@@ -37,6 +37,8 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
         "a producer's batch must have the base offset 0"
     } else if header.is_control() {
         "a producer must not write control batches"
+    } else if header.is_transactional() && !header.has_producer() {
+        "a transactional batch needs a producer id"
     } else if header.has_producer() && header.base_sequence < 0 {
         "a batch with a producer id needs a sequence number"
     } else {

@@ -36,6 +36,7 @@ impl NodeConfig {
         let defaults = [
             ("default.replication.factor", factor),
             ("offsets.topic.replication.factor", factor),
+            ("transaction.state.log.replication.factor", factor),
             ("min.insync.replicas", min_in_sync),
         ];
         for (name, value) in defaults {

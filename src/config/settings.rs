@@ -280,6 +280,22 @@ settings! {
     offsets_replication_factor: usize = "offsets.topic.replication.factor", Int 1, 1..=i16::MAX as i64;
     /// The segment size that `__consumer_offsets` is created with.
     offsets_segment_bytes: u64 = "offsets.topic.segment.bytes", Int 100 * MIB, MIB..=INT_MAX;
+    /// The longest that a producer may ask for its transactions to last.
+    max_transaction_timeout_ms: i32 = "transaction.max.timeout.ms", Int 900_000, 1..=INT_MAX;
+    /// How long an unused transactional id is remembered.
+    transactional_id_expiration_ms: i64 = "transactional.id.expiration.ms", Int 7 * DAY_MS, 1..=INT_MAX;
+    /// The pause between two rounds of forgetting them.
+    transactional_id_check_ms: u64 = "transaction.remove.expired.transaction.cleanup.interval.ms", Int 3_600_000, 1..=INT_MAX;
+    /// How often, and after how long, a partition checks that a coordinator knows of each open transaction.
+    orphan_check_ms: i64 = "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int 10_000, 10..=INT_MAX;
+    /// The most memory that each shard's transactional ids may take.
+    transaction_memory_bytes: usize = "raudal.transaction.memory.bytes", Long 256 * MIB, KIB..=i64::MAX;
+    /// The partitions that `__transaction_state` is created with.
+    transaction_partitions: usize = "transaction.state.log.num.partitions", Int 50, 1..=10_000;
+    /// The copies that `__transaction_state` is created with and grows to, as far as there are nodes. In a cluster the default is the number of peers, up to 3.
+    transaction_replication_factor: usize = "transaction.state.log.replication.factor", Int 1, 1..=i16::MAX as i64;
+    /// The segment size that `__transaction_state` is created with.
+    transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", Int 100 * MIB, MIB..=INT_MAX;
 }
 
 impl Settings {

@@ -55,7 +55,7 @@ operations! {
     1 => StopNode, version 0;
     2 => ReportReplicas, version 0;
     3 => ReserveProducerIds, version 0;
-    4 => CreateOffsetsTopic, version 0;
+    4 => CreateInternalTopic, version 0;
     5 => CreateTopicsRequest, version 7;
     6 => DeleteTopicsRequest, version 6;
     7 => CreatePartitionsRequest, version 3;

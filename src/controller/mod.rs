@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 
 pub use describe_quorum::{QuorumMember, QuorumStatus};
 pub use envelope::{Envelope, Posted};
-pub use internal_topics::CreateOffsetsTopic;
+pub use internal_topics::CreateInternalTopic;
 pub use nodes::{RegisterNode, ReserveProducerIds, StopNode};
 use placement::Placement;
 pub use reports::{NodeInEpoch, Report, ReportReplicas};

@@ -55,7 +55,7 @@ impl Group {
         if self.is_vacant() {
             return Err(ErrorCode::GROUP_ID_NOT_FOUND);
         }
-        if self.has_members() {
+        if self.has_members() || !self.pending.is_empty() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
         self.offsets.tombstones(|_, _| true).into_iter().for_each(|tombstone| self.emit(tombstone, turn));

@@ -38,7 +38,10 @@ impl Group {
     fn expire(&mut self, turn: &mut Turn<'_>) {
         // Nobody knows yet what a member that is about to join will read.
         let is_awaited = matches!(&self.membership, Membership::Classic(it) if !it.pending.is_empty());
-        let Some(subscribed) = self.subscribed_topics().filter(|_| !is_awaited) else { return };
+        let Some(subscribed) = self.subscribed_topics().filter(|_| !is_awaited && self.pending.is_empty())
+        else {
+            return;
+        };
         let empty_since_ms = match &self.membership {
             _ if self.has_members() => i64::MIN,
             Membership::Classic(classic) => classic.state_ms,

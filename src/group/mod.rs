@@ -11,6 +11,7 @@ mod expiry;
 mod membership;
 mod migration;
 mod offsets;
+mod pending;
 mod record;
 mod turn;
 
@@ -23,9 +24,12 @@ use consumer::Consumer;
 pub use consumer::check_heartbeat;
 pub use expiry::Sweep;
 use offsets::Offsets;
+use pending::Pending;
 use record::Change;
 pub use record::Record;
 pub use turn::{Answer, Caller, Effects, Ticket, Turn};
+
+use crate::ids::ProducerId;
 
 /// The most that the members of one group may take in memory. It also bounds the group's records.
 const MAX_MEMBERSHIP_BYTES: usize = 64 << 20;
@@ -54,6 +58,7 @@ impl Default for Membership {
 struct Group {
     membership: Membership,
     offsets: Offsets,
+    pending: Pending,
     /// No deadline of the group is earlier than this.
     wake: Option<Instant>,
     /// What the membership weighed when it last changed.
@@ -67,6 +72,8 @@ struct Group {
 pub struct Coordinator {
     groups: BTreeMap<Arc<str>, Group>,
     wakes: BTreeSet<(Instant, Arc<str>)>,
+    /// The groups in which each producer has offsets pending.
+    in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
     bytes: usize,
 }
 
@@ -79,7 +86,7 @@ impl Coordinator {
     /// Applies a stored record. The sessions of the members that it brings start at the next tick.
     pub fn replay(&mut self, record: &Record, timestamp_ms: i64, turn: &mut Turn<'_>) {
         self.with_group(&record.group, turn, |group, turn| {
-            group.replay(&record.change, timestamp_ms);
+            group.replay(&record.change, timestamp_ms, turn.producer_id);
             turn.wake_by(turn.now);
         });
     }
@@ -129,7 +136,11 @@ impl Coordinator {
         let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
         turn.begin(id.clone(), MAX_MEMBERSHIP_BYTES.saturating_sub(group.membership_bytes));
+        let pending_bytes = group.pending.bytes();
         let reply = operation(group, turn);
+        if let Some(producer_id) = turn.producer_id.filter(|_| group.pending.bytes() > pending_bytes) {
+            self.in_transaction.entry(producer_id).or_default().insert(id.clone());
+        }
 
         let is_vacant = group.is_vacant();
         let wake = [group.wake, turn.wake].into_iter().flatten().min().filter(|_| !is_vacant);
@@ -143,7 +154,11 @@ impl Coordinator {
         if is_vacant {
             self.groups.remove(&id);
         } else {
-            group.counted_bytes = OVERHEAD_BYTES + id.len() + group.membership_bytes + group.offsets.bytes();
+            group.counted_bytes = OVERHEAD_BYTES
+                + id.len()
+                + group.membership_bytes
+                + group.offsets.bytes()
+                + group.pending.bytes();
             self.bytes += group.counted_bytes;
         }
         reply
@@ -153,7 +168,9 @@ impl Coordinator {
 impl Group {
     /// Whether nothing of it is in memory or in the log.
     fn is_vacant(&self) -> bool {
-        self.offsets.is_empty() && matches!(&self.membership, Membership::Classic(it) if it.is_vacant())
+        self.offsets.is_empty()
+            && self.pending.is_empty()
+            && matches!(&self.membership, Membership::Classic(it) if it.is_vacant())
     }
 
     fn has_members(&self) -> bool {
@@ -172,16 +189,20 @@ impl Group {
     }
 
     fn emit(&mut self, change: Change, turn: &mut Turn<'_>) {
-        self.replay(&change, turn.wall_ms);
+        self.replay(&change, turn.wall_ms, turn.producer_id);
         turn.record(change);
     }
 
     /// Compaction may have removed any earlier record, so none is taken for granted.
-    fn replay(&mut self, change: &Change, timestamp_ms: i64) {
+    fn replay(&mut self, change: &Change, timestamp_ms: i64, producer_id: Option<ProducerId>) {
         match (change, &mut self.membership) {
-            (Change::Offset(topic, partition, value), _) => {
-                self.offsets.set(topic, *partition, value.clone())
-            }
+            (Change::Offset(topic, partition, value), _) => match producer_id.zip(value.as_ref()) {
+                Some((producer_id, value)) => self.pending.add(topic, *partition, producer_id, value.clone()),
+                None => {
+                    self.pending.supersede(topic, *partition);
+                    self.offsets.set(topic, *partition, value.clone());
+                }
+            },
             (Change::Classic(Some(value)), membership) => {
                 *membership = Membership::Classic(Classic::restore(value, timestamp_ms));
             }

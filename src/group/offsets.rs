@@ -218,13 +218,18 @@ impl Group {
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
         let (has_members, is_vacant) = (self.has_members(), self.is_vacant());
+        let names_no_member = request.generation_id_or_member_epoch < 0
+            && request.member_id.is_empty()
+            && request.group_instance_id.is_none();
         match &mut self.membership {
+            // Such a producer relies on its transactional id alone to keep a zombie out.
+            _ if names_no_member && turn.producer_id.is_some() => Ok(()),
             // Tools, and consumers that assign partitions to themselves.
             _ if request.generation_id_or_member_epoch < 0 && !has_members => Ok(()),
             _ if is_vacant && version >= FIRST_WITH_GROUP_NOT_FOUND => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             _ if is_vacant => Err(ErrorCode::ILLEGAL_GENERATION),
             Membership::Classic(classic) => classic.check_committer(request, turn),
-            Membership::Consumer(consumer) => consumer.check_committer(request, version, turn.image),
+            Membership::Consumer(consumer) => consumer.check_committer(request, version, turn),
         }
     }
 
@@ -247,7 +252,11 @@ impl Group {
             expire_ms: if retention_ms == -1 { -1 } else { turn.wall_ms.saturating_add(retention_ms) },
             topic_id: topic.id,
         };
-        let before_bytes = self.offsets.get(&topic.name, commit.partition_index).map_or(0, Committed::bytes);
+        let before_bytes = self
+            .offsets
+            .get(&topic.name, commit.partition_index)
+            .filter(|_| turn.producer_id.is_none())
+            .map_or(0, Committed::bytes);
         let left = turn.room_bytes.checked_sub(value.bytes().saturating_sub(before_bytes));
         turn.room_bytes = left.ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
         self.emit(Change::Offset(topic.name.to_string(), commit.partition_index, Some(value)), turn);

@@ -149,7 +149,7 @@ macro_rules! kinds {
                     $($number $(| $older)? => {
                         let group = key.value()?;
                         $(let $part = key.value()?;)*
-                        let content = value.map(|value| decode_value(value, $flexible)).transpose()?;
+                        let content = value.map(|value| Reader::versioned(value, $flexible)?.value()).transpose()?;
                         (group, Change::$kind($($part,)* content))
                     })*
                     _ => return Ok(None),
@@ -180,11 +180,4 @@ impl Committed {
     fn version(&self) -> i16 {
         if self.expire_ms == -1 { 4 } else { 1 }
     }
-}
-
-fn decode_value<T: Wire>(bytes: &[u8], first_flexible: i16) -> Result<T, DecodeError> {
-    let mut from = Reader::new(bytes, 0, false).trusted();
-    from.version = from.value()?;
-    from.flexible = from.version >= first_flexible;
-    from.value()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::record::{Change, Record};
 use crate::config::Settings;
-use crate::ids::Uuid;
+use crate::ids::{ProducerId, Uuid};
 use crate::metadata::Image;
 use crate::wire::{JoinGroupResponse, SyncGroupResponse};
 
@@ -57,6 +57,8 @@ pub struct Turn<'a> {
     group: Arc<str>,
     member_room_bytes: usize,
     pub(super) wake: Option<Instant>,
+    /// Whose transaction the offsets are committed in.
+    pub producer_id: Option<ProducerId>,
     pub effects: Effects,
 }
 
@@ -80,6 +82,7 @@ impl<'a> Turn<'a> {
             group,
             member_room_bytes: 0,
             wake: None,
+            producer_id: None,
             effects,
         }
     }

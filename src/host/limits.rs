@@ -75,8 +75,8 @@ pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), H
     const MAX_CONNECTIONS: &str = "max.connections";
     let (limit, shards) = (raise(Resource::Nofile).min(i32::MAX as u64), shards as u64);
     let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
-    // Each pair of shards has a connection in each direction, if the other nodes are like this one.
-    let cluster = 2 * config.peers.len() as u64 * (shards * shards + 1);
+    // Each pair of shards has two connections in each direction, if the other nodes are like this one.
+    let cluster = 4 * config.peers.len() as u64 * (shards * shards + 1);
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
     let least = fixed + MIN_FILES_PER_SHARD * shards;
     let need = given.map_or((least * 5).div_ceil(3), |connections| least + connections);

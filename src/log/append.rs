@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::segment::Segment;
 use super::{Log, LogError, Position, Role, State};
-use crate::batch::Header;
+use crate::batch::{Header, Marker};
 use crate::env::{Disk, Open, sync_dir};
 use crate::ids::Offset;
 use crate::wire::{ApiError, ErrorCode};
@@ -69,17 +69,21 @@ impl<D: Disk> Log<D> {
         if segment.must_roll_for(header, &self.settings(), now_ms) {
             segment = self.roll();
         }
-        self.count(&segment, header, now_ms);
+        self.count(&segment, header, body, now_ms);
         self.submit(segment, start, &header.encode(), body, body.len() >= DIRECT_BYTES);
     }
 
     /// Makes a batch part of the log's state. Its bytes must be submitted before anything else runs.
     #[inline]
-    pub(super) fn count(&self, segment: &Segment<D>, header: &Header, now_ms: i64) {
+    pub(super) fn count(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
         let settings = self.settings();
         self.storage.room.take(header.size_bytes as u64);
         segment.note(header, &settings, now_ms);
-        self.producers.borrow_mut().remember(header, now_ms);
+        let mut producers = self.producers.borrow_mut();
+        if let Some(aborted) = producers.remember(header, Marker::parse(header, body), now_ms) {
+            segment.note_abort(aborted);
+        }
+        producers.transactions.settle(self.high_watermark());
         let end =
             Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
         self.accepted.set(end);

@@ -9,7 +9,7 @@ use super::segment::Summary;
 use super::{Log, LogError, Position, Role};
 use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
 use crate::ids::Offset;
-use crate::partition::{LeaderEpochs, StoredProducer};
+use crate::partition::{LeaderEpochs, StoredProducer, StoredTransactions};
 use crate::stored::{Magic, seal};
 use crate::wire::structs;
 
@@ -21,7 +21,9 @@ pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
     /// A log's state at `end`. The segments and index entries that it counts are all on the disk.
-    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History }
+    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History } + {
+        0 => transactions: StoredTransactions [0..],
+    }
     /// What has been deleted from a log, and how far it has been compacted.
     History {
         /// What DeleteRecords asked for. The first segment may start later.
@@ -58,6 +60,7 @@ pub(super) struct Draft {
     /// The segment that it ends in. Those before it are sealed, and change only under the lock.
     pub last: Summary,
     pub producers: Vec<StoredProducer>,
+    pub transactions: StoredTransactions,
     pub history: History,
     pub epochs: LeaderEpochs,
 }
@@ -121,6 +124,7 @@ impl<D: Disk> Log<D> {
             end,
             last: self.segment_at(end.segment).summary.get(),
             producers: self.producers.borrow().stored(),
+            transactions: self.producers.borrow().transactions.stored(),
             history: self.history.borrow().clone(),
             epochs: self.epochs().clone(),
         }
@@ -158,18 +162,17 @@ impl<D: Disk> Log<D> {
         draft: Draft,
         edit: impl FnOnce(&mut Vec<Summary>),
     ) -> Result<(), LogError> {
-        let Draft { end, last, producers, history, epochs } = draft;
+        let Draft { end, last, producers, transactions, history, epochs } = draft;
         self.reached(&self.written, end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();
         for place in 0..=self.segment_index(end.segment) {
             let segment = self.segments.borrow()[place].clone();
             segments.push(if segment.base == last.base { last } else { segment.summary.get() });
-            segment.offsets.sync(&self.storage).await?;
-            segment.times.sync(&self.storage).await?;
+            segment.sync_indexes(&self.storage).await?;
         }
         edit(&mut segments);
-        let checkpoint = Checkpoint { end, segments, producers, history };
+        let checkpoint = Checkpoint { end, segments, producers, history, transactions };
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
             files.with_one(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into())).await?;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Cleaning;
+use super::ledger::Ledger;
 use super::scan::Scan;
 use super::segment::Segment;
 use super::{Log, LogError, Role, State};
@@ -46,6 +47,12 @@ impl Survey {
         let is_tombstone = record.value.is_none();
         self.kept_new_tombstone |= is_latest && is_tombstone && offset >= self.seen.start;
         is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
+    }
+
+    /// A marker waits like a tombstone, for the readers and replicas that have seen its transaction.
+    pub fn keeps_marker(&mut self, offset: Offset) -> bool {
+        self.kept_new_tombstone |= self.seen.contains(&offset);
+        offset >= self.tombstones_expire_below
     }
 }
 
@@ -114,9 +121,9 @@ impl<D: Disk> Log<D> {
         (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
     }
 
-    /// Nothing from this segment on is compacted, since it may still be truncated.
+    /// Nothing from this segment on is compacted, since it may still be truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
-        self.segment_at(self.high_watermark()).base.min(self.secured.get().segment)
+        self.segment_at(self.last_stable_offset()).base.min(self.secured.get().segment)
     }
 
     pub fn clean_below(&self) -> Offset {
@@ -175,9 +182,9 @@ impl<D: Disk> Log<D> {
         let rewritten = async {
             self.note_keys(&survey, &mut pace).await?;
             let mut next = self.segments.borrow()[0].base;
-            let end = lock(&survey).seen.end;
+            let (end, mut ledger) = (lock(&survey).seen.end, Ledger::default());
             while let Some((group, after)) = self.group_from(next, end) {
-                self.rewrite(group, &survey, &mut pace).await?;
+                self.rewrite(group, &survey, &mut ledger, &mut pace).await?;
                 next = after;
             }
             Ok::<_, LogError>(())
@@ -206,7 +213,7 @@ impl<D: Disk> Log<D> {
 
     /// Fills the map, and ends the range that the pass has seen at the first key that does not fit.
     async fn note_keys(&self, survey: &Arc<Mutex<Survey>>, pace: &mut Pace<'_, D>) -> Result<(), LogError> {
-        let (mut offset, mut batch) = (lock(survey).seen.start, Vec::new());
+        let (mut offset, mut batch, mut ledger) = (lock(survey).seen.start, Vec::new(), Ledger::default());
         while offset < lock(survey).seen.end {
             let segment = self.segment_at(offset);
             let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
@@ -225,8 +232,10 @@ impl<D: Disk> Log<D> {
                     }
                     Ok(())
                 };
-                let noted = self.storage.rework(header, &batch, note).await;
-                noted.map_err(|error| scan.damage(position, error))?;
+                if !header.is_control() && !ledger.is_aborted(self, &header).await? {
+                    let noted = self.storage.rework(header, &batch, note).await;
+                    noted.map_err(|error| scan.damage(position, error))?;
+                }
                 (position, offset) = (position + header.size_bytes as u64, header.next_offset());
                 pace.spend(header.size_bytes).await?;
             }

@@ -39,7 +39,7 @@ impl<D: Disk> Log<D> {
             let (segment, now_ms, next) =
                 (self.segment_at(self.end_offset()), D::wall_ms(), run.end + batch.len());
             if fitted == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
-                self.count(&segment, &header, now_ms);
+                self.count(&segment, &header, &batch[Header::LEN..], now_ms);
                 run.end = next;
             } else {
                 submit(start, &bytes[run.clone()]);

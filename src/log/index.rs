@@ -11,7 +11,7 @@ use super::storage::Storage;
 use crate::env::{At, Disk, DiskError, File, Lock, Open};
 
 const PAGE_ENTRIES: u32 = 256;
-/// At most 3 KiB each.
+/// At most 9 KiB each.
 const CACHED_PAGES: usize = 512;
 
 /// An index's id and a page's number.
@@ -68,6 +68,14 @@ impl<D: Disk, const N: usize> Index<D, N> {
         }
     }
 
+    /// An index that has no file until it has an entry.
+    pub fn optional(storage: &Storage<D>, path: PathBuf, stored: u32) -> Self {
+        Self {
+            unsynced: Cell::new(false),
+            ..Self::new(storage, path, Some(stored).filter(|&count| count > 0))
+        }
+    }
+
     pub fn path(&self) -> &Path {
         self.file.path()
     }
@@ -103,10 +111,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         // Most readers are near the end, so the first probe settles whether the file is needed at all.
         let mut probe = self.stored.get().min(high.saturating_sub(1));
         while low < high {
-            let entry = match self.entry_in_memory(storage, probe) {
-                Some(entry) => entry,
-                None => Box::pin(self.read_page(storage, probe)).await?,
-            };
+            let entry = self.entry(storage, probe).await?;
             if is_before(entry) {
                 (low, around[0]) = (probe + 1, Some(entry));
             } else {
@@ -115,6 +120,14 @@ impl<D: Disk, const N: usize> Index<D, N> {
             probe = low.midpoint(high);
         }
         Ok((low, around))
+    }
+
+    #[inline]
+    pub async fn entry(&self, storage: &Storage<D>, at: u32) -> Result<[u8; N], DiskError> {
+        match self.entry_in_memory(storage, at) {
+            Some(entry) => Ok(entry),
+            None => Box::pin(self.read_page(storage, at)).await,
+        }
     }
 
     fn entry_in_memory(&self, storage: &Storage<D>, at: u32) -> Option<[u8; N]> {

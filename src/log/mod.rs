@@ -14,6 +14,7 @@ mod compaction;
 mod copy;
 mod directory;
 mod index;
+mod ledger;
 mod open_files;
 mod read;
 mod recovery;
@@ -24,6 +25,7 @@ mod room;
 mod scan;
 mod segment;
 mod storage;
+mod transactions;
 mod truncation;
 mod upkeep;
 
@@ -38,10 +40,11 @@ pub use directory::{
 };
 pub use read::{Found, Slice};
 pub use storage::Storage;
+pub use transactions::Seal;
 
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{Disk, DiskError, Lock, Signal};
-use crate::ids::{Offset, ProducerId};
+use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, Producers};
 use crate::wire::{ApiError, ErrorCode, structs};
 use open_files::LazyFile;
@@ -191,10 +194,6 @@ impl<D: Disk> Log<D> {
     /// Where the first segment begins, which may be before the start offset.
     pub fn first_stored_offset(&self) -> Offset {
         self.segments.borrow()[0].base
-    }
-
-    pub fn knows_producer(&self, id: ProducerId) -> bool {
-        self.producers.borrow().knows(id)
     }
 
     /// Whether batches below `end` are on their way to the kernel, and not stuck behind a full disk.

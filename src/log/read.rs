@@ -39,6 +39,8 @@ pub struct Slice<D: Disk> {
     segment: Rc<Segment<D>>,
     pub start: u64,
     pub len: usize,
+    /// The offset after its last batch.
+    pub next_offset: Offset,
 }
 
 pub struct Found<D: Disk> {
@@ -71,7 +73,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Reads nothing from `below` on, which is at most `limit`.
-    async fn read_below(
+    pub(super) async fn read_below(
         &self,
         limit: Position,
         below: Offset,
@@ -95,12 +97,18 @@ impl<D: Disk> Log<D> {
         let range = range.await;
         drop(scan);
         let (start, stop) = range.inspect_err(|error| segment.report(error))?;
-        let len = (stop - start) as usize;
+        let (len, next_offset) = ((stop.byte - start) as usize, stop.offset);
         // Waiting cannot add to a sealed segment.
         let available_bytes =
             if is_sealed { usize::MAX } else { len.max(max_bytes.min((end.byte - start) as usize)) };
         Ok(Found {
-            slice: (len > 0).then(|| Slice { storage: self.storage.clone(), segment, start, len }),
+            slice: (len > 0).then(|| Slice {
+                storage: self.storage.clone(),
+                segment,
+                start,
+                len,
+                next_offset,
+            }),
             available_bytes,
         })
     }
@@ -139,7 +147,7 @@ impl<D: Disk> Log<D> {
         end: Position,
         max_bytes: u64,
         at_least_one: bool,
-    ) -> Result<(u64, u64), LogError> {
+    ) -> Result<(u64, Position), LogError> {
         let at = |offset, byte| Position { offset, segment: end.segment, byte };
         let (id, start) = (scan.segment.offsets.id, self.position_of(scan, offset).await?.byte);
         let (limit, mut stop) = (start + max_bytes, end);
@@ -156,7 +164,7 @@ impl<D: Disk> Log<D> {
             };
         }
         self.cursors.remember(id, stop);
-        Ok((start, stop.byte))
+        Ok((start, stop))
     }
 }
 

@@ -14,11 +14,11 @@ use super::scan::Scan;
 use super::segment::*;
 use super::upkeep::Upkeep;
 use super::{Log, LogError, Position, Role, State, Storage, directory, replace};
-use crate::batch::Header;
+use crate::batch::{Header, MAX_MARKER_BYTES, Marker};
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
 use crate::ids::{Offset, Uuid};
-use crate::partition::{LeaderEpochs, Producers};
+use crate::partition::{Aborted, LeaderEpochs, Producers};
 use crate::stored::unseal;
 
 const WINDOW_BYTES: usize = 256 << 10;
@@ -31,6 +31,23 @@ struct Sizes {
     log: Option<u64>,
     offsets: Option<u64>,
     times: Option<u64>,
+    aborts: Option<u64>,
+}
+
+impl Sizes {
+    /// Each index's extension, its size, and the size that `summary` counts.
+    fn against(self, summary: &Summary) -> [(&'static str, Option<u64>, u64); 3] {
+        [
+            (OFFSET_INDEX, self.offsets, u64::from(summary.offset_entries) * OFFSET_ENTRY_BYTES as u64),
+            (TIME_INDEX, self.times, u64::from(summary.time_entries) * TIME_ENTRY_BYTES as u64),
+            (ABORT_INDEX, self.aborts.or(Some(0)), u64::from(summary.abort_entries) * Aborted::LEN as u64),
+        ]
+    }
+
+    fn has_indexes_of(self, summary: &Summary) -> bool {
+        !summary.index_damaged
+            && self.against(summary).iter().all(|&(_, size, counted)| size >= Some(counted))
+    }
 }
 
 struct Recovery<'a, D: Disk> {
@@ -73,7 +90,9 @@ impl<D: Disk> Log<D> {
         let history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
         // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
         let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
-        if let (Some(checkpoint), Some(epochs)) = (checkpoint, &stored_epochs) {
+        if let (Some(checkpoint), Some(epochs)) =
+            (checkpoint.filter(|it| recovery.can_resume(it)), &stored_epochs)
+        {
             recovery.resume(checkpoint, epochs.clone()).await?;
         }
         let checkpointed = recovery.end;
@@ -143,10 +162,12 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 Some((base, LOG)) => unread.entry(base).or_default().log = entry.size_bytes,
                 Some((base, OFFSET_INDEX)) => unread.entry(base).or_default().offsets = entry.size_bytes,
                 Some((base, TIME_INDEX)) => unread.entry(base).or_default().times = entry.size_bytes,
+                Some((base, ABORT_INDEX)) => unread.entry(base).or_default().aborts = entry.size_bytes,
                 _ => {}
             }
         }
-        let producers = Producers::new(storage.settings.max_producers_per_partition, &[]);
+        let producers =
+            Producers::new(storage.settings.max_producers_per_partition, &[], &Default::default());
         let (segments, epochs, end) = Default::default();
         Self {
             storage,
@@ -184,6 +205,20 @@ impl<'a, D: Disk> Recovery<'a, D> {
         LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
     }
 
+    /// Where an aborted transaction began can be found out only by reading the log from its start.
+    fn can_resume(&mut self, checkpoint: &Checkpoint) -> bool {
+        let mut with_aborts = checkpoint.segments.iter().filter(|summary| summary.abort_entries > 0);
+        let lost = with_aborts.find(|summary| {
+            self.unread.get(&summary.base).is_some_and(|it| it.log.is_some() && !it.has_indexes_of(summary))
+        });
+        if let Some(summary) = lost {
+            let path = segment_path(self.dir, summary.base, LOG);
+            tracing::warn!("an index of {} is lost, so the whole partition is read again", path.display());
+            self.rebuilt_index = true;
+        }
+        lost.is_none()
+    }
+
     /// Takes the state up to a checkpoint from it, reading only the segments whose indexes are lost.
     async fn resume(&mut self, checkpoint: Checkpoint, epochs: LeaderEpochs) -> Result<(), LogError> {
         for summary in checkpoint.segments {
@@ -206,8 +241,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
             }
         }
-        self.producers =
-            Producers::new(self.storage.settings.max_producers_per_partition, &checkpoint.producers);
+        self.producers = Producers::new(
+            self.storage.settings.max_producers_per_partition,
+            &checkpoint.producers,
+            &checkpoint.transactions,
+        );
         (self.epochs, self.end) = (epochs, checkpoint.end);
         // The epochs file is replaced first, so it may be newer than the checkpoint.
         self.epochs.forget_from(self.end.offset);
@@ -219,24 +257,18 @@ impl<'a, D: Disk> Recovery<'a, D> {
         summary: Summary,
         sizes: Sizes,
     ) -> Result<Option<Segment<D>>, LogError> {
-        let segment = Segment::stored(self.storage, self.dir, summary);
-        let indexes = [
-            (
-                segment.offsets.path(),
-                sizes.offsets,
-                u64::from(summary.offset_entries) * OFFSET_ENTRY_BYTES as u64,
-            ),
-            (segment.times.path(), sizes.times, u64::from(summary.time_entries) * TIME_ENTRY_BYTES as u64),
-        ];
-        if summary.index_damaged || indexes.iter().any(|&(_, size, counted)| size < Some(counted)) {
+        if !sizes.has_indexes_of(&summary) {
             return Ok(None);
         }
         // Entries beyond the checkpoint may describe batches that are gone.
-        for (path, _, counted) in indexes.into_iter().filter(|&(_, size, counted)| size > Some(counted)) {
-            let truncate = async { D::open(path, Open::Existing).await?.truncate(counted).await };
-            self.storage.files.with_one(truncate).await.at("truncate", path)?;
+        for (extension, _, counted) in
+            sizes.against(&summary).into_iter().filter(|&(_, size, counted)| size > Some(counted))
+        {
+            let path = segment_path(self.dir, summary.base, extension);
+            let truncate = async { D::open(&path, Open::Existing).await?.truncate(counted).await };
+            self.storage.files.with_one(truncate).await.at("truncate", &path)?;
         }
-        Ok(Some(segment))
+        Ok(Some(Segment::stored(self.storage, self.dir, summary)))
     }
 
     async fn with_rebuilt_indexes(
@@ -249,7 +281,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
         segment.summary.update(|rebuilt| Summary { generation: summary.generation, ..rebuilt });
         let mut next = summary.base;
-        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, &mut next, |_| {}).await?;
+        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, &mut next, |_, _| {})
+            .await?;
         if !is_last {
             segment.seal();
         }
@@ -264,8 +297,12 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     async fn remove(&self, base: Offset, sizes: Sizes) -> Result<(), LogError> {
-        for (extension, size) in [(OFFSET_INDEX, sizes.offsets), (TIME_INDEX, sizes.times), (LOG, sizes.log)]
-        {
+        for (extension, size) in [
+            (ABORT_INDEX, sizes.aborts),
+            (OFFSET_INDEX, sizes.offsets),
+            (TIME_INDEX, sizes.times),
+            (LOG, sizes.log),
+        ] {
             if size.is_some() {
                 let path = segment_path(self.dir, base, extension);
                 D::remove_file(&path).await.at("remove", &path)?;
@@ -327,8 +364,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         let Self { storage, segments, settings, producers, epochs, end, .. } = self;
         let segment = &segments[segments.len() - 1];
         let (checked_bytes, now_ms) = (segment.size_bytes(), D::wall_ms());
-        let replay = |header: &Header| {
-            producers.remember(header, now_ms);
+        let replay = |header: &Header, marker| {
+            producers.remember(header, marker, now_ms).inspect(|aborted| segment.note_abort(*aborted));
             if header.leader_epoch != epochs.latest() {
                 epochs.begin(header.leader_epoch, header.base_offset);
             }
@@ -371,21 +408,21 @@ async fn index_batches<D: Disk>(
     settings: &TopicSettings,
     end: u64,
     next: &mut Offset,
-    mut each: impl FnMut(&Header),
+    mut each: impl FnMut(&Header, Option<Marker>),
 ) -> Result<(), LogError> {
     let (mut scan, now_ms) = (Scan::new(storage, segment, end, WINDOW_BYTES), D::wall_ms());
     while segment.size_bytes() < end {
         let position = segment.size_bytes();
         let header = scan.header(position).await?;
         scan.check_offset(position, &header, Some(*next))?;
-        scan.verify(position, &header, None).await?;
+        let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
+        scan.verify(position, &header, control.as_mut()).await?;
         segment.note(&header, settings, now_ms);
-        each(&header);
+        each(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
         *next = header.next_offset();
         storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);
-        if segment.offsets.has_page_to_write() {
-            segment.offsets.write(storage).await?;
-            segment.times.write(storage).await?;
+        if segment.has_index_page_to_write() {
+            segment.write_indexes(storage).await?;
         }
     }
     Ok(())

@@ -7,7 +7,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::checkpoint::Checkpoint;
-use super::segment::{DRAFT, EXTENSIONS, Segment, Summary, draft_path, parse_segment_name, segment_path};
+use super::segment::{
+    ABORT_INDEX, ALL_EXTENSIONS, DRAFT, EXTENSIONS, Segment, Summary, draft_path, parse_segment_name,
+    segment_path,
+};
 use super::{Log, LogError};
 use crate::env::{At, DirEntry, Disk, DiskError, sync_dir};
 
@@ -53,6 +56,10 @@ impl<D: Disk> Log<D> {
         self.segments.borrow_mut().splice(places, replacement);
         drop(only_one);
 
+        // Compaction removes what was aborted, so the new segment has no such index.
+        if new.is_some() && old[0].aborts.len() > 0 {
+            remove_if_present::<D>(&segment_path(&self.dir, first, ABORT_INDEX)).await?;
+        }
         for segment in old.into_iter().filter(|segment| new.is_none() || segment.base != first) {
             self.forget_reservation(&segment);
             if Rc::strong_count(&segment) > 1 {
@@ -61,7 +68,7 @@ impl<D: Disk> Log<D> {
             }
             let base = segment.base;
             drop(segment);
-            for path in EXTENSIONS.map(|extension| segment_path(&self.dir, base, extension)) {
+            for path in ALL_EXTENSIONS.map(|extension| segment_path(&self.dir, base, extension)) {
                 remove_if_present::<D>(&path).await?;
             }
         }
@@ -96,7 +103,7 @@ pub(super) async fn finish<D: Disk>(
                 EXTENSIONS.into_iter().find(|kind| draft_path(dir, summary, kind) == path)
             });
             steps.push((path, kind.map(|kind| segment_path(dir, base, kind))));
-        } else if EXTENSIONS.contains(&extension)
+        } else if ALL_EXTENSIONS.contains(&extension)
             && checkpoint.is_some_and(|it| base < it.end.segment)
             && listed(base).is_none()
         {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use super::compaction::{Pace, STEP_BYTES, Survey, lock};
+use super::ledger::Ledger;
 use super::replace::remove_if_present;
 use super::scan::Scan;
 use super::segment::{EXTENSIONS, Segment, Summary, draft_path};
@@ -54,9 +55,8 @@ impl<D: Disk> Draft<'_, D> {
             (&self.log.storage, self.segment.size_bytes() - self.unwritten.len() as u64);
         storage.write(&self.segment.file, position, &self.unwritten).await?;
         self.unwritten.clear();
-        if self.segment.offsets.has_page_to_write() {
-            self.segment.offsets.write(storage).await?;
-            self.segment.times.write(storage).await?;
+        if self.segment.has_index_page_to_write() {
+            self.segment.write_indexes(storage).await?;
         }
         Ok(())
     }
@@ -66,6 +66,7 @@ impl<D: Disk> Draft<'_, D> {
         &mut self,
         source: &Segment<D>,
         survey: &Arc<Mutex<Survey>>,
+        ledger: &mut Ledger,
         pace: &mut Pace<'_, D>,
     ) -> Result<bool, LogError> {
         let storage = &*self.log.storage;
@@ -74,20 +75,28 @@ impl<D: Disk> Draft<'_, D> {
         while position < scan.end {
             let header = scan.batch(position, &mut batch).await?;
             scan.check_offset(position, &header, Some(expected))?;
-            let survey = survey.clone();
-            let filter = move |header: Header, _: &[u8], records: &[u8]| {
-                let mut survey = lock(&survey);
-                retain(header, records, |record| survey.keeps(header.base_offset, record))
+            let shrunk = if header.is_control() {
+                let is_kept =
+                    ledger.needs_marker(self.log, &header) | lock(survey).keeps_marker(header.base_offset);
+                (!is_kept).then(|| {
+                    (filler(header.base_offset, header.last_offset(), header.leader_epoch), Vec::new())
+                })
+            } else {
+                let (survey, is_aborted) = (survey.clone(), ledger.is_aborted(self.log, &header).await?);
+                let filter = move |header: Header, _: &[u8], records: &[u8]| {
+                    let mut survey = lock(&survey);
+                    retain(header, records, |record| !is_aborted && survey.keeps(header.base_offset, record))
+                };
+                let shrunk = storage
+                    .rework(header, &batch, filter)
+                    .await
+                    .map_err(|error| scan.damage(position, error))?;
+                ledger.note_kept(shrunk.as_ref().map_or(&header, |(shrunk, _)| shrunk));
+                shrunk
             };
-            match storage
-                .rework(header, &batch, filter)
-                .await
-                .map_err(|error| scan.damage(position, error))?
-            {
-                Some((header, body)) => {
-                    has_shrunk = true;
-                    self.push(&header, &body);
-                }
+            has_shrunk |= shrunk.is_some();
+            match shrunk {
+                Some((header, body)) => self.push(&header, &body),
                 None => self.push(&header, &batch[Header::LEN..]),
             }
             (position, expected) = (position + header.size_bytes as u64, header.next_offset());
@@ -106,8 +115,7 @@ impl<D: Disk> Draft<'_, D> {
         self.write().await?;
         let (storage, file) = (&*self.log.storage, &self.segment.file);
         storage.files.get(file).await?.sync().await.at("sync", file.path())?;
-        self.segment.offsets.sync(storage).await?;
-        self.segment.times.sync(storage).await?;
+        self.segment.sync_indexes(storage).await?;
         storage.files.with_one(sync_dir::<D>(&self.log.dir)).await?;
         Ok(self.segment.summary.get())
     }
@@ -118,6 +126,7 @@ impl<D: Disk> Log<D> {
         &self,
         group: Vec<Rc<Segment<D>>>,
         survey: &Arc<Mutex<Survey>>,
+        ledger: &mut Ledger,
         pace: &mut Pace<'_, D>,
     ) -> Result<(), LogError> {
         let Summary { base, generation, .. } = group[0].summary.get();
@@ -127,7 +136,7 @@ impl<D: Disk> Log<D> {
             let mut draft = Draft { log: self, segment, unwritten: Vec::new(), gap: None };
             let mut is_changed = group.len() > 1;
             for source in &group {
-                is_changed |= draft.copy(source, survey, pace).await?;
+                is_changed |= draft.copy(source, survey, ledger, pace).await?;
             }
             // With no record left to date it, the segment must still expire when its sources would have.
             let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();

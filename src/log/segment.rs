@@ -1,4 +1,4 @@
-//! One segment: its log file, its two indexes, and what decides when it rolls.
+//! One segment: its log file, its indexes, and what decides when it rolls.
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -11,12 +11,16 @@ use crate::batch::Header;
 use crate::config::TopicSettings;
 use crate::env::{Disk, DiskError, Open};
 use crate::ids::Offset;
+use crate::partition::Aborted;
 use crate::wire::structs;
 
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const ABORT_INDEX: &str = "txnindex";
+/// The files that every segment has, and those that it may have.
 pub const EXTENSIONS: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, LOG];
+pub const ALL_EXTENSIONS: [&str; 4] = [ABORT_INDEX, OFFSET_INDEX, TIME_INDEX, LOG];
 /// Ends the name of a file that compaction is writing.
 pub const DRAFT: &str = ".cleaned";
 pub const OFFSET_ENTRY_BYTES: usize = 8;
@@ -58,6 +62,8 @@ structs! {
         index_damaged: bool,
         /// Counts the times that compaction has replaced the segment.
         generation: u32,
+    } + {
+        0 => abort_entries: u32 [0..],
     }
 }
 
@@ -68,6 +74,8 @@ pub struct Segment<D: Disk> {
     pub offsets: Index<D, OFFSET_ENTRY_BYTES>,
     /// Each entry is the largest timestamp so far, and the last offset, less `base`, of its batch.
     pub times: Index<D, TIME_ENTRY_BYTES>,
+    /// Each entry is a transaction that was aborted by a marker in this segment.
+    pub aborts: Index<D, { Aborted::LEN }>,
     /// As of the last batch accepted.
     pub summary: Cell<Summary>,
     /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
@@ -117,6 +125,7 @@ impl<D: Disk> Segment<D> {
             file: LazyFile::new(path(LOG), how),
             offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
+            aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
             summary: Cell::new(summary),
             begun_ms: Cell::new(0),
             damage_reported: Cell::new(false),
@@ -134,8 +143,10 @@ impl<D: Disk> Segment<D> {
         if summary.max_timestamp_ms >= 0 { summary.max_timestamp_ms } else { summary.first_timestamp_ms }
     }
 
-    fn files(&self) -> [&LazyFile<D>; 3] {
+    fn files(&self) -> impl Iterator<Item = &LazyFile<D>> {
         [&self.file, &self.offsets.file, &self.times.file]
+            .into_iter()
+            .chain((self.aborts.len() > 0).then_some(&self.aborts.file))
     }
 
     /// Keeps its files open for as long as any reader has the segment, whatever becomes of their paths.
@@ -152,7 +163,7 @@ impl<D: Disk> Segment<D> {
     }
 
     pub fn retire(&self) {
-        self.files().into_iter().for_each(LazyFile::retire);
+        self.files().for_each(LazyFile::retire);
     }
 
     pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
@@ -190,6 +201,27 @@ impl<D: Disk> Segment<D> {
         }
         summary.size_bytes += header.size_bytes as u64;
         self.summary.set(summary);
+    }
+
+    pub fn note_abort(&self, aborted: Aborted) {
+        self.aborts.push(aborted.encode());
+        self.summary.update(|summary| Summary { abort_entries: summary.abort_entries + 1, ..summary });
+    }
+
+    pub fn has_index_page_to_write(&self) -> bool {
+        self.offsets.has_page_to_write() || self.aborts.has_page_to_write()
+    }
+
+    pub async fn write_indexes(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        self.offsets.write(storage).await?;
+        self.times.write(storage).await?;
+        self.aborts.write(storage).await
+    }
+
+    pub async fn sync_indexes(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        self.offsets.sync(storage).await?;
+        self.times.sync(storage).await?;
+        self.aborts.sync(storage).await
     }
 
     /// Ends the time index with the segment's largest timestamp, which is where Kafka looks for it.

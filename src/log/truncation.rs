@@ -8,10 +8,11 @@ use std::rc::Rc;
 use super::checkpoint::{Draft, SYNC_MARK_MAGIC};
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
-use super::segment::{EXTENSIONS, Segment, Summary, segment_path};
+use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
 use super::{Log, LogError, Position, State, directory};
 use crate::env::{At, Disk, File, sync_dir};
 use crate::ids::{Offset, Uuid};
+use crate::partition::Aborted;
 use crate::stored::seal;
 
 impl<D: Disk> Log<D> {
@@ -19,6 +20,9 @@ impl<D: Disk> Log<D> {
     pub async fn truncate(&self, topic_id: Uuid, offset: Offset) -> Result<Rc<Self>, LogError> {
         if offset <= self.start_offset() {
             return self.restart_at(topic_id, offset).await;
+        } else if !self.producers().transactions.remembers(offset) {
+            // Only an unclean election cuts committed markers, and then the log is copied again.
+            return self.restart_at(topic_id, Offset(0)).await;
         }
         self.check_online()?;
         self.enter(State::Closing);
@@ -48,13 +52,13 @@ impl<D: Disk> Log<D> {
         let cut = Position { offset: first_lost.base_offset, segment: segment.base, byte };
 
         // First nothing may vouch for the batches any more, or recovery would take their loss for damage.
-        self.store(self.draft_before(&mut scan, cut.offset).await?, |_| {}).await?;
+        self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
         self.storage.write(&self.sync_mark, 0, &seal(SYNC_MARK_MAGIC, &cut)).await?;
         files.get(&self.sync_mark).await?.sync().await.at("sync", self.sync_mark.path())?;
 
         for later in self.segments_from(offset)[1..].iter().rev() {
-            for extension in EXTENSIONS {
+            for extension in ALL_EXTENSIONS {
                 remove_if_present::<D>(&segment_path(&self.dir, later.base, extension)).await?;
             }
         }
@@ -64,16 +68,11 @@ impl<D: Disk> Log<D> {
         Ok(file.sync().await.at("sync", path)?)
     }
 
-    /// The checkpoint at the last indexed batch before `cut`, where the indexes tell the segment's state.
-    async fn draft_before(&self, scan: &mut Scan<'_, D>, cut: Offset) -> Result<Draft, LogError> {
-        let (segment, mut draft) = (scan.segment, self.draft());
-        let (last, offset) = self.summary_before(scan, segment, cut).await?;
-        (draft.end, draft.last) = (Position { offset, segment: segment.base, byte: last.size_bytes }, last);
-        // A producer has at most five batches unacknowledged, so each that it may retry is still known.
-        draft
-            .producers
-            .iter_mut()
-            .for_each(|producer| producer.batches.retain(|batch| batch.base_offset < offset));
+    async fn draft_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Draft, LogError> {
+        let (cut, mut draft) =
+            (end.offset, Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() });
+        draft.producers.retain_mut(|producer| producer.rewind(cut));
+        draft.transactions.rewind(cut);
         draft.epochs.forget_from(cut);
         let history = &mut draft.history;
         (history.committed, history.clean_below) = (history.committed.min(cut), history.clean_below.min(cut));
@@ -81,37 +80,37 @@ impl<D: Disk> Log<D> {
         Ok(draft)
     }
 
-    async fn summary_before(
-        &self,
-        scan: &mut Scan<'_, D>,
-        segment: &Segment<D>,
-        cut: Offset,
-    ) -> Result<(Summary, Offset), LogError> {
-        let whole = segment.summary.get();
-        let empty = Summary { base: whole.base, generation: whole.generation, ..Summary::default() };
-        let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < cut).await?;
-        if indexed_byte == 0 {
-            return Ok((empty, whole.base));
-        }
-        let header = scan.header(indexed_byte).await?;
-        let (storage, next) = (&*self.storage, header.next_offset());
+    /// The indexes tell the segment's state at the last batch that they name, and the headers the rest.
+    async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Summary, LogError> {
+        let (segment, storage): (&Segment<D>, _) = (scan.segment, &*self.storage);
+        let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < end.offset).await?;
+        let indexed_below =
+            if indexed_byte == 0 { segment.base } else { scan.header(indexed_byte).await?.next_offset() };
         let (offset_entries, _) =
-            segment.offsets.bisect(storage, |entry| segment.offset_entry(entry).0 < next).await?;
+            segment.offsets.bisect(storage, |entry| segment.offset_entry(entry).0 < indexed_below).await?;
         let (time_entries, [latest, _]) =
-            segment.times.bisect(storage, |entry| segment.time_entry(entry).1 < next).await?;
-        let (max_timestamp_ms, max_timestamp_offset) =
-            latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
-        let summary = Summary {
-            size_bytes: indexed_byte + header.size_bytes as u64,
-            first_timestamp_ms: whole.first_timestamp_ms,
-            max_timestamp_ms,
-            max_timestamp_offset,
+            segment.times.bisect(storage, |entry| segment.time_entry(entry).1 < indexed_below).await?;
+        let (abort_entries, _) =
+            segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
+        let indexed = latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
+        let (mut largest, mut byte) = (indexed, indexed_byte);
+        while byte < end.byte {
+            let header = scan.header(byte).await?;
+            if header.max_timestamp_ms > largest.0 {
+                largest = (header.max_timestamp_ms, header.last_offset());
+            }
+            byte += header.size_bytes as u64;
+        }
+        Ok(Summary {
+            size_bytes: end.byte,
+            max_timestamp_ms: largest.0,
+            max_timestamp_offset: largest.1,
             indexed_byte,
-            indexed_timestamp_ms: max_timestamp_ms,
+            indexed_timestamp_ms: indexed.0,
             offset_entries,
             time_entries,
-            ..empty
-        };
-        Ok((summary, next))
+            abort_entries,
+            ..segment.summary.get()
+        })
     }
 }

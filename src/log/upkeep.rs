@@ -120,7 +120,7 @@ impl<D: Disk> Log<D> {
                 // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
                     .is_some_and(|draft| draft.end.segment < written.segment),
-                Job::WriteIndexes => self.segment_at(written.segment).offsets.has_page_to_write(),
+                Job::WriteIndexes => self.segment_at(written.segment).has_index_page_to_write(),
                 Job::Reserve => match &*self.upkeep.reserved.borrow() {
                     Some((segment, _)) if segment.base != written.segment => true,
                     Some((_, until)) => self
@@ -143,8 +143,7 @@ impl<D: Disk> Log<D> {
             Job::Sync => self.sync().await?,
             Job::Checkpoint => self.checkpoint_roll().await?,
             Job::WriteIndexes => {
-                segment.offsets.write(&self.storage).await?;
-                segment.times.write(&self.storage).await?;
+                segment.write_indexes(&self.storage).await?;
             }
             Job::Reserve => {
                 if self.upkeep.reserved.borrow().as_ref().is_some_and(|(old, _)| old.base != segment.base) {

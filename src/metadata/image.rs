@@ -10,6 +10,9 @@ use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::wire::Endpoint;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// The topics that only the broker writes to.
+pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topic {
@@ -20,10 +23,9 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// Whether only the broker writes to it.
     #[inline]
     pub fn is_internal(&self) -> bool {
-        *self.name == *OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&*self.name)
     }
 }
 
@@ -127,6 +129,10 @@ impl Image {
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
         self.topics.get(self.names.get(&id)?)
+    }
+
+    pub fn has_partition(&self, topic: &str, index: i32) -> bool {
+        self.topics.get(topic).is_some_and(|topic| (index as usize) < topic.partitions.len())
     }
 
     /// Every shard of every node.

@@ -4,7 +4,7 @@ mod image;
 mod partition;
 mod record;
 
-pub use image::{Image, OFFSETS_TOPIC, ReplayError, Topic};
+pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use partition::{LogEnd, Partition, Replica};
 pub use record::*;
 

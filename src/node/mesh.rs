@@ -135,12 +135,7 @@ impl<E: Env> Control<E> {
         let mut link = Link::<E>::new(stream, &self.buffers, 0);
         let _subscription = poll_fn(|cx| outgoing.filled.subscribe(cx.waker()).into()).await;
         loop {
-            let receipt = poll_fn(|cx| {
-                while link.poll_flush(cx)?.is_ready() && !outgoing.unsent.borrow().is_empty() {
-                    std::mem::swap(&mut link.unsent, &mut outgoing.unsent.borrow_mut());
-                }
-                link.poll_input(cx)
-            });
+            let receipt = poll_fn(|cx| link.poll_sending_from(cx, &outgoing.unsent));
             race(receipt, E::sleep(SILENCE)).await.ok_or_else(PeerError::timed_out)??;
             while link.arrived::<()>()?.is_some() {}
         }

@@ -16,10 +16,11 @@ mod voting;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use futures_util::future::{OptionFuture, join5};
+use futures_util::future::{OptionFuture, join, join5};
 
 use crate::config::NodeConfig;
 use crate::env::{DiskError, Env, race};
+use crate::errand::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::ids::ShardId;
 use crate::metadata::{Address, Node};
 use crate::quorum::QuorumError;
@@ -50,6 +51,8 @@ pub struct ShardSeed<E: Env> {
     jobs: flume::Sender<Job>,
     updates: flume::Receiver<Update>,
     arrivals: flume::Receiver<Arrival<E>>,
+    post: Vec<flume::Sender<Parcel>>,
+    parcels: flume::Receiver<Parcel>,
     halt: flume::Receiver<()>,
     connections: Arc<AtomicUsize>,
     /// Gets a message if all the shard's logs have closed whole.
@@ -75,23 +78,27 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
     let (mailboxes, updates): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(1)).unzip();
     let (arrivals_to, arrivals): (Vec<_>, Vec<_>) =
         shards.iter().map(|_| flume::bounded(WAITING_ARRIVALS)).unzip();
+    let (post, parcels): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(WAITING_ERRANDS)).unzip();
     let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
     let (epoch, cluster_address) = (E::random().max(1), config.cluster_address.clone());
     let node = Node { id: config.node_id, rack, shards, epoch, cluster_address, ..Node::default() };
     let wiring = Wiring { jobs: job_queue, mailboxes, arrivals: arrivals_to, stop, halt: halter };
     let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
     let connections = Arc::default();
-    let seeds = (0..).zip(updates).zip(arrivals).map(|((id, updates), arrivals)| ShardSeed {
-        id: ShardId(id),
-        config: config.clone(),
-        jobs: jobs.clone(),
-        updates,
-        arrivals,
-        halt: halt.clone(),
-        connections: Arc::clone(&connections),
-        closed_whole: closed_whole.clone(),
-        first: first.take(),
-    });
+    let seeds =
+        (0..).zip(updates).zip(arrivals).zip(parcels).map(|(((id, updates), arrivals), parcels)| ShardSeed {
+            id: ShardId(id),
+            config: config.clone(),
+            jobs: jobs.clone(),
+            updates,
+            arrivals,
+            post: post.clone(),
+            parcels,
+            halt: halt.clone(),
+            connections: Arc::clone(&connections),
+            closed_whole: closed_whole.clone(),
+            first: first.take(),
+        });
     (seeds.collect(), StopOnDrop(stopper))
 }
 
@@ -104,8 +111,20 @@ impl<E: Env> ShardSeed<E> {
         cluster_listener: Option<E::Listener>,
         on_ready: impl FnOnce(),
     ) -> Result<(), NodeError> {
-        let Self { id, config, jobs, updates, arrivals, halt, connections, closed_whole, first } = self;
-        let shard = Shard::<E>::new(id, config.clone(), jobs);
+        let Self {
+            id,
+            config,
+            jobs,
+            updates,
+            arrivals,
+            post,
+            parcels,
+            halt,
+            connections,
+            closed_whole,
+            first,
+        } = self;
+        let shard = Shard::<E>::new(id, config.clone(), jobs, Post::new(post));
         let serving = async {
             shard.reached(Phase::Serving).await;
             if !shard.is_stopping() {
@@ -135,7 +154,7 @@ impl<E: Env> ShardSeed<E> {
         let replicating =
             (!config.is_standalone()).then(|| Box::pin(replication::run(shard.clone(), arrivals)));
         let background = join5(
-            stopping,
+            join(stopping, errand::run(&shard, parcels)),
             shard.keep_house(),
             shard.keep_retaining(),
             shard.keep_compacting(),

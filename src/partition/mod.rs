@@ -4,8 +4,10 @@ mod epochs;
 mod followers;
 mod key_map;
 mod producers;
+mod transactions;
 
 pub use epochs::LeaderEpochs;
 pub use followers::{Followers, Marks, Progress};
 pub use key_map::KeyMap;
 pub use producers::{Producers, StoredProducer};
+pub use transactions::{Aborted, StoredTransactions, Transactions};

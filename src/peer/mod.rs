@@ -1,6 +1,7 @@
 //! Connections between nodes. Each opens with a greeting on the cluster port, and then carries frames:
 //! a 4-byte size and one message in the protocol's flexible encoding.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, ready};
@@ -9,8 +10,9 @@ use std::time::Duration;
 use crate::api::Close;
 use crate::config::Address;
 use crate::env::{BufferPool, Env, Stream, race};
-use crate::ids::{NodeId, ShardId, Uuid};
+use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::server::Inbox;
+use crate::shard::Shard;
 use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
 
 /// Opens a greeting, so that a stray client is told apart from a node.
@@ -29,8 +31,10 @@ structs! {
         node_epoch: u64,
         /// Where the sender can be reached.
         address: Address,
-        /// The shard to fetch from, or none for metadata.
+        /// The shard that it wants, or none for metadata.
         shard: Option<ShardId>,
+        /// It has errands for that shard, and is no follower.
+        has_errands: bool,
     }
     /// The connection goes on only if both sides name the same cluster.
     Welcome { cluster_id: Uuid, node: NodeId }
@@ -129,6 +133,18 @@ impl<'a, E: Env> Link<'a, E> {
         })
     }
 
+    /// Like [`Self::poll_input`], and also sends what others have put in `queued`.
+    pub fn poll_sending_from(
+        &mut self,
+        cx: &mut Context<'_>,
+        queued: &RefCell<Vec<u8>>,
+    ) -> Poll<Result<(), PeerError>> {
+        while self.poll_flush(cx)?.is_ready() && !queued.borrow().is_empty() {
+            std::mem::swap(&mut self.unsent, &mut queued.borrow_mut());
+        }
+        self.poll_input(cx)
+    }
+
     fn pass_over(&mut self) {
         if let Some(frame_bytes) = self.handed_out.take() {
             self.inbox.consume(frame_bytes);
@@ -174,6 +190,35 @@ pub async fn dial<E: Env>(
         }
     };
     race(dialled, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Following,
+    Errands,
+}
+
+/// Connects a shard to one of another node's.
+pub async fn dial_shard<E: Env>(
+    from: &Shard<E>,
+    to: BrokerId,
+    purpose: Purpose,
+) -> Result<E::Stream, PeerError> {
+    let (image, config) = (from.topics().image.clone(), &from.config);
+    let route = to.split().and_then(|(node, shard)| {
+        let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
+        Some((node, shard, address, image.nodes.get(&config.node_id)?))
+    });
+    let (node, shard, address, own) = route.ok_or(PeerError::NotJoined)?;
+    let hello = Hello {
+        cluster_id: image.cluster_id,
+        raft_id: own.raft_id(),
+        node_epoch: own.epoch,
+        shard: Some(shard),
+        has_errands: purpose == Purpose::Errands,
+        ..Hello::default()
+    };
+    dial::<E>(node, address, &hello, &from.storage.buffers).await
 }
 
 /// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more

@@ -12,6 +12,7 @@ use super::{Arrival, DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication,
 use crate::api::{Outbox, Peer};
 use crate::controller::NodeInEpoch;
 use crate::env::{Env, race};
+use crate::errand;
 use crate::ids::{LeaderEpoch, NodeId};
 use crate::log::{Log, Slice};
 use crate::metadata::Image;
@@ -58,20 +59,26 @@ impl<E: Env> Replication<E> {
             };
             let (replication, ticket) = (self.clone(), tickets.clone());
             E::spawn(async move {
-                let peer =
-                    Peer { stream, address: Ipv4Addr::UNSPECIFIED.into(), active_until: E::now().into() };
-                let is_over = race(peer.idle_for(SILENCE), replication.shard.reached(Phase::Stopping));
-                if let Some(Err(error)) = race(replication.feed(&peer, &hello), is_over).await
+                if let Some(Err(error)) =
+                    race(replication.serve(stream, &hello), replication.shard.reached(Phase::Stopping)).await
                     && !error.is_routine()
                 {
                     tracing::warn!(
-                        "closed the connection from a follower on node {}: {error}",
+                        "closed the connection from node {}: {error}",
                         NodeId::of_raft_id(hello.raft_id)
                     );
                 }
                 drop(ticket);
             });
         }
+    }
+
+    async fn serve(&self, stream: E::Stream, hello: &Hello) -> Result<(), PeerError> {
+        if hello.has_errands {
+            return errand::serve_peer(&self.shard, &stream).await;
+        }
+        let peer = Peer { stream, address: Ipv4Addr::UNSPECIFIED.into(), active_until: E::now().into() };
+        race(self.feed(&peer, hello), peer.idle_for(SILENCE)).await.unwrap_or(Ok(()))
     }
 
     async fn feed(&self, peer: &Peer<E>, hello: &Hello) -> Result<(), PeerError> {

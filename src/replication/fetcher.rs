@@ -9,7 +9,7 @@ use super::sources::Source;
 use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::env::{Env, race};
 use crate::log::Log;
-use crate::peer::{Hello, Link, MAX_FRAME_BYTES, PeerError, dial};
+use crate::peer::{Link, MAX_FRAME_BYTES, PeerError, Purpose, dial_shard};
 use crate::shard::{PartitionKey, Replica};
 use crate::wire::DivergingEpoch;
 
@@ -33,33 +33,17 @@ impl<E: Env> Replication<E> {
     pub(super) async fn fetch_from(&self, source: &Source<E>) {
         let is_over = || source.agenda.filled.until(|| source.is_over());
         while !source.is_over() {
-            let outcome = match race(self.connect(source), is_over()).await {
-                Some(Ok(stream)) => self.fetch(source, &stream).await,
-                Some(Err(error)) => Err(error),
-                None => return,
-            };
+            let outcome =
+                match race(dial_shard(&self.shard, source.leader, Purpose::Following), is_over()).await {
+                    Some(Ok(stream)) => self.fetch(source, &stream).await,
+                    Some(Err(error)) => Err(error),
+                    None => return,
+                };
             let news = outcome.err().filter(|error| !error.is_routine());
             news.iter()
                 .for_each(|error| tracing::warn!("cannot fetch from broker {}: {error}", source.leader));
             race(E::sleep(if news.is_some() { WARNING_PAUSE } else { RETRY_PAUSE }), is_over()).await;
         }
-    }
-
-    async fn connect(&self, source: &Source<E>) -> Result<E::Stream, PeerError> {
-        let (image, config) = (self.image(), &self.shard.config);
-        let route = source.leader.split().and_then(|(node, shard)| {
-            let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
-            Some((node, shard, address, image.nodes.get(&config.node_id)?))
-        });
-        let (node, shard, address, own) = route.ok_or(PeerError::NotJoined)?;
-        let hello = Hello {
-            cluster_id: image.cluster_id,
-            raft_id: own.raft_id(),
-            node_epoch: own.epoch,
-            shard: Some(shard),
-            ..Hello::default()
-        };
-        dial::<E>(node, address, &hello, &self.shard.storage.buffers).await
     }
 
     async fn fetch(&self, source: &Source<E>, stream: &E::Stream) -> Result<(), PeerError> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{PartitionKey, Phase, Shard};
-use crate::controller::{Envelope, Posted, ReserveProducerIds};
+use crate::controller::{CreateInternalTopic, Envelope, Posted, ReserveProducerIds};
 use crate::env::Env;
 use crate::ids::ProducerId;
 use crate::metadata::Image;
@@ -49,6 +49,13 @@ impl<E: Env> Shard<E> {
         let reason =
             "the controller did not answer; most of the nodes in --peers must be up and reach each other";
         asked.await.ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
+    }
+
+    /// Creates one of the internal topics if it is missing. Should that fail, the client asks again.
+    pub async fn create_internal_topic(&self, name: &str) {
+        if !self.image().topics.contains_key(name) {
+            let _ = self.control(&CreateInternalTopic { name: name.to_owned() }).await;
+        }
     }
 
     /// The node's link to the controller ends once every shard has done this.

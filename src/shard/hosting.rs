@@ -10,7 +10,7 @@ use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
 use crate::log::{Log, LogError, partition_dir, remove_partition_dirs, set_aside};
-use crate::metadata::{Image, OFFSETS_TOPIC, Partition, Topic};
+use crate::metadata::{Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
 
 /// How many logs are opened, synced or closed at once.
 pub(super) const LOGS_AT_ONCE: usize = 8;
@@ -155,17 +155,22 @@ impl<E: Env> Shard<E> {
         Some(log)
     }
 
-    /// Runs a coordinator for each partition of the offsets topic that the shard leads.
+    /// Runs a coordinator for each partition of an internal topic that the shard leads.
     fn coordinate(&self, image: &Arc<Image>) {
-        let hosted = self.topics().named(OFFSETS_TOPIC).ok().filter(|_| !self.is_stopping());
-        let replicas = hosted
-            .iter()
-            .flat_map(|hosted| hosted.replicas.iter().flatten())
-            .filter(|replica| replica.leads());
-        let led = replicas.filter_map(|replica| {
-            Some((replica.key.1 as usize, (replica.log()?, replica.state().leader_epoch)))
-        });
-        self.groups.follow(image, led.collect());
+        let led = |topic| {
+            let hosted = self.topics().named(topic).ok().filter(|_| !self.is_stopping());
+            let replicas = hosted
+                .iter()
+                .flat_map(|hosted| hosted.replicas.iter().flatten())
+                .filter(|replica| replica.leads());
+            replicas
+                .filter_map(|replica| {
+                    Some((replica.key.1 as usize, (replica.log()?, replica.state().leader_epoch)))
+                })
+                .collect()
+        };
+        self.groups.follow(image, led(OFFSETS_TOPIC));
+        self.transactions.follow(image, led(TRANSACTIONS_TOPIC));
     }
 
     /// The logs as they are now, for a loop that awaits while the table may change.

@@ -1,14 +1,14 @@
 //! A partition of an internal topic, as the log of a coordinator that leads it.
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::batch::{BatchBuilder, BatchError, Compression, Header, RecordIter, batches};
+use crate::batch::{BatchBuilder, BatchError, Compression, Header, Marker, RecordIter, batches};
 use crate::env::{Disk, race};
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::log::{Claim, Log, LogError, Role};
+use crate::txn::Producer;
 use crate::wire::{DecodeError, ErrorCode};
 
 /// The records of one operation go into one batch, so that all or none are stored, up to this size.
@@ -30,6 +30,12 @@ pub enum LoadError {
 /// Turns a key and a value into a record, or into `None` if it is of a kind to skip.
 type Decode<R> = fn(&[u8], Option<&[u8]>) -> Result<Option<R>, DecodeError>;
 
+pub enum Stored<R> {
+    /// With its timestamp.
+    Record(R, i64),
+    Marker(ProducerId, Marker),
+}
+
 #[derive(Default)]
 struct Scratch {
     builder: BatchBuilder,
@@ -49,14 +55,15 @@ impl<D: Disk> Journal<D> {
         Self { log, epoch, scratch: RefCell::default() }
     }
 
-    pub fn dir(&self) -> &Path {
-        self.log.dir()
+    pub fn log(&self) -> &Log<D> {
+        &self.log
     }
 
     /// `encode` appends a record's key and value, and says whether it has a value.
     pub fn append<R>(
         &self,
         records: &[R],
+        producer: Option<Producer>,
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
         // The log may have begun to follow before its coordinator has heard of that.
@@ -71,8 +78,11 @@ impl<D: Disk> Journal<D> {
             key.clear();
             value.clear();
             if place + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
-                let header = builder.finish(Compression::None, None, batch).expect("copying cannot fail");
-                self.log.append_own(header, &batch[Header::LEN..])?;
+                let header =
+                    builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
+                let (header, body) = (header.expect("copying cannot fail"), &batch[Header::LEN..]);
+                self.log
+                    .append_own(producer.map_or(header, |_| header.in_transaction().sealed(body)), body)?;
                 batch.clear();
             }
         }
@@ -108,11 +118,11 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Gives `replay` every record, with its timestamp, once all of the log is committed.
+    /// Gives `replay` everything, with the producer in whose transaction it is, once all of the log is committed.
     pub async fn load<R: Send + 'static>(
         &self,
         decode: Decode<R>,
-        mut replay: impl FnMut(R, i64),
+        mut replay: impl FnMut(Stored<R>, Option<Producer>),
     ) -> Result<(), LoadError> {
         let (log, end, mut bytes) = (&self.log, self.log.end_offset(), Vec::new());
         log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
@@ -129,6 +139,11 @@ impl<D: Disk> Journal<D> {
                 let damaged = |error| LoadError::Batch(offset, error);
                 let (header, batch) = batch.map_err(damaged)?;
                 header.matches(batch).then_some(()).ok_or(BatchError::Checksum).map_err(damaged)?;
+                if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
+                    replay(Stored::Marker(header.producer_id, marker), None);
+                }
+                let producer =
+                    header.is_transactional().then_some((header.producer_id, header.producer_epoch));
                 let records = log.storage().with_records(header, batch, move |header, _, records| {
                     let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
                     let decoded = records.map(|record| {
@@ -144,7 +159,7 @@ impl<D: Disk> Journal<D> {
                 });
                 for (offset, timestamp_ms, decoded) in records.await.map_err(damaged)? {
                     if let Some(record) = decoded.map_err(|error| LoadError::Record(offset, error))? {
-                        replay(record, timestamp_ms);
+                        replay(Stored::Record(record, timestamp_ms), producer);
                     }
                     D::yield_if_needed().await;
                 }

@@ -2,6 +2,7 @@
 
 mod cleaning;
 mod control;
+mod coordinators;
 mod groups;
 mod hosting;
 mod housekeeping;
@@ -9,14 +10,16 @@ mod journal;
 mod replica;
 mod sessions;
 mod topics;
+mod transactions;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 pub use control::{Job, Stage, Update};
-pub use groups::{GroupHost, Groups};
+pub use coordinators::{Coordinators, Host};
+pub use groups::GroupHost;
 pub use hosting::Closed;
 pub use replica::{Agenda, PartitionKey, Replica};
 pub use sessions::{Plan, Sessions, TopicKey, Wanted};
@@ -24,9 +27,11 @@ pub use topics::{Hosted, Refusal, Topics};
 
 use crate::config::NodeConfig;
 use crate::env::{Env, Lock, Signal};
+use crate::errand::Post;
 use crate::ids::{BrokerId, ShardId};
 use crate::log::Storage;
 use crate::metadata::Image;
+use crate::{group, txn};
 
 #[derive(Default)]
 pub struct Counter(Cell<u64>);
@@ -47,7 +52,7 @@ pub struct Counters {
     pub requests: Counter,
     pub produce_requests: Counter,
     pub produce_bytes: Counter,
-    /// Requests sent to the controller, images received from it, and followers' connections taken over.
+    /// Requests sent to the controller, images received from it, connections taken over, and errands from other shards.
     pub cross_shard_messages: Counter,
     pub sendfile_bytes: Counter,
 }
@@ -67,7 +72,10 @@ pub struct Shard<E: Env> {
     pub config: Arc<NodeConfig>,
     pub storage: Rc<Storage<E>>,
     pub sessions: RefCell<Sessions>,
-    pub groups: Groups<E>,
+    pub groups: Coordinators<group::Coordinator, E>,
+    pub transactions: Coordinators<txn::Coordinator, E>,
+    pub post: Post,
+    own: Weak<Self>,
     pub counters: Counters,
     topics: RefCell<Topics<E>>,
     /// Notified when `topics` has been made to match another image.
@@ -82,13 +90,16 @@ pub struct Shard<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    pub fn new(id: ShardId, config: Arc<NodeConfig>, controller: flume::Sender<Job>) -> Rc<Self> {
-        Rc::new(Self {
+    pub fn new(id: ShardId, config: Arc<NodeConfig>, controller: flume::Sender<Job>, post: Post) -> Rc<Self> {
+        Rc::new_cyclic(|own| Self {
             id,
             broker_id: BrokerId::of(config.node_id, id),
             storage: Storage::new(&config),
             sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
-            groups: Groups::new(config.clone()),
+            groups: Coordinators::new(own.clone(), config.clone()),
+            transactions: Coordinators::new(own.clone(), config.clone()),
+            post,
+            own: own.clone(),
             config,
             counters: Counters::default(),
             topics: RefCell::default(),
@@ -100,6 +111,11 @@ impl<E: Env> Shard<E> {
             producer_ids: RefCell::default(),
             reserving_ids: Lock::default(),
         })
+    }
+
+    /// The shard, for a task that outlives its caller.
+    pub fn share(&self) -> Option<Rc<Self>> {
+        self.own.upgrade()
     }
 
     pub fn image(&self) -> Arc<Image> {
@@ -121,6 +137,7 @@ impl<E: Env> Shard<E> {
         self.phase.update(|current| current.max(phase));
         if self.is_stopping() {
             self.groups.resign_all();
+            self.transactions.resign_all();
         }
         self.phase_changed.notify();
     }

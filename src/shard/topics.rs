@@ -60,6 +60,14 @@ impl<E: Env> Hosted<E> {
         }
     }
 
+    /// The log of a partition that this shard leads or follows.
+    pub fn any_log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
+        self.replica(index, epoch)
+            .map_err(|refusal| refusal.code)?
+            .log()
+            .ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
+    }
+
     /// The log of a partition that this shard leads.
     #[inline]
     pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, Refusal> {

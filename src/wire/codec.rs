@@ -64,6 +64,14 @@ impl<'a> Reader<'a> {
         Self { rest: frame, end: frame.len(), elements_left: MAX_ELEMENTS, version, flexible }
     }
 
+    /// For a stored value that opens with its version.
+    pub fn versioned(bytes: &'a [u8], first_flexible: i16) -> Result<Self> {
+        let mut from = Self::new(bytes, 0, false).trusted();
+        from.version = from.value()?;
+        from.flexible = from.version >= first_flexible;
+        Ok(from)
+    }
+
     /// Lifts [`MAX_ELEMENTS`], for bytes that a checksum or the user's choice of server vouches for.
     /// Memory still grows only with the elements that are really there.
     pub fn trusted(self) -> Self {

@@ -26,7 +26,7 @@ const IGNORED: &str = "
     producer.purgatory. queued.max.request.bytes queued.max.requests quota.window. remote. replica.
     replication.quota. request.timeout.ms reserved.broker.max.id sasl. security.providers
     server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size ssl. super.users
-    telemetry.max.bytes transaction. transactional.id.expiration.ms unclean.leader.election.interval.ms unstable.
+    telemetry.max.bytes transaction. unclean.leader.election.interval.ms unstable.
     zookeeper.
 ";
 

@@ -220,7 +220,8 @@ impl Classic {
         let (instance_id, generation) =
             (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
         self.hear_from(&request.member_id, instance_id, generation, turn)?;
-        self.unless_in(State::Completing)
+        // A producer commits beside its consumer, and does not know when that is between the two.
+        turn.producer_id.map_or_else(|| self.unless_in(State::Completing), |_| Ok(()))
     }
 
     /// `None` unless every member is a consumer whose subscription can be read.

@@ -185,15 +185,18 @@ impl Consumer {
         &self,
         request: &OffsetCommitRequest,
         version: i16,
-        image: &Image,
+        turn: &Turn<'_>,
     ) -> Result<(), ErrorCode> {
         let (member, epoch) = (self.member(&request.member_id, None)?, request.generation_id_or_member_epoch);
-        if member.classic().is_none() && version < FIRST_COMMIT_WITH_MEMBER_EPOCH {
+        if member.classic().is_none()
+            && version < FIRST_COMMIT_WITH_MEMBER_EPOCH
+            && turn.producer_id.is_none()
+        {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
         let has_held_all = || {
             request.topics.iter().all(|topic| {
-                let id = image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |named| named.id);
+                let id = turn.image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |named| named.id);
                 topic.partitions.iter().all(|it| member.has_held_since((id, it.partition_index), epoch))
             })
         };

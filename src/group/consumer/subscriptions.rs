@@ -4,38 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxBuildHasher;
 
 use super::assignors::{Assignor, Subscriber};
 use super::{Consumer, Member, by_topic};
 use crate::group::Turn;
 use crate::group::record::{Change, GroupEpoch, ResolvedRegex, Target, TargetEpoch};
+use crate::pattern::compile;
 use crate::wire::{ApiError, ErrorCode};
 
 /// Each of a group's expressions is compiled and run over all topics whenever the metadata changes.
 const MAX_REGEXES: usize = 64;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 pub fn sorted(mut topics: Vec<String>) -> Vec<String> {
     topics.sort();
     topics.dedup();
     topics
-}
-
-/// Compiles an expression in RE2's syntax, to match whole names.
-fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    // Java's `Pattern.quote` writes `\Q...\E`, which RE2 knows and the `regex` crate does not.
-    let mut parts = pattern.split(r"\Q");
-    let mut plain = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (quoted, rest) = part.split_once(r"\E").unwrap_or((part, ""));
-        plain.extend([&regex::escape(quoted), rest]);
-    }
-    let build = |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_BYTES).build();
-    // On its own first, or `a)|(b` would pass.
-    build(&plain)?;
-    build(&format!("^(?:{plain})$"))
 }
 
 impl Consumer {
@@ -142,21 +126,5 @@ impl Consumer {
         changes
             .push(Change::TargetEpoch(Some(TargetEpoch { epoch: self.epoch, timestamp_ms: turn.wall_ms })));
         changes.into_iter().for_each(|change| self.emit(change, turn));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::compile;
-
-    #[test]
-    fn an_expression_matches_whole_names_in_the_syntax_of_re2() {
-        let matches = |pattern, name: &str| compile(pattern).unwrap().is_match(name.as_bytes());
-        assert!(matches("a|b-.*", "b-1") && !matches("a|b-.*", "ab-1"));
-        assert!(matches(r"\Qa.b\E-\d+", "a.b-12") && !matches(r"\Qa.b\E-\d+", "axb-12"));
-        assert!(matches(r"(?i)\w{1,249}", "Orders"));
-        for refused in ["a)|(b", "(?=a)", "[", "((a{999}){999}){999}"] {
-            assert!(compile(refused).is_err(), "{refused}");
-        }
     }
 }

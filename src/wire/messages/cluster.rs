@@ -13,7 +13,13 @@ structs! {
         cluster_id: Option<String> [5..],
         node_id: BrokerId [5..] = BrokerId::NONE,
     }
-    ApiVersionsResponse { error_code: ErrorCode, api_keys: Vec<ApiVersion>, throttle_time_ms: i32 [1..] }
+    ApiVersionsResponse { error_code: ErrorCode, api_keys: Vec<ApiVersion>, throttle_time_ms: i32 [1..] } + {
+        0 => supported_features: Vec<SupportedFeature> [3..],
+        1 => finalized_features_epoch: i64 [3..] = -1,
+        2 => finalized_features: Vec<FinalizedFeature> [3..],
+    }
+    SupportedFeature { name: String, min_version: i16, max_version: i16 }
+    FinalizedFeature { name: String, max_version_level: i16, min_version_level: i16 }
     ApiVersion { api_key: i16, min_version: i16, max_version: i16 }
 }
 

@@ -5,6 +5,9 @@ use crate::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::wire::declare::{api, structs};
 use crate::wire::{ErrorCode, Records};
 
+/// The isolation level of a reader that must not see aborted or undecided records.
+pub const READ_COMMITTED: i8 = 1;
+
 api!(Fetch = 1, FetchRequest => FetchResponse, versions 4..=18, flexible 12);
 structs! {
     FetchRequest {

@@ -11,6 +11,7 @@ mod offsets;
 mod produce;
 mod replicas;
 mod topics;
+mod transactions;
 
 pub use cluster::*;
 pub use commits::*;
@@ -23,6 +24,7 @@ pub use offsets::*;
 pub use produce::*;
 pub use replicas::*;
 pub use topics::*;
+pub use transactions::*;
 
 /// An authorized-operations field that the client did not ask for.
 pub const OPERATIONS_OMITTED: i32 = i32::MIN;

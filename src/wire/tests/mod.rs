@@ -43,6 +43,13 @@ macro_rules! for_each_api {
         $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);
         $check!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse);
         $check!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse);
+        $check!(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
+        $check!(AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
+        $check!(EndTxnRequest, EndTxnResponse);
+        $check!(TxnOffsetCommitRequest, TxnOffsetCommitResponse);
+        $check!(DescribeProducersRequest, DescribeProducersResponse);
+        $check!(DescribeTransactionsRequest, DescribeTransactionsResponse);
+        $check!(ListTransactionsRequest, ListTransactionsResponse);
         $check!(CreateTopicsRequest, CreateTopicsResponse);
         $check!(DeleteTopicsRequest, DeleteTopicsResponse);
         $check!(CreatePartitionsRequest, CreatePartitionsResponse);

@@ -11,17 +11,18 @@ use super::*;
 
 const SEEDS: u64 = 24;
 
-/// The fields that only the oracle has: tags that we skip, and InitProducerId 6, which is unstable.
-const SKIPPED_FIELDS: [&str; 14] = [
+/// The fields that only the oracle has: tags that we skip, InitProducerId 6, which is unstable, and the
+/// versions of AddPartitionsToTxn that only brokers send.
+const SKIPPED_FIELDS: &[&str] = &[
+    "transactions",
+    "results_by_transaction",
+    "error_code",
     "unknown_tagged_fields",
     "cluster_id",
     "replica_state",
     "replica_directory_id",
     "high_watermark",
     "snapshot_id",
-    "supported_features",
-    "finalized_features_epoch",
-    "finalized_features",
     "zk_migration_ready",
     "enable_2_pc",
     "keep_prepared_txn",

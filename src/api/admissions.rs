@@ -1,0 +1,79 @@
+//! Gets a transactional produce's batches admitted by their coordinator, all in one errand.
+
+use crate::batch::Header;
+use crate::env::Env;
+use crate::errand::{Admission, enlist};
+use crate::ids::LeaderEpoch;
+use crate::shard::Shard;
+use crate::wire::{ApiError, ErrorCode, ProduceRequest};
+
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_THAT_ADDS: i16 = 12;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// One for each partition of the request. `None` is for a batch that is not transactional, or is from
+/// another producer than the first.
+pub async fn admit<E: Env>(
+    shard: &Shard<E>,
+    id: &str,
+    request: &ProduceRequest,
+    frame: &[u8],
+    version: i16,
+) -> Vec<Option<Result<Admission, ErrorCode>>> {
+    let (mut producer, mut wanted) = (None, Vec::new());
+    for topic in &request.topic_data {
+        let hosted = if version >= FIRST_WITH_TOPIC_IDS {
+            shard.topics().with_id(topic.topic_id)
+        } else {
+            shard.topics().named(&topic.name)
+        };
+        let hosted = hosted.ok().filter(|hosted| !hosted.topic.is_internal());
+        wanted.extend(topic.partition_data.iter().map(|partition| {
+            let header = Header::parse(partition.records.in_frame(frame)).ok()??;
+            let own = header.is_transactional().then_some((header.producer_id, header.producer_epoch))?;
+            let led = hosted.as_ref().and_then(|it| {
+                Some((
+                    it.topic.name.clone(),
+                    partition.index,
+                    it.log(partition.index, LeaderEpoch::NONE).ok()?,
+                ))
+            });
+            (*producer.get_or_insert(own) == own).then_some(led)
+        }));
+    }
+    let Some(producer) = producer else { return Vec::new() };
+    let logs: Vec<_> =
+        wanted.iter().flatten().flatten().map(|(name, index, log)| (&**name, *index, &**log)).collect();
+    let mut admissions =
+        enlist(shard, id, producer, version >= FIRST_THAT_ADDS, &logs).await.into_iter().map(|admission| {
+            admission.map_err(|code| match code {
+                // Producers retry after this one, and would give up after any about a coordinator.
+                ErrorCode::COORDINATOR_NOT_AVAILABLE => ErrorCode::NOT_ENOUGH_REPLICAS,
+                ErrorCode::TRANSACTION_ABORTABLE if version < FIRST_WITH_ABORTABLE => {
+                    ErrorCode::INVALID_TXN_STATE
+                }
+                code => code,
+            })
+        });
+    // The shard may have become the leader of a partition while the coordinator was asked about the others.
+    let mut next = |led: &Option<_>| {
+        led.as_ref().and_then(|_| admissions.next()).unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+    };
+    wanted.iter().map(|wanted| wanted.as_ref().map(&mut next)).collect()
+}
+
+pub fn explain(code: ErrorCode) -> ApiError {
+    code.because(match code {
+        ErrorCode::NOT_ENOUGH_REPLICAS => {
+            "the transaction's coordinator is not available, or is still ending the last one"
+        }
+        ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE => {
+            "the partition is not part of an open transaction"
+        }
+        ErrorCode::INVALID_PRODUCER_EPOCH => {
+            "the producer has been replaced, or its transaction has timed out"
+        }
+        ErrorCode::POLICY_VIOLATION => "the coordinator has reached raudal.transaction.memory.bytes",
+        _ => return code.into(),
+    })
+}

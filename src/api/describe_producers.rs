@@ -1,0 +1,39 @@
+//! DescribeProducers: the idempotent and transactional producers that each partition remembers.
+
+use std::collections::BTreeSet;
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::ids::LeaderEpoch;
+use crate::shard::Shard;
+use crate::wire::{
+    DescribeProducersRequest, DescribeProducersResponse, ProducersOfPartition, ProducersOfTopic,
+};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeProducersRequest,
+    _call: &Call<'_, E>,
+) -> Result<DescribeProducersResponse, Close> {
+    // Each partition is answered once, so that a small request cannot ask for a huge reply.
+    let (mut topics, mut answered) = (Vec::new(), BTreeSet::new());
+    for wanted in &request.topics {
+        let mut partitions = Vec::new();
+        for &partition_index in
+            wanted.partition_indexes.iter().filter(|&&index| answered.insert((&wanted.name, index)))
+        {
+            let hosted = shard.topics().named(&wanted.name);
+            let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
+            let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();
+            partitions.push(ProducersOfPartition {
+                partition_index,
+                error_code: log.err().unwrap_or_default(),
+                error_message: None,
+                active_producers,
+            });
+            E::yield_if_needed().await;
+        }
+        topics.push(ProducersOfTopic { name: wanted.name.clone(), partitions });
+    }
+    Ok(DescribeProducersResponse { throttle_time_ms: 0, topics })
+}

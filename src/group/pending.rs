@@ -1,0 +1,95 @@
+//! Offsets that were committed inside a transaction, and wait for its marker.
+
+use std::collections::BTreeMap;
+
+use super::record::Committed;
+use super::{Coordinator, OVERHEAD_BYTES, Turn};
+use crate::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::wire::{CommittedTopic, ErrorCode};
+
+/// For each partition, in the order of the log. The later of two records wins whenever their transactions
+/// end, since that is the one that compaction keeps.
+#[derive(Default)]
+pub struct Pending {
+    by_partition: BTreeMap<(String, i32), Vec<(ProducerId, Committed)>>,
+    bytes: usize,
+}
+
+fn bytes_of(commits: &[(ProducerId, Committed)]) -> usize {
+    commits.iter().map(|(_, value)| OVERHEAD_BYTES + value.metadata.len()).sum()
+}
+
+impl Pending {
+    pub fn is_empty(&self) -> bool {
+        self.by_partition.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn add(&mut self, topic: &str, partition: i32, producer_id: ProducerId, value: Committed) {
+        let commits = self.by_partition.entry((topic.to_owned(), partition)).or_default();
+        self.bytes -= bytes_of(commits);
+        commits.retain(|(other, _)| *other != producer_id);
+        commits.push((producer_id, value));
+        self.bytes += bytes_of(commits);
+    }
+
+    /// A record outside any transaction has come after them.
+    pub fn supersede(&mut self, topic: &str, partition: i32) {
+        if !self.is_empty() {
+            self.bytes -=
+                bytes_of(&self.by_partition.remove(&(topic.to_owned(), partition)).unwrap_or_default());
+        }
+    }
+
+    /// Gives the offsets that are now in force.
+    fn end(&mut self, producer_id: ProducerId, commits: bool) -> Vec<((String, i32), Committed)> {
+        let mut in_force = Vec::new();
+        self.by_partition.retain(|key, waiting| {
+            if let Some(place) = waiting.iter().position(|(other, _)| *other == producer_id) {
+                let mut ended: Vec<_> = waiting.drain(if commits { 0 } else { place }..=place).collect();
+                self.bytes -= bytes_of(&ended);
+                in_force.extend(ended.pop().filter(|_| commits).map(|(_, value)| (key.clone(), value)));
+            }
+            !waiting.is_empty()
+        });
+        in_force
+    }
+}
+
+impl Coordinator {
+    /// A marker is in the log. It writes no records.
+    pub fn end_transaction(&mut self, producer_id: ProducerId, commits: bool, turn: &mut Turn<'_>) {
+        for id in self.in_transaction.remove(&producer_id).unwrap_or_default() {
+            self.with_group(&id, turn, |group, _| {
+                for ((topic, partition), value) in group.pending.end(producer_id, commits) {
+                    group.offsets.set(&topic, partition, Some(value));
+                }
+            });
+        }
+    }
+
+    /// Withholds the offsets that a transaction is about to replace, from a reader that needs the last word.
+    pub fn withhold_unstable(&self, group_id: &str, topics: &mut [CommittedTopic], turn: &Turn<'_>) {
+        let Some(group) = self.groups.get(group_id).filter(|group| !group.pending.is_empty()) else { return };
+        for topic in topics {
+            let mut key = (
+                turn.image
+                    .topic_by_id(topic.topic_id)
+                    .map_or_else(|| topic.name.clone(), |it| it.name.to_string()),
+                0,
+            );
+            for partition in &mut topic.partitions {
+                key.1 = partition.partition_index;
+                if group.pending.by_partition.contains_key(&key) {
+                    (partition.committed_offset, partition.committed_leader_epoch) =
+                        (Offset::NONE, LeaderEpoch::NONE);
+                    (partition.metadata, partition.error_code) =
+                        (Some(String::new()), ErrorCode::UNSTABLE_OFFSET_COMMIT);
+                }
+            }
+        }
+    }
+}

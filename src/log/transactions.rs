@@ -1,0 +1,109 @@
+//! Transactions in a log: markers, the last stable offset, and which batches were aborted.
+
+use std::cell::Ref;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::read::Found;
+use super::segment::Segment;
+use super::{Log, LogError, Role, Storage};
+use crate::batch::Marker;
+use crate::env::Disk;
+use crate::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::partition::{Aborted, Producers};
+use crate::wire::ErrorCode;
+
+/// Changes when a producer's transaction in the log ends, or might have. Whatever a coordinator has said
+/// of that transaction holds only while this is as it was before it was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seal(pub LeaderEpoch, Offset);
+
+impl<D: Disk> Log<D> {
+    pub fn producers(&self) -> Ref<'_, Producers> {
+        self.producers.borrow()
+    }
+
+    /// No record below this belongs to a transaction that is undecided.
+    #[inline]
+    pub fn last_stable_offset(&self) -> Offset {
+        let high_watermark = self.high_watermark();
+        match self.producers.borrow_mut().transactions.stable_below(high_watermark) {
+            stable if stable < high_watermark => stable.max(self.start_offset()),
+            stable => stable,
+        }
+    }
+
+    pub fn seal_of(&self, producer_id: ProducerId) -> Seal {
+        Seal(self.epochs().latest(), self.producers().last_marker(producer_id))
+    }
+
+    /// Ends a producer's transaction, and says whether that took a marker. A coordinator numbers its
+    /// decisions, so that a delayed copy of one cannot end the next transaction.
+    pub fn append_marker(
+        self: &Rc<Self>,
+        producer: (ProducerId, i16),
+        marker: Marker,
+        decision: Offset,
+    ) -> Result<bool, ErrorCode> {
+        if self.role() == Role::Follower {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        if !self.producers().is_news(producer, marker, decision)? {
+            return Ok(false);
+        }
+        let (header, body) = marker.batch(producer, D::wall_ms());
+        self.append_own(header, &body).map_err(|error| error.code())?;
+        self.producers.borrow_mut().note_decision(producer.0, decision);
+        Ok(true)
+    }
+
+    /// Like [`Self::read`], up to the last stable offset, and with the aborted transactions in the range.
+    pub async fn read_committed(
+        &self,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Found<D>, Vec<Aborted>), LogError> {
+        // Taken together with the segment to read, since compaction drops records and their entries at once.
+        let (stable, indexed) = (self.last_stable_offset(), self.segments_with_aborts(offset));
+        let found = self.read_below(self.secured.get(), stable, offset, max_bytes, at_least_one).await?;
+        let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {
+            Some(slice) => Box::pin(aborted_in(&self.storage, &indexed, offset..slice.next_offset)).await?,
+            None => Vec::new(),
+        };
+        Ok((found, aborted))
+    }
+
+    pub(super) fn segments_with_aborts(&self, from: Offset) -> Vec<Rc<Segment<D>>> {
+        self.segments.borrow()[self.segment_index(from)..]
+            .iter()
+            .filter(|segment| segment.aborts.len() > 0)
+            .cloned()
+            .collect()
+    }
+}
+
+/// The aborted transactions that have a part in `offsets`: at most one for each batch there, and one for
+/// each transaction that was open at its start.
+pub(super) async fn aborted_in<D: Disk>(
+    storage: &Storage<D>,
+    segments: &[Rc<Segment<D>>],
+    offsets: Range<Offset>,
+) -> Result<Vec<Aborted>, LogError> {
+    let mut found = Vec::new();
+    for Segment { aborts, .. } in segments.iter().map(AsRef::as_ref) {
+        let (first, _) =
+            aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
+        for place in first..aborts.len() {
+            let aborted = Aborted::decode(aborts.entry(storage, place).await?);
+            found.extend((aborted.first < offsets.end).then_some(aborted));
+            if aborted.stable_below >= offsets.end {
+                return Ok(found);
+            }
+            if place % 1024 == 1023 {
+                D::yield_if_needed().await;
+            }
+        }
+    }
+    Ok(found)
+}

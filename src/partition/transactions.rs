@@ -1,0 +1,147 @@
+//! The transactions that are open in a partition, which hold its last stable offset back.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::batch::Header;
+use crate::ids::{Offset, ProducerId};
+use crate::wire::structs;
+
+/// Only a long recovery gets near this. A follower that would need more copies the partition afresh.
+const MAX_UNSETTLED: usize = 65_536;
+
+structs! {
+    StoredTransactions { all: Vec<Transaction>, settled_below: Offset }
+    #[derive(Copy)]
+    Transaction {
+        producer_id: ProducerId,
+        epoch: i16,
+        first: Offset,
+        /// Where it was ended, or -1.
+        marker: Offset = Offset::NONE,
+        /// When this replica got its first batch.
+        begun_ms: i64,
+    }
+}
+
+/// An entry of Kafka's `.txnindex`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer_id: ProducerId,
+    pub first: Offset,
+    pub marker: Offset,
+    /// Every transaction that began below this had ended by then.
+    pub stable_below: Offset,
+}
+
+impl Aborted {
+    pub const LEN: usize = 34;
+
+    /// The version, 0, and then the four numbers.
+    pub fn encode(self) -> [u8; Self::LEN] {
+        let mut entry = [0; Self::LEN];
+        let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.stable_below.0];
+        entry[2..].copy_from_slice(numbers.map(i64::to_be_bytes).as_flattened());
+        entry
+    }
+
+    pub fn decode(entry: [u8; Self::LEN]) -> Self {
+        let number = |place: usize| i64::from_be_bytes(entry[2..].as_chunks().0[place]);
+        Self {
+            producer_id: ProducerId(number(0)),
+            first: Offset(number(1)),
+            marker: Offset(number(2)),
+            stable_below: Offset(number(3)),
+        }
+    }
+}
+
+/// Each open one is vouched for by a coordinator, whose memory limit therefore bounds them.
+#[derive(Default)]
+pub struct Transactions {
+    open: BTreeMap<ProducerId, Transaction>,
+    open_firsts: BTreeSet<Offset>,
+    /// Those whose marker may not be committed yet, in order of marker. Truncation opens them again.
+    unsettled: VecDeque<Transaction>,
+    /// Those with a marker below this have been forgotten.
+    settled_below: Offset,
+}
+
+impl Transactions {
+    pub fn new(stored: &StoredTransactions) -> Self {
+        let (open, unsettled): (VecDeque<_>, _) = stored.all.iter().partition(|it| it.marker == Offset::NONE);
+        Self {
+            open_firsts: open.iter().map(|it: &Transaction| it.first).collect(),
+            open: open.into_iter().map(|it| (it.producer_id, it)).collect(),
+            unsettled,
+            settled_below: stored.settled_below,
+        }
+    }
+
+    pub fn stored(&self) -> StoredTransactions {
+        StoredTransactions {
+            all: self.unsettled.iter().chain(self.open.values()).copied().collect(),
+            settled_below: self.settled_below,
+        }
+    }
+
+    #[inline]
+    pub fn open_of(&self, producer_id: ProducerId) -> Option<&Transaction> {
+        self.open.get(&producer_id)
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Transaction> {
+        self.open.values()
+    }
+
+    /// Notes a transactional batch. One that compaction has emptied may have lost its marker too.
+    pub fn extend(&mut self, header: &Header, now_ms: i64) {
+        if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
+            let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
+            self.open.insert(
+                producer_id,
+                Transaction { producer_id, epoch, first, marker: Offset::NONE, begun_ms: now_ms },
+            );
+            self.open_firsts.insert(first);
+        }
+    }
+
+    /// Notes a marker, and gives what readers must be told if it aborts.
+    pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<Aborted> {
+        let ended = self.open.remove(&producer_id)?;
+        self.open_firsts.remove(&ended.first);
+        self.unsettled.push_back(Transaction { marker, ..ended });
+        if self.unsettled.len() > MAX_UNSETTLED {
+            self.settle(self.unsettled[0].marker + 1);
+        }
+        let stable_below = self.open_firsts.first().copied().unwrap_or(marker + 1);
+        Some(Aborted { producer_id, first: ended.first, marker, stable_below })
+    }
+
+    #[inline]
+    pub fn settle(&mut self, high_watermark: Offset) {
+        while let Some(settled) = self.unsettled.pop_front_if(|it| it.marker < high_watermark) {
+            self.settled_below = settled.marker + 1;
+        }
+    }
+
+    /// The first offset whose fate is not committed. Readers of committed records stop short of it.
+    #[inline]
+    pub fn stable_below(&mut self, high_watermark: Offset) -> Offset {
+        self.settle(high_watermark);
+        let firsts = self.unsettled.iter().map(|it| it.first).chain(self.open_firsts.first().copied());
+        firsts.fold(high_watermark, Offset::min)
+    }
+
+    /// Whether it can still tell which transactions were open at `offset`.
+    pub fn remembers(&self, offset: Offset) -> bool {
+        offset >= self.settled_below
+    }
+}
+
+impl StoredTransactions {
+    /// Undoes the batches from `offset` on.
+    pub fn rewind(&mut self, offset: Offset) {
+        self.all.retain(|it| it.first < offset);
+        self.all.iter_mut().filter(|it| it.marker >= offset).for_each(|it| it.marker = Offset::NONE);
+    }
+}

@@ -1,0 +1,113 @@
+//! Hosts the transaction coordinator.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Shard;
+use super::coordinators::{Host, Machine, Scene};
+use super::journal::Stored;
+use crate::config::Settings;
+use crate::env::{Env, race};
+use crate::errand;
+use crate::group::Sweep;
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::txn::{Coordinator, Ending, Record, Refusal, Turn};
+use crate::wire::{DecodeError, ErrorCode};
+
+/// How long a request waits for the previous transaction's markers, which is quicker than a client's retry.
+const ENDING_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Machine for Coordinator {
+    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+    type Turn<'a> = Turn<'a>;
+    type Record = Record;
+    type Notice = Ending;
+    type Desk = ();
+
+    fn turn(Scene { clock: (now, wall_ms), settings, used_bytes, .. }: Scene<'_>) -> Turn<'_> {
+        Turn { now, wall_ms, settings, used_bytes, fresh_id: None, records: Vec::new(), endings: Vec::new() }
+    }
+
+    fn effects(turn: Turn<'_>) -> (Vec<Record>, Vec<Ending>) {
+        (turn.records, turn.endings)
+    }
+
+    fn act_on<E: Env>(ending: Ending, host: &Host<Self, E>) {
+        let Some(shard) = host.shard() else { return };
+        if let Ok(host) = shard.transactions.host_of(&ending.id) {
+            let decision = host.journal.claim();
+            E::spawn(async move {
+                _ = race(errand::complete(&shard, &host, ending, decision), host.resigned()).await
+            });
+        }
+    }
+
+    fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
+        record.encode(key, value)
+    }
+
+    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Record>, DecodeError> {
+        Record::decode(key, value)
+    }
+
+    fn load(&mut self, stored: Stored<Record>, turn: &mut Turn<'_>) {
+        if let Stored::Record(record, _) = stored {
+            self.replay(record, turn);
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    fn tick(&mut self, turn: &mut Turn<'_>) -> bool {
+        self.tick(turn)
+    }
+
+    fn expiry_pause_ms(settings: &Settings) -> u64 {
+        settings.transactional_id_check_ms
+    }
+
+    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, turn: &mut Turn<'_>) -> Option<Arc<str>> {
+        // A deleted topic's partitions are passed over when the markers are written.
+        (sweep == Sweep::Expired).then(|| self.sweep(after, turn)).flatten()
+    }
+}
+
+impl<E: Env> Shard<E> {
+    /// Runs an operation on the coordinator of a transactional id, and gives its reply once that is
+    /// committed. It runs again when it has got what it lacked: a producer id, or the end of the previous
+    /// transaction.
+    pub async fn transact<T>(
+        &self,
+        id: &str,
+        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, ErrorCode> {
+        let (host, mut fresh_id, mut has_waited) = (self.transactions.host_of(id)?, None, false);
+        host.loaded().await?;
+        loop {
+            let outcome = host.apply(None, |coordinator, turn| {
+                turn.fresh_id = fresh_id.take();
+                operation(coordinator, turn)
+            });
+            match outcome? {
+                Err(Refusal::NeedsProducerId) => {
+                    fresh_id =
+                        Some(self.next_producer_id().await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?);
+                }
+                Err(Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS))
+                    if !std::mem::replace(&mut has_waited, true) =>
+                {
+                    race(host.as_long_as(|coordinator| coordinator.is_ending(id)), E::sleep(ENDING_PATIENCE))
+                        .await;
+                }
+                Err(Refusal::Error(code)) => return host.committed().await.and(Err(code)),
+                Ok(reply) => return host.committed().await.map(|()| reply),
+            }
+        }
+    }
+}
