@@ -246,7 +246,7 @@ mod tests {
 
     fn versions(error_code: ErrorCode, version: i16, correlation_id: i32) -> Vec<u8> {
         let api_keys = vec![ApiVersion { api_key: MetadataRequest::KEY, min_version: 1, max_version: 7 }];
-        let response = ApiVersionsResponse { error_code, api_keys, throttle_time_ms: 0 };
+        let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
         let header = RequestHeader { api_key: ApiVersionsRequest::KEY, version, correlation_id };
         let mut bytes = Vec::new();
         encode_response::<ApiVersionsRequest>(&response, header, &mut bytes, &mut Vec::new());
