@@ -10,6 +10,9 @@ use crate::shard::Shard;
 use crate::txn::Producer;
 use crate::wire::{ErrorCode, TransactionTopic};
 
+/// A marker outdates one answer, and only an unusual race the next.
+const MAX_ASKS: usize = 3;
+
 /// Leave for a producer to write to one log.
 #[derive(Clone, Copy, Debug)]
 pub struct Admission(Producer, Seal);
@@ -31,6 +34,27 @@ impl Admission {
 ///
 /// `COORDINATOR_NOT_AVAILABLE` stands for every refusal that a retry may cure.
 pub async fn enlist<E: Env>(
+    shard: &Shard<E>,
+    transactional_id: &str,
+    producer: Producer,
+    adds: bool,
+    logs: &[(&str, i32, &Log<E>)],
+) -> Vec<Result<Admission, ErrorCode>> {
+    for _ in 0..MAX_ASKS {
+        let (admissions, mut is_outdated) = (ask(shard, transactional_id, producer, adds, logs).await, false);
+        for (admission, &(.., log)) in admissions.iter().zip(logs) {
+            let Ok(admission) = admission else { continue };
+            // EndTxn is answered before its markers are written, so the next transaction often overtakes them.
+            is_outdated |= admission.check(log, producer) == Err(ErrorCode::INVALID_TXN_STATE);
+        }
+        if !is_outdated {
+            return admissions;
+        }
+    }
+    vec![Err(ErrorCode::COORDINATOR_NOT_AVAILABLE); logs.len()]
+}
+
+async fn ask<E: Env>(
     shard: &Shard<E>,
     transactional_id: &str,
     producer: Producer,
