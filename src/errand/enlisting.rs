@@ -1,7 +1,7 @@
 //! Makes sure that a transactional write belongs to a transaction that its coordinator will end (KIP-890).
 
 use super::messages::{Enlistment, Outcome};
-use super::send;
+use super::{orphans, send};
 use crate::env::Env;
 use crate::group::partition_for;
 use crate::log::{Log, Seal};
@@ -42,8 +42,16 @@ pub async fn enlist<E: Env>(
 ) -> Vec<Result<Admission, ErrorCode>> {
     for _ in 0..MAX_ASKS {
         let (admissions, mut is_outdated) = (ask(shard, transactional_id, producer, adds, logs).await, false);
-        for (admission, &(.., log)) in admissions.iter().zip(logs) {
+        for (admission, &(topic, index, log)) in admissions.iter().zip(logs) {
             let Ok(admission) = admission else { continue };
+            let open = log.producers().transactions.open_of(producer.0).copied();
+            if let Some(open) =
+                open.filter(|it| it.epoch < producer.1 && admission.check(log, producer).is_ok())
+            {
+                // Its marker was lost. Left open, it would share the fate of the new transaction.
+                Box::pin(orphans::abort(shard, topic, index, (producer.0, open.epoch), admission.1)).await;
+                is_outdated = true;
+            }
             // EndTxn is answered before its markers are written, so the next transaction often overtakes them.
             is_outdated |= admission.check(log, producer) == Err(ErrorCode::INVALID_TXN_STATE);
         }

@@ -13,7 +13,7 @@ use crate::ids::Offset;
 use crate::log::Seal;
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::shard::Shard;
-use crate::txn::Fate;
+use crate::txn::{Fate, Producer};
 use crate::wire::ErrorCode;
 
 const MAX_DOUBTS: usize = 4096;
@@ -83,6 +83,20 @@ async fn inquire<E: Env>(shard: &Shard<E>, suspects: Vec<Suspect>, is_final: boo
         left = updated.filter(|(_, fate)| *fate < Fate::Pending as u8).collect();
     }
     left
+}
+
+/// Aborts a transaction that is still open although its coordinator has begun the producer's next.
+pub(super) async fn abort<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    index: i32,
+    (producer_id, epoch): Producer,
+    seal: Seal,
+) {
+    let Ok(topic_id) = shard.topics().named(topic).map(|hosted| hosted.topic.id) else { return };
+    let doubt = Doubt { producer_id, epoch, topic: topic.to_owned(), partition: index };
+    end(shard, Suspect { doubt, partition: Marked { topic_id, index, leader_epoch: seal.0 }, seal }, false)
+        .await;
 }
 
 async fn end<E: Env>(shard: &Shard<E>, Suspect { doubt, partition, seal }: Suspect, commits: bool) {
