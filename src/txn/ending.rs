@@ -19,6 +19,7 @@ impl Coordinator {
         bumps: bool,
         turn: &mut Turn<'_>,
     ) -> Result<Producer, Refusal> {
+        self.check_not_renaming(id, producer)?;
         let known =
             self.get(id).filter(|txn| [txn.producer_id, txn.previous_producer_id].contains(&producer.0));
         let txn =
@@ -58,6 +59,13 @@ impl Coordinator {
         self.store(id, Some(next), turn);
         self.start_ending(id, turn);
         Ok(successor)
+    }
+
+    /// A producer whose epoch ran out is told its next id before that is in force, and must wait for it.
+    pub(super) fn check_not_renaming(&self, id: &str, producer: Producer) -> Result<(), ErrorCode> {
+        let is_early = producer.0 != ProducerId::NONE
+            && self.get(id).is_some_and(|txn| txn.next_producer_id == producer.0);
+        if is_early { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
     }
 
     /// Aborts an open transaction under a higher epoch, so that its producer can add nothing more.

@@ -20,6 +20,7 @@ impl Coordinator {
         if !(1..=turn.settings.max_transaction_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());
         }
+        has.map_or(Ok(()), |has| self.check_not_renaming(id, has))?;
         let mut next = Txn { timeout_ms, ..Txn::default() };
         match self.get(id) {
             None => {
