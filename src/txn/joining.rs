@@ -21,7 +21,8 @@ impl Coordinator {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());
         }
         has.map_or(Ok(()), |has| self.check_not_renaming(id, has))?;
-        let mut next = Txn { timeout_ms, ..Txn::default() };
+        let last_epoch = has.map_or(-1, |(_, epoch)| epoch);
+        let mut next = Txn { timeout_ms, last_epoch, ..Txn::default() };
         match self.get(id) {
             None => {
                 turn.check_room(OVERHEAD_BYTES + id.len())?;
@@ -33,7 +34,6 @@ impl Coordinator {
                 if has.is_some_and(|has| has != (txn.producer_id, txn.epoch)) && !is_repeat {
                     return Err(ErrorCode::PRODUCER_FENCED.into());
                 }
-                let last_epoch = has.map_or(-1, |(_, epoch)| epoch);
                 if txn.state == State::Ongoing {
                     self.abort_and_fence(id, Txn { last_epoch, ..txn.clone() }, turn);
                     return Err(ErrorCode::CONCURRENT_TRANSACTIONS.into());
@@ -42,14 +42,14 @@ impl Coordinator {
                 }
                 // A repeat gets the epoch that its first attempt made, or that a timeout did.
                 let epoch = if is_repeat { txn.epoch } else { txn.epoch.saturating_add(1) };
-                (next.producer_id, next.epoch, next.last_epoch) = (txn.producer_id, epoch, last_epoch);
+                (next.producer_id, next.epoch) = (txn.producer_id, epoch);
                 if epoch == LAST_EPOCH {
                     (next.producer_id, next.epoch) = (turn.take_id()?, 0);
                 }
-                next.previous_producer_id =
-                    has.map(|has| has.0).filter(|old| *old != next.producer_id).unwrap_or(ProducerId::NONE);
             }
         }
+        next.previous_producer_id =
+            has.map(|has| has.0).filter(|old| *old != next.producer_id).unwrap_or(ProducerId::NONE);
         let producer = (next.producer_id, next.epoch);
         self.store(id, Some(next), turn);
         Ok(producer)
