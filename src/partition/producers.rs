@@ -241,7 +241,10 @@ impl Producers {
     }
 
     pub fn forget_silent_since(&mut self, cutoff_ms: i64) {
-        self.by_id.retain(|_, producer| producer.last_append_ms > cutoff_ms);
+        // A retry inside an open transaction must still be recognised.
+        self.by_id.retain(|&id, producer| {
+            producer.last_append_ms > cutoff_ms || self.transactions.open_of(id).is_some()
+        });
         self.by_id.shrink_to(2 * self.by_id.len());
     }
 }
@@ -295,6 +298,14 @@ mod tests {
         assert_eq!(check(&producers, 1, 2, 12), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
         assert_eq!(check(&producers, 1, 4, 12), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
         assert_eq!(check(&producers, 1, 4, 0), Ok(None));
+    }
+
+    #[test]
+    fn a_producer_with_an_open_transaction_does_not_expire() {
+        let mut producers = Producers::new(10, &[], &Default::default());
+        producers.remember(&batch(1, 0, 0, 7).in_transaction(), None, 0);
+        producers.forget_silent_since(100);
+        assert_eq!(check(&producers, 1, 0, 0), Ok(Some(7)));
     }
 
     #[test]
