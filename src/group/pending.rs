@@ -93,3 +93,54 @@ impl Coordinator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is a producer and the offset that it commits, all for one partition.
+    fn pending(commits: &[(i64, i64)]) -> Pending {
+        let mut pending = Pending::default();
+        for &(id, offset) in commits {
+            pending.add(
+                "orders",
+                0,
+                ProducerId(id),
+                Committed { offset: Offset(offset), ..Committed::default() },
+            );
+        }
+        pending
+    }
+
+    fn end(pending: &mut Pending, id: i64, commits: bool) -> Vec<i64> {
+        pending.end(ProducerId(id), commits).into_iter().map(|(_, value)| value.offset.0).collect()
+    }
+
+    #[test]
+    fn a_commit_puts_the_last_offset_of_its_producer_in_force() {
+        let mut pending = pending(&[(1, 10), (1, 20)]);
+        assert_eq!(end(&mut pending, 1, true), [20]);
+        assert_eq!((pending.is_empty(), pending.bytes()), (true, 0));
+    }
+
+    #[test]
+    fn an_abort_drops_only_its_own_offsets() {
+        let mut pending = pending(&[(1, 10), (2, 20)]);
+        assert!(end(&mut pending, 2, false).is_empty());
+        assert_eq!(end(&mut pending, 1, true), [10]);
+    }
+
+    #[test]
+    fn the_later_record_wins_even_if_its_transaction_commits_first() {
+        let mut pending = pending(&[(1, 10), (2, 20)]);
+        assert_eq!(end(&mut pending, 2, true), [20]);
+        assert!(end(&mut pending, 1, true).is_empty());
+    }
+
+    #[test]
+    fn a_later_plain_commit_supersedes_what_is_pending() {
+        let mut pending = pending(&[(1, 10)]);
+        pending.supersede("orders", 0);
+        assert_eq!((end(&mut pending, 1, true).len(), pending.bytes()), (0, 0));
+    }
+}

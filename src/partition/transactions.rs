@@ -145,3 +145,70 @@ impl StoredTransactions {
         self.all.iter_mut().filter(|it| it.marker >= offset).for_each(|it| it.marker = Offset::NONE);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::{BatchBuilder, Compression};
+
+    fn batch(id: i64, offset: i64) -> Header {
+        let mut builder = BatchBuilder::default();
+        builder.push(0, None, None, &[]);
+        let header = builder.finish(Compression::None, Some((ProducerId(id), 0, 0)), &mut Vec::new());
+        Header { base_offset: Offset(offset), ..header.unwrap() }
+    }
+
+    /// Producer 1 writes at 10 and 12, and producer 2 at 11.
+    fn interleaved() -> Transactions {
+        let mut transactions = Transactions::default();
+        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|it| transactions.extend(it, 0));
+        transactions
+    }
+
+    #[test]
+    fn a_transaction_holds_readers_back_until_its_marker_is_committed() {
+        let mut transactions = interleaved();
+        assert_eq!(transactions.stable_below(Offset(5)), Offset(5));
+        transactions.end(ProducerId(1), Offset(13));
+        assert_eq!(transactions.stable_below(Offset(13)), Offset(10));
+        assert_eq!(transactions.stable_below(Offset(14)), Offset(11));
+        transactions.end(ProducerId(2), Offset(14));
+        assert_eq!(transactions.stable_below(Offset(15)), Offset(15));
+    }
+
+    #[test]
+    fn an_index_entry_names_the_whole_transaction_and_what_was_still_open() {
+        let aborted = interleaved().end(ProducerId(1), Offset(13)).unwrap();
+        assert_eq!(
+            (aborted.first, aborted.marker, aborted.stable_below),
+            (Offset(10), Offset(13), Offset(11))
+        );
+        assert_eq!(Aborted::decode(aborted.encode()), aborted);
+    }
+
+    #[test]
+    fn an_emptied_batch_opens_nothing() {
+        let mut transactions = Transactions::default();
+        transactions.extend(&Header { record_count: 0, ..batch(1, 10) }, 0);
+        assert_eq!(transactions.end(ProducerId(1), Offset(11)), None);
+    }
+
+    #[test]
+    fn truncation_reopens_what_loses_its_marker_and_drops_what_loses_its_start() {
+        let mut transactions = interleaved();
+        transactions.end(ProducerId(1), Offset(13));
+        let mut stored = transactions.stored();
+        stored.rewind(Offset(11));
+        let open: Vec<_> = Transactions::new(&stored).open().map(|it| (it.producer_id, it.first)).collect();
+        assert_eq!(open, [(ProducerId(1), Offset(10))]);
+    }
+
+    #[test]
+    fn a_committed_marker_cannot_be_undone() {
+        let mut transactions = interleaved();
+        transactions.end(ProducerId(1), Offset(13));
+        assert!(transactions.remembers(Offset(13)));
+        transactions.settle(Offset(14));
+        assert_eq!([13, 14].map(|offset| transactions.remembers(Offset(offset))), [false, true]);
+    }
+}
