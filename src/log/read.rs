@@ -195,10 +195,13 @@ impl<D: Disk> Slice<D> {
         out: &mut Vec<u8>,
     ) -> Result<(), LogError> {
         let read = self.storage.read(&self.segment.file, file, position, len, out).await;
+        self.segment.check_uncut()?;
         Ok(read.inspect_err(|error| self.segment.report(error))?)
     }
 
     async fn file(&self) -> Result<Rc<D::File>, LogError> {
-        Ok(self.storage.files.get(&self.segment.file).await?)
+        let file = self.storage.files.get(&self.segment.file).await;
+        self.segment.check_uncut()?;
+        Ok(file?)
     }
 }

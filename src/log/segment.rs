@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::LogError;
 use super::index::Index;
 use super::open_files::LazyFile;
 use super::storage::Storage;
@@ -81,6 +82,8 @@ pub struct Segment<D: Disk> {
     /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
     begun_ms: Cell<i64>,
     damage_reported: Cell<bool>,
+    /// Its file is being truncated, so what a reader has found in it may no longer be there.
+    is_cut: Cell<bool>,
     pinned: RefCell<Vec<Rc<D::File>>>,
 }
 
@@ -129,6 +132,7 @@ impl<D: Disk> Segment<D> {
             summary: Cell::new(summary),
             begun_ms: Cell::new(0),
             damage_reported: Cell::new(false),
+            is_cut: Cell::new(false),
             pinned: RefCell::default(),
         }
     }
@@ -162,7 +166,18 @@ impl<D: Disk> Segment<D> {
         self.pinned.take();
     }
 
+    pub fn mark_cut(&self) {
+        self.is_cut.set(true);
+        self.damage_reported.set(true);
+    }
+
+    pub fn check_uncut(&self) -> Result<(), LogError> {
+        if self.is_cut.get() { Err(LogError::Offline) } else { Ok(()) }
+    }
+
+    /// A reader that then fails has not found damage.
     pub fn retire(&self) {
+        self.damage_reported.set(true);
         self.files().for_each(LazyFile::retire);
     }
 

@@ -51,6 +51,8 @@ impl<D: Disk> Log<D> {
         let (byte, first_lost) = scan.locate(offset).await?;
         let cut = Position { offset: first_lost.base_offset, segment: segment.base, byte };
 
+        self.segments_from(offset).iter().for_each(|segment| segment.mark_cut());
+
         // First nothing may vouch for the batches any more, or recovery would take their loss for damage.
         self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;

@@ -11,6 +11,7 @@ use crate::api::Close;
 use crate::config::Address;
 use crate::env::{BufferPool, Env, Stream, race};
 use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
+use crate::log::LogError;
 use crate::server::Inbox;
 use crate::shard::Shard;
 use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
@@ -80,7 +81,10 @@ impl PeerError {
 
     /// Whether it is what any stop or restart of a node causes, and so no news to an operator.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Connection(Close::Network(_)) | Self::NotJoined)
+        matches!(
+            self,
+            Self::Connection(Close::Network(_) | Close::Storage(LogError::Offline)) | Self::NotJoined
+        )
     }
 }
 
