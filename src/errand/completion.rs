@@ -62,6 +62,8 @@ pub async fn complete<E: Env>(
                 .map(|(_, name)| name)
         });
         unmarked = join_all(attempts).await.into_iter().flatten().collect();
+        #[cfg(test)]
+        unmarked.retain(|_| !crate::sim::Bug::CompletesEarly.is_planted());
         if unmarked.is_empty() {
             // If this record is lost, the next coordinator writes the markers again, which does no harm.
             let _ = host.apply(None, |coordinator, turn| coordinator.complete(&id, turn));

@@ -15,6 +15,8 @@ pub enum Bug {
     TruncatesToHighWatermark,
     /// A leader answers `acks=all` without waiting for its followers.
     AcknowledgesEarly,
+    /// A coordinator takes a transaction for complete although a partition has not got its marker.
+    CompletesEarly,
 }
 
 thread_local! {

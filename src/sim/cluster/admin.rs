@@ -9,7 +9,7 @@ const FACTOR: usize = 3;
 
 impl Cluster {
     pub(super) async fn create_topics(&self) {
-        for partitions in self.scenario.partitions.chunk_by(|one, other| one.topic == other.topic) {
+        for partitions in self.scenario.all_partitions().chunk_by(|one, other| one.topic == other.topic) {
             let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
                 name: name.into(),
                 value: Some(value.into()),
@@ -33,7 +33,7 @@ impl Cluster {
 
     /// Moves a partition to other nodes or shards, or cancels its move.
     pub(super) async fn reassign(&self) {
-        let (partition, mut nodes) = (pick(&self.scenario.partitions), self.nodes.clone());
+        let (partition, mut nodes) = (pick(&self.scenario.all_partitions()), self.nodes.clone());
         world(|world| world.random.shuffle(&mut nodes));
         let brokers = nodes[..FACTOR].iter().map(|node| {
             BrokerId::of(NodeId(node.host.0), ShardId(draw(0..node.shard_count.get().into()) as u16))

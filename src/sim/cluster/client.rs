@@ -13,9 +13,17 @@ use crate::wire::*;
 const TIMEOUT: Duration = Duration::from_millis(2500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// The newest version that names topics, and asks about one group.
-fn version<R: Request>() -> i16 {
+/// The newest version that names topics, and asks about one group. An old client predates KIP-890.
+fn version<R: Request>(is_old: bool) -> i16 {
     match R::KEY {
+        ProduceRequest::KEY if is_old => 11,
+        EndTxnRequest::KEY | TxnOffsetCommitRequest::KEY => {
+            if is_old {
+                4
+            } else {
+                5
+            }
+        }
         ProduceRequest::KEY | FetchRequest::KEY => 12,
         OffsetCommitRequest::KEY => 9,
         OffsetFetchRequest::KEY => 7,
@@ -34,6 +42,7 @@ pub async fn back_off() {
 
 pub struct Connection {
     pub broker: BrokerId,
+    is_old: bool,
     stream: SimStream,
     sent_count: i32,
     answered_count: i32,
@@ -47,13 +56,17 @@ impl Connection {
         let host = Host(node.0).name();
         let stream =
             race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
-        Some(Self { broker, stream, sent_count: 0, answered_count: 0, frame: Vec::new() })
+        Some(Self { broker, is_old: false, stream, sent_count: 0, answered_count: 0, frame: Vec::new() })
+    }
+
+    pub fn speaking_as(self, is_old: bool) -> Self {
+        Self { is_old, ..self }
     }
 
     /// `records` fills the request's hole, if it has one.
     pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
         let (mut frame, mut holes) = (Vec::new(), Vec::new());
-        encode_request(request, version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
+        encode_request(request, version::<R>(self.is_old), self.sent_count, "sim", &mut frame, &mut holes);
         self.sent_count += 1;
         if let Some(&hole) = holes.first() {
             frame = [&frame[..hole], records, &frame[hole..]].concat();
@@ -87,7 +100,7 @@ impl Connection {
         race(reading, Sim::sleep(TIMEOUT)).await??;
         let mut response = R::Response::default();
         assert_eq!(
-            decode_response::<R>(&self.frame, version::<R>(), &mut response).unwrap(),
+            decode_response::<R>(&self.frame, version::<R>(self.is_old), &mut response).unwrap(),
             self.answered_count
         );
         self.answered_count += 1;
@@ -114,6 +127,11 @@ impl Cluster {
         let found = response.topics.pop()?.partitions.into_iter().nth(partition.index as usize)?;
         self.ledger.borrow_mut().led(partition, found.leader_epoch, found.leader_id);
         Some(found)
+    }
+
+    pub(super) async fn connect_to_coordinator(&self, key: String, key_type: i8) -> Option<Connection> {
+        let found = self.ask(&FindCoordinatorRequest { key, key_type, ..Default::default() }).await?;
+        Connection::open((!found.error_code.is_error()).then_some(found.node_id)?).await
     }
 
     pub(super) async fn connect_to_leader(&self, partition: Partition) -> Option<Connection> {

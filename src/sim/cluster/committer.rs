@@ -63,9 +63,7 @@ impl Cluster {
     }
 
     async fn commit_to_one_coordinator(&self, commits: &mut Commits) -> Option<()> {
-        let found = self.ask(&FindCoordinatorRequest { key: GROUP.into(), ..Default::default() }).await?;
-        let mut coordinator =
-            Connection::open((!found.error_code.is_error()).then_some(found.node_id)?).await?;
+        let mut coordinator = self.connect_to_coordinator(GROUP.into(), 0).await?;
         while !self.is_healed.get() {
             commits.check_and_commit(&mut coordinator).await?;
             self.idle().await;

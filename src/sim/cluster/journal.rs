@@ -11,6 +11,7 @@ use super::{Host, world};
 
 /// The paths that a run of many seeds must take, each by the words that it logs.
 const MILESTONES: &[&str] = &[
+    "aborted batch passed over",
     "another shard count",
     "clean stop",
     "commit acknowledged",
@@ -28,6 +29,9 @@ const MILESTONES: &[&str] = &[
     "skip past retention",
     "too few replicas",
     "took the metadata from the controller's snapshot",
+    "transaction aborted",
+    "transaction committed",
+    "transaction left to time out",
     "truncating to follow the leader",
     "wipe",
 ];

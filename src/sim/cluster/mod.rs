@@ -11,6 +11,8 @@ mod nodes;
 mod producer;
 mod scenario;
 mod tests;
+mod transactions;
+mod transactor;
 mod verdict;
 
 use std::cell::{Cell, RefCell};
@@ -25,6 +27,7 @@ use crate::env::{Runtime, Signal, race};
 use ledger::Ledger;
 use nodes::Node;
 use scenario::{Partition, Scenario};
+use transactions::Transactions;
 
 /// How long a cluster without faults may take over anything.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -34,6 +37,7 @@ struct Cluster {
     scenario: Scenario,
     nodes: Vec<Rc<Node>>,
     ledger: RefCell<Ledger>,
+    transactions: RefCell<Transactions>,
     /// Makes the clients busy, so that a fault finds requests in flight.
     surge: Signal,
     surge_count: Cell<u64>,
@@ -95,6 +99,12 @@ impl Cluster {
                 Sim::spawn(self.clone().keep_producing_carelessly(partition));
             }
         }
+        let transactors = (0..2).filter(|_| self.scenario.has_transactions);
+        let transactors: Vec<_> =
+            transactors.map(|index| spawned(self.clone().keep_transacting(index))).collect();
+        if self.scenario.has_transactions {
+            Sim::spawn(self.clone().keep_reading_committed());
+        }
         self.wreak_havoc().await;
         self.is_healed.set(true);
         self.start_surge();
@@ -103,6 +113,10 @@ impl Cluster {
         join3(writers, committer, in_time("full ISRs", self.in_sync(pick(&self.nodes).host))).await;
         for &partition in &self.scenario.partitions {
             in_time("the replicas to serve their logs", self.judge(partition)).await;
+        }
+        if self.scenario.has_transactions {
+            in_time("a transaction of each transactor", join_all(transactors)).await;
+            in_time("every transaction to end, with its offsets", self.judge_transactions()).await;
         }
         join_all(self.nodes.iter().map(|node| node.stop_in_time())).await;
     }
@@ -118,6 +132,7 @@ fn simulate(seed: u64) -> u64 {
         scenario,
         nodes,
         ledger: RefCell::default(),
+        transactions: RefCell::default(),
         surge: Signal::default(),
         surge_count: Cell::new(0),
         is_healed: Cell::new(false),

@@ -13,6 +13,8 @@ pub const CLIENT_PORT: u16 = 9000;
 pub const PLAIN: &str = "plain";
 const EXPIRING: &str = "expiring";
 const COMPACTED: &str = "compacted";
+pub const TRANSACTED: &str = "transacted";
+pub const TRANSACTED_PARTITIONS: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Partition {
@@ -32,7 +34,7 @@ impl Partition {
     pub fn topic_settings(self) -> &'static [(&'static str, &'static str)] {
         match self.topic {
             EXPIRING => &[("retention.bytes", "5000")],
-            COMPACTED => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
+            COMPACTED | TRANSACTED => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
             _ => &[],
         }
     }
@@ -44,6 +46,7 @@ pub struct Scenario {
     pub node_count: u16,
     pub fsync: Fsync,
     pub partitions: Vec<Partition>,
+    pub has_transactions: bool,
     pub segment_bytes: u64,
     max_lag_ms: usize,
     rebalances: bool,
@@ -60,10 +63,19 @@ impl Scenario {
                 .chain(others)
                 .map(|(topic, index)| Partition { topic, index })
                 .collect(),
+            has_transactions: one_in(2),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),
         }
+    }
+
+    /// Those of the plain clients, and of the transactors.
+    pub fn all_partitions(&self) -> Vec<Partition> {
+        let transacted = (0..TRANSACTED_PARTITIONS)
+            .filter(|_| self.has_transactions)
+            .map(|index| Partition { topic: TRANSACTED, index });
+        self.partitions.iter().copied().chain(transacted).collect()
     }
 
     pub fn config(&self, host: Host) -> NodeConfig {
@@ -89,12 +101,16 @@ impl Scenario {
             ("log.cleaner.min.cleanable.ratio", "0.1".to_owned()),
             ("log.cleaner.dedupe.buffer.size", "4096".to_owned()),
             ("offsets.topic.num.partitions", "1".to_owned()),
+            ("transaction.state.log.num.partitions", "1".to_owned()),
+            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", draw(500..3000).to_string()),
+            ("group.consumer.session.timeout.ms", "4000".to_owned()),
             ("auto.create.topics.enable", "false".to_owned()),
         ] {
             settings.set(name, &value).unwrap();
         }
         // No operator may ask for segments this small, but a few records then make many.
         (settings.segment_bytes, settings.offsets_segment_bytes) = (self.segment_bytes, self.segment_bytes);
+        settings.transaction_segment_bytes = self.segment_bytes;
         config.apply_cluster_defaults();
         config
     }

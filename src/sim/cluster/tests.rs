@@ -72,20 +72,25 @@ fn equal_seeds_give_equal_traces() {
     assert_ne!(first[0], first[1]);
 }
 
-fn is_caught(bug: Bug) -> bool {
+fn is_caught(bug: Bug, complaint: &'static str) -> bool {
     let hunt = move || {
         bug.plant();
-        (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains("lost"))
+        (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(complaint))
     };
     thread::spawn(hunt).join().unwrap()
 }
 
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert!(is_caught(Bug::TruncatesToHighWatermark));
+    assert!(is_caught(Bug::TruncatesToHighWatermark, "lost"));
 }
 
 #[test]
 fn acknowledging_early_is_caught() {
-    assert!(is_caught(Bug::AcknowledgesEarly));
+    assert!(is_caught(Bug::AcknowledgesEarly, "lost"));
+}
+
+#[test]
+fn completing_a_transaction_before_all_its_markers_is_caught() {
+    assert!(is_caught(Bug::CompletesEarly, "not atomic"));
 }
