@@ -24,7 +24,7 @@ from harness.node import Node  # noqa: E402
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--kill-rounds", type=int, default=50, help="kill -9 rounds for each storage mode (default: 50)")
-    parser.addoption("--chaos-rounds", type=int, default=1, help="rounds of each fault in a group (default: 1)")
+    parser.addoption("--chaos-rounds", type=int, default=1, help="rounds of faults in a chaos test (default: 1)")
     parser.addoption("--chaos-seed", type=int, default=0, help="picks those faults' order and victims (default: 0)")
 
 

@@ -15,6 +15,8 @@ from harness.ports import free_ports
 from harness.waiting import wait_until
 
 REQUIRED_APIS = {
+    "AddOffsetsToTxn",
+    "AddPartitionsToTxn",
     "AlterConfigs",
     "AlterPartitionReassignments",
     "ApiVersions",
@@ -29,9 +31,12 @@ REQUIRED_APIS = {
     "DescribeConfigs",
     "DescribeGroups",
     "DescribeLogDirs",
+    "DescribeProducers",
     "DescribeQuorum",
     "DescribeTopicPartitions",
+    "DescribeTransactions",
     "ElectLeaders",
+    "EndTxn",
     "Fetch",
     "FindCoordinator",
     "Heartbeat",
@@ -42,6 +47,7 @@ REQUIRED_APIS = {
     "ListGroups",
     "ListOffsets",
     "ListPartitionReassignments",
+    "ListTransactions",
     "Metadata",
     "OffsetCommit",
     "OffsetDelete",
@@ -49,8 +55,11 @@ REQUIRED_APIS = {
     "OffsetForLeaderEpoch",
     "Produce",
     "SyncGroup",
+    "TxnOffsetCommit",
     "UnregisterBroker",
 }
+# Only Kafka's brokers send the later versions, to each other.
+SHORTER_RANGES = {"AddPartitionsToTxn": "0 to 3"}
 
 
 @pytest.fixture
@@ -86,5 +95,5 @@ def test_every_shard_advertises_kafkas_version_ranges(node: Node, kafka_bootstra
     shards = version_ranges(node.bootstrap)
 
     for ranges in shards.values():
-        assert ranges == {api: kafka_ranges.get(api) for api in REQUIRED_APIS | ranges.keys()}
+        assert ranges == {api: kafka_ranges.get(api) for api in REQUIRED_APIS | ranges.keys()} | SHORTER_RANGES
     assert sorted(shards) == broker_ids(2)

@@ -11,12 +11,19 @@ Command = Sequence[str | Path]
 
 
 def build_java(name: str, build_dir: Path) -> Command:
-    classpath = run(KAFKA, "classpath").decode().strip()
-    run("javac", "-proc:none", "-cp", classpath, "-d", build_dir, SUITE / "java" / f"{name}.java")
+    run("javac", "-proc:none", "-cp", _kafka_jars(), "-d", build_dir, SUITE / "java" / f"{name}.java")
+    return java_command(name, build_dir)
+
+
+def java_command(main_class: str, *class_dirs: Path) -> Command:
     logging = KAFKA.parent / "reference-kafka" / "log4j2.properties"
     # These programs end before the optimising compiler would pay for itself.
     flags = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dlog4j2.configurationFile={logging}")
-    return ("java", *flags, "-cp", f"{build_dir}:{classpath}", name)
+    return ("java", *flags, "-cp", ":".join([*map(str, class_dirs), _kafka_jars()]), main_class)
+
+
+def _kafka_jars() -> str:
+    return run(KAFKA, "classpath").decode().strip()
 
 
 def build_go(package: str, build_dir: Path) -> Command:
