@@ -253,7 +253,7 @@ settings! {
     /// How long a new classic group waits after each arriving member for more of them.
     initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", Int 3000, 0..=INT_MAX;
     /// The shortest session timeout that a classic member may ask for.
-    min_session_timeout_ms: i32 = "group.min.session.timeout.ms", Int 6000, 1..=INT_MAX;
+    min_session_timeout_ms: i32 = "group.min.session.timeout.ms", Int 6000, 0..=INT_MAX;
     /// The longest session timeout that a classic member may ask for.
     max_session_timeout_ms: i32 = "group.max.session.timeout.ms", Int 1_800_000, 1..=INT_MAX;
     /// The most members of a classic group.
