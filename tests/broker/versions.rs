@@ -6,8 +6,8 @@ use raudal::wire::*;
 
 use crate::support::*;
 
-/// Each API's key with the versions that Kafka 4.4 serves.
-const SERVED: [(i16, i16, i16); 35] = [
+/// Each API's key with the versions that Kafka 4.4 serves to clients.
+const SERVED: [(i16, i16, i16); 42] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -27,6 +27,10 @@ const SERVED: [(i16, i16, i16); 35] = [
     (DeleteRecordsRequest::KEY, 0, 2),
     (InitProducerIdRequest::KEY, 0, 5),
     (OffsetForLeaderEpochRequest::KEY, 2, 4),
+    (AddPartitionsToTxnRequest::KEY, 0, 3),
+    (AddOffsetsToTxnRequest::KEY, 0, 4),
+    (EndTxnRequest::KEY, 0, 5),
+    (TxnOffsetCommitRequest::KEY, 0, 6),
     (DescribeConfigsRequest::KEY, 1, 4),
     (AlterConfigsRequest::KEY, 0, 2),
     (DescribeLogDirsRequest::KEY, 1, 5),
@@ -39,7 +43,10 @@ const SERVED: [(i16, i16, i16); 35] = [
     (OffsetDeleteRequest::KEY, 0, 0),
     (DescribeQuorumRequest::KEY, 0, 2),
     (DescribeClusterRequest::KEY, 0, 2),
+    (DescribeProducersRequest::KEY, 0, 0),
     (UnregisterBrokerRequest::KEY, 0, 0),
+    (DescribeTransactionsRequest::KEY, 0, 0),
+    (ListTransactionsRequest::KEY, 0, 2),
     (ConsumerGroupHeartbeatRequest::KEY, 0, 1),
     (ConsumerGroupDescribeRequest::KEY, 0, 1),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
@@ -67,6 +74,13 @@ fn every_version_that_kafka_serves_is_advertised() {
         let response = node.connect().call_in(version, &hello());
         assert_eq!((response.error_code, ranges(&response)), (ErrorCode::NONE, SERVED.into()));
     }
+}
+
+#[test]
+fn the_features_that_newer_clients_look_for_are_finalized() {
+    let features = Node::start(1, &[]).connect().call(&hello()).finalized_features;
+    let levels = sorted(features.iter().map(|feature| (&*feature.name, feature.max_version_level)));
+    assert_eq!(levels, [("group.version", 1), ("transaction.version", 2)]);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod process;
 mod replicas;
 mod settings;
 mod topics;
+mod transactions;
 
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,7 @@ pub use process::*;
 pub use replicas::*;
 pub use settings::*;
 pub use topics::*;
+pub use transactions::*;
 
 /// How long anything may take before its test fails. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
