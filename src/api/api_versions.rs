@@ -15,9 +15,11 @@ const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version"
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ApiVersionsRequest,
-    &Call { version, .. }: &Call<'_, E>,
+    &Call { version, peer, .. }: &Call<'_, E>,
 ) -> Result<ApiVersionsResponse, Close> {
     let ApiVersionsRequest { client_software_name, client_software_version, cluster_id, node_id } = request;
+    peer.is_librdkafka
+        .set(client_software_name.contains("rdkafka") || client_software_name.starts_with("confluent-kafka"));
     let is_well_formed = (version < 3
         || is_label(&client_software_name) && is_label(&client_software_version))
         && cluster_id.is_some() == (node_id != BrokerId::NONE);

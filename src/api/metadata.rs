@@ -16,7 +16,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
-    &Call { version, .. }: &Call<'_, E>,
+    &Call { version, peer, .. }: &Call<'_, E>,
 ) -> Result<MetadataResponse, Close> {
     const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
     let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
@@ -63,8 +63,16 @@ pub async fn answer<E: Env>(
         topics.push(topic.map_or_else(|refusal| refusal, |topic| describe(topic, &image, operations)));
         E::yield_if_needed().await;
     }
+    // If a transactional producer's cached group coordinator leaves the list before a connection to it has
+    // failed, librdkafka waits for that broker for ever. Kafka is slow enough to fence for this to be rare.
+    let is_listed = |node| {
+        node == shard.config.node_id
+            || image.is_live(node)
+            || peer.is_librdkafka.get() && shard.was_just_live(node)
+    };
+    let listed = image.replicas().filter(|replica| is_listed(replica.node));
     Ok(MetadataResponse {
-        brokers: image.live_endpoints(shard.config.node_id).collect(),
+        brokers: listed.filter_map(|replica| image.endpoint(replica.broker())).collect(),
         cluster_id: Some(image.cluster_id.to_string()),
         controller_id: image.admin_broker(shard.config.node_id),
         topics,

@@ -37,11 +37,16 @@ const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
 pub struct Peer<E: Env> {
     pub stream: E::Stream,
     pub address: IpAddr,
+    pub is_librdkafka: Cell<bool>,
     /// The connection counts as idle from here on.
     pub active_until: Cell<Instant>,
 }
 
 impl<E: Env> Peer<E> {
+    pub fn new(stream: E::Stream, address: IpAddr) -> Self {
+        Self { stream, address, is_librdkafka: Cell::new(false), active_until: E::now().into() }
+    }
+
     #[inline]
     pub fn touch(&self) {
         self.active_until.set(E::turn_start());

@@ -159,12 +159,6 @@ impl Image {
         self.nodes.get(&node).is_some_and(|node| !node.is_fenced)
     }
 
-    /// The brokers that `asked` tells clients of. It is one of them, whatever the controller thinks of it.
-    pub fn live_endpoints(&self, asked: NodeId) -> impl Iterator<Item = Endpoint> {
-        let live = self.replicas().filter(move |replica| replica.node == asked || self.is_live(replica.node));
-        live.filter_map(|replica| self.endpoint(replica.broker()))
-    }
-
     /// The broker that clients should send admin requests to. Any would do, but the controller is nearest.
     pub fn admin_broker(&self, asked: NodeId) -> BrokerId {
         BrokerId::of(if self.is_live(self.controller) { self.controller } else { asked }, ShardId(0))

@@ -77,7 +77,7 @@ impl<E: Env> Replication<E> {
         if hello.has_errands {
             return errand::serve_peer(&self.shard, &stream).await;
         }
-        let peer = Peer { stream, address: Ipv4Addr::UNSPECIFIED.into(), active_until: E::now().into() };
+        let peer = Peer::new(stream, Ipv4Addr::UNSPECIFIED.into());
         race(self.feed(&peer, hello), peer.idle_for(SILENCE)).await.unwrap_or(Ok(()))
     }
 

@@ -30,7 +30,7 @@ pub async fn run<E: Env>(
     stream: E::Stream,
     address: IpAddr,
 ) -> Result<(), Close> {
-    let peer = Peer { stream, address, active_until: E::now().into() };
+    let peer = Peer::new(stream, address);
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
         let outcome = exchange(shard, producing, &mut outbox).await;

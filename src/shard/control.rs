@@ -81,7 +81,7 @@ impl<E: Env> Shard<E> {
                 Stage::Release => drop(done.try_send(self.release(&image).await)),
                 Stage::Prepare(broken) => self.host(&image, &broken).await,
                 Stage::Publish => {
-                    self.image.replace(image);
+                    self.publish(image);
                     self.enter(Phase::Serving);
                 }
             }

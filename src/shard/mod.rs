@@ -13,9 +13,11 @@ mod topics;
 mod transactions;
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use control::{Job, Stage, Update};
 pub use coordinators::{Coordinators, Host};
@@ -28,10 +30,13 @@ pub use topics::{Hosted, Refusal, Topics};
 use crate::config::NodeConfig;
 use crate::env::{Env, Lock, Signal};
 use crate::errand::Post;
-use crate::ids::{BrokerId, ShardId};
+use crate::ids::{BrokerId, NodeId, ShardId};
 use crate::log::Storage;
 use crate::metadata::Image;
 use crate::{group, txn};
+
+/// About as long as Kafka takes to fence a broker that was killed.
+const JUST_NOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Counter(Cell<u64>);
@@ -82,6 +87,8 @@ pub struct Shard<E: Env> {
     pub topics_changed: Signal,
     /// What clients are told. It trails `topics` until every shard has caught up.
     image: RefCell<Arc<Image>>,
+    /// When each node that is not live in that image ceased to be.
+    fenced_at: RefCell<BTreeMap<NodeId, Instant>>,
     phase: Cell<Phase>,
     phase_changed: Signal,
     controller: RefCell<Option<flume::Sender<Job>>>,
@@ -105,6 +112,7 @@ impl<E: Env> Shard<E> {
             topics: RefCell::default(),
             topics_changed: Signal::default(),
             image: RefCell::default(),
+            fenced_at: RefCell::default(),
             phase: Cell::new(Phase::Starting),
             phase_changed: Signal::default(),
             controller: Some(controller).into(),
@@ -120,6 +128,18 @@ impl<E: Env> Shard<E> {
 
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
+    }
+
+    fn publish(&self, image: Arc<Image>) {
+        let (before, mut fenced_at) = (self.image.replace(image.clone()), self.fenced_at.borrow_mut());
+        fenced_at.extend(
+            before.nodes.keys().filter(|node| before.is_live(**node)).map(|node| (*node, E::turn_start())),
+        );
+        fenced_at.retain(|node, _| !image.is_live(*node));
+    }
+
+    pub fn was_just_live(&self, node: NodeId) -> bool {
+        self.fenced_at.borrow().get(&node).is_some_and(|at| E::now() < *at + JUST_NOW)
     }
 
     #[inline]

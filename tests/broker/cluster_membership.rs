@@ -26,6 +26,21 @@ fn a_wiped_node_is_out_of_the_isr_until_it_has_copied_everything_and_then_votes_
 }
 
 #[test]
+fn librdkafka_is_told_of_a_fenced_node_for_a_little_longer() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [controller, killed, _] = cluster.roles();
+    let mut librdkafka = cluster[controller].connect();
+    let (client_software_name, client_software_version) = ("librdkafka".to_owned(), "2.16.1".to_owned());
+    librdkafka.call_in(
+        3,
+        &ApiVersionsRequest { client_software_name, client_software_version, ..Default::default() },
+    );
+    cluster.stop(killed, Stop::Kill);
+    cluster.wait_for_all("the fencing", |other| !other.live_brokers().contains(&killed));
+    assert!(librdkafka.live_brokers().contains(&killed));
+}
+
+#[test]
 fn a_damaged_replica_is_set_aside_and_copied_from_its_leader_again() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [controller, damaged, other] = cluster.roles();
