@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import clients, groups, plots, tables
+from harness import clients, groups, plots, tables, transactions
 from harness.brokers import override, shard_counters
 from harness.measure import schedule
 from harness.options import MeasurementError
@@ -45,12 +45,13 @@ def test_targets_are_judged_in_the_direction_of_their_measure(tmp_path: Path) ->
     assert [path.name for path in plots.draw(results, tmp_path)] == ["throughput.svg", "efficiency.svg"]
 
 
-def test_group_rows_have_one_table_for_measures_with_and_without_targets(tmp_path: Path) -> None:
+@pytest.mark.parametrize(("row", "table"), [("commits", "groups"), ("transactions", "transactions")])
+def test_a_coordinator_has_one_table_for_all_its_measures(tmp_path: Path, row: str, table: str) -> None:
     results = Results(tmp_path / "results.json")
     for variant, rate in (("kafka", 100), ("raudal", 600)):
-        results.add("run", {}, "commits", variant, {"commits_per_cpu_s": rate, "requests_per_s": rate})
+        results.add("run", {}, row, variant, {"commits_per_cpu_s": rate, "requests_per_s": rate})
     by_name = tables.every(results)
-    _, _, per_cpu, per_second = by_name["groups"].splitlines()
+    _, _, per_cpu, per_second = by_name[table].splitlines()
     assert per_cpu.endswith("| 100 | 600 | 6.0× | 5×, met |")
     assert per_second.endswith("| 6.0× | – |")
     assert not by_name["targets"]
@@ -59,6 +60,7 @@ def test_group_rows_have_one_table_for_measures_with_and_without_targets(tmp_pat
 
 def test_kafka_spends_its_warm_up_on_what_will_be_measured() -> None:
     assert warmers([row for row in ROWS if row.group == "groups"]) == [groups.commit_for]
+    assert warmers([row for row in ROWS if row.group == "transactions"]) == [transactions.transact_for]
     assert groups.commit_for not in warmers([ROWS[0]])
 
 

@@ -8,9 +8,6 @@ import (
 	"io"
 	"log"
 	"net"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -40,30 +37,10 @@ func commit() {
 	for index := range committers {
 		committers[index] = newCommitter(client, fmt.Sprintf("%s-%d", *topic, index))
 	}
-	commitFor(committers, *warmup)
-	report(figures{})
-	began := time.Now()
-	commits := commitFor(committers, *duration)
-	report(figures{"commits": float64(commits), "duration_s": time.Since(began).Seconds()})
+	measureCommits(committers)
 	for _, one := range committers {
 		one.readBack(client)
 	}
-}
-
-func commitFor(committers []*committer, span time.Duration) int64 {
-	var commits atomic.Int64
-	var running sync.WaitGroup
-	end := time.Now().Add(span)
-	for _, one := range committers {
-		running.Go(func() {
-			for time.Now().Before(end) {
-				check(one.commitNext())
-				commits.Add(1)
-			}
-		})
-	}
-	running.Wait()
-	return commits.Load()
 }
 
 func newCommitter(client *kgo.Client, group string) *committer {

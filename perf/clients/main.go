@@ -23,7 +23,7 @@ var (
 	port       = flag.Int("port", 0, "of any broker")
 	topic      = flag.String("topic", "", "the topic to use")
 	partitions = flag.Int("partitions", 1, "of the topic")
-	clients    = flag.Int("clients", 1, "groups that commit, or members that settle")
+	clients    = flag.Int("clients", 1, "groups or producers that commit, or members that settle")
 	protocol   = flag.String("protocol", "classic", "of the group that settles: classic or consumer")
 	warmup     = flag.Duration("warmup", 0, "of load before the measurement")
 	duration   = flag.Duration("duration", 0, "of the measurement")
@@ -36,6 +36,7 @@ var (
 		"failover": failover,
 		"in-sync":  inSync,
 		"settle":   settle,
+		"transact": transact,
 	}
 	ctx     = context.Background()
 	harness = bufio.NewReader(os.Stdin)

@@ -39,9 +39,11 @@ def timed(broker: Broker, name: str, flags: str) -> Sample:
     return sample
 
 
-def commit_for(broker: Broker, duration_s: float, warmup_s: float = 0) -> Sample:
-    with topic(broker, 1):
-        run = timed(broker, "commit", f"-clients {COMMITTING_GROUPS} -warmup {warmup_s}s -duration {duration_s:.3f}s")
+def closed_loop(broker: Broker, name: str, count: int, partitions: int, duration_s: float, warmup_s: float) -> Sample:
+    """Runs a workload in which `count` clients each commit as fast as the broker answers."""
+    flags = f"-clients {count} -partitions {partitions} -warmup {warmup_s}s -duration {duration_s:.3f}s"
+    with topic(broker, partitions):
+        run = timed(broker, name, flags)
     options = broker.options
     return {
         "commits_per_cpu_s": run["commits"] / run["cpu_s"],
@@ -49,6 +51,10 @@ def commit_for(broker: Broker, duration_s: float, warmup_s: float = 0) -> Sample
         "broker_percent": 100 * run["cpu_s"] / run["duration_s"] / len(options.broker_cpus),
         "generator_percent": 100 * run["generator_s"] / run["duration_s"] / len(options.load_cpus),
     }
+
+
+def commit_for(broker: Broker, duration_s: float, warmup_s: float = 0) -> Sample:
+    return closed_loop(broker, "commit", COMMITTING_GROUPS, 1, duration_s, warmup_s)
 
 
 def commits(lab: Lab, name: str) -> Sample:

@@ -30,7 +30,7 @@ def names(text: str) -> list[str]:
 
 
 def parse_args() -> argparse.Namespace:
-    listing = "\n".join(f"  {row.group:<11} {row.name:<23} {row.title}" for row in ROWS)
+    listing = "\n".join(f"  {row.group:<12} {row.name:<23} {row.title}" for row in ROWS)
     parser = argparse.ArgumentParser(
         prog="perf/run",
         description=__doc__,

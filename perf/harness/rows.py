@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments, groups
+from . import experiments, groups, transactions
 from .compaction import compaction
 from .experiments import Load
 from .lab import KAFKA, RAUDAL, Lab, Warmer
@@ -130,6 +130,11 @@ ROWS = (
          Measure("consumer_s", "consumer protocol: time to settle, s", 1),
          Measure("consumer_cpu_s", "consumer protocol: broker CPU, s"))),
 
+    Row("transactions", "transactions", "Transactions of 4 × 100 B over 2 partitions, 64 producers",
+        transactions.small_transactions,
+        (Measure("commits_per_cpu_s", "transactions per broker CPU-second", 5),
+         Measure("requests_per_s", "transactions per second"))),
+
     Row("replicated-16k", "replication", "Produce, 16 KiB batches of 1 KB records, 8 connections",
         Replicated(BATCHED), (Measure("cpu_s_per_gib", "CPU of all brokers, s per GiB", 5),),
         (KAFKA, RAUDAL, UNREPLICATED)),
@@ -169,18 +174,20 @@ ROWS = (
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
-DEFAULT_ROUNDS |= {"replication": 3, "failover": 2}
+DEFAULT_ROUNDS |= {"transactions": 3, "replication": 3, "failover": 2}
 # In the order in which they run: a kill leaves a cold JVM behind.
 CLUSTER_GROUPS = ("replication", "failover")
+# The groups whose load is not that of `raudal bench`.
+OWN_WARMERS: dict[str, Warmer] = {"groups": groups.commit_for, "transactions": transactions.transact_for}
 
 
 def warmers(rows: list[Row]) -> list[Warmer]:
     """What Kafka should have compiled before `rows` are measured."""
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
-    if any(row.group not in ("groups", *CLUSTER_GROUPS) for row in rows):
+    if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):
         loads += [BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
-    return distinct + [groups.commit_for] * any(row.group == "groups" for row in rows)
+    return distinct + [warmer for group, warmer in OWN_WARMERS.items() if any(row.group == group for row in rows)]
 
 
 def cluster_warmers(rows: list[Row]) -> list[Warmer]:
