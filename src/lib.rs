@@ -25,6 +25,7 @@ pub mod pattern;
 pub mod peer;
 pub mod quorum;
 pub mod replication;
+pub mod security;
 pub mod server;
 pub mod shard;
 pub mod stored;

@@ -1,0 +1,3 @@
+//! Who a client is and what it may do: certificates, passwords, ACLs and quotas. Nothing here does I/O.
+
+pub mod pem;
