@@ -7,6 +7,9 @@ use super::record::*;
 use super::{Address, Partition, Replica};
 use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
+use crate::security::acl::Acls;
+use crate::security::quotas::Quotas;
+use crate::security::users::Users;
 use crate::wire::Endpoint;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -41,6 +44,10 @@ pub struct Image {
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
     pub partition_count: usize,
     pub next_producer_id: ProducerId,
+    // Copies share each of these three until it changes, so its address says whether it did.
+    pub acls: Arc<Acls>,
+    pub users: Arc<Users>,
+    pub quotas: Arc<Quotas>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +100,14 @@ impl Image {
                 self.broker_overrides.insert(*node, Override::map(settings));
             }
             Record::ProducerIdReservation(reservation) => self.next_producer_id = reservation.next,
+            Record::AclCreation(AclCreation { acl }) => Arc::make_mut(&mut self.acls).insert(acl),
+            Record::AclDeletion(AclDeletion { acl }) => Arc::make_mut(&mut self.acls).remove(acl),
+            Record::CredentialChange(CredentialChange { user, mechanism, credential }) => {
+                Arc::make_mut(&mut self.users).set(user, *mechanism, credential.clone());
+            }
+            Record::QuotaChange(QuotaChange { entity, rates }) => {
+                Arc::make_mut(&mut self.quotas).set(entity, *rates);
+            }
         }
         Some(())
     }
@@ -114,6 +129,12 @@ impl Image {
                 PartitionChange { topic_id: topic.id, index, partition: partition.clone() }.into()
             }));
         }
+        records.extend(self.acls.iter().cloned().map(|acl| Record::from(AclCreation { acl })));
+        records.extend(self.users.iter().map(|(user, mechanism, credential)| {
+            let (user, credential) = (user.to_owned(), Some(credential.clone()));
+            Record::from(CredentialChange { user, mechanism, credential })
+        }));
+        records.extend(self.quotas.iter().map(|(entity, rates)| Record::from(QuotaChange { entity, rates })));
         records
     }
 

@@ -3,6 +3,9 @@
 use super::Partition;
 use crate::config::{Address, Overrides};
 use crate::ids::{NodeId, ProducerId, Uuid};
+use crate::security::acl::Acl;
+use crate::security::quotas::{Entity, Rates};
+use crate::security::scram::{Credential, Mechanism};
 use crate::wire::{one_of, structs};
 
 structs! {
@@ -31,6 +34,12 @@ structs! {
     PartitionChange { topic_id: Uuid, index: u32, partition: Partition }
     /// Every id below this one has been handed out.
     ProducerIdReservation { next: ProducerId }
+    AclCreation { acl: Acl }
+    AclDeletion { acl: Acl }
+    /// Replaces what a user logs in with by one mechanism, or with none removes it.
+    CredentialChange { user: String, mechanism: Mechanism, credential: Option<Credential> }
+    /// Replaces all the quotas of an entity.
+    QuotaChange { entity: Entity, rates: Rates }
 }
 
 impl Override {
@@ -60,4 +69,8 @@ one_of!(Record, "kind of metadata record" {
     7 => BrokerOverrides,
     8 => NodeRemoval,
     9 => Succession,
+    10 => AclCreation,
+    11 => AclDeletion,
+    12 => CredentialChange,
+    13 => QuotaChange,
 });

@@ -1,3 +1,8 @@
 //! Who a client is and what it may do: certificates, passwords, ACLs and quotas. Nothing here does I/O.
 
+pub mod acl;
+mod coded;
 pub mod pem;
+pub mod quotas;
+pub mod scram;
+pub mod users;

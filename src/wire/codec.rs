@@ -217,7 +217,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-macro_rules! integers {
+macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Wire for $type {
             #[inline]
@@ -233,7 +233,7 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(i8, u8, i16, u16, i32, u32, i64, u64);
+numbers!(i8, u8, i16, u16, i32, u32, i64, u64, f64);
 
 macro_rules! wrappers {
     ($($type:ty),*) => {$(
@@ -373,6 +373,28 @@ impl Wire for Bytes {
     fn write_nullable(value: Option<&Self>, to: &mut Writer<'_>) {
         to.length(value.map(|bytes| bytes.0.len()));
         to.bytes(value.map_or(&[], |bytes| &bytes.0));
+    }
+}
+
+/// Bytes that hold a password or stand in for one. They are never printed.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Secret(pub Vec<u8>);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+impl Wire for Secret {
+    fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
+        self.0 = from.value::<Bytes>()?.0;
+        Ok(())
+    }
+
+    fn write(&self, to: &mut Writer<'_>) {
+        to.length(Some(self.0.len()));
+        to.bytes(&self.0);
     }
 }
 

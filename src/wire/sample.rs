@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Bytes, ErrorCode, LateError, Records};
+use super::{Bytes, ErrorCode, LateError, Records, Secret};
 use crate::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 
 pub struct Source {
@@ -119,6 +119,26 @@ impl Sample for Bytes {
 
     fn fields(&self, _: &[u8]) -> Value {
         json!(String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl Sample for Secret {
+    fn sample(source: &mut Source) -> Self {
+        Self(source.draw::<Bytes>().0)
+    }
+
+    fn fields(&self, _: &[u8]) -> Value {
+        json!(String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl Sample for f64 {
+    fn sample(source: &mut Source) -> Self {
+        f64::from(source.random.i32(..)) / 4.0
+    }
+
+    fn fields(&self, _: &[u8]) -> Value {
+        json!(self)
     }
 }
 

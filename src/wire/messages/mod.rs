@@ -10,6 +10,7 @@ mod logs;
 mod offsets;
 mod produce;
 mod replicas;
+mod security;
 mod topics;
 mod transactions;
 
@@ -23,6 +24,7 @@ pub use logs::*;
 pub use offsets::*;
 pub use produce::*;
 pub use replicas::*;
+pub use security::*;
 pub use topics::*;
 pub use transactions::*;
 

@@ -54,6 +54,15 @@ macro_rules! for_each_api {
         $check!(DeleteTopicsRequest, DeleteTopicsResponse);
         $check!(CreatePartitionsRequest, CreatePartitionsResponse);
         $check!(DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse);
+        $check!(SaslHandshakeRequest, SaslHandshakeResponse);
+        $check!(SaslAuthenticateRequest, SaslAuthenticateResponse);
+        $check!(DescribeAclsRequest, DescribeAclsResponse);
+        $check!(CreateAclsRequest, CreateAclsResponse);
+        $check!(DeleteAclsRequest, DeleteAclsResponse);
+        $check!(DescribeClientQuotasRequest, DescribeClientQuotasResponse);
+        $check!(AlterClientQuotasRequest, AlterClientQuotasResponse);
+        $check!(DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse);
+        $check!(AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse);
     };
 }
 use for_each_api;

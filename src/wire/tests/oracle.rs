@@ -89,7 +89,8 @@ fn cases<R: Request, M: Message>() -> impl Iterator<Item = (i16, u64, String)> {
 
 /// The oracle's frames carry a tag that we do not know, in the header and in the body.
 macro_rules! add_unknown_tags {
-    // It has no flexible version.
+    // These have no flexible version.
+    (SaslHandshakeRequest: $($value:expr),*) => {$(let _ = &mut $value;)*};
     (OffsetDeleteRequest: $($value:expr),*) => {$(let _ = &mut $value;)*};
     ($request:ident: $($value:expr),*) => {$(
         $value.unknown_tagged_fields.insert(300, Bytes::from_static(b"from a later version"));

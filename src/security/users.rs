@@ -1,0 +1,54 @@
+//! The users who log in with a password, and the credential of each for each mechanism.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::scram::{Credential, Mechanism};
+
+pub const MAX_USERS: usize = 10_000;
+pub const MAX_USER_NAME_BYTES: usize = 255;
+pub const MAX_SALT_BYTES: usize = 256;
+
+/// Copies share their unchanged users.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Users(BTreeMap<Arc<str>, Arc<BTreeMap<Mechanism, Credential>>>);
+
+impl Users {
+    pub fn credential(&self, name: &str, mechanism: Mechanism) -> Option<&Credential> {
+        self.0.get(name)?.get(&mechanism)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(|name| &**name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Mechanism, &Credential)> {
+        self.0.iter().flat_map(|(name, credentials)| {
+            credentials.iter().map(move |(&mechanism, credential)| (&**name, mechanism, credential))
+        })
+    }
+
+    /// A user goes with its last credential.
+    pub fn set(&mut self, name: &str, mechanism: Mechanism, credential: Option<Credential>) {
+        let credentials = Arc::make_mut(self.0.entry(name.into()).or_default());
+        match credential {
+            Some(credential) => credentials.insert(mechanism, credential),
+            None => credentials.remove(&mechanism),
+        };
+        if credentials.is_empty() {
+            self.0.remove(name);
+        }
+    }
+}
