@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use super::checks::{Cursor, InTransit};
 use super::link::Link;
 use super::tally::{Latency, Tally};
-use super::template::CLIENT_ID;
 use super::{BenchError, Fetching, Result, system};
 use crate::batch::batches;
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
@@ -30,6 +29,7 @@ pub enum Reading {
 
 pub struct Consumer {
     pub link: Link,
+    client_id: String,
     reading: Reading,
     /// In order of partition, each with the offset at which it ends.
     cursors: Vec<(Cursor, Offset)>,
@@ -42,6 +42,7 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(
         link: Link,
+        client_id: String,
         topic: &Topic,
         cursors: Vec<(Cursor, Offset)>,
         reading: Reading,
@@ -58,11 +59,20 @@ impl Consumer {
             }],
             ..FetchRequest::default()
         };
-        Self { link, reading, cursors, request, frame: Vec::new(), correlation_id: 0, sent_ns: None }
+        Self {
+            link,
+            client_id,
+            reading,
+            cursors,
+            request,
+            frame: Vec::new(),
+            correlation_id: 0,
+            sent_ns: None,
+        }
     }
 
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.sent_ns
+        self.sent_ns.map(|sent_ns| sent_ns.max(self.link.throttled_until_ns))
     }
 
     /// Sends the next fetch, unless one is open or nothing is left to read.
@@ -99,7 +109,7 @@ impl Consumer {
             &self.request,
             self.link.version,
             self.correlation_id,
-            CLIENT_ID,
+            &self.client_id,
             &mut self.frame,
             &mut Vec::new(),
         );
@@ -152,6 +162,7 @@ impl Consumer {
         if !matches!(self.reading, Reading::Following(_)) {
             tally.time(Latency::Fetch, sent_ns, now_ns);
         }
+        self.link.throttle(response.throttle_time_ms, now_ns, tally);
         Ok(())
     }
 }

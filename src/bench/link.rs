@@ -1,23 +1,25 @@
 //! A non-blocking connection: writes that may stop halfway, and whole frames out of what arrives.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 
+use super::tally::Tally;
 use super::{BenchError, Result, cannot};
-use crate::client::{ClientError, Connection, MAX_RESPONSE_BYTES};
+use crate::client::{ClientError, Connection, MAX_RESPONSE_BYTES, Stream};
 use crate::wire::{Request, decode_response};
 
 /// Holds a few acknowledgements. It is small because there may be thousands of connections.
 const FIRST_BUFFER_BYTES: usize = 1024;
 
 pub struct Link {
-    stream: TcpStream,
+    stream: Stream,
     address: String,
     api: &'static str,
     pub version: i16,
+    /// The broker reads nothing before this, so its silence is no fault.
+    pub throttled_until_ns: u64,
     token: u64,
     /// How much of the current request is out, while the socket is too full for the rest.
     written_bytes: Option<usize>,
@@ -29,12 +31,13 @@ impl Link {
     pub fn new<R: Request>(connection: Connection) -> Result<Self> {
         let (address, version) = (connection.address().to_owned(), connection.version::<R>()?);
         let stream = connection.into_stream();
-        stream.set_nonblocking(true).map_err(cannot("set a socket up"))?;
+        stream.socket().set_nonblocking(true).map_err(cannot("set a socket up"))?;
         Ok(Self {
             stream,
             address,
             api: R::NAME,
             version,
+            throttled_until_ns: 0,
             token: 0,
             written_bytes: None,
             inbox: Inbox::default(),
@@ -43,7 +46,7 @@ impl Link {
 
     pub fn register(&mut self, poller: BorrowedFd<'_>, token: u64) -> Result<()> {
         self.token = token;
-        epoll::add(poller, &self.stream, EventData::new_u64(token), EventFlags::IN)
+        epoll::add(poller, self.stream.socket(), EventData::new_u64(token), EventFlags::IN)
             .map_err(cannot("poll a socket"))
     }
 
@@ -57,23 +60,37 @@ impl Link {
         let (was_blocked, from) = (self.is_blocked(), self.written_bytes.unwrap_or(0));
         let written = self.stream.write(&frame[from..]);
         let to = from + self.progress(written)?;
-        self.written_bytes = (to < frame.len()).then_some(to);
+        let flushed = self.stream.flush().map(|()| 1);
+        self.written_bytes = (self.progress(flushed)? == 0 || to < frame.len()).then_some(to);
         if was_blocked != self.is_blocked() {
             let interest = if was_blocked { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT };
-            epoll::modify(poller, self.stream.as_fd(), EventData::new_u64(self.token), interest)
+            epoll::modify(poller, self.stream.socket(), EventData::new_u64(self.token), interest)
                 .map_err(cannot("poll a socket"))?;
         }
         Ok(())
     }
 
-    /// Reads once. Polling is level-triggered, so what is left over is reported again.
+    /// Reads once, and all that TLS holds back. Polling is level-triggered, so what is left in the socket
+    /// is reported again.
     pub fn read(&mut self) -> Result<()> {
-        let read = match self.stream.read(self.inbox.room()) {
-            Ok(0) => Err(io::Error::other("the broker closed the connection")),
-            read => read,
-        };
-        self.inbox.end += self.progress(read)?;
-        Ok(())
+        loop {
+            let read = match self.stream.read(self.inbox.room()) {
+                Ok(0) => Err(io::Error::other("the broker closed the connection")),
+                read => read,
+            };
+            self.inbox.end += self.progress(read)?;
+            if !self.stream.has_unread() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Notes a response's `throttle_time_ms`.
+    pub fn throttle(&mut self, time_ms: i32, now_ns: u64, tally: &mut Tally) {
+        if time_ms > 0 {
+            self.throttled_until_ns = now_ns + time_ms as u64 * 1_000_000;
+            tally.traffic.throttled += 1;
+        }
     }
 
     /// Decodes the next whole response over `response`, and returns its correlation id and its frame.

@@ -78,9 +78,9 @@ impl Producer {
         !self.link.is_blocked() && self.unanswered.is_empty()
     }
 
-    /// When the oldest request that is still open was meant to be sent.
+    /// When the oldest request that is still open was meant to be sent, or a throttle ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.unanswered.front().map(|request| request.intended_ns)
+        self.unanswered.front().map(|request| request.intended_ns.max(self.link.throttled_until_ns))
     }
 
     pub fn send(
@@ -138,6 +138,7 @@ impl Producer {
             if batches != self.stamp.batches.len() {
                 return Err(self.link.fault("did not answer for every batch of a request"));
             }
+            self.link.throttle(response.throttle_time_ms, now_ns, tally);
             tally.time(Latency::Ack, request.intended_ns, now_ns);
             self.count_request(tally);
         }

@@ -29,6 +29,7 @@ pub struct Report {
     duration_s: f64,
     produced: Option<Throughput>,
     consumed: Option<Throughput>,
+    throttled_replies: u64,
     latency_us: BTreeMap<&'static str, Percentiles>,
     generator: GeneratorCpu,
     broker: Option<BrokerCpu>,
@@ -128,6 +129,7 @@ impl Report {
             duration_s,
             produced: window.produces.then(|| throughput(produced)),
             consumed: window.consumes.then(|| throughput(consumed)),
+            throttled_replies: last.traffic.throttled - first.traffic.throttled,
             latency_us: tally
                 .latencies_ns()
                 .map(|(name, times_ns)| (name, Percentiles::of(times_ns)))
@@ -184,6 +186,9 @@ impl fmt::Display for Report {
                     "{name}   {records_per_s:.0} records/s, {mb_per_s:.1} MB/s, {requests_per_s:.0} requests/s"
                 )?;
             }
+        }
+        if self.throttled_replies > 0 {
+            writeln!(f, "throttled  {} replies: a quota limits this run", self.throttled_replies)?;
         }
         if let Some(BrokerCpu { cores, cpu_us_per_request, cpu_s_per_gib, .. }) = self.broker {
             writeln!(

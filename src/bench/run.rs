@@ -10,7 +10,7 @@ use super::link::Link;
 use super::pace::Pacer;
 use super::producer::Producer;
 use super::tally::Tally;
-use super::template::{Batch, CLIENT_ID, Template};
+use super::template::{Batch, Template};
 use super::window::Window;
 use super::worker::{Sending, Worker};
 use super::{
@@ -26,15 +26,15 @@ const MAX_IDEMPOTENT_IN_FLIGHT: u32 = 5;
 const LONGEST_FILL: Duration = Duration::from_secs(24 * 3600);
 
 /// Runs `workload` against the cluster at `bootstrap`. Setting `interrupted` ends it early, with an error.
-pub fn run(bootstrap: &str, workload: &Workload, interrupted: &AtomicBool) -> Result<Report> {
+pub fn run(
+    bootstrap: &str,
+    options: Options,
+    workload: &Workload,
+    interrupted: &AtomicBool,
+) -> Result<Report> {
     let settings = workload.common();
     validate(workload)?;
-    let options = Options {
-        client_id: CLIENT_ID.to_owned(),
-        request_timeout: settings.timeout,
-        retry_timeout: settings.timeout,
-        ..Options::default()
-    };
+    let options = Options { request_timeout: settings.timeout, retry_timeout: settings.timeout, ..options };
     let mut cluster = Cluster::connect(bootstrap, options)?;
     let name = settings.topic.clone().unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
     let created = create_unless_there(&mut cluster, &name, settings)?;
@@ -124,7 +124,16 @@ impl Run<'_> {
         let senders = thread_count(common).min(producers.len());
         let templates = (0..senders)
             .map(|_| {
-                Template::new(&batch, &self.topic, version, settings.acks, timeout_ms as i32, width as usize)
+                let client_id = &self.cluster.options().client_id;
+                Template::new(
+                    &batch,
+                    &self.topic,
+                    client_id,
+                    version,
+                    settings.acks,
+                    timeout_ms as i32,
+                    width as usize,
+                )
             })
             .collect::<Result<Vec<_>>>()?;
 
@@ -197,7 +206,8 @@ impl Run<'_> {
             self.check_interrupt()?;
             let link = Link::new::<FetchRequest>(self.cluster.open(leader)?)?;
             let cursors = partitions.into_iter().map(cursor).collect();
-            consumers.push(Consumer::new(link, &self.topic, cursors, reading.clone(), settings));
+            let client_id = self.cluster.options().client_id.clone();
+            consumers.push(Consumer::new(link, client_id, &self.topic, cursors, reading.clone(), settings));
         }
         Ok(consumers)
     }

@@ -37,6 +37,8 @@ impl Counts {
 pub struct Traffic {
     pub produced: Counts,
     pub consumed: Counts,
+    /// Replies that named a quota's delay.
+    pub throttled: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

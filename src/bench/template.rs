@@ -6,7 +6,6 @@ use crate::client::Topic;
 use crate::ids::ProducerId;
 use crate::wire::{ProducePartition, ProduceRequest, ProduceTopic, Records, Request, encode_request};
 
-pub const CLIENT_ID: &str = "raudal-bench";
 /// Brokers refuse larger requests unless they are told otherwise.
 const MAX_REQUEST_BYTES: usize = 100 << 20;
 const CORRELATION_ID_AT: usize = 8;
@@ -110,6 +109,7 @@ impl<'a> Template<'a> {
     pub fn new(
         batch: &'a Batch,
         topic: &Topic,
+        client_id: &str,
         version: i16,
         acks: i16,
         timeout_ms: i32,
@@ -121,7 +121,7 @@ impl<'a> Template<'a> {
         let topic_data = vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
         let request = ProduceRequest { transactional_id: None, acks, timeout_ms, topic_data };
         let (mut encoded, mut holes) = (Vec::new(), Vec::new());
-        encode_request(&request, version, 0, CLIENT_ID, &mut encoded, &mut holes);
+        encode_request(&request, version, 0, client_id, &mut encoded, &mut holes);
 
         let flexible = version >= ProduceRequest::FIRST_FLEXIBLE;
         let length_bytes = if flexible { (size_bytes + 1).ilog2() as usize / 7 + 1 } else { 4 };
@@ -196,7 +196,7 @@ mod tests {
         {
             for version in [3, 9, 13] {
                 let batch = batch(flags);
-                let mut template = Template::new(&batch, &topic, version, -1, 1, 2).unwrap();
+                let mut template = Template::new(&batch, &topic, "bench", version, -1, 1, 2).unwrap();
                 let frame = &template.stamped(&stamp)[4..];
                 let (header, mut request) =
                     (RequestHeader::decode(frame).unwrap(), ProduceRequest::default());

@@ -79,7 +79,7 @@ impl Window<'_> {
             let now = self.sample(statuses)?;
             first = first.or((now.time_ns >= start_ns).then_some(now));
             last = last.or((now.time_ns >= end_ns).then_some(now));
-            let Traffic { produced, consumed } = now.traffic;
+            let Traffic { produced, consumed, .. } = now.traffic;
             let following = self.produces && self.consumes && produced_all;
             let caught_up = following && consumed.records == produced.records;
             if ended || caught_up || (!self.produces && last.is_some()) || failed.load(Ordering::Relaxed) {
@@ -111,6 +111,7 @@ impl Window<'_> {
             let more = *status.traffic.lock().expect("no holder panics");
             traffic.produced = traffic.produced.plus(more.produced);
             traffic.consumed = traffic.consumed.plus(more.consumed);
+            traffic.throttled += more.throttled;
         }
         Ok(Sample {
             time_ns: now_ns(),

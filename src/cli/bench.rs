@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use clap::Args;
 
-use super::{ClientArgs, Outcome};
+use super::{ClientArgs, Outcome, Target};
 use crate::bench::{self, Workload};
+use crate::client::Options;
 
 #[derive(Args)]
 pub struct BenchArgs {
@@ -17,6 +18,8 @@ pub struct BenchArgs {
 }
 
 pub fn run(args: BenchArgs) -> Outcome {
+    let defaults = Options { client_id: "raudal-bench".to_owned(), ..Options::default() };
+    let Target { bootstrap, options } = args.client.target_as(defaults)?;
     // The first signal lets the run delete its topic. A second one ends the process at once.
     let interrupted = super::interrupt::watch()?;
     // Created first, so that a bad path does not cost a whole run.
@@ -25,7 +28,7 @@ pub fn run(args: BenchArgs) -> Outcome {
             File::create(path).map_err(|error| format!("cannot create {}: {error}", path.display()))
         });
     let hdr_log = hdr_log.transpose()?;
-    let report = bench::run(&args.client.bootstrap, &args.workload, &interrupted)?;
+    let report = bench::run(&bootstrap, options, &args.workload, &interrupted)?;
     let text = if args.client.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     io::stdout().write_all(text.as_bytes())?;
     Ok(hdr_log.map_or(Ok(()), |mut file| report.write_hdr_log(&mut file))?)

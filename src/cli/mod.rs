@@ -1,7 +1,8 @@
-//! The command line: one file per command, and the arguments that the client commands share.
+//! The command line: one file per command.
 
 mod bench;
 mod cluster;
+mod connect;
 mod consume;
 mod group;
 mod interrupt;
@@ -17,9 +18,8 @@ mod topic;
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-
-use crate::client::{self, Cluster};
+use clap::{Parser, Subcommand};
+pub use connect::{ClientArgs, Target};
 
 /// What every command returns.
 pub type Outcome = Result<(), Box<dyn Error>>;
@@ -50,29 +50,6 @@ enum Command {
     Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
     Bench(Box<bench::BenchArgs>),
-}
-
-/// The arguments of every command that talks to a broker.
-#[derive(Args, Clone, Debug)]
-pub struct ClientArgs {
-    /// A broker to start from, or several separated by commas
-    #[arg(
-        long,
-        global = true,
-        value_name = "HOST:PORT",
-        env = "RAUDAL_BOOTSTRAP",
-        default_value = "127.0.0.1:9092"
-    )]
-    pub bootstrap: String,
-    /// Print JSON instead of text
-    #[arg(long, global = true)]
-    pub json: bool,
-}
-
-impl ClientArgs {
-    pub fn connect(&self) -> client::Result<Cluster> {
-        Cluster::connect(&self.bootstrap, client::Options::default())
-    }
 }
 
 impl Cli {

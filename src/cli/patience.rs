@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::ClientArgs;
 use super::records::offset_at;
+use super::{ClientArgs, Target};
 use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
 use crate::ids::Offset;
 use crate::wire::ErrorCode;
@@ -31,8 +31,9 @@ impl PatienceArgs {
     pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
         // A broker that hangs must leave time to try its successor.
         let request_timeout = (self.limit() / 4).max(SHORTEST_REQUEST_TIMEOUT).min(self.limit());
-        let options = Options { request_timeout, retry_timeout: self.limit(), ..Options::default() };
-        let mut cluster = Cluster::connect(&client.bootstrap, options)?;
+        let Target { bootstrap, options } = client.target()?;
+        let options = Options { request_timeout, retry_timeout: self.limit(), ..options };
+        let mut cluster = Cluster::connect(&bootstrap, options)?;
         // Knowing the other brokers lets a command outlive this one.
         cluster.metadata(Some(&[]))?;
         Ok(cluster)

@@ -210,6 +210,8 @@ fn first_to_answer<'a>(addresses: impl Iterator<Item = &'a str>, options: &Optio
     for address in addresses {
         match Connection::open(address, options) {
             Ok(connection) => return Ok(connection),
+            // That says more than another broker's being away.
+            Err(_) if matches!(failure, ClientError::Security { .. }) => {}
             Err(error) => failure = error,
         }
     }

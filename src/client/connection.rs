@@ -1,17 +1,22 @@
 //! One blocking connection to one broker, with the versions that the two sides share.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::{ClientError, Result, check};
+use super::login::missing_login;
+use super::{ClientError, Login, Result, Stream, check, tls};
 use crate::wire::{
-    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request, decode_response, encode_request,
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request, SaslHandshakeRequest,
+    decode_response, encode_request,
 };
 
 pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 /// The first version that names the client's software. Every broker since Kafka 2.4 speaks it.
 const API_VERSIONS_VERSION: i16 = 3;
+/// Opens the record in which a TLS server objects to plain text.
+const TLS_ALERT: u8 = 21;
+const TURN_TLS_ON: &str = "pass --tls or --tls-ca, or set security.protocol";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -21,6 +26,9 @@ pub struct Options {
     pub request_timeout: Duration,
     /// Bounds each series of retries, such as a wait for a leader.
     pub retry_timeout: Duration,
+    /// [`super::TlsSettings`] makes one.
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    pub login: Option<Login>,
 }
 
 impl Default for Options {
@@ -30,36 +38,66 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(5),
             request_timeout: Duration::from_secs(30),
             retry_timeout: Duration::from_secs(30),
+            tls: None,
+            login: None,
         }
     }
 }
 
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     address: String,
-    client_id: String,
+    options: Options,
     versions: Vec<ApiVersion>,
     correlation_id: i32,
     frame: Vec<u8>,
     broken: bool,
+    /// The broker has answered more than ApiVersions.
+    is_admitted: bool,
+    log_in_at: Option<Instant>,
+    throttled_until: Option<Instant>,
 }
 
 impl Connection {
-    /// Connects to `HOST:PORT` and learns which versions the broker speaks.
+    /// Connects to `HOST:PORT`, learns which versions the broker speaks, and logs in.
     pub fn open(address: &str, options: &Options) -> Result<Self> {
-        let stream = connect(address, options)
-            .map_err(|cause| ClientError::Connect { address: address.to_owned(), cause })?;
         let mut connection = Self {
-            stream,
+            stream: connect(address, options)?,
             address: address.to_owned(),
-            client_id: options.client_id.clone(),
+            options: options.clone(),
             versions: Vec::new(),
             correlation_id: 0,
             frame: Vec::new(),
             broken: false,
+            is_admitted: false,
+            log_in_at: options.login.as_ref().map(|_| Instant::now()),
+            throttled_until: None,
         };
         connection.negotiate()?;
+        connection.renew_login()?;
         Ok(connection)
+    }
+
+    /// Logs in, and again before a session that the broker has limited runs out.
+    fn renew_login(&mut self) -> Result<()> {
+        if self.log_in_at.take_if(|due| *due <= Instant::now()).is_some()
+            && let Some(login) = self.options.login.clone()
+        {
+            let lifetime = self.log_in(&login).inspect_err(|_| self.broken = true)?;
+            self.log_in_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime / 4 * 3));
+        }
+        Ok(())
+    }
+
+    /// Notes a response's `throttle_time_ms`. The broker reads nothing for that long, so the next request
+    /// waits here, where the time does not count against its timeout.
+    pub fn throttle(&mut self, time_ms: i32) {
+        let time = Duration::from_millis(time_ms.max(0) as u64);
+        self.throttled_until = Some(Instant::now() + time);
+    }
+
+    pub fn throttled_for(&self) -> Duration {
+        self.throttled_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
     }
 
     pub fn address(&self) -> &str {
@@ -103,14 +141,22 @@ impl Connection {
         version: i16,
         records: &[&[u8]],
     ) -> Result<R::Response> {
+        self.await_turn()?;
         self.send_at(request, version, records)?;
         self.receive(R::NAME)?;
+        self.is_admitted |= R::KEY != ApiVersionsRequest::KEY;
         self.decode::<R>(version)
     }
 
     /// Sends a request that gets no response, which is a produce with `acks=0`.
     pub fn send<R: Request>(&mut self, request: &R, records: &[&[u8]]) -> Result<()> {
+        self.await_turn()?;
         self.send_at(request, self.version::<R>()?, records)
+    }
+
+    fn await_turn(&mut self) -> Result<()> {
+        std::thread::sleep(self.throttled_for());
+        if self.versions.is_empty() { Ok(()) } else { self.renew_login() }
     }
 
     /// The last response's frame, in which its [`crate::wire::Records`] lie.
@@ -118,7 +164,7 @@ impl Connection {
         &self.frame
     }
 
-    pub fn into_stream(self) -> TcpStream {
+    pub fn into_stream(self) -> Stream {
         self.stream
     }
 
@@ -149,7 +195,14 @@ impl Connection {
         }
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let (mut encoded, mut holes) = (Vec::new(), Vec::new());
-        encode_request(request, version, self.correlation_id, &self.client_id, &mut encoded, &mut holes);
+        encode_request(
+            request,
+            version,
+            self.correlation_id,
+            &self.options.client_id,
+            &mut encoded,
+            &mut holes,
+        );
         assert_eq!(holes.len(), records.len(), "every hole takes one record set");
         let (mut whole, mut from) = (Vec::new(), 0);
         for (hole, records) in holes.into_iter().zip(records) {
@@ -158,15 +211,22 @@ impl Connection {
             from = hole;
         }
         whole.extend_from_slice(&encoded[from..]);
-        let sent = self.stream.write_all(&whole);
+        let sent = self.stream.write_all(&whole).and_then(|()| self.stream.flush());
         self.broken = sent.is_err();
-        sent.map_err(|cause| self.io_error(R::NAME, cause))
+        sent.map_err(|cause| {
+            // TLS 1.3 refuses a client's certificate after the handshake, so its alert may be waiting.
+            let alert = is_hang_up(&cause).then(|| self.stream.read(&mut [0]).err()).flatten();
+            self.io_error(R::NAME, alert.filter(|it| tls::problem_in(it).is_some()).unwrap_or(cause))
+        })
     }
 
     fn receive(&mut self, api: &'static str) -> Result<()> {
         self.broken = true;
         let mut prefix = [0; 4];
         self.stream.read_exact(&mut prefix).map_err(|cause| self.io_error(api, cause))?;
+        if matches!(prefix, [TLS_ALERT, 3, ..]) {
+            return Err(self.rebuff(format!("speaks TLS on this port; {TURN_TLS_ON}")));
+        }
         let size_bytes = u32::from_be_bytes(prefix) as usize;
         if size_bytes > MAX_RESPONSE_BYTES {
             let problem =
@@ -175,7 +235,7 @@ impl Connection {
         }
         // The buffer grows with the bytes that really arrive, not on the word of the prefix.
         self.frame.clear();
-        match (&self.stream).take(size_bytes as u64).read_to_end(&mut self.frame) {
+        match (&mut self.stream).take(size_bytes as u64).read_to_end(&mut self.frame) {
             Ok(read_bytes) if read_bytes == size_bytes => Ok(()),
             Ok(_) => Err(self.io_error(api, ErrorKind::UnexpectedEof.into())),
             Err(cause) => Err(self.io_error(api, cause)),
@@ -197,8 +257,29 @@ impl Connection {
         ClientError::Protocol { address: self.address.clone(), problem }
     }
 
+    pub(super) fn rebuff(&self, problem: String) -> ClientError {
+        ClientError::Security { address: self.address.clone(), problem }
+    }
+
     fn io_error(&self, api: &'static str, cause: io::Error) -> ClientError {
+        if let Some(problem) = tls::problem_in(&cause) {
+            return self.rebuff(problem);
+        }
+        let (is_turned_away, is_first) = (is_hang_up(&cause) && !self.is_admitted, self.versions.is_empty());
+        if is_turned_away
+            && !is_first
+            && self.options.login.is_none()
+            && api != SaslHandshakeRequest::NAME
+            && let Some(error) = missing_login(&self.address, &self.options)
+        {
+            return error;
+        }
         let cause = match cause.kind() {
+            kind if is_turned_away && is_first => {
+                let need = if self.options.tls.is_some() { "a client certificate" } else { "TLS" };
+                let guess = format!("does it require {need}, or have too many connections?");
+                io::Error::new(kind, format!("the broker closed the connection at once; {guess}"))
+            }
             ErrorKind::WouldBlock => io::Error::new(ErrorKind::TimedOut, "the broker did not answer in time"),
             ErrorKind::UnexpectedEof => io::Error::new(cause.kind(), "the broker closed the connection"),
             _ => cause,
@@ -207,20 +288,25 @@ impl Connection {
     }
 }
 
-fn connect(address: &str, options: &Options) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("the name has no address");
-    for candidate in address.to_socket_addrs()? {
-        match TcpStream::connect_timeout(&candidate, options.connect_timeout) {
-            Ok(stream) => {
-                stream.set_nodelay(true)?;
-                stream.set_read_timeout(Some(options.request_timeout))?;
-                stream.set_write_timeout(Some(options.request_timeout))?;
-                return Ok(stream);
-            }
-            Err(error) => failure = error,
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+}
+
+fn connect(address: &str, options: &Options) -> Result<Stream> {
+    let failed = |cause| ClientError::Connect { address: address.to_owned(), cause };
+    let stream = Stream::connect(address, options).map_err(failed)?;
+    let Some(config) = &options.tls else { return Ok(stream) };
+    stream.secured(address, config).map_err(|cause| match tls::problem_in(&cause) {
+        Some(problem) => ClientError::Security { address: address.to_owned(), problem },
+        // A broker that is stopping does the same, so these may be tried again.
+        None if is_hang_up(&cause) => {
+            failed(io::Error::other("it hung up during the TLS handshake; is it a port without TLS?"))
         }
-    }
-    Err(failure)
+        None if cause.kind() == ErrorKind::WouldBlock => {
+            failed(io::Error::other("it did not answer the TLS handshake in time; is it a port without TLS?"))
+        }
+        None => failed(cause),
+    })
 }
 
 #[cfg(test)]
@@ -265,6 +351,7 @@ mod tests {
     fn a_bad_reply_is_an_error_that_names_the_address() {
         for (bytes, problem) in [
             (b"HTTP/1.1 400 Bad Request".to_vec(), "is it a plain-text Kafka port?"),
+            (vec![21, 3, 3, 0, 2, 2, 80], "speaks TLS on this port"),
             (vec![1, 0, 0, 0, 9], "closed the connection"),
             (vec![0, 0, 0, 1, 9], "malformed"),
             (versions(ErrorCode::NONE, API_VERSIONS_VERSION, 8), "answered request 1 as 8"),

@@ -5,7 +5,11 @@ mod cluster;
 mod connection;
 mod coordinator;
 mod groups;
+mod login;
+mod profile;
 mod replicas;
+mod stream;
+mod tls;
 
 use std::io;
 
@@ -14,7 +18,11 @@ pub use cluster::{Cluster, Topic, address_of};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
 pub use coordinator::{NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
+pub use login::{Login, Mechanism};
+pub use profile::Profile;
 pub use replicas::PartitionName;
+pub use stream::Stream;
+pub use tls::{Pem, TlsSettings};
 
 use crate::wire::{DecodeError, ErrorCode};
 
@@ -32,6 +40,11 @@ pub enum ClientError {
     Protocol { address: String, problem: String },
     #[error("cannot {action}: {}", reason.as_ref().map_or(code.to_string(), |reason| format!("{reason} ({code})")))]
     Refused { action: String, code: ErrorCode, reason: Option<String> },
+    /// TLS or the login has failed in a way that another attempt would not mend.
+    #[error("{address} {problem}")]
+    Security { address: String, problem: String },
+    #[error("{0}")]
+    Settings(String),
     #[error("no bootstrap address was given")]
     NoBootstrap,
 }
@@ -52,7 +65,19 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
         return Ok(());
     }
     let reason = reason.filter(|reason| !reason.is_empty()).map(str::to_owned);
+    let reason =
+        reason.or_else(|| is_denial(code).then(|| "the ACLs do not allow it to this user".to_owned()));
     Err(ClientError::Refused { action: action(), code, reason })
+}
+
+fn is_denial(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED
+            | ErrorCode::GROUP_AUTHORIZATION_FAILED
+            | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
+            | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+    )
 }
 
 /// Whether the change was made. If `allowed`, the refusal `code` only means that it was not needed.

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use cpus::CpuList;
-pub use file::{ConfigFile, Property, SAID_BY_FLAG};
+pub use file::{ConfigFile, Property, SAID_BY_FLAG, read_properties};
 pub use peers::Address;
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{

@@ -144,7 +144,13 @@ pub struct Acls {
 
 impl Acls {
     /// Allocates nothing, and looks only at the rules of this principal on the patterns that cover `name`.
-    pub fn decide(&self, subject: Subject<'_>, operation: Operation, kind: ResourceType, name: &str) -> Verdict {
+    pub fn decide(
+        &self,
+        subject: Subject<'_>,
+        operation: Operation,
+        kind: ResourceType,
+        name: &str,
+    ) -> Verdict {
         let mut verdict = Verdict::NoAclForResource;
         for rules in self.covering(kind, name) {
             if verdict == Verdict::NoAclForResource {

@@ -150,7 +150,8 @@ impl Quotas {
 
     pub fn set(&mut self, entity: &Entity, rates: Rates) {
         self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!self.get(entity).is_empty());
-        self.rates.change(&entity.user, |by_client_id| by_client_id.change(&entity.client_id, |old| *old = rates));
+        self.rates
+            .change(&entity.user, |by_client_id| by_client_id.change(&entity.client_id, |old| *old = rates));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Entity, Rates)> {
@@ -201,7 +202,9 @@ mod tests {
             (Name::Absent, app, false, true),
             (Name::Absent, Name::Default, false, true),
         ]
-        .map(|(user, client_id, per_user, per_client_id)| (Entity { user, client_id }, per_user, per_client_id));
+        .map(|(user, client_id, per_user, per_client_id)| {
+            (Entity { user, client_id }, per_user, per_client_id)
+        });
         let mut quotas = Quotas::default();
         for (rate, (entity, ..)) in (1..).zip(&levels) {
             quotas.set(entity, Rates { produce: Some(rate), fetch: (rate == 7).then_some(70) });

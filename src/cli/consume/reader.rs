@@ -154,7 +154,8 @@ impl Round<'_> {
         found: &mut BTreeMap<i32, Vec<u8>>,
     ) -> client::Result<()> {
         let leaders = topic.partitions_by_leader();
-        let max_wait_ms = if self.wait { (IDLE_ROUND_MS / leaders.len() as i32).max(1) } else { 0 };
+        let share_ms = (IDLE_ROUND_MS / leaders.len() as i32).max(1);
+        let max_wait_ms = if self.wait { share_ms } else { 0 };
         for (leader, led) in leaders {
             let mut partitions: Vec<_> = led.iter().filter_map(|&partition| self.ask(partition)).collect();
             // The first partitions may fill the reply, so each takes its turn in front.
@@ -169,7 +170,13 @@ impl Round<'_> {
                 ..Default::default()
             };
             let broker = cluster.broker(leader)?;
+            // Sitting a whole throttle out would hold up the other leaders, a group's heartbeats and Ctrl-C.
+            std::thread::sleep(broker.throttled_for().min(Duration::from_millis(share_ms as u64)));
+            if !broker.throttled_for().is_zero() {
+                continue;
+            }
             let response = broker.call(&request)?;
+            broker.throttle(response.throttle_time_ms);
             check(response.error_code, None, || format!("read topic {}", topic.name))?;
             for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
                 let partition = fetched.partition_index;

@@ -152,7 +152,9 @@ impl Outbox {
             let topic_data =
                 vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
             let request = ProduceRequest { transactional_id: None, acks: -1, timeout_ms, topic_data };
-            let response = cluster.broker(leader)?.call_with_records(&request, &batches)?;
+            let broker = cluster.broker(leader)?;
+            let response = broker.call_with_records(&request, &batches)?;
+            broker.throttle(response.throttle_time_ms);
             let replies: Vec<_> =
                 response.responses.iter().flat_map(|topic| &topic.partition_responses).collect();
             for asked in &request.topic_data[0].partition_data {

@@ -6,7 +6,7 @@ mod properties;
 
 use std::path::{Path, PathBuf};
 
-pub use properties::Property;
+pub use properties::{Property, read as read_properties};
 
 use super::{SettingError, Settings, spelling};
 use crate::ids::NodeId;

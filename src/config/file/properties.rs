@@ -35,7 +35,7 @@ impl Property {
 }
 
 /// The entries in the file's order. Of a repeated name only the last counts.
-pub(super) fn read(path: &Path) -> Result<Vec<Property>, String> {
+pub fn read(path: &Path) -> Result<Vec<Property>, String> {
     let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     // The parser drops a last line that ends in a backslash, unless a line break follows it.
     let text = UTF_8.decode(&bytes).0 + "\n";

@@ -6,7 +6,10 @@ use std::net::IpAddr;
 pub enum Hosts {
     All,
     /// The addresses that share their first `bits` with `base`.
-    Range { base: IpAddr, bits: u32 },
+    Range {
+        base: IpAddr,
+        bits: u32,
+    },
 }
 
 impl Hosts {
@@ -15,7 +18,8 @@ impl Hosts {
         if host == "*" {
             return Some(Self::All);
         }
-        let (address, bits) = host.split_once('/').map_or((host, None), |(address, bits)| (address, Some(bits)));
+        let (address, bits) =
+            host.split_once('/').map_or((host, None), |(address, bits)| (address, Some(bits)));
         let address = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
         let written: IpAddr = address.parse().ok()?;
         let bits = bits.map_or(Some(width(written)), |bits| bits.parse().ok())?;

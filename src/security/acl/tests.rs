@@ -27,7 +27,10 @@ fn a_denial_wins_and_a_resource_with_acls_is_closed_to_everyone_else() {
     assert_eq!(acls.decide(alice(), Write, Topic, "payments"), Verdict::Allowed);
     assert_eq!(acls.decide(alice(), Write, Topic, "payroll"), Verdict::Denied);
     assert_eq!(acls.decide(alice(), Describe, Topic, "payroll"), Verdict::Allowed);
-    assert_eq!(acls.decide(Subject { principal: "User:bob", ..alice() }, Read, Topic, "pay"), Verdict::Denied);
+    assert_eq!(
+        acls.decide(Subject { principal: "User:bob", ..alice() }, Read, Topic, "pay"),
+        Verdict::Denied
+    );
     assert_eq!(acls.decide(alice(), Write, Topic, "pa"), Verdict::NoAclForResource);
     assert_eq!(acls.decide(alice(), Read, Group, "payments"), Verdict::NoAclForResource);
 }

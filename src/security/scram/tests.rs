@@ -67,7 +67,8 @@ fn a_first_message_may_name_only_its_own_user_and_no_token() {
     assert_eq!(parse("n,,n=bo,r=x,tokenauth=TRUE"), Err(ScramError::DelegationToken));
     assert_eq!(parse("p=tls-unique,,n=bo,r=x"), Err(ScramError::ChannelBinding));
     let long = format!("n,,n=bo,r={}", "x".repeat(5000));
-    let bad = ["", "n,,", "n,,n=,r=x", "n,,n=bo", "n,,n=b=o,r=x", "n,,n==ñ,r=x", "n,,n=b\0,r=x", "n,,n=b,r= "];
+    let bad =
+        ["", "n,,", "n,,n=,r=x", "n,,n=bo", "n,,n=b=o,r=x", "n,,n==ñ,r=x", "n,,n=b\0,r=x", "n,,n=b,r= "];
     for bad in bad.into_iter().chain(["n,,m=x,n=bo,r=x", "n,,n=bo,r=x,", long.as_str()]) {
         assert!(matches!(parse(bad), Err(ScramError::Malformed(_))), "{bad}");
     }

@@ -15,7 +15,8 @@ fn eat(text: &mut &str, token: &str) -> bool {
 
 fn word<'a>(text: &mut &'a str) -> &'a str {
     let rest = text.trim_start();
-    let end = rest.find(|c: char| !c.is_alphanumeric() && !['_', '-', '.'].contains(&c)).unwrap_or(rest.len());
+    let end =
+        rest.find(|c: char| !c.is_alphanumeric() && !['_', '-', '.'].contains(&c)).unwrap_or(rest.len());
     *text = &rest[end..];
     &rest[..end]
 }

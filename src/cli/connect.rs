@@ -1,0 +1,144 @@
+//! The arguments of every command that talks to a broker: where it is, and how to get in.
+//!
+//! Flag beats variable beats file. The variables for TLS differ from a node's, so that a shell that has
+//! a node's certificate in it does not lend that to the commands.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+
+use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Pem, Profile};
+
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
+const PASSWORD_VARIABLE: &str = "RAUDAL_SASL_PASSWORD";
+const SECURITY: &str = "Connecting securely";
+
+#[derive(Args, Clone, Debug)]
+pub struct ClientArgs {
+    /// A broker to start from, or several separated by commas [default: 127.0.0.1:9092]
+    #[arg(long, global = true, value_name = "HOST:PORT", env = "RAUDAL_BOOTSTRAP")]
+    bootstrap: Option<String>,
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// A Kafka client properties file, with Java's or librdkafka's names
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_COMMAND_CONFIG", help_heading = SECURITY)]
+    command_config: Option<PathBuf>,
+    /// Connect with TLS, and trust the system's authorities
+    #[arg(long, global = true, env = "RAUDAL_CLIENT_TLS", value_parser = BoolishValueParser::new(), help_heading = SECURITY)]
+    tls: bool,
+    /// Connect with TLS, and trust the certificates in this PEM file
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CA", help_heading = SECURITY)]
+    tls_ca: Option<PathBuf>,
+    /// Connect with TLS, and show the client certificate in this PEM file
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CERT", help_heading = SECURITY)]
+    tls_cert: Option<PathBuf>,
+    /// The client certificate's key, if it has a PEM file of its own
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY", help_heading = SECURITY)]
+    tls_key: Option<PathBuf>,
+    /// Log in as this user. The password comes from a file, RAUDAL_SASL_PASSWORD or a prompt
+    #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY)]
+    sasl_user: Option<String>,
+    /// A file whose first line is that user's password
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_PASSWORD_FILE", help_heading = SECURITY)]
+    sasl_password_file: Option<PathBuf>,
+    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-256]
+    #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY)]
+    sasl_mechanism: Option<Mechanism>,
+    /// Kept, so that a command that connects again does not ask for the password again.
+    #[arg(skip)]
+    target: OnceLock<Result<Target, String>>,
+}
+
+/// Where to connect, and with which TLS settings, login and client id.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub bootstrap: String,
+    pub options: Options,
+}
+
+impl ClientArgs {
+    pub fn connect(&self) -> client::Result<Cluster> {
+        let Target { bootstrap, options } = self.target()?;
+        Cluster::connect(&bootstrap, options)
+    }
+
+    pub fn target(&self) -> client::Result<Target> {
+        self.target_as(Options::default())
+    }
+
+    /// With `defaults` for what the arguments leave open. The first call settles them.
+    pub fn target_as(&self, defaults: Options) -> client::Result<Target> {
+        self.target.get_or_init(|| self.resolve(defaults)).clone().map_err(ClientError::Settings)
+    }
+
+    fn resolve(&self, defaults: Options) -> Result<Target, String> {
+        let mut profile = self.command_config.as_deref().map(Profile::read).transpose()?.unwrap_or_default();
+        profile.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        profile.uses_tls |= self.tls;
+        if self.tls_cert.is_some() {
+            profile.tls.key = None;
+        }
+        for (flag, path, setting) in [
+            ("--tls-ca", &self.tls_ca, &mut profile.tls.authorities),
+            ("--tls-cert", &self.tls_cert, &mut profile.tls.certificate),
+            ("--tls-key", &self.tls_key, &mut profile.tls.key),
+        ] {
+            if let Some(path) = path {
+                *setting = Some(Pem::File { origin: flag.to_owned(), path: path.clone() });
+                profile.uses_tls = true;
+            }
+        }
+        let (tls, login) = (profile.uses_tls.then(|| profile.tls.load()).transpose()?, self.login(&profile)?);
+        Ok(Target {
+            bootstrap: self.bootstrap.clone().or(profile.bootstrap).unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
+            options: Options {
+                client_id: profile.client_id.unwrap_or(defaults.client_id),
+                tls,
+                login,
+                ..defaults
+            },
+        })
+    }
+
+    fn login(&self, profile: &Profile) -> Result<Option<Login>, String> {
+        let Some(user) = self.sasl_user.clone().or(profile.user.clone()) else {
+            if profile.uses_sasl || self.sasl_mechanism.is_some() || self.sasl_password_file.is_some() {
+                return Err(
+                    "SASL needs a user: pass --sasl-user, or set sasl.jaas.config or sasl.username".into()
+                );
+            }
+            return Ok(None);
+        };
+        // The file's password is not tried for another user.
+        let stored =
+            profile.password.clone().filter(|_| profile.user.as_ref().is_none_or(|own| *own == user));
+        let password = match (&self.sasl_password_file, std::env::var(PASSWORD_VARIABLE).ok().or(stored)) {
+            (Some(path), _) => first_line(path)?,
+            (None, Some(password)) => password,
+            (None, None) => prompt(&user)?,
+        };
+        if user.is_empty() || password.is_empty() {
+            return Err("neither the user nor the password may be empty".to_owned());
+        }
+        let mechanism = self.sasl_mechanism.or(profile.mechanism).unwrap_or_default();
+        Ok(Some(Login { mechanism, user, password }))
+    }
+}
+
+fn first_line(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.lines().next().unwrap_or_default().to_owned())
+}
+
+/// Asks on the terminal itself, since standard input may hold records.
+fn prompt(user: &str) -> Result<String, String> {
+    let typed =
+        std::io::stderr().is_terminal().then(|| rpassword::prompt_password(format!("Password of {user}: ")));
+    typed.and_then(Result::ok).ok_or_else(|| {
+        format!("user {user} needs a password: pass --sasl-password-file, or set {PASSWORD_VARIABLE}")
+    })
+}

@@ -1,0 +1,147 @@
+//! What a Kafka client properties file says, under Java's names or librdkafka's.
+//!
+//! No message here quotes a value, since any may be a secret on the wrong line.
+
+mod jaas;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use rustls::SupportedCipherSuite;
+use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
+
+use super::{Mechanism, Pem, TlsSettings};
+use crate::config::{Property, read_properties};
+
+/// Names about security that change nothing here. A store's content shows its type.
+const HARMLESS: [&str; 9] = [
+    "ssl.truststore.type",
+    "ssl.truststore.password",
+    "ssl.keystore.type",
+    "ssl.keystore.password",
+    "ssl.key.password",
+    "ssl.protocol",
+    "ssl.keymanager.algorithm",
+    "ssl.trustmanager.algorithm",
+    "sasl.kerberos.service.name",
+];
+
+/// Files that it names are not read yet, and flags may replace any of it.
+#[derive(Default)]
+pub struct Profile {
+    pub bootstrap: Option<String>,
+    pub client_id: Option<String>,
+    pub uses_tls: bool,
+    pub tls: TlsSettings,
+    pub uses_sasl: bool,
+    pub mechanism: Option<Mechanism>,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Profile {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let (properties, mut profile) = (read_properties(path)?, Self::default());
+        let protocol = properties.iter().find(|it| it.name == "security.protocol" && !it.value.is_empty());
+        if let Some(protocol) = protocol {
+            (profile.uses_sasl, profile.uses_tls) = match &*protocol.value.to_ascii_uppercase() {
+                "PLAINTEXT" => (false, false),
+                "SSL" => (false, true),
+                "SASL_PLAINTEXT" => (true, false),
+                "SASL_SSL" => (true, true),
+                _ => return Err(protocol.refusal("expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")),
+            };
+        }
+        for property in &properties {
+            let (name, is_set) = (&property.name, !property.value.is_empty());
+            if protocol.is_none() && is_set && (name.starts_with("ssl.") || name.starts_with("sasl.")) {
+                return Err(property.refusal("it needs security.protocol: SSL, SASL_PLAINTEXT or SASL_SSL"));
+            }
+            // Only there does an empty value mean something.
+            if is_set || name == "ssl.endpoint.identification.algorithm" {
+                profile.take(property).map_err(|reason| property.refusal(reason))?;
+            }
+        }
+        match protocol {
+            Some(protocol) if profile.uses_sasl && profile.mechanism.is_none() => {
+                Err(protocol.refusal("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))
+            }
+            _ => Ok(profile),
+        }
+    }
+
+    fn take(&mut self, property: &Property) -> Result<(), &'static str> {
+        let (value, tls) = (&property.value, &mut self.tls);
+        let origin = || property.error(&property.name);
+        let file = || Some(Pem::File { origin: origin(), path: value.into() });
+        let text = || Some(Pem::Text { origin: origin(), text: with_line_breaks(value) });
+        match &*property.name {
+            "bootstrap.servers" | "metadata.broker.list" => self.bootstrap = Some(value.clone()),
+            "client.id" => self.client_id = Some(value.clone()),
+            "security.protocol" => {}
+            "config.providers" => return Err("providers are not supported; give the values themselves"),
+
+            name if name.starts_with("sasl.") && !self.uses_sasl => {}
+            "sasl.mechanism" | "sasl.mechanisms" => self.mechanism = Some(value.parse()?),
+            "sasl.username" => self.user = Some(value.clone()),
+            "sasl.password" => self.password = Some(value.clone()),
+            "sasl.jaas.config" => (self.user, self.password) = jaas::user_and_password(value)?,
+
+            "ssl.ca.location" if value == "probe" => tls.authorities = None,
+            "ssl.truststore.location" | "ssl.ca.location" => tls.authorities = file(),
+            "ssl.truststore.certificates" | "ssl.ca.pem" => tls.authorities = text(),
+            "ssl.keystore.location" | "ssl.certificate.location" => tls.certificate = file(),
+            "ssl.keystore.certificate.chain" | "ssl.certificate.pem" => tls.certificate = text(),
+            "ssl.key.location" => tls.key = file(),
+            "ssl.keystore.key" | "ssl.key.pem" => tls.key = text(),
+            "ssl.endpoint.identification.algorithm" => {
+                tls.ignores_host_name = match &*value.to_ascii_lowercase() {
+                    "" | "none" => true,
+                    "https" => false,
+                    _ => return Err("expected https, none or nothing"),
+                };
+            }
+            "ssl.cipher.suites" => self.keep_suites(value, |suite| {
+                suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
+            })?,
+            "ssl.enabled.protocols" => self.keep_suites(value, |suite| {
+                suite.version().version.as_str().unwrap_or_default().replace('_', ".")
+            })?,
+            "enable.ssl.certificate.verification" if !value.eq_ignore_ascii_case("true") => {
+                return Err("certificates are always checked; name the broker's with ssl.ca.location");
+            }
+
+            name if ["ssl.", "sasl.", "security."].iter().any(|prefix| name.starts_with(prefix))
+                && !HARMLESS.contains(&name) =>
+            {
+                self.warnings.push(property.refusal("it is not supported, and is ignored"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Keeps the cipher suites whose `name` is in `list`.
+    fn keep_suites(
+        &mut self,
+        list: &str,
+        name: fn(&SupportedCipherSuite) -> String,
+    ) -> Result<(), &'static str> {
+        let suites = self.tls.cipher_suites.get_or_insert_with(|| DEFAULT_CIPHER_SUITES.to_vec());
+        suites.retain(|suite| list.split([',', ':']).any(|item| item.trim() == name(suite)));
+        (!suites.is_empty())
+            .then_some(())
+            .ok_or("it leaves no cipher suite that is supported, such as TLS_AES_256_GCM_SHA384 of TLSv1.3")
+    }
+}
+
+/// A property that goes on over several lines has lost its line breaks, which PEM needs.
+fn with_line_breaks(pem: &str) -> String {
+    let restored = pem.split("-----").enumerate().map(|(place, part)| match place % 2 {
+        0 => part.replace(char::is_whitespace, ""),
+        _ => format!("\n-----{part}-----\n"),
+    });
+    restored.collect()
+}

@@ -1,0 +1,73 @@
+//! Properties files as Java's and librdkafka's users write them.
+
+use super::*;
+
+const SASL: &str = "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\n";
+const MODULE: &str = "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required";
+
+fn read(text: &str) -> Result<Profile, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Profile::read(file.path())
+}
+
+#[test]
+fn a_login_is_read_in_every_spelling() {
+    for (text, password) in [
+        (format!("{SASL}{MODULE} username=\"ann\" password=\"a b=;'\";"), "a b=;'"),
+        (format!("{SASL}{MODULE} \\\r\n  username='ann' \\\r\n  password = 'añ' ;\r\n"), "añ"),
+        (format!("{SASL}{MODULE} password=s-3 username=ann"), "s-3"),
+        (format!(r#"{SASL}{MODULE} username="ann" password="a\\"b\\\\c";"#), r#"a"b\c"#),
+        (
+            "\u{feff}sasl.username = ann\nsasl.password=#x=\nsasl.mechanisms=scram-sha-512\nsecurity.protocol=sasl_ssl"
+                .to_owned(),
+            "#x=",
+        ),
+    ] {
+        let profile = read(&text).unwrap();
+        assert!(profile.uses_tls && profile.uses_sasl && profile.warnings.is_empty(), "{text}");
+        assert_eq!(
+            (profile.mechanism, profile.user.as_deref(), profile.password.as_deref()),
+            (Some(Mechanism::ScramSha512), Some("ann"), Some(password))
+        );
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
+    for (text, problem) in [
+        ("acks=1\nsasl.password=hunter2".to_owned(), ":2: sasl.password: it needs security.protocol"),
+        ("security.protocol=hunter2".to_owned(), ":1: security.protocol: expected PLAINTEXT"),
+        ("security.protocol=SASL_SSL\nsasl.password=hunter2".to_owned(), "needs sasl.mechanism"),
+        (format!("{SASL}sasl.mechanism=hunter2"), ":3: sasl.mechanism: expected PLAIN"),
+        (format!("{SASL}{MODULE} password=\"hunter2;"), "a quote is not closed"),
+        (format!("{SASL}{MODULE} hunter2;"), "expected MODULE required"),
+        (format!("{SASL}{MODULE} password=hunter2 tokenauth=true;"), "delegation tokens"),
+        (format!("{SASL}sasl.jaas.config=Krb5LoginModule required a=hunter2;"), "only PlainLoginModule"),
+        (format!("{SASL}ssl.cipher.suites=hunter2"), "no cipher suite"),
+        (format!("{SASL}enable.ssl.certificate.verification=false"), "always checked"),
+        (format!("{SASL}config.providers=file"), "providers are not supported"),
+    ] {
+        let error = read(&text).err().unwrap();
+        assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn only_unknown_names_about_security_get_a_warning() {
+    let text = "security.protocol=SSL\nlinger.ms=5\nssl.truststore.type=PEM\nssl.trustore.location=a\nsasl.mechanism=GSSAPI";
+    let warnings = read(text).unwrap().warnings;
+    assert!(matches!(&warnings[..], [one] if one.contains(":4: ssl.trustore.location")), "{warnings:?}");
+}
+
+#[test]
+fn versions_and_cipher_suites_narrow_each_other() {
+    let suites = "ssl.cipher.suites=TLS_AES_128_GCM_SHA256, TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384";
+    for (version, kept) in [
+        ("TLSv1.3", "TLS13_AES_128_GCM_SHA256"),
+        ("TLSv1.1,TLSv1.2", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384"),
+    ] {
+        let tls = read(&format!("{SASL}{suites}\nssl.enabled.protocols={version}")).unwrap().tls;
+        assert_eq!(format!("{:?}", tls.cipher_suites.unwrap()), format!("[{kept}]"));
+    }
+}

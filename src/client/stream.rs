@@ -1,0 +1,96 @@
+//! A connection's bytes, plain or inside TLS. It works with a blocking and with a non-blocking socket.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+
+use super::Options;
+
+/// rustls asks for 4 KiB at a time, which would be four system calls for one record.
+const TLS_READ_BYTES: usize = 64 << 10;
+
+pub struct Stream {
+    /// Without TLS it has no buffer.
+    socket: BufReader<TcpStream>,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Stream {
+    /// Connects to the first of a name's addresses that answers.
+    pub(super) fn connect(address: &str, options: &Options) -> io::Result<Self> {
+        let mut failure = io::Error::other("the name has no address");
+        for candidate in address.to_socket_addrs()? {
+            match TcpStream::connect_timeout(&candidate, options.connect_timeout) {
+                Ok(socket) => {
+                    socket.set_nodelay(true)?;
+                    socket.set_read_timeout(Some(options.request_timeout))?;
+                    socket.set_write_timeout(Some(options.request_timeout))?;
+                    return Ok(Self { socket: BufReader::with_capacity(0, socket), tls: None });
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// Shakes hands with the host in `address`.
+    pub(super) fn secured(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let mut tls = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+        // Callers flush each request before they write the next.
+        tls.set_buffer_limit(None);
+        let mut socket = self.socket.into_inner();
+        while tls.is_handshaking() {
+            tls.complete_io(&mut socket)?;
+        }
+        Ok(Self { socket: BufReader::with_capacity(TLS_READ_BYTES, socket), tls: Some(tls.into()) })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.socket.get_ref()
+    }
+
+    /// Whether bytes wait here, where polling the socket does not see them.
+    pub fn has_unread(&mut self) -> bool {
+        let is_decrypted =
+            |tls: &mut Box<ClientConnection>| tls.reader().fill_buf().is_ok_and(|bytes| !bytes.is_empty());
+        !self.socket.buffer().is_empty() || self.tls.as_mut().is_some_and(is_decrypted)
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else { return self.socket.get_mut().read(out) };
+        loop {
+            match tls.reader().read(out) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                // Frames carry their own length, so an end without TLS's farewell hides nothing.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
+                read => return read,
+            }
+            tls.read_tls(&mut self.socket)?;
+            tls.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+        }
+    }
+}
+
+/// Under TLS, nothing leaves before a flush.
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => tls.writer().write(bytes),
+            None => self.socket.get_mut().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
+            tls.write_tls(self.socket.get_mut())?;
+        }
+        Ok(())
+    }
+}
