@@ -10,6 +10,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod controller;
+pub mod doctor;
 pub mod env;
 pub mod errand;
 pub mod group;

@@ -12,7 +12,7 @@ use self::carry_out::{CopyArgs, carry_out};
 use self::layout::Layout;
 use super::patience::{PatienceArgs, insist};
 use super::records::{counted, print};
-use super::text::{printable, write_line};
+use super::text::write_line;
 use super::{ClientArgs, Outcome};
 use crate::client::{Cluster, PartitionName};
 use crate::ids::{BrokerId, NodeId, ShardId};
@@ -90,14 +90,13 @@ fn parse_node(text: &str) -> Result<NodeId, &'static str> {
 
 pub fn run(ClusterArgs { action, patience, client }: ClusterArgs) -> Outcome {
     let (connect, json) = (|| patience.connect(&client), client.json);
-    let outcome = match action {
+    match action {
         Action::Status { wait } => status::run(connect, wait.then(|| patience.limit()), json),
         Action::Rebalance(args) => rebalance(&mut connect()?, &args, json),
         Action::Drain { node, copy } => drain(&mut connect()?, node, &copy, json),
         Action::Move(args) => move_one(&mut connect()?, &args, json),
         Action::Unregister { node } => unregister(&mut connect()?, node, json),
-    };
-    outcome.map_err(|error| printable(error).into())
+    }
 }
 
 fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Outcome {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::patience::{PatienceArgs, insist};
 use super::records::{Stdout, parse_group, print};
-use super::text::{cell, printable, write_line, write_table};
+use super::text::{cell, write_line, write_table};
 use super::{ClientArgs, Outcome};
 use crate::client::{self, Cluster};
 use crate::wire::{ErrorCode, ListedGroup};
@@ -74,13 +74,12 @@ struct DeleteArgs {
 
 pub fn run(GroupArgs { action, patience, client }: GroupArgs) -> Outcome {
     let cluster = &mut patience.connect(&client)?;
-    let outcome = print(|out| match action {
+    print(|out| match action {
         Action::List(args) => list(cluster, &args, client.json, out),
         Action::Describe { group } => describe::run(cluster, &group, client.json, out),
         Action::ResetOffsets(args) => reset::run(cluster, &args, client.json, out),
         Action::Delete(args) => delete(cluster, &args, client.json, out),
-    });
-    outcome.map_err(|error| printable(error).into())
+    })
 }
 
 fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) -> Outcome {

@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod connect;
 mod consume;
+mod doctor;
 mod group;
 mod interrupt;
 mod log;
@@ -46,6 +47,8 @@ enum Command {
     Group(group::GroupArgs),
     /// Show a cluster's health, and move replicas between its nodes and shards
     Cluster(cluster::ClusterArgs),
+    /// Examine a running cluster, or this host, and say what needs attention
+    Doctor(doctor::DoctorArgs),
     /// Print or check the files of a stopped node
     Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
@@ -53,26 +56,28 @@ enum Command {
 }
 
 impl Cli {
-    fn run(self) -> Outcome {
-        match self.command {
+    fn run(self) -> Result<ExitCode, Box<dyn Error>> {
+        let outcome = match self.command {
             Command::Serve(args) => serve::run(*args),
             Command::Topic(args) => topic::run(args),
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),
             Command::Group(args) => group::run(args),
             Command::Cluster(args) => cluster::run(args),
+            Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 
 pub fn main() -> ExitCode {
-    match Cli::try_parse().map_or_else(|error| error.exit(), Cli::run) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    let cli = Cli::parse();
+    // A node lists the faults of its own file on several lines. Any other error may quote what a client chose.
+    let is_own_text = matches!(cli.command, Command::Serve(_));
+    cli.run().unwrap_or_else(|error| {
+        eprintln!("error: {}", if is_own_text { error.to_string() } else { text::printable(error) });
+        ExitCode::FAILURE
+    })
 }

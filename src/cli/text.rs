@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use serde::Serialize;
+
 /// Escapes control characters, and those that reorder text. JSON stays JSON, with the same meaning.
 pub fn printable(text: impl Display) -> String {
     let mut safe = String::new();
@@ -18,6 +20,23 @@ pub fn printable(text: impl Display) -> String {
 
 pub fn write_line(line: impl Display, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", printable(line))
+}
+
+/// One line of JSON, which by itself escapes only some of the characters that a terminal acts on.
+pub fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    struct Printable;
+
+    impl serde_json::ser::Formatter for Printable {
+        fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+            if text.is_ascii() && !text.contains('\x7f') {
+                return out.write_all(text.as_bytes());
+            }
+            out.write_all(printable(text).as_bytes())
+        }
+    }
+
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Printable))?;
+    writeln!(out)
 }
 
 /// A cell that shows a dash for a missing or empty value.

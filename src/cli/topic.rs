@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::records::{Stdout, offset_at, print};
-use super::text::{cell, joined, write_table};
+use super::text::{cell, joined, write_json, write_line, write_table};
 use super::{ClientArgs, Outcome};
 use crate::client::{self, Cluster, changed, check, new_topic};
 use crate::ids::BrokerId;
@@ -118,9 +118,9 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
     topics.sort_by(|a, b| a.name.cmp(&b.name));
     if json {
         let entry = |topic: &MetadataTopic| json!({ "name": topic.name, "id": topic.topic_id.to_string(), "partitions": topic.partitions.len() });
-        writeln!(out, "{}", topics.iter().map(entry).collect::<serde_json::Value>())?;
+        write_json(&Vec::from_iter(topics.iter().map(entry)), out)?;
     } else {
-        topics.iter().flat_map(|topic| &topic.name).try_for_each(|name| writeln!(out, "{name}"))?;
+        topics.iter().flat_map(|topic| &topic.name).try_for_each(|name| write_line(name, out))?;
     }
     Ok(())
 }
@@ -159,7 +159,7 @@ fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -
         name,
     };
     if json {
-        writeln!(out, "{}", serde_json::to_string(&description)?)?;
+        write_json(&description, out)?;
     } else {
         write_description(&description, out)?;
     }
@@ -198,7 +198,7 @@ fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition
 fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
     writeln!(out, "Topic {}, id {}", topic.name, topic.id)?;
     for (key, value) in &topic.configs {
-        writeln!(out, "  {key}={value}")?;
+        write_line(format!("  {key}={value}"), out)?;
     }
     let rows = topic.partitions.iter().map(|state| {
         [

@@ -50,23 +50,7 @@ impl Cluster {
 
     /// All that the group has committed, by topic.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
-        let action = || format!("read the offsets of group {group}");
-        let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
-        self.ask_coordinator(group, |coordinator| {
-            let response = coordinator.call_up_to(&request, OFFSET_FETCH_VERSION)?;
-            check(response.error_code, None, action)?;
-            let mut committed = BTreeMap::<_, Offsets>::new();
-            for topic in response.topics {
-                for partition in topic.partitions {
-                    check(partition.error_code, None, action)?;
-                    if partition.committed_offset != Offset::NONE {
-                        let offsets = committed.entry(topic.name.clone()).or_default();
-                        offsets.insert(partition.partition_index, partition.committed_offset);
-                    }
-                }
-            }
-            Ok(committed)
-        })
+        self.ask_coordinator(group, |coordinator| coordinator.committed_offsets(group))
     }
 
     /// Commits as the member with this id and epoch, or as [`NO_MEMBER`].
@@ -115,6 +99,27 @@ impl Cluster {
                 })
             })
         })
+    }
+}
+
+impl Connection {
+    /// As [`Cluster::committed_offsets`], from a broker that is known to be the coordinator.
+    pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
+        let action = || format!("read the offsets of group {group}");
+        let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
+        let response = self.call_up_to(&request, OFFSET_FETCH_VERSION)?;
+        check(response.error_code, None, action)?;
+        let mut committed = BTreeMap::<_, Offsets>::new();
+        for topic in response.topics {
+            for partition in topic.partitions {
+                check(partition.error_code, None, action)?;
+                if partition.committed_offset != Offset::NONE {
+                    let offsets = committed.entry(topic.name.clone()).or_default();
+                    offsets.insert(partition.partition_index, partition.committed_offset);
+                }
+            }
+        }
+        Ok(committed)
     }
 }
 

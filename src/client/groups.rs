@@ -63,27 +63,7 @@ impl Cluster {
 
     /// `None` if no classic or consumer group has this name.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
-        let action = || format!("describe group {group}");
-        self.ask_coordinator(group, |coordinator| {
-            if coordinator.version::<ConsumerGroupDescribeRequest>().is_ok() {
-                let request =
-                    ConsumerGroupDescribeRequest { group_ids: vec![group.to_owned()], ..Default::default() };
-                let found = only(coordinator.call(&request)?.groups, coordinator, group)?;
-                if !matches!(found.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION)
-                {
-                    check(found.error_code, found.error_message.as_deref(), action)?;
-                    return Ok(Some(found.into()));
-                }
-            }
-            let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
-            let found = only(coordinator.call(&request)?.groups, coordinator, group)?;
-            // Before version 6, a missing group is a dead one.
-            if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
-                return Ok(None);
-            }
-            check(found.error_code, found.error_message.as_deref(), action)?;
-            Ok((found.group_state != "Dead").then(|| found.into()))
-        })
+        self.ask_coordinator(group, |coordinator| coordinator.describe_group(group))
     }
 
     pub fn delete_group(&mut self, group: &str) -> Result<()> {
@@ -110,6 +90,30 @@ impl Cluster {
             })?;
             Ok(response)
         })
+    }
+}
+
+impl Connection {
+    /// As [`Cluster::describe_group`], from a broker that is known to be the coordinator.
+    pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
+        let action = || format!("describe group {group}");
+        if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
+            let request =
+                ConsumerGroupDescribeRequest { group_ids: vec![group.to_owned()], ..Default::default() };
+            let found = only(self.call(&request)?.groups, self, group)?;
+            if !matches!(found.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
+                check(found.error_code, found.error_message.as_deref(), action)?;
+                return Ok(Some(found.into()));
+            }
+        }
+        let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
+        let found = only(self.call(&request)?.groups, self, group)?;
+        // Before version 6, a missing group is a dead one.
+        if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
+            return Ok(None);
+        }
+        check(found.error_code, found.error_message.as_deref(), action)?;
+        Ok((found.group_state != "Dead").then(|| found.into()))
     }
 }
 

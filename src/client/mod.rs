@@ -20,7 +20,7 @@ pub use coordinator::{NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
 pub use login::{Login, Mechanism};
 pub use profile::Profile;
-pub use replicas::PartitionName;
+pub use replicas::{PartitionName, by_topic};
 pub use stream::Stream;
 pub use tls::{Pem, TlsSettings};
 
@@ -70,7 +70,8 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
     Err(ClientError::Refused { action: action(), code, reason })
 }
 
-fn is_denial(code: ErrorCode) -> bool {
+/// Whether a refusal means that an ACL is missing.
+pub fn is_denial(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::TOPIC_AUTHORIZATION_FAILED

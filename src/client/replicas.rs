@@ -150,7 +150,8 @@ impl Cluster {
     }
 }
 
-fn by_topic<'a, T>(
+/// Groups a request's entries as the protocol wants them.
+pub fn by_topic<'a, T>(
     items: impl Iterator<Item = (&'a PartitionName, T)>,
 ) -> impl Iterator<Item = (String, Vec<T>)> {
     let mut topics = BTreeMap::<_, Vec<T>>::new();

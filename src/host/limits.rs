@@ -35,15 +35,20 @@ pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usiz
 }
 
 /// Raises a soft limit to the hard one, and returns what is then in force.
-fn raise(resource: Resource) -> u64 {
+pub fn raise(resource: Resource) -> u64 {
     let Rlimit { maximum, .. } = getrlimit(resource);
     // Where that is refused, the checks judge the limit as it stands.
     let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
-const RAISE_MEMLOCK: &str =
+pub const RAISE_MEMLOCK: &str =
     "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`";
+pub const RAISE_NOFILE: &str =
+    "raise it with `ulimit -n`, LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`";
+pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: use a profile that allows \
+    io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
+    On a host, check that `sysctl kernel.io_uring_disabled` is 0";
 
 pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
     let (have_kib, need_kib) =
@@ -56,39 +61,45 @@ pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
     uring::probe().map_err(explain_ring_failure)
 }
 
+/// Whether a ring failed because there may be none, and not for lack of memory.
+pub fn is_blocked(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+}
+
 pub fn explain_ring_failure(error: io::Error) -> HostError {
-    HostError(match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => format!(
-            "io_uring is blocked or missing: {error}. Docker's default seccomp profile blocks it: use a profile that allows \
-             io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
-             On a host, check that `sysctl kernel.io_uring_disabled` is 0"
-        ),
-        _ => format!(
+    HostError(match is_blocked(&error) {
+        true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),
+        false => format!(
             "cannot set up io_uring: {error}. If that is about memory, the memlock limit is too low for this many shards; {RAISE_MEMLOCK}"
         ),
     })
+}
+
+/// The descriptors that a node uses apart from connections and logs, and the fewest that it can start with.
+pub fn descriptors(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
+    let shards = shards as u64;
+    // Each pair of shards has two connections in each direction, if the other nodes are like this one.
+    let cluster = 4 * peers as u64 * (shards * shards + 1);
+    let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
+    let least = fixed + MIN_FILES_PER_SHARD * shards;
+    (fixed, connections.map_or((least * 5).div_ceil(3), |connections| least + connections))
 }
 
 /// Divides the open-file limit between connections and each shard's files, so that neither can
 /// starve the other.
 pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
     const MAX_CONNECTIONS: &str = "max.connections";
-    let (limit, shards) = (raise(Resource::Nofile).min(i32::MAX as u64), shards as u64);
+    let limit = raise(Resource::Nofile).min(i32::MAX as u64);
     let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
-    // Each pair of shards has two connections in each direction, if the other nodes are like this one.
-    let cluster = 4 * config.peers.len() as u64 * (shards * shards + 1);
-    let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
-    let least = fixed + MIN_FILES_PER_SHARD * shards;
-    let need = given.map_or((least * 5).div_ceil(3), |connections| least + connections);
+    let (fixed, need) = descriptors(shards, config.peers.len(), given);
     if limit < need {
         let advice = if given.is_some() { ", or lower max.connections" } else { "" };
         return Err(HostError(format!(
-            "the open file limit is {limit}, and {shards} shard(s) need at least {need}; raise it with `ulimit -n`, \
-             LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`{advice}"
+            "the open file limit is {limit}, and {shards} shard(s) need at least {need}; {RAISE_NOFILE}{advice}"
         )));
     }
     let connections = given.unwrap_or(limit * 2 / 5);
     config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed("limit connections"))?;
-    config.open_files_per_shard = ((limit - fixed - connections) / shards) as usize;
+    config.open_files_per_shard = ((limit - fixed - connections) / shards as u64) as usize;
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Runs a node on this Linux host: checks it, takes its ports and directory, and starts the threads.
 
-mod limits;
+pub mod limits;
 mod lock;
 mod ports;
 

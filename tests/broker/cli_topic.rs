@@ -54,3 +54,28 @@ fn every_command_names_the_address_that_does_not_answer() {
         node.spawn(words, "").assert_fails_with(&[&node.address()]);
     }
 }
+
+#[test]
+fn what_other_clients_chose_cannot_drive_the_terminal() {
+    const TEXT: &str = "x\x1b[2m\u{9b}\u{202e}";
+    let node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[("leader.replication.throttled.replicas", TEXT)]);
+    partition.append(&batch(&[TEXT]));
+    let (name, mut dump) = (&partition.topic.name, raudal());
+    dump.args(["log", "dump", "--records", "--json"]).arg(node.dir());
+    let of_clients = [
+        format!("topic describe {name}"),
+        format!("topic describe {name} --json"),
+        format!("topic alter {name} --config {TEXT}=1"),
+        format!("consume {name} --json"),
+        format!("consume {TEXT}"),
+        format!("cluster move {TEXT} 0 --to 1"),
+    ];
+    for mut command in of_clients.iter().map(|words| node.command(words)).chain([dump]) {
+        let mut process = Process::spawn(&mut command);
+        process.wait();
+        let text = String::from_utf8(process.stdout()).unwrap() + &process.stderr();
+        assert!(text.contains(r"x\u001b[2m\u009b\u202e"), "{command:?}: {text:?}");
+        assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{command:?}: {text:?}");
+    }
+}

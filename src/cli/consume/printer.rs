@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::batch::{BatchError, Inflater, Record, RecordIter, batches};
 use crate::cli::record_json::RecordJson;
+use crate::cli::text::write_json;
 use crate::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
@@ -95,12 +96,12 @@ impl Format {
                     out.write_all(separator.as_bytes())?;
                 }
                 out.write_all(record.value.unwrap_or_default())?;
+                out.write_all(b"\n")
             }
             Self::Json => {
                 let json = JsonRecord { topic, partition, record: RecordJson::new(offset, record) };
-                serde_json::to_writer(&mut *out, &json)?;
+                write_json(&json, out)
             }
         }
-        out.write_all(b"\n")
     }
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::batch::{Compression, Header, Record, RecordIter};
 use crate::cli::record_json::RecordJson;
+use crate::cli::text::write_json;
 use crate::ids::Offset;
 use crate::inspect::SegmentFile;
 
@@ -59,11 +60,6 @@ impl Line<'_> {
             crc: header.crc,
         }
     }
-
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut *out, self)?;
-        writeln!(out)
-    }
 }
 
 impl Format {
@@ -86,14 +82,14 @@ impl Format {
         out: &mut impl Write,
     ) -> io::Result<()> {
         if self.json {
-            Line::batch(byte, header).write(out)?;
+            write_json(&Line::batch(byte, header), out)?;
         } else {
             write_header(byte, header, out)?;
         }
         for record in RecordIter::new(header, if self.records { records } else { &[] }).flatten() {
             let offset = header.base_offset + record.offset_delta.into();
             if self.json {
-                Line::Record(RecordJson::new(offset, &record)).write(out)?;
+                write_json(&Line::Record(RecordJson::new(offset, &record)), out)?;
             } else {
                 write_record(offset, &record, out)?;
             }

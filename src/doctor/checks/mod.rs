@@ -1,0 +1,40 @@
+//! The judgements: one file for each kind of trouble, and each a pure function of what was observed.
+
+mod compaction;
+mod disks;
+mod hot_cores;
+mod hot_partitions;
+mod leaders;
+mod members;
+mod ports;
+mod replication;
+mod retention;
+mod sizes;
+mod tiny_batches;
+
+use super::observed::Observed;
+use super::report::Finding;
+
+const HOUR_S: f64 = 3600.0;
+const DAY_S: f64 = 24.0 * HOUR_S;
+const MIB: f64 = (1 << 20) as f64;
+
+pub fn all(seen: &Observed) -> Vec<Finding> {
+    let checks = [
+        ports::check,
+        replication::check,
+        leaders::check,
+        disks::check,
+        retention::check,
+        members::check,
+        hot_partitions::check,
+        hot_cores::check,
+        sizes::check,
+        tiny_batches::check,
+        compaction::check,
+    ];
+    checks.iter().flat_map(|check| check(seen)).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! `raudal doctor --host`. The machine may have findings of its own, so each test looks at one kind.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::Resource;
+
+use crate::support::*;
+
+fn doctor(data_dir: &str) -> Command {
+    let mut command = raudal();
+    command.args(["doctor", "--host", "--shards", "2", "--data-dir", data_dir]);
+    command
+}
+
+/// `restrict` may only make system calls.
+fn under(restrict: fn() -> io::Result<()>) -> Diagnosis {
+    let mut command = doctor(".");
+    // SAFETY: `restrict` neither allocates nor takes a lock, so it is safe between fork and exec.
+    unsafe { command.pre_exec(restrict) };
+    Diagnosis::of(&mut command)
+}
+
+#[test]
+fn a_blocked_io_uring_is_found() {
+    const ID: &str = "io-uring-unavailable";
+    assert!(under(block_io_uring).text(ID, "remedy").contains("seccomp"));
+    assert!(!under(|| Ok(())).ids().contains(&ID));
+}
+
+#[test]
+fn too_little_locked_memory_is_found() {
+    const ID: &str = "memlock-low";
+    assert_eq!(under(|| limit(Resource::Memlock, 64 << 10)).text(ID, "severity"), "critical");
+    let found = under(|| limit(Resource::Memlock, 512 << 10));
+    assert_eq!((found.text(ID, "severity"), found.figure(ID, "needed_bytes")), ("warning", 1 << 20));
+    assert!(!under(|| limit(Resource::Memlock, 1 << 20)).ids().contains(&ID));
+}
+
+#[test]
+fn too_few_open_files_are_found() {
+    const ID: &str = "open-files-low";
+    assert_eq!(under(|| limit(Resource::Nofile, 100)).text(ID, "severity"), "critical");
+    let found = under(|| limit(Resource::Nofile, 1024));
+    assert_eq!((found.text(ID, "severity"), found.figure(ID, "limit")), ("warning", 1024));
+}
+
+#[test]
+fn a_data_directory_in_memory_is_found_before_it_exists() {
+    const ID: &str = "file-system-unfit";
+    let dir = temp_dir();
+    let (parent, command) = (dir.path().display(), doctor(&format!("{}/not/yet", dir.path().display())));
+    let found = Diagnosis::of(&mut with_mounts(&format!("mount -t tmpfs tmpfs '{parent}'"), &command));
+    assert!(found.text(ID, "evidence").contains("tmpfs") && found.text(ID, "severity") == "critical");
+    assert!(!Diagnosis::of(&mut doctor("/proc/sys")).ids().contains(&ID));
+}
+
+#[test]
+fn a_governor_that_saves_power_is_found() {
+    let with_governor = |name: &str| {
+        let setup = format!(
+            "cd /sys/devices/system && cpus=$(echo cpu/cpu[0-9]*) && mount -t tmpfs tmpfs cpu && for cpu in $cpus; \
+             do mkdir -p $cpu/cpufreq && echo {name} > $cpu/cpufreq/scaling_governor; done"
+        );
+        Diagnosis::of(&mut with_mounts(&setup, &doctor("/")))
+    };
+    assert!(with_governor("powersave").text("cpu-governor-slow", "evidence").contains("powersave"));
+    assert!(!with_governor("performance").ids().contains(&"cpu-governor-slow"));
+}
