@@ -3,17 +3,23 @@
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admissions;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod call;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -22,6 +28,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -208,4 +215,11 @@ apis! {
     DescribeProducersRequest => describe_producers,
     DescribeTransactionsRequest => describe_transactions,
     ListTransactionsRequest => list_transactions,
+    DescribeAclsRequest => describe_acls,
+    CreateAclsRequest => create_acls,
+    DeleteAclsRequest => delete_acls,
+    DescribeClientQuotasRequest => describe_client_quotas,
+    AlterClientQuotasRequest => alter_client_quotas,
+    DescribeUserScramCredentialsRequest => describe_user_scram_credentials,
+    AlterUserScramCredentialsRequest => alter_user_scram_credentials,
 }

@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod acl;
 mod bench;
 mod cluster;
 mod connect;
@@ -15,6 +16,7 @@ mod records;
 mod serve;
 mod text;
 mod topic;
+mod user;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -47,6 +49,10 @@ enum Command {
     Group(group::GroupArgs),
     /// Show a cluster's health, and move replicas between its nodes and shards
     Cluster(cluster::ClusterArgs),
+    /// Manage users, their passwords and their quotas
+    User(user::UserArgs),
+    /// List, add or remove ACLs
+    Acl(acl::AclArgs),
     /// Examine a running cluster, or this host, and say what needs attention
     Doctor(doctor::DoctorArgs),
     /// Print or check the files of a stopped node
@@ -64,6 +70,8 @@ impl Cli {
             Command::Consume(args) => consume::run(args),
             Command::Group(args) => group::run(args),
             Command::Cluster(args) => cluster::run(args),
+            Command::User(args) => user::run(args),
+            Command::Acl(args) => acl::run(args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),

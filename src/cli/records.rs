@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
 use super::Outcome;
 use crate::client::{self, Cluster, Topic, check};
+use crate::config::units;
 use crate::ids::{BrokerId, Offset};
 use crate::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 
@@ -42,6 +43,12 @@ pub fn parse_time(text: &str) -> Result<i64, &'static str> {
     time_ms.map(|time_ms: i64| time_ms.max(0)).map_err(|_| {
         "expected a date and time with its zone, such as 2026-01-31T09:00:00Z, or milliseconds since 1970"
     })
+}
+
+/// Bytes a second.
+pub fn parse_rate(text: &str) -> Result<usize, &'static str> {
+    let rate = units::size(text.strip_suffix("/s").unwrap_or(text))?;
+    if rate == 0 { Err("the rate must be above 0") } else { Ok(rate) }
 }
 
 pub fn parse_group(text: &str) -> Result<String, &'static str> {

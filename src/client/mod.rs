@@ -1,5 +1,6 @@
 //! A small blocking Kafka client, for the command line, the load generator and the tests.
 
+mod access;
 mod admin;
 mod cluster;
 mod connection;

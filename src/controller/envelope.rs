@@ -65,4 +65,8 @@ operations! {
     11 => ElectLeadersRequest, version 2;
     12 => UnregisterBrokerRequest, version 0;
     13 => DescribeQuorumRequest, version 2;
+    14 => CreateAclsRequest, version 3;
+    15 => DeleteAclsRequest, version 3;
+    16 => AlterClientQuotasRequest, version 1;
+    17 => AlterUserScramCredentialsRequest, version 0;
 }

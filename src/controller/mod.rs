@@ -1,5 +1,6 @@
 //! The controller's decisions. An operation turns a request into records plus a reply, with no I/O.
 
+mod acls;
 mod alter_configs;
 mod create_partitions;
 mod create_topics;
@@ -11,9 +12,11 @@ mod internal_topics;
 mod nodes;
 mod partitions;
 mod placement;
+mod quotas;
 mod reassignments;
 mod reports;
 mod topic_name;
+mod users;
 
 use std::collections::BTreeSet;
 

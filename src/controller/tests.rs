@@ -1,5 +1,6 @@
 //! The controller's decisions on a standalone node. The modules have those in a cluster.
 
+mod access;
 mod cluster;
 mod elections;
 mod placement;

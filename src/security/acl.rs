@@ -1,5 +1,6 @@
 //! Access control lists, and the decision that they give, by the rules of Kafka's standard authorizer.
 
+mod filter;
 mod hosts;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::net::IpAddr;
 use std::ops::Bound;
 use std::sync::Arc;
 
+pub use self::filter::{ANY, Filter, MATCH};
 pub use self::hosts::Hosts;
 use super::coded::coded;
 use crate::wire::structs;

@@ -1,8 +1,11 @@
 //! The byte rates that users and client ids are held to, and which of them applies to a client.
 
+mod entity;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::entity::{CLIENT_ID, IP, USER};
 use crate::wire::{DecodeError, Reader, Wire, Writer, structs};
 
 pub const MAX_QUOTA_ENTITIES: usize = 10_000;
@@ -23,6 +26,10 @@ impl QuotaKind {
             Self::Produce => "producer_byte_rate",
             Self::Fetch => "consumer_byte_rate",
         }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.key() == key)
     }
 }
 

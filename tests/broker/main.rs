@@ -3,7 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin_acls;
+mod admin_durability;
+mod admin_quotas;
+mod admin_users;
 mod alter_configs;
+mod cli_acl;
 mod cli_consume;
 mod cli_consume_group;
 mod cli_group;
@@ -11,6 +16,7 @@ mod cli_log;
 mod cli_produce;
 mod cli_topic;
 mod cli_topic_changes;
+mod cli_user;
 mod cluster_clients;
 mod cluster_commands;
 mod cluster_failover;

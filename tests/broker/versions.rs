@@ -7,7 +7,7 @@ use raudal::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves to clients.
-const SERVED: [(i16, i16, i16); 42] = [
+const SERVED: [(i16, i16, i16); 49] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -31,6 +31,9 @@ const SERVED: [(i16, i16, i16); 42] = [
     (AddOffsetsToTxnRequest::KEY, 0, 4),
     (EndTxnRequest::KEY, 0, 5),
     (TxnOffsetCommitRequest::KEY, 0, 6),
+    (DescribeAclsRequest::KEY, 1, 3),
+    (CreateAclsRequest::KEY, 1, 3),
+    (DeleteAclsRequest::KEY, 1, 3),
     (DescribeConfigsRequest::KEY, 1, 4),
     (AlterConfigsRequest::KEY, 0, 2),
     (DescribeLogDirsRequest::KEY, 1, 5),
@@ -41,6 +44,10 @@ const SERVED: [(i16, i16, i16); 42] = [
     (AlterPartitionReassignmentsRequest::KEY, 0, 1),
     (ListPartitionReassignmentsRequest::KEY, 0, 0),
     (OffsetDeleteRequest::KEY, 0, 0),
+    (DescribeClientQuotasRequest::KEY, 0, 1),
+    (AlterClientQuotasRequest::KEY, 0, 1),
+    (DescribeUserScramCredentialsRequest::KEY, 0, 0),
+    (AlterUserScramCredentialsRequest::KEY, 0, 0),
     (DescribeQuorumRequest::KEY, 0, 2),
     (DescribeClusterRequest::KEY, 0, 2),
     (DescribeProducersRequest::KEY, 0, 0),

@@ -12,10 +12,9 @@ use super::plan::Change;
 use super::say;
 use crate::cli::Outcome;
 use crate::cli::patience::insist;
-use crate::cli::records::{counted, print};
+use crate::cli::records::{counted, parse_rate, print};
 use crate::cli::text::{joined, write_table};
 use crate::client::{Cluster, PartitionName};
-use crate::config::units;
 use crate::ids::BrokerId;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -34,11 +33,6 @@ pub struct CopyArgs {
     /// Return once the copies have started
     #[arg(long)]
     no_wait: bool,
-}
-
-fn parse_rate(text: &str) -> Result<usize, &'static str> {
-    let rate = units::size(text.strip_suffix("/s").unwrap_or(text))?;
-    if rate == 0 { Err("the rate must be above 0") } else { Ok(rate) }
 }
 
 /// `layout` holds the partitions that the command is about. It also waits for those that were moving already.

@@ -1,0 +1,17 @@
+//! CreateAcls: the controller decides, and the reply waits until every shard has applied that.
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{CreateAclsRequest, CreateAclsResponse, CreatedAcl};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: CreateAclsRequest,
+    _call: &Call<'_, E>,
+) -> Result<CreateAclsResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let refused = CreatedAcl { error_code: error.code, error_message: Some(error.reason) };
+        CreateAclsResponse { throttle_time_ms: 0, results: vec![refused; request.creations.len()] }
+    }))
+}

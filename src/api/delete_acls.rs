@@ -1,0 +1,18 @@
+//! DeleteAcls: the controller decides, and the reply waits until every shard has applied that.
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::shard::Shard;
+use crate::wire::{DeleteAclsRequest, DeleteAclsResponse, DeletedAcls};
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DeleteAclsRequest,
+    _call: &Call<'_, E>,
+) -> Result<DeleteAclsResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let refused =
+            DeletedAcls { error_code: error.code, error_message: Some(error.reason), matching_acls: vec![] };
+        DeleteAclsResponse { throttle_time_ms: 0, filter_results: vec![refused; request.filters.len()] }
+    }))
+}

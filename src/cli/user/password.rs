@@ -1,0 +1,51 @@
+//! Reads a new password from a file, a pipe or the terminal, so that it shows in no list of processes.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use crate::cli::text::printable;
+
+const MAX_INPUT_BYTES: u64 = 1024;
+
+pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
+    let password = match file {
+        Some(path) => (File::open(path).and_then(only_line))
+            .map_err(|error| format!("cannot read the password from {}: {error}", path.display()))?,
+        None if io::stdin().is_terminal() => ask_twice(user)?,
+        None => only_line(io::stdin())
+            .map_err(|error| format!("cannot read the password from standard input: {error}"))?,
+    };
+    if password.is_empty() || password.contains('\0') {
+        return Err("the password must not be empty or hold a NUL".to_owned());
+    }
+    Ok(password)
+}
+
+/// A byte order mark and the ends of lines are no part of a password. Spaces are.
+fn only_line(input: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
+        return Err(io::Error::other(format!("it has more than {MAX_INPUT_BYTES} bytes")));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let line = text.trim_end_matches(['\r', '\n']);
+    if is_malformed {
+        Err(io::Error::other("it is not UTF-8"))
+    } else if line.contains(['\r', '\n']) {
+        Err(io::Error::other("it has more than one line"))
+    } else {
+        Ok(line.to_owned())
+    }
+}
+
+fn ask_twice(user: &str) -> Result<String, String> {
+    let ask = |prompt: String| {
+        rpassword::prompt_password(prompt).map_err(|error| format!("cannot ask for the password: {error}"))
+    };
+    let password = ask(format!("New password of {}: ", printable(user)))?;
+    if password != ask("Once more: ".to_owned())? {
+        return Err("the two passwords differ".to_owned());
+    }
+    Ok(password)
+}

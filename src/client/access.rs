@@ -1,0 +1,140 @@
+//! The requests that manage users, ACLs and quotas.
+
+use super::{Cluster, Connection, Result, check};
+use crate::security::acl::Acl;
+use crate::security::quotas::{Entity, QuotaKind, Rates};
+use crate::wire::*;
+
+impl Cluster {
+    /// The users that have a credential, by name.
+    pub fn list_users(&mut self) -> Result<Vec<DescribedUser>> {
+        let mut response = self.any()?.call(&DescribeUserScramCredentialsRequest { users: None })?;
+        check(response.error_code, response.error_message.as_deref(), || "list the users".to_owned())?;
+        response.results.sort_by(|a, b| a.user.cmp(&b.user));
+        Ok(response.results)
+    }
+
+    /// Changes the credentials of one user: together on Raudal, and in turn on Kafka, which takes one at a time.
+    pub fn alter_user(&mut self, request: &AlterUserScramCredentialsRequest, action: &str) -> Result<()> {
+        let controller = self.controller()?;
+        let mut send = |request: &AlterUserScramCredentialsRequest| {
+            let altered = controller.call(request)?.results.pop();
+            let altered = altered.ok_or_else(|| unanswered(controller, action))?;
+            check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
+        };
+        match send(request) {
+            Err(error) if error.code() == Some(ErrorCode::DUPLICATE_RESOURCE) => {
+                for upsertion in &request.upsertions {
+                    send(&AlterUserScramCredentialsRequest {
+                        deletions: vec![],
+                        upsertions: vec![upsertion.clone()],
+                    })?;
+                }
+                request.deletions.iter().try_for_each(|deletion| {
+                    send(&AlterUserScramCredentialsRequest {
+                        deletions: vec![deletion.clone()],
+                        upsertions: vec![],
+                    })
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn list_acls(&mut self, filter: &AclFilter) -> Result<Vec<Acl>> {
+        let broker = self.any()?;
+        let response = broker.call(filter)?;
+        check(response.error_code, response.error_message.as_deref(), || "list the ACLs".to_owned())?;
+        let mut found = Vec::new();
+        for ResourceAcls { resource_type, resource_name, pattern_type, acls } in response.resources {
+            for DescribedAcl { principal, host, operation, permission_type } in acls {
+                let acl = NewAcl {
+                    resource_type,
+                    resource_name: resource_name.clone(),
+                    resource_pattern_type: pattern_type,
+                    principal,
+                    host,
+                    operation,
+                    permission_type,
+                };
+                found.push(read_acl(broker, acl)?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// The outcome for each ACL. One that exists already is a success.
+    pub fn create_acls(&mut self, acls: &[Acl]) -> Result<Vec<Result<()>>> {
+        let (controller, action) = (self.controller()?, "add an ACL");
+        let request = CreateAclsRequest { creations: acls.iter().map(Acl::to_wire).collect() };
+        let results = controller.call(&request)?.results;
+        if results.len() != acls.len() {
+            return Err(unanswered(controller, action));
+        }
+        let outcome =
+            |it: CreatedAcl| check(it.error_code, it.error_message.as_deref(), || action.to_owned());
+        Ok(results.into_iter().map(outcome).collect())
+    }
+
+    /// Each ACL that was deleted, and each refusal.
+    pub fn delete_acls(&mut self, filters: Vec<AclFilter>) -> Result<Vec<Result<Acl>>> {
+        let (controller, action) = (self.controller()?, || "remove ACLs".to_owned());
+        let mut outcomes = Vec::new();
+        for result in controller.call(&DeleteAclsRequest { filters })?.filter_results {
+            outcomes.extend(check(result.error_code, result.error_message.as_deref(), action).err().map(Err));
+            outcomes.extend(result.matching_acls.into_iter().map(|deleted| {
+                check(deleted.error_code, deleted.error_message.as_deref(), action)?;
+                let acl = NewAcl {
+                    resource_type: deleted.resource_type,
+                    resource_name: deleted.resource_name,
+                    resource_pattern_type: deleted.pattern_type,
+                    principal: deleted.principal,
+                    host: deleted.host,
+                    operation: deleted.operation,
+                    permission_type: deleted.permission_type,
+                };
+                read_acl(controller, acl)
+            }));
+        }
+        Ok(outcomes)
+    }
+
+    /// The byte rates of users and client ids, in order. Kafka's other quotas are left out.
+    pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
+        let response = self.any()?.call(&DescribeClientQuotasRequest::default())?;
+        check(response.error_code, response.error_message.as_deref(), || "list the quotas".to_owned())?;
+        let read = |DescribedQuotas { entity, values }| {
+            let mut rates = Rates::default();
+            for QuotaValue { key, value } in values {
+                QuotaKind::from_key(&key).into_iter().for_each(|kind| rates.set(kind, Some(value as u64)));
+            }
+            Entity::from_wire(&entity).ok().filter(|_| !rates.is_empty()).map(|entity| (entity, rates))
+        };
+        let mut quotas: Vec<_> = response.entries.into_iter().flatten().filter_map(read).collect();
+        quotas.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(quotas)
+    }
+
+    /// Sets each rate that is given, and removes each that is `None`.
+    pub fn alter_quotas(&mut self, entity: &Entity, changes: &[(QuotaKind, Option<u64>)]) -> Result<()> {
+        let ops = changes.iter().map(|(kind, rate)| QuotaOperation {
+            key: kind.key().to_owned(),
+            value: rate.unwrap_or_default() as f64,
+            remove: rate.is_none(),
+        });
+        let entries = vec![QuotasToAlter { entity: entity.to_wire(), ops: ops.collect() }];
+        let (controller, action) = (self.controller()?, "change the quotas");
+        let altered =
+            controller.call(&AlterClientQuotasRequest { entries, validate_only: false })?.entries.pop();
+        let altered = altered.ok_or_else(|| unanswered(controller, action))?;
+        check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
+    }
+}
+
+fn unanswered(broker: &Connection, action: &str) -> super::ClientError {
+    broker.fault(format!("did not answer the request to {action}"))
+}
+
+fn read_acl(broker: &Connection, acl: NewAcl) -> Result<Acl> {
+    Acl::from_wire(acl).map_err(|error| broker.fault(format!("has an ACL of a newer kind: {}", error.reason)))
+}

@@ -1,0 +1,87 @@
+//! `raudal user`, with its quotas.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_user_is_created_changed_listed_and_deleted() {
+    let node = Node::start(1, &[]);
+    assert_eq!(node.run("user create ann", "first\n"), "Created user ann.\n");
+    node.spawn("user create ann", "second\n").assert_fails_with(&["user ann exists"]);
+    assert_eq!(
+        node.run("user list", ""),
+        "USER  MECHANISMS                   ITERATIONS\nann   SCRAM-SHA-256,SCRAM-SHA-512  4096,4096\n"
+    );
+    let changed = node.run("user set ann --mechanism scram-sha-512 --iterations 5000", "second");
+    assert_eq!(changed, "Changed the password of user ann.\n");
+    let credentials = json!([{ "mechanism": "SCRAM-SHA-512", "iterations": 5000 }]);
+    assert_eq!(node.run_json("user list"), [json!([{ "user": "ann", "credentials": credentials }])]);
+
+    assert_eq!(node.run("user delete ann", ""), "Deleted user ann.\n");
+    node.spawn("user delete ann", "").assert_fails_with(&["there is no user ann"]);
+    assert_eq!(node.run_json("user delete ann --if-exists"), [json!({ "user": "ann", "deleted": false })]);
+}
+
+#[test]
+fn a_password_that_is_not_one_line_of_text_is_refused() {
+    let node = Node::start(1, &[]);
+    for (input, cause) in [
+        (&b"\r\n"[..], "must not be empty"),
+        (b"ann\nsecret\n", "more than one line"),
+        (b"contrase\xf1a", "not UTF-8"),
+        (&[b'x'; 2000], "more than 1024 bytes"),
+    ] {
+        node.spawn("user set ann", input).assert_fails_with(&[cause]);
+    }
+    node.spawn("user set ann --password-file missing.txt", "").assert_fails_with(&["missing.txt"]);
+    node.spawn("user set ann --iterations 100", "secret").assert_fails_with(&["4096"]);
+    assert_eq!(node.run_json("user list"), [json!([])]);
+}
+
+#[test]
+fn quotas_are_set_listed_and_unset() {
+    let node = Node::start(1, &[]);
+    assert_eq!(
+        node.run("user quota set ann --default-client-id --produce 1KiB/s", ""),
+        "Set producer_byte_rate to 1024 for user ann with the default client-id.\n"
+    );
+    node.run("user quota set --client-id app --produce 1MB --fetch 2MB", "");
+    node.run("user quota set --default-user --produce 5 --fetch 6", "");
+    node.run("user quota unset --default-user --fetch", "");
+    let expected = "USER       CLIENT-ID  PRODUCE-BYTES/S  FETCH-BYTES/S\n\
+                    -          app        1000000          2000000\n\
+                    (default)  -          5                -\n\
+                    ann        (default)  1024             -\n";
+    assert_eq!(node.run("user quota list", ""), expected);
+
+    node.run("user quota unset --client-id app", "");
+    node.run("user quota unset --default-user", "");
+    let expected = json!({
+        "user": "ann", "default_user": false, "client_id": null, "default_client_id": true,
+        "producer_byte_rate": 1024, "consumer_byte_rate": null,
+    });
+    assert_eq!(node.run_json("user quota list"), [json!([expected])]);
+    node.spawn("user quota set --produce 1", "").assert_fails_with(&["--default-user"]);
+    node.spawn("user quota set ann", "").assert_fails_with(&["--produce"]);
+    node.spawn("user quota set ann --fetch 0", "").assert_fails_with(&["above 0"]);
+}
+
+#[test]
+fn names_cannot_command_the_terminal() {
+    let node = crate::admin_acls::node_with_acls();
+    let name = "x\x1b[2J\u{9b}";
+    let changes = [
+        format!("user set {name}"),
+        format!("user quota set {name} --client-id {name} --fetch 1"),
+        format!("acl add -p {name} -g {name} -o read"),
+    ];
+    for command in changes.iter().map(String::as_str).chain(["user list", "user quota list", "acl list"]) {
+        for output in [node.run(command, "secret"), node.run(&format!("{command} --json"), "secret")] {
+            assert!(
+                output.contains("x\\u001b[2J\\u009b") && !output.contains(['\x1b', '\u{9b}']),
+                "{output:?}"
+            );
+        }
+    }
+}
