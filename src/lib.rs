@@ -17,6 +17,7 @@ pub mod group;
 pub mod host;
 pub mod http;
 pub mod ids;
+pub mod import;
 pub mod inspect;
 pub mod log;
 pub mod metadata;

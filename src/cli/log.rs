@@ -1,6 +1,7 @@
-//! `raudal log`: prints or checks the segments of a stopped node.
+//! `raudal log`: prints or checks the segments of a stopped node, or imports those of a stopped Kafka.
 
 mod dump;
+mod import;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -41,6 +42,8 @@ enum Action {
         /// A data directory, a partition's directory or one .log file
         path: PathBuf,
     },
+    /// Copy the topics, settings and committed offsets of a stopped Kafka into a new data directory
+    Import(import::ImportArgs),
 }
 
 #[derive(Default, Serialize)]
@@ -58,6 +61,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> Outcome {
     print(|out| match action {
         Action::Dump { path, records } => dump(&path, dump::Format { json, records }, &mut totals, out),
         Action::Verify { path } => verify(&path, json, &mut totals, out),
+        Action::Import(args) => import::run(args, json, out),
     })?;
     match totals.damaged {
         0 => Ok(()),
@@ -72,7 +76,11 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
     }
     let partitions = find_partitions(path)?;
     // On a terminal the output is its own sign of progress.
-    let progress = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress_bar(&partitions) };
+    let progress = if io::stdout().is_terminal() {
+        ProgressBar::hidden()
+    } else {
+        progress_bar(size_bytes(&partitions))
+    };
     Ok(read(&partitions, &progress, totals, |event| match event {
         Event::Segment(segment) => format.write_segment(segment, out),
         Event::Batch { byte, header, records } => format.write_batch(byte, header, records, out),
@@ -86,7 +94,7 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Out
         return Err(format!("a node is running in {dir}; stop it, or verify a copy of its files").into());
     }
     let partitions = find_partitions(path)?;
-    let progress = progress_bar(&partitions);
+    let progress = progress_bar(size_bytes(&partitions));
     read(&partitions, &progress, totals, |event| match event {
         Event::Damage(damage) => {
             progress.suspend(|| write_damage(&damage, json, out).and_then(|()| out.flush()))
@@ -139,9 +147,12 @@ fn read(
     })
 }
 
+fn size_bytes(partitions: &[Vec<SegmentFile>]) -> u64 {
+    partitions.iter().flatten().map(|segment| segment.size_bytes).sum()
+}
+
 /// A bar on standard error, if that is a terminal.
-fn progress_bar(partitions: &[Vec<SegmentFile>]) -> ProgressBar {
-    let total_bytes = partitions.iter().flatten().map(|segment| segment.size_bytes).sum();
+fn progress_bar(total_bytes: u64) -> ProgressBar {
     if total_bytes < LONG_RUN_BYTES {
         return ProgressBar::hidden();
     }

@@ -5,6 +5,7 @@
 //! or what compaction leaves of them, gives the same state again.
 
 mod admin;
+mod adoption;
 mod classic;
 mod consumer;
 mod expiry;
@@ -19,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use adoption::Adoption;
 use classic::Classic;
 use consumer::Consumer;
 pub use consumer::check_heartbeat;

@@ -64,10 +64,16 @@ impl Offsets {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&String, i32, &Committed)> {
+        self.by_topic
+            .iter()
+            .flat_map(|(topic, of)| of.iter().map(move |(&index, value)| (topic, index, value)))
+    }
+
     pub fn tombstones(&self, is_doomed: impl Fn(&str, &Committed) -> bool) -> Vec<Change> {
-        let all = self.by_topic.iter().flat_map(|(topic, of)| of.iter().map(move |offset| (topic, offset)));
-        all.filter(|(topic, (_, value))| is_doomed(topic, value))
-            .map(|(topic, (&partition, _))| Change::Offset(topic.clone(), partition, None))
+        self.iter()
+            .filter(|(topic, _, value)| is_doomed(topic, value))
+            .map(|(topic, partition, _)| Change::Offset(topic.clone(), partition, None))
             .collect()
     }
 }

@@ -45,7 +45,7 @@ impl Pending {
     }
 
     /// Gives the offsets that are now in force.
-    fn end(&mut self, producer_id: ProducerId, commits: bool) -> Vec<((String, i32), Committed)> {
+    pub(super) fn end(&mut self, producer_id: ProducerId, commits: bool) -> Vec<((String, i32), Committed)> {
         let mut in_force = Vec::new();
         self.by_partition.retain(|key, waiting| {
             if let Some(place) = waiting.iter().position(|(other, _)| *other == producer_id) {

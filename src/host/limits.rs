@@ -66,6 +66,13 @@ pub fn is_blocked(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
 }
 
+/// Runs a tool's work on the calling thread, with the disk that a shard has.
+pub fn on_ring<F: Future<Output: 'static> + 'static>(
+    work: impl FnOnce() -> F,
+) -> Result<F::Output, HostError> {
+    uring::run(work).map_err(explain_ring_failure)
+}
+
 pub fn explain_ring_failure(error: io::Error) -> HostError {
     HostError(match is_blocked(&error) {
         true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),

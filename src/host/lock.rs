@@ -1,4 +1,4 @@
-//! Keeps two processes out of one data directory.
+//! Keeps two processes out of one data directory, and a node out of one that is not whole.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -9,6 +9,19 @@ use super::{HostError, patiently};
 
 /// A killed process keeps its lock until a sync that it had started has finished.
 const LONGEST_DEATH: Duration = Duration::from_secs(120);
+
+/// A file that is in a data directory from the start of an import to its end.
+pub const UNFINISHED_IMPORT: &str = "import.unfinished";
+
+pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
+    if data_dir.join(UNFINISHED_IMPORT).exists() {
+        let dir = data_dir.display();
+        return Err(HostError(format!(
+            "an import into {dir} was interrupted; run `raudal log import` again"
+        )));
+    }
+    Ok(())
+}
 
 /// Creates the directory if need be. It returns its absolute path, and the file that holds the lock.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
+pub use limits::{check_io_uring, on_ring};
+pub use lock::{UNFINISHED_IMPORT, lock};
 pub use ports::{HostPort, Listen};
 
 use crate::config::NodeConfig;
@@ -64,6 +66,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
     forward_signals(events_to.clone()).map_err(failed("watch for signals"))?;
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
+    lock::check_whole(&data_dir)?;
     config.data_dir = data_dir;
     let (listeners, addresses) = host.listen.bind(cores.len(), &config.settings)?;
     let mut cluster_listener = None;
@@ -97,7 +100,9 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     while running > 0 {
         match events.recv().map_err(failed("hear from the shards"))? {
             Event::Ready => starting -= 1,
-            Event::Signal if stopper.take().is_some() => tracing::info!("stopping"),
+            Event::Signal if stopper.take().is_some() => {
+                tracing::info!("stopping");
+            }
             Event::Signal => tracing::info!("still draining and syncing; only SIGKILL cuts that short"),
             Event::Stopped(stopped) => {
                 (running, stopper, outcome) = (running - 1, None, outcome.and(stopped))

@@ -18,6 +18,7 @@ pub enum FindError {
     NotALog(PathBuf),
 }
 
+#[derive(Clone)]
 pub struct SegmentFile {
     pub path: PathBuf,
     pub base: Offset,

@@ -11,6 +11,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub use files::{FindError, SegmentFile, find_partitions, locked_data_dir};
+pub use reader::SegmentReader;
 pub use walk::walk;
 
 use crate::batch::Header;

@@ -57,6 +57,18 @@ impl<'a> SegmentReader<'a> {
         Ok(Piece::Unsound(format!("{problem}; {sequel}"), resumed.map(|(_, offset)| offset)))
     }
 
+    /// Reads the next batch, or stays where it is and says why there is none.
+    pub fn read_sound(&mut self) -> io::Result<Result<(Header, &[u8]), BatchError>> {
+        let start = self.byte;
+        Ok(match self.frame_at(start)? {
+            Ok(header) if self.checksum_holds(start, &header)? => {
+                self.byte += header.size_bytes as u64;
+                Ok((header, self.bytes(start, header.size_bytes)?))
+            }
+            framed => Err(framed.err().unwrap_or(BatchError::Checksum)),
+        })
+    }
+
     /// The first sound batch from `from` on. Its offset must be plausible, as a value may hold a batch too.
     fn find_batch(&mut self, from: u64, after: Offset) -> io::Result<Option<(u64, Offset)>> {
         let plausible = after..=self.segment.base + i32::MAX.into();
@@ -91,7 +103,7 @@ impl<'a> SegmentReader<'a> {
     }
 
     /// `len` bytes from `byte` on, which lie within the file.
-    fn bytes(&mut self, byte: u64, len: usize) -> io::Result<&[u8]> {
+    pub fn bytes(&mut self, byte: u64, len: usize) -> io::Result<&[u8]> {
         if byte < self.window_byte || byte + len as u64 > self.window_byte + self.window.len() as u64 {
             let ahead = (self.segment.size_bytes - byte).min(WINDOW_BYTES as u64) as usize;
             self.window.resize(len.max(ahead), 0);

@@ -39,6 +39,7 @@ pub use directory::{
     parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, set_aside, sweep,
 };
 pub use read::{Found, Slice};
+pub use segment::{LOG, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use transactions::Seal;
 

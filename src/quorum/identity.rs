@@ -42,7 +42,9 @@ impl Identity {
         };
         let refusal = match (value("raudal.format"), value("node.id")) {
             (None, Some(_)) if value("version").is_some() => {
-                format!("{dir} is an Apache Kafka log directory; choose another --data-dir")
+                format!(
+                    "{dir} is an Apache Kafka log directory; choose another --data-dir, which `raudal log import` can fill from it"
+                )
             }
             (Some(format), _) if format != FORMAT_VERSION.to_string() => format!(
                 "{dir} has data format {format}, and this release reads only format {FORMAT_VERSION}; run the release that wrote it, or a later one"

@@ -10,7 +10,7 @@ use super::wal::Wal;
 use super::{ELECTION_TICKS, Quorum, QuorumError, SNAPSHOT_FILE, SNAPSHOT_MAGIC, damaged, read_required};
 use crate::env::{At, Disk, replace_file};
 use crate::ids::{NodeId, Uuid};
-use crate::metadata::Founding;
+use crate::metadata::{Founding, Record};
 use crate::stored;
 
 const DIR: &str = "metadata";
@@ -32,8 +32,22 @@ impl<D: Disk> Quorum<D> {
     ///
     /// It writes the identity last, so that a crash on the way leaves a directory that counts as unused.
     pub async fn create(data_dir: &Path, node: NodeId, cluster: Option<Uuid>) -> Result<(), QuorumError> {
+        Self::create_with(data_dir, node, cluster, Vec::new()).await
+    }
+
+    /// Founds a cluster of one node that starts with `records`.
+    pub async fn found(data_dir: &Path, node: NodeId, records: Vec<Record>) -> Result<(), QuorumError> {
+        Self::create_with(data_dir, node, None, records).await
+    }
+
+    async fn create_with(
+        data_dir: &Path,
+        node: NodeId,
+        cluster: Option<Uuid>,
+        mut records: Vec<Record>,
+    ) -> Result<(), QuorumError> {
         let (dir, identity) = (data_dir.join(DIR), Identity::generate::<D>(node, cluster));
-        let records = vec![Founding { cluster_id: identity.cluster_id }.into()];
+        records.insert(0, Founding { cluster_id: identity.cluster_id }.into());
         let snapshot = match cluster {
             None => StoredSnapshot {
                 index: 1,

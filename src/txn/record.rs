@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Ending;
 use crate::ids::ProducerId;
 use crate::wire::{DecodeError, Reader, TransactionTopic, Wire, Writer, structs};
 
@@ -96,6 +97,17 @@ impl Record {
         VALUE_VERSION.write(to);
         txn.write(to);
         true
+    }
+
+    /// Its id, and the decision in it if that still awaits its markers.
+    pub fn into_ending(self) -> (Arc<str>, Option<Ending>) {
+        let ending = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| Ending {
+            id: self.id.clone(),
+            producer: (txn.producer_id, txn.epoch),
+            commits: txn.state.commits(),
+            topics: txn.topics.unwrap_or_default(),
+        });
+        (self.id, ending)
     }
 
     /// Gives `None` for a kind of key that is not known.

@@ -44,6 +44,8 @@ mod groups_coordinator;
 mod groups_migration;
 mod groups_recovery;
 mod idempotence;
+mod import_records;
+mod import_sources;
 mod leaders;
 mod log_dirs;
 mod metadata;

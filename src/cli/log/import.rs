@@ -1,0 +1,90 @@
+//! `raudal log import`: its arguments, and what it prints.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::progress_bar;
+use crate::cli::Outcome;
+use crate::cli::records::{Stdout, counted};
+use crate::cli::text::{cell, joined, printable, write_line, write_table};
+use crate::ids::NodeId;
+use crate::import::{Import, Options, Report, TopicReport, Totals};
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// Kafka's log.dirs, of one broker or of several in one cluster
+    #[arg(value_name = "KAFKA_DIR", required = true, value_delimiter = ',')]
+    log_dirs: Vec<PathBuf>,
+    /// The new data directory, which must be missing or empty
+    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
+    data_dir: PathBuf,
+    /// Kafka's metadata.log.dir [default: the newest metadata in the log directories]
+    #[arg(long, value_name = "DIR")]
+    metadata_dir: Option<PathBuf>,
+    /// The id of the node that will serve the data directory
+    #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", default_value_t = 1, value_parser = clap::value_parser!(u16).range(..=i64::from(NodeId::MAX.0)))]
+    node_id: u16,
+    /// Leave a topic out; may be repeated
+    #[arg(long, value_name = "TOPIC", value_delimiter = ',')]
+    exclude: Vec<String>,
+    /// Go on although partitions are missing, out of sync or partly in remote storage
+    #[arg(long)]
+    partial: bool,
+    /// Read and check everything, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let ImportArgs { log_dirs, data_dir, metadata_dir, node_id, exclude, partial, dry_run } = args;
+    let place = data_dir.display().to_string();
+    let import = Import::prepare(Options {
+        log_dirs,
+        metadata_dir,
+        data_dir,
+        node_id: NodeId(node_id),
+        excluded: exclude,
+        is_partial: partial,
+        is_dry_run: dry_run,
+    })?;
+    let progress = progress_bar(import.work_bytes());
+    let report = import.run(progress.clone());
+    progress.finish_and_clear();
+    let report = report?;
+    if json {
+        return write_json(&report, out);
+    }
+    // First, so that a closed pipe cannot swallow them.
+    report.warnings().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let rows =
+        report.topics.iter().map(|TopicReport { name, partitions, records, bytes, settings, .. }| {
+            let settings = joined(settings.iter().map(|(name, value)| format!("{name}={value}")), " ");
+            [
+                name.clone(),
+                partitions.to_string(),
+                records.to_string(),
+                bytes.to_string(),
+                cell(Some(settings)),
+            ]
+        });
+    write_table(["TOPIC", "PARTITIONS", "RECORDS", "BYTES", "SETTINGS"], rows, out)?;
+    let Totals { topics, records, groups, offsets, .. } = report.totals;
+    let summary = format!(
+        "{} {} with {}, and {} with {}, into {place}.",
+        if dry_run { "Would import" } else { "Imported" },
+        counted(topics, "topic", "topics"),
+        counted(records, "record", "records"),
+        counted(groups, "group", "groups"),
+        counted(offsets, "offset", "offsets"),
+    );
+    Ok(write_line(summary, out)?)
+}
+
+fn write_json(report: &Report, out: &mut Stdout) -> Outcome {
+    report.warnings().try_for_each(|warning| write_line(json!({ "warning": warning }), out))?;
+    report.topics.iter().try_for_each(|topic| write_line(json!({ "topic": topic }), out))?;
+    Ok(writeln!(out, "{}", json!({ "totals": report.totals }))?)
+}

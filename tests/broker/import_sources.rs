@@ -1,0 +1,186 @@
+//! Which directories `raudal log import` takes, what it reads in their metadata, and what it refuses.
+
+use std::fs::{self, File};
+
+use raudal::batch::{Header, filler};
+use raudal::ids::{LeaderEpoch, Offset, Uuid};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use serde_json::{Value, json};
+
+use crate::encoded;
+use crate::support::*;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+fn with_one_record() -> (KafkaDir, Topic) {
+    let mut kafka = KafkaDir::new(1);
+    let topic = kafka.topic("orders", 1);
+    kafka.append(&segment(&topic, 0, 0), batch_at(0, "a=1"));
+    (kafka, topic)
+}
+
+#[test]
+fn settings_are_kept_or_told_of_and_a_dry_run_writes_nothing() {
+    let (mut kafka, topic) = with_one_record();
+    for (name, value) in [("retention.ms", "-1"), ("segment.ms", "5"), ("message.format.version", "3.0")] {
+        kafka.set((TOPIC, "orders"), name, Some(value));
+    }
+    kafka.set((TOPIC, "orders"), "segment.ms", None);
+    kafka.set((BROKER, ""), "min.insync.replicas", Some("1"));
+    kafka.set((BROKER, ""), "log.retention.bytes", Some("700"));
+    kafka.set((BROKER, "1"), "log.retention.bytes", Some("800"));
+    kafka.set((BROKER, "1"), "listener.name.a.ssl.key.password", Some("secret"));
+    kafka.record(11, encoded!(true, "ann".to_owned(), 1i8));
+    kafka.record(11, encoded!(true, "bob".to_owned(), 1i8));
+    kafka.record(22, encoded!(true, "bob".to_owned(), 1i8, 0u8));
+    kafka.record(18, encoded!(true, Uuid([1; 16]), 2i8, "orders".to_owned(), 3i8, "User:ann".to_owned()));
+    kafka.record(99, vec![]);
+
+    let target = temp_dir();
+    let printed = kafka.import_into(&target.path().join("new"), &["--dry-run", "--json"]).assert_succeeds();
+
+    assert_eq!(fs::read_dir(target.path()).unwrap().count(), 0);
+    let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let [warnings @ .., imported, totals] = &lines[..] else { panic!("{printed}") };
+    let examples: Vec<_> = warnings.iter().map(|line| line["warning"]["examples"].clone()).collect();
+    assert_eq!(
+        json!(examples),
+        json!([["User:ann on orders"], ["ann"], ["type 99"], ["broker 1"], ["orders"]])
+    );
+    assert!(printed.contains("message.format.version is not a setting") && !printed.contains("secret"));
+    assert_eq!(imported["topic"]["settings"], json!({ "retention.ms": "-1" }));
+    assert_eq!((&totals["totals"]["topics"], &totals["totals"]["records"]), (&json!(1), &json!(1)));
+
+    let (node, _) = kafka.imported(&[]);
+    let mut admin = node.connect();
+    assert_eq!(admin.describe("orders").topic_id, topic.id);
+    for (name, value, source) in
+        [("retention.ms", "-1", 1), ("retention.bytes", "800", 3), ("min.insync.replicas", "1", 5)]
+    {
+        admin.assert_setting((TOPIC, "orders"), name, value, source);
+    }
+}
+
+#[test]
+fn deleted_topics_leftovers_and_unfinished_metadata_transactions_are_left_out() {
+    let (mut kafka, old) = with_one_record();
+    kafka.set((TOPIC, "orders"), "retention.ms", Some("5"));
+    kafka.record(9, encoded!(true, old.id, 0u8));
+    let new = kafka.placed_topic("orders", &[(&[1], 1)]);
+    for (name, end) in [("kept", Some(24)), ("aborted", Some(25)), ("unfinished", None)] {
+        kafka.record(23, vec![0]);
+        kafka.topic(name, 1);
+        end.inspect(|&kind| kafka.record(kind, vec![0]));
+    }
+    kafka.append("orders-0.0123-delete/00000000000000000000.log", batch_at(0, "a=1"));
+    kafka.append("orders-0.4567-future/00000000000000000000.log", batch_at(0, "a=1"));
+    kafka.assert_refused(&[], &["in none of the directories: orders-0"]);
+
+    let (node, warnings) = kafka.imported(&["--partial"]);
+
+    assert_eq!(node.run("topic list", ""), "kept\norders\n");
+    assert_eq!(node.partition(&new, 0).end_offset(), 0);
+    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "604800000", 5);
+    for words in ["orders-0.0123-delete, orders-0.4567-future", "no current topic", "/aborted-0", "/orders-0"]
+    {
+        assert!(warnings.contains(words), "{warnings}");
+    }
+}
+
+#[test]
+fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
+    let (mut kafka, _) = with_one_record();
+    let control = |offset| {
+        let empty = filler(Offset(offset), Offset(offset), LeaderEpoch(0));
+        Header { attributes: 0x20, ..empty }.sealed(&[]).encode().to_vec()
+    };
+    let (records, name) =
+        (fs::read(kafka.path(METADATA_LOG)).unwrap(), "00000000000000000040-0000000000.checkpoint");
+    let snapshot = format!("__cluster_metadata-0/{name}");
+    kafka.append(&snapshot, [control(0), records].concat());
+    kafka.assert_refused(&[], &[name, "cut short"]);
+    kafka.append(&snapshot, control(3));
+    kafka.append("__cluster_metadata-0/00000000000000000050-0000000000.checkpoint.part", "half");
+    fs::remove_file(kafka.path(METADATA_LOG)).unwrap();
+    kafka.metadata_end = 38;
+    kafka.placed_topic("in-the-snapshot-and-deleted-since", &[(&[1], 1)]);
+    kafka.topic("later", 1);
+    assert_eq!(kafka.imported(&[]).0.run("topic list", ""), "later\norders\n");
+
+    fs::remove_file(kafka.path(&snapshot)).unwrap();
+    kafka.assert_refused(&[], &["neither a snapshot nor a segment holds offset 0"]);
+}
+
+#[test]
+fn each_partition_comes_from_a_broker_that_was_in_sync() {
+    let (first, second, mut controller) = (KafkaDir::new(1), KafkaDir::new(2), KafkaDir::new(3));
+    let topic = controller.placed_topic("orders", &[(&[1, 2], 1), (&[2, 1], 1), (&[2], 1), (&[3, 1], 2)]);
+    for (kafka, words, indexes) in [(&first, "from=1", [0, 1, 3]), (&second, "from=2", [0, 1, 2])] {
+        for index in indexes {
+            kafka.hold(&topic, index);
+            kafka.append(&segment(&topic, index, 0), batch_at(0, words));
+        }
+    }
+    let origins = |args: &[&str]| {
+        let (node, _) = first.imported(args);
+        [0, 1, 2, 3].map(|index| values(&node.partition(&topic, index).read_all()).concat())
+    };
+    let metadata = ["--metadata-dir", controller.root()];
+
+    first.assert_refused(&[], &["found no __cluster_metadata-0", "--metadata-dir"]);
+    first.assert_refused(
+        &metadata,
+        &["directories: orders-2 (see broker 2)", "sync: orders-1 (see broker 2)"],
+    );
+    assert_eq!(origins(&[metadata[0], metadata[1], "--partial"]), ["1", "1", "", "1"]);
+    assert_eq!(origins(&[metadata[0], metadata[1], second.root()]), ["1", "2", "2", "1"]);
+    // A broker's own copy of the metadata may be behind.
+    first.append(METADATA_LOG, "");
+    assert_eq!(origins(&[controller.root(), second.root()]), ["1", "2", "2", "1"]);
+}
+
+#[test]
+fn a_source_that_is_running_foreign_tiered_or_ambiguous_is_refused() {
+    let (mut kafka, topic) = with_one_record();
+    let lock = File::create(kafka.path(".lock")).unwrap();
+    fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive).unwrap();
+    kafka.assert_refused(&[], &["Kafka is running in"]);
+    drop(lock);
+
+    let other = KafkaDir::new(1);
+    other.hold(&topic, 0);
+    kafka.assert_refused(&[other.root()], &["both broker 1's copy"]);
+    for (text, words) in [
+        ("version=1\nnode.id=1\ncluster.id=second", "one cluster at a time"),
+        ("version=0\nbroker.id=1\ncluster.id=first", "ZooKeeper"),
+        ("raudal.format=1\nnode.id=1", "Raudal's already"),
+    ] {
+        fs::write(other.path("meta.properties"), text).unwrap();
+        kafka.assert_refused(&[other.root()], &[words]);
+    }
+    kafka.assert_refused(&[other.path("orders-0").to_str().unwrap()], &["has no meta.properties"]);
+
+    kafka.set((TOPIC, "orders"), "remote.storage.enable", Some("true"));
+    kafka.assert_refused(&[], &["only in remote storage: orders"]);
+    kafka.placed_topic("../out", &[(&[1], 1)]);
+    kafka.assert_refused(&["--partial"], &["that no topic can have"]);
+}
+
+#[test]
+fn only_an_empty_or_interrupted_target_is_filled_and_an_interrupted_one_is_never_served() {
+    let (kafka, topic) = with_one_record();
+    kafka.import_into(&kafka.path("new/data"), &[]).assert_fails_with(&["is inside Kafka's"]);
+    assert!(!kafka.path("new").exists());
+    let (mut node, _) = kafka.imported(&[]);
+    node.partition(&topic, 0).put(0, "b=1");
+    node.stop(Stop::Terminate);
+    kafka.import_into(&node.dir(), &[]).assert_fails_with(&["is not empty"]);
+
+    fs::write(node.dir().join("import.unfinished"), "").unwrap();
+    Process::spawn(&mut serve(&node.dir(), 1, &[])).assert_fails_with(&["was interrupted"]);
+    kafka.import_into(&node.dir(), &["--node-id", "7"]).assert_succeeds();
+
+    node.start_again(1, &["--node-id", "7"]);
+    assert_eq!(node.partition(&topic, 0).offsets(), [0]);
+}
