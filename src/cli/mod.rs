@@ -9,6 +9,7 @@ mod doctor;
 mod group;
 mod interrupt;
 mod log;
+mod manual;
 mod patience;
 mod produce;
 mod record_json;
@@ -19,6 +20,7 @@ mod topic;
 mod user;
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -55,10 +57,14 @@ enum Command {
     Acl(acl::AclArgs),
     /// Examine a running cluster, or this host, and say what needs attention
     Doctor(doctor::DoctorArgs),
-    /// Print or check the files of a stopped node
+    /// Print or check the files of a stopped node, or import a stopped Kafka's
     Log(log::LogArgs),
     /// Measure any Kafka-compatible broker under load
     Bench(Box<bench::BenchArgs>),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a directory
+    Man { dir: PathBuf },
 }
 
 impl Cli {
@@ -75,6 +81,8 @@ impl Cli {
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => bench::run(*args),
+            Command::Completions { shell } => manual::completions(shell),
+            Command::Man { dir } => manual::pages(&dir),
         };
         outcome.map(|()| ExitCode::SUCCESS)
     }

@@ -2,6 +2,7 @@
 
 pub mod limits;
 mod lock;
+mod notify;
 mod ports;
 
 use std::io;
@@ -83,6 +84,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (node_id, version) = (config.node_id, env!("CARGO_PKG_VERSION"));
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
+    notify::tell(notify::STARTING);
     let (seeds, stopper) = node::plan::<Uring>(config, addresses.clone());
     for (((seed, listener), &core), address) in seeds.into_iter().zip(listeners).zip(&cores).zip(&addresses) {
         let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
@@ -102,6 +104,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
             Event::Ready => starting -= 1,
             Event::Signal if stopper.take().is_some() => {
                 tracing::info!("stopping");
+                notify::tell(notify::STOPPING);
             }
             Event::Signal => tracing::info!("still draining and syncing; only SIGKILL cuts that short"),
             Event::Stopped(stopped) => {
@@ -111,6 +114,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         let ready_now = starting == 0 && stopper.is_some();
         if !is_ready.swap(ready_now, Ordering::Relaxed) && ready_now {
             tracing::info!("ready");
+            notify::tell(notify::READY);
         }
     }
     outcome
