@@ -6,6 +6,7 @@
 pub mod api;
 pub mod batch;
 pub mod bench;
+pub mod channel;
 pub mod cli;
 pub mod client;
 pub mod config;

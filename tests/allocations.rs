@@ -72,7 +72,7 @@ fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {
-            seeds.remove(0).run(uring::TcpListener::new(listener).unwrap(), None, || ()).await
+            seeds.remove(0).run(vec![uring::TcpListener::new(listener).unwrap()], None, || ()).await
         })
     });
 

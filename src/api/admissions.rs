@@ -1,9 +1,11 @@
 //! Gets a transactional produce's batches admitted by their coordinator, all in one errand.
 
+use super::Rights;
 use crate::batch::Header;
 use crate::env::Env;
 use crate::errand::{Admission, enlist};
 use crate::ids::LeaderEpoch;
+use crate::security::acl::{Operation, ResourceType};
 use crate::shard::Shard;
 use crate::wire::{ApiError, ErrorCode, ProduceRequest};
 
@@ -15,6 +17,7 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// another producer than the first.
 pub async fn admit<E: Env>(
     shard: &Shard<E>,
+    rights: &Rights<'_>,
     id: &str,
     request: &ProduceRequest,
     frame: &[u8],
@@ -27,7 +30,9 @@ pub async fn admit<E: Env>(
         } else {
             shard.topics().named(&topic.name)
         };
-        let hosted = hosted.ok().filter(|hosted| !hosted.topic.is_internal());
+        let hosted = hosted.ok().filter(|it| {
+            !it.topic.is_internal() && rights.may(Operation::Write, ResourceType::Topic, &it.topic.name)
+        });
         wanted.extend(topic.partition_data.iter().map(|partition| {
             let header = Header::parse(partition.records.in_frame(frame)).ok()??;
             let own = header.is_transactional().then_some((header.producer_id, header.producer_epoch))?;

@@ -1,7 +1,8 @@
 //! ConsumerGroupDescribe: the members of consumer-protocol groups, with what they have and should have.
 
-use super::{Call, Close, GROUP_OPERATIONS, distinct, named_group, operations_if};
+use super::{Call, Close, distinct, named_group};
 use crate::env::Env;
+use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 use crate::wire::{
     ApiError, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribedConsumerGroup,
@@ -10,11 +11,12 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ConsumerGroupDescribeRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ConsumerGroupDescribeResponse, Close> {
-    let authorized_operations = operations_if(request.include_authorized_operations, GROUP_OPERATIONS);
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids, |id| id) {
+        let authorized_operations =
+            call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
         let described = async {
             named_group(shard, id)?.run(|groups, turn| groups.describe_consumer(id, turn.image)).await?
         };

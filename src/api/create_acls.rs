@@ -1,6 +1,6 @@
 //! CreateAcls: the controller decides, and the reply waits until every shard has applied that.
 
-use super::{Call, Close};
+use super::{Call, Close, check_acls_are_on};
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{CreateAclsRequest, CreateAclsResponse, CreatedAcl};
@@ -10,7 +10,11 @@ pub async fn answer<E: Env>(
     request: CreateAclsRequest,
     _call: &Call<'_, E>,
 ) -> Result<CreateAclsResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    let decided = async {
+        check_acls_are_on(shard)?;
+        shard.control(&request).await
+    };
+    Ok(decided.await.unwrap_or_else(|error| {
         let refused = CreatedAcl { error_code: error.code, error_message: Some(error.reason) };
         CreateAclsResponse { throttle_time_ms: 0, results: vec![refused; request.creations.len()] }
     }))

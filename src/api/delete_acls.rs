@@ -1,6 +1,6 @@
 //! DeleteAcls: the controller decides, and the reply waits until every shard has applied that.
 
-use super::{Call, Close};
+use super::{Call, Close, check_acls_are_on};
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{DeleteAclsRequest, DeleteAclsResponse, DeletedAcls};
@@ -10,7 +10,11 @@ pub async fn answer<E: Env>(
     request: DeleteAclsRequest,
     _call: &Call<'_, E>,
 ) -> Result<DeleteAclsResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    let decided = async {
+        check_acls_are_on(shard)?;
+        shard.control(&request).await
+    };
+    Ok(decided.await.unwrap_or_else(|error| {
         let refused =
             DeletedAcls { error_code: error.code, error_message: Some(error.reason), matching_acls: vec![] };
         DeleteAclsResponse { throttle_time_ms: 0, filter_results: vec![refused; request.filters.len()] }

@@ -10,9 +10,7 @@ pub async fn answer<E: Env>(
     mut request: DeleteTopicsRequest,
     _call: &Call<'_, E>,
 ) -> Result<DeleteTopicsResponse, Close> {
-    request.topics.extend(
-        request.topic_names.drain(..).map(|name| TopicToDelete { name: Some(name), ..Default::default() }),
-    );
+    request.name_topics_in_one_way();
     Ok(shard.control(&request).await.unwrap_or_else(|error| {
         let (error_code, error_message) = (error.code, Some(error.reason));
         let refuse = |TopicToDelete { name, topic_id }| DeletedTopic {
@@ -26,4 +24,13 @@ pub async fn answer<E: Env>(
             responses: request.topics.into_iter().map(refuse).collect(),
         }
     }))
+}
+
+impl DeleteTopicsRequest {
+    /// Moves the names of the older versions to where the newest has them.
+    pub(super) fn name_topics_in_one_way(&mut self) {
+        self.topics.extend(
+            self.topic_names.drain(..).map(|name| TopicToDelete { name: Some(name), ..Default::default() }),
+        );
+    }
 }

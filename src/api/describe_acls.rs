@@ -1,6 +1,6 @@
 //! DescribeAcls: the ACLs that a filter selects, by pattern.
 
-use super::{Call, Close};
+use super::{Call, Close, check_acls_are_on};
 use crate::env::Env;
 use crate::security::acl::{Acl, Filter};
 use crate::shard::Shard;
@@ -11,7 +11,7 @@ pub async fn answer<E: Env>(
     request: DescribeAclsRequest,
     _call: &Call<'_, E>,
 ) -> Result<DescribeAclsResponse, Close> {
-    let filter = match Filter::new(&request) {
+    let filter = match check_acls_are_on(shard).and_then(|()| Filter::new(&request)) {
         Ok(filter) => filter,
         Err(error) => {
             let (error_code, error_message) = (error.code, Some(error.reason));

@@ -1,14 +1,15 @@
 //! DescribeCluster: lists every shard as a broker.
 
-use super::{CLUSTER_OPERATIONS, Call, Close, operations_if};
+use super::{Call, Close};
 use crate::env::Env;
+use crate::security::acl::{CLUSTER_NAME, ResourceType};
 use crate::shard::Shard;
 use crate::wire::{DescribeClusterRequest, DescribeClusterResponse, DescribedBroker, Endpoint, ErrorCode};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeClusterRequest,
-    _call: &Call<'_, E>,
+    &Call { door, rights, .. }: &Call<'_, E>,
 ) -> Result<DescribeClusterResponse, Close> {
     const BROKERS: i8 = 1;
     const CONTROLLERS: i8 = 2;
@@ -22,18 +23,19 @@ pub async fn answer<E: Env>(
     }
     let image = shard.image();
     let brokers = image.replicas().filter_map(|replica| {
-        let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker())?;
+        let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker(), door)?;
         let is_fenced = !image.is_live(replica.node);
         let is_listed = !is_fenced || request.include_fenced_brokers || replica.node == shard.config.node_id;
         is_listed.then_some(DescribedBroker { broker_id: node_id, host, port, rack, is_fenced })
     });
     Ok(DescribeClusterResponse {
         cluster_id: image.cluster_id.to_string(),
-        controller_id: image.admin_broker(shard.config.node_id),
+        controller_id: image.admin_broker(shard.config.node_id, door),
         brokers: brokers.collect(),
-        cluster_authorized_operations: operations_if(
+        cluster_authorized_operations: rights.operations_if(
             request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            ResourceType::Cluster,
+            CLUSTER_NAME,
         ),
         ..Default::default()
     })

@@ -55,11 +55,9 @@ fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Ve
             Ok(layers.describe_topic(&image.topics.get(name).ok_or_else(unknown)?.overrides))
         }
         resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
-        resource_type::BROKER => match name.parse().ok().and_then(|id| image.endpoint(BrokerId(id))) {
-            Some(endpoint)
-                if endpoint.node_id.split().is_some_and(|(node, _)| node == shard.config.node_id) =>
-            {
-                Ok(layers.describe_broker(&shard.config, endpoint.node_id))
+        resource_type::BROKER => match name.parse().ok().map(BrokerId).filter(|id| image.has_broker(*id)) {
+            Some(broker) if broker.split().is_some_and(|(node, _)| node == shard.config.node_id) => {
+                Ok(layers.describe_broker(&shard.config, broker))
             }
             _ => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),
         },

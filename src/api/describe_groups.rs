@@ -1,7 +1,8 @@
 //! DescribeGroups: the state and members of classic groups.
 
-use super::{Call, Close, GROUP_OPERATIONS, distinct, operations_if};
+use super::{Call, Close, distinct};
 use crate::env::Env;
+use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 use crate::wire::{ApiError, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup};
 
@@ -12,9 +13,10 @@ pub async fn answer<E: Env>(
     request: DescribeGroupsRequest,
     call: &Call<'_, E>,
 ) -> Result<DescribeGroupsResponse, Close> {
-    let authorized_operations = operations_if(request.include_authorized_operations, GROUP_OPERATIONS);
     let mut groups = Vec::new();
     for id in distinct(&request.groups, |id| id) {
+        let authorized_operations =
+            call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
         let described = match shard.groups.run(id, |groups, _| groups.describe_classic(id)).await {
             Ok(Ok(described)) => DescribedGroup { authorized_operations, ..described },
             Ok(Err(not_found)) => {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Call, Close, TOPIC_OPERATIONS};
+use super::{Call, Close};
 use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::metadata::{Image, Partition};
+use crate::security::acl::{Operation, ResourceType};
 use crate::shard::Shard;
 use crate::wire::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, DescribedPartition,
@@ -15,7 +16,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeTopicPartitionsRequest,
-    _call: &Call<'_, E>,
+    &Call { rights, .. }: &Call<'_, E>,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
     let image = shard.image();
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -33,7 +34,7 @@ pub async fn answer<E: Env>(
         return Ok(response);
     }
     if names.is_empty() {
-        names.extend(image.topics.keys().map(AsRef::as_ref));
+        names.extend(image.topics.keys().map(AsRef::as_ref).filter(|name| rights.may_see_topic(name)));
     }
     let cursor = request.cursor.clone().unwrap_or_default();
     let mut room =
@@ -42,6 +43,10 @@ pub async fn answer<E: Env>(
         if room == 0 {
             response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: 0 });
             break;
+        }
+        if let Err(code) = rights.need(Operation::Describe, ResourceType::Topic, name) {
+            response.topics.push(refused(name, code));
+            continue;
         }
         let Some(topic) = image.topics.get(name) else {
             let code = check_topic_name(name)
@@ -59,7 +64,7 @@ pub async fn answer<E: Env>(
             topic_id: topic.id,
             is_internal: topic.is_internal(),
             partitions,
-            topic_authorized_operations: TOPIC_OPERATIONS,
+            topic_authorized_operations: rights.operations_if(true, ResourceType::Topic, name),
             ..Default::default()
         });
         if next < topic.partitions.len() {

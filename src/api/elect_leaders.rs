@@ -3,24 +3,25 @@
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
-use crate::wire::{ElectLeadersRequest, ElectLeadersResponse, ElectedPartition, ElectedTopic};
+use crate::wire::{ApiError, ElectLeadersRequest, ElectLeadersResponse, ElectedPartition, ElectedTopic};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ElectLeadersRequest,
     _call: &Call<'_, E>,
 ) -> Result<ElectLeadersResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
-        let (error_code, error_message) = (error.code, Some(error.reason));
-        let refuse = |partition_id| ElectedPartition {
-            partition_id,
-            error_code,
-            error_message: error_message.clone(),
-        };
-        let topics = request.topic_partitions.into_iter().flatten().map(|wanted| ElectedTopic {
-            topic: wanted.topic,
-            partition_result: wanted.partitions.into_iter().map(refuse).collect(),
-        });
-        ElectLeadersResponse { throttle_time_ms: 0, error_code, replica_election_results: topics.collect() }
-    }))
+    Ok(shard.control(&request).await.unwrap_or_else(|error| refuse_all(request, error)))
+}
+
+pub fn refuse_all(
+    request: ElectLeadersRequest,
+    ApiError { code: error_code, reason }: ApiError,
+) -> ElectLeadersResponse {
+    let refuse =
+        |partition_id| ElectedPartition { partition_id, error_code, error_message: Some(reason.clone()) };
+    let topics = request.topic_partitions.into_iter().flatten().map(|wanted| ElectedTopic {
+        topic: wanted.topic,
+        partition_result: wanted.partitions.into_iter().map(refuse).collect(),
+    });
+    ElectLeadersResponse { throttle_time_ms: 0, error_code, replica_election_results: topics.collect() }
 }

@@ -5,11 +5,13 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::fetch_source::{divergence, log_for, nearer_replica};
-use super::{Close, Outbox, Peer, add_endpoint, decode};
+use super::fetch_source::{divergence, log_for, nearer_replica, readable};
+use super::throttling::{Quota, sit_out};
+use super::{Close, Outbox, Peer, Rights, add_endpoint, decode};
 use crate::env::{Env, Stream, Subscription, race};
 use crate::ids::{BrokerId, Offset, Uuid};
 use crate::log::{Log, Slice};
+use crate::security::quotas::QuotaKind;
 use crate::shard::{Plan, Refusal, Shard, TopicKey, Wanted};
 use crate::wire::{
     AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse,
@@ -43,12 +45,23 @@ pub struct FetchState<E: Env> {
     /// Each log that was looked at, with its high watermark then.
     watched: Vec<(Rc<Log<E>>, Offset)>,
     subscriptions: Vec<Subscription>,
+    has_met_quota: bool,
 }
 
 impl<E: Env> Default for FetchState<E> {
     fn default() -> Self {
         let (request, response, spare_topics, plan, outcomes, watched, subscriptions) = Default::default();
-        Self { request, response, spare_topics, plan, outcomes, passed_over: None, watched, subscriptions }
+        Self {
+            request,
+            response,
+            spare_topics,
+            plan,
+            outcomes,
+            passed_over: None,
+            watched,
+            subscriptions,
+            has_met_quota: false,
+        }
     }
 }
 
@@ -60,6 +73,17 @@ pub async fn fetch<E: Env>(
     outbox: &mut Outbox<'_, E>,
 ) -> Result<(), Close> {
     decode(header, frame, &mut state.request)?;
+    let (peer, rights) = (outbox.peer, Rights::of(shard, outbox.peer));
+    let quota = Quota::of(shard, peer, QuotaKind::Fetch, frame)?;
+    if let Some(quota) = &quota {
+        let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
+        state.request.max_bytes = state.request.max_bytes.min(burst_bytes);
+        state.request.min_bytes = state.request.min_bytes.min(burst_bytes);
+        // A new connection is no way round a pause.
+        if !std::mem::replace(&mut state.has_met_quota, true) {
+            Box::pin(sit_out(shard, peer, quota.debt(shard, 0))).await;
+        }
+    }
     let now = E::now();
     let session = match state.start(shard, header.version >= FIRST_WITH_TOPIC_IDS, now) {
         Ok(session) => session,
@@ -70,11 +94,13 @@ pub async fn fetch<E: Env>(
     };
     let deadline = now + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
     let mut may_wait = deadline > now;
-    while !state.look(shard, header.version).await && may_wait {
-        may_wait = state.wait(shard, outbox.peer, deadline).await;
+    while !state.look(shard, &rights, header.version).await && may_wait {
+        may_wait = state.wait(shard, peer, deadline).await;
     }
     state.watched.clear();
-    state.compose(shard);
+    state.compose(shard, peer);
+    let record_bytes = || state.outcomes.iter().map(|outcome| outcome.answer.records.len).sum();
+    state.response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, peer, record_bytes()));
     let lives = |id: &i32| shard.sessions.borrow_mut().put_back(*id, std::mem::take(&mut state.plan));
     state.response.session_id = session.filter(lives).unwrap_or(0);
 
@@ -131,7 +157,7 @@ impl<E: Env> FetchState<E> {
     }
 
     /// Works out the reply as things stand, and says whether it should go without waiting.
-    async fn look(&mut self, shard: &Shard<E>, version: i16) -> bool {
+    async fn look(&mut self, shard: &Shard<E>, rights: &Rights<'_>, version: i16) -> bool {
         self.outcomes.clear();
         self.watched.clear();
         self.passed_over = None;
@@ -144,10 +170,7 @@ impl<E: Env> FetchState<E> {
             let place = (self.plan.first + step) % count;
             let Some(((key, index), wanted)) = self.plan.partitions.get_index(place) else { break };
             topic.take_if(|(known, _)| *known != key);
-            let (_, hosted) = topic.get_or_insert_with(|| match key {
-                TopicKey::Id(id) => (key, shard.topics().with_id(*id)),
-                TopicKey::Name(name) => (key, shard.topics().named(name)),
-            });
+            let (_, hosted) = topic.get_or_insert_with(|| (key, readable(shard, rights, key)));
             let mut answer = FetchedPartition {
                 partition_index: *index,
                 high_watermark: Offset::NONE,
@@ -242,7 +265,7 @@ impl<E: Env> FetchState<E> {
     }
 
     /// Turns the outcomes into the response, and notes in the plan what it tells.
-    fn compose(&mut self, shard: &Shard<E>) {
+    fn compose(&mut self, shard: &Shard<E>, peer: &Peer<E>) {
         let FetchResponse { responses, node_endpoints, .. } = &mut self.response;
         self.spare_topics.append(responses);
         node_endpoints.clear();
@@ -254,7 +277,7 @@ impl<E: Env> FetchState<E> {
             if slice.is_some() {
                 self.plan.first = place + 1;
             }
-            add_endpoint(shard, &answer.current_leader, node_endpoints);
+            add_endpoint(shard, peer, &answer.current_leader, node_endpoints);
             if current.as_ref() != Some(key) {
                 current = Some(key.clone());
                 let mut topic = self.spare_topics.pop().unwrap_or_default();

@@ -2,13 +2,31 @@
 
 use std::rc::Rc;
 
+use super::Rights;
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch};
 use crate::log::{Log, Role};
-use crate::shard::{Hosted, Refusal, Shard};
+use crate::security::acl::Operation;
+use crate::shard::{Hosted, Refusal, Shard, TopicKey};
 use crate::wire::{DivergingEpoch, ErrorCode, FetchPartition};
 
 const FIRST_FROM_FOLLOWERS: i16 = 11;
+
+#[inline]
+pub fn readable<E: Env>(
+    shard: &Shard<E>,
+    rights: &Rights<'_>,
+    key: &TopicKey,
+) -> Result<Rc<Hosted<E>>, ErrorCode> {
+    match key {
+        TopicKey::Id(id) => {
+            rights.need_on_topic(Operation::Read, "", Some(*id)).and_then(|()| shard.topics().with_id(*id))
+        }
+        TopicKey::Name(name) => {
+            rights.need_on_topic(Operation::Read, name, None).and_then(|()| shard.topics().named(name))
+        }
+    }
+}
 
 /// The log to read. A follower serves what it can, and leaves every doubt to the leader.
 #[inline]

@@ -5,10 +5,11 @@ use crate::env::Env;
 use crate::group::partition_for;
 use crate::ids::BrokerId;
 use crate::metadata::{INTERNAL_TOPICS, Image};
+use crate::security::door::Door;
 use crate::shard::Shard;
 use crate::wire::{Coordinator, Endpoint, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
 
-const FIRST_WITH_MANY_KEYS: i16 = 4;
+pub const FIRST_WITH_MANY_KEYS: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const SHARE: i8 = 2;
@@ -23,7 +24,7 @@ pub async fn answer<E: Env>(
     }
     let image = shard.image();
     let mut is_explained = false;
-    let mut locate = |key: String| match find(&image, request.key_type, &key) {
+    let mut locate = |key: String| match find(&image, call.door, request.key_type, &key) {
         Ok(Endpoint { node_id, host, port, .. }) => {
             Coordinator { key, node_id, host, port, ..Default::default() }
         }
@@ -48,7 +49,7 @@ pub async fn answer<E: Env>(
     Ok(FindCoordinatorResponse { error_code, error_message, node_id, host, port, ..Default::default() })
 }
 
-fn find(image: &Image, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, &'static str)> {
+fn find(image: &Image, door: &Door, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, &'static str)> {
     let unavailable = |reason| (ErrorCode::COORDINATOR_NOT_AVAILABLE, reason);
     let partitions = match key_type {
         GROUP | TRANSACTION => {
@@ -60,6 +61,6 @@ fn find(image: &Image, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, 
     let leader =
         partitions.map(|partitions| partitions[partition_for(key, partitions.len())].leader_broker());
     leader
-        .and_then(|leader| image.endpoint(leader))
+        .and_then(|leader| image.endpoint(leader, door))
         .ok_or(unavailable("the coordinator's partition has no leader"))
 }

@@ -6,7 +6,7 @@ use crate::group::Answer;
 use crate::shard::Shard;
 use crate::wire::{JoinGroupRequest, JoinGroupResponse};
 
-const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
+pub const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,

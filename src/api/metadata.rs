@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CLUSTER_OPERATIONS, Call, Close, TOPIC_OPERATIONS, operations_if};
+use super::{Call, Close, Rights};
 use crate::controller::{check_not_reserved, check_topic_name};
 use crate::env::Env;
-use crate::ids::Uuid;
+use crate::ids::{BrokerId, Uuid};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
+use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
+use crate::security::door::Door;
 use crate::shard::Shard;
 use crate::wire::{
     CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
@@ -16,7 +18,7 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
-    &Call { version, peer, .. }: &Call<'_, E>,
+    &Call { version, peer, door, rights, .. }: &Call<'_, E>,
 ) -> Result<MetadataResponse, Close> {
     const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
     let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
@@ -27,21 +29,29 @@ pub async fn answer<E: Env>(
         wanted.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
     let may_create =
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
-    let refusals = if may_create { create_missing(shard, &names).await } else { BTreeMap::new() };
+    let refusals = if may_create { create_missing(shard, &names, &rights).await } else { BTreeMap::new() };
 
     let image = shard.image();
     let found: Vec<Result<&Topic, MetadataTopic>> = if wanted.is_none() {
-        image.topics.values().map(|topic| Ok(&**topic)).collect()
-    } else if ids.is_empty() {
-        let refuse = |name: &str| {
-            let code = check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
-            let error_code = code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-            MetadataTopic { error_code, name: Some(name.to_owned()), ..Default::default() }
-        };
-        names
-            .iter()
-            .map(|&name| image.topics.get(name).map(AsRef::as_ref).ok_or_else(|| refuse(name)))
+        image
+            .topics
+            .values()
+            .filter(|topic| rights.may_see_topic(&topic.name))
+            .map(|topic| Ok(&**topic))
             .collect()
+    } else if ids.is_empty() {
+        let find = |name: &str| {
+            rights.need(Operation::Describe, ResourceType::Topic, name)?;
+            let refusal =
+                || check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
+            image.topics.get(name).ok_or_else(|| refusal().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
+        };
+        let refuse = |name: &str, error_code| MetadataTopic {
+            error_code,
+            name: Some(name.to_owned()),
+            ..Default::default()
+        };
+        names.iter().map(|&name| find(name).map(AsRef::as_ref).map_err(|code| refuse(name, code))).collect()
     } else if version < FIRST_WITH_LOOKUP_BY_ID {
         let (error_code, name) = (ErrorCode::INVALID_REQUEST, Some(String::new()));
         ids.iter()
@@ -50,17 +60,22 @@ pub async fn answer<E: Env>(
             })
             .collect()
     } else {
-        let refuse = |topic_id| MetadataTopic {
-            error_code: ErrorCode::UNKNOWN_TOPIC_ID,
-            topic_id,
-            ..Default::default()
+        let find = |id| {
+            rights.need_on_topic(Operation::Describe, "", Some(id))?;
+            image.topic_by_id(id).map(AsRef::as_ref).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
         };
-        ids.iter().map(|&id| image.topic_by_id(id).map(AsRef::as_ref).ok_or_else(|| refuse(id))).collect()
+        let refuse = |topic_id, error_code| MetadataTopic { error_code, topic_id, ..Default::default() };
+        ids.iter().map(|&id| find(id).map_err(|code| refuse(id, code))).collect()
     };
-    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+
+    let operations = |topic: &Topic| {
+        rights.operations_if(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name)
+    };
     let mut topics = Vec::new();
     for topic in found {
-        topics.push(topic.map_or_else(|refusal| refusal, |topic| describe(topic, &image, operations)));
+        topics.push(
+            topic.map_or_else(|refusal| refusal, |topic| describe(topic, &image, door, operations(topic))),
+        );
         E::yield_if_needed().await;
     }
     // If a transactional producer's cached group coordinator leaves the list before a connection to it has
@@ -72,20 +87,29 @@ pub async fn answer<E: Env>(
     };
     let listed = image.replicas().filter(|replica| is_listed(replica.node));
     Ok(MetadataResponse {
-        brokers: listed.filter_map(|replica| image.endpoint(replica.broker())).collect(),
+        brokers: listed.filter_map(|replica| image.endpoint(replica.broker(), door)).collect(),
         cluster_id: Some(image.cluster_id.to_string()),
-        controller_id: image.admin_broker(shard.config.node_id),
+        controller_id: image.admin_broker(shard.config.node_id, door),
         topics,
-        cluster_authorized_operations: operations_if(
+        cluster_authorized_operations: rights.operations_if(
             request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            ResourceType::Cluster,
+            CLUSTER_NAME,
         ),
         ..Default::default()
     })
 }
 
 /// Returns why a topic could not be created, for those where a retry would not help.
-async fn create_missing<E: Env>(shard: &Shard<E>, names: &BTreeSet<&str>) -> BTreeMap<String, ErrorCode> {
+async fn create_missing<E: Env>(
+    shard: &Shard<E>,
+    names: &BTreeSet<&str>,
+    rights: &Rights<'_>,
+) -> BTreeMap<String, ErrorCode> {
+    let absent = names.iter().copied().filter(|name| !rights.has_topic(name) && rights.may_see_topic(name));
+    let (names, denied): (Vec<_>, Vec<_>) = absent.partition(|name| rights.need_to_create(name).is_ok());
+    let mut refusals: BTreeMap<_, _> =
+        denied.into_iter().map(|name| (name.to_owned(), ErrorCode::TOPIC_AUTHORIZATION_FAILED)).collect();
     for internal in INTERNAL_TOPICS.into_iter().filter(|name| names.contains(name)) {
         shard.create_internal_topic(internal).await;
     }
@@ -101,7 +125,7 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &BTreeSet<&str>) -> BTr
     };
     let topics: Vec<_> = missing.map(new).collect();
     if topics.is_empty() {
-        return BTreeMap::new();
+        return refusals;
     }
     let created =
         shard.control(&CreateTopicsRequest { topics, ..Default::default() }).await.unwrap_or_default();
@@ -111,18 +135,27 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &BTreeSet<&str>) -> BTr
         ErrorCode::POLICY_VIOLATION,
     ];
     let refused = created.topics.into_iter().filter(|topic| lasting.contains(&topic.error_code));
-    refused.map(|topic| (topic.name, topic.error_code)).collect()
+    refusals.extend(refused.map(|topic| (topic.name, topic.error_code)));
+    refusals
 }
 
-fn describe(topic: &Topic, image: &Image, topic_authorized_operations: i32) -> MetadataTopic {
-    let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| MetadataPartition {
-        partition_index,
-        leader_id: partition.leader_broker(),
-        leader_epoch: partition.leader_epoch,
-        replica_nodes: partition.replica_brokers(),
-        isr_nodes: partition.brokers_on(&partition.in_sync),
-        offline_replicas: image.offline_brokers(partition),
-        error_code: if partition.has_leader() { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },
+fn describe(topic: &Topic, image: &Image, door: &Door, topic_authorized_operations: i32) -> MetadataTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
+        let (error_code, leader_id) =
+            match image.nodes.get(&partition.leader).map(|node| node.addresses_for(door)) {
+                Some(Some(_)) => (ErrorCode::NONE, partition.leader_broker()),
+                Some(None) => (ErrorCode::LISTENER_NOT_FOUND, BrokerId::NONE),
+                None => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),
+            };
+        MetadataPartition {
+            error_code,
+            partition_index,
+            leader_id,
+            leader_epoch: partition.leader_epoch,
+            replica_nodes: partition.replica_brokers(),
+            isr_nodes: partition.brokers_on(&partition.in_sync),
+            offline_replicas: image.offline_brokers(partition),
+        }
     });
     MetadataTopic {
         name: Some(topic.name.to_string()),

@@ -43,26 +43,39 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod outbox;
+mod peer;
 mod produce;
 mod refusals;
+mod rights;
+mod rules;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
+mod throttling;
 mod txn_offset_commit;
 mod unregister_broker;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::pin::Pin;
 use std::rc::Rc;
 
 use call::Call;
 pub use fetch::{FetchState, fetch};
-pub use outbox::{Outbox, Peer};
+pub use login::{Login, step as log_in_with};
+pub use outbox::Outbox;
+pub use peer::{Holding, Pace, Peer};
 pub use produce::{ProduceState, produce};
+use rights::Rights;
+use rules::Rule;
+pub use throttling::sit_out;
 
 use crate::env::Env;
 use crate::log::LogError;
@@ -77,9 +90,19 @@ pub enum Close {
     #[error("its request is malformed: {0}")]
     Malformed(#[from] DecodeError),
     #[error(
-        "it declared a request of {0} bytes, outside what socket.request.max.bytes allows; is it speaking TLS or HTTP?"
+        "it declared a request of {0} bytes, and socket.request.max.bytes, or before a login sasl.server.max.receive.size, allows {1}; is it speaking TLS or HTTP?"
     )]
-    Size(i32),
+    Size(i32, usize),
+    #[error("its TLS handshake failed: {0}")]
+    Tls(rustls::Error),
+    #[error("it failed to authenticate: {0}")]
+    Authentication(String),
+    #[error("it did not finish its handshake and login within raudal.handshake.timeout.ms")]
+    HandshakeTimeout,
+    #[error("it is too slow with {0} bytes of a request or reply, and the shard is short of memory for them")]
+    Stalled(usize),
+    #[error("it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no room for that")]
+    Backlog(usize),
     #[error("API {} version {} is not supported", .0.api_key, .0.version)]
     Unsupported(RequestHeader),
     #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]
@@ -88,17 +111,6 @@ pub enum Close {
     Storage(#[from] LogError),
     #[error("the node is stopping")]
     Stopping,
-}
-
-/// Without an authorizer, every operation that applies is allowed. The bits are Kafka's ACL operations:
-/// read 3, write 4, create 5, delete 6, alter 7, describe 8, cluster action 9, describe configs 10,
-/// alter configs 11, idempotent write 12.
-const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
-
-fn operations_if(asked: bool, operations: i32) -> i32 {
-    if asked { operations } else { OPERATIONS_OMITTED }
 }
 
 /// Each item whose key has not come before. Answering those alone keeps a small request from asking
@@ -111,6 +123,12 @@ fn distinct<'a, T, K: Ord + 'a>(items: &'a [T], key: impl Fn(&'a T) -> &'a K) ->
 /// The coordinator for an API that, unlike those for offsets, takes no empty group id.
 fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
     if group.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { shard.groups.host_of(group) }
+}
+
+/// ACLs that nobody enforces would only look like protection.
+fn check_acls_are_on<E: Env>(shard: &Shard<E>) -> Result<(), ApiError> {
+    let reason = "this node enforces no ACLs; start it with --acls";
+    shard.config.security.has_acls.then_some(()).ok_or_else(|| ErrorCode::SECURITY_DISABLED.because(reason))
 }
 
 /// The code for a transactional producer, whose version may predate `PRODUCER_FENCED`.
@@ -131,9 +149,14 @@ fn decode<R: Request>(header: RequestHeader, frame: &[u8], request: &mut R) -> R
 }
 
 /// Adds the address of a hinted leader to a reply's list, once.
-fn add_endpoint<E: Env>(shard: &Shard<E>, leader: &CurrentLeader, endpoints: &mut Vec<Endpoint>) {
+fn add_endpoint<E: Env>(
+    shard: &Shard<E>,
+    peer: &Peer<E>,
+    leader: &CurrentLeader,
+    endpoints: &mut Vec<Endpoint>,
+) {
     if leader.leader_id.0 >= 0 && endpoints.iter().all(|endpoint| endpoint.node_id != leader.leader_id) {
-        endpoints.extend(shard.image().endpoint(leader.leader_id));
+        endpoints.extend(shard.image().endpoint(leader.leader_id, &shard.config.security.doors[peer.door]));
     }
 }
 
@@ -147,29 +170,49 @@ macro_rules! apis {
             ]
         }
 
-        /// Answers any request other than Produce and Fetch, which the connection calls itself.
-        pub async fn answer<E: Env>(
-            shard: &Shard<E>,
+        /// Answers any request other than Produce and Fetch, which the connection calls itself. Each API
+        /// gets a future of its own size.
+        pub fn answer<'a, E: Env>(
+            shard: &'a Shard<E>,
             header: RequestHeader,
-            frame: &[u8],
-            outbox: &mut Outbox<'_, E>,
-        ) -> Result<(), Close> {
+            frame: &'a [u8],
+            outbox: &'a mut Outbox<'_, E>,
+        ) -> Pin<Box<dyn Future<Output = Result<(), Close>> + 'a>> {
             match header.api_key {
                 ApiVersionsRequest::KEY if !ApiVersionsRequest::VERSIONS.contains(&header.version) => {
                     outbox.push::<ApiVersionsRequest>(&api_versions::unsupported(), RequestHeader { version: 0, ..header });
+                    Box::pin(std::future::ready(Ok(())))
                 }
-                $(<$request>::KEY => {
-                    let mut request = <$request>::default();
-                    decode(header, frame, &mut request)?;
-                    let client_id = RequestHeader::client_id(frame)?;
-                    let call = Call { version: header.version, client_id: &client_id, peer: outbox.peer };
-                    outbox.push::<$request>(&$module::answer(shard, request, &call).await?, header);
-                })*
-                _ => return Err(Close::Unsupported(header)),
+                $(<$request>::KEY => Box::pin(by_the_rule::<E, $request>(shard, header, frame, outbox, $module::answer)),)*
+                _ => Box::pin(std::future::ready(Err(Close::Unsupported(header)))),
             }
-            Ok(())
         }
     };
+}
+
+/// Has `api` answer what the client's ACLs allow.
+async fn by_the_rule<E: Env, R: Rule>(
+    shard: &Shard<E>,
+    header: RequestHeader,
+    frame: &[u8],
+    outbox: &mut Outbox<'_, E>,
+    api: impl AsyncFnOnce(&Shard<E>, R, &Call<'_, E>) -> Result<R::Response, Close>,
+) -> Result<(), Close> {
+    let mut request = R::default();
+    decode(header, frame, &mut request)?;
+    let (client_id, peer) = (RequestHeader::client_id(frame)?, outbox.peer);
+    let (door, rights) = (&shard.config.security.doors[peer.door], Rights::of(shard, peer));
+    let call = Call { version: header.version, client_id: &client_id, peer, door, rights };
+    let response = match rights.are_limited().then(|| request.screen(&rights, header.version)).transpose() {
+        Ok(refused) => {
+            let mut response = api(shard, request, &call).await?;
+            refused.into_iter().for_each(|refused| R::finish(&mut response, refused, &rights));
+            response
+        }
+        Err(refused) => refused,
+    };
+    outbox.push::<R>(&response, header);
+    Ok(())
 }
 
 apis! {
@@ -177,6 +220,8 @@ apis! {
     answered:
     ListOffsetsRequest => list_offsets,
     MetadataRequest => metadata,
+    SaslHandshakeRequest => sasl_handshake,
+    SaslAuthenticateRequest => sasl_authenticate,
     FindCoordinatorRequest => find_coordinator,
     ApiVersionsRequest => api_versions,
     CreateTopicsRequest => create_topics,

@@ -10,7 +10,7 @@ use crate::wire::{
 };
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
-const FIRST_WITH_MANY_GROUPS: i16 = 8;
+pub const FIRST_WITH_MANY_GROUPS: i16 = 8;
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
@@ -27,13 +27,26 @@ pub async fn answer<E: Env>(
         return Ok(response);
     }
     let wanted = OffsetFetchGroup { group_id, topics, ..Default::default() };
-    CommittedGroup { topics: response.topics, error_code: response.error_code, .. } =
-        fetch(shard, &wanted, require_stable, call.version).await;
-    if response.error_code.is_error() && call.version < FIRST_WITH_GROUP_ERROR {
-        response.topics =
-            wanted.topics.into_iter().flatten().map(|topic| refuse(topic, response.error_code)).collect();
+    Ok(match fetch(shard, &wanted, require_stable, call.version).await {
+        CommittedGroup { error_code: ErrorCode::NONE, topics, .. } => {
+            OffsetFetchResponse { topics, ..response }
+        }
+        CommittedGroup { error_code, .. } => refuse_group(wanted.topics, error_code, call.version),
+    })
+}
+
+/// For the versions that ask about one group.
+pub fn refuse_group(
+    topics: Option<Vec<OffsetFetchTopic>>,
+    error_code: ErrorCode,
+    version: i16,
+) -> OffsetFetchResponse {
+    let named = topics.filter(|_| version < FIRST_WITH_GROUP_ERROR).into_iter().flatten();
+    OffsetFetchResponse {
+        error_code,
+        topics: named.map(|topic| refuse(topic, error_code)).collect(),
+        ..Default::default()
     }
-    Ok(response)
 }
 
 async fn fetch<E: Env>(
@@ -54,7 +67,7 @@ async fn fetch<E: Env>(
     CommittedGroup { group_id: wanted.group_id.clone(), topics, error_code }
 }
 
-fn refuse(topic: OffsetFetchTopic, error_code: ErrorCode) -> CommittedTopic {
+pub fn refuse(topic: OffsetFetchTopic, error_code: ErrorCode) -> CommittedTopic {
     let partitions = topic.partition_indexes.iter().map(|&partition_index| CommittedPartition {
         partition_index,
         committed_offset: Offset::NONE,

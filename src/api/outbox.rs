@@ -4,18 +4,17 @@
 //! gate for each of them. So requests overlap with no task or allocation of their own, and the replies
 //! that become ready together leave in one send.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Close;
 use super::refusals::Refusals;
+use super::{Close, Holding, Peer};
+use crate::channel::SEALED_BYTES;
 use crate::env::{Env, Stream, Subscription};
 use crate::ids::Offset;
 use crate::log::{Claim, Log, Role, Slice};
@@ -29,35 +28,13 @@ const MAX_UNSENT_BYTES: usize = 64 << 10;
 /// Counts the whole shard's write queues. It holds back only connections that have a share in them.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 
+/// What may wait for a slow reader without room in the shard's budget.
+const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
+
 /// Records below this size are copied into their reply, which is cheaper than a call of their own.
 const SENDFILE_FROM_BYTES: usize = 24 << 10;
 /// How much is checked for residency, and sent, at a time.
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
-
-pub struct Peer<E: Env> {
-    pub stream: E::Stream,
-    pub address: IpAddr,
-    pub is_librdkafka: Cell<bool>,
-    /// The connection counts as idle from here on.
-    pub active_until: Cell<Instant>,
-}
-
-impl<E: Env> Peer<E> {
-    pub fn new(stream: E::Stream, address: IpAddr) -> Self {
-        Self { stream, address, is_librdkafka: Cell::new(false), active_until: E::now().into() }
-    }
-
-    #[inline]
-    pub fn touch(&self) {
-        self.active_until.set(E::turn_start());
-    }
-
-    pub async fn idle_for(&self, max_idle: Duration) {
-        while E::now() < self.active_until.get() + max_idle {
-            E::sleep_until(self.active_until.get().min(E::now()) + max_idle).await;
-        }
-    }
-}
 
 /// An append that a reply waits for.
 pub struct Gate<E: Env> {
@@ -96,6 +73,9 @@ pub struct Outbox<'a, E: Env> {
     /// Rings no later than the first gate's deadline. It is set anew only then, and not for each gate.
     alarm: Option<Alarm>,
     pub refusals: Refusals,
+    /// The size of the frame that [`Self::send_with_records`] is working through.
+    frame_bytes: usize,
+    room: Option<Holding<'a>>,
 }
 
 impl<'a, E: Env> Outbox<'a, E> {
@@ -113,6 +93,8 @@ impl<'a, E: Env> Outbox<'a, E> {
             subscription,
             alarm,
             refusals,
+            frame_bytes: 0,
+            room: None,
         }
     }
 
@@ -121,10 +103,18 @@ impl<'a, E: Env> Outbox<'a, E> {
     }
 
     pub fn is_full(&self) -> bool {
+        self.end() - self.sent >= MAX_UNSENT_BYTES || self.is_full_of_appends()
+    }
+
+    pub fn is_full_of_appends(&self) -> bool {
         self.gates.len() >= MAX_GATES
             || self.gated_bytes >= MAX_GATED_BYTES
-            || self.end() - self.sent >= MAX_UNSENT_BYTES
             || !self.gates.is_empty() && self.shard.storage.queued_bytes() >= MAX_QUEUED_BYTES
+    }
+
+    /// Queues a frame with no header.
+    pub fn push_bare(&mut self, bytes: &[u8]) {
+        self.push_frame(|out, _| out.extend([&(bytes.len() as u32).to_be_bytes(), bytes].concat()));
     }
 
     pub fn push<R: Request>(&mut self, response: &R::Response, header: RequestHeader) {
@@ -212,13 +202,18 @@ impl<'a, E: Env> Outbox<'a, E> {
         }
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<io::Result<()>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<Result<(), Close>> {
         if self.sent == until {
+            self.room.take_if(|_| self.frame_bytes == 0);
             return Poll::Ready(Ok(()));
         }
         while self.sent < until {
             let unsent = &self.bytes[self.sent - self.start..until - self.start];
-            self.sent += ready!(self.peer.stream.poll_send(cx, unsent))?;
+            let Poll::Ready(sent_bytes) = self.peer.stream.poll_send(cx, unsent)? else {
+                return self.wait_for_reader();
+            };
+            self.sent += sent_bytes;
+            self.peer.pace.moved(sent_bytes);
             self.peer.touch();
         }
         self.bytes.drain(..until - self.start);
@@ -226,10 +221,22 @@ impl<'a, E: Env> Outbox<'a, E> {
         if self.bytes.is_empty() {
             self.shard.storage.buffers.give(std::mem::take(&mut self.bytes));
         }
+        self.room.take_if(|_| self.frame_bytes == 0);
         Poll::Ready(Ok(()))
     }
 
-    async fn send_all(&mut self) -> io::Result<()> {
+    /// A large backlog may wait only if the shard has room for it. A follower's is bounded by what it asks for.
+    #[cold]
+    fn wait_for_reader<T>(&mut self) -> Poll<Result<T, Close>> {
+        let backlog_bytes = self.bytes.len() + self.frame_bytes;
+        if backlog_bytes > SMALL_BACKLOG_BYTES && self.room.is_none() && self.peer.identity.get().is_some() {
+            let share = self.shard.clients.room_for_reply(backlog_bytes, E::now());
+            self.room = Some(self.peer.pace.hold(share.ok_or(Close::Backlog(backlog_bytes))?));
+        }
+        Poll::Pending
+    }
+
+    async fn send_all(&mut self) -> Result<(), Close> {
         poll_fn(|cx| self.poll_send(cx, self.end())).await
     }
 
@@ -242,17 +249,17 @@ impl<'a, E: Env> Outbox<'a, E> {
         let buffers = &self.shard.storage.buffers;
         self.push_frame(encode);
         let (frame, mut copied, mut is_corked) = (std::mem::take(&mut self.bytes), 0, false);
+        self.frame_bytes = frame.len();
         for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
             let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
-            let is_small = slice.len < SENDFILE_FROM_BYTES;
-            buffers.reserve(&mut self.bytes, before.len() + if is_small { slice.len + 64 } else { 0 });
+            let is_copied = slice.len < SENDFILE_FROM_BYTES || self.peer.stream.is_encrypted();
+            buffers.reserve(
+                &mut self.bytes,
+                before.len() + if is_copied { slice.len.min(SEALED_BYTES) + 64 } else { 0 },
+            );
             self.bytes.extend_from_slice(before);
-            if is_small {
-                slice.copy_to(&mut self.bytes).await?;
-                if self.bytes.len() >= MAX_UNSENT_BYTES {
-                    self.send_all().await?;
-                    E::yield_if_needed().await;
-                }
+            if is_copied {
+                self.copy_file(slice).await?;
             } else {
                 // Header, records and trailer would otherwise each cost a packet and wake the reader.
                 if !std::mem::replace(&mut is_corked, true) {
@@ -265,6 +272,7 @@ impl<'a, E: Env> Outbox<'a, E> {
         buffers.reserve(&mut self.bytes, frame.len() - copied);
         self.bytes.extend_from_slice(&frame[copied..]);
         buffers.give(frame);
+        self.frame_bytes = 0;
         self.send_all().await?;
         if is_corked {
             self.peer.stream.cork(false)?;
@@ -272,11 +280,30 @@ impl<'a, E: Env> Outbox<'a, E> {
         Ok(())
     }
 
-    async fn send_file(&self, slice: &Slice<E>) -> Result<(), Close> {
+    async fn copy_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
+        let (mut position, end) = (slice.start, slice.start + slice.len as u64);
+        while position < end {
+            if self.bytes.len() >= SEALED_BYTES {
+                self.send_all().await?;
+                E::yield_if_needed().await;
+            }
+            let len = (SEALED_BYTES - self.bytes.len()).min((end - position) as usize);
+            self.shard.storage.buffers.reserve(&mut self.bytes, len);
+            slice.copy_part_to(position, len, &mut self.bytes).await?;
+            position += len as u64;
+        }
+        Ok(())
+    }
+
+    async fn send_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
         let (mut position, end, stream) = (slice.start, slice.start + slice.len as u64, &self.peer.stream);
         while position < end {
             // Residency is checked after any wait for a slow reader, during which pages may have gone.
-            poll_fn(|cx| stream.poll_writable(cx)).await;
+            poll_fn(|cx| match stream.poll_writable(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => self.wait_for_reader(),
+            })
+            .await?;
             let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
             let file = slice.warm(position, len).await?;
             match stream.send_file(&file, position, len) {
@@ -284,6 +311,7 @@ impl<'a, E: Env> Outbox<'a, E> {
                 Ok(sent) => {
                     position += sent as u64;
                     self.shard.counters.sendfile_bytes.add(sent);
+                    self.peer.pace.moved(sent);
                     self.peer.touch();
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}

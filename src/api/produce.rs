@@ -6,13 +6,16 @@ use std::time::Duration;
 use super::admissions::{admit, explain};
 use super::outbox::Gate;
 use super::refusals::Stream;
-use super::{Close, Outbox, add_endpoint, decode};
+use super::throttling::Quota;
+use super::{Close, Outbox, Rights, add_endpoint, decode};
 use crate::batch::{Compression, Header, Rules, check_envelope, check_records, recompress};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::errand::Admission;
 use crate::ids::{LeaderEpoch, Offset};
 use crate::log::{Log, Role};
+use crate::security::acl::{Operation, ResourceType};
+use crate::security::quotas::QuotaKind;
 use crate::shard::{Refusal, Shard};
 use crate::wire::{
     ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RequestHeader,
@@ -65,8 +68,12 @@ pub async fn produce<E: Env>(
         ErrorCode::NOT_LEADER_OR_FOLLOWER
     };
 
-    let admissions = match request.transactional_id.as_deref().filter(|id| !id.is_empty()) {
-        Some(id) => Box::pin(admit(shard, id, request, frame, version)).await,
+    let (peer, rights) = (outbox.peer, Rights::of(shard, outbox.peer));
+    let transactional_id = request.transactional_id.as_deref().filter(|id| !id.is_empty());
+    let may_transact = transactional_id
+        .map_or(Ok(()), |id| rights.need(Operation::Write, ResourceType::TransactionalId, id));
+    let admissions = match transactional_id.filter(|_| may_transact.is_ok()) {
+        Some(id) => Box::pin(admit(shard, &rights, id, request, frame, version)).await,
         None => Vec::new(),
     };
     let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
@@ -77,12 +84,14 @@ pub async fn produce<E: Env>(
         answers.name.clone_from(&topic.name);
         answers.topic_id = topic.topic_id;
         answers.partition_responses.clear();
-        let hosted = match (version, request.acks) {
-            (..FIRST_VERSION, _) => Err(ErrorCode::UNSUPPORTED_VERSION),
-            (_, ..-1 | 2..) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
-            (FIRST_WITH_TOPIC_IDS.., _) => shard.topics().with_id(topic.topic_id),
+        let id = (version >= FIRST_WITH_TOPIC_IDS).then_some(topic.topic_id);
+        let may_write = may_transact.and_then(|()| rights.need_on_topic(Operation::Write, &topic.name, id));
+        let hosted = may_write.and_then(|()| match (version, request.acks, id) {
+            (..FIRST_VERSION, ..) => Err(ErrorCode::UNSUPPORTED_VERSION),
+            (_, ..-1 | 2.., _) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
+            (.., Some(id)) => shard.topics().with_id(id),
             _ => shard.topics().named(&topic.name),
-        };
+        });
         let hosted = hosted.and_then(|it| {
             if it.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(it) }
         });
@@ -130,7 +139,7 @@ pub async fn produce<E: Env>(
                     }
                 }
                 Err(Refusal { code, leader }) => {
-                    add_endpoint(shard, &leader, &mut response.node_endpoints);
+                    add_endpoint(shard, peer, &leader, &mut response.node_endpoints);
                     answer.current_leader = leader;
                     code
                 }
@@ -151,6 +160,8 @@ pub async fn produce<E: Env>(
         }
     }
 
+    let quota = Quota::of(shard, peer, QuotaKind::Produce, frame)?;
+    response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, peer, frame.len()));
     let reply = (request.acks != 0).then_some(&*response);
     // Only followers may take long, so the leader's own copy is waited for whatever the timeout.
     let deadline =

@@ -13,7 +13,7 @@ use crate::wire::{
 
 const FIRST_WITH_ABORTABLE: i16 = 4;
 const FIRST_THAT_ADDS: i16 = 5;
-const FIRST_WITH_TOPIC_IDS: i16 = 6;
+pub const FIRST_WITH_TOPIC_IDS: i16 = 6;
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,

@@ -10,6 +10,7 @@ mod group;
 mod interrupt;
 mod log;
 mod manual;
+mod password;
 mod patience;
 mod produce;
 mod record_json;

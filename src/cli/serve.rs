@@ -1,21 +1,24 @@
 //! `raudal serve`: turns flags, variables and a file into a node's configuration.
 
+mod listeners;
 mod peers;
+mod security;
 mod settings;
 
 use std::path::PathBuf;
 
 use clap::Args;
 
+use self::listeners::ListenerArgs;
 use self::peers::Peers;
+use self::security::SecurityArgs;
 use self::settings::SettingArgs;
 use super::Outcome;
-use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig, Property};
-use crate::host::{self, HostConfig, HostPort, Listen};
+use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig};
+use crate::host::{self, HostConfig, HostPort, PlainCluster};
 use crate::ids::NodeId;
 
 const DEFAULT_DATA_DIR: &str = "./raudal-data";
-const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
 const DEFAULT_HTTP: &str = "127.0.0.1:8092";
 const DEFAULT_NODE_ID: NodeId = NodeId(1);
 
@@ -27,21 +30,14 @@ pub struct ServeArgs {
     /// Where logs and metadata are kept [default: ./raudal-data]
     #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR")]
     data_dir: Option<PathBuf>,
-    /// The address of shard 0. With port 0, each shard takes a free port [default: 127.0.0.1:9092]
-    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = with_port)]
-    listen: Option<HostPort>,
-    /// The address of shard 0 that clients are told [default: as --listen]
-    #[arg(long, value_name = "HOST[:PORT]", env = "RAUDAL_ADVERTISE")]
-    advertise: Option<HostPort>,
+    #[command(flatten)]
+    listeners: ListenerArgs,
     /// How many shards to run, each a broker on a port of its own [default: one for each CPU]
     #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     shards: Option<u16>,
     /// The CPUs to pin the shards to, such as 0-3,8 [default: all that the process may use]
     #[arg(long, value_name = "LIST", env = "RAUDAL_CPUS")]
     cpus: Option<CpuList>,
-    /// The distance from one shard's port to the next
-    #[arg(long, value_name = "N", env = "RAUDAL_SHARD_PORT_STEP", default_value_t = 100)]
-    shard_port_step: u16,
     /// Where /health and /ready are served [default: 127.0.0.1:8092, if it is free]
     #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = http)]
     http: Option<Http>,
@@ -63,6 +59,8 @@ pub struct ServeArgs {
     /// Where other nodes connect [default: this node's entry in --peers]
     #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = with_port, requires = "peers")]
     cluster_listen: Option<HostPort>,
+    #[command(flatten)]
+    security: SecurityArgs,
     #[command(flatten)]
     settings: SettingArgs,
 }
@@ -87,10 +85,6 @@ fn or_file<T>(
     if flag.is_some() { Ok(flag) } else { file() }
 }
 
-fn address_in(property: Option<Property>) -> Result<Option<HostPort>, String> {
-    property.map(|property| with_port(&property.value).map_err(|reason| property.refusal(reason))).transpose()
-}
-
 pub fn run(args: ServeArgs) -> Outcome {
     let file = args
         .config
@@ -100,7 +94,9 @@ pub fn run(args: ServeArgs) -> Outcome {
         .unwrap_or_default();
     let mut settings = file.settings.clone();
     args.settings.apply(&mut settings)?;
+    let listens = args.listeners.resolve(&file)?;
     let mut node = NodeConfig {
+        security: args.security.resolve(&file, &listens)?,
         node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
         rack: args.rack.or_else(|| file.rack()),
         data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
@@ -111,14 +107,13 @@ pub fn run(args: ServeArgs) -> Outcome {
         ..Default::default()
     };
     node.apply_cluster_defaults();
-    let address = or_file(args.listen, || address_in(file.listen()?))?;
-    let listen = Listen {
-        address: address.map_or_else(|| with_port(DEFAULT_LISTEN), Ok)?,
-        advertise: or_file(args.advertise, || address_in(file.advertise()?))?,
-        port_step: args.shard_port_step,
-    };
     let host = HostConfig {
-        listen,
+        listens: listens.into_iter().map(|(listen, _)| listen).collect(),
+        plain_cluster: match (args.security.cluster_plaintext, file.protects_cluster()) {
+            (true, _) => PlainCluster::Allowed,
+            (false, true) => PlainCluster::Refused,
+            (false, false) => PlainCluster::UnlessClientsAuthenticate,
+        },
         cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),

@@ -1,6 +1,5 @@
 //! `raudal user`: its commands, and those of them that list users and set or delete their passwords.
 
-mod password;
 mod quota;
 
 use std::path::PathBuf;
@@ -10,6 +9,7 @@ use clap::{Args, Subcommand, value_parser};
 use ring::rand::SystemRandom;
 use serde_json::{Value, json};
 
+use super::password;
 use super::records::{Stdout, print};
 use super::text::{joined, printable, write_line, write_table};
 use super::{ClientArgs, Outcome};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
@@ -54,11 +54,7 @@ pub struct TlsSettings {
 
 impl TlsSettings {
     pub fn load(&self) -> Result<Arc<ClientConfig>, String> {
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-        )]
-        let mut provider = ring::default_provider();
+        let mut provider = crate::security::tls::provider();
         provider.cipher_suites = self.cipher_suites.clone().unwrap_or(provider.cipher_suites);
         let provider = Arc::new(provider);
         let verifier = Verifier::new(self.trusted()?, self.ignores_host_name, &provider)?;

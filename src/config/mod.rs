@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use cpus::CpuList;
-pub use file::{ConfigFile, Property, SAID_BY_FLAG, read_properties};
+pub use file::{ConfigFile, NamedListener, Property, SAID_BY_FLAG, read_properties};
 pub use peers::Address;
 pub use settings::{Kind, Setting, SettingError, Settings};
 pub use topic::{
@@ -21,6 +21,7 @@ pub use topic::{
 };
 
 use crate::ids::NodeId;
+use crate::security::policy::Policy;
 
 /// When partition data is synced, and so what a power cut may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -52,6 +53,8 @@ pub struct NodeConfig {
     pub rack: Option<String>,
     /// The voters' cluster addresses. Empty on a standalone node.
     pub peers: BTreeMap<NodeId, Address>,
+    /// What each listener, by name, tells clients for each shard.
+    pub advertised: BTreeMap<String, Vec<Address>>,
     /// Where other nodes reach this one.
     pub cluster_address: Option<Address>,
     pub data_dir: PathBuf,
@@ -60,4 +63,5 @@ pub struct NodeConfig {
     /// How many segment, index and checkpoint files each shard may hold open.
     pub open_files_per_shard: usize,
     pub settings: Settings,
+    pub security: Policy,
 }

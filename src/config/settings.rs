@@ -238,6 +238,20 @@ settings! {
     receive_buffer_bytes: i32 = "socket.receive.buffer.bytes", Int -1, -1..=INT_MAX;
     /// The node's most connections. Left at its default, it becomes two fifths of the open-file limit.
     max_connections: usize = "max.connections", Int INT_MAX, 1..=INT_MAX, flag "max-connections";
+    /// The node's most connections from one address.
+    max_connections_per_address: usize = "max.connections.per.ip", Int INT_MAX, 0..=INT_MAX;
+    /// How long a new connection may take for its TLS handshake and its SASL login together.
+    handshake_timeout_ms: u64 = "raudal.handshake.timeout.ms", Int 10_000, 1..=INT_MAX;
+    /// The largest request on a SASL listener before the client has logged in.
+    max_login_bytes: usize = "sasl.server.max.receive.size", Int 16 * KIB, KIB..=INT_MAX;
+    /// How long a client waits to hear that its login has failed.
+    failed_login_delay_ms: u64 = "connection.failed.authentication.delay.ms", Int 100, 0..=INT_MAX;
+    /// How long a SASL login lasts before the client must repeat it, or 0 for as long as its connection.
+    session_lifetime_ms: u64 = "connections.max.reauth.ms", Long 0, 0..=i64::MAX;
+    /// The most memory for each shard's large requests while they arrive. Further ones wait.
+    request_memory_bytes: usize = "raudal.request.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
+    /// The most memory for each shard's large replies while they wait for their readers. A further one closes its connection.
+    reply_memory_bytes: usize = "raudal.reply.memory.bytes", Long 64 * MIB, 64 * KIB..=i64::MAX;
     /// How long a connection may stay silent before it is closed.
     max_idle_ms: u64 = "connections.max.idle.ms", Long 600_000, 1..=365 * DAY_MS;
     /// Each shard's most fetch sessions. Further consumers fetch without one.

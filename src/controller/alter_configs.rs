@@ -92,7 +92,7 @@ fn alter(
             proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
         }
         resource_type::BROKER => {
-            let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.endpoint(broker).is_some());
+            let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.has_broker(broker));
             let node = broker.and_then(BrokerId::split).map(|(node, _)| node);
             if node.is_none() && !name.is_empty() {
                 return Err(ErrorCode::INVALID_REQUEST.because(format!("there is no broker '{name}'")));

@@ -106,7 +106,7 @@ impl Operation for UnregisterBrokerRequest {
 
     fn decide(self, proposal: &mut Proposal<'_>) -> UnregisterBrokerResponse {
         let broker = self.broker_id;
-        let known = broker.split().filter(|_| proposal.draft.endpoint(broker).is_some());
+        let known = broker.split().filter(|_| proposal.draft.has_broker(broker));
         let error = match known {
             None => Some(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("there is no broker {broker}"))),
             Some((id, _)) if proposal.draft.is_live(id) => Some(

@@ -140,7 +140,7 @@ pub(super) fn chosen(image: &Image, brokers: &[BrokerId]) -> Result<Vec<Replica>
     let refuse = |reason| ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason);
     let mut replicas = Vec::new();
     for &broker in brokers {
-        let known = broker.split().filter(|_| image.endpoint(broker).is_some());
+        let known = broker.split().filter(|_| image.has_broker(broker));
         let (node, shard) = known.ok_or_else(|| refuse(format!("there is no broker {broker}")))?;
         replicas.push(Replica { node, shard });
     }

@@ -6,6 +6,7 @@
 // A shard's futures never leave its thread, so they need no `Send` bound.
 #![allow(async_fn_in_trait)]
 
+mod budget;
 mod buffers;
 mod files;
 mod signal;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+pub use budget::{Budget, Share};
 pub use buffers::BufferPool;
 pub use files::{At, DiskError, read_file, replace_file, sync_dir, write_file};
 pub use signal::{Lock, Signal, Subscription, race};
@@ -39,6 +41,10 @@ pub trait Runtime: 'static {
     async fn yield_now();
     /// Runs long CPU work on a helper thread.
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T;
+    /// Runs CPU work that a stranger can cause on a thread that gives way to every shard. `None` if there is no such thread.
+    async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        Some(Self::offload(work).await)
+    }
     /// Awaits something that another thread completes. No other wait may be woken from outside.
     async fn across_shards<F: Future>(future: F) -> F::Output;
 

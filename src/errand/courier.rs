@@ -12,6 +12,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::messages::{Errand, Outcome, Returned, Sent};
 use super::{MAX_IN_HAND, TIMEOUT, carry_out};
+use crate::channel::Channel;
 use crate::env::{Env, Signal, race};
 use crate::ids::BrokerId;
 use crate::peer::{Link, PeerError, Purpose, dial_shard};
@@ -102,7 +103,7 @@ async fn carry<E: Env>(shard: &Shard<E>, broker: BrokerId, courier: &Courier) ->
 }
 
 /// Carries out the errands that arrive on a connection, many at a time.
-pub async fn serve_peer<E: Env>(shard: &Shard<E>, stream: &E::Stream) -> Result<(), PeerError> {
+pub async fn serve_peer<E: Env>(shard: &Shard<E>, stream: &Channel<E>) -> Result<(), PeerError> {
     let (mut link, mut in_hand) =
         (Link::<E>::new(stream, &shard.storage.buffers, MAX_FRAME_BYTES), FuturesUnordered::new());
     loop {

@@ -1,6 +1,7 @@
 //! What one operation of a coordinator is given, and what it leaves behind.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use super::record::{Change, Record};
 use crate::config::Settings;
 use crate::ids::{ProducerId, Uuid};
 use crate::metadata::Image;
+use crate::security::policy::Identity;
 use crate::wire::{JoinGroupResponse, SyncGroupResponse};
 
 /// How much of a client's id goes into the member ids made for it.
@@ -29,6 +31,8 @@ pub struct Caller<'a> {
     pub version: i16,
     pub client_id: &'a str,
     pub address: IpAddr,
+    /// Who it is, if ACLs apply to it.
+    pub limited: Option<&'a Rc<Identity>>,
 }
 
 impl Caller<'_> {

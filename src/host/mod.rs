@@ -1,5 +1,7 @@
 //! Runs a node on this Linux host: checks it, takes its ports and directory, and starts the threads.
 
+mod certificates;
+mod exposure;
 pub mod limits;
 mod lock;
 mod notify;
@@ -13,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
+pub use certificates::load_certificate;
+pub use exposure::PlainCluster;
 pub use limits::{check_io_uring, on_ring};
 pub use lock::{UNFINISHED_IMPORT, lock};
 pub use ports::{HostPort, Listen};
@@ -32,9 +36,11 @@ fn failed<E: std::fmt::Display>(doing: impl std::fmt::Display) -> impl FnOnce(E)
 }
 
 pub struct HostConfig {
-    pub listen: Listen,
+    /// One for each door of the node's policy.
+    pub listens: Vec<Listen>,
     /// Where other nodes connect. A standalone node has no such port.
     pub cluster_listen: Option<HostPort>,
+    pub plain_cluster: PlainCluster,
     /// Left out, one for each CPU.
     pub shards: Option<u16>,
     /// Left out, all that this process may use.
@@ -60,8 +66,19 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     }));
 
     let cores = limits::cores(host.cpus, host.shards)?;
-    host.listen.check_overlap(cores.len(), "--http", host.http.as_ref().filter(|_| host.http_is_given))?;
-    host.listen.check_overlap(cores.len(), "the cluster port", host.cluster_listen.as_ref())?;
+    let http = host.http.as_ref().filter(|_| host.http_is_given);
+    ports::check_overlaps(
+        &host.listens,
+        cores.len(),
+        [("--http", http), ("the cluster port", host.cluster_listen.as_ref())],
+    )?;
+    if let Some(address) = &host.cluster_listen {
+        exposure::check_cluster_port(
+            &config.security,
+            host.plain_cluster,
+            address.resolve("the cluster address")?,
+        )?;
+    }
     limits::check_io_uring(cores.len())?;
     limits::share_descriptors(&mut config, cores.len())?;
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
@@ -69,7 +86,10 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
     lock::check_whole(&data_dir)?;
     config.data_dir = data_dir;
-    let (listeners, addresses) = host.listen.bind(cores.len(), &config.settings)?;
+    let listeners = open_doors(&mut config, &host.listens, cores.len())?;
+    let (advertised, addresses) =
+        (config.advertised.clone(), config.advertised[&host.listens[0].name].clone());
+    certificates::watch(&config.security).map_err(failed("start the certificates' thread"))?;
     let mut cluster_listener = None;
     if let Some(address) = &host.cluster_listen {
         let (listener, reachable) = ports::bind_cluster(address, &addresses[0].host)?;
@@ -85,13 +105,18 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
     notify::tell(notify::STARTING);
-    let (seeds, stopper) = node::plan::<Uring>(config, addresses.clone());
-    for (((seed, listener), &core), address) in seeds.into_iter().zip(listeners).zip(&cores).zip(&addresses) {
+    let (seeds, stopper) = node::plan::<Uring>(config, addresses);
+    for ((seed, listeners), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
         let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
-        let port = listener.local_addr().map_err(failed("read a port"))?.port();
-        let advertised = HostPort { host: address.host.clone(), port: Some(address.port) };
-        tracing::info!(shard, core, broker_id, port, %advertised, "shard listening");
-        let (events, listeners) = (events_to.clone(), (listener, cluster_listener.take()));
+        for (place, (socket, Listen { name, .. })) in listeners.iter().zip(&host.listens).enumerate() {
+            let (port, advertised) = (
+                socket.local_addr().map_err(failed("read a port"))?.port(),
+                &advertised[name][usize::from(shard)],
+            );
+            let message = if place == 0 { "shard listening" } else { "shard also listening" };
+            tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
+        }
+        let (events, listeners) = (events_to.clone(), (listeners, cluster_listener.take()));
         let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
         let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
         thread.spawn(run).map_err(failed("start a shard's thread"))?;
@@ -120,9 +145,25 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     outcome
 }
 
+/// Gives each shard's sockets, in the order of `listens`, and notes what each listener advertises.
+fn open_doors(
+    config: &mut NodeConfig,
+    listens: &[Listen],
+    shards: usize,
+) -> Result<Vec<Vec<TcpListener>>, HostError> {
+    let mut by_shard: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
+    for (listen, door) in listens.iter().zip(&config.security.doors) {
+        let (sockets, addresses) = listen.bind(shards, &config.settings, listens)?;
+        exposure::check_door(door, sockets[0].local_addr().map_err(failed("read a port"))?);
+        by_shard.iter_mut().zip(sockets).for_each(|(own, socket)| own.push(socket));
+        config.advertised.insert(door.name.clone(), addresses);
+    }
+    Ok(by_shard)
+}
+
 fn run_shard(
     seed: ShardSeed<Uring>,
-    (listener, cluster_listener): (TcpListener, Option<TcpListener>),
+    (listeners, cluster_listener): (Vec<TcpListener>, Option<TcpListener>),
     core: usize,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
@@ -133,11 +174,15 @@ fn run_shard(
         )));
     }
     let run = async move || {
-        let listener = uring::TcpListener::new(listener).map_err(failed("listen"))?;
+        let listeners = listeners
+            .into_iter()
+            .map(uring::TcpListener::new)
+            .collect::<io::Result<_>>()
+            .map_err(failed("listen"))?;
         let cluster_listener =
             cluster_listener.map(uring::TcpListener::new).transpose().map_err(failed("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
-        seed.run(listener, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
+        seed.run(listeners, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
     };
     uring::run(run).map_err(limits::explain_ring_failure)?
 }

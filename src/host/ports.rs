@@ -1,5 +1,6 @@
 //! Which port each shard listens on, and which address clients are told.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
@@ -51,9 +52,13 @@ impl fmt::Display for HostPort {
 }
 
 impl HostPort {
-    fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
+    pub(super) fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
         crate::uring::resolve(&self.host, self.port.unwrap_or(0))
             .map_err(failed(format_args!("resolve {flag} {self}")))
+    }
+
+    fn is_ipv6(&self) -> bool {
+        self.host.contains(':')
     }
 
     pub fn is_wildcard(&self) -> bool {
@@ -62,6 +67,7 @@ impl HostPort {
 }
 
 pub struct Listen {
+    pub name: String,
     /// With port 0, each shard takes any free port.
     pub address: HostPort,
     pub advertise: Option<HostPort>,
@@ -75,38 +81,17 @@ impl Listen {
         u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
     }
 
-    pub fn check_overlap(
-        &self,
-        shards: usize,
-        user: &str,
-        other: Option<&HostPort>,
-    ) -> Result<(), HostError> {
-        if self.port_step == 0 && shards > 1 {
-            return Err(HostError(
-                "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
-            ));
-        }
-        for shard in 0..shards {
-            let port = self.port_of(self.address.port.unwrap_or(0), shard)?;
-            let shares_host = |other: &HostPort| {
-                other.host == self.address.host || other.is_wildcard() || self.address.is_wildcard()
-            };
-            if port != 0 && other.is_some_and(|other| other.port == Some(port) && shares_host(other)) {
-                return Err(HostError(format!(
-                    "{user} and shard {shard} overlap on port {port}; move one of them"
-                )));
-            }
-        }
-        Ok(())
-    }
-
     /// Each shard's listener, and the address to advertise for it.
     pub fn bind(
         &self,
         shards: usize,
         settings: &Settings,
+        all: &[Self],
     ) -> Result<(Vec<TcpListener>, Vec<Address>), HostError> {
-        let first = self.address.resolve("--listen")?;
+        let first = self.address.resolve(if self.name == "PLAINTEXT" { "--listen" } else { "--listener" })?;
+        // `[::]` takes IPv4 connections too, unless another listener wants those.
+        let shares_port = |other: &Self| other.address.port == self.address.port && !other.address.is_ipv6();
+        let is_ipv6_only = self.address.is_ipv6() && first.port() != 0 && all.iter().any(shares_port);
         let host = match &self.advertise {
             Some(given) if given.is_wildcard() || given.port == Some(0) => {
                 return Err(HostError(format!(
@@ -125,8 +110,8 @@ impl Listen {
         };
         let bound = (0..shards).map(|shard| {
             let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
-            let listener =
-                patiently(ErrorKind::AddrInUse, || listen(address, Some(settings))).map_err(|error| {
+            let listener = patiently(ErrorKind::AddrInUse, || listen(address, Some(settings), is_ipv6_only))
+                .map_err(|error| {
                     explain(&error, address, &format!("shard {shard}"), "--listen or --shard-port-step")
                 })?;
             let port = match self.advertise.as_ref().and_then(|given| given.port) {
@@ -139,10 +124,45 @@ impl Listen {
     }
 }
 
+/// `others` are the node's ports that do not belong to a listener, each with its user.
+pub fn check_overlaps(
+    listens: &[Listen],
+    shards: usize,
+    others: [(&str, Option<&HostPort>); 2],
+) -> Result<(), HostError> {
+    if listens[0].port_step == 0 && shards > 1 {
+        return Err(HostError(
+            "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
+        ));
+    }
+    let mut taken = BTreeMap::<u16, Vec<(String, &HostPort, bool)>>::new();
+    for (user, address) in others.into_iter().filter_map(|(user, address)| Some((user, address?))) {
+        taken.entry(address.port.unwrap_or(0)).or_default().push((user.to_owned(), address, false));
+    }
+    for (listen @ Listen { name, address, .. }, shard) in
+        listens.iter().flat_map(|it| (0..shards).map(move |shard| (it, shard)))
+    {
+        let port = listen.port_of(address.port.unwrap_or(0), shard)?;
+        let own =
+            if listens.len() == 1 { format!("shard {shard}") } else { format!("shard {shard} of {name}") };
+        let collides = |(_, other, is_listener): &&(_, &HostPort, bool)| {
+            let are_apart = *is_listener && other.is_ipv6() != address.is_ipv6();
+            port != 0
+                && !are_apart
+                && (other.host == address.host || other.is_wildcard() || address.is_wildcard())
+        };
+        if let Some((user, ..)) = taken.entry(port).or_default().iter().find(collides) {
+            return Err(HostError(format!("{user} and {own} overlap on port {port}; move one of them")));
+        }
+        taken.entry(port).or_default().push((own, address, true));
+    }
+    Ok(())
+}
+
 /// Waits for the port only if the operator asked for it, so that a second node starts at once.
 pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
     let address = address.resolve("--http")?;
-    let attempt = || listen(address, None);
+    let attempt = || listen(address, None, false);
     let listener = if is_given { patiently(ErrorKind::AddrInUse, attempt) } else { attempt() };
     listener.map_err(|error| explain(&error, address, "HTTP", "--http"))
 }
@@ -150,7 +170,7 @@ pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, Host
 /// Also gives the address at which other nodes can reach it, taking `advertised_host` for a wildcard.
 pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListener, Address), HostError> {
     let address = given.resolve("the cluster address")?;
-    let listener = patiently(ErrorKind::AddrInUse, || listen(address, None)).map_err(|error| {
+    let listener = patiently(ErrorKind::AddrInUse, || listen(address, None, false)).map_err(|error| {
         explain(&error, address, "the cluster", "--cluster-listen or this node's entry in --peers")
     })?;
     let port = listener.local_addr().map_err(failed("read the cluster port"))?.port();
@@ -159,10 +179,13 @@ pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListe
 }
 
 /// Never sets `SO_REUSEPORT`, with which a second broker would silently share the port.
-fn listen(address: SocketAddr, settings: Option<&Settings>) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, settings: Option<&Settings>, is_ipv6_only: bool) -> io::Result<TcpListener> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
+    if is_ipv6_only {
+        sockopt::set_ipv6_v6only(&socket, true)?;
+    }
     if let Some(bytes @ 1..) = settings.map(|settings| settings.send_buffer_bytes) {
         sockopt::set_socket_send_buffer_size(&socket, bytes as usize)?;
     }

@@ -171,8 +171,12 @@ impl<D: Disk> Log<D> {
 impl<D: Disk> Slice<D> {
     /// Appends a copy of the slice to `out`.
     pub async fn copy_to(&self, out: &mut Vec<u8>) -> Result<(), LogError> {
+        self.copy_part_to(self.start, self.len, out).await
+    }
+
+    pub async fn copy_part_to(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
         let file = self.file().await?;
-        self.read(&file, self.start, self.len, out).await
+        self.read(&file, position, len, out).await
     }
 
     /// The file, once `len` bytes from `position` are in the page cache.

@@ -8,6 +8,7 @@ use super::{Address, Partition, Replica};
 use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::security::acl::Acls;
+use crate::security::door::Door;
 use crate::security::quotas::Quotas;
 use crate::security::users::Users;
 use crate::wire::Endpoint;
@@ -163,11 +164,18 @@ impl Image {
         })
     }
 
-    /// The address of a broker, live or not.
-    pub fn endpoint(&self, broker: BrokerId) -> Option<Endpoint> {
+    /// Whether the broker is registered, live or not.
+    pub fn has_broker(&self, broker: BrokerId) -> bool {
+        broker.split().is_some_and(|(node, shard)| {
+            self.nodes.get(&node).is_some_and(|it| usize::from(shard.0) < it.shards.len())
+        })
+    }
+
+    /// The address of a broker, live or not, for a client that came by `door`.
+    pub fn endpoint(&self, broker: BrokerId, door: &Door) -> Option<Endpoint> {
         let (node, shard) = broker.split()?;
         let node = self.nodes.get(&node)?;
-        let Address { host, port } = node.shards.get(usize::from(shard.0))?;
+        let Address { host, port } = node.addresses_for(door)?.get(usize::from(shard.0))?;
         Some(Endpoint {
             node_id: broker,
             host: host.clone(),
@@ -181,8 +189,10 @@ impl Image {
     }
 
     /// The broker that clients should send admin requests to. Any would do, but the controller is nearest.
-    pub fn admin_broker(&self, asked: NodeId) -> BrokerId {
-        BrokerId::of(if self.is_live(self.controller) { self.controller } else { asked }, ShardId(0))
+    pub fn admin_broker(&self, asked: NodeId, door: &Door) -> BrokerId {
+        let is_in_reach =
+            self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(door).is_some();
+        BrokerId::of(if is_in_reach { self.controller } else { asked }, ShardId(0))
     }
 
     pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {

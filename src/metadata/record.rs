@@ -4,6 +4,7 @@ use super::Partition;
 use crate::config::{Address, Overrides};
 use crate::ids::{NodeId, ProducerId, Uuid};
 use crate::security::acl::Acl;
+use crate::security::door::{Door, Protocol};
 use crate::security::quotas::{Entity, Rates};
 use crate::security::scram::{Credential, Mechanism};
 use crate::wire::{one_of, structs};
@@ -19,7 +20,10 @@ structs! {
         // It has stopped or fallen silent, so it leads nothing and is in sync with nothing.
         3 => is_fenced: bool [0..],
         4 => has_stopped: bool [0..],
+        // Empty if it has just one, in plaintext. The first is at the addresses in `shards`.
+        5 => listeners: Vec<NodeListener> [0..],
     }
+    NodeListener { name: String, protocol: u8, shards: Vec<Address> }
     NodeRemoval { id: NodeId }
     /// The node that has become the controller.
     Succession { controller: NodeId }
@@ -53,6 +57,17 @@ impl Override {
 }
 
 impl Node {
+    /// Where a client that came by `door` of some node reaches this one's shards. Names matter only between
+    /// nodes that both have several listeners.
+    pub fn addresses_for(&self, door: &Door) -> Option<&[Address]> {
+        if self.listeners.is_empty() {
+            return (door.protocol == Protocol::Plaintext).then_some(&self.shards);
+        }
+        let mut alike = self.listeners.iter().filter(|listener| listener.protocol == door.protocol as u8);
+        let named = alike.clone().find(|listener| listener.name == door.name);
+        Some(&named.or_else(|| alike.next().filter(|_| door.is_only || self.listeners.len() == 1))?.shards)
+    }
+
     pub fn raft_id(&self) -> u64 {
         self.id.raft_id(self.directory_id)
     }

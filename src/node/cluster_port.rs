@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::control::{Control, MAX_UNREAD_NOTES};
 use super::mesh::{RECEIPT, SILENCE};
 use super::notes::Note;
-use crate::env::{Env, Listener, race};
+use crate::channel::Channel;
+use crate::env::{Budget, Env, Listener, race};
 use crate::ids::NodeId;
 use crate::peer::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet};
 
@@ -16,16 +17,18 @@ const MAX_CONNECTIONS: usize = 1100;
 
 impl<E: Env> Control<E> {
     pub(super) async fn keep_accepting(self: &Rc<Self>, listener: Option<E::Listener>) {
-        let (Some(listener), tickets) = (listener, Rc::new(())) else { return };
+        // Each connection holds this, which also counts them.
+        let (Some(listener), handshakes) = (listener, Rc::new(Budget::new(1))) else { return };
         while let Some(accepted) = self.unless_over(poll_fn(|cx| listener.poll_accept(cx))).await {
             match accepted {
-                Ok((stream, from)) if Rc::strong_count(&tickets) <= MAX_CONNECTIONS => {
-                    let (control, ticket) = (self.clone(), tickets.clone());
+                Ok((stream, from)) if Rc::strong_count(&handshakes) <= MAX_CONNECTIONS => {
+                    let (control, handshakes) = (self.clone(), handshakes.clone());
                     E::spawn(async move {
-                        if let Some(Err(error)) = control.unless_over(control.take_connection(stream)).await {
+                        if let Some(Err(error)) =
+                            control.unless_over(control.take_connection(stream, &handshakes)).await
+                        {
                             control.mesh.warn(E::now(), format_args!("from {from}"), &error);
                         }
-                        drop(ticket);
                     });
                 }
                 Ok(_) => {}
@@ -35,9 +38,10 @@ impl<E: Env> Control<E> {
         }
     }
 
-    async fn take_connection(&self, stream: E::Stream) -> Result<(), PeerError> {
+    async fn take_connection(&self, stream: E::Stream, handshakes: &Budget) -> Result<(), PeerError> {
         let welcome = || Welcome { cluster_id: self.cluster_id.get(), node: self.config.node_id };
-        let hello = greet::<E>(&stream, welcome, &self.buffers).await?;
+        let (stream, hello) =
+            greet::<E>(stream, welcome, (&self.config.security, handshakes), &self.buffers).await?;
         let node = NodeId::of_raft_id(hello.raft_id);
         if node == self.config.node_id || node > NodeId::MAX {
             return Err(PeerError::Other(format!(
@@ -46,7 +50,7 @@ impl<E: Env> Control<E> {
         }
         if let Some(shard) = hello.shard {
             // The follower comes again if the shard is too busy, or does not exist in this run.
-            let detached = E::detach(stream)?;
+            let detached = stream.detach()?;
             let _ = self.arrivals.get(usize::from(shard.0)).map(|shard| shard.try_send((hello, detached)));
             return Ok(());
         }
@@ -57,7 +61,7 @@ impl<E: Env> Control<E> {
         outcome
     }
 
-    async fn read_notes(&self, stream: &E::Stream, hello: &Hello) -> Result<(), PeerError> {
+    async fn read_notes(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         let (mut link, mut receipt_at) = (Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES), E::now());
         loop {
             race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))

@@ -10,6 +10,7 @@ use super::control::Control;
 use super::discovery::REMINDER;
 use super::liveness::PULSE;
 use super::notes::{Note, Pulse};
+use crate::channel::Channel;
 use crate::config::Address;
 use crate::env::{Env, Signal, race};
 use crate::ids::NodeId;
@@ -108,7 +109,7 @@ impl<E: Env> Control<E> {
             ..Hello::default()
         };
         loop {
-            let dialled = dial::<E>(*node, address, &hello, &self.buffers).await;
+            let dialled = dial::<E>(*node, address, &hello, &self.config.security, &self.buffers).await;
             self.liveness
                 .borrow_mut()
                 .set_refusing(*node, dialled.as_ref().is_err_and(PeerError::is_refusal));
@@ -131,7 +132,7 @@ impl<E: Env> Control<E> {
         }
     }
 
-    async fn pump(&self, stream: &E::Stream, outgoing: &Outgoing) -> Result<(), PeerError> {
+    async fn pump(&self, stream: &Channel<E>, outgoing: &Outgoing) -> Result<(), PeerError> {
         let mut link = Link::<E>::new(stream, &self.buffers, 0);
         let _subscription = poll_fn(|cx| outgoing.filled.subscribe(cx.waker()).into()).await;
         loop {

@@ -14,7 +14,6 @@ mod publishing;
 mod voting;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use futures_util::future::{OptionFuture, join, join5};
 
@@ -22,10 +21,11 @@ use crate::config::NodeConfig;
 use crate::env::{DiskError, Env, race};
 use crate::errand::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::ids::ShardId;
-use crate::metadata::{Address, Node};
+use crate::metadata::{Address, Node, NodeListener};
 use crate::quorum::QuorumError;
 use crate::replication::{self, Arrival};
-use crate::server;
+use crate::security::door::Protocol;
+use crate::server::{self, Census};
 use crate::shard::{Closed, Job, Phase, Shard, Update};
 use control::{Control, Wiring};
 
@@ -54,7 +54,7 @@ pub struct ShardSeed<E: Env> {
     post: Vec<flume::Sender<Parcel>>,
     parcels: flume::Receiver<Parcel>,
     halt: flume::Receiver<()>,
-    connections: Arc<AtomicUsize>,
+    census: Census,
     /// Gets a message if all the shard's logs have closed whole.
     closed_whole: flume::Sender<()>,
     first: Option<FirstShard<E>>,
@@ -69,7 +69,7 @@ struct FirstShard<E: Env> {
 /// Dropping this stops the node.
 pub struct StopOnDrop(#[expect(dead_code, reason = "shard 0 watches for its drop")] flume::Sender<()>);
 
-/// Makes one shard for each advertised address.
+/// Makes one shard for each address, which is what its first listener advertises.
 pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
     let config = Arc::new(config);
     let ((jobs, job_queue), (closed_whole, all_closed)) =
@@ -81,10 +81,20 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
     let (post, parcels): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(WAITING_ERRANDS)).unzip();
     let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
     let (epoch, cluster_address) = (E::random().max(1), config.cluster_address.clone());
-    let node = Node { id: config.node_id, rack, shards, epoch, cluster_address, ..Node::default() };
+    let listeners =
+        config.security.doors.iter().filter(|door| !door.is_only || door.protocol != Protocol::Plaintext);
+    let listeners = listeners
+        .map(|door| NodeListener {
+            name: door.name.clone(),
+            protocol: door.protocol as u8,
+            shards: config.advertised.get(&door.name).cloned().unwrap_or_default(),
+        })
+        .collect();
+    let node =
+        Node { id: config.node_id, rack, shards, listeners, epoch, cluster_address, ..Node::default() };
     let wiring = Wiring { jobs: job_queue, mailboxes, arrivals: arrivals_to, stop, halt: halter };
     let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
-    let connections = Arc::default();
+    let census = Census::default();
     let seeds =
         (0..).zip(updates).zip(arrivals).zip(parcels).map(|(((id, updates), arrivals), parcels)| ShardSeed {
             id: ShardId(id),
@@ -95,7 +105,7 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
             post: post.clone(),
             parcels,
             halt: halt.clone(),
-            connections: Arc::clone(&connections),
+            census: census.clone(),
             closed_whole: closed_whole.clone(),
             first: first.take(),
         });
@@ -107,23 +117,12 @@ impl<E: Env> ShardSeed<E> {
     /// with peers has a `cluster_listener`.
     pub async fn run(
         self,
-        listener: E::Listener,
+        listeners: Vec<E::Listener>,
         cluster_listener: Option<E::Listener>,
         on_ready: impl FnOnce(),
     ) -> Result<(), NodeError> {
-        let Self {
-            id,
-            config,
-            jobs,
-            updates,
-            arrivals,
-            post,
-            parcels,
-            halt,
-            connections,
-            closed_whole,
-            first,
-        } = self;
+        let Self { id, config, jobs, updates, arrivals, post, parcels, halt, census, closed_whole, first } =
+            self;
         let shard = Shard::<E>::new(id, config.clone(), jobs, Post::new(post));
         let serving = async {
             shard.reached(Phase::Serving).await;
@@ -135,7 +134,7 @@ impl<E: Env> ShardSeed<E> {
                 shard.storage.cold_read_bytes.set(0);
                 on_ready();
             }
-            server::serve(shard.clone(), listener, connections).await;
+            server::serve(shard.clone(), listeners, census).await;
             shard.leave_controller();
         };
         let stopping = async {

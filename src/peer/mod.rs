@@ -7,11 +7,18 @@ use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::server::UnbufferedServerConnection;
+
 use crate::api::Close;
+use crate::channel::{Channel, Side, tls_error};
 use crate::config::Address;
-use crate::env::{BufferPool, Env, Stream, race};
+use crate::env::{Budget, BufferPool, Env, Stream, race};
 use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::log::LogError;
+use crate::security::policy::Policy;
+use crate::security::tls::ClientAuth;
 use crate::server::Inbox;
 use crate::shard::Shard;
 use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
@@ -45,7 +52,7 @@ structs! {
 pub enum PeerError {
     #[error(transparent)]
     Connection(#[from] Close),
-    #[error("it does not speak Raudal's cluster protocol")]
+    #[error("it does not speak Raudal's cluster protocol, or only one of the two nodes has --cluster-ca")]
     Stranger,
     #[error("it is node {0}")]
     OtherNode(NodeId),
@@ -59,7 +66,7 @@ pub enum PeerError {
 
 impl From<io::Error> for PeerError {
     fn from(error: io::Error) -> Self {
-        Close::from(error).into()
+        tls_error(&error).cloned().map_or(Close::from(error), Close::Tls).into()
     }
 }
 
@@ -91,7 +98,7 @@ impl PeerError {
 /// Both directions of a connection. Sending goes on while it waits to receive, so that two peers never
 /// wait for each other's buffers.
 pub struct Link<'a, E: Env> {
-    stream: &'a E::Stream,
+    stream: &'a Channel<E>,
     inbox: Inbox<'a>,
     /// The size of the frame that was handed out last, and has not been passed over yet.
     handed_out: Option<usize>,
@@ -100,7 +107,7 @@ pub struct Link<'a, E: Env> {
 }
 
 impl<'a, E: Env> Link<'a, E> {
-    pub fn new(stream: &'a E::Stream, buffers: &'a BufferPool, max_frame_bytes: usize) -> Self {
+    pub fn new(stream: &'a Channel<E>, buffers: &'a BufferPool, max_frame_bytes: usize) -> Self {
         Self {
             stream,
             inbox: Inbox::new(buffers, max_frame_bytes),
@@ -128,12 +135,12 @@ impl<'a, E: Env> Link<'a, E> {
     pub fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), PeerError>> {
         let _ = self.poll_flush(cx)?;
         self.pass_over();
-        let filled = self.inbox.poll_fill(cx, self.stream)?;
+        let filled = self.inbox.poll_fill(cx, self.stream, false)?;
         if filled.is_pending() {
             self.inbox.shrink();
         }
-        filled.map(|has_more| {
-            has_more.then_some(()).ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof).into())
+        filled.map(|received_bytes| {
+            (received_bytes > 0).then_some(()).ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof).into())
         })
     }
 
@@ -178,10 +185,21 @@ pub async fn dial<E: Env>(
     node: NodeId,
     address: &Address,
     hello: &Hello,
+    policy: &Policy,
     buffers: &BufferPool,
-) -> Result<E::Stream, PeerError> {
+) -> Result<Channel<E>, PeerError> {
     let dialled = async {
         let stream = E::connect(&address.host, address.port).await?;
+        let stream = match &policy.cluster {
+            Some(cluster) => {
+                let name = ServerName::try_from(address.host.clone())
+                    .map_err(|error| PeerError::Other(error.to_string()))?;
+                let side =
+                    UnbufferedClientConnection::new(cluster.tls.client_config(), name).map_err(Close::Tls)?;
+                Box::pin(Channel::secure(stream, Side::Client(side.into()), &Budget::new(1))).await?
+            }
+            None => Channel::plain(stream),
+        };
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
         link.queue(hello);
         match link.receive().await? {
@@ -207,7 +225,7 @@ pub async fn dial_shard<E: Env>(
     from: &Shard<E>,
     to: BrokerId,
     purpose: Purpose,
-) -> Result<E::Stream, PeerError> {
+) -> Result<Channel<E>, PeerError> {
     let (image, config) = (from.topics().image.clone(), &from.config);
     let route = to.split().and_then(|(node, shard)| {
         let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
@@ -222,18 +240,34 @@ pub async fn dial_shard<E: Env>(
         has_errands: purpose == Purpose::Errands,
         ..Hello::default()
     };
-    dial::<E>(node, address, &hello, &from.storage.buffers).await
+    dial::<E>(node, address, &hello, &config.security, &from.storage.buffers).await
 }
 
 /// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more
 /// before that answer, so the connection can then move to another shard.
 pub async fn greet<E: Env>(
-    stream: &E::Stream,
+    stream: E::Stream,
     welcome: impl Fn() -> Welcome,
+    (policy, handshakes): (&Policy, &Budget),
     buffers: &BufferPool,
-) -> Result<Hello, PeerError> {
+) -> Result<(Channel<E>, Hello), PeerError> {
     let greeted = async {
-        let mut link = Link::<E>::new(stream, buffers, MAX_GREETING_BYTES);
+        let stream = match &policy.cluster {
+            Some(cluster) => {
+                let config = cluster
+                    .tls
+                    .server_config(ClientAuth::Required)
+                    .ok_or(rustls::Error::NoCertificatesPresented);
+                let side = config.and_then(UnbufferedServerConnection::new).map_err(Close::Tls)?;
+                let stream = Box::pin(Channel::secure(stream, Side::Server(side.into()), handshakes)).await?;
+                policy
+                    .admit_node(cluster, &stream.peer_certificate().unwrap_or_default())
+                    .map_err(PeerError::Other)?;
+                stream
+            }
+            None => Channel::plain(stream),
+        };
+        let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
         let hello =
             Some(link.receive::<Hello>().await?).filter(|it| it.magic == MAGIC).ok_or(PeerError::Stranger)?;
         let welcome = welcome();
@@ -242,7 +276,7 @@ pub async fn greet<E: Env>(
         match hello.cluster_id {
             theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
             theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),
-            _ => Ok(hello),
+            _ => Ok((stream, hello)),
         }
     };
     race(greeted, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))

@@ -10,6 +10,7 @@ use std::time::Instant;
 use super::messages::{Ask, Asks, News, Supplies, Supply};
 use super::{Arrival, DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::api::{Outbox, Peer};
+use crate::channel::Channel;
 use crate::controller::NodeInEpoch;
 use crate::env::{Env, race};
 use crate::errand;
@@ -53,7 +54,8 @@ impl<E: Env> Replication<E> {
         let tickets = Rc::new(());
         while let Ok((hello, detached)) = E::across_shards(arrivals.recv_async()).await {
             self.shard.counters.cross_shard_messages.add(1);
-            let Some(stream) = E::attach(detached).ok().filter(|_| Rc::strong_count(&tickets) <= MAX_FEEDS)
+            let Some(stream) =
+                Channel::attach(detached).ok().filter(|_| Rc::strong_count(&tickets) <= MAX_FEEDS)
             else {
                 continue;
             };
@@ -73,11 +75,12 @@ impl<E: Env> Replication<E> {
         }
     }
 
-    async fn serve(&self, stream: E::Stream, hello: &Hello) -> Result<(), PeerError> {
+    async fn serve(&self, stream: Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         if hello.has_errands {
             return errand::serve_peer(&self.shard, &stream).await;
         }
-        let peer = Peer::new(stream, Ipv4Addr::UNSPECIFIED.into());
+        let peer =
+            Peer::new(self.shard.clients.next_connection_id(), stream, Ipv4Addr::UNSPECIFIED.into(), 0);
         race(self.feed(&peer, hello), peer.idle_for(SILENCE)).await.unwrap_or(Ok(()))
     }
 

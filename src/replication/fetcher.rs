@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::messages::{Ask, Asks, Supplies, Supply};
 use super::sources::Source;
 use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
+use crate::channel::Channel;
 use crate::env::{Env, race};
 use crate::log::Log;
 use crate::peer::{Link, MAX_FRAME_BYTES, PeerError, Purpose, dial_shard};
@@ -46,7 +47,7 @@ impl<E: Env> Replication<E> {
         }
     }
 
-    async fn fetch(&self, source: &Source<E>, stream: &E::Stream) -> Result<(), PeerError> {
+    async fn fetch(&self, source: &Source<E>, stream: &Channel<E>) -> Result<(), PeerError> {
         let storage = &self.shard.storage;
         let mut link = Link::<E>::new(stream, &storage.buffers, MAX_FRAME_BYTES);
         let mut fetcher =

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join;
 
+use crate::channel::Detached;
 use crate::env::{Env, Signal, race};
 use crate::metadata::Image;
 use crate::peer::{Hello, Link, PeerError};
@@ -36,7 +37,7 @@ const DEFERRAL: Duration = Duration::from_millis(25);
 const MAX_PARTITIONS_PER_FRAME: usize = 4096;
 
 /// A follower's connection, on its way from the cluster port to the shard that it asked for.
-pub type Arrival<E> = (Hello, <E as Env>::Detached);
+pub type Arrival<E> = (Hello, Detached<E>);
 
 /// What the replication tasks of one shard share.
 struct Replication<E: Env> {

@@ -2,7 +2,12 @@
 
 pub mod acl;
 mod coded;
+pub mod door;
+pub mod meters;
 pub mod pem;
+pub mod policy;
+pub mod principal;
 pub mod quotas;
 pub mod scram;
+pub mod tls;
 pub mod users;

@@ -2,23 +2,25 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::net::IpAddr;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::inbox::Inbox;
-use crate::api::{self, Close, FetchState, Outbox, Peer, ProduceState};
-use crate::env::{Env, Stream, race};
+use futures_util::future::select;
+
+use super::entry::{Arrival, enter};
+use super::inbox::{Inbox, SMALL_FRAME_BYTES};
+use super::watchdog::give_up;
+use crate::api::{self, Close, FetchState, Holding, Login, Outbox, ProduceState};
+use crate::channel::linger;
+use crate::env::{Env, race};
 use crate::shard::{Phase, Shard};
 use crate::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};
 
-/// How long a stopping shard waits for a client to take its last replies.
-const DRAIN: Duration = Duration::from_secs(5);
-/// How long a closing connection discards input. Closing on unread input sends a reset, which can
-/// destroy replies that the client has not read yet.
-const LINGER: Duration = Duration::from_millis(100);
 /// What a fetch request larger than this has allocated is not kept for the next.
 const KEPT_STATE_BYTES: usize = 64 << 10;
+/// A request up to this size gives its room back before it waits for its answer.
+const FORGIVEN_BYTES: usize = 8 * SMALL_FRAME_BYTES;
 
 /// A shard's connections pass one state around, which then stays in the CPU's cache. A second exists
 /// only while a produce is suspended.
@@ -27,86 +29,78 @@ pub type Producing<E> = Cell<Option<Box<ProduceState<E>>>>;
 pub async fn run<E: Env>(
     shard: &Shard<E>,
     producing: &Producing<E>,
-    stream: E::Stream,
-    address: IpAddr,
+    arrival: Arrival<E>,
 ) -> Result<(), Close> {
-    let peer = Peer::new(stream, address);
+    let deadline = E::now() + Duration::from_millis(shard.config.settings.handshake_timeout_ms);
+    let peer = enter(shard, arrival, deadline).await?;
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
         let outcome = exchange(shard, producing, &mut outbox).await;
-        if !matches!(outcome, Err(Close::Network(_) | Close::Storage(_))) && outbox.flush().await.is_ok() {
-            peer.stream.finish_sending();
-            Box::pin(race(discard_input::<E>(&peer.stream), E::sleep(LINGER))).await;
+        if !matches!(outcome, Err(Close::Network(_) | Close::Storage(_) | Close::Backlog(_)))
+            && outbox.flush().await.is_ok()
+        {
+            Box::pin(linger::<E>(&peer.stream)).await;
         }
         outcome
     };
-    race(served, give_up(shard, &peer)).await.unwrap_or(Ok(()))
+    select(pin!(served), pin!(give_up(shard, &peer, deadline))).await.factor_first().0
 }
 
-/// Ends when the connection has been idle for too long, or has not drained in time. It also wakes the
-/// connection's task when the shard starts to stop.
-async fn give_up<E: Env>(shard: &Shard<E>, peer: &Peer<E>) {
-    let max_idle = Duration::from_millis(shard.config.settings.max_idle_ms);
-    if race(peer.idle_for(max_idle), shard.reached(Phase::Stopping)).await.is_none() {
-        E::sleep(DRAIN).await;
-    }
-}
-
-async fn exchange<E: Env>(
-    shard: &Shard<E>,
+async fn exchange<'a, E: Env>(
+    shard: &'a Shard<E>,
     producing: &Producing<E>,
-    outbox: &mut Outbox<'_, E>,
+    outbox: &mut Outbox<'a, E>,
 ) -> Result<(), Close> {
-    let (peer, buffers) = (outbox.peer, &shard.storage.buffers);
-    let mut inbox = Inbox::new(buffers, shard.config.settings.max_request_bytes);
-    let mut fetching = None::<Box<FetchState<E>>>;
+    let (peer, buffers, settings) = (outbox.peer, &shard.storage.buffers, &shard.config.settings);
+    let max_frame_bytes =
+        || if peer.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes };
+    let mut inbox = Inbox::new(buffers, max_frame_bytes());
+    let (mut fetching, mut room) = (None::<Box<FetchState<E>>>, None);
     loop {
-        let more = poll_fn(|cx| {
-            let _ = outbox.poll_flush(cx)?;
-            if shard.is_stopping() {
-                return Poll::Ready(Ok(false));
-            }
-            let filled = if outbox.is_full() { Poll::Pending } else { inbox.poll_fill(cx, &peer.stream) };
-            if filled.is_pending() {
-                inbox.shrink();
-            }
-            filled.map_err(Close::from)
-        });
-        if !more.await? {
+        if let Some(frame_bytes) = inbox.needs_room() {
+            room = Some(make_room(shard, frame_bytes, &mut inbox, outbox).await?);
+        }
+        if !receive(shard, &mut inbox, outbox).await? {
             return Ok(());
         }
-        peer.touch();
         E::yield_if_needed().await;
         while let Some(frame) = inbox.frame()? {
-            let (header, frame_bytes) = (RequestHeader::decode(frame)?, frame.len());
+            let frame_bytes = frame.len();
             shard.counters.requests.add(1);
-            if header.api_key == ProduceRequest::KEY {
+            if peer.login.is_barred::<E>() {
+                Box::pin(log_in(shard, frame, outbox)).await?;
+                inbox.consume(frame_bytes);
+                inbox.max_frame_bytes = max_frame_bytes();
+            } else if let header @ RequestHeader { api_key: ProduceRequest::KEY, .. } =
+                RequestHeader::decode(frame)?
+            {
                 let mut state = producing.take().unwrap_or_default();
+                peer.pace.is_excused.set(true);
                 api::produce(shard, header, frame, &mut state, outbox).await?;
+                peer.pace.is_excused.set(false);
                 producing.set(Some(state));
                 inbox.consume(frame_bytes);
             } else {
                 // This one may wait for long, so it must not hold on to the read buffer.
-                let mut copy = buffers.take(frame_bytes);
+                let (header, mut copy) = (RequestHeader::decode(frame)?, buffers.take(frame_bytes));
                 copy.extend_from_slice(frame);
                 inbox.consume(frame_bytes);
                 inbox.shrink();
+                room.take_if(|_| frame_bytes <= FORGIVEN_BYTES);
                 outbox.flush().await?;
                 if header.api_key == FetchRequest::KEY {
                     api::fetch(shard, header, &copy, fetching.get_or_insert_default(), outbox).await?;
                     fetching.take_if(|_| frame_bytes > KEPT_STATE_BYTES);
                 } else {
-                    Box::pin(api::answer(shard, header, &copy, outbox)).await?;
+                    api::answer(shard, header, &copy, outbox).await?;
+                    peer.login.check_not_failed()?;
                 }
                 buffers.give(copy);
             }
-            if outbox.is_full() {
+            room = None;
+            if outbox.is_full() || peer.pause.get().is_some() {
                 inbox.shrink();
-                poll_fn(|cx| match outbox.poll_flush(cx)? {
-                    Poll::Pending if outbox.is_full() => Poll::Pending,
-                    _ => Poll::Ready(Ok::<_, Close>(())),
-                })
-                .await?;
+                Box::pin(hold_back(shard, outbox)).await?;
             }
             if inbox.frame()?.is_some() {
                 E::yield_if_needed().await;
@@ -115,10 +109,87 @@ async fn exchange<E: Env>(
     }
 }
 
-async fn discard_input<E: Env>(stream: &E::Stream) {
-    let mut discarded = Vec::new();
-    while let Ok(1..) = poll_fn(|cx| stream.poll_recv(cx, 16 << 10, &mut discarded)).await {
-        discarded.clear();
-        E::yield_if_needed().await;
+/// Sends replies until more bytes have arrived. It gives `false` if no more requests are to be read.
+async fn receive<E: Env>(
+    shard: &Shard<E>,
+    inbox: &mut Inbox<'_>,
+    outbox: &mut Outbox<'_, E>,
+) -> Result<bool, Close> {
+    let peer = outbox.peer;
+    let received = poll_fn(|cx| {
+        let _ = outbox.poll_flush(cx)?;
+        if shard.is_stopping() {
+            return Poll::Ready(Ok(0));
+        }
+        let is_frugal = shard.clients.are_requests_waiting();
+        let filled =
+            if outbox.is_full() { Poll::Pending } else { inbox.poll_fill(cx, &peer.stream, is_frugal) };
+        peer.pace.is_excused.set(filled.is_pending() && outbox.is_full_of_appends());
+        if filled.is_pending() {
+            inbox.shrink();
+        }
+        filled.map_err(Close::from)
+    });
+    let received_bytes = received.await?;
+    peer.touch();
+    peer.pace.moved(received_bytes);
+    Ok(received_bytes > 0)
+}
+
+/// Reads no further in a large request until the shard has memory for all of it.
+async fn make_room<'a, E: Env>(
+    shard: &'a Shard<E>,
+    frame_bytes: usize,
+    inbox: &mut Inbox<'_>,
+    outbox: &mut Outbox<'a, E>,
+) -> Result<Holding<'a>, Close> {
+    let mut room = pin!(race(shard.clients.room_for_request(frame_bytes), shard.reached(Phase::Stopping)));
+    let share = poll_fn(|cx| {
+        let _ = outbox.poll_flush(cx)?;
+        let share = room.as_mut().poll(cx);
+        if share.is_pending() {
+            inbox.shrink();
+        }
+        share.map(|share| share.ok_or(Close::Stopping))
+    });
+    let share = share.await?;
+    inbox.has_room = true;
+    Ok(outbox.peer.pace.hold(share))
+}
+
+/// Waits until the outbox has room again, and any pause for a quota is over.
+async fn hold_back<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Result<(), Close> {
+    if let Some(pause) = outbox.peer.pause.take() {
+        let start = E::now();
+        outbox.flush().await?;
+        api::sit_out(shard, outbox.peer, pause.saturating_sub(E::now() - start)).await;
     }
+    poll_fn(|cx| match outbox.poll_flush(cx)? {
+        Poll::Pending if outbox.is_full() => Poll::Pending,
+        _ => Poll::Ready(Ok(())),
+    })
+    .await
+}
+
+/// Takes a frame from a client that has not authenticated, or whose session has run out.
+async fn log_in<E: Env>(shard: &Shard<E>, frame: &[u8], outbox: &mut Outbox<'_, E>) -> Result<(), Close> {
+    let peer = outbox.peer;
+    outbox.flush().await?;
+    if peer.login.expects_bare_token() {
+        api::log_in_with(shard, peer, frame).await.iter().for_each(|token| outbox.push_bare(token));
+    } else {
+        let header = RequestHeader::decode(frame)?;
+        if !Login::needs_no_login(header.api_key) {
+            let reason = match peer.identity.get() {
+                Some(_) => "its session has outlasted connections.max.reauth.ms".to_owned(),
+                None => format!(
+                    "it called API {} before logging in, and this listener needs SASL",
+                    header.api_key
+                ),
+            };
+            return Err(Close::Authentication(reason));
+        }
+        api::answer(shard, header, frame, outbox).await?;
+    }
+    peer.login.check_not_failed()
 }

@@ -1,89 +1,89 @@
 //! Accepts a shard's connections and gives each a task.
 
+mod census;
 mod connection;
+mod entry;
 mod inbox;
+mod watchdog;
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use census::Census;
+use futures_util::future::join_all;
 pub use inbox::Inbox;
 
+use self::entry::Arrival;
 use crate::api::Close;
 use crate::env::{Env, Listener, Signal, race};
 use crate::shard::{Phase, Shard};
 
-/// Clients can cause warnings at will, so a shard logs at most this many each second.
-const WARNINGS_PER_SECOND: u32 = 10;
-
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
+    census: Census,
     producing: connection::Producing<E>,
     open: Cell<usize>,
     closed: Signal,
-    /// When the current second began, and the warnings in it.
-    warnings: Cell<(Instant, u32)>,
+}
+
+/// Serves until the shard stops and its connections have drained. There is a listener for each door.
+pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, census: Census) {
+    let (producing, open, closed) = Default::default();
+    let server = Rc::new(Server { shard, census, producing, open, closed });
+    join_all(listeners.into_iter().enumerate().map(|(door, listener)| server.keep_accepting(door, listener)))
+        .await;
+    server.closed.until(|| server.open.get() == 0).await;
 }
 
 impl<E: Env> Server<E> {
-    fn warn(&self, message: std::fmt::Arguments<'_>) {
-        let (now, (since, count)) = (E::now(), self.warnings.get());
-        let (since, count) = if now - since < Duration::from_secs(1) { (since, count) } else { (now, 0) };
-        if count < WARNINGS_PER_SECOND {
-            self.warnings.set((since, count + 1));
-            tracing::warn!(shard = self.shard.id.0, "{message}");
+    fn warn(&self, connection: Option<u64>, message: std::fmt::Arguments<'_>) {
+        if self.shard.clients.may_warn(E::now()) {
+            tracing::warn!(shard = self.shard.id.0, connection, "{message}");
         }
     }
-}
 
-/// Serves until the shard stops and its connections have drained. `connections` counts the node's.
-pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listener: E::Listener, connections: Arc<AtomicUsize>) {
-    let limit = shard.config.settings.max_connections;
-    let server = Rc::new(Server {
-        shard,
-        producing: Cell::new(None),
-        open: Cell::new(0),
-        closed: Signal::default(),
-        warnings: Cell::new((E::now(), 0)),
-    });
-    while !server.shard.is_stopping() {
-        let accepted =
-            race(poll_fn(|cx| listener.poll_accept(cx)), server.shard.reached(Phase::Stopping)).await;
-        match accepted {
-            Some(Ok((_, peer))) if connections.fetch_add(1, Ordering::Relaxed) >= limit => {
-                connections.fetch_sub(1, Ordering::Relaxed);
-                server.warn(format_args!(
-                    "refused {peer}: the node has the {limit} connections that max.connections allows"
-                ));
+    async fn keep_accepting(self: &Rc<Self>, door: usize, listener: E::Listener) {
+        while !self.shard.is_stopping() {
+            match race(poll_fn(|cx| listener.poll_accept(cx)), self.shard.reached(Phase::Stopping)).await {
+                Some(Ok((stream, from))) => self.take(stream, from, door),
+                Some(Err(error)) => {
+                    self.warn(None, format_args!("cannot accept a connection: {error}"));
+                    E::sleep(Duration::from_millis(100)).await;
+                }
+                None => {}
             }
-            Some(Ok((stream, peer))) => {
-                server.open.update(|open| open + 1);
-                let (server, connections) = (server.clone(), connections.clone());
-                E::spawn(async move {
-                    match connection::run(&server.shard, &server.producing, stream, peer.ip().to_canonical())
-                        .await
-                    {
-                        Ok(()) | Err(Close::Network(_) | Close::Stopping) => {}
-                        Err(reason) => {
-                            server.warn(format_args!("closed the connection from {peer}: {reason}"))
-                        }
-                    }
-                    connections.fetch_sub(1, Ordering::Relaxed);
-                    server.open.update(|open| open - 1);
-                    server.closed.notify();
-                });
-            }
-            Some(Err(error)) => {
-                server.warn(format_args!("cannot accept a connection: {error}"));
-                E::sleep(Duration::from_millis(100)).await;
-            }
-            None => {}
+            E::yield_if_needed().await;
         }
-        E::yield_if_needed().await;
     }
-    drop(listener);
-    server.closed.until(|| server.open.get() == 0).await;
+
+    fn take(self: &Rc<Self>, stream: E::Stream, from: SocketAddr, door: usize) {
+        let address = from.ip().to_canonical();
+        let counted = match self.census.count(address, &self.shard.config.settings) {
+            Ok(counted) => counted,
+            Err(limit) => {
+                self.shard.counters.refused_connections.add(1);
+                return self.warn(None, format_args!("refused {from}: {limit}"));
+            }
+        };
+        self.open.update(|open| open + 1);
+        let (server, id) = (self.clone(), self.shard.clients.next_connection_id());
+        E::spawn(async move {
+            match connection::run(&server.shard, &server.producing, Arrival { id, stream, address, door })
+                .await
+            {
+                Ok(()) | Err(Close::Network(_) | Close::Stopping) => {}
+                Err(reason) => {
+                    let has_failed_login = matches!(reason, Close::Authentication(_) | Close::Tls(_));
+                    server.shard.counters.failed_authentications.add(has_failed_login.into());
+                    server.warn(Some(id), format_args!("closed the connection from {from}: {reason}"));
+                }
+            }
+            drop(counted);
+            server.open.update(|open| open - 1);
+            server.closed.notify();
+        });
+    }
 }

@@ -1,6 +1,7 @@
 //! One shard's state: its replicas, and its view of the metadata.
 
 mod cleaning;
+mod clients;
 mod control;
 mod coordinators;
 mod groups;
@@ -19,6 +20,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use clients::Clients;
 pub use control::{Job, Stage, Update};
 pub use coordinators::{Coordinators, Host};
 pub use groups::GroupHost;
@@ -60,6 +62,12 @@ pub struct Counters {
     /// Requests sent to the controller, images received from it, connections taken over, and errands from other shards.
     pub cross_shard_messages: Counter,
     pub sendfile_bytes: Counter,
+    pub refused_connections: Counter,
+    pub failed_authentications: Counter,
+    /// Operations that ACLs have refused.
+    pub denials: Counter,
+    /// The pauses that quotas have imposed.
+    pub throttled_ms: Counter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +88,7 @@ pub struct Shard<E: Env> {
     pub groups: Coordinators<group::Coordinator, E>,
     pub transactions: Coordinators<txn::Coordinator, E>,
     pub post: Post,
+    pub clients: Clients,
     own: Weak<Self>,
     pub counters: Counters,
     topics: RefCell<Topics<E>>,
@@ -106,6 +115,7 @@ impl<E: Env> Shard<E> {
             groups: Coordinators::new(own.clone(), config.clone()),
             transactions: Coordinators::new(own.clone(), config.clone()),
             post,
+            clients: Clients::new(id, &config.settings),
             own: own.clone(),
             config,
             counters: Counters::default(),
@@ -128,6 +138,12 @@ impl<E: Env> Shard<E> {
 
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
+    }
+
+    /// The same, for the data path, where a copy would touch a count that all shards share.
+    #[inline]
+    pub fn published(&self) -> &RefCell<Arc<Image>> {
+        &self.image
     }
 
     fn publish(&self, image: Arc<Image>) {

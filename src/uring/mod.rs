@@ -6,6 +6,7 @@ mod disk;
 mod net;
 mod page_cache;
 mod reactor;
+mod side_thread;
 mod workers;
 
 use std::cell::RefCell;
@@ -97,6 +98,14 @@ impl Runtime for Uring {
 
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
         Reactor::get().on_ring(glommio::executor().spawn_blocking(work)).await
+    }
+
+    async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let (done, outcome) = flume::bounded(1);
+        Self::across_shards(side_thread::jobs().send_async(Box::new(move || drop(done.send(work())))))
+            .await
+            .ok()?;
+        Self::across_shards(outcome.recv_async()).await.ok()
     }
 
     async fn across_shards<F: Future>(future: F) -> F::Output {

@@ -5,11 +5,11 @@ use raudal::wire::*;
 
 use crate::support::*;
 
-/// The settings of a node whose ACLs anyone may manage.
-pub const OPEN_ACLS: &[&str] = &[];
+/// Lets the tests' anonymous connections manage ACLs.
+pub const OPEN_ACLS: [&str; 2] = ["--acls", "--superuser=ANONYMOUS"];
 
 pub fn node_with_acls() -> Node {
-    Node::start(2, &quick(OPEN_ACLS))
+    Node::start(2, &[&quick(&[])[..], &OPEN_ACLS].concat())
 }
 
 pub fn acl(pattern_type: PatternType, name: &str) -> Acl {

@@ -42,13 +42,15 @@ fn a_killed_node_has_them_back_from_its_snapshot_and_its_log() {
         before.iter().all(|list| list.contains("early") && list.contains("late") && !list.contains("gone"))
     );
     node.stop(Stop::Kill);
-    node.start_again(1, &quick(OPEN_ACLS));
+    node.start_again(1, &[&quick(&[])[..], &OPEN_ACLS].concat());
     assert_eq!(everything(&node), before);
 }
 
 #[test]
 fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
-    let mut cluster = Cluster::of_three(1, OPEN_ACLS);
+    let mut cluster = Cluster::plan(1, &[]);
+    cluster.args.extend(OPEN_ACLS.map(String::from));
+    cluster.start(&[1, 2, 3]);
     let [controller, second, third] = cluster.roles();
     change_each_kind(&cluster[second], "early");
     force_snapshot(&cluster[controller]);

@@ -141,8 +141,10 @@ fn the_protocol_takes_no_units() {
 #[test]
 fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
     for (line, cause) in [
-        ("listeners=PLAINTEXT://127.0.0.1:0,SSL://127.0.0.1:0", "TLS"),
-        ("listeners=OUT://127.0.0.1:0\nlistener.security.protocol.map=out:SASL_PLAINTEXT", "SASL_PLAINTEXT"),
+        ("sasl.enabled.mechanisms=GSSAPI\nlisteners=SASL_PLAINTEXT://127.0.0.1:0", "GSSAPI"),
+        ("principal.builder.class=com.example.Builder\nlisteners=SASL_PLAINTEXT://127.0.0.1:0", "Java"),
+        ("super.users=User:a,User:b", "semicolons"),
+        ("max.connections.per.ip.overrides=127.0.0.1:5", "all addresses"),
         ("listeners=OUT://127.0.0.1:0", "listener.security.protocol.map"),
         ("advertised.listeners=SASL_SSL://localhost:9092", "SASL_SSL"),
         ("authorizer.class.name=com.example.Authorizer", "authorizer"),
@@ -154,6 +156,43 @@ fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
     ] {
         assert_refused(line, &["server.properties:2: ", cause]);
     }
+}
+
+#[test]
+fn a_file_gives_listeners_their_own_certificates_mechanisms_and_rules() {
+    let authority = Authority::named("ca");
+    let file = format!(
+        "listeners=INSIDE://127.0.0.1:0,OUTSIDE://127.0.0.1:0
+         advertised.listeners=OUTSIDE://example.test:7000
+         listener.security.protocol.map=INSIDE:SSL,OUTSIDE:SASL_SSL
+         ssl.keystore.type=PEM
+         ssl.keystore.location={}
+         ssl.truststore.location={}
+         ssl.client.auth=required
+         listener.name.inside.ssl.principal.mapping.rules=RULE:CN=(.*),O=Test/$1/
+         listener.name.outside.sasl.enabled.mechanisms=SCRAM-SHA-512
+         listener.name.outside.ssl.enabled.protocols=TLSv1.3
+         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+         super.users=User:root; User:admin",
+        authority.issue("node"),
+        authority.ca()
+    );
+    let node = Node::start_command(|dir| serve_file(dir, file));
+    let inside = |name| authority.connect(node.port_of("INSIDE"), Some(&authority.issue(name)));
+    inside("admin").set_password("alice", PASSWORD);
+    assert_eq!(inside("alice").create(new_topic(1, &[])).error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+
+    let mut outside = authority.connect(node.port_of("OUTSIDE"), None);
+    outside.log_in("SCRAM-SHA-512".parse().unwrap(), "alice", PASSWORD).unwrap();
+    assert_eq!(outside.call(&MetadataRequest::default()).brokers[0].host, "example.test");
+    assert_eq!(
+        outside.call(&SaslHandshakeRequest { mechanism: "PLAIN".into() }).mechanisms,
+        ["SCRAM-SHA-512"]
+    );
+    let mut old = authority.connect_in(&[&rustls::version::TLS12], node.port_of("OUTSIDE"), None);
+    assert!(
+        std::io::Write::write_all(&mut old, b"hello").unwrap_err().to_string().contains("ProtocolVersion")
+    );
 }
 
 #[test]

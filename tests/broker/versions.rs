@@ -7,7 +7,7 @@ use raudal::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves to clients.
-const SERVED: [(i16, i16, i16); 49] = [
+const SERVED: [(i16, i16, i16); 51] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -21,6 +21,7 @@ const SERVED: [(i16, i16, i16); 49] = [
     (SyncGroupRequest::KEY, 0, 5),
     (DescribeGroupsRequest::KEY, 0, 6),
     (ListGroupsRequest::KEY, 0, 5),
+    (SaslHandshakeRequest::KEY, 0, 1),
     (ApiVersionsRequest::KEY, 0, 5),
     (CreateTopicsRequest::KEY, 2, 7),
     (DeleteTopicsRequest::KEY, 1, 6),
@@ -37,6 +38,7 @@ const SERVED: [(i16, i16, i16); 49] = [
     (DescribeConfigsRequest::KEY, 1, 4),
     (AlterConfigsRequest::KEY, 0, 2),
     (DescribeLogDirsRequest::KEY, 1, 5),
+    (SaslAuthenticateRequest::KEY, 0, 2),
     (CreatePartitionsRequest::KEY, 0, 3),
     (DeleteGroupsRequest::KEY, 0, 3),
     (ElectLeadersRequest::KEY, 0, 2),

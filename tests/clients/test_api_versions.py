@@ -61,6 +61,8 @@ REQUIRED_APIS = {
     "OffsetFetch",
     "OffsetForLeaderEpoch",
     "Produce",
+    "SaslAuthenticate",
+    "SaslHandshake",
     "SyncGroup",
     "TxnOffsetCommit",
     "UnregisterBroker",

@@ -16,7 +16,8 @@ pub struct Cluster {
     pub running: BTreeSet<i32>,
     nodes: BTreeMap<i32, Node>,
     shards: usize,
-    args: Vec<String>,
+    /// The flags that a node gets when it next starts.
+    pub args: Vec<String>,
     /// Node N takes this port on 127.0.1.N. Holding it on 127.0.0.1 keeps every other test off it.
     reservation: TcpListener,
 }

@@ -33,6 +33,7 @@ pub fn fill_holes(frame: &[u8], marks: &[usize], records: &[&[u8]]) -> Vec<u8> {
 
 pub struct Connection {
     pub stream: TcpStream,
+    pub tls: Option<rustls::ClientConnection>,
     /// The last reply's frame, which its `Records` point into.
     pub reply: Vec<u8>,
     /// The headers of the requests that await a reply.
@@ -42,11 +43,14 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(port: u16) -> Self {
-        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        Self::over(TcpStream::connect(("127.0.0.1", port)).unwrap())
+    }
+
+    pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, reply: Vec::new(), unanswered: VecDeque::new(), sent: 0 }
+        Self { stream, tls: None, reply: Vec::new(), unanswered: VecDeque::new(), sent: 0 }
     }
 
     #[track_caller]
@@ -64,7 +68,7 @@ impl Connection {
     pub fn send<R: Request>(&mut self, version: i16, request: &R, records: &[&[u8]]) {
         self.sent += 1;
         self.unanswered.push_back(RequestHeader { api_key: R::KEY, version, correlation_id: self.sent });
-        self.stream.write_all(&frame(request, version, self.sent, records)).unwrap();
+        self.write_all(&frame(request, version, self.sent, records)).unwrap();
     }
 
     /// Reads the next reply, which must answer the oldest request, in that request's version.
@@ -73,9 +77,10 @@ impl Connection {
         let header = self.unanswered.pop_front().unwrap();
         let case = format!("the reply to {} v{}", R::NAME, header.version);
         let mut size = [0; 4];
-        self.stream.read_exact(&mut size).expect(&case);
-        self.reply = vec![0; u32::from_be_bytes(size) as usize];
-        self.stream.read_exact(&mut self.reply).expect(&case);
+        self.read_exact(&mut size).expect(&case);
+        let mut reply = vec![0; u32::from_be_bytes(size) as usize];
+        self.read_exact(&mut reply).expect(&case);
+        self.reply = reply;
 
         let mut response = R::Response::default();
         let correlation_id = decode_response::<R>(&self.reply, header.version, &mut response);
@@ -102,7 +107,29 @@ impl Connection {
     /// Waits for the broker to close the connection without another byte.
     #[track_caller]
     pub fn assert_closed(&mut self, case: &str) {
-        let outcome = self.stream.read(&mut [0]).map_err(|error| error.kind());
+        let outcome = self.read(&mut [0]).map_err(|error| error.kind());
         assert!(matches!(outcome, Ok(0) | Err(ErrorKind::ConnectionReset)), "{case}: {outcome:?}");
+    }
+}
+
+impl Read for Connection {
+    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.stream).read(bytes),
+            None => self.stream.read(bytes),
+        }
+    }
+}
+
+impl Write for Connection {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.stream).write(bytes),
+            None => self.stream.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }

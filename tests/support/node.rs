@@ -15,7 +15,7 @@ pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
     let mut command = raudal();
     command.arg("serve").arg("--data-dir").arg(data_dir).args(["--shards", &shards.to_string()]).args(args);
     for default in [["--listen", "127.0.0.1:0"], ["--http", "off"]] {
-        if !args.contains(&default[0]) {
+        if !args.iter().any(|arg| arg.starts_with(default[0])) {
             command.args(default);
         }
     }

@@ -5,12 +5,12 @@ use super::Property;
 /// They tune the JVM broker, its quorum, or a feature that is absent or that another setting must turn on.
 /// A name that ends in a dot stands for all that start with it.
 const IGNORED: &str = "
-    add.partitions.to.txn. advertised.host.name advertised.port allow.everyone.if.no.acl.found
+    add.partitions.to.txn. advertised.host.name advertised.port
     alter.log.dirs.replication. auto.include.jmx.reporter background.threads
     broker.heartbeat.interval.ms broker.id.generation.enable
     client.quota.callback.class cluster.id compression.gzip.level compression.lz4.level compression.zstd.level
     config.providers config.providers. confluent.license. confluent.metrics. confluent.support.
-    connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    control.plane.listener.name
     controlled.shutdown. controller. cordoned.log.dirs delegation.token. delete.records.purgatory.
     early.start.listeners errors.deadletterqueue. fetch.purgatory. follower.fetch. group. host.name
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
@@ -22,10 +22,10 @@ const IGNORED: &str = "
     log.roll.jitter. log.segment.delete.delay.ms max.connection.creation.rate metadata. metric.reporters
     metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.
-    password.encoder. port principal.builder.class producer.id.expiration.check.interval.ms
+    password.encoder. port producer.id.expiration.check.interval.ms
     producer.purgatory. queued.max.request.bytes queued.max.requests quota.window. remote. replica.
     replication.quota. request.timeout.ms reserved.broker.max.id sasl. security.providers
-    server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size ssl. super.users
+    server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size ssl.
     telemetry.max.bytes transaction. unclean.leader.election.interval.ms unstable.
     zookeeper.
 ";
@@ -42,25 +42,24 @@ const ONE_COPY: &str = "without --peers, a node keeps one copy";
 const ONE_NODE: &str =
     "Raudal cannot join a Kafka quorum, its nodes have both roles, and --peers names its own voters";
 const NO_PLUGINS: &str = "Raudal cannot run a Java policy, so nothing would be checked";
-const NO_ADDRESS_LIMIT: &str = "Raudal does not limit connections by address";
-const PLAINTEXT_ONLY: &str = "Raudal has neither TLS nor SASL";
 
-const GUARDED: [(&str, Harmless, &str); 20] = [
+const GUARDED: [(&str, Harmless, &str); 17] = [
     ("alter.config.policy.class.name", Harmless::Empty, NO_PLUGINS),
-    ("authorizer.class.name", Harmless::Empty, "Raudal has no authorizer, so any client could do anything"),
     ("controller.quorum.bootstrap.servers", Harmless::OneItem, ONE_NODE),
     ("controller.quorum.voters", Harmless::OneItem, ONE_NODE),
     ("create.topic.policy.class.name", Harmless::Empty, NO_PLUGINS),
     ("default.replication.factor", Harmless::Only("1"), ONE_COPY),
     ("log.cleaner.enable", Harmless::Only("true"), "Raudal always compacts a topic whose policy says so"),
-    ("max.connections.per.ip", Harmless::Only("2147483647"), NO_ADDRESS_LIMIT),
-    ("max.connections.per.ip.overrides", Harmless::Empty, NO_ADDRESS_LIMIT),
+    ("max.connections.per.ip.overrides", Harmless::Empty, "Raudal has one limit for all addresses"),
     ("min.insync.replicas", Harmless::Only("1"), ONE_COPY),
     ("offsets.topic.replication.factor", Harmless::Only("1"), ONE_COPY),
     ("process.roles", Harmless::BothRoles, ONE_NODE),
     ("remote.log.storage.system.enable", Harmless::Only("false"), "Raudal has no tiered storage"),
-    ("security.inter.broker.protocol", Harmless::Only("PLAINTEXT"), PLAINTEXT_ONLY),
-    ("security.protocol", Harmless::Only("PLAINTEXT"), PLAINTEXT_ONLY),
+    (
+        "security.protocol",
+        Harmless::Only("PLAINTEXT"),
+        "that is a client's setting, and a node takes its protocols from `listeners`",
+    ),
     ("share.coordinator.state.topic.min.isr", Harmless::Only("1"), ONE_COPY),
     ("share.coordinator.state.topic.replication.factor", Harmless::Only("1"), ONE_COPY),
     ("transaction.state.log.min.isr", Harmless::Only("1"), ONE_COPY),

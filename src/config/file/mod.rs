@@ -3,25 +3,36 @@
 mod foreign;
 mod listeners;
 mod properties;
+mod security;
 
 use std::path::{Path, PathBuf};
 
+pub use listeners::NamedListener;
 pub use properties::{Property, read as read_properties};
 
 use super::{SettingError, Settings, spelling};
 use crate::ids::NodeId;
 
 /// Kafka's names for what our flags say.
-pub const SAID_BY_FLAG: [(&str, &str); 7] = [
+pub const SAID_BY_FLAG: [(&str, &str); 15] = [
     ("advertised.listeners", "--advertise"),
+    ("allow.everyone.if.no.acl.found", "--allow-without-acl"),
+    ("authorizer.class.name", "--acls"),
     ("broker.id", "--node-id"),
     ("broker.rack", "--rack"),
-    ("listeners", "--listen"),
+    ("listeners", "--listener"),
     ("log.dir", "--data-dir"),
     ("log.dirs", "--data-dir"),
     ("node.id", "--node-id"),
+    ("sasl.enabled.mechanisms", "--sasl-mechanisms"),
+    ("ssl.client.auth", "--tls-client-auth"),
+    ("ssl.keystore.location", "--tls-cert"),
+    ("ssl.principal.mapping.rules", "--tls-name-rules"),
+    ("ssl.truststore.location", "--tls-ca"),
+    ("super.users", "--superuser"),
 ];
-const ABOUT_LISTENERS: [&str; 2] = ["controller.listener.names", "listener.security.protocol.map"];
+const ABOUT_LISTENERS: [&str; 3] =
+    ["controller.listener.names", "listener.security.protocol.map", "security.inter.broker.protocol"];
 
 /// What stands for a flag is checked only when it is asked for, so a flag can replace a value that would
 /// be refused. No flag lifts a refusal about security.
@@ -45,8 +56,9 @@ impl ConfigFile {
         let mut file = Self::default();
         let mut faults: Vec<_> =
             properties.into_iter().filter_map(|entry| file.take(entry, is_standalone).err()).collect();
-        let listeners = ["listeners", "advertised.listeners"].into_iter().filter_map(|name| file.get(name));
-        faults.extend(listeners.filter_map(|listeners| file.client_addresses(listeners).err()));
+        faults.extend(
+            [file.listeners().err(), file.advertised().err(), file.has_acls().err()].into_iter().flatten(),
+        );
         if faults.is_empty() { Ok(file) } else { Err(faults.join("\n")) }
     }
 
@@ -55,7 +67,7 @@ impl ConfigFile {
         let is_ignorable = foreign::is_ignorable(&property, is_standalone)?;
         if spelling::names().any(|known| known == name) {
             spelling::assign(&mut self.settings, name, value).map_err(|error| property.error(error))?;
-        } else if names_for_flags().any(|known| known == name) {
+        } else if names_for_flags().any(|known| known == name) || security::is_about_listeners(name) {
             if value.contains(char::REPLACEMENT_CHARACTER) {
                 return Err(property.refusal("the value is not UTF-8; save the file as UTF-8"));
             }

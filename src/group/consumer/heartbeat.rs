@@ -89,7 +89,11 @@ impl Consumer {
         let profile =
             updated(before.map(|member| member.profile.clone()).unwrap_or_default(), request, caller);
         self.check_regex(profile.regex.as_deref())?;
-        self.admit(&id, predecessor, profile, turn).map_err(explain)?;
+        if profile.regex.is_some() {
+            self.note_viewer(&id, caller);
+        }
+        let admitted = self.admit(&id, predecessor, profile, turn);
+        admitted.inspect_err(|_| drop(self.viewers.remove(&id))).map_err(explain)?;
         let has_moved = self.advance(&id, owned.as_ref(), turn);
 
         let member = self.members.get_mut(&id).ok_or_else(|| explain(ErrorCode::UNKNOWN_MEMBER_ID))?;

@@ -11,6 +11,7 @@ mod member;
 mod subscriptions;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Weak;
 
 pub use heartbeat::check_heartbeat;
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 use super::Turn;
 use super::record::Change;
 use crate::metadata::Image;
+use crate::security::policy::Identity;
 use crate::wire::{
     AssignedTopic, DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, ErrorCode,
     OffsetCommitRequest, TopicPartitions,
@@ -39,6 +41,9 @@ pub struct Consumer {
     instances: BTreeMap<String, String>,
     /// The topics that each subscribed regular expression matches.
     regexes: BTreeMap<String, Vec<String>>,
+    /// For each member with such an expression that has called since the group was loaded: who it is, if ACLs
+    /// apply to it. An expression matches only topics that all of its members may describe.
+    viewers: BTreeMap<String, Option<Rc<Identity>>>,
     /// How many members hold each partition. Only the replay of a compacted log can take that past one.
     holders: FxHashMap<Partition, u32>,
     /// The image that the subscriptions were last checked against.
@@ -48,7 +53,7 @@ pub struct Consumer {
 
 impl Default for Consumer {
     fn default() -> Self {
-        let (members, instances, regexes, holders, checked_image) = Default::default();
+        let (members, instances, regexes, viewers, holders, checked_image) = Default::default();
         let (epoch, target_epoch, is_stored) = (1, 1, false);
         Self {
             epoch,
@@ -58,6 +63,7 @@ impl Default for Consumer {
             members,
             instances,
             regexes,
+            viewers,
             holders,
             checked_image,
             is_stored,

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxBuildHasher;
 
 use super::assignors::{Assignor, Subscriber};
 use super::{Consumer, Member, by_topic};
-use crate::group::Turn;
 use crate::group::record::{Change, GroupEpoch, ResolvedRegex, Target, TargetEpoch};
+use crate::group::{Caller, Turn};
 use crate::pattern::compile;
+use crate::security::acl::{Operation, ResourceType};
 use crate::wire::{ApiError, ErrorCode};
 
 /// Each of a group's expressions is compiled and run over all topics whenever the metadata changes.
@@ -34,6 +35,13 @@ impl Consumer {
         compile(regex)
             .map(drop)
             .map_err(|error| refuse(format!("the subscription is not a valid regular expression: {error}")))
+    }
+
+    pub(super) fn note_viewer(&mut self, id: &str, caller: Caller<'_>) {
+        if self.viewers.get(id).is_none_or(|known| known.as_ref() != caller.limited) {
+            self.viewers.insert(id.to_owned(), caller.limited.cloned());
+            self.checked_image = Weak::new();
+        }
     }
 
     fn topics_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a str> {
@@ -66,13 +74,26 @@ impl Consumer {
     }
 
     fn resolve_regexes(&mut self, is_new_image: bool, turn: &mut Turn<'_>) -> bool {
+        self.viewers
+            .retain(|id, _| self.members.get(id).is_some_and(|member| member.profile.regex.is_some()));
         let wanted: BTreeSet<_> =
             self.members.values().filter_map(|member| member.profile.regex.as_ref()).collect();
         let unused = self.regexes.keys().filter(|regex| !wanted.contains(regex));
         let mut changes: Vec<_> = unused.map(|regex| Change::Regex(regex.clone(), None)).collect();
         for regex in wanted.into_iter().filter(|regex| is_new_image || !self.regexes.contains_key(*regex)) {
-            let compiled = compile(regex).ok();
-            let matches = |name: &&Arc<str>| compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()));
+            let uses_it = |id: &String| self.members[id].profile.regex.as_ref() == Some(regex);
+            let mut viewers: Vec<_> =
+                self.viewers.iter().filter(|(id, _)| uses_it(id)).map(|(_, it)| it).collect();
+            if viewers.is_empty() {
+                continue;
+            }
+            viewers.dedup();
+            let (compiled, acls) = (compile(regex).ok(), &turn.image.acls);
+            let matches = |name: &&Arc<str>| {
+                let mut limited = viewers.iter().copied().flatten();
+                compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()))
+                    && limited.all(|it| it.may(acls, Operation::Describe, ResourceType::Topic, name))
+            };
             let topics: Vec<_> = turn.image.topics.keys().filter(matches).map(ToString::to_string).collect();
             if self.regexes.get(regex) != Some(&topics) {
                 let resolved = ResolvedRegex { topics, version: 0, timestamp_ms: turn.wall_ms };

@@ -34,7 +34,7 @@ fn topic_named(name: &str) -> usize {
 }
 
 fn caller(version: i16) -> Caller<'static> {
-    Caller { version, client_id: "test", address: Ipv4Addr::LOCALHOST.into() }
+    Caller { version, client_id: "test", address: Ipv4Addr::LOCALHOST.into(), limited: None }
 }
 
 fn commit_request(

@@ -17,7 +17,9 @@ impl Entity {
                 USER => &mut entity.user,
                 CLIENT_ID => &mut entity.client_id,
                 other => {
-                    return refuse(format!("quotas are set for a {USER} or a {CLIENT_ID}, not for '{other}'"));
+                    return refuse(format!(
+                        "quotas are set for a {USER} or a {CLIENT_ID}, not for '{other}'"
+                    ));
                 }
             };
             if *name != Name::Absent {

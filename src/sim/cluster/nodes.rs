@@ -69,7 +69,7 @@ impl Node {
                     node.ready_shards.update(|count| count + 1);
                     node.changed.notify();
                 };
-                let outcome = seed.run(listener, cluster_listener, on_ready).await;
+                let outcome = seed.run(vec![listener], cluster_listener, on_ready).await;
                 Host::TEST.spawn(node.clone().shard_ended(node.life.get(), outcome));
             });
         }

@@ -1,0 +1,95 @@
+//! The other end of a connection: who it is, and whether it keeps up.
+
+use std::cell::{Cell, OnceCell};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::login::Login;
+use crate::channel::Channel;
+use crate::env::{Env, Share};
+use crate::security::policy::Identity;
+
+pub struct Peer<E: Env> {
+    /// Names the connection in the log.
+    pub id: u64,
+    pub stream: Channel<E>,
+    pub address: IpAddr,
+    /// Which of the node's listeners it came by.
+    pub door: usize,
+    /// Unset until it has authenticated.
+    pub identity: OnceCell<Rc<Identity>>,
+    pub login: Login,
+    pub is_librdkafka: Cell<bool>,
+    /// The connection counts as idle from here on.
+    pub active_until: Cell<Instant>,
+    /// It is past a quota, and is not read for this long after its replies have left.
+    pub pause: Cell<Option<Duration>>,
+    pub pace: Pace,
+}
+
+impl<E: Env> Peer<E> {
+    pub fn new(id: u64, stream: Channel<E>, address: IpAddr, door: usize) -> Self {
+        let (identity, login, is_librdkafka, pause, pace) = Default::default();
+        Self {
+            id,
+            stream,
+            address,
+            door,
+            identity,
+            login,
+            is_librdkafka,
+            active_until: E::now().into(),
+            pause,
+            pace,
+        }
+    }
+
+    #[inline]
+    pub fn touch(&self) {
+        self.active_until.set(E::turn_start());
+    }
+
+    pub async fn idle_for(&self, max_idle: Duration) {
+        while E::now() < self.active_until.get() + max_idle {
+            E::sleep_until(self.active_until.get().min(E::now()) + max_idle).await;
+        }
+    }
+}
+
+/// How much of its shard's memory a connection holds, and how fast it works that off.
+#[derive(Default)]
+pub struct Pace {
+    pub held_bytes: Cell<usize>,
+    /// Received and sent.
+    pub moved_bytes: Cell<u64>,
+    /// Rises whenever it gives memory back.
+    pub releases: Cell<u64>,
+    /// It is the node that is slow, with its appends or with the request in hand.
+    pub is_excused: Cell<bool>,
+}
+
+/// A share of memory that counts against a connection's pace.
+pub struct Holding<'a> {
+    pace: &'a Pace,
+    share: Share<'a>,
+}
+
+impl Pace {
+    #[inline]
+    pub fn moved(&self, bytes: usize) {
+        self.moved_bytes.update(|moved| moved + bytes as u64);
+    }
+
+    pub fn hold<'a>(&'a self, share: Share<'a>) -> Holding<'a> {
+        self.held_bytes.update(|held| held + share.amount);
+        Holding { pace: self, share }
+    }
+}
+
+impl Drop for Holding<'_> {
+    fn drop(&mut self) {
+        self.pace.held_bytes.update(|held| held - self.share.amount);
+        self.pace.releases.update(|count| count + 1);
+    }
+}

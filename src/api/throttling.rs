@@ -1,0 +1,73 @@
+//! Byte quotas. A client past its quota is told how long to pause, and is not read for that long.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Close, Peer};
+use crate::env::{Env, race};
+use crate::security::meters::Account;
+use crate::security::principal::USER_PREFIX;
+use crate::security::quotas::{QuotaKind, Quotas};
+use crate::shard::{Phase, Shard};
+use crate::wire::RequestHeader;
+
+/// How often a paused connection looks whether the quotas have changed.
+const RECHECK: Duration = Duration::from_millis(500);
+
+pub struct Quota(Arc<Quotas>, Account);
+
+impl Quota {
+    #[inline]
+    pub fn of<E: Env>(
+        shard: &Shard<E>,
+        peer: &Peer<E>,
+        kind: QuotaKind,
+        frame: &[u8],
+    ) -> Result<Option<Box<Self>>, Close> {
+        let quotas = &shard.published().borrow().quotas;
+        if quotas.is_empty() {
+            return Ok(None);
+        }
+        let user =
+            peer.identity.get().and_then(|it| it.principal.strip_prefix(USER_PREFIX)).unwrap_or_default();
+        let account = Account::of(quotas, kind, user, &RequestHeader::client_id(frame)?);
+        Ok(account.map(|account| Box::new(Self(quotas.clone(), account))))
+    }
+
+    pub fn burst_bytes(&self) -> usize {
+        self.1.burst_bytes()
+    }
+
+    /// What all who share the quota owe together.
+    pub fn debt<E: Env>(&self, shard: &Shard<E>, more_bytes: usize) -> Duration {
+        // A request that has waited may hold quotas that have since been replaced.
+        let is_current = Arc::ptr_eq(&self.0, &shard.published().borrow().quotas);
+        if is_current {
+            shard.clients.meters.charge(&self.0, &self.1, more_bytes, E::now())
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    /// Gives the reply's `throttle_time_ms`.
+    pub fn charge<E: Env>(&self, shard: &Shard<E>, peer: &Peer<E>, bytes: usize) -> i32 {
+        let pause = self.debt(shard, bytes);
+        let pause_ms = pause.as_millis() as i32;
+        peer.pause.set((pause_ms > 0).then_some(pause));
+        shard.counters.throttled_ms.add(pause_ms as usize);
+        pause_ms
+    }
+}
+
+/// Ends early if the quotas change or the shard stops.
+pub async fn sit_out<E: Env>(shard: &Shard<E>, peer: &Peer<E>, pause: Duration) {
+    let (end, quotas) = (E::now() + pause, shard.image().quotas.clone());
+    peer.active_until.set(end);
+    let paused = async {
+        while E::now() < end && Arc::ptr_eq(&quotas, &shard.image().quotas) {
+            E::sleep_until(end.min(E::now() + RECHECK)).await;
+        }
+    };
+    race(paused, shard.reached(Phase::Stopping)).await;
+    peer.touch();
+}

@@ -1,0 +1,139 @@
+//! The listeners that the flags name, or else the file.
+
+use std::str::FromStr;
+
+use clap::Args;
+
+use super::with_port;
+use crate::config::{ConfigFile, NamedListener};
+use crate::controller::repeated;
+use crate::host::{HostPort, Listen};
+use crate::security::door::Protocol;
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
+const MAX_LISTENERS: usize = 16;
+
+#[derive(Args)]
+pub struct ListenerArgs {
+    /// The address of shard 0, in plaintext. With port 0, each shard takes a free port [default: 127.0.0.1:9092, without --listener]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = with_port)]
+    listen: Option<HostPort>,
+    /// A listener with the protocol PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, which is also its name unless it has another; may be repeated
+    #[arg(long, value_name = "[NAME:]PROTOCOL://HOST:PORT", env = "RAUDAL_LISTENER", value_delimiter = ',')]
+    listener: Vec<Listener>,
+    /// The address of shard 0 that the clients of a listener are told; may be repeated. Without a name, it is for the first listener [default: as it listens]
+    #[arg(long, value_name = "[NAME://]HOST[:PORT]", env = "RAUDAL_ADVERTISE", value_delimiter = ',')]
+    advertise: Vec<Advertised>,
+    /// The distance from one shard's port to the next
+    #[arg(long, value_name = "N", env = "RAUDAL_SHARD_PORT_STEP", default_value_t = 100)]
+    shard_port_step: u16,
+}
+
+#[derive(Clone)]
+struct Listener {
+    name: String,
+    protocol: Protocol,
+    address: HostPort,
+}
+
+impl FromStr for Listener {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (scheme, address) = text.trim().split_once("://").ok_or("expected PROTOCOL://HOST:PORT")?;
+        let (name, protocol) = scheme.split_once(':').unwrap_or((scheme, scheme));
+        if name.is_empty() || name.len() > 64 {
+            return Err("a listener's name has 1 to 64 characters".to_owned());
+        }
+        Ok(Self {
+            name: name.to_ascii_uppercase(),
+            protocol: protocol.parse()?,
+            address: with_port(address)?,
+        })
+    }
+}
+
+impl Listener {
+    fn plain(address: HostPort) -> Self {
+        Self { name: Protocol::Plaintext.name().to_owned(), protocol: Protocol::Plaintext, address }
+    }
+
+    fn in_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
+        let parsed = with_port(&address.value).map_err(|reason| address.refusal(reason))?;
+        Ok(Self { name: name.clone(), protocol: *protocol, address: parsed })
+    }
+}
+
+#[derive(Clone)]
+struct Advertised(Option<String>, HostPort);
+
+impl FromStr for Advertised {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.trim().split_once("://") {
+            Some((name, address)) => Self(Some(name.to_ascii_uppercase()), address.parse()?),
+            None => Self(None, text.trim().parse()?),
+        })
+    }
+}
+
+impl ListenerArgs {
+    pub fn resolve(self, file: &ConfigFile) -> Result<Vec<(Listen, Protocol)>, String> {
+        let listeners = self.listeners(file)?;
+        let mut advertised = vec![None; listeners.len()];
+        let place_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
+        let mut advertise = |place: usize, address| match advertised[place].replace(address) {
+            Some(_) => Err(format!("the listener {} is advertised twice", listeners[place].name)),
+            None => Ok(()),
+        };
+        for Advertised(name, address) in &self.advertise {
+            let place = name.as_deref().map_or(Ok(0), |name| {
+                place_of(name)
+                    .ok_or_else(|| format!("--advertise names {name}, and no listener has that name"))
+            });
+            advertise(place?, address.clone())?;
+        }
+        for named in if self.advertise.is_empty() { file.advertised()? } else { Vec::new() } {
+            let is_only = matches!(&listeners[..], [only] if only.protocol == named.protocol);
+            let place = place_of(&named.name).or(is_only.then_some(0));
+            let place = place.ok_or_else(|| format!("no listener is named {}", named.name));
+            let address = Listener::in_file(&named)?.address;
+            place.and_then(|place| advertise(place, address)).map_err(|reason| {
+                named.address.refusal(format_args!("{reason}; change the line, or pass --advertise"))
+            })?;
+        }
+        let listens =
+            listeners.into_iter().zip(advertised).map(|(Listener { name, protocol, address }, advertise)| {
+                (Listen { name, address, advertise, port_step: self.shard_port_step }, protocol)
+            });
+        Ok(listens.collect())
+    }
+
+    fn listeners(&self, file: &ConfigFile) -> Result<Vec<Listener>, String> {
+        let (in_file, flagged) = (file.listeners()?, self.listen.clone().map(Listener::plain));
+        let mut listeners: Vec<_> = flagged.into_iter().chain(self.listener.iter().cloned()).collect();
+        let is_from_file = listeners.is_empty() && !in_file.is_empty();
+        if is_from_file {
+            listeners = in_file.iter().map(Listener::in_file).collect::<Result<_, _>>()?;
+        } else if listeners.is_empty() {
+            listeners.push(Listener::plain(with_port(DEFAULT_LISTEN)?));
+        }
+        let secure = in_file.iter().find(|it| it.protocol != Protocol::Plaintext);
+        if let Some(secure) = secure.filter(|_| !is_from_file && self.listener.is_empty()) {
+            return Err(secure
+                .address
+                .refusal("--listen would replace TLS or SASL with plaintext; use --listener"));
+        }
+        let fault = match repeated(listeners.iter().map(|it| &it.name)).first() {
+            Some(name) => {
+                format!("two listeners are named {name}; give one another name, or pass --listener")
+            }
+            None if listeners.len() > MAX_LISTENERS => {
+                format!("a node has at most {MAX_LISTENERS} listeners")
+            }
+            None => return Ok(listeners),
+        };
+        Err(if is_from_file { in_file[0].address.refusal(fault) } else { fault })
+    }
+}

@@ -1,0 +1,186 @@
+//! What a node was told about security when it started.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ring::digest::{SHA256, digest};
+
+use super::acl::{Acls, Operation, ResourceType, Subject, Verdict};
+use super::door::Door;
+use super::principal::{NameRules, subject_of};
+use super::scram::{Credential, Mechanism};
+use super::tls::Tls;
+use super::users::Users;
+use crate::wire::Secret;
+
+const ITERATIONS: u32 = 4096;
+const SALT_BYTES: usize = 32;
+
+/// A superuser whose password the node was given, and holds only in memory, as salted hashes.
+#[derive(Clone, Debug)]
+pub struct FirstUser {
+    name: String,
+    sha256: Credential,
+    sha512: Credential,
+}
+
+impl FirstUser {
+    pub fn new(name: String, password: &[u8], salt: [u8; SALT_BYTES]) -> Self {
+        let [sha256, sha512] = [Mechanism::Sha256, Mechanism::Sha512]
+            .map(|mechanism| Credential::from_password(mechanism, password, &salt, ITERATIONS));
+        Self { name, sha256, sha512 }
+    }
+}
+
+/// Who a connection has proved to be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub principal: String,
+    pub address: IpAddr,
+    /// Whether ACLs apply to it.
+    pub is_limited: bool,
+    allows_without_acl: bool,
+}
+
+impl Identity {
+    fn subject(&self) -> Subject<'_> {
+        Subject { principal: &self.principal, address: self.address }
+    }
+
+    pub fn may(&self, acls: &Acls, operation: Operation, kind: ResourceType, name: &str) -> bool {
+        !self.is_limited
+            || match acls.decide(self.subject(), operation, kind, name) {
+                Verdict::Allowed => true,
+                Verdict::Denied => false,
+                Verdict::NoAclForResource => self.allows_without_acl,
+            }
+    }
+
+    /// No ACL can name the empty name alone, so that stands for the resources that none names.
+    pub fn may_on_some(&self, acls: &Acls, operation: Operation, kind: ResourceType) -> bool {
+        self.may(acls, operation, kind, "") || acls.allows_some(self.subject(), operation, kind)
+    }
+}
+
+/// Mutual TLS between nodes.
+#[derive(Clone, Debug)]
+pub struct ClusterTls {
+    pub tls: Arc<Tls>,
+    pub name_rules: NameRules,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The listeners. There is at least one.
+    pub doors: Vec<Door>,
+    /// The certificate of the first listener that has one, which HTTP uses too.
+    pub tls: Option<Arc<Tls>>,
+    pub cluster: Option<ClusterTls>,
+    pub has_acls: bool,
+    /// Principals, such as `User:admin`.
+    pub superusers: BTreeSet<String>,
+    /// Whether a resource that no ACL names is open to everyone.
+    pub allows_without_acl: bool,
+    pub first_user: Option<FirstUser>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let (tls, cluster, has_acls, superusers, allows_without_acl, first_user) = Default::default();
+        Self {
+            doors: vec![Door::default()],
+            tls,
+            cluster,
+            has_acls,
+            superusers,
+            allows_without_acl,
+            first_user,
+        }
+    }
+}
+
+impl Policy {
+    /// Whether any listener does.
+    pub fn requires_authentication(&self) -> bool {
+        self.doors.iter().any(Door::requires_authentication)
+    }
+
+    pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
+        let is_limited = self.has_acls && !self.superusers.contains(&principal);
+        Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }
+    }
+
+    pub fn allows(
+        &self,
+        acls: &Acls,
+        who: Subject<'_>,
+        operation: Operation,
+        kind: ResourceType,
+        name: &str,
+    ) -> bool {
+        self.identify(who.principal.to_owned(), who.address).may(acls, operation, kind, name)
+    }
+
+    /// A password in the metadata, for any mechanism, replaces the one that the node was given.
+    pub fn credential<'a>(
+        &'a self,
+        users: &'a Users,
+        name: &str,
+        mechanism: Mechanism,
+    ) -> Option<&'a Credential> {
+        match self.first_user.as_ref().filter(|first| first.name == name && !users.contains(name)) {
+            Some(first) => Some(if mechanism == Mechanism::Sha256 { &first.sha256 } else { &first.sha512 }),
+            None => users.credential(name, mechanism),
+        }
+    }
+
+    /// Takes milliseconds, also for a user who does not exist, so it must not run on a shard.
+    pub fn check_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
+        let mut known = [Mechanism::Sha256, Mechanism::Sha512].into_iter();
+        match known.find_map(|mechanism| Some((mechanism, self.credential(users, name, mechanism)?))) {
+            Some((mechanism, credential)) => credential.matches_password(mechanism, password),
+            None => {
+                std::hint::black_box(
+                    decoy(Mechanism::Sha256, name, &[]).matches_password(Mechanism::Sha256, password),
+                );
+                false
+            }
+        }
+    }
+
+    /// Checks the certificate of a peer on the cluster port, which its authority has already vouched for.
+    pub fn admit_node(&self, cluster: &ClusterTls, certificate: &[u8]) -> Result<(), String> {
+        if !self.signs_clients_and_nodes_alike() {
+            return Ok(());
+        }
+        let principal = cluster.name_rules.principal_of(&subject_of(certificate)?)?;
+        self.superusers.contains(&principal).then_some(()).ok_or_else(|| {
+            format!("it is {principal:?}, and with one authority for clients and nodes only a superuser may be a node")
+        })
+    }
+
+    pub fn signs_clients_and_nodes_alike(&self) -> bool {
+        let mut of_clients = self
+            .doors
+            .iter()
+            .filter(|door| door.client_auth != Default::default())
+            .filter_map(|door| door.tls.as_ref());
+        self.cluster
+            .as_ref()
+            .is_some_and(|cluster| of_clients.any(|tls| tls.shares_an_authority_with(&cluster.tls)))
+    }
+}
+
+/// Stands in for a user who does not exist, so that a stranger cannot tell which do. No password fits it,
+/// and its salt is the same each time, like a real one.
+pub fn decoy(mechanism: Mechanism, name: &str, secret: &[u8]) -> Credential {
+    let salt = digest(&SHA256, &[secret, mechanism.name().as_bytes(), name.as_bytes()].concat());
+    let (stored_key, server_key) = Default::default();
+    Credential {
+        salt: Secret(salt.as_ref()[..SALT_BYTES].to_vec()),
+        iterations: ITERATIONS,
+        stored_key,
+        server_key,
+    }
+}

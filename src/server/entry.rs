@@ -1,0 +1,51 @@
+//! Lets a new connection in: runs its TLS handshake, and finds out who it is unless SASL will.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use rustls::server::UnbufferedServerConnection;
+
+use crate::api::{Close, Peer};
+use crate::channel::{Channel, Side, tls_error};
+use crate::env::{Env, race};
+use crate::security::principal::{ANONYMOUS, subject_of};
+use crate::shard::{Phase, Shard};
+
+pub struct Arrival<E: Env> {
+    pub id: u64,
+    pub stream: E::Stream,
+    pub address: IpAddr,
+    pub door: usize,
+}
+
+pub async fn enter<E: Env>(
+    shard: &Shard<E>,
+    arrival: Arrival<E>,
+    deadline: Instant,
+) -> Result<Peer<E>, Close> {
+    let (Arrival { id, stream, address, door: place }, policy) = (arrival, &shard.config.security);
+    let door = &policy.doors[place];
+    let stream = match &door.tls {
+        None => Channel::plain(stream),
+        Some(tls) => {
+            let config = tls.server_config(door.client_auth).ok_or(rustls::Error::NoCertificatesPresented);
+            let side = config.and_then(UnbufferedServerConnection::new).map_err(Close::Tls)?;
+            let secured =
+                Box::pin(Channel::secure(stream, Side::Server(side.into()), &shard.clients.handshakes));
+            let in_time = race(race(secured, E::sleep_until(deadline)), shard.reached(Phase::Stopping)).await;
+            let secured = in_time.ok_or(Close::Stopping)?.ok_or(Close::HandshakeTimeout)?;
+            secured.map_err(|error| tls_error(&error).cloned().map_or(error.into(), Close::Tls))?
+        }
+    };
+    let peer = Peer::new(id, stream, address, place);
+    if door.protocol.has_sasl() {
+        peer.login.bar(E::now());
+        return Ok(peer);
+    }
+    let named = |certificate: Vec<u8>| door.name_rules.principal_of(&subject_of(&certificate)?);
+    let principal = peer.stream.peer_certificate().map_or(Ok(ANONYMOUS.to_owned()), named);
+    let identity = policy.identify(principal.map_err(Close::Authentication)?, address);
+    peer.identity.get_or_init(|| Rc::new(identity));
+    Ok(peer)
+}

@@ -1,0 +1,151 @@
+//! Logging in with SASL, and what a connection may do before that and after its session.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use raudal::security::door::SaslMechanism;
+use raudal::wire::*;
+
+use crate::support::*;
+
+fn handshake(mechanism: &str) -> SaslHandshakeRequest {
+    SaslHandshakeRequest { mechanism: mechanism.into() }
+}
+
+#[test]
+fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
+    let node = Node::guarded(&[]);
+    node.connect().set_password("a,=é", PASSWORD);
+    for (mechanism, user) in SaslMechanism::ALL.into_iter().flat_map(|it| [(it, ADMIN), (it, "a,=é")]) {
+        let mut connection = node.stranger();
+        connection.assert_serves();
+        connection.log_in(mechanism, user, PASSWORD).unwrap();
+        assert_eq!(connection.create(new_topic(1, &[])).error_code.is_error(), user != ADMIN);
+    }
+}
+
+#[test]
+fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_logged_or_stored() {
+    let node = Node::guarded(&["--set", "connection.failed.authentication.delay.ms=150"]);
+    node.connect().set_password("alice", PASSWORD);
+    for mechanism in SaslMechanism::ALL {
+        let [wrong_name, wrong_password] =
+            [("nobody", PASSWORD), ("alice", "guessed word")].map(|(user, password)| {
+                let (mut connection, start) = (node.stranger(), Instant::now());
+                let refusal = connection.log_in(mechanism, user, password).unwrap_err();
+                assert!(start.elapsed() >= Duration::from_millis(150));
+                connection.assert_closed(user);
+                refusal
+            });
+        assert_eq!(
+            (wrong_name.error_code, &wrong_name),
+            (ErrorCode::SASL_AUTHENTICATION_FAILED, &wrong_password)
+        );
+    }
+    node.wait_for_log("wrong user name or password, as \"alice\"");
+    let stored = std::fs::read_dir(node.dir().join("metadata"))
+        .unwrap()
+        .map(|file| std::fs::read(file.unwrap().path()).unwrap());
+    let text =
+        String::from_utf8_lossy(&stored.collect::<Vec<_>>().concat()).into_owned() + &node.process.stderr();
+    assert!(text.contains("salt") && !text.contains(PASSWORD) && !text.contains("guessed word"));
+}
+
+#[test]
+fn a_stored_password_replaces_the_one_in_the_file() {
+    let node = Node::guarded(&[]);
+    node.connect().set_password(ADMIN, "another");
+    for mechanism in SaslMechanism::ALL {
+        assert!(node.stranger().log_in(mechanism, ADMIN, PASSWORD).is_err());
+        node.stranger().log_in(mechanism, ADMIN, "another").unwrap();
+    }
+}
+
+#[test]
+fn the_oldest_handshake_is_followed_by_bare_tokens() {
+    let node = Node::guarded(&[]);
+    for password in [PASSWORD, "wrong"] {
+        let (mut connection, token) = (node.stranger(), format!("admin\0admin\0{password}"));
+        assert_eq!(connection.call_in(0, &handshake("PLAIN")).error_code, ErrorCode::NONE);
+        connection.write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).unwrap();
+        if password == PASSWORD {
+            let mut size = [1; 4];
+            connection.read_exact(&mut size).unwrap();
+            assert_eq!((size, connection.create(new_topic(1, &[])).error_code), ([0; 4], ErrorCode::NONE));
+        } else {
+            connection.assert_closed("a wrong password");
+        }
+    }
+}
+
+#[test]
+fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
+    let node = Node::guarded(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-512"]);
+    let token = |text: &str| SaslAuthenticateRequest { auth_bytes: Secret(text.into()) };
+    let mut connection = node.stranger();
+    let offered = connection.call(&handshake("SCRAM-SHA-256"));
+    assert_eq!(
+        (offered.error_code, offered.mechanisms.join(",")),
+        (ErrorCode::UNSUPPORTED_SASL_MECHANISM, "PLAIN,SCRAM-SHA-512".into())
+    );
+    connection.assert_closed("a mechanism that is not offered");
+
+    let mut connection = node.stranger();
+    assert_eq!(
+        connection.call(&token(&format!("\0admin\0{PASSWORD}"))).error_code,
+        ErrorCode::ILLEGAL_SASL_STATE
+    );
+    connection.assert_closed("no handshake");
+    for malformed in [String::new(), format!("other\0admin\0{PASSWORD}"), format!("\0admin\0{PASSWORD}\0")] {
+        let mut connection = node.stranger();
+        connection.call(&handshake("PLAIN"));
+        assert_eq!(connection.call(&token(&malformed)).error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
+        connection.assert_closed(&malformed);
+    }
+
+    let mut connection = node.stranger();
+    connection.call(&handshake("SCRAM-SHA-512"));
+    assert_eq!(connection.call(&token("n,,n=admin,r=nonce")).error_code, ErrorCode::NONE);
+    connection.send(1, &MetadataRequest::default(), &[]);
+    connection.assert_closed("half a login");
+    assert_eq!(node.connect().call(&handshake("PLAIN")).error_code, ErrorCode::ILLEGAL_SASL_STATE);
+}
+
+#[test]
+fn a_stranger_gets_little_room_and_little_time() {
+    let node = Node::guarded(&["--set", "raudal.handshake.timeout.ms=1500"]);
+    let (mut silent, mut greedy, mut admin) = (node.stranger(), node.stranger(), node.stranger());
+    admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
+    greedy.write_all(&20_000u32.to_be_bytes()).unwrap();
+    greedy.assert_closed("a large request");
+    node.wait_for_log("sasl.server.max.receive.size, allows 16384");
+    silent.assert_closed("silence");
+    node.wait_for_log("raudal.handshake.timeout.ms");
+    assert_eq!(admin.aim(&node.topic(1, &[]), 0).produce(&bulky_batch(100_000)), Ok(0));
+}
+
+#[test]
+fn a_session_ends_unless_the_same_user_renews_it() {
+    let node = Node::guarded(&["--set", "connections.max.reauth.ms=1500"]);
+    let [mut lapsing, mut renewing, mut switching] = [(); 3].map(|()| node.connect_as("alice"));
+    assert!(switching.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).is_err());
+    switching.assert_closed("another user");
+    wait_for("the session to end", || {
+        lapsing.send(1, &MetadataRequest::default(), &[]);
+        lapsing
+            .stream
+            .peek(&mut [0])
+            .is_ok_and(|len| len > 0)
+            .then(|| lapsing.receive::<MetadataRequest>())
+            .is_none()
+            .then_some(())
+    });
+    node.wait_for_log("connections.max.reauth.ms");
+    renewing.call(&handshake("PLAIN"));
+    let renewed =
+        renewing.call(&SaslAuthenticateRequest { auth_bytes: Secret(format!("\0alice\0{PASSWORD}").into()) });
+    assert_eq!(
+        (renewed.session_lifetime_ms, renewing.call(&MetadataRequest::default()).brokers.len()),
+        (1500, 1)
+    );
+}

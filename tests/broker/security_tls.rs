@@ -1,0 +1,193 @@
+//! TLS for clients and between nodes: records, certificates as users, and new certificates without a restart.
+
+use std::fs;
+use std::io::{Read, Write};
+
+use raudal::security::acl::{Operation, ResourceType};
+use raudal::security::door::SaslMechanism;
+use raudal::wire::*;
+
+use crate::support::*;
+
+fn start(authority: &Authority, args: &[&str]) -> Node {
+    let own = [
+        "--listen",
+        "127.0.0.1:0",
+        "--listener",
+        "SSL://127.0.0.1:0",
+        "--tls-cert",
+        &authority.issue("node"),
+    ];
+    Node::start(1, &[&own, args].concat())
+}
+
+/// What a client hears in place of its first reply.
+fn refusal(mut connection: Connection) -> Option<String> {
+    let sent = connection.write_all(&frame(&ApiVersionsRequest::default(), 0, 1, &[]));
+    sent.and_then(|()| connection.read_exact(&mut [0])).err().map(|error| error.to_string())
+}
+
+#[test]
+fn records_of_every_size_pass_through_both_versions_of_tls_and_never_by_sendfile() {
+    let authority = Authority::named("ca");
+    let mut node = start(&authority, &["--max-message-bytes", "8MiB"]);
+    for version in rustls::ALL_VERSIONS {
+        let connection = authority.connect_in(&[version], node.port_of("SSL"), None);
+        let mut partition = connection.aim(&node.topic(1, &[]), 0);
+        let sent = [1, 16_300, 16_400, 65_536, 5 * MIB, 10].map(bulky_batch);
+        sent.iter().for_each(|batch| partition.send_produce(12, -1, batch));
+        assert_eq!([(); 6].map(|()| partition.receive_produce().base_offset.0), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(values(&partition.read_all()), values(&sent.concat()));
+    }
+    node.stop(Stop::Terminate);
+    assert_eq!(node.total("sendfile_bytes"), 0);
+}
+
+#[test]
+fn a_client_of_the_wrong_kind_or_a_damaged_record_ends_only_its_own_connection() {
+    let authority = Authority::named("ca");
+    let node = start(&authority, &["--set", "raudal.handshake.timeout.ms=1500"]);
+    let port = node.port_of("SSL");
+    let (mut silent, mut sound, mut damaging) =
+        (Connection::open(port), authority.connect(port, None), authority.connect(port, None));
+    [&mut sound, &mut damaging].into_iter().for_each(Connection::assert_serves);
+    let mut plain = Connection::open(port);
+    plain.send(0, &ApiVersionsRequest::default(), &[]);
+    node.wait_for_log("its TLS handshake failed");
+    assert!(refusal(authority.connect(node.port_of("PLAINTEXT"), None)).is_some());
+    damaging.stream.write_all(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat()).unwrap();
+    assert!(refusal(damaging).is_some());
+    silent.assert_closed("no handshake");
+    sound.assert_serves();
+}
+
+#[test]
+fn a_certificate_is_required_and_its_subject_is_the_user() {
+    let (authority, other) = (Authority::named("ca"), Authority::named("other"));
+    for (rules, user) in [("DEFAULT", "CN=Alice,O=Test"), ("RULE:CN=([^,]*),.*/$1/L", "alice")] {
+        let args =
+            ["--tls-ca", &authority.ca(), "--tls-name-rules", rules, "--acls", "--superuser", "ANONYMOUS"];
+        let node = start(&authority, &args);
+        let (port, topic) = (node.port_of("SSL"), node.topic(1, &[]));
+        assert!(refusal(authority.connect(port, None)).unwrap().contains("CertificateRequired"));
+        assert!(refusal(authority.connect(port, Some(&other.issue("Alice")))).unwrap().contains("UnknownCA"));
+        node.connect().set_acls([acl(user, (Operation::Write, ResourceType::Topic, &topic.name))]);
+        let produce = |name| {
+            authority.connect(port, Some(&authority.issue(name))).aim(&topic, 0).produce(&batch(&["a"]))
+        };
+        assert_eq!([produce("Alice"), produce("Bob")], [Ok(0), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)]);
+    }
+}
+
+#[test]
+fn a_client_without_a_requested_certificate_is_anonymous_and_sasl_names_its_own_user() {
+    let authority = Authority::named("ca");
+    let (ca, password) = (authority.ca(), authority.write("password", PASSWORD));
+    let sasl = [
+        "--listener",
+        "SASL_SSL://127.0.0.1:0",
+        "--superuser",
+        ADMIN,
+        "--superuser-password-file",
+        &password,
+    ];
+    let node = start(
+        &authority,
+        &[&["--tls-ca", &ca, "--tls-client-auth", "requested", "--acls"][..], &sasl].concat(),
+    );
+    let denied = authority.connect(node.port_of("SSL"), None).create(new_topic(1, &[]));
+    assert_eq!(denied.error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+    node.wait_for_log("User:ANONYMOUS");
+    let mut admin = authority.connect(node.port_of("SASL_SSL"), None);
+    admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
+    assert_eq!(admin.create(new_topic(1, &[])).error_code, ErrorCode::NONE);
+}
+
+#[test]
+fn a_new_certificate_is_taken_up_and_a_broken_one_is_not() {
+    let (old, new) = (Authority::named("old"), Authority::named("new"));
+    let node = start(&old, &[]);
+    let (port, mut earlier) = (node.port_of("SSL"), old.connect(node.port_of("SSL"), None));
+    earlier.assert_serves();
+    old.write("node.pem", fs::read(new.ca()).unwrap());
+    node.wait_for_log("keeping the old certificate");
+    assert_eq!(refusal(old.connect(port, None)), None);
+    old.write("node.pem", fs::read(new.issue("node")).unwrap());
+    node.wait_for_log("reloaded the certificate");
+    assert_eq!((refusal(new.connect(port, None)), refusal(old.connect(port, None)).is_some()), (None, true));
+    earlier.assert_serves();
+}
+
+#[test]
+fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
+    let (authority, ssl) = (Authority::named("ca"), "--listener=SSL://127.0.0.1:0");
+    let (ca, node, other) = (authority.ca(), authority.issue("node"), authority.issue("other"));
+    let (store, empty) =
+        (authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0]), authority.write("empty", "\n"));
+    let sasl = "--listener=SASL_PLAINTEXT://127.0.0.1:0";
+    for (args, words) in [
+        (&[ssl][..], "needs a certificate"),
+        (&[ssl, "--tls-cert", "absent.pem"], "cannot read absent.pem"),
+        (&[ssl, "--tls-cert", &ca], "holds no private key"),
+        (&[ssl, "--tls-cert", &store], "keytool"),
+        (&[ssl, "--tls-cert", &node, "--tls-key", &other], "is not the key of"),
+        (&[ssl, "--tls-cert", &node, "--tls-client-auth", "required"], "without --tls-ca"),
+        (
+            &[ssl, "--tls-cert", &node, "--tls-ca", &ca, "--cluster-ca", &ca],
+            "any client could join as a node",
+        ),
+        (&["--tls-cert", &node], "no listener would use --tls-cert"),
+        (&["--superuser", ADMIN, "--superuser-password-file", &ca], "no listener would use"),
+        (&[sasl, "--superuser-password-file", &ca], "needs --superuser"),
+        (&[sasl, "--superuser", ADMIN, "--superuser-password-file", &empty], "must not be empty"),
+        (&[sasl, "--sasl-mechanisms", "GSSAPI"], "is not PLAIN"),
+    ] {
+        Process::spawn(&mut serve(temp_dir().path(), 1, args)).assert_fails_with(&[words]);
+    }
+}
+
+#[test]
+fn nodes_replicate_over_mutual_tls_and_keep_out_one_with_another_certificate_or_none() {
+    let (authority, other) = (Authority::named("nodes"), Authority::named("other"));
+    let flags = |own: String| ["--cluster-ca".into(), authority.ca(), "--cluster-cert".into(), own];
+    let mut cluster = Cluster::plan(2, &[]);
+    let plain = cluster.args.clone();
+    cluster.args.extend(flags(authority.issue("node")));
+    cluster.start(&[1, 2, 3]);
+    let topic = cluster.topic_on(&[1001, 2, 1003], &[]);
+    let (mut leader, sent) = (cluster.leader(&topic), [100, 900_000, 30_000].map(bulky_batch));
+    sent.iter().for_each(|batch| _ = leader.append(batch));
+    assert_eq!(cluster.agreed_values(&topic), values(&sent.concat()));
+
+    for (flags, complaint) in [(flags(other.issue("node")).into(), "UnknownCA"), (vec![], "--cluster-ca")] {
+        cluster.args = [plain.clone(), flags].concat();
+        cluster.launch(4);
+        cluster[4].wait_for_log(complaint);
+        assert!(!cluster.any().connect().live_brokers().contains(&4));
+        cluster.wipe(4);
+    }
+}
+
+#[test]
+fn with_one_authority_for_clients_and_nodes_only_a_superuser_may_be_a_node() {
+    let (authority, mut cluster) = (Authority::named("ca"), Cluster::plan(1, &[]));
+    let shared = ["--listen=127.0.0.1:0", "--listener=SSL://127.0.0.1:0", "--superuser=CN=node,O=Test"]
+        .map(String::from);
+    cluster.args.extend(
+        shared
+            .into_iter()
+            .chain(["--tls-ca", "--cluster-ca"].map(|flag| format!("{flag}={}", authority.ca()))),
+    );
+    cluster.peers = vec![1];
+    for (id, name) in [(1, "node"), (2, "node"), (3, "client")] {
+        cluster.args.push(format!("--tls-cert={}", authority.issue(name)));
+        if name == "node" {
+            cluster.start(&[id])
+        } else {
+            cluster.launch(id)
+        }
+        cluster.args.pop();
+    }
+    cluster[1].wait_for_log("only a superuser may be a node");
+    assert_eq!(cluster[1].connect().live_brokers(), [1, 2]);
+}

@@ -1,0 +1,211 @@
+//! Certificates, logins and ACLs, and a node that asks for them.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use raudal::security::acl::{Operation, PatternType, Permission, ResourceType};
+use raudal::security::door::SaslMechanism;
+use raudal::security::pem;
+use raudal::security::scram::{ClientExchange, Mechanism};
+use raudal::wire::*;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{ClientConfig, ClientConnection};
+use tempfile::TempDir;
+
+use super::{Connection, Node, quick, temp_dir};
+
+pub const ADMIN: &str = "admin";
+/// Every user's.
+pub const PASSWORD: &str = "correct horse";
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    dir: TempDir,
+}
+
+impl Authority {
+    pub fn named(name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, name);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let authority = Self { issuer, dir: temp_dir() };
+        authority.write("ca.pem", authority.issuer.pem());
+        authority
+    }
+
+    /// Gives the path of the new file.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        fs::write(self.dir.path().join(name), contents).unwrap();
+        self.path(name)
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.dir.path().join(name).into_os_string().into_string().unwrap()
+    }
+
+    /// The path of its own certificate.
+    pub fn ca(&self) -> String {
+        self.path("ca.pem")
+    }
+
+    /// The path of a file with a key and a certificate for `CN=name,O=Test`, valid for loopback addresses.
+    pub fn issue(&self, name: &str) -> String {
+        let hosts = ["localhost", "::1", "127.0.0.1", "127.0.1.1", "127.0.1.2", "127.0.1.3", "127.0.1.4"];
+        let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
+        params.distinguished_name = Default::default();
+        params.distinguished_name.push(DnType::OrganizationName, "Test");
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key = KeyPair::generate().unwrap();
+        self.write(
+            &format!("{name}.pem"),
+            params.signed_by(&key, &self.issuer).unwrap().pem() + &key.serialize_pem(),
+        )
+    }
+
+    /// Trusts this authority, and shows the certificate in the file `own`. The handshake runs with the first request.
+    pub fn connect(&self, port: u16, own: Option<&str>) -> Connection {
+        self.connect_in(rustls::ALL_VERSIONS, port, own)
+    }
+
+    pub fn connect_in(
+        &self,
+        versions: &[&'static rustls::SupportedProtocolVersion],
+        port: u16,
+        own: Option<&str>,
+    ) -> Connection {
+        let builder = ClientConfig::builder_with_provider(Arc::new(raudal::security::tls::provider()));
+        let roots = pem::authorities(self.issuer.pem().as_bytes()).unwrap();
+        let builder = builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots);
+        let config = match own.map(|path| fs::read(PathBuf::from(path)).unwrap()) {
+            Some(own) => builder
+                .with_client_auth_cert(pem::certificates(&own).unwrap(), pem::private_key(&own).unwrap())
+                .unwrap(),
+            None => builder.with_no_client_auth(),
+        };
+        let mut connection = Connection::open(port);
+        connection.tls =
+            Some(ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap());
+        connection
+    }
+}
+
+/// Allows a user one operation on one resource.
+pub fn acl(user: &str, (operation, kind, name): (Operation, ResourceType, &str)) -> NewAcl {
+    NewAcl {
+        resource_type: kind.code(),
+        resource_name: name.into(),
+        resource_pattern_type: PatternType::Literal.code(),
+        principal: format!("User:{user}"),
+        host: "*".into(),
+        operation: operation.code(),
+        permission_type: Permission::Allow.code(),
+    }
+}
+
+pub fn every_acl() -> AclFilter {
+    const ANY: i8 = 1;
+    AclFilter {
+        resource_type_filter: ANY,
+        pattern_type_filter: ANY,
+        operation: ANY,
+        permission_type: ANY,
+        ..Default::default()
+    }
+}
+
+impl Connection {
+    fn pass_token(&mut self, token: Vec<u8>) -> Result<Vec<u8>, SaslAuthenticateResponse> {
+        let reply = self.call(&SaslAuthenticateRequest { auth_bytes: Secret(token) });
+        if reply.error_code.is_error() { Err(reply) } else { Ok(reply.auth_bytes.0) }
+    }
+
+    #[track_caller]
+    pub fn log_in(
+        &mut self,
+        mechanism: SaslMechanism,
+        user: &str,
+        password: &str,
+    ) -> Result<(), SaslAuthenticateResponse> {
+        assert_eq!(
+            self.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() }).error_code,
+            ErrorCode::NONE
+        );
+        let SaslMechanism::Scram(mechanism) = mechanism else {
+            return self.pass_token(format!("\0{user}\0{password}").into()).map(drop);
+        };
+        let (exchange, first) = ClientExchange::begin(mechanism, user, "nonce");
+        let (proof, last) = exchange.answer(password.as_bytes(), &self.pass_token(first)?).unwrap();
+        self.pass_token(last).map(|signature| proof.verify(&signature).unwrap())
+    }
+
+    #[track_caller]
+    pub fn set_password(&mut self, user: &str, password: &str) {
+        let upsertions = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| CredentialUpsertion {
+            name: user.into(),
+            mechanism: mechanism.code(),
+            iterations: 4096,
+            salt: Bytes(b"salt".into()),
+            salted_password: Secret(mechanism.salted_password(password.as_bytes(), b"salt", 4096)),
+        });
+        // Kafka takes one change for each user in a request.
+        for upsertion in upsertions {
+            let reply = self
+                .call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions: vec![upsertion] });
+            assert_eq!(reply.results[0].error_code, ErrorCode::NONE);
+        }
+    }
+
+    /// Replaces every ACL.
+    #[track_caller]
+    pub fn set_acls(&mut self, creations: impl IntoIterator<Item = NewAcl>) {
+        let deleted = self.call(&DeleteAclsRequest { filters: vec![every_acl()] });
+        assert_eq!(deleted.filter_results[0].error_code, ErrorCode::NONE);
+        let created = self.call(&CreateAclsRequest { creations: creations.into_iter().collect() });
+        assert!(created.results.iter().all(|it| !it.error_code.is_error()), "{created:?}");
+    }
+}
+
+impl Node {
+    /// One shard with ACLs, and a SASL listener after a plaintext one. Anonymous clients of that are
+    /// superusers, so that the other helpers work. So is [`ADMIN`].
+    pub fn guarded(args: &[&str]) -> Self {
+        let dir = temp_dir();
+        let password = dir.path().join("password");
+        fs::write(&password, format!("{PASSWORD}\n")).unwrap();
+        let own = ["--listen", "127.0.0.1:0", "--listener", "SASL_PLAINTEXT://127.0.0.1:0", "--acls"];
+        let users =
+            ["--superuser", "admin;ANONYMOUS", "--superuser-password-file", password.to_str().unwrap()];
+        Self::start(1, &[&own[..], &users, &quick(&[]), args].concat())
+    }
+
+    /// The first shard's port on a listener.
+    pub fn port_of(&self, listener: &str) -> u16 {
+        let (names, ports) = (
+            self.logged::<String>("listening shard=0", "listener"),
+            self.logged::<u16>("listening shard=0", "port"),
+        );
+        ports[names.iter().position(|name| name == listener).expect("a listener of that name")]
+    }
+
+    /// A connection of a guarded node that has not logged in.
+    pub fn stranger(&self) -> Connection {
+        Connection::open(self.port_of("SASL_PLAINTEXT"))
+    }
+
+    /// Gives the user a password, and logs in with it.
+    pub fn connect_as(&self, user: &str) -> Connection {
+        self.connect().set_password(user, PASSWORD);
+        let mut connection = self.stranger();
+        connection.log_in(SaslMechanism::Plain, user, PASSWORD).unwrap();
+        connection
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        super::wait_for(&format!("{words:?} in the log"), || {
+            self.process.stderr().contains(words).then_some(())
+        });
+    }
+}
