@@ -29,6 +29,11 @@ pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
     Reader::new(bytes, FORMAT_VERSION as i16, true).trusted().value()
 }
 
+/// Decodes what another node's [`encode`] wrote.
+pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
+    Reader::new(bytes, FORMAT_VERSION as i16, true).bulk().value()
+}
+
 pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
     let mut bytes = [&magic[..], &FORMAT_VERSION.to_be_bytes()].concat();
     encode(value, &mut bytes);

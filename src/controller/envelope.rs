@@ -17,7 +17,7 @@ pub trait Posted: Operation {
     }
 
     fn read_reply(bytes: &Bytes) -> Result<Self::Reply, DecodeError> {
-        decode(bytes, Self::VERSION)
+        Reader::new(&bytes.0, Self::VERSION, true).bulk().value()
     }
 }
 
@@ -27,8 +27,10 @@ fn encode(value: &impl Wire, version: i16) -> Bytes {
     Bytes(bytes)
 }
 
-fn decode<T: Wire>(bytes: &Bytes, version: i16) -> Result<T, DecodeError> {
-    Reader::new(&bytes.0, version, true).trusted().value()
+/// An operation may hold as much as a client's request. Only a shard's report is about all its partitions.
+fn decode<O: Posted>(bytes: &Bytes) -> Result<O, DecodeError> {
+    let from = Reader::new(&bytes.0, O::VERSION, true);
+    if O::KIND == ReportReplicas::KIND { from.bulk() } else { from }.value()
 }
 
 macro_rules! operations {
@@ -42,7 +44,7 @@ macro_rules! operations {
             /// Runs the operation inside, and gives its reply.
             pub fn decide(&self, proposal: &mut Proposal<'_>) -> Result<Bytes, DecodeError> {
                 match self.kind {
-                    $($kind => Ok(encode(&decode::<$operation>(&self.body, $version)?.decide(proposal), $version)),)*
+                    $($kind => Ok(encode(&decode::<$operation>(&self.body)?.decide(proposal), $version)),)*
                     _ => Err(DecodeError::Unknown("kind of operation")),
                 }
             }

@@ -8,7 +8,7 @@ mod placement;
 use super::*;
 use crate::ids::{BrokerId, LeaderEpoch, NodeId};
 use crate::metadata::{Address, Node, Topic};
-use crate::wire::{CreateTopicsRequest, ErrorCode, NewTopic, ReplicaAssignment};
+use crate::wire::{CreateTopicsRequest, DecodeError, ErrorCode, MAX_ELEMENTS, NewTopic, ReplicaAssignment};
 
 fn run<O: Operation>(image: &mut Image, operation: O) -> O::Reply {
     decide_on(image, &NodeConfig::default(), |proposal| operation.decide(proposal))
@@ -97,4 +97,16 @@ fn a_refused_topic_leaves_no_trace() {
     assert_eq!(create(&mut image, "twins", -1, &[&[1, 1001]]), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     assert_eq!(create(&mut image, "lost", -1, &[&[1], &[2001]]), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     assert_eq!(image, before);
+}
+
+#[test]
+fn an_envelope_holds_no_more_than_a_request_unless_it_is_a_report() {
+    let decide = |envelope: Envelope| {
+        decide_on(&mut Image::default(), &NodeConfig::default(), |proposal| envelope.decide(proposal).err())
+    };
+    let topics = vec![NewTopic::default(); MAX_ELEMENTS + 1];
+    let creation = CreateTopicsRequest { topics, ..Default::default() };
+    assert_eq!(decide(creation.envelope()), Some(DecodeError::TooManyElements));
+    let reports = vec![Report::default(); MAX_ELEMENTS + 1];
+    assert_eq!(decide(ReportReplicas { reports, ..Default::default() }.envelope()), None);
 }

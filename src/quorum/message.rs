@@ -3,8 +3,9 @@
 use raft::eraftpb::{Message, MessageType};
 
 use super::store::{Store, StoredEntry, StoredSnapshot};
+use crate::metadata::Record;
 use crate::stored;
-use crate::wire::{Bytes, structs};
+use crate::wire::{Bytes, DecodeError, structs};
 
 /// What one node may send another. A message's kind is its place here.
 const KINDS: [MessageType; 10] = [
@@ -73,7 +74,9 @@ impl RaftMessage {
             && from != 0
             && (term > 0 || reject)
             && entries.all(|(place, entry)| {
-                entry.index == index + 1 + place as u64 && (1..=term).contains(&entry.term)
+                entry.index == index + 1 + place as u64
+                    && (1..=term).contains(&entry.term)
+                    && is_bounded(entry)
             })
             && match msg_type {
                 MessageType::MsgHeartbeat => commit <= last_index,
@@ -98,12 +101,40 @@ impl RaftMessage {
         message.context = self.context.0.into();
         message.entries = self.entries.into_iter().map(Into::into).collect();
         if msg_type == MessageType::MsgSnapshot {
-            let snapshot: StoredSnapshot = stored::decode(&self.snapshot.0).ok()?;
+            let snapshot: StoredSnapshot = stored::decode_received(&self.snapshot.0).ok()?;
             Store::new(&snapshot).ok().filter(|_| {
                 (1..MAX_COUNT).contains(&snapshot.index) && (1..=term).contains(&snapshot.term)
             })?;
             message.set_snapshot(snapshot.for_raft());
         }
         is_sound.then_some(message)
+    }
+}
+
+/// Once an entry is stored, it is decoded as our own. Any other fault in it, such as a record of a later
+/// release, must stop the node with its reason.
+fn is_bounded(entry: &StoredEntry) -> bool {
+    entry.is_membership
+        || !matches!(stored::decode_received::<Vec<Record>>(&entry.data.0), Err(DecodeError::TooManyElements))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::Founding;
+
+    #[test]
+    fn an_entry_or_a_snapshot_that_would_fill_the_memory_is_dropped() {
+        for (count, is_taken) in [(1000, true), (2_000_000, false)] {
+            let records: Vec<Record> = vec![Founding::default().into(); count];
+            let (mut data, mut snapshot) = (Bytes::default(), Bytes::default());
+            stored::encode(&records, &mut data.0);
+            let whole = StoredSnapshot { index: 1, term: 1, voters: vec![1], records, learners: vec![] };
+            stored::encode(&whole, &mut snapshot.0);
+            let entries = vec![StoredEntry { index: 1, term: 1, data, is_membership: false }];
+            let append = RaftMessage { kind: 0, term: 1, entries, ..RaftMessage::default() };
+            let install = RaftMessage { kind: 6, term: 1, snapshot, ..RaftMessage::default() };
+            assert_eq!([append, install].map(|message| message.checked(1, 0).is_some()), [is_taken; 2]);
+        }
     }
 }

@@ -6,6 +6,8 @@ use crate::wire::ErrorCode;
 /// The most array elements that one request may hold. An element takes as little as one byte on the
 /// wire and around a hundred in memory, so the frame's size alone is too weak a bound.
 pub const MAX_ELEMENTS: usize = 250_000;
+/// What the elements of a message about a whole cluster may take in memory. A partition takes about 200.
+const MAX_BULK_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -54,6 +56,8 @@ pub struct Reader<'a> {
     /// Where `rest` ends in the frame.
     end: usize,
     elements_left: usize,
+    /// An element counts as its size in memory, and not as one.
+    weighs_elements: bool,
     pub version: i16,
     /// Whether lengths are varints and structures end in tagged fields.
     pub flexible: bool,
@@ -61,18 +65,30 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(frame: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: frame, end: frame.len(), elements_left: MAX_ELEMENTS, version, flexible }
+        Self {
+            rest: frame,
+            end: frame.len(),
+            elements_left: MAX_ELEMENTS,
+            weighs_elements: false,
+            version,
+            flexible,
+        }
     }
 
     /// For a stored value that opens with its version.
     pub fn versioned(bytes: &'a [u8], first_flexible: i16) -> Result<Self> {
-        let mut from = Self::new(bytes, 0, false).trusted();
+        let mut from = Self::new(bytes, 0, false).bulk();
         from.version = from.value()?;
         from.flexible = from.version >= first_flexible;
         Ok(from)
     }
 
-    /// Lifts [`MAX_ELEMENTS`], for bytes that a checksum or the user's choice of server vouches for.
+    /// Replaces [`MAX_ELEMENTS`] by a wider bound, for a message that may list every partition.
+    pub fn bulk(self) -> Self {
+        Self { elements_left: MAX_BULK_BYTES, weighs_elements: true, ..self }
+    }
+
+    /// Lifts [`MAX_ELEMENTS`], for a node's own files and never for bytes from the network.
     /// Memory still grows only with the elements that are really there.
     pub fn trusted(self) -> Self {
         Self { elements_left: usize::MAX, ..self }
@@ -316,7 +332,7 @@ impl<T: Wire> Wire for Vec<T> {
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let Some(count) = from.length::<i32>()? else { return Ok(false) };
-        from.spend(count)?;
+        from.spend(if from.weighs_elements { count * size_of::<T>().max(1) } else { count })?;
         self.truncate(count);
         for element in self.iter_mut() {
             element.read(from)?;

@@ -94,7 +94,7 @@ pub fn decode_response<R: Request>(
     version: i16,
     response: &mut R::Response,
 ) -> Result<i32, DecodeError> {
-    let mut from = Reader::new(frame, version, response_header_has_tags::<R>(version)).trusted();
+    let mut from = Reader::new(frame, version, response_header_has_tags::<R>(version)).bulk();
     let correlation_id = from.value()?;
     from.tagged_fields(|_, _| Ok(()))?;
     from.flexible = version >= R::FIRST_FLEXIBLE;

@@ -98,6 +98,17 @@ fn elements_are_bounded_across_nested_arrays_unless_the_bytes_are_trusted() {
 }
 
 #[test]
+fn a_bulk_message_is_bounded_by_its_size_in_memory() {
+    let frame = array_of(20_000_000, &vec![0; 20_000_000]);
+    assert_eq!(
+        Reader::new(&frame, 0, false).bulk().value::<Vec<String>>(),
+        Err(DecodeError::TooManyElements)
+    );
+    let frame = array_of(MAX_ELEMENTS + 1, &vec![0; 2 * MAX_ELEMENTS + 2]);
+    assert!(Reader::new(&frame, 0, false).bulk().value::<Vec<String>>().is_ok());
+}
+
+#[test]
 fn invalid_strings_and_lengths_name_their_fault() {
     let string = |bytes: &[u8]| Reader::new(bytes, 0, true).value::<String>();
     assert_eq!(string(&[0]), Err(DecodeError::Null));
