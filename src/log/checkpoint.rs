@@ -40,6 +40,16 @@ structs! {
     Cleaning { below: Offset, at_ms: i64 }
 }
 
+impl Checkpoint {
+    /// A checksum shows that this is what was written. Recovery also relies on its making sense.
+    pub fn is_consistent(&self) -> bool {
+        let Self { end, segments, .. } = self;
+        segments.is_sorted_by(|one, next| one.base < next.base)
+            && segments.last().is_some_and(|last| (last.base, last.size_bytes) == (end.segment, end.byte))
+            && end.offset.cmp(&end.segment) == end.byte.cmp(&0)
+    }
+}
+
 pub(super) struct Checkpoints {
     /// Where the last one ended.
     pub end: Cell<Position>,
@@ -173,6 +183,7 @@ impl<D: Disk> Log<D> {
         }
         edit(&mut segments);
         let checkpoint = Checkpoint { end, segments, producers, history, transactions };
+        debug_assert!(checkpoint.is_consistent());
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
             files.with_one(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into())).await?;

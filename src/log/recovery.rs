@@ -80,7 +80,9 @@ impl<D: Disk> Log<D> {
         let stored_epochs =
             recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
         let checkpoint = recovery
-            .load(CHECKPOINT_FILE, |bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok())
+            .load(CHECKPOINT_FILE, |bytes| {
+                unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+            })
             .await?;
         let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
         let synced = known.max().unwrap_or_default();
@@ -343,7 +345,9 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 break;
             }
         }
-        if self.end.offset < synced.offset || all_may_be_synced && fault.is_some() {
+        // Offsets alone do not tell, since a wrong batch may claim any number of them.
+        let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
+        if self.end.offset < synced.offset || (all_may_be_synced || is_before_mark) && fault.is_some() {
             let short =
                 format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
             return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));

@@ -122,6 +122,9 @@ impl<'a, D: Disk> Scan<'a, D> {
         match expected {
             Some(expected) if header.base_offset != expected => Err(self
                 .damage(position, format!("offset {} stands where {expected} should", header.base_offset))),
+            _ if header.next_offset() <= header.base_offset => {
+                Err(self.damage(position, "the batch ends before it begins"))
+            }
             _ => Ok(()),
         }
     }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::*;
 use crate::env::Disk;
+use crate::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
 use crate::sim::{self, world};
+use crate::stored::{seal, unseal};
 
 const FIRST_LOG: &str = "/topic-0/00000000000000000000.log";
 const FIRST_INDEX: &str = "/topic-0/00000000000000000000.index";
@@ -89,6 +91,39 @@ fn lost_indexes_and_checkpoints_are_rebuilt_to_the_same_bytes() {
             log.close().await.unwrap();
         });
         assert_eq!([FIRST_INDEX, FIRST_TIME_INDEX].map(content), before, "{lost}");
+    }
+}
+
+#[test]
+fn a_checkpoint_that_contradicts_itself_is_ignored() {
+    const PATH: &str = "/topic-0/recovery.checkpoint";
+    let changes: [fn(&mut Checkpoint); 4] = [
+        |it| it.segments.clear(),
+        |it| it.segments.swap(0, 1),
+        |it| it.end.byte += 1,
+        |it| it.end.offset = Offset(1),
+    ];
+    for change in changes {
+        prepare(600, true);
+        let mut checkpoint = unseal(CHECKPOINT_MAGIC, &content(PATH)).unwrap();
+        change(&mut checkpoint);
+        world(|world| world.files.file(PATH).cached = seal(CHECKPOINT_MAGIC, &checkpoint));
+        let log = sim::run(open(&config(), settings(), 1)).unwrap();
+        assert_eq!((log.end_offset(), log.storage.recovered_bytes.get()), (Offset(600), 600 * BATCH_BYTES));
+    }
+}
+
+#[test]
+fn a_synced_batch_with_impossible_offsets_is_damage_whatever_its_checksum() {
+    for (last_offset_delta, reason) in [(-1, "ends before it begins"), (1000, "offset 1 stands where 1001")] {
+        prepare(100, false);
+        world(|world| {
+            let bytes = &mut world.files.file(FIRST_LOG).cached[..BATCH_BYTES as usize];
+            let (head, body) = bytes.split_at_mut(Header::LEN);
+            let header = Header { last_offset_delta, ..Header::parse(head).unwrap().unwrap() };
+            head.copy_from_slice(&header.sealed(body).encode());
+        });
+        assert!(refusal().contains(reason));
     }
 }
 
