@@ -12,7 +12,7 @@ from harness.options import MeasurementError
 from harness.replication import UNREPLICATED, with_broker_cpu
 from harness.report import rewrite
 from harness.results import Results, Spread
-from harness.rows import ROWS, warmers
+from harness.rows import ROWS, tls_warmers, warmers
 
 
 def test_a_later_run_replaces_only_what_it_measures(tmp_path: Path) -> None:
@@ -62,6 +62,20 @@ def test_kafka_spends_its_warm_up_on_what_will_be_measured() -> None:
     assert warmers([row for row in ROWS if row.group == "groups"]) == [groups.commit_for]
     assert warmers([row for row in ROWS if row.group == "transactions"]) == [transactions.transact_for]
     assert groups.commit_for not in warmers([ROWS[0]])
+
+
+def test_tls_has_a_warm_up_and_a_table_of_its_own(tmp_path: Path) -> None:
+    rows = [row for row in ROWS if row.group == "tls"]
+    assert (len(tls_warmers(list(ROWS))), warmers(rows)) == (2, [])
+    results = Results(tmp_path / "results.json")
+    for row, cost in zip(rows, (3, 4), strict=True):
+        results.add("run", {}, row.name, "kafka", {"cpu_s_per_gib": 9})
+        results.add("run", {}, row.name, "raudal", {"cpu_s_per_gib": cost})
+    by_name = tables.every(results)
+    _, _, produce, fetch = by_name["tls"].splitlines()
+    assert produce.endswith("| 3×, met |")
+    assert fetch.endswith("| 3×, **missed** |")
+    assert not by_name["targets"]
 
 
 def follow(script: str) -> dict[str, float]:

@@ -13,6 +13,7 @@ from typing import Self
 
 from . import host, protocol
 from .options import KAFKA_SCRIPT, MeasurementError, Options, format_cpus
+from .tls import Tls
 
 STOP_TIMEOUT_S = 60
 TOPIC_PREFIX = "raudal-bench-"
@@ -21,9 +22,11 @@ TOPIC_PREFIX = "raudal-bench-"
 class Broker:
     """A broker on a directory of its own. Leaving the `with` block ends it and deletes the directory."""
 
-    def __init__(self, options: Options, port: int) -> None:
+    def __init__(self, options: Options, port: int, tls: Tls | None) -> None:
         self.options = options
         self.port = port
+        self.tls = tls
+        self.tls_port = port + 2
         self.home = Path(tempfile.mkdtemp(dir=options.work_dir))
         self.data_dir = self.home / "data"
         self.log = self.home / "stderr.log"
@@ -51,6 +54,12 @@ class Broker:
     def command(self) -> list[str]:
         raise NotImplementedError
 
+    def client_flags(self) -> list[str]:
+        """Where and how the generator connects."""
+        if self.tls:
+            return ["--bootstrap", f"127.0.0.1:{self.tls_port}", "--command-config", str(self.tls.client_file)]
+        return ["--bootstrap", f"127.0.0.1:{self.port}"]
+
     def has_launched(self) -> bool:
         """Whether the process is the broker itself by now, and no longer a script that prepares it."""
         return self.pid > 0
@@ -60,7 +69,8 @@ class Broker:
         # Load must never reach some other program that has the port. A killed predecessor can hold it for a
         # moment, which is waited out here, except in a restart, where it counts against the broker.
         if self._process is None:
-            host.wait_until(lambda: host.is_free(self.port), f"port {self.port} (see --port)", timeout_s=5)
+            ports = [self.port, self.tls_port] if self.tls else [self.port]
+            host.wait_until(lambda: all(map(host.is_free, ports)), f"ports {ports} (see --port)", timeout_s=5)
         with self.log.open("ab") as log, host.children_on(cpus or self.options.broker_cpus):
             launched_s = time.monotonic()
             self._process = subprocess.Popen(
@@ -84,9 +94,9 @@ class Broker:
 
 
 class Raudal(Broker):
-    def __init__(self, options: Options, flags: list[str]) -> None:
-        super().__init__(options, options.port + 10)
-        self.flags = flags
+    def __init__(self, options: Options, flags: list[str], tls: Tls | None = None) -> None:
+        super().__init__(options, options.port + 10, tls)
+        self.flags = flags + (tls.serve_flags(self.tls_port) if tls else [])
 
     def command(self) -> list[str]:
         given = [*self.flags, *self.options.serve_args]
@@ -108,10 +118,10 @@ class Raudal(Broker):
 class Kafka(Broker):
     ID = 1
 
-    def __init__(self, options: Options, port: int, settings: list[str]) -> None:
-        super().__init__(options, port)
+    def __init__(self, options: Options, port: int, settings: list[str], tls: Tls | None = None) -> None:
+        super().__init__(options, port, tls)
         self.threads = len(options.broker_cpus)
-        self.settings = settings
+        self.settings = settings + (tls.kafka_settings(port, self.tls_port) if tls else [])
         self.first_port = port
         self.has_rebalanced = False
 

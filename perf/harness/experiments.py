@@ -21,8 +21,10 @@ class Load:
     record_bytes: int = 1000
     rate_per_s: int | None = None
     synced: bool = False
+    uses_tls: bool = False
     kafka_io_threads: int = 0
-    # Ends after MOST_BYTES, however long that takes. A roll's sync is a large part of the cost of a GiB,
+    most_bytes: int = MOST_BYTES
+    # Ends after most_bytes, however long that takes. A roll's sync is a large part of the cost of a GiB,
     # and in equal times only the faster broker would get as far as one.
     equal_bytes: bool = False
     # These two multiply --duration and --warmup.
@@ -30,7 +32,7 @@ class Load:
     warmup: float = 1
 
     def flat_out(self) -> str:
-        limit = f" --records {MOST_BYTES // self.record_bytes}" if self.flags.startswith("produce") else ""
+        limit = f" --records {self.most_bytes // self.record_bytes}" if self.flags.startswith("produce") else ""
         return f"{self.flags} --record-size {self.record_bytes}{limit}"
 
     def command(self, broker: Broker) -> str:
@@ -53,7 +55,8 @@ class Load:
         return self.summarize(broker, load.bench(broker, f"{self.command(broker)} {more_flags}"))
 
     def __call__(self, lab: Lab, name: str) -> Sample:
-        with lab.broker(name, "--fsync always" if self.synced else "--fsync never") as broker:
+        serve_flags = "--fsync always" if self.synced else "--fsync never"
+        with lab.broker(name, serve_flags, lab.tls if self.uses_tls else None) as broker:
             if not isinstance(broker, Kafka):
                 return self.on(broker)
             usual_threads = broker.threads

@@ -1,18 +1,22 @@
 """Hands each measurement a broker, so that neither broker pays for what the other did."""
 
 import contextlib
+import functools
 import itertools
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from . import host
 from .brokers import Broker, Kafka, Raudal
 from .cluster import NODES, Cluster, KafkaNode, RaudalNode
 from .options import KAFKA_SCRIPT, Options
 from .results import Sample
+from .tls import Tls
 
 KAFKA = "kafka"
 RAUDAL = "raudal"
@@ -31,15 +35,23 @@ Warmer = Callable[[Broker, float], object]
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, options: Options, warmers: list[Warmer], cluster_warmers: list[Warmer]) -> None:
+    def __init__(self, options: Options, warmers: list[Warmer], tls_warmers: list[Warmer], cluster_warmers: list[Warmer]) -> None:
         super().__init__()
         self.options = options
         # What is left of the time for measuring Kafka again where it was still compiling.
         self._second_tries_s = options.kafka_warmup_s
         self._warmers = warmers
+        self._tls_warmers = tls_warmers
         self._cluster_warmers = cluster_warmers
-        self._kafka: Kafka | None = None
+        # TLS has a JVM of its own, so that neither kind of load spoils the code compiled for the other.
+        self._kafkas: dict[Tls | None, Kafka] = {}
         self._kafka_cluster: Cluster | None = None
+
+    @functools.cached_property
+    def tls(self) -> Tls:
+        tls = Tls(Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.options.work_dir))))
+        tls.issue()
+        return tls
 
     def new_broker(self, name: str, serve_flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
         """A broker that has not been started, on an empty directory."""
@@ -49,20 +61,20 @@ class Lab(contextlib.ExitStack):
         return Raudal(self.options, serve_flags.split())
 
     @contextlib.contextmanager
-    def raudal(self, serve_flags: str) -> Iterator[Raudal]:
-        with Raudal(self.options, serve_flags.split()) as broker:
+    def raudal(self, serve_flags: str, tls: Tls | None = None) -> Iterator[Raudal]:
+        with Raudal(self.options, serve_flags.split(), tls) as broker:
             broker.start()
             os.sync()
             yield broker
 
     @contextlib.contextmanager
-    def broker(self, name: str, serve_flags: str = "--fsync never") -> Iterator[Broker]:
+    def broker(self, name: str, serve_flags: str = "--fsync never", tls: Tls | None = None) -> Iterator[Broker]:
         """A fresh Raudal, or the one warm Kafka, which runs only inside the block."""
         if name != KAFKA:
-            with self.raudal(serve_flags) as broker:
+            with self.raudal(serve_flags, tls) as broker:
                 yield broker
             return
-        kafka = self._kafka = self._kafka or self._warm_kafka()
+        kafka = self._kafkas[tls] = self._kafkas.get(tls) or self._warm_kafka(tls)
         os.kill(kafka.pid, signal.SIGCONT)
         # The timers that fell due while it was suspended fire now, outside the measurement.
         time.sleep(RESUME_S)
@@ -106,18 +118,18 @@ class Lab(contextlib.ExitStack):
             self._second_tries_s -= time.monotonic() - began_s
         return sample
 
-    def _new_kafka(self, port: int, settings: list[str]) -> Kafka:
+    def _new_kafka(self, port: int, settings: list[str], tls: Tls | None = None) -> Kafka:
         download_kafka()
-        return Kafka(self.options, port, settings)
+        return Kafka(self.options, port, settings, tls)
 
-    def _warm_kafka(self) -> Kafka:
+    def _warm_kafka(self, tls: Tls | None) -> Kafka:
         """Lets the JVM compile the paths that will be measured, on every CPU, and only then pins it."""
         options = self.options
         print(f"warming Kafka up for {options.kafka_warmup_s:.0f} s", flush=True)
         with contextlib.ExitStack() as on_failure:
-            kafka = on_failure.enter_context(self._new_kafka(options.port, LONG_LIVED_KAFKA))
+            kafka = on_failure.enter_context(self._new_kafka(options.port + (4 if tls else 0), LONG_LIVED_KAFKA, tls))
             kafka.start(options.all_cpus)
-            warm(kafka, self._warmers, options.kafka_warmup_s)
+            warm(kafka, self._tls_warmers if tls else self._warmers, options.kafka_warmup_s)
             kafka.await_deletions()
             host.pin(kafka.pid, options.broker_cpus)
             self.push(on_failure.pop_all())

@@ -25,7 +25,7 @@ Report = dict[str, Any]
 def running_bench(broker: Broker, flags: str) -> Iterator[subprocess.Popen[str]]:
     options = broker.options
     command = [str(options.generator), "bench", *flags.split(), "--json", "--timeout", "60s"]
-    command += ["--bootstrap", f"127.0.0.1:{broker.port}", "--broker-pid", str(broker.pid)]
+    command += [*broker.client_flags(), "--broker-pid", str(broker.pid)]
     command += ["--cpus", format_cpus(options.load_cpus)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -17,7 +17,7 @@ from . import host, tables
 from .lab import KAFKA, RAUDAL, Lab
 from .options import PUBLISHED_RESULTS, ROOT, MeasurementError, Options, format_cpus, parse_cpus
 from .results import Results, Sample
-from .rows import CLUSTER_GROUPS, DEFAULT_ROUNDS, ROWS, Row, cluster_warmers, warmers
+from .rows import CLUSTER_GROUPS, DEFAULT_ROUNDS, ROWS, Row, cluster_warmers, tls_warmers, warmers
 
 SCRATCH = ROOT / "target" / "perf"
 
@@ -175,7 +175,7 @@ def main() -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     started_s, failures = time.monotonic(), []
-    with Lab(options, warmers(rows), cluster_warmers(rows)) as lab:
+    with Lab(options, warmers(rows), tls_warmers(rows), cluster_warmers(rows)) as lab:
         for round_number, row, variant in jobs:
             label, sample = f"round {round_number} {row.name} [{variant}]", None
             try:

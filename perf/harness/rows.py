@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments, groups, transactions
+from . import experiments, groups, host, transactions
 from .compaction import compaction
 from .experiments import Load
 from .lab import KAFKA, RAUDAL, Lab, Warmer
@@ -48,6 +48,7 @@ def per_gib(target: float | None = None) -> tuple[Measure, ...]:
 
 SMALL = Load("produce --batch-size 0 --connections 16", record_bytes=100)
 BATCHED = Load("produce --batch-size 16KiB --connections 8")
+FETCHED = Load("consume --fetch-size 16KiB --connections 4 --fill 128MiB")
 WIDE = Load("produce --batch-size 0 --partitions-per-request 50 --connections 4")
 CROWDED = Load("produce --batch-size 0 --in-flight 1")
 SYNCED = Load("produce --batch-size 0 --connections 16 --partitions 4", synced=True)
@@ -86,7 +87,7 @@ ROWS = (
     Row("produce-synced", "produce", "Produce, synced, 1 KB, 16 connections, 4 partitions",
         SYNCED, (Measure("requests_per_s", "requests per second", 12),)),
     Row("fetch-16k", "fetch", "Fetch, 16 KiB per reply, from the page cache",
-        Load("consume --fetch-size 16KiB --connections 4 --fill 128MiB"), per_gib(4)),
+        FETCHED, per_gib(4)),
     Row("fetch-1m", "fetch", "Fetch, 1 MiB per reply",
         Load("consume --fetch-size 1MiB --connections 4 --fill 128MiB"), per_gib(1.4)),
     Row("e2e", "latency", "End to end, 1 KB at 1,000 per second", END_TO_END,
@@ -135,6 +136,11 @@ ROWS = (
         (Measure("commits_per_cpu_s", "transactions per broker CPU-second", 5),
          Measure("requests_per_s", "transactions per second"))),
 
+    Row("tls-produce", "tls", "Produce over TLS, 16 KiB batches of 1 KB records, 8 connections",
+        replace(BATCHED, uses_tls=True, equal_bytes=True, most_bytes=host.GIB), per_gib(3)),
+    Row("tls-fetch", "tls", "Fetch over TLS, 16 KiB per reply, from the page cache",
+        replace(FETCHED, uses_tls=True), per_gib(3)),
+
     Row("replicated-16k", "replication", "Produce, 16 KiB batches of 1 KB records, 8 connections",
         Replicated(BATCHED), (Measure("cpu_s_per_gib", "CPU of all brokers, s per GiB", 5),),
         (KAFKA, RAUDAL, UNREPLICATED)),
@@ -174,7 +180,7 @@ ROWS = (
 # The groups that hold no target against Kafka and take long get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
-DEFAULT_ROUNDS |= {"transactions": 3, "replication": 3, "failover": 2}
+DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2}
 # In the order in which they run: a kill leaves a cold JVM behind.
 CLUSTER_GROUPS = ("replication", "failover")
 # The groups whose load is not that of `raudal bench`.
@@ -183,11 +189,16 @@ OWN_WARMERS: dict[str, Warmer] = {"groups": groups.commit_for, "transactions": t
 
 def warmers(rows: list[Row]) -> list[Warmer]:
     """What Kafka should have compiled before `rows` are measured."""
+    rows = [row for row in rows if row.group != "tls"]
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
     if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):
         loads += [BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
     return distinct + [warmer for group, warmer in OWN_WARMERS.items() if any(row.group == group for row in rows)]
+
+
+def tls_warmers(rows: list[Row]) -> list[Warmer]:
+    return [row.experiment.warm for row in rows if isinstance(row.experiment, Load) and row.experiment.uses_tls]
 
 
 def cluster_warmers(rows: list[Row]) -> list[Warmer]:

@@ -15,7 +15,7 @@ SCALING_LIMITS = {"scale-partitions": (10, 1.5), "scale-connections": (10, 1.5),
 REPLICATION_LIMIT = 4
 MISSING = "–"
 # These groups have tables of their own, apart from the main two.
-OWN_TABLES = ("java", "compaction", "groups", "transactions", *CLUSTER_GROUPS)
+OWN_TABLES = ("java", "compaction", "groups", "transactions", "tls", *CLUSTER_GROUPS)
 
 
 def number(value: float) -> str:
@@ -163,6 +163,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "compaction": comparison(results, (row for row in rows if row.group == "compaction"), targets=False),
         "groups": comparison(results, (row for row in rows if row.group == "groups"), targets=None),
         "transactions": comparison(results, (row for row in rows if row.group == "transactions"), targets=None),
+        "tls": comparison(results, (row for row in rows if row.group == "tls"), targets=None),
         "replication": comparison(results, (row for row in rows if row.group in CLUSTER_GROUPS), targets=None),
         "replication-cost": replication_cost(results, rows),
         "keyed": by_variant(results, rows, "java", "Run"),
