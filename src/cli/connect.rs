@@ -4,7 +4,7 @@
 //! a node's certificate in it does not lend that to the commands.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use clap::Args;
@@ -40,9 +40,9 @@ pub struct ClientArgs {
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY", help_heading = SECURITY)]
     tls_key: Option<PathBuf>,
     /// Log in as this user. The password comes from a file, RAUDAL_SASL_PASSWORD or a prompt
-    #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY)]
+    #[arg(long, visible_alias = "user", global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY)]
     sasl_user: Option<String>,
-    /// A file whose first line is that user's password
+    /// A file that holds that user's password
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_PASSWORD_FILE", help_heading = SECURITY)]
     sasl_password_file: Option<PathBuf>,
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-256]
@@ -117,7 +117,7 @@ impl ClientArgs {
         let stored =
             profile.password.clone().filter(|_| profile.user.as_ref().is_none_or(|own| *own == user));
         let password = match (&self.sasl_password_file, std::env::var(PASSWORD_VARIABLE).ok().or(stored)) {
-            (Some(path), _) => first_line(path)?,
+            (Some(path), _) => super::user::password::read(Some(path), &user)?,
             (None, Some(password)) => password,
             (None, None) => prompt(&user)?,
         };
@@ -127,11 +127,6 @@ impl ClientArgs {
         let mechanism = self.sasl_mechanism.or(profile.mechanism).unwrap_or_default();
         Ok(Some(Login { mechanism, user, password }))
     }
-}
-
-fn first_line(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.lines().next().unwrap_or_default().to_owned())
 }
 
 /// Asks on the terminal itself, since standard input may hold records.
