@@ -14,6 +14,8 @@ pub mod controller;
 pub mod doctor;
 pub mod env;
 pub mod errand;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod group;
 pub mod host;
 pub mod http;
@@ -36,5 +38,6 @@ pub mod txn;
 pub mod uring;
 pub mod wire;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 mod sim;

@@ -35,7 +35,9 @@ Warmer = Callable[[Broker, float], object]
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, options: Options, warmers: list[Warmer], tls_warmers: list[Warmer], cluster_warmers: list[Warmer]) -> None:
+    def __init__(
+        self, options: Options, warmers: list[Warmer], tls_warmers: list[Warmer], cluster_warmers: list[Warmer]
+    ) -> None:
         super().__init__()
         self.options = options
         # What is left of the time for measuring Kafka again where it was still compiling.

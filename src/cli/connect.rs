@@ -117,7 +117,7 @@ impl ClientArgs {
         let stored =
             profile.password.clone().filter(|_| profile.user.as_ref().is_none_or(|own| *own == user));
         let password = match (&self.sasl_password_file, std::env::var(PASSWORD_VARIABLE).ok().or(stored)) {
-            (Some(path), _) => super::user::password::read(Some(path), &user)?,
+            (Some(path), _) => super::password::read(Some(path), &user)?,
             (None, Some(password)) => password,
             (None, None) => prompt(&user)?,
         };

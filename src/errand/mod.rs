@@ -7,7 +7,7 @@ mod completion;
 mod courier;
 mod enlisting;
 mod marking;
-mod messages;
+pub(crate) mod messages;
 mod orphans;
 
 use std::cell::Cell;

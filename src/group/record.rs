@@ -78,7 +78,7 @@ impl<T: Wire> Wire for TaggedOption<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl<T: crate::wire::sample::Sample> crate::wire::sample::Sample for TaggedOption<T> {
     fn sample(source: &mut crate::wire::sample::Source) -> Self {
         Self(source.draw())

@@ -8,7 +8,7 @@ mod discovery;
 mod leading;
 mod liveness;
 mod mesh;
-mod notes;
+pub(crate) mod notes;
 mod petitions;
 mod publishing;
 mod voting;

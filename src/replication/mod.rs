@@ -7,7 +7,7 @@
 
 mod feed;
 mod fetcher;
-mod messages;
+pub(crate) mod messages;
 mod reports;
 mod sources;
 mod throttle;

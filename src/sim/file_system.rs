@@ -145,6 +145,11 @@ impl FileSystem {
         self.content(inode).expect("it is no directory")
     }
 
+    pub fn put(&mut self, path: &Path, cached: Vec<u8>) {
+        self.create(path, Node::File(Content { cached, ..Content::default() }))
+            .expect("the directory exists");
+    }
+
     pub fn create(&mut self, path: &Path, node: Node) -> io::Result<Inode> {
         self.nodes.push(node);
         self.link(&[(path, Some(self.nodes.len() - 1))])?;

@@ -3,6 +3,7 @@
 //! Everything follows from a seed, so a failure repeats. It fakes files and sockets, not logs and
 //! messages: torn writes, failed syncs and short reads hit the production code.
 
+#[cfg(test)]
 mod cluster;
 mod disk;
 mod file_system;

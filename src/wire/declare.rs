@@ -62,7 +62,7 @@ macro_rules! structs {
         }
 
         // The `for<'a>` makes this apply only where every field can be sampled, instead of failing.
-        #[cfg(test)]
+        #[cfg(any(test, fuzzing))]
         impl $crate::wire::sample::Sample for $name
         where
             $(for<'a> $type: $crate::wire::sample::Sample,)*
@@ -79,6 +79,8 @@ macro_rules! structs {
                 _value
             }
 
+            // Inline, so that the fuzzer, which never calls it, does not compile it.
+            #[inline]
             fn fields(&self, _frame: &[u8]) -> serde_json::Value {
                 serde_json::json!({
                     $(stringify!($field): self.$field.fields(_frame),)*

@@ -9,7 +9,8 @@ mod declare;
 mod error_code;
 mod frame;
 mod messages;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 pub(crate) mod sample;
 #[cfg(test)]
 mod tests;

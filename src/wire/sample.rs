@@ -1,9 +1,67 @@
-//! For tests: draws random messages and lists their fields by name. `structs!` derives both.
+//! For tests and fuzzing: draws random messages and lists their fields by name. `structs!` derives both.
 
 use serde_json::{Value, json};
 
 use super::{Bytes, ErrorCode, LateError, Records, Secret};
 use crate::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
+
+/// Calls `$check!(Request, Response)` for every API. The response goes by the oracle's name for it.
+macro_rules! for_each_api {
+    ($check:ident) => {
+        $check!(ApiVersionsRequest, ApiVersionsResponse);
+        $check!(MetadataRequest, MetadataResponse);
+        $check!(DescribeClusterRequest, DescribeClusterResponse);
+        $check!(FindCoordinatorRequest, FindCoordinatorResponse);
+        $check!(DescribeConfigsRequest, DescribeConfigsResponse);
+        $check!(AlterConfigsRequest, AlterConfigsResponse);
+        $check!(IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse);
+        $check!(DeleteRecordsRequest, DeleteRecordsResponse);
+        $check!(DescribeLogDirsRequest, DescribeLogDirsResponse);
+        $check!(FetchRequest, FetchResponse);
+        $check!(ListOffsetsRequest, ListOffsetsResponse);
+        $check!(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse);
+        $check!(ProduceRequest, ProduceResponse);
+        $check!(InitProducerIdRequest, InitProducerIdResponse);
+        $check!(OffsetCommitRequest, OffsetCommitResponse);
+        $check!(OffsetFetchRequest, OffsetFetchResponse);
+        $check!(OffsetDeleteRequest, OffsetDeleteResponse);
+        $check!(JoinGroupRequest, JoinGroupResponse);
+        $check!(SyncGroupRequest, SyncGroupResponse);
+        $check!(HeartbeatRequest, HeartbeatResponse);
+        $check!(LeaveGroupRequest, LeaveGroupResponse);
+        $check!(ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse);
+        $check!(ListGroupsRequest, ListGroupsResponse);
+        $check!(DescribeGroupsRequest, DescribeGroupsResponse);
+        $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
+        $check!(DeleteGroupsRequest, DeleteGroupsResponse);
+        $check!(DescribeQuorumRequest, DescribeQuorumResponse);
+        $check!(ElectLeadersRequest, ElectLeadersResponse);
+        $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);
+        $check!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse);
+        $check!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse);
+        $check!(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
+        $check!(AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
+        $check!(EndTxnRequest, EndTxnResponse);
+        $check!(TxnOffsetCommitRequest, TxnOffsetCommitResponse);
+        $check!(DescribeProducersRequest, DescribeProducersResponse);
+        $check!(DescribeTransactionsRequest, DescribeTransactionsResponse);
+        $check!(ListTransactionsRequest, ListTransactionsResponse);
+        $check!(CreateTopicsRequest, CreateTopicsResponse);
+        $check!(DeleteTopicsRequest, DeleteTopicsResponse);
+        $check!(CreatePartitionsRequest, CreatePartitionsResponse);
+        $check!(DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse);
+        $check!(SaslHandshakeRequest, SaslHandshakeResponse);
+        $check!(SaslAuthenticateRequest, SaslAuthenticateResponse);
+        $check!(DescribeAclsRequest, DescribeAclsResponse);
+        $check!(CreateAclsRequest, CreateAclsResponse);
+        $check!(DeleteAclsRequest, DeleteAclsResponse);
+        $check!(DescribeClientQuotasRequest, DescribeClientQuotasResponse);
+        $check!(AlterClientQuotasRequest, AlterClientQuotasResponse);
+        $check!(DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse);
+        $check!(AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse);
+    };
+}
+pub(crate) use for_each_api;
 
 pub struct Source {
     pub random: fastrand::Rng,
@@ -21,6 +79,18 @@ impl Source {
 
     pub fn draw<T: Sample>(&mut self) -> T {
         T::sample(self)
+    }
+
+    /// A random message, and its frame without the size prefix.
+    pub fn framed<T: Sample>(&mut self, encode: impl Fn(&T, &mut Vec<u8>, &mut Vec<usize>)) -> (T, Vec<u8>) {
+        let (message, mut frame, mut marks) = (self.draw(), Vec::new(), Vec::new());
+        encode(&message, &mut frame, &mut marks);
+        for (&mark, records) in marks.iter().zip(&self.record_sets).rev() {
+            frame.splice(mark..mark, records.in_frame(&self.records).iter().copied());
+        }
+        let size: Vec<u8> = frame.drain(..4).collect();
+        assert_eq!(size, (frame.len() as u32).to_be_bytes(), "the size prefix counts the holes");
+        (message, frame)
     }
 
     /// Mostly short, and now and then past the point where a length needs a second varint byte.

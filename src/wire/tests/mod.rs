@@ -6,66 +6,8 @@ mod oracle;
 
 use serde_json::Value;
 
-use super::sample::{Sample, Source};
+use super::sample::{Sample, Source, for_each_api};
 use super::*;
-
-/// Calls `$check!(Request, Response)` for every API. The response goes by the oracle's name for it.
-macro_rules! for_each_api {
-    ($check:ident) => {
-        $check!(ApiVersionsRequest, ApiVersionsResponse);
-        $check!(MetadataRequest, MetadataResponse);
-        $check!(DescribeClusterRequest, DescribeClusterResponse);
-        $check!(FindCoordinatorRequest, FindCoordinatorResponse);
-        $check!(DescribeConfigsRequest, DescribeConfigsResponse);
-        $check!(AlterConfigsRequest, AlterConfigsResponse);
-        $check!(IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse);
-        $check!(DeleteRecordsRequest, DeleteRecordsResponse);
-        $check!(DescribeLogDirsRequest, DescribeLogDirsResponse);
-        $check!(FetchRequest, FetchResponse);
-        $check!(ListOffsetsRequest, ListOffsetsResponse);
-        $check!(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse);
-        $check!(ProduceRequest, ProduceResponse);
-        $check!(InitProducerIdRequest, InitProducerIdResponse);
-        $check!(OffsetCommitRequest, OffsetCommitResponse);
-        $check!(OffsetFetchRequest, OffsetFetchResponse);
-        $check!(OffsetDeleteRequest, OffsetDeleteResponse);
-        $check!(JoinGroupRequest, JoinGroupResponse);
-        $check!(SyncGroupRequest, SyncGroupResponse);
-        $check!(HeartbeatRequest, HeartbeatResponse);
-        $check!(LeaveGroupRequest, LeaveGroupResponse);
-        $check!(ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse);
-        $check!(ListGroupsRequest, ListGroupsResponse);
-        $check!(DescribeGroupsRequest, DescribeGroupsResponse);
-        $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
-        $check!(DeleteGroupsRequest, DeleteGroupsResponse);
-        $check!(DescribeQuorumRequest, DescribeQuorumResponse);
-        $check!(ElectLeadersRequest, ElectLeadersResponse);
-        $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);
-        $check!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse);
-        $check!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse);
-        $check!(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
-        $check!(AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
-        $check!(EndTxnRequest, EndTxnResponse);
-        $check!(TxnOffsetCommitRequest, TxnOffsetCommitResponse);
-        $check!(DescribeProducersRequest, DescribeProducersResponse);
-        $check!(DescribeTransactionsRequest, DescribeTransactionsResponse);
-        $check!(ListTransactionsRequest, ListTransactionsResponse);
-        $check!(CreateTopicsRequest, CreateTopicsResponse);
-        $check!(DeleteTopicsRequest, DeleteTopicsResponse);
-        $check!(CreatePartitionsRequest, CreatePartitionsResponse);
-        $check!(DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse);
-        $check!(SaslHandshakeRequest, SaslHandshakeResponse);
-        $check!(SaslAuthenticateRequest, SaslAuthenticateResponse);
-        $check!(DescribeAclsRequest, DescribeAclsResponse);
-        $check!(CreateAclsRequest, CreateAclsResponse);
-        $check!(DeleteAclsRequest, DeleteAclsResponse);
-        $check!(DescribeClientQuotasRequest, DescribeClientQuotasResponse);
-        $check!(AlterClientQuotasRequest, AlterClientQuotasResponse);
-        $check!(DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse);
-        $check!(AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse);
-    };
-}
-use for_each_api;
 
 const CORRELATION_ID: i32 = 0x0102_0304;
 const CLIENT_ID: &str = "sampler";
@@ -90,14 +32,7 @@ impl Sampled {
 
     fn draw<T: Sample>(seed: u64, version: i16, encode: impl Fn(&T, &mut Vec<u8>, &mut Vec<usize>)) -> Self {
         let mut source = Source::new(seed, version);
-        let message = source.draw::<T>();
-        let (mut frame, mut marks) = (Vec::new(), Vec::new());
-        encode(&message, &mut frame, &mut marks);
-        for (&mark, records) in marks.iter().zip(&source.record_sets).rev() {
-            frame.splice(mark..mark, records.in_frame(&source.records).iter().copied());
-        }
-        let size: Vec<u8> = frame.drain(..4).collect();
-        assert_eq!(size, (frame.len() as u32).to_be_bytes(), "the size prefix counts the holes");
+        let (message, frame) = source.framed(encode);
         Self { frame, fields: message.fields(&source.records) }
     }
 }
