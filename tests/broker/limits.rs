@@ -32,6 +32,13 @@ fn stall(port: u16, declared_bytes: usize, sent_bytes: usize) -> TcpStream {
     stream
 }
 
+/// A request of half a megabyte, with a reply to match.
+fn long_names() -> MetadataRequest {
+    let names = (0..5000)
+        .map(|count| MetadataRequestTopic { name: Some(format!("{count:0>100}")), ..Default::default() });
+    MetadataRequest { topics: Some(names.collect()), allow_auto_topic_creation: false, ..Default::default() }
+}
+
 /// A few kilobytes that inflate to 4 GiB.
 fn bomb() -> Vec<u8> {
     let mut frame = Vec::new();
@@ -54,7 +61,6 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
         command
     });
     let (port_of, topic) = (|count: usize| node.brokers[count % 2].1, node.topic(2, &[]));
-    node.topic(3000, &[]);
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let normal = scope.spawn(|| {
@@ -72,7 +78,7 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
         let idle: Vec<_> = (0..10_000).map(|count| narrow(from(count), port_of(count))).collect();
         let stalled: Vec<_> =
             (0..1000).map(|count| stall(port_of(count), 100 * MIB, [0, 0, MIB, MIB][count % 4])).collect();
-        let wide = frame(&MetadataRequest::default(), 1, 1, &[]).repeat(20);
+        let wide = frame(&long_names(), 4, 1, &[]);
         let deep = frame(&topic.fetch_request([(0, 0), (1, 0)]), 12, 1, &[]).repeat(200);
         let deaf = (0..200).map(|count| {
             let mut stream = narrow(from(count), port_of(count));
@@ -90,7 +96,6 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
         drop((stalled, deaf));
     });
     let peak_bytes = node.process.memory_bytes("VmHWM");
-    println!("peak {} MiB", peak_bytes / MIB);
     assert!(peak_bytes < MEMORY_CAP_BYTES, "{peak_bytes}");
 }
 
@@ -129,13 +134,7 @@ fn large_replies_that_nobody_reads_are_dropped_and_make_room_for_a_reader() {
         1,
         &["--set", "raudal.reply.memory.bytes=64KiB", "--set", "socket.send.buffer.bytes=4096"],
     );
-    let names = (0..5000)
-        .map(|count| MetadataRequestTopic { name: Some(format!("{count:0>100}")), ..Default::default() });
-    let request = MetadataRequest {
-        topics: Some(names.collect()),
-        allow_auto_topic_creation: false,
-        ..Default::default()
-    };
+    let request = long_names();
     let ask = || {
         let mut connection = Connection::over(narrow([127, 0, 0, 1], node.brokers[0].1));
         connection.send(4, &request, &[]);
