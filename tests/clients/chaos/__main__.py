@@ -13,6 +13,7 @@ from pathlib import Path
 
 from chaos import plan
 from chaos.network import Network
+from chaos.soak import Soak
 from chaos.trial import Trial
 from harness.cluster import Cluster
 
@@ -22,6 +23,9 @@ def parse_arguments() -> argparse.Namespace:
         "scripts/chaos", description="Runs three nodes under load through rounds of faults."
     )
     parser.add_argument("--rounds", type=int, default=100, help="one fault each; six have every kind (default: 100)")
+    parser.add_argument(
+        "--soak", type=float, metavar="MINUTES", help="run every feature for this long, and watch for leaks"
+    )
     parser.add_argument("--seed", type=int, default=0, help="picks the faults' order and victims (default: 0)")
     parser.add_argument("--keep", action="store_true", help="keep the data and the logs even if the run passes")
     parser.add_argument("flags", nargs="*", metavar="SERVE_FLAG", help="after --, more flags for every node")
@@ -36,10 +40,15 @@ def main() -> int:
     started = time.monotonic()
     with closing(Network()) as network:
         directory = Path(tempfile.mkdtemp(prefix="raudal-chaos-"))
-        print(f"{arguments.rounds} rounds with seed {arguments.seed}, in {directory}", flush=True)
+        length = f"{arguments.soak} minutes" if arguments.soak else f"{arguments.rounds} rounds"
+        print(f"{length} with seed {arguments.seed}, in {directory}", flush=True)
         try:
             with closing(Cluster(Path(os.environ["RAUDAL_BIN"]), directory, network.hosts)) as cluster:
-                Trial(cluster, network).run(islice(plan.rounds(arguments.seed), arguments.rounds), arguments.flags)
+                rounds = plan.rounds(arguments.seed)
+                if arguments.soak:
+                    Soak(cluster, network).run_for(arguments.soak, rounds, arguments.flags)
+                else:
+                    Trial(cluster, network).run(islice(rounds, arguments.rounds), arguments.flags)
         except Exception:
             print(flush=True)
             traceback.print_exc()

@@ -73,9 +73,7 @@ class Trial:
         acknowledged = list(self._producer.counts)
         self._consumer.wait_for(acknowledged)
         if round_.fault is Fault.WIPE:
-            # The wipe would destroy the evidence of a replica that has diverged.
-            self._cluster.wait_until_whole(TOPIC)
-            audit.check_growing_replicas(self._data_dirs, TOPIC, acknowledged)
+            self._check_before_wipe(acknowledged)
         victim, peer, witness = self._cast(round_)
 
         role = "controller" if round_.hits_controller else "leader"
@@ -90,6 +88,11 @@ class Trial:
             lifted = time.monotonic()
         self._cluster.wait_until_whole(TOPIC)
         print(f"lasted {lifted - started:4.1f} s, healed in {time.monotonic() - lifted:4.1f} s", flush=True)
+
+    def _check_before_wipe(self, acknowledged: list[int]) -> None:
+        """The wipe would destroy the evidence of a replica that has diverged."""
+        self._cluster.wait_until_whole(TOPIC)
+        audit.check_growing_replicas(self._data_dirs, TOPIC, acknowledged)
 
     def _cast(self, round_: Round) -> tuple[int, int, int]:
         """The victim, the far end of a link that is cut, and the third node. Every replica is in sync by then."""

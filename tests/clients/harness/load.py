@@ -50,7 +50,7 @@ class Workload:
 FLAT_OUT = Workload()
 
 
-class _Background(ABC):
+class Background(ABC):
     """Runs on a thread of its own inside a `with` block. Its failures surface in the test."""
 
     def __init__(self, bootstrap: str, topic: str, partitions: int, workload: Workload = FLAT_OUT) -> None:
@@ -86,7 +86,7 @@ class _Background(ABC):
     def _run(self) -> None: ...
 
 
-class LiveProducer(_Background):
+class LiveProducer(Background):
     """An idempotent producer that checks every acknowledged offset. Leaving the block waits for the last one."""
 
     def advance(self, records: int) -> None:
@@ -128,7 +128,7 @@ class LiveProducer(_Background):
         self.counts[message.partition()] += 1
 
 
-class LiveConsumer(_Background):
+class LiveConsumer(Background):
     """Reads a `LiveProducer`'s topic from the start and checks every record."""
 
     def _run(self) -> None:
