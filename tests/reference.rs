@@ -47,6 +47,14 @@ fn the_api_table_matches_what_is_advertised() {
 }
 
 #[test]
+fn the_metrics_table_matches_what_is_declared() {
+    let rows = raudal::http::catalogue().into_iter().map(|family| {
+        vec![format!("`{}`", family.name), family.kind().into(), family.labels.join(", "), family.help.into()]
+    });
+    check_table("monitoring.md", "metrics", &["Metric", "Type", "Labels", "Meaning"], rows);
+}
+
+#[test]
 fn the_topic_tables_match_their_declaration() {
     let rows = TOPIC_SETTINGS.iter().map(|(topic, broker)| vec![format!("`{topic}`"), format!("`{broker}`")]);
     check_table("configuration.md", "topic-settings", &["Topic setting", "Broker setting"], rows);

@@ -31,6 +31,7 @@ impl<E: Env> Call<'_, E> {
         self.peer.active_until.set(E::now() + LONGEST_WAIT);
         let outcome = race(work, poll_fn(|cx| self.peer.stream.poll_hangup(cx))).await;
         self.peer.touch();
+        self.peer.timing.began.set(E::now());
         outcome.ok_or_else(|| io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 }

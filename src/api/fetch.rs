@@ -12,7 +12,7 @@ use crate::env::{Env, Stream, Subscription, race};
 use crate::ids::{BrokerId, Offset, Uuid};
 use crate::log::{Log, Slice};
 use crate::security::quotas::QuotaKind;
-use crate::shard::{Plan, Refusal, Shard, TopicKey, Wanted};
+use crate::shard::{Plan, Refusal, Shard, TopicKey, Traffic, Wanted};
 use crate::wire::{
     AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse,
     FetchedPartition, FetchedTopic, READ_COMMITTED, Records, RequestHeader, encode_response,
@@ -31,6 +31,8 @@ struct Outcome<E: Env> {
     place: usize,
     answer: FetchedPartition,
     slice: Option<Slice<E>>,
+    /// Its topic's, if there is a slice.
+    traffic: Option<Rc<Traffic>>,
 }
 
 /// Kept from one request to the next, so that they allocate nothing.
@@ -82,6 +84,7 @@ pub async fn fetch<E: Env>(
         // A new connection is no way round a pause.
         if !std::mem::replace(&mut state.has_met_quota, true) {
             Box::pin(sit_out(shard, peer, quota.debt(shard, 0))).await;
+            peer.timing.began.set(E::now());
         }
     }
     let now = E::now();
@@ -234,7 +237,8 @@ impl<E: Env> FetchState<E> {
             let redirects = answer.diverging_epoch != DivergingEpoch::default()
                 || answer.preferred_read_replica != BrokerId::NONE;
             if is_news || slice.is_some() || redirects {
-                self.outcomes.push(Outcome { place, answer, slice });
+                let traffic = hosted.as_ref().ok().filter(|_| slice.is_some()).map(|it| it.traffic.clone());
+                self.outcomes.push(Outcome { place, answer, slice, traffic });
             }
             if step % 64 == 63 {
                 E::yield_if_needed().await;
@@ -261,7 +265,8 @@ impl<E: Env> FetchState<E> {
         });
         let appended = race(appended, E::sleep_until(deadline)).await;
         self.subscriptions.clear();
-        appended == Some(true) && E::now() < deadline
+        peer.timing.began.set(E::now());
+        appended == Some(true) && peer.timing.began.get() < deadline
     }
 
     /// Turns the outcomes into the response, and notes in the plan what it tells.
@@ -270,12 +275,15 @@ impl<E: Env> FetchState<E> {
         self.spare_topics.append(responses);
         node_endpoints.clear();
         let mut current = None;
-        for Outcome { place, answer, slice } in &self.outcomes {
+        for Outcome { place, answer, slice, traffic } in &self.outcomes {
             let Some(((key, _), wanted)) = self.plan.partitions.get_index_mut(*place) else { continue };
             wanted.told =
                 (!answer.error_code.is_error()).then_some((answer.high_watermark, answer.log_start_offset));
-            if slice.is_some() {
+            if let Some((slice, traffic)) = slice.as_ref().zip(traffic.as_ref()) {
                 self.plan.first = place + 1;
+                let records = (slice.next_offset - wanted.request.fetch_offset).max(0) as usize;
+                traffic.fetched.add(records, slice.len);
+                shard.meters.traffic.fetched.add(records, slice.len);
             }
             add_endpoint(shard, peer, &answer.current_leader, node_endpoints);
             if current.as_ref() != Some(key) {

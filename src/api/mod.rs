@@ -59,6 +59,7 @@ mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
 mod throttling;
+mod timing;
 mod txn_offset_commit;
 mod unregister_broker;
 

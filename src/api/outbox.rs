@@ -54,6 +54,8 @@ struct Held<E: Env> {
     storage_error: ErrorCode,
     /// When it stops waiting for followers.
     deadline: Option<Instant>,
+    /// Only a request's last gate has its API key, and the time at which it began.
+    request: Option<(i16, Instant)>,
 }
 
 type Alarm = (Instant, Pin<Box<dyn Future<Output = ()>>>);
@@ -136,14 +138,19 @@ impl<'a, E: Env> Outbox<'a, E> {
         storage_error: ErrorCode,
         deadline: Option<Instant>,
     ) {
-        let reply_at = self.end();
+        let (reply_at, gates_before) = (self.end(), self.gates.len());
         if let Some(response) = response {
             self.push::<R>(response, header);
         }
         for gate in gates {
             let error_at = response.map(|_| self.start + self.marks[gate.place]);
             self.gated_bytes += gate.batch_bytes;
-            self.gates.push_back(Held { gate, reply_at, error_at, storage_error, deadline });
+            self.gates.push_back(Held { gate, reply_at, error_at, storage_error, deadline, request: None });
+        }
+        let began = self.peer.timing.began.get();
+        match self.gates.range_mut(gates_before..).next_back() {
+            Some(last) => last.request = Some((header.api_key, began)),
+            None => self.peer.note_answer(self.shard, header.api_key, E::now() - began),
         }
     }
 
@@ -159,7 +166,10 @@ impl<'a, E: Env> Outbox<'a, E> {
     }
 
     fn open_gates(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
-        while let Some(&Held { ref gate, error_at, storage_error, deadline, .. }) = self.gates.front() {
+        let mut now = None;
+        while let Some(&Held { ref gate, error_at, storage_error, deadline, request, .. }) =
+            self.gates.front()
+        {
             let code = match gate.log.outcome(gate.claim) {
                 Some(ErrorCode::KAFKA_STORAGE_ERROR) => storage_error,
                 Some(code) => code,
@@ -182,6 +192,9 @@ impl<'a, E: Env> Outbox<'a, E> {
             self.gated_bytes -= gate.batch_bytes;
             self.subscription = None;
             self.gates.pop_front();
+            if let Some((api_key, began)) = request {
+                self.peer.note_answer(self.shard, api_key, *now.get_or_insert_with(E::now) - began);
+            }
         }
         Ok(())
     }

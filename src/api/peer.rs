@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::login::Login;
+use super::timing::Timing;
 use crate::channel::Channel;
 use crate::env::{Env, Share};
 use crate::security::policy::Identity;
@@ -26,6 +27,7 @@ pub struct Peer<E: Env> {
     /// It is past a quota, and is not read for this long after its replies have left.
     pub pause: Cell<Option<Duration>>,
     pub pace: Pace,
+    pub timing: Timing,
 }
 
 impl<E: Env> Peer<E> {
@@ -42,6 +44,7 @@ impl<E: Env> Peer<E> {
             active_until: E::now().into(),
             pause,
             pace,
+            timing: Timing::new(E::turn_start()),
         }
     }
 

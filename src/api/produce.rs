@@ -16,7 +16,7 @@ use crate::ids::{LeaderEpoch, Offset};
 use crate::log::{Log, Role};
 use crate::security::acl::{Operation, ResourceType};
 use crate::security::quotas::QuotaKind;
-use crate::shard::{Refusal, Shard};
+use crate::shard::{Refusal, Shard, Traffic};
 use crate::wire::{
     ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RequestHeader,
 };
@@ -122,8 +122,9 @@ pub async fn produce<E: Env>(
             let code = match log {
                 Ok(log) => {
                     answer.log_start_offset = log.start_offset();
-                    match append(shard, &log, batch, admissions.get(place).copied().flatten(), version).await
-                    {
+                    let traffic = hosted.as_ref().ok().map(|hosted| &*hosted.traffic);
+                    let admission = admissions.get(place).copied().flatten();
+                    match append(shard, &log, traffic, batch, admission, version).await {
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
@@ -178,6 +179,7 @@ pub async fn produce<E: Env>(
 async fn append<E: Env>(
     shard: &Shard<E>,
     log: &Rc<Log<E>>,
+    topic_traffic: Option<&Traffic>,
     batch: &[u8],
     admission: Option<Result<Admission, ErrorCode>>,
     version: i16,
@@ -212,7 +214,15 @@ async fn append<E: Env>(
     if let Some(admission) = admission {
         admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
     }
-    Ok(Header { base_offset: log.append(header, recompressed.as_deref().unwrap_or(body))?, ..header })
+    let end = log.end_offset();
+    let base_offset = log.append(header, recompressed.as_deref().unwrap_or(body))?;
+    // A retry gets an earlier offset, and is not stored again.
+    if base_offset == end {
+        for traffic in topic_traffic.into_iter().chain([&shard.meters.traffic]) {
+            traffic.produced.add(header.record_count as usize, batch.len());
+        }
+    }
+    Ok(Header { base_offset, ..header })
 }
 
 fn check_size(batch_bytes: usize, settings: &TopicSettings) -> Result<(), ApiError> {

@@ -1,6 +1,7 @@
 //! `raudal serve`: turns flags, variables and a file into a node's configuration.
 
 mod listeners;
+mod logging;
 mod peers;
 mod security;
 mod settings;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use self::listeners::ListenerArgs;
+use self::logging::LogFormat;
 use self::peers::Peers;
 use self::security::SecurityArgs;
 use self::settings::SettingArgs;
@@ -38,9 +40,15 @@ pub struct ServeArgs {
     /// The CPUs to pin the shards to, such as 0-3,8 [default: all that the process may use]
     #[arg(long, value_name = "LIST", env = "RAUDAL_CPUS")]
     cpus: Option<CpuList>,
-    /// Where /health and /ready are served [default: 127.0.0.1:8092, if it is free]
+    /// Where the dashboard, /metrics, /health and /ready are served [default: 127.0.0.1:8092, if it is free]
     #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = http)]
     http: Option<Http>,
+    /// Further names by which a browser may reach the dashboard, when that has no login
+    #[arg(long, value_name = "NAME,...", env = "RAUDAL_HTTP_HOSTS", value_delimiter = ',')]
+    http_hosts: Vec<HostPort>,
+    /// How the log on standard error is written
+    #[arg(long, value_enum, env = "RAUDAL_LOG_FORMAT", default_value_t)]
+    log_format: LogFormat,
     /// When records are synced, and so what a power cut may take
     #[arg(long, value_enum, env = "RAUDAL_FSYNC", default_value_t)]
     fsync: Fsync,
@@ -117,16 +125,13 @@ pub fn run(args: ServeArgs) -> Outcome {
         cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
+        http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
         http_is_given: args.http.is_some(),
         http: args.http.map_or_else(|| http(DEFAULT_HTTP), Ok)?.0,
     };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    logging::start(args.log_format);
     if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
         tracing::warn!("{}: ignoring what only Kafka uses: {}", path.display(), file.ignored.join(", "));
     }
-    Ok(host::serve(node, host)?)
+    host::serve(node, host).map_err(|error| args.log_format.fatal(error.into()))
 }

@@ -254,6 +254,14 @@ settings! {
     reply_memory_bytes: usize = "raudal.reply.memory.bytes", Long 64 * MIB, 64 * KIB..=i64::MAX;
     /// How long a connection may stay silent before it is closed.
     max_idle_ms: u64 = "connections.max.idle.ms", Long 600_000, 1..=365 * DAY_MS;
+    /// A request that takes this long is logged. Time that it asked to wait does not count.
+    slow_request_ms: u64 = "raudal.slow.request.ms", Long 500, 0..=365 * DAY_MS, flag "slow-request-ms";
+    /// The most topics that have metrics of their own.
+    metrics_max_topics: usize = "raudal.metrics.max.topics", Int 1000, 0..=100_000;
+    /// The most replicas on the node that have metrics of their own.
+    metrics_max_partitions: usize = "raudal.metrics.max.partitions", Int 2000, 0..=100_000;
+    /// The most groups whose lag the node reports. A group counts once for each topic that it has offsets in.
+    metrics_max_groups: u32 = "raudal.metrics.max.groups", Int 2000, 0..=50_000;
     /// Each shard's most fetch sessions. Further consumers fetch without one.
     max_fetch_sessions: usize = "max.incremental.fetch.session.cache.slots", Int 1000, 0..=INT_MAX;
     /// The most partitions in one DescribeTopicPartitions reply.

@@ -48,9 +48,25 @@ pub trait Runtime: 'static {
     /// Awaits something that another thread completes. No other wait may be woken from outside.
     async fn across_shards<F: Future>(future: F) -> F::Output;
 
+    /// What this shard's thread has been doing. Simulated time is never used up.
+    fn load() -> Load {
+        Load::default()
+    }
+
     async fn sleep(duration: Duration) {
         Self::sleep_until(Self::now() + duration).await;
     }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub cpu: Duration,
+    /// The time awake, which includes being blocked and waiting for the core.
+    pub busy: Duration,
+    /// The turns that took far too long, and their time.
+    pub stalls: u64,
+    pub stalled: Duration,
+    pub ring_operations: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,13 +50,18 @@ impl Awaited {
     }
 }
 
+/// A broker, and whether the errands are surveys. Those have a connection of their own, so that a large or
+/// late one holds up no transaction.
+type Route = (BrokerId, bool);
+
 #[derive(Default)]
-pub(super) struct Couriers(RefCell<BTreeMap<BrokerId, Rc<Courier>>>);
+pub(super) struct Couriers(RefCell<BTreeMap<Route, Rc<Courier>>>);
 
 pub(super) async fn send<E: Env>(shard: &Shard<E>, broker: BrokerId, errand: Errand) -> Option<Outcome> {
     let own = shard.share()?;
+    let route = (broker, matches!(errand, Errand::GroupSurvey(_) | Errand::LogSurvey(_)));
     let courier =
-        shard.post.couriers.0.borrow_mut().entry(broker).or_insert_with(|| start(own, broker)).clone();
+        shard.post.couriers.0.borrow_mut().entry(route).or_insert_with(|| start(own, route)).clone();
     courier.last_id.update(|id| id + 1);
     let (id, awaited) = (courier.last_id.get(), Rc::<Awaited>::default());
     courier.awaited.borrow_mut().insert(id, awaited.clone());
@@ -70,13 +75,13 @@ pub(super) async fn send<E: Env>(shard: &Shard<E>, broker: BrokerId, errand: Err
     awaited.outcome.take()
 }
 
-fn start<E: Env>(shard: Rc<Shard<E>>, broker: BrokerId) -> Rc<Courier> {
+fn start<E: Env>(shard: Rc<Shard<E>>, route: Route) -> Rc<Courier> {
     let courier = Rc::<Courier>::default();
     let own = courier.clone();
     E::spawn(async move {
         let is_over = race(own.stirred.until(|| own.is_over.get()), shard.reached(Phase::Stopping));
-        race(carry(&shard, broker, &own), is_over).await;
-        shard.post.couriers.0.borrow_mut().remove(&broker);
+        race(carry(&shard, route.0, &own), is_over).await;
+        shard.post.couriers.0.borrow_mut().remove(&route);
         own.awaited.take().into_values().for_each(|awaited| awaited.finish(None));
     });
     courier

@@ -1,5 +1,6 @@
 //! The errands, and what comes of them.
 
+use crate::group::{Allowance, Standing};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::wire::{ErrorCode, TransactionTopic, one_of, structs};
 
@@ -7,6 +8,8 @@ one_of!(Errand, "kind of errand" {
     0 => Enlistment,
     1 => Markers,
     2 => Inquiry,
+    3 => GroupSurvey,
+    4 => LogSurvey,
 });
 
 structs! {
@@ -41,6 +44,21 @@ structs! {
         doubts: Vec<Doubt>,
     }
     Doubt { producer_id: ProducerId, epoch: i16, topic: String, partition: i32 }
+    /// To any broker: how far have the groups that it coordinates read?
+    GroupSurvey { allowance: Allowance }
+    /// To a leader: where do these logs end, and how old is what follows these offsets?
+    LogSurvey { probes: Vec<Probe> }
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    Probe { topic_id: Uuid, index: i32, offset: Offset }
+    #[derive(Copy)]
+    LogReading {
+        start: Offset,
+        /// The high watermark, or none from a broker that does not lead the partition.
+        end: Offset = Offset::NONE,
+        size_bytes: u64,
+        /// It is 0 if no record follows, and -1 if unknown.
+        age_ms: i64,
+    }
 
     Outcome {
         error_code: ErrorCode,
@@ -48,6 +66,12 @@ structs! {
         codes: Vec<ErrorCode>,
         /// One for each doubt: the place of its [`crate::txn::Fate`] in that enum.
         fates: Vec<u8>,
+    } + {
+        // One for each probe.
+        0 => readings: Vec<LogReading> [0..],
+        // Those that the allowance had room for, and how many there are in all.
+        1 => groups: Vec<Standing> [0..],
+        2 => group_count: u64 [0..],
     }
     /// The two as they travel between nodes.
     Sent { id: u64, errand: Errand }

@@ -1,7 +1,8 @@
 //! The control messages of transactions, which go from any shard to any other, on this node or another.
 //!
 //! A partition's leader asks a coordinator to vouch for a producer, and a coordinator has leaders write
-//! markers. An errand may be lost or late, so each is safe to repeat.
+//! markers. An errand may be lost or late, so each is safe to repeat. The surveys that consumer lag is
+//! measured by travel in the same way.
 
 mod completion;
 mod courier;
@@ -9,6 +10,7 @@ mod enlisting;
 mod marking;
 pub(crate) mod messages;
 mod orphans;
+mod survey;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -18,7 +20,7 @@ pub use completion::complete;
 pub use courier::serve_peer;
 pub use enlisting::{Admission, enlist};
 use futures_util::future::join;
-use messages::{Errand, Outcome};
+pub use messages::{Errand, GroupSurvey, LogReading, LogSurvey, Outcome, Probe};
 
 use crate::env::{Env, Signal, race};
 use crate::ids::BrokerId;
@@ -71,12 +73,14 @@ async fn carry_out<E: Env>(shard: &Shard<E>, errand: Errand) -> Outcome {
         Errand::Enlistment(enlistment) => enlisting::answer(shard, enlistment).await,
         Errand::Markers(markers) => Ok(marking::write_all(shard, markers).await),
         Errand::Inquiry(inquiry) => orphans::answer(shard, inquiry).await,
+        Errand::GroupSurvey(survey) => Ok(survey::of_groups(shard, survey).await),
+        Errand::LogSurvey(survey) => Ok(survey::of_logs(shard, survey).await),
     };
     outcome.unwrap_or_else(|error_code| Outcome { error_code, ..Outcome::default() })
 }
 
 /// Has `broker` carry out an errand. After `None`, it may or may not have.
-async fn send<E: Env>(shard: &Shard<E>, broker: BrokerId, errand: impl Into<Errand>) -> Option<Outcome> {
+pub async fn send<E: Env>(shard: &Shard<E>, broker: BrokerId, errand: impl Into<Errand>) -> Option<Outcome> {
     let ((node, neighbour), errand) = (broker.split()?, errand.into());
     if broker == shard.broker_id {
         return Some(carry_out(shard, errand).await);

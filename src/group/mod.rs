@@ -14,6 +14,7 @@ mod migration;
 mod offsets;
 mod pending;
 mod record;
+mod standing;
 mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,7 @@ use offsets::Offsets;
 use pending::Pending;
 use record::Change;
 pub use record::Record;
+pub use standing::{Allowance, Standing, TopicStanding};
 pub use turn::{Answer, Caller, Effects, Ticket, Turn};
 
 use crate::ids::ProducerId;

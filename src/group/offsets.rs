@@ -20,7 +20,7 @@ const MAX_COMMIT_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Offsets {
-    by_topic: BTreeMap<String, BTreeMap<i32, Committed>>,
+    pub(super) by_topic: BTreeMap<String, BTreeMap<i32, Committed>>,
     bytes: usize,
 }
 

@@ -6,6 +6,7 @@ pub mod limits;
 mod lock;
 mod notify;
 mod ports;
+mod site;
 
 use std::io;
 use std::net::TcpListener;
@@ -48,6 +49,8 @@ pub struct HostConfig {
     pub http: Option<HostPort>,
     /// Whether the operator chose the HTTP address. If the default one is taken, the node does without.
     pub http_is_given: bool,
+    /// Further names that the dashboard answers to.
+    pub http_hosts: Vec<String>,
 }
 
 enum Event {
@@ -65,7 +68,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         std::process::abort();
     }));
 
-    let cores = limits::cores(host.cpus, host.shards)?;
+    let cores = limits::cores(host.cpus.clone(), host.shards)?;
     let http = host.http.as_ref().filter(|_| host.http_is_given);
     ports::check_overlaps(
         &host.listens,
@@ -96,16 +99,14 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         config.cluster_address = Some(config.peers.get(&config.node_id).cloned().unwrap_or(reachable));
         cluster_listener = Some(listener);
     }
-    let is_ready = Arc::new(AtomicBool::new(false));
-    if let Some(address) = &host.http {
-        serve_http(address, host.http_is_given, is_ready.clone())?;
-    }
 
     let (node_id, version) = (config.node_id, env!("CARGO_PKG_VERSION"));
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
     notify::tell(notify::STARTING);
     let (seeds, stopper) = node::plan::<Uring>(config, addresses);
+    let is_ready = Arc::new(AtomicBool::new(false));
+    site::serve_http(&host, (&seeds, &cores), &listeners[0], is_ready.clone())?;
     for ((seed, listeners), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
         let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
         for (place, (socket, Listen { name, .. })) in listeners.iter().zip(&host.listens).enumerate() {
@@ -193,19 +194,6 @@ fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
     let forward = move || signals.forever().try_for_each(|_| events.send(Event::Signal).map_err(drop));
     std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
-}
-
-fn serve_http(address: &HostPort, is_given: bool, is_ready: Arc<AtomicBool>) -> Result<(), HostError> {
-    let listener = match ports::bind_http(address, is_given) {
-        Ok(listener) => listener,
-        Err(error) if is_given => return Err(error),
-        Err(error) => {
-            tracing::warn!("serving no HTTP: {error}");
-            return Ok(());
-        }
-    };
-    tracing::info!(address = %listener.local_addr().map_err(failed("read the HTTP port"))?, "http listening");
-    crate::http::spawn(listener, is_ready).map_err(failed("start the HTTP thread"))
 }
 
 /// Retries for two seconds while something is taken. After `kill -9`, the dead process's rings can

@@ -1,4 +1,4 @@
-//! Finds records by their timestamp.
+//! Finds records by their timestamp, and the timestamp at an offset.
 
 use std::ops::Range;
 
@@ -10,6 +10,25 @@ use crate::env::Disk;
 use crate::ids::Offset;
 
 impl<D: Disk> Log<D> {
+    /// The latest timestamp in the first batch from `offset` on that has records for a consumer.
+    pub async fn first_timestamp_from(&self, mut offset: Offset) -> Result<Option<i64>, LogError> {
+        loop {
+            self.check_online()?;
+            offset = offset.max(self.start_offset());
+            if offset >= self.high_watermark() {
+                return Ok(None);
+            }
+            let (segment, end) = self.segment_within(offset, self.secured.get());
+            let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+            let (_, header) = scan.locate(offset).await?;
+            if header.record_count > 0 && !header.is_control() {
+                return Ok(Some(header.max_timestamp_ms));
+            }
+            offset = header.next_offset();
+            D::yield_if_needed().await;
+        }
+    }
+
     /// The offset and timestamp of the first visible record that is stamped `timestamp_ms` or later.
     pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
         self.first_above(self.start_offset(), timestamp_ms).await

@@ -98,7 +98,7 @@ impl<D: Disk> Log<D> {
     }
 
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
-        let files = &self.storage.files;
+        let (files, began) = (&self.storage.files, D::now());
         for segment in
             self.segments_from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
         {
@@ -124,6 +124,7 @@ impl<D: Disk> Log<D> {
         self.check_online()?;
         self.synced.set(to);
         self.checkpoints.synced_at.set(D::now());
+        self.storage.sync_times.note(self.checkpoints.synced_at.get() - began);
         self.publish();
         Ok(())
     }

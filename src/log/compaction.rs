@@ -121,6 +121,16 @@ impl<D: Disk> Log<D> {
         (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
     }
 
+    /// The size of the segments that no pass has seen and the next one may.
+    pub fn uncompacted_bytes(&self) -> u64 {
+        if !self.settings().compacts {
+            return 0;
+        }
+        let (unseen, segments) = (self.unseen(), self.segments.borrow());
+        let cleanable = segments[..self.segment_index(unseen.end)].iter();
+        cleanable.skip(self.segment_index(unseen.start)).map(|segment| segment.size_bytes()).sum()
+    }
+
     /// Nothing from this segment on is compacted, since it may still be truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
         self.segment_at(self.last_stable_offset()).base.min(self.secured.get().segment)

@@ -11,6 +11,7 @@ use super::room::Room;
 use crate::batch::{BatchError, Compression, Header, Inflater};
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::env::{At, BufferPool, Disk, DiskError, File, Lock};
+use crate::histogram::Histogram;
 
 /// An inline write that takes this long means that the disk is not keeping up.
 const STALL: Duration = Duration::from_millis(10);
@@ -31,6 +32,7 @@ pub struct Storage<D: Disk> {
     pub cold_read_bytes: Cell<u64>,
     /// Bytes that recovery had to check.
     pub recovered_bytes: Cell<u64>,
+    pub sync_times: Histogram,
     /// Bytes accepted by all logs and not yet written.
     pub(super) queued_bytes: Cell<usize>,
     /// How many logs are being synced.
@@ -53,6 +55,7 @@ impl<D: Disk> Storage<D> {
             room: Room::new(config.settings.disk_reserve_bytes),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
+            sync_times: Histogram::default(),
             queued_bytes: Cell::new(0),
             syncs: Cell::new(0),
             fsync: config.fsync,

@@ -75,6 +75,11 @@ impl Partition {
         self.in_sync.len() < self.min_in_sync.into()
     }
 
+    /// A replica that a reassignment is adding does not count.
+    pub fn is_under_replicated(&self) -> bool {
+        self.replicas.iter().any(|it| !self.in_sync.contains(&it.node) && !self.adding.contains(&it.node))
+    }
+
     pub fn is_moving(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

@@ -18,7 +18,7 @@ use crate::ids::Uuid;
 use crate::metadata::{Image, Node};
 use crate::quorum::Quorum;
 use crate::replication::Arrival;
-use crate::shard::{Job, Update};
+use crate::shard::{Job, QuorumState, Update};
 
 /// How many notes may wait for the Raft loop. Further messages of Raft are dropped, and at twice
 /// as many a connection with a petition is not read.
@@ -52,6 +52,7 @@ pub struct Control<E: Env> {
     pub node: RefCell<Node>,
     pub cluster_id: Cell<Uuid>,
     pub view: RefCell<View>,
+    pub quorum_state: Rc<Cell<Option<QuorumState>>>,
     /// The last entry that all shards have applied, or 0.
     pub published: Cell<u64>,
     pub liveness: RefCell<Liveness>,
@@ -77,6 +78,7 @@ impl<E: Env> Control<E> {
         node: Node,
         wiring: Wiring<E>,
         listener: Option<E::Listener>,
+        quorum_state: Rc<Cell<Option<QuorumState>>>,
     ) -> Result<Option<u64>, NodeError> {
         let Wiring { jobs, mailboxes, arrivals, stop, halt } = wiring;
         let liveness = Liveness::new(Duration::from_millis(config.settings.node_timeout_ms)).into();
@@ -90,6 +92,7 @@ impl<E: Env> Control<E> {
             node: node.into(),
             cluster_id,
             view,
+            quorum_state,
             published,
             liveness,
             mesh,

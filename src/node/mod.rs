@@ -15,13 +15,14 @@ mod voting;
 
 use std::sync::Arc;
 
-use futures_util::future::{OptionFuture, join, join5};
+use futures_util::future::{OptionFuture, join3, join5};
 
 use crate::config::NodeConfig;
 use crate::env::{DiskError, Env, race};
 use crate::errand::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::ids::ShardId;
 use crate::metadata::{Address, Node, NodeListener};
+use crate::monitor::{self, MAX_QUESTIONS, Question};
 use crate::quorum::QuorumError;
 use crate::replication::{self, Arrival};
 use crate::security::door::Protocol;
@@ -47,12 +48,13 @@ pub enum NodeError {
 /// Everything that one shard needs, ready to be sent to its thread.
 pub struct ShardSeed<E: Env> {
     pub id: ShardId,
-    config: Arc<NodeConfig>,
+    pub config: Arc<NodeConfig>,
     jobs: flume::Sender<Job>,
     updates: flume::Receiver<Update>,
     arrivals: flume::Receiver<Arrival<E>>,
     post: Vec<flume::Sender<Parcel>>,
     parcels: flume::Receiver<Parcel>,
+    questions: (flume::Sender<Question>, flume::Receiver<Question>),
     halt: flume::Receiver<()>,
     census: Census,
     /// Gets a message if all the shard's logs have closed whole.
@@ -104,6 +106,7 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
             arrivals,
             post: post.clone(),
             parcels,
+            questions: flume::bounded(MAX_QUESTIONS),
             halt: halt.clone(),
             census: census.clone(),
             closed_whole: closed_whole.clone(),
@@ -113,6 +116,11 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
 }
 
 impl<E: Env> ShardSeed<E> {
+    /// Where another thread may ask for the shard's figures.
+    pub fn inquiries(&self) -> flume::Sender<Question> {
+        self.questions.0.clone()
+    }
+
     /// Recovers, calls `on_ready`, serves until told to stop, drains, and syncs. Only shard 0 of a node
     /// with peers has a `cluster_listener`.
     pub async fn run(
@@ -121,8 +129,20 @@ impl<E: Env> ShardSeed<E> {
         cluster_listener: Option<E::Listener>,
         on_ready: impl FnOnce(),
     ) -> Result<(), NodeError> {
-        let Self { id, config, jobs, updates, arrivals, post, parcels, halt, census, closed_whole, first } =
-            self;
+        let Self {
+            id,
+            config,
+            jobs,
+            updates,
+            arrivals,
+            post,
+            parcels,
+            questions,
+            halt,
+            census,
+            closed_whole,
+            first,
+        } = self;
         let shard = Shard::<E>::new(id, config.clone(), jobs, Post::new(post));
         let serving = async {
             shard.reached(Phase::Serving).await;
@@ -145,7 +165,13 @@ impl<E: Env> ShardSeed<E> {
             .map(|FirstShard { node, wiring, closed_whole }| {
                 let shards = node.shards.len();
                 (
-                    Box::pin(Control::run(config.clone(), node, wiring, cluster_listener)),
+                    Box::pin(Control::run(
+                        config.clone(),
+                        node,
+                        wiring,
+                        cluster_listener,
+                        shard.quorum.clone(),
+                    )),
                     (closed_whole, shards),
                 )
             })
@@ -153,7 +179,7 @@ impl<E: Env> ShardSeed<E> {
         let replicating =
             (!config.is_standalone()).then(|| Box::pin(replication::run(shard.clone(), arrivals)));
         let background = join5(
-            join(stopping, errand::run(&shard, parcels)),
+            join3(stopping, errand::run(&shard, parcels), monitor::answer(&shard, questions.1)),
             shard.keep_house(),
             shard.keep_retaining(),
             shard.keep_compacting(),

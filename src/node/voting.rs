@@ -6,7 +6,9 @@ use super::control::{Control, View};
 use super::leading::Leading;
 use super::notes::Note;
 use crate::env::{Env, race};
+use crate::ids::NodeId;
 use crate::quorum::{Quorum, QuorumError, TICK};
+use crate::shard::QuorumState;
 
 impl<E: Env> Control<E> {
     pub(super) async fn keep_voting(self: &Rc<Self>, mut quorum: Quorum<E>) -> Result<(), QuorumError> {
@@ -54,6 +56,9 @@ impl<E: Env> Control<E> {
                 image: quorum.image().clone(),
                 voters: quorum.voters().to_vec(),
             };
+            let (voters, is_voter) = (view.voters.len(), view.voters.contains(&quorum.id()));
+            let leader = leader.map(NodeId::of_raft_id);
+            self.quorum_state.set(Some(QuorumState { leader, term, applied, voters, is_voter }));
             self.changed.notify();
         }
     }

@@ -163,6 +163,7 @@ impl<E: Env> Feed<'_, E> {
         for (place, key) in keys.into_iter().enumerate() {
             if let Some((supply, slice)) = self.supply(key, are_overdue).await {
                 unsent_bytes += supply.records.len;
+                self.replication.shard.meters.bytes_to_followers.add(supply.records.len);
                 self.unsent.supplies.push(supply);
                 self.slices.push(slice);
             }

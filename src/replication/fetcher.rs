@@ -188,6 +188,7 @@ impl<E: Env> Fetcher<'_, E> {
             if replica.may_throttle(self.replication.shard.config.node_id) {
                 self.replication.receiving.spend(records.len(), E::now());
             }
+            self.replication.shard.meters.bytes_from_leaders.add(records.len());
             let copied = log.append_copies(records, epoch);
             copied.map_err(|error| {
                 PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))

@@ -111,17 +111,6 @@ impl Policy {
         Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }
     }
 
-    pub fn allows(
-        &self,
-        acls: &Acls,
-        who: Subject<'_>,
-        operation: Operation,
-        kind: ResourceType,
-        name: &str,
-    ) -> bool {
-        self.identify(who.principal.to_owned(), who.address).may(acls, operation, kind, name)
-    }
-
     /// A password in the metadata, for any mechanism, replaces the one that the node was given.
     pub fn credential<'a>(
         &'a self,

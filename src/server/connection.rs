@@ -33,6 +33,7 @@ pub async fn run<E: Env>(
 ) -> Result<(), Close> {
     let deadline = E::now() + Duration::from_millis(shard.config.settings.handshake_timeout_ms);
     let peer = enter(shard, arrival, deadline).await?;
+    let _counted = peer.count_in(shard);
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
         let outcome = exchange(shard, producing, &mut outbox).await;
@@ -74,6 +75,7 @@ async fn exchange<'a, E: Env>(
             } else if let header @ RequestHeader { api_key: ProduceRequest::KEY, .. } =
                 RequestHeader::decode(frame)?
             {
+                peer.begin_request(shard);
                 let mut state = producing.take().unwrap_or_default();
                 peer.pace.is_excused.set(true);
                 api::produce(shard, header, frame, &mut state, outbox).await?;
@@ -83,6 +85,7 @@ async fn exchange<'a, E: Env>(
             } else {
                 // This one may wait for long, so it must not hold on to the read buffer.
                 let (header, mut copy) = (RequestHeader::decode(frame)?, buffers.take(frame_bytes));
+                peer.begin_request(shard);
                 copy.extend_from_slice(frame);
                 inbox.consume(frame_bytes);
                 inbox.shrink();
@@ -95,6 +98,7 @@ async fn exchange<'a, E: Env>(
                     api::answer(shard, header, &copy, outbox).await?;
                     peer.login.check_not_failed()?;
                 }
+                peer.finish_request(shard, header, &copy);
                 buffers.give(copy);
             }
             room = None;
@@ -189,7 +193,9 @@ async fn log_in<E: Env>(shard: &Shard<E>, frame: &[u8], outbox: &mut Outbox<'_, 
             };
             return Err(Close::Authentication(reason));
         }
+        peer.begin_request(shard);
         api::answer(shard, header, frame, outbox).await?;
+        peer.finish_request(shard, header, frame);
     }
     peer.login.check_not_failed()
 }

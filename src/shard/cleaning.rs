@@ -64,7 +64,7 @@ impl<E: Env> Shard<E> {
         let (room, mut was_full) = (&self.storage.room, false);
         self.reached(Phase::Serving).await;
         loop {
-            match E::space(&self.config.data_dir).await {
+            match E::space(&self.config.data_dir).await.inspect(|space| self.meters.space.set(Some(*space))) {
                 Ok(space) => room.grant(
                     space,
                     self.image().nodes.get(&self.config.node_id).map_or(1, |node| node.shards.len()),

@@ -138,10 +138,14 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         self.host_at(self.partition_of(key).ok_or(ErrorCode::NOT_COORDINATOR)?)
     }
 
+    pub fn hosts(&self) -> Vec<Rc<Host<M, E>>> {
+        self.hosts.borrow().values().cloned().collect()
+    }
+
     /// Joins the lists of all the shard's coordinators.
     pub async fn gather<T>(&self, list: impl Fn(&M) -> Vec<T>) -> Result<Vec<T>, ErrorCode> {
-        let (hosts, mut all): (Vec<_>, _) = (self.hosts.borrow().values().cloned().collect(), Vec::new());
-        for host in hosts {
+        let mut all = Vec::new();
+        for host in self.hosts() {
             match host.run(|machine, _| list(machine)).await {
                 Err(ErrorCode::NOT_COORDINATOR) => {}
                 listed => all.extend(listed?),
@@ -197,6 +201,11 @@ impl<M: Machine, E: Env> Host<M, E> {
 
     fn is_loaded(&self) -> bool {
         self.machine.borrow().is_some()
+    }
+
+    /// Looks at a loaded coordinator, in which not everything may be committed yet.
+    pub fn peek<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
+        self.machine.borrow().as_ref().map(look)
     }
 
     pub fn timeout(&self) -> Duration {

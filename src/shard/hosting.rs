@@ -78,9 +78,10 @@ impl<E: Env> Shard<E> {
         let mut replicas =
             stream::iter(partitions).buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter();
         let mut topics = self.topics.borrow_mut();
-        for &(topic, _) in &changed {
+        for (topic, before) in &changed {
             let replicas = replicas.by_ref().take(topic.partitions.len()).collect();
-            topics.insert(Hosted { topic: topic.clone(), broker_id: self.broker_id, replicas });
+            let traffic = before.as_ref().map_or_else(Rc::default, |before| before.traffic.clone());
+            topics.insert(Hosted { topic: Arc::clone(topic), broker_id: self.broker_id, replicas, traffic });
         }
         topics.image = image.clone();
         drop(topics);
@@ -105,6 +106,7 @@ impl<E: Env> Shard<E> {
             None if broken.contains(&key) => Replica::new(key, self.broker_id, None),
             _ => Replica::new(key, self.broker_id, Box::pin(self.open(topic, index, settings)).await),
         };
+        self.meters.note_change(self.broker_id, &replica.state(), partition);
         replica.assign(partition).await;
         replica.log().inspect(|log| log.reconfigure(settings));
         E::yield_if_needed().await;

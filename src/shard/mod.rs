@@ -8,6 +8,7 @@ mod groups;
 mod hosting;
 mod housekeeping;
 mod journal;
+mod meters;
 mod replica;
 mod sessions;
 mod topics;
@@ -25,6 +26,7 @@ pub use control::{Job, Stage, Update};
 pub use coordinators::{Coordinators, Host};
 pub use groups::GroupHost;
 pub use hosting::Closed;
+pub use meters::{Meters, QuorumState, Traffic};
 pub use replica::{Agenda, PartitionKey, Replica};
 pub use sessions::{Plan, Sessions, TopicKey, Wanted};
 pub use topics::{Hosted, Refusal, Topics};
@@ -40,7 +42,7 @@ use crate::{group, txn};
 /// About as long as Kafka takes to fence a broker that was killed.
 const JUST_NOW: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Counter(Cell<u64>);
 
 impl Counter {
@@ -54,7 +56,7 @@ impl Counter {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Counters {
     pub requests: Counter,
     pub produce_requests: Counter,
@@ -91,6 +93,9 @@ pub struct Shard<E: Env> {
     pub clients: Clients,
     own: Weak<Self>,
     pub counters: Counters,
+    pub meters: Meters,
+    /// Kept up to date on shard 0.
+    pub quorum: Rc<Cell<Option<QuorumState>>>,
     topics: RefCell<Topics<E>>,
     /// Notified when `topics` has been made to match another image.
     pub topics_changed: Signal,
@@ -119,6 +124,8 @@ impl<E: Env> Shard<E> {
             own: own.clone(),
             config,
             counters: Counters::default(),
+            meters: Meters::default(),
+            quorum: Rc::default(),
             topics: RefCell::default(),
             topics_changed: Signal::default(),
             image: RefCell::default(),
@@ -166,6 +173,10 @@ impl<E: Env> Shard<E> {
     #[inline]
     pub fn is_stopping(&self) -> bool {
         self.phase.get() == Phase::Stopping
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.phase.get() == Phase::Starting
     }
 
     /// Moves on to `phase`, and never back.

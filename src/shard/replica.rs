@@ -97,8 +97,13 @@ impl<D: Disk> Replica<D> {
     }
 
     /// Whether the partition's state still puts a replica on this shard.
-    pub(super) fn is_here(&self) -> bool {
+    pub fn is_here(&self) -> bool {
         self.state().broker_on(self.node()) == self.broker_id
+    }
+
+    /// Whether its log is being cut or closed, and so is not offline for a fault.
+    pub fn is_changing(&self) -> bool {
+        self.changing.is_held()
     }
 
     /// Takes the role that `partition` gives it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{PartitionKey, Replica};
+use super::{PartitionKey, Replica, Traffic};
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch, Uuid};
 use crate::log::Log;
@@ -18,6 +18,8 @@ pub struct Hosted<E: Env> {
     pub(super) broker_id: BrokerId,
     /// By partition. `None` where the shard has no replica.
     pub(super) replicas: Vec<Option<Rc<Replica<E>>>>,
+    /// Since the node started or the topic was created.
+    pub traffic: Rc<Traffic>,
 }
 
 /// Why a shard does not serve a partition, and who does if that is the reason.
@@ -42,6 +44,10 @@ impl Refusal {
 }
 
 impl<E: Env> Hosted<E> {
+    pub fn replicas(&self) -> &[Option<Rc<Replica<E>>>] {
+        &self.replicas
+    }
+
     /// The shard's replica of a partition, for a client that believes in `epoch`.
     #[inline]
     pub fn replica(&self, index: i32, epoch: LeaderEpoch) -> Result<&Rc<Replica<E>>, Refusal> {

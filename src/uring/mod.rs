@@ -3,6 +3,7 @@
 //! This is the only module that imports glommio.
 
 mod disk;
+mod meter;
 mod net;
 mod page_cache;
 mod reactor;
@@ -21,7 +22,7 @@ use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 pub use net::{TcpListener, TcpStream, resolve};
 use reactor::Reactor;
 
-use crate::env::{Env, Runtime};
+use crate::env::{Env, Load, Runtime};
 
 /// What glommio demands of `RLIMIT_MEMLOCK`.
 pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
@@ -75,6 +76,10 @@ impl Runtime for Uring {
         use std::hash::BuildHasher;
         // The standard library keys each of these from the system's entropy and a counter.
         std::hash::RandomState::new().hash_one(())
+    }
+
+    fn load() -> Load {
+        Reactor::get().load()
     }
 
     fn spawn(task: impl Future<Output = ()> + 'static) {

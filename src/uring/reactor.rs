@@ -21,7 +21,8 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use slab::Slab;
 
-use crate::env::{Signal, Subscription};
+use super::meter::Meter;
+use crate::env::{Load, Signal, Subscription};
 
 /// How long one task may run before it lets the others, and new events, go first.
 const TIME_SLICE: Duration = Duration::from_micros(250);
@@ -75,6 +76,7 @@ pub struct Reactor {
     turn_start: Cell<Instant>,
     slice_start: Cell<Option<Instant>>,
     yielded: RefCell<Vec<Waker>>,
+    meter: Meter,
 
     ring_operations: Cell<usize>,
     /// Something was queued for the ring that no task waits for.
@@ -107,6 +109,7 @@ impl Reactor {
             turn_start: Cell::new(Instant::now()),
             slice_start: Cell::new(None),
             yielded: RefCell::default(),
+            meter: Meter::default(),
             ring_operations: Cell::new(0),
             ring_needs_submit: Cell::new(false),
             parked: Cell::new(None),
@@ -133,6 +136,9 @@ impl Reactor {
             }
             let must_submit = self.ring_needs_submit.take();
             let needs_ring = must_submit || self.ring_operations.get() > 0;
+            if !is_busy && !must_submit {
+                self.meter.end_turn(Instant::now());
+            }
             if must_submit || needs_ring && is_busy {
                 always_ready.readable().await?;
             } else if needs_ring {
@@ -154,6 +160,7 @@ impl Reactor {
                 Err(error) => return Err(error.into()),
             }
             self.turn_start.set(Instant::now());
+            self.meter.begin_turn(self.turn_start.get());
             events.drain(..).for_each(|event| self.dispatch(event));
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
@@ -162,6 +169,10 @@ impl Reactor {
     #[inline]
     pub fn turn_start(&self) -> Instant {
         self.turn_start.get()
+    }
+
+    pub fn load(&self) -> Load {
+        self.meter.load(self.ring_operations.get())
     }
 
     /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
@@ -205,6 +216,7 @@ impl Reactor {
             self.polls.update(|polls| polls + 1);
             self.slice_start.set(None);
             if let Some(reactor) = self.parked.take() {
+                self.meter.begin_turn(Instant::now());
                 reactor.wake();
             }
             task.as_mut().poll(cx)

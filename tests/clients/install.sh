@@ -1,21 +1,50 @@
 # shellcheck shell=bash
 # Functions that install the tools of the client tests and the linters. Source it from the repository's root.
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# prepare_apt PACKAGE...   fetches the lists, or fails on a system without apt
+prepare_apt() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these first: $*" >&2
+    return 1
+  fi
+  echo "Installing $*" >&2
+  as_root apt-get -qq update
+}
+
 # need COMMAND:PACKAGE...   installs the Debian package of each command that is missing
 need() {
-  local pair packages=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  local pair packages=()
   for pair; do
     command -v "${pair%%:*}" >/dev/null || packages+=("${pair#*:}")
   done
   ((${#packages[@]})) || return 0
-  if ! command -v apt-get >/dev/null; then
-    echo "Install these first: ${packages[*]}" >&2
-    return 1
-  fi
-  echo "Installing ${packages[*]}" >&2
-  ((EUID == 0)) || apt=(sudo "${apt[@]}")
-  "${apt[@]}" update
-  "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >/dev/null
+  prepare_apt "${packages[@]}" || return
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+# Puts Prometheus and promtool on the PATH. Installing the package would start a service, so it is only unpacked.
+use_prometheus() {
+  local root=$PWD/target/prometheus
+  PATH=$PATH:$root/usr/bin
+  command -v prometheus >/dev/null && command -v promtool >/dev/null && return
+  prepare_apt prometheus || return
+  rm -rf "$root" "$root.partial"
+  mkdir -p "$root.partial"
+  (
+    cd "$root.partial" || exit
+    # Some releases have promtool as a package of its own.
+    apt-get -qq download prometheus
+    ! apt-cache show promtool >/dev/null 2>&1 || apt-get -qq download promtool
+    for package in *.deb; do
+      dpkg-deb --extract "$package" .
+      rm "$package"
+    done
+  )
+  mv "$root.partial" "$root"
 }
 
 need_compilers() {

@@ -87,6 +87,14 @@ impl Process {
         }
     }
 
+    /// The ids of the threads that have this name.
+    pub fn threads(&self, name: &str) -> Vec<i32> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let named = tasks
+            .filter(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim() == name));
+        named.map(|task| task.file_name().to_str().unwrap().parse().unwrap()).collect()
+    }
+
     /// A size from `/proc/PID/status`, such as `VmRSS`.
     pub fn memory_bytes(&self, name: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();

@@ -75,6 +75,16 @@ impl Authority {
         port: u16,
         own: Option<&str>,
     ) -> Connection {
+        let mut connection = Connection::open(port);
+        connection.tls = Some(self.session(versions, own));
+        connection
+    }
+
+    pub fn session(
+        &self,
+        versions: &[&'static rustls::SupportedProtocolVersion],
+        own: Option<&str>,
+    ) -> ClientConnection {
         let builder = ClientConfig::builder_with_provider(Arc::new(raudal::security::tls::provider()));
         let roots = pem::authorities(self.issuer.pem().as_bytes()).unwrap();
         let builder = builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots);
@@ -84,10 +94,7 @@ impl Authority {
                 .unwrap(),
             None => builder.with_no_client_auth(),
         };
-        let mut connection = Connection::open(port);
-        connection.tls =
-            Some(ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap());
-        connection
+        ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()
     }
 }
 

@@ -33,6 +33,7 @@ class Node:
         self.data_dir = data_dir
         self._http_port, first_shard_port, *_ = ports or free_ports(PORTS_PER_NODE)
         self.bootstrap = f"{host}:{first_shard_port}"
+        self.http = f"{host}:{self._http_port}"
         self._host = host
         self._log = log
         self._process: subprocess.Popen[bytes] | None = None
@@ -54,7 +55,7 @@ class Node:
                 "serve",
                 *("--data-dir", self.data_dir),
                 *("--listen", self.bootstrap),
-                *("--http", f"{self._host}:{self._http_port}"),
+                *("--http", self.http),
                 *("--shards", str(shards)),
                 *("--shard-port-step", "1"),
                 *("--set", f"num.partitions={PARTITIONS}"),

@@ -1,0 +1,59 @@
+//! Counts durations in fixed buckets. Noting one costs a few comparisons and two increments.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+/// Each bucket's longest duration. One more bucket holds the rest.
+pub const BOUNDS_US: [u64; 19] = [
+    10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+    1_000_000, 2_500_000, 5_000_000, 10_000_000,
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Histogram {
+    counts: [Cell<u64>; BOUNDS_US.len() + 1],
+    /// Nanoseconds would overflow within days on a shard that has many requests waiting.
+    sum: Cell<Duration>,
+}
+
+impl Histogram {
+    #[inline]
+    pub fn note(&self, took: Duration) {
+        let ns = took.as_nanos();
+        let bucket = BOUNDS_US.iter().take_while(|&&bound_us| ns > u128::from(bound_us * 1000)).count();
+        self.counts[bucket].update(|count| count + 1);
+        self.sum.update(|sum| sum.saturating_add(took));
+    }
+
+    pub fn add(&self, other: &Self) {
+        self.counts.iter().zip(other.counts()).for_each(|(count, more)| count.update(|count| count + more));
+        self.sum.update(|sum| sum.saturating_add(other.sum()));
+    }
+
+    /// By bucket, and not cumulative.
+    pub fn counts(&self) -> impl Iterator<Item = u64> {
+        self.counts.iter().map(Cell::get)
+    }
+
+    pub fn sum(&self) -> Duration {
+        self.sum.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_holds_its_bound_and_the_last_holds_the_rest() {
+        let (histogram, total) = (Histogram::default(), Histogram::default());
+        for ns in [0, 10_000, 10_001, 10_000_000_000, 10_000_000_001] {
+            histogram.note(Duration::from_nanos(ns));
+        }
+        total.add(&histogram);
+        total.add(&histogram);
+        let filled: Vec<_> = total.counts().enumerate().filter(|(_, count)| *count > 0).collect();
+        assert_eq!(filled, [(0, 4), (1, 2), (18, 2), (19, 2)]);
+        assert_eq!(total.sum(), Duration::from_nanos(2 * 20_000_020_002));
+    }
+}

@@ -1,0 +1,86 @@
+//! The metrics and the dashboard's tables in a cluster, where no one node has all the facts.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn cluster() -> Cluster {
+    let mut cluster = Cluster::plan(2, &[]);
+    cluster.args.extend(WITH_HTTP.map(String::from));
+    cluster.start(&[1, 2, 3]);
+    cluster
+}
+
+#[test]
+fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
+    let mut cluster = cluster();
+    let mut group = cluster.group("readers");
+    let home = group.broker.0 % 1000;
+    let [away, third] = [home % 3 + 1, (home + 1) % 3 + 1];
+    let topic = cluster.topic_on(&[away + 1000], &[]);
+    let mut partition = cluster.leader(&topic);
+    partition.put(2 * HOUR_MS, "k=a");
+    partition.put(HOUR_MS, "k=b k=c");
+    group.commit(&topic, &[(0, 1)]);
+
+    let metrics =
+        cluster[home].wait_for_metrics("the lag", |it| !it.named("raudal_group_lag_seconds").is_empty());
+    let labels = format!(r#"{{group="readers",topic="{}"}}"#, topic.name);
+    assert_eq!(metrics.sum(&format!("raudal_group_lag_records{labels}")), 2.0);
+    assert!((3600.0..4200.0).contains(&metrics.sum(&format!("raudal_group_lag_seconds{labels}"))));
+    assert!([away, third].iter().all(|&id| cluster[id].metrics().named("raudal_group_").is_empty()));
+
+    let tables = cluster[third].get("/dashboard/cluster").json();
+    assert_eq!(
+        (&tables["groups"][0]["name"], &tables["groups"][0]["topics"][0]["lag_records"]),
+        (&json!("readers"), &json!(2))
+    );
+    let shown = &tables["topics"][0]["partitions"][0];
+    assert_eq!((&shown["end"], &shown["in_sync"]), (&json!(3), &json!([away + 1000])));
+
+    // Without its leader the lag is unknown, which is not the same as none.
+    cluster.stop(away, Stop::Kill);
+    let metrics = cluster[home]
+        .wait_for_metrics("an offline partition", |it| it.sum("raudal_cluster_offline_partitions") == 1.0);
+    assert_eq!(
+        (metrics.named("raudal_group_lag"), metrics.sum(r#"raudal_metrics_omitted{kind="lags"}"#)),
+        (vec![], 1.0)
+    );
+}
+
+#[test]
+fn a_lost_replica_shows_on_its_leader_until_it_is_back() {
+    let mut cluster = cluster();
+    let [leader, follower, lost] = cluster.roles();
+    let (topic, records) = (cluster.topic_on(&[leader, follower, lost], &[]), batch(&["a"]));
+    cluster.leader(&topic).append(&records);
+    let figures = |node: &Node, names: &[&str]| {
+        let metrics = node.metrics();
+        names.iter().map(|name| metrics.sum(&format!("raudal_{name}")) as usize).collect::<Vec<_>>()
+    };
+    let copying =
+        ["produced_bytes_total", "replication_sent_bytes_total", "replication_received_bytes_total"];
+    assert_eq!(figures(&cluster[leader], &copying), [records.len(), 2 * records.len(), 0]);
+    assert_eq!(figures(&cluster[follower], &copying), [0, 0, records.len()]);
+    let quorum =
+        ["quorum_has_leader", "quorum_is_leader", "quorum_is_voter", "quorum_voters", "partition_leader"];
+    assert_eq!(
+        [leader, follower].map(|id| figures(&cluster[id], &quorum)),
+        [[1, 1, 1, 3, 1], [1, 0, 1, 3, 0]]
+    );
+
+    let health =
+        ["under_replicated_partitions", "isr_shrinks_total", "isr_expansions_total", "cluster_fenced_nodes"];
+    cluster.stop(lost, Stop::Kill);
+    cluster.wait_for_isr(&topic, &[leader, follower]);
+    assert_eq!([leader, follower].map(|id| figures(&cluster[id], &health)), [[1, 1, 0, 1], [0, 0, 0, 1]]);
+    cluster.start(&[lost]);
+    cluster.wait_for_isr(&topic, &[leader, follower, lost]);
+    assert_eq!(figures(&cluster[leader], &health), [0, 1, 1, 0]);
+
+    cluster.hand_to(&topic, &[follower, leader, lost]);
+    assert_eq!([leader, follower].map(|id| figures(&cluster[id], &["leader_changes_total"])), [[0], [1]]);
+    [leader, lost].into_iter().for_each(|id| cluster.stop(id, Stop::Kill));
+    cluster[follower]
+        .wait_for_metrics("the loss of the quorum", |it| it.sum("raudal_quorum_has_leader") == 0.0);
+}

@@ -1,0 +1,95 @@
+//! A node's HTTP port: single requests, and its metrics by series.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use super::{Node, PATIENCE, quick, wait_for};
+
+pub const WITH_HTTP: [&str; 2] = ["--http", "127.0.0.1:0"];
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+impl Reply {
+    /// Each of `headers` is `NAME: VALUE`.
+    #[track_caller]
+    pub fn to_get(mut stream: impl Read + Write, path: &str, headers: &[&str]) -> Self {
+        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n{headers}\r\n").as_bytes()).unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        Self {
+            status: head.split(' ').nth(1).unwrap().parse().unwrap(),
+            head: head.into(),
+            body: body.into(),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        assert_eq!(self.status, 200, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+/// By name and labels, as they are written.
+#[derive(Debug)]
+pub struct Metrics(pub BTreeMap<String, f64>);
+
+impl Metrics {
+    pub fn get(&self, series: &str) -> Option<f64> {
+        self.0.get(series).copied()
+    }
+
+    /// The series that begin with `prefix`.
+    pub fn named(&self, prefix: &str) -> Vec<&str> {
+        self.0.keys().map(String::as_str).filter(|series| series.starts_with(prefix)).collect()
+    }
+
+    /// Over all labels.
+    #[track_caller]
+    pub fn sum(&self, name: &str) -> f64 {
+        let series = self.named(&format!("{name}{{")).into_iter().chain([name]);
+        series.filter_map(|series| self.get(series)).reduce(|sum, value| sum + value).expect(name)
+    }
+}
+
+impl Node {
+    pub fn with_http(shards: usize, settings: &[&str]) -> Self {
+        Self::start(shards, &[quick(settings), WITH_HTTP.into()].concat())
+    }
+
+    pub fn connect_to_http(&self) -> TcpStream {
+        let address = wait_for("the HTTP port", || self.logged::<String>("http listening", "address").pop());
+        let stream = TcpStream::connect(address.replace("0.0.0.0", "127.0.0.1")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Reply {
+        Reply::to_get(self.connect_to_http(), path, &["Host: localhost"])
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        let (reply, mut all) = (self.get("/metrics"), BTreeMap::new());
+        assert_eq!(reply.status, 200);
+        for line in reply.body.lines().filter(|line| !line.starts_with('#')) {
+            let (series, value) = line.rsplit_once(' ').unwrap();
+            assert_eq!(all.insert(series.to_owned(), value.parse().unwrap()), None, "{series} is repeated");
+        }
+        Metrics(all)
+    }
+
+    #[track_caller]
+    pub fn wait_for_metrics(&self, what: &str, test: impl Fn(&Metrics) -> bool) -> Metrics {
+        wait_for(what, || Some(self.metrics()).filter(&test))
+    }
+}
