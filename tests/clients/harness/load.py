@@ -124,7 +124,9 @@ class LiveProducer(Background):
     def _acknowledge(self, number: int, error: KafkaError | None, message: Message) -> None:
         record = f"record {number} of partition {message.partition()}"
         assert error is None, f"{record} failed: {error}"
-        assert message.offset() == number, f"{record} was acknowledged at offset {message.offset()}"
+        # When a batch has timed out and the next succeeds, the client takes the first as stored, at an offset that it
+        # never heard. The consumer then checks that offset.
+        assert message.offset() in (number, None), f"{record} was acknowledged at offset {message.offset()}"
         self.counts[message.partition()] += 1
 
 
