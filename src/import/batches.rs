@@ -18,6 +18,7 @@ const MAX_LEADER_EPOCH: i32 = 1 << 30;
 /// In formats 0 and 1, a message opens with its offset, its length and a CRC-32 of the rest.
 const OLD_HEAD_BYTES: usize = 16;
 const MAX_OLD_MESSAGE_BYTES: usize = 128 << 20;
+const ZEROS: BatchError = BatchError::Invalid("there are zeros where a batch should start");
 
 #[derive(Clone)]
 pub struct KafkaLog {
@@ -90,7 +91,11 @@ impl KafkaLog {
             }
             let lost_bytes = segment.size_bytes - byte + later.iter().map(|it| it.size_bytes).sum::<u64>();
             let subject = format!("{lost_bytes} bytes of {} from offset {next}", self.dir.display());
-            report.warn("left out a torn tail, which Kafka had not synced when it died", subject);
+            let problem = match fault {
+                ZEROS => "left out a tail that opens with zeros, from preallocate=true or a power cut",
+                _ => "left out a torn tail, which Kafka had not synced when it died",
+            };
+            report.warn(problem, subject);
             return Ok(());
         }
         match self.synced_below.filter(|synced| self.is_clean && next.max(self.start) < *synced) {
@@ -131,7 +136,14 @@ impl KafkaLog {
                             segment.path.display()
                         )));
                     }
-                    None => return Ok(Some((byte, BatchError::Invalid("no batch starts here")))),
+                    None => {
+                        let head = reader.bytes(byte, OLD_HEAD_BYTES).at("read", &segment.path)?;
+                        let is_blank = head == [0; OLD_HEAD_BYTES];
+                        return Ok(Some((
+                            byte,
+                            if is_blank { ZEROS } else { BatchError::Invalid("no batch starts here") },
+                        )));
+                    }
                 },
                 Err(fault) => return Ok(Some((byte, fault))),
             }

@@ -19,10 +19,15 @@ use crate::uring::Uring;
 
 const BATCH_BYTES: usize = 256 << 10;
 
-pub fn copy(plan: &Plan, data_dir: Option<&Path>, decisions: &Decisions, report: &mut Report) -> Result<()> {
-    let Some(PlannedTopic { partitions, .. }) = &plan.offsets else { return Ok(()) };
-    let now_ms = Uring::wall_ms();
-    for (index, partition) in partitions.iter().enumerate() {
+pub fn copy(
+    plan: &mut Plan,
+    data_dir: Option<&Path>,
+    decisions: &Decisions,
+    report: &mut Report,
+) -> Result<()> {
+    let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else { return Ok(()) };
+    let (now_ms, count) = (Uring::wall_ms(), partitions.len());
+    for (index, partition) in partitions.iter_mut().enumerate() {
         let mut adoption =
             partition.log.as_ref().map(|log| replay(log, report)).transpose()?.unwrap_or_default();
         for producer_id in adoption.open_transactions() {
@@ -38,7 +43,7 @@ pub fn copy(plan: &Plan, data_dir: Option<&Path>, decisions: &Decisions, report:
         for (group, records) in
             adoption.into_records(now_ms, |topic, index| imported_id(&plan.topics, topic, index))
         {
-            if partition_for(&group, partitions.len()) == index {
+            if partition_for(&group, count) == index {
                 report.totals.groups += 1;
                 report.totals.offsets += records.len() as u64 - 1;
                 write(&records, now_ms, &mut segments)?;
@@ -49,7 +54,7 @@ pub fn copy(plan: &Plan, data_dir: Option<&Path>, decisions: &Decisions, report:
                 );
             }
         }
-        segments.finish()?;
+        partition.offsets.end = segments.finish()?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Decides which topics are imported and from which copies, and gives the metadata that results.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::batches::KafkaLog;
 use super::kraft::{KafkaPartition, KafkaTopic, Metadata, TOPIC_RESOURCE};
@@ -20,7 +21,7 @@ pub struct PlannedPartition {
     /// The highest that Kafka is known to have used.
     pub leader_epoch: LeaderEpoch,
     /// Known once it has been copied.
-    pub start: Offset,
+    pub offsets: Range<Offset>,
 }
 
 pub struct PlannedTopic {
@@ -67,9 +68,9 @@ impl Plan {
         let mut plan =
             Self { broker_overrides, next_producer_id: metadata.next_producer_id, ..Self::default() };
         let mut shortfalls = Shortfalls {
-            missing: Warning::about("partitions that are in none of the directories"),
-            behind: Warning::about("partitions whose only copies here were out of sync"),
-            tiered: Warning::about("topics whose older records may be only in remote storage"),
+            missing: Warning::about("some partitions are in none of the directories"),
+            behind: Warning::about("some partitions are here only in copies that were out of sync"),
+            tiered: Warning::about("some topics may have older records only in remote storage"),
         };
         for (name, (id, topic)) in
             by_name.into_iter().filter(|(name, _)| !options.excluded.iter().any(|it| it == name))
@@ -179,7 +180,11 @@ fn choose_copies(
             shortfall.add(format_args!("{name}-{index} (see broker {holder})"));
         }
         let log = chosen.map(|copy| copy.log.clone());
-        PlannedPartition { log, leader_epoch: partition.leader_epoch.max(LeaderEpoch(0)), start: Offset(0) }
+        PlannedPartition {
+            log,
+            leader_epoch: partition.leader_epoch.max(LeaderEpoch(0)),
+            offsets: Range::default(),
+        }
     };
     Ok(partitions.values().enumerate().map(choose).collect())
 }
@@ -191,10 +196,10 @@ impl Shortfalls {
             found.for_each(|shortfall| report.add_warning(shortfall));
             return Ok(());
         }
-        match found.map(|shortfall| format!("\n  {shortfall}")).collect::<String>() {
-            lines if lines.is_empty() => Ok(()),
-            lines => Err(ImportError::Refused(format!(
-                "records would be missing:{lines}\nName the other log directories too, --exclude those topics, or pass --partial to take what is here"
+        match found.map(|shortfall| format!("{shortfall}; ")).collect::<String>() {
+            causes if causes.is_empty() => Ok(()),
+            causes => Err(ImportError::Refused(format!(
+                "{causes}name the other log directories too, --exclude those topics, or pass --partial to take what is here"
             ))),
         }
     }

@@ -57,9 +57,8 @@ pub fn copy(
         ..TopicReport::default()
     };
     for (index, partition) in partitions.iter_mut().enumerate() {
-        partition.start = partition.log.as_ref().map(|log| log.start).unwrap_or_default();
-        let mut segments =
-            Segments::create(data_dir.map(|dir| partition_dir(dir, name, index)), partition.start)?;
+        let start = partition.log.as_ref().map(|log| log.start).unwrap_or_default();
+        let mut segments = Segments::create(data_dir.map(|dir| partition_dir(dir, name, index)), start)?;
         let mut seen = Seen::default();
         if let Some(log) = &partition.log {
             let copied = log.read(report, |item| {
@@ -106,7 +105,7 @@ pub fn copy(
             report.warn(problem, format_args!("{name}-{index}"));
         }
         partition.leader_epoch = partition.leader_epoch.max(segments.epoch);
-        segments.finish()?;
+        partition.offsets = start..segments.finish()?;
     }
     report.add_topic(counts);
     Ok(highest_id)

@@ -26,7 +26,7 @@ pub struct Segments {
     has_records: bool,
     /// Where Kafka began a segment that has had no batch yet.
     boundary: Offset,
-    pub next: Offset,
+    next: Offset,
     pub epoch: LeaderEpoch,
     pub has_gaps: bool,
 }
@@ -72,13 +72,13 @@ impl Segments {
         self.append(Header { base_offset: self.next, ..header }, body)
     }
 
-    /// Nothing is synced.
-    pub fn finish(mut self) -> Result<()> {
+    /// Gives the log's end. Nothing is synced.
+    pub fn finish(mut self) -> Result<Offset> {
         self.reach_boundary()?;
         if self.base.is_none() {
             self.roll()?;
         }
-        self.close_file()
+        self.close_file().map(|()| self.next)
     }
 
     fn reach_boundary(&mut self) -> Result<()> {

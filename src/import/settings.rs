@@ -1,5 +1,7 @@
 //! Chooses which of Kafka's stored settings are carried over, and tells of all else that its metadata holds.
 
+use std::collections::BTreeSet;
+
 use super::Report;
 use super::kraft::{BROKER_RESOURCE, Foreign, Metadata, TOPIC_RESOURCE};
 use crate::config::{Overrides, SettingError, check_broker_override, check_topic_override};
@@ -48,7 +50,9 @@ pub fn of_brokers(metadata: &Metadata, brokers: &[BrokerId], report: &mut Report
 }
 
 pub fn warn_of_the_rest(metadata: &Metadata, report: &mut Report) {
-    for ((kind, _), description) in &metadata.foreign {
+    let distinct: BTreeSet<_> =
+        metadata.foreign.iter().map(|((kind, _), description)| (kind, description)).collect();
+    for (kind, description) in distinct {
         let problem = match kind {
             Foreign::Acl => "left out ACLs; create them again before clients connect",
             Foreign::User => "left out users' SCRAM credentials; create them again",

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::plan::Plan;
 use super::source::{Source, list};
-use super::{ImportError, Report, Result};
+use super::{ImportError, Report, Result, damaged};
 use crate::config::NodeConfig;
 use crate::env::At;
 use crate::host::{self, UNFINISHED_IMPORT};
@@ -82,9 +82,15 @@ impl Target {
                 let log =
                     Log::open(&storage, partition_dir(&dir, &topic.name, index), topic.id, topic.settings)
                         .await?;
-                log.raise_start(topic.partitions[index].start);
+                let offsets = &topic.partitions[index].offsets;
+                // Nothing was synced yet, so recovery would take any fault for a torn tail.
+                if log.end_offset() != offsets.end {
+                    log.abandon().await;
+                    return Err(damaged(log.dir(), "it does not read back as it was written"));
+                }
+                log.raise_start(offsets.start);
                 progress.iter().for_each(|bar| bar.inc(log.size_bytes()));
-                log.close().await
+                Ok(log.close().await?)
             });
             indexing.buffer_unordered(LOGS_AT_ONCE).try_collect::<()>().await?;
             Ok::<_, ImportError>(Quorum::<Uring>::found(&dir, node, plan.records(node)).await?)

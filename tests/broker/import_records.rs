@@ -112,14 +112,14 @@ fn an_older_message_format_is_refused_unless_its_topic_is_excluded() {
 
 #[test]
 fn a_torn_tail_is_left_out_but_damage_to_what_was_synced_is_refused() {
-    for tail in [&batch_at(2, "c=1")[..70], &[0; 4096]] {
+    for (tail, cause) in [(&batch_at(2, "c=1")[..70], "when it died"), (&[0; 4096], "or a power cut")] {
         let (kafka, topic) = orders();
         kafka.append(&segment(&topic, 0, 0), [&batch_at(0, "a=1 b=1"), tail].concat());
         checkpoint(&kafka, "recovery-point", 2);
 
         let (node, warnings) = kafka.imported(&[]);
         assert_eq!(node.partition(&topic, 0).offsets(), [0, 1]);
-        assert!(warnings.contains(&format!("when it died: {} bytes", tail.len())), "{warnings}");
+        assert!(warnings.contains(&format!("{cause}: {} bytes", tail.len())), "{warnings}");
 
         kafka.append(".kafka_cleanshutdown", "");
         kafka.assert_refused(&[], &["00000000000000000000.log is damaged", "offset 2", "--exclude orders"]);
