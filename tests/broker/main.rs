@@ -67,6 +67,7 @@ mod security_tls;
 mod segments;
 mod sessions;
 mod startup;
+mod stored_data;
 mod throttling;
 mod topics;
 mod transactions_admin;
