@@ -1,5 +1,6 @@
 //! `raudal user`, with its quotas.
 
+use raudal::security::door::SaslMechanism;
 use serde_json::json;
 
 use crate::support::*;
@@ -21,6 +22,23 @@ fn a_user_is_created_changed_listed_and_deleted() {
     assert_eq!(node.run("user delete ann", ""), "Deleted user ann.\n");
     node.spawn("user delete ann", "").assert_fails_with(&["there is no user ann"]);
     assert_eq!(node.run_json("user delete ann --if-exists"), [json!({ "user": "ann", "deleted": false })]);
+}
+
+#[test]
+fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
+    let (node, dir, password) = (Node::guarded(&[]), temp_dir(), " río ");
+    let logs_in = |password| SaslMechanism::ALL.map(|it| node.stranger().log_in(it, "ann", password).is_ok());
+    let (path, utf16) = (dir.path().join("password"), "\u{feff} río \r\n".encode_utf16());
+    for saved in
+        [" río ".into(), "\u{feff} río \r\n\r\n".into(), Vec::from_iter(utf16.flat_map(u16::to_le_bytes))]
+    {
+        std::fs::write(&path, saved).unwrap();
+        node.run(&format!("user set ann --password-file {}", path.display()), "");
+        assert_eq!(logs_in(password), [true; 3]);
+    }
+    node.run("user set ann --mechanism SCRAM-SHA-512", "other\n");
+    assert_eq!(logs_in(password), [false; 3]);
+    assert_eq!(logs_in("other"), SaslMechanism::ALL.map(|it| it.name() != "SCRAM-SHA-256"));
 }
 
 #[test]

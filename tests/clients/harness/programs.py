@@ -26,17 +26,17 @@ class Program:
         self._process: subprocess.Popen[str] | None = None
 
     def create(self, bootstrap: str, topic: str) -> None:
-        self._ask(f"create {bootstrap} {topic} {PARTITIONS}")
+        self.ask(f"create {bootstrap} {topic} {PARTITIONS}")
 
     def produce(self, bootstrap: str, topic: str, codec: str, records: list[Record]) -> None:
-        self._ask(f"produce {bootstrap} {topic} {codec} {len(records)}", *map(_format_record, records))
+        self.ask(f"produce {bootstrap} {topic} {codec} {len(records)}", *map(_format_record, records))
 
     def consume(self, bootstrap: str, topic: str, count: int) -> list[Fetched]:
-        rows = self._ask(f"consume {bootstrap} {topic} {PARTITIONS} {count}")
+        rows = self.ask(f"consume {bootstrap} {topic} {PARTITIONS} {count}")
         return [Fetched(int(partition), int(offset), _parse_record(record)) for partition, offset, *record in rows]
 
     def offsets_at(self, bootstrap: str, topic: str, timestamp_ms: int) -> dict[int, int]:
-        rows = self._ask(f"lookup {bootstrap} {topic} {PARTITIONS} {timestamp_ms}")
+        rows = self.ask(f"lookup {bootstrap} {topic} {PARTITIONS} {timestamp_ms}")
         return {int(partition): int(offset) for partition, offset in rows}
 
     def close(self) -> None:
@@ -45,7 +45,7 @@ class Program:
             with suppress(BrokenPipeError), process:
                 process.kill()
 
-    def _ask(self, *lines: str) -> list[list[str]]:
+    def ask(self, *lines: str) -> list[list[str]]:
         if not self._process:
             self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         try:
