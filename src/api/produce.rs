@@ -8,7 +8,9 @@ use super::outbox::Gate;
 use super::refusals::Stream;
 use super::throttling::Quota;
 use super::{Close, Outbox, Rights, add_endpoint, decode};
-use crate::batch::{Compression, Header, Rules, check_envelope, check_records, recompress};
+use crate::batch::{
+    BatchError, Compression, Header, Rules, check_envelope, check_records, faulty_records, recompress,
+};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::errand::Admission;
@@ -18,7 +20,8 @@ use crate::security::acl::{Operation, ResourceType};
 use crate::security::quotas::QuotaKind;
 use crate::shard::{Refusal, Shard, Traffic};
 use crate::wire::{
-    ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RequestHeader,
+    ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RecordError,
+    RequestHeader,
 };
 
 /// Older versions carry the record formats 0 and 1.
@@ -28,6 +31,8 @@ const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// What a request with more topics and partitions than this has allocated is not kept for the next.
 const KEPT_ELEMENTS: usize = 1024;
+/// The most records that one reply names as faulty.
+const MAX_BLAMED: usize = 10_000;
 
 /// The refusals that a producer's next batch may not meet any more.
 const MAY_PASS: [ErrorCode; 5] = [
@@ -77,7 +82,7 @@ pub async fn produce<E: Env>(
         None => Vec::new(),
     };
     let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
-    let (mut place, mut failure) = (0, None);
+    let (mut place, mut blamed, mut failure) = (0, 0, None);
     response.node_endpoints.clear();
     response.responses.resize_with(request.topic_data.len(), Default::default);
     for (topic, answers) in request.topic_data.iter().zip(&mut response.responses) {
@@ -134,6 +139,11 @@ pub async fn produce<E: Env>(
                             ErrorCode::NONE
                         }
                         Err(ApiError { code, reason }) => {
+                            if [ErrorCode::INVALID_RECORD, ErrorCode::INVALID_TIMESTAMP].contains(&code) {
+                                answer.record_errors =
+                                    Box::pin(blame(shard, &log, batch, MAX_BLAMED - blamed)).await;
+                                blamed += answer.record_errors.len();
+                            }
                             answer.error_message = Some(reason);
                             code
                         }
@@ -169,7 +179,7 @@ pub async fn produce<E: Env>(
         needs_replicas.then(|| E::turn_start() + Duration::from_millis(request.timeout_ms.max(0) as u64));
     outbox.push_gated::<ProduceRequest>(reply, header, gates.drain(..), storage_error, deadline);
     let unreported = failure.filter(|_| request.acks == 0);
-    if place + request.topic_data.len() > KEPT_ELEMENTS {
+    if place + blamed + request.topic_data.len() > KEPT_ELEMENTS {
         (*request, *response, *gates) = Default::default();
     }
     unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
@@ -223,6 +233,20 @@ async fn append<E: Env>(
         }
     }
     Ok(Header { base_offset, ..header })
+}
+
+/// Clients tell the records that are at fault from those that only shared their batch.
+async fn blame<E: Env>(shard: &Shard<E>, log: &Log<E>, batch: &[u8], limit: usize) -> Vec<RecordError> {
+    let (Ok(header), rules) = (check_envelope(batch), rules(&log.settings(), E::wall_ms())) else {
+        return Vec::new();
+    };
+    let find = move |header, _: &[u8], records: &[u8]| Ok(faulty_records(&header, records, &rules, limit));
+    let faults = shard.storage.with_records(header, batch, find).await.unwrap_or_default();
+    let named = |(batch_index, fault): (i32, BatchError)| RecordError {
+        batch_index,
+        batch_index_error_message: Some(fault.to_string()),
+    };
+    faults.into_iter().map(named).collect()
 }
 
 fn check_size(batch_bytes: usize, settings: &TopicSettings) -> Result<(), ApiError> {

@@ -14,7 +14,7 @@ pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
 pub use rewrite::{filler, recompress, retain};
-pub use validate::{Rules, check_envelope, check_records, first_record_from};
+pub use validate::{Rules, check_envelope, check_records, faulty_records, first_record_from};
 
 use crate::wire::{ApiError, ErrorCode};
 

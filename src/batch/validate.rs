@@ -1,6 +1,6 @@
 //! What a producer's batch must pass before it is stored.
 
-use super::{BatchError, Header, RecordIter};
+use super::{BatchError, Header, Record, RecordIter};
 use crate::ids::Offset;
 
 /// What a topic asks of its records.
@@ -62,16 +62,7 @@ pub fn check_records(
     let mut max_timestamp_ms = i64::MIN;
     for record in RecordIter::new(&header, records) {
         let record = record?;
-        if record.offset_delta != count {
-            return Err(BatchError::OffsetDelta(count, record.offset_delta));
-        }
-        if rules.needs_keys && record.key.is_none() {
-            return Err(BatchError::NoKey(count));
-        }
-        if !(rules.earliest_ms..=rules.latest_ms).contains(&record.timestamp_ms) && record.timestamp_ms != -1
-        {
-            return Err(BatchError::Timestamp(count, record.timestamp_ms));
-        }
+        check_record(&record, count, rules)?;
         max_timestamp_ms = max_timestamp_ms.max(record.timestamp_ms);
         count += 1;
     }
@@ -84,6 +75,36 @@ pub fn check_records(
         header.crc = header.checksum(&batch[Header::LEN..]);
     }
     Ok(header)
+}
+
+#[inline]
+fn check_record(record: &Record<'_>, place: i32, rules: &Rules) -> Result<(), BatchError> {
+    if record.offset_delta != place {
+        Err(BatchError::OffsetDelta(place, record.offset_delta))
+    } else if rules.needs_keys && record.key.is_none() {
+        Err(BatchError::NoKey(place))
+    } else if !(rules.earliest_ms..=rules.latest_ms).contains(&record.timestamp_ms)
+        && record.timestamp_ms != -1
+    {
+        Err(BatchError::Timestamp(place, record.timestamp_ms))
+    } else {
+        Ok(())
+    }
+}
+
+/// The place and the fault of each record for which [`check_records`] would refuse its batch.
+pub fn faulty_records(
+    header: &Header,
+    records: &[u8],
+    rules: &Rules,
+    limit: usize,
+) -> Vec<(i32, BatchError)> {
+    let header = header.with_create_time();
+    let sound = (0..).zip(RecordIter::new(&header, records).map_while(Result::ok));
+    sound
+        .filter_map(|(place, record)| Some((place, check_record(&record, place, rules).err()?)))
+        .take(limit)
+        .collect()
 }
 
 /// The offset and timestamp of the first of `records` from `floor` on that is stamped `timestamp_ms` or later.
