@@ -42,6 +42,7 @@ class Tls:
         return [
             f"listeners={advertised},CONTROLLER://127.0.0.1:{port + 1}",
             f"advertised.listeners={advertised}",
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
             "ssl.keystore.type=PEM",
             f"ssl.keystore.location={self.store}",
         ]

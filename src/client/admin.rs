@@ -172,7 +172,9 @@ impl Cluster {
         let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
         self.retry(|cluster| {
             let response = cluster.any()?.call(&request)?;
-            check(response.error_code, None, || "get a producer id".to_owned())?;
+            let is_denied = response.error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+            let reason = is_denied.then_some("the ACLs let this user write to no topic");
+            check(response.error_code, reason, || "get a producer id".to_owned())?;
             Ok((response.producer_id, response.producer_epoch))
         })
     }

@@ -14,6 +14,7 @@ mod cli_consume_group;
 mod cli_group;
 mod cli_log;
 mod cli_produce;
+mod cli_security;
 mod cli_topic;
 mod cli_topic_changes;
 mod cli_user;
