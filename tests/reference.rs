@@ -2,27 +2,11 @@
 //!
 //! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference -- --test-threads 1` rewrites them.
 
-use std::fs;
-use std::path::Path;
+#[path = "support/tables.rs"]
+mod tables;
 
 use raudal::config::{INERT_SETTINGS, Settings, TOPIC_SETTINGS};
-
-fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterator<Item = Vec<String>>) {
-    let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
-    let heading = [heading.iter().map(ToString::to_string).collect(), vec!["---".to_owned(); heading.len()]];
-    let table: String = heading.into_iter().chain(rows).map(|cells| line(&cells)).collect();
-
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page);
-    let (text, open, close) =
-        (fs::read_to_string(&path).unwrap(), format!("<!-- {marker} -->\n"), format!("<!-- /{marker} -->"));
-    let (before, rest) = text.split_once(&open).unwrap();
-    let (found, after) = rest.split_once(&close).unwrap();
-    if std::env::var_os("RAUDAL_TEST_WRITE_DOCS").is_some() {
-        fs::write(&path, [before, &open, &table, &close, after].concat()).unwrap();
-    } else {
-        assert_eq!(found, table, "{page} is out of date");
-    }
-}
+use tables::check_table;
 
 #[test]
 fn the_settings_table_matches_their_declaration() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Call, Close};
+use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::ids::LeaderEpoch;
 use crate::shard::Shard;
@@ -18,11 +19,12 @@ pub async fn answer<E: Env>(
     // Each partition is answered once, so that a small request cannot ask for a huge reply.
     let (mut topics, mut answered) = (Vec::new(), BTreeSet::new());
     for wanted in &request.topics {
-        let mut partitions = Vec::new();
+        let (mut partitions, is_valid) =
+            (Vec::new(), check_topic_name(&wanted.name).map_err(|error| error.code));
         for &partition_index in
             wanted.partition_indexes.iter().filter(|&&index| answered.insert((&wanted.name, index)))
         {
-            let hosted = shard.topics().named(&wanted.name);
+            let hosted = is_valid.and_then(|()| shard.topics().named(&wanted.name));
             let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
             let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();
             partitions.push(ProducersOfPartition {

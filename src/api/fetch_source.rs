@@ -36,8 +36,10 @@ pub fn log_for<E: Env>(
     request: &FetchPartition,
     version: i16,
 ) -> Result<Rc<Log<E>>, Refusal> {
-    hosted.log(request.partition, request.current_leader_epoch).or_else(|refusal| {
-        let replica = hosted.replica(request.partition, request.current_leader_epoch)?;
+    // In a fetch, every negative epoch stands for none.
+    let epoch = request.current_leader_epoch.max(LeaderEpoch::NONE);
+    hosted.log(request.partition, epoch).or_else(|refusal| {
+        let replica = hosted.replica(request.partition, epoch)?;
         let is_in_sync =
             version >= FIRST_FROM_FOLLOWERS && replica.state().in_sync.contains(&shard.config.node_id);
         replica.log().filter(|log| is_in_sync && divergence(log, request) == Ok(None)).ok_or(refusal)

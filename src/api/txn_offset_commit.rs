@@ -4,6 +4,7 @@ use super::offset_commit::{committing_host, refuse_all};
 use super::{Call, Close};
 use crate::env::Env;
 use crate::errand::enlist;
+use crate::group::refuse_if_all_unknown;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::wire::{
@@ -46,6 +47,10 @@ pub async fn answer<E: Env>(
     let (producer, like_version) =
         ((request.producer_id, request.producer_epoch), if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 });
     let committed = async {
+        // A request that can store nothing must not begin a transaction.
+        if let Some(refused) = refuse_if_all_unknown(&commit.topics, like_version, &shard.image()) {
+            return Ok(refused);
+        }
         let host = committing_host(shard, &commit.group_id)?;
         let (log, partition) =
             (host.journal.log(), shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32);

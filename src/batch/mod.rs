@@ -51,7 +51,9 @@ pub enum BatchError {
 impl From<BatchError> for ApiError {
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::Length(_) | BatchError::Checksum => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::Length(_) | BatchError::Magic(..0 | 3..) | BatchError::Checksum => {
+                ErrorCode::CORRUPT_MESSAGE
+            }
             BatchError::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             BatchError::InflatesPast(_) => ErrorCode::MESSAGE_TOO_LARGE,
             BatchError::Timestamp(..) => ErrorCode::INVALID_TIMESTAMP,

@@ -80,12 +80,17 @@ fn alter(
     let defaults = layers.describe_topic(&Overrides::new());
     match resource.resource_type {
         resource_type::TOPIC => {
+            // As in Kafka, a fault in the changes is named before a missing topic.
+            let topic = image.topics.get(name);
+            let before = topic.map(|topic| kept(&topic.overrides)).unwrap_or_default();
+            let overrides = change(before, &resource.configs, &defaults, check_topic_override)?;
+            if name.is_empty() {
+                return Err(ErrorCode::INVALID_REQUEST.because("the defaults for topics are broker settings"));
+            }
             check_topic_name(name)?;
             let unknown =
                 || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
-            let topic = image.topics.get(name).ok_or_else(unknown)?;
-            let overrides =
-                change(kept(&topic.overrides), &resource.configs, &defaults, check_topic_override)?;
+            let topic = topic.ok_or_else(unknown)?;
             TopicSettings::new(&layers.settings(), &overrides).check()?;
             internal_topics::check_overrides(topic, &overrides)?;
             proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });

@@ -4,7 +4,7 @@ use super::{Operation, Proposal};
 use crate::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
 use crate::wire::{
     DescribeQuorumRequest, DescribeQuorumResponse, DescribedQuorum, DescribedQuorumTopic, ErrorCode,
-    METADATA_TOPIC, QuorumListener, QuorumNode, QuorumReplica,
+    METADATA_TOPIC, QuorumListener, QuorumNode, QuorumPartition, QuorumReplica, QuorumTopic,
 };
 
 #[derive(Default)]
@@ -29,12 +29,19 @@ impl Operation for DescribeQuorumRequest {
         let names_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
             && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
         if !names_the_log {
-            let error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
-            return DescribeQuorumResponse {
-                error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                error_message,
-                ..Default::default()
-            };
+            let mut error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
+            let error_code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+            let topics = self.topics.into_iter().map(|QuorumTopic { topic_name, partitions }| {
+                let refuse = |QuorumPartition { partition_index }| DescribedQuorum {
+                    partition_index,
+                    error_code,
+                    // A reason for each would let a small request ask for a huge reply.
+                    error_message: error_message.take(),
+                    ..Default::default()
+                };
+                DescribedQuorumTopic { topic_name, partitions: partitions.into_iter().map(refuse).collect() }
+            });
+            return DescribeQuorumResponse { topics: topics.collect(), ..Default::default() };
         }
         let (status, nodes) = (&proposal.quorum, &proposal.draft.nodes);
         let broker = |node| BrokerId::of(node, ShardId(0));

@@ -27,6 +27,7 @@ use consumer::Consumer;
 pub use consumer::check_heartbeat;
 pub use expiry::Sweep;
 use offsets::Offsets;
+pub use offsets::refuse_if_all_unknown;
 use pending::Pending;
 use record::Change;
 pub use record::Record;

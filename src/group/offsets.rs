@@ -7,8 +7,8 @@ use super::{Coordinator, Group, Membership, OVERHEAD_BYTES, Turn};
 use crate::ids::{LeaderEpoch, Offset, Uuid};
 use crate::metadata::{Image, Topic};
 use crate::wire::{
-    CommitPartition, CommittedPartition, CommittedTopic, ErrorCode, OffsetCommitRequest, OffsetDeleteRequest,
-    OffsetFetchGroup, OffsetFetchTopic, PartitionOutcome, TopicOutcome,
+    CommitPartition, CommitTopic, CommittedPartition, CommittedTopic, ErrorCode, OffsetCommitRequest,
+    OffsetDeleteRequest, OffsetFetchGroup, OffsetFetchTopic, PartitionOutcome, TopicOutcome,
 };
 
 const FIRST_WITH_GROUP_NOT_FOUND: i16 = 9;
@@ -88,6 +88,26 @@ fn find_topic<'a>(image: &'a Image, name: &str, id: Uuid, version: i16) -> Resul
 
 fn with_partition(topic: Result<&Topic, ErrorCode>, index: i32) -> Result<&Topic, ErrorCode> {
     topic?.partitions.get(index as usize).map_or(Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION), |_| topic)
+}
+
+/// Every partition's error, if a commit names none that exists.
+pub fn refuse_if_all_unknown(
+    topics: &[CommitTopic],
+    version: i16,
+    image: &Image,
+) -> Option<Vec<TopicOutcome>> {
+    let refuse = |wanted: &CommitTopic| {
+        let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
+        let partitions = wanted.partitions.iter().map(|&CommitPartition { partition_index, .. }| {
+            Some(PartitionOutcome {
+                partition_index,
+                error_code: with_partition(topic, partition_index).err()?,
+            })
+        });
+        let partitions = partitions.collect::<Option<_>>()?;
+        Some(TopicOutcome { name: wanted.name.clone(), topic_id: wanted.topic_id, partitions })
+    };
+    topics.iter().map(refuse).collect()
 }
 
 /// Every record repeats the group's id, which the request holds only once.

@@ -47,7 +47,9 @@ impl Coordinator {
             return Err(ErrorCode::INVALID_TXN_STATE.into());
         }
         let state = if commits { State::PrepareCommit } else { State::PrepareAbort };
-        let mut next = Txn { state, client_version: 0, ..txn.clone() };
+        // An abort of nothing is a transaction of its own, which begins now.
+        let begun_ms = if txn.state == State::Ongoing { txn.begun_ms } else { turn.wall_ms };
+        let mut next = Txn { state, client_version: 0, begun_ms, ..txn.clone() };
         if bumps {
             (next.epoch, next.last_epoch, next.client_version) =
                 (txn.epoch + 1, txn.epoch, EPOCH_PER_TRANSACTION);

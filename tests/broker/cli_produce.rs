@@ -144,7 +144,8 @@ fn a_batch_whose_acknowledgement_is_lost_is_sent_again_and_stored_once() {
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut node = Node::start(1, &["--advertise", &proxy.local_addr().unwrap().to_string()]);
     let (mut partition, broker) = (node.new_partition(&[]), node.address());
-    thread::spawn(move || [true, false].map(|lossy| relay(proxy.accept()?.0, &broker, lossy)));
+    // After the hang-up, the client also connects once to find out whether it should have logged in.
+    thread::spawn(move || [true, false, false].map(|lossy| relay(proxy.accept()?.0, &broker, lossy)));
     node.run(&format!("produce {}", partition.topic.name), "once\n");
     assert_eq!(values(&partition.read_all()), ["once"]);
     node.stop(Stop::Terminate);

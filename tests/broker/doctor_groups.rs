@@ -126,3 +126,41 @@ fn an_examination_creates_no_topic() {
     );
     assert_eq!(node.connect().call(&MetadataRequest::default()).topics.len(), 0);
 }
+
+#[test]
+fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
+    use raudal::security::acl::{CLUSTER_NAME, Operation::*, ResourceType as Of};
+
+    let node = Node::guarded(&[]);
+    let mut partition = node.new_partition(&[("max.message.bytes", "1000")]);
+    partition.append(&bulky_batch(900));
+    node.group().commit(&partition.topic, &[(0, 1)]);
+    node.connect().set_password("alice", PASSWORD);
+    let dir = temp_dir();
+    let profile = dir.path().join("client.properties");
+    let login = format!(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=alice\nsasl.password={PASSWORD}"
+    );
+    std::fs::write(&profile, login).unwrap();
+    let examine = |allowed: &[_]| {
+        node.connect().set_acls(allowed.iter().map(|&what| acl("alice", what)));
+        let (mut command, address) = (raudal(), format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT")));
+        Diagnosis::of(
+            command.args(DOCTOR.split(' ')).args(["--bootstrap", &address, "--command-config"]).arg(&profile),
+        )
+    };
+    let documented = [
+        (Describe, Of::Topic, "*"),
+        (Describe, Of::Cluster, CLUSTER_NAME),
+        (DescribeConfigs, Of::Cluster, CLUSTER_NAME),
+        (DescribeConfigs, Of::Topic, "*"),
+        (Read, Of::Topic, "*"),
+        (Describe, Of::Group, "*"),
+    ];
+    let found = examine(&documented[..1]);
+    assert_eq!(found.ids(), [""; 0]);
+    let denied = ["disks of brokers", "samples of batches", "settings of brokers", "settings of topics"];
+    assert_eq!(found.gaps(), denied.map(|what| format!("denied: {what}")));
+    assert_eq!(examine(&documented[..5]).gaps(), ["denied: groups"]);
+    examine(&documented).finds(&["oversized-records"]);
+}

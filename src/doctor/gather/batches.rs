@@ -195,6 +195,7 @@ fn fetch<'a>(
     }];
     let topics = vec![FetchTopic { topic, topic_id: read.topic_id, partitions }];
     let mut response = broker.call(&FetchRequest { max_bytes, topics, ..Default::default() })?;
+    broker.throttle(response.throttle_time_ms);
     let found = response.responses.pop().and_then(|mut topic| topic.partitions.pop()).unwrap_or_default();
     check(response.error_code, None, || format!("read {}", read.name))?;
     // Retention may have taken these records since the first sample, and that is no fault of the cluster's.

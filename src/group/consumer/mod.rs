@@ -10,7 +10,7 @@ mod heartbeat;
 mod member;
 mod subscriptions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Weak;
 
@@ -246,7 +246,10 @@ impl Consumer {
                 client_host: profile.client_host,
                 subscribed_topic_names: profile.topics,
                 subscribed_topic_regex: Some(profile.regex.unwrap_or_default()),
-                assignment: described(by_topic(member.assigned.keys())),
+                // It reads what it must give up until it says that it has done so.
+                assignment: described(by_topic(BTreeSet::from_iter(
+                    member.assigned.keys().chain(member.revoking.keys()),
+                ))),
                 target_assignment: described(by_topic(&member.target)),
                 member_type: member.classic().is_none().into(),
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// Wrappers such as `Some(..)` are dropped. Strings must hold no quotes or escapes.
+/// Wrappers such as `Some(..)` are dropped. Escapes in strings stay as they are.
 pub fn parse(mut text: &str) -> Value {
     let value = value(&mut text);
     assert_eq!(text, "");
@@ -24,7 +24,13 @@ fn word<'a>(text: &mut &'a str) -> &'a str {
 fn value(text: &mut &str) -> Value {
     let name = word(text);
     if eat(text, "\"") {
-        let (string, rest) = text.split_once('"').unwrap();
+        let mut is_escaped = false;
+        let closes = |c| {
+            let was_escaped = is_escaped;
+            is_escaped = c == '\\' && !was_escaped;
+            c == '"' && !was_escaped
+        };
+        let (string, rest) = text.split_once(closes).unwrap();
         *text = rest;
         string.into()
     } else if eat(text, "(") {

@@ -1,0 +1,146 @@
+//! Sends the same seeded requests, valid and invalid, to Apache Kafka and to a node, and compares the replies.
+//!
+//! `cargo test --test differential -- --include-ignored` needs what `scripts/kafka` needs. `RAUDAL_TEST_SEEDS`
+//! sets the number of episodes, and `RAUDAL_TEST_SEED` runs the listed ones and prints their exchanges.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod brokers;
+#[path = "../../src/wire/tests/debug_tree.rs"]
+mod debug_tree;
+mod groups;
+mod intended;
+mod logs;
+mod reply;
+mod security;
+#[path = "../support/tables.rs"]
+mod tables;
+mod topics;
+mod transactions;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use self::intended::INTENDED;
+use self::world::{Exchange, Step, World};
+
+const DEFAULT_SEEDS: u64 = 72;
+const STEPS: usize = 60;
+const EPISODES_AT_ONCE: usize = 3;
+/// An episode draws from one of these. A step that is listed twice is twice as likely.
+const THEMES: [&[Step]; 6] =
+    [topics::STEPS, logs::STEPS, groups::CLASSIC, groups::CONSUMER, transactions::STEPS, security::STEPS];
+
+fn numbers(variable: &str) -> Option<Vec<u64>> {
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.split(',').map(|word| word.parse().expect(variable)).collect())
+}
+
+/// Each episode has topics, groups and users of its own, so they may run side by side.
+fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
+    let episode = |&seed: &u64| {
+        let (mut world, steps) = (World::new(address, seed, start_ms), THEMES[seed as usize % THEMES.len()]);
+        while world.transcript.len() < STEPS && !world.is_over {
+            world.step(steps);
+        }
+        (seed, world.transcript)
+    };
+    std::thread::scope(|scope| {
+        let shares = seeds.chunks(seeds.len().div_ceil(EPISODES_AT_ONCE));
+        let threads: Vec<_> =
+            shares.map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().map(episode)))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+#[derive(Default)]
+struct Verdict {
+    /// The APIs and versions of the exchanges that agreed.
+    agreed: Vec<(&'static str, i16)>,
+    refused: usize,
+    intended: BTreeSet<usize>,
+    faults: String,
+}
+
+impl Verdict {
+    /// An episode ends at a difference that may have left the two brokers in different states.
+    fn compare(&mut self, seed: u64, kafka: &[Exchange], ours: &[Exchange]) {
+        for (step, (kafka, ours)) in kafka.iter().zip(ours).enumerate() {
+            let Exchange { api, version, request, .. } = ours;
+            assert_eq!((kafka.api, kafka.version), (*api, *version), "seed {seed} drew other steps");
+            let differences = reply::differences(&kafka.reply, &ours.reply);
+            let mut goes_on = true;
+            for difference in &differences {
+                match INTENDED.iter().position(|intended| intended.covers(ours, difference)) {
+                    Some(index) => {
+                        self.intended.insert(index);
+                        // Only we have accepted the request, or have left a partition with a member.
+                        goes_on &= difference.ours != "NONE" && !difference.path.starts_with(".assignment.");
+                    }
+                    None => {
+                        writeln!(
+                            self.faults,
+                            "seed {seed}, step {step}, {api} v{version}: {difference}\n    {request}"
+                        )
+                        .unwrap();
+                        goes_on &= ours.only_reads();
+                    }
+                }
+            }
+            if !goes_on {
+                return;
+            }
+            if differences.is_empty() {
+                self.agreed.push((api, *version));
+                self.refused += usize::from(reply::has_error(&ours.reply));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_advertised_api_has_a_generator() {
+    let generated: BTreeSet<_> = THEMES.iter().copied().flatten().map(|(api, _)| *api).collect();
+    let missing =
+        raudal::api::versions().into_iter().map(|(name, _)| name).filter(|name| !generated.contains(name));
+    assert_eq!(Vec::from_iter(missing), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven, to run Apache Kafka"]
+fn a_node_answers_as_kafka_does() {
+    let (only, count) = (numbers("RAUDAL_TEST_SEED"), numbers("RAUDAL_TEST_SEEDS"));
+    let seeds = only.clone().unwrap_or(Vec::from_iter(0..count.map_or(DEFAULT_SEEDS, |count| count[0])));
+    let (mut kafka, node, start_ms) = (brokers::Kafka::launch(), brokers::node(), support::now_ms());
+    let ours = play(&brokers::prepared(node.address()), &seeds, start_ms);
+    let theirs = play(&brokers::prepared(kafka.address()), &seeds, start_ms);
+
+    let mut verdict = Verdict::default();
+    seeds.iter().for_each(|seed| verdict.compare(*seed, &theirs[seed], &ours[seed]));
+    for seed in only.iter().flatten() {
+        for (step, (kafka, ours)) in theirs[seed].iter().zip(&ours[seed]).enumerate() {
+            println!(
+                "{seed}/{step} v{} {}\n    Kafka  {}\n    Raudal {}",
+                ours.version, ours.request, kafka.reply, ours.reply
+            );
+        }
+    }
+    let Verdict { agreed, refused, intended, faults } = verdict;
+    let versions = BTreeSet::from_iter(&agreed).len();
+    println!(
+        "{} exchanges agreed, {refused} of them with an error, in {versions} versions of APIs",
+        agreed.len()
+    );
+    assert!(faults.is_empty(), "{faults}");
+    if seeds.len() as u64 >= DEFAULT_SEEDS {
+        for (name, _) in raudal::api::versions() {
+            assert!(agreed.iter().any(|(api, _)| *api == name), "no exchange of {name} was compared");
+        }
+        for (index, difference) in INTENDED.iter().enumerate() {
+            assert!(intended.contains(&index), "this difference was not seen: {}", difference.case);
+        }
+    }
+}
