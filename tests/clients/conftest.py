@@ -21,6 +21,9 @@ from harness.group import QUICK_REBALANCES, Group  # noqa: E402
 from harness.kcat import Kcat  # noqa: E402
 from harness.node import Node  # noqa: E402
 
+# Kafka and its tools end before the optimising compiler would pay for itself.
+os.environ.setdefault("KAFKA_JAVA_FLAGS", "-XX:TieredStopAtLevel=1")
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--kill-rounds", type=int, default=50, help="kill -9 rounds for each storage mode (default: 50)")

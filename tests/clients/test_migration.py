@@ -29,8 +29,7 @@ HALF = 200
 
 
 @pytest.fixture
-def kafka(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
-    monkeypatch.setenv("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+def kafka() -> Iterator[str]:
     with running_kafka("log.cleaner.dedupe.buffer.size=8388608", "offsets.topic.num.partitions=1") as bootstrap:
         yield bootstrap
 

@@ -54,7 +54,7 @@ impl Kafka {
         command
             .env("KAFKA_HEAP", "512m")
             .env("KAFKA_LOG", "FATAL")
-            .env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1");
+            .env("KAFKA_JAVA_FLAGS", "-XX:TieredStopAtLevel=1");
         Self { process: Process::spawn(&mut command), port, _dir: dir }
     }
 

@@ -90,5 +90,6 @@ fn a_batch_that_the_broker_made_up_causes_no_panic() {
     let partition = seen.partition_mut(&PartitionName::new("t", 0)).unwrap();
     partition.log = Some(Log { start: Offset(i64::MIN), end: Offset(i64::MAX), ..Default::default() });
     (partition.head, partition.tail) = (Some(extreme().into()), Some(extreme().into()));
-    assert_eq!(Vec::from_iter(all(&seen).iter().map(|found| found.id)), ["oversized-records"]);
+    let found = Vec::from_iter(all(&seen).iter().map(|found| found.id));
+    assert_eq!(found, ["oversized-records", "tiny-batches"]);
 }

@@ -67,7 +67,7 @@ def running_worker(properties: Path, address: str) -> Iterator[Worker]:
     flags = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
     with subprocess.Popen(
         [KAFKA, "tool", "org.apache.kafka.connect.cli.ConnectDistributed", properties],
-        env={**os.environ, "KAFKA_VERSION": MIRROR_MAKER_VERSION, "JDK_JAVA_OPTIONS": flags},
+        env={**os.environ, "KAFKA_VERSION": MIRROR_MAKER_VERSION, "KAFKA_JAVA_FLAGS": flags},
         stdin=subprocess.DEVNULL,
     ) as process:
         try:

@@ -1,5 +1,6 @@
 """Free loopback ports that stay free while a server restarts."""
 
+import os
 import random
 import socket
 from pathlib import Path
@@ -8,8 +9,12 @@ from pathlib import Path
 def free_ports(count: int) -> range:
     """Consecutive ports below the ephemeral range, where no outgoing connection can take one."""
     first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    # Tests that run side by side each draw from a share of their own.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    share = first_ephemeral // 2 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    lowest = first_ephemeral // 2 + worker * share
     for _ in range(100):
-        first = random.randrange(first_ephemeral // 2, first_ephemeral - count)
+        first = random.randrange(lowest, lowest + share - count)
         ports = range(first, first + count)
         if all(map(_is_free, ports)):
             return ports
