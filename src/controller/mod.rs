@@ -25,7 +25,7 @@ pub use envelope::{Envelope, Posted};
 pub use internal_topics::CreateInternalTopic;
 pub use nodes::{RegisterNode, ReserveProducerIds, StopNode};
 use placement::Placement;
-pub use reports::{NodeInEpoch, Report, ReportReplicas};
+pub use reports::{Report, ReportReplicas};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
 use crate::config::{Layers, NodeConfig, Settings};

@@ -2,13 +2,11 @@
 
 use super::{Operation, Proposal};
 use crate::ids::{LeaderEpoch, NodeId, Uuid};
-use crate::metadata::{Image, LogEnd, Partition};
+use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
 use crate::wire::structs;
 
 structs! {
     ReportReplicas { sender: NodeInEpoch, reports: Vec<Report> }
-    #[derive(Copy, Eq)]
-    NodeInEpoch { id: NodeId, epoch: u64 }
     Report {
         topic_id: Uuid,
         index: u32,
@@ -21,13 +19,6 @@ structs! {
         has_failed: bool,
         /// For a partition without a leader.
         log_end: Option<LogEnd>,
-    }
-}
-
-impl NodeInEpoch {
-    /// A node that has restarted since it was seen may no longer have what it had.
-    pub fn is_live(self, image: &Image) -> bool {
-        image.nodes.get(&self.id).is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The cluster's metadata: the records of its log, and the immutable image that replaying them gives.
 
 mod image;
+mod node_in_epoch;
 mod partition;
 mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
+pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, Partition, Replica};
 pub use record::*;
 

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::controller::NodeInEpoch;
 use crate::ids::{NodeId, Offset};
-use crate::metadata::Partition;
+use crate::metadata::{NodeInEpoch, Partition};
 
 /// What a follower says about its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use super::Replication;
-use crate::controller::{NodeInEpoch, ReportReplicas};
+use crate::controller::ReportReplicas;
 use crate::env::{Env, race};
+use crate::metadata::NodeInEpoch;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Lets proposals gather, since each round looks at every replica.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::controller::{NodeInEpoch, Report};
+use crate::controller::Report;
 use crate::env::{Disk, Lock, Signal};
 use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
 use crate::log::{Log, LogError, Role, Watcher};
-use crate::metadata::{LogEnd, Partition};
+use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::partition::{Followers, Marks, Progress};
 
 /// A topic's id and a partition's index.

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ids::{Offset, Uuid};
-use crate::metadata::{LogEnd, Partition};
+use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::wire::{AlterPartitionReassignmentsRequest, PartitionToReassign};
 
 pub const TOPIC: &str = "t";

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::config::{Address, NodeConfig};
 use crate::controller::*;
 use crate::ids::{BrokerId, NodeId};
-use crate::metadata::{Image, LogEnd, Node, OFFSETS_TOPIC, Record};
+use crate::metadata::{Image, LogEnd, Node, NodeInEpoch, OFFSETS_TOPIC, Record};
 use crate::stored;
 use crate::wire::sample::{Sample, Source};
 use crate::wire::*;
