@@ -64,7 +64,6 @@ mod txn_offset_commit;
 mod unregister_broker;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 
@@ -78,41 +77,10 @@ use rights::Rights;
 use rules::Rule;
 pub use throttling::sit_out;
 
+pub use crate::channel::Close;
 use crate::env::Env;
-use crate::log::LogError;
 use crate::shard::{GroupHost, Shard};
 use crate::wire::*;
-
-/// Why a connection ends.
-#[derive(Debug, thiserror::Error)]
-pub enum Close {
-    #[error(transparent)]
-    Network(#[from] io::Error),
-    #[error("its request is malformed: {0}")]
-    Malformed(#[from] DecodeError),
-    #[error(
-        "it declared a request of {0} bytes, and socket.request.max.bytes, or before a login sasl.server.max.receive.size, allows {1}; is it speaking TLS or HTTP?"
-    )]
-    Size(i32, usize),
-    #[error("its TLS handshake failed: {0}")]
-    Tls(rustls::Error),
-    #[error("it failed to authenticate: {0}")]
-    Authentication(String),
-    #[error("it did not finish its handshake and login within raudal.handshake.timeout.ms")]
-    HandshakeTimeout,
-    #[error("it is too slow with {0} bytes of a request or reply, and the shard is short of memory for them")]
-    Stalled(usize),
-    #[error("it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no room for that")]
-    Backlog(usize),
-    #[error("API {} version {} is not supported", .0.api_key, .0.version)]
-    Unsupported(RequestHeader),
-    #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]
-    Unacknowledged(ErrorCode),
-    #[error("a reply that had begun could not be finished: {0}")]
-    Storage(#[from] LogError),
-    #[error("the node is stopping")]
-    Stopping,
-}
 
 /// Each item whose key has not come before. Answering those alone keeps a small request from asking
 /// for a huge reply.

@@ -1,6 +1,8 @@
 //! A connection, with or without TLS. It is a [`Stream`] itself, so nothing above it tells the two apart,
 //! except that a file cannot be sent straight from the page cache through TLS.
 
+mod close;
+mod inbox;
 mod session;
 
 use std::cell::RefCell;
@@ -9,6 +11,8 @@ use std::io;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+pub use close::Close;
+pub use inbox::{Inbox, SMALL_FRAME_BYTES};
 use session::Session;
 pub use session::{Side, tls_error};
 

@@ -11,15 +11,13 @@ use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
 use rustls::server::UnbufferedServerConnection;
 
-use crate::api::Close;
-use crate::channel::{Channel, Side, tls_error};
+use crate::channel::{Channel, Close, Inbox, Side, tls_error};
 use crate::config::Address;
 use crate::env::{Budget, BufferPool, Env, Stream, race};
 use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::log::LogError;
 use crate::security::policy::Policy;
 use crate::security::tls::ClientAuth;
-use crate::server::Inbox;
 use crate::shard::Shard;
 use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
 

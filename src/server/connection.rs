@@ -9,10 +9,9 @@ use std::time::Duration;
 use futures_util::future::select;
 
 use super::entry::{Arrival, enter};
-use super::inbox::{Inbox, SMALL_FRAME_BYTES};
 use super::watchdog::give_up;
 use crate::api::{self, Close, FetchState, Holding, Login, Outbox, ProduceState};
-use crate::channel::linger;
+use crate::channel::{Inbox, SMALL_FRAME_BYTES, linger};
 use crate::env::{Env, race};
 use crate::shard::{Phase, Shard};
 use crate::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};

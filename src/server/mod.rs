@@ -3,7 +3,6 @@
 mod census;
 mod connection;
 mod entry;
-mod inbox;
 mod watchdog;
 
 use std::cell::Cell;
@@ -14,7 +13,6 @@ use std::time::Duration;
 
 pub use census::Census;
 use futures_util::future::join_all;
-pub use inbox::Inbox;
 
 use self::entry::Arrival;
 use crate::api::Close;

@@ -4,7 +4,7 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use crate::api::Close;
+use super::Close;
 use crate::env::{BufferPool, Stream};
 
 const SIZE_BYTES: usize = 4;
