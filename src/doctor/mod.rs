@@ -1,17 +1,16 @@
-//! Examines a running cluster over Kafka's protocol, or this host, and says what needs attention.
+//! Examines a running cluster over Kafka's protocol, and says what needs attention.
 //!
 //! `gather` only reads, and fills an [`observed::Observed`]. The `checks` are pure functions of that.
 
 mod checks;
 mod gather;
-mod host;
 mod observed;
 mod report;
-mod words;
+pub(crate) mod words;
 
 use std::time::Duration;
 
-pub use host::examine_host;
+pub(crate) use report::Gaps;
 pub use report::{Cause, Finding, Report, Severity, Unchecked};
 
 use self::words::count;

@@ -60,13 +60,13 @@ pub enum Cause {
 }
 
 impl Severity {
-    pub(super) fn critical_if(is_critical: bool) -> Self {
+    pub(crate) fn critical_if(is_critical: bool) -> Self {
         if is_critical { Self::Critical } else { Self::Warning }
     }
 }
 
 impl Report {
-    pub(super) fn new(examined: String, mut findings: Vec<Finding>, mut gaps: Gaps) -> Self {
+    pub(crate) fn new(examined: String, mut findings: Vec<Finding>, mut gaps: Gaps) -> Self {
         let urgency = |finding: &Finding| finding.figures.get("seconds_left").copied();
         findings.sort_by_key(|finding| (Reverse(finding.severity), finding.id, urgency(finding)));
         let mut counts = BTreeMap::<_, usize>::new();
@@ -90,7 +90,7 @@ impl Report {
 
 /// What could not be checked so far. It has one entry for each kind and cause, however large the cluster.
 #[derive(Default)]
-pub(super) struct Gaps(BTreeMap<(&'static str, Cause), Unchecked>);
+pub(crate) struct Gaps(BTreeMap<(&'static str, Cause), Unchecked>);
 
 impl Gaps {
     pub fn note(&mut self, what: &'static str, cause: Cause, count: usize, reason: impl Display) {

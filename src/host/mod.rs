@@ -2,6 +2,7 @@
 
 mod certificates;
 mod exposure;
+mod fitness;
 pub mod limits;
 mod lock;
 mod notify;
@@ -18,6 +19,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 pub use certificates::load_certificate;
 pub use exposure::PlainCluster;
+pub use fitness::examine;
 pub use limits::{check_io_uring, on_ring};
 pub use lock::{UNFINISHED_IMPORT, lock};
 pub use ports::{HostPort, Listen};

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use rustix::process::Resource;
 
-use super::report::{Cause, Finding, Gaps, Report, Severity};
-use super::words::{count, some};
-use crate::host::HostError;
-use crate::host::limits::{self, ALLOW_IO_URING, RAISE_MEMLOCK, RAISE_NOFILE};
+use super::HostError;
+use super::limits::{self, ALLOW_IO_URING, RAISE_MEMLOCK, RAISE_NOFILE};
+use crate::doctor::words::{count, some};
+use crate::doctor::{Cause, Finding, Gaps, Report, Severity};
 use crate::uring;
 
 /// Enough for some thousands each of connections and busy partitions.
@@ -34,7 +34,7 @@ const UNFIT_FILE_SYSTEMS: [(u32, &str, (Severity, &str)); 8] = [
 
 /// Judges the limits of this process, so it should be started as the node is. Like the node, it first raises
 /// its soft limits to the hard ones.
-pub fn examine_host(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
+pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
     let (cores, mut gaps) = (limits::cores(None, shards)?, Gaps::default());
     let findings = [
         locked_memory(cores.len()),
