@@ -4,9 +4,10 @@
 //! gate for each of them. So requests overlap with no task or allocation of their own, and the replies
 //! that become ready together leave in one send.
 
+mod records;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -14,10 +15,9 @@ use std::time::Instant;
 
 use super::refusals::Refusals;
 use super::{Close, Holding, Peer};
-use crate::channel::SEALED_BYTES;
 use crate::env::{Env, Stream, Subscription};
 use crate::ids::Offset;
-use crate::log::{Claim, Log, Role, Slice};
+use crate::log::{Claim, Log, Role};
 use crate::shard::Shard;
 use crate::wire::{ErrorCode, Request, RequestHeader, encode_response};
 
@@ -30,11 +30,6 @@ const MAX_QUEUED_BYTES: usize = 64 << 20;
 
 /// What may wait for a slow reader without room in the shard's budget.
 const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
-
-/// Records below this size are copied into their reply, which is cheaper than a call of their own.
-const SENDFILE_FROM_BYTES: usize = 24 << 10;
-/// How much is checked for residency, and sent, at a time.
-const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
 
 /// An append that a reply waits for.
 pub struct Gate<E: Env> {
@@ -247,92 +242,5 @@ impl<'a, E: Env> Outbox<'a, E> {
             self.room = Some(self.peer.pace.hold(share.ok_or(Close::Backlog(backlog_bytes))?));
         }
         Poll::Pending
-    }
-
-    async fn send_all(&mut self) -> Result<(), Close> {
-        poll_fn(|cx| self.poll_send(cx, self.end())).await
-    }
-
-    /// Sends the frame that `encode` makes, whose record sets are `slices`, in order. The outbox must be empty.
-    pub async fn send_with_records(
-        &mut self,
-        encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>),
-        slices: impl Iterator<Item = Option<&Slice<E>>>,
-    ) -> Result<(), Close> {
-        let buffers = &self.shard.storage.buffers;
-        self.push_frame(encode);
-        let (frame, mut copied, mut is_corked) = (std::mem::take(&mut self.bytes), 0, false);
-        self.frame_bytes = frame.len();
-        for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
-            let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
-            let is_copied = slice.len < SENDFILE_FROM_BYTES || self.peer.stream.is_encrypted();
-            buffers.reserve(
-                &mut self.bytes,
-                before.len() + if is_copied { slice.len.min(SEALED_BYTES) + 64 } else { 0 },
-            );
-            self.bytes.extend_from_slice(before);
-            if is_copied {
-                self.copy_file(slice).await?;
-            } else {
-                // Header, records and trailer would otherwise each cost a packet and wake the reader.
-                if !std::mem::replace(&mut is_corked, true) {
-                    self.peer.stream.cork(true)?;
-                }
-                self.send_all().await?;
-                self.send_file(slice).await?;
-            }
-        }
-        buffers.reserve(&mut self.bytes, frame.len() - copied);
-        self.bytes.extend_from_slice(&frame[copied..]);
-        buffers.give(frame);
-        self.frame_bytes = 0;
-        self.send_all().await?;
-        if is_corked {
-            self.peer.stream.cork(false)?;
-        }
-        Ok(())
-    }
-
-    async fn copy_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
-        let (mut position, end) = (slice.start, slice.start + slice.len as u64);
-        while position < end {
-            if self.bytes.len() >= SEALED_BYTES {
-                self.send_all().await?;
-                E::yield_if_needed().await;
-            }
-            let len = (SEALED_BYTES - self.bytes.len()).min((end - position) as usize);
-            self.shard.storage.buffers.reserve(&mut self.bytes, len);
-            slice.copy_part_to(position, len, &mut self.bytes).await?;
-            position += len as u64;
-        }
-        Ok(())
-    }
-
-    async fn send_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
-        let (mut position, end, stream) = (slice.start, slice.start + slice.len as u64, &self.peer.stream);
-        while position < end {
-            // Residency is checked after any wait for a slow reader, during which pages may have gone.
-            poll_fn(|cx| match stream.poll_writable(cx) {
-                Poll::Ready(()) => Poll::Ready(Ok(())),
-                Poll::Pending => self.wait_for_reader(),
-            })
-            .await?;
-            let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
-            let file = slice.warm(position, len).await?;
-            match stream.send_file(&file, position, len) {
-                Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-                Ok(sent) => {
-                    position += sent as u64;
-                    self.shard.counters.sendfile_bytes.add(sent);
-                    self.peer.pace.moved(sent);
-                    self.peer.touch();
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error.into()),
-            }
-            drop(file);
-            E::yield_if_needed().await;
-        }
-        Ok(())
     }
 }
