@@ -1,64 +1,25 @@
 //! Runs a coordinator for each partition of an internal topic that the shard leads.
-//!
-//! An operation changes the coordinator at once and appends its records. Its reply then waits until
-//! the high watermark has passed all that the coordinator had appended, so no client sees state that
-//! could still be lost. A coordinator whose log refuses a record gives up for the rest of its epoch.
+
+mod host;
+mod machine;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+
+pub use host::Host;
+pub use machine::{Machine, Scene};
 
 use super::Shard;
-use super::journal::{Journal, LoadError, Stored};
-use crate::config::{NodeConfig, Settings};
-use crate::env::{Env, Signal, race};
-use crate::group::{Sweep, partition_for};
+use super::journal::Journal;
+use crate::config::NodeConfig;
+use crate::env::Env;
+use crate::group::partition_for;
 use crate::ids::LeaderEpoch;
 use crate::log::Log;
 use crate::metadata::Image;
-use crate::txn::Producer;
-use crate::wire::{DecodeError, ErrorCode};
-
-const RELOAD_PAUSE: Duration = Duration::from_secs(5);
-
-/// What a turn is made from.
-pub struct Scene<'a> {
-    pub clock: (Instant, i64),
-    pub image: &'a Arc<Image>,
-    pub settings: &'a Settings,
-    pub random: &'a mut dyn FnMut() -> u64,
-    pub used_bytes: usize,
-    /// Whose transaction the records are written in.
-    pub producer: Option<Producer>,
-}
-
-/// A coordinator's state machine, as its host sees it.
-pub trait Machine: Default + 'static {
-    const TOPIC: &'static str;
-    type Turn<'a>;
-    type Record: Send + 'static;
-    /// What a turn leaves to be done, besides storing its records, and what the host keeps for that.
-    type Notice;
-    type Desk: Default;
-
-    fn turn(scene: Scene<'_>) -> Self::Turn<'_>;
-    fn effects(turn: Self::Turn<'_>) -> (Vec<Self::Record>, Vec<Self::Notice>);
-    fn act_on<E: Env>(notice: Self::Notice, host: &Host<Self, E>);
-    fn clear(_desk: &Self::Desk) {}
-
-    /// Appends the key and the value, and says whether there is a value.
-    fn encode(record: &Self::Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool;
-    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self::Record>, DecodeError>;
-    fn load(&mut self, stored: Stored<Self::Record>, turn: &mut Self::Turn<'_>);
-
-    fn bytes(&self) -> usize;
-    fn next_deadline(&self) -> Option<Instant>;
-    fn tick(&mut self, turn: &mut Self::Turn<'_>) -> bool;
-    fn expiry_pause_ms(settings: &Settings) -> u64;
-    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, turn: &mut Self::Turn<'_>) -> Option<Arc<str>>;
-}
+use crate::wire::ErrorCode;
 
 /// What the coordinators of one kind on a shard share.
 struct Shared<E: Env> {
@@ -72,21 +33,6 @@ pub struct Coordinators<M: Machine, E: Env> {
     shared: Rc<Shared<E>>,
     /// By partition.
     hosts: RefCell<BTreeMap<usize, Rc<Host<M, E>>>>,
-}
-
-/// One partition's coordinator, for one term of leadership.
-pub struct Host<M: Machine, E: Env> {
-    shared: Rc<Shared<E>>,
-    pub journal: Journal<E>,
-    pub(super) desk: M::Desk,
-    /// `None` until it is loaded.
-    machine: RefCell<Option<M>>,
-    has_resigned: Cell<bool>,
-    has_deleted_topics: Cell<bool>,
-    /// Notified when the coordinator comes or goes, or has work for its task sooner than planned.
-    changed: Signal,
-    /// Notified after each operation that wrote something.
-    written: Signal,
 }
 
 impl<M: Machine, E: Env> Coordinators<M, E> {
@@ -106,10 +52,7 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         };
         hosts.extract_if(.., is_over).for_each(|(_, host)| host.resign());
         if !hosts.is_empty() && before.topics.values().any(|topic| image.topic_by_id(topic.id).is_none()) {
-            for host in hosts.values() {
-                host.has_deleted_topics.set(true);
-                host.changed.notify();
-            }
+            hosts.values().for_each(|host| host.note_deleted_topics());
         }
         for (index, (log, epoch)) in led {
             hosts.entry(index).or_insert_with(|| Host::start(self.shared.clone(), Journal::new(log, epoch)));
@@ -162,188 +105,5 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         operation: impl FnOnce(&mut M, &mut M::Turn<'_>) -> T,
     ) -> Result<T, ErrorCode> {
         self.host_of(key)?.run(operation).await
-    }
-}
-
-impl<M: Machine, E: Env> Host<M, E> {
-    fn start(shared: Rc<Shared<E>>, journal: Journal<E>) -> Rc<Self> {
-        let (desk, machine, has_resigned, has_deleted_topics, changed, written) = Default::default();
-        let host = Rc::new(Self {
-            shared,
-            journal,
-            desk,
-            machine,
-            has_resigned,
-            has_deleted_topics,
-            changed,
-            written,
-        });
-        E::spawn(host.clone().keep_running());
-        host
-    }
-
-    fn resign(&self) {
-        self.has_resigned.set(true);
-        let bytes = self.machine.take().map_or(0, |machine| machine.bytes());
-        self.shared.used_bytes.update(|used| used - bytes);
-        M::clear(&self.desk);
-        self.changed.notify();
-        self.written.notify();
-    }
-
-    pub fn resigned(&self) -> impl Future<Output = ()> {
-        self.changed.until(|| self.has_resigned.get())
-    }
-
-    pub(super) fn shard(&self) -> Option<Rc<Shard<E>>> {
-        self.shared.shard.upgrade()
-    }
-
-    fn is_loaded(&self) -> bool {
-        self.machine.borrow().is_some()
-    }
-
-    /// Looks at a loaded coordinator, in which not everything may be committed yet.
-    pub fn peek<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
-        self.machine.borrow().as_ref().map(look)
-    }
-
-    pub fn timeout(&self) -> Duration {
-        Duration::from_millis(self.shared.config.settings.commit_timeout_ms)
-    }
-
-    /// Runs an operation, and gives its reply once everything that it may have seen is committed.
-    pub async fn run<T>(
-        &self,
-        operation: impl FnOnce(&mut M, &mut M::Turn<'_>) -> T,
-    ) -> Result<T, ErrorCode> {
-        self.loaded().await?;
-        let reply = self.apply(None, operation)?;
-        self.committed().await.map(|()| reply)
-    }
-
-    pub async fn committed(&self) -> Result<(), ErrorCode> {
-        self.journal.committed(self.journal.claim(), self.timeout()).await
-    }
-
-    /// Loading is usually quicker than a client's retry, so a request waits for it.
-    pub async fn loaded(&self) -> Result<(), ErrorCode> {
-        if self.is_loaded() {
-            return Ok(());
-        }
-        let loaded = self.changed.until(|| self.is_loaded() || self.has_resigned.get());
-        Box::pin(race(loaded, E::sleep(self.timeout()))).await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
-    }
-
-    /// Waits for as long as the coordinator is there and `condition` holds.
-    pub(super) fn as_long_as(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
-        self.written.until(move || !self.machine.borrow().as_ref().is_some_and(&condition))
-    }
-
-    fn with_turn<T>(
-        &self,
-        producer: Option<Producer>,
-        operation: impl FnOnce(&mut M::Turn<'_>) -> T,
-    ) -> (T, Vec<M::Record>, Vec<M::Notice>) {
-        let (Shared { config, image, used_bytes, .. }, clock) =
-            (&*self.shared, (E::turn_start(), E::wall_ms()));
-        let (image, random, used_bytes) = (&*image.borrow(), &mut E::random, used_bytes.get());
-        let mut turn =
-            M::turn(Scene { clock, image, settings: &config.settings, random, used_bytes, producer });
-        let reply = operation(&mut turn);
-        let (records, notices) = M::effects(turn);
-        (reply, records, notices)
-    }
-
-    /// Runs an operation and appends its records, in the transaction of `producer` if there is one. The
-    /// reply holds only once they are [`Self::committed`].
-    pub fn apply<T>(
-        &self,
-        producer: Option<Producer>,
-        operation: impl FnOnce(&mut M, &mut M::Turn<'_>) -> T,
-    ) -> Result<T, ErrorCode> {
-        let mut loaded = self.machine.borrow_mut();
-        let machine = loaded.as_mut().ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let (bytes, deadline) = (machine.bytes(), machine.next_deadline());
-        let (reply, records, notices) = self.with_turn(producer, |turn| operation(machine, turn));
-        self.shared.used_bytes.update(|used| used - bytes + machine.bytes());
-        if machine.next_deadline().is_some_and(|next| deadline.is_none_or(|before| next < before)) {
-            self.changed.notify();
-        }
-        drop(loaded);
-        if self.journal.append(&records, producer, M::encode).is_err() {
-            self.resign();
-            return Err(ErrorCode::NOT_COORDINATOR);
-        }
-        if !records.is_empty() {
-            self.written.notify();
-        }
-        notices.into_iter().for_each(|notice| M::act_on(notice, self));
-        Ok(reply)
-    }
-
-    async fn keep_running(self: Rc<Self>) {
-        while !self.has_resigned.get() {
-            match race(self.load(), self.resigned()).await {
-                Some(Ok(machine)) if !self.has_resigned.get() => {
-                    self.shared.used_bytes.update(|used| used + machine.bytes());
-                    self.machine.replace(Some(machine));
-                    self.has_deleted_topics.set(true);
-                    self.changed.notify();
-                    self.keep_time().await;
-                }
-                Some(Err(error)) => tracing::error!(
-                    "the coordinator of {} cannot load: {error}",
-                    self.journal.log().dir().display()
-                ),
-                _ => {}
-            }
-            race(E::sleep(RELOAD_PAUSE), self.resigned()).await;
-        }
-    }
-
-    async fn load(&self) -> Result<M, LoadError> {
-        let mut machine = M::default();
-        self.journal
-            .load(M::decode, |stored, producer| {
-                drop(self.with_turn(producer, |turn| machine.load(stored, turn)))
-            })
-            .await?;
-        Ok(machine)
-    }
-
-    /// Acts on deadlines and sweeps, for as long as the coordinator is loaded.
-    async fn keep_time(&self) {
-        let pause = Duration::from_millis(M::expiry_pause_ms(&self.shared.config.settings));
-        let mut next_expiry = E::now() + pause;
-        while self.is_loaded() {
-            while self.apply(None, M::tick) == Ok(true) {
-                E::yield_if_needed().await;
-            }
-            if E::now() >= next_expiry {
-                self.sweep(Sweep::Expired).await;
-                next_expiry = E::now() + pause;
-            } else if self.has_deleted_topics.take() {
-                self.sweep(Sweep::DeletedTopics).await;
-            }
-            let deadline = || -> Instant {
-                let next = self.machine.borrow().as_ref().and_then(M::next_deadline);
-                next.map_or(next_expiry, |next| next.min(next_expiry))
-            };
-            let planned = deadline();
-            let is_sooner = || deadline() < planned || self.has_deleted_topics.get() || !self.is_loaded();
-            race(self.changed.until(is_sooner), E::sleep_until(planned)).await;
-            E::yield_now().await;
-        }
-    }
-
-    async fn sweep(&self, sweep: Sweep) {
-        let mut last = None;
-        while let Ok(Some(key)) =
-            self.apply(None, |machine, turn| machine.sweep(sweep, last.as_deref(), turn))
-        {
-            last = Some(key);
-            E::yield_if_needed().await;
-        }
     }
 }
