@@ -8,6 +8,7 @@ mod net;
 mod page_cache;
 mod reactor;
 mod side_thread;
+mod timers;
 mod workers;
 
 use std::cell::RefCell;

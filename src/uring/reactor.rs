@@ -6,7 +6,6 @@
 //! epoll descriptor as one more thing to wait for.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -18,10 +17,10 @@ use std::time::{Duration, Instant};
 use glommio::io::{PollState, PollableFd};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use slab::Slab;
 
 use super::meter::Meter;
+use super::timers::Timers;
 use crate::env::{Load, Signal, Subscription};
 
 /// How long one task may run before it lets the others, and new events, go first.
@@ -59,14 +58,7 @@ impl Wake for Doorbell {
 pub struct Reactor {
     epoll: OwnedFd,
     sockets: RefCell<Slab<Readiness>>,
-
-    timer: OwnedFd,
-    /// One entry for each sleep in progress.
-    sleepers: RefCell<BTreeMap<(Instant, u64), Waker>>,
-    sleeper_count: Cell<u64>,
-    timer_set_for: Cell<Option<Instant>>,
-    /// Every sleep up to here is over.
-    timer_fired_at: Cell<Instant>,
+    timers: Timers,
 
     doorbell: Waker,
     rung: Signal,
@@ -90,19 +82,15 @@ impl Reactor {
     /// and a shard ends only with its process.
     pub fn install() -> io::Result<&'static Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let timers = Timers::new()?;
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         // Each expiry and each write is an edge of its own, so neither descriptor is ever read.
-        epoll::add(&epoll, &timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(&epoll, &timers.timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
         epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL_TOKEN), EventFlags::IN | EventFlags::ET)?;
         let reactor = Box::leak(Box::new(Self {
             epoll,
             sockets: RefCell::default(),
-            timer,
-            sleepers: RefCell::default(),
-            sleeper_count: Cell::new(0),
-            timer_set_for: Cell::new(None),
-            timer_fired_at: Cell::new(Instant::now()),
+            timers,
             doorbell: Arc::new(Doorbell(doorbell)).into(),
             rung: Signal::default(),
             polls: Cell::new(0),
@@ -196,7 +184,7 @@ impl Reactor {
 
     fn dispatch(&self, event: epoll::Event) {
         match event.data.u64() {
-            TIMER_TOKEN => self.wake_sleepers(),
+            TIMER_TOKEN => self.timers.wake_sleepers(),
             DOORBELL_TOKEN => self.rung.notify(),
             key => self.socket(key as usize, |socket| {
                 let flags = event.flags;
@@ -278,55 +266,7 @@ impl Reactor {
     }
 
     pub fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> {
-        struct Sleeper<'a>(&'a Reactor, (Instant, u64));
-
-        impl Drop for Sleeper<'_> {
-            fn drop(&mut self) {
-                self.0.sleepers.borrow_mut().remove(&self.1);
-            }
-        }
-
-        let mut sleeper = None;
-        poll_fn(move |cx| {
-            if deadline <= self.timer_fired_at.get() {
-                return Poll::Ready(());
-            }
-            sleeper.get_or_insert_with(|| {
-                self.sleeper_count.update(|count| count + 1);
-                let key = (deadline, self.sleeper_count.get());
-                self.sleepers.borrow_mut().insert(key, cx.waker().clone());
-                self.set_timer(deadline);
-                Sleeper(self, key)
-            });
-            Poll::Pending
-        })
-    }
-
-    /// Only ever moves the timer earlier. A long poll that is answered in time then costs no call.
-    fn set_timer(&self, deadline: Instant) {
-        if self.timer_set_for.get().is_some_and(|set_for| set_for <= deadline) {
-            return;
-        }
-        self.timer_set_for.set(Some(deadline));
-        // A delay of zero would switch the timer off.
-        let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
-        let it_value = Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
-            .expect("the timer is valid");
-    }
-
-    fn wake_sleepers(&self) {
-        let now = Instant::now();
-        self.timer_fired_at.set(now);
-        self.timer_set_for.set(None);
-        let mut sleepers = self.sleepers.borrow_mut();
-        while let Some(first) = sleepers.first_entry() {
-            if first.key().0 > now {
-                return self.set_timer(first.key().0);
-            }
-            first.remove().wake();
-        }
+        self.timers.sleep_until(deadline)
     }
 
     /// Watches a socket until [`Reactor::forget`]. Closing it takes it out of the epoll set.
