@@ -15,6 +15,7 @@ mod copy;
 mod directory;
 mod index;
 mod ledger;
+mod open;
 mod open_files;
 mod read;
 mod recovery;

@@ -1,21 +1,18 @@
-//! Opens a log. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
+//! Recovers a log from its files. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
 //!
 //! A bad batch beyond the sync mark is what a crash leaves behind. One before it is damage: then the
 //! log refuses to open and its segments stay as they are.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::checkpoint::*;
-use super::open_files::LazyFile;
 use super::scan::Scan;
 use super::segment::*;
-use super::upkeep::Upkeep;
-use super::{Log, LogError, Position, Role, State, Storage, directory, replace};
+use super::{LogError, Position, Storage, directory, replace};
 use crate::batch::{Header, MAX_MARKER_BYTES, Marker};
-use crate::config::{Fsync, TopicSettings};
+use crate::config::TopicSettings;
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
 use crate::ids::{Offset, Uuid};
 use crate::partition::{Aborted, LeaderEpochs, Producers};
@@ -64,96 +61,69 @@ struct Recovery<'a, D: Disk> {
     rebuilt_index: bool,
 }
 
-impl<D: Disk> Log<D> {
-    /// Opens the log in `dir`, or creates it. It follows until it is told to lead.
-    pub async fn open(
-        storage: &Rc<Storage<D>>,
-        dir: PathBuf,
-        topic_id: Uuid,
-        settings: TopicSettings,
-    ) -> Result<Rc<Self>, LogError> {
-        let entries = storage.files.with_one(directory::claim::<D>(&dir, topic_id, Offset(0))).await?;
-        let is_new = entries.is_empty();
-        let mut recovery = Recovery::new(storage, &dir, settings, entries);
-        let mark =
-            recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
-        let stored_epochs =
-            recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
-        let checkpoint = recovery
-            .load(CHECKPOINT_FILE, |bytes| {
-                unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
-            })
-            .await?;
-        let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
-        let synced = known.max().unwrap_or_default();
-        if storage.files.with_one(replace::finish::<D>(&dir, &recovery.entries, checkpoint.as_ref())).await? {
-            recovery = Recovery::new(storage, &dir, settings, D::list_dir(&dir).await.at("list", &dir)?);
-        }
-        let history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
-        // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
-        let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
-        if let (Some(checkpoint), Some(epochs)) =
-            (checkpoint.filter(|it| recovery.can_resume(it)), &stored_epochs)
-        {
-            recovery.resume(checkpoint, epochs.clone()).await?;
-        }
-        let checkpointed = recovery.end;
-        recovery.check_tail(synced, all_may_be_synced).await?;
+/// A log as its files have turned out to be.
+pub(super) struct Recovered<D: Disk> {
+    /// Never empty.
+    pub segments: Vec<Rc<Segment<D>>>,
+    pub producers: Producers,
+    pub epochs: LeaderEpochs,
+    /// What the epochs file holds.
+    pub stored_epochs: Option<LeaderEpochs>,
+    pub history: History,
+    pub end: Position,
+    pub synced: Position,
+    /// How far the checkpoint was trusted.
+    pub checkpointed: Position,
+    pub is_new: bool,
+    pub rebuilt_index: bool,
+}
 
-        let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
-        let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
-        let log = Rc::new(Self {
-            storage: storage.clone(),
-            settings: settings.into(),
-            state: Cell::new(State::Open),
-            is_new,
-            segments: segments.into(),
-            producers: producers.into(),
-            epochs: epochs.into(),
-            accepted: end.into(),
-            written: end.into(),
-            synced: synced.min(end).into(),
-            secured: end.into(),
-            committed: committed.into(),
-            role: Cell::new(Role::Follower),
-            reign: Cell::new(0),
-            last_reign_committed: Cell::default(),
-            watcher: RefCell::new(None),
-            all_compacted_below: Cell::default(),
-            must_sync: Cell::default(),
-            history: history.into(),
-            rewriting: Default::default(),
-            progress: Default::default(),
-            queue: RefCell::default(),
-            queued: Default::default(),
-            awaits_room: Cell::new(false),
-            last_chunk_bytes: Cell::new(0),
-            cursors: Default::default(),
-            sync_mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),
-            sync_lock: Default::default(),
-            checkpoints: Checkpoints {
-                end: checkpointed.into(),
-                taken_at: D::now().into(),
-                synced_at: D::now().into(),
-                stale: rebuilt_index.into(),
-                epochs: stored_epochs.unwrap_or_default().into(),
-                at_roll: RefCell::new(None),
-                lock: Default::default(),
-            },
-            upkeep: Upkeep::new(end),
-            dir,
-        });
-        if rebuilt_index {
-            log.flush(true).await;
-            log.check_online()?;
-        }
-        if storage.fsync == Fsync::Always {
-            // After `kill -9` the tail is only in the page cache.
-            log.sync().await?;
-        }
-        log.start_writer();
-        Ok(log)
+pub(super) async fn recover<D: Disk>(
+    storage: &Storage<D>,
+    dir: &Path,
+    topic_id: Uuid,
+    settings: TopicSettings,
+) -> Result<Recovered<D>, LogError> {
+    let entries = storage.files.with_one(directory::claim::<D>(dir, topic_id, Offset(0))).await?;
+    let is_new = entries.is_empty();
+    let mut recovery = Recovery::new(storage, dir, settings, entries);
+    let mark = recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
+    let stored_epochs =
+        recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
+    let checkpoint = recovery
+        .load(CHECKPOINT_FILE, |bytes| {
+            unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+        })
+        .await?;
+    let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
+    let synced = known.max().unwrap_or_default();
+    if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
+        recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }
+    let history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
+    // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
+    let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
+    if let (Some(checkpoint), Some(epochs)) =
+        (checkpoint.filter(|it| recovery.can_resume(it)), &stored_epochs)
+    {
+        recovery.resume(checkpoint, epochs.clone()).await?;
+    }
+    let checkpointed = recovery.end;
+    recovery.check_tail(synced, all_may_be_synced).await?;
+
+    let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
+    Ok(Recovered {
+        segments,
+        producers,
+        epochs,
+        stored_epochs,
+        history,
+        end,
+        synced,
+        checkpointed,
+        is_new,
+        rebuilt_index,
+    })
 }
 
 impl<'a, D: Disk> Recovery<'a, D> {
