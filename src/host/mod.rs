@@ -26,7 +26,7 @@ pub use ports::{HostPort, Listen};
 
 use crate::config::NodeConfig;
 use crate::ids::BrokerId;
-use crate::node::{self, ShardSeed};
+use crate::node::{self, ShardSeed, StopOnDrop};
 use crate::uring::{self, Uring};
 
 /// A reason for the node to stop, worded for its operator.
@@ -124,9 +124,17 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
         thread.spawn(run).map_err(failed("start a shard's thread"))?;
     }
+    supervise(&events, cores.len(), stopper, &is_ready)
+}
 
-    let (mut stopper, mut starting, mut running, mut outcome) =
-        (Some(stopper), cores.len(), cores.len(), Ok(()));
+/// Says when the node is ready, stops it at a signal or at any shard's end, and waits for all its shards.
+fn supervise(
+    events: &flume::Receiver<Event>,
+    shards: usize,
+    stopper: StopOnDrop,
+    is_ready: &AtomicBool,
+) -> Result<(), HostError> {
+    let (mut stopper, mut starting, mut running, mut outcome) = (Some(stopper), shards, shards, Ok(()));
     while running > 0 {
         match events.recv().map_err(failed("hear from the shards"))? {
             Event::Ready => starting -= 1,
