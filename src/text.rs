@@ -1,6 +1,15 @@
-//! Makes text that a client chose safe to show.
+//! Reads lists and pairs from text, and makes text that a client chose safe to show.
 
 use std::fmt::Display;
+
+/// The items between commas, trimmed, without the empty ones.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
 
 /// Escapes control characters, and those that reorder text. JSON stays JSON, with the same meaning.
 pub fn printable(text: impl Display) -> String {

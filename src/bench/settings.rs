@@ -8,6 +8,7 @@ use clap::{Args, Subcommand, value_parser};
 use crate::batch::Compression;
 use crate::config::CpuList;
 use crate::config::units::{duration, size};
+use crate::text::key_value;
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum Workload {
@@ -155,8 +156,4 @@ fn acks(text: &str) -> Result<i16, &'static str> {
         "0" => Ok(0),
         _ => Err("expected all, 1 or 0"),
     }
-}
-
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }

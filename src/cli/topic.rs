@@ -14,6 +14,7 @@ use super::text::{cell, joined, write_json, write_line, write_table};
 use super::{ClientArgs, Outcome};
 use crate::client::{self, Cluster, changed, check, new_topic};
 use crate::ids::BrokerId;
+use crate::text::key_value;
 use crate::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::wire::{
     ConfigResource, DescribeConfigsRequest, ErrorCode, MetadataPartition, MetadataTopic, config_source,
@@ -61,15 +62,11 @@ struct CreateArgs {
     #[arg(long, short, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
     /// A topic setting, such as segment.bytes=1048576; may be repeated
-    #[arg(long, short, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = key_value)]
     config: Vec<(String, String)>,
     /// Succeed if the topic exists already
     #[arg(long)]
     if_not_exists: bool,
-}
-
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
 
 pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {

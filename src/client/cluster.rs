@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{ClientError, Connection, Options, Result, check, is_transient};
 use crate::ids::{BrokerId, Uuid};
+use crate::text::items;
 use crate::wire::{
     DescribeQuorumRequest, ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataTopic,
 };
@@ -48,7 +49,7 @@ impl Cluster {
     /// Connects to the first address that answers in `bootstrap`, a comma-separated list of `HOST:PORT`.
     pub fn connect(bootstrap: &str, options: Options) -> Result<Self> {
         Ok(Self {
-            any: first_to_answer(split(bootstrap), &options)?,
+            any: first_to_answer(items(bootstrap), &options)?,
             options,
             bootstrap: bootstrap.to_owned(),
             controller: BrokerId::NONE,
@@ -73,7 +74,7 @@ impl Cluster {
     /// Turns to another broker for metadata, if one answers. The last may be gone, or cut off and out of date.
     pub fn ask_elsewhere(&mut self) -> Result<()> {
         let known = self.addresses.values().map(String::as_str);
-        let mut addresses = Vec::from_iter(BTreeSet::from_iter(split(&self.bootstrap).chain(known)));
+        let mut addresses = Vec::from_iter(BTreeSet::from_iter(items(&self.bootstrap).chain(known)));
         fastrand::shuffle(&mut addresses);
         addresses.sort_by_key(|&address| address == self.any.address());
         self.any = first_to_answer(addresses.into_iter(), &self.options)?;
@@ -199,10 +200,6 @@ fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
         allow_auto_topic_creation: false,
         ..Default::default()
     }
-}
-
-fn split(bootstrap: &str) -> impl Iterator<Item = &str> {
-    bootstrap.split(',').map(str::trim).filter(|address| !address.is_empty())
 }
 
 fn first_to_answer<'a>(addresses: impl Iterator<Item = &'a str>, options: &Options) -> Result<Connection> {

@@ -8,6 +8,7 @@ use crate::config::{
 };
 use crate::ids::BrokerId;
 use crate::metadata::{BrokerOverrides, Override, TopicOverrides};
+use crate::text::items;
 use crate::wire::config_operation::{APPEND, DELETE, SET, SUBTRACT};
 use crate::wire::{
     AlterConfigsRequest, AlterConfigsResponse, AlteredResource, ApiError, ConfigChange, ErrorCode,
@@ -154,10 +155,6 @@ fn change(
         overrides.insert(name.clone(), check(name, &value)?);
     }
     Ok(overrides)
-}
-
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 impl From<SettingError> for ApiError {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::config::{Address, NodeConfig};
 use crate::host::HostPort;
 use crate::ids::NodeId;
+use crate::text::items;
 
 #[derive(Clone)]
 pub struct Peers(pub BTreeMap<NodeId, Address>);
@@ -15,7 +16,7 @@ impl FromStr for Peers {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut peers = BTreeMap::new();
-        for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        for entry in items(text) {
             let (id, address) =
                 entry.split_once('@').ok_or_else(|| format!("'{entry}' is not ID@HOST:PORT"))?;
             let node = id.parse().ok().map(NodeId).filter(|node| *node <= NodeId::MAX);

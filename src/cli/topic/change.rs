@@ -6,12 +6,12 @@ use std::io::Write;
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
-use super::parse_setting;
 use crate::cli::Outcome;
 use crate::cli::patience::{find_topic, offset_of, persist};
 use crate::cli::records::{Stdout, check_partition, counted};
 use crate::client::Cluster;
 use crate::ids::Offset;
+use crate::text::key_value;
 use crate::wire::special_timestamp::LATEST;
 
 #[derive(Args)]
@@ -19,7 +19,7 @@ use crate::wire::special_timestamp::LATEST;
 pub struct AlterArgs {
     name: String,
     /// Give a setting a value, such as retention.ms=86400000; may be repeated
-    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = parse_setting, group = "changes")]
+    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = key_value, group = "changes")]
     config: Vec<(String, String)>,
     /// Return a setting to the broker's default; may be repeated
     #[arg(long, short, value_name = "KEY", group = "changes")]

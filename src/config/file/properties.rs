@@ -6,6 +6,8 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
+use crate::text;
+
 #[derive(Clone, Debug)]
 pub struct Property {
     pub name: String,
@@ -26,7 +28,7 @@ impl Property {
 
     /// The value as a list.
     pub(super) fn items(&self) -> impl Iterator<Item = &str> {
-        self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
+        text::items(&self.value)
     }
 
     pub(super) fn with_value(&self, value: impl Into<String>) -> Self {
