@@ -1,6 +1,7 @@
 //! Gets a transactional produce's batches admitted by their coordinator, all in one errand.
 
 use super::Rights;
+use super::produce::FIRST_WITH_TOPIC_IDS;
 use crate::batch::Header;
 use crate::env::Env;
 use crate::errand::{Admission, enlist};
@@ -11,7 +12,6 @@ use crate::wire::{ApiError, ErrorCode, ProduceRequest};
 
 const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_THAT_ADDS: i16 = 12;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// One for each partition of the request. `None` is for a batch that is not transactional, or is from
 /// another producer than the first.

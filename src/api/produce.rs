@@ -28,7 +28,7 @@ use crate::wire::{
 const FIRST_VERSION: i16 = 3;
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
+pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// What a request with more topics and partitions than this has allocated is not kept for the next.
 const KEPT_ELEMENTS: usize = 1024;
 /// The most records that one reply names as faulty.

@@ -27,7 +27,7 @@ use consumer::Consumer;
 pub use consumer::check_heartbeat;
 pub use expiry::Sweep;
 use offsets::Offsets;
-pub use offsets::refuse_if_all_unknown;
+pub use offsets::{FIRST_OFFSETS_WITH_TOPIC_IDS, refuse_if_all_unknown};
 use pending::Pending;
 use record::Change;
 pub use record::Record;

@@ -12,7 +12,8 @@ use crate::wire::{
 };
 
 const FIRST_WITH_GROUP_NOT_FOUND: i16 = 9;
-const FIRST_WITH_TOPIC_IDS: i16 = 10;
+/// Of OffsetCommit and OffsetFetch alike.
+pub const FIRST_OFFSETS_WITH_TOPIC_IDS: i16 = 10;
 /// What one offset is taken to cost, apart from its metadata.
 const OFFSET_BYTES: usize = 128;
 /// The most that the records of one commit may take, apart from their metadata.
@@ -80,7 +81,7 @@ impl Offsets {
 
 fn find_topic<'a>(image: &'a Image, name: &str, id: Uuid, version: i16) -> Result<&'a Topic, ErrorCode> {
     let found = match version {
-        FIRST_WITH_TOPIC_IDS.. => image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
+        FIRST_OFFSETS_WITH_TOPIC_IDS.. => image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
         _ => image.topics.get(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
     };
     found.map(AsRef::as_ref)

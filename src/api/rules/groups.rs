@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use super::{Rule, Screened, all_or_nothing, each, sift, whole};
 use crate::api::offset_commit::refuse_all;
 use crate::api::{Rights, offset_fetch};
+use crate::group::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use crate::ids::{BrokerId, Uuid};
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{Group, Topic, TransactionalId};
 use crate::wire::*;
-
-const FIRST_WITH_TOPIC_IDS: i16 = 10;
 
 whole!(
     SyncGroupRequest, HeartbeatRequest, LeaveGroupRequest: |rights, asked| rights.need(Read, Group, &asked.group_id)
@@ -112,7 +111,11 @@ impl Rule for OffsetCommitRequest {
             .need(Read, Group, &self.group_id)
             .map_err(|code| reply(refuse_all(std::mem::take(&mut self.topics), code)))?;
         let check = |it: &CommitTopic| {
-            rights.need_on_topic(Read, &it.name, (version >= FIRST_WITH_TOPIC_IDS).then_some(it.topic_id))
+            rights.need_on_topic(
+                Read,
+                &it.name,
+                (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(it.topic_id),
+            )
         };
         let refused = reply(sift(&mut self.topics, check, |it, code| refuse_all(vec![it], code)).concat());
         if self.topics.is_empty() { Err(refused) } else { Ok(refused) }
@@ -153,7 +156,7 @@ impl Rule for OffsetFetchRequest {
                 rights.need_on_topic(
                     Describe,
                     &it.name,
-                    (version >= FIRST_WITH_TOPIC_IDS).then_some(it.topic_id),
+                    (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(it.topic_id),
                 )
             };
             topics.as_mut().map(|topics| sift(topics, check, offset_fetch::refuse)).unwrap_or_default()
