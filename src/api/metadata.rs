@@ -15,12 +15,16 @@ use crate::wire::{
     NewTopic,
 };
 
+const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
+
+/// A topic, or the answer that refuses it.
+type Found<'a> = Result<&'a Topic, MetadataTopic>;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
     &Call { version, peer, door, rights, .. }: &Call<'_, E>,
 ) -> Result<MetadataResponse, Close> {
-    const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
     let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
     // As in Kafka, one topic id makes the whole request a lookup by id.
     let ids: BTreeSet<_> =
@@ -32,7 +36,7 @@ pub async fn answer<E: Env>(
     let refusals = if may_create { create_missing(shard, &names, &rights).await } else { BTreeMap::new() };
 
     let image = shard.image();
-    let found: Vec<Result<&Topic, MetadataTopic>> = if wanted.is_none() {
+    let found: Vec<Found<'_>> = if wanted.is_none() {
         image
             .topics
             .values()
@@ -40,32 +44,9 @@ pub async fn answer<E: Env>(
             .map(|topic| Ok(&**topic))
             .collect()
     } else if ids.is_empty() {
-        let find = |name: &str| {
-            rights.need(Operation::Describe, ResourceType::Topic, name)?;
-            let refusal =
-                || check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
-            image.topics.get(name).ok_or_else(|| refusal().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
-        };
-        let refuse = |name: &str, error_code| MetadataTopic {
-            error_code,
-            name: Some(name.to_owned()),
-            ..Default::default()
-        };
-        names.iter().map(|&name| find(name).map(AsRef::as_ref).map_err(|code| refuse(name, code))).collect()
-    } else if version < FIRST_WITH_LOOKUP_BY_ID {
-        let (error_code, name) = (ErrorCode::INVALID_REQUEST, Some(String::new()));
-        ids.iter()
-            .map(|&topic_id| {
-                Err(MetadataTopic { error_code, name: name.clone(), topic_id, ..Default::default() })
-            })
-            .collect()
+        find_by_name(&image, &names, &refusals, &rights)
     } else {
-        let find = |id| {
-            rights.need_on_topic(Operation::Describe, "", Some(id))?;
-            image.topic_by_id(id).map(AsRef::as_ref).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
-        };
-        let refuse = |topic_id, error_code| MetadataTopic { error_code, topic_id, ..Default::default() };
-        ids.iter().map(|&id| find(id).map_err(|code| refuse(id, code))).collect()
+        find_by_id(&image, &ids, version, &rights)
     };
 
     let operations = |topic: &Topic| {
@@ -98,6 +79,48 @@ pub async fn answer<E: Env>(
         ),
         ..Default::default()
     })
+}
+
+fn find_by_name<'a>(
+    image: &'a Image,
+    names: &BTreeSet<&str>,
+    refusals: &BTreeMap<String, ErrorCode>,
+    rights: &Rights<'_>,
+) -> Vec<Found<'a>> {
+    let find = |name: &str| {
+        rights.need(Operation::Describe, ResourceType::Topic, name)?;
+        let refusal = || check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
+        image.topics.get(name).ok_or_else(|| refusal().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
+    };
+    let refuse = |name: &str, error_code| MetadataTopic {
+        error_code,
+        name: Some(name.to_owned()),
+        ..Default::default()
+    };
+    names.iter().map(|&name| find(name).map(AsRef::as_ref).map_err(|code| refuse(name, code))).collect()
+}
+
+fn find_by_id<'a>(
+    image: &'a Image,
+    ids: &BTreeSet<Uuid>,
+    version: i16,
+    rights: &Rights<'_>,
+) -> Vec<Found<'a>> {
+    if version < FIRST_WITH_LOOKUP_BY_ID {
+        let (error_code, name) = (ErrorCode::INVALID_REQUEST, Some(String::new()));
+        ids.iter()
+            .map(|&topic_id| {
+                Err(MetadataTopic { error_code, name: name.clone(), topic_id, ..Default::default() })
+            })
+            .collect()
+    } else {
+        let find = |id| {
+            rights.need_on_topic(Operation::Describe, "", Some(id))?;
+            image.topic_by_id(id).map(AsRef::as_ref).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+        };
+        let refuse = |topic_id, error_code| MetadataTopic { error_code, topic_id, ..Default::default() };
+        ids.iter().map(|&id| find(id).map_err(|code| refuse(id, code))).collect()
+    }
 }
 
 /// Returns why a topic could not be created, for those where a retry would not help.
