@@ -14,11 +14,11 @@ use crate::batch::{
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::errand::Admission;
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, Uuid};
 use crate::log::{Log, Role};
 use crate::security::acl::{Operation, ResourceType};
 use crate::security::quotas::QuotaKind;
-use crate::shard::{Refusal, Shard, Traffic};
+use crate::shard::{Hosted, Refusal, Shard, Traffic};
 use crate::wire::{
     ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RecordError,
     RequestHeader,
@@ -91,15 +91,7 @@ pub async fn produce<E: Env>(
         answers.partition_responses.clear();
         let id = (version >= FIRST_WITH_TOPIC_IDS).then_some(topic.topic_id);
         let may_write = may_transact.and_then(|()| rights.need_on_topic(Operation::Write, &topic.name, id));
-        let hosted = may_write.and_then(|()| match (version, request.acks, id) {
-            (..FIRST_VERSION, ..) => Err(ErrorCode::UNSUPPORTED_VERSION),
-            (_, ..-1 | 2.., _) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
-            (.., Some(id)) => shard.topics().with_id(id),
-            _ => shard.topics().named(&topic.name),
-        });
-        let hosted = hosted.and_then(|it| {
-            if it.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(it) }
-        });
+        let hosted = may_write.and_then(|()| writable(shard, &topic.name, id, request.acks, version));
         for partition in &topic.partition_data {
             let mut answer =
                 ProducedPartition { index: partition.index, base_offset: Offset::NONE, ..Default::default() };
@@ -183,6 +175,24 @@ pub async fn produce<E: Env>(
         (*request, *response, *gates) = Default::default();
     }
     unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
+}
+
+/// Finds a topic, by `id` if there is one, unless the request can write to none or clients may not write to it.
+#[inline]
+fn writable<E: Env>(
+    shard: &Shard<E>,
+    name: &str,
+    id: Option<Uuid>,
+    acks: i16,
+    version: i16,
+) -> Result<Rc<Hosted<E>>, ErrorCode> {
+    let hosted = match (version, acks, id) {
+        (..FIRST_VERSION, ..) => Err(ErrorCode::UNSUPPORTED_VERSION),
+        (_, ..-1 | 2.., _) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
+        (.., Some(id)) => shard.topics().with_id(id),
+        _ => shard.topics().named(name),
+    }?;
+    if hosted.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(hosted) }
 }
 
 /// Returns the header as it is stored.
