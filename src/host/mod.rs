@@ -3,7 +3,7 @@
 mod certificates;
 mod exposure;
 mod fitness;
-pub mod limits;
+mod limits;
 mod lock;
 mod notify;
 mod ports;
