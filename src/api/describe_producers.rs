@@ -1,6 +1,6 @@
 //! DescribeProducers: the idempotent and transactional producers that each partition remembers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Call, Close};
 use crate::controller::check_topic_name;
@@ -17,13 +17,12 @@ pub async fn answer<E: Env>(
     _call: &Call<'_, E>,
 ) -> Result<DescribeProducersResponse, Close> {
     // Each partition is answered once, so that a small request cannot ask for a huge reply.
-    let (mut topics, mut answered) = (Vec::new(), BTreeSet::new());
+    let (mut topics, mut answered) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
     for wanted in &request.topics {
         let (mut partitions, is_valid) =
             (Vec::new(), check_topic_name(&wanted.name).map_err(|error| error.code));
-        for &partition_index in
-            wanted.partition_indexes.iter().filter(|&&index| answered.insert((&wanted.name, index)))
-        {
+        let answered = answered.entry(&wanted.name).or_default();
+        for &partition_index in wanted.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
             let hosted = is_valid.and_then(|()| shard.topics().named(&wanted.name));
             let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
             let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();

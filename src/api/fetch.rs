@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::fetch_source::{divergence, log_for, nearer_replica, readable};
-use super::throttling::{Quota, sit_out};
+use super::throttling::Quota;
 use super::{Close, Outbox, Peer, Rights, add_endpoint, decode};
 use crate::env::{Env, Stream, Subscription, race};
 use crate::ids::{BrokerId, Offset, Uuid};
@@ -81,10 +81,8 @@ pub async fn fetch<E: Env>(
         let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
         state.request.max_bytes = state.request.max_bytes.min(burst_bytes);
         state.request.min_bytes = state.request.min_bytes.min(burst_bytes);
-        // A new connection is no way round a pause.
         if !std::mem::replace(&mut state.has_met_quota, true) {
-            Box::pin(sit_out(shard, peer, quota.debt(shard, 0))).await;
-            peer.timing.began.set(E::now());
+            Box::pin(quota.wait_out_debt(shard, peer, 0)).await?;
         }
     }
     let now = E::now();

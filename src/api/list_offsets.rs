@@ -1,5 +1,7 @@
 //! ListOffsets: a partition's first or last offset, or one by time.
 
+use std::collections::BTreeMap;
+
 use super::{Call, Close};
 use crate::controller::repeated;
 use crate::env::Env;
@@ -18,18 +20,18 @@ pub async fn answer<E: Env>(
     request: ListOffsetsRequest,
     &Call { version, .. }: &Call<'_, E>,
 ) -> Result<ListOffsetsResponse, Close> {
-    let twice = repeated(
-        request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.name, wanted.partition_index))),
-    );
+    // A name may be long, so it is compared once for each topic and not for each partition.
+    let mut indexes = BTreeMap::<_, Vec<_>>::new();
+    for topic in &request.topics {
+        indexes.entry(&topic.name).or_default().extend(topic.partitions.iter().map(|it| it.partition_index));
+    }
+    let twice = BTreeMap::from_iter(indexes.into_iter().map(|(name, indexes)| (name, repeated(indexes))));
     let mut topics = Vec::new();
     for topic in &request.topics {
-        let mut partitions = Vec::new();
+        let (mut partitions, twice) = (Vec::new(), &twice[&topic.name]);
         for wanted in &topic.partitions {
             let partition_index = wanted.partition_index;
-            let listed = match twice.contains(&(&topic.name, partition_index)) {
+            let listed = match twice.contains(&partition_index) {
                 true => Err(ErrorCode::INVALID_REQUEST),
                 false => list(shard, &topic.name, wanted, request.isolation_level, version).await,
             };

@@ -1,6 +1,6 @@
 //! ListPartitionReassignments: the partitions whose replicas are being moved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Call, Close};
 use crate::env::Env;
@@ -14,15 +14,14 @@ pub async fn answer<E: Env>(
     request: ListPartitionReassignmentsRequest,
     _call: &Call<'_, E>,
 ) -> Result<ListPartitionReassignmentsResponse, Close> {
-    let wanted: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
-        topics
-            .iter()
-            .flat_map(|topic| topic.partition_indexes.iter().map(|&index| (topic.name.as_str(), index)))
-            .collect()
-    });
+    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
+    for topic in request.topics.iter().flatten() {
+        wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);
+    }
     let image = shard.image();
     let topics = image.topics.values().filter_map(|topic| {
-        let is_wanted = |index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&*topic.name, index)));
+        let indexes = wanted.get(&*topic.name);
+        let is_wanted = |index| request.topics.is_none() || indexes.is_some_and(|it| it.contains(&index));
         let moving = (0..)
             .zip(&topic.partitions)
             .filter(|(index, partition)| partition.is_moving() && is_wanted(*index));

@@ -26,13 +26,14 @@ pub struct Peer<E: Env> {
     pub active_until: Cell<Instant>,
     /// It is past a quota, and is not read for this long after its replies have left.
     pub pause: Cell<Option<Duration>>,
+    pub has_met_produce_quota: Cell<bool>,
     pub pace: Pace,
     pub timing: Timing,
 }
 
 impl<E: Env> Peer<E> {
     pub fn new(id: u64, stream: Channel<E>, address: IpAddr, door: usize) -> Self {
-        let (identity, login, is_librdkafka, pause, pace) = Default::default();
+        let (identity, login, is_librdkafka, pause, has_met_produce_quota, pace) = Default::default();
         Self {
             id,
             stream,
@@ -43,6 +44,7 @@ impl<E: Env> Peer<E> {
             is_librdkafka,
             active_until: E::now().into(),
             pause,
+            has_met_produce_quota,
             pace,
             timing: Timing::new(E::turn_start()),
         }

@@ -73,7 +73,13 @@ pub async fn produce<E: Env>(
         ErrorCode::NOT_LEADER_OR_FOLLOWER
     };
 
-    let (peer, rights) = (outbox.peer, Rights::of(shard, outbox.peer));
+    let peer = outbox.peer;
+    let quota = Quota::of(shard, peer, QuotaKind::Produce, frame)?;
+    if let Some(quota) = quota.as_ref().filter(|_| !peer.has_met_produce_quota.replace(true)) {
+        Box::pin(outbox.flush()).await?;
+        Box::pin(quota.wait_out_debt(shard, peer, frame.len())).await?;
+    }
+    let rights = Rights::of(shard, peer);
     let transactional_id = request.transactional_id.as_deref().filter(|id| !id.is_empty());
     let may_transact = transactional_id
         .map_or(Ok(()), |id| rights.need(Operation::Write, ResourceType::TransactionalId, id));
@@ -163,7 +169,6 @@ pub async fn produce<E: Env>(
         }
     }
 
-    let quota = Quota::of(shard, peer, QuotaKind::Produce, frame)?;
     response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, peer, frame.len()));
     let reply = (request.acks != 0).then_some(&*response);
     // Only followers may take long, so the leader's own copy is waited for whatever the timeout.

@@ -1,10 +1,13 @@
 //! Byte quotas. A client past its quota is told how long to pause, and is not read for that long.
 
+use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use super::{Close, Peer};
-use crate::env::{Env, race};
+use crate::env::{Env, Stream, race};
 use crate::security::meters::Account;
 use crate::security::principal::USER_PREFIX;
 use crate::security::quotas::{QuotaKind, Quotas};
@@ -13,6 +16,8 @@ use crate::wire::RequestHeader;
 
 /// How often a paused connection looks whether the quotas have changed.
 const RECHECK: Duration = Duration::from_millis(500);
+/// What a client that has hung up had sent is still read, if its pause ends this soon.
+const LINGER: Duration = Duration::from_secs(30);
 
 pub struct Quota(Arc<Quotas>, Account);
 
@@ -39,7 +44,7 @@ impl Quota {
     }
 
     /// What all who share the quota owe together.
-    pub fn debt<E: Env>(&self, shard: &Shard<E>, more_bytes: usize) -> Duration {
+    fn debt<E: Env>(&self, shard: &Shard<E>, more_bytes: usize) -> Duration {
         // A request that has waited may hold quotas that have since been replaced.
         let is_current = Arc::ptr_eq(&self.0, &shard.published().borrow().quotas);
         if is_current {
@@ -47,6 +52,18 @@ impl Quota {
         } else {
             Duration::ZERO
         }
+    }
+
+    /// For a connection's first request under a quota, since a new connection must be no way round a pause.
+    pub async fn wait_out_debt<E: Env>(
+        &self,
+        shard: &Shard<E>,
+        peer: &Peer<E>,
+        held_bytes: usize,
+    ) -> Result<(), Close> {
+        pause_holding(shard, peer, self.debt(shard, 0), held_bytes).await?;
+        peer.timing.began.set(E::now());
+        Ok(())
     }
 
     /// Gives the reply's `throttle_time_ms`.
@@ -60,14 +77,31 @@ impl Quota {
 }
 
 /// Ends early if the quotas change or the shard stops.
-pub async fn sit_out<E: Env>(shard: &Shard<E>, peer: &Peer<E>, pause: Duration) {
+pub async fn sit_out<E: Env>(shard: &Shard<E>, peer: &Peer<E>, pause: Duration) -> Result<(), Close> {
+    pause_holding(shard, peer, pause, 0).await
+}
+
+async fn pause_holding<E: Env>(
+    shard: &Shard<E>,
+    peer: &Peer<E>,
+    pause: Duration,
+    held_bytes: usize,
+) -> Result<(), Close> {
     let (end, quotas) = (E::now() + pause, shard.image().quotas.clone());
     peer.active_until.set(end);
     let paused = async {
         while E::now() < end && Arc::ptr_eq(&quotas, &shard.image().quotas) {
+            let has_hung_up = poll_fn(|cx| Poll::Ready(peer.stream.poll_hangup(cx).is_ready())).await;
+            if has_hung_up && E::now() + LINGER < end {
+                return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
+            } else if held_bytes > 0 && shard.clients.are_requests_waiting() {
+                return Err(Close::Stalled(held_bytes));
+            }
             E::sleep_until(end.min(E::now() + RECHECK)).await;
         }
+        Ok(())
     };
-    race(paused, shard.reached(Phase::Stopping)).await;
+    let outcome = race(paused, shard.reached(Phase::Stopping)).await;
     peer.touch();
+    outcome.unwrap_or(Ok(()))
 }

@@ -73,7 +73,7 @@ impl<E: Env> Peer<E> {
     #[cold]
     fn note_slow(&self, shard: &Shard<E>, api_key: i16, took: Duration) {
         shard.meters.slow_requests.add(1);
-        if shard.clients.may_warn(E::now()) {
+        if shard.clients.warnings.may_warn(E::now()) {
             tracing::warn!(
                 shard = shard.id.0,
                 connection = self.id,

@@ -44,6 +44,7 @@ impl Pem {
 pub struct TlsSettings {
     /// Without it, the system's.
     pub authorities: Option<Pem>,
+    pub trusts_the_system_too: bool,
     pub certificate: Option<Pem>,
     /// Without it, the key is with the certificate.
     pub key: Option<Pem>,
@@ -88,6 +89,9 @@ impl TlsSettings {
             None => Ok(rustls_native_certs::load_native_certs().certs),
             Some(Pem::File { path, .. }) if path.is_dir() => {
                 Ok(rustls_native_certs::load_certs_from_paths(None, Some(path)).certs)
+            }
+            Some(pem) if self.trusts_the_system_too => {
+                Ok([pem.parse(pem::certificates)?, rustls_native_certs::load_native_certs().certs].concat())
             }
             Some(pem) => pem.parse(pem::certificates),
         }

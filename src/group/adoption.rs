@@ -9,7 +9,7 @@ use super::OVERHEAD_BYTES;
 use super::offsets::Offsets;
 use super::pending::Pending;
 use super::record::{Change, ClassicGroup, Committed, Record};
-use crate::ids::{ProducerId, Uuid};
+use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::wire::{DecodeError, Reader};
 
 #[derive(Default)]
@@ -91,22 +91,28 @@ impl Adoption {
 
     /// Each group's offsets for the partitions that `topic_id` knows, and then one record that makes it an
     /// empty group as of `now_ms`. Its offsets' retention counts from then.
+    /// An offset beyond the end that `imported` gives moves back to it, and the flag says that one did.
     pub fn into_records(
         self,
         now_ms: i64,
-        topic_id: impl Fn(&str, i32) -> Option<Uuid>,
-    ) -> impl Iterator<Item = (Arc<str>, Vec<Record>)> {
+        imported: impl Fn(&str, i32) -> Option<(Uuid, Offset)>,
+    ) -> impl Iterator<Item = (Arc<str>, Vec<Record>, bool)> {
         self.groups.into_iter().filter_map(move |(id, group)| {
+            let mut was_ahead = false;
             let kept = group.offsets.iter().filter_map(|(topic, partition, value)| {
-                let topic_id =
-                    topic_id(topic, partition).filter(|id| [*id, Uuid::NONE].contains(&value.topic_id))?;
-                Some(Change::Offset(topic.clone(), partition, Some(Committed { topic_id, ..value.clone() })))
+                let (topic_id, end) = imported(topic, partition)
+                    .filter(|(id, _)| [*id, Uuid::NONE].contains(&value.topic_id))?;
+                let mut value = Committed { topic_id, ..value.clone() };
+                if value.offset > end {
+                    (value.offset, value.leader_epoch, was_ahead) = (end, LeaderEpoch::NONE, true);
+                }
+                Some(Change::Offset(topic.clone(), partition, Some(value)))
             });
             let empty =
                 ClassicGroup { protocol_type: "consumer".into(), state_ms: now_ms, ..Default::default() };
             let changes = kept.chain([Change::Classic(Some(empty))]);
             let records: Vec<_> = changes.map(|change| Record { group: id.clone(), change }).collect();
-            (records.len() > 1).then_some((id, records))
+            (records.len() > 1).then_some((id, records, was_ahead))
         })
     }
 }

@@ -175,11 +175,11 @@ impl Coordinator {
             return Ok(topics.collect());
         };
         // Each partition is answered once, so that a small request cannot ask for a huge reply.
-        let mut answered = BTreeSet::new();
+        let mut answered = BTreeMap::<_, BTreeSet<_>>::new();
         let topics = wanted.iter().map(|OffsetFetchTopic { name, topic_id, partition_indexes }| {
             let topic = find_topic(image, name, *topic_id, version);
-            let unanswered =
-                partition_indexes.iter().filter(|&&index| answered.insert((name, topic_id, index)));
+            let answered = answered.entry((name, topic_id)).or_default();
+            let unanswered = partition_indexes.iter().filter(|&&index| answered.insert(index));
             let partitions = unanswered.map(|&index| match topic {
                 Ok(topic) => {
                     describe(index, Ok(offsets.get(&topic.name, index).filter(|it| it.is_for(Some(topic)))))

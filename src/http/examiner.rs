@@ -111,7 +111,7 @@ fn examine(
         connect_timeout: TIMEOUT,
         request_timeout: TIMEOUT,
         retry_timeout: TIMEOUT,
-        tls: door.tls.as_ref().map(|tls| as_client(tls, door.client_auth)).transpose()?,
+        tls: door.tls.as_ref().map(|tls| as_client(config, tls, door.client_auth)).transpose()?,
         login,
     };
     let mut report = Cluster::connect(bootstrap, options)
@@ -126,11 +126,16 @@ fn examine(
     Ok(report)
 }
 
-/// Trusts the listener's authorities, and whatever is in its own chain.
-fn as_client(tls: &Tls, client_auth: ClientAuth) -> Result<Arc<rustls::ClientConfig>, String> {
+/// Trusts the authorities of the listener, the cluster port and the system, and whatever is in its own chain.
+fn as_client(
+    config: &NodeConfig,
+    tls: &Tls,
+    client_auth: ClientAuth,
+) -> Result<Arc<rustls::ClientConfig>, String> {
     let (files, origin) = (&tls.files, || "the listener's certificate".to_owned());
     let mut text = String::new();
-    for path in files.authorities.iter().chain([&files.chain]) {
+    let of_nodes = config.security.cluster.iter().flat_map(|cluster| &cluster.tls.files.authorities);
+    for path in files.authorities.iter().chain(of_nodes).chain([&files.chain]) {
         let bytes =
             std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         text += &(String::from_utf8_lossy(&bytes) + "\n");
@@ -140,6 +145,7 @@ fn as_client(tls: &Tls, client_auth: ClientAuth) -> Result<Arc<rustls::ClientCon
     });
     TlsSettings {
         authorities: Some(Pem::Text { origin: origin(), text }),
+        trusts_the_system_too: true,
         certificate,
         key,
         ..Default::default()

@@ -16,7 +16,7 @@ mod sheet;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, TcpListener};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -27,7 +27,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 pub use metrics::catalogue;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -35,7 +35,7 @@ use crate::config::NodeConfig;
 use crate::monitor::Question;
 use routes::Routes;
 
-/// Further connections are closed at once.
+/// A further connection takes the place of the oldest that is not waiting for its answer.
 pub const MAX_CONNECTIONS: usize = 32;
 /// For each of a connection's first byte, its handshake and its request.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -77,39 +77,48 @@ pub fn spawn(listener: TcpListener, site: Site) -> io::Result<()> {
 }
 
 async fn accept(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
+    // Oldest first, each with a token that is shared while it waits for its answer.
+    let mut open = Vec::<(JoinHandle<_>, Rc<()>)>::new();
     loop {
-        match listener.accept().await {
-            Ok((stream, from)) if Rc::strong_count(&routes) <= MAX_CONNECTIONS => {
-                let (routes, address) = (routes.clone(), from.ip().to_canonical());
-                spawn_local(
-                    async move { timeout(CONNECTION_LIFETIME, greet(&routes, stream, address)).await },
-                );
-            }
-            Ok(_) => {}
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        let Ok((stream, from)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|(task, _)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            let Some(place) = open.iter().position(|(_, busy)| Rc::strong_count(busy) == 1) else { continue };
+            let (task, _) = open.remove(place);
+            task.abort();
+            let _ = task.await;
         }
+        let (routes, busy) = (routes.clone(), Rc::new(()));
+        let (address, token) = (from.ip().to_canonical(), Rc::downgrade(&busy));
+        let task = async move { timeout(CONNECTION_LIFETIME, greet(&routes, stream, address, &token)).await };
+        open.push((spawn_local(task), busy));
     }
 }
 
 /// One port speaks both TLS and plain HTTP, so that probes need no certificate.
-async fn greet(routes: &Routes, stream: TcpStream, address: IpAddr) -> Option<()> {
+async fn greet(routes: &Routes, stream: TcpStream, address: IpAddr, busy: &Weak<()>) -> Option<()> {
     let mut first = [0];
     timeout(PATIENCE, stream.peek(&mut first)).await.ok()?.ok()?;
     stream.set_nodelay(true).ok()?;
     let Some(tls) = routes.access.tls().filter(|_| first == [TLS_HANDSHAKE]) else {
-        return serve(routes, stream, &Visitor { address, has_tls: false, certificate: None }).await;
+        return serve(routes, stream, &Visitor { address, has_tls: false, certificate: None }, busy).await;
     };
     let stream = timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await.ok()?.ok()?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| Some(chain.first()?.to_vec()));
-    serve(routes, stream, &Visitor { address, has_tls: true, certificate }).await
+    serve(routes, stream, &Visitor { address, has_tls: true, certificate }, busy).await
 }
 
 async fn serve(
     routes: &Routes,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     visitor: &Visitor,
+    busy: &Weak<()>,
 ) -> Option<()> {
     let service = service_fn(|request| async move {
+        let _busy = busy.upgrade();
         Ok::<_, Infallible>(routes.respond(&request.into_parts().0, visitor).await)
     });
     let mut http = http1::Builder::new();

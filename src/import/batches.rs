@@ -8,7 +8,7 @@ use super::source::list;
 use super::{ImportError, Report, Result, damaged};
 use crate::batch::{BatchError, Header, Inflater, Record, RecordIter};
 use crate::env::At;
-use crate::ids::Offset;
+use crate::ids::{LeaderEpoch, Offset};
 use crate::inspect::{SegmentFile, SegmentReader};
 use crate::log::parse_segment_name;
 
@@ -28,7 +28,7 @@ pub struct KafkaLog {
     /// How far Kafka knew it to be on the disk.
     synced_below: Option<Offset>,
     /// Kafka had synced everything when it stopped.
-    is_clean: bool,
+    pub is_clean: bool,
     segments: Vec<SegmentFile>,
 }
 
@@ -62,6 +62,20 @@ impl KafkaLog {
 
     pub fn size_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.size_bytes).sum()
+    }
+
+    /// The last leader epoch and the end of what is sound, unless that is nothing or synced data is damaged.
+    pub fn reach(&self) -> Option<(LeaderEpoch, Offset)> {
+        let is_synced = |segment: &SegmentFile| self.synced_below.is_none_or(|synced| segment.base < synced);
+        let first = self.segments.iter().rposition(|it| it.size_bytes > 0 && is_synced(it)).unwrap_or(0);
+        let (tail, mut reach) = (Self { segments: self.segments[first..].to_vec(), ..self.clone() }, None);
+        let read = tail.read(&mut Report::default(), |item| {
+            if let Item::Batch(header, _) = item {
+                reach = Some((header.leader_epoch, header.next_offset()));
+            }
+            Ok(())
+        });
+        read.ok().and(reach)
     }
 
     /// Visits the batches that end after the start, in order and with sound checksums. There may be gaps.

@@ -40,10 +40,13 @@ pub fn copy(
         }
         let dir = data_dir.map(|dir| partition_dir(dir, OFFSETS_TOPIC, index));
         let mut segments = Segments::create(dir, Offset(0))?;
-        for (group, records) in
-            adoption.into_records(now_ms, |topic, index| imported_id(&plan.topics, topic, index))
+        for (group, records, was_ahead) in
+            adoption.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
         {
             if partition_for(&group, count) == index {
+                if was_ahead {
+                    report.warn("moved offsets back to the end of their partitions, for the groups", &group);
+                }
                 report.totals.groups += 1;
                 report.totals.offsets += records.len() as u64 - 1;
                 write(&records, now_ms, &mut segments)?;
@@ -60,9 +63,10 @@ pub fn copy(
 }
 
 /// An offset for a partition that starts empty would make its group skip new records.
-fn imported_id(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32) -> Option<Uuid> {
+fn imported_end(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32) -> Option<(Uuid, Offset)> {
     let topic = topics.get(name)?;
-    topic.partitions.get(index as usize)?.log.as_ref().map(|_| topic.id)
+    let partition = topic.partitions.get(index as usize)?;
+    partition.log.as_ref().map(|_| (topic.id, partition.offsets.end))
 }
 
 fn replay(log: &KafkaLog, report: &mut Report) -> Result<Adoption> {

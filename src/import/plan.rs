@@ -1,6 +1,7 @@
 //! Decides which topics are imported and from which copies, and gives the metadata that results.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::batches::KafkaLog;
@@ -171,8 +172,16 @@ fn choose_copies(
     let choose = |(index, partition): (usize, &KafkaPartition)| {
         let found = source.replicas.get(&(name.clone(), index)).into_iter().flatten();
         let copies: Vec<_> = found.filter(|copy| copy.topic_id.is_none_or(|found| found == id)).collect();
-        let complete =
-            partition.complete_copies().find_map(|broker| copies.iter().find(|it| it.broker == broker));
+        let mut brokers = BTreeSet::new();
+        let distinct = partition.complete_copies().filter(|broker| brokers.insert(*broker));
+        let in_sync = Vec::from_iter(distinct.filter_map(|id| copies.iter().find(|it| it.broker == id)));
+        // A power cut may have taken records from the leader that a follower still has.
+        let complete = match in_sync[..] {
+            [first, _, ..] if !first.log.is_clean => {
+                in_sync.into_iter().min_by_key(|it| Reverse(it.log.reach()))
+            }
+            _ => in_sync.first().copied(),
+        };
         let chosen = complete.or_else(|| copies.iter().max_by_key(|copy| copy.log.size_bytes()));
         if complete.is_none() {
             let shortfall = if chosen.is_some() { &mut shortfalls.behind } else { &mut shortfalls.missing };

@@ -124,18 +124,19 @@ impl Policy {
         }
     }
 
-    /// Takes milliseconds, also for a user who does not exist, so it must not run on a shard.
+    /// Takes milliseconds, also for a user who does not exist, so it must not run on a shard. The password must fit
+    /// every hash, or changing it for one mechanism would leave the old one good.
     pub fn check_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
-        let mut known = [Mechanism::Sha256, Mechanism::Sha512].into_iter();
-        match known.find_map(|mechanism| Some((mechanism, self.credential(users, name, mechanism)?))) {
-            Some((mechanism, credential)) => credential.matches_password(mechanism, password),
-            None => {
-                std::hint::black_box(
-                    decoy(Mechanism::Sha256, name, &[]).matches_password(Mechanism::Sha256, password),
-                );
-                false
-            }
+        let mut known = [Mechanism::Sha256, Mechanism::Sha512]
+            .into_iter()
+            .filter_map(|mechanism| Some((mechanism, self.credential(users, name, mechanism)?)))
+            .peekable();
+        if known.peek().is_none() {
+            let stand_in = decoy(Mechanism::Sha256, name, &[]);
+            std::hint::black_box(stand_in.matches_password(Mechanism::Sha256, password));
+            return false;
         }
+        known.all(|(mechanism, credential)| credential.matches_password(mechanism, password))
     }
 
     /// Checks the certificate of a peer on the cluster port, which its authority has already vouched for.

@@ -165,7 +165,7 @@ async fn hold_back<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Resu
     if let Some(pause) = outbox.peer.pause.take() {
         let start = E::now();
         outbox.flush().await?;
-        api::sit_out(shard, outbox.peer, pause.saturating_sub(E::now() - start)).await;
+        api::sit_out(shard, outbox.peer, pause.saturating_sub(E::now() - start)).await?;
     }
     poll_fn(|cx| match outbox.poll_flush(cx)? {
         Poll::Pending if outbox.is_full() => Poll::Pending,

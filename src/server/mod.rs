@@ -37,8 +37,10 @@ pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, cen
 }
 
 impl<E: Env> Server<E> {
-    fn warn(&self, connection: Option<u64>, message: std::fmt::Arguments<'_>) {
-        if self.shard.clients.may_warn(E::now()) {
+    fn warn(&self, connection: Option<u64>, is_refusal: bool, message: std::fmt::Arguments<'_>) {
+        let clients = &self.shard.clients;
+        let allowance = if is_refusal { &clients.refusals } else { &clients.warnings };
+        if allowance.may_warn(E::now()) {
             tracing::warn!(shard = self.shard.id.0, connection, "{message}");
         }
     }
@@ -48,7 +50,7 @@ impl<E: Env> Server<E> {
             match race(poll_fn(|cx| listener.poll_accept(cx)), self.shard.reached(Phase::Stopping)).await {
                 Some(Ok((stream, from))) => self.take(stream, from, door),
                 Some(Err(error)) => {
-                    self.warn(None, format_args!("cannot accept a connection: {error}"));
+                    self.warn(None, false, format_args!("cannot accept a connection: {error}"));
                     E::sleep(Duration::from_millis(100)).await;
                 }
                 None => {}
@@ -63,7 +65,7 @@ impl<E: Env> Server<E> {
             Ok(counted) => counted,
             Err(limit) => {
                 self.shard.counters.refused_connections.add(1);
-                return self.warn(None, format_args!("refused {from}: {limit}"));
+                return self.warn(None, false, format_args!("refused {from}: {limit}"));
             }
         };
         self.open.update(|open| open + 1);
@@ -76,7 +78,12 @@ impl<E: Env> Server<E> {
                 Err(reason) => {
                     let has_failed_login = matches!(reason, Close::Authentication(_) | Close::Tls(_));
                     server.shard.counters.failed_authentications.add(has_failed_login.into());
-                    server.warn(Some(id), format_args!("closed the connection from {from}: {reason}"));
+                    let is_refusal = matches!(reason, Close::Authentication(_));
+                    server.warn(
+                        Some(id),
+                        is_refusal,
+                        format_args!("closed the connection from {from}: {reason}"),
+                    );
                 }
             }
             drop(counted);

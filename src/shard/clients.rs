@@ -25,8 +25,22 @@ pub struct Clients {
     pub handshakes: Budget,
     pub meters: Meters,
     connections_so_far: Cell<u64>,
-    /// When the current second began, and the warnings in it.
-    warnings: Cell<Option<(Instant, u32)>>,
+    pub warnings: Allowance,
+    /// For denials and failed logins, which other warnings must not crowd out of the log.
+    pub refusals: Allowance,
+}
+
+/// When the current second began, and the warnings in it.
+#[derive(Default)]
+pub struct Allowance(Cell<Option<(Instant, u32)>>);
+
+impl Allowance {
+    pub fn may_warn(&self, now: Instant) -> bool {
+        let current = self.0.get().filter(|(since, _)| now - *since < Duration::from_secs(1));
+        let (since, count) = current.unwrap_or((now, 0));
+        self.0.set(Some((since, count.saturating_add(1))));
+        count < WARNINGS_PER_SECOND
+    }
 }
 
 impl Clients {
@@ -40,7 +54,8 @@ impl Clients {
             handshakes: Budget::new(1),
             meters: Meters::default(),
             connections_so_far: Cell::new(0),
-            warnings: Cell::new(None),
+            warnings: Allowance::default(),
+            refusals: Allowance::default(),
         }
     }
 
@@ -48,13 +63,6 @@ impl Clients {
     pub fn next_connection_id(&self) -> u64 {
         self.connections_so_far.update(|count| count + 1);
         self.connections_so_far.get() * 10_000 + u64::from(self.shard.0)
-    }
-
-    pub fn may_warn(&self, now: Instant) -> bool {
-        let current = self.warnings.get().filter(|(since, _)| now - *since < Duration::from_secs(1));
-        let (since, count) = current.unwrap_or((now, 0));
-        self.warnings.set(Some((since, count.saturating_add(1))));
-        count < WARNINGS_PER_SECOND
     }
 
     pub fn held_bytes(&self) -> usize {

@@ -153,3 +153,10 @@ fn under_mutual_tls_a_certificate_is_the_login() {
         serde_json::json!([])
     );
 }
+
+#[test]
+fn silent_connections_do_not_keep_a_probe_out() {
+    let node = Node::start(1, &WITH_HTTP);
+    let _silent = Vec::from_iter((0..2 * raudal::http::MAX_CONNECTIONS).map(|_| node.connect_to_http()));
+    assert_eq!([node.get("/health").status, node.get("/metrics").status], [200, 200]);
+}

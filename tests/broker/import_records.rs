@@ -220,6 +220,7 @@ fn an_open_transaction_commits_only_if_kafka_had_decided_so() {
 #[test]
 fn only_the_offsets_in_force_are_kept_and_their_retention_starts_anew() {
     let (mut kafka, topic) = orders();
+    kafka.append(&segment(&topic, 0, 0), batch_at(8, "k=last"));
     let offsets = kafka.topic(OFFSETS_TOPIC, 3);
     let records = [
         offset_record(0, "a", "orders", Some(1)),
@@ -252,4 +253,18 @@ fn only_the_offsets_in_force_are_kept_and_their_retention_starts_anew() {
         (kept.len(), partition.committed_offset, partition.metadata.as_deref()),
         (1, Offset(7), Some("note"))
     );
+}
+
+#[test]
+fn an_offset_beyond_what_survived_moves_back_so_that_no_new_record_is_skipped() {
+    let (mut kafka, topic) = orders();
+    kafka.append(&segment(&topic, 0, 0), batch_at(0, "a=1 b=1"));
+    let offsets = kafka.topic(OFFSETS_TOPIC, 1);
+    let records = [offset_record(0, "ahead", "orders", Some(3)), offset_record(1, "done", "orders", Some(2))];
+    kafka.append(&segment(&offsets, 0, 0), records.concat());
+
+    let (node, warnings) = kafka.imported(&[]);
+
+    assert!(warnings.contains("for the groups: ahead\n"), "{warnings}");
+    assert_eq!(["ahead", "done"].map(|name| node.group_named(name).stable_offset(&topic)), [Ok(2), Ok(2)]);
 }

@@ -184,3 +184,18 @@ fn only_an_empty_or_interrupted_target_is_filled_and_an_interrupted_one_is_never
     node.start_again(1, &["--node-id", "7"]);
     assert_eq!(node.partition(&topic, 0).offsets(), [0]);
 }
+
+#[test]
+fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
+    let (mut leader, follower) = (KafkaDir::new(1), KafkaDir::new(2));
+    let topic = leader.placed_topic("orders", &[(&[1, 2], 2), (&[1, 2], 2), (&[1, 2], 1)]);
+    for index in 0..3 {
+        [&leader, &follower].iter().for_each(|kafka| kafka.hold(&topic, index));
+        let epoch = if index == 1 { 5 } else { 4 };
+        leader.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a"), 0, epoch));
+        follower.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a k=b"), 0, 4));
+    }
+    let (node, _) = leader.imported(&[follower.root()]);
+    let found = [0, 1, 2].map(|index| values(&node.partition(&topic, index).read_all()).concat());
+    assert_eq!(found, ["ab", "a", "a"]);
+}

@@ -62,6 +62,24 @@ fn a_stored_password_replaces_the_one_in_the_file() {
 }
 
 #[test]
+fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
+    let node = Node::guarded(&[]);
+    node.connect_as("alice");
+    let mechanism = raudal::security::scram::Mechanism::Sha512;
+    let upsertions = vec![CredentialUpsertion {
+        name: "alice".into(),
+        mechanism: mechanism.code(),
+        iterations: 4096,
+        salt: Bytes(b"salt".into()),
+        salted_password: Secret(mechanism.salted_password(b"new", b"salt", 4096)),
+    }];
+    node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
+    assert!(node.stranger().log_in(SaslMechanism::Plain, "alice", PASSWORD).is_err());
+    node.connect().set_password("alice", "new");
+    node.stranger().log_in(SaslMechanism::Plain, "alice", "new").unwrap();
+}
+
+#[test]
 fn the_oldest_handshake_is_followed_by_bare_tokens() {
     let node = Node::guarded(&[]);
     for password in [PASSWORD, "wrong"] {

@@ -44,6 +44,7 @@ fn a_users_connections_share_a_quota_that_others_do_not_and_lifting_it_ends_the_
     let [mut first, mut second, mut bob] =
         ["alice", "alice", "bob"].map(|user| node.connect_as(user).aim(&topic, 0));
     set_quota(&node, ("user", None), "producer_byte_rate", 1000);
+    assert_eq!(produce(&mut second, 1), 0);
     assert!(produce(&mut first, 500_000) > 400_000 && produce(&mut second, 1) > 400_000);
     assert_eq!(produce(&mut bob, 1), 0);
     first.connection.send(0, &ApiVersionsRequest::default(), &[]);
@@ -69,4 +70,24 @@ fn a_consumer_gets_its_rate_in_small_replies_and_gains_nothing_by_reconnecting()
     assert!(start.elapsed() >= Duration::from_millis(1250));
     partition.append(&bulky_batch(5 * RATE));
     assert!(partition.connection.call(&partition.fetch_request(4)).throttle_time_ms >= 4000);
+}
+
+#[test]
+fn a_producer_gains_nothing_by_reconnecting() {
+    let node = Node::start(1, &[]);
+    let topic = node.topic(1, &[]);
+    set_quota(&node, ("client-id", None), "producer_byte_rate", RATE);
+    let start = Instant::now();
+    (0..4).for_each(|_| _ = produce(&mut node.connect().aim(&topic, 0), RATE * 3 / 4));
+    assert!(start.elapsed() >= Duration::from_millis(1250));
+}
+
+#[test]
+fn a_client_that_hangs_up_in_a_long_pause_gives_up_its_connection() {
+    let node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    set_quota(&node, ("client-id", None), "producer_byte_rate", 1);
+    assert!(produce(&mut partition, RATE) > 3_600_000);
+    partition.connection.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    partition.connection.assert_closed("a client that has hung up");
 }

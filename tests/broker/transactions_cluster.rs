@@ -7,7 +7,8 @@ use crate::support::*;
 
 /// A cluster with a producer, then its coordinator's node and the other two.
 fn start(generation: Generation, settings: &[&str]) -> (Cluster, Transactor, [i32; 3]) {
-    let cluster = Cluster::of_three(1, &[settings, &[ONE_COORDINATOR]].concat());
+    let always = [ONE_COORDINATOR, "auto.leader.rebalance.enable=false"];
+    let cluster = Cluster::of_three(1, &[settings, &always].concat());
     let producer = cluster.any().transactor(generation);
     let nodes = [0, 1, 2].map(|step| (producer.broker.0 - 1 + step) % 3 + 1);
     (cluster, producer, nodes)
@@ -60,6 +61,7 @@ fn an_open_transaction_outlives_its_partitions_leader_and_then_its_coordinator()
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
 
     cluster.stop(coordinator, Stop::Kill);
+    cluster.wait_for_isr(&topic, &[leader, heir]);
     cluster.redirect(&mut producer);
     producer.transact(&mut cluster.leader(&topic), "k=b", COMMIT);
     for node in [leader, heir] {
@@ -91,6 +93,8 @@ fn a_follower_that_truncates_a_marker_opens_its_transaction_again() {
     assert_eq!(partition.stable_offset(), 0);
     cluster.redirect(&mut producer);
     producer.transact(&mut partition, "k=no", ABORT);
-    assert_eq!(aborts(&partition.fetch_with(&partition.committed_request(0)).0), [(0, producer.identity.0)]);
+    // The new transaction must not share the fate of the old, which is ended first.
+    let aborted = aborts(&partition.fetch_with(&partition.committed_request(0)).0);
+    assert_eq!(aborted, [0, 3].map(|offset| (offset, producer.identity.0)));
     assert_eq!(partition.committed(), ["a"]);
 }

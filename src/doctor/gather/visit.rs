@@ -95,12 +95,13 @@ fn reach(stop: &Stop, shift: &Shift) -> client::Result<Connection> {
     Ok(broker)
 }
 
-/// A refusal shows that the port works, and a lack of descriptors here shows nothing.
+/// A refusal, or a certificate that is not trusted here, shows that the port works, and a lack of descriptors here shows nothing.
 fn is_the_ports_fault(error: &ClientError) -> bool {
     match error {
         ClientError::Connect { cause, .. } => {
             !matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
         }
+        ClientError::Security { .. } => false,
         error => error.code().is_none(),
     }
 }
