@@ -236,6 +236,9 @@ async fn append<E: Env>(
         None if codec == Compression::None => (check(header, batch, body)?, None),
         None => (shard.storage.with_records(header, batch, check).await?, None),
     };
+    if log.would_copy(body.len()) {
+        Box::pin(log.catch_up()).await;
+    }
     if let Some(admission) = admission {
         admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
     }

@@ -47,6 +47,24 @@ impl<D: Disk> Log<D> {
         Ok(self.accept_next(header, body))
     }
 
+    /// Whether a batch of this size would be copied only because it has to queue. Once large batches queue, more
+    /// arrive before the writer has caught up, so it pays to call [`Self::catch_up`] first.
+    #[inline]
+    pub fn would_copy(&self, body_bytes: usize) -> bool {
+        body_bytes >= DIRECT_BYTES
+            && (self.upkeep.is_reserving.get() || self.written.get() != self.accepted.get())
+            && self.storage.writes_inline()
+    }
+
+    /// Waits until what is queued now has been written, unless that may take long.
+    pub async fn catch_up(&self) {
+        let queued = self.accepted.get();
+        let is_written = || self.written.get() >= queued.min(self.accepted.get());
+        let may_take_long =
+            || self.state.get() != State::Open || self.awaits_room.get() || !self.storage.writes_inline();
+        self.progress.until(|| is_written() && !self.upkeep.is_reserving.get() || may_take_long()).await;
+    }
+
     /// Appends a batch that the broker made. It may be of any size, and may use the disk's reserve.
     pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
         if self.state.get() == State::Open {

@@ -155,6 +155,10 @@ impl<D: Disk> Storage<D> {
         written.at("write", lazy.path())
     }
 
+    pub(super) fn writes_inline(&self) -> bool {
+        self.append_io != AppendIo::Ring && self.ring_until.get().is_none_or(|until| D::now() >= until)
+    }
+
     /// Writes on the shard itself, unless `--append-io` says to use the ring now.
     pub(super) fn try_write_inline(
         &self,

@@ -158,6 +158,7 @@ impl<D: Disk> Log<D> {
                 let _ = file.preallocate(until).await;
                 self.upkeep.is_reserving.set(false);
                 self.queued.notify();
+                self.progress.notify();
             }
             Job::WriteBack => {
                 let start = self.written_back_byte();
