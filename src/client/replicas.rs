@@ -43,7 +43,8 @@ impl Cluster {
         Ok(found)
     }
 
-    pub fn describe_quorum(&mut self) -> Result<DescribedQuorum> {
+    /// Also gives the nodes that vote or are meant to.
+    pub fn describe_quorum(&mut self) -> Result<(DescribedQuorum, Vec<BrokerId>)> {
         let action = || "describe the controller quorum".to_owned();
         let partitions = vec![QuorumPartition { partition_index: 0 }];
         let topics = vec![QuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions }];
@@ -53,7 +54,7 @@ impl Cluster {
         let found = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
         let found = found.ok_or_else(|| broker.fault("left the quorum out of its answer".to_owned()))?;
         check(found.error_code, found.error_message.as_deref(), action)?;
-        Ok(found)
+        Ok((found, response.nodes.iter().map(|node| node.node_id).collect()))
     }
 
     pub fn unregister(&mut self, broker_id: BrokerId) -> Result<()> {

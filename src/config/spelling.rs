@@ -10,6 +10,9 @@ const ALIASES: [(&str, &str, i64); 3] = [
     ("log.roll.hours", "log.roll.ms", 3_600_000),
 ];
 
+/// A setting that counts bytes has one of these in its name.
+const SIZES: [&str; 4] = [".bytes", ".buffer.size", ".receive.size", ".throttled.rate"];
+
 /// Every name that [`assign`] takes.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
     Settings::ALL.iter().map(|setting| setting.name).chain(ALIASES.map(|(alias, ..)| alias))
@@ -44,7 +47,7 @@ fn without_unit(name: &str, text: &str) -> Result<String, &'static str> {
     let has_unit = text.ends_with(char::is_alphabetic);
     Ok(if has_unit && name.ends_with(".ms") {
         ((units::duration(text)?.as_micros() + 500) / 1000).to_string()
-    } else if has_unit && (name.contains(".bytes") || name.ends_with(".buffer.size")) {
+    } else if has_unit && SIZES.iter().any(|part| name.contains(part)) {
         units::size(text)?.to_string()
     } else {
         text.to_owned()
@@ -70,7 +73,9 @@ mod tests {
         assert!(value("log.roll.ms", "1GiB").unwrap_err().contains("expected a time"));
         assert!(value("log.segment.bytes", "7d").unwrap_err().contains("expected a size"));
         assert!(value("log.segment.bytes", "4GiB").unwrap_err().starts_with("log.segment.bytes=4GiB: "));
-        assert!(value("num.partitions", "1KB").is_err());
+        assert_eq!(value("leader.replication.throttled.rate", "1MB"), Ok(1_000_000));
+        assert_eq!(value("sasl.server.max.receive.size", "64KiB"), Ok(64 << 10));
+        assert!(value("num.partitions", "1KB").is_err() && value("group.max.size", "1KB").is_err());
     }
 
     #[test]

@@ -72,11 +72,18 @@ impl Operation for DescribeQuorumRequest {
             observers: replicas(false),
             ..Default::default()
         };
-        let listed = nodes.values().filter_map(|node| {
-            let address = node.cluster_address.clone()?;
+        // The voters, and the peers that are to become voters.
+        let mut addresses = proposal.config.peers.clone();
+        for node in nodes.values() {
+            let votes = status.members.iter().any(|it| it.is_voter && it.raft_id == node.raft_id());
+            if votes || addresses.contains_key(&node.id) {
+                addresses.extend(node.cluster_address.clone().map(|address| (node.id, address)));
+            }
+        }
+        let listed = addresses.into_iter().map(|(node, address)| {
             let listener =
                 QuorumListener { name: "CLUSTER".to_owned(), host: address.host, port: address.port };
-            Some(QuorumNode { node_id: broker(node.id), listeners: vec![listener] })
+            QuorumNode { node_id: broker(node), listeners: vec![listener] }
         });
         let topics =
             vec![DescribedQuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions: vec![quorum] }];

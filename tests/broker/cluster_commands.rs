@@ -71,6 +71,22 @@ fn rebalance_fills_a_new_node_and_drain_empties_a_live_one_and_a_dead_one() {
 }
 
 #[test]
+fn a_cluster_is_not_healthy_before_its_peers_have_joined() {
+    let mut cluster = Cluster::plan(1, &[]);
+    let peers = std::mem::take(&mut cluster.peers);
+    cluster.start(&[1]);
+    cluster.stop(1, Stop::Terminate);
+    cluster.peers = peers;
+    cluster.start(&[1, 2]);
+    cluster.wait_for_quorum(&[1, 2], &[]);
+    let mut patient = cluster.any().spawn("cluster status --wait", "");
+    let mut hasty = cluster.any().spawn("cluster status --wait --timeout 1", "");
+    hasty.assert_fails_with(&["node 3 is in the controller's --peers and does not vote"]);
+    cluster.start(&[3]);
+    assert!(patient.assert_succeeds().contains("voters 1,2,3"));
+}
+
+#[test]
 fn a_throttled_move_shows_in_status_and_its_cancellation_fails_whoever_waits_for_it() {
     let cluster = Cluster::of_three(1, &[]);
     let topic = cluster.topic_on(&[1], &[]);

@@ -12,11 +12,14 @@ use crate::cli::patience::is_retriable;
 use crate::cli::records::{Stdout, counted, print};
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, PartitionName};
+use crate::ids::BrokerId;
 use crate::wire::{DescribedQuorum, QuorumReplica};
 
 const PAUSE: Duration = Duration::from_millis(100);
 /// A node that is down may leave thousands of partitions short of a replica. JSON lists them all.
 const MAX_ROWS: usize = 20;
+/// The fewest that can lose one.
+const ENOUGH_VOTERS: usize = 3;
 
 #[derive(Serialize)]
 struct Status {
@@ -76,15 +79,15 @@ pub fn run(connect: impl Fn() -> client::Result<Cluster>, wait: Option<Duration>
 }
 
 fn read(cluster: &mut Cluster) -> client::Result<Status> {
-    let (quorum, layout) = match cluster.describe_quorum() {
-        Ok(quorum) if quorum.leader_id.0 >= 0 => (Some(quorum), Layout::read(cluster)?),
+    let (quorum, peers, layout) = match cluster.describe_quorum() {
+        Ok((quorum, peers)) if quorum.leader_id.0 >= 0 => (Some(quorum), peers, Layout::read(cluster)?),
         Err(error) if error.code().is_none() || !is_retriable(&error) => return Err(error),
-        _ => (None, Layout::read_with(cluster, BTreeMap::new())?),
+        _ => (None, Vec::new(), Layout::read_with(cluster, BTreeMap::new())?),
     };
-    Ok(summarise(&layout, quorum))
+    Ok(summarise(&layout, quorum, &peers))
 }
 
-fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>) -> Status {
+fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId]) -> Status {
     let ids = |replicas: &[QuorumReplica]| {
         Vec::from_iter(BTreeSet::from_iter(replicas.iter().map(|replica| replica.replica_id.0)))
     };
@@ -113,7 +116,7 @@ fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>) -> Status {
         under_replicated: those(|partition| partition.leader.is_some() && partition.is_under_replicated()),
         reassignments: those(Partition::is_moving),
     };
-    status.problems = status.find_problems();
+    status.problems = status.find_problems(peers);
     status.healthy = status.problems.is_empty();
     status
 }
@@ -140,7 +143,7 @@ impl Status {
         ]
     }
 
-    fn find_problems(&self) -> Vec<String> {
+    fn find_problems(&self, peers: &[BrokerId]) -> Vec<String> {
         let mut problems = Vec::new();
         if self.controller.is_none() {
             problems.push("there is no controller, so the rest may be out of date".to_owned());
@@ -148,6 +151,13 @@ impl Status {
         let down = self.nodes.iter().filter(|node| !node.live).map(|node| node.node);
         let absent = self.voters.iter().copied().filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
+        // With enough voters, a peer that has been removed must not hold up the restarts that take it off the list.
+        if self.voters.len() < ENOUGH_VOTERS {
+            let awaited = peers.iter().filter(|peer| !self.voters.contains(&peer.0));
+            problems.extend(
+                awaited.map(|node| format!("node {node} is in the controller's --peers and does not vote")),
+            );
+        }
         for (state, list) in self.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
             problems
                 .push(format!("{} {state}", counted(list.len() as u64, "partition is", "partitions are")));

@@ -11,6 +11,10 @@ const MIN_SHARE_OFF: f64 = 0.5;
 const MIN_PARTITIONS_OFF: f64 = 3.0;
 
 pub fn check(seen: &Observed) -> Vec<Finding> {
+    // The others lead for a node that is down, and only its return can even that out.
+    if !seen.fenced.is_empty() {
+        return Vec::new();
+    }
     let mut led: BTreeMap<_, i64> = seen.brokers.keys().map(|&id| (id, 0)).collect();
     let mut displaced = 0;
     for (_, _, partition) in seen.partitions() {
