@@ -46,6 +46,9 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
         while world.transcript.len() < STEPS && !world.is_over {
             world.step(steps);
         }
+        if steps.iter().any(|(api, _)| *api == "EndTxn") && !world.is_over {
+            transactions::init_in_a_wrong_epoch(&mut world);
+        }
         (seed, world.transcript)
     };
     std::thread::scope(|scope| {

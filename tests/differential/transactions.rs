@@ -71,12 +71,25 @@ impl World {
     }
 }
 
+/// The last request of an episode.
+pub fn init_in_a_wrong_epoch(w: &mut World) {
+    w.initialise();
+    let (transactional_id, group_id, producer_id, producer_epoch) =
+        (w.name("t"), w.name("g"), w.producer.id, w.producer.epoch);
+    w.quietly(&AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id });
+    let request = InitProducerIdRequest {
+        transactional_id: Some(w.name("t")),
+        transaction_timeout_ms: FOREVER_MS,
+        producer_id,
+        producer_epoch: producer_epoch + 1,
+    };
+    w.call_in(4, &request, &[]);
+}
+
 fn init(w: &mut World) {
     let (name, id, epoch) = w.transactor();
-    let usual = w.pick(&[(ProducerId::NONE, -1), (id, epoch)]);
-    let is_late = w.transcript.len() + 10 > crate::STEPS;
-    let (producer_id, producer_epoch) = if is_late { (id, w.producer.epoch + 1) } else { usual };
-    // Kafka aborts the open transaction before it looks at a wrong epoch, so that mostly comes last.
+    let (producer_id, producer_epoch) = w.pick(&[(ProducerId::NONE, -1), (id, epoch)]);
+    // Kafka aborts the open transaction before it looks at a wrong epoch, so the episode ends there.
     w.is_over = producer_epoch != -1 && (producer_id, producer_epoch) != (w.producer.id, w.producer.epoch);
     let request = InitProducerIdRequest {
         transactional_id: Some(w.mostly(name, &[String::new()])),
