@@ -8,6 +8,7 @@ use crate::log::{Log, Seal};
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::shard::Shard;
 use crate::txn::Producer;
+use crate::txn::{Coordinator, Turn};
 use crate::wire::{ErrorCode, TransactionTopic};
 
 /// A marker outdates one answer, and only an unusual race the next.
@@ -122,12 +123,14 @@ pub(super) async fn answer<E: Env>(shard: &Shard<E>, enlistment: Enlistment) -> 
     {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
-    let held = shard.transact(id, |coordinator, turn| {
+    let check = |coordinator: &mut Coordinator, turn: &mut Turn<'_>| {
         if *adds {
             coordinator.add(id, (*producer_id, *epoch), topics, turn)?;
         }
         Ok(coordinator.verify(id, (*producer_id, *epoch), topics)?)
-    });
+    };
+    // A batch that is let in by mistake opens a transaction that the partition later ends as an orphan.
+    let held = shard.transact_or_look(id, check, |held| !adds && held.iter().all(|is_held| *is_held));
     let code = |is_held| if is_held { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
     Ok(Outcome { codes: held.await?.into_iter().map(code).collect(), ..Outcome::default() })
 }

@@ -87,12 +87,35 @@ impl<E: Env> Shard<E> {
         id: &str,
         operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
     ) -> Result<T, ErrorCode> {
+        self.transact_or_look(id, operation, |_| false).await
+    }
+
+    /// A coordinator may have been replaced without knowing it, and what it remembers would then acknowledge a
+    /// commit that never happened, or fence a live producer. So an answer that stores nothing waits for a record
+    /// of its own, unless it `may_be_stale`.
+    pub async fn transact_or_look<T>(
+        &self,
+        id: &str,
+        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
+        may_be_stale: impl Fn(&T) -> bool,
+    ) -> Result<T, ErrorCode> {
         let (host, mut fresh_id, mut has_waited) = (self.transactions.host_of(id)?, None, false);
         host.loaded().await?;
         loop {
             let outcome = host.apply(None, |coordinator, turn| {
                 turn.fresh_id = fresh_id.take();
-                operation(coordinator, turn)
+                let outcome = operation(coordinator, turn);
+                let is_final = match &outcome {
+                    Ok(reply) => !may_be_stale(reply),
+                    Err(Refusal::NeedsProducerId | Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) => {
+                        false
+                    }
+                    Err(_) => true,
+                };
+                if is_final && turn.records.is_empty() {
+                    coordinator.prove_leadership(turn);
+                }
+                outcome
             });
             match outcome? {
                 Err(Refusal::NeedsProducerId) => {

@@ -49,6 +49,25 @@ fn no_marker_is_written_before_the_decision_is_replicated() {
 }
 
 #[test]
+fn a_coordinator_that_is_cut_off_neither_confirms_nor_refuses_from_memory() {
+    let (mut cluster, mut producer, [coordinator, followers @ ..]) = start(Older, &[]);
+    let mut partition = cluster.leader(&cluster.topic_on(&[coordinator], &[]));
+    producer.transact(&mut partition, "k=a", COMMIT);
+    followers.into_iter().for_each(|node| cluster.pause(node));
+    // Another coordinator may have begun the producer's next transaction, in the same epoch.
+    let asked = [COMMIT, ABORT].map(|commits| {
+        let mut connection = cluster[coordinator].connect();
+        connection.send(3, &producer.end_request(commits), &[]);
+        connection
+    });
+    assert!((0..50).all(|_| partition.end_offset() == 2));
+    asked.iter().for_each(Connection::assert_no_reply_yet);
+    followers.into_iter().for_each(|node| cluster.resume(node));
+    cluster.redirect(&mut producer);
+    assert_eq!(patiently(|| producer.try_end(ABORT)), Err(ErrorCode::INVALID_TXN_STATE));
+}
+
+#[test]
 fn an_open_transaction_outlives_its_partitions_leader_and_then_its_coordinator() {
     let (mut cluster, mut producer, [coordinator, leader, heir]) = start(Older, &[]);
     let topic = cluster.topic_on(&[leader, heir, coordinator], &[]);
