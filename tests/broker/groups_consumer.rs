@@ -243,3 +243,20 @@ fn a_full_group_takes_a_member_only_after_another_has_left() {
     first.leave(LEAVE);
     assert_eq!(third.error_at(JOIN), OK);
 }
+
+#[test]
+fn a_member_that_has_just_left_may_join_with_only_its_subscription_unless_it_is_static() {
+    let node = Node::for_groups(1, &[]);
+    let topic = node.topic(2, &[]);
+    let bare = |beat: &mut ConsumerGroupHeartbeatRequest| {
+        (beat.member_epoch, beat.rebalance_timeout_ms) = (0, -1);
+        (beat.topic_partitions, beat.instance_id) = (None, None);
+    };
+    let mut member = node.group().consumer(&[&topic]).joined();
+    member.leave(-1);
+    assert_eq!(member.try_beat(bare).assignment.unwrap().topic_partitions[0].partitions, [0, 1]);
+
+    let mut member = node.group().static_consumer(&topic, "a").joined();
+    member.leave(-2);
+    assert_eq!(member.try_beat(bare).error_code, ErrorCode::INVALID_REQUEST);
+}

@@ -16,20 +16,29 @@ use crate::wire::{
 const FIRST_WITH_OWN_MEMBER_ID: i16 = 1;
 /// How soon a member that waits for partitions is asked to call again.
 const WAITING_INTERVAL_MS: i32 = 250;
+/// For a member that joins without one. It is the clients' default.
+const USUAL_REBALANCE_TIMEOUT_MS: i32 = 300_000;
+
+/// librdkafka joins with nothing but its subscription if it subscribes again just after it has left, and a
+/// refusal would be fatal to it.
+fn is_bare_join(request: &Request) -> bool {
+    request.member_epoch == JOIN && request.rebalance_timeout_ms == -1 && request.topic_partitions.is_none()
+}
 
 /// Checks what needs no group.
 pub fn check_heartbeat(request: &Request, version: i16) -> Result<(), ApiError> {
     let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
     let (epoch, is_joining) = (request.member_epoch, request.member_epoch == JOIN);
     let needs_member_id = version >= FIRST_WITH_OWN_MEMBER_ID || epoch > 0 || epoch == LEAVE;
+    let must_say_all = is_joining && !is_bare_join(request);
     let faults = [
         (needs_member_id && request.member_id.trim().is_empty(), "the member id is empty"),
         (request.group_id.trim().is_empty(), "the group id is empty"),
         (is_blank(&request.instance_id), "the instance id is empty"),
         (is_blank(&request.rack_id), "the rack id is empty"),
-        (is_joining && request.rebalance_timeout_ms == -1, "a member must join with a rebalance timeout"),
+        (must_say_all && request.rebalance_timeout_ms == -1, "a member must join with a rebalance timeout"),
         (
-            is_joining && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()),
+            must_say_all && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()),
             "a member must join with an empty list of partitions",
         ),
         (
@@ -77,6 +86,10 @@ impl Consumer {
             id => id.to_owned(),
         };
         let predecessor = match epoch {
+            // It would lose its instance id.
+            JOIN if is_bare_join(request) && self.members.contains_key(&id) => {
+                return Err(ErrorCode::INVALID_REQUEST.because("a member must join with a rebalance timeout"));
+            }
             JOIN => self.predecessor(&id, instance_id)?,
             LEAVE | LEAVE_STATIC => return self.leave(id, instance_id, epoch, turn),
             _ => self
@@ -235,6 +248,7 @@ fn updated(profile: Profile, request: &Request, caller: Caller<'_>) -> Profile {
         topics: request.subscribed_topic_names.clone().map_or(profile.topics, subscriptions::sorted),
         regex: request.subscribed_topic_regex.clone().or(profile.regex).filter(|regex| !regex.is_empty()),
         rebalance_timeout_ms: match request.rebalance_timeout_ms {
+            -1 if request.member_epoch == JOIN => USUAL_REBALANCE_TIMEOUT_MS,
             -1 => profile.rebalance_timeout_ms,
             given => given,
         },
