@@ -110,9 +110,8 @@ pub async fn produce<E: Env>(
             let stream = |header: &Header| Stream::of(&topic.name, topic.topic_id, partition.index, header);
             let log = log.and_then(|log| {
                 let is_ahead = |header: Header| {
-                    header.base_sequence != 0
-                        && outbox.refusals.holds_back(&stream(&header), E::turn_start())
-                        && !log.producers().knows(header.producer_id)
+                    !log.producers().knows(header.producer_id)
+                        && outbox.refusals.holds_back(&stream(&header), header.base_sequence, E::turn_start())
                 };
                 if needs_replicas && log.role() == Role::ShortLeader {
                     Err(ErrorCode::NOT_ENOUGH_REPLICAS.into())
@@ -154,9 +153,9 @@ pub async fn produce<E: Env>(
                 }
             };
             if MAY_PASS.contains(&code)
-                && let Some(first) = sequenced().filter(|header| header.base_sequence == 0)
+                && let Some(first) = sequenced()
             {
-                outbox.refusals.remember(stream(&first), E::turn_start());
+                outbox.refusals.remember(stream(&first), first.base_sequence, E::turn_start());
             }
             answer.error_code =
                 LateError(if code == ErrorCode::KAFKA_STORAGE_ERROR { storage_error } else { code });

@@ -1,4 +1,4 @@
-//! Keeps an idempotent producer's first batches in order.
+//! Keeps in order the batches of an idempotent producer that a log does not know.
 //!
 //! A log lets a producer that it does not know start at any sequence number, since it may have forgotten
 //! it. So if a first batch is refused because the shard does not lead yet, and the second, already on its
@@ -29,9 +29,15 @@ impl Stream {
     }
 }
 
-/// The streams whose batch with sequence number 0 was refused.
+struct Refused {
+    stream: Stream,
+    /// That of the earliest batch.
+    sequence: i32,
+    until: Instant,
+}
+
 #[derive(Default)]
-pub struct Refusals(Vec<(Stream, Instant)>);
+pub struct Refusals(Vec<Refused>);
 
 impl Refusals {
     #[inline]
@@ -39,15 +45,39 @@ impl Refusals {
         self.0.is_empty()
     }
 
-    pub fn remember(&mut self, stream: Stream, now: Instant) {
-        self.0.retain(|(known, until)| *known != stream && now < *until);
+    pub fn remember(&mut self, stream: Stream, sequence: i32, now: Instant) {
+        if self.holds_back(&stream, sequence, now) {
+            return;
+        }
+        self.0.retain(|refused| refused.stream != stream);
         if self.0.len() < MAX_REMEMBERED {
-            self.0.push((stream, now + REMEMBERED_FOR));
+            self.0.push(Refused { stream, sequence, until: now + REMEMBERED_FOR });
         }
     }
 
-    pub fn holds_back(&mut self, stream: &Stream, now: Instant) -> bool {
-        self.0.retain(|(_, until)| now < *until);
-        self.0.iter().any(|(known, _)| known == stream)
+    /// Whether an earlier batch of the stream was refused. Sequence numbers wrap from the largest to zero.
+    pub fn holds_back(&mut self, stream: &Stream, sequence: i32, now: Instant) -> bool {
+        self.0.retain(|refused| now < refused.until);
+        let is_earlier =
+            |refused: &Refused| (1..1 << 30).contains(&(sequence.wrapping_sub(refused.sequence) & i32::MAX));
+        self.0.iter().any(|refused| is_earlier(refused) && refused.stream == *stream)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_follows_the_earliest_refused_batch_is_held_back_for_a_while() {
+        let stream = |index| Stream("t".into(), Uuid::NONE, index, ProducerId(1), 0);
+        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        refusals.remember(stream(0), i32::MAX - 1, start);
+        refusals.remember(stream(0), 3, start + REMEMBERED_FOR / 2);
+        let held =
+            [i32::MAX - 2, i32::MAX - 1, i32::MAX, 3].map(|it| refusals.holds_back(&stream(0), it, start));
+        assert_eq!(held, [false, false, true, true]);
+        assert!(!refusals.holds_back(&stream(1), 3, start));
+        assert!(!refusals.holds_back(&stream(0), 5, start + REMEMBERED_FOR));
     }
 }

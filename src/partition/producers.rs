@@ -254,13 +254,16 @@ impl StoredProducer {
     ///
     /// A producer has at most five batches unacknowledged, so each that it may retry is still known.
     pub fn rewind(&mut self, offset: Offset) -> bool {
-        let had_batches = !self.batches.is_empty();
+        let oldest = self.batches.last().copied();
         self.batches.retain(|batch| batch.base_offset < offset);
         let loses_marker = self.marked.offset >= offset;
         if loses_marker {
             self.marked.offset = Offset::NONE;
+        } else if let Some(oldest) = oldest.filter(|_| self.batches.is_empty()) {
+            // A batch of no records says which sequence number comes next, or a later retry could overtake it.
+            self.batches.push(Batch { last_offset_delta: -1, base_offset: offset + -1, ..oldest });
         }
-        !self.batches.is_empty() || !had_batches && !loses_marker
+        !self.batches.is_empty() || !loses_marker
     }
 }
 
@@ -314,6 +317,17 @@ mod tests {
         producers.remember(&batch(1, 0, i32::MAX, 0), None, 0);
         assert_eq!(check(&producers, 1, 0, 1), Ok(None));
         assert!(check(&producers, 1, 0, 0).is_err());
+    }
+
+    #[test]
+    fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_them() {
+        let mut producers = Producers::new(10, &[], &Default::default());
+        (0..7).for_each(|index| _ = producers.remember(&batch(1, 0, 2 * index, index.into()), None, 0));
+        let mut stored = producers.stored();
+        assert!(stored[0].rewind(Offset(2)));
+        let producers = Producers::new(10, &stored, &Default::default());
+        assert_eq!(check(&producers, 1, 0, 4), Ok(None));
+        assert_eq!(check(&producers, 1, 0, 6), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     }
 
     #[test]
