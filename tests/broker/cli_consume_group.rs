@@ -117,7 +117,10 @@ fn a_member_that_the_group_dropped_joins_again() {
     assert!(!node.connect().call(&leave).error_code.is_error());
     wait_for("the warning", || member.stderr().contains("joining again").then_some(()));
     node.run("produce t -p 0", "g\n");
-    wait_for_letters(&[&member], "abcdefg");
+    // As the warning says, a record that arrives while it joins may be printed twice.
+    wait_for("a commit as a member", || (committed(&node, "g") == json!([5, 2])).then_some(()));
+    assert_eq!(letters(&[&member]).trim_end_matches('g'), "abcdef");
+    assert!(letters(&[&member]).ends_with('g'));
 }
 
 #[test]
