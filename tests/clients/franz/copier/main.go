@@ -3,10 +3,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"log"
 	"math/rand/v2"
+	"net"
+	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -56,6 +60,12 @@ func main() {
 			log.Print(failure)
 		}
 		_, err := session.End(ctx, kgo.TransactionEndTry(failure == nil && rand.IntN(3) > 0))
+		// The client gives up on a commit whose coordinator has just died. Starting afresh fences that transaction.
+		var unreachable *net.OpError
+		if errors.As(err, &unreachable) {
+			log.Print(err)
+			err = syscall.Exec("/proc/self/exe", os.Args, os.Environ())
+		}
 		check(err)
 	}
 }
