@@ -26,7 +26,7 @@ pub async fn answer<E: Env>(
 /// Commits never stop coming, so unlike changes of membership they may not use up the disk's reserve.
 pub fn committing_host<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
     let host = shard.groups.host_of(group)?;
-    if shard.storage.room.is_used_up() || !host.journal.can_commit() {
+    if shard.storage.room.is_used_up() || !host.log.can_commit() {
         Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     } else {
         Ok(host)

@@ -52,8 +52,10 @@ pub async fn answer<E: Env>(
             return Ok(refused);
         }
         let host = committing_host(shard, &commit.group_id)?;
-        let (log, partition) =
-            (host.journal.log(), shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32);
+        let (log, partition) = (
+            host.log.partition_log(),
+            shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32,
+        );
         host.loaded().await?;
         let admission = enlist(
             shard,

@@ -25,7 +25,7 @@ pub async fn complete<E: Env>(
     decision: Claim,
 ) {
     // If a marker came first, the next coordinator might decide otherwise for the other partitions.
-    while host.journal.committed(decision, host.timeout()).await.is_err() {
+    while host.log.committed(decision, host.timeout()).await.is_err() {
         E::sleep(LONGEST_PAUSE / 10).await;
     }
     let Ending { id, producer: (producer_id, epoch), commits, topics } = ending;
@@ -50,7 +50,7 @@ pub async fn complete<E: Env>(
                 producer_id,
                 epoch,
                 commits,
-                coordinator_epoch: host.journal.epoch.0,
+                coordinator_epoch: host.log.epoch.0,
                 decision: decision.end,
                 partitions,
             };

@@ -12,7 +12,7 @@ pub use host::Host;
 pub use machine::{Machine, Scene};
 
 use super::Shard;
-use super::journal::Journal;
+use super::coordinator_log::CoordinatorLog;
 use crate::config::NodeConfig;
 use crate::env::Env;
 use crate::group::partition_for;
@@ -48,14 +48,16 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         let before = self.shared.image.replace(image.clone());
         let mut hosts = self.hosts.borrow_mut();
         let is_over = |index: &usize, host: &mut Rc<Host<M, E>>| {
-            led.get(index).is_none_or(|(_, epoch)| *epoch != host.journal.epoch)
+            led.get(index).is_none_or(|(_, epoch)| *epoch != host.log.epoch)
         };
         hosts.extract_if(.., is_over).for_each(|(_, host)| host.resign());
         if !hosts.is_empty() && before.topics.values().any(|topic| image.topic_by_id(topic.id).is_none()) {
             hosts.values().for_each(|host| host.note_deleted_topics());
         }
         for (index, (log, epoch)) in led {
-            hosts.entry(index).or_insert_with(|| Host::start(self.shared.clone(), Journal::new(log, epoch)));
+            hosts
+                .entry(index)
+                .or_insert_with(|| Host::start(self.shared.clone(), CoordinatorLog::new(log, epoch)));
         }
     }
 

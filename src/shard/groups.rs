@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::coordinator_log::Stored;
 use super::coordinators::{Host, Machine, Scene};
-use super::journal::Stored;
 use crate::config::Settings;
 use crate::env::{Env, Signal};
 use crate::group::{Answer, Coordinator, Record, Sweep, Ticket, Turn};
@@ -57,7 +57,7 @@ impl Machine for Coordinator {
 
     fn act_on<E: Env>((ticket, answer): (Ticket, Answer), host: &GroupHost<E>) {
         if let Some(slot) = host.desk.slots.borrow().get(&ticket) {
-            slot.fill(Ok((answer, host.journal.claim())));
+            slot.fill(Ok((answer, host.log.claim())));
         }
     }
 
@@ -123,7 +123,7 @@ impl<E: Env> GroupHost<E> {
         self.apply(None, |coordinator, turn| operation(coordinator, ticket, turn))?;
         slot.filled.until(|| slot.outcome.borrow().is_some()).await;
         let (answer, claim) = slot.outcome.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
-        self.journal.committed(claim, self.timeout()).await?;
+        self.log.committed(claim, self.timeout()).await?;
         Ok(answer)
     }
 }

@@ -3,11 +3,11 @@
 mod cleaning;
 mod clients;
 mod control;
+mod coordinator_log;
 mod coordinators;
 mod groups;
 mod hosting;
 mod housekeeping;
-mod journal;
 mod meters;
 mod replica;
 mod sessions;

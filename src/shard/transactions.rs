@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Shard;
+use super::coordinator_log::Stored;
 use super::coordinators::{Host, Machine, Scene};
-use super::journal::Stored;
 use crate::config::Settings;
 use crate::env::{Env, race};
 use crate::errand;
@@ -35,7 +35,7 @@ impl Machine for Coordinator {
     fn act_on<E: Env>(ending: Ending, host: &Host<Self, E>) {
         let Some(shard) = host.shard() else { return };
         if let Ok(host) = shard.transactions.host_of(&ending.id) {
-            let decision = host.journal.claim();
+            let decision = host.log.claim();
             E::spawn(async move {
                 _ = race(errand::complete(&shard, &host, ending, decision), host.resigned()).await
             });

@@ -12,7 +12,7 @@ use super::{Machine, Scene, Shared};
 use crate::env::{Env, Signal, race};
 use crate::group::Sweep;
 use crate::shard::Shard;
-use crate::shard::journal::{Journal, LoadError};
+use crate::shard::coordinator_log::{CoordinatorLog, LoadError};
 use crate::txn::Producer;
 use crate::wire::ErrorCode;
 
@@ -21,7 +21,7 @@ const RELOAD_PAUSE: Duration = Duration::from_secs(5);
 /// One partition's coordinator, for one term of leadership.
 pub struct Host<M: Machine, E: Env> {
     shared: Rc<Shared<E>>,
-    pub journal: Journal<E>,
+    pub log: CoordinatorLog<E>,
     pub(in crate::shard) desk: M::Desk,
     /// `None` until it is loaded.
     machine: RefCell<Option<M>>,
@@ -34,18 +34,10 @@ pub struct Host<M: Machine, E: Env> {
 }
 
 impl<M: Machine, E: Env> Host<M, E> {
-    pub(super) fn start(shared: Rc<Shared<E>>, journal: Journal<E>) -> Rc<Self> {
+    pub(super) fn start(shared: Rc<Shared<E>>, log: CoordinatorLog<E>) -> Rc<Self> {
         let (desk, machine, has_resigned, has_deleted_topics, changed, written) = Default::default();
-        let host = Rc::new(Self {
-            shared,
-            journal,
-            desk,
-            machine,
-            has_resigned,
-            has_deleted_topics,
-            changed,
-            written,
-        });
+        let host =
+            Rc::new(Self { shared, log, desk, machine, has_resigned, has_deleted_topics, changed, written });
         E::spawn(host.clone().keep_running());
         host
     }
@@ -96,7 +88,7 @@ impl<M: Machine, E: Env> Host<M, E> {
     }
 
     pub async fn committed(&self) -> Result<(), ErrorCode> {
-        self.journal.committed(self.journal.claim(), self.timeout()).await
+        self.log.committed(self.log.claim(), self.timeout()).await
     }
 
     /// Loading is usually quicker than a client's retry, so a request waits for it.
@@ -144,7 +136,7 @@ impl<M: Machine, E: Env> Host<M, E> {
             self.changed.notify();
         }
         drop(loaded);
-        if self.journal.append(&records, producer, M::encode).is_err() {
+        if self.log.append(&records, producer, M::encode).is_err() {
             self.resign();
             return Err(ErrorCode::NOT_COORDINATOR);
         }
@@ -167,7 +159,7 @@ impl<M: Machine, E: Env> Host<M, E> {
                 }
                 Some(Err(error)) => tracing::error!(
                     "the coordinator of {} cannot load: {error}",
-                    self.journal.log().dir().display()
+                    self.log.partition_log().dir().display()
                 ),
                 _ => {}
             }
@@ -177,7 +169,7 @@ impl<M: Machine, E: Env> Host<M, E> {
 
     async fn load(&self) -> Result<M, LoadError> {
         let mut machine = M::default();
-        self.journal
+        self.log
             .load(M::decode, |stored, producer| {
                 drop(self.with_turn(producer, |turn| machine.load(stored, turn)))
             })

@@ -8,7 +8,7 @@ use crate::config::Settings;
 use crate::env::Env;
 use crate::group::Sweep;
 use crate::metadata::Image;
-use crate::shard::journal::Stored;
+use crate::shard::coordinator_log::Stored;
 use crate::txn::Producer;
 use crate::wire::DecodeError;
 

@@ -44,18 +44,18 @@ struct Scratch {
     batch: Vec<u8>,
 }
 
-pub struct Journal<D: Disk> {
+pub struct CoordinatorLog<D: Disk> {
     log: Rc<Log<D>>,
     pub epoch: LeaderEpoch,
     scratch: RefCell<Scratch>,
 }
 
-impl<D: Disk> Journal<D> {
+impl<D: Disk> CoordinatorLog<D> {
     pub fn new(log: Rc<Log<D>>, epoch: LeaderEpoch) -> Self {
         Self { log, epoch, scratch: RefCell::default() }
     }
 
-    pub fn log(&self) -> &Log<D> {
+    pub fn partition_log(&self) -> &Log<D> {
         &self.log
     }
 
