@@ -1,26 +1,39 @@
 """Tests the parts of the harness that decide what is run and what is reported."""
 
+import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness import clients, groups, plots, tables, transactions
-from harness.brokers import override, shard_counters
-from harness.measure import schedule
+from harness import clients, disk, groups, plots, tables, transactions
+from harness.brokers import Raudal, override, shard_counters
+from harness.lab import Lab
+from harness.measure import chosen_rows, options_from, parse_args, schedule
 from harness.options import MeasurementError
 from harness.replication import UNREPLICATED, with_broker_cpu
 from harness.report import rewrite
-from harness.results import Results, Spread
+from harness.results import Origin, Results, Sample, Spread
 from harness.rows import ROWS, tls_warmers, warmers
+from harness.variants import BASELINE, KAFKA, RAUDAL, UNSYNCED, fsync_mode
+
+
+def save(results: Results, row: str, variant: str, sample: Sample) -> None:
+    fsync = {KAFKA: None, UNSYNCED: "never", BASELINE: "never"}.get(variant, "always")
+    results.add("run", {"Raudal": "commit new"}, row, variant, sample, fsync)
+
+
+def body(table: str) -> list[str]:
+    return [line for line in table.splitlines() if line.startswith("|")][2:]
 
 
 def test_a_later_run_replaces_only_what_it_measures(tmp_path: Path) -> None:
     path = tmp_path / "results.json"
     for value in (1, 9, 2):
         for variant in ("kafka", "raudal"):
-            Results(path).add("first", {"CPU": "a"}, "e2e", variant, {"x": value})
-    Results(path).add("second", {"CPU": "b"}, "e2e", "raudal", {"x": 5})
+            Results(path).add("first", {"CPU": "a"}, "e2e", variant, {"x": value}, None)
+    Results(path).add("second", {"CPU": "b"}, "e2e", "raudal", {"x": 5}, None)
     assert Results(path).spread("e2e", "kafka", "x") == Spread(2, 1, 9)
     assert Results(path).spread("e2e", "raudal", "x") == Spread(5, 5, 5)
     assert "| CPU | a; b |" in tables.setup(Results(path))
@@ -28,33 +41,106 @@ def test_a_later_run_replaces_only_what_it_measures(tmp_path: Path) -> None:
 
 def test_a_failure_leaves_no_stale_figure(tmp_path: Path) -> None:
     results = Results(tmp_path / "results.json")
-    results.add("first", {}, "e2e", "raudal", {"x": 1})
-    results.add("second", {}, "e2e", "raudal", None)
+    results.add("first", {}, "e2e", "raudal", {"x": 1}, None)
+    results.add("second", {}, "e2e", "raudal", None, None)
     assert results.spread("e2e", "raudal", "x") is None
 
 
-def test_targets_are_judged_in_the_direction_of_their_measure(tmp_path: Path) -> None:
+def test_each_durability_has_its_table_and_ratios_follow_their_measure(tmp_path: Path) -> None:
     results = Results(tmp_path / "results.json")
-    for variant, cost, rate in (("kafka", 80, 100), ("raudal", 8, 1100)):
+    for variant, cost, rate in ((KAFKA, 80, 100), (RAUDAL, 8, 1100), (UNSYNCED, 4, 1200)):
         sample = {"cpu_us_per_request": cost, "requests_per_s": rate, "mb_per_s": rate}
         for row in ("produce-small", "produce-synced"):
-            results.add("run", {}, row, variant, sample)
-    _, _, small, synced = tables.every(results)["targets"].splitlines()
-    assert small.endswith("| 80 | 8 | 10.0× | 8×, met |")
-    assert synced.endswith("| 100 | 1,100 | 11.0× | 12×, **missed** |")
+            save(results, row, variant, sample)
+    by_name = tables.every(results)
+    cpu, throughput = body(by_name["results"])
+    assert cpu.endswith("| 80 | 8 | 10.0× |")
+    assert throughput.endswith("| 100 | 1,100 | 11.0× |")
+    assert by_name["results"].endswith("Raudal was measured at commit new with `--fsync always`.")
+    assert body(by_name["neither-syncs"])[0].endswith("| 80 | 4 | 20.0× |")
+    (synced,) = body(by_name["both-sync"])
+    assert synced.endswith("| 100 with `flush.messages=1` | 1,100 | 11.0× |")
+    assert body(by_name["headline"]) == [cpu, synced]
     assert [path.name for path in plots.draw(results, tmp_path)] == ["throughput.svg", "efficiency.svg"]
+
+
+def test_figures_from_before_the_durable_default_are_named_or_dropped(tmp_path: Path) -> None:
+    path = tmp_path / "results.json"
+    series = {"run": "old", "samples": [{"cpu_s_per_gib": 2, "restart_s": 1, "mb_per_s": 1}]}
+    rows = {row: {KAFKA: series, RAUDAL: series} for row in ("produce-16k", "fetch-16k", "restart")}
+    path.write_text(json.dumps({"setups": {"old": {"Raudal": "commit old"}}, "rows": rows}))
+    save(Results(path), "start", RAUDAL, {"start_s": 1})
+    results = Results(path)
+    assert results.variants("produce-16k") == []
+    by_name = tables.every(results)
+    fetch, _, start, restart = body(by_name["results"])
+    assert fetch.endswith("| commit old with `--fsync never` |")
+    assert start.endswith("| commit new with `--fsync always` |")
+    assert restart.endswith("| commit old with `--fsync interval` |")
+    assert len(body(by_name["headline"])) == 2
+    assert "Fetch" not in by_name["headline"]
+    assert plots.draw(results, tmp_path) == []
+
+
+def test_a_row_forgets_the_variants_that_it_no_longer_has(tmp_path: Path) -> None:
+    results = Results(tmp_path / "results.json")
+    for variant in ("--gone", "--kept"):
+        save(results, "disk-burst", variant, {"mb_per_s": 1})
+    results.retain("disk-burst", ("--kept",))
+    assert results.variants("disk-burst") == ["--kept"]
+    assert results.origin("disk-burst", "--kept") == Origin("commit new", "always")
+
+
+def test_each_variant_runs_its_own_binary_in_its_own_mode(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    new, old = tmp_path / "new", tmp_path / "old"
+    for binary in (new, old):
+        binary.write_text("#!/bin/sh\necho '  --fsync <MODE>'; echo '    When to sync [default: always]'")
+        binary.chmod(0o755)
+    flags = f"--binary {new} --baseline {old} --work-dir {tmp_path} --rows e2e,start --broker-cpus 0 --load-cpus 1"
+    monkeypatch.setattr(sys, "argv", ["perf/run", *flags.split()])
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr("os.sync", lambda: None)
+    args = parse_args()
+    assert [row.variants for row in chosen_rows(args)] == [(KAFKA, RAUDAL, UNSYNCED, BASELINE), (KAFKA, RAUDAL)]
+    options = options_from(args)
+    for variant, binary, mode in ((RAUDAL, new, "always"), (UNSYNCED, new, "never"), (BASELINE, old, "never")):
+        with Lab(options, [], [], []).new_broker(variant) as broker:
+            assert isinstance(broker, Raudal)
+            assert broker.command()[0] == str(binary)
+            assert broker.flags == ([] if variant == RAUDAL else ["--fsync", "never"])
+        assert fsync_mode(variant, options) == mode
+    assert fsync_mode(RAUDAL, replace(options, serve_args=["--fsync=interval"])) == "interval"
+
+
+def test_the_baseline_is_compared_with_raudal_that_does_not_sync(tmp_path: Path) -> None:
+    results, baseline = Results(tmp_path / "results.json"), Results(tmp_path / "baseline.json")
+    save(results, "produce-small", RAUDAL, {"cpu_us_per_request": 9})
+    save(results, "produce-small", UNSYNCED, {"cpu_us_per_request": 4})
+    save(baseline, "produce-small", BASELINE, {"cpu_us_per_request": 5})
+    assert tables.against_baseline(results, baseline, ROWS).endswith("| 5 | 4 | 1.25× |")
+
+
+def test_the_bare_write_is_timed_and_shown_beside_the_latency(tmp_path: Path) -> None:
+    sample = disk.bare_synced_write(tmp_path, duration_s=0.005)
+    assert not any(tmp_path.iterdir())
+    if not sample:
+        pytest.skip("this file system refuses direct I/O")
+    results = Results(tmp_path / "results.json")
+    save(results, "e2e", RAUDAL, sample)
+    (line,) = body(tables.every(results)["results"])
+    assert "a synced write of 4 KiB" in line
 
 
 @pytest.mark.parametrize(("row", "table"), [("commits", "groups"), ("transactions", "transactions")])
 def test_a_coordinator_has_one_table_for_all_its_measures(tmp_path: Path, row: str, table: str) -> None:
     results = Results(tmp_path / "results.json")
     for variant, rate in (("kafka", 100), ("raudal", 600)):
-        results.add("run", {}, row, variant, {"commits_per_cpu_s": rate, "requests_per_s": rate})
+        save(results, row, variant, {"commits_per_cpu_s": rate, "requests_per_s": rate})
     by_name = tables.every(results)
-    _, _, per_cpu, per_second = by_name[table].splitlines()
-    assert per_cpu.endswith("| 100 | 600 | 6.0× | 5×, met |")
-    assert per_second.endswith("| 6.0× | – |")
-    assert not by_name["targets"]
+    per_cpu, per_second = body(by_name[table])
+    assert per_cpu.endswith("| 100 | 600 | 6.0× |")
+    assert per_second.endswith("| 6.0× |")
+    assert not by_name["results"]
     assert not by_name["extra"]
 
 
@@ -69,13 +155,13 @@ def test_tls_has_a_warm_up_and_a_table_of_its_own(tmp_path: Path) -> None:
     assert (len(tls_warmers(list(ROWS))), warmers(rows)) == (2, [])
     results = Results(tmp_path / "results.json")
     for row, cost in zip(rows, (3, 4), strict=True):
-        results.add("run", {}, row.name, "kafka", {"cpu_s_per_gib": 9})
-        results.add("run", {}, row.name, "raudal", {"cpu_s_per_gib": cost})
+        save(results, row.name, "kafka", {"cpu_s_per_gib": 9})
+        save(results, row.name, "raudal", {"cpu_s_per_gib": cost})
     by_name = tables.every(results)
-    _, _, produce, fetch = by_name["tls"].splitlines()
-    assert produce.endswith("| 3×, met |")
-    assert fetch.endswith("| 3×, **missed** |")
-    assert not by_name["targets"]
+    produce, fetch = body(by_name["tls"])
+    assert produce.endswith("| 3.0× |")
+    assert fetch.endswith("| 2.2× |")
+    assert not by_name["results"]
 
 
 def follow(script: str) -> dict[str, float]:
@@ -95,7 +181,7 @@ def test_a_workload_counts_only_if_its_last_checks_pass() -> None:
 
 def test_the_brokers_swap_places_each_round() -> None:
     order = [variant for _, _, variant in schedule([ROWS[0]], ["kafka", "raudal"], None)]
-    assert order == ["kafka", "raudal", "raudal", "kafka", "kafka", "raudal"]
+    assert order == [KAFKA, RAUDAL, UNSYNCED, UNSYNCED, RAUDAL, KAFKA, KAFKA, RAUDAL, UNSYNCED]
 
 
 def test_the_kafka_cluster_takes_all_its_turns_at_once_with_the_kills_last() -> None:
@@ -105,20 +191,13 @@ def test_the_kafka_cluster_takes_all_its_turns_at_once_with_the_kills_last() -> 
     assert order == [turn for turn in [("idle-partitions", "raudal"), *turns] for _ in range(2)]
 
 
-def test_a_failover_is_judged_by_its_slowest_round(tmp_path: Path) -> None:
-    results = Results(tmp_path / "results.json")
-    for resume_s, verdict in ((2, "met"), (3, "met"), (3.5, "**missed**")):
-        results.add("run", {}, "failover", "raudal", {"resume_s": resume_s})
-        assert tables.every(results)["replication"].endswith(f"| at most 3, {verdict} |")
-
-
-def test_three_copies_are_judged_against_kafka_and_against_one_copy(tmp_path: Path) -> None:
+def test_three_copies_are_compared_with_kafka_and_with_one_copy(tmp_path: Path) -> None:
     results = Results(tmp_path / "results.json")
     for variant, cost in (("kafka", 80), ("raudal", 10), (UNREPLICATED, 2)):
-        results.add("run", {}, "replicated-16k", variant, {"cpu_s_per_gib": cost})
+        save(results, "replicated-16k", variant, {"cpu_s_per_gib": cost})
     by_name = tables.every(results)
-    assert by_name["replication"].endswith("| 80 | 10 | 8.0× | 5×, met |")
-    assert by_name["replication-cost"].endswith("| 2 | 10 | 5.00× | 4×, **missed** |")
+    assert body(by_name["replication"])[0].endswith("| 80 | 10 | 8.0× |")
+    assert body(by_name["replication-cost"])[0].endswith("| 2 | 10 | 5.00× |")
 
 
 def test_the_cpu_of_all_nodes_replaces_that_of_the_first() -> None:

@@ -122,6 +122,7 @@ func inSync() {
 	must(inSyncLeader(client))
 }
 
+// inSyncLeader names the first partition's leader, and fails unless every copy of every partition is in sync.
 func inSyncLeader(client *kgo.Client) (int32, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: topic}}
@@ -129,9 +130,10 @@ func inSyncLeader(client *kgo.Client) (int32, error) {
 	if len(described.Partitions) == 0 {
 		return 0, errors.New("the topic has no partition")
 	}
-	partition := described.Partitions[0]
-	if len(partition.ISR) != nodes {
-		return 0, fmt.Errorf("only %v are in sync", partition.ISR)
+	for _, partition := range described.Partitions {
+		if len(partition.ISR) != nodes {
+			return 0, fmt.Errorf("only %v are in sync for partition %d", partition.ISR, partition.Partition)
+		}
 	}
-	return partition.Leader % nodeIDs, nil
+	return described.Partitions[0].Leader % nodeIDs, nil
 }

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from . import host, load, protocol
 from .experiments import Load
-from .lab import KAFKA, Lab
+from .lab import Lab
 from .results import Sample
+from .variants import KAFKA
 
 KEYS = 5_000_000
 # With its key and framing, two of these for each key come to a little more than two 1 GiB segments.
@@ -26,7 +27,7 @@ def log_sizes(partition: Path) -> list[int]:
 
 def compaction(lab: Lab, name: str) -> Sample:
     options = lab.options
-    with lab.new_broker(name, f"--fsync never --set {BACKOFF}", [BACKOFF]) as broker:
+    with lab.new_broker(name, f"--set {BACKOFF}", [BACKOFF]) as broker:
         # Filling the topic is what warms a JVM up, so it has every CPU until then.
         broker.start(options.all_cpus if name == KAFKA else None)
         load.fill(broker, 0)
@@ -35,11 +36,12 @@ def compaction(lab: Lab, name: str) -> Sample:
             load.java_producer(broker, load.KEPT_TOPIC, 2 * KEYS, keys, VALUE_BYTES)
         host.pin(broker.pid, options.broker_cpus)
         os.sync()
+        quiet = PRODUCER.on(broker)
+        # The sizes are read only now, because the last records may reach their segment after their acknowledgement.
         partition = broker.data_dir / f"{load.KEPT_TOPIC}-0"
         sizes = log_sizes(partition)
         # Each key's first record goes, unless its second is in the active segment.
         done_bytes = sum(sizes) * 0.51 + sizes[-1]
-        quiet = PRODUCER.on(broker)
 
         protocol.set_config(broker.port, protocol.TOPIC_RESOURCE, load.KEPT_TOPIC, "cleanup.policy", "compact")
         began_s, finished_s = time.monotonic(), None

@@ -4,10 +4,11 @@ import os
 import time
 from dataclasses import dataclass
 
-from . import host, load
+from . import disk, host, load
 from .brokers import Broker, Kafka
-from .lab import KAFKA, RAUDAL, Lab
+from .lab import Lab
 from .results import Sample
+from .variants import DEFAULT_FLAGS, KAFKA, RAUDAL
 
 # Bounds a fast broker's data, so that it is timed against the page cache as a slow one is, not the disk.
 MOST_BYTES = 2 * host.GIB
@@ -20,12 +21,13 @@ class Load:
     flags: str
     record_bytes: int = 1000
     rate_per_s: int | None = None
-    synced: bool = False
+    kafka_syncs: bool = False
+    times_bare_write: bool = False
     uses_tls: bool = False
     kafka_io_threads: int = 0
     most_bytes: int = MOST_BYTES
-    # Ends after most_bytes, however long that takes. A roll's sync is a large part of the cost of a GiB,
-    # and in equal times only the faster broker would get as far as one.
+    # Ends after most_bytes, however long that takes. The cost of a GiB depends on how much was written before it,
+    # and in equal times only the faster broker would get as far as a roll or the kernel's write-back.
     equal_bytes: bool = False
     # These two multiply --duration and --warmup.
     length: float = 1
@@ -46,7 +48,7 @@ class Load:
         return flags + (self.kafka_flags() if isinstance(broker, Kafka) else " --keep-topic")
 
     def kafka_flags(self) -> str:
-        return " --topic-config flush.messages=1" if self.synced else ""
+        return " --topic-config flush.messages=1" if self.kafka_syncs else ""
 
     def summarize(self, broker: Broker, report: load.Report) -> Sample:
         return load.summarize(report, self.record_bytes, len(broker.options.broker_cpus), bool(self.rate_per_s))
@@ -55,8 +57,16 @@ class Load:
         return self.summarize(broker, load.bench(broker, f"{self.command(broker)} {more_flags}"))
 
     def __call__(self, lab: Lab, name: str) -> Sample:
-        serve_flags = "--fsync always" if self.synced else "--fsync never"
-        with lab.broker(name, serve_flags, lab.tls if self.uses_tls else None) as broker:
+        sample = self.on_variant(lab, name)
+        if self.times_bare_write and name == RAUDAL:
+            # The disk's speed drifts, so it is timed right after the broker that waited for it, and on the same CPUs.
+            os.sync()
+            with host.children_on(lab.options.broker_cpus):
+                sample |= disk.bare_synced_write(lab.options.work_dir, lab.options.duration_s)
+        return sample
+
+    def on_variant(self, lab: Lab, name: str) -> Sample:
+        with lab.broker(name, lab.tls if self.uses_tls else None) as broker:
             if not isinstance(broker, Kafka):
                 return self.on(broker)
             usual_threads = broker.threads
@@ -71,7 +81,7 @@ class Load:
         load.bench(kafka, f"{self.flat_out()}{self.kafka_flags()} --warmup 0 --duration {duration_s:.2f}")
 
     def with_serve_flags(self, lab: Lab, serve_flags: str) -> Sample:
-        with lab.raudal(serve_flags) as broker:
+        with lab.raudal("" if serve_flags == DEFAULT_FLAGS else serve_flags) as broker:
             return self.on(broker)
 
     def with_bench_flags(self, lab: Lab, bench_flags: str) -> Sample:
@@ -129,7 +139,7 @@ def idle_partitions(lab: Lab, name: str) -> Sample:
     """Each partition holds one record, so a broker that opens its logs lazily has opened them."""
     partitions = 2000
     flags = f"produce --keep-topic --batch-size 0 --warmup 0 --duration {load.LONGEST_RUN_S}"
-    with lab.broker(name, "") as broker:
+    with lab.broker(name) as broker:
         # A first topic pays for the buffers that do not grow with partitions.
         load.bench(broker, f"{flags} --records 100")
         before_mib = host.memory_mib(broker.pid)["anon_mib"]
@@ -158,7 +168,7 @@ KEYED_VARIANTS = {
 def keyed_java_producer(lab: Lab, variant: str) -> Sample:
     shards, records = KEYED_VARIANTS[variant]
     records = max(1, int(records * lab.options.data_fraction))
-    with lab.raudal(f"--fsync never --shards {shards}") as broker:
+    with lab.raudal(f"--shards {shards}") as broker:
         load.fill(broker, 0, partitions=8)
         os.sync()
         keys = "--key-distribution random --record-key-range 100000"

@@ -72,7 +72,7 @@ def settle_each_protocol(broker: Broker) -> Sample:
 
 def settle(lab: Lab, name: str) -> Sample:
     """One sample has both protocols, because the topic takes as long to create and delete as a group to settle."""
-    with lab.broker(name, "") as broker, topic(broker, PARTITIONS):
+    with lab.broker(name) as broker, topic(broker, PARTITIONS):
         if isinstance(broker, Kafka) and not broker.has_rebalanced:
             settle_each_protocol(broker)
             broker.has_rebalanced = True

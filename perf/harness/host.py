@@ -55,7 +55,7 @@ def pin(pid: int, cpus: list[int]) -> None:
 
 @contextlib.contextmanager
 def children_on(cpus: list[int]) -> Iterator[None]:
-    """Processes that start inside the block inherit `cpus`."""
+    """The block runs on `cpus`, and processes that start inside it inherit them."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
     try:

@@ -17,9 +17,7 @@ from .cluster import NODES, Cluster, KafkaNode, RaudalNode
 from .options import KAFKA_SCRIPT, Options
 from .results import Sample
 from .tls import Tls
-
-KAFKA = "kafka"
-RAUDAL = "raudal"
+from .variants import KAFKA, RAUDAL, options_for, serve_flags
 
 # A deleted topic's files must go before the next measurement, not a minute into it.
 PROMPT_DELETION = ["log.segment.delete.delay.ms=300", "log.initial.task.delay.ms=1000"]
@@ -55,25 +53,25 @@ class Lab(contextlib.ExitStack):
         tls.issue()
         return tls
 
-    def new_broker(self, name: str, serve_flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
+    def new_broker(self, name: str, flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
         """A broker that has not been started, on an empty directory."""
         os.sync()
         if name == KAFKA:
             return self._new_kafka(self.options.port + 2, kafka_settings or [])
-        return Raudal(self.options, serve_flags.split())
+        return self._new_raudal(name, flags)
 
     @contextlib.contextmanager
-    def raudal(self, serve_flags: str, tls: Tls | None = None) -> Iterator[Raudal]:
-        with Raudal(self.options, serve_flags.split(), tls) as broker:
+    def raudal(self, flags: str, tls: Tls | None = None, name: str = RAUDAL) -> Iterator[Raudal]:
+        with self._new_raudal(name, flags, tls) as broker:
             broker.start()
             os.sync()
             yield broker
 
     @contextlib.contextmanager
-    def broker(self, name: str, serve_flags: str = "--fsync never", tls: Tls | None = None) -> Iterator[Broker]:
+    def broker(self, name: str, tls: Tls | None = None) -> Iterator[Broker]:
         """A fresh Raudal, or the one warm Kafka, which runs only inside the block."""
         if name != KAFKA:
-            with self.raudal(serve_flags, tls) as broker:
+            with self.raudal("", tls, name) as broker:
                 yield broker
             return
         kafka = self._kafkas[tls] = self._kafkas.get(tls) or self._warm_kafka(tls)
@@ -90,7 +88,7 @@ class Lab(contextlib.ExitStack):
                 os.kill(kafka.pid, signal.SIGSTOP)
 
     @contextlib.contextmanager
-    def cluster(self, name: str, serve_flags: str, cpus: list[int]) -> Iterator[list[Broker]]:
+    def cluster(self, name: str, cpus: list[int]) -> Iterator[list[Broker]]:
         """Fresh Raudal nodes, or the one warm Kafka cluster. That cannot be suspended, so Raudal's turn ends it."""
         options = self.options
         if name == KAFKA:
@@ -102,7 +100,7 @@ class Lab(contextlib.ExitStack):
         if self._kafka_cluster:
             self._kafka_cluster.close()
             self._kafka_cluster = None
-        with Cluster([RaudalNode(options, node, serve_flags.split()) for node in NODES]) as cluster:
+        with Cluster([RaudalNode(options_for(name, options), node, serve_flags(name)) for node in NODES]) as cluster:
             cluster.start_missing(options.broker_cpus)
             cluster.pin(cpus)
             yield cluster.nodes
@@ -119,6 +117,9 @@ class Lab(contextlib.ExitStack):
             sample = with_compiler_share([broker.pid], measure)
             self._second_tries_s -= time.monotonic() - began_s
         return sample
+
+    def _new_raudal(self, name: str, flags: str, tls: Tls | None = None) -> Raudal:
+        return Raudal(options_for(name, self.options), [*serve_flags(name), *flags.split()], tls)
 
     def _new_kafka(self, port: int, settings: list[str], tls: Tls | None = None) -> Kafka:
         download_kafka()

@@ -14,10 +14,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from . import host, tables
-from .lab import KAFKA, RAUDAL, Lab
+from .lab import Lab
 from .options import PUBLISHED_RESULTS, ROOT, MeasurementError, Options, format_cpus, parse_cpus
 from .results import Results, Sample
 from .rows import CLUSTER_GROUPS, DEFAULT_ROUNDS, ROWS, Row, cluster_warmers, tls_warmers, warmers
+from .variants import BASELINE, KAFKA, RAUDAL, UNSYNCED, fsync_mode
 
 SCRATCH = ROOT / "target" / "perf"
 
@@ -30,7 +31,7 @@ def names(text: str) -> list[str]:
 
 
 def parse_args() -> argparse.Namespace:
-    listing = "\n".join(f"  {row.group:<12} {row.name:<23} {row.title}" for row in ROWS)
+    listing = "\n".join(f"  {row.group:<13} {row.name:<23} {row.title}" for row in ROWS)
     parser = argparse.ArgumentParser(
         prog="perf/run",
         description=__doc__,
@@ -42,9 +43,18 @@ def parse_args() -> argparse.Namespace:
     flag("--rows", type=names, default=[], metavar="LIST")
     flag("--brokers", type=names, default=[KAFKA, RAUDAL], metavar="LIST", help="default: kafka,raudal")
     flag(
-        "--rounds", type=int, metavar="N", help="default: 3; 2 for failover; 1 for java, compaction, scaling and sweep"
+        "--rounds",
+        type=int,
+        metavar="N",
+        help="default: 3; 2 for failover; 1 for java, compaction, scaling, sweep and sweep-journal",
     )
     flag("--binary", type=Path, metavar="PATH", help="the raudal to measure; default: build a release")
+    flag(
+        "--baseline",
+        type=Path,
+        metavar="PATH",
+        help="an older raudal to run with --fsync never wherever this one does; printed, but never published",
+    )
     flag("--generator", type=Path, metavar="PATH", help="the raudal that makes the load; default: --binary")
     flag("--java", metavar="PATH", help="default: $JAVA, or the newest installed")
     flag("--broker-cpus", type=parse_cpus, metavar="LIST", help="default: the first CPU")
@@ -64,13 +74,15 @@ def parse_args() -> argparse.Namespace:
         type=Path,
         metavar="FILE",
         help="merge into this file; default: perf/results.json, but target/perf/trial.json with one broker,"
-        " --serve-args or --data-fraction",
+        " --serve-args, --sweep or --data-fraction",
     )
     args = parser.parse_args()
     known = {"groups": set(DEFAULT_ROUNDS), "rows": {row.name for row in ROWS}, "brokers": {KAFKA, RAUDAL}}
     for kind, choices in known.items():
         if unknown := set(getattr(args, kind)) - choices:
             parser.error(f"unknown {kind}: {', '.join(sorted(unknown))}")
+    if args.baseline and not os.access(args.baseline, os.X_OK):
+        parser.error(f"--baseline {args.baseline} is not an executable")
     cpus = sorted(os.sched_getaffinity(0))
     args.broker_cpus, args.load_cpus = args.broker_cpus or cpus[:1], args.load_cpus or cpus[-1:]
     if set(args.broker_cpus) & set(args.load_cpus) or not {*args.broker_cpus, *args.load_cpus} <= set(cpus):
@@ -81,6 +93,8 @@ def parse_args() -> argparse.Namespace:
 def chosen_rows(args: argparse.Namespace) -> list[Row]:
     everything = not args.rows and not args.groups
     rows = [row for row in ROWS if everything or row.name in args.rows or row.group in args.groups]
+    if args.baseline:
+        rows = [replace(row, variants=(*row.variants, BASELINE)) if UNSYNCED in row.variants else row for row in rows]
     return [replace(row, variants=(*args.sweep,)) if args.sweep and row.group == "sweep" else row for row in rows]
 
 
@@ -110,6 +124,7 @@ def options_from(args: argparse.Namespace) -> Options:
     args.work_dir.mkdir(parents=True, exist_ok=True)
     return Options(
         binary=binary,
+        baseline=args.baseline.resolve() if args.baseline else None,
         generator=(args.generator or binary).resolve(),
         java=args.java or host.find_java(),
         broker_cpus=args.broker_cpus,
@@ -128,6 +143,8 @@ def options_from(args: argparse.Namespace) -> Options:
 
 def describe(options: Options, kafka_groups: set[str]) -> dict[str, str]:
     commit = host.first_line("git", "-C", ROOT, "rev-parse", "--short", "HEAD")
+    if host.first_line("git", "-C", ROOT, "status", "--porcelain", "src", "Cargo.toml", "Cargo.lock"):
+        commit += " (modified)"
     setup = host.hardware(options.work_dir) | {
         "CPUs": f"broker on {format_cpus(options.broker_cpus)}, load on {format_cpus(options.load_cpus)}",
         "Window": f"{options.duration_s:g} s after {options.warmup_s:g} s of warm-up",
@@ -162,9 +179,14 @@ def one_line(row: Row, sample: Sample) -> str:
 def main() -> int:
     args = parse_args()
     options, rows = options_from(args), chosen_rows(args)
-    is_trial = len(set(args.brokers)) < 2 or options.serve_args or options.data_fraction != 1
+    is_trial = len(set(args.brokers)) < 2 or options.serve_args or args.sweep or options.data_fraction != 1
     results = Results(args.results or (SCRATCH / "trial.json" if is_trial else PUBLISHED_RESULTS))
+    for row in rows:
+        results.retain(row.name, row.variants)
+    # The baseline's samples have a file of their own, so that they cannot reach the docs.
+    baseline = Results(options.work_dir / "baseline.json")
     jobs = schedule(rows, args.brokers, args.rounds)
+    modes = {variant: fsync_mode(variant, options) for _, _, variant in jobs}
     run = datetime.now(UTC).isoformat(timespec="milliseconds")
     setup = describe(options, {row.group for _, row, variant in jobs if variant == KAFKA})
 
@@ -184,9 +206,13 @@ def main() -> int:
             except (MeasurementError, OSError, subprocess.SubprocessError) as error:
                 failures.append(label)
                 outcome = f"FAILED: {error}"
-            results.add(run, setup, row.name, variant, sample)
+            destination = baseline if variant == BASELINE else results
+            destination.add(run, setup, row.name, variant, sample, modes[variant])
             print(f"{time.monotonic() - started_s:5.0f} s  {label} {outcome}", flush=True)
-    print("", *filter(None, tables.measured(results, rows).values()), f"saved in {results.path}", sep="\n\n")
+    shown = [f"{name}\n\n{table}" for name, table in tables.measured(results, rows).items() if table]
+    if options.baseline:
+        shown.append(f"baseline\n\n{tables.against_baseline(results, baseline, rows)}")
+    print("", *shown, f"saved in {results.path}", sep="\n\n")
     if failures:
         print(f"error: these failed: {'; '.join(failures)}", file=sys.stderr)
     return 1 if failures else 0
@@ -195,5 +221,7 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
+    except MeasurementError as error:
+        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit("interrupted: the samples so far are saved")

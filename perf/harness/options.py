@@ -15,6 +15,7 @@ class MeasurementError(Exception):
 @dataclass(frozen=True)
 class Options:
     binary: Path
+    baseline: Path | None
     generator: Path
     java: str
     broker_cpus: list[int]

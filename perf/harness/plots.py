@@ -9,69 +9,80 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from .lab import KAFKA, RAUDAL
 from .results import Results
-from .rows import ROWS
-from .tables import advantage, number
+from .rows import ROWS, Row
+from .tables import advantage, is_durable, number, source
+from .variants import KAFKA, RAUDAL, UNSYNCED
 
-COLORS = {KAFKA: "#8a8f98", RAUDAL: "#0b6fb8"}
+COLORS = {KAFKA: "#8a8f98", RAUDAL: "#0b6fb8", UNSYNCED: "#8fc1e8"}
+LABELS = {KAFKA: "Kafka's default: does not sync", RAUDAL: "Raudal's default: syncs", UNSYNCED: "Raudal, --fsync never"}
+
+
+def _plotted_rows(results: Results) -> list[Row]:
+    """The labels say which broker syncs, so a row that was measured otherwise is left out."""
+    rows = (row for row in ROWS if row.group in ("produce", "fetch") and not row.kafka_syncs)
+    return [row for row in rows if is_durable(results, row.name)]
+
+
+def _name_builds(figure: Figure, results: Results, rows: list[str]) -> None:
+    builds = source(*(results.origin(row, RAUDAL) for row in rows), with_mode=False)
+    figure.supxlabel(f"Raudal at {builds}", x=0.99, ha="right", size=7, color=COLORS[KAFKA])
 
 
 def _axes(height_in: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(9, height_in), layout="constrained")
+    figure = Figure(figsize=(10, height_in), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
 def throughput(results: Results) -> Figure | None:
-    rows = [row for row in ROWS if row.group in ("produce", "fetch") and results.variants(row.name)]
+    rows = _plotted_rows(results)
     if not rows:
         return None
-    figure, axes = _axes(1.2 + 0.5 * len(rows))
-    for shift, name in ((-0.2, KAFKA), (0.2, RAUDAL)):
-        label: str | None = name.title()
+    figure, axes = _axes(1.4 + 0.6 * len(rows))
+    for shift, name in ((-0.28, KAFKA), (0, RAUDAL), (0.28, UNSYNCED)):
+        label: str | None = LABELS[name]
         for place, row in enumerate(rows):
             if spread := results.spread(row.name, name, "mb_per_s"):
                 whiskers = [[spread.median - spread.lowest], [spread.highest - spread.median]]
-                axes.barh(place + shift, spread.median, 0.38, xerr=whiskers, color=COLORS[name], label=label)
+                axes.barh(place + shift, spread.median, 0.26, xerr=whiskers, color=COLORS[name], label=label)
                 axes.text(spread.highest * 1.08, place + shift, number(spread.median), va="center", size=8)
                 label = None
     axes.set_yticks(range(len(rows)), [row.title for row in rows])
     axes.set(xscale="log", xlabel="MB of records per second (median and range, log scale)")
     axes.margins(x=0.1)
     axes.invert_yaxis()
-    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    figure.legend(frameon=False, loc="outside upper right", ncols=3)
+    _name_builds(figure, results, [row.name for row in rows])
     return figure
 
 
 def efficiency(results: Results) -> Figure | None:
-    pairs = [(row, row.measures[0]) for row in ROWS if row.group in ("produce", "fetch")]
-    bars = {
-        row.title: times
-        for row, measure in pairs
-        if measure.key.startswith("cpu_") and (times := advantage(results, row, measure))
-    }
+    rows = _plotted_rows(results)
+    bars = {row.title: times for row in rows if (times := advantage(results, row, row.measures[0]))}
     if not bars:
         return None
-    figure, axes = _axes(1 + 0.35 * len(bars))
+    figure, axes = _axes(1.4 + 0.35 * len(bars))
     axes.bar_label(axes.barh(list(bars), list(bars.values()), color=COLORS[RAUDAL]), fmt="%.1f×", padding=3)
     axes.axvline(1, color=COLORS[KAFKA], linestyle="--")
     axes.set_xlabel("Work per second of broker CPU (Kafka = 1)")
+    figure.suptitle("Raudal's default, which syncs, against Kafka's default, which does not")
+    _name_builds(figure, results, [row.name for row in rows])
     axes.margins(x=0.1)
     axes.invert_yaxis()
     return figure
 
 
 def latency(results: Results) -> Figure | None:
-    if not results.variants("e2e"):
+    if not is_durable(results, "e2e"):
         return None
     figure, axes = _axes(4)
     for name in sorted(results.variants("e2e")):
         curves = [sample["curve_us"] for sample in results.samples("e2e", name)]
         nines = [-math.log10(1 - percentile / 100) for percentile, _ in curves[0]]
         rounds_ms = [[us / 1e3 for _, us in points] for points in zip(*curves, strict=True)]
-        axes.plot(nines, [statistics.median(ms) for ms in rounds_ms], color=COLORS[name], label=name.title())
+        axes.plot(nines, [statistics.median(ms) for ms in rounds_ms], color=COLORS[name], label=LABELS[name])
         lowest, highest = [min(ms) for ms in rounds_ms], [max(ms) for ms in rounds_ms]
         axes.fill_between(nines, lowest, highest, color=COLORS[name], alpha=0.15, linewidth=0)
     axes.set_xticks([math.log10(2), 1, 2, 3, 4], ["p50", "p90", "p99", "p99.9", "p99.99"])
@@ -81,6 +92,7 @@ def latency(results: Results) -> Figure | None:
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
+    _name_builds(figure, results, ["e2e"])
     return figure
 
 

@@ -8,9 +8,10 @@ from . import clients, host, load
 from .brokers import TOPIC_PREFIX, Broker
 from .cluster import NODES
 from .experiments import Load
-from .lab import KAFKA, RAUDAL, Lab, with_compiler_share
+from .lab import Lab, with_compiler_share
 from .options import Options
 from .results import Sample
+from .variants import KAFKA, RAUDAL
 
 UNREPLICATED = "raudal, one node"
 COPIES = f"--replication-factor {len(NODES)} --topic-config min.insync.replicas=2"
@@ -59,7 +60,7 @@ class Replicated:
                 return self.on([broker])
         # A paced load leaves its CPUs nearly idle, and three JVMs on one core would queue for it.
         cpus = lab.options.all_cpus if self.base.rate_per_s else lab.options.broker_cpus
-        with lab.cluster(name, "--fsync never", cpus) as nodes:
+        with lab.cluster(name, cpus) as nodes:
             if name == KAFKA:
                 return with_compiler_share([node.pid for node in nodes], lambda: self.on(nodes))
             return self.on(nodes)
@@ -78,7 +79,7 @@ class Failover:
     def __call__(self, lab: Lab, name: str) -> Sample:
         flags = f"-warmup {lab.options.warmup_s}s -kill-controller={self.kills_controller}"
         with (
-            lab.cluster(name, "", lab.options.all_cpus) as nodes,
+            lab.cluster(name, lab.options.all_cpus) as nodes,
             clients.running(clients.command("failover", nodes[0].port, new_topic(), flags)) as writer,
         ):
             nodes[NODES.index(writer.report()["node"])].kill()

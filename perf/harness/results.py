@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .upgrade import upgrade
+
 Sample = dict[str, Any]
 
 
@@ -16,6 +18,14 @@ class Spread:
     highest: float
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The build and the mode of the Raudal that gave a series of samples."""
+
+    build: str
+    fsync: str | None
+
+
 class Results:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -23,18 +33,31 @@ class Results:
         self._setups: dict[str, dict[str, str]] = {}
         if path.exists():
             saved = json.loads(path.read_text())
-            self._rows, self._setups = saved["rows"], saved["setups"]
+            self._rows = {row: upgrade(row, variants) for row, variants in saved["rows"].items()}
+            self._setups = saved["setups"]
 
-    def add(self, run: str, setup: dict[str, str], row: str, variant: str, sample: Sample | None) -> None:
+    def add(
+        self, run: str, setup: dict[str, str], row: str, variant: str, sample: Sample | None, fsync: str | None
+    ) -> None:
         """Saves a sample, or None for a failure. Either drops what earlier runs measured for the pair."""
         variants = self._rows.setdefault(row, {})
         if variants.get(variant, {}).get("run") != run:
-            variants[variant] = {"run": run, "samples": []}
+            variants[variant] = {"run": run, "fsync": fsync, "samples": []}
         if sample is not None:
             variants[variant]["samples"].append(_rounded(sample))
         used = {series["run"] for variants in self._rows.values() for series in variants.values()}
         self._setups = {name: kept for name, kept in {**self._setups, run: setup}.items() if name in used}
         self._save()
+
+    def retain(self, row: str, variants: tuple[str, ...]) -> None:
+        """Forgets the variants that a row no longer has, since no later run would replace them."""
+        self._rows[row] = {name: series for name, series in self._rows.get(row, {}).items() if name in variants}
+
+    def origin(self, row: str, variant: str) -> Origin | None:
+        if not self.samples(row, variant):
+            return None
+        series = self._rows[row][variant]
+        return Origin(self._setups[series["run"]].get("Raudal", "an unknown commit"), series["fsync"])
 
     def variants(self, row: str) -> list[str]:
         return [variant for variant in self._rows.get(row, {}) if self.samples(row, variant)]

@@ -1,4 +1,4 @@
-"""Every workload that the harness knows, with what it measures and its target."""
+"""Every workload that the harness knows, with what it measures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,21 +6,18 @@ from dataclasses import dataclass, replace
 from . import experiments, groups, host, transactions
 from .compaction import compaction
 from .experiments import Load
-from .lab import KAFKA, RAUDAL, Lab, Warmer
+from .lab import Lab, Warmer
 from .replication import UNREPLICATED, Failover, Replicated
 from .results import Sample
+from .variants import DEFAULT_FLAGS, KAFKA, RAUDAL, UNSYNCED
 
 
 @dataclass(frozen=True)
 class Measure:
     key: str
     title: str
-    # How many times better than Kafka. It is None for a row that only informs.
-    target: float | None = None
     # Replaces the row's title, where one experiment serves several lines of a table.
     workload: str | None = None
-    # In place of a target against Kafka: the most that Raudal may show in any round.
-    limit: float | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -37,21 +34,26 @@ class Row:
     # Every variant but "kafka" runs Raudal.
     variants: tuple[str, ...] = (KAFKA, RAUDAL)
 
+    @property
+    def kafka_syncs(self) -> bool:
+        return isinstance(self.experiment, Load) and self.experiment.kafka_syncs
 
-def per_request(target: float | None = None) -> tuple[Measure, ...]:
-    return (Measure("cpu_us_per_request", "broker CPU, µs per request", target),)
 
-
-def per_gib(target: float | None = None) -> tuple[Measure, ...]:
-    return (Measure("cpu_s_per_gib", "broker CPU, s per GiB", target),)
-
+CPU_PER_REQUEST = Measure("cpu_us_per_request", "broker CPU, µs per request")
+CPU_PER_GIB = Measure("cpu_s_per_gib", "broker CPU, s per GiB")
+REQUEST_RATE = Measure("requests_per_s", "requests per second")
+BYTE_RATE = Measure("mb_per_s", "MB per second")
+BY_REQUESTS = (CPU_PER_REQUEST, REQUEST_RATE)
+BY_BYTES = (CPU_PER_GIB, BYTE_RATE)
+BOTH_MODES = (KAFKA, RAUDAL, UNSYNCED)
 
 SMALL = Load("produce --batch-size 0 --connections 16", record_bytes=100)
 BATCHED = Load("produce --batch-size 16KiB --connections 8")
+LARGE = Load("produce --batch-size 1MB --connections 4", warmup=0.3)
 FETCHED = Load("consume --fetch-size 16KiB --connections 4 --fill 128MiB")
 WIDE = Load("produce --batch-size 0 --partitions-per-request 50 --connections 4")
 CROWDED = Load("produce --batch-size 0 --in-flight 1")
-SYNCED = Load("produce --batch-size 0 --connections 16 --partitions 4", synced=True)
+SYNCED = Load("produce --batch-size 0 --connections 16 --partitions 4", kafka_syncs=True)
 # Long enough for p99.9 to rest on more than ten records.
 END_TO_END = Load("e2e --batch-size 0", rate_per_s=1000, length=4)
 TRICKLE = Load("produce --batch-size 0", rate_per_s=1000, length=1.5)
@@ -61,51 +63,67 @@ def plus(base: Load, flags: str) -> Load:
     return replace(base, flags=f"{base.flags} {flags}")
 
 
-SWEEP_GRID = tuple(
-    f"--append-io {append_io} --fsync {fsync}"
-    for fsync in ("never", "interval", "always")
-    for append_io in ("auto", "ring", "inline")
+# One partition would flatter a broker that syncs, because all requests would share one file's sync.
+SPREAD_SMALL = plus(SMALL, "--partitions 16")
+SPREAD_BATCHED = plus(BATCHED, "--partitions 8")
+SPREAD_WIDE = plus(WIDE, "--partitions 1000")
+
+SWEEP_GRID = (
+    "--fsync always",
+    *(f"--fsync {fsync} --append-io {append_io}" for fsync in ("interval", "never") for append_io in ("auto", "ring")),
 )
-DISK_GRID = ("--fsync interval", "--fsync interval --preallocate-bytes 0", "--fsync interval --writeback-bytes 8388608")
+# One of the last two repeats the default, and so shows how much two runs differ by chance.
+JOURNAL_GRID = (
+    DEFAULT_FLAGS,
+    "--journal-bytes 67108864",
+    "--tail-memory-bytes 8388608",
+    "--journal-max-batch-bytes 0",
+    "--journal-writes-in-flight 1",
+    "--journal-writes-in-flight 2",
+)
+DISK_GRID = (DEFAULT_FLAGS, "--preallocate-bytes 0", "--writeback-bytes 8388608")
+SWEPT_REQUESTS = (Measure("requests_per_s", "per second"), Measure("cpu_us_per_request", "CPU µs each"))
+SWEPT_BYTES = (BYTE_RATE, Measure("cpu_s_per_gib", "CPU s per GiB"))
 IDLE = "Idle, one shard"
-RESUMING = (Measure("resume_s", "time until writes resume, s", limit=3),)
+BARE_WRITE = "For scale, without a broker: a synced write of 4 KiB at 1,000 per second"
+RESUMING = (Measure("resume_s", "time until writes resume, s"),)
 
 # fmt: off
 ROWS = (
-    Row("produce-small", "produce", "Produce, one 100 B record per request, 16 connections",
-        SMALL, per_request(8)),
-    Row("produce-16k", "produce", "Produce, 16 KiB batches of 1 KB records, 8 connections",
-        replace(BATCHED, equal_bytes=True), per_gib(4)),
-    Row("produce-16k-100b", "produce", "Produce, 16 KiB batches of 100 B records, 8 connections",
-        replace(BATCHED, record_bytes=100, equal_bytes=True), per_gib(4)),
-    Row("produce-1m", "produce", "Produce, 1 MB batches, 4 connections",
-        Load("produce --batch-size 1MB --connections 4", warmup=0.3, equal_bytes=True), per_gib(2.2)),
+    Row("produce-small", "produce", "Produce, one 100 B record per request, 16 connections, 16 partitions",
+        SPREAD_SMALL, BY_REQUESTS, BOTH_MODES),
+    Row("produce-16k", "produce", "Produce, 16 KiB batches of 1 KB records, 8 connections, 8 partitions",
+        replace(SPREAD_BATCHED, equal_bytes=True), BY_BYTES, BOTH_MODES),
+    Row("produce-16k-100b", "produce", "Produce, 16 KiB batches of 100 B records, 8 connections, 8 partitions",
+        replace(SPREAD_BATCHED, record_bytes=100, equal_bytes=True), BY_BYTES, BOTH_MODES),
+    Row("produce-1m", "produce", "Produce, 1 MB batches, 4 connections, 4 partitions",
+        replace(plus(LARGE, "--partitions 4"), equal_bytes=True), BY_BYTES, BOTH_MODES),
     Row("produce-partitions", "produce", "Produce to 1,000 partitions, 50 × 1 KB per request",
-        plus(WIDE, "--partitions 1000"), per_gib(4)),
-    Row("produce-connections", "produce", "Produce, 1,000 connections, 1 KB, one in flight each",
-        plus(CROWDED, "--connections 1000"), per_request(3)),
-    Row("produce-synced", "produce", "Produce, synced, 1 KB, 16 connections, 4 partitions",
-        SYNCED, (Measure("requests_per_s", "requests per second", 12),)),
+        SPREAD_WIDE, BY_BYTES, BOTH_MODES),
+    Row("produce-connections", "produce", "Produce, 1,000 connections, 1 KB, one in flight each, 16 partitions",
+        plus(CROWDED, "--connections 1000 --partitions 16"), BY_REQUESTS, BOTH_MODES),
+    Row("produce-synced", "produce", "Produce, both brokers sync, 1 KB, 16 connections, 4 partitions",
+        SYNCED, (REQUEST_RATE,)),
     Row("fetch-16k", "fetch", "Fetch, 16 KiB per reply, from the page cache",
-        FETCHED, per_gib(4)),
+        FETCHED, BY_BYTES, BOTH_MODES),
     Row("fetch-1m", "fetch", "Fetch, 1 MiB per reply",
-        Load("consume --fetch-size 1MiB --connections 4 --fill 128MiB"), per_gib(1.4)),
-    Row("e2e", "latency", "End to end, 1 KB at 1,000 per second", END_TO_END,
-        (Measure("e2e_p50_ms", "p50, ms", 2), Measure("e2e_p99_ms", "p99, ms", 5),
-         Measure("e2e_p99_9_ms", "p99.9, ms", 5))),
+        Load("consume --fetch-size 1MiB --connections 4 --fill 128MiB"), BY_BYTES, BOTH_MODES),
+    Row("e2e", "latency", "End to end, 1 KB at 1,000 per second", replace(END_TO_END, times_bare_write=True),
+        (Measure("e2e_p50_ms", "p50, ms"), Measure("e2e_p99_ms", "p99, ms"), Measure("e2e_p99_9_ms", "p99.9, ms"),
+         Measure("bare_write_p50_ms", "p50, ms", BARE_WRITE)), BOTH_MODES),
     Row("start", "lifecycle", "Start on an empty directory", experiments.start_and_idle,
-        (Measure("start_s", "time to first reply, s", 40),
-         Measure("anon_mib", "anonymous memory, MiB", 20, IDLE),
-         Measure("idle_percent", "CPU, % of a core", None, IDLE))),
+        (Measure("start_s", "time to first reply, s"),
+         Measure("anon_mib", "anonymous memory, MiB", IDLE),
+         Measure("idle_percent", "CPU, % of a core", IDLE))),
     Row("restart", "lifecycle", "Restart after `kill -9` with 2 GiB stored", experiments.restart,
-        (Measure("restart_s", "time to first acknowledgement, s", 20),)),
+        (Measure("restart_s", "time to first acknowledgement, s"),)),
 
     Row("produce-zstd", "extra", "Produce, 16 KiB batches, zstd",
-        plus(BATCHED, "--compression zstd"), per_gib()),
+        plus(BATCHED, "--compression zstd"), (CPU_PER_GIB,)),
     Row("produce-lz4", "extra", "Produce, 16 KiB batches, lz4",
-        plus(BATCHED, "--compression lz4"), per_gib()),
-    Row("produce-synced-threads", "extra", "Produce, synced, Kafka with an I/O thread per partition",
-        replace(SYNCED, kafka_io_threads=4, length=0.7), (Measure("requests_per_s", "requests per second"),)),
+        plus(BATCHED, "--compression lz4"), (CPU_PER_GIB,)),
+    Row("produce-synced-threads", "extra", "Produce, both brokers sync, Kafka with an I/O thread per partition",
+        replace(SYNCED, kafka_io_threads=4, length=0.7), (REQUEST_RATE,)),
     Row("cold-read", "extra", "A consumer of cold data beside a producer of 1,000 per second",
         TRICKLE.beside_cold_reader,
         (Measure("ack_p99_ms", "producer's p99, ms"), Measure("cold_mb_per_s", "consumer's MB per second"))),
@@ -114,7 +132,7 @@ ROWS = (
         (Measure("cpu_s", "broker CPU under `ProducerPerformance`, s"),
          Measure("bench_cpu_s", "broker CPU under `raudal bench`, s"))),
     Row("keyed", "java", "One keyed Java producer, 8 partitions", experiments.keyed_java_producer,
-        (*per_gib(), Measure("request_bytes", "bytes per request"), Measure("produce_requests", "requests"),
+        (CPU_PER_GIB, Measure("request_bytes", "bytes per request"), Measure("produce_requests", "requests"),
          Measure("cross_shard_messages", "cross-shard messages")), tuple(experiments.KEYED_VARIANTS)),
 
     Row("compaction", "compaction", "Compacting 2 GiB with 5 million keys", compaction,
@@ -123,30 +141,30 @@ ROWS = (
          Measure("worst_p99_ms", "in the worst window, ms"))),
 
     Row("commits", "groups", "Offset commits from 16 groups, one in flight each", groups.commits,
-        (Measure("commits_per_cpu_s", "commits per broker CPU-second", 5),
-         Measure("requests_per_s", "commits per second"))),
+        (Measure("commits_per_cpu_s", "commits per broker CPU-second"),
+         Measure("requests_per_s", "commits per second")), BOTH_MODES),
     Row("settle", "groups", "200 members share 1,000 partitions", groups.settle,
-        (Measure("classic_s", "classic protocol: time to settle, s", 1),
+        (Measure("classic_s", "classic protocol: time to settle, s"),
          Measure("classic_cpu_s", "classic protocol: broker CPU, s"),
-         Measure("consumer_s", "consumer protocol: time to settle, s", 1),
+         Measure("consumer_s", "consumer protocol: time to settle, s"),
          Measure("consumer_cpu_s", "consumer protocol: broker CPU, s"))),
 
     Row("transactions", "transactions", "Transactions of 4 × 100 B over 2 partitions, 64 producers",
         transactions.small_transactions,
-        (Measure("commits_per_cpu_s", "transactions per broker CPU-second", 5),
-         Measure("requests_per_s", "transactions per second"))),
+        (Measure("commits_per_cpu_s", "transactions per broker CPU-second"),
+         Measure("requests_per_s", "transactions per second")), BOTH_MODES),
 
     Row("tls-produce", "tls", "Produce over TLS, 16 KiB batches of 1 KB records, 8 connections",
-        replace(BATCHED, uses_tls=True, equal_bytes=True, most_bytes=host.GIB), per_gib(3)),
+        replace(BATCHED, uses_tls=True, equal_bytes=True, most_bytes=host.GIB), (CPU_PER_GIB,)),
     Row("tls-fetch", "tls", "Fetch over TLS, 16 KiB per reply, from the page cache",
-        replace(FETCHED, uses_tls=True), per_gib(3)),
+        replace(FETCHED, uses_tls=True), (CPU_PER_GIB,)),
 
-    Row("replicated-16k", "replication", "Produce, 16 KiB batches of 1 KB records, 8 connections",
-        Replicated(BATCHED), (Measure("cpu_s_per_gib", "CPU of all brokers, s per GiB", 5),),
-        (KAFKA, RAUDAL, UNREPLICATED)),
+    Row("replicated-16k", "replication", "Produce to three copies, 16 KiB batches, 8 connections, 8 partitions",
+        Replicated(SPREAD_BATCHED), (Measure("cpu_s_per_gib", "CPU of all brokers, s per GiB"), BYTE_RATE),
+        (*BOTH_MODES, UNREPLICATED)),
     Row("replicated-latency", "replication", "Produce, 1 KB at 500 requests per second, 8 connections",
         Replicated(Load("produce --batch-size 0 --connections 8", rate_per_s=500, length=2)),
-        (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms", 5),
+        (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms"),
          Measure("requests_per_s", "acknowledged per second"))),
     Row("failover", "failover", "`kill -9` of the leader", Failover(kills_controller=False), RESUMING),
     Row("failover-controller", "failover", "`kill -9` of a leader that is the controller",
@@ -155,31 +173,35 @@ ROWS = (
     Row("idle-partitions", "scaling", "2,000 idle partitions", experiments.idle_partitions,
         (Measure("partition_kib", "anonymous memory, KiB each"),), (RAUDAL,)),
     Row("scale-partitions", "scaling", "From 1,000 to 10,000 partitions",
-        replace(WIDE, warmup=2).with_bench_flags, per_request(), ("--partitions 1000", "--partitions 10000")),
+        replace(WIDE, warmup=2).with_bench_flags, (CPU_PER_REQUEST,), ("--partitions 1000", "--partitions 10000")),
     Row("scale-connections", "scaling", "From 500 to 5,000 connections",
-        CROWDED.with_bench_flags, per_request(), ("--connections 500", "--connections 5000")),
+        CROWDED.with_bench_flags, (CPU_PER_REQUEST,), ("--connections 500", "--connections 5000")),
     Row("scale-stored", "scaling", "From 1 to 10 GiB stored",
-        SMALL.with_stored, per_request(), ("1 GiB", "10 GiB")),
+        SMALL.with_stored, (CPU_PER_REQUEST,), ("1 GiB", "10 GiB")),
 
-    Row("sweep-small", "sweep", "100 B requests", replace(SMALL, length=0.6, warmup=0.3).with_serve_flags,
-        (Measure("requests_per_s", "per second"), Measure("cpu_us_per_request", "CPU µs each")), SWEEP_GRID),
-    Row("sweep-16k", "sweep", "16 KiB batches", replace(BATCHED, length=0.6, warmup=0.3).with_serve_flags,
-        (Measure("mb_per_s", "MB per second"), Measure("cpu_s_per_gib", "CPU s per GiB"),
-         Measure("ack_max_ms", "longest wait, ms")), SWEEP_GRID),
+    Row("sweep-small", "sweep", "100 B requests", replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags,
+        SWEPT_REQUESTS, SWEEP_GRID),
+    Row("sweep-16k", "sweep", "16 KiB batches", replace(SPREAD_BATCHED, length=0.6, warmup=0.3).with_serve_flags,
+        (*SWEPT_BYTES, Measure("ack_max_ms", "longest wait, ms")), SWEEP_GRID),
     Row("sweep-e2e", "sweep", "End to end", replace(END_TO_END, length=0.6, warmup=0.3).with_serve_flags,
         (Measure("e2e_p50_ms", "p50, ms"), Measure("e2e_p99_ms", "p99, ms")), SWEEP_GRID),
-    Row("disk-burst", "sweep-disk", "1 MB batches, flat out",
-        Load("produce --batch-size 1MB --connections 4", warmup=0.3).with_serve_flags,
-        (Measure("mb_per_s", "MB per second"), Measure("cpu_s_per_gib", "CPU s per GiB")), DISK_GRID),
+    # The larger loads keep their whole window, because the journal's size matters only once it has filled.
+    Row("journal-partitions", "sweep-journal", "1,000 partitions", SPREAD_WIDE.with_serve_flags,
+        SWEPT_BYTES, JOURNAL_GRID),
+    Row("journal-16k", "sweep-journal", "16 KiB batches", replace(SPREAD_BATCHED, warmup=0.3).with_serve_flags,
+        SWEPT_BYTES, JOURNAL_GRID),
+    Row("journal-small", "sweep-journal", "100 B requests",
+        replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags, SWEPT_REQUESTS, JOURNAL_GRID),
+    Row("disk-burst", "sweep-disk", "1 MB batches, flat out", LARGE.with_serve_flags, SWEPT_BYTES, DISK_GRID),
     Row("disk-steady", "sweep-disk", "16 KiB batches at 150 MB per second",
         replace(BATCHED, rate_per_s=150_000, warmup=0.3).with_serve_flags,
         (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms")), DISK_GRID),
 )
 # fmt: on
 
-# The groups that hold no target against Kafka and take long get one round unless asked for more.
+# The groups that take long and matter least get one round unless asked for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
-DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-disk": 3}
+DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2}
 # In the order in which they run: a kill leaves a cold JVM behind.
 CLUSTER_GROUPS = ("replication", "failover")
@@ -192,7 +214,7 @@ def warmers(rows: list[Row]) -> list[Warmer]:
     rows = [row for row in rows if row.group != "tls"]
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
     if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):
-        loads += [BATCHED, END_TO_END]
+        loads += [SPREAD_BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
     return distinct + [warmer for group, warmer in OWN_WARMERS.items() if any(row.group == group for row in rows)]
 

@@ -1,21 +1,35 @@
 """Turns results into Markdown tables."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from .experiments import Load
-from .lab import KAFKA, RAUDAL
 from .replication import UNREPLICATED
-from .results import Results, Spread
+from .results import Origin, Results, Spread
 from .rows import CLUSTER_GROUPS, ROWS, Measure, Row
+from .variants import BASELINE, DURABLE_MODE, KAFKA, RAUDAL, UNSYNCED
 
-HEADLINE_ROWS = ("produce-small", "produce-16k", "produce-synced", "fetch-16k", "e2e", "start")
-# The most that memory and CPU per request may grow. No change means no more than runs differ by.
-SCALING_LIMITS = {"scale-partitions": (10, 1.5), "scale-connections": (10, 1.5), "scale-stored": (1.2, 1.2)}
-# The most that three copies may cost, in units of one.
-REPLICATION_LIMIT = 4
+# The keys of the measures that the README shows, by row.
+HEADLINE = {
+    "produce-small": ("cpu_us_per_request",),
+    "produce-16k": ("cpu_s_per_gib",),
+    "produce-1m": ("cpu_s_per_gib",),
+    "produce-partitions": ("cpu_s_per_gib",),
+    "fetch-16k": ("cpu_s_per_gib",),
+    "e2e": ("e2e_p50_ms", "e2e_p99_ms"),
+    "start": ("start_s", "anon_mib"),
+    "produce-synced": ("requests_per_s",),
+}
+HEADLINE_BROKERS = ("Kafka's default: does not sync", "Raudal's default: syncs before it acknowledges")
+SCALING_ROWS = ("scale-partitions", "scale-connections", "scale-stored")
 MISSING = "–"
-# These groups have tables of their own, apart from the main two.
-OWN_TABLES = ("java", "compaction", "groups", "transactions", "tls", *CLUSTER_GROUPS)
+
+
+@dataclass(frozen=True)
+class Line:
+    cells: list[str]
+    # This says which Raudal gave the figures. It is empty where only Kafka did.
+    source: str
 
 
 def number(value: float) -> str:
@@ -35,40 +49,88 @@ def table(heads: list[str], lines: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [heads, ["---"] * len(heads), *body]) if body else ""
 
 
-def advantage(results: Results, row: Row, measure: Measure) -> float | None:
-    """How many times better than Kafka's median Raudal's is."""
-    kafka, raudal = (results.spread(row.name, name, measure.key) for name in (KAFKA, RAUDAL))
-    if kafka is None or raudal is None:
+def sourced_table(heads: list[str], lines: Iterable[Line]) -> str:
+    """Runs merge, so a table names the Raudal behind its figures: once below it, or on each line if they differ."""
+    body = list(lines)
+    sources = {line.source for line in body if line.source}
+    if len(sources) > 1:
+        return table([*heads, "Raudal measured at"], ([*line.cells, line.source or MISSING] for line in body))
+    caption = f"\n\nRaudal was measured at {sources.pop()}." if sources else ""
+    return table(heads, (line.cells for line in body)) + caption
+
+
+def source(*origins: Origin | None, with_mode: bool = True) -> str:
+    texts = (f"{one.build} with `--fsync {one.fsync}`" if with_mode else one.build for one in origins if one)
+    return " and ".join(dict.fromkeys(texts))
+
+
+def is_durable(results: Results, row: str) -> bool:
+    """Whether the figures of Raudal with its default flags come from a build whose default was to sync."""
+    origin = results.origin(row, RAUDAL)
+    return origin is not None and origin.fsync == DURABLE_MODE
+
+
+def times_better(measure: Measure, reference: Spread | None, subject: Spread | None) -> float | None:
+    if reference is None or subject is None:
         return None
-    above, below = (raudal, kafka) if measure.higher_is_better else (kafka, raudal)
+    above, below = (subject, reference) if measure.higher_is_better else (reference, subject)
     return above.median / below.median if below.median else None
 
 
-def comparison(results: Results, rows: Iterable[Row], targets: bool | None, brief: bool = False) -> str:
-    """A line for each measure that has a target, or for each that has none, or with None for both."""
-    with_targets = targets is not False and not brief
+def advantage(results: Results, row: Row, measure: Measure, variant: str = RAUDAL) -> float | None:
+    """How many times better than Kafka's median the variant's is."""
+    kafka, raudal = (results.spread(row.name, name, measure.key) for name in (KAFKA, variant))
+    return times_better(measure, kafka, raudal)
+
+
+def comparison_line(results: Results, row: Row, measure: Measure, variant: str, with_range: bool) -> Line:
+    kafka, raudal = (cell(results.spread(row.name, name, measure.key), with_range) for name in (KAFKA, variant))
+    if row.kafka_syncs and kafka != MISSING:
+        kafka += " with `flush.messages=1`"
+    times = advantage(results, row, measure, variant)
+    cells = [
+        measure.workload or row.title,
+        measure.title,
+        kafka,
+        raudal,
+        MISSING if times is None else f"{times:,.1f}×",
+    ]
+    return Line(cells, source(results.origin(row.name, variant)))
+
+
+def comparison(results: Results, rows: Iterable[Row], variant: str = RAUDAL) -> str:
+    """Kafka beside one variant of Raudal, with a line for each measure that either has a figure for."""
+    lines = (
+        comparison_line(results, row, measure, variant, with_range=True)
+        for row in rows
+        for measure in row.measures
+        if variant in row.variants and any(results.spread(row.name, name, measure.key) for name in (KAFKA, variant))
+    )
+    raudal = "Raudal with `--fsync never`" if variant == UNSYNCED else "Raudal"
+    return sourced_table(["Workload", "Measure", "Kafka", raudal, "Times better"], lines)
+
+
+def headline(results: Results) -> str:
+    """Its column titles say that Raudal syncs, so a row that was measured otherwise is left out."""
+    by_name = {row.name: row for row in ROWS}
+    lines = (
+        comparison_line(results, by_name[name], measure, RAUDAL, with_range=False)
+        for name, keys in HEADLINE.items()
+        for measure in by_name[name].measures
+        if measure.key in keys and is_durable(results, name)
+    )
+    return sourced_table(["Workload", "Measure", *HEADLINE_BROKERS, "Times better"], lines)
+
+
+def against_baseline(results: Results, baseline: Results, rows: Iterable[Row]) -> str:
     lines = []
-    for row in (row for row in rows if RAUDAL in row.variants and results.variants(row.name)):
-        for measure in (measure for measure in row.measures if targets in (None, measure.target is not None)):
-            times = advantage(results, row, measure)
-            line = [measure.workload or row.title, measure.title]
-            line += [cell(results.spread(row.name, name, measure.key), not brief) for name in (KAFKA, RAUDAL)]
-            line.append(MISSING if times is None else f"{times:,.1f}×")
-            target = target_cell(measure, times, results.spread(row.name, RAUDAL, measure.key))
-            lines.append(line + [target] * with_targets)
-    return table(["Workload", "Measure", "Kafka", "Raudal", "Times better"] + ["Target"] * with_targets, lines)
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
-
-
-def target_cell(measure: Measure, times: float | None, raudal: Spread | None) -> str:
-    if measure.limit is not None:
-        return f"at most {measure.limit:g}" + (f", {verdict(raudal.highest <= measure.limit)}" if raudal else "")
-    if measure.target is None:
-        return MISSING
-    return f"{measure.target:g}×" + ("" if times is None else f", {verdict(times >= measure.target)}")
+    for row in rows:
+        for measure in row.measures:
+            old, new = baseline.spread(row.name, BASELINE, measure.key), results.spread(row.name, UNSYNCED, measure.key)
+            if times := times_better(measure, old, new):
+                lines.append([row.title, measure.title, cell(old), cell(new), f"{times:.2f}×"])
+    brokers = ["Baseline with `--fsync never`", "Raudal with `--fsync never`"]
+    return table(["Workload", "Measure", *brokers, "Times better"], lines)
 
 
 def details(results: Results, rows: Iterable[Row]) -> str:
@@ -88,8 +150,11 @@ def details(results: Results, rows: Iterable[Row]) -> str:
             bound = results.spread(row.name, name, "generator_bound")
             cells = [cell(results.spread(row.name, name, key), with_range=False) for key in columns]
             cells[-1] += " (the limit)" if bound and bound.median >= 0.5 else ""
-            lines.append([f"`{row.name}`", name.title(), str(len(results.samples(row.name, name))), *cells])
-    return table(["Row", "Broker", "Rounds", *columns.values()], lines)
+            origin = None if name == KAFKA else results.origin(row.name, name)
+            broker = f"Raudal, `--fsync {origin.fsync}`" if origin else "Kafka"
+            rounds = str(len(results.samples(row.name, name)))
+            lines.append(Line([f"`{row.name}`", broker, rounds, *cells], source(origin, with_mode=False)))
+    return sourced_table(["Row", "Broker", "Rounds", *columns.values()], lines)
 
 
 def by_variant(results: Results, rows: Iterable[Row], group: str, head: str) -> str:
@@ -97,40 +162,41 @@ def by_variant(results: Results, rows: Iterable[Row], group: str, head: str) -> 
     rows = [row for row in rows if row.group == group and RAUDAL not in row.variants]
     columns = [(row, measure) for row in rows for measure in row.measures]
     heads = [f"{row.title}: {one.title}" if len(rows) > 1 else one.title for row, one in columns]
-    lines = (
-        [f"`{variant}`" if variant.startswith("--") else variant]
-        + [cell(results.spread(row.name, variant, measure.key)) for row, measure in columns]
-        for variant in dict.fromkeys(variant for row in rows for variant in results.variants(row.name))
-    )
-    return table([head, *heads], lines)
+    lines = []
+    for variant in dict.fromkeys(variant for row in rows for variant in results.variants(row.name)):
+        cells = [cell(results.spread(row.name, variant, measure.key)) for row, measure in columns]
+        origins = (results.origin(row.name, variant) for row in rows)
+        title = f"`{variant}`" if variant.startswith("--") else variant
+        lines.append(Line([title, *cells], source(*origins, with_mode="--fsync " not in variant)))
+    return sourced_table([head, *heads], lines)
 
 
 def scaling(results: Results, rows: Iterable[Row]) -> str:
     measures = {"anon_mib": "anonymous memory, MiB", "cpu_us_per_request": "broker CPU, µs per request"}
-    lines = []
-    for row in (row for row in rows if row.name in SCALING_LIMITS):
-        for (key, title), limit in zip(measures.items(), SCALING_LIMITS[row.name], strict=True):
-            if cells := growth_cells(results, row, row.variants, key, limit):
-                lines.append([row.title, title, *cells])
-    return table(["Step", "Measure", "Before", "After", "Growth", "Limit"], lines)
+    lines = (
+        growth_line(results, row, row.variants, key, [row.title, title])
+        for row in rows
+        for key, title in measures.items()
+        if row.name in SCALING_ROWS
+    )
+    return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
 
 
 def replication_cost(results: Results, rows: Iterable[Row]) -> str:
     lines = (
-        [row.measures[0].title, *cells]
+        growth_line(results, row, (UNREPLICATED, RAUDAL), row.measures[0].key, [row.measures[0].title])
         for row in rows
         if UNREPLICATED in row.variants
-        and (cells := growth_cells(results, row, (UNREPLICATED, RAUDAL), row.measures[0].key, REPLICATION_LIMIT))
     )
-    return table(["Raudal", "One node", "Three nodes", "Growth", "Limit"], lines)
+    return sourced_table(["Raudal", "One node", "Three nodes", "Growth"], filter(None, lines))
 
 
-def growth_cells(results: Results, row: Row, variants: tuple[str, ...], key: str, limit: float) -> list[str]:
+def growth_line(results: Results, row: Row, variants: tuple[str, ...], key: str, titles: list[str]) -> Line | None:
     small, large = (results.spread(row.name, variant, key) for variant in variants)
     if not (small and large and small.median):
-        return []
-    growth = large.median / small.median
-    return [cell(small), cell(large), f"{growth:.2f}×", f"{limit:g}×, {verdict(growth <= limit)}"]
+        return None
+    cells = [*titles, cell(small), cell(large), f"{large.median / small.median:.2f}×"]
+    return Line(cells, source(*(results.origin(row.name, variant) for variant in variants)))
 
 
 def setup(results: Results) -> str:
@@ -154,25 +220,31 @@ def commands(rows: Iterable[Row]) -> str:
 def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
     """The tables of figures, by the name of their marker."""
     rows = list(rows)
-    main_rows = [row for row in rows if row.group not in OWN_TABLES]
+
+    def of_groups(*groups: str) -> str:
+        return comparison(results, (row for row in rows if row.group in groups and not row.kafka_syncs))
+
+    with_unsynced = (row for row in rows if UNSYNCED in results.variants(row.name))
     return {
-        "targets": comparison(results, main_rows, targets=True),
+        "results": of_groups("produce", "fetch", "latency", "lifecycle"),
+        "neither-syncs": comparison(results, with_unsynced, UNSYNCED),
+        "both-sync": comparison(results, (row for row in rows if row.kafka_syncs)),
         "details": details(results, rows),
-        "extra": comparison(results, main_rows, targets=False),
-        "cross-check": comparison(results, (row for row in rows if row.group == "java"), targets=False),
-        "compaction": comparison(results, (row for row in rows if row.group == "compaction"), targets=False),
-        "groups": comparison(results, (row for row in rows if row.group == "groups"), targets=None),
-        "transactions": comparison(results, (row for row in rows if row.group == "transactions"), targets=None),
-        "tls": comparison(results, (row for row in rows if row.group == "tls"), targets=None),
-        "replication": comparison(results, (row for row in rows if row.group in CLUSTER_GROUPS), targets=None),
+        "extra": of_groups("extra", "scaling"),
+        "cross-check": of_groups("java"),
+        "compaction": of_groups("compaction"),
+        "groups": of_groups("groups"),
+        "transactions": of_groups("transactions"),
+        "tls": of_groups("tls"),
+        "replication": of_groups(*CLUSTER_GROUPS),
         "replication-cost": replication_cost(results, rows),
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
+        "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),
     }
 
 
 def every(results: Results) -> dict[str, str]:
-    headline = comparison(results, (row for row in ROWS if row.name in HEADLINE_ROWS), targets=True, brief=True)
-    return measured(results) | {"headline": headline, "setup": setup(results), "commands": commands(ROWS)}
+    return measured(results) | {"headline": headline(results), "setup": setup(results), "commands": commands(ROWS)}
