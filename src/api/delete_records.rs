@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use super::{Call, Close};
 use crate::env::{Env, race};
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::Role;
 use crate::metadata::INTERNAL_TOPICS;
-use crate::shard::Shard;
+use crate::shard::{Role, Shard};
 use crate::wire::{
     DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
 };
@@ -48,8 +47,8 @@ async fn trim<E: Env>(
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let (hosted, index) = (shard.topics().named(topic)?, wanted.partition_index);
-    let log = hosted.log(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
-    let replica = hosted.replica(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+    let leader = hosted.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+    let (replica, log) = (&leader.replica, &leader.log);
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
@@ -58,8 +57,8 @@ async fn trim<E: Env>(
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
     log.trim(offset).await.map_err(|error| error.code())?;
-    let has_resigned = || log.role() == Role::Follower || !log.is_online();
-    let is_everywhere = log.progress().until(|| replica.lowest_start(&log) >= offset || has_resigned());
+    let has_resigned = || leader.role() == Role::Follower || !log.is_online();
+    let is_everywhere = log.progress().until(|| replica.lowest_start(log) >= offset || has_resigned());
     race(is_everywhere, E::sleep_until(deadline)).await.ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
-    if has_resigned() { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(replica.lowest_start(&log)) }
+    if has_resigned() { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(replica.lowest_start(log)) }
 }

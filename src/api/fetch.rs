@@ -185,9 +185,7 @@ impl<E: Env> FetchState<E> {
                 let found = if let Some(diverging) = divergence(&log, &wanted.request)? {
                     (answer.diverging_epoch, is_urgent) = (diverging, true);
                     None
-                } else if let Some(nearer) =
-                    nearer_replica(shard, hosted, &log, *index, &self.request.rack_id)
-                {
+                } else if let Some(nearer) = nearer_replica(shard, hosted, *index, &self.request.rack_id) {
                     (answer.preferred_read_replica, is_urgent) = (nearer, true);
                     None
                 } else {

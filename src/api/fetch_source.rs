@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::Rights;
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch};
-use crate::log::{Log, Role};
+use crate::log::Log;
 use crate::security::acl::Operation;
-use crate::shard::{Hosted, Refusal, Shard, TopicKey};
+use crate::shard::{Hosted, Refusal, Role, Shard, TopicKey};
 use crate::wire::{DivergingEpoch, ErrorCode, FetchPartition};
 
 const FIRST_FROM_FOLLOWERS: i16 = 11;
@@ -51,11 +51,11 @@ pub fn log_for<E: Env>(
 pub fn nearer_replica<E: Env>(
     shard: &Shard<E>,
     hosted: &Hosted<E>,
-    log: &Log<E>,
     index: i32,
     rack: &str,
 ) -> Option<BrokerId> {
-    if rack.is_empty() || matches!(log.role(), Role::Alone | Role::Follower) {
+    let role = || hosted.leader(index, LeaderEpoch::NONE).map(|leader| leader.role());
+    if rack.is_empty() || !matches!(role(), Ok(Role::Leader | Role::ShortLeader)) {
         return None;
     }
     let (image, partition) = (shard.image(), &hosted.topic.partitions[index as usize]);

@@ -9,7 +9,6 @@ mod records;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -17,8 +16,7 @@ use super::refusals::Refusals;
 use super::{Close, Holding, Peer};
 use crate::env::{Env, Stream, Subscription};
 use crate::ids::Offset;
-use crate::log::{Claim, Log, Role};
-use crate::shard::Shard;
+use crate::shard::{Claim, OnlineReplica, Role, Shard};
 use crate::wire::{ErrorCode, Request, RequestHeader, encode_response};
 
 // A connection reads no further request while it is past one of these.
@@ -33,7 +31,7 @@ const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
 
 /// An append that a reply waits for.
 pub struct Gate<E: Env> {
-    pub log: Rc<Log<E>>,
+    pub leader: OnlineReplica<E>,
     pub claim: Claim,
     pub batch_bytes: usize,
     /// Which of the reply's partitions this is.
@@ -165,16 +163,16 @@ impl<'a, E: Env> Outbox<'a, E> {
         while let Some(&Held { ref gate, error_at, storage_error, deadline, request, .. }) =
             self.gates.front()
         {
-            let code = match gate.log.outcome(gate.claim) {
+            let code = match gate.leader.outcome(gate.claim) {
                 Some(ErrorCode::KAFKA_STORAGE_ERROR) => storage_error,
                 Some(code) => code,
-                None if gate.log.role() != Role::Alone
+                None if gate.leader.role() != Role::Alone
                     && deadline.is_some_and(|deadline| Self::has_passed(&mut self.alarm, deadline, cx)) =>
                 {
                     ErrorCode::REQUEST_TIMED_OUT
                 }
                 None => {
-                    self.subscription.get_or_insert_with(|| gate.log.progress().subscribe(cx.waker()));
+                    self.subscription.get_or_insert_with(|| gate.leader.log.progress().subscribe(cx.waker()));
                     break;
                 }
             };

@@ -15,10 +15,10 @@ use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::errand::Admission;
 use crate::ids::{LeaderEpoch, Offset, Uuid};
-use crate::log::{Log, Role};
+use crate::log::Log;
 use crate::security::acl::{Operation, ResourceType};
 use crate::security::quotas::QuotaKind;
-use crate::shard::{Hosted, Refusal, Shard, Traffic};
+use crate::shard::{Hosted, OnlineReplica, Refusal, Role, Shard, Traffic};
 use crate::wire::{
     ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RecordError,
     RequestHeader,
@@ -101,44 +101,45 @@ pub async fn produce<E: Env>(
         for partition in &topic.partition_data {
             let mut answer =
                 ProducedPartition { index: partition.index, base_offset: Offset::NONE, ..Default::default() };
-            let log = hosted
+            let leader = hosted
                 .as_ref()
                 .map_err(|&code| code.into())
-                .and_then(|hosted| hosted.log(partition.index, LeaderEpoch::NONE));
+                .and_then(|hosted| hosted.leader(partition.index, LeaderEpoch::NONE));
             let batch = partition.records.in_frame(frame);
             let sequenced = || Header::parse(batch).ok().flatten().filter(Header::has_producer);
             let stream = |header: &Header| Stream::of(&topic.name, topic.topic_id, partition.index, header);
-            let log = log.and_then(|log| {
+            let leader = leader.and_then(|leader| {
                 let is_ahead = |header: Header| {
-                    !log.producers().knows(header.producer_id)
+                    !leader.log.producers().knows(header.producer_id)
                         && outbox.refusals.holds_back(&stream(&header), header.base_sequence, E::turn_start())
                 };
-                if needs_replicas && log.role() == Role::ShortLeader {
+                if needs_replicas && leader.role() == Role::ShortLeader {
                     Err(ErrorCode::NOT_ENOUGH_REPLICAS.into())
                 } else if has_refused && sequenced().is_some_and(is_ahead) {
                     Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
                 } else {
-                    Ok(log)
+                    Ok(leader)
                 }
             });
-            let code = match log {
-                Ok(log) => {
+            let code = match leader {
+                Ok(leader) => {
+                    let log = &leader.log;
                     answer.log_start_offset = log.start_offset();
                     let traffic = hosted.as_ref().ok().map(|hosted| &*hosted.traffic);
                     let admission = admissions.get(place).copied().flatten();
-                    match append(shard, &log, traffic, batch, admission, version).await {
+                    match append(shard, &leader, traffic, batch, admission, version).await {
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
                                 if stored.has_log_append_time() { log.append_time_ms(&stored) } else { -1 };
-                            let claim = log.claim(stored.next_offset(), needs_replicas);
-                            gates.push(Gate { log, claim, batch_bytes: batch.len(), place });
+                            let claim = leader.claim(stored.next_offset(), needs_replicas);
+                            gates.push(Gate { leader, claim, batch_bytes: batch.len(), place });
                             ErrorCode::NONE
                         }
                         Err(ApiError { code, reason }) => {
                             if [ErrorCode::INVALID_RECORD, ErrorCode::INVALID_TIMESTAMP].contains(&code) {
                                 answer.record_errors =
-                                    Box::pin(blame(shard, &log, batch, MAX_BLAMED - blamed)).await;
+                                    Box::pin(blame(shard, log, batch, MAX_BLAMED - blamed)).await;
                                 blamed += answer.record_errors.len();
                             }
                             answer.error_message = Some(reason);
@@ -202,12 +203,13 @@ fn writable<E: Env>(
 /// Returns the header as it is stored.
 async fn append<E: Env>(
     shard: &Shard<E>,
-    log: &Rc<Log<E>>,
+    leader: &OnlineReplica<E>,
     topic_traffic: Option<&Traffic>,
     batch: &[u8],
     admission: Option<Result<Admission, ErrorCode>>,
     version: i16,
 ) -> Result<Header, ApiError> {
+    let log = &leader.log;
     let settings = log.settings();
     check_size(batch.len(), &settings)?;
     let header = check_envelope(batch)?;
@@ -242,7 +244,7 @@ async fn append<E: Env>(
         admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
     }
     let end = log.end_offset();
-    let base_offset = log.append(header, recompressed.as_deref().unwrap_or(body))?;
+    let base_offset = leader.append(header, recompressed.as_deref().unwrap_or(body))?;
     // A retry gets an earlier offset, and is not stored again.
     if base_offset == end {
         for traffic in topic_traffic.into_iter().chain([&shard.meters.traffic]) {

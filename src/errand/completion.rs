@@ -9,8 +9,7 @@ use super::messages::{Marked, Markers};
 use super::send;
 use crate::env::Env;
 use crate::ids::BrokerId;
-use crate::log::Claim;
-use crate::shard::{Host, Shard};
+use crate::shard::{Claim, Host, Shard};
 use crate::txn::{Coordinator, Ending};
 use crate::wire::ErrorCode;
 

@@ -1,14 +1,12 @@
 //! Writes a transaction's markers into the partitions that the shard leads.
 
-use std::rc::Rc;
-
 use super::TIMEOUT;
 use super::messages::{Marked, Markers, Outcome};
 use crate::batch::Marker;
 use crate::env::{Env, race};
-use crate::log::{Claim, Log, Role, Seal};
+use crate::log::Seal;
 use crate::metadata::OFFSETS_TOPIC;
-use crate::shard::Shard;
+use crate::shard::{Claim, OnlineReplica, Role, Shard};
 use crate::wire::ErrorCode;
 
 /// A partition's code is `NONE` only once its marker is committed.
@@ -21,9 +19,13 @@ pub(super) async fn write_all<E: Env>(shard: &Shard<E>, markers: Markers) -> Out
     let (deadline, mut codes) = (E::now() + TIMEOUT / 2, Vec::new());
     for outcome in written {
         codes.push(match outcome {
-            Ok((log, claim)) => {
-                race(log.progress().until(|| log.outcome(claim).is_some()), E::sleep_until(deadline)).await;
-                log.outcome(claim).unwrap_or(ErrorCode::REQUEST_TIMED_OUT)
+            Ok((leader, claim)) => {
+                race(
+                    leader.log.progress().until(|| leader.outcome(claim).is_some()),
+                    E::sleep_until(deadline),
+                )
+                .await;
+                leader.outcome(claim).unwrap_or(ErrorCode::REQUEST_TIMED_OUT)
             }
             Err(code) => code,
         });
@@ -37,7 +39,7 @@ pub(super) async fn write<E: Env>(
     markers: &Markers,
     partition: Marked,
     seal: Option<Seal>,
-) -> Result<(Rc<Log<E>>, Claim), ErrorCode> {
+) -> Result<(OnlineReplica<E>, Claim), ErrorCode> {
     let &Markers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = markers;
     let hosted = shard.topics().with_id(partition.topic_id)?;
     let groups = (*hosted.topic.name == *OFFSETS_TOPIC)
@@ -48,17 +50,17 @@ pub(super) async fn write<E: Env>(
         // It fails if the coordinator has resigned. Its successor may be loading, and would miss the marker.
         groups.apply(None, |_, _| ())?;
     }
-    let log = hosted.log(partition.index, partition.leader_epoch).map_err(|refusal| refusal.code)?;
-    if log.role() == Role::ShortLeader {
+    let leader = hosted.leader(partition.index, partition.leader_epoch).map_err(|refusal| refusal.code)?;
+    if leader.role() == Role::ShortLeader {
         return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
-    } else if seal.is_some_and(|seal| seal != log.seal_of(producer_id)) {
+    } else if seal.is_some_and(|seal| seal != leader.log.seal_of(producer_id)) {
         return Err(ErrorCode::INVALID_TXN_STATE);
     }
-    if log.append_marker((producer_id, epoch), Marker { commits, coordinator_epoch }, decision)?
+    if leader.append_marker((producer_id, epoch), Marker { commits, coordinator_epoch }, decision)?
         && let Some(groups) = groups
     {
         groups.apply(None, |groups, turn| groups.end_transaction(producer_id, commits, turn))?;
     }
-    let claim = log.claim(log.end_offset(), true);
-    Ok((log, claim))
+    let claim = leader.claim(leader.log.end_offset(), true);
+    Ok((leader, claim))
 }

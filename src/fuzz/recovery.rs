@@ -10,7 +10,8 @@ use crate::batch::{Compression, Marker};
 use crate::config::{NodeConfig, TopicSettings};
 use crate::env::{Disk, Runtime};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
-use crate::log::{Log, LogError, Role, Storage};
+use crate::log::{Log, LogError, Storage};
+use crate::shard::SoleReplica;
 use crate::sim::{Sim, world};
 
 const DIR: &str = "/topic-0";
@@ -66,7 +67,7 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
         log = log.truncate(TOPIC_ID, log.start_offset() + i64::from(choice >> 2) % span).await?;
     }
     let epoch = log.epochs().latest().next();
-    log.lead(epoch, Role::Alone);
+    SoleReplica::lead(&log, epoch);
     write(&log, 0);
     read_all(&log).await?;
     if choice & 2 != 0 {
@@ -110,7 +111,7 @@ fn directory(rounds: i32, compacts: bool, closes: bool) -> Vec<Vec<u8>> {
     let files = simulate(async {
         let log = open().await?;
         for round in 0..rounds {
-            log.lead(LeaderEpoch(round), Role::Alone);
+            SoleReplica::lead(&log, LeaderEpoch(round));
             write(&log, round);
             log.first_from(0).await?;
         }

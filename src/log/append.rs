@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::segment::Segment;
-use super::{Log, LogError, Position, Role, State};
+use super::{Log, LogError, Position, State};
 use crate::batch::{Header, Marker};
 use crate::env::{Disk, Open, sync_dir};
 use crate::ids::Offset;
@@ -28,10 +28,6 @@ impl<D: Disk> Log<D> {
     pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());
-        }
-        // Checking a large batch gives way to other tasks, and the role may have changed meanwhile.
-        if self.role() == Role::Follower {
-            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
         }
         let settings = self.settings();
         if header.size_bytes as u64 > settings.segment_bytes {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::directory::IDENTITY_FILE;
 use super::segment::Summary;
-use super::{Log, LogError, Position, Role};
+use super::{Log, LogError, Position};
 use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
 use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, StoredProducer, StoredTransactions};
@@ -144,7 +144,7 @@ impl<D: Disk> Log<D> {
     /// Syncs everything accepted so far, with its indexes, and then records that.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
-        if self.role() != Role::Alone && self.history.borrow().committed != self.high_watermark() {
+        if self.has_other_replicas() && self.history.borrow().committed != self.high_watermark() {
             self.history.borrow_mut().committed = self.high_watermark();
             self.checkpoints.stale.set(true);
         }

@@ -12,7 +12,7 @@ use super::checkpoint::Cleaning;
 use super::ledger::Ledger;
 use super::scan::Scan;
 use super::segment::Segment;
-use super::{Log, LogError, Role, State};
+use super::{Log, LogError, State};
 use crate::batch::{Header, Record, RecordIter};
 use crate::env::Disk;
 use crate::ids::Offset;
@@ -140,16 +140,6 @@ impl<D: Disk> Log<D> {
         self.history.borrow().clean_below
     }
 
-    pub fn all_compacted_below(&self) -> Offset {
-        self.all_compacted_below.get()
-    }
-
-    /// Tombstones stay until every replica has compacted past them. Otherwise one that was away could
-    /// miss a tombstone, keep the record that it deletes, and bring that back as the leader.
-    pub fn note_all_compacted_below(&self, offset: Offset) {
-        self.all_compacted_below.update(|known| known.max(offset));
-    }
-
     /// The offsets that no pass has seen and the next one may. They end where a segment does.
     fn unseen(&self) -> Range<Offset> {
         let (start, lag_ms) = (
@@ -167,7 +157,7 @@ impl<D: Disk> Log<D> {
 
     fn tombstones_expire_below(&self) -> Offset {
         let cutoff_ms = D::wall_ms().saturating_sub(self.settings().tombstone_retention_ms);
-        let is_everywhere = |offset| self.role() == Role::Alone || offset <= self.all_compacted_below();
+        let is_everywhere = |offset| !self.has_other_replicas() || offset <= self.all_compacted_below();
         let history = self.history.borrow();
         history
             .cleanings

@@ -9,7 +9,7 @@
 mod append;
 mod by_time;
 mod checkpoint;
-mod commit;
+mod committed;
 mod compaction;
 mod copy;
 mod directory;
@@ -33,9 +33,9 @@ mod upkeep;
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
-pub use commit::{Claim, Role, Watcher};
+pub use committed::LogOwner;
 pub use directory::{
     parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, set_aside, sweep,
 };
@@ -130,15 +130,7 @@ pub struct Log<D: Disk> {
     written: Cell<Position>,
     synced: Cell<Position>,
     secured: Cell<Position>,
-    /// The high watermark.
-    committed: Cell<Offset>,
-    role: Cell<Role>,
-    /// Counts the times that the log has stopped leading, and what was committed the last time.
-    reign: Cell<u32>,
-    last_reign_committed: Cell<Offset>,
-    watcher: RefCell<Option<Weak<dyn Watcher>>>,
-    /// No replica still has a record that a tombstone below this offset deletes.
-    all_compacted_below: Cell<Offset>,
+    committed: committed::Committed<D>,
     /// Under `flush.messages`, what must be synced before anything more is secured.
     must_sync: Cell<Offset>,
     history: RefCell<checkpoint::History>,
@@ -191,6 +183,12 @@ impl<D: Disk> Log<D> {
     /// The offset that the next batch will get.
     pub fn end_offset(&self) -> Offset {
         self.accepted.get().offset
+    }
+
+    /// Everything below this is as safe on this node as its settings ask.
+    #[inline]
+    pub fn secured_offset(&self) -> Offset {
+        self.secured.get().offset
     }
 
     /// Where the first segment begins, which may be before the start offset.
@@ -246,11 +244,7 @@ impl<D: Disk> Log<D> {
     fn publish(&self) {
         let allowed = if self.awaits_sync() { self.synced.get() } else { self.written.get() };
         self.secured.update(|secured| secured.max(allowed));
-        if self.role.get() == Role::Alone {
-            self.committed.set(self.secured_offset());
-        } else {
-            self.tell_watcher();
-        }
+        self.tell_owner();
         self.progress.notify();
     }
 

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::checkpoint::{Checkpoints, SYNC_MARK_FILE};
+use super::committed::Committed;
 use super::open_files::LazyFile;
 use super::recovery::{Recovered, recover};
 use super::upkeep::Upkeep;
-use super::{Log, LogError, Role, State, Storage};
+use super::{Log, LogError, State, Storage};
 use crate::config::{Fsync, TopicSettings};
 use crate::env::{Disk, Open};
 use crate::ids::Uuid;
 
 impl<D: Disk> Log<D> {
-    /// Opens the log in `dir`, or creates it. It follows until it is told to lead.
+    /// Opens the log in `dir`, or creates it.
     pub async fn open(
         storage: &Rc<Storage<D>>,
         dir: PathBuf,
@@ -46,12 +47,7 @@ impl<D: Disk> Log<D> {
             written: end.into(),
             synced: synced.min(end).into(),
             secured: end.into(),
-            committed: committed.into(),
-            role: Cell::new(Role::Follower),
-            reign: Cell::new(0),
-            last_reign_committed: Cell::default(),
-            watcher: RefCell::new(None),
-            all_compacted_below: Cell::default(),
+            committed: Committed::new(committed),
             must_sync: Cell::default(),
             history: history.into(),
             rewriting: Default::default(),

@@ -19,7 +19,7 @@ impl<D: Disk> Log<D> {
         if offset > self.start_offset() {
             self.history.borrow_mut().start = offset;
             self.checkpoints.stale.set(true);
-            self.tell_watcher();
+            self.tell_owner();
         }
     }
 

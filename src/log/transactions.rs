@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::read::Found;
 use super::segment::Segment;
-use super::{Log, LogError, Role, Storage};
+use super::{Log, LogError, Storage};
 use crate::batch::Marker;
 use crate::env::Disk;
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
@@ -45,9 +45,6 @@ impl<D: Disk> Log<D> {
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
-        if self.role() == Role::Follower {
-            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        }
         if !self.producers().is_news(producer, marker, decision)? {
             return Ok(false);
         }

@@ -1,13 +1,13 @@
 //! A partition of an internal topic, as the log of a coordinator that leads it.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
+use super::{Claim, OnlineReplica, Role};
 use crate::batch::{BatchBuilder, BatchError, Compression, Header, Marker, RecordIter, batches};
 use crate::env::{Disk, race};
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
-use crate::log::{Claim, Log, LogError, Role};
+use crate::log::{Log, LogError};
 use crate::txn::Producer;
 use crate::wire::{DecodeError, ErrorCode};
 
@@ -45,18 +45,18 @@ struct Scratch {
 }
 
 pub struct CoordinatorLog<D: Disk> {
-    log: Rc<Log<D>>,
+    leader: OnlineReplica<D>,
     pub epoch: LeaderEpoch,
     scratch: RefCell<Scratch>,
 }
 
 impl<D: Disk> CoordinatorLog<D> {
-    pub fn new(log: Rc<Log<D>>, epoch: LeaderEpoch) -> Self {
-        Self { log, epoch, scratch: RefCell::default() }
+    pub fn new(leader: OnlineReplica<D>, epoch: LeaderEpoch) -> Self {
+        Self { leader, epoch, scratch: RefCell::default() }
     }
 
     pub fn partition_log(&self) -> &Log<D> {
-        &self.log
+        &self.leader.log
     }
 
     /// `encode` appends a record's key and value, and says whether it has a value.
@@ -67,7 +67,7 @@ impl<D: Disk> CoordinatorLog<D> {
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
         // The log may have begun to follow before its coordinator has heard of that.
-        if self.log.role() == Role::Follower || self.log.epochs().latest() != self.epoch {
+        if self.leader.role() == Role::Follower || self.leader.log.epochs().latest() != self.epoch {
             return Err(LogError::Offline);
         }
         let mut scratch = self.scratch.take();
@@ -81,7 +81,8 @@ impl<D: Disk> CoordinatorLog<D> {
                 let header =
                     builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
                 let (header, body) = (header.expect("copying cannot fail"), &batch[Header::LEN..]);
-                self.log
+                self.leader
+                    .log
                     .append_own(producer.map_or(header, |_| header.in_transaction().sealed(body)), body)?;
                 batch.clear();
             }
@@ -94,22 +95,26 @@ impl<D: Disk> CoordinatorLog<D> {
 
     /// What a reply that has seen everything appended so far must wait for.
     pub fn claim(&self) -> Claim {
-        self.log.claim(self.log.end_offset(), true)
+        self.leader.claim(self.leader.log.end_offset(), true)
     }
 
     /// Whether enough replicas are in sync for an append to be committed.
     pub fn can_commit(&self) -> bool {
-        self.log.role() != Role::ShortLeader
+        self.leader.role() != Role::ShortLeader
     }
 
     pub async fn committed(&self, claim: Claim, timeout: Duration) -> Result<(), ErrorCode> {
-        let is_decided = || self.log.outcome(claim).is_some();
+        let is_decided = || self.leader.outcome(claim).is_some();
         // Mostly the write is all that it takes, and that needs no timer.
-        self.log.progress().until(|| is_decided() || !self.log.is_writing_below(claim.end)).await;
+        self.leader
+            .log
+            .progress()
+            .until(|| is_decided() || !self.leader.log.is_writing_below(claim.end))
+            .await;
         if !is_decided() {
-            Box::pin(race(self.log.progress().until(is_decided), D::sleep(timeout))).await;
+            Box::pin(race(self.leader.log.progress().until(is_decided), D::sleep(timeout))).await;
         }
-        match self.log.outcome(claim) {
+        match self.leader.outcome(claim) {
             Some(ErrorCode::NONE) => Ok(()),
             None | Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => {
                 Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
@@ -124,7 +129,7 @@ impl<D: Disk> CoordinatorLog<D> {
         decode: Decode<R>,
         mut replay: impl FnMut(Stored<R>, Option<Producer>),
     ) -> Result<(), LoadError> {
-        let (log, end, mut bytes) = (&self.log, self.log.end_offset(), Vec::new());
+        let (log, end, mut bytes) = (&self.leader.log, self.leader.log.end_offset(), Vec::new());
         log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
         let mut offset = log.start_offset();
         while offset < end {

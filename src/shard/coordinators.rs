@@ -11,13 +11,12 @@ use std::sync::Arc;
 pub use host::Host;
 pub use machine::{Machine, Scene};
 
-use super::Shard;
 use super::coordinator_log::CoordinatorLog;
+use super::{OnlineReplica, Shard};
 use crate::config::NodeConfig;
 use crate::env::Env;
 use crate::group::partition_for;
 use crate::ids::LeaderEpoch;
-use crate::log::Log;
 use crate::metadata::Image;
 use crate::wire::ErrorCode;
 
@@ -44,7 +43,7 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
     }
 
     /// Loads and unloads coordinators, so that there is one for each of `led`.
-    pub fn follow(&self, image: &Arc<Image>, led: BTreeMap<usize, (Rc<Log<E>>, LeaderEpoch)>) {
+    pub fn follow(&self, image: &Arc<Image>, led: BTreeMap<usize, (OnlineReplica<E>, LeaderEpoch)>) {
         let before = self.shared.image.replace(image.clone());
         let mut hosts = self.hosts.borrow_mut();
         let is_over = |index: &usize, host: &mut Rc<Host<M, E>>| {
@@ -54,10 +53,10 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         if !hosts.is_empty() && before.topics.values().any(|topic| image.topic_by_id(topic.id).is_none()) {
             hosts.values().for_each(|host| host.note_deleted_topics());
         }
-        for (index, (log, epoch)) in led {
+        for (index, (leader, epoch)) in led {
             hosts
                 .entry(index)
-                .or_insert_with(|| Host::start(self.shared.clone(), CoordinatorLog::new(log, epoch)));
+                .or_insert_with(|| Host::start(self.shared.clone(), CoordinatorLog::new(leader, epoch)));
         }
     }
 

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Claim;
 use super::coordinator_log::Stored;
 use super::coordinators::{Host, Machine, Scene};
 use crate::config::Settings;
 use crate::env::{Env, Signal};
 use crate::group::{Answer, Coordinator, Record, Sweep, Ticket, Turn};
-use crate::log::Claim;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::wire::{DecodeError, ErrorCode};
 

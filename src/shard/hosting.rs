@@ -167,7 +167,7 @@ impl<E: Env> Shard<E> {
                 .filter(|replica| replica.leads());
             replicas
                 .filter_map(|replica| {
-                    Some((replica.key.1 as usize, (replica.log()?, replica.state().leader_epoch)))
+                    Some((replica.key.1 as usize, (replica.online()?, replica.state().leader_epoch)))
                 })
                 .collect()
         };

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
+use super::OnlineReplica;
+use super::leadership::{Leadership, Role, SoleReplica};
 use crate::controller::Report;
 use crate::env::{Disk, Lock, Signal};
 use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
-use crate::log::{Log, LogError, Role, Watcher};
+use crate::log::{Log, LogError, LogOwner};
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::partition::{Followers, Marks, Progress};
 
@@ -44,6 +46,7 @@ pub struct Replica<D: Disk> {
     /// `None` if it failed to open, and once it has left the shard.
     log: RefCell<Option<Rc<Log<D>>>>,
     state: RefCell<Partition>,
+    pub(super) leadership: Leadership,
     /// Of a leader that has any.
     followers: RefCell<Option<Followers>>,
     /// A follower's latest word on its leader's high watermark.
@@ -64,6 +67,7 @@ impl<D: Disk> Replica<D> {
             broker_id,
             log: log.into(),
             state,
+            leadership: Leadership::default(),
             followers,
             leader_committed,
             leader_start,
@@ -81,6 +85,11 @@ impl<D: Disk> Replica<D> {
     #[inline]
     pub fn log(&self) -> Option<Rc<Log<D>>> {
         self.log.borrow().clone().filter(|log| log.is_online())
+    }
+
+    #[inline]
+    pub fn online(self: &Rc<Self>) -> Option<OnlineReplica<D>> {
+        Some(OnlineReplica { log: self.log()?, replica: self.clone() })
     }
 
     pub(super) fn has_opened(&self) -> bool {
@@ -121,14 +130,19 @@ impl<D: Disk> Replica<D> {
             self.followers.replace(followers);
         }
         let Some(log) = self.log() else { return };
-        if !is_alone {
-            log.watch(Rc::downgrade(self) as Weak<dyn Watcher>);
+        let role = match self.leads() {
+            true if is_alone => Role::Alone,
+            true if partition.is_short() => Role::ShortLeader,
+            true => Role::Leader,
+            false => Role::Follower,
+        };
+        match role {
+            Role::Follower => self.leadership.follow(&log),
+            _ => self.leadership.lead(&log, partition.leader_epoch, role),
         }
-        match self.leads() {
-            true if is_alone => log.lead(partition.leader_epoch, Role::Alone),
-            true if partition.is_short() => log.lead(partition.leader_epoch, Role::ShortLeader),
-            true => log.lead(partition.leader_epoch, Role::Leader),
-            false => log.follow(),
+        match role {
+            Role::Alone => SoleReplica::lead(&log, partition.leader_epoch),
+            _ => log.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self)))),
         }
         self.commit(&log);
     }
@@ -142,8 +156,8 @@ impl<D: Disk> Replica<D> {
         self.followers.take();
         // A lone log finishes the appends that it has accepted.
         self.log.take().inspect(|log| {
-            if log.role() != Role::Alone {
-                log.follow()
+            if self.leadership.role() != Role::Alone {
+                self.leadership.follow(log)
             }
         })
     }
@@ -164,7 +178,7 @@ impl<D: Disk> Replica<D> {
     /// Raises the high watermark if it may, and says whether it did.
     fn commit(&self, log: &Log<D>) -> bool {
         let allowed = self.followers.borrow().as_ref().map(|followers| followers.committable(&self.state()));
-        let has_risen = log.commit(allowed.unwrap_or(self.leader_committed.get()));
+        let has_risen = log.raise_high_watermark(allowed.unwrap_or(self.leader_committed.get()));
         log.raise_start(self.leader_start.get().min(log.high_watermark()));
         has_risen
     }
@@ -223,7 +237,7 @@ impl<D: Disk> Replica<D> {
         let Some(old) = self.log().filter(|_| self.state().leader_epoch == epoch) else { return };
         match Box::pin(replace(&old)).await {
             Ok(new) => {
-                new.watch(Rc::downgrade(self) as Weak<dyn Watcher>);
+                new.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self))));
                 self.log.replace(Some(new));
             }
             Err(error) => tracing::error!(
@@ -262,11 +276,20 @@ impl<D: Disk> Replica<D> {
     }
 }
 
-impl<D: Disk> Watcher for Replica<D> {
-    fn log_advanced(&self) {
-        if let Some(log) = self.log() {
-            self.commit(&log);
+/// Owns the log of a partition that has other replicas, which then have a say in the high watermark.
+struct OneOfSeveral<D: Disk>(Weak<Replica<D>>);
+
+impl<D: Disk> LogOwner<D> for OneOfSeveral<D> {
+    fn log_advanced(&self, _: &Log<D>) {
+        let Some(replica) = self.0.upgrade() else { return };
+        // A replica that has left the shard has given up its log, and commits nothing more.
+        if let Some(log) = replica.log() {
+            replica.commit(&log);
         }
-        self.tell_agendas();
+        replica.tell_agendas();
+    }
+
+    fn has_other_replicas(&self) -> bool {
+        true
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{PartitionKey, Replica, Traffic};
+use super::{OnlineReplica, PartitionKey, Replica, Traffic};
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch, Uuid};
 use crate::log::Log;
@@ -77,11 +77,17 @@ impl<E: Env> Hosted<E> {
     /// The log of a partition that this shard leads.
     #[inline]
     pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, Refusal> {
+        self.leader(index, epoch).map(|leader| leader.log)
+    }
+
+    /// The replica of a partition that this shard leads.
+    #[inline]
+    pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, Refusal> {
         let replica = self.replica(index, epoch)?;
         if replica.state().leader_broker() != self.broker_id {
             return Err(Refusal::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
         }
-        replica.log().ok_or(ErrorCode::KAFKA_STORAGE_ERROR.into())
+        replica.online().ok_or(ErrorCode::KAFKA_STORAGE_ERROR.into())
     }
 }
 

@@ -57,7 +57,7 @@ async fn follow(log: Rc<Log<Sim>>, supply: &Supply, frame: &[u8]) -> Option<Rc<L
     put_checksums_right(&mut records);
     log.append_copies(&records, supply.leader_epoch).ok()?;
     log.first_from(0).await.ok()?;
-    log.commit(supply.news.high_watermark);
+    log.raise_high_watermark(supply.news.high_watermark);
     log.raise_start(supply.news.start.min(log.high_watermark()));
     Some(log)
 }

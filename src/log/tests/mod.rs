@@ -7,10 +7,11 @@ mod model;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::{Log, LogError, Role, Storage};
+use super::{Log, LogError, Storage};
 use crate::batch::{BatchBuilder, Compression, Header};
 use crate::config::{NodeConfig, TopicSettings};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::shard::SoleReplica;
 use crate::sim::Sim;
 
 const DIR: &str = "/topic-0";
@@ -27,7 +28,7 @@ fn config() -> NodeConfig {
 
 async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {
     let log = Log::open(&Storage::new(config), PathBuf::from(DIR), Uuid([7; 16]), settings).await?;
-    log.lead(LeaderEpoch(epoch), Role::Alone);
+    SoleReplica::lead(&log, LeaderEpoch(epoch));
     Ok(log)
 }
 

@@ -1,0 +1,115 @@
+//! A replica's role, and whether an append that it took as the leader may be acknowledged.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use crate::env::Disk;
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::{Log, LogOwner};
+use crate::wire::ErrorCode;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// The only replica. Whatever it holds is committed.
+    Alone,
+    Leader,
+    /// A leader with too few replicas in sync to commit anything.
+    ShortLeader,
+    #[default]
+    Follower,
+}
+
+/// What an acknowledgement waits for.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub end: Offset,
+    /// How often the replica had stopped leading by then. `None` if the leader's own copy is enough.
+    step_down_count: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Leadership {
+    role: Cell<Role>,
+    step_down_count: Cell<u32>,
+    /// The high watermark when the replica last stopped leading.
+    committed_at_step_down: Cell<Offset>,
+}
+
+impl Leadership {
+    #[inline]
+    pub fn role(&self) -> Role {
+        self.role.get()
+    }
+
+    pub fn lead<D: Disk>(&self, log: &Log<D>, epoch: LeaderEpoch, role: Role) {
+        log.begin_epoch(epoch);
+        self.take_role(log, role);
+    }
+
+    /// Stops leading. The offsets that were not committed may come to hold other records.
+    pub fn follow<D: Disk>(&self, log: &Log<D>) {
+        if self.role() != Role::Follower {
+            self.step_down_count.update(|count| count.wrapping_add(1));
+            self.committed_at_step_down.set(log.high_watermark());
+        }
+        log.forget_empty_epoch();
+        self.take_role(log, Role::Follower);
+    }
+
+    fn take_role<D: Disk>(&self, log: &Log<D>, role: Role) {
+        if self.role.replace(role) == Role::Alone {
+            log.note_all_compacted_below(log.clean_below());
+        }
+        log.progress().notify();
+    }
+
+    #[inline]
+    pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
+        #[cfg(test)]
+        let needs_replicas = needs_replicas && !crate::sim::Bug::AcknowledgesEarly.is_planted();
+        Claim { end, step_down_count: needs_replicas.then(|| self.step_down_count.get()) }
+    }
+
+    #[inline]
+    pub fn outcome<D: Disk>(&self, log: &Log<D>, claim: Claim) -> Option<ErrorCode> {
+        let step_downs_since =
+            claim.step_down_count.map(|then| self.step_down_count.get().wrapping_sub(then));
+        let (reached, is_over) = match step_downs_since {
+            None => (log.secured_offset(), false),
+            Some(0) => (log.high_watermark(), false),
+            Some(1) => (self.committed_at_step_down.get(), true),
+            Some(_) => (Offset::NONE, true),
+        };
+        if reached >= claim.end {
+            Some(ErrorCode::NONE)
+        } else if is_over {
+            Some(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        } else if !log.is_online() {
+            Some(ErrorCode::KAFKA_STORAGE_ERROR)
+        } else {
+            let is_short = claim.step_down_count.is_some() && self.role() == Role::ShortLeader;
+            is_short.then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+        }
+    }
+}
+
+/// Owns the log of a partition that has no other replica, and so commits whatever the log has secured.
+pub struct SoleReplica;
+
+impl SoleReplica {
+    pub fn lead<D: Disk>(log: &Log<D>, epoch: LeaderEpoch) {
+        log.set_owner(Rc::new(Self));
+        log.begin_epoch(epoch);
+        Self.log_advanced(log);
+    }
+}
+
+impl<D: Disk> LogOwner<D> for SoleReplica {
+    fn log_advanced(&self, log: &Log<D>) {
+        log.raise_high_watermark(log.secured_offset());
+    }
+
+    fn has_other_replicas(&self) -> bool {
+        false
+    }
+}

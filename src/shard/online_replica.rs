@@ -1,0 +1,60 @@
+//! A replica together with its open log, through which a leader appends and acknowledges.
+
+use std::rc::Rc;
+
+use super::Replica;
+use super::leadership::{Claim, Role};
+use crate::batch::{Header, Marker};
+use crate::env::Disk;
+use crate::ids::{Offset, ProducerId};
+use crate::log::Log;
+use crate::wire::{ApiError, ErrorCode};
+
+/// It keeps its log after the replica has closed or replaced that, so a reply that waits still gets its answer.
+pub struct OnlineReplica<D: Disk> {
+    pub replica: Rc<Replica<D>>,
+    pub log: Rc<Log<D>>,
+}
+
+impl<D: Disk> OnlineReplica<D> {
+    #[inline]
+    pub fn role(&self) -> Role {
+        self.replica.leadership.role()
+    }
+
+    /// The role may have changed since the lookup, because checking a large batch gives way to other tasks.
+    #[inline]
+    fn check_leads(&self) -> Result<(), ErrorCode> {
+        if self.role() == Role::Follower { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(()) }
+    }
+
+    /// See [`Log::append`].
+    #[inline]
+    pub fn append(&self, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
+        self.check_leads()?;
+        self.log.append(header, body)
+    }
+
+    /// See [`Log::append_marker`].
+    pub fn append_marker(
+        &self,
+        producer: (ProducerId, i16),
+        marker: Marker,
+        decision: Offset,
+    ) -> Result<bool, ErrorCode> {
+        self.check_leads()?;
+        self.log.append_marker(producer, marker, decision)
+    }
+
+    /// What the acknowledgement of the records below `end` must wait for.
+    #[inline]
+    pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
+        self.replica.leadership.claim(end, needs_replicas)
+    }
+
+    /// The error code of an append, or `None` while that is open. [`Log::progress`] tells of a change.
+    #[inline]
+    pub fn outcome(&self, claim: Claim) -> Option<ErrorCode> {
+        self.replica.leadership.outcome(&self.log, claim)
+    }
+}
