@@ -18,7 +18,7 @@ impl<D: Disk> Log<D> {
             if offset >= self.high_watermark() {
                 return Ok(None);
             }
-            let (segment, end) = self.segment_within(offset, self.secured.get());
+            let (segment, end) = self.segments.within(offset, self.durability.secured());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let (_, header) = scan.locate(offset).await?;
             if header.record_count > 0 && !header.is_control() {
@@ -36,8 +36,7 @@ impl<D: Disk> Log<D> {
 
     /// The first record with the largest timestamp. As in Kafka, it may lie below the start offset.
     pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
-        let largest =
-            self.segments.borrow().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
+        let largest = self.segments.all().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
         match largest {
             Some(timestamp_ms @ 0..) => self.first_above(Offset(0), timestamp_ms).await,
             _ => Ok(None),
@@ -50,17 +49,17 @@ impl<D: Disk> Log<D> {
         timestamp_ms: i64,
     ) -> Result<Option<(Offset, i64)>, LogError> {
         // The indexes run ahead of the files. After this wait, whatever they said is readable.
-        let known = self.accepted.get();
-        self.reached(&self.secured, known).await?;
+        let known = self.writes.accepted();
+        self.reached(|| self.durability.secured(), known).await?;
         while floor < known.offset {
             let reaches =
                 |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset;
-            let found = self.segments.borrow()[self.segment_index(floor)..]
+            let found = self.segments.all()[self.segments.index_of(floor)..]
                 .iter()
                 .map(|segment| segment.summary.get())
                 .find(reaches);
             let Some(Summary { base, .. }) = found else { break };
-            let (segment, end) = self.segment_within(base, self.secured.get());
+            let (segment, end) = self.segments.within(base, self.durability.secured());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
             match found.inspect_err(|error| segment.report(error))? {

@@ -1,13 +1,11 @@
-//! Makes a log durable, and records how far: in the sync mark after every sync, and now and then in
-//! a checkpoint that lets recovery skip everything before it.
+//! Records a log's state now and then, so that recovery can skip everything before that point.
 
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-use super::directory::IDENTITY_FILE;
 use super::segment::Summary;
 use super::{Log, LogError, Position};
-use crate::env::{At, Disk, File, Lock, Open, replace_file, sync_dir};
+use crate::env::{Disk, Lock, replace_file};
 use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, StoredProducer, StoredTransactions};
 use crate::stored::{Magic, seal};
@@ -15,8 +13,6 @@ use crate::wire::structs;
 
 pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
 pub const CHECKPOINT_MAGIC: Magic = *b"RAUDALCP";
-pub const SYNC_MARK_FILE: &str = "synced.mark";
-pub const SYNC_MARK_MAGIC: Magic = *b"RAUDALSM";
 pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
@@ -54,7 +50,6 @@ pub(super) struct Checkpoints {
     /// Where the last one ended.
     pub end: Cell<Position>,
     pub taken_at: Cell<Instant>,
-    pub synced_at: Cell<Instant>,
     /// The last one is out of date although it ends at the log's end, as after an index rebuild.
     pub stale: Cell<bool>,
     /// What the epochs file holds.
@@ -76,64 +71,11 @@ pub(super) struct Draft {
 }
 
 impl<D: Disk> Log<D> {
-    /// Syncs what has been written. Callers that arrive during a sync share the next one.
-    pub(super) async fn sync(&self) -> Result<(), LogError> {
-        self.sync_up_to(self.written.get()).await
-    }
-
-    /// Syncs at least up to `wanted`, which has been written, and no later segment.
-    async fn sync_up_to(&self, wanted: Position) -> Result<(), LogError> {
-        let _syncing = self.sync_lock.hold().await;
-        self.check_online()?;
-        let (from, written) = (self.synced.get(), self.written.get());
-        if from >= wanted {
-            return Ok(());
-        }
-        let to = if written.segment == wanted.segment { written } else { wanted };
-        self.storage.syncs.update(|syncs| syncs + 1);
-        let synced = self.sync_between(from, to).await;
-        self.storage.syncs.update(|syncs| syncs - 1);
-        // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
-        synced.inspect_err(|error| self.fail(error))
-    }
-
-    async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
-        let (files, began) = (&self.storage.files, D::now());
-        for segment in
-            self.segments_from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
-        {
-            files.get(&segment.file).await?.sync().await.at("sync", segment.file.path())?;
-        }
-        if from.byte == 0 {
-            // A partition is created without a sync, so that creating thousands is quick.
-            let identity = self.dir.join(IDENTITY_FILE);
-            files
-                .with_one(async { D::open(&identity, Open::Existing).await?.sync().await })
-                .await
-                .at("sync", &identity)?;
-            files.with_one(sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir))).await?;
-        }
-        if from.byte == 0 || from.segment != to.segment {
-            files.with_one(sync_dir::<D>(&self.dir)).await?;
-        }
-        // The mark itself needs no sync. It is written after the data is safe, so it is never ahead.
-        match self.storage.write(&self.sync_mark, 0, &seal(SYNC_MARK_MAGIC, &to)).await {
-            Err(error) if error.is_full() => {}
-            other => other?,
-        }
-        self.check_online()?;
-        self.synced.set(to);
-        self.checkpoints.synced_at.set(D::now());
-        self.storage.sync_times.note(self.checkpoints.synced_at.get() - began);
-        self.publish();
-        Ok(())
-    }
-
     pub(super) fn draft(&self) -> Draft {
-        let end = self.accepted.get();
+        let end = self.writes.accepted();
         Draft {
             end,
-            last: self.segment_at(end.segment).summary.get(),
+            last: self.segments.at(end.segment).summary.get(),
             producers: self.producers.borrow().stored(),
             transactions: self.producers.borrow().transactions.stored(),
             history: self.history.borrow().clone(),
@@ -148,8 +90,10 @@ impl<D: Disk> Log<D> {
             self.history.borrow_mut().committed = self.high_watermark();
             self.checkpoints.stale.set(true);
         }
-        let index_damaged = self.segments.borrow().iter().any(|segment| !segment.index_is_trusted());
-        if self.checkpoints.stale.take() || index_damaged || self.checkpoints.end.get() < self.accepted.get()
+        let index_damaged = self.segments.all().iter().any(|segment| !segment.index_is_trusted());
+        if self.checkpoints.stale.take()
+            || index_damaged
+            || self.checkpoints.end.get() < self.writes.accepted()
         {
             self.store(self.draft(), |_| {}).await.inspect_err(|_| self.checkpoints.stale.set(true))?;
         }
@@ -174,11 +118,11 @@ impl<D: Disk> Log<D> {
         edit: impl FnOnce(&mut Vec<Summary>),
     ) -> Result<(), LogError> {
         let Draft { end, last, producers, transactions, history, epochs } = draft;
-        self.reached(&self.written, end).await?;
+        self.reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();
-        for place in 0..=self.segment_index(end.segment) {
-            let segment = self.segments.borrow()[place].clone();
+        for place in 0..=self.segments.index_of(end.segment) {
+            let segment = self.segments.all()[place].clone();
             segments.push(if segment.base == last.base { last } else { segment.summary.get() });
             segment.sync_indexes(&self.storage).await?;
         }

@@ -103,12 +103,12 @@ impl<D: Disk> Log<D> {
             let waited_ms = now_ms.saturating_sub(segment.summary.get().first_timestamp_ms);
             segment.size_bytes() > 0 && waited_ms > settings.max_compaction_lag_ms
         };
-        if is_overdue(&self.segment_at(self.end_offset())) {
+        if is_overdue(&self.segments.at(self.end_offset())) {
             self.roll_now();
         }
-        let (unseen, segments) = (self.unseen(), self.segments.borrow());
-        let cleanable = &segments[..self.segment_index(unseen.end)];
-        let dirty = &cleanable[self.segment_index(unseen.start).min(cleanable.len())..];
+        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let cleanable = &segments[..self.segments.index_of(unseen.end)];
+        let dirty = &cleanable[self.segments.index_of(unseen.start).min(cleanable.len())..];
         let size = |segments: &[Rc<Segment<D>>]| {
             segments.iter().map(|segment| segment.size_bytes()).sum::<u64>() as f64
         };
@@ -126,14 +126,14 @@ impl<D: Disk> Log<D> {
         if !self.settings().compacts {
             return 0;
         }
-        let (unseen, segments) = (self.unseen(), self.segments.borrow());
-        let cleanable = segments[..self.segment_index(unseen.end)].iter();
-        cleanable.skip(self.segment_index(unseen.start)).map(|segment| segment.size_bytes()).sum()
+        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let cleanable = segments[..self.segments.index_of(unseen.end)].iter();
+        cleanable.skip(self.segments.index_of(unseen.start)).map(|segment| segment.size_bytes()).sum()
     }
 
     /// Nothing from this segment on is compacted, since it may still be truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
-        self.segment_at(self.last_stable_offset()).base.min(self.secured.get().segment)
+        self.segments.at(self.last_stable_offset()).base.min(self.durability.secured().segment)
     }
 
     pub fn clean_below(&self) -> Offset {
@@ -146,10 +146,10 @@ impl<D: Disk> Log<D> {
             self.history.borrow().clean_below.max(self.start_offset()),
             self.settings().min_compaction_lag_ms,
         );
-        let (segments, last, now_ms) = (self.segments.borrow(), self.last_committed_segment(), D::wall_ms());
+        let (segments, last, now_ms) = (self.segments.all(), self.last_committed_segment(), D::wall_ms());
         let is_young =
             |segment: &Segment<D>| lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
-        let spared = segments[self.segment_index(start)..]
+        let spared = segments[self.segments.index_of(start)..]
             .iter()
             .find(|segment| segment.base >= last || is_young(segment));
         start..spared.map_or(last, |segment| segment.base.min(last))
@@ -181,7 +181,7 @@ impl<D: Disk> Log<D> {
             Arc::new(Mutex::new(Survey { keys, tombstones_expire_below, seen, kept_new_tombstone: false }));
         let rewritten = async {
             self.note_keys(&survey, &mut pace).await?;
-            let mut next = self.segments.borrow()[0].base;
+            let mut next = self.segments.first_base();
             let (end, mut ledger) = (lock(&survey).seen.end, Ledger::default());
             while let Some((group, after)) = self.group_from(next, end) {
                 self.rewrite(group, &survey, &mut ledger, &mut pace).await?;
@@ -215,7 +215,7 @@ impl<D: Disk> Log<D> {
     async fn note_keys(&self, survey: &Arc<Mutex<Survey>>, pace: &mut Pace<'_, D>) -> Result<(), LogError> {
         let (mut offset, mut batch, mut ledger) = (lock(survey).seen.start, Vec::new(), Ledger::default());
         while offset < lock(survey).seen.end {
-            let segment = self.segment_at(offset);
+            let segment = self.segments.at(offset);
             let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
             let (mut position, _) = scan.locate(offset).await?;
             while position < scan.end && offset < lock(survey).seen.end {
@@ -245,9 +245,9 @@ impl<D: Disk> Log<D> {
 
     /// The sealed segments from `base` that start below `end` and fit in one, and the offset after them.
     fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
-        let (segments, last) = (self.segments.borrow(), self.last_committed_segment());
+        let (segments, last) = (self.segments.all(), self.last_committed_segment());
         let (mut group, mut size_bytes, mut after) = (Vec::new(), 0, base);
-        for [segment, next] in segments[self.segment_index(base)..].array_windows() {
+        for [segment, next] in segments[self.segments.index_of(base)..].array_windows() {
             size_bytes += segment.size_bytes();
             let fits = size_bytes <= self.settings().segment_bytes && next.base - base <= i64::from(i32::MAX);
             if segment.base >= end.min(last) || !fits && !group.is_empty() {

@@ -24,10 +24,10 @@ impl<D: Disk> Log<D> {
     /// `bytes` come from the leader of `epoch`. After an error, the batches before the bad one are kept.
     pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
         // Batches that go into one segment are written together, straight from `bytes`.
-        let (mut start, mut run) = (self.accepted.get(), 0..0);
+        let (mut start, mut run) = (self.writes.accepted(), 0..0);
         let submit = |start: Position, run: &[u8]| {
             if !run.is_empty() {
-                self.submit(self.segment_at(start.segment), start, &[], run, true);
+                self.submit(self.segments.at(start.segment), start, &[], run, true);
             }
         };
         let copied = batches(bytes).take_while(|_| self.state.get() == State::Open).try_for_each(|batch| {
@@ -37,14 +37,14 @@ impl<D: Disk> Log<D> {
                 self.epochs.borrow_mut().begin(fitted.leader_epoch, fitted.base_offset);
             }
             let (segment, now_ms, next) =
-                (self.segment_at(self.end_offset()), D::wall_ms(), run.end + batch.len());
+                (self.segments.at(self.end_offset()), D::wall_ms(), run.end + batch.len());
             if fitted == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
                 self.count(&segment, &header, &batch[Header::LEN..], now_ms);
                 run.end = next;
             } else {
                 submit(start, &bytes[run.clone()]);
                 self.accept(&fitted, &batch[Header::LEN..]);
-                (start, run) = (self.accepted.get(), next..next);
+                (start, run) = (self.writes.accepted(), next..next);
             }
             Ok(())
         });

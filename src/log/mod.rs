@@ -13,6 +13,7 @@ mod committed;
 mod compaction;
 mod copy;
 mod directory;
+mod durability;
 mod index;
 mod ledger;
 mod open;
@@ -25,13 +26,14 @@ mod rewrite;
 mod room;
 mod scan;
 mod segment;
+mod segments;
 mod storage;
 mod transactions;
 mod truncation;
 mod upkeep;
+mod write_queue;
 
 use std::cell::{Cell, Ref, RefCell};
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -44,13 +46,14 @@ pub use segment::{LOG, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use transactions::Seal;
 
-use crate::config::{Fsync, TopicSettings};
+use crate::config::TopicSettings;
 use crate::env::{Disk, DiskError, Lock, Signal};
 use crate::ids::Offset;
 use crate::partition::{LeaderEpochs, Producers};
 use crate::wire::{ApiError, ErrorCode, structs};
-use open_files::LazyFile;
-use segment::Segment;
+use durability::Durability;
+use segments::Segments;
+use write_queue::WriteQueue;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -121,35 +124,20 @@ pub struct Log<D: Disk> {
     /// Its directory did not exist, or was empty, when it was opened.
     pub is_new: bool,
 
-    /// In order, and never empty.
-    segments: RefCell<Vec<Rc<Segment<D>>>>,
+    segments: Segments<D>,
     producers: RefCell<Producers>,
     epochs: RefCell<LeaderEpochs>,
 
-    accepted: Cell<Position>,
-    written: Cell<Position>,
-    synced: Cell<Position>,
-    secured: Cell<Position>,
+    writes: WriteQueue<D>,
+    durability: Durability<D>,
     committed: committed::Committed<D>,
-    /// Under `flush.messages`, what must be synced before anything more is secured.
-    must_sync: Cell<Offset>,
     history: RefCell<checkpoint::History>,
     /// Held by retention and by compaction.
     rewriting: Lock,
     /// Notified when `written`, `synced` or `state` changes, and when a background task ends.
     progress: Signal,
 
-    /// What is accepted and not yet being written. Connections stop reading to keep it bounded.
-    queue: RefCell<VecDeque<append::Chunk<D>>>,
-    queued: Signal,
-    /// The writer has found the disk full.
-    awaits_room: Cell<bool>,
-    /// Sizes the next chunk's buffer.
-    last_chunk_bytes: Cell<usize>,
-
     cursors: read::Cursors,
-    sync_mark: LazyFile<D>,
-    sync_lock: Lock,
     checkpoints: checkpoint::Checkpoints,
     upkeep: upkeep::Upkeep<D>,
 }
@@ -177,28 +165,28 @@ impl<D: Disk> Log<D> {
     }
 
     pub fn start_offset(&self) -> Offset {
-        self.segments.borrow()[0].base.max(self.history.borrow().start)
+        self.segments.first_base().max(self.history.borrow().start)
     }
 
     /// The offset that the next batch will get.
     pub fn end_offset(&self) -> Offset {
-        self.accepted.get().offset
+        self.writes.accepted().offset
     }
 
     /// Everything below this is as safe on this node as its settings ask.
     #[inline]
     pub fn secured_offset(&self) -> Offset {
-        self.secured.get().offset
+        self.durability.secured().offset
     }
 
     /// Where the first segment begins, which may be before the start offset.
     pub fn first_stored_offset(&self) -> Offset {
-        self.segments.borrow()[0].base
+        self.segments.first_base()
     }
 
     /// Whether batches below `end` are on their way to the kernel, and not stuck behind a full disk.
     pub fn is_writing_below(&self, end: Offset) -> bool {
-        self.written.get().offset < end && !self.awaits_room.get()
+        self.writes.written().offset < end && !self.writes.awaits_room()
     }
 
     /// Notified whenever the high watermark rises, the role changes or the log goes offline.
@@ -232,34 +220,16 @@ impl<D: Disk> Log<D> {
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.tasks_ended().await;
-        self.segments.borrow().iter().for_each(|segment| segment.retire());
-    }
-
-    fn awaits_sync(&self) -> bool {
-        self.storage.fsync == Fsync::Always || self.must_sync.get() > self.synced.get().offset
-    }
-
-    /// Moves what is secured after a write or a sync.
-    #[inline]
-    fn publish(&self) {
-        let allowed = if self.awaits_sync() { self.synced.get() } else { self.written.get() };
-        self.secured.update(|secured| secured.max(allowed));
-        self.tell_owner();
-        self.progress.notify();
+        self.segments.all().iter().for_each(|segment| segment.retire());
     }
 
     fn check_online(&self) -> Result<(), LogError> {
         self.is_online().then_some(()).ok_or(LogError::Offline)
     }
 
-    fn unless_unsynced(&self) -> Result<(), LogError> {
-        let (synced, end) = (self.synced.get().offset, self.secured_offset());
-        if synced < end { Err(LogError::Unsynced { dir: self.dir.clone(), from: synced }) } else { Ok(()) }
-    }
-
     fn enter(&self, state: State) {
         self.state.set(state);
-        self.queued.notify();
+        self.writes.wake_writer();
         self.progress.notify();
     }
 
@@ -277,29 +247,11 @@ impl<D: Disk> Log<D> {
     }
 
     /// Waits until `point` has reached `wanted`.
-    async fn reached(&self, point: &Cell<Position>, wanted: Position) -> Result<(), LogError> {
+    async fn reached(&self, point: impl Fn() -> Position, wanted: Position) -> Result<(), LogError> {
         // Nothing may wait for a full disk but the appends themselves, or the shard could not even stop.
-        self.progress.until(|| point.get() >= wanted || !self.is_online() || self.awaits_room.get()).await;
+        self.progress.until(|| point() >= wanted || !self.is_online() || self.writes.awaits_room()).await;
         self.check_online()?;
-        if point.get() >= wanted { Ok(()) } else { Err(LogError::AwaitsRoom) }
-    }
-
-    /// The place in `segments` of the one that holds `offset`, which is not below the start.
-    fn segment_index(&self, offset: Offset) -> usize {
-        let segments = self.segments.borrow();
-        match segments.last() {
-            Some(active) if active.base <= offset => segments.len() - 1,
-            _ => segments.partition_point(|segment| segment.base <= offset).saturating_sub(1),
-        }
-    }
-
-    fn segment_at(&self, offset: Offset) -> Rc<Segment<D>> {
-        self.segments.borrow()[self.segment_index(offset)].clone()
-    }
-
-    /// The segments from the one that holds `offset` on.
-    fn segments_from(&self, offset: Offset) -> Vec<Rc<Segment<D>>> {
-        self.segments.borrow()[self.segment_index(offset)..].to_vec()
+        if point() >= wanted { Ok(()) } else { Err(LogError::AwaitsRoom) }
     }
 }
 

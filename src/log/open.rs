@@ -4,14 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::checkpoint::{Checkpoints, SYNC_MARK_FILE};
+use super::checkpoint::Checkpoints;
 use super::committed::Committed;
-use super::open_files::LazyFile;
+use super::durability::Durability;
 use super::recovery::{Recovered, recover};
+use super::segments::Segments;
 use super::upkeep::Upkeep;
+use super::write_queue::WriteQueue;
 use super::{Log, LogError, State, Storage};
 use crate::config::{Fsync, TopicSettings};
-use crate::env::{Disk, Open};
+use crate::env::Disk;
 use crate::ids::Uuid;
 
 impl<D: Disk> Log<D> {
@@ -40,29 +42,19 @@ impl<D: Disk> Log<D> {
             settings: settings.into(),
             state: Cell::new(State::Open),
             is_new,
-            segments: segments.into(),
+            segments: Segments::new(segments),
             producers: producers.into(),
             epochs: epochs.into(),
-            accepted: end.into(),
-            written: end.into(),
-            synced: synced.min(end).into(),
-            secured: end.into(),
+            writes: WriteQueue::new(end),
+            durability: Durability::new(&dir, synced.min(end), end),
             committed: Committed::new(committed),
-            must_sync: Cell::default(),
             history: history.into(),
             rewriting: Default::default(),
             progress: Default::default(),
-            queue: RefCell::default(),
-            queued: Default::default(),
-            awaits_room: Cell::new(false),
-            last_chunk_bytes: Cell::new(0),
             cursors: Default::default(),
-            sync_mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),
-            sync_lock: Default::default(),
             checkpoints: Checkpoints {
                 end: checkpointed.into(),
                 taken_at: D::now().into(),
-                synced_at: D::now().into(),
                 stale: rebuilt_index.into(),
                 epochs: stored_epochs.unwrap_or_default().into(),
                 at_roll: RefCell::new(None),

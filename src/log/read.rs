@@ -59,7 +59,8 @@ impl<D: Disk> Log<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Found<D>, LogError> {
-        self.read_below(self.secured.get(), self.high_watermark(), offset, max_bytes, at_least_one).await
+        self.read_below(self.durability.secured(), self.high_watermark(), offset, max_bytes, at_least_one)
+            .await
     }
 
     /// Like [`Self::read`], up to what is written. A follower need not wait for the leader's sync.
@@ -68,7 +69,7 @@ impl<D: Disk> Log<D> {
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Slice<D>>, LogError> {
-        let written = self.written.get();
+        let written = self.writes.written();
         Ok(self.read_below(written, written.offset, offset, max_bytes, true).await?.slice)
     }
 
@@ -85,7 +86,7 @@ impl<D: Disk> Log<D> {
         if offset >= below {
             return Ok(Found { slice: None, available_bytes: 0 });
         }
-        let (segment, mut end) = self.segment_within(offset, limit);
+        let (segment, mut end) = self.segments.within(offset, limit);
         let is_sealed = end.segment != limit.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let range = async {
@@ -111,19 +112,6 @@ impl<D: Disk> Log<D> {
             }),
             available_bytes,
         })
-    }
-
-    /// The segment that holds `offset`, which is below `limit`, and how far it may be read.
-    pub(super) fn segment_within(&self, offset: Offset, limit: Position) -> (Rc<Segment<D>>, Position) {
-        let (segments, index) = (self.segments.borrow(), self.segment_index(offset));
-        let segment = segments[index].clone();
-        let end = match segments.get(index + 1) {
-            Some(next) if segment.base != limit.segment => {
-                Position { offset: next.base, segment: segment.base, byte: segment.size_bytes() }
-            }
-            _ => limit,
-        };
-        (segment, end)
     }
 
     /// Where the batch that holds `offset` starts.

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::checkpoint::*;
+use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::scan::Scan;
 use super::segment::*;
 use super::{LogError, Position, Storage, directory, replace};

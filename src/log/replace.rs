@@ -23,7 +23,7 @@ impl<D: Disk> Log<D> {
     ) -> Result<(), LogError> {
         let Some(first) = old.first().map(|first| first.base) else { return Ok(()) };
         let only_one = self.checkpoints.lock.hold().await;
-        let place = self.segment_index(first);
+        let place = self.segments.index_of(first);
         let places = place..place + old.len();
         if new.is_some() {
             // Its paths are about to lead to the new files.
@@ -53,7 +53,7 @@ impl<D: Disk> Log<D> {
             return Err(error);
         }
         let replacement = new.map(|summary| Rc::new(Segment::stored(&self.storage, &self.dir, summary)));
-        self.segments.borrow_mut().splice(places, replacement);
+        self.segments.replace(places, replacement);
         drop(only_one);
 
         // Compaction removes what was aborted, so the new segment has no such index.

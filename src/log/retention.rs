@@ -33,17 +33,17 @@ impl<D: Disk> Log<D> {
         let count = self.expired_count();
         // As in Kafka, only an append or `max.compaction.lag.ms` hands a segment over to compaction.
         let has_aged = !self.settings().compacts
-            && self.segment_at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
-        if has_aged || count == self.segments.borrow().len() {
+            && self.segments.at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
+        if has_aged || count == self.segments.all().len() {
             // An empty segment stays, whose name carries the next offset through a restart.
             self.roll_now();
         }
-        let expired = self.segments.borrow()[..count].to_vec();
+        let expired = self.segments.all()[..count].to_vec();
         self.replace(expired, None).await
     }
 
     fn expired_count(&self) -> usize {
-        let (settings, segments, now_ms) = (self.settings(), self.segments.borrow(), D::wall_ms());
+        let (settings, segments, now_ms) = (self.settings(), self.segments.all(), D::wall_ms());
         let mut remaining_bytes = self.size_bytes();
         let ends = segments.iter().skip(1).map(|next| next.base).chain([self.end_offset()]);
         let expired = segments.iter().zip(ends).take_while(|&(segment, end)| {
@@ -58,6 +58,6 @@ impl<D: Disk> Log<D> {
     }
 
     pub fn size_bytes(&self) -> u64 {
-        self.segments.borrow().iter().map(|segment| segment.size_bytes()).sum()
+        self.segments.size_bytes()
     }
 }

@@ -63,7 +63,8 @@ impl<D: Disk> Log<D> {
     ) -> Result<(Found<D>, Vec<Aborted>), LogError> {
         // Taken together with the segment to read, since compaction drops records and their entries at once.
         let (stable, indexed) = (self.last_stable_offset(), self.segments_with_aborts(offset));
-        let found = self.read_below(self.secured.get(), stable, offset, max_bytes, at_least_one).await?;
+        let found =
+            self.read_below(self.durability.secured(), stable, offset, max_bytes, at_least_one).await?;
         let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {
             Some(slice) => Box::pin(aborted_in(&self.storage, &indexed, offset..slice.next_offset)).await?,
             None => Vec::new(),
@@ -72,7 +73,7 @@ impl<D: Disk> Log<D> {
     }
 
     pub(super) fn segments_with_aborts(&self, from: Offset) -> Vec<Rc<Segment<D>>> {
-        self.segments.borrow()[self.segment_index(from)..]
+        self.segments.all()[self.segments.index_of(from)..]
             .iter()
             .filter(|segment| segment.aborts.len() > 0)
             .cloned()

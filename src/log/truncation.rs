@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::checkpoint::{Draft, SYNC_MARK_MAGIC};
+use super::checkpoint::Draft;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
@@ -13,7 +13,6 @@ use super::{Log, LogError, Position, State, directory};
 use crate::env::{At, Disk, File, sync_dir};
 use crate::ids::{Offset, Uuid};
 use crate::partition::Aborted;
-use crate::stored::seal;
 
 impl<D: Disk> Log<D> {
     /// Takes this log offline, and gives one without the batches from `offset` on, which is below its end.
@@ -46,20 +45,19 @@ impl<D: Disk> Log<D> {
     async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
         self.release_reservation().await?;
         self.sync().await?;
-        let segment = self.segment_at(offset);
+        let segment = self.segments.at(offset);
         let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), LOOKUP_WINDOW_BYTES);
         let (byte, first_lost) = scan.locate(offset).await?;
         let cut = Position { offset: first_lost.base_offset, segment: segment.base, byte };
 
-        self.segments_from(offset).iter().for_each(|segment| segment.mark_cut());
+        self.segments.from(offset).iter().for_each(|segment| segment.mark_cut());
 
         // First nothing may vouch for the batches any more, or recovery would take their loss for damage.
         self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
-        self.storage.write(&self.sync_mark, 0, &seal(SYNC_MARK_MAGIC, &cut)).await?;
-        files.get(&self.sync_mark).await?.sync().await.at("sync", self.sync_mark.path())?;
+        self.durability.move_mark_back(&self.storage, cut).await?;
 
-        for later in self.segments_from(offset)[1..].iter().rev() {
+        for later in self.segments.from(offset)[1..].iter().rev() {
             for extension in ALL_EXTENSIONS {
                 remove_if_present::<D>(&segment_path(&self.dir, later.base, extension)).await?;
             }

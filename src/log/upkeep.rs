@@ -35,8 +35,6 @@ pub(super) struct Upkeep<D: Disk> {
     recent_bytes: Cell<u64>,
     /// The segment that has space reserved beyond its end, and up to which byte.
     reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
-    /// Reserving locks the file, so an inline write would block the whole shard until it is done.
-    pub is_reserving: Cell<bool>,
     /// Write-back has been started up to here.
     written_back: Cell<Position>,
 }
@@ -47,7 +45,6 @@ impl<D: Disk> Upkeep<D> {
             running: Cell::new(0),
             recent_bytes: Cell::new(0),
             reserved: RefCell::new(None),
-            is_reserving: Cell::new(false),
             written_back: end.into(),
         }
     }
@@ -108,19 +105,19 @@ impl<D: Disk> Log<D> {
         // The shard's own rounds may be in the middle of something.
         drop(self.rewriting.hold().await);
         drop(self.checkpoints.lock.hold().await);
-        drop(self.sync_lock.hold().await);
+        self.durability.syncs_ended().await;
     }
 
     #[inline]
     fn is_due(&self, job: Job) -> bool {
-        let (written, settings) = (self.written.get(), &self.storage.settings);
+        let (written, settings) = (self.writes.written(), &self.storage.settings);
         self.state.get() == State::Open
             && match job {
-                Job::Sync => self.awaits_sync() && self.synced.get() < written,
+                Job::Sync => self.awaits_sync() && self.durability.synced() < written,
                 // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
                     .is_some_and(|draft| draft.end.segment < written.segment),
-                Job::WriteIndexes => self.segment_at(written.segment).has_index_page_to_write(),
+                Job::WriteIndexes => self.segments.at(written.segment).has_index_page_to_write(),
                 Job::Reserve => match &*self.upkeep.reserved.borrow() {
                     Some((segment, _)) if segment.base != written.segment => true,
                     Some((_, until)) => self
@@ -137,8 +134,8 @@ impl<D: Disk> Log<D> {
     }
 
     async fn run(&self, job: Job) -> Result<(), LogError> {
-        let written = self.written.get();
-        let segment = self.segment_at(written.segment);
+        let written = self.writes.written();
+        let segment = self.segments.at(written.segment);
         match job {
             Job::Sync => self.sync().await?,
             Job::Checkpoint => self.checkpoint_roll().await?,
@@ -153,11 +150,10 @@ impl<D: Disk> Log<D> {
                 self.upkeep.reserved.replace(Some((segment.clone(), until)));
                 let file = self.storage.files.get(&segment.file).await?;
                 self.storage.room.take(until.saturating_sub(written.byte));
-                self.upkeep.is_reserving.set(true);
+                self.writes.set_paused(true);
                 // Reserving only saves time. Without support or space for it, appends go on regardless.
                 let _ = file.preallocate(until).await;
-                self.upkeep.is_reserving.set(false);
-                self.queued.notify();
+                self.writes.set_paused(false);
                 self.progress.notify();
             }
             Job::WriteBack => {
@@ -182,7 +178,7 @@ impl<D: Disk> Log<D> {
         (recent_bytes >= BUSY_BYTES
             && ahead >= BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1)
             && self.storage.syncs.get() == 0)
-            .then(|| (self.written.get().byte + ahead).min(self.settings().segment_bytes))
+            .then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
     }
 
     /// Gives back the space beyond the end of a segment that is written no further.
@@ -201,20 +197,20 @@ impl<D: Disk> Log<D> {
     /// Write-back locks pages, so it stays clear of the one that the next append may need.
     fn writeback_end(&self) -> u64 {
         let step = LARGEST_FOLIO_BYTES.min(self.storage.settings.writeback_bytes).max(1);
-        self.written.get().byte / step * step
+        self.writes.written().byte / step * step
     }
 
     fn written_back_byte(&self) -> u64 {
         let back = self.upkeep.written_back.get();
-        if back.segment == self.written.get().segment { back.byte } else { 0 }
+        if back.segment == self.writes.written().segment { back.byte } else { 0 }
     }
 
     /// Whether a background round should sync the log.
     pub fn wants_sync(&self) -> bool {
         let is_overdue =
-            || D::now() - self.checkpoints.synced_at.get() >= Duration::from_millis(self.settings().flush_ms);
+            || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
         self.is_online()
-            && self.synced.get() < self.written.get()
+            && self.durability.synced() < self.writes.written()
             && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
@@ -222,7 +218,7 @@ impl<D: Disk> Log<D> {
     /// spare recovery.
     pub fn tick(&self) -> Option<u64> {
         let went_quiet = self.upkeep.recent_bytes.take() == 0;
-        let (from, to) = (self.checkpoints.end.get(), self.written.get());
+        let (from, to) = (self.checkpoints.end.get(), self.writes.written());
         let behind_bytes =
             if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
         let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;

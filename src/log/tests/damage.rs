@@ -19,7 +19,7 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
         let (header, body) = batch(&[offset], &[1; 100], Compression::None, None);
         assert_eq!((log.append(header, &body), header.size_bytes as u64), (Ok(Offset(offset)), BATCH_BYTES));
     }
-    log.reached(&log.written, log.accepted.get()).await.unwrap();
+    log.reached(|| log.writes.written(), log.writes.accepted()).await.unwrap();
     log.flush(false).await;
 }
 

@@ -176,7 +176,7 @@ impl Model {
         };
         let mut allowed = Offset(self.entries.borrow().iter().take_while(is_old).count() as i64);
         let mut kept_bytes = log.size_bytes();
-        for [segment, next] in log.segments.borrow().array_windows() {
+        for [segment, next] in log.segments.all().array_windows() {
             kept_bytes -= segment.size_bytes();
             // Compaction may have removed a segment's newer records, and with them its claim to stay.
             let has_aged = settings.compacts
@@ -215,7 +215,7 @@ impl Model {
         });
         loop {
             log.check_online()?;
-            self.durable.set(self.durable.get().max(log.synced.get().offset));
+            self.durable.set(self.durable.get().max(log.durability.synced().offset));
             match random.u32(..200) {
                 0 if settings.deletes => {
                     let offset = Offset(random.i64(0..=log.high_watermark().0));
@@ -360,7 +360,7 @@ fn a_segment_that_compaction_empties_expires_when_its_records_would_have() {
         let log = sealed_log(&Model::default(), 100, Some(10_000)).await;
         Sim::sleep(Duration::from_secs(8)).await;
         log.compact(&|| false).await.unwrap();
-        assert_eq!(log.segment_at(Offset(0)).summary.get().max_timestamp_ms, -1);
+        assert_eq!(log.segments.at(Offset(0)).summary.get().max_timestamp_ms, -1);
         Sim::sleep(Duration::from_secs(3)).await;
         log.apply_retention().await.unwrap();
         assert_eq!(log.start_offset(), log.end_offset());

@@ -42,7 +42,7 @@ impl Model {
         self.durable = self.durable.max(if fsync == Fsync::Always {
             self.acknowledged
         } else {
-            log.synced.get().offset
+            log.durability.synced().offset
         });
     }
 
@@ -123,7 +123,7 @@ impl Model {
         assert!(count == 0 || next <= log.high_watermark());
         if let Some(left_out) = self.batches.get(first + count).filter(|_| next < visible_before) {
             assert!(
-                len + left_out.header.size_bytes > max_bytes || log.segment_at(next).base == next,
+                len + left_out.header.size_bytes > max_bytes || log.segments.at(next).base == next,
                 "stopped early"
             );
             assert_eq!(log.epochs().epoch_at(next), left_out.header.leader_epoch);
@@ -178,11 +178,11 @@ impl Model {
                 }
             }
         }
-        assert!(log.segments.borrow().iter().all(|segment| segment.index_is_trusted()));
+        assert!(log.segments.all().iter().all(|segment| segment.index_is_trusted()));
         if random.u8(..5) == 0 {
             log.check_online()?;
             log.close().await?;
-            assert_eq!(log.synced.get().offset, self.end());
+            assert_eq!(log.durability.synced().offset, self.end());
         }
         self.observe(&log, config.fsync);
         Ok(())
