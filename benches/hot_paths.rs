@@ -8,7 +8,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use raudal::batch::{BatchBuilder, Compression, Header, Inflater, check_envelope, check_records};
 use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
 use raudal::ids::{LeaderEpoch, Offset, Uuid};
-use raudal::log::{Log, Storage};
+use raudal::log::{Log, LogId, Storage};
 use raudal::shard::SoleReplica;
 use raudal::uring::{self, Uring};
 use raudal::wire::*;
@@ -83,7 +83,9 @@ fn with_log(
         let config =
             NodeConfig { fsync: Fsync::Never, append_io, open_files_per_shard: 64, ..Default::default() };
         let settings = TopicSettings::new(&config.settings, &Overrides::new());
-        let log = Log::open(&Storage::new(&config), path, Uuid([1; 16]), settings).await.unwrap();
+        let log = Log::open(&Storage::new(&config, None), path, LogId::first(Uuid([1; 16]), 0), settings)
+            .await
+            .unwrap();
         SoleReplica::lead(&log, LeaderEpoch(0));
         let took = measure(log.clone()).await;
         log.abandon().await;

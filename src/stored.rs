@@ -1,9 +1,9 @@
-//! The envelope of our own files: a magic, a format version, the content and a CRC-32 of all three.
+//! The envelope of our own files: a magic, a version, the content and a CRC-32 of all three.
 
 use crate::wire::{DecodeError, Reader, Wire, Writer};
 
-/// The version of everything in a data directory.
-pub const FORMAT_VERSION: u16 = 1;
+/// The version of the envelope and of the encoding within it. The data directory has a format number of its own.
+const ENCODING_VERSION: u16 = 1;
 
 pub type Magic = [u8; 8];
 
@@ -13,7 +13,7 @@ pub enum StoredError {
     Magic,
     #[error("its checksum does not match")]
     Checksum,
-    #[error("it has format {0}, and this release reads only format {FORMAT_VERSION}")]
+    #[error("it has version {0}, and this release reads only version {ENCODING_VERSION}")]
     Version(u16),
     #[error(transparent)]
     Content(#[from] DecodeError),
@@ -21,21 +21,21 @@ pub enum StoredError {
 
 /// Appends `value` in the protocol's flexible encoding, whose tagged fields leave room to add more.
 pub fn encode(value: &impl Wire, out: &mut Vec<u8>) {
-    value.write(&mut Writer::new(out, &mut Vec::new(), FORMAT_VERSION as i16, true));
+    value.write(&mut Writer::new(out, &mut Vec::new(), ENCODING_VERSION as i16, true));
 }
 
 /// Decodes what [`encode`] wrote, once a checksum has vouched for it.
 pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
-    Reader::new(bytes, FORMAT_VERSION as i16, true).trusted().value()
+    Reader::new(bytes, ENCODING_VERSION as i16, true).trusted().value()
 }
 
 /// Decodes what another node's [`encode`] wrote.
 pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
-    Reader::new(bytes, FORMAT_VERSION as i16, true).bulk().value()
+    Reader::new(bytes, ENCODING_VERSION as i16, true).bulk().value()
 }
 
 pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
-    let mut bytes = [&magic[..], &FORMAT_VERSION.to_be_bytes()].concat();
+    let mut bytes = [&magic[..], &ENCODING_VERSION.to_be_bytes()].concat();
     encode(value, &mut bytes);
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
     bytes
@@ -49,7 +49,7 @@ pub fn unseal<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
         return Err(StoredError::Checksum);
     }
     match u16::from_be_bytes(*version) {
-        FORMAT_VERSION => Ok(decode(content)?),
+        ENCODING_VERSION => Ok(decode(content)?),
         other => Err(StoredError::Version(other)),
     }
 }

@@ -27,18 +27,18 @@ use crate::security::policy::Policy;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fsync {
     /// Acknowledge and serve records only once they are on the disk
+    #[default]
     Always,
     /// Sync in the background, without delaying any acknowledgement
-    #[default]
     Interval,
     /// Sync only when a segment rolls and at shutdown, as Kafka does by default
     Never,
 }
 
-/// How appends reach the page cache.
+/// How writes that are not synced reach the page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum AppendIo {
-    /// Inline while the disk keeps up, and through the ring after a write has stalled
+    /// The ring under `--fsync always`. Otherwise inline while the disk keeps up, and the ring after a write has stalled
     #[default]
     Auto,
     /// Always through io_uring: never stalls the shard, but costs more CPU

@@ -222,6 +222,14 @@ settings! {
     follower_throttle_bytes: u64 = "follower.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
     /// The pause between two rounds of background syncs and checkpoints.
     sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
+    /// The most disk space for each shard's journal, which grows only under load. A full journal holds back acknowledgements.
+    journal_bytes: u64 = "raudal.journal.bytes", Long 512 * MIB, 8 * MIB..=64 * 1024 * MIB, flag "journal-bytes";
+    /// A larger batch skips the journal, and is written and synced in its own segment. With 0, every batch does.
+    journal_max_batch_bytes: usize = "raudal.journal.max.batch.bytes", Int 256 * KIB, 0..=1_000_000, flag "journal-max-batch-bytes";
+    /// How many groups each shard's journal writes at once.
+    journal_writes_in_flight: usize = "raudal.journal.writes.in.flight", Int 1, 1..=8, flag "journal-writes-in-flight";
+    /// The memory in which each shard's batches wait, once they are in the journal, to reach their segments in large writes.
+    tail_memory_bytes: usize = "raudal.tail.memory.bytes", Long 64 * MIB, MIB..=64 * 1024 * MIB, flag "tail-memory-bytes";
     /// The most disk space reserved ahead of a busy partition's end, or 0 for none.
     preallocate_bytes: u64 = "raudal.preallocate.bytes", Int 64 * MIB, 0..=1024 * MIB, flag "preallocate-bytes";
     /// Start writing a partition back to disk each time it has grown by this much, or 0 to leave it to the kernel.

@@ -3,6 +3,11 @@
 
 use std::cell::{Cell, RefCell};
 
+use bytes::{Buf, BytesMut};
+
+/// A multiple of the sector size of every common disk.
+pub const DIRECT_IO_BYTES: usize = 4096;
+
 const SMALLEST_BYTES: usize = 256;
 const LARGEST_BYTES: usize = 4 << 20;
 const CLASSES: usize = (LARGEST_BYTES / SMALLEST_BYTES).ilog2() as usize + 1;
@@ -69,6 +74,16 @@ impl BufferPool {
             unused.set(spare.len());
         }
     }
+}
+
+/// Gives an empty `buffer` room for `len` bytes, at an address that direct I/O accepts.
+pub fn align_for_direct_io(buffer: &mut BytesMut, len: usize) {
+    if !buffer.try_reclaim(len + DIRECT_IO_BYTES) {
+        *buffer = BytesMut::with_capacity(len + DIRECT_IO_BYTES);
+    }
+    let padding_bytes = buffer.as_ptr().align_offset(DIRECT_IO_BYTES);
+    buffer.resize(padding_bytes, 0);
+    buffer.advance(padding_bytes);
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ pub async fn read_file<D: Disk>(path: &Path, max_bytes: usize) -> Result<Option<
 /// Creates or overwrites a file, and syncs nothing.
 pub async fn write_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<D::File, DiskError> {
     let file = D::open(path, Open::Replace).await.at("create", path)?;
-    file.write(0, bytes).await.at("write", path)?;
+    file.write(0, bytes.into()).await.at("write", path)?;
     Ok(file)
 }
 

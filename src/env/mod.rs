@@ -17,8 +17,10 @@ use std::path::Path;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 pub use budget::{Budget, Share};
-pub use buffers::BufferPool;
+pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
 pub use files::{At, DiskError, read_file, replace_file, sync_dir, write_file};
 pub use signal::{Lock, Signal, Subscription, race};
 
@@ -97,6 +99,9 @@ pub trait Disk: Runtime {
 
     /// Opens for reading and writing.
     async fn open(path: &Path, how: Open) -> io::Result<Self::File>;
+    /// Like [`Disk::open`], for writes that bypass the page cache where the file system allows that. Their buffers,
+    /// positions and lengths must be multiples of [`DIRECT_IO_BYTES`].
+    async fn open_direct(path: &Path, how: Open) -> io::Result<Self::File>;
     async fn create_dir(path: &Path) -> io::Result<()>;
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>>;
     async fn sync_dir(path: &Path) -> io::Result<()>;
@@ -115,7 +120,9 @@ pub trait File: 'static {
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize;
     fn is_cached(&self, position: u64, len: usize) -> bool;
 
-    async fn write(&self, position: u64, bytes: Vec<u8>) -> io::Result<()>;
+    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()>;
+    /// Writes and makes those bytes durable, in one operation.
+    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()>;
     /// Writes `head` and then `body` on the shard itself, which stalls if the disk is far behind.
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()>;
 

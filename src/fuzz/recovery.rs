@@ -7,19 +7,20 @@ use std::rc::Rc;
 use super::batches::{put_checksums_right, sample};
 use super::{CUT, parts, simulate};
 use crate::batch::{Compression, Marker};
-use crate::config::{NodeConfig, TopicSettings};
+use crate::config::{Fsync, NodeConfig, TopicSettings};
 use crate::env::{Disk, Runtime};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
-use crate::log::{Log, LogError, Storage};
+use crate::log::{Log, LogError, LogId, Storage};
 use crate::shard::SoleReplica;
 use crate::sim::{Sim, world};
 
 const DIR: &str = "/topic-0";
-pub(super) const TOPIC_ID: Uuid = Uuid([7; 16]);
+const TOPIC_ID: Uuid = Uuid([7; 16]);
 
 /// A log in which a few batches fill a segment, and each gets an index entry.
 pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
-    let mut config = NodeConfig { open_files_per_shard: 100, ..NodeConfig::default() };
+    let mut config =
+        NodeConfig { open_files_per_shard: 100, fsync: Fsync::Interval, ..NodeConfig::default() };
     (config.settings.cleaner_buffer_bytes, config.settings.max_decompressed_bytes) = (4096, 64 << 10);
     let settings = TopicSettings {
         segment_bytes: 400,
@@ -28,7 +29,7 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
         retention_bytes: Some(900),
         ..TopicSettings::new(&Default::default(), &Default::default())
     };
-    Log::open(&Storage::new(&config), DIR.into(), TOPIC_ID, settings).await
+    Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, 0), settings).await
 }
 
 /// The first part chooses what is done with the log, and whether checksums are put right.
@@ -64,7 +65,7 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
     read_all(&log).await?;
     if choice & 1 != 0 && log.start_offset() < log.end_offset() {
         let span = log.end_offset() - log.start_offset();
-        log = log.truncate(TOPIC_ID, log.start_offset() + i64::from(choice >> 2) % span).await?;
+        log = log.truncate(log.start_offset() + i64::from(choice >> 2) % span).await?;
     }
     let epoch = log.epochs().latest().next();
     SoleReplica::lead(&log, epoch);

@@ -10,11 +10,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::plan::Plan;
 use super::source::{Source, list};
 use super::{ImportError, Report, Result, damaged};
-use crate::config::NodeConfig;
+use crate::config::{Fsync, NodeConfig};
 use crate::env::At;
 use crate::host::{self, UNFINISHED_IMPORT};
 use crate::ids::NodeId;
-use crate::log::{Log, Storage, parse_dir_name, partition_dir};
+use crate::log::journal::JournalDir;
+use crate::log::{Log, LogId, Storage, parse_dir_name, partition_dir};
 use crate::quorum::Quorum;
 use crate::uring::Uring;
 
@@ -30,7 +31,9 @@ pub struct Target {
 
 /// Whether an import writes something of this name.
 fn is_written(name: &str) -> bool {
-    parse_dir_name(name).is_some() || name == "metadata" || name.starts_with("meta.properties")
+    parse_dir_name(name).is_some()
+        || ["metadata", JournalDir::NAME].contains(&name)
+        || name.starts_with("meta.properties")
 }
 
 impl Target {
@@ -74,14 +77,24 @@ impl Target {
     pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
         let (dir, progress) = (self.dir.clone(), report.progress.clone());
         host::on_ring(async move || {
-            let storage =
-                Storage::<Uring>::new(&NodeConfig { open_files_per_shard: OPEN_FILES, ..Default::default() });
+            let storage = Storage::<Uring>::new(
+                &NodeConfig {
+                    open_files_per_shard: OPEN_FILES,
+                    fsync: Fsync::Interval,
+                    ..Default::default()
+                },
+                None,
+            );
             let partitions =
                 plan.all_topics().flat_map(|topic| (0..topic.partitions.len()).map(move |it| (topic, it)));
             let indexing = stream::iter(partitions).map(async |(topic, index)| {
-                let log =
-                    Log::open(&storage, partition_dir(&dir, &topic.name, index), topic.id, topic.settings)
-                        .await?;
+                let log = Log::open(
+                    &storage,
+                    partition_dir(&dir, &topic.name, index),
+                    LogId::first(topic.id, index as u32),
+                    topic.settings,
+                )
+                .await?;
                 let offsets = &topic.partitions[index].offsets;
                 // Nothing was synced yet, so recovery would take any fault for a torn tail.
                 if log.end_offset() != offsets.end {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::segment::Segment;
-use super::write_queue::DIRECT_BYTES;
+use super::write_queue::UNCOPIED_BYTES;
 use super::{Log, LogError, Position, State};
 use crate::batch::{Header, Marker};
 use crate::env::{Disk, Open};
@@ -55,7 +55,7 @@ impl<D: Disk> Log<D> {
             segment = self.roll();
         }
         self.count(&segment, header, body, now_ms);
-        self.submit(segment, start, &header.encode(), body, body.len() >= DIRECT_BYTES);
+        self.submit(&segment, start, &header.encode(), body, body.len() >= UNCOPIED_BYTES);
     }
 
     /// Makes a batch part of the log's state. Its bytes must be submitted before anything else runs.
@@ -90,10 +90,10 @@ impl<D: Disk> Log<D> {
     }
 
     /// Rolls with no batch to start the new segment. The active one must not be empty.
-    pub(super) fn roll_now(&self) {
-        let segment = self.roll();
+    pub(super) fn roll_now(self: &Rc<Self>) {
+        let (start, segment) = (self.writes.accepted(), self.roll());
         let end = Position { offset: segment.base, segment: segment.base, byte: 0 };
         self.writes.set_accepted(end);
-        self.writes.enqueue(&self.storage, segment, &[], &[]);
+        self.submit(&segment, start, &[], &[], false);
     }
 }

@@ -13,6 +13,8 @@ use crate::wire::structs;
 
 pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
 pub const CHECKPOINT_MAGIC: Magic = *b"RAUDALCP";
+/// Far more than the most segments and producers need.
+pub const MAX_CHECKPOINT_BYTES: usize = 256 << 20;
 pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
@@ -118,6 +120,7 @@ impl<D: Disk> Log<D> {
         edit: impl FnOnce(&mut Vec<Summary>),
     ) -> Result<(), LogError> {
         let Draft { end, last, producers, transactions, history, epochs } = draft;
+        self.request_write(self.writes.accepted());
         self.reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();

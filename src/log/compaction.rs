@@ -94,7 +94,7 @@ impl<D: Disk> Pace<'_, D> {
 impl<D: Disk> Log<D> {
     /// The share of the log that a pass would see for the first time, if one is due. It also rolls an
     /// active segment whose first record has waited for `max.compaction.lag.ms`.
-    pub fn compaction_due(&self) -> Option<f64> {
+    pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
         let (settings, now_ms) = (self.settings(), D::wall_ms());
         if !settings.compacts || self.state.get() != State::Open {
             return None;

@@ -27,7 +27,7 @@ impl<D: Disk> Log<D> {
         let (mut start, mut run) = (self.writes.accepted(), 0..0);
         let submit = |start: Position, run: &[u8]| {
             if !run.is_empty() {
-                self.submit(self.segments.at(start.segment), start, &[], run, true);
+                self.submit(&self.segments.at(start.segment), start, &[], run, true);
             }
         };
         let copied = batches(bytes).take_while(|_| self.state.get() == State::Open).try_for_each(|batch| {

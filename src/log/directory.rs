@@ -95,6 +95,8 @@ async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskE
 /// Keeps a directory for the operator, under another name.
 pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
+    // If a power cut brought it back, the journal's entries for its successor would be written into it.
+    sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
     let (dir, away) = (dir.display(), away.display());
     tracing::warn!("{dir} {why}; it is now {away}; remove it if it is not needed");
     Ok(())

@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Instant;
 
 use super::directory::IDENTITY_FILE;
+use super::journal::EntryHeader;
 use super::open_files::LazyFile;
+use super::restore::sync_file;
 use super::{Log, LogError, Position, Storage};
 use crate::config::Fsync;
 use crate::env::{At, Disk, DiskError, File, Lock, Open, sync_dir};
@@ -19,6 +22,12 @@ pub(super) struct Durability<D: Disk> {
     synced: Cell<Position>,
     synced_at: Cell<Instant>,
     secured: Cell<Position>,
+    /// The end of the last batch that was given to the journal, and of the last that the journal has written.
+    given_to_journal: Cell<Position>,
+    journaled: Cell<Position>,
+    /// The end of the last batch that is not in the journal. Nothing from that batch on is secured before the
+    /// segments have it.
+    bypassed: Cell<Position>,
     /// Under `flush.messages`, what must be synced before anything more is secured.
     must_sync: Cell<Offset>,
     mark: LazyFile<D>,
@@ -31,6 +40,9 @@ impl<D: Disk> Durability<D> {
             synced: synced.into(),
             synced_at: D::now().into(),
             secured: end.into(),
+            given_to_journal: Cell::default(),
+            journaled: Cell::default(),
+            bypassed: end.into(),
             must_sync: Cell::default(),
             mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),
             syncing: Lock::default(),
@@ -49,6 +61,21 @@ impl<D: Disk> Durability<D> {
     #[inline]
     pub fn secured(&self) -> Position {
         self.secured.get()
+    }
+
+    #[inline]
+    pub fn bypassed(&self) -> Position {
+        self.bypassed.get()
+    }
+
+    #[inline]
+    pub fn note_bypassed(&self, end: Position) {
+        self.bypassed.set(end);
+    }
+
+    #[inline]
+    fn is_flush_due(&self) -> bool {
+        self.must_sync.get() > self.synced().offset
     }
 
     /// Applies `flush.messages` to a log that now ends at `end`.
@@ -71,23 +98,90 @@ impl<D: Disk> Durability<D> {
 }
 
 impl<D: Disk> Log<D> {
+    /// How far the segments alone are as safe as `--fsync` asks.
+    #[inline]
+    pub(super) fn safe_in_segments(&self) -> Position {
+        if self.storage.fsync == Fsync::Always { self.durability.synced() } else { self.writes.written() }
+    }
+
+    /// Brings [`Self::safe_in_segments`] up to what is accepted now. A failure takes the log offline.
+    pub(super) async fn make_safe_in_segments(&self) {
+        match self.storage.fsync {
+            Fsync::Always => self.flush(false).await,
+            _ => self.write_accepted().await.unwrap_or_else(|error| self.fail_unless_full(&error)),
+        }
+    }
+
+    /// Whether the journal has batches that the segments lack.
+    pub(super) fn depends_on_journal(&self) -> bool {
+        self.safe_in_segments() < self.durability.given_to_journal.get()
+    }
+
+    pub fn has_used_journal(&self) -> bool {
+        self.durability.given_to_journal.get() > Position::default()
+    }
+
+    /// Offers the journal the batches that end where the accepted ones do, and says whether it took them.
+    #[inline]
+    pub(super) fn try_journal(self: &Rc<Self>, head: &[u8], body: &[u8]) -> bool {
+        let (durability, end) = (&self.durability, self.writes.accepted());
+        let header =
+            EntryHeader { log: self.id, end, follows_durable: durability.synced() >= durability.bypassed() };
+        // Under `flush.messages` the batch must be synced, which the journal does only under `--fsync always`.
+        let is_safe_there = self.storage.fsync == Fsync::Always || !durability.is_flush_due();
+        let is_taken =
+            is_safe_there && end.byte > 0 && self.storage.journal.try_append(self, &header, head, body);
+        if is_taken {
+            durability.given_to_journal.set(end);
+        }
+        is_taken
+    }
+
+    /// The journal has written the log's entries up to `end`.
+    #[inline]
+    pub(super) fn note_journaled(&self, end: Position) {
+        if end > self.durability.journaled.get() && self.is_online() {
+            self.durability.journaled.set(end);
+            self.publish();
+        }
+    }
+
+    /// The journal will not write some entries that it took, so the segments must secure all that is accepted.
+    pub(super) fn bypass_journal(self: &Rc<Self>) {
+        self.durability.note_bypassed(self.writes.accepted());
+        self.request_write(self.writes.accepted());
+        self.start_sync_if_due();
+    }
+
+    /// Whether an acknowledgement waits for the segments to be synced.
+    #[inline]
     pub(super) fn awaits_sync(&self) -> bool {
-        self.storage.fsync == Fsync::Always
-            || self.durability.must_sync.get() > self.durability.synced().offset
+        match self.storage.fsync {
+            Fsync::Always => self.durability.synced() < self.durability.bypassed(),
+            _ => self.durability.is_flush_due(),
+        }
     }
 
     /// Moves what is secured after a write or a sync.
     #[inline]
     pub(super) fn publish(&self) {
-        let allowed = if self.awaits_sync() { self.durability.synced() } else { self.writes.written() };
-        self.durability.secured.update(|secured| secured.max(allowed));
+        let durability = &self.durability;
+        let mut safe = if self.awaits_sync() { durability.synced() } else { self.safe_in_segments() };
+        if safe >= durability.bypassed() {
+            safe = safe.max(durability.journaled.get());
+        }
+        durability.secured.update(|secured| secured.max(safe));
         self.tell_owner();
         self.progress.notify();
     }
 
+    /// Fails if some acknowledged records are on the disk neither in a segment nor in the journal.
     pub(super) fn unless_unsynced(&self) -> Result<(), LogError> {
-        let (synced, end) = (self.durability.synced().offset, self.secured_offset());
-        if synced < end { Err(LogError::Unsynced { dir: self.dir.clone(), from: synced }) } else { Ok(()) }
+        let synced = self.durability.synced().offset;
+        if self.storage.fsync != Fsync::Always && synced < self.secured_offset() {
+            return Err(LogError::Unsynced { dir: self.dir.clone(), from: synced });
+        }
+        Ok(())
     }
 
     /// Syncs what has been written. Callers that arrive during a sync share the next one.
@@ -120,11 +214,7 @@ impl<D: Disk> Log<D> {
         }
         if from.byte == 0 {
             // A partition is created without a sync, so that creating thousands is quick.
-            let identity = self.dir.join(IDENTITY_FILE);
-            files
-                .with_one(async { D::open(&identity, Open::Existing).await?.sync().await })
-                .await
-                .at("sync", &identity)?;
+            files.with_one(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
             files.with_one(sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir))).await?;
         }
         if from.byte == 0 || from.segment != to.segment {

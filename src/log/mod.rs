@@ -1,10 +1,10 @@
 //! One partition's log on its owning shard. `docs/storage-format.md` describes its files.
 //!
-//! A batch passes three points. It is *accepted* when it gets its offsets and joins the write queue,
-//! *written* when the kernel has it, and *synced* when the disk has it. Indexes and producer state
-//! follow the first point, so that pipelined requests see each other. It is *secured* at the
-//! second point, or at the third under `--fsync always` and `flush.messages`. Readers see only the high
-//! watermark, which is what every in-sync replica has secured.
+//! A batch is *accepted* when it gets its offsets, *written* when its segment's file has it, and *synced* when the
+//! disk has that. Indexes and producer state follow the first point, so that pipelined requests see each other.
+//! It is *secured*, and so may be acknowledged, once the shard's journal or the segment has it: on the disk under
+//! `--fsync always`, and otherwise in the kernel. Consumers see only what is below the high watermark, which every
+//! in-sync replica has secured.
 
 mod append;
 mod by_time;
@@ -15,12 +15,14 @@ mod copy;
 mod directory;
 mod durability;
 mod index;
+pub mod journal;
 mod ledger;
 mod open;
 mod open_files;
 mod read;
 mod recovery;
 mod replace;
+mod restore;
 mod retention;
 mod rewrite;
 mod room;
@@ -28,6 +30,8 @@ mod scan;
 mod segment;
 mod segments;
 mod storage;
+mod tail;
+mod tail_memory;
 mod transactions;
 mod truncation;
 mod upkeep;
@@ -41,7 +45,9 @@ pub use committed::LogOwner;
 pub use directory::{
     parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, set_aside, sweep,
 };
+pub use journal::LogId;
 pub use read::{Found, Slice};
+pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use segment::{LOG, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use transactions::Seal;
@@ -118,6 +124,7 @@ enum State {
 
 pub struct Log<D: Disk> {
     storage: Rc<Storage<D>>,
+    id: LogId,
     dir: PathBuf,
     settings: Cell<TopicSettings>,
     state: Cell<State>,
@@ -128,7 +135,7 @@ pub struct Log<D: Disk> {
     producers: RefCell<Producers>,
     epochs: RefCell<LeaderEpochs>,
 
-    writes: WriteQueue<D>,
+    writes: WriteQueue,
     durability: Durability<D>,
     committed: committed::Committed<D>,
     history: RefCell<checkpoint::History>,
@@ -154,6 +161,10 @@ impl<D: Disk> Log<D> {
 
     pub fn storage(&self) -> &Storage<D> {
         &self.storage
+    }
+
+    pub fn id(&self) -> LogId {
+        self.id
     }
 
     pub fn dir(&self) -> &Path {
@@ -184,9 +195,9 @@ impl<D: Disk> Log<D> {
         self.segments.first_base()
     }
 
-    /// Whether batches below `end` are on their way to the kernel, and not stuck behind a full disk.
+    /// Whether batches below `end` are on their way to being secured, and not stuck behind a full disk.
     pub fn is_writing_below(&self, end: Offset) -> bool {
-        self.writes.written().offset < end && !self.writes.awaits_room()
+        self.secured_offset() < end && !self.writes.awaits_room()
     }
 
     /// Notified whenever the high watermark rises, the role changes or the log goes offline.
@@ -219,6 +230,7 @@ impl<D: Disk> Log<D> {
     /// Stops all work on a log whose files are about to be deleted.
     pub async fn abandon(&self) {
         self.enter(State::Offline);
+        self.storage.journal.release_entries_of(self.id);
         self.tasks_ended().await;
         self.segments.all().iter().for_each(|segment| segment.retire());
     }
@@ -228,7 +240,10 @@ impl<D: Disk> Log<D> {
     }
 
     fn enter(&self, state: State) {
-        self.state.set(state);
+        if self.state.replace(state) != State::Offline && state == State::Offline && self.depends_on_journal()
+        {
+            self.storage.journal.keep_entries_of(self.id);
+        }
         self.writes.wake_writer();
         self.progress.notify();
     }

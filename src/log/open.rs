@@ -11,17 +11,16 @@ use super::recovery::{Recovered, recover};
 use super::segments::Segments;
 use super::upkeep::Upkeep;
 use super::write_queue::WriteQueue;
-use super::{Log, LogError, State, Storage};
+use super::{Log, LogError, LogId, State, Storage};
 use crate::config::{Fsync, TopicSettings};
 use crate::env::Disk;
-use crate::ids::Uuid;
 
 impl<D: Disk> Log<D> {
     /// Opens the log in `dir`, or creates it.
     pub async fn open(
         storage: &Rc<Storage<D>>,
         dir: PathBuf,
-        topic_id: Uuid,
+        id: LogId,
         settings: TopicSettings,
     ) -> Result<Rc<Self>, LogError> {
         let Recovered {
@@ -35,10 +34,11 @@ impl<D: Disk> Log<D> {
             checkpointed,
             is_new,
             rebuilt_index,
-        } = recover(storage, &dir, topic_id, settings).await?;
+        } = recover(storage, &dir, id.topic_id, settings).await?;
         let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
         let log = Rc::new(Self {
             storage: storage.clone(),
+            id,
             settings: settings.into(),
             state: Cell::new(State::Open),
             is_new,
@@ -63,15 +63,20 @@ impl<D: Disk> Log<D> {
             upkeep: Upkeep::new(end),
             dir,
         });
-        if rebuilt_index {
-            log.flush(true).await;
-            log.check_online()?;
-        }
-        if storage.fsync == Fsync::Always {
-            // After `kill -9` the tail is only in the page cache.
-            log.sync().await?;
-        }
         log.start_writer();
-        Ok(log)
+        let checked = log.secure_recovered(rebuilt_index).await;
+        checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)
+    }
+
+    async fn secure_recovered(&self, rebuilt_index: bool) -> Result<(), LogError> {
+        if rebuilt_index {
+            self.flush(true).await;
+            self.check_online()?;
+        }
+        if self.storage.fsync == Fsync::Always {
+            // After `kill -9` the tail is only in the page cache.
+            self.sync().await?;
+        }
+        Ok(())
     }
 }

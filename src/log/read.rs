@@ -63,14 +63,16 @@ impl<D: Disk> Log<D> {
             .await
     }
 
-    /// Like [`Self::read`], up to what is written. A follower need not wait for the leader's sync.
+    /// Like [`Self::read`], up to what is accepted. A follower need not wait for the leader's journal or sync.
     pub async fn read_for_follower(
         &self,
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Slice<D>>, LogError> {
+        // A batch that bypasses the journal is being written at once, and can then leave by `sendfile`.
         let written = self.writes.written();
-        Ok(self.read_below(written, written.offset, offset, max_bytes, true).await?.slice)
+        let limit = if written < self.durability.bypassed() { written } else { self.writes.accepted() };
+        Ok(self.read_below(limit, limit.offset, offset, max_bytes, true).await?.slice)
     }
 
     /// Reads nothing from `below` on, which is at most `limit`.
@@ -163,37 +165,27 @@ impl<D: Disk> Slice<D> {
     }
 
     pub async fn copy_part_to(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
-        let file = self.file().await?;
-        self.read(&file, position, len, out).await
+        let read = self.segment.read(&self.storage, position, len, out).await;
+        self.segment.check_uncut()?;
+        read.inspect_err(|error| self.segment.report(error))
     }
 
-    /// The file, once `len` bytes from `position` are in the page cache.
+    /// How much of the slice's start is in the segment's file. The rest is in memory, and can only be copied.
+    pub fn len_in_file(&self) -> usize {
+        self.segment.tail.len_in_file(self.start, self.len)
+    }
+
+    /// The file, once `len` of its bytes from `position` on are in the page cache.
     pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
-        let file = self.file().await?;
+        let file = self.storage.files.get(&self.segment.file).await;
+        self.segment.check_uncut()?;
+        let file = file?;
         if !file.is_cached(position, len) {
             let buffers = &self.storage.buffers;
             let mut discarded = buffers.take(len);
-            self.read(&file, position, len, &mut discarded).await?;
+            self.copy_part_to(position, len, &mut discarded).await?;
             buffers.give(discarded);
         }
         Ok(file)
-    }
-
-    async fn read(
-        &self,
-        file: &D::File,
-        position: u64,
-        len: usize,
-        out: &mut Vec<u8>,
-    ) -> Result<(), LogError> {
-        let read = self.storage.read(&self.segment.file, file, position, len, out).await;
-        self.segment.check_uncut()?;
-        Ok(read.inspect_err(|error| self.segment.report(error))?)
-    }
-
-    async fn file(&self) -> Result<Rc<D::File>, LogError> {
-        let file = self.storage.files.get(&self.segment.file).await;
-        self.segment.check_uncut()?;
-        Ok(file?)
     }
 }

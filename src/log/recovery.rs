@@ -20,8 +20,6 @@ use crate::partition::{Aborted, LeaderEpochs, Producers};
 use crate::stored::unseal;
 
 const WINDOW_BYTES: usize = 256 << 10;
-/// Far more than the most segments and producers need.
-const MAX_CHECKPOINT_BYTES: usize = 256 << 20;
 
 /// The sizes of the files that share a base offset.
 #[derive(Clone, Copy, Default)]

@@ -29,11 +29,16 @@ impl Room {
         }
     }
 
-    /// Takes a share of what is free now, beyond the reserve.
-    pub fn grant(&self, space: Space, shards: usize) {
+    /// Takes a share of what is free now, beyond the reserve and what the shard has yet to write.
+    pub fn grant(&self, space: Space, shards: usize, unwritten_bytes: usize) {
         let spare_bytes =
             space.free_bytes.saturating_sub(self.reserved_bytes.min(space.total_bytes / MAX_RESERVED_SHARE));
-        self.granted_bytes.set((spare_bytes / shards as u64).try_into().unwrap_or(i64::MAX));
+        self.granted_bytes.set(
+            (spare_bytes / shards as u64)
+                .saturating_sub(unwritten_bytes as u64)
+                .try_into()
+                .unwrap_or(i64::MAX),
+        );
         self.left_bytes.set(self.granted_bytes.get());
     }
 

@@ -47,8 +47,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             self.window.clear();
             self.window_start = position;
             self.storage.buffers.reserve(&mut self.window, len);
-            let file = self.storage.files.get(&self.segment.file).await?;
-            self.storage.read(&self.segment.file, &file, position, len, &mut self.window).await?;
+            self.segment.read(self.storage, position, len, &mut self.window).await?;
         }
         Ok(&self.window[(position - self.window_start) as usize..])
     }

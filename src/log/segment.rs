@@ -8,6 +8,7 @@ use super::LogError;
 use super::index::Index;
 use super::open_files::LazyFile;
 use super::storage::Storage;
+use super::tail::Tail;
 use crate::batch::Header;
 use crate::config::TopicSettings;
 use crate::env::{Disk, DiskError, Open};
@@ -71,6 +72,7 @@ structs! {
 pub struct Segment<D: Disk> {
     pub base: Offset,
     pub file: LazyFile<D>,
+    pub(super) tail: Tail,
     /// Each entry is a batch's last offset, less `base`, and the byte at which that batch starts.
     pub offsets: Index<D, OFFSET_ENTRY_BYTES>,
     /// Each entry is the largest timestamp so far, and the last offset, less `base`, of its batch.
@@ -126,6 +128,7 @@ impl<D: Disk> Segment<D> {
         Self {
             base: summary.base,
             file: LazyFile::new(path(LOG), how),
+            tail: Tail::default(),
             offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
@@ -139,6 +142,28 @@ impl<D: Disk> Segment<D> {
 
     pub fn size_bytes(&self) -> u64 {
         self.summary.get().size_bytes
+    }
+
+    /// Appends `len` bytes from `position` on to `out`, from the file and then from the tail.
+    pub async fn read(
+        &self,
+        storage: &Storage<D>,
+        mut position: u64,
+        mut len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), LogError> {
+        // More of the tail may reach the file while that is being read.
+        while len > 0 {
+            let len_in_file = self.tail.len_in_file(position, len);
+            if len_in_file == 0 {
+                return self.tail.copy(position, len, out);
+            }
+            let file = storage.files.get(&self.file).await?;
+            storage.read(&self.file, &file, position, len_in_file, out).await?;
+            position += len_in_file as u64;
+            len -= len_in_file;
+        }
+        Ok(())
     }
 
     /// The time that retention and the compaction lag count from.
@@ -284,8 +309,8 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Logs the first failure to read this segment. Clients retry, and would flood the log.
-    pub fn report(&self, error: &dyn std::error::Error) {
-        if !self.damage_reported.replace(true) {
+    pub fn report(&self, error: &LogError) {
+        if !matches!(error, LogError::Offline) && !self.damage_reported.replace(true) {
             tracing::error!("{error}");
         }
     }

@@ -1,17 +1,22 @@
-//! What the logs of one shard share: open files, spare buffers, index pages and the choice of how
-//! to write.
+//! What the logs of one shard share: the journal, memory for tails, open files, spare buffers, index pages and the
+//! choice of how to write.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::index::PageCache;
+use super::journal::Journal;
 use super::open_files::{LazyFile, OpenFiles};
 use super::room::Room;
+use super::tail_memory::TailMemory;
 use crate::batch::{BatchError, Compression, Header, Inflater};
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
-use crate::env::{At, BufferPool, Disk, DiskError, File, Lock};
+use crate::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock};
 use crate::histogram::Histogram;
+use crate::ids::ShardId;
 
 /// An inline write that takes this long means that the disk is not keeping up.
 const STALL: Duration = Duration::from_millis(10);
@@ -22,6 +27,8 @@ const RING_TIME_PER_STALL: u32 = 10;
 const INLINE_INFLATE_BYTES: usize = 4 << 20;
 /// Filtering or compressing more than this goes there too, as does anything in gzip, the slowest codec.
 const INLINE_REWORK_BYTES: usize = 32 << 10;
+/// When thousands of tails are due together, the rest wait their turn.
+const SEGMENT_WRITES_AT_ONCE: usize = 16;
 /// The most that one ring read asks for.
 const RING_READ_BYTES: usize = 1 << 20;
 
@@ -33,8 +40,9 @@ pub struct Storage<D: Disk> {
     /// Bytes that recovery had to check.
     pub recovered_bytes: Cell<u64>,
     pub sync_times: Histogram,
-    /// Bytes accepted by all logs and not yet written.
-    pub(super) queued_bytes: Cell<usize>,
+    pub journal: Journal<D>,
+    pub(super) tails: TailMemory<D>,
+    pub(super) ring_writes: Budget,
     /// How many logs are being synced.
     pub(super) syncs: Cell<usize>,
     pub(super) fsync: Fsync,
@@ -49,28 +57,50 @@ pub struct Storage<D: Disk> {
 }
 
 impl<D: Disk> Storage<D> {
-    pub fn new(config: &NodeConfig) -> Rc<Self> {
+    /// Only a shard has a journal, and it may use that only after the node's replay.
+    pub fn new(config: &NodeConfig, shard: Option<ShardId>) -> Rc<Self> {
+        let append_io = match (config.append_io, config.fsync) {
+            // An inline write can stall behind a sync, and saves little beside one.
+            (AppendIo::Auto, Fsync::Always) => AppendIo::Ring,
+            (chosen, _) => chosen,
+        };
         Rc::new(Self {
             buffers: BufferPool::default(),
             room: Room::new(config.settings.disk_reserve_bytes),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             sync_times: Histogram::default(),
-            queued_bytes: Cell::new(0),
+            journal: Journal::new(config, shard),
+            tails: TailMemory::new(config.settings.tail_memory_bytes),
+            ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
             fsync: config.fsync,
             settings: config.settings.clone(),
             files: OpenFiles::new(config.open_files_per_shard),
             index_pages: PageCache::default(),
-            append_io: config.append_io,
+            append_io,
             ring_until: Cell::new(None),
             inflater: Inflater::new(INLINE_INFLATE_BYTES.min(config.settings.max_decompressed_bytes)).into(),
             inflating: Lock::default(),
         })
     }
 
+    /// The memory that waits for the disk to take it, in the journal's groups and in tails that are being written.
     pub fn queued_bytes(&self) -> usize {
-        self.queued_bytes.get()
+        self.journal.queued_bytes() + self.tails.writing_bytes()
+    }
+
+    /// The memory of all batches that are not in their segments' files yet.
+    pub fn tail_bytes(&self) -> usize {
+        self.tails.held_bytes()
+    }
+
+    pub(super) fn release_tail_memory(&self, bytes: usize) {
+        let was_over_budget = self.tails.is_over_budget();
+        self.tails.release(bytes);
+        if was_over_budget {
+            self.journal.note_memory_freed();
+        }
     }
 
     /// Gives `inspect` a batch's header, its bytes and its uncompressed records.
@@ -149,10 +179,13 @@ impl<D: Disk> Storage<D> {
         let file = self.files.get(lazy).await?;
         let written = match self.try_write_inline(&file, position, &[], bytes) {
             Some(written) => written,
-            // The ring keeps what it is given, and a write that finds the disk full must be repeatable.
-            None => Box::pin(file.write(position, bytes.to_vec())).await,
+            None => Box::pin(file.write(position, Bytes::copy_from_slice(bytes))).await,
         };
         written.at("write", lazy.path())
+    }
+
+    pub(super) fn always_writes_inline(&self) -> bool {
+        self.append_io == AppendIo::Inline
     }
 
     pub(super) fn writes_inline(&self) -> bool {

@@ -9,42 +9,53 @@ use super::checkpoint::Draft;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
-use super::{Log, LogError, Position, State, directory};
+use super::{Log, LogError, LogId, Position, State, directory};
 use crate::env::{At, Disk, File, sync_dir};
-use crate::ids::{Offset, Uuid};
+use crate::ids::Offset;
 use crate::partition::Aborted;
 
 impl<D: Disk> Log<D> {
     /// Takes this log offline, and gives one without the batches from `offset` on, which is below its end.
-    pub async fn truncate(&self, topic_id: Uuid, offset: Offset) -> Result<Rc<Self>, LogError> {
+    pub async fn truncate(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         if offset <= self.start_offset() {
-            return self.restart_at(topic_id, offset).await;
+            return self.restart_at(offset).await;
         } else if !self.producers().transactions.remembers(offset) {
             // Only an unclean election cuts committed markers, and then the log is copied again.
-            return self.restart_at(topic_id, Offset(0)).await;
+            return self.restart_at(Offset(0)).await;
         }
-        self.check_online()?;
-        self.enter(State::Closing);
-        self.tasks_ended().await;
+        let id = self.leave_journal().await?;
         let only_one = self.checkpoints.lock.hold().await;
         let cut = self.cut_files(offset).await;
         self.enter(State::Offline);
         drop(only_one);
         self.abandon().await;
         cut?;
-        Self::open(&self.storage, self.dir.clone(), topic_id, self.settings()).await
+        Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
     /// Takes this log offline, and gives an empty one whose first batch will have `offset`.
-    pub async fn restart_at(&self, topic_id: Uuid, offset: Offset) -> Result<Rc<Self>, LogError> {
+    pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
+        let id = self.leave_journal().await?;
         self.abandon().await;
-        self.storage.files.with_one(directory::renew::<D>(&self.dir, topic_id, offset)).await?;
-        Self::open(&self.storage, self.dir.clone(), topic_id, self.settings()).await
+        self.storage.files.with_one(directory::renew::<D>(&self.dir, id.topic_id, offset)).await?;
+        Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
+    }
+
+    /// Ends all appends, syncs the segments and voids the log's entries in the journal. Otherwise a replay would
+    /// bring back the batches that are about to be removed. It gives the id for the log that replaces this one.
+    async fn leave_journal(&self) -> Result<LogId, LogError> {
+        self.check_online()?;
+        self.enter(State::Closing);
+        self.tasks_ended().await;
+        let voided = async {
+            self.sync().await?;
+            Ok(self.storage.journal.void_entries_of(self.id).await?)
+        };
+        voided.await.inspect_err(|_| self.enter(State::Offline))
     }
 
     async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
         self.release_reservation().await?;
-        self.sync().await?;
         let segment = self.segments.at(offset);
         let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), LOOKUP_WINDOW_BYTES);
         let (byte, first_lost) = scan.locate(offset).await?;

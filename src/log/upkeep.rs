@@ -8,6 +8,7 @@ use super::segment::Segment;
 use super::{Log, LogError, Position, State};
 use crate::config::Fsync;
 use crate::env::{At, Disk, File};
+use crate::ids::Offset;
 
 /// A partition is busy, and gets space reserved, once it takes this much between two ticks.
 const BUSY_BYTES: u64 = 1 << 20;
@@ -33,6 +34,7 @@ pub(super) struct Upkeep<D: Disk> {
     running: Cell<u8>,
     /// Bytes written since the last tick.
     recent_bytes: Cell<u64>,
+    end_at_tick: Cell<Offset>,
     /// The segment that has space reserved beyond its end, and up to which byte.
     reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
     /// Write-back has been started up to here.
@@ -44,6 +46,7 @@ impl<D: Disk> Upkeep<D> {
         Self {
             running: Cell::new(0),
             recent_bytes: Cell::new(0),
+            end_at_tick: end.offset.into(),
             reserved: RefCell::new(None),
             written_back: end.into(),
         }
@@ -52,7 +55,11 @@ impl<D: Disk> Upkeep<D> {
 
 impl<D: Disk> Log<D> {
     pub(super) fn start_writer(self: &Rc<Self>) {
-        self.spawn(WRITER, self.clone().write_queued());
+        self.spawn(WRITER, self.clone().keep_writing());
+    }
+
+    pub(super) fn start_sync_if_due(self: &Rc<Self>) {
+        self.start(Job::Sync);
     }
 
     /// Starts whatever the write from `before` to `after` has made due.
@@ -210,15 +217,16 @@ impl<D: Disk> Log<D> {
         let is_overdue =
             || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
         self.is_online()
-            && self.durability.synced() < self.writes.written()
+            && self.durability.synced() < self.writes.accepted()
             && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
     /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
     /// spare recovery.
     pub fn tick(&self) -> Option<u64> {
-        let went_quiet = self.upkeep.recent_bytes.take() == 0;
-        let (from, to) = (self.checkpoints.end.get(), self.writes.written());
+        let (from, to) = (self.checkpoints.end.get(), self.writes.accepted());
+        let went_quiet = self.upkeep.end_at_tick.replace(to.offset) == to.offset;
+        self.upkeep.recent_bytes.set(0);
         let behind_bytes =
             if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
         let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
@@ -228,8 +236,14 @@ impl<D: Disk> Log<D> {
 
     /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.
     pub async fn flush(&self, with_checkpoint: bool) {
-        let flushed = if with_checkpoint { self.checkpoint().await } else { self.sync().await };
-        flushed.unwrap_or_else(|error| self.fail_unless_full(&error));
+        let flushed = async {
+            if with_checkpoint {
+                return self.checkpoint().await;
+            }
+            self.write_accepted().await?;
+            self.sync().await
+        };
+        flushed.await.unwrap_or_else(|error| self.fail_unless_full(&error));
     }
 
     pub fn forget_silent_producers(&self) {

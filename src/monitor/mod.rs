@@ -12,6 +12,7 @@ use crate::env::{Env, Load, race};
 use crate::errand::{self, Errand, Outcome};
 use crate::histogram::Histogram;
 use crate::ids::BrokerId;
+use crate::log::journal::JournalMetrics;
 use crate::metadata::Image;
 use crate::shard::{Counters, Meters, Phase, QuorumState, Shard};
 
@@ -39,6 +40,8 @@ pub struct Vitals {
     pub cold_read_bytes: u64,
     pub held_bytes: usize,
     pub queued_bytes: usize,
+    pub tail_bytes: usize,
+    pub journal: JournalMetrics,
     pub is_out_of_room: bool,
 }
 
@@ -54,6 +57,8 @@ impl Vitals {
             cold_read_bytes: if shard.is_starting() { 0 } else { shard.storage.cold_read_bytes.get() },
             held_bytes: shard.clients.held_bytes(),
             queued_bytes: shard.storage.queued_bytes(),
+            tail_bytes: shard.storage.tail_bytes(),
+            journal: shard.storage.journal.metrics(),
             is_out_of_room: shard.storage.room.is_used_up(),
         }
     }

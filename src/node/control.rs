@@ -132,7 +132,8 @@ impl<E: Env> Control<E> {
             async { self.keep_publishing(stored, mailboxes).await.inspect_err(|_| self.finish()) };
         let announcing = self.unless_over(join(self.keep_registered(clean_epoch), self.keep_pulsing()));
         let (voted, published, _) = join3(voting, publishing, announcing).await;
-        Ok(voted.and(published)?)
+        voted?;
+        published
     }
 
     pub fn raft_id(&self) -> u64 {

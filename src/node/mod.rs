@@ -21,6 +21,7 @@ use crate::config::NodeConfig;
 use crate::env::{DiskError, Env, race};
 use crate::errand::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::ids::ShardId;
+use crate::log::journal::ReplayError;
 use crate::metadata::{Address, Node, NodeListener};
 use crate::monitor::{self, MAX_QUESTIONS, Question};
 use crate::quorum::QuorumError;
@@ -41,6 +42,8 @@ pub enum NodeError {
     Metadata(#[from] QuorumError),
     #[error(transparent)]
     Disk(#[from] DiskError),
+    #[error(transparent)]
+    Journal(#[from] ReplayError),
     #[error("{0} partition(s) could not be synced at shutdown")]
     Unsynced(usize),
 }

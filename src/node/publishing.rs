@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::NodeError;
 use super::control::Control;
 use crate::env::Env;
-use crate::log::{partition_dir, remove_partitions_of, sweep};
+use crate::log::{journal, partition_dir, remove_partitions_of, sweep};
 use crate::metadata::{Image, Topic};
-use crate::quorum::QuorumError;
 use crate::shard::{PartitionKey, Stage, Update};
 
 impl<E: Env> Control<E> {
@@ -15,7 +15,7 @@ impl<E: Env> Control<E> {
         &self,
         stored: Arc<Image>,
         mailboxes: Vec<flume::Sender<Update>>,
-    ) -> Result<(), QuorumError> {
+    ) -> Result<(), NodeError> {
         // A cluster that reports ready must already survive the loss of any node.
         let wants_vote = self.config.peers.contains_key(&self.config.node_id);
         let is_due = || {
@@ -32,6 +32,7 @@ impl<E: Env> Control<E> {
             };
             if self.published.get() == 0 {
                 self.clear_away(&before, &image).await?;
+                self.replay_journals(&image, mailboxes.len() as u16).await?;
             }
             if !Arc::ptr_eq(&before, &image) {
                 let broken = tell::<E>(&mailboxes, &image, Stage::Release).await;
@@ -45,8 +46,19 @@ impl<E: Env> Control<E> {
         Ok(())
     }
 
+    /// Restores from the last run's journals the partitions that the node still has.
+    async fn replay_journals(&self, image: &Image, shard_count: u16) -> Result<(), NodeError> {
+        let (dir, node) = (&self.config.data_dir, self.config.node_id);
+        let dir_if_held = |topic_id, index| {
+            let topic = image.topic_by_id(topic_id)?;
+            let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
+            is_held.then(|| partition_dir(dir, &topic.name, index as usize))
+        };
+        Ok(Box::pin(journal::replay::<E>(dir, shard_count, &dir_if_held)).await?)
+    }
+
     /// Deletes what was deleted or moved away while the node was down, and sets aside what nothing explains.
-    async fn clear_away(&self, stored: &Image, image: &Image) -> Result<(), QuorumError> {
+    async fn clear_away(&self, stored: &Image, image: &Image) -> Result<(), NodeError> {
         let (dir, node) = (&self.config.data_dir, self.config.node_id);
         let holds = |topic: Option<&Arc<Topic>>, index: usize| {
             topic.and_then(|it| it.partitions.get(index)).is_some_and(|it| it.has_replica_on(node))

@@ -5,15 +5,20 @@ use std::path::Path;
 use super::{QuorumError, damaged};
 use crate::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::ids::{NodeId, Uuid};
+use crate::log::journal::JournalDir;
 use crate::log::parse_dir_name;
-use crate::stored::FORMAT_VERSION;
 
 const FILE: &str = "meta.properties";
+/// The format of the whole data directory.
+const FORMAT: &str = "2";
+/// It differs only in having no journal.
+const FORMAT_WITHOUT_JOURNAL: &str = "1";
 
 pub struct Identity {
     pub cluster_id: Uuid,
     pub directory_id: Uuid,
     node: NodeId,
+    has_journal: bool,
 }
 
 impl Identity {
@@ -22,6 +27,7 @@ impl Identity {
             cluster_id: cluster.unwrap_or_else(|| Uuid::generate(D::random)),
             directory_id: Uuid::generate(D::random),
             node,
+            has_journal: false,
         }
     }
 
@@ -46,13 +52,13 @@ impl Identity {
                     "{dir} is an Apache Kafka log directory; choose another --data-dir, which `raudal log import` can fill from it"
                 )
             }
-            (Some(format), _) if format != FORMAT_VERSION.to_string() => format!(
-                "{dir} has data format {format}, and this release reads only format {FORMAT_VERSION}; run the release that wrote it, or a later one"
+            (Some(format), _) if ![FORMAT, FORMAT_WITHOUT_JOURNAL].contains(&format) => format!(
+                "{dir} has data format {format}, and this release reads only formats {FORMAT_WITHOUT_JOURNAL} and {FORMAT}; run the release that wrote it, or a later one"
             ),
             (Some(_), Some(owner)) if owner != node.to_string() => {
                 format!("{dir} belongs to node {owner}; pass --node-id {owner}, or choose another --data-dir")
             }
-            (Some(_), Some(_)) => {
+            (Some(format), Some(_)) => {
                 let id = |key| {
                     value(key)
                         .and_then(Uuid::parse)
@@ -64,6 +70,7 @@ impl Identity {
                     cluster_id: id("cluster.id")?,
                     directory_id: id("directory.id")?,
                     node,
+                    has_journal: format == FORMAT,
                 }));
             }
             _ => return Err(damaged(&path, "it has no raudal.format or no node.id")),
@@ -85,12 +92,17 @@ impl Identity {
         Ok(())
     }
 
+    /// Brings a directory that is new, or of an older format, to the current one. The file changes last, so a crash
+    /// on the way leaves the directory as it was.
     pub async fn store<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
-        let Self { cluster_id, directory_id, node } = self;
+        let Self { cluster_id, directory_id, node, has_journal } = self;
+        if *has_journal {
+            return Ok(());
+        }
+        JournalDir::of(data_dir).create::<D>().await?;
         let text = format!(
-            "raudal.format={FORMAT_VERSION}\ncluster.id={cluster_id}\ndirectory.id={directory_id}\nnode.id={node}\n"
+            "raudal.format={FORMAT}\ncluster.id={cluster_id}\ndirectory.id={directory_id}\nnode.id={node}\n"
         );
-        sync_dir::<D>(data_dir).await?;
         replace_file::<D>(&data_dir.join(FILE), text.into()).await
     }
 }

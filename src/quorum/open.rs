@@ -82,6 +82,7 @@ impl<D: Disk> Quorum<D> {
         if store.restore(frames).map_err(|reason| damaged(wal.path(), reason))? {
             wal = Wal::create(&dir, Some(&store.whole_frame())).await?;
         }
+        identity.store::<D>(data_dir).await?;
         let config = Config {
             id,
             applied: snapshot.index,

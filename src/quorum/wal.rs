@@ -108,7 +108,7 @@ impl<D: Disk> Wal<D> {
         {
             self.reserved_bytes = self.size_bytes + RESERVE_BYTES;
         }
-        self.file.write(position, bytes).await.at("write", &self.path)?;
+        self.file.write(position, bytes.into()).await.at("write", &self.path)?;
         self.file.sync().await.at("sync", &self.path)
     }
 }

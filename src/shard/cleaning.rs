@@ -68,6 +68,7 @@ impl<E: Env> Shard<E> {
                 Ok(space) => room.grant(
                     space,
                     self.image().nodes.get(&self.config.node_id).map_or(1, |node| node.shards.len()),
+                    self.storage.tail_bytes(),
                 ),
                 Err(error) => {
                     tracing::warn!("cannot find out how full the disk is: {error}");

@@ -9,7 +9,7 @@ use super::{Hosted, PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{Log, LogError, partition_dir, remove_partition_dirs, set_aside};
+use crate::log::{Log, LogError, LogId, partition_dir, remove_partition_dirs, set_aside};
 use crate::metadata::{Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
 
 /// How many logs are opened, synced or closed at once.
@@ -38,7 +38,7 @@ impl<E: Env> Shard<E> {
                     }
                     partition => {
                         if let Some(log) = replica.leave(partition).await {
-                            log.abandon().await;
+                            self.give_up(&log, partition.is_none()).await;
                         }
                         dirs.push(partition_dir(&self.config.data_dir, &hosted.topic.name, index));
                     }
@@ -53,6 +53,19 @@ impl<E: Env> Shard<E> {
             .map(async |(replica, partition)| (replica.key, close(replica, Some(partition)).await));
         let closed: Vec<_> = stream::iter(closing).buffered(LOGS_AT_ONCE).collect().await;
         closed.into_iter().filter(|(_, how)| *how != Closed::Whole).map(|(key, _)| key).collect()
+    }
+
+    /// Stops all work on a log whose directory is about to be removed, and keeps a replay from bringing it back.
+    async fn give_up(&self, log: &Log<E>, is_topic_deleted: bool) {
+        log.abandon().await;
+        let journal = &self.storage.journal;
+        let forgotten = match is_topic_deleted {
+            true => journal.forget_deleted(log.id()).await,
+            false if log.has_used_journal() => journal.void_entries_of(log.id()).await.map(drop),
+            false => Ok(()),
+        };
+        // The entries stay harmless after a failure: they are voided before the partition is opened here again.
+        forgotten.unwrap_or_else(|error| tracing::error!("{error}"));
     }
 
     /// Opens the logs that `image` puts on this shard, but for `broken`, and gives every replica its role.
@@ -104,7 +117,11 @@ impl<E: Env> Shard<E> {
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
             Some(replica) if replica.has_opened() || !self.can_refill(partition) => replica,
             None if broken.contains(&key) => Replica::new(key, self.broker_id, None),
-            _ => Replica::new(key, self.broker_id, Box::pin(self.open(topic, index, settings)).await),
+            _ => {
+                let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
+                let log = Box::pin(self.open(topic, index, settings, may_have_been_open)).await;
+                Replica::new(key, self.broker_id, log)
+            }
         };
         self.meters.note_change(self.broker_id, &replica.state(), partition);
         replica.assign(partition).await;
@@ -118,10 +135,23 @@ impl<E: Env> Shard<E> {
         partition.has_leader() && !partition.is_trusted(self.config.node_id)
     }
 
-    async fn open(&self, topic: &Topic, index: usize, settings: TopicSettings) -> Option<Rc<Log<E>>> {
+    /// If the partition `may_have_been_open` on some shard since the node started, a journal may still have its entries.
+    async fn open(
+        &self,
+        topic: &Topic,
+        index: usize,
+        settings: TopicSettings,
+        may_have_been_open: bool,
+    ) -> Option<Rc<Log<E>>> {
         let (name, partition) = (&topic.name, &topic.partitions[index]);
         let dir = partition_dir(&self.config.data_dir, name, index);
-        let open = async || Log::open(&self.storage, dir.clone(), topic.id, settings).await;
+        let open = async || {
+            let mut id = LogId::first(topic.id, index as u32);
+            if may_have_been_open {
+                id = self.storage.journal.void_entries_of(id).await?;
+            }
+            Log::open(&self.storage, dir.clone(), id, settings).await
+        };
         let opened = match open().await {
             Err(damage @ LogError::Damaged { .. }) if self.can_refill(partition) => {
                 async {
@@ -138,7 +168,7 @@ impl<E: Env> Shard<E> {
                     && partition.is_filling(self.config.node_id)
                     && self.can_refill(partition) =>
             {
-                log.restart_at(topic.id, Offset(0)).await
+                log.restart_at(Offset(0)).await
             }
             opened => opened,
         };
@@ -180,13 +210,15 @@ impl<E: Env> Shard<E> {
         self.topics().logs().collect()
     }
 
-    /// Syncs and closes every log, and says how that went for each.
+    /// Syncs and closes every log and then the journal, and says how that went for each log.
     pub async fn close_logs(&self) -> Vec<Closed> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
-        stream::iter(replicas.iter().map(|replica| close(replica, None)))
-            .buffer_unordered(LOGS_AT_ONCE)
-            .collect()
-            .await
+        let closing = stream::iter(replicas.iter().map(|replica| close(replica, None)));
+        let closed = closing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        if let Err(error) = self.storage.journal.close().await {
+            tracing::error!("{error}; the next start replays the journal");
+        }
+        closed
     }
 }
 

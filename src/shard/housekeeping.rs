@@ -24,6 +24,7 @@ impl<E: Env> Shard<E> {
         let mut next_sweep = E::now();
         while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
+            self.storage.journal.tick(E::now());
             self.storage.buffers.trim();
             if E::now() >= next_sweep {
                 for log in self.logs() {

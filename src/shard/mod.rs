@@ -119,7 +119,7 @@ impl<E: Env> Shard<E> {
         Rc::new_cyclic(|own| Self {
             id,
             broker_id: BrokerId::of(config.node_id, id),
-            storage: Storage::new(&config),
+            storage: Storage::new(&config, Some(id)),
             sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
             groups: Coordinators::new(own.clone(), config.clone()),
             transactions: Coordinators::new(own.clone(), config.clone()),

@@ -4,9 +4,11 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use bytes::Bytes;
+
 use super::file_system::{Content, Directory, Faults, Inode, Node};
 use super::{Host, Sim, delay, world};
-use crate::env::{DirEntry, Disk, File, Open, Space};
+use crate::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Space};
 
 const DISK_BYTES: u64 = 1 << 40;
 
@@ -54,6 +56,10 @@ impl Disk for Sim {
             world.files.most_open_files = world.files.most_open_files.max(world.files.open_files);
         });
         Ok(file)
+    }
+
+    async fn open_direct(path: &Path, how: Open) -> io::Result<SimFile> {
+        Self::open(path, how).await
     }
 
     async fn create_dir(path: &Path) -> io::Result<()> {
@@ -135,12 +141,25 @@ impl File for SimFile {
         !strikes(|faults| faults.cold_reads)
     }
 
-    async fn write(&self, position: u64, bytes: Vec<u8>) -> io::Result<()> {
+    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
         let torn = &bytes[..up_to(bytes.len())];
         delay().await;
         self.with(|content, _| content.write(position, torn));
         delay().await;
         self.write_inline(position, &[], &bytes)
+    }
+
+    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        let is_aligned = |number: usize| number.is_multiple_of(DIRECT_IO_BYTES);
+        assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
+        self.write(position, bytes.clone()).await?;
+        delay().await;
+        if strikes(|faults| faults.failed_syncs) {
+            return Err(io::Error::other("simulated failure"));
+        }
+        self.with(|content, _| content.sync_range(position as usize..position as usize + bytes.len()));
+        delay().await;
+        Ok(())
     }
 
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 
 use fastrand::Rng;
@@ -41,6 +42,11 @@ impl Content {
         if number > self.finished_sync {
             (self.finished_sync, self.durable) = (number, promised);
         }
+    }
+
+    pub fn sync_range(&mut self, range: Range<usize>) {
+        self.durable.resize(self.durable.len().max(range.end), 0);
+        self.durable[range.clone()].copy_from_slice(&self.cached[range]);
     }
 
     /// Lets an arbitrary part of what is unsynced reach the disk, and forgets the rest.
@@ -148,6 +154,22 @@ impl FileSystem {
     pub fn put(&mut self, path: &Path, cached: Vec<u8>) {
         self.create(path, Node::File(Content { cached, ..Content::default() }))
             .expect("the directory exists");
+    }
+
+    /// Creates a directory that no power cut takes.
+    pub fn create_durably(&mut self, path: &Path) {
+        self.create(path, Node::Directory(Directory::default())).expect("its parent exists");
+        self.sync_parent(path);
+    }
+
+    pub fn put_durably(&mut self, path: &Path, bytes: Vec<u8>) {
+        self.put(path, bytes.clone());
+        self.file(path).durable = bytes;
+        self.sync_parent(path);
+    }
+
+    fn sync_parent(&mut self, path: &Path) {
+        self.directory(path.parent().unwrap_or(path)).expect("it exists").sync();
     }
 
     pub fn create(&mut self, path: &Path, node: Node) -> io::Result<Inode> {

@@ -17,6 +17,10 @@ pub enum Bug {
     AcknowledgesEarly,
     /// A coordinator takes a transaction for complete although a partition has not got its marker.
     CompletesEarly,
+    /// A group's batches count as secured as soon as their journal write has begun.
+    AcknowledgesBeforeJournalWrite,
+    /// A replay writes the entries that a truncation has voided.
+    ReplaysTruncatedData,
 }
 
 thread_local! {
@@ -40,9 +44,7 @@ impl Bug {
             && log.high_watermark() < log.end_offset()
         {
             let epoch = replica.state().leader_epoch;
-            replica
-                .replace_log(epoch, async |log| log.truncate(replica.key.0, log.high_watermark()).await)
-                .await;
+            replica.replace_log(epoch, async |log| log.truncate(log.high_watermark()).await).await;
         }
     }
 }

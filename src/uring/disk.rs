@@ -1,10 +1,11 @@
-//! Files on the shard's ring. What the ring cannot do runs on the shard's helper threads.
+//! Files on the shard's rings. What they cannot do runs on the shard's helper threads.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::Path;
 
+use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{BufferedFile, OpenOptions};
 use rustix::io::Errno;
@@ -44,16 +45,15 @@ impl Disk for Uring {
     type File = RingFile;
 
     async fn open(path: &Path, how: Open) -> io::Result<RingFile> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(how != Open::Existing).truncate(how == Open::Replace);
-        // Reads would otherwise update the access time of a file that is being appended to, each time.
-        let file = match on_ring(options.custom_flags(libc::O_NOATIME).buffered_open(path)).await {
-            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                on_ring(options.custom_flags(0).buffered_open(path)).await
-            }
+        RingFile::open(path, how, 0).await
+    }
+
+    async fn open_direct(path: &Path, how: Open) -> io::Result<RingFile> {
+        match RingFile::open(path, how, libc::O_DIRECT).await {
+            // Some file systems have no direct I/O. A synced write is as durable through the page cache.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::open(path, how).await,
             other => other,
-        };
-        Ok(RingFile(file?))
+        }
     }
 
     async fn create_dir(path: &Path) -> io::Result<()> {
@@ -79,7 +79,7 @@ impl Disk for Uring {
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
         let dir = RingFile(on_ring(BufferedFile::open(path)).await?);
-        on_ring(dir.0.fdatasync()).await
+        Reactor::get().write_ring.sync_data(dir.fd()).await
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -107,6 +107,19 @@ impl Disk for Uring {
 pub struct RingFile(BufferedFile);
 
 impl RingFile {
+    async fn open(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(how != Open::Existing).truncate(how == Open::Replace);
+        // Reads would otherwise update the access time of a file that is being appended to, each time.
+        let file = match on_ring(options.custom_flags(flags | libc::O_NOATIME).buffered_open(path)).await {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                on_ring(options.custom_flags(flags).buffered_open(path)).await
+            }
+            other => other,
+        };
+        Ok(Self(file?))
+    }
+
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor stays open until `self` is dropped.
         unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
@@ -153,13 +166,12 @@ impl File for RingFile {
         page_cache::holds(self.fd(), position, len)
     }
 
-    async fn write(&self, position: u64, bytes: Vec<u8>) -> io::Result<()> {
-        let len = bytes.len();
-        // The ring itself carries on after a short write, until there is no more room.
-        if on_ring(self.0.write_at(bytes, position)).await? < len {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        Ok(())
+    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        Reactor::get().write_ring.write(self.fd(), position, bytes, 0).await
+    }
+
+    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        Reactor::get().write_ring.write(self.fd(), position, bytes, libc::RWF_DSYNC).await
     }
 
     fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
@@ -180,7 +192,7 @@ impl File for RingFile {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let synced = on_ring(self.0.fdatasync()).await;
+        let synced = Reactor::get().write_ring.sync_data(self.fd()).await;
         if synced.is_err() {
             // Linux marks pages clean although it failed to write them. Left in the cache, they would
             // pass recovery after a restart, count as synced, and vanish at the next power cut.

@@ -1,4 +1,5 @@
-//! The production `env`: a glommio executor for tasks and storage, and one epoll set for sockets.
+//! The production `env`: a glommio executor for tasks, opens and reads, a ring for writes and syncs, and one
+//! epoll set for sockets.
 //!
 //! This is the only module that imports glommio.
 
@@ -10,6 +11,7 @@ mod reactor;
 mod side_thread;
 mod timers;
 mod workers;
+mod write_ring;
 
 use std::cell::RefCell;
 use std::io;
@@ -35,7 +37,7 @@ pub struct Uring;
 pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io::Result<F::Output> {
     workers::allow()?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        // Registered buffers serve direct I/O, which we do not use, and they are locked in memory.
+        // Registered buffers serve direct I/O through glommio, which we do not use, and they are locked in memory.
         .io_memory(64 << 10)
         // The reactor decides when tasks take turns, so this timer would only wake an idle shard.
         .preempt_timer(Duration::from_secs(3600))

@@ -1,8 +1,8 @@
 //! The task that gives a shard its turns: it lets runnable tasks settle, then waits for sockets,
 //! timers, other shards and the ring.
 //!
-//! Sleeping inside glommio costs several system calls and a process-wide barrier. So while the ring
-//! is empty the shard sleeps in `epoll_wait`, and only otherwise does it wait on the ring, with the
+//! Sleeping inside glommio costs several system calls and a process-wide barrier. So while glommio's
+//! ring is empty the shard sleeps in `epoll_wait`, and only otherwise does it wait on the ring, with the
 //! epoll descriptor as one more thing to wait for.
 
 use std::cell::{Cell, RefCell};
@@ -21,6 +21,7 @@ use slab::Slab;
 
 use super::meter::Meter;
 use super::timers::Timers;
+use super::write_ring::WriteRing;
 use crate::env::{Load, Signal, Subscription};
 
 /// How long one task may run before it lets the others, and new events, go first.
@@ -31,6 +32,7 @@ const ROUNDS_PER_TURN: usize = 8;
 
 const TIMER_TOKEN: u64 = u64::MAX;
 const DOORBELL_TOKEN: u64 = u64::MAX - 1;
+const WRITE_RING_TOKEN: u64 = u64::MAX - 2;
 
 thread_local! {
     static REACTOR: Cell<Option<&'static Reactor>> = const { Cell::new(None) };
@@ -59,6 +61,7 @@ pub struct Reactor {
     epoll: OwnedFd,
     sockets: RefCell<Slab<Readiness>>,
     timers: Timers,
+    pub write_ring: WriteRing,
 
     doorbell: Waker,
     rung: Signal,
@@ -87,10 +90,18 @@ impl Reactor {
         // Each expiry and each write is an edge of its own, so neither descriptor is ever read.
         epoll::add(&epoll, &timers.timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
         epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        let write_ring = WriteRing::new()?;
+        epoll::add(
+            &epoll,
+            write_ring.fd(),
+            EventData::new_u64(WRITE_RING_TOKEN),
+            EventFlags::IN | EventFlags::ET,
+        )?;
         let reactor = Box::leak(Box::new(Self {
             epoll,
             sockets: RefCell::default(),
             timers,
+            write_ring,
             doorbell: Arc::new(Doorbell(doorbell)).into(),
             rung: Signal::default(),
             polls: Cell::new(0),
@@ -150,6 +161,8 @@ impl Reactor {
             self.turn_start.set(Instant::now());
             self.meter.begin_turn(self.turn_start.get());
             events.drain(..).for_each(|event| self.dispatch(event));
+            // After the sockets, so that the journal's next group has the appends of this turn.
+            self.write_ring.collect_completions();
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
     }
@@ -160,7 +173,7 @@ impl Reactor {
     }
 
     pub fn load(&self) -> Load {
-        self.meter.load(self.ring_operations.get())
+        self.meter.load(self.ring_operations.get() + self.write_ring.operations_in_flight())
     }
 
     /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
@@ -186,6 +199,7 @@ impl Reactor {
         match event.data.u64() {
             TIMER_TOKEN => self.timers.wake_sleepers(),
             DOORBELL_TOKEN => self.rung.notify(),
+            WRITE_RING_TOKEN => {}
             key => self.socket(key as usize, |socket| {
                 let flags = event.flags;
                 let broken = flags.intersects(EventFlags::HUP | EventFlags::ERR);

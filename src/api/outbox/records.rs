@@ -1,4 +1,4 @@
-//! Sends a reply that holds records, and fills its holes from the logs' files by `sendfile` or by copying.
+//! Sends a reply that holds records, and fills its holes by `sendfile` from the logs' files, or by copying.
 
 use std::future::poll_fn;
 use std::io;
@@ -31,22 +31,22 @@ impl<E: Env> Outbox<'_, E> {
         self.frame_bytes = frame.len();
         for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
             let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
-            let is_copied = slice.len < SENDFILE_FROM_BYTES || self.peer.stream.is_encrypted();
+            let is_copied = slice.len_in_file() < SENDFILE_FROM_BYTES || self.peer.stream.is_encrypted();
+            let sendfile_bytes = if is_copied { 0 } else { slice.len_in_file() };
             buffers.reserve(
                 &mut self.bytes,
                 before.len() + if is_copied { slice.len.min(SEALED_BYTES) + 64 } else { 0 },
             );
             self.bytes.extend_from_slice(before);
-            if is_copied {
-                self.copy_file(slice).await?;
-            } else {
+            if !is_copied {
                 // Header, records and trailer would otherwise each cost a packet and wake the reader.
                 if !std::mem::replace(&mut is_corked, true) {
                     self.peer.stream.cork(true)?;
                 }
                 self.send_all().await?;
-                self.send_file(slice).await?;
+                self.send_file(slice, sendfile_bytes).await?;
             }
+            self.copy_rest(slice, sendfile_bytes).await?;
         }
         buffers.reserve(&mut self.bytes, frame.len() - copied);
         self.bytes.extend_from_slice(&frame[copied..]);
@@ -59,8 +59,8 @@ impl<E: Env> Outbox<'_, E> {
         Ok(())
     }
 
-    async fn copy_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
-        let (mut position, end) = (slice.start, slice.start + slice.len as u64);
+    async fn copy_rest(&mut self, slice: &Slice<E>, sent_bytes: usize) -> Result<(), Close> {
+        let (mut position, end) = (slice.start + sent_bytes as u64, slice.start + slice.len as u64);
         while position < end {
             if self.bytes.len() >= SEALED_BYTES {
                 self.send_all().await?;
@@ -74,8 +74,8 @@ impl<E: Env> Outbox<'_, E> {
         Ok(())
     }
 
-    async fn send_file(&mut self, slice: &Slice<E>) -> Result<(), Close> {
-        let (mut position, end, stream) = (slice.start, slice.start + slice.len as u64, &self.peer.stream);
+    async fn send_file(&mut self, slice: &Slice<E>, len: usize) -> Result<(), Close> {
+        let (mut position, end, stream) = (slice.start, slice.start + len as u64, &self.peer.stream);
         while position < end {
             // Residency is checked after any wait for a slow reader, during which pages may have gone.
             poll_fn(|cx| match stream.poll_writable(cx) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::{decode, encode};
 use crate::batch::{Compression, Header, Marker};
 use crate::fuzz::batches::{put_checksums_right, sample};
-use crate::fuzz::recovery::{TOPIC_ID, open, read_all};
+use crate::fuzz::recovery::{open, read_all};
 use crate::fuzz::simulate;
 use crate::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::log::Log;
@@ -48,10 +48,10 @@ async fn answer(log: &Log<Sim>, Asks { asks, .. }: Asks) -> Option<()> {
 
 async fn follow(log: Rc<Log<Sim>>, supply: &Supply, frame: &[u8]) -> Option<Rc<Log<Sim>>> {
     if let Some(offset) = supply.restart_at {
-        return log.restart_at(TOPIC_ID, offset).await.ok();
+        return log.restart_at(offset).await.ok();
     } else if let Some(DivergingEpoch { end_offset, .. }) = supply.diverging {
         (0..log.end_offset().0).contains(&end_offset.0).then_some(())?;
-        return log.truncate(TOPIC_ID, end_offset).await.ok();
+        return log.truncate(end_offset).await.ok();
     }
     let mut records = supply.records.in_frame(frame).to_vec();
     put_checksums_right(&mut records);

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::*;
-use crate::env::Disk;
+use crate::config::Fsync;
 use crate::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
-use crate::sim::{self, world};
-use crate::stored::{seal, unseal};
+use crate::sim::{self};
+use crate::stored::unseal;
 
 const FIRST_LOG: &str = "/topic-0/00000000000000000000.log";
 const FIRST_INDEX: &str = "/topic-0/00000000000000000000.index";
@@ -19,7 +19,6 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
         let (header, body) = batch(&[offset], &[1; 100], Compression::None, None);
         assert_eq!((log.append(header, &body), header.size_bytes as u64), (Ok(Offset(offset)), BATCH_BYTES));
     }
-    log.reached(|| log.writes.written(), log.writes.accepted()).await.unwrap();
     log.flush(false).await;
 }
 
@@ -170,8 +169,13 @@ fn a_lookup_that_meets_damage_says_where() {
 fn another_topics_directory_is_set_aside_whole() {
     prepare(100, true);
     let before = content(FIRST_LOG);
-    let log =
-        sim::run(Log::<Sim>::open(&Storage::new(&config()), DIR.into(), Uuid([8; 16]), settings())).unwrap();
+    let log = sim::run(Log::<Sim>::open(
+        &Storage::new(&config(), None),
+        DIR.into(),
+        LogId::first(Uuid([8; 16]), 0),
+        settings(),
+    ))
+    .unwrap();
     assert_eq!(log.end_offset(), Offset(0));
     let stray = sim::run(Sim::list_dir(Path::new("/")))
         .unwrap()
@@ -195,7 +199,7 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
 fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
     prepare(10, true);
     sim::run(async {
-        let log = open(&config(), settings(), 1).await.unwrap();
+        let log = open(&NodeConfig { fsync: Fsync::Interval, ..config() }, settings(), 1).await.unwrap();
         world(|world| world.faults.failed_syncs = 1000);
         fill(&log, 10..20).await;
         assert!(log.close().await.unwrap_err().to_string().contains("from offset 10 on were never synced"));

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::*;
 use crate::batch::{Inflater, RecordIter, batches};
 use crate::config::{AppendIo, Fsync};
-use crate::env::{Disk, Runtime, Space, race};
+use crate::env::{Runtime, Space, race};
 use crate::sim::{self, Faults};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,7 +100,7 @@ impl Model {
             .map_or(0, |(last, ..)| last.base_sequence + last.record_count);
         let codec = if random.u8(..8) == 0 { Compression::ALL[random.usize(..5)] } else { Compression::None };
         let header = builder.finish(codec, Some((ProducerId(id), 0, sequence)), &mut bytes).unwrap();
-        log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1);
+        log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
         let body = bytes.split_off(Header::LEN);
         if let Ok(offset) =
             log.append(header, &body).inspect_err(|error| assert!(!log.is_online(), "{error}"))
@@ -215,7 +215,11 @@ impl Model {
         });
         loop {
             log.check_online()?;
-            self.durable.set(self.durable.get().max(log.durability.synced().offset));
+            self.durable.set(self.durable.get().max(if config.fsync == Fsync::Always {
+                log.high_watermark()
+            } else {
+                log.durability.synced().offset
+            }));
             match random.u32(..200) {
                 0 if settings.deletes => {
                     let offset = Offset(random.i64(0..=log.high_watermark().0));

@@ -88,7 +88,7 @@ impl Model {
             }
             Err(error) if log.storage.room.is_used_up() => {
                 assert!(error.reason.contains("full") || !log.is_online(), "{error}");
-                log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1);
+                log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
             }
             Err(error) => assert!(!log.is_online(), "{error}"),
         }
@@ -200,6 +200,8 @@ fn simulate(seed: u64) -> Model {
         config.fsync = [Fsync::Always, Fsync::Interval, Fsync::Never][random.usize(..3)];
         config.append_io = [AppendIo::Auto, AppendIo::Ring, AppendIo::Inline][random.usize(..3)];
         config.settings.writeback_bytes = random.u64(..2) * 10_000;
+        config.settings.journal_max_batch_bytes = [0, 1000, 1 << 20, 1 << 20][random.usize(..4)];
+        config.settings.journal_writes_in_flight = random.usize(1..4);
         let mut rate = |rate| if random.u8(..4) == 0 { rate } else { 0 };
         let faults = Faults { failed_writes: rate(10), failed_syncs: rate(50), cold_reads: rate(300) };
         sim::world(|world| world.faults = faults);
@@ -220,7 +222,7 @@ fn simulate(seed: u64) -> Model {
         }
         model.owed = model.acknowledged;
     }
-    assert!(sim::world(|world| world.files.most_open_files) <= config().open_files_per_shard);
+    assert!(sim::world(|world| world.files.most_open_files) <= config().open_files_per_shard + JOURNAL_FILES);
     model
 }
 

@@ -57,7 +57,7 @@ impl Scenario {
         let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0)].into_iter().filter(|_| one_in(3));
         Self {
             node_count: VOTERS + u16::from(one_in(3)),
-            fsync: pick(&[Fsync::Always, Fsync::Interval, Fsync::Never]),
+            fsync: pick(&[Fsync::Always, Fsync::Always, Fsync::Interval, Fsync::Never]),
             partitions: [(PLAIN, 0)]
                 .into_iter()
                 .chain(others)
@@ -111,6 +111,11 @@ impl Scenario {
         // No operator may ask for segments this small, but a few records then make many.
         (settings.segment_bytes, settings.offsets_segment_bytes) = (self.segment_bytes, self.segment_bytes);
         settings.transaction_segment_bytes = self.segment_bytes;
+        // The same goes for a journal whose files are reused after a few groups, and for the memory for tails.
+        (settings.journal_bytes, settings.tail_memory_bytes) =
+            (pick(&[64 << 10, 512 << 10]), pick(&[4096, 1 << 20]));
+        settings.journal_max_batch_bytes = pick(&[150, 1 << 20, 1 << 20]);
+        settings.journal_writes_in_flight = draw(1..4);
         config.apply_cluster_defaults();
         config
     }

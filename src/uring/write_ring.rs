@@ -1,0 +1,157 @@
+//! The shard's io_uring for writes and syncs.
+//!
+//! It is apart from glommio's ring so that its descriptor can be in the reactor's epoll set. A shard that waits for
+//! its journal then sleeps in the same call as one that waits for sockets. It also writes from shared buffers,
+//! which glommio would need a copy of.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::task::{Poll, Waker};
+
+use bytes::{Buf, Bytes};
+use io_uring::{IoUring, opcode, squeue, types};
+use slab::Slab;
+
+/// Each operation is submitted at once, so few entries are ever in use.
+const SUBMISSION_ENTRIES: u32 = 8;
+/// The kernel keeps any further completions until there is room.
+const COMPLETION_ENTRIES: u32 = 256;
+const MAX_WRITE_BYTES: usize = 1 << 30;
+
+enum Progress {
+    Running(Option<Waker>),
+    Completed(i32),
+    /// Its future was dropped, so nobody will take the result.
+    Abandoned,
+}
+
+struct Operation {
+    progress: Progress,
+    /// The kernel may read it until the operation has completed.
+    _buffer: Bytes,
+}
+
+pub struct WriteRing {
+    ring: RefCell<IoUring>,
+    /// One for each operation in flight.
+    operations: RefCell<Slab<Operation>>,
+}
+
+/// Leaves an operation's buffer in place if its future is dropped before the kernel has finished.
+struct Submitted<'a> {
+    ring: &'a WriteRing,
+    key: usize,
+}
+
+impl Drop for Submitted<'_> {
+    fn drop(&mut self) {
+        let mut operations = self.ring.operations.borrow_mut();
+        match operations[self.key].progress {
+            Progress::Completed(_) => drop(operations.remove(self.key)),
+            _ => operations[self.key].progress = Progress::Abandoned,
+        }
+    }
+}
+
+impl WriteRing {
+    pub fn new() -> io::Result<Self> {
+        let ring = IoUring::builder().setup_cqsize(COMPLETION_ENTRIES).build(SUBMISSION_ENTRIES)?;
+        Ok(Self { ring: ring.into(), operations: RefCell::default() })
+    }
+
+    /// Readable while there are completions to collect.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring is never replaced, so its descriptor stays open as long as `self` lives.
+        unsafe { BorrowedFd::borrow_raw(self.ring.borrow().as_raw_fd()) }
+    }
+
+    pub fn operations_in_flight(&self) -> usize {
+        self.operations.borrow().len()
+    }
+
+    /// Writes all of `bytes`. `flags` are those of `pwritev2`.
+    pub async fn write(
+        &self,
+        fd: BorrowedFd<'_>,
+        mut position: u64,
+        mut bytes: Bytes,
+        flags: i32,
+    ) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let write = opcode::Write::new(
+                types::Fd(fd.as_raw_fd()),
+                bytes.as_ptr(),
+                bytes.len().min(MAX_WRITE_BYTES) as u32,
+            );
+            let written = self.run(write.offset(position).rw_flags(flags).build(), bytes.clone()).await?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            position += written as u64;
+            bytes.advance(written);
+        }
+        Ok(())
+    }
+
+    pub async fn sync_data(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
+        let sync = opcode::Fsync::new(types::Fd(fd.as_raw_fd())).flags(types::FsyncFlags::DATASYNC);
+        self.run(sync.build(), Bytes::new()).await.map(drop)
+    }
+
+    /// `entry` may point to no memory but `buffer`.
+    async fn run(&self, entry: squeue::Entry, buffer: Bytes) -> io::Result<usize> {
+        let key = self
+            .operations
+            .borrow_mut()
+            .insert(Operation { progress: Progress::Running(None), _buffer: buffer });
+        let _submitted = Submitted { ring: self, key };
+        // SAFETY: the operation keeps the buffer until its completion has been collected.
+        let pushed = unsafe { self.ring.borrow_mut().submission().push(&entry.user_data(key as u64)) };
+        pushed.expect("every earlier entry was submitted");
+        self.submit();
+        let result = poll_fn(|cx| match &mut self.operations.borrow_mut()[key].progress {
+            Progress::Completed(result) => Poll::Ready(*result),
+            progress => {
+                *progress = Progress::Running(Some(cx.waker().clone()));
+                Poll::Pending
+            }
+        });
+        let result = result.await;
+        usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
+    }
+
+    fn submit(&self) {
+        loop {
+            let submitted = self.ring.borrow().submit();
+            self.collect_queued_completions();
+            match submitted.map_err(|error| (error.raw_os_error(), error)) {
+                Ok(_) => return,
+                // The kernel lacks memory, or room for completions, for a moment.
+                Err((Some(libc::EINTR | libc::EAGAIN | libc::EBUSY), _)) => std::thread::yield_now(),
+                Err((_, error)) => panic!("the kernel refuses the shard's ring: {error}"),
+            }
+        }
+    }
+
+    /// Wakes the tasks whose operations have completed. It usually costs no system call.
+    #[inline]
+    pub fn collect_completions(&self) {
+        self.collect_queued_completions();
+        while self.ring.borrow_mut().submission().cq_overflow() {
+            self.submit();
+        }
+    }
+
+    fn collect_queued_completions(&self) {
+        let mut operations = self.operations.borrow_mut();
+        for completion in self.ring.borrow_mut().completion() {
+            let key = completion.user_data() as usize;
+            match std::mem::replace(&mut operations[key].progress, Progress::Completed(completion.result())) {
+                Progress::Running(waker) => waker.into_iter().for_each(Waker::wake),
+                Progress::Completed(_) | Progress::Abandoned => drop(operations.remove(key)),
+            }
+        }
+    }
+}
