@@ -2,7 +2,9 @@
 
 use super::{Operation, Proposal, internal_topics};
 use crate::ids::{NodeId, ProducerId, ShardId};
-use crate::metadata::{Node, NodeRemoval, Partition, ProducerIdReservation};
+use crate::metadata::{
+    Node, NodeRemoval, Partition, ProducerIdReservation, ProtocolUpgrade, ProtocolVersion,
+};
 use crate::wire::{ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs};
 
 structs! {
@@ -35,6 +37,10 @@ impl Operation for RegisterNode {
         let (is_wiped, is_clean) =
             (before.is_none(), before.is_some_and(|before| before.epoch == self.clean_epoch));
         proposal.add(self.node);
+        // A standalone node has nobody to wait for, and an entry of its own would cost its start more syncs.
+        if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
+            proposal.add(ProtocolUpgrade { version: ProtocolVersion::NEWEST });
+        }
         // Of the partitions that it follows, and of those that it is the preferred leader of.
         let mut dealt = [0, 0];
         proposal.change_all(

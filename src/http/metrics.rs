@@ -11,7 +11,7 @@ use super::observer::{Observer, ShardView, merged};
 use super::sheet::{Family, Sheet, Value};
 use crate::api;
 use crate::config::NodeConfig;
-use crate::metadata::{Image, Partition};
+use crate::metadata::{Image, Partition, ProtocolVersion};
 use crate::monitor::{Holdings, ReplicaFigures, TopicFigures, Vitals};
 
 #[derive(Default)]
@@ -140,6 +140,8 @@ impl Scrape {
     fn of_node(&self, sheet: &mut Sheet) {
         let about = [self.config.node_id.to_string(), env!("CARGO_PKG_VERSION").into()];
         sheet.add("raudal_node_info", "Always 1.", ["node_id", "version"], [(about, true)]);
+        let help = "The highest version of the protocol between nodes that this node speaks.";
+        sheet.one("raudal_node_protocol_version", help, Some(u64::from(ProtocolVersion::NEWEST.0)));
         sheet.one(
             "process_start_time_seconds",
             "When the node started, in Unix time.",
@@ -193,6 +195,7 @@ impl Scrape {
         sheet.one("raudal_cluster_topics", "The cluster's topics.", image.map(|image| image.topics.len()));
         sheet.one("raudal_cluster_live_nodes", "The cluster's nodes that serve.", nodes(false));
         sheet.one("raudal_cluster_fenced_nodes", "The cluster's nodes that have stopped or fallen silent.", nodes(true));
+        sheet.one("raudal_cluster_protocol_version", "The version of the protocol between nodes that the cluster uses.", image.map(|image| u64::from(image.protocol_version.0)));
 
         // A node that is still looking for its peers knows of no controller.
         let quorum = self.shards.first().map(|shard| shard.vitals.quorum.unwrap_or_default());

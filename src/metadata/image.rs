@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::record::*;
-use super::{Address, Partition, Replica};
+use super::{Address, Partition, ProtocolVersion, Replica};
 use crate::config::{Layers, Overrides, Settings};
 use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::security::acl::Acls;
@@ -37,6 +37,8 @@ impl Topic {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub cluster_id: Uuid,
+    /// The version that every node speaks. It only rises.
+    pub protocol_version: ProtocolVersion,
     pub controller: NodeId,
     pub nodes: BTreeMap<NodeId, Node>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
@@ -109,6 +111,12 @@ impl Image {
             Record::QuotaChange(QuotaChange { entity, rates }) => {
                 Arc::make_mut(&mut self.quotas).set(entity, *rates);
             }
+            Record::ProtocolUpgrade(ProtocolUpgrade { version }) => {
+                if *version < self.protocol_version {
+                    return None;
+                }
+                self.protocol_version = *version;
+            }
         }
         Some(())
     }
@@ -120,6 +128,10 @@ impl Image {
             Succession { controller: self.controller }.into(),
             ProducerIdReservation { next: self.next_producer_id }.into(),
         ];
+        // A node of the first version cannot read this record, and may be the one that gets the snapshot.
+        if self.protocol_version > ProtocolVersion::FIRST {
+            records.push(ProtocolUpgrade { version: self.protocol_version }.into());
+        }
         records.extend(self.nodes.values().cloned().map(Record::from));
         for (&node, overrides) in &self.broker_overrides {
             records.push(BrokerOverrides { node, settings: Override::list(overrides) }.into());

@@ -3,11 +3,13 @@
 mod image;
 mod node_in_epoch;
 mod partition;
+mod protocol_version;
 mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, Partition, Replica};
+pub use protocol_version::ProtocolVersion;
 pub use record::*;
 
 pub use crate::config::Address;

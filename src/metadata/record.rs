@@ -1,6 +1,6 @@
 //! The records of the metadata log. Their numbers and fields are part of the stored format.
 
-use super::Partition;
+use super::{Partition, ProtocolVersion};
 use crate::config::{Address, Overrides};
 use crate::ids::{NodeId, ProducerId, Uuid};
 use crate::security::acl::Acl;
@@ -44,6 +44,8 @@ structs! {
     CredentialChange { user: String, mechanism: Mechanism, credential: Option<Credential> }
     /// Replaces all the quotas of an entity.
     QuotaChange { entity: Entity, rates: Rates }
+    /// Every node speaks this version, and from here on every node must. It is new in version 2.
+    ProtocolUpgrade { version: ProtocolVersion }
 }
 
 impl Override {
@@ -88,4 +90,5 @@ one_of!(Record, "kind of metadata record" {
     11 => AclDeletion,
     12 => CredentialChange,
     13 => QuotaChange,
+    14 => ProtocolUpgrade,
 });

@@ -39,7 +39,11 @@ impl<E: Env> Control<E> {
     }
 
     async fn take_connection(&self, stream: E::Stream, handshakes: &Budget) -> Result<(), PeerError> {
-        let welcome = || Welcome { cluster_id: self.cluster_id.get(), node: self.config.node_id };
+        let welcome = || Welcome {
+            cluster_id: self.cluster_id.get(),
+            node: self.config.node_id,
+            versions: self.offered_versions(),
+        };
         let (stream, hello) =
             greet::<E>(stream, welcome, (&self.config.security, handshakes), &self.buffers).await?;
         let node = NodeId::of_raft_id(hello.raft_id);
@@ -67,6 +71,8 @@ impl<E: Env> Control<E> {
             race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))
                 .await
                 .ok_or_else(PeerError::timed_out)??;
+            // The cluster's version may have risen since the greeting, or the metadata was not open yet.
+            self.offered_versions().check_overlap(hello.versions)?;
             if E::now() >= receipt_at && link.unsent.is_empty() {
                 receipt_at = E::now() + RECEIPT;
                 link.queue(&());

@@ -16,6 +16,7 @@ use crate::config::NodeConfig;
 use crate::env::{BufferPool, Env, Signal, race};
 use crate::ids::Uuid;
 use crate::metadata::{Image, Node};
+use crate::peer::VersionRange;
 use crate::quorum::Quorum;
 use crate::replication::Arrival;
 use crate::shard::{Job, QuorumState, Update};
@@ -138,6 +139,10 @@ impl<E: Env> Control<E> {
 
     pub fn raft_id(&self) -> u64 {
         self.node.borrow().raft_id()
+    }
+
+    pub fn offered_versions(&self) -> VersionRange {
+        VersionRange::offered_with(&self.view.borrow().image)
     }
 
     /// Whether the image has this run's registration. An older one may say that the node leads what it does not.

@@ -36,14 +36,13 @@ impl<E: Env> Control<E> {
     /// Asks every other peer which cluster it belongs to. An empty one answers with none.
     async fn ask_peers(&self) -> BTreeMap<NodeId, Result<Uuid, PeerError>> {
         let others = self.config.peers.iter().filter(|(node, _)| **node != self.config.node_id);
+        let hello = Hello { versions: self.offered_versions(), ..Hello::default() };
         let answers = others.map(async |(&node, address)| {
-            let answer =
-                match dial::<E>(node, address, &Hello::default(), &self.config.security, &self.buffers).await
-                {
-                    Err(PeerError::OtherCluster(cluster_id)) => Ok(cluster_id),
-                    Ok(_) | Err(PeerError::NotJoined) => Ok(Uuid::NONE),
-                    Err(error) => Err(error),
-                };
+            let answer = match dial::<E>(node, address, &hello, &self.config.security, &self.buffers).await {
+                Err(PeerError::OtherCluster(cluster_id)) => Ok(cluster_id),
+                Ok(_) | Err(PeerError::NotJoined) => Ok(Uuid::NONE),
+                Err(error) => Err(error),
+            };
             (node, answer)
         });
         join_all(answers).await.into_iter().collect()

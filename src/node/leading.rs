@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::control::Control;
 use super::notes::{Petition, Ruling};
+use super::upgrading::next_protocol_version;
 use crate::controller::{Proposal, QuorumMember, QuorumStatus};
 use crate::env::Env;
 use crate::ids::NodeId;
-use crate::metadata::{Node, Succession};
+use crate::metadata::{Node, ProtocolUpgrade, ProtocolVersion, Succession};
 use crate::quorum::{Membership, Quorum, QuorumError};
 
 /// Further petitions are sent back, and come again.
@@ -127,6 +128,9 @@ impl<'a, E: Env> Leading<'a, E> {
             let Membership { raft_id, is_member, is_voter } = change;
             tracing::info!(node = NodeId::of_raft_id(raft_id).0, is_member, is_voter, "changing the quorum");
             quorum.propose_membership(change)?;
+        } else if let Some(version) = self.next_protocol_version(quorum) {
+            tracing::info!(%version, "raising the cluster's protocol version, since every node speaks it");
+            self.decide(quorum, |proposal| proposal.add(ProtocolUpgrade { version }))?;
         } else if E::now() >= self.tidy_at {
             self.tidy_at = E::now() + pause;
             self.decide(quorum, |proposal| proposal.tidy_up())?;
@@ -160,22 +164,31 @@ impl<'a, E: Env> Leading<'a, E> {
         live.max_by_key(|&voter| quorum.matched(voter))
     }
 
+    fn next_protocol_version(&self, quorum: &Quorum<E>) -> Option<ProtocolVersion> {
+        let peers = self.control.config.peers.keys().copied();
+        next_protocol_version(quorum.image(), quorum.members(), peers, &self.control.liveness.borrow())
+    }
+
     /// Every node follows the log as a learner, and votes if it lists itself in `--peers`.
     fn next_membership(&self, quorum: &Quorum<E>) -> Option<Membership> {
         let (liveness, nodes) = (self.control.liveness.borrow(), &quorum.image().nodes);
         let change = |raft_id, is_member, is_voter| Some(Membership { raft_id, is_member, is_voter });
-        let newcomer =
-            liveness.alive().filter(|&id| quorum.members().all(|member| member != id)).find_map(|newcomer| {
-                match quorum
-                    .members()
-                    .find(|&member| NodeId::of_raft_id(member) == NodeId::of_raft_id(newcomer))
-                {
-                    None => change(newcomer, true, false),
-                    // A node that was wiped replaces its old self, but never one that is still running.
-                    Some(old) if liveness.is_dead(old) => change(old, false, false),
-                    Some(_) => None,
-                }
-            });
+        // An older node's pulse may have come just before the cluster's version rose.
+        let may_join = |&raft_id: &u64| {
+            quorum.members().all(|member| member != raft_id)
+                && liveness
+                    .pulse(raft_id)
+                    .is_some_and(|pulse| pulse.highest_version >= quorum.image().protocol_version)
+        };
+        let newcomer = liveness.alive().filter(may_join).find_map(|newcomer| {
+            match quorum.members().find(|&member| NodeId::of_raft_id(member) == NodeId::of_raft_id(newcomer))
+            {
+                None => change(newcomer, true, false),
+                // A node that was wiped replaces its old self, but never one that is still running.
+                Some(old) if liveness.is_dead(old) => change(old, false, false),
+                Some(_) => None,
+            }
+        });
         newcomer.or_else(|| {
             quorum.members().filter(|&member| member != quorum.id()).find_map(|member| {
                 let (node, is_voter) =

@@ -14,6 +14,7 @@ use crate::channel::Channel;
 use crate::config::Address;
 use crate::env::{Env, Signal, race};
 use crate::ids::NodeId;
+use crate::metadata::ProtocolVersion;
 use crate::peer::{Hello, Link, PeerError, dial};
 use crate::wire::encode_message;
 
@@ -101,7 +102,7 @@ impl<E: Env> Control<E> {
 
     async fn keep_sending(&self, (node, address): &(NodeId, Address), outgoing: &Outgoing) {
         let own = self.node.borrow().clone();
-        let hello = Hello {
+        let mut hello = Hello {
             cluster_id: self.cluster_id.get(),
             raft_id: own.raft_id(),
             node_epoch: own.epoch,
@@ -109,6 +110,7 @@ impl<E: Env> Control<E> {
             ..Hello::default()
         };
         loop {
+            hello.versions = self.offered_versions();
             let dialled = dial::<E>(*node, address, &hello, &self.config.security, &self.buffers).await;
             self.liveness
                 .borrow_mut()
@@ -147,6 +149,7 @@ impl<E: Env> Control<E> {
         let pulse = Pulse {
             node_epoch: self.node.borrow().epoch,
             wants_vote: peers.is_empty() || peers.contains_key(&id),
+            highest_version: ProtocolVersion::NEWEST,
         };
         self.send(self.raft_id(), pulse);
         while !peers.is_empty() {

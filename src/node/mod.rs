@@ -11,6 +11,7 @@ mod mesh;
 pub(crate) mod notes;
 mod petitions;
 mod publishing;
+mod upgrading;
 mod voting;
 
 use std::sync::Arc;

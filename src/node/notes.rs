@@ -1,6 +1,7 @@
 //! What the nodes tell each other about the metadata. A note may be lost, and is never repeated.
 
 use crate::controller::Envelope;
+use crate::metadata::ProtocolVersion;
 use crate::quorum::RaftMessage;
 use crate::wire::{Bytes, one_of, structs};
 
@@ -18,7 +19,7 @@ structs! {
         node_epoch: u64,
         /// The node is in its own `--peers`.
         wants_vote: bool,
-    }
+    } + { 0 => highest_version: ProtocolVersion [0..] }
     /// An operation for the controller.
     Petition { id: u64, envelope: Envelope }
     Ruling {

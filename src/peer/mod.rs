@@ -1,6 +1,8 @@
 //! Connections between nodes. Each opens with a greeting on the cluster port, and then carries frames:
 //! a 4-byte size and one message in the protocol's flexible encoding.
 
+mod versions;
+
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -10,6 +12,7 @@ use std::time::Duration;
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
 use rustls::server::UnbufferedServerConnection;
+pub use versions::{VersionMismatch, VersionRange};
 
 use crate::channel::{Channel, Close, Inbox, Side, tls_error};
 use crate::config::Address;
@@ -41,9 +44,9 @@ structs! {
         shard: Option<ShardId>,
         /// It has errands for that shard, and is no follower.
         has_errands: bool,
-    }
-    /// The connection goes on only if both sides name the same cluster.
-    Welcome { cluster_id: Uuid, node: NodeId }
+    } + { 0 => versions: VersionRange [0..] }
+    /// The connection goes on only if both sides name the same cluster, and have a version in common.
+    Welcome { cluster_id: Uuid, node: NodeId } + { 0 => versions: VersionRange [0..] }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +61,8 @@ pub enum PeerError {
     OtherCluster(Uuid),
     #[error("it has not joined the cluster yet")]
     NotJoined,
+    #[error(transparent)]
+    Version(#[from] VersionMismatch),
     #[error("{0}")]
     Other(String),
 }
@@ -200,7 +205,9 @@ pub async fn dial<E: Env>(
         };
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
         link.queue(hello);
-        match link.receive().await? {
+        let welcome: Welcome = link.receive().await?;
+        hello.versions.check_overlap(welcome.versions)?;
+        match welcome {
             Welcome { node: other, .. } if other != node => Err(PeerError::OtherNode(other)),
             Welcome { cluster_id: Uuid::NONE, .. } => Err(PeerError::NotJoined),
             Welcome { cluster_id, .. } if cluster_id != hello.cluster_id => {
@@ -236,6 +243,7 @@ pub async fn dial_shard<E: Env>(
         node_epoch: own.epoch,
         shard: Some(shard),
         has_errands: purpose == Purpose::Errands,
+        versions: VersionRange::offered_with(&image),
         ..Hello::default()
     };
     dial::<E>(node, address, &hello, &config.security, &from.storage.buffers).await
@@ -271,6 +279,8 @@ pub async fn greet<E: Env>(
         let welcome = welcome();
         link.queue(&welcome);
         poll_fn(|cx| link.poll_flush(cx)).await?;
+        // The answer goes out first, so that a refused peer can log the reason too.
+        welcome.versions.check_overlap(hello.versions)?;
         match hello.cluster_id {
             theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
             theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),

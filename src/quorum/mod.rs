@@ -19,7 +19,7 @@ use raft::{RawNode, SnapshotStatus, StateRole};
 
 use crate::env::{Disk, DiskError, read_file, replace_file};
 use crate::ids::Uuid;
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, ProtocolVersion, Record};
 use crate::stored::{self, Magic};
 use crate::wire::structs;
 use store::{Store, StoredSnapshot};
@@ -165,6 +165,7 @@ impl<D: Disk> Quorum<D> {
 
     /// Does what Raft asks for until it asks for nothing. After an error, the node must stop.
     pub async fn advance(&mut self, mut send: impl FnMut(RaftMessage)) -> Result<(), QuorumError> {
+        self.check_protocol_version()?;
         let mut snapshots_to = Vec::new();
         let mut send_all = |messages: Vec<Message>| {
             snapshots_to
@@ -227,8 +228,21 @@ impl<D: Disk> Quorum<D> {
                     .iter()
                     .try_for_each(|record| image.replay(record))
                     .map_err(|error| damaged(path, error))?;
+                self.check_protocol_version()?;
             }
             self.raft.mut_store().applied = entry.index;
+        }
+        Ok(())
+    }
+
+    /// The entries after an upgrade to an unknown version may hold records that this release cannot read.
+    fn check_protocol_version(&self) -> Result<(), QuorumError> {
+        let (version, newest) = (self.image().protocol_version, ProtocolVersion::NEWEST);
+        if version > newest {
+            return Err(QuorumError::Refused(format!(
+                "the cluster of {} uses protocol version {version}, and this release speaks only up to version {newest}; run a later release",
+                self.dir.display()
+            )));
         }
         Ok(())
     }
@@ -242,7 +256,7 @@ impl<D: Disk> Quorum<D> {
         self.wal = Wal::create(&self.dir, Some(&store.whole_frame())).await?;
         *self.raft.mut_store() = store;
         tracing::info!(index = snapshot.index, "took the metadata from the controller's snapshot");
-        Ok(())
+        self.check_protocol_version()
     }
 
     async fn compact(&mut self) -> Result<(), QuorumError> {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 use crate::env::{Runtime, race};
 use crate::ids::{NodeId, ProducerId};
-use crate::metadata::{Node, ProducerIdReservation};
+use crate::metadata::{Node, ProducerIdReservation, ProtocolUpgrade};
 use crate::sim::{self, Faults, Sim, world};
 
 async fn open() -> Result<Quorum<Sim>, QuorumError> {
@@ -52,6 +52,28 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
         snapshots += usize::from(world(|world| world.files.file("/metadata/snapshot").cached.len()) > 40_000);
     }
     assert!(snapshots > 10, "only {snapshots} runs took a snapshot");
+}
+
+#[test]
+fn an_unknown_protocol_version_in_the_log_or_the_snapshot_stops_the_node() {
+    let version = ProtocolVersion(ProtocolVersion::NEWEST.0 + 1);
+    let upgrade = vec![Record::from(ProtocolUpgrade { version })];
+    let assert_refused = |error: Option<QuorumError>| {
+        let refusal = error.expect("a refusal").to_string();
+        assert!(refusal.contains(&format!("uses protocol version {version}, and this release")), "{refusal}");
+    };
+
+    sim::reset(1);
+    assert_refused(sim::run(async {
+        let mut quorum = open().await.unwrap();
+        quorum.propose(&upgrade).unwrap();
+        quorum.advance(drop).await.err()
+    }));
+    assert_refused(sim::run(open()).err());
+
+    sim::reset(1);
+    sim::run(Quorum::<Sim>::found(Path::new("/"), NodeId(1), upgrade)).unwrap();
+    assert_refused(sim::run(open()).err());
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod cluster_in_sync;
 mod cluster_log_life;
 mod cluster_membership;
 mod cluster_reassignment;
+mod cluster_versions;
 mod commits;
 mod compaction;
 mod config_file;

@@ -1,0 +1,68 @@
+//! The version of the protocol between nodes, which covers their messages and the metadata records.
+
+use std::fmt;
+
+use crate::wire::{DecodeError, Reader, Wire, Writer};
+
+/// A message or record that a version adds may be used only once [`super::Image::protocol_version`] has
+/// reached that version. A new tagged field needs no version if older nodes may safely skip it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProtocolVersion(pub u16);
+
+impl ProtocolVersion {
+    /// Nodes of this version send no version, and their metadata holds none.
+    pub const FIRST: Self = Self(1);
+    /// The highest that this release speaks. Version 2 adds [`super::ProtocolUpgrade`].
+    pub const NEWEST: Self = Self(2);
+}
+
+impl Default for ProtocolVersion {
+    fn default() -> Self {
+        Self::FIRST
+    }
+}
+
+impl fmt::Display for ProtocolVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Wire for ProtocolVersion {
+    fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
+        self.0.read(from)
+    }
+
+    fn write(&self, to: &mut Writer<'_>) {
+        self.0.write(to);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{Image, ProtocolUpgrade, Record};
+
+    fn upgrade(version: u16) -> Record {
+        ProtocolUpgrade { version: ProtocolVersion(version) }.into()
+    }
+
+    #[test]
+    fn a_snapshot_holds_the_version_only_once_it_has_been_raised() {
+        let mut image = Image::default();
+        assert!(!image.records().iter().any(|record| matches!(record, Record::ProtocolUpgrade(_))));
+
+        image.replay(&upgrade(2)).unwrap();
+        let mut restored = Image::default();
+        image.records().iter().for_each(|record| restored.replay(record).unwrap());
+        assert_eq!(restored.protocol_version, ProtocolVersion(2));
+    }
+
+    #[test]
+    fn the_version_never_falls() {
+        let mut image = Image::default();
+        image.replay(&upgrade(2)).unwrap();
+        assert!(image.replay(&upgrade(1)).is_err());
+        assert_eq!(image.protocol_version, ProtocolVersion(2));
+    }
+}
