@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Outcome;
 use super::records::{Stdout, counted, print};
-use crate::inspect::{Damage, Event, SegmentFile, find_partitions, locked_data_dir, walk};
+use crate::inspect::{Damage, Event, Found, SegmentFile, find_partitions, locked_data_dir, walk};
 
 /// Fewer bytes than this are read too soon for a progress bar to be of use.
 const LONG_RUN_BYTES: u64 = 64 << 20;
@@ -74,14 +74,14 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
         let dir = dir.display();
         eprintln!("warning: a node is running in {dir}, so a file that it is changing may look damaged");
     }
-    let partitions = find_partitions(path)?;
+    let found = find_partitions(path)?;
     // On a terminal the output is its own sign of progress.
     let progress = if io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
-        progress_bar(size_bytes(&partitions))
+        progress_bar(size_bytes(&found.partitions))
     };
-    Ok(read(&partitions, &progress, totals, |event| match event {
+    Ok(read(found, &progress, totals, |event| match event {
         Event::Segment(segment) => format.write_segment(segment, out),
         Event::Batch { byte, header, records } => format.write_batch(byte, header, records, out),
         Event::Damage(damage) => write_damage(&damage, format.json, out),
@@ -93,9 +93,9 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Out
         let dir = dir.display();
         return Err(format!("a node is running in {dir}; stop it, or verify a copy of its files").into());
     }
-    let partitions = find_partitions(path)?;
-    let progress = progress_bar(size_bytes(&partitions));
-    read(&partitions, &progress, totals, |event| match event {
+    let found = find_partitions(path)?;
+    let progress = progress_bar(size_bytes(&found.partitions));
+    read(found, &progress, totals, |event| match event {
         Event::Damage(damage) => {
             progress.suspend(|| write_damage(&damage, json, out).and_then(|()| out.flush()))
         }
@@ -120,11 +120,13 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Out
 
 /// Walks every partition, and keeps `progress` and `totals` up to date.
 fn read(
-    partitions: &[Vec<SegmentFile>],
+    Found { partitions, journal_damage }: Found,
     progress: &ProgressBar,
     totals: &mut Totals,
     mut visit: impl FnMut(Event<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
+    totals.damaged += journal_damage.len() as u64;
+    journal_damage.into_iter().try_for_each(|damage| visit(Event::Damage(damage)))?;
     let mut earlier_bytes = 0;
     partitions.iter().try_for_each(|segments| {
         totals.partitions += 1;

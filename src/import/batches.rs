@@ -53,7 +53,7 @@ impl KafkaLog {
         for ((base, extension), path) in files() {
             if extension == "log" || extension == "log.swap" && is_finished(base) {
                 let size_bytes = fs::metadata(path).at("read", path)?.len();
-                segments.insert(base, SegmentFile { path: path.clone(), base, size_bytes });
+                segments.insert(base, SegmentFile::new(path.clone(), base, size_bytes));
             }
         }
         let start = start.max(segments.keys().next().copied().unwrap_or_default());

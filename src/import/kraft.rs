@@ -118,7 +118,7 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> 
     let (mut metadata, mut log) = (Metadata::default(), log.clone());
     if let Some((end, path)) = list(&log.dir)?.into_iter().filter_map(snapshot).max() {
         let size_bytes = fs::metadata(&path).at("read", &path)?.len();
-        let file = SegmentFile { path: path.clone(), base: Offset(0), size_bytes };
+        let file = SegmentFile::new(path.clone(), Offset(0), size_bytes);
         let (mut reader, mut unpacker) =
             (SegmentReader::open(&file).at("open", &path)?, Unpacker::new(&path));
         let mut is_closed = false;

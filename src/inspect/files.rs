@@ -4,6 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::Damage;
+use super::journal::{JournalRange, Journals};
 use crate::ids::Offset;
 use crate::log::parse_dir_name;
 
@@ -22,30 +24,69 @@ pub enum FindError {
 pub struct SegmentFile {
     pub path: PathBuf,
     pub base: Offset,
+    /// The file's own size. It is less than `size_bytes` if the segment's end is only in the journal.
+    pub file_bytes: u64,
     pub size_bytes: u64,
+    /// In order. These take the place of whatever the file has there.
+    pub(super) journaled: Vec<JournalRange>,
 }
 
-/// The segments of each partition under `path`, in order.
-pub fn find_partitions(path: &Path) -> Result<Vec<Vec<SegmentFile>>, FindError> {
+impl SegmentFile {
+    pub fn new(path: PathBuf, base: Offset, size_bytes: u64) -> Self {
+        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new() }
+    }
+
+    pub fn journaled_bytes(&self) -> u64 {
+        self.journaled.iter().map(|range| range.len as u64).sum()
+    }
+}
+
+pub struct Found {
+    /// The segments of each partition, in order, as they will be once the journal has been replayed.
+    pub partitions: Vec<Vec<SegmentFile>>,
+    pub journal_damage: Vec<Damage>,
+}
+
+/// Finds the partitions under `path`.
+pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
     let not_a_log = || FindError::NotALog(path.to_owned());
-    if !metadata(path)?.is_dir() {
-        return Ok(vec![vec![segment_at(path)?.ok_or_else(not_a_log)?]]);
-    }
-    let own = segments_in(path)?;
-    if !own.is_empty() {
-        return Ok(vec![own]);
-    }
-    if !path.join("meta.properties").exists() {
+    let is_dir = metadata(path)?.is_dir();
+    let mut journals = Journals::around(path);
+    let mut with_journal = |dir: &Path, mut segments| {
+        journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
+        segments
+    };
+    let mut partitions = Vec::new();
+    if !is_dir {
+        let segment = segment_at(path)?.ok_or_else(not_a_log)?;
+        let (base, real_path) = (segment.base, path.canonicalize().unwrap_or_default());
+        partitions.push(with_journal(real_path.parent().unwrap_or(path), vec![segment]));
+        partitions[0].retain(|segment| segment.base == base);
+    } else if let own = with_journal(path, segments_in(path)?)
+        && !own.is_empty()
+    {
+        partitions.push(own);
+    } else if path.join("meta.properties").exists() {
+        for dir in partition_dirs(path)? {
+            partitions.push(with_journal(&dir, segments_in(&dir)?));
+        }
+        partitions.extend(journals.iter_mut().flat_map(Journals::partitions_without_dirs));
+    } else {
         return Err(not_a_log());
     }
-    let entries = list(path)?;
+    Ok(Found { partitions, journal_damage: journals.map(|journals| journals.damage).unwrap_or_default() })
+}
+
+/// By topic and partition.
+fn partition_dirs(data_dir: &Path) -> Result<Vec<PathBuf>, FindError> {
+    let entries = list(data_dir)?;
     let mut dirs: Vec<_> = entries
         .iter()
         .filter_map(|dir| Some((parse_dir_name(dir.file_name()?.to_str()?)?, dir)))
         .filter(|(_, dir)| dir.is_dir())
         .collect();
     dirs.sort();
-    dirs.into_iter().map(|(_, dir)| segments_in(dir)).collect()
+    Ok(dirs.into_iter().map(|(_, dir)| dir.clone()).collect())
 }
 
 /// The data directory that `path` is part of, if a running node holds its lock.
@@ -67,7 +108,7 @@ fn segments_in(dir: &Path) -> Result<Vec<SegmentFile>, FindError> {
 fn segment_at(path: &Path) -> Result<Option<SegmentFile>, FindError> {
     let Some(base) = base_offset(path) else { return Ok(None) };
     let found = metadata(path)?;
-    Ok(found.is_file().then(|| SegmentFile { path: path.to_owned(), base, size_bytes: found.len() }))
+    Ok(found.is_file().then(|| SegmentFile::new(path.to_owned(), base, found.len())))
 }
 
 fn base_offset(path: &Path) -> Option<Offset> {

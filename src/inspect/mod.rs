@@ -1,16 +1,17 @@
 //! Reads and checks a stopped node's segments, with blocking I/O and without changing a byte.
 //!
-//! It shares only the batch format with `log`, so that a mistake in the writer is not repeated here.
+//! It shares only the formats of batches and of the journal with `log`, so that a mistake in the writer is not repeated here.
 
 mod files;
 mod indexes;
+mod journal;
 mod reader;
 mod walk;
 
 use std::fmt;
 use std::path::PathBuf;
 
-pub use files::{FindError, SegmentFile, find_partitions, locked_data_dir};
+pub use files::{FindError, Found, SegmentFile, find_partitions, locked_data_dir};
 pub use reader::SegmentReader;
 pub use walk::walk;
 
@@ -32,7 +33,7 @@ pub enum Event<'a> {
 pub struct Damage {
     pub path: PathBuf,
     pub byte: u64,
-    /// The offset that belongs at this place, or the one that a wrong index entry names.
+    /// The offset that belongs at this place, or the one that a wrong index entry names. A journal has none.
     pub offset: Offset,
     pub problem: String,
 }
@@ -40,6 +41,7 @@ pub struct Damage {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { path, byte, offset, problem } = self;
-        write!(f, "{} is damaged at byte {byte}, offset {offset}: {problem}", path.display())
+        let offset = if *offset == Offset::NONE { String::new() } else { format!(", offset {offset}") };
+        write!(f, "{} is damaged at byte {byte}{offset}: {problem}", path.display())
     }
 }

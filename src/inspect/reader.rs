@@ -19,7 +19,8 @@ pub enum Piece<'a> {
 
 pub struct SegmentReader<'a> {
     segment: &'a SegmentFile,
-    file: File,
+    /// `None` if the segment is empty, or only in the journal.
+    file: Option<File>,
     window: Vec<u8>,
     window_byte: u64,
     /// Where the next piece starts.
@@ -28,7 +29,8 @@ pub struct SegmentReader<'a> {
 
 impl<'a> SegmentReader<'a> {
     pub fn open(segment: &'a SegmentFile) -> io::Result<Self> {
-        Ok(Self { segment, file: File::open(&segment.path)?, window: Vec::new(), window_byte: 0, byte: 0 })
+        let file = (segment.file_bytes > 0).then(|| File::open(&segment.path)).transpose()?;
+        Ok(Self { segment, file, window: Vec::new(), window_byte: 0, byte: 0 })
     }
 
     /// Reads the next piece, which should start at the offset `expected`.
@@ -108,8 +110,33 @@ impl<'a> SegmentReader<'a> {
             let ahead = (self.segment.size_bytes - byte).min(WINDOW_BYTES as u64) as usize;
             self.window.resize(len.max(ahead), 0);
             self.window_byte = byte;
-            self.file.read_exact_at(&mut self.window, byte)?;
+            self.fill_window()?;
         }
         Ok(&self.window[(byte - self.window_byte) as usize..][..len])
+    }
+
+    fn fill_window(&mut self) -> io::Result<()> {
+        let (start, end) = (self.window_byte, self.window_byte + self.window.len() as u64);
+        let (in_file, beyond) =
+            self.window.split_at_mut((self.segment.file_bytes.clamp(start, end) - start) as usize);
+        self.file.as_ref().map_or(Ok(()), |file| file.read_exact_at(in_file, start))?;
+        beyond.fill(0);
+        let ranges = &self.segment.journaled;
+        let ranges =
+            &ranges[ranges.partition_point(|range| range.segment_byte + range.len as u64 <= start)..];
+        let ranges = &ranges[..ranges.partition_point(|range| range.segment_byte < end)];
+        for in_one_journal in ranges.chunk_by(|one, next| one.journal == next.journal) {
+            let journal = File::open(&in_one_journal[0].journal)?;
+            for range in in_one_journal {
+                let (from, to) =
+                    (range.segment_byte.max(start), end.min(range.segment_byte + range.len as u64));
+                let part = self.window.get_mut((from - start) as usize..to.saturating_sub(start) as usize);
+                journal.read_exact_at(
+                    part.unwrap_or_default(),
+                    range.journal_byte + (from - range.segment_byte),
+                )?;
+            }
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::segment::{LOG, segment_path};
+use super::segment::{LOG, parse_segment_name, segment_path};
 use crate::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
 use crate::ids::{Offset, Uuid};
 
@@ -55,7 +55,12 @@ pub(super) async fn claim<D: Disk>(
 
 async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
-    Ok(text.and_then(|text| Uuid::parse(str::from_utf8(&text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim())))
+    Ok(text.and_then(|text| parse_identity(&text)))
+}
+
+/// The topic id in the content of an [`IDENTITY_FILE`].
+pub fn parse_identity(text: &[u8]) -> Option<Uuid> {
+    Uuid::parse(str::from_utf8(text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim())
 }
 
 /// Replaces `dir` by an empty one that starts at offset `first`.
@@ -130,8 +135,30 @@ fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     });
 }
 
-/// At start-up, finishes interrupted removals and sets aside the partitions that are not `known`.
-pub async fn sweep<D: Disk>(data_dir: &Path, known: impl Fn(&str, usize) -> bool) -> Result<(), DiskError> {
+/// What the metadata says, at a start, of the partition that a directory is named after.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Assignment {
+    /// The node had it when it stopped, and still has it.
+    Kept,
+    /// The node has it, but the directory may be that of an earlier topic with the same name.
+    New,
+    Unknown,
+}
+
+/// Whether a directory has segments, and nothing that says whose they are. A power cut can do that to one that was
+/// never synced. Whatever was acknowledged from it under `--fsync always` is then still in the journal.
+async fn has_nameless_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
+    let is_filled_segment =
+        |entry: &DirEntry| parse_segment_name(&entry.name).is_some() && entry.size_bytes > Some(0);
+    let has_segments = D::list_dir(dir).await.is_ok_and(|entries| entries.iter().any(is_filled_segment));
+    Ok(has_segments && owner::<D>(dir).await?.is_none())
+}
+
+/// At start-up, finishes interrupted removals, and sets aside the directories that no partition of the node may take.
+pub async fn sweep<D: Disk>(
+    data_dir: &Path,
+    assignment: impl Fn(&str, usize) -> Assignment,
+) -> Result<(), DiskError> {
     let mut deleted = Vec::new();
     for entry in
         D::list_dir(data_dir).await.at("list", data_dir)?.iter().filter(|entry| entry.size_bytes.is_none())
@@ -140,9 +167,16 @@ pub async fn sweep<D: Disk>(data_dir: &Path, known: impl Fn(&str, usize) -> bool
         let tag = entry.name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
         if tag.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok()) {
             deleted.push(dir);
-        } else if parse_dir_name(&entry.name).is_some_and(|(topic, index)| !known(topic, index))
-            && D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok()
-        {
+            continue;
+        }
+        let is_stray = match parse_dir_name(&entry.name).map(|(topic, index)| assignment(topic, index)) {
+            None | Some(Assignment::Kept) => false,
+            Some(Assignment::Unknown) if D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok() => {
+                true
+            }
+            Some(Assignment::New | Assignment::Unknown) => has_nameless_segments::<D>(&dir).await?,
+        };
+        if is_stray {
             set_aside::<D>(&dir, UNKNOWN).await?;
         }
     }

@@ -43,7 +43,8 @@ use std::rc::Rc;
 
 pub use committed::LogOwner;
 pub use directory::{
-    parse_dir_name, partition_dir, remove_partition_dirs, remove_partitions_of, set_aside, sweep,
+    Assignment, IDENTITY_FILE, parse_dir_name, parse_identity, partition_dir, remove_partition_dirs,
+    remove_partitions_of, set_aside, sweep,
 };
 pub use journal::LogId;
 pub use read::{Found, Slice};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::NodeError;
 use super::control::Control;
 use crate::env::Env;
-use crate::log::{journal, partition_dir, remove_partitions_of, sweep};
+use crate::log::{Assignment, journal, partition_dir, remove_partitions_of, sweep};
 use crate::metadata::{Image, Topic};
 use crate::shard::{PartitionKey, Stage, Update};
 
@@ -69,7 +69,14 @@ impl<E: Env> Control<E> {
             indexes.map(|index| (partition_dir(dir, &topic.name, index), topic.id))
         });
         remove_partitions_of::<E>(dir, gone.collect()).await?;
-        Ok(sweep::<E>(dir, |name, index| holds(image.topics.get(name), index)).await?)
+        let assignment = |name: &str, index| match image.topics.get(name) {
+            Some(topic) if holds(Some(topic), index) => match holds(stored.topic_by_id(topic.id), index) {
+                true => Assignment::Kept,
+                false => Assignment::New,
+            },
+            _ => Assignment::Unknown,
+        };
+        Ok(sweep::<E>(dir, assignment).await?)
     }
 }
 

@@ -31,7 +31,7 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
         let (mut committed, mut cluster_id) = (0, None);
         for _ in 0..12 {
             let lifetime = Duration::from_micros(world(|world| world.random.u64(..40_000)));
-            world(|world| world.faults = Faults { failed_writes: 10, failed_syncs: 10, cold_reads: 0 });
+            world(|world| world.faults = Faults { failed_writes: 10, failed_syncs: 10, ..Faults::default() });
             let life = async {
                 let mut quorum = open().await?;
                 assert_eq!(*cluster_id.get_or_insert(quorum.image().cluster_id), quorum.image().cluster_id);
@@ -105,7 +105,7 @@ fn a_directory_that_is_not_this_nodes_is_refused() {
         sim::run(open()).err().unwrap().to_string()
     };
     assert!(refusal(|text| text.replace("node.id=1", "node.id=2")).contains("pass --node-id 2"));
-    assert!(refusal(|text| text.replace("raudal.format=1", "raudal.format=2")).contains("has data format 2"));
+    assert!(refusal(|text| text.replace("raudal.format=2", "raudal.format=3")).contains("has data format 3"));
     assert!(refusal(|text| text.replace("raudal.format", "version")).contains("Apache Kafka"));
     sim::run(Sim::remove_file(Path::new("/meta.properties"))).unwrap();
     assert!(sim::run(open()).err().unwrap().to_string().contains("holds data but no meta.properties"));

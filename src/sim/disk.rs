@@ -154,7 +154,7 @@ impl File for SimFile {
         assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
         self.write(position, bytes.clone()).await?;
         delay().await;
-        if strikes(|faults| faults.failed_syncs) {
+        if strikes(|faults| faults.failed_syncs + faults.failed_synced_writes) {
             return Err(io::Error::other("simulated failure"));
         }
         self.with(|content, _| content.sync_range(position as usize..position as usize + bytes.len()));

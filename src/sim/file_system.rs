@@ -17,6 +17,8 @@ const SECTOR_BYTES: usize = 512;
 pub struct Faults {
     pub failed_writes: u32,
     pub failed_syncs: u32,
+    /// Beside `failed_syncs`, which hits those too.
+    pub failed_synced_writes: u32,
     pub cold_reads: u32,
 }
 

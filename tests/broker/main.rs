@@ -49,6 +49,7 @@ mod http_access;
 mod idempotence;
 mod import_records;
 mod import_sources;
+mod journal;
 mod leaders;
 mod limits;
 mod listeners;

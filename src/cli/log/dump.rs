@@ -64,13 +64,22 @@ impl Line<'_> {
 
 impl Format {
     pub fn write_segment(self, segment: &SegmentFile, out: &mut impl Write) -> io::Result<()> {
-        let SegmentFile { path, base, size_bytes } = segment;
+        let (SegmentFile { path, base, size_bytes, .. }, journaled_bytes) =
+            (segment, segment.journaled_bytes());
         if self.json {
-            let fields =
+            let mut fields =
                 json!({ "file": path.to_string_lossy(), "base_offset": base.0, "bytes": size_bytes });
+            if journaled_bytes > 0 {
+                fields["journal_bytes"] = journaled_bytes.into();
+            }
             writeln!(out, "{}", json!({ "segment": fields }))
         } else {
-            writeln!(out, "{}: {size_bytes} bytes from offset {base}", path.display())
+            let source = if journaled_bytes > 0 {
+                format!(", {journaled_bytes} of them read from the journal")
+            } else {
+                String::new()
+            };
+            writeln!(out, "{}: {size_bytes} bytes from offset {base}{source}", path.display())
         }
     }
 

@@ -19,10 +19,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use format::{Entry, EntryHeader, LogId};
-pub use layout::{
-    INCARNATION_MAGIC, JournalDir, MANIFEST_MAGIC, MAX_FILE_BYTES, Manifest, SHARD_COUNT_MAGIC,
-};
-pub use reader::{JournalDamage, JournalReader, parse_small_file};
+pub use layout::{JournalDir, MANIFEST_MAGIC, Manifest, SHARD_COUNT_MAGIC};
+pub use reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
 pub use replay::{ReplayError, replay};
 
 use super::replace::remove_if_present;
@@ -35,6 +33,7 @@ use crate::stored::seal;
 use files::JournalFiles;
 use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
 use groups::GroupQueue;
+use layout::INCARNATION_MAGIC;
 
 /// Without syncs the journal only saves write calls, and from this size on a second copy costs more than a call.
 const MAX_UNSYNCED_BATCH_BYTES: usize = 4 << 10;

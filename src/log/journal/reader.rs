@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::format::{Entry, Group, block_bytes};
-use super::layout::{ListedFile, Manifest};
+use super::layout::{INCARNATION_MAGIC, ListedFile, Manifest};
 use crate::stored::{Magic, unseal};
 use crate::wire::Wire;
 
@@ -31,6 +31,11 @@ pub fn parse_small_file<T: Wire>(
 ) -> Result<T, JournalDamage> {
     let damage = |error| JournalDamage { path: path.to_owned(), byte: 0, reason: format!("{error}") };
     unseal(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
+}
+
+/// Decodes the file with a partition's latest incarnation, which exists only once that is not zero.
+pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>) -> Result<u64, JournalDamage> {
+    if bytes.is_none() { Ok(0) } else { parse_small_file(path, INCARNATION_MAGIC, bytes) }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::format::{Entry, LogId};
 use super::layout::*;
-use super::reader::{JournalDamage, JournalReader, parse_small_file};
+use super::reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
 use crate::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::ids::{ShardId, Uuid};
 use crate::log::replace::remove_if_present;
@@ -133,10 +133,7 @@ impl<D: Disk> Replay<'_, D> {
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<Restoration<D>>, ReplayError> {
         let Some(partition_dir) = (self.partition_dir)(log.topic_id, log.partition) else { return Ok(None) };
         let path = self.dir.incarnation(log);
-        let latest = match read_file::<D>(&path, MAX_SMALL_FILE_BYTES).await? {
-            None => Ok(0),
-            bytes => parse_small_file::<u64>(&path, INCARNATION_MAGIC, bytes),
-        };
+        let latest = parse_incarnation(&path, read_file::<D>(&path, MAX_SMALL_FILE_BYTES).await?);
         #[cfg(test)]
         let latest =
             if crate::sim::Bug::ReplaysTruncatedData.is_planted() { Ok(log.incarnation) } else { latest };

@@ -265,7 +265,12 @@ fn simulate(seed: u64) -> Rc<Model> {
         config.append_io = [AppendIo::Ring, AppendIo::Inline][random.usize(..2)];
         config.settings.cleaner_buffer_bytes = [1024, 1 << 16][random.usize(..2)];
         let mut rate = |rate| if random.u8(..5) == 0 { rate } else { 0 };
-        let faults = Faults { failed_writes: rate(10), failed_syncs: rate(10), cold_reads: rate(300) };
+        let faults = Faults {
+            failed_writes: rate(10),
+            failed_syncs: rate(10),
+            failed_synced_writes: rate(50),
+            cold_reads: rate(300),
+        };
         sim::world(|world| world.faults = faults);
         let lifetime = Sim::sleep(Duration::from_micros(random.u64(..900_000)));
         if let Some(Err(error)) =

@@ -203,7 +203,12 @@ fn simulate(seed: u64) -> Model {
         config.settings.journal_max_batch_bytes = [0, 1000, 1 << 20, 1 << 20][random.usize(..4)];
         config.settings.journal_writes_in_flight = random.usize(1..4);
         let mut rate = |rate| if random.u8(..4) == 0 { rate } else { 0 };
-        let faults = Faults { failed_writes: rate(10), failed_syncs: rate(50), cold_reads: rate(300) };
+        let faults = Faults {
+            failed_writes: rate(10),
+            failed_syncs: rate(50),
+            failed_synced_writes: rate(50),
+            cold_reads: rate(300),
+        };
         sim::world(|world| world.faults = faults);
         // Some lives end in the middle of recovery.
         let lifetime =

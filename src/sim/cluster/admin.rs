@@ -1,7 +1,7 @@
 //! What an operator asks of the cluster.
 
 use super::client::{Connection, back_off, first_broker};
-use super::{Cluster, Host, draw, journal, one_in, pick, world};
+use super::{Cluster, Host, Partition, draw, milestones, one_in, pick, world};
 use crate::ids::{BrokerId, NodeId, ShardId};
 use crate::wire::*;
 
@@ -39,19 +39,39 @@ impl Cluster {
             BrokerId::of(NodeId(node.host.0), ShardId(draw(0..node.shard_count.get().into()) as u16))
         });
         let replicas = (!one_in(5)).then(|| brokers.collect());
+        self.assign(partition, replicas).await;
+    }
+
+    /// Keeps a partition on its nodes, and moves it to the other shard of those that have two.
+    pub(super) async fn move_between_shards(&self) -> Option<()> {
+        let partition = pick(&self.scenario.all_partitions());
+        let before = self.locate(partition).await?.replica_nodes;
+        let on_next_shard = |(node, shard): (NodeId, ShardId)| {
+            BrokerId::of(node, ShardId((shard.0 + 1) % self.nodes[usize::from(node.0) - 1].shard_count.get()))
+        };
+        let after: Vec<_> = before.iter().filter_map(|broker| broker.split()).map(on_next_shard).collect();
+        if after != before && after.len() == FACTOR && self.assign(partition, Some(after)).await {
+            milestones::note("moved between shards", partition);
+        }
+        Some(())
+    }
+
+    /// Says whether the controller has accepted it.
+    async fn assign(&self, partition: Partition, replicas: Option<Vec<BrokerId>>) -> bool {
         tracing::info!("reassigning {partition:?} to {replicas:?}");
         let partitions = vec![PartitionToReassign { partition_index: partition.index, replicas }];
         let topics = vec![TopicToReassign { name: partition.topic.into(), partitions }];
         let response = self.ask(&AlterPartitionReassignmentsRequest { topics, ..Default::default() }).await;
-        if let Some(topic) = response.and_then(|mut response| response.responses.pop())
-            && !topic.partitions[0].error_code.is_error()
-        {
-            journal::note("reassignment accepted", partition);
+        let topic = response.and_then(|mut response| response.responses.pop());
+        let is_accepted = topic.is_some_and(|topic| !topic.partitions[0].error_code.is_error());
+        if is_accepted {
+            milestones::note("reassignment accepted", partition);
         }
+        is_accepted
     }
 
     pub(super) async fn elect_preferred_leaders(&self) {
-        journal::note("preferred election", ());
+        milestones::note("preferred election", ());
         self.ask(&ElectLeadersRequest::default()).await;
     }
 

@@ -43,6 +43,7 @@ pub async fn back_off() {
 pub struct Connection {
     pub broker: BrokerId,
     is_old: bool,
+    names_topics_by_id: bool,
     stream: SimStream,
     sent_count: i32,
     answered_count: i32,
@@ -56,17 +57,33 @@ impl Connection {
         let host = Host(node.0).name();
         let stream =
             race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
-        Some(Self { broker, is_old: false, stream, sent_count: 0, answered_count: 0, frame: Vec::new() })
+        Some(Self {
+            broker,
+            is_old: false,
+            names_topics_by_id: false,
+            stream,
+            sent_count: 0,
+            answered_count: 0,
+            frame: Vec::new(),
+        })
     }
 
     pub fn speaking_as(self, is_old: bool) -> Self {
         Self { is_old, ..self }
     }
 
+    pub fn naming_topics_by_id(self) -> Self {
+        Self { names_topics_by_id: true, ..self }
+    }
+
+    fn version<R: Request>(&self) -> i16 {
+        if self.names_topics_by_id { *R::VERSIONS.end() } else { version::<R>(self.is_old) }
+    }
+
     /// `records` fills the request's hole, if it has one.
     pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
         let (mut frame, mut holes) = (Vec::new(), Vec::new());
-        encode_request(request, version::<R>(self.is_old), self.sent_count, "sim", &mut frame, &mut holes);
+        encode_request(request, self.version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
         self.sent_count += 1;
         if let Some(&hole) = holes.first() {
             frame = [&frame[..hole], records, &frame[hole..]].concat();
@@ -100,7 +117,7 @@ impl Connection {
         race(reading, Sim::sleep(TIMEOUT)).await??;
         let mut response = R::Response::default();
         assert_eq!(
-            decode_response::<R>(&self.frame, version::<R>(self.is_old), &mut response).unwrap(),
+            decode_response::<R>(&self.frame, self.version::<R>(), &mut response).unwrap(),
             self.answered_count
         );
         self.answered_count += 1;

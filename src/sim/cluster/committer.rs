@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::client::{Connection, back_off};
 use super::scenario::PLAIN;
-use super::{Cluster, journal};
+use super::{Cluster, milestones};
 use crate::ids::Offset;
 use crate::wire::*;
 
@@ -48,7 +48,7 @@ impl Commits {
             "lost: {} has commit {found} after {known} was acknowledged",
             coordinator.broker
         );
-        journal::note("commit acknowledged", self.known);
+        milestones::note("commit acknowledged", self.known);
         Some(())
     }
 }

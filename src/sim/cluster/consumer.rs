@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::client::{Connection, back_off};
-use super::{Cluster, Partition, draw, journal, one_in, pick};
+use super::{Cluster, Partition, draw, milestones, one_in, pick};
 use crate::batch::batches;
 use crate::ids::Offset;
 use crate::wire::*;
@@ -43,7 +43,7 @@ impl Cluster {
         if error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
             let start = self.earliest(from, partition).await.filter(|&start| start > offset)?;
             assert!(partition.expires(), "lost: {partition:?} on {broker} starts at {start}");
-            journal::note("skip past retention", partition);
+            milestones::note("skip past retention", partition);
             return Some(Read { next: start, ..read });
         }
         if error_code.is_error() {
@@ -99,7 +99,7 @@ impl Cluster {
         for _ in 0..draw(1..20) {
             let read = self.read(&mut connection, partition, *offset).await?;
             if broker != found.leader_id && !read.records.is_empty() {
-                journal::note("read from a follower", broker);
+                milestones::note("read from a follower", broker);
             }
             *offset = read.next;
         }

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use super::nodes::Node;
-use super::{Cluster, Host, draw, journal, one_in, pick, sleep_ms, world};
+use super::{Cluster, Host, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::env::race;
 use crate::ids::BrokerId;
@@ -71,13 +71,13 @@ impl Havoc<'_> {
     async fn strike(&mut self) {
         let (cluster, victim) = (self.cluster, self.victim());
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        match draw(0..18) {
+        match draw(0..23) {
             0 | 1 => {
-                journal::note("kill", victim.host);
+                milestones::note("kill", victim.host);
                 victim.kill();
             }
             2 => {
-                journal::note("kill of several", ());
+                milestones::note("kill of several", ());
                 for node in cluster.nodes.iter().filter(|_| !one_in(4)) {
                     if is_durable && one_in(2) {
                         node.cut_power()
@@ -89,21 +89,21 @@ impl Havoc<'_> {
             }
             3 | 4 => {
                 let victim = if is_durable { victim } else { self.choose_loser(victim) };
-                journal::note("power cut", victim.host);
+                milestones::note("power cut", victim.host);
                 victim.cut_power();
             }
             5 => {
                 let victim = self.choose_loser(victim);
-                journal::note("wipe", victim.host);
+                milestones::note("wipe", victim.host);
                 victim.kill();
                 victim.host.wipe();
             }
             6 => {
-                journal::note("clean stop", victim.host);
+                milestones::note("clean stop", victim.host);
                 victim.stop_in_time().await;
             }
             7 if victim.is_running() => {
-                journal::note("pause", victim.host);
+                milestones::note("pause", victim.host);
                 victim.host.pause();
             }
             8 => {
@@ -114,18 +114,40 @@ impl Havoc<'_> {
             12 | 13 => _ = race(cluster.reassign(), sleep_ms(0..200)).await,
             15 | 16 => self.cascade().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
+            17 | 18 if is_durable => self.cut_all_power(),
+            19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
+            20 | 21 if is_durable => self.cut_power_after_truncation(&victim).await,
             _ => {
-                journal::note("quick restart", victim.host);
+                milestones::note("quick restart", victim.host);
                 victim.kill();
                 victim.start();
             }
         }
     }
 
+    fn cut_all_power(&self) {
+        milestones::note("all power cut at once", ());
+        self.cluster.nodes.iter().for_each(|node| node.cut_power());
+    }
+
+    /// Cuts a node off until another leads and its logs have diverged. Soon after it has rejoined and truncated them,
+    /// while its journal still has what was removed, it loses power.
+    async fn cut_power_after_truncation(&self, victim: &Node) {
+        let others = self.cluster.nodes.iter().map(|node| node.host).filter(|&host| host != victim.host);
+        let links: Vec<_> = others.flat_map(|other| [(victim.host, other), (other, victim.host)]).collect();
+        milestones::note("partition before a power cut", victim.host);
+        world(|world| world.network.broken_links.extend(links));
+        sleep_ms(2500..4000).await;
+        self.heal();
+        sleep_ms(200..2000).await;
+        milestones::note("power cut", victim.host);
+        victim.cut_power();
+    }
+
     /// Shrinks the ISRs node by node, lets the last one lose data, and brings the nodes back in any order.
     async fn cascade(&mut self) {
         let last = self.choose_loser(self.victim());
-        journal::note("cascade", last.host);
+        milestones::note("cascade", last.host);
         let mut nodes = self.cluster.nodes.clone();
         world(|world| world.random.shuffle(&mut nodes));
         for node in nodes.iter().filter(|node| node.host != last.host) {
@@ -139,7 +161,7 @@ impl Havoc<'_> {
         }
         last.cut_power();
         if one_in(3) {
-            journal::note("wipe", last.host);
+            milestones::note("wipe", last.host);
             last.host.wipe();
         }
         world(|world| world.random.shuffle(&mut nodes));
@@ -158,7 +180,7 @@ impl Havoc<'_> {
             _ => {}
         }
         let (sends, hears) = pick(&[(false, false), (false, false), (true, false), (false, true)]);
-        journal::note(
+        milestones::note(
             if sends || hears { "one-way partition" } else { "partition" },
             (victim, &others, sends, hears),
         );
@@ -173,7 +195,7 @@ impl Havoc<'_> {
     async fn break_disk(&self, victim: &Rc<Node>) {
         let (failed_writes, failed_syncs, is_full) =
             pick(&[(200, 0, false), (0, 200, false), (30, 30, false), (0, 0, true)]);
-        journal::note("disk errors", (victim.host, failed_writes, failed_syncs, is_full));
+        milestones::note("disk errors", (victim.host, failed_writes, failed_syncs, is_full));
 
         let sound = world(|world| {
             (world.faulty_host, world.is_disk_full) = (victim.host, is_full);
@@ -192,7 +214,7 @@ impl Havoc<'_> {
     }
 
     fn heal(&self) {
-        journal::note("healing", ());
+        milestones::note("healing", ());
         world(|world| {
             world.network.broken_links.clear();
             world.retransmit();

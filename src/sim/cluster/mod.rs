@@ -5,10 +5,11 @@ mod client;
 mod committer;
 mod consumer;
 mod faults;
-mod journal;
 mod ledger;
+mod milestones;
 mod nodes;
 mod producer;
+mod recreator;
 mod scenario;
 mod tests;
 mod transactions;
@@ -20,6 +21,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, join3};
 
 use super::{Host, Sim, world};
@@ -93,12 +95,17 @@ impl Cluster {
         in_time("the topics", self.create_topics()).await;
         let (mut writers, committer) = (Vec::new(), spawned(self.clone().keep_committing()));
         for &partition in &self.scenario.partitions {
-            writers.extend((0..draw(1..3)).map(|_| spawned(self.clone().keep_producing(partition))));
+            writers.extend(
+                (0..draw(1..3)).map(|_| spawned(self.clone().keep_producing(partition)).boxed_local()),
+            );
             Sim::spawn(self.clone().keep_consuming(partition));
             if !partition.is_compacted() {
                 Sim::spawn(self.clone().keep_producing_carelessly(partition));
             }
         }
+        writers.extend(
+            self.scenario.recreates_topic.then(|| spawned(self.clone().keep_recreating()).boxed_local()),
+        );
         let transactors = (0..2).filter(|_| self.scenario.has_transactions);
         let transactors: Vec<_> =
             transactors.map(|index| spawned(self.clone().keep_transacting(index))).collect();

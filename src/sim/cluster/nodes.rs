@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::scenario::{CLIENT_PORT, CLUSTER_PORT};
-use super::{Host, Sim, draw, in_time, journal, one_in, sleep_ms};
+use super::{Host, Sim, draw, in_time, milestones, one_in, sleep_ms};
 use crate::config::NodeConfig;
 use crate::env::{Runtime, Signal};
 use crate::metadata::Address;
@@ -50,9 +50,9 @@ impl Node {
         }
         if self.life.get() > 0 && one_in(8) {
             self.shard_count.update(|count| 3 - count);
-            journal::note("another shard count", self.host);
+            milestones::note("another shard count", self.host);
         }
-        journal::note("start", self.host);
+        milestones::note("start", self.host);
         self.host.restore_power();
         let ports = CLIENT_PORT..CLIENT_PORT + self.shard_count.get();
         let addresses = ports.clone().map(|port| Address { host: self.host.name(), port }).collect();
@@ -82,7 +82,7 @@ impl Node {
         }
         if let Err(error) = outcome {
             assert!(self.host.has_faulty_disk(), "{:?} failed on a sound disk: {error}", self.host);
-            journal::note("exit with an error", error.to_string());
+            milestones::note("exit with an error", error.to_string());
         }
         if self.stopper.take().is_some() {
             assert!(self.host.has_faulty_disk(), "{:?} stopped by itself", self.host);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::client::{Connection, back_off};
 use super::ledger::{RecordId, Written};
-use super::{Cluster, Partition, Sim, draw, journal, one_in, pick};
+use super::{Cluster, Partition, Sim, draw, milestones, one_in, pick};
 use crate::batch::{BatchBuilder, Compression};
 use crate::env::Runtime;
 use crate::ids::ProducerId;
@@ -79,7 +79,7 @@ impl Producer {
             match code {
                 ErrorCode::NONE => {}
                 ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
-                    journal::note("too few replicas", partition);
+                    milestones::note("too few replicas", partition);
                     return None;
                 }
                 ErrorCode::NOT_LEADER_OR_FOLLOWER
@@ -106,7 +106,7 @@ impl Producer {
                 ledger.appended_by(id, connection.broker);
             }
             if batch.attempts > 1 {
-                journal::note("retry acknowledged", id);
+                milestones::note("retry acknowledged", id);
             }
             self.unacknowledged.pop_front();
         }

@@ -47,6 +47,7 @@ pub struct Scenario {
     pub fsync: Fsync,
     pub partitions: Vec<Partition>,
     pub has_transactions: bool,
+    pub recreates_topic: bool,
     pub segment_bytes: u64,
     max_lag_ms: usize,
     rebalances: bool,
@@ -64,6 +65,7 @@ impl Scenario {
                 .map(|(topic, index)| Partition { topic, index })
                 .collect(),
             has_transactions: one_in(2),
+            recreates_topic: one_in(3),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),

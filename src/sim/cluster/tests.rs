@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use super::journal::{self, Counts};
+use super::milestones::{self, Counts};
 use super::simulate;
 use crate::sim::Bug;
 
@@ -23,7 +23,7 @@ fn number_in(variable: &str) -> Option<u64> {
 
 /// The promise that `seed` breaks.
 fn failure(seed: u64) -> Option<String> {
-    let (outcome, complaint) = (catch_unwind(|| simulate(seed)), journal::take_complaint());
+    let (outcome, complaint) = (catch_unwind(|| simulate(seed)), milestones::take_complaint());
     let Err(panic) = outcome else { return complaint };
     Some(
         panic
@@ -37,7 +37,7 @@ fn failure(seed: u64) -> Option<String> {
 #[test]
 fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
     if let Some(seed) = number_in("RAUDAL_TEST_SEED") {
-        return assert_eq!(journal::kept(true, || failure(seed)), None);
+        return assert_eq!(milestones::kept(true, || failure(seed)), None);
     }
     let (seeds, next) = (number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicU64::new(0));
     let work = || {
@@ -46,12 +46,12 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
         let failures: Vec<_> = mine
             .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
             .collect();
-        (failures, journal::counts())
+        (failures, milestones::counts())
     };
     let (mut failures, mut counts) = (Vec::new(), Counts::new());
     thread::scope(|scope| {
         let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
-            .map(|_| scope.spawn(|| journal::kept(false, work)))
+            .map(|_| scope.spawn(|| milestones::kept(false, work)))
             .collect();
         for (failed, counted) in threads.into_iter().map(|thread| thread.join().unwrap()) {
             failures.extend(failed);
@@ -75,7 +75,9 @@ fn equal_seeds_give_equal_traces() {
 fn is_caught(bug: Bug, complaint: &'static str) -> bool {
     let hunt = move || {
         bug.plant();
-        (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(complaint))
+        milestones::kept(false, || {
+            (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(complaint))
+        })
     };
     thread::spawn(hunt).join().unwrap()
 }
@@ -88,6 +90,16 @@ fn truncating_to_the_high_watermark_is_caught() {
 #[test]
 fn acknowledging_early_is_caught() {
     assert!(is_caught(Bug::AcknowledgesEarly, "lost"));
+}
+
+#[test]
+fn acknowledging_before_the_journal_has_written_is_caught() {
+    assert!(is_caught(Bug::AcknowledgesBeforeJournalWrite, "lost"));
+}
+
+#[test]
+fn replaying_truncated_data_is_caught() {
+    assert!(is_caught(Bug::ReplaysTruncatedData, "is damaged"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::client::{Connection, back_off};
 use super::scenario::{TRANSACTED, TRANSACTED_PARTITIONS};
 use super::transactor::GROUP;
-use super::{Cluster, Partition, journal, pick};
+use super::{Cluster, Partition, milestones, pick};
 use crate::batch::{Header, RecordIter, batches};
 use crate::ids::{BrokerId, Offset};
 use crate::wire::*;
@@ -110,7 +110,7 @@ impl Cluster {
                 if header.is_control() {
                     aborted.retain(|it| !covers(it));
                 } else if aborted.iter().any(covers) {
-                    journal::note("aborted batch passed over", offset);
+                    milestones::note("aborted batch passed over", offset);
                 } else if let Some(record) = RecordIter::new(&header, &batch[Header::LEN..]).next() {
                     let &[transactor, high, low] = record.unwrap().key.unwrap() else {
                         panic!("nobody wrote this key")

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::client::{Connection, back_off};
 use super::scenario::{TRANSACTED, TRANSACTED_PARTITIONS};
 use super::transactions::{Intent, TxnId};
-use super::{Cluster, Partition, Sim, draw, journal, one_in, sleep_ms};
+use super::{Cluster, Partition, Sim, draw, milestones, one_in, sleep_ms};
 use crate::batch::{BatchBuilder, Compression, Header};
 use crate::env::Runtime;
 use crate::txn::Producer;
@@ -53,7 +53,7 @@ impl Transactor<'_> {
             let id = self.cluster.transactions.borrow_mut().begin(self.index);
             self.write(&mut coordinator, producer, sequence, id).await?;
             if !is_last && one_in(12) {
-                journal::note("transaction left to time out", id);
+                milestones::note("transaction left to time out", id);
                 sleep_ms(2000..5000).await;
             }
             let committed = is_last || !one_in(3);
@@ -197,7 +197,7 @@ impl Transactor<'_> {
             response = coordinator.call(&request).await;
         }
         let response = response.filter(|response| !response.error_code.is_error())?;
-        journal::note(if committed { "transaction committed" } else { "transaction aborted" }, id);
+        milestones::note(if committed { "transaction committed" } else { "transaction aborted" }, id);
         if committed {
             self.cluster.transactions.borrow_mut().set(id, Intent::Committed);
         }

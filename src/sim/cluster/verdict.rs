@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::client::{Connection, back_off};
 use super::ledger::Written;
-use super::{Cluster, Partition, journal, pick};
+use super::{Cluster, Partition, milestones, pick};
 use crate::batch::batches;
 use crate::ids::{BrokerId, Offset};
 
@@ -39,7 +39,7 @@ impl Cluster {
             if partition.is_compacted() {
                 assert_eq!(table(held.values()), table(promised.values()), "lost: {partition:?} on {broker}");
                 if held.len() < promised.len() {
-                    journal::note("compacted replica", broker);
+                    milestones::note("compacted replica", broker);
                 }
             } else if !partition.expires() {
                 assert_eq!(&held, promised, "lost: {partition:?} on {broker}");

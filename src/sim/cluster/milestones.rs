@@ -12,6 +12,7 @@ use super::{Host, world};
 /// The paths that a run of many seeds must take, each by the words that it logs.
 const MILESTONES: &[&str] = &[
     "aborted batch passed over",
+    "all power cut at once",
     "another shard count",
     "clean stop",
     "commit acknowledged",
@@ -20,15 +21,19 @@ const MILESTONES: &[&str] = &[
     "election from the ELR",
     "election of the longest log",
     "exit with an error",
+    "ignoring the end of a journal",
+    "moved between shards",
     "one-way partition",
     "pause",
     "power cut",
     "read from a follower",
     "reassignment accepted",
+    "replayed the journal",
     "retry acknowledged",
     "skip past retention",
     "too few replicas",
     "took the metadata from the controller's snapshot",
+    "topic deleted",
     "transaction aborted",
     "transaction committed",
     "transaction left to time out",
@@ -71,7 +76,7 @@ impl io::Write for Reader {
         if line.starts_with("ERROR") && !host.has_faulty_disk() {
             COMPLAINT.set(Some(format!("{host:?} has a sound disk, but logs {line}")));
         }
-        let message = line.trim_start().strip_prefix("INFO ").unwrap_or_default();
+        let message = line.trim_start().split_once(' ').map_or("", |(_level, message)| message);
         COUNTS.with_borrow_mut(|counts| {
             counts
                 .iter_mut()
