@@ -97,3 +97,18 @@ use_venv() {
   "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
   PATH=$venv/bin:$PATH
 }
+
+# exec_with_own_mounts MODULE [ARG]...   runs a Python module of the client tests as root, in place of this shell
+# Its mounts are private, so the kernel removes them and frees their loop devices however the module ends.
+exec_with_own_mounts() {
+  local become_root=()
+  ((EUID == 0)) || become_root=(sudo)
+  if ! "${become_root[@]}" unshare --mount losetup --find >/dev/null; then
+    echo "${0##*/}: this needs root, directly or through sudo, and a kernel that lets root mount loop devices" >&2
+    return 1
+  fi
+  cd tests/clients || return
+  # Without -B, Python would leave caches that belong to root in the repository.
+  exec "${become_root[@]}" env PATH="$PATH" RAUDAL_BIN="$RAUDAL_BIN" TMPDIR="${TMPDIR:-/tmp}" \
+    unshare --mount python -B -m "$@"
+}
