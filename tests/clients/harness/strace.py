@@ -24,7 +24,7 @@ class Call:
 
 
 @contextmanager
-def traced(node: Node, trace_dir: Path, *flags: str) -> Iterator[list[Call]]:
+def traced(node: Node, trace_dir: Path, *flags: str, shards: int = 2) -> Iterator[list[Call]]:
     """Runs the node for the length of the block. After it, the list holds the calls that succeeded."""
     calls: list[Call] = []
     wrapper = [
@@ -37,7 +37,7 @@ def traced(node: Node, trace_dir: Path, *flags: str) -> Iterator[list[Call]]:
         f"--trace={','.join(['io_uring_enter', *WRITES, *TRANSFERS])}",
         f"--output={trace_dir}/trace",
     ]
-    node.start(*flags, wrapper=wrapper)
+    node.start(*flags, shards=shards, wrapper=wrapper)
     yield calls
 
     names = {thread_id: name for name, ids in node.shard_threads().items() for thread_id in ids}
