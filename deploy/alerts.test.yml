@@ -24,6 +24,10 @@ tests:
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="0.5"}', values: 0+60x60}
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="2.5"}', values: 0+60x60}
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="+Inf"}', values: 0+60x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="0.25"}', values: 0+60x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="1.0"}', values: 0+60x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="+Inf"}', values: 0+60x60}
+      - {series: 'raudal_journal_push_back_seconds_total{job="raudal",instance="a",shard="0"}', values: 0+1x60}
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 45000000000x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
@@ -57,6 +61,10 @@ tests:
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="0.5"}', values: 0+30x60}
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="2.5"}', values: 0+60x60}
       - {series: 'raudal_fsync_duration_seconds_bucket{job="raudal",instance="a",le="+Inf"}', values: 0+60x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="0.25"}', values: 0+30x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="1.0"}', values: 0+60x60}
+      - {series: 'raudal_journal_sync_duration_seconds_bucket{job="raudal",instance="a",shard="0",le="+Inf"}', values: 0+60x60}
+      - {series: 'raudal_journal_push_back_seconds_total{job="raudal",instance="a",shard="0"}', values: 0+30x60}
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 90000000000x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
@@ -83,6 +91,8 @@ tests:
           - {labels: '{alertname="RaudalShardStalling"}', value: 1}
           - {labels: '{alertname="RaudalProduceSlow"}', value: 1}
           - {labels: '{alertname="RaudalFsyncSlow"}', value: 1}
+          - {labels: '{alertname="RaudalJournalSlow"}', value: 1}
+          - {labels: '{alertname="RaudalJournalPushesBack"}', value: 1}
           - {labels: '{alertname="RaudalCompactionBehind"}', value: 1}
           - {labels: '{alertname="RaudalConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="RaudalGroupBehind"}', value: 1}

@@ -102,6 +102,20 @@ groups:
         annotations:
           summary: "One in a hundred syncs on {{ $labels.instance }} takes more than a second."
           description: "The disk is overloaded or failing."
+      - alert: RaudalJournalSlow
+        expr: histogram_quantile(0.99, rate(raudal_journal_sync_duration_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One in a hundred journal writes on {{ $labels.instance }} takes more than half a second."
+          description: "Every acknowledgement waits for one. The disk is overloaded or failing."
+      - alert: RaudalJournalPushesBack
+        expr: rate(raudal_journal_push_back_seconds_total[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The journal on {{ $labels.instance }} holds producers back for more than a tenth of the time."
+          description: "The segments cannot keep up. Raise --journal-bytes and --tail-memory-bytes, or use a faster disk."
       - alert: RaudalCompactionBehind
         expr: >-
           min_over_time(raudal_compaction_backlog_bytes[6h]) > 10e9

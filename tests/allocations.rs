@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use raudal::batch::{BatchBuilder, Compression};
-use raudal::config::{AppendIo, Fsync, NodeConfig};
+use raudal::config::{Fsync, NodeConfig};
 use raudal::ids::{Offset, ProducerId};
 use raudal::metadata::Address;
 use raudal::uring::{self, Uring};
@@ -58,10 +58,17 @@ fn receive<R: Request>(stream: &mut TcpStream) -> R::Response {
 
 #[test]
 fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
-    const ROUNDS: i32 = 2000;
+    count_allocations(Fsync::Always);
+    count_allocations(Fsync::Never);
+}
+
+fn count_allocations(fsync: Fsync) {
+    const ROUNDS: i32 = 6000;
     let dir = tempfile::tempdir().unwrap();
-    let (data_dir, fsync, append_io) = (dir.path().to_owned(), Fsync::Never, AppendIo::Inline);
-    let config = NodeConfig { data_dir, fsync, append_io, open_files_per_shard: 64, ..Default::default() };
+    let mut config =
+        NodeConfig { data_dir: dir.path().to_owned(), fsync, open_files_per_shard: 64, ..Default::default() };
+    // Checkpoints come with time and not with requests, so on a slow machine they would blur the count.
+    config.settings.sync_interval_ms = 3_600_000;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let [mut producer, mut consumer] =
         [(); 2].map(|()| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
@@ -110,8 +117,11 @@ fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
     let warm = SHARD_ALLOCATIONS.load(Ordering::Relaxed);
     (ROUNDS..2 * ROUNDS).for_each(&mut round);
     let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
-    // What remains is the index growing, and the shard's round once a second.
-    assert!(warm > 0 && steady < ROUNDS as usize / 20, "{steady} allocations in {ROUNDS} rounds");
+    // What remains is the index growing, the journal's next file, and a write to the segment each second.
+    assert!(
+        warm > 0 && steady < ROUNDS as usize / 20,
+        "{steady} allocations in {ROUNDS} rounds with {fsync:?}"
+    );
 
     drop((stopper, producer, consumer));
     shard.join().unwrap().unwrap().unwrap();

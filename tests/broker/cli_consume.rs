@@ -138,6 +138,7 @@ fn a_damaged_batch_ends_the_run_after_the_records_before_it() {
     let mut partition = node.new_partition(&[]);
     partition.append(&batch(&["sound"]));
     partition.append(&batch(&["damaged"]));
+    node.wait_for_segments();
     let log = fs::File::options().write(true).open(&node.files(&partition.topic, 0, ".log")[0]).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&log, b"?", log.metadata().unwrap().len() - 2).unwrap();
     let mut consumer = node.spawn(&format!("consume {}", partition.topic.name), "");

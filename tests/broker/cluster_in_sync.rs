@@ -54,7 +54,8 @@ fn below_the_minimum_isr_acks_all_is_refused_and_the_high_watermark_stands_still
 #[test]
 fn the_last_in_sync_replica_cannot_erase_committed_records_by_losing_its_tail() {
     for how in [Stop::Terminate, Stop::Kill] {
-        let mut cluster = Cluster::of_three(1, &[]);
+        // The journal would restore the tail that this test takes away.
+        let mut cluster = Cluster::of_three(1, &["raudal.journal.max.batch.bytes=0"]);
         let [_, last, eligible] = cluster.roles();
         let topic = cluster.topic_on(&[last, eligible], &[]);
         let (mut partition, kept) = (cluster.leader(&topic), batch(&["a"]));

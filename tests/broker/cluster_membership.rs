@@ -15,6 +15,7 @@ fn a_wiped_node_is_out_of_the_isr_until_it_has_copied_everything_and_then_votes_
     wait_for("the wiped node to be in sync", || {
         numbers(&cluster[wiped].connect().state(&topic)?.isr_nodes).contains(&wiped).then_some(())
     });
+    cluster[wiped].wait_for_segments();
     let log = std::fs::read(&cluster[wiped].files(&topic, 0, ".log")[0]).unwrap();
     assert!(log.starts_with(&cluster.leader(&topic).read_all()));
     assert_eq!(cluster.agreed_values(&topic), ["a"]);

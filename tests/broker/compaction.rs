@@ -65,6 +65,7 @@ fn small_segments_are_merged() {
     for age_hours in (0..8).rev() {
         partition.put(age_hours * HOUR_MS, &format!("same=1 {age_hours}=1"));
     }
+    node.wait_for_segments();
     assert_eq!(node.files(&partition.topic, 0, ".log").len(), 8);
     partition.set("cleanup.policy", "compact");
     wait_for("two segments to remain", || (node.files(&partition.topic, 0, ".log").len() == 2).then_some(()));

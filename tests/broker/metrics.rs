@@ -15,6 +15,7 @@ fn traffic_is_counted_once_by_shard_and_by_topic() {
     let (retried, bulky) = (sequenced_batch(first.connection.new_producer(), 0, 0), bulky_batch(100_000));
     assert_eq!([first.append(&retried), first.append(&retried), second.append(&bulky)], [0, 0, 0]);
     assert!(first.produce(&retried[..70]).is_err());
+    node.wait_for_segments();
     let read_bytes = first.fetch(0).unwrap().len() + 2 * second.fetch(0).unwrap().len();
     second.fetch(0).unwrap();
     // The topic's counts outlive a change to it.

@@ -27,7 +27,7 @@ fn filled_topic(node: &Node) -> Topic {
 
 #[test]
 fn every_acknowledged_record_survives_a_kill_amid_writes() {
-    for mode in [["inline", "interval"], ["ring", "never"], ["ring", "always"]] {
+    for mode in [["inline", "interval"], ["ring", "never"], ["ring", "always"], ["inline", "always"]] {
         let args = ["--append-io", mode[0], "--fsync", mode[1]];
         let mut node = Node::start(1, &args);
         let (topic, mut acknowledged) = (node.topic(1, &[("segment.bytes", "1048576")]), Vec::new());
@@ -61,6 +61,7 @@ fn a_torn_tail_is_cut_and_writing_goes_on() {
     for (index, _) in (0..).zip(tails) {
         node.partition(&topic, index).append(&batch(&["a", "b"]));
     }
+    node.wait_for_segments();
     node.stop(Stop::Kill);
     for (index, tail) in (0..).zip(tails) {
         edit(&node.files(&topic, index, ".log")[0], |bytes| bytes.extend(tail));
@@ -71,6 +72,7 @@ fn a_torn_tail_is_cut_and_writing_goes_on() {
         assert_eq!(partition.produce(&batch(&["c"])), Ok(2), "tail {index}");
         let served = partition.read_all();
         assert_eq!(values(&served), ["a", "b", "c"]);
+        node.wait_for_segments();
         assert_eq!(fs::read(&node.files(&topic, index, ".log")[0]).unwrap(), served);
     }
 }

@@ -104,6 +104,7 @@ fn committed_records_leave_by_sendfile() {
     producer.transact(&mut partition, &words, ABORT);
     producer.transact(&mut partition, &words, COMMIT);
     producer.write(&mut partition, &words);
+    node.wait_for_segments();
     let (found, bytes) = partition.fetch_with(&partition.committed_request(0));
     assert_eq!((base_offsets(&bytes), aborts(&found)), (vec![0, 1, 2, 3], vec![(0, producer.identity.0)]));
     node.stop(Stop::Terminate);

@@ -49,7 +49,9 @@ def test_appends_stop_short_of_a_full_disk_and_resume_when_retention_has_made_ro
 
 
 @pytest.mark.parametrize(
-    "flags", [(), ("--append-io", "ring"), ("--fsync", "always")], ids=["defaults", "ring", "fsync-always"]
+    "flags",
+    [(), ("--fsync", "interval"), ("--fsync", "never", "--append-io", "ring")],
+    ids=["defaults", "interval", "never-ring"],
 )
 def test_a_disk_that_something_else_fills_only_delays_appends(
     unstarted_node: Node, topic: str, flags: tuple[str, ...]

@@ -12,6 +12,7 @@ from harness.segments import log_files
 from harness.strace import TRANSFERS, WRITES, log_bytes, traced
 
 SHARDS = {"shard-0", "shard-1"}
+TAIL_BYTES = 256 << 10
 
 
 def stored_bytes(node: Node, topic: str) -> int:
@@ -27,10 +28,10 @@ def test_each_shard_is_pinned_to_a_core_of_its_own(node: Node) -> None:
     assert len(set().union(*cores.values())) == min(len(SHARDS), len(os.sched_getaffinity(0)))
 
 
-def test_ring_appends_are_submitted_to_io_uring_and_never_written_directly(
+def test_appends_are_submitted_to_io_uring_and_never_written_directly(
     unstarted_node: Node, scratch: Path, confluent: Client, topic: str
 ) -> None:
-    with traced(unstarted_node, scratch, "--append-io", "ring") as calls:
+    with traced(unstarted_node, scratch) as calls:
         round_trip(confluent, unstarted_node.bootstrap, topic, "none", sample_records(2000))
 
     assert stored_bytes(unstarted_node, topic) > 0
@@ -52,8 +53,8 @@ def test_large_fetches_leave_by_sendfile(unstarted_node: Node, scratch: Path, co
     with traced(unstarted_node, scratch) as calls:
         round_trip(confluent, unstarted_node.bootstrap, topic, "none", sample_records(20_000))
 
-    # The short tail of a partition may be copied.
-    assert log_bytes(calls, TRANSFERS, topic) > 0.9 * stored_bytes(unstarted_node, topic)
+    # The end of a partition may still be in memory, and is then copied.
+    assert log_bytes(calls, TRANSFERS, topic) > 0.9 * stored_bytes(unstarted_node, topic) - PARTITIONS * TAIL_BYTES > 0
 
 
 def test_a_node_serves_without_root(unstarted_node: Node, scratch: Path, confluent: Client, topic: str) -> None:

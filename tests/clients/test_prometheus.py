@@ -67,6 +67,7 @@ def test_prometheus_scrapes_figures_that_match_the_load(unstarted_cluster: Clust
         }.items():
             prometheus.wait_for(query, expected)
         [stored_bytes] = prometheus.values("sum(raudal_produced_bytes_total)")
+        cluster.nodes[1].wait_for_segments()
         on_disk = sum(file.stat().st_size for file in cluster.nodes[1].data_dir.glob("orders-*/*.log"))
         assert records * len(VALUE) < stored_bytes == on_disk
 

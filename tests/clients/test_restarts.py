@@ -17,7 +17,9 @@ MORE_THAN_A_SEGMENT = 1100
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    "flags", [(), ("--append-io", "ring"), ("--fsync", "always")], ids=["defaults", "ring", "fsync-always"]
+    "flags",
+    [(), ("--fsync", "interval"), ("--fsync", "never", "--append-io", "ring")],
+    ids=["defaults", "interval", "never-ring"],
 )
 def test_kill_9_keeps_every_acknowledged_record_at_its_offset(
     unstarted_node: Node, topic: str, flags: tuple[str, ...], pytestconfig: pytest.Config

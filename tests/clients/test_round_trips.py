@@ -20,6 +20,7 @@ def test_records_come_back_unchanged_and_are_stored_in_their_codec(
     client.create(node.bootstrap, topic)
     round_trip(client, node.bootstrap, topic, codec, sample_records(2000))
 
+    node.wait_for_segments()
     for partition in range(PARTITIONS):
         batches = batches_in(*log_files(node.data_dir, topic, partition))
         assert {batch.codec for batch in batches if batch.size_bytes > TINY_BATCH_BYTES} == {codec}

@@ -22,6 +22,7 @@ def test_lookup_finds_the_first_record_that_is_not_older(
     times_ms = {record.key: record.timestamp_ms for record in sent}
     assert {item.record.key: item.record.timestamp_ms for item in fetched} == times_ms
 
+    node.wait_for_segments()
     inner_offsets = {
         offset
         for batch in batches_in(*log_files(node.data_dir, topic, 0))

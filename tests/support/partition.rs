@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use raudal::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
 use raudal::wire::*;
 
-use super::{Connection, MIB, Node, Topic, headers, newest};
+use super::{Connection, MIB, Node, Topic, headers, newest, raudal, wait_for};
 
 pub struct Partition {
     pub connection: Connection,
@@ -35,6 +35,20 @@ impl Node {
         paths.retain(|path| path.to_str().unwrap().ends_with(suffix));
         paths.sort();
         paths
+    }
+
+    /// Waits until the segments' files have all that was acknowledged, some of which may be only in the journal.
+    pub fn wait_for_segments(&self) {
+        let is_written = |line: &str| {
+            let segment = &serde_json::from_str::<serde_json::Value>(line).unwrap()["segment"];
+            let file_bytes = |path| fs::metadata(path).ok().map(|file| file.len());
+            segment["file"].as_str().is_none_or(|path| file_bytes(path) >= segment["bytes"].as_u64())
+        };
+        wait_for("the segments to be written", || {
+            let dump = raudal().args(["log", "dump", "--json"]).arg(self.dir()).output().unwrap();
+            (dump.status.success() && str::from_utf8(&dump.stdout).unwrap().lines().all(is_written))
+                .then_some(())
+        });
     }
 }
 

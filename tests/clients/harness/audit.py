@@ -1,11 +1,14 @@
 """Checks a `LiveProducer`'s topic against the number of records that each partition has acknowledged."""
 
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from harness import admin
 from harness.load import LiveConsumer, Workload
 from harness.segments import Batch, each_batch, log_files
+from harness.waiting import wait_until
 
 
 def check_records(bootstrap: str, topic: str, acknowledged: list[int], workload: Workload) -> None:
@@ -33,20 +36,32 @@ def check_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int
 def check_growing_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int]) -> None:
     """The replicas are equal up to those records. Quick enough to repeat, as it parses only one segment of each."""
     for partition, end in enumerate(acknowledged):
-        first, *others = (_bytes_before(log_files(data_dir, topic, partition), end) for data_dir in data_dirs)
+        first, *others = (_written_before(data_dir, topic, partition, end) for data_dir in data_dirs)
         are_equal = all(other == first for other in others)
         assert are_equal, f"the replicas of {topic}-{partition} differ before offset {end}"
 
 
-def _bytes_before(logs: list[Path], end: int) -> bytes:
+def _written_before(data_dir: Path, topic: str, partition: int, end: int) -> bytes:
+    """A running node writes its segments up to a second after its journal."""
+
+    def is_written() -> bool:
+        return _bytes_before(log_files(data_dir, topic, partition), end) is not None
+
+    wait_until(is_written, f"{topic}-{partition} to reach offset {end} in {data_dir}")
+    return _bytes_before(log_files(data_dir, topic, partition), end)
+
+
+def _bytes_before(logs: list[Path], end: int) -> bytes | None:
+    """None if the files end before that offset."""
     logs = [log for log in logs if int(log.stem) < end]
     parts = [log.read_bytes() for log in logs[:-1]]
-    for batch in each_batch(*logs[-1:]):
-        parts.append(batch.data)
-        # The next batch may be half written.
-        if batch.last_offset + 1 >= end:
-            break
-    return b"".join(parts)
+    # The last batch may be half written.
+    with suppress(AssertionError, struct.error):
+        for batch in each_batch(*logs[-1:]):
+            parts.append(batch.data)
+            if batch.last_offset + 1 >= end:
+                return b"".join(parts)
+    return None if end else b""
 
 
 def _common_batch(replicas: dict[str, Iterator[Batch]], partition: str, offset: int) -> Batch:

@@ -1,5 +1,6 @@
 """The `raudal serve` process under test. Its log goes to stderr, which pytest prints when a test fails."""
 
+import json
 import os
 import subprocess
 from collections import defaultdict
@@ -74,6 +75,20 @@ class Node:
 
     def wait_until_ready(self) -> None:
         wait_until(self._is_ready, f"the node at {self.bootstrap} to be ready", interval_s=0.01)
+
+    def wait_for_segments(self) -> None:
+        """Waits until the segments' files have all that was acknowledged, some of which may be only in the journal."""
+
+        def are_written() -> bool:
+            command = [self.binary, "log", "dump", "--json", self.data_dir]
+            dump = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE_S, check=False)
+            lines = map(json.loads, dump.stdout.splitlines())
+            sizes = {Path(line["segment"]["file"]): line["segment"]["bytes"] for line in lines if "segment" in line}
+            return dump.returncode == 0 and all(
+                path.exists() and path.stat().st_size >= size_bytes for path, size_bytes in sizes.items()
+            )
+
+        wait_until(are_written, f"the segments in {self.data_dir} to be written")
 
     def stop(self) -> None:
         process = self._running()
