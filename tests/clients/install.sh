@@ -86,6 +86,52 @@ use_raudal() {
   export RAUDAL_BIN
 }
 
+# Exports RAUDAL_FORMAT_1_BIN. If it names no binary yet, builds the last commit with data format 1, once.
+use_format_1_raudal() {
+  local commit=b3b296c target
+  if [[ -z ${RAUDAL_FORMAT_1_BIN:-} ]]; then
+    target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+    RAUDAL_FORMAT_1_BIN=$target/raudal-$commit
+    [[ -x $RAUDAL_FORMAT_1_BIN ]] || build_commit "$commit" "$target"
+  fi
+  export RAUDAL_FORMAT_1_BIN
+}
+
+# build_commit COMMIT TARGET_DIR   builds TARGET_DIR/raudal-COMMIT, with the dependencies that `cargo test` left there
+build_commit() {
+  local commit=$1 target=$2
+  local name=raudal-$commit
+  local source=$target/$name-source
+  if ! git cat-file -e "$commit^{commit}" 2>/dev/null; then
+    echo "The upgrade tests need commit $commit. Run \`git fetch --unshallow\`, or set RAUDAL_FORMAT_1_BIN." >&2
+    return 1
+  fi
+  echo "Building $name" >&2
+  rm -rf "$source"
+  mkdir -p "$source"
+  git archive "$commit" | tar -x -C "$source"
+  # Under its own name the package would replace the working tree's build products.
+  sed -i "s/^name = \"raudal\"$/name = \"$name\"/" "$source"/Cargo.{toml,lock}
+  # An example gets the same features of each dependency as the tests do, so none is compiled again.
+  cat >>"$source/Cargo.toml" <<EOF
+
+[lib]
+name = "raudal"
+
+[[example]]
+name = "$name"
+path = "src/example.rs"
+
+[profile.dev.package.$name]
+debug = false
+incremental = false
+EOF
+  mv "$source"/src/{main,example}.rs
+  cargo build --locked --manifest-path "$source/Cargo.toml" --target-dir "$target" --example "$name"
+  mv "$target/debug/examples/$name" "$target/$name"
+  rm -rf "$source"
+}
+
 # use_venv NAME PIP_ARG...   fills the Python environment target/venv-NAME and puts it first on the PATH
 use_venv() {
   local venv=$PWD/target/venv-$1

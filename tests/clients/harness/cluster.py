@@ -76,10 +76,14 @@ class Cluster:
         self.start(*NODE_IDS)
         self.wait_until_whole()
 
+    def launch(self, node_id: int) -> None:
+        """Starts a node without waiting until it is ready."""
+        flags = ("--node-id", str(node_id), *self._flags)
+        self.nodes[node_id].start(*flags, wrapper=self._hosts[node_id].wrapper, wait=False)
+
     def start(self, *node_ids: int) -> None:
         for node_id in node_ids:
-            flags = ("--node-id", str(node_id), *self._flags)
-            self.nodes[node_id].start(*flags, wrapper=self._hosts[node_id].wrapper, wait=False)
+            self.launch(node_id)
         for node_id in node_ids:
             self.nodes[node_id].wait_until_ready()
 
