@@ -12,7 +12,7 @@ use crate::batch::{
     BatchError, Compression, Header, Rules, check_envelope, check_records, faulty_records, recompress,
 };
 use crate::config::TopicSettings;
-use crate::env::Env;
+use crate::env::{Env, prefetch};
 use crate::errand::Admission;
 use crate::ids::{LeaderEpoch, Offset, Uuid};
 use crate::log::Log;
@@ -20,8 +20,8 @@ use crate::security::acl::{Operation, ResourceType};
 use crate::security::quotas::QuotaKind;
 use crate::shard::{Hosted, OnlineReplica, Refusal, Role, Shard, Traffic};
 use crate::wire::{
-    ApiError, ErrorCode, LateError, ProduceRequest, ProduceResponse, ProducedPartition, RecordError,
-    RequestHeader,
+    ApiError, ErrorCode, LateError, ProducePartition, ProduceRequest, ProduceResponse, ProducedPartition,
+    RecordError, RequestHeader,
 };
 
 /// Older versions carry the record formats 0 and 1.
@@ -31,6 +31,7 @@ const FIRST_WITH_ZSTD: i16 = 7;
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// What a request with more topics and partitions than this has allocated is not kept for the next.
 const KEPT_ELEMENTS: usize = 1024;
+const PREFETCHED_PARTITIONS: usize = 16;
 /// The most records that one reply names as faulty.
 const MAX_BLAMED: usize = 10_000;
 
@@ -98,7 +99,13 @@ pub async fn produce<E: Env>(
         let id = (version >= FIRST_WITH_TOPIC_IDS).then_some(topic.topic_id);
         let may_write = may_transact.and_then(|()| rights.need_on_topic(Operation::Write, &topic.name, id));
         let hosted = may_write.and_then(|()| writable(shard, &topic.name, id, request.acks, version));
-        for partition in &topic.partition_data {
+        for (index, partition) in topic.partition_data.iter().enumerate() {
+            if let Ok(hosted) = &hosted
+                && topic.partition_data.len() > 1
+                && index % PREFETCHED_PARTITIONS == 0
+            {
+                prefetch_logs(hosted, &topic.partition_data[index..], frame);
+            }
             let mut answer =
                 ProducedPartition { index: partition.index, base_offset: Offset::NONE, ..Default::default() };
             let leader = hosted
@@ -180,6 +187,26 @@ pub async fn produce<E: Env>(
         (*request, *response, *gates) = Default::default();
     }
     unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
+}
+
+/// With many partitions, most of an append's time goes to waiting for the memory of a log that has left the CPU's
+/// cache. Asking for the next few logs together lets those waits overlap.
+fn prefetch_logs<E: Env>(hosted: &Hosted<E>, partitions: &[ProducePartition], frame: &[u8]) {
+    let with_logs = || {
+        partitions.iter().take(PREFETCHED_PARTITIONS).filter_map(|partition| {
+            Some((
+                partition,
+                hosted.replicas().get(partition.index as usize)?.as_ref()?.log_even_if_offline()?,
+            ))
+        })
+    };
+    with_logs().for_each(|(_, log)| prefetch(&**log));
+    for (partition, log) in with_logs() {
+        let batch = partition.records.in_frame(frame);
+        if let Ok(Some(header)) = Header::parse(batch) {
+            log.prefetch_for_append(header.producer_id, batch.len());
+        }
+    }
 }
 
 /// Finds a topic, by `id` if there is one, unless the request can write to none or clients may not write to it.

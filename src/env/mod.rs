@@ -9,6 +9,7 @@
 mod budget;
 mod buffers;
 mod files;
+mod prefetch;
 mod signal;
 
 use std::io;
@@ -22,6 +23,7 @@ use bytes::Bytes;
 pub use budget::{Budget, Share};
 pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
 pub use files::{At, DiskError, read_file, replace_file, sync_dir, write_file};
+pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
 
 pub trait Runtime: 'static {

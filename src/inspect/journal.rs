@@ -1,8 +1,8 @@
 //! Finds what a start would replay from the journal of a node that has crashed, and adds it to the segments' view.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -78,7 +78,8 @@ impl Journals {
 
     /// `None` if the file is missing. One that cannot be read counts as damaged and empty.
     fn read_file(&mut self, path: &Path) -> Option<Vec<u8>> {
-        match fs::read(path) {
+        let mut bytes = Vec::new();
+        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(error) => {
                 self.report(JournalDamage {
@@ -88,7 +89,7 @@ impl Journals {
                 });
                 Some(Vec::new())
             }
-            Ok(bytes) => Some(bytes),
+            Ok(_) => Some(bytes),
         }
     }
 

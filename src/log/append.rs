@@ -6,11 +6,24 @@ use super::segment::Segment;
 use super::write_queue::UNCOPIED_BYTES;
 use super::{Log, LogError, Position, State};
 use crate::batch::{Header, Marker};
-use crate::env::{Disk, Open};
-use crate::ids::Offset;
+use crate::env::{Disk, Open, prefetch};
+use crate::ids::{Offset, ProducerId};
 use crate::wire::{ApiError, ErrorCode};
 
+/// Beyond this, the CPU's own prefetcher has seen where the copy is going.
+const PREFETCHED_BATCH_BYTES: usize = 1024;
+
 impl<D: Disk> Log<D> {
+    /// Prefetches what an append of a small batch from this producer will touch.
+    #[inline]
+    pub fn prefetch_for_append(&self, producer_id: ProducerId, batch_bytes: usize) {
+        self.producers.borrow().state_of(producer_id).inspect(|state| prefetch(*state));
+        if let Some(active) = self.segments.all().last() {
+            prefetch(&**active);
+            active.tail.prefetch_end(batch_bytes.min(PREFETCHED_BATCH_BYTES));
+        }
+    }
+
     /// Gives a valid batch its offsets and returns the first. A retry gets its first attempt's.
     ///
     /// The batch may be acknowledged once the high watermark has passed it.

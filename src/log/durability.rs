@@ -32,10 +32,12 @@ pub(super) struct Durability<D: Disk> {
     must_sync: Cell<Offset>,
     mark: LazyFile<D>,
     syncing: Lock,
+    /// Among the logs that the shard has opened.
+    log_number: u64,
 }
 
 impl<D: Disk> Durability<D> {
-    pub fn new(dir: &Path, synced: Position, end: Position) -> Self {
+    pub fn new(storage: &Storage<D>, dir: &Path, synced: Position, end: Position) -> Self {
         Self {
             synced: synced.into(),
             synced_at: D::now().into(),
@@ -46,6 +48,7 @@ impl<D: Disk> Durability<D> {
             must_sync: Cell::default(),
             mark: LazyFile::new(dir.join(SYNC_MARK_FILE), Open::Create),
             syncing: Lock::default(),
+            log_number: storage.count_opened_log(),
         }
     }
 
@@ -215,7 +218,7 @@ impl<D: Disk> Log<D> {
         if from.byte == 0 {
             // A partition is created without a sync, so that creating thousands is quick.
             files.with_one(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
-            files.with_one(sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir))).await?;
+            self.storage.sync_name_of(self.durability.log_number, &self.dir).await?;
         }
         if from.byte == 0 || from.segment != to.segment {
             files.with_one(sync_dir::<D>(&self.dir)).await?;

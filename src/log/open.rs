@@ -46,7 +46,7 @@ impl<D: Disk> Log<D> {
             producers: producers.into(),
             epochs: epochs.into(),
             writes: WriteQueue::new(end),
-            durability: Durability::new(&dir, synced.min(end), end),
+            durability: Durability::new(storage, &dir, synced.min(end), end),
             committed: Committed::new(committed),
             history: history.into(),
             rewriting: Default::default(),

@@ -2,6 +2,7 @@
 //! choice of how to write.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use super::room::Room;
 use super::tail_memory::TailMemory;
 use crate::batch::{BatchError, Compression, Header, Inflater};
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
-use crate::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock};
+use crate::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock, sync_dir};
 use crate::histogram::Histogram;
 use crate::ids::ShardId;
 
@@ -45,6 +46,9 @@ pub struct Storage<D: Disk> {
     pub(super) ring_writes: Budget,
     /// How many logs are being synced.
     pub(super) syncs: Cell<usize>,
+    /// How many logs have been opened, and how many had been when the last sync of the data directory began.
+    opened_logs: Cell<u64>,
+    logs_named_durably: Cell<u64>,
     pub(super) fsync: Fsync,
     pub(super) settings: Settings,
     pub(super) files: OpenFiles<D>,
@@ -74,6 +78,8 @@ impl<D: Disk> Storage<D> {
             tails: TailMemory::new(config.settings.tail_memory_bytes),
             ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
+            opened_logs: Cell::new(0),
+            logs_named_durably: Cell::new(0),
             fsync: config.fsync,
             settings: config.settings.clone(),
             files: OpenFiles::new(config.open_files_per_shard),
@@ -93,6 +99,22 @@ impl<D: Disk> Storage<D> {
     /// The memory of all batches that are not in their segments' files yet.
     pub fn tail_bytes(&self) -> usize {
         self.tails.held_bytes()
+    }
+
+    /// Counts a log whose directory exists, and gives the number for [`Self::sync_name_of`].
+    pub(super) fn count_opened_log(&self) -> u64 {
+        self.opened_logs.update(|count| count + 1);
+        self.opened_logs.get()
+    }
+
+    /// Makes a log's directory durable in its parent. One sync serves all the logs that were opened before it.
+    pub(super) async fn sync_name_of(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
+        if log_number > self.logs_named_durably.get() {
+            let opened_logs = self.opened_logs.get();
+            self.files.with_one(sync_dir::<D>(dir.parent().unwrap_or(dir))).await?;
+            self.logs_named_durably.update(|count| count.max(opened_logs));
+        }
+        Ok(())
     }
 
     pub(super) fn release_tail_memory(&self, bytes: usize) {

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::{LogError, Position};
-use crate::env::BufferPool;
+use crate::env::{BufferPool, prefetch};
 
 enum Buffer {
     Growing(Vec<u8>),
@@ -59,6 +59,15 @@ impl Tail {
         match self.chunks.borrow().back()?.buffer {
             Buffer::Growing(ref bytes) => Some(bytes.len()),
             Buffer::Shared(_) => None,
+        }
+    }
+
+    /// Prefetches the memory that the next `len` bytes will be copied to.
+    #[inline]
+    pub fn prefetch_end(&self, len: usize) {
+        if let Some(Chunk { buffer: Buffer::Growing(bytes), .. }) = self.chunks.borrow_mut().back_mut() {
+            let spare = bytes.spare_capacity_mut();
+            prefetch(&spare[..len.min(spare.len())]);
         }
     }
 

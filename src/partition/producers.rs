@@ -92,6 +92,12 @@ impl Producers {
         self.by_id.contains_key(&id)
     }
 
+    /// For a caller that wants to prefetch it.
+    #[inline]
+    pub fn state_of(&self, id: ProducerId) -> Option<&impl Sized> {
+        self.by_id.get(&id)
+    }
+
     pub fn is_fenced(&self, (id, epoch): (ProducerId, i16)) -> bool {
         self.by_id.get(&id).is_some_and(|producer| epoch < producer.epoch)
     }

@@ -92,6 +92,12 @@ impl<D: Disk> Replica<D> {
         Some(OnlineReplica { log: self.log()?, replica: self.clone() })
     }
 
+    /// Unlike [`Self::log`], it does not touch the log's memory.
+    #[inline]
+    pub fn log_even_if_offline(&self) -> Option<Ref<'_, Rc<Log<D>>>> {
+        Ref::filter_map(self.log.borrow(), Option::as_ref).ok()
+    }
+
     pub(super) fn has_opened(&self) -> bool {
         self.log.borrow().is_some()
     }

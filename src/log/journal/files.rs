@@ -18,7 +18,7 @@ const FIRST_FILE_BYTES: u64 = 1 << 20;
 /// A journal has at least this many files at its full size, so that it is freed in steps.
 const FEWEST_FILES: u64 = 8;
 /// Files get larger while each is filled in less time than this. An idle node's journal therefore stays small.
-const QUICK_FILL: Duration = Duration::from_secs(2);
+const QUICK_FILL: Duration = Duration::from_millis(400);
 const GROWTH_FACTOR: u64 = 4;
 
 pub(super) struct UsedFile<D: Disk> {
@@ -38,6 +38,7 @@ pub(super) struct OpenFile<D: Disk> {
 struct CurrentFile<D: Disk> {
     open: OpenFile<D>,
     next_byte: u64,
+    groups: u64,
     begun_at: Instant,
 }
 
@@ -72,8 +73,9 @@ impl<D: Disk> JournalFiles<D> {
         }
     }
 
-    pub fn limit_bytes(&self) -> u64 {
-        self.limit_bytes
+    /// What can be in use while the next file is ready.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.limit_bytes - 2 * self.largest_file_bytes
     }
 
     pub fn smallest_file_bytes(&self) -> u64 {
@@ -115,7 +117,7 @@ impl<D: Disk> JournalFiles<D> {
         {
             let (last_entries, members) = Default::default();
             self.used.push_back(UsedFile { listed: open.listed, last_entries, members, last_sequence: 0 });
-            self.current = Some(CurrentFile { open, next_byte: 0, begun_at: now() });
+            self.current = Some(CurrentFile { open, next_byte: 0, groups: 0, begun_at: now() });
         }
         self.current.is_some()
     }
@@ -133,6 +135,7 @@ impl<D: Disk> JournalFiles<D> {
         }
         let byte = current.next_byte;
         current.next_byte += padded_bytes as u64;
+        current.groups += 1;
         (OpenFile { listed: current.open.listed, file: current.open.file.clone() }, byte)
     }
 
@@ -150,6 +153,16 @@ impl<D: Disk> JournalFiles<D> {
     pub fn needs_ready_file(&self) -> bool {
         self.ready.is_none()
             && self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8)
+    }
+
+    /// Whether groups wait for the next file, or soon will.
+    pub fn is_next_file_urgent(&self) -> bool {
+        self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8 * 7)
+    }
+
+    /// Of the groups in the current file.
+    pub fn mean_group_bytes(&self) -> u64 {
+        self.current.as_ref().map_or(0, |it| it.next_byte / it.groups.max(1))
     }
 
     pub fn has_spare_file(&self) -> bool {

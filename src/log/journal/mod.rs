@@ -6,10 +6,11 @@
 
 mod files;
 mod format;
+mod freeing;
 mod groups;
 mod layout;
+mod preparing;
 mod reader;
-mod recycling;
 mod replay;
 mod writer;
 
@@ -19,7 +20,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use format::{Entry, EntryHeader, LogId};
-pub use layout::{JournalDir, MANIFEST_MAGIC, Manifest, SHARD_COUNT_MAGIC};
+pub use layout::{JournalDir, MANIFEST_MAGIC, MAX_FILE_BYTES, Manifest, SHARD_COUNT_MAGIC};
 pub use reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
 pub use replay::{ReplayError, replay};
 
@@ -70,7 +71,8 @@ pub struct Journal<D: Disk> {
     queue: RefCell<GroupQueue<D>>,
     files: RefCell<JournalFiles<D>>,
     progress: writer::Progress,
-    recycling: recycling::Recycling,
+    preparing: preparing::Preparing,
+    freeing: freeing::Freeing,
     /// The partitions whose logs have failed while their segments lacked some entries. Until a restart replays
     /// those, no journal file is reused.
     failed_logs: RefCell<BTreeSet<LogId>>,
@@ -99,7 +101,8 @@ impl<D: Disk> Journal<D> {
             queue: GroupQueue::new(max_group_bytes).into(),
             files: files.into(),
             progress: writer::Progress::new(D::now()),
-            recycling: recycling::Recycling::default(),
+            preparing: preparing::Preparing::default(),
+            freeing: freeing::Freeing::default(),
             failed_logs: RefCell::default(),
             running_tasks: Cell::new(0),
             writable: Signal::default(),
@@ -139,7 +142,9 @@ impl<D: Disk> Journal<D> {
 
     /// Whether a group that has no file waits for one. If not, its batches are secured by their segments.
     fn waits_for_files(&self) -> bool {
-        self.is_synced && !self.recycling.is_stuck()
+        let is_stuck =
+            self.preparing.has_failed() || self.preparing.is_at_limit() && self.freeing.has_failed();
+        self.is_synced && !is_stuck
     }
 
     #[cold]

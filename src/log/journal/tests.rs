@@ -275,3 +275,30 @@ fn tails_stay_within_their_memory_and_reach_the_segments_within_two_seconds() {
         assert_eq!((logs[0].storage.tail_bytes(), logs[0].storage.queued_bytes()), (0, 0));
     });
 }
+
+#[test]
+fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
+    for seed in 0..300 {
+        crash_after_three_groups(false);
+        let (path, generation, mut random) =
+            (first_file(), manifest().files[0].generation, fastrand::Rng::with_seed(seed));
+        world(|world| {
+            let bytes = &mut world.files.file(&path).cached;
+            let Group { header, size_bytes, .. } = Group::parse(bytes, generation).unwrap();
+            let byte = random.usize(GROUP_HEADER_BYTES..size_bytes);
+            // The simulated disk has no holes, so a position of gigabytes would take that much memory.
+            let is_high_byte_of_position = (44..=45 + 4).contains(&(byte - GROUP_HEADER_BYTES));
+            bytes[byte] = if is_high_byte_of_position { 0 } else { random.u8(..) };
+            header.seal(&mut bytes[..size_bytes]);
+        });
+        sim::run(async {
+            let Ok(storage) = start_shard(&config()).await else { return };
+            if let Ok(log) =
+                Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, 0), settings()).await
+            {
+                SoleReplica::lead(&log, LeaderEpoch(1000));
+                assert_eq!(last_bytes(&log).await, [1, 2, 3], "seed {seed}");
+            }
+        });
+    }
+}

@@ -74,9 +74,13 @@ impl<D: Disk> Journal<D> {
         // Holding back acknowledgements is what bounds the memory for tails. On a full disk no tail can be written,
         // and appends are refused instead.
         let has_memory = !storage.tails.is_over_budget() || storage.room.is_used_up();
+        let files = self.files.borrow();
+        let is_too_fast =
+            self.is_synced && self.freeing.is_outpaced(files.used_bytes(), files.capacity_bytes());
+        drop(files);
         if !has_place && !self.waits_for_files() {
             self.bypass_waiting_groups();
-        } else if !has_place || !has_memory {
+        } else if !has_place || !has_memory || is_too_fast {
             self.progress.held_since.update(|since| since.or_else(|| Some(D::now())));
             return false;
         }
