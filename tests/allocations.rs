@@ -117,9 +117,10 @@ fn count_allocations(fsync: Fsync) {
     let warm = SHARD_ALLOCATIONS.load(Ordering::Relaxed);
     (ROUNDS..2 * ROUNDS).for_each(&mut round);
     let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
-    // What remains is the index growing, the journal's next file, and a write to the segment each second.
+    // What remains is the index growing, the journal's next files, and a write to the segment each second.
+    // A single allocation on the path of a request would come to one in each round.
     assert!(
-        warm > 0 && steady < ROUNDS as usize / 20,
+        warm > 0 && steady < ROUNDS as usize / 2,
         "{steady} allocations in {ROUNDS} rounds with {fsync:?}"
     );
 

@@ -82,11 +82,7 @@ impl Journals {
         match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(error) => {
-                self.report(JournalDamage {
-                    path: path.to_owned(),
-                    byte: 0,
-                    reason: format!("it cannot be read: {error}"),
-                });
+                self.report(JournalDamage::unreadable(path, &error));
                 Some(Vec::new())
             }
             Ok(_) => Some(bytes),
@@ -124,9 +120,12 @@ impl Journals {
     fn log(&mut self, id: LogId) -> Option<&mut JournaledLog> {
         if !self.logs.contains_key(&id) {
             let path = self.dir.incarnation(id);
-            let latest = parse_incarnation(&path, self.read_file(&path));
-            let is_latest = self.unless_damaged(latest) == Some(id.incarnation);
             let dir = self.partition_dirs.get(&(id.topic_id, id.partition)).cloned();
+            let bytes = self.read_file(&path);
+            // Deleting a topic removes both the directories and the incarnation files of its partitions.
+            let is_deleted = dir.is_none() && bytes.is_none() && id.incarnation != 0;
+            let is_latest = !is_deleted
+                && self.unless_damaged(parse_incarnation(&path, bytes, id)) == Some(id.incarnation);
             let records =
                 dir.iter().flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name)))).flatten();
             let already_synced = records.map(|bytes| recorded_sync(&bytes)).max().unwrap_or_default();

@@ -86,6 +86,8 @@ impl<D: Disk> Log<D> {
             Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
         self.writes.set_accepted(end);
         self.durability.note_accepted(end.offset, settings.flush_records);
+        #[cfg(test)]
+        crate::sim::LogEnds::note_append(self);
     }
 
     /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.

@@ -63,6 +63,8 @@ impl<D: Disk> Log<D> {
             upkeep: Upkeep::new(end),
             dir,
         });
+        #[cfg(test)]
+        crate::sim::LogEnds::note_open(&log);
         log.start_writer();
         let checked = log.secure_recovered(rebuilt_index).await;
         checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)

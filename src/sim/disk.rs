@@ -3,12 +3,13 @@
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::file_system::{Content, Directory, Faults, Inode, Node};
 use super::{Host, Sim, delay, world};
-use crate::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Space};
+use crate::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Runtime, Space};
 
 const DISK_BYTES: u64 = 1 << 40;
 
@@ -152,6 +153,9 @@ impl File for SimFile {
     async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
         let is_aligned = |number: usize| number.is_multiple_of(DIRECT_IO_BYTES);
         assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
+        if world(|world| world.are_disks_slow) {
+            Sim::sleep(Duration::from_millis(up_to(100) as u64)).await;
+        }
         self.write(position, bytes.clone()).await?;
         delay().await;
         if strikes(|faults| faults.failed_syncs + faults.failed_synced_writes) {

@@ -8,6 +8,8 @@ mod cluster;
 mod disk;
 mod file_system;
 mod host;
+#[cfg(test)]
+mod log_ends;
 mod network;
 mod planted;
 mod tasks;
@@ -21,6 +23,8 @@ use std::time::{Duration, Instant};
 
 pub use file_system::{Faults, FileSystem};
 pub use host::Host;
+#[cfg(test)]
+pub use log_ends::LogEnds;
 pub use planted::Bug;
 pub use tasks::run;
 
@@ -60,6 +64,8 @@ pub struct World {
     pub files: FileSystem,
     pub faults: Faults,
     pub is_disk_full: bool,
+    /// Synced writes take much longer than a round trip between hosts.
+    are_disks_slow: bool,
     /// The only host whose writes and syncs fail, and whose disk can be full.
     faulty_host: Host,
     network: Network,
@@ -107,6 +113,7 @@ pub fn reset(seed: u64) {
         files: FileSystem::default(),
         faults: Faults::default(),
         is_disk_full: false,
+        are_disks_slow: false,
         faulty_host: Host::TEST,
         network: Network::default(),
         start: Instant::now(),

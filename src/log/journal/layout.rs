@@ -69,6 +69,13 @@ impl JournalDir {
         sync_dir::<D>(self.0.parent().unwrap_or(&self.0)).await
     }
 
+    /// For when the file with their number is lost.
+    pub(super) async fn shards_with_manifests<D: Disk>(&self) -> Result<Vec<ShardId>, DiskError> {
+        let entries = D::list_dir(&self.0).await.at("list", &self.0)?;
+        let number = |name: &str| name.strip_prefix("shard-")?.strip_suffix(".manifest")?.parse().ok();
+        Ok(entries.iter().filter_map(|entry| number(&entry.name)).map(ShardId).collect())
+    }
+
     pub(super) async fn store_manifest<D: Disk>(
         &self,
         shard: ShardId,

@@ -229,6 +229,8 @@ impl<D: Disk> Journal<D> {
         if self.state.get() == State::Running {
             self.confirm_last_group();
             self.shrink_if_quiet(now);
+            // A disk that has filled up ends the wait for memory, and nothing else tells the writer of that.
+            self.writable.notify();
             self.changed.notify();
         }
     }

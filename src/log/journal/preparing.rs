@@ -188,7 +188,8 @@ impl<D: Disk> Journal<D> {
     }
 
     pub(super) fn shrink_if_quiet(&self, now: Instant) {
-        if now >= self.progress.last_write_at() + QUIET {
+        // A group that is queued may be waiting for the very file that would be removed.
+        if now >= self.progress.last_write_at() + QUIET && self.queued_bytes() == 0 {
             self.files.borrow_mut().shrink();
         }
     }

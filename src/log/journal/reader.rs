@@ -1,9 +1,10 @@
 //! Reads the files of one shard's journal in order, and tells a torn end from damage. It does no I/O, so the
 //! node and `raudal log` share it.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::format::{Entry, Group, block_bytes};
+use super::format::{Entry, Group, LogId, block_bytes};
 use super::layout::{INCARNATION_MAGIC, ListedFile, Manifest};
 use crate::stored::{Magic, unseal};
 use crate::wire::Wire;
@@ -21,6 +22,10 @@ impl JournalDamage {
     pub fn missing(path: &Path) -> Self {
         Self { path: path.to_owned(), byte: 0, reason: "the file is missing".to_owned() }
     }
+
+    pub fn unreadable(path: &Path, error: &io::Error) -> Self {
+        Self { path: path.to_owned(), byte: 0, reason: format!("it cannot be read: {error}") }
+    }
 }
 
 /// Decodes one of the journal's small files. `None` stands for a file that is missing.
@@ -34,8 +39,13 @@ pub fn parse_small_file<T: Wire>(
 }
 
 /// Decodes the file with a partition's latest incarnation, which exists only once that is not zero.
-pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>) -> Result<u64, JournalDamage> {
-    if bytes.is_none() { Ok(0) } else { parse_small_file(path, INCARNATION_MAGIC, bytes) }
+/// It is stored before the first entry with such an incarnation, so an entry of `log` can prove that it is missing.
+pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Result<u64, JournalDamage> {
+    if bytes.is_none() && log.incarnation == 0 {
+        Ok(0)
+    } else {
+        parse_small_file(path, INCARNATION_MAGIC, bytes)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 
 use super::format::{Entry, LogId};
 use super::layout::*;
@@ -30,6 +30,11 @@ pub enum ReplayError {
         loss_accepted.display()
     )]
     Damaged { damage: JournalDamage, loss_accepted: PathBuf },
+    #[error(
+        "cannot replay the journal: {error}; it may hold the only copy of acknowledged records. Mend the fault, or create {} to start without this partition's last records",
+        loss_accepted.display()
+    )]
+    Partition { error: DiskError, loss_accepted: PathBuf },
 }
 
 struct Replay<'a, D: Disk> {
@@ -56,7 +61,11 @@ pub async fn replay<D: Disk>(
     }
     let old_count: Option<u16> = replay.load(&replay.dir.shard_count(), SHARD_COUNT_MAGIC).await?;
     let mut empty_shards = Vec::new();
-    for shard in (0..old_count.unwrap_or(shard_count)).map(ShardId) {
+    let old_shards = match old_count {
+        Some(count) => (0..count).map(ShardId).collect(),
+        None => replay.dir.shards_with_manifests::<D>().await?,
+    };
+    for shard in old_shards {
         match replay.load::<Manifest>(&replay.dir.manifest(shard), MANIFEST_MAGIC).await? {
             Some(manifest) if manifest.files.is_empty() => empty_shards.push(shard),
             Some(manifest) => replay.replay_shard(shard, &manifest).await?,
@@ -88,9 +97,25 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
+    /// Passes over a partition whose files cannot be written, if the loss has been accepted.
+    fn tolerate_in_partition(&self, error: DiskError) -> Result<(), ReplayError> {
+        if !self.is_loss_accepted {
+            return Err(ReplayError::Partition { error, loss_accepted: self.dir.loss_accepted() });
+        }
+        tracing::error!("{error}; the loss was accepted, so acknowledged records may be missing");
+        Ok(())
+    }
+
+    /// `None` if the file is missing. One that cannot be read counts as damaged and empty.
+    async fn read(&self, path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>, ReplayError> {
+        read_file::<D>(path, max_bytes).await.or_else(|error| {
+            self.tolerate(JournalDamage::unreadable(path, &error.source)).map(|()| Some(Vec::new()))
+        })
+    }
+
     /// `None` if the file is lost, and that has been accepted.
     async fn load<T: Wire>(&self, path: &Path, magic: Magic) -> Result<Option<T>, ReplayError> {
-        match parse_small_file(path, magic, read_file::<D>(path, MAX_SMALL_FILE_BYTES).await?) {
+        match parse_small_file(path, magic, self.read(path, MAX_SMALL_FILE_BYTES).await?) {
             Ok(value) => Ok(Some(value)),
             Err(damage) => self.tolerate(damage).map(|()| None),
         }
@@ -100,7 +125,7 @@ impl<D: Disk> Replay<'_, D> {
         let mut reader = JournalReader::new(manifest, self.is_loss_accepted);
         for listed in &manifest.files {
             let path = self.dir.file(shard, listed);
-            let bytes = read_file::<D>(&path, MAX_FILE_BYTES as usize).await?;
+            let bytes = self.read(&path, MAX_FILE_BYTES as usize).await?;
             let entries = reader.read(&path, listed, bytes.as_deref());
             if reader.damage().is_some() && !self.is_loss_accepted {
                 break;
@@ -122,8 +147,11 @@ impl<D: Disk> Replay<'_, D> {
                 let restoration = self.begin_log(log, is_synced).await?;
                 self.logs.insert(log, restoration);
             }
-            if let Some(Some(restoration)) = self.logs.get_mut(&log) {
-                restoration.write(&entries).await?;
+            if let Some(Some(restoration)) = self.logs.get_mut(&log)
+                && let Err(error) = restoration.write(&entries).await
+            {
+                self.tolerate_in_partition(error)?;
+                self.logs.insert(log, None);
             }
             D::yield_if_needed().await;
         }
@@ -133,20 +161,21 @@ impl<D: Disk> Replay<'_, D> {
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<Restoration<D>>, ReplayError> {
         let Some(partition_dir) = (self.partition_dir)(log.topic_id, log.partition) else { return Ok(None) };
         let path = self.dir.incarnation(log);
-        let latest = parse_incarnation(&path, read_file::<D>(&path, MAX_SMALL_FILE_BYTES).await?);
+        let latest = parse_incarnation(&path, self.read(&path, MAX_SMALL_FILE_BYTES).await?, log);
         #[cfg(test)]
         let latest =
             if crate::sim::Bug::ReplaysTruncatedData.is_planted() { Ok(log.incarnation) } else { latest };
         match latest {
             Ok(latest) if latest == log.incarnation => {
-                Ok(Some(Restoration::begin(partition_dir, log.topic_id, is_synced).await?))
+                let begun = Restoration::begin(partition_dir, log.topic_id, is_synced).await;
+                begun.map(Some).or_else(|error| self.tolerate_in_partition(error).map(|()| None))
             }
             Ok(_) => Ok(None),
             Err(damage) => self.tolerate(damage).map(|()| None),
         }
     }
 
-    async fn finish_logs(&mut self) -> Result<(), DiskError> {
+    async fn finish_logs(&mut self) -> Result<(), ReplayError> {
         let restored: Vec<_> =
             std::mem::take(&mut self.logs).into_values().flatten().filter(Restoration::has_written).collect();
         let (partitions, bytes) =
@@ -154,7 +183,11 @@ impl<D: Disk> Replay<'_, D> {
         // After an accepted loss a log may have a gap, which its recovery must cut and not report as damage.
         let is_complete = !self.is_loss_accepted;
         let finishing = stream::iter(restored).map(|restoration| restoration.finish(is_complete));
-        finishing.buffer_unordered(LOGS_AT_ONCE).try_collect::<()>().await?;
+        let outcomes: Vec<_> = finishing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .try_for_each(|error| self.tolerate_in_partition(error))?;
         if partitions > 0 {
             tracing::info!(partitions, bytes, "replayed the journal");
         }

@@ -125,8 +125,8 @@ fn a_power_cut_takes_nothing_acknowledged_even_from_directories_that_were_never_
     }
 }
 
-/// Truncates five records to two and crashes. It gives the records that the next start finds.
-fn records_after_truncation() -> Vec<u8> {
+/// Truncates five records to two, appends one and cuts the power.
+fn crash_after_truncation() {
     sim::reset(1);
     sim::run(async {
         let logs = start(&config(), 1).await;
@@ -138,7 +138,59 @@ fn records_after_truncation() -> Vec<u8> {
         append(&[truncated], &[9]).await;
     });
     cut_power();
+}
+
+fn records_after_truncation() -> Vec<u8> {
+    crash_after_truncation();
     sim::run(async { last_bytes(&start(&config(), 1).await[0]).await })
+}
+
+#[test]
+fn a_missing_incarnation_file_is_named() {
+    crash_after_truncation();
+    let path = JournalDir::of(Path::new("/")).incarnation(LogId::first(TOPIC_ID, 0));
+    sim::run(Sim::remove_file(&path)).unwrap();
+    assert_eq!(damage(), JournalDamage::missing(&path));
+}
+
+fn accept_loss() {
+    world(|world| world.files.put(Path::new("/accept-journal-loss"), Vec::new()));
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_and_its_loss_can_be_accepted() {
+    crash_after_three_groups(false);
+    let path = first_file();
+    world(|world| world.files.file(&path).cached.resize(MAX_FILE_BYTES as usize + 1, 0));
+    assert_eq!(damage().path, path);
+    accept_loss();
+    assert!(sim::run(start_shard(&config())).is_ok());
+}
+
+#[test]
+fn a_partition_that_cannot_be_written_is_named_and_its_loss_can_be_accepted() {
+    crash_after_three_groups(false);
+    let segment = Path::new("/topic-0/00000000000000000000.log");
+    sim::run(async { Sim::remove_file(segment).await.and(Sim::create_dir(segment).await) }).unwrap();
+    let error = sim::run(start_shard(&config())).err().unwrap().to_string();
+    assert!(error.contains(segment.to_str().unwrap()) && error.contains("accept-journal-loss"), "{error}");
+    accept_loss();
+    assert!(sim::run(start_shard(&config())).is_ok());
+}
+
+#[test]
+fn without_the_number_of_shards_every_manifest_is_replayed() {
+    crash_after_three_groups(false);
+    let (dir, listed) = (JournalDir::of(Path::new("/")), manifest().files);
+    sim::run(async {
+        for file in &listed {
+            Sim::rename(&dir.file(ShardId(0), file), &dir.file(ShardId(3), file)).await.unwrap();
+        }
+        Sim::rename(Path::new(MANIFEST), &dir.manifest(ShardId(3))).await.unwrap();
+        Sim::remove_file(&dir.shard_count()).await.unwrap();
+    });
+    accept_loss();
+    assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1, 2, 3]);
 }
 
 #[test]
@@ -297,7 +349,8 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
                 Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, 0), settings()).await
             {
                 SoleReplica::lead(&log, LeaderEpoch(1000));
-                assert_eq!(last_bytes(&log).await, [1, 2, 3], "seed {seed}");
+                // An entry that names another log leaves a gap, at which this one ends.
+                assert!([1, 2, 3].starts_with(&last_bytes(&log).await), "seed {seed}");
             }
         });
     }

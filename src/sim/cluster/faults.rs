@@ -3,6 +3,7 @@
 //! One node at a time may lose data, until it is back in sync. Any number may be killed, paused or cut
 //! off, and under `--fsync always` any number may lose power.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::nodes::Node;
@@ -11,6 +12,7 @@ use crate::config::Fsync;
 use crate::env::race;
 use crate::ids::BrokerId;
 use crate::sim::Faults;
+use crate::sim::log_ends::LOG_ENDS;
 
 struct Havoc<'a> {
     cluster: &'a Cluster,
@@ -114,7 +116,7 @@ impl Havoc<'_> {
             12 | 13 => _ = race(cluster.reassign(), sleep_ms(0..200)).await,
             15 | 16 => self.cascade().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
-            17 | 18 if is_durable => self.cut_all_power(),
+            17 | 18 if is_durable => self.cut_all_power().await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
             20 | 21 if is_durable => self.cut_power_after_truncation(&victim).await,
             _ => {
@@ -125,7 +127,14 @@ impl Havoc<'_> {
         }
     }
 
-    fn cut_all_power(&self) {
+    /// Slow disks keep writes in flight for long enough that an early acknowledgement would reach its client.
+    async fn cut_all_power(&self) {
+        if one_in(2) {
+            world(|world| world.are_disks_slow = true);
+            self.cluster.start_surge();
+            sleep_ms(5..150).await;
+            world(|world| world.are_disks_slow = false);
+        }
         milestones::note("all power cut at once", ());
         self.cluster.nodes.iter().for_each(|node| node.cut_power());
     }
@@ -139,7 +148,15 @@ impl Havoc<'_> {
         world(|world| world.network.broken_links.extend(links));
         sleep_ms(2500..4000).await;
         self.heal();
-        sleep_ms(200..2000).await;
+        LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened = None);
+        let is_its_log = |dir: &PathBuf| dir.starts_with(victim.host.dir());
+        let truncation = async {
+            while !LOG_ENDS.with_borrow(|ends| ends.last_shortened.as_ref().is_some_and(is_its_log)) {
+                sleep_ms(1..4).await;
+            }
+        };
+        race(truncation, sleep_ms(2000..3000)).await;
+        sleep_ms(0..pick(&[1, 10, 1000])).await;
         milestones::note("power cut", victim.host);
         victim.cut_power();
     }

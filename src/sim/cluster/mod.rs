@@ -24,6 +24,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, join3};
 
+use super::log_ends::LOG_ENDS;
 use super::{Host, Sim, world};
 use crate::env::{Runtime, Signal, race};
 use ledger::Ledger;
@@ -132,6 +133,7 @@ impl Cluster {
 /// Panics if the cluster breaks a promise. Returns the digest of its trace.
 fn simulate(seed: u64) -> u64 {
     super::reset(seed);
+    LOG_ENDS.take();
     let scenario = Scenario::draw();
     tracing::info!("{scenario:?}");
     let nodes = (1..=scenario.node_count).map(|id| Node::new(scenario.config(Host(id)))).collect();
@@ -145,5 +147,6 @@ fn simulate(seed: u64) -> u64 {
         is_healed: Cell::new(false),
     };
     super::run(Rc::new(cluster).live());
+    assert_eq!(LOG_ENDS.take().complaint, None);
     world(|world| world.trace)
 }

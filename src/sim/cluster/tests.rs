@@ -99,7 +99,7 @@ fn acknowledging_before_the_journal_has_written_is_caught() {
 
 #[test]
 fn replaying_truncated_data_is_caught() {
-    assert!(is_caught(Bug::ReplaysTruncatedData, "is damaged"));
+    assert!(is_caught(Bug::ReplaysTruncatedData, "removed records are back"));
 }
 
 #[test]
