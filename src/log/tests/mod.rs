@@ -49,7 +49,7 @@ pub(super) async fn start_shard(config: &NodeConfig) -> Result<Rc<Storage<Sim>>,
 
 async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {
     let storage = start_shard(config).await.map_err(|error| match error {
-        ReplayError::Disk(error) => error,
+        ReplayError::Disk(error) | ReplayError::Partition { error, .. } => error,
         damaged => panic!("{damaged}"),
     })?;
     let log = Log::open(&storage, PathBuf::from(DIR), LogId::first(TOPIC_ID, 0), settings).await?;
