@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .upgrade import upgrade
-
 Sample = dict[str, Any]
 
 
@@ -33,7 +31,7 @@ class Results:
         self._setups: dict[str, dict[str, str]] = {}
         if path.exists():
             saved = json.loads(path.read_text())
-            self._rows = {row: upgrade(row, variants) for row, variants in saved["rows"].items()}
+            self._rows = saved["rows"]
             self._setups = saved["setups"]
 
     def add(
