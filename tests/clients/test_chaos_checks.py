@@ -53,7 +53,7 @@ def test_growing_replicas_may_differ_only_past_the_acknowledged_records(scratch:
 
     audit.check_growing_replicas(data_dirs[:-1], "events", ACKNOWLEDGED)
     with pytest.raises(AssertionError, match="differ before offset 4"):
-        audit.check_growing_replicas(data_dirs, "events", ACKNOWLEDGED)
+        audit.check_growing_replicas(data_dirs, "events", ACKNOWLEDGED, deadline_s=0)
 
 
 @pytest.mark.parametrize(

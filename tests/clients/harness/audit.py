@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import admin
 from harness.load import LiveConsumer, Workload
 from harness.segments import Batch, each_batch, log_files
-from harness.waiting import wait_until
+from harness.waiting import DEADLINE_S, wait_until
 
 
 def check_records(bootstrap: str, topic: str, acknowledged: list[int], workload: Workload) -> None:
@@ -33,21 +33,24 @@ def check_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int
     return batches
 
 
-def check_growing_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int]) -> None:
+def check_growing_replicas(
+    data_dirs: Sequence[Path], topic: str, acknowledged: list[int], deadline_s: float = DEADLINE_S
+) -> None:
     """The replicas are equal up to those records. Quick enough to repeat, as it parses only one segment of each."""
     for partition, end in enumerate(acknowledged):
-        first, *others = (_written_before(data_dir, topic, partition, end) for data_dir in data_dirs)
-        are_equal = all(other == first for other in others)
+        first, *others = (_written_before(data_dir, topic, partition, end, deadline_s) for data_dir in data_dirs)
+        are_equal = first is not None and all(other == first for other in others)
         assert are_equal, f"the replicas of {topic}-{partition} differ before offset {end}"
 
 
-def _written_before(data_dir: Path, topic: str, partition: int, end: int) -> bytes:
-    """A running node writes its segments up to a second after its journal."""
+def _written_before(data_dir: Path, topic: str, partition: int, end: int, deadline_s: float) -> bytes | None:
+    """A running node writes its segments up to a second after its journal. None if they never get that far."""
 
     def is_written() -> bool:
         return _bytes_before(log_files(data_dir, topic, partition), end) is not None
 
-    wait_until(is_written, f"{topic}-{partition} to reach offset {end} in {data_dir}")
+    with suppress(TimeoutError):
+        wait_until(is_written, "the segments", deadline_s=deadline_s)
     return _bytes_before(log_files(data_dir, topic, partition), end)
 
 

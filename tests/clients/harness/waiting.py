@@ -6,9 +6,11 @@ from collections.abc import Callable
 DEADLINE_S = 60
 
 
-def wait_until(condition: Callable[[], object], what: str, interval_s: float = 0.002) -> None:
-    deadline = time.monotonic() + DEADLINE_S
+def wait_until(
+    condition: Callable[[], object], what: str, interval_s: float = 0.002, deadline_s: float = DEADLINE_S
+) -> None:
+    deadline = time.monotonic() + deadline_s
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {DEADLINE_S} s for {what}")
+            raise TimeoutError(f"waited {deadline_s} s for {what}")
         time.sleep(interval_s)
