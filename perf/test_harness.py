@@ -64,14 +64,14 @@ def test_each_durability_has_its_table_and_ratios_follow_their_measure(tmp_path:
     assert [path.name for path in plots.draw(results, tmp_path)] == ["throughput.svg", "efficiency.svg"]
 
 
-def test_figures_from_before_the_durable_default_are_named_or_dropped(tmp_path: Path) -> None:
+def test_figures_of_another_mode_are_named_and_kept_out_of_the_headline(tmp_path: Path) -> None:
     path = tmp_path / "results.json"
     series = {"run": "old", "samples": [{"cpu_s_per_gib": 2, "restart_s": 1, "mb_per_s": 1}]}
-    rows = {row: {KAFKA: series, RAUDAL: series} for row in ("produce-16k", "fetch-16k", "restart")}
+    modes = {"fetch-16k": "never", "restart": "interval"}
+    rows = {row: {KAFKA: series | {"fsync": None}, RAUDAL: series | {"fsync": mode}} for row, mode in modes.items()}
     path.write_text(json.dumps({"setups": {"old": {"Raudal": "commit old"}}, "rows": rows}))
     save(Results(path), "start", RAUDAL, {"start_s": 1})
     results = Results(path)
-    assert results.variants("produce-16k") == []
     by_name = tables.every(results)
     fetch, _, start, restart = body(by_name["results"])
     assert fetch.endswith("| commit old with `--fsync never` |")
