@@ -113,6 +113,10 @@ impl<D: Disk> Restoration<D> {
         if base != Offset(0) && self.segments.range(..=base).next().is_none() {
             return Ok(());
         }
+        if base != Offset(0) && !self.segments.contains(&base) {
+            // So would a power cut that took only the names of the earlier ones.
+            sync_dir::<D>(&self.dir).await?;
+        }
         let path = segment_path(&self.dir, base, LOG);
         let bytes = run.iter().map(|entry| entry.batches).collect::<Vec<_>>().concat();
         self.written_bytes += bytes.len() as u64;
