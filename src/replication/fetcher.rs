@@ -171,7 +171,7 @@ impl<E: Env> Fetcher<'_, E> {
         self.source.agenda.add(key);
         if let Some(offset) = supply.restart_at {
             tracing::info!(partition = %log.dir().display(), from = offset.0, "copying a partition afresh");
-            replica.replace_log(epoch, async |log| log.restart_at(offset).await).await;
+            replica.replace_log((&log, epoch), async |log| log.restart_at(offset).await).await;
         } else if let Some(DivergingEpoch { epoch: shared, end_offset }) = supply.diverging {
             // Never the high watermark, which a follower learns late (KIP-101, KIP-279).
             let own_end = log.epochs().end_of(shared, log.end_offset()).map_or(end_offset, |(_, end)| end);
@@ -183,7 +183,7 @@ impl<E: Env> Fetcher<'_, E> {
                 )));
             }
             tracing::info!(partition = %log.dir().display(), from = log.end_offset().0, to = offset.0, "truncating to follow the leader");
-            replica.replace_log(epoch, async |log| log.truncate(offset).await).await;
+            replica.replace_log((&log, epoch), async |log| log.truncate(offset).await).await;
         } else {
             if replica.may_throttle(self.replication.shard.config.node_id) {
                 self.replication.receiving.spend(records.len(), E::now());

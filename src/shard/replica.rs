@@ -233,14 +233,16 @@ impl<D: Disk> Replica<D> {
         self.commit(log);
     }
 
-    /// As a follower in `epoch`, swaps the log for what `replace` makes of it.
+    /// As a follower in `epoch`, swaps `log` for what `replace` makes of it. Nothing happens if it has been swapped
+    /// meanwhile, as by a connection to the leader's earlier run that has yet to end.
     pub async fn replace_log(
         self: &Rc<Self>,
-        epoch: LeaderEpoch,
+        (log, epoch): (&Rc<Log<D>>, LeaderEpoch),
         replace: impl AsyncFnOnce(&Log<D>) -> Result<Rc<Log<D>>, LogError>,
     ) {
         let _changing = self.changing.hold().await;
-        let Some(old) = self.log().filter(|_| self.state().leader_epoch == epoch) else { return };
+        let is_current = |old: &Rc<Log<D>>| Rc::ptr_eq(old, log) && self.state().leader_epoch == epoch;
+        let Some(old) = self.log().filter(is_current) else { return };
         match Box::pin(replace(&old)).await {
             Ok(new) => {
                 new.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self))));

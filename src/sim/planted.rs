@@ -44,7 +44,7 @@ impl Bug {
             && log.high_watermark() < log.end_offset()
         {
             let epoch = replica.state().leader_epoch;
-            replica.replace_log(epoch, async |log| log.truncate(log.high_watermark()).await).await;
+            replica.replace_log((&log, epoch), async |log| log.truncate(log.high_watermark()).await).await;
         }
     }
 }
