@@ -17,12 +17,20 @@ use crate::quorum::{Membership, Quorum, QuorumError};
 /// Further petitions are sent back, and come again.
 const MAX_PETITIONS: usize = 1024;
 
+/// A ruling that waits for its records to be committed. One without records waits for a check that this node still
+/// leads instead, because a controller that has been replaced would answer from an image that is out of date.
+struct Pending {
+    to: u64,
+    ruling: Ruling,
+    term: u64,
+    leadership_check: u64,
+}
+
 pub struct Leading<'a, E: Env> {
     control: &'a Rc<Control<E>>,
     /// With each sender's Raft id.
     petitions: VecDeque<(u64, Petition)>,
-    /// The ruling that waits for its records to be committed, with the term that they were proposed in.
-    pending: Option<(u64, Ruling, u64)>,
+    pending: Option<Pending>,
     tidy_at: Instant,
     handed_over_in_term: u64,
 }
@@ -44,9 +52,11 @@ impl<'a, E: Env> Leading<'a, E> {
     pub fn act(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
         let leads = quorum.leader() == Some(quorum.id());
         // If the term has ended first, nobody can tell yet what becomes of the records.
-        self.pending.take_if(|(.., term)| *term != quorum.term() || !leads);
-        if let Some((to, ruling, _)) = self.pending.take_if(|(_, ruling, _)| ruling.index <= quorum.applied())
-        {
+        self.pending.take_if(|pending| pending.term != quorum.term() || !leads);
+        let is_due = |it: &mut Pending| {
+            it.ruling.index <= quorum.applied() && quorum.is_confirmed(it.leadership_check)
+        };
+        if let Some(Pending { to, ruling, .. }) = self.pending.take_if(is_due) {
             self.control.send(to, ruling);
         }
         if !leads {
@@ -60,10 +70,17 @@ impl<'a, E: Env> Leading<'a, E> {
         if !self.control.config.is_standalone() && self.do_duty(quorum)? {
             return Ok(true);
         }
+        if self.pending.is_some() {
+            return Ok(false);
+        }
         let Some((from, Petition { id, envelope })) = self.petitions.pop_front() else { return Ok(false) };
         let (reply, index) = self.decide(quorum, |proposal| envelope.decide(proposal))?;
         match reply {
-            Ok(reply) => self.pending = Some((from, Ruling { id, reply: Some(reply), index }, quorum.term())),
+            Ok(reply) => {
+                let leadership_check = if index > quorum.applied() { 0 } else { quorum.check_leadership() };
+                let ruling = Ruling { id, reply: Some(reply), index };
+                self.pending = Some(Pending { to: from, ruling, term: quorum.term(), leadership_check });
+            }
             Err(error) => tracing::warn!(
                 "node {} sent an operation that cannot be read: {error}",
                 NodeId::of_raft_id(from)

@@ -81,6 +81,9 @@ pub struct Quorum<D: Disk> {
     snapshot_bytes: u64,
     /// Drawn here, since the crate's own draw cannot be seeded.
     election_ticks: usize,
+    /// How often this node has asked whether it still leads, and the last of those that most voters have confirmed.
+    leadership_checks: u64,
+    confirmed_check: u64,
 }
 
 impl<D: Disk> Quorum<D> {
@@ -140,6 +143,17 @@ impl<D: Disk> Quorum<D> {
         Ok(self.raft.propose_conf_change(context, ConfChange::from(change))?)
     }
 
+    /// Asks the voters whether this node still leads. It gives the number for [`Self::is_confirmed`].
+    pub fn check_leadership(&mut self) -> u64 {
+        self.leadership_checks += 1;
+        self.raft.read_index(self.leadership_checks.to_be_bytes().to_vec());
+        self.leadership_checks
+    }
+
+    pub fn is_confirmed(&self, check: u64) -> bool {
+        check <= self.confirmed_check
+    }
+
     pub fn hand_over(&mut self, successor: u64) {
         self.raft.transfer_leader(successor);
     }
@@ -175,6 +189,9 @@ impl<D: Disk> Quorum<D> {
         while self.raft.has_ready() {
             let mut ready = self.raft.ready();
             send_all(ready.take_messages());
+            let checks = ready.read_states().iter().filter_map(|state| state.request_ctx.first_chunk());
+            self.confirmed_check =
+                checks.map(|check| u64::from_be_bytes(*check)).fold(self.confirmed_check, u64::max);
             if !ready.snapshot().is_empty() {
                 self.install(&ready.snapshot().data).await?;
             }

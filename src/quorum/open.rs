@@ -98,8 +98,16 @@ impl<D: Disk> Quorum<D> {
         };
         let raft = RawNode::new(&config, store, &slog::Logger::root(slog::Discard, slog::o!()))?;
         let (directory_id, snapshot_bytes) = (identity.directory_id, bytes.len() as u64);
-        let mut quorum =
-            Self { dir, directory_id, raft, wal, snapshot_bytes, election_ticks: ELECTION_TICKS.start };
+        let mut quorum = Self {
+            dir,
+            directory_id,
+            raft,
+            wal,
+            snapshot_bytes,
+            election_ticks: ELECTION_TICKS.start,
+            leadership_checks: 0,
+            confirmed_check: 0,
+        };
         quorum.advance(drop).await?;
         if quorum.voters() == [id] {
             quorum.raft.campaign()?;
