@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{HostError, patiently};
+use super::{HostError, patiently, privacy};
 
 /// A killed process keeps its lock until a sync that it had started has finished.
 const LONGEST_DEATH: Duration = Duration::from_secs(120);
@@ -23,8 +23,9 @@ pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
     Ok(())
 }
 
-/// Creates the directory if need be. It returns its absolute path, and the file that holds the lock.
+/// Creates the directory if need be, and makes it private. It returns its absolute path, and the file that holds the lock.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
+    privacy::create_private_files();
     let locked = create(data_dir).and_then(|dir| {
         let path = dir.join(".lock");
         let file = File::options().create(true).append(true).open(&path)?;
@@ -36,6 +37,7 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
         }
         // The process id is only a hint, so a full disk is no reason to stop here.
         let _ = file.set_len(0).and_then(|()| writeln!(&file, "{}", std::process::id()));
+        privacy::restrict_existing(&dir)?;
         Ok((dir, file))
     });
     let dir = data_dir.display();

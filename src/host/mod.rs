@@ -7,6 +7,7 @@ mod limits;
 mod lock;
 mod notify;
 mod ports;
+mod privacy;
 mod site;
 
 use std::io;

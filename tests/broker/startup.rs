@@ -1,8 +1,11 @@
 //! Start-up: flags and variables, errors that say what to do, and the HTTP probes.
 
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 
 use raudal::ids::BrokerId;
 use rustix::process::Resource;
@@ -110,4 +113,47 @@ fn http_serves_health_and_readiness() {
         reply.split(' ').nth(1).unwrap().to_owned()
     };
     assert_eq!(["/health", "/ready", "/other"].map(status), ["200", "200", "404"]);
+}
+
+/// Those of `path` and all under it that have a permission for the group or for others.
+fn open_to_others(path: &Path) -> Vec<PathBuf> {
+    let is_open = fs::metadata(path).unwrap().permissions().mode() & 0o077 != 0;
+    let entries = fs::read_dir(path).into_iter().flatten();
+    let below = entries.flat_map(|entry| open_to_others(&entry.unwrap().path()));
+    is_open.then(|| path.to_owned()).into_iter().chain(below).collect()
+}
+
+#[test]
+fn the_data_is_private_whatever_the_umask_and_whatever_an_older_release_left() {
+    let open_up = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut node = Node::start_command(|dir| {
+        open_up(dir);
+        let mut command = serve(dir, 1, &[]);
+        let allow_all = || {
+            rustix::process::umask(rustix::fs::Mode::empty());
+            Ok(())
+        };
+        // SAFETY: `allow_all` makes one system call, so it is safe between fork and exec.
+        unsafe { command.pre_exec(allow_all) };
+        command
+    });
+    let mut partition = node.new_partition(&[]);
+    partition.append(&batch(&["secret"]));
+    node.stop(Stop::Terminate);
+    let (dir, nothing) = (node.dir(), Vec::<PathBuf>::new());
+    assert_eq!(open_to_others(&dir), nothing);
+
+    let own = ["metadata", "journal", &format!("{}-0", partition.topic.name)];
+    let foreign = dir.join("www");
+    for is_shared in [false, true] {
+        if is_shared {
+            fs::create_dir(&foreign).unwrap();
+            open_up(&foreign);
+        }
+        own.iter().chain(&[""]).for_each(|name| open_up(&dir.join(name)));
+        node.start_again(1, &[]);
+        node.stop(Stop::Terminate);
+        let left_open = if is_shared { vec![dir.clone(), foreign.clone()] } else { Vec::new() };
+        assert_eq!(open_to_others(&dir), left_open);
+    }
 }
