@@ -4,15 +4,24 @@ use std::collections::BTreeSet;
 
 use super::{Call, Close};
 use crate::env::Env;
+use crate::security::session::USER_DELETED;
 use crate::shard::Shard;
 use crate::wire::{AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlteredUser};
 
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: AlterUserScramCredentialsRequest,
-    _call: &Call<'_, E>,
+    &Call { peer, .. }: &Call<'_, E>,
 ) -> Result<AlterUserScramCredentialsResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    let session = &peer.login.session;
+    session.is_changing_users.set(true);
+    let outcome = shard.control(&request).await;
+    if session.is_user_deleted(&shard.topics().image.users) {
+        peer.login.fail(USER_DELETED.to_owned(), E::now());
+    } else {
+        session.is_changing_users.set(false);
+    }
+    Ok(outcome.unwrap_or_else(|error| {
         let mut users: BTreeSet<_> = request.deletions.into_iter().map(|deletion| deletion.name).collect();
         users.extend(request.upsertions.into_iter().map(|upsertion| upsertion.name));
         let refuse =

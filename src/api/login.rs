@@ -14,6 +14,7 @@ use crate::security::door::SaslMechanism;
 use crate::security::policy::decoy;
 use crate::security::principal::USER_PREFIX;
 use crate::security::scram::{ClientFirst, Mechanism, ScramError, ServerExchange};
+use crate::security::session::Session;
 use crate::shard::Shard;
 use crate::wire::{ApiVersionsRequest, Request, SaslAuthenticateRequest, SaslHandshakeRequest};
 
@@ -31,6 +32,7 @@ pub struct Login {
     stage: RefCell<Option<Stage>>,
     /// After the oldest handshake, tokens come in frames with no header.
     is_bare: Cell<bool>,
+    pub session: Rc<Session>,
 }
 
 impl Login {
@@ -147,10 +149,16 @@ fn challenge<E: Env>(
 }
 
 fn admit<E: Env>(shard: &Shard<E>, peer: &Peer<E>, user: &str) -> Result<(), Failure> {
+    // The user may have been deleted since its login began.
+    let users = shard.topics().image.users.clone();
+    if !shard.config.security.has_user(&users, user) {
+        return Err(Failure(ScramError::WrongPassword.to_string(), Some(user.to_owned())));
+    }
     let identity = shard.config.security.identify(format!("{USER_PREFIX}{user}"), peer.address);
     if **peer.identity.get_or_init(|| Rc::new(identity.clone())) != identity {
         return Err(Failure("a connection cannot change its user".to_owned(), Some(user.to_owned())));
     }
+    peer.login.session.begin(user, &users);
     let lifetime_ms = shard.config.settings.session_lifetime_ms;
     peer.login.barred_from.set((lifetime_ms > 0).then(|| E::now() + Duration::from_millis(lifetime_ms)));
     Ok(())

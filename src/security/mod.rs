@@ -9,5 +9,6 @@ pub mod policy;
 pub mod principal;
 pub mod quotas;
 pub mod scram;
+pub mod session;
 pub mod tls;
 pub mod users;

@@ -111,6 +111,10 @@ impl Policy {
         Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }
     }
 
+    pub fn has_user(&self, users: &Users, name: &str) -> bool {
+        users.contains(name) || self.first_user.as_ref().is_some_and(|first| first.name == name)
+    }
+
     /// A password in the metadata, for any mechanism, replaces the one that the node was given.
     pub fn credential<'a>(
         &'a self,

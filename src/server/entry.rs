@@ -10,6 +10,7 @@ use crate::api::{Close, Peer};
 use crate::channel::{Channel, Side, tls_error};
 use crate::env::{Env, race};
 use crate::security::principal::{ANONYMOUS, subject_of};
+use crate::security::session::Session;
 use crate::shard::{Phase, Shard};
 
 pub struct Arrival<E: Env> {
@@ -17,6 +18,7 @@ pub struct Arrival<E: Env> {
     pub stream: E::Stream,
     pub address: IpAddr,
     pub door: usize,
+    pub session: Rc<Session>,
 }
 
 pub async fn enter<E: Env>(
@@ -24,7 +26,7 @@ pub async fn enter<E: Env>(
     arrival: Arrival<E>,
     deadline: Instant,
 ) -> Result<Peer<E>, Close> {
-    let (Arrival { id, stream, address, door: place }, policy) = (arrival, &shard.config.security);
+    let (Arrival { id, stream, address, door: place, session }, policy) = (arrival, &shard.config.security);
     let door = &policy.doors[place];
     let stream = match &door.tls {
         None => Channel::plain(stream),
@@ -38,7 +40,8 @@ pub async fn enter<E: Env>(
             secured.map_err(|error| tls_error(&error).cloned().map_or(error.into(), Close::Tls))?
         }
     };
-    let peer = Peer::new(id, stream, address, place);
+    let mut peer = Peer::new(id, stream, address, place);
+    peer.login.session = session;
     if door.protocol.has_sasl() {
         peer.login.bar(E::now());
         return Ok(peer);

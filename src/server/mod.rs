@@ -3,11 +3,13 @@
 mod census;
 mod connection;
 mod entry;
+mod session;
 mod watchdog;
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,8 +17,10 @@ pub use census::Census;
 use futures_util::future::join_all;
 
 use self::entry::Arrival;
+use self::session::UserChanges;
 use crate::api::Close;
 use crate::env::{Env, Listener, Signal, race};
+use crate::security::session::{Session, USER_DELETED};
 use crate::shard::{Phase, Shard};
 
 struct Server<E: Env> {
@@ -25,15 +29,19 @@ struct Server<E: Env> {
     producing: connection::Producing<E>,
     open: Cell<usize>,
     closed: Signal,
+    user_changes: UserChanges,
 }
 
 /// Serves until the shard stops and its connections have drained. There is a listener for each door.
 pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, census: Census) {
-    let (producing, open, closed) = Default::default();
-    let server = Rc::new(Server { shard, census, producing, open, closed });
-    join_all(listeners.into_iter().enumerate().map(|(door, listener)| server.keep_accepting(door, listener)))
-        .await;
-    server.closed.until(|| server.open.get() == 0).await;
+    let (producing, open, closed, user_changes) = Default::default();
+    let server = Rc::new(Server { shard, census, producing, open, closed, user_changes });
+    let serving = async {
+        let listeners = listeners.into_iter().enumerate();
+        join_all(listeners.map(|(door, listener)| server.keep_accepting(door, listener))).await;
+        server.closed.until(|| server.open.get() == 0).await;
+    };
+    race(serving, server.user_changes.keep_counting(&server.shard)).await;
 }
 
 impl<E: Env> Server<E> {
@@ -71,9 +79,12 @@ impl<E: Env> Server<E> {
         self.open.update(|open| open + 1);
         let (server, id) = (self.clone(), self.shard.clients.next_connection_id());
         E::spawn(async move {
-            match connection::run(&server.shard, &server.producing, Arrival { id, stream, address, door })
-                .await
-            {
+            let session = Rc::<Session>::default();
+            let arrival = Arrival { id, stream, address, door, session: session.clone() };
+            // Pinned here, the connection's state is not stored a second time inside `race`.
+            let running = pin!(connection::run(&server.shard, &server.producing, arrival));
+            let outcome = race(running, server.user_changes.until_deleted(&server.shard, &session)).await;
+            match outcome.unwrap_or_else(|| Err(Close::Authentication(USER_DELETED.to_owned()))) {
                 Ok(()) | Err(Close::Network(_) | Close::Stopping) => {}
                 Err(reason) => {
                     let has_failed_login = matches!(reason, Close::Authentication(_) | Close::Tls(_));

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 use raudal::security::door::SaslMechanism;
+use raudal::security::scram::{ClientExchange, Mechanism};
 use raudal::wire::*;
 
 use crate::support::*;
@@ -65,7 +66,7 @@ fn a_stored_password_replaces_the_one_in_the_file() {
 fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
     let node = Node::guarded(&[]);
     node.connect_as("alice");
-    let mechanism = raudal::security::scram::Mechanism::Sha512;
+    let mechanism = Mechanism::Sha512;
     let upsertions = vec![CredentialUpsertion {
         name: "alice".into(),
         mechanism: mechanism.code(),
@@ -166,4 +167,43 @@ fn a_session_ends_unless_the_same_user_renews_it() {
         (renewed.session_lifetime_ms, renewing.call(&MetadataRequest::default()).brokers.len()),
         (1500, 1)
     );
+}
+
+fn delete_user(connection: &mut Connection, user: &str) {
+    let deletions = [Mechanism::Sha256, Mechanism::Sha512]
+        .map(|mechanism| CredentialDeletion { name: user.into(), mechanism: mechanism.code() });
+    let reply = connection
+        .call(&AlterUserScramCredentialsRequest { deletions: deletions.into(), upsertions: vec![] });
+    assert_eq!(reply.results[0].error_code, ErrorCode::NONE);
+}
+
+#[test]
+fn deleting_a_user_ends_its_connections_and_its_logins_under_way_and_no_others() {
+    let node = Node::guarded(&["--allow-without-acl"]);
+    let (mut idle, mut other) = (node.connect_as("alice"), node.connect_as("bob"));
+    let mut polling = node.connect_as("alice").aim(&node.topic(1, &[]), 0);
+    let long_poll = FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1, ..polling.fetch_request(0) };
+    polling.connection.send(12, &long_poll, &[]);
+    let (mut halfway, (exchange, first)) =
+        (node.stranger(), ClientExchange::begin(Mechanism::Sha256, "alice", "nonce"));
+    halfway.call(&handshake("SCRAM-SHA-256"));
+    let challenge = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
+
+    node.connect().set_password("bob", "another");
+    delete_user(&mut node.connect(), "alice");
+    let (_, last) = exchange.answer(PASSWORD.as_bytes(), &challenge).unwrap();
+    let finished = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(last) });
+    assert_eq!(finished.error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
+    idle.assert_closed("an idle connection");
+    polling.connection.assert_closed("a long poll");
+    node.wait_for_log("its user has been deleted");
+    assert_eq!(other.call(&MetadataRequest::default()).brokers.len(), 1);
+}
+
+#[test]
+fn a_user_that_deletes_itself_gets_the_reply_and_nothing_more() {
+    let node = Node::guarded(&["--allow-without-acl"]);
+    let mut alice = node.connect_as("alice");
+    delete_user(&mut alice, "alice");
+    alice.assert_closed("its own deletion");
 }
