@@ -11,7 +11,6 @@ use ring::rand::SystemRandom;
 use super::{Close, Peer};
 use crate::env::Env;
 use crate::security::door::SaslMechanism;
-use crate::security::policy::decoy;
 use crate::security::principal::USER_PREFIX;
 use crate::security::scram::{ClientFirst, Mechanism, ScramError, ServerExchange};
 use crate::security::session::Session;
@@ -139,7 +138,7 @@ fn challenge<E: Env>(
 ) -> Result<Vec<u8>, Failure> {
     let (first, image) = (ClientFirst::parse(token)?, shard.image());
     let known = shard.config.security.credential(&image.users, &first.user, mechanism).cloned();
-    let stand_in = decoy(mechanism, &first.user, image.cluster_id.to_string().as_bytes());
+    let stand_in = shard.config.security.decoy(&image.users, &first.user, mechanism);
     let nonce = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
         .map_err(|_| Failure("the node has no source of randomness".to_owned(), None))?;
     let nonce = BASE64_URL_SAFE_NO_PAD.encode(nonce.expose());

@@ -56,7 +56,8 @@ impl<'a> Proposal<'a> {
         Self { draft: image.clone(), records, config, settings: &config.settings, quorum, random }
     }
 
-    pub fn into_records(self) -> Vec<Record> {
+    pub fn into_records(mut self) -> Vec<Record> {
+        self.draw_missing_decoy_key();
         self.records
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{Operation, Proposal, repeated};
-use crate::metadata::CredentialChange;
+use crate::metadata::{CredentialChange, DecoyKey, ProtocolVersion};
+use crate::security::decoy::KEY_BYTES;
 use crate::security::scram::{Credential, ITERATIONS, Mechanism};
 use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
 use crate::wire::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlteredUser, ApiError,
-    CredentialUpsertion, ErrorCode,
+    CredentialUpsertion, ErrorCode, Secret,
 };
 
 /// The code of a mechanism, with its new credential or with none to delete it.
@@ -30,6 +31,17 @@ impl Operation for AlterUserScramCredentialsRequest {
             AlteredUser { user: user.to_owned(), error_code, error_message }
         });
         AlterUserScramCredentialsResponse { throttle_time_ms: 0, results: results.collect() }
+    }
+}
+
+impl Proposal<'_> {
+    /// The key goes with the first proposal whose cluster has a protocol version that can read its record.
+    pub(super) fn draw_missing_decoy_key(&mut self) {
+        if self.draft.protocol_version > ProtocolVersion::FIRST && self.draft.users.decoy_key.is_none() {
+            let key = std::iter::repeat_with(&mut self.random).flat_map(u64::to_be_bytes).take(KEY_BYTES);
+            let key = Secret(key.collect());
+            self.add(DecoyKey { key });
+        }
     }
 }
 

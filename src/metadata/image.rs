@@ -108,6 +108,9 @@ impl Image {
             Record::CredentialChange(CredentialChange { user, mechanism, credential }) => {
                 Arc::make_mut(&mut self.users).set(user, *mechanism, credential.clone());
             }
+            Record::DecoyKey(DecoyKey { key }) => {
+                Arc::make_mut(&mut self.users).decoy_key = Some(key.clone())
+            }
             Record::QuotaChange(QuotaChange { entity, rates }) => {
                 Arc::make_mut(&mut self.quotas).set(entity, *rates);
             }
@@ -143,6 +146,7 @@ impl Image {
             }));
         }
         records.extend(self.acls.iter().cloned().map(|acl| Record::from(AclCreation { acl })));
+        records.extend(self.users.decoy_key.clone().map(|key| Record::from(DecoyKey { key })));
         records.extend(self.users.iter().map(|(user, mechanism, credential)| {
             let (user, credential) = (user.to_owned(), Some(credential.clone()));
             Record::from(CredentialChange { user, mechanism, credential })

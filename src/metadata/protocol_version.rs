@@ -12,7 +12,7 @@ pub struct ProtocolVersion(pub u16);
 impl ProtocolVersion {
     /// Nodes of this version send no version, and their metadata holds none.
     pub const FIRST: Self = Self(1);
-    /// The highest that this release speaks. Version 2 adds [`super::ProtocolUpgrade`].
+    /// The highest that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }
 

@@ -7,7 +7,7 @@ use crate::security::acl::Acl;
 use crate::security::door::{Door, Protocol};
 use crate::security::quotas::{Entity, Rates};
 use crate::security::scram::{Credential, Mechanism};
-use crate::wire::{one_of, structs};
+use crate::wire::{Secret, one_of, structs};
 
 structs! {
     Founding { cluster_id: Uuid }
@@ -44,6 +44,8 @@ structs! {
     CredentialChange { user: String, mechanism: Mechanism, credential: Option<Credential> }
     /// Replaces all the quotas of an entity.
     QuotaChange { entity: Entity, rates: Rates }
+    /// The secret behind the salts that are shown for users who do not exist. It is new in version 2.
+    DecoyKey { key: Secret }
     /// Every node speaks this version, and from here on every node must. It is new in version 2.
     ProtocolUpgrade { version: ProtocolVersion }
 }
@@ -91,4 +93,5 @@ one_of!(Record, "kind of metadata record" {
     12 => CredentialChange,
     13 => QuotaChange,
     14 => ProtocolUpgrade,
+    15 => DecoyKey,
 });

@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod coded;
+pub mod decoy;
 pub mod door;
 pub mod meters;
 pub mod pem;

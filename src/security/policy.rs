@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ring::digest::{SHA256, digest};
-
 use super::acl::{Acls, Operation, ResourceType, Subject, Verdict};
+use super::decoy::{self, DEFAULT_ITERATIONS, Model};
 use super::door::Door;
 use super::principal::{NameRules, subject_of};
 use super::scram::{Credential, Mechanism};
 use super::tls::Tls;
 use super::users::Users;
 use crate::wire::Secret;
-
-const ITERATIONS: u32 = 4096;
-const SALT_BYTES: usize = 32;
 
 /// A superuser whose password the node was given, and holds only in memory, as salted hashes.
 #[derive(Clone, Debug)]
@@ -26,10 +22,17 @@ pub struct FirstUser {
 }
 
 impl FirstUser {
-    pub fn new(name: String, password: &[u8], salt: [u8; SALT_BYTES]) -> Self {
-        let [sha256, sha512] = [Mechanism::Sha256, Mechanism::Sha512]
-            .map(|mechanism| Credential::from_password(mechanism, password, &salt, ITERATIONS));
+    /// `run_key` is [`Policy::run_key`].
+    pub fn new(name: String, password: &[u8], run_key: &Secret) -> Self {
+        let [sha256, sha512] = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
+            let salt = decoy::salt(&run_key.0, &name, mechanism);
+            Credential::from_password(mechanism, password, &salt, DEFAULT_ITERATIONS)
+        });
         Self { name, sha256, sha512 }
+    }
+
+    fn credential(&self, mechanism: Mechanism) -> &Credential {
+        if mechanism == Mechanism::Sha256 { &self.sha256 } else { &self.sha512 }
     }
 }
 
@@ -83,11 +86,14 @@ pub struct Policy {
     /// Whether a resource that no ACL names is open to everyone.
     pub allows_without_acl: bool,
     pub first_user: Option<FirstUser>,
+    /// Drawn at each start. The salts of the first user, and of the decoys that imitate it, come from it.
+    pub run_key: Secret,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let (tls, cluster, has_acls, superusers, allows_without_acl, first_user) = Default::default();
+        let (tls, cluster, has_acls, superusers, allows_without_acl, first_user, run_key) =
+            Default::default();
         Self {
             doors: vec![Door::default()],
             tls,
@@ -96,6 +102,7 @@ impl Default for Policy {
             superusers,
             allows_without_acl,
             first_user,
+            run_key,
         }
     }
 }
@@ -123,24 +130,34 @@ impl Policy {
         mechanism: Mechanism,
     ) -> Option<&'a Credential> {
         match self.first_user.as_ref().filter(|first| first.name == name && !users.contains(name)) {
-            Some(first) => Some(if mechanism == Mechanism::Sha256 { &first.sha256 } else { &first.sha512 }),
+            Some(first) => Some(first.credential(mechanism)),
             None => users.credential(name, mechanism),
         }
     }
 
-    /// Takes milliseconds, also for a user who does not exist, so it must not run on a shard. The password must fit
-    /// every hash, or changing it for one mechanism would leave the old one good.
+    /// What is shown for a name that has no credential for this mechanism.
+    pub fn decoy(&self, users: &Users, name: &str, mechanism: Mechanism) -> Credential {
+        let key = &users.decoy_key.as_ref().unwrap_or(&self.run_key).0;
+        let stored = users.iter().filter(|(_, of, _)| *of == mechanism);
+        let stored = stored.map(|(name, _, credential)| Model { name, credential, key });
+        let first = self.first_user.iter().filter(|first| !users.contains(&first.name)).map(|first| Model {
+            name: &first.name,
+            credential: first.credential(mechanism),
+            key: &self.run_key.0,
+        });
+        decoy::decoy(key, name, mechanism, stored.chain(first))
+    }
+
+    /// Takes milliseconds, so it must not run on a shard. The password must fit every hash, or changing it for one
+    /// mechanism would leave the old one good. Both mechanisms are always computed, so the time gives no user away.
     pub fn check_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
-        let mut known = [Mechanism::Sha256, Mechanism::Sha512]
-            .into_iter()
-            .filter_map(|mechanism| Some((mechanism, self.credential(users, name, mechanism)?)))
-            .peekable();
-        if known.peek().is_none() {
-            let stand_in = decoy(Mechanism::Sha256, name, &[]);
-            std::hint::black_box(stand_in.matches_password(Mechanism::Sha256, password));
-            return false;
-        }
-        known.all(|(mechanism, credential)| credential.matches_password(mechanism, password))
+        let fits = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
+            let (known, decoy) =
+                (self.credential(users, name, mechanism), self.decoy(users, name, mechanism));
+            let fits = std::hint::black_box(known.unwrap_or(&decoy).matches_password(mechanism, password));
+            known.map(|_| fits)
+        });
+        fits.contains(&Some(true)) && !fits.contains(&Some(false))
     }
 
     /// Checks the certificate of a peer on the cluster port, which its authority has already vouched for.
@@ -163,18 +180,5 @@ impl Policy {
         self.cluster
             .as_ref()
             .is_some_and(|cluster| of_clients.any(|tls| tls.shares_an_authority_with(&cluster.tls)))
-    }
-}
-
-/// Stands in for a user who does not exist, so that a stranger cannot tell which do. No password fits it,
-/// and its salt is the same each time, like a real one.
-pub fn decoy(mechanism: Mechanism, name: &str, secret: &[u8]) -> Credential {
-    let salt = digest(&SHA256, &[secret, mechanism.name().as_bytes(), name.as_bytes()].concat());
-    let (stored_key, server_key) = Default::default();
-    Credential {
-        salt: Secret(salt.as_ref()[..SALT_BYTES].to_vec()),
-        iterations: ITERATIONS,
-        stored_key,
-        server_key,
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::scram::{Credential, Mechanism};
+use crate::wire::Secret;
 
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_USER_NAME_BYTES: usize = 255;
@@ -11,44 +12,48 @@ pub const MAX_SALT_BYTES: usize = 256;
 
 /// Copies share their unchanged users.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Users(BTreeMap<Arc<str>, Arc<BTreeMap<Mechanism, Credential>>>);
+pub struct Users {
+    by_name: BTreeMap<Arc<str>, Arc<BTreeMap<Mechanism, Credential>>>,
+    /// What the [decoys](super::decoy) come from. A cluster gets it with version 2 of its protocol.
+    pub decoy_key: Option<Secret>,
+}
 
 impl Users {
     pub fn credential(&self, name: &str, mechanism: Mechanism) -> Option<&Credential> {
-        self.0.get(name)?.get(&mechanism)
+        self.by_name.get(name)?.get(&mechanism)
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_name.contains_key(name)
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.by_name.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_name.is_empty()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(|name| &**name)
+        self.by_name.keys().map(|name| &**name)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Mechanism, &Credential)> {
-        self.0.iter().flat_map(|(name, credentials)| {
+        self.by_name.iter().flat_map(|(name, credentials)| {
             credentials.iter().map(move |(&mechanism, credential)| (&**name, mechanism, credential))
         })
     }
 
     /// A user goes with its last credential.
     pub fn set(&mut self, name: &str, mechanism: Mechanism, credential: Option<Credential>) {
-        let credentials = Arc::make_mut(self.0.entry(name.into()).or_default());
+        let credentials = Arc::make_mut(self.by_name.entry(name.into()).or_default());
         match credential {
             Some(credential) => credentials.insert(mechanism, credential),
             None => credentials.remove(&mechanism),
         };
         if credentials.is_empty() {
-            self.0.remove(name);
+            self.by_name.remove(name);
         }
     }
 }

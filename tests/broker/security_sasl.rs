@@ -3,6 +3,8 @@
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use raudal::security::door::SaslMechanism;
 use raudal::security::scram::{ClientExchange, Mechanism};
 use raudal::wire::*;
@@ -206,4 +208,36 @@ fn a_user_that_deletes_itself_gets_the_reply_and_nothing_more() {
     let mut alice = node.connect_as("alice");
     delete_user(&mut alice, "alice");
     alice.assert_closed("its own deletion");
+}
+
+/// The salt and the iterations that a stranger is shown for a name.
+fn challenge_for(node: &Node, user: &str) -> (Vec<u8>, String) {
+    let mut connection = node.stranger();
+    connection.call(&handshake("SCRAM-SHA-256"));
+    let first = ClientExchange::begin(Mechanism::Sha256, user, "nonce").1;
+    let challenge = connection.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
+    let (salt, iterations) =
+        str::from_utf8(&challenge).unwrap().split_once(",s=").unwrap().1.split_once(",i=").unwrap();
+    (BASE64_STANDARD.decode(salt).unwrap(), iterations.to_owned())
+}
+
+#[test]
+fn an_unknown_name_is_challenged_like_a_real_user_also_after_a_restart() {
+    let args = ["--listen=127.0.0.1:0", "--listener=SASL_PLAINTEXT://127.0.0.1:0"];
+    let mut node = Node::start(1, &args);
+    let salt = [0xff; 64];
+    let upsertions = vec![CredentialUpsertion {
+        name: "alice".into(),
+        mechanism: Mechanism::Sha256.code(),
+        iterations: 8192,
+        salt: Bytes(salt.into()),
+        salted_password: Secret(Mechanism::Sha256.salted_password(b"word", &salt, 8192)),
+    }];
+    node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
+    let shown = ["alice", "nobody", "no one"].map(|user| challenge_for(&node, user));
+    assert!(shown.iter().all(|(salt, iterations)| salt.len() == 64 && iterations == "8192"), "{shown:?}");
+    assert_ne!(shown[1], shown[2]);
+    node.stop(Stop::Kill);
+    node.start_again(1, &args);
+    assert_eq!(["alice", "nobody", "no one"].map(|user| challenge_for(&node, user)), shown);
 }

@@ -8,10 +8,12 @@ use ring::rand::SystemRandom;
 
 use crate::config::ConfigFile;
 use crate::host::{Listen, load_certificate};
+use crate::security::decoy::KEY_BYTES;
 use crate::security::door::{Door, Protocol, SaslMechanism};
 use crate::security::policy::{ClusterTls, FirstUser, Policy};
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::{ClientAuth, TlsFiles};
+use crate::wire::Secret;
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
@@ -81,6 +83,8 @@ impl SecurityArgs {
         if superusers.is_empty() {
             superusers = file.superusers()?;
         }
+        let run_key = ring::rand::generate::<[u8; KEY_BYTES]>(&SystemRandom::new());
+        let run_key = Secret(run_key.map_err(|_| "the system has no source of randomness")?.expose().into());
         let policy = Policy {
             tls: doors.iter().find_map(|door| door.tls.clone()),
             cluster: self.cluster(file, &doors)?,
@@ -90,8 +94,9 @@ impl SecurityArgs {
             first_user: self
                 .superuser_password_file
                 .as_deref()
-                .map(|path| first_user(&superusers, path))
+                .map(|path| first_user(&superusers, path, &run_key))
                 .transpose()?,
+            run_key,
             superusers: superusers.into_iter().collect(),
         };
         if policy.signs_clients_and_nodes_alike() && policy.superusers.is_empty() {
@@ -178,14 +183,8 @@ impl SecurityArgs {
     }
 }
 
-fn first_user(superusers: &[String], path: &Path) -> Result<FirstUser, String> {
+fn first_user(superusers: &[String], path: &Path, run_key: &Secret) -> Result<FirstUser, String> {
     let name = superusers.first().and_then(|it| it.strip_prefix(USER_PREFIX));
     let name = name.ok_or("--superuser-password-file needs --superuser, to say whose password it is")?;
-    let salt =
-        ring::rand::generate(&SystemRandom::new()).map_err(|_| "the system has no source of randomness")?;
-    Ok(FirstUser::new(
-        name.to_owned(),
-        crate::cli::password::read(Some(path), name)?.as_bytes(),
-        salt.expose(),
-    ))
+    Ok(FirstUser::new(name.to_owned(), crate::cli::password::read(Some(path), name)?.as_bytes(), run_key))
 }

@@ -85,6 +85,7 @@ fn repeating_a_change_leaves_the_very_same_data() {
     let mut image = Image::default();
     let change =
         |image: &mut Image| [create_acls(image, 0..1), set_users(image, 0..1), set_quotas(image, 0..1, 5.0)];
+    start(&mut image, 1);
     change(&mut image);
     let before = image.clone();
     assert_eq!(change(&mut image), [[ErrorCode::NONE]; 3]);
