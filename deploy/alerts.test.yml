@@ -30,6 +30,7 @@ tests:
       - {series: 'raudal_journal_push_back_seconds_total{job="raudal",instance="a",shard="0"}', values: 0+1x60}
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 45000000000x60}
+      - {series: 'raudal_certificate_expiry_time_seconds{job="raudal",instance="a",listener="SSL"}', values: 2000000x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 400x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 400x60}
@@ -67,6 +68,7 @@ tests:
       - {series: 'raudal_journal_push_back_seconds_total{job="raudal",instance="a",shard="0"}', values: 0+30x60}
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 90000000000x60}
+      - {series: 'raudal_certificate_expiry_time_seconds{job="raudal",instance="a",listener="SSL"}', values: 1000000x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 500x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 450x60}
@@ -94,6 +96,7 @@ tests:
           - {labels: '{alertname="RaudalJournalSlow"}', value: 1}
           - {labels: '{alertname="RaudalJournalPushesBack"}', value: 1}
           - {labels: '{alertname="RaudalCompactionBehind"}', value: 1}
+          - {labels: '{alertname="RaudalCertificateExpiring"}', value: 1}
           - {labels: '{alertname="RaudalConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="RaudalGroupBehind"}', value: 1}
           - {labels: '{alertname="RaudalLagUnwatched"}', value: 1}

@@ -125,6 +125,13 @@ groups:
         annotations:
           summary: "Compaction on shard {{ $labels.shard }} of {{ $labels.instance }} does not keep up."
           description: "Look for errors in the node's log, or raise log.cleaner.io.max.bytes.per.second."
+      - alert: RaudalCertificateExpiring
+        expr: raudal_certificate_expiry_time_seconds - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} expires within 14 days."
+          description: "Renew its file, which needs no restart. If that was done, the node's log says why it keeps the old one."
       - alert: RaudalConnectionsNearLimit
         expr: sum without (shard) (raudal_connections) > 0.9 * raudal_connections_limit
         for: 5m

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::login::missing_login;
 use super::{ClientError, Login, Result, Stream, check, tls};
+use crate::security::validity::Validity;
 use crate::wire::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request, SaslHandshakeRequest,
     decode_response, encode_request,
@@ -102,6 +103,11 @@ impl Connection {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Of the broker's certificate, if the connection has TLS.
+    pub fn certificate_validity(&self) -> Option<Validity> {
+        self.stream.certificate_validity()
     }
 
     /// Whether a call failed halfway, so that requests and responses no longer pair up.

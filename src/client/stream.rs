@@ -8,6 +8,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
 use super::Options;
+use crate::security::validity::Validity;
 
 /// rustls asks for 4 KiB at a time, which would be four system calls for one record.
 const TLS_READ_BYTES: usize = 64 << 10;
@@ -48,6 +49,10 @@ impl Stream {
             tls.complete_io(&mut socket)?;
         }
         Ok(Self { socket: BufReader::with_capacity(TLS_READ_BYTES, socket), tls: Some(tls.into()) })
+    }
+
+    pub fn certificate_validity(&self) -> Option<Validity> {
+        Validity::of_chain(self.tls.as_ref()?.peer_certificates()?)
     }
 
     pub fn socket(&self) -> &TcpStream {

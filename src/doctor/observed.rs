@@ -25,6 +25,8 @@ pub struct Broker {
     pub address: String,
     /// Why a client cannot use that address.
     pub failure: Option<String>,
+    /// In Unix time, if that address has TLS.
+    pub certificate_expiry_ms: Option<i64>,
     pub settings: Settings,
     pub disks: Vec<Disk>,
 }

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::security::policy::Policy;
 use crate::security::tls::{Tls, TlsFiles};
 
@@ -33,26 +35,48 @@ pub fn load_certificate(files: TlsFiles) -> Result<Tls, String> {
 
 /// Starts a thread only if the node has TLS.
 pub fn watch(policy: &Policy) -> io::Result<()> {
-    let of_doors = policy.doors.iter().filter_map(|door| door.tls.clone());
-    let all: Vec<Arc<Tls>> =
-        of_doors.chain(policy.cluster.iter().map(|cluster| cluster.tls.clone())).collect();
+    let watched =
+        |(_, tls): (_, &Arc<Tls>)| Watched { tls: tls.clone(), reload_fault: None, date_fault: None };
+    let mut all: Vec<_> = policy.certificates().map(watched).collect();
     if all.is_empty() {
         return Ok(());
     }
-    let mut faults = vec![None; all.len()];
     let watch = move || loop {
+        all.iter_mut().for_each(Watched::check_dates);
         std::thread::sleep(PAUSE);
-        for (tls, last_fault) in all.iter().zip(&mut faults) {
-            let outcome = read(&tls.files).and_then(|contents| tls.replace(&contents));
-            match &outcome {
-                Ok(true) => tracing::info!(file = %tls.files.chain.display(), "reloaded the certificate"),
-                Err(fault) if last_fault.as_ref() != Some(fault) => {
-                    tracing::warn!("keeping the old certificate: {fault}")
-                }
-                _ => {}
-            }
-            *last_fault = outcome.err();
-        }
+        all.iter_mut().for_each(Watched::reload);
     };
     std::thread::Builder::new().name("certificates".to_owned()).spawn(watch).map(drop)
+}
+
+/// A certificate with its last faults, so that each is logged once.
+struct Watched {
+    tls: Arc<Tls>,
+    reload_fault: Option<String>,
+    date_fault: Option<String>,
+}
+
+impl Watched {
+    /// A certificate that is not valid yet is tried again each time, and so is taken up when its time comes.
+    fn reload(&mut self) {
+        let outcome =
+            read(&self.tls.files).and_then(|contents| self.tls.replace(&contents, Timestamp::now()));
+        match &outcome {
+            Ok(true) => tracing::info!(file = %self.tls.files.chain.display(), "reloaded the certificate"),
+            Err(fault) if self.reload_fault.as_ref() != Some(fault) => {
+                tracing::error!("keeping the old certificate: {fault}")
+            }
+            _ => {}
+        }
+        self.reload_fault = outcome.err();
+    }
+
+    fn check_dates(&mut self) {
+        let fault = self.tls.validity().and_then(|validity| validity.check(Timestamp::now()).err());
+        if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_fault) {
+            let file = self.tls.files.chain.display();
+            tracing::error!("the certificate in use {fault}, so new connections fail; renew {file}");
+        }
+        self.date_fault = fault;
+    }
 }

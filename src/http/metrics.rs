@@ -150,6 +150,11 @@ impl Scrape {
         sheet.one("process_resident_memory_bytes", "Resident memory.", resident_bytes());
         let limit = self.config.settings.max_connections;
         sheet.one("raudal_connections_limit", "The node's max.connections.", Some(limit));
+        let expiries = self.config.security.certificates().filter_map(|(listener, tls)| {
+            Some(([listener.to_owned()], tls.validity()?.not_after.as_second() as f64))
+        });
+        let help = "When the certificate in use expires, in Unix time. That of the cluster port has the listener `cluster`.";
+        sheet.add("raudal_certificate_expiry_time_seconds", help, ["listener"], expiries);
         let space =
             self.shards.iter().filter(|it| it.is_responsive).find_map(|it| it.vitals.meters.space.get());
         let help = "Size of the file system that holds the data.";

@@ -13,3 +13,4 @@ pub mod scram;
 pub mod session;
 pub mod tls;
 pub mod users;
+pub mod validity;

@@ -113,6 +113,12 @@ impl Policy {
         self.doors.iter().any(Door::requires_authentication)
     }
 
+    /// Each with its listener's name. That of the cluster port is in small letters, as no listener's is.
+    pub fn certificates(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
+        let of_listeners = self.doors.iter().filter_map(|door| Some((&*door.name, door.tls.as_ref()?)));
+        of_listeners.chain(self.cluster.iter().map(|cluster| ("cluster", &cluster.tls)))
+    }
+
     pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
         let is_limited = self.has_acls && !self.superusers.contains(&principal);
         Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }

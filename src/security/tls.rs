@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use jiff::Timestamp;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::pem;
+use super::validity::Validity;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum ClientAuth {
@@ -41,6 +43,7 @@ struct Configs {
     servers: Vec<Arc<ServerConfig>>,
     client: Arc<ClientConfig>,
     roots: Arc<RootCertStore>,
+    validity: Option<Validity>,
     /// Of the files that all this came from.
     fingerprint: Vec<u8>,
 }
@@ -64,13 +67,22 @@ impl Tls {
     }
 
     /// Takes effect for new connections, and says whether anything was new. After an error, the old certificate stays.
-    pub fn replace(&self, contents: &[Vec<u8>]) -> Result<bool, String> {
+    pub fn replace(&self, contents: &[Vec<u8>], now: Timestamp) -> Result<bool, String> {
         if self.current().fingerprint == fingerprint(contents) {
             return Ok(false);
         }
         let configs = Arc::new(Configs::build(&self.files, contents)?);
+        // If no client accepts the old one either, the files may bring new authorities at no loss.
+        if self.current().check_dates(&self.files, now).is_ok() {
+            configs.check_dates(&self.files, now)?;
+        }
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = configs;
         Ok(true)
+    }
+
+    /// Of the certificate in use.
+    pub fn validity(&self) -> Option<Validity> {
+        self.current().validity
     }
 
     fn current(&self) -> Arc<Configs> {
@@ -107,10 +119,15 @@ fn unusable<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> String {
 }
 
 impl Configs {
+    fn check_dates(&self, files: &TlsFiles, now: Timestamp) -> Result<(), String> {
+        let checked = self.validity.map_or(Ok(()), |validity| validity.check(now));
+        checked.map_err(|fault| format!("the certificate in {} {fault}", files.chain.display()))
+    }
+
     fn build(files: &TlsFiles, contents: &[Vec<u8>]) -> Result<Self, String> {
         let chain = pem::certificates(&contents[0]).map_err(unusable(&files.chain))?;
         let key = pem::private_key(&contents[1]).map_err(unusable(&files.key))?;
-        let provider = Arc::new(provider());
+        let (validity, provider) = (Validity::of_chain(&chain), Arc::new(provider()));
         let mut verifiers = vec![WebPkiClientVerifier::no_client_auth()];
         let mut roots = Arc::new(RootCertStore::empty());
         if let Some(path) = &files.authorities {
@@ -147,6 +164,6 @@ impl Configs {
             .with_root_certificates(roots.clone());
         let mut client = builder.with_client_auth_cert(chain, key).map_err(misfit)?;
         client.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { servers, client: Arc::new(client), roots, fingerprint: fingerprint(contents) })
+        Ok(Self { servers, client: Arc::new(client), roots, validity, fingerprint: fingerprint(contents) })
     }
 }

@@ -207,7 +207,10 @@ fn a_stuck_shard_is_reported_and_its_counts_do_not_fall() {
 
 #[test]
 fn every_declared_metric_is_served() {
-    let node = Node::with_http(1, &[]);
+    let authority = Authority::named("ca");
+    let tls =
+        ["--listen=127.0.0.1:0", "--listener=SSL://127.0.0.1:0", "--tls-cert", &authority.issue("node")];
+    let node = Node::start(1, &[&quick(&[])[..], &WITH_HTTP, &tls].concat());
     node.group().commit(&node.topic(1, &[]), &[(0, 0)]);
     node.wait_for_metrics("the disk's size", |it| it.get("raudal_disk_size_bytes").is_some());
     let text = node.get("/metrics").body;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::time::{Duration, SystemTime};
 
 use raudal::security::acl::{Operation, ResourceType};
 use raudal::security::door::SaslMechanism;
@@ -116,6 +117,46 @@ fn a_new_certificate_is_taken_up_and_a_broken_one_is_not() {
     node.wait_for_log("reloaded the certificate");
     assert_eq!((refusal(new.connect(port, None)), refusal(old.connect(port, None)).is_some()), (None, true));
     earlier.assert_serves();
+}
+
+/// Issues the node's certificate anew, for the hours between two offsets from now. It gives the end in Unix time.
+fn renew(authority: &Authority, hours: [i64; 2]) -> f64 {
+    let now_s = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let [from_s, until_s] = hours.map(|hours| now_s.saturating_add_signed(hours * 3600));
+    let time = |seconds| rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds);
+    authority.issue_with("node", |it| (it.not_before, it.not_after) = (time(from_s), time(until_s)));
+    until_s as f64
+}
+
+#[test]
+fn a_certificate_outside_its_dates_is_an_error_and_does_not_replace_a_good_one() {
+    let authority = Authority::named("ca");
+    let mut node = start(&authority, &[]);
+    for (hours, fault) in [([1, 48], "is not valid before"), ([-48, -1], "expired at")] {
+        renew(&authority, hours);
+        let file = authority.path("node.pem");
+        node.wait_for_log(&format!("ERROR keeping the old certificate: the certificate in {file} {fault}"));
+        assert_eq!(refusal(authority.connect(node.port_of("SSL"), None)), None);
+    }
+    node.stop(Stop::Terminate);
+    node.start_again(1, &["--listener=SSL://127.0.0.1:0", "--tls-cert", &authority.path("node.pem")]);
+    node.wait_for_log("ERROR the certificate in use expired at");
+}
+
+#[test]
+fn a_certificate_that_expires_soon_shows_in_the_metrics_and_to_doctor() {
+    let authority = Authority::named("ca");
+    let node = start(&authority, &WITH_HTTP);
+    let doctor = || {
+        let (ca, address) = (authority.ca(), format!("127.0.0.1:{}", node.port_of("SSL")));
+        Diagnosis::of(raudal().args(DOCTOR.split(' ')).args(["--tls-ca", &ca, "--bootstrap", &address]))
+    };
+    doctor().finds(&[]);
+    let expiry_s = renew(&authority, [-1, 48]);
+    let series = r#"raudal_certificate_expiry_time_seconds{listener="SSL"}"#;
+    node.wait_for_metrics("the new expiry", |it| it.get(series) == Some(expiry_s));
+    let left_s = doctor().finds(&["certificate-expiring"]).figure("certificate-expiring", "seconds_left");
+    assert!((47 * 3600..=48 * 3600).contains(&left_s), "{left_s}");
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl Authority {
         self.path(name)
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         self.dir.path().join(name).into_os_string().into_string().unwrap()
     }
 
@@ -52,11 +52,17 @@ impl Authority {
 
     /// The path of a file with a key and a certificate for `CN=name,O=Test`, valid for loopback addresses.
     pub fn issue(&self, name: &str) -> String {
+        self.issue_with(name, |_| {})
+    }
+
+    /// As [`Self::issue`], after `change` has had its say.
+    pub fn issue_with(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
         let hosts = ["localhost", "::1", "127.0.0.1", "127.0.1.1", "127.0.1.2", "127.0.1.3", "127.0.1.4"];
         let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
         params.distinguished_name = Default::default();
         params.distinguished_name.push(DnType::OrganizationName, "Test");
         params.distinguished_name.push(DnType::CommonName, name);
+        change(&mut params);
         let key = KeyPair::generate().unwrap();
         self.write(
             &format!("{name}.pem"),

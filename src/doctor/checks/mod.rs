@@ -1,5 +1,6 @@
 //! The judgements: one file for each kind of trouble, and each a pure function of what was observed.
 
+mod certificates;
 mod compaction;
 mod disks;
 mod hot_cores;
@@ -22,6 +23,7 @@ const MIB: f64 = (1 << 20) as f64;
 pub fn all(seen: &Observed) -> Vec<Finding> {
     let checks = [
         ports::check,
+        certificates::check,
         replication::check,
         leaders::check,
         disks::check,

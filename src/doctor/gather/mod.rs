@@ -38,6 +38,7 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Obse
     for (id, broker) in &mut seen.brokers {
         if let Some(visit) = first.get_mut(id) {
             (broker.failure, broker.settings) = (visit.failure.take(), std::mem::take(&mut visit.settings));
+            broker.certificate_expiry_ms = visit.certificate_expiry_ms;
         }
     }
     // The time that was spent waiting for hanging ports counts towards the interval.

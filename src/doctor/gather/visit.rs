@@ -43,6 +43,7 @@ pub struct Stop {
 #[derive(Default)]
 pub struct Visit {
     pub failure: Option<String>,
+    pub certificate_expiry_ms: Option<i64>,
     pub settings: Settings,
     /// Where each log starts, or in the second round where its recent records do.
     pub marks: BTreeMap<PartitionName, Offset>,
@@ -67,6 +68,7 @@ pub fn visit(stop: Stop, shift: &mut Shift) -> (BrokerId, Visit) {
     let Some(mut broker) = shift.gaps.take("brokers, with their partitions and groups", 1, reached) else {
         return (stop.id, visit);
     };
+    visit.certificate_expiry_ms = broker.certificate_validity().map(|it| it.not_after.as_millisecond());
     let mark = match stop.round {
         Round::First => {
             visit.settings =
