@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 pub use certificates::load_certificate;
 pub use exposure::PlainCluster;
@@ -202,8 +202,20 @@ fn run_shard(
 fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
     // A write past `ulimit -f` should fail like any other, and not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
-    let forward = move || signals.forever().try_for_each(|_| events.send(Event::Signal).map_err(drop));
+    // A closed terminal, log rotation and reload scripts send the last three, and none of them means to stop the node.
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
+    let forward = move || {
+        for signal in signals.forever() {
+            if ![SIGTERM, SIGINT].contains(&signal) {
+                let name = signal_hook::low_level::signal_name(signal).unwrap_or_default();
+                tracing::info!(
+                    "ignoring {name}; certificates are read again without it, and SIGTERM stops the node"
+                );
+            } else if events.send(Event::Signal).is_err() {
+                return;
+            }
+        }
+    };
     std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use raudal::ids::BrokerId;
-use rustix::process::Resource;
+use rustix::process::{Resource, Signal};
 
 use crate::support::*;
 
@@ -99,6 +99,17 @@ fn a_variable_sets_a_flag_and_the_flag_beats_it() {
         });
         assert_eq!((node.brokers.len(), node.brokers[0].0), (1, BrokerId(id)));
     }
+}
+
+#[test]
+fn the_signals_of_a_closed_terminal_and_of_log_rotation_do_not_end_the_node() {
+    let mut node = Node::start(1, &[]);
+    for (signal, name) in [(Signal::HUP, "SIGHUP"), (Signal::USR1, "SIGUSR1"), (Signal::USR2, "SIGUSR2")] {
+        node.process.signal(signal);
+        node.wait_for_log(&format!("ignoring {name}"));
+        node.connect().assert_serves();
+    }
+    node.stop(Stop::Terminate);
 }
 
 #[test]

@@ -54,6 +54,20 @@ def test_systemd_accepts_the_unit(root: Path) -> None:
     assert (root / "DEBIAN/conffiles").read_text().split() == [assignments(root / UNIT)["EnvironmentFile"]]
 
 
+def test_the_boot_does_not_wait_for_the_unit_and_the_shutdown_does(root: Path, scratch: Path) -> None:
+    wants = scratch / "multi-user.target.wants"
+    wants.mkdir()
+    (scratch / "raudal.service").write_text((root / UNIT).read_text().replace("/usr/bin/raudal", "/bin/true"))
+    (wants / "raudal.service").symlink_to("../raudal.service")
+    variables = [f"SYSTEMD_UNIT_PATH={scratch}:", "SYSTEMD_LOG_LEVEL=debug"]
+    command = ["env", *variables, "systemd-analyze", "verify", "--man=no", "multi-user.target", "raudal.service"]
+    dump = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    unit = dump.split("Unit raudal.service:")[1].split("-> Unit ")[0]
+
+    assert "WantedBy: multi-user.target" in unit
+    assert re.findall(r"^\s*Before: (\S+)", unit, re.MULTILINE) == ["shutdown.target"]
+
+
 def test_the_manual_and_the_completions_know_the_flags(root: Path) -> None:
     pages = root / "usr/share/man/man1"
     serve = gzip.decompress((pages / "raudal-serve.1.gz").read_bytes()).decode()
