@@ -11,6 +11,7 @@ pub mod principal;
 pub mod quotas;
 pub mod scram;
 pub mod session;
+mod subject;
 pub mod tls;
 pub mod users;
 pub mod validity;

@@ -3,18 +3,11 @@
 use std::str::FromStr;
 
 use regex::bytes::{Regex, RegexBuilder};
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
+
+pub use super::subject::subject_of;
 
 pub const USER_PREFIX: &str = "User:";
 pub const ANONYMOUS: &str = "User:ANONYMOUS";
-
-/// A certificate's subject as RFC 4514 writes it, such as `CN=orders,O=Shop`.
-pub fn subject_of(certificate: &[u8]) -> Result<String, String> {
-    let parsed = Certificate::from_der(certificate)
-        .map_err(|error| format!("its certificate is malformed: {error}"))?;
-    Ok(parsed.tbs_certificate().subject().to_string())
-}
 
 #[derive(Clone, Debug)]
 enum Rule {

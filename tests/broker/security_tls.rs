@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
-use raudal::security::acl::{Operation, ResourceType};
+use raudal::security::acl::{Operation, Permission, ResourceType};
 use raudal::security::door::SaslMechanism;
 use raudal::wire::*;
 
@@ -78,6 +78,24 @@ fn a_certificate_is_required_and_its_subject_is_the_user() {
         };
         assert_eq!([produce("Alice"), produce("Bob")], [Ok(0), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)]);
     }
+}
+
+#[test]
+fn a_denial_that_names_a_subject_as_kafka_does_applies() {
+    let authority = Authority::named("ca");
+    let args = ["--tls-ca", &authority.ca(), "--acls", "--superuser", "ANONYMOUS"];
+    let node = start(&authority, &args);
+    let (topic, serial_number) = (node.topic(1, &[]), rcgen::DnType::CustomDnType(vec![2, 5, 4, 5]));
+    let write = |user| acl(user, (Operation::Write, ResourceType::Topic, &topic.name));
+    let denial =
+        NewAcl { permission_type: Permission::Deny.code(), ..write(r"2.5.4.5=#0c0137,CN=a\=b\#c,O=Test") };
+    node.connect().set_acls([write("*"), denial]);
+    let produce = |number: &str| {
+        let own =
+            authority.issue_with("a=b#c", |it| it.distinguished_name.push(serial_number.clone(), number));
+        authority.connect(node.port_of("SSL"), Some(&own)).aim(&topic, 0).produce(&batch(&["a"]))
+    };
+    assert_eq!([produce("7"), produce("8")], [Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED), Ok(0)]);
 }
 
 #[test]
