@@ -31,6 +31,8 @@ pub struct Login {
     stage: RefCell<Option<Stage>>,
     /// After the oldest handshake, tokens come in frames with no header.
     is_bare: Cell<bool>,
+    /// How long the latest login lasts, or 0 for as long as the connection.
+    pub(super) lifetime_ms: Cell<u64>,
     pub session: Rc<Session>,
 }
 
@@ -88,7 +90,12 @@ impl From<ScramError> for Failure {
 /// Takes the client's next token and gives ours. A failure is slowed, and is the same for a wrong name
 /// and a wrong password.
 pub async fn step<E: Env>(shard: &Shard<E>, peer: &Peer<E>, token: &[u8]) -> Result<Vec<u8>, String> {
-    let outcome = match peer.login.stage.take() {
+    let stage = peer.login.stage.take();
+    if let Some(Stage::Chosen(mechanism)) = stage {
+        let own = shard.config.security.doors[peer.door].own_session_lifetime_ms(mechanism);
+        peer.login.lifetime_ms.set(own.unwrap_or(shard.config.settings.session_lifetime_ms));
+    }
+    let outcome = match stage {
         Some(Stage::Chosen(SaslMechanism::Plain)) => plain(shard, peer, token).await,
         Some(Stage::Chosen(SaslMechanism::Scram(mechanism))) => challenge(shard, peer, mechanism, token),
         Some(Stage::Challenged(exchange)) => {
@@ -158,7 +165,7 @@ fn admit<E: Env>(shard: &Shard<E>, peer: &Peer<E>, user: &str) -> Result<(), Fai
         return Err(Failure("a connection cannot change its user".to_owned(), Some(user.to_owned())));
     }
     peer.login.session.begin(user, &users);
-    let lifetime_ms = shard.config.settings.session_lifetime_ms;
+    let lifetime_ms = peer.login.lifetime_ms.get();
     peer.login.barred_from.set((lifetime_ms > 0).then(|| E::now() + Duration::from_millis(lifetime_ms)));
     Ok(())
 }

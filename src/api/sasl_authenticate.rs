@@ -28,7 +28,7 @@ pub async fn answer<E: Env>(
             session_lifetime_ms: if peer.login.is_under_way() {
                 0
             } else {
-                shard.config.settings.session_lifetime_ms as i64
+                peer.login.lifetime_ms.get() as i64
             },
             ..Default::default()
         },

@@ -81,19 +81,25 @@ pub struct Door {
     pub name_rules: NameRules,
     /// Empty exactly if the protocol has no SASL.
     pub mechanisms: Vec<SaslMechanism>,
+    /// The mechanisms whose logins last for another time than the node's `connections.max.reauth.ms`.
+    pub session_lifetimes_ms: Vec<(SaslMechanism, u64)>,
     /// Whether the node has no other.
     pub is_only: bool,
 }
 
 impl Default for Door {
     fn default() -> Self {
-        let (protocol, tls, client_auth, name_rules, mechanisms) = Default::default();
+        let (protocol, tls, client_auth, name_rules, mechanisms, session_lifetimes_ms) = Default::default();
         let name = Protocol::Plaintext.name().to_owned();
-        Self { name, protocol, tls, client_auth, name_rules, mechanisms, is_only: true }
+        Self { name, protocol, tls, client_auth, name_rules, mechanisms, session_lifetimes_ms, is_only: true }
     }
 }
 
 impl Door {
+    pub fn own_session_lifetime_ms(&self, mechanism: SaslMechanism) -> Option<u64> {
+        self.session_lifetimes_ms.iter().find(|(of, _)| *of == mechanism).map(|&(_, lifetime_ms)| lifetime_ms)
+    }
+
     pub fn requires_authentication(&self) -> bool {
         self.protocol.has_sasl() || self.client_auth == ClientAuth::Required
     }

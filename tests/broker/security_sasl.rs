@@ -171,6 +171,32 @@ fn a_session_ends_unless_the_same_user_renews_it() {
     );
 }
 
+#[test]
+fn a_listener_and_its_mechanism_may_have_a_session_lifetime_of_their_own() {
+    let (dir, prefix) = (temp_dir(), "listener.name.sasl_plaintext");
+    let file = dir.path().join("server.properties");
+    for (lines, lifetime_ms) in [
+        (format!("{prefix}.connections.max.reauth.ms=200"), 200),
+        (format!("{prefix}.connections.max.reauth.ms=0\n{prefix}.plain.connections.max.reauth.ms=300"), 300),
+        (format!("{prefix}.scram-sha-256.connections.max.reauth.ms=0\nconnections.max.reauth.ms=400"), 400),
+    ] {
+        std::fs::write(&file, lines).unwrap();
+        let node = Node::guarded(&["--config", file.to_str().unwrap()]);
+        let mut connection = node.stranger();
+        connection.call(&handshake("PLAIN"));
+        let token = Secret(format!("\0admin\0{PASSWORD}").into());
+        assert_eq!(
+            connection.call(&SaslAuthenticateRequest { auth_bytes: token }).session_lifetime_ms,
+            lifetime_ms
+        );
+        wait_for("the session to end", || {
+            connection.send(1, &MetadataRequest::default(), &[]);
+            let is_open = connection.stream.peek(&mut [0]).is_ok_and(|len| len > 0);
+            is_open.then(|| connection.receive::<MetadataRequest>()).is_none().then_some(())
+        });
+    }
+}
+
 fn delete_user(connection: &mut Connection, user: &str) {
     let deletions = [Mechanism::Sha256, Mechanism::Sha512]
         .map(|mechanism| CredentialDeletion { name: user.into(), mechanism: mechanism.code() });

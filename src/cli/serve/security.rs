@@ -114,6 +114,10 @@ impl SecurityArgs {
                 [] => file.mechanisms(name)?.unwrap_or(SaslMechanism::ALL.into()),
                 flagged => flagged.into(),
             };
+            for &mechanism in &door.mechanisms {
+                let own = file.session_lifetime_ms(name, mechanism)?;
+                door.session_lifetimes_ms.extend(own.map(|lifetime_ms| (mechanism, lifetime_ms)));
+            }
         }
         if !protocol.has_tls() {
             return Ok(door);

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use super::{ConfigFile, Property};
+use crate::config::{Settings, spelling};
 use crate::security::door::SaslMechanism;
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::ClientAuth;
 
+const SESSION_LIFETIME: &str = "connections.max.reauth.ms";
 /// One listener may have its own, with `listener.name.NAME.` in front.
-const FOR_A_LISTENER: [&str; 8] = [
+const FOR_A_LISTENER: [&str; 9] = [
+    SESSION_LIFETIME,
     "sasl.enabled.mechanisms",
     "ssl.client.auth",
     "ssl.enabled.protocols",
@@ -82,6 +85,21 @@ impl ConfigFile {
         let listed =
             self.parsed(listener, "sasl.enabled.mechanisms", |it| it.items().map(str::parse).collect())?;
         Ok(listed.filter(|listed: &Vec<_>| !listed.is_empty()))
+    }
+
+    /// The value for this listener and mechanism, or else for this listener. That of the whole node is a setting.
+    pub fn session_lifetime_ms(
+        &self,
+        listener: &str,
+        mechanism: SaslMechanism,
+    ) -> Result<Option<u64>, String> {
+        let for_mechanism = format!("{}.{SESSION_LIFETIME}", mechanism.name().to_ascii_lowercase());
+        let Some(own) = self.own(listener, &for_mechanism).or(self.own(listener, SESSION_LIFETIME)) else {
+            return Ok(None);
+        };
+        let mut settings = Settings::default();
+        spelling::assign(&mut settings, SESSION_LIFETIME, &own.value).map_err(|error| own.error(error))?;
+        Ok(Some(settings.session_lifetime_ms))
     }
 
     /// For a node that authenticates its clients.
