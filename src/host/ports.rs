@@ -53,8 +53,11 @@ impl fmt::Display for HostPort {
 
 impl HostPort {
     pub(super) fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
-        crate::uring::resolve(&self.host, self.port.unwrap_or(0))
-            .map_err(failed(format_args!("resolve {flag} {self}")))
+        let addresses =
+            crate::uring::look_up(&self.host).map_err(failed(format_args!("resolve {flag} {self}")))?;
+        let mut first = addresses[0];
+        first.set_port(self.port.unwrap_or(0));
+        Ok(first)
     }
 
     fn is_ipv6(&self) -> bool {

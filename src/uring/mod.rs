@@ -8,6 +8,7 @@ mod meter;
 mod net;
 mod page_cache;
 mod reactor;
+mod resolver;
 mod side_thread;
 mod timers;
 mod workers;
@@ -15,15 +16,15 @@ mod write_ring;
 
 use std::cell::RefCell;
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
-pub use net::{TcpListener, TcpStream, resolve};
+pub use net::{TcpListener, TcpStream};
 use reactor::Reactor;
+pub use resolver::look_up;
 
 use crate::env::{Env, Load, Runtime};
 
@@ -127,14 +128,7 @@ impl Env for Uring {
     type Detached = OwnedFd;
 
     async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-        let address = match host.parse::<IpAddr>() {
-            Ok(address) => (address, port).into(),
-            Err(_) => {
-                let name = (host.to_owned(), port);
-                Self::offload(move || net::resolve(&name.0, name.1)).await?
-            }
-        };
-        TcpStream::connect(address).await
+        TcpStream::connect_to_any(&resolver::addresses_of(host).await?, port).await
     }
 
     fn detach(stream: TcpStream) -> io::Result<OwnedFd> {

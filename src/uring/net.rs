@@ -2,16 +2,23 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
+use super::Uring;
 use super::disk::{RingFile, fill_spare};
 use super::reactor::Reactor;
-use crate::env::{Listener, Stream};
+use crate::env::{Listener, Runtime, Stream, race};
+
+/// Every address of a name is being tried by this time, even if those before it are silent.
+const ALL_TRIED: Duration = Duration::from_millis(300);
 
 struct Socket {
     fd: OwnedFd,
@@ -78,13 +85,54 @@ impl Listener for TcpListener {
 
 pub struct TcpStream(Socket);
 
-/// Blocks. For a name with both kinds of address, IPv4 is what more clients try first.
-pub fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
-    (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
+/// Of several failures the highest is reported, since a refusal must mean that the peer listens nowhere.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Failure {
+    /// This host has no IPv6, which says nothing about the peer.
+    NoIpv6,
+    Refused,
+    Other,
+}
+
+impl Failure {
+    fn of(address: SocketAddr, error: &io::Error) -> Self {
+        match Errno::from_io_error(error) {
+            Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL | Errno::NETUNREACH) if address.is_ipv6() => {
+                Self::NoIpv6
+            }
+            Some(Errno::CONNREFUSED) => Self::Refused,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl TcpStream {
-    pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
+    /// Tries the addresses in order. One that is silent for a moment is still waited for, beside the next.
+    pub(super) async fn connect_to_any(addresses: &[SocketAddr], port: u16) -> io::Result<Self> {
+        let attempt = |mut address: SocketAddr| async move {
+            address.set_port(port);
+            (address, Self::connect(address).await)
+        };
+        let (mut untried, mut attempts, mut failures) =
+            (addresses.iter(), FuturesUnordered::new(), Vec::new());
+        loop {
+            attempts.extend(untried.next().copied().map(attempt));
+            let ended = match untried.len() {
+                0 => attempts.next().await,
+                _ => race(attempts.next(), Uring::sleep(ALL_TRIED / addresses.len() as u32)).await.flatten(),
+            };
+            match ended {
+                Some((_, Ok(stream))) => return Ok(stream),
+                Some((address, Err(error))) => failures.push((address, error)),
+                None if attempts.is_empty() => break,
+                None => {}
+            }
+        }
+        let highest = failures.into_iter().max_by_key(|(address, error)| Failure::of(*address, error));
+        Err(highest.map_or(io::ErrorKind::NotFound.into(), |(_, error)| error))
+    }
+
+    async fn connect(address: SocketAddr) -> io::Result<Self> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let fd = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;

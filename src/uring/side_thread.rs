@@ -12,14 +12,18 @@ const NICENESS: i32 = 10;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
+/// A thread that a shard starts inherits that shard's core. Where this is refused, it merely shares that.
+pub fn leave_the_shards_core() {
+    let _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
+}
+
 /// The thread starts with the first job.
 pub fn jobs() -> &'static flume::Sender<Job> {
     static JOBS: OnceLock<flume::Sender<Job>> = OnceLock::new();
     JOBS.get_or_init(|| {
         let (jobs, queue) = flume::bounded::<Job>(WAITING_JOBS);
         let work = move || {
-            // It would inherit one shard's core. Where this is refused, it merely shares that.
-            let _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
+            leave_the_shards_core();
             let _ = nice(NICENESS);
             queue.into_iter().for_each(|job| job());
         };

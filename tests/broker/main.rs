@@ -25,6 +25,7 @@ mod cluster_founding;
 mod cluster_in_sync;
 mod cluster_log_life;
 mod cluster_membership;
+mod cluster_names;
 mod cluster_reassignment;
 mod cluster_versions;
 mod commits;
