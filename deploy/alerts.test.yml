@@ -31,6 +31,7 @@ tests:
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 45000000000x60}
       - {series: 'raudal_certificate_expiry_time_seconds{job="raudal",instance="a",listener="SSL"}', values: 2000000x60}
+      - {series: 'raudal_cluster_port_switching{job="raudal",instance="a"}', values: 0x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 400x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 400x60}
@@ -69,6 +70,7 @@ tests:
       - {series: 'raudal_log_size_bytes{job="raudal",instance="a",shard="0"}', values: 100000000000x60}
       - {series: 'raudal_compaction_backlog_bytes{job="raudal",instance="a",shard="0"}', values: 90000000000x60}
       - {series: 'raudal_certificate_expiry_time_seconds{job="raudal",instance="a",listener="SSL"}', values: 1000000x60}
+      - {series: 'raudal_cluster_port_switching{job="raudal",instance="a"}', values: 1x60}
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 500x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 450x60}
@@ -97,6 +99,7 @@ tests:
           - {labels: '{alertname="RaudalJournalPushesBack"}', value: 1}
           - {labels: '{alertname="RaudalCompactionBehind"}', value: 1}
           - {labels: '{alertname="RaudalCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="RaudalClusterPortSwitching"}', value: 1}
           - {labels: '{alertname="RaudalConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="RaudalGroupBehind"}', value: 1}
           - {labels: '{alertname="RaudalLagUnwatched"}', value: 1}

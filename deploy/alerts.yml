@@ -132,6 +132,13 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} expires within 14 days."
           description: "Renew its file, which needs no restart. If that was done, the node's log says why it keeps the old one."
+      - alert: RaudalClusterPortSwitching
+        expr: raudal_cluster_port_switching == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cluster port of {{ $labels.instance }} does not demand its new secret or certificate yet."
+          description: "Finish the rolling restart. The node's log names the one that it waits for."
       - alert: RaudalConnectionsNearLimit
         expr: sum without (shard) (raudal_connections) > 0.9 * raudal_connections_limit
         for: 5m

@@ -34,6 +34,11 @@ impl<'a> Inbox<'a> {
         Self { buffers, max_frame_bytes, has_room: false, bytes: Vec::new(), start: 0, proven_bytes: 0 }
     }
 
+    /// For a new inbox whose connection's first bytes have been read already.
+    pub fn start_with(&mut self, read_ahead: Vec<u8>) {
+        self.bytes = read_ahead;
+    }
+
     fn declared_size(&self) -> Option<i32> {
         self.bytes[self.start..].first_chunk().map(|size| i32::from_be_bytes(*size))
     }

@@ -55,7 +55,18 @@ impl<E: Env> Channel<E> {
     /// Runs the TLS handshake, with no timeout. Its signatures take a millisecond or more, so a shard's
     /// handshakes queue for `turns`, and only one of them computes in each turn.
     pub async fn secure(stream: E::Stream, side: Side, turns: &Budget) -> io::Result<Self> {
+        Self::secure_after(Vec::new(), stream, side, turns).await
+    }
+
+    /// Like [`Self::secure`], for a handshake whose first bytes have been read already.
+    pub async fn secure_after(
+        read_ahead: Vec<u8>,
+        stream: E::Stream,
+        side: Side,
+        turns: &Budget,
+    ) -> io::Result<Self> {
         let mut session = Session::new(side);
+        session.incoming = read_ahead;
         loop {
             let turn = if session.incoming.is_empty() { None } else { Some(turns.take(1).await) };
             let advanced = session.advance(None, None);
@@ -78,6 +89,11 @@ impl<E: Env> Channel<E> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+    }
+
+    /// Both sides must do this at the same point, with nothing on its way between them.
+    pub fn without_tls(self) -> Self {
+        Self::plain(self.stream)
     }
 
     #[inline]

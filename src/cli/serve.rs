@@ -1,5 +1,6 @@
 //! `raudal serve`: turns flags, variables and a file into a node's configuration.
 
+mod cluster_secret;
 mod listeners;
 mod logging;
 mod peers;
@@ -17,7 +18,7 @@ use self::security::SecurityArgs;
 use self::settings::SettingArgs;
 use super::Outcome;
 use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig};
-use crate::host::{self, HostConfig, HostPort, PlainCluster};
+use crate::host::{self, HostConfig, HostPort};
 use crate::ids::NodeId;
 
 const DEFAULT_DATA_DIR: &str = "./raudal-data";
@@ -117,11 +118,7 @@ pub fn run(args: ServeArgs) -> Outcome {
     node.apply_cluster_defaults();
     let host = HostConfig {
         listens: listens.into_iter().map(|(listen, _)| listen).collect(),
-        plain_cluster: match (args.security.cluster_plaintext, file.protects_cluster()) {
-            (true, _) => PlainCluster::Allowed,
-            (false, true) => PlainCluster::Refused,
-            (false, false) => PlainCluster::UnlessClientsAuthenticate,
-        },
+        file_protects_cluster: file.protects_cluster(),
         cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
@@ -130,6 +127,7 @@ pub fn run(args: ServeArgs) -> Outcome {
         http: args.http.map_or_else(|| http(DEFAULT_HTTP), Ok)?.0,
     };
     logging::start(args.log_format);
+    cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);
     if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
         tracing::warn!("{}: ignoring what only Kafka uses: {}", path.display(), file.ignored.join(", "));
     }

@@ -4,15 +4,8 @@ use std::net::SocketAddr;
 
 use super::HostError;
 use crate::security::door::Door;
+use crate::security::nodes::Proof;
 use crate::security::policy::Policy;
-
-/// Whether the cluster port may lie beyond loopback without TLS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlainCluster {
-    Allowed,
-    UnlessClientsAuthenticate,
-    Refused,
-}
 
 fn is_local(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
@@ -29,22 +22,24 @@ pub fn check_door(door: &Door, address: SocketAddr) {
     }
 }
 
+/// Loopback is no excuse where clients must authenticate, since the host's other users are among those kept out.
 pub fn check_cluster_port(
     policy: &Policy,
-    plain: PlainCluster,
+    file_protects_cluster: bool,
     address: SocketAddr,
 ) -> Result<(), HostError> {
-    if policy.cluster.is_some() || is_local(address) {
+    if policy.nodes.own_proof() != Proof::Nothing {
         return Ok(());
     }
-    if plain == PlainCluster::Refused
-        || plain != PlainCluster::Allowed && (policy.requires_authentication() || policy.has_acls)
-    {
+    let goes_against_file = file_protects_cluster && !is_local(address) && !policy.nodes.allows_plaintext;
+    if policy.requires_authentication() || policy.has_acls || goes_against_file {
         return Err(HostError(format!(
-            "whoever reaches the cluster port {address} could read and change everything without authenticating; pass \
-             --cluster-ca for mutual TLS between nodes, or --cluster-plaintext if the network keeps others out"
+            "whoever reaches the cluster port {address} could read and change everything without authenticating; give \
+             every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca"
         )));
     }
-    tracing::warn!("the cluster port {address} is open beyond loopback with no authentication");
+    if !is_local(address) {
+        tracing::warn!("the cluster port {address} is open beyond loopback with no authentication");
+    }
     Ok(())
 }

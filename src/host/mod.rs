@@ -19,7 +19,6 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 pub use certificates::load_certificate;
-pub use exposure::PlainCluster;
 pub use fitness::examine;
 pub use limits::{check_io_uring, on_ring};
 pub use lock::{UNFINISHED_IMPORT, lock};
@@ -44,7 +43,8 @@ pub struct HostConfig {
     pub listens: Vec<Listen>,
     /// Where other nodes connect. A standalone node has no such port.
     pub cluster_listen: Option<HostPort>,
-    pub plain_cluster: PlainCluster,
+    /// Whether the properties file asks for TLS or SASL between brokers.
+    pub file_protects_cluster: bool,
     /// Left out, one for each CPU.
     pub shards: Option<u16>,
     /// Left out, all that this process may use.
@@ -81,7 +81,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     if let Some(address) = &host.cluster_listen {
         exposure::check_cluster_port(
             &config.security,
-            host.plain_cluster,
+            host.file_protects_cluster,
             address.resolve("the cluster address")?,
         )?;
     }

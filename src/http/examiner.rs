@@ -134,7 +134,8 @@ fn as_client(
 ) -> Result<Arc<rustls::ClientConfig>, String> {
     let (files, origin) = (&tls.files, || "the listener's certificate".to_owned());
     let mut text = String::new();
-    let of_nodes = config.security.cluster.iter().flat_map(|cluster| &cluster.tls.files.authorities);
+    let of_nodes =
+        config.security.nodes.certificate.iter().flat_map(|cluster| &cluster.tls.files.authorities);
     for path in files.authorities.iter().chain(of_nodes).chain([&files.chain]) {
         let bytes =
             std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;

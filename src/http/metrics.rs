@@ -150,6 +150,12 @@ impl Scrape {
         sheet.one("process_resident_memory_bytes", "Resident memory.", resident_bytes());
         let limit = self.config.settings.max_connections;
         sheet.one("raudal_connections_limit", "The node's max.connections.", Some(limit));
+        let help = "1 while the cluster port accepts less than this node's own secret or certificate, because another node lacks that.";
+        sheet.one(
+            "raudal_cluster_port_switching",
+            help,
+            Some(u64::from(self.config.security.nodes.is_switching())),
+        );
         let expiries = self.config.security.certificates().filter_map(|(listener, tls)| {
             Some(([listener.to_owned()], tls.validity()?.not_after.as_second() as f64))
         });

@@ -10,7 +10,7 @@ use super::notes::Note;
 use crate::channel::Channel;
 use crate::env::{Budget, Env, Listener, race};
 use crate::ids::NodeId;
-use crate::peer::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet};
+use crate::peer::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet, until_too_weak};
 
 /// One for each node that there can be, and some that have yet to greet.
 const MAX_CONNECTIONS: usize = 1100;
@@ -43,8 +43,9 @@ impl<E: Env> Control<E> {
             cluster_id: self.cluster_id.get(),
             node: self.config.node_id,
             versions: self.offered_versions(),
+            ..Welcome::default()
         };
-        let (stream, hello) =
+        let (stream, hello, proof) =
             greet::<E>(stream, welcome, (&self.config.security, handshakes), &self.buffers).await?;
         let node = NodeId::of_raft_id(hello.raft_id);
         if node == self.config.node_id || node > NodeId::MAX {
@@ -55,12 +56,14 @@ impl<E: Env> Control<E> {
         if let Some(shard) = hello.shard {
             // The follower comes again if the shard is too busy, or does not exist in this run.
             let detached = stream.detach()?;
-            let _ = self.arrivals.get(usize::from(shard.0)).map(|shard| shard.try_send((hello, detached)));
+            let _ =
+                self.arrivals.get(usize::from(shard.0)).map(|shard| shard.try_send((hello, proof, detached)));
             return Ok(());
         }
         self.mesh.learn(&hello);
         self.liveness.borrow_mut().count_connection(node, true);
-        let outcome = self.read_notes(&stream, &hello).await;
+        let too_weak = until_too_weak::<E>(proof, &self.config.security.nodes);
+        let outcome = race(self.read_notes(&stream, &hello), too_weak).await.unwrap_or(Ok(()));
         self.liveness.borrow_mut().count_connection(node, false);
         outcome
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join3, join4};
+use futures_util::future::{join, join4};
 
 use super::liveness::Liveness;
 use super::mesh::Mesh;
@@ -126,13 +126,15 @@ impl<E: Env> Control<E> {
         let Some(quorum) = self.open_quorum().await? else { return Ok(()) };
         self.node.borrow_mut().directory_id = quorum.directory_id;
         self.show(&quorum);
+        self.load_weakest_accepted(quorum.image()).await?;
         let (stored, clean_epoch) =
             (quorum.image().clone(), clean_stop::load::<E>(&self.config.data_dir).await?);
         let voting = async { self.keep_voting(quorum).await.inspect_err(|_| self.finish()) };
         let publishing =
             async { self.keep_publishing(stored, mailboxes).await.inspect_err(|_| self.finish()) };
         let announcing = self.unless_over(join(self.keep_registered(clean_epoch), self.keep_pulsing()));
-        let (voted, published, _) = join3(voting, publishing, announcing).await;
+        let switching = self.unless_over(self.finish_switching());
+        let (voted, published, ..) = join4(voting, publishing, announcing, switching).await;
         voted?;
         published
     }

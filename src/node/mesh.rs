@@ -15,7 +15,7 @@ use crate::config::Address;
 use crate::env::{Env, Signal, race};
 use crate::ids::NodeId;
 use crate::metadata::ProtocolVersion;
-use crate::peer::{Hello, Link, PeerError, dial};
+use crate::peer::{Hello, Link, PeerError, dial, until_too_weak};
 use crate::wire::encode_message;
 
 /// The receiver answers with an empty frame this often while anything arrives, and a sender that hears
@@ -116,10 +116,14 @@ impl<E: Env> Control<E> {
                 .borrow_mut()
                 .set_refusing(*node, dialled.as_ref().is_err_and(PeerError::is_refusal));
             match dialled {
-                Ok(stream) => {
+                Ok((stream, proof)) => {
                     outgoing.is_up.set(true);
                     self.changed.notify();
-                    let _ = self.pump(&stream, outgoing).await;
+                    race(
+                        self.pump(&stream, outgoing),
+                        until_too_weak::<E>(proof, &self.config.security.nodes),
+                    )
+                    .await;
                     outgoing.is_up.set(false);
                 }
                 Err(error) => {

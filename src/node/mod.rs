@@ -11,6 +11,7 @@ mod mesh;
 pub(crate) mod notes;
 mod petitions;
 mod publishing;
+mod switching;
 mod upgrading;
 mod voting;
 

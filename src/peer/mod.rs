@@ -1,6 +1,7 @@
 //! Connections between nodes. Each opens with a greeting on the cluster port, and then carries frames:
 //! a 4-byte size and one message in the protocol's flexible encoding.
 
+mod proving;
 mod versions;
 
 use std::cell::RefCell;
@@ -9,18 +10,17 @@ use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use rustls::client::UnbufferedClientConnection;
-use rustls::pki_types::ServerName;
-use rustls::server::UnbufferedServerConnection;
+use proving::Checked;
+pub use proving::until_too_weak;
 pub use versions::{VersionMismatch, VersionRange};
 
-use crate::channel::{Channel, Close, Inbox, Side, tls_error};
+use crate::channel::{Channel, Close, Inbox, tls_error};
 use crate::config::Address;
 use crate::env::{Budget, BufferPool, Env, Stream, race};
 use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::log::LogError;
+use crate::security::nodes::{NodeAuthentication, Proof};
 use crate::security::policy::Policy;
-use crate::security::tls::ClientAuth;
 use crate::shard::Shard;
 use crate::wire::{DecodeError, Reader, Wire, encode_message, structs};
 
@@ -44,17 +44,36 @@ structs! {
         shard: Option<ShardId>,
         /// It has errands for that shard, and is no follower.
         has_errands: bool,
-    } + { 0 => versions: VersionRange [0..] }
+    } + {
+        0 => versions: VersionRange [0..],
+        // It would go on without TLS with this node. Naming that keeps a relay from leading the greeting to another.
+        1 => plaintext_with: Option<NodeId> [0..],
+    }
     /// The connection goes on only if both sides name the same cluster, and have a version in common.
-    Welcome { cluster_id: Uuid, node: NodeId } + { 0 => versions: VersionRange [0..] }
+    Welcome { cluster_id: Uuid, node: NodeId } + {
+        0 => versions: VersionRange [0..],
+        // TLS ends with this message.
+        1 => turns_to_plaintext: bool [0..],
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
     #[error(transparent)]
     Connection(#[from] Close),
-    #[error("it does not speak Raudal's cluster protocol, or only one of the two nodes has --cluster-ca")]
+    /// No connection came about, or nothing answered on it.
+    #[error(transparent)]
+    Unreachable(io::Error),
+    #[error(
+        "it does not speak Raudal's cluster protocol, or only one of the two nodes has --cluster-secret-file or --cluster-ca"
+    )]
     Stranger,
+    #[error("it comes with {theirs}, and this node has {ours}")]
+    OtherProof { theirs: Proof, ours: Proof },
+    #[error("it does not accept {0}")]
+    ProofRefused(Proof),
+    #[error("the two nodes have different secrets in --cluster-secret-file")]
+    OtherSecret,
     #[error("it is node {0}")]
     OtherNode(NodeId),
     #[error("it belongs to the cluster {0}")]
@@ -86,15 +105,22 @@ impl PeerError {
 
     /// Whether the peer's host is up and its process is not.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Connection(Close::Network(error)) if error.kind() == ErrorKind::ConnectionRefused)
+        matches!(self, Self::Unreachable(error) if error.kind() == ErrorKind::ConnectionRefused)
     }
 
     /// Whether it is what any stop or restart of a node causes, and so no news to an operator.
     pub fn is_routine(&self) -> bool {
         matches!(
             self,
-            Self::Connection(Close::Network(_) | Close::Storage(LogError::Offline)) | Self::NotJoined
+            Self::Connection(Close::Network(_) | Close::Storage(LogError::Offline))
+                | Self::Unreachable(_)
+                | Self::NotJoined
         )
+    }
+
+    /// Whether the peer may take another proof. One that speaks protocol version 1 just hangs up.
+    fn may_be_about_proof(&self) -> bool {
+        matches!(self, Self::Connection(_) | Self::ProofRefused(_) | Self::OtherSecret)
     }
 }
 
@@ -183,28 +209,39 @@ impl<'a, E: Env> Link<'a, E> {
     }
 }
 
-/// Connects to `node`, and gives the connection if that is who answers, in the cluster that `hello` names.
+/// Connects to `node` with the strongest proof that both sides accept.
 pub async fn dial<E: Env>(
     node: NodeId,
     address: &Address,
     hello: &Hello,
     policy: &Policy,
     buffers: &BufferPool,
+) -> Result<(Channel<E>, Proof), PeerError> {
+    let (nodes, mut proof) = (&policy.nodes, policy.nodes.own_proof());
+    loop {
+        let outcome = dial_with::<E>(proof, node, address, hello, nodes, buffers).await;
+        match nodes.next_weaker(proof) {
+            Some(weaker) if outcome.as_ref().is_err_and(PeerError::may_be_about_proof) => proof = weaker,
+            _ => return outcome.map(|stream| (stream, proof)),
+        }
+    }
+}
+
+/// Connects to `node`, and gives the connection if that is who answers, in the cluster that `hello` names.
+pub async fn dial_with<E: Env>(
+    proof: Proof,
+    node: NodeId,
+    address: &Address,
+    hello: &Hello,
+    nodes: &NodeAuthentication,
+    buffers: &BufferPool,
 ) -> Result<Channel<E>, PeerError> {
+    let plaintext_with = (proof == Proof::Secret && nodes.allows_plaintext).then_some(node);
     let dialled = async {
-        let stream = E::connect(&address.host, address.port).await?;
-        let stream = match &policy.cluster {
-            Some(cluster) => {
-                let name = ServerName::try_from(address.host.clone())
-                    .map_err(|error| PeerError::Other(error.to_string()))?;
-                let side =
-                    UnbufferedClientConnection::new(cluster.tls.client_config(), name).map_err(Close::Tls)?;
-                Box::pin(Channel::secure(stream, Side::Client(side.into()), &Budget::new(1))).await?
-            }
-            None => Channel::plain(stream),
-        };
+        let stream = E::connect(&address.host, address.port).await.map_err(PeerError::Unreachable)?;
+        let stream = proving::offer::<E>(stream, proof, &address.host, nodes).await?;
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
-        link.queue(hello);
+        link.queue(&Hello { plaintext_with, ..hello.clone() });
         let welcome: Welcome = link.receive().await?;
         hello.versions.check_overlap(welcome.versions)?;
         match welcome {
@@ -213,10 +250,14 @@ pub async fn dial<E: Env>(
             Welcome { cluster_id, .. } if cluster_id != hello.cluster_id => {
                 Err(PeerError::OtherCluster(cluster_id))
             }
+            Welcome { turns_to_plaintext: true, .. } if plaintext_with.is_some() => Ok(stream.without_tls()),
             _ => Ok(stream),
         }
     };
-    race(dialled, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))
+    let outcome = race(dialled, E::sleep(GREETING_TIMEOUT)).await;
+    outcome
+        .ok_or(PeerError::Unreachable(ErrorKind::TimedOut.into()))?
+        .map_err(|error| proving::explain(error, proof))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -246,7 +287,7 @@ pub async fn dial_shard<E: Env>(
         versions: VersionRange::offered_with(&image),
         ..Hello::default()
     };
-    dial::<E>(node, address, &hello, &config.security, &from.storage.buffers).await
+    dial::<E>(node, address, &hello, &config.security, &from.storage.buffers).await.map(|(stream, _)| stream)
 }
 
 /// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more
@@ -256,27 +297,17 @@ pub async fn greet<E: Env>(
     welcome: impl Fn() -> Welcome,
     (policy, handshakes): (&Policy, &Budget),
     buffers: &BufferPool,
-) -> Result<(Channel<E>, Hello), PeerError> {
+) -> Result<(Channel<E>, Hello, Proof), PeerError> {
     let greeted = async {
-        let stream = match &policy.cluster {
-            Some(cluster) => {
-                let config = cluster
-                    .tls
-                    .server_config(ClientAuth::Required)
-                    .ok_or(rustls::Error::NoCertificatesPresented);
-                let side = config.and_then(UnbufferedServerConnection::new).map_err(Close::Tls)?;
-                let stream = Box::pin(Channel::secure(stream, Side::Server(side.into()), handshakes)).await?;
-                policy
-                    .admit_node(cluster, &stream.peer_certificate().unwrap_or_default())
-                    .map_err(PeerError::Other)?;
-                stream
-            }
-            None => Channel::plain(stream),
-        };
+        let Checked { stream, proof, read_ahead } = proving::check::<E>(stream, policy, handshakes).await?;
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
+        link.inbox.start_with(read_ahead);
         let hello =
             Some(link.receive::<Hello>().await?).filter(|it| it.magic == MAGIC).ok_or(PeerError::Stranger)?;
-        let welcome = welcome();
+        let mut welcome = welcome();
+        welcome.turns_to_plaintext = proof == Proof::Secret
+            && policy.nodes.allows_plaintext
+            && hello.plaintext_with == Some(welcome.node);
         link.queue(&welcome);
         poll_fn(|cx| link.poll_flush(cx)).await?;
         // The answer goes out first, so that a refused peer can log the reason too.
@@ -284,7 +315,8 @@ pub async fn greet<E: Env>(
         match hello.cluster_id {
             theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
             theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),
-            _ => Ok((stream, hello)),
+            _ if welcome.turns_to_plaintext => Ok((stream.without_tls(), hello, proof)),
+            _ => Ok((stream, hello, proof)),
         }
     };
     race(greeted, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))

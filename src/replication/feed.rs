@@ -17,7 +17,7 @@ use crate::ids::{LeaderEpoch, NodeId};
 use crate::log::{Log, Slice};
 use crate::metadata::{Image, NodeInEpoch};
 use crate::partition::Progress;
-use crate::peer::{Hello, Link, PeerError};
+use crate::peer::{Hello, Link, PeerError, until_too_weak};
 use crate::shard::{Agenda, PartitionKey, Phase};
 use crate::wire::{DivergingEpoch, Records, encode_message};
 
@@ -51,7 +51,7 @@ struct Feed<'a, E: Env> {
 impl<E: Env> Replication<E> {
     pub(super) async fn keep_feeding(self: &Rc<Self>, arrivals: flume::Receiver<Arrival<E>>) {
         let tickets = Rc::new(());
-        while let Ok((hello, detached)) = E::across_shards(arrivals.recv_async()).await {
+        while let Ok((hello, proof, detached)) = E::across_shards(arrivals.recv_async()).await {
             self.shard.counters.cross_shard_messages.add(1);
             let Some(stream) =
                 Channel::attach(detached).ok().filter(|_| Rc::strong_count(&tickets) <= MAX_FEEDS)
@@ -60,8 +60,12 @@ impl<E: Env> Replication<E> {
             };
             let (replication, ticket) = (self.clone(), tickets.clone());
             E::spawn(async move {
-                if let Some(Err(error)) =
-                    race(replication.serve(stream, &hello), replication.shard.reached(Phase::Stopping)).await
+                let shard = &replication.shard;
+                let is_over = race(
+                    shard.reached(Phase::Stopping),
+                    until_too_weak::<E>(proof, &shard.config.security.nodes),
+                );
+                if let Some(Err(error)) = race(replication.serve(stream, &hello), is_over).await
                     && !error.is_routine()
                 {
                     tracing::warn!(

@@ -26,6 +26,7 @@ use crate::channel::Detached;
 use crate::env::{Env, Signal, race};
 use crate::metadata::Image;
 use crate::peer::{Hello, Link, PeerError};
+use crate::security::nodes::Proof;
 use crate::shard::{Agenda, Phase, Shard};
 use throttle::Throttle;
 
@@ -37,7 +38,7 @@ const DEFERRAL: Duration = Duration::from_millis(25);
 const MAX_PARTITIONS_PER_FRAME: usize = 4096;
 
 /// A follower's connection, on its way from the cluster port to the shard that it asked for.
-pub type Arrival<E> = (Hello, Detached<E>);
+pub type Arrival<E> = (Hello, Proof, Detached<E>);
 
 /// What the replication tasks of one shard share.
 struct Replication<E: Env> {

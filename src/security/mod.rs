@@ -1,10 +1,12 @@
 //! Who a client is and what it may do: certificates, passwords, ACLs and quotas. Nothing here does I/O.
 
 pub mod acl;
+pub mod cluster_secret;
 mod coded;
 pub mod decoy;
 pub mod door;
 pub mod meters;
+pub mod nodes;
 pub mod pem;
 pub mod policy;
 pub mod principal;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::acl::{Acls, Operation, ResourceType, Subject, Verdict};
 use super::decoy::{self, DEFAULT_ITERATIONS, Model};
 use super::door::Door;
-use super::principal::{NameRules, subject_of};
+use super::nodes::{ClusterTls, NodeAuthentication};
+use super::principal::subject_of;
 use super::scram::{Credential, Mechanism};
 use super::tls::Tls;
 use super::users::Users;
@@ -66,20 +67,13 @@ impl Identity {
     }
 }
 
-/// Mutual TLS between nodes.
-#[derive(Clone, Debug)]
-pub struct ClusterTls {
-    pub tls: Arc<Tls>,
-    pub name_rules: NameRules,
-}
-
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// The listeners. There is at least one.
     pub doors: Vec<Door>,
     /// The certificate of the first listener that has one, which HTTP uses too.
     pub tls: Option<Arc<Tls>>,
-    pub cluster: Option<ClusterTls>,
+    pub nodes: NodeAuthentication,
     pub has_acls: bool,
     /// Principals, such as `User:admin`.
     pub superusers: BTreeSet<String>,
@@ -92,12 +86,11 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        let (tls, cluster, has_acls, superusers, allows_without_acl, first_user, run_key) =
-            Default::default();
+        let (tls, nodes, has_acls, superusers, allows_without_acl, first_user, run_key) = Default::default();
         Self {
             doors: vec![Door::default()],
             tls,
-            cluster,
+            nodes,
             has_acls,
             superusers,
             allows_without_acl,
@@ -116,7 +109,7 @@ impl Policy {
     /// Each with its listener's name. That of the cluster port is in small letters, as no listener's is.
     pub fn certificates(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
         let of_listeners = self.doors.iter().filter_map(|door| Some((&*door.name, door.tls.as_ref()?)));
-        of_listeners.chain(self.cluster.iter().map(|cluster| ("cluster", &cluster.tls)))
+        of_listeners.chain(self.nodes.certificate.iter().map(|cluster| ("cluster", &cluster.tls)))
     }
 
     pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
@@ -183,7 +176,8 @@ impl Policy {
             .iter()
             .filter(|door| door.client_auth != Default::default())
             .filter_map(|door| door.tls.as_ref());
-        self.cluster
+        self.nodes
+            .certificate
             .as_ref()
             .is_some_and(|cluster| of_clients.any(|tls| tls.shares_an_authority_with(&cluster.tls)))
     }

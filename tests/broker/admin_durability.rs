@@ -48,8 +48,9 @@ fn a_killed_node_has_them_back_from_its_snapshot_and_its_log() {
 
 #[test]
 fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
     cluster.args.extend(OPEN_ACLS.map(String::from));
+    cluster.args.push(secret_flag(&dir, "secret"));
     cluster.start(&[1, 2, 3]);
     let [controller, second, third] = cluster.roles();
     change_each_kind(&cluster[second], "early");

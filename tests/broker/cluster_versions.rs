@@ -1,32 +1,17 @@
 //! The version of the protocol between nodes: when it rises, and whom it keeps out.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
 use raudal::ids::{NodeId, Uuid};
 use raudal::metadata::ProtocolVersion;
 use raudal::peer::{Hello, VersionRange, Welcome};
-use raudal::wire::{DescribeClusterRequest, Reader, Wire, encode_message};
+use raudal::wire::DescribeClusterRequest;
 
 use crate::support::*;
 
 fn only(version: u16) -> VersionRange {
     VersionRange { lowest: ProtocolVersion(version), highest: ProtocolVersion(version) }
-}
-
-fn send(stream: &mut TcpStream, message: &impl Wire) {
-    let mut frame = Vec::new();
-    encode_message(message, &mut frame, &mut Vec::new());
-    stream.write_all(&frame).unwrap();
-}
-
-fn receive<T: Wire>(stream: &mut TcpStream) -> T {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut size = [0; 4];
-    stream.read_exact(&mut size).unwrap();
-    let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-    stream.read_exact(&mut frame).unwrap();
-    Reader::new(&frame, 0, true).value().unwrap()
 }
 
 fn wait_for_log(node: &Node, text: &str) {
@@ -61,8 +46,8 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
             .wait_for_metrics("version 2", |it| it.get("raudal_cluster_protocol_version") == Some(2.0));
         let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
         let raft_id = NodeId(4).raft_id(Uuid::NONE);
-        send(&mut stream, &Hello { cluster_id, raft_id, versions, ..Hello::default() });
-        assert_eq!(receive::<Welcome>(&mut stream).versions, only(2));
+        send_to_node(&mut stream, &Hello { cluster_id, raft_id, versions, ..Hello::default() });
+        assert_eq!(receive_from_node::<Welcome>(&mut stream).versions, only(2));
         assert_eq!(stream.read(&mut [0]).unwrap(), 0);
         wait_for_log(&cluster[id], reason);
     }
@@ -80,8 +65,11 @@ fn an_empty_node_neither_joins_nor_founds_a_cluster_beside_a_peer_that_is_too_ne
     let reason = "need protocol version 3, but this node speaks versions 1 to 2; upgrade Raudal on this node";
     wait_for("the node to log the reason", || {
         if let Ok((mut stream, _)) = peer.accept() {
-            receive::<Hello>(&mut stream);
-            send(&mut stream, &Welcome { cluster_id, node: NodeId(2), versions: only(3) });
+            receive_from_node::<Hello>(&mut stream);
+            send_to_node(
+                &mut stream,
+                &Welcome { cluster_id, node: NodeId(2), versions: only(3), ..Welcome::default() },
+            );
         }
         cluster[1].process.stderr().contains(reason).then_some(())
     });

@@ -38,7 +38,8 @@ fn a_client_is_told_the_addresses_of_the_listener_that_it_came_by() {
 
 #[test]
 fn a_node_without_the_clients_listener_is_left_out() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    cluster.args.push(secret_flag(&dir, "secret"));
     cluster.peers = vec![1];
     cluster.start(&[1]);
     let password = Authority::named("unused");
@@ -82,19 +83,4 @@ fn only_a_listener_beyond_loopback_with_no_authentication_is_warned_of() {
     let warnings: Vec<_> = log.lines().filter(|line| line.contains("with no authentication")).collect();
     assert!(matches!(warnings[..], [only] if only.contains("WARN the listener B")), "{log}");
     Connection::open(node.port_of("B")).assert_serves();
-}
-
-#[test]
-fn a_node_that_authenticates_clients_opens_no_bare_cluster_port_beyond_loopback_unless_told_to() {
-    let args =
-        ["--listener=SASL_PLAINTEXT://127.0.0.1:0", "--peers=1@127.0.0.1:1", "--cluster-listen=0.0.0.0:0"];
-    Process::spawn(&mut serve(temp_dir().path(), 1, &args))
-        .assert_fails_with(&["--cluster-ca", "--cluster-plaintext"]);
-    Node::start(1, &[&args[..], &["--cluster-plaintext"]].concat()).wait_for_log("WARN the cluster port");
-    let authority = Authority::named("nodes");
-    let node = Node::start(
-        1,
-        &[&args[..], &["--cluster-ca", &authority.ca(), "--cluster-cert", &authority.issue("node")]].concat(),
-    );
-    assert!(!node.process.stderr().contains("cluster port"));
 }

@@ -65,6 +65,7 @@ mod produce_settings;
 mod recovery;
 mod retention;
 mod security_acls;
+mod security_nodes;
 mod security_rules;
 mod security_sasl;
 mod security_tls;

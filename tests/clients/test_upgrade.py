@@ -75,9 +75,10 @@ def cluster_versions(cluster: Cluster, binary: Path) -> set[float]:
     return set(versions)
 
 
-def restart_with(cluster: Cluster, node_id: int, binary: Path) -> None:
+def restart_with(cluster: Cluster, node_id: int, binary: Path, *flags: str) -> None:
     cluster.nodes[node_id].stop()
     cluster.nodes[node_id].binary = binary
+    cluster.own_flags[node_id] = flags
     cluster.start(node_id)
     cluster.wait_until_whole()
 
@@ -123,6 +124,27 @@ def test_a_cluster_upgrades_one_node_at_a_time_under_load(
         wait_until(lambda: cluster_versions(cluster, binary) == {2}, "protocol version 2", interval_s=0.05)
 
     check_no_errors(*(scratch / f"node-{node_id}.log" for node_id in NODE_IDS))
+
+
+def test_a_cluster_with_acls_takes_its_secret_in_the_restarts_that_upgrade_it(
+    unstarted_cluster: Cluster, old_binary: Path, binary: Path, scratch: Path, topic: str
+) -> None:
+    cluster, secret = unstarted_cluster, scratch / "cluster.secret"
+    secret.write_text(os.urandom(32).hex())
+    for node in cluster.nodes.values():
+        node.binary = old_binary
+    cluster.found("--acls", "--superuser", "ANONYMOUS", "--cluster-plaintext")
+    admin.create_topic(cluster.bootstrap, topic)
+    cluster.wait_until_whole(topic)
+
+    for node_id in NODE_IDS:
+        restart_with(cluster, node_id, binary, "--cluster-secret-file", str(secret))
+
+    logs = [scratch / f"node-{node_id}.log" for node_id in NODE_IDS]
+    closed = "the cluster port now admits only nodes with --cluster-secret-file"
+    wait_until(lambda: all(closed in log.read_text() for log in logs), "the ports to close", interval_s=0.05)
+    cluster.wait_until_whole(topic)
+    check_no_errors(*logs)
 
 
 def test_an_old_node_can_join_only_until_every_node_has_been_upgraded(

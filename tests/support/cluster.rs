@@ -1,13 +1,15 @@
 //! Several nodes on loopback that form a cluster: starting, stopping, pausing and wiping them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::ops::{Index, IndexMut};
 use std::path::Path;
 
+use raudal::wire::{Reader, Wire, encode_message};
 use rustix::process::Signal;
 
-use super::{Connection, Node, Process, Stop, quick, serve, wait_for};
+use super::{Connection, Node, PATIENCE, Process, Stop, quick, serve, wait_for};
 
 pub struct Cluster {
     /// The voters that a node is told of when it next starts. With none, it stands alone.
@@ -147,4 +149,20 @@ impl Cluster {
             self.any().connect().quorum().filter(|found| found.1 == voters && found.2 == observers)
         });
     }
+}
+
+/// Sends one message of the protocol between nodes.
+pub fn send_to_node(stream: &mut TcpStream, message: &impl Wire) {
+    let mut frame = Vec::new();
+    encode_message(message, &mut frame, &mut Vec::new());
+    stream.write_all(&frame).unwrap();
+}
+
+pub fn receive_from_node<T: Wire>(stream: &mut TcpStream) -> T {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut size = [0; 4];
+    stream.read_exact(&mut size).unwrap();
+    let mut frame = vec![0; u32::from_be_bytes(size) as usize];
+    stream.read_exact(&mut frame).unwrap();
+    Reader::new(&frame, 0, true).value().unwrap()
 }

@@ -1,6 +1,7 @@
 //! Certificates, logins and ACLs, and a node that asks for them.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -102,6 +103,14 @@ impl Authority {
         };
         ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()
     }
+}
+
+/// Writes a cluster's secret that follows from `name`, and gives the flag for it.
+pub fn secret_flag(dir: &TempDir, name: &str) -> String {
+    let path = dir.path().join(name);
+    fs::write(&path, format!("{name:-<32}\n")).unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+    format!("--cluster-secret-file={}", path.display())
 }
 
 /// Allows a user one operation on one resource.

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use clap::Args;
 use ring::rand::SystemRandom;
 
+use super::cluster_secret;
 use crate::config::ConfigFile;
 use crate::host::{Listen, load_certificate};
 use crate::security::decoy::KEY_BYTES;
 use crate::security::door::{Door, Protocol, SaslMechanism};
-use crate::security::policy::{ClusterTls, FirstUser, Policy};
+use crate::security::nodes::{ClusterTls, NodeAuthentication};
+use crate::security::policy::{FirstUser, Policy};
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::{ClientAuth, TlsFiles};
 use crate::wire::Secret;
@@ -48,6 +50,9 @@ pub struct SecurityArgs {
     /// A file with the password of the first superuser. It holds until that user is given one by `raudal user`
     #[arg(long, value_name = "FILE", env = "RAUDAL_SUPERUSER_PASSWORD_FILE")]
     superuser_password_file: Option<PathBuf>,
+    /// A file with a random secret that all nodes share. It turns on mutual TLS between them, with no certificates. Repeat it to accept further secrets
+    #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_SECRET_FILE", value_delimiter = ',')]
+    pub cluster_secret_file: Vec<PathBuf>,
     /// The authorities that sign the nodes' certificates, in PEM. It turns on mutual TLS between nodes
     #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_CA")]
     cluster_ca: Option<PathBuf>,
@@ -57,7 +62,7 @@ pub struct SecurityArgs {
     /// Its private key [default: in that certificate's file]
     #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_KEY", requires = "cluster_cert")]
     cluster_key: Option<PathBuf>,
-    /// Open the cluster port beyond loopback without TLS, although clients must authenticate
+    /// Go on without TLS once another node with this flag has proved the cluster's secret
     #[arg(long, env = "RAUDAL_CLUSTER_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     pub cluster_plaintext: bool,
 }
@@ -87,7 +92,11 @@ impl SecurityArgs {
         let run_key = Secret(run_key.map_err(|_| "the system has no source of randomness")?.expose().into());
         let policy = Policy {
             tls: doors.iter().find_map(|door| door.tls.clone()),
-            cluster: self.cluster(file, &doors)?,
+            nodes: NodeAuthentication::new(
+                self.cluster(file, &doors)?,
+                cluster_secret::load(&self.cluster_secret_file)?,
+                self.cluster_plaintext,
+            ),
             doors,
             has_acls: file.has_acls()? || self.acls,
             allows_without_acl: self.allow_without_acl || file.allows_without_acl()?,

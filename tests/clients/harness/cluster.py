@@ -59,6 +59,8 @@ class View(NamedTuple):
 class Cluster:
     def __init__(self, binary: Path, directory: Path, hosts: Mapping[int, Host] = LOOPBACK) -> None:
         self.nodes: dict[int, Node] = {}
+        self.own_flags: dict[int, Sequence[str]] = {}
+        """What a node gets at its next start, besides the flags of all."""
         self._hosts = hosts
         self._cleanup = ExitStack()
         ports = iter(free_ports(len(NODE_IDS) * (1 + PORTS_PER_NODE)))
@@ -78,7 +80,7 @@ class Cluster:
 
     def launch(self, node_id: int) -> None:
         """Starts a node without waiting until it is ready."""
-        flags = ("--node-id", str(node_id), *self._flags)
+        flags = ("--node-id", str(node_id), *self._flags, *self.own_flags.get(node_id, ()))
         self.nodes[node_id].start(*flags, wrapper=self._hosts[node_id].wrapper, wait=False)
 
     def start(self, *node_ids: int) -> None:

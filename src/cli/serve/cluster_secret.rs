@@ -1,0 +1,45 @@
+//! Reads the files of `--cluster-secret-file`.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::security::cluster_secret::{self, ClusterSecret};
+use crate::wire::Secret;
+
+const MAX_FILE_BYTES: usize = 64 << 10;
+const READABLE_BY_ALL: u32 = 0o004;
+
+pub fn load(paths: &[PathBuf]) -> Result<Option<ClusterSecret>, String> {
+    let secrets = paths.iter().map(|path| {
+        read(path).map_err(|reason| {
+            let path = path.display();
+            format!("cannot use {path} as the cluster's secret: {reason}; `openssl rand -hex 32` makes one")
+        })
+    });
+    let secrets = secrets.collect::<Result<Vec<_>, _>>()?;
+    let loaded = secrets.split_first().map(|(own, others)| ClusterSecret::new(own, others));
+    loaded.transpose().map_err(|error| format!("cannot use the cluster's secret: {error}"))
+}
+
+fn read(path: &Path) -> Result<Secret, String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(..=MAX_FILE_BYTES) => cluster_secret::parse(&bytes),
+        Ok(_) => Err(format!("it has more than {MAX_FILE_BYTES} bytes")),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// It is no error, since a container's secrets are often mounted that way.
+pub fn warn_if_readable_by_all(paths: &[PathBuf]) {
+    for path in paths {
+        if path.metadata().is_ok_and(|file| file.permissions().mode() & READABLE_BY_ALL != 0) {
+            tracing::warn!(
+                "the cluster's secret in {} is readable by all users; run chmod o-r on it",
+                path.display()
+            );
+        }
+    }
+}
