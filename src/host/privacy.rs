@@ -18,7 +18,7 @@ pub fn create_private_files() {
 }
 
 /// The `raudal.format` in the directory's `meta.properties`.
-pub fn data_format(data_dir: &Path) -> Option<String> {
+fn data_format(data_dir: &Path) -> Option<String> {
     let identity = fs::read_to_string(data_dir.join("meta.properties")).ok()?;
     identity.lines().find_map(|line| Some(line.strip_prefix("raudal.format=")?.trim().to_owned()))
 }
