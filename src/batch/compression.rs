@@ -9,7 +9,7 @@ use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 use super::{BatchError, Header};
 
 /// Opens the framing that Java's snappy library puts around raw blocks.
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_LEN: usize = 16;
 /// Snappy's densest element turns 3 bytes into 64, so a block that claims more than this lies.
 const SNAPPY_MAX_RATIO: usize = 22;

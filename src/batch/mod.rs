@@ -2,6 +2,7 @@
 
 mod builder;
 mod compression;
+mod framing;
 mod header;
 mod marker;
 mod record;
@@ -10,6 +11,7 @@ mod validate;
 
 pub use builder::BatchBuilder;
 pub use compression::{Compression, Inflater};
+pub use framing::check_framing;
 pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
@@ -32,6 +34,8 @@ pub enum BatchError {
     UnknownCodec(i16),
     #[error("the batch is not valid {0} data: {1}")]
     Undecodable(Compression, String),
+    #[error("consumers could not read the batch's {0} data, since {1}")]
+    Framing(Compression, &'static str),
     #[error("the batch decompresses to more than {0} bytes")]
     InflatesPast(usize),
     #[error("{0}")]

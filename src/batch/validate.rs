@@ -1,6 +1,6 @@
 //! What a producer's batch must pass before it is stored.
 
-use super::{BatchError, Header, Record, RecordIter};
+use super::{BatchError, Header, Record, RecordIter, check_framing};
 use crate::ids::Offset;
 
 /// What a topic asks of its records.
@@ -28,7 +28,7 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
     if !header.matches(batch) {
         return Err(BatchError::Checksum);
     }
-    header.compression()?;
+    check_framing(header.compression()?, &batch[Header::LEN..])?;
     let fault = if header.record_count <= 0 {
         "a batch must hold at least one record"
     } else if header.last_offset_delta != header.record_count - 1 {

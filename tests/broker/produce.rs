@@ -150,6 +150,16 @@ fn a_batch_may_be_as_large_as_its_topic_allows_and_no_larger() {
 }
 
 #[test]
+fn frames_that_a_java_consumer_cannot_read_are_refused() {
+    let (node, plain) = (Node::start(1, &[]), batch(&["x"]));
+    let mut partition = node.new_partition(&[]);
+    for (fault, batch) in unreadable_frames(&plain) {
+        assert_eq!(partition.produce(&batch), Err(ErrorCode::INVALID_RECORD), "{fault}");
+    }
+    assert_eq!(partition.produce(&timed_batch(Compression::Lz4, &[now_ms()])), Ok(0));
+}
+
+#[test]
 fn a_batch_that_inflates_past_the_cap_is_too_large() {
     let node = Node::start(1, &["--set", "raudal.max.decompressed.bytes=1048576"]);
     let (mut partition, zeros) = (node.new_partition(&[]), vec![0; MIB]);

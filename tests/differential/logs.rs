@@ -6,7 +6,7 @@ use raudal::batch::{BatchBuilder, Compression, Header};
 use raudal::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
 use raudal::wire::*;
 
-use crate::support::{HOUR_MS, OK, altered};
+use crate::support::{HOUR_MS, OK, altered, timed_batch, unreadable_frames};
 use crate::world::{Step, World};
 
 pub const STEPS: &[Step] = &[
@@ -168,6 +168,14 @@ fn produce_damaged(w: &mut World) {
     ];
     let (version, batch) = (w.random.i16(7..=13), w.pick(&damaged));
     w.send_anywhere(version, &batch);
+}
+
+/// It ends an episode, so that each frame is sent whatever the seed has drawn.
+pub fn produce_unreadable_frames(w: &mut World) {
+    w.forbid_faults();
+    for (_, batch) in unreadable_frames(&timed_batch(Compression::None, &[w.context.start_ms - 1])) {
+        w.send_anywhere(9, &batch);
+    }
 }
 
 fn init_producer_id(w: &mut World) {

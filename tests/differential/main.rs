@@ -49,6 +49,9 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
         if steps.iter().any(|(api, _)| *api == "EndTxn") && !world.is_over {
             transactions::init_in_a_wrong_epoch(&mut world);
         }
+        if steps.iter().any(|(api, _)| *api == "DeleteRecords") && !world.is_over {
+            logs::produce_unreadable_frames(&mut world);
+        }
         (seed, world.transcript)
     };
     std::thread::scope(|scope| {

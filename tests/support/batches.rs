@@ -1,7 +1,9 @@
 //! Record batches to send, sound or altered, and the contents of those that come back.
 
+use std::io::Write;
 use std::time::SystemTime;
 
+use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
 use raudal::batch::{BatchBuilder, Compression, Header, Inflater, RecordIter, batches};
 use raudal::ids::ProducerId;
 
@@ -55,6 +57,30 @@ pub fn altered(batch: &[u8], change: impl FnOnce(&mut Header, &mut Vec<u8>)) -> 
 }
 
 /// The headers of fetched batches, which must be whole and match their checksums.
+/// The records of an uncompressed batch, in frames that some decoders take and that Java's do not. Each has a name.
+pub fn unreadable_frames(plain: &[u8]) -> [(&'static str, Vec<u8>); 4] {
+    let records = &plain[Header::LEN..];
+    let lz4 = |mode| {
+        let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_mode(mode), Vec::new());
+        encoder.write_all(records).unwrap();
+        encoder.finish().unwrap()
+    };
+    let (sound, block) = (lz4(BlockMode::Independent), lz4_flex::block::compress(records));
+    let legacy = [&[0x02, 0x21, 0x4c, 0x18], &(block.len() as u32).to_le_bytes()[..], &block].concat();
+    let mut wide = zstd::stream::encode_all(records, 1).unwrap();
+    // This byte names the frame's window, which becomes 256 MiB.
+    wide[5] = 18 << 3;
+    let framed = |codec: Compression, frame: &[u8]| {
+        altered(plain, |header, body| (header.attributes, *body) = (codec as i16, frame.to_vec()))
+    };
+    [
+        ("linked blocks", framed(Compression::Lz4, &lz4(BlockMode::Linked))),
+        ("the legacy magic", framed(Compression::Lz4, &legacy)),
+        ("no end mark", framed(Compression::Lz4, &sound[..sound.len() - 4])),
+        ("a wide window", framed(Compression::Zstd, &wide)),
+    ]
+}
+
 pub fn headers(bytes: &[u8]) -> Vec<Header> {
     let checked =
         |(header, batch): (Header, &[u8])| header.matches(batch).then_some(header).expect("the CRC");
