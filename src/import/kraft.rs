@@ -44,7 +44,6 @@ structs! {
         1 => leader: BrokerId [0..] = SAME_LEADER,
         2 => replicas: Option<Vec<BrokerId>> [0..],
         6 => eligible: Option<Vec<BrokerId>> [2..],
-        7 => last_known: Option<Vec<BrokerId>> [2..],
     }
     Config { resource_type: i8, resource: String, name: String, value: Option<String> }
     Quota { entity: Vec<Entity>, key: String, value_bits: u64, is_removed: bool }
@@ -55,13 +54,23 @@ structs! {
 impl KafkaPartition {
     /// The brokers whose copy has every committed record, with the one likely to have most first.
     pub fn complete_copies(&self) -> impl Iterator<Item = BrokerId> {
+        let listed = self.in_sync.iter().chain(self.eligible.iter().flatten());
+        // A last leader that is no longer listed may have crashed since, and counts only if nobody else is listed.
+        let leader_counts = listed.clone().next().is_none() || listed.clone().any(|it| *it == self.leader);
+        let leader = leader_counts.then_some(&self.leader);
         let only = self.replicas.iter().filter(|_| self.replicas.len() == 1);
-        let last = self.last_known.iter().flatten().filter(|_| self.leader == BrokerId::NONE);
-        let all = [&self.leader].into_iter().chain(&self.in_sync).chain(last);
-        all.chain(self.eligible.iter().flatten()).chain(only).copied().filter(|it| *it != BrokerId::NONE)
+        leader.into_iter().chain(listed).chain(only).copied().filter(|it| *it != BrokerId::NONE)
     }
 
-    fn change(&mut self, Change { in_sync, leader, replicas, eligible, last_known, .. }: Change) {
+    /// In a snapshot, a partition without a leader has its last one as its only last known replica.
+    fn with_last_leader(self) -> Self {
+        match (self.leader, self.last_known.as_deref()) {
+            (BrokerId::NONE, Some(&[leader])) => Self { leader, ..self },
+            _ => self,
+        }
+    }
+
+    fn change(&mut self, Change { in_sync, leader, replicas, eligible, .. }: Change) {
         if leader != SAME_LEADER {
             self.leader_epoch = self.leader_epoch.next();
         }
@@ -70,8 +79,7 @@ impl KafkaPartition {
         }
         self.in_sync = in_sync.unwrap_or_else(|| self.in_sync.clone());
         self.replicas = replicas.unwrap_or_else(|| self.replicas.clone());
-        (self.eligible, self.last_known) =
-            (eligible.or(self.eligible.take()), last_known.or(self.last_known.take()));
+        self.eligible = eligible.or(self.eligible.take());
     }
 }
 
@@ -176,6 +184,15 @@ impl Metadata {
         self.topics.get_mut(&id).ok_or(DecodeError::Unknown("topic"))
     }
 
+    /// Kafka does this when `min.insync.replicas` changes, after which records can be committed without the
+    /// replicas that were eligible. The empty name stands for every topic.
+    fn clear_eligible(&mut self, name: &str) {
+        let named = self.topics.values_mut().filter(|topic| name.is_empty() || topic.name == name);
+        for partition in named.flat_map(|topic| topic.partitions.values_mut()) {
+            partition.eligible = None;
+        }
+    }
+
     fn note(&mut self, kind: Foreign, key: String, description: Option<String>) {
         match description {
             Some(description) => self.foreign.insert((kind, key), description),
@@ -194,7 +211,7 @@ impl Metadata {
                 self.topics.insert(from.value()?, topic);
             }
             (3, ..=NEWEST_PARTITION_VERSION) => {
-                let partition: KafkaPartition = from.value()?;
+                let partition = from.value::<KafkaPartition>()?.with_last_leader();
                 self.topic(partition.topic_id)?.partitions.insert(partition.index, partition);
             }
             (4, 0) => {
@@ -218,7 +235,8 @@ impl Metadata {
                 let _: (BrokerId, i64) = (from.value()?, from.value()?);
                 self.next_producer_id = self.next_producer_id.max(from.value()?);
             }
-            (2..=5 | 9 | 15, _) => {
+            (28, 0) => self.clear_eligible(&from.value::<String>()?),
+            (2..=5 | 9 | 15 | 28, _) => {
                 return Err(DecodeError::Unknown("version of a record; a Kafka later than 4.4 wrote it"));
             }
             (23, _) => self.before = Some(Box::new(Self { before: None, ..self.clone() })),

@@ -199,3 +199,62 @@ fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
     let found = [0, 1, 2].map(|index| values(&node.partition(&topic, index).read_all()).concat());
     assert_eq!(found, ["ab", "a", "a"]);
 }
+
+/// Changes partition 0's leader, its in-sync replicas and its eligible ones.
+fn change_replicas(kafka: &mut KafkaDir, topic: &Topic, leader: i32, in_sync: &[i32], eligible: &[i32]) {
+    let tagged = encode_with(true, |to| {
+        to.tagged_field(0, &in_sync.to_vec());
+        to.tagged_field(1, &leader);
+        to.tagged_field(6, &eligible.to_vec());
+    });
+    kafka.record_in(2, 5, [encoded!(true, 0i32, topic.id, 3u8), tagged].concat());
+}
+
+#[test]
+fn a_replica_that_kafka_no_longer_holds_eligible_is_not_taken_for_complete() {
+    let mut kafka = KafkaDir::new(2);
+    for name in ["first", "second"] {
+        let topic = kafka.placed_topic(name, &[(&[1, 2], 2)]);
+        kafka.hold(&topic, 0);
+        change_replicas(&mut kafka, &topic, 1, &[1], &[2]);
+    }
+    assert_eq!(kafka.imported(&[]).0.run("topic list", ""), "first\nsecond\n");
+
+    kafka.record(28, encoded!(true, "first".to_owned(), 0u8));
+    kafka.assert_refused(&[], &["out of sync: first-0 (see broker 1);"]);
+    kafka.record(28, encoded!(true, String::new(), 0u8));
+    kafka.assert_refused(&[], &["out of sync: first-0 (see broker 1), second-0 (see broker 1);"]);
+}
+
+#[test]
+fn a_last_leader_that_has_crashed_since_gives_way_to_an_eligible_replica() {
+    let mut kafka = KafkaDir::new(1);
+    let topic = kafka.placed_topic("orders", &[(&[1, 2], 2)]);
+    kafka.hold(&topic, 0);
+    change_replicas(&mut kafka, &topic, -1, &[], &[1, 2]);
+    assert_eq!(kafka.imported(&[]).0.run("topic list", ""), "orders\n");
+
+    change_replicas(&mut kafka, &topic, -1, &[], &[2]);
+    kafka.assert_refused(&[], &["out of sync: orders-0 (see broker 2)"]);
+}
+
+#[test]
+fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
+    let (mut kafka, other) = (KafkaDir::new(1), KafkaDir::new(2));
+    let topic = kafka.placed_topic("orders", &[(&[2, 1], 2)]);
+    let (both, none, directories) = (vec![2, 1], Vec::<i32>::new(), vec![Uuid::NONE; 2]);
+    let leaderless = encoded!(true, 0i32, topic.id, both, none, none, none, -1i32, 5i32, 0i32, directories, 2u8);
+    let eligible_and_last_known = encode_with(true, |to| {
+        to.tagged_field(1, &both);
+        to.tagged_field(2, &vec![1i32]);
+    });
+    kafka.record_in(2, 3, [leaderless, eligible_and_last_known].concat());
+    for (broker, words) in [(&kafka, "k=a k=b"), (&other, "k=a")] {
+        broker.append(&segment(&topic, 0, 0), batch_at(0, words));
+        broker.append(".kafka_cleanshutdown", "");
+    }
+
+    let (node, _) = kafka.imported(&[other.root()]);
+
+    assert_eq!(values(&node.partition(&topic, 0).read_all()), ["a", "b"]);
+}

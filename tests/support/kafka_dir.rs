@@ -92,9 +92,13 @@ impl KafkaDir {
 
     /// Adds a metadata record of version 0. Its fields end with the count of their tagged ones.
     pub fn record(&mut self, kind: u8, fields: Vec<u8>) {
+        self.record_in(0, kind, fields);
+    }
+
+    pub fn record_in(&mut self, version: u8, kind: u8, fields: Vec<u8>) {
         self.append(
             METADATA_LOG,
-            raw_batch(self.metadata_end, None, Some(&[vec![1, kind, 0], fields].concat())),
+            raw_batch(self.metadata_end, None, Some(&[vec![1, kind, version], fields].concat())),
         );
         self.metadata_end += 1;
     }
@@ -139,13 +143,18 @@ impl KafkaDir {
     /// A node that serves the import, and the warnings as text.
     #[track_caller]
     pub fn imported(&self, args: &[&str]) -> (Node, String) {
+        self.imported_and_served_with(args, &[])
+    }
+
+    #[track_caller]
+    pub fn imported_and_served_with(&self, args: &[&str], serve_args: &[&str]) -> (Node, String) {
         let mut warnings = String::new();
         let node = Node::start_command(|dir| {
             let mut import = self.import_into(dir, args);
             assert!(import.wait().success());
             warnings = import.stderr();
             Process::spawn(raudal().args(["log", "verify"]).arg(dir)).assert_succeeds();
-            serve(dir, 2, &[])
+            serve(dir, 2, serve_args)
         });
         (node, warnings)
     }
