@@ -70,6 +70,9 @@ pub struct ServeArgs {
     cluster_listen: Option<HostPort>,
     #[command(flatten)]
     security: SecurityArgs,
+    /// Without --acls, start although the cluster has ACLs, and let every client do everything
+    #[arg(long, env = "RAUDAL_IGNORE_ACLS", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Security")]
+    ignore_acls: bool,
     #[command(flatten)]
     settings: SettingArgs,
 }
@@ -110,6 +113,7 @@ pub fn run(args: ServeArgs) -> Outcome {
         rack: args.rack.or_else(|| file.rack()),
         data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
         peers: args.peers.map(|peers| peers.0).unwrap_or_default(),
+        may_ignore_acls: args.ignore_acls,
         fsync: args.fsync,
         append_io: args.append_io,
         settings,

@@ -64,4 +64,6 @@ pub struct NodeConfig {
     pub open_files_per_shard: usize,
     pub settings: Settings,
     pub security: Policy,
+    /// Whether the node may start without enforcing the ACLs that its cluster holds.
+    pub may_ignore_acls: bool,
 }

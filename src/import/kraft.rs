@@ -1,9 +1,10 @@
 //! Replays Kafka's metadata, from its last snapshot and the log after that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use super::access::Access;
 use super::batches::{Item, KafkaLog, Unpacker};
 use super::source::{Source, list};
 use super::{ImportError, Report, damaged};
@@ -46,8 +47,6 @@ structs! {
         6 => eligible: Option<Vec<BrokerId>> [2..],
     }
     Config { resource_type: i8, resource: String, name: String, value: Option<String> }
-    Quota { entity: Vec<Entity>, key: String, value_bits: u64, is_removed: bool }
-    Entity { kind: String, name: Option<String> }
     Token { owner: String, requester: String, renewers: Vec<String>, issued_ms: i64, max_ms: i64, expiry_ms: i64, id: String }
 }
 
@@ -92,9 +91,6 @@ pub struct KafkaTopic {
 /// What an import leaves behind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Foreign {
-    Acl,
-    User,
-    Quota,
     Token,
     UnknownRecord,
 }
@@ -106,6 +102,7 @@ pub struct Metadata {
     /// By the type and the name of what they are for.
     pub settings: BTreeMap<(i8, String), Overrides>,
     pub next_producer_id: ProducerId,
+    pub access: Access,
     /// Each with a key that tells it from others, and a description for the operator.
     pub foreign: BTreeMap<(Foreign, String), String>,
     /// The state before a transaction of the controller's that has not ended.
@@ -235,8 +232,13 @@ impl Metadata {
                 let _: (BrokerId, i64) = (from.value()?, from.value()?);
                 self.next_producer_id = self.next_producer_id.max(from.value()?);
             }
+            (11, 0) => self.access.put_credential(from)?,
+            (22, 0) => self.access.remove_credential(from)?,
+            (14, 0) => self.access.change_quota(from)?,
+            (18, 0) => self.access.put_acl(from)?,
+            (19, 0) => self.access.remove_acl(from)?,
             (28, 0) => self.clear_eligible(&from.value::<String>()?),
-            (2..=5 | 9 | 15 | 28, _) => {
+            (2..=5 | 9 | 11 | 14 | 15 | 18 | 19 | 22 | 28, _) => {
                 return Err(DecodeError::Unknown("version of a record; a Kafka later than 4.4 wrote it"));
             }
             (23, _) => self.before = Some(Box::new(Self { before: None, ..self.clone() })),
@@ -254,27 +256,6 @@ impl Metadata {
                 self.note(Foreign::Token, id, Some(format!("one of {owner}")));
             }
             26 => self.note(Foreign::Token, from.value()?, None),
-            11 | 22 => {
-                let (name, mechanism): (String, i8) = (from.value()?, from.value()?);
-                self.note(Foreign::User, format!("{mechanism} {name}"), (kind == 11).then_some(name));
-            }
-            14 => {
-                let Quota { entity, key, is_removed, .. } = from.value()?;
-                let name = |it: &Entity| format!("{} {}", it.kind, it.name.as_deref().unwrap_or("<default>"));
-                let names: BTreeSet<_> = entity.iter().map(name).collect();
-                let description = format!("{key} of {}", Vec::from_iter(names).join(" and "));
-                self.note(Foreign::Quota, description.clone(), (!is_removed).then_some(description));
-            }
-            18 => {
-                let (id, _, resource, _): (Uuid, i8, String, i8) =
-                    (from.value()?, from.value()?, from.value()?, from.value()?);
-                self.note(
-                    Foreign::Acl,
-                    id.to_string(),
-                    Some(format!("{} on {resource}", from.value::<String>()?)),
-                );
-            }
-            19 => self.note(Foreign::Acl, from.value::<Uuid>()?.to_string(), None),
             // The rest are about brokers, controllers and features.
             ..=NEWEST_KIND => {}
             _ => self.note(Foreign::UnknownRecord, kind.to_string(), Some(format!("type {kind}"))),

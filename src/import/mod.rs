@@ -3,12 +3,14 @@
 //! Batches are copied with blocking I/O. Their indexes, leader epochs and producer state are then built by
 //! ordinary recovery, so none of Kafka's side files has to be trusted.
 
+mod access;
 mod batches;
 mod groups;
 mod kraft;
 mod plan;
 mod records;
 mod report;
+mod retention;
 mod segments;
 mod settings;
 mod source;
@@ -58,6 +60,8 @@ pub struct Options {
     /// Of one broker, or of several of one cluster.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_dir: Option<PathBuf>,
+    /// Kafka's `server.properties`.
+    pub config: Option<PathBuf>,
     pub data_dir: PathBuf,
     pub node_id: NodeId,
     pub excluded: Vec<String>,

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::batches::KafkaLog;
 use super::kraft::{KafkaPartition, KafkaTopic, Metadata, TOPIC_RESOURCE};
+use super::retention::DefaultRetention;
 use super::source::Source;
 use super::{ImportError, Options, Report, Result, Warning, settings};
 use crate::config::{Layers, Overrides, Settings, TopicSettings};
@@ -31,8 +32,6 @@ pub struct PlannedTopic {
     pub overrides: Overrides,
     /// As they will be on a node that is started with no settings.
     pub settings: TopicSettings,
-    /// Only Kafka's `server.properties` knows how long its records were to be kept.
-    pub has_default_retention: bool,
     pub partitions: Vec<PlannedPartition>,
 }
 
@@ -44,6 +43,8 @@ pub struct Plan {
     pub transaction_logs: Vec<KafkaLog>,
     pub broker_overrides: Overrides,
     pub next_producer_id: ProducerId,
+    /// The records for users, ACLs and quotas.
+    access: Vec<Record>,
 }
 
 /// What only `--partial` accepts.
@@ -61,13 +62,16 @@ impl Plan {
             return Err(ImportError::Refused(format!("--exclude names {name}, and Kafka has no such topic")));
         }
         warn_of_strays(&by_name, source, report);
+        let access = metadata.access.records(report)?;
         settings::warn_of_the_rest(metadata, report);
         let broker_overrides = settings::of_brokers(metadata, &source.brokers, report);
         let defaults =
             Layers { started: &Settings::default(), cluster: &broker_overrides, node: &Overrides::new() }
                 .settings();
+        let retention =
+            DefaultRetention::new(options.config.as_deref(), &broker_overrides, metadata, &source.brokers)?;
         let mut plan =
-            Self { broker_overrides, next_producer_id: metadata.next_producer_id, ..Self::default() };
+            Self { broker_overrides, access, next_producer_id: metadata.next_producer_id, ..Self::default() };
         let mut shortfalls = Shortfalls {
             missing: Warning::about("some partitions are in none of the directories"),
             behind: Warning::about("some partitions are here only in copies that were out of sync"),
@@ -94,13 +98,13 @@ impl Plan {
             let mut overrides = settings::of_topic(metadata, name, report);
             if name == OFFSETS_TOPIC {
                 overrides.insert("cleanup.policy".to_owned(), "compact".to_owned());
+            } else {
+                retention.apply(name, &mut overrides, &defaults, report);
             }
             let topic = PlannedTopic {
                 name: name.to_owned(),
                 id,
                 settings: TopicSettings::new(&defaults, &overrides),
-                has_default_retention: !overrides.contains_key("retention.ms")
-                    && !plan.broker_overrides.contains_key("log.retention.ms"),
                 overrides,
                 partitions,
             };
@@ -128,6 +132,7 @@ impl Plan {
             ProducerIdReservation { next: self.next_producer_id }.into(),
             BrokerOverrides { node: None, settings: Override::list(&self.broker_overrides) }.into(),
         ];
+        records.extend_from_slice(&self.access);
         for topic in self.all_topics() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
             records.extend((0..).zip(&topic.partitions).map(|(index, planned)| {

@@ -23,7 +23,6 @@ const MAX_PRODUCER_ID: ProducerId = ProducerId(1 << 62);
 struct Seen {
     /// Each with its epoch.
     open: BTreeMap<ProducerId, i16>,
-    oldest_ms: Option<i64>,
 }
 
 impl Seen {
@@ -31,11 +30,12 @@ impl Seen {
     fn note(&mut self, header: &Header, body: &[u8]) {
         if Marker::parse(header, body).is_some() {
             self.open.remove(&header.producer_id);
-        } else if header.record_count > 0 && !header.is_control() {
-            if header.is_transactional() && header.has_producer() {
-                self.open.insert(header.producer_id, header.producer_epoch);
-            }
-            self.oldest_ms = self.oldest_ms.or(Some(header.max_timestamp_ms).filter(|ms| *ms >= 0));
+        } else if header.record_count > 0
+            && !header.is_control()
+            && header.is_transactional()
+            && header.has_producer()
+        {
+            self.open.insert(header.producer_id, header.producer_epoch);
         }
     }
 }
@@ -47,7 +47,7 @@ pub fn copy(
     decisions: &Decisions,
     report: &mut Report,
 ) -> Result<ProducerId> {
-    let PlannedTopic { name, id, overrides, settings, has_default_retention, partitions } = topic;
+    let PlannedTopic { name, id, overrides, settings, partitions } = topic;
     let (now_ms, mut highest_id) = (Uring::wall_ms(), ProducerId::NONE);
     let mut counts = TopicReport {
         name: name.clone(),
@@ -94,14 +94,6 @@ pub fn copy(
         }
         if segments.has_gaps && !settings.compacts {
             let problem = "offsets are missing from topics that are not set to be compacted; unless they once were, or log.cleanup.policy said so, segments are lost";
-            report.warn(problem, format_args!("{name}-{index}"));
-        }
-        let is_expired = |(oldest_ms, kept_ms): (i64, i64)| now_ms.saturating_sub(oldest_ms) > kept_ms;
-        if *has_default_retention
-            && settings.deletes
-            && seen.oldest_ms.zip(settings.retention_ms).is_some_and(is_expired)
-        {
-            let problem = "records are older than the default retention, and will be deleted unless the node is started with Kafka's log.retention.* and log.cleanup.policy";
             report.warn(problem, format_args!("{name}-{index}"));
         }
         partition.leader_epoch = partition.leader_epoch.max(segments.epoch);

@@ -38,6 +38,9 @@ pub struct Totals {
     pub bytes: u64,
     pub groups: u64,
     pub offsets: u64,
+    pub users: u64,
+    pub acls: u64,
+    pub quotas: u64,
 }
 
 #[derive(Default, Serialize)]

@@ -54,9 +54,6 @@ pub fn warn_of_the_rest(metadata: &Metadata, report: &mut Report) {
         metadata.foreign.iter().map(|((kind, _), description)| (kind, description)).collect();
     for (kind, description) in distinct {
         let problem = match kind {
-            Foreign::Acl => "left out ACLs; create them again before clients connect",
-            Foreign::User => "left out users' SCRAM credentials; create them again",
-            Foreign::Quota => "left out quotas; set them again",
             Foreign::Token => "left out delegation tokens, which Raudal lacks",
             Foreign::UnknownRecord => "left out metadata records that Kafka 4.4 does not have",
         };

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use super::control::Control;
 use crate::env::Env;
 use crate::ids::{NodeId, Uuid};
+use crate::metadata::Image;
 use crate::peer::{Hello, PeerError, dial};
 use crate::quorum::{Quorum, QuorumError};
 
@@ -30,7 +31,18 @@ impl<E: Env> Control<E> {
             let reason = format!("{} belongs to a cluster of several nodes; pass its --peers", dir.display());
             return Err(QuorumError::Refused(reason));
         }
+        self.check_acls_enforced(quorum.image())?;
         Ok(Some(quorum))
+    }
+
+    /// One forgotten flag must not open everything that the cluster's ACLs protect.
+    pub(super) fn check_acls_enforced(&self, image: &Image) -> Result<(), QuorumError> {
+        if image.acls.is_empty() || self.config.security.has_acls || self.config.may_ignore_acls {
+            return Ok(());
+        }
+        let reason = "the cluster has ACLs, and this node would not enforce them; pass --acls, or --ignore-acls to let \
+                      every client do everything";
+        Err(QuorumError::Refused(reason.to_owned()))
     }
 
     /// Asks every other peer which cluster it belongs to. An empty one answers with none.

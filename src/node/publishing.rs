@@ -31,6 +31,8 @@ impl<E: Env> Control<E> {
                 (view.image.clone(), view.applied)
             };
             if self.published.get() == 0 {
+                // A node that is new or was away learns only now of the cluster's ACLs.
+                self.check_acls_enforced(&image)?;
                 self.clear_away(&before, &image).await?;
                 self.replay_journals(&image, mailboxes.len() as u16).await?;
             }

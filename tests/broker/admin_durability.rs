@@ -65,3 +65,23 @@ fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
         wait_for("the changes to arrive", || (everything(&cluster[id]) == expected).then_some(()));
     }
 }
+
+#[test]
+fn a_node_does_not_start_without_enforcing_the_acls_of_its_cluster() {
+    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    cluster.args.push(secret_flag(&dir, "secret"));
+    let without_acls = cluster.args.clone();
+    cluster.args.extend(OPEN_ACLS.map(String::from));
+    cluster.start(&[1, 2, 3]);
+    let [_, restarted, _] = cluster.roles();
+    change_each_kind(&cluster[restarted], "ann");
+    cluster.stop(restarted, Stop::Terminate);
+
+    cluster.args = without_acls;
+    for id in [restarted, 4] {
+        cluster.launch(id);
+        cluster[id].process.assert_fails_with(&["has ACLs", "--acls", "--ignore-acls"]);
+    }
+    cluster.args.push("--ignore-acls".into());
+    cluster.start(&[restarted]);
+}

@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use raudal::batch::Compression;
 use raudal::ids::{LeaderEpoch, Offset, ProducerId};
 
 use crate::encoded;
 use crate::support::*;
+
+const TOPIC: i8 = 2;
 
 fn orders() -> (KafkaDir, Topic) {
     let mut kafka = KafkaDir::new(1);
@@ -43,16 +44,14 @@ fn gaps_of_any_width_are_filled_and_offsets_are_kept() {
 }
 
 #[test]
-fn a_gap_in_a_topic_that_is_not_compacted_and_records_that_retention_would_take_are_told_of() {
+fn a_gap_in_a_topic_that_is_not_compacted_is_told_of() {
     let (kafka, topic) = orders();
-    let old = keyed_batch(Compression::Zstd, now_ms() - 8 * 24 * HOUR_MS, "a=1");
-    kafka.append(&segment(&topic, 0, 0), placed(&old, 0, 0));
+    kafka.append(&segment(&topic, 0, 0), batch_at(0, "a=1"));
     kafka.append(&segment(&topic, 0, 7), batch_at(7, "b=1"));
 
     let (_, warnings) = kafka.imported(&[]);
 
     assert!(warnings.contains("segments are lost: orders-0"), "{warnings}");
-    assert!(warnings.contains("older than the default retention"), "{warnings}");
 }
 
 #[test]
@@ -83,7 +82,8 @@ fn epochs_and_producer_ids_go_on_above_the_highest_used_or_reserved() {
 #[test]
 fn deleted_records_stay_deleted() {
     for (start, kept) in [(3, vec![3, 4]), (5, vec![]), (9, vec![])] {
-        let (kafka, topic) = orders();
+        let (mut kafka, topic) = orders();
+        kafka.set((TOPIC, "orders"), "retention.ms", Some("-1"));
         kafka.append(&segment(&topic, 0, 0), "this segment is never read");
         kafka.append(
             &segment(&topic, 0, 1),

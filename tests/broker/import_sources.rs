@@ -4,6 +4,10 @@ use std::fs::{self, File};
 
 use raudal::batch::{Header, filler};
 use raudal::ids::{LeaderEpoch, Offset, Uuid};
+use raudal::security::acl::{Operation, Permission, ResourceType};
+use raudal::security::door::SaslMechanism;
+use raudal::security::scram::{Credential, Mechanism};
+use raudal::wire::{EntityPart, ErrorCode, NewAcl};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use serde_json::{Value, json};
 
@@ -31,10 +35,6 @@ fn settings_are_kept_or_told_of_and_a_dry_run_writes_nothing() {
     kafka.set((BROKER, ""), "log.retention.bytes", Some("700"));
     kafka.set((BROKER, "1"), "log.retention.bytes", Some("800"));
     kafka.set((BROKER, "1"), "listener.name.a.ssl.key.password", Some("secret"));
-    kafka.record(11, encoded!(true, "ann".to_owned(), 1i8));
-    kafka.record(11, encoded!(true, "bob".to_owned(), 1i8));
-    kafka.record(22, encoded!(true, "bob".to_owned(), 1i8, 0u8));
-    kafka.record(18, encoded!(true, Uuid([1; 16]), 2i8, "orders".to_owned(), 3i8, "User:ann".to_owned()));
     kafka.record(99, vec![]);
 
     let target = temp_dir();
@@ -44,10 +44,7 @@ fn settings_are_kept_or_told_of_and_a_dry_run_writes_nothing() {
     let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let [warnings @ .., imported, totals] = &lines[..] else { panic!("{printed}") };
     let examples: Vec<_> = warnings.iter().map(|line| line["warning"]["examples"].clone()).collect();
-    assert_eq!(
-        json!(examples),
-        json!([["User:ann on orders"], ["ann"], ["type 99"], ["broker 1"], ["orders"]])
-    );
+    assert_eq!(json!(examples), json!([["type 99"], ["broker 1"], ["orders"]]));
     assert!(printed.contains("message.format.version is not a setting") && !printed.contains("secret"));
     assert_eq!(imported["topic"]["settings"], json!({ "retention.ms": "-1" }));
     assert_eq!((&totals["totals"]["topics"], &totals["totals"]["records"]), (&json!(1), &json!(1)));
@@ -81,7 +78,7 @@ fn deleted_topics_leftovers_and_unfinished_metadata_transactions_are_left_out() 
 
     assert_eq!(node.run("topic list", ""), "kept\norders\n");
     assert_eq!(node.partition(&new, 0).end_offset(), 0);
-    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "604800000", 5);
+    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
     for words in ["orders-0.0123-delete, orders-0.4567-future", "no current topic", "/aborted-0", "/orders-0"]
     {
         assert!(warnings.contains(words), "{warnings}");
@@ -169,7 +166,8 @@ fn a_source_that_is_running_foreign_tiered_or_ambiguous_is_refused() {
 
 #[test]
 fn only_an_empty_or_interrupted_target_is_filled_and_an_interrupted_one_is_never_served() {
-    let (kafka, topic) = with_one_record();
+    let (mut kafka, topic) = with_one_record();
+    kafka.set((TOPIC, "orders"), "retention.ms", Some("-1"));
     kafka.import_into(&kafka.path("new/data"), &[]).assert_fails_with(&["is inside Kafka's"]);
     assert!(!kafka.path("new").exists());
     let (mut node, _) = kafka.imported(&[]);
@@ -243,7 +241,8 @@ fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
     let (mut kafka, other) = (KafkaDir::new(1), KafkaDir::new(2));
     let topic = kafka.placed_topic("orders", &[(&[2, 1], 2)]);
     let (both, none, directories) = (vec![2, 1], Vec::<i32>::new(), vec![Uuid::NONE; 2]);
-    let leaderless = encoded!(true, 0i32, topic.id, both, none, none, none, -1i32, 5i32, 0i32, directories, 2u8);
+    let leaderless =
+        encoded!(true, 0i32, topic.id, both, none, none, none, -1i32, 5i32, 0i32, directories, 2u8);
     let eligible_and_last_known = encode_with(true, |to| {
         to.tagged_field(1, &both);
         to.tagged_field(2, &vec![1i32]);
@@ -257,4 +256,139 @@ fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
     let (node, _) = kafka.imported(&[other.root()]);
 
     assert_eq!(values(&node.partition(&topic, 0).read_all()), ["a", "b"]);
+}
+
+fn add_user(kafka: &mut KafkaDir, name: &str, mechanism: Mechanism, iterations: u32) {
+    let Credential { salt, stored_key, server_key, .. } =
+        Credential::from_password(mechanism, PASSWORD.as_bytes(), b"salt", iterations);
+    kafka.record(
+        11,
+        encoded!(true, name.to_owned(), mechanism, salt, stored_key, server_key, iterations, 0u8),
+    );
+}
+
+fn set_quota(kafka: &mut KafkaDir, parts: &[(&str, Option<&str>)], key: &str, value: Option<f64>) {
+    let part = |&(kind, name): &(&str, Option<&str>)| EntityPart {
+        entity_type: kind.into(),
+        entity_name: name.map(String::from),
+    };
+    let entity: Vec<_> = parts.iter().map(part).collect();
+    kafka.record(14, encoded!(true, entity, key.to_owned(), value.unwrap_or_default(), value.is_none(), 0u8));
+}
+
+#[test]
+fn users_log_in_with_their_passwords_and_acls_keep_strangers_out() {
+    let (mut kafka, topic) = with_one_record();
+    add_user(&mut kafka, "ann", Mechanism::Sha512, 4096);
+    add_user(&mut kafka, "bob", Mechanism::Sha256, 4096);
+    add_user(&mut kafka, "gone", Mechanism::Sha256, 4096);
+    add_user(&mut kafka, "weak", Mechanism::Sha256, 1);
+    kafka.record(22, encoded!(true, "gone".to_owned(), Mechanism::Sha256, 0u8));
+    let on_orders = |user, operation| acl(user, (operation, ResourceType::Topic, "orders"));
+    let denial = NewAcl { permission_type: Permission::Deny.code(), ..on_orders("bob", Operation::Read) };
+    for (id, acl) in (1..).zip([on_orders("*", Operation::Read), denial, on_orders("ann", Operation::Write)])
+    {
+        kafka.record(18, encoded!(true, Uuid([id; 16]), acl));
+    }
+    kafka.record(19, encoded!(true, Uuid([3; 16]), 0u8));
+
+    let flags = ["--listen=127.0.0.1:0", "--listener=SASL_PLAINTEXT://127.0.0.1:0", "--acls"];
+    let (mut node, warnings) = kafka.imported_and_served_with(&[], &flags);
+
+    let logged_in = |user, mechanism| {
+        let mut connection = node.stranger();
+        connection
+            .log_in(SaslMechanism::Scram(mechanism), user, PASSWORD)
+            .ok()
+            .map(|()| connection.aim(&topic, 0))
+    };
+    let mut ann = logged_in("ann", Mechanism::Sha512).unwrap();
+    assert_eq!(values(&ann.read_all()), ["1"]);
+    assert_eq!(ann.produce(&batch(&["x"])), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    assert_eq!(
+        logged_in("bob", Mechanism::Sha256).unwrap().fetch(0),
+        Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+    );
+    assert!(logged_in("gone", Mechanism::Sha256).is_none());
+    assert!(warnings.contains("cannot take: weak"), "{warnings}");
+
+    node.stop(Stop::Terminate);
+    Process::spawn(&mut serve(&node.dir(), 1, &[])).assert_fails_with(&["has ACLs", "--acls"]);
+}
+
+#[test]
+fn an_acl_that_cannot_be_carried_over_stops_the_import() {
+    let (mut kafka, _) = with_one_record();
+    let unknown = NewAcl { operation: 99, ..acl("ann", (Operation::Read, ResourceType::Topic, "orders")) };
+    kafka.record(18, encoded!(true, Uuid([1; 16]), unknown));
+    kafka.assert_refused(
+        &["--partial"],
+        &["the ACL of User:ann on orders", "99 is not the code of an operation"],
+    );
+}
+
+#[test]
+fn byte_rate_quotas_are_kept_and_the_others_are_told_of() {
+    let (mut kafka, _) = with_one_record();
+    let [ann, any_client] = [("user", Some("ann")), ("client-id", None)];
+    set_quota(&mut kafka, &[ann, any_client], "producer_byte_rate", Some(1000.0));
+    set_quota(&mut kafka, &[any_client, ann], "consumer_byte_rate", Some(2000.0));
+    set_quota(&mut kafka, &[("user", Some("gone"))], "consumer_byte_rate", Some(5.0));
+    set_quota(&mut kafka, &[("user", Some("gone"))], "consumer_byte_rate", None);
+    set_quota(&mut kafka, &[ann], "request_percentage", Some(12.5));
+    set_quota(&mut kafka, &[("ip", Some("10.0.0.1"))], "connection_creation_rate", Some(9.0));
+
+    let (node, warnings) = kafka.imported(&[]);
+
+    let same = Node::start(1, &[]);
+    same.run("user quota set ann --default-client-id --produce 1000 --fetch 2000", "");
+    assert_eq!(node.run_json("user quota list"), same.run_json("user quota list"));
+    assert!(warnings.contains("'request_percentage' is not supported"), "{warnings}");
+    assert!(warnings.contains("ip 10.0.0.1"), "{warnings}");
+}
+
+#[test]
+fn topics_keep_the_retention_of_kafkas_file_on_a_node_that_is_started_without_it() {
+    let (mut kafka, _) = with_one_record();
+    kafka.topic("brief", 1);
+    kafka.set((TOPIC, "brief"), "retention.ms", Some("60000"));
+    kafka.set((BROKER, ""), "log.retention.bytes", Some("700"));
+    let lines = "log.retention.minutes=43200\nlog.retention.hours=1\nlog.retention.bytes=5\n\
+                 log.cleanup.policy=compact,delete\nlog.cleaner.min.compaction.lag.ms=0\nssl.keystore.type=JKS\n";
+    kafka.append("server.properties", lines);
+    let file = kafka.path("server.properties");
+    let config = ["--config", file.to_str().unwrap()];
+
+    let (node, warnings) = kafka.imported(&config);
+
+    assert_eq!(warnings, "");
+    for (topic, name, value, source) in [
+        ("orders", "retention.ms", "2592000000", 1),
+        ("orders", "cleanup.policy", "compact,delete", 1),
+        ("orders", "retention.bytes", "700", 3),
+        ("orders", "min.compaction.lag.ms", "0", 5),
+        ("brief", "retention.ms", "60000", 1),
+    ] {
+        node.connect().assert_setting((TOPIC, topic), name, value, source);
+    }
+    kafka.append("server.properties", "log.retention.ms=long\n");
+    kafka.assert_refused(&config, &["server.properties:7: log.retention.ms"]);
+    let wrong_file = kafka.path("meta.properties");
+    kafka.assert_refused(&["--config", wrong_file.to_str().unwrap()], &["the server.properties of a broker"]);
+}
+
+#[test]
+fn a_topic_whose_retention_is_not_known_keeps_every_record() {
+    let (mut kafka, _) = with_one_record();
+    kafka.topic("compacted", 1);
+    kafka.set((TOPIC, "compacted"), "cleanup.policy", Some("compact"));
+    let (node, warnings) = kafka.imported(&[]);
+    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
+    assert!(warnings.contains("no --config") && warnings.ends_with("retention.ms: orders\n"), "{warnings}");
+
+    let other = KafkaDir::new(2);
+    kafka.set((BROKER, ""), "log.retention.ms", Some("1000"));
+    kafka.imported(&[other.root()]).0.connect().assert_setting((TOPIC, "orders"), "retention.ms", "1000", 3);
+    kafka.set((BROKER, "2"), "log.retention.ms", Some("9000"));
+    kafka.imported(&[other.root()]).0.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
 }

@@ -11,8 +11,13 @@ from pathlib import Path
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
     AdminClient,
     ConfigResource,
+    ResourcePatternType,
+    ResourceType,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
@@ -20,13 +25,14 @@ from confluent_kafka.admin import (
 
 from harness import admin
 from harness.builds import Command
-from harness.commands import run
+from harness.commands import kafka_tool, run
 from harness.confluent import Confluent, open_consumer
 from harness.group import CONSUMER, EAGER, QUICK_REBALANCES, Group
 from harness.journal import Offsets, records_between
 from harness.kafka import kafka_in
 from harness.log import Log
-from harness.node import PARTITIONS, Node
+from harness.node import MAX_SHARDS, PARTITIONS, Node
+from harness.ports import free_ports
 from harness.records import CODECS, Record, sample_records
 from harness.segments import batches_in, log_files
 from harness.waiting import DEADLINE_S, wait_until
@@ -40,6 +46,9 @@ KAFKA_SETTINGS = (
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=2",
     "metadata.log.max.record.bytes.between.snapshots=2048",
+    "log.retention.hours=720",
+    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users=User:ANONYMOUS",
 )
 TOPICS = ("compacted", "compressed", "transactional", "trimmed")
 ISOLATIONS = ("read_committed", "read_uncommitted")
@@ -78,6 +87,30 @@ def write_transactions(bootstrap: str) -> Producer:
     return producer
 
 
+def restrict_access(bootstrap: str) -> None:
+    """The user ann may use the topics that start with `comp`, apart from `compacted`, and has a quota."""
+    client = AdminClient({"bootstrap.servers": bootstrap})
+    user = UserScramCredentialUpsertion("ann", ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), b"pw")
+    client.alter_user_scram_credentials([user])["ann"].result(DEADLINE_S)
+    acls = [
+        AclBinding(ResourceType.TOPIC, name, pattern, "User:ann", "*", AclOperation.ALL, permission)
+        for name, pattern, permission in (
+            ("comp", ResourcePatternType.PREFIXED, AclPermissionType.ALLOW),
+            ("compacted", ResourcePatternType.LITERAL, AclPermissionType.DENY),
+        )
+    ]
+    for created in client.create_acls(acls).values():
+        created.result(DEADLINE_S)
+    quota = ("--entity-type", "users", "--entity-name", "ann", "--add-config", "consumer_byte_rate=123456")
+    kafka_tool("ConfigCommand", "--bootstrap-server", bootstrap, "--alter", *quota)
+
+
+def topics_seen_by_ann(bootstrap: str) -> set[str]:
+    login = {"sasl.mechanism": "SCRAM-SHA-256", "sasl.username": "ann", "sasl.password": "pw"}
+    client = AdminClient({"bootstrap.servers": bootstrap, "security.protocol": "SASL_PLAINTEXT", **login})
+    return set(client.list_topics(timeout=DEADLINE_S).topics)
+
+
 def contents(bootstrap: str, isolation: str) -> list[tuple[object, ...]]:
     settings = {"isolation.level": isolation, "enable.partition.eof": True, "fetch.wait.max.ms": 10}
     with closing(open_consumer(bootstrap, settings)) as consumer:
@@ -97,13 +130,17 @@ def contents(bootstrap: str, isolation: str) -> list[tuple[object, ...]]:
 
 
 def descriptions(bootstrap: str) -> dict[str, object]:
-    """Each topic's id and own settings."""
+    """Each topic's id, its own settings, and its retention from whatever source."""
     client = AdminClient({"bootstrap.servers": bootstrap})
     answers = client.describe_configs([ConfigResource(ConfigResource.Type.TOPIC, topic) for topic in TOPICS])
     return {
         resource.name: (
             admin.topic_id(bootstrap, resource.name),
-            {name: entry.value for name, entry in answer.result(DEADLINE_S).items() if entry.source == 1},
+            {
+                name: entry.value
+                for name, entry in answer.result(DEADLINE_S).items()
+                if entry.source == 1 or name == "retention.ms"
+            },
         )
         for resource, answer in answers.items()
     }
@@ -136,29 +173,30 @@ def test_an_imported_kafka_reads_back_the_same_and_its_clients_go_on(
             trimmed = Log(kafka.bootstrap, "trimmed", {})
             trimmed.append(sample_records(30))
             assert trimmed.delete_before(12) == 12
+            # For this Kafka stores a record that clears the topic's eligible replicas.
+            trimmed.alter("min.insync.replicas", 1)
             open_producer = write_transactions(kafka.bootstrap)
-            user = UserScramCredentialUpsertion("ann", ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), b"pw")
-            kafka_admin = AdminClient({"bootstrap.servers": kafka.bootstrap})
-            kafka_admin.alter_user_scram_credentials([user])["ann"].result(DEADLINE_S)
+            restrict_access(kafka.bootstrap)
             group.settle(committed := ends(kafka.bootstrap))
             group.leave(*group.members)
         client.produce(kafka.bootstrap, "compressed", "none", sample_records(40))
         before = [descriptions(kafka.bootstrap), *(contents(kafka.bootstrap, it) for it in ISOLATIONS)]
         epochs = admin.leader_epochs(kafka.bootstrap, "compressed")
         assert b"Kafka is running" in subprocess.run(command, capture_output=True, check=False).stderr
-        del open_producer, trimmed, kafka_admin
+        del open_producer, trimmed
         kafka.stop()
     assert list(metadata_dir.glob("*/*[1-9]*.checkpoint")), "Kafka took no snapshot"
     untouched = fingerprint(source.rglob("*"))
 
+    command += ["--config", source / "server.properties"]
     printed = [json.loads(line) for line in run(*command, "--json").splitlines()]
-    node.start(*QUICK_REBALANCES)
+    with_login = f"127.0.0.1:{free_ports(MAX_SHARDS)[0]}"
+    node.start(*QUICK_REBALANCES, f"--listener=SASL_PLAINTEXT://{with_login}", "--acls", "--superuser=ANONYMOUS")
 
     warnings = {line["warning"]["problem"]: line["warning"]["count"] for line in printed if "warning" in line}
-    assert warnings == {
-        "left out users' SCRAM credentials; create them again": 1,
-        "aborted transactions that were still open": PARTITIONS + 1,
-    }
+    assert warnings == {"aborted transactions that were still open": PARTITIONS + 1}
+    assert topics_seen_by_ann(with_login) == {"compressed"}
+    assert b"123456" in run(node.binary, "user", "quota", "list", "--json", "--bootstrap", node.bootstrap)
     with closing(Group(node.bootstrap, "readers", "compressed", scratch)) as group:
         group.join(java_member, *EAGER)
         assert [descriptions(node.bootstrap), *(contents(node.bootstrap, it) for it in ISOLATIONS)] == before

@@ -18,6 +18,9 @@ pub struct ImportArgs {
     /// Kafka's log.dirs, of one broker or of several in one cluster
     #[arg(value_name = "KAFKA_DIR", required = true, value_delimiter = ',')]
     log_dirs: Vec<PathBuf>,
+    /// Kafka's server.properties, for its retention [default: topics without a retention.ms keep all their records]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The new data directory, which must be missing or empty
     #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
     data_dir: PathBuf,
@@ -39,11 +42,12 @@ pub struct ImportArgs {
 }
 
 pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
-    let ImportArgs { log_dirs, data_dir, metadata_dir, node_id, exclude, partial, dry_run } = args;
+    let ImportArgs { log_dirs, config, data_dir, metadata_dir, node_id, exclude, partial, dry_run } = args;
     let place = data_dir.display().to_string();
     let import = Import::prepare(Options {
         log_dirs,
         metadata_dir,
+        config,
         data_dir,
         node_id: NodeId(node_id),
         excluded: exclude,
@@ -71,7 +75,7 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
             ]
         });
     write_table(["TOPIC", "PARTITIONS", "RECORDS", "BYTES", "SETTINGS"], rows, out)?;
-    let Totals { topics, records, groups, offsets, .. } = report.totals;
+    let Totals { topics, records, groups, offsets, users, acls, quotas, .. } = report.totals;
     let summary = format!(
         "{} {} with {}, and {} with {}, into {place}.",
         if dry_run { "Would import" } else { "Imported" },
@@ -80,7 +84,18 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
         counted(groups, "group", "groups"),
         counted(offsets, "offset", "offsets"),
     );
-    Ok(write_line(summary, out)?)
+    write_line(summary, out)?;
+    if users + acls + quotas > 0 {
+        let access = format!(
+            "With them come {}, {} and {}.{}",
+            counted(users, "user", "users"),
+            counted(acls, "ACL", "ACLs"),
+            counted(quotas, "quota", "quotas"),
+            if acls > 0 { " Start the node with --acls, or with Kafka's authorizer.class.name." } else { "" },
+        );
+        write_line(access, out)?;
+    }
+    Ok(())
 }
 
 fn write_json(report: &Report, out: &mut Stdout) -> Outcome {
