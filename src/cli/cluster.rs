@@ -3,6 +3,7 @@
 mod carry_out;
 mod layout;
 mod plan;
+mod recover;
 mod status;
 
 use clap::{Args, Subcommand, value_parser};
@@ -51,6 +52,8 @@ enum Action {
         #[arg(value_parser = parse_node)]
         node: NodeId,
     },
+    /// Make a stopped node a cluster of its own, when half or more of the voters are lost for good
+    Recover(recover::RecoverArgs),
 }
 
 #[derive(Args)]
@@ -96,6 +99,7 @@ pub fn run(ClusterArgs { action, patience, client }: ClusterArgs) -> Outcome {
         Action::Drain { node, copy } => drain(&mut connect()?, node, &copy, json),
         Action::Move(args) => move_one(&mut connect()?, &args, json),
         Action::Unregister { node } => unregister(&mut connect()?, node, json),
+        Action::Recover(args) => recover::run(args, json),
     }
 }
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use crate::ids::{LeaderEpoch, Offset, Uuid};
+use crate::metadata::Image;
 use crate::wire::{Bytes, DecodeError, GroupProtocol, Reader, TopicPartitions, Wire, Writer, structs};
 
 structs! {
@@ -107,6 +108,19 @@ pub enum Change {
 pub struct Record {
     pub(super) group: Arc<str>,
     pub(super) change: Change,
+}
+
+impl Record {
+    /// The topic, partition and offset, if this commits an offset for a partition that `image` has.
+    pub fn commit_in(&self, image: &Image) -> Option<(Uuid, usize, Offset)> {
+        let Change::Offset(name, index, Some(committed)) = &self.change else { return None };
+        let topic = image.topics.get(name.as_str()).filter(|_| image.has_partition(name, *index))?;
+        [topic.id, Uuid::NONE].contains(&committed.topic_id).then_some((
+            topic.id,
+            *index as usize,
+            committed.offset,
+        ))
+    }
 }
 
 /// The first flexible version of an offset's value and of a classic group's. All others always are.

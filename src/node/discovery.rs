@@ -10,7 +10,7 @@ use crate::env::Env;
 use crate::ids::{NodeId, Uuid};
 use crate::metadata::Image;
 use crate::peer::{Hello, PeerError, dial};
-use crate::quorum::{Quorum, QuorumError};
+use crate::quorum::{Quorum, QuorumError, Survivor};
 
 const PAUSE: Duration = Duration::from_millis(50);
 pub const REMINDER: Duration = Duration::from_secs(5);
@@ -95,6 +95,14 @@ impl<E: Env> Control<E> {
         // Of two nodes that disagree, the one that starts later gives way.
         if 2 * others.len() > answers.len() {
             let (dir, theirs) = (self.config.data_dir.display(), others[0]);
+            // The usual advice would wipe the only copy of the data.
+            if Survivor::<E>::former_cluster(&self.config.data_dir, self.config.node_id).await?
+                == Some(*theirs)
+            {
+                return Err(QuorumError::Refused(format!(
+                    "{dir} was recovered from the cluster {theirs}, to which the nodes in --peers still belong; stop them, and empty their data directories"
+                )));
+            }
             return Err(QuorumError::Refused(format!(
                 "{dir} belongs to the cluster {own}, but the nodes in --peers to the cluster {theirs}; check --peers, or join with an empty --data-dir"
             )));

@@ -17,6 +17,8 @@ const FORMAT_WITHOUT_JOURNAL: &str = "1";
 pub struct Identity {
     pub cluster_id: Uuid,
     pub directory_id: Uuid,
+    /// The cluster that `raudal cluster recover` took the directory out of.
+    pub recovered_from: Option<Uuid>,
     node: NodeId,
     has_journal: bool,
 }
@@ -26,6 +28,7 @@ impl Identity {
         Self {
             cluster_id: cluster.unwrap_or_else(|| Uuid::generate(D::random)),
             directory_id: Uuid::generate(D::random),
+            recovered_from: None,
             node,
             has_journal: false,
         }
@@ -69,6 +72,7 @@ impl Identity {
                 return Ok(Some(Self {
                     cluster_id: id("cluster.id")?,
                     directory_id: id("directory.id")?,
+                    recovered_from: value("recovered.from").and_then(Uuid::parse),
                     node,
                     has_journal: format == FORMAT,
                 }));
@@ -95,14 +99,19 @@ impl Identity {
     /// Brings a directory that is new, or of an older format, to the current one. The file changes last, so a crash
     /// on the way leaves the directory as it was.
     pub async fn store<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
-        let Self { cluster_id, directory_id, node, has_journal } = self;
-        if *has_journal {
-            return Ok(());
+        if self.has_journal { Ok(()) } else { self.rewrite::<D>(data_dir).await }
+    }
+
+    /// Like [`Self::store`], and writes the file even if the format stays the same.
+    pub async fn rewrite<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
+        let Self { cluster_id, directory_id, recovered_from, node, has_journal } = self;
+        if !has_journal {
+            JournalDir::of(data_dir).create::<D>().await?;
         }
-        JournalDir::of(data_dir).create::<D>().await?;
-        let text = format!(
+        let mut text = format!(
             "raudal.format={FORMAT}\ncluster.id={cluster_id}\ndirectory.id={directory_id}\nnode.id={node}\n"
         );
+        text.extend(recovered_from.map(|cluster_id| format!("recovered.from={cluster_id}\n")));
         replace_file::<D>(&data_dir.join(FILE), text.into()).await
     }
 }

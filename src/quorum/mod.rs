@@ -6,6 +6,7 @@ mod identity;
 mod message;
 mod open;
 mod store;
+mod survivor;
 mod wal;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use message::RaftMessage;
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
+pub use survivor::Survivor;
 
 use crate::env::{Disk, DiskError, read_file, replace_file};
 use crate::ids::Uuid;
@@ -54,6 +56,18 @@ fn damaged(path: &Path, reason: impl ToString) -> QuorumError {
 
 async fn read_required<D: Disk>(path: &Path) -> Result<Vec<u8>, QuorumError> {
     read_file::<D>(path, MAX_FILE_BYTES).await?.ok_or_else(|| damaged(path, "it is missing"))
+}
+
+/// The entries after an upgrade to an unknown version may hold records that this release cannot read.
+fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> {
+    let (version, newest) = (image.protocol_version, ProtocolVersion::NEWEST);
+    if version > newest {
+        return Err(QuorumError::Refused(format!(
+            "the cluster of {} uses protocol version {version}, and this release speaks only up to version {newest}; run a later release",
+            dir.display()
+        )));
+    }
+    Ok(())
 }
 
 structs! {
@@ -252,16 +266,8 @@ impl<D: Disk> Quorum<D> {
         Ok(())
     }
 
-    /// The entries after an upgrade to an unknown version may hold records that this release cannot read.
     fn check_protocol_version(&self) -> Result<(), QuorumError> {
-        let (version, newest) = (self.image().protocol_version, ProtocolVersion::NEWEST);
-        if version > newest {
-            return Err(QuorumError::Refused(format!(
-                "the cluster of {} uses protocol version {version}, and this release speaks only up to version {newest}; run a later release",
-                self.dir.display()
-            )));
-        }
-        Ok(())
+        check_protocol_version(self.image(), &self.dir)
     }
 
     /// Replaces everything but the vote by a leader's snapshot.

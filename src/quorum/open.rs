@@ -13,10 +13,18 @@ use crate::ids::{NodeId, Uuid};
 use crate::metadata::{Founding, Record};
 use crate::stored;
 
-const DIR: &str = "metadata";
+pub(super) const DIR: &str = "metadata";
 const HEARTBEAT_TICKS: usize = 2;
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_MESSAGES_IN_FLIGHT: usize = 16;
+
+/// Gives the snapshot in `dir` with the size of its file.
+pub(super) async fn read_snapshot<D: Disk>(dir: &Path) -> Result<(StoredSnapshot, u64), QuorumError> {
+    let path = dir.join(SNAPSHOT_FILE);
+    let bytes = read_required::<D>(&path).await?;
+    let snapshot = stored::unseal(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
+    Ok((snapshot, bytes.len() as u64))
+}
 
 impl<D: Disk> Quorum<D> {
     /// The cluster that `data_dir` belongs to, or `None` if it is unused.
@@ -71,10 +79,14 @@ impl<D: Disk> Quorum<D> {
             .ok_or_else(|| damaged(data_dir, "it has no identity"))?;
         let (dir, id) = (data_dir.join(DIR), identity.raft_id());
         let path = dir.join(SNAPSHOT_FILE);
-        let bytes = read_required::<D>(&path).await?;
-        let snapshot: StoredSnapshot =
-            stored::unseal(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
+        let (snapshot, snapshot_bytes) = read_snapshot::<D>(&dir).await?;
         let mut store = Store::new(&snapshot).map_err(|reason| damaged(&path, reason))?;
+        if Some(store.image.cluster_id) == identity.recovered_from {
+            return Err(QuorumError::Refused(format!(
+                "the recovery of {} was interrupted; run `raudal cluster recover` again",
+                data_dir.display()
+            )));
+        }
         if store.image.cluster_id != identity.cluster_id {
             return Err(damaged(&path, "it belongs to another data directory"));
         }
@@ -97,7 +109,7 @@ impl<D: Disk> Quorum<D> {
             ..Config::default()
         };
         let raft = RawNode::new(&config, store, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        let (directory_id, snapshot_bytes) = (identity.directory_id, bytes.len() as u64);
+        let directory_id = identity.directory_id;
         let mut quorum = Self {
             dir,
             directory_id,

@@ -6,6 +6,7 @@
 
 mod admin;
 mod ending;
+mod fencing;
 mod joining;
 mod record;
 

@@ -27,6 +27,7 @@ mod cluster_log_life;
 mod cluster_membership;
 mod cluster_names;
 mod cluster_reassignment;
+mod cluster_recovery;
 mod cluster_versions;
 mod commits;
 mod compaction;

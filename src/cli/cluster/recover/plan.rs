@@ -1,0 +1,91 @@
+//! Decides the metadata that a surviving node starts its own cluster with, and what its partitions may lack.
+
+use std::fs;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
+use crate::log::{IDENTITY_FILE, parse_identity, partition_dir};
+use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
+
+// The other nodes may have gone on for any time without this one. No cluster gets through this many leaders of one
+// partition, or this many producer ids, and both still leave room for two thousand recoveries.
+const SKIPPED_EPOCHS: i32 = 1_000_000;
+const SKIPPED_PRODUCER_IDS: i64 = 1 << 40;
+
+/// What the survivor has of a partition, as far as it knows.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Copy {
+    InSync,
+    OutOfSync,
+    Missing,
+    Damaged,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub topic: String,
+    pub partition: usize,
+    pub copy: Copy,
+    /// The first and last of the offsets that a group had read and that the log lacks.
+    pub lost_offsets: Option<[i64; 2]>,
+    pub damage: Option<String>,
+}
+
+/// One for each partition.
+pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
+    let of_topics = image.topics.values().flat_map(|topic| {
+        topic.partitions.iter().enumerate().map(|(index, partition)| {
+            let dir = partition_dir(data_dir, &topic.name, index);
+            let copy = if !partition.has_replica_on(node) || owner(&dir) != Some(topic.id) {
+                Copy::Missing
+            } else if partition.is_trusted(node) || partition.replicas.len() == 1 {
+                Copy::InSync
+            } else {
+                Copy::OutOfSync
+            };
+            Finding {
+                topic: topic.name.to_string(),
+                partition: index,
+                copy,
+                lost_offsets: None,
+                damage: None,
+            }
+        })
+    });
+    of_topics.collect()
+}
+
+/// The topic that a partition's directory belongs to, unless that is missing or was emptied.
+fn owner(dir: &Path) -> Option<Uuid> {
+    parse_identity(&fs::read(dir.join(IDENTITY_FILE)).ok()?)
+}
+
+/// The image in which `node` is the only node, and the only replica of every partition.
+pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
+    let shards = before.nodes.get(&node).map_or(1, |node| node.shards.len().max(1));
+    let others = before.nodes.keys().filter(|id| **id != node);
+    let mut records: Vec<Record> = others.map(|&id| NodeRemoval { id }.into()).collect();
+    for topic in before.topics.values() {
+        for (index, old) in (0..).zip(&topic.partitions) {
+            let own = old.replicas.iter().find(|replica| replica.node == node).copied();
+            let next_in_turn = Replica { node, shard: ShardId((records.len() % shards) as u16) };
+            let partition = Partition {
+                leader: node,
+                leader_epoch: LeaderEpoch(old.leader_epoch.0.saturating_add(SKIPPED_EPOCHS)),
+                replicas: vec![own.unwrap_or(next_in_turn)],
+                in_sync: vec![node],
+                epoch: old.epoch.saturating_add(SKIPPED_EPOCHS),
+                ..Partition::default()
+            };
+            records.push(PartitionChange { topic_id: topic.id, index, partition }.into());
+        }
+    }
+    let mut image = before.clone();
+    records.iter().try_for_each(|record| image.replay(record))?;
+    image.controller = node;
+    image.next_producer_id = ProducerId(before.next_producer_id.0.saturating_add(SKIPPED_PRODUCER_IDS));
+    Ok(image)
+}

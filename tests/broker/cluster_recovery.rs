@@ -1,0 +1,132 @@
+//! `raudal cluster recover`: the way back when most voters have lost their disks.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn recover(cluster: &Cluster, id: i32, args: &[&str]) -> Process {
+    let mut command = raudal();
+    command.args(["cluster", "recover", "--node-id", &id.to_string(), "--data-dir"]).arg(cluster[id].dir());
+    Process::spawn(command.args(args))
+}
+
+fn finding<'a>(report: &'a Value, topic: &Topic) -> &'a Value {
+    report["partitions"].as_array().unwrap().iter().find(|it| it["topic"] == *topic.name).unwrap()
+}
+
+#[test]
+fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
+    let mut cluster = Cluster::of_three(2, &[]);
+    let (kept, lost) = (cluster.topic_on(&[1, 2, 1003], &[]), cluster.topic_on(&[1], &[]));
+    cluster.leader(&kept).append(&batch(&["a", "b"]));
+    cluster.leader(&lost).append(&batch(&["c", "d", "e"]));
+    cluster.group("group").commit(&kept, &[(0, 1)]);
+    cluster.group("group").commit(&lost, &[(0, 3)]);
+    // After a kill, the survivor's last records may be only in its journal.
+    cluster.stop(3, Stop::Kill);
+    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    let identity = cluster[3].dir().join("meta.properties");
+    let before = std::fs::read(&identity).unwrap();
+
+    let told = recover(&cluster, 3, &["--dry-run"]).assert_succeeds();
+    assert!(told.contains(&format!("{}-0  every record", lost.name)) && !told.contains(&kept.name), "{told}");
+    assert_eq!(std::fs::read(&identity).unwrap(), before);
+    let report: Value = serde_json::from_str(&recover(&cluster, 3, &["--json"]).assert_succeeds()).unwrap();
+
+    assert_eq!([&finding(&report, &kept)["copy"], &finding(&report, &lost)["copy"]], ["in_sync", "missing"]);
+    assert_eq!(finding(&report, &lost)["lost_offsets"], json!([0, 2]));
+    recover(&cluster, 3, &[]).assert_fails_with(&["a cluster of its own already"]);
+    Process::spawn(raudal().args(["log", "verify"]).arg(cluster[3].dir())).assert_succeeds();
+    cluster.start(&[1, 2, 3]);
+    cluster.wait_for_quorum(&[1, 2, 3], &[]);
+    assert_eq!(cluster.group("group").offsets(&kept), [(0, 1)]);
+    // The group is at offset 3, and must not skip this record.
+    assert_eq!(cluster.leader(&lost).append(&batch(&["f"])), 3);
+    assert_eq!(values(&cluster.leader(&lost).read_all()), ["f"]);
+    cluster[3].run("cluster rebalance --replication-factor 3", "");
+    assert_eq!(cluster.agreed_values(&kept), ["a", "b"]);
+    assert_eq!(cluster.agreed_values(&lost), ["f"]);
+}
+
+#[test]
+fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() {
+    let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
+    let [controller, other, survivor] = cluster.roles();
+    let topic = cluster.topic_on(&[controller, other, survivor], &[]);
+    let mut producer = cluster.any().transactor_named("payments", Generation::Newer).started();
+    producer.transact(&mut cluster.leader(&topic), "k=committed", COMMIT);
+    producer.write(&mut cluster.leader(&topic), "k=open");
+    cluster.stop(survivor, Stop::Kill);
+
+    cluster.wait_for_isr(&topic, &[controller, other]);
+    cluster.redirect(&mut producer);
+    producer.end(ABORT);
+    for replicas in [[other, controller, survivor], [controller, other, survivor]].repeat(2) {
+        cluster.hand_to(&topic, &replicas);
+    }
+    let last_epoch = cluster.state(&topic).leader_epoch;
+    let mut connections = [controller, other].map(|id| cluster[id].connect());
+    let last_id = connections.iter_mut().map(Connection::new_producer).max().unwrap();
+    [controller, other].into_iter().for_each(|id| cluster.wipe(id));
+
+    recover(&cluster, survivor, &[]).assert_succeeds();
+    cluster.peers.clear();
+    cluster.start(&[survivor]);
+
+    assert!(cluster.state(&topic).leader_epoch > last_epoch);
+    assert!(cluster.any().connect().new_producer() > last_id);
+    let mut successor = cluster.any().transactor_named("payments", Generation::Newer).started();
+    assert!(successor.identity.0 > last_id, "{:?}", successor.identity);
+    successor.transact(&mut cluster.leader(&topic), "k=new", COMMIT);
+    assert_eq!(cluster.leader(&topic).committed(), ["committed", "new"]);
+}
+
+#[test]
+fn recovery_waits_for_every_node_to_stop_and_shuts_the_old_cluster_out() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [controller, other, survivor] = cluster.roles();
+    let [behind, damaged, emptied] = [(); 3].map(|()| cluster.topic_on(&[controller, other, survivor], &[]));
+    cluster.leader(&damaged).append(&batch(&["a"]));
+    recover(&cluster, survivor, &[]).assert_fails_with(&["in use"]);
+    cluster.stop(survivor, Stop::Terminate);
+    recover(&cluster, survivor, &[]).assert_fails_with(&["still answers"]);
+    [controller, other].into_iter().for_each(|id| cluster.stop(id, Stop::Kill));
+    std::fs::write(&cluster[survivor].files(&damaged, 0, ".log")[0], "cut").unwrap();
+    let dir = cluster[survivor].dir().join(format!("{}-0", emptied.name));
+    std::fs::remove_dir_all(&dir).and_then(|()| std::fs::create_dir(&dir)).unwrap();
+
+    let report: Value =
+        serde_json::from_str(&recover(&cluster, survivor, &["--json"]).assert_succeeds()).unwrap();
+
+    assert_eq!(finding(&report, &damaged)["copy"], "damaged");
+    assert_eq!(finding(&report, &emptied)["copy"], "missing");
+    assert_eq!(finding(&report, &behind)["copy"], "out_of_sync");
+    cluster.start(&[controller, other]);
+    cluster.launch(survivor);
+    cluster[survivor].process.assert_fails_with(&["was recovered", "empty their data directories"]);
+    assert_eq!(cluster.leader(&behind).append(&batch(&["b"])), 0);
+}
+
+#[test]
+fn an_interrupted_recovery_is_never_served_and_can_be_run_again() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let topic = cluster.topic_on(&[1, 2, 3], &[]);
+    cluster.leader(&topic).append(&batch(&["a"]));
+    cluster.stop(1, Stop::Kill);
+    [2, 3].into_iter().for_each(|id| cluster.wipe(id));
+    cluster.peers.clear();
+    let files = ["snapshot", "log"].map(|name| cluster[1].dir().join("metadata").join(name));
+    let old = files.clone().map(|path| std::fs::read(path).unwrap());
+    let put_back = |place: usize| std::fs::write(&files[place], &old[place]).unwrap();
+
+    // The snapshot and then the log are the last files that a recovery replaces.
+    recover(&cluster, 1, &[]).assert_succeeds();
+    [0, 1].into_iter().for_each(put_back);
+    cluster.launch(1);
+    cluster[1].process.assert_fails_with(&["was interrupted", "raudal cluster recover"]);
+    recover(&cluster, 1, &[]).assert_succeeds();
+    put_back(1);
+
+    cluster.start(&[1]);
+    assert_eq!(cluster.leader(&topic).append(&batch(&["b"])), 1);
+}
