@@ -11,6 +11,8 @@ tests:
       - {series: 'raudal_cluster_offline_partitions{job="raudal",instance="a"}', values: 0x60}
       - {series: 'raudal_under_min_isr_partitions{job="raudal",instance="a"}', values: 0x60}
       - {series: 'raudal_offline_replicas{job="raudal",instance="a",shard="0"}', values: 0x60}
+      - {series: 'raudal_damaged_replicas{job="raudal",instance="a",shard="0"}', values: 0x60}
+      - {series: 'raudal_damaged_ranges_total{job="raudal",instance="a",shard="0"}', values: 1x60}
       - {series: 'raudal_shard_out_of_disk{job="raudal",instance="a",shard="0"}', values: 0x60}
       - {series: 'raudal_disk_size_bytes{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_disk_free_bytes{job="raudal",instance="a"}', values: 400-0.1x60}
@@ -50,6 +52,8 @@ tests:
       - {series: 'raudal_cluster_offline_partitions{job="raudal",instance="a"}', values: 2x60}
       - {series: 'raudal_under_min_isr_partitions{job="raudal",instance="a"}', values: 2x60}
       - {series: 'raudal_offline_replicas{job="raudal",instance="a",shard="0"}', values: 1x60}
+      - {series: 'raudal_damaged_replicas{job="raudal",instance="a",shard="0"}', values: 1x60}
+      - {series: 'raudal_damaged_ranges_total{job="raudal",instance="a",shard="0"}', values: 0x30 1x30}
       - {series: 'raudal_shard_out_of_disk{job="raudal",instance="a",shard="0"}', values: 1x60}
       - {series: 'raudal_disk_size_bytes{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_disk_free_bytes{job="raudal",instance="a"}', values: 400-3x60}
@@ -87,6 +91,8 @@ tests:
           - {labels: '{alertname="RaudalPartitionsOffline"}', value: 1}
           - {labels: '{alertname="RaudalBelowMinInSync"}', value: 1}
           - {labels: '{alertname="RaudalReplicaFailed"}', value: 1}
+          - {labels: '{alertname="RaudalReplicaDamaged"}', value: 1}
+          - {labels: '{alertname="RaudalDamageFound"}', value: 1}
           - {labels: '{alertname="RaudalDiskFull"}', value: 1}
           - {labels: '{alertname="RaudalDiskFilling"}', value: 1}
           - {labels: '{alertname="RaudalUnderReplicated"}', value: 1}

@@ -44,6 +44,19 @@ groups:
         annotations:
           summary: "{{ $value }} logs on {{ $labels.instance }} have failed."
           description: "The node's log names the file and the error. Mend the disk, and restart the node."
+      - alert: RaudalReplicaDamaged
+        expr: raudal_damaged_replicas > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} logs on {{ $labels.instance }} have damaged records that no other replica has repaired."
+          description: "`raudal doctor` names the partitions and the remedies."
+      - alert: RaudalDamageFound
+        expr: increase(raudal_damaged_ranges_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has read damaged records from its disk."
+          description: "The node's log names the files. Check the disk, and replace the node if it happens again."
       - alert: RaudalDiskFull
         expr: max without (shard) (raudal_shard_out_of_disk) == 1
         for: 1m

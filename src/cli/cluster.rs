@@ -1,5 +1,6 @@
 //! `raudal cluster`: its commands, and how those that move replicas choose what to move.
 
+mod accept_loss;
 mod carry_out;
 mod layout;
 mod plan;
@@ -47,6 +48,8 @@ enum Action {
     },
     /// Move one replica to another broker. Another shard of its node needs no copy
     Move(MoveArgs),
+    /// Let partitions go on without the records that are lost or damaged on every replica that is up
+    AcceptLoss(accept_loss::AcceptLossArgs),
     /// Forget a node that is drained and stopped
     Unregister {
         #[arg(value_parser = parse_node)]
@@ -98,6 +101,7 @@ pub fn run(ClusterArgs { action, patience, client }: ClusterArgs) -> Outcome {
         Action::Rebalance(args) => rebalance(&mut connect()?, &args, json),
         Action::Drain { node, copy } => drain(&mut connect()?, node, &copy, json),
         Action::Move(args) => move_one(&mut connect()?, &args, json),
+        Action::AcceptLoss(args) => accept_loss::run(&mut connect()?, &args, json),
         Action::Unregister { node } => unregister(&mut connect()?, node, json),
         Action::Recover(args) => recover::run(args, json),
     }

@@ -37,7 +37,7 @@ enum Action {
         #[arg(long, short)]
         records: bool,
     },
-    /// Check every batch, record and index entry, and name any damage
+    /// Check every batch, record, index entry and checksum, and name any damage
     Verify {
         /// A data directory, a partition's directory or one .log file
         path: PathBuf,
@@ -120,13 +120,13 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Out
 
 /// Walks every partition, and keeps `progress` and `totals` up to date.
 fn read(
-    Found { partitions, journal_damage }: Found,
+    Found { partitions, other_damage }: Found,
     progress: &ProgressBar,
     totals: &mut Totals,
     mut visit: impl FnMut(Event<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    totals.damaged += journal_damage.len() as u64;
-    journal_damage.into_iter().try_for_each(|damage| visit(Event::Damage(damage)))?;
+    totals.damaged += other_damage.len() as u64;
+    other_damage.into_iter().try_for_each(|damage| visit(Event::Damage(damage)))?;
     let mut earlier_bytes = 0;
     partitions.iter().try_for_each(|segments| {
         totals.partitions += 1;

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Cluster, Result, check};
-use crate::ids::BrokerId;
+use crate::ids::{BrokerId, Offset};
 use crate::wire::{
     AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
@@ -115,7 +115,9 @@ impl Cluster {
         let request = ElectLeadersRequest {
             election_type: election_type::PREFERRED,
             topic_partitions: Some(
-                topics.map(|(topic, partitions)| TopicToElect { topic, partitions }).collect(),
+                topics
+                    .map(|(topic, partitions)| TopicToElect { topic, partitions, resume_at: Vec::new() })
+                    .collect(),
             ),
             timeout_ms: self.timeout_ms(),
         };
@@ -125,6 +127,30 @@ impl Cluster {
             for found in topic.partition_result.iter().filter(|found| !HARMLESS.contains(&found.error_code)) {
                 check(found.error_code, found.error_message.as_deref(), || {
                     format!("elect the preferred leader of {}-{}", topic.topic, found.partition_id)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has each partition go on with the records that are left, and give its next one at least the offset named.
+    pub fn accept_loss(&mut self, partitions: &BTreeMap<PartitionName, Offset>) -> Result<()> {
+        let topics = by_topic(partitions.iter().map(|(name, offset)| (name, (name.partition, *offset))));
+        let topics = topics.map(|(topic, wanted)| {
+            let (partitions, resume_at) = wanted.into_iter().unzip();
+            TopicToElect { topic, partitions, resume_at }
+        });
+        let request = ElectLeadersRequest {
+            election_type: election_type::UNCLEAN,
+            topic_partitions: Some(topics.collect()),
+            timeout_ms: self.timeout_ms(),
+        };
+        let response = self.controller()?.call(&request)?;
+        check(response.error_code, None, || "accept the loss".to_owned())?;
+        for topic in response.replica_election_results {
+            for found in topic.partition_result {
+                check(found.error_code, found.error_message.as_deref(), || {
+                    format!("accept the loss in {}-{}", topic.topic, found.partition_id)
                 })?;
             }
         }

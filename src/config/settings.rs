@@ -190,6 +190,10 @@ settings! {
     cleaner_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", Long 128 * MIB, KIB..=INT_MAX;
     /// How much each shard's compaction may read and write in a second.
     cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long 512 * MIB, KIB..=i64::MAX;
+    /// How much of the node's logs the scrub reads in a second, in its search for damage.
+    scrub_bytes_per_second: u64 = "raudal.scrub.bytes.per.second", Long 8 * MIB, KIB..=i64::MAX;
+    /// The least time from the start of one pass of the scrub to the start of the next.
+    scrub_interval_ms: u64 = "raudal.scrub.interval.ms", Long DAY_MS, 1..=3650 * DAY_MS;
     /// The free disk space below which appends are refused. It is never more than a tenth of the disk.
     disk_reserve_bytes: u64 = "raudal.disk.reserve.bytes", Long 1024 * MIB, 0..=i64::MAX;
     /// The codec that batches are stored in. With `producer`, they are stored as sent.

@@ -22,14 +22,22 @@ impl Operation for ElectLeadersRequest {
                 TopicToElect {
                     topic: topic.name.to_string(),
                     partitions: needy.map(|(index, _)| index).collect(),
+                    resume_at: Vec::new(),
                 }
             });
             topics.filter(|topic| !topic.partitions.is_empty()).collect()
         });
-        let results = wanted.into_iter().map(|TopicToElect { topic, partitions }| {
-            let results = partitions.into_iter().map(|partition_id| {
-                let elected = proposal
-                    .change_named(&topic, partition_id, |partition, image| elect(kind, partition, image));
+        let results = wanted.into_iter().map(|TopicToElect { topic, partitions, resume_at }| {
+            let results = partitions.into_iter().enumerate().map(|(place, partition_id)| {
+                let elected = proposal.change_named(&topic, partition_id, |partition, image| match resume_at
+                    .get(place)
+                    .filter(|_| kind == UNCLEAN)
+                {
+                    Some(&offset) => {
+                        partition.accept_loss(image, offset).then_some(()).ok_or_else(none_is_up)
+                    }
+                    None => elect(kind, partition, image),
+                });
                 let (error_code, error_message) = ApiError::parts(elected.err());
                 ElectedPartition { partition_id, error_code, error_message }
             });
@@ -48,11 +56,16 @@ fn elect(kind: i8, partition: &mut Partition, image: &Image) -> Result<(), ApiEr
         return Err(ErrorCode::ELECTION_NOT_NEEDED.into());
     }
     if kind == PREFERRED {
-        let refusal =
-            || ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE.because("the preferred replica is not in sync");
+        let refusal = || {
+            ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE
+                .because("the preferred replica is not in sync, or is damaged")
+        };
         return partition.elect_preferred().then_some(()).ok_or_else(refusal);
     }
     partition.elect_unclean(image);
-    let refusal = || ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because("no replica of the partition is up");
-    partition.has_leader().then_some(()).ok_or_else(refusal)
+    partition.has_leader().then_some(()).ok_or_else(none_is_up)
+}
+
+fn none_is_up() -> ApiError {
+    ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because("no replica of the partition is up")
 }

@@ -9,6 +9,7 @@ mod describe_quorum;
 mod elections;
 mod envelope;
 mod internal_topics;
+mod losses;
 mod nodes;
 mod partitions;
 mod placement;

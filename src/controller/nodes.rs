@@ -1,7 +1,7 @@
 //! Decides what happens when nodes start, stop, fall silent or are removed, and hands out producer ids.
 
 use super::{Operation, Proposal, internal_topics};
-use crate::ids::{NodeId, ProducerId, ShardId};
+use crate::ids::{NodeId, Offset, ProducerId, ShardId, Uuid};
 use crate::metadata::{
     Node, NodeRemoval, Partition, ProducerIdReservation, ProtocolUpgrade, ProtocolVersion,
 };
@@ -33,6 +33,7 @@ impl Operation for RegisterNode {
             return;
         }
         let is_resized = before.is_none_or(|before| before.shards.len() != shards);
+        let old_directory = before.map(|before| before.directory_id).filter(|old| *old != Uuid::NONE);
         let before = before.filter(|before| before.directory_id == directory_id);
         let (is_wiped, is_clean) =
             (before.is_none(), before.is_some_and(|before| before.epoch == self.clean_epoch));
@@ -58,6 +59,7 @@ impl Operation for RegisterNode {
                     partition.leader_epoch = partition.leader_epoch.next();
                 }
                 if is_wiped {
+                    old_directory.inspect(|&old| partition.lose(id, old, Offset(0)));
                     partition.forget(id);
                 } else if is_clean {
                     partition
@@ -120,10 +122,14 @@ impl Operation for UnregisterBrokerRequest {
                     .because(format!("node {id} is running; drain it and stop it first")),
             ),
             Some((id, _)) => {
+                let directory_id = proposal.draft.nodes[&id].directory_id;
                 proposal.add(NodeRemoval { id });
                 proposal.change_all(
                     |partition| partition.has_replica_on(id),
-                    |partition, _| _ = partition.forget(id),
+                    |partition, _| {
+                        partition.lose(id, directory_id, Offset(0));
+                        partition.forget(id);
+                    },
                 );
                 None
             }

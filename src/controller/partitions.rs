@@ -38,6 +38,11 @@ impl Proposal<'_> {
         let mut partition = before.clone();
         let outcome = edit(&mut partition, &self.draft);
         rules.settle(&mut partition, &self.draft);
+        if let Some(election) = partition.unclean_election.as_mut().filter(|it| it.epoch == LeaderEpoch::NONE)
+        {
+            partition.leader_epoch = before.leader_epoch.next();
+            election.epoch = partition.leader_epoch;
+        }
         if partition != *before {
             // Followers and clients both learn from a new leader epoch that a replica has gone or moved.
             if partition.leader != before.leader
@@ -95,8 +100,10 @@ impl Rules {
         if self.may_elect_unclean {
             partition.elect_unclean(image);
         }
+        partition.replace_damaged_leader();
         if partition.has_leader() {
             partition.log_ends.clear();
+            partition.lost.clear();
         }
         if !partition.is_short() {
             (partition.eligible, partition.last_known) = Default::default();
@@ -150,14 +157,14 @@ impl Partition {
         (self.adding, self.removing) = Default::default();
     }
 
-    fn live_nodes<'a>(&'a self, image: &'a Image) -> impl Iterator<Item = NodeId> {
+    pub(super) fn live_nodes<'a>(&'a self, image: &'a Image) -> impl Iterator<Item = NodeId> {
         self.replicas.iter().map(|replica| replica.node).filter(|&node| image.is_live(node))
     }
 
     /// Finds a leader that has every committed record that any replica still has.
     fn elect(&mut self, image: &Image) {
         let first_of = |list: &[NodeId]| self.live_nodes(image).find(|node| list.contains(node));
-        let only = || self.live_nodes(image).find(|_| self.replicas.len() == 1);
+        let only = || self.live_nodes(image).find(|_| self.replicas.len() == 1 && self.lost.is_empty());
         let leader = first_of(&self.in_sync)
             .or_else(|| first_of(&self.eligible))
             .or_else(only)
@@ -169,6 +176,14 @@ impl Partition {
                 "election {}",
                 if self.eligible.contains(&leader) { "from the ELR" } else { "of the longest log" }
             );
+            let syncs_always = |node| image.nodes.get(node).is_some_and(|node| node.syncs_always);
+            if self.replicas.len() > 1
+                && !self.is_trusted(leader)
+                && !self.last_known.iter().all(syncs_always)
+            {
+                // A replica that is still down may have committed records that a power cut took from all of these.
+                self.note_unclean_election(false, Offset(0));
+            }
             self.set_in_sync(vec![leader]);
         }
     }
@@ -203,16 +218,24 @@ impl Partition {
 
     /// Gives a partition that has no leader any live one, at the risk of losing committed records.
     pub(super) fn elect_unclean(&mut self, image: &Image) {
-        if let Some(leader) = self.longest(self.live_nodes(image)).filter(|_| !self.has_leader()) {
-            (self.leader, self.in_sync) = (leader, vec![leader]);
-            (self.eligible, self.last_known) = Default::default();
+        let with_losses = || self.live_nodes(image).find(|&node| self.lost.iter().any(|it| it.node == node));
+        if let Some(leader) = self.longest(self.live_nodes(image)).or_else(with_losses)
+            && !self.has_leader()
+        {
+            self.lead_alone(leader);
+            self.note_unclean_election(true, Offset(0));
         }
+    }
+
+    pub(super) fn lead_alone(&mut self, leader: NodeId) {
+        (self.leader, self.in_sync) = (leader, vec![leader]);
+        (self.eligible, self.last_known) = Default::default();
     }
 
     /// Says whether the first replica leads now.
     pub(super) fn elect_preferred(&mut self) -> bool {
         let preferred = self.replicas[0].node;
-        if self.in_sync.contains(&preferred) {
+        if self.in_sync.contains(&preferred) && !self.damaged.contains(&preferred) {
             self.leader = preferred;
         }
         self.leader == preferred

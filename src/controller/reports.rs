@@ -1,7 +1,7 @@
 //! Decides what shards report about their replicas: who is in sync, what has failed, and where logs end.
 
 use super::{Operation, Proposal};
-use crate::ids::{LeaderEpoch, NodeId, Uuid};
+use crate::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
 use crate::wire::structs;
 
@@ -19,6 +19,10 @@ structs! {
         has_failed: bool,
         /// For a partition without a leader.
         log_end: Option<LogEnd>,
+    } + {
+        // The sender's log has lost records. It is known to have reached this offset.
+        10 => lost_end: Option<Offset> [0..],
+        11 => is_damaged: Option<bool> [0..],
     }
 }
 
@@ -46,12 +50,24 @@ impl Report {
         if self.leader_epoch != partition.leader_epoch || !partition.has_replica_on(sender) {
             return;
         }
+        let directory_id = image.nodes[&sender].directory_id;
+        if let Some(end) = self.lost_end {
+            partition.lose(sender, directory_id, end);
+            // The sender waits for a new state of the partition, in which it can see that nothing rests on its log.
+            partition.epoch = partition.epoch.wrapping_add(1);
+        }
+        if let Some(is_damaged) = self.is_damaged {
+            partition.set_damaged(sender, is_damaged);
+        }
         if self.has_failed && partition.replicas.len() > 1 && partition.is_trusted(sender) {
             partition.distrust(sender);
         }
         if let Some(end) = self.log_end.as_ref().filter(|_| !partition.has_leader()) {
             partition.log_ends.retain(|known| known.node != sender);
             partition.log_ends.push(LogEnd { node: sender, ..*end });
+            if end.offset >= Offset(0) {
+                partition.find_again(sender, directory_id);
+            }
         }
         if let Some(wanted) = &self.in_sync
             && (sender, self.partition_epoch) == (partition.leader, partition.epoch)

@@ -61,6 +61,8 @@ pub struct Partition {
     pub leader: Option<BrokerId>,
     pub replicas: Vec<BrokerId>,
     pub in_sync: Vec<BrokerId>,
+    /// Those of them that have batches which cannot be read.
+    pub damaged: Vec<BrokerId>,
     /// It had no leader in either sample.
     pub is_offline: bool,
     /// The replicas that were out of sync in both samples, and that no reassignment is adding.

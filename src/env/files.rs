@@ -20,6 +20,18 @@ impl DiskError {
             && matches!(self.source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     }
 
+    /// Whether a file that should be there is missing or short, or the disk cannot read it.
+    pub fn has_lost_bytes(&self) -> bool {
+        match (self.action, self.source.kind()) {
+            ("open", io::ErrorKind::NotFound) | ("read", io::ErrorKind::UnexpectedEof) => true,
+            // A file system that keeps checksums gives the last two for a block that fails its own.
+            ("read", _) => {
+                matches!(self.source.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
+            }
+            _ => false,
+        }
+    }
+
     /// Whether [`replace_file`] failed for lack of room, with the old file still in place.
     pub fn left_no_trace(&self) -> bool {
         self.is_full() && ["open", "create", "write"].contains(&self.action)
@@ -64,9 +76,14 @@ pub async fn write_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<D::File,
     Ok(file)
 }
 
+/// The file that [`replace_file`] fills, and then renames to `path`.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension("tmp")
+}
+
 /// Replaces a file durably. A crash leaves either the old content or the new.
 pub async fn replace_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<(), DiskError> {
-    let draft = path.with_added_extension("tmp");
+    let draft = draft_of(path);
     write_file::<D>(&draft, bytes).await?.sync().await.at("sync", &draft)?;
     D::rename(&draft, path).await.at("rename", &draft)?;
     sync_dir::<D>(path.parent().unwrap_or(path)).await

@@ -22,7 +22,7 @@ use bytes::Bytes;
 
 pub use budget::{Budget, Share};
 pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
-pub use files::{At, DiskError, read_file, replace_file, sync_dir, write_file};
+pub use files::{At, DiskError, draft_of, read_file, replace_file, sync_dir, write_file};
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
 
@@ -109,6 +109,8 @@ pub trait Disk: Runtime {
     async fn sync_dir(path: &Path) -> io::Result<()>;
     /// Renames within one directory.
     async fn rename(from: &Path, to: &Path) -> io::Result<()>;
+    /// A number that a file keeps when it is renamed or written to, and that no copy of it has.
+    async fn fingerprint(path: &Path) -> io::Result<u64>;
     /// The size of the file system that holds `path`.
     async fn space(path: &Path) -> io::Result<Space>;
     async fn remove_file(path: &Path) -> io::Result<()>;

@@ -98,6 +98,10 @@ const OF_HOLDINGS: &[Row<Holdings>] = &[
     ("raudal_replicas", "Replicas held.", |it| (it.online + it.offline).into()),
     ("raudal_leader_replicas", "Replicas that lead.", |it| it.led.into()),
     ("raudal_offline_replicas", "Replicas whose log has failed.", |it| it.offline.into()),
+    ("raudal_damaged_replicas", "Replicas that have stored batches which cannot be read.", |it| it.damaged.into()),
+    ("raudal_damaged_ranges_total", "Ranges of batches that were found damaged.", |it| it.damaged_ranges.into()),
+    ("raudal_repaired_bytes_total", "Damaged bytes that were overwritten with another replica's.", |it| it.repaired_bytes.into()),
+    ("raudal_scrubbed_bytes_total", "Bytes that the scrub has checked.", |it| it.scrubbed_bytes.into()),
     ("raudal_log_size_bytes", "Size of the replicas' segments.", |it| it.size_bytes.into()),
     ("raudal_compaction_backlog_bytes", "Size of the segments that may be compacted and have not been.", |it| it.uncompacted_bytes.into()),
 ];

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::Damage;
 use super::journal::{JournalRange, Journals};
+use super::small_files::FileCheck;
 use crate::ids::Offset;
-use crate::log::parse_dir_name;
+use crate::log::{INVENTORY_DIR, parse_dir_name};
+use crate::partition::LeaderEpochs;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FindError {
@@ -29,11 +31,13 @@ pub struct SegmentFile {
     pub size_bytes: u64,
     /// In order. These take the place of whatever the file has there.
     pub(super) journaled: Vec<JournalRange>,
+    /// The leader epochs of the partition's batches below an offset, if its checkpoint has them.
+    pub(super) epochs_below: Option<(Offset, LeaderEpochs)>,
 }
 
 impl SegmentFile {
     pub fn new(path: PathBuf, base: Offset, size_bytes: u64) -> Self {
-        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new() }
+        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new(), epochs_below: None }
     }
 
     pub fn journaled_bytes(&self) -> u64 {
@@ -44,7 +48,8 @@ impl SegmentFile {
 pub struct Found {
     /// The segments of each partition, in order, as they will be once the journal has been replayed.
     pub partitions: Vec<Vec<SegmentFile>>,
-    pub journal_damage: Vec<Damage>,
+    /// In the journal, the metadata and the other files that are no part of a segment.
+    pub other_damage: Vec<Damage>,
 }
 
 /// Finds the partitions under `path`.
@@ -56,25 +61,33 @@ pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
         journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
         segments
     };
-    let mut partitions = Vec::new();
+    let (mut partitions, mut check) = (Vec::new(), FileCheck::default());
     if !is_dir {
         let segment = segment_at(path)?.ok_or_else(not_a_log)?;
         let (base, real_path) = (segment.base, path.canonicalize().unwrap_or_default());
         partitions.push(with_journal(real_path.parent().unwrap_or(path), vec![segment]));
         partitions[0].retain(|segment| segment.base == base);
-    } else if let own = with_journal(path, segments_in(path)?)
+    } else if let mut own = with_journal(path, segments_in(path)?)
         && !own.is_empty()
     {
+        check.partition(path, &mut own);
         partitions.push(own);
     } else if path.join("meta.properties").exists() {
-        for dir in partition_dirs(path)? {
-            partitions.push(with_journal(&dir, segments_in(&dir)?));
+        let dirs = partition_dirs(path)?;
+        for dir in &dirs {
+            let mut segments = with_journal(dir, segments_in(dir)?);
+            check.partition(dir, &mut segments);
+            partitions.push(segments);
+        }
+        if path.join(INVENTORY_DIR).exists() {
+            check.data_dir(path, &Vec::from_iter(dirs.into_iter().zip(partitions.iter().map(Vec::as_slice))));
         }
         partitions.extend(journals.iter_mut().flat_map(Journals::partitions_without_dirs));
     } else {
         return Err(not_a_log());
     }
-    Ok(Found { partitions, journal_damage: journals.map(|journals| journals.damage).unwrap_or_default() })
+    check.damage.extend(journals.into_iter().flat_map(|journals| journals.damage));
+    Ok(Found { partitions, other_damage: check.damage })
 }
 
 /// By topic and partition.

@@ -1,11 +1,12 @@
 //! Reads and checks a stopped node's segments, with blocking I/O and without changing a byte.
 //!
-//! It shares only the formats of batches and of the journal with `log`, so that a mistake in the writer is not repeated here.
+//! It shares only the formats of the files with `log`, so that a mistake in the writer is not repeated here.
 
 mod files;
 mod indexes;
 mod journal;
 mod reader;
+mod small_files;
 mod walk;
 
 use std::fmt;

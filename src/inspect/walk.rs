@@ -49,6 +49,16 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
                         indexes.iter_mut().for_each(|index| index.note(byte, &header, after_damage));
                     }
                     after_damage = !in_place;
+                    let known = segment
+                        .epochs_below
+                        .as_ref()
+                        .filter(|(end, _)| in_place && header.base_offset < *end);
+                    let epoch = known.map(|(_, epochs)| epochs.epoch_at(header.base_offset));
+                    if let Some(epoch) = epoch.filter(|epoch| *epoch != header.leader_epoch) {
+                        let problem =
+                            format!("the batch has leader epoch {}, and not {epoch}", header.leader_epoch);
+                        self.report(segment, byte, header.base_offset, problem)?;
+                    }
                     match sound_records(&mut self.inflater, &header, batch) {
                         Ok(records) => (self.visit)(Event::Batch { byte, header: &header, records })?,
                         Err(error) => self.report(segment, byte, header.base_offset, error.to_string())?,

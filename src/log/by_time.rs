@@ -20,7 +20,8 @@ impl<D: Disk> Log<D> {
             }
             let (segment, end) = self.segments.within(offset, self.durability.secured());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-            let (_, header) = scan.locate(offset).await?;
+            let (_, header) =
+                scan.locate(offset).await.map_err(|error| self.read_failure(&segment, error))?;
             if header.record_count > 0 && !header.is_control() {
                 return Ok(Some(header.max_timestamp_ms));
             }
@@ -62,7 +63,7 @@ impl<D: Disk> Log<D> {
             let (segment, end) = self.segments.within(base, self.durability.secured());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
-            match found.inspect_err(|error| segment.report(error))? {
+            match found.map_err(|error| self.read_failure(&segment, error))? {
                 // The segment's late records all lie below the floor.
                 None => floor = end.offset,
                 found => return Ok(found.filter(|(offset, _)| *offset < self.high_watermark())),
@@ -83,7 +84,7 @@ async fn search<D: Disk>(
         start = start.max(scan.locate(floor).await?.0);
     }
     while let Some((position, _)) =
-        scan.find(start, |_, header| header.max_timestamp_ms >= timestamp_ms).await?
+        scan.find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms).await?
     {
         let header = scan.batch(position, &mut batch).await?;
         let first =

@@ -21,6 +21,8 @@ structs! {
     /// A log's state at `end`. The segments and index entries that it counts are all on the disk.
     Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History } + {
         0 => transactions: StoredTransactions [0..],
+        // The text of the epochs file, which has no checksum of its own. Format 1 lacks it.
+        1 => epochs: String [0..],
     }
     /// What has been deleted from a log, and how far it has been compacted.
     History {
@@ -34,11 +36,17 @@ structs! {
     } + {
         // The high watermark of a log that has other replicas.
         0 => committed: Offset [0..],
+        // No replica still has a record that a tombstone below this offset deletes, so those tombstones may be gone.
+        1 => all_compacted_below: Offset [0..],
     }
     Cleaning { below: Offset, at_ms: i64 }
 }
 
 impl Checkpoint {
+    pub fn leader_epochs(&self) -> Option<LeaderEpochs> {
+        LeaderEpochs::parse(&self.epochs)
+    }
+
     /// A checksum shows that this is what was written. Recovery also relies on its making sense.
     pub fn is_consistent(&self) -> bool {
         let Self { end, segments, .. } = self;
@@ -130,7 +138,8 @@ impl<D: Disk> Log<D> {
             segment.sync_indexes(&self.storage).await?;
         }
         edit(&mut segments);
-        let checkpoint = Checkpoint { end, segments, producers, history, transactions };
+        let checkpoint =
+            Checkpoint { end, segments, producers, history, transactions, epochs: epochs.to_string() };
         debug_assert!(checkpoint.is_consistent());
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
@@ -139,6 +148,9 @@ impl<D: Disk> Log<D> {
         }
         let sealed = seal(CHECKPOINT_MAGIC, &checkpoint);
         files.with_one(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), sealed)).await?;
+        self.storage.inventory.update(self.id.key(), |held| {
+            (held.first_segment, held.start) = (checkpoint.segments[0].base, checkpoint.history.start);
+        });
         self.checkpoints.end.set(end);
         self.checkpoints.taken_at.set(D::now());
         Ok(())

@@ -18,8 +18,7 @@ pub trait LogOwner<D: Disk> {
 pub(super) struct Committed<D: Disk> {
     owner: RefCell<Option<Rc<dyn LogOwner<D>>>>,
     high_watermark: Cell<Offset>,
-    /// No replica still has a record that a tombstone below this offset deletes.
-    all_compacted_below: Cell<Offset>,
+    has_heard_leader: Cell<bool>,
 }
 
 impl<D: Disk> Committed<D> {
@@ -27,7 +26,7 @@ impl<D: Disk> Committed<D> {
         Self {
             owner: RefCell::new(None),
             high_watermark: high_watermark.into(),
-            all_compacted_below: Cell::default(),
+            has_heard_leader: Cell::new(false),
         }
     }
 }
@@ -68,13 +67,23 @@ impl<D: Disk> Log<D> {
     }
 
     pub fn all_compacted_below(&self) -> Offset {
-        self.committed.all_compacted_below.get()
+        self.history.borrow().all_compacted_below
     }
 
     /// Tombstones stay until every replica has compacted past them. Otherwise one that was away could
     /// miss a tombstone, keep the record that it deletes, and bring that back as the leader.
     pub fn note_all_compacted_below(&self, offset: Offset) {
-        self.committed.all_compacted_below.update(|known| known.max(offset));
+        let known = &mut self.history.borrow_mut().all_compacted_below;
+        *known = offset.max(*known);
+    }
+
+    /// Whether the log, as it was opened, ends before what its leader takes every replica to have compacted. It is then
+    /// an old or unfinished copy, and the tombstones and markers for its records may no longer exist.
+    pub fn may_have_missed_tombstones(&self, all_compacted_below: Offset) -> bool {
+        let end = self.end_offset();
+        !self.committed.has_heard_leader.replace(true)
+            && self.start_offset() < end
+            && end < all_compacted_below
     }
 
     /// Stamps the batches from here on with `epoch`.

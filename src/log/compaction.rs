@@ -217,9 +217,11 @@ impl<D: Disk> Log<D> {
         while offset < lock(survey).seen.end {
             let segment = self.segments.at(offset);
             let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
-            let (mut position, _) = scan.locate(offset).await?;
+            let (mut position, Header { base_offset: mut expected, .. }) = scan.locate(offset).await?;
             while position < scan.end && offset < lock(survey).seen.end {
                 let header = scan.batch(position, &mut batch).await?;
+                scan.check_offset(position, &header, Some(expected))?;
+                expected = header.next_offset();
                 let survey = survey.clone();
                 let note = move |header: Header, _: &[u8], records: &[u8]| {
                     let Survey { keys, seen, .. } = &mut *lock(&survey);

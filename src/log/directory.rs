@@ -53,6 +53,19 @@ pub(super) async fn claim<D: Disk>(
     Ok(entries)
 }
 
+/// What speaks against `dir` being a log of `topic_id`, if anything. Unlike [`claim`], it changes nothing.
+pub(super) async fn why_not_of<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Option<String>, DiskError> {
+    let entries = match D::list_dir(dir).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some("it is missing".to_owned())),
+        other => other.at("list", dir)?,
+    };
+    if !entries.iter().any(|entry| parse_segment_name(&entry.name).is_some_and(|(_, kind)| kind == LOG)) {
+        return Ok(Some("it has no segments".to_owned()));
+    }
+    let other = owner::<D>(dir).await?.filter(|found| *found != topic_id);
+    Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
+}
+
 async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
     Ok(text.and_then(|text| parse_identity(&text)))
@@ -97,8 +110,12 @@ async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskE
     Ok(away)
 }
 
-/// Keeps a directory for the operator, under another name.
+/// Keeps a directory for the operator, under another name, unless it is empty or missing.
 pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
+    if D::list_dir(dir).await.map_or_else(|error| error.kind() == ErrorKind::NotFound, |all| all.is_empty()) {
+        tracing::warn!("{} {why}", dir.display());
+        return Ok(());
+    }
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
     // If a power cut brought it back, the journal's entries for its successor would be written into it.
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;

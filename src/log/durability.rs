@@ -9,9 +9,10 @@ use super::directory::IDENTITY_FILE;
 use super::journal::EntryHeader;
 use super::open_files::LazyFile;
 use super::restore::sync_file;
+use super::segment::Segment;
 use super::{Log, LogError, Position, Storage};
 use crate::config::Fsync;
-use crate::env::{At, Disk, DiskError, File, Lock, Open, sync_dir};
+use crate::env::{Disk, DiskError, Lock, Open, sync_dir};
 use crate::ids::Offset;
 use crate::stored::{Magic, seal};
 
@@ -96,7 +97,7 @@ impl<D: Disk> Durability<D> {
     /// Before a truncation, takes back the claim that the batches from `cut` on are on the disk.
     pub async fn move_mark_back(&self, storage: &Storage<D>, cut: Position) -> Result<(), DiskError> {
         storage.write(&self.mark, 0, &seal(SYNC_MARK_MAGIC, &cut)).await?;
-        storage.files.get(&self.mark).await?.sync().await.at("sync", self.mark.path())
+        storage.files.sync(&self.mark).await
     }
 }
 
@@ -208,12 +209,25 @@ impl<D: Disk> Log<D> {
         synced.inspect_err(|error| self.fail(error))
     }
 
+    /// Syncs a segment in which bytes were overwritten.
+    pub(super) async fn sync_segment(&self, segment: &Segment<D>) -> Result<(), LogError> {
+        let _syncing = self.durability.syncing.hold().await;
+        let synced = self.storage.files.sync(&segment.file).await;
+        synced.map_err(LogError::from).inspect_err(|error| self.fail(error))
+    }
+
+    /// Tells the inventory that the log is on the disk up to `end`.
+    pub(super) fn note_held(&self, end: Offset) {
+        let last_epoch = self.epochs().epoch_at(end + -1);
+        self.storage.inventory.update(self.id.key(), |held| (held.end, held.last_epoch) = (end, last_epoch));
+    }
+
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
         let (files, began) = (&self.storage.files, D::now());
         for segment in
             self.segments.from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
         {
-            files.get(&segment.file).await?.sync().await.at("sync", segment.file.path())?;
+            files.sync(&segment.file).await?;
         }
         if from.byte == 0 {
             // A partition is created without a sync, so that creating thousands is quick.
@@ -229,6 +243,15 @@ impl<D: Disk> Log<D> {
             other => other?,
         }
         self.check_online()?;
+        self.note_held(to.offset);
+        if from == Position::default() && self.storage.fsync == Fsync::Always && self.awaits_sync() {
+            // These records are not in the journal, so nothing else would show that the log ever had any.
+            match files.with_one(self.storage.inventory.store::<D>()).await {
+                Err(error) if error.is_full() => {}
+                other => other?,
+            }
+            self.check_online()?;
+        }
         self.durability.synced.set(to);
         self.durability.synced_at.set(D::now());
         self.storage.sync_times.note(self.durability.synced_at() - began);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::open_files::LazyFile;
 use super::storage::Storage;
-use crate::env::{At, Disk, DiskError, File, Lock, Open};
+use crate::env::{Disk, DiskError, Lock, Open};
 
 const PAGE_ENTRIES: u32 = 256;
 /// At most 9 KiB each.
@@ -51,6 +51,10 @@ pub struct Index<D: Disk, const N: usize> {
     /// The entries after those. They are written out soon after they fill a page.
     tail: RefCell<Vec<[u8; N]>>,
     unsynced: Cell<bool>,
+    /// Counts the reasons to compare the entries with their checksum, such as a read from the disk, and says how many
+    /// there had been when the last comparison began.
+    doubts: Cell<u32>,
+    checked_doubts: Cell<u32>,
     writing: Lock,
 }
 
@@ -64,6 +68,8 @@ impl<D: Disk, const N: usize> Index<D, N> {
             stored: Cell::new(stored.unwrap_or(0)),
             tail: RefCell::default(),
             unsynced: Cell::new(stored.is_none()),
+            doubts: Cell::new(stored.is_some().into()),
+            checked_doubts: Cell::new(0),
             writing: Lock::default(),
         }
     }
@@ -143,10 +149,39 @@ impl<D: Disk, const N: usize> Index<D, N> {
         let len = (self.stored.get() - first).min(PAGE_ENTRIES) as usize * N;
         let mut page = Vec::new();
         let file = storage.files.get(&self.file).await?;
-        storage.read(&self.file, &file, u64::from(first) * N as u64, len, &mut page).await?;
+        let cold_bytes = storage.read(&self.file, &file, u64::from(first) * N as u64, len, &mut page).await?;
+        storage.count_cold_read(cold_bytes);
+        if cold_bytes > 0 {
+            self.doubt();
+        }
         let entry = page.as_chunks().0[(at - first) as usize];
         storage.index_pages.slots.borrow_mut()[PageCache::slot(key)] = (key, page);
         Ok(entry)
+    }
+
+    pub fn doubt(&self) {
+        self.doubts.update(|count| count.wrapping_add(1));
+    }
+
+    /// `None` if the entries need no check. Otherwise it gives the number for [`Self::note_checked`].
+    pub fn begin_check(&self) -> Option<u32> {
+        Some(self.doubts.get()).filter(|doubts| *doubts != self.checked_doubts.get())
+    }
+
+    pub fn note_checked(&self, doubts: u32) {
+        self.checked_doubts.set(doubts);
+    }
+
+    /// The CRC-32 of the first `count` entries.
+    pub async fn checksum(&self, storage: &Storage<D>, count: u32) -> Result<u32, DiskError> {
+        let mut hasher = crc32fast::Hasher::new();
+        for place in 0..count {
+            hasher.update(&self.entry(storage, place).await?);
+            if place % 1024 == 1023 {
+                D::yield_if_needed().await;
+            }
+        }
+        Ok(hasher.finalize())
     }
 
     /// Moves the entries in memory to the file.
@@ -166,9 +201,10 @@ impl<D: Disk, const N: usize> Index<D, N> {
     pub async fn sync(&self, storage: &Storage<D>) -> Result<(), DiskError> {
         self.write(storage).await?;
         if self.unsynced.get() {
-            let file = storage.files.get(&self.file).await?;
+            // Opening may fail for lack of room, and is then tried again.
+            let _opened = storage.files.get(&self.file).await?;
             self.unsynced.set(false);
-            file.sync().await.at("sync", self.path())?;
+            storage.files.sync(&self.file).await?;
         }
         Ok(())
     }

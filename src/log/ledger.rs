@@ -3,7 +3,6 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::transactions::aborted_in;
 use super::{Log, LogError};
 use crate::batch::Header;
 use crate::env::Disk;
@@ -31,9 +30,7 @@ impl Ledger {
         if offset >= self.known_below {
             self.known_below = offset + WINDOW_OFFSETS;
             self.aborted.clear();
-            for it in
-                aborted_in(&log.storage, &log.segments_with_aborts(offset), offset..self.known_below).await?
-            {
+            for it in log.aborted_in(&log.segments_with_aborts(offset), offset..self.known_below).await? {
                 self.aborted.entry(it.producer_id).or_default().push((it.first, it.marker));
             }
         }

@@ -8,6 +8,7 @@
 
 mod append;
 mod by_time;
+mod checking;
 mod checkpoint;
 mod committed;
 mod compaction;
@@ -15,20 +16,25 @@ mod copy;
 mod directory;
 mod durability;
 mod index;
+mod inventory;
 pub mod journal;
 mod ledger;
 mod open;
 mod open_files;
 mod read;
 mod recovery;
+mod repair;
 mod replace;
 mod restore;
 mod retention;
 mod rewrite;
 mod room;
+mod salvage;
 mod scan;
+mod scrub;
 mod segment;
 mod segments;
+mod soundness;
 mod storage;
 mod tail;
 mod tail_memory;
@@ -41,15 +47,19 @@ use std::cell::{Cell, Ref, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE};
 pub use committed::LogOwner;
 pub use directory::{
     Assignment, IDENTITY_FILE, parse_dir_name, parse_identity, partition_dir, remove_partition_dirs,
     remove_partitions_of, set_aside, sweep,
 };
+pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
+pub use inventory::{Held, INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, latest_held, load_inventories};
 pub use journal::LogId;
 pub use read::{Found, Slice};
 pub use restore::{SYNC_RECORDS, recorded_sync};
-pub use segment::{LOG, parse_segment_name, segment_path};
+pub use salvage::salvage;
+pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use transactions::Seal;
 
@@ -68,6 +78,11 @@ pub enum LogError {
     Disk(#[from] DiskError),
     #[error("{} is damaged at byte {position}: {reason}", path.display())]
     Damaged { path: PathBuf, position: u64, reason: String },
+    #[error("{} has lost records: {reason}", dir.display())]
+    Lost { dir: PathBuf, reason: String },
+    /// Damage that another replica may not have, so that a client should ask again.
+    #[error(transparent)]
+    AwaitsRepair(Box<LogError>),
     #[error("the partition is offline")]
     Offline,
     #[error("appends are waiting for room on the disk")]
@@ -77,6 +92,15 @@ pub enum LogError {
 }
 
 impl LogError {
+    /// Whether stored records are wrong or gone, as opposed to out of reach for now.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged { .. } | Self::Lost { .. } | Self::AwaitsRepair(_) => true,
+            Self::Disk(error) => error.has_lost_bytes(),
+            Self::Offline | Self::AwaitsRoom | Self::Unsynced { .. } => false,
+        }
+    }
+
     fn is_full(&self) -> bool {
         matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.is_full())
     }
@@ -89,9 +113,7 @@ impl LogError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
-            Self::Disk(_) | Self::Offline | Self::AwaitsRoom | Self::Unsynced { .. } => {
-                ErrorCode::KAFKA_STORAGE_ERROR
-            }
+            _ => ErrorCode::KAFKA_STORAGE_ERROR,
         }
     }
 }
@@ -145,6 +167,7 @@ pub struct Log<D: Disk> {
     /// Notified when `written`, `synced` or `state` changes, and when a background task ends.
     progress: Signal,
 
+    health: scrub::Health,
     cursors: read::Cursors,
     checkpoints: checkpoint::Checkpoints,
     upkeep: upkeep::Upkeep<D>,

@@ -34,7 +34,7 @@ impl<D: Disk> Log<D> {
             checkpointed,
             is_new,
             rebuilt_index,
-        } = recover(storage, &dir, id.topic_id, settings).await?;
+        } = recover(storage, &dir, id, settings).await?;
         let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
         let log = Rc::new(Self {
             storage: storage.clone(),
@@ -51,6 +51,7 @@ impl<D: Disk> Log<D> {
             history: history.into(),
             rewriting: Default::default(),
             progress: Default::default(),
+            health: Default::default(),
             cursors: Default::default(),
             checkpoints: Checkpoints {
                 end: checkpointed.into(),
@@ -65,6 +66,11 @@ impl<D: Disk> Log<D> {
         });
         #[cfg(test)]
         crate::sim::LogEnds::note_open(&log);
+        let (first_segment, start) = (log.first_stored_offset(), log.history.borrow().start);
+        storage.inventory.update(id.key(), |held| (held.first_segment, held.start) = (first_segment, start));
+        if storage.inventory.get(id.key()).is_some_and(|held| held.end <= log.durability.synced().offset) {
+            log.note_held(log.durability.synced().offset);
+        }
         log.start_writer();
         let checked = log.secure_recovered(rebuilt_index).await;
         checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)

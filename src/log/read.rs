@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::checking::{CHECK_WINDOW_BYTES, unless_damaged};
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::Segment;
 use super::{Log, LogError, Position, Storage};
@@ -88,7 +89,8 @@ impl<D: Disk> Log<D> {
         if offset >= below {
             return Ok(Found { slice: None, available_bytes: 0 });
         }
-        let (segment, mut end) = self.segments.within(offset, limit);
+        let (segment, readable) = self.segments.within(offset, limit);
+        let mut end = readable;
         let is_sealed = end.segment != limit.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let range = async {
@@ -97,13 +99,29 @@ impl<D: Disk> Log<D> {
             }
             self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await
         };
-        let range = range.await;
+        let unchecked = unless_damaged(range.await);
         drop(scan);
-        let (start, stop) = range.inspect_err(|error| segment.report(error))?;
+        let range = match unchecked {
+            Ok(Some((start, stop))) if start <= stop.byte && segment.may_serve_unread(start..stop.byte) => {
+                Ok((start, stop))
+            }
+            Ok(_) => {
+                let within = (&segment, readable);
+                Box::pin(self.checked_range(within, offset, below, max_bytes, at_least_one)).await
+            }
+            Err(error) => Err(error),
+        };
+        let (start, stop) = range.map_err(|error| self.read_failure(&segment, error))?;
+        if stop.byte > start {
+            self.cursors.remember(segment.offsets.id, stop);
+        }
         let (len, next_offset) = ((stop.byte - start) as usize, stop.offset);
         // Waiting cannot add to a sealed segment.
-        let available_bytes =
-            if is_sealed { usize::MAX } else { len.max(max_bytes.min((end.byte - start) as usize)) };
+        let available_bytes = if is_sealed {
+            usize::MAX
+        } else {
+            len.max(max_bytes.min(end.byte.saturating_sub(start) as usize))
+        };
         Ok(Found {
             slice: (len > 0).then(|| Slice {
                 storage: self.storage.clone(),
@@ -139,7 +157,7 @@ impl<D: Disk> Log<D> {
         at_least_one: bool,
     ) -> Result<(u64, Position), LogError> {
         let at = |offset, byte| Position { offset, segment: end.segment, byte };
-        let (id, start) = (scan.segment.offsets.id, self.position_of(scan, offset).await?.byte);
+        let start = self.position_of(scan, offset).await?.byte;
         let (limit, mut stop) = (start + max_bytes, end);
         if limit < end.byte {
             // A batch that is cut short would only be sent again, so the range ends between batches.
@@ -153,7 +171,6 @@ impl<D: Disk> Log<D> {
                 None => end,
             };
         }
-        self.cursors.remember(id, stop);
         Ok((start, stop))
     }
 }
@@ -165,9 +182,33 @@ impl<D: Disk> Slice<D> {
     }
 
     pub async fn copy_part_to(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
-        let read = self.segment.read(&self.storage, position, len, out).await;
+        let read = match self.segment.read(&self.storage, position, len, out).await {
+            Ok(0) => Ok(()),
+            Ok(cold_bytes) => {
+                self.storage.count_cold_read(cold_bytes);
+                Box::pin(self.check_again()).await
+            }
+            Err(error) => Err(error),
+        };
         self.segment.check_uncut()?;
         read.inspect_err(|error| self.segment.report(error))
+    }
+
+    /// The slice was checked when it was found, but the page cache has since dropped some of it and read it anew.
+    async fn check_again(&self) -> Result<(), LogError> {
+        let end = self.start + self.len as u64;
+        let mut scan = Scan::new(&self.storage, &self.segment, end, CHECK_WINDOW_BYTES);
+        let is_last = |header: &Header| header.next_offset() >= self.next_offset;
+        match scan.find_checked(self.start, is_last).await? {
+            Some((byte, last))
+                if (byte + last.size_bytes as u64, last.next_offset()) == (end, self.next_offset) =>
+            {
+                Ok(())
+            }
+            _ => {
+                Err(scan.damage(self.start, "the batches from here on have changed since they were checked"))
+            }
+        }
     }
 
     /// How much of the slice's start is in the segment's file. The rest is in memory, and can only be copied.

@@ -1,7 +1,7 @@
 //! Recovers a log from its files. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
 //!
 //! A bad batch beyond the sync mark is what a crash leaves behind. One before it is damage: then the
-//! log refuses to open and its segments stay as they are.
+//! log refuses to open and its segments stay as they are. So it does if it lacks what the inventory says it held.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,11 +11,11 @@ use super::checkpoint::*;
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::scan::Scan;
 use super::segment::*;
-use super::{LogError, Position, Storage, directory, replace};
+use super::{Held, LogError, LogId, Position, Storage, directory, replace};
 use crate::batch::{Header, MAX_MARKER_BYTES, Marker};
 use crate::config::TopicSettings;
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
-use crate::ids::{Offset, Uuid};
+use crate::ids::{LeaderEpoch, Offset};
 use crate::partition::{Aborted, LeaderEpochs, Producers};
 use crate::stored::unseal;
 
@@ -80,10 +80,19 @@ pub(super) struct Recovered<D: Disk> {
 pub(super) async fn recover<D: Disk>(
     storage: &Storage<D>,
     dir: &Path,
-    topic_id: Uuid,
+    id: LogId,
     settings: TopicSettings,
 ) -> Result<Recovered<D>, LogError> {
-    let entries = storage.files.with_one(directory::claim::<D>(dir, topic_id, Offset(0))).await?;
+    let held = storage.inventory.get(id.key());
+    // A log that is opened again, as after a truncation, may have followed later epochs than its entry was made in.
+    let is_first_opening = held.is_some() && id.incarnation == 0;
+    let held = held.unwrap_or_default();
+    if held.end > Offset(0)
+        && let Some(fault) = storage.files.with_one(directory::why_not_of::<D>(dir, id.topic_id)).await?
+    {
+        return Err(lost(dir, format!("it held offsets below {}, but {fault}", held.end)));
+    }
+    let entries = storage.files.with_one(directory::claim::<D>(dir, id.topic_id, Offset(0))).await?;
     let is_new = entries.is_empty();
     let mut recovery = Recovery::new(storage, dir, settings, entries);
     let mark = recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
@@ -99,16 +108,23 @@ pub(super) async fn recover<D: Disk>(
     if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }
-    let history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
+    recovery.check_first_segment(checkpoint.as_ref(), &held)?;
+    let mut history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
+    history.start = history.start.max(held.start);
     // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
     let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
-    if let (Some(checkpoint), Some(epochs)) =
-        (checkpoint.filter(|it| recovery.can_resume(it)), &stored_epochs)
-    {
-        recovery.resume(checkpoint, epochs.clone()).await?;
+    let epochs = checkpoint.as_ref().and_then(|it| it.leader_epochs().or_else(|| stored_epochs.clone()));
+    if let (Some(checkpoint), Some(epochs)) = (checkpoint.filter(|it| recovery.can_resume(it)), epochs) {
+        // A new checkpoint puts the file right, for Kafka's tools.
+        recovery.rebuilt_index |= stored_epochs.clone().unwrap_or_default() != epochs;
+        recovery.resume(checkpoint, epochs).await?;
     }
     let checkpointed = recovery.end;
-    recovery.check_tail(synced, all_may_be_synced).await?;
+    recovery
+        .check_tail(Position { offset: synced.offset.max(held.end), ..synced }, all_may_be_synced)
+        .await?;
+    recovery.check_last_epoch(&held, is_first_opening.then_some(held.opened_in))?;
+    history.start = history.start.min(recovery.end.offset);
 
     let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
     Ok(Recovered {
@@ -123,6 +139,10 @@ pub(super) async fn recover<D: Disk>(
         is_new,
         rebuilt_index,
     })
+}
+
+fn lost(dir: &Path, reason: String) -> LogError {
+    LogError::Lost { dir: dir.to_owned(), reason }
 }
 
 impl<'a, D: Disk> Recovery<'a, D> {
@@ -174,6 +194,37 @@ impl<'a, D: Disk> Recovery<'a, D> {
 
     fn damage(&self, base: Offset, position: u64, reason: impl ToString) -> LogError {
         LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
+    }
+
+    /// Without this, the loss of the first segments would pass for retention whenever the whole log is read.
+    fn check_first_segment(&self, checkpoint: Option<&Checkpoint>, held: &Held) -> Result<(), LogError> {
+        let known = Some(held.first_segment).filter(|_| held.end > Offset(0));
+        let expected = checkpoint.map(|checkpoint| checkpoint.segments[0].base).or(known);
+        let found = self.unread.iter().find(|(_, sizes)| sizes.log.is_some()).map(|(&base, _)| base);
+        match expected {
+            Some(base) if found.is_none_or(|found| found > base) => {
+                Err(self.damage(base, 0, "the file is missing"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The last batch's epoch decides elections, and no later batch vouches for it. Also, an old copy of the directory
+    /// can be long enough, with records that a truncation has since replaced.
+    fn check_last_epoch(&self, held: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
+        let latest = self.epochs.latest();
+        if current.is_some_and(|current| latest > current) {
+            return Err(lost(
+                self.dir,
+                format!("its last batch claims leader epoch {latest}, which has not begun"),
+            ));
+        }
+        let (last, expected) = (held.end + -1, held.last_epoch);
+        let found = self.epochs.epoch_at(last);
+        if last < self.segments[0].base || expected == LeaderEpoch::NONE || found == expected {
+            return Ok(());
+        }
+        Err(lost(self.dir, format!("offset {last} was of leader epoch {expected}, and is now of {found}")))
     }
 
     /// Where an aborted transaction began can be found out only by reading the log from its start.
@@ -252,8 +303,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
         segment.summary.update(|rebuilt| Summary { generation: summary.generation, ..rebuilt });
         let mut next = summary.base;
-        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, &mut next, |_, _| {})
-            .await?;
+        let from = (&mut next, LeaderEpoch::NONE);
+        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, from, |_, _| {}).await?;
         if !is_last {
             segment.seal();
         }
@@ -337,13 +388,15 @@ impl<'a, D: Disk> Recovery<'a, D> {
         let Self { storage, segments, settings, producers, epochs, end, .. } = self;
         let segment = &segments[segments.len() - 1];
         let (checked_bytes, now_ms) = (segment.size_bytes(), D::wall_ms());
+        let last_epoch = epochs.latest();
         let replay = |header: &Header, marker| {
             producers.remember(header, marker, now_ms).inspect(|aborted| segment.note_abort(*aborted));
             if header.leader_epoch != epochs.latest() {
                 epochs.begin(header.leader_epoch, header.base_offset);
             }
         };
-        let outcome = index_batches(storage, segment, settings, size, &mut end.offset, replay).await;
+        let outcome =
+            index_batches(storage, segment, settings, size, (&mut end.offset, last_epoch), replay).await;
         (end.segment, end.byte) = (segment.base, segment.size_bytes());
         if outcome.is_ok() && size > checked_bytes {
             // This frees any space that was reserved beyond the end when the process died.
@@ -380,7 +433,7 @@ async fn index_batches<D: Disk>(
     segment: &Segment<D>,
     settings: &TopicSettings,
     end: u64,
-    next: &mut Offset,
+    (next, mut last_epoch): (&mut Offset, LeaderEpoch),
     mut each: impl FnMut(&Header, Option<Marker>),
 ) -> Result<(), LogError> {
     let (mut scan, now_ms) = (Scan::new(storage, segment, end, WINDOW_BYTES), D::wall_ms());
@@ -388,6 +441,10 @@ async fn index_batches<D: Disk>(
         let position = segment.size_bytes();
         let header = scan.header(position).await?;
         scan.check_offset(position, &header, Some(*next))?;
+        // No checksum covers the epoch, but it never falls.
+        if header.leader_epoch < std::mem::replace(&mut last_epoch, header.leader_epoch) {
+            return Err(scan.damage(position, format!("the leader epoch falls to {last_epoch}")));
+        }
         let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
         scan.verify(position, &header, control.as_mut()).await?;
         segment.note(&header, settings, now_ms);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, MAX_CHECKPOINT_BYTES};
@@ -33,11 +32,11 @@ pub(super) struct Restoration<D: Disk> {
     is_dir_missing: bool,
     segments: BTreeSet<Offset>,
     already_synced: Position,
-    written_segments: BTreeSet<Offset>,
+    /// The segment that was written last. It stays open until it is synced, or a write error could go unnoticed.
+    unsynced: Option<(PathBuf, D::File)>,
     written_bytes: u64,
     /// The log is known to have had no gap up to here.
     complete_to: Position,
-    disk: PhantomData<D>,
 }
 
 impl<D: Disk> Restoration<D> {
@@ -53,10 +52,9 @@ impl<D: Disk> Restoration<D> {
             is_dir_missing,
             segments: BTreeSet::new(),
             already_synced: Position::default(),
-            written_segments: BTreeSet::new(),
+            unsynced: None,
             written_bytes: 0,
             complete_to: Position::default(),
-            disk: PhantomData,
         };
         if !is_dir_missing {
             restoration.read_dir().await?;
@@ -77,7 +75,23 @@ impl<D: Disk> Restoration<D> {
     }
 
     pub fn has_written(&self) -> bool {
-        self.written_bytes > 0 || self.complete_to > self.already_synced
+        !self.is_dir_missing && (self.written_bytes > 0 || self.complete_to > self.already_synced)
+    }
+
+    /// How far the journal shows the log to have reached, if somebody has removed its directory.
+    pub fn end_of_missing_log(&self) -> Option<Offset> {
+        self.is_dir_missing.then_some(self.complete_to.offset)
+    }
+
+    pub fn has_open_file(&self) -> bool {
+        self.unsynced.is_some()
+    }
+
+    pub async fn close_file(&mut self) -> Result<(), DiskError> {
+        match self.unsynced.take() {
+            Some((path, file)) => file.sync().await.at("sync", &path),
+            None => Ok(()),
+        }
     }
 
     pub fn written_bytes(&self) -> u64 {
@@ -86,6 +100,9 @@ impl<D: Disk> Restoration<D> {
 
     pub async fn write(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
         let starts_log = |first: &Entry<'_>| (first.header.end.segment, first.start_byte()) == (Offset(0), 0);
+        if let Some(last) = entries.iter().rfind(|entry| entry.header.follows_durable && self.is_synced) {
+            self.complete_to = self.complete_to.max(last.header.end);
+        }
         if self.is_dir_missing {
             // Otherwise somebody has removed the directory, which the partition reports when it is opened.
             if !entries.first().is_some_and(starts_log) {
@@ -100,9 +117,6 @@ impl<D: Disk> Restoration<D> {
         };
         for run in needed.chunk_by(are_adjacent) {
             self.write_run(run).await?;
-        }
-        if let Some(last) = needed.iter().rfind(|entry| entry.header.follows_durable && self.is_synced) {
-            self.complete_to = self.complete_to.max(last.header.end);
         }
         Ok(())
     }
@@ -120,22 +134,26 @@ impl<D: Disk> Restoration<D> {
         let path = segment_path(&self.dir, base, LOG);
         let bytes = run.iter().map(|entry| entry.batches).collect::<Vec<_>>().concat();
         self.written_bytes += bytes.len() as u64;
-        let file = D::open(&path, Open::Create).await.at("open", &path)?;
+        let file = match self.unsynced.take_if(|(open, _)| *open == path) {
+            Some((_, file)) => file,
+            None => {
+                self.close_file().await?;
+                D::open(&path, Open::Create).await.at("open", &path)?
+            }
+        };
         file.write(run[0].start_byte(), bytes.into()).await.at("write", &path)?;
         self.segments.insert(base);
-        self.written_segments.insert(base);
+        self.unsynced = self.is_synced.then_some((path, file));
         Ok(())
     }
 
     /// Makes the segments as safe as the journal was. If `is_complete`, it also moves the sync mark, so that
     /// recovery takes anything that is missing before it for damage.
-    pub async fn finish(self, is_complete: bool) -> Result<(), DiskError> {
+    pub async fn finish(mut self, is_complete: bool) -> Result<(), DiskError> {
         if !self.is_synced {
             return Ok(());
         }
-        for &base in &self.written_segments {
-            sync_file::<D>(&segment_path(&self.dir, base, LOG)).await?;
-        }
+        self.close_file().await?;
         sync_file::<D>(&self.dir.join(IDENTITY_FILE)).await?;
         sync_dir::<D>(&self.dir).await?;
         sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir)).await?;

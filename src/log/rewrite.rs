@@ -14,7 +14,7 @@ use super::scan::Scan;
 use super::segment::{EXTENSIONS, Segment, Summary, draft_path};
 use super::{Log, LogError};
 use crate::batch::{Header, filler, retain};
-use crate::env::{At, Disk, File, sync_dir};
+use crate::env::{Disk, sync_dir};
 
 struct Draft<'a, D: Disk> {
     log: &'a Log<D>,
@@ -113,8 +113,8 @@ impl<D: Disk> Draft<'_, D> {
     async fn finish(mut self) -> Result<Summary, LogError> {
         self.segment.seal();
         self.write().await?;
-        let (storage, file) = (&*self.log.storage, &self.segment.file);
-        storage.files.get(file).await?.sync().await.at("sync", file.path())?;
+        let storage = &*self.log.storage;
+        storage.files.sync(&self.segment.file).await?;
         self.segment.sync_indexes(storage).await?;
         storage.files.with_one(sync_dir::<D>(&self.log.dir)).await?;
         Ok(self.segment.summary.get())

@@ -1,8 +1,9 @@
 //! Walks the batches of one segment through a small window, so that no length field sizes a buffer.
 
-use super::LogError;
-use super::segment::Segment;
+use super::checking::unless_damaged;
+use super::segment::{OFFSET_ENTRY_BYTES, Segment};
 use super::storage::Storage;
+use super::{LogError, Position};
 use crate::batch::{BatchError, Header};
 use crate::env::Disk;
 use crate::ids::Offset;
@@ -18,11 +19,26 @@ pub struct Scan<'a, D: Disk> {
     window_bytes: usize,
     window: Vec<u8>,
     window_start: u64,
+    /// No client waits for its reads, so they do not count as cold reads.
+    is_in_background: bool,
 }
 
 impl<'a, D: Disk> Scan<'a, D> {
     pub fn new(storage: &'a Storage<D>, segment: &'a Segment<D>, end: u64, window_bytes: usize) -> Self {
-        Self { storage, segment, end, window_bytes, window: Vec::new(), window_start: 0 }
+        Self {
+            storage,
+            segment,
+            end,
+            window_bytes,
+            window: Vec::new(),
+            window_start: 0,
+            is_in_background: false,
+        }
+    }
+
+    pub fn in_background(mut self) -> Self {
+        self.is_in_background = true;
+        self
     }
 
     pub fn storage(&self) -> &'a Storage<D> {
@@ -47,7 +63,9 @@ impl<'a, D: Disk> Scan<'a, D> {
             self.window.clear();
             self.window_start = position;
             self.storage.buffers.reserve(&mut self.window, len);
-            self.segment.read(self.storage, position, len, &mut self.window).await?;
+            let read = self.segment.read(self.storage, position, len, &mut self.window).await;
+            let cold_bytes = read.inspect_err(|_| self.window.clear())?;
+            self.storage.count_cold_read(if self.is_in_background { 0 } else { cold_bytes });
         }
         Ok(&self.window[(position - self.window_start) as usize..])
     }
@@ -98,7 +116,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         mut position: u64,
         is_wanted: impl Fn(u64, &Header) -> bool,
     ) -> Result<Option<(u64, Header)>, LogError> {
-        let mut expected = None;
+        let mut expected = (position == 0).then_some(self.segment.base);
         while position < self.end {
             let header = self.header(position).await?;
             self.check_offset(position, &header, expected)?;
@@ -107,6 +125,28 @@ impl<'a, D: Disk> Scan<'a, D> {
             }
             position += header.size_bytes as u64;
             expected = Some(header.next_offset());
+        }
+        Ok(None)
+    }
+
+    /// Like [`Self::find`], for a search by a field that only the checksum vouches for.
+    pub async fn find_checked(
+        &mut self,
+        mut position: u64,
+        is_wanted: impl Fn(&Header) -> bool,
+    ) -> Result<Option<(u64, Header)>, LogError> {
+        let mut expected = (position == 0).then_some(self.segment.base);
+        while position < self.end {
+            let header = self.header(position).await?;
+            self.check_offset(position, &header, expected)?;
+            let next = position + header.size_bytes as u64;
+            if !self.segment.is_known_sound(position..next) {
+                self.verify(position, &header, None).await?;
+            }
+            if is_wanted(&header) {
+                return Ok(Some((position, header)));
+            }
+            (position, expected) = (next, Some(header.next_offset()));
         }
         Ok(None)
     }
@@ -129,31 +169,62 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     /// Where to start walking: at the last index entry for which `is_before` holds, if it is right.
-    pub async fn indexed_start(&mut self, is_before: impl Fn(Offset, u64) -> bool) -> Result<u64, LogError> {
-        let segment = self.segment;
+    pub async fn indexed_position(
+        &mut self,
+        is_before: impl Fn(Offset, u64) -> bool,
+    ) -> Result<Position, LogError> {
+        let (segment, storage) = (self.segment, self.storage);
+        let first = Position { offset: segment.base, segment: segment.base, byte: 0 };
         if !segment.index_is_trusted() {
-            return Ok(0);
+            return Ok(first);
         }
         let probe = |entry| {
             let (last_offset, position) = segment.offset_entry(entry);
             is_before(last_offset, position)
         };
-        let [Some(entry), _] = segment.offsets.search(self.storage, probe).await? else { return Ok(0) };
-        let (last_offset, position) = segment.offset_entry(entry);
-        match self.header(position).await {
-            Ok(header) if position > 0 && header.last_offset() == last_offset => Ok(position),
-            Ok(_) | Err(LogError::Damaged { .. }) => {
-                segment.distrust_index();
-                Ok(0)
-            }
-            Err(error) => Err(error),
+        let bisected = segment.offsets.bisect(storage, probe).await.map_err(LogError::from);
+        let Some((count, [last, _])) = unless_damaged(bisected)? else {
+            segment.distrust_index();
+            return Ok(first);
+        };
+        let Some(last) = last else { return Ok(first) };
+        if let Some(found) = self.position_named_by(last).await? {
+            return Ok(found);
         }
+        // The batch may be what is wrong, and then the index is needed to get past it.
+        if count == 1 {
+            return Ok(first);
+        }
+        let earlier = segment.offsets.entry(storage, count - 2).await?;
+        let found = if probe(earlier) { self.position_named_by(earlier).await? } else { None };
+        if found.is_none() {
+            segment.distrust_index();
+        }
+        Ok(found.unwrap_or(first))
+    }
+
+    /// `None` if the entry does not match the batch that it points to.
+    async fn position_named_by(
+        &mut self,
+        entry: [u8; OFFSET_ENTRY_BYTES],
+    ) -> Result<Option<Position>, LogError> {
+        let (last_offset, byte) = self.segment.offset_entry(entry);
+        if let Some(range) = self.segment.soundness.damage_at(byte) {
+            return Ok(Some(range.from).filter(|from| from.offset <= last_offset));
+        }
+        let header = unless_damaged(self.header(byte).await)?;
+        let matching = header.filter(|header| byte > 0 && header.last_offset() == last_offset);
+        Ok(matching.map(|header| Position { offset: header.base_offset, segment: self.segment.base, byte }))
+    }
+
+    pub async fn indexed_start(&mut self, is_before: impl Fn(Offset, u64) -> bool) -> Result<u64, LogError> {
+        Ok(self.indexed_position(is_before).await?.byte)
     }
 
     /// The batch that holds `offset`, which lies in this segment and before the end.
     pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
         let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
-        match self.find(start, |_, header| header.last_offset() >= offset).await? {
+        match self.find_checked(start, |header| header.last_offset() >= offset).await? {
             Some((position, header)) if header.base_offset <= offset => Ok((position, header)),
             _ => Err(self.damage(start, format!("no batch from here on holds offset {offset}"))),
         }

@@ -1,17 +1,19 @@
 //! One segment: its log file, its indexes, and what decides when it rolls.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::LogError;
 use super::index::Index;
 use super::open_files::LazyFile;
+use super::soundness::{DamagedRange, Soundness};
 use super::storage::Storage;
 use super::tail::Tail;
 use crate::batch::Header;
 use crate::config::TopicSettings;
-use crate::env::{Disk, DiskError, Open};
+use crate::env::{Disk, DiskError, File, Open};
 use crate::ids::Offset;
 use crate::partition::Aborted;
 use crate::wire::structs;
@@ -66,6 +68,8 @@ structs! {
         generation: u32,
     } + {
         0 => abort_entries: u32 [0..],
+        // The CRC-32 of those entries. A batch can vouch for an entry of the other two indexes, but not for these.
+        1 => abort_checksum: Option<u32> [0..],
     }
 }
 
@@ -79,6 +83,8 @@ pub struct Segment<D: Disk> {
     pub times: Index<D, TIME_ENTRY_BYTES>,
     /// Each entry is a transaction that was aborted by a marker in this segment.
     pub aborts: Index<D, { Aborted::LEN }>,
+    pub(super) soundness: Soundness,
+    pub(super) are_aborts_damaged: Cell<bool>,
     /// As of the last batch accepted.
     pub summary: Cell<Summary>,
     /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
@@ -132,6 +138,8 @@ impl<D: Disk> Segment<D> {
             offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
+            soundness: Soundness::new(summary.size_bytes),
+            are_aborts_damaged: Cell::new(false),
             summary: Cell::new(summary),
             begun_ms: Cell::new(0),
             damage_reported: Cell::new(false),
@@ -144,26 +152,53 @@ impl<D: Disk> Segment<D> {
         self.summary.get().size_bytes
     }
 
-    /// Appends `len` bytes from `position` on to `out`, from the file and then from the tail.
+    /// Appends `len` bytes from `position` on to `out`, from the file and then from the tail. It gives the number
+    /// of bytes that had to come from the disk.
     pub async fn read(
         &self,
         storage: &Storage<D>,
         mut position: u64,
         mut len: usize,
         out: &mut Vec<u8>,
-    ) -> Result<(), LogError> {
+    ) -> Result<usize, LogError> {
+        let mut all_cold_bytes = 0;
         // More of the tail may reach the file while that is being read.
         while len > 0 {
             let len_in_file = self.tail.len_in_file(position, len);
             if len_in_file == 0 {
-                return self.tail.copy(position, len, out);
+                self.tail.copy(position, len, out)?;
+                break;
             }
             let file = storage.files.get(&self.file).await?;
-            storage.read(&self.file, &file, position, len_in_file, out).await?;
+            let read = storage.read(&self.file, &file, position, len_in_file, out).await;
+            let cold_bytes = *read.as_ref().unwrap_or(&len_in_file);
+            if cold_bytes > 0 {
+                let first_cold = position + (len_in_file - cold_bytes) as u64;
+                self.soundness.forget_checks_from(first_cold, self.size_bytes());
+            }
+            all_cold_bytes += read?;
             position += len_in_file as u64;
             len -= len_in_file;
         }
-        Ok(())
+        Ok(all_cold_bytes)
+    }
+
+    #[inline]
+    pub(super) fn is_known_sound(&self, bytes: Range<u64>) -> bool {
+        self.soundness.is_checked(bytes.clone()) && !self.soundness.has_damage_in(bytes)
+    }
+
+    /// Whether these bytes have been checked, and would not have to be read from the disk again.
+    #[inline]
+    pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
+        let len_in_file = self.tail.len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
+        let is_cached = || self.file.if_open().is_some_and(|file| file.is_cached(bytes.start, len_in_file));
+        self.is_known_sound(bytes.clone()) && (len_in_file == 0 || is_cached())
+    }
+
+    pub(super) fn damage(&self, range: &DamagedRange) -> LogError {
+        let (path, position) = (self.file.path().to_owned(), range.from.byte);
+        LogError::Damaged { path, position, reason: range.reason.clone() }
     }
 
     /// The time that retention and the compaction lag count from.
@@ -244,8 +279,16 @@ impl<D: Disk> Segment<D> {
     }
 
     pub fn note_abort(&self, aborted: Aborted) {
-        self.aborts.push(aborted.encode());
-        self.summary.update(|summary| Summary { abort_entries: summary.abort_entries + 1, ..summary });
+        let (entry, mut summary) = (aborted.encode(), self.summary.get());
+        self.aborts.push(entry);
+        let so_far = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
+        summary.abort_checksum = so_far.map(|so_far| {
+            let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
+            hasher.update(&entry);
+            hasher.finalize()
+        });
+        summary.abort_entries += 1;
+        self.summary.set(summary);
     }
 
     pub fn has_index_page_to_write(&self) -> bool {

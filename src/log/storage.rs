@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::checking::Findings;
 use super::index::PageCache;
+use super::inventory::Inventory;
 use super::journal::Journal;
 use super::open_files::{LazyFile, OpenFiles};
 use super::room::Room;
@@ -42,6 +44,8 @@ pub struct Storage<D: Disk> {
     pub recovered_bytes: Cell<u64>,
     pub sync_times: Histogram,
     pub journal: Journal<D>,
+    pub inventory: Inventory,
+    pub findings: Findings,
     pub(super) tails: TailMemory<D>,
     pub(super) ring_writes: Budget,
     /// How many logs are being synced.
@@ -75,6 +79,8 @@ impl<D: Disk> Storage<D> {
             recovered_bytes: Cell::new(0),
             sync_times: Histogram::default(),
             journal: Journal::new(config, shard),
+            inventory: Inventory::new(&config.data_dir, shard.unwrap_or_default()),
+            findings: Findings::default(),
             tails: TailMemory::new(config.settings.tail_memory_bytes),
             ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
@@ -170,6 +176,7 @@ impl<D: Disk> Storage<D> {
     }
 
     /// Appends `len` bytes of a file to `out`, from the page cache if it can and else through the ring.
+    /// It gives the number of bytes that had to come from the disk.
     pub(super) async fn read(
         &self,
         lazy: &LazyFile<D>,
@@ -177,19 +184,22 @@ impl<D: Disk> Storage<D> {
         position: u64,
         len: usize,
         out: &mut Vec<u8>,
-    ) -> Result<(), DiskError> {
-        let mut done = file.read_cached(position, len, out);
+    ) -> Result<usize, DiskError> {
+        let cached_bytes = file.read_cached(position, len, out);
+        let mut done = cached_bytes;
         while done < len {
             let read = file.read(position + done as u64, (len - done).min(RING_READ_BYTES), out).await;
             match read.at("read", lazy.path())? {
                 0 => return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", lazy.path()),
-                read => {
-                    self.cold_read_bytes.update(|bytes| bytes + read as u64);
-                    done += read;
-                }
+                read => done += read,
             }
         }
-        Ok(())
+        Ok(len - cached_bytes)
+    }
+
+    #[inline]
+    pub(super) fn count_cold_read(&self, cold_bytes: usize) {
+        self.cold_read_bytes.update(|bytes| bytes + cold_bytes as u64);
     }
 
     pub(super) async fn write(
@@ -203,6 +213,7 @@ impl<D: Disk> Storage<D> {
             Some(written) => written,
             None => Box::pin(file.write(position, Bytes::copy_from_slice(bytes))).await,
         };
+        lazy.note_write();
         written.at("write", lazy.path())
     }
 

@@ -4,8 +4,9 @@ use std::cell::Ref;
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::checking::unless_damaged;
 use super::read::Found;
-use super::segment::Segment;
+use super::segment::{Segment, Summary};
 use super::{Log, LogError, Storage};
 use crate::batch::Marker;
 use crate::env::Disk;
@@ -66,7 +67,7 @@ impl<D: Disk> Log<D> {
         let found =
             self.read_below(self.durability.secured(), stable, offset, max_bytes, at_least_one).await?;
         let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {
-            Some(slice) => Box::pin(aborted_in(&self.storage, &indexed, offset..slice.next_offset)).await?,
+            Some(slice) => Box::pin(self.aborted_in(&indexed, offset..slice.next_offset)).await?,
             None => Vec::new(),
         };
         Ok((found, aborted))
@@ -79,29 +80,71 @@ impl<D: Disk> Log<D> {
             .cloned()
             .collect()
     }
-}
 
-/// The aborted transactions that have a part in `offsets`: at most one for each batch there, and one for
-/// each transaction that was open at its start.
-pub(super) async fn aborted_in<D: Disk>(
-    storage: &Storage<D>,
-    segments: &[Rc<Segment<D>>],
-    offsets: Range<Offset>,
-) -> Result<Vec<Aborted>, LogError> {
-    let mut found = Vec::new();
-    for Segment { aborts, .. } in segments.iter().map(AsRef::as_ref) {
-        let (first, _) =
-            aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
-        for place in first..aborts.len() {
-            let aborted = Aborted::decode(aborts.entry(storage, place).await?);
-            found.extend((aborted.first < offsets.end).then_some(aborted));
-            if aborted.stable_below >= offsets.end {
-                return Ok(found);
+    /// The aborted transactions that have a part in `offsets`: at most one for each batch there, and one for
+    /// each transaction that was open at its start.
+    pub(super) async fn aborted_in(
+        &self,
+        segments: &[Rc<Segment<D>>],
+        offsets: Range<Offset>,
+    ) -> Result<Vec<Aborted>, LogError> {
+        let mut found = Vec::new();
+        for segment in segments {
+            let is_complete = collect_aborted(&self.storage, segment, &offsets, &mut found).await;
+            if is_complete.is_err() {
+                segment.aborts.doubt();
             }
-            if place % 1024 == 1023 {
-                D::yield_if_needed().await;
+            // This comes second, so that it covers the entries that were just read from the disk.
+            if !self.are_aborts_sound(segment).await? {
+                return Err(LogError::Offline);
+            } else if is_complete? {
+                break;
             }
         }
+        Ok(found)
     }
-    Ok(found)
+
+    /// Compares a segment's `.txnindex` with its checksum, unless that has been done since it came from the disk.
+    pub(super) async fn are_aborts_sound(&self, segment: &Segment<D>) -> Result<bool, LogError> {
+        if let Some(doubts) = segment.aborts.begin_check().filter(|_| !segment.are_aborts_damaged.get()) {
+            let Summary { abort_entries, abort_checksum: expected, .. } = segment.summary.get();
+            let computed = segment.aborts.checksum(&self.storage, abort_entries).await;
+            let computed = unless_damaged(computed.map_err(LogError::from))?;
+            self.check_online()?;
+            segment.aborts.note_checked(doubts);
+            let mut summary = segment.summary.get();
+            if computed.is_none() || abort_entries > 0 && expected.is_some_and(|it| Some(it) != computed) {
+                tracing::error!("{} is damaged, and will be rebuilt", segment.aborts.path().display());
+                summary.index_damaged = true;
+                segment.are_aborts_damaged.set(true);
+                self.note_damage();
+            } else if abort_entries > 0 && summary.abort_entries == abort_entries {
+                // A checkpoint of format 1 has no checksum, so the entries get one now.
+                summary.abort_checksum = computed;
+            }
+            segment.summary.set(summary);
+        }
+        Ok(!segment.are_aborts_damaged.get())
+    }
+}
+
+/// Says whether no later segment can have a transaction with a part in `offsets`.
+async fn collect_aborted<D: Disk>(
+    storage: &Storage<D>,
+    Segment { aborts, .. }: &Segment<D>,
+    offsets: &Range<Offset>,
+    found: &mut Vec<Aborted>,
+) -> Result<bool, LogError> {
+    let (first, _) = aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
+    for place in first..aborts.len() {
+        let aborted = Aborted::decode(aborts.entry(storage, place).await?);
+        found.extend((aborted.first < offsets.end).then_some(aborted));
+        if aborted.stable_below >= offsets.end {
+            return Ok(true);
+        }
+        if place % 1024 == 1023 {
+            D::yield_if_needed().await;
+        }
+    }
+    Ok(false)
 }

@@ -9,7 +9,7 @@ use super::checkpoint::Draft;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
-use super::{Log, LogError, LogId, Position, State, directory};
+use super::{Held, Log, LogError, LogId, Position, State, directory};
 use crate::env::{At, Disk, File, sync_dir};
 use crate::ids::Offset;
 use crate::partition::Aborted;
@@ -37,6 +37,7 @@ impl<D: Disk> Log<D> {
     pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         let id = self.leave_journal().await?;
         self.abandon().await;
+        self.lower_held(Held::clear).await?;
         self.storage.files.with_one(directory::renew::<D>(&self.dir, id.topic_id, offset)).await?;
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
@@ -54,6 +55,12 @@ impl<D: Disk> Log<D> {
         voided.await.inspect_err(|_| self.enter(State::Offline))
     }
 
+    /// The inventory must stop vouching for records before they go, or a start would take their removal for a loss.
+    async fn lower_held(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
+        self.storage.inventory.update(self.id.key(), change);
+        Ok(self.storage.files.with_one(self.storage.inventory.store::<D>()).await?)
+    }
+
     async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
         self.release_reservation().await?;
         let segment = self.segments.at(offset);
@@ -67,6 +74,8 @@ impl<D: Disk> Log<D> {
         self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
         self.durability.move_mark_back(&self.storage, cut).await?;
+        let last_epoch = self.epochs().epoch_at(cut.offset + -1);
+        self.lower_held(|held| (held.end, held.last_epoch) = (cut.offset, last_epoch)).await?;
 
         for later in self.segments.from(offset)[1..].iter().rev() {
             for extension in ALL_EXTENSIONS {
@@ -101,8 +110,14 @@ impl<D: Disk> Log<D> {
             segment.offsets.bisect(storage, |entry| segment.offset_entry(entry).0 < indexed_below).await?;
         let (time_entries, [latest, _]) =
             segment.times.bisect(storage, |entry| segment.time_entry(entry).1 < indexed_below).await?;
-        let (abort_entries, _) =
+        let (mut abort_entries, _) =
             segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
+        let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
+        // This comes last, so that it covers what was just read. A damaged index is marked in the summary, and with its
+        // entries counted it is rebuilt when the log is opened again.
+        if !self.are_aborts_sound(segment).await? {
+            abort_entries = segment.aborts.len();
+        }
         let indexed = latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
         let (mut largest, mut byte) = (indexed, indexed_byte);
         while byte < end.byte {
@@ -121,6 +136,7 @@ impl<D: Disk> Log<D> {
             offset_entries,
             time_entries,
             abort_entries,
+            abort_checksum,
             ..segment.summary.get()
         })
     }

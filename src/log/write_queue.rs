@@ -127,7 +127,10 @@ impl<D: Disk> Log<D> {
             self.writes.written() == start && start.segment == end.segment && !self.writes.is_paused.get();
         let file = if avoids_copy && is_next { segment.file.if_open() } else { None };
         match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, head, body)) {
-            Some(Ok(())) => self.finish_write(end),
+            Some(Ok(())) => {
+                segment.file.note_write();
+                self.finish_write(end);
+            }
             // After a failure too: the writer tries once more, and deals with what it finds.
             _ => {
                 self.add_to_tail(segment, start, head, body, CHUNK_BYTES);
@@ -247,6 +250,7 @@ impl<D: Disk> Log<D> {
                 file.write(byte, bytes).await
             }
         };
+        segment.file.note_write();
         outcome.at("write", segment.file.path())?;
         let (end, freed_bytes) = segment.tail.pop_written(&storage.buffers);
         if end == self.writes.accepted() {

@@ -211,8 +211,14 @@ impl Image {
         BrokerId::of(if is_in_reach { self.controller } else { asked }, ShardId(0))
     }
 
+    /// As in Kafka, these include the replicas whose node is up but whose storage has failed them.
     pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
-        partition.replicas.iter().filter(|replica| !self.is_live(replica.node)).map(Replica::broker).collect()
+        let is_offline = |&&Replica { node, .. }: &&Replica| {
+            !self.is_live(node)
+                || partition.damaged.contains(&node)
+                || partition.lost.iter().any(|lost| lost.node == node)
+        };
+        partition.replicas.iter().filter(is_offline).map(Replica::broker).collect()
     }
 }
 

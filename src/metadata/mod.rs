@@ -8,7 +8,7 @@ mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use node_in_epoch::NodeInEpoch;
-pub use partition::{LogEnd, Partition, Replica};
+pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};
 pub use protocol_version::ProtocolVersion;
 pub use record::*;
 

@@ -1,6 +1,6 @@
 //! One partition's replicas and who among them leads.
 
-use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId};
+use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
 use crate::wire::structs;
 
 structs! {
@@ -25,6 +25,24 @@ structs! {
         5 => removing: Vec<NodeId> [0..],
         // What the replicas have reported since the partition lost its leader.
         6 => log_ends: Vec<LogEnd> [0..],
+        // Had every committed record, and is known to have lost some. It is empty while there is a leader.
+        10 => lost: Vec<LostLog> [0..],
+        // Has batches that it cannot read, and waits for them to be repaired. It stays in sync meanwhile.
+        11 => damaged: Vec<NodeId> [0..],
+        12 => unclean_election: Option<UncleanElection> [0..],
+    }
+    /// The data directory that held the log, and the offset that the log is known to have reached.
+    #[derive(Copy)]
+    LostLog { node: NodeId, directory_id: Uuid, end: Offset }
+    /// The latest election that may have given up committed records.
+    #[derive(Copy)]
+    UncleanElection {
+        /// The leader epoch that it began.
+        epoch: LeaderEpoch,
+        /// An operator or the topic's setting has asked for it, so the leader also gives up what it cannot read.
+        is_loss_accepted: bool,
+        /// The offsets below this may have been given out, so no new record gets one of them.
+        resume_at: Offset,
     }
     #[derive(Copy, Eq)]
     Replica { node: NodeId, shard: ShardId }
@@ -68,6 +86,15 @@ impl Partition {
     /// Whether `node` could be made the leader as it is.
     pub fn is_trusted(&self, node: NodeId) -> bool {
         self.in_sync.contains(&node) || self.eligible.contains(&node)
+    }
+
+    /// Whether the current leader epoch began with somebody's accepting a loss.
+    pub fn has_just_accepted_loss(&self) -> bool {
+        self.unclean_election.is_some_and(|it| it.is_loss_accepted && it.epoch == self.leader_epoch)
+    }
+
+    pub fn resume_at(&self) -> Offset {
+        self.unclean_election.map_or(Offset(0), |election| election.resume_at)
     }
 
     /// Whether too few replicas are in sync for anything to be committed.

@@ -22,7 +22,13 @@ structs! {
         4 => has_stopped: bool [0..],
         // Empty if it has just one, in plaintext. The first is at the addresses in `shards`.
         5 => listeners: Vec<NodeListener> [0..],
+        // It runs with `--fsync always`, so a crash takes nothing that it has acknowledged.
+        10 => syncs_always: bool [0..],
+        11 => run: Run [0..],
     }
+    /// Counts the starts of a data directory that were registered. Starts that were not share the next one's values.
+    #[derive(Copy, Eq)]
+    Run { number: u64, token: u64 }
     NodeListener { name: String, protocol: u8, shards: Vec<Address> }
     NodeRemoval { id: NodeId }
     /// The node that has become the controller.
@@ -57,6 +63,14 @@ impl Override {
 
     pub(super) fn map(list: &[Self]) -> Overrides {
         list.iter().map(|set| (set.name.clone(), set.value.clone())).collect()
+    }
+}
+
+impl Run {
+    /// Whether a directory that starts this run has missed `known`, which makes it an old copy. Number 0 is a node of a
+    /// release that does not count its runs.
+    pub fn has_missed(self, known: Self) -> bool {
+        self.number > 0 && (known.number > self.number || known.number == self.number && known != self)
     }
 }
 

@@ -17,6 +17,10 @@ pub struct Holdings {
     pub replicas: Vec<ReplicaFigures>,
     pub online: usize,
     pub offline: usize,
+    pub damaged: usize,
+    pub scrubbed_bytes: u64,
+    pub repaired_bytes: u64,
+    pub damaged_ranges: u64,
     pub led: usize,
     pub size_bytes: u64,
     pub uncompacted_bytes: u64,
@@ -41,7 +45,13 @@ pub struct ReplicaFigures {
 impl Holdings {
     pub(super) async fn of<E: Env>(shard: &Shard<E>) -> Self {
         let (image, settings) = (shard.topics().image.clone(), &shard.config.settings);
-        let mut all = Self::default();
+        let findings = &shard.storage.findings;
+        let mut all = Self {
+            scrubbed_bytes: findings.scrubbed_bytes.get(),
+            repaired_bytes: findings.repaired_bytes.get(),
+            damaged_ranges: findings.damaged_ranges.get(),
+            ..Self::default()
+        };
         for (rank, topic) in image.topics.values().enumerate() {
             let Ok(hosted) = shard.topics().with_id(topic.id) else { continue };
             let (online_before, bytes_before) = (all.online, all.size_bytes);
@@ -56,6 +66,7 @@ impl Holdings {
                 };
                 let (leads, size_bytes) = (replica.leads(), log.size_bytes());
                 all.online += 1;
+                all.damaged += usize::from(log.is_damaged());
                 all.led += usize::from(leads);
                 all.size_bytes += size_bytes;
                 all.uncompacted_bytes += log.uncompacted_bytes();

@@ -38,7 +38,11 @@ impl<E: Env> Control<E> {
         }
     }
 
-    async fn take_connection(&self, stream: E::Stream, handshakes: &Budget) -> Result<(), PeerError> {
+    async fn take_connection(
+        self: &Rc<Self>,
+        stream: E::Stream,
+        handshakes: &Budget,
+    ) -> Result<(), PeerError> {
         let welcome = || Welcome {
             cluster_id: self.cluster_id.get(),
             node: self.config.node_id,
@@ -68,7 +72,7 @@ impl<E: Env> Control<E> {
         outcome
     }
 
-    async fn read_notes(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
+    async fn read_notes(self: &Rc<Self>, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         let (mut link, mut receipt_at) = (Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES), E::now());
         loop {
             race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))
@@ -84,12 +88,13 @@ impl<E: Env> Control<E> {
                 // Raft sends again what is dropped, and the pulses behind it must get through.
                 let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
                 match note {
-                    Note::RaftMessage(_) if is_full => continue,
+                    _ if self.turn_away_if_outdated(hello) => continue,
+                    Note::RaftMessage(_) | Note::Outdated(_) if is_full => continue,
                     Note::RaftMessage(_) => self.liveness.borrow_mut().hear_raft(hello.raft_id),
                     Note::Petition(_) => {
                         self.unread_changed.until(|| self.unread.borrow().len() < 2 * MAX_UNREAD_NOTES).await
                     }
-                    Note::Pulse(_) | Note::Ruling(_) => {}
+                    Note::Pulse(_) | Note::Ruling(_) | Note::Outdated(_) => {}
                 }
                 self.deliver(hello.raft_id, note);
             }

@@ -11,13 +11,14 @@ use futures_util::future::{join, join4};
 use super::liveness::Liveness;
 use super::mesh::Mesh;
 use super::notes::{Note, Ruling};
+use super::run_record::RunRecord;
 use super::{NodeError, clean_stop};
 use crate::config::NodeConfig;
-use crate::env::{BufferPool, Env, Signal, race};
+use crate::env::{BufferPool, Env, Lock, Signal, race};
 use crate::ids::Uuid;
 use crate::metadata::{Image, Node};
 use crate::peer::VersionRange;
-use crate::quorum::Quorum;
+use crate::quorum::{Quorum, RaftPosition};
 use crate::replication::Arrival;
 use crate::shard::{Job, QuorumState, Update};
 
@@ -65,6 +66,11 @@ pub struct Control<E: Env> {
     pub unread_changed: Signal,
     /// The petitions that wait for their ruling.
     pub rulings: RefCell<BTreeMap<u64, Option<Ruling>>>,
+    pub raft_position: Cell<RaftPosition>,
+    pub run_record: Cell<RunRecord>,
+    pub storing_run_record: Lock,
+    /// See [`Self::forgotten_progress`]. It stays as it is once it is known.
+    pub forgotten_progress: Cell<Option<RaftPosition>>,
     pub is_leaving: Cell<bool>,
     is_over: Cell<bool>,
     /// Notified for the view, what is published, rulings, links and the two flags.
@@ -102,6 +108,10 @@ impl<E: Env> Control<E> {
             unread,
             unread_changed,
             rulings,
+            raft_position: Cell::default(),
+            run_record: Cell::default(),
+            storing_run_record: Lock::default(),
+            forgotten_progress: Cell::default(),
             is_leaving,
             is_over,
             changed,
@@ -127,6 +137,7 @@ impl<E: Env> Control<E> {
         self.node.borrow_mut().directory_id = quorum.directory_id;
         self.show(&quorum);
         self.load_weakest_accepted(quorum.image()).await?;
+        self.begin_run().await?;
         let (stored, clean_epoch) =
             (quorum.image().clone(), clean_stop::load::<E>(&self.config.data_dir).await?);
         let voting = async { self.keep_voting(quorum).await.inspect_err(|_| self.finish()) };
@@ -175,7 +186,8 @@ impl<E: Env> Control<E> {
                 self.rulings.borrow_mut().entry(ruling.id).and_modify(|slot| *slot = Some(ruling));
                 self.changed.notify();
             }
-            Note::RaftMessage(_) | Note::Petition(_) => {
+            Note::Outdated(ref outdated) if outdated.node_epoch != self.node.borrow().epoch => {}
+            Note::RaftMessage(_) | Note::Petition(_) | Note::Outdated(_) => {
                 self.unread.borrow_mut().push_back((from, note));
                 self.unread_changed.notify();
             }

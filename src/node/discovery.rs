@@ -21,9 +21,13 @@ impl<E: Env> Control<E> {
         let (dir, node) = (&self.config.data_dir, self.config.node_id);
         if self.cluster_id.get() == Uuid::NONE {
             let Some(cluster) = self.unless_over(self.discover()).await else { return Ok(None) };
+            if cluster.is_none() {
+                tracing::info!("founding a new cluster, since {} is empty", dir.display());
+            }
             Quorum::<E>::create(dir, node, cluster).await?;
         } else {
             self.check_not_foreign().await?;
+            self.rejoin_if_outdated().await?;
         }
         let quorum = Quorum::<E>::open(dir, node).await?;
         self.cluster_id.set(quorum.image().cluster_id);

@@ -52,7 +52,7 @@ impl Liveness {
         }
         let before = self.heard.get(&raft_id);
         if before.is_some() || self.heard.len() < MAX_HEARD {
-            let same_run = before.filter(|before| before.pulse == pulse);
+            let same_run = before.filter(|before| before.pulse.node_epoch == pulse.node_epoch);
             let raft_beat = same_run.map_or(self.beat, |before| before.raft_beat);
             self.heard.insert(raft_id, Heard { pulse, beat: self.beat, at_ms, raft_beat, has_ended: false });
         }

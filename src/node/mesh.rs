@@ -106,6 +106,7 @@ impl<E: Env> Control<E> {
             cluster_id: self.cluster_id.get(),
             raft_id: own.raft_id(),
             node_epoch: own.epoch,
+            run: own.run,
             address: own.cluster_address.unwrap_or_default(),
             ..Hello::default()
         };
@@ -150,10 +151,11 @@ impl<E: Env> Control<E> {
 
     pub(super) async fn keep_pulsing(self: &Rc<Self>) {
         let (id, peers) = (self.config.node_id, &self.config.peers);
-        let pulse = Pulse {
+        let mut pulse = Pulse {
             node_epoch: self.node.borrow().epoch,
             wants_vote: peers.is_empty() || peers.contains_key(&id),
             highest_version: ProtocolVersion::NEWEST,
+            position: self.raft_position.get(),
         };
         self.send(self.raft_id(), pulse);
         while !peers.is_empty() {
@@ -172,6 +174,7 @@ impl<E: Env> Control<E> {
                 .filter(|(node, _)| *node != id)
                 .for_each(|route| self.send_to(route, &pulse.into()));
             E::sleep(PULSE).await;
+            pulse.position = self.raft_position.get();
             self.liveness.borrow_mut().beat();
             self.send(self.raft_id(), pulse);
         }

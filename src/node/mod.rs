@@ -9,8 +9,10 @@ mod leading;
 mod liveness;
 mod mesh;
 pub(crate) mod notes;
+mod old_copy;
 mod petitions;
 mod publishing;
+mod run_record;
 mod switching;
 mod upgrading;
 mod voting;
@@ -19,7 +21,7 @@ use std::sync::Arc;
 
 use futures_util::future::{OptionFuture, join3, join5};
 
-use crate::config::NodeConfig;
+use crate::config::{Fsync, NodeConfig};
 use crate::env::{DiskError, Env, race};
 use crate::errand::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::ids::ShardId;
@@ -97,8 +99,17 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
             shards: config.advertised.get(&door.name).cloned().unwrap_or_default(),
         })
         .collect();
-    let node =
-        Node { id: config.node_id, rack, shards, listeners, epoch, cluster_address, ..Node::default() };
+    let syncs_always = config.fsync == Fsync::Always;
+    let node = Node {
+        id: config.node_id,
+        rack,
+        shards,
+        listeners,
+        epoch,
+        cluster_address,
+        syncs_always,
+        ..Node::default()
+    };
     let wiring = Wiring { jobs: job_queue, mailboxes, arrivals: arrivals_to, stop, halt: halter };
     let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
     let census = Census::default();
@@ -181,23 +192,17 @@ impl<E: Env> ShardSeed<E> {
                 )
             })
             .unzip();
-        let replicating =
-            (!config.is_standalone()).then(|| Box::pin(replication::run(shard.clone(), arrivals)));
+        let replicating = Box::pin(replication::run(shard.clone(), arrivals));
         let background = join5(
             join3(stopping, errand::run(&shard, parcels), monitor::answer(&shard, questions.1)),
             shard.keep_house(),
             shard.keep_retaining(),
-            shard.keep_compacting(),
+            join3(shard.keep_compacting(), Box::pin(shard.keep_scrubbing()), shard.keep_mending()),
             shard.keep_measuring_space(),
         );
-        let (controlled, ..) = join5(
-            OptionFuture::from(controlling),
-            shard.follow(updates),
-            serving,
-            OptionFuture::from(replicating),
-            background,
-        )
-        .await;
+        let (controlled, ..) =
+            join5(OptionFuture::from(controlling), shard.follow(updates), serving, replicating, background)
+                .await;
 
         let closed = shard.close_logs().await;
         if closed.iter().all(|how| *how == Closed::Whole) {

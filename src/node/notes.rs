@@ -2,7 +2,7 @@
 
 use crate::controller::Envelope;
 use crate::metadata::ProtocolVersion;
-use crate::quorum::RaftMessage;
+use crate::quorum::{RaftMessage, RaftPosition};
 use crate::wire::{Bytes, one_of, structs};
 
 one_of!(Note, "kind of note" {
@@ -10,6 +10,7 @@ one_of!(Note, "kind of note" {
     1 => RaftMessage,
     2 => Petition,
     3 => Ruling,
+    10 => Outdated,
 });
 
 structs! {
@@ -19,7 +20,9 @@ structs! {
         node_epoch: u64,
         /// The node is in its own `--peers`.
         wants_vote: bool,
-    } + { 0 => highest_version: ProtocolVersion [0..] }
+    } + { 0 => highest_version: ProtocolVersion [0..], 10 => position: RaftPosition [0..] }
+    /// The recipient runs on an old copy of its data directory. Only a node that numbers its runs is ever told so.
+    Outdated { node_epoch: u64 }
     /// An operation for the controller.
     Petition { id: u64, envelope: Envelope }
     Ruling {

@@ -96,9 +96,8 @@ impl<E: Env> Control<E> {
             };
             let registered = race(self.changed.until(|| self.is_registered()), registering);
             if race(registered, E::sleep(REMINDER)).await.is_none() && !self.config.is_standalone() {
-                tracing::warn!(
-                    "waiting for a controller; most of the nodes in --peers must be up, and no other may have this --node-id"
-                );
+                let usual = "waiting for a controller; most of the nodes in --peers must be up, and no other may have this --node-id. If half of them have lost their data, see `raudal cluster recover`";
+                tracing::warn!("{}", self.why_copy_waits().as_deref().unwrap_or(usual));
             }
         }
     }

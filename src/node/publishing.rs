@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::NodeError;
 use super::control::Control;
 use crate::env::Env;
-use crate::log::{Assignment, journal, partition_dir, remove_partitions_of, sweep};
+use crate::log::{Assignment, Held, journal, load_inventories, partition_dir, remove_partitions_of, sweep};
 use crate::metadata::{Image, Topic};
 use crate::shard::{PartitionKey, Stage, Update};
 
@@ -33,8 +33,12 @@ impl<E: Env> Control<E> {
             if self.published.get() == 0 {
                 // A node that is new or was away learns only now of the cluster's ACLs.
                 self.check_acls_enforced(&image)?;
+                self.confirm_run().await?;
                 self.clear_away(&before, &image).await?;
-                self.replay_journals(&image, mailboxes.len() as u16).await?;
+                let held = self.replay_journals(&image, mailboxes.len() as u16).await?;
+                if !held.is_empty() {
+                    tell::<E>(&mailboxes, &image, Stage::Expect(held)).await;
+                }
             }
             if !Arc::ptr_eq(&before, &image) {
                 let broken = tell::<E>(&mailboxes, &image, Stage::Release).await;
@@ -48,15 +52,23 @@ impl<E: Env> Control<E> {
         Ok(())
     }
 
-    /// Restores from the last run's journals the partitions that the node still has.
-    async fn replay_journals(&self, image: &Image, shard_count: u16) -> Result<(), NodeError> {
+    /// Restores from the last run's journals the partitions that the node still has, and gives what each
+    /// of its logs is known to have held.
+    async fn replay_journals(&self, image: &Image, shard_count: u16) -> Result<Arc<[Held]>, NodeError> {
         let (dir, node) = (&self.config.data_dir, self.config.node_id);
         let dir_if_held = |topic_id, index| {
             let topic = image.topic_by_id(topic_id)?;
             let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
             is_held.then(|| partition_dir(dir, &topic.name, index as usize))
         };
-        Ok(Box::pin(journal::replay::<E>(dir, shard_count, &dir_if_held)).await?)
+        let max_open_files = self.config.open_files_per_shard * usize::from(shard_count);
+        let missing = Box::pin(journal::replay::<E>(dir, shard_count, max_open_files, &dir_if_held)).await?;
+        let mut held = load_inventories::<E>(dir, shard_count).await?;
+        for (log, end) in missing {
+            let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
+            held.entry(log.key()).or_insert(unlisted).raise_end(end);
+        }
+        Ok(held.into_values().collect())
     }
 
     /// Deletes what was deleted or moved away while the node was down, and sets aside what nothing explains.

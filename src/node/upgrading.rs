@@ -66,7 +66,8 @@ mod tests {
         }
 
         fn hear(&mut self, node: &Node, highest_version: ProtocolVersion) {
-            let pulse = Pulse { node_epoch: node.epoch, wants_vote: true, highest_version };
+            let pulse =
+                Pulse { node_epoch: node.epoch, wants_vote: true, highest_version, ..Pulse::default() };
             self.liveness.hear_pulse(node.raft_id(), pulse, 0);
         }
 

@@ -7,7 +7,7 @@ use super::leading::Leading;
 use super::notes::Note;
 use crate::env::{Env, race};
 use crate::ids::NodeId;
-use crate::quorum::{Quorum, QuorumError, TICK};
+use crate::quorum::{Quorum, QuorumError, RaftMessage, TICK};
 use crate::shard::QuorumState;
 
 impl<E: Env> Control<E> {
@@ -21,13 +21,22 @@ impl<E: Env> Control<E> {
             }
             for (from, note) in self.unread.take() {
                 match note {
-                    Note::RaftMessage(message) => quorum.step(from, message),
+                    Note::Outdated(_) => return Err(self.exit_as_outdated(from).await),
+                    Note::RaftMessage(message) if quorum.has_forgotten_entries(&message) => {
+                        return Err(self.exit_as_outdated(from).await);
+                    }
+                    Note::RaftMessage(message) if self.may_pass(&message) => quorum.step(from, message),
                     Note::Petition(petition) => leading.take_petition(from, petition, &quorum),
-                    Note::Pulse(_) | Note::Ruling(_) => {}
+                    Note::RaftMessage(_) | Note::Pulse(_) | Note::Ruling(_) => {}
                 }
             }
             self.unread_changed.notify();
-            quorum.advance(|message| self.send(message.to, message)).await?;
+            let send = |message: RaftMessage| {
+                if self.may_pass(&message) {
+                    self.send(message.to, message);
+                }
+            };
+            quorum.advance(send).await?;
             self.show(&quorum);
             if leading.act(&mut quorum)? {
                 E::yield_if_needed().await;
@@ -47,6 +56,7 @@ impl<E: Env> Control<E> {
     pub(super) fn show(&self, quorum: &Quorum<E>) {
         let (leader, term, applied) = (quorum.leader(), quorum.term(), quorum.applied());
         self.liveness.borrow_mut().set_leading(leader == Some(quorum.id()));
+        self.raft_position.set(quorum.position());
         let mut view = self.view.borrow_mut();
         if (view.leader, view.term, view.applied) != (leader, term, applied) || applied == 0 {
             *view = View {

@@ -19,6 +19,7 @@ use crate::config::Address;
 use crate::env::{Budget, BufferPool, Env, Stream, race};
 use crate::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::log::LogError;
+use crate::metadata::Run;
 use crate::security::nodes::{NodeAuthentication, Proof};
 use crate::security::policy::Policy;
 use crate::shard::Shard;
@@ -48,6 +49,7 @@ structs! {
         0 => versions: VersionRange [0..],
         // It would go on without TLS with this node. Naming that keeps a relay from leading the greeting to another.
         1 => plaintext_with: Option<NodeId> [0..],
+        10 => run: Run [0..],
     }
     /// The connection goes on only if both sides name the same cluster, and have a version in common.
     Welcome { cluster_id: Uuid, node: NodeId } + {

@@ -24,6 +24,9 @@ const KINDS: [MessageType; 10] = [
 const MAX_COUNT: u64 = 1 << 62;
 
 structs! {
+    /// How far a node has come: its term, and its last entry.
+    #[derive(Copy)]
+    RaftPosition { term: u64, last_term: u64, last_index: u64 }
     RaftMessage {
         kind: u8,
         to: u64,
@@ -40,7 +43,33 @@ structs! {
     }
 }
 
+impl RaftPosition {
+    pub fn furthest(self, other: Self) -> Self {
+        let (last_term, last_index) =
+            (self.last_term, self.last_index).max((other.last_term, other.last_index));
+        Self { term: self.term.max(other.term), last_term, last_index }
+    }
+}
+
 impl RaftMessage {
+    fn is_of(&self, kind: MessageType) -> bool {
+        KINDS.get(usize::from(self.kind)) == Some(&kind)
+    }
+
+    /// Whether a node may act on the message although it may have voted, and acknowledged entries, up to `floor`.
+    pub fn respects(&self, floor: RaftPosition) -> bool {
+        if self.is_of(MessageType::MsgRequestVote) || self.is_of(MessageType::MsgRequestPreVote) {
+            self.term > floor.term && (self.log_term, self.index) >= (floor.last_term, floor.last_index)
+        } else {
+            self.term >= floor.term
+        }
+    }
+
+    /// A leader's heartbeat never commits more than its recipient has acknowledged.
+    pub(super) fn acknowledged_index(&self) -> Option<u64> {
+        self.is_of(MessageType::MsgHeartbeat).then_some(self.commit)
+    }
+
     pub(super) fn of(message: &Message) -> Option<Self> {
         let &Message { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = message;
         let kind = KINDS.iter().position(|kind| *kind == message.msg_type)? as u8;

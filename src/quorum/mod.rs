@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use message::RaftMessage;
+pub use message::{RaftMessage, RaftPosition};
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 pub use survivor::Survivor;
@@ -68,6 +68,22 @@ fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> 
         )));
     }
     Ok(())
+}
+
+/// The files of the metadata in `data_dir` whose checksums fail, each with the reason. A start refuses them.
+pub fn find_damaged_files(
+    data_dir: &Path,
+    read: impl Fn(&Path) -> std::io::Result<Vec<u8>>,
+) -> Vec<(PathBuf, String)> {
+    let snapshot =
+        |bytes: &[u8]| stored::unseal::<StoredSnapshot>(SNAPSHOT_MAGIC, bytes).err().map(|it| it.to_string());
+    let faults = [SNAPSHOT_FILE, wal::FILE].into_iter().filter_map(|name| {
+        let check = |bytes: &[u8]| if name == wal::FILE { wal::parse(bytes).err() } else { snapshot(bytes) };
+        let path = data_dir.join(open::DIR).join(name);
+        let fault = read(&path).map_or_else(|error| Some(error.to_string()), |bytes| check(&bytes))?;
+        Some((path, fault))
+    });
+    faults.collect()
 }
 
 structs! {
@@ -128,6 +144,17 @@ impl<D: Disk> Quorum<D> {
 
     pub fn members(&self) -> impl Iterator<Item = u64> {
         self.voters().iter().chain(&self.raft.store().members.learners).copied()
+    }
+
+    pub fn position(&self) -> RaftPosition {
+        let log = &self.raft.raft.raft_log;
+        RaftPosition { term: self.term(), last_term: log.last_term(), last_index: log.last_index() }
+    }
+
+    /// Whether a leader's message shows that this node has acknowledged entries which it no longer has.
+    pub fn has_forgotten_entries(&self, message: &RaftMessage) -> bool {
+        let is_current = message.to == self.id() && message.term >= self.term();
+        is_current && message.acknowledged_index().is_some_and(|index| index > self.position().last_index)
     }
 
     /// The last entry that the leader knows a member to have.

@@ -72,6 +72,19 @@ impl<D: Disk> Quorum<D> {
         Ok(identity.store::<D>(data_dir).await?)
     }
 
+    /// Drops the metadata and takes a new directory id, so that the node is a stranger to its cluster's quorum. The
+    /// partitions' files stay. After a crash on the way, it must be done again before the directory is opened.
+    pub async fn rejoin(data_dir: &Path, node: NodeId) -> Result<(), QuorumError> {
+        let loaded = Identity::load::<D>(data_dir, node).await?;
+        let mut identity = loaded.ok_or_else(|| damaged(data_dir, "it has no identity"))?;
+        identity.directory_id = Uuid::generate(D::random);
+        let (dir, records) = (data_dir.join(DIR), vec![Founding { cluster_id: identity.cluster_id }.into()]);
+        let snapshot = StoredSnapshot { records, ..StoredSnapshot::default() };
+        replace_file::<D>(&dir.join(SNAPSHOT_FILE), stored::seal(SNAPSHOT_MAGIC, &snapshot)).await?;
+        Wal::<D>::create(&dir, None).await?;
+        Ok(identity.rewrite::<D>(data_dir).await?)
+    }
+
     /// Opens the metadata, and replays what is known to be committed.
     pub async fn open(data_dir: &Path, node: NodeId) -> Result<Self, QuorumError> {
         let identity = Identity::load::<D>(data_dir, node)

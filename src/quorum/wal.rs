@@ -11,7 +11,7 @@ use crate::env::{At, Disk, DiskError, File, Open, read_file, replace_file, sync_
 use crate::stored::{self, Magic};
 use crate::wire::structs;
 
-const FILE: &str = "log";
+pub const FILE: &str = "log";
 const FILE_MAGIC: Magic = *b"RAUDALML";
 const FRAME_MAGIC: Magic = *b"RAUDALMF";
 /// Space is kept ahead of the end, so that a topic can still be deleted when the disk is full.
@@ -46,6 +46,23 @@ fn decode(bytes: &[u8]) -> Option<(Frame, &[u8])> {
     Some((stored::unseal(FRAME_MAGIC, sealed).ok()?, rest))
 }
 
+/// The frames of a whole file, and the torn write that follows them.
+pub fn parse(bytes: &[u8]) -> Result<(Vec<Frame>, &[u8]), String> {
+    let mut rest = bytes.strip_prefix(&heading()[..]).ok_or("its heading is wrong")?;
+    let mut frames = Vec::new();
+    while let Some((frame, after)) = decode(rest) {
+        frames.push(frame);
+        rest = after;
+    }
+    if (1..rest.len()).any(|skipped| decode(&rest[skipped..]).is_some()) {
+        return Err(format!(
+            "the frame at byte {} is bad, and good ones follow it",
+            bytes.len() - rest.len()
+        ));
+    }
+    Ok((frames, rest))
+}
+
 impl<D: Disk> Wal<D> {
     /// Replaces the file in `dir`, atomically.
     pub async fn create(dir: &Path, first: Option<&Frame>) -> Result<Self, DiskError> {
@@ -67,20 +84,8 @@ impl<D: Disk> Wal<D> {
     pub async fn open(dir: &Path) -> Result<(Self, Vec<Frame>), QuorumError> {
         let path = dir.join(FILE);
         let bytes = read_required::<D>(&path).await?;
-        let mut rest =
-            bytes.strip_prefix(&heading()[..]).ok_or_else(|| damaged(&path, "its heading is wrong"))?;
-        let mut frames = Vec::new();
-        while let Some((frame, after)) = decode(rest) {
-            frames.push(frame);
-            rest = after;
-        }
+        let (frames, rest) = parse(&bytes).map_err(|reason| damaged(&path, reason))?;
         let size_bytes = (bytes.len() - rest.len()) as u64;
-        if (1..rest.len()).any(|skipped| decode(&rest[skipped..]).is_some()) {
-            return Err(damaged(
-                &path,
-                format!("the frame at byte {size_bytes} is bad, and good ones follow it"),
-            ));
-        }
         let file = D::open(&path, Open::Existing).await.at("open", &path)?;
         if !rest.is_empty() {
             tracing::warn!("cutting a torn write of {} bytes from {}", rest.len(), path.display());

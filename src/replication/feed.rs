@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::messages::{Ask, Asks, News, Supplies, Supply};
+use super::messages::{Ask, Asks, News, RepairAsk, Supplies, Supply};
+use super::repair::{MAX_REPAIRS_PER_FRAME, supply_repair};
 use super::{Arrival, DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::api::{Outbox, Peer};
 use crate::channel::Channel;
@@ -116,8 +117,12 @@ impl<E: Env> Replication<E> {
             } else if now > heard_at + SILENCE {
                 return Err(PeerError::timed_out());
             }
-            while let Some((asks, _)) = link.arrived()? {
+            while let Some((mut asks, _)) = link.arrived::<Asks>()? {
+                let repairs = std::mem::take(&mut asks.repairs);
                 feed.take_asks(asks)?;
+                if !repairs.is_empty() {
+                    Box::pin(feed.serve_repairs(repairs)).await?;
+                }
             }
             let is_keepalive_due = now >= keepalive_at;
             if is_keepalive_due || self.has_other_image(&feed.image) {
@@ -144,7 +149,7 @@ impl<E: Env> Replication<E> {
 }
 
 impl<E: Env> Feed<'_, E> {
-    fn take_asks(&mut self, Asks { asks, withdrawn }: Asks) -> Result<(), PeerError> {
+    fn take_asks(&mut self, Asks { asks, withdrawn, .. }: Asks) -> Result<(), PeerError> {
         withdrawn.into_iter().for_each(|key| _ = self.asked.remove(&key.into()));
         for ask in asks {
             let before =
@@ -176,6 +181,17 @@ impl<E: Env> Feed<'_, E> {
             }
             if place % 64 == 63 {
                 E::yield_if_needed().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve_repairs(&mut self, asks: Vec<RepairAsk>) -> Result<(), PeerError> {
+        for ask in asks.into_iter().take(MAX_REPAIRS_PER_FRAME) {
+            if let Some(repair) = supply_repair(&self.replication.shard, self.follower.id, ask).await {
+                self.unsent.repairs.push(repair);
+                self.send().await?;
+                self.unsent.repairs.clear();
             }
         }
         Ok(())
@@ -220,7 +236,7 @@ impl<E: Env> Feed<'_, E> {
             }
             let max_bytes =
                 throttle.map_or(PARTITION_BYTES, |throttle| throttle.step_bytes().min(PARTITION_BYTES));
-            // The log has reported a failure to read, and the next keepalive tries again.
+            // The log has reported a failure to read. The next keepalive tries again, unless a sound replica leads by then.
             slice = log.read_for_follower(ask.end, max_bytes).await.ok().filter(|_| is_led_for_it())?;
             supply.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             throttle.inspect(|throttle| throttle.spend(supply.records.len, E::now()));

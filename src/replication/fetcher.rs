@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::messages::{Ask, Asks, Supplies, Supply};
+use super::messages::{Ask, Asks, Repair, Supplies, Supply};
+use super::repair::{MAX_REPAIRS_PER_FRAME, repair_ask, take_repair};
 use super::sources::Source;
 use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::channel::Channel;
 use crate::env::{Env, race};
+use crate::ids::Offset;
 use crate::log::Log;
+use crate::metadata::ProtocolVersion;
 use crate::peer::{Link, MAX_FRAME_BYTES, PeerError, Purpose, dial_shard};
 use crate::shard::{PartitionKey, Replica};
 use crate::wire::DivergingEpoch;
@@ -57,7 +60,7 @@ impl<E: Env> Replication<E> {
             let now = E::now();
             if now >= keepalive_at {
                 keepalive_at = now + KEEPALIVE;
-                link.queue(&Asks::default());
+                link.queue(&fetcher.repair_asks());
                 // Retention and compaction do not put a partition on the agenda.
                 source.replicas.borrow().keys().for_each(|key| source.agenda.add(*key));
             }
@@ -70,9 +73,12 @@ impl<E: Env> Replication<E> {
             }
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
             if Self::wait(&mut link, &source.agenda, || source.is_over(), deadline).await? {
-                while let Some((Supplies { supplies }, frame)) = link.arrived()? {
+                while let Some((Supplies { supplies, repairs }, frame)) = link.arrived()? {
                     for supply in &supplies {
                         fetcher.take(supply, frame).await?;
+                    }
+                    for repair in &repairs {
+                        Box::pin(fetcher.take_repair(repair, &mut link)).await;
                     }
                 }
                 while storage.queued_bytes() >= MAX_QUEUED_BYTES && !source.is_over() {
@@ -94,6 +100,37 @@ impl<E: Env> Fetcher<'_, E> {
         let replica = self.source.replicas.borrow().get(&key)?.clone();
         let log = replica.log().filter(|_| replica.state().leader_broker() == self.source.leader)?;
         Some((replica, log))
+    }
+
+    /// Damage that the leader shares gets no answer, so the choice is random, lest that hold up all the rest.
+    fn repair_asks(&self) -> Asks {
+        let mut repairs = Vec::new();
+        if self.replication.shard.storage.findings.damaged_ranges.get() > 0 {
+            let followed =
+                Vec::from_iter(self.source.replicas.borrow().keys().filter_map(|key| self.replica(*key)));
+            repairs.extend(followed.iter().filter_map(|(replica, log)| repair_ask(replica, log)));
+            let first = E::random() as usize % repairs.len().max(1);
+            repairs.rotate_left(first);
+            repairs.truncate(MAX_REPAIRS_PER_FRAME);
+        }
+        Asks { repairs, ..Asks::default() }
+    }
+
+    async fn take_repair(&self, repair: &Repair, link: &mut Link<'_, E>) {
+        let Some((replica, log)) = self.replica(repair.ask.key.into()) else { return };
+        if take_repair(&replica, &log, repair).await {
+            link.queue(&Asks { repairs: Vec::from_iter(repair_ask(&replica, &log)), ..Asks::default() });
+        }
+    }
+
+    /// Whether cutting the log at `offset` would destroy committed records, with no unclean election to account for it.
+    fn must_keep(&self, replica: &Replica<E>, log: &Log<E>, offset: Offset) -> bool {
+        let committed = log.high_watermark();
+        let their_epoch = log.epochs().epoch_at(committed + -1);
+        // A controller of the first version does not record its unclean elections.
+        let is_excused = self.replication.image().protocol_version == ProtocolVersion::FIRST
+            || replica.state().unclean_election.is_some_and(|election| election.epoch > their_epoch);
+        offset.max(log.start_offset()) < committed && !is_excused
     }
 
     async fn ask(&mut self, link: &mut Link<'_, E>) {
@@ -163,19 +200,31 @@ impl<E: Env> Fetcher<'_, E> {
         let is_current = |(ask, is_open): &&mut (Ask, bool)| {
             *is_open && (ask.end, log.end_offset()) == (supply.asked_end, ask.end)
         };
-        match self.asked.get_mut(&key).filter(is_current) {
+        // Never the high watermark, which a follower learns late (KIP-101, KIP-279).
+        let parting = supply.diverging.as_ref().map(|&DivergingEpoch { epoch: shared, end_offset }| {
+            log.epochs().end_of(shared, log.end_offset()).map_or(end_offset, |(_, end)| end.min(end_offset))
+        });
+        let refused = supply.restart_at.or(parting).filter(|&offset| self.must_keep(&replica, &log, offset));
+        match (self.asked.get_mut(&key).filter(is_current), refused) {
             _ if is_news_only => {}
-            Some((_, is_open)) => *is_open = false,
-            None => return Ok(()),
+            (None, _) => return Ok(()),
+            (Some((_, is_open)), None) => *is_open = false,
+            // The ask stays open, so that it is not made again before something changes.
+            (Some(_), Some(offset)) => {
+                tracing::error!(
+                    "the leader of {} lacks the committed records from offset {offset} to {}. This replica keeps them, \
+                     and stays out of sync. Copy what you need, and then run `raudal cluster accept-loss` on the partition",
+                    log.dir().display(),
+                    log.high_watermark() + -1,
+                );
+                return Ok(());
+            }
         }
         self.source.agenda.add(key);
         if let Some(offset) = supply.restart_at {
             tracing::info!(partition = %log.dir().display(), from = offset.0, "copying a partition afresh");
             replica.replace_log((&log, epoch), async |log| log.restart_at(offset).await).await;
-        } else if let Some(DivergingEpoch { epoch: shared, end_offset }) = supply.diverging {
-            // Never the high watermark, which a follower learns late (KIP-101, KIP-279).
-            let own_end = log.epochs().end_of(shared, log.end_offset()).map_or(end_offset, |(_, end)| end);
-            let offset = own_end.min(end_offset);
+        } else if let Some(offset) = parting {
             if !(0..log.end_offset().0).contains(&offset.0) {
                 return Err(PeerError::Other(format!(
                     "it wants {} cut at offset {offset}, outside the log",
@@ -184,6 +233,9 @@ impl<E: Env> Fetcher<'_, E> {
             }
             tracing::info!(partition = %log.dir().display(), from = log.end_offset().0, to = offset.0, "truncating to follow the leader");
             replica.replace_log((&log, epoch), async |log| log.truncate(offset).await).await;
+        } else if log.may_have_missed_tombstones(supply.news.all_clean_below) {
+            tracing::info!(partition = %log.dir().display(), "copying a compacted partition afresh");
+            replica.replace_log((&log, epoch), async |log| log.restart_at(Offset(0)).await).await;
         } else {
             if replica.may_throttle(self.replication.shard.config.node_id) {
                 self.replication.receiving.spend(records.len(), E::now());

@@ -3,10 +3,13 @@
 
 use crate::ids::{LeaderEpoch, Offset, Uuid};
 use crate::shard::PartitionKey;
-use crate::wire::{DivergingEpoch, Records, structs};
+use crate::wire::{Bytes, DivergingEpoch, Records, structs};
 
 structs! {
-    Asks { asks: Vec<Ask>, withdrawn: Vec<Key> }
+    Asks { asks: Vec<Ask>, withdrawn: Vec<Key> } + { 0 => repairs: Vec<RepairAsk> [0..] }
+    /// Asks for the batches from an offset on, which the follower has but cannot read.
+    #[derive(Copy)]
+    RepairAsk { key: Key, leader_epoch: LeaderEpoch, from: Offset }
     #[derive(Copy)]
     Key { topic_id: Uuid, index: u32 }
     /// Replaces any earlier ask for the partition.
@@ -21,7 +24,9 @@ structs! {
         clean_below: Offset,
     }
 
-    Supplies { supplies: Vec<Supply> }
+    Supplies { supplies: Vec<Supply> } + { 0 => repairs: Vec<Repair> [0..] }
+    /// `records` is empty if the leader no longer has that offset. One that cannot read it either does not answer.
+    Repair { ask: RepairAsk, records: Bytes }
     /// Uses up the ask that it names, unless it has nothing but `news`.
     Supply {
         key: Key,

@@ -8,6 +8,7 @@
 mod feed;
 mod fetcher;
 pub(crate) mod messages;
+mod repair;
 mod reports;
 mod sources;
 mod throttle;
@@ -49,11 +50,15 @@ struct Replication<E: Env> {
     proposed: Signal,
 }
 
-/// Runs until the shard stops.
+/// Runs until the shard stops. A standalone node copies nothing, and only reports harm to its logs.
 pub async fn run<E: Env>(shard: Rc<Shard<E>>, arrivals: flume::Receiver<Arrival<E>>) {
     let (sending, receiving, has_proposals, proposed) = Default::default();
     let replication = Rc::new(Replication { shard, sending, receiving, has_proposals, proposed });
     replication.shard.reached(Phase::Serving).await;
+    if replication.shard.config.is_standalone() {
+        race(replication.keep_reporting(), replication.shard.reached(Phase::Stopping)).await;
+        return;
+    }
     let leading = join(replication.keep_feeding(arrivals), replication.keep_reporting());
     join(race(leading, replication.shard.reached(Phase::Stopping)), replication.keep_fetching()).await;
 }

@@ -1,5 +1,5 @@
 //! Tells the controller what the shard's replicas have found: followers that have caught up or fallen
-//! behind, logs that have failed, and where the logs of partitions without a leader end.
+//! behind, logs that have failed or are damaged, and where the logs of partitions without a leader end.
 
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ impl<E: Env> Replication<E> {
         let max_lag = Duration::from_millis(shard.config.settings.max_replica_lag_ms);
         loop {
             let (image, mut reports) = (self.image(), Vec::new());
+            let findings = shard.storage.findings.changes();
             self.has_proposals.set(false);
             let replicas: Vec<_> = shard.topics().replicas().cloned().collect();
             for some in replicas.chunks(256) {
@@ -30,6 +31,8 @@ impl<E: Env> Replication<E> {
                 reports.extend(some.iter().filter_map(|replica| replica.review(now, max_lag)));
                 E::yield_if_needed().await;
             }
+            // With nothing ever found, a standalone node has no reason to wake up.
+            let needs_clock = !shard.config.is_standalone() || findings > 0 || !reports.is_empty();
             if let Some(node) = image.nodes.get(&id).filter(|_| !reports.is_empty()) {
                 // Whatever is not granted comes up again in the next round.
                 let _ = shard
@@ -38,10 +41,17 @@ impl<E: Env> Replication<E> {
             }
             E::sleep(SHORTEST_PAUSE).await;
             let news = race(
-                self.proposed.until(|| self.has_proposals.get()),
+                race(
+                    self.proposed.until(|| self.has_proposals.get()),
+                    shard.storage.findings.changed_since(findings),
+                ),
                 shard.topics_changed.until(|| self.has_other_image(&image)),
             );
-            race(news, E::sleep(LONGEST_PAUSE.min(max_lag / 4))).await;
+            if needs_clock {
+                race(news, E::sleep(LONGEST_PAUSE.min(max_lag / 4))).await;
+            } else {
+                news.await;
+            }
         }
     }
 }

@@ -13,6 +13,12 @@ const FULL_PAUSE: Duration = Duration::from_millis(100);
 fn report<E: Env>(task: &str, log: &Log<E>, outcome: Result<(), LogError>) -> bool {
     match &outcome {
         Ok(()) | Err(LogError::Offline) => {}
+        // The log has reported that, and the task goes on once it is repaired.
+        Err(error) if error.is_damage() && log.is_damaged() => {}
+        Err(error) if error.is_damage() => {
+            tracing::error!("{task} of {} has met damage: {error}", log.dir().display());
+            log.request_scrub();
+        }
         Err(error) => tracing::error!("{task} of {} will be tried again: {error}", log.dir().display()),
     }
     outcome.is_ok()

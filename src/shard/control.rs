@@ -7,6 +7,7 @@ use super::{PartitionKey, Phase, Shard};
 use crate::controller::{CreateInternalTopic, Envelope, Posted, ReserveProducerIds};
 use crate::env::Env;
 use crate::ids::ProducerId;
+use crate::log::Held;
 use crate::metadata::Image;
 use crate::wire::{ApiError, Bytes, ErrorCode};
 
@@ -20,6 +21,8 @@ pub struct Job {
 /// this node tells no client of a partition before it has opened that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// Only before the first image: take note of what the logs held when the node last ran.
+    Expect(Arc<[Held]>),
     /// Close the logs that leave the shard.
     Release,
     /// Open those that come, but for the ones that did not close whole.
@@ -78,6 +81,7 @@ impl<E: Env> Shard<E> {
         while let Ok(Update { image, stage, done }) = E::across_shards(updates.recv_async()).await {
             self.counters.cross_shard_messages.add(1);
             match stage {
+                Stage::Expect(held) => self.expect(&image, &held),
                 Stage::Release => drop(done.try_send(self.release(&image).await)),
                 Stage::Prepare(broken) => self.host(&image, &broken).await,
                 Stage::Publish => {

@@ -8,8 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::{Hosted, PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
-use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{Log, LogError, LogId, partition_dir, remove_partition_dirs, set_aside};
+use crate::log::{Log, partition_dir, remove_partition_dirs};
 use crate::metadata::{Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
 
 /// How many logs are opened, synced or closed at once.
@@ -40,6 +39,7 @@ impl<E: Env> Shard<E> {
                         if let Some(log) = replica.leave(partition).await {
                             self.give_up(&log, partition.is_none()).await;
                         }
+                        self.storage.inventory.remove(replica.key);
                         dirs.push(partition_dir(&self.config.data_dir, &hosted.topic.name, index));
                     }
                 }
@@ -52,7 +52,10 @@ impl<E: Env> Shard<E> {
             .iter()
             .map(async |(replica, partition)| (replica.key, close(replica, Some(partition)).await));
         let closed: Vec<_> = stream::iter(closing).buffered(LOGS_AT_ONCE).collect().await;
-        closed.into_iter().filter(|(_, how)| *how != Closed::Whole).map(|(key, _)| key).collect()
+        let (whole, broken): (Vec<_>, Vec<_>) =
+            closed.into_iter().partition(|(_, how)| *how == Closed::Whole);
+        whole.into_iter().for_each(|(key, _)| self.storage.inventory.remove(key));
+        broken.into_iter().map(|(key, _)| key).collect()
     }
 
     /// Stops all work on a log whose directory is about to be removed, and keeps a replay from bringing it back.
@@ -114,15 +117,18 @@ impl<E: Env> Shard<E> {
         if partition.broker_on(self.config.node_id) != self.broker_id {
             return None;
         }
+        let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
-            Some(replica) if replica.has_opened() || !self.can_refill(partition) => replica,
+            Some(replica) if replica.is_open_or_opening() || !self.can_refill(partition) => replica,
             None if broken.contains(&key) => Replica::new(key, self.broker_id, None),
-            _ => {
-                let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
-                let log = Box::pin(self.open(topic, index, settings, may_have_been_open)).await;
-                Replica::new(key, self.broker_id, log)
+            old => {
+                let is_lost = old.is_some_and(|old| old.is_lost());
+                Box::pin(self.open_replica((topic, index), settings, may_have_been_open, is_lost)).await
             }
         };
+        if partition.has_just_accepted_loss() && partition.leader == self.config.node_id {
+            replica.note_accepted_loss(partition, &self.storage);
+        }
         self.meters.note_change(self.broker_id, &replica.state(), partition);
         replica.assign(partition).await;
         replica.log().inspect(|log| log.reconfigure(settings));
@@ -130,65 +136,8 @@ impl<E: Env> Shard<E> {
         Some(replica)
     }
 
-    /// Whether nothing rests on this node's copy, and a leader can send it all again.
-    fn can_refill(&self, partition: &Partition) -> bool {
-        partition.has_leader() && !partition.is_trusted(self.config.node_id)
-    }
-
-    /// If the partition `may_have_been_open` on some shard since the node started, a journal may still have its entries.
-    async fn open(
-        &self,
-        topic: &Topic,
-        index: usize,
-        settings: TopicSettings,
-        may_have_been_open: bool,
-    ) -> Option<Rc<Log<E>>> {
-        let (name, partition) = (&topic.name, &topic.partitions[index]);
-        let dir = partition_dir(&self.config.data_dir, name, index);
-        let open = async || {
-            let mut id = LogId::first(topic.id, index as u32);
-            if may_have_been_open {
-                id = self.storage.journal.void_entries_of(id).await?;
-            }
-            Log::open(&self.storage, dir.clone(), id, settings).await
-        };
-        let opened = match open().await {
-            Err(damage @ LogError::Damaged { .. }) if self.can_refill(partition) => {
-                async {
-                    set_aside::<E>(&dir, &format!("will be copied from its leader again, since {damage}"))
-                        .await?;
-                    open().await
-                }
-                .await
-            }
-            // It may date from an earlier assignment, and tombstones have not waited for it since.
-            Ok(log)
-                if settings.compacts
-                    && !log.is_new
-                    && partition.is_filling(self.config.node_id)
-                    && self.can_refill(partition) =>
-            {
-                log.restart_at(Offset(0)).await
-            }
-            opened => opened,
-        };
-        let report = |error: &_| {
-            tracing::error!(
-                "{error}; partition {name}-{index} is offline, and its segments are left as they are"
-            )
-        };
-        let log = opened.inspect_err(report).ok()?;
-        if log.is_new && partition.replicas.len() == 1 && partition.leader_epoch > LeaderEpoch(0) {
-            tracing::error!(
-                "the directory of partition {name}-{index} is missing, so it starts empty; unless a power cut came \
-                 before its first sync, records are lost"
-            );
-        }
-        Some(log)
-    }
-
     /// Runs a coordinator for each partition of an internal topic that the shard leads.
-    fn coordinate(&self, image: &Arc<Image>) {
+    pub(super) fn coordinate(&self, image: &Arc<Image>) {
         let led = |topic| {
             let hosted = self.topics().named(topic).ok().filter(|_| !self.is_stopping());
             let replicas = hosted
@@ -214,7 +163,11 @@ impl<E: Env> Shard<E> {
     pub async fn close_logs(&self) -> Vec<Closed> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
         let closing = stream::iter(replicas.iter().map(|replica| close(replica, None)));
-        let closed = closing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        let mut closed: Vec<_> = closing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        if let Err(error) = self.storage.inventory.store::<E>().await {
+            tracing::error!("{error}");
+            closed.push(Closed::Failed);
+        }
         if let Err(error) = self.storage.journal.close().await {
             tracing::error!("{error}; the next start replays the journal");
         }

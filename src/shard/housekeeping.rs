@@ -24,6 +24,10 @@ impl<E: Env> Shard<E> {
         let mut next_sweep = E::now();
         while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
+            match self.storage.inventory.store::<E>().await {
+                Err(error) if !error.is_full() => tracing::error!("{error}; that is tried again"),
+                _ => {}
+            }
             self.storage.journal.tick(E::now());
             self.storage.buffers.trim();
             if E::now() >= next_sweep {

@@ -6,11 +6,12 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use super::OnlineReplica;
+use super::health::Health;
 use super::leadership::{Leadership, Role, SoleReplica};
 use crate::controller::Report;
 use crate::env::{Disk, Lock, Signal};
 use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
-use crate::log::{Log, LogError, LogOwner};
+use crate::log::{Log, LogError, LogOwner, Storage};
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::partition::{Followers, Marks, Progress};
 
@@ -47,6 +48,7 @@ pub struct Replica<D: Disk> {
     log: RefCell<Option<Rc<Log<D>>>>,
     state: RefCell<Partition>,
     pub(super) leadership: Leadership,
+    pub(super) health: Health,
     /// Of a leader that has any.
     followers: RefCell<Option<Followers>>,
     /// A follower's latest word on its leader's high watermark.
@@ -57,6 +59,7 @@ pub struct Replica<D: Disk> {
     agendas: RefCell<Vec<Weak<Agenda>>>,
     /// Held while the log is replaced or closed, during which the role must not change.
     changing: Lock,
+    has_left: Cell<bool>,
 }
 
 impl<D: Disk> Replica<D> {
@@ -68,11 +71,13 @@ impl<D: Disk> Replica<D> {
             log: log.into(),
             state,
             leadership: Leadership::default(),
+            health: Health::default(),
             followers,
             leader_committed,
             leader_start,
             agendas,
             changing,
+            has_left: Cell::new(false),
         })
     }
 
@@ -98,8 +103,54 @@ impl<D: Disk> Replica<D> {
         Ref::filter_map(self.log.borrow(), Option::as_ref).ok()
     }
 
-    pub(super) fn has_opened(&self) -> bool {
-        self.log.borrow().is_some()
+    pub(super) fn is_open_or_opening(&self) -> bool {
+        self.log.borrow().is_some() || self.is_changing() || self.health.awaits_salvage.get()
+    }
+
+    /// The log, which is not open, has lost records.
+    pub(super) fn note_lost(&self, storage: &Storage<D>) {
+        self.health.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
+        storage.findings.note_change();
+    }
+
+    /// Has the log salvaged if it needs that, the first time that `partition` names it the leader after a loss.
+    pub(super) fn note_accepted_loss(&self, partition: &Partition, storage: &Storage<D>) {
+        let needs_it = match self.log() {
+            Some(log) => log.is_damaged() || !log.can_skip_to(partition.resume_at()),
+            None => self.health.lost_end.get().is_some(),
+        };
+        if needs_it && self.state().leader_epoch != partition.leader_epoch {
+            self.health.awaits_salvage.set(true);
+            storage.findings.note_change();
+        }
+    }
+
+    /// Closes a log whose damage cannot be repaired in place, so that it is copied afresh.
+    pub async fn give_up_log(&self, why: &str) {
+        let epoch = self.state().leader_epoch;
+        let _changing = self.changing.hold().await;
+        if let Some(log) = self.log().filter(|_| self.state().leader_epoch == epoch) {
+            tracing::warn!("giving up the damaged log in {}, since {why}", log.dir().display());
+            self.log.take();
+            self.step_down(&log);
+            log.close().await.unwrap_or_else(|error| tracing::error!("{error}"));
+            self.note_lost(log.storage());
+        }
+    }
+
+    /// Hands the log, if it is open, to `reopen`, and takes the one that comes back.
+    pub(super) async fn reopen_log(
+        &self,
+        reopen: impl AsyncFnOnce(Option<Rc<Log<D>>>) -> Result<Rc<Log<D>>, LogError>,
+    ) -> Result<(), LogError> {
+        let _changing = self.changing.hold().await;
+        if self.has_left.get() {
+            return Ok(());
+        }
+        let old = self.log.take().inspect(|log| self.step_down(log));
+        self.health.lost_end.set(None);
+        self.log.replace(Some(reopen(old).await?));
+        Ok(())
     }
 
     #[inline]
@@ -124,6 +175,17 @@ impl<D: Disk> Replica<D> {
     /// Takes the role that `partition` gives it.
     pub(super) async fn assign(self: &Rc<Self>, partition: &Partition) {
         let _changing = self.changing.hold().await;
+        self.take_role(partition);
+    }
+
+    /// Gives a log that has been opened again its role.
+    pub(super) async fn assign_again(self: &Rc<Self>) {
+        let _changing = self.changing.hold().await;
+        let partition = self.state().clone();
+        self.take_role(&partition);
+    }
+
+    fn take_role(self: &Rc<Self>, partition: &Partition) {
         let before = self.state.replace(partition.clone());
         let (is_alone, mut followers) = (partition.replicas.len() == 1, self.followers.take());
         if before.leader_epoch != partition.leader_epoch {
@@ -150,6 +212,9 @@ impl<D: Disk> Replica<D> {
             Role::Alone => SoleReplica::lead(&log, partition.leader_epoch),
             _ => log.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self)))),
         }
+        if role != Role::Follower {
+            log.skip_to(partition.resume_at());
+        }
         self.commit(&log);
     }
 
@@ -160,12 +225,15 @@ impl<D: Disk> Replica<D> {
             self.state.replace(partition.clone());
         }
         self.followers.take();
-        // A lone log finishes the appends that it has accepted.
-        self.log.take().inspect(|log| {
-            if self.leadership.role() != Role::Alone {
-                self.leadership.follow(log)
-            }
-        })
+        self.has_left.set(true);
+        self.log.take().inspect(|log| self.step_down(log))
+    }
+
+    /// A lone log finishes the appends that it has accepted.
+    fn step_down(&self, log: &Log<D>) {
+        if self.leadership.role() != Role::Alone {
+            self.leadership.follow(log);
+        }
     }
 
     /// Puts the partition on `agenda` whenever its log or its high watermark moves.
@@ -248,6 +316,11 @@ impl<D: Disk> Replica<D> {
                 new.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self))));
                 self.log.replace(Some(new));
             }
+            Err(error) if error.is_damage() => {
+                tracing::error!("{error}; the partition is copied from its leader again");
+                self.log.take();
+                self.note_lost(old.storage());
+            }
             Err(error) => tracing::error!(
                 "{error}; the partition in {} is offline until a restart",
                 old.dir().display()
@@ -255,17 +328,24 @@ impl<D: Disk> Replica<D> {
         }
     }
 
+    /// Whether the log has lost records, and so is not open.
+    pub(super) fn is_lost(&self) -> bool {
+        self.health.lost_end.get().is_some()
+    }
+
     /// What the controller should hear of this replica, if anything.
     pub fn review(&self, now: Instant, max_lag: Duration) -> Option<Report> {
         let (state, node, log) = (self.state(), self.node(), self.log());
-        if state.replicas.len() == 1 || self.changing.is_held() || !self.is_here() {
+        if self.changing.is_held() || self.health.awaits_salvage.get() || !self.is_here() {
             return None;
         }
-        let mut report = Report { has_failed: log.is_none() && state.is_trusted(node), ..Report::default() };
+        let has_failed = log.is_none() && state.is_trusted(node) && state.replicas.len() > 1;
+        let mut report = Report { has_failed, ..Report::default() };
+        self.health.review(node, &state, log.as_deref(), &mut report);
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
             report.in_sync = followers.review(&state, log.end_offset(), now, max_lag);
         }
-        if log.as_ref().is_some_and(|log| self.commit(log)) {
+        if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.commit(log)) {
             self.tell_agendas();
         }
         if !state.has_leader() {

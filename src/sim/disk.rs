@@ -90,6 +90,10 @@ impl Disk for Sim {
         slowly(|files| files.link(&[(to, Some(files.find(from)?)), (from, None)])).await
     }
 
+    async fn fingerprint(path: &Path) -> io::Result<u64> {
+        slowly(|files| files.find(path).map(|inode| inode as u64)).await
+    }
+
     async fn space(_path: &Path) -> io::Result<Space> {
         delay().await;
         Ok(Space { free_bytes: if is_full() { 0 } else { DISK_BYTES }, total_bytes: DISK_BYTES })

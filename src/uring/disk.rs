@@ -3,7 +3,9 @@
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use glommio::GlommioError;
@@ -85,6 +87,13 @@ impl Disk for Uring {
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
         Self::offload(move || std::fs::rename(from, to)).await
+    }
+
+    async fn fingerprint(path: &Path) -> io::Result<u64> {
+        let metadata = with_path(path, |path| std::fs::metadata(path)).await?;
+        // A new file often gets the inode number of one that was just removed. Not every file system knows a birth time.
+        let born = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Ok(metadata.ino().rotate_left(32) ^ born.unwrap_or_default().as_nanos() as u64)
     }
 
     async fn space(path: &Path) -> io::Result<Space> {

@@ -123,18 +123,28 @@ fn damage_after_other_damage_is_found_too() {
 fn a_cut_batch_a_missing_batch_and_a_missing_segment_are_reported() {
     let files = Files::new();
     let (path, size) = (&files.segments[1], files.batch_bytes);
+    let shorter_than_synced = (path.clone(), 0, -1);
     for kept in [1, Header::LEN, size - 1] {
         assert_eq!(
             files.damage_with(path, |bytes| bytes.truncate(3 * size + kept)),
-            [(path.clone(), 3 * size, 14)]
+            [shorter_than_synced.clone(), (path.clone(), 3 * size, 14)]
         );
     }
     assert_eq!(
-        files.damage_with(path, |bytes| drop(bytes.drain(size..2 * size)))[0],
+        files.damage_with(path, |bytes| drop(bytes.drain(size..2 * size)))[1],
         (path.clone(), size, 10)
     );
     fs::remove_file(path).unwrap();
-    assert_eq!(damage(&files.node.dir()), [(files.segments[2].clone(), 0, 8)]);
+    assert_eq!(damage(&files.node.dir()), [shorter_than_synced, (files.segments[2].clone(), 0, 8)]);
+}
+
+#[test]
+fn a_first_segment_or_a_whole_partition_that_has_vanished_is_reported() {
+    let files = Files::new();
+    fs::remove_file(&files.segments[0]).unwrap();
+    assert_eq!(damage(&files.node.dir()), [(files.segments[0].clone(), 0, -1)]);
+    fs::remove_dir_all(files.segments[0].parent().unwrap()).unwrap();
+    assert_eq!(damage(&files.node.dir()), [(files.node.dir(), 0, -1)]);
 }
 
 #[test]
@@ -153,9 +163,8 @@ fn a_wrong_index_entry_is_reported_at_its_place_in_the_index() {
 }
 
 #[test]
-fn short_and_missing_indexes_drafts_and_a_deleted_first_segment_are_no_damage() {
+fn short_and_missing_indexes_and_drafts_are_no_damage() {
     let files = Files::new();
-    fs::remove_file(&files.segments[0]).unwrap();
     fs::remove_file(files.segments[1].with_extension("timeindex")).unwrap();
     fs::write(files.segments[1].with_extension("log.cleaned"), "half a draft").unwrap();
     assert_eq!(files.damage_with(&files.segments[1].with_extension("index"), |bytes| bytes.truncate(11)), []);

@@ -110,9 +110,10 @@ fn missing_or_garbled_indexes_and_checkpoints_are_rebuilt() {
 fn assert_damage_is_reported(node: &mut Node, topic: &Topic, path: &Path) {
     let damaged = fs::read(path).unwrap();
     node.start_again(1, &[]);
+    node.wait_for_leader(topic, -1);
     let mut partition = node.connect().aim(topic, 0);
-    assert_eq!(partition.fetch(0).map(|bytes| bytes.len()), Err(ErrorCode::KAFKA_STORAGE_ERROR));
-    assert_eq!(partition.produce(&batch(&["refused"])), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    assert_eq!(partition.fetch(0).map(|bytes| bytes.len()), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(partition.produce(&batch(&["refused"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
     assert_eq!(values(&node.partition(topic, 1).read_all()), ["healthy"]);
     node.stop(Stop::Terminate);
     assert!(node.process.stderr().contains(path.file_name().unwrap().to_str().unwrap()));
@@ -135,6 +136,7 @@ fn a_flipped_byte_in_synced_data_is_reported_and_never_cut_away() {
 
         edit(&path, |bytes| bytes[400_000] ^= 1);
         node.start_again(1, &[]);
+        node.wait_for_leader(&topic, 1);
         assert_eq!(headers(&node.partition(&topic, 0).read_all()).len(), 9);
     }
 }

@@ -228,7 +228,7 @@ fn change_configs(w: &mut World) {
 
 fn elect_leaders(w: &mut World) {
     let (topic, _, index) = w.partition();
-    let topic_partitions = Some(vec![TopicToElect { topic, partitions: vec![index] }]);
+    let topic_partitions = Some(vec![TopicToElect { topic, partitions: vec![index], ..Default::default() }]);
     let election_type = w.pick(&[0, 1]);
     let request = ElectLeadersRequest {
         election_type: w.mostly(election_type, &[9]),

@@ -21,7 +21,8 @@ pub fn quorum_request() -> DescribeQuorumRequest {
 /// These are about partition 0.
 impl Topic {
     pub fn election_request(&self, election_type: i8) -> ElectLeadersRequest {
-        let topic_partitions = Some(vec![TopicToElect { topic: self.name.clone(), partitions: vec![0] }]);
+        let topic_partitions =
+            Some(vec![TopicToElect { topic: self.name.clone(), partitions: vec![0], ..Default::default() }]);
         ElectLeadersRequest { election_type, topic_partitions, ..Default::default() }
     }
 

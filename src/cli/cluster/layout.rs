@@ -33,6 +33,8 @@ pub struct Partition {
     /// As they will be once any reassignment is over. The first is the preferred leader.
     pub replicas: Vec<BrokerId>,
     pub in_sync: Vec<BrokerId>,
+    /// Those of them that have batches which cannot be read.
+    pub damaged: Vec<BrokerId>,
     pub adding: Vec<BrokerId>,
     pub removing: Vec<BrokerId>,
 }
@@ -98,6 +100,11 @@ impl Layout {
                     is_internal: topic.is_internal,
                     leader: Some(found.leader_id).filter(|&leader| leader != BrokerId::NONE),
                     replicas: replicas.into_iter().filter(|id| !removing.contains(id)).collect(),
+                    damaged: found
+                        .offline_replicas
+                        .into_iter()
+                        .filter(|id| found.isr_nodes.contains(id))
+                        .collect(),
                     in_sync: found.isr_nodes,
                     adding,
                     removing,

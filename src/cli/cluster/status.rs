@@ -33,6 +33,7 @@ struct Status {
     partitions: usize,
     offline: Vec<PartitionStatus>,
     under_replicated: Vec<PartitionStatus>,
+    damaged: Vec<PartitionStatus>,
     reassignments: Vec<PartitionStatus>,
 }
 
@@ -54,6 +55,8 @@ struct PartitionStatus {
     leader: Option<i32>,
     replicas: Vec<i32>,
     isr: Vec<i32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    damaged: Vec<i32>,
     adding: Vec<i32>,
     removing: Vec<i32>,
 }
@@ -114,6 +117,7 @@ fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId
         partitions: layout.partitions.len(),
         offline: those(|partition| partition.leader.is_none()),
         under_replicated: those(|partition| partition.leader.is_some() && partition.is_under_replicated()),
+        damaged: those(|partition| !partition.damaged.is_empty()),
         reassignments: those(Partition::is_moving),
     };
     status.problems = status.find_problems(peers);
@@ -128,6 +132,7 @@ impl From<&Partition> for PartitionStatus {
             leader: partition.leader.map(|leader| leader.0),
             replicas: numbers(&partition.replicas),
             isr: numbers(&partition.in_sync),
+            damaged: numbers(&partition.damaged),
             adding: numbers(&partition.adding),
             removing: numbers(&partition.removing),
         }
@@ -135,10 +140,11 @@ impl From<&Partition> for PartitionStatus {
 }
 
 impl Status {
-    fn lists(&self) -> [(&str, &[PartitionStatus]); 3] {
+    fn lists(&self) -> [(&str, &[PartitionStatus]); 4] {
         [
             ("offline", &self.offline),
             ("under-replicated", &self.under_replicated),
+            ("damaged", &self.damaged),
             ("moving", &self.reassignments),
         ]
     }
@@ -192,8 +198,10 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
     for (state, partitions) in status.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
         writeln!(out)?;
         let rows = partitions.iter().take(MAX_ROWS).map(|found| {
-            let PartitionStatus { name, leader, replicas, isr, adding, removing } = found;
-            [name.to_string(), cell(*leader), list(replicas), list(isr), list(adding), list(removing)]
+            let PartitionStatus { name, leader, replicas, isr, damaged, adding, removing } = found;
+            let name =
+                if damaged.is_empty() { name.to_string() } else { format!("{name} on {}", list(damaged)) };
+            [name, cell(*leader), list(replicas), list(isr), list(adding), list(removing)]
         });
         write_table([&state.to_uppercase(), "LEADER", "REPLICAS", "ISR", "ADDING", "REMOVING"], rows, out)?;
         if partitions.len() > MAX_ROWS {

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod compaction;
+mod damage;
 mod disks;
 mod hot_cores;
 mod hot_partitions;
@@ -25,6 +26,7 @@ pub fn all(seen: &Observed) -> Vec<Finding> {
         ports::check,
         certificates::check,
         replication::check,
+        damage::check,
         leaders::check,
         disks::check,
         retention::check,

@@ -71,7 +71,11 @@ fn partitions_in(seen: &Observed, state: State) -> Option<Finding> {
     };
     let (total, first) = (seen.partitions().count(), nodes.first()?);
     let next = match (state, seen.is_kafka()) {
-        (State::Offline, _) => {
+        (State::Offline, false) => {
+            "If their data is gone for good, `raudal cluster accept-loss --all` goes on with what is left"
+                .to_owned()
+        }
+        (State::Offline, true) => {
             "If their data is gone for good, unclean.leader.election.enable=true on the topic \
                                 elects any live replica, and loses what that lacks"
                 .to_owned()

@@ -87,6 +87,11 @@ fn layout(metadata: MetadataResponse, gaps: &mut Gaps) -> Observed {
                 leader,
                 is_offline: leader.is_none(),
                 behind: behind.copied().collect(),
+                damaged: found
+                    .offline_replicas
+                    .into_iter()
+                    .filter(|id| found.isr_nodes.contains(id))
+                    .collect(),
                 replicas: found.replica_nodes,
                 in_sync: found.isr_nodes,
                 ..Default::default()

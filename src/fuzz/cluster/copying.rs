@@ -65,7 +65,7 @@ async fn follow(log: Rc<Log<Sim>>, supply: &Supply, frame: &[u8]) -> Option<Rc<L
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let supplied = |supply: Supply, records: &[u8]| {
         let supplies = vec![Supply { records: Records::hole(records.len()), ..supply }];
-        [vec![FROM_LEADER], encode(&Supplies { supplies }, records)].concat()
+        [vec![FROM_LEADER], encode(&Supplies { supplies, ..Supplies::default() }, records)].concat()
     };
     let transaction = |base: i64, epoch: i32| {
         let (header, body) = sample(Compression::None, Some((ProducerId(5), 0, base as i32)), 1);
@@ -81,8 +81,11 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let diverging = Some(DivergingEpoch { epoch: LeaderEpoch(1), end_offset: Offset(8) });
     let cut = supplied(Supply { diverging, ..Supply::default() }, &[]);
     let restart = supplied(Supply { restart_at: Some(Offset(20)), ..Supply::default() }, &[]);
-    let asks =
-        Asks { asks: vec![Ask { end: Offset(3), ..Ask::default() }], withdrawn: vec![Default::default()] };
+    let asks = Asks {
+        asks: vec![Ask { end: Offset(3), ..Ask::default() }],
+        withdrawn: vec![Default::default()],
+        ..Asks::default()
+    };
     vec![
         vec![transaction(0, 0), [vec![FROM_FOLLOWER], encode(&asks, &[])].concat()],
         vec![transaction(0, 0), transaction(4, 1), transaction(8, 1), cut, transaction(8, 2)],

@@ -26,6 +26,11 @@ pub struct LogId {
 }
 
 impl LogId {
+    /// The topic's id and the partition's index, which all incarnations share.
+    pub fn key(self) -> (Uuid, u32) {
+        (self.topic_id, self.partition)
+    }
+
     /// For a partition that no shard has opened since the node started.
     pub fn first(topic_id: Uuid, partition: u32) -> Self {
         Self { topic_id, partition, incarnation: 0 }

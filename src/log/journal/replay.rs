@@ -12,7 +12,7 @@ use super::format::{Entry, LogId};
 use super::layout::*;
 use super::reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
 use crate::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
-use crate::ids::{ShardId, Uuid};
+use crate::ids::{Offset, ShardId, Uuid};
 use crate::log::replace::remove_if_present;
 use crate::log::restore::Restoration;
 use crate::stored::{Magic, seal};
@@ -41,20 +41,26 @@ struct Replay<'a, D: Disk> {
     dir: JournalDir,
     partition_dir: &'a dyn Fn(Uuid, u32) -> Option<PathBuf>,
     is_loss_accepted: bool,
+    /// How many more logs may keep a segment open between two of the journal's files.
+    spare_files: usize,
     /// One for each log that has entries. `None` if they are void.
     logs: BTreeMap<LogId, Option<Restoration<D>>>,
 }
 
 /// Leaves empty journals for `shard_count` shards. `partition_dir` gives the directory of a partition of a topic,
 /// unless the topic has been deleted or the node has no replica of the partition.
+///
+/// It gives the logs that have entries but no directory to put them in, each with the offset that it had reached.
 pub async fn replay<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
+    max_open_files: usize,
     partition_dir: &dyn Fn(Uuid, u32) -> Option<PathBuf>,
-) -> Result<(), ReplayError> {
+) -> Result<Vec<(LogId, Offset)>, ReplayError> {
     let dir = JournalDir::of(data_dir);
     let is_loss_accepted = read_file::<D>(&dir.loss_accepted(), MAX_SMALL_FILE_BYTES).await?.is_some();
-    let mut replay = Replay::<D> { dir, partition_dir, is_loss_accepted, logs: BTreeMap::new() };
+    let spare_files = max_open_files.saturating_sub(LOGS_AT_ONCE);
+    let mut replay = Replay::<D> { dir, partition_dir, is_loss_accepted, spare_files, logs: BTreeMap::new() };
     if is_loss_accepted {
         D::create_dir(replay.dir.path()).await.at("create", replay.dir.path())?;
         sync_dir::<D>(data_dir).await?;
@@ -72,6 +78,8 @@ pub async fn replay<D: Disk>(
             None => {}
         }
     }
+    let missing = replay.logs.iter().filter_map(|(&id, log)| Some((id, log.as_ref()?.end_of_missing_log()?)));
+    let missing = missing.collect();
     replay.finish_logs().await?;
 
     for shard in (0..shard_count).map(ShardId).filter(|shard| !empty_shards.contains(shard)) {
@@ -85,7 +93,7 @@ pub async fn replay<D: Disk>(
         remove_if_present::<D>(&replay.dir.loss_accepted()).await?;
         sync_dir::<D>(data_dir).await?;
     }
-    Ok(())
+    Ok(missing)
 }
 
 impl<D: Disk> Replay<'_, D> {
@@ -147,13 +155,24 @@ impl<D: Disk> Replay<'_, D> {
                 let restoration = self.begin_log(log, is_synced).await?;
                 self.logs.insert(log, restoration);
             }
-            if let Some(Some(restoration)) = self.logs.get_mut(&log)
-                && let Err(error) = restoration.write(&entries).await
-            {
+            if let Err(error) = self.write_to_log(log, &entries).await {
                 self.tolerate_in_partition(error)?;
                 self.logs.insert(log, None);
             }
             D::yield_if_needed().await;
+        }
+        Ok(())
+    }
+
+    async fn write_to_log(&mut self, log: LogId, entries: &[Entry<'_>]) -> Result<(), DiskError> {
+        let Some(Some(restoration)) = self.logs.get_mut(&log) else { return Ok(()) };
+        let had_open_file = restoration.has_open_file();
+        restoration.write(entries).await?;
+        if restoration.has_open_file() && !had_open_file {
+            match self.spare_files.checked_sub(1) {
+                Some(fewer) => self.spare_files = fewer,
+                None => restoration.close_file().await?,
+            }
         }
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::*;
 use crate::config::Fsync;
+use crate::env::Open;
 use crate::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
+use crate::log::open_files::LazyFile;
 use crate::sim::{self};
 use crate::stored::unseal;
 
@@ -190,6 +192,15 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
     sim::run(async {
         let log = open(&config(), settings(), 1).await.unwrap();
         let slice = log.read(Offset(0), usize::MAX >> 1, true).await.unwrap().slice.unwrap();
+        // Opening as many other files as the shard may have closes the segment's.
+        let others: Vec<_> = (0..config().open_files_per_shard)
+            .map(|number| LazyFile::new(format!("/other-{number}").into(), Open::Create))
+            .collect();
+        let mut held = Vec::new();
+        for other in &others {
+            held.push(log.storage.files.get(other).await.unwrap());
+        }
+        held.clear();
         log.abandon().await;
         assert!(slice.copy_to(&mut Vec::new()).await.is_err());
     });
@@ -203,5 +214,20 @@ fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
         world(|world| world.faults.failed_syncs = 1000);
         fill(&log, 10..20).await;
         assert!(log.close().await.unwrap_err().to_string().contains("from offset 10 on were never synced"));
+    });
+}
+
+#[test]
+fn a_write_error_is_not_lost_when_the_file_is_closed_before_its_sync() {
+    sim::reset(1);
+    sim::run(async {
+        let storage = Storage::<Sim>::new(&NodeConfig { open_files_per_shard: 1, ..config() }, None);
+        let [written, other] = ["/written", "/other"].map(|path| LazyFile::new(path.into(), Open::Create));
+        storage.write(&written, 0, b"unsynced").await.unwrap();
+        world(|world| world.faults.failed_syncs = 1000);
+        storage.files.get(&other).await.unwrap();
+        world(|world| world.faults.failed_syncs = 0);
+        let error = storage.files.sync(&written).await.unwrap_err();
+        assert!(error.to_string().starts_with("cannot sync /written"));
     });
 }

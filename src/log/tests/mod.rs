@@ -43,7 +43,8 @@ pub(super) async fn start_shard(config: &NodeConfig) -> Result<Rc<Storage<Sim>>,
         world(|world| world.files.create_durably(journal.path()));
         world(|world| world.files.put_durably(&journal.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)));
     }
-    journal::replay::<Sim>(&config.data_dir, 1, &|_, index| Some(format!("/topic-{index}").into())).await?;
+    let dir_of = |_, index| Some(format!("/topic-{index}").into());
+    journal::replay::<Sim>(&config.data_dir, 1, config.open_files_per_shard, &dir_of).await?;
     Ok(Storage::new(config, Some(ShardId(0))))
 }
 

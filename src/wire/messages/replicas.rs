@@ -53,7 +53,11 @@ structs! {
         topic_partitions: Option<Vec<TopicToElect>>,
         timeout_ms: i32 = 60_000,
     }
-    TopicToElect { topic: String, partitions: Vec<i32> }
+    TopicToElect { topic: String, partitions: Vec<i32> } + {
+        // Raudal's own, for `raudal cluster accept-loss`: the lowest offset for each partition's next record. With
+        // it, an unclean election is held even if the partition has a leader.
+        10_000 => resume_at: Vec<Offset> [2..],
+    }
     ElectLeadersResponse { throttle_time_ms: i32, error_code: ErrorCode [1..], replica_election_results: Vec<ElectedTopic> }
     ElectedTopic { topic: String, partition_result: Vec<ElectedPartition> }
     ElectedPartition { partition_id: i32, error_code: ErrorCode, error_message: Option<String> }

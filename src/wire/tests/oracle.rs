@@ -34,12 +34,16 @@ const SKIPPED_FIELDS: &[&str] = &[
 /// OffsetCommit and OffsetFetch. OffsetDelete shares a structure with OffsetCommit.
 const NEWER_FIELDS: [&str; 5] = ["cluster_id", "node_id", "is_cordoned", "error_message", "topic_id"];
 
+/// Raudal's own tagged field in ElectLeaders, which the oracle keeps as an unknown tag.
+const OWN_FIELD: &str = "resume_at";
+
 fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
     match (ours, theirs) {
         (Value::Object(ours), Value::Object(theirs)) => {
             for (name, value) in ours {
                 match theirs.get(name) {
                     Some(other) => assert_same_fields(value, other, &format!("{path}.{name}")),
+                    None if name == OWN_FIELD => {}
                     None => assert!(NEWER_FIELDS.contains(&name.as_str()), "the oracle has no {path}.{name}"),
                 }
             }

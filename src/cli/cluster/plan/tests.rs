@@ -32,6 +32,7 @@ impl Layout {
                 leader: Some(replicas[0]),
                 replicas: replicas.clone(),
                 in_sync: replicas.clone(),
+                damaged: Vec::new(),
                 adding: Vec::new(),
                 removing: Vec::new(),
             });

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::plan::{Copy, Finding};
-use crate::batch::{BatchBuilder, Compression, Header, RecordIter, filler};
+use crate::batch::{BatchBuilder, Compression, Header, RecordIter};
 use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
 use crate::env::Runtime;
 use crate::ids::{NodeId, Offset, ProducerId, Uuid};
@@ -25,7 +25,7 @@ use crate::{group, txn};
 const LOGS_AT_ONCE: usize = 8;
 const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
-/// A client may commit any number. One above this was made up, and would take too many empty batches to reach.
+/// A client may commit any number. One above this was made up, and must not hide the true ones of other groups.
 const MAX_BELIEVED_OFFSET: Offset = Offset(1 << 42);
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -69,7 +69,8 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
         is_held.then(|| partition_dir(data_dir, &topic.name, index as usize))
     };
     let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
-    Ok(journal::replay::<Uring>(data_dir, shard_count, &dir_if_held).await?)
+    journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, &dir_if_held).await?;
+    Ok(())
 }
 
 /// Gives `visit` each key and value in a partition's directory. It passes over damage, which the node reports when
@@ -129,12 +130,14 @@ impl Logs<'_> {
             };
         log.begin_epoch(topic.partitions[index].leader_epoch);
         let end = log.end_offset();
-        if let Some(&committed) = self.highest_commits.get(&(topic.id, index)).filter(|it| **it > end) {
+        if let Some(&committed) =
+            self.highest_commits.get(&(topic.id, index)).filter(|it| **it > end && log.can_skip_to(**it))
+        {
             finding.lost_offsets = Some([end.0, committed.0 - 1]);
             if finding.copy == Copy::InSync {
                 finding.copy = Copy::OutOfSync;
             }
-            extend(&log, committed)?;
+            log.skip_to(committed);
         }
         if &*topic.name == TRANSACTIONS_TOPIC {
             self.fence_producers(&log)?;
@@ -167,15 +170,4 @@ impl Logs<'_> {
         self.unused_ids_end.update(|end| ProducerId(end.0 - 1));
         self.unused_ids_end.get()
     }
-}
-
-/// Appends empty batches until the log ends at `end`.
-fn extend(log: &Rc<Log<Uring>>, end: Offset) -> Result<()> {
-    while log.end_offset() < end {
-        let first = log.end_offset();
-        let last = (first + i32::MAX.into()).min(end) + -1;
-        let header = filler(first, last, log.epochs().latest());
-        log.append_own(header, &[])?;
-    }
-    Ok(())
 }

@@ -1,0 +1,43 @@
+//! What a replica knows of harm to its log, and what it tells the controller about that.
+
+use std::cell::Cell;
+
+use crate::controller::Report;
+use crate::env::Disk;
+use crate::ids::{NodeId, Offset};
+use crate::log::Log;
+use crate::metadata::Partition;
+
+#[derive(Default)]
+pub struct Health {
+    /// The log has lost records, and is not open. It is known to have reached this offset.
+    pub lost_end: Cell<Option<Offset>>,
+    /// A loss has been accepted, and the log stays closed until it has been salvaged.
+    pub awaits_salvage: Cell<bool>,
+}
+
+impl Health {
+    /// Adds to `report` whatever the partition's `state` does not show yet.
+    pub(super) fn review<D: Disk>(
+        &self,
+        node: NodeId,
+        state: &Partition,
+        log: Option<&Log<D>>,
+        report: &mut Report,
+    ) {
+        let is_listed_as_damaged = state.damaged.contains(&node);
+        let is_counted_on =
+            state.is_trusted(node) || state.last_known.contains(&node) || is_listed_as_damaged;
+        // Under a leader the log is copied afresh with the next change to the partition, which the report brings about.
+        report.lost_end = self.lost_end.get().filter(|_| is_counted_on || state.has_leader());
+        let Some(log) = log else { return };
+        if log.is_damaged() {
+            report.is_damaged = (!is_listed_as_damaged).then_some(true);
+        } else if is_listed_as_damaged && log.is_scrubbed() {
+            report.is_damaged = Some(false);
+        } else if is_listed_as_damaged {
+            // A log forgets its damage when it is closed, so it has to prove that it has none.
+            log.request_scrub();
+        }
+    }
+}

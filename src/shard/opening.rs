@@ -1,0 +1,126 @@
+//! Opens a replica's log, and decides what to do about one that turns out to have lost records.
+
+use std::rc::Rc;
+
+use super::{PartitionKey, Replica, Shard};
+use crate::config::TopicSettings;
+use crate::env::Env;
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::{Held, Log, LogError, LogId, partition_dir, set_aside};
+use crate::metadata::{Image, Partition, Topic};
+
+impl<E: Env> Shard<E> {
+    /// At the node's start, takes what its last run knew of the logs that are now this shard's.
+    pub(super) fn expect(&self, image: &Image, all: &[Held]) {
+        let is_here = |held: &&Held| {
+            let partition =
+                image.topic_by_id(held.topic_id).and_then(|it| it.partitions.get(held.partition as usize));
+            partition.is_some_and(|it| it.broker_on(self.config.node_id) == self.broker_id)
+        };
+        all.iter().filter(is_here).for_each(|held| self.storage.inventory.insert(*held));
+    }
+
+    /// Whether nothing rests on this node's copy, and a leader can send it all again.
+    pub(super) fn can_refill(&self, partition: &Partition) -> bool {
+        partition.has_leader() && !partition.is_trusted(self.config.node_id)
+    }
+
+    /// Makes a replica with its log. If the partition `may_have_been_open` on some shard since the node started, a
+    /// journal may still have its entries. One that `is_lost` already is not looked at again, but copied afresh.
+    pub(super) async fn open_replica(
+        &self,
+        (topic, index): (&Topic, usize),
+        settings: TopicSettings,
+        may_have_been_open: bool,
+        is_lost: bool,
+    ) -> Rc<Replica<E>> {
+        let (name, partition, key) = (&topic.name, &topic.partitions[index], (topic.id, index as u32));
+        let held = self.enter_in_inventory(key, partition);
+        let opened = self.open_log((topic, index), settings, may_have_been_open, is_lost).await;
+        let replica = Replica::new(key, self.broker_id, opened.as_ref().ok().cloned());
+        match opened {
+            // Only a data directory of format 1 has no inventory, and it does not show whether the log had records.
+            Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {
+                tracing::warn!("partition {name}-{index} has no directory, so it starts empty");
+            }
+            Ok(_) => {}
+            Err(error) if error.is_damage() => {
+                tracing::error!(
+                    "{error}; this replica of {name}-{index} is offline, and its files are left as they are. If no \
+                     other replica takes over, put the files back and restart the node, or run \
+                     `raudal cluster accept-loss {name} {index}`"
+                );
+                replica.note_lost(&self.storage);
+            }
+            Err(error) => {
+                tracing::error!(
+                    "{error}; partition {name}-{index} is offline, and its segments are left as they are"
+                );
+            }
+        }
+        replica
+    }
+
+    /// Gives the entry as it was. The controller's record of a loss counts too, should the inventory itself be gone.
+    fn enter_in_inventory(&self, key: PartitionKey, partition: &Partition) -> Option<Held> {
+        let before = self.storage.inventory.get(key);
+        let (topic_id, index) = key;
+        let mut held = Held {
+            topic_id,
+            partition: index,
+            opened_in: partition.leader_epoch,
+            ..before.unwrap_or_default()
+        };
+        let lost_here = partition.lost.iter().filter(|lost| lost.node == self.config.node_id);
+        lost_here.for_each(|lost| held.raise_end(lost.end));
+        self.storage.inventory.insert(held);
+        before
+    }
+
+    async fn open_log(
+        &self,
+        (topic, index): (&Topic, usize),
+        settings: TopicSettings,
+        may_have_been_open: bool,
+        is_lost: bool,
+    ) -> Result<Rc<Log<E>>, LogError> {
+        let (partition, first_id) = (&topic.partitions[index], LogId::first(topic.id, index as u32));
+        let dir = partition_dir(&self.config.data_dir, &topic.name, index);
+        let open = async || {
+            let id = match may_have_been_open {
+                true => self.storage.journal.void_entries_of(first_id).await?,
+                false => first_id,
+            };
+            Log::open(&self.storage, dir.clone(), id, settings).await
+        };
+        let refill = async |why: String| {
+            // A crash must not bring the old files back with nothing to say that they lack records.
+            set_aside::<E>(&dir, &format!("will be copied from its leader again{why}")).await?;
+            self.storage.inventory.update(first_id.key(), Held::clear);
+            self.storage.inventory.store::<E>().await?;
+            open().await
+        };
+        if is_lost {
+            return refill(String::new()).await;
+        }
+        match open().await {
+            Err(error) if error.is_damage() && self.can_refill(partition) => {
+                refill(format!(", since {error}")).await
+            }
+            // It may date from an earlier assignment, and tombstones have not waited for it since.
+            Ok(log)
+                if settings.compacts
+                    && !log.is_new
+                    && partition.is_filling(self.config.node_id)
+                    && self.can_refill(partition) =>
+            {
+                log.restart_at(Offset(0)).await
+            }
+            opened => opened,
+        }
+    }
+}
+
+fn was_led_alone(partition: &Partition) -> bool {
+    partition.replicas.len() == 1 && partition.has_leader() && partition.leader_epoch > LeaderEpoch(0)
+}
