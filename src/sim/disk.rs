@@ -135,15 +135,19 @@ impl SimFile {
 impl File for SimFile {
     async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
         delay().await;
+        let range = position as usize..position as usize + len;
+        self.with(|content, _| content.evicted.retain(|byte| !range.contains(byte)));
         Ok(self.copy(position, len, out))
     }
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
+        let len = self.with(|content, _| content.first_evicted(position, len)).unwrap_or(len);
         self.copy(position, if self.is_cached(position, len) { len } else { up_to(len / 2) }, out)
     }
 
-    fn is_cached(&self, _position: u64, _len: usize) -> bool {
+    fn is_cached(&self, position: u64, len: usize) -> bool {
         !strikes(|faults| faults.cold_reads)
+            && self.with(|content, _| content.first_evicted(position, len)).is_none()
     }
 
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {

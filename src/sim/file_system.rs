@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
@@ -24,10 +24,14 @@ pub struct Faults {
 
 pub type Inode = usize;
 
+pub type Backup = BTreeMap<PathBuf, Vec<u8>>;
+
 #[derive(Default)]
 pub struct Content {
     pub cached: Vec<u8>,
     pub durable: Vec<u8>,
+    /// Bytes that have left the page cache, so that the next read of each has to wait for the disk.
+    pub evicted: Vec<usize>,
     begun_syncs: u64,
     /// The number of the sync that `durable` stems from.
     finished_sync: u64,
@@ -44,6 +48,21 @@ impl Content {
         if number > self.finished_sync {
             (self.finished_sync, self.durable) = (number, promised);
         }
+    }
+
+    /// Flips a bit on the disk, in a page that is not in the page cache.
+    pub fn rot(&mut self, byte: usize, bit: u8) {
+        self.durable[byte] ^= 1 << bit;
+        self.cached[byte] = self.durable[byte];
+        self.evicted.push(byte);
+    }
+
+    pub fn first_evicted(&self, position: u64, len: usize) -> Option<usize> {
+        self.evicted
+            .iter()
+            .filter_map(|byte| byte.checked_sub(position as usize))
+            .filter(|at| *at < len)
+            .min()
     }
 
     pub fn sync_range(&mut self, range: Range<usize>) {
@@ -168,6 +187,29 @@ impl FileSystem {
         self.put(path, bytes.clone());
         self.file(path).durable = bytes;
         self.sync_parent(path);
+    }
+
+    /// Every file under `dir`, with what a reader would see in it.
+    pub fn copy_of(&mut self, dir: &Path) -> Backup {
+        let mut copy = Backup::new();
+        for (name, inode) in self.directory(dir).map(|dir| dir.entries.clone()).unwrap_or_default() {
+            match self.content(inode) {
+                Some(content) => drop(copy.insert(dir.join(name), content.cached.clone())),
+                None => copy.extend(self.copy_of(&dir.join(name))),
+            }
+        }
+        copy
+    }
+
+    /// Replaces `dir` by what `copy` has under it.
+    pub fn restore(&mut self, dir: &Path, copy: &Backup) {
+        self.create_durably(dir);
+        for (path, bytes) in copy.iter().filter(|(path, _)| path.starts_with(dir)) {
+            if let Some(parent) = path.parent().filter(|parent| self.find(parent).is_err()) {
+                self.create_durably(parent);
+            }
+            self.put_durably(path, bytes.clone());
+        }
     }
 
     fn sync_parent(&mut self, path: &Path) {

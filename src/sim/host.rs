@@ -28,6 +28,10 @@ impl Host {
         world(|world| world.faulty_host == self)
     }
 
+    pub fn has_been_harmed(self) -> bool {
+        world(|world| world.harmed_hosts.contains(&self))
+    }
+
     /// Gives it an empty directory, in place of any that it has.
     pub fn wipe(self) {
         world(|world| world.files.create(&self.dir(), Node::Directory(Directory::default()))).unwrap();

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::env::Disk;
 use crate::ids::{Offset, Uuid};
@@ -24,6 +24,11 @@ thread_local! {
 impl LogEnds {
     pub fn note_append<D: Disk>(log: &Log<D>) {
         LOG_ENDS.with_borrow_mut(|all| all.ends.insert(key(log), log.end_offset()));
+    }
+
+    /// Somebody has put other files in the place of the logs under `dir`.
+    pub fn forget_under(dir: &Path) {
+        LOG_ENDS.with_borrow_mut(|all| all.ends.retain(|(log_dir, _), _| !log_dir.starts_with(dir)));
     }
 
     pub fn note_open<D: Disk>(log: &Log<D>) {

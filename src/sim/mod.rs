@@ -68,6 +68,8 @@ pub struct World {
     are_disks_slow: bool,
     /// The only host whose writes and syncs fail, and whose disk can be full.
     faulty_host: Host,
+    /// The hosts whose files have been damaged, removed or replaced by older ones.
+    harmed_hosts: Vec<Host>,
     network: Network,
     start: Instant,
     clock: Clock,
@@ -115,6 +117,7 @@ pub fn reset(seed: u64) {
         is_disk_full: false,
         are_disks_slow: false,
         faulty_host: Host::TEST,
+        harmed_hosts: Vec::new(),
         network: Network::default(),
         start: Instant::now(),
         clock: Clock::default(),

@@ -12,21 +12,27 @@ use crate::config::Fsync;
 use crate::env::race;
 use crate::ids::BrokerId;
 use crate::sim::Faults;
+use crate::sim::file_system::Backup;
 use crate::sim::log_ends::LOG_ENDS;
 
 struct Havoc<'a> {
     cluster: &'a Cluster,
     /// The node that has lost data, and is not known to have it back.
     loser: Option<Rc<Node>>,
+    /// A copy of each node's directory from some earlier time.
+    backups: Vec<Backup>,
 }
 
 impl Cluster {
     /// Leaves the cluster with no fault, and every node started.
     pub(super) async fn wreak_havoc(&self) {
-        let mut havoc = Havoc { cluster: self, loser: None };
+        let mut havoc = Havoc { cluster: self, loser: None, backups: Vec::new() };
         world(|world| world.faults.cold_reads = [0, 200][world.random.usize(..2)]);
         for _ in 0..draw(3..9) {
             havoc.linger().await;
+            if havoc.backups.is_empty() || one_in(3) {
+                havoc.backups = self.nodes.iter().map(|node| node.host.back_up()).collect();
+            }
             havoc.forgive().await;
             self.start_surge();
             sleep_ms(0..pick(&[1, 3, 30])).await;
@@ -47,9 +53,11 @@ impl Havoc<'_> {
         sleep_ms(pick(&[0..50, 50..600, 600..2000, 2000..4500])).await;
     }
 
-    /// Only the loser itself is sure to know that it has left the ISRs, so it is the one to ask.
+    /// Only the loser itself is sure to know that it has left the ISRs, so it is the one to ask. Damage may lie
+    /// unnoticed in a replica that is in sync, so a node whose files were harmed stays the loser.
     async fn forgive(&mut self) {
-        if let Some(loser) = self.loser.as_ref().filter(|loser| loser.is_ready())
+        if let Some(loser) =
+            self.loser.as_ref().filter(|loser| loser.is_ready() && !loser.host.has_been_harmed())
             && race(self.cluster.in_sync(loser.host), sleep_ms(100..500)).await.is_some()
         {
             self.loser = None;
@@ -73,7 +81,7 @@ impl Havoc<'_> {
     async fn strike(&mut self) {
         let (cluster, victim) = (self.cluster, self.victim());
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        match draw(0..23) {
+        match draw(0..28) {
             0 | 1 => {
                 milestones::note("kill", victim.host);
                 victim.kill();
@@ -119,12 +127,27 @@ impl Havoc<'_> {
             17 | 18 if is_durable => self.cut_all_power().await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
             20 | 21 if is_durable => self.cut_power_after_truncation(&victim).await,
+            22..25 => self.harm_stopped(victim).await,
+            25 | 26 => self.choose_loser(victim).host.rot_bit(),
             _ => {
                 milestones::note("quick restart", victim.host);
                 victim.kill();
                 victim.start();
             }
         }
+    }
+
+    /// Stops a node, or all of them with that one last, and harms its files before it is started first.
+    async fn harm_stopped(&mut self, wanted: Rc<Node>) {
+        let victim = self.choose_loser(wanted);
+        let stops_all = one_in(2);
+        let others = self.cluster.nodes.iter().filter(|node| stops_all && node.host != victim.host);
+        for node in others.chain([&victim]) {
+            if one_in(3) { node.kill() } else { node.stop_in_time().await }
+        }
+        victim.host.harm_files(&self.backups[usize::from(victim.host.0) - 1]);
+        victim.start();
+        pick(&self.cluster.nodes).start();
     }
 
     /// Slow disks keep writes in flight for long enough that an early acknowledgement would reach its client.

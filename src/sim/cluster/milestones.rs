@@ -14,20 +14,26 @@ const MILESTONES: &[&str] = &[
     "aborted batch passed over",
     "all power cut at once",
     "another shard count",
+    "bit flipped",
+    "bit rot",
     "clean stop",
     "commit acknowledged",
     "compacted replica",
     "copying a partition afresh",
+    "directory emptied",
     "election from the ELR",
     "election of the longest log",
     "exit with an error",
     "ignoring the end of a journal",
     "moved between shards",
+    "node rolled back",
     "one-way partition",
+    "partition rolled back",
     "pause",
     "power cut",
     "read from a follower",
     "reassignment accepted",
+    "repaired offsets",
     "replayed the journal",
     "retry acknowledged",
     "skip past retention",
@@ -73,7 +79,7 @@ impl io::Write for Reader {
         if self.prints {
             print!("{:10.6} {} {line}", world(|world| world.clock.elapsed.as_secs_f64()), host.name());
         }
-        if line.starts_with("ERROR") && !host.has_faulty_disk() {
+        if line.starts_with("ERROR") && !host.has_faulty_disk() && !host.has_been_harmed() {
             COMPLAINT.set(Some(format!("{host:?} has a sound disk, but logs {line}")));
         }
         let message = line.trim_start().split_once(' ').map_or("", |(_level, message)| message);

@@ -5,6 +5,7 @@ mod client;
 mod committer;
 mod consumer;
 mod faults;
+mod harm;
 mod ledger;
 mod milestones;
 mod nodes;

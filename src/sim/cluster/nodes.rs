@@ -80,12 +80,18 @@ impl Node {
         if life != self.life.get() {
             return;
         }
+        let is_old_copy = outcome.as_ref().is_err_and(|error| error.to_string().contains("is an old copy"));
         if let Err(error) = outcome {
-            assert!(self.host.has_faulty_disk(), "{:?} failed on a sound disk: {error}", self.host);
+            let is_excused = self.host.has_faulty_disk() || is_old_copy && self.host.has_been_harmed();
+            assert!(is_excused, "{:?} failed on a sound disk: {error}", self.host);
             milestones::note("exit with an error", error.to_string());
         }
         if self.stopper.take().is_some() {
-            assert!(self.host.has_faulty_disk(), "{:?} stopped by itself", self.host);
+            assert!(
+                self.host.has_faulty_disk() || self.host.has_been_harmed(),
+                "{:?} stopped by itself",
+                self.host
+            );
             let node = self.clone();
             Sim::spawn(async move {
                 node.changed.until(|| node.life.get() != life).await;

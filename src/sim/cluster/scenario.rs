@@ -102,6 +102,7 @@ impl Scenario {
             ("log.cleaner.backoff.ms", draw(500..3000).to_string()),
             ("log.cleaner.min.cleanable.ratio", "0.1".to_owned()),
             ("log.cleaner.dedupe.buffer.size", "4096".to_owned()),
+            ("raudal.scrub.interval.ms", pick(&[3000, 1_000_000]).to_string()),
             ("offsets.topic.num.partitions", "1".to_owned()),
             ("transaction.state.log.num.partitions", "1".to_owned()),
             ("transaction.abort.timed.out.transaction.cleanup.interval.ms", draw(500..3000).to_string()),
