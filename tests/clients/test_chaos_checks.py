@@ -106,8 +106,8 @@ def test_an_acknowledgement_at_the_wrong_offset_fails_the_producer(node: Node, t
 
 
 def test_a_seed_fixes_a_plan_whose_first_rounds_have_every_fault_and_aim() -> None:
-    first, again, other = (list(islice(plan.rounds(seed), 12)) for seed in (1, 1, 2))
+    first, again, other = (list(islice(plan.rounds(seed), 18)) for seed in (1, 1, 2))
 
     assert first == again != other
-    assert {round_.fault for round_ in first[:6]} == set(plan.Fault)
+    assert {round_.fault for round_ in first[:9]} == set(plan.Fault)
     assert {(round_.fault, round_.hits_controller) for round_ in first} == set(product(plan.Fault, (False, True)))

@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "scripts/chaos", description="Runs three nodes under load through rounds of faults."
     )
-    parser.add_argument("--rounds", type=int, default=100, help="one fault each; six have every kind (default: 100)")
+    parser.add_argument("--rounds", type=int, default=100, help="one fault each; nine have every kind (default: 100)")
     parser.add_argument(
         "--soak", type=float, metavar="MINUTES", help="run every feature for this long, and watch for leaks"
     )

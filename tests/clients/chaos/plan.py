@@ -10,6 +10,9 @@ class Fault(StrEnum):
     KILL = "kill -9"
     PAUSE = "SIGSTOP"
     WIPE = "wiped disk"
+    EMPTY = "partition emptied"
+    ROLL_BACK = "partition rolled back"
+    FLIP = "bit flipped"
     CUT_FROM_ALL = "cut from all"
     CUT_FROM_PEERS = "cut from peers"
     CUT_ONE_LINK = "one link cut"
@@ -24,7 +27,7 @@ class Round(NamedTuple):
 
 
 def rounds(seed: int) -> Iterator[Round]:
-    """Each six have every fault, and each twelve aim every fault at both kinds of victim."""
+    """Each nine have every fault, and each eighteen aim every fault at both kinds of victim."""
     rng = random.Random(seed)
     while True:
         controller_first = rng.sample(list(Fault), len(Fault) // 2)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from chaos.harm import HARMS
 from chaos.plan import Fault, Round
 from chaos.sidelines import Churn, Ledger
 from chaos.trial import NODE_FLAGS, PARTITIONS, TOPIC, WORKLOAD, Trial
@@ -58,6 +59,8 @@ class Soak(Trial):
         _check_flat(samples)
 
     def _inflicted(self, fault: Fault, victim: int, peer: int, witness: int) -> AbstractContextManager[None]:
+        # The directories that harm leaves behind would pass for a leak of disk space.
+        fault = Fault.KILL if fault in HARMS else fault
         is_spared = victim == SURVIVOR and fault in (Fault.KILL, Fault.WIPE)
         return super()._inflicted(Fault.PAUSE if is_spared else fault, victim, peer, witness)
 

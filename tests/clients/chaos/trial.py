@@ -9,17 +9,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from chaos import harm
 from chaos.network import CLIENTS, Network
 from chaos.plan import Fault, Round
 from harness import admin, audit
 from harness.cluster import NODE_IDS, Cluster
 from harness.load import LiveConsumer, LiveProducer, Workload
+from harness.waiting import wait_until
 
 TOPIC = "chaos"
 PARTITIONS = 6
 
 # With the defaults, a round would spend 30 s waiting for the ISR to shrink, and 15 s for leadership to spread again.
 NODE_FLAGS = ("--set", "replica.lag.time.max.ms=2000", "--set", "leader.imbalance.check.interval.seconds=1")
+# The first scrub would otherwise begin 10 s after a start.
+EAGER_SCRUB = ("--set", "raudal.scrub.interval.ms=1000")
 
 # Clients must give up on a silent leader and find the next one while the fault lasts.
 IMPATIENT = {
@@ -46,10 +50,11 @@ class Trial:
         self._producer = LiveProducer(cluster.bootstrap, TOPIC, PARTITIONS, WORKLOAD)
         self._consumer = LiveConsumer(cluster.bootstrap, TOPIC, PARTITIONS, WORKLOAD)
         self._data_dirs = [node.data_dir for node in cluster.nodes.values()]
+        self._rng = random.Random()
 
     def run(self, rounds: Iterable[Round], flags: Iterable[str]) -> None:
         cluster = self._cluster
-        cluster.found(*NODE_FLAGS, *flags)
+        cluster.found(*NODE_FLAGS, *EAGER_SCRUB, *flags)
         admin.create_topic(cluster.bootstrap, TOPIC, PARTITIONS, admin.SMALLEST_SEGMENTS)
         cluster.wait_until_whole(TOPIC)
 
@@ -72,8 +77,9 @@ class Trial:
         self._producer.advance(1)
         acknowledged = list(self._producer.counts)
         self._consumer.wait_for(acknowledged)
-        if round_.fault is Fault.WIPE:
+        if round_.fault in (Fault.WIPE, *harm.HARMS):
             self._check_before_wipe(acknowledged)
+        self._rng.seed(round_.seed)
         victim, peer, witness = self._cast(round_)
 
         role = "controller" if round_.hits_controller else "leader"
@@ -101,10 +107,9 @@ class Trial:
             "a leader that is not the controller",
             asking=NODE_IDS[:1],
         )
-        rng = random.Random(round_.seed)
         leaders = sorted({*view.leaders(TOPIC)} - {view.controller})
-        victim = view.controller if round_.hits_controller else rng.choice(leaders)
-        peer, witness = rng.sample([node_id for node_id in NODE_IDS if node_id != victim], 2)
+        victim = view.controller if round_.hits_controller else self._rng.choice(leaders)
+        peer, witness = self._rng.sample([node_id for node_id in NODE_IDS if node_id != victim], 2)
         return victim, peer, witness
 
     @contextmanager
@@ -117,6 +122,15 @@ class Trial:
                     shutil.rmtree(node.data_dir)
                 yield
                 self._cluster.start(victim)
+            case _ if fault in harm.HARMS:
+                name = (TOPIC, self._rng.randrange(PARTITIONS))
+                backup = harm.back_up(node.data_dir, *name)
+                self._producer.advance(WORKLOAD.max_unacknowledged + 1)
+                node.stop()
+                is_repaired = harm.inflict(fault, node.data_dir, name, backup, self._rng)
+                yield
+                self._cluster.start(victim)
+                wait_until(is_repaired, "the repair", interval_s=0.05)
             case Fault.PAUSE:
                 os.kill(node.pid, signal.SIGSTOP)
                 yield
