@@ -74,6 +74,7 @@ impl Operation for DescribeQuorumRequest {
         };
         // The voters, and the peers that are to become voters.
         let mut addresses = proposal.config.peers.clone();
+        addresses.retain(|node, _| !proposal.draft.was_unregistered(*node));
         for node in nodes.values() {
             let votes = status.members.iter().any(|it| it.is_voter && it.raft_id == node.raft_id());
             if votes || addresses.contains_key(&node.id) {

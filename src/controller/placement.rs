@@ -18,7 +18,7 @@ const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 enum Presence {
     Live,
     Fenced,
-    /// It is in `--peers`, and has not registered.
+    /// It is in `--peers`, and has never registered.
     Expected,
 }
 
@@ -50,8 +50,8 @@ impl Placement {
             let rack = *racks.entry(&node.rack).or_insert(node.id);
             add(replica, if node.is_fenced { Presence::Fenced } else { Presence::Live }, rack);
         }
-        let expected: Vec<_> =
-            proposal.config.peers.keys().filter(|id| !image.nodes.contains_key(id)).collect();
+        let is_expected = |id: &&NodeId| !image.nodes.contains_key(id) && !image.was_unregistered(**id);
+        let expected: Vec<_> = proposal.config.peers.keys().filter(is_expected).collect();
         expected.iter().for_each(|&&node| add(Replica { node, shard: ShardId(0) }, Presence::Expected, node));
         let mut placement = Self { shards, node_count: image.nodes.len() + expected.len(), added: 0 };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
@@ -60,7 +60,7 @@ impl Placement {
         placement
     }
 
-    /// The nodes that are registered or in `--peers`, up or not.
+    /// The nodes that are registered or expected, up or not.
     pub fn node_count(&self) -> usize {
         self.node_count
     }

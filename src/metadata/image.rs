@@ -1,6 +1,6 @@
 //! The state that the metadata records add up to. It changes only by [`Image::replay`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::record::*;
@@ -41,6 +41,8 @@ pub struct Image {
     pub protocol_version: ProtocolVersion,
     pub controller: NodeId,
     pub nodes: BTreeMap<NodeId, Node>,
+    /// The nodes that an operator has removed, and that have not registered since.
+    unregistered: BTreeSet<NodeId>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
     names: BTreeMap<Uuid, Arc<str>>,
     /// By node, and under `None` for the cluster.
@@ -65,9 +67,13 @@ impl Image {
     fn try_replay(&mut self, record: &Record) -> Option<()> {
         match record {
             Record::Founding(founding) => self.cluster_id = founding.cluster_id,
-            Record::Node(node) => drop(self.nodes.insert(node.id, node.clone())),
+            Record::Node(node) => {
+                self.nodes.insert(node.id, node.clone());
+                self.unregistered.remove(&node.id);
+            }
             Record::NodeRemoval(NodeRemoval { id }) => {
                 self.nodes.remove(id)?;
+                self.unregistered.insert(*id);
                 self.broker_overrides.remove(&Some(*id));
             }
             Record::Succession(succession) => self.controller = succession.controller,
@@ -136,6 +142,9 @@ impl Image {
             records.push(ProtocolUpgrade { version: self.protocol_version }.into());
         }
         records.extend(self.nodes.values().cloned().map(Record::from));
+        for &id in &self.unregistered {
+            records.extend([Record::from(Node { id, ..Node::default() }), NodeRemoval { id }.into()]);
+        }
         for (&node, overrides) in &self.broker_overrides {
             records.push(BrokerOverrides { node, settings: Override::list(overrides) }.into());
         }
@@ -198,6 +207,11 @@ impl Image {
             port: (*port).into(),
             rack: Some(node.rack.clone()),
         })
+    }
+
+    /// Whether an operator has removed the node. It then counts for nothing, even if `--peers` still lists it.
+    pub fn was_unregistered(&self, node: NodeId) -> bool {
+        self.unregistered.contains(&node)
     }
 
     pub fn is_live(&self, node: NodeId) -> bool {

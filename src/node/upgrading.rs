@@ -20,9 +20,10 @@ pub fn next_protocol_version(
     let is_running = |node: &Node| {
         !node.is_fenced && liveness.pulse(node.raft_id()).is_some_and(|pulse| pulse.node_epoch == node.epoch)
     };
-    let all_are_running = peers.into_iter().all(|peer| image.nodes.contains_key(&peer))
-        && image.nodes.values().all(is_running)
-        && members.into_iter().all(|member| liveness.pulse(member).is_some());
+    let all_are_running =
+        peers.into_iter().all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer))
+            && image.nodes.values().all(is_running)
+            && members.into_iter().all(|member| liveness.pulse(member).is_some());
     // This includes the nodes that are about to become members.
     let pulses = liveness.alive().filter_map(|raft_id| liveness.pulse(raft_id));
     let common = pulses.map(|pulse| pulse.highest_version).min()?.min(ProtocolVersion::NEWEST);
@@ -34,6 +35,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::metadata::NodeRemoval;
     use crate::node::notes::Pulse;
 
     const OLD: ProtocolVersion = ProtocolVersion::FIRST;
@@ -84,6 +86,15 @@ mod tests {
         assert_eq!(cluster.next_version(), Some(NEW));
         cluster.image.protocol_version = NEW;
         assert_eq!(cluster.next_version(), None);
+    }
+
+    #[test]
+    fn a_peer_that_was_unregistered_is_not_waited_for() {
+        let mut cluster = Cluster::of(&[NEW; 3]);
+        cluster.peers.push(NodeId(4));
+        cluster.image.replay(&node(4).into()).unwrap();
+        cluster.image.replay(&NodeRemoval { id: NodeId(4) }.into()).unwrap();
+        assert_eq!(cluster.next_version(), Some(NEW));
     }
 
     #[test]

@@ -108,6 +108,21 @@ fn a_voter_is_replaced_by_one_with_another_id() {
 }
 
 #[test]
+fn an_unregistered_node_gets_no_replica_although_the_others_still_list_it_as_a_peer() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [controller, kept, old] = cluster.roles();
+    cluster.stop(old, Stop::Terminate);
+    let mut admin = cluster[controller].connect();
+    assert_eq!(admin.unregister(old), OK);
+    let refused = admin.create(NewTopic { replication_factor: 3, ..new_topic(1, &[]) });
+    assert_eq!(refused.error_code, ErrorCode::INVALID_REPLICATION_FACTOR);
+    cluster.group("group");
+    for partition in admin.describe(OFFSETS_TOPIC).partitions {
+        assert_eq!(sorted(numbers(&partition.replica_nodes)), sorted([controller, kept]));
+    }
+}
+
+#[test]
 fn a_standalone_node_grows_into_a_cluster_with_its_records_and_offsets() {
     let mut cluster = Cluster::plan(1, &[]);
     cluster.peers.clear();

@@ -3,7 +3,7 @@
 use super::*;
 use crate::ids::{Offset, Uuid};
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
-use crate::wire::{AlterPartitionReassignmentsRequest, PartitionToReassign};
+use crate::wire::{AlterPartitionReassignmentsRequest, PartitionToReassign, UnregisterBrokerRequest};
 
 pub const TOPIC: &str = "t";
 
@@ -45,11 +45,20 @@ impl Cluster {
         replication_factor: i16,
         assignments: Vec<ReplicaAssignment>,
     ) {
+        assert_eq!(self.try_create(num_partitions, replication_factor, assignments), ErrorCode::NONE);
+    }
+
+    pub fn try_create(
+        &mut self,
+        num_partitions: i32,
+        replication_factor: i16,
+        assignments: Vec<ReplicaAssignment>,
+    ) -> ErrorCode {
         let name = TOPIC.to_owned();
         let topics =
             vec![NewTopic { name, num_partitions, replication_factor, assignments, configs: vec![] }];
         let reply = self.run(|it| CreateTopicsRequest { topics, ..Default::default() }.decide(it));
-        assert_eq!(reply.topics[0].error_code, ErrorCode::NONE);
+        reply.topics[0].error_code
     }
 
     fn register(&mut self, node: Node, clean_epoch: u64) {
@@ -64,6 +73,11 @@ impl Cluster {
 
     pub fn fence(&mut self, ids: &[u16]) {
         ids.iter().for_each(|&id| self.run(|it| it.set_fenced(NodeId(id), true)));
+    }
+
+    pub fn unregister(&mut self, id: u16) {
+        let request = UnregisterBrokerRequest { broker_id: BrokerId(id.into()) };
+        assert_eq!(self.run(|it| request.decide(it)).error_code, ErrorCode::NONE);
     }
 
     pub fn restart_cleanly(&mut self, id: u16) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::cluster::{Cluster, TOPIC};
 use super::imbalance;
 use crate::ids::{BrokerId, NodeId};
+use crate::wire::ErrorCode;
 
 #[test]
 fn leaders_and_replicas_are_even_over_nodes_and_shards() {
@@ -47,6 +48,16 @@ fn a_peer_that_has_not_started_yet_gets_its_copy_but_is_not_in_sync() {
     cluster.create(1, -1, vec![]);
     assert_eq!(cluster.partition().replica_brokers(), [1, 2, 3].map(BrokerId));
     assert_eq!(cluster.partition().in_sync, [1, 2].map(NodeId));
+}
+
+#[test]
+fn a_peer_that_was_unregistered_gets_no_replica_even_after_a_snapshot() {
+    let mut cluster = Cluster::new("abcd", 1);
+    cluster.fence(&[3]);
+    cluster.unregister(3);
+    let records = std::mem::take(&mut cluster.image).records();
+    records.iter().for_each(|record| cluster.image.replay(record).unwrap());
+    assert_eq!(cluster.try_create(1, 4, vec![]), ErrorCode::INVALID_REPLICATION_FACTOR);
 }
 
 #[test]
