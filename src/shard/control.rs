@@ -70,7 +70,8 @@ impl<E: Env> Shard<E> {
         let _reserving = self.reserving_ids.hold().await;
         if self.producer_ids.borrow().is_empty() {
             let first = self.control(&ReserveProducerIds {}).await.ok()?.0;
-            self.producer_ids.replace(first..first + ReserveProducerIds::BLOCK);
+            // Nobody gets the id 0, because some clients send it for "none" and would pass for its owner.
+            self.producer_ids.replace(first.max(1)..first + ReserveProducerIds::BLOCK);
         }
         self.producer_ids.borrow_mut().next().map(ProducerId)
     }

@@ -21,6 +21,9 @@ impl Coordinator {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());
         }
         has.map_or(Ok(()), |has| self.check_not_renaming(id, has))?;
+        // What a producer names for an unknown id proves nothing: some clients send zeros for "none". If it
+        // were stored, the next such client would be taken for a repeat of this one, and share its epoch.
+        let has = has.filter(|_| self.get(id).is_some());
         let last_epoch = has.map_or(-1, |(_, epoch)| epoch);
         let mut next = Txn { timeout_ms, last_epoch, ..Txn::default() };
         match self.get(id) {
@@ -114,9 +117,10 @@ impl Coordinator {
 
 impl Txn {
     /// Whether the current epoch was made for the producer that has `earlier`.
-    pub(super) fn was_succeeded_from(&self, earlier: Producer) -> bool {
-        let is_same_id =
-            earlier.0 == self.producer_id || earlier.0 == self.previous_producer_id && self.epoch == 0;
-        is_same_id && earlier.1 == self.last_epoch && earlier.1 >= 0
+    pub(super) fn was_succeeded_from(&self, (producer_id, epoch): Producer) -> bool {
+        let has_raised_epoch = producer_id == self.producer_id && (0..self.epoch).contains(&epoch);
+        let has_used_up_id =
+            producer_id == self.previous_producer_id && epoch >= LAST_EPOCH - 1 && self.epoch == 0;
+        (has_raised_epoch || has_used_up_id) && epoch == self.last_epoch
     }
 }

@@ -257,7 +257,17 @@ fn only_an_idle_id_expires_and_its_producer_can_get_another() {
     assert_eq!((rig.state(), rig.coordinator.bytes()), (None, 0));
     assert_eq!(rig.add(old, &[0]), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
     let new = rig.init(Some(old)).unwrap();
-    assert_eq!(rig.init(Some(old)), Ok(new));
+    assert_eq!(rig.init(Some(old)), Err(FENCED.into()));
+    assert_eq!(rig.init(Some(new)), Ok(bumped(new)));
+}
+
+#[test]
+fn zeros_that_an_earlier_release_stored_as_a_predecessor_are_no_claim_to_the_epoch() {
+    let (mut rig, zeros, live) = (Rig::new(), (ProducerId(0), 0), (ProducerId(7), 0));
+    let txn = Txn { producer_id: live.0, previous_producer_id: zeros.0, last_epoch: 0, ..Txn::default() };
+    rig.run(|coordinator, turn| coordinator.store(ID, Some(txn), turn));
+    assert_eq!(rig.init(Some(zeros)), Err(FENCED.into()));
+    assert_eq!(rig.init(Some(live)), Ok(bumped(live)));
 }
 
 #[test]

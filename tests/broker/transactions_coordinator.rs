@@ -1,5 +1,6 @@
 //! A transaction's life: ending it, repeats, fencing, timeouts and limits.
 
+use raudal::ids::ProducerId;
 use raudal::wire::*;
 
 use crate::support::Generation::*;
@@ -195,4 +196,18 @@ fn a_deleted_topic_does_not_hold_up_a_commit() {
     assert_eq!(node.connect().delete(None, deleted.topic.id).error_code, OK);
     producer.transact(&mut kept, "k=b", COMMIT);
     assert_eq!(kept.committed(), ["b"]);
+}
+
+#[test]
+fn two_producers_that_send_zeros_for_no_identity_never_share_one() {
+    let node = Node::for_transactions(1, &[]);
+    // The first round gets the cluster's very first producer id.
+    for name in ["first", "later"] {
+        let [mut first, mut second] = [(); 2].map(|()| node.transactor_named(name, Older));
+        (first.identity, second.identity) = ((ProducerId(0), 0), (ProducerId(0), 0));
+        let mut first = first.started();
+        assert_eq!(second.init(), Err(ErrorCode::PRODUCER_FENCED), "{name}");
+        assert_eq!(first.init(), Ok((first.identity.0, 1)), "{name}");
+        assert_eq!(second.init(), Err(ErrorCode::PRODUCER_FENCED), "{name}");
+    }
 }

@@ -19,6 +19,7 @@ mod tables;
 mod topics;
 mod transactions;
 mod world;
+mod zeros;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -26,7 +27,9 @@ use std::fmt::Write;
 use self::intended::INTENDED;
 use self::world::{Exchange, Step, World};
 
-const DEFAULT_SEEDS: u64 = 72;
+const DEFAULT_SEEDS: u64 = 96;
+/// Of every [`DEFAULT_SEEDS`] episodes, those from this one on send zeros in place of defaults.
+const FIRST_WITH_ZEROS: u64 = 72;
 const STEPS: usize = 60;
 const EPISODES_AT_ONCE: usize = 3;
 /// An episode draws from one of these. A step that is listed twice is twice as likely.
@@ -43,10 +46,15 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
 fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
     let episode = |&seed: &u64| {
         let (mut world, steps) = (World::new(address, seed, start_ms), THEMES[seed as usize % THEMES.len()]);
+        world.sends_zeros = seed % DEFAULT_SEEDS >= FIRST_WITH_ZEROS;
+        let has_transactions = steps.iter().any(|(api, _)| *api == "EndTxn");
+        if has_transactions && world.sends_zeros {
+            transactions::init_twice_with_zeros(&mut world);
+        }
         while world.transcript.len() < STEPS && !world.is_over {
             world.step(steps);
         }
-        if steps.iter().any(|(api, _)| *api == "EndTxn") && !world.is_over {
+        if has_transactions && !world.is_over {
             transactions::init_in_a_wrong_epoch(&mut world);
         }
         if steps.iter().any(|(api, _)| *api == "DeleteRecords") && !world.is_over {

@@ -86,6 +86,19 @@ pub fn init_in_a_wrong_epoch(w: &mut World) {
     w.call_in(4, &request, &[]);
 }
 
+/// Two producers that have no identity yet ask for a new transactional id, and the first then for its next epoch.
+pub fn init_twice_with_zeros(w: &mut World) {
+    let zeros = InitProducerIdRequest {
+        transactional_id: Some(w.name("zeros")),
+        transaction_timeout_ms: FOREVER_MS,
+        producer_id: ProducerId(0),
+        producer_epoch: 0,
+    };
+    let InitProducerIdResponse { producer_id, producer_epoch, .. } = w.call_in(4, &zeros, &[]).unwrap();
+    w.call_in(4, &zeros, &[]);
+    w.call_in(4, &InitProducerIdRequest { producer_id, producer_epoch, ..zeros }, &[]);
+}
+
 fn init(w: &mut World) {
     let (name, id, epoch) = w.transactor();
     let (producer_id, producer_epoch) = w.pick(&[(ProducerId::NONE, -1), (id, epoch)]);

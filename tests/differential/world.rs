@@ -12,9 +12,14 @@ use crate::groups::Member;
 use crate::logs::Producer;
 use crate::reply::{self, Context};
 use crate::support::{OK, change_request, wait_for};
+use crate::zeros::zeroed;
 
 /// An API's name, and a function that makes a request of it.
 pub type Step = (&'static str, fn(&mut World));
+
+pub trait Compared: Request<Response: Debug> + Debug + Clone + 'static {}
+
+impl<R: Request<Response: Debug> + Debug + Clone + 'static> Compared for R {}
 
 pub struct Exchange {
     pub api: &'static str,
@@ -41,6 +46,8 @@ pub struct World {
     pub transcript: Vec<Exchange>,
     /// A step has left the two brokers in states that are known to differ.
     pub is_over: bool,
+    /// Each API first gets a request of nothing but zeros, and half of the later ones have zeros for defaults.
+    pub sends_zeros: bool,
     address: String,
     connection: Connection,
     /// A request gets one fault at most, since brokers need not agree on which of two they name.
@@ -60,6 +67,7 @@ impl World {
             producer: Producer::default(),
             transcript: Vec::new(),
             is_over: false,
+            sends_zeros: false,
             address: address.into(),
             connection: Connection::open(address, &Options::default()).unwrap(),
             has_fault: false,
@@ -126,17 +134,32 @@ impl World {
     }
 
     /// A request in any version that is compared. It gives nothing if the broker closed the connection.
-    pub fn call<R: Request<Response: Debug> + Debug>(&mut self, request: &R) -> Option<R::Response> {
+    pub fn call<R: Compared>(&mut self, request: &R) -> Option<R::Response> {
         let version = self.version::<R>();
         self.call_in(version, request, &[])
     }
 
-    pub fn call_in<R: Request<Response: Debug> + Debug>(
+    pub fn call_in<R: Compared>(
         &mut self,
         version: i16,
         request: &R,
         records: &[&[u8]],
     ) -> Option<R::Response> {
+        if !self.sends_zeros {
+            return self.exchange(version, request, records);
+        }
+        // A produce of zeros has acks=0, and so no reply to compare.
+        if records.is_empty() && self.transcript.iter().all(|earlier| earlier.api != R::NAME) {
+            self.exchange(version, &zeroed(R::default()), &[]);
+        }
+        if !self.has_fault && self.random.bool() {
+            self.exchange(version, &zeroed(request.clone()), records)
+        } else {
+            self.exchange(version, request, records)
+        }
+    }
+
+    fn exchange<R: Compared>(&mut self, version: i16, request: &R, records: &[&[u8]]) -> Option<R::Response> {
         let (response, reply) = wait_for("a transaction to end", || {
             let response = self.connection.call_at(request, version, records).ok();
             let reply = response.as_ref().map_or("closed".into(), |response| {
@@ -159,7 +182,7 @@ impl World {
     }
 
     /// As [`Self::call`], for a change of metadata.
-    pub fn change<R: Request<Response: Debug> + Debug>(&mut self, request: &R) {
+    pub fn change<R: Compared>(&mut self, request: &R) {
         self.call(request);
         if self.transcript.last().is_some_and(|last| last.reply.to_string().contains("NONE")) {
             self.settle();
