@@ -95,7 +95,7 @@ pub async fn fetch<E: Env>(
     };
     let deadline = now + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
     let mut may_wait = deadline > now;
-    while !state.look(shard, &rights, header.version).await && may_wait {
+    while !state.look(shard, peer, &rights, header.version).await && may_wait {
         may_wait = state.wait(shard, peer, deadline).await;
     }
     state.watched.clear();
@@ -158,7 +158,7 @@ impl<E: Env> FetchState<E> {
     }
 
     /// Works out the reply as things stand, and says whether it should go without waiting.
-    async fn look(&mut self, shard: &Shard<E>, rights: &Rights<'_>, version: i16) -> bool {
+    async fn look(&mut self, shard: &Shard<E>, peer: &Peer<E>, rights: &Rights<'_>, version: i16) -> bool {
         self.outcomes.clear();
         self.watched.clear();
         self.passed_over = None;
@@ -185,7 +185,9 @@ impl<E: Env> FetchState<E> {
                 let found = if let Some(diverging) = divergence(&log, &wanted.request)? {
                     (answer.diverging_epoch, is_urgent) = (diverging, true);
                     None
-                } else if let Some(nearer) = nearer_replica(shard, hosted, *index, &self.request.rack_id) {
+                } else if let Some(nearer) =
+                    nearer_replica(shard, peer, hosted, &wanted.request, &self.request.rack_id)
+                {
                     (answer.preferred_read_replica, is_urgent) = (nearer, true);
                     None
                 } else {

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::Rights;
+use super::{Peer, Rights};
 use crate::env::Env;
 use crate::ids::{BrokerId, LeaderEpoch};
 use crate::log::Log;
 use crate::security::acl::Operation;
-use crate::shard::{Hosted, Refusal, Role, Shard, TopicKey};
+use crate::shard::{Hosted, Refusal, Shard, TopicKey};
 use crate::wire::{DivergingEpoch, ErrorCode, FetchPartition};
 
 const FIRST_FROM_FOLLOWERS: i16 = 11;
@@ -46,22 +46,31 @@ pub fn log_for<E: Env>(
     })
 }
 
-/// An in-sync follower in the consumer's rack, if the leader is in another.
+/// An in-sync follower in the consumer's rack, if the leader is in another. It must have the consumer's listener
+/// and offset, or the consumer would come back and be sent there again.
 #[inline]
 pub fn nearer_replica<E: Env>(
     shard: &Shard<E>,
+    peer: &Peer<E>,
     hosted: &Hosted<E>,
-    index: i32,
+    request: &FetchPartition,
     rack: &str,
 ) -> Option<BrokerId> {
-    let role = || hosted.leader(index, LeaderEpoch::NONE).map(|leader| leader.role());
-    if rack.is_empty() || !matches!(role(), Ok(Role::Leader | Role::ShortLeader)) {
+    if rack.is_empty() {
         return None;
     }
-    let (image, partition) = (shard.image(), &hosted.topic.partitions[index as usize]);
-    let is_near = |node: &&_| image.nodes.get(node).is_some_and(|node| node.rack == rack);
-    let near = partition.in_sync.iter().find(is_near).filter(|_| !is_near(&&shard.config.node_id))?;
-    Some(partition.broker_on(*near))
+    let leader = hosted.leader(request.partition, LeaderEpoch::NONE).ok()?;
+    let (image, door) = (shard.published().borrow(), &shard.config.security.doors[peer.door]);
+    let in_rack = |node| image.nodes.get(&node).filter(|node| node.rack == rack);
+    if in_rack(shard.config.node_id).is_some() {
+        return None;
+    }
+    let partition = leader.replica.state();
+    let near = partition.in_sync.iter().copied().find(|&node| {
+        in_rack(node).is_some_and(|node| node.addresses_for(door).is_some())
+            && leader.replica.follower_holds(node, request.fetch_offset)
+    })?;
+    Some(partition.broker_on(near))
 }
 
 /// Checks a reader's place against the log. It gives where their histories part, if they do.

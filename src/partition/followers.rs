@@ -144,6 +144,11 @@ impl Followers {
         self.proposed.clone()
     }
 
+    /// Whether `offset` is in the log that `node` last reported, or at its end.
+    pub fn holds(&self, node: NodeId, offset: Offset) -> bool {
+        self.get(node).is_some_and(|it| (it.progress.start..=it.progress.end).contains(&offset))
+    }
+
     /// The lowest start offset among the followers that are in sync.
     pub fn lowest_start(&self, partition: &Partition) -> Option<Offset> {
         self.in_sync(partition).map(|follower| follower.progress.start).min()

@@ -288,6 +288,11 @@ impl<D: Disk> Replica<D> {
             && !self.followers.borrow().as_ref().is_some_and(|it| it.is_awaited(node, &state))
     }
 
+    /// As the leader, whether the follower on `node` has last reported a log that can be read from `offset`.
+    pub fn follower_holds(&self, node: NodeId, offset: Offset) -> bool {
+        self.followers.borrow().as_ref().is_some_and(|followers| followers.holds(node, offset))
+    }
+
     /// The lowest start offset among the replicas that are in sync.
     pub fn lowest_start(&self, log: &Log<D>) -> Offset {
         let of_followers = self.followers.borrow().as_ref().and_then(|it| it.lowest_start(&self.state()));

@@ -129,3 +129,46 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_which_serves_only_what_is_comm
     cluster.resume(far);
     assert_eq!(values(&follower.receive_fetch().1), ["b"]);
 }
+
+#[test]
+fn a_consumer_stays_with_the_leader_for_offsets_that_the_follower_in_its_rack_has_deleted() {
+    let mut cluster = Cluster::plan(1, &["log.retention.check.interval.ms=50"]);
+    cluster.peers = vec![1];
+    cluster.start(&[1]);
+    cluster.args.push("--retention-ms=3600000".into());
+    cluster.start(&[2]);
+    let topic = cluster.topic_on(&[1, 2], &[("segment.ms", "60000")]);
+    let (mut leader, mut follower) = (cluster.leader(&topic), cluster.replica(2, &topic));
+    leader.put(2 * HOUR_MS, "k=old");
+    leader.put(0, "k=new");
+    wait_for("the follower's retention", || {
+        (follower.fetch(1).is_ok() && follower.fetch(0).is_err()).then_some(())
+    });
+    let [early, late] =
+        [0, 1].map(|offset| FetchRequest { rack_id: "node-2".into(), ..leader.fetch_request(offset) });
+    let (_, records) = wait_for("the leader to serve the offset itself", || {
+        Some(leader.fetch_with(&early)).filter(|(found, _)| found.preferred_read_replica.0 == -1)
+    });
+    assert_eq!(values(&records), ["old"]);
+    assert_eq!(leader.fetch_with(&late).0.preferred_read_replica.0, 2);
+}
+
+#[test]
+fn a_consumer_is_sent_only_to_a_follower_that_has_its_listener() {
+    let mut cluster = Cluster::plan(1, &[]);
+    cluster.peers = vec![1];
+    let common = cluster.args.clone();
+    let inside = "--listener=INSIDE:PLAINTEXT://127.0.0.1:0,SPARE:PLAINTEXT://127.0.0.1:0";
+    let both = "--listener=INSIDE:PLAINTEXT://127.0.0.1:0,OUTSIDE:PLAINTEXT://127.0.0.1:0";
+    for (id, flags) in [(1, [both, "--rack=far"]), (2, [inside, "--rack=near"]), (3, [both, "--rack=near"])] {
+        cluster.args = [common.clone(), flags.map(String::from).into()].concat();
+        cluster.start(&[id]);
+    }
+    for (replicas, expected) in [(&[1, 2][..], -1), (&[1, 2, 3], 3)] {
+        let topic = cluster.topic_on(replicas, &[]);
+        cluster.leader(&topic).append(&batch(&["a"]));
+        let mut outside = Connection::open(cluster[1].port_of("OUTSIDE")).aim(&topic, 0);
+        let request = FetchRequest { rack_id: "near".into(), ..outside.fetch_request(0) };
+        assert_eq!(outside.fetch_with(&request).0.preferred_read_replica.0, expected);
+    }
+}
