@@ -17,6 +17,38 @@ fn a_classic_group_carries_on_after_a_kill() {
 }
 
 #[test]
+fn a_static_member_that_took_over_during_a_rebalance_keeps_its_place_after_a_kill() {
+    for has_left in [false, true] {
+        let mut node = Node::for_groups(1, &[]);
+        let mut group = node.group();
+        let (mut leader, mut old) = group.worker().with(group.static_worker("b"));
+        if has_left {
+            assert_eq!(old.leave(), OK);
+        } else {
+            leader.start_join();
+            old.wait_for_rebalance();
+        }
+        let mut new = group.static_worker("b");
+        new.start_join();
+        if has_left {
+            wait_for("the successor", || (group.describe().members.len() == 2).then_some(()));
+            leader.start_join();
+        }
+        leader.finish_join();
+        new.finish_join();
+
+        node.crash_under(&mut group, 1);
+        for member in [&mut leader, &mut old, &mut new] {
+            member.connection = group.connect();
+        }
+        assert_eq!(old.heartbeat(), ErrorCode::FENCED_INSTANCE_ID, "has left: {has_left}");
+        new.start_join();
+        leader.start_join();
+        assert_eq!(new.finish_join().generation_id, leader.finish_join().generation_id);
+    }
+}
+
+#[test]
 fn a_member_that_does_not_return_after_a_kill_times_out() {
     let mut node = Node::for_groups(1, &[]);
     let (mut group, topic) = (node.group(), node.topic(1, &[]));

@@ -54,6 +54,8 @@ impl Classic {
         self.check_room(id, predecessor.as_deref(), &member, turn)?;
         if id.is_empty() {
             let new_id = turn.new_member_id(instance_id.unwrap_or(caller.client_id));
+            // A predecessor that has just left or timed out is still in the stored group.
+            self.has_unstored_instance |= instance_id.is_some() && self.is_stored;
             if let Some(old_id) = predecessor {
                 self.replace_static(&old_id, new_id, member, caller.version, ticket, turn);
             } else if instance_id.is_none() && caller.version >= FIRST_WITH_MEMBER_ID_REQUIRED {

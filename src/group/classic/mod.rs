@@ -1,7 +1,8 @@
 //! A group that runs the classic protocol: all members join, one of them assigns, and all sync.
 //!
-//! As in Kafka, it is stored only when it becomes stable or empty. No assignment is handed out before
-//! that, so a generation that a restart forgets never owned anything.
+//! As in Kafka, it is stored when it becomes stable or empty. No assignment is handed out before that, so
+//! a generation that a restart forgets never owned anything. It is also stored before a static member learns
+//! a new id, since after a restart its instance would otherwise belong to the old id, and fence the new one.
 
 mod join;
 mod rebalance;
@@ -79,6 +80,8 @@ pub struct Classic {
     /// A new group waits until no member has arrived for a while.
     gathering_until: Option<Instant>,
     is_stored: bool,
+    /// A static member has an id that the stored group does not know.
+    has_unstored_instance: bool,
 }
 
 impl Member {
@@ -158,11 +161,12 @@ impl Classic {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
-            leader: self.leader.clone(),
+            // A group that is loaded without a leader starts a rebalance, which one in a rebalance must.
+            leader: self.leader.clone().filter(|_| self.state == State::Stable),
             state_ms: self.state_ms,
             members: members.collect(),
         })));
-        self.is_stored = true;
+        (self.is_stored, self.has_unstored_instance) = (true, false);
     }
 
     fn insert(&mut self, id: String, member: Member) {

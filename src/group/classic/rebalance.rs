@@ -57,6 +57,9 @@ impl Classic {
         }
         self.enter(State::Completing, turn);
         self.start_phase(turn);
+        if self.has_unstored_instance {
+            self.store(turn);
+        }
         let mut joined = Vec::new();
         for (id, member) in &mut self.members {
             member.owes_sync = true;
@@ -141,7 +144,7 @@ impl Classic {
             let is_waiting = member.joining.is_some() || member.syncing.is_some();
             !is_waiting && turn.has_passed(session_end) || is_phase_over && member.owes_sync
         });
-        // A group is stored without a leader when it comes from the consumer protocol, and owes a rebalance.
+        // A group is stored without a leader when it owes a rebalance: in one, or coming from the consumer protocol.
         let has_no_leader = self.state == State::Stable && self.leader.is_none();
         if was_preparing && is_phase_over {
             self.end_join(turn);
