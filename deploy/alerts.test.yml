@@ -14,6 +14,7 @@ tests:
       - {series: 'raudal_damaged_replicas{job="raudal",instance="a",shard="0"}', values: 0x60}
       - {series: 'raudal_damaged_ranges_total{job="raudal",instance="a",shard="0"}', values: 1x60}
       - {series: 'raudal_shard_out_of_disk{job="raudal",instance="a",shard="0"}', values: 0x60}
+      - {series: 'raudal_producer_refusals_total{job="raudal",instance="a",shard="0"}', values: 7x60}
       - {series: 'raudal_disk_size_bytes{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_disk_free_bytes{job="raudal",instance="a"}', values: 400-0.1x60}
       - {series: 'raudal_under_replicated_partitions{job="raudal",instance="a"}', values: 0x26 9x3 0x29}
@@ -55,6 +56,7 @@ tests:
       - {series: 'raudal_damaged_replicas{job="raudal",instance="a",shard="0"}', values: 1x60}
       - {series: 'raudal_damaged_ranges_total{job="raudal",instance="a",shard="0"}', values: 0x30 1x30}
       - {series: 'raudal_shard_out_of_disk{job="raudal",instance="a",shard="0"}', values: 1x60}
+      - {series: 'raudal_producer_refusals_total{job="raudal",instance="a",shard="0"}', values: 0+9x60}
       - {series: 'raudal_disk_size_bytes{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_disk_free_bytes{job="raudal",instance="a"}', values: 400-3x60}
       - {series: 'raudal_under_replicated_partitions{job="raudal",instance="a"}', values: 9x60}
@@ -94,6 +96,7 @@ tests:
           - {labels: '{alertname="RaudalReplicaDamaged"}', value: 1}
           - {labels: '{alertname="RaudalDamageFound"}', value: 1}
           - {labels: '{alertname="RaudalDiskFull"}', value: 1}
+          - {labels: '{alertname="RaudalProducersRefused"}', value: 1}
           - {labels: '{alertname="RaudalDiskFilling"}', value: 1}
           - {labels: '{alertname="RaudalUnderReplicated"}', value: 1}
           - {labels: '{alertname="RaudalInSyncSetsFlapping"}', value: 1}

@@ -64,6 +64,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses appends, since its disk is nearly full."
           description: "Shorten retention, delete topics or enlarge the disk."
+      - alert: RaudalProducersRefused
+        expr: rate(raudal_producer_refusals_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} has no room for new producers."
+          description: "Raise the bound that the node's log names, or lower producer.id.expiration.ms."
       - alert: RaudalDiskFilling
         expr: >-
           raudal_disk_free_bytes / raudal_disk_size_bytes < 0.1

@@ -282,8 +282,10 @@ settings! {
     max_partitions: usize = "raudal.max.partitions", Int 100_000, 1..=INT_MAX;
     /// How long a partition remembers an idempotent producer after its last append.
     producer_expiration_ms: i64 = "producer.id.expiration.ms", Int DAY_MS, 1..=INT_MAX;
-    /// The most idempotent producers that a partition remembers. Beyond it, the longest silent are forgotten.
-    max_producers_per_partition: usize = "raudal.max.producers.per.partition", Int 10_000, 1..=1_000_000;
+    /// The most idempotent producers that a partition remembers. Further ones are refused until some expire.
+    max_producers_per_partition: usize = "raudal.max.producers.per.partition", Int 500_000, 1..=1_000_000;
+    /// The most memory for the producers that each shard's partitions remember. Further ones are refused until some expire.
+    producer_memory_bytes: usize = "raudal.producer.memory.bytes", Long 512 * MIB, KIB..=i64::MAX;
     /// How long a new classic group waits after each arriving member for more of them.
     initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", Int 3000, 0..=INT_MAX;
     /// The shortest session timeout that a classic member may ask for.

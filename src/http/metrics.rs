@@ -72,6 +72,8 @@ const OF_SHARD: &[Row<Vitals>] = &[
     ("raudal_journal_push_back_seconds_total", "Time that groups have waited for room in the journal, or for memory for tails.", |it| it.journal.push_back.get().as_secs_f64().into()),
     ("raudal_journal_failures_total", "Failures to write the journal or to prepare its files, after which appends go to their segments.", |it| it.journal.failures.get().into()),
     ("raudal_tail_bytes", "Memory of the batches that are not in their segments yet.", |it| it.tail_bytes.into()),
+    ("raudal_producer_state_bytes", "Memory of the producers that the partitions remember, which raudal.producer.memory.bytes bounds.", |it| it.producer_bytes.into()),
+    ("raudal_producer_refusals_total", "Batches refused because their producer was new and found no room.", |it| it.producer_refusals.into()),
     ("raudal_requests_total", "Requests read.", |it| it.counters.requests.get().into()),
     ("raudal_slow_requests_total", "Requests that took raudal.slow.request.ms or longer.", |it| it.meters.slow_requests.get().into()),
     ("raudal_connections", "Open connections of clients.", |it| it.meters.connections.get().into()),

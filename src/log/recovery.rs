@@ -157,8 +157,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 _ => {}
             }
         }
-        let producers =
-            Producers::new(storage.settings.max_producers_per_partition, &[], &Default::default());
+        let producers = Producers::new(&storage.producer_room, &[], &Default::default());
         let (segments, epochs, end) = Default::default();
         Self {
             storage,
@@ -263,11 +262,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
             }
         }
-        self.producers = Producers::new(
-            self.storage.settings.max_producers_per_partition,
-            &checkpoint.producers,
-            &checkpoint.transactions,
-        );
+        self.producers =
+            Producers::new(&self.storage.producer_room, &checkpoint.producers, &checkpoint.transactions);
         (self.epochs, self.end) = (epochs, checkpoint.end);
         // The epochs file is replaced first, so it may be newer than the checkpoint.
         self.epochs.forget_from(self.end.offset);
@@ -335,7 +331,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
 
     /// Checks every batch after `self.end`, and cuts the log at the first bad one.
     async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
-        let mut fault = None;
+        let (mut fault, has_no_checkpoint) = (None, self.segments.is_empty());
         let files: Vec<_> =
             self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
         for (base, size, sizes) in files {
@@ -360,6 +356,10 @@ impl<'a, D: Disk> Recovery<'a, D> {
             match self.check_last_segment(size).await {
                 Err(damage @ LogError::Damaged { .. }) => fault = Some(damage),
                 other => other?,
+            }
+            if has_no_checkpoint {
+                self.producers
+                    .expire_by_timestamps(D::wall_ms() - self.storage.settings.producer_expiration_ms);
             }
             if fault.is_some() {
                 break;

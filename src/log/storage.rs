@@ -20,6 +20,7 @@ use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock, sync_dir};
 use crate::histogram::Histogram;
 use crate::ids::ShardId;
+use crate::partition::ProducerRoom;
 
 /// An inline write that takes this long means that the disk is not keeping up.
 const STALL: Duration = Duration::from_millis(10);
@@ -38,6 +39,7 @@ const RING_READ_BYTES: usize = 1 << 20;
 pub struct Storage<D: Disk> {
     pub buffers: BufferPool,
     pub room: Room,
+    pub producer_room: Rc<ProducerRoom>,
     /// Bytes that readers needed and the page cache did not have.
     pub cold_read_bytes: Cell<u64>,
     /// Bytes that recovery had to check.
@@ -75,6 +77,7 @@ impl<D: Disk> Storage<D> {
         Rc::new(Self {
             buffers: BufferPool::default(),
             room: Room::new(config.settings.disk_reserve_bytes),
+            producer_room: Rc::new(ProducerRoom::new(&config.settings)),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             sync_times: Histogram::default(),

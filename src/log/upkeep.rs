@@ -247,7 +247,12 @@ impl<D: Disk> Log<D> {
     }
 
     pub fn forget_silent_producers(&self) {
-        let cutoff_ms = D::wall_ms() - self.storage.settings.producer_expiration_ms;
-        self.producers.borrow_mut().forget_silent_since(cutoff_ms);
+        let expiration_ms = self.storage.settings.producer_expiration_ms;
+        self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
+    }
+
+    /// As a follower, forgets the producers that have expired at the leader.
+    pub fn forget_producers_below(&self, offset: Offset) {
+        self.producers.borrow_mut().follow_expiry(offset, self.end_offset());
     }
 }

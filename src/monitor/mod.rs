@@ -41,6 +41,8 @@ pub struct Vitals {
     pub held_bytes: usize,
     pub queued_bytes: usize,
     pub tail_bytes: usize,
+    pub producer_bytes: usize,
+    pub producer_refusals: u64,
     pub journal: JournalMetrics,
     pub is_out_of_room: bool,
 }
@@ -58,6 +60,8 @@ impl Vitals {
             held_bytes: shard.clients.held_bytes(),
             queued_bytes: shard.storage.queued_bytes(),
             tail_bytes: shard.storage.tail_bytes(),
+            producer_bytes: shard.storage.producer_room.used_bytes(),
+            producer_refusals: shard.storage.producer_room.refusals.get(),
             journal: shard.storage.journal.metrics(),
             is_out_of_room: shard.storage.room.is_used_up(),
         }

@@ -3,11 +3,13 @@
 mod epochs;
 mod followers;
 mod key_map;
+mod producer_room;
 mod producers;
 mod transactions;
 
 pub use epochs::LeaderEpochs;
 pub use followers::{Followers, Marks, Progress};
 pub use key_map::KeyMap;
+pub use producer_room::ProducerRoom;
 pub use producers::{Producers, StoredProducer};
 pub use transactions::{Aborted, StoredTransactions, Transactions};

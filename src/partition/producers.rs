@@ -1,15 +1,19 @@
 //! Idempotence: each producer's last batches, so that a retry is recognised and a gap refused, and
 //! its last marker, so that a producer or a coordinator that has been replaced is.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
-use super::{Aborted, StoredTransactions, Transactions};
+use super::{Aborted, ProducerRoom, StoredTransactions, Transactions};
 use crate::batch::{Header, Marker};
 use crate::ids::{Offset, ProducerId};
 use crate::wire::{ActiveProducer, ApiError, ErrorCode, structs};
 
 /// As many as an idempotent producer may have in flight.
 const REMEMBERED: usize = 5;
+/// A producer in the reserve has no batch to retry, and need only outlast the delayed copies of its marker.
+const RESERVE_EXPIRATION_MS: i64 = 600_000;
 
 structs! {
     /// A producer as a checkpoint holds it.
@@ -34,6 +38,8 @@ struct Producer {
     marked: Marked,
     /// The number that its coordinator gave that marker, if this log was leading.
     decision: Option<Offset>,
+    /// It is known only by a marker that came while there was no room, and its first batch still needs some.
+    is_in_reserve: bool,
 }
 
 impl Producer {
@@ -52,6 +58,11 @@ impl Producer {
         })
     }
 
+    fn leave(&self, room: &ProducerRoom) {
+        room.count.update(|count| count - 1);
+        room.in_reserve.update(|count| count - usize::from(self.is_in_reserve));
+    }
+
     fn remember(&mut self, epoch: i16, batch: Batch, now_ms: i64) {
         let kept = if epoch == self.epoch { self.batch_count.min(REMEMBERED as u8 - 1) } else { 0 };
         self.batches.copy_within(..REMEMBERED - 1, 1);
@@ -62,19 +73,32 @@ impl Producer {
 
 pub struct Producers {
     by_id: FxHashMap<ProducerId, Producer>,
-    limit: usize,
+    room: Rc<ProducerRoom>,
+    /// See [`Self::expired_below`].
+    expired_below: Offset,
     pub transactions: Transactions,
 }
 
 impl Producers {
-    pub fn new(limit: usize, stored: &[StoredProducer], transactions: &StoredTransactions) -> Self {
+    pub fn new(
+        room: &Rc<ProducerRoom>,
+        stored: &[StoredProducer],
+        transactions: &StoredTransactions,
+    ) -> Self {
         let restored =
             stored.iter().map(|&StoredProducer { id, epoch, last_append_ms, ref batches, marked }| {
                 let mut producer = Producer { epoch, last_append_ms, marked, ..Producer::default() };
                 batches.iter().rev().for_each(|batch| producer.remember(epoch, *batch, last_append_ms));
                 (id, producer)
             });
-        Self { by_id: restored.collect(), limit, transactions: Transactions::new(transactions) }
+        let by_id: FxHashMap<_, _> = restored.collect();
+        room.count.update(|count| count + by_id.len());
+        Self {
+            by_id,
+            room: room.clone(),
+            expired_below: Offset(0),
+            transactions: Transactions::new(transactions),
+        }
     }
 
     pub fn stored(&self) -> Vec<StoredProducer> {
@@ -89,7 +113,11 @@ impl Producers {
     }
 
     pub fn knows(&self, id: ProducerId) -> bool {
-        self.by_id.contains_key(&id)
+        self.by_id.get(&id).is_some_and(|producer| !producer.is_in_reserve)
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.len()
     }
 
     /// For a caller that wants to prefetch it.
@@ -113,6 +141,10 @@ impl Producers {
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
+        if !self.by_id.contains_key(&id) && !self.room.has_room_for_marker(self.count()) {
+            // The coordinator tries again, and the reserve empties within minutes.
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        }
         let Some(producer) = self.by_id.get(&id).filter(|_| marker.coordinator_epoch >= 0) else {
             return Ok(true);
         };
@@ -155,10 +187,15 @@ impl Producers {
         described.collect()
     }
 
-    /// Refuses a batch that is out of turn. For a retry, it gives the offset of the first attempt.
+    /// Refuses a batch that is out of turn, or whose producer is new and finds no room. For a retry, it gives the
+    /// offset of the first attempt.
     pub fn check(&self, header: &Header) -> Result<Option<Offset>, ApiError> {
-        // A producer that is not known may have been forgotten, so it may start anywhere.
-        let Some(producer) = self.by_id.get(&header.producer_id) else { return Ok(None) };
+        let known = self.by_id.get(&header.producer_id);
+        if header.has_producer() && known.is_none_or(|producer| producer.is_in_reserve) {
+            self.room.admit(self.count())?;
+        }
+        // A producer that is not known may have expired, so it may start anywhere.
+        let Some(producer) = known else { return Ok(None) };
         let Header { producer_id: id, producer_epoch: epoch, base_sequence, last_offset_delta, .. } = *header;
         if epoch < producer.epoch {
             let reason = format!("producer {id} has epoch {}, which replaced epoch {epoch}", producer.epoch);
@@ -203,9 +240,6 @@ impl Producers {
         if !header.has_producer() {
             return None;
         }
-        if self.by_id.len() >= self.limit && !self.by_id.contains_key(&header.producer_id) {
-            self.make_room();
-        }
         let Header {
             producer_id,
             producer_epoch: epoch,
@@ -215,7 +249,13 @@ impl Producers {
             max_timestamp_ms,
             ..
         } = *header;
-        let producer = self.by_id.entry(producer_id).or_default();
+        let (room, known) = (&self.room, self.by_id.len());
+        let producer = self.by_id.entry(producer_id).or_insert_with(|| {
+            let is_in_reserve = marker.is_some() && room.shortage(known).is_some();
+            room.count.update(|count| count + 1);
+            room.in_reserve.update(|count| count + usize::from(is_in_reserve));
+            Producer { is_in_reserve, ..Producer::default() }
+        });
         if let Some(Marker { commits, coordinator_epoch }) = marker {
             if epoch > producer.epoch {
                 (producer.epoch, producer.batch_count) = (epoch, 0);
@@ -226,6 +266,9 @@ impl Producers {
                 (Marked { offset: base_offset, coordinator_epoch }, now_ms);
             return self.transactions.end(producer_id, base_offset).filter(|_| !commits);
         } else if !header.is_control() {
+            if std::mem::take(&mut producer.is_in_reserve) {
+                room.in_reserve.update(|count| count - 1);
+            }
             producer.remember(
                 epoch,
                 Batch { base_sequence, last_offset_delta, base_offset, max_timestamp_ms },
@@ -238,20 +281,53 @@ impl Producers {
         None
     }
 
-    /// Forgets the eighth that have been silent longest, so that the search is paid for rarely.
-    fn make_room(&mut self) {
-        let mut latest: Vec<_> = self.by_id.values().map(Producer::latest_offset).collect();
-        let surplus = latest.len() - self.limit + self.limit / 8;
-        let cut = *latest.select_nth_unstable(surplus).1;
-        self.by_id.retain(|_, producer| producer.latest_offset() > cut);
+    /// Forgets the producers that have been silent for `expiration_ms`, in a log that ends at `end`.
+    pub fn expire(&mut self, now_ms: i64, expiration_ms: i64, end: Offset) {
+        let is_silent =
+            |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
+        let silent = self.by_id.values().filter(|producer| is_silent(producer, expiration_ms));
+        let old_below = silent.map(|producer| producer.latest_offset() + 1).max().unwrap_or_default();
+        self.forget(|it| {
+            is_silent(it, expiration_ms) || it.is_in_reserve && is_silent(it, RESERVE_EXPIRATION_MS)
+        });
+        self.expired_below = if self.by_id.is_empty() { end } else { self.expired_below.max(old_below) };
     }
 
-    pub fn forget_silent_since(&mut self, cutoff_ms: i64) {
+    /// The batches below this offset are known to have been appended longer ago than the expiration.
+    pub fn expired_below(&self) -> Offset {
+        self.expired_below
+    }
+
+    /// Takes over the leader's [`Self::expired_below`], in a log that ends at `end`. A follower that copies an old
+    /// log would otherwise hold every producer in its history, since to it they have all just written.
+    pub fn follow_expiry(&mut self, expired_below: Offset, end: Offset) {
+        if expired_below.min(end) > self.expired_below {
+            self.forget(|producer| producer.latest_offset() < expired_below);
+            self.expired_below = expired_below.min(end);
+        }
+    }
+
+    /// For a log that is read from its start with no checkpoint, where only the records tell how old a producer is.
+    /// They may understate it, so they are believed only if the history has more producers than the bounds allow.
+    pub fn expire_by_timestamps(&mut self, cutoff_ms: i64) {
+        if self.room.is_exceeded(self.count()) {
+            self.forget(|producer| producer.batches[0].max_timestamp_ms < cutoff_ms);
+        }
+    }
+
+    fn forget(&mut self, has_expired: impl Fn(&Producer) -> bool) {
         // A retry inside an open transaction must still be recognised.
-        self.by_id.retain(|&id, producer| {
-            producer.last_append_ms > cutoff_ms || self.transactions.open_of(id).is_some()
-        });
-        self.by_id.shrink_to(2 * self.by_id.len());
+        let is_gone = |id: &ProducerId, producer: &mut Producer| {
+            has_expired(producer) && self.transactions.open_of(*id).is_none()
+        };
+        self.by_id.extract_if(is_gone).for_each(|(_, producer)| producer.leave(&self.room));
+        self.by_id.shrink_to_fit();
+    }
+}
+
+impl Drop for Producers {
+    fn drop(&mut self) {
+        self.by_id.values().for_each(|producer| producer.leave(&self.room));
     }
 }
 
@@ -274,77 +350,4 @@ impl StoredProducer {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::batch::{BatchBuilder, Compression};
-
-    /// A batch of two records.
-    fn batch(id: i64, epoch: i16, sequence: i32, offset: i64) -> Header {
-        let mut builder = BatchBuilder::default();
-        (0..2).for_each(|_| builder.push(0, None, None, &[]));
-        let header =
-            builder.finish(Compression::None, Some((ProducerId(id), epoch, sequence)), &mut Vec::new());
-        Header { base_offset: Offset(offset), ..header.unwrap() }
-    }
-
-    fn check(producers: &Producers, id: i64, epoch: i16, sequence: i32) -> Result<Option<i64>, ErrorCode> {
-        let verdict = producers.check(&batch(id, epoch, sequence, 0));
-        verdict.map(|offset| offset.map(|offset| offset.0)).map_err(|error| error.code)
-    }
-
-    #[test]
-    fn the_last_five_batches_are_remembered_through_a_checkpoint() {
-        let mut producers = Producers::new(10, &[], &Default::default());
-        (0..6).for_each(|index| {
-            _ = producers.remember(&batch(1, 3, 2 * index, 100 + i64::from(index)), None, 0)
-        });
-        let producers = Producers::new(10, &producers.stored(), &Default::default());
-        assert_eq!(check(&producers, 1, 3, 0), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-        assert_eq!(check(&producers, 1, 3, 2), Ok(Some(101)));
-        assert_eq!(check(&producers, 1, 3, 10), Ok(Some(105)));
-        assert_eq!(check(&producers, 1, 3, 12), Ok(None));
-        assert_eq!(check(&producers, 1, 3, 13), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-        assert_eq!(check(&producers, 1, 2, 12), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
-        assert_eq!(check(&producers, 1, 4, 12), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-        assert_eq!(check(&producers, 1, 4, 0), Ok(None));
-    }
-
-    #[test]
-    fn a_producer_with_an_open_transaction_does_not_expire() {
-        let mut producers = Producers::new(10, &[], &Default::default());
-        producers.remember(&batch(1, 0, 0, 7).in_transaction(), None, 0);
-        producers.forget_silent_since(100);
-        assert_eq!(check(&producers, 1, 0, 0), Ok(Some(7)));
-    }
-
-    #[test]
-    fn sequence_numbers_wrap() {
-        let mut producers = Producers::new(10, &[], &Default::default());
-        producers.remember(&batch(1, 0, i32::MAX, 0), None, 0);
-        assert_eq!(check(&producers, 1, 0, 1), Ok(None));
-        assert!(check(&producers, 1, 0, 0).is_err());
-    }
-
-    #[test]
-    fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_them() {
-        let mut producers = Producers::new(10, &[], &Default::default());
-        (0..7).for_each(|index| _ = producers.remember(&batch(1, 0, 2 * index, index.into()), None, 0));
-        let mut stored = producers.stored();
-        assert!(stored[0].rewind(Offset(2)));
-        let producers = Producers::new(10, &stored, &Default::default());
-        assert_eq!(check(&producers, 1, 0, 4), Ok(None));
-        assert_eq!(check(&producers, 1, 0, 6), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-    }
-
-    #[test]
-    fn the_longest_silent_producers_are_forgotten_first() {
-        let mut producers = Producers::new(16, &[], &Default::default());
-        for id in 0..100 {
-            producers.remember(&batch(id, 0, 0, id), None, id);
-            assert!(producers.by_id.len() <= 16);
-        }
-        assert!((87..100).all(|id| check(&producers, id, 0, 0) == Ok(Some(id))));
-        producers.forget_silent_since(98);
-        assert_eq!(producers.by_id.keys().collect::<Vec<_>>(), [&ProducerId(99)]);
-    }
-}
+mod tests;

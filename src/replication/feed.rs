@@ -248,6 +248,7 @@ impl<E: Env> Feed<'_, E> {
             high_watermark: log.high_watermark(),
             start: log.start_offset(),
             all_clean_below: log.all_compacted_below(),
+            producers_expired_below: log.producers().expired_below(),
         };
         if slice.is_none() && asked.told == Some(supply.news) {
             return None;

@@ -247,6 +247,7 @@ impl<E: Env> Fetcher<'_, E> {
             })?;
             replica.hear_leader(&log, supply.news.start, supply.news.high_watermark);
             log.note_all_compacted_below(supply.news.all_clean_below);
+            log.forget_producers_below(supply.news.producers_expired_below);
         }
         E::yield_if_needed().await;
         Ok(())

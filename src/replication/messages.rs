@@ -40,7 +40,10 @@ structs! {
         records: Records,
     }
     #[derive(Copy)]
-    News { high_watermark: Offset, start: Offset, all_clean_below: Offset }
+    News { high_watermark: Offset, start: Offset, all_clean_below: Offset } + {
+        // The batches below this offset are too old to keep their producers from expiring.
+        0 => producers_expired_below: Offset [0..],
+    }
 }
 
 impl From<Key> for PartitionKey {

@@ -13,6 +13,7 @@ use crate::env::{Env, race};
 /// A checkpoint costs several syncs, so a round takes only those that spare recovery the most.
 const CHECKPOINTS_PER_ROUND: usize = 16;
 const LONGEST_PRODUCER_SWEEP: Duration = Duration::from_secs(600);
+const PRODUCER_WARNING_PAUSE: Duration = Duration::from_secs(60);
 
 impl<E: Env> Shard<E> {
     /// Runs until the shard stops. The pause starts when a round ends, so rounds never pile up.
@@ -21,7 +22,7 @@ impl<E: Env> Shard<E> {
         let pause = Duration::from_millis(settings.sync_interval_ms);
         let sweep_pause =
             Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
-        let mut next_sweep = E::now();
+        let (mut next_sweep, mut next_warning) = (E::now(), E::now());
         while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
             match self.storage.inventory.store::<E>().await {
@@ -30,6 +31,16 @@ impl<E: Env> Shard<E> {
             }
             self.storage.journal.tick(E::now());
             self.storage.buffers.trim();
+            if E::now() >= next_warning
+                && let Some(reason) = self.storage.producer_room.unreported.take()
+            {
+                tracing::warn!(
+                    shard = self.id.0,
+                    "refusing new producers, since {reason}; raise that, lower producer.id.expiration.ms, or let \
+                     applications keep their producers for longer"
+                );
+                next_warning = E::now() + PRODUCER_WARNING_PAUSE;
+            }
             if E::now() >= next_sweep {
                 for log in self.logs() {
                     log.forget_silent_producers();

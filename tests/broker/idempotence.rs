@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use raudal::ids::ProducerId;
 use raudal::wire::*;
 
 use crate::support::*;
@@ -116,14 +117,74 @@ fn an_idle_producer_expires() {
 }
 
 #[test]
-fn past_the_bound_the_producer_that_was_idle_longest_is_forgotten() {
+fn a_retry_is_stored_once_however_many_other_producers_have_written_since() {
+    const OTHERS: i64 = 12_000;
+    let node = Node::for_transactions(1, &[]);
+    let (mut partition, mut transactor) = (node.new_partition(&[]), node.transactor(Generation::Older));
+    let transactional = transactor.write(&mut partition, "k=once");
+    let plain = sequenced_batch(partition.connection.new_producer(), 0, 0);
+    partition.append(&plain);
+    for first in (0..OTHERS).step_by(500) {
+        for id in first..first + 500 {
+            partition.send_produce(12, 1, &sequenced_batch(ProducerId(1_000_000 + id), 0, 0));
+        }
+        (0..500).for_each(|_| assert_eq!(partition.receive_produce().error_code.0, OK));
+    }
+    assert_eq!((transactor.send(&mut partition, &transactional), partition.produce(&plain)), (Ok(0), Ok(1)));
+    transactor.end(true);
+    assert_eq!(partition.committed().iter().filter(|value| *value == "once").count(), 1);
+    assert_eq!(partition.end_offset(), 4 + 2 * OTHERS);
+}
+
+#[test]
+fn a_full_partition_refuses_new_producers_and_forgets_none() {
     let node = Node::start(1, &["--set", "raudal.max.producers.per.partition=10"]);
     let mut partition = node.new_partition(&[]);
-    let batches: Vec<_> =
-        (0..30).map(|_| sequenced_batch(partition.connection.new_producer(), 0, 0)).collect();
-    for batch in &batches {
-        partition.append(batch);
-    }
-    assert_eq!(partition.append(&batches[29]), 58);
-    assert_eq!(partition.append(&batches[0]), 60);
+    let producers = [(); 11].map(|()| partition.connection.new_producer());
+    let batches = producers.map(|producer| sequenced_batch(producer, 0, 0));
+    batches[..10].iter().for_each(|batch| _ = partition.append(batch));
+    partition.send_produce(12, -1, &batches[10]);
+    let refused = partition.receive_produce();
+    assert_eq!(refused.error_code.0, ErrorCode::NOT_ENOUGH_REPLICAS);
+    assert!(refused.error_message.unwrap().contains("raudal.max.producers.per.partition"));
+    node.wait_for_log("raudal.max.producers.per.partition");
+
+    assert_eq!(partition.produce(&batches[0]), Ok(0));
+    assert_eq!(partition.produce(&sequenced_batch(producers[0], 0, 2)), Ok(20));
+    assert_eq!(partition.produce(&batch(&["not idempotent"])), Ok(22));
+}
+
+#[test]
+fn a_full_shard_refuses_new_producers_also_after_a_restart_until_room_is_freed() {
+    let settings = ["--set", "raudal.producer.memory.bytes=4096"];
+    let mut node = Node::start(1, &settings);
+    let (mut crowded, other) = (node.new_partition(&[]), node.topic(1, &[]));
+    let mut write = |id| crowded.produce(&sequenced_batch(ProducerId(id), 0, 0));
+    assert_eq!((0..100).take_while(|&id| write(id).is_ok()).count(), 10);
+    node.stop(Stop::Kill);
+    node.start_again(1, &settings);
+
+    let (mut other, sent) = (node.partition(&other, 0), sequenced_batch(ProducerId(100), 0, 0));
+    assert_eq!(other.produce(&sent), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
+    node.wait_for_log("raudal.producer.memory.bytes");
+    assert_eq!(node.connect().delete(None, crowded.topic.id).error_code, OK);
+    assert_eq!(wait_for("room for the producer", || other.produce(&sent).ok()), 0);
+}
+
+#[test]
+fn a_follower_that_copies_an_old_log_remembers_only_the_producers_that_its_leader_does() {
+    let mut cluster = Cluster::plan(1, &["log.flush.scheduler.interval.ms=50"]);
+    cluster.peers = vec![1];
+    cluster.args.push("--set=producer.id.expiration.ms=100".into());
+    cluster.start(&[1]);
+    cluster.args.pop();
+    cluster.start(&[2]);
+    let topic = cluster.topic_on(&[1], &[]);
+    let mut leader = cluster.leader(&topic);
+    (1..5).for_each(|id| _ = leader.append(&sequenced_batch(ProducerId(id), 0, 0)));
+    wait_for("the producers to expire", || leader.producers().unwrap().is_empty().then_some(()));
+
+    assert_eq!(leader.connection.reassign(&topic, Some(&[1, 2])), OK);
+    cluster.wait_for_isr(&topic, &[1, 2]);
+    assert_eq!(cluster.replica(2, &topic).producers(), Ok(Vec::new()));
 }
