@@ -8,11 +8,15 @@ use super::{Close, Peer, Rights};
 use crate::env::{Env, Stream, race};
 use crate::group::Caller;
 use crate::security::door::Door;
+use crate::shard::Shard;
 
 /// Longer than any timeout that a request can name.
 const LONGEST_WAIT: Duration = Duration::from_millis(u32::MAX as u64);
+/// A client that has only closed its sending side gets the answers that take less than this.
+const WORK_AFTER_HANGUP: Duration = Duration::from_secs(1);
 
 pub struct Call<'a, E: Env> {
+    pub(super) shard: &'a Shard<E>,
     pub version: i16,
     pub client_id: &'a str,
     pub peer: &'a Peer<E>,
@@ -24,6 +28,19 @@ impl<E: Env> Call<'_, E> {
     pub fn caller(&self) -> Caller<'_> {
         let limited = self.peer.identity.get().filter(|identity| identity.is_limited);
         Caller { version: self.version, client_id: self.client_id, address: self.peer.address, limited }
+    }
+
+    /// Charges for a part of the reply whose size does not follow from the request's, before that part is built.
+    /// `bytes` covers its structures and its encoding.
+    pub async fn make_room(&self, bytes: usize) -> Result<(), Close> {
+        self.check_wanted().await?;
+        self.peer.add_charge(self.shard, bytes).await
+    }
+
+    /// Ends a long piece of work whose client has left.
+    pub async fn check_wanted(&self) -> Result<(), Close> {
+        let is_long = E::turn_start() >= self.peer.timing.began.get() + WORK_AFTER_HANGUP;
+        if is_long && self.peer.has_hung_up().await { Err(Close::Abandoned) } else { Ok(()) }
     }
 
     /// Waits for something that may take long, unless the client hangs up. That time is not idle time.

@@ -5,11 +5,20 @@ use crate::env::Env;
 use crate::shard::Shard;
 use crate::wire::{CreateTopicsRequest, CreateTopicsResponse, CreatedTopic};
 
+/// The reply lists the settings of each topic that was created, and a request creates no more than this.
+const MAX_CREATED: usize = 10_000;
+const CREATED_TOPIC_BYTES: usize = 6 << 10;
+
+pub fn reply_bytes(topics: usize) -> usize {
+    topics.min(MAX_CREATED) * CREATED_TOPIC_BYTES
+}
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: CreateTopicsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<CreateTopicsResponse, Close> {
+    call.make_room(reply_bytes(request.topics.len())).await?;
     Ok(shard.control(&request).await.unwrap_or_else(|error| {
         let (error_code, error_message) = (error.code, Some(error.reason));
         let refuse = |name| CreatedTopic {

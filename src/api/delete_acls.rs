@@ -1,5 +1,6 @@
 //! DeleteAcls: the controller decides, and the reply waits until every shard has applied that.
 
+use super::charge::ELEMENT_BYTES;
 use super::{Call, Close, check_acls_are_on};
 use crate::env::Env;
 use crate::shard::Shard;
@@ -8,8 +9,10 @@ use crate::wire::{DeleteAclsRequest, DeleteAclsResponse, DeletedAcls};
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DeleteAclsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DeleteAclsResponse, Close> {
+    let acls = shard.image().acls.len();
+    call.make_room(acls * ELEMENT_BYTES).await?;
     let decided = async {
         check_acls_are_on(shard)?;
         shard.control(&request).await

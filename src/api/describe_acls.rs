@@ -6,10 +6,13 @@ use crate::security::acl::{Acl, Filter};
 use crate::shard::Shard;
 use crate::wire::{DescribeAclsRequest, DescribeAclsResponse, DescribedAcl, ResourceAcls};
 
+/// What an ACL takes in the reply, apart from its name and principal.
+const ACL_BYTES: usize = 256;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeAclsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeAclsResponse, Close> {
     let filter = match check_acls_are_on(shard).and_then(|()| Filter::new(&request)) {
         Ok(filter) => filter,
@@ -19,6 +22,8 @@ pub async fn answer<E: Env>(
         }
     };
     let acls = shard.image().acls.clone();
+    let selected = filter.candidates(&acls).filter(|acl| filter.passes(acl));
+    call.make_room(selected.map(|acl| ACL_BYTES + 2 * (acl.name.len() + acl.principal.len())).sum()).await?;
     let selected: Vec<_> = filter.candidates(&acls).filter(|acl| filter.passes(acl)).collect();
     let mut resources = Vec::new();
     for pattern in selected.chunk_by(|a, b| {

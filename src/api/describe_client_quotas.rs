@@ -1,5 +1,6 @@
 //! DescribeClientQuotas: the entities that a filter selects, with what is set for each.
 
+use super::charge::ELEMENT_BYTES;
 use super::{Call, Close};
 use crate::controller::repeated;
 use crate::env::Env;
@@ -14,13 +15,14 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeClientQuotasRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeClientQuotasResponse, Close> {
     if let Err(error) = check(&request.components) {
         let (error_code, error_message) = (error.code, Some(error.reason));
         return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
     }
     let quotas = shard.image().quotas.clone();
+    call.make_room(quotas.len() * ELEMENT_BYTES).await?;
     let entries = quotas.iter().filter_map(|(entity, rates)| {
         let entity = entity.to_wire();
         let is_selected =

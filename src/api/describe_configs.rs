@@ -16,31 +16,64 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeConfigsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeConfigsResponse, Close> {
-    let mut results = Vec::new();
+    let (mut results, mut is_too_large) = (Vec::new(), false);
     // Each resource is answered once, so that a small request cannot ask for a huge reply.
     let mut answered = BTreeSet::new();
     for resource in &request.resources {
         if !answered.insert((resource.resource_type, &resource.resource_name)) {
             continue;
         }
-        let (settings, error) =
-            settings_of(shard, resource).map_or_else(|error| (vec![], Some(error)), |all| (all, None));
-        let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-        let wanted =
-            settings.iter().filter(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
+        let described =
+            if is_too_large { Err(too_large()) } else { describe_resource(shard, resource, &request) };
+        // One resource is small, so it may be built before its size is charged.
+        let bytes = described.iter().flatten().map(memory_bytes).sum();
+        let (configs, error) = match call.make_room(bytes).await {
+            Ok(()) => described.map_or_else(|error| (vec![], Some(error)), |configs| (configs, None)),
+            Err(Close::TooLarge(_)) => {
+                is_too_large = true;
+                (vec![], Some(too_large()))
+            }
+            Err(other) => return Err(other),
+        };
         let (error_code, error_message) = ApiError::parts(error);
         results.push(DescribedResource {
             error_code,
             error_message,
             resource_type: resource.resource_type,
             resource_name: resource.resource_name.clone(),
-            configs: wanted.map(|setting| describe(setting, &request)).collect(),
+            configs,
         });
         E::yield_if_needed().await;
     }
     Ok(DescribeConfigsResponse { throttle_time_ms: 0, results })
+}
+
+fn too_large() -> ApiError {
+    ErrorCode::POLICY_VIOLATION
+        .because("the reply has reached raudal.answer.max.bytes; describe fewer resources at once")
+}
+
+/// In the reply and in its encoding.
+fn memory_bytes(config: &DescribedConfig) -> usize {
+    let text = |name: &str, value: &Option<String>| 2 * (name.len() + value.as_ref().map_or(0, String::len));
+    let synonyms = config.synonyms.iter().map(|it| size_of_val(it) + text(&it.name, &it.value));
+    size_of_val(config)
+        + text(&config.name, &config.value)
+        + text("", &config.documentation)
+        + synonyms.sum::<usize>()
+}
+
+fn describe_resource<E: Env>(
+    shard: &Shard<E>,
+    resource: &ConfigResource,
+    request: &DescribeConfigsRequest,
+) -> Result<Vec<DescribedConfig>, ApiError> {
+    let (mut settings, keys) =
+        (settings_of(shard, resource)?, resource.configuration_keys.as_deref().unwrap_or_default());
+    settings.retain(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
+    Ok(settings.iter().map(|setting| describe(setting, request)).collect())
 }
 
 fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
@@ -78,7 +111,9 @@ fn describe(setting: &Described, request: &DescribeConfigsRequest) -> DescribedC
         })
         .collect::<Vec<_>>();
     let ConfigSynonym { value, source, .. } = synonyms[0].clone();
-    synonyms.retain(|_| request.include_synonyms);
+    if !request.include_synonyms {
+        synonyms = Vec::new();
+    }
     DescribedConfig {
         name: setting.name.to_owned(),
         value,

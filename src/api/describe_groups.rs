@@ -15,6 +15,7 @@ pub async fn answer<E: Env>(
 ) -> Result<DescribeGroupsResponse, Close> {
     let mut groups = Vec::new();
     for id in distinct(&request.groups, |id| id) {
+        call.make_room(shard.groups.measure(id, |groups| groups.description_bytes(id))).await?;
         let authorized_operations =
             call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
         let described = match shard.groups.run(id, |groups, _| groups.describe_classic(id)).await {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::charge::PARTITION_BYTES;
 use super::{Call, Close};
 use crate::env::Env;
 use crate::ids::LeaderEpoch;
@@ -11,8 +12,12 @@ use crate::wire::{DescribeLogDirsRequest, DescribeLogDirsResponse, LogDir, Sized
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeLogDirsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeLogDirsResponse, Close> {
+    if request.topics.is_none() {
+        let partitions = shard.image().partition_count;
+        call.make_room(partitions * PARTITION_BYTES).await?;
+    }
     let image = shard.image();
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     match &request.topics {

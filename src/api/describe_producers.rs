@@ -11,10 +11,13 @@ use crate::wire::{
     DescribeProducersRequest, DescribeProducersResponse, ProducersOfPartition, ProducersOfTopic,
 };
 
+/// In the reply and in its encoding.
+const PRODUCER_BYTES: usize = 96;
+
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeProducersRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeProducersResponse, Close> {
     // Each partition is answered once, so that a small request cannot ask for a huge reply.
     let (mut topics, mut answered) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
@@ -25,6 +28,8 @@ pub async fn answer<E: Env>(
         for &partition_index in wanted.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
             let hosted = is_valid.and_then(|()| shard.topics().named(&wanted.name));
             let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
+            let count = log.as_ref().map_or(0, |log| log.producers().count());
+            call.make_room(count * PRODUCER_BYTES).await?;
             let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();
             partitions.push(ProducersOfPartition {
                 partition_index,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::charge::ELEMENT_BYTES;
 use super::{Call, Close};
 use crate::controller::check_topic_name;
 use crate::env::Env;
@@ -16,8 +17,15 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeTopicPartitionsRequest,
-    &Call { rights, .. }: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
+    let (limit, rights) = (
+        request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions),
+        call.rights,
+    );
+    let mut room = limit as usize;
+    let partitions = room.min(shard.image().partition_count);
+    call.make_room(partitions * ELEMENT_BYTES).await?;
     let image = shard.image();
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let refused = |name: &str, error_code| DescribedTopic {
@@ -37,8 +45,6 @@ pub async fn answer<E: Env>(
         names.extend(image.topics.keys().map(AsRef::as_ref).filter(|name| rights.may_see_topic(name)));
     }
     let cursor = request.cursor.clone().unwrap_or_default();
-    let mut room =
-        request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions) as usize;
     for &name in names.range(cursor.topic_name.as_str()..) {
         if room == 0 {
             response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: 0 });

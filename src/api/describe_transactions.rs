@@ -10,10 +10,12 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeTransactionsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeTransactionsResponse, Close> {
     let mut transaction_states = Vec::new();
     for id in distinct(&request.transactional_ids, |id| id) {
+        call.make_room(shard.transactions.measure(id, |coordinator| coordinator.description_bytes(id)))
+            .await?;
         let described = match id.as_str() {
             "" => Err(ErrorCode::INVALID_REQUEST),
             id => shard.transactions.run(id, |coordinator, _| coordinator.describe(id)).await.flatten(),

@@ -1,5 +1,6 @@
 //! DescribeUserScramCredentials: each user's mechanisms and iterations, and never a salt or a key.
 
+use super::charge::ELEMENT_BYTES;
 use super::{Call, Close, distinct};
 use crate::controller::repeated;
 use crate::env::Env;
@@ -14,9 +15,10 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: DescribeUserScramCredentialsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<DescribeUserScramCredentialsResponse, Close> {
     let (users, asked) = (shard.image().users.clone(), request.users.unwrap_or_default());
+    call.make_room(if asked.is_empty() { users.len() * ELEMENT_BYTES } else { 0 }).await?;
     let twice = repeated(asked.iter().map(|user| user.name.as_str()));
     let describe = |name: &str| {
         let error = if twice.contains(name) {

@@ -1,5 +1,6 @@
 //! ElectLeaders: the controller decides, and the reply waits until every shard has applied that.
 
+use super::charge::PARTITION_BYTES;
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
@@ -8,8 +9,12 @@ use crate::wire::{ApiError, ElectLeadersRequest, ElectLeadersResponse, ElectedPa
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ElectLeadersRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ElectLeadersResponse, Close> {
+    if request.topic_partitions.is_none() {
+        let partitions = shard.image().partition_count;
+        call.make_room(partitions * PARTITION_BYTES).await?;
+    }
     Ok(shard.control(&request).await.unwrap_or_else(|error| refuse_all(request, error)))
 }
 

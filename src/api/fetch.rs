@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use super::charge::{ELEMENT_BYTES, FREE_BYTES};
 use super::fetch_source::{divergence, log_for, nearer_replica, readable};
 use super::throttling::Quota;
-use super::{Close, Outbox, Peer, Rights, add_endpoint, decode};
+use super::{Close, Frame, Outbox, Peer, Rights, add_endpoint, decode};
 use crate::env::{Env, Stream, Subscription, race};
 use crate::ids::{BrokerId, Offset, Uuid};
 use crate::log::{Log, Slice};
@@ -15,7 +16,7 @@ use crate::security::quotas::QuotaKind;
 use crate::shard::{Plan, Refusal, Shard, TopicKey, Traffic, Wanted};
 use crate::wire::{
     AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse,
-    FetchedPartition, FetchedTopic, READ_COMMITTED, Records, RequestHeader, encode_response,
+    FetchedPartition, FetchedTopic, READ_COMMITTED, Records, encode_response,
 };
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
@@ -24,6 +25,12 @@ const OPEN_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 /// No topic has a longer name, and a session must not be made to hold one.
 const MAX_NAME_BYTES: usize = 255;
+/// A partition that the session names, and not the request, is in the reply only when it has news.
+const SESSION_PARTITION_BYTES: usize = ELEMENT_BYTES / 2;
+/// What a connection may keep from one fetch for the next.
+const KEPT_BYTES: usize = 2 * FREE_BYTES;
+/// A large fetch waits no longer than this while other requests need its memory.
+const WAIT_IN_SHORTAGE: Duration = Duration::from_millis(100);
 
 /// A partition that the reply will name.
 struct Outcome<E: Env> {
@@ -69,14 +76,16 @@ impl<E: Env> Default for FetchState<E> {
 
 pub async fn fetch<E: Env>(
     shard: &Shard<E>,
-    header: RequestHeader,
-    frame: &[u8],
+    frame: Frame<'_>,
     state: &mut FetchState<E>,
     outbox: &mut Outbox<'_, E>,
 ) -> Result<(), Close> {
-    decode(header, frame, &mut state.request)?;
-    let (peer, rights) = (outbox.peer, Rights::of(shard, outbox.peer));
-    let quota = Quota::of(shard, peer, QuotaKind::Fetch, frame)?;
+    let (header, peer) = (frame.header, outbox.peer);
+    decode(shard, peer, header, &frame.bytes, &mut state.request).await?;
+    let (rights, quota) = (Rights::of(shard, peer), Quota::of(shard, peer, QuotaKind::Fetch, &frame.bytes)?);
+    drop(frame);
+    let in_session = shard.sessions.borrow().partition_count(state.request.session_id);
+    peer.add_charge(shard, in_session * SESSION_PARTITION_BYTES).await?;
     if let Some(quota) = &quota {
         let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
         state.request.max_bytes = state.request.max_bytes.min(burst_bytes);
@@ -96,7 +105,7 @@ pub async fn fetch<E: Env>(
     let deadline = now + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
     let mut may_wait = deadline > now;
     while !state.look(shard, peer, &rights, header.version).await && may_wait {
-        may_wait = state.wait(shard, peer, deadline).await;
+        may_wait = state.wait(shard, peer, now, deadline).await;
     }
     state.watched.clear();
     state.compose(shard, peer);
@@ -105,6 +114,8 @@ pub async fn fetch<E: Env>(
     let lives = |id: &i32| shard.sessions.borrow_mut().put_back(*id, std::mem::take(&mut state.plan));
     state.response.session_id = session.filter(lives).unwrap_or(0);
 
+    // From here on it is the client that sets the pace.
+    peer.pace.is_excused.set(false);
     let slices = state.outcomes.iter().map(|outcome| outcome.slice.as_ref());
     let sent = outbox
         .send_with_records(
@@ -117,6 +128,24 @@ pub async fn fetch<E: Env>(
 }
 
 impl<E: Env> FetchState<E> {
+    /// Whether it may be kept for the next fetch, when no request is charged for it.
+    pub fn is_small(&self) -> bool {
+        fn room<T>(items: &Vec<T>) -> usize {
+            items.capacity() * size_of::<T>()
+        }
+        let FetchRequest { topics, forgotten_topics_data: forgotten, .. } = &self.request;
+        let answered = self.response.responses.iter().chain(&self.spare_topics);
+        let nested = (topics.iter().map(|it| it.topic.capacity() + room(&it.partitions)))
+            .chain(forgotten.iter().map(|it| it.topic.capacity() + room(&it.partitions)))
+            .chain(answered.map(|it| it.topic.capacity() + room(&it.partitions)));
+        let outer = [
+            room(topics) + room(forgotten) + room(&self.response.responses) + room(&self.spare_topics),
+            room(&self.outcomes) + room(&self.watched) + room(&self.subscriptions),
+            self.plan.partitions.capacity() * size_of::<((TopicKey, i32), Wanted)>(),
+        ];
+        nested.chain(outer).sum::<usize>() <= KEPT_BYTES
+    }
+
     /// Brings the plan up to date with the request, and returns its session if it has one.
     fn start(&mut self, shard: &Shard<E>, by_id: bool, now: Instant) -> Result<Option<i32>, ErrorCode> {
         let FetchRequest { session_id, session_epoch, topics, forgotten_topics_data, .. } = &self.request;
@@ -246,8 +275,10 @@ impl<E: Env> FetchState<E> {
     }
 
     /// Waits for an append to any watched log. It says whether there is time to wait once more.
-    async fn wait(&mut self, shard: &Shard<E>, peer: &Peer<E>, deadline: Instant) -> bool {
+    async fn wait(&mut self, shard: &Shard<E>, peer: &Peer<E>, began: Instant, deadline: Instant) -> bool {
         peer.active_until.set(deadline);
+        // They are worked out anew afterwards, and their aborted transactions are not charged for.
+        self.outcomes.clear();
         let appended = poll_fn(|cx| {
             if shard.is_stopping() || peer.stream.poll_hangup(cx).is_ready() {
                 return Poll::Ready(false);
@@ -261,7 +292,14 @@ impl<E: Env> FetchState<E> {
             }
             Poll::Pending
         });
-        let appended = race(appended, E::sleep_until(deadline)).await;
+        let is_in_the_way = async {
+            if peer.charge.bytes() == 0 {
+                std::future::pending::<()>().await;
+            }
+            shard.clients.shortage.until(|| shard.clients.are_answers_waiting()).await;
+            E::sleep_until(began + WAIT_IN_SHORTAGE).await;
+        };
+        let appended = race(appended, race(E::sleep_until(deadline), is_in_the_way)).await;
         self.subscriptions.clear();
         peer.timing.began.set(E::now());
         appended == Some(true) && peer.timing.began.get() < deadline

@@ -1,5 +1,6 @@
 //! JoinGroup: answers once the group's next generation has formed.
 
+use super::rebalancing::{reply_bytes, take_part};
 use super::{Call, Close, named_group};
 use crate::env::Env;
 use crate::group::Answer;
@@ -13,16 +14,20 @@ pub async fn answer<E: Env>(
     request: JoinGroupRequest,
     call: &Call<'_, E>,
 ) -> Result<JoinGroupResponse, Close> {
-    let joined = async {
-        let host = named_group(shard, &request.group_id)?;
-        host.run_ticketed(|groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn)).await
-    };
-    let mut response = match call.wait(joined).await? {
+    call.make_room(reply_bytes(
+        call,
+        &request.group_id,
+        &request.member_id,
+        request.group_instance_id.as_deref(),
+    ))
+    .await?;
+    let (host, member_id) = (named_group(shard, &request.group_id), request.member_id.clone());
+    let joined =
+        take_part(call, host, move |groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn));
+    let mut response = match joined.await? {
         Ok(Answer::Join(response)) => response,
         Ok(Answer::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
-        Err(error_code) => {
-            JoinGroupResponse { error_code, member_id: request.member_id, ..Default::default() }
-        }
+        Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
     };
     if call.version < FIRST_WITH_NULL_PROTOCOL {
         response.protocol_name.get_or_insert_default();

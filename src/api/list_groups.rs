@@ -10,8 +10,9 @@ use crate::wire::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListGroupsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ListGroupsResponse, Close> {
+    call.make_room(shard.groups.measure_all(|coordinator| coordinator.list_bytes())).await?;
     let [states, types] = [request.states_filter, request.types_filter]
         .map(|filter| filter.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<BTreeSet<_>>());
     let passes =

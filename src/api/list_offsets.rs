@@ -18,7 +18,7 @@ const FIRST_WITH_NOT_AVAILABLE: i16 = 5;
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListOffsetsRequest,
-    &Call { version, .. }: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ListOffsetsResponse, Close> {
     // A name may be long, so it is compared once for each topic and not for each partition.
     let mut indexes = BTreeMap::<_, Vec<_>>::new();
@@ -33,12 +33,14 @@ pub async fn answer<E: Env>(
             let partition_index = wanted.partition_index;
             let listed = match twice.contains(&partition_index) {
                 true => Err(ErrorCode::INVALID_REQUEST),
-                false => list(shard, &topic.name, wanted, request.isolation_level, version).await,
+                false => list(shard, &topic.name, wanted, request.isolation_level, call.version).await,
             };
             let listed =
                 listed.unwrap_or_else(|error_code| ListedPartition { error_code, ..Default::default() });
             partitions.push(ListedPartition { partition_index, ..listed });
             E::yield_if_needed().await;
+            // A lookup by time may read the disk and decompress a batch.
+            call.check_wanted().await?;
         }
         topics.push(ListedTopic { name: topic.name.clone(), partitions });
     }

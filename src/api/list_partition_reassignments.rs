@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::charge::PARTITION_BYTES;
 use super::{Call, Close};
 use crate::env::Env;
 use crate::shard::Shard;
@@ -12,8 +13,12 @@ use crate::wire::{
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListPartitionReassignmentsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ListPartitionReassignmentsResponse, Close> {
+    if request.topics.is_none() {
+        let partitions = shard.image().partition_count;
+        call.make_room(partitions * PARTITION_BYTES).await?;
+    }
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);

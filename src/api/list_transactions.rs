@@ -13,8 +13,9 @@ const OTHER_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: ListTransactionsRequest,
-    _call: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<ListTransactionsResponse, Close> {
+    call.make_room(shard.transactions.measure_all(|coordinator| coordinator.list_bytes())).await?;
     let ListTransactionsRequest {
         mut state_filters,
         producer_id_filters,

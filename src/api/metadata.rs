@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Call, Close, Rights};
+use super::charge::{ELEMENT_BYTES, PARTITION_BYTES};
+use super::{Call, Close, Rights, create_topics};
 use crate::controller::{check_not_reserved, check_topic_name};
 use crate::env::Env;
 use crate::ids::{BrokerId, Uuid};
@@ -23,8 +24,9 @@ type Found<'a> = Result<&'a Topic, MetadataTopic>;
 pub async fn answer<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
-    &Call { version, peer, door, rights, .. }: &Call<'_, E>,
+    call: &Call<'_, E>,
 ) -> Result<MetadataResponse, Close> {
+    let &Call { version, peer, door, rights, .. } = call;
     let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
     // As in Kafka, one topic id makes the whole request a lookup by id.
     let ids: BTreeSet<_> =
@@ -33,8 +35,10 @@ pub async fn answer<E: Env>(
         wanted.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
     let may_create =
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
-    let refusals = if may_create { create_missing(shard, &names, &rights).await } else { BTreeMap::new() };
+    let refusals = if may_create { create_missing(shard, &names, call).await? } else { BTreeMap::new() };
 
+    let listed_topics = if wanted.is_none() { shard.image().topics.len() } else { 0 };
+    call.make_room(listed_topics * ELEMENT_BYTES).await?;
     let image = shard.image();
     let found: Vec<Found<'_>> = if wanted.is_none() {
         image
@@ -49,6 +53,8 @@ pub async fn answer<E: Env>(
         find_by_id(&image, &ids, version, &rights)
     };
 
+    call.make_room(found.iter().flatten().map(|topic| topic.partitions.len() * PARTITION_BYTES).sum())
+        .await?;
     let operations = |topic: &Topic| {
         rights.operations_if(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name)
     };
@@ -127,8 +133,9 @@ fn find_by_id<'a>(
 async fn create_missing<E: Env>(
     shard: &Shard<E>,
     names: &BTreeSet<&str>,
-    rights: &Rights<'_>,
-) -> BTreeMap<String, ErrorCode> {
+    call: &Call<'_, E>,
+) -> Result<BTreeMap<String, ErrorCode>, Close> {
+    let rights = &call.rights;
     let absent = names.iter().copied().filter(|name| !rights.has_topic(name) && rights.may_see_topic(name));
     let (names, denied): (Vec<_>, Vec<_>) = absent.partition(|name| rights.need_to_create(name).is_ok());
     let mut refusals: BTreeMap<_, _> =
@@ -148,8 +155,9 @@ async fn create_missing<E: Env>(
     };
     let topics: Vec<_> = missing.map(new).collect();
     if topics.is_empty() {
-        return refusals;
+        return Ok(refusals);
     }
+    call.make_room(create_topics::reply_bytes(topics.len())).await?;
     let created =
         shard.control(&CreateTopicsRequest { topics, ..Default::default() }).await.unwrap_or_default();
     let lasting = [
@@ -159,7 +167,7 @@ async fn create_missing<E: Env>(
     ];
     let refused = created.topics.into_iter().filter(|topic| lasting.contains(&topic.error_code));
     refusals.extend(refused.map(|topic| (topic.name, topic.error_code)));
-    refusals
+    Ok(refusals)
 }
 
 fn describe(topic: &Topic, image: &Image, door: &Door, topic_authorized_operations: i32) -> MetadataTopic {

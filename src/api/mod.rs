@@ -9,11 +9,13 @@ mod alter_partition_reassignments;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod call;
+mod charge;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod decompression;
 mod delete_acls;
 mod delete_groups;
 mod delete_records;
@@ -34,6 +36,7 @@ mod end_txn;
 mod fetch;
 mod fetch_source;
 mod find_coordinator;
+mod frame;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -52,6 +55,7 @@ mod offset_for_leader_epoch;
 mod outbox;
 mod peer;
 mod produce;
+mod rebalancing;
 mod refusals;
 mod rights;
 mod rules;
@@ -68,7 +72,9 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 use call::Call;
+use charge::decode;
 pub use fetch::{FetchState, fetch};
+pub use frame::Frame;
 pub use login::{Login, step as log_in_with};
 pub use outbox::Outbox;
 pub use peer::{Holding, Pace, Peer};
@@ -108,15 +114,6 @@ fn fenced_in(knows_fenced: bool, error: Option<ErrorCode>) -> ErrorCode {
     }
 }
 
-/// Decodes a request of a supported version over `request`.
-#[inline]
-fn decode<R: Request>(header: RequestHeader, frame: &[u8], request: &mut R) -> Result<(), Close> {
-    if !R::VERSIONS.contains(&header.version) {
-        return Err(Close::Unsupported(header));
-    }
-    Ok(header.decode_body(frame, request)?)
-}
-
 /// Adds the address of a hinted leader to a reply's list, once.
 fn add_endpoint<E: Env>(
     shard: &Shard<E>,
@@ -143,16 +140,16 @@ macro_rules! apis {
         /// gets a future of its own size.
         pub fn answer<'a, E: Env>(
             shard: &'a Shard<E>,
-            header: RequestHeader,
-            frame: &'a [u8],
+            frame: Frame<'a>,
             outbox: &'a mut Outbox<'_, E>,
         ) -> Pin<Box<dyn Future<Output = Result<(), Close>> + 'a>> {
+            let header = frame.header;
             match header.api_key {
                 ApiVersionsRequest::KEY if !ApiVersionsRequest::VERSIONS.contains(&header.version) => {
                     outbox.push::<ApiVersionsRequest>(&api_versions::unsupported(), RequestHeader { version: 0, ..header });
                     Box::pin(std::future::ready(Ok(())))
                 }
-                $(<$request>::KEY => Box::pin(by_the_rule::<E, $request>(shard, header, frame, outbox, $module::answer)),)*
+                $(<$request>::KEY => Box::pin(by_the_rule::<E, $request>(shard, frame, outbox, $module::answer)),)*
                 _ => Box::pin(std::future::ready(Err(Close::Unsupported(header)))),
             }
         }
@@ -162,16 +159,16 @@ macro_rules! apis {
 /// Has `api` answer what the client's ACLs allow.
 async fn by_the_rule<E: Env, R: Rule>(
     shard: &Shard<E>,
-    header: RequestHeader,
-    frame: &[u8],
+    frame: Frame<'_>,
     outbox: &mut Outbox<'_, E>,
     api: impl AsyncFnOnce(&Shard<E>, R, &Call<'_, E>) -> Result<R::Response, Close>,
 ) -> Result<(), Close> {
-    let mut request = R::default();
-    decode(header, frame, &mut request)?;
-    let (client_id, peer) = (RequestHeader::client_id(frame)?, outbox.peer);
+    let (mut request, header, peer) = (R::default(), frame.header, outbox.peer);
+    decode(shard, peer, header, &frame.bytes, &mut request).await?;
+    let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
+    drop(frame);
     let (door, rights) = (&shard.config.security.doors[peer.door], Rights::of(shard, peer));
-    let call = Call { version: header.version, client_id: &client_id, peer, door, rights };
+    let call = Call { shard, version: header.version, client_id: &client_id, peer, door, rights };
     let response = match rights.are_limited().then(|| request.screen(&rights, header.version)).transpose() {
         Ok(refused) => {
             let mut response = api(shard, request, &call).await?;

@@ -21,12 +21,14 @@ pub async fn answer<E: Env>(
     let mut response = OffsetFetchResponse::default();
     if call.version >= FIRST_WITH_MANY_GROUPS {
         for wanted in distinct(&groups, |wanted| &wanted.group_id) {
+            call.make_room(reply_bytes(shard, wanted)).await?;
             response.groups.push(fetch(shard, wanted, require_stable, call.version).await);
             E::yield_if_needed().await;
         }
         return Ok(response);
     }
     let wanted = OffsetFetchGroup { group_id, topics, ..Default::default() };
+    call.make_room(reply_bytes(shard, &wanted)).await?;
     Ok(match fetch(shard, &wanted, require_stable, call.version).await {
         CommittedGroup { error_code: ErrorCode::NONE, topics, .. } => {
             OffsetFetchResponse { topics, ..response }
@@ -47,6 +49,11 @@ pub fn refuse_group(
         topics: named.map(|topic| refuse(topic, error_code)).collect(),
         ..Default::default()
     }
+}
+
+fn reply_bytes<E: Env>(shard: &Shard<E>, wanted: &OffsetFetchGroup) -> usize {
+    let max_metadata_bytes = shard.config.settings.max_offset_metadata_bytes;
+    shard.groups.measure(&wanted.group_id, |groups| groups.offsets_bytes(wanted, max_metadata_bytes))
 }
 
 async fn fetch<E: Env>(

@@ -29,6 +29,9 @@ const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// What may wait for a slow reader without room in the shard's budget.
 const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
 
+/// One for each partition in a reply.
+const MAX_KEPT_MARKS: usize = 4096;
+
 /// An append that a reply waits for.
 pub struct Gate<E: Env> {
     pub leader: OnlineReplica<E>,
@@ -231,14 +234,40 @@ impl<'a, E: Env> Outbox<'a, E> {
         Poll::Ready(Ok(()))
     }
 
-    /// A large backlog may wait only if the shard has room for it. A follower's is bounded by what it asks for.
+    /// Ends the charge for the last request, whose reply has left or is small.
+    #[inline]
+    pub fn end_charge(&mut self) {
+        if self.peer.charge.bytes() > 0 {
+            // Nothing else would pay for what a large request has made these grow to.
+            self.marks.shrink_to(MAX_KEPT_MARKS);
+            self.gates.shrink_to(2 * MAX_GATES);
+        }
+        self.peer.end_charge(self.shard);
+    }
+
+    /// A large backlog may wait only if the shard has room for it, or its request is still charged for that much.
+    /// A follower's is bounded by what it asks for.
     #[cold]
     fn wait_for_reader<T>(&mut self) -> Poll<Result<T, Close>> {
         let backlog_bytes = self.bytes.len() + self.frame_bytes;
         if backlog_bytes > SMALL_BACKLOG_BYTES && self.room.is_none() && self.peer.identity.get().is_some() {
             let share = self.shard.clients.room_for_reply(backlog_bytes, E::now());
-            self.room = Some(self.peer.pace.hold(share.ok_or(Close::Backlog(backlog_bytes))?));
+            match share {
+                Some(share) => self.room = Some(self.peer.pace.hold(share)),
+                None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.peer.charge.bytes() => {}
+                None => return Poll::Ready(Err(Close::Backlog(backlog_bytes))),
+            }
+            // A fetch and a produce hold more than their bytes until the reply has left.
+            if self.room.is_some() && self.frame_bytes == 0 && self.gates.is_empty() {
+                self.end_charge();
+            }
         }
         Poll::Pending
+    }
+}
+
+impl<E: Env> Drop for Outbox<'_, E> {
+    fn drop(&mut self) {
+        self.peer.end_charge(self.shard);
     }
 }

@@ -1,14 +1,17 @@
 //! The other end of a connection: who it is, and whether it keeps up.
 
 use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use super::charge::Charge;
 use super::login::Login;
 use super::timing::Timing;
 use crate::channel::Channel;
-use crate::env::{Env, Share};
+use crate::env::{Env, Share, Stream};
 use crate::security::policy::Identity;
 
 pub struct Peer<E: Env> {
@@ -28,6 +31,7 @@ pub struct Peer<E: Env> {
     pub pause: Cell<Option<Duration>>,
     pub has_met_produce_quota: Cell<bool>,
     pub pace: Pace,
+    pub charge: Charge,
     pub timing: Timing,
 }
 
@@ -46,6 +50,7 @@ impl<E: Env> Peer<E> {
             pause,
             has_met_produce_quota,
             pace,
+            charge: Charge::default(),
             timing: Timing::new(E::turn_start()),
         }
     }
@@ -53,6 +58,11 @@ impl<E: Env> Peer<E> {
     #[inline]
     pub fn touch(&self) {
         self.active_until.set(E::turn_start());
+    }
+
+    /// Whether the client has finished sending, which nearly always means that it has left.
+    pub async fn has_hung_up(&self) -> bool {
+        poll_fn(|cx| Poll::Ready(self.stream.poll_hangup(cx).is_ready())).await
     }
 
     pub async fn idle_for(&self, max_idle: Duration) {

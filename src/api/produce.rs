@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::admissions::{admit, explain};
+use super::decompression::Decompression;
 use super::outbox::Gate;
 use super::refusals::Stream;
 use super::throttling::Quota;
-use super::{Close, Outbox, Rights, add_endpoint, decode};
+use super::{Close, Outbox, Peer, Rights, add_endpoint, decode};
 use crate::batch::{
     BatchError, Compression, Header, Rules, check_envelope, check_records, faulty_records, recompress,
 };
@@ -34,6 +35,8 @@ const KEPT_ELEMENTS: usize = 1024;
 const PREFETCHED_PARTITIONS: usize = 16;
 /// The most records that one reply names as faulty.
 const MAX_BLAMED: usize = 10_000;
+/// What naming one takes, with its message.
+const BLAME_BYTES: usize = 256;
 
 /// The refusals that a producer's next batch may not meet any more.
 const MAY_PASS: [ErrorCode; 5] = [
@@ -65,7 +68,7 @@ pub async fn produce<E: Env>(
     outbox: &mut Outbox<'_, E>,
 ) -> Result<(), Close> {
     let (ProduceState { request, response, gates }, version) = (state, header.version);
-    decode(header, frame, request)?;
+    decode(shard, outbox.peer, header, frame, request).await?;
     shard.counters.produce_requests.add(1);
     shard.counters.produce_bytes.add(frame.len());
     let storage_error = if version >= FIRST_WITH_STORAGE_ERROR {
@@ -90,6 +93,7 @@ pub async fn produce<E: Env>(
     };
     let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
     let (mut place, mut blamed, mut failure) = (0, 0, None);
+    let mut decompression = Decompression::new(frame.len(), request.acks != 0, &shard.config.settings);
     response.node_endpoints.clear();
     response.responses.resize_with(request.topic_data.len(), Default::default);
     for (topic, answers) in request.topic_data.iter().zip(&mut response.responses) {
@@ -134,7 +138,8 @@ pub async fn produce<E: Env>(
                     answer.log_start_offset = log.start_offset();
                     let traffic = hosted.as_ref().ok().map(|hosted| &*hosted.traffic);
                     let admission = admissions.get(place).copied().flatten();
-                    match append(shard, &leader, traffic, batch, admission, version).await {
+                    let sender = Sender { peer, version, decompression: &mut decompression };
+                    match append(shard, &leader, traffic, batch, admission, sender).await {
                         Ok(stored) => {
                             answer.base_offset = stored.base_offset;
                             answer.log_append_time_ms =
@@ -148,6 +153,7 @@ pub async fn produce<E: Env>(
                                 answer.record_errors =
                                     Box::pin(blame(shard, log, batch, MAX_BLAMED - blamed)).await;
                                 blamed += answer.record_errors.len();
+                                peer.add_charge(shard, answer.record_errors.len() * BLAME_BYTES).await?;
                             }
                             answer.error_message = Some(reason);
                             code
@@ -185,6 +191,10 @@ pub async fn produce<E: Env>(
     let unreported = failure.filter(|_| request.acks == 0);
     if place + blamed + request.topic_data.len() > KEPT_ELEMENTS {
         (*request, *response, *gates) = Default::default();
+    }
+    if decompression.is_abandoned(peer).await {
+        // Its socket may hold many more such requests.
+        return Err(Close::Abandoned);
     }
     unreported.map_or(Ok(()), |code| Err(Close::Unacknowledged(code)))
 }
@@ -227,6 +237,13 @@ fn writable<E: Env>(
     if hosted.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(hosted) }
 }
 
+/// The request that a batch came in.
+struct Sender<'a, E: Env> {
+    peer: &'a Peer<E>,
+    version: i16,
+    decompression: &'a mut Decompression,
+}
+
 /// Returns the header as it is stored.
 async fn append<E: Env>(
     shard: &Shard<E>,
@@ -234,7 +251,7 @@ async fn append<E: Env>(
     topic_traffic: Option<&Traffic>,
     batch: &[u8],
     admission: Option<Result<Admission, ErrorCode>>,
-    version: i16,
+    Sender { peer, version, decompression }: Sender<'_, E>,
 ) -> Result<Header, ApiError> {
     let log = &leader.log;
     let settings = log.settings();
@@ -251,18 +268,29 @@ async fn append<E: Env>(
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
     }
     let (rules, body) = (rules(&settings, E::wall_ms()), &batch[Header::LEN..]);
-    let check = move |header, batch: &[u8], records: &[u8]| check_records(header, batch, records, &rules);
-    let (header, recompressed) = match settings.compression.filter(|wanted| *wanted != codec) {
-        Some(wanted) => {
-            let convert = move |header, batch: &[u8], records: &[u8]| {
-                recompress(check(header, batch, records)?, records, wanted)
-            };
-            let (header, body) = Box::pin(shard.storage.rework(header, batch, convert)).await?;
-            check_size(header.size_bytes, &settings)?;
-            (header, Some(body))
-        }
-        None if codec == Compression::None => (check(header, batch, body)?, None),
-        None => (shard.storage.with_records(header, batch, check).await?, None),
+    let wanted = settings.compression.filter(|wanted| *wanted != codec);
+    let (header, recompressed) = if codec == Compression::None && wanted.is_none() {
+        (check_records(header, batch, body, &rules)?, None)
+    } else {
+        decompression.check(peer).await?;
+        let check = move |header, batch: &[u8], records: &[u8]| {
+            let checked = check_records(header, batch, records, &rules).and_then(|header| match wanted {
+                Some(wanted) => {
+                    recompress(header, records, wanted).map(|(header, body)| (header, Some(body)))
+                }
+                None => Ok((header, None)),
+            });
+            Ok((records.len(), checked))
+        };
+        let outcome = match wanted {
+            Some(_) => Box::pin(shard.storage.rework(header, batch, check)).await,
+            None => shard.storage.with_records(header, batch, check).await,
+        };
+        // A codec that fails does not say how far it got.
+        decompression.spend(outcome.as_ref().map_or(shard.config.settings.max_decompressed_bytes, |it| it.0));
+        let (header, recompressed) = outcome?.1?;
+        check_size(header.size_bytes, &settings)?;
+        (header, recompressed)
     };
     if log.would_copy(body.len()) {
         Box::pin(log.catch_up()).await;

@@ -1,5 +1,6 @@
 //! SyncGroup: answers once the leader's assignment is stored.
 
+use super::rebalancing::{reply_bytes, take_part};
 use super::{Call, Close, named_group};
 use crate::env::Env;
 use crate::group::Answer;
@@ -13,15 +14,23 @@ pub async fn answer<E: Env>(
     request: SyncGroupRequest,
     call: &Call<'_, E>,
 ) -> Result<SyncGroupResponse, Close> {
-    let synced = async {
-        let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
-        if call.version >= FIRST_WITH_PROTOCOL && !names_protocol {
-            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
-        }
-        let host = named_group(shard, &request.group_id)?;
-        host.run_ticketed(|groups, ticket, turn| groups.sync(&request, ticket, turn)).await
-    };
-    Ok(match call.wait(synced).await? {
+    let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
+    if call.version >= FIRST_WITH_PROTOCOL && !names_protocol {
+        return Ok(SyncGroupResponse {
+            error_code: ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
+            ..Default::default()
+        });
+    }
+    call.make_room(reply_bytes(
+        call,
+        &request.group_id,
+        &request.member_id,
+        request.group_instance_id.as_deref(),
+    ))
+    .await?;
+    let host = named_group(shard, &request.group_id);
+    let synced = take_part(call, host, move |groups, ticket, turn| groups.sync(&request, ticket, turn));
+    Ok(match synced.await? {
         Ok(Answer::Sync(response)) => response,
         Ok(Answer::Join(_)) => unreachable!("a sync's ticket gets a sync's answer"),
         Err(code) => SyncGroupResponse { error_code: rejoin_if_loading(code), ..Default::default() },

@@ -1,13 +1,11 @@
 //! Byte quotas. A client past its quota is told how long to pause, and is not read for that long.
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use super::{Close, Peer};
-use crate::env::{Env, Stream, race};
+use crate::env::{Env, race};
 use crate::security::meters::Account;
 use crate::security::principal::USER_PREFIX;
 use crate::security::quotas::{QuotaKind, Quotas};
@@ -91,11 +89,12 @@ async fn pause_holding<E: Env>(
     peer.active_until.set(end);
     let paused = async {
         while E::now() < end && Arc::ptr_eq(&quotas, &shard.image().quotas) {
-            let has_hung_up = poll_fn(|cx| Poll::Ready(peer.stream.poll_hangup(cx).is_ready())).await;
-            if has_hung_up && E::now() + LINGER < end {
+            if peer.has_hung_up().await && E::now() + LINGER < end {
                 return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
             } else if held_bytes > 0 && shard.clients.are_requests_waiting() {
                 return Err(Close::Stalled(held_bytes));
+            } else if peer.charge.bytes() > 0 && shard.clients.are_answers_waiting() {
+                return Err(Close::Stalled(peer.charge.bytes()));
             }
             E::sleep_until(end.min(E::now() + RECHECK)).await;
         }

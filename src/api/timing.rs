@@ -50,13 +50,17 @@ impl<E: Env> Peer<E> {
         shard.meters.unanswered.update(|count| count + 1);
     }
 
-    /// For the latest request, which no other overlaps.
     #[inline]
-    pub fn finish_request(&self, shard: &Shard<E>, header: RequestHeader, frame: &[u8]) {
+    pub fn note_client_id(&self, frame: &[u8]) {
         self.timing.client_id.get_or_init(|| {
             let id = RequestHeader::client_id(frame).unwrap_or_default();
             id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into()
         });
+    }
+
+    /// For the latest request, which no other overlaps.
+    #[inline]
+    pub fn finish_request(&self, shard: &Shard<E>, header: RequestHeader) {
         self.note_answer(shard, header.api_key, E::now() - self.timing.began.get());
     }
 

@@ -25,6 +25,10 @@ pub enum Close {
     Stalled(usize),
     #[error("it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no room for that")]
     Backlog(usize),
+    #[error("answering its request would take more memory than the {0} bytes of raudal.answer.max.bytes")]
+    TooLarge(usize),
+    #[error("it has hung up on a request that takes much work or memory")]
+    Abandoned,
     #[error("API {} version {} is not supported", .0.api_key, .0.version)]
     Unsupported(RequestHeader),
     #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]

@@ -262,7 +262,11 @@ settings! {
     session_lifetime_ms: u64 = "connections.max.reauth.ms", Long 0, 0..=i64::MAX;
     /// The most memory for each shard's large requests while they arrive. Further ones wait.
     request_memory_bytes: usize = "raudal.request.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
-    /// The most memory for each shard's large replies while they wait for their readers. A further one closes its connection.
+    /// The memory that each shard's large requests share while they are decoded, wait and are answered. Further ones wait.
+    answer_memory_bytes: usize = "raudal.answer.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
+    /// The most memory that answering one request may take. One request at a time may have this on top of what they share.
+    max_answer_bytes: usize = "raudal.answer.max.bytes", Long 256 * MIB, MIB..=1024 * MIB;
+    /// The most memory for each shard's large replies while they wait for their readers. Further ones hold up other large requests.
     reply_memory_bytes: usize = "raudal.reply.memory.bytes", Long 64 * MIB, 64 * KIB..=i64::MAX;
     /// How long a connection may stay silent before it is closed.
     max_idle_ms: u64 = "connections.max.idle.ms", Long 600_000, 1..=365 * DAY_MS;

@@ -71,6 +71,12 @@ impl Budget {
         .await
     }
 
+    /// Returns an amount that [`Share::keep`] has kept.
+    pub fn give_back(&self, amount: usize) {
+        self.used.update(|used| used - amount);
+        self.wake_next();
+    }
+
     fn wake_next(&self) {
         if let Some((_, waker)) = self.line.borrow().first_key_value() {
             waker.wake_by_ref();
@@ -78,10 +84,16 @@ impl Budget {
     }
 }
 
+impl Share<'_> {
+    /// Gives the amount, for a holder that cannot borrow the budget. It must call [`Budget::give_back`].
+    pub fn keep(self) -> usize {
+        std::mem::ManuallyDrop::new(self).amount
+    }
+}
+
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.budget.used.update(|used| used - self.amount);
-        self.budget.wake_next();
+        self.budget.give_back(self.amount);
     }
 }
 

@@ -14,6 +14,7 @@ mod migration;
 mod offsets;
 mod pending;
 mod record;
+mod reply_sizes;
 mod standing;
 mod turn;
 

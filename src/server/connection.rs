@@ -10,16 +10,11 @@ use futures_util::future::select;
 
 use super::entry::{Arrival, enter};
 use super::watchdog::give_up;
-use crate::api::{self, Close, FetchState, Holding, Login, Outbox, ProduceState};
-use crate::channel::{Inbox, SMALL_FRAME_BYTES, linger};
+use crate::api::{self, Close, FetchState, Frame, Holding, Login, Outbox, ProduceState};
+use crate::channel::{Inbox, linger};
 use crate::env::{Env, race};
 use crate::shard::{Phase, Shard};
 use crate::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};
-
-/// What a fetch request larger than this has allocated is not kept for the next.
-const KEPT_STATE_BYTES: usize = 64 << 10;
-/// A request up to this size gives its room back before it waits for its answer.
-const FORGIVEN_BYTES: usize = 8 * SMALL_FRAME_BYTES;
 
 /// A shard's connections pass one state around, which then stays in the CPU's cache. A second exists
 /// only while a produce is suspended.
@@ -36,9 +31,11 @@ pub async fn run<E: Env>(
     let served = async {
         let mut outbox = Outbox::new(shard, &peer);
         let outcome = exchange(shard, producing, &mut outbox).await;
+        peer.pace.is_excused.set(false);
         if !matches!(outcome, Err(Close::Network(_) | Close::Storage(_) | Close::Backlog(_)))
             && outbox.flush().await.is_ok()
         {
+            outbox.end_charge();
             Box::pin(linger::<E>(&peer.stream)).await;
         }
         outcome
@@ -83,28 +80,31 @@ async fn exchange<'a, E: Env>(
                 inbox.consume(frame_bytes);
             } else {
                 // This one may wait for long, so it must not hold on to the read buffer.
-                let (header, mut copy) = (RequestHeader::decode(frame)?, buffers.take(frame_bytes));
+                let header = RequestHeader::decode(frame)?;
                 peer.begin_request(shard);
-                copy.extend_from_slice(frame);
+                peer.note_client_id(frame);
+                let frame = Frame::copy(header, frame, buffers, room.take());
                 inbox.consume(frame_bytes);
                 inbox.shrink();
-                room.take_if(|_| frame_bytes <= FORGIVEN_BYTES);
+                peer.pace.is_excused.set(false);
                 outbox.flush().await?;
+                peer.pace.is_excused.set(true);
                 if header.api_key == FetchRequest::KEY {
-                    api::fetch(shard, header, &copy, fetching.get_or_insert_default(), outbox).await?;
-                    fetching.take_if(|_| frame_bytes > KEPT_STATE_BYTES);
+                    api::fetch(shard, frame, fetching.get_or_insert_default(), outbox).await?;
+                    fetching.take_if(|state| !state.is_small());
                 } else {
-                    api::answer(shard, header, &copy, outbox).await?;
+                    api::answer(shard, frame, outbox).await?;
                     peer.login.check_not_failed()?;
                 }
-                peer.finish_request(shard, header, &copy);
-                buffers.give(copy);
+                peer.pace.is_excused.set(false);
+                peer.finish_request(shard, header);
             }
             room = None;
             if outbox.is_full() || peer.pause.get().is_some() {
                 inbox.shrink();
                 Box::pin(hold_back(shard, outbox)).await?;
             }
+            outbox.end_charge();
             if inbox.frame()?.is_some() {
                 E::yield_if_needed().await;
             }
@@ -165,10 +165,14 @@ async fn hold_back<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Resu
     if let Some(pause) = outbox.peer.pause.take() {
         let start = E::now();
         outbox.flush().await?;
+        outbox.end_charge();
         api::sit_out(shard, outbox.peer, pause.saturating_sub(E::now() - start)).await?;
     }
     poll_fn(|cx| match outbox.poll_flush(cx)? {
-        Poll::Pending if outbox.is_full() => Poll::Pending,
+        Poll::Pending if outbox.is_full() => {
+            outbox.peer.pace.is_excused.set(outbox.is_full_of_appends());
+            Poll::Pending
+        }
         _ => Poll::Ready(Ok(())),
     })
     .await
@@ -193,8 +197,9 @@ async fn log_in<E: Env>(shard: &Shard<E>, frame: &[u8], outbox: &mut Outbox<'_, 
             return Err(Close::Authentication(reason));
         }
         peer.begin_request(shard);
-        api::answer(shard, header, frame, outbox).await?;
-        peer.finish_request(shard, header, frame);
+        peer.note_client_id(frame);
+        api::answer(shard, Frame::copy(header, frame, &shard.storage.buffers, None), outbox).await?;
+        peer.finish_request(shard, header);
     }
     peer.login.check_not_failed()
 }

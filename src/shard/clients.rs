@@ -17,6 +17,10 @@ pub struct Clients {
     shard: ShardId,
     /// For requests that have not arrived whole.
     requests: Budget,
+    /// For requests from their decoding to their reply.
+    pub answers: Budget,
+    /// Lets one request go on that finds no room in `answers`. Every request that waits is in its line.
+    pub overdraft: Budget,
     /// For replies that wait for their reader.
     replies: Budget,
     replies_short_until: Cell<Option<Instant>>,
@@ -48,6 +52,8 @@ impl Clients {
         Self {
             shard,
             requests: Budget::new(settings.request_memory_bytes),
+            answers: Budget::new(settings.answer_memory_bytes),
+            overdraft: Budget::new(1),
             replies: Budget::new(settings.reply_memory_bytes),
             replies_short_until: Cell::new(None),
             shortage: Signal::default(),
@@ -66,7 +72,7 @@ impl Clients {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.requests.used() + self.replies.used()
+        self.requests.used() + self.answers.used() + self.replies.used()
     }
 
     #[inline]
@@ -74,8 +80,14 @@ impl Clients {
         self.requests.has_waiters()
     }
 
+    pub fn are_answers_waiting(&self) -> bool {
+        self.overdraft.has_waiters()
+    }
+
     pub fn is_short_of_memory(&self, now: Instant) -> bool {
-        self.are_requests_waiting() || self.replies_short_until.get().is_some_and(|until| now < until)
+        self.are_requests_waiting()
+            || self.are_answers_waiting()
+            || self.replies_short_until.get().is_some_and(|until| now < until)
     }
 
     pub async fn room_for_request(&self, bytes: usize) -> Share<'_> {

@@ -86,6 +86,16 @@ impl<M: Machine, E: Env> Coordinators<M, E> {
         self.hosts.borrow().values().cloned().collect()
     }
 
+    /// A size that the coordinator of `key` reports, or zero if it is not loaded here.
+    pub fn measure(&self, key: &str, size: impl FnOnce(&M) -> usize) -> usize {
+        self.host_of(key).ok().and_then(|host| host.peek(size)).unwrap_or(0)
+    }
+
+    /// The sum of a size over all the shard's coordinators.
+    pub fn measure_all(&self, size: impl Fn(&M) -> usize) -> usize {
+        self.hosts.borrow().values().filter_map(|host| host.peek(&size)).sum()
+    }
+
     /// Joins the lists of all the shard's coordinators.
     pub async fn gather<T>(&self, list: impl Fn(&M) -> Vec<T>) -> Result<Vec<T>, ErrorCode> {
         let mut all = Vec::new();

@@ -102,10 +102,12 @@ impl Machine for Coordinator {
 }
 
 impl<E: Env> GroupHost<E> {
-    /// Like [`Self::run`], for an operation that answers under a ticket, and perhaps much later.
+    /// Like [`Self::run`], for an operation that answers under a ticket, and perhaps much later. If it
+    /// does not answer at once, `on_wait` is called.
     pub async fn run_ticketed(
         &self,
         operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
+        on_wait: impl FnOnce(),
     ) -> Result<Answer, ErrorCode> {
         struct Place<'a>(&'a Waiting, Ticket);
 
@@ -121,6 +123,9 @@ impl<E: Env> GroupHost<E> {
         self.desk.slots.borrow_mut().insert(ticket, slot.clone());
         let _place = Place(&self.desk, ticket);
         self.apply(None, |coordinator, turn| operation(coordinator, ticket, turn))?;
+        if slot.outcome.borrow().is_none() {
+            on_wait();
+        }
         slot.filled.until(|| slot.outcome.borrow().is_some()).await;
         let (answer, claim) = slot.outcome.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
         self.log.committed(claim, self.timeout()).await?;

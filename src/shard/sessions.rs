@@ -77,6 +77,10 @@ impl Sessions {
         Some(id)
     }
 
+    pub fn partition_count(&self, id: i32) -> usize {
+        self.by_id.get(&id).map_or(0, |session| session.partition_count)
+    }
+
     pub fn close(&mut self, id: i32) {
         self.partition_count -= self.by_id.remove(&id).map_or(0, |session| session.partition_count);
     }

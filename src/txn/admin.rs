@@ -8,6 +8,9 @@ use super::{Coordinator, Producer, State, Turn};
 use crate::ids::ProducerId;
 use crate::wire::{DescribedTransaction, ErrorCode, ListedTransaction};
 
+/// An id in a list, apart from its text.
+const LISTED_BYTES: usize = 128;
+
 /// What ListTransactions asks for. `None` lets anything pass.
 pub struct Filter {
     pub states: Option<Vec<State>>,
@@ -38,6 +41,16 @@ impl Coordinator {
             producer_epoch: txn.epoch,
             topics: txn.topics().to_vec(),
         })
+    }
+
+    /// The most memory that a reply takes which describes `id`.
+    pub fn description_bytes(&self, id: &str) -> usize {
+        self.get(id).map_or(0, |txn| 2 * txn.bytes(id))
+    }
+
+    /// The most memory that a reply takes which lists every id.
+    pub fn list_bytes(&self) -> usize {
+        self.entries.keys().map(|id| LISTED_BYTES + 2 * id.len()).sum()
     }
 
     pub fn list(&self, filter: &Filter) -> Vec<ListedTransaction> {

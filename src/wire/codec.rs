@@ -52,6 +52,13 @@ pub trait Wire: Default {
     }
 }
 
+/// How much a request has decoded to. Records stay in the frame, and are no part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DecodedSize {
+    pub elements: usize,
+    pub copied_bytes: usize,
+}
+
 pub struct Reader<'a> {
     rest: &'a [u8],
     /// Where `rest` ends in the frame.
@@ -59,6 +66,8 @@ pub struct Reader<'a> {
     elements_left: usize,
     /// An element counts as its size in memory, and not as one.
     weighs_elements: bool,
+    /// Of the strings and opaque bytes so far.
+    copied_bytes: usize,
     pub version: i16,
     /// Whether lengths are varints and structures end in tagged fields.
     pub flexible: bool,
@@ -71,6 +80,7 @@ impl<'a> Reader<'a> {
             end: frame.len(),
             elements_left: MAX_ELEMENTS,
             weighs_elements: false,
+            copied_bytes: 0,
             version,
             flexible,
         }
@@ -93,6 +103,12 @@ impl<'a> Reader<'a> {
     /// Memory still grows only with the elements that are really there.
     pub fn trusted(self) -> Self {
         Self { elements_left: usize::MAX, ..self }
+    }
+
+    /// For a reader that is bounded by [`MAX_ELEMENTS`].
+    #[inline]
+    pub(super) fn decoded_size(&self) -> DecodedSize {
+        DecodedSize { elements: MAX_ELEMENTS - self.elements_left, copied_bytes: self.copied_bytes }
     }
 
     pub fn value<T: Wire>(&mut self) -> Result<T> {
@@ -162,7 +178,7 @@ impl<'a> Reader<'a> {
             let bytes = self.take(len)?;
             let mut inner = Reader { rest: bytes, end: self.end - self.rest.len(), ..*self };
             field(tag, &mut inner)?;
-            self.elements_left = inner.elements_left;
+            (self.elements_left, self.copied_bytes) = (inner.elements_left, inner.copied_bytes);
         }
         Ok(())
     }

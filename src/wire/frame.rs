@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use super::{ApiVersionsRequest, DecodeError, Reader, Wire, Writer};
+use super::{ApiVersionsRequest, DecodeError, DecodedSize, Reader, Wire, Writer};
 
 pub trait Request: Wire {
     const NAME: &'static str;
@@ -38,14 +38,15 @@ impl RequestHeader {
     }
 
     /// Decodes the rest of `frame` over `request`.
-    pub fn decode_body<R: Request>(self, frame: &[u8], request: &mut R) -> Result<(), DecodeError> {
+    pub fn decode_body<R: Request>(self, frame: &[u8], request: &mut R) -> Result<DecodedSize, DecodeError> {
         let mut from = Reader::new(frame, self.version, false);
         from.take(Self::LEN)?;
         // The client id keeps its old form in flexible versions too.
         from.string_bytes()?;
         from.flexible = self.version >= R::FIRST_FLEXIBLE;
         from.tagged_fields(|_, _| Ok(()))?;
-        request.read(&mut from)
+        request.read(&mut from)?;
+        Ok(from.decoded_size())
     }
 }
 

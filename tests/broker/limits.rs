@@ -132,7 +132,11 @@ fn producers_past_the_memory_for_requests_wait_their_turn_and_lose_nothing() {
 fn large_replies_that_nobody_reads_are_dropped_and_make_room_for_a_reader() {
     let node = Node::start(
         1,
-        &["--set", "raudal.reply.memory.bytes=64KiB", "--set", "socket.send.buffer.bytes=4096"],
+        &[
+            "--set=raudal.reply.memory.bytes=64KiB",
+            "--set=raudal.answer.memory.bytes=64KiB",
+            "--set=socket.send.buffer.bytes=4096",
+        ],
     );
     let request = long_names();
     let ask = || {
@@ -141,9 +145,9 @@ fn large_replies_that_nobody_reads_are_dropped_and_make_room_for_a_reader() {
         connection.stream.peek(&mut [0]).unwrap();
         connection
     };
+    // The first takes the memory for replies, and the second keeps what its request was charged.
     let deaf = [ask(), ask()];
-    node.wait_for_log("raudal.reply.memory.bytes leaves no room");
-    node.wait_for_log("too slow");
+    wait_for("both to be dropped", || (node.process.stderr().matches("too slow").count() == 2).then_some(()));
     for mut connection in deaf {
         let read = connection.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
         assert!(matches!(read, Ok(..500_000) | Err(ErrorKind::ConnectionReset)), "{read:?}");

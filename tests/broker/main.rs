@@ -34,6 +34,7 @@ mod compaction;
 mod config_file;
 mod configs;
 mod connections;
+mod costly_requests;
 mod damage;
 mod delete_records;
 mod doctor_cluster;

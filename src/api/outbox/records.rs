@@ -51,8 +51,8 @@ impl<E: Env> Outbox<'_, E> {
         buffers.reserve(&mut self.bytes, frame.len() - copied);
         self.bytes.extend_from_slice(&frame[copied..]);
         buffers.give(frame);
-        self.frame_bytes = 0;
         self.send_all().await?;
+        (self.frame_bytes, self.room) = (0, None);
         if is_corked {
             self.peer.stream.cork(false)?;
         }

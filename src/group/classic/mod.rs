@@ -115,6 +115,13 @@ impl Classic {
         self.protocol_type.len() + members + self.pending.len() * OVERHEAD_BYTES
     }
 
+    /// The size of a member's assignment, or `all_bytes` for the leader.
+    pub fn reply_bytes(&self, id: &str, instance_id: Option<&str>, all_bytes: usize) -> usize {
+        let id = instance_id.and_then(|instance| self.instances.get(instance)).map_or(id, String::as_str);
+        let own_bytes = self.members.get(id).map_or(0, |member| member.assignment.0.len());
+        if self.leader.as_deref() == Some(id) { all_bytes } else { own_bytes }
+    }
+
     pub fn restore(stored: &ClassicGroup, timestamp_ms: i64) -> Self {
         let mut group = Self {
             state: if stored.members.is_empty() { State::Empty } else { State::Stable },

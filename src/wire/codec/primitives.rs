@@ -82,6 +82,7 @@ impl Wire for String {
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let Some(bytes) = from.string_bytes()? else { return Ok(false) };
+        from.copied_bytes += bytes.len();
         self.clear();
         self.push_str(std::str::from_utf8(bytes).map_err(|_| DecodeError::Utf8)?);
         Ok(true)
@@ -154,6 +155,7 @@ impl Wire for Bytes {
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let Some(len) = from.length::<i32>()? else { return Ok(false) };
         from.take(len)?.clone_into(&mut self.0);
+        from.copied_bytes += len;
         Ok(true)
     }
 

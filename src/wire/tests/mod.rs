@@ -38,5 +38,5 @@ impl Sampled {
 }
 
 fn decode_request<R: Request>(frame: &[u8], request: &mut R) -> Result<(), DecodeError> {
-    RequestHeader::decode(frame)?.decode_body(frame, request)
+    RequestHeader::decode(frame)?.decode_body(frame, request).map(drop)
 }

@@ -1,0 +1,24 @@
+//! What JoinGroup and SyncGroup share: a wait for the group's other members, which may take minutes.
+
+use std::rc::Rc;
+
+use super::{Call, Close};
+use crate::env::Env;
+use crate::group::{Answer, Coordinator, Ticket, Turn};
+use crate::shard::GroupHost;
+use crate::wire::ErrorCode;
+
+/// The most that the answer to a member takes if it is given at once.
+pub fn reply_bytes<E: Env>(call: &Call<'_, E>, group: &str, member: &str, instance: Option<&str>) -> usize {
+    call.shard.groups.measure(group, |groups| groups.member_reply_bytes(group, member, instance))
+}
+
+/// Runs `operation`, which must own its request so that the wait does not hold that. The request's charge ends
+/// when the wait begins, because from then on the group pays for the member.
+pub async fn take_part<E: Env>(
+    call: &Call<'_, E>,
+    host: Result<Rc<GroupHost<E>>, ErrorCode>,
+    operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
+) -> Result<Result<Answer, ErrorCode>, Close> {
+    call.wait(async { host?.run_ticketed(operation, || call.peer.end_charge(call.shard)).await }).await
+}

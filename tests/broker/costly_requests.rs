@@ -1,0 +1,170 @@
+//! Requests that are small on the wire, and large in memory or in work.
+
+use std::io::Read;
+use std::net::Shutdown;
+
+use raudal::batch::{Compression, Header};
+use raudal::ids::Uuid;
+use raudal::wire::*;
+
+use crate::support::*;
+
+const SMALL_BUDGET: &str = "raudal.answer.memory.bytes=64KiB";
+
+/// A long poll for one partition, which also names many topics without any.
+fn wide_poll(partition: &Partition, topics: usize) -> FetchRequest {
+    let mut request = FetchRequest { min_bytes: 1, max_wait_ms: FOREVER_MS, ..partition.fetch_request(0) };
+    request.topics.resize(topics, FetchTopic { topic_id: Uuid([7; 16]), ..Default::default() });
+    request
+}
+
+/// Creates topics, and gives a request for all that can be said of their settings.
+fn describe_new_topics(node: &Node, count: usize) -> DescribeConfigsRequest {
+    let topics = (0..count).map(|_| new_topic(1, &[])).collect();
+    let created = node.connect().call(&CreateTopicsRequest { topics, ..Default::default() });
+    let resources = created.topics.into_iter().map(|topic| ConfigResource {
+        resource_type: resource_type::TOPIC,
+        resource_name: topic.name,
+        configuration_keys: None,
+    });
+    DescribeConfigsRequest {
+        resources: resources.collect(),
+        include_synonyms: true,
+        include_documentation: true,
+    }
+}
+
+/// A produce with the same batch for one partition, many times over.
+fn send_many(partition: &mut Partition, acks: i16, batch: &[u8], count: usize) {
+    let request = partition.topic.produce_request(acks, &vec![(0, batch); count]);
+    partition.connection.send(newest::<ProduceRequest>(), &request, &vec![batch; count]);
+}
+
+/// A sound batch of a kilobyte or so, with one record of this many zeros.
+fn zeros(len: usize) -> Vec<u8> {
+    build_batch(Compression::Zstd, [(now_ms(), &vec![0; len][..])])
+}
+
+fn growth_of_peak(node: &Node, work: impl FnOnce()) -> usize {
+    let before = node.process.memory_bytes("VmHWM");
+    work();
+    node.process.memory_bytes("VmHWM") - before
+}
+
+#[test]
+fn wide_long_polls_take_turns_and_are_all_answered() {
+    const POLLS: usize = 50;
+    let node = Node::with_http(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    let (poll, requests) = (wide_poll(&partition, 42_000), node.metrics().sum("raudal_requests_total"));
+    let grown_bytes = growth_of_peak(&node, || {
+        let mut polls = [(); POLLS].map(|()| node.connect());
+        // In version 12 a topic takes three bytes.
+        polls.iter_mut().for_each(|connection| connection.send(12, &poll, &[]));
+        node.wait_for_metrics("the polls", |it| it.sum("raudal_requests_total") >= requests + POLLS as f64);
+        partition.append(&batch(&["a"]));
+        for connection in &mut polls {
+            assert_eq!(connection.receive::<FetchRequest>().responses[0].partitions[0].error_code, OK);
+        }
+    });
+    assert!(grown_bytes < 100 * MIB, "{grown_bytes}");
+    node.wait_for_metrics("the memory to be free", |it| it.sum("raudal_shard_client_buffer_bytes") == 0.0);
+}
+
+#[test]
+fn a_wide_long_poll_ends_early_only_when_another_request_needs_its_memory() {
+    let node = Node::with_http(1, &[SMALL_BUDGET]);
+    let mut partition = node.new_partition(&[]);
+    let (poll, mut other) = (wide_poll(&partition, 1000), node.connect());
+    partition.connection.send(12, &poll, &[]);
+    node.wait_for_metrics("the poll", |it| it.sum("raudal_shard_unanswered_requests") == 1.0);
+    other.assert_serves();
+    partition.connection.assert_no_reply_yet();
+
+    other.call_in(12, &FetchRequest { max_wait_ms: 0, ..poll });
+    assert!(partition.receive_fetch().1.is_empty());
+}
+
+#[test]
+fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
+    let node = Node::start(
+        1,
+        &["--set", "raudal.answer.memory.bytes=8MiB", "--set", "raudal.reply.memory.bytes=2MiB"],
+    );
+    let request = describe_new_topics(&node, 200);
+    let mut connection = node.connect();
+    assert!(connection.call(&request).results.iter().all(|result| result.configs.len() > 20));
+    let expected = &connection.reply;
+    let grown_bytes = growth_of_peak(&node, || {
+        std::thread::scope(|scope| {
+            for _ in 0..50 {
+                scope.spawn(|| {
+                    let (mut connection, mut reply) = (node.connect(), vec![0; 4 + expected.len()]);
+                    connection.send(newest::<DescribeConfigsRequest>(), &request, &[]);
+                    connection.read_exact(&mut reply).unwrap();
+                    assert!(reply[4..] == *expected);
+                });
+            }
+        });
+    });
+    assert!(grown_bytes < 40 * MIB, "{grown_bytes}");
+}
+
+#[test]
+fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
+    let node = Node::start(1, &["--set", "raudal.answer.max.bytes=1MiB"]);
+    let (request, mut partition) = (describe_new_topics(&node, 100), node.new_partition(&[]));
+    let results = partition.connection.call(&request).results;
+    assert_eq!((results[0].error_code, results[99].error_code), (OK, ErrorCode::POLICY_VIOLATION));
+    assert!(results[99].error_message.as_ref().unwrap().contains("raudal.answer.max.bytes"));
+
+    partition.connection.send(12, &wide_poll(&partition, 5000), &[]);
+    partition.connection.assert_closed("a request past the limit");
+    node.wait_for_log("raudal.answer.max.bytes");
+}
+
+#[test]
+fn members_that_wait_for_a_rebalance_hold_none_of_the_memory_for_answers() {
+    let node = Node::for_groups(1, &[SMALL_BUDGET]);
+    let mut group = node.group();
+    let (mut leader, mut joiners) = (group.worker().alone(), [(); 3].map(|()| group.worker()));
+    for joiner in &mut joiners {
+        joiner.request.protocols[0].metadata = Bytes(vec![0; 300_000]);
+        joiner.start_join();
+    }
+    wait_for("the joins", || (group.describe().members.len() == 4).then_some(()));
+    assert_eq!(leader.join().members.len(), 4);
+    joiners.iter_mut().for_each(|joiner| _ = joiner.finish_join());
+}
+
+#[test]
+fn a_produce_of_many_bombs_is_refused_after_the_first_few() {
+    let node = Node::start(1, &[]);
+    let (mut partition, mut frame) = (node.new_partition(&[]), Vec::new());
+    Compression::Zstd.compress(&vec![0; 16 * MIB], &mut frame).unwrap();
+    let bomb = altered(&zeros(1), |_: &mut Header, body| *body = frame.repeat(5));
+    send_many(&mut partition, -1, &bomb, 2000);
+    let answers = partition.connection.receive::<ProduceRequest>().responses.remove(0).partition_responses;
+    let count = |code| answers.iter().filter(|answer| answer.error_code.0 == code).count();
+    let examined = count(ErrorCode::MESSAGE_TOO_LARGE);
+    assert!((1..10).contains(&examined), "{examined}");
+    assert_eq!(count(ErrorCode::NOT_ENOUGH_REPLICAS), 2000 - examined);
+    assert_eq!(partition.produce(&zeros(8 * MIB)), Ok(0));
+}
+
+#[test]
+fn costly_produces_end_when_their_client_hangs_up_unless_it_expects_no_reply() {
+    const REQUESTS: i64 = 30;
+    let node = Node::start(1, &[]);
+    let costly = zeros(8 * MIB);
+    for acks in [1, 0] {
+        let mut partition = node.new_partition(&[]);
+        node.process.pause();
+        (0..REQUESTS).for_each(|_| send_many(&mut partition, acks, &costly, 1));
+        partition.connection.stream.shutdown(Shutdown::Write).unwrap();
+        node.process.signal(rustix::process::Signal::CONT);
+        partition.connection.read_to_end(&mut Vec::new()).unwrap();
+        let stored = node.partition(&partition.topic, 0).end_offset();
+        assert_eq!(stored, if acks == 0 { REQUESTS } else { 1 });
+    }
+}
