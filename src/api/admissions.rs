@@ -6,6 +6,7 @@ use crate::batch::Header;
 use crate::env::Env;
 use crate::errand::{Admission, enlist};
 use crate::ids::LeaderEpoch;
+use crate::log::Log;
 use crate::security::acl::{Operation, ResourceType};
 use crate::shard::Shard;
 use crate::wire::{ApiError, ErrorCode, ProduceRequest};
@@ -65,6 +66,18 @@ pub async fn admit<E: Env>(
         led.as_ref().and_then(|_| admissions.next()).unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))
     };
     wanted.iter().map(|wanted| wanted.as_ref().map(&mut next)).collect()
+}
+
+/// A newer client's every transaction starts at sequence 0, and a producer does not expire while one is open. So
+/// unlike any other producer that a log does not know, it may not start elsewhere.
+pub fn check_first_sequence<E: Env>(log: &Log<E>, header: &Header, version: i16) -> Result<(), ApiError> {
+    let &Header { producer_id, base_sequence, .. } = header;
+    if version >= FIRST_THAT_ADDS && base_sequence != 0 && !log.producers().knows(producer_id) {
+        let reason =
+            format!("producer {producer_id} began its transaction with sequence {base_sequence}, and not 0");
+        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because(reason));
+    }
+    Ok(())
 }
 
 pub fn explain(code: ErrorCode) -> ApiError {

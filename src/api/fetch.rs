@@ -212,7 +212,8 @@ impl<E: Env> FetchState<E> {
                 let log = log_for(shard, hosted, &wanted.request, version)?;
                 self.watched.push((log.clone(), log.high_watermark()));
                 let found = if let Some(diverging) = divergence(&log, &wanted.request)? {
-                    (answer.diverging_epoch, is_urgent) = (diverging, true);
+                    (answer.diverging_epoch, answer.aborted_transactions, is_urgent) =
+                        (diverging, None, true);
                     None
                 } else if let Some(nearer) =
                     nearer_replica(shard, peer, hosted, &wanted.request, &self.request.rack_id)

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::admissions::{admit, explain};
+use super::admissions::{admit, check_first_sequence, explain};
 use super::decompression::Decompression;
 use super::outbox::Gate;
 use super::refusals::Stream;
@@ -297,6 +297,7 @@ async fn append<E: Env>(
     }
     if let Some(admission) = admission {
         admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
+        check_first_sequence(log, &header, version)?;
     }
     let end = log.end_offset();
     let base_offset = leader.append(header, recompressed.as_deref().unwrap_or(body))?;

@@ -211,3 +211,12 @@ fn two_producers_that_send_zeros_for_no_identity_never_share_one() {
         assert_eq!(second.init(), Err(ErrorCode::PRODUCER_FENCED), "{name}");
     }
 }
+
+#[test]
+fn a_newer_client_cannot_commit_a_second_batch_without_its_first() {
+    let node = Node::for_transactions(1, &[]);
+    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let [first, second] = ["k=a", "k=b"].map(|words| producer.batch(&partition, words));
+    assert_eq!(producer.send(&mut partition, &second), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!([first, second].map(|batch| producer.send(&mut partition, &batch)), [Ok(0), Ok(1)]);
+}

@@ -100,6 +100,38 @@ pub const INTENDED: &[Intended] = &[
         ]],
     },
     Intended {
+        apis: "Fetch",
+        case: "A replica id of 0 or more",
+        answers: ["Taken for a follower's, and refused", "Served as a consumer's"],
+        signs: &[
+            ["replica_id: BrokerId(0)", "error_code", "NOT_LEADER_OR_FOLLOWER", ""],
+            ["replica_id: BrokerId(0)", "error_code", "UNKNOWN_LEADER_EPOCH", ""],
+        ],
+    },
+    Intended {
+        apis: "AlterPartitionReassignments",
+        case: "`allow_replication_factor_change` in the reply to a request with no topics",
+        answers: ["True", "As in the request"],
+        signs: &[["topics: []", ".allow_replication_factor_change", "true", "false"]],
+    },
+    Intended {
+        apis: "OffsetFetch",
+        case: "A member epoch without a member id",
+        answers: ["`UNKNOWN_SERVER_ERROR`", "`UNKNOWN_MEMBER_ID`"],
+        signs: &[[
+            "member_id: None, member_epoch: 0",
+            "error_code",
+            "UNKNOWN_SERVER_ERROR",
+            "UNKNOWN_MEMBER_ID",
+        ]],
+    },
+    Intended {
+        apis: "ConsumerGroupDescribe",
+        case: "A member that had named an assignor joins again without one",
+        answers: ["It keeps that assignor", "It gets the default"],
+        signs: &[["", ".assignor_name", "range", "uniform"]],
+    },
+    Intended {
         apis: "InitProducerId",
         case: "An epoch that is not the producer's, while a transaction is open",
         answers: ["May abort it, and give a new epoch", "`PRODUCER_FENCED`"],

@@ -207,6 +207,18 @@ pub fn fetch(w: &mut World) {
     w.call(&FetchRequest { isolation_level, session_id, session_epoch, topics, ..Default::default() });
 }
 
+/// The last request of an episode.
+pub fn fetch_as_replica_0(w: &mut World) {
+    w.forbid_faults();
+    let (topic, topic_id, partition) = w.partition();
+    let topics = vec![FetchTopic {
+        topic,
+        topic_id,
+        partitions: vec![FetchPartition { partition, ..Default::default() }],
+    }];
+    w.call_in(11, &FetchRequest { replica_id: BrokerId(0), topics, ..Default::default() }, &[]);
+}
+
 fn list_offsets(w: &mut World) {
     let times = [w.timestamp_ms(), w.timestamp_ms(), 0, -1, -2, -3, -4, -5, -6];
     let timestamp = w.pick(&times);

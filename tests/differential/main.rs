@@ -56,6 +56,8 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
         }
         if has_transactions && !world.is_over {
             transactions::init_in_a_wrong_epoch(&mut world);
+        } else if world.sends_zeros && !world.is_over && steps.iter().any(|(api, _)| *api == "Fetch") {
+            logs::fetch_as_replica_0(&mut world);
         }
         if steps.iter().any(|(api, _)| *api == "DeleteRecords") && !world.is_over {
             logs::produce_unreadable_frames(&mut world);

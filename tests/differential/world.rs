@@ -148,8 +148,9 @@ impl World {
         if !self.sends_zeros {
             return self.exchange(version, request, records);
         }
-        // A produce of zeros has acks=0, and so no reply to compare.
-        if records.is_empty() && self.transcript.iter().all(|earlier| earlier.api != R::NAME) {
+        // A produce of zeros has no reply, for its acks=0. An empty filter lists the quotas of other episodes.
+        let is_comparable = !["Produce", "DescribeClientQuotas"].contains(&R::NAME);
+        if is_comparable && self.transcript.iter().all(|earlier| earlier.api != R::NAME) {
             self.exchange(version, &zeroed(R::default()), &[]);
         }
         if !self.has_fault && self.random.bool() {

@@ -20,8 +20,8 @@ pub fn zeroed<R: Any>(mut request: R) -> R {
         zero(&mut it.producer_id.0);
         zero(&mut it.producer_epoch);
     });
+    // Kafka refuses every fetch with the replica id 0, which would hide the rest. That has a step of its own.
     change(any, |it: &mut FetchRequest| {
-        zero(&mut it.replica_id.0);
         zero(&mut it.session_epoch);
         for partition in it.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
             zero(&mut partition.current_leader_epoch.0);
@@ -52,7 +52,11 @@ pub fn zeroed<R: Any>(mut request: R) -> R {
     });
     change(any, |it: &mut OffsetFetchRequest| {
         it.groups.iter_mut().for_each(|group| zero(&mut group.member_epoch));
+        if it.groups.is_empty() {
+            it.topics.get_or_insert_default();
+        }
     });
+    change(any, |it: &mut ElectLeadersRequest| _ = it.topic_partitions.get_or_insert_default());
     change(any, |it: &mut JoinGroupRequest| zero(&mut it.rebalance_timeout_ms));
     change(any, |it: &mut ConsumerGroupHeartbeatRequest| zero(&mut it.rebalance_timeout_ms));
     change(any, |it: &mut CreateTopicsRequest| {
