@@ -218,8 +218,12 @@ impl Partition {
 
     /// Gives a partition that has no leader any live one, at the risk of losing committed records.
     pub(super) fn elect_unclean(&mut self, image: &Image) {
-        let with_losses = || self.live_nodes(image).find(|&node| self.lost.iter().any(|it| it.node == node));
-        if let Some(leader) = self.longest(self.live_nodes(image)).or_else(with_losses)
+        let size_on =
+            |node| self.log_ends.iter().find(|end| end.node == node).map_or(0, |end| end.size_bytes);
+        let with_losses = self.live_nodes(image).filter(|&node| self.lost.iter().any(|it| it.node == node));
+        // A log that has lost a little is worth more than a sound one that lags far behind.
+        let candidates = self.longest(self.live_nodes(image)).into_iter().chain(with_losses);
+        if let Some(leader) = candidates.min_by_key(|&node| std::cmp::Reverse(size_on(node)))
             && !self.has_leader()
         {
             self.lead_alone(leader);

@@ -66,6 +66,12 @@ pub(super) async fn why_not_of<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Op
     Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
 }
 
+/// The size of the segments of a log that is not open, or 0 if they cannot be listed.
+pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
+    let is_segment = |entry: &&DirEntry| parse_segment_name(&entry.name).is_some_and(|(_, kind)| kind == LOG);
+    D::list_dir(dir).await.unwrap_or_default().iter().filter(is_segment).filter_map(|it| it.size_bytes).sum()
+}
+
 async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
     Ok(text.and_then(|text| parse_identity(&text)))

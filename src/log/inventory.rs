@@ -128,6 +128,11 @@ impl Inventory {
         }
     }
 
+    /// The file of the last run may list logs that have left the shard since.
+    pub fn note_restart(&self) {
+        self.changes.update(|count| count + 1);
+    }
+
     /// Changes a log's entry. The logs that tools open have none.
     pub fn update(&self, key: Key, change: impl FnOnce(&mut Held)) {
         if let Some(mut held) = self.get(key) {

@@ -51,7 +51,7 @@ pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE}
 pub use committed::LogOwner;
 pub use directory::{
     Assignment, IDENTITY_FILE, parse_dir_name, parse_identity, partition_dir, remove_partition_dirs,
-    remove_partitions_of, set_aside, sweep,
+    remove_partitions_of, segment_bytes_in, set_aside, sweep,
 };
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 pub use inventory::{Held, INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, latest_held, load_inventories};

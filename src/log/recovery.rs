@@ -11,7 +11,7 @@ use super::checkpoint::*;
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::scan::Scan;
 use super::segment::*;
-use super::{Held, LogError, LogId, Position, Storage, directory, replace};
+use super::{Held, LogError, LogId, Position, Storage, directory, recorded_sync, replace};
 use crate::batch::{Header, MAX_MARKER_BYTES, Marker};
 use crate::config::TopicSettings;
 use crate::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
@@ -90,6 +90,8 @@ pub(super) async fn recover<D: Disk>(
     if held.end > Offset(0)
         && let Some(fault) = storage.files.with_one(directory::why_not_of::<D>(dir, id.topic_id)).await?
     {
+        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
+        storage.inventory.update(id.key(), |held| held.raise_end(recorded_sync(&mark).offset));
         return Err(lost(dir, format!("it held offsets below {}, but {fault}", held.end)));
     }
     let entries = storage.files.with_one(directory::claim::<D>(dir, id.topic_id, Offset(0))).await?;
@@ -105,6 +107,8 @@ pub(super) async fn recover<D: Disk>(
         .await?;
     let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
     let synced = known.max().unwrap_or_default();
+    // A replay has moved the mark to the journal's end. Should the log be damaged, those offsets are not given out again.
+    storage.inventory.update(id.key(), |held| held.raise_end(synced.offset));
     if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }

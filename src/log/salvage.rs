@@ -3,7 +3,7 @@
 //! Empty batches take the place of what is lost, like those that compaction leaves. So no offset is given out twice,
 //! and a consumer that stands among the lost offsets moves on to the next record by itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -14,9 +14,10 @@ use super::replace::remove_if_present;
 use super::scan::Scan;
 use super::segment::*;
 use super::{Log, LogError, LogId, Position, Storage, directory};
-use crate::batch::{Header, filler};
+use crate::batch::{Header, Marker, filler};
 use crate::env::{At, Disk, File, Open, read_file, sync_dir, write_file};
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::partition::Aborted;
 use crate::stored::unseal;
 
 /// The most offsets that one batch or one segment can cover.
@@ -55,6 +56,10 @@ struct Salvage<'a, D: Disk> {
     /// The end of what has been salvaged so far, and the epoch of its last batch.
     end: Offset,
     last_epoch: LeaderEpoch,
+    /// The producers that have a transaction open there, with their epochs.
+    open_transactions: BTreeMap<ProducerId, i16>,
+    /// The base offsets of the segments that have a `.txnindex`.
+    abort_indexes: BTreeSet<Offset>,
 }
 
 /// Leaves the directory of a log that is not open with its sound batches and no gap, for recovery to read from the start.
@@ -67,12 +72,13 @@ pub async fn salvage<D: Disk>(
     resume_at: Offset,
 ) -> Result<(), LogError> {
     let held = storage.inventory.get(id.key()).unwrap_or_default();
-    let mut sizes = BTreeMap::<_, (u64, u64)>::new();
+    let (mut sizes, mut abort_indexes) = (BTreeMap::<_, (u64, u64)>::new(), BTreeSet::new());
     for entry in directory::claim::<D>(dir, id.topic_id, Offset(0)).await? {
         match parse_segment_name(&entry.name).zip(entry.size_bytes) {
             Some(((base, LOG), 0)) => remove_if_present::<D>(&segment_path(dir, base, LOG)).await?,
             Some(((base, LOG), size)) => sizes.entry(base).or_default().0 = size,
             Some(((base, OFFSET_INDEX), size)) => sizes.entry(base).or_default().1 = size,
+            Some(((base, ABORT_INDEX), _)) => drop(abort_indexes.insert(base)),
             _ => {}
         }
     }
@@ -88,8 +94,16 @@ pub async fn salvage<D: Disk>(
     if first_left.is_none() {
         directory::renew::<D>(dir, id.topic_id, first).await?;
     } else {
-        let mut salvage =
-            Salvage { storage, dir, checkpoint, current_epoch, end: first, last_epoch: LeaderEpoch(0) };
+        let mut salvage = Salvage {
+            storage,
+            dir,
+            checkpoint,
+            current_epoch,
+            end: first,
+            last_epoch: LeaderEpoch(0),
+            open_transactions: BTreeMap::new(),
+            abort_indexes,
+        };
         for (&base, &sizes_bytes) in &sizes {
             let next = sizes.range(base + 1..).next().map(|(&next, _)| next);
             salvage.fill_up_to(base).await?;
@@ -116,21 +130,51 @@ impl<D: Disk> Salvage<'_, D> {
             let reason = format!("the segment before it ends at offset {}", self.end);
             return Err(LogError::Damaged { path: segment_path(self.dir, offset, LOG), position: 0, reason });
         }
-        for header in fillers(self.end, offset, self.last_epoch) {
-            self.report_lost(&header);
-            let path = segment_path(self.dir, header.base_offset, LOG);
-            write_file::<D>(&path, header.encode().to_vec()).await?.sync().await.at("sync", &path)?;
+        for (base, batch) in self.batches_for_gap(self.end, offset).await? {
+            let path = segment_path(self.dir, base, LOG);
+            write_file::<D>(&path, batch).await?.sync().await.at("sync", &path)?;
         }
         self.end = self.end.max(offset);
         Ok(())
     }
 
-    fn report_lost(&self, filler: &Header) {
-        let (first, last) = (filler.base_offset, filler.last_offset());
+    /// What takes the place of the lost offsets, each batch with its base offset. An abort marker among them is written
+    /// again, or its producer's next commit would also commit the aborted records.
+    async fn batches_for_gap(
+        &mut self,
+        from: Offset,
+        to: Offset,
+    ) -> Result<Vec<(Offset, Vec<u8>)>, LogError> {
+        if from >= to {
+            return Ok(Vec::new());
+        }
         tracing::warn!(
-            "offsets {first} to {last} of {} are lost, and now hold no records",
+            "offsets {from} to {} of {} are lost, and now hold no records",
+            to + -1,
             self.dir.display()
         );
+        let first_index = self.abort_indexes.range(..=from).next_back().copied().unwrap_or(from);
+        let (mut batches, mut next, leader_epoch) = (Vec::new(), from, self.last_epoch);
+        let empty =
+            |from, to| fillers(from, to, leader_epoch).map(|it| (it.base_offset, it.encode().to_vec()));
+        for &base in self.abort_indexes.range(first_index..to) {
+            let index =
+                read_file::<D>(&segment_path(self.dir, base, ABORT_INDEX), MAX_CHECKPOINT_BYTES).await?;
+            for aborted in index.unwrap_or_default().as_chunks().0.iter().copied().map(Aborted::decode) {
+                if (next..to).contains(&aborted.marker)
+                    && let Some(epoch) = self.open_transactions.remove(&aborted.producer_id)
+                {
+                    let marker = Marker { commits: false, coordinator_epoch: -1 };
+                    let (header, body) = marker.batch((aborted.producer_id, epoch), D::wall_ms());
+                    let header = Header { base_offset: aborted.marker, leader_epoch, ..header };
+                    batches.extend(empty(next, aborted.marker));
+                    batches.push((aborted.marker, [&header.encode()[..], &body].concat()));
+                    next = header.next_offset();
+                }
+            }
+        }
+        batches.extend(empty(next, to));
+        Ok(batches)
     }
 
     async fn segment(
@@ -148,11 +192,11 @@ impl<D: Disk> Salvage<'_, D> {
         let summary = Summary { base, size_bytes, offset_entries, ..Summary::default() };
         let segment = Segment::stored(self.storage, self.dir, summary);
         let end = Position { offset: next_base.unwrap_or(base + MAX_SPAN), segment: base, byte: size_bytes };
-        let epoch_before = self.last_epoch;
+        let before = (self.last_epoch, self.open_transactions.clone());
         if self.walk(&segment, end, None).await? {
             return Ok(());
         }
-        self.last_epoch = epoch_before;
+        (self.last_epoch, self.open_transactions) = before;
         let (draft_path, kept) =
             (path.with_extension("salvaged"), path.with_extension(format!("{:016x}.damaged", D::random())));
         let draft = D::open(&draft_path, Open::Replace).await.at("create", &draft_path)?;
@@ -188,16 +232,19 @@ impl<D: Disk> Salvage<'_, D> {
                     if draft.is_some() {
                         scan.verify(at.byte, &header, Some(&mut unwritten)).await?;
                     }
+                    if header.is_control() {
+                        self.open_transactions.remove(&header.producer_id);
+                    } else if header.is_transactional() {
+                        self.open_transactions.insert(header.producer_id, header.producer_epoch);
+                    }
                     (self.last_epoch, at) = (header.leader_epoch, next);
                 }
                 Piece::Damage(_) if draft.is_none() => return Ok(false),
                 Piece::Damage(range) => {
                     // What is lost at the segment's end is filled by whatever follows it.
                     let to = if range.to == end { Position { byte: end.byte, ..at } } else { range.to };
-                    for header in fillers(at.offset, to.offset, self.last_epoch) {
-                        self.report_lost(&header);
-                        unwritten.extend(header.encode());
-                    }
+                    let batches = self.batches_for_gap(at.offset, to.offset).await?;
+                    unwritten.extend(batches.into_iter().flat_map(|(_, batch)| batch));
                     (at, is_sound) = (to, false);
                 }
             }

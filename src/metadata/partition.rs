@@ -48,7 +48,10 @@ structs! {
     Replica { node: NodeId, shard: ShardId }
     /// The epoch of a log's last batch and the offset after it, which is -1 for a log that has failed.
     #[derive(Copy)]
-    LogEnd { node: NodeId, epoch: LeaderEpoch, offset: Offset }
+    LogEnd { node: NodeId, epoch: LeaderEpoch, offset: Offset } + {
+        // The size of its segments, which is all that is known of a log that has lost records.
+        0 => size_bytes: u64 [0..],
+    }
 }
 
 impl Replica {

@@ -22,7 +22,9 @@ impl<E: Env> Control<E> {
     /// Gives up the identity of a directory that its last start found to be an old copy.
     pub(super) async fn rejoin_if_outdated(&self) -> Result<(), QuorumError> {
         let dir = &self.config.data_dir;
-        if !self.config.is_standalone() && RunRecord::load::<E>(dir).await?.is_some_and(|it| it.is_outdated) {
+        if !self.config.is_standalone()
+            && RunRecord::load::<E>(dir, self.cluster_id.get()).await?.is_some_and(|it| it.is_outdated)
+        {
             tracing::warn!(
                 "{} is an old copy, so this node joins the cluster as a new member",
                 dir.display()
@@ -41,10 +43,15 @@ impl<E: Env> Control<E> {
         let (dir, raft_id) = (&self.config.data_dir, self.raft_id());
         let known = self.view.borrow().image.nodes.get(&self.config.node_id).cloned();
         let registered = known.filter(|known| known.raft_id() == raft_id).unwrap_or_default().run;
-        let record = RunRecord::next::<E>(RunRecord::load::<E>(dir).await?, registered);
-        record.store::<E>(dir).await?;
-        self.node.borrow_mut().run = record.run;
-        self.run_record.set(record);
+        let record =
+            RunRecord::next::<E>(RunRecord::load::<E>(dir, self.cluster_id.get()).await?, registered);
+        self.run_record.set(RunRecord { cluster_id: self.cluster_id.get(), ..record });
+        match self.store_run_record().await {
+            Ok(()) => self.node.borrow_mut().run = record.run,
+            // The node must start on a full disk, so that a topic can be deleted. This run then has no number.
+            Err(error) if error.is_full() => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
@@ -54,7 +61,7 @@ impl<E: Env> Control<E> {
             return Ok(());
         }
         self.run_record.update(|record| RunRecord { is_registered: true, is_copy: false, ..record });
-        self.store_run_record().await
+        self.store_run_record().await.or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })
     }
 
     async fn store_run_record(&self) -> Result<(), DiskError> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::env::{At, Disk, DiskError, Open, draft_of, read_file, replace_file};
+use crate::ids::Uuid;
 use crate::metadata::Run;
 use crate::stored::{Magic, seal, unseal};
 use crate::wire::structs;
@@ -12,6 +13,8 @@ const MAGIC: Magic = *b"RAUDALRN";
 structs! {
     #[derive(Copy)]
     RunRecord {
+        /// `raudal cluster recover` makes the directory another cluster's, in which none of this holds.
+        cluster_id: Uuid,
         run: Run,
         /// The node has seen this run's registration committed, and so had all the metadata up to that.
         is_registered: bool,
@@ -30,12 +33,12 @@ pub fn path_in(data_dir: &Path) -> PathBuf {
 
 impl RunRecord {
     /// `None` if there is no such file. One that cannot be read proves nothing, and so counts as a copy.
-    pub async fn load<D: Disk>(data_dir: &Path) -> Result<Option<Self>, DiskError> {
+    pub async fn load<D: Disk>(data_dir: &Path, cluster_id: Uuid) -> Result<Option<Self>, DiskError> {
         let path = path_in(data_dir);
         let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
-        let mut record: Self = unseal(MAGIC, &bytes).unwrap_or_default();
+        let mut record: Self = unseal(MAGIC, &bytes).unwrap_or(Self { cluster_id, ..Self::default() });
         record.is_copy |= record.fingerprint != D::fingerprint(&path).await.at("examine", &path)?;
-        Ok(Some(record))
+        Ok(Some(record).filter(|record| record.cluster_id == cluster_id))
     }
 
     /// The record for a start. `registered` is the node's last run according to its own metadata.

@@ -12,6 +12,10 @@ use crate::metadata::Partition;
 pub struct Health {
     /// The log has lost records, and is not open. It is known to have reached this offset.
     pub lost_end: Cell<Option<Offset>>,
+    /// What is left of that log.
+    pub remaining_bytes: Cell<u64>,
+    /// The log is closed for work on its files, which can take minutes.
+    pub is_reopening: Cell<bool>,
     /// A loss has been accepted, and the log stays closed until it has been salvaged.
     pub awaits_salvage: Cell<bool>,
 }

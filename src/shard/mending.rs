@@ -68,7 +68,7 @@ impl<E: Env> Shard<E> {
         if let Err(error) = replica.reopen_log(reopen).await {
             tracing::error!("{error}; the partition is offline");
             if error.is_damage() {
-                replica.note_lost(&self.storage);
+                replica.note_lost(&self.storage, replica.health.remaining_bytes.get());
             }
         }
         replica.health.awaits_salvage.set(false);

@@ -6,7 +6,7 @@ use super::{PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{Held, Log, LogError, LogId, partition_dir, set_aside};
+use crate::log::{Held, Log, LogError, LogId, partition_dir, segment_bytes_in, set_aside};
 use crate::metadata::{Image, Partition, Topic};
 
 impl<E: Env> Shard<E> {
@@ -17,6 +17,7 @@ impl<E: Env> Shard<E> {
                 image.topic_by_id(held.topic_id).and_then(|it| it.partitions.get(held.partition as usize));
             partition.is_some_and(|it| it.broker_on(self.config.node_id) == self.broker_id)
         };
+        self.storage.inventory.note_restart();
         all.iter().filter(is_here).for_each(|held| self.storage.inventory.insert(*held));
     }
 
@@ -50,7 +51,8 @@ impl<E: Env> Shard<E> {
                      other replica takes over, put the files back and restart the node, or run \
                      `raudal cluster accept-loss {name} {index}`"
                 );
-                replica.note_lost(&self.storage);
+                let dir = partition_dir(&self.config.data_dir, name, index);
+                replica.note_lost(&self.storage, segment_bytes_in::<E>(&dir).await);
             }
             Err(error) => {
                 tracing::error!(

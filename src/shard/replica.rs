@@ -108,7 +108,8 @@ impl<D: Disk> Replica<D> {
     }
 
     /// The log, which is not open, has lost records.
-    pub(super) fn note_lost(&self, storage: &Storage<D>) {
+    pub(super) fn note_lost(&self, storage: &Storage<D>, remaining_bytes: u64) {
+        self.health.remaining_bytes.set(remaining_bytes);
         self.health.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
         storage.findings.note_change();
     }
@@ -134,7 +135,7 @@ impl<D: Disk> Replica<D> {
             self.log.take();
             self.step_down(&log);
             log.close().await.unwrap_or_else(|error| tracing::error!("{error}"));
-            self.note_lost(log.storage());
+            self.note_lost(log.storage(), log.size_bytes());
         }
     }
 
@@ -149,7 +150,10 @@ impl<D: Disk> Replica<D> {
         }
         let old = self.log.take().inspect(|log| self.step_down(log));
         self.health.lost_end.set(None);
-        self.log.replace(Some(reopen(old).await?));
+        self.health.is_reopening.set(true);
+        let reopened = reopen(old).await;
+        self.health.is_reopening.set(false);
+        self.log.replace(Some(reopened?));
         Ok(())
     }
 
@@ -174,7 +178,8 @@ impl<D: Disk> Replica<D> {
 
     /// Takes the role that `partition` gives it.
     pub(super) async fn assign(self: &Rc<Self>, partition: &Partition) {
-        let _changing = self.changing.hold().await;
+        // The node's other partitions must not wait for a log that is being reopened. It gets its role afterwards.
+        let _changing = if self.health.is_reopening.get() { None } else { Some(self.changing.hold().await) };
         self.take_role(partition);
     }
 
@@ -324,7 +329,7 @@ impl<D: Disk> Replica<D> {
             Err(error) if error.is_damage() => {
                 tracing::error!("{error}; the partition is copied from its leader again");
                 self.log.take();
-                self.note_lost(old.storage());
+                self.note_lost(old.storage(), old.size_bytes());
             }
             Err(error) => tracing::error!(
                 "{error}; the partition in {} is offline until a restart",
@@ -354,9 +359,11 @@ impl<D: Disk> Replica<D> {
             self.tell_agendas();
         }
         if !state.has_leader() {
+            let size_bytes = log.as_ref().map_or(self.health.remaining_bytes.get(), |log| log.size_bytes());
             let (epoch, offset) =
                 log.map_or((LeaderEpoch::NONE, Offset::NONE), |log| (log.last_epoch(), log.end_offset()));
-            report.log_end = Some(LogEnd { node, epoch, offset }).filter(|end| !state.log_ends.contains(end));
+            report.log_end =
+                Some(LogEnd { node, epoch, offset, size_bytes }).filter(|end| !state.log_ends.contains(end));
         }
         let ((topic_id, index), leader_epoch, partition_epoch) = (self.key, state.leader_epoch, state.epoch);
         (report != Report::default()).then_some(Report {

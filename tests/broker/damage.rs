@@ -152,6 +152,25 @@ fn a_damaged_index_of_aborted_transactions_exposes_nothing_and_is_rebuilt() {
 }
 
 #[test]
+fn accepting_the_loss_of_an_abort_marker_commits_nothing() {
+    let mut node = Node::for_transactions(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Generation::Older);
+    producer.transact(&mut partition, "k=aborted", false);
+    producer.transact(&mut partition, "k=committed", true);
+    let (topic, expected) = (partition.topic.clone(), partition.committed());
+    let marker_byte = headers(&partition.read_all())[0].size_bytes;
+    node.stop(Stop::Terminate);
+    rot(&node.first_segment(&topic), marker_byte + 67);
+
+    node.start_again(1, &[]);
+    assert_eq!(node.partition(&topic, 0).fetch(1), Err(ErrorCode::CORRUPT_MESSAGE));
+    node.run(&format!("cluster accept-loss {} 0", topic.name), "");
+    wait_for("the salvage", || node.connect().aim(&topic, 0).fetch(1).ok());
+    assert_eq!(node.partition(&topic, 0).committed(), expected);
+}
+
+#[test]
 fn a_wrong_digit_in_the_epochs_file_changes_no_answer() {
     let mut node = Node::start(1, &[]);
     let topic = node.topic(1, &[]);

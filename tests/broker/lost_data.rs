@@ -135,6 +135,51 @@ fn accepting_the_loss_of_a_segment_keeps_the_others() {
 }
 
 #[test]
+fn offsets_that_only_the_journal_knew_of_are_not_given_out_again() {
+    let mut node = Node::start(1, &["--fsync-interval-ms", "600000"]);
+    let topic = node.topic(1, &[]);
+    node.partition(&topic, 0).append(&batch(&["a"]));
+    node.restart(Stop::Terminate);
+    node.partition(&topic, 0).append(&batch(&["b", "c"]));
+    node.stop(Stop::Kill);
+    fs::remove_file(node.first_segment(&topic)).unwrap();
+    node.start_again(1, &[]);
+    node.wait_for_leader(&topic, -1);
+
+    node.run("cluster accept-loss --all", "");
+    assert_eq!(append_once_online(&node, &topic, "new"), 3);
+}
+
+#[test]
+fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [_, emptied, cut] = cluster.roles();
+    let topic = cluster.topic_on(&[emptied, cut], &[]);
+    ["a", "b"].iter().for_each(|value| _ = cluster.leader(&topic).append(&batch(&[value])));
+    [emptied, cut].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
+    empty_dir(&cluster[emptied].dir_of(&topic));
+    let segment = fs::File::options().write(true).open(cluster[cut].first_segment(&topic)).unwrap();
+    segment.set_len(batch(&["a"]).len() as u64).unwrap();
+    cluster.start(&[emptied, cut]);
+    cluster.wait_for_state(&topic, "both losses", |state| state.offline_replicas.len() == 2);
+
+    cluster.any().run(&format!("cluster accept-loss {}", topic.name), "");
+    assert_eq!(cluster.agreed_values(&topic), ["a"]);
+}
+
+#[test]
+fn a_partition_that_left_while_its_node_was_down_is_not_missed_by_verify() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let topic = cluster.topic_on(&[3], &[]);
+    cluster.leader(&topic).append(&batch(&["a"]));
+    cluster.stop(3, Stop::Terminate);
+    cluster.any().run(&format!("topic delete {}", topic.name), "");
+    cluster.start(&[3]);
+    cluster.stop(3, Stop::Terminate);
+    Process::spawn(raudal().args(["log", "verify"]).arg(cluster[3].dir())).assert_succeeds();
+}
+
+#[test]
 fn the_only_copy_on_a_wiped_node_resumes_beyond_what_groups_have_committed() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [.., wiped] = cluster.roles();

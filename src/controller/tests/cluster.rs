@@ -120,7 +120,8 @@ impl Cluster {
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
-        let end = LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset) };
+        let end =
+            LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset), size_bytes: 0 };
         self.report(id, Report { log_end: Some(end), ..Report::default() });
     }
 
