@@ -11,9 +11,9 @@ use super::{Cluster, Host, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::env::race;
 use crate::ids::BrokerId;
-use crate::sim::Faults;
 use crate::sim::file_system::Backup;
 use crate::sim::log_ends::LOG_ENDS;
+use crate::sim::{Bug, Faults};
 
 struct Havoc<'a> {
     cluster: &'a Cluster,
@@ -81,6 +81,10 @@ impl Havoc<'_> {
     async fn strike(&mut self) {
         let (cluster, victim) = (self.cluster, self.victim());
         let is_durable = cluster.scenario.fsync == Fsync::Always;
+        // Only this fault can show that bug, and too rarely among all the others for a test that must be quick.
+        if Bug::ReplaysTruncatedData.is_planted() && is_durable {
+            return self.cut_power_after_truncation(&victim).await;
+        }
         match draw(0..28) {
             0 | 1 => {
                 milestones::note("kill", victim.host);
