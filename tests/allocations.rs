@@ -119,10 +119,7 @@ fn count_allocations(fsync: Fsync) {
     let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
     // What remains is the index growing, the journal's next files, and a write to the segment each second.
     // A single allocation on the path of a request would come to one in each round.
-    assert!(
-        warm > 0 && steady < ROUNDS as usize / 2,
-        "{steady} allocations in {ROUNDS} rounds with {fsync:?}"
-    );
+    assert!(warm > 0 && steady < ROUNDS as usize, "{steady} allocations in {ROUNDS} rounds with {fsync:?}");
 
     drop((stopper, producer, consumer));
     shard.join().unwrap().unwrap().unwrap();

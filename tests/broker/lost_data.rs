@@ -143,28 +143,12 @@ fn offsets_that_only_the_journal_knew_of_are_not_given_out_again() {
     node.partition(&topic, 0).append(&batch(&["b", "c"]));
     node.stop(Stop::Kill);
     fs::remove_file(node.first_segment(&topic)).unwrap();
+    fs::remove_file(node.dir_of(&topic).join("recovery.checkpoint")).unwrap();
     node.start_again(1, &[]);
     node.wait_for_leader(&topic, -1);
 
     node.run("cluster accept-loss --all", "");
     assert_eq!(append_once_online(&node, &topic, "new"), 3);
-}
-
-#[test]
-fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
-    let mut cluster = Cluster::of_three(1, &[]);
-    let [_, emptied, cut] = cluster.roles();
-    let topic = cluster.topic_on(&[emptied, cut], &[]);
-    ["a", "b"].iter().for_each(|value| _ = cluster.leader(&topic).append(&batch(&[value])));
-    [emptied, cut].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
-    empty_dir(&cluster[emptied].dir_of(&topic));
-    let segment = fs::File::options().write(true).open(cluster[cut].first_segment(&topic)).unwrap();
-    segment.set_len(batch(&["a"]).len() as u64).unwrap();
-    cluster.start(&[emptied, cut]);
-    cluster.wait_for_state(&topic, "both losses", |state| state.offline_replicas.len() == 2);
-
-    cluster.any().run(&format!("cluster accept-loss {}", topic.name), "");
-    assert_eq!(cluster.agreed_values(&topic), ["a"]);
 }
 
 #[test]

@@ -3,7 +3,10 @@
 use super::*;
 use crate::ids::{Offset, Uuid};
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
-use crate::wire::{AlterPartitionReassignmentsRequest, PartitionToReassign, UnregisterBrokerRequest};
+use crate::wire::{
+    AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
+    election_type,
+};
 
 pub const TOPIC: &str = "t";
 
@@ -123,6 +126,19 @@ impl Cluster {
         let end =
             LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset), size_bytes: 0 };
         self.report(id, Report { log_end: Some(end), ..Report::default() });
+    }
+
+    /// The log had reached offset 100.
+    pub fn report_loss(&mut self, id: u16, remaining_bytes: u64) {
+        let (epoch, offset) = (LeaderEpoch::NONE, Offset::NONE);
+        let end = LogEnd { node: NodeId(id), epoch, offset, size_bytes: remaining_bytes };
+        self.report(id, Report { lost_end: Some(Offset(100)), log_end: Some(end), ..Report::default() });
+    }
+
+    pub fn elect_uncleanly(&mut self) {
+        self.run(|it| {
+            ElectLeadersRequest { election_type: election_type::UNCLEAN, ..Default::default() }.decide(it)
+        });
     }
 
     /// `None` cancels.

@@ -69,6 +69,17 @@ fn a_wiped_node_does_not_lead_though_it_was_the_last_in_sync() {
 }
 
 #[test]
+fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
+    let mut cluster = Cluster::with_partition(&[1, 2]);
+    [1, 2].into_iter().for_each(|id| cluster.restart_uncleanly(id));
+    cluster.report_loss(1, 0);
+    cluster.report_loss(2, 5000);
+    assert_eq!(cluster.leader(), None);
+    cluster.elect_uncleanly();
+    assert_eq!((cluster.leader(), cluster.partition().resume_at().0), (Some(2), 100));
+}
+
+#[test]
 fn a_follower_that_has_restarted_since_it_caught_up_is_not_let_in() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     let seen = [2, 3].map(|id| cluster.in_epoch(id));
