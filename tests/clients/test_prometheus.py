@@ -76,7 +76,8 @@ def test_prometheus_scrapes_figures_that_match_the_load(unstarted_cluster: Clust
             re.findall(r"raudal_\w+", "".join((DEPLOY / it).read_text() for it in ("alerts.yml", "grafana.json")))
         )
         assert len(used) > 30
-        assert used <= served
+        # Only a node with TLS has a certificate.
+        assert used - served == {"raudal_certificate_expiry_time_seconds"}
         assert [query for query in grafana_queries() if not prometheus.values(query)] == []
         [group] = prometheus.api("rules")["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}
