@@ -86,7 +86,7 @@ pub(super) async fn recover<D: Disk>(
     let held = storage.inventory.get(id.key());
     // A log that is opened again, as after a truncation, may have followed later epochs than its entry was made in.
     let is_first_opening = held.is_some() && id.incarnation == 0;
-    let held = held.unwrap_or_default();
+    let (first_segment, held) = (held.map(|held| held.first_segment), held.unwrap_or_default());
     if held.end > Offset(0)
         && let Some(fault) = storage.files.with_one(directory::why_not_of::<D>(dir, id.topic_id)).await?
     {
@@ -112,7 +112,7 @@ pub(super) async fn recover<D: Disk>(
     if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }
-    recovery.check_first_segment(checkpoint.as_ref(), &held)?;
+    recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
     let mut history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
     history.start = history.start.max(held.start);
     // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
@@ -200,8 +200,13 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     /// Without this, the loss of the first segments would pass for retention whenever the whole log is read.
-    fn check_first_segment(&self, checkpoint: Option<&Checkpoint>, held: &Held) -> Result<(), LogError> {
-        let known = Some(held.first_segment).filter(|_| held.end > Offset(0));
+    fn check_first_segment(
+        &self,
+        checkpoint: Option<&Checkpoint>,
+        listed: Option<Offset>,
+    ) -> Result<(), LogError> {
+        // A follower that has skipped to its leader's start has only an empty segment, which nothing need list.
+        let known = listed.filter(|_| self.unread.values().any(|sizes| sizes.log > Some(0)));
         let expected = checkpoint.map(|checkpoint| checkpoint.segments[0].base).or(known);
         let found = self.unread.iter().find(|(_, sizes)| sizes.log.is_some()).map(|(&base, _)| base);
         match expected {

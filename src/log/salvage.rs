@@ -118,7 +118,7 @@ pub async fn salvage<D: Disk>(
     }
     storage.inventory.update(id.key(), |held| {
         held.clear();
-        held.start = start;
+        (held.first_segment, held.start) = (first, start);
     });
     Ok(storage.inventory.store::<D>().await?)
 }

@@ -37,7 +37,13 @@ impl<D: Disk> Log<D> {
     pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         let id = self.leave_journal().await?;
         self.abandon().await;
-        self.lower_held(Held::clear).await?;
+        // Whichever of the two directories a crash leaves, its first segment must not look like a later one.
+        let first_segment = offset.max(self.first_stored_offset());
+        self.lower_held(|held| {
+            held.clear();
+            held.first_segment = first_segment;
+        })
+        .await?;
         self.storage.files.with_one(directory::renew::<D>(&self.dir, id.topic_id, offset)).await?;
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }

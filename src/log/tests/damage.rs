@@ -5,6 +5,7 @@ use std::path::Path;
 use super::*;
 use crate::config::Fsync;
 use crate::env::Open;
+use crate::log::Held;
 use crate::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
 use crate::log::open_files::LazyFile;
 use crate::sim::{self};
@@ -64,6 +65,20 @@ fn a_synced_segment_that_is_short_or_gone_is_reported() {
     prepare(600, true);
     sim::run(Sim::remove_file(Path::new(FIRST_LOG))).unwrap();
     assert!(refusal().contains("the file is missing"));
+}
+
+#[test]
+fn the_first_segment_is_missed_even_if_nothing_records_a_sync() {
+    prepare(600, true);
+    let error = sim::run(async {
+        for lost in [FIRST_LOG, "/topic-0/recovery.checkpoint", "/topic-0/synced.mark"] {
+            Sim::remove_file(Path::new(lost)).await.unwrap();
+        }
+        let storage = start_shard(&config()).await.unwrap();
+        storage.inventory.insert(Held { topic_id: TOPIC_ID, ..Held::default() });
+        Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, 0), settings()).await.err()
+    });
+    assert_eq!(error.unwrap().to_string(), format!("{FIRST_LOG} is damaged at byte 0: the file is missing"));
 }
 
 #[test]
