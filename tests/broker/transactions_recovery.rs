@@ -11,9 +11,9 @@ use crate::support::*;
 const PROMPT_ABOUT_ORPHANS: &[&str] =
     &["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=50"];
 
-/// A node that never syncs, so that any tail may be lost.
+/// A node that never syncs, so that any tail may be lost. It has no journal, which would restore what the tests cut off.
 fn careless_node() -> Node {
-    Node::start(1, &["--fsync", "never", "--set", ONE_COORDINATOR])
+    Node::start(1, &["--fsync", "never", "--journal-max-batch-bytes", "0", "--set", ONE_COORDINATOR])
 }
 
 /// A log's file and its length so far.
