@@ -1,6 +1,6 @@
 //! JoinGroup: answers once the group's next generation has formed.
 
-use super::rebalancing::{reply_bytes, take_part};
+use super::rebalancing::{make_room_for_reply, take_part};
 use super::{Call, Close, named_group};
 use crate::env::Env;
 use crate::group::Answer;
@@ -14,13 +14,8 @@ pub async fn answer<E: Env>(
     request: JoinGroupRequest,
     call: &Call<'_, E>,
 ) -> Result<JoinGroupResponse, Close> {
-    call.make_room(reply_bytes(
-        call,
-        &request.group_id,
-        &request.member_id,
-        request.group_instance_id.as_deref(),
-    ))
-    .await?;
+    make_room_for_reply(call, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
+        .await?;
     let (host, member_id) = (named_group(shard, &request.group_id), request.member_id.clone());
     let joined =
         take_part(call, host, move |groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn));

@@ -8,9 +8,15 @@ use crate::group::{Answer, Coordinator, Ticket, Turn};
 use crate::shard::GroupHost;
 use crate::wire::ErrorCode;
 
-/// The most that the answer to a member takes if it is given at once.
-pub fn reply_bytes<E: Env>(call: &Call<'_, E>, group: &str, member: &str, instance: Option<&str>) -> usize {
-    call.shard.groups.measure(group, |groups| groups.member_reply_bytes(group, member, instance))
+/// Charges the request for the largest answer that the member can get without waiting for the others.
+pub async fn make_room_for_reply<E: Env>(
+    call: &Call<'_, E>,
+    group: &str,
+    member: &str,
+    instance: Option<&str>,
+) -> Result<(), Close> {
+    let bytes = call.shard.groups.measure(group, |groups| groups.member_reply_bytes(group, member, instance));
+    call.make_room(bytes).await
 }
 
 /// Runs `operation`, which must own its request so that the wait does not hold that. The request's charge ends

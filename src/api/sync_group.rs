@@ -1,6 +1,6 @@
 //! SyncGroup: answers once the leader's assignment is stored.
 
-use super::rebalancing::{reply_bytes, take_part};
+use super::rebalancing::{make_room_for_reply, take_part};
 use super::{Call, Close, named_group};
 use crate::env::Env;
 use crate::group::Answer;
@@ -21,13 +21,8 @@ pub async fn answer<E: Env>(
             ..Default::default()
         });
     }
-    call.make_room(reply_bytes(
-        call,
-        &request.group_id,
-        &request.member_id,
-        request.group_instance_id.as_deref(),
-    ))
-    .await?;
+    make_room_for_reply(call, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
+        .await?;
     let host = named_group(shard, &request.group_id);
     let synced = take_part(call, host, move |groups, ticket, turn| groups.sync(&request, ticket, turn));
     Ok(match synced.await? {

@@ -53,13 +53,20 @@ pub(super) async fn claim<D: Disk>(
     Ok(entries)
 }
 
+fn is_segment(entry: &DirEntry) -> bool {
+    parse_segment_name(&entry.name).is_some_and(|(_, extension)| extension == LOG)
+}
+
 /// What speaks against `dir` being a log of `topic_id`, if anything. Unlike [`claim`], it changes nothing.
-pub(super) async fn why_not_of<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Option<String>, DiskError> {
+pub(super) async fn why_not_a_log_of<D: Disk>(
+    dir: &Path,
+    topic_id: Uuid,
+) -> Result<Option<String>, DiskError> {
     let entries = match D::list_dir(dir).await {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some("it is missing".to_owned())),
         other => other.at("list", dir)?,
     };
-    if !entries.iter().any(|entry| parse_segment_name(&entry.name).is_some_and(|(_, kind)| kind == LOG)) {
+    if !entries.iter().any(is_segment) {
         return Ok(Some("it has no segments".to_owned()));
     }
     let other = owner::<D>(dir).await?.filter(|found| *found != topic_id);
@@ -68,8 +75,13 @@ pub(super) async fn why_not_of<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Op
 
 /// The size of the segments of a log that is not open, or 0 if they cannot be listed.
 pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
-    let is_segment = |entry: &&DirEntry| parse_segment_name(&entry.name).is_some_and(|(_, kind)| kind == LOG);
-    D::list_dir(dir).await.unwrap_or_default().iter().filter(is_segment).filter_map(|it| it.size_bytes).sum()
+    D::list_dir(dir)
+        .await
+        .unwrap_or_default()
+        .into_iter()
+        .filter(is_segment)
+        .filter_map(|it| it.size_bytes)
+        .sum()
 }
 
 async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {

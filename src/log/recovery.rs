@@ -88,7 +88,8 @@ pub(super) async fn recover<D: Disk>(
     let is_first_opening = held.is_some() && id.incarnation == 0;
     let (first_segment, held) = (held.map(|held| held.first_segment), held.unwrap_or_default());
     if held.end > Offset(0)
-        && let Some(fault) = storage.files.with_one(directory::why_not_of::<D>(dir, id.topic_id)).await?
+        && let Some(fault) =
+            storage.files.with_one(directory::why_not_a_log_of::<D>(dir, id.topic_id)).await?
     {
         let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
         storage.inventory.update(id.key(), |held| held.raise_end(recorded_sync(&mark).offset));

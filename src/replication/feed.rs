@@ -210,10 +210,7 @@ impl<E: Env> Feed<'_, E> {
         let Replication { shard, sending, .. } = self.replication;
         let (asked, replica) = (self.asked.get_mut(&key)?, shard.topics().replica(key)?);
         let (ask, node) = (asked.ask, self.image.nodes.get(&self.follower.id)?);
-        let is_led_for_it = || {
-            let state = replica.state();
-            replica.leads() && state.leader_epoch == ask.leader_epoch && state.has_replica_on(node.id)
-        };
+        let is_led_for_it = || replica.leads_for(node.id, ask.leader_epoch);
         // What an earlier run of the follower's node says may have been lost since.
         let log = replica.log().filter(|_| node.epoch == self.follower.epoch && is_led_for_it())?;
         replica.listen(&self.agenda);

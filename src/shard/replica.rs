@@ -162,6 +162,12 @@ impl<D: Disk> Replica<D> {
         self.state().leader_broker() == self.broker_id
     }
 
+    /// Whether it leads in `epoch`, with a replica on the node `follower`.
+    pub fn leads_for(&self, follower: NodeId, epoch: LeaderEpoch) -> bool {
+        let state = self.state();
+        self.leads() && state.leader_epoch == epoch && state.has_replica_on(follower)
+    }
+
     fn node(&self) -> NodeId {
         self.broker_id.split().map_or(NodeId::NONE, |(node, _)| node)
     }
