@@ -15,23 +15,25 @@ impl<E: Env> Shard<E> {
         let findings = &self.storage.findings;
         while !self.is_stopping() {
             let (changes, image) = (findings.changes(), self.topics().image.clone());
-            let due: Vec<_> = match changes {
-                0 => Vec::new(),
-                _ => self.topics().replicas().filter(|it| self.needs_mending(it)).cloned().collect(),
-            };
-            for replica in due.iter().take_while(|_| !self.is_stopping()) {
-                Box::pin(self.mend(replica)).await;
-            }
-            let stuck = Vec::from_iter(
-                self.topics().replicas().filter(|it| changes > 0 && self.is_stuck(it)).cloned(),
-            );
-            for replica in stuck {
-                replica.give_up_log("no follower can copy the records at its end").await;
-                self.coordinate_again();
+            // A shard that has never found anything is spared the walk through its replicas.
+            if changes > 0 {
+                Box::pin(self.mend_all()).await;
             }
             let has_new_image = || !Arc::ptr_eq(&self.topics().image, &image);
             let news = race(findings.changed_since(changes), self.topics_changed.until(has_new_image));
             race(news, self.reached(Phase::Stopping)).await;
+        }
+    }
+
+    async fn mend_all(&self) {
+        let due = Vec::from_iter(self.topics().replicas().filter(|it| self.needs_mending(it)).cloned());
+        for replica in due.iter().take_while(|_| !self.is_stopping()) {
+            self.mend(replica).await;
+        }
+        let stuck = Vec::from_iter(self.topics().replicas().filter(|it| self.is_stuck(it)).cloned());
+        for replica in stuck {
+            replica.give_up_log("no follower can copy the records at its end").await;
+            self.coordinate_again();
         }
     }
 
