@@ -43,7 +43,7 @@ impl Held {
         (self.topic_id, self.partition)
     }
 
-    /// Takes word from elsewhere that the log reached `end`.
+    /// Records that the log reached `end`, as the journal, the sync mark or the controller has shown.
     pub fn raise_end(&mut self, end: Offset) {
         if end > self.end {
             (self.end, self.last_epoch) = (end, LeaderEpoch::NONE);

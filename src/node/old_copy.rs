@@ -1,4 +1,4 @@
-//! Keeps a node whose data directory has gone back in time from voting on its old word.
+//! Keeps a node whose data directory has gone back in time from voting with metadata that is out of date.
 //!
 //! Raft trusts a voter to remember what it has acknowledged. An old copy of a directory does not, and with a voter that
 //! lags it would make a majority that lacks committed entries. Two things guard against that:
@@ -97,8 +97,8 @@ impl<E: Env> Control<E> {
         ))
     }
 
-    /// How far the cluster may have come on this node's word. It is `None` while too few of the other voters have told,
-    /// and nothing for a directory that is no copy.
+    /// The latest term and entry that this node may have acknowledged and then forgotten. It is `None` until enough
+    /// of the other voters have sent their positions, and zero for a directory that is no copy.
     pub(super) fn forgotten_progress(&self) -> Option<RaftPosition> {
         let (node, peers) = (self.config.node_id, &self.config.peers);
         if !self.run_record.get().is_copy || !peers.contains_key(&node) {

@@ -37,7 +37,7 @@ impl<E: Env> Control<E> {
                 self.clear_away(&before, &image).await?;
                 let held = self.replay_journals(&image, mailboxes.len() as u16).await?;
                 if !held.is_empty() {
-                    tell::<E>(&mailboxes, &image, Stage::Expect(held)).await;
+                    tell::<E>(&mailboxes, &image, Stage::TakeInventory(held)).await;
                 }
             }
             if !Arc::ptr_eq(&before, &image) {

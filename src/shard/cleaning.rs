@@ -13,7 +13,7 @@ const FULL_PAUSE: Duration = Duration::from_millis(100);
 fn report<E: Env>(task: &str, log: &Log<E>, outcome: Result<(), LogError>) -> bool {
     match &outcome {
         Ok(()) | Err(LogError::Offline) => {}
-        // The log has reported that, and the task goes on once it is repaired.
+        // The log has reported its damage already. The task goes on once that is repaired.
         Err(error) if error.is_damage() && log.is_damaged() => {}
         Err(error) if error.is_damage() => {
             tracing::error!("{task} of {} has met damage: {error}", log.dir().display());

@@ -22,7 +22,7 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Only before the first image: take note of what the logs held when the node last ran.
-    Expect(Arc<[Held]>),
+    TakeInventory(Arc<[Held]>),
     /// Close the logs that leave the shard.
     Release,
     /// Open those that come, but for the ones that did not close whole.
@@ -82,7 +82,7 @@ impl<E: Env> Shard<E> {
         while let Ok(Update { image, stage, done }) = E::across_shards(updates.recv_async()).await {
             self.counters.cross_shard_messages.add(1);
             match stage {
-                Stage::Expect(held) => self.expect(&image, &held),
+                Stage::TakeInventory(held) => self.take_inventory(&image, &held),
                 Stage::Release => drop(done.try_send(self.release(&image).await)),
                 Stage::Prepare(broken) => self.host(&image, &broken).await,
                 Stage::Publish => {

@@ -11,7 +11,7 @@ use crate::metadata::{Image, Partition, Topic};
 
 impl<E: Env> Shard<E> {
     /// At the node's start, takes what its last run knew of the logs that are now this shard's.
-    pub(super) fn expect(&self, image: &Image, all: &[Held]) {
+    pub(super) fn take_inventory(&self, image: &Image, all: &[Held]) {
         let is_here = |held: &&Held| {
             let partition =
                 image.topic_by_id(held.topic_id).and_then(|it| it.partitions.get(held.partition as usize));
@@ -96,7 +96,7 @@ impl<E: Env> Shard<E> {
             Log::open(&self.storage, dir.clone(), id, settings).await
         };
         let refill = async |why: String| {
-            // A crash must not bring the old files back with nothing to say that they lack records.
+            // The files go before their entry in the inventory, or after a crash they would pass for a whole log.
             set_aside::<E>(&dir, &format!("will be copied from its leader again{why}")).await?;
             self.storage.inventory.update(first_id.key(), Held::clear);
             self.storage.inventory.store::<E>().await?;
