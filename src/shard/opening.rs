@@ -42,7 +42,10 @@ impl<E: Env> Shard<E> {
         match opened {
             // Only a data directory of format 1 has no inventory, and it does not show whether the log had records.
             Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {
-                tracing::warn!("partition {name}-{index} has no directory, so it starts empty");
+                tracing::error!(
+                    "the directory of partition {name}-{index} is missing, so it starts empty; unless a power cut came \
+                     before its first sync, records are lost"
+                );
             }
             Ok(_) => {}
             Err(error) if error.is_damage() => {
