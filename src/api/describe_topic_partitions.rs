@@ -6,6 +6,7 @@ use super::charge::ELEMENT_BYTES;
 use super::{Call, Close};
 use crate::controller::check_topic_name;
 use crate::env::Env;
+use crate::ids::BrokerId;
 use crate::metadata::{Image, Partition};
 use crate::security::acl::{Operation, ResourceType};
 use crate::shard::Shard;
@@ -61,8 +62,12 @@ pub async fn answer<E: Env>(
             continue;
         };
         let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-        let partitions: Vec<_> =
-            (0..).zip(&topic.partitions).skip(first).take(room).map(|it| describe(it, &image)).collect();
+        let partitions: Vec<_> = (0..)
+            .zip(&topic.partitions)
+            .skip(first)
+            .take(room)
+            .map(|it| describe(shard, it, &image))
+            .collect();
         let next = first + partitions.len();
         room -= partitions.len();
         response.topics.push(DescribedTopic {
@@ -81,10 +86,18 @@ pub async fn answer<E: Env>(
     Ok(response)
 }
 
-fn describe((partition_index, partition): (i32, &Partition), image: &Image) -> DescribedPartition {
+fn describe<E: Env>(
+    shard: &Shard<E>,
+    (partition_index, partition): (i32, &Partition),
+    image: &Image,
+) -> DescribedPartition {
     DescribedPartition {
         partition_index,
-        leader_id: partition.leader_broker(),
+        leader_id: if shard.may_be_replaced_in(partition) {
+            BrokerId::NONE
+        } else {
+            partition.leader_broker()
+        },
         leader_epoch: partition.leader_epoch,
         replica_nodes: partition.replica_brokers(),
         isr_nodes: partition.brokers_on(&partition.in_sync),

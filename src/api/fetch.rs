@@ -280,7 +280,11 @@ impl<E: Env> FetchState<E> {
         peer.active_until.set(deadline);
         // They are worked out anew afterwards, and their aborted transactions are not charged for.
         self.outcomes.clear();
+        let lease_alarms = shard.lease_alarms.get();
         let appended = poll_fn(|cx| {
+            if shard.lease_alarms.get() != lease_alarms {
+                return Poll::Ready(true);
+            }
             if shard.is_stopping() || peer.stream.poll_hangup(cx).is_ready() {
                 return Poll::Ready(false);
             }

@@ -42,7 +42,8 @@ pub fn log_for<E: Env>(
         let replica = hosted.replica(request.partition, epoch)?;
         let is_in_sync =
             version >= FIRST_FROM_FOLLOWERS && replica.state().in_sync.contains(&shard.config.node_id);
-        replica.log().filter(|log| is_in_sync && divergence(log, request) == Ok(None)).ok_or(refusal)
+        let log = replica.log().filter(|_| replica.has_lease());
+        log.filter(|log| is_in_sync && divergence(log, request) == Ok(None)).ok_or(refusal)
     })
 }
 

@@ -5,7 +5,6 @@ use crate::env::Env;
 use crate::group::partition_for;
 use crate::ids::BrokerId;
 use crate::metadata::{INTERNAL_TOPICS, Image};
-use crate::security::door::Door;
 use crate::shard::Shard;
 use crate::wire::{Coordinator, Endpoint, ErrorCode, FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -24,7 +23,7 @@ pub async fn answer<E: Env>(
     }
     let image = shard.image();
     let mut is_explained = false;
-    let mut locate = |key: String| match find(&image, call.door, request.key_type, &key) {
+    let mut locate = |key: String| match find(shard, &image, call, request.key_type, &key) {
         Ok(Endpoint { node_id, host, port, .. }) => {
             Coordinator { key, node_id, host, port, ..Default::default() }
         }
@@ -49,7 +48,13 @@ pub async fn answer<E: Env>(
     Ok(FindCoordinatorResponse { error_code, error_message, node_id, host, port, ..Default::default() })
 }
 
-fn find(image: &Image, door: &Door, key_type: i8, key: &str) -> Result<Endpoint, (ErrorCode, &'static str)> {
+fn find<E: Env>(
+    shard: &Shard<E>,
+    image: &Image,
+    call: &Call<'_, E>,
+    key_type: i8,
+    key: &str,
+) -> Result<Endpoint, (ErrorCode, &'static str)> {
     let unavailable = |reason| (ErrorCode::COORDINATOR_NOT_AVAILABLE, reason);
     let partitions = match key_type {
         GROUP | TRANSACTION => {
@@ -58,9 +63,10 @@ fn find(image: &Image, door: &Door, key_type: i8, key: &str) -> Result<Endpoint,
         SHARE => return Err(unavailable("Raudal has no share groups")),
         _ => return Err((ErrorCode::INVALID_REQUEST, "the key type is unknown")),
     };
-    let leader =
-        partitions.map(|partitions| partitions[partition_for(key, partitions.len())].leader_broker());
-    leader
-        .and_then(|leader| image.endpoint(leader, door))
+    let partition = partitions.map(|partitions| &partitions[partition_for(key, partitions.len())]);
+    call.peer.doubts.note(shard, || !partition.is_some_and(|partition| shard.vouches_for(partition)));
+    partition
+        .filter(|partition| !shard.may_be_replaced_in(partition))
+        .and_then(|partition| image.endpoint(partition.leader_broker(), call.door))
         .ok_or(unavailable("the coordinator's partition has no leader"))
 }

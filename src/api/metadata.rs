@@ -55,13 +55,23 @@ pub async fn answer<E: Env>(
 
     call.make_room(found.iter().flatten().map(|topic| topic.partitions.len() * PARTITION_BYTES).sum())
         .await?;
+    let is_doubtful = |topic: &Found<'_>| {
+        !topic
+            .as_ref()
+            .is_ok_and(|topic| topic.partitions.iter().all(|partition| shard.vouches_for(partition)))
+    };
+    peer.doubts.note(shard, || found.iter().any(is_doubtful));
+
     let operations = |topic: &Topic| {
         rights.operations_if(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name)
     };
     let mut topics = Vec::new();
     for topic in found {
         topics.push(
-            topic.map_or_else(|refusal| refusal, |topic| describe(topic, &image, door, operations(topic))),
+            topic.map_or_else(
+                |refusal| refusal,
+                |topic| describe(shard, topic, &image, door, operations(topic)),
+            ),
         );
         E::yield_if_needed().await;
     }
@@ -170,10 +180,17 @@ async fn create_missing<E: Env>(
     Ok(refusals)
 }
 
-fn describe(topic: &Topic, image: &Image, door: &Door, topic_authorized_operations: i32) -> MetadataTopic {
+fn describe<E: Env>(
+    shard: &Shard<E>,
+    topic: &Topic,
+    image: &Image,
+    door: &Door,
+    topic_authorized_operations: i32,
+) -> MetadataTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
         let (error_code, leader_id) =
             match image.nodes.get(&partition.leader).map(|node| node.addresses_for(door)) {
+                _ if shard.may_be_replaced_in(partition) => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),
                 Some(Some(_)) => (ErrorCode::NONE, partition.leader_broker()),
                 Some(None) => (ErrorCode::LISTENER_NOT_FOUND, BrokerId::NONE),
                 None => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),

@@ -15,6 +15,7 @@ mod consumer_group_heartbeat;
 mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod cut_off;
 mod decompression;
 mod delete_acls;
 mod delete_groups;

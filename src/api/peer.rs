@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::charge::Charge;
+use super::cut_off::Doubts;
 use super::login::Login;
 use super::timing::Timing;
 use crate::channel::Channel;
@@ -30,6 +31,7 @@ pub struct Peer<E: Env> {
     /// It is past a quota, and is not read for this long after its replies have left.
     pub pause: Cell<Option<Duration>>,
     pub has_met_produce_quota: Cell<bool>,
+    pub doubts: Doubts,
     pub pace: Pace,
     pub charge: Charge,
     pub timing: Timing,
@@ -49,6 +51,7 @@ impl<E: Env> Peer<E> {
             active_until: E::now().into(),
             pause,
             has_met_produce_quota,
+            doubts: Doubts::default(),
             pace,
             charge: Charge::default(),
             timing: Timing::new(E::turn_start()),

@@ -35,6 +35,8 @@ pub enum Close {
     Unacknowledged(ErrorCode),
     #[error("a reply that had begun could not be finished: {0}")]
     Storage(#[from] LogError),
+    #[error("it keeps asking who leads, which this node cannot know while it has no lease")]
+    CutOff,
     #[error("the node is stopping")]
     Stopping,
 }

@@ -60,7 +60,7 @@ fn elect(kind: i8, partition: &mut Partition, image: &Image) -> Result<(), ApiEr
             ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE
                 .because("the preferred replica is not in sync, or is damaged")
         };
-        return partition.elect_preferred().then_some(()).ok_or_else(refusal);
+        return partition.elect_preferred(image).then_some(()).ok_or_else(refusal);
     }
     partition.elect_unclean(image);
     partition.has_leader().then_some(()).ok_or_else(none_is_up)

@@ -34,12 +34,18 @@ impl Partition {
     }
 
     /// A damaged leader makes way for a sound replica, from which it can then be repaired.
-    pub(super) fn replace_damaged_leader(&mut self) {
+    pub(super) fn replace_damaged_leader(&mut self, image: &Image) {
         let replicas = &self.replicas;
         self.damaged.retain(|node| replicas.iter().any(|replica| replica.node == *node));
-        let sound = self.in_sync.iter().find(|node| !self.damaged.contains(node));
-        if let Some(&successor) = sound.filter(|_| self.damaged.contains(&self.leader)) {
-            self.leader = successor;
+        if !self.damaged.contains(&self.leader) {
+            return;
+        }
+        let sound: Vec<_> =
+            self.in_sync.iter().copied().filter(|node| !self.damaged.contains(node)).collect();
+        match sound.first() {
+            Some(_) if self.needs_handover(image) => self.successors = sound,
+            Some(&successor) => self.set_leader(successor),
+            None => {}
         }
     }
 

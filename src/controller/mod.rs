@@ -24,7 +24,7 @@ use std::collections::BTreeSet;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
 pub use envelope::{Envelope, Posted};
 pub use internal_topics::CreateInternalTopic;
-pub use nodes::{RegisterNode, ReserveProducerIds, StopNode};
+pub use nodes::{RegisterNode, ReserveProducerIds, StopNode, Unreplicated};
 use placement::Placement;
 pub use reports::{Report, ReportReplicas};
 pub use topic_name::{check_not_reserved, check_topic_name};
@@ -65,6 +65,11 @@ impl<'a> Proposal<'a> {
     /// The broker settings of the node that runs the controller.
     fn layers(&self) -> Layers<'_> {
         self.draft.layers(self.config.node_id, self.settings)
+    }
+
+    /// The entry of the metadata log that will hold the records.
+    fn index(&self) -> u64 {
+        self.quorum.committed + 1
     }
 
     pub fn add(&mut self, record: impl Into<Record>) {

@@ -1,9 +1,11 @@
 //! Decides what happens when nodes start, stop, fall silent or are removed, and hands out producer ids.
 
+use std::sync::Arc;
+
 use super::{Operation, Proposal, internal_topics};
 use crate::ids::{NodeId, Offset, ProducerId, ShardId, Uuid};
 use crate::metadata::{
-    Node, NodeRemoval, Partition, ProducerIdReservation, ProtocolUpgrade, ProtocolVersion,
+    Node, NodeRemoval, Partition, ProducerIdReservation, ProtocolUpgrade, ProtocolVersion, Topic,
 };
 use crate::wire::{ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs};
 
@@ -17,8 +19,10 @@ structs! {
         /// The epoch of its last run, if that ended with every log synced and closed.
         clean_epoch: u64,
     }
-    /// A node is about to stop, and hands over what it leads.
-    StopNode { id: NodeId, epoch: u64 }
+    /// A node is about to stop. It has handed over what it could, and has given up its lease.
+    StopNode { id: NodeId, epoch: u64 } + { 0 => unreplicated: Vec<Unreplicated> [0..] }
+    /// A partition in which the node has acknowledged records that no other replica is sure to have.
+    Unreplicated { topic_id: Uuid, index: u32 }
     /// A shard has run out of producer ids. Those left in a block at a restart are never used.
     ReserveProducerIds {}
 }
@@ -37,7 +41,7 @@ impl Operation for RegisterNode {
         let before = before.filter(|before| before.directory_id == directory_id);
         let (is_wiped, is_clean) =
             (before.is_none(), before.is_some_and(|before| before.epoch == self.clean_epoch));
-        proposal.add(self.node);
+        proposal.add(Node { lease_from_index: proposal.index(), ..self.node });
         // A standalone node has nobody to wait for, and an entry of its own would cost its start more syncs.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
             proposal.add(ProtocolUpgrade { version: ProtocolVersion::NEWEST });
@@ -77,24 +81,43 @@ impl Operation for StopNode {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        if let Some(node) = proposal.draft.nodes.get(&self.id).filter(|node| node.epoch == self.epoch) {
-            proposal.put_node(Node { is_fenced: true, has_stopped: true, ..node.clone() });
+        let Some(node) = proposal.draft.nodes.get(&self.id).filter(|node| node.epoch == self.epoch) else {
+            return;
+        };
+        proposal.add(Node { is_fenced: true, has_stopped: true, is_lease_revoked: false, ..node.clone() });
+        for Unreplicated { topic_id, index } in self.unreplicated {
+            let is_led = |topic: &&Arc<Topic>| {
+                topic.partitions.get(index as usize).is_some_and(|it| it.leader == self.id)
+            };
+            if let Some(rules) =
+                proposal.draft.topic_by_id(topic_id).filter(is_led).map(|it| proposal.rules(it))
+            {
+                proposal
+                    .change(topic_id, index as usize, rules, |partition, _| partition.trust_only_leader());
+            }
         }
+        proposal.settle_partitions_of(self.id);
     }
 }
 
 impl Proposal<'_> {
-    fn put_node(&mut self, node: Node) {
-        let id = node.id;
-        self.add(node);
+    fn settle_partitions_of(&mut self, id: NodeId) {
         self.change_all(|partition| partition.has_replica_on(id), |_, _| {});
     }
 
-    /// Takes a node that has fallen silent out of service, or puts one that is heard again back.
-    pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
+    /// Keeps a node that has fallen silent from renewing its lease. Its partitions stay as they are for now.
+    pub fn revoke_lease(&mut self, id: NodeId) {
         if let Some(node) = self.draft.nodes.get(&id) {
-            self.put_node(Node { is_fenced, ..node.clone() });
+            self.add(Node { is_lease_revoked: true, lease_from_index: self.index(), ..node.clone() });
         }
+    }
+
+    /// Takes a silent node out of service once its lease has run out, or puts one that is heard again back.
+    pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
+        let Some(node) = self.draft.nodes.get(&id) else { return };
+        let lease_from_index = if node.is_lease_revoked { self.index() } else { node.lease_from_index };
+        self.add(Node { is_fenced, is_lease_revoked: false, lease_from_index, ..node.clone() });
+        self.settle_partitions_of(id);
     }
 
     /// The periodic round: leaders return to their preferred replicas, and internal topics grow.
@@ -103,7 +126,7 @@ impl Proposal<'_> {
             let is_astray = |it: &Partition| {
                 it.leader != it.replicas[0].node && it.in_sync.contains(&it.replicas[0].node)
             };
-            self.change_all(is_astray, |partition, _| _ = partition.elect_preferred());
+            self.change_all(is_astray, |partition, image| _ = partition.elect_preferred(image));
         }
         internal_topics::add_missing_replicas(self);
     }

@@ -91,7 +91,7 @@ impl Rules {
     pub(super) fn settle(self, partition: &mut Partition, image: &Image) {
         let live = partition.in_sync.iter().copied().filter(|&node| image.is_live(node)).collect();
         partition.set_in_sync(live);
-        self.finish_reassignment(partition);
+        self.finish_reassignment(partition, image);
         let established = partition.replicas.len() - partition.adding.len();
         partition.min_in_sync = self.min_in_sync.min(established).max(1) as u16;
         if !partition.in_sync.contains(&partition.leader) {
@@ -100,7 +100,8 @@ impl Rules {
         if self.may_elect_unclean {
             partition.elect_unclean(image);
         }
-        partition.replace_damaged_leader();
+        partition.successors.retain(|node| partition.in_sync.contains(node));
+        partition.replace_damaged_leader(image);
         if partition.has_leader() {
             partition.log_ends.clear();
             partition.lost.clear();
@@ -110,15 +111,19 @@ impl Rules {
         }
     }
 
-    fn finish_reassignment(self, partition: &mut Partition) {
+    fn finish_reassignment(self, partition: &mut Partition, image: &Image) {
         let (in_sync, behind): (Vec<NodeId>, Vec<_>) =
             partition.target().map(|it| it.node).partition(|node| partition.in_sync.contains(node));
         if partition.is_moving()
             && !behind.iter().any(|node| partition.adding.contains(node))
             && in_sync.len() >= self.min_in_sync.min(in_sync.len() + behind.len())
         {
-            let removed = std::mem::take(&mut partition.removing);
-            partition.end_reassignment(&removed);
+            if partition.removing.contains(&partition.leader) && partition.needs_handover(image) {
+                partition.successors = in_sync;
+            } else {
+                let removed = std::mem::take(&mut partition.removing);
+                partition.end_reassignment(&removed);
+            }
         }
     }
 }
@@ -169,7 +174,7 @@ impl Partition {
             .or_else(|| first_of(&self.eligible))
             .or_else(only)
             .or_else(|| self.recovered(image));
-        self.leader = leader.unwrap_or(NodeId::NONE);
+        self.set_leader(leader.unwrap_or(NodeId::NONE));
         if let Some(leader) = leader.filter(|_| self.in_sync.is_empty()) {
             #[cfg(test)]
             tracing::info!(
@@ -236,12 +241,33 @@ impl Partition {
         (self.eligible, self.last_known) = Default::default();
     }
 
-    /// Says whether the first replica leads now.
-    pub(super) fn elect_preferred(&mut self) -> bool {
+    /// Says whether the first replica leads now, or will once the leader has handed over.
+    pub(super) fn elect_preferred(&mut self, image: &Image) -> bool {
         let preferred = self.replicas[0].node;
-        if self.in_sync.contains(&preferred) && !self.damaged.contains(&preferred) {
-            self.leader = preferred;
+        let is_fit = self.in_sync.contains(&preferred) && !self.damaged.contains(&preferred);
+        if is_fit && self.leader != preferred {
+            if self.needs_handover(image) {
+                self.successors = vec![preferred];
+            } else {
+                self.set_leader(preferred);
+            }
         }
-        self.leader == preferred
+        is_fit
+    }
+
+    /// Whether the leader is at work, so that only it can tell when another replica may take its place.
+    pub(super) fn needs_handover(&self, image: &Image) -> bool {
+        image.has_leases() && self.in_sync.contains(&self.leader)
+    }
+
+    pub(super) fn set_leader(&mut self, leader: NodeId) {
+        self.leader = leader;
+        self.successors.clear();
+    }
+
+    /// Makes the partition wait for its leader's return, since any other would erase acknowledged records.
+    pub(super) fn trust_only_leader(&mut self) {
+        let others = self.replicas.iter().map(|replica| replica.node).filter(|&node| node != self.leader);
+        others.collect::<Vec<_>>().into_iter().for_each(|node| self.distrust(node));
     }
 }

@@ -38,7 +38,7 @@ fn alter(
     partition: &mut Partition,
     image: &Image,
 ) -> Result<(), ApiError> {
-    let Some(brokers) = &wanted.replicas else { return partition.cancel_reassignment() };
+    let Some(brokers) = &wanted.replicas else { return partition.cancel_reassignment(image) };
     let (target, factor) = (placement::chosen(image, brokers)?, partition.target().count());
     if !may_change_factor && target.len() != factor {
         let reason = format!("the replication factor would change from {factor} to {}", target.len());
@@ -56,9 +56,10 @@ impl Partition {
         self.replicas.retain(|replica| target.iter().all(|kept| kept.node != replica.node));
         self.removing = self.replicas.iter().map(|replica| replica.node).collect();
         self.replicas.splice(..0, target);
+        self.successors.clear();
     }
 
-    fn cancel_reassignment(&mut self) -> Result<(), ApiError> {
+    fn cancel_reassignment(&mut self, image: &Image) -> Result<(), ApiError> {
         if !self.is_moving() {
             return Err(
                 ErrorCode::NO_REASSIGNMENT_IN_PROGRESS.because("the partition is not being reassigned")
@@ -71,7 +72,13 @@ impl Partition {
             let reason = "only the new replicas have all the records, so they cannot be dropped";
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
-        self.end_reassignment(&added);
+        if added.contains(&self.leader) && self.needs_handover(image) {
+            // A move back to the old replicas ends only after the leader has handed over.
+            self.reassign(self.replicas.iter().copied().filter(|it| !added.contains(&it.node)).collect());
+        } else {
+            self.end_reassignment(&added);
+            self.successors.clear();
+        }
         Ok(())
     }
 }

@@ -23,6 +23,8 @@ structs! {
         // The sender's log has lost records. It is known to have reached this offset.
         10 => lost_end: Option<Offset> [0..],
         11 => is_damaged: Option<bool> [0..],
+        // From the leader: it has stopped serving, and this follower has all its records.
+        20 => hands_over_to: NodeId [0..] = NodeId::NONE,
     }
 }
 
@@ -69,9 +71,10 @@ impl Report {
                 partition.find_again(sender, directory_id);
             }
         }
-        if let Some(wanted) = &self.in_sync
-            && (sender, self.partition_epoch) == (partition.leader, partition.epoch)
-        {
+        if (sender, self.partition_epoch) != (partition.leader, partition.epoch) {
+            return;
+        }
+        if let Some(wanted) = &self.in_sync {
             let may_be = |node: &NodeId| {
                 let named = wanted.iter().find(|named| named.id == *node);
                 *node == sender
@@ -79,6 +82,11 @@ impl Report {
             };
             partition
                 .set_in_sync(partition.replicas.iter().map(|replica| replica.node).filter(may_be).collect());
+        }
+        if partition.in_sync.contains(&self.hands_over_to) {
+            partition.set_leader(self.hands_over_to);
+        }
+        if self.in_sync.is_some() || self.hands_over_to != NodeId::NONE {
             // Even a refusal raises the epoch, so that no delayed copy of the report can be granted later.
             partition.epoch = partition.epoch.wrapping_add(1);
         }

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod elections;
+mod handovers;
 mod placement;
 
 use super::*;

@@ -38,7 +38,7 @@ pub(super) fn serve_http(
             .push(format!("{advertised},{}", from_here(socket.local_addr().map_err(failed("read a port"))?)));
     }
     let shards = cores.iter().copied().zip(seeds.iter().map(ShardSeed::inquiries)).collect();
-    http::spawn(listener, Site { config, is_ready, shards, names, bootstraps })
+    http::spawn(listener, Site { config, is_ready, lease: seeds[0].lease.clone(), shards, names, bootstraps })
         .map_err(failed("start the HTTP thread"))
 }
 

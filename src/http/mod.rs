@@ -33,6 +33,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::config::NodeConfig;
 use crate::monitor::Question;
+use crate::partition::Lease;
 use routes::Routes;
 
 /// A further connection takes the place of the oldest that is not waiting for its answer.
@@ -50,6 +51,7 @@ pub struct Site {
     pub config: Arc<NodeConfig>,
     /// Whether every shard is serving.
     pub is_ready: Arc<AtomicBool>,
+    pub lease: Arc<Lease>,
     /// Each shard's core, and where it takes questions.
     pub shards: Vec<(usize, flume::Sender<Question>)>,
     /// What a browser may call the node, besides `localhost` and any IP address.

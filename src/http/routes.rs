@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -16,6 +17,7 @@ use super::examiner::Examiner;
 use super::observer::Observer;
 use super::paced::Paced;
 use super::{MAX_CONNECTIONS, Site, Visitor, live, metrics, overview};
+use crate::partition::Lease;
 
 /// The other connections stay free for probes.
 const MAX_WAITING: usize = MAX_CONNECTIONS - 8;
@@ -43,6 +45,7 @@ type Reply = Response<Full<Bytes>>;
 pub struct Routes {
     pub access: Access,
     is_ready: Arc<AtomicBool>,
+    lease: Arc<Lease>,
     observer: Observer,
     examiner: Rc<Examiner>,
     metrics: Paced<Bytes>,
@@ -53,12 +56,15 @@ pub struct Routes {
 
 impl Routes {
     /// `is_local` says whether the port is on loopback.
-    pub fn new(Site { config, is_ready, shards, names, bootstraps }: Site, is_local: bool) -> Rc<Self> {
+    pub fn new(
+        Site { config, is_ready, lease, shards, names, bootstraps }: Site,
+        is_local: bool,
+    ) -> Rc<Self> {
         let (metrics, live, overview, waiting) = Default::default();
         let (access, examiner) =
             (Access::new(config.clone(), names, is_local), Examiner::new(config.clone(), bootstraps));
         let observer = Observer::new(config, shards);
-        Rc::new(Self { access, is_ready, observer, examiner, metrics, live, overview, waiting })
+        Rc::new(Self { access, is_ready, lease, observer, examiner, metrics, live, overview, waiting })
     }
 
     pub(super) async fn respond(&self, request: &Parts, visitor: &Visitor) -> Reply {
@@ -67,8 +73,11 @@ impl Routes {
                 reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n")
             }
             "/health" => reply(StatusCode::OK, TEXT, "ok\n"),
-            "/ready" if self.is_ready.load(Ordering::Relaxed) => reply(StatusCode::OK, TEXT, "ready\n"),
-            "/ready" => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting or stopping\n"),
+            "/ready" if !self.is_ready.load(Ordering::Relaxed) => {
+                reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting or stopping\n")
+            }
+            "/ready" if self.lease.is_held(Instant::now()) => reply(StatusCode::OK, TEXT, "ready\n"),
+            "/ready" => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "cut off from the cluster\n"),
             _ if Rc::strong_count(&self.waiting) > MAX_WAITING => {
                 reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many requests at once\n")
             }

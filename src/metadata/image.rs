@@ -214,6 +214,10 @@ impl Image {
         self.unregistered.contains(&node)
     }
 
+    pub fn has_leases(&self) -> bool {
+        self.protocol_version >= ProtocolVersion::LEASES
+    }
+
     pub fn is_live(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(|node| !node.is_fenced)
     }

@@ -30,6 +30,8 @@ structs! {
         // Has batches that it cannot read, and waits for them to be repaired. It stays in sync meanwhile.
         11 => damaged: Vec<NodeId> [0..],
         12 => unclean_election: Option<UncleanElection> [0..],
+        // The leader is to hand over to the first of these in-sync replicas that has all its records.
+        20 => successors: Vec<NodeId> [0..],
     }
     /// The data directory that held the log, and the offset that the log is known to have reached.
     #[derive(Copy)]

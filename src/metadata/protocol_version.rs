@@ -12,6 +12,8 @@ pub struct ProtocolVersion(pub u16);
 impl ProtocolVersion {
     /// Nodes of this version send no version, and their metadata holds none.
     pub const FIRST: Self = Self(1);
+    /// From this version on, leaders need a lease, and planned changes of leader wait for a handover.
+    pub const LEASES: Self = Self(2);
     /// The highest that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }

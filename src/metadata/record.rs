@@ -25,6 +25,10 @@ structs! {
         // It runs with `--fsync always`, so a crash takes nothing that it has acknowledged.
         10 => syncs_always: bool [0..],
         11 => run: Run [0..],
+        // It gets no lease until its shards have applied this entry, since it may lead less than before.
+        20 => lease_from_index: u64 [0..],
+        // It gets no lease at all, since that entry. It is fenced once its last lease has run out.
+        21 => is_lease_revoked: bool [0..],
     }
     /// Counts the starts of a data directory that were registered. Starts that were not share the next one's values.
     #[derive(Copy, Eq)]
@@ -84,6 +88,11 @@ impl Node {
         let mut alike = self.listeners.iter().filter(|listener| listener.protocol == door.protocol as u8);
         let named = alike.clone().find(|listener| listener.name == door.name);
         Some(&named.or_else(|| alike.next().filter(|_| door.is_only || self.listeners.len() == 1))?.shards)
+    }
+
+    /// Whether the node may have a lease while its shards act on the metadata up to the entry `index`.
+    pub fn may_have_lease(&self, index: u64) -> bool {
+        !self.is_lease_revoked && index >= self.lease_from_index
     }
 
     pub fn raft_id(&self) -> u64 {

@@ -89,12 +89,12 @@ impl<E: Env> Control<E> {
                 let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
                 match note {
                     _ if self.turn_away_if_outdated(hello) => continue,
-                    Note::RaftMessage(_) | Note::Outdated(_) if is_full => continue,
+                    Note::RaftMessage(_) | Note::Outdated(_) | Note::LeaseExpiry(_) if is_full => continue,
                     Note::RaftMessage(_) => self.liveness.borrow_mut().hear_raft(hello.raft_id),
                     Note::Petition(_) => {
                         self.unread_changed.until(|| self.unread.borrow().len() < 2 * MAX_UNREAD_NOTES).await
                     }
-                    Note::Pulse(_) | Note::Ruling(_) | Note::Outdated(_) => {}
+                    _ => {}
                 }
                 self.deliver(hello.raft_id, note);
             }

@@ -6,17 +6,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join4};
+use futures_util::future::{join3, join4};
 
+use super::leases::{Holder, Promises};
 use super::liveness::Liveness;
 use super::mesh::Mesh;
 use super::notes::{Note, Ruling};
 use super::run_record::RunRecord;
 use super::{NodeError, clean_stop};
 use crate::config::NodeConfig;
+use crate::controller::Unreplicated;
 use crate::env::{BufferPool, Env, Lock, Signal, race};
 use crate::ids::Uuid;
 use crate::metadata::{Image, Node};
+use crate::partition::Lease;
 use crate::peer::VersionRange;
 use crate::quorum::{Quorum, RaftPosition};
 use crate::replication::Arrival;
@@ -32,8 +35,12 @@ pub struct Wiring<E: Env> {
     /// One for each shard. When they close, the shards stop.
     pub mailboxes: Vec<flume::Sender<Update>>,
     pub arrivals: Vec<flume::Sender<Arrival<E>>>,
+    pub lease: Arc<Lease>,
     /// Closes when the node should stop.
     pub stop: flume::Receiver<()>,
+    /// Closing this makes the shards hand over their partitions. Each then answers on `departed`.
+    pub depart: flume::Sender<()>,
+    pub departed: flume::Receiver<Vec<Unreplicated>>,
     /// Closing this makes the shards stop serving.
     pub halt: flume::Sender<()>,
 }
@@ -58,6 +65,9 @@ pub struct Control<E: Env> {
     /// The last entry that all shards have applied, or 0.
     pub published: Cell<u64>,
     pub liveness: RefCell<Liveness>,
+    pub lease: Arc<Lease>,
+    pub holder: RefCell<Holder>,
+    pub promises: RefCell<Promises>,
     pub mesh: Mesh,
     pub buffers: BufferPool,
     pub arrivals: Vec<flume::Sender<Arrival<E>>>,
@@ -87,8 +97,9 @@ impl<E: Env> Control<E> {
         listener: Option<E::Listener>,
         quorum_state: Rc<Cell<Option<QuorumState>>>,
     ) -> Result<Option<u64>, NodeError> {
-        let Wiring { jobs, mailboxes, arrivals, stop, halt } = wiring;
-        let liveness = Liveness::new(Duration::from_millis(config.settings.node_timeout_ms)).into();
+        let Wiring { jobs, mailboxes, arrivals, lease, stop, depart, departed, halt } = wiring;
+        let timeout = Duration::from_millis(config.settings.node_timeout_ms);
+        let (liveness, promises) = (Liveness::new(timeout).into(), Promises::new(E::now(), timeout).into());
         // Before any greeting is answered. A wiped peer that took this node for empty might found a second cluster.
         let cluster_id =
             Quorum::<E>::cluster_of(&config.data_dir, config.node_id).await?.unwrap_or(Uuid::NONE).into();
@@ -102,6 +113,9 @@ impl<E: Env> Control<E> {
             quorum_state,
             published,
             liveness,
+            lease,
+            holder: RefCell::default(),
+            promises,
             mesh,
             buffers,
             arrivals,
@@ -123,7 +137,8 @@ impl<E: Env> Control<E> {
         };
         let stopping = async {
             control.unless_over(E::across_shards(stop.recv_async())).await;
-            control.hand_over().await;
+            control.hand_over(depart, departed).await;
+            control.keep_promises_to_the_end().await;
             drop(halt);
         };
         let (outcome, ..) =
@@ -143,7 +158,11 @@ impl<E: Env> Control<E> {
         let voting = async { self.keep_voting(quorum).await.inspect_err(|_| self.finish()) };
         let publishing =
             async { self.keep_publishing(stored, mailboxes).await.inspect_err(|_| self.finish()) };
-        let announcing = self.unless_over(join(self.keep_registered(clean_epoch), self.keep_pulsing()));
+        let announcing = self.unless_over(join3(
+            self.keep_registered(clean_epoch),
+            self.keep_pulsing(),
+            self.keep_reporting_expiries(),
+        ));
         let switching = self.unless_over(self.finish_switching());
         let (voted, published, ..) = join4(voting, publishing, announcing, switching).await;
         voted?;
@@ -179,7 +198,7 @@ impl<E: Env> Control<E> {
     }
 
     /// Takes a note from a node, which may be this one.
-    pub fn deliver(&self, from: u64, note: Note) {
+    pub fn deliver(self: &Rc<Self>, from: u64, note: Note) {
         match note {
             Note::Pulse(pulse) => self.liveness.borrow_mut().hear_pulse(from, pulse, E::wall_ms()),
             Note::Ruling(ruling) => {
@@ -187,7 +206,10 @@ impl<E: Env> Control<E> {
                 self.changed.notify();
             }
             Note::Outdated(ref outdated) if outdated.node_epoch != self.node.borrow().epoch => {}
-            Note::RaftMessage(_) | Note::Petition(_) | Note::Outdated(_) => {
+            // These do not wait for the Raft loop, so that a slow disk costs no node its lease.
+            Note::LeaseRequest(request) => self.grant_lease(from, request),
+            Note::LeaseGrant(grant) => self.take_lease(from, grant),
+            Note::RaftMessage(_) | Note::Petition(_) | Note::Outdated(_) | Note::LeaseExpiry(_) => {
                 self.unread.borrow_mut().push_back((from, note));
                 self.unread_changed.notify();
             }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::control::Control;
+use super::leases::Expiries;
 use super::notes::{Petition, Ruling};
 use super::upgrading::next_protocol_version;
 use crate::controller::{Proposal, QuorumMember, QuorumStatus};
@@ -33,11 +34,26 @@ pub struct Leading<'a, E: Env> {
     pending: Option<Pending>,
     tidy_at: Instant,
     handed_over_in_term: u64,
+    pub expiries: Expiries,
+}
+
+/// A silent node loses its partitions in two steps, so that its lease ends before they get other leaders.
+enum NodeChange {
+    RevokeLease,
+    Fence,
+    Readmit,
 }
 
 impl<'a, E: Env> Leading<'a, E> {
     pub fn new(control: &'a Rc<Control<E>>) -> Self {
-        Self { control, petitions: VecDeque::new(), pending: None, tidy_at: E::now(), handed_over_in_term: 0 }
+        Self {
+            control,
+            petitions: VecDeque::new(),
+            pending: None,
+            tidy_at: E::now(),
+            handed_over_in_term: 0,
+            expiries: Expiries::default(),
+        }
     }
 
     pub fn take_petition(&mut self, from: u64, petition: Petition, quorum: &Quorum<E>) {
@@ -118,24 +134,26 @@ impl<'a, E: Env> Leading<'a, E> {
     fn do_duty(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
         let (config, image) = (&self.control.config, quorum.image().clone());
         let pause = Duration::from_secs(config.settings.leader_check_seconds);
-        let changes: Vec<_> = image
-            .nodes
-            .values()
-            .filter(|node| self.should_be_fenced(node, quorum) != node.is_fenced)
-            .collect();
+        let changes: Vec<_> =
+            image.nodes.values().filter_map(|node| Some((node.id, self.change_for(node, quorum)?))).collect();
         if !changes.is_empty() || image.controller != config.node_id {
             self.decide(quorum, |proposal| {
                 if image.controller != config.node_id {
                     tracing::info!(node = config.node_id.0, "this node is the controller now");
                     proposal.add(Succession { controller: config.node_id });
                 }
-                for node in changes {
-                    tracing::warn!(
-                        "node {} is {}",
-                        node.id,
-                        if node.is_fenced { "heard again" } else { "gone, and is fenced" }
-                    );
-                    proposal.set_fenced(node.id, !node.is_fenced);
+                for (id, change) in changes {
+                    match change {
+                        NodeChange::RevokeLease => proposal.revoke_lease(id),
+                        NodeChange::Fence => {
+                            tracing::warn!("node {id} is gone, and is fenced");
+                            proposal.set_fenced(id, true);
+                        }
+                        NodeChange::Readmit => {
+                            tracing::warn!("node {id} is heard again");
+                            proposal.set_fenced(id, false);
+                        }
+                    }
                 }
             })?;
         } else if let Some(successor) = self.successor(quorum) {
@@ -155,6 +173,18 @@ impl<'a, E: Env> Leading<'a, E> {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn change_for(&self, node: &Node, quorum: &Quorum<E>) -> Option<NodeChange> {
+        if !self.should_be_fenced(node, quorum) {
+            (node.is_fenced || node.is_lease_revoked).then_some(NodeChange::Readmit)
+        } else if node.is_fenced {
+            None
+        } else if !quorum.image().has_leases() || self.expiries.is_over(node, quorum.voters()) {
+            Some(NodeChange::Fence)
+        } else {
+            (!node.is_lease_revoked).then_some(NodeChange::RevokeLease)
+        }
     }
 
     fn should_be_fenced(&self, node: &Node, quorum: &Quorum<E>) -> bool {
@@ -189,6 +219,10 @@ impl<'a, E: Env> Leading<'a, E> {
     /// Every node follows the log as a learner, and votes if it lists itself in `--peers`.
     fn next_membership(&self, quorum: &Quorum<E>) -> Option<Membership> {
         let (liveness, nodes) = (self.control.liveness.borrow(), &quorum.image().nodes);
+        // A revoked lease is counted out among the voters that granted it, and before a wiped node replaces its old self.
+        if nodes.values().any(|node| node.is_lease_revoked) {
+            return None;
+        }
         let change = |raft_id, is_member, is_voter| Some(Membership { raft_id, is_member, is_voter });
         // An older node's pulse may have come just before the cluster's version rose.
         let may_join = |&raft_id: &u64| {

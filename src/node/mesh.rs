@@ -100,7 +100,7 @@ impl<E: Env> Control<E> {
         }
     }
 
-    async fn keep_sending(&self, (node, address): &(NodeId, Address), outgoing: &Outgoing) {
+    async fn keep_sending(self: &Rc<Self>, (node, address): &(NodeId, Address), outgoing: &Outgoing) {
         let own = self.node.borrow().clone();
         let mut hello = Hello {
             cluster_id: self.cluster_id.get(),
@@ -126,6 +126,7 @@ impl<E: Env> Control<E> {
                     )
                     .await;
                     outgoing.is_up.set(false);
+                    self.shorten_lease_from(*node);
                 }
                 Err(error) => {
                     self.mesh.warn(E::now(), format_args!("to node {node} at {address}"), &error);
@@ -149,14 +150,18 @@ impl<E: Env> Control<E> {
         }
     }
 
-    pub(super) async fn keep_pulsing(self: &Rc<Self>) {
-        let (id, peers) = (self.config.node_id, &self.config.peers);
-        let mut pulse = Pulse {
+    pub(super) fn pulse(&self) -> Pulse {
+        let peers = &self.config.peers;
+        Pulse {
             node_epoch: self.node.borrow().epoch,
-            wants_vote: peers.is_empty() || peers.contains_key(&id),
+            wants_vote: peers.is_empty() || peers.contains_key(&self.config.node_id),
             highest_version: ProtocolVersion::NEWEST,
             position: self.raft_position.get(),
-        };
+        }
+    }
+
+    pub(super) async fn keep_pulsing(self: &Rc<Self>) {
+        let (id, peers, mut pulse) = (self.config.node_id, &self.config.peers, self.pulse());
         self.send(self.raft_id(), pulse);
         while !peers.is_empty() {
             let mut routes = peers.clone();
@@ -173,6 +178,8 @@ impl<E: Env> Control<E> {
                 .into_iter()
                 .filter(|(node, _)| *node != id)
                 .for_each(|route| self.send_to(route, &pulse.into()));
+            self.ask_for_lease();
+            self.log_lease();
             E::sleep(PULSE).await;
             pulse.position = self.raft_position.get();
             self.liveness.borrow_mut().beat();

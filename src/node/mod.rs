@@ -6,6 +6,7 @@ mod cluster_port;
 mod control;
 mod discovery;
 mod leading;
+mod leases;
 mod liveness;
 mod mesh;
 pub(crate) mod notes;
@@ -28,8 +29,9 @@ use crate::ids::ShardId;
 use crate::log::journal::ReplayError;
 use crate::metadata::{Address, Node, NodeListener};
 use crate::monitor::{self, MAX_QUESTIONS, Question};
+use crate::partition::Lease;
 use crate::quorum::QuorumError;
-use crate::replication::{self, Arrival};
+use crate::replication::{self, Arrival, Departure};
 use crate::security::door::Protocol;
 use crate::server::{self, Census};
 use crate::shard::{Closed, Job, Phase, Shard, Update};
@@ -56,6 +58,8 @@ pub enum NodeError {
 pub struct ShardSeed<E: Env> {
     pub id: ShardId,
     pub config: Arc<NodeConfig>,
+    pub lease: Arc<Lease>,
+    departure: Departure,
     jobs: flume::Sender<Job>,
     updates: flume::Receiver<Update>,
     arrivals: flume::Receiver<Arrival<E>>,
@@ -110,13 +114,27 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
         syncs_always,
         ..Node::default()
     };
-    let wiring = Wiring { jobs: job_queue, mailboxes, arrivals: arrivals_to, stop, halt: halter };
+    let (lease, (depart, begun), (done, departed)) =
+        (Arc::new(Lease::new(E::now())), flume::bounded(0), flume::bounded(mailboxes.len()));
+    let departure = Departure { begun, done };
+    let wiring = Wiring {
+        jobs: job_queue,
+        mailboxes,
+        arrivals: arrivals_to,
+        lease: lease.clone(),
+        stop,
+        depart,
+        departed,
+        halt: halter,
+    };
     let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
     let census = Census::default();
     let seeds =
         (0..).zip(updates).zip(arrivals).zip(parcels).map(|(((id, updates), arrivals), parcels)| ShardSeed {
             id: ShardId(id),
             config: config.clone(),
+            lease: lease.clone(),
+            departure: departure.clone(),
             jobs: jobs.clone(),
             updates,
             arrivals,
@@ -148,6 +166,8 @@ impl<E: Env> ShardSeed<E> {
         let Self {
             id,
             config,
+            lease,
+            departure,
             jobs,
             updates,
             arrivals,
@@ -159,7 +179,7 @@ impl<E: Env> ShardSeed<E> {
             closed_whole,
             first,
         } = self;
-        let shard = Shard::<E>::new(id, config.clone(), jobs, Post::new(post));
+        let shard = Shard::<E>::new(id, config.clone(), lease, jobs, Post::new(post));
         let serving = async {
             shard.reached(Phase::Serving).await;
             if !shard.is_stopping() {
@@ -192,7 +212,7 @@ impl<E: Env> ShardSeed<E> {
                 )
             })
             .unzip();
-        let replicating = Box::pin(replication::run(shard.clone(), arrivals));
+        let replicating = Box::pin(replication::run(shard.clone(), arrivals, departure));
         let background = join5(
             join3(stopping, errand::run(&shard, parcels), monitor::answer(&shard, questions.1)),
             shard.keep_house(),

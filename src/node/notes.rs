@@ -1,6 +1,7 @@
 //! What the nodes tell each other about the metadata. A note may be lost, and is never repeated.
 
 use crate::controller::Envelope;
+use crate::ids::NodeId;
 use crate::metadata::ProtocolVersion;
 use crate::quorum::{RaftMessage, RaftPosition};
 use crate::wire::{Bytes, one_of, structs};
@@ -11,6 +12,9 @@ one_of!(Note, "kind of note" {
     2 => Petition,
     3 => Ruling,
     10 => Outdated,
+    20 => LeaseRequest,
+    21 => LeaseGrant,
+    22 => LeaseExpiry,
 });
 
 structs! {
@@ -32,4 +36,19 @@ structs! {
         /// The reply holds in every image from this entry on.
         index: u64,
     }
+
+    /// This and the next two are new in version 2.
+    #[derive(Copy)]
+    LeaseRequest {
+        node_epoch: u64,
+        /// By the sender's clock. The lease counts from here, however long the answer takes.
+        asked_at_micros: u64,
+        /// The sender's shards act on the metadata up to this entry.
+        index: u64,
+        /// The sender is short of voters, and also asks the receiver not to take over any of its partitions.
+        asks_as_replica: bool,
+    }
+    LeaseGrant { request: LeaseRequest, duration_ms: u32 }
+    /// Tells the controller that the sender has seen a revocation, and that all it had granted to that node is over.
+    LeaseExpiry { node: NodeId, revoked_at_index: u64 }
 }

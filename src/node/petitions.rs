@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::control::Control;
 use super::discovery::REMINDER;
 use super::notes::{Petition, Ruling};
-use crate::controller::{Envelope, Posted, RegisterNode, StopNode};
+use crate::controller::{Envelope, Posted, RegisterNode, StopNode, Unreplicated};
 use crate::env::{Env, race};
 use crate::shard::Job;
 use crate::wire::Bytes;
@@ -102,15 +102,32 @@ impl<E: Env> Control<E> {
         }
     }
 
-    /// Has the controller give this node's partitions other leaders, and stops being the controller.
-    pub(super) async fn hand_over(self: &Rc<Self>) {
+    /// Has the shards hand their partitions to other leaders, leaves the cluster, and stops being the controller.
+    pub(super) async fn hand_over(
+        self: &Rc<Self>,
+        depart: flume::Sender<()>,
+        departed: flume::Receiver<Vec<Unreplicated>>,
+    ) {
         self.is_leaving.set(true);
         if self.config.is_standalone() || self.published.get() == 0 {
             return;
         }
         let (id, epoch) = (self.config.node_id, self.node.borrow().epoch);
         let handing_over = async {
-            self.carry_out(StopNode { id, epoch }.envelope()).await?;
+            self.lease.begin_leaving();
+            drop(depart);
+            let mut unreplicated = Vec::new();
+            while let Ok(partitions) = E::across_shards(departed.recv_async()).await {
+                unreplicated.extend(partitions);
+            }
+            if !unreplicated.is_empty() {
+                let count = unreplicated.len();
+                tracing::warn!(
+                    "{count} partition(s) have records that no follower has caught up with, and will wait for this node to return"
+                );
+            }
+            self.give_up_lease();
+            self.carry_out(StopNode { id, epoch, unreplicated }.envelope()).await?;
             E::sleep(FAREWELL).await;
             let is_replaced = self.changed.until(|| self.view.borrow().leader != Some(self.raft_id()));
             race(is_replaced, E::sleep(FAREWELL)).await;
@@ -121,8 +138,12 @@ impl<E: Env> Control<E> {
                 let (view, liveness) = (self.view.borrow(), self.liveness.borrow());
                 2 * view.voters.iter().filter(|voter| !liveness.is_gone(**voter)).count() > view.voters.len()
             };
-            let deadline = E::now() + HAND_OVER_TIMEOUT;
+            let mut deadline = E::now() + HAND_OVER_TIMEOUT;
             while E::now() < deadline && has_quorum() && !self.is_over() {
+                // The node keeps its lease while its shards wait for followers, which has a limit of its own.
+                if self.lease.is_held(E::now()) {
+                    deadline = E::now() + HAND_OVER_TIMEOUT;
+                }
                 E::sleep(RETRY_PAUSE).await;
             }
         };

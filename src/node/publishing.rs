@@ -1,5 +1,6 @@
 //! Brings the node's shards up to the latest image. Those that come meanwhile are skipped.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::NodeError;
@@ -12,7 +13,7 @@ use crate::shard::{PartitionKey, Stage, Update};
 impl<E: Env> Control<E> {
     /// `stored` is the image that the node started with.
     pub(super) async fn keep_publishing(
-        &self,
+        self: &Rc<Self>,
         stored: Arc<Image>,
         mailboxes: Vec<flume::Sender<Update>>,
     ) -> Result<(), NodeError> {
@@ -41,8 +42,10 @@ impl<E: Env> Control<E> {
                 }
             }
             if !Arc::ptr_eq(&before, &image) {
+                self.keep_promises_before(&image, index).await;
                 let broken = tell::<E>(&mailboxes, &image, Stage::Release).await;
                 tell::<E>(&mailboxes, &image, Stage::Prepare(broken)).await;
+                self.base_lease_on(&image, index).await;
                 tell::<E>(&mailboxes, &image, Stage::Publish).await;
             }
             before = image;

@@ -27,7 +27,10 @@ impl<E: Env> Control<E> {
                     }
                     Note::RaftMessage(message) if self.may_pass(&message) => quorum.step(from, message),
                     Note::Petition(petition) => leading.take_petition(from, petition, &quorum),
-                    Note::RaftMessage(_) | Note::Pulse(_) | Note::Ruling(_) => {}
+                    Note::LeaseExpiry(expiry) => {
+                        leading.expiries.take(from, expiry, quorum.image(), quorum.voters())
+                    }
+                    _ => {}
                 }
             }
             self.unread_changed.notify();

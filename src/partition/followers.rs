@@ -105,6 +105,11 @@ impl Followers {
         joins
     }
 
+    /// Where the log of `node` was last heard to end.
+    pub fn end_of(&self, node: NodeId) -> Offset {
+        self.get(node).map_or(Offset::NONE, |follower| follower.progress.end)
+    }
+
     /// Whether the high watermark waits for `node`.
     pub fn is_awaited(&self, node: NodeId, partition: &Partition) -> bool {
         partition.in_sync.contains(&node)

@@ -5,6 +5,7 @@
 //! something. An ask that it cannot place yet waits for its metadata to catch up. So an idle partition
 //! costs nothing, and what arrives during a round trip travels together.
 
+mod departure;
 mod feed;
 mod fetcher;
 pub(crate) mod messages;
@@ -13,7 +14,8 @@ mod reports;
 mod sources;
 mod throttle;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -21,14 +23,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join;
+pub use departure::Departure;
+use futures_util::future::{join, join4};
 
 use crate::channel::Detached;
 use crate::env::{Env, Signal, race};
 use crate::metadata::Image;
 use crate::peer::{Hello, Link, PeerError};
 use crate::security::nodes::Proof;
-use crate::shard::{Agenda, Phase, Shard};
+use crate::shard::{Agenda, PartitionKey, Phase, Shard};
 use throttle::Throttle;
 
 /// Each side of a connection sends something this often, and gives up after this much silence.
@@ -48,18 +51,25 @@ struct Replication<E: Env> {
     receiving: Throttle,
     has_proposals: Cell<bool>,
     proposed: Signal,
+    /// The partitions that the shard led when its node began to stop, and has yet to hand over.
+    departing: RefCell<BTreeSet<PartitionKey>>,
 }
 
 /// Runs until the shard stops. A standalone node copies nothing, and only reports harm to its logs.
-pub async fn run<E: Env>(shard: Rc<Shard<E>>, arrivals: flume::Receiver<Arrival<E>>) {
-    let (sending, receiving, has_proposals, proposed) = Default::default();
-    let replication = Rc::new(Replication { shard, sending, receiving, has_proposals, proposed });
+pub async fn run<E: Env>(shard: Rc<Shard<E>>, arrivals: flume::Receiver<Arrival<E>>, departure: Departure) {
+    let (sending, receiving, has_proposals, proposed, departing) = Default::default();
+    let replication = Rc::new(Replication { shard, sending, receiving, has_proposals, proposed, departing });
     replication.shard.reached(Phase::Serving).await;
     if replication.shard.config.is_standalone() {
         race(replication.keep_reporting(), replication.shard.reached(Phase::Stopping)).await;
         return;
     }
-    let leading = join(replication.keep_feeding(arrivals), replication.keep_reporting());
+    let leading = join4(
+        replication.keep_feeding(arrivals),
+        replication.keep_reporting(),
+        replication.depart(departure),
+        replication.shard.keep_watching_lease(),
+    );
     join(race(leading, replication.shard.reached(Phase::Stopping)), replication.keep_fetching()).await;
 }
 

@@ -1,5 +1,6 @@
 //! Tells the controller what the shard's replicas have found: followers that have caught up or fallen
-//! behind, logs that have failed or are damaged, and where the logs of partitions without a leader end.
+//! behind, successors that are ready, logs that have failed or are damaged, and where the logs of partitions
+//! without a leader end.
 
 use std::time::Duration;
 
@@ -22,12 +23,16 @@ impl<E: Env> Replication<E> {
         let (shard, id) = (&self.shard, self.shard.config.node_id);
         let max_lag = Duration::from_millis(shard.config.settings.max_replica_lag_ms);
         loop {
-            let (image, mut reports) = (self.image(), Vec::new());
+            let (image, mut reports, mut are_producers_waiting) = (self.image(), Vec::new(), false);
             let findings = shard.storage.findings.changes();
             self.has_proposals.set(false);
             let replicas: Vec<_> = shard.topics().replicas().cloned().collect();
             for some in replicas.chunks(256) {
                 let now = E::now();
+                for replica in some {
+                    let is_departing = self.departing.borrow().contains(&replica.key);
+                    are_producers_waiting |= replica.advance_handover(&image, is_departing, now);
+                }
                 reports.extend(some.iter().filter_map(|replica| replica.review(now, max_lag)));
                 E::yield_if_needed().await;
             }
@@ -40,6 +45,9 @@ impl<E: Env> Replication<E> {
                     .await;
             }
             E::sleep(SHORTEST_PAUSE).await;
+            if are_producers_waiting {
+                continue;
+            }
             let news = race(
                 race(
                     self.proposed.until(|| self.has_proposals.get()),

@@ -95,6 +95,7 @@ async fn exchange<'a, E: Env>(
                 } else {
                     api::answer(shard, frame, outbox).await?;
                     peer.login.check_not_failed()?;
+                    peer.doubts.check()?;
                 }
                 peer.pace.is_excused.set(false);
                 peer.finish_request(shard, header);

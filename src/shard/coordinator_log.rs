@@ -98,6 +98,18 @@ impl<D: Disk> CoordinatorLog<D> {
         self.leader.claim(self.leader.log.end_offset(), true)
     }
 
+    /// Fails unless the coordinator is sure to know of everything that its partition has committed.
+    pub fn check_lease(&self) -> Result<(), ErrorCode> {
+        match self.leader.role() {
+            Role::Alone => Ok(()),
+            Role::Follower => Err(ErrorCode::NOT_COORDINATOR),
+            // The controller replaces a leader whose log has failed without waiting for its lease.
+            _ if !self.leader.log.is_online() => Err(ErrorCode::NOT_COORDINATOR),
+            _ if self.leader.replica.has_lease() => Ok(()),
+            _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        }
+    }
+
     /// Whether enough replicas are in sync for an append to be committed.
     pub fn can_commit(&self) -> bool {
         self.leader.role() != Role::ShortLeader

@@ -120,7 +120,7 @@ impl<E: Env> Shard<E> {
         let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
             Some(replica) if replica.is_open_or_opening() || !self.can_refill(partition) => replica,
-            None if broken.contains(&key) => Replica::new(key, self.broker_id, None),
+            None if broken.contains(&key) => Replica::new(key, self.broker_id, self.lease.clone(), None),
             old => {
                 let is_lost = old.is_some_and(|old| old.is_lost());
                 Box::pin(self.open_replica((topic, index), settings, may_have_been_open, is_lost)).await

@@ -23,8 +23,10 @@ pub enum Role {
 #[derive(Clone, Copy, Debug)]
 pub struct Claim {
     pub end: Offset,
-    /// How often the replica had stopped leading by then. `None` if the leader's own copy is enough.
-    step_down_count: Option<u32>,
+    /// How often the replica had stopped leading by then.
+    step_down_count: u32,
+    /// Otherwise the leader's own copy is enough.
+    needs_replicas: bool,
 }
 
 #[derive(Default)]
@@ -33,6 +35,8 @@ pub(super) struct Leadership {
     step_down_count: Cell<u32>,
     /// The high watermark when the replica last stopped leading.
     committed_at_step_down: Cell<Offset>,
+    /// The end of the last append for which the leader's own copy was enough.
+    promised_end: Cell<Offset>,
 }
 
 impl Leadership {
@@ -51,6 +55,7 @@ impl Leadership {
         if self.role() != Role::Follower {
             self.step_down_count.update(|count| count.wrapping_add(1));
             self.committed_at_step_down.set(log.high_watermark());
+            self.promised_end.take();
         }
         log.forget_empty_epoch();
         self.take_role(log, Role::Follower);
@@ -67,27 +72,40 @@ impl Leadership {
     pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
         #[cfg(test)]
         let needs_replicas = needs_replicas && !crate::sim::Bug::AcknowledgesEarly.is_planted();
-        Claim { end, step_down_count: needs_replicas.then(|| self.step_down_count.get()) }
+        if !needs_replicas {
+            self.promised_end.update(|promised| promised.max(end));
+        }
+        Claim { end, step_down_count: self.step_down_count.get(), needs_replicas }
     }
 
+    /// Whether a record may have been acknowledged that is not committed.
+    pub fn has_uncommitted_promises<D: Disk>(&self, log: &Log<D>) -> bool {
+        self.promised_end.get() > log.high_watermark()
+    }
+
+    /// A committed record is safe whoever leads. Any other is acknowledged only by a leader that `has_lease`.
     #[inline]
-    pub fn outcome<D: Disk>(&self, log: &Log<D>, claim: Claim) -> Option<ErrorCode> {
-        let step_downs_since =
-            claim.step_down_count.map(|then| self.step_down_count.get().wrapping_sub(then));
-        let (reached, is_over) = match step_downs_since {
-            None => (log.secured_offset(), false),
-            Some(0) => (log.high_watermark(), false),
-            Some(1) => (self.committed_at_step_down.get(), true),
-            Some(_) => (Offset::NONE, true),
+    pub fn outcome<D: Disk>(
+        &self,
+        log: &Log<D>,
+        claim: Claim,
+        has_lease: impl FnOnce() -> bool,
+    ) -> Option<ErrorCode> {
+        let (committed, is_over) = match self.step_down_count.get().wrapping_sub(claim.step_down_count) {
+            0 => (log.high_watermark(), false),
+            1 => (self.committed_at_step_down.get(), true),
+            _ => (Offset::NONE, true),
         };
-        if reached >= claim.end {
+        if committed >= claim.end {
             Some(ErrorCode::NONE)
-        } else if is_over {
+        } else if is_over || !has_lease() {
             Some(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        } else if !claim.needs_replicas && log.secured_offset() >= claim.end {
+            Some(ErrorCode::NONE)
         } else if !log.is_online() {
             Some(ErrorCode::KAFKA_STORAGE_ERROR)
         } else {
-            let is_short = claim.step_down_count.is_some() && self.role() == Role::ShortLeader;
+            let is_short = claim.needs_replicas && self.role() == Role::ShortLeader;
             is_short.then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         }
     }

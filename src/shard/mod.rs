@@ -6,10 +6,12 @@ mod control;
 mod coordinator_log;
 mod coordinators;
 mod groups;
+mod handover;
 mod health;
 mod hosting;
 mod housekeeping;
 mod leadership;
+mod lease;
 mod mending;
 mod meters;
 mod online_replica;
@@ -45,6 +47,7 @@ use crate::errand::Post;
 use crate::ids::{BrokerId, NodeId, ShardId};
 use crate::log::Storage;
 use crate::metadata::Image;
+use crate::partition::Lease;
 use crate::{group, txn};
 
 /// About as long as Kafka takes to fence a broker that was killed.
@@ -104,6 +107,10 @@ pub struct Shard<E: Env> {
     pub meters: Meters,
     /// Kept up to date on shard 0.
     pub quorum: Rc<Cell<Option<QuorumState>>>,
+    /// The node's.
+    pub lease: Arc<Lease>,
+    /// Rises whenever the requests that wait at a leader should look at its lease again.
+    pub lease_alarms: Counter,
     topics: RefCell<Topics<E>>,
     /// Notified when `topics` has been made to match another image.
     pub topics_changed: Signal,
@@ -119,7 +126,13 @@ pub struct Shard<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    pub fn new(id: ShardId, config: Arc<NodeConfig>, controller: flume::Sender<Job>, post: Post) -> Rc<Self> {
+    pub fn new(
+        id: ShardId,
+        config: Arc<NodeConfig>,
+        lease: Arc<Lease>,
+        controller: flume::Sender<Job>,
+        post: Post,
+    ) -> Rc<Self> {
         Rc::new_cyclic(|own| Self {
             id,
             broker_id: BrokerId::of(config.node_id, id),
@@ -134,6 +147,8 @@ impl<E: Env> Shard<E> {
             counters: Counters::default(),
             meters: Meters::default(),
             quorum: Rc::default(),
+            lease,
+            lease_alarms: Counter::default(),
             topics: RefCell::default(),
             topics_changed: Signal::default(),
             image: RefCell::default(),

@@ -32,6 +32,11 @@ impl<D: Disk> OnlineReplica<D> {
     #[inline]
     pub fn append(&self, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         self.check_leads()?;
+        if self.replica.refuses_producers() {
+            return Err(
+                ErrorCode::NOT_LEADER_OR_FOLLOWER.because("the partition is moving to another leader")
+            );
+        }
         self.log.append(header, body)
     }
 
@@ -55,6 +60,6 @@ impl<D: Disk> OnlineReplica<D> {
     /// The error code of an append, or `None` while that is open. [`Log::progress`] tells of a change.
     #[inline]
     pub fn outcome(&self, claim: Claim) -> Option<ErrorCode> {
-        self.replica.leadership.outcome(&self.log, claim)
+        self.replica.leadership.outcome(&self.log, claim, || self.replica.has_lease())
     }
 }

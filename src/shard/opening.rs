@@ -38,7 +38,7 @@ impl<E: Env> Shard<E> {
         let (name, partition, key) = (&topic.name, &topic.partitions[index], (topic.id, index as u32));
         let held = self.enter_in_inventory(key, partition);
         let opened = self.open_log((topic, index), settings, may_have_been_open, is_lost).await;
-        let replica = Replica::new(key, self.broker_id, opened.as_ref().ok().cloned());
+        let replica = Replica::new(key, self.broker_id, self.lease.clone(), opened.as_ref().ok().cloned());
         match opened {
             // Only a data directory of format 1 has no inventory, and it does not show whether the log had records.
             Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {

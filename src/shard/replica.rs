@@ -3,6 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::OnlineReplica;
@@ -13,7 +14,7 @@ use crate::env::{Disk, Lock, Signal};
 use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
 use crate::log::{Log, LogError, LogOwner, Storage};
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
-use crate::partition::{Followers, Marks, Progress};
+use crate::partition::{Followers, Handover, Lease, Marks, Progress};
 
 /// A topic's id and a partition's index.
 pub type PartitionKey = (Uuid, u32);
@@ -50,7 +51,10 @@ pub struct Replica<D: Disk> {
     pub(super) leadership: Leadership,
     pub(super) health: Health,
     /// Of a leader that has any.
-    followers: RefCell<Option<Followers>>,
+    pub(super) followers: RefCell<Option<Followers>>,
+    /// Its node's.
+    pub(super) lease: Arc<Lease>,
+    pub(super) handover: Cell<Handover>,
     /// A follower's latest word on its leader's high watermark.
     leader_committed: Cell<Offset>,
     /// And on its leader's start, which it takes as far as its own high watermark has come.
@@ -63,7 +67,12 @@ pub struct Replica<D: Disk> {
 }
 
 impl<D: Disk> Replica<D> {
-    pub(super) fn new(key: PartitionKey, broker_id: BrokerId, log: Option<Rc<Log<D>>>) -> Rc<Self> {
+    pub(super) fn new(
+        key: PartitionKey,
+        broker_id: BrokerId,
+        lease: Arc<Lease>,
+        log: Option<Rc<Log<D>>>,
+    ) -> Rc<Self> {
         let (state, followers, leader_committed, leader_start, agendas, changing) = Default::default();
         Rc::new(Self {
             key,
@@ -73,6 +82,8 @@ impl<D: Disk> Replica<D> {
             leadership: Leadership::default(),
             health: Health::default(),
             followers,
+            lease,
+            handover: Cell::default(),
             leader_committed,
             leader_start,
             agendas,
@@ -168,7 +179,7 @@ impl<D: Disk> Replica<D> {
         self.leads() && state.leader_epoch == epoch && state.has_replica_on(follower)
     }
 
-    fn node(&self) -> NodeId {
+    pub(super) fn node(&self) -> NodeId {
         self.broker_id.split().map_or(NodeId::NONE, |(node, _)| node)
     }
 
@@ -203,6 +214,10 @@ impl<D: Disk> Replica<D> {
             followers = None;
             self.leader_committed.set(Offset(0));
             self.leader_start.set(Offset(0));
+        }
+        if before.epoch != partition.epoch {
+            // The controller now refuses any offer that was made in the earlier state.
+            self.handover.take();
         }
         if self.leads() && !is_alone {
             followers.get_or_insert_default().reassign(&before, partition);
@@ -361,6 +376,7 @@ impl<D: Disk> Replica<D> {
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
             report.in_sync = followers.review(&state, log.end_offset(), now, max_lag);
         }
+        report.hands_over_to = self.handover.get().offered_to().unwrap_or(NodeId::NONE);
         if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.commit(log)) {
             self.tell_agendas();
         }

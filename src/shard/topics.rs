@@ -80,14 +80,15 @@ impl<E: Env> Hosted<E> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
-    /// The replica of a partition that this shard leads.
+    /// The replica of a partition that this shard leads, and is sure to lead still.
     #[inline]
     pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, Refusal> {
         let replica = self.replica(index, epoch)?;
         if replica.state().leader_broker() != self.broker_id {
             return Err(Refusal::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
         }
-        replica.online().ok_or(ErrorCode::KAFKA_STORAGE_ERROR.into())
+        let leader = replica.online().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
+        if replica.has_lease() { Ok(leader) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()) }
     }
 }
 

@@ -12,6 +12,7 @@ mod host;
 mod log_ends;
 mod network;
 mod planted;
+mod skew;
 mod tasks;
 mod tcp;
 
@@ -30,6 +31,7 @@ pub use tasks::run;
 
 use crate::env::Runtime;
 use network::{Network, SocketId};
+use skew::Skew;
 
 pub struct Sim;
 
@@ -73,6 +75,8 @@ pub struct World {
     network: Network,
     start: Instant,
     clock: Clock,
+    /// A host that is not listed has the true time.
+    skews: BTreeMap<Host, Skew>,
     /// A digest of all that has happened, and when.
     trace: u64,
 }
@@ -82,6 +86,11 @@ impl World {
     fn latency(&mut self) -> Duration {
         let most_micros = if self.random.u8(..20) == 0 { 20_000 } else { 300 };
         Duration::from_micros(self.random.u64(..most_micros))
+    }
+
+    /// That of the host whose task is running.
+    fn skew(&self) -> Skew {
+        self.skews.get(&Host::current()).copied().unwrap_or_default()
     }
 
     /// Moves the clock to the next event, and lets that happen.
@@ -121,6 +130,7 @@ pub fn reset(seed: u64) {
         network: Network::default(),
         start: Instant::now(),
         clock: Clock::default(),
+        skews: BTreeMap::new(),
         trace: 0,
     }));
 }
@@ -140,11 +150,11 @@ impl Drop for Timer {
 
 impl Runtime for Sim {
     fn now() -> Instant {
-        world(|world| world.start + world.clock.elapsed)
+        world(|world| world.start + world.skew().shown_after(world.clock.elapsed))
     }
 
     fn wall_ms() -> i64 {
-        world(|world| 1_700_000_000_000 + world.clock.elapsed.as_millis() as i64)
+        world(|world| 1_700_000_000_000 + world.clock.elapsed.as_millis() as i64 + world.skew().wall_ms)
     }
 
     fn random() -> u64 {
@@ -156,7 +166,7 @@ impl Runtime for Sim {
     }
 
     async fn sleep_until(deadline: Instant) {
-        let (due, mut timer) = (world(|world| deadline - world.start), None);
+        let (due, mut timer) = (world(|world| world.skew().elapsed_at(deadline - world.start)), None);
         poll_fn(|cx| {
             world(|World { clock, .. }| {
                 if clock.elapsed >= due {

@@ -21,6 +21,10 @@ pub enum Bug {
     AcknowledgesBeforeJournalWrite,
     /// A replay writes the entries that a truncation has voided.
     ReplaysTruncatedData,
+    /// A leader goes on serving after its lease has run out.
+    IgnoresLease,
+    /// A leader hands over without waiting for its successor to catch up.
+    HandsOverAtOnce,
 }
 
 thread_local! {

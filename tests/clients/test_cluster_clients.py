@@ -1,12 +1,16 @@
 """What producers and consumers see of three nodes: restarts, failovers, followers and full load."""
 
 import json
+import operator
 import sys
+import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from harness import admin
@@ -14,10 +18,12 @@ from harness.builds import SUITE, Command, build_java
 from harness.client import Client
 from harness.cluster import NODE_IDS, Cluster, node_of
 from harness.commands import run
+from harness.confluent import open_consumer
 from harness.feed import Feed
 from harness.group import CONSUMER, EAGER, QUICK_REBALANCES, Group
 from harness.journal import records_between
-from harness.load import FLAT_OUT, LiveConsumer, LiveProducer, Workload
+from harness.load import FLAT_OUT, HastyProducer, LiveConsumer, LiveProducer, Workload
+from harness.node import PARTITIONS
 from harness.waiting import DEADLINE_S, wait_until
 from harness.writer import Writer
 
@@ -55,6 +61,58 @@ def test_a_rolling_restart_fails_no_produce_with_default_settings(
     assert stored_keys(java) == list(range(java_count))
     # By default this library is not idempotent, so a retry may repeat a record.
     assert set(stored_keys(librdkafka)) == set(range(librdkafka_count))
+
+
+def test_a_rolling_restart_loses_no_record_that_only_the_leader_acknowledged(
+    cluster: Cluster, confluent: Client, topic: str
+) -> None:
+    admin.create_topic(cluster.bootstrap, topic)
+    cluster.wait_until_whole(topic)
+    with HastyProducer(cluster.bootstrap, topic, PARTITIONS) as producer:
+        for node_id in NODE_IDS:
+            producer.advance(100)
+            cluster.nodes[node_id].stop()
+            producer.advance(100)
+            cluster.start(node_id)
+            cluster.wait_until_whole()
+
+    ends = partial(admin.end_offsets, cluster.bootstrap, topic)
+    wait_until(lambda: all(map(operator.ge, ends(), producer.ends)), "the last records to be committed")
+    stored = {item.record.key for item in confluent.consume(cluster.bootstrap, topic, sum(ends()))}
+    assert {int(key) for key in stored} >= producer.acknowledged
+
+
+def test_clients_with_default_settings_leave_a_leader_that_is_cut_off_within_seconds(
+    unstarted_cluster: Cluster, scratch: Path, topic: str
+) -> None:
+    cluster = unstarted_cluster
+    cluster.add_relays()
+    cluster.found()
+    for name in (topic, "java"):
+        admin.create_placed_topic(cluster.bootstrap, name, [1, 2, 3])
+    cluster.wait_until_whole(topic, "java")
+    # Each client starts from the leader, and so has no connection to any other node.
+    bootstrap = cluster.nodes[1].bootstrap
+    with (
+        closing(Writer(build_java("Writer", scratch), bootstrap, "java", scratch)) as java,
+        closing(open_consumer(bootstrap, {})) as consumer,
+        HastyProducer(bootstrap, topic, 1),
+    ):
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        java.advance(10)
+        assert consumer.poll(DEADLINE_S).error() is None
+
+        cluster.cut_off(1)
+        cluster.wait_for(lambda view: view.leaders(topic) == [2], "a new leader", asking=[2])
+        replaced_at = time.monotonic()
+
+        def reads_from_the_new_leader() -> bool:
+            return any(not message.error() and message.leader_epoch() > 0 for message in consumer.consume(1000, 0.05))
+
+        wait_until(reads_from_the_new_leader, "the producer and the consumer to move")
+        java.advance(100)
+        assert time.monotonic() - replaced_at < 15
+        java.finish()
 
 
 @pytest.mark.parametrize("settings", [EAGER, CONSUMER], ids=["classic", "consumer"])

@@ -9,7 +9,7 @@ use std::path::Path;
 use raudal::wire::{Reader, Wire, encode_message};
 use rustix::process::Signal;
 
-use super::{Connection, Node, PATIENCE, Process, Stop, quick, serve, wait_for};
+use super::{Connection, Link, LinkState, Node, PATIENCE, Process, Stop, WITH_HTTP, quick, serve, wait_for};
 
 pub struct Cluster {
     /// The voters that a node is told of when it next starts. With none, it stands alone.
@@ -22,6 +22,8 @@ pub struct Cluster {
     pub args: Vec<String>,
     /// Node N takes this port on 127.0.1.N. Holding it on 127.0.0.1 keeps every other test off it.
     reservation: TcpListener,
+    /// From the first node to the second. Nodes without one connect directly.
+    links: BTreeMap<(i32, i32), Link>,
 }
 
 impl Index<i32> for Cluster {
@@ -48,7 +50,38 @@ impl Cluster {
             shards,
             args: quick(settings).into_iter().map(String::from).collect(),
             reservation: TcpListener::bind("127.0.0.1:0").unwrap(),
+            links: BTreeMap::new(),
         }
+    }
+
+    /// Three nodes with HTTP ports, which [`Self::set_links`] can cut apart. It waits until they have leases.
+    pub fn with_links(shards: usize, settings: &[&str]) -> Self {
+        let mut cluster = Self::plan(shards, settings);
+        cluster.args.extend(WITH_HTTP.map(String::from));
+        for (from, to) in
+            (1..=3).flat_map(|from| (1..=3).map(move |to| (from, to))).filter(|(from, to)| from != to)
+        {
+            cluster.links.insert((from, to), Link::to(cluster.cluster_address(to)));
+        }
+        cluster.start(&[1, 2, 3]);
+        cluster.wait_for_leases();
+        cluster
+    }
+
+    /// Waits until every running node knows that the cluster's version has them. The nodes need HTTP ports.
+    pub fn wait_for_leases(&self) {
+        for &id in &self.running {
+            self[id]
+                .wait_for_metrics("version 2", |it| it.get("raudal_cluster_protocol_version") == Some(2.0));
+        }
+    }
+
+    /// Sets both directions between a node and each of `others`.
+    pub fn set_links(&self, id: i32, others: &[i32], state: LinkState) {
+        others
+            .iter()
+            .flat_map(|&other| [(id, other), (other, id)])
+            .for_each(|ends| self.links[&ends].set(state));
     }
 
     pub fn of_three(shards: usize, settings: &[&str]) -> Self {
@@ -64,8 +97,9 @@ impl Cluster {
 
     /// Starts a node without waiting for it, on its old directory if it has one.
     pub fn launch(&mut self, id: i32) {
-        let peers: Vec<_> =
-            self.peers.iter().map(|&id| format!("{id}@{}", self.cluster_address(id))).collect();
+        let route =
+            |to| self.links.get(&(id, to)).map_or(self.cluster_address(to), |link| link.address.to_string());
+        let peers: Vec<_> = self.peers.iter().map(|&peer| format!("{peer}@{}", route(peer))).collect();
         let (name, peers, address) = (id.to_string(), peers.join(","), self.cluster_address(id));
         let mut args: Vec<_> = self.args.iter().map(String::as_str).chain(["--node-id", &name]).collect();
         if !self.peers.is_empty() {

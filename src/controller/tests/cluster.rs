@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ids::{Offset, Uuid};
-use crate::metadata::{LogEnd, NodeInEpoch, Partition};
+use crate::metadata::{LogEnd, NodeInEpoch, Partition, ProtocolUpgrade, ProtocolVersion};
 use crate::wire::{
     AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
     election_type,
@@ -38,6 +38,11 @@ impl Cluster {
         cluster
     }
 
+    pub fn with_leases(mut self) -> Self {
+        self.run(|it| it.add(ProtocolUpgrade { version: ProtocolVersion::LEASES }));
+        self
+    }
+
     fn run<T>(&mut self, decide: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
         decide_on(&mut self.image, &self.config, decide)
     }
@@ -66,7 +71,7 @@ impl Cluster {
 
     fn register(&mut self, node: Node, clean_epoch: u64) {
         self.starts += 1;
-        let node = Node { epoch: self.starts, is_fenced: false, ..node };
+        let node = Node { epoch: self.starts, is_fenced: false, has_stopped: false, ..node };
         self.run(|it| RegisterNode { node, clean_epoch }.decide(it));
     }
 
@@ -120,6 +125,22 @@ impl Cluster {
             self.leader().unwrap(),
             Report { in_sync: Some(followers.to_vec()), ..Report::default() },
         );
+    }
+
+    /// The leader offers the partition to `id`.
+    pub fn hand_over(&mut self, id: u16) {
+        self.report(self.leader().unwrap(), Report { hands_over_to: NodeId(id), ..Report::default() });
+    }
+
+    /// Stops a node that has acknowledged records which no follower has.
+    pub fn stop_ahead_of_followers(&mut self, id: u16) {
+        let unreplicated = vec![Unreplicated { topic_id: self.image.topics[TOPIC].id, index: 0 }];
+        let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
+        self.run(|it| stop.decide(it));
+    }
+
+    pub fn tidy_up(&mut self) {
+        self.run(|it| it.tidy_up());
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {

@@ -6,7 +6,7 @@ mod voting;
 
 use super::{CUT, parts};
 use crate::errand::messages::{Enlistment, Errand, Inquiry, Markers, Returned, Sent};
-use crate::node::notes::{Note, Petition, Pulse, Ruling};
+use crate::node::notes::{LeaseExpiry, LeaseGrant, LeaseRequest, Note, Petition, Pulse, Ruling};
 use crate::peer::{Hello, Welcome};
 use crate::wire::{Reader, Wire, encode_message};
 
@@ -50,6 +50,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (1, encode(&Welcome::default(), &[])),
         note(Pulse::default().into()),
         note(Petition::default().into()),
+        note(LeaseRequest::default().into()),
+        note(LeaseGrant::default().into()),
+        note(LeaseExpiry::default().into()),
         note(Ruling { reply: Some(Default::default()), ..Ruling::default() }.into()),
         errand(Enlistment { topics: vec![Default::default()], ..Enlistment::default() }.into()),
         errand(Markers { partitions: vec![Default::default()], ..Markers::default() }.into()),

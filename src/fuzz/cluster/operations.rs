@@ -79,7 +79,8 @@ fn sampled<O: Posted + Sample>() -> Envelope {
 }
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let (topic, stop) = (&START.topics[TOPIC], |id| StopNode { id: NodeId(id), epoch: 1 }.envelope());
+    let (topic, stop) =
+        (&START.topics[TOPIC], |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope());
     let (partition, sender) =
         (&topic.partitions[0], NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 });
     let report = Report {

@@ -56,6 +56,12 @@ impl<M: Machine, E: Env> Host<M, E> {
         self.written.notify();
     }
 
+    pub(in crate::shard) fn dismiss_waiters_without_lease(&self) {
+        if self.log.check_lease().is_err() {
+            M::clear(&self.desk);
+        }
+    }
+
     pub fn resigned(&self) -> impl Future<Output = ()> {
         self.changed.until(|| self.has_resigned.get())
     }
@@ -91,8 +97,10 @@ impl<M: Machine, E: Env> Host<M, E> {
         self.log.committed(self.log.claim(), self.timeout()).await
     }
 
-    /// Loading is usually quicker than a client's retry, so a request waits for it.
+    /// Every request starts here, and goes on only under a lease. Loading is usually quicker than a client's
+    /// retry, so a request waits for it.
     pub async fn loaded(&self) -> Result<(), ErrorCode> {
+        self.log.check_lease()?;
         if self.is_loaded() {
             return Ok(());
         }

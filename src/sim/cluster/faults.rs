@@ -71,8 +71,12 @@ impl Havoc<'_> {
 
     /// Leaders are where faults matter most.
     fn victim(&self) -> Rc<Node> {
+        if one_in(2) { self.a_leader() } else { pick(&self.cluster.nodes) }
+    }
+
+    fn a_leader(&self) -> Rc<Node> {
         let Cluster { nodes, ledger, scenario, .. } = self.cluster;
-        let leader = ledger.borrow().latest_leader(pick(&scenario.partitions)).filter(|_| one_in(2));
+        let leader = ledger.borrow().latest_leader(pick(&scenario.partitions));
         leader
             .and_then(BrokerId::split)
             .map_or_else(|| pick(nodes), |(leader, _)| nodes[usize::from(leader.0) - 1].clone())
@@ -83,9 +87,9 @@ impl Havoc<'_> {
         let is_durable = cluster.scenario.fsync == Fsync::Always;
         // Only this fault can show that bug, and too rarely among all the others for a test that must be quick.
         if Bug::ReplaysTruncatedData.is_planted() && is_durable {
-            return self.cut_power_after_truncation(&victim).await;
+            return self.cut_power_after_truncation(&self.a_leader()).await;
         }
-        match draw(0..28) {
+        match draw(0..31) {
             0 | 1 => {
                 milestones::note("kill", victim.host);
                 victim.kill();
@@ -130,9 +134,15 @@ impl Havoc<'_> {
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
             17 | 18 if is_durable => self.cut_all_power().await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
-            20 | 21 if is_durable => self.cut_power_after_truncation(&victim).await,
+            20 | 21 if is_durable => self.cut_power_after_truncation(&self.a_leader()).await,
             22..25 => self.harm_stopped(victim).await,
             25 | 26 => self.choose_loser(victim).host.rot_bit(),
+            27 | 28 => self.split(victim.host).await,
+            29 => {
+                let step_ms = draw(0..20_000) as i64 - 10_000;
+                milestones::note("wall clock set", (victim.host, step_ms));
+                world(|world| world.skews.entry(victim.host).or_default().wall_ms = step_ms);
+            }
             _ => {
                 milestones::note("quick restart", victim.host);
                 victim.kill();
@@ -172,17 +182,27 @@ impl Havoc<'_> {
         let others = self.cluster.nodes.iter().map(|node| node.host).filter(|&host| host != victim.host);
         let links: Vec<_> = others.flat_map(|other| [(victim.host, other), (other, victim.host)]).collect();
         milestones::note("partition before a power cut", victim.host);
-        world(|world| world.network.broken_links.extend(links));
-        sleep_ms(2500..4000).await;
+        world(|world| world.network.broken_links.extend(&links));
+        // It takes records only until its lease ends.
+        for _ in 0..20 {
+            self.cluster.start_surge();
+            sleep_ms(20..60).await;
+        }
+        sleep_ms(1700..3200).await;
         self.heal();
         LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened = None);
-        let is_its_log = |dir: &PathBuf| dir.starts_with(victim.host.dir());
+        let is_its_log =
+            |dir: &PathBuf| dir.starts_with(victim.host.dir()) && !dir.to_string_lossy().contains("__");
         let truncation = async {
             while !LOG_ENDS.with_borrow(|ends| ends.last_shortened.as_ref().is_some_and(is_its_log)) {
-                sleep_ms(1..4).await;
+                sleep_ms(0..1).await;
             }
         };
         race(truncation, sleep_ms(2000..3000)).await;
+        // Otherwise it soon copies more than it has removed, which would hide a return of that.
+        if !one_in(4) {
+            world(|world| world.network.broken_links.extend(links));
+        }
         sleep_ms(0..pick(&[1, 10, 1000])).await;
         milestones::note("power cut", victim.host);
         victim.cut_power();
@@ -233,6 +253,25 @@ impl Havoc<'_> {
             links.extend(others.iter().filter(|_| !sends).map(|&other| (victim, other)));
             links.extend(others.iter().filter(|_| !hears).map(|&other| (other, victim)));
         });
+    }
+
+    /// Splits the nodes, and not their clients, for long enough that the far side gets new leaders. The victim
+    /// may keep a companion, and may lose only some of its links, or only one direction of them.
+    async fn split(&self, victim: Host) {
+        let hosts: Vec<_> = self.cluster.nodes.iter().map(|node| node.host).collect();
+        let near = [victim, if one_in(2) { victim } else { pick(&hosts) }];
+        let far = hosts.iter().copied().filter(|host| !near.contains(host));
+        let mut links: Vec<_> =
+            far.flat_map(|far| near.map(|near| [(near, far), (far, near)])).flatten().collect();
+        if one_in(2) {
+            links.retain(|_| !one_in(3));
+        }
+        milestones::note("split", &links);
+        world(|world| world.network.broken_links.extend(links));
+        for _ in 0..draw(5..9) {
+            sleep_ms(400..600).await;
+            self.cluster.start_surge();
+        }
     }
 
     /// A partition that has met a disk error is offline until a restart, so one follows.

@@ -1,6 +1,6 @@
 //! All that clients were told. It panics as soon as two statements contradict each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Partition;
 use crate::batch::{BatchBuilder, Header, RecordIter};
@@ -47,8 +47,20 @@ impl Written {
     }
 }
 
+/// The offsets that the committer's group may have.
+#[derive(Clone, Default)]
+pub struct Commits {
+    /// What a coordinator last acknowledged.
+    pub known: Option<Offset>,
+    /// Sent and never acknowledged. One that was held up on its way may still land, even after later ones.
+    pub in_doubt: BTreeSet<Offset>,
+}
+
 #[derive(Default)]
 pub struct Ledger {
+    pub commits: Commits,
+    /// What was acknowledged under `acks=1`.
+    pub unreplicated: Vec<(Partition, Offset, Written)>,
     /// By writer.
     producer_ids: Vec<Option<ProducerId>>,
     /// What was acknowledged under `acks=all`, or seen by a consumer.
@@ -76,6 +88,21 @@ impl Ledger {
 
     pub fn latest_leader(&self, partition: Partition) -> Option<BrokerId> {
         Some(*self.leaders.iter().rfind(|(key, _)| key.0 == partition)?.1)
+    }
+
+    /// The offset after the last record that is known to be committed.
+    pub fn committed_end(&self, partition: Partition) -> Offset {
+        self.records
+            .get(&partition)
+            .and_then(BTreeMap::last_key_value)
+            .map_or(Offset(0), |(&last, _)| last + 1)
+    }
+
+    /// From here on, `acks=1` has promised as much as `acks=all`.
+    pub fn expect_every_acknowledged_record(&mut self) {
+        for (partition, offset, record) in std::mem::take(&mut self.unreplicated) {
+            self.committed(partition, offset, record);
+        }
     }
 
     pub fn appended_by(&mut self, id: RecordId, broker: BrokerId) {

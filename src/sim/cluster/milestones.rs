@@ -30,6 +30,7 @@ const MILESTONES: &[&str] = &[
     "one-way partition",
     "partition rolled back",
     "pause",
+    "planned change",
     "power cut",
     "read from a follower",
     "reassignment accepted",
@@ -37,6 +38,8 @@ const MILESTONES: &[&str] = &[
     "replayed the journal",
     "retry acknowledged",
     "skip past retention",
+    "split",
+    "this node has lost its lease",
     "too few replicas",
     "took the metadata from the controller's snapshot",
     "topic deleted",
@@ -44,6 +47,7 @@ const MILESTONES: &[&str] = &[
     "transaction committed",
     "transaction left to time out",
     "truncating to follow the leader",
+    "wall clock set",
     "wipe",
 ];
 

@@ -9,6 +9,7 @@ mod harm;
 mod ledger;
 mod milestones;
 mod nodes;
+mod planned;
 mod producer;
 mod recreator;
 mod scenario;
@@ -16,6 +17,7 @@ mod tests;
 mod transactions;
 mod transactor;
 mod verdict;
+mod watcher;
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -114,12 +116,22 @@ impl Cluster {
         if self.scenario.has_transactions {
             Sim::spawn(self.clone().keep_reading_committed());
         }
-        self.wreak_havoc().await;
+        if self.scenario.has_watchers {
+            self.start_watchers();
+        }
+        if self.scenario.has_faults {
+            self.wreak_havoc().await
+        } else {
+            self.change_leaders_as_planned().await
+        }
         self.is_healed.set(true);
         self.start_surge();
         let (writers, committer) =
             (in_time("the producers", join_all(writers)), in_time("a commit", committer));
         join3(writers, committer, in_time("full ISRs", self.in_sync(pick(&self.nodes).host))).await;
+        if !self.scenario.has_faults {
+            self.ledger.borrow_mut().expect_every_acknowledged_record();
+        }
         for &partition in &self.scenario.partitions {
             in_time("the replicas to serve their logs", self.judge(partition)).await;
         }
@@ -137,6 +149,7 @@ fn simulate(seed: u64) -> u64 {
     LOG_ENDS.take();
     let scenario = Scenario::draw();
     tracing::info!("{scenario:?}");
+    scenario.skew_clocks();
     let nodes = (1..=scenario.node_count).map(|id| Node::new(scenario.config(Host(id)))).collect();
     let cluster = Cluster {
         scenario,

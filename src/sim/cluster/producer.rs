@@ -53,6 +53,7 @@ impl Producer {
     /// Sends all that is unacknowledged, and reads the replies up to the first failure.
     async fn flush(&mut self, cluster: &Cluster, connection: &mut Connection) -> Option<()> {
         let (acks, timeout_ms) = (if self.id.is_some() { -1 } else { 1 }, pick(&[300, 2000]));
+        let committed_end = cluster.ledger.borrow().committed_end(self.partition);
         for batch in &mut self.unacknowledged {
             let data =
                 ProducePartition { index: self.partition.index, records: Records::hole(batch.bytes.len()) };
@@ -103,7 +104,15 @@ impl Producer {
                     ledger.committed(partition, reply.base_offset + delta, record);
                 }
             } else {
-                ledger.appended_by(id, connection.broker);
+                let (broker, offset) = (connection.broker, reply.base_offset);
+                assert!(
+                    offset >= committed_end,
+                    "stale or lost: {broker} gives out offset {offset} of {partition:?} again"
+                );
+                ledger.appended_by(id, broker);
+                ledger
+                    .unreplicated
+                    .extend((0..).zip(&batch.records).map(|(delta, &it)| (partition, offset + delta, it)));
             }
             if batch.attempts > 1 {
                 milestones::note("retry acknowledged", id);
@@ -148,14 +157,17 @@ impl Cluster {
         }
     }
 
-    /// Never retries. A leader that is cut off takes its records, and so its log diverges.
+    /// Never retries. A leader that is cut off takes its records until its lease ends, and so its log diverges.
     pub(super) async fn keep_producing_carelessly(self: Rc<Self>, partition: Partition) {
         let (mut producer, mut connection) = (Producer::new(&self, partition, None), None);
         while !self.is_healed.get() {
             producer.add_batch(self.scenario.segment_bytes);
             self.deliver(&mut producer, &mut connection).await;
             producer.unacknowledged.clear();
-            self.idle().await;
+            // A planned change can lose only a record that comes just before it.
+            if self.scenario.has_faults || one_in(30) {
+                self.idle().await;
+            }
         }
     }
 

@@ -1,9 +1,12 @@
 //! What a seed fixes at its start: the nodes, their settings and the topics.
 
-use super::{Host, draw, one_in, pick};
+use std::time::Duration;
+
+use super::{Host, draw, one_in, pick, world};
 use crate::config::{AppendIo, Fsync, NodeConfig};
 use crate::ids::NodeId;
 use crate::metadata::Address;
+use crate::sim::skew::Skew;
 
 pub const VOTERS: u16 = 3;
 pub const CLUSTER_PORT: u16 = 7000;
@@ -46,6 +49,10 @@ pub struct Scenario {
     pub node_count: u16,
     pub fsync: Fsync,
     pub partitions: Vec<Partition>,
+    /// Without faults, leaders change only as planned, and even `acks=1` must lose nothing.
+    pub has_faults: bool,
+    pub has_watchers: bool,
+    has_skew: bool,
     pub has_transactions: bool,
     pub recreates_topic: bool,
     pub segment_bytes: u64,
@@ -64,11 +71,24 @@ impl Scenario {
                 .chain(others)
                 .map(|(topic, index)| Partition { topic, index })
                 .collect(),
+            has_faults: !one_in(10),
+            has_watchers: !one_in(3),
+            has_skew: one_in(2),
             has_transactions: one_in(2),
             recreates_topic: one_in(3),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),
+        }
+    }
+
+    /// Any two clocks may differ by almost the tenth in speed that a lease allows for.
+    pub fn skew_clocks(&self) {
+        for host in (1..=self.node_count).map(Host).filter(|_| self.has_skew) {
+            let (head_start, drift_ppm) =
+                (Duration::from_secs(draw(100..100_000) as u64), pick(&[-45_000, 0, 45_000]));
+            let skew = Skew { head_start, drift_ppm, wall_ms: draw(0..20_000) as i64 - 10_000 };
+            world(|world| world.skews.insert(host, skew));
         }
     }
 

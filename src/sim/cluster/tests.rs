@@ -106,3 +106,13 @@ fn replaying_truncated_data_is_caught() {
 fn completing_a_transaction_before_all_its_markers_is_caught() {
     assert!(is_caught(Bug::CompletesEarly, "not atomic"));
 }
+
+#[test]
+fn serving_without_a_lease_is_caught() {
+    assert!(is_caught(Bug::IgnoresLease, "stale leader"));
+}
+
+#[test]
+fn handing_over_before_the_successor_has_caught_up_is_caught() {
+    assert!(is_caught(Bug::HandsOverAtOnce, "has another record"));
+}

@@ -1,7 +1,8 @@
 """Three nodes that make one cluster, and what they say of its state. Node N logs to `node-N.log`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 
 from harness.node import PORTS_PER_NODE, Node
 from harness.ports import free_ports
+from harness.relay import Relay
 from harness.waiting import wait_until
 
 NODE_IDS = (1, 2, 3)
@@ -69,7 +71,9 @@ class Cluster:
             node_ports = [next(ports) for _ in range(PORTS_PER_NODE)]
             self.nodes[node_id] = Node(binary, directory / f"node-{node_id}", hosts[node_id].address, node_ports, log)
             self._cleanup.callback(_end, self.nodes[node_id])
-        self._flags = ["--peers", ",".join(f"{node_id}@{hosts[node_id].address}:{next(ports)}" for node_id in NODE_IDS)]
+        self._cluster_ports = {node_id: (hosts[node_id].address, next(ports)) for node_id in NODE_IDS}
+        self._relays: dict[tuple[int, int], Relay] = {}
+        self._flags: list[str] = []
         self.bootstrap = ",".join(node.bootstrap for node in self.nodes.values())
 
     def found(self, *flags: str) -> None:
@@ -78,9 +82,26 @@ class Cluster:
         self.start(*NODE_IDS)
         self.wait_until_whole()
 
+    def add_relays(self) -> None:
+        """Lets `cut_off` work on the nodes that start after this."""
+        for source, target in permutations(NODE_IDS, 2):
+            self._relays[source, target] = self._cleanup.enter_context(closing(Relay(self._cluster_ports[target])))
+
+    def cut_off(self, node_id: int) -> None:
+        """Cuts a node off from the other nodes for good, but not from its clients."""
+        for ends, relay in self._relays.items():
+            if node_id in ends:
+                relay.cut()
+
+    def _peers_of(self, node_id: int) -> str:
+        addresses = {peer: f"{host}:{port}" for peer, (host, port) in self._cluster_ports.items()}
+        addresses |= {target: relay.address for (source, target), relay in self._relays.items() if source == node_id}
+        return ",".join(f"{peer}@{address}" for peer, address in addresses.items())
+
     def launch(self, node_id: int) -> None:
         """Starts a node without waiting until it is ready."""
-        flags = ("--node-id", str(node_id), *self._flags, *self.own_flags.get(node_id, ()))
+        peers = self._peers_of(node_id)
+        flags = ("--node-id", str(node_id), "--peers", peers, *self._flags, *self.own_flags.get(node_id, ()))
         self.nodes[node_id].start(*flags, wrapper=self._hosts[node_id].wrapper, wait=False)
 
     def start(self, *node_ids: int) -> None:

@@ -4,6 +4,7 @@ A partition's nth record names n. With one producer on a new topic, it belongs a
 comparing the two finds any record that is lost, repeated, reordered or moved.
 """
 
+import itertools
 import math
 import threading
 import time
@@ -82,16 +83,16 @@ class Background(ABC):
         if self._outcome.done():
             self._outcome.result()
 
+    def advance(self, records: int) -> None:
+        """Waits until every partition is that many records further."""
+        self.wait_for([count + records for count in self.counts])
+
     @abstractmethod
     def _run(self) -> None: ...
 
 
 class LiveProducer(Background):
     """An idempotent producer that checks every acknowledged offset. Leaving the block waits for the last one."""
-
-    def advance(self, records: int) -> None:
-        """Waits until every partition has acknowledged that many more records."""
-        self.wait_for([count + records for count in self.counts])
 
     def _run(self) -> None:
         producer = Producer(
@@ -128,6 +129,31 @@ class LiveProducer(Background):
         # never heard. The consumer then checks that offset.
         assert message.offset() in (number, None), f"{record} was acknowledged at offset {message.offset()}"
         self.counts[message.partition()] += 1
+
+
+class HastyProducer(Background):
+    """Sends numbered keys with `acks=1`, no linger and otherwise default settings."""
+
+    def __init__(self, bootstrap: str, topic: str, partitions: int) -> None:
+        super().__init__(bootstrap, topic, partitions)
+        self.acknowledged: set[int] = set()
+        self.ends = [0] * partitions
+        """The offset after each partition's last acknowledged record."""
+
+    def _run(self) -> None:
+        producer = Producer({"bootstrap.servers": self._bootstrap, "acks": 1, "linger.ms": 0, "log_level": 2})
+        keys = itertools.count()
+        while not self._stopping.wait(self._workload.pause_s):
+            for partition in range(len(self.counts)):
+                producer.produce(self._topic, b"record", str(next(keys)), partition, on_delivery=self._acknowledge)
+            producer.poll(0)
+        producer.flush(0 if self._is_abandoned else DEADLINE_S)
+
+    def _acknowledge(self, error: KafkaError | None, message: Message) -> None:
+        assert error is None, error
+        self.acknowledged.add(int(message.key()))
+        self.counts[message.partition()] += 1
+        self.ends[message.partition()] = message.offset() + 1
 
 
 class LiveConsumer(Background):
