@@ -7,7 +7,7 @@ use crate::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 use crate::metadata::{Image, LostLog, Partition, UncleanElection};
 
 /// No log gets this far, and arithmetic on an offset below it cannot overflow.
-const MAX_RESUME_AT: Offset = Offset(1 << 62);
+pub(super) const MAX_RESUME_AT: Offset = Offset(1 << 62);
 
 impl Partition {
     /// The log that `node` had in a data directory, and that reached at least `end`, has lost records or is gone.
@@ -15,7 +15,11 @@ impl Partition {
         self.damaged.retain(|other| *other != node);
         if self.is_trusted(node) || self.last_known.contains(&node) {
             self.forget(node);
-            self.lost.push(LostLog { node, directory_id, end });
+            let is_same = |lost: &&mut LostLog| (lost.node, lost.directory_id) == (node, directory_id);
+            match self.lost.iter_mut().find(is_same) {
+                Some(known) => known.end = known.end.max(end),
+                None => self.lost.push(LostLog { node, directory_id, end }),
+            }
         }
     }
 

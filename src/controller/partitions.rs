@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Proposal;
 use crate::config::TopicSettings;
 use crate::ids::{LeaderEpoch, NodeId, Offset, Uuid};
-use crate::metadata::{Image, Partition, PartitionChange, Topic};
+use crate::metadata::{Image, Partition, PartitionChange, ProtocolVersion, Topic};
 use crate::wire::{ApiError, ErrorCode};
 
 /// What a topic's settings say about its replicas.
@@ -34,7 +34,8 @@ impl Proposal<'_> {
         rules: Rules,
         edit: impl FnOnce(&mut Partition, &Image) -> T,
     ) -> T {
-        let before = &self.draft.topic_by_id(topic_id).expect("the caller has found it").partitions[index];
+        let topic = self.draft.topic_by_id(topic_id).expect("the caller has found it");
+        let before = &topic.partitions[index];
         let mut partition = before.clone();
         let outcome = edit(&mut partition, &self.draft);
         rules.settle(&mut partition, &self.draft);
@@ -42,6 +43,11 @@ impl Proposal<'_> {
         {
             partition.leader_epoch = before.leader_epoch.next();
             election.epoch = partition.leader_epoch;
+            tracing::warn!(
+                "unclean election in {}-{index}: node {} leads, and may lack committed records",
+                topic.name,
+                partition.leader
+            );
         }
         if partition != *before {
             // Followers and clients both learn from a new leader epoch that a replica has gone or moved.
@@ -104,7 +110,10 @@ impl Rules {
         partition.replace_damaged_leader(image);
         if partition.has_leader() {
             partition.log_ends.clear();
-            partition.lost.clear();
+            // A follower gets in sync only through an open log, and a leader of the first version never reports one.
+            if partition.in_sync.len() > 1 || image.protocol_version == ProtocolVersion::FIRST {
+                partition.lost.clear();
+            }
         }
         if !partition.is_short() {
             (partition.eligible, partition.last_known) = Default::default();
@@ -225,7 +234,7 @@ impl Partition {
     pub(super) fn elect_unclean(&mut self, image: &Image) {
         let size_on =
             |node| self.log_ends.iter().find(|end| end.node == node).map_or(0, |end| end.size_bytes);
-        let with_losses = self.live_nodes(image).filter(|&node| self.lost.iter().any(|it| it.node == node));
+        let with_losses = self.live_nodes(image).filter(|&node| self.has_lost_log_on(node));
         // A log that has lost a little is worth more than a sound one that lags far behind.
         let candidates = self.longest(self.live_nodes(image)).into_iter().chain(with_losses);
         if let Some(leader) = candidates.min_by_key(|&node| std::cmp::Reverse(size_on(node)))

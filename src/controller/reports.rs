@@ -1,5 +1,6 @@
 //! Decides what shards report about their replicas: who is in sync, what has failed, and where logs end.
 
+use super::losses::MAX_RESUME_AT;
 use super::{Operation, Proposal};
 use crate::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
@@ -23,8 +24,12 @@ structs! {
         // The sender's log has lost records. It is known to have reached this offset.
         10 => lost_end: Option<Offset> [0..],
         11 => is_damaged: Option<bool> [0..],
+        // From the leader: its log has opened with all that it held, so the lost logs are no longer needed.
+        12 => is_log_open: bool [0..],
         // From the leader: it has stopped serving, and this follower has all its records.
         20 => hands_over_to: NodeId [0..] = NodeId::NONE,
+        // From the leader: DeleteRecords has removed the records below this offset.
+        21 => deleted_below: Offset [0..],
     }
 }
 
@@ -71,7 +76,14 @@ impl Report {
                 partition.find_again(sender, directory_id);
             }
         }
-        if (sender, self.partition_epoch) != (partition.leader, partition.epoch) {
+        if sender != partition.leader {
+            return;
+        }
+        if self.is_log_open {
+            partition.lost.clear();
+        }
+        partition.deleted_below = partition.deleted_below.max(self.deleted_below.min(MAX_RESUME_AT));
+        if self.partition_epoch != partition.epoch {
             return;
         }
         if let Some(wanted) = &self.in_sync {

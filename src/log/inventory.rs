@@ -7,6 +7,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::LogId;
+use super::directory::why_not_a_log_of;
 use super::replace::remove_if_present;
 use crate::env::{At, Disk, DiskError, Lock, read_file, replace_file};
 use crate::ids::{LeaderEpoch, Offset, ShardId, Uuid};
@@ -94,6 +96,29 @@ pub async fn load_inventories<D: Disk>(
         remove_if_present::<D>(&path).await?;
     }
     Ok(latest)
+}
+
+/// Adds the ends that only a journal has shown, because the logs' files were missing when it was replayed.
+pub fn add_journal_ends(held: &mut BTreeMap<Key, Held>, ends: impl IntoIterator<Item = (LogId, Offset)>) {
+    for (log, end) in ends {
+        let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
+        held.entry(log.key()).or_insert(unlisted).raise_end(end);
+    }
+}
+
+/// Writes the first inventory of a data directory of format 1. Nothing there shows how far a log had come, so
+/// each of `logs` that is missing or empty is taken to have had a record.
+pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf)>) -> Result<(), DiskError> {
+    let mut missing = Vec::new();
+    for ((topic_id, partition), dir) in logs {
+        if why_not_a_log_of::<D>(&dir, topic_id).await?.is_some() {
+            missing.push(Held { topic_id, partition, end: Offset(1), ..Held::default() });
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    replace_file::<D>(&path_of(data_dir, ShardId(0)), seal(INVENTORY_MAGIC, &missing)).await
 }
 
 /// It has at most one entry for each partition that has been on the shard in this run.

@@ -54,7 +54,10 @@ pub use directory::{
     remove_partitions_of, segment_bytes_in, set_aside, sweep,
 };
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
-pub use inventory::{Held, INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, latest_held, load_inventories};
+pub use inventory::{
+    Held, INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, add_journal_ends, latest_held, list_missing_logs,
+    load_inventories,
+};
 pub use journal::LogId;
 pub use read::{Found, Slice};
 pub use restore::{SYNC_RECORDS, recorded_sync};

@@ -232,9 +232,7 @@ impl Image {
     /// As in Kafka, these include the replicas whose node is up but whose storage has failed them.
     pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
         let is_offline = |&&Replica { node, .. }: &&Replica| {
-            !self.is_live(node)
-                || partition.damaged.contains(&node)
-                || partition.lost.iter().any(|lost| lost.node == node)
+            !self.is_live(node) || partition.damaged.contains(&node) || partition.has_lost_log_on(node)
         };
         partition.replicas.iter().filter(is_offline).map(Replica::broker).collect()
     }

@@ -25,13 +25,15 @@ structs! {
         5 => removing: Vec<NodeId> [0..],
         // What the replicas have reported since the partition lost its leader.
         6 => log_ends: Vec<LogEnd> [0..],
-        // Had every committed record, and is known to have lost some. It is empty while there is a leader.
+        // Had every committed record, and is known to have lost some. It is emptied once a leader has opened its log.
         10 => lost: Vec<LostLog> [0..],
         // Has batches that it cannot read, and waits for them to be repaired. It stays in sync meanwhile.
         11 => damaged: Vec<NodeId> [0..],
         12 => unclean_election: Option<UncleanElection> [0..],
         // The leader is to hand over to the first of these in-sync replicas that has all its records.
         20 => successors: Vec<NodeId> [0..],
+        // DeleteRecords has removed the records below this offset, also from replicas that have yet to hear of it.
+        21 => deleted_below: Offset [0..],
     }
     /// The data directory that held the log, and the offset that the log is known to have reached.
     #[derive(Copy)]
@@ -98,8 +100,13 @@ impl Partition {
         self.unclean_election.is_some_and(|it| it.is_loss_accepted && it.epoch == self.leader_epoch)
     }
 
+    /// No new record may get an offset below this one.
     pub fn resume_at(&self) -> Offset {
-        self.unclean_election.map_or(Offset(0), |election| election.resume_at)
+        self.unclean_election.map_or(Offset(0), |election| election.resume_at).max(self.deleted_below)
+    }
+
+    pub fn has_lost_log_on(&self, node: NodeId) -> bool {
+        self.lost.iter().any(|lost| lost.node == node)
     }
 
     /// Whether too few replicas are in sync for anything to be committed.

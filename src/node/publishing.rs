@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::NodeError;
 use super::control::Control;
 use crate::env::Env;
-use crate::log::{Assignment, Held, journal, load_inventories, partition_dir, remove_partitions_of, sweep};
+use crate::log::{
+    Assignment, Held, add_journal_ends, journal, load_inventories, partition_dir, remove_partitions_of, sweep,
+};
 use crate::metadata::{Image, Topic};
 use crate::shard::{PartitionKey, Stage, Update};
 
@@ -67,10 +69,7 @@ impl<E: Env> Control<E> {
         let max_open_files = self.config.open_files_per_shard * usize::from(shard_count);
         let missing = Box::pin(journal::replay::<E>(dir, shard_count, max_open_files, &dir_if_held)).await?;
         let mut held = load_inventories::<E>(dir, shard_count).await?;
-        for (log, end) in missing {
-            let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
-            held.entry(log.key()).or_insert(unlisted).raise_end(end);
-        }
+        add_journal_ends(&mut held, missing);
         Ok(held.into_values().collect())
     }
 

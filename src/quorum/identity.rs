@@ -20,7 +20,7 @@ pub struct Identity {
     /// The cluster that `raudal cluster recover` took the directory out of.
     pub recovered_from: Option<Uuid>,
     node: NodeId,
-    has_journal: bool,
+    pub has_journal: bool,
 }
 
 impl Identity {

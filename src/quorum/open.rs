@@ -1,6 +1,6 @@
 //! Opens the metadata in a data directory, or starts it: as a new cluster's, or empty, to join one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use raft::{Config, RawNode};
 
@@ -10,7 +10,8 @@ use super::wal::Wal;
 use super::{ELECTION_TICKS, Quorum, QuorumError, SNAPSHOT_FILE, SNAPSHOT_MAGIC, damaged, read_required};
 use crate::env::{At, Disk, replace_file};
 use crate::ids::{NodeId, Uuid};
-use crate::metadata::{Founding, Record};
+use crate::log::{list_missing_logs, partition_dir};
+use crate::metadata::{Founding, Image, Record};
 use crate::stored;
 
 pub(super) const DIR: &str = "metadata";
@@ -107,7 +108,6 @@ impl<D: Disk> Quorum<D> {
         if store.restore(frames).map_err(|reason| damaged(wal.path(), reason))? {
             wal = Wal::create(&dir, Some(&store.whole_frame())).await?;
         }
-        identity.store::<D>(data_dir).await?;
         let config = Config {
             id,
             applied: snapshot.index,
@@ -134,10 +134,27 @@ impl<D: Disk> Quorum<D> {
             confirmed_check: 0,
         };
         quorum.advance(drop).await?;
+        if !identity.has_journal {
+            list_missing_logs::<D>(data_dir, sole_copies(quorum.image(), node, data_dir)).await?;
+        }
+        identity.store::<D>(data_dir).await?;
         if quorum.voters() == [id] {
             quorum.raft.campaign()?;
             quorum.advance(drop).await?;
         }
         Ok(quorum)
     }
+}
+
+/// The logs of which `node` has the only copy, with their directories.
+fn sole_copies(image: &Image, node: NodeId, data_dir: &Path) -> Vec<((Uuid, u32), PathBuf)> {
+    let mut logs = Vec::new();
+    for topic in image.topics.values() {
+        for (index, partition) in topic.partitions.iter().enumerate() {
+            if partition.replicas.len() == 1 && partition.has_replica_on(node) {
+                logs.push(((topic.id, index as u32), partition_dir(data_dir, &topic.name, index)));
+            }
+        }
+    }
+    logs
 }

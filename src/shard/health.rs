@@ -33,8 +33,10 @@ impl Health {
         let is_counted_on =
             state.is_trusted(node) || state.last_known.contains(&node) || is_listed_as_damaged;
         // Under a leader the log is copied afresh with the next change to the partition, which the report brings about.
-        report.lost_end = self.lost_end.get().filter(|_| is_counted_on || state.has_leader());
+        let awaits_change = state.has_leader() && !state.has_lost_log_on(node);
+        report.lost_end = self.lost_end.get().filter(|_| is_counted_on || awaits_change);
         let Some(log) = log else { return };
+        report.is_log_open = state.leader == node && !state.lost.is_empty();
         if log.is_damaged() {
             report.is_damaged = (!is_listed_as_damaged).then_some(true);
         } else if is_listed_as_damaged && log.is_scrubbed() {

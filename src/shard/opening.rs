@@ -21,9 +21,12 @@ impl<E: Env> Shard<E> {
         all.iter().filter(is_here).for_each(|held| self.storage.inventory.insert(*held));
     }
 
-    /// Whether nothing rests on this node's copy, and a leader can send it all again.
+    /// Whether nothing rests on this node's copy, and a leader can send it all again. A copy that once had every
+    /// committed record is kept until the leader has opened its own, which may turn out to have lost even more.
     pub(super) fn can_refill(&self, partition: &Partition) -> bool {
-        partition.has_leader() && !partition.is_trusted(self.config.node_id)
+        let node = self.config.node_id;
+        let was_complete = partition.last_known.contains(&node) || partition.has_lost_log_on(node);
+        partition.has_leader() && !partition.is_trusted(node) && !was_complete
     }
 
     /// Makes a replica with its log. If the partition `may_have_been_open` on some shard since the node started, a
@@ -40,7 +43,7 @@ impl<E: Env> Shard<E> {
         let opened = self.open_log((topic, index), settings, may_have_been_open, is_lost).await;
         let replica = Replica::new(key, self.broker_id, self.lease.clone(), opened.as_ref().ok().cloned());
         match opened {
-            // Only a data directory of format 1 has no inventory, and it does not show whether the log had records.
+            // With no entry in the inventory, nothing shows whether the log had records.
             Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {
                 tracing::error!(
                     "the directory of partition {name}-{index} is missing, so it starts empty; unless a power cut came \

@@ -279,7 +279,8 @@ impl<D: Disk> Replica<D> {
     fn commit(&self, log: &Log<D>) -> bool {
         let allowed = self.followers.borrow().as_ref().map(|followers| followers.committable(&self.state()));
         let has_risen = log.raise_high_watermark(allowed.unwrap_or(self.leader_committed.get()));
-        log.raise_start(self.leader_start.get().min(log.high_watermark()));
+        let start = self.leader_start.get().max(self.state().deleted_below);
+        log.raise_start(start.min(log.high_watermark()));
         has_risen
     }
 

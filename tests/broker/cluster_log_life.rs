@@ -55,6 +55,24 @@ fn a_replica_that_was_away_until_its_end_was_trimmed_starts_again_from_the_leade
 }
 
 #[test]
+fn a_replica_that_leads_without_having_heard_of_a_deletion_does_not_bring_the_records_back() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [_, leader, away] = cluster.roles();
+    let topic = cluster.topic_on(&[leader, away], &[]);
+    let mut partition = cluster.leader(&topic);
+    partition.put(0, "a=1 b=1 c=1");
+    cluster.stop(away, Stop::Terminate);
+    assert_eq!(partition.trim(2), Ok(2));
+    cluster.stop(leader, Stop::Terminate);
+    cluster.start(&[away]);
+    cluster.wait_for_leader(&topic, away);
+    cluster.start(&[leader]);
+    cluster.wait_for_isr(&topic, &[leader, away]);
+    cluster.stop(leader, Stop::Terminate);
+    assert_eq!(cluster.leader(&topic).offsets(), [2]);
+}
+
+#[test]
 fn a_tombstone_stays_until_a_replica_that_was_away_has_applied_it() {
     let mut cluster = Cluster::of_three(1, EAGERLY);
     let [leader, other, away] = cluster.roles();

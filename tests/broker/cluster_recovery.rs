@@ -49,6 +49,25 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
 }
 
 #[test]
+fn a_copy_that_has_gone_back_in_time_is_reported_and_stays_offline() {
+    let (mut cluster, backup) = (Cluster::of_three(1, &[]), temp_dir());
+    let (topic, backup) = (cluster.topic_on(&[3], &[]), backup.path().join("old"));
+    cluster.leader(&topic).append(&batch(&["a"]));
+    cluster.stop(3, Stop::Terminate);
+    copy_dir(&cluster[3].dir_of(&topic), &backup);
+    cluster.start(&[3]);
+    cluster.leader(&topic).append(&batch(&["b"]));
+    cluster.stop(3, Stop::Terminate);
+    copy_dir(&backup, &cluster[3].dir_of(&topic));
+    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+
+    let report: Value = serde_json::from_str(&recover(&cluster, 3, &["--json"]).assert_succeeds()).unwrap();
+    assert_eq!(finding(&report, &topic)["copy"], "damaged");
+    cluster.start(&[1, 2, 3]);
+    cluster.wait_for_leader(&topic, -1);
+}
+
+#[test]
 fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() {
     let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
     let [controller, other, survivor] = cluster.roles();

@@ -45,6 +45,27 @@ fn harm_to_the_copy_that_stopped_last_erases_no_other() {
 }
 
 #[test]
+fn of_two_harmed_copies_neither_is_given_up_for_the_other() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [_, cut, emptied] = cluster.roles();
+    let topic = cluster.topic_on(&[emptied, cut], &[SMALL_SEGMENTS]);
+    (0..5).for_each(|index| _ = cluster.leader(&topic).append(&batch(&[&large_value(index)])));
+    cluster.agreed_values(&topic);
+    [cut, emptied].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
+    fs::remove_file(&cluster[cut].files(&topic, 0, ".log")[1]).unwrap();
+    empty_dir(&cluster[emptied].dir_of(&topic));
+
+    for id in [cut, emptied] {
+        cluster.start(&[id]);
+        cluster[id].wait_for_log_line("is offline");
+        cluster.wait_for_leader(&topic, -1);
+    }
+    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    cluster.wait_for_isr(&topic, &[cut, emptied]);
+    assert!(values(&cluster.leader(&topic).read_all()) == [0, 1, 2].map(large_value));
+}
+
+#[test]
 fn a_follower_keeps_committed_records_that_its_leader_lacks_until_the_loss_is_accepted() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [_, leader, follower] = cluster.roles();

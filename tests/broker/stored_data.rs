@@ -180,6 +180,17 @@ fn a_directory_of_release_0_1_opens_with_all_that_it_held() {
     check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/0.1"));
 }
 
+#[test]
+fn a_partition_that_is_missing_from_a_directory_of_release_0_1_is_offline() {
+    let node = Node::start_command(|dir| {
+        copy_dir(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/0.1"), dir);
+        std::fs::remove_dir_all(dir.join("compacted-0")).unwrap();
+        serve(dir, 1, FLAGS)
+    });
+    node.wait_for_leader(&topic_named(&node, "compacted"), -1);
+    assert_eq!(words(&mut node.partition(&topic_named(&node, "compressed"), 1)), ["1 b=kept"]);
+}
+
 /// With `RAUDAL_TEST_WRITE_DATA=DIR`, the directory is also kept there.
 #[test]
 fn a_directory_written_now_passes_the_same_check() {

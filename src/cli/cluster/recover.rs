@@ -75,9 +75,9 @@ pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) 
             let after = plan::alone(&before, node_id)?;
             report.cluster_id = Some(survivor.leave_cluster().await?.to_string());
             // The journal may hold all of a partition whose directory a power cut took.
-            logs::replay_journals(&data_dir, node_id, &before).await?;
+            let held = logs::replay_journals(&data_dir, node_id, &before).await?;
             report.partitions = plan::findings(&before, node_id, &data_dir);
-            logs::prepare(&data_dir, node_id, &after, &mut report.partitions).await?;
+            logs::prepare(&data_dir, node_id, &after, held, &mut report.partitions).await?;
             // A log that is empty has synced nothing.
             rustix::fs::syncfs(&lock)
                 .map_err(|error| format!("cannot sync {}: {error}", data_dir.display()))?;

@@ -80,6 +80,15 @@ fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
 }
 
 #[test]
+fn a_lost_log_is_remembered_until_the_next_leader_has_opened_its_own() {
+    let mut cluster = Cluster::with_partition(&[1, 2]).with_leases();
+    cluster.report_loss(1, 5000);
+    assert_eq!((cluster.leader(), cluster.partition().has_lost_log_on(NodeId(1))), (Some(2), true));
+    cluster.report_open_log(2);
+    assert_eq!(cluster.partition().lost, []);
+}
+
+#[test]
 fn a_follower_that_has_restarted_since_it_caught_up_is_not_let_in() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     let seen = [2, 3].map(|id| cluster.in_epoch(id));

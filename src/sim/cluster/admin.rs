@@ -10,24 +10,26 @@ const FACTOR: usize = 3;
 impl Cluster {
     pub(super) async fn create_topics(&self) {
         for partitions in self.scenario.all_partitions().chunk_by(|one, other| one.topic == other.topic) {
-            let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
-                name: name.into(),
-                value: Some(value.into()),
-            };
-            let topic = NewTopic {
-                name: partitions[0].topic.into(),
-                num_partitions: partitions.len() as i32,
-                replication_factor: -1,
-                configs: partitions[0].topic_settings().iter().map(setting).collect(),
-                ..Default::default()
-            };
-            let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
-            let exists = |response: CreateTopicsResponse| {
-                matches!(response.topics[0].error_code, ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS)
-            };
-            while !self.ask(&request).await.is_some_and(exists) {
-                back_off().await;
-            }
+            self.create_topic(partitions[0].topic, partitions.len(), partitions[0].topic_settings()).await;
+        }
+    }
+
+    pub(super) async fn create_topic(&self, name: &str, partition_count: usize, settings: &[(&str, &str)]) {
+        let setting =
+            |&(name, value): &(&str, &str)| NewTopicConfig { name: name.into(), value: Some(value.into()) };
+        let topic = NewTopic {
+            name: name.into(),
+            num_partitions: partition_count as i32,
+            replication_factor: -1,
+            configs: settings.iter().map(setting).collect(),
+            ..Default::default()
+        };
+        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+        let exists = |response: CreateTopicsResponse| {
+            matches!(response.topics[0].error_code, ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS)
+        };
+        while !self.ask(&request).await.is_some_and(exists) {
+            back_off().await;
         }
     }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::scenario::CLIENT_PORT;
 use super::{Cluster, Host, Partition, Sim, pick, sleep_ms};
+use crate::batch::{BatchBuilder, Compression};
 use crate::env::{Env, Runtime, Stream, race};
-use crate::ids::{BrokerId, NodeId, ShardId};
+use crate::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
 use crate::sim::tcp::SimStream;
 use crate::wire::*;
 
@@ -127,6 +128,37 @@ impl Connection {
     pub async fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
         self.send(request, &[]).await?;
         self.receive::<R>().await
+    }
+
+    /// Writes one record to partition 0 with `acks=all`, and gives its offset. The version decides whether the
+    /// topic's `name` or its id is sent.
+    pub async fn produce_one(
+        &mut self,
+        name: &str,
+        topic_id: Uuid,
+        key: Option<&[u8]>,
+        value: &[u8],
+    ) -> Option<Offset> {
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
+        builder.push(Sim::wall_ms(), key, Some(value), &[]);
+        builder.finish(Compression::None, None, &mut batch).unwrap();
+        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
+        let topic_data = vec![ProduceTopic { name: name.into(), topic_id, partition_data }];
+        self.send(&ProduceRequest { transactional_id: None, acks: -1, timeout_ms: 2000, topic_data }, &batch)
+            .await?;
+        let reply = self.receive::<ProduceRequest>().await?.responses.remove(0).partition_responses.remove(0);
+        (!reply.error_code.0.is_error()).then_some(reply.base_offset)
+    }
+
+    /// Reads at least one batch of partition 0.
+    pub async fn fetch_some(&mut self, name: &str, topic_id: Uuid, offset: Offset) -> Option<Vec<u8>> {
+        let partitions =
+            vec![FetchPartition { fetch_offset: offset, partition_max_bytes: 1 << 20, ..Default::default() }];
+        let topics = vec![FetchTopic { topic: name.into(), topic_id, partitions }];
+        let request = FetchRequest { topics, min_bytes: 1, max_wait_ms: 300, ..Default::default() };
+        let answer = self.call(&request).await?.responses.pop()?.partitions.pop()?;
+        Some(answer.records.in_frame(&self.frame).to_vec()).filter(|bytes| !bytes.is_empty())
     }
 }
 

@@ -42,7 +42,8 @@ impl Cluster {
         assert_ne!(error_code, ErrorCode::CORRUPT_MESSAGE, "{partition:?} on {broker} at {offset}");
         if error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
             let start = self.earliest(from, partition).await.filter(|&start| start > offset)?;
-            assert!(partition.expires(), "lost: {partition:?} on {broker} starts at {start}");
+            let was_deleted = partition.is_trimmed() && start <= self.deletions.get().highest_requested;
+            assert!(partition.expires() || was_deleted, "lost: {partition:?} on {broker} starts at {start}");
             milestones::note("skip past retention", partition);
             return Some(Read { next: start, ..read });
         }

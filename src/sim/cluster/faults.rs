@@ -34,6 +34,12 @@ impl Cluster {
                 havoc.backups = self.nodes.iter().map(|node| node.host.back_up()).collect();
             }
             havoc.forgive().await;
+            if one_in(3) {
+                self.change_voters().await;
+            }
+            if one_in(3) {
+                race(self.delete_records(), sleep_ms(0..200)).await;
+            }
             self.start_surge();
             sleep_ms(0..pick(&[1, 3, 30])).await;
             havoc.strike().await;

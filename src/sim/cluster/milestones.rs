@@ -7,6 +7,7 @@ use std::io;
 
 use tracing::Level;
 
+use super::unclean::UNCLEAN_ELECTION;
 use super::{Host, world};
 
 /// The paths that a run of many seeds must take, each by the words that it logs.
@@ -34,6 +35,7 @@ const MILESTONES: &[&str] = &[
     "power cut",
     "read from a follower",
     "reassignment accepted",
+    "records deleted",
     "repaired offsets",
     "replayed the journal",
     "retry acknowledged",
@@ -47,6 +49,9 @@ const MILESTONES: &[&str] = &[
     "transaction committed",
     "transaction left to time out",
     "truncating to follow the leader",
+    UNCLEAN_ELECTION,
+    "voter added",
+    "voter removed",
     "wall clock set",
     "wipe",
 ];

@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod committer;
 mod consumer;
+mod deletions;
 mod faults;
 mod harm;
 mod ledger;
@@ -16,7 +17,9 @@ mod scenario;
 mod tests;
 mod transactions;
 mod transactor;
+mod unclean;
 mod verdict;
+mod voters;
 mod watcher;
 
 use std::cell::{Cell, RefCell};
@@ -30,6 +33,7 @@ use futures_util::future::{join_all, join3};
 use super::log_ends::LOG_ENDS;
 use super::{Host, Sim, world};
 use crate::env::{Runtime, Signal, race};
+use deletions::Deletions;
 use ledger::Ledger;
 use nodes::Node;
 use scenario::{Partition, Scenario};
@@ -44,6 +48,7 @@ struct Cluster {
     nodes: Vec<Rc<Node>>,
     ledger: RefCell<Ledger>,
     transactions: RefCell<Transactions>,
+    deletions: Cell<Deletions>,
     /// Makes the clients busy, so that a fault finds requests in flight.
     surge: Signal,
     surge_count: Cell<u64>,
@@ -110,6 +115,11 @@ impl Cluster {
         writers.extend(
             self.scenario.recreates_topic.then(|| spawned(self.clone().keep_recreating()).boxed_local()),
         );
+        writers.extend(
+            self.scenario
+                .has_unclean_topic
+                .then(|| spawned(self.clone().keep_risking_records()).boxed_local()),
+        );
         let transactors = (0..2).filter(|_| self.scenario.has_transactions);
         let transactors: Vec<_> =
             transactors.map(|index| spawned(self.clone().keep_transacting(index))).collect();
@@ -156,6 +166,7 @@ fn simulate(seed: u64) -> u64 {
         nodes,
         ledger: RefCell::default(),
         transactions: RefCell::default(),
+        deletions: Cell::default(),
         surge: Signal::default(),
         surge_count: Cell::new(0),
         is_healed: Cell::new(false),

@@ -1,6 +1,6 @@
 //! Starts and ends a node's process, as an operator and a service manager would.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::scenario::{CLIENT_PORT, CLUSTER_PORT};
@@ -12,7 +12,8 @@ use crate::node::{self, NodeError, StopOnDrop};
 
 pub struct Node {
     pub host: Host,
-    config: NodeConfig,
+    /// A change takes effect at the next start.
+    pub config: RefCell<NodeConfig>,
     pub shard_count: Cell<u16>,
     /// Counts its starts and deaths.
     life: Cell<u32>,
@@ -28,7 +29,7 @@ impl Node {
         host.wipe();
         Rc::new(Self {
             host,
-            config,
+            config: config.into(),
             shard_count: Cell::new(draw(1..3) as u16),
 
             life: Cell::new(0),
@@ -56,7 +57,7 @@ impl Node {
         self.host.restore_power();
         let ports = CLIENT_PORT..CLIENT_PORT + self.shard_count.get();
         let addresses = ports.clone().map(|port| Address { host: self.host.name(), port }).collect();
-        let (seeds, stopper) = node::plan::<Sim>(self.config.clone(), addresses);
+        let (seeds, stopper) = node::plan::<Sim>(self.config.borrow().clone(), addresses);
         self.life.update(|life| life + 1);
         self.stopper.set(Some(stopper));
         self.running_shards.set(self.shard_count.get());

@@ -13,10 +13,11 @@ impl Cluster {
             }
             self.start_surge();
             sleep_ms(0..20).await;
-            match draw(0..6) {
+            match draw(0..7) {
                 0 | 1 => self.restart_a_node().await,
                 2 | 3 => self.reassign().await,
                 4 => self.elect_preferred_leaders().await,
+                5 => _ = self.delete_records().await,
                 _ => _ = self.move_between_shards().await,
             }
             sleep_ms(400..500).await;

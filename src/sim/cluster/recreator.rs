@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::client::{Connection, back_off};
 use super::{Cluster, Sim, draw, milestones, one_in, pick};
-use crate::batch::{BatchBuilder, Compression, Header, RecordIter, batches};
+use crate::batch::{Header, RecordIter, batches};
 use crate::env::Runtime;
 use crate::ids::{BrokerId, Offset, Uuid};
 use crate::wire::*;
@@ -88,37 +88,19 @@ impl Cluster {
 
 impl Incarnation {
     async fn write(&mut self, leader: &mut Connection) -> Option<()> {
-        let (value, mut builder, mut batch) =
-            (Sim::random().to_be_bytes().to_vec(), BatchBuilder::default(), Vec::new());
-        builder.push(Sim::wall_ms(), Some(&self.id.0), Some(&value), &[]);
-        builder.finish(Compression::None, None, &mut batch).unwrap();
-        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
-        let topic_data = vec![ProduceTopic { topic_id: self.id, partition_data, ..Default::default() }];
-        leader
-            .send(&ProduceRequest { transactional_id: None, acks: -1, timeout_ms: 2000, topic_data }, &batch)
-            .await?;
-        let reply =
-            leader.receive::<ProduceRequest>().await?.responses.remove(0).partition_responses.remove(0);
-        (!reply.error_code.0.is_error()).then(|| {
-            let earlier = self.acknowledged.insert(reply.base_offset, value);
-            assert_eq!(earlier, None, "lost: {TOPIC} gave out offset {} twice", reply.base_offset);
-        })
+        let value = Sim::random().to_be_bytes().to_vec();
+        let offset = leader.produce_one(TOPIC, self.id, Some(&self.id.0), &value).await?;
+        let earlier = self.acknowledged.insert(offset, value);
+        assert_eq!(earlier, None, "lost: {TOPIC} gave out offset {offset} twice");
+        Some(())
     }
 
     /// `None` if the replica cannot yet serve all that was acknowledged.
     async fn read_back(&self, broker: BrokerId) -> Option<()> {
         let (mut connection, mut offset) = (Connection::open(broker).await?.naming_topics_by_id(), Offset(0));
         while self.acknowledged.range(offset..).next().is_some() {
-            let partitions = vec![FetchPartition {
-                fetch_offset: offset,
-                partition_max_bytes: 1 << 20,
-                ..Default::default()
-            }];
-            let topics = vec![FetchTopic { topic_id: self.id, partitions, ..Default::default() }];
-            let request = FetchRequest { topics, min_bytes: 1, max_wait_ms: 300, ..Default::default() };
-            let answer = connection.call(&request).await?.responses.pop()?.partitions.pop()?;
-            let bytes = Some(answer.records.in_frame(&connection.frame)).filter(|bytes| !bytes.is_empty())?;
-            for (header, batch) in batches(bytes).map(Result::unwrap) {
+            let bytes = connection.fetch_some(TOPIC, self.id, offset).await?;
+            for (header, batch) in batches(&bytes).map(Result::unwrap) {
                 let record = RecordIter::new(&header, &batch[Header::LEN..]).next().unwrap().unwrap();
                 assert_eq!(
                     record.key,

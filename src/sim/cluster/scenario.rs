@@ -16,6 +16,7 @@ pub const CLIENT_PORT: u16 = 9000;
 pub const PLAIN: &str = "plain";
 const EXPIRING: &str = "expiring";
 const COMPACTED: &str = "compacted";
+pub const TRIMMED: &str = "trimmed";
 pub const TRANSACTED: &str = "transacted";
 pub const TRANSACTED_PARTITIONS: i32 = 2;
 
@@ -28,6 +29,11 @@ pub struct Partition {
 impl Partition {
     pub fn expires(self) -> bool {
         self.topic == EXPIRING
+    }
+
+    /// Whether DeleteRecords is used on it.
+    pub fn is_trimmed(self) -> bool {
+        self.topic == TRIMMED
     }
 
     pub fn is_compacted(self) -> bool {
@@ -43,9 +49,13 @@ impl Partition {
     }
 }
 
+pub fn cluster_address(host: Host) -> Address {
+    Address { host: host.name(), port: CLUSTER_PORT }
+}
+
 #[derive(Debug)]
 pub struct Scenario {
-    /// Any beyond [`VOTERS`] has no vote.
+    /// Any beyond [`VOTERS`] has no vote at first.
     pub node_count: u16,
     pub fsync: Fsync,
     pub partitions: Vec<Partition>,
@@ -55,6 +65,7 @@ pub struct Scenario {
     has_skew: bool,
     pub has_transactions: bool,
     pub recreates_topic: bool,
+    pub has_unclean_topic: bool,
     pub segment_bytes: u64,
     max_lag_ms: usize,
     rebalances: bool,
@@ -62,7 +73,8 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn draw() -> Self {
-        let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0)].into_iter().filter(|_| one_in(3));
+        let others =
+            [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)].into_iter().filter(|_| one_in(4));
         Self {
             node_count: VOTERS + u16::from(one_in(3)),
             fsync: pick(&[Fsync::Always, Fsync::Always, Fsync::Interval, Fsync::Never]),
@@ -76,6 +88,7 @@ impl Scenario {
             has_skew: one_in(2),
             has_transactions: one_in(2),
             recreates_topic: one_in(3),
+            has_unclean_topic: one_in(3),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),
@@ -101,15 +114,14 @@ impl Scenario {
     }
 
     pub fn config(&self, host: Host) -> NodeConfig {
-        let address = |host: Host| Address { host: host.name(), port: CLUSTER_PORT };
         let mut config = NodeConfig {
             node_id: NodeId(host.0),
             data_dir: host.dir(),
             fsync: self.fsync,
             append_io: pick(&[AppendIo::Auto, AppendIo::Ring, AppendIo::Inline]),
             open_files_per_shard: pick(&[16, 1000]),
-            peers: (1..=VOTERS).map(|id| (NodeId(id), address(Host(id)))).collect(),
-            cluster_address: Some(address(host)),
+            peers: (1..=VOTERS).map(|id| (NodeId(id), cluster_address(Host(id)))).collect(),
+            cluster_address: Some(cluster_address(host)),
             ..NodeConfig::default()
         };
         let settings = &mut config.settings;

@@ -66,7 +66,7 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
 
 #[test]
 fn equal_seeds_give_equal_traces() {
-    let traces = || (0..5).map(simulate).collect::<Vec<_>>();
+    let traces = || milestones::kept(false, || (0..5).map(simulate).collect::<Vec<_>>());
     let first = traces();
     assert_eq!(first, thread::spawn(traces).join().unwrap());
     assert_ne!(first[0], first[1]);

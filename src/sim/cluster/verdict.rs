@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::client::{Connection, back_off};
+use super::deletions::Deletions;
 use super::ledger::Written;
 use super::{Cluster, Partition, milestones, pick};
 use crate::batch::batches;
@@ -26,6 +27,11 @@ impl Cluster {
         let found = self.locate(partition).await?;
         let mut leader = Connection::open(found.leader_id).await?;
         let start = self.earliest(&mut leader, partition).await?;
+        if partition.is_trimmed() {
+            let Deletions { highest_acknowledged, highest_requested } = self.deletions.get();
+            assert!(start <= highest_requested, "lost: {partition:?} starts at {start}");
+            assert!(start >= highest_acknowledged, "brought back: {partition:?} starts at {start}");
+        }
         for broker in found.replica_nodes {
             // A follower's own retention may be ahead, and it does not say how far. Later attempts find out.
             let end = self.ledger.borrow().records[&partition]
@@ -34,13 +40,19 @@ impl Cluster {
                 .map_or(start, |&last| last.max(start));
             let may_be_ahead = partition.expires() && broker != found.leader_id;
             let skipped = if may_be_ahead { pick(&[0, (end - start) / 2, end - start]) } else { 0 };
-            let held = self.read_all(broker, partition, start + skipped).await?;
+            // A deletion that was never acknowledged may have reached only some of the replicas.
+            let deleted =
+                if partition.is_trimmed() { self.deletions.get().highest_requested } else { Offset(0) };
+            let held = self.read_all(broker, partition, deleted.max(start + skipped)).await?;
             let promised = &self.ledger.borrow().records[&partition];
             if partition.is_compacted() {
                 assert_eq!(table(held.values()), table(promised.values()), "lost: {partition:?} on {broker}");
                 if held.len() < promised.len() {
                     milestones::note("compacted replica", broker);
                 }
+            } else if partition.is_trimmed() {
+                let kept = self.deletions.get().highest_requested..;
+                assert!(held.range(kept.clone()).eq(promised.range(kept)), "lost: {partition:?} on {broker}");
             } else if !partition.expires() {
                 assert_eq!(&held, promised, "lost: {partition:?} on {broker}");
             }

@@ -17,7 +17,7 @@ use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
 use crate::env::Runtime;
 use crate::ids::{NodeId, Offset, ProducerId, Uuid};
 use crate::inspect::{self, Event};
-use crate::log::{Log, LogError, LogId, Storage, journal, partition_dir};
+use crate::log::{Held, Log, LogId, Storage, add_journal_ends, journal, load_inventories, partition_dir};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::uring::Uring;
 use crate::{group, txn};
@@ -44,9 +44,19 @@ struct Logs<'a> {
 
 /// Readies the logs for the image `after`, and adds to `findings` what only they can show. Running it again after an
 /// interruption does no harm.
-pub async fn prepare(data_dir: &Path, node: NodeId, after: &Image, findings: &mut [Finding]) -> Result<()> {
-    let config =
-        NodeConfig { open_files_per_shard: OPEN_FILES, fsync: Fsync::Interval, ..Default::default() };
+pub async fn prepare(
+    data_dir: &Path,
+    node: NodeId,
+    after: &Image,
+    held: Vec<Held>,
+    findings: &mut [Finding],
+) -> Result<()> {
+    let config = NodeConfig {
+        data_dir: data_dir.to_owned(),
+        open_files_per_shard: OPEN_FILES,
+        fsync: Fsync::Interval,
+        ..Default::default()
+    };
     let logs = Logs {
         data_dir,
         image: after,
@@ -55,6 +65,9 @@ pub async fn prepare(data_dir: &Path, node: NodeId, after: &Image, findings: &mu
         highest_commits: highest_commits(data_dir, after)?,
         unused_ids_end: after.next_producer_id.into(),
     };
+    held.into_iter().for_each(|held| logs.storage.inventory.insert(held));
+    // The replay has emptied the journals, so only the inventory remembers what they showed.
+    logs.storage.inventory.store::<Uring>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
         .buffer_unordered(LOGS_AT_ONCE)
@@ -62,15 +75,18 @@ pub async fn prepare(data_dir: &Path, node: NodeId, after: &Image, findings: &mu
         .await
 }
 
-pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<()> {
+/// Gives what each log is known to have held.
+pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<Held>> {
     let dir_if_held = |topic_id, index| {
         let topic = image.topic_by_id(topic_id)?;
         let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
         is_held.then(|| partition_dir(data_dir, &topic.name, index as usize))
     };
     let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
-    journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, &dir_if_held).await?;
-    Ok(())
+    let missing = journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, &dir_if_held).await?;
+    let mut held = load_inventories::<Uring>(data_dir, 1).await?;
+    add_journal_ends(&mut held, missing);
+    Ok(held.into_values().collect())
 }
 
 /// Gives `visit` each key and value in a partition's directory. It passes over damage, which the node reports when
@@ -122,7 +138,7 @@ impl Logs<'_> {
             match Log::open(&self.storage, dir, id, TopicSettings::new(&self.defaults, &topic.overrides))
                 .await
             {
-                Err(error @ LogError::Damaged { .. }) => {
+                Err(error) if error.is_damage() => {
                     (finding.copy, finding.damage) = (Copy::Damaged, Some(error.to_string()));
                     return Ok(());
                 }

@@ -78,6 +78,7 @@ pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
                 replicas: vec![own.unwrap_or(next_in_turn)],
                 in_sync: vec![node],
                 epoch: old.epoch.saturating_add(SKIPPED_EPOCHS),
+                deleted_below: old.deleted_below,
                 ..Partition::default()
             };
             records.push(PartitionChange { topic_id: topic.id, index, partition }.into());
