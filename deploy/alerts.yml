@@ -29,7 +29,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} partitions have no leader."
-          description: "Bring back a node that holds them. `raudal cluster status` lists them."
+          description: "Bring back a node that holds them or, if their files are lost, run `raudal cluster accept-loss`. `raudal cluster status` lists them."
       - alert: RaudalBelowMinInSync
         expr: raudal_under_min_isr_partitions > 0
         for: 1m

@@ -1,5 +1,6 @@
 //! `raudal consume`: prints a topic's records.
 
+mod fetched;
 mod in_group;
 mod member;
 mod printer;
@@ -37,6 +38,9 @@ pub struct ConsumeArgs {
     /// Wait for new records instead of stopping at the end
     #[arg(long, short)]
     follow: bool,
+    /// Also print the records of aborted and open transactions
+    #[arg(long)]
+    uncommitted: bool,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "N")]
     count: Option<u64>,
@@ -67,7 +71,8 @@ pub fn run(args: ConsumeArgs) -> Outcome {
     let mut cluster = args.patience.connect(&args.client)?;
     let topic = find_topic(&mut cluster, &args.topic)?;
     let start = args.since.map_or(args.from, Start::Time);
-    let mut reader = Reader::new(cluster, topic.clone(), args.patience.limit(), args.follow);
+    let mut reader =
+        Reader::new(cluster, topic.clone(), args.patience.limit(), args.follow, !args.uncommitted);
     let format = if args.client.json { Format::Json } else { Format::Text(args.key_separator) };
     let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {

@@ -65,6 +65,9 @@ impl Operation for RegisterNode {
                 if is_wiped {
                     old_directory.inspect(|&old| partition.lose(id, old, Offset(0)));
                     partition.forget(id);
+                } else if is_clean && partition.leader == id {
+                    // It stopped without a handover, so it may have acknowledged records that no follower has.
+                    partition.set_in_sync(vec![id]);
                 } else if is_clean {
                     partition
                         .set_in_sync(partition.in_sync.iter().copied().filter(|node| *node != id).collect());

@@ -177,7 +177,10 @@ impl Partition {
 
     /// Finds a leader that has every committed record that any replica still has.
     fn elect(&mut self, image: &Image) {
-        let first_of = |list: &[NodeId]| self.live_nodes(image).find(|node| list.contains(node));
+        let first_of = |list: &[NodeId]| {
+            let listed = self.live_nodes(image).filter(|node| list.contains(node));
+            listed.min_by_key(|node| self.damaged.contains(node))
+        };
         let only = || self.live_nodes(image).find(|_| self.replicas.len() == 1 && self.lost.is_empty());
         let leader = first_of(&self.in_sync)
             .or_else(|| first_of(&self.eligible))

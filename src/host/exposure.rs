@@ -35,7 +35,8 @@ pub fn check_cluster_port(
     if policy.requires_authentication() || policy.has_acls || goes_against_file {
         return Err(HostError(format!(
             "whoever reaches the cluster port {address} could read and change everything without authenticating; give \
-             every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca"
+             every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca. \
+             A cluster that is being upgraded needs the secret first"
         )));
     }
     if !is_local(address) {

@@ -142,6 +142,26 @@ pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> 
     Ok(())
 }
 
+/// A partition's directory that is being replaced by a new copy. It is removed by [`Self::remove`], or else at the next start.
+pub struct ReplacedDir(PathBuf);
+
+impl ReplacedDir {
+    /// Moves `dir` out of the way, unless it is missing.
+    pub async fn take<D: Disk>(dir: &Path) -> Result<Option<Self>, DiskError> {
+        if D::list_dir(dir).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Ok(None);
+        }
+        let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
+        // If a power cut brought it back, the journal's entries for its successor would be written into it.
+        sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
+        Ok(Some(Self(away)))
+    }
+
+    pub fn remove<D: Disk>(self) {
+        remove_later::<D>(vec![self.0]);
+    }
+}
+
 /// Frees the names of deleted partitions at once, and their space in the background.
 pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>) {
     let mut renamed = Vec::new();

@@ -50,8 +50,8 @@ use std::rc::Rc;
 pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE};
 pub use committed::LogOwner;
 pub use directory::{
-    Assignment, IDENTITY_FILE, parse_dir_name, parse_identity, partition_dir, remove_partition_dirs,
-    remove_partitions_of, segment_bytes_in, set_aside, sweep,
+    Assignment, IDENTITY_FILE, ReplacedDir, parse_dir_name, parse_identity, partition_dir,
+    remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside, sweep,
 };
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 pub use inventory::{

@@ -41,10 +41,14 @@ impl<D: Disk> Log<D> {
 
     /// The first damaged range that has records which could still be asked for.
     pub fn first_damage(&self) -> Option<DamagedRange> {
+        self.first_damage_from(self.start_offset())
+    }
+
+    /// The first damaged range that has records at `start` or later.
+    pub fn first_damage_from(&self, start: Offset) -> Option<DamagedRange> {
         if !self.health.has_found_damage.get() {
             return None;
         }
-        let start = self.start_offset();
         self.segments.all().iter().find_map(|it| it.soundness.first_damage(|range| range.to.offset > start))
     }
 

@@ -55,7 +55,9 @@ impl<E: Env> Control<E> {
             (None, Proof::Secret) if is_upgrading => Proof::Nothing,
             (None, own) => own,
         };
-        if stored != Some(weakest) {
+        // If its peers turn out to have no certificates, the node must be able to start again with a secret instead.
+        let is_unconfirmed = is_upgrading && weakest == Proof::Certificate;
+        if stored != Some(weakest) && !is_unconfirmed {
             self.store_weakest_accepted(weakest).await?;
         }
         nodes.set_weakest_accepted(weakest);

@@ -77,8 +77,10 @@ pub fn find_damaged_files(
 ) -> Vec<(PathBuf, String)> {
     let snapshot =
         |bytes: &[u8]| stored::unseal::<StoredSnapshot>(SNAPSHOT_MAGIC, bytes).err().map(|it| it.to_string());
+    let mark = read(&data_dir.join(open::DIR).join(wal::MARK_FILE)).unwrap_or_default();
     let faults = [SNAPSHOT_FILE, wal::FILE].into_iter().filter_map(|name| {
-        let check = |bytes: &[u8]| if name == wal::FILE { wal::parse(bytes).err() } else { snapshot(bytes) };
+        let check =
+            |bytes: &[u8]| if name == wal::FILE { wal::parse(bytes, &mark).err() } else { snapshot(bytes) };
         let path = data_dir.join(open::DIR).join(name);
         let fault = read(&path).map_or_else(|error| Some(error.to_string()), |bytes| check(&bytes))?;
         Some((path, fault))

@@ -94,6 +94,20 @@ fn damage_to_any_committed_entry_stops_the_start() {
 }
 
 #[test]
+fn a_log_that_has_lost_its_synced_end_stops_the_start() {
+    sim::reset(1);
+    let before_bytes = sim::run(async {
+        let mut quorum = open().await.unwrap();
+        let before_bytes = quorum.wal.size_bytes() as usize;
+        count(&mut quorum, 0).await.unwrap();
+        before_bytes
+    });
+    world(|world| world.files.file("/metadata/log").cached.truncate(before_bytes));
+    let refusal = sim::run(open()).err().unwrap().to_string();
+    assert!(refusal.contains(&format!("were synced, but only {before_bytes} can be read")), "{refusal}");
+}
+
+#[test]
 fn a_directory_that_is_not_this_nodes_is_refused() {
     let refusal = |change: fn(String) -> String| {
         sim::reset(1);

@@ -1,8 +1,9 @@
 //! The file that holds Raft's entries and votes since the last snapshot.
 //!
 //! Each frame is synced before the next is written, so only the last can be torn. A bad frame with a
-//! good one after it is damage.
+//! good one after it is damage. So is a log that ends before its mark, a small file that says how far it has been synced.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::store::StoredEntry;
@@ -12,6 +13,8 @@ use crate::stored::{self, Magic};
 use crate::wire::structs;
 
 pub const FILE: &str = "log";
+pub const MARK_FILE: &str = "log.mark";
+const MARK_MAGIC: Magic = *b"RAUDALMM";
 const FILE_MAGIC: Magic = *b"RAUDALML";
 const FRAME_MAGIC: Magic = *b"RAUDALMF";
 /// Space is kept ahead of the end, so that a topic can still be deleted when the disk is full.
@@ -19,6 +22,7 @@ const RESERVE_BYTES: u64 = 512 << 10;
 
 structs! {
     Heading {}
+    Mark { synced_bytes: u64 }
     /// Raft's hard state, and entries that replace any others from their index on.
     Frame { term: u64, vote: u64, commit: u64, entries: Vec<StoredEntry> }
 }
@@ -26,6 +30,8 @@ structs! {
 pub struct Wal<D: Disk> {
     path: PathBuf,
     file: D::File,
+    /// `None` if the disk was too full to create it.
+    mark: Option<D::File>,
     size_bytes: u64,
     reserved_bytes: u64,
 }
@@ -46,8 +52,8 @@ fn decode(bytes: &[u8]) -> Option<(Frame, &[u8])> {
     Some((stored::unseal(FRAME_MAGIC, sealed).ok()?, rest))
 }
 
-/// The frames of a whole file, and the torn write that follows them.
-pub fn parse(bytes: &[u8]) -> Result<(Vec<Frame>, &[u8]), String> {
+/// The frames of a whole file, and the torn write that follows them. A `mark` that cannot be read proves nothing.
+pub fn parse<'a>(bytes: &'a [u8], mark: &[u8]) -> Result<(Vec<Frame>, &'a [u8]), String> {
     let mut rest = bytes.strip_prefix(&heading()[..]).ok_or("its heading is wrong")?;
     let mut frames = Vec::new();
     while let Some((frame, after)) = decode(rest) {
@@ -60,7 +66,25 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Frame>, &[u8]), String> {
             bytes.len() - rest.len()
         ));
     }
-    Ok((frames, rest))
+    let sound_bytes = (bytes.len() - rest.len()) as u64;
+    match stored::unseal(MARK_MAGIC, mark) {
+        Ok(Mark { synced_bytes }) if synced_bytes > sound_bytes => {
+            Err(format!("{synced_bytes} bytes of it were synced, but only {sound_bytes} can be read"))
+        }
+        _ => Ok((frames, rest)),
+    }
+}
+
+async fn open_mark<D: Disk>(dir: &Path) -> Result<Option<D::File>, DiskError> {
+    let path = dir.join(MARK_FILE);
+    let opened = match D::open(&path, Open::Existing).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => D::open(&path, Open::Create).await,
+        other => other,
+    };
+    match opened.at("open", &path) {
+        Err(error) if error.is_full() => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 impl<D: Disk> Wal<D> {
@@ -68,8 +92,15 @@ impl<D: Disk> Wal<D> {
     pub async fn create(dir: &Path, first: Option<&Frame>) -> Result<Self, DiskError> {
         let (path, bytes) = (dir.join(FILE), [heading(), first.map(encode).unwrap_or_default()].concat());
         let size_bytes = bytes.len() as u64;
+        let (mark_path, mark) = (dir.join(MARK_FILE), open_mark::<D>(dir).await?);
+        // The mark of the old file must be gone before the new one appears, which is shorter.
+        if let Some(mark) = &mark {
+            mark.truncate(0).await.at("truncate", &mark_path)?;
+            mark.sync().await.at("sync", &mark_path)?;
+        }
         replace_file::<D>(&path, bytes).await?;
         Ok(Self {
+            mark,
             file: D::open(&path, Open::Existing).await.at("open", &path)?,
             path,
             size_bytes,
@@ -84,7 +115,8 @@ impl<D: Disk> Wal<D> {
     pub async fn open(dir: &Path) -> Result<(Self, Vec<Frame>), QuorumError> {
         let path = dir.join(FILE);
         let bytes = read_required::<D>(&path).await?;
-        let (frames, rest) = parse(&bytes).map_err(|reason| damaged(&path, reason))?;
+        let mark = read_file::<D>(&dir.join(MARK_FILE), MAX_FILE_BYTES).await?.unwrap_or_default();
+        let (frames, rest) = parse(&bytes, &mark).map_err(|reason| damaged(&path, reason))?;
         let size_bytes = (bytes.len() - rest.len()) as u64;
         let file = D::open(&path, Open::Existing).await.at("open", &path)?;
         if !rest.is_empty() {
@@ -94,7 +126,7 @@ impl<D: Disk> Wal<D> {
         // After `kill -9`, the last frame or the last rename may be only in the page cache.
         file.sync().await.at("sync", &path)?;
         sync_dir::<D>(dir).await?;
-        Ok((Self { path, file, size_bytes, reserved_bytes: 0 }, frames))
+        Ok((Self { path, file, mark: open_mark::<D>(dir).await?, size_bytes, reserved_bytes: 0 }, frames))
     }
 
     pub fn path(&self) -> &Path {
@@ -114,6 +146,13 @@ impl<D: Disk> Wal<D> {
             self.reserved_bytes = self.size_bytes + RESERVE_BYTES;
         }
         self.file.write(position, bytes.into()).await.at("write", &self.path)?;
-        self.file.sync().await.at("sync", &self.path)
+        self.file.sync().await.at("sync", &self.path)?;
+        // The mark needs no sync. It is written after the frame is safe, so it is never ahead.
+        let Some(mark) = &self.mark else { return Ok(()) };
+        let sealed = stored::seal(MARK_MAGIC, &Mark { synced_bytes: self.size_bytes });
+        match mark.write(0, sealed.into()).await.at("write", &self.path.with_file_name(MARK_FILE)) {
+            Err(error) if error.is_full() => Ok(()),
+            other => other,
+        }
     }
 }

@@ -15,12 +15,16 @@ impl<D: Disk> Replica<D> {
             && (self.handover.get().refuses_producers() || self.lease.is_leaving())
     }
 
-    /// The followers that the controller could elect if this leader stopped now, in the order of the replicas.
+    /// The followers that the controller could elect if this leader stopped now. They are in the order of the
+    /// replicas, but with the damaged ones last.
     pub fn electable_followers(&self, image: &Image) -> Vec<NodeId> {
         let Some(log) = self.log().filter(|_| self.leads()) else { return Vec::new() };
         let (state, may_any_lead) = (self.state(), log.settings().may_elect_unclean);
         let others = state.replicas.iter().map(|replica| replica.node).filter(|&node| node != state.leader);
-        others.filter(|&node| image.is_live(node) && (may_any_lead || state.is_trusted(node))).collect()
+        let mut electable: Vec<_> =
+            others.filter(|&node| image.is_live(node) && (may_any_lead || state.is_trusted(node))).collect();
+        electable.sort_by_key(|node| state.damaged.contains(node));
+        electable
     }
 
     /// Takes the next step of any handover, and says whether producers are waiting for a successor to catch up.
@@ -48,15 +52,21 @@ impl<D: Disk> Replica<D> {
             if crate::sim::Bug::HandsOverAtOnce.is_planted() {
                 return Handover::Offered { successor: successors[0] };
             }
+            let furthest = successors.iter().copied().max_by_key(|&node| followers.end_of(node));
+            let furthest = furthest.unwrap_or(NodeId::NONE);
             let settled_below = if state.is_short() { Offset(i64::MAX) } else { log.high_watermark() };
             match step.advance(
                 now,
                 !is_departing,
                 Backlog { end: log.end_offset(), settled_below, successor_at },
             ) {
-                // It may be unable to read what its successor lacks, which has every committed record.
-                Handover::Postponed { .. } if state.damaged.contains(&state.leader) => {
-                    Handover::Offered { successor: successors[0] }
+                // No successor can copy damaged records, so waiting is in vain. Each has every committed record.
+                Handover::Postponed { .. }
+                    if log
+                        .first_damage_from(followers.end_of(furthest).max(log.start_offset()))
+                        .is_some() =>
+                {
+                    Handover::Offered { successor: furthest }
                 }
                 next => next,
             }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::controller::Report;
 use crate::env::Disk;
 use crate::ids::{NodeId, Offset};
-use crate::log::Log;
+use crate::log::{Log, ReplacedDir};
 use crate::metadata::Partition;
 
 #[derive(Default)]
@@ -18,9 +18,17 @@ pub struct Health {
     pub is_reopening: Cell<bool>,
     /// A loss has been accepted, and the log stays closed until it has been salvaged.
     pub awaits_salvage: Cell<bool>,
+    /// The harmed files, which stay until the new copy is in sync in case the leader is lost meanwhile.
+    pub replaced_dir: Cell<Option<ReplacedDir>>,
 }
 
 impl Health {
+    pub(super) fn remove_replaced_dir<D: Disk>(&self) {
+        if let Some(dir) = self.replaced_dir.take() {
+            dir.remove::<D>();
+        }
+    }
+
     /// Adds to `report` whatever the partition's `state` does not show yet.
     pub(super) fn review<D: Disk>(
         &self,

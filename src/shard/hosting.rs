@@ -122,6 +122,7 @@ impl<E: Env> Shard<E> {
             Some(replica) if replica.is_open_or_opening() || !self.can_refill(partition) => replica,
             None if broken.contains(&key) => Replica::new(key, self.broker_id, self.lease.clone(), None),
             old => {
+                old.as_ref().inspect(|old| old.health.remove_replaced_dir::<E>());
                 let is_lost = old.is_some_and(|old| old.is_lost());
                 Box::pin(self.open_replica((topic, index), settings, may_have_been_open, is_lost)).await
             }

@@ -50,6 +50,11 @@ impl Leadership {
         self.take_role(log, role);
     }
 
+    /// The previous leader may have acknowledged any of the log's records under `acks=1`.
+    pub fn inherit_promises<D: Disk>(&self, log: &Log<D>) {
+        self.promised_end.set(log.end_offset());
+    }
+
     /// Stops leading. The offsets that were not committed may come to hold other records.
     pub fn follow<D: Disk>(&self, log: &Log<D>) {
         if self.role() != Role::Follower {

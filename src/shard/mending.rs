@@ -40,8 +40,9 @@ impl<E: Env> Shard<E> {
     /// A rebuild waits until the controller knows of the damage, and so has moved the leadership if it can.
     fn needs_mending(&self, replica: &Replica<E>) -> bool {
         let is_known = replica.state().damaged.contains(&self.config.node_id);
+        let is_handing_over = replica.leads() && !replica.state().successors.is_empty();
         replica.health.awaits_salvage.get()
-            || is_known && replica.log().is_some_and(|log| log.has_damaged_abort_index())
+            || is_known && !is_handing_over && replica.log().is_some_and(|log| log.has_damaged_abort_index())
     }
 
     /// Whether a leader has damage in records that may be on no other replica, which keeps all of those out of sync.

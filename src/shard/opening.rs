@@ -1,12 +1,13 @@
 //! Opens a replica's log, and decides what to do about one that turns out to have lost records.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::{PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
 use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{Held, Log, LogError, LogId, partition_dir, segment_bytes_in, set_aside};
+use crate::log::{Held, Log, LogError, LogId, ReplacedDir, partition_dir, segment_bytes_in, set_aside};
 use crate::metadata::{Image, Partition, Topic};
 
 impl<E: Env> Shard<E> {
@@ -40,8 +41,11 @@ impl<E: Env> Shard<E> {
     ) -> Rc<Replica<E>> {
         let (name, partition, key) = (&topic.name, &topic.partitions[index], (topic.id, index as u32));
         let held = self.enter_in_inventory(key, partition);
-        let opened = self.open_log((topic, index), settings, may_have_been_open, is_lost).await;
+        let replaced_dir = Cell::new(None);
+        let opened =
+            self.open_log((topic, index), settings, may_have_been_open, is_lost, &replaced_dir).await;
         let replica = Replica::new(key, self.broker_id, self.lease.clone(), opened.as_ref().ok().cloned());
+        replica.health.replaced_dir.set(replaced_dir.take());
         match opened {
             // With no entry in the inventory, nothing shows whether the log had records.
             Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {
@@ -91,6 +95,7 @@ impl<E: Env> Shard<E> {
         settings: TopicSettings,
         may_have_been_open: bool,
         is_lost: bool,
+        replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
         let (partition, first_id) = (&topic.partitions[index], LogId::first(topic.id, index as u32));
         let dir = partition_dir(&self.config.data_dir, &topic.name, index);
@@ -103,7 +108,14 @@ impl<E: Env> Shard<E> {
         };
         let refill = async |why: String| {
             // The files go before their entry in the inventory, or after a crash they would pass for a whole log.
-            set_aside::<E>(&dir, &format!("will be copied from its leader again{why}")).await?;
+            let why = format!("will be copied from its leader again{why}");
+            if partition.has_just_accepted_loss() {
+                // These files may hold records that the leader lacks, so only the operator may remove them.
+                set_aside::<E>(&dir, &why).await?;
+            } else {
+                tracing::warn!("{} {why}", dir.display());
+                replaced_dir.set(ReplacedDir::take::<E>(&dir).await?);
+            }
             self.storage.inventory.update(first_id.key(), Held::clear);
             self.storage.inventory.store::<E>().await?;
             open().await

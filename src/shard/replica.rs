@@ -215,6 +215,9 @@ impl<D: Disk> Replica<D> {
             self.leader_committed.set(Offset(0));
             self.leader_start.set(Offset(0));
         }
+        if partition.in_sync.contains(&self.node()) {
+            self.health.remove_replaced_dir::<D>();
+        }
         if before.epoch != partition.epoch {
             // The controller now refuses any offer that was made in the earlier state.
             self.handover.take();
@@ -239,6 +242,9 @@ impl<D: Disk> Replica<D> {
             _ => log.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self)))),
         }
         if role != Role::Follower {
+            if before.in_sync.contains(&before.leader) && before.leader != partition.leader {
+                self.leadership.inherit_promises(&log);
+            }
             log.skip_to(partition.resume_at());
         }
         self.commit(&log);
@@ -252,6 +258,7 @@ impl<D: Disk> Replica<D> {
         }
         self.followers.take();
         self.has_left.set(true);
+        self.health.remove_replaced_dir::<D>();
         self.log.take().inspect(|log| self.step_down(log))
     }
 

@@ -145,3 +145,17 @@ fn a_damaged_batch_ends_the_run_after_the_records_before_it() {
     consumer.assert_fails_with(&["offset 1", "CRC"]);
     assert_eq!(consumer.stdout(), b"sound\n");
 }
+
+#[test]
+fn aborted_and_open_transactions_are_printed_only_on_request() {
+    let node = Node::for_transactions(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Generation::Newer);
+    producer.transact(&mut partition, "k=first", COMMIT);
+    producer.transact(&mut partition, "k=aborted", ABORT);
+    producer.transact(&mut partition, "k=second", COMMIT);
+    producer.write(&mut partition, "k=open");
+    let consume = |flags| node.run(&format!("consume {} {flags}", partition.topic.name), "");
+    assert_eq!(consume("--from beginning"), "first\nsecond\n");
+    assert_eq!(consume("--uncommitted"), "first\naborted\nsecond\nopen\n");
+}

@@ -41,6 +41,11 @@ fn harm_to_the_copy_that_stopped_last_erases_no_other() {
         cluster.wait_for_leader(&topic, -1);
         cluster.start(&[2]);
         assert_eq!(cluster.agreed_values(&topic), ["a", "b"]);
+        let copies = || {
+            let names = fs::read_dir(cluster[3].dir()).unwrap().map(|entry| entry.unwrap().file_name());
+            names.filter(|name| name.to_string_lossy().starts_with(&topic.name)).count()
+        };
+        wait_for("the harmed copy to be removed", || (copies() == 1).then_some(()));
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::fetched::{AbortFilter, Fetched};
 use crate::batch::{BatchError, Inflater, Record, RecordIter, batches};
 use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
@@ -35,16 +36,17 @@ impl Printer {
         self.records_left == 0
     }
 
-    /// Prints the records of `bytes` that are `wanted`, and returns the offset to go on from.
+    /// Prints the records of `fetched` that are `wanted`, and returns the offset to go on from.
     pub fn print(
         &mut self,
         partition: i32,
         mut wanted: Range<Offset>,
-        bytes: &[u8],
+        fetched: &Fetched,
         out: &mut impl Write,
     ) -> Result<Offset, Box<dyn Error>> {
         let topic = &self.topic;
-        let mut batches = batches(bytes).peekable();
+        let mut batches = batches(&fetched.batches).peekable();
+        let mut filter = AbortFilter::new(fetched);
         let damaged = |at: Offset, cause| format!("cannot read {topic}-{partition} at offset {at}: {cause}");
         // A broker always sends the first batch whole, so asking again would only bring the same.
         batches.peek().ok_or_else(|| damaged(wanted.start, BatchError::Invalid("the batch is cut short")))?;
@@ -57,10 +59,11 @@ impl Printer {
             if !header.matches(batch) {
                 return Err(damaged(BatchError::Checksum).into());
             }
+            let is_hidden = filter.is_aborted(&header, batch) || header.is_control();
             for record in RecordIter::new(&header, self.inflater.records(&header, batch).map_err(damaged)?) {
                 let record = record.map_err(damaged)?;
                 let offset = header.base_offset + record.offset_delta.into();
-                if wanted.contains(&offset) && !header.is_control() {
+                if wanted.contains(&offset) && !is_hidden {
                     self.format.write((topic, partition, offset), &record, out)?;
                     self.records_left -= 1;
                     if self.records_left == 0 {

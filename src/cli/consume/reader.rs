@@ -5,13 +5,14 @@ use std::error::Error;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::fetched::Fetched;
 use crate::cli::Outcome;
 use crate::cli::patience::{insist, offset_of, persist, refresh};
 use crate::cli::records::check_partition;
 use crate::client::{self, Cluster, Topic, check};
 use crate::ids::Offset;
 use crate::wire::special_timestamp::{EARLIEST, LATEST};
-use crate::wire::{FetchPartition, FetchRequest, FetchTopic};
+use crate::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
 
 /// Shared among the leaders, so a new record waits no longer than this while another leader is asked.
 const IDLE_ROUND_MS: i32 = 100;
@@ -36,6 +37,7 @@ pub struct Reader {
     topic: Topic,
     patience: Duration,
     follow: bool,
+    reads_committed: bool,
     /// The offsets that are still to be read, by partition.
     wanted: BTreeMap<i32, Range<Offset>>,
     /// Set only if new partitions are wanted too.
@@ -45,12 +47,19 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(cluster: Cluster, topic: Topic, patience: Duration, follow: bool) -> Self {
+    pub fn new(
+        cluster: Cluster,
+        topic: Topic,
+        patience: Duration,
+        follow: bool,
+        reads_committed: bool,
+    ) -> Self {
         Self {
             cluster,
             topic,
             patience,
             follow,
+            reads_committed,
             wanted: BTreeMap::new(),
             next_refresh: None,
             rounds: 0,
@@ -117,7 +126,7 @@ impl Reader {
     /// returns the offset to go on from.
     pub fn read(
         &mut self,
-        mut take: impl FnMut(i32, Range<Offset>, &[u8]) -> Result<Offset, Box<dyn Error>>,
+        mut take: impl FnMut(i32, Range<Offset>, &Fetched) -> Result<Offset, Box<dyn Error>>,
     ) -> Outcome {
         if self.next_refresh.is_some_and(|due| due <= Instant::now()) {
             // If this fails, so will the fetch, which retries.
@@ -126,14 +135,28 @@ impl Reader {
         }
         self.rounds += 1;
         let mut found = BTreeMap::new();
-        let round = Round { wanted: &self.wanted, number: self.rounds, wait: self.idle };
+        let round = Round {
+            wanted: &self.wanted,
+            number: self.rounds,
+            wait: self.idle,
+            reads_committed: self.reads_committed,
+        };
         let outcome = persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
             round.fetch(cluster, topic, &mut found)
         });
-        self.idle = found.is_empty();
+        self.idle = found.values().all(|fetched| fetched.batches.is_empty());
         for (&partition, range) in &mut self.wanted {
-            if let Some(batches) = found.get(&partition) {
-                range.start = take(partition, range.clone(), batches)?;
+            let Some(fetched) = found.get(&partition) else { continue };
+            let is_held_up =
+                self.reads_committed && (Offset(0)..=range.start).contains(&fetched.last_stable_offset);
+            if !fetched.batches.is_empty() {
+                range.start = take(partition, range.clone(), fetched)?;
+            } else if is_held_up && !self.follow {
+                let (name, offset) = (&self.topic.name, fetched.last_stable_offset);
+                eprintln!(
+                    "{name}-{partition} has an open transaction at offset {offset}; --uncommitted reads beyond it"
+                );
+                range.end = range.start;
             }
         }
         Ok(outcome?)
@@ -144,6 +167,7 @@ struct Round<'a> {
     wanted: &'a BTreeMap<i32, Range<Offset>>,
     number: usize,
     wait: bool,
+    reads_committed: bool,
 }
 
 impl Round<'_> {
@@ -151,7 +175,7 @@ impl Round<'_> {
         &self,
         cluster: &mut Cluster,
         topic: &Topic,
-        found: &mut BTreeMap<i32, Vec<u8>>,
+        found: &mut BTreeMap<i32, Fetched>,
     ) -> client::Result<()> {
         let leaders = topic.partitions_by_leader();
         let share_ms = (IDLE_ROUND_MS / leaders.len() as i32).max(1);
@@ -166,6 +190,7 @@ impl Round<'_> {
                 max_wait_ms,
                 min_bytes: 1,
                 max_bytes: FETCH_BYTES,
+                isolation_level: if self.reads_committed { READ_COMMITTED } else { 0 },
                 topics,
                 ..Default::default()
             };
@@ -181,9 +206,12 @@ impl Round<'_> {
             for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
                 let partition = fetched.partition_index;
                 check(fetched.error_code, None, || format!("read {}-{partition}", topic.name))?;
-                if fetched.records.len > 0 {
-                    found.insert(partition, fetched.records.in_frame(broker.frame()).to_vec());
-                }
+                let batches = fetched.records.in_frame(broker.frame()).to_vec();
+                let aborted = fetched.aborted_transactions.clone().unwrap_or_default();
+                found.insert(
+                    partition,
+                    Fetched { batches, aborted, last_stable_offset: fetched.last_stable_offset },
+                );
             }
         }
         Ok(())

@@ -156,6 +156,10 @@ impl Cluster {
         self.report(id, Report { lost_end: Some(Offset(100)), log_end: Some(end), ..Report::default() });
     }
 
+    pub fn report_damage(&mut self, id: u16) {
+        self.report(id, Report { is_damaged: Some(true), ..Report::default() });
+    }
+
     pub fn report_open_log(&mut self, id: u16) {
         self.report(id, Report { is_log_open: true, ..Report::default() });
     }

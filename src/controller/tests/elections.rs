@@ -80,6 +80,21 @@ fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
 }
 
 #[test]
+fn a_sound_follower_takes_over_before_a_damaged_one() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
+    cluster.report_damage(2);
+    cluster.fence(&[1]);
+    assert_eq!(cluster.leader(), Some(3));
+}
+
+#[test]
+fn a_leader_that_stopped_cleanly_without_a_controller_goes_on_leading() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
+    cluster.restart_cleanly(1);
+    assert_eq!((cluster.leader(), &cluster.partition().in_sync[..]), (Some(1), &[NodeId(1)][..]));
+}
+
+#[test]
 fn a_lost_log_is_remembered_until_the_next_leader_has_opened_its_own() {
     let mut cluster = Cluster::with_partition(&[1, 2]).with_leases();
     cluster.report_loss(1, 5000);
