@@ -155,7 +155,9 @@ fn aborted_and_open_transactions_are_printed_only_on_request() {
     producer.transact(&mut partition, "k=aborted", ABORT);
     producer.transact(&mut partition, "k=second", COMMIT);
     producer.write(&mut partition, "k=open");
-    let consume = |flags| node.run(&format!("consume {} {flags}", partition.topic.name), "");
-    assert_eq!(consume("--from beginning"), "first\nsecond\n");
-    assert_eq!(consume("--uncommitted"), "first\naborted\nsecond\nopen\n");
+    let command = format!("consume {}", partition.topic.name);
+    let mut consumer = node.spawn(&command, "");
+    assert!(consumer.wait().success() && consumer.stderr().contains("has an open transaction at offset 6"));
+    assert_eq!(consumer.stdout(), b"first\nsecond\n");
+    assert_eq!(node.run(&format!("{command} --uncommitted"), ""), "first\naborted\nsecond\nopen\n");
 }

@@ -42,7 +42,7 @@ fn librdkafka_is_told_of_a_fenced_node_for_a_little_longer() {
 }
 
 #[test]
-fn a_damaged_replica_is_set_aside_and_copied_from_its_leader_again() {
+fn a_damaged_replica_is_copied_from_its_leader_again() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [controller, damaged, other] = cluster.roles();
     let topic = cluster.topic_on(&[damaged, other, controller], &[]);
@@ -52,8 +52,7 @@ fn a_damaged_replica_is_set_aside_and_copied_from_its_leader_again() {
     cluster.start(&[damaged]);
     cluster.wait_for_isr(&topic, &[damaged, other, controller]);
     assert_eq!(cluster.agreed_values(&topic), ["a"]);
-    let kept = std::fs::read_dir(cluster[damaged].dir()).unwrap().flatten();
-    assert_eq!(kept.filter(|entry| entry.file_name().to_string_lossy().ends_with("-stray")).count(), 1);
+    cluster[damaged].wait_for_log_line("will be copied from its leader again");
 }
 
 #[test]

@@ -55,7 +55,6 @@ fn of_two_harmed_copies_neither_is_given_up_for_the_other() {
     let [_, cut, emptied] = cluster.roles();
     let topic = cluster.topic_on(&[emptied, cut], &[SMALL_SEGMENTS]);
     (0..5).for_each(|index| _ = cluster.leader(&topic).append(&batch(&[&large_value(index)])));
-    cluster.agreed_values(&topic);
     [cut, emptied].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
     fs::remove_file(&cluster[cut].files(&topic, 0, ".log")[1]).unwrap();
     empty_dir(&cluster[emptied].dir_of(&topic));

@@ -1,7 +1,7 @@
 //! Runs the cluster over many seeds.
 //!
 //! `RAUDAL_TEST_SEEDS=10000` runs more of them. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs
-//! that one alone, with logs.
+//! that one alone, with logs. `RAUDAL_TEST_FIRST_SEED` lets a long run be made in parts.
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,10 +39,12 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
     if let Some(seed) = number_in("RAUDAL_TEST_SEED") {
         return assert_eq!(milestones::kept(true, || failure(seed)), None);
     }
-    let (seeds, next) = (number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicU64::new(0));
+    let seeds = number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let first = number_in("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
+    let next = AtomicU64::new(first);
     let work = || {
-        let mine =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < seeds);
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&seed| seed < first + seeds);
         let failures: Vec<_> = mine
             .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
             .collect();

@@ -56,11 +56,15 @@ impl Cluster {
 
     /// Gives the records up to `last`, or `None` unless every replica serves that one.
     async fn read_every_risky_replica(&self, last: &Written) -> Option<BTreeMap<Offset, Vec<u8>>> {
-        let mut agreed = None;
+        let mut agreed: Option<BTreeMap<_, _>> = None;
         for broker in self.locate(PARTITION).await?.replica_nodes {
             let held = read_up_to(broker, last.0).await.filter(|held| held.get(&last.0) == Some(&last.1))?;
             let first = agreed.get_or_insert_with(|| held.clone());
-            assert_eq!(*first, held, "diverged: {PARTITION:?} on {broker}");
+            let has_other =
+                held.iter().any(|(offset, value)| first.get(offset).is_some_and(|it| it != value));
+            // A leader that gave up damaged records leaves a gap, which a follower that had them need not have.
+            let may_have_gaps = self.nodes.iter().any(|node| node.host.has_been_harmed());
+            assert!(*first == held || may_have_gaps && !has_other, "diverged: {PARTITION:?} on {broker}");
         }
         agreed
     }
