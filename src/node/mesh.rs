@@ -160,20 +160,25 @@ impl<E: Env> Control<E> {
         }
     }
 
+    /// Who gets pulses besides the nodes in `--peers`, which lag behind a change of voters. A node that has lost its
+    /// metadata may not know the controller or a new voter, so the controller calls every node, and every node answers.
+    fn pulse_receivers(&self) -> Vec<u64> {
+        let view = self.view.borrow();
+        let mut receivers = view.voters.clone();
+        receivers.extend(view.leader);
+        receivers.extend(self.liveness.borrow().alive());
+        if view.leader == Some(self.raft_id()) {
+            receivers.extend(view.image.nodes.values().map(|node| node.raft_id()));
+        }
+        receivers
+    }
+
     pub(super) async fn keep_pulsing(self: &Rc<Self>) {
         let (id, peers, mut pulse) = (self.config.node_id, &self.config.peers, self.pulse());
         self.send(self.raft_id(), pulse);
         while !peers.is_empty() {
             let mut routes = peers.clone();
-            let view = self
-                .view
-                .borrow()
-                .voters
-                .iter()
-                .copied()
-                .chain(self.view.borrow().leader)
-                .collect::<Vec<_>>();
-            routes.extend(view.into_iter().filter_map(|voter| self.route(voter)));
+            routes.extend(self.pulse_receivers().into_iter().filter_map(|raft_id| self.route(raft_id)));
             routes
                 .into_iter()
                 .filter(|(node, _)| *node != id)

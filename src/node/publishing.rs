@@ -10,7 +10,7 @@ use crate::log::{
     Assignment, Held, add_journal_ends, journal, load_inventories, partition_dir, remove_partitions_of, sweep,
 };
 use crate::metadata::{Image, Topic};
-use crate::shard::{PartitionKey, Stage, Update};
+use crate::shard::{Stage, UnclosedLog, Update};
 
 impl<E: Env> Control<E> {
     /// `stored` is the image that the node started with.
@@ -101,7 +101,7 @@ async fn tell<E: Env>(
     mailboxes: &[flume::Sender<Update>],
     image: &Arc<Image>,
     stage: Stage,
-) -> Vec<PartitionKey> {
+) -> Vec<UnclosedLog> {
     let ((done, all_done), mut broken) = (flume::bounded(mailboxes.len()), Vec::new());
     for mailbox in mailboxes {
         // Only a shard that is gone fails to take it, and then the node is stopping anyway.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{PartitionKey, Phase, Shard};
+use super::{Phase, Shard, UnclosedLog};
 use crate::controller::{CreateInternalTopic, Envelope, Posted, ReserveProducerIds};
 use crate::env::Env;
 use crate::ids::ProducerId;
@@ -26,7 +26,7 @@ pub enum Stage {
     /// Close the logs that leave the shard.
     Release,
     /// Open those that come, but for the ones that did not close whole.
-    Prepare(Vec<PartitionKey>),
+    Prepare(Vec<UnclosedLog>),
     /// Answer metadata requests from it.
     Publish,
 }
@@ -35,7 +35,7 @@ pub struct Update {
     pub image: Arc<Image>,
     pub stage: Stage,
     /// Gets the logs that did not close whole, and is dropped when the shard is done.
-    pub done: flume::Sender<Vec<PartitionKey>>,
+    pub done: flume::Sender<Vec<UnclosedLog>>,
 }
 
 impl<E: Env> Shard<E> {

@@ -8,16 +8,24 @@ use futures_util::{StreamExt, stream};
 use super::{Hosted, PartitionKey, Replica, Shard};
 use crate::config::TopicSettings;
 use crate::env::Env;
-use crate::log::{Log, partition_dir, remove_partition_dirs};
+use crate::log::{Held, Log, partition_dir, remove_partition_dirs};
 use crate::metadata::{Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
 
 /// How many logs are opened, synced or closed at once.
 pub(super) const LOGS_AT_ONCE: usize = 8;
 
+/// A log that its previous shard could not close whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UnclosedLog {
+    key: PartitionKey,
+    /// The inventory's entry, if the log has lost records. Any other log stays offline until a restart.
+    lost: Option<Held>,
+}
+
 impl<E: Env> Shard<E> {
     /// Closes the logs that move to another shard, and deletes those that leave the node. It gives the
-    /// ones that could not be closed whole, which their new shard must not open.
-    pub(super) async fn release(&self, image: &Image) -> Vec<PartitionKey> {
+    /// ones that could not be closed whole.
+    pub(super) async fn release(&self, image: &Image) -> Vec<UnclosedLog> {
         let is_changed = |hosted: &&Rc<Hosted<E>>| {
             image.topic_by_id(hosted.topic.id).is_none_or(|now| !Arc::ptr_eq(now, &hosted.topic))
         };
@@ -48,14 +56,16 @@ impl<E: Env> Shard<E> {
         if !dirs.is_empty() {
             remove_partition_dirs::<E>(&self.config.data_dir, dirs).await;
         }
-        let closing = moving
-            .iter()
-            .map(async |(replica, partition)| (replica.key, close(replica, Some(partition)).await));
-        let closed: Vec<_> = stream::iter(closing).buffered(LOGS_AT_ONCE).collect().await;
-        let (whole, broken): (Vec<_>, Vec<_>) =
-            closed.into_iter().partition(|(_, how)| *how == Closed::Whole);
-        whole.into_iter().for_each(|(key, _)| self.storage.inventory.remove(key));
-        broken.into_iter().map(|(key, _)| key).collect()
+        let closing = moving.iter().map(async |(replica, partition)| {
+            if close(replica, Some(partition)).await == Closed::Whole {
+                self.storage.inventory.remove(replica.key);
+                return None;
+            }
+            let lost = self.storage.inventory.get(replica.key).filter(|_| replica.is_lost());
+            Some(UnclosedLog { key: replica.key, lost })
+        });
+        let unclosed: Vec<_> = stream::iter(closing).buffered(LOGS_AT_ONCE).collect().await;
+        unclosed.into_iter().flatten().collect()
     }
 
     /// Stops all work on a log whose directory is about to be removed, and keeps a replay from bringing it back.
@@ -72,7 +82,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// Opens the logs that `image` puts on this shard, but for `broken`, and gives every replica its role.
-    pub(super) async fn host(&self, image: &Arc<Image>, broken: &[PartitionKey]) {
+    pub(super) async fn host(&self, image: &Arc<Image>, broken: &[UnclosedLog]) {
         let (before, node) = (self.topics().image.clone(), self.config.node_id);
         let have_defaults_changed =
             [None, Some(node)].iter().any(|&of| image.broker_overrides(of) != before.broker_overrides(of));
@@ -111,16 +121,22 @@ impl<E: Env> Shard<E> {
         index: usize,
         settings: TopicSettings,
         before: Option<&Hosted<E>>,
-        broken: &[PartitionKey],
+        broken: &[UnclosedLog],
     ) -> Option<Rc<Replica<E>>> {
         let (partition, key) = (&topic.partitions[index], (topic.id, index as u32));
         if partition.broker_on(self.config.node_id) != self.broker_id {
             return None;
         }
         let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
+        let unclosed = broken.iter().find(|unclosed| unclosed.key == key);
+        if let Some(held) = unclosed.and_then(|unclosed| unclosed.lost) {
+            self.storage.inventory.insert(held);
+        }
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
             Some(replica) if replica.is_open_or_opening() || !self.can_refill(partition) => replica,
-            None if broken.contains(&key) => Replica::new(key, self.broker_id, self.lease.clone(), None),
+            None if unclosed.is_some_and(|unclosed| unclosed.lost.is_none()) => {
+                Replica::new(key, self.broker_id, self.lease.clone(), None)
+            }
             old => {
                 old.as_ref().inspect(|old| old.health.remove_replaced_dir::<E>());
                 let is_lost = old.is_some_and(|old| old.is_lost());

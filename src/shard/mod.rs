@@ -33,7 +33,7 @@ pub use clients::Clients;
 pub use control::{Job, Stage, Update};
 pub use coordinators::{Coordinators, Host};
 pub use groups::GroupHost;
-pub use hosting::Closed;
+pub use hosting::{Closed, UnclosedLog};
 pub use leadership::{Claim, Role, SoleReplica};
 pub use meters::{Meters, QuorumState, Traffic};
 pub use online_replica::OnlineReplica;

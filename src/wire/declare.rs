@@ -10,14 +10,14 @@ macro_rules! structs {
         $name:ident {
             $($(#[$doc:meta])* $field:ident: $type:ty $([$versions:expr])? $(= $default:expr)?),* $(,)?
         } $(+ {
-            $($tag:literal => $tagged:ident: $tagged_type:ty [$tagged_versions:expr] $(= $tagged_default:expr)?),* $(,)?
+            $($(#[$tagged_doc:meta])* $tag:literal => $tagged:ident: $tagged_type:ty [$tagged_versions:expr] $(= $tagged_default:expr)?),* $(,)?
         })?
     )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq)]
         pub struct $name {
             $($(#[$doc])* pub $field: $type,)*
-            $($(pub $tagged: $tagged_type,)*)?
+            $($($(#[$tagged_doc])* pub $tagged: $tagged_type,)*)?
         }
 
         impl Default for $name {

@@ -125,6 +125,22 @@ fn an_only_copy_that_has_lost_records_is_offline_until_its_files_return() {
 }
 
 #[test]
+fn a_lost_log_that_moves_to_another_shard_stays_lost_and_its_loss_can_be_accepted() {
+    let mut cluster = Cluster::of_three(2, &[]);
+    let [.., harmed] = cluster.roles();
+    let topic = cluster.topic_on(&[harmed], &[]);
+    cluster.leader(&topic).append(&batch(&["a"]));
+    cluster.stop(harmed, Stop::Terminate);
+    empty_dir(&cluster[harmed].dir_of(&topic));
+    cluster.start(&[harmed]);
+    cluster.wait_for_leader(&topic, -1);
+
+    assert_eq!(cluster.any().connect().reassign(&topic, Some(&[harmed + 1000])), OK);
+    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    assert_eq!(cluster.leader(&topic).append(&batch(&["new"])), 1);
+}
+
+#[test]
 fn after_an_accepted_loss_no_offset_is_given_out_again_and_a_consumer_misses_no_new_record() {
     for how in [Stop::Terminate, Stop::Kill] {
         let mut node = Node::start(1, &[]);

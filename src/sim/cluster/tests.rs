@@ -11,6 +11,10 @@ use super::milestones::{self, Counts};
 use super::simulate;
 use crate::sim::Bug;
 
+/// The simulator spends much of its time allocating, and the binary's allocator is quicker than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const DEFAULT_SEEDS: u64 = 200;
 /// Each milestone must be passed at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
@@ -47,6 +51,7 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
             .take_while(|&seed| seed < first + seeds);
         let failures: Vec<_> = mine
             .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
+            .inspect(|failure| println!("{failure}"))
             .collect();
         (failures, milestones::counts())
     };
