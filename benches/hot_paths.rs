@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use raudal::batch::{BatchBuilder, Compression, Header, Inflater, check_envelope, check_records};
+use raudal::broker::replicas::SoleReplica;
 use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
-use raudal::ids::{LeaderEpoch, Offset, Uuid};
-use raudal::log::{Log, LogId, Storage};
-use raudal::shard::SoleReplica;
-use raudal::uring::{self, Uring};
-use raudal::wire::*;
+use raudal::protocol::batch::{BatchBuilder, Compression, Header, Inflater, check_envelope, check_records};
+use raudal::protocol::ids::{LeaderEpoch, Offset, Uuid};
+use raudal::protocol::wire::*;
+use raudal::runtime::uring::{self, Uring};
+use raudal::storage::journal::LogId;
+use raudal::storage::log::{Log, Storage};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

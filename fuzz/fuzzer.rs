@@ -1,4 +1,4 @@
-//! Runs the target of `src/fuzz` that `RAUDAL_FUZZ_TARGET` names, in the directory that `scripts/fuzz` made.
+//! Runs the target of `src/testing/fuzz` that `RAUDAL_FUZZ_TARGET` names, in the directory that `scripts/fuzz` made.
 //!
 //! A panic does not end the run. The first input that panics at each place is kept in `findings/`.
 
@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use std::{env, fs, panic};
 
 use libfuzzer_sys::{Corpus, fuzz_target};
-use raudal::fuzz::{TARGETS, Target};
+use raudal::testing::fuzz::{TARGETS, Target};
 
 /// libFuzzer's own limit works only with a sanitizer.
 const MAX_ALLOCATION_BYTES: usize = 64 << 20;

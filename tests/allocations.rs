@@ -7,12 +7,11 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use raudal::batch::{BatchBuilder, Compression};
-use raudal::config::{Fsync, NodeConfig};
-use raudal::ids::{Offset, ProducerId};
-use raudal::metadata::Address;
-use raudal::uring::{self, Uring};
-use raudal::wire::*;
+use raudal::config::{Address, Fsync, NodeConfig};
+use raudal::protocol::batch::{BatchBuilder, Compression};
+use raudal::protocol::ids::{Offset, ProducerId};
+use raudal::protocol::wire::*;
+use raudal::runtime::uring::{self, Uring};
 
 static SHARD_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -75,7 +74,7 @@ fn count_allocations(fsync: Fsync) {
     for stream in [&producer, &consumer] {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
-    let (mut seeds, stopper) = raudal::node::plan::<Uring>(config, vec![Address::default()]);
+    let (mut seeds, stopper) = raudal::broker::node::plan::<Uring>(config, vec![Address::default()]);
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {

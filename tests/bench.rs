@@ -3,7 +3,7 @@
 pub mod support;
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
-use raudal::wire::ErrorCode;
+use raudal::protocol::wire::ErrorCode;
 use rustix::process::Signal;
 use serde_json::Value;
 use support::{Node, fresh_name, temp_dir, wait_for};

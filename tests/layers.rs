@@ -1,38 +1,60 @@
-//! Keeps the imports between modules to the order of the table in `docs/architecture.md`.
+//! Keeps the imports between the folders of `src` going in one direction.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The imports against the order that the page owns up to.
-const EXCEPTIONS: [(&str, &str); 1] = [("shard", "errand")];
+/// Each folder may import only those that come before it.
+const LAYERS: [&str; 15] = [
+    // Foundations.
+    "util",
+    "protocol",
+    "runtime",
+    "security",
+    "config",
+    // Subsystems, none of which knows what a shard is.
+    "storage",
+    "metadata",
+    "coordinator",
+    "net",
+    // The broker.
+    "broker",
+    // Programs.
+    "client",
+    "tools",
+    "daemon",
+    "cli",
+    "testing",
+];
 
-fn listed_modules() -> Vec<&'static str> {
-    let page = include_str!("../docs/architecture.md");
-    let rows = page.lines().skip_while(|line| !line.starts_with("| Layer |"));
-    let cells = rows.take_while(|line| line.starts_with('|')).filter_map(|row| row.split('|').nth(2));
-    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect()
+struct SourceFile {
+    path: PathBuf,
+    /// The text without its comments and its unit tests.
+    code: String,
 }
 
-fn files_under(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) if path.is_file() && path.extension() == Some("rs".as_ref()) => vec![path.to_owned()],
-        Err(_) => Vec::new(),
+fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else if path.extension() == Some("rs".as_ref()) {
+            files.push(path);
+        }
     }
+    files
 }
 
-/// Each of a module's files with its code, less comments and tests.
-fn code_of(module: &str) -> Vec<(PathBuf, String)> {
-    let base = Path::new("src").join(module);
-    let files = [files_under(&base), files_under(&base.with_extension("rs"))].concat();
-    assert!(!files.is_empty(), "there is no module {module}");
-    let code = |path: PathBuf| {
-        let text = fs::read_to_string(&path).unwrap();
-        let lines = text.lines().take_while(|line| *line != "mod tests {");
-        (path, lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n"))
-    };
+/// Unit tests are left out, since they run their code on the simulator and build their inputs with any other layer.
+fn source_files(layer: &str) -> Vec<SourceFile> {
     let is_test = |path: &PathBuf| path.iter().any(|part| part == "tests" || part == "tests.rs");
-    files.into_iter().filter(|path| !is_test(path)).map(code).collect()
+    let read = |path: PathBuf| {
+        let text = fs::read_to_string(&path).unwrap();
+        let before_tests = text.lines().take_while(|line| *line != "mod tests {");
+        let lines: Vec<_> = before_tests.filter(|line| !line.trim_start().starts_with("//")).collect();
+        SourceFile { path, code: lines.join("\n") }
+    };
+    files_under(&Path::new("src").join(layer)).into_iter().filter(|path| !is_test(path)).map(read).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -48,29 +70,23 @@ fn imports(code: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-fn the_table_lists_every_module() {
-    let declared = include_str!("../src/lib.rs")
-        .lines()
-        .filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
-    let (mut declared, mut listed) = (Vec::from_iter(declared), listed_modules());
+fn every_module_of_the_library_is_a_layer() {
+    let lines = include_str!("../src/lib.rs").lines();
+    let mut declared: Vec<_> =
+        lines.filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';')).collect();
+    let mut layers = LAYERS;
     declared.sort();
-    listed.sort();
-    assert_eq!(listed, declared);
+    layers.sort();
+    assert_eq!(declared, layers);
 }
 
 #[test]
-fn a_module_imports_only_those_listed_before_it() {
-    let (modules, mut faults) = (listed_modules(), Vec::new());
-    for (place, &module) in modules.iter().enumerate() {
-        for (path, code) in code_of(module) {
-            // The compiler already keeps `sim` out of all but tests.
-            let is_wrong = |other: &&str| {
-                *other != "sim"
-                    && modules[place + 1..].contains(other)
-                    && !EXCEPTIONS.contains(&(module, other))
-            };
-            faults
-                .extend(imports(&code).filter(is_wrong).map(|it| format!("{} imports {it}", path.display())));
+fn a_layer_imports_only_those_before_it() {
+    let mut faults = Vec::new();
+    for (place, layer) in LAYERS.iter().enumerate() {
+        for file in source_files(layer) {
+            let later = imports(&file.code).filter(|imported| LAYERS[place + 1..].contains(imported));
+            faults.extend(later.map(|imported| format!("{} imports {imported}", file.path.display())));
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
@@ -78,7 +94,8 @@ fn a_module_imports_only_those_listed_before_it() {
 
 #[test]
 fn only_uring_imports_glommio() {
-    for (path, code) in listed_modules().into_iter().filter(|module| *module != "uring").flat_map(code_of) {
-        assert!(!code.contains("glommio::"), "{} imports glommio", path.display());
+    for file in LAYERS.into_iter().flat_map(source_files) {
+        let is_allowed = file.path.starts_with("src/runtime/uring");
+        assert!(is_allowed || !file.code.contains("glommio::"), "{} imports glommio", file.path.display());
     }
 }

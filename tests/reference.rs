@@ -24,7 +24,7 @@ fn the_settings_table_matches_their_declaration() {
 
 #[test]
 fn the_api_table_matches_what_is_advertised() {
-    let rows = raudal::api::versions().into_iter().map(|(name, api)| {
+    let rows = raudal::broker::api::versions().into_iter().map(|(name, api)| {
         vec![name.to_owned(), api.api_key.to_string(), format!("{} to {}", api.min_version, api.max_version)]
     });
     check_table("compatibility.md", "apis", &["API", "Key", "Versions"], rows);
@@ -32,7 +32,7 @@ fn the_api_table_matches_what_is_advertised() {
 
 #[test]
 fn the_metrics_table_matches_what_is_declared() {
-    let rows = raudal::http::catalogue().into_iter().map(|family| {
+    let rows = raudal::daemon::http::catalogue().into_iter().map(|family| {
         vec![format!("`{}`", family.name), family.kind().into(), family.labels.join(", "), family.help.into()]
     });
     check_table("monitoring.md", "metrics", &["Metric", "Type", "Labels", "Meaning"], rows);

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use clap::Args;
 
 use super::{ClientArgs, Outcome, Target};
-use crate::bench::{self, Workload};
 use crate::client::Options;
+use crate::tools::bench::{self, Workload};
 
 #[derive(Args)]
 pub struct BenchArgs {

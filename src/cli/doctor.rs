@@ -10,12 +10,12 @@ use clap::{Args, value_parser};
 
 use super::ClientArgs;
 use super::connect::Target;
-use super::records::{Stdout, counted, print};
+use super::records::{Stdout, print};
 use super::text::{write_json, write_line};
 use crate::client::{self, Cluster};
 use crate::config::units;
-use crate::doctor::{self, Options, Report, Severity};
-use crate::host;
+use crate::tools::doctor::{self, Options, Report, Severity};
+use crate::util::words::counted;
 
 /// 1 says that the examination failed, and 2 that the arguments were bad.
 const HAS_FINDINGS: u8 = 3;
@@ -50,7 +50,7 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
     let DoctorArgs { interval, timeout, .. } = args;
     let report = if args.host {
-        host::examine(&args.data_dir, args.shards)?
+        doctor::host::examine(&args.data_dir, args.shards)?
     } else {
         let Target { bootstrap, options } = args.client.target()?;
         let options = client::Options { connect_timeout: timeout, request_timeout: timeout, ..options };

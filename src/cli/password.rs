@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
-use crate::cli::text::printable;
+use crate::util::text::printable;
 
 const MAX_INPUT_BYTES: u64 = 1024;
 

@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
-use crate::batch::Record;
-use crate::ids::Offset;
+use crate::protocol::batch::Record;
+use crate::protocol::ids::Offset;
 
 #[derive(Serialize)]
 pub struct RecordJson<'a> {

@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 use super::Outcome;
 use crate::client::{self, Cluster, Topic, check};
 use crate::config::units;
-use crate::ids::{BrokerId, Offset};
-use crate::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::protocol::ids::{BrokerId, Offset};
+use crate::protocol::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
@@ -21,11 +21,6 @@ pub fn print(print: impl FnOnce(&mut Stdout) -> Outcome) -> Outcome {
         Some(cause) => Err(format!("cannot write to standard output: {cause}").into()),
         None => Err(error),
     }
-}
-
-/// A number with its noun, such as "1 batch" or "2 batches".
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// Parses `--key-separator`. A tab is hard to type, so `\t` stands for one.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-pub use crate::text::printable;
+pub use crate::util::text::printable;
 
 pub fn write_line(line: impl Display, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", printable(line))

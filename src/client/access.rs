@@ -1,9 +1,9 @@
 //! The requests that manage users, ACLs and quotas.
 
 use super::{Cluster, Connection, Result, check};
+use crate::protocol::wire::*;
 use crate::security::acl::Acl;
 use crate::security::quotas::{Entity, QuotaKind, Rates};
-use crate::wire::*;
 
 impl Cluster {
     /// The users that have a credential, by name.

@@ -1,8 +1,8 @@
 //! The requests that manage topics, and those that set a client's work up: offsets and producer ids.
 
 use super::{Cluster, Result, Topic, check};
-use crate::ids::{BrokerId, Offset, ProducerId, Uuid};
-use crate::wire::{
+use crate::protocol::ids::{BrokerId, Offset, ProducerId, Uuid};
+use crate::protocol::wire::{
     ConfigChange, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsRequest,
     DeleteTopicsRequest, ErrorCode, IncrementalAlterConfigsRequest, InitProducerIdRequest,
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, NewTopic, NewTopicConfig, PartitionToTrim,
@@ -127,7 +127,7 @@ impl Cluster {
     }
 
     /// Each partition's offset at `timestamp`, a time in milliseconds or a
-    /// [`crate::wire::special_timestamp`]. It is [`Offset::NONE`] where no record is that late.
+    /// [`crate::protocol::wire::special_timestamp`]. It is [`Offset::NONE`] where no record is that late.
     ///
     /// This waits for leaders that are still opening their logs, so success means that all of them serve.
     pub fn list_offsets(&mut self, topic: &Topic, timestamp: i64) -> Result<Vec<Offset>> {

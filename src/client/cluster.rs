@@ -5,11 +5,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{ClientError, Connection, Options, Result, check, is_transient};
-use crate::ids::{BrokerId, Uuid};
-use crate::text::items;
-use crate::wire::{
+use crate::protocol::ids::{BrokerId, Uuid};
+use crate::protocol::wire::{
     DescribeQuorumRequest, ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataTopic,
 };
+use crate::util::text::items;
 
 const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);

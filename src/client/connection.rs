@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::login::missing_login;
 use super::{ClientError, Login, Result, Stream, check, tls};
-use crate::security::validity::Validity;
-use crate::wire::{
+use crate::protocol::wire::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request, SaslHandshakeRequest,
     decode_response, encode_request,
 };
+use crate::security::validity::Validity;
 
 pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 /// The first version that names the client's software. Every broker since Kafka 2.4 speaks it.
@@ -165,7 +165,7 @@ impl Connection {
         if self.versions.is_empty() { Ok(()) } else { self.renew_login() }
     }
 
-    /// The last response's frame, in which its [`crate::wire::Records`] lie.
+    /// The last response's frame, in which its [`crate::protocol::wire::Records`] lie.
     pub fn frame(&self) -> &[u8] {
         &self.frame
     }
@@ -321,7 +321,7 @@ mod tests {
     use std::thread;
 
     use super::*;
-    use crate::wire::{FetchRequest, MetadataRequest, RequestHeader, encode_response};
+    use crate::protocol::wire::{FetchRequest, MetadataRequest, RequestHeader, encode_response};
 
     /// Connects to a server that sends `bytes` and then nothing more.
     fn open_against(bytes: Vec<u8>) -> Result<Connection> {

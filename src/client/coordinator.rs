@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Cluster, Connection, Result, Topic, check};
-use crate::ids::{BrokerId, Offset};
-use crate::wire::{
+use crate::protocol::ids::{BrokerId, Offset};
+use crate::protocol::wire::{
     CommitPartition, CommitTopic, ErrorCode, FindCoordinatorRequest, OffsetCommitRequest,
     OffsetDeletePartition, OffsetDeleteRequest, OffsetDeleteTopic, OffsetFetchRequest, TopicOutcome,
 };

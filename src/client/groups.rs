@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{Cluster, Connection, Result, check};
-use crate::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
-use crate::wire::{
+use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
+use crate::protocol::wire::{
     ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
     DeleteGroupsRequest, DescribeGroupsRequest, DescribedAssignment, DescribedConsumerGroup, DescribedGroup,
     ErrorCode, ListGroupsRequest, ListedGroup,

@@ -9,8 +9,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{ClientError, Connection, Options, Result, check};
-use crate::security::scram::{self, ClientExchange};
-use crate::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
+use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
+use crate::security::sasl::scram::{self, ClientExchange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mechanism {

@@ -25,7 +25,7 @@ pub use replicas::{PartitionName, by_topic};
 pub use stream::Stream;
 pub use tls::{Pem, TlsSettings};
 
-use crate::wire::{DecodeError, ErrorCode};
+use crate::protocol::wire::{DecodeError, ErrorCode};
 
 pub type Result<T> = std::result::Result<T, ClientError>;
 

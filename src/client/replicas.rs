@@ -6,8 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Cluster, Result, check};
-use crate::ids::{BrokerId, Offset};
-use crate::wire::{
+use crate::protocol::ids::{BrokerId, Offset};
+use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
     ListPartitionReassignmentsRequest, METADATA_TOPIC, MovingPartition, PartitionToReassign, QuorumPartition,

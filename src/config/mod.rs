@@ -20,7 +20,7 @@ pub use topic::{
     check_broker_override, check_topic_override,
 };
 
-use crate::ids::NodeId;
+use crate::protocol::ids::NodeId;
 use crate::security::policy::Policy;
 
 /// When partition data is synced, and so what a power cut may take.

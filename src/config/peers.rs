@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::NodeConfig;
-use crate::wire::structs;
+use crate::protocol::wire::structs;
 
 /// The most copies that anything gets unless it asks for more.
 const DEFAULT_FACTOR: usize = 3;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Kind, NodeConfig, Setting, SettingError, Settings};
-use crate::batch::Compression;
-use crate::ids::BrokerId;
+use crate::protocol::batch::Compression;
+use crate::protocol::ids::BrokerId;
 
 /// Values that were set through the protocol, by name.
 pub type Overrides = BTreeMap<String, String>;

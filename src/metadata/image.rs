@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::record::*;
 use super::{Address, Partition, ProtocolVersion, Replica};
 use crate::config::{Layers, Overrides, Settings};
-use crate::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
+use crate::protocol::wire::Endpoint;
 use crate::security::acl::Acls;
-use crate::security::door::Door;
+use crate::security::listener::Door;
 use crate::security::quotas::Quotas;
 use crate::security::users::Users;
-use crate::wire::Endpoint;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";

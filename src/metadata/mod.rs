@@ -1,9 +1,11 @@
 //! The cluster's metadata: the records of its log, and the immutable image that replaying them gives.
 
+pub mod controller;
 mod image;
 mod node_in_epoch;
 mod partition;
 mod protocol_version;
+pub mod raft;
 mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};

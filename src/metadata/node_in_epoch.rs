@@ -1,8 +1,8 @@
 //! Names a node in one of its runs, so that what it said before a restart can be told apart.
 
 use super::Image;
-use crate::ids::NodeId;
-use crate::wire::structs;
+use crate::protocol::ids::NodeId;
+use crate::protocol::wire::structs;
 
 structs! {
     #[derive(Copy, Eq)]

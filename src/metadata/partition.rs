@@ -1,7 +1,7 @@
 //! One partition's replicas and who among them leads.
 
-use crate::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
-use crate::wire::structs;
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
+use crate::protocol::wire::structs;
 
 structs! {
     Partition {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::wire::{DecodeError, Reader, Wire, Writer};
+use crate::protocol::wire::{DecodeError, Reader, Wire, Writer};
 
 /// A message or record that a version adds may be used only once [`super::Image::protocol_version`] has
 /// reached that version. A new tagged field needs no version if older nodes may safely skip it.

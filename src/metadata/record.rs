@@ -2,12 +2,12 @@
 
 use super::{Partition, ProtocolVersion};
 use crate::config::{Address, Overrides};
-use crate::ids::{NodeId, ProducerId, Uuid};
+use crate::protocol::ids::{NodeId, ProducerId, Uuid};
+use crate::protocol::wire::{Secret, one_of, structs};
 use crate::security::acl::Acl;
-use crate::security::door::{Door, Protocol};
+use crate::security::listener::{Door, Protocol};
 use crate::security::quotas::{Entity, Rates};
-use crate::security::scram::{Credential, Mechanism};
-use crate::wire::{Secret, one_of, structs};
+use crate::security::sasl::scram::{Credential, Mechanism};
 
 structs! {
     Founding { cluster_id: Uuid }

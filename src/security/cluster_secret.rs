@@ -20,7 +20,7 @@ use rustls::{
 };
 
 use super::tls::provider;
-use crate::wire::Secret;
+use crate::protocol::wire::Secret;
 
 /// Whoever reaches the port sees the public key and can test guesses against it, so a password is not enough.
 const MIN_CHARACTERS: usize = 32;

@@ -43,14 +43,14 @@ macro_rules! coded {
             }
         }
 
-        impl $crate::wire::Wire for $name {
-            fn read(&mut self, from: &mut $crate::wire::Reader<'_>) -> Result<(), $crate::wire::DecodeError> {
-                *self = Self::from_code(from.value()?).ok_or($crate::wire::DecodeError::Unknown($what))?;
+        impl $crate::protocol::wire::Wire for $name {
+            fn read(&mut self, from: &mut $crate::protocol::wire::Reader<'_>) -> Result<(), $crate::protocol::wire::DecodeError> {
+                *self = Self::from_code(from.value()?).ok_or($crate::protocol::wire::DecodeError::Unknown($what))?;
                 Ok(())
             }
 
-            fn write(&self, to: &mut $crate::wire::Writer<'_>) {
-                $crate::wire::Wire::write(&self.code(), to);
+            fn write(&self, to: &mut $crate::protocol::wire::Writer<'_>) {
+                $crate::protocol::wire::Wire::write(&self.code(), to);
             }
         }
     };

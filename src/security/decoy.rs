@@ -5,8 +5,8 @@
 
 use ring::hmac;
 
-use super::scram::{Credential, Mechanism};
-use crate::wire::Secret;
+use super::sasl::scram::{Credential, Mechanism};
+use crate::protocol::wire::Secret;
 
 pub const KEY_BYTES: usize = 32;
 pub const DEFAULT_ITERATIONS: u32 = 4096;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::acl::{Acls, Operation, ResourceType, Subject, Verdict};
 use super::decoy::{self, DEFAULT_ITERATIONS, Model};
-use super::door::Door;
+use super::listener::Door;
 use super::nodes::{ClusterTls, NodeAuthentication};
-use super::principal::subject_of;
-use super::scram::{Credential, Mechanism};
+use super::sasl::scram::{Credential, Mechanism};
+use super::subject::subject_of;
 use super::tls::Tls;
 use super::users::Users;
-use crate::wire::Secret;
+use crate::protocol::wire::Secret;
 
 /// A superuser whose password the node was given, and holds only in memory, as salted hashes.
 #[derive(Clone, Debug)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::scram::{Credential, Mechanism};
-use crate::wire::Secret;
+use super::sasl::scram::{Credential, Mechanism};
+use crate::protocol::wire::Secret;
 
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_USER_NAME_BYTES: usize = 255;

@@ -1,7 +1,7 @@
 //! CreateAcls, DescribeAcls and DeleteAcls.
 
+use raudal::protocol::wire::*;
 use raudal::security::acl::{ANY, Acl, MATCH, Operation, PatternType, Permission, ResourceType};
-use raudal::wire::*;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! AlterClientQuotas and DescribeClientQuotas.
 
-use raudal::wire::match_type::{ANY, DEFAULT, EXACT};
-use raudal::wire::*;
+use raudal::protocol::wire::match_type::{ANY, DEFAULT, EXACT};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! AlterUserScramCredentials and DescribeUserScramCredentials.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

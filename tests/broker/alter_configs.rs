@@ -1,8 +1,8 @@
 //! AlterConfigs and IncrementalAlterConfigs, for topics and for the brokers' defaults.
 
-use raudal::wire::config_operation::{APPEND, DELETE, SET, SUBTRACT};
-use raudal::wire::config_source::{DEFAULT, STATIC_BROKER, TOPIC};
-use raudal::wire::*;
+use raudal::protocol::wire::config_operation::{APPEND, DELETE, SET, SUBTRACT};
+use raudal::protocol::wire::config_source::{DEFAULT, STATIC_BROKER, TOPIC};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use raudal::batch::{BatchBuilder, Compression};
-use raudal::wire::TopicToGrow;
+use raudal::protocol::batch::{BatchBuilder, Compression};
+use raudal::protocol::wire::TopicToGrow;
 use serde_json::json;
 
 use crate::support::*;

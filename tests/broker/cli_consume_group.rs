@@ -1,7 +1,7 @@
 //! `raudal consume --group`.
 
-use raudal::wire::ConsumerGroupHeartbeatRequest;
-use raudal::wire::special_epoch::LEAVE;
+use raudal::protocol::wire::ConsumerGroupHeartbeatRequest;
+use raudal::protocol::wire::special_epoch::LEAVE;
 use rustix::process::Signal;
 use serde_json::json;
 

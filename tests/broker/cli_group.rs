@@ -1,9 +1,9 @@
 //! `raudal group`.
 
-use raudal::batch::Compression;
 use raudal::client::{Cluster, Options};
-use raudal::wire::consumer_protocol::{self, Assignment, NamedPartitions, Subscription};
-use raudal::wire::{Bytes, GroupProtocol, JoinGroupRequest, MemberAssignment, SyncGroupRequest};
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::consumer_protocol::{self, Assignment, NamedPartitions, Subscription};
+use raudal::protocol::wire::{Bytes, GroupProtocol, JoinGroupRequest, MemberAssignment, SyncGroupRequest};
 use serde_json::{Value, json};
 
 use crate::support::*;

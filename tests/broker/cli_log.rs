@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use raudal::batch::{Compression, Header};
-use raudal::ids::Offset;
+use raudal::protocol::batch::{Compression, Header};
+use raudal::protocol::ids::Offset;
 use serde_json::{Value, json};
 
 use crate::support::*;

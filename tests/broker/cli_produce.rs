@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use raudal::batch::Compression;
-use raudal::wire::{ProduceRequest, Request, RequestHeader};
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::{ProduceRequest, Request, RequestHeader};
 use rustix::process::Signal;
 
 use crate::support::*;

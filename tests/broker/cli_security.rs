@@ -5,8 +5,8 @@ use std::fs;
 use std::process::Command;
 
 use raudal::client::{Connection, Login, Options};
+use raudal::protocol::wire::MetadataRequest;
 use raudal::security::acl::{Operation, ResourceType};
-use raudal::wire::MetadataRequest;
 use serde_json::Value;
 
 use crate::support::{Authority, Node, PASSWORD, Process, acl, raudal, wait_for};

@@ -1,6 +1,6 @@
 //! `raudal user`, with its quotas.
 
-use raudal::security::door::SaslMechanism;
+use raudal::security::listener::SaslMechanism;
 use serde_json::json;
 
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! `raudal cluster`: status, rebalance, drain, move and unregister.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! Changes of leader: what survives them, and what must be cut off.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Planned changes of leader lose no record, not even one that only the leader had acknowledged.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 use rustix::process::Signal;
 
 use crate::support::*;

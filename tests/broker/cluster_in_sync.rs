@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 
-use raudal::ids::BrokerId;
-use raudal::wire::*;
+use raudal::protocol::ids::BrokerId;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

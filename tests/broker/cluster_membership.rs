@@ -1,6 +1,6 @@
 //! Nodes that come and go: wiped, foreign, non-voting and replaced ones, and a cluster without a quorum.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

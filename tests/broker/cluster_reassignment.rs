@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
-use raudal::ids::{NodeId, Uuid};
 use raudal::metadata::ProtocolVersion;
-use raudal::peer::{Hello, VersionRange, Welcome};
-use raudal::wire::DescribeClusterRequest;
+use raudal::net::internode::{Hello, VersionRange, Welcome};
+use raudal::protocol::ids::{NodeId, Uuid};
+use raudal::protocol::wire::DescribeClusterRequest;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Committing, fetching, deleting and expiring a group's offsets.
 
-use raudal::ids::{LeaderEpoch, Offset};
-use raudal::wire::*;
+use raudal::protocol::ids::{LeaderEpoch, Offset};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use raudal::batch::{Compression, Header};
-use raudal::wire::*;
+use raudal::protocol::batch::{Compression, Header};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use raudal::ids::BrokerId;
-use raudal::wire::*;
+use raudal::protocol::ids::BrokerId;
+use raudal::protocol::wire::*;
 
 use crate::configs::request;
 use crate::support::*;

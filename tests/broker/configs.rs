@@ -1,7 +1,7 @@
 //! DescribeConfigs: values, their sources, and resources that do not exist.
 
-use raudal::wire::config_source::{DEFAULT, STATIC_BROKER, TOPIC};
-use raudal::wire::*;
+use raudal::protocol::wire::config_source::{DEFAULT, STATIC_BROKER, TOPIC};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::net::Shutdown;
 
-use raudal::batch::{Compression, Header};
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::batch::{Compression, Header};
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

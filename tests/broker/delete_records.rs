@@ -1,6 +1,6 @@
 //! DeleteRecords: moving a partition's start, and the requests that are refused.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -3,8 +3,8 @@
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 
-use raudal::batch::Compression;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::*;
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! `raudal doctor` on groups: those that retention threatens, and those with idle members.
 
-use raudal::batch::Compression;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

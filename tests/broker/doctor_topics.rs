@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use raudal::batch::{BatchBuilder, Compression};
+use raudal::protocol::batch::{BatchBuilder, Compression};
 
 use crate::support::*;
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::support::*;

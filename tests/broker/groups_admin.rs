@@ -1,6 +1,6 @@
 //! Listing, describing and deleting groups.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

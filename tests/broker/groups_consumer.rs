@@ -1,7 +1,7 @@
 //! The consumer protocol of KIP-848: assignment by the broker, handing partitions over, and fencing.
 
-use raudal::wire::special_epoch::{JOIN, LEAVE, LEAVE_STATIC};
-use raudal::wire::*;
+use raudal::protocol::wire::special_epoch::{JOIN, LEAVE, LEAVE_STATIC};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Which shard coordinates a group, the internal topic that decides it, and a shard's bound on memory.
 
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

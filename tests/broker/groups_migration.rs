@@ -1,7 +1,7 @@
 //! A group that moves between the classic protocol and the consumer protocol, empty or at work.
 
-use raudal::wire::special_epoch::{JOIN, LEAVE};
-use raudal::wire::*;
+use raudal::protocol::wire::special_epoch::{JOIN, LEAVE};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

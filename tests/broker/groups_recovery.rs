@@ -1,6 +1,6 @@
 //! Groups and offsets after a kill, a change in the number of shards, and compaction.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use raudal::security::acl::{Operation, ResourceType};
-use raudal::security::door::SaslMechanism;
+use raudal::security::listener::SaslMechanism;
 use serde_json::Value;
 
 use crate::support::*;
@@ -157,6 +157,8 @@ fn under_mutual_tls_a_certificate_is_the_login() {
 #[test]
 fn silent_connections_do_not_keep_a_probe_out() {
     let node = Node::start(1, &WITH_HTTP);
-    let _silent = Vec::from_iter((0..2 * raudal::http::MAX_CONNECTIONS).map(|_| node.connect_to_http()));
+    let _silent = Vec::from_iter(
+        (0..2 * raudal::runtime::limits::MAX_HTTP_CONNECTIONS).map(|_| node.connect_to_http()),
+    );
     assert_eq!([node.get("/health").status, node.get("/metrics").status], [200, 200]);
 }

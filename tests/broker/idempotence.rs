@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use raudal::ids::ProducerId;
-use raudal::wire::*;
+use raudal::protocol::ids::ProducerId;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use raudal::ids::{LeaderEpoch, Offset, ProducerId};
+use raudal::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 
 use crate::encoded;
 use crate::support::*;
@@ -242,8 +242,10 @@ fn only_the_offsets_in_force_are_kept_and_their_retention_starts_anew() {
     node.stop(Stop::Terminate);
     node.start_again(2, &["--set", "offsets.retention.check.interval.ms=10"]);
     let mut brief = node.group_named("g");
-    let request =
-        raudal::wire::OffsetCommitRequest { retention_time_ms: 1, ..brief.commit_request(&topic, &[(0, 1)]) };
+    let request = raudal::protocol::wire::OffsetCommitRequest {
+        retention_time_ms: 1,
+        ..brief.commit_request(&topic, &[(0, 1)])
+    };
     assert_eq!(brief.commit_in(2, &request), [OK]);
     wait_for("a round of expiry", || brief.offsets(&topic).is_empty().then_some(()));
     assert_eq!(node.run("group list --json", "").matches("\"group\"").count(), 1);

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 
-use raudal::batch::{Header, filler};
-use raudal::ids::{LeaderEpoch, Offset, Uuid};
+use raudal::protocol::batch::{Header, filler};
+use raudal::protocol::ids::{LeaderEpoch, Offset, Uuid};
+use raudal::protocol::wire::{EntityPart, ErrorCode, NewAcl};
 use raudal::security::acl::{Operation, Permission, ResourceType};
-use raudal::security::door::SaslMechanism;
-use raudal::security::scram::{Credential, Mechanism};
-use raudal::wire::{EntityPart, ErrorCode, NewAcl};
+use raudal::security::listener::SaslMechanism;
+use raudal::security::sasl::scram::{Credential, Mechanism};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use serde_json::{Value, json};
 

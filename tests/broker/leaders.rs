@@ -1,7 +1,7 @@
 //! Which shard leads a partition, leader epochs, and restarts with another number of shards.
 
-use raudal::ids::{LeaderEpoch, Offset};
-use raudal::wire::*;
+use raudal::protocol::ids::{LeaderEpoch, Offset};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

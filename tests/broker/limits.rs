@@ -5,8 +5,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use raudal::batch::{Compression, Header};
-use raudal::wire::*;
+use raudal::protocol::batch::{Compression, Header};
+use raudal::protocol::wire::*;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -2,8 +2,8 @@
 
 use std::net::TcpStream;
 
-use raudal::security::door::SaslMechanism;
-use raudal::wire::*;
+use raudal::protocol::wire::*;
+use raudal::security::listener::SaslMechanism;
 
 use crate::support::*;
 

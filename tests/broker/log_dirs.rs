@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

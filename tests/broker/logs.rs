@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::time::Instant;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use raudal::ids::BrokerId;
+use raudal::protocol::ids::BrokerId;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Metadata, DescribeCluster and DescribeTopicPartitions, and topics that create themselves.
 
-use raudal::ids::{BrokerId, Uuid};
-use raudal::wire::*;
+use raudal::protocol::ids::{BrokerId, Uuid};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 
@@ -216,5 +216,5 @@ fn every_declared_metric_is_served() {
     let text = node.get("/metrics").body;
     let served: BTreeSet<_> =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    assert_eq!(served, raudal::http::catalogue().iter().map(|family| family.name).collect());
+    assert_eq!(served, raudal::daemon::http::catalogue().iter().map(|family| family.name).collect());
 }

@@ -1,8 +1,8 @@
 //! ListOffsets, of each kind.
 
-use raudal::batch::Compression;
-use raudal::wire::special_timestamp::*;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::special_timestamp::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -1,8 +1,8 @@
 //! Produce: acknowledgements, what is stored, and the error for each fault of a batch.
 
-use raudal::batch::{Compression, Header};
-use raudal::ids::{LeaderEpoch, Offset, ProducerId};
-use raudal::wire::*;
+use raudal::protocol::batch::{Compression, Header};
+use raudal::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

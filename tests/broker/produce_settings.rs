@@ -1,7 +1,7 @@
 //! The topic settings that decide how a produced batch is stamped, bounded and compressed.
 
-use raudal::batch::Compression;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Retention by time and by size, and what readers and writers see of it.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

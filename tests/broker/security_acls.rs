@@ -1,8 +1,8 @@
 //! What ACLs do beyond one refusal for each API: mixed requests, hidden names, and changes that take effect at once.
 
+use raudal::protocol::wire::*;
 use raudal::security::acl::Operation::*;
 use raudal::security::acl::{Permission, ResourceType};
-use raudal::wire::*;
 
 use crate::support::*;
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::io::Read;
 use std::net::TcpStream;
 
-use raudal::ids::{NodeId, ShardId, Uuid};
 use raudal::metadata::ProtocolVersion;
-use raudal::peer::{Hello, VersionRange, Welcome};
-use raudal::wire::DescribeClusterRequest;
+use raudal::net::internode::{Hello, VersionRange, Welcome};
+use raudal::protocol::ids::{NodeId, ShardId, Uuid};
+use raudal::protocol::wire::DescribeClusterRequest;
 
 use crate::support::*;
 

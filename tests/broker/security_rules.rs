@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use raudal::ids::BrokerId;
-use raudal::security::acl::Operation::{self, *};
-use raudal::security::acl::{CLUSTER_NAME, ResourceType};
-use raudal::wire::*;
+use raudal::protocol::ids::BrokerId;
+use raudal::protocol::wire::*;
+use raudal::security::acl::Operation::*;
+use raudal::security::acl::{CLUSTER_NAME, Operation, ResourceType};
 
 use crate::support::*;
 
@@ -237,6 +237,6 @@ fn every_advertised_api_is_refused_before_a_login_and_without_its_acls() {
     table.groups(&topic, &mut group);
     table.transactions(&topic, &group);
     table.cluster(&topic);
-    let advertised: BTreeSet<_> = raudal::api::versions().into_iter().map(|(name, _)| name).collect();
+    let advertised: BTreeSet<_> = raudal::broker::api::versions().into_iter().map(|(name, _)| name).collect();
     assert_eq!(table.covered, advertised, "each API needs a row");
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use raudal::security::door::SaslMechanism;
-use raudal::security::scram::{ClientExchange, Mechanism};
-use raudal::wire::*;
+use raudal::protocol::wire::*;
+use raudal::security::listener::SaslMechanism;
+use raudal::security::sasl::scram::{ClientExchange, Mechanism};
 
 use crate::support::*;
 

@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
+use raudal::protocol::wire::*;
 use raudal::security::acl::{Operation, Permission, ResourceType};
-use raudal::security::door::SaslMechanism;
-use raudal::wire::*;
+use raudal::security::listener::SaslMechanism;
 
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use raudal::batch::Compression;
+use raudal::protocol::batch::Compression;
 use rustix::fs::{Advice, fadvise};
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! Incremental fetch sessions.
 
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

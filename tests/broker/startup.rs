@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use raudal::ids::BrokerId;
+use raudal::protocol::ids::BrokerId;
 use rustix::process::{Resource, Signal};
 
 use crate::support::*;

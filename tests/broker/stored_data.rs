@@ -5,11 +5,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use raudal::batch::Compression;
-use raudal::ids::LeaderEpoch;
-use raudal::security::door::SaslMechanism;
-use raudal::security::scram::Mechanism;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::ids::LeaderEpoch;
+use raudal::protocol::wire::*;
+use raudal::security::listener::SaslMechanism;
+use raudal::security::sasl::scram::Mechanism;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! CreateTopics, CreatePartitions and DeleteTopics.
 
-use raudal::ids::{BrokerId, Uuid};
-use raudal::wire::*;
+use raudal::protocol::ids::{BrokerId, Uuid};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 

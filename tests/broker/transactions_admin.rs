@@ -1,6 +1,6 @@
 //! Describing and listing producers and transactions.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
 use crate::support::*;

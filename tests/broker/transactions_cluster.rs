@@ -1,6 +1,6 @@
 //! Transactions on three nodes, whose coordinators and leaders fail.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
 use crate::support::*;

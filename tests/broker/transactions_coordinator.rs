@@ -1,7 +1,7 @@
 //! A transaction's life: ending it, repeats, fencing, timeouts and limits.
 
-use raudal::ids::ProducerId;
-use raudal::wire::*;
+use raudal::protocol::ids::ProducerId;
+use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! A group's offsets that are committed inside a transaction.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
 use crate::support::*;

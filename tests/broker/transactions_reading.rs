@@ -1,6 +1,6 @@
 //! Reading committed records, with Fetch and ListOffsets.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
 use crate::support::*;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use raudal::ids::Uuid;
+use raudal::protocol::ids::Uuid;
 
 use crate::support::Generation::*;
 use crate::support::*;

@@ -1,8 +1,8 @@
 //! Version negotiation, and a proper answer in every version that is advertised.
 
-use raudal::batch::Compression;
-use raudal::ids::{Offset, Uuid};
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::ids::{Offset, Uuid};
+use raudal::protocol::wire::*;
 
 use crate::support::*;
 
@@ -123,7 +123,7 @@ fn api_versions_sends_a_client_that_expects_another_broker_back_to_bootstrap() {
         (Some(cluster.as_str()), -1, ErrorCode::INVALID_REQUEST),
         (None, us.0, ErrorCode::INVALID_REQUEST),
     ] {
-        let node_id = raudal::ids::BrokerId(node_id);
+        let node_id = raudal::protocol::ids::BrokerId(node_id);
         let request = ApiVersionsRequest { cluster_id: cluster_id.map(Into::into), node_id, ..hello() };
         assert_eq!(node.connect().call(&request).error_code, expected, "{request:?}");
     }

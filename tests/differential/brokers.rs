@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use raudal::client::{Cluster, Options};
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 use tempfile::TempDir;
 
 use crate::support::{Node, OK, Process, temp_dir, wait_for};

@@ -1,7 +1,7 @@
 //! Requests about one group. It has one member at most, so that no request waits for another.
 
-use raudal::ids::{LeaderEpoch, Offset};
-use raudal::wire::*;
+use raudal::protocol::ids::{LeaderEpoch, Offset};
+use raudal::protocol::wire::*;
 
 use crate::support::{FOREVER_MS, OK, bytes};
 use crate::world::{Step, World};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use raudal::batch::{BatchBuilder, Compression, Header};
-use raudal::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
-use raudal::wire::*;
+use raudal::protocol::batch::{BatchBuilder, Compression, Header};
+use raudal::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
+use raudal::protocol::wire::*;
 
 use crate::support::{HOUR_MS, OK, altered, timed_batch, unreadable_frames};
 use crate::world::{Step, World};

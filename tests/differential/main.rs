@@ -7,7 +7,7 @@
 pub mod support;
 
 mod brokers;
-#[path = "../../src/wire/tests/debug_tree.rs"]
+#[path = "../../src/protocol/wire/tests/debug_tree.rs"]
 mod debug_tree;
 mod groups;
 mod intended;
@@ -120,8 +120,10 @@ impl Verdict {
 #[test]
 fn every_advertised_api_has_a_generator() {
     let generated: BTreeSet<_> = THEMES.iter().copied().flatten().map(|(api, _)| *api).collect();
-    let missing =
-        raudal::api::versions().into_iter().map(|(name, _)| name).filter(|name| !generated.contains(name));
+    let missing = raudal::broker::api::versions()
+        .into_iter()
+        .map(|(name, _)| name)
+        .filter(|name| !generated.contains(name));
     assert_eq!(Vec::from_iter(missing), [""; 0]);
 }
 
@@ -152,7 +154,7 @@ fn a_node_answers_as_kafka_does() {
     );
     assert!(faults.is_empty(), "{faults}");
     if seeds.len() as u64 >= DEFAULT_SEEDS {
-        for (name, _) in raudal::api::versions() {
+        for (name, _) in raudal::broker::api::versions() {
             assert!(agreed.iter().any(|(api, _)| *api == name), "no exchange of {name} was compared");
         }
         for (index, difference) in INTENDED.iter().enumerate() {

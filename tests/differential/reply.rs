@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use raudal::batch::{Inflater, RecordIter, batches};
-use raudal::ids::Uuid;
+use raudal::protocol::batch::{Inflater, RecordIter, batches};
+use raudal::protocol::ids::Uuid;
 use serde_json::{Map, Value, json};
 
 use crate::debug_tree;

@@ -1,6 +1,6 @@
 //! Requests about users, ACLs and quotas. None of them is about the test's own connections.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use crate::support::bytes;
 use crate::world::{Step, World};

@@ -1,7 +1,7 @@
 //! Requests about the cluster, its topics and their settings.
 
-use raudal::ids::{BrokerId, Uuid};
-use raudal::wire::*;
+use raudal::protocol::ids::{BrokerId, Uuid};
+use raudal::protocol::wire::*;
 
 use crate::world::{Step, World};
 

@@ -1,7 +1,7 @@
 //! Requests of one transactional producer, which keeps to the versions from before or after KIP-890.
 
-use raudal::ids::{Offset, ProducerId};
-use raudal::wire::*;
+use raudal::protocol::ids::{Offset, ProducerId};
+use raudal::protocol::wire::*;
 
 use crate::logs::{self, Producer};
 use crate::support::{FOREVER_MS, OK, wait_for};

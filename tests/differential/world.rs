@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use raudal::client::{Connection, Options};
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 use serde_json::Value;
 
 use crate::groups::Member;
@@ -171,7 +171,8 @@ impl World {
         if response.is_none() {
             self.connection = Connection::open(&self.address, &Options::default()).unwrap();
         }
-        let batches = records.iter().map(|batch| format!(" {:?}", raudal::batch::Header::parse(batch)));
+        let batches =
+            records.iter().map(|batch| format!(" {:?}", raudal::protocol::batch::Header::parse(batch)));
         let request = format!("{request:?}{}", String::from_iter(batches));
         self.transcript.push(Exchange { api: R::NAME, version, request, reply });
         response

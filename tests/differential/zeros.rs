@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 /// Turns each value that stands for "none", and each other default that is not zero, into zero.
 pub fn zeroed<R: Any>(mut request: R) -> R {

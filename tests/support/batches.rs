@@ -4,8 +4,8 @@ use std::io::Write;
 use std::time::SystemTime;
 
 use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
-use raudal::batch::{BatchBuilder, Compression, Header, Inflater, RecordIter, batches};
-use raudal::ids::ProducerId;
+use raudal::protocol::batch::{BatchBuilder, Compression, Header, Inflater, RecordIter, batches};
+use raudal::protocol::ids::ProducerId;
 
 pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64

@@ -1,7 +1,7 @@
 //! A member of a group that speaks the classic protocol, one request at a time.
 
-use raudal::wire::consumer_protocol::{self, NamedPartitions, Subscription};
-use raudal::wire::*;
+use raudal::protocol::wire::consumer_protocol::{self, NamedPartitions, Subscription};
+use raudal::protocol::wire::*;
 
 use super::{Connection, FOREVER_MS, Group, OK, Topic, newest, wait_for};
 

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::ops::{Index, IndexMut};
 use std::path::Path;
 
-use raudal::wire::{Reader, Wire, encode_message};
+use raudal::protocol::wire::{Reader, Wire, encode_message};
 use rustix::process::Signal;
 
 use super::{Connection, Link, LinkState, Node, PATIENCE, Process, Stop, WITH_HTTP, quick, serve, wait_for};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use super::PATIENCE;
 

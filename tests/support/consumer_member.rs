@@ -1,6 +1,6 @@
 //! A member of a group that speaks the consumer protocol of KIP-848, one heartbeat at a time.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use super::{Connection, FOREVER_MS, Group, OK, Topic, fresh_name, sorted, wait_for};
 

@@ -1,7 +1,7 @@
 //! A connection to a group's coordinator: its offsets, its description and its removal.
 
-use raudal::ids::{BrokerId, Offset};
-use raudal::wire::*;
+use raudal::protocol::ids::{BrokerId, Offset};
+use raudal::protocol::wire::*;
 
 use super::{Connection, Node, Stop, Topic, fresh_name, newest, wait_for};
 

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use raudal::batch::{BatchBuilder, Compression, Header, Marker};
-use raudal::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
-use raudal::wire::{Wire, Writer};
+use raudal::protocol::batch::{BatchBuilder, Compression, Header, Marker};
+use raudal::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use raudal::protocol::wire::{Wire, Writer};
 use tempfile::TempDir;
 
 use super::{Node, Process, Topic, altered, keyed_batch, now_ms, raudal, serve, temp_dir};
@@ -23,7 +23,7 @@ pub struct KafkaDir {
 #[macro_export]
 macro_rules! encoded {
     ($flexible:expr $(, $value:expr)*) => {
-        $crate::support::encode_with($flexible, |_to| { $(raudal::wire::Wire::write(&$value, _to);)* })
+        $crate::support::encode_with($flexible, |_to| { $(raudal::protocol::wire::Wire::write(&$value, _to);)* })
     };
 }
 

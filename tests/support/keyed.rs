@@ -1,6 +1,6 @@
 //! Batches of keyed records, and every field of the records that come back.
 
-use raudal::batch::{BatchBuilder, Compression, Inflater, RecordIter, batches};
+use raudal::protocol::batch::{BatchBuilder, Compression, Inflater, RecordIter, batches};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {

@@ -1,8 +1,8 @@
 //! Trimming a partition, and watching retention and compaction work on it.
 
-use raudal::batch::Compression;
-use raudal::ids::Offset;
-use raudal::wire::*;
+use raudal::protocol::batch::Compression;
+use raudal::protocol::ids::Offset;
+use raudal::protocol::wire::*;
 
 use super::{Node, Partition, Stop, Stored, headers, keyed_batch, newest, now_ms, stored, wait_for};
 

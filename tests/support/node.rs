@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
-use raudal::ids::BrokerId;
+use raudal::protocol::ids::BrokerId;
 use rustix::process::Signal;
 use tempfile::TempDir;
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use raudal::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
-use raudal::wire::*;
+use raudal::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId};
+use raudal::protocol::wire::*;
 
 use super::{Connection, MIB, Node, Topic, headers, newest, raudal, wait_for};
 

@@ -1,7 +1,7 @@
 //! A cluster's partitions: placing, electing and moving their replicas, and comparing what those hold.
 
-use raudal::ids::BrokerId;
-use raudal::wire::*;
+use raudal::protocol::ids::BrokerId;
+use raudal::protocol::wire::*;
 
 use super::*;
 

@@ -5,11 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use raudal::protocol::wire::*;
 use raudal::security::acl::{Operation, PatternType, Permission, ResourceType};
-use raudal::security::door::SaslMechanism;
+use raudal::security::listener::SaslMechanism;
 use raudal::security::pem;
-use raudal::security::scram::{ClientExchange, Mechanism};
-use raudal::wire::*;
+use raudal::security::sasl::scram::{ClientExchange, Mechanism};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{ClientConfig, ClientConnection};
 use tempfile::TempDir;

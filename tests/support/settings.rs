@@ -1,6 +1,6 @@
 //! Changing the settings of topics and brokers, and reading them back.
 
-use raudal::wire::*;
+use raudal::protocol::wire::*;
 
 use super::{Connection, Partition};
 

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use raudal::ids::Uuid;
-use raudal::wire::*;
+use raudal::protocol::ids::Uuid;
+use raudal::protocol::wire::*;
 
 use super::{Connection, Node};
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raudal::batch::{Compression, Header, Marker, batches};
-use raudal::ids::{BrokerId, Offset, ProducerId};
-use raudal::wire::*;
+use raudal::protocol::batch::{Compression, Header, Marker, batches};
+use raudal::protocol::ids::{BrokerId, Offset, ProducerId};
+use raudal::protocol::wire::*;
 
 use super::*;
 

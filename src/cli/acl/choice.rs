@@ -6,10 +6,10 @@ use clap::Args;
 
 use super::EVERY_ACL;
 use crate::cli::text::joined;
+use crate::protocol::wire::AclFilter;
 use crate::security::acl::Operation::*;
-use crate::security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId};
-use crate::security::acl::{Acl, CLUSTER_NAME, Operation, PatternType, Permission, ResourceType, WILDCARD};
-use crate::wire::AclFilter;
+use crate::security::acl::ResourceType::{self, Cluster, Group, Topic, TransactionalId};
+use crate::security::acl::{Acl, CLUSTER_NAME, Operation, PatternType, Permission, WILDCARD};
 
 /// Each flag may be repeated.
 #[derive(Args)]

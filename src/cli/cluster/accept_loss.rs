@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use super::layout::{Layout, Partition};
 use super::say;
 use crate::cli::Outcome;
-use crate::cli::patience::insist;
+use crate::cli::retry::insist;
 use crate::cli::text::joined;
 use crate::client::{Cluster, PartitionName};
-use crate::ids::Offset;
+use crate::protocol::ids::Offset;
+use crate::tools::rebalance::layout::{Layout, Partition};
 
 #[derive(Args)]
 pub struct AcceptLossArgs {

@@ -7,15 +7,16 @@ use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::layout::{Layout, Partition, has_node, node_of, numbers};
-use super::plan::Change;
 use super::say;
 use crate::cli::Outcome;
-use crate::cli::patience::insist;
-use crate::cli::records::{counted, parse_rate, print};
+use crate::cli::records::{parse_rate, print};
+use crate::cli::retry::insist;
 use crate::cli::text::{joined, write_table};
 use crate::client::{Cluster, PartitionName};
-use crate::ids::BrokerId;
+use crate::protocol::ids::BrokerId;
+use crate::tools::rebalance::Change;
+use crate::tools::rebalance::layout::{Layout, Partition, has_node, node_of, numbers};
+use crate::util::words::counted;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

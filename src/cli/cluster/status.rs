@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::layout::{Layout, Partition, node_of, numbers};
 use crate::cli::Outcome;
-use crate::cli::patience::is_retriable;
-use crate::cli::records::{Stdout, counted, print};
+use crate::cli::records::{Stdout, print};
+use crate::cli::retry::is_retriable;
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, PartitionName};
-use crate::ids::BrokerId;
-use crate::wire::{DescribedQuorum, QuorumReplica};
+use crate::protocol::ids::BrokerId;
+use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
+use crate::tools::rebalance::layout::{Layout, Partition, node_of, numbers};
+use crate::util::words::counted;
 
 const PAUSE: Duration = Duration::from_millis(100);
 /// A node that is down may leave thousands of partitions short of a replica. JSON lists them all.

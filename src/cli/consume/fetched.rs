@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::batch::{Header, Marker};
-use crate::ids::{Offset, ProducerId};
-use crate::wire::AbortedTransaction;
+use crate::protocol::batch::{Header, Marker};
+use crate::protocol::ids::{Offset, ProducerId};
+use crate::protocol::wire::AbortedTransaction;
 
 pub struct Fetched {
     pub batches: Vec<u8>,

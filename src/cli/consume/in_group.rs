@@ -12,8 +12,8 @@ use super::member::{Member, Taken};
 use super::printer::Printer;
 use super::reader::{Reader, Start};
 use super::stdout_is_closed;
-use crate::cli::patience::retry_for;
 use crate::cli::records::print;
+use crate::cli::retry::retry_for;
 use crate::cli::{Outcome, interrupt};
 use crate::client::ClientError;
 

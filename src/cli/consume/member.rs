@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::cli::patience::{insist, is_retriable};
-use crate::cli::text::printable;
+use crate::cli::retry::{insist, is_retriable};
 use crate::client::{self, ClientError, Cluster, Offsets, Topic};
-use crate::ids::{Offset, Uuid};
-use crate::wire::special_epoch::{JOIN, LEAVE};
-use crate::wire::{ConsumerGroupHeartbeatRequest, ErrorCode, TopicPartitions};
+use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::wire::special_epoch::{JOIN, LEAVE};
+use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode, TopicPartitions};
+use crate::util::text::printable;
 
 /// How long the group waits for a partition while our output is blocked.
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;

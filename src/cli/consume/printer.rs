@@ -7,10 +7,10 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::fetched::{AbortFilter, Fetched};
-use crate::batch::{BatchError, Inflater, Record, RecordIter, batches};
 use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
-use crate::ids::Offset;
+use crate::protocol::batch::{BatchError, Inflater, Record, RecordIter, batches};
+use crate::protocol::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 

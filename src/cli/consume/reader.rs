@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::fetched::Fetched;
 use crate::cli::Outcome;
-use crate::cli::patience::{insist, offset_of, persist, refresh};
 use crate::cli::records::check_partition;
+use crate::cli::retry::{insist, offset_of, persist, refresh};
 use crate::client::{self, Cluster, Topic, check};
-use crate::ids::Offset;
-use crate::wire::special_timestamp::{EARLIEST, LATEST};
-use crate::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
+use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
 
 /// Shared among the leaders, so a new record waits no longer than this while another leader is asked.
 const IDLE_ROUND_MS: i32 = 100;

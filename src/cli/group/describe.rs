@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::cli::Outcome;
-use crate::cli::patience::insist;
 use crate::cli::records::{Stdout, offset_at};
+use crate::cli::retry::insist;
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, Group, GroupMember};
-use crate::wire::special_timestamp::LATEST;
+use crate::protocol::wire::special_timestamp::LATEST;
 
 #[derive(Serialize)]
 struct Description<'a> {

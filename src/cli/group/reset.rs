@@ -9,12 +9,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::Outcome;
-use crate::cli::patience::{find_topic, insist, offset_of};
-use crate::cli::records::{Stdout, check_partition, counted, parse_group, parse_time};
-use crate::cli::text::{cell, printable, write_line, write_table};
+use crate::cli::records::{Stdout, check_partition, parse_group, parse_time};
+use crate::cli::retry::{find_topic, insist, offset_of};
+use crate::cli::text::{cell, write_line, write_table};
 use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
-use crate::ids::Offset;
-use crate::wire::special_timestamp::{EARLIEST, LATEST};
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
+use crate::util::text::printable;
+use crate::util::words::counted;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::batch::{Compression, Header, Record, RecordIter};
 use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
-use crate::ids::Offset;
-use crate::inspect::SegmentFile;
+use crate::protocol::batch::{Compression, Header, Record, RecordIter};
+use crate::protocol::ids::Offset;
+use crate::tools::inspect::SegmentFile;
 
 #[derive(Clone, Copy)]
 pub struct Format {

@@ -8,10 +8,12 @@ use serde_json::json;
 
 use super::progress_bar;
 use crate::cli::Outcome;
-use crate::cli::records::{Stdout, counted};
-use crate::cli::text::{cell, joined, printable, write_line, write_table};
-use crate::ids::NodeId;
-use crate::import::{Import, Options, Report, TopicReport, Totals};
+use crate::cli::records::Stdout;
+use crate::cli::text::{cell, joined, write_line, write_table};
+use crate::protocol::ids::NodeId;
+use crate::tools::import::{Import, Options, Report, TopicReport, Totals};
+use crate::util::text::printable;
+use crate::util::words::counted;
 
 #[derive(Args)]
 pub struct ImportArgs {

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::batch::{BatchBuilder, Compression};
-use crate::cli::patience::{insist, persist};
+use crate::cli::retry::{insist, persist};
 use crate::client::{self, ClientError, Cluster, Topic, check};
-use crate::ids::ProducerId;
-use crate::wire::{ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records};
+use crate::protocol::batch::{BatchBuilder, Compression};
+use crate::protocol::ids::ProducerId;
+use crate::protocol::wire::{
+    ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records,
+};
 
 /// Half of the default `max.message.bytes`. It bounds both a batch and what waits to be sent.
 const BATCH_BYTES: usize = 512 << 10;

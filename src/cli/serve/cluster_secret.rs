@@ -5,8 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::protocol::wire::Secret;
 use crate::security::cluster_secret::{self, ClusterSecret};
-use crate::wire::Secret;
 
 const MAX_FILE_BYTES: usize = 64 << 10;
 const READABLE_BY_ALL: u32 = 0o004;

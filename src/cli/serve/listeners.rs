@@ -6,9 +6,9 @@ use clap::Args;
 
 use super::with_port;
 use crate::config::{ConfigFile, NamedListener};
-use crate::controller::repeated;
-use crate::host::{HostPort, Listen};
-use crate::security::door::Protocol;
+use crate::daemon::{HostPort, Listen};
+use crate::security::listener::Protocol;
+use crate::util::lists::repeated;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
 const MAX_LISTENERS: usize = 16;

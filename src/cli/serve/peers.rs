@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::config::{Address, NodeConfig};
-use crate::host::HostPort;
-use crate::ids::NodeId;
-use crate::text::items;
+use crate::daemon::HostPort;
+use crate::protocol::ids::NodeId;
+use crate::util::text::items;
 
 #[derive(Clone)]
 pub struct Peers(pub BTreeMap<NodeId, Address>);

@@ -8,14 +8,14 @@ use ring::rand::SystemRandom;
 
 use super::cluster_secret;
 use crate::config::ConfigFile;
-use crate::host::{Listen, load_certificate};
+use crate::daemon::{Listen, load_certificate};
+use crate::protocol::wire::Secret;
 use crate::security::decoy::KEY_BYTES;
-use crate::security::door::{Door, Protocol, SaslMechanism};
+use crate::security::listener::{Door, Protocol, SaslMechanism};
 use crate::security::nodes::{ClusterTls, NodeAuthentication};
 use crate::security::policy::{FirstUser, Policy};
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::{ClientAuth, TlsFiles};
-use crate::wire::Secret;
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]

@@ -7,12 +7,13 @@ use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
 use crate::cli::Outcome;
-use crate::cli::patience::{find_topic, offset_of, persist};
-use crate::cli::records::{Stdout, check_partition, counted};
+use crate::cli::records::{Stdout, check_partition};
+use crate::cli::retry::{find_topic, offset_of, persist};
 use crate::client::Cluster;
-use crate::ids::Offset;
-use crate::text::key_value;
-use crate::wire::special_timestamp::LATEST;
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::special_timestamp::LATEST;
+use crate::util::text::key_value;
+use crate::util::words::counted;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("changes").required(true).multiple(true)))]

@@ -1,7 +1,7 @@
 //! Reads Kafka's named listeners.
 
 use super::{ConfigFile, Property};
-use crate::security::door::Protocol;
+use crate::security::listener::Protocol;
 
 pub struct NamedListener {
     /// In capitals.

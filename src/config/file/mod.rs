@@ -11,7 +11,7 @@ pub use listeners::NamedListener;
 pub use properties::{Property, read as read_properties};
 
 use super::{SettingError, Settings, spelling};
-use crate::ids::NodeId;
+use crate::protocol::ids::NodeId;
 
 /// Kafka's names for what our flags say.
 pub const SAID_BY_FLAG: [(&str, &str); 15] = [

@@ -6,7 +6,7 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
-use crate::text;
+use crate::util::text;
 
 #[derive(Clone, Debug)]
 pub struct Property {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{ConfigFile, Property};
 use crate::config::{Settings, spelling};
-use crate::security::door::SaslMechanism;
+use crate::security::listener::SaslMechanism;
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::ClientAuth;
 

@@ -1,7 +1,7 @@
 //! ACLs as the admin APIs spell them: checking a new one, and finding those that a filter selects.
 
 use super::*;
-use crate::wire::{AclFilter, ApiError, ErrorCode, NewAcl};
+use crate::protocol::wire::{AclFilter, ApiError, ErrorCode, NewAcl};
 
 /// In a filter, every value of a field.
 pub const ANY: i8 = 1;

@@ -1,7 +1,7 @@
 //! Quota entities as the admin APIs spell them.
 
 use super::{Entity, Name};
-use crate::wire::{ApiError, EntityPart, ErrorCode};
+use crate::protocol::wire::{ApiError, EntityPart, ErrorCode};
 
 pub const USER: &str = "user";
 pub const CLIENT_ID: &str = "client-id";

@@ -12,15 +12,16 @@ use std::rc::Rc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::plan::{Copy, Finding};
-use crate::batch::{BatchBuilder, Compression, Header, RecordIter};
 use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
-use crate::env::Runtime;
-use crate::ids::{NodeId, Offset, ProducerId, Uuid};
-use crate::inspect::{self, Event};
-use crate::log::{Held, Log, LogId, Storage, add_journal_ends, journal, load_inventories, partition_dir};
+use crate::coordinator::{group, transaction};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::uring::Uring;
-use crate::{group, txn};
+use crate::protocol::batch::{BatchBuilder, Compression, Header, RecordIter};
+use crate::protocol::ids::{NodeId, Offset, ProducerId, Uuid};
+use crate::runtime::env::Runtime;
+use crate::runtime::uring::Uring;
+use crate::storage::journal::{self, LogId};
+use crate::storage::log::{Held, Log, Storage, add_journal_ends, load_inventories, partition_dir};
+use crate::tools::inspect::{self, Event};
 
 const LOGS_AT_ONCE: usize = 8;
 const OPEN_FILES: usize = 64;
@@ -164,7 +165,7 @@ impl Logs<'_> {
     /// It holds one record for each transactional id, as the partition's coordinator did.
     fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
         let mut latest = BTreeMap::new();
-        each_record(log.dir(), |key, value| match txn::Record::decode(key, value) {
+        each_record(log.dir(), |key, value| match transaction::Record::decode(key, value) {
             Ok(Some(record)) if record.is_tombstone() => drop(latest.remove(record.id())),
             Ok(Some(record)) => drop(latest.insert(record.id().clone(), record)),
             Ok(None) | Err(_) => {}

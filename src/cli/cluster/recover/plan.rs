@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
-use crate::log::{IDENTITY_FILE, parse_identity, partition_dir};
 use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
+use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
+use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
 
 // The other nodes may have gone on for any time without this one. No cluster gets through this many leaders of one
 // partition, or this many producer ids, and both still leave room for two thousand recoveries.

@@ -1,0 +1,18 @@
+//! AlterPartitionReassignments: starts or cancels moves of replicas. It does not wait for them.
+
+use super::Close;
+use crate::broker::session::Call;
+use crate::broker::state::Shard;
+use crate::protocol::wire::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+use crate::runtime::env::Env;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: AlterPartitionReassignmentsRequest,
+    _call: &Call<'_, E>,
+) -> Result<AlterPartitionReassignmentsResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        AlterPartitionReassignmentsResponse { error_code, error_message, ..Default::default() }
+    }))
+}

@@ -1,0 +1,65 @@
+//! DescribeClientQuotas: the entities that a filter selects, with what is set for each.
+
+use super::Close;
+use crate::broker::session::{Call, ELEMENT_BYTES};
+use crate::broker::state::Shard;
+use crate::protocol::wire::match_type::{ANY, DEFAULT, EXACT};
+use crate::protocol::wire::{
+    ApiError, DescribeClientQuotasRequest, DescribeClientQuotasResponse, DescribedQuotas, EntityPart,
+    ErrorCode, QuotaFilter, QuotaValue,
+};
+use crate::runtime::env::Env;
+use crate::security::quotas::{CLIENT_ID, IP, QuotaKind, USER};
+use crate::util::lists::repeated;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeClientQuotasRequest,
+    call: &Call<'_, E>,
+) -> Result<DescribeClientQuotasResponse, Close> {
+    if let Err(error) = check(&request.components) {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
+    }
+    let quotas = shard.image().quotas.clone();
+    call.make_room(quotas.len() * ELEMENT_BYTES).await?;
+    let entries = quotas.iter().filter_map(|(entity, rates)| {
+        let entity = entity.to_wire();
+        let is_selected =
+            request.components.iter().all(|filter| entity.iter().any(|part| passes(filter, part)))
+                && (!request.strict || entity.len() == request.components.len());
+        let value =
+            |kind: QuotaKind| Some(QuotaValue { key: kind.key().into(), value: rates.get(kind)? as f64 });
+        is_selected.then(|| DescribedQuotas {
+            entity,
+            values: QuotaKind::ALL.into_iter().filter_map(value).collect(),
+        })
+    });
+    Ok(DescribeClientQuotasResponse { entries: Some(entries.collect()), ..Default::default() })
+}
+
+fn passes(filter: &QuotaFilter, part: &EntityPart) -> bool {
+    filter.entity_type == part.entity_type && (filter.match_type == ANY || filter._match == part.entity_name)
+}
+
+fn check(components: &[QuotaFilter]) -> Result<(), ApiError> {
+    let refuse = |reason: String| Err(ErrorCode::INVALID_REQUEST.because(reason));
+    for QuotaFilter { entity_type, match_type, _match: name } in components {
+        match entity_type.as_str() {
+            USER | CLIENT_ID => {}
+            IP if components.len() == 1 => {}
+            IP => return refuse(format!("a filter by {IP} must stand alone")),
+            "" => return refuse("a filter has no entity type".to_owned()),
+            other => {
+                return Err(ErrorCode::UNSUPPORTED_VERSION.because(format!("'{other}' is no entity type")));
+            }
+        }
+        if !matches!((*match_type, name), (EXACT, Some(_)) | (DEFAULT | ANY, None)) {
+            return refuse(format!("the filter by {entity_type} must match a name, the default or anything"));
+        }
+    }
+    match repeated(components.iter().map(|filter| &filter.entity_type)).first() {
+        Some(entity_type) => refuse(format!("the request filters by {entity_type} more than once")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,128 @@
+//! DescribeConfigs: the settings of topics and of this node, each with the source of its value.
+
+use std::collections::BTreeSet;
+
+use super::Close;
+use crate::broker::session::Call;
+use crate::broker::state::Shard;
+use crate::config::Described;
+use crate::metadata::controller::check_topic_name;
+use crate::protocol::ids::BrokerId;
+use crate::protocol::wire::{
+    ApiError, ConfigResource, ConfigSynonym, DescribeConfigsRequest, DescribeConfigsResponse,
+    DescribedConfig, DescribedResource, ErrorCode, resource_type,
+};
+use crate::runtime::env::Env;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeConfigsRequest,
+    call: &Call<'_, E>,
+) -> Result<DescribeConfigsResponse, Close> {
+    let (mut results, mut is_too_large) = (Vec::new(), false);
+    // Each resource is answered once, so that a small request cannot ask for a huge reply.
+    let mut answered = BTreeSet::new();
+    for resource in &request.resources {
+        if !answered.insert((resource.resource_type, &resource.resource_name)) {
+            continue;
+        }
+        let described =
+            if is_too_large { Err(too_large()) } else { describe_resource(shard, resource, &request) };
+        // One resource is small, so it may be built before its size is charged.
+        let bytes = described.iter().flatten().map(memory_bytes).sum();
+        let (configs, error) = match call.make_room(bytes).await {
+            Ok(()) => described.map_or_else(|error| (vec![], Some(error)), |configs| (configs, None)),
+            Err(Close::TooLarge(_)) => {
+                is_too_large = true;
+                (vec![], Some(too_large()))
+            }
+            Err(other) => return Err(other),
+        };
+        let (error_code, error_message) = ApiError::parts(error);
+        results.push(DescribedResource {
+            error_code,
+            error_message,
+            resource_type: resource.resource_type,
+            resource_name: resource.resource_name.clone(),
+            configs,
+        });
+        E::yield_if_needed().await;
+    }
+    Ok(DescribeConfigsResponse { throttle_time_ms: 0, results })
+}
+
+fn too_large() -> ApiError {
+    ErrorCode::POLICY_VIOLATION
+        .because("the reply has reached raudal.answer.max.bytes; describe fewer resources at once")
+}
+
+/// In the reply and in its encoding.
+fn memory_bytes(config: &DescribedConfig) -> usize {
+    let text = |name: &str, value: &Option<String>| 2 * (name.len() + value.as_ref().map_or(0, String::len));
+    let synonyms = config.synonyms.iter().map(|it| size_of_val(it) + text(&it.name, &it.value));
+    size_of_val(config)
+        + text(&config.name, &config.value)
+        + text("", &config.documentation)
+        + synonyms.sum::<usize>()
+}
+
+fn describe_resource<E: Env>(
+    shard: &Shard<E>,
+    resource: &ConfigResource,
+    request: &DescribeConfigsRequest,
+) -> Result<Vec<DescribedConfig>, ApiError> {
+    let (mut settings, keys) =
+        (settings_of(shard, resource)?, resource.configuration_keys.as_deref().unwrap_or_default());
+    settings.retain(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
+    Ok(settings.iter().map(|setting| describe(setting, request)).collect())
+}
+
+fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
+    let name = resource.resource_name.as_str();
+    let image = shard.image();
+    let layers = image.layers(shard.config.node_id, &shard.config.settings);
+    match resource.resource_type {
+        resource_type::TOPIC => {
+            check_topic_name(name)?;
+            let unknown =
+                || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
+            Ok(layers.describe_topic(&image.topics.get(name).ok_or_else(unknown)?.overrides))
+        }
+        resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
+        resource_type::BROKER => match name.parse().ok().map(BrokerId).filter(|id| image.has_broker(*id)) {
+            Some(broker) if broker.split().is_some_and(|(node, _)| node == shard.config.node_id) => {
+                Ok(layers.describe_broker(&shard.config, broker))
+            }
+            _ => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),
+        },
+        other => {
+            Err(ErrorCode::INVALID_REQUEST
+                .because(format!("resources of type {other} have no settings here")))
+        }
+    }
+}
+
+fn describe(setting: &Described, request: &DescribeConfigsRequest) -> DescribedConfig {
+    let sources = setting.sources.iter();
+    let mut synonyms = sources
+        .map(|(source, name, value)| ConfigSynonym {
+            name: (*name).to_owned(),
+            value: Some(value.clone()),
+            source: *source as i8,
+        })
+        .collect::<Vec<_>>();
+    let ConfigSynonym { value, source, .. } = synonyms[0].clone();
+    if !request.include_synonyms {
+        synonyms = Vec::new();
+    }
+    DescribedConfig {
+        name: setting.name.to_owned(),
+        value,
+        read_only: !setting.is_alterable,
+        config_source: source,
+        is_sensitive: false,
+        synonyms,
+        config_type: setting.kind as i8,
+        documentation: request.include_documentation.then(|| setting.help.to_owned()),
+    }
+}

@@ -1,0 +1,41 @@
+//! DescribeGroups: the state and members of classic groups.
+
+use super::{Close, distinct};
+use crate::broker::session::Call;
+use crate::broker::state::Shard;
+use crate::protocol::wire::{ApiError, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup};
+use crate::runtime::env::Env;
+use crate::security::acl::ResourceType;
+
+const FIRST_WITH_NOT_FOUND: i16 = 6;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: DescribeGroupsRequest,
+    call: &Call<'_, E>,
+) -> Result<DescribeGroupsResponse, Close> {
+    let mut groups = Vec::new();
+    for id in distinct(&request.groups, |id| id) {
+        call.make_room(shard.groups.measure(id, |groups| groups.description_bytes(id))).await?;
+        let authorized_operations =
+            call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
+        let described = match shard.groups.run(id, |groups, _| groups.describe_classic(id)).await {
+            Ok(Ok(described)) => DescribedGroup { authorized_operations, ..described },
+            Ok(Err(not_found)) => {
+                let (error_code, error_message) =
+                    ApiError::parts((call.version >= FIRST_WITH_NOT_FOUND).then_some(not_found));
+                let dead = DescribedGroup {
+                    error_code,
+                    error_message,
+                    group_state: "Dead".to_owned(),
+                    ..Default::default()
+                };
+                if error_code.is_error() { dead } else { DescribedGroup { authorized_operations, ..dead } }
+            }
+            Err(error_code) => DescribedGroup { error_code, ..Default::default() },
+        };
+        groups.push(DescribedGroup { group_id: id.clone(), ..described });
+        E::yield_if_needed().await;
+    }
+    Ok(DescribeGroupsResponse { throttle_time_ms: 0, groups })
+}

@@ -1,0 +1,77 @@
+//! ElectLeaders: the controller decides, and the reply waits until the new leaders have taken over.
+
+use std::time::{Duration, Instant};
+
+use super::Close;
+use crate::broker::session::{Call, PARTITION_BYTES};
+use crate::broker::state::Shard;
+use crate::protocol::wire::election_type::PREFERRED;
+use crate::protocol::wire::{
+    ApiError, ElectLeadersRequest, ElectLeadersResponse, ElectedPartition, ElectedTopic, ErrorCode,
+};
+use crate::runtime::env::Env;
+
+const PAUSE: Duration = Duration::from_millis(5);
+/// As long as a successor that is stuck stays in sync by default.
+const LONGEST_WAIT_MS: i32 = 30_000;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: ElectLeadersRequest,
+    call: &Call<'_, E>,
+) -> Result<ElectLeadersResponse, Close> {
+    if request.topic_partitions.is_none() {
+        let partitions = shard.image().partition_count;
+        call.make_room(partitions * PARTITION_BYTES).await?;
+    }
+    let deadline = E::now() + Duration::from_millis(request.timeout_ms.clamp(0, LONGEST_WAIT_MS) as u64);
+    let mut response = match shard.control(&request).await {
+        Ok(response) => response,
+        Err(error) => return Ok(refuse_all(request, error)),
+    };
+    for elected in response.replica_election_results.iter_mut().filter(|_| request.election_type == PREFERRED)
+    {
+        for result in elected.partition_result.iter_mut().filter(|result| !result.error_code.is_error()) {
+            let outcome = handed_over(shard, &elected.topic, result.partition_id, deadline).await;
+            (result.error_code, result.error_message) = ApiError::parts(outcome.err());
+        }
+    }
+    Ok(response)
+}
+
+/// Waits until the partition's preferred replica leads it.
+async fn handed_over<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    index: i32,
+    deadline: Instant,
+) -> Result<(), ApiError> {
+    loop {
+        let image = shard.image();
+        let partition = image.topics.get(topic).and_then(|topic| topic.partitions.get(index as usize));
+        let partition = partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        if partition.leader == partition.replicas[0].node {
+            return Ok(());
+        } else if partition.successors.is_empty() {
+            let reason = "the partition changed while its preferred replica was catching up";
+            return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE.because(reason));
+        } else if E::now() >= deadline || shard.is_stopping() {
+            let reason = "the preferred replica is still catching up, and will lead once it has";
+            return Err(ErrorCode::REQUEST_TIMED_OUT.because(reason));
+        }
+        E::sleep(PAUSE).await;
+    }
+}
+
+pub fn refuse_all(
+    request: ElectLeadersRequest,
+    ApiError { code: error_code, reason }: ApiError,
+) -> ElectLeadersResponse {
+    let refuse =
+        |partition_id| ElectedPartition { partition_id, error_code, error_message: Some(reason.clone()) };
+    let topics = request.topic_partitions.into_iter().flatten().map(|wanted| ElectedTopic {
+        topic: wanted.topic,
+        partition_result: wanted.partitions.into_iter().map(refuse).collect(),
+    });
+    ElectLeadersResponse { throttle_time_ms: 0, error_code, replica_election_results: topics.collect() }
+}

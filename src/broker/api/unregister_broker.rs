@@ -1,0 +1,18 @@
+//! UnregisterBroker: makes the cluster forget a node that has stopped.
+
+use super::Close;
+use crate::broker::session::Call;
+use crate::broker::state::Shard;
+use crate::protocol::wire::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use crate::runtime::env::Env;
+
+pub async fn answer<E: Env>(
+    shard: &Shard<E>,
+    request: UnregisterBrokerRequest,
+    _call: &Call<'_, E>,
+) -> Result<UnregisterBrokerResponse, Close> {
+    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+        let (error_code, error_message) = (error.code, Some(error.reason));
+        UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }
+    }))
+}

@@ -1,0 +1,125 @@
+//! Decides when the controller may raise the cluster's protocol version.
+
+use super::liveness::Liveness;
+use crate::metadata::{Image, Node, ProtocolVersion};
+use crate::protocol::ids::NodeId;
+
+/// The highest version that every node speaks, if that is above the cluster's.
+///
+/// Only a running node's pulse counts, since a node that is down may come back with any release. `peers` are
+/// waited for as well, because the founder of a cluster is its only member at first.
+pub fn next_protocol_version(
+    image: &Image,
+    members: impl IntoIterator<Item = u64>,
+    peers: impl IntoIterator<Item = NodeId>,
+    liveness: &Liveness,
+) -> Option<ProtocolVersion> {
+    if image.protocol_version >= ProtocolVersion::NEWEST {
+        return None;
+    }
+    let is_running = |node: &Node| {
+        !node.is_fenced && liveness.pulse(node.raft_id()).is_some_and(|pulse| pulse.node_epoch == node.epoch)
+    };
+    let all_are_running =
+        peers.into_iter().all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer))
+            && image.nodes.values().all(is_running)
+            && members.into_iter().all(|member| liveness.pulse(member).is_some());
+    // This includes the nodes that are about to become members.
+    let pulses = liveness.alive().filter_map(|raft_id| liveness.pulse(raft_id));
+    let common = pulses.map(|pulse| pulse.highest_version).min()?.min(ProtocolVersion::NEWEST);
+    (all_are_running && common > image.protocol_version).then_some(common)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::broker::node::messages::Pulse;
+    use crate::metadata::NodeRemoval;
+
+    const OLD: ProtocolVersion = ProtocolVersion::FIRST;
+    const NEW: ProtocolVersion = ProtocolVersion::NEWEST;
+
+    /// What the controller knows.
+    struct Cluster {
+        image: Image,
+        members: Vec<u64>,
+        peers: Vec<NodeId>,
+        liveness: Liveness,
+    }
+
+    fn node(id: u16) -> Node {
+        Node { id: NodeId(id), epoch: 7, ..Node::default() }
+    }
+
+    impl Cluster {
+        /// Nodes from 1 up that have joined and run, each with its highest version.
+        fn of(versions: &[ProtocolVersion]) -> Self {
+            let liveness = Liveness::new(Duration::from_secs(2));
+            let mut cluster = Self { image: Image::default(), members: vec![], peers: vec![], liveness };
+            for (node, &version) in (1..).map(node).zip(versions) {
+                cluster.hear(&node, version);
+                cluster.members.push(node.raft_id());
+                cluster.peers.push(node.id);
+                cluster.image.nodes.insert(node.id, node);
+            }
+            cluster
+        }
+
+        fn hear(&mut self, node: &Node, highest_version: ProtocolVersion) {
+            let pulse =
+                Pulse { node_epoch: node.epoch, wants_vote: true, highest_version, ..Pulse::default() };
+            self.liveness.hear_pulse(node.raft_id(), pulse, 0);
+        }
+
+        fn next_version(&self) -> Option<ProtocolVersion> {
+            next_protocol_version(&self.image, self.members.clone(), self.peers.clone(), &self.liveness)
+        }
+    }
+
+    #[test]
+    fn the_version_rises_once_when_the_last_node_speaks_it() {
+        let mut cluster = Cluster::of(&[NEW, NEW, OLD]);
+        assert_eq!(cluster.next_version(), None);
+        cluster.hear(&node(3), NEW);
+        assert_eq!(cluster.next_version(), Some(NEW));
+        cluster.image.protocol_version = NEW;
+        assert_eq!(cluster.next_version(), None);
+    }
+
+    #[test]
+    fn a_peer_that_was_unregistered_is_not_waited_for() {
+        let mut cluster = Cluster::of(&[NEW; 3]);
+        cluster.peers.push(NodeId(4));
+        cluster.image.replay(&node(4).into()).unwrap();
+        cluster.image.replay(&NodeRemoval { id: NodeId(4) }.into()).unwrap();
+        assert_eq!(cluster.next_version(), Some(NEW));
+    }
+
+    #[test]
+    fn a_later_release_does_not_take_the_version_beyond_this_one() {
+        let later = ProtocolVersion(NEW.0 + 1);
+        assert_eq!(Cluster::of(&[NEW, later, later]).next_version(), Some(NEW));
+    }
+
+    #[test]
+    fn a_node_that_may_not_speak_the_version_holds_it_back() {
+        type Change = fn(&mut Cluster);
+        let cases: [(&str, Change); 7] = [
+            ("a node has died", |it| it.liveness.set_refusing(NodeId(3), true)),
+            ("a node is stopping", |it| it.image.nodes.get_mut(&NodeId(3)).unwrap().is_fenced = true),
+            ("a pulse is from another run", |it| it.image.nodes.get_mut(&NodeId(3)).unwrap().epoch += 1),
+            ("a registered node is silent", |it| drop(it.image.nodes.insert(NodeId(4), node(4)))),
+            ("a member is silent", |it| it.members.push(node(4).raft_id())),
+            ("a peer has not joined", |it| it.peers.push(NodeId(4))),
+            ("an old node is joining", |it| it.hear(&node(4), OLD)),
+        ];
+        for (case, change) in cases {
+            let mut cluster = Cluster::of(&[NEW; 3]);
+            assert_eq!(cluster.next_version(), Some(NEW));
+            change(&mut cluster);
+            assert_eq!(cluster.next_version(), None, "{case}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The shard's periodic round: background syncs, checkpoints and forgetting what has gone unused.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::assignment::LOGS_AT_ONCE;
+use crate::broker::state::{Phase, Shard};
+use crate::config::Fsync;
+use crate::runtime::env::{Env, race};
+
+/// A checkpoint costs several syncs, so a round takes only those that spare recovery the most.
+const CHECKPOINTS_PER_ROUND: usize = 16;
+const LONGEST_PRODUCER_SWEEP: Duration = Duration::from_secs(600);
+const PRODUCER_WARNING_PAUSE: Duration = Duration::from_secs(60);
+
+impl<E: Env> Shard<E> {
+    /// Runs until the shard stops. The pause starts when a round ends, so rounds never pile up.
+    pub async fn keep_house(&self) {
+        let settings = &self.config.settings;
+        let pause = Duration::from_millis(settings.sync_interval_ms);
+        let sweep_pause =
+            Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
+        let (mut next_sweep, mut next_warning) = (E::now(), E::now());
+        while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
+            self.flush_logs().await;
+            match self.storage.inventory.store::<E>().await {
+                Err(error) if !error.is_full() => tracing::error!("{error}; that is tried again"),
+                _ => {}
+            }
+            self.storage.journal.tick(E::now());
+            self.storage.buffers.trim();
+            if E::now() >= next_warning
+                && let Some(reason) = self.storage.producer_room.unreported.take()
+            {
+                tracing::warn!(
+                    shard = self.id.0,
+                    "refusing new producers, since {reason}; raise that, lower producer.id.expiration.ms, or let \
+                     applications keep their producers for longer"
+                );
+                next_warning = E::now() + PRODUCER_WARNING_PAUSE;
+            }
+            if E::now() >= next_sweep {
+                for log in self.logs() {
+                    log.forget_silent_producers();
+                    E::yield_if_needed().await;
+                }
+                next_sweep = E::now() + sweep_pause;
+            }
+        }
+    }
+
+    async fn flush_logs(&self) {
+        let mut due = Vec::new();
+        for log in self.topics().logs() {
+            let spared_bytes = log.tick().filter(|_| self.config.fsync != Fsync::Never);
+            if spared_bytes.is_some() || log.wants_sync() {
+                due.push((spared_bytes, log));
+            }
+        }
+        due.sort_by_key(|(spared_bytes, _)| Reverse(*spared_bytes));
+        let flushes = stream::iter(due.iter().enumerate()).for_each_concurrent(
+            LOGS_AT_ONCE,
+            async |(rank, (spared_bytes, log))| {
+                if !self.is_stopping() {
+                    log.flush(spared_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
+                }
+            },
+        );
+        flushes.await;
+    }
+}

@@ -1,0 +1,27 @@
+//! A shard's replicas, like Kafka's `ReplicaManager` and `Partition`.
+
+mod assignment;
+mod background_tasks;
+mod cleaning;
+mod followers;
+mod handover;
+mod handover_steps;
+mod health;
+mod leadership;
+mod lease;
+mod mending;
+mod node_lease;
+mod online_replica;
+mod opening;
+mod replica;
+mod replica_manager;
+mod scrubbing;
+
+pub use assignment::{Closed, UnclosedLog};
+pub use followers::{Followers, Marks, Progress};
+pub use handover_steps::{Backlog, Handover};
+pub use leadership::{Claim, Role, SoleReplica};
+pub use node_lease::Lease;
+pub use online_replica::OnlineReplica;
+pub use replica::{Agenda, PartitionKey, Replica};
+pub use replica_manager::{Hosted, Refusal, Topics};

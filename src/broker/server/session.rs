@@ -1,0 +1,33 @@
+//! Tells a shard's connections when their user has been deleted.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use crate::broker::state::Shard;
+use crate::runtime::env::{Env, Signal};
+use crate::security::session::Session;
+
+/// Most images leave the users as they are, and those wake no connection.
+#[derive(Default)]
+pub struct UserChanges {
+    count: Cell<u64>,
+    counted: Signal,
+}
+
+impl UserChanges {
+    pub async fn keep_counting<E: Env>(&self, shard: &Shard<E>) {
+        loop {
+            let known = shard.topics().image.users.clone();
+            shard.topics_changed.until(|| !Arc::ptr_eq(&known, &shard.topics().image.users)).await;
+            self.count.update(|count| count + 1);
+            self.counted.notify();
+        }
+    }
+
+    pub async fn until_deleted<E: Env>(&self, shard: &Shard<E>, session: &Session) {
+        while session.is_changing_users.get() || !session.is_user_deleted(&shard.topics().image.users) {
+            let seen = self.count.get();
+            self.counted.until(|| self.count.get() != seen).await;
+        }
+    }
+}

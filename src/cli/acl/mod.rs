@@ -1,0 +1,170 @@
+//! `raudal acl`: lists, adds and removes ACLs.
+
+mod choice;
+
+use std::collections::BTreeSet;
+
+use clap::{Args, Subcommand};
+use serde_json::Value;
+
+use self::choice::{Grants, Scope};
+use super::records::{Stdout, print};
+use super::text::{joined, write_line, write_table};
+use super::{ClientArgs, Outcome};
+use crate::client::{self, Cluster};
+use crate::protocol::wire::AclFilter;
+use crate::security::acl::{ANY, Acl, Hosts, MATCH, PatternType};
+use crate::util::text::printable;
+use crate::util::words::counted;
+
+#[derive(Args)]
+pub struct AclArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List all ACLs, or those of some principals, or those that cover some resources
+    List(Scope),
+    /// Allow or deny operations on resources
+    Add(Grants),
+    /// Remove what `add` adds with the same arguments
+    Remove(RemoveArgs),
+}
+
+#[derive(Args)]
+struct RemoveArgs {
+    #[command(flatten)]
+    grants: Grants,
+    /// Remove every ACL of the given principals, on the given resources, or both
+    #[arg(long, conflicts_with_all = ["operation", "producer", "consumer", "deny", "host"])]
+    all: bool,
+    /// Print what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Succeed if there is nothing to remove
+    #[arg(long)]
+    if_exists: bool,
+}
+
+pub fn run(AclArgs { action, client }: AclArgs) -> Outcome {
+    let outcome = print(|out| match action {
+        Action::List(scope) => {
+            let acls = find(&mut client.connect()?, &scope.filters(MATCH))?;
+            write_acls(&acls, client.json, out)
+        }
+        Action::Add(grants) => add(&client, grants.acls()?, out),
+        Action::Remove(args) => remove(&client, &args, out),
+    });
+    outcome.map_err(|error| printable(error).into())
+}
+
+fn find(cluster: &mut Cluster, filters: &[AclFilter]) -> client::Result<BTreeSet<Acl>> {
+    let mut acls = BTreeSet::new();
+    for filter in filters {
+        acls.extend(cluster.list_acls(filter)?);
+    }
+    Ok(acls)
+}
+
+fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> Outcome {
+    // A mistake in one ACL must show before any is added. A denial that can never apply is a dangerous one.
+    for acl in &acls {
+        acl.check().map_err(|error| error.reason)?;
+        if Hosts::parse(&acl.host).is_none() {
+            return Err(format!("--host takes an IP address, a CIDR range or *, not '{}'", acl.host).into());
+        }
+        if acl.pattern_type == PatternType::Prefixed && acl.name.ends_with('*') {
+            return Err(format!("a prefix is plain text: leave the * out of '{}'", acl.name).into());
+        }
+    }
+    let outcomes = client.connect()?.create_acls(&acls)?;
+    let outcomes = outcomes.into_iter().zip(acls).map(|(outcome, acl)| outcome.map(|()| acl));
+    report("Added", outcomes.collect(), client.json, out)
+}
+
+fn remove(client: &ClientArgs, args: &RemoveArgs, out: &mut Stdout) -> Outcome {
+    let scope = &args.grants.scope;
+    let filters = match args.all {
+        true if scope.is_everything() => return Err("--all needs a --principal or a resource".into()),
+        true => scope.filters(PatternType::Literal.code()),
+        false => args.grants.acls()?.iter().map(exactly).collect(),
+    };
+    let cluster = &mut client.connect()?;
+    let (verb, outcomes): (_, Vec<_>) = match args.dry_run {
+        true => ("Would remove", find(cluster, &filters)?.into_iter().map(Ok).collect()),
+        false => ("Removed", cluster.delete_acls(filters)?),
+    };
+    if outcomes.is_empty() && !args.if_exists {
+        return Err("there is no such ACL; `raudal acl list` shows those that there are".into());
+    }
+    report(verb, outcomes, client.json, out)
+}
+
+const EVERY_ACL: AclFilter = AclFilter {
+    resource_type_filter: ANY,
+    resource_name_filter: None,
+    pattern_type_filter: ANY,
+    principal_filter: None,
+    host_filter: None,
+    operation: ANY,
+    permission_type: ANY,
+};
+
+fn exactly(acl: &Acl) -> AclFilter {
+    AclFilter {
+        resource_type_filter: acl.resource_type.code(),
+        resource_name_filter: Some(acl.name.clone()),
+        pattern_type_filter: acl.pattern_type.code(),
+        principal_filter: Some(acl.principal.clone()),
+        host_filter: Some(acl.host.clone()),
+        operation: acl.operation.code(),
+        permission_type: acl.permission.code(),
+    }
+}
+
+/// Prints what was changed, even if the rest was refused.
+fn report(verb: &str, outcomes: Vec<client::Result<Acl>>, json: bool, out: &mut Stdout) -> Outcome {
+    let failures: BTreeSet<_> =
+        outcomes.iter().filter_map(|it| Some(it.as_ref().err()?.to_string())).collect();
+    let changed: BTreeSet<_> = outcomes.into_iter().flatten().collect();
+    let mut write = || -> Outcome {
+        if !json {
+            write_line(format!("{verb} {}.", counted(changed.len() as u64, "ACL", "ACLs")), out)?;
+        }
+        if json || !changed.is_empty() { write_acls(&changed, json, out) } else { Ok(()) }
+    };
+    let printed = if changed.is_empty() && !failures.is_empty() { Ok(()) } else { write() };
+    if failures.is_empty() { printed } else { Err(joined(failures, "; ").into()) }
+}
+
+fn write_acls(acls: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> Outcome {
+    const KEYS: [&str; 7] =
+        ["resource_type", "name", "pattern_type", "principal", "host", "operation", "permission"];
+    let rows = acls.iter().map(|acl| {
+        let Acl { resource_type, pattern_type, name, principal, host, operation, permission } = acl;
+        [
+            resource_type.name(),
+            name,
+            pattern_type.name(),
+            principal,
+            host,
+            operation.name(),
+            permission.name(),
+        ]
+        .map(String::from)
+    });
+    if json {
+        write_line(rows.map(|row| KEYS.into_iter().zip(row).collect::<Value>()).collect::<Value>(), out)?;
+    } else {
+        write_table(
+            ["RESOURCE", "NAME", "PATTERN", "PRINCIPAL", "HOST", "OPERATION", "PERMISSION"],
+            rows,
+            out,
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! `raudal cluster recover`: makes a stopped node a cluster of its own, when too many voters are lost for good.
+
+mod logs;
+mod plan;
+
+use std::error::Error;
+use std::fs;
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use serde::Serialize;
+
+use self::plan::{Copy, Finding};
+use super::parse_node;
+use crate::cli::Outcome;
+use crate::cli::records::{Stdout, print};
+use crate::cli::text::{write_json, write_line, write_table};
+use crate::config::Address;
+use crate::metadata::Image;
+use crate::metadata::raft::Survivor;
+use crate::protocol::ids::NodeId;
+use crate::runtime::limits;
+use crate::runtime::uring::Uring;
+use crate::storage;
+use crate::util::words::counted;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct RecoverArgs {
+    /// The data directory of the stopped node
+    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
+    data_dir: PathBuf,
+    /// That node's id
+    #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", default_value = "1", value_parser = parse_node)]
+    node_id: NodeId,
+    /// Say what may be missing, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    node: u16,
+    /// Of two survivors, the one with the higher number knows more.
+    metadata_entry: u64,
+    /// A dry run has none.
+    cluster_id: Option<String>,
+    partitions: Vec<Finding>,
+}
+
+pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) -> Outcome {
+    check_owner(&data_dir)?;
+    limits::check_io_uring(1)?;
+    let (data_dir, lock) = storage::lock::lock(&data_dir)?;
+    let report = limits::on_ring(async move || {
+        let mut survivor = Survivor::<Uring>::read(&data_dir, node_id).await?;
+        if survivor.is_alone {
+            return Err(
+                format!("node {node_id} is a cluster of its own already; start it without --peers").into()
+            );
+        }
+        let before = survivor.image.clone();
+        let mut report = Report {
+            node: node_id.0,
+            metadata_entry: survivor.index,
+            cluster_id: None,
+            partitions: Vec::new(),
+        };
+        if dry_run {
+            report.partitions = plan::findings(&before, node_id, &data_dir);
+        } else {
+            check_others_stopped(&before, node_id)?;
+            let after = plan::alone(&before, node_id)?;
+            report.cluster_id = Some(survivor.leave_cluster().await?.to_string());
+            // The journal may hold all of a partition whose directory a power cut took.
+            let held = logs::replay_journals(&data_dir, node_id, &before).await?;
+            report.partitions = plan::findings(&before, node_id, &data_dir);
+            logs::prepare(&data_dir, node_id, &after, held, &mut report.partitions).await?;
+            // A log that is empty has synced nothing.
+            rustix::fs::syncfs(&lock)
+                .map_err(|error| format!("cannot sync {}: {error}", data_dir.display()))?;
+            survivor.found_cluster(after).await?;
+        }
+        Ok::<_, Box<dyn Error>>(report)
+    })??;
+    print(|out| Ok(if json { write_json(&report, out) } else { write_text(&report, out) }?))
+}
+
+/// The node could not use the files that another user had written.
+fn check_owner(data_dir: &Path) -> Result<(), String> {
+    let dir = data_dir.display();
+    let identity = fs::metadata(data_dir.join("meta.properties")).map_err(|error| {
+        format!("cannot read meta.properties in {dir}: {error}; pass the node's --data-dir")
+    })?;
+    match identity.uid() {
+        owner if owner == rustix::process::geteuid().as_raw() => Ok(()),
+        owner => Err(format!("the files in {dir} belong to the user with id {owner}; run this as that user")),
+    }
+}
+
+/// Nodes that still run may have a quorum, and two clusters would then take writes for the same topics.
+fn check_others_stopped(image: &Image, survivor: NodeId) -> Result<(), String> {
+    for node in image.nodes.values().filter(|node| node.id != survivor) {
+        if let Some(address) = node.cluster_address.as_ref().filter(|address| accepts_connections(address)) {
+            return Err(format!(
+                "node {} still answers at {address}; if most voters have their data, start them and the cluster heals by itself, and otherwise stop every node first",
+                node.id
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn accepts_connections(Address { host, port }: &Address) -> bool {
+    let mut resolved = (host.as_str(), *port).to_socket_addrs().into_iter().flatten();
+    resolved.any(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).is_ok())
+}
+
+fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
+    let Report { node, metadata_entry, cluster_id, partitions } = report;
+    let short: Vec<_> = partitions.iter().filter(|finding| finding.copy != Copy::InSync).collect();
+    if !short.is_empty() {
+        let rows = short.iter().map(|it| [format!("{}-{}", it.topic, it.partition), describe_loss(it)]);
+        write_table(["PARTITION", "MISSING"], rows, out)?;
+        write_line("", out)?;
+    }
+    let (in_sync, all) =
+        (partitions.len() - short.len(), counted(partitions.len() as u64, "partition", "partitions"));
+    write_line(
+        format!("At entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."),
+        out,
+    )?;
+    write_line(
+        "If the other nodes went on without it, what they took since is missing too: records, committed offsets, and changes to topics, users and ACLs.",
+        out,
+    )?;
+    match cluster_id {
+        None => write_line("Nothing was changed.", out),
+        Some(id) => write_line(
+            format!(
+                "Node {node} is now the only node of the cluster {id}. Start it without --peers, or with peers whose data directories are empty."
+            ),
+            out,
+        ),
+    }
+}
+
+fn describe_loss(finding: &Finding) -> String {
+    match (&finding.damage, finding.copy, finding.lost_offsets) {
+        (Some(damage), ..) => format!("it stays offline, since {damage}"),
+        (_, Copy::Missing, _) => "every record, since this node had no copy".to_owned(),
+        (.., Some([first, last])) => format!("offsets {first} to {last}, and any after them"),
+        _ => "perhaps its last records, since this node was out of sync".to_owned(),
+    }
+}

@@ -1,0 +1,136 @@
+//! `raudal group`: its commands, and those of them that list and delete groups.
+
+mod describe;
+mod reset;
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::records::{Stdout, parse_group, print};
+use super::retry::{PatienceArgs, insist};
+use super::text::{cell, write_line, write_table};
+use super::{ClientArgs, Outcome};
+use crate::client::{self, Cluster};
+use crate::protocol::wire::{ErrorCode, ListedGroup};
+
+const STATES: [&str; 8] = [
+    "Empty",
+    "Stable",
+    "PreparingRebalance",
+    "CompletingRebalance",
+    "Assigning",
+    "Reconciling",
+    "NotReady",
+    "Dead",
+];
+const TYPES: [&str; 4] = ["classic", "consumer", "share", "streams"];
+
+#[derive(Args)]
+pub struct GroupArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    patience: PatienceArgs,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the groups
+    List(ListArgs),
+    /// Show a group's members, and each partition's committed offset and lag
+    Describe {
+        #[arg(value_parser = parse_group)]
+        group: String,
+    },
+    /// Move the committed offsets of a group that has no members
+    ResetOffsets(reset::ResetArgs),
+    /// Delete groups, or their offsets of one topic
+    Delete(DeleteArgs),
+}
+
+#[derive(Args)]
+struct ListArgs {
+    /// Only groups in these states, separated by commas
+    #[arg(long, value_delimiter = ',', value_parser = STATES, ignore_case = true)]
+    state: Vec<String>,
+    /// Only groups of these types, separated by commas
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = TYPES, ignore_case = true)]
+    kind: Vec<String>,
+}
+
+#[derive(Args)]
+struct DeleteArgs {
+    #[arg(required = true, value_name = "GROUP", value_parser = parse_group)]
+    groups: Vec<String>,
+    /// Delete only the offsets of this topic
+    #[arg(long, short, value_name = "NAME")]
+    topic: Option<String>,
+    /// Succeed if there is nothing to delete
+    #[arg(long)]
+    if_exists: bool,
+}
+
+pub fn run(GroupArgs { action, patience, client }: GroupArgs) -> Outcome {
+    let cluster = &mut patience.connect(&client)?;
+    print(|out| match action {
+        Action::List(args) => list(cluster, &args, client.json, out),
+        Action::Describe { group } => describe::run(cluster, &group, client.json, out),
+        Action::ResetOffsets(args) => reset::run(cluster, &args, client.json, out),
+        Action::Delete(args) => delete(cluster, &args, client.json, out),
+    })
+}
+
+fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let passes = |filter: &[String], value: &str| {
+        filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
+    };
+    let mut groups = insist(cluster, Cluster::list_groups)?;
+    groups.retain(|group| passes(&args.state, &group.group_state) && passes(&args.kind, &group.group_type));
+    let rows = groups.into_iter().map(|ListedGroup { group_id, protocol_type, group_state, group_type }| {
+        [group_id, group_type, protocol_type, group_state]
+    });
+    if json {
+        let entry = |[group, kind, protocol_type, state]: [String; 4]| json!({ "group": group, "type": kind, "protocol_type": protocol_type, "state": state });
+        write_line(rows.map(entry).collect::<Value>(), out)?;
+    } else {
+        write_table(["GROUP", "TYPE", "PROTOCOL", "STATE"], rows.map(|row| row.map(Some).map(cell)), out)?;
+    }
+    Ok(())
+}
+
+fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let topic = args.topic.as_deref();
+    // Printing comes last, so that a closed pipe cannot pass for success with groups left to do.
+    let (mut lines, mut failures) = (Vec::new(), Vec::new());
+    for group in &args.groups {
+        let (done, missing) = match topic {
+            Some(topic) => (
+                format!("Deleted the offsets of topic {topic} from group {group}."),
+                format!("offset of topic {topic} in group {group}"),
+            ),
+            None => (format!("Deleted group {group}."), format!("group {group}")),
+        };
+        match insist(cluster, |cluster| delete_one(cluster, group, topic)) {
+            Err(error) => failures.push(error.to_string()),
+            Ok(false) if !args.if_exists => failures.push(format!("there is no {missing}")),
+            Ok(deleted) if json => {
+                lines.push(json!({ "group": group, "topic": topic, "deleted": deleted }).to_string())
+            }
+            Ok(true) => lines.push(done),
+            Ok(false) => lines.push(format!("There is no {missing}.")),
+        }
+    }
+    let printed = lines.iter().try_for_each(|line| write_line(line, out));
+    if failures.is_empty() { Ok(printed?) } else { Err(failures.join("; ").into()) }
+}
+
+/// Whether there was something to delete.
+fn delete_one(cluster: &mut Cluster, group: &str, topic: Option<&str>) -> client::Result<bool> {
+    let Some(topic) = topic else {
+        return client::changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);
+    };
+    let Some(offsets) = cluster.committed_offsets(group)?.remove(topic) else { return Ok(false) };
+    cluster.delete_offsets(group, topic, &Vec::from_iter(offsets.into_keys())).map(|()| true)
+}

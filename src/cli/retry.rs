@@ -1,0 +1,136 @@
+//! Riding out a broker's restart or a change of leader, for a bounded time.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::records::offset_at;
+use super::{ClientArgs, Target};
+use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::ErrorCode;
+
+const PAUSE: Duration = Duration::from_millis(50);
+const SHORTEST_REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long attempts may fail before another broker is asked for metadata.
+const DOUBT_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct PatienceArgs {
+    /// How long to retry while a broker is away or a partition has no leader
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+impl PatienceArgs {
+    pub fn limit(self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    /// Connects without retrying, so that a mistyped address fails at once.
+    pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
+        // A broker that hangs must leave time to try its successor.
+        let request_timeout = (self.limit() / 4).max(SHORTEST_REQUEST_TIMEOUT).min(self.limit());
+        let Target { bootstrap, options } = client.target()?;
+        let options = Options { request_timeout, retry_timeout: self.limit(), ..options };
+        let mut cluster = Cluster::connect(&bootstrap, options)?;
+        // Knowing the other brokers lets a command outlive this one.
+        cluster.metadata(Some(&[]))?;
+        Ok(cluster)
+    }
+}
+
+pub fn is_retriable(error: &ClientError) -> bool {
+    const PASSING: [ErrorCode; 4] = [
+        ErrorCode::REQUEST_TIMED_OUT,
+        ErrorCode::NOT_ENOUGH_REPLICAS,
+        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode::KAFKA_STORAGE_ERROR,
+    ];
+    match error {
+        ClientError::Connect { .. } | ClientError::Io { .. } => true,
+        _ => error.code().is_some_and(|code| is_transient(code) || PASSING.contains(&code)),
+    }
+}
+
+/// Repeats `attempt` for at most `limit` while its error may pass.
+pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result<T>) -> client::Result<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match attempt() {
+            Err(error) if is_retriable(&error) && Instant::now() < deadline => std::thread::sleep(PAUSE),
+            outcome => return outcome,
+        }
+    }
+}
+
+/// As [`retry_for`], but failures that last cast doubt on the broker that gives the metadata.
+fn retry_in<T>(
+    cluster: &mut Cluster,
+    limit: Duration,
+    mut attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
+) -> client::Result<T> {
+    let mut doubt_at = Instant::now() + DOUBT_AFTER;
+    retry_for(limit, || {
+        if Instant::now() >= doubt_at {
+            cluster.ask_elsewhere()?;
+            doubt_at = Instant::now() + DOUBT_AFTER;
+        }
+        attempt(cluster)
+    })
+}
+
+/// As [`retry_for`], within the timeout that the cluster was opened with.
+pub fn insist<T>(
+    cluster: &mut Cluster,
+    attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
+) -> client::Result<T> {
+    retry_in(cluster, cluster.options().retry_timeout, attempt)
+}
+
+/// Looks a topic up, and waits out an election. A topic that does not exist is an error at once.
+pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
+    insist(cluster, |cluster| match cluster.topic(name) {
+        Err(error) if error.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Ok(Err(error)),
+        found => found.map(Ok),
+    })?
+}
+
+/// As [`retry_for`], but each repeat looks the leaders up again.
+pub fn persist<T>(
+    cluster: &mut Cluster,
+    topic: &mut Topic,
+    limit: Duration,
+    mut attempt: impl FnMut(&mut Cluster, &Topic) -> client::Result<T>,
+) -> client::Result<T> {
+    let mut is_repeat = false;
+    retry_in(cluster, limit, |cluster| {
+        if std::mem::replace(&mut is_repeat, true) {
+            refresh(cluster, topic)?;
+        }
+        attempt(cluster, topic)
+    })
+}
+
+/// A partition's offset at `timestamp`, from whichever broker leads it by then.
+pub fn offset_of(
+    cluster: &mut Cluster,
+    (topic, partition): (&mut Topic, i32),
+    timestamp: i64,
+) -> client::Result<Offset> {
+    let limit = cluster.options().retry_timeout;
+    persist(cluster, topic, limit, |cluster, topic| {
+        offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
+    })
+}
+
+/// Updates the topic's leaders. Offsets and sequence numbers mean nothing in another topic of its name.
+pub fn refresh(cluster: &mut Cluster, topic: &mut Topic) -> client::Result<()> {
+    let found = cluster.topic(&topic.name)?;
+    if found.id != topic.id || found.leaders.len() < topic.leaders.len() {
+        let problem = format!("reports that topic {} was deleted and created again", topic.name);
+        return Err(ClientError::Protocol { address: cluster.any()?.address().to_owned(), problem });
+    }
+    *topic = found;
+    Ok(())
+}

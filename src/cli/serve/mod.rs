@@ -1,0 +1,139 @@
+//! `raudal serve`: turns flags, variables and a file into a node's configuration.
+
+mod cluster_secret;
+mod listeners;
+mod logging;
+mod peers;
+mod security;
+mod settings;
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use self::listeners::ListenerArgs;
+use self::logging::LogFormat;
+use self::peers::Peers;
+use self::security::SecurityArgs;
+use self::settings::SettingArgs;
+use super::Outcome;
+use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig};
+use crate::daemon::{self, HostConfig, HostPort};
+use crate::protocol::ids::NodeId;
+
+const DEFAULT_DATA_DIR: &str = "./raudal-data";
+const DEFAULT_HTTP: &str = "127.0.0.1:8092";
+const DEFAULT_NODE_ID: NodeId = NodeId(1);
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// A Kafka server.properties. Flags and variables beat it
+    #[arg(long, value_name = "FILE", env = "RAUDAL_CONFIG")]
+    config: Option<PathBuf>,
+    /// Where logs and metadata are kept [default: ./raudal-data]
+    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    listeners: ListenerArgs,
+    /// How many shards to run, each a broker on a port of its own [default: one for each CPU]
+    #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    shards: Option<u16>,
+    /// The CPUs to pin the shards to, such as 0-3,8 [default: all that the process may use]
+    #[arg(long, value_name = "LIST", env = "RAUDAL_CPUS")]
+    cpus: Option<CpuList>,
+    /// Where the dashboard, /metrics, /health and /ready are served [default: 127.0.0.1:8092, if it is free]
+    #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = http)]
+    http: Option<Http>,
+    /// Further names by which a browser may reach the dashboard, when that has no login
+    #[arg(long, value_name = "NAME,...", env = "RAUDAL_HTTP_HOSTS", value_delimiter = ',')]
+    http_hosts: Vec<HostPort>,
+    /// How the log on standard error is written
+    #[arg(long, value_enum, env = "RAUDAL_LOG_FORMAT", default_value_t)]
+    log_format: LogFormat,
+    /// When records are synced, and so what a power cut may take
+    #[arg(long, value_enum, env = "RAUDAL_FSYNC", default_value_t)]
+    fsync: Fsync,
+    /// How appends are written
+    #[arg(long, value_enum, env = "RAUDAL_APPEND_IO", default_value_t)]
+    append_io: AppendIo,
+    /// This node's id. Shard i is the broker with this id + 1000 × i [default: 1]
+    #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", value_parser = clap::value_parser!(u16).range(..=i64::from(NodeId::MAX.0)))]
+    node_id: Option<u16>,
+    /// The rack that this node's brokers report [default: node-<id>]
+    #[arg(long, value_name = "NAME", env = "RAUDAL_RACK")]
+    rack: Option<String>,
+    /// The voters of the cluster and their cluster ports, the same on every node [default: a standalone node]
+    #[arg(long, value_name = "ID@HOST:PORT,...", env = "RAUDAL_PEERS")]
+    peers: Option<Peers>,
+    /// Where other nodes connect [default: this node's entry in --peers]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = with_port, requires = "peers")]
+    cluster_listen: Option<HostPort>,
+    #[command(flatten)]
+    security: SecurityArgs,
+    /// Without --acls, start although the cluster has ACLs, and let every client do everything
+    #[arg(long, env = "RAUDAL_IGNORE_ACLS", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Security")]
+    ignore_acls: bool,
+    #[command(flatten)]
+    settings: SettingArgs,
+}
+
+#[derive(Clone)]
+struct Http(Option<HostPort>);
+
+fn http(text: &str) -> Result<Http, String> {
+    Ok(Http(if text == "off" { None } else { Some(with_port(text)?) }))
+}
+
+fn with_port(text: &str) -> Result<HostPort, String> {
+    let address: HostPort = text.parse()?;
+    address.port.map(|_| address).ok_or_else(|| "expected HOST:PORT".to_owned())
+}
+
+/// The file is consulted only if neither the flag nor its variable was given.
+fn or_file<T>(
+    flag: Option<T>,
+    file: impl FnOnce() -> Result<Option<T>, String>,
+) -> Result<Option<T>, String> {
+    if flag.is_some() { Ok(flag) } else { file() }
+}
+
+pub fn run(args: ServeArgs) -> Outcome {
+    let file = args
+        .config
+        .as_deref()
+        .map(|path| ConfigFile::read(path, args.peers.is_none()))
+        .transpose()?
+        .unwrap_or_default();
+    let mut settings = file.settings.clone();
+    args.settings.apply(&mut settings)?;
+    let listens = args.listeners.resolve(&file)?;
+    let mut node = NodeConfig {
+        security: args.security.resolve(&file, &listens)?,
+        node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
+        rack: args.rack.or_else(|| file.rack()),
+        data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        peers: args.peers.map(|peers| peers.0).unwrap_or_default(),
+        may_ignore_acls: args.ignore_acls,
+        fsync: args.fsync,
+        append_io: args.append_io,
+        settings,
+        ..Default::default()
+    };
+    node.apply_cluster_defaults();
+    let host = HostConfig {
+        listens: listens.into_iter().map(|(listen, _)| listen).collect(),
+        file_protects_cluster: file.protects_cluster(),
+        cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
+        shards: args.shards,
+        cpus: args.cpus.map(|cpus| cpus.0),
+        http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
+        http_is_given: args.http.is_some(),
+        http: args.http.map_or_else(|| http(DEFAULT_HTTP), Ok)?.0,
+    };
+    logging::start(args.log_format);
+    cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);
+    if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
+        tracing::warn!("{}: ignoring what only Kafka uses: {}", path.display(), file.ignored.join(", "));
+    }
+    daemon::serve(node, host).map_err(|error| args.log_format.fatal(error.into()))
+}

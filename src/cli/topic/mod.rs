@@ -1,0 +1,213 @@
+//! `raudal topic`: its commands, and those of them that create, list, describe and delete topics.
+
+mod change;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use clap::{Args, Subcommand, value_parser};
+use serde::Serialize;
+use serde_json::json;
+
+use super::records::{Stdout, offset_at, print};
+use super::text::{cell, joined, write_json, write_line, write_table};
+use super::{ClientArgs, Outcome};
+use crate::client::{self, Cluster, changed, check, new_topic};
+use crate::protocol::ids::BrokerId;
+use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
+use crate::protocol::wire::{
+    ConfigResource, DescribeConfigsRequest, ErrorCode, MetadataPartition, MetadataTopic, config_source,
+    resource_type,
+};
+use crate::util::text::key_value;
+
+#[derive(Args)]
+pub struct TopicArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic
+    Create(CreateArgs),
+    /// List the topics
+    List,
+    /// Show a topic's settings, and each partition's leader and offsets
+    Describe { name: String },
+    /// Change a topic's settings
+    Alter(change::AlterArgs),
+    /// Give a topic more partitions, which moves keys
+    AddPartitions(change::AddPartitionsArgs),
+    /// Delete a topic's oldest records
+    Trim(change::TrimArgs),
+    /// Delete a topic and its records
+    Delete {
+        name: String,
+        /// Succeed if there is no such topic
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+#[derive(Args)]
+struct CreateArgs {
+    name: String,
+    /// The number of partitions [default: the broker's]
+    #[arg(long, short, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// The number of copies [default: the broker's]
+    #[arg(long, short, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A topic setting, such as segment.bytes=1048576; may be repeated
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = key_value)]
+    config: Vec<(String, String)>,
+    /// Succeed if the topic exists already
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {
+    let cluster = &mut client.connect()?;
+    print(|out| match action {
+        Action::Create(args) => create(cluster, &args, client.json, out),
+        Action::List => list(cluster, client.json, out),
+        Action::Describe { name } => describe(cluster, name, client.json, out),
+        Action::Alter(args) => change::alter(cluster, &args, client.json, out),
+        Action::AddPartitions(args) => change::add_partitions(cluster, &args, client.json, out),
+        Action::Trim(args) => change::trim(cluster, &args, client.json, out),
+        Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, client.json, out),
+    })
+}
+
+fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout) -> Outcome {
+    let name = &args.name;
+    let topic =
+        new_topic(name, args.partitions.unwrap_or(-1), args.replication_factor.unwrap_or(-1), &args.config);
+    let created = changed(cluster.create_topic(topic), args.if_not_exists, ErrorCode::TOPIC_ALREADY_EXISTS)?;
+    let topic = cluster.wait_for_leaders(name)?;
+    let (id, count) = (topic.id.to_string(), topic.leaders.len());
+    let partitions = if count == 1 { "partition" } else { "partitions" };
+    match (json, created) {
+        (true, _) => {
+            writeln!(out, "{}", json!({ "name": name, "id": id, "partitions": count, "created": created }))?
+        }
+        (false, true) => writeln!(out, "Created topic {name} with {count} {partitions}.")?,
+        (false, false) => writeln!(out, "Topic {name} exists already, with {count} {partitions}.")?,
+    }
+    Ok(())
+}
+
+fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> Outcome {
+    let deleted = changed(cluster.delete_topic(name), if_exists, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    match (json, deleted) {
+        (true, _) => writeln!(out, "{}", json!({ "name": name, "deleted": deleted }))?,
+        (false, true) => writeln!(out, "Deleted topic {name}.")?,
+        (false, false) => writeln!(out, "There is no topic {name}.")?,
+    }
+    Ok(())
+}
+
+fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
+    let mut topics = cluster.metadata(None)?.topics;
+    topics.sort_by(|a, b| a.name.cmp(&b.name));
+    if json {
+        let entry = |topic: &MetadataTopic| json!({ "name": topic.name, "id": topic.topic_id.to_string(), "partitions": topic.partitions.len() });
+        write_json(&Vec::from_iter(topics.iter().map(entry)), out)?;
+    } else {
+        topics.iter().flat_map(|topic| &topic.name).try_for_each(|name| write_line(name, out))?;
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Description {
+    name: String,
+    id: String,
+    /// Only the settings that the topic overrides.
+    configs: BTreeMap<String, String>,
+    partitions: Vec<PartitionState>,
+}
+
+#[derive(Serialize)]
+struct PartitionState {
+    partition: i32,
+    leader: i32,
+    leader_epoch: i32,
+    replicas: Vec<i32>,
+    isr: Vec<i32>,
+    start_offset: Option<i64>,
+    end_offset: Option<i64>,
+    /// Why the offsets are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> Outcome {
+    let mut topic = cluster.metadata(Some(&[&name]))?.topics.pop().ok_or("the broker described no topic")?;
+    check(topic.error_code, None, || format!("find topic {name}"))?;
+    topic.partitions.sort_by_key(|partition| partition.partition_index);
+    let description = Description {
+        id: topic.topic_id.to_string(),
+        configs: overridden_settings(cluster, &name)?,
+        partitions: topic.partitions.iter().map(|found| partition_state(cluster, &name, found)).collect(),
+        name,
+    };
+    if json {
+        write_json(&description, out)?;
+    } else {
+        write_description(&description, out)?;
+    }
+    Ok(())
+}
+
+fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTreeMap<String, String>> {
+    let resource = ConfigResource {
+        resource_type: resource_type::TOPIC,
+        resource_name: name.to_owned(),
+        configuration_keys: None,
+    };
+    let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
+    let found = cluster.any()?.call(&request)?.results.pop().unwrap_or_default();
+    check(found.error_code, found.error_message.as_deref(), || format!("read the settings of topic {name}"))?;
+    let overridden = found.configs.into_iter().filter(|config| config.config_source == config_source::TOPIC);
+    Ok(overridden.map(|config| (config.name, config.value.unwrap_or_default())).collect())
+}
+
+fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition) -> PartitionState {
+    let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
+    let [start, end] =
+        [EARLIEST, LATEST].map(|at| offset_at(cluster, (topic, found.partition_index), found.leader_id, at));
+    PartitionState {
+        partition: found.partition_index,
+        leader: found.leader_id.0,
+        leader_epoch: found.leader_epoch.0,
+        replicas: ids(&found.replica_nodes),
+        isr: ids(&found.isr_nodes),
+        error: start.as_ref().and(end.as_ref()).err().map(ToString::to_string),
+        start_offset: start.ok().map(|offset| offset.0),
+        end_offset: end.ok().map(|offset| offset.0),
+    }
+}
+
+fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
+    writeln!(out, "Topic {}, id {}", topic.name, topic.id)?;
+    for (key, value) in &topic.configs {
+        write_line(format!("  {key}={value}"), out)?;
+    }
+    let rows = topic.partitions.iter().map(|state| {
+        [
+            state.partition.to_string(),
+            state.leader.to_string(),
+            state.leader_epoch.to_string(),
+            joined(&state.replicas, ","),
+            joined(&state.isr, ","),
+            cell(state.start_offset),
+            cell(state.end_offset),
+            state.error.clone().unwrap_or_default(),
+        ]
+    });
+    write_table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", ""], rows, out)
+}

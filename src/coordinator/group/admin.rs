@@ -1,0 +1,65 @@
+//! Lists, describes and deletes groups.
+
+use super::{Coordinator, Group, Membership, Turn};
+use crate::metadata::Image;
+use crate::protocol::wire::consumer_protocol::PROTOCOL_TYPE;
+use crate::protocol::wire::{ApiError, DescribedConsumerGroup, DescribedGroup, ErrorCode, ListedGroup};
+
+fn not_found(reason: &str) -> ApiError {
+    ErrorCode::GROUP_ID_NOT_FOUND.because(reason)
+}
+
+impl Coordinator {
+    pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
+        self.groups.iter().map(|(id, group)| {
+            let (protocol_type, state, kind) = match &group.membership {
+                Membership::Classic(classic) => {
+                    (classic.protocol_type.as_str(), classic.state.name(), "classic")
+                }
+                Membership::Consumer(consumer) => (PROTOCOL_TYPE, consumer.state_name(), "consumer"),
+            };
+            ListedGroup {
+                group_id: id.to_string(),
+                protocol_type: protocol_type.to_owned(),
+                group_state: state.to_owned(),
+                group_type: kind.to_owned(),
+            }
+        })
+    }
+
+    fn membership(&self, id: &str) -> Result<&Membership, ApiError> {
+        self.groups.get(id).map(|group| &group.membership).ok_or_else(|| not_found("there is no such group"))
+    }
+
+    pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
+        match self.membership(id)? {
+            Membership::Classic(classic) => Ok(classic.describe()),
+            Membership::Consumer(_) => Err(not_found("the group is not a classic group")),
+        }
+    }
+
+    pub fn describe_consumer(&self, id: &str, image: &Image) -> Result<DescribedConsumerGroup, ApiError> {
+        match self.membership(id)? {
+            Membership::Consumer(consumer) => Ok(consumer.describe(image)),
+            Membership::Classic(_) => Err(not_found("the group is not a consumer group")),
+        }
+    }
+
+    pub fn delete(&mut self, id: &str, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        self.change_members(id, turn, Group::delete)
+    }
+}
+
+impl Group {
+    fn delete(&mut self, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        if self.is_vacant() {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+        }
+        if self.has_members() || !self.pending.is_empty() {
+            return Err(ErrorCode::NON_EMPTY_GROUP);
+        }
+        self.offsets.tombstones(|_, _| true).into_iter().for_each(|tombstone| self.emit(tombstone, turn));
+        self.clear_membership(turn);
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! The state machines of the group and transaction coordinators. They do no I/O.
+
+pub mod group;
+pub mod transaction;

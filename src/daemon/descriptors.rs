@@ -1,0 +1,26 @@
+//! Shares out the files that the process may have open.
+
+use rustix::process::Resource;
+
+use crate::config::NodeConfig;
+use crate::runtime::host_error::{HostError, failed};
+use crate::runtime::limits::{RAISE_NOFILE, descriptors, raise};
+
+/// Divides the open-file limit between connections and each shard's files, so that neither can
+/// starve the other.
+pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
+    const MAX_CONNECTIONS: &str = "max.connections";
+    let limit = raise(Resource::Nofile).min(i32::MAX as u64);
+    let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
+    let (fixed, need) = descriptors(shards, config.peers.len(), given);
+    if limit < need {
+        let advice = if given.is_some() { ", or lower max.connections" } else { "" };
+        return Err(HostError(format!(
+            "the open file limit is {limit}, and {shards} shard(s) need at least {need}; {RAISE_NOFILE}{advice}"
+        )));
+    }
+    let connections = given.unwrap_or(limit * 2 / 5);
+    config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed("limit connections"))?;
+    config.open_files_per_shard = ((limit - fixed - connections) / shards as u64) as usize;
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Decides CreateAcls and DeleteAcls.
+
+use super::{Operation, Proposal};
+use crate::metadata::{AclCreation, AclDeletion};
+use crate::protocol::wire::{
+    AclFilter, ApiError, CreateAclsRequest, CreateAclsResponse, CreatedAcl, DeleteAclsRequest,
+    DeleteAclsResponse, DeletedAcl, DeletedAcls, ErrorCode, NewAcl,
+};
+use crate::security::acl::{Acl, Acls, Filter, MAX_ACLS};
+
+/// The most ACLs that one request creates or deletes, as in Kafka. It bounds an entry of the metadata log.
+const MAX_CHANGES: usize = 10_000;
+/// The most ACLs that the filters of one request look at, which bounds the controller's time.
+const MAX_EXAMINED: usize = 20 * MAX_ACLS;
+
+impl Operation for CreateAclsRequest {
+    type Reply = CreateAclsResponse;
+
+    fn decide(self, proposal: &mut Proposal<'_>) -> CreateAclsResponse {
+        let is_too_long = self.creations.len() > MAX_CHANGES;
+        let results = self.creations.into_iter().map(|acl| {
+            let error = match is_too_long {
+                true => Some(
+                    ErrorCode::POLICY_VIOLATION
+                        .because(format!("a request creates at most {MAX_CHANGES} ACLs")),
+                ),
+                false => create(acl, proposal).err(),
+            };
+            let (error_code, error_message) = ApiError::parts(error);
+            CreatedAcl { error_code, error_message }
+        });
+        CreateAclsResponse { throttle_time_ms: 0, results: results.collect() }
+    }
+}
+
+fn create(acl: NewAcl, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    let acl = Acl::from_wire(acl)?;
+    acl.check()?;
+    if !proposal.draft.acls.contains(&acl) {
+        if proposal.draft.acls.len() >= MAX_ACLS {
+            return Err(
+                ErrorCode::POLICY_VIOLATION.because(format!("a cluster holds at most {MAX_ACLS} ACLs"))
+            );
+        }
+        proposal.add(AclCreation { acl });
+    }
+    Ok(())
+}
+
+impl Operation for DeleteAclsRequest {
+    type Reply = DeleteAclsResponse;
+
+    fn decide(self, proposal: &mut Proposal<'_>) -> DeleteAclsResponse {
+        // Every filter sees the ACLs as the request found them, so two may report the same one.
+        let before = proposal.draft.acls.clone();
+        let mut search = Search { acls: &before, examined: 0, found: 0 };
+        let filter_results = self.filters.iter().map(|filter| match search.select(filter) {
+            Ok(acls) => {
+                let matching_acls = acls.into_iter().map(|acl| delete(acl, proposal)).collect();
+                DeletedAcls { matching_acls, ..Default::default() }
+            }
+            Err(error) => DeletedAcls {
+                error_code: error.code,
+                error_message: Some(error.reason),
+                matching_acls: vec![],
+            },
+        });
+        DeleteAclsResponse { throttle_time_ms: 0, filter_results: filter_results.collect() }
+    }
+}
+
+/// What the filters of one request have cost so far.
+struct Search<'a> {
+    acls: &'a Acls,
+    examined: usize,
+    found: usize,
+}
+
+impl<'a> Search<'a> {
+    fn select(&mut self, filter: &AclFilter) -> Result<Vec<&'a Acl>, ApiError> {
+        let filter = Filter::new(filter)?;
+        if self.examined >= MAX_EXAMINED {
+            let reason =
+                format!("the filters of a request look at {MAX_EXAMINED} ACLs at most; send fewer at once");
+            return Err(ErrorCode::INVALID_REQUEST.because(reason));
+        }
+        let candidates = filter.candidates(self.acls).inspect(|_| self.examined += 1);
+        let selected: Vec<_> = candidates.filter(|acl| filter.passes(acl)).collect();
+        if self.found + selected.len() > MAX_CHANGES {
+            let reason = format!("a request deletes at most {MAX_CHANGES} ACLs; narrow the filter");
+            return Err(ErrorCode::INVALID_REQUEST.because(reason));
+        }
+        self.found += selected.len();
+        Ok(selected)
+    }
+}
+
+fn delete(acl: &Acl, proposal: &mut Proposal<'_>) -> DeletedAcl {
+    if proposal.draft.acls.contains(acl) {
+        proposal.add(AclDeletion { acl: acl.clone() });
+    }
+    DeletedAcl {
+        error_code: ErrorCode::NONE,
+        error_message: None,
+        resource_type: acl.resource_type.code(),
+        resource_name: acl.name.clone(),
+        pattern_type: acl.pattern_type.code(),
+        principal: acl.principal.clone(),
+        host: acl.host.clone(),
+        operation: acl.operation.code(),
+        permission_type: acl.permission.code(),
+    }
+}

@@ -1,0 +1,69 @@
+//! Decides CreatePartitions.
+
+use std::collections::BTreeSet;
+
+use super::internal_topics::check_not_internal;
+use super::placement::chosen_for_new;
+use super::{Operation, Placement, Proposal};
+use crate::protocol::wire::{
+    ApiError, CreatePartitionsRequest, CreatePartitionsResponse, ErrorCode, GrownTopic, TopicToGrow,
+};
+use crate::util::lists::repeated;
+
+impl Operation for CreatePartitionsRequest {
+    type Reply = CreatePartitionsResponse;
+
+    fn decide(self, proposal: &mut Proposal<'_>) -> CreatePartitionsResponse {
+        let mut placement = Placement::new(proposal);
+        let twice = repeated(self.topics.iter().map(|topic| &topic.name));
+        let mut answered = BTreeSet::new();
+        let results = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
+            let error = if twice.contains(&topic.name) {
+                Some(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
+            } else {
+                grow(topic, proposal, &mut placement).err()
+            };
+            let (error_code, error_message) = ApiError::parts(error);
+            GrownTopic { name: topic.name.clone(), error_code, error_message }
+        });
+        let results = results.collect();
+        if self.validate_only {
+            proposal.records.clear();
+        }
+        CreatePartitionsResponse { throttle_time_ms: 0, results }
+    }
+}
+
+fn grow(
+    request: &TopicToGrow,
+    proposal: &mut Proposal<'_>,
+    placement: &mut Placement,
+) -> Result<(), ApiError> {
+    let Some(topic) = proposal.draft.topics.get(request.name.as_str()).cloned() else {
+        return Err(
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{}'", request.name))
+        );
+    };
+    check_not_internal(&topic, "add partitions")?;
+    let (existing, factor) = (topic.partitions.len(), topic.partitions[0].target().count());
+    let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(existing);
+    if count == 0 {
+        let reason =
+            format!("the topic already has {existing} partition(s), so {} would add none", request.count);
+        return Err(ErrorCode::INVALID_PARTITIONS.because(reason));
+    }
+    let chosen = match &request.assignments {
+        Some(assigned) if assigned.len() != count => {
+            let reason = format!("{count} new partition(s) need as many assignments, not {}", assigned.len());
+            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
+        }
+        Some(assigned) => {
+            Some(chosen_for_new(&proposal.draft, assigned.iter().map(|new| &new.broker_ids), factor)?)
+        }
+        None => None,
+    };
+    placement.admit(proposal, existing, count)?;
+    let homes = chosen.unwrap_or_else(|| placement.spread(&topic.partitions, count, factor));
+    proposal.add_partitions(&topic, homes);
+    Ok(())
+}

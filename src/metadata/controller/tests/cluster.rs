@@ -1,0 +1,186 @@
+//! Several nodes and the partitions of one topic, as the controller sees them.
+
+use super::*;
+use crate::metadata::{LogEnd, NodeInEpoch, Partition, ProtocolUpgrade, ProtocolVersion};
+use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::wire::{
+    AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
+    election_type,
+};
+
+pub const TOPIC: &str = "t";
+
+#[derive(Default)]
+pub struct Cluster {
+    pub image: Image,
+    config: NodeConfig,
+    starts: u64,
+}
+
+impl Cluster {
+    /// Nodes from 1 up, one for each letter of `racks`.
+    pub fn new(racks: &str, shards: usize) -> Self {
+        let mut cluster = Self::default();
+        cluster.config.peers = (1..=3).map(|id| (NodeId(id), Address::default())).collect();
+        cluster.config.apply_cluster_defaults();
+        for (id, rack) in (1..).map(NodeId).zip(racks.chars()) {
+            let shards = vec![Address::default(); shards];
+            cluster.register(Node { id, rack: rack.into(), shards, ..Node::default() }, 0);
+        }
+        cluster
+    }
+
+    /// Three nodes, and one partition on `brokers`.
+    pub fn with_partition(brokers: &[i32]) -> Self {
+        let mut cluster = Self::new("abc", 2);
+        let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: broker_ids(brokers) }];
+        cluster.create(-1, -1, assignments);
+        cluster
+    }
+
+    pub fn with_leases(mut self) -> Self {
+        self.run(|it| it.add(ProtocolUpgrade { version: ProtocolVersion::LEASES }));
+        self
+    }
+
+    fn run<T>(&mut self, decide: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
+        decide_on(&mut self.image, &self.config, decide)
+    }
+
+    pub fn create(
+        &mut self,
+        num_partitions: i32,
+        replication_factor: i16,
+        assignments: Vec<ReplicaAssignment>,
+    ) {
+        assert_eq!(self.try_create(num_partitions, replication_factor, assignments), ErrorCode::NONE);
+    }
+
+    pub fn try_create(
+        &mut self,
+        num_partitions: i32,
+        replication_factor: i16,
+        assignments: Vec<ReplicaAssignment>,
+    ) -> ErrorCode {
+        let name = TOPIC.to_owned();
+        let topics =
+            vec![NewTopic { name, num_partitions, replication_factor, assignments, configs: vec![] }];
+        let reply = self.run(|it| CreateTopicsRequest { topics, ..Default::default() }.decide(it));
+        reply.topics[0].error_code
+    }
+
+    fn register(&mut self, node: Node, clean_epoch: u64) {
+        self.starts += 1;
+        let node = Node { epoch: self.starts, is_fenced: false, has_stopped: false, ..node };
+        self.run(|it| RegisterNode { node, clean_epoch }.decide(it));
+    }
+
+    fn node(&self, id: u16) -> Node {
+        self.image.nodes[&NodeId(id)].clone()
+    }
+
+    pub fn fence(&mut self, ids: &[u16]) {
+        ids.iter().for_each(|&id| self.run(|it| it.set_fenced(NodeId(id), true)));
+    }
+
+    pub fn unregister(&mut self, id: u16) {
+        let request = UnregisterBrokerRequest { broker_id: BrokerId(id.into()) };
+        assert_eq!(self.run(|it| request.decide(it)).error_code, ErrorCode::NONE);
+    }
+
+    pub fn restart_cleanly(&mut self, id: u16) {
+        self.register(self.node(id), self.node(id).epoch);
+    }
+
+    pub fn restart_uncleanly(&mut self, id: u16) {
+        self.register(self.node(id), 0);
+    }
+
+    pub fn restart_wiped(&mut self, id: u16) {
+        self.register(Node { directory_id: Uuid::generate(|| fastrand::u64(..)), ..self.node(id) }, 0);
+    }
+
+    pub fn partition(&self) -> &Partition {
+        &self.image.topics[TOPIC].partitions[0]
+    }
+
+    pub fn leader(&self) -> Option<u16> {
+        self.partition().has_leader().then_some(self.partition().leader.0)
+    }
+
+    pub fn in_epoch(&self, id: u16) -> NodeInEpoch {
+        NodeInEpoch { id: NodeId(id), epoch: self.node(id).epoch }
+    }
+
+    fn report(&mut self, sender: u16, report: Report) {
+        let (topic_id, &Partition { leader_epoch, epoch, .. }) =
+            (self.image.topics[TOPIC].id, self.partition());
+        let reports = vec![Report { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
+        let sender = self.in_epoch(sender);
+        self.run(|it| ReportReplicas { sender, reports }.decide(it));
+    }
+
+    pub fn report_in_sync(&mut self, followers: &[NodeInEpoch]) {
+        self.report(
+            self.leader().unwrap(),
+            Report { in_sync: Some(followers.to_vec()), ..Report::default() },
+        );
+    }
+
+    /// The leader offers the partition to `id`.
+    pub fn hand_over(&mut self, id: u16) {
+        self.report(self.leader().unwrap(), Report { hands_over_to: NodeId(id), ..Report::default() });
+    }
+
+    /// Stops a node that has acknowledged records which no follower has.
+    pub fn stop_ahead_of_followers(&mut self, id: u16) {
+        let unreplicated = vec![Unreplicated { topic_id: self.image.topics[TOPIC].id, index: 0 }];
+        let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
+        self.run(|it| stop.decide(it));
+    }
+
+    pub fn tidy_up(&mut self) {
+        self.run(|it| it.tidy_up());
+    }
+
+    pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
+        let end =
+            LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset), size_bytes: 0 };
+        self.report(id, Report { log_end: Some(end), ..Report::default() });
+    }
+
+    /// The log had reached offset 100.
+    pub fn report_loss(&mut self, id: u16, remaining_bytes: u64) {
+        let (epoch, offset) = (LeaderEpoch::NONE, Offset::NONE);
+        let end = LogEnd { node: NodeId(id), epoch, offset, size_bytes: remaining_bytes };
+        self.report(id, Report { lost_end: Some(Offset(100)), log_end: Some(end), ..Report::default() });
+    }
+
+    pub fn report_damage(&mut self, id: u16) {
+        self.report(id, Report { is_damaged: Some(true), ..Report::default() });
+    }
+
+    pub fn report_open_log(&mut self, id: u16) {
+        self.report(id, Report { is_log_open: true, ..Report::default() });
+    }
+
+    pub fn elect_uncleanly(&mut self) {
+        self.run(|it| {
+            ElectLeadersRequest { election_type: election_type::UNCLEAN, ..Default::default() }.decide(it)
+        });
+    }
+
+    /// `None` cancels.
+    pub fn reassign(&mut self, brokers: Option<&[i32]>) -> ErrorCode {
+        let mut request =
+            AlterPartitionReassignmentsRequest { topics: vec![Default::default()], ..Default::default() };
+        request.topics[0].name = TOPIC.to_owned();
+        request.topics[0].partitions =
+            vec![PartitionToReassign { partition_index: 0, replicas: brokers.map(broker_ids) }];
+        self.run(|it| request.decide(it)).responses[0].partitions[0].error_code
+    }
+}
+
+fn broker_ids(brokers: &[i32]) -> Vec<BrokerId> {
+    brokers.iter().copied().map(BrokerId).collect()
+}

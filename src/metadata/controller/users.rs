@@ -1,0 +1,105 @@
+//! Decides AlterUserScramCredentials. The changes to one user are made all or none.
+
+use std::collections::BTreeMap;
+
+use super::{Operation, Proposal};
+use crate::metadata::{CredentialChange, DecoyKey, ProtocolVersion};
+use crate::protocol::wire::{
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlteredUser, ApiError,
+    CredentialUpsertion, ErrorCode, Secret,
+};
+use crate::security::decoy::KEY_BYTES;
+use crate::security::sasl::scram::{Credential, ITERATIONS, Mechanism};
+use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
+use crate::util::lists::repeated;
+
+/// The code of a mechanism, with its new credential or with none to delete it.
+type Change<'a> = (i8, Option<&'a CredentialUpsertion>);
+
+impl Operation for AlterUserScramCredentialsRequest {
+    type Reply = AlterUserScramCredentialsResponse;
+
+    fn decide(self, proposal: &mut Proposal<'_>) -> AlterUserScramCredentialsResponse {
+        let mut by_user = BTreeMap::<&str, Vec<Change<'_>>>::new();
+        for deletion in &self.deletions {
+            by_user.entry(&deletion.name).or_default().push((deletion.mechanism, None));
+        }
+        for upsertion in &self.upsertions {
+            by_user.entry(&upsertion.name).or_default().push((upsertion.mechanism, Some(upsertion)));
+        }
+        let results = by_user.into_iter().map(|(user, changes)| {
+            let (error_code, error_message) = ApiError::parts(alter(user, &changes, proposal).err());
+            AlteredUser { user: user.to_owned(), error_code, error_message }
+        });
+        AlterUserScramCredentialsResponse { throttle_time_ms: 0, results: results.collect() }
+    }
+}
+
+impl Proposal<'_> {
+    /// The key goes with the first proposal whose cluster has a protocol version that can read its record.
+    pub(super) fn draw_missing_decoy_key(&mut self) {
+        if self.draft.protocol_version > ProtocolVersion::FIRST && self.draft.users.decoy_key.is_none() {
+            let key = std::iter::repeat_with(&mut self.random).flat_map(u64::to_be_bytes).take(KEY_BYTES);
+            let key = Secret(key.collect());
+            self.add(DecoyKey { key });
+        }
+    }
+}
+
+fn unacceptable(reason: String) -> ApiError {
+    ErrorCode::UNACCEPTABLE_CREDENTIAL.because(reason)
+}
+
+fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    if !(1..=MAX_USER_NAME_BYTES).contains(&user.len()) || user.contains('\0') {
+        return Err(unacceptable(format!(
+            "a user's name must have from 1 to {MAX_USER_NAME_BYTES} bytes, none NUL"
+        )));
+    }
+    if !repeated(changes.iter().map(|&(code, _)| code)).is_empty() {
+        return Err(ErrorCode::DUPLICATE_RESOURCE.because("the request changes a credential more than once"));
+    }
+    let (users, mut records) = (&proposal.draft.users, Vec::new());
+    for &(code, upsertion) in changes {
+        let mechanism = Mechanism::from_code(code).ok_or_else(|| {
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM
+                .because(format!("{code} is not the code of a SCRAM mechanism"))
+        })?;
+        let old = users.credential(user, mechanism);
+        if upsertion.is_none() && old.is_none() {
+            return Err(
+                ErrorCode::RESOURCE_NOT_FOUND.because(format!("the user has no {mechanism} credential"))
+            );
+        }
+        if !users.contains(user) && users.len() >= MAX_USERS {
+            return Err(
+                ErrorCode::POLICY_VIOLATION.because(format!("a cluster holds at most {MAX_USERS} users"))
+            );
+        }
+        let credential = upsertion.map(|upsertion| credential(mechanism, upsertion)).transpose()?;
+        if credential.as_ref() != old {
+            records.push(CredentialChange { user: user.to_owned(), mechanism, credential });
+        }
+    }
+    records.into_iter().for_each(|record| proposal.add(record));
+    Ok(())
+}
+
+fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<Credential, ApiError> {
+    let (salt, salted_password) = (&upsertion.salt.0, &upsertion.salted_password.0);
+    let iterations = u32::try_from(upsertion.iterations).ok().filter(|count| ITERATIONS.contains(count));
+    let Some(iterations) = iterations else {
+        let (fewest, most) = ITERATIONS.into_inner();
+        return Err(unacceptable(format!("the iterations must be from {fewest} to {most}")));
+    };
+    if !(1..=MAX_SALT_BYTES).contains(&salt.len()) {
+        return Err(unacceptable(format!("a salt must have from 1 to {MAX_SALT_BYTES} bytes")));
+    }
+    if salted_password.len() != mechanism.hash_bytes() {
+        return Err(unacceptable(format!(
+            "a salted password of {mechanism} has {} bytes",
+            mechanism.hash_bytes()
+        )));
+    }
+    Ok(Credential::from_salted(mechanism, salted_password, salt, iterations))
+}

@@ -1,0 +1,42 @@
+//! Why a connection ends, be it a client's or another node's.
+
+use std::io;
+
+use crate::protocol::wire::{DecodeError, ErrorCode, RequestHeader};
+use crate::storage::log::LogError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Close {
+    #[error(transparent)]
+    Network(#[from] io::Error),
+    #[error("its request is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error(
+        "it declared a request of {0} bytes, and socket.request.max.bytes, or before a login sasl.server.max.receive.size, allows {1}; is it speaking TLS or HTTP?"
+    )]
+    Size(i32, usize),
+    #[error("its TLS handshake failed: {0}")]
+    Tls(rustls::Error),
+    #[error("it failed to authenticate: {0}")]
+    Authentication(String),
+    #[error("it did not finish its handshake and login within raudal.handshake.timeout.ms")]
+    HandshakeTimeout,
+    #[error("it is too slow with {0} bytes of a request or reply, and the shard is short of memory for them")]
+    Stalled(usize),
+    #[error("it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no room for that")]
+    Backlog(usize),
+    #[error("answering its request would take more memory than the {0} bytes of raudal.answer.max.bytes")]
+    TooLarge(usize),
+    #[error("it has hung up on a request that takes much work or memory")]
+    Abandoned,
+    #[error("API {} version {} is not supported", .0.api_key, .0.version)]
+    Unsupported(RequestHeader),
+    #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]
+    Unacknowledged(ErrorCode),
+    #[error("a reply that had begun could not be finished: {0}")]
+    Storage(#[from] LogError),
+    #[error("it keeps asking who leads, which this node cannot know while it has no lease")]
+    CutOff,
+    #[error("the node is stopping")]
+    Stopping,
+}

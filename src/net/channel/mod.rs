@@ -1,0 +1,215 @@
+//! A connection, with or without TLS. It is a [`Stream`] itself, so nothing above it tells the two apart,
+//! except that a file cannot be sent straight from the page cache through TLS.
+
+mod close;
+mod inbox;
+mod session;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+pub use close::Close;
+pub use inbox::{Inbox, SMALL_FRAME_BYTES};
+use session::Session;
+pub use session::{Side, tls_error};
+
+use crate::runtime::env::{Budget, Env, Stream, race};
+
+/// The most that one send encrypts, and so the most that waits here for a slow reader.
+pub const SEALED_BYTES: usize = 64 << 10;
+/// The least and the most that one read asks for. More would leave the CPU's cache before it is decrypted.
+const READ_BYTES: usize = 8 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+const LINGER: Duration = Duration::from_millis(100);
+
+/// Finishes sending, and discards input for a moment. Closing on unread input sends a reset, which can
+/// destroy what the peer has not read yet.
+pub async fn linger<E: Env>(stream: &impl Stream) {
+    stream.finish_sending();
+    let discard = async {
+        let mut discarded = Vec::new();
+        while let Ok(1..) = poll_fn(|cx| stream.poll_recv(cx, READ_BYTES, &mut discarded)).await {
+            discarded.clear();
+            E::yield_if_needed().await;
+        }
+    };
+    race(discard, E::sleep(LINGER)).await;
+}
+
+pub struct Channel<E: Env> {
+    stream: E::Stream,
+    session: Option<Box<RefCell<Session>>>,
+}
+
+/// A channel on its way to another shard.
+pub struct Detached<E: Env>(E::Detached, Option<Box<RefCell<Session>>>);
+
+impl<E: Env> Channel<E> {
+    pub fn plain(stream: E::Stream) -> Self {
+        Self { stream, session: None }
+    }
+
+    /// Runs the TLS handshake, with no timeout. Its signatures take a millisecond or more, so a shard's
+    /// handshakes queue for `turns`, and only one of them computes in each turn.
+    pub async fn secure(stream: E::Stream, side: Side, turns: &Budget) -> io::Result<Self> {
+        Self::secure_after(Vec::new(), stream, side, turns).await
+    }
+
+    /// Like [`Self::secure`], for a handshake whose first bytes have been read already.
+    pub async fn secure_after(
+        read_ahead: Vec<u8>,
+        stream: E::Stream,
+        side: Side,
+        turns: &Budget,
+    ) -> io::Result<Self> {
+        let mut session = Session::new(side);
+        session.incoming = read_ahead;
+        loop {
+            let turn = if session.incoming.is_empty() { None } else { Some(turns.take(1).await) };
+            let advanced = session.advance(None, None);
+            if turn.is_some() {
+                E::yield_now().await;
+            }
+            drop(turn);
+            // After a failure, what is sent is the alert that tells the peer why.
+            let sent = poll_fn(|cx| session.poll_flush(cx, &stream)).await;
+            if advanced.is_err() {
+                linger::<E>(&stream).await;
+            }
+            advanced.and(sent)?;
+            if !session.is_handshaking() {
+                return Ok(Self { stream, session: Some(Box::new(session.into())) });
+            }
+            if session.has_ended
+                || poll_fn(|cx| stream.poll_recv(cx, READ_BYTES, &mut session.incoming)).await? == 0
+            {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
+    /// Both sides must do this at the same point, with nothing on its way between them.
+    pub fn without_tls(self) -> Self {
+        Self::plain(self.stream)
+    }
+
+    #[inline]
+    pub fn is_encrypted(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// The certificate that the peer has proved to be its own.
+    pub fn peer_certificate(&self) -> Option<Vec<u8>> {
+        self.session.as_ref()?.borrow().peer_certificate()
+    }
+
+    pub fn detach(self) -> io::Result<Detached<E>> {
+        Ok(Detached(E::detach(self.stream)?, self.session))
+    }
+
+    pub fn attach(Detached(stream, session): Detached<E>) -> io::Result<Self> {
+        Ok(Self { stream: E::attach(stream)?, session })
+    }
+
+    fn poll_decrypt(
+        &self,
+        session: &mut Session,
+        cx: &mut Context<'_>,
+        len: usize,
+        out: &mut Vec<u8>,
+    ) -> Poll<io::Result<usize>> {
+        let before = out.len();
+        out.extend(std::mem::take(&mut session.early));
+        while out.len() == before && !session.has_ended {
+            let wanted = len.saturating_sub(session.incoming.len()).clamp(READ_BYTES, MAX_READ_BYTES);
+            let received = self.stream.poll_recv(cx, wanted, &mut session.incoming);
+            if received.is_pending() {
+                session.incoming.shrink_to_fit();
+            }
+            session.has_ended = ready!(received)? == 0;
+            session.advance(Some(out), None)?;
+        }
+        Poll::Ready(Ok(out.len() - before))
+    }
+
+    /// Bytes count as sent only once all their records have left, so none ever wait for a flush.
+    fn poll_encrypt(
+        &self,
+        session: &mut Session,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if session.sealed_bytes == 0 {
+            ready!(self.stream.poll_writable(cx));
+            let taken = &bytes[..bytes.len().min(SEALED_BYTES)];
+            session.advance(None, Some(taken))?;
+            session.sealed_bytes = taken.len();
+        }
+        ready!(session.poll_flush(cx, &self.stream))?;
+        Poll::Ready(Ok(std::mem::take(&mut session.sealed_bytes)))
+    }
+}
+
+impl<E: Env> Stream for Channel<E> {
+    type File = E::File;
+
+    #[inline]
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(session) = &self.session else { return self.stream.poll_readable(cx) };
+        let mut session = session.borrow_mut();
+        if session.has_news() || self.stream.poll_readable(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        session.incoming.shrink_to_fit();
+        Poll::Pending
+    }
+
+    /// With TLS, it may add up to one record more than `len`.
+    #[inline]
+    fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>> {
+        match &self.session {
+            None => self.stream.poll_recv(cx, len, out),
+            Some(session) => self.poll_decrypt(&mut session.borrow_mut(), cx, len, out),
+        }
+    }
+
+    /// After `Pending`, the next call's bytes must start with the same ones.
+    #[inline]
+    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match &self.session {
+            None => self.stream.poll_send(cx, bytes),
+            Some(session) => self.poll_encrypt(&mut session.borrow_mut(), cx, bytes),
+        }
+    }
+
+    fn cork(&self, on: bool) -> io::Result<()> {
+        self.stream.cork(on)
+    }
+
+    #[inline]
+    fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stream.poll_writable(cx)
+    }
+
+    fn send_file(&self, file: &E::File, position: u64, len: usize) -> io::Result<usize> {
+        assert!(!self.is_encrypted(), "a file would leave in the clear");
+        self.stream.send_file(file, position, len)
+    }
+
+    fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stream.poll_hangup(cx)
+    }
+
+    fn finish_sending(&self) {
+        if let Some(session) = &self.session {
+            let mut session = session.borrow_mut();
+            session.close();
+            // The notice is a courtesy, and not worth a wait.
+            let _ = session.poll_flush(&mut Context::from_waker(Waker::noop()), &self.stream);
+        }
+        self.stream.finish_sending();
+    }
+}

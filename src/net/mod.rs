@@ -1,0 +1,4 @@
+//! Connections: with or without TLS, to clients and between nodes.
+
+pub mod channel;
+pub mod internode;

@@ -1,0 +1,180 @@
+//! The fixed 61 bytes that open a batch.
+
+use super::{BatchError, Compression};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+
+const MAGIC: i8 = 2;
+/// The base offset and the length field, which the length does not count.
+const PREFIX_LEN: usize = 12;
+const MAGIC_AT: usize = 16;
+const CRC_AT: usize = 17;
+/// The checksum covers everything from here on, so a broker can set offset and epoch without it.
+const CHECKED_FROM: usize = 21;
+
+const CODEC_MASK: i16 = 0x07;
+const LOG_APPEND_TIME: i16 = 0x08;
+const TRANSACTIONAL: i16 = 0x10;
+const CONTROL: i16 = 0x20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub base_offset: Offset,
+    /// The whole batch, this header included.
+    pub size_bytes: usize,
+    pub leader_epoch: LeaderEpoch,
+    pub crc: u32,
+    pub attributes: i16,
+    pub last_offset_delta: i32,
+    pub base_timestamp_ms: i64,
+    pub max_timestamp_ms: i64,
+    pub producer_id: ProducerId,
+    pub producer_epoch: i16,
+    pub base_sequence: i32,
+    pub record_count: i32,
+}
+
+#[inline]
+fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|index| bytes[at + index])
+}
+
+impl Header {
+    pub const LEN: usize = 61;
+
+    /// Reads the header at the start of `bytes`, or `None` when they end before it does.
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, BatchError> {
+        let Some(&magic) = bytes.get(MAGIC_AT) else { return Ok(None) };
+        if magic as i8 != MAGIC {
+            return Err(BatchError::Magic(magic as i8));
+        }
+        let length = i32::from_be_bytes(field(bytes, 8));
+        if length < (Self::LEN - PREFIX_LEN) as i32 {
+            return Err(BatchError::Length(length));
+        }
+        Ok(bytes.first_chunk::<{ Self::LEN }>().map(|bytes| Self {
+            base_offset: Offset(i64::from_be_bytes(field(bytes, 0))),
+            size_bytes: length as usize + PREFIX_LEN,
+            leader_epoch: LeaderEpoch(i32::from_be_bytes(field(bytes, 12))),
+            crc: u32::from_be_bytes(field(bytes, CRC_AT)),
+            attributes: i16::from_be_bytes(field(bytes, 21)),
+            last_offset_delta: i32::from_be_bytes(field(bytes, 23)),
+            base_timestamp_ms: i64::from_be_bytes(field(bytes, 27)),
+            max_timestamp_ms: i64::from_be_bytes(field(bytes, 35)),
+            producer_id: ProducerId(i64::from_be_bytes(field(bytes, 43))),
+            producer_epoch: i16::from_be_bytes(field(bytes, 51)),
+            base_sequence: i32::from_be_bytes(field(bytes, 53)),
+            record_count: i32::from_be_bytes(field(bytes, 57)),
+        }))
+    }
+
+    #[inline]
+    pub fn encode(&self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        let mut at = 0;
+        let mut put = |field: &[u8]| {
+            bytes[at..at + field.len()].copy_from_slice(field);
+            at += field.len();
+        };
+        put(&self.base_offset.0.to_be_bytes());
+        put(&((self.size_bytes - PREFIX_LEN) as i32).to_be_bytes());
+        put(&self.leader_epoch.0.to_be_bytes());
+        put(&MAGIC.to_be_bytes());
+        put(&self.crc.to_be_bytes());
+        put(&self.attributes.to_be_bytes());
+        put(&self.last_offset_delta.to_be_bytes());
+        put(&self.base_timestamp_ms.to_be_bytes());
+        put(&self.max_timestamp_ms.to_be_bytes());
+        put(&self.producer_id.0.to_be_bytes());
+        put(&self.producer_epoch.to_be_bytes());
+        put(&self.base_sequence.to_be_bytes());
+        put(&self.record_count.to_be_bytes());
+        bytes
+    }
+
+    /// The CRC-32C of the batch that this header and `body` make.
+    pub fn checksum(&self, body: &[u8]) -> u32 {
+        Self::extend_checksum(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body)
+    }
+
+    /// Carries [`Self::checksum`] on over more of the body.
+    pub fn extend_checksum(so_far: u32, more: &[u8]) -> u32 {
+        crc32c::crc32c_append(so_far, more)
+    }
+
+    /// Whether `batch`, which this header was parsed from, has the checksum that it claims.
+    pub fn matches(&self, batch: &[u8]) -> bool {
+        batch.get(CHECKED_FROM..self.size_bytes).is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
+    }
+
+    pub fn last_offset(&self) -> Offset {
+        self.base_offset + i64::from(self.last_offset_delta)
+    }
+
+    pub fn next_offset(&self) -> Offset {
+        self.last_offset() + 1
+    }
+
+    pub fn compression(&self) -> Result<Compression, BatchError> {
+        let codec = self.attributes & CODEC_MASK;
+        Compression::ALL.get(codec as usize).copied().ok_or(BatchError::UnknownCodec(codec))
+    }
+
+    pub fn has_producer(&self) -> bool {
+        self.producer_id.0 >= 0
+    }
+
+    pub fn has_log_append_time(&self) -> bool {
+        self.attributes & LOG_APPEND_TIME != 0
+    }
+
+    /// The header with the timestamp type that lets each record keep its own.
+    pub fn with_create_time(self) -> Self {
+        Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
+    }
+
+    /// The header that gives every record the timestamp `now_ms`.
+    pub fn with_append_time(self, now_ms: i64) -> Self {
+        Self { attributes: self.attributes | LOG_APPEND_TIME, max_timestamp_ms: now_ms, ..self }
+    }
+
+    pub fn with_compression(self, codec: Compression) -> Self {
+        Self { attributes: self.attributes & !CODEC_MASK | codec as i16, ..self }
+    }
+
+    pub fn in_transaction(self) -> Self {
+        Self { attributes: self.attributes | TRANSACTIONAL, ..self }
+    }
+
+    pub(super) fn with_control(self) -> Self {
+        Self { attributes: self.attributes | CONTROL, ..self }
+    }
+
+    /// The header with the size and the checksum that go with `body`.
+    pub fn sealed(self, body: &[u8]) -> Self {
+        Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes & TRANSACTIONAL != 0
+    }
+
+    pub fn is_control(&self) -> bool {
+        self.attributes & CONTROL != 0
+    }
+}
+
+/// Walks the whole batches in `bytes`, giving each one's header and all of its bytes. It stops at a
+/// batch that is cut short, as the last of a fetch may be, and after an error.
+pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<(Header, &[u8]), BatchError>> {
+    std::iter::from_fn(move || match Header::parse(bytes) {
+        Ok(header) => {
+            let header = header?;
+            Some(Ok((header, bytes.split_off(..header.size_bytes)?)))
+        }
+        Err(error) => {
+            bytes = &[];
+            Some(Err(error))
+        }
+    })
+}

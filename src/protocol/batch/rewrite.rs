@@ -1,0 +1,63 @@
+//! Makes new batches from stored ones: with fewer records, with none, or in another codec.
+
+use super::{BatchError, Compression, Header, Record, RecordIter};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+
+/// A batch's header, and the bytes after it.
+pub type Parts = (Header, Vec<u8>);
+
+/// The batch that holds the uncompressed `records` in `codec`, and is otherwise as `header` says.
+pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<Parts, BatchError> {
+    let mut body = Vec::new();
+    codec.compress(records, &mut body).map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
+    Ok((header.with_compression(codec).sealed(&body), body))
+}
+
+/// The batch with only the records to `keep`, or `None` if that is all of them. Its offsets, and each
+/// record's bytes, stay as they are.
+pub fn retain(
+    header: Header,
+    records: &[u8],
+    mut keep: impl FnMut(&Record<'_>) -> bool,
+) -> Result<Option<Parts>, BatchError> {
+    let mut rewritten = Header { record_count: 0, max_timestamp_ms: -1, ..header };
+    let (mut iter, mut kept, mut start) = (RecordIter::new(&header, records), Vec::new(), 0);
+    while let Some(record) = iter.next().transpose()? {
+        let end = records.len() - iter.remaining_bytes();
+        if keep(&record) {
+            kept.extend_from_slice(&records[start..end]);
+            rewritten.record_count += 1;
+            rewritten.max_timestamp_ms = rewritten.max_timestamp_ms.max(record.timestamp_ms);
+        }
+        start = end;
+    }
+    match rewritten.record_count {
+        count if count == header.record_count => Ok(None),
+        0 => recompress(
+            Header { base_timestamp_ms: -1, ..rewritten.with_create_time() },
+            &[],
+            Compression::None,
+        )
+        .map(Some),
+        _ => recompress(rewritten, &kept, header.compression()?).map(Some),
+    }
+}
+
+/// A batch with no records that stands for the offsets from `first` to `last`.
+pub fn filler(first: Offset, last: Offset, leader_epoch: LeaderEpoch) -> Header {
+    let header = Header {
+        base_offset: first,
+        size_bytes: Header::LEN,
+        leader_epoch,
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: (last - first) as i32,
+        base_timestamp_ms: -1,
+        max_timestamp_ms: -1,
+        producer_id: ProducerId::NONE,
+        producer_epoch: -1,
+        base_sequence: -1,
+        record_count: 0,
+    };
+    header.sealed(&[])
+}

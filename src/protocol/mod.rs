@@ -1,0 +1,5 @@
+//! Kafka's ids, messages and record batches, with no I/O.
+
+pub mod batch;
+pub mod ids;
+pub mod wire;

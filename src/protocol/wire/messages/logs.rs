@@ -1,0 +1,33 @@
+//! Managing stored data: DeleteRecords and DescribeLogDirs.
+
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::ErrorCode;
+use crate::protocol::wire::declare::{api, structs};
+
+api!(DeleteRecords = 21, DeleteRecordsRequest => DeleteRecordsResponse, versions 0..=2, flexible 2);
+structs! {
+    DeleteRecordsRequest { topics: Vec<TopicToTrim>, timeout_ms: i32 }
+    TopicToTrim { name: String, partitions: Vec<PartitionToTrim> }
+    /// An offset of -1 stands for the high watermark.
+    PartitionToTrim { partition_index: i32, offset: Offset }
+    DeleteRecordsResponse { throttle_time_ms: i32, topics: Vec<TrimmedTopic> }
+    TrimmedTopic { name: String, partitions: Vec<TrimmedPartition> }
+    TrimmedPartition { partition_index: i32, low_watermark: Offset, error_code: ErrorCode }
+}
+
+api!(DescribeLogDirs = 35, DescribeLogDirsRequest => DescribeLogDirsResponse, versions 1..=5, flexible 2);
+structs! {
+    DescribeLogDirsRequest { topics: Option<Vec<TopicToSize>> }
+    TopicToSize { topic: String, partitions: Vec<i32> }
+    DescribeLogDirsResponse { throttle_time_ms: i32, error_code: ErrorCode [3..], results: Vec<LogDir> }
+    LogDir {
+        error_code: ErrorCode,
+        log_dir: String,
+        topics: Vec<SizedTopic>,
+        total_bytes: i64 [4..] = -1,
+        usable_bytes: i64 [4..] = -1,
+        is_cordoned: bool [5..],
+    }
+    SizedTopic { name: String, partitions: Vec<SizedPartition> }
+    SizedPartition { partition_index: i32, partition_size: i64, offset_lag: i64, is_future_key: bool }
+}

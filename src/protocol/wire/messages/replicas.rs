@@ -1,0 +1,119 @@
+//! Running a cluster: DescribeQuorum, ElectLeaders, UnregisterBroker and reassignments.
+
+use crate::protocol::ids::{BrokerId, Offset, Uuid};
+use crate::protocol::wire::ErrorCode;
+use crate::protocol::wire::declare::{api, structs};
+
+/// The one topic that DescribeQuorum knows, with the one partition 0.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
+api!(DescribeQuorum = 55, DescribeQuorumRequest => DescribeQuorumResponse, versions 0..=2, flexible 0);
+structs! {
+    DescribeQuorumRequest { topics: Vec<QuorumTopic> }
+    QuorumTopic { topic_name: String, partitions: Vec<QuorumPartition> }
+    QuorumPartition { partition_index: i32 }
+    DescribeQuorumResponse {
+        error_code: ErrorCode,
+        error_message: Option<String> [2..],
+        topics: Vec<DescribedQuorumTopic>,
+        nodes: Vec<QuorumNode> [2..],
+    }
+    DescribedQuorumTopic { topic_name: String, partitions: Vec<DescribedQuorum> }
+    DescribedQuorum {
+        partition_index: i32,
+        error_code: ErrorCode,
+        error_message: Option<String> [2..],
+        leader_id: BrokerId,
+        leader_epoch: i32,
+        high_watermark: Offset,
+        current_voters: Vec<QuorumReplica>,
+        observers: Vec<QuorumReplica>,
+    }
+    QuorumReplica {
+        replica_id: BrokerId,
+        replica_directory_id: Uuid [2..],
+        log_end_offset: Offset,
+        last_fetch_timestamp: i64 [1..] = -1,
+        last_caught_up_timestamp: i64 [1..] = -1,
+    }
+    QuorumNode { node_id: BrokerId, listeners: Vec<QuorumListener> }
+    QuorumListener { name: String, host: String, port: u16 }
+}
+
+pub mod election_type {
+    pub const PREFERRED: i8 = 0;
+    pub const UNCLEAN: i8 = 1;
+}
+
+api!(ElectLeaders = 43, ElectLeadersRequest => ElectLeadersResponse, versions 0..=2, flexible 2);
+structs! {
+    ElectLeadersRequest {
+        election_type: i8 [1..],
+        /// Null asks for every partition that needs an election.
+        topic_partitions: Option<Vec<TopicToElect>>,
+        timeout_ms: i32 = 60_000,
+    }
+    TopicToElect { topic: String, partitions: Vec<i32> } + {
+        // Raudal's own, for `raudal cluster accept-loss`: the lowest offset for each partition's next record. With
+        // it, an unclean election is held even if the partition has a leader.
+        10_000 => resume_at: Vec<Offset> [2..],
+    }
+    ElectLeadersResponse { throttle_time_ms: i32, error_code: ErrorCode [1..], replica_election_results: Vec<ElectedTopic> }
+    ElectedTopic { topic: String, partition_result: Vec<ElectedPartition> }
+    ElectedPartition { partition_id: i32, error_code: ErrorCode, error_message: Option<String> }
+}
+
+api!(UnregisterBroker = 64, UnregisterBrokerRequest => UnregisterBrokerResponse, versions 0..=0, flexible 0);
+structs! {
+    UnregisterBrokerRequest { broker_id: BrokerId }
+    UnregisterBrokerResponse { throttle_time_ms: i32, error_code: ErrorCode, error_message: Option<String> }
+}
+
+api!(
+    AlterPartitionReassignments = 45, AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse,
+    versions 0..=1, flexible 0
+);
+structs! {
+    AlterPartitionReassignmentsRequest {
+        timeout_ms: i32 = 60_000,
+        allow_replication_factor_change: bool [1..] = true,
+        topics: Vec<TopicToReassign>,
+    }
+    TopicToReassign { name: String, partitions: Vec<PartitionToReassign> }
+    PartitionToReassign {
+        partition_index: i32,
+        /// Null cancels.
+        replicas: Option<Vec<BrokerId>>,
+    }
+    AlterPartitionReassignmentsResponse {
+        throttle_time_ms: i32,
+        allow_replication_factor_change: bool [1..] = true,
+        error_code: ErrorCode,
+        error_message: Option<String>,
+        responses: Vec<ReassignedTopic>,
+    }
+    ReassignedTopic { name: String, partitions: Vec<ReassignedPartition> }
+    ReassignedPartition { partition_index: i32, error_code: ErrorCode, error_message: Option<String> }
+}
+
+api!(
+    ListPartitionReassignments = 46, ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse,
+    versions 0..=0, flexible 0
+);
+structs! {
+    ListPartitionReassignmentsRequest { timeout_ms: i32 = 60_000, topics: Option<Vec<TopicToList>> }
+    TopicToList { name: String, partition_indexes: Vec<i32> }
+    ListPartitionReassignmentsResponse {
+        throttle_time_ms: i32,
+        error_code: ErrorCode,
+        error_message: Option<String>,
+        topics: Vec<MovingTopic>,
+    }
+    MovingTopic { name: String, partitions: Vec<MovingPartition> }
+    MovingPartition {
+        partition_index: i32,
+        replicas: Vec<BrokerId>,
+        adding_replicas: Vec<BrokerId>,
+        removing_replicas: Vec<BrokerId>,
+    }
+}

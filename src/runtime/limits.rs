@@ -1,0 +1,95 @@
+//! What the host allows: CPUs, io_uring, locked memory and open files.
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::host_error::HostError;
+use crate::runtime::uring;
+
+/// A shard's rings, event descriptors and listener, and files that its helper threads have open.
+const DESCRIPTORS_PER_SHARD: u64 = 32;
+/// How many connections the HTTP port serves at once. A further one takes the place of the oldest that is not
+/// waiting for its answer.
+pub const MAX_HTTP_CONNECTIONS: usize = 32;
+const DESCRIPTORS_PER_NODE: u64 = 32 + MAX_HTTP_CONNECTIONS as u64;
+const MIN_FILES_PER_SHARD: u64 = 32;
+
+/// The CPU of each shard.
+pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
+    let allowed: Vec<_> =
+        core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
+        return Err(HostError(format!("--cpus names CPU {cpu}, but this process may use only {allowed:?}")));
+    }
+    // The standard library's count respects a cgroup's CPU quota.
+    let quota = std::thread::available_parallelism().map_or(1, usize::from);
+    let cpus = chosen.unwrap_or(allowed);
+    if cpus.is_empty() {
+        return Err(HostError("cannot find out which CPUs this process may use".to_owned()));
+    }
+    let usable = cpus.len().min(quota);
+    let shards = shards.map_or(usable, usize::from);
+    if shards > usable {
+        tracing::warn!("{shards} shards will share {usable} CPU(s), which is slower than one shard for each");
+    }
+    Ok(cpus.into_iter().cycle().take(shards).collect())
+}
+
+/// Raises a soft limit to the hard one, and returns what is then in force.
+pub fn raise(resource: Resource) -> u64 {
+    let Rlimit { maximum, .. } = getrlimit(resource);
+    // Where that is refused, the checks judge the limit as it stands.
+    let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+pub const RAISE_MEMLOCK: &str =
+    "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`";
+pub const RAISE_NOFILE: &str =
+    "raise it with `ulimit -n`, LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`";
+pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: use a profile that allows \
+    io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
+    On a host, check that `sysctl kernel.io_uring_disabled` is 0";
+
+pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
+    let (have_kib, need_kib) =
+        (raise(Resource::Memlock) >> 10, (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64);
+    if have_kib < uring::MEMLOCK_BYTES_PER_SHARD >> 10 {
+        return Err(HostError(format!(
+            "the memlock limit is {have_kib} KiB, and {shards} shard(s) need up to {need_kib} KiB of locked memory; {RAISE_MEMLOCK}"
+        )));
+    }
+    uring::probe().map_err(explain_ring_failure)
+}
+
+/// Whether a ring failed because there may be none, and not for lack of memory.
+pub fn is_blocked(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+}
+
+/// Runs a tool's work on the calling thread, with the disk that a shard has.
+pub fn on_ring<F: Future<Output: 'static> + 'static>(
+    work: impl FnOnce() -> F,
+) -> Result<F::Output, HostError> {
+    uring::run(work).map_err(explain_ring_failure)
+}
+
+pub fn explain_ring_failure(error: io::Error) -> HostError {
+    HostError(match is_blocked(&error) {
+        true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),
+        false => format!(
+            "cannot set up io_uring: {error}. If that is about memory, the memlock limit is too low for this many shards; {RAISE_MEMLOCK}"
+        ),
+    })
+}
+
+/// The descriptors that a node uses apart from connections and logs, and the fewest that it can start with.
+pub fn descriptors(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
+    let shards = shards as u64;
+    // Each pair of shards has two connections in each direction, if the other nodes are like this one.
+    let cluster = 4 * peers as u64 * (shards * shards + 1);
+    let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
+    let least = fixed + MIN_FILES_PER_SHARD * shards;
+    (fixed, connections.map_or((least * 5).div_ceil(3), |connections| least + connections))
+}

@@ -1,0 +1,226 @@
+//! Files on the shard's rings. What they cannot do runs on the shard's helper threads.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+use glommio::GlommioError;
+use glommio::io::{BufferedFile, OpenOptions};
+use rustix::io::Errno;
+
+use super::reactor::Reactor;
+use super::{Uring, page_cache};
+use crate::runtime::env::{DirEntry, Disk, File, Open, Runtime, Space};
+
+/// Awaits a ring operation. The error loses glommio's wording, since our callers name the file.
+async fn on_ring<T>(operation: impl Future<Output = Result<T, GlommioError<()>>>) -> io::Result<T> {
+    Reactor::get().on_ring(operation).await.map_err(|error| match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    })
+}
+
+async fn with_path<T: Send + 'static>(path: &Path, work: fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    let path = path.to_owned();
+    Uring::offload(move || work(&path)).await
+}
+
+/// Lets `fill` write to the start of `len` spare bytes of `out`, and keeps what it says it wrote.
+#[inline]
+pub fn fill_spare(
+    out: &mut Vec<u8>,
+    len: usize,
+    fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> rustix::io::Result<&mut [u8]>,
+) -> rustix::io::Result<usize> {
+    out.reserve(len);
+    let filled = fill(&mut out.spare_capacity_mut()[..len])?.len();
+    // SAFETY: every `fill` in this module returns the initialised start of the slice that it was given.
+    unsafe { out.set_len(out.len() + filled) };
+    Ok(filled)
+}
+
+impl Disk for Uring {
+    type File = RingFile;
+
+    async fn open(path: &Path, how: Open) -> io::Result<RingFile> {
+        RingFile::open(path, how, 0).await
+    }
+
+    async fn open_direct(path: &Path, how: Open) -> io::Result<RingFile> {
+        match RingFile::open(path, how, libc::O_DIRECT).await {
+            // Some file systems have no direct I/O. A synced write is as durable through the page cache.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::open(path, how).await,
+            other => other,
+        }
+    }
+
+    async fn create_dir(path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::create_dir_all(path)).await
+    }
+
+    async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
+        with_path(path, |path| {
+            let mut entries = Vec::new();
+            for entry in std::fs::read_dir(path)? {
+                let entry = entry?;
+                let metadata = match std::fs::metadata(entry.path()) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    other => other?,
+                };
+                let name = entry.file_name().to_string_lossy().into_owned();
+                entries.push(DirEntry { name, size_bytes: (!metadata.is_dir()).then_some(metadata.len()) });
+            }
+            Ok(entries)
+        })
+        .await
+    }
+
+    async fn sync_dir(path: &Path) -> io::Result<()> {
+        let dir = RingFile(on_ring(BufferedFile::open(path)).await?);
+        Reactor::get().write_ring.sync_data(dir.fd()).await
+    }
+
+    async fn rename(from: &Path, to: &Path) -> io::Result<()> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        Self::offload(move || std::fs::rename(from, to)).await
+    }
+
+    async fn fingerprint(path: &Path) -> io::Result<u64> {
+        let metadata = with_path(path, |path| std::fs::metadata(path)).await?;
+        // A new file often gets the inode number of one that was just removed. Not every file system knows a birth time.
+        let born = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Ok(metadata.ino().rotate_left(32) ^ born.unwrap_or_default().as_nanos() as u64)
+    }
+
+    async fn space(path: &Path) -> io::Result<Space> {
+        let stats = with_path(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
+        Ok(Space {
+            free_bytes: stats.f_bavail * stats.f_frsize,
+            total_bytes: stats.f_blocks * stats.f_frsize,
+        })
+    }
+
+    async fn remove_file(path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::remove_file(path)).await
+    }
+
+    async fn remove_dir_all(path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::remove_dir_all(path)).await
+    }
+}
+
+pub struct RingFile(BufferedFile);
+
+impl RingFile {
+    async fn open(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(how != Open::Existing).truncate(how == Open::Replace);
+        // Reads would otherwise update the access time of a file that is being appended to, each time.
+        let file = match on_ring(options.custom_flags(flags | libc::O_NOATIME).buffered_open(path)).await {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                on_ring(options.custom_flags(flags).buffered_open(path)).await
+            }
+            other => other,
+        };
+        Ok(Self(file?))
+    }
+
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor stays open until `self` is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+    }
+}
+
+impl Drop for RingFile {
+    fn drop(&mut self) {
+        // glommio queues the close on the ring.
+        Reactor::get().submit_soon();
+        // The last close of a deleted file frees all its blocks, which is too slow for the shard.
+        if rustix::fs::fstat(self.fd()).is_ok_and(|stat| stat.st_nlink == 0 && stat.st_size > 0)
+            && let Ok(last) = self.fd().try_clone_to_owned()
+        {
+            Uring::spawn(async move {
+                Uring::sleep(std::time::Duration::from_millis(10)).await;
+                Uring::offload(move || drop(last)).await;
+            });
+        }
+    }
+}
+
+impl File for RingFile {
+    async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
+        let bytes = on_ring(self.0.read_at(position, len)).await?;
+        out.extend_from_slice(&bytes);
+        Ok(bytes.len())
+    }
+
+    fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
+        let read = fill_spare(out, len, |spare| match page_cache::read_nowait(self.fd(), position, spare) {
+            // Some file systems, such as tmpfs, do not know the flag.
+            Err(Errno::OPNOTSUPP) if self.is_cached(position, len) => {
+                rustix::io::pread(self.fd(), spare, position).map(|(filled, _)| filled)
+            }
+            // SAFETY: the kernel has written this many bytes.
+            other => other.map(|filled| unsafe { spare[..filled].assume_init_mut() }),
+        });
+        // The caller turns to the ring for the rest, and learns of a real error there.
+        read.unwrap_or(0)
+    }
+
+    fn is_cached(&self, position: u64, len: usize) -> bool {
+        page_cache::holds(self.fd(), position, len)
+    }
+
+    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        Reactor::get().write_ring.write(self.fd(), position, bytes, 0).await
+    }
+
+    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        Reactor::get().write_ring.write(self.fd(), position, bytes, libc::RWF_DSYNC).await
+    }
+
+    fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
+        let mut parts = &mut [IoSlice::new(head), IoSlice::new(body)][..];
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            let written = rustix::io::retry_on_intr(|| match &parts {
+                [only] => rustix::io::pwrite(self.fd(), only, position),
+                both => rustix::io::pwritev(self.fd(), both, position),
+            })?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            position += written as u64;
+            IoSlice::advance_slices(&mut parts, written);
+        }
+        Ok(())
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        let synced = Reactor::get().write_ring.sync_data(self.fd()).await;
+        if synced.is_err() {
+            // Linux marks pages clean although it failed to write them. Left in the cache, they would
+            // pass recovery after a restart, count as synced, and vanish at the next power cut.
+            let fd = self.fd().try_clone_to_owned()?;
+            Uring::offload(move || rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)).await?;
+        }
+        synced
+    }
+
+    async fn start_writeback(&self, position: u64, len: u64) -> io::Result<()> {
+        let fd = self.fd().try_clone_to_owned()?;
+        Uring::offload(move || page_cache::start_writeback(&fd, position, len)).await
+    }
+
+    async fn preallocate(&self, len: u64) -> io::Result<()> {
+        on_ring(self.0.pre_allocate(len, true)).await
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        on_ring(self.0.truncate(len)).await
+    }
+}

@@ -1,0 +1,141 @@
+//! The production `env`: a glommio executor for tasks, opens and reads, a ring for writes and syncs, and one
+//! epoll set for sockets.
+//!
+//! This is the only module that imports glommio.
+
+mod disk;
+mod meter;
+mod net;
+mod page_cache;
+mod reactor;
+mod resolver;
+mod side_thread;
+mod timers;
+mod workers;
+mod write_ring;
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+
+pub use net::{TcpListener, TcpStream};
+use reactor::Reactor;
+pub use resolver::look_up;
+
+use crate::runtime::env::{Env, Load, Runtime};
+
+/// What glommio demands of `RLIMIT_MEMLOCK`.
+pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
+
+pub struct Uring;
+
+/// Runs the future that `main` makes on the calling thread, which may do so only once. The helper
+/// threads inherit this thread's CPU affinity.
+pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io::Result<F::Output> {
+    workers::allow()?;
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        // Registered buffers serve direct I/O through glommio, which we do not use, and they are locked in memory.
+        .io_memory(64 << 10)
+        // The reactor decides when tasks take turns, so this timer would only wake an idle shard.
+        .preempt_timer(Duration::from_secs(3600))
+        // With two, one slow unlink or decompression does not hold up every rename.
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(2))
+        .make()?;
+    executor.run(async {
+        let reactor = Reactor::install()?;
+        let (output, main) = (Rc::new(RefCell::new(None)), main());
+        let slot = output.clone();
+        Uring::spawn(async move { drop(slot.replace(Some(main.await))) });
+        reactor.drive(|| output.take()).await
+    })
+}
+
+/// Finds out whether this process may use io_uring at all.
+pub fn probe() -> io::Result<()> {
+    workers::ring(1).map(drop)
+}
+
+impl Runtime for Uring {
+    #[inline]
+    fn now() -> Instant {
+        Instant::now()
+    }
+
+    #[inline]
+    fn turn_start() -> Instant {
+        Reactor::get().turn_start()
+    }
+
+    #[inline]
+    fn wall_ms() -> i64 {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        now.tv_sec * 1000 + now.tv_nsec / 1_000_000
+    }
+
+    fn random() -> u64 {
+        use std::hash::BuildHasher;
+        // The standard library keys each of these from the system's entropy and a counter.
+        std::hash::RandomState::new().hash_one(())
+    }
+
+    fn load() -> Load {
+        Reactor::get().load()
+    }
+
+    fn spawn(task: impl Future<Output = ()> + 'static) {
+        // Unlike `spawn_local`, this does not poll the task inside the caller.
+        let queue = glommio::executor().current_task_queue();
+        let task = glommio::spawn_local_into(Reactor::get().counted(task), queue);
+        drop(task.expect("the running task's queue exists").detach());
+    }
+
+    fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
+        Reactor::get().sleep_until(deadline)
+    }
+
+    fn yield_if_needed() -> impl Future<Output = ()> {
+        Reactor::get().yield_if_needed()
+    }
+
+    fn yield_now() -> impl Future<Output = ()> {
+        Reactor::get().yield_now()
+    }
+
+    async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+        Reactor::get().on_ring(glommio::executor().spawn_blocking(work)).await
+    }
+
+    async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let (done, outcome) = flume::bounded(1);
+        Self::across_shards(side_thread::jobs().send_async(Box::new(move || drop(done.send(work())))))
+            .await
+            .ok()?;
+        Self::across_shards(outcome.recv_async()).await.ok()
+    }
+
+    async fn across_shards<F: Future>(future: F) -> F::Output {
+        Reactor::get().across_shards(future).await
+    }
+}
+
+impl Env for Uring {
+    type Stream = TcpStream;
+    type Listener = TcpListener;
+    type Detached = OwnedFd;
+
+    async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
+        TcpStream::connect_to_any(&resolver::addresses_of(host).await?, port).await
+    }
+
+    fn detach(stream: TcpStream) -> io::Result<OwnedFd> {
+        stream.detach()
+    }
+
+    fn attach(detached: OwnedFd) -> io::Result<TcpStream> {
+        TcpStream::attach(detached)
+    }
+}

@@ -1,0 +1,228 @@
+//! Non-blocking TCP sockets on the shard's epoll set.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+
+use super::Uring;
+use super::disk::{RingFile, fill_spare};
+use super::reactor::Reactor;
+use crate::runtime::env::{Listener, Runtime, Stream, race};
+
+/// Every address of a name is being tried by this time, even if those before it are silent.
+const ALL_TRIED: Duration = Duration::from_millis(300);
+
+struct Socket {
+    fd: OwnedFd,
+    key: usize,
+    reactor: &'static Reactor,
+}
+
+impl Socket {
+    fn new(fd: OwnedFd) -> io::Result<Self> {
+        let reactor = Reactor::get();
+        Ok(Self { key: reactor.watch(fd.as_fd())?, fd, reactor })
+    }
+
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.reactor.poll_socket(self.key, cx, |socket| socket.readable)
+    }
+
+    /// A hangup brings no further event, so it leaves the socket readable for good.
+    fn drained(&self) {
+        self.reactor.socket(self.key, |socket| socket.readable = socket.hangup);
+    }
+
+    fn full(&self) {
+        self.reactor.socket(self.key, |socket| socket.writable = false);
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.reactor.forget(self.key);
+    }
+}
+
+pub struct TcpListener(Socket);
+
+impl TcpListener {
+    /// Takes over a listening socket. Its connections inherit its options.
+    pub fn new(listener: std::net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
+        rustix::net::sockopt::set_socket_keepalive(&listener, true)?;
+        Ok(Self(Socket::new(listener.into())?))
+    }
+}
+
+impl Listener for TcpListener {
+    type Stream = TcpStream;
+
+    fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        loop {
+            ready!(self.0.poll_readable(cx));
+            match rustix::net::acceptfrom_with(&self.0.fd, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((fd, peer)) => {
+                    let peer = peer.ok_or(Errno::NOTCONN)?.try_into()?;
+                    return Poll::Ready(Ok((TcpStream(Socket::new(fd)?), peer)));
+                }
+                Err(Errno::AGAIN) => self.0.drained(),
+                Err(Errno::INTR | Errno::CONNABORTED) => {}
+                Err(error) => return Poll::Ready(Err(error.into())),
+            }
+        }
+    }
+}
+
+pub struct TcpStream(Socket);
+
+/// Of several failures the highest is reported, since a refusal must mean that the peer listens nowhere.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Failure {
+    /// This host has no IPv6, which says nothing about the peer.
+    NoIpv6,
+    Refused,
+    Other,
+}
+
+impl Failure {
+    fn of(address: SocketAddr, error: &io::Error) -> Self {
+        match Errno::from_io_error(error) {
+            Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL | Errno::NETUNREACH) if address.is_ipv6() => {
+                Self::NoIpv6
+            }
+            Some(Errno::CONNREFUSED) => Self::Refused,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl TcpStream {
+    /// Tries the addresses in order. One that is silent for a moment is still waited for, beside the next.
+    pub(super) async fn connect_to_any(addresses: &[SocketAddr], port: u16) -> io::Result<Self> {
+        let attempt = |mut address: SocketAddr| async move {
+            address.set_port(port);
+            (address, Self::connect(address).await)
+        };
+        let (mut untried, mut attempts, mut failures) =
+            (addresses.iter(), FuturesUnordered::new(), Vec::new());
+        loop {
+            attempts.extend(untried.next().copied().map(attempt));
+            let ended = match untried.len() {
+                0 => attempts.next().await,
+                _ => race(attempts.next(), Uring::sleep(ALL_TRIED / addresses.len() as u32)).await.flatten(),
+            };
+            match ended {
+                Some((_, Ok(stream))) => return Ok(stream),
+                Some((address, Err(error))) => failures.push((address, error)),
+                None if attempts.is_empty() => break,
+                None => {}
+            }
+        }
+        let highest = failures.into_iter().max_by_key(|(address, error)| Failure::of(*address, error));
+        Err(highest.map_or(io::ErrorKind::NotFound.into(), |(_, error)| error))
+    }
+
+    async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let fd = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+        rustix::net::sockopt::set_tcp_nodelay(&fd, true)?;
+        // A socket that takes a stopped node's port as its own must not keep that node from starting.
+        rustix::net::sockopt::set_socket_reuseaddr(&fd, true)?;
+        match rustix::net::connect(&fd, &address) {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let stream = Self::attach(fd)?;
+        poll_fn(|cx| stream.poll_writable(cx)).await;
+        rustix::net::sockopt::socket_error(&stream.0.fd)??;
+        Ok(stream)
+    }
+
+    pub(super) fn attach(fd: OwnedFd) -> io::Result<Self> {
+        Socket::new(fd).map(Self)
+    }
+
+    pub(super) fn detach(self) -> io::Result<OwnedFd> {
+        self.0.reactor.unwatch(self.0.fd.as_fd())?;
+        self.0.fd.try_clone()
+    }
+}
+
+impl Stream for TcpStream {
+    type File = RingFile;
+
+    #[inline]
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.poll_readable(cx)
+    }
+
+    fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_readable(cx));
+            let received = fill_spare(out, len, |spare| {
+                rustix::net::recv(&self.0.fd, spare, RecvFlags::empty()).map(|((filled, _), _)| filled)
+            });
+            match received {
+                Ok(received) => {
+                    // A short read emptied the socket, which saves the call that would say so.
+                    if received < len {
+                        self.0.drained();
+                    }
+                    return Poll::Ready(Ok(received));
+                }
+                Err(Errno::AGAIN) => self.0.reactor.socket(self.0.key, |socket| socket.readable = false),
+                Err(Errno::INTR) => {}
+                Err(error) => return Poll::Ready(Err(error.into())),
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.reactor.poll_socket(self.0.key, cx, |socket| socket.writable)
+    }
+
+    fn cork(&self, on: bool) -> io::Result<()> {
+        Ok(rustix::net::sockopt::set_tcp_cork(&self.0.fd, on)?)
+    }
+
+    fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_writable(cx));
+            match rustix::net::send(&self.0.fd, bytes, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN) => self.0.full(),
+                Err(Errno::INTR) => {}
+                other => return Poll::Ready(Ok(other?)),
+            }
+        }
+    }
+
+    fn send_file(&self, file: &RingFile, position: u64, len: usize) -> io::Result<usize> {
+        let send = || rustix::fs::sendfile(&self.0.fd, file.fd(), Some(&mut { position }), len);
+        let sent = rustix::io::retry_on_intr(send);
+        if sent == Err(Errno::AGAIN) {
+            self.0.full();
+        }
+        Ok(sent?)
+    }
+
+    fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.reactor.poll_socket(self.0.key, cx, |socket| socket.hangup)
+    }
+
+    fn finish_sending(&self) {
+        // This fails only if the peer is gone already.
+        let _ = rustix::net::shutdown(&self.0.fd, Shutdown::Write);
+    }
+}

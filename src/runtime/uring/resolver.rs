@@ -1,0 +1,211 @@
+//! Finds the addresses of other nodes' host names, and remembers the last answer for each.
+//!
+//! The system's resolver blocks, for seconds if a name server is down. So each lookup has a thread of its own and
+//! outlives the connection attempt that started it, and a name that has had an answer never waits for the next.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{Uring, side_thread};
+use crate::runtime::env::Runtime;
+use crate::util::text::printable;
+
+/// A name is looked up again if it is needed this long after its last lookup has ended.
+const REFRESH: Duration = Duration::from_secs(1);
+/// How long a connection waits for a name's first answer. That leaves the greeting half of its time.
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const SLOW_LOOKUP: Duration = Duration::from_secs(1);
+const SLOW_WARNING_PAUSE: Duration = Duration::from_secs(60);
+/// Several for each node that there can be. Beyond that, the name with the oldest lookup is forgotten.
+const MAX_NAMES: usize = 4096;
+/// A further name gets its lookup at a later attempt to connect.
+const MAX_LOOKUPS: usize = 64;
+const MAX_ADDRESSES: usize = 64;
+
+/// Blocks, and gives at least one address, with port 0. IPv4 comes first, since more clients try that first.
+pub fn look_up(host: &str) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<_> = (host, 0).to_socket_addrs()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    addresses.truncate(MAX_ADDRESSES);
+    if addresses.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(addresses) }
+}
+
+pub async fn addresses_of(host: &str) -> io::Result<Vec<SocketAddr>> {
+    static RESOLVER: LazyLock<Arc<Resolver>> = LazyLock::new(|| Resolver::new(look_up));
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok(vec![(address, 0).into()]);
+    }
+    let deadline = Uring::now() + FIRST_WAIT;
+    while Uring::now() < deadline {
+        if let Some(answer) = RESOLVER.last_answer(host, Uring::now()) {
+            return answer;
+        }
+        Uring::sleep(Duration::from_millis(2)).await;
+    }
+    Err(io::Error::other(format!("no name server has answered for {} yet", printable(host))))
+}
+
+type LookUp = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+struct Resolver {
+    look_up: Box<LookUp>,
+    /// Only a new connection takes this lock, and nobody holds it during a lookup.
+    names: Mutex<HashMap<String, Name>>,
+}
+
+#[derive(Default)]
+struct Name {
+    /// From the last lookup that succeeded.
+    addresses: Vec<SocketAddr>,
+    /// Why the last lookup failed, if it did.
+    failure: Option<String>,
+    looking_up_since: Option<Instant>,
+    looked_up_at: Option<Instant>,
+    warned_of_slowness_at: Option<Instant>,
+}
+
+impl Resolver {
+    fn new(look_up: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { look_up: Box::new(look_up), names: Mutex::default() })
+    }
+
+    fn names(&self) -> MutexGuard<'_, HashMap<String, Name>> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts a lookup if one is due, and does not wait for it. `None` until the name's first lookup has ended.
+    fn last_answer(self: &Arc<Self>, host: &str, now: Instant) -> Option<io::Result<Vec<SocketAddr>>> {
+        let mut names = self.names();
+        if names.len() >= MAX_NAMES && !names.contains_key(host) {
+            let idle = names.iter().filter(|(_, name)| name.looking_up_since.is_none());
+            let oldest = idle.min_by_key(|(_, name)| name.looked_up_at)?.0.clone();
+            names.remove(&oldest);
+        }
+        let name = names.entry(host.to_owned()).or_default();
+        // The thread of each lookup holds one reference.
+        let has_room = Arc::strong_count(self) <= MAX_LOOKUPS;
+        if let Some(since) = name.looking_up_since {
+            name.warn_if_slow(host, since, now);
+        } else if has_room && name.looked_up_at.is_none_or(|at| now >= at + REFRESH) {
+            name.looking_up_since = Some(now);
+            if let Err(error) = self.start_lookup(host.to_owned()) {
+                name.take_outcome(host, Err(error));
+            }
+        }
+        match &name.failure {
+            _ if !name.addresses.is_empty() => Some(Ok(name.addresses.clone())),
+            Some(failure) => Some(Err(io::Error::other(failure.clone()))),
+            None => None,
+        }
+    }
+
+    fn start_lookup(self: &Arc<Self>, host: String) -> io::Result<()> {
+        let resolver = self.clone();
+        let work = move || {
+            side_thread::leave_the_shards_core();
+            let outcome = (resolver.look_up)(&host);
+            if let Some(name) = resolver.names().get_mut(&host) {
+                name.take_outcome(&host, outcome);
+            }
+        };
+        std::thread::Builder::new().name("resolver".to_owned()).spawn(work).map(drop)
+    }
+}
+
+impl Name {
+    fn take_outcome(&mut self, host: &str, outcome: io::Result<Vec<SocketAddr>>) {
+        (self.looking_up_since, self.looked_up_at) = (None, Some(Instant::now()));
+        let host = printable(host);
+        match outcome {
+            Ok(addresses) => {
+                if self.failure.take().is_some() {
+                    tracing::info!("{host} resolves again");
+                }
+                self.addresses = addresses;
+            }
+            Err(error) => {
+                let failure = format!("cannot resolve {host}: {error}");
+                let last: Vec<_> = self.addresses.iter().map(SocketAddr::ip).collect();
+                match last[..] {
+                    _ if self.failure.as_ref() == Some(&failure) => {}
+                    [] => tracing::warn!("{failure}"),
+                    _ => tracing::warn!("{failure}; going on with its last addresses, {last:?}"),
+                }
+                self.failure = Some(failure);
+            }
+        }
+    }
+
+    fn warn_if_slow(&mut self, host: &str, since: Instant, now: Instant) {
+        let is_due = self.warned_of_slowness_at.is_none_or(|at| now >= at + SLOW_WARNING_PAUSE);
+        if is_due && now >= since + SLOW_LOOKUP {
+            self.warned_of_slowness_at = Some(now);
+            let host = printable(host);
+            tracing::warn!("resolving {host} is slow; check the name servers in /etc/resolv.conf");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+    const OLD: [u8; 4] = [127, 0, 0, 2];
+    const NEW: [u8; 4] = [127, 0, 0, 3];
+
+    /// Each of its lookups lasts until the test sends an outcome.
+    fn scripted() -> (Arc<Resolver>, flume::Sender<Option<[u8; 4]>>) {
+        let (outcomes, awaited) = flume::unbounded::<Option<[u8; 4]>>();
+        let look_up = move |_: &str| {
+            awaited.recv().ok().flatten().map(|it| vec![(it, 0).into()]).ok_or(io::Error::other("no reply"))
+        };
+        (Resolver::new(look_up), outcomes)
+    }
+
+    fn lookups(resolver: &Arc<Resolver>) -> usize {
+        Arc::strong_count(resolver) - 1
+    }
+
+    #[test]
+    fn the_last_answer_is_given_at_once_while_a_lookup_is_under_way_and_after_it_fails() {
+        let (resolver, outcomes) = scripted();
+        let ask = || {
+            let answer = resolver.last_answer("a", Instant::now() + REFRESH);
+            answer.map(|it| it.map_err(|error| error.to_string()))
+        };
+        let known = |address: [u8; 4]| Some(Ok(vec![SocketAddr::from((address, 0))]));
+        assert_eq!(ask(), None);
+        for (outcome, expected) in [
+            (None, Some(Err("cannot resolve a: no reply".to_owned()))),
+            (Some(OLD), known(OLD)),
+            (None, known(OLD)),
+            (Some(NEW), known(NEW)),
+        ] {
+            let (is_refreshed, deadline) =
+                (|| resolver.names()["a"].looking_up_since.is_none(), Instant::now() + PATIENCE);
+            outcomes.send(outcome).unwrap();
+            while !is_refreshed() {
+                assert!(Instant::now() < deadline);
+                std::thread::yield_now();
+            }
+            assert_eq!([ask(), ask()], [expected.clone(), expected]);
+        }
+    }
+
+    #[test]
+    fn a_name_has_one_lookup_at_a_time_and_lookups_and_names_are_bounded() {
+        let (resolver, _outcomes) = scripted();
+        for _ in 0..10 {
+            assert!(resolver.last_answer("a", Instant::now() + REFRESH).is_none());
+        }
+        assert_eq!(lookups(&resolver), 1);
+        for number in 0..MAX_NAMES + 10 {
+            resolver.last_answer(&number.to_string(), Instant::now());
+        }
+        assert_eq!((lookups(&resolver), resolver.names().len()), (MAX_LOOKUPS, MAX_NAMES));
+    }
+}

@@ -1,0 +1,232 @@
+//! The byte rates that users and client ids are held to, and which of them applies to a client.
+
+mod entity;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::entity::{CLIENT_ID, IP, USER};
+use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, structs};
+
+pub const MAX_QUOTA_ENTITIES: usize = 10_000;
+/// Room for the subject of a certificate.
+pub const MAX_ENTITY_NAME_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum QuotaKind {
+    Produce,
+    Fetch,
+}
+
+impl QuotaKind {
+    pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Produce => "producer_byte_rate",
+            Self::Fetch => "consumer_byte_rate",
+        }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.key() == key)
+    }
+}
+
+/// The quota that applies to a client. Clients share one allowance when they agree in what is flagged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit {
+    pub bytes_per_second: f64,
+    pub per_user: bool,
+    pub per_client_id: bool,
+}
+
+/// What an entity says about the user, or about the client id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    /// Nothing, so all share one allowance.
+    #[default]
+    Absent,
+    /// Each one that has no quota of its own gets this allowance to itself.
+    Default,
+    Exactly(String),
+}
+
+structs! {
+    /// Whom quotas are set for.
+    #[derive(Eq, PartialOrd, Ord)]
+    Entity { user: Name, client_id: Name }
+    /// In bytes per second.
+    #[derive(Copy)]
+    Rates { produce: Option<u64>, fetch: Option<u64> }
+}
+
+impl Rates {
+    pub fn get(&self, kind: QuotaKind) -> Option<u64> {
+        match kind {
+            QuotaKind::Produce => self.produce,
+            QuotaKind::Fetch => self.fetch,
+        }
+    }
+
+    pub fn set(&mut self, kind: QuotaKind, rate: Option<u64>) {
+        match kind {
+            QuotaKind::Produce => self.produce = rate,
+            QuotaKind::Fetch => self.fetch = rate,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A map by [`Name`] that is searched without building one.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct ByName<T> {
+    exact: BTreeMap<Arc<str>, T>,
+    default: T,
+    absent: T,
+}
+
+impl<T: Default + PartialEq> ByName<T> {
+    fn get(&self, name: &Name) -> Option<&T> {
+        match name {
+            Name::Absent => Some(&self.absent),
+            Name::Default => Some(&self.default),
+            Name::Exactly(name) => self.exact.get(name.as_str()),
+        }
+    }
+
+    fn change(&mut self, name: &Name, change: impl FnOnce(&mut T)) {
+        match name {
+            Name::Absent => change(&mut self.absent),
+            Name::Default => change(&mut self.default),
+            Name::Exactly(name) => {
+                let value = self.exact.entry(name.as_str().into()).or_default();
+                change(value);
+                if *value == T::default() {
+                    self.exact.remove(name.as_str());
+                }
+            }
+        }
+    }
+
+    /// What applies to `name`, most specific first, and whether `name` has it to itself.
+    fn applying(&self, name: &str) -> impl Iterator<Item = (&T, bool)> {
+        let own = self.exact.get(name).map(|value| (value, true));
+        own.into_iter().chain([(&self.default, true), (&self.absent, false)])
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (Name, &T)> {
+        let exact = self.exact.iter().map(|(name, value)| (Name::Exactly(name.to_string()), value));
+        [(Name::Absent, &self.absent), (Name::Default, &self.default)].into_iter().chain(exact)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quotas {
+    /// By user, and then by client id.
+    rates: ByName<ByName<Rates>>,
+    len: usize,
+}
+
+impl Quotas {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Kafka's order: the user, the default user, no user, and within each the same three for the client id.
+    pub fn resolve(&self, kind: QuotaKind, user: &str, client_id: &str) -> Option<Limit> {
+        self.rates.applying(user).find_map(|(by_client_id, per_user)| {
+            by_client_id.applying(client_id).find_map(|(rates, per_client_id)| {
+                Some(Limit { bytes_per_second: rates.get(kind)? as f64, per_user, per_client_id })
+            })
+        })
+    }
+
+    /// What is set for exactly this entity.
+    pub fn get(&self, entity: &Entity) -> Rates {
+        let rates = self.rates.get(&entity.user).and_then(|by_client_id| by_client_id.get(&entity.client_id));
+        rates.copied().unwrap_or_default()
+    }
+
+    pub fn set(&mut self, entity: &Entity, rates: Rates) {
+        self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!self.get(entity).is_empty());
+        self.rates
+            .change(&entity.user, |by_client_id| by_client_id.change(&entity.client_id, |old| *old = rates));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Entity, Rates)> {
+        self.rates.iter().flat_map(|(user, by_client_id)| {
+            let set = by_client_id.iter().filter(|(_, rates)| !rates.is_empty());
+            set.map(move |(client_id, rates)| (Entity { user: user.clone(), client_id }, *rates))
+        })
+    }
+}
+
+impl Wire for Name {
+    fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
+        *self = match from.value::<u8>()? {
+            0 => Self::Absent,
+            1 => Self::Default,
+            2 => Self::Exactly(from.value()?),
+            _ => return Err(DecodeError::Unknown("kind of name in a quota")),
+        };
+        Ok(())
+    }
+
+    fn write(&self, to: &mut Writer<'_>) {
+        match self {
+            Self::Absent => to.bytes(&[0]),
+            Self::Default => to.bytes(&[1]),
+            Self::Exactly(name) => {
+                to.bytes(&[2]);
+                name.write(to);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_specific_of_eight_levels_applies_and_says_who_shares_it() {
+        let (alice, app) = (Name::Exactly("alice".into()), Name::Exactly("app".into()));
+        let levels = [
+            (alice.clone(), app.clone(), true, true),
+            (alice.clone(), Name::Default, true, true),
+            (alice, Name::Absent, true, false),
+            (Name::Default, app.clone(), true, true),
+            (Name::Default, Name::Default, true, true),
+            (Name::Default, Name::Absent, true, false),
+            (Name::Absent, app, false, true),
+            (Name::Absent, Name::Default, false, true),
+        ]
+        .map(|(user, client_id, per_user, per_client_id)| {
+            (Entity { user, client_id }, per_user, per_client_id)
+        });
+        let mut quotas = Quotas::default();
+        for (rate, (entity, ..)) in (1..).zip(&levels) {
+            quotas.set(entity, Rates { produce: Some(rate), fetch: (rate == 7).then_some(70) });
+        }
+        assert_eq!((quotas.len(), quotas.iter().count()), (8, 8));
+        let rate = |kind, user, id| quotas.resolve(kind, user, id).map(|limit| limit.bytes_per_second);
+        assert_eq!(rate(QuotaKind::Produce, "bob", "other"), Some(5.0));
+        assert_eq!(rate(QuotaKind::Fetch, "alice", "app"), Some(70.0), "each kind is looked up by itself");
+        assert_eq!(rate(QuotaKind::Fetch, "alice", "other"), None);
+
+        for (rate, (entity, per_user, per_client_id)) in (1..).zip(levels) {
+            let expected = Limit { bytes_per_second: f64::from(rate), per_user, per_client_id };
+            assert_eq!(quotas.resolve(QuotaKind::Produce, "alice", "app"), Some(expected));
+            quotas.set(&entity, Rates::default());
+        }
+        assert_eq!(quotas, Quotas::default());
+    }
+}

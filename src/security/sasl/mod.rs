@@ -1,0 +1,3 @@
+//! The SASL mechanisms.
+
+pub mod scram;

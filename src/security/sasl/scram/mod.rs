@@ -1,0 +1,95 @@
+//! SCRAM (RFC 5802): the salted hashes that stand for a password, and the exchange that proves it.
+//!
+//! As in Kafka, names and passwords are taken as they come, without SASLprep, and there is no channel binding.
+
+mod exchange;
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+
+use ring::{digest, hmac, pbkdf2};
+use subtle::ConstantTimeEq;
+
+pub use self::exchange::{ClientExchange, ClientFirst, ScramError, ServerExchange, ServerProof};
+use crate::protocol::wire::{Secret, structs};
+use crate::security::coded::coded;
+
+/// Kafka's range. The upper end bounds the work that one login can ask of either side.
+pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
+
+coded!(Mechanism, "SCRAM mechanism" {
+    Sha256 = 1 "SCRAM-SHA-256",
+    Sha512 = 2 "SCRAM-SHA-512",
+});
+
+impl Mechanism {
+    /// The size of its hashes, keys and proofs.
+    pub fn hash_bytes(self) -> usize {
+        self.hmac().digest_algorithm().output_len()
+    }
+
+    /// Slow on purpose: it takes milliseconds, so it must not run on a shard.
+    pub fn salted_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
+        let algorithm = match self {
+            Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
+            Self::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
+        };
+        let iterations = NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN);
+        let mut salted = vec![0; self.hash_bytes()];
+        pbkdf2::derive(algorithm, iterations, salt, password, &mut salted);
+        salted
+    }
+
+    fn hmac(self) -> hmac::Algorithm {
+        match self {
+            Self::Sha256 => hmac::HMAC_SHA256,
+            Self::Sha512 => hmac::HMAC_SHA512,
+        }
+    }
+
+    fn sign(self, key: &[u8], message: &[u8]) -> Vec<u8> {
+        hmac::sign(&hmac::Key::new(self.hmac(), key), message).as_ref().to_vec()
+    }
+
+    fn hash(self, bytes: &[u8]) -> Vec<u8> {
+        digest::digest(self.hmac().digest_algorithm(), bytes).as_ref().to_vec()
+    }
+
+    fn client_key(self, salted_password: &[u8]) -> Vec<u8> {
+        self.sign(salted_password, b"Client Key")
+    }
+}
+
+structs! {
+    /// Enough to check a password, and too little to log in with.
+    Credential { salt: Secret, iterations: u32, stored_key: Secret, server_key: Secret }
+}
+
+impl Credential {
+    /// As slow as [`Mechanism::salted_password`].
+    pub fn from_password(mechanism: Mechanism, password: &[u8], salt: &[u8], iterations: u32) -> Self {
+        Self::from_salted(mechanism, &mechanism.salted_password(password, salt, iterations), salt, iterations)
+    }
+
+    pub fn from_salted(mechanism: Mechanism, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
+        Self {
+            salt: Secret(salt.to_vec()),
+            iterations,
+            stored_key: Secret(mechanism.hash(&mechanism.client_key(salted_password))),
+            server_key: Secret(mechanism.sign(salted_password, b"Server Key")),
+        }
+    }
+
+    /// As slow as [`Mechanism::salted_password`], and equally so whatever the answer.
+    pub fn matches_password(&self, mechanism: Mechanism, password: &[u8]) -> bool {
+        let offered = Self::from_password(mechanism, password, &self.salt.0, self.iterations);
+        same(&offered.stored_key.0, &self.stored_key.0)
+    }
+}
+
+/// Compares in constant time.
+fn same(a: &[u8], b: &[u8]) -> bool {
+    a.ct_eq(b).into()
+}

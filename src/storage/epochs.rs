@@ -1,0 +1,90 @@
+//! The offset at which each leader epoch began.
+
+use std::fmt;
+
+use crate::protocol::ids::{LeaderEpoch, Offset};
+
+/// Rising in both epoch and offset. An epoch that saw no record is dropped, so there is at most one
+/// more entry than there are batches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LeaderEpochs(Vec<(LeaderEpoch, Offset)>);
+
+impl LeaderEpochs {
+    pub fn latest(&self) -> LeaderEpoch {
+        self.0.last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+    }
+
+    pub fn latest_start(&self) -> Offset {
+        self.0.last().map_or(Offset(0), |&(_, start)| start)
+    }
+
+    /// Notes that `epoch` starts at `start`, and forgets whatever contradicts that.
+    pub fn begin(&mut self, epoch: LeaderEpoch, start: Offset) {
+        self.0.retain(|&(earlier, earlier_start)| earlier < epoch && earlier_start < start);
+        self.0.push((epoch, start));
+    }
+
+    pub fn forget_from(&mut self, offset: Offset) {
+        self.0.retain(|&(_, start)| start < offset);
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.0.iter().rfind(|&&(_, start)| start <= offset).map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+    }
+
+    /// The latest epoch up to `wanted`, and where it ends. `None` for an epoch that has not begun.
+    pub fn end_of(&self, wanted: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
+        if wanted == LeaderEpoch::NONE {
+            return None;
+        }
+        let (up_to, later) = self.0.split_at(self.0.partition_point(|&(epoch, _)| epoch <= wanted));
+        let found = up_to.last().map_or(wanted, |&(epoch, _)| epoch);
+        match later.first() {
+            Some(&(_, start)) => Some((found, start)),
+            None => (self.latest() == wanted).then_some((wanted, log_end)),
+        }
+    }
+
+    /// Reads the text of Kafka's `leader-epoch-checkpoint`, which is also how this prints.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut lines = text.strip_prefix("0\n")?.strip_suffix('\n')?.lines();
+        let count: usize = lines.next()?.parse().ok()?;
+        let mut epochs = Self::default();
+        for line in lines {
+            let (epoch, start) = line.split_once(' ')?;
+            epochs.0.push((LeaderEpoch(epoch.parse().ok()?), Offset(start.parse().ok()?)));
+        }
+        let rising = epochs.0.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1);
+        (rising && epochs.0.len() == count).then_some(epochs)
+    }
+}
+
+impl fmt::Display for LeaderEpochs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "0\n{}", self.0.len())?;
+        self.0.iter().try_for_each(|(epoch, start)| writeln!(f, "{epoch} {start}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_ends_where_the_next_one_with_records_begins() {
+        let mut epochs = LeaderEpochs::default();
+        for (epoch, start) in [(1, 0), (2, 10), (3, 10), (5, 30), (6, 25)] {
+            epochs.begin(LeaderEpoch(epoch), Offset(start));
+        }
+        assert_eq!(epochs.to_string(), "0\n3\n1 0\n3 10\n6 25\n");
+        let end = |epoch| epochs.end_of(LeaderEpoch(epoch), Offset(40)).map(|(epoch, end)| (epoch.0, end.0));
+        assert_eq!(
+            [-1, 0, 2, 5, 6, 7].map(end),
+            [None, Some((0, 0)), Some((1, 10)), Some((3, 25)), Some((6, 40)), None]
+        );
+        assert_eq!(epochs.epoch_at(Offset(24)), LeaderEpoch(3));
+        assert_eq!(LeaderEpochs::parse(&epochs.to_string()), Some(epochs));
+        assert_eq!(LeaderEpochs::parse("0\n2\n1 0\n"), None);
+        assert_eq!(LeaderEpochs::parse("0\n1\n1 10"), None);
+    }
+}

@@ -1,0 +1,227 @@
+//! Keeps track of a shard's journal files, without doing any I/O.
+//!
+//! A file is *ready* once the manifest lists it, *used* from its first group until the segments hold all of its
+//! entries, and then *spare* until it is made ready again or removed.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::groups::Member;
+use super::layout::{ListedFile, MAX_FILE_BYTES};
+use crate::runtime::env::{DIRECT_IO_BYTES, Disk};
+
+/// The size of a journal's first file, and so of the largest group.
+const FIRST_FILE_BYTES: u64 = 1 << 20;
+/// A journal has at least this many files at its full size, so that it is freed in steps.
+const FEWEST_FILES: u64 = 8;
+/// Files get larger while each is filled in less time than this. An idle node's journal therefore stays small.
+const QUICK_FILL: Duration = Duration::from_millis(400);
+const GROWTH_FACTOR: u64 = 4;
+
+pub(super) struct UsedFile<D: Disk> {
+    listed: ListedFile,
+    /// The last entry of each log that has one in the file, by the log's address.
+    last_entries: FxHashMap<usize, usize>,
+    pub members: Vec<Member<D>>,
+    last_sequence: u64,
+}
+
+pub(super) struct OpenFile<D: Disk> {
+    pub listed: ListedFile,
+    pub file: Rc<D::File>,
+}
+
+/// The last of the used files, while it has room.
+struct CurrentFile<D: Disk> {
+    open: OpenFile<D>,
+    next_byte: u64,
+    groups: u64,
+    begun_at: Instant,
+}
+
+pub(super) struct JournalFiles<D: Disk> {
+    limit_bytes: u64,
+    largest_file_bytes: u64,
+    wanted_file_bytes: u64,
+    next_number: u64,
+    /// Oldest first.
+    used: VecDeque<UsedFile<D>>,
+    current: Option<CurrentFile<D>>,
+    ready: Option<OpenFile<D>>,
+    spare: Vec<ListedFile>,
+    /// These are removed as soon as the manifest no longer lists them.
+    unwanted: Vec<ListedFile>,
+}
+
+impl<D: Disk> JournalFiles<D> {
+    pub fn new(limit_bytes: u64) -> Self {
+        let whole_blocks = limit_bytes / FEWEST_FILES / DIRECT_IO_BYTES as u64 * DIRECT_IO_BYTES as u64;
+        let largest_file_bytes = whole_blocks.min(MAX_FILE_BYTES);
+        Self {
+            limit_bytes,
+            largest_file_bytes,
+            wanted_file_bytes: largest_file_bytes.min(FIRST_FILE_BYTES),
+            next_number: 0,
+            used: VecDeque::new(),
+            current: None,
+            ready: None,
+            spare: Vec::new(),
+            unwanted: Vec::new(),
+        }
+    }
+
+    /// What can be in use while the next file is ready.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.limit_bytes - 2 * self.largest_file_bytes
+    }
+
+    pub fn smallest_file_bytes(&self) -> u64 {
+        self.largest_file_bytes.min(FIRST_FILE_BYTES)
+    }
+
+    /// What a replay would read.
+    pub fn used_bytes(&self) -> u64 {
+        let unwritten = self.current.as_ref().map_or(0, |it| it.open.listed.size_bytes - it.next_byte);
+        self.used.iter().map(|file| file.listed.size_bytes).sum::<u64>() - unwritten
+    }
+
+    /// The size of all files.
+    pub fn disk_bytes(&self) -> u64 {
+        let unlisted = self.spare.iter().chain(&self.unwanted).copied();
+        self.listed().chain(unlisted).map(|file| file.size_bytes).sum()
+    }
+
+    /// The files that the manifest must list.
+    pub fn listed(&self) -> impl Iterator<Item = ListedFile> {
+        self.used.iter().map(|file| file.listed).chain(self.ready.as_ref().map(|ready| ready.listed))
+    }
+
+    pub fn has_open_file(&self) -> bool {
+        self.current.is_some() || self.ready.is_some()
+    }
+
+    /// Moves on to the ready file if a group of this size needs that, and says whether the group has a place.
+    pub fn make_room(&mut self, group_bytes: usize, now: impl Fn() -> Instant) -> bool {
+        let is_full = |it: &mut CurrentFile<D>| it.next_byte + group_bytes as u64 > it.open.listed.size_bytes;
+        if let Some(full) = self.current.take_if(is_full)
+            && now() - full.begun_at < QUICK_FILL
+        {
+            let larger_bytes = (full.open.listed.size_bytes * GROWTH_FACTOR).min(self.largest_file_bytes);
+            self.wanted_file_bytes = self.wanted_file_bytes.max(larger_bytes);
+        }
+        if self.current.is_none()
+            && let Some(open) = self.ready.take()
+        {
+            let (last_entries, members) = Default::default();
+            self.used.push_back(UsedFile { listed: open.listed, last_entries, members, last_sequence: 0 });
+            self.current = Some(CurrentFile { open, next_byte: 0, groups: 0, begun_at: now() });
+        }
+        self.current.is_some()
+    }
+
+    /// Gives a group the file and byte for which [`Self::make_room`] has just made room.
+    pub fn place(&mut self, sequence: u64, padded_bytes: usize, members: &[Member<D>]) -> (OpenFile<D>, u64) {
+        let (current, used) = self.current.as_mut().zip(self.used.back_mut()).expect("room was made");
+        used.last_sequence = sequence;
+        for Member { log, end } in members {
+            let place = *used.last_entries.entry(log.as_ptr().addr()).or_insert_with(|| {
+                used.members.push(Member { log: log.clone(), end: *end });
+                used.members.len() - 1
+            });
+            used.members[place].end = *end;
+        }
+        let byte = current.next_byte;
+        current.next_byte += padded_bytes as u64;
+        current.groups += 1;
+        (OpenFile { listed: current.open.listed, file: current.open.file.clone() }, byte)
+    }
+
+    /// The oldest file, if no group is being written to it or will be.
+    pub fn oldest_finished(&self, finished_below: u64) -> Option<&UsedFile<D>> {
+        let is_current = self.used.len() == 1 && self.current.is_some();
+        self.used.front().filter(|oldest| !is_current && oldest.last_sequence < finished_below)
+    }
+
+    pub fn free_oldest(&mut self) {
+        self.spare.extend(self.used.pop_front().map(|file| file.listed));
+    }
+
+    /// Whether the next file should be made ready now, so that no group has to wait for it.
+    pub fn needs_ready_file(&self) -> bool {
+        self.ready.is_none()
+            && self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8)
+    }
+
+    /// Whether groups wait for the next file, or soon will.
+    pub fn is_next_file_urgent(&self) -> bool {
+        self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8 * 7)
+    }
+
+    /// Of the groups in the current file.
+    pub fn mean_group_bytes(&self) -> u64 {
+        self.current.as_ref().map_or(0, |it| it.next_byte / it.groups.max(1))
+    }
+
+    pub fn has_spare_file(&self) -> bool {
+        !self.spare.is_empty()
+    }
+
+    /// Chooses the file to make ready, and says whether it must be created. `free_bytes` is what the disk can give.
+    pub fn choose_next(&mut self, free_bytes: u64) -> Option<(ListedFile, bool)> {
+        self.spare.sort_by_key(|file| file.size_bytes);
+        let (wanted_bytes, disk_bytes) = (self.wanted_file_bytes, self.disk_bytes());
+        // On a disk that is nearly full, the records need the space more than the journal does.
+        let may_grow = disk_bytes + wanted_bytes <= self.limit_bytes.min(free_bytes / 4);
+        if may_grow && self.spare.last().is_none_or(|largest| largest.size_bytes < wanted_bytes) {
+            self.unwanted.append(&mut self.spare);
+            self.next_number += 1;
+            return Some((
+                ListedFile { number: self.next_number, size_bytes: wanted_bytes, generation: 0 },
+                true,
+            ));
+        }
+        self.spare.pop().map(|file| (file, false))
+    }
+
+    pub fn set_ready(&mut self, ready: OpenFile<D>) {
+        self.ready = Some(ready);
+    }
+
+    /// Lets the journal become small again. The files in use are given up once the segments hold their entries.
+    pub fn shrink(&mut self) {
+        self.wanted_file_bytes = self.smallest_file_bytes();
+        self.unwanted.append(&mut self.spare);
+    }
+
+    /// Writes no further group to the files that are open.
+    pub fn close_open_files(&mut self) {
+        self.current = None;
+        self.unwanted.extend(self.ready.take().map(|ready| ready.listed));
+    }
+
+    pub fn has_used_files(&self) -> bool {
+        !self.used.is_empty()
+    }
+
+    /// Gives up every file. The segments must hold all entries.
+    pub fn free_all(&mut self) {
+        self.close_open_files();
+        self.unwanted.extend(self.used.drain(..).map(|file| file.listed));
+        self.shrink();
+    }
+
+    pub fn discard(&mut self, file: ListedFile) {
+        self.unwanted.push(file);
+    }
+
+    pub fn unwanted(&self) -> &[ListedFile] {
+        &self.unwanted
+    }
+
+    pub fn forget_removed(&mut self, removed: &ListedFile) {
+        self.unwanted.retain(|file| file.number != removed.number);
+    }
+}

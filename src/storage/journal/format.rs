@@ -1,0 +1,148 @@
+//! The bytes of a journal file: groups, each with the entries of one write. `docs/storage-format.md` has the layout.
+
+use bytes::{Buf, BufMut};
+
+use crate::protocol::ids::{Offset, Uuid};
+use crate::storage::log::Position;
+
+pub const GROUP_HEADER_BYTES: usize = 32;
+pub const ENTRY_HEADER_BYTES: usize = 57;
+const CHECKSUM_BYTES: usize = 4;
+
+/// Each group starts at a multiple of this. A synced group has whole disk sectors to itself, so that a later
+/// write that is torn cannot harm it.
+pub fn block_bytes(is_synced: bool) -> usize {
+    if is_synced { crate::runtime::env::DIRECT_IO_BYTES } else { 64 }
+}
+
+/// Whose batches an entry holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogId {
+    pub topic_id: Uuid,
+    pub partition: u32,
+    /// Zero until the partition's log is truncated, replaced or moved in this run of the node. Only the entries
+    /// with its latest incarnation are replayed.
+    pub incarnation: u64,
+}
+
+impl LogId {
+    /// The topic's id and the partition's index, which all incarnations share.
+    pub fn key(self) -> (Uuid, u32) {
+        (self.topic_id, self.partition)
+    }
+
+    /// For a partition that no shard has opened since the node started.
+    pub fn first(topic_id: Uuid, partition: u32) -> Self {
+        Self { topic_id, partition, incarnation: 0 }
+    }
+}
+
+/// Says where in a log the batches that follow it belong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryHeader {
+    pub log: LogId,
+    /// Where the batches end. They all lie in that segment.
+    pub end: Position,
+    /// Everything before the batches was in the journal or synced. If not, a crash may leave a gap before them.
+    pub follows_durable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub header: EntryHeader,
+    pub batches: &'a [u8],
+}
+
+impl EntryHeader {
+    #[inline]
+    pub fn encode(&self, batch_bytes: usize) -> [u8; ENTRY_HEADER_BYTES] {
+        let mut bytes = [0; ENTRY_HEADER_BYTES];
+        let mut out = &mut bytes[..];
+        out.put_slice(&self.log.topic_id.0);
+        out.put_u32(self.log.partition);
+        out.put_u64(self.log.incarnation);
+        out.put_i64(self.end.offset.0);
+        out.put_i64(self.end.segment.0);
+        out.put_u64(self.end.byte);
+        out.put_u8(self.follows_durable.into());
+        out.put_u32(batch_bytes as u32);
+        bytes
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// The byte of the segment at which the batches start.
+    pub fn start_byte(&self) -> u64 {
+        self.header.end.byte - self.batches.len() as u64
+    }
+
+    /// Takes an entry off the front of `rest`.
+    fn parse(rest: &mut &'a [u8]) -> Option<Self> {
+        let mut head = rest.split_off(..ENTRY_HEADER_BYTES)?;
+        let topic_id = Uuid(head.get_u128().to_be_bytes());
+        let log = LogId { topic_id, partition: head.get_u32(), incarnation: head.get_u64() };
+        let end = Position {
+            offset: Offset(head.get_i64()),
+            segment: Offset(head.get_i64()),
+            byte: head.get_u64(),
+        };
+        let header = EntryHeader { log, end, follows_durable: head.get_u8() != 0 };
+        let batches = rest.split_off(..head.get_u32() as usize)?;
+        let fits_a_segment =
+            end.segment >= Offset(0) && (batches.len() as u64..=u32::MAX.into()).contains(&end.byte);
+        fits_a_segment.then_some(Self { header, batches })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupHeader {
+    /// Random, and new each time that a file is reused, so that the groups left from its last use do not count.
+    pub generation: u64,
+    /// Counts the groups that the shard has written.
+    pub sequence: u64,
+    /// Every group with a lower sequence was on the disk before this one was written. That tells damage, which
+    /// hits a group that was on the disk, from a write that a crash has torn.
+    pub durable_below: u64,
+}
+
+impl GroupHeader {
+    /// Fills in the first [`GROUP_HEADER_BYTES`] of `group`, whose entries follow them.
+    pub fn seal(&self, group: &mut [u8]) {
+        let size_bytes = group.len() as u32;
+        let (checksum, covered) = group.split_at_mut(CHECKSUM_BYTES);
+        let mut out = &mut *covered;
+        out.put_u32(size_bytes);
+        out.put_u64(self.generation);
+        out.put_u64(self.sequence);
+        out.put_u64(self.durable_below);
+        checksum.copy_from_slice(&crc32fast::hash(covered).to_be_bytes());
+    }
+}
+
+pub struct Group<'a> {
+    pub header: GroupHeader,
+    /// Without the padding after it.
+    pub size_bytes: usize,
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Group<'a> {
+    /// The group at the start of `bytes`, if there is a sound one of this generation.
+    pub fn parse(bytes: &'a [u8], generation: u64) -> Option<Self> {
+        let mut head = bytes.get(..GROUP_HEADER_BYTES)?;
+        let (checksum, size_bytes) = (head.get_u32(), head.get_u32() as usize);
+        if head.get_u64() != generation {
+            return None;
+        }
+        let header = GroupHeader { generation, sequence: head.get_u64(), durable_below: head.get_u64() };
+        let mut rest = bytes.get(GROUP_HEADER_BYTES..size_bytes)?;
+        if crc32fast::hash(&bytes[CHECKSUM_BYTES..size_bytes]) != checksum {
+            return None;
+        }
+        let mut entries = Vec::new();
+        while !rest.is_empty() {
+            entries.push(Entry::parse(&mut rest)?);
+        }
+        Some(Self { header, size_bytes, entries })
+    }
+}

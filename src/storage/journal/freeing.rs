@@ -1,0 +1,146 @@
+//! Frees a journal's oldest file, by having the segments of its entries written and synced.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+
+use super::files::UsedFile;
+use super::{Journal, State};
+use crate::runtime::env::Disk;
+use crate::storage::log::Log;
+
+/// A file is freed before the journal is half full if there is this much to gain for each log that must be synced.
+/// That keeps the journal, and so a replay, short when few partitions are busy.
+const BYTES_WORTH_A_SYNC: u64 = 2 << 20;
+/// The same without syncs, when the logs only have to write their tails.
+const BYTES_WORTH_A_WRITE: u64 = 128 << 10;
+/// The journal's own writes queue behind the syncs, so only about this much is synced at once.
+const BYTES_SYNCED_AT_ONCE: u64 = 4 << 20;
+const MOST_SYNCS_AT_ONCE: u64 = 16;
+
+/// The syncs that will free the oldest file.
+#[derive(Clone, Copy)]
+struct Round {
+    logs: u64,
+    finished_logs: u64,
+    used_bytes_at_start: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Freeing {
+    round: Cell<Option<Round>>,
+    /// The last round did not free the file.
+    has_failed: Cell<bool>,
+}
+
+impl Freeing {
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.get()
+    }
+
+    /// Whether groups are filling the journal faster than the round frees it. With thousands of partitions a round
+    /// takes seconds. The free space is given out in step with it, so that producers slow down and do not stop.
+    pub fn is_outpaced(&self, used_bytes: u64, capacity_bytes: u64) -> bool {
+        self.round.get().is_some_and(|Round { logs, finished_logs, used_bytes_at_start }| {
+            let free_bytes = capacity_bytes.saturating_sub(used_bytes_at_start);
+            let given_at_once = free_bytes / 4;
+            used_bytes
+                > used_bytes_at_start + given_at_once + (free_bytes - given_at_once) / logs * finished_logs
+        })
+    }
+}
+
+impl<D: Disk> UsedFile<D> {
+    /// The logs whose segments lack some of the file's entries.
+    fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
+        let members = self.members.iter();
+        members.filter_map(|it| {
+            it.log.upgrade().filter(|log| log.is_online() && log.safe_in_segments() < it.end)
+        })
+    }
+}
+
+impl<D: Disk> Journal<D> {
+    /// Whether the oldest file's logs should be synced now, and not left to their own checkpoints.
+    pub(super) fn should_free_oldest_file(&self) -> bool {
+        let files = self.files.borrow();
+        let Some(oldest) = files.oldest_finished(self.progress.finished_below()) else { return false };
+        let worth_bytes = if self.is_synced { BYTES_WORTH_A_SYNC } else { BYTES_WORTH_A_WRITE };
+        self.state.get() == State::Failed
+            || self.preparing.is_at_limit()
+            || files.used_bytes()
+                >= (files.capacity_bytes() / 2).min(oldest.members.len() as u64 * worth_bytes)
+    }
+
+    /// Frees the oldest file if no log depends on it, and says whether it did.
+    fn try_free_oldest_file(&self) -> bool {
+        let mut files = self.files.borrow_mut();
+        let oldest = files.oldest_finished(self.progress.finished_below());
+        let is_free = self.failed_logs.borrow().is_empty()
+            && oldest.is_some_and(|it| it.dependent_logs().next().is_none());
+        if is_free {
+            files.free_oldest();
+            self.freeing.has_failed.set(false);
+            self.changed.notify();
+        }
+        is_free
+    }
+
+    async fn run_round(&self) {
+        let (logs, used_bytes): (Vec<_>, _) = {
+            let files = self.files.borrow();
+            let oldest = files.oldest_finished(self.progress.finished_below());
+            (oldest.into_iter().flat_map(UsedFile::dependent_logs).collect(), files.used_bytes())
+        };
+        let (round, log_count) = (&self.freeing.round, logs.len().max(1) as u64);
+        let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MOST_SYNCS_AT_ONCE);
+        round.set(Some(Round { logs: log_count, finished_logs: 0, used_bytes_at_start: used_bytes }));
+        let syncing = stream::iter(logs).for_each_concurrent(at_once as usize, async |log| {
+            if !self.is_closed() {
+                log.make_safe_in_segments().await;
+            }
+            round.update(|round| round.map(|it| Round { finished_logs: it.finished_logs + 1, ..it }));
+            self.writable.notify();
+        });
+        syncing.await;
+        round.set(None);
+        self.writable.notify();
+    }
+
+    pub(super) async fn keep_freeing_files(&self) {
+        loop {
+            let is_due = || {
+                while self.try_free_oldest_file() {}
+                self.should_free_oldest_file()
+            };
+            self.changed.until(|| self.is_closed() || is_due()).await;
+            if self.is_closed() {
+                return;
+            }
+            self.run_round().await;
+            if !self.try_free_oldest_file() {
+                self.freeing.has_failed.set(true);
+                self.writable.notify();
+                self.pause().await;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_free_space_is_given_out_in_step_with_the_syncs() {
+        let freeing = Freeing::default();
+        assert!(!freeing.is_outpaced(1000, 1000));
+        for (finished_logs, allowed_bytes) in [(0, 700), (5, 850), (10, 1000)] {
+            freeing.round.set(Some(Round { logs: 10, finished_logs, used_bytes_at_start: 600 }));
+            assert!(
+                !freeing.is_outpaced(allowed_bytes, 1000) && freeing.is_outpaced(allowed_bytes + 1, 1000)
+            );
+        }
+    }
+}

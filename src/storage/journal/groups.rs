@@ -1,0 +1,112 @@
+//! The groups that wait to be written to a shard's journal. The last one gathers the appends of this turn.
+
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use bytes::{Bytes, BytesMut};
+
+use super::format::{ENTRY_HEADER_BYTES, EntryHeader, GROUP_HEADER_BYTES, GroupHeader};
+use crate::runtime::env::{Disk, align_for_direct_io};
+use crate::storage::log::{Log, Position};
+
+/// The buffers of written groups that are kept for the next ones.
+const SPARE_GROUPS: usize = 4;
+
+/// An entry's log, which is told when the entry has been written.
+pub(super) struct Member<D: Disk> {
+    pub log: Weak<Log<D>>,
+    pub end: Position,
+}
+
+pub(super) struct PendingGroup<D: Disk> {
+    bytes: BytesMut,
+    pub members: Vec<Member<D>>,
+}
+
+impl<D: Disk> PendingGroup<D> {
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Tells the logs that the journal has their entries. Going backwards, each log advances only once.
+    pub fn acknowledge(&self) {
+        for member in self.members.iter().rev() {
+            member.log.upgrade().inspect(|log| log.note_journaled(member.end));
+        }
+    }
+
+    /// Tells the logs that the journal will not have their entries.
+    pub fn bypass(&self) {
+        self.members.iter().filter_map(|member| member.log.upgrade()).for_each(|log| log.bypass_journal());
+    }
+
+    /// Gives the bytes to write. The buffer can be reused once they are dropped.
+    pub fn seal(&mut self, header: GroupHeader, block_bytes: usize) -> Bytes {
+        header.seal(&mut self.bytes);
+        self.bytes.resize(self.bytes.len().next_multiple_of(block_bytes), 0);
+        self.bytes.split().freeze()
+    }
+}
+
+pub(super) struct GroupQueue<D: Disk> {
+    max_group_bytes: usize,
+    /// Connections and followers stop reading to keep it bounded.
+    waiting: VecDeque<PendingGroup<D>>,
+    waiting_bytes: usize,
+    spare: Vec<PendingGroup<D>>,
+}
+
+impl<D: Disk> GroupQueue<D> {
+    pub fn new(max_group_bytes: usize) -> Self {
+        Self { max_group_bytes, waiting: VecDeque::new(), waiting_bytes: 0, spare: Vec::new() }
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting_bytes
+    }
+
+    /// The size of the group that is next to be written.
+    pub fn first_bytes(&self) -> Option<usize> {
+        self.waiting.front().map(|group| group.bytes.len())
+    }
+
+    /// Adds an entry whose batches are `head` and `body`.
+    #[inline]
+    pub fn push(&mut self, log: &Rc<Log<D>>, header: &EntryHeader, head: &[u8], body: &[u8]) {
+        let entry_bytes = ENTRY_HEADER_BYTES + head.len() + body.len();
+        if self.waiting.back().is_none_or(|last| last.bytes.len() + entry_bytes > self.max_group_bytes) {
+            self.start_group();
+        }
+        let group = self.waiting.back_mut().expect("a group was just started");
+        group.bytes.extend_from_slice(&header.encode(head.len() + body.len()));
+        group.bytes.extend_from_slice(head);
+        group.bytes.extend_from_slice(body);
+        group.members.push(Member { log: Rc::downgrade(log), end: header.end });
+        self.waiting_bytes += entry_bytes;
+    }
+
+    pub fn start_group(&mut self) {
+        let mut group =
+            self.spare.pop().unwrap_or_else(|| PendingGroup { bytes: BytesMut::new(), members: Vec::new() });
+        align_for_direct_io(&mut group.bytes, self.max_group_bytes);
+        group.bytes.resize(GROUP_HEADER_BYTES, 0);
+        self.waiting.push_back(group);
+        self.waiting_bytes += GROUP_HEADER_BYTES;
+    }
+
+    pub fn pop(&mut self) -> Option<PendingGroup<D>> {
+        self.waiting.pop_front().inspect(|group| self.waiting_bytes -= group.bytes.len())
+    }
+
+    pub fn recycle(&mut self, mut group: PendingGroup<D>) {
+        if self.spare.len() < SPARE_GROUPS {
+            group.bytes.clear();
+            group.members.clear();
+            self.spare.push(group);
+        }
+    }
+
+    pub fn free_spare_buffers(&mut self) {
+        self.spare = Vec::new();
+    }
+}

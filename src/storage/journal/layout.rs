@@ -1,0 +1,86 @@
+//! The names in a node's `journal` directory, and the small files that say which journal files count.
+
+use std::path::{Path, PathBuf};
+
+use super::format::LogId;
+use crate::protocol::ids::ShardId;
+use crate::protocol::wire::structs;
+use crate::runtime::env::{At, Disk, DiskError, replace_file, sync_dir};
+use crate::storage::stored::{Magic, seal};
+
+pub const SHARD_COUNT_MAGIC: Magic = *b"RAUDALJS";
+pub const MANIFEST_MAGIC: Magic = *b"RAUDALJM";
+pub const INCARNATION_MAGIC: Magic = *b"RAUDALJI";
+/// No journal file is larger.
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
+
+structs! {
+    /// The files of one shard's journal, in the order in which they are written.
+    Manifest {
+        /// Whether each group is synced, as under `--fsync always`.
+        is_synced: bool,
+        files: Vec<ListedFile>,
+    }
+    #[derive(Copy)]
+    ListedFile { number: u64, size_bytes: u64, generation: u64 }
+}
+
+#[derive(Clone, Debug)]
+pub struct JournalDir(PathBuf);
+
+impl JournalDir {
+    pub const NAME: &str = "journal";
+
+    pub fn of(data_dir: &Path) -> Self {
+        Self(data_dir.join(Self::NAME))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds the number of manifests, so that a missing one is noticed.
+    pub fn shard_count(&self) -> PathBuf {
+        self.0.join("shards")
+    }
+
+    pub fn manifest(&self, shard: ShardId) -> PathBuf {
+        self.0.join(format!("shard-{shard}.manifest"))
+    }
+
+    pub fn file(&self, shard: ShardId, file: &ListedFile) -> PathBuf {
+        self.0.join(format!("shard-{shard}-{}.journal", file.number))
+    }
+
+    /// Holds a partition's latest incarnation, unless that is zero.
+    pub fn incarnation(&self, log: LogId) -> PathBuf {
+        self.0.join(format!("partition-{}-{}.incarnation", log.topic_id, log.partition))
+    }
+
+    /// An operator creates this file to start a node whose journal is damaged or missing.
+    pub fn loss_accepted(&self) -> PathBuf {
+        self.0.with_file_name("accept-journal-loss")
+    }
+
+    /// Gives a data directory that has never had a journal one with nothing to replay.
+    pub async fn create<D: Disk>(&self) -> Result<(), DiskError> {
+        D::create_dir(&self.0).await.at("create", &self.0)?;
+        replace_file::<D>(&self.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)).await?;
+        sync_dir::<D>(self.0.parent().unwrap_or(&self.0)).await
+    }
+
+    /// For when the file with their number is lost.
+    pub(super) async fn shards_with_manifests<D: Disk>(&self) -> Result<Vec<ShardId>, DiskError> {
+        let entries = D::list_dir(&self.0).await.at("list", &self.0)?;
+        let number = |name: &str| name.strip_prefix("shard-")?.strip_suffix(".manifest")?.parse().ok();
+        Ok(entries.iter().filter_map(|entry| number(&entry.name)).map(ShardId).collect())
+    }
+
+    pub(super) async fn store_manifest<D: Disk>(
+        &self,
+        shard: ShardId,
+        manifest: &Manifest,
+    ) -> Result<(), DiskError> {
+        replace_file::<D>(&self.manifest(shard), seal(MANIFEST_MAGIC, manifest)).await
+    }
+}

@@ -1,0 +1,251 @@
+//! A shard's write-ahead journal. The batches that all its partitions accept in one turn go into one group, and one
+//! write makes that group durable. The segments get the same batches later, in large writes.
+//!
+//! The journal only saves time. Whenever it cannot take a batch, that batch is secured by its own segment.
+//! `docs/architecture.md` gives the reasons for its rules.
+
+mod files;
+mod format;
+mod freeing;
+mod groups;
+mod layout;
+mod preparing;
+mod reader;
+mod replay;
+mod writer;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+pub use format::{Entry, EntryHeader, LogId};
+pub use layout::{JournalDir, MANIFEST_MAGIC, MAX_FILE_BYTES, Manifest, SHARD_COUNT_MAGIC};
+pub use reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
+pub use replay::{ReplayError, replay};
+
+use super::log::replace::remove_if_present;
+use super::log::{Log, Storage};
+use crate::config::{Fsync, NodeConfig};
+use crate::protocol::ids::ShardId;
+use crate::runtime::env::{Disk, DiskError, Signal, replace_file};
+use crate::storage::stored::seal;
+use crate::util::histogram::Histogram;
+use files::JournalFiles;
+use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
+use groups::GroupQueue;
+use layout::INCARNATION_MAGIC;
+
+/// Without syncs the journal only saves write calls, and from this size on a second copy costs more than a call.
+const MAX_UNSYNCED_BATCH_BYTES: usize = 4 << 10;
+
+#[derive(Clone, Default)]
+pub struct JournalMetrics {
+    pub groups: Cell<u64>,
+    pub entries: Cell<u64>,
+    pub written_bytes: Cell<u64>,
+    pub write_times: Histogram,
+    /// The time that groups have waited for room in the journal or for memory.
+    pub push_back: Cell<Duration>,
+    pub failures: Cell<u64>,
+    pub used_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// It has taken no batch yet, and has no files and no tasks.
+    Unused,
+    Running,
+    /// A write has failed. It starts again with new files once the segments hold all that the old ones do.
+    Failed,
+    Closed,
+}
+
+pub struct Journal<D: Disk> {
+    dir: JournalDir,
+    shard: ShardId,
+    is_synced: bool,
+    max_batch_bytes: usize,
+    state: Cell<State>,
+    queue: RefCell<GroupQueue<D>>,
+    files: RefCell<JournalFiles<D>>,
+    progress: writer::Progress,
+    preparing: preparing::Preparing,
+    freeing: freeing::Freeing,
+    /// The partitions whose logs have failed while their segments lacked some entries. Until a restart replays
+    /// those, no journal file is reused.
+    failed_logs: RefCell<BTreeSet<LogId>>,
+    running_tasks: Cell<usize>,
+    /// The writer tasks wait on the first signal, and all else on the second.
+    writable: Signal,
+    changed: Signal,
+    metrics: JournalMetrics,
+}
+
+impl<D: Disk> Journal<D> {
+    /// Without a shard, as in an import, it takes no batch.
+    pub(super) fn new(config: &NodeConfig, shard: Option<ShardId>) -> Self {
+        let (files, is_synced) =
+            (JournalFiles::new(config.settings.journal_bytes), config.fsync == Fsync::Always);
+        let max_group_bytes = files.smallest_file_bytes() as usize;
+        let max_batch_bytes = (config.settings.journal_max_batch_bytes)
+            .min(max_group_bytes - GROUP_HEADER_BYTES - ENTRY_HEADER_BYTES)
+            .min(if is_synced { usize::MAX } else { MAX_UNSYNCED_BATCH_BYTES });
+        Self {
+            dir: JournalDir::of(&config.data_dir),
+            shard: shard.unwrap_or_default(),
+            is_synced,
+            max_batch_bytes,
+            state: Cell::new(if shard.is_some() { State::Unused } else { State::Closed }),
+            queue: GroupQueue::new(max_group_bytes).into(),
+            files: files.into(),
+            progress: writer::Progress::new(D::now()),
+            preparing: preparing::Preparing::default(),
+            freeing: freeing::Freeing::default(),
+            failed_logs: RefCell::default(),
+            running_tasks: Cell::new(0),
+            writable: Signal::default(),
+            changed: Signal::default(),
+            metrics: JournalMetrics::default(),
+        }
+    }
+
+    /// Adds the batches in `head` and `body` to the group that is gathering, unless they must go to their segment.
+    /// `log` hears of the outcome by [`Log::note_journaled`] or [`Log::bypass_journal`].
+    #[inline]
+    pub(super) fn try_append(
+        &self,
+        log: &Rc<Log<D>>,
+        header: &EntryHeader,
+        head: &[u8],
+        body: &[u8],
+    ) -> bool {
+        if head.len() + body.len() > self.max_batch_bytes {
+            return false;
+        }
+        if self.state.get() == State::Unused {
+            self.start(&log.storage);
+        }
+        if self.state.get() != State::Running
+            || !self.files.borrow().has_open_file() && !self.waits_for_files()
+        {
+            return false;
+        }
+        let mut queue = self.queue.borrow_mut();
+        if queue.first_bytes().is_none() {
+            self.writable.notify();
+        }
+        queue.push(log, header, head, body);
+        true
+    }
+
+    /// Whether a group that has no file waits for one. If not, its batches are secured by their segments.
+    fn waits_for_files(&self) -> bool {
+        let is_stuck =
+            self.preparing.has_failed() || self.preparing.is_at_limit() && self.freeing.has_failed();
+        self.is_synced && !is_stuck
+    }
+
+    #[cold]
+    fn start(&self, storage: &Rc<Storage<D>>) {
+        self.state.set(State::Running);
+        for _ in 0..storage.settings.journal_writes_in_flight {
+            Self::spawn(storage, async |storage| storage.journal.keep_writing(storage).await);
+        }
+        Self::spawn(storage, async |storage| storage.journal.keep_preparing_files(storage).await);
+        Self::spawn(storage, async |storage| storage.journal.keep_freeing_files().await);
+    }
+
+    fn spawn(storage: &Rc<Storage<D>>, task: impl AsyncFnOnce(&Storage<D>) + 'static) {
+        let storage = storage.clone();
+        storage.journal.running_tasks.update(|count| count + 1);
+        D::spawn(async move {
+            task(&storage).await;
+            storage.journal.running_tasks.update(|count| count - 1);
+            storage.journal.changed.notify();
+        });
+    }
+
+    fn is_closed(&self) -> bool {
+        self.state.get() == State::Closed
+    }
+
+    fn enter(&self, state: State) {
+        self.state.set(state);
+        self.writable.notify();
+        self.changed.notify();
+    }
+
+    /// Bytes that wait to be written.
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.queue.borrow().waiting_bytes()
+    }
+
+    pub(super) fn note_memory_freed(&self) {
+        self.writable.notify();
+    }
+
+    pub fn metrics(&self) -> JournalMetrics {
+        let files = self.files.borrow();
+        JournalMetrics {
+            used_bytes: files.used_bytes(),
+            disk_bytes: files.disk_bytes(),
+            ..self.metrics.clone()
+        }
+    }
+
+    /// Keeps every file until a restart, for a log that has gone offline before its segments had all its entries.
+    pub(super) fn keep_entries_of(&self, log: LogId) {
+        self.failed_logs.borrow_mut().insert(log);
+    }
+
+    /// Undoes [`Self::keep_entries_of`] for a partition whose records are no longer wanted.
+    pub(super) fn release_entries_of(&self, log: LogId) {
+        self.failed_logs
+            .borrow_mut()
+            .retain(|it| (it.topic_id, it.partition) != (log.topic_id, log.partition));
+    }
+
+    /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. It gives the
+    /// id under which the partition may write new ones. After an error, the old id must not be used either.
+    pub async fn void_entries_of(&self, log: LogId) -> Result<LogId, DiskError> {
+        let incarnation = D::random().max(1);
+        // A tool has no journal, and a shard changes no log after it has closed its own.
+        if !self.is_closed() {
+            replace_file::<D>(&self.dir.incarnation(log), seal(INCARNATION_MAGIC, &incarnation)).await?;
+        }
+        self.release_entries_of(log);
+        Ok(LogId { incarnation, ..log })
+    }
+
+    /// Removes what is left of a partition of a deleted topic. A replay passes over such a topic's entries.
+    pub async fn forget_deleted(&self, log: LogId) -> Result<(), DiskError> {
+        if log.incarnation == 0 { Ok(()) } else { remove_if_present::<D>(&self.dir.incarnation(log)).await }
+    }
+
+    /// Called at each of the shard's rounds.
+    pub fn tick(&self, now: Instant) {
+        if self.state.get() == State::Running {
+            self.confirm_last_group();
+            self.shrink_if_quiet(now);
+            // A disk that has filled up ends the wait for memory, and nothing else tells the writer of that.
+            self.writable.notify();
+            self.changed.notify();
+        }
+    }
+
+    /// Ends the journal after all of the shard's logs have closed. It leaves nothing to replay, unless a log has failed.
+    pub async fn close(&self) -> Result<(), DiskError> {
+        self.enter(State::Closed);
+        self.changed.until(|| self.running_tasks.get() == 0).await;
+        if self.failed_logs.borrow().is_empty() && self.files.borrow().disk_bytes() > 0 {
+            self.files.borrow_mut().free_all();
+            self.store_manifest(None).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,156 @@
+//! Reads the files of one shard's journal in order, and tells a torn end from damage. It does no I/O, so the
+//! node and `raudal log` share it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::format::{Entry, Group, LogId, block_bytes};
+use super::layout::{INCARNATION_MAGIC, ListedFile, Manifest};
+use crate::protocol::wire::Wire;
+use crate::storage::stored::{Magic, unseal};
+
+/// A part of a journal that should be there and cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is damaged at byte {byte}: {reason}", path.display())]
+pub struct JournalDamage {
+    pub path: PathBuf,
+    pub byte: u64,
+    pub reason: String,
+}
+
+impl JournalDamage {
+    pub fn missing(path: &Path) -> Self {
+        Self { path: path.to_owned(), byte: 0, reason: "the file is missing".to_owned() }
+    }
+
+    pub fn unreadable(path: &Path, error: &io::Error) -> Self {
+        Self { path: path.to_owned(), byte: 0, reason: format!("it cannot be read: {error}") }
+    }
+}
+
+/// Decodes one of the journal's small files. `None` stands for a file that is missing.
+pub fn parse_small_file<T: Wire>(
+    path: &Path,
+    magic: Magic,
+    bytes: Option<Vec<u8>>,
+) -> Result<T, JournalDamage> {
+    let damage = |error| JournalDamage { path: path.to_owned(), byte: 0, reason: format!("{error}") };
+    unseal(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
+}
+
+/// Decodes the file with a partition's latest incarnation, which exists only once that is not zero.
+/// It is stored before the first entry with such an incarnation, so an entry of `log` can prove that it is missing.
+pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Result<u64, JournalDamage> {
+    if bytes.is_none() && log.incarnation == 0 {
+        Ok(0)
+    } else {
+        parse_small_file(path, INCARNATION_MAGIC, bytes)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub path: PathBuf,
+    pub byte: u64,
+}
+
+/// The first group that cannot be read although a later one can.
+struct Gap {
+    sequence: u64,
+    place: Place,
+}
+
+pub struct JournalReader {
+    is_synced: bool,
+    /// Whether the groups after a gap are wanted too.
+    skips_gaps: bool,
+    files_read: usize,
+    /// The sequence of the group that should come next, and where the last one ended.
+    next_sequence: Option<u64>,
+    last_end: Place,
+    gap: Option<Gap>,
+    damage: Option<JournalDamage>,
+}
+
+impl JournalReader {
+    pub fn new(manifest: &Manifest, skips_gaps: bool) -> Self {
+        Self {
+            is_synced: manifest.is_synced,
+            skips_gaps,
+            files_read: 0,
+            next_sequence: None,
+            last_end: Place::default(),
+            gap: None,
+            damage: None,
+        }
+    }
+
+    /// Gives the entries in the manifest's next file. `None` stands for a file that is missing.
+    pub fn read<'a>(&mut self, path: &Path, listed: &ListedFile, bytes: Option<&'a [u8]>) -> Vec<Entry<'a>> {
+        let (mut entries, mut byte, block_bytes) = (Vec::new(), 0, block_bytes(self.is_synced));
+        self.check_size(path, listed, bytes.map(|bytes| bytes.len() as u64));
+        let bytes = bytes.unwrap_or_default();
+        while byte < bytes.len() {
+            let Some(group) = Group::parse(&bytes[byte..], listed.generation) else {
+                byte += block_bytes;
+                continue;
+            };
+            self.check_sequence(path, byte, &group);
+            if self.gap.is_none() || self.skips_gaps {
+                entries.extend(group.entries);
+            }
+            byte += group.size_bytes.next_multiple_of(block_bytes);
+            self.next_sequence = Some(group.header.sequence.wrapping_add(1));
+            self.last_end = Place { path: path.to_owned(), byte: byte as u64 };
+        }
+        self.files_read += 1;
+        entries
+    }
+
+    /// A synced journal's files get their full size before they are listed.
+    fn check_size(&mut self, path: &Path, listed: &ListedFile, size_bytes: Option<u64>) {
+        let damage = match size_bytes {
+            None => JournalDamage::missing(path),
+            Some(byte) if self.is_synced && byte < listed.size_bytes => {
+                let reason = format!("the file should have {} bytes", listed.size_bytes);
+                JournalDamage { path: path.to_owned(), byte, reason }
+            }
+            Some(_) => return,
+        };
+        self.damage.get_or_insert(damage);
+    }
+
+    fn check_sequence(&mut self, path: &Path, byte: usize, group: &Group<'_>) {
+        let sequence = group.header.sequence;
+        let is_first_of_all = self.files_read == 0 && byte == 0;
+        if self.gap.is_none() && !is_first_of_all && self.next_sequence != Some(sequence) {
+            let is_start_of_file_lost =
+                byte > 0 && self.last_end.path != path || self.next_sequence.is_none();
+            let place = match is_start_of_file_lost {
+                true => Place { path: path.to_owned(), byte: 0 },
+                false => self.last_end.clone(),
+            };
+            self.gap =
+                Some(Gap { sequence: self.next_sequence.unwrap_or(sequence.saturating_sub(1)), place });
+        }
+        if let Some(Gap { place, .. }) =
+            self.gap.as_ref().filter(|gap| group.header.durable_below > gap.sequence)
+        {
+            self.damage.get_or_insert_with(|| JournalDamage {
+                path: place.path.clone(),
+                byte: place.byte,
+                reason: "a group of writes that had been synced cannot be read".to_owned(),
+            });
+        }
+    }
+
+    /// The first damage in the files so far.
+    pub fn damage(&self) -> Option<&JournalDamage> {
+        self.damage.as_ref()
+    }
+
+    /// Where a crash has torn a write that was never synced, if later writes survived it.
+    pub fn torn_at(&self) -> Option<&Place> {
+        self.gap.as_ref().map(|gap| &gap.place).filter(|_| self.damage.is_none())
+    }
+}

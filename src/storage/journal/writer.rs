@@ -1,0 +1,187 @@
+//! Writes a journal's groups, and tells the logs. It waits for no timer: while one group is being written, the next
+//! one gathers.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use super::format::{GroupHeader, block_bytes};
+use super::groups::PendingGroup;
+use super::{Journal, State};
+use crate::runtime::env::{At, Disk, DiskError, File};
+use crate::storage::log::Storage;
+
+/// How far the writes have come. Groups finish in the order of their sequences.
+pub(super) struct Progress {
+    next_sequence: Cell<u64>,
+    finished_below: Cell<u64>,
+    /// The sequence after the last group that had entries, and what `next_sequence` was at the last tick.
+    entries_below: Cell<u64>,
+    sequence_at_tick: Cell<u64>,
+    last_write_at: Cell<Instant>,
+    /// Since when a group has been held back.
+    held_since: Cell<Option<Instant>>,
+}
+
+impl Progress {
+    pub fn new(now: Instant) -> Self {
+        let (next_sequence, finished_below, entries_below, sequence_at_tick, held_since) = Default::default();
+        Self {
+            next_sequence,
+            finished_below,
+            entries_below,
+            sequence_at_tick,
+            last_write_at: now.into(),
+            held_since,
+        }
+    }
+
+    pub fn finished_below(&self) -> u64 {
+        self.finished_below.get()
+    }
+
+    pub fn last_write_at(&self) -> Instant {
+        self.last_write_at.get()
+    }
+}
+
+impl<D: Disk> Journal<D> {
+    /// A writer task. There is one for each write that may be in flight.
+    pub(super) async fn keep_writing(&self, storage: &Storage<D>) {
+        loop {
+            self.writable.until(|| self.is_closed() || self.can_write_next(storage)).await;
+            let Some(mut group) = self.queue.borrow_mut().pop().filter(|_| !self.is_closed()) else { return };
+            let sequence = self.progress.next_sequence.replace(self.progress.next_sequence.get() + 1);
+            if self.queue.borrow().first_bytes().is_some() {
+                self.writable.notify();
+            }
+            let written = self.write(storage, sequence, &mut group).await;
+            // A replay stops at the first group that is missing, so a group counts only after those before it.
+            self.writable.until(|| self.progress.finished_below() == sequence).await;
+            self.finish(storage, group, written);
+            if self.queue.borrow().first_bytes().is_some() {
+                D::yield_if_needed().await;
+            }
+        }
+    }
+
+    /// Whether a group waits and has a place. Groups that will not get one are left to their segments.
+    fn can_write_next(&self, storage: &Storage<D>) -> bool {
+        let Some(group_bytes) = self.queue.borrow().first_bytes() else { return false };
+        let has_place = self.files.borrow_mut().make_room(group_bytes, D::now);
+        if self.files.borrow().needs_ready_file() {
+            self.changed.notify();
+        }
+        // Holding back acknowledgements is what bounds the memory for tails. On a full disk no tail can be written,
+        // and appends are refused instead.
+        let has_memory = !storage.tails.is_over_budget() || storage.room.is_used_up();
+        let files = self.files.borrow();
+        let is_too_fast =
+            self.is_synced && self.freeing.is_outpaced(files.used_bytes(), files.capacity_bytes());
+        drop(files);
+        if !has_place && !self.waits_for_files() {
+            self.bypass_waiting_groups();
+        } else if !has_place || !has_memory || is_too_fast {
+            self.progress.held_since.update(|since| since.or_else(|| Some(D::now())));
+            return false;
+        }
+        if let Some(since) = self.progress.held_since.take() {
+            self.metrics.push_back.update(|total| total + (D::now() - since));
+        }
+        has_place
+    }
+
+    async fn write(
+        &self,
+        storage: &Storage<D>,
+        sequence: u64,
+        group: &mut PendingGroup<D>,
+    ) -> Result<(), DiskError> {
+        let block_bytes = block_bytes(self.is_synced);
+        let padded_bytes = group.size_bytes().next_multiple_of(block_bytes);
+        let (open, byte) = self.files.borrow_mut().place(sequence, padded_bytes, &group.members);
+        let durable_below = if self.is_synced { self.progress.finished_below() } else { 0 };
+        let bytes = group
+            .seal(GroupHeader { generation: open.listed.generation, sequence, durable_below }, block_bytes);
+        if !group.members.is_empty() {
+            self.progress.entries_below.set(sequence + 1);
+            self.progress.last_write_at.set(D::turn_start());
+        }
+        #[cfg(test)]
+        if crate::testing::sim::Bug::AcknowledgesBeforeJournalWrite.is_planted() {
+            group.acknowledge();
+        }
+        let written = if self.is_synced {
+            let began = D::now();
+            open.file
+                .write_synced(byte, bytes)
+                .await
+                .inspect(|()| self.metrics.write_times.note(D::now() - began))
+        } else {
+            match storage.try_write_inline(&open.file, byte, &[], &bytes) {
+                Some(written) => written,
+                None => open.file.write(byte, bytes).await,
+            }
+        };
+        self.metrics.groups.update(|count| count + 1);
+        self.metrics.entries.update(|count| count + group.members.len() as u64);
+        self.metrics.written_bytes.update(|bytes| bytes + padded_bytes as u64);
+        written.or_else(|error| Err(error).at("write", &self.dir.file(self.shard, &open.listed)))
+    }
+
+    fn finish(&self, storage: &Storage<D>, group: PendingGroup<D>, written: Result<(), DiskError>) {
+        if let Err(error) = written
+            && self.state.get() == State::Running
+        {
+            self.fail(storage, &error);
+        }
+        match self.state.get() {
+            State::Running => group.acknowledge(),
+            _ => group.bypass(),
+        }
+        self.progress.finished_below.update(|sequence| sequence + 1);
+        self.queue.borrow_mut().recycle(group);
+        if self.progress.finished_below() < self.progress.next_sequence.get() {
+            self.writable.notify();
+        }
+        if self.should_free_oldest_file() {
+            self.changed.notify();
+        }
+    }
+
+    /// Nobody knows what a failed write has left on the disk, so it is never repeated and nothing follows it.
+    fn fail(&self, storage: &Storage<D>, error: &DiskError) {
+        self.report_failure(storage, error);
+        self.files.borrow_mut().close_open_files();
+        self.bypass_waiting_groups();
+        self.enter(State::Failed);
+    }
+
+    fn bypass_waiting_groups(&self) {
+        let next = || self.queue.borrow_mut().pop();
+        while let Some(group) = next() {
+            group.bypass();
+            self.queue.borrow_mut().recycle(group);
+        }
+    }
+
+    /// Damage to the last group would pass for a torn write. So once appends pause, an empty group follows, which
+    /// says that the last one was on the disk.
+    pub(super) fn confirm_last_group(&self) {
+        let progress = &self.progress;
+        let next_sequence = progress.next_sequence.get();
+        let has_paused = progress.sequence_at_tick.replace(next_sequence) == next_sequence
+            && progress.finished_below() == next_sequence
+            && self.queue.borrow().first_bytes().is_none();
+        if !has_paused {
+            return;
+        }
+        let is_unconfirmed =
+            self.is_synced && next_sequence > 0 && progress.entries_below.get() == next_sequence;
+        if is_unconfirmed && self.files.borrow().has_open_file() {
+            self.queue.borrow_mut().start_group();
+            self.writable.notify();
+        } else {
+            self.queue.borrow_mut().free_spare_buffers();
+        }
+    }
+}

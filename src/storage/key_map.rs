@@ -1,0 +1,107 @@
+//! The latest offset of each key, for compaction, inside a fixed amount of memory.
+//!
+//! It holds whole keys, so a hash collision costs a comparison and can never drop a record. It never
+//! grows or rehashes, so no insertion takes long.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::protocol::ids::Offset;
+
+/// An entry is an offset, the key's length and the key.
+const ENTRY_HEAD_BYTES: usize = 12;
+
+pub struct KeyMap<S = RandomState> {
+    /// Some of a key's hash above one more than where its entry starts, or 0.
+    slots: Vec<u64>,
+    entries: Vec<u8>,
+    free_slots: usize,
+    hasher: S,
+}
+
+impl<S: BuildHasher + Default> KeyMap<S> {
+    /// `max_keys` only keeps a small job from paying for a large table.
+    pub fn new(budget_bytes: usize, max_keys: usize) -> Self {
+        let slot_count = (budget_bytes / 3 / size_of::<u64>()).min(max_keys.saturating_mul(2)).max(4);
+        let entries = Vec::with_capacity(budget_bytes.saturating_sub(slot_count * size_of::<u64>()));
+        Self { slots: vec![0; slot_count], entries, free_slots: slot_count * 3 / 4, hasher: S::default() }
+    }
+
+    /// The key's entry if it has one. Otherwise its slot, and the hash to put there.
+    fn find(&self, key: &[u8]) -> Result<usize, (usize, u64)> {
+        let hash = self.hasher.hash_one(key);
+        let (mut slot, tag) = ((((hash >> 32) * self.slots.len() as u64) >> 32) as usize, hash << 32);
+        while self.slots[slot] != 0 {
+            if self.slots[slot] >> 32 == tag >> 32 {
+                let entry = self.slots[slot] as u32 as usize - 1;
+                let (len, rest) = self.entries[entry + 8..].split_at(4);
+                if len == (key.len() as u32).to_ne_bytes() && rest.starts_with(key) {
+                    return Ok(entry);
+                }
+            }
+            slot = (slot + 1) % self.slots.len();
+        }
+        Err((slot, tag))
+    }
+
+    /// Says whether there was room. The first key always fits, so that every pass makes progress.
+    pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
+        match self.find(key) {
+            Ok(entry) => self.entries[entry..entry + 8].copy_from_slice(&offset.0.to_ne_bytes()),
+            Err((slot, tag)) => {
+                let fits = self.entries.capacity() - self.entries.len() >= ENTRY_HEAD_BYTES + key.len();
+                if self.free_slots == 0 || !fits && !self.entries.is_empty() {
+                    return false;
+                }
+                self.slots[slot] = tag | (self.entries.len() as u64 + 1);
+                self.free_slots -= 1;
+                self.entries.reserve_exact(ENTRY_HEAD_BYTES + key.len());
+                self.entries.extend(offset.0.to_ne_bytes());
+                self.entries.extend((key.len() as u32).to_ne_bytes());
+                self.entries.extend_from_slice(key);
+            }
+        }
+        true
+    }
+
+    pub fn latest(&self, key: &[u8]) -> Option<Offset> {
+        Some(Offset(i64::from_ne_bytes(*self.entries[self.find(key).ok()?..].first_chunk()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{BuildHasherDefault, Hasher};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Colliding;
+
+    impl Hasher for Colliding {
+        fn finish(&self) -> u64 {
+            u64::MAX
+        }
+
+        fn write(&mut self, _: &[u8]) {}
+    }
+
+    #[test]
+    fn keys_stay_apart_although_every_hash_collides_and_memory_stays_in_its_budget() {
+        let mut map = KeyMap::<BuildHasherDefault<Colliding>>::new(3000, usize::MAX);
+        let key = |number: i64| number.to_string().into_bytes();
+        let count = (0..).take_while(|&number| map.insert(&key(number), Offset(number))).count() as i64;
+        assert!(count > 80 && map.slots.len() * 8 + map.entries.capacity() <= 3000, "{count}");
+        assert!(map.insert(&key(1), Offset(500)), "a known key needs no room");
+        assert_eq!(
+            [1, 10, count].map(|number| map.latest(&key(number))),
+            [Some(Offset(500)), Some(Offset(10)), None]
+        );
+    }
+
+    #[test]
+    fn a_first_key_larger_than_the_budget_still_fits() {
+        let mut map: KeyMap = KeyMap::new(100, 10);
+        assert!(map.insert(&[7; 1000], Offset(3)) && !map.insert(b"next", Offset(4)));
+        assert_eq!(map.latest(&[7; 1000]), Some(Offset(3)));
+    }
+}

@@ -1,0 +1,114 @@
+//! Accepts batches: checks them, gives them their offsets, and rolls the segment when it is due.
+
+use std::rc::Rc;
+
+use super::segment::Segment;
+use super::write_queue::UNCOPIED_BYTES;
+use super::{Log, LogError, Position, State};
+use crate::protocol::batch::{Header, Marker};
+use crate::protocol::ids::{Offset, ProducerId};
+use crate::protocol::wire::{ApiError, ErrorCode};
+use crate::runtime::env::{Disk, Open, prefetch};
+
+/// Beyond this, the CPU's own prefetcher has seen where the copy is going.
+const PREFETCHED_BATCH_BYTES: usize = 1024;
+
+impl<D: Disk> Log<D> {
+    /// Prefetches what an append of a small batch from this producer will touch.
+    #[inline]
+    pub fn prefetch_for_append(&self, producer_id: ProducerId, batch_bytes: usize) {
+        self.producers.borrow().state_of(producer_id).inspect(|state| prefetch(*state));
+        if let Some(active) = self.segments.all().last() {
+            prefetch(&**active);
+            active.tail.prefetch_end(batch_bytes.min(PREFETCHED_BATCH_BYTES));
+        }
+    }
+
+    /// Gives a valid batch its offsets and returns the first. A retry gets its first attempt's.
+    ///
+    /// The batch may be acknowledged once the high watermark has passed it.
+    pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
+        if self.state.get() != State::Open {
+            return Err(LogError::Offline.into());
+        }
+        let settings = self.settings();
+        if header.size_bytes as u64 > settings.segment_bytes {
+            let reason = format!("the batch is larger than the segment.bytes of {}", settings.segment_bytes);
+            return Err(ErrorCode::RECORD_LIST_TOO_LARGE.because(reason));
+        }
+        if let Some(first_attempt) = self.producers.borrow().check(&header)? {
+            return Ok(first_attempt);
+        }
+        if self.storage.room.is_used_up() {
+            return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
+        }
+        Ok(self.accept_next(header, body))
+    }
+
+    /// Appends a batch that the broker made. It may be of any size, and may use the disk's reserve.
+    pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
+        if self.state.get() == State::Open {
+            Ok(self.accept_next(header, body))
+        } else {
+            Err(LogError::Offline)
+        }
+    }
+
+    fn accept_next(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
+        let header =
+            Header { base_offset: self.end_offset(), leader_epoch: self.epochs().latest(), ..header };
+        self.accept(&header, body);
+        header.base_offset
+    }
+
+    pub(super) fn accept(self: &Rc<Self>, header: &Header, body: &[u8]) {
+        let (start, now_ms) = (self.writes.accepted(), D::wall_ms());
+        let mut segment = self.segments.at(start.offset);
+        if segment.must_roll_for(header, &self.settings(), now_ms) {
+            segment = self.roll();
+        }
+        self.count(&segment, header, body, now_ms);
+        self.submit(&segment, start, &header.encode(), body, body.len() >= UNCOPIED_BYTES);
+    }
+
+    /// Makes a batch part of the log's state. Its bytes must be submitted before anything else runs.
+    #[inline]
+    pub(super) fn count(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
+        let settings = self.settings();
+        self.storage.room.take(header.size_bytes as u64);
+        segment.note(header, &settings, now_ms);
+        let mut producers = self.producers.borrow_mut();
+        if let Some(aborted) = producers.remember(header, Marker::parse(header, body), now_ms) {
+            segment.note_abort(aborted);
+        }
+        producers.transactions.settle(self.high_watermark());
+        let end =
+            Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
+        self.writes.set_accepted(end);
+        self.durability.note_accepted(end.offset, settings.flush_records);
+        #[cfg(test)]
+        crate::testing::sim::LogEnds::note_append(self);
+    }
+
+    /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.
+    pub fn append_time_ms(&self, header: &Header) -> i64 {
+        self.producers.borrow().max_timestamp_of(header).unwrap_or(header.max_timestamp_ms)
+    }
+
+    /// Seals the active segment and adds an empty one. The writer creates its file.
+    fn roll(&self) -> Rc<Segment<D>> {
+        self.segments.at(self.end_offset()).seal();
+        self.checkpoints.at_roll.replace(Some(self.draft()));
+        let next = Rc::new(Segment::new(&self.storage, &self.dir, self.end_offset(), Open::Create));
+        self.segments.push(next.clone());
+        next
+    }
+
+    /// Rolls with no batch to start the new segment. The active one must not be empty.
+    pub(super) fn roll_now(self: &Rc<Self>) {
+        let (start, segment) = (self.writes.accepted(), self.roll());
+        let end = Position { offset: segment.base, segment: segment.base, byte: 0 };
+        self.writes.set_accepted(end);
+        self.submit(&segment, start, &[], &[], false);
+    }
+}

@@ -1,0 +1,258 @@
+//! A log's background work. Each job is a task that exists only while it has something to do.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::segment::Segment;
+use super::{Log, LogError, Position, State};
+use crate::config::Fsync;
+use crate::protocol::ids::Offset;
+use crate::runtime::env::{At, Disk, File};
+
+/// A partition is busy, and gets space reserved, once it takes this much between two ticks.
+const BUSY_BYTES: u64 = 1 << 20;
+/// A checkpoint is due when recovery would have to scan this much, or when the last is this old.
+const CHECKPOINT_BYTES: u64 = 16 << 20;
+const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
+
+const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
+
+const WRITER: u8 = 1 << 7;
+
+#[derive(Clone, Copy)]
+enum Job {
+    Sync,
+    Checkpoint,
+    WriteIndexes,
+    Reserve,
+    WriteBack,
+}
+
+pub(super) struct Upkeep<D: Disk> {
+    /// A bit for each [`Job`], and [`WRITER`].
+    running: Cell<u8>,
+    /// Bytes written since the last tick.
+    recent_bytes: Cell<u64>,
+    end_at_tick: Cell<Offset>,
+    /// The segment that has space reserved beyond its end, and up to which byte.
+    reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
+    /// Write-back has been started up to here.
+    written_back: Cell<Position>,
+}
+
+impl<D: Disk> Upkeep<D> {
+    pub fn new(end: Position) -> Self {
+        Self {
+            running: Cell::new(0),
+            recent_bytes: Cell::new(0),
+            end_at_tick: end.offset.into(),
+            reserved: RefCell::new(None),
+            written_back: end.into(),
+        }
+    }
+}
+
+impl<D: Disk> Log<D> {
+    pub(super) fn start_writer(self: &Rc<Self>) {
+        self.spawn(WRITER, self.clone().keep_writing());
+    }
+
+    pub(super) fn start_sync_if_due(self: &Rc<Self>) {
+        self.start(Job::Sync);
+    }
+
+    /// Starts whatever the write from `before` to `after` has made due.
+    pub(super) fn start_upkeep(self: &Rc<Self>, before: Position, after: Position) {
+        let start = if before.segment == after.segment { before.byte } else { 0 };
+        self.upkeep.recent_bytes.update(|bytes| bytes + (after.byte - start));
+        self.start(Job::Sync);
+        // The others work in large steps, so small writes need not ask each time.
+        if start == 0 || start >> 14 != after.byte >> 14 {
+            for job in [Job::Checkpoint, Job::WriteIndexes, Job::Reserve, Job::WriteBack] {
+                self.start(job);
+            }
+        }
+    }
+
+    #[inline]
+    fn start(self: &Rc<Self>, job: Job) {
+        let bit = 1 << job as u8;
+        if self.upkeep.running.get() & bit == 0 && self.is_due(job) {
+            let log = self.clone();
+            self.spawn(bit, async move {
+                while log.is_due(job) {
+                    match log.run(job).await {
+                        Ok(()) => {}
+                        Err(error) if error.is_full() => log.await_room().await,
+                        Err(error) => log.fail(&error),
+                    }
+                }
+            });
+        }
+    }
+
+    pub(super) async fn await_room(&self) {
+        self.storage.room.exhaust();
+        D::sleep(Duration::from_millis(100)).await;
+    }
+
+    fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
+        self.upkeep.running.update(|running| running | bit);
+        let (log, task) = (self.clone(), Box::pin(task));
+        D::spawn(async move {
+            task.await;
+            log.upkeep.running.update(|running| running & !bit);
+            log.progress.notify();
+        });
+    }
+
+    pub(super) async fn tasks_ended(&self) {
+        self.progress.until(|| self.upkeep.running.get() == 0).await;
+        // The shard's own rounds may be in the middle of something.
+        drop(self.rewriting.hold().await);
+        drop(self.checkpoints.lock.hold().await);
+        self.durability.syncs_ended().await;
+    }
+
+    #[inline]
+    fn is_due(&self, job: Job) -> bool {
+        let (written, settings) = (self.writes.written(), &self.storage.settings);
+        self.state.get() == State::Open
+            && match job {
+                Job::Sync => self.awaits_sync() && self.durability.synced() < written,
+                // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
+                Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
+                    .is_some_and(|draft| draft.end.segment < written.segment),
+                Job::WriteIndexes => self.segments.at(written.segment).has_index_page_to_write(),
+                Job::Reserve => match &*self.upkeep.reserved.borrow() {
+                    Some((segment, _)) if segment.base != written.segment => true,
+                    Some((_, until)) => self
+                        .reservation()
+                        .is_some_and(|wanted| written.byte.midpoint(wanted) > *until && wanted > *until),
+                    None => self.reservation().is_some(),
+                },
+                Job::WriteBack => {
+                    settings.writeback_bytes > 0
+                        && self.writeback_end().saturating_sub(self.written_back_byte())
+                            >= settings.writeback_bytes
+                }
+            }
+    }
+
+    async fn run(&self, job: Job) -> Result<(), LogError> {
+        let written = self.writes.written();
+        let segment = self.segments.at(written.segment);
+        match job {
+            Job::Sync => self.sync().await?,
+            Job::Checkpoint => self.checkpoint_roll().await?,
+            Job::WriteIndexes => {
+                segment.write_indexes(&self.storage).await?;
+            }
+            Job::Reserve => {
+                if self.upkeep.reserved.borrow().as_ref().is_some_and(|(old, _)| old.base != segment.base) {
+                    return self.release_reservation().await;
+                }
+                let Some(until) = self.reservation() else { return Ok(()) };
+                self.upkeep.reserved.replace(Some((segment.clone(), until)));
+                let file = self.storage.files.get(&segment.file).await?;
+                self.storage.room.take(until.saturating_sub(written.byte));
+                self.writes.set_paused(true);
+                // Reserving only saves time. Without support or space for it, appends go on regardless.
+                let _ = file.preallocate(until).await;
+                self.writes.set_paused(false);
+                self.progress.notify();
+            }
+            Job::WriteBack => {
+                let start = self.written_back_byte();
+                let end = self.writeback_end().max(start);
+                self.upkeep.written_back.set(Position { byte: end, ..written });
+                // A failure here shows again at the next sync, which is what durability rests on.
+                let _ =
+                    self.storage.files.get(&segment.file).await?.start_writeback(start, end - start).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The byte up to which the active segment should have space, if the partition is busy. Reserving
+    /// may have to read the disk, and holds up appends meanwhile, so it never starts during a sync.
+    fn reservation(&self) -> Option<u64> {
+        let recent_bytes = self.upkeep.recent_bytes.get();
+        let ahead = recent_bytes
+            .min(self.storage.settings.preallocate_bytes)
+            .min(self.storage.room.left_bytes() / 64);
+        (recent_bytes >= BUSY_BYTES
+            && ahead >= BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1)
+            && self.storage.syncs.get() == 0)
+            .then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
+    }
+
+    /// Gives back the space beyond the end of a segment that is written no further.
+    pub(super) async fn release_reservation(&self) -> Result<(), LogError> {
+        if let Some((segment, _)) = self.upkeep.reserved.take() {
+            let file = self.storage.files.get(&segment.file).await?;
+            file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_reservation(&self, segment: &Rc<Segment<D>>) {
+        self.upkeep.reserved.borrow_mut().take_if(|(reserved, _)| Rc::ptr_eq(reserved, segment));
+    }
+
+    /// Write-back locks pages, so it stays clear of the one that the next append may need.
+    fn writeback_end(&self) -> u64 {
+        let step = LARGEST_FOLIO_BYTES.min(self.storage.settings.writeback_bytes).max(1);
+        self.writes.written().byte / step * step
+    }
+
+    fn written_back_byte(&self) -> u64 {
+        let back = self.upkeep.written_back.get();
+        if back.segment == self.writes.written().segment { back.byte } else { 0 }
+    }
+
+    /// Whether a background round should sync the log.
+    pub fn wants_sync(&self) -> bool {
+        let is_overdue =
+            || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
+        self.is_online()
+            && self.durability.synced() < self.writes.accepted()
+            && (self.storage.fsync == Fsync::Interval || is_overdue())
+    }
+
+    /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
+    /// spare recovery.
+    pub fn tick(&self) -> Option<u64> {
+        let (from, to) = (self.checkpoints.end.get(), self.writes.accepted());
+        let went_quiet = self.upkeep.end_at_tick.replace(to.offset) == to.offset;
+        self.upkeep.recent_bytes.set(0);
+        let behind_bytes =
+            if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
+        let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
+        let is_due = from.offset < to.offset && (went_quiet || behind_bytes >= CHECKPOINT_BYTES || is_old());
+        ((is_due || self.checkpoints.stale.get()) && self.is_online()).then_some(behind_bytes)
+    }
+
+    /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.
+    pub async fn flush(&self, with_checkpoint: bool) {
+        let flushed = async {
+            if with_checkpoint {
+                return self.checkpoint().await;
+            }
+            self.write_accepted().await?;
+            self.sync().await
+        };
+        flushed.await.unwrap_or_else(|error| self.fail_unless_full(&error));
+    }
+
+    pub fn forget_silent_producers(&self) {
+        let expiration_ms = self.storage.settings.producer_expiration_ms;
+        self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
+    }
+
+    /// As a follower, forgets the producers that have expired at the leader.
+    pub fn forget_producers_below(&self, offset: Offset) {
+        self.producers.borrow_mut().follow_expiry(offset, self.end_offset());
+    }
+}

@@ -1,0 +1,139 @@
+//! Finds records by their timestamp, and the timestamp at an offset.
+
+use std::ops::Range;
+
+use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
+use super::segment::Summary;
+use super::{Log, LogError};
+use crate::protocol::batch::first_record_from;
+use crate::protocol::ids::Offset;
+use crate::runtime::env::Disk;
+
+impl<D: Disk> Log<D> {
+    /// The latest timestamp in the first batch from `offset` on that has records for a consumer.
+    pub async fn first_timestamp_from(&self, mut offset: Offset) -> Result<Option<i64>, LogError> {
+        loop {
+            self.check_online()?;
+            offset = offset.max(self.start_offset());
+            if offset >= self.high_watermark() {
+                return Ok(None);
+            }
+            let (segment, end) = self.segments.within(offset, self.durability.secured());
+            let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+            let (_, header) =
+                scan.locate(offset).await.map_err(|error| self.read_failure(&segment, error))?;
+            if header.record_count > 0 && !header.is_control() {
+                return Ok(Some(header.max_timestamp_ms));
+            }
+            offset = header.next_offset();
+            D::yield_if_needed().await;
+        }
+    }
+
+    /// The offset and timestamp of the first visible record that is stamped `timestamp_ms` or later.
+    pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
+        self.first_above(self.start_offset(), timestamp_ms).await
+    }
+
+    /// The first record with the largest timestamp. As in Kafka, it may lie below the start offset.
+    pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
+        let largest = self.segments.all().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
+        match largest {
+            Some(timestamp_ms @ 0..) => self.first_above(Offset(0), timestamp_ms).await,
+            _ => Ok(None),
+        }
+    }
+
+    async fn first_above(
+        &self,
+        mut floor: Offset,
+        timestamp_ms: i64,
+    ) -> Result<Option<(Offset, i64)>, LogError> {
+        // The indexes run ahead of the files. After this wait, whatever they said is readable.
+        let known = self.writes.accepted();
+        self.reached(|| self.durability.secured(), known).await?;
+        while floor < known.offset {
+            let reaches =
+                |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset;
+            let found = self.segments.all()[self.segments.index_of(floor)..]
+                .iter()
+                .map(|segment| segment.summary.get())
+                .find(reaches);
+            let Some(Summary { base, .. }) = found else { break };
+            let (segment, end) = self.segments.within(base, self.durability.secured());
+            let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
+            let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
+            match found.map_err(|error| self.read_failure(&segment, error))? {
+                // The segment's late records all lie below the floor.
+                None => floor = end.offset,
+                found => return Ok(found.filter(|(offset, _)| *offset < self.high_watermark())),
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn search<D: Disk>(
+    scan: &mut Scan<'_, D>,
+    offsets: Range<Offset>,
+    timestamp_ms: i64,
+) -> Result<Option<(Offset, i64)>, LogError> {
+    let (floor, mut batch) = (offsets.start, Vec::new());
+    let mut start = start_for(scan, timestamp_ms, offsets.end).await?;
+    if floor > scan.segment.base {
+        start = start.max(scan.locate(floor).await?.0);
+    }
+    while let Some((position, _)) =
+        scan.find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms).await?
+    {
+        let header = scan.batch(position, &mut batch).await?;
+        let first =
+            move |header, _: &[u8], records: &[u8]| first_record_from(&header, records, floor, timestamp_ms);
+        match scan
+            .storage()
+            .with_records(header, &batch, first)
+            .await
+            .map_err(|error| scan.damage(position, error))?
+        {
+            None => start = position + header.size_bytes as u64,
+            found => return Ok(found),
+        }
+    }
+    Ok(None)
+}
+
+/// A byte before which no batch reaches `timestamp_ms`.
+///
+/// Wherever the offset index gains an entry, the time index does too if the largest timestamp has
+/// grown. So the wanted batch lies after the last offset entry that precedes the first time entry
+/// to reach `timestamp_ms`, however long the timestamps stood still before it.
+async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offset) -> Result<u64, LogError> {
+    let segment = scan.segment;
+    if !segment.index_is_trusted() {
+        return Ok(0);
+    }
+    let indexed_ms = segment.summary.get().indexed_timestamp_ms;
+    let around =
+        segment.times.search(scan.storage(), |entry| segment.time_entry(entry).0 < timestamp_ms).await?;
+    let [before, after] = around.map(|entry| entry.map(|entry| segment.time_entry(entry)));
+    let mut agrees = after.is_some() || indexed_ms < timestamp_ms;
+    for (entry_ms, offset) in before.into_iter().chain(after) {
+        if offset < end {
+            let (_, header) = scan.locate(offset).await?;
+            agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
+        } else {
+            // Only a batch that arrived during this lookup may lie beyond what can be read.
+            agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
+        }
+    }
+    if !agrees {
+        segment.distrust_index();
+    }
+    let bound = match after {
+        Some((_, offset)) if offset < end => offset,
+        // Such an entry is no guide, since the wanted batch may be any since the entry before it.
+        Some(_) => before.map_or(segment.base, |(_, offset)| offset),
+        None => end,
+    };
+    scan.indexed_start(|last_offset, _| last_offset < bound).await
+}

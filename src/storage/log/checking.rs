@@ -1,0 +1,214 @@
+//! Checks stored batches before they are served, and finds out how far any damage reaches.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
+use super::segment::Segment;
+use super::soundness::DamagedRange;
+use super::{Log, LogError, Position};
+use crate::protocol::batch::Header;
+use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::runtime::env::{Disk, Signal};
+
+pub(super) const CHECK_WINDOW_BYTES: usize = 256 << 10;
+
+/// What the logs of a shard have found. The tasks that scrub, repair and report wait for it.
+#[derive(Default)]
+pub struct Findings {
+    pub damaged_ranges: Cell<u64>,
+    pub repaired_bytes: Cell<u64>,
+    pub scrubbed_bytes: Cell<u64>,
+    changes: Cell<u64>,
+    changed: Signal,
+}
+
+impl Findings {
+    /// Counts the times that a log has been found damaged or sound, or has come to need a scrub.
+    pub fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
+    pub fn note_change(&self) {
+        self.changes.update(|count| count + 1);
+        self.changed.notify();
+    }
+
+    pub async fn changed_since(&self, changes: u64) {
+        self.changed.until(|| self.changes() != changes).await;
+    }
+}
+
+/// What a walk through a segment meets.
+pub(super) enum Piece {
+    /// A sound batch, which ends here.
+    Batch(Position),
+    Damage(DamagedRange),
+}
+
+impl Position {
+    pub(super) fn after(self, header: &Header) -> Self {
+        Self { offset: header.next_offset(), byte: self.byte + header.size_bytes as u64, ..self }
+    }
+}
+
+impl<D: Disk> Scan<'_, D> {
+    /// Checks the batch at `at`, in a segment that ends at `end`. No checksum covers a batch's offset or its leader
+    /// epoch, so those are compared with what they should be.
+    pub(super) async fn piece(
+        &mut self,
+        at: Position,
+        end: Position,
+        is_epoch_right: impl Fn(&Header) -> bool,
+    ) -> Result<Piece, LogError> {
+        let checked = async {
+            let header = self.header(at.byte).await?;
+            self.check_offset(at.byte, &header, Some(at.offset))?;
+            self.verify(at.byte, &header, None).await?;
+            match is_epoch_right(&header) {
+                true => Ok(at.after(&header)),
+                false => Err(self.damage(at.byte, format!("leader epoch {} is wrong", header.leader_epoch))),
+            }
+        };
+        let reason = match checked.await {
+            Ok(next) => return Ok(Piece::Batch(next)),
+            Err(LogError::Damaged { reason, .. }) => reason,
+            Err(LogError::Disk(error)) if error.has_lost_bytes() => error.source.to_string(),
+            Err(error) => return Err(error),
+        };
+        Ok(Piece::Damage(DamagedRange { from: at, to: self.next_sound(at, end).await?, reason }))
+    }
+
+    /// Where sound batches go on after the bad one at `bad`. Only the bad batch's header and the index may point there.
+    /// A search through the bytes could take a record's value for a batch.
+    async fn next_sound(&mut self, bad: Position, end: Position) -> Result<Position, LogError> {
+        if let Some(header) = unless_damaged(self.header(bad.byte).await)? {
+            let next = bad.after(&Header { base_offset: bad.offset, ..header });
+            if next.offset > bad.offset
+                && self.sound_header(next.byte).await?.is_some_and(|it| it.base_offset == next.offset)
+            {
+                return Ok(next);
+            }
+        }
+        let (segment, storage) = (self.segment, self.storage());
+        let index = &segment.offsets;
+        let before = index.bisect(storage, |entry| segment.offset_entry(entry).1 <= bad.byte).await;
+        for place in before.map_or(index.len(), |(count, _)| count)..index.len() {
+            let Ok(entry) = index.entry(storage, place).await else { break };
+            let (last_offset, byte) = segment.offset_entry(entry);
+            if byte > bad.byte
+                && let Some(header) = self.sound_header(byte).await?
+                && header.last_offset() == last_offset
+                && header.base_offset > bad.offset
+            {
+                return Ok(Position { offset: header.base_offset, byte, ..bad });
+            }
+            D::yield_if_needed().await;
+        }
+        Ok(end)
+    }
+
+    /// The header at `byte`, if a batch with the right checksum starts there.
+    async fn sound_header(&mut self, byte: u64) -> Result<Option<Header>, LogError> {
+        let checked = async {
+            let header = self.header(byte).await?;
+            self.verify(byte, &header, None).await.map(|()| header)
+        };
+        unless_damaged(checked.await)
+    }
+}
+
+pub(super) fn unless_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T>, LogError> {
+    match outcome {
+        Err(error) if error.is_damage() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl<D: Disk> Log<D> {
+    pub(super) fn is_epoch_right(&self, header: &Header) -> bool {
+        [header.leader_epoch, LeaderEpoch::NONE].contains(&self.epochs().epoch_at(header.base_offset))
+    }
+
+    /// Like [`Scan::piece`], and remembers what it finds.
+    pub(super) async fn piece(
+        &self,
+        scan: &mut Scan<'_, D>,
+        at: Position,
+        end: Position,
+    ) -> Result<Piece, LogError> {
+        let segment = scan.segment;
+        if let Some(known) = segment.soundness.damage_at(at.byte) {
+            return Ok(Piece::Damage(known));
+        }
+        let piece = scan.piece(at, end, |header| self.is_epoch_right(header)).await?;
+        // The files of a log that has been cut or deleted meanwhile are not damaged, but gone.
+        self.check_online()?;
+        segment.check_uncut()?;
+        match &piece {
+            Piece::Batch(next) => segment.soundness.note_checked(at.byte..next.byte),
+            Piece::Damage(range) if segment.soundness.damage_at(at.byte).is_none() => {
+                let (error, first, last) = (segment.damage(range), range.from.offset, range.to.offset + -1);
+                tracing::error!("{error}; offsets {first} to {last} cannot be read from this replica");
+                segment.soundness.note_damage(range.clone());
+                self.storage.findings.damaged_ranges.update(|count| count + 1);
+                self.note_damage();
+            }
+            Piece::Damage(_) => {}
+        }
+        Ok(piece)
+    }
+
+    /// Finds the sound batches from the one that holds `offset` up to `below`, as [`Self::read`] does, and checks them.
+    /// It gives their first byte and their end. Only damage to the first of them is an error.
+    pub(super) async fn checked_range(
+        &self,
+        (segment, end): (&Rc<Segment<D>>, Position),
+        offset: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(u64, Position), LogError> {
+        let window_bytes = max_bytes.saturating_add(LOOKUP_WINDOW_BYTES).min(CHECK_WINDOW_BYTES);
+        let mut scan = Scan::new(&self.storage, segment, end.byte, window_bytes);
+        let mut at = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
+        let (mut start, mut sound_from) = (at.byte, at.byte);
+        while at.byte < end.byte {
+            let is_too_far = |next: Position| next.offset > below || next.byte - start > max_bytes as u64;
+            let claimed = unless_damaged(scan.header(at.byte).await)?.map(|header| at.after(&header));
+            if at.byte > start && claimed.is_some_and(is_too_far) {
+                break;
+            }
+            let piece = match claimed.filter(|next| segment.is_known_sound(at.byte..next.byte)) {
+                Some(next) if next.offset <= offset => Piece::Batch(next),
+                _ => self.piece(&mut scan, at, end).await?,
+            };
+            match piece {
+                Piece::Batch(next) if next.offset <= offset => (at, start) = (next, next.byte),
+                Piece::Batch(next) if is_too_far(next) && (!at_least_one || next.offset > below) => break,
+                Piece::Batch(next) => at = next,
+                Piece::Damage(range) if range.to.offset <= offset => {
+                    (at, start, sound_from) = (range.to, range.to.byte, range.to.byte);
+                }
+                Piece::Damage(range) if at.byte == start => return Err(segment.damage(&range)),
+                Piece::Damage(_) => break,
+            }
+        }
+        // The walk's own reads from the disk have voided the checks of the pages that they shared with earlier batches.
+        segment.soundness.note_checked(sound_from..at.byte);
+        Ok((start, at))
+    }
+
+    /// The error that a reader gets for a failure to read `segment`.
+    pub(super) fn read_failure(&self, segment: &Segment<D>, error: LogError) -> LogError {
+        if !error.is_damage() {
+            segment.report(&error);
+            return error;
+        }
+        if !self.is_damaged() {
+            segment.report(&error);
+            self.request_scrub();
+        }
+        if self.has_other_replicas() { LogError::AwaitsRepair(Box::new(error)) } else { error }
+    }
+}

@@ -1,0 +1,263 @@
+//! Decides when and how far a log is compacted, and runs one pass over it.
+//!
+//! A pass notes the latest offset of each key in the part that no pass has seen, until its map is full.
+//! Then it rewrites every segment up to there. More keys than fit take more passes.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::checkpoint::Cleaning;
+use super::cleaned_transactions::Ledger;
+use super::scan::Scan;
+use super::segment::Segment;
+use super::{Log, LogError, State};
+use crate::protocol::batch::{Header, Record, RecordIter};
+use crate::protocol::ids::Offset;
+use crate::runtime::env::Disk;
+use crate::storage::key_map::KeyMap;
+
+/// Small, since each read and write holds the shard.
+pub(super) const STEP_BYTES: usize = 32 << 10;
+/// Other tasks get a turn after this much work, which takes some tens of microseconds.
+const TURN_BYTES: usize = 8 << 10;
+/// How many passes' tombstones wait separately. Further passes share the last entry's later time.
+const MAX_CLEANINGS: usize = 64;
+
+/// What a pass knows. A large batch is worked on by a helper thread, so it is behind a mutex.
+pub(super) struct Survey {
+    keys: KeyMap,
+    /// Tombstones below this have been kept for long enough.
+    tombstones_expire_below: Offset,
+    /// The offsets that the keys were taken from.
+    seen: Range<Offset>,
+    kept_new_tombstone: bool,
+}
+
+impl Survey {
+    pub fn keeps(&mut self, base_offset: Offset, record: &Record<'_>) -> bool {
+        let offset = base_offset + i64::from(record.offset_delta);
+        if offset >= self.seen.end {
+            return true;
+        }
+        // Records without a key date from before the topic was compacted. Kafka drops them too.
+        let is_latest =
+            record.key.is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
+        let is_tombstone = record.value.is_none();
+        self.kept_new_tombstone |= is_latest && is_tombstone && offset >= self.seen.start;
+        is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
+    }
+
+    /// A marker waits like a tombstone, for the readers and replicas that have seen its transaction.
+    pub fn keeps_marker(&mut self, offset: Offset) -> bool {
+        self.kept_new_tombstone |= self.seen.contains(&offset);
+        offset >= self.tombstones_expire_below
+    }
+}
+
+pub(super) fn lock(survey: &Mutex<Survey>) -> MutexGuard<'_, Survey> {
+    survey.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps a pass at low priority and inside its I/O budget, and ends it when the log or the shard stops,
+/// or the topic is no longer compacted.
+pub(super) struct Pace<'a, D: Disk> {
+    log: &'a Log<D>,
+    is_stopping: &'a dyn Fn() -> bool,
+    paid_until: Instant,
+    unpaid_bytes: usize,
+}
+
+impl<D: Disk> Pace<'_, D> {
+    pub async fn spend(&mut self, bytes: usize) -> Result<(), LogError> {
+        self.unpaid_bytes += bytes;
+        if self.unpaid_bytes >= TURN_BYTES {
+            let rate = self.log.storage.settings.cleaner_bytes_per_second as f64;
+            let cost = Duration::from_secs_f64(std::mem::take(&mut self.unpaid_bytes) as f64 / rate);
+            // Time that went unused is no credit beyond a moment, or a stall would be followed by a burst.
+            let (now, slack) = (D::now(), Duration::from_millis(2));
+            self.paid_until = self.paid_until.max(now.checked_sub(slack).unwrap_or(now)) + cost;
+            while self.paid_until > D::now() + slack && self.goes_on() {
+                D::sleep_until(self.paid_until.min(D::now() + Duration::from_millis(100))).await;
+            }
+            D::yield_now().await;
+        }
+        self.goes_on().then_some(()).ok_or(LogError::Offline)
+    }
+
+    fn goes_on(&self) -> bool {
+        self.log.state.get() == State::Open && self.log.settings().compacts && !(self.is_stopping)()
+    }
+}
+
+impl<D: Disk> Log<D> {
+    /// The share of the log that a pass would see for the first time, if one is due. It also rolls an
+    /// active segment whose first record has waited for `max.compaction.lag.ms`.
+    pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
+        let (settings, now_ms) = (self.settings(), D::wall_ms());
+        if !settings.compacts || self.state.get() != State::Open {
+            return None;
+        }
+        let is_overdue = |segment: &Segment<D>| {
+            let waited_ms = now_ms.saturating_sub(segment.summary.get().first_timestamp_ms);
+            segment.size_bytes() > 0 && waited_ms > settings.max_compaction_lag_ms
+        };
+        if is_overdue(&self.segments.at(self.end_offset())) {
+            self.roll_now();
+        }
+        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let cleanable = &segments[..self.segments.index_of(unseen.end)];
+        let dirty = &cleanable[self.segments.index_of(unseen.start).min(cleanable.len())..];
+        let size = |segments: &[Rc<Segment<D>>]| {
+            segments.iter().map(|segment| segment.size_bytes()).sum::<u64>() as f64
+        };
+        let ratio = size(dirty) / size(cleanable).max(1.0);
+        let history = self.history.borrow();
+        let has_work = !unseen.is_empty()
+            && (history.is_unfinished
+                || ratio > settings.min_dirty_ratio
+                || dirty.iter().any(|segment| is_overdue(segment)));
+        (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
+    }
+
+    /// The size of the segments that no pass has seen and the next one may.
+    pub fn uncompacted_bytes(&self) -> u64 {
+        if !self.settings().compacts {
+            return 0;
+        }
+        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let cleanable = segments[..self.segments.index_of(unseen.end)].iter();
+        cleanable.skip(self.segments.index_of(unseen.start)).map(|segment| segment.size_bytes()).sum()
+    }
+
+    /// Nothing from this segment on is compacted, since it may still be truncated or aborted.
+    fn last_committed_segment(&self) -> Offset {
+        self.segments.at(self.last_stable_offset()).base.min(self.durability.secured().segment)
+    }
+
+    pub fn clean_below(&self) -> Offset {
+        self.history.borrow().clean_below
+    }
+
+    /// The offsets that no pass has seen and the next one may. They end where a segment does.
+    fn unseen(&self) -> Range<Offset> {
+        let (start, lag_ms) = (
+            self.history.borrow().clean_below.max(self.start_offset()),
+            self.settings().min_compaction_lag_ms,
+        );
+        let (segments, last, now_ms) = (self.segments.all(), self.last_committed_segment(), D::wall_ms());
+        let is_young =
+            |segment: &Segment<D>| lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
+        let spared = segments[self.segments.index_of(start)..]
+            .iter()
+            .find(|segment| segment.base >= last || is_young(segment));
+        start..spared.map_or(last, |segment| segment.base.min(last))
+    }
+
+    fn tombstones_expire_below(&self) -> Offset {
+        let cutoff_ms = D::wall_ms().saturating_sub(self.settings().tombstone_retention_ms);
+        let is_everywhere = |offset| !self.has_other_replicas() || offset <= self.all_compacted_below();
+        let history = self.history.borrow();
+        history
+            .cleanings
+            .iter()
+            .take_while(|cleaning| cleaning.at_ms <= cutoff_ms && is_everywhere(cleaning.below))
+            .last()
+            .map_or(Offset(0), |last| last.below)
+    }
+
+    /// Runs one pass. An error leaves the log as it was, but for the segments already replaced.
+    pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
+        let _rewriting = self.rewriting.hold().await;
+        let mut pace = Pace { log: self, is_stopping, paid_until: D::now(), unpaid_bytes: 0 };
+        pace.spend(0).await?;
+        let (unseen, tombstones_expire_below) = (self.unseen(), self.tombstones_expire_below());
+        let seen = unseen.start..unseen.end.max(unseen.start);
+        let (budget_bytes, max_keys) =
+            (self.storage.settings.cleaner_buffer_bytes, (seen.end - seen.start) as usize);
+        let keys = D::offload(move || KeyMap::new(budget_bytes, max_keys)).await;
+        let survey =
+            Arc::new(Mutex::new(Survey { keys, tombstones_expire_below, seen, kept_new_tombstone: false }));
+        let rewritten = async {
+            self.note_keys(&survey, &mut pace).await?;
+            let mut next = self.segments.first_base();
+            let (end, mut ledger) = (lock(&survey).seen.end, Ledger::default());
+            while let Some((group, after)) = self.group_from(next, end) {
+                self.rewrite(group, &survey, &mut ledger, &mut pace).await?;
+                next = after;
+            }
+            Ok::<_, LogError>(())
+        };
+        let rewritten = rewritten.await;
+        let (end, kept_new_tombstone) = {
+            let survey = lock(&survey);
+            (survey.seen.end, survey.kept_new_tombstone)
+        };
+        D::offload(move || drop(survey)).await;
+        rewritten?;
+
+        self.history.replace_with(|history| {
+            let mut history = std::mem::take(history);
+            (history.clean_below, history.is_unfinished) = (end, end < unseen.end);
+            history.cleanings.retain(|cleaning| cleaning.below > tombstones_expire_below);
+            if kept_new_tombstone {
+                history.cleanings.truncate(MAX_CLEANINGS - 1);
+                history.cleanings.push(Cleaning { below: end, at_ms: D::wall_ms() });
+            }
+            history
+        });
+        self.checkpoints.stale.set(true);
+        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
+    }
+
+    /// Fills the map, and ends the range that the pass has seen at the first key that does not fit.
+    async fn note_keys(&self, survey: &Arc<Mutex<Survey>>, pace: &mut Pace<'_, D>) -> Result<(), LogError> {
+        let (mut offset, mut batch, mut ledger) = (lock(survey).seen.start, Vec::new(), Ledger::default());
+        while offset < lock(survey).seen.end {
+            let segment = self.segments.at(offset);
+            let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
+            let (mut position, Header { base_offset: mut expected, .. }) = scan.locate(offset).await?;
+            while position < scan.end && offset < lock(survey).seen.end {
+                let header = scan.batch(position, &mut batch).await?;
+                scan.check_offset(position, &header, Some(expected))?;
+                expected = header.next_offset();
+                let survey = survey.clone();
+                let note = move |header: Header, _: &[u8], records: &[u8]| {
+                    let Survey { keys, seen, .. } = &mut *lock(&survey);
+                    for record in RecordIter::new(&header, records) {
+                        let Record { key, offset_delta, .. } = record?;
+                        let offset = header.base_offset + i64::from(offset_delta);
+                        if seen.contains(&offset) && key.is_some_and(|key| !keys.insert(key, offset)) {
+                            seen.end = offset;
+                        }
+                    }
+                    Ok(())
+                };
+                if !header.is_control() && !ledger.is_aborted(self, &header).await? {
+                    let noted = self.storage.rework(header, &batch, note).await;
+                    noted.map_err(|error| scan.damage(position, error))?;
+                }
+                (position, offset) = (position + header.size_bytes as u64, header.next_offset());
+                pace.spend(header.size_bytes).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The sealed segments from `base` that start below `end` and fit in one, and the offset after them.
+    fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
+        let (segments, last) = (self.segments.all(), self.last_committed_segment());
+        let (mut group, mut size_bytes, mut after) = (Vec::new(), 0, base);
+        for [segment, next] in segments[self.segments.index_of(base)..].array_windows() {
+            size_bytes += segment.size_bytes();
+            let fits = size_bytes <= self.settings().segment_bytes && next.base - base <= i64::from(i32::MAX);
+            if segment.base >= end.min(last) || !fits && !group.is_empty() {
+                break;
+            }
+            group.push(segment.clone());
+            after = next.base;
+        }
+        (!group.is_empty()).then_some((group, after))
+    }
+}

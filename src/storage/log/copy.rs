@@ -1,0 +1,72 @@
+//! Appends a leader's batches to a follower's log, byte for byte.
+
+use std::rc::Rc;
+
+use super::{Log, Position, State};
+use crate::protocol::batch::{BatchError, Header, batches, filler};
+use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::runtime::env::Disk;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("a batch at offset {0} in epoch {1} does not continue the log")]
+    Misplaced(Offset, LeaderEpoch),
+}
+
+impl<D: Disk> Log<D> {
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> LeaderEpoch {
+        self.epochs().epoch_at(self.end_offset() + -1)
+    }
+
+    /// `bytes` come from the leader of `epoch`. After an error, the batches before the bad one are kept.
+    pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
+        // Batches that go into one segment are written together, straight from `bytes`.
+        let (mut start, mut run) = (self.writes.accepted(), 0..0);
+        let submit = |start: Position, run: &[u8]| {
+            if !run.is_empty() {
+                self.submit(&self.segments.at(start.segment), start, &[], run, true);
+            }
+        };
+        let copied = batches(bytes).take_while(|_| self.state.get() == State::Open).try_for_each(|batch| {
+            let (header, batch) = batch?;
+            let fitted = self.fit(header, batch, epoch)?;
+            if fitted.leader_epoch != self.epochs().latest() {
+                self.epochs.borrow_mut().begin(fitted.leader_epoch, fitted.base_offset);
+            }
+            let (segment, now_ms, next) =
+                (self.segments.at(self.end_offset()), D::wall_ms(), run.end + batch.len());
+            if fitted == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
+                self.count(&segment, &header, &batch[Header::LEN..], now_ms);
+                run.end = next;
+            } else {
+                submit(start, &bytes[run.clone()]);
+                self.accept(&fitted, &batch[Header::LEN..]);
+                (start, run) = (self.writes.accepted(), next..next);
+            }
+            Ok(())
+        });
+        submit(start, &bytes[run]);
+        copied
+    }
+
+    /// Checks a batch. A filler that compaction left may start before the log's end, and is cut to fit.
+    fn fit(&self, header: Header, batch: &[u8], epoch: LeaderEpoch) -> Result<Header, CopyError> {
+        if !header.matches(batch) {
+            return Err(BatchError::Checksum.into());
+        }
+        let (end, is_filler) = (self.end_offset(), header.record_count == 0 && batch.len() == Header::LEN);
+        // No checksum covers the offset and the epoch.
+        let is_in_order =
+            header.last_offset() >= end && (self.epochs().latest()..=epoch).contains(&header.leader_epoch);
+        if is_in_order && header.base_offset == end {
+            Ok(header)
+        } else if is_in_order && is_filler && header.base_offset < end {
+            Ok(filler(end, header.last_offset(), header.leader_epoch))
+        } else {
+            Err(CopyError::Misplaced(header.base_offset, header.leader_epoch))
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Partition directories: their names, the topic id that each carries, and their removal.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::segment::{LOG, parse_segment_name, segment_path};
+use crate::protocol::ids::{Offset, Uuid};
+use crate::runtime::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
+
+pub const IDENTITY_FILE: &str = "partition.metadata";
+const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
+const DELETED_SUFFIX: &str = "-delete";
+const STRAY_SUFFIX: &str = "-stray";
+const UNKNOWN: &str = "belongs to no current topic on this node";
+
+pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
+    data_dir.join(format!("{topic}-{index}"))
+}
+
+/// The topic and the partition in a directory's name.
+pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
+    let (topic, index) = name.rsplit_once('-')?;
+    Some((topic, index.parse().ok()?))
+}
+
+/// Makes sure that `dir` exists and belongs to `topic_id`, and lists what it held. A new one starts
+/// at offset `first`. Nothing is synced.
+pub(super) async fn claim<D: Disk>(
+    dir: &Path,
+    topic_id: Uuid,
+    first: Offset,
+) -> Result<Vec<DirEntry>, DiskError> {
+    let mut entries = match D::list_dir(dir).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.at("list", dir)?,
+    };
+    let identity = dir.join(IDENTITY_FILE);
+    match if entries.is_empty() { None } else { owner::<D>(dir).await? } {
+        Some(found) if found == topic_id => return Ok(entries),
+        Some(_) => {
+            set_aside::<D>(dir, UNKNOWN).await?;
+            entries.clear();
+        }
+        // A power cut can take the file from a partition that has never been synced.
+        None => {}
+    }
+    D::create_dir(dir).await.at("create", dir)?;
+    write_file::<D>(&identity, format!("{IDENTITY_PREFIX}{topic_id}").into()).await?;
+    if entries.is_empty() {
+        let first = segment_path(dir, first, LOG);
+        D::open(&first, Open::Create).await.at("create", &first)?;
+    }
+    Ok(entries)
+}
+
+fn is_segment(entry: &DirEntry) -> bool {
+    parse_segment_name(&entry.name).is_some_and(|(_, extension)| extension == LOG)
+}
+
+/// What speaks against `dir` being a log of `topic_id`, if anything. Unlike [`claim`], it changes nothing.
+pub(super) async fn why_not_a_log_of<D: Disk>(
+    dir: &Path,
+    topic_id: Uuid,
+) -> Result<Option<String>, DiskError> {
+    let entries = match D::list_dir(dir).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some("it is missing".to_owned())),
+        other => other.at("list", dir)?,
+    };
+    if !entries.iter().any(is_segment) {
+        return Ok(Some("it has no segments".to_owned()));
+    }
+    let other = owner::<D>(dir).await?.filter(|found| *found != topic_id);
+    Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
+}
+
+/// The size of the segments of a log that is not open, or 0 if they cannot be listed.
+pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
+    D::list_dir(dir)
+        .await
+        .unwrap_or_default()
+        .into_iter()
+        .filter(is_segment)
+        .filter_map(|it| it.size_bytes)
+        .sum()
+}
+
+async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
+    let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
+    Ok(text.and_then(|text| parse_identity(&text)))
+}
+
+/// The topic id in the content of an [`IDENTITY_FILE`].
+pub fn parse_identity(text: &[u8]) -> Option<Uuid> {
+    Uuid::parse(str::from_utf8(text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim())
+}
+
+/// Replaces `dir` by an empty one that starts at offset `first`.
+pub(super) async fn renew<D: Disk>(dir: &Path, topic_id: Uuid, first: Offset) -> Result<(), DiskError> {
+    let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
+    sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
+    remove_later::<D>(vec![away]);
+    claim::<D>(dir, topic_id, first).await.map(drop)
+}
+
+/// Removes those of the directories that do belong to the topic named with them.
+pub async fn remove_partitions_of<D: Disk>(
+    data_dir: &Path,
+    dirs: Vec<(PathBuf, Uuid)>,
+) -> Result<(), DiskError> {
+    let mut owned = Vec::new();
+    for (dir, topic_id) in dirs {
+        if owner::<D>(&dir).await? == Some(topic_id) {
+            owned.push(dir);
+        }
+    }
+    if !owned.is_empty() {
+        remove_partition_dirs::<D>(data_dir, owned).await;
+    }
+    Ok(())
+}
+
+/// Moves a directory out of the way under a name that no partition can have.
+async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let name = &name[..name.floor_char_boundary(200)];
+    let away = dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()));
+    D::rename(dir, &away).await.at("rename", dir)?;
+    Ok(away)
+}
+
+/// Keeps a directory for the operator, under another name, unless it is empty or missing.
+pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
+    if D::list_dir(dir).await.map_or_else(|error| error.kind() == ErrorKind::NotFound, |all| all.is_empty()) {
+        tracing::warn!("{} {why}", dir.display());
+        return Ok(());
+    }
+    let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
+    // If a power cut brought it back, the journal's entries for its successor would be written into it.
+    sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
+    let (dir, away) = (dir.display(), away.display());
+    tracing::warn!("{dir} {why}; it is now {away}; remove it if it is not needed");
+    Ok(())
+}
+
+/// A partition's directory that is being replaced by a new copy. It is removed by [`Self::remove`], or else at the next start.
+pub struct ReplacedDir(PathBuf);
+
+impl ReplacedDir {
+    /// Moves `dir` out of the way, unless it is missing.
+    pub async fn take<D: Disk>(dir: &Path) -> Result<Option<Self>, DiskError> {
+        if D::list_dir(dir).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Ok(None);
+        }
+        let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
+        // If a power cut brought it back, the journal's entries for its successor would be written into it.
+        sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
+        Ok(Some(Self(away)))
+    }
+
+    pub fn remove<D: Disk>(self) {
+        remove_later::<D>(vec![self.0]);
+    }
+}
+
+/// Frees the names of deleted partitions at once, and their space in the background.
+pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>) {
+    let mut renamed = Vec::new();
+    for dir in dirs {
+        renamed.extend(
+            rename_away::<D>(&dir, DELETED_SUFFIX).await.inspect_err(|error| tracing::error!("{error}")),
+        );
+    }
+    if let Err(error) = sync_dir::<D>(data_dir).await {
+        tracing::error!("{error}");
+    }
+    remove_later::<D>(renamed);
+}
+
+fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
+    D::spawn(async move {
+        for dir in dirs {
+            // A sweep may have found it too.
+            let removed = D::remove_dir_all(&dir)
+                .await
+                .or_else(|error| (error.kind() == ErrorKind::NotFound).then_some(()).ok_or(error));
+            if let Err(error) = removed.at("remove", &dir) {
+                tracing::error!("{error}");
+            }
+        }
+    });
+}
+
+/// What the metadata says, at a start, of the partition that a directory is named after.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Assignment {
+    /// The node had it when it stopped, and still has it.
+    Kept,
+    /// The node has it, but the directory may be that of an earlier topic with the same name.
+    New,
+    Unknown,
+}
+
+/// Whether a directory has segments, and nothing that says whose they are. A power cut can do that to one that was
+/// never synced. Whatever was acknowledged from it under `--fsync always` is then still in the journal.
+async fn has_nameless_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
+    let is_filled_segment =
+        |entry: &DirEntry| parse_segment_name(&entry.name).is_some() && entry.size_bytes > Some(0);
+    let has_segments = D::list_dir(dir).await.is_ok_and(|entries| entries.iter().any(is_filled_segment));
+    Ok(has_segments && owner::<D>(dir).await?.is_none())
+}
+
+/// At start-up, finishes interrupted removals, and sets aside the directories that no partition of the node may take.
+pub async fn sweep<D: Disk>(
+    data_dir: &Path,
+    assignment: impl Fn(&str, usize) -> Assignment,
+) -> Result<(), DiskError> {
+    let mut deleted = Vec::new();
+    for entry in
+        D::list_dir(data_dir).await.at("list", data_dir)?.iter().filter(|entry| entry.size_bytes.is_none())
+    {
+        let dir = data_dir.join(&entry.name);
+        let tag = entry.name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
+        if tag.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok()) {
+            deleted.push(dir);
+            continue;
+        }
+        let is_stray = match parse_dir_name(&entry.name).map(|(topic, index)| assignment(topic, index)) {
+            None | Some(Assignment::Kept) => false,
+            Some(Assignment::Unknown) if D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok() => {
+                true
+            }
+            Some(Assignment::New | Assignment::Unknown) => has_nameless_segments::<D>(&dir).await?,
+        };
+        if is_stray {
+            set_aside::<D>(&dir, UNKNOWN).await?;
+        }
+    }
+    remove_later::<D>(deleted);
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! What each of a shard's logs is known to hold, kept apart from the logs' own directories.
+//!
+//! A directory that has been emptied, cut or replaced by an old copy looks sound by itself. Only this record shows
+//! that records are missing from it. It may lag behind a log by one of the shard's rounds, and is never ahead.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::directory::why_not_a_log_of;
+use super::replace::remove_if_present;
+use crate::protocol::ids::{LeaderEpoch, Offset, ShardId, Uuid};
+use crate::protocol::wire::structs;
+use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file};
+use crate::storage::journal::LogId;
+use crate::storage::stored::{Magic, seal, unseal};
+
+pub const INVENTORY_DIR: &str = "metadata";
+pub const INVENTORY_PREFIX: &str = "inventory-";
+pub const INVENTORY_MAGIC: Magic = *b"RAUDALIN";
+const MAX_FILE_BYTES: usize = 256 << 20;
+
+structs! {
+    #[derive(Copy, Eq)]
+    Held {
+        topic_id: Uuid,
+        partition: u32,
+        /// The partition's leader epoch when the shard took the log. Every move between shards raises that, so it
+        /// tells the latest entry where several shards have one.
+        opened_in: LeaderEpoch,
+        /// As of the last checkpoint.
+        first_segment: Offset,
+        start: Offset,
+        /// Everything below this has been synced.
+        end: Offset,
+        /// The epoch of the batch before `end`, if that is known.
+        last_epoch: LeaderEpoch = LeaderEpoch::NONE,
+    }
+}
+
+type Key = (Uuid, u32);
+
+impl Held {
+    pub fn key(&self) -> Key {
+        (self.topic_id, self.partition)
+    }
+
+    /// Records that the log reached `end`, as the journal, the sync mark or the controller has shown.
+    pub fn raise_end(&mut self, end: Offset) {
+        if end > self.end {
+            (self.end, self.last_epoch) = (end, LeaderEpoch::NONE);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        let Self { topic_id, partition, opened_in, .. } = *self;
+        *self = Self { topic_id, partition, opened_in, ..Self::default() };
+    }
+}
+
+/// Keeps the latest entry for each partition.
+pub fn latest_held(entries: impl IntoIterator<Item = Held>) -> BTreeMap<Key, Held> {
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by_key(|held| held.opened_in);
+    entries.into_iter().map(|held| (held.key(), held)).collect()
+}
+
+fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
+    data_dir.join(INVENTORY_DIR).join(format!("{INVENTORY_PREFIX}{}", shard.0))
+}
+
+/// Reads what all shards of the last run have stored. The files of shards that this run lacks go into shard 0's.
+pub async fn load_inventories<D: Disk>(
+    data_dir: &Path,
+    shard_count: u16,
+) -> Result<BTreeMap<Key, Held>, DiskError> {
+    let (dir, mut entries, mut surplus) = (data_dir.join(INVENTORY_DIR), Vec::new(), Vec::new());
+    for entry in D::list_dir(&dir).await.at("list", &dir)? {
+        let Some(Ok(shard)) = entry.name.strip_prefix(INVENTORY_PREFIX).map(str::parse::<u16>) else {
+            continue;
+        };
+        let path = dir.join(&entry.name);
+        let bytes = read_file::<D>(&path, MAX_FILE_BYTES).await?.unwrap_or_default();
+        match unseal::<Vec<Held>>(INVENTORY_MAGIC, &bytes) {
+            Ok(held) => entries.extend(held),
+            Err(_) => tracing::warn!("{} is damaged, so it is ignored", path.display()),
+        }
+        surplus.extend((shard >= shard_count).then_some(path));
+    }
+    let latest = latest_held(entries);
+    if !surplus.is_empty() {
+        let sealed = seal(INVENTORY_MAGIC, &Vec::from_iter(latest.values().copied()));
+        replace_file::<D>(&path_of(data_dir, ShardId(0)), sealed).await?;
+    }
+    for path in surplus {
+        remove_if_present::<D>(&path).await?;
+    }
+    Ok(latest)
+}
+
+/// Adds the ends that only a journal has shown, because the logs' files were missing when it was replayed.
+pub fn add_journal_ends(held: &mut BTreeMap<Key, Held>, ends: impl IntoIterator<Item = (LogId, Offset)>) {
+    for (log, end) in ends {
+        let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
+        held.entry(log.key()).or_insert(unlisted).raise_end(end);
+    }
+}
+
+/// Writes the first inventory of a data directory of format 1. Nothing there shows how far a log had come, so
+/// each of `logs` that is missing or empty is taken to have had a record.
+pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf)>) -> Result<(), DiskError> {
+    let mut missing = Vec::new();
+    for ((topic_id, partition), dir) in logs {
+        if why_not_a_log_of::<D>(&dir, topic_id).await?.is_some() {
+            missing.push(Held { topic_id, partition, end: Offset(1), ..Held::default() });
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    replace_file::<D>(&path_of(data_dir, ShardId(0)), seal(INVENTORY_MAGIC, &missing)).await
+}
+
+/// It has at most one entry for each partition that has been on the shard in this run.
+pub struct Inventory {
+    path: PathBuf,
+    logs: RefCell<BTreeMap<Key, Held>>,
+    /// Counts the changes, and says how many of them the file has.
+    changes: Cell<u64>,
+    stored_changes: Cell<u64>,
+    storing: Lock,
+}
+
+impl Inventory {
+    pub(super) fn new(data_dir: &Path, shard: ShardId) -> Self {
+        let (logs, changes, stored_changes, storing) = Default::default();
+        Self { path: path_of(data_dir, shard), logs, changes, stored_changes, storing }
+    }
+
+    pub fn get(&self, key: Key) -> Option<Held> {
+        self.logs.borrow().get(&key).copied()
+    }
+
+    pub fn insert(&self, held: Held) {
+        if self.logs.borrow_mut().insert(held.key(), held) != Some(held) {
+            self.changes.update(|count| count + 1);
+        }
+    }
+
+    pub fn remove(&self, key: Key) {
+        if self.logs.borrow_mut().remove(&key).is_some() {
+            self.changes.update(|count| count + 1);
+        }
+    }
+
+    /// The file of the last run may list logs that have left the shard since.
+    pub fn note_restart(&self) {
+        self.changes.update(|count| count + 1);
+    }
+
+    /// Changes a log's entry. The logs that tools open have none.
+    pub fn update(&self, key: Key, change: impl FnOnce(&mut Held)) {
+        if let Some(mut held) = self.get(key) {
+            change(&mut held);
+            self.insert(held);
+        }
+    }
+
+    /// Makes the changes so far durable. Callers that arrive during a write share the next one.
+    pub async fn store<D: Disk>(&self) -> Result<(), DiskError> {
+        let wanted = self.changes.get();
+        let _storing = self.storing.hold().await;
+        if self.stored_changes.get() < wanted {
+            let (changes, logs) = (self.changes.get(), Vec::from_iter(self.logs.borrow().values().copied()));
+            replace_file::<D>(&self.path, seal(INVENTORY_MAGIC, &logs)).await?;
+            self.stored_changes.set(changes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Opens a log: builds it from what recovery has found, and starts its writer.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::background_tasks::Upkeep;
+use super::checkpoint::Checkpoints;
+use super::committed::Committed;
+use super::durability::Durability;
+use super::recovery::{Recovered, recover};
+use super::segments::Segments;
+use super::write_queue::WriteQueue;
+use super::{Log, LogError, State, Storage};
+use crate::config::{Fsync, TopicSettings};
+use crate::runtime::env::Disk;
+use crate::storage::journal::LogId;
+
+impl<D: Disk> Log<D> {
+    /// Opens the log in `dir`, or creates it.
+    pub async fn open(
+        storage: &Rc<Storage<D>>,
+        dir: PathBuf,
+        id: LogId,
+        settings: TopicSettings,
+    ) -> Result<Rc<Self>, LogError> {
+        let Recovered {
+            segments,
+            producers,
+            epochs,
+            stored_epochs,
+            history,
+            end,
+            synced,
+            checkpointed,
+            is_new,
+            rebuilt_index,
+        } = recover(storage, &dir, id, settings).await?;
+        let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
+        let log = Rc::new(Self {
+            storage: storage.clone(),
+            id,
+            settings: settings.into(),
+            state: Cell::new(State::Open),
+            is_new,
+            segments: Segments::new(segments),
+            producers: producers.into(),
+            epochs: epochs.into(),
+            writes: WriteQueue::new(end),
+            durability: Durability::new(storage, &dir, synced.min(end), end),
+            committed: Committed::new(committed),
+            history: history.into(),
+            rewriting: Default::default(),
+            progress: Default::default(),
+            health: Default::default(),
+            cursors: Default::default(),
+            checkpoints: Checkpoints {
+                end: checkpointed.into(),
+                taken_at: D::now().into(),
+                stale: rebuilt_index.into(),
+                epochs: stored_epochs.unwrap_or_default().into(),
+                at_roll: RefCell::new(None),
+                lock: Default::default(),
+            },
+            upkeep: Upkeep::new(end),
+            dir,
+        });
+        #[cfg(test)]
+        crate::testing::sim::LogEnds::note_open(&log);
+        let (first_segment, start) = (log.first_stored_offset(), log.history.borrow().start);
+        storage.inventory.update(id.key(), |held| (held.first_segment, held.start) = (first_segment, start));
+        if storage.inventory.get(id.key()).is_some_and(|held| held.end <= log.durability.synced().offset) {
+            log.note_held(log.durability.synced().offset);
+        }
+        log.start_writer();
+        let checked = log.secure_recovered(rebuilt_index).await;
+        checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)
+    }
+
+    async fn secure_recovered(&self, rebuilt_index: bool) -> Result<(), LogError> {
+        if rebuilt_index {
+            self.flush(true).await;
+            self.check_online()?;
+        }
+        if self.storage.fsync == Fsync::Always {
+            // After `kill -9` the tail is only in the page cache.
+            self.sync().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps a shard's open files under a bound, so that partitions and segments may outnumber the
+//! descriptor limit.
+//!
+//! A file with unsynced writes is synced before it is closed. The kernel may forget a failed write-back once no
+//! descriptor is open, and a later sync would then vouch for bytes that never reached the disk.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use crate::runtime::env::{At, Disk, DiskError, File, Lock, Open};
+
+struct Slot<D: Disk> {
+    path: Box<Path>,
+    file: RefCell<Option<Rc<D::File>>>,
+    /// Used since the last search for a file to close.
+    used: Cell<bool>,
+    /// `None` once the path no longer leads to this file.
+    how: Cell<Option<Open>>,
+    is_unsynced: Cell<bool>,
+    /// The sync before a closing has failed. Nobody knows what the file holds, so every later use of it fails.
+    failed_sync: Cell<Option<io::ErrorKind>>,
+}
+
+impl<D: Disk> Slot<D> {
+    fn unless_sync_failed(&self) -> Result<(), DiskError> {
+        self.failed_sync.get().map_or(Ok(()), |kind| Err(kind.into())).at("sync", &self.path)
+    }
+}
+
+/// A file that is opened when it is needed, and may be closed whenever nobody holds it.
+pub struct LazyFile<D: Disk>(Rc<Slot<D>>);
+
+impl<D: Disk> LazyFile<D> {
+    /// `how` applies to the first opening. After that the file must exist.
+    pub fn new(path: PathBuf, how: Open) -> Self {
+        Self(Rc::new(Slot {
+            path: path.into(),
+            file: RefCell::new(None),
+            used: Cell::new(false),
+            how: Cell::new(Some(how)),
+            is_unsynced: Cell::new(false),
+            failed_sync: Cell::new(None),
+        }))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Lets those who have the file open go on, and nobody open it again. After a topic is deleted, the
+    /// path may lead to a new topic's file.
+    pub fn retire(&self) {
+        self.0.how.set(None);
+    }
+
+    /// A writer calls this after each write, while it still holds the file.
+    #[inline]
+    pub fn note_write(&self) {
+        self.0.is_unsynced.set(true);
+    }
+
+    #[inline]
+    pub fn if_open(&self) -> Option<Rc<D::File>> {
+        self.0.used.set(true);
+        self.0.file.borrow().clone()
+    }
+}
+
+/// A task must let go of one file before it asks for the next, or all could wait for each other.
+pub struct OpenFiles<D: Disk> {
+    limit: usize,
+    open: RefCell<VecDeque<Weak<Slot<D>>>>,
+    lent: Cell<usize>,
+    /// Held while a file is synced so that it can be closed.
+    closing: Lock,
+}
+
+impl<D: Disk> OpenFiles<D> {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, open: RefCell::default(), lent: Cell::new(0), closing: Lock::default() }
+    }
+
+    #[inline]
+    pub async fn get(&self, lazy: &LazyFile<D>) -> Result<Rc<D::File>, DiskError> {
+        match lazy.if_open() {
+            Some(file) => Ok(file),
+            None => Box::pin(self.open(&lazy.0)).await,
+        }
+    }
+
+    pub async fn sync(&self, lazy: &LazyFile<D>) -> Result<(), DiskError> {
+        let file = self.get(lazy).await?;
+        lazy.0.is_unsynced.set(false);
+        file.sync().await.at("sync", lazy.path())?;
+        // The kernel tells only one of two syncs that share a descriptor of a failure.
+        drop(self.closing.hold().await);
+        lazy.0.unless_sync_failed()
+    }
+
+    async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {
+        slot.unless_sync_failed()?;
+        let how = || slot.how.get().ok_or(io::ErrorKind::NotFound.into()).at("open", &slot.path);
+        let opened = self.with_one(D::open(&slot.path, how()?)).await;
+        // Another task may have opened it meanwhile, and then removed or replaced its path.
+        if let Some(file) = &*slot.file.borrow() {
+            return Ok(file.clone());
+        }
+        let file = Rc::new(opened.at("open", &slot.path)?);
+        how()?;
+        slot.how.set(Some(Open::Existing));
+        slot.file.replace(Some(file.clone()));
+        self.open.borrow_mut().push_back(Rc::downgrade(slot));
+        Ok(file)
+    }
+
+    /// Runs `work`, which opens files of its own, one at a time.
+    pub async fn with_one<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Loan<'a>(&'a Cell<usize>);
+
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.update(|lent| lent - 1);
+            }
+        }
+
+        while self.open.borrow().len() + self.lent.get() >= self.limit {
+            match self.close_one() {
+                Closing::Done => {}
+                Closing::NeedsSync(slot) => Box::pin(self.sync_to_close(&slot)).await,
+                Closing::AllHeld => D::sleep(Duration::from_millis(1)).await,
+            }
+        }
+        self.lent.update(|lent| lent + 1);
+        let _loan = Loan(&self.lent);
+        work.await
+    }
+
+    /// Closes a file that nobody holds, sparing once each that was used lately.
+    fn close_one(&self) -> Closing<D> {
+        let mut open = self.open.borrow_mut();
+        for _ in 0..2 * open.len() {
+            let Some(slot) = open.pop_front().and_then(|slot| slot.upgrade()) else { return Closing::Done };
+            let holders = slot.file.borrow().as_ref().map_or(0, Rc::strong_count);
+            if slot.used.take() || holders > 1 {
+                open.push_back(Rc::downgrade(&slot));
+            } else if slot.is_unsynced.get() && holders > 0 {
+                open.push_front(Rc::downgrade(&slot));
+                return Closing::NeedsSync(slot);
+            } else {
+                slot.file.take();
+                return Closing::Done;
+            }
+        }
+        Closing::AllHeld
+    }
+
+    async fn sync_to_close(&self, slot: &Slot<D>) {
+        let Some(file) = slot.file.borrow().clone() else { return };
+        let _closing = self.closing.hold().await;
+        if slot.is_unsynced.take()
+            && let Err(error) = file.sync().await
+        {
+            slot.failed_sync.set(Some(error.kind()));
+            slot.file.take();
+        }
+    }
+}
+
+enum Closing<D: Disk> {
+    Done,
+    NeedsSync(Rc<Slot<D>>),
+    AllHeld,
+}

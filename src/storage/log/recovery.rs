@@ -1,0 +1,472 @@
+//! Recovers a log from its files. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
+//!
+//! A bad batch beyond the sync mark is what a crash leaves behind. One before it is damage: then the
+//! log refuses to open and its segments stay as they are. So it does if it lacks what the inventory says it held.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::checkpoint::*;
+use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
+use super::scan::Scan;
+use super::segment::*;
+use super::{Held, LogError, Position, Storage, directory, recorded_sync, replace};
+use crate::config::TopicSettings;
+use crate::protocol::batch::{Header, MAX_MARKER_BYTES, Marker};
+use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::runtime::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
+use crate::storage::epochs::LeaderEpochs;
+use crate::storage::journal::LogId;
+use crate::storage::producers::Producers;
+use crate::storage::stored::unseal;
+use crate::storage::transactions::Aborted;
+
+const WINDOW_BYTES: usize = 256 << 10;
+
+/// The sizes of the files that share a base offset.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    log: Option<u64>,
+    offsets: Option<u64>,
+    times: Option<u64>,
+    aborts: Option<u64>,
+}
+
+impl Sizes {
+    /// Each index's extension, its size, and the size that `summary` counts.
+    fn against(self, summary: &Summary) -> [(&'static str, Option<u64>, u64); 3] {
+        [
+            (OFFSET_INDEX, self.offsets, u64::from(summary.offset_entries) * OFFSET_ENTRY_BYTES as u64),
+            (TIME_INDEX, self.times, u64::from(summary.time_entries) * TIME_ENTRY_BYTES as u64),
+            (ABORT_INDEX, self.aborts.or(Some(0)), u64::from(summary.abort_entries) * Aborted::LEN as u64),
+        ]
+    }
+
+    fn has_indexes_of(self, summary: &Summary) -> bool {
+        !summary.index_damaged
+            && self.against(summary).iter().all(|&(_, size, counted)| size >= Some(counted))
+    }
+}
+
+struct Recovery<'a, D: Disk> {
+    storage: &'a Storage<D>,
+    dir: &'a Path,
+    settings: TopicSettings,
+    entries: Vec<DirEntry>,
+    /// The segment files that are not yet part of `segments`.
+    unread: BTreeMap<Offset, Sizes>,
+    segments: Vec<Rc<Segment<D>>>,
+    producers: Producers,
+    epochs: LeaderEpochs,
+    end: Position,
+    rebuilt_index: bool,
+}
+
+/// A log as its files have turned out to be.
+pub(super) struct Recovered<D: Disk> {
+    /// Never empty.
+    pub segments: Vec<Rc<Segment<D>>>,
+    pub producers: Producers,
+    pub epochs: LeaderEpochs,
+    /// What the epochs file holds.
+    pub stored_epochs: Option<LeaderEpochs>,
+    pub history: History,
+    pub end: Position,
+    pub synced: Position,
+    /// How far the checkpoint was trusted.
+    pub checkpointed: Position,
+    pub is_new: bool,
+    pub rebuilt_index: bool,
+}
+
+pub(super) async fn recover<D: Disk>(
+    storage: &Storage<D>,
+    dir: &Path,
+    id: LogId,
+    settings: TopicSettings,
+) -> Result<Recovered<D>, LogError> {
+    let held = storage.inventory.get(id.key());
+    // A log that is opened again, as after a truncation, may have followed later epochs than its entry was made in.
+    let is_first_opening = held.is_some() && id.incarnation == 0;
+    let (first_segment, held) = (held.map(|held| held.first_segment), held.unwrap_or_default());
+    if held.end > Offset(0)
+        && let Some(fault) =
+            storage.files.with_one(directory::why_not_a_log_of::<D>(dir, id.topic_id)).await?
+    {
+        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
+        storage.inventory.update(id.key(), |held| held.raise_end(recorded_sync(&mark).offset));
+        return Err(lost(dir, format!("it held offsets below {}, but {fault}", held.end)));
+    }
+    let entries = storage.files.with_one(directory::claim::<D>(dir, id.topic_id, Offset(0))).await?;
+    let is_new = entries.is_empty();
+    let mut recovery = Recovery::new(storage, dir, settings, entries);
+    let mark = recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
+    let stored_epochs =
+        recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
+    let checkpoint = recovery
+        .load(CHECKPOINT_FILE, |bytes| {
+            unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+        })
+        .await?;
+    let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
+    let synced = known.max().unwrap_or_default();
+    // A replay has moved the mark to the journal's end. Should the log be damaged, those offsets are not given out again.
+    storage.inventory.update(id.key(), |held| held.raise_end(synced.offset));
+    if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
+        recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
+    }
+    recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
+    let mut history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
+    history.start = history.start.max(held.start);
+    // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
+    let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
+    let epochs = checkpoint.as_ref().and_then(|it| it.leader_epochs().or_else(|| stored_epochs.clone()));
+    if let (Some(checkpoint), Some(epochs)) = (checkpoint.filter(|it| recovery.can_resume(it)), epochs) {
+        // A new checkpoint puts the file right, for Kafka's tools.
+        recovery.rebuilt_index |= stored_epochs.clone().unwrap_or_default() != epochs;
+        recovery.resume(checkpoint, epochs).await?;
+    }
+    let checkpointed = recovery.end;
+    recovery
+        .check_tail(Position { offset: synced.offset.max(held.end), ..synced }, all_may_be_synced)
+        .await?;
+    recovery.check_last_epoch(&held, is_first_opening.then_some(held.opened_in))?;
+    history.start = history.start.min(recovery.end.offset);
+
+    let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
+    Ok(Recovered {
+        segments,
+        producers,
+        epochs,
+        stored_epochs,
+        history,
+        end,
+        synced,
+        checkpointed,
+        is_new,
+        rebuilt_index,
+    })
+}
+
+fn lost(dir: &Path, reason: String) -> LogError {
+    LogError::Lost { dir: dir.to_owned(), reason }
+}
+
+impl<'a, D: Disk> Recovery<'a, D> {
+    fn new(storage: &'a Storage<D>, dir: &'a Path, settings: TopicSettings, entries: Vec<DirEntry>) -> Self {
+        let mut unread = BTreeMap::<_, Sizes>::new();
+        for entry in &entries {
+            match parse_segment_name(&entry.name) {
+                Some((base, LOG)) => unread.entry(base).or_default().log = entry.size_bytes,
+                Some((base, OFFSET_INDEX)) => unread.entry(base).or_default().offsets = entry.size_bytes,
+                Some((base, TIME_INDEX)) => unread.entry(base).or_default().times = entry.size_bytes,
+                Some((base, ABORT_INDEX)) => unread.entry(base).or_default().aborts = entry.size_bytes,
+                _ => {}
+            }
+        }
+        let producers = Producers::new(&storage.producer_room, &[], &Default::default());
+        let (segments, epochs, end) = Default::default();
+        Self {
+            storage,
+            dir,
+            settings,
+            entries,
+            unread,
+            segments,
+            producers,
+            epochs,
+            end,
+            rebuilt_index: false,
+        }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.entries.iter().any(|entry| entry.name == name && entry.size_bytes > Some(0))
+    }
+
+    /// Reads one of the small files. All that they hold can be worked out from the segments again.
+    async fn load<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>, LogError> {
+        let path = self.dir.join(name);
+        if !self.has(name) {
+            return Ok(None);
+        }
+        let bytes = self.storage.files.with_one(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
+        let parsed = parse(&bytes.unwrap_or_default());
+        if parsed.is_none() {
+            tracing::warn!("{} is damaged, so it is ignored", path.display());
+        }
+        Ok(parsed)
+    }
+
+    fn damage(&self, base: Offset, position: u64, reason: impl ToString) -> LogError {
+        LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
+    }
+
+    /// Without this, the loss of the first segments would pass for retention whenever the whole log is read.
+    fn check_first_segment(
+        &self,
+        checkpoint: Option<&Checkpoint>,
+        listed: Option<Offset>,
+    ) -> Result<(), LogError> {
+        // A follower that has skipped to its leader's start has only an empty segment, which nothing need list.
+        let known = listed.filter(|_| self.unread.values().any(|sizes| sizes.log > Some(0)));
+        let expected = checkpoint.map(|checkpoint| checkpoint.segments[0].base).or(known);
+        let found = self.unread.iter().find(|(_, sizes)| sizes.log.is_some()).map(|(&base, _)| base);
+        match expected {
+            Some(base) if found.is_none_or(|found| found > base) => {
+                Err(self.damage(base, 0, "the file is missing"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The last batch's epoch decides elections, and no later batch vouches for it. Also, an old copy of the directory
+    /// can be long enough, with records that a truncation has since replaced.
+    fn check_last_epoch(&self, held: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
+        let latest = self.epochs.latest();
+        if current.is_some_and(|current| latest > current) {
+            return Err(lost(
+                self.dir,
+                format!("its last batch claims leader epoch {latest}, which has not begun"),
+            ));
+        }
+        let (last, expected) = (held.end + -1, held.last_epoch);
+        let found = self.epochs.epoch_at(last);
+        if last < self.segments[0].base || expected == LeaderEpoch::NONE || found == expected {
+            return Ok(());
+        }
+        Err(lost(self.dir, format!("offset {last} was of leader epoch {expected}, and is now of {found}")))
+    }
+
+    /// Where an aborted transaction began can be found out only by reading the log from its start.
+    fn can_resume(&mut self, checkpoint: &Checkpoint) -> bool {
+        let mut with_aborts = checkpoint.segments.iter().filter(|summary| summary.abort_entries > 0);
+        let lost = with_aborts.find(|summary| {
+            self.unread.get(&summary.base).is_some_and(|it| it.log.is_some() && !it.has_indexes_of(summary))
+        });
+        if let Some(summary) = lost {
+            let path = segment_path(self.dir, summary.base, LOG);
+            tracing::warn!("an index of {} is lost, so the whole partition is read again", path.display());
+            self.rebuilt_index = true;
+        }
+        lost.is_none()
+    }
+
+    /// Takes the state up to a checkpoint from it, reading only the segments whose indexes are lost.
+    async fn resume(&mut self, checkpoint: Checkpoint, epochs: LeaderEpochs) -> Result<(), LogError> {
+        for summary in checkpoint.segments {
+            let is_last = summary.base == checkpoint.end.segment;
+            let sizes = self.unread.remove(&summary.base).unwrap_or_default();
+            let size = sizes.log.ok_or_else(|| self.damage(summary.base, 0, "the file is missing"))?;
+            if size < summary.size_bytes {
+                return Err(self.damage(
+                    summary.base,
+                    size,
+                    format!("{} bytes were synced", summary.size_bytes),
+                ));
+            }
+            let segment = match self.with_stored_indexes(summary, sizes).await? {
+                Some(segment) => segment,
+                None => self.with_rebuilt_indexes(summary, sizes, is_last).await?,
+            };
+            self.segments.push(Rc::new(segment));
+            if is_last {
+                self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
+            }
+        }
+        self.producers =
+            Producers::new(&self.storage.producer_room, &checkpoint.producers, &checkpoint.transactions);
+        (self.epochs, self.end) = (epochs, checkpoint.end);
+        // The epochs file is replaced first, so it may be newer than the checkpoint.
+        self.epochs.forget_from(self.end.offset);
+        Ok(())
+    }
+
+    async fn with_stored_indexes(
+        &self,
+        summary: Summary,
+        sizes: Sizes,
+    ) -> Result<Option<Segment<D>>, LogError> {
+        if !sizes.has_indexes_of(&summary) {
+            return Ok(None);
+        }
+        // Entries beyond the checkpoint may describe batches that are gone.
+        for (extension, _, counted) in
+            sizes.against(&summary).into_iter().filter(|&(_, size, counted)| size > Some(counted))
+        {
+            let path = segment_path(self.dir, summary.base, extension);
+            let truncate = async { D::open(&path, Open::Existing).await?.truncate(counted).await };
+            self.storage.files.with_one(truncate).await.at("truncate", &path)?;
+        }
+        Ok(Some(Segment::stored(self.storage, self.dir, summary)))
+    }
+
+    async fn with_rebuilt_indexes(
+        &mut self,
+        summary: Summary,
+        sizes: Sizes,
+        is_last: bool,
+    ) -> Result<Segment<D>, LogError> {
+        let segment = self.unindexed(summary.base, sizes).await?;
+        tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
+        segment.summary.update(|rebuilt| Summary { generation: summary.generation, ..rebuilt });
+        let mut next = summary.base;
+        let from = (&mut next, LeaderEpoch::NONE);
+        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, from, |_, _| {}).await?;
+        if !is_last {
+            segment.seal();
+        }
+        self.rebuilt_index = true;
+        Ok(segment)
+    }
+
+    /// A segment to be read from its start.
+    async fn unindexed(&self, base: Offset, sizes: Sizes) -> Result<Segment<D>, LogError> {
+        self.remove(base, Sizes { log: None, ..sizes }).await?;
+        Ok(Segment::new(self.storage, self.dir, base, Open::Existing))
+    }
+
+    async fn remove(&self, base: Offset, sizes: Sizes) -> Result<(), LogError> {
+        for (extension, size) in [
+            (ABORT_INDEX, sizes.aborts),
+            (OFFSET_INDEX, sizes.offsets),
+            (TIME_INDEX, sizes.times),
+            (LOG, sizes.log),
+        ] {
+            if size.is_some() {
+                let path = segment_path(self.dir, base, extension);
+                D::remove_file(&path).await.at("remove", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks every batch after `self.end`, and cuts the log at the first bad one.
+    async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
+        let (mut fault, has_no_checkpoint) = (None, self.segments.is_empty());
+        let files: Vec<_> =
+            self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
+        for (base, size, sizes) in files {
+            if self.segments.last().is_none_or(|last| last.base != base) {
+                if self.segments.is_empty() {
+                    // Retention may have moved the start.
+                    self.end.offset = base;
+                } else if base < self.end.offset {
+                    // With the checkpoint lost, nothing else says that compaction has merged it.
+                    self.remove(base, sizes).await?;
+                    self.unread.remove(&base);
+                    continue;
+                } else if base > self.end.offset {
+                    let reason = format!("the segment before it ends at offset {}", self.end.offset);
+                    fault = Some(self.damage(base, 0, reason));
+                    break;
+                }
+                self.segments.last().inspect(|last| last.seal());
+                self.segments.push(Rc::new(self.unindexed(base, sizes).await?));
+            }
+            self.unread.remove(&base);
+            match self.check_last_segment(size).await {
+                Err(damage @ LogError::Damaged { .. }) => fault = Some(damage),
+                other => other?,
+            }
+            if has_no_checkpoint {
+                self.producers
+                    .expire_by_timestamps(D::wall_ms() - self.storage.settings.producer_expiration_ms);
+            }
+            if fault.is_some() {
+                break;
+            }
+        }
+        // Offsets alone do not tell, since a wrong batch may claim any number of them.
+        let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
+        if self.end.offset < synced.offset || (all_may_be_synced || is_before_mark) && fault.is_some() {
+            let short =
+                format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
+            return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
+        }
+        if self.segments.is_empty() {
+            self.segments.push(Rc::new(Segment::new(self.storage, self.dir, Offset(0), Open::Create)));
+        }
+        if let Some(fault) = &fault {
+            tracing::warn!("cutting a tail that was never synced, at offset {}: {fault}", self.end.offset);
+        }
+        if fault.is_some() || !self.unread.is_empty() {
+            self.cut().await?;
+        }
+        Ok(())
+    }
+
+    async fn check_last_segment(&mut self, size: u64) -> Result<(), LogError> {
+        let Self { storage, segments, settings, producers, epochs, end, .. } = self;
+        let segment = &segments[segments.len() - 1];
+        let (checked_bytes, now_ms) = (segment.size_bytes(), D::wall_ms());
+        let last_epoch = epochs.latest();
+        let replay = |header: &Header, marker| {
+            producers.remember(header, marker, now_ms).inspect(|aborted| segment.note_abort(*aborted));
+            if header.leader_epoch != epochs.latest() {
+                epochs.begin(header.leader_epoch, header.base_offset);
+            }
+        };
+        let outcome =
+            index_batches(storage, segment, settings, size, (&mut end.offset, last_epoch), replay).await;
+        (end.segment, end.byte) = (segment.base, segment.size_bytes());
+        if outcome.is_ok() && size > checked_bytes {
+            // This frees any space that was reserved beyond the end when the process died.
+            storage
+                .files
+                .get(&segment.file)
+                .await?
+                .truncate(size)
+                .await
+                .at("truncate", segment.file.path())?;
+        }
+        outcome
+    }
+
+    /// Removes everything after `self.end`. That must be durable before the offsets are used again.
+    async fn cut(&mut self) -> Result<(), LogError> {
+        for (&base, &sizes) in self.unread.iter().rev() {
+            if base > self.end.segment || sizes.log.is_none() {
+                self.remove(base, sizes).await?;
+            }
+        }
+        let (files, last) = (&self.storage.files, &self.segments[self.segments.len() - 1].file);
+        let file = files.get(last).await?;
+        file.truncate(self.end.byte).await.at("truncate", last.path())?;
+        file.sync().await.at("sync", last.path())?;
+        drop(file);
+        Ok(files.with_one(sync_dir::<D>(self.dir)).await?)
+    }
+}
+
+/// Checks and indexes a segment's batches from where it has counted so far up to byte `end`.
+async fn index_batches<D: Disk>(
+    storage: &Storage<D>,
+    segment: &Segment<D>,
+    settings: &TopicSettings,
+    end: u64,
+    (next, mut last_epoch): (&mut Offset, LeaderEpoch),
+    mut each: impl FnMut(&Header, Option<Marker>),
+) -> Result<(), LogError> {
+    let (mut scan, now_ms) = (Scan::new(storage, segment, end, WINDOW_BYTES), D::wall_ms());
+    while segment.size_bytes() < end {
+        let position = segment.size_bytes();
+        let header = scan.header(position).await?;
+        scan.check_offset(position, &header, Some(*next))?;
+        // No checksum covers the epoch, but it never falls.
+        if header.leader_epoch < std::mem::replace(&mut last_epoch, header.leader_epoch) {
+            return Err(scan.damage(position, format!("the leader epoch falls to {last_epoch}")));
+        }
+        let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
+        scan.verify(position, &header, control.as_mut()).await?;
+        segment.note(&header, settings, now_ms);
+        each(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
+        *next = header.next_offset();
+        storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);
+        if segment.has_index_page_to_write() {
+            segment.write_indexes(storage).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Overwrites a damaged range of a segment with another replica's copy of the same batches.
+
+use super::{Log, LogError, State};
+use crate::protocol::batch::batches;
+use crate::protocol::ids::Offset;
+use crate::runtime::env::Disk;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RepairError {
+    /// Replicas compact and delete at their own pace, so they do not always hold the same bytes.
+    #[error("the leader's batches differ from those that are damaged here")]
+    Misfit,
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+impl<D: Disk> Log<D> {
+    /// Mends as much of the damaged range that starts at `from` as `bytes` hold. They are the leader's batches from
+    /// there on. It says whether it wrote anything, and may be asked again if not.
+    pub async fn repair(&self, from: Offset, bytes: &[u8]) -> Result<bool, RepairError> {
+        let is_free = !self.rewriting.is_held() && self.state.get() == State::Open;
+        let Some(range) = self.first_damage().filter(|range| is_free && range.from.offset == from) else {
+            return Ok(false);
+        };
+        let _rewriting = self.rewriting.hold().await;
+        let mut end = range.from;
+        for batch in batches(bytes) {
+            let (header, batch) = batch.map_err(|_| RepairError::Misfit)?;
+            if header.base_offset != end.offset || !header.matches(batch) || !self.is_epoch_right(&header) {
+                return Err(RepairError::Misfit);
+            }
+            end = end.after(&header);
+            if end.offset >= range.to.offset {
+                break;
+            }
+        }
+        let is_inside = range.from < end && end.offset < range.to.offset && end.byte < range.to.byte;
+        if !is_inside && end != range.to {
+            return Err(RepairError::Misfit);
+        }
+        let (segment, len) = (self.segments.at(from), end.byte - range.from.byte);
+        self.storage
+            .write(&segment.file, range.from.byte, &bytes[..len as usize])
+            .await
+            .map_err(LogError::from)?;
+        self.sync_segment(&segment).await?;
+        segment.soundness.note_repaired(range.from, end);
+        self.storage.findings.repaired_bytes.update(|bytes| bytes + len);
+        self.storage.findings.note_change();
+        tracing::info!(
+            "repaired offsets {from} to {} of {} from the leader",
+            end.offset + -1,
+            segment.file.path().display()
+        );
+        Ok(true)
+    }
+}

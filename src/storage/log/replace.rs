@@ -1,0 +1,126 @@
+//! Takes sealed segments out of a log, and puts a compacted one in their place.
+//!
+//! A checkpoint that lists the new set of segments is what commits the change. Recovery finishes
+//! whatever a crash leaves undone after that, and discards whatever was prepared before it.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::checkpoint::Checkpoint;
+use super::segment::{
+    ABORT_INDEX, ALL_EXTENSIONS, DRAFT, EXTENSIONS, Segment, Summary, draft_path, parse_segment_name,
+    segment_path,
+};
+use super::{Log, LogError};
+use crate::runtime::env::{At, DirEntry, Disk, DiskError, sync_dir};
+
+impl<D: Disk> Log<D> {
+    /// `old` follow each other. The files of `new` are synced drafts, and it starts where they do.
+    pub(in crate::storage) async fn replace(
+        &self,
+        old: Vec<Rc<Segment<D>>>,
+        new: Option<Summary>,
+    ) -> Result<(), LogError> {
+        let Some(first) = old.first().map(|first| first.base) else { return Ok(()) };
+        let only_one = self.checkpoints.lock.hold().await;
+        let place = self.segments.index_of(first);
+        let places = place..place + old.len();
+        if new.is_some() {
+            // Its paths are about to lead to the new files.
+            old[0].pin(&self.storage).await?;
+        }
+        let edit = |summaries: &mut Vec<_>| drop(summaries.splice(places.clone(), new));
+        let committed = async {
+            self.store(self.draft(), edit).await?;
+            if let Some(summary) = new {
+                for extension in EXTENSIONS {
+                    let draft = draft_path(&self.dir, &summary, extension);
+                    D::rename(&draft, &segment_path(&self.dir, first, extension))
+                        .await
+                        .at("rename", &draft)?;
+                }
+                self.storage.files.with_one(sync_dir::<D>(&self.dir)).await?;
+            }
+            Ok::<_, LogError>(())
+        };
+        if let Err(error) = committed.await {
+            old[0].unpin();
+            // A checkpoint that found no room was never renamed into place. After any other failure, only
+            // recovery can tell which set of segments counts.
+            if !error.left_no_trace() {
+                self.fail(&error);
+            }
+            return Err(error);
+        }
+        let replacement = new.map(|summary| Rc::new(Segment::stored(&self.storage, &self.dir, summary)));
+        self.segments.replace(places, replacement);
+        drop(only_one);
+
+        // Compaction removes what was aborted, so the new segment has no such index.
+        if new.is_some() && old[0].aborts.len() > 0 {
+            remove_if_present::<D>(&segment_path(&self.dir, first, ABORT_INDEX)).await?;
+        }
+        for segment in old.into_iter().filter(|segment| new.is_none() || segment.base != first) {
+            self.forget_reservation(&segment);
+            if Rc::strong_count(&segment) > 1 {
+                // A fetch is still using it.
+                segment.pin(&self.storage).await?;
+            }
+            let base = segment.base;
+            drop(segment);
+            for path in ALL_EXTENSIONS.map(|extension| segment_path(&self.dir, base, extension)) {
+                remove_if_present::<D>(&path).await?;
+            }
+        }
+        Ok(self.storage.files.with_one(sync_dir::<D>(&self.dir)).await?)
+    }
+}
+
+pub(in crate::storage) async fn remove_if_present<D: Disk>(path: &Path) -> Result<(), DiskError> {
+    match D::remove_file(path).await {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other.at("remove", path),
+    }
+}
+
+/// Makes a directory agree with its checkpoint, and says whether that changed anything.
+pub(in crate::storage) async fn finish<D: Disk>(
+    dir: &Path,
+    entries: &[DirEntry],
+    checkpoint: Option<&Checkpoint>,
+) -> Result<bool, DiskError> {
+    let listed = |base| {
+        let segments = &checkpoint?.segments;
+        Some(&segments[segments.binary_search_by_key(&base, |summary| summary.base).ok()?])
+    };
+    let mut steps = Vec::new();
+    for (entry, (base, extension)) in
+        entries.iter().filter_map(|entry| Some((entry, parse_segment_name(&entry.name)?)))
+    {
+        let path = dir.join(&entry.name);
+        if extension.ends_with(DRAFT) {
+            let kind = listed(base).and_then(|summary| {
+                EXTENSIONS.into_iter().find(|kind| draft_path(dir, summary, kind) == path)
+            });
+            steps.push((path, kind.map(|kind| segment_path(dir, base, kind))));
+        } else if ALL_EXTENSIONS.contains(&extension)
+            && checkpoint.is_some_and(|it| base < it.end.segment)
+            && listed(base).is_none()
+        {
+            steps.push((path, None));
+        }
+    }
+    if steps.is_empty() {
+        return Ok(false);
+    }
+    // After `kill -9`, the checkpoint's own rename may be only in the page cache.
+    sync_dir::<D>(dir).await?;
+    for (path, target) in steps {
+        match target {
+            Some(target) => D::rename(&path, &target).await.at("rename", &path)?,
+            None => D::remove_file(&path).await.at("remove", &path)?,
+        }
+    }
+    sync_dir::<D>(dir).await?;
+    Ok(true)
+}

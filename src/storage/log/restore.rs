@@ -1,0 +1,171 @@
+//! Writes a journal's entries into the segments of one partition whose log is not open.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, MAX_CHECKPOINT_BYTES};
+use super::directory::{self, IDENTITY_FILE};
+use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
+use super::{LOG, Position, parse_segment_name, segment_path};
+use crate::protocol::ids::{Offset, Uuid};
+use crate::runtime::env::{At, Disk, DiskError, File, Open, read_file, sync_dir};
+use crate::storage::journal::Entry;
+use crate::storage::stored::{seal, unseal};
+
+/// The files in a partition's directory that say how far its segments are synced.
+pub const SYNC_RECORDS: [&str; 2] = [SYNC_MARK_FILE, CHECKPOINT_FILE];
+
+/// The position in one of the [`SYNC_RECORDS`]. The journal's entries up to there must not be written again,
+/// because retention or compaction may have replaced their segments since.
+pub fn recorded_sync(bytes: &[u8]) -> Position {
+    let of_checkpoint = || unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).map(|checkpoint| checkpoint.end);
+    unseal(SYNC_MARK_MAGIC, bytes).or_else(|_| of_checkpoint()).unwrap_or_default()
+}
+
+pub(in crate::storage) struct Restoration<D: Disk> {
+    dir: PathBuf,
+    topic_id: Uuid,
+    /// Whether the entries were synced, so that the segments must be before the journal is emptied.
+    is_synced: bool,
+    /// A power cut can take a directory that was never synced. The journal then has the log from its start.
+    is_dir_missing: bool,
+    segments: BTreeSet<Offset>,
+    already_synced: Position,
+    /// The segment that was written last. It stays open until it is synced, or a write error could go unnoticed.
+    unsynced: Option<(PathBuf, D::File)>,
+    written_bytes: u64,
+    /// The log is known to have had no gap up to here.
+    complete_to: Position,
+}
+
+impl<D: Disk> Restoration<D> {
+    pub async fn begin(dir: PathBuf, topic_id: Uuid, is_synced: bool) -> Result<Self, DiskError> {
+        let is_dir_missing = match D::list_dir(&dir).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => true,
+            listed => listed.at("list", &dir)?.is_empty(),
+        };
+        let mut restoration = Self {
+            dir,
+            topic_id,
+            is_synced,
+            is_dir_missing,
+            segments: BTreeSet::new(),
+            already_synced: Position::default(),
+            unsynced: None,
+            written_bytes: 0,
+            complete_to: Position::default(),
+        };
+        if !is_dir_missing {
+            restoration.read_dir().await?;
+        }
+        Ok(restoration)
+    }
+
+    /// Also creates the directory, or its identity, if that is missing.
+    async fn read_dir(&mut self) -> Result<(), DiskError> {
+        let entries = directory::claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
+        let segments = entries.iter().filter_map(|entry| parse_segment_name(&entry.name));
+        self.segments = segments.filter(|(_, extension)| *extension == LOG).map(|(base, _)| base).collect();
+        for name in SYNC_RECORDS {
+            let bytes = read_file::<D>(&self.dir.join(name), MAX_CHECKPOINT_BYTES).await?;
+            self.already_synced = self.already_synced.max(recorded_sync(&bytes.unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    pub fn has_written(&self) -> bool {
+        !self.is_dir_missing && (self.written_bytes > 0 || self.complete_to > self.already_synced)
+    }
+
+    /// How far the journal shows the log to have reached, if somebody has removed its directory.
+    pub fn end_of_missing_log(&self) -> Option<Offset> {
+        self.is_dir_missing.then_some(self.complete_to.offset)
+    }
+
+    pub fn has_open_file(&self) -> bool {
+        self.unsynced.is_some()
+    }
+
+    pub async fn close_file(&mut self) -> Result<(), DiskError> {
+        match self.unsynced.take() {
+            Some((path, file)) => file.sync().await.at("sync", &path),
+            None => Ok(()),
+        }
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    pub async fn write(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
+        let starts_log = |first: &Entry<'_>| (first.header.end.segment, first.start_byte()) == (Offset(0), 0);
+        if let Some(last) = entries.iter().rfind(|entry| entry.header.follows_durable && self.is_synced) {
+            self.complete_to = self.complete_to.max(last.header.end);
+        }
+        if self.is_dir_missing {
+            // Otherwise somebody has removed the directory, which the partition reports when it is opened.
+            if !entries.first().is_some_and(starts_log) {
+                return Ok(());
+            }
+            self.is_dir_missing = false;
+            self.read_dir().await?;
+        }
+        let needed = &entries[entries.partition_point(|entry| entry.header.end <= self.already_synced)..];
+        let are_adjacent = |one: &Entry<'_>, next: &Entry<'_>| {
+            (one.header.end.segment, one.header.end.byte) == (next.header.end.segment, next.start_byte())
+        };
+        for run in needed.chunk_by(are_adjacent) {
+            self.write_run(run).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_run(&mut self, run: &[Entry<'_>]) -> Result<(), DiskError> {
+        let base = run[0].header.end.segment;
+        // Creating a segment with none before it would make the loss of the log's start look like retention.
+        if base != Offset(0) && self.segments.range(..=base).next().is_none() {
+            return Ok(());
+        }
+        if base != Offset(0) && !self.segments.contains(&base) {
+            // So would a power cut that took only the names of the earlier ones.
+            sync_dir::<D>(&self.dir).await?;
+        }
+        let path = segment_path(&self.dir, base, LOG);
+        let bytes = run.iter().map(|entry| entry.batches).collect::<Vec<_>>().concat();
+        self.written_bytes += bytes.len() as u64;
+        let file = match self.unsynced.take_if(|(open, _)| *open == path) {
+            Some((_, file)) => file,
+            None => {
+                self.close_file().await?;
+                D::open(&path, Open::Create).await.at("open", &path)?
+            }
+        };
+        file.write(run[0].start_byte(), bytes.into()).await.at("write", &path)?;
+        self.segments.insert(base);
+        self.unsynced = self.is_synced.then_some((path, file));
+        Ok(())
+    }
+
+    /// Makes the segments as safe as the journal was. If `is_complete`, it also moves the sync mark, so that
+    /// recovery takes anything that is missing before it for damage.
+    pub async fn finish(mut self, is_complete: bool) -> Result<(), DiskError> {
+        if !self.is_synced {
+            return Ok(());
+        }
+        self.close_file().await?;
+        sync_file::<D>(&self.dir.join(IDENTITY_FILE)).await?;
+        sync_dir::<D>(&self.dir).await?;
+        sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir)).await?;
+        if is_complete && self.complete_to > self.already_synced {
+            let path = self.dir.join(SYNC_MARK_FILE);
+            let mark = D::open(&path, Open::Create).await.at("open", &path)?;
+            mark.write(0, seal(SYNC_MARK_MAGIC, &self.complete_to).into()).await.at("write", &path)?;
+        }
+        Ok(())
+    }
+}
+
+pub(in crate::storage) async fn sync_file<D: Disk>(path: &Path) -> Result<(), DiskError> {
+    async { D::open(path, Open::Existing).await?.sync().await }.await.at("sync", path)
+}

@@ -1,0 +1,63 @@
+//! Deletes whole segments from the start of a log, and moves its start offset.
+
+use std::rc::Rc;
+
+use super::{Log, LogError, State};
+use crate::protocol::ids::Offset;
+use crate::runtime::env::Disk;
+
+impl<D: Disk> Log<D> {
+    /// Hides the records below `offset`, which is at most the high watermark, and makes that durable.
+    /// Retention removes their segments.
+    pub async fn trim(&self, offset: Offset) -> Result<(), LogError> {
+        self.raise_start(offset);
+        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
+    }
+
+    /// Like [`Self::trim`], but leaves making it durable to the next round of checkpoints.
+    pub fn raise_start(&self, offset: Offset) {
+        if offset > self.start_offset() {
+            self.history.borrow_mut().start = offset;
+            self.checkpoints.stale.set(true);
+            self.tell_owner();
+        }
+    }
+
+    /// Deletes the segments that are past `retention.ms`, `retention.bytes` or the start offset.
+    pub async fn apply_retention(self: &Rc<Self>) -> Result<(), LogError> {
+        // Compaction may take minutes, and the other logs must not wait for it.
+        if self.rewriting.is_held() || self.state.get() != State::Open {
+            return Ok(());
+        }
+        let _rewriting = self.rewriting.hold().await;
+        let count = self.expired_count();
+        // As in Kafka, only an append or `max.compaction.lag.ms` hands a segment over to compaction.
+        let has_aged = !self.settings().compacts
+            && self.segments.at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
+        if has_aged || count == self.segments.all().len() {
+            // An empty segment stays, whose name carries the next offset through a restart.
+            self.roll_now();
+        }
+        let expired = self.segments.all()[..count].to_vec();
+        self.replace(expired, None).await
+    }
+
+    fn expired_count(&self) -> usize {
+        let (settings, segments, now_ms) = (self.settings(), self.segments.all(), D::wall_ms());
+        let mut remaining_bytes = self.size_bytes();
+        let ends = segments.iter().skip(1).map(|next| next.base).chain([self.end_offset()]);
+        let expired = segments.iter().zip(ends).take_while(|&(segment, end)| {
+            remaining_bytes -= segment.size_bytes();
+            let is_old =
+                settings.retention_ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
+            let is_surplus = settings.retention_bytes.is_some_and(|bytes| remaining_bytes >= bytes);
+            let is_due = end <= self.start_offset() || settings.deletes && (is_old || is_surplus);
+            is_due && segment.size_bytes() > 0 && end <= self.high_watermark()
+        });
+        expired.count()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.size_bytes()
+    }
+}

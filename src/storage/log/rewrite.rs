@@ -1,0 +1,163 @@
+//! Writes the compacted form of a group of segments, and swaps it in.
+//!
+//! A run of batches that lose all their records becomes one empty batch over the same offsets. A log
+//! therefore never has a gap between batches: a reader at a removed offset moves on by itself, and
+//! recovery can go on taking a gap for damage.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use super::cleaned_transactions::Ledger;
+use super::compaction::{Pace, STEP_BYTES, Survey, lock};
+use super::replace::remove_if_present;
+use super::scan::Scan;
+use super::segment::{EXTENSIONS, Segment, Summary, draft_path};
+use super::{Log, LogError};
+use crate::protocol::batch::{Header, filler, retain};
+use crate::runtime::env::{Disk, sync_dir};
+
+struct Draft<'a, D: Disk> {
+    log: &'a Log<D>,
+    segment: Segment<D>,
+    unwritten: Vec<u8>,
+    /// Covers the offsets removed since the last batch that was kept.
+    gap: Option<Header>,
+}
+
+impl<D: Disk> Draft<'_, D> {
+    fn put(&mut self, header: &Header, body: &[u8]) {
+        self.segment.note(header, &self.log.settings(), D::wall_ms());
+        self.unwritten.extend(header.encode());
+        self.unwritten.extend_from_slice(body);
+    }
+
+    fn close_gap(&mut self) {
+        if let Some(gap) = self.gap.take() {
+            self.put(&gap, &[]);
+        }
+    }
+
+    fn push(&mut self, header: &Header, body: &[u8]) {
+        // A producer's last batch stays even when empty, so that its sequence can be recovered from the log.
+        if header.record_count > 0 || self.log.producers.borrow().is_latest(header) {
+            self.close_gap();
+            return self.put(header, body);
+        }
+        if self.gap.is_some_and(|gap| gap.leader_epoch != header.leader_epoch) {
+            self.close_gap();
+        }
+        let first = self.gap.unwrap_or(*header).base_offset;
+        self.gap = Some(filler(first, header.last_offset(), header.leader_epoch));
+    }
+
+    async fn write(&mut self) -> Result<(), LogError> {
+        let (storage, position) =
+            (&self.log.storage, self.segment.size_bytes() - self.unwritten.len() as u64);
+        storage.write(&self.segment.file, position, &self.unwritten).await?;
+        self.unwritten.clear();
+        if self.segment.has_index_page_to_write() {
+            self.segment.write_indexes(storage).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether any record was removed.
+    async fn copy(
+        &mut self,
+        source: &Segment<D>,
+        survey: &Arc<Mutex<Survey>>,
+        ledger: &mut Ledger,
+        pace: &mut Pace<'_, D>,
+    ) -> Result<bool, LogError> {
+        let storage = &*self.log.storage;
+        let mut scan = Scan::new(storage, source, source.size_bytes(), STEP_BYTES);
+        let (mut position, mut expected, mut batch, mut has_shrunk) = (0, source.base, Vec::new(), false);
+        while position < scan.end {
+            let header = scan.batch(position, &mut batch).await?;
+            scan.check_offset(position, &header, Some(expected))?;
+            let shrunk = if header.is_control() {
+                let is_kept =
+                    ledger.needs_marker(self.log, &header) | lock(survey).keeps_marker(header.base_offset);
+                (!is_kept).then(|| {
+                    (filler(header.base_offset, header.last_offset(), header.leader_epoch), Vec::new())
+                })
+            } else {
+                let (survey, is_aborted) = (survey.clone(), ledger.is_aborted(self.log, &header).await?);
+                let filter = move |header: Header, _: &[u8], records: &[u8]| {
+                    let mut survey = lock(&survey);
+                    retain(header, records, |record| !is_aborted && survey.keeps(header.base_offset, record))
+                };
+                let shrunk = storage
+                    .rework(header, &batch, filter)
+                    .await
+                    .map_err(|error| scan.damage(position, error))?;
+                ledger.note_kept(shrunk.as_ref().map_or(&header, |(shrunk, _)| shrunk));
+                shrunk
+            };
+            has_shrunk |= shrunk.is_some();
+            match shrunk {
+                Some((header, body)) => self.push(&header, &body),
+                None => self.push(&header, &batch[Header::LEN..]),
+            }
+            (position, expected) = (position + header.size_bytes as u64, header.next_offset());
+            pace.spend(header.size_bytes).await?;
+            if self.unwritten.len() >= STEP_BYTES {
+                let len = self.unwritten.len();
+                self.write().await?;
+                pace.spend(len).await?;
+            }
+        }
+        Ok(has_shrunk)
+    }
+
+    async fn finish(mut self) -> Result<Summary, LogError> {
+        self.segment.seal();
+        self.write().await?;
+        let storage = &*self.log.storage;
+        storage.files.sync(&self.segment.file).await?;
+        self.segment.sync_indexes(storage).await?;
+        storage.files.with_one(sync_dir::<D>(&self.log.dir)).await?;
+        Ok(self.segment.summary.get())
+    }
+}
+
+impl<D: Disk> Log<D> {
+    pub(super) async fn rewrite(
+        &self,
+        group: Vec<Rc<Segment<D>>>,
+        survey: &Arc<Mutex<Survey>>,
+        ledger: &mut Ledger,
+        pace: &mut Pace<'_, D>,
+    ) -> Result<(), LogError> {
+        let Summary { base, generation, .. } = group[0].summary.get();
+        let planned = Summary { base, generation: generation.wrapping_add(1), ..Summary::default() };
+        let segment = Segment::draft(&self.storage, &self.dir, planned);
+        let drafted = async {
+            let mut draft = Draft { log: self, segment, unwritten: Vec::new(), gap: None };
+            let mut is_changed = group.len() > 1;
+            for source in &group {
+                is_changed |= draft.copy(source, survey, ledger, pace).await?;
+            }
+            // With no record left to date it, the segment must still expire when its sources would have.
+            let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();
+            draft.close_gap();
+            draft.segment.summary.update(|summary| Summary {
+                first_timestamp_ms: summary.first_timestamp_ms.min(newest_ms),
+                ..summary
+            });
+            if is_changed { draft.finish().await.map(Some) } else { Ok(None) }
+        };
+        let outcome = match drafted.await {
+            Ok(Some(summary)) => match self.replace(group, Some(summary)).await {
+                // The draft may have been committed, and then recovery needs it.
+                Err(error) if !self.is_online() => return Err(error),
+                outcome => outcome,
+            },
+            other => other.map(drop),
+        };
+        for extension in EXTENSIONS {
+            remove_if_present::<D>(&draft_path(&self.dir, &planned, extension)).await?;
+        }
+        outcome
+    }
+}

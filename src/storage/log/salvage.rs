@@ -1,0 +1,263 @@
+//! Makes a log usable again once an operator has accepted that some of its records are lost.
+//!
+//! Empty batches take the place of what is lost, like those that compaction leaves. So no offset is given out twice,
+//! and a consumer that stands among the lost offsets moves on to the next record by itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::rc::Rc;
+
+use super::checking::{CHECK_WINDOW_BYTES, Piece};
+use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE, MAX_CHECKPOINT_BYTES};
+use super::durability::SYNC_MARK_FILE;
+use super::replace::remove_if_present;
+use super::scan::Scan;
+use super::segment::*;
+use super::{Log, LogError, Position, Storage, directory};
+use crate::protocol::batch::{Header, Marker, filler};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::runtime::env::{At, Disk, File, Open, read_file, sync_dir, write_file};
+use crate::storage::journal::LogId;
+use crate::storage::stored::unseal;
+use crate::storage::transactions::Aborted;
+
+/// The most offsets that one batch or one segment can cover.
+const MAX_SPAN: i64 = i32::MAX as i64;
+/// The most offsets that are filled at once, which takes 64 segments.
+const MAX_GAP: i64 = 64 * MAX_SPAN;
+
+fn fillers(from: Offset, to: Offset, epoch: LeaderEpoch) -> impl Iterator<Item = Header> {
+    let firsts = (from.0..to.0).step_by(MAX_SPAN as usize).map(Offset);
+    firsts.map(move |first| filler(first, (first + MAX_SPAN).min(to) + -1, epoch))
+}
+
+impl<D: Disk> Log<D> {
+    /// Whether [`Self::skip_to`] can reach `offset`.
+    pub fn can_skip_to(&self, offset: Offset) -> bool {
+        offset - self.end_offset() <= MAX_GAP
+    }
+
+    /// As the leader, makes sure that the next record gets at least `offset`. An offset that is absurdly far away stems
+    /// from a group that has committed one which never existed, and is ignored.
+    pub fn skip_to(self: &Rc<Self>, offset: Offset) {
+        if self.can_skip_to(offset) {
+            for header in fillers(self.end_offset(), offset, LeaderEpoch::NONE) {
+                let _ = self.append_own(header, &[]);
+            }
+        }
+    }
+}
+
+struct Salvage<'a, D: Disk> {
+    storage: &'a Storage<D>,
+    dir: &'a Path,
+    checkpoint: Option<Checkpoint>,
+    /// The partition's leader epoch, which no stored batch can exceed.
+    current_epoch: LeaderEpoch,
+    /// The end of what has been salvaged so far, and the epoch of its last batch.
+    end: Offset,
+    last_epoch: LeaderEpoch,
+    /// The producers that have a transaction open there, with their epochs.
+    open_transactions: BTreeMap<ProducerId, i16>,
+    /// The base offsets of the segments that have a `.txnindex`.
+    abort_indexes: BTreeSet<Offset>,
+}
+
+/// Leaves the directory of a log that is not open with its sound batches and no gap, for recovery to read from the start.
+/// A segment that has to be rewritten is kept under another name. The log is going to be filled up to `resume_at`.
+pub async fn salvage<D: Disk>(
+    storage: &Storage<D>,
+    dir: &Path,
+    id: LogId,
+    current_epoch: LeaderEpoch,
+    resume_at: Offset,
+) -> Result<(), LogError> {
+    let held = storage.inventory.get(id.key()).unwrap_or_default();
+    let (mut sizes, mut abort_indexes) = (BTreeMap::<_, (u64, u64)>::new(), BTreeSet::new());
+    for entry in directory::claim::<D>(dir, id.topic_id, Offset(0)).await? {
+        match parse_segment_name(&entry.name).zip(entry.size_bytes) {
+            Some(((base, LOG), 0)) => remove_if_present::<D>(&segment_path(dir, base, LOG)).await?,
+            Some(((base, LOG), size)) => sizes.entry(base).or_default().0 = size,
+            Some(((base, OFFSET_INDEX), size)) => sizes.entry(base).or_default().1 = size,
+            Some(((base, ABORT_INDEX), _)) => drop(abort_indexes.insert(base)),
+            _ => {}
+        }
+    }
+    sizes.retain(|_, (log_bytes, _)| *log_bytes > 0);
+    let bytes = read_file::<D>(&dir.join(CHECKPOINT_FILE), MAX_CHECKPOINT_BYTES).await?;
+    let checkpoint = bytes.and_then(|bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, &bytes).ok());
+    let start = checkpoint.as_ref().map_or(held.start, |it| it.history.start.max(held.start));
+    let first_left = sizes.keys().next().copied();
+    let first = match first_left {
+        Some(first_left) => held.first_segment.clamp(Offset(0).max(first_left + -MAX_GAP), first_left),
+        None => held.first_segment.max(start).max(resume_at + -MAX_GAP),
+    };
+    if first_left.is_none() {
+        directory::renew::<D>(dir, id.topic_id, first).await?;
+    } else {
+        let mut salvage = Salvage {
+            storage,
+            dir,
+            checkpoint,
+            current_epoch,
+            end: first,
+            last_epoch: LeaderEpoch(0),
+            open_transactions: BTreeMap::new(),
+            abort_indexes,
+        };
+        for (&base, &sizes_bytes) in &sizes {
+            let next = sizes.range(base + 1..).next().map(|(&next, _)| next);
+            salvage.fill_up_to(base).await?;
+            salvage.segment(base, sizes_bytes, next).await?;
+        }
+        let known_end = salvage.checkpoint.as_ref().map_or(held.end, |it| it.end.offset.max(held.end));
+        salvage.fill_up_to(known_end).await?;
+        for name in [CHECKPOINT_FILE, SYNC_MARK_FILE, EPOCHS_FILE] {
+            remove_if_present::<D>(&dir.join(name)).await?;
+        }
+        sync_dir::<D>(dir).await?;
+    }
+    storage.inventory.update(id.key(), |held| {
+        held.clear();
+        (held.first_segment, held.start) = (first, start);
+    });
+    Ok(storage.inventory.store::<D>().await?)
+}
+
+impl<D: Disk> Salvage<'_, D> {
+    /// Writes segments for the offsets from the end so far up to `offset`.
+    async fn fill_up_to(&mut self, offset: Offset) -> Result<(), LogError> {
+        if offset - self.end > MAX_GAP {
+            let reason = format!("the segment before it ends at offset {}", self.end);
+            return Err(LogError::Damaged { path: segment_path(self.dir, offset, LOG), position: 0, reason });
+        }
+        for (base, batch) in self.batches_for_gap(self.end, offset).await? {
+            let path = segment_path(self.dir, base, LOG);
+            write_file::<D>(&path, batch).await?.sync().await.at("sync", &path)?;
+        }
+        self.end = self.end.max(offset);
+        Ok(())
+    }
+
+    /// What takes the place of the lost offsets, each batch with its base offset. An abort marker among them is written
+    /// again, or its producer's next commit would also commit the aborted records.
+    async fn batches_for_gap(
+        &mut self,
+        from: Offset,
+        to: Offset,
+    ) -> Result<Vec<(Offset, Vec<u8>)>, LogError> {
+        if from >= to {
+            return Ok(Vec::new());
+        }
+        tracing::warn!(
+            "offsets {from} to {} of {} are lost, and now hold no records",
+            to + -1,
+            self.dir.display()
+        );
+        let first_index = self.abort_indexes.range(..=from).next_back().copied().unwrap_or(from);
+        let (mut batches, mut next, leader_epoch) = (Vec::new(), from, self.last_epoch);
+        let empty =
+            |from, to| fillers(from, to, leader_epoch).map(|it| (it.base_offset, it.encode().to_vec()));
+        for &base in self.abort_indexes.range(first_index..to) {
+            let index =
+                read_file::<D>(&segment_path(self.dir, base, ABORT_INDEX), MAX_CHECKPOINT_BYTES).await?;
+            for aborted in index.unwrap_or_default().as_chunks().0.iter().copied().map(Aborted::decode) {
+                if (next..to).contains(&aborted.marker)
+                    && let Some(epoch) = self.open_transactions.remove(&aborted.producer_id)
+                {
+                    let marker = Marker { commits: false, coordinator_epoch: -1 };
+                    let (header, body) = marker.batch((aborted.producer_id, epoch), D::wall_ms());
+                    let header = Header { base_offset: aborted.marker, leader_epoch, ..header };
+                    batches.extend(empty(next, aborted.marker));
+                    batches.push((aborted.marker, [&header.encode()[..], &body].concat()));
+                    next = header.next_offset();
+                }
+            }
+        }
+        batches.extend(empty(next, to));
+        Ok(batches)
+    }
+
+    async fn segment(
+        &mut self,
+        base: Offset,
+        (size_bytes, index_bytes): (u64, u64),
+        next_base: Option<Offset>,
+    ) -> Result<(), LogError> {
+        let path = segment_path(self.dir, base, LOG);
+        if base < self.end {
+            // Compaction had merged it into the one before, and was interrupted before it could remove it.
+            return Ok(remove_if_present::<D>(&path).await?);
+        }
+        let offset_entries = (index_bytes / OFFSET_ENTRY_BYTES as u64) as u32;
+        let summary = Summary { base, size_bytes, offset_entries, ..Summary::default() };
+        let segment = Segment::stored(self.storage, self.dir, summary);
+        let end = Position { offset: next_base.unwrap_or(base + MAX_SPAN), segment: base, byte: size_bytes };
+        let before = (self.last_epoch, self.open_transactions.clone());
+        if self.walk(&segment, end, None).await? {
+            return Ok(());
+        }
+        (self.last_epoch, self.open_transactions) = before;
+        let (draft_path, kept) =
+            (path.with_extension("salvaged"), path.with_extension(format!("{:016x}.damaged", D::random())));
+        let draft = D::open(&draft_path, Open::Replace).await.at("create", &draft_path)?;
+        self.walk(&segment, end, Some((&draft, &draft_path))).await?;
+        draft.sync().await.at("sync", &draft_path)?;
+        D::rename(&path, &kept).await.at("rename", &path)?;
+        D::rename(&draft_path, &path).await.at("rename", &draft_path)?;
+        tracing::warn!("the damaged segment is now {}; remove it if it is not needed", kept.display());
+        Ok(())
+    }
+
+    /// Says whether the segment is sound. If there is a `draft`, it gets the sound batches, with fillers between them.
+    async fn walk(
+        &mut self,
+        segment: &Segment<D>,
+        end: Position,
+        draft: Option<(&D::File, &Path)>,
+    ) -> Result<bool, LogError> {
+        let mut scan = Scan::new(self.storage, segment, end.byte, CHECK_WINDOW_BYTES).in_background();
+        let known = self.checkpoint.as_ref().and_then(|it| Some((it.end.offset, it.leader_epochs()?)));
+        let (mut at, mut is_sound) = (Position { offset: segment.base, byte: 0, ..end }, true);
+        let (mut unwritten, mut written_bytes) = (Vec::new(), 0);
+        while at.byte < end.byte {
+            let is_epoch_right = |header: &Header| match &known {
+                Some((below, epochs)) if header.base_offset < *below => {
+                    header.leader_epoch == epochs.epoch_at(header.base_offset)
+                }
+                _ => (self.last_epoch..=self.current_epoch).contains(&header.leader_epoch),
+            };
+            match scan.piece(at, end, is_epoch_right).await? {
+                Piece::Batch(next) => {
+                    let header = scan.header(at.byte).await?;
+                    if draft.is_some() {
+                        scan.verify(at.byte, &header, Some(&mut unwritten)).await?;
+                    }
+                    if header.is_control() {
+                        self.open_transactions.remove(&header.producer_id);
+                    } else if header.is_transactional() {
+                        self.open_transactions.insert(header.producer_id, header.producer_epoch);
+                    }
+                    (self.last_epoch, at) = (header.leader_epoch, next);
+                }
+                Piece::Damage(_) if draft.is_none() => return Ok(false),
+                Piece::Damage(range) => {
+                    // What is lost at the segment's end is filled by whatever follows it.
+                    let to = if range.to == end { Position { byte: end.byte, ..at } } else { range.to };
+                    let batches = self.batches_for_gap(at.offset, to.offset).await?;
+                    unwritten.extend(batches.into_iter().flat_map(|(_, batch)| batch));
+                    (at, is_sound) = (to, false);
+                }
+            }
+            if let Some((file, path)) = draft
+                && (unwritten.len() >= CHECK_WINDOW_BYTES || at.byte >= end.byte)
+            {
+                let position = written_bytes;
+                written_bytes += unwritten.len() as u64;
+                file.write(position, std::mem::take(&mut unwritten).into()).await.at("write", path)?;
+            }
+        }
+        self.end = at.offset;
+        Ok(is_sound)
+    }
+}

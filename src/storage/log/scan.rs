@@ -1,0 +1,238 @@
+//! Walks the batches of one segment through a small window, so that no length field sizes a buffer.
+
+use super::checking::unless_damaged;
+use super::segment::{OFFSET_ENTRY_BYTES, Segment};
+use super::storage::Storage;
+use super::{LogError, Position};
+use crate::protocol::batch::{BatchError, Header};
+use crate::protocol::ids::Offset;
+use crate::runtime::env::Disk;
+
+/// Covers the default index interval, so that a lookup takes one read.
+pub const LOOKUP_WINDOW_BYTES: usize = 4096 + 2 * Header::LEN;
+
+pub struct Scan<'a, D: Disk> {
+    storage: &'a Storage<D>,
+    pub segment: &'a Segment<D>,
+    /// Nothing from here on is read.
+    pub end: u64,
+    window_bytes: usize,
+    window: Vec<u8>,
+    window_start: u64,
+    /// No client waits for its reads, so they do not count as cold reads.
+    is_in_background: bool,
+}
+
+impl<'a, D: Disk> Scan<'a, D> {
+    pub fn new(storage: &'a Storage<D>, segment: &'a Segment<D>, end: u64, window_bytes: usize) -> Self {
+        Self {
+            storage,
+            segment,
+            end,
+            window_bytes,
+            window: Vec::new(),
+            window_start: 0,
+            is_in_background: false,
+        }
+    }
+
+    pub fn in_background(mut self) -> Self {
+        self.is_in_background = true;
+        self
+    }
+
+    pub fn storage(&self) -> &'a Storage<D> {
+        self.storage
+    }
+
+    pub fn damage(&self, position: u64, reason: impl ToString) -> LogError {
+        LogError::Damaged { path: self.segment.file.path().to_owned(), position, reason: reason.to_string() }
+    }
+
+    /// At least `len` bytes from `position`, fewer only at the end.
+    async fn bytes(&mut self, position: u64, len: usize) -> Result<&[u8], LogError> {
+        let left = self.end.saturating_sub(position) as usize;
+        let held = self.window_start..=self.window_start + self.window.len() as u64;
+        if !held.contains(&position) || !held.contains(&(position + len.min(left) as u64)) {
+            // Among large batches an index entry leads straight to the one header that is needed.
+            let is_first = self.window.capacity() == 0;
+            if !is_first {
+                D::yield_if_needed().await;
+            }
+            let len = if is_first { Header::LEN } else { self.window_bytes }.min(left);
+            self.window.clear();
+            self.window_start = position;
+            self.storage.buffers.reserve(&mut self.window, len);
+            let read = self.segment.read(self.storage, position, len, &mut self.window).await;
+            let cold_bytes = read.inspect_err(|_| self.window.clear())?;
+            self.storage.count_cold_read(if self.is_in_background { 0 } else { cold_bytes });
+        }
+        Ok(&self.window[(position - self.window_start) as usize..])
+    }
+
+    /// The header of the batch at `position`, which lies wholly before the end.
+    pub async fn header(&mut self, position: u64) -> Result<Header, LogError> {
+        match Header::parse(self.bytes(position, Header::LEN).await?) {
+            Ok(Some(header)) if position + header.size_bytes as u64 <= self.end => Ok(header),
+            Ok(_) => Err(self.damage(position, "the batch is cut short")),
+            Err(error) => Err(self.damage(position, error)),
+        }
+    }
+
+    /// Checks the checksum of the batch at `position`, and appends it to `copy` if there is one.
+    pub async fn verify(
+        &mut self,
+        position: u64,
+        header: &Header,
+        mut copy: Option<&mut Vec<u8>>,
+    ) -> Result<(), LogError> {
+        let (mut at, end) = (position + Header::LEN as u64, position + header.size_bytes as u64);
+        let mut checksum = header.checksum(&[]);
+        copy.iter_mut().for_each(|copy| copy.extend(header.encode()));
+        while at < end {
+            let bytes = self.bytes(at, 1).await?;
+            let bytes = &bytes[..bytes.len().min((end - at) as usize)];
+            checksum = Header::extend_checksum(checksum, bytes);
+            copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
+            at += bytes.len() as u64;
+        }
+        if checksum != header.crc {
+            return Err(self.damage(position, BatchError::Checksum));
+        }
+        Ok(())
+    }
+
+    /// Replaces `bytes` by the batch at `position`, checked.
+    pub async fn batch(&mut self, position: u64, bytes: &mut Vec<u8>) -> Result<Header, LogError> {
+        let header = self.header(position).await?;
+        bytes.clear();
+        self.verify(position, &header, Some(bytes)).await?;
+        Ok(header)
+    }
+
+    /// The first batch from `position` on that `is_wanted`, given where it starts and its header.
+    pub async fn find(
+        &mut self,
+        mut position: u64,
+        is_wanted: impl Fn(u64, &Header) -> bool,
+    ) -> Result<Option<(u64, Header)>, LogError> {
+        let mut expected = (position == 0).then_some(self.segment.base);
+        while position < self.end {
+            let header = self.header(position).await?;
+            self.check_offset(position, &header, expected)?;
+            if is_wanted(position, &header) {
+                return Ok(Some((position, header)));
+            }
+            position += header.size_bytes as u64;
+            expected = Some(header.next_offset());
+        }
+        Ok(None)
+    }
+
+    /// Like [`Self::find`], for a search by a field that only the checksum vouches for.
+    pub async fn find_checked(
+        &mut self,
+        mut position: u64,
+        is_wanted: impl Fn(&Header) -> bool,
+    ) -> Result<Option<(u64, Header)>, LogError> {
+        let mut expected = (position == 0).then_some(self.segment.base);
+        while position < self.end {
+            let header = self.header(position).await?;
+            self.check_offset(position, &header, expected)?;
+            let next = position + header.size_bytes as u64;
+            if !self.segment.is_known_sound(position..next) {
+                self.verify(position, &header, None).await?;
+            }
+            if is_wanted(&header) {
+                return Ok(Some((position, header)));
+            }
+            (position, expected) = (next, Some(header.next_offset()));
+        }
+        Ok(None)
+    }
+
+    /// No checksum covers a batch's base offset, so only its neighbour can vouch for it.
+    pub fn check_offset(
+        &self,
+        position: u64,
+        header: &Header,
+        expected: Option<Offset>,
+    ) -> Result<(), LogError> {
+        match expected {
+            Some(expected) if header.base_offset != expected => Err(self
+                .damage(position, format!("offset {} stands where {expected} should", header.base_offset))),
+            _ if header.next_offset() <= header.base_offset => {
+                Err(self.damage(position, "the batch ends before it begins"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Where to start walking: at the last index entry for which `is_before` holds, if it is right.
+    pub async fn indexed_position(
+        &mut self,
+        is_before: impl Fn(Offset, u64) -> bool,
+    ) -> Result<Position, LogError> {
+        let (segment, storage) = (self.segment, self.storage);
+        let first = Position { offset: segment.base, segment: segment.base, byte: 0 };
+        if !segment.index_is_trusted() {
+            return Ok(first);
+        }
+        let probe = |entry| {
+            let (last_offset, position) = segment.offset_entry(entry);
+            is_before(last_offset, position)
+        };
+        let bisected = segment.offsets.bisect(storage, probe).await.map_err(LogError::from);
+        let Some((count, [last, _])) = unless_damaged(bisected)? else {
+            segment.distrust_index();
+            return Ok(first);
+        };
+        let Some(last) = last else { return Ok(first) };
+        if let Some(found) = self.position_named_by(last).await? {
+            return Ok(found);
+        }
+        // The batch may be what is wrong, and then the index is needed to get past it.
+        if count == 1 {
+            return Ok(first);
+        }
+        let earlier = segment.offsets.entry(storage, count - 2).await?;
+        let found = if probe(earlier) { self.position_named_by(earlier).await? } else { None };
+        if found.is_none() {
+            segment.distrust_index();
+        }
+        Ok(found.unwrap_or(first))
+    }
+
+    /// `None` if the entry does not match the batch that it points to.
+    async fn position_named_by(
+        &mut self,
+        entry: [u8; OFFSET_ENTRY_BYTES],
+    ) -> Result<Option<Position>, LogError> {
+        let (last_offset, byte) = self.segment.offset_entry(entry);
+        if let Some(range) = self.segment.soundness.damage_at(byte) {
+            return Ok(Some(range.from).filter(|from| from.offset <= last_offset));
+        }
+        let header = unless_damaged(self.header(byte).await)?;
+        let matching = header.filter(|header| byte > 0 && header.last_offset() == last_offset);
+        Ok(matching.map(|header| Position { offset: header.base_offset, segment: self.segment.base, byte }))
+    }
+
+    pub async fn indexed_start(&mut self, is_before: impl Fn(Offset, u64) -> bool) -> Result<u64, LogError> {
+        Ok(self.indexed_position(is_before).await?.byte)
+    }
+
+    /// The batch that holds `offset`, which lies in this segment and before the end.
+    pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
+        let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
+        match self.find_checked(start, |header| header.last_offset() >= offset).await? {
+            Some((position, header)) if header.base_offset <= offset => Ok((position, header)),
+            _ => Err(self.damage(start, format!("no batch from here on holds offset {offset}"))),
+        }
+    }
+}
+
+impl<D: Disk> Drop for Scan<'_, D> {
+    fn drop(&mut self) {
+        self.storage.buffers.give(std::mem::take(&mut self.window));
+    }
+}

@@ -1,0 +1,364 @@
+//! One segment: its log file, its indexes, and what decides when it rolls.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::LogError;
+use super::index::Index;
+use super::open_files::LazyFile;
+use super::soundness::{DamagedRange, Soundness};
+use super::storage::Storage;
+use super::tail::Tail;
+use crate::config::TopicSettings;
+use crate::protocol::batch::Header;
+use crate::protocol::ids::Offset;
+use crate::protocol::wire::structs;
+use crate::runtime::env::{Disk, DiskError, File, Open};
+use crate::storage::transactions::Aborted;
+
+pub const LOG: &str = "log";
+pub const OFFSET_INDEX: &str = "index";
+pub const TIME_INDEX: &str = "timeindex";
+pub const ABORT_INDEX: &str = "txnindex";
+/// The files that every segment has, and those that it may have.
+pub const EXTENSIONS: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, LOG];
+pub const ALL_EXTENSIONS: [&str; 4] = [ABORT_INDEX, OFFSET_INDEX, TIME_INDEX, LOG];
+/// Ends the name of a file that compaction is writing.
+pub const DRAFT: &str = ".cleaned";
+pub const OFFSET_ENTRY_BYTES: usize = 8;
+pub const TIME_ENTRY_BYTES: usize = 12;
+
+pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
+    dir.join(format!("{:020}.{extension}", base.0))
+}
+
+/// The generation in the name tells a committed draft from one that a later pass left unfinished.
+pub fn draft_path(dir: &Path, summary: &Summary, extension: &str) -> PathBuf {
+    segment_path(dir, summary.base, &format!("{extension}.{}{DRAFT}", summary.generation))
+}
+
+/// The base offset and the extension in a segment file's name.
+pub fn parse_segment_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((Offset(digits.parse().ok().filter(|_| well_formed)?), extension))
+}
+
+structs! {
+    /// All that is known about a segment without reading it. A checkpoint holds one for each.
+    #[derive(Copy)]
+    Summary {
+        base: Offset,
+        size_bytes: u64,
+        /// The first batch's timestamp, or when it arrived if it has none.
+        first_timestamp_ms: i64,
+        max_timestamp_ms: i64 = -1,
+        /// The last offset of the first batch with that timestamp.
+        max_timestamp_offset: Offset,
+        /// Where the last batch with an index entry starts.
+        indexed_byte: u64,
+        indexed_timestamp_ms: i64 = -1,
+        offset_entries: u32,
+        time_entries: u32,
+        /// A lookup found the indexes wrong. They are bypassed, and rebuilt at the next start.
+        index_damaged: bool,
+        /// Counts the times that compaction has replaced the segment.
+        generation: u32,
+    } + {
+        0 => abort_entries: u32 [0..],
+        // The CRC-32 of those entries. A batch can vouch for an entry of the other two indexes, but not for these.
+        1 => abort_checksum: Option<u32> [0..],
+    }
+}
+
+pub struct Segment<D: Disk> {
+    pub base: Offset,
+    pub file: LazyFile<D>,
+    pub(super) tail: Tail,
+    /// Each entry is a batch's last offset, less `base`, and the byte at which that batch starts.
+    pub offsets: Index<D, OFFSET_ENTRY_BYTES>,
+    /// Each entry is the largest timestamp so far, and the last offset, less `base`, of its batch.
+    pub times: Index<D, TIME_ENTRY_BYTES>,
+    /// Each entry is a transaction that was aborted by a marker in this segment.
+    pub aborts: Index<D, { Aborted::LEN }>,
+    pub(super) soundness: Soundness,
+    pub(super) are_aborts_damaged: Cell<bool>,
+    /// As of the last batch accepted.
+    pub summary: Cell<Summary>,
+    /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
+    begun_ms: Cell<i64>,
+    damage_reported: Cell<bool>,
+    /// Its file is being truncated, so what a reader has found in it may no longer be there.
+    is_cut: Cell<bool>,
+    pinned: RefCell<Vec<Rc<D::File>>>,
+}
+
+impl<D: Disk> Segment<D> {
+    /// A segment with no batch counted yet, and no index files.
+    pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
+        let path = |extension: &str| segment_path(dir, base, extension);
+        Self::assemble(storage, &path, Summary { base, ..Summary::default() }, how, false)
+    }
+
+    /// A segment whose files are as `summary` says.
+    pub fn stored(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
+        Self::assemble(
+            storage,
+            &|extension| segment_path(dir, summary.base, extension),
+            summary,
+            Open::Existing,
+            true,
+        )
+    }
+
+    /// An empty segment for compaction to fill.
+    pub fn draft(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
+        Self::assemble(
+            storage,
+            &|extension| draft_path(dir, &summary, extension),
+            summary,
+            Open::Replace,
+            false,
+        )
+    }
+
+    fn assemble(
+        storage: &Storage<D>,
+        path: &dyn Fn(&str) -> PathBuf,
+        summary: Summary,
+        how: Open,
+        indexed: bool,
+    ) -> Self {
+        Self {
+            base: summary.base,
+            file: LazyFile::new(path(LOG), how),
+            tail: Tail::default(),
+            offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
+            times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
+            aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
+            soundness: Soundness::new(summary.size_bytes),
+            are_aborts_damaged: Cell::new(false),
+            summary: Cell::new(summary),
+            begun_ms: Cell::new(0),
+            damage_reported: Cell::new(false),
+            is_cut: Cell::new(false),
+            pinned: RefCell::default(),
+        }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.summary.get().size_bytes
+    }
+
+    /// Appends `len` bytes from `position` on to `out`, from the file and then from the tail. It gives the number
+    /// of bytes that had to come from the disk.
+    pub async fn read(
+        &self,
+        storage: &Storage<D>,
+        mut position: u64,
+        mut len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<usize, LogError> {
+        let mut all_cold_bytes = 0;
+        // More of the tail may reach the file while that is being read.
+        while len > 0 {
+            let len_in_file = self.tail.len_in_file(position, len);
+            if len_in_file == 0 {
+                self.tail.copy(position, len, out)?;
+                break;
+            }
+            let file = storage.files.get(&self.file).await?;
+            let read = storage.read(&self.file, &file, position, len_in_file, out).await;
+            let cold_bytes = *read.as_ref().unwrap_or(&len_in_file);
+            if cold_bytes > 0 {
+                let first_cold = position + (len_in_file - cold_bytes) as u64;
+                self.soundness.forget_checks_from(first_cold, self.size_bytes());
+            }
+            all_cold_bytes += read?;
+            position += len_in_file as u64;
+            len -= len_in_file;
+        }
+        Ok(all_cold_bytes)
+    }
+
+    #[inline]
+    pub(super) fn is_known_sound(&self, bytes: Range<u64>) -> bool {
+        self.soundness.is_checked(bytes.clone()) && !self.soundness.has_damage_in(bytes)
+    }
+
+    /// Whether these bytes have been checked, and would not have to be read from the disk again.
+    #[inline]
+    pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
+        let len_in_file = self.tail.len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
+        let is_cached = || self.file.if_open().is_some_and(|file| file.is_cached(bytes.start, len_in_file));
+        self.is_known_sound(bytes.clone()) && (len_in_file == 0 || is_cached())
+    }
+
+    pub(super) fn damage(&self, range: &DamagedRange) -> LogError {
+        let (path, position) = (self.file.path().to_owned(), range.from.byte);
+        LogError::Damaged { path, position, reason: range.reason.clone() }
+    }
+
+    /// The time that retention and the compaction lag count from.
+    pub fn newest_ms(&self) -> i64 {
+        let summary = self.summary.get();
+        if summary.max_timestamp_ms >= 0 { summary.max_timestamp_ms } else { summary.first_timestamp_ms }
+    }
+
+    fn files(&self) -> impl Iterator<Item = &LazyFile<D>> {
+        [&self.file, &self.offsets.file, &self.times.file]
+            .into_iter()
+            .chain((self.aborts.len() > 0).then_some(&self.aborts.file))
+    }
+
+    /// Keeps its files open for as long as any reader has the segment, whatever becomes of their paths.
+    pub async fn pin(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        for lazy in self.files() {
+            let file = storage.files.get(lazy).await?;
+            self.pinned.borrow_mut().push(file);
+        }
+        Ok(())
+    }
+
+    pub fn unpin(&self) {
+        self.pinned.take();
+    }
+
+    pub fn mark_cut(&self) {
+        self.is_cut.set(true);
+        self.damage_reported.set(true);
+    }
+
+    pub fn check_uncut(&self) -> Result<(), LogError> {
+        if self.is_cut.get() { Err(LogError::Offline) } else { Ok(()) }
+    }
+
+    /// A reader that then fails has not found damage.
+    pub fn retire(&self) {
+        self.damage_reported.set(true);
+        self.files().for_each(LazyFile::retire);
+    }
+
+    pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
+        let Summary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
+        size_bytes > 0
+            && (size_bytes + header.size_bytes as u64 > settings.segment_bytes
+                || timestamp_or(header, now_ms).saturating_sub(first_timestamp_ms) > settings.segment_ms
+                || header.last_offset() - self.base > i64::from(i32::MAX))
+    }
+
+    /// Whether it should roll although no batch asks for that. Old timestamps alone do not count, or a
+    /// producer of old records would get a new segment at every check.
+    pub fn has_aged(&self, settings: &TopicSettings, now_ms: i64) -> bool {
+        let begun_ms = self.summary.get().first_timestamp_ms.max(self.begun_ms.get());
+        self.size_bytes() > 0 && now_ms.saturating_sub(begun_ms) > settings.segment_ms
+    }
+
+    /// Counts and indexes the batch that comes next.
+    pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
+        let mut summary = self.summary.get();
+        if summary.size_bytes == 0 {
+            summary.first_timestamp_ms = timestamp_or(header, now_ms);
+            self.begun_ms.set(now_ms);
+        }
+        if header.max_timestamp_ms > summary.max_timestamp_ms {
+            (summary.max_timestamp_ms, summary.max_timestamp_offset) =
+                (header.max_timestamp_ms, header.last_offset());
+        }
+        if summary.size_bytes.saturating_sub(summary.indexed_byte) > settings.index_interval_bytes {
+            let relative = (header.last_offset() - self.base) as u64;
+            self.offsets.push((relative << 32 | summary.size_bytes).to_be_bytes());
+            summary.offset_entries += 1;
+            summary.indexed_byte = summary.size_bytes;
+            self.index_time(&mut summary);
+        }
+        summary.size_bytes += header.size_bytes as u64;
+        self.summary.set(summary);
+    }
+
+    pub fn note_abort(&self, aborted: Aborted) {
+        let (entry, mut summary) = (aborted.encode(), self.summary.get());
+        self.aborts.push(entry);
+        let so_far = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
+        summary.abort_checksum = so_far.map(|so_far| {
+            let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
+            hasher.update(&entry);
+            hasher.finalize()
+        });
+        summary.abort_entries += 1;
+        self.summary.set(summary);
+    }
+
+    pub fn has_index_page_to_write(&self) -> bool {
+        self.offsets.has_page_to_write() || self.aborts.has_page_to_write()
+    }
+
+    pub async fn write_indexes(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        self.offsets.write(storage).await?;
+        self.times.write(storage).await?;
+        self.aborts.write(storage).await
+    }
+
+    pub async fn sync_indexes(&self, storage: &Storage<D>) -> Result<(), DiskError> {
+        self.offsets.sync(storage).await?;
+        self.times.sync(storage).await?;
+        self.aborts.sync(storage).await
+    }
+
+    /// Ends the time index with the segment's largest timestamp, which is where Kafka looks for it.
+    pub fn seal(&self) {
+        let mut summary = self.summary.get();
+        self.index_time(&mut summary);
+        self.summary.set(summary);
+    }
+
+    fn index_time(&self, summary: &mut Summary) {
+        if summary.max_timestamp_ms > summary.indexed_timestamp_ms {
+            let mut entry = [0; TIME_ENTRY_BYTES];
+            entry[..8].copy_from_slice(&summary.max_timestamp_ms.to_be_bytes());
+            entry[8..].copy_from_slice(&((summary.max_timestamp_offset - self.base) as u32).to_be_bytes());
+            self.times.push(entry);
+            summary.time_entries += 1;
+            summary.indexed_timestamp_ms = summary.max_timestamp_ms;
+        }
+    }
+
+    /// A batch's last offset and the byte at which it starts.
+    pub fn offset_entry(&self, entry: [u8; OFFSET_ENTRY_BYTES]) -> (Offset, u64) {
+        let both = u64::from_be_bytes(entry);
+        (self.base + (both >> 32) as i64, both & u64::from(u32::MAX))
+    }
+
+    /// A timestamp and the last offset of its batch.
+    pub fn time_entry(&self, entry: [u8; TIME_ENTRY_BYTES]) -> (i64, Offset) {
+        let [timestamp @ .., a, b, c, d] = entry;
+        (i64::from_be_bytes(timestamp), self.base + i64::from(u32::from_be_bytes([a, b, c, d])))
+    }
+
+    pub fn index_is_trusted(&self) -> bool {
+        !self.summary.get().index_damaged
+    }
+
+    pub fn distrust_index(&self) {
+        if self.index_is_trusted() {
+            let path = self.file.path().display();
+            tracing::warn!(
+                "the indexes of {path} do not match it; they are bypassed until a restart rebuilds them"
+            );
+            self.summary.update(|summary| Summary { index_damaged: true, ..summary });
+        }
+    }
+
+    /// Logs the first failure to read this segment. Clients retry, and would flood the log.
+    pub fn report(&self, error: &LogError) {
+        if !matches!(error, LogError::Offline) && !self.damage_reported.replace(true) {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
+    if header.max_timestamp_ms >= 0 { header.max_timestamp_ms } else { now_ms }
+}

@@ -1,0 +1,254 @@
+//! What the logs of one shard share: the journal, memory for tails, open files, spare buffers, index pages and the
+//! choice of how to write.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::checking::Findings;
+use super::disk_budget::Room;
+use super::index::PageCache;
+use super::inventory::Inventory;
+use super::open_files::{LazyFile, OpenFiles};
+use super::tail_memory::TailMemory;
+use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
+use crate::protocol::batch::{BatchError, Compression, Header, Inflater};
+use crate::protocol::ids::ShardId;
+use crate::runtime::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock, sync_dir};
+use crate::storage::journal::Journal;
+use crate::storage::producer_budget::ProducerRoom;
+use crate::util::histogram::Histogram;
+
+/// An inline write that takes this long means that the disk is not keeping up.
+const STALL: Duration = Duration::from_millis(10);
+/// How many times a stall's own length the ring is used after it. This caps the share of a shard's
+/// time that stalls can take.
+const RING_TIME_PER_STALL: u32 = 10;
+/// A few milliseconds of decompression. A batch that needs more goes to a helper thread.
+const INLINE_INFLATE_BYTES: usize = 4 << 20;
+/// Filtering or compressing more than this goes there too, as does anything in gzip, the slowest codec.
+const INLINE_REWORK_BYTES: usize = 32 << 10;
+/// When thousands of tails are due together, the rest wait their turn.
+const SEGMENT_WRITES_AT_ONCE: usize = 16;
+/// The most that one ring read asks for.
+const RING_READ_BYTES: usize = 1 << 20;
+
+pub struct Storage<D: Disk> {
+    pub buffers: BufferPool,
+    pub room: Room,
+    pub producer_room: Rc<ProducerRoom>,
+    /// Bytes that readers needed and the page cache did not have.
+    pub cold_read_bytes: Cell<u64>,
+    /// Bytes that recovery had to check.
+    pub recovered_bytes: Cell<u64>,
+    pub sync_times: Histogram,
+    pub journal: Journal<D>,
+    pub inventory: Inventory,
+    pub findings: Findings,
+    pub(in crate::storage) tails: TailMemory<D>,
+    pub(super) ring_writes: Budget,
+    /// How many logs are being synced.
+    pub(super) syncs: Cell<usize>,
+    /// How many logs have been opened, and how many had been when the last sync of the data directory began.
+    opened_logs: Cell<u64>,
+    logs_named_durably: Cell<u64>,
+    pub(super) fsync: Fsync,
+    pub(in crate::storage) settings: Settings,
+    pub(super) files: OpenFiles<D>,
+    pub(super) index_pages: PageCache,
+    append_io: AppendIo,
+    ring_until: Cell<Option<Instant>>,
+    inflater: RefCell<Inflater>,
+    /// One large decompression at a time, so that together they stay under the cap for one.
+    inflating: Lock,
+}
+
+impl<D: Disk> Storage<D> {
+    /// Only a shard has a journal, and it may use that only after the node's replay.
+    pub fn new(config: &NodeConfig, shard: Option<ShardId>) -> Rc<Self> {
+        let append_io = match (config.append_io, config.fsync) {
+            // An inline write can stall behind a sync, and saves little beside one.
+            (AppendIo::Auto, Fsync::Always) => AppendIo::Ring,
+            (chosen, _) => chosen,
+        };
+        Rc::new(Self {
+            buffers: BufferPool::default(),
+            room: Room::new(config.settings.disk_reserve_bytes),
+            producer_room: Rc::new(ProducerRoom::new(&config.settings)),
+            cold_read_bytes: Cell::new(0),
+            recovered_bytes: Cell::new(0),
+            sync_times: Histogram::default(),
+            journal: Journal::new(config, shard),
+            inventory: Inventory::new(&config.data_dir, shard.unwrap_or_default()),
+            findings: Findings::default(),
+            tails: TailMemory::new(config.settings.tail_memory_bytes),
+            ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
+            syncs: Cell::new(0),
+            opened_logs: Cell::new(0),
+            logs_named_durably: Cell::new(0),
+            fsync: config.fsync,
+            settings: config.settings.clone(),
+            files: OpenFiles::new(config.open_files_per_shard),
+            index_pages: PageCache::default(),
+            append_io,
+            ring_until: Cell::new(None),
+            inflater: Inflater::new(INLINE_INFLATE_BYTES.min(config.settings.max_decompressed_bytes)).into(),
+            inflating: Lock::default(),
+        })
+    }
+
+    /// The memory that waits for the disk to take it, in the journal's groups and in tails that are being written.
+    pub fn queued_bytes(&self) -> usize {
+        self.journal.queued_bytes() + self.tails.writing_bytes()
+    }
+
+    /// The memory of all batches that are not in their segments' files yet.
+    pub fn tail_bytes(&self) -> usize {
+        self.tails.held_bytes()
+    }
+
+    /// Counts a log whose directory exists, and gives the number for [`Self::sync_name_of`].
+    pub(super) fn count_opened_log(&self) -> u64 {
+        self.opened_logs.update(|count| count + 1);
+        self.opened_logs.get()
+    }
+
+    /// Makes a log's directory durable in its parent. One sync serves all the logs that were opened before it.
+    pub(super) async fn sync_name_of(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
+        if log_number > self.logs_named_durably.get() {
+            let opened_logs = self.opened_logs.get();
+            self.files.with_one(sync_dir::<D>(dir.parent().unwrap_or(dir))).await?;
+            self.logs_named_durably.update(|count| count.max(opened_logs));
+        }
+        Ok(())
+    }
+
+    pub(super) fn release_tail_memory(&self, bytes: usize) {
+        let was_over_budget = self.tails.is_over_budget();
+        self.tails.release(bytes);
+        if was_over_budget {
+            self.journal.note_memory_freed();
+        }
+    }
+
+    /// Gives `inspect` a batch's header, its bytes and its uncompressed records.
+    pub async fn with_records<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        let cap_bytes = self.settings.max_decompressed_bytes;
+        match self.inflater.borrow_mut().records(&header, batch) {
+            Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < cap_bytes => {}
+            records => return inspect(header, batch, records?),
+        }
+        self.on_helper(header, batch, inspect).await
+    }
+
+    /// Like [`Self::with_records`], for work that costs much more than reading the records.
+    pub async fn rework<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        if header.compression()? != Compression::Gzip
+            && batch.len() <= INLINE_REWORK_BYTES
+            && let Ok(records) = self.inflater.borrow_mut().records(&header, batch)
+            && records.len() <= INLINE_REWORK_BYTES
+        {
+            return work(header, batch, records);
+        }
+        self.on_helper(header, batch, work).await
+    }
+
+    async fn on_helper<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        let cap_bytes = self.settings.max_decompressed_bytes;
+        let _only_one = self.inflating.hold().await;
+        let batch = batch.to_vec();
+        D::offload(move || inspect(header, &batch, Inflater::new(cap_bytes).records(&header, &batch)?)).await
+    }
+
+    /// Appends `len` bytes of a file to `out`, from the page cache if it can and else through the ring.
+    /// It gives the number of bytes that had to come from the disk.
+    pub(super) async fn read(
+        &self,
+        lazy: &LazyFile<D>,
+        file: &D::File,
+        position: u64,
+        len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<usize, DiskError> {
+        let cached_bytes = file.read_cached(position, len, out);
+        let mut done = cached_bytes;
+        while done < len {
+            let read = file.read(position + done as u64, (len - done).min(RING_READ_BYTES), out).await;
+            match read.at("read", lazy.path())? {
+                0 => return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", lazy.path()),
+                read => done += read,
+            }
+        }
+        Ok(len - cached_bytes)
+    }
+
+    #[inline]
+    pub(super) fn count_cold_read(&self, cold_bytes: usize) {
+        self.cold_read_bytes.update(|bytes| bytes + cold_bytes as u64);
+    }
+
+    pub(super) async fn write(
+        &self,
+        lazy: &LazyFile<D>,
+        position: u64,
+        bytes: &[u8],
+    ) -> Result<(), DiskError> {
+        let file = self.files.get(lazy).await?;
+        let written = match self.try_write_inline(&file, position, &[], bytes) {
+            Some(written) => written,
+            None => Box::pin(file.write(position, Bytes::copy_from_slice(bytes))).await,
+        };
+        lazy.note_write();
+        written.at("write", lazy.path())
+    }
+
+    pub(super) fn always_writes_inline(&self) -> bool {
+        self.append_io == AppendIo::Inline
+    }
+
+    pub(super) fn writes_inline(&self) -> bool {
+        self.append_io != AppendIo::Ring && self.ring_until.get().is_none_or(|until| D::now() >= until)
+    }
+
+    /// Writes on the shard itself, unless `--append-io` says to use the ring now.
+    pub(in crate::storage) fn try_write_inline(
+        &self,
+        file: &D::File,
+        position: u64,
+        head: &[u8],
+        body: &[u8],
+    ) -> Option<std::io::Result<()>> {
+        match self.append_io {
+            AppendIo::Ring => None,
+            AppendIo::Inline => Some(file.write_inline(position, head, body)),
+            AppendIo::Auto => {
+                let start = D::now();
+                if self.ring_until.get().is_some_and(|until| start < until) {
+                    return None;
+                }
+                let written = file.write_inline(position, head, body);
+                let took = D::now() - start;
+                self.ring_until.set((took >= STALL).then(|| start + took * RING_TIME_PER_STALL));
+                Some(written)
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The end of a segment that is not in its file yet. Readers are served from it meanwhile.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::{LogError, Position};
+use crate::runtime::env::{BufferPool, prefetch};
+
+enum Buffer {
+    Growing(Vec<u8>),
+    /// The ring is writing it, and readers may go on using it.
+    Shared(Bytes),
+}
+
+/// Batches that follow each other, and are written together.
+struct Chunk {
+    buffer: Buffer,
+    capacity_bytes: usize,
+    end: Position,
+}
+
+impl Chunk {
+    fn bytes(&self) -> &[u8] {
+        match &self.buffer {
+            Buffer::Growing(bytes) => bytes,
+            Buffer::Shared(bytes) => bytes,
+        }
+    }
+
+    fn start_byte(&self) -> u64 {
+        self.end.byte - self.bytes().len() as u64
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tail {
+    /// Oldest first. `TailMemory` bounds those of all the shard's segments together.
+    chunks: RefCell<VecDeque<Chunk>>,
+    /// Where the file ends, if the segment goes on beyond that.
+    file_end: Cell<Option<u64>>,
+}
+
+impl Tail {
+    pub fn is_empty(&self) -> bool {
+        self.chunks.borrow().is_empty()
+    }
+
+    /// How many of the `len` bytes from `position` on are in the file.
+    #[inline]
+    pub fn len_in_file(&self, position: u64, len: usize) -> usize {
+        self.file_end.get().map_or(len, |end| end.saturating_sub(position).min(len as u64) as usize)
+    }
+
+    /// The size of the last chunk, if more may be added to it.
+    #[inline]
+    pub fn growing_bytes(&self) -> Option<usize> {
+        match self.chunks.borrow().back()?.buffer {
+            Buffer::Growing(ref bytes) => Some(bytes.len()),
+            Buffer::Shared(_) => None,
+        }
+    }
+
+    /// Prefetches the memory that the next `len` bytes will be copied to.
+    #[inline]
+    pub fn prefetch_end(&self, len: usize) {
+        if let Some(Chunk { buffer: Buffer::Growing(bytes), .. }) = self.chunks.borrow_mut().back_mut() {
+            let spare = bytes.spare_capacity_mut();
+            prefetch(&spare[..len.min(spare.len())]);
+        }
+    }
+
+    /// Adds an empty chunk at `start`, and gives the memory that it takes.
+    pub fn start_chunk(&self, buffer: Vec<u8>, start: Position) -> usize {
+        let capacity_bytes = buffer.capacity();
+        self.file_end.update(|end| end.or(Some(start.byte)));
+        self.chunks.borrow_mut().push_back(Chunk {
+            buffer: Buffer::Growing(buffer),
+            capacity_bytes,
+            end: start,
+        });
+        capacity_bytes
+    }
+
+    /// Adds batches that end at `end` to the growing chunk, and gives the further memory that this takes.
+    #[inline]
+    pub fn extend(&self, buffers: &BufferPool, head: &[u8], body: &[u8], end: Position) -> usize {
+        let mut chunks = self.chunks.borrow_mut();
+        let Some(Chunk { buffer: Buffer::Growing(bytes), capacity_bytes, end: chunk_end }) =
+            chunks.back_mut()
+        else {
+            unreachable!("the caller has started a chunk");
+        };
+        buffers.reserve(bytes, head.len() + body.len());
+        bytes.extend_from_slice(head);
+        bytes.extend_from_slice(body);
+        *chunk_end = end;
+        bytes.capacity() - std::mem::replace(capacity_bytes, bytes.capacity())
+    }
+
+    /// Appends `len` bytes from `position` on, none of which is in the file, to `out`.
+    pub fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
+        let (chunks, end) = (self.chunks.borrow(), position + len as u64);
+        // The tail of a log that has gone offline is dropped.
+        if chunks.back().is_none_or(|last| last.end.byte < end) {
+            return Err(LogError::Offline);
+        }
+        let first = chunks.partition_point(|chunk| chunk.end.byte <= position);
+        for chunk in chunks.range(first..).take_while(|chunk| chunk.start_byte() < end) {
+            let (start, stop) = (position.max(chunk.start_byte()), end.min(chunk.end.byte));
+            out.extend_from_slice(
+                &chunk.bytes()[(start - chunk.start_byte()) as usize..][..(stop - start) as usize],
+            );
+        }
+        Ok(())
+    }
+
+    /// Shows `write` the first chunk, and the byte of the file at which that starts.
+    pub fn with_first<T>(&self, write: impl FnOnce(u64, &[u8]) -> T) -> T {
+        let first = &self.chunks.borrow()[0];
+        write(first.start_byte(), first.bytes())
+    }
+
+    /// Like [`Self::with_first`], for a write that takes time. Nothing more is added to that chunk.
+    pub fn share_first(&self) -> (u64, Bytes) {
+        let first = &mut self.chunks.borrow_mut()[0];
+        let shared = match &mut first.buffer {
+            Buffer::Growing(bytes) => Bytes::from(std::mem::take(bytes)),
+            Buffer::Shared(bytes) => bytes.clone(),
+        };
+        first.buffer = Buffer::Shared(shared.clone());
+        (first.start_byte(), shared)
+    }
+
+    /// Drops the first chunk, which the file now has. It gives the chunk's end, and the memory that is freed.
+    pub fn pop_written(&self, buffers: &BufferPool) -> (Position, usize) {
+        let mut chunks = self.chunks.borrow_mut();
+        let first = chunks.pop_front().expect("a chunk was written");
+        self.file_end.set((!chunks.is_empty()).then_some(first.end.byte));
+        match first.buffer {
+            Buffer::Growing(bytes) => buffers.give(bytes),
+            Buffer::Shared(bytes) => buffers.give(bytes.try_into_mut().map(Vec::from).unwrap_or_default()),
+        }
+        (first.end, first.capacity_bytes)
+    }
+
+    /// Drops what will never be written, and gives the memory that is freed.
+    pub fn discard(&self) -> usize {
+        self.chunks.take().iter().map(|chunk| chunk.capacity_bytes).sum()
+    }
+}

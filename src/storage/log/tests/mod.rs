@@ -1,0 +1,87 @@
+//! The log on the simulated disk.
+
+mod damage;
+mod life;
+mod model;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::{Log, LogError, Storage};
+use crate::broker::replicas::SoleReplica;
+use crate::config::{NodeConfig, TopicSettings};
+use crate::protocol::batch::{BatchBuilder, Compression, Header};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ShardId, Uuid};
+use crate::runtime::env::Disk;
+use crate::storage::journal::{self, JournalDir, LogId, ReplayError, SHARD_COUNT_MAGIC};
+use crate::storage::stored::seal;
+use crate::testing::sim::{Sim, world};
+
+const DIR: &str = "/topic-0";
+
+/// Small enough that a few hundred batches make many segments and index pages.
+pub(in crate::storage) fn settings() -> TopicSettings {
+    let defaults = TopicSettings::new(&Default::default(), &Default::default());
+    TopicSettings { segment_bytes: 40_000, segment_ms: 1_000_000, index_interval_bytes: 200, ..defaults }
+}
+
+const TOPIC_ID: Uuid = Uuid([7; 16]);
+/// Beside the bounded ones: the journal's current, ready and next file, and one for its manifest.
+const JOURNAL_FILES: usize = 4;
+
+/// Its journal is small enough that a few dozen batches make it reuse a file.
+pub(in crate::storage) fn config() -> NodeConfig {
+    let mut config = NodeConfig { data_dir: "/".into(), open_files_per_shard: 12, ..NodeConfig::default() };
+    (config.settings.journal_bytes, config.settings.tail_memory_bytes) = (128 << 10, 16 << 10);
+    config
+}
+
+/// Replays the journal as a starting node does, and gives the storage of its only shard.
+pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<Storage<Sim>>, ReplayError> {
+    let journal = JournalDir::of(&config.data_dir);
+    if Sim::list_dir(journal.path()).await.is_err() {
+        world(|world| world.files.create_durably(journal.path()));
+        world(|world| world.files.put_durably(&journal.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)));
+    }
+    let dir_of = |_, index| Some(format!("/topic-{index}").into());
+    journal::replay::<Sim>(&config.data_dir, 1, config.open_files_per_shard, &dir_of).await?;
+    Ok(Storage::new(config, Some(ShardId(0))))
+}
+
+async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {
+    let storage = start_shard(config).await.map_err(|error| match error {
+        ReplayError::Disk(error) | ReplayError::Partition { error, .. } => error,
+        damaged => panic!("{damaged}"),
+    })?;
+    let log = Log::open(&storage, PathBuf::from(DIR), LogId::first(TOPIC_ID, 0), settings).await?;
+    SoleReplica::lead(&log, LeaderEpoch(epoch));
+    Ok(log)
+}
+
+/// A batch of one record for each timestamp.
+pub(in crate::storage) fn batch(
+    timestamps_ms: &[i64],
+    value: &[u8],
+    codec: Compression,
+    producer: Option<(ProducerId, i16, i32)>,
+) -> (Header, Vec<u8>) {
+    let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+    timestamps_ms.iter().for_each(|&timestamp_ms| builder.push(timestamp_ms, None, Some(value), &[]));
+    let header = builder.finish(codec, producer, &mut bytes).unwrap();
+    (header, bytes.split_off(Header::LEN))
+}
+
+pub(in crate::storage) async fn read(
+    log: &Rc<Log<Sim>>,
+    offset: Offset,
+    max_bytes: usize,
+) -> Result<Vec<u8>, LogError> {
+    let mut bytes = Vec::new();
+    if let Some(slice) = log.read(offset, max_bytes, true).await?.slice {
+        if slice.len_in_file() > 0 {
+            slice.warm(slice.start, slice.len_in_file()).await?;
+        }
+        slice.copy_to(&mut bytes).await?;
+    }
+    Ok(bytes)
+}

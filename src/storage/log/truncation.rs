@@ -1,0 +1,150 @@
+//! Cuts a follower's log where it parts from its leader's, or starts it afresh.
+//!
+//! Either way the files are changed and the log is opened again, so that recovery rebuilds all state.
+//! A crash on the way leaves a log that is longer than wanted, and is cut again.
+
+use std::rc::Rc;
+
+use super::checkpoint::Draft;
+use super::replace::remove_if_present;
+use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
+use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
+use super::{Held, Log, LogError, Position, State, directory};
+use crate::protocol::ids::Offset;
+use crate::runtime::env::{At, Disk, File, sync_dir};
+use crate::storage::journal::LogId;
+use crate::storage::transactions::Aborted;
+
+impl<D: Disk> Log<D> {
+    /// Takes this log offline, and gives one without the batches from `offset` on, which is below its end.
+    pub async fn truncate(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
+        if offset <= self.start_offset() {
+            return self.restart_at(offset).await;
+        } else if !self.producers().transactions.remembers(offset) {
+            // Only an unclean election cuts committed markers, and then the log is copied again.
+            return self.restart_at(Offset(0)).await;
+        }
+        let id = self.leave_journal().await?;
+        let only_one = self.checkpoints.lock.hold().await;
+        let cut = self.cut_files(offset).await;
+        self.enter(State::Offline);
+        drop(only_one);
+        self.abandon().await;
+        cut?;
+        Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
+    }
+
+    /// Takes this log offline, and gives an empty one whose first batch will have `offset`.
+    pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
+        let id = self.leave_journal().await?;
+        self.abandon().await;
+        // Whichever of the two directories a crash leaves, its first segment must not look like a later one.
+        let first_segment = offset.max(self.first_stored_offset());
+        self.lower_held(|held| {
+            held.clear();
+            held.first_segment = first_segment;
+        })
+        .await?;
+        self.storage.files.with_one(directory::renew::<D>(&self.dir, id.topic_id, offset)).await?;
+        Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
+    }
+
+    /// Ends all appends, syncs the segments and voids the log's entries in the journal. Otherwise a replay would
+    /// bring back the batches that are about to be removed. It gives the id for the log that replaces this one.
+    async fn leave_journal(&self) -> Result<LogId, LogError> {
+        self.check_online()?;
+        self.enter(State::Closing);
+        self.tasks_ended().await;
+        let voided = async {
+            self.sync().await?;
+            Ok(self.storage.journal.void_entries_of(self.id).await?)
+        };
+        voided.await.inspect_err(|_| self.enter(State::Offline))
+    }
+
+    /// The inventory must stop vouching for records before they go, or a start would take their removal for a loss.
+    async fn lower_held(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
+        self.storage.inventory.update(self.id.key(), change);
+        Ok(self.storage.files.with_one(self.storage.inventory.store::<D>()).await?)
+    }
+
+    async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
+        self.release_reservation().await?;
+        let segment = self.segments.at(offset);
+        let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), LOOKUP_WINDOW_BYTES);
+        let (byte, first_lost) = scan.locate(offset).await?;
+        let cut = Position { offset: first_lost.base_offset, segment: segment.base, byte };
+
+        self.segments.from(offset).iter().for_each(|segment| segment.mark_cut());
+
+        // First nothing may vouch for the batches any more, or recovery would take their loss for damage.
+        self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
+        let files = &self.storage.files;
+        self.durability.move_mark_back(&self.storage, cut).await?;
+        let last_epoch = self.epochs().epoch_at(cut.offset + -1);
+        self.lower_held(|held| (held.end, held.last_epoch) = (cut.offset, last_epoch)).await?;
+
+        for later in self.segments.from(offset)[1..].iter().rev() {
+            for extension in ALL_EXTENSIONS {
+                remove_if_present::<D>(&segment_path(&self.dir, later.base, extension)).await?;
+            }
+        }
+        files.with_one(sync_dir::<D>(&self.dir)).await?;
+        let (file, path) = (files.get(&segment.file).await?, segment.file.path());
+        file.truncate(cut.byte).await.at("truncate", path)?;
+        Ok(file.sync().await.at("sync", path)?)
+    }
+
+    async fn draft_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Draft, LogError> {
+        let (cut, mut draft) =
+            (end.offset, Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() });
+        draft.producers.retain_mut(|producer| producer.rewind(cut));
+        draft.transactions.rewind(cut);
+        draft.epochs.forget_from(cut);
+        let history = &mut draft.history;
+        (history.committed, history.clean_below) = (history.committed.min(cut), history.clean_below.min(cut));
+        history.cleanings.iter_mut().for_each(|cleaning| cleaning.below = cleaning.below.min(cut));
+        Ok(draft)
+    }
+
+    /// The indexes tell the segment's state at the last batch that they name, and the headers the rest.
+    async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Summary, LogError> {
+        let (segment, storage): (&Segment<D>, _) = (scan.segment, &*self.storage);
+        let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < end.offset).await?;
+        let indexed_below =
+            if indexed_byte == 0 { segment.base } else { scan.header(indexed_byte).await?.next_offset() };
+        let (offset_entries, _) =
+            segment.offsets.bisect(storage, |entry| segment.offset_entry(entry).0 < indexed_below).await?;
+        let (time_entries, [latest, _]) =
+            segment.times.bisect(storage, |entry| segment.time_entry(entry).1 < indexed_below).await?;
+        let (mut abort_entries, _) =
+            segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
+        let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
+        // This comes last, so that it covers what was just read. A damaged index is marked in the summary, and with its
+        // entries counted it is rebuilt when the log is opened again.
+        if !self.are_aborts_sound(segment).await? {
+            abort_entries = segment.aborts.len();
+        }
+        let indexed = latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
+        let (mut largest, mut byte) = (indexed, indexed_byte);
+        while byte < end.byte {
+            let header = scan.header(byte).await?;
+            if header.max_timestamp_ms > largest.0 {
+                largest = (header.max_timestamp_ms, header.last_offset());
+            }
+            byte += header.size_bytes as u64;
+        }
+        Ok(Summary {
+            size_bytes: end.byte,
+            max_timestamp_ms: largest.0,
+            max_timestamp_offset: largest.1,
+            indexed_byte,
+            indexed_timestamp_ms: indexed.0,
+            offset_entries,
+            time_entries,
+            abort_entries,
+            abort_checksum,
+            ..segment.summary.get()
+        })
+    }
+}

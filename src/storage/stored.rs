@@ -1,0 +1,73 @@
+//! The envelope of our own files: a magic, a version, the content and a CRC-32 of all three.
+
+use crate::protocol::wire::{DecodeError, Reader, Wire, Writer};
+
+/// The version of the envelope and of the encoding within it. The data directory has a format number of its own.
+const ENCODING_VERSION: u16 = 1;
+
+pub type Magic = [u8; 8];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoredError {
+    #[error("it does not start with the magic of this kind of file")]
+    Magic,
+    #[error("its checksum does not match")]
+    Checksum,
+    #[error("it has version {0}, and this release reads only version {ENCODING_VERSION}")]
+    Version(u16),
+    #[error(transparent)]
+    Content(#[from] DecodeError),
+}
+
+/// Appends `value` in the protocol's flexible encoding, whose tagged fields leave room to add more.
+pub fn encode(value: &impl Wire, out: &mut Vec<u8>) {
+    value.write(&mut Writer::new(out, &mut Vec::new(), ENCODING_VERSION as i16, true));
+}
+
+/// Decodes what [`encode`] wrote, once a checksum has vouched for it.
+pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
+    Reader::new(bytes, ENCODING_VERSION as i16, true).trusted().value()
+}
+
+/// Decodes what another node's [`encode`] wrote.
+pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
+    Reader::new(bytes, ENCODING_VERSION as i16, true).bulk().value()
+}
+
+pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
+    let mut bytes = [&magic[..], &ENCODING_VERSION.to_be_bytes()].concat();
+    encode(value, &mut bytes);
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    bytes
+}
+
+pub fn unseal<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
+    let (covered, checksum) = bytes.split_last_chunk().ok_or(StoredError::Magic)?;
+    let rest = covered.strip_prefix(&magic).ok_or(StoredError::Magic)?;
+    let (version, content) = rest.split_first_chunk().ok_or(StoredError::Magic)?;
+    if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
+        return Err(StoredError::Checksum);
+    }
+    match u16::from_be_bytes(*version) {
+        ENCODING_VERSION => Ok(decode(content)?),
+        other => Err(StoredError::Version(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_change_to_a_sealed_file_is_noticed() {
+        let sealed = seal(*b"EXAMPLE1", &"content".to_owned());
+        assert_eq!(unseal(*b"EXAMPLE1", &sealed), Ok("content".to_owned()));
+        assert_eq!(unseal::<String>(*b"EXAMPLE2", &sealed), Err(StoredError::Magic));
+        for at in 0..sealed.len() {
+            let mut damaged = sealed.clone();
+            damaged[at] ^= 0x10;
+            assert!(unseal::<String>(*b"EXAMPLE1", &damaged).is_err());
+            assert!(unseal::<String>(*b"EXAMPLE1", &sealed[..at]).is_err());
+        }
+    }
+}

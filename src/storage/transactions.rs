@@ -1,0 +1,214 @@
+//! The transactions that are open in a partition, which hold its last stable offset back.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::protocol::batch::Header;
+use crate::protocol::ids::{Offset, ProducerId};
+use crate::protocol::wire::structs;
+
+/// Only a long recovery gets near this. A follower that would need more copies the partition afresh.
+const MAX_UNSETTLED: usize = 65_536;
+
+structs! {
+    StoredTransactions { all: Vec<Transaction>, settled_below: Offset }
+    #[derive(Copy)]
+    Transaction {
+        producer_id: ProducerId,
+        epoch: i16,
+        first: Offset,
+        /// Where it was ended, or -1.
+        marker: Offset = Offset::NONE,
+        /// When this replica got its first batch.
+        begun_ms: i64,
+    }
+}
+
+/// An entry of Kafka's `.txnindex`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer_id: ProducerId,
+    pub first: Offset,
+    pub marker: Offset,
+    /// Every transaction that began below this had ended by then.
+    pub stable_below: Offset,
+}
+
+impl Aborted {
+    pub const LEN: usize = 34;
+
+    /// The version, 0, and then the four numbers.
+    pub fn encode(self) -> [u8; Self::LEN] {
+        let mut entry = [0; Self::LEN];
+        let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.stable_below.0];
+        entry[2..].copy_from_slice(numbers.map(i64::to_be_bytes).as_flattened());
+        entry
+    }
+
+    pub fn decode(entry: [u8; Self::LEN]) -> Self {
+        let number = |place: usize| i64::from_be_bytes(entry[2..].as_chunks().0[place]);
+        Self {
+            producer_id: ProducerId(number(0)),
+            first: Offset(number(1)),
+            marker: Offset(number(2)),
+            stable_below: Offset(number(3)),
+        }
+    }
+}
+
+/// Each open one is vouched for by a coordinator, whose memory limit therefore bounds them.
+#[derive(Default)]
+pub struct Transactions {
+    open: BTreeMap<ProducerId, Transaction>,
+    open_firsts: BTreeSet<Offset>,
+    /// Those whose marker may not be committed yet, in order of marker. Truncation opens them again.
+    unsettled: VecDeque<Transaction>,
+    /// Those with a marker below this have been forgotten.
+    settled_below: Offset,
+}
+
+impl Transactions {
+    pub fn new(stored: &StoredTransactions) -> Self {
+        let (open, unsettled): (VecDeque<_>, _) = stored.all.iter().partition(|it| it.marker == Offset::NONE);
+        Self {
+            open_firsts: open.iter().map(|it: &Transaction| it.first).collect(),
+            open: open.into_iter().map(|it| (it.producer_id, it)).collect(),
+            unsettled,
+            settled_below: stored.settled_below,
+        }
+    }
+
+    pub fn stored(&self) -> StoredTransactions {
+        StoredTransactions {
+            all: self.unsettled.iter().chain(self.open.values()).copied().collect(),
+            settled_below: self.settled_below,
+        }
+    }
+
+    #[inline]
+    pub fn open_of(&self, producer_id: ProducerId) -> Option<&Transaction> {
+        self.open.get(&producer_id)
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Transaction> {
+        self.open.values()
+    }
+
+    /// Notes a transactional batch. One that compaction has emptied may have lost its marker too.
+    pub fn extend(&mut self, header: &Header, now_ms: i64) {
+        if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
+            let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
+            self.open.insert(
+                producer_id,
+                Transaction { producer_id, epoch, first, marker: Offset::NONE, begun_ms: now_ms },
+            );
+            self.open_firsts.insert(first);
+        }
+    }
+
+    /// Notes a marker, and gives what readers must be told if it aborts.
+    pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<Aborted> {
+        let ended = self.open.remove(&producer_id)?;
+        self.open_firsts.remove(&ended.first);
+        self.unsettled.push_back(Transaction { marker, ..ended });
+        if self.unsettled.len() > MAX_UNSETTLED {
+            self.settle(self.unsettled[0].marker + 1);
+        }
+        let stable_below = self.open_firsts.first().copied().unwrap_or(marker + 1);
+        Some(Aborted { producer_id, first: ended.first, marker, stable_below })
+    }
+
+    #[inline]
+    pub fn settle(&mut self, high_watermark: Offset) {
+        while let Some(settled) = self.unsettled.pop_front_if(|it| it.marker < high_watermark) {
+            self.settled_below = settled.marker + 1;
+        }
+    }
+
+    /// The first offset whose fate is not committed. Readers of committed records stop short of it.
+    #[inline]
+    pub fn stable_below(&mut self, high_watermark: Offset) -> Offset {
+        self.settle(high_watermark);
+        let firsts = self.unsettled.iter().map(|it| it.first).chain(self.open_firsts.first().copied());
+        firsts.fold(high_watermark, Offset::min)
+    }
+
+    /// Whether it can still tell which transactions were open at `offset`.
+    pub fn remembers(&self, offset: Offset) -> bool {
+        offset >= self.settled_below
+    }
+}
+
+impl StoredTransactions {
+    /// Undoes the batches from `offset` on.
+    pub fn rewind(&mut self, offset: Offset) {
+        self.all.retain(|it| it.first < offset);
+        self.all.iter_mut().filter(|it| it.marker >= offset).for_each(|it| it.marker = Offset::NONE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::batch::{BatchBuilder, Compression};
+
+    fn batch(id: i64, offset: i64) -> Header {
+        let mut builder = BatchBuilder::default();
+        builder.push(0, None, None, &[]);
+        let header = builder.finish(Compression::None, Some((ProducerId(id), 0, 0)), &mut Vec::new());
+        Header { base_offset: Offset(offset), ..header.unwrap() }
+    }
+
+    /// Producer 1 writes at 10 and 12, and producer 2 at 11.
+    fn interleaved() -> Transactions {
+        let mut transactions = Transactions::default();
+        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|it| transactions.extend(it, 0));
+        transactions
+    }
+
+    #[test]
+    fn a_transaction_holds_readers_back_until_its_marker_is_committed() {
+        let mut transactions = interleaved();
+        assert_eq!(transactions.stable_below(Offset(5)), Offset(5));
+        transactions.end(ProducerId(1), Offset(13));
+        assert_eq!(transactions.stable_below(Offset(13)), Offset(10));
+        assert_eq!(transactions.stable_below(Offset(14)), Offset(11));
+        transactions.end(ProducerId(2), Offset(14));
+        assert_eq!(transactions.stable_below(Offset(15)), Offset(15));
+    }
+
+    #[test]
+    fn an_index_entry_names_the_whole_transaction_and_what_was_still_open() {
+        let aborted = interleaved().end(ProducerId(1), Offset(13)).unwrap();
+        assert_eq!(
+            (aborted.first, aborted.marker, aborted.stable_below),
+            (Offset(10), Offset(13), Offset(11))
+        );
+        assert_eq!(Aborted::decode(aborted.encode()), aborted);
+    }
+
+    #[test]
+    fn an_emptied_batch_opens_nothing() {
+        let mut transactions = Transactions::default();
+        transactions.extend(&Header { record_count: 0, ..batch(1, 10) }, 0);
+        assert_eq!(transactions.end(ProducerId(1), Offset(11)), None);
+    }
+
+    #[test]
+    fn truncation_reopens_what_loses_its_marker_and_drops_what_loses_its_start() {
+        let mut transactions = interleaved();
+        transactions.end(ProducerId(1), Offset(13));
+        let mut stored = transactions.stored();
+        stored.rewind(Offset(11));
+        let open: Vec<_> = Transactions::new(&stored).open().map(|it| (it.producer_id, it.first)).collect();
+        assert_eq!(open, [(ProducerId(1), Offset(10))]);
+    }
+
+    #[test]
+    fn a_committed_marker_cannot_be_undone() {
+        let mut transactions = interleaved();
+        transactions.end(ProducerId(1), Offset(13));
+        assert!(transactions.remembers(Offset(13)));
+        transactions.settle(Offset(14));
+        assert_eq!([13, 14].map(|offset| transactions.remembers(Offset(offset))), [false, true]);
+    }
+}

@@ -1,0 +1,79 @@
+//! A producer's batch, through validation, decompression, its records and compaction's rewriting.
+
+use crate::protocol::batch::*;
+use crate::protocol::ids::{Offset, ProducerId};
+
+const CAP_BYTES: usize = 256 << 10;
+
+/// The first byte chooses the topic's rules, and whether the length and the checksum are put right.
+pub fn run(input: &[u8]) -> bool {
+    let Some((&choice, batch)) = input.split_first() else { return false };
+    let mut batch = batch.to_vec();
+    if choice & 1 == 0 && batch.len() >= Header::LEN {
+        let length = batch.len() as u32 - 12;
+        batch[8..12].copy_from_slice(&length.to_be_bytes());
+        put_checksums_right(&mut batch);
+    }
+    let rules = match choice & 2 {
+        0 => Rules::default(),
+        _ => Rules { needs_keys: true, earliest_ms: 0, latest_ms: 1 << 40, append_time_ms: Some(7) },
+    };
+    validate(&batch, &rules).is_ok()
+}
+
+fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
+    let (header, mut inflater) =
+        (Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?, Inflater::new(CAP_BYTES));
+    // A follower and recovery take batches that no producer may send.
+    Marker::parse(&header, &batch[Header::LEN..]);
+    let records = inflater.records(&header, batch)?;
+    assert!(records.len() <= CAP_BYTES.max(batch.len()));
+    let _ = first_record_from(&header, records, Offset(1), 2);
+
+    let stored = check_records(check_envelope(batch)?, batch, records, rules)?;
+    assert_eq!(stored.crc, stored.checksum(&batch[Header::LEN..]));
+    let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
+    if let Some((header, body)) = retain(stored, records, is_kept).expect("valid records can be filtered") {
+        let (rewritten, mut inflater) = ([&header.encode()[..], &body].concat(), Inflater::new(CAP_BYTES));
+        let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
+        let expected = RecordIter::new(&stored, records).filter(|it| it.as_ref().is_ok_and(is_kept));
+        assert!(header.matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
+    }
+    Ok(())
+}
+
+/// Gives each whole batch the checksum of its content, which a fuzzer would never guess.
+pub(super) fn put_checksums_right(mut bytes: &mut [u8]) {
+    while let Ok(Some(header)) = Header::parse(bytes)
+        && let Some(batch) = bytes.split_off_mut(..header.size_bytes)
+    {
+        let (head, body) = batch.split_at_mut(Header::LEN);
+        head.copy_from_slice(&header.sealed(body).encode());
+    }
+}
+
+/// A batch of three records.
+pub(super) fn sample(
+    codec: Compression,
+    producer: Option<(ProducerId, i16, i32)>,
+    time_ms: i64,
+) -> (Header, Vec<u8>) {
+    let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+    builder.push(time_ms, Some(b"a"), Some(b"oneoneoneone"), &[]);
+    builder.push(time_ms + 2, Some(b"b"), None, &[("h", Some(b"v")), ("n", None)]);
+    builder.push(time_ms + 1, Some(b"a"), Some(b""), &[]);
+    let header = builder.finish(codec, producer, &mut bytes).expect("memory takes any write");
+    (header, bytes.split_off(Header::LEN))
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let mut batches = Compression::ALL.map(|codec| sample(codec, Some((ProducerId(1), 0, 0)), 1)).to_vec();
+    let (header, block) = sample(Compression::Snappy, None, 1);
+    let xerial =
+        [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat();
+    batches.push((header.sealed(&xerial), xerial));
+    let with_choices = |(header, body): &(Header, Vec<u8>)| {
+        [0, 1, 2].map(|choice| [&[choice][..], &header.encode(), body].concat())
+    };
+    batches.iter().flat_map(with_choices).collect()
+}

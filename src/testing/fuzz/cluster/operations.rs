@@ -1,0 +1,162 @@
+//! Operations, which a controller of three nodes and one topic decides. Each part of an input is an
+//! envelope's kind and body.
+
+use std::sync::LazyLock;
+
+use crate::config::{Address, NodeConfig};
+use crate::metadata::controller::*;
+use crate::metadata::{Image, LogEnd, Node, NodeInEpoch, OFFSETS_TOPIC, Record};
+use crate::protocol::ids::{BrokerId, NodeId};
+use crate::protocol::wire::sample::{Sample, Source};
+use crate::protocol::wire::*;
+use crate::storage::stored;
+
+const TOPIC: &str = "t";
+
+static CONFIG: LazyLock<NodeConfig> = LazyLock::new(|| {
+    let peers = (1..=3).map(|id| (NodeId(id), Address::default())).collect();
+    let mut config = NodeConfig { peers, ..NodeConfig::default() };
+    config.settings.max_partitions = 64;
+    config.apply_cluster_defaults();
+    config
+});
+
+static START: LazyLock<Image> = LazyLock::new(|| {
+    let mut image = Image::default();
+    for envelope in (1..=3).map(|id| registration(id, 1).envelope()).chain([creation(TOPIC).envelope()]) {
+        decide(&mut image, |proposal| envelope.decide(proposal)).expect("it is our own");
+    }
+    image
+});
+
+/// The records go through their stored form, as they do on their way to every node.
+fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
+    let mut generator = fastrand::Rng::with_seed(image.topics.len() as u64);
+    let (mut random, mut entry) = (|| generator.u64(..), Vec::new());
+    let mut proposal = Proposal::new(image, &CONFIG, &mut random);
+    let reply = operation(&mut proposal);
+    stored::encode(&proposal.into_records(), &mut entry);
+    let records: Vec<Record> = stored::decode(&entry).expect("an entry decodes");
+    records.iter().for_each(|record| image.replay(record).expect("an entry replays"));
+    reply
+}
+
+pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
+    let mut image = START.clone();
+    let are_accepted = envelopes.all(|bytes| {
+        let Some((&kind, body)) = bytes.split_first() else { return false };
+        decide(&mut image, |proposal| Envelope { kind, body: Bytes(body.to_vec()) }.decide(proposal).is_ok())
+    });
+    decide(&mut image, |proposal| {
+        proposal.set_fenced(NodeId(2), true);
+        proposal.tidy_up();
+    });
+    let mut restored = Image::default();
+    image.records().iter().for_each(|record| restored.replay(record).expect("a snapshot replays"));
+    assert!(restored == image, "a snapshot gives the image back");
+    are_accepted
+}
+
+fn registration(id: u16, epoch: u64) -> RegisterNode {
+    let (rack, shards) = (id.to_string(), vec![Address::default(); 2]);
+    RegisterNode { node: Node { id: NodeId(id), rack, shards, epoch, ..Node::default() }, clean_epoch: 1 }
+}
+
+fn creation(name: &str) -> CreateTopicsRequest {
+    let configs = vec![NewTopicConfig { name: "retention.ms".into(), value: Some("1000".into()) }];
+    let topic = NewTopic {
+        name: name.into(),
+        num_partitions: 2,
+        replication_factor: 2,
+        configs,
+        assignments: vec![],
+    };
+    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+}
+
+fn sampled<O: Posted + Sample>() -> Envelope {
+    Source::new(O::KIND.into(), O::VERSION).draw::<O>().envelope()
+}
+
+pub fn seeds() -> Vec<Vec<Vec<u8>>> {
+    let (topic, stop) =
+        (&START.topics[TOPIC], |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope());
+    let (partition, sender) =
+        (&topic.partitions[0], NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 });
+    let report = Report {
+        topic_id: topic.id,
+        leader_epoch: partition.leader_epoch,
+        partition_epoch: partition.epoch,
+        in_sync: Some(vec![sender]),
+        log_end: Some(LogEnd::default()),
+        ..Report::default()
+    };
+    let report = ReportReplicas { sender, reports: vec![report] }.envelope();
+    let replicas = Some(vec![BrokerId(1003), BrokerId(2), BrokerId(1)]);
+    let partitions = vec![PartitionToReassign { partition_index: 0, replicas }];
+    let topics = vec![TopicToReassign { name: TOPIC.into(), partitions }];
+    let reassignment = AlterPartitionReassignmentsRequest { topics, ..Default::default() }.envelope();
+    let (mut growth, mut deletion) = (CreatePartitionsRequest::default(), DeleteTopicsRequest::default());
+    growth.topics.push(Default::default());
+    (growth.topics[0].name, growth.topics[0].count) = (TOPIC.into(), 3);
+    deletion.topics.push(Default::default());
+    deletion.topics[0].name = Some(TOPIC.into());
+    let mut alteration =
+        IncrementalAlterConfigsRequest { resources: vec![Default::default()], ..Default::default() };
+    let resource = &mut alteration.resources[0];
+    (resource.resource_type, resource.resource_name, resource.configs) =
+        (2, TOPIC.into(), vec![Default::default()]);
+    (resource.configs[0].name, resource.configs[0].value) = ("min.insync.replicas".into(), Some("1".into()));
+    let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
+    let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
+
+    let (resource_name, principal, host) = (TOPIC.into(), "User:a".into(), "10.0.0.0/8".into());
+    let acl = NewAcl {
+        resource_type: 2,
+        resource_name,
+        resource_pattern_type: 4,
+        principal,
+        host,
+        operation: 3,
+        permission_type: 3,
+    };
+    let any = AclFilter {
+        resource_type_filter: 1,
+        pattern_type_filter: 1,
+        operation: 1,
+        permission_type: 1,
+        ..Default::default()
+    };
+    let entity = vec![EntityPart { entity_type: "user".into(), entity_name: Some("a".into()) }];
+    let ops = vec![QuotaOperation { key: "producer_byte_rate".into(), value: 1024.0, remove: false }];
+    let quotas =
+        AlterClientQuotasRequest { entries: vec![QuotasToAlter { entity, ops }], validate_only: false };
+    let (name, salt, salted_password) = ("a".into(), Bytes(vec![1; 16]), Secret(vec![2; 32]));
+    let upsertions =
+        vec![CredentialUpsertion { name, mechanism: 1, iterations: 4096, salt, salted_password }];
+    let user = AlterUserScramCredentialsRequest { deletions: vec![], upsertions };
+
+    let stories = [
+        vec![
+            CreateAclsRequest { creations: vec![acl] }.envelope(),
+            DeleteAclsRequest { filters: vec![any] }.envelope(),
+        ],
+        vec![quotas.envelope(), user.envelope()],
+        vec![stop(1), registration(1, 2).envelope(), election(0)],
+        vec![report.clone(), stop(1), stop(2), election(1), unregistration],
+        vec![reassignment, report],
+        vec![creation("u").envelope(), growth.envelope(), deletion.envelope()],
+        vec![alteration.envelope()],
+        vec![CreateInternalTopic { name: OFFSETS_TOPIC.into() }.envelope(), ReserveProducerIds {}.envelope()],
+    ];
+    let samples = [
+        sampled::<CreateTopicsRequest>(),
+        sampled::<CreatePartitionsRequest>(),
+        sampled::<AlterConfigsRequest>(),
+        sampled::<ElectLeadersRequest>(),
+        sampled::<DescribeQuorumRequest>(),
+    ];
+    let bytes = |Envelope { kind, body }| [vec![kind], body.0].concat();
+    let all = stories.into_iter().chain(samples.map(|envelope| vec![envelope]));
+    all.map(|story| story.into_iter().map(bytes).collect()).collect()
+}

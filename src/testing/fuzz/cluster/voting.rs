@@ -1,0 +1,91 @@
+//! Raft's messages, given to a founder and to a node that joins it. Each part of an input is a step:
+//! which of the two, what happens to it, and any message.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use super::{decode, encode};
+use crate::metadata::ProducerIdReservation;
+use crate::metadata::raft::{Membership, Quorum, RaftMessage};
+use crate::protocol::ids::{NodeId, ProducerId};
+use crate::runtime::env::Disk;
+use crate::testing::fuzz::simulate;
+use crate::testing::sim::Sim;
+
+const MESSAGE: u8 = 0;
+const TICKS: u8 = 1;
+const PROPOSAL: u8 = 2;
+const NEW_LEARNER: u8 = 3;
+const NEW_VOTER: u8 = 4;
+const HAND_OVER: u8 = 5;
+
+async fn start(node: u16, cluster: Option<&Quorum<Sim>>) -> Quorum<Sim> {
+    let (dir, node) = (Path::new("/").join(node.to_string()), NodeId(node));
+    Sim::create_dir(&dir).await.expect("the disk is sound");
+    Quorum::<Sim>::create(&dir, node, cluster.map(|it| it.image().cluster_id)).await.expect("it is unused");
+    Quorum::open(&dir, node).await.expect("it is new")
+}
+
+async fn pair() -> [Quorum<Sim>; 2] {
+    let founder = start(1, None).await;
+    let joiner = start(2, Some(&founder)).await;
+    [founder, joiner]
+}
+
+/// Gives the steps that would deliver what the node sends. `None` if the step is malformed, or stops it.
+async fn take(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let [who @ (0 | 1), what, frame @ ..] = step else { return None };
+    let raft_id = pair[usize::from(1 - who)].id();
+    let quorum = &mut pair[usize::from(*who)];
+    match *what {
+        MESSAGE => quorum.step(raft_id, decode(frame)?),
+        TICKS => (0..2).for_each(|_| quorum.tick(!frame.is_empty())),
+        _ if !quorum.may_propose() => return None,
+        PROPOSAL => _ = quorum.propose(&vec![ProducerIdReservation { next: ProducerId(9) }.into()]).ok()?,
+        HAND_OVER => quorum.hand_over(raft_id),
+        _ => quorum
+            .propose_membership(Membership { raft_id, is_member: true, is_voter: *what == NEW_VOTER })
+            .ok()?,
+    }
+    let mut sent = Vec::new();
+    let send = |message: RaftMessage| sent.push([vec![1 - who, MESSAGE], encode(&message, &[])].concat());
+    quorum.advance(send).await.ok()?;
+    Some(sent)
+}
+
+pub fn run<'a>(steps: impl Iterator<Item = &'a [u8]>) -> bool {
+    simulate(async {
+        let mut pair = pair().await;
+        for step in steps {
+            if take(&mut pair, step).await.is_none() {
+                return false;
+            }
+        }
+        true
+    })
+}
+
+/// What the two really say to each other while one joins, gets a vote and takes over.
+pub fn seeds() -> Vec<Vec<Vec<u8>>> {
+    let story = [
+        [0, NEW_LEARNER],
+        [0, TICKS],
+        [0, PROPOSAL],
+        [0, NEW_VOTER],
+        [0, HAND_OVER],
+        [1, PROPOSAL],
+        [1, TICKS],
+    ];
+    simulate(async {
+        let (mut pair, mut steps, mut seeds) = (pair().await, Vec::new(), Vec::new());
+        for event in story {
+            let mut due = VecDeque::from([event.to_vec()]);
+            while let Some(step) = due.pop_front() {
+                due.extend(take(&mut pair, &step).await.expect("the story is possible"));
+                steps.push(step);
+            }
+            seeds.push(steps.clone());
+        }
+        seeds
+    })
+}

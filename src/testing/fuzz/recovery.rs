@@ -1,0 +1,142 @@
+//! A partition's directory, which is opened on the simulated disk and then used. Each part of an input
+//! is a file: its name, a line feed and its content.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::batches::{put_checksums_right, sample};
+use super::{CUT, parts, simulate};
+use crate::broker::replicas::SoleReplica;
+use crate::config::{Fsync, NodeConfig, TopicSettings};
+use crate::protocol::batch::{Compression, Marker};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::runtime::env::{Disk, Runtime};
+use crate::storage::journal::LogId;
+use crate::storage::log::{Log, LogError, Storage};
+use crate::testing::sim::{Sim, world};
+
+const DIR: &str = "/topic-0";
+const TOPIC_ID: Uuid = Uuid([7; 16]);
+
+/// A log in which a few batches fill a segment, and each gets an index entry.
+pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
+    let mut config =
+        NodeConfig { open_files_per_shard: 100, fsync: Fsync::Interval, ..NodeConfig::default() };
+    (config.settings.cleaner_buffer_bytes, config.settings.max_decompressed_bytes) = (4096, 64 << 10);
+    let settings = TopicSettings {
+        segment_bytes: 400,
+        index_interval_bytes: 0,
+        compacts: true,
+        retention_bytes: Some(900),
+        ..TopicSettings::new(&Default::default(), &Default::default())
+    };
+    Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, 0), settings).await
+}
+
+/// The first part chooses what is done with the log, and whether checksums are put right.
+pub fn run(input: &[u8]) -> bool {
+    let mut parts = parts(input);
+    let Some(&[choice]) = parts.next() else { return false };
+    simulate(async {
+        Sim::create_dir(Path::new(DIR)).await.expect("the disk is sound");
+        parts.for_each(|file| store(file, choice & 1 == 0));
+        use_log(choice >> 1).await.is_ok()
+    })
+}
+
+fn store(file: &[u8], mends_checksums: bool) {
+    let Some(end) = file.iter().position(|&byte| byte == b'\n') else { return };
+    let (name, mut content) = (String::from_utf8_lossy(&file[..end]), file[end + 1..].to_vec());
+    if !name.starts_with(char::is_alphanumeric) || name.contains('/') {
+        return;
+    }
+    match content.split_last_chunk_mut() {
+        _ if !mends_checksums => {}
+        Some((covered, checksum)) if covered.starts_with(b"RAUDAL") => {
+            *checksum = crc32fast::hash(covered).to_be_bytes();
+        }
+        _ if name.contains(".log") => put_checksums_right(&mut content),
+        _ => {}
+    }
+    world(|world| world.files.put(&Path::new(DIR).join(&*name), content));
+}
+
+async fn use_log(choice: u8) -> Result<(), LogError> {
+    let mut log = open().await?;
+    read_all(&log).await?;
+    if choice & 1 != 0 && log.start_offset() < log.end_offset() {
+        let span = log.end_offset() - log.start_offset();
+        log = log.truncate(log.start_offset() + i64::from(choice >> 2) % span).await?;
+    }
+    let epoch = log.epochs().latest().next();
+    SoleReplica::lead(&log, epoch);
+    write(&log, 0);
+    read_all(&log).await?;
+    if choice & 2 != 0 {
+        log.compaction_due();
+        log.compact(&|| false).await?;
+        log.apply_retention().await?;
+    }
+    log.close().await?;
+    assert_eq!(open().await?.end_offset(), log.end_offset(), "a closed log opens as it was");
+    Ok(())
+}
+
+/// Reads in every way, at the start, the end and between.
+pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
+    log.first_with_max_timestamp().await?;
+    log.first_from(Sim::wall_ms() - 1000).await?;
+    log.producers().describe();
+    let (start, span) = (log.start_offset(), log.end_offset() - log.start_offset());
+    for offset in [0, span / 3, span / 2, span - 1].map(|step| start + step.max(0)) {
+        let (committed, _) = log.read_committed(offset, 150, true).await?;
+        for slice in [committed.slice, log.read_for_follower(offset, 1000).await?].into_iter().flatten() {
+            slice.copy_to(&mut Vec::new()).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A plain batch and a transaction, which commits in odd rounds.
+fn write(log: &Rc<Log<Sim>>, round: i32) {
+    let (producer, now_ms) = (ProducerId(5), Sim::wall_ms() + i64::from(round));
+    let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);
+    let _ = log.append(header, &body);
+    let (header, body) = sample(Compression::None, Some((producer, 0, 3 * round)), now_ms);
+    let _ = log.append(header.in_transaction().sealed(&body), &body);
+    let marker = Marker { commits: round % 2 == 1, coordinator_epoch: 0 };
+    let _ = log.append_marker((producer, 0), marker, Offset(round.into()));
+}
+
+/// The files of a log that was written to in `rounds`, and then closed, compacted first, or killed.
+fn directory(rounds: i32, compacts: bool, closes: bool) -> Vec<Vec<u8>> {
+    let files = simulate(async {
+        let log = open().await?;
+        for round in 0..rounds {
+            SoleReplica::lead(&log, LeaderEpoch(round));
+            write(&log, round);
+            log.first_from(0).await?;
+        }
+        log.flush(false).await;
+        if compacts {
+            log.compact(&|| false).await?;
+        }
+        if closes {
+            log.close().await?;
+        }
+        Ok::<_, LogError>(Sim::list_dir(Path::new(DIR)).await.expect("the disk is sound"))
+    });
+    let part = |name: &str| {
+        let content = world(|world| world.files.file(Path::new(DIR).join(name)).cached.clone());
+        [name.as_bytes(), b"\n", &content].concat()
+    };
+    files.expect("the disk is sound").iter().map(|entry| part(&entry.name)).collect()
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let directories =
+        [(1, false, false), (1, false, true), (3, false, false), (3, false, true), (4, true, true)]
+            .map(|(rounds, compacts, closes)| directory(rounds, compacts, closes).join(CUT));
+    let with_choices = |files: &Vec<u8>| [0, 1, 4, 66].map(|choice| [&[choice], CUT, files].concat());
+    directories.iter().flat_map(with_choices).collect()
+}

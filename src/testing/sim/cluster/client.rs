@@ -1,0 +1,189 @@
+//! A Kafka client's connection, and how it finds a partition's replicas. Any failure is just `None`.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use super::scenario::CLIENT_PORT;
+use super::{Cluster, Host, Partition, Sim, pick, sleep_ms};
+use crate::protocol::batch::{BatchBuilder, Compression};
+use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
+use crate::protocol::wire::*;
+use crate::runtime::env::{Env, Runtime, Stream, race};
+use crate::testing::sim::tcp::SimStream;
+
+const TIMEOUT: Duration = Duration::from_millis(2500);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// The newest version that names topics, and asks about one group. An old client predates KIP-890.
+fn version<R: Request>(is_old: bool) -> i16 {
+    match R::KEY {
+        ProduceRequest::KEY if is_old => 11,
+        EndTxnRequest::KEY | TxnOffsetCommitRequest::KEY => {
+            if is_old {
+                4
+            } else {
+                5
+            }
+        }
+        ProduceRequest::KEY | FetchRequest::KEY => 12,
+        OffsetCommitRequest::KEY => 9,
+        OffsetFetchRequest::KEY => 7,
+        FindCoordinatorRequest::KEY => 3,
+        _ => *R::VERSIONS.end(),
+    }
+}
+
+pub fn first_broker(host: Host) -> BrokerId {
+    BrokerId::of(NodeId(host.0), ShardId(0))
+}
+
+pub async fn back_off() {
+    sleep_ms(50..400).await;
+}
+
+pub struct Connection {
+    pub broker: BrokerId,
+    is_old: bool,
+    names_topics_by_id: bool,
+    stream: SimStream,
+    sent_count: i32,
+    answered_count: i32,
+    /// The last reply.
+    pub frame: Vec<u8>,
+}
+
+impl Connection {
+    pub async fn open(broker: BrokerId) -> Option<Self> {
+        let (node, shard) = broker.split()?;
+        let host = Host(node.0).name();
+        let stream =
+            race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
+        Some(Self {
+            broker,
+            is_old: false,
+            names_topics_by_id: false,
+            stream,
+            sent_count: 0,
+            answered_count: 0,
+            frame: Vec::new(),
+        })
+    }
+
+    pub fn speaking_as(self, is_old: bool) -> Self {
+        Self { is_old, ..self }
+    }
+
+    pub fn naming_topics_by_id(self) -> Self {
+        Self { names_topics_by_id: true, ..self }
+    }
+
+    fn version<R: Request>(&self) -> i16 {
+        if self.names_topics_by_id { *R::VERSIONS.end() } else { version::<R>(self.is_old) }
+    }
+
+    /// `records` fills the request's hole, if it has one.
+    pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
+        let (mut frame, mut holes) = (Vec::new(), Vec::new());
+        encode_request(request, self.version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
+        self.sent_count += 1;
+        if let Some(&hole) = holes.first() {
+            frame = [&frame[..hole], records, &frame[hole..]].concat();
+        }
+        let sending = async {
+            let mut rest = &frame[..];
+            while !rest.is_empty() {
+                rest = &rest[poll_fn(|cx| self.stream.poll_send(cx, rest)).await.ok()?..];
+            }
+            Some(())
+        };
+        race(sending, Sim::sleep(TIMEOUT)).await?
+    }
+
+    async fn read(&mut self, len: usize) -> Option<()> {
+        self.frame.clear();
+        while let missing @ 1.. = len - self.frame.len() {
+            poll_fn(|cx| self.stream.poll_recv(cx, missing, &mut self.frame))
+                .await
+                .ok()
+                .filter(|&len| len > 0)?;
+        }
+        Some(())
+    }
+
+    pub async fn receive<R: Request>(&mut self) -> Option<R::Response> {
+        let reading = async {
+            self.read(4).await?;
+            self.read(u32::from_be_bytes(self.frame[..].try_into().unwrap()) as usize).await
+        };
+        race(reading, Sim::sleep(TIMEOUT)).await??;
+        let mut response = R::Response::default();
+        assert_eq!(
+            decode_response::<R>(&self.frame, self.version::<R>(), &mut response).unwrap(),
+            self.answered_count
+        );
+        self.answered_count += 1;
+        Some(response)
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+        self.send(request, &[]).await?;
+        self.receive::<R>().await
+    }
+
+    /// Writes one record to partition 0 with `acks=all`, and gives its offset. The version decides whether the
+    /// topic's `name` or its id is sent.
+    pub async fn produce_one(
+        &mut self,
+        name: &str,
+        topic_id: Uuid,
+        key: Option<&[u8]>,
+        value: &[u8],
+    ) -> Option<Offset> {
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
+        builder.push(Sim::wall_ms(), key, Some(value), &[]);
+        builder.finish(Compression::None, None, &mut batch).unwrap();
+        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
+        let topic_data = vec![ProduceTopic { name: name.into(), topic_id, partition_data }];
+        self.send(&ProduceRequest { transactional_id: None, acks: -1, timeout_ms: 2000, topic_data }, &batch)
+            .await?;
+        let reply = self.receive::<ProduceRequest>().await?.responses.remove(0).partition_responses.remove(0);
+        (!reply.error_code.0.is_error()).then_some(reply.base_offset)
+    }
+
+    /// Reads at least one batch of partition 0.
+    pub async fn fetch_some(&mut self, name: &str, topic_id: Uuid, offset: Offset) -> Option<Vec<u8>> {
+        let partitions =
+            vec![FetchPartition { fetch_offset: offset, partition_max_bytes: 1 << 20, ..Default::default() }];
+        let topics = vec![FetchTopic { topic: name.into(), topic_id, partitions }];
+        let request = FetchRequest { topics, min_bytes: 1, max_wait_ms: 300, ..Default::default() };
+        let answer = self.call(&request).await?.responses.pop()?.partitions.pop()?;
+        Some(answer.records.in_frame(&self.frame).to_vec()).filter(|bytes| !bytes.is_empty())
+    }
+}
+
+impl Cluster {
+    /// Asks any node.
+    pub(super) async fn ask<R: Request>(&self, request: &R) -> Option<R::Response> {
+        Connection::open(first_broker(pick(&self.nodes).host)).await?.call(request).await
+    }
+
+    /// What any node says about `partition`. That may be stale.
+    pub(super) async fn locate(&self, partition: Partition) -> Option<MetadataPartition> {
+        let topic = MetadataRequestTopic { name: Some(partition.topic.into()), ..Default::default() };
+        let mut response =
+            self.ask(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        let found = response.topics.pop()?.partitions.into_iter().nth(partition.index as usize)?;
+        self.ledger.borrow_mut().led(partition, found.leader_epoch, found.leader_id);
+        Some(found)
+    }
+
+    pub(super) async fn connect_to_coordinator(&self, key: String, key_type: i8) -> Option<Connection> {
+        let found = self.ask(&FindCoordinatorRequest { key, key_type, ..Default::default() }).await?;
+        Connection::open((!found.error_code.is_error()).then_some(found.node_id)?).await
+    }
+
+    pub(super) async fn connect_to_leader(&self, partition: Partition) -> Option<Connection> {
+        Connection::open(self.locate(partition).await?.leader_id).await
+    }
+}

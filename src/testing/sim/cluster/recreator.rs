@@ -1,0 +1,121 @@
+//! A client that writes to a topic, deletes it and creates it again. Nothing of a deleted topic may come back.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::client::{Connection, back_off};
+use super::{Cluster, Sim, draw, milestones, one_in, pick};
+use crate::protocol::batch::{Header, RecordIter, batches};
+use crate::protocol::ids::{BrokerId, Offset, Uuid};
+use crate::protocol::wire::*;
+use crate::runtime::env::Runtime;
+
+const TOPIC: &str = "recreated";
+
+/// The topic from one creation to its deletion. Each record's key is the topic's id.
+struct Incarnation {
+    id: Uuid,
+    acknowledged: BTreeMap<Offset, Vec<u8>>,
+}
+
+impl Cluster {
+    /// Ends once the healed cluster has served all that the latest topic was given.
+    pub(super) async fn keep_recreating(self: Rc<Self>) {
+        let mut deleted = Vec::new();
+        loop {
+            let mut topic =
+                Incarnation { id: self.create_anew(&deleted).await, acknowledged: BTreeMap::new() };
+            loop {
+                let is_last = self.is_healed.get();
+                let is_whole = self.write_and_read_back(&mut topic).await.is_some();
+                match is_whole {
+                    true if is_last => return,
+                    true if one_in(2) => break,
+                    true => self.idle().await,
+                    false => back_off().await,
+                }
+            }
+            self.idle().await;
+            self.delete(topic.id).await;
+            deleted.push(topic.id);
+        }
+    }
+
+    async fn describe_recreated(&self) -> Option<MetadataTopic> {
+        let topic = MetadataRequestTopic { name: Some(TOPIC.into()), ..Default::default() };
+        let mut response =
+            self.ask(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        response.topics.pop().filter(|topic| !topic.partitions.is_empty())
+    }
+
+    async fn create_anew(&self, deleted: &[Uuid]) -> Uuid {
+        let topic =
+            NewTopic { name: TOPIC.into(), num_partitions: 1, replication_factor: -1, ..Default::default() };
+        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+        loop {
+            self.ask(&request).await;
+            match self.describe_recreated().await {
+                Some(topic) if !deleted.contains(&topic.topic_id) => return topic.topic_id,
+                _ => back_off().await,
+            }
+        }
+    }
+
+    async fn delete(&self, topic_id: Uuid) {
+        let request = DeleteTopicsRequest {
+            topics: vec![TopicToDelete { name: None, topic_id }],
+            ..Default::default()
+        };
+        let is_gone = |response: DeleteTopicsResponse| {
+            matches!(response.responses[0].error_code, ErrorCode::NONE | ErrorCode::UNKNOWN_TOPIC_ID)
+        };
+        while !self.ask(&request).await.is_some_and(is_gone) {
+            back_off().await;
+        }
+        milestones::note("topic deleted", topic_id);
+    }
+
+    async fn write_and_read_back(&self, topic: &mut Incarnation) -> Option<()> {
+        let found =
+            self.describe_recreated().await.filter(|found| found.topic_id == topic.id)?.partitions.remove(0);
+        let mut leader = Connection::open(found.leader_id).await?.naming_topics_by_id();
+        for _ in 0..draw(1..4) {
+            topic.write(&mut leader).await?;
+        }
+        topic.read_back(pick(&found.replica_nodes)).await
+    }
+}
+
+impl Incarnation {
+    async fn write(&mut self, leader: &mut Connection) -> Option<()> {
+        let value = Sim::random().to_be_bytes().to_vec();
+        let offset = leader.produce_one(TOPIC, self.id, Some(&self.id.0), &value).await?;
+        let earlier = self.acknowledged.insert(offset, value);
+        assert_eq!(earlier, None, "lost: {TOPIC} gave out offset {offset} twice");
+        Some(())
+    }
+
+    /// `None` if the replica cannot yet serve all that was acknowledged.
+    async fn read_back(&self, broker: BrokerId) -> Option<()> {
+        let (mut connection, mut offset) = (Connection::open(broker).await?.naming_topics_by_id(), Offset(0));
+        while self.acknowledged.range(offset..).next().is_some() {
+            let bytes = connection.fetch_some(TOPIC, self.id, offset).await?;
+            for (header, batch) in batches(&bytes).map(Result::unwrap) {
+                let record = RecordIter::new(&header, &batch[Header::LEN..]).next().unwrap().unwrap();
+                assert_eq!(
+                    record.key,
+                    Some(&self.id.0[..]),
+                    "brought back: {broker} has a deleted topic's record"
+                );
+                let expected = self.acknowledged.get(&header.base_offset).map(Vec::as_slice);
+                assert!(
+                    expected.is_none() || expected == record.value,
+                    "lost: {TOPIC} at {}",
+                    header.base_offset
+                );
+                offset = header.next_offset();
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Runs the cluster over many seeds.
+//!
+//! `RAUDAL_TEST_SEEDS=10000` runs more of them. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs
+//! that one alone, with logs. `RAUDAL_TEST_FIRST_SEED` lets a long run be made in parts.
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use super::milestones::{self, Counts};
+use super::simulate;
+use crate::testing::sim::Bug;
+
+/// The simulator spends much of its time allocating, and the binary's allocator is quicker than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DEFAULT_SEEDS: u64 = 200;
+/// Each milestone must be passed at least once in this many seeds.
+const SEEDS_PER_OCCURRENCE: u64 = 50;
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+/// The promise that `seed` breaks.
+fn failure(seed: u64) -> Option<String> {
+    let (outcome, complaint) = (catch_unwind(|| simulate(seed)), milestones::take_complaint());
+    let Err(panic) = outcome else { return complaint };
+    Some(
+        panic
+            .downcast_ref::<String>()
+            .cloned()
+            .or(panic.downcast_ref::<&str>().map(|text| text.to_string()))
+            .unwrap_or_default(),
+    )
+}
+
+#[test]
+fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
+    if let Some(seed) = number_in("RAUDAL_TEST_SEED") {
+        return assert_eq!(milestones::kept(true, || failure(seed)), None);
+    }
+    let seeds = number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let first = number_in("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
+    let next = AtomicU64::new(first);
+    let work = || {
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&seed| seed < first + seeds);
+        let failures: Vec<_> = mine
+            .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
+            .inspect(|failure| println!("{failure}"))
+            .collect();
+        (failures, milestones::counts())
+    };
+    let (mut failures, mut counts) = (Vec::new(), Counts::new());
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(|| milestones::kept(false, work)))
+            .collect();
+        for (failed, counted) in threads.into_iter().map(|thread| thread.join().unwrap()) {
+            failures.extend(failed);
+            counted.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+        }
+    });
+    println!("{counts:?}");
+    assert!(failures.is_empty(), "{} of {seeds} seeds fail:\n{}", failures.len(), failures.join("\n"));
+    counts.retain(|_, count| *count < seeds / SEEDS_PER_OCCURRENCE);
+    assert!(counts.is_empty(), "too tame: {counts:?}");
+}
+
+#[test]
+fn equal_seeds_give_equal_traces() {
+    let traces = || milestones::kept(false, || (0..5).map(simulate).collect::<Vec<_>>());
+    let first = traces();
+    assert_eq!(first, thread::spawn(traces).join().unwrap());
+    assert_ne!(first[0], first[1]);
+}
+
+fn is_caught(bug: Bug, complaint: &'static str) -> bool {
+    let hunt = move || {
+        bug.plant();
+        milestones::kept(false, || {
+            (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(complaint))
+        })
+    };
+    thread::spawn(hunt).join().unwrap()
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert!(is_caught(Bug::TruncatesToHighWatermark, "lost"));
+}
+
+#[test]
+fn acknowledging_early_is_caught() {
+    assert!(is_caught(Bug::AcknowledgesEarly, "lost"));
+}
+
+#[test]
+fn acknowledging_before_the_journal_has_written_is_caught() {
+    assert!(is_caught(Bug::AcknowledgesBeforeJournalWrite, "lost"));
+}
+
+#[test]
+fn replaying_truncated_data_is_caught() {
+    assert!(is_caught(Bug::ReplaysTruncatedData, "removed records are back"));
+}
+
+#[test]
+fn completing_a_transaction_before_all_its_markers_is_caught() {
+    assert!(is_caught(Bug::CompletesEarly, "not atomic"));
+}
+
+#[test]
+fn serving_without_a_lease_is_caught() {
+    assert!(is_caught(Bug::IgnoresLease, "stale leader"));
+}
+
+#[test]
+fn handing_over_before_the_successor_has_caught_up_is_caught() {
+    assert!(is_caught(Bug::HandsOverAtOnce, "has another record"));
+}

@@ -1,0 +1,75 @@
+//! Clients that stay with one broker whatever happens, and check that it never answers for a partition or a
+//! group after another has taken over.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::client::{Connection, back_off};
+use super::scenario::PLAIN;
+use super::{Cluster, Partition, Sim, one_in, sleep_ms};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, ShardId};
+use crate::protocol::wire::*;
+use crate::runtime::env::Runtime;
+
+const WATCHED: Partition = Partition { topic: PLAIN, index: 0 };
+
+impl Cluster {
+    pub(super) fn start_watchers(self: &Rc<Self>) {
+        // The latest epoch in which any broker has answered as the leader.
+        let served = Rc::new(Cell::new(LeaderEpoch::NONE));
+        for (node, shard) in self.nodes.iter().flat_map(|node| [0, 1].map(|shard| (node.host.0, shard))) {
+            let (cluster, served) = (self.clone(), served.clone());
+            Sim::spawn(async move {
+                while !cluster.is_healed.get() {
+                    cluster.watch(BrokerId::of(NodeId(node), ShardId(shard)), &served).await;
+                    back_off().await;
+                }
+            });
+        }
+    }
+
+    /// Ends when the connection does, or the broker's leader epoch changes.
+    async fn watch(&self, broker: BrokerId, served: &Cell<LeaderEpoch>) -> Option<()> {
+        let mut connection = Connection::open(broker).await?;
+        let topic = MetadataRequestTopic { name: Some(WATCHED.topic.into()), ..Default::default() };
+        let mut response =
+            connection.call(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        let epoch = response.topics.pop()?.partitions.first()?.leader_epoch;
+        while !self.is_healed.get() {
+            self.check_end(&mut connection, epoch, served).await?;
+            if one_in(3) {
+                self.check_commit(&mut connection).await?;
+            }
+            sleep_ms(20..300).await;
+        }
+        Some(())
+    }
+
+    async fn check_end(
+        &self,
+        connection: &mut Connection,
+        epoch: LeaderEpoch,
+        served: &Cell<LeaderEpoch>,
+    ) -> Option<()> {
+        let (served_before, end_before) = (served.get(), self.ledger.borrow().committed_end(WATCHED));
+        let (partition_index, timestamp) = (WATCHED.index, special_timestamp::LATEST);
+        let partitions =
+            vec![ListOffsetsPartition { partition_index, timestamp, current_leader_epoch: epoch }];
+        let topics = vec![ListOffsetsTopic { name: WATCHED.topic.into(), partitions }];
+        let mut response = connection.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
+        let (ListedPartition { error_code, offset, .. }, broker) =
+            (response.topics.pop()?.partitions.pop()?, connection.broker);
+        if [ErrorCode::NONE, ErrorCode::OFFSET_NOT_AVAILABLE].contains(&error_code) {
+            assert!(
+                epoch >= served_before,
+                "stale leader: {broker} serves epoch {epoch} after another has served {served_before}"
+            );
+            served.update(|latest| latest.max(epoch));
+        }
+        assert!(
+            error_code.is_error() || offset >= end_before,
+            "stale end: {broker} says {offset} after {end_before} was committed"
+        );
+        (error_code != ErrorCode::FENCED_LEADER_EPOCH).then_some(())
+    }
+}

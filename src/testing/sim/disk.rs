@@ -1,0 +1,213 @@
+//! The `Disk` seam over the simulated file system. Every operation takes time, so a crash can fall
+//! before it, after it, or in the middle of a write.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::file_system::{Content, Directory, Faults, Inode, Node};
+use super::{Host, Sim, delay, world};
+use crate::runtime::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Runtime, Space};
+
+const DISK_BYTES: u64 = 1 << 40;
+
+fn strikes(rate: impl FnOnce(Faults) -> u32) -> bool {
+    world(|world| {
+        let sound = Faults { cold_reads: world.faults.cold_reads, ..Faults::default() };
+        world.random.u32(..1000)
+            < rate(if world.faulty_host == Host::current() { world.faults } else { sound })
+    })
+}
+
+fn is_full() -> bool {
+    world(|world| world.is_disk_full) && Host::current().has_faulty_disk()
+}
+
+fn up_to(len: usize) -> usize {
+    world(|world| world.random.usize(..=len))
+}
+
+async fn slowly<T>(operation: impl FnOnce(&mut super::FileSystem) -> T) -> T {
+    delay().await;
+    let result = world(|world| operation(&mut world.files));
+    delay().await;
+    result
+}
+
+impl Disk for Sim {
+    type File = SimFile;
+
+    async fn open(path: &Path, how: Open) -> io::Result<SimFile> {
+        let inode = slowly(|files| {
+            let inode = match files.find(path) {
+                Err(_) if how != Open::Existing => files.create(path, Node::File(Content::default()))?,
+                found => found?,
+            };
+            let content = files.content(inode).ok_or(ErrorKind::IsADirectory)?;
+            if how == Open::Replace {
+                content.cached.clear();
+            }
+            io::Result::Ok(inode)
+        });
+        let file = SimFile(inode.await?);
+        world(|world| {
+            world.files.open_files += 1;
+            world.files.most_open_files = world.files.most_open_files.max(world.files.open_files);
+        });
+        Ok(file)
+    }
+
+    async fn open_direct(path: &Path, how: Open) -> io::Result<SimFile> {
+        Self::open(path, how).await
+    }
+
+    async fn create_dir(path: &Path) -> io::Result<()> {
+        slowly(|files| {
+            files.find(path).or_else(|_| files.create(path, Node::Directory(Directory::default()))).map(drop)
+        })
+        .await
+    }
+
+    async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
+        slowly(|files| {
+            let entries = files.directory(path)?.entries.clone().into_iter();
+            let mut size = |inode| files.content(inode).map(|content| content.cached.len() as u64);
+            Ok(entries.map(|(name, inode)| DirEntry { name, size_bytes: size(inode) }).collect())
+        })
+        .await
+    }
+
+    async fn sync_dir(path: &Path) -> io::Result<()> {
+        if strikes(|faults| faults.failed_syncs) {
+            return Err(io::Error::other("simulated failure"));
+        }
+        slowly(|files| files.directory(path).map(Directory::sync)).await
+    }
+
+    async fn rename(from: &Path, to: &Path) -> io::Result<()> {
+        slowly(|files| files.link(&[(to, Some(files.find(from)?)), (from, None)])).await
+    }
+
+    async fn fingerprint(path: &Path) -> io::Result<u64> {
+        slowly(|files| files.find(path).map(|inode| inode as u64)).await
+    }
+
+    async fn space(_path: &Path) -> io::Result<Space> {
+        delay().await;
+        Ok(Space { free_bytes: if is_full() { 0 } else { DISK_BYTES }, total_bytes: DISK_BYTES })
+    }
+
+    async fn remove_file(path: &Path) -> io::Result<()> {
+        slowly(|files| files.find(path).and_then(|_| files.link(&[(path, None)]))).await
+    }
+
+    async fn remove_dir_all(path: &Path) -> io::Result<()> {
+        Self::remove_file(path).await
+    }
+}
+
+pub struct SimFile(Inode);
+
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        world(|world| world.files.open_files -= 1);
+    }
+}
+
+impl SimFile {
+    fn with<T>(&self, operation: impl FnOnce(&mut Content, &mut fastrand::Rng) -> T) -> T {
+        world(|world| {
+            operation(world.files.content(self.0).expect("it was opened as a file"), &mut world.random)
+        })
+    }
+
+    pub(super) fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
+        self.with(|content, _| {
+            let rest = content.cached.get(position as usize..).unwrap_or_default();
+            out.extend_from_slice(&rest[..len.min(rest.len())]);
+            len.min(rest.len())
+        })
+    }
+}
+
+impl File for SimFile {
+    async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
+        delay().await;
+        let range = position as usize..position as usize + len;
+        self.with(|content, _| content.evicted.retain(|byte| !range.contains(byte)));
+        Ok(self.copy(position, len, out))
+    }
+
+    fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
+        let len = self.with(|content, _| content.first_evicted(position, len)).unwrap_or(len);
+        self.copy(position, if self.is_cached(position, len) { len } else { up_to(len / 2) }, out)
+    }
+
+    fn is_cached(&self, position: u64, len: usize) -> bool {
+        !strikes(|faults| faults.cold_reads)
+            && self.with(|content, _| content.first_evicted(position, len)).is_none()
+    }
+
+    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        let torn = &bytes[..up_to(bytes.len())];
+        delay().await;
+        self.with(|content, _| content.write(position, torn));
+        delay().await;
+        self.write_inline(position, &[], &bytes)
+    }
+
+    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        let is_aligned = |number: usize| number.is_multiple_of(DIRECT_IO_BYTES);
+        assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
+        if world(|world| world.are_disks_slow) {
+            Sim::sleep(Duration::from_millis(up_to(100) as u64)).await;
+        }
+        self.write(position, bytes.clone()).await?;
+        delay().await;
+        if strikes(|faults| faults.failed_syncs + faults.failed_synced_writes) {
+            return Err(io::Error::other("simulated failure"));
+        }
+        self.with(|content, _| content.sync_range(position as usize..position as usize + bytes.len()));
+        delay().await;
+        Ok(())
+    }
+
+    fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
+        if is_full() {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let (bytes, fails) = ([head, body].concat(), strikes(|faults| faults.failed_writes));
+        let len = if fails { up_to(bytes.len()) } else { bytes.len() };
+        self.with(|content, _| content.write(position, &bytes[..len]));
+        if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][up_to(1)].into()) } else { Ok(()) }
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        // Only what was written before the sync began is promised.
+        let promised = self.with(|content, _| content.begin_sync());
+        delay().await;
+        if strikes(|faults| faults.failed_syncs) {
+            self.with(Content::lose_unsynced);
+            return Err(io::Error::other("simulated failure"));
+        }
+        self.with(|content, _| content.finish_sync(promised));
+        delay().await;
+        Ok(())
+    }
+
+    async fn start_writeback(&self, _position: u64, _len: u64) -> io::Result<()> {
+        slowly(|_| Ok(())).await
+    }
+
+    async fn preallocate(&self, _len: u64) -> io::Result<()> {
+        slowly(|_| Ok(())).await
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        delay().await;
+        self.with(|content, _| content.cached.resize(len as usize, 0));
+        Ok(())
+    }
+}

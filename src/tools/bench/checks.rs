@@ -1,0 +1,199 @@
+//! What a broker's answers must satisfy: no record lost, repeated or out of order.
+
+use std::collections::VecDeque;
+
+use super::{BenchError, Result};
+use crate::protocol::batch::Header;
+use crate::protocol::ids::Offset;
+
+/// The most batches that one producer may be ahead of the consumer in one partition.
+const MAX_UNRECEIVED_BATCHES: usize = 1 << 22;
+
+fn fail<T>(partition: i32, problem: String) -> Result<T> {
+    Err(BenchError::Check(format!("partition {partition} {problem}")))
+}
+
+/// Sequence numbers wrap from `i32::MAX` to 0.
+pub fn sequence_after(sequence: i32, records: i32) -> i32 {
+    sequence.wrapping_add(records) & i32::MAX
+}
+
+/// The offsets that a partition's batches were given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Acknowledged {
+    pub records: i64,
+    /// Of every record's offset. With the count, it exposes offsets that two connections both got.
+    offset_sum: i128,
+    end: Offset,
+}
+
+fn offset_sum(first: Offset, records: i64) -> i128 {
+    i128::from(records) * i128::from(first.0) + i128::from(records) * i128::from(records - 1) / 2
+}
+
+impl Acknowledged {
+    /// Notes one connection's next acknowledgement.
+    pub fn note(&mut self, partition: i32, base: Offset, records: i32) -> Result<()> {
+        if base < self.end {
+            return fail(partition, format!("acknowledged offset {base} after reaching {}", self.end));
+        }
+        self.end = base + records.into();
+        self.records += i64::from(records);
+        self.offset_sum += offset_sum(base, records.into());
+        Ok(())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.records += other.records;
+        self.offset_sum += other.offset_sum;
+    }
+
+    /// Checks that the acknowledged offsets fill the range from `start` on.
+    pub fn check_offsets(&self, partition: i32, start: Offset) -> Result<()> {
+        if self.offset_sum != offset_sum(start, self.records) {
+            return fail(partition, "acknowledged offsets with a gap or an overlap".to_owned());
+        }
+        Ok(())
+    }
+}
+
+pub fn check_count(partition: i32, sent_records: i64, start: Offset, end: Offset) -> Result<()> {
+    if end - start != sent_records {
+        return fail(partition, format!("grew by {} records, but {sent_records} were sent", end - start));
+    }
+    Ok(())
+}
+
+/// A consumer's place in a partition.
+pub struct Cursor {
+    pub partition: i32,
+    pub start: Offset,
+    pub next: Offset,
+}
+
+impl Cursor {
+    pub fn advance(&mut self, header: &Header, batch: &[u8]) -> Result<()> {
+        // A log may start in the middle of a batch.
+        let straddles =
+            self.next == self.start && (header.base_offset..=header.last_offset()).contains(&self.next);
+        if header.base_offset != self.next && !straddles {
+            return fail(
+                self.partition,
+                format!("returned offset {} where {} was due", header.base_offset, self.next),
+            );
+        }
+        if !header.matches(batch) {
+            return fail(self.partition, format!("returned a bad checksum at offset {}", self.next));
+        }
+        if header.last_offset_delta < 0 || header.record_count < 0 {
+            return fail(self.partition, format!("returned a negative count at offset {}", self.next));
+        }
+        self.next = header.next_offset();
+        Ok(())
+    }
+}
+
+/// One producer's batches on their way to the consumer through one partition.
+#[derive(Default)]
+pub struct InTransit {
+    /// Each batch's first sequence number, and when it was meant to be sent.
+    batches: VecDeque<(i32, u64)>,
+}
+
+impl InTransit {
+    pub fn sent(&mut self, partition: i32, sequence: i32, intended_ns: u64) -> Result<()> {
+        if self.batches.len() == MAX_UNRECEIVED_BATCHES {
+            return fail(partition, format!("has its consumer {MAX_UNRECEIVED_BATCHES} batches behind"));
+        }
+        self.batches.push_back((sequence, intended_ns));
+        Ok(())
+    }
+
+    /// Returns when the batch was meant to be sent.
+    pub fn received(&mut self, partition: i32, header: &Header) -> Result<u64> {
+        match self.batches.pop_front() {
+            Some((due, _)) if header.has_producer() && header.base_sequence != due => {
+                fail(partition, format!("returned sequence {} where {due} was due", header.base_sequence))
+            }
+            Some((_, intended_ns)) => Ok(intended_ns),
+            None => fail(
+                partition,
+                format!("returned a batch at offset {} that was not sent", header.base_offset),
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::batch::{BatchBuilder, Compression};
+    use crate::protocol::ids::ProducerId;
+
+    /// Two records at `offset`, which is their sequence number too.
+    fn batch(offset: i32) -> (Header, Vec<u8>) {
+        let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+        (0..2).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
+        let header = builder.finish(Compression::None, Some((ProducerId(1), 0, offset)), &mut bytes).unwrap();
+        (Header { base_offset: Offset(offset.into()), ..header }, bytes)
+    }
+
+    fn acknowledge(connections: &[&[i64]]) -> Result<()> {
+        let mut all = Acknowledged::default();
+        for offsets in connections {
+            let mut one = Acknowledged::default();
+            offsets.iter().try_for_each(|&offset| one.note(0, Offset(offset), 2))?;
+            all.merge(one);
+        }
+        all.check_offsets(0, Offset(10))
+    }
+
+    #[test]
+    fn acknowledgements_may_interleave_but_not_skip_repeat_or_reorder() {
+        assert!(acknowledge(&[&[10, 14], &[12, 16]]).is_ok());
+        assert!(acknowledge(&[&[10, 14]]).is_err());
+        assert!(acknowledge(&[&[10, 12], &[12, 16]]).is_err());
+        assert!(acknowledge(&[&[12, 10]]).is_err());
+    }
+
+    #[test]
+    fn a_log_must_grow_by_what_was_sent() {
+        let grown_to = |end| check_count(0, 4, Offset(10), Offset(end)).is_ok();
+        assert_eq!([13, 14, 15].map(grown_to), [false, true, false]);
+    }
+
+    #[test]
+    fn a_consumer_fails_on_a_gap_a_repeat_or_a_reordering() {
+        let read = |start, offsets: &[i32]| {
+            let mut cursor = Cursor { partition: 0, start: Offset(start), next: Offset(start) };
+            offsets
+                .iter()
+                .map(|&offset| batch(offset))
+                .all(|(header, bytes)| cursor.advance(&header, &bytes).is_ok())
+        };
+        assert!(read(0, &[0, 2, 4]) && read(1, &[0, 2]));
+        assert!(!read(0, &[0, 4]) && !read(0, &[0, 0]) && !read(0, &[2, 0]) && !read(0, &[0, 1]));
+    }
+
+    #[test]
+    fn a_consumer_fails_on_a_changed_byte() {
+        let (header, mut bytes) = batch(0);
+        bytes[70] ^= 1;
+        let error = Cursor { partition: 0, start: Offset(0), next: Offset(0) }.advance(&header, &bytes);
+        assert!(error.unwrap_err().to_string().contains("checksum"));
+    }
+
+    #[test]
+    fn batches_must_arrive_in_the_order_sent() {
+        let mut transit = InTransit::default();
+        (0..3).for_each(|index| transit.sent(0, index * 2, 100 + index as u64).unwrap());
+        assert_eq!(transit.received(0, &batch(0).0).unwrap(), 100);
+        assert!(transit.received(0, &batch(4).0).is_err());
+        assert!(InTransit::default().received(0, &batch(0).0).is_err());
+    }
+
+    #[test]
+    fn sequence_numbers_wrap_to_zero() {
+        assert_eq!(sequence_after(i32::MAX - 1, 3), 1);
+    }
+}

@@ -1,0 +1,159 @@
+//! What a run can be asked to do. Each setting is declared once, as its flag.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, value_parser};
+
+use crate::config::CpuList;
+use crate::config::units::{duration, size};
+use crate::protocol::batch::Compression;
+use crate::util::text::key_value;
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum Workload {
+    /// Write records, and measure throughput and the time to acknowledgement
+    Produce(Produce),
+    /// Fill a topic, then read it over and over
+    Consume(Consume),
+    /// Write and read at once, and measure the time from sending to receiving
+    E2e(EndToEnd),
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Produce {
+    #[command(flatten)]
+    pub common: Common,
+    /// Requests that a connection may have unanswered
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
+    pub in_flight: u32,
+    /// Partitions that each request carries a batch for
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub partitions_per_request: u32,
+    /// all, 1 or 0. Only `all` is idempotent
+    #[arg(long, default_value = "all", allow_negative_numbers = true, value_parser = acks)]
+    pub acks: i16,
+    /// Send no producer id and no sequence numbers
+    #[arg(long)]
+    pub no_idempotence: bool,
+    /// Records per second in all. Latency then counts from the intended send time [default: flat out]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub rate: Option<u64>,
+    /// With --rate, wake this long before a send and poll, since waking an idle CPU is slow
+    #[arg(long, value_name = "TIME", default_value = "50us", value_parser = duration)]
+    pub spin: Duration,
+    /// End early after this many records past the warm-up, rounded up to whole requests
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub records: Option<u64>,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Consume {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub fetching: Fetching,
+    /// How much to write first, before compression. A topic that already exists is read as it is
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub fill: usize,
+    /// Read the topic once, with no warm-up, and end early
+    #[arg(long)]
+    pub once: bool,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct EndToEnd {
+    #[command(flatten)]
+    pub produce: Produce,
+    #[command(flatten)]
+    pub fetching: Fetching,
+    /// Consumer connections: at least one per leader, and at most one per partition
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub consumers: u32,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Fetching {
+    /// The most record bytes to ask for in one reply
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
+    pub fetch_size: usize,
+    /// How long the broker may hold a fetch that finds nothing
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = duration)]
+    pub fetch_wait: Duration,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Common {
+    /// A topic that exists is used as it is and never deleted [default: a fresh name]
+    #[arg(long, value_name = "NAME")]
+    pub topic: Option<String>,
+    /// Do not delete the topic that the run created
+    #[arg(long)]
+    pub keep_topic: bool,
+    /// Partitions of a new topic
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i32).range(1..))]
+    pub partitions: i32,
+    /// Replicas of a new topic [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    pub replication_factor: Option<i16>,
+    /// A setting of a new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    pub topic_config: Vec<(String, String)>,
+    /// Connections in all, and at least one per leader. Each is a client of its own
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub connections: u32,
+    /// Bytes in each value
+    #[arg(long, value_name = "SIZE", default_value = "1000", value_parser = size)]
+    pub record_size: usize,
+    /// Bytes in each key [default: no keys]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub key_size: Option<usize>,
+    /// A batch holds the records that fit in this before compression, and at least one
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = size)]
+    pub batch_size: usize,
+    /// none, gzip, snappy, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    pub compression: Compression,
+    /// How long to run before measuring
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    pub warmup: Duration,
+    /// How long to measure
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub duration: Duration,
+    /// How long to wait for a broker before the run fails
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    pub timeout: Duration,
+    /// Run one pinned thread on each of these CPUs, such as 2,4-7 [default: one thread, unpinned]
+    #[arg(long, value_name = "LIST")]
+    pub cpus: Option<CpuList>,
+    /// Report the CPU time that this local process uses in the measured window
+    #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..))]
+    pub broker_pid: Option<i32>,
+    /// Write the latencies, in nanoseconds, as an HdrHistogram log
+    #[arg(long, value_name = "FILE")]
+    pub hdr_log: Option<PathBuf>,
+}
+
+impl Workload {
+    pub fn common(&self) -> &Common {
+        match self {
+            Self::Produce(produce) | Self::E2e(EndToEnd { produce, .. }) => &produce.common,
+            Self::Consume(consume) => &consume.common,
+        }
+    }
+}
+
+impl Produce {
+    pub(super) fn is_idempotent(&self) -> bool {
+        self.acks == -1 && !self.no_idempotence
+    }
+}
+
+fn acks(text: &str) -> Result<i16, &'static str> {
+    match text {
+        "all" | "-1" => Ok(-1),
+        "1" => Ok(1),
+        "0" => Ok(0),
+        _ => Err("expected all, 1 or 0"),
+    }
+}

@@ -1,0 +1,40 @@
+//! Certificates that expire soon. From then on no client can connect.
+
+use std::collections::BTreeMap;
+
+use super::{DAY_S, HOUR_S};
+use crate::tools::doctor::observed::Observed;
+use crate::tools::doctor::report::{Finding, Severity};
+use crate::util::words::span;
+
+/// Let's Encrypt and cert-manager renew a certificate of 90 days well before this.
+const NOTICE_S: f64 = 14.0 * DAY_S;
+
+pub fn check(seen: &Observed) -> Vec<Finding> {
+    let mut by_node = BTreeMap::new();
+    for (&id, broker) in &seen.brokers {
+        let left_s =
+            broker.certificate_expiry_ms.map(|expiry_ms| (expiry_ms - seen.now_ms).max(0) as f64 / 1e3);
+        if let Some(left_s) = left_s.filter(|&left_s| left_s < NOTICE_S) {
+            by_node.entry(seen.node_of(id)).or_insert((&broker.address, left_s));
+        }
+    }
+    let remedy = match seen.is_kafka() {
+        true => "Renew the certificate in the broker's key store.",
+        false => {
+            "Renew the file of --tls-cert, which needs no restart. If that was done, the node's log says why it keeps the old one."
+        }
+    };
+    let finding = |(node, (address, left_s)): (i32, (&String, f64))| Finding {
+        id: "certificate-expiring",
+        severity: if left_s < HOUR_S { Severity::Critical } else { Severity::Warning },
+        subject: format!("node {node}"),
+        evidence: format!(
+            "the certificate at {address} expires in {}, and then no client can connect",
+            span(left_s)
+        ),
+        figures: [("seconds_left", left_s as i64)].into(),
+        remedy: remedy.to_owned(),
+    };
+    by_node.into_iter().map(finding).collect()
+}

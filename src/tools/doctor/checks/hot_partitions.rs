@@ -1,0 +1,77 @@
+//! A partition that takes far more than the others of its topic, and the key that makes it so.
+
+use super::MIB;
+use crate::tools::doctor::observed::{Observed, Partition, Topic};
+use crate::tools::doctor::report::{Finding, Severity};
+use crate::util::words::{count, operand, size};
+
+/// Less than this may be a few large batches that happened to go to one partition.
+const MIN_RECENT_BYTES: f64 = 8.0 * MIB;
+const MIN_RECENT_RECORDS: i64 = 100;
+const TIMES_THE_OTHERS: f64 = 4.0;
+const MIN_SAMPLED_RECORDS: i64 = 20;
+const HOT_KEY_SHARE: f64 = 0.3;
+
+pub fn check(seen: &Observed) -> Vec<Finding> {
+    seen.own_topics().filter_map(|(name, topic)| judge(name, topic)).flatten().collect()
+}
+
+fn judge(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
+    let rates = topic.partitions.iter().map(|(&index, found)| Some((found.recent_bytes()?, index, found)));
+    let rates: Vec<_> = rates.collect::<Option<_>>().filter(|rates: &Vec<_>| rates.len() > 1)?;
+    let &(bytes, index, partition) = rates.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let total_bytes: f64 = rates.iter().map(|(bytes, ..)| bytes).sum();
+    let (mean_bytes, records) =
+        ((total_bytes - bytes) / (rates.len() - 1) as f64, partition.log?.recent_records());
+    if bytes < MIN_RECENT_BYTES.max(mean_bytes * TIMES_THE_OTHERS) || records < MIN_RECENT_RECORDS {
+        return None;
+    }
+    let (subject, percent) =
+        (format!("partition {name}-{index}"), (100.0 * bytes / total_bytes).round() as i64);
+    let key = hot_key(subject.clone(), partition);
+    let more_partitions = match key {
+        Some(_) => "More partitions would not help, since one key stays in one".to_owned(),
+        None => format!(
+            "If many keys meet here, `raudal topic add-partitions --total {} {}` spreads them anew",
+            2 * rates.len(),
+            operand(name)
+        ),
+    };
+    let hot = Finding {
+        id: "hot-partition",
+        severity: Severity::Warning,
+        subject,
+        evidence: format!(
+            "it took {} or about {} in the last minute, {percent}% of its topic; the mean of the {} is {}",
+            count(records, "record"),
+            size(bytes),
+            count(rates.len() - 1, "other"),
+            size(mean_bytes),
+        ),
+        figures: [("records", records), ("bytes", bytes as i64), ("percent", percent)].into(),
+        remedy: format!(
+            "Check that no producer names this partition, or has a partitioner.class that favours it. {more_partitions}."
+        ),
+    };
+    Some([hot].into_iter().chain(key).collect())
+}
+
+fn hot_key(subject: String, partition: &Partition) -> Option<Finding> {
+    let tail = partition.tail.as_ref().filter(|tail| tail.decoded >= MIN_SAMPLED_RECORDS)?;
+    let (key, records) = tail.top_key.as_ref()?;
+    let share = *records as f64 / tail.decoded as f64;
+    (share >= HOT_KEY_SHARE).then(|| Finding {
+        id: "hot-key",
+        severity: Severity::Warning,
+        subject,
+        evidence: format!(
+            "the key {key} has {records} of {} recent records in this hot partition",
+            tail.decoded
+        ),
+        figures: [("records", *records), ("percent", (100.0 * share).round() as i64)].into(),
+        remedy:
+            "Give these records a finer key. If their order does not matter, send them without one, or set \
+                 partitioner.ignore.keys=true in the Java producer."
+                .to_owned(),
+    })
+}

@@ -1,0 +1,47 @@
+//! Producers that send a record or two at a time, so fast that waiting a moment would fill a batch.
+
+use crate::tools::doctor::observed::{Observed, Sample, Topic};
+use crate::tools::doctor::report::{Finding, Severity};
+use crate::util::words::size;
+
+const MIN_BATCHES: i64 = 500;
+const MAX_MEAN_RECORDS: f64 = 2.0;
+const MAX_MEAN_BYTES: f64 = 2048.0;
+/// For one producer and one partition. The usual `linger.ms` of 5 allows no more than 200.
+const MIN_BATCHES_PER_S: f64 = 250.0;
+
+pub fn check(seen: &Observed) -> Vec<Finding> {
+    seen.own_topics().filter_map(|(name, topic)| judge(name, topic)).collect()
+}
+
+fn batches_per_s(sample: &Sample) -> f64 {
+    sample.batches as f64 * 1000.0 / sample.newest_ms.saturating_sub(sample.oldest_ms).max(1) as f64
+}
+
+fn judge(name: &str, topic: &Topic) -> Option<Finding> {
+    topic.partitions.iter().find_map(|(index, partition)| {
+        // A transaction cannot wait for more records than it has.
+        let tail = partition.tail.as_ref().filter(|tail| tail.batches >= MIN_BATCHES && !tail.is_transactional)?;
+        let [records, bytes] = [tail.records, tail.bytes].map(|sum| sum as f64 / tail.batches as f64);
+        let rate = batches_per_s(tail);
+        let is_wasteful = records <= MAX_MEAN_RECORDS
+            && bytes <= MAX_MEAN_BYTES
+            && rate / tail.producers as f64 >= MIN_BATCHES_PER_S
+            && partition.log?.recent_records() >= MIN_BATCHES;
+        is_wasteful.then(|| Finding {
+            id: "tiny-batches",
+            severity: Severity::Warning,
+            subject: format!("topic {name}"),
+            evidence: format!(
+                "{} recent batches of partition {index} came at {rate:.0} a second, with {records:.1} records and {} \
+                 each; every batch costs a header of 61 B and most cost a request",
+                tail.batches,
+                size(bytes),
+            ),
+            figures: [("batches", tail.batches), ("mean_bytes", bytes as i64), ("batches_per_second", rate as i64)]
+                .into(),
+            remedy: "Set linger.ms=10 and batch.size=65536 in the producers, and do not flush or wait after each record."
+                .to_owned(),
+        })
+    })
+}

@@ -1,0 +1,140 @@
+//! The data directory that an import fills. A mark keeps any node from serving it until all is on the disk.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::plan::Plan;
+use super::source::{Source, list};
+use super::{ImportError, Report, Result, damaged};
+use crate::config::{Fsync, NodeConfig};
+use crate::metadata::raft::Quorum;
+use crate::protocol::ids::NodeId;
+use crate::runtime::env::At;
+use crate::runtime::limits;
+use crate::runtime::uring::Uring;
+use crate::storage;
+use crate::storage::journal::{JournalDir, LogId};
+use crate::storage::lock::UNFINISHED_IMPORT;
+use crate::storage::log::{Log, Storage, parse_dir_name, partition_dir};
+
+/// What a directory may hold and still be empty.
+const HARMLESS: [&str; 2] = [".lock", "lost+found"];
+const LOGS_AT_ONCE: usize = 8;
+const OPEN_FILES: usize = 64;
+
+pub struct Target {
+    pub dir: PathBuf,
+    lock: File,
+}
+
+/// Whether an import writes something of this name.
+fn is_written(name: &str) -> bool {
+    parse_dir_name(name).is_some()
+        || ["metadata", JournalDir::NAME].contains(&name)
+        || name.starts_with("meta.properties")
+}
+
+impl Target {
+    /// It must be missing or empty, or hold only what an interrupted import left.
+    pub fn check(dir: &Path, source: &Source) -> Result<()> {
+        let absolute = std::path::absolute(dir).at("find", dir)?;
+        let existing = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+        let refuse = |reason| Err(ImportError::Refused(format!("{} {reason}", dir.display())));
+        if let Some(around) = source.dir_around(&existing) {
+            return refuse(format!("is inside Kafka's {}; choose a --data-dir outside it", around.display()));
+        }
+        let entries = if dir.exists() { list(dir)? } else { return Ok(()) };
+        let is_left_over = |name: &str| {
+            entries.contains_key(UNFINISHED_IMPORT) && (is_written(name) || name == UNFINISHED_IMPORT)
+        };
+        match entries.keys().find(|name| !HARMLESS.contains(&name.as_str()) && !is_left_over(name)) {
+            Some(name) => refuse(format!("is not empty, since it holds {name}; choose a new --data-dir")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn claim(dir: &Path, source: &Source, report: &mut Report) -> Result<Self> {
+        limits::check_io_uring(1)?;
+        let (dir, lock) = storage::lock::lock(dir)?;
+        // A node may have come and gone since the first check.
+        Self::check(&dir, source)?;
+        if fs::metadata(&dir).at("read", &dir)?.uid() != rustix::process::geteuid().as_raw() {
+            report.warn(
+                "the directory belongs to another user than its new files; run chown -R",
+                dir.display(),
+            );
+        }
+        let (mark, target) = (dir.join(UNFINISHED_IMPORT), Self { dir, lock });
+        File::create(&mark).at("create", &mark)?;
+        target.sync_names()?;
+        target.clear()?;
+        Ok(target)
+    }
+
+    /// Indexes the segments that have been written, and founds a cluster of one node with them.
+    pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
+        let (dir, progress) = (self.dir.clone(), report.progress.clone());
+        limits::on_ring(async move || {
+            let storage = Storage::<Uring>::new(
+                &NodeConfig {
+                    open_files_per_shard: OPEN_FILES,
+                    fsync: Fsync::Interval,
+                    ..Default::default()
+                },
+                None,
+            );
+            let partitions =
+                plan.all_topics().flat_map(|topic| (0..topic.partitions.len()).map(move |it| (topic, it)));
+            let indexing = stream::iter(partitions).map(async |(topic, index)| {
+                let log = Log::open(
+                    &storage,
+                    partition_dir(&dir, &topic.name, index),
+                    LogId::first(topic.id, index as u32),
+                    topic.settings,
+                )
+                .await?;
+                let offsets = &topic.partitions[index].offsets;
+                // Nothing was synced yet, so recovery would take any fault for a torn tail.
+                if log.end_offset() != offsets.end {
+                    log.abandon().await;
+                    return Err(damaged(log.dir(), "it does not read back as it was written"));
+                }
+                log.raise_start(offsets.start);
+                progress.iter().for_each(|bar| bar.inc(log.size_bytes()));
+                Ok(log.close().await?)
+            });
+            indexing.buffer_unordered(LOGS_AT_ONCE).try_collect::<()>().await?;
+            Ok::<_, ImportError>(Quorum::<Uring>::found(&dir, node, plan.records(node)).await?)
+        })??;
+        // A log that is empty has synced nothing.
+        rustix::fs::syncfs(&self.lock).map_err(io::Error::from).at("sync", &self.dir)?;
+        self.remove_mark()
+    }
+
+    pub fn abandon(&self) -> Result<()> {
+        self.clear()?;
+        self.remove_mark()
+    }
+
+    fn clear(&self) -> Result<()> {
+        for (_, path) in list(&self.dir)?.iter().filter(|(name, _)| is_written(name)) {
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+                .at("remove", path)?;
+        }
+        self.sync_names()
+    }
+
+    fn remove_mark(&self) -> Result<()> {
+        let mark = self.dir.join(UNFINISHED_IMPORT);
+        fs::remove_file(&mark).at("remove", &mark)?;
+        self.sync_names()
+    }
+
+    fn sync_names(&self) -> Result<()> {
+        Ok(File::open(&self.dir).and_then(|dir| dir.sync_all()).at("sync", &self.dir)?)
+    }
+}

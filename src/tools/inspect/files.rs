@@ -1,0 +1,140 @@
+//! Finds the segments under a path, and whether a node is using them.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Damage;
+use super::journal::{JournalRange, Journals};
+use super::small_files::FileCheck;
+use crate::protocol::ids::Offset;
+use crate::storage::LeaderEpochs;
+use crate::storage::log::{INVENTORY_DIR, parse_dir_name};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FindError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error(
+        "{} is not a data directory, a partition's directory or a segment such as 00000000000000000000.log",
+        .0.display()
+    )]
+    NotALog(PathBuf),
+}
+
+#[derive(Clone)]
+pub struct SegmentFile {
+    pub path: PathBuf,
+    pub base: Offset,
+    /// The file's own size. It is less than `size_bytes` if the segment's end is only in the journal.
+    pub file_bytes: u64,
+    pub size_bytes: u64,
+    /// In order. These take the place of whatever the file has there.
+    pub(super) journaled: Vec<JournalRange>,
+    /// The leader epochs of the partition's batches below an offset, if its checkpoint has them.
+    pub(super) epochs_below: Option<(Offset, LeaderEpochs)>,
+}
+
+impl SegmentFile {
+    pub fn new(path: PathBuf, base: Offset, size_bytes: u64) -> Self {
+        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new(), epochs_below: None }
+    }
+
+    pub fn journaled_bytes(&self) -> u64 {
+        self.journaled.iter().map(|range| range.len as u64).sum()
+    }
+}
+
+pub struct Found {
+    /// The segments of each partition, in order, as they will be once the journal has been replayed.
+    pub partitions: Vec<Vec<SegmentFile>>,
+    /// In the journal, the metadata and the other files that are no part of a segment.
+    pub other_damage: Vec<Damage>,
+}
+
+/// Finds the partitions under `path`.
+pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
+    let not_a_log = || FindError::NotALog(path.to_owned());
+    let is_dir = metadata(path)?.is_dir();
+    let mut journals = Journals::around(path);
+    let mut with_journal = |dir: &Path, mut segments| {
+        journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
+        segments
+    };
+    let (mut partitions, mut check) = (Vec::new(), FileCheck::default());
+    if !is_dir {
+        let segment = segment_at(path)?.ok_or_else(not_a_log)?;
+        let (base, real_path) = (segment.base, path.canonicalize().unwrap_or_default());
+        partitions.push(with_journal(real_path.parent().unwrap_or(path), vec![segment]));
+        partitions[0].retain(|segment| segment.base == base);
+    } else if let mut own = with_journal(path, segments_in(path)?)
+        && !own.is_empty()
+    {
+        check.partition(path, &mut own);
+        partitions.push(own);
+    } else if path.join("meta.properties").exists() {
+        let dirs = partition_dirs(path)?;
+        for dir in &dirs {
+            let mut segments = with_journal(dir, segments_in(dir)?);
+            check.partition(dir, &mut segments);
+            partitions.push(segments);
+        }
+        if path.join(INVENTORY_DIR).exists() {
+            check.data_dir(path, &Vec::from_iter(dirs.into_iter().zip(partitions.iter().map(Vec::as_slice))));
+        }
+        partitions.extend(journals.iter_mut().flat_map(Journals::partitions_without_dirs));
+    } else {
+        return Err(not_a_log());
+    }
+    check.damage.extend(journals.into_iter().flat_map(|journals| journals.damage));
+    Ok(Found { partitions, other_damage: check.damage })
+}
+
+/// By topic and partition.
+fn partition_dirs(data_dir: &Path) -> Result<Vec<PathBuf>, FindError> {
+    let entries = list(data_dir)?;
+    let mut dirs: Vec<_> = entries
+        .iter()
+        .filter_map(|dir| Some((parse_dir_name(dir.file_name()?.to_str()?)?, dir)))
+        .filter(|(_, dir)| dir.is_dir())
+        .collect();
+    dirs.sort();
+    Ok(dirs.into_iter().map(|(_, dir)| dir.clone()).collect())
+}
+
+/// The data directory that `path` is part of, if a running node holds its lock.
+pub fn locked_data_dir(path: &Path) -> Option<PathBuf> {
+    // The probe lets go at once, so that a long check never keeps a node from starting.
+    let is_locked = |dir: &&Path| {
+        File::open(dir.join(".lock"))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    };
+    path.canonicalize().ok()?.ancestors().take(3).find(is_locked).map(Path::to_owned)
+}
+
+fn segments_in(dir: &Path) -> Result<Vec<SegmentFile>, FindError> {
+    let mut paths = list(dir)?;
+    paths.sort();
+    paths.iter().filter_map(|path| segment_at(path).transpose()).collect()
+}
+
+fn segment_at(path: &Path) -> Result<Option<SegmentFile>, FindError> {
+    let Some(base) = base_offset(path) else { return Ok(None) };
+    let found = metadata(path)?;
+    Ok(found.is_file().then(|| SegmentFile::new(path.to_owned(), base, found.len())))
+}
+
+fn base_offset(path: &Path) -> Option<Offset> {
+    let digits = path.file_name()?.to_str()?.strip_suffix(".log")?;
+    let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| well_formed).map(Offset)
+}
+
+fn metadata(path: &Path) -> Result<fs::Metadata, FindError> {
+    fs::metadata(path).map_err(|cause| FindError::Io { path: path.to_owned(), cause })
+}
+
+fn list(dir: &Path) -> Result<Vec<PathBuf>, FindError> {
+    let paths = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    paths.map_err(|cause| FindError::Io { path: dir.to_owned(), cause })
+}

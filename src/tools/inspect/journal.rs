@@ -1,0 +1,175 @@
+//! Finds what a start would replay from the journal of a node that has crashed, and adds it to the segments' view.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Damage, SegmentFile};
+use crate::protocol::ids::{Offset, ShardId, Uuid};
+use crate::storage::journal::*;
+use crate::storage::log::{
+    IDENTITY_FILE, LOG, Position, SYNC_RECORDS, parse_dir_name, parse_identity, recorded_sync, segment_path,
+};
+
+/// Bytes of a segment that lie in a journal file.
+#[derive(Clone)]
+pub struct JournalRange {
+    pub segment_byte: u64,
+    pub len: usize,
+    pub journal: Arc<Path>,
+    pub journal_byte: u64,
+}
+
+/// The entries of one log that a start would replay.
+struct JournaledLog {
+    /// `None` if no directory names the log's topic.
+    dir: Option<PathBuf>,
+    already_synced: Position,
+    ranges: BTreeMap<Offset, Vec<JournalRange>>,
+}
+
+pub struct Journals {
+    dir: JournalDir,
+    partition_dirs: BTreeMap<(Uuid, u32), PathBuf>,
+    /// `None` for a log whose entries are void.
+    logs: BTreeMap<LogId, Option<JournaledLog>>,
+    /// The latest incarnation in each directory that has entries.
+    by_dir: BTreeMap<PathBuf, LogId>,
+    pub damage: Vec<Damage>,
+}
+
+impl Journals {
+    /// Reads the journals of the data directory that `path` is part of, if it is part of one that has them.
+    pub fn around(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        let read_identity = |dir| Some((dir, fs::read_to_string(Path::join(dir, "meta.properties")).ok()?));
+        let (data_dir, identity) = path.ancestors().take(3).find_map(read_identity)?;
+        let format = identity.lines().find_map(|line| line.strip_prefix("raudal.format="))?;
+        (format.trim() != "1").then(|| Self::read(data_dir))
+    }
+
+    fn read(data_dir: &Path) -> Self {
+        let identified = fs::read_dir(data_dir).into_iter().flatten().flatten().filter_map(|entry| {
+            let index = parse_dir_name(entry.file_name().to_str()?)?.1 as u32;
+            let topic_id = parse_identity(&fs::read(entry.path().join(IDENTITY_FILE)).ok()?)?;
+            Some(((topic_id, index), entry.path()))
+        });
+        let dir = JournalDir::of(data_dir);
+        let mut journals = Self {
+            dir,
+            partition_dirs: identified.collect(),
+            logs: BTreeMap::new(),
+            by_dir: BTreeMap::new(),
+            damage: Vec::new(),
+        };
+        let path = journals.dir.shard_count();
+        let shard_count = parse_small_file::<u16>(&path, SHARD_COUNT_MAGIC, journals.read_file(&path));
+        for shard in (0..journals.unless_damaged(shard_count).unwrap_or(0)).map(ShardId) {
+            let path = journals.dir.manifest(shard);
+            let manifest = parse_small_file(&path, MANIFEST_MAGIC, journals.read_file(&path));
+            if let Some(manifest) = journals.unless_damaged(manifest) {
+                journals.read_shard(shard, &manifest);
+            }
+        }
+        journals
+    }
+
+    /// `None` if the file is missing. One that cannot be read counts as damaged and empty.
+    fn read_file(&mut self, path: &Path) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => {
+                self.report(JournalDamage::unreadable(path, &error));
+                Some(Vec::new())
+            }
+            Ok(_) => Some(bytes),
+        }
+    }
+
+    fn report(&mut self, JournalDamage { path, byte, reason }: JournalDamage) {
+        if self.damage.iter().all(|known| known.path != path) {
+            self.damage.push(Damage { path, byte, offset: Offset::NONE, problem: reason });
+        }
+    }
+
+    fn unless_damaged<T>(&mut self, parsed: Result<T, JournalDamage>) -> Option<T> {
+        parsed.map_err(|damage| self.report(damage)).ok()
+    }
+
+    fn read_shard(&mut self, shard: ShardId, manifest: &Manifest) {
+        let mut reader = JournalReader::new(manifest, false);
+        for listed in &manifest.files {
+            let path = Arc::<Path>::from(self.dir.file(shard, listed));
+            let bytes = self.read_file(&path);
+            let file_start = bytes.as_ref().map_or(0, |bytes| bytes.as_ptr().addr());
+            for entry in reader.read(&path, listed, bytes.as_deref()) {
+                let journal_byte = (entry.batches.as_ptr().addr() - file_start) as u64;
+                let (segment_byte, len, end) = (entry.start_byte(), entry.batches.len(), entry.header.end);
+                if let Some(log) = self.log(entry.header.log).filter(|log| end > log.already_synced) {
+                    let range = JournalRange { segment_byte, len, journal: path.clone(), journal_byte };
+                    log.ranges.entry(end.segment).or_default().push(range);
+                }
+            }
+        }
+        reader.damage().cloned().into_iter().for_each(|damage| self.report(damage));
+    }
+
+    fn log(&mut self, id: LogId) -> Option<&mut JournaledLog> {
+        if !self.logs.contains_key(&id) {
+            let path = self.dir.incarnation(id);
+            let dir = self.partition_dirs.get(&(id.topic_id, id.partition)).cloned();
+            let bytes = self.read_file(&path);
+            // Deleting a topic removes both the directories and the incarnation files of its partitions.
+            let is_deleted = dir.is_none() && bytes.is_none() && id.incarnation != 0;
+            let is_latest = !is_deleted
+                && self.unless_damaged(parse_incarnation(&path, bytes, id)) == Some(id.incarnation);
+            let records =
+                dir.iter().flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name)))).flatten();
+            let already_synced = records.map(|bytes| recorded_sync(&bytes)).max().unwrap_or_default();
+            self.by_dir.extend(dir.clone().filter(|_| is_latest).map(|dir| (dir, id)));
+            self.logs
+                .insert(id, is_latest.then(|| JournaledLog { dir, already_synced, ranges: BTreeMap::new() }));
+        }
+        self.logs.get_mut(&id)?.as_mut()
+    }
+
+    /// Extends `segments`, which are those of the partition in `dir`, as a replay would.
+    pub fn add_to(&mut self, dir: &Path, segments: &mut Vec<SegmentFile>) {
+        let real_dir = dir.canonicalize().ok();
+        let id = real_dir.and_then(|dir| self.by_dir.get(&dir));
+        if let Some(log) = id.and_then(|id| self.logs.get_mut(id)?.as_mut()) {
+            add_ranges(dir, std::mem::take(&mut log.ranges), segments);
+        }
+    }
+
+    /// The partitions that are whole in the journal and have no directory: their topic was deleted, or a power cut
+    /// took the directory before its first sync. They are named after the journal's directory and the topic's id.
+    pub fn partitions_without_dirs(&mut self) -> Vec<Vec<SegmentFile>> {
+        let mut partitions = Vec::new();
+        for (id, log) in self.logs.iter_mut().filter_map(|(id, log)| Some((id, log.as_mut()?))) {
+            let starts_log = log.ranges.get(&Offset(0)).is_some_and(|ranges| ranges[0].segment_byte == 0);
+            if log.dir.is_none() && starts_log {
+                let (dir, mut segments) =
+                    (self.dir.path().join(format!("{}-{}", id.topic_id, id.partition)), Vec::new());
+                add_ranges(&dir, std::mem::take(&mut log.ranges), &mut segments);
+                partitions.push(segments);
+            }
+        }
+        partitions
+    }
+}
+
+fn add_ranges(dir: &Path, ranges: BTreeMap<Offset, Vec<JournalRange>>, segments: &mut Vec<SegmentFile>) {
+    for (base, journaled) in ranges {
+        let place = segments.binary_search_by_key(&base, |segment| segment.base).unwrap_or_else(|place| {
+            segments.insert(place, SegmentFile::new(segment_path(dir, base, LOG), base, 0));
+            place
+        });
+        let ends = journaled.iter().map(|range| range.segment_byte + range.len as u64);
+        segments[place].size_bytes = ends.fold(segments[place].size_bytes, u64::max);
+        segments[place].journaled = journaled;
+    }
+}

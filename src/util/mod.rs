@@ -1,0 +1,7 @@
+//! Small helpers that know nothing of Kafka.
+
+pub mod histogram;
+pub mod lists;
+pub mod pattern;
+pub mod text;
+pub mod words;
