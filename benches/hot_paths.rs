@@ -19,8 +19,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A batch of `count` records of letters, which compress to about two thirds.
 fn batch(count: usize, record_bytes: usize, codec: Compression) -> (Header, Vec<u8>) {
-    let (mut builder, mut random, mut bytes) =
-        (BatchBuilder::default(), fastrand::Rng::with_seed(1), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut bytes = Vec::new();
     for _ in 0..count {
         let value: Vec<_> = std::iter::repeat_with(|| random.u8(b'a'..=b'z')).take(record_bytes).collect();
         builder.push(0, None, Some(&value), &[]);
@@ -34,7 +35,8 @@ fn codec(criterion: &mut Criterion) {
         let topic =
             ProduceTopic { partition_data: vec![Default::default(); partitions], ..Default::default() };
         let mut request = ProduceRequest { topic_data: vec![topic], ..Default::default() };
-        let (mut frame, mut marks) = (Vec::new(), Vec::new());
+        let mut frame = Vec::new();
+        let mut marks = Vec::new();
         encode_request(&request, version, 1, "bench", &mut frame, &mut marks);
         let header = RequestHeader::decode(&frame[4..]).unwrap();
         criterion.bench_function(&format!("codec/decode produce/{partitions} partitions"), |bencher| {
@@ -112,7 +114,8 @@ fn append(criterion: &mut Criterion) {
             group.bench_function(format!("{append_io:?}/{count} KB"), |bencher| {
                 bencher.iter_custom(|iterations| {
                     with_log(append_io, async move |log| {
-                        let (batch, start) = (batch(count, 1000, Compression::None), Instant::now());
+                        let batch = batch(count, 1000, Compression::None);
+                        let start = Instant::now();
                         append_each(&log, &batch, iterations).await;
                         start.elapsed()
                     })

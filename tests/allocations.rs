@@ -40,14 +40,16 @@ static ALLOCATOR: Counting = Counting;
 
 /// Sends a request in its latest version, with `records` in its one hole if it has one.
 fn send<R: Request>(stream: &mut TcpStream, request: &R, records: &[u8]) {
-    let (mut frame, mut marks) = (Vec::new(), Vec::new());
+    let mut frame = Vec::new();
+    let mut marks = Vec::new();
     encode_request(request, *R::VERSIONS.end(), 0, "test", &mut frame, &mut marks);
     let (before, after) = frame.split_at(marks.first().copied().unwrap_or(0));
     stream.write_all(&[before, records, after].concat()).unwrap();
 }
 
 fn receive<R: Request>(stream: &mut TcpStream) -> R::Response {
-    let (mut size, mut response) = ([0; 4], R::Response::default());
+    let mut size = [0; 4];
+    let mut response = R::Response::default();
     stream.read_exact(&mut size).unwrap();
     let mut frame = vec![0; u32::from_be_bytes(size) as usize];
     stream.read_exact(&mut frame).unwrap();
@@ -98,7 +100,8 @@ fn count_allocations(fsync: Fsync) {
             &[],
         );
 
-        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
         builder.push(0, None, Some(&[0; 100]), &[]);
         builder.finish(Compression::None, Some((ProducerId(1), 0, index)), &mut batch).unwrap();
         let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];

@@ -53,7 +53,8 @@ fn consume_reads_back_what_it_filled_in_every_codec() {
 
 #[test]
 fn end_to_end_times_every_batch_and_logs_its_histograms() {
-    let (node, dir) = (Node::start(2, &[]), temp_dir());
+    let node = Node::start(2, &[]);
+    let dir = temp_dir();
     let path = dir.path().join("latency.hlog");
     let flags = "--rate 5000 --records 200 --batch-size 0 --key-size 8 --partitions 4 --connections 6";
     let report = bench(&node, &format!("e2e {flags} --hdr-log {}", path.display()));
@@ -79,7 +80,8 @@ fn a_topic_that_was_there_is_used_and_kept() {
 
 #[test]
 fn a_refused_request_fails_the_run_and_the_topic_still_goes() {
-    let (node, topic) = (Node::start(1, &[]), fresh_name());
+    let node = Node::start(1, &[]);
+    let topic = fresh_name();
     let words = format!("bench produce --topic {topic} --topic-config max.message.bytes=1000");
     node.spawn(&words, "").assert_fails_with(&["MESSAGE_TOO_LARGE"]);
     wait_until_deleted(&node, &topic);
@@ -87,7 +89,8 @@ fn a_refused_request_fails_the_run_and_the_topic_still_goes() {
 
 #[test]
 fn an_interrupt_fails_the_run_and_the_topic_still_goes() {
-    let (node, topic) = (Node::start(1, &[]), fresh_name());
+    let node = Node::start(1, &[]);
+    let topic = fresh_name();
     let mut run = node.spawn(&format!("bench e2e --topic {topic} --rate 100 --duration 1m"), "");
     wait_for("the topic to appear", || exists(&node, &topic).then_some(()));
     run.signal(Signal::INT);

@@ -92,7 +92,8 @@ impl ClientArgs {
                 profile.uses_tls = true;
             }
         }
-        let (tls, login) = (profile.uses_tls.then(|| profile.tls.load()).transpose()?, self.login(&profile)?);
+        let tls = profile.uses_tls.then(|| profile.tls.load()).transpose()?;
+        let login = self.login(&profile)?;
         Ok(Target {
             bootstrap: self.bootstrap.clone().or(profile.bootstrap).unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
             options: Options {

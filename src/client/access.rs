@@ -65,7 +65,8 @@ impl Cluster {
 
     /// The outcome for each ACL. One that exists already is a success.
     pub fn create_acls(&mut self, acls: &[Acl]) -> Result<Vec<Result<()>>> {
-        let (controller, action) = (self.controller()?, "add an ACL");
+        let controller = self.controller()?;
+        let action = "add an ACL";
         let request = CreateAclsRequest { creations: acls.iter().map(Acl::to_wire).collect() };
         let results = controller.call(&request)?.results;
         if results.len() != acls.len() {
@@ -78,7 +79,8 @@ impl Cluster {
 
     /// Each ACL that was deleted, and each refusal.
     pub fn delete_acls(&mut self, filters: Vec<AclFilter>) -> Result<Vec<Result<Acl>>> {
-        let (controller, action) = (self.controller()?, || "remove ACLs".to_owned());
+        let controller = self.controller()?;
+        let action = || "remove ACLs".to_owned();
         let mut outcomes = Vec::new();
         for result in controller.call(&DeleteAclsRequest { filters })?.filter_results {
             outcomes.extend(check(result.error_code, result.error_message.as_deref(), action).err().map(Err));
@@ -123,7 +125,8 @@ impl Cluster {
             remove: rate.is_none(),
         });
         let entries = vec![QuotasToAlter { entity: entity.to_wire(), ops: ops.collect() }];
-        let (controller, action) = (self.controller()?, "change the quotas");
+        let controller = self.controller()?;
+        let action = "change the quotas";
         let altered =
             controller.call(&AlterClientQuotasRequest { entries, validate_only: false })?.entries.pop();
         let altered = altered.ok_or_else(|| unanswered(controller, action))?;

@@ -160,7 +160,8 @@ impl Cluster {
     /// Gives a change to a topic a moment to reach every broker, so that the next command may start from
     /// any. The change is made by now, so a broker that is away or behind is no error.
     pub(super) fn spread(&self, name: &str, has_arrived: impl Fn(&MetadataTopic) -> bool) {
-        let (deadline, request) = (Instant::now() + SPREAD_WAIT, metadata_request(Some(&[name])));
+        let deadline = Instant::now() + SPREAD_WAIT;
+        let request = metadata_request(Some(&[name]));
         let options =
             Options { connect_timeout: SPREAD_WAIT, request_timeout: SPREAD_WAIT, ..self.options.clone() };
         for address in self.addresses.values().take_while(|_| Instant::now() < deadline) {

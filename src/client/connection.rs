@@ -200,7 +200,8 @@ impl Connection {
             return Err(self.fault("was lost by an earlier request".to_owned()));
         }
         self.correlation_id = self.correlation_id.wrapping_add(1);
-        let (mut encoded, mut holes) = (Vec::new(), Vec::new());
+        let mut encoded = Vec::new();
+        let mut holes = Vec::new();
         encode_request(
             request,
             version,
@@ -210,7 +211,8 @@ impl Connection {
             &mut holes,
         );
         assert_eq!(holes.len(), records.len(), "every hole takes one record set");
-        let (mut whole, mut from) = (Vec::new(), 0);
+        let mut whole = Vec::new();
+        let mut from = 0;
         for (hole, records) in holes.into_iter().zip(records) {
             whole.extend_from_slice(&encoded[from..hole]);
             whole.extend_from_slice(records);
@@ -271,7 +273,8 @@ impl Connection {
         if let Some(problem) = tls::problem_in(&cause) {
             return self.rebuff(problem);
         }
-        let (is_turned_away, is_first) = (is_hang_up(&cause) && !self.is_admitted, self.versions.is_empty());
+        let is_turned_away = is_hang_up(&cause) && !self.is_admitted;
+        let is_first = self.versions.is_empty();
         if is_turned_away
             && !is_first
             && self.options.login.is_none()

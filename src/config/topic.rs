@@ -117,7 +117,8 @@ impl TopicSettings {
     pub fn check(&self) -> Result<(), SettingError> {
         if self.min_compaction_lag_ms > self.max_compaction_lag_ms {
             let expected = format!("at most max.compaction.lag.ms, which is {}", self.max_compaction_lag_ms);
-            let (name, value) = ("min.compaction.lag.ms".to_owned(), self.min_compaction_lag_ms.to_string());
+            let name = "min.compaction.lag.ms".to_owned();
+            let value = self.min_compaction_lag_ms.to_string();
             return Err(SettingError::Value { name, value, expected });
         }
         Ok(())
@@ -273,9 +274,10 @@ mod tests {
     fn a_topic_value_beats_the_nodes_the_clusters_the_flags_and_the_default() {
         let mut started = Settings::default();
         started.set("log.roll.ms", "5").unwrap();
-        let (cluster, node) = (overrides("log.roll.ms", "6"), overrides("log.roll.ms", "7"));
-        let (layers, own) =
-            (Layers { started: &started, cluster: &cluster, node: &node }, overrides("segment.ms", "9"));
+        let cluster = overrides("log.roll.ms", "6");
+        let node = overrides("log.roll.ms", "7");
+        let layers = Layers { started: &started, cluster: &cluster, node: &node };
+        let own = overrides("segment.ms", "9");
         assert_eq!(TopicSettings::new(&layers.settings(), &own).segment_ms, 9);
         assert_eq!(TopicSettings::new(&layers.settings(), &Overrides::new()).segment_ms, 7);
         let described = layers.describe_topic(&own);

@@ -80,8 +80,8 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     lock::check_whole(&data_dir)?;
     config.data_dir = data_dir;
     let listeners = open_doors(&mut config, &host.listens, cores.len())?;
-    let (advertised, addresses) =
-        (config.advertised.clone(), config.advertised[&host.listens[0].name].clone());
+    let advertised = config.advertised.clone();
+    let addresses = config.advertised[&host.listens[0].name].clone();
     certificates::watch(&config.security).map_err(failed("start the certificates' thread"))?;
     let mut cluster_listener = None;
     if let Some(address) = &host.cluster_listen {
@@ -90,7 +90,8 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         cluster_listener = Some(listener);
     }
 
-    let (node_id, version) = (config.node_id, env!("CARGO_PKG_VERSION"));
+    let node_id = config.node_id;
+    let version = env!("CARGO_PKG_VERSION");
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
     notify::tell(notify::STARTING);
@@ -98,16 +99,16 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let is_ready = Arc::new(AtomicBool::new(false));
     http_config::serve_http(&host, (&seeds, &cores), &listeners[0], is_ready.clone())?;
     for ((seed, listeners), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
-        let (shard, broker_id) = (seed.id.0, BrokerId::of(node_id, seed.id).0);
+        let shard = seed.id.0;
+        let broker_id = BrokerId::of(node_id, seed.id).0;
         for (place, (socket, Listen { name, .. })) in listeners.iter().zip(&host.listens).enumerate() {
-            let (port, advertised) = (
-                socket.local_addr().map_err(failed("read a port"))?.port(),
-                &advertised[name][usize::from(shard)],
-            );
+            let port = socket.local_addr().map_err(failed("read a port"))?.port();
+            let advertised = &advertised[name][usize::from(shard)];
             let message = if place == 0 { "shard listening" } else { "shard also listening" };
             tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
         }
-        let (events, listeners) = (events_to.clone(), (listeners, cluster_listener.take()));
+        let events = events_to.clone();
+        let listeners = (listeners, cluster_listener.take());
         let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
         let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
         thread.spawn(run).map_err(failed("start a shard's thread"))?;
@@ -122,7 +123,10 @@ fn supervise(
     stopper: StopOnDrop,
     is_ready: &AtomicBool,
 ) -> Result<(), HostError> {
-    let (mut stopper, mut starting, mut running, mut outcome) = (Some(stopper), shards, shards, Ok(()));
+    let mut stopper = Some(stopper);
+    let mut starting = shards;
+    let mut running = shards;
+    let mut outcome = Ok(());
     while running > 0 {
         match events.recv().map_err(failed("hear from the shards"))? {
             Event::Ready => starting -= 1,

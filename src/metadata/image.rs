@@ -157,7 +157,8 @@ impl Image {
         records.extend(self.acls.iter().cloned().map(|acl| Record::from(AclCreation { acl })));
         records.extend(self.users.decoy_key.clone().map(|key| Record::from(DecoyKey { key })));
         records.extend(self.users.iter().map(|(user, mechanism, credential)| {
-            let (user, credential) = (user.to_owned(), Some(credential.clone()));
+            let user = user.to_owned();
+            let credential = Some(credential.clone());
             Record::from(CredentialChange { user, mechanism, credential })
         }));
         records.extend(self.quotas.iter().map(|(entity, rates)| Record::from(QuotaChange { entity, rates })));

@@ -53,8 +53,8 @@ pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: us
     On a host, check that `sysctl kernel.io_uring_disabled` is 0";
 
 pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
-    let (have_kib, need_kib) =
-        (raise(Resource::Memlock) >> 10, (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64);
+    let have_kib = raise(Resource::Memlock) >> 10;
+    let need_kib = (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64;
     if have_kib < uring::MEMLOCK_BYTES_PER_SHARD >> 10 {
         return Err(HostError(format!(
             "the memlock limit is {have_kib} KiB, and {shards} shard(s) need up to {need_kib} KiB of locked memory; {RAISE_MEMLOCK}"

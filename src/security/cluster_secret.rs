@@ -216,7 +216,8 @@ mod tests {
     fn each_side_checks_that_the_other_knows_one_of_its_secrets() {
         assert_eq!(shake_hands(&node("a", &[]), &node("a", &[])), Ok(()));
         assert_eq!(shake_hands(&node("a", &["b"]), &node("b", &["a"])), Ok(()));
-        let (strict, tolerant) = (node("a", &[]), node("b", &["a"]));
+        let strict = node("a", &[]);
+        let tolerant = node("b", &["a"]);
         assert!(is_mismatch(&shake_hands(&strict, &tolerant).unwrap_err()));
         assert!(is_mismatch(&shake_hands(&tolerant, &strict).unwrap_err()));
     }
@@ -224,7 +225,8 @@ mod tests {
     #[test]
     fn the_public_key_without_the_secret_proves_nothing() {
         let [real, other] = ["a", "b"].map(|letter| derive_key(&secret(letter), &provider()).unwrap());
-        let (key, mut misfit) = (Arc::new(CertifiedKey::new(real.cert, other.key)), node("a", &[]));
+        let key = Arc::new(CertifiedKey::new(real.cert, other.key));
+        let mut misfit = node("a", &[]);
         Arc::make_mut(&mut misfit.client).client_auth_cert_resolver =
             Arc::new(AlwaysResolvesClientRawPublicKeys::new(key.clone()));
         Arc::make_mut(&mut misfit.server).cert_resolver =
@@ -236,7 +238,8 @@ mod tests {
 
     #[test]
     fn a_secret_is_the_same_however_its_file_was_saved() {
-        let (clean, expected) = ("a".repeat(32), Ok(secret("a")));
+        let clean = "a".repeat(32);
+        let expected = Ok(secret("a"));
         let utf16: Vec<_> =
             format!("\u{feff}{clean}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(parse(&utf16), expected);

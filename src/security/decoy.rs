@@ -103,7 +103,8 @@ mod tests {
             ("b", credential(&[0xff; 64], 4096)),
             ("c", credential(&[0xff; 32], 16384)),
         ];
-        let (before, after) = (decoys(b"key", &users[..2]), decoys(b"key", &users));
+        let before = decoys(b"key", &users[..2]);
+        let after = decoys(b"key", &users);
         for (_, real) in &users {
             let alike = after.iter().filter(|decoy| decoy.iterations == real.iterations);
             assert!((70..130).contains(&alike.clone().count()));

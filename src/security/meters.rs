@@ -90,7 +90,9 @@ mod tests {
 
     #[test]
     fn a_client_pauses_for_what_it_takes_beyond_one_second_of_its_rate() {
-        let (meters, quotas, start) = (Meters::default(), Arc::default(), Instant::now());
+        let meters = Meters::default();
+        let quotas = Arc::default();
+        let start = Instant::now();
         let pause_ms = |bytes, at_ms| {
             meters.charge(&quotas, &account("a"), bytes, start + Duration::from_millis(at_ms)).as_millis()
         };
@@ -104,7 +106,9 @@ mod tests {
 
     #[test]
     fn ever_new_client_ids_neither_grow_the_meters_nor_escape_the_quota() {
-        let (meters, quotas, now) = (Meters::default(), Arc::default(), Instant::now());
+        let meters = Meters::default();
+        let quotas = Arc::default();
+        let now = Instant::now();
         let pauses: Vec<_> = (0..MAX_METERS + 3)
             .map(|id| meters.charge(&quotas, &account(&id.to_string()), 1000, now).as_secs())
             .collect();

@@ -151,8 +151,8 @@ impl Policy {
     /// mechanism would leave the old one good. Both mechanisms are always computed, so the time gives no user away.
     pub fn check_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
         let fits = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
-            let (known, decoy) =
-                (self.credential(users, name, mechanism), self.decoy(users, name, mechanism));
+            let known = self.credential(users, name, mechanism);
+            let decoy = self.decoy(users, name, mechanism);
             let fits = std::hint::black_box(known.unwrap_or(&decoy).matches_password(mechanism, password));
             known.map(|_| fits)
         });

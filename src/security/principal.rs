@@ -67,7 +67,8 @@ impl FromStr for NameRules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut rules, mut rest) = (Vec::new(), text.trim());
+        let mut rules = Vec::new();
+        let mut rest = text.trim();
         while !rest.is_empty() {
             let malformed = format!("expected DEFAULT or RULE:PATTERN/REPLACEMENT/[L|U] at '{rest}'");
             if let Some(after) = rest.strip_prefix("DEFAULT") {

@@ -127,7 +127,8 @@ impl Configs {
     fn build(files: &TlsFiles, contents: &[Vec<u8>]) -> Result<Self, String> {
         let chain = pem::certificates(&contents[0]).map_err(unusable(&files.chain))?;
         let key = pem::private_key(&contents[1]).map_err(unusable(&files.key))?;
-        let (validity, provider) = (Validity::of_chain(&chain), Arc::new(provider()));
+        let validity = Validity::of_chain(&chain);
+        let provider = Arc::new(provider());
         let mut verifiers = vec![WebPkiClientVerifier::no_client_auth()];
         let mut roots = Arc::new(RootCertStore::empty());
         if let Some(path) = &files.authorities {
@@ -137,7 +138,8 @@ impl Configs {
             verifiers.push(required.build().map_err(unusable(path))?);
         }
         let misfit = |error| {
-            let (key, chain) = (files.key.display(), files.chain.display());
+            let key = files.key.display();
+            let chain = files.chain.display();
             match error {
                 rustls::Error::InconsistentKeys(_) => {
                     format!("{key} is not the key of the first certificate in {chain}")

@@ -29,7 +29,8 @@ impl<S: BuildHasher + Default> KeyMap<S> {
     /// The key's entry if it has one. Otherwise its slot, and the hash to put there.
     fn find(&self, key: &[u8]) -> Result<usize, (usize, u64)> {
         let hash = self.hasher.hash_one(key);
-        let (mut slot, tag) = ((((hash >> 32) * self.slots.len() as u64) >> 32) as usize, hash << 32);
+        let mut slot = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
+        let tag = hash << 32;
         while self.slots[slot] != 0 {
             if self.slots[slot] >> 32 == tag >> 32 {
                 let entry = self.slots[slot] as u32 as usize - 1;

@@ -29,10 +29,12 @@ fn data_format(data_dir: &Path) -> Option<String> {
 /// directories in it are restricted either way.
 pub fn restrict_existing(data_dir: &Path) -> io::Result<()> {
     let is_nodes = data_format(data_dir).is_some();
-    let (mut private, mut is_shared) = (Vec::<PathBuf>::new(), false);
+    let mut private = Vec::<PathBuf>::new();
+    let mut is_shared = false;
     for entry in fs::read_dir(data_dir)? {
         let entry = entry?;
-        let (name, is_dir) = (entry.file_name().to_string_lossy().into_owned(), entry.file_type()?.is_dir());
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_dir = entry.file_type()?.is_dir();
         if is_nodes && is_dir && (OWN_DIRS.contains(&&*name) || parse_dir_name(&name).is_some()) {
             private.push(entry.path());
         } else if name != ".lock" && name != "lost+found" {

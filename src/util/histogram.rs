@@ -46,7 +46,8 @@ mod tests {
 
     #[test]
     fn a_bucket_holds_its_bound_and_the_last_holds_the_rest() {
-        let (histogram, total) = (Histogram::default(), Histogram::default());
+        let histogram = Histogram::default();
+        let total = Histogram::default();
         for ns in [0, 10_000, 10_001, 10_000_000_000, 10_000_000_001] {
             histogram.note(Duration::from_nanos(ns));
         }

@@ -13,8 +13,12 @@ pub fn node_with_acls() -> Node {
 }
 
 pub fn acl(pattern_type: PatternType, name: &str) -> Acl {
-    let (name, principal, host) = (name.into(), "User:ann".into(), "*".into());
-    let (resource_type, operation, permission) = (ResourceType::Topic, Operation::Read, Permission::Allow);
+    let name = name.into();
+    let principal = "User:ann".into();
+    let host = "*".into();
+    let resource_type = ResourceType::Topic;
+    let operation = Operation::Read;
+    let permission = Permission::Allow;
     Acl { resource_type, pattern_type, name, principal, host, operation, permission }
 }
 
@@ -51,7 +55,8 @@ fn names(connection: &mut Connection, filter: &AclFilter) -> String {
 #[test]
 fn an_acl_is_created_once_described_on_every_shard_and_deleted_in_every_version() {
     let node = node_with_acls();
-    let (mut first, mut second) = (node.connect(), node.connect_to(node.brokers[1].0));
+    let mut first = node.connect();
+    let mut second = node.connect_to(node.brokers[1].0);
     for version in CreateAclsRequest::VERSIONS {
         let creations = vec![acl(PatternType::Prefixed, "t").to_wire(); 2];
         assert_eq!(
@@ -115,7 +120,8 @@ fn filters_select_by_each_field_and_match_finds_what_covers_a_name() {
 #[test]
 fn a_bad_acl_or_filter_is_refused_with_its_cause_and_the_others_take_effect() {
     let node = node_with_acls();
-    let (connection, good) = (&mut node.connect(), acl(PatternType::Literal, "t").to_wire());
+    let connection = &mut node.connect();
+    let good = acl(PatternType::Literal, "t").to_wire();
     let bad = [
         (NewAcl { resource_type: ANY, ..good.clone() }, "resource type"),
         (NewAcl { resource_pattern_type: MATCH, ..good.clone() }, "pattern type"),

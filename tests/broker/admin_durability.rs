@@ -48,7 +48,8 @@ fn a_killed_node_has_them_back_from_its_snapshot_and_its_log() {
 
 #[test]
 fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
-    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
     cluster.args.extend(OPEN_ACLS.map(String::from));
     cluster.args.push(secret_flag(&dir, "secret"));
     cluster.start(&[1, 2, 3]);
@@ -68,7 +69,8 @@ fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
 
 #[test]
 fn a_node_does_not_start_without_enforcing_the_acls_of_its_cluster() {
-    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
     cluster.args.push(secret_flag(&dir, "secret"));
     let without_acls = cluster.args.clone();
     cluster.args.extend(OPEN_ACLS.map(String::from));

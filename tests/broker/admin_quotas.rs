@@ -53,7 +53,8 @@ fn rates(
 #[test]
 fn quotas_are_set_described_and_removed_in_every_version() {
     let node = Node::start(2, &[]);
-    let (first, second) = (&mut node.connect(), &mut node.connect_to(node.brokers[1].0));
+    let first = &mut node.connect();
+    let second = &mut node.connect_to(node.brokers[1].0);
     for version in AlterClientQuotasRequest::VERSIONS {
         let set = entry("user=ann client-id", &[(PRODUCE, Some(1e10)), (FETCH, Some(2.0))]);
         for validate_only in [true, false] {
@@ -103,7 +104,8 @@ fn filters_select_entities_by_name_default_or_type() {
 #[test]
 fn a_bad_quota_is_refused_with_its_cause_and_leaves_its_entity_as_it_was() {
     let node = Node::start(1, &[]);
-    let (connection, good) = (&mut node.connect(), (PRODUCE, Some(1.0)));
+    let connection = &mut node.connect();
+    let good = (PRODUCE, Some(1.0));
     let bad_rates = [0.0, -1.0, 1.5, f64::NAN, f64::INFINITY, 1e19];
     let bad = [
         (entry("", &[good]), "neither"),

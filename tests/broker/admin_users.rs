@@ -40,7 +40,8 @@ fn describe(connection: &mut Connection, names: Option<&[&str]>) -> Vec<String> 
 #[test]
 fn credentials_are_set_replaced_described_and_deleted() {
     let node = Node::start(2, &[]);
-    let (first, second) = (&mut node.connect(), &mut node.connect_to(node.brokers[1].0));
+    let first = &mut node.connect();
+    let second = &mut node.connect_to(node.brokers[1].0);
     let users = [upsertion("ann", 1, 4096), upsertion("bob", 2, 16384), upsertion("ann", 2, 5000)];
     assert_eq!(alter(first, &[], &users), [ErrorCode::NONE; 2]);
     for everyone in [None, Some(&[][..])] {
@@ -64,7 +65,8 @@ fn credentials_are_set_replaced_described_and_deleted() {
 #[test]
 fn one_bad_change_leaves_its_user_as_it_was() {
     let node = Node::start(1, &[]);
-    let (connection, good) = (&mut node.connect(), upsertion("ann", 1, 8192));
+    let connection = &mut node.connect();
+    let good = upsertion("ann", 1, 8192);
     alter(connection, &[], &[upsertion("ann", 1, 4096)]);
     let sha512 = upsertion("ann", 2, 4096);
     for (bad, expected) in [

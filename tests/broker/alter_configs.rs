@@ -26,7 +26,8 @@ fn an_incremental_change_leaves_the_other_settings_in_every_version() {
     let node = Node::start(1, &[]);
     for version in IncrementalAlterConfigsRequest::VERSIONS {
         let topic = node.topic(1, &[("segment.ms", "5000"), ("retention.bytes", "7")]);
-        let (mut connection, resource) = (node.connect(), resource(&topic));
+        let mut connection = node.connect();
+        let resource = resource(&topic);
         let request =
             change_request(resource, &[(SET, "retention.ms", "9000"), (DELETE, "retention.bytes", "")]);
         let reply = connection.call_in(version, &request).responses.remove(0);
@@ -45,7 +46,8 @@ fn alter_configs_replaces_all_settings_in_every_version() {
     let node = Node::start(1, &[]);
     for version in AlterConfigsRequest::VERSIONS {
         let topic = node.topic(1, &[("segment.ms", "5000")]);
-        let (mut connection, resource) = (node.connect(), resource(&topic));
+        let mut connection = node.connect();
+        let resource = resource(&topic);
         let reply = connection.call_in(version, &replace_request(resource, &[("retention.ms", "9000")]));
         assert_eq!(reply.responses[0].error_code, ErrorCode::NONE);
         connection.assert_setting(resource, "retention.ms", "9000", TOPIC);
@@ -62,7 +64,8 @@ fn a_change_reaches_open_partitions_on_every_shard_and_survives_a_restart() {
             if of_cluster { (CLUSTER, "message.max.bytes") } else { (resource(&topic), "max.message.bytes") };
         let send =
             |node: &Node| [0, 1].map(|index| node.partition(&topic, index).produce(&bulky_batch(2000)).err());
-        let (taken, refused) = ([None; 2], [Some(ErrorCode::MESSAGE_TOO_LARGE); 2]);
+        let taken = [None; 2];
+        let refused = [Some(ErrorCode::MESSAGE_TOO_LARGE); 2];
         assert_eq!(send(&node), taken);
 
         assert_eq!(node.connect().change(resource, &[(SET, name, "1000")]), ErrorCode::NONE);
@@ -79,7 +82,8 @@ fn a_change_reaches_open_partitions_on_every_shard_and_survives_a_restart() {
 #[test]
 fn a_bad_setting_is_refused_along_with_the_rest_of_its_resource() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
     let resource = resource(&topic);
     for (name, value) in [
         ("no.such.setting", "1"),
@@ -116,7 +120,9 @@ fn the_minimum_compaction_lag_cannot_pass_the_maximum() {
 #[test]
 fn a_malformed_change_or_an_unknown_resource_gets_its_error() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection, set) = (node.topic(1, &[]), node.connect(), (SET, "segment.ms", "5"));
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
+    let set = (SET, "segment.ms", "5");
     let unknown = connection.change(resource(&Topic::unknown()), &[set]);
     assert_eq!(unknown, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
 
@@ -144,7 +150,8 @@ fn a_malformed_change_or_an_unknown_resource_gets_its_error() {
 #[test]
 fn validating_gives_the_verdict_and_changes_nothing() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
     for (resource, name) in [(resource(&topic), "retention.ms"), (CLUSTER, "log.retention.ms")] {
         for (value, expected) in [("5", ErrorCode::NONE), ("soon", ErrorCode::INVALID_CONFIG)] {
             let mut change = change_request(resource, &[(SET, name, value)]);
@@ -160,7 +167,8 @@ fn validating_gives_the_verdict_and_changes_nothing() {
 #[test]
 fn only_a_list_is_appended_to_and_subtracted_from() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
     let resource = resource(&topic);
     for (operation, value, expected) in [
         (APPEND, "compact", &["compact", "delete"][..]),
@@ -184,8 +192,11 @@ fn only_a_list_is_appended_to_and_subtracted_from() {
 #[test]
 fn a_topics_value_beats_the_brokers_then_the_clusters_then_the_one_from_the_start() {
     let node = Node::start(1, &["--set", "log.roll.ms=4000"]);
-    let (topic, mut connection, id) = (node.topic(1, &[]), node.connect(), node.brokers[0].0.to_string());
-    let (topic, broker) = (resource(&topic), (resource_type::BROKER, &*id));
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
+    let id = node.brokers[0].0.to_string();
+    let topic = resource(&topic);
+    let broker = (resource_type::BROKER, &*id);
     for (resource, name, value, source) in [
         (CLUSTER, "log.roll.ms", "3000", DYNAMIC_DEFAULT),
         (broker, "log.roll.ms", "2000", DYNAMIC_BROKER),
@@ -203,7 +214,8 @@ fn a_topics_value_beats_the_brokers_then_the_clusters_then_the_one_from_the_star
 #[test]
 fn a_brokers_setting_is_changed_only_if_it_is_the_default_of_a_topics() {
     let node = Node::start(1, &[]);
-    let (mut connection, id) = (node.connect(), node.brokers[0].0.to_string());
+    let mut connection = node.connect();
+    let id = node.brokers[0].0.to_string();
     let broker = (resource_type::BROKER, &*id);
     for (name, value, read_only) in
         [("socket.request.max.bytes", "5000000", true), ("log.roll.ms", "5", false)]

@@ -69,8 +69,9 @@ fn what_cannot_be_read_is_named() {
 #[test]
 fn json_keeps_nulls_headers_and_bytes_that_are_not_text() {
     let node = Node::start(1, &[]);
-    let (mut partition, mut builder, mut sent) =
-        (node.new_partition(&[]), BatchBuilder::default(), Vec::new());
+    let mut partition = node.new_partition(&[]);
+    let mut builder = BatchBuilder::default();
+    let mut sent = Vec::new();
     builder.push(TIME_MS, Some(b"\xff\0"), Some("a\n\"ñ\"".as_bytes()), &[("h", Some(b"\x80")), ("h", None)]);
     builder.push(TIME_MS + 1, Some(b""), None, &[]);
     builder.finish(Compression::None, None, &mut sent).unwrap();

@@ -148,7 +148,8 @@ fn offsets_are_reset_within_the_log() {
 #[test]
 fn a_time_is_the_first_record_that_late_or_else_the_end() {
     let node = Node::start(1, &[]);
-    let (mut partition, now) = (node.new_partition(&[]), now_ms());
+    let mut partition = node.new_partition(&[]);
+    let now = now_ms();
     partition.append(&timed_batch(Compression::None, &[now, now + 10]));
     for (time, expected) in [(0, 0), (now + 1, 1), (now + 11, 2)] {
         node.run(&format!("group reset-offsets g -t {} --to-time {time}", partition.topic.name), "");

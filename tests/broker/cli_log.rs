@@ -25,7 +25,8 @@ fn json_lines(process: &Process) -> Vec<Value> {
 #[track_caller]
 fn damage(path: &Path) -> Vec<(PathBuf, usize, i64)> {
     let mut process = log("verify --json", path);
-    let (status, mut lines) = (process.wait(), json_lines(&process));
+    let status = process.wait();
+    let mut lines = json_lines(&process);
     assert_eq!(lines.pop().unwrap()["totals"]["damaged"], lines.len());
     assert_eq!(status.code(), Some(i32::from(!lines.is_empty())));
     let place = |found: &Value| {
@@ -71,7 +72,8 @@ impl Files {
 
 /// Writes `batches` as one segment that starts at offset 100.
 fn write_segment(dir: &Path, batches: &[Vec<u8>]) -> PathBuf {
-    let (path, mut next) = (dir.join("00000000000000000100.log"), Offset(100));
+    let path = dir.join("00000000000000000100.log");
+    let mut next = Offset(100);
     let placed = batches.iter().flat_map(|batch| {
         altered(batch, |header, _| {
             header.base_offset = next;
@@ -100,7 +102,8 @@ fn a_data_directory_a_partition_and_a_segment_are_each_verified() {
 #[test]
 fn any_changed_byte_of_a_batch_is_reported_once_with_its_place() {
     let files = Files::new();
-    let (path, size) = (&files.segments[1], files.batch_bytes);
+    let path = &files.segments[1];
+    let size = files.batch_bytes;
     let leader_epoch = 12..16;
     for at in (0..size).filter(|at| !leader_epoch.contains(at)) {
         let found = files.damage_with(path, |bytes| bytes[size + at] ^= 0x41);
@@ -111,7 +114,8 @@ fn any_changed_byte_of_a_batch_is_reported_once_with_its_place() {
 #[test]
 fn damage_after_other_damage_is_found_too() {
     let files = Files::new();
-    let (path, size) = (&files.segments[0], files.batch_bytes);
+    let path = &files.segments[0];
+    let size = files.batch_bytes;
     let found = files.damage_with(path, |bytes| {
         bytes[..size + 30].fill(0xff);
         bytes[4 * size - 1] ^= 1;
@@ -122,7 +126,8 @@ fn damage_after_other_damage_is_found_too() {
 #[test]
 fn a_cut_batch_a_missing_batch_and_a_missing_segment_are_reported() {
     let files = Files::new();
-    let (path, size) = (&files.segments[1], files.batch_bytes);
+    let path = &files.segments[1];
+    let size = files.batch_bytes;
     let shorter_than_synced = (path.clone(), 0, -1);
     for kept in [1, Header::LEN, size - 1] {
         assert_eq!(
@@ -180,7 +185,8 @@ fn bad_records_under_a_sound_checksum_are_reported() {
         |_, body| body.truncate(3),
         |header, body| (header.record_count, *body) = (4, body.repeat(2)),
     ];
-    let (dir, sound) = (temp_dir(), keyed_batch(Compression::None, 5, "a=1 b=2"));
+    let dir = temp_dir();
+    let sound = keyed_batch(Compression::None, 5, "a=1 b=2");
     for change in changes {
         let path = write_segment(dir.path(), &[sound.clone(), altered(&sound, change), sound.clone()]);
         assert_eq!(damage(&path), [(path, sound.len(), 102)]);
@@ -189,7 +195,8 @@ fn bad_records_under_a_sound_checksum_are_reported() {
 
 #[test]
 fn thinned_empty_and_very_large_batches_are_sound() {
-    let (dir, whole) = (temp_dir(), keyed_batch(Compression::None, 5, "a=1 b=2 c=3 d=4"));
+    let dir = temp_dir();
+    let whole = keyed_batch(Compression::None, 5, "a=1 b=2 c=3 d=4");
     let thinned = altered(&whole, |header, body| {
         (header.record_count, *body) =
             (2, body.chunks(body.len() / 4).step_by(2).collect::<Vec<_>>().concat());
@@ -207,7 +214,8 @@ fn dump_prints_batches_and_on_request_records_in_every_codec() {
     let dir = temp_dir();
     for codec in Compression::ALL {
         let sent = keyed_batch(codec, 5, "ñ=\n b");
-        let (path, size) = (write_segment(dir.path(), std::slice::from_ref(&sent)), sent.len());
+        let path = write_segment(dir.path(), std::slice::from_ref(&sent));
+        let size = sent.len();
         let brief = format!(
             "{}: {size} bytes from offset 100\n  \
              offsets=100-101 records=2 byte=0 bytes={size} compression={codec} CreateTime=6 epoch=-1\n",
@@ -230,7 +238,8 @@ fn dump_prints_batches_and_on_request_records_in_every_codec() {
 
 #[test]
 fn dump_goes_on_past_damage_and_fails() {
-    let (dir, sent) = (temp_dir(), batch(&["a"]));
+    let dir = temp_dir();
+    let sent = batch(&["a"]);
     let path = write_segment(dir.path(), &[sent.clone(), sent.clone()]);
     let mut bytes = fs::read(&path).unwrap();
     bytes[sent.len() - 1] ^= 1;

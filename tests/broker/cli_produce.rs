@@ -49,7 +49,8 @@ fn keys_are_split_off_and_placed_as_java_places_them() {
 fn lines_travel_in_idempotent_batches_of_the_chosen_codec() {
     let node = Node::start(1, &[]);
     for compression in Compression::ALL {
-        let (mut partition, input) = (node.new_partition(&[]), numbered_lines(0..1000));
+        let mut partition = node.new_partition(&[]);
+        let input = numbered_lines(0..1000);
         node.run(&format!("produce {} -z {compression}", partition.topic.name), &input);
         let stored = headers(&partition.read_all());
         assert!(stored.len() < 5);
@@ -73,7 +74,8 @@ fn a_line_does_not_wait_for_the_next_even_when_that_has_begun() {
 #[test]
 fn batches_shrink_to_fit_and_a_line_that_never_fits_is_named() {
     let node = Node::start(1, &[]);
-    let (topic, fitting) = (node.topic(1, &[("max.message.bytes", "300")]).name, numbered_lines(0..200));
+    let topic = node.topic(1, &[("max.message.bytes", "300")]).name;
+    let fitting = numbered_lines(0..200);
     let input = format!("{fitting}{}\nafter\n", "x".repeat(300));
     node.spawn(&format!("produce {topic}"), input).assert_fails_with(&["line 201:", "MESSAGE_TOO_LARGE"]);
     assert_eq!(node.run(&format!("consume {topic}"), ""), fitting);
@@ -143,7 +145,8 @@ fn relay(mut client: TcpStream, broker: &str, lossy: bool) -> io::Result<()> {
 fn a_batch_whose_acknowledgement_is_lost_is_sent_again_and_stored_once() {
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut node = Node::start(1, &["--advertise", &proxy.local_addr().unwrap().to_string()]);
-    let (mut partition, broker) = (node.new_partition(&[]), node.address());
+    let mut partition = node.new_partition(&[]);
+    let broker = node.address();
     // After the hang-up, the client also connects once to find out whether it should have logged in.
     thread::spawn(move || [true, false, false].map(|lossy| relay(proxy.accept()?.0, &broker, lossy)));
     node.run(&format!("produce {}", partition.topic.name), "once\n");

@@ -22,7 +22,8 @@ struct Site {
 impl Site {
     fn start(args: &[&str]) -> Self {
         let authority = Authority::named("site");
-        let (own, ca) = (authority.issue("node"), authority.ca());
+        let own = authority.issue("node");
+        let ca = authority.ca();
         let tls =
             ["--listener", "SSL://127.0.0.1:0,SASL_SSL://127.0.0.1:0", "--tls-cert", &own, "--tls-ca", &ca];
         let node = Node::guarded(&[&tls[..], &["--superuser", "CN=ann,O=Test"], args].concat());
@@ -125,7 +126,8 @@ fn each_mechanism_and_a_certificate_get_in_by_flags_and_by_variables() {
 fn javas_and_librdkafkas_files_are_read() {
     let site = Site::start(&[]);
     let inline = |path: String| fs::read_to_string(path).unwrap().trim().replace('\n', " \\\n  ");
-    let (ca, ann) = (inline(site.authority.ca()), inline(site.authority.issue("ann")));
+    let ca = inline(site.authority.ca());
+    let ann = inline(site.authority.issue("ann"));
     let (chain, key) = ann.split_at(ann.find("-----BEGIN PRIVATE").unwrap());
     let jaas = format!(
         "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config={SCRAM} username=\"admin\" password=\"{PASSWORD}\";"
@@ -169,7 +171,8 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
     site.node.connect().set_acls([acl("bob", (Operation::Describe, ResourceType::Topic, "t"))]);
     site.authority.write("wrong", "incorrect horse");
     site.authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]);
-    let (own, ca) = (foreign.issue("ann"), foreign.ca());
+    let own = foreign.issue("ann");
+    let ca = foreign.ca();
     for (listener, flags, cause) in [
         ("PLAINTEXT", "--tls-ca @ca.pem", "a port without TLS"),
         ("SSL", "", "speaks TLS on this port"),
@@ -210,7 +213,8 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
 
 #[test]
 fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_unless_told_not_to() {
-    let (files, key) = (Authority::named("other"), rcgen::KeyPair::generate().unwrap());
+    let files = Authority::named("other");
+    let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::new(["broker.example".to_owned()]).unwrap();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let own = files.write("own.pem", params.self_signed(&key).unwrap().pem() + &key.serialize_pem());
@@ -234,7 +238,8 @@ fn a_connection_logs_in_again_before_its_session_ends() {
     let mut connection =
         Connection::open(&format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT")), &options).unwrap();
     // A later session that is not renewed shows when the first has ended.
-    let (mut witness, request) = (node.connect_as("bob"), MetadataRequest::default());
+    let mut witness = node.connect_as("bob");
+    let request = MetadataRequest::default();
     wait_for("a session to end", || {
         connection.call(&request).unwrap();
         witness.send(1, &request, &[]);

@@ -16,7 +16,8 @@ fn a_topic_is_created_listed_described_and_deleted() {
     node.run("produce b --partition 1", "x\ny\n");
 
     let found = node.connect().describe("b");
-    let (id, leader) = (found.topic_id.to_string(), found.partitions[1].leader_id.0);
+    let id = found.topic_id.to_string();
+    let leader = found.partitions[1].leader_id.0;
     assert_eq!(node.run_json("topic list")[0][1], json!({ "name": "b", "id": id, "partitions": 2 }));
     let described = node.run_json("topic describe b").remove(0);
     assert_eq!(described["configs"], json!({ "segment.ms": "5000" }));
@@ -61,7 +62,8 @@ fn what_other_clients_chose_cannot_drive_the_terminal() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[("leader.replication.throttled.replicas", TEXT)]);
     partition.append(&batch(&[TEXT]));
-    let (name, mut dump) = (&partition.topic.name, raudal());
+    let name = &partition.topic.name;
+    let mut dump = raudal();
     dump.args(["log", "dump", "--records", "--json"]).arg(node.dir());
     let of_clients = [
         format!("topic describe {name}"),

@@ -26,9 +26,12 @@ fn a_user_is_created_changed_listed_and_deleted() {
 
 #[test]
 fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
-    let (node, dir, password) = (Node::guarded(&[]), temp_dir(), " río ");
+    let node = Node::guarded(&[]);
+    let dir = temp_dir();
+    let password = " río ";
     let logs_in = |password| SaslMechanism::ALL.map(|it| node.stranger().log_in(it, "ann", password).is_ok());
-    let (path, utf16) = (dir.path().join("password"), "\u{feff} río \r\n".encode_utf16());
+    let path = dir.path().join("password");
+    let utf16 = "\u{feff} río \r\n".encode_utf16();
     for saved in
         [" río ".into(), "\u{feff} río \r\n\r\n".into(), Vec::from_iter(utf16.flat_map(u16::to_le_bytes))]
     {

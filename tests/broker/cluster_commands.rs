@@ -17,7 +17,8 @@ fn healthy_status(cluster: &Cluster) -> Value {
 fn status_shows_what_a_dead_node_leaves_offline_or_short_and_can_wait_for_its_return() {
     let mut cluster = Cluster::of_three(2, &[]);
     let [controller, _, dead] = cluster.roles();
-    let (short, offline) = (cluster.topic_on(&[controller, dead], &[]), cluster.topic_on(&[dead], &[]));
+    let short = cluster.topic_on(&[controller, dead], &[]);
+    let offline = cluster.topic_on(&[dead], &[]);
     let status = healthy_status(&cluster);
     assert_eq!((&status["controller"], &status["voters"]), (&json!(controller), &json!([1, 2, 3])));
     assert_eq!(column(&status, "rack"), json!(["node-1", "node-2", "node-3"]));
@@ -43,7 +44,8 @@ fn status_shows_what_a_dead_node_leaves_offline_or_short_and_can_wait_for_its_re
 fn rebalance_fills_a_new_node_and_drain_empties_a_live_one_and_a_dead_one() {
     let mut cluster = Cluster::of_three(1, &[]);
     let topic = cluster.create(NewTopic { replication_factor: 3, ..new_topic(4, &[]) });
-    let (produce, consume) = (format!("produce {} -k :", topic.name), format!("consume {}", topic.name));
+    let produce = format!("produce {} -k :", topic.name);
+    let consume = format!("consume {}", topic.name);
     cluster[1].run(&produce, "a:1\nb:2\nc:3\nd:4\ne:5\nf:6\n");
     cluster[1].spawn("cluster drain 3", "").assert_fails_with(&["3 replicas, and only 2 live nodes"]);
 
@@ -93,7 +95,8 @@ fn a_throttled_move_shows_in_status_and_its_cancellation_fails_whoever_waits_for
     for _ in 0..8 {
         cluster.leader(&topic).append(&bulky_batch(MIB / 2));
     }
-    let (node, words) = (&cluster[1], format!("cluster move {} 0 --to 2", topic.name));
+    let node = &cluster[1];
+    let words = format!("cluster move {} 0 --to 2", topic.name);
     let mut waiting = node.spawn(&format!("{words} --throttle 1KB/s"), "");
     let moving =
         wait_for("the move to show", || node.run_json("cluster status")[0]["reassignments"].get(0).cloned());

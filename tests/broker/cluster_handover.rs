@@ -24,7 +24,8 @@ fn write_through(
     successor: i32,
     change: impl FnOnce(&Cluster),
 ) -> Vec<String> {
-    let (mut partition, mut written) = (cluster.leader(topic), Vec::new());
+    let mut partition = cluster.leader(topic);
+    let mut written = Vec::new();
     let mut write = || {
         let value = written.len().to_string();
         let outcome = partition.produce_in(newest::<ProduceRequest>(), 1, &batch(&[&value]));
@@ -74,7 +75,8 @@ fn a_terminated_leader_passes_over_a_follower_that_is_stuck() {
 fn a_preferred_election_waits_for_the_preferred_replica_to_catch_up() {
     let mut cluster = steady_cluster();
     let [controller, leader, successor] = cluster.roles();
-    let (topic, mut admin) = (cluster.topic_on(&[leader, successor], &[]), cluster[controller].connect());
+    let topic = cluster.topic_on(&[leader, successor], &[]);
+    let mut admin = cluster[controller].connect();
     assert_eq!(admin.reassign(&topic, Some(&[successor, leader])), OK);
     let request = topic.election_request(election_type::PREFERRED);
     let written = write_through(&mut cluster, &topic, successor, |_| {
@@ -91,7 +93,8 @@ fn a_preferred_election_waits_for_the_preferred_replica_to_catch_up() {
 fn a_reassignment_drops_the_leader_only_when_its_successor_has_caught_up() {
     let mut cluster = steady_cluster();
     let [controller, leader, successor] = cluster.roles();
-    let (topic, mut admin) = (cluster.topic_on(&[leader, successor], &[]), cluster[controller].connect());
+    let topic = cluster.topic_on(&[leader, successor], &[]);
+    let mut admin = cluster[controller].connect();
     let written = write_through(&mut cluster, &topic, successor, |_| {
         assert_eq!(admin.reassign(&topic, Some(&[successor])), OK);
     });

@@ -58,7 +58,8 @@ fn the_last_in_sync_replica_cannot_erase_committed_records_by_losing_its_tail() 
         let mut cluster = Cluster::of_three(1, &["raudal.journal.max.batch.bytes=0"]);
         let [_, last, eligible] = cluster.roles();
         let topic = cluster.topic_on(&[last, eligible], &[]);
-        let (mut partition, kept) = (cluster.leader(&topic), batch(&["a"]));
+        let mut partition = cluster.leader(&topic);
+        let kept = batch(&["a"]);
         assert_eq!([partition.append(&kept), partition.append(&batch(&["b"]))], [0, 1]);
         cluster.stop(eligible, how);
         cluster.wait_for_state(&topic, "an eligible leader", |state| {
@@ -111,7 +112,8 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_which_serves_only_what_is_comm
     let mut cluster = Cluster::of_three(1, &[]);
     let roles @ [_, near, far] = cluster.roles();
     let topic = cluster.topic_on(&roles, &[("min.insync.replicas", "3")]);
-    let (mut leader, mut follower) = (cluster.leader(&topic), cluster.replica(near, &topic));
+    let mut leader = cluster.leader(&topic);
+    let mut follower = cluster.replica(near, &topic);
     leader.append(&batch(&["a"]));
     let mut request = FetchRequest { rack_id: format!("node-{near}"), ..leader.fetch_request(0) };
     assert_eq!(leader.fetch_with(&request).0.preferred_read_replica.0, near);
@@ -138,7 +140,8 @@ fn a_consumer_stays_with_the_leader_for_offsets_that_the_follower_in_its_rack_ha
     cluster.args.push("--retention-ms=3600000".into());
     cluster.start(&[2]);
     let topic = cluster.topic_on(&[1, 2], &[("segment.ms", "60000")]);
-    let (mut leader, mut follower) = (cluster.leader(&topic), cluster.replica(2, &topic));
+    let mut leader = cluster.leader(&topic);
+    let mut follower = cluster.replica(2, &topic);
     leader.put(2 * HOUR_MS, "k=old");
     leader.put(0, "k=new");
     wait_for("the follower's retention", || {

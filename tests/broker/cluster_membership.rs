@@ -31,7 +31,8 @@ fn librdkafka_is_told_of_a_fenced_node_for_a_little_longer() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [controller, killed, _] = cluster.roles();
     let mut librdkafka = cluster[controller].connect();
-    let (client_software_name, client_software_version) = ("librdkafka".to_owned(), "2.16.1".to_owned());
+    let client_software_name = "librdkafka".to_owned();
+    let client_software_version = "2.16.1".to_owned();
     librdkafka.call_in(
         3,
         &ApiVersionsRequest { client_software_name, client_software_version, ..Default::default() },

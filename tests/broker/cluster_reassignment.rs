@@ -16,7 +16,8 @@ fn throttle(cluster: &Cluster, rate: &str) {
 fn a_throttled_reassignment_can_be_cancelled_and_a_freed_one_moves_the_records() {
     let cluster = Cluster::of_three(1, &[]);
     let topic = cluster.topic_on(&[1, 2], &[]);
-    let (mut partition, mut admin) = (cluster.leader(&topic), cluster[1].connect());
+    let mut partition = cluster.leader(&topic);
+    let mut admin = cluster[1].connect();
     throttle(&cluster, "1000");
     // The replicas that are in sync already are not throttled.
     for _ in 0..8 {
@@ -45,7 +46,9 @@ fn a_move_to_another_shard_keeps_the_very_same_files() {
     old.append(&batch(&["a"]));
     // Open files keep their numbers from being used again.
     let open = || [1, 2].map(|id| std::fs::File::open(&cluster[id].files(&topic, 0, ".log")[0]).unwrap());
-    let (before, epoch, mut admin) = (open(), cluster.state(&topic).leader_epoch, cluster[1].connect());
+    let before = open();
+    let epoch = cluster.state(&topic).leader_epoch;
+    let mut admin = cluster[1].connect();
     assert_eq!((admin.reassign(&topic, Some(&[1001, 1002])), admin.moving()), (OK, vec![]));
     cluster.wait_for_leader(&topic, 1001);
     assert!(cluster.state(&topic).leader_epoch > epoch);
@@ -59,7 +62,8 @@ fn a_move_to_another_shard_keeps_the_very_same_files() {
 #[test]
 fn a_reassignment_to_no_broker_an_unknown_one_or_one_node_twice_is_refused() {
     let node = Node::start(2, &[]);
-    let (topic, mut admin) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut admin = node.connect();
     for replicas in [&[][..], &[9], &[2001], &[-1], &[1, 1], &[1, 1001]] {
         assert_eq!(
             admin.reassign(&topic, Some(replicas)),

@@ -17,7 +17,8 @@ fn finding<'a>(report: &'a Value, topic: &Topic) -> &'a Value {
 #[test]
 fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     let mut cluster = Cluster::of_three(2, &[]);
-    let (kept, lost) = (cluster.topic_on(&[1, 2, 1003], &[]), cluster.topic_on(&[1], &[]));
+    let kept = cluster.topic_on(&[1, 2, 1003], &[]);
+    let lost = cluster.topic_on(&[1], &[]);
     cluster.leader(&kept).append(&batch(&["a", "b"]));
     cluster.leader(&lost).append(&batch(&["c", "d", "e"]));
     cluster.group("group").commit(&kept, &[(0, 1)]);
@@ -50,8 +51,10 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
 
 #[test]
 fn a_copy_that_has_gone_back_in_time_is_reported_and_stays_offline() {
-    let (mut cluster, backup) = (Cluster::of_three(1, &[]), temp_dir());
-    let (topic, backup) = (cluster.topic_on(&[3], &[]), backup.path().join("old"));
+    let mut cluster = Cluster::of_three(1, &[]);
+    let backup = temp_dir();
+    let topic = cluster.topic_on(&[3], &[]);
+    let backup = backup.path().join("old");
     cluster.leader(&topic).append(&batch(&["a"]));
     cluster.stop(3, Stop::Terminate);
     copy_dir(&cluster[3].dir_of(&topic), &backup);

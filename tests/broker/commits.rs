@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn an_offset_committed_in_any_version_is_fetched_in_every_version() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     for written in OffsetCommitRequest::VERSIONS {
         let mut request = group.commit_request(&topic, &[(0, written.into())]);
         let partition = &mut request.topics[0].partitions[0];
@@ -39,7 +40,8 @@ fn an_offset_committed_in_any_version_is_fetched_in_every_version() {
 #[test]
 fn each_partition_of_a_commit_succeeds_or_fails_alone() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let mut request = group.commit_request(&topic, &[(0, 5), (1, 6), (2, 7)]);
     for (partition, length) in request.topics[0].partitions.iter_mut().zip([4096, 4097]) {
         partition.committed_metadata = Some("m".repeat(length));
@@ -51,8 +53,10 @@ fn each_partition_of_a_commit_succeeds_or_fails_alone() {
 #[test]
 fn an_unknown_topic_takes_no_commit_and_has_no_offset() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), Topic::unknown());
-    let (by_name, by_id) = (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID);
+    let mut group = node.group();
+    let topic = Topic::unknown();
+    let by_name = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+    let by_id = ErrorCode::UNKNOWN_TOPIC_ID;
     for (version, on_commit, on_fetch) in [(9, by_name, OK), (10, by_id, by_id)] {
         assert_eq!(group.commit_in(version, &group.commit_request(&topic, &[(0, 1)])), [on_commit]);
         let found = group.fetch_in(version, &group.fetch_request(Some((&topic, &[0])))).topics.remove(0);
@@ -64,7 +68,8 @@ fn an_unknown_topic_takes_no_commit_and_has_no_offset() {
 #[test]
 fn a_members_commit_to_a_missing_group_is_refused() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let mut request = group.commit_request(&topic, &[(0, 1)]);
     (request.member_id, request.generation_id_or_member_epoch) = ("stranger".into(), 1);
     assert_eq!(group.commit_in(8, &request), [ErrorCode::ILLEGAL_GENERATION]);
@@ -74,7 +79,8 @@ fn a_members_commit_to_a_missing_group_is_refused() {
 #[test]
 fn a_classic_member_commits_before_it_rejoins_but_not_between_join_and_sync() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let (mut leader, mut other) = group.worker().with(group.worker());
     assert_eq!(group.commit_as(("", -1), &topic, 1), ErrorCode::UNKNOWN_MEMBER_ID);
     assert_eq!([other.leave(), group.commit_as(leader.identity(), &topic, 2)], [OK; 2]);
@@ -86,7 +92,8 @@ fn a_classic_member_commits_before_it_rejoins_but_not_between_join_and_sync() {
 #[test]
 fn a_consumer_commits_and_fetches_only_with_its_id_and_epoch() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let member = group.consumer(&[&topic]).joined();
     let (id, epoch) = member.identity();
     for (id, epoch, expected) in [
@@ -109,8 +116,10 @@ fn a_consumer_commits_and_fetches_only_with_its_id_and_epoch() {
 #[test]
 fn an_earlier_epoch_commits_only_partitions_that_the_member_has_held_since() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
-    let (mut first, mut second) = (group.consumer(&[&topic]).joined(), group.consumer(&[&topic]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
+    let mut first = group.consumer(&[&topic]).joined();
+    let mut second = group.consumer(&[&topic]);
     let old_epoch = first.identity().1;
     group.settle(&mut [&mut second, &mut first]);
     for (owner, expected) in [(&first, OK), (&second, ErrorCode::STALE_MEMBER_EPOCH)] {
@@ -123,7 +132,8 @@ fn an_earlier_epoch_commits_only_partitions_that_the_member_has_held_since() {
 #[test]
 fn offsets_are_deleted_unless_a_member_subscribes_to_their_topic() {
     let node = Node::for_groups(1, &[]);
-    let (read, idle) = (node.topic(1, &[]), node.topic(2, &[]));
+    let read = node.topic(1, &[]);
+    let idle = node.topic(2, &[]);
     for classic in [true, false] {
         let mut group = node.group();
         assert_eq!(group.delete_offsets(&idle, &[0]), Err(ErrorCode::GROUP_ID_NOT_FOUND));
@@ -143,7 +153,8 @@ fn offsets_are_deleted_unless_a_member_subscribes_to_their_topic() {
 #[test]
 fn no_offset_is_deleted_while_a_group_has_members_that_are_not_consumers() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let _member = group.worker().alone();
     assert_eq!(group.delete_offsets(&topic, &[0]), Err(ErrorCode::NON_EMPTY_GROUP));
 }
@@ -151,7 +162,9 @@ fn no_offset_is_deleted_while_a_group_has_members_that_are_not_consumers() {
 #[test]
 fn an_offset_expires_once_nobody_subscribes_and_takes_an_empty_group_with_it() {
     let node = Node::for_groups(1, &["offsets.retention.check.interval.ms=50"]);
-    let (mut group, read, idle) = (node.group(), node.topic(1, &[]), node.topic(2, &[]));
+    let mut group = node.group();
+    let read = node.topic(1, &[]);
+    let idle = node.topic(2, &[]);
     group.commit(&idle, &[(1, 9)]);
     let mut member = group.classic_consumer(&read).owning(&read, &[0]);
     for topic in [&read, &idle] {
@@ -170,7 +183,9 @@ fn an_offset_expires_once_nobody_subscribes_and_takes_an_empty_group_with_it() {
 #[test]
 fn a_topic_that_is_created_again_has_no_offsets() {
     let node = Node::for_groups(2, &[]);
-    let (mut group, gone, kept) = (node.group(), node.topic(1, &[]), node.topic(1, &[]));
+    let mut group = node.group();
+    let gone = node.topic(1, &[]);
+    let kept = node.topic(1, &[]);
     group.commit(&gone, &[(0, 5)]);
     group.commit(&kept, &[(0, 6)]);
     assert_eq!(node.connect().delete(None, gone.id).error_code, OK);

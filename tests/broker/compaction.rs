@@ -169,10 +169,12 @@ fn a_retry_is_still_recognised_after_its_batch_was_compacted_away() {
 fn no_keys_latest_record_is_lost_to_a_kill_during_compaction() {
     let mut node = Node::start(1, EAGER);
     let mut partition = node.compacted_partition(&[("segment.ms", "5"), ("index.interval.bytes", "100")]);
-    let (mut random, mut latest) = (fastrand::Rng::with_seed(1), BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut latest = BTreeMap::new();
     for _ in 0..8 {
         for _ in 0..random.usize(50..150) {
-            let (keys, codec) = ([(); 3].map(|()| random.u8(..40)), random.choice(Compression::ALL).unwrap());
+            let keys = [(); 3].map(|()| random.u8(..40));
+            let codec = random.choice(Compression::ALL).unwrap();
             let words = keys.map(|key| format!("{key}=v")).join(" ");
             let base = partition.append(&keyed_batch(codec, now_ms(), &words));
             latest.extend(keys.map(|key| key.to_string()).into_iter().zip(base..));

@@ -42,7 +42,9 @@ fn pipelined_requests_of_every_speed_are_answered_in_order() {
 #[test]
 fn a_request_may_arrive_a_byte_at_a_time() {
     let node = Node::start(1, &[]);
-    let (mut partition, mut other, sent) = (node.new_partition(&[]), node.connect(), batch(&["slowly"]));
+    let mut partition = node.new_partition(&[]);
+    let mut other = node.connect();
+    let sent = batch(&["slowly"]);
     let bytes = frame(&partition.topic.produce_request(1, &[(0, &sent)]), 9, 77, &[&sent]);
     partition.connection.unanswered.push_back(RequestHeader::decode(&bytes[4..]).unwrap());
     for byte in bytes {
@@ -84,7 +86,8 @@ fn a_request_that_cannot_be_answered_closes_only_its_connection() {
 #[test]
 fn mangled_requests_never_stop_the_node() {
     let mut node = Node::start(1, &["--set", "auto.create.topics.enable=false"]);
-    let (mut partition, sent) = (node.new_partition(&[]), batch(&["a", "b"]));
+    let mut partition = node.new_partition(&[]);
+    let sent = batch(&["a", "b"]);
     partition.append(&sent);
     let topic = &partition.topic;
     let create = CreateTopicsRequest { topics: vec![new_topic(1, &[])], validate_only: true, timeout_ms: 1 };
@@ -148,10 +151,12 @@ fn a_client_that_never_reads_or_that_vanishes_harms_no_other() {
 #[test]
 fn a_busy_connection_does_not_starve_another() {
     let node = Node::start(1, &[]);
-    let (mut quiet, mut busy) = (node.new_partition(&[]), node.connect().stream);
+    let mut quiet = node.new_partition(&[]);
+    let mut busy = node.connect().stream;
     let mut replies = busy.try_clone().unwrap();
     let burst = frame(&quiet.list_request(special_timestamp::LATEST), 5, 1, &[]).repeat(1000);
-    let (done, answered_bytes) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let done = AtomicBool::new(false);
+    let answered_bytes = AtomicUsize::new(0);
     let deadline = Instant::now() + PATIENCE;
     std::thread::scope(|scope| {
         scope.spawn(|| {

@@ -56,7 +56,8 @@ fn wide_long_polls_take_turns_and_are_all_answered() {
     const POLLS: usize = 50;
     let node = Node::with_http(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let (poll, requests) = (wide_poll(&partition, 42_000), node.metrics().sum("raudal_requests_total"));
+    let poll = wide_poll(&partition, 42_000);
+    let requests = node.metrics().sum("raudal_requests_total");
     let grown_bytes = growth_of_peak(&node, || {
         let mut polls = [(); POLLS].map(|()| node.connect());
         // In version 12 a topic takes three bytes.
@@ -75,7 +76,8 @@ fn wide_long_polls_take_turns_and_are_all_answered() {
 fn a_wide_long_poll_ends_early_only_when_another_request_needs_its_memory() {
     let node = Node::with_http(1, &[SMALL_BUDGET]);
     let mut partition = node.new_partition(&[]);
-    let (poll, mut other) = (wide_poll(&partition, 1000), node.connect());
+    let poll = wide_poll(&partition, 1000);
+    let mut other = node.connect();
     partition.connection.send(12, &poll, &[]);
     node.wait_for_metrics("the poll", |it| it.sum("raudal_shard_unanswered_requests") == 1.0);
     other.assert_serves();
@@ -99,7 +101,8 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
         std::thread::scope(|scope| {
             for _ in 0..50 {
                 scope.spawn(|| {
-                    let (mut connection, mut reply) = (node.connect(), vec![0; 4 + expected.len()]);
+                    let mut connection = node.connect();
+                    let mut reply = vec![0; 4 + expected.len()];
                     connection.send(newest::<DescribeConfigsRequest>(), &request, &[]);
                     connection.read_exact(&mut reply).unwrap();
                     assert!(reply[4..] == *expected);
@@ -113,7 +116,8 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
 #[test]
 fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
     let node = Node::start(1, &["--set", "raudal.answer.max.bytes=1MiB"]);
-    let (request, mut partition) = (describe_new_topics(&node, 100), node.new_partition(&[]));
+    let request = describe_new_topics(&node, 100);
+    let mut partition = node.new_partition(&[]);
     let results = partition.connection.call(&request).results;
     assert_eq!((results[0].error_code, results[99].error_code), (OK, ErrorCode::POLICY_VIOLATION));
     assert!(results[99].error_message.as_ref().unwrap().contains("raudal.answer.max.bytes"));
@@ -127,7 +131,8 @@ fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
 fn members_that_wait_for_a_rebalance_hold_none_of_the_memory_for_answers() {
     let node = Node::for_groups(1, &[SMALL_BUDGET]);
     let mut group = node.group();
-    let (mut leader, mut joiners) = (group.worker().alone(), [(); 3].map(|()| group.worker()));
+    let mut leader = group.worker().alone();
+    let mut joiners = [(); 3].map(|()| group.worker());
     for joiner in &mut joiners {
         joiner.request.protocols[0].metadata = Bytes(vec![0; 300_000]);
         joiner.start_join();
@@ -140,7 +145,8 @@ fn members_that_wait_for_a_rebalance_hold_none_of_the_memory_for_answers() {
 #[test]
 fn a_produce_of_many_bombs_is_refused_after_the_first_few() {
     let node = Node::start(1, &[]);
-    let (mut partition, mut frame) = (node.new_partition(&[]), Vec::new());
+    let mut partition = node.new_partition(&[]);
+    let mut frame = Vec::new();
     Compression::Zstd.compress(&vec![0; 16 * MIB], &mut frame).unwrap();
     let bomb = altered(&zeros(1), |_: &mut Header, body| *body = frame.repeat(5));
     send_many(&mut partition, -1, &bomb, 2000);

@@ -137,7 +137,8 @@ fn a_damaged_index_of_aborted_transactions_exposes_nothing_and_is_rebuilt() {
     let mut producer = node.transactor(Generation::Newer);
     producer.transact(&mut partition, "k=aborted", false);
     producer.transact(&mut partition, "k=committed", true);
-    let (topic, expected) = (partition.topic.clone(), partition.committed());
+    let topic = partition.topic.clone();
+    let expected = partition.committed();
     node.stop(Stop::Terminate);
     // This is the last byte of the producer's id.
     rot(&node.files(&topic, 0, ".txnindex")[0], 9);
@@ -158,7 +159,8 @@ fn accepting_the_loss_of_an_abort_marker_commits_nothing() {
     let mut producer = node.transactor(Generation::Older);
     producer.transact(&mut partition, "k=aborted", false);
     producer.transact(&mut partition, "k=committed", true);
-    let (topic, expected) = (partition.topic.clone(), partition.committed());
+    let topic = partition.topic.clone();
+    let expected = partition.committed();
     let marker_byte = headers(&partition.read_all())[0].size_bytes;
     node.stop(Stop::Terminate);
     rot(&node.first_segment(&topic), marker_byte + 67);

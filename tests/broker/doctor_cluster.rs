@@ -36,13 +36,15 @@ fn a_healthy_cluster_gives_no_finding_idle_or_under_load() {
     let bounds = [("retention.bytes", "100000000"), ("segment.bytes", "10000000")];
     let events = replicated(&cluster, 6, &bounds);
     let table = replicated(&cluster, 6, &[("cleanup.policy", "compact"), bounds[1]]);
-    let (mut logs, mut tables) = (leaders(&cluster, &events), leaders(&cluster, &table));
+    let mut logs = leaders(&cluster, &events);
+    let mut tables = leaders(&cluster, &table);
     let mut group = cluster.group("readers");
     leaders(&cluster, &Topic { name: OFFSETS_TOPIC.into(), ..Topic::unknown() });
     let [mut a, mut b] = [(); 2].map(|()| group.consumer(&[&events]));
     group.settle(&mut [&mut a, &mut b]);
 
-    let (value, rows) = ("v".repeat(2000), Vec::from_iter((0..100).map(|n| format!("{n}=row"))).join(" "));
+    let value = "v".repeat(2000);
+    let rows = Vec::from_iter((0..100).map(|n| format!("{n}=row"))).join(" ");
     let mut step = || {
         let starts = logs.iter_mut().map(|log| (log.index, log.append(&batch(&[&*value; 100]))));
         let mut commit = group.commit_request(&events, &Vec::from_iter(starts));
@@ -130,7 +132,8 @@ fn advertised_ports_that_refuse_or_swallow_connections_are_found() {
     // The kernel drops what a full backlog has no room for, as a firewall does.
     rustix::net::listen(&swallowing, 0).unwrap();
     let _queued = TcpStream::connect(("127.0.0.1", first)).unwrap();
-    let (address, step) = (format!("127.0.0.1:{first}"), (second - first).to_string());
+    let address = format!("127.0.0.1:{first}");
+    let step = (second - first).to_string();
     let node = Node::start(2, &["--advertise", &address, "--shard-port-step", &step]);
     node.topic(3, &[]);
     let found = node.doctor();

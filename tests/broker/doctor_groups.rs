@@ -83,7 +83,8 @@ fn an_overtaken_group_of_any_name_is_shown_and_mended_safely() {
 fn members_without_a_partition_are_found_in_both_protocols() {
     const ID: &str = "idle-members";
     let node = Node::for_groups(2, &[]);
-    let (topic, mut group) = (node.topic(2, &[]), node.group());
+    let topic = node.topic(2, &[]);
+    let mut group = node.group();
     let [mut a, mut b, mut c] = [(); 3].map(|()| group.consumer(&[&topic]));
     group.settle(&mut [&mut a, &mut b]);
     // The members of other protocols have no partitions to be short of.
@@ -101,9 +102,10 @@ fn members_without_a_partition_are_found_in_both_protocols() {
     });
     node.doctor().finds(&[]);
 
-    let (narrow, classic) = (node.topic(1, &[]), node.group());
-    let (mut leader, mut spare) =
-        (classic.classic_consumer(&narrow).alone(), classic.classic_consumer(&narrow));
+    let narrow = node.topic(1, &[]);
+    let classic = node.group();
+    let mut leader = classic.classic_consumer(&narrow).alone();
+    let mut spare = classic.classic_consumer(&narrow);
     leader.admit(&mut spare);
     let assigned_partitions =
         vec![consumer_protocol::NamedPartitions { topic: narrow.name, partitions: vec![0] }];
@@ -144,7 +146,8 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     std::fs::write(&profile, login).unwrap();
     let examine = |allowed: &[_]| {
         node.connect().set_acls(allowed.iter().map(|&what| acl("alice", what)));
-        let (mut command, address) = (raudal(), format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT")));
+        let mut command = raudal();
+        let address = format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT"));
         Diagnosis::of(
             command.args(DOCTOR.split(' ')).args(["--bootstrap", &address, "--command-config"]).arg(&profile),
         )

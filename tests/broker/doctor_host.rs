@@ -50,7 +50,8 @@ fn too_few_open_files_are_found() {
 fn a_data_directory_in_memory_is_found_before_it_exists() {
     const ID: &str = "file-system-unfit";
     let dir = temp_dir();
-    let (parent, command) = (dir.path().display(), doctor(&format!("{}/not/yet", dir.path().display())));
+    let parent = dir.path().display();
+    let command = doctor(&format!("{}/not/yet", dir.path().display()));
     let found = Diagnosis::of(&mut with_mounts(&format!("mount -t tmpfs tmpfs '{parent}'"), &command));
     assert!(found.text(ID, "evidence").contains("tmpfs") && found.text(ID, "severity") == "critical");
     assert!(!Diagnosis::of(&mut doctor("/proc/sys")).ids().contains(&ID));

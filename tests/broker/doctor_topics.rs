@@ -15,7 +15,8 @@ fn soon_ms() -> i64 {
 fn fill(node: &Node, (topic, index): (&Topic, i32), mebibytes: usize, key: impl Fn(usize) -> String) {
     let mut partition = node.partition(topic, index);
     for first in (0..32 * mebibytes).step_by(16) {
-        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
         (first..first + 16)
             .for_each(|n| builder.push(soon_ms(), Some(key(n).as_bytes()), Some(&[7; 32 << 10]), &[]));
         builder.finish(Compression::None, None, &mut batch).unwrap();
@@ -111,7 +112,8 @@ fn a_topic_limit_above_another_limit_is_found() {
 fn tiny_batches_are_found_only_where_waiting_would_fill_them() {
     let node = Node::start(1, &[]);
     let send = |gap_ms: i64| {
-        let (mut partition, start_ms) = (node.new_partition(&[]), soon_ms());
+        let mut partition = node.new_partition(&[]);
+        let start_ms = soon_ms();
         (0..600).for_each(|n| {
             partition.send_produce(3, 0, &timed_batch(Compression::None, &[start_ms + n * gap_ms]))
         });
@@ -159,7 +161,8 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
     let node = Node::start_command(|dir| {
         with_mounts(&format!("mount -t tmpfs -o size=48m tmpfs '{}'", dir.display()), &serve(dir, 1, &[]))
     });
-    let (mut partition, piece) = (node.new_partition(&[]), bulky_batch(8 << 10));
+    let mut partition = node.new_partition(&[]);
+    let piece = bulky_batch(8 << 10);
     let mut write = || {
         partition.append(&piece);
         // The pace keeps the disk from being full too soon.
@@ -175,7 +178,8 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
     node.follow(&found, "disk-filling", "raudal topic alter");
     during(&mut write, || node.doctor()).finds(&[]);
 
-    let (mut other, piece) = (node.new_partition(&[]), bulky_batch(MIB / 2));
+    let mut other = node.new_partition(&[]);
+    let piece = bulky_batch(MIB / 2);
     while other.produce(&piece).is_ok() {}
     wait_for("a full disk", || {
         let _ = other.produce(&piece);

@@ -45,7 +45,8 @@ fn an_offset_outside_the_log_is_out_of_range_at_once() {
 #[test]
 fn either_limit_ends_a_fetch_on_a_batch_boundary_but_the_first_batch_comes_whole() {
     let node = Node::start(1, &[]);
-    let (mut partition, sent) = (node.new_partition(&[]), bulky_batch(1000));
+    let mut partition = node.new_partition(&[]);
+    let sent = bulky_batch(1000);
     for _ in 0..4 {
         partition.append(&sent);
     }
@@ -62,7 +63,9 @@ fn either_limit_ends_a_fetch_on_a_batch_boundary_but_the_first_batch_comes_whole
 #[test]
 fn only_the_first_partition_with_data_may_pass_the_limit() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection, sent) = (node.topic(3, &[]), node.connect(), bulky_batch(1000));
+    let topic = node.topic(3, &[]);
+    let mut connection = node.connect();
+    let sent = bulky_batch(1000);
     for index in [1, 2] {
         node.partition(&topic, index).append(&sent);
     }
@@ -77,7 +80,8 @@ fn only_the_first_partition_with_data_may_pass_the_limit() {
 #[test]
 fn small_and_large_record_sets_keep_their_places_in_one_reply() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(5, &[]), node.connect());
+    let topic = node.topic(5, &[]);
+    let mut connection = node.connect();
     let sent = [10, 900_000, 50, 300_000, 20_000].map(bulky_batch);
     for (index, batch) in (0..).zip(&sent) {
         node.partition(&topic, index).append(batch);
@@ -134,7 +138,8 @@ fn an_append_wakes_every_long_poll() {
 #[test]
 fn a_long_poll_holds_out_for_its_minimum_of_bytes() {
     let node = Node::start(1, &[]);
-    let (mut writer, sent) = (node.new_partition(&[]), bulky_batch(1000));
+    let mut writer = node.new_partition(&[]);
+    let sent = bulky_batch(1000);
     let mut reader = node.partition(&writer.topic, 0);
     writer.append(&sent);
     start_long_poll(&node, &mut reader, 0, 3 * sent.len());

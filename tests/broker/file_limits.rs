@@ -22,7 +22,9 @@ fn start_under(resource: Resource, limit: u64, args: &[&str]) -> Node {
 fn partitions_may_outnumber_the_descriptors() {
     const PARTITIONS: i32 = 600;
     let mut node = start_under(Resource::Nofile, 256, &["--fsync", "always"]);
-    let (topic, mut connection, sent) = (node.topic(PARTITIONS, &[]), node.connect(), batch(&["one"]));
+    let topic = node.topic(PARTITIONS, &[]);
+    let mut connection = node.connect();
+    let sent = batch(&["one"]);
     let batches: Vec<_> = (0..PARTITIONS).map(|index| (index, &sent[..])).collect();
     let holes = vec![&sent[..]; batches.len()];
     connection.send(newest::<ProduceRequest>(), &topic.produce_request(-1, &batches), &holes);
@@ -40,7 +42,8 @@ fn partitions_may_outnumber_the_descriptors() {
 fn a_failed_write_takes_one_partition_offline_until_a_restart_and_loses_nothing_acknowledged() {
     let mut node = start_under(Resource::Fsize, 1 << 20, &[]);
     let topic = node.topic(2, &[]);
-    let (mut failing, large) = (node.partition(&topic, 0), bulky_batch(700_000));
+    let mut failing = node.partition(&topic, 0);
+    let large = bulky_batch(700_000);
     assert_eq!(failing.produce(&large), Ok(0));
     assert_eq!(failing.produce(&large), Err(ErrorCode::KAFKA_STORAGE_ERROR));
     assert_eq!(failing.fetch(0), Err(ErrorCode::KAFKA_STORAGE_ERROR));

@@ -70,7 +70,8 @@ fn a_rebalancing_group_is_described_with_its_last_shares_but_no_protocol() {
 #[test]
 fn a_consumer_group_is_described_with_what_members_hold_and_are_meant_to_hold() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let mut member = group.static_consumer(&topic, "a");
     member.request.rack_id = Some("east".into());
     let epoch = member.beat().member_epoch;
@@ -108,10 +109,13 @@ fn a_consumer_group_is_described_with_what_members_hold_and_are_meant_to_hold() 
 #[test]
 fn a_missing_group_or_one_of_the_other_protocol_is_not_found() {
     let node = Node::for_groups(1, &[]);
-    let (mut missing, mut classic, mut modern) = (node.group(), node.group(), node.group());
+    let mut missing = node.group();
+    let mut classic = node.group();
+    let mut modern = node.group();
     let _members = (classic.worker().alone(), modern.consumer(&[]).joined());
     for group in [&mut missing, &mut modern] {
-        let (old, new) = (group.describe_in(5), group.describe_in(6));
+        let old = group.describe_in(5);
+        let new = group.describe_in(6);
         assert_eq!((old.error_code, &*old.group_state), (OK, "Dead"));
         assert_eq!((new.error_code, &*new.group_state), (ErrorCode::GROUP_ID_NOT_FOUND, "Dead"));
     }
@@ -123,7 +127,8 @@ fn a_missing_group_or_one_of_the_other_protocol_is_not_found() {
 #[test]
 fn a_group_is_deleted_with_its_offsets_in_every_version() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     for version in DeleteGroupsRequest::VERSIONS {
         group.commit(&topic, &[(0, 1)]);
         assert_eq!([group.delete_in(version), group.delete_in(version)], [OK, ErrorCode::GROUP_ID_NOT_FOUND]);
@@ -134,7 +139,8 @@ fn a_group_is_deleted_with_its_offsets_in_every_version() {
 #[test]
 fn a_group_is_deleted_only_once_it_is_empty() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     group.commit(&topic, &[(0, 1)]);
     let mut classic = group.classic_consumer(&topic).owning(&topic, &[0]);
     assert_eq!([group.delete(), classic.leave()], [ErrorCode::NON_EMPTY_GROUP, OK]);
@@ -147,9 +153,11 @@ fn a_group_is_deleted_only_once_it_is_empty() {
 #[test]
 fn one_request_covers_groups_of_several_partitions() {
     let node = Node::for_groups(1, &[]);
-    let (mut groups, topic) = ([(); 5].map(|()| node.group()), node.topic(1, &[]));
+    let mut groups = [(); 5].map(|()| node.group());
+    let topic = node.topic(1, &[]);
     groups.iter_mut().for_each(|group| group.commit(&topic, &[(0, 1)]));
-    let (ids, mut connection) = (sorted(groups.iter().map(|group| group.id.clone())), node.connect());
+    let ids = sorted(groups.iter().map(|group| group.id.clone()));
+    let mut connection = node.connect();
 
     let asked = groups.iter().flat_map(|group| group.fetch_request(None).groups).collect();
     let fetched = connection.call(&OffsetFetchRequest { groups: asked, ..Default::default() }).groups;

@@ -70,7 +70,8 @@ fn a_join_with_bad_values_is_refused() {
 fn only_the_leader_learns_the_members_and_one_that_it_omits_gets_nothing() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
-    let (mut leader, mut other) = (group.worker().alone(), group.worker());
+    let mut leader = group.worker().alone();
+    let mut other = group.worker();
     let [led, followed] = leader.admit(&mut other);
     assert_eq!(sorted(led.members.into_iter().map(|m| m.member_id)), sorted([leader.id(), other.id()]));
     assert_eq!((followed.generation_id, followed.leader, followed.members), (2, leader.id(), vec![]));
@@ -114,7 +115,8 @@ fn the_chosen_protocol_is_one_that_every_member_supports() {
 #[test]
 fn another_generation_or_an_unknown_member_is_fenced() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let (mut member, _other) = group.worker().with(group.worker());
     for (id, generation, expected) in [
         (member.id(), 1, ErrorCode::ILLEGAL_GENERATION),
@@ -146,7 +148,8 @@ fn a_repeated_join_rebalances_only_for_the_leader_or_with_new_metadata() {
 fn a_member_that_took_an_id_and_vanished_does_not_block_the_group() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
-    let (mut leader, mut ghost) = (group.worker().alone(), group.worker());
+    let mut leader = group.worker().alone();
+    let mut ghost = group.worker();
     ghost.request.session_timeout_ms = 200;
     ghost.enrol();
     assert_eq!(leader.join().members.len(), 1);
@@ -170,7 +173,8 @@ fn a_leave_during_a_rebalance_completes_it_at_once() {
 fn a_waiting_sync_ends_when_the_leader_leaves() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
-    let (mut leader, mut other) = (group.worker().alone(), group.worker());
+    let mut leader = group.worker().alone();
+    let mut other = group.worker();
     leader.admit(&mut other);
     other.start_sync(&[]);
     assert_eq!(leader.leave(), OK);
@@ -182,7 +186,8 @@ fn a_waiting_sync_ends_when_the_leader_leaves() {
 fn a_silent_member_is_removed_while_one_that_heartbeats_stays() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
-    let (mut leader, mut silent) = (group.worker(), group.worker());
+    let mut leader = group.worker();
+    let mut silent = group.worker();
     (leader.request.session_timeout_ms, silent.request.session_timeout_ms) = (1000, 1500);
     let (mut leader, mut silent) = leader.with(silent);
     leader.wait_for_rebalance();
@@ -193,7 +198,8 @@ fn a_silent_member_is_removed_while_one_that_heartbeats_stays() {
 fn a_member_that_does_not_rejoin_or_does_not_sync_is_removed_after_the_rebalance_timeout() {
     let node = Node::for_groups(1, &[]);
     let mut group = node.group();
-    let (mut slow, mut newcomer) = (group.worker(), group.worker());
+    let mut slow = group.worker();
+    let mut newcomer = group.worker();
     (slow.request.rebalance_timeout_ms, newcomer.request.rebalance_timeout_ms) = (700, 700);
     let mut slow = slow.alone();
     let joined = newcomer.join();
@@ -206,7 +212,8 @@ fn a_member_that_does_not_rejoin_or_does_not_sync_is_removed_after_the_rebalance
 #[test]
 fn members_that_arrive_within_the_initial_delay_share_the_first_generation() {
     let node = Node::for_groups(1, &["group.initial.rebalance.delay.ms=700"]);
-    let (group, started) = (node.group(), Instant::now());
+    let group = node.group();
+    let started = Instant::now();
     let mut members = [group.worker(), group.worker(), group.worker()];
     members.iter_mut().for_each(ClassicMember::start_join);
     assert_eq!(members.each_mut().map(|member| member.finish_join().generation_id), [1; 3]);
@@ -216,7 +223,8 @@ fn members_that_arrive_within_the_initial_delay_share_the_first_generation() {
 #[test]
 fn a_restarted_static_member_keeps_its_share_and_fences_its_former_self() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let (mut leader, mut old) = group.worker().with(group.static_worker("b"));
     let mut new = group.static_worker("b");
     assert_eq!((new.join().generation_id, new.sync(&[])), (2, Ok(bytes("second"))));
@@ -249,7 +257,8 @@ fn a_restarted_static_leader_is_kept_from_assigning() {
 fn a_static_member_that_restarts_between_join_and_sync_causes_another_rebalance() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
-    let (mut leader, mut new) = (group.worker().alone(), group.static_worker("b"));
+    let mut leader = group.worker().alone();
+    let mut new = group.static_worker("b");
     leader.admit(&mut group.static_worker("b"));
     let [led, _] = leader.admit(&mut new);
     assert_eq!(led.generation_id, 3);

@@ -11,7 +11,8 @@ const IMPATIENT: &[&str] =
 #[test]
 fn a_lone_member_gets_every_partition_and_is_told_so_once() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(3, &[]));
+    let mut group = node.group();
+    let topic = node.topic(3, &[]);
     let mut member = group.consumer(&[&topic]);
     let joined = member.beat();
     assert_eq!((joined.member_id.as_deref(), joined.member_epoch), (Some(member.identity().0), 2));
@@ -42,8 +43,10 @@ fn version_0_gets_its_member_id_from_the_broker() {
 #[test]
 fn a_heartbeat_with_bad_values_is_refused_and_makes_no_group() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
-    let (mut member, invalid) = (group.consumer(&[&topic]), ErrorCode::INVALID_REQUEST);
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
+    let mut member = group.consumer(&[&topic]);
+    let invalid = ErrorCode::INVALID_REQUEST;
     type Change = fn(&mut ConsumerGroupHeartbeatRequest);
     let cases: [(Change, _); 13] = [
         (|beat| beat.group_id.clear(), invalid),
@@ -67,10 +70,12 @@ fn a_heartbeat_with_bad_values_is_refused_and_makes_no_group() {
 #[test]
 fn a_partition_is_assigned_only_after_its_owner_has_given_it_up() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let mut first = group.consumer(&[&topic]).joined();
     let mut second = group.consumer(&[&topic]).joined();
-    let (old_epoch, held) = (first.identity().1, first.request.topic_partitions.clone());
+    let old_epoch = first.identity().1;
+    let held = first.request.topic_partitions.clone();
     assert_eq!((second.identity().1, second.owned(&topic)), (old_epoch + 1, vec![]));
 
     assert_eq!((first.beat().member_epoch, first.owned(&topic).len()), (old_epoch, 1));
@@ -87,7 +92,9 @@ fn a_partition_is_assigned_only_after_its_owner_has_given_it_up() {
 #[test]
 fn the_uniform_assignor_evens_out_all_topics_and_moves_little() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, a, b) = (node.group(), node.topic(3, &[]), node.topic(3, &[]));
+    let mut group = node.group();
+    let a = node.topic(3, &[]);
+    let b = node.topic(3, &[]);
     let [mut x, mut y, mut z] = [(); 3].map(|()| group.consumer(&[&a, &b]));
     let held = |member: &ConsumerMember| {
         Vec::from_iter(
@@ -107,7 +114,9 @@ fn the_uniform_assignor_evens_out_all_topics_and_moves_little() {
 #[test]
 fn the_range_assignor_gives_a_member_the_same_partitions_of_each_topic() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, a, b) = (node.group(), node.topic(3, &[]), node.topic(3, &[]));
+    let mut group = node.group();
+    let a = node.topic(3, &[]);
+    let b = node.topic(3, &[]);
     let [mut x, mut y] = [(); 2].map(|()| group.consumer(&[&a, &b]));
     x.request.server_assignor = Some("range".into());
     group.settle(&mut [&mut x, &mut y]);
@@ -119,8 +128,11 @@ fn the_range_assignor_gives_a_member_the_same_partitions_of_each_topic() {
 #[test]
 fn a_member_gets_only_topics_that_it_subscribes_to() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, a, b) = (node.group(), node.topic(2, &[]), node.topic(2, &[]));
-    let (mut x, mut y) = (group.consumer(&[&a, &b]), group.consumer(&[&b]));
+    let mut group = node.group();
+    let a = node.topic(2, &[]);
+    let b = node.topic(2, &[]);
+    let mut x = group.consumer(&[&a, &b]);
+    let mut y = group.consumer(&[&b]);
     group.settle(&mut [&mut x, &mut y]);
     assert_eq!([x.owned(&a), x.owned(&b), y.owned(&a), y.owned(&b)].map(|owned| owned.len()), [2, 0, 0, 2]);
     x.request.subscribed_topic_names = Some(vec![b.name.clone()]);
@@ -153,7 +165,9 @@ fn a_regex_matches_whole_names_and_follows_creation_and_deletion() {
             name,
         }
     };
-    let (early, longer, mut member) = (create("-a"), create("-ab"), node.group().consumer(&[]));
+    let early = create("-a");
+    let longer = create("-ab");
+    let mut member = node.group().consumer(&[]);
     member.request.subscribed_topic_regex = Some(format!("{prefix}-[a-z]"));
     member.wait_to_own(&early, &[0]);
     let late = create("-b");
@@ -168,9 +182,12 @@ fn a_regex_matches_whole_names_and_follows_creation_and_deletion() {
 #[test]
 fn a_wrong_epoch_is_fenced_unless_a_reply_was_lost() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
-    let (mut first, mut second) = (group.consumer(&[&topic]).joined(), group.consumer(&[&topic]));
-    let (old_epoch, held) = (first.identity().1, first.request.topic_partitions.clone());
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
+    let mut first = group.consumer(&[&topic]).joined();
+    let mut second = group.consumer(&[&topic]);
+    let old_epoch = first.identity().1;
+    let held = first.request.topic_partitions.clone();
     assert_eq!(second.error_at(old_epoch), ErrorCode::UNKNOWN_MEMBER_ID);
     group.settle(&mut [&mut second, &mut first]);
 
@@ -187,7 +204,8 @@ fn a_wrong_epoch_is_fenced_unless_a_reply_was_lost() {
 #[test]
 fn a_silent_members_partitions_go_to_the_rest() {
     let node = Node::for_groups(1, IMPATIENT);
-    let (group, topic) = (node.group(), node.topic(2, &[]));
+    let group = node.group();
+    let topic = node.topic(2, &[]);
     let mut silent = group.consumer(&[&topic]).joined();
     group.consumer(&[&topic]).wait_to_own(&topic, &[0, 1]);
     assert_eq!(silent.try_beat(|_| ()).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
@@ -196,7 +214,8 @@ fn a_silent_members_partitions_go_to_the_rest() {
 #[test]
 fn a_member_that_clings_to_a_partition_is_removed_after_its_rebalance_timeout() {
     let node = Node::for_groups(1, &[]);
-    let (group, topic) = (node.group(), node.topic(2, &[]));
+    let group = node.group();
+    let topic = node.topic(2, &[]);
     let mut clinging = group.consumer(&[&topic]);
     clinging.request.rebalance_timeout_ms = 200;
     clinging.beat();
@@ -210,10 +229,13 @@ fn a_member_that_clings_to_a_partition_is_removed_after_its_rebalance_timeout() 
 #[test]
 fn a_static_members_partitions_wait_for_its_successor() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
-    let (mut old, mut other) = (group.static_consumer(&topic, "a"), group.consumer(&[&topic]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
+    let mut old = group.static_consumer(&topic, "a");
+    let mut other = group.consumer(&[&topic]);
     group.settle(&mut [&mut old, &mut other]);
-    let (mut new, epoch) = (group.static_consumer(&topic, "a"), old.identity().1);
+    let mut new = group.static_consumer(&topic, "a");
+    let epoch = old.identity().1;
     assert_eq!(new.error_at(JOIN), ErrorCode::UNRELEASED_INSTANCE_ID);
 
     old.leave(LEAVE_STATIC);
@@ -227,7 +249,8 @@ fn a_static_members_partitions_wait_for_its_successor() {
 #[test]
 fn a_static_member_that_stays_away_loses_its_partitions() {
     let node = Node::for_groups(1, IMPATIENT);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     group.static_consumer(&topic, "a").joined().leave(LEAVE_STATIC);
     group.consumer(&[&topic]).wait_to_own(&topic, &[0, 1]);
     assert_eq!(group.describe_consumers().members.len(), 1);

@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn the_coordinator_is_found_in_every_version() {
     let node = Node::for_groups(1, &[]);
-    let ((id, port), keys) = (node.brokers[0], vec!["a".to_owned(), "b".to_owned()]);
+    let (id, port) = node.brokers[0];
+    let keys = vec!["a".to_owned(), "b".to_owned()];
     let request = FindCoordinatorRequest { key: "a".into(), key_type: 0, coordinator_keys: keys.clone() };
     for version in FindCoordinatorRequest::VERSIONS {
         let reply = node.connect().call_in(version, &request);
@@ -40,7 +41,8 @@ fn a_group_lives_in_the_partition_that_kafka_picks_and_on_its_leader() {
 #[test]
 fn another_shard_says_that_it_is_not_the_coordinator() {
     let node = Node::for_groups(2, &[]);
-    let (mut home, topic) = (node.group(), node.topic(1, &[]));
+    let mut home = node.group();
+    let topic = node.topic(1, &[]);
     home.commit(&topic, &[(0, 1)]);
     let (other, _) = node.brokers.iter().find(|(id, _)| *id != home.broker).unwrap();
     let mut group = node.group_at(&home.id, *other);
@@ -102,7 +104,8 @@ fn clients_cannot_write_to_the_offsets_topic_or_reshape_it() {
 #[test]
 fn a_shard_out_of_group_memory_takes_nothing_new_until_a_group_is_deleted() {
     let node = Node::for_groups(1, &["raudal.group.memory.bytes=1048576"]);
-    let (mut first, topic) = (node.group(), node.topic(2, &[]));
+    let mut first = node.group();
+    let topic = node.topic(2, &[]);
     first.commit(&topic, &[(0, 1)]);
     let mut fillers = Vec::new();
     let refusal = wait_for("the memory to run out", || {

@@ -25,7 +25,8 @@ fn mixed(group: &mut Group, topic: &Topic) -> (ClassicMember, ConsumerMember) {
 #[test]
 fn an_empty_group_changes_protocol_and_keeps_its_offsets() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     group.commit(&topic, &[(0, 7)]);
     for _ in 0..2 {
         let mut modern = group.consumer(&[&topic]).joined();
@@ -40,7 +41,8 @@ fn an_empty_group_changes_protocol_and_keeps_its_offsets() {
 #[test]
 fn members_of_both_protocols_share_a_group_and_its_offsets() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let (mut classic, mut modern) = mixed(&mut group, &topic);
     assert_eq!((classic.heartbeat(), group.offsets(&topic)), (OK, vec![(0, 7)]));
     assert_eq!(sorted(group.describe_consumers().members.iter().map(|member| member.member_type)), [0, 1]);
@@ -55,7 +57,8 @@ fn members_of_both_protocols_share_a_group_and_its_offsets() {
 #[test]
 fn a_group_turns_classic_again_when_its_last_new_member_leaves() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let (mut classic, mut modern) = mixed(&mut group, &topic);
     modern.leave(LEAVE);
     classic.wait_for_rebalance();
@@ -69,7 +72,8 @@ fn a_group_turns_classic_again_when_its_last_new_member_leaves() {
 #[test]
 fn a_mixed_group_survives_a_kill() {
     let mut node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let (mut classic, mut modern) = mixed(&mut group, &topic);
     node.crash_under(&mut group, 1);
     (classic.connection, modern.connection) = (group.connect(), group.connect());
@@ -80,7 +84,8 @@ fn a_mixed_group_survives_a_kill() {
 #[test]
 fn a_cooperative_classic_member_keeps_a_partition_until_it_joins_without_it() {
     let node = Node::for_groups(1, &[]);
-    let (group, topic) = (node.group(), node.topic(2, &[]));
+    let group = node.group();
+    let topic = node.topic(2, &[]);
     let mut classic = group.classic_consumer(&topic).owning(&topic, &[0, 1]);
     let mut modern = group.consumer(&[&topic]).joined();
     classic.subscribe(&topic, &[0, 1]);
@@ -96,8 +101,10 @@ fn a_cooperative_classic_member_keeps_a_partition_until_it_joins_without_it() {
 #[test]
 fn a_classic_consumer_joins_a_working_consumer_group() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
-    let (mut modern, mut classic) = (group.consumer(&[&topic]).joined(), group.classic_consumer(&topic));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
+    let mut modern = group.consumer(&[&topic]).joined();
+    let mut classic = group.classic_consumer(&topic);
     classic.join();
     assert_eq!(classic.sync_partitions().len(), 0);
     modern.beat();
@@ -111,7 +118,8 @@ fn a_classic_consumer_joins_a_working_consumer_group() {
 #[test]
 fn a_static_member_that_changes_protocol_takes_its_former_selfs_place() {
     let node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let [before, mut after] = [(); 2].map(|()| group.static_worker("a")).map(|mut member| {
         member.subscribe(&topic, &[]);
         member
@@ -129,8 +137,10 @@ fn a_static_member_that_changes_protocol_takes_its_former_selfs_place() {
 #[test]
 fn workers_and_consumers_cannot_share_a_group() {
     let node = Node::for_groups(1, &[]);
-    let (workers, consumers) = (node.group(), node.group());
-    let (mut worker, _consumer) = (workers.worker().alone(), consumers.consumer(&[]).joined());
+    let workers = node.group();
+    let consumers = node.group();
+    let mut worker = workers.worker().alone();
+    let _consumer = consumers.consumer(&[]).joined();
     assert_eq!(workers.consumer(&[]).error_at(JOIN), ErrorCode::GROUP_ID_NOT_FOUND);
     assert_eq!(consumers.worker().try_join().error_code, ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
     assert_eq!(worker.heartbeat(), OK);

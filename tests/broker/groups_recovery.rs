@@ -51,7 +51,8 @@ fn a_static_member_that_took_over_during_a_rebalance_keeps_its_place_after_a_kil
 #[test]
 fn a_member_that_does_not_return_after_a_kill_times_out() {
     let mut node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(1, &[]));
+    let mut group = node.group();
+    let topic = node.topic(1, &[]);
     let mut member = group.worker();
     member.request.session_timeout_ms = 1000;
     assert_eq!(group.commit_as(member.alone().identity(), &topic, 1), OK);
@@ -62,7 +63,8 @@ fn a_member_that_does_not_return_after_a_kill_times_out() {
 #[test]
 fn a_handover_between_consumers_carries_on_after_a_kill() {
     let mut node = Node::for_groups(1, &[]);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     let [mut first, mut second] = [(); 2].map(|()| group.consumer(&[&topic]).joined());
     first.beat();
     node.crash_under(&mut group, 1);
@@ -77,7 +79,8 @@ fn a_handover_between_consumers_carries_on_after_a_kill() {
 #[test]
 fn offsets_follow_their_groups_when_the_number_of_shards_changes() {
     let mut node = Node::for_groups(1, &[]);
-    let (topic, ids) = (node.topic(1, &[]), ["a", "b", "c", "d"]);
+    let topic = node.topic(1, &[]);
+    let ids = ["a", "b", "c", "d"];
     for shards in [2, 1] {
         for (id, offset) in ids.iter().zip(shards * 10..) {
             node.group_named(id).commit(&topic, &[(0, offset)]);
@@ -92,8 +95,10 @@ fn offsets_follow_their_groups_when_the_number_of_shards_changes() {
 #[test]
 fn what_was_deleted_stays_deleted_after_a_kill() {
     let mut node = Node::for_groups(1, &[]);
-    let (mut group, mut deleted) = (node.group(), node.group());
-    let (topic, gone) = (node.topic(2, &[]), node.topic(1, &[]));
+    let mut group = node.group();
+    let mut deleted = node.group();
+    let topic = node.topic(2, &[]);
+    let gone = node.topic(1, &[]);
     group.commit(&topic, &[(0, 1), (1, 2)]);
     group.commit(&gone, &[(0, 3)]);
     deleted.commit(&topic, &[(0, 4)]);
@@ -118,7 +123,8 @@ fn a_group_is_loaded_from_a_compacted_log() {
         "log.cleaner.backoff.ms=50",
     ];
     let mut node = Node::for_groups(1, &settings);
-    let (mut group, topic) = (node.group(), node.topic(2, &[]));
+    let mut group = node.group();
+    let topic = node.topic(2, &[]);
     group.commit(&topic, &[(1, 7)]);
     // The group changes protocol and members first, so that compaction has their records to thin out.
     assert_eq!(group.classic_consumer(&topic).owning(&topic, &[0, 1]).leave(), OK);

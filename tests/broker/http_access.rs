@@ -72,7 +72,8 @@ fn acls_apply_to_an_anonymous_viewer_too() {
 #[test]
 fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
     let node = Node::guarded(&WITH_HTTP);
-    let (topic, mut admin) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut admin = node.connect();
     admin.set_password("vera", PASSWORD);
     let get =
         |path: &str, login: &str| Reply::to_get(node.connect_to_http(), path, &["Host: any.example", login]);
@@ -113,7 +114,8 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
 #[test]
 fn with_a_certificate_the_login_is_only_over_tls_and_probes_stay_plain() {
     let authority = Authority::named("ca");
-    let (own, password) = (authority.issue("node"), authority.write("password", PASSWORD));
+    let own = authority.issue("node");
+    let password = authority.write("password", PASSWORD);
     let listening = ["--listener", "SASL_SSL://127.0.0.1:0", "--tls-cert", &own];
     let users = ["--superuser", ADMIN, "--superuser-password-file", &password];
     let node = Node::start(1, &[&listening[..], &users, &WITH_HTTP].concat());
@@ -134,8 +136,8 @@ fn with_a_certificate_the_login_is_only_over_tls_and_probes_stay_plain() {
 #[test]
 fn under_mutual_tls_a_certificate_is_the_login() {
     let authority = Authority::named("ca");
-    let ([own, vera, other], ca) =
-        (["node", "vera", "other"].map(|name| authority.issue(name)), authority.ca());
+    let [own, vera, other] = ["node", "vera", "other"].map(|name| authority.issue(name));
+    let ca = authority.ca();
     let tls = ["--tls-cert", &own, "--tls-ca", &ca, "--tls-client-auth", "required"];
     let rights = ["--acls", "--superuser", "node", "--tls-name-rules", "RULE:^CN=(\\w+),.*/$1/"];
     let node =

@@ -94,7 +94,8 @@ fn a_forgotten_producer_may_go_on_at_any_sequence_and_the_sequence_wraps() {
 
 #[test]
 fn a_producer_id_is_never_given_twice_by_any_shard_or_after_a_restart() {
-    let (mut node, mut seen) = (Node::start(2, &[]), HashSet::new());
+    let mut node = Node::start(2, &[]);
+    let mut seen = HashSet::new();
     // The first round outlasts a block of ids.
     for (count, stop) in [(1100, Stop::Kill), (3, Stop::Terminate), (3, Stop::Kill)] {
         for &(broker, _) in &node.brokers {
@@ -120,7 +121,8 @@ fn an_idle_producer_expires() {
 fn a_retry_is_stored_once_however_many_other_producers_have_written_since() {
     const OTHERS: i64 = 12_000;
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut transactor) = (node.new_partition(&[]), node.transactor(Generation::Older));
+    let mut partition = node.new_partition(&[]);
+    let mut transactor = node.transactor(Generation::Older);
     let transactional = transactor.write(&mut partition, "k=once");
     let plain = sequenced_batch(partition.connection.new_producer(), 0, 0);
     partition.append(&plain);
@@ -158,13 +160,15 @@ fn a_full_partition_refuses_new_producers_and_forgets_none() {
 fn a_full_shard_refuses_new_producers_also_after_a_restart_until_room_is_freed() {
     let settings = ["--set", "raudal.producer.memory.bytes=4096"];
     let mut node = Node::start(1, &settings);
-    let (mut crowded, other) = (node.new_partition(&[]), node.topic(1, &[]));
+    let mut crowded = node.new_partition(&[]);
+    let other = node.topic(1, &[]);
     let mut write = |id| crowded.produce(&sequenced_batch(ProducerId(id), 0, 0));
     assert_eq!((0..100).take_while(|&id| write(id).is_ok()).count(), 10);
     node.stop(Stop::Kill);
     node.start_again(1, &settings);
 
-    let (mut other, sent) = (node.partition(&other, 0), sequenced_batch(ProducerId(100), 0, 0));
+    let mut other = node.partition(&other, 0);
+    let sent = sequenced_batch(ProducerId(100), 0, 0);
     assert_eq!(other.produce(&sent), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
     node.wait_for_log("raudal.producer.memory.bytes");
     assert_eq!(node.connect().delete(None, crowded.topic.id).error_code, OK);

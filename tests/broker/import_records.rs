@@ -184,7 +184,8 @@ fn an_open_transaction_commits_only_if_kafka_had_decided_so() {
     const ONGOING: i8 = 1;
     const PREPARE_COMMIT: i8 = 2;
     let (mut kafka, topic) = orders();
-    let (offsets, states) = (kafka.topic(OFFSETS_TOPIC, 1), kafka.topic(STATE_TOPIC, 1));
+    let offsets = kafka.topic(OFFSETS_TOPIC, 1);
+    let states = kafka.topic(STATE_TOPIC, 1);
     let names = ["committed", "aborted", "decided", "open"];
     for (id, name) in (0..).zip(names) {
         kafka.append(&segment(&topic, 0, 0), in_transaction(&batch_at(id, &format!("key={name}")), id));

@@ -92,8 +92,8 @@ fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
         let empty = filler(Offset(offset), Offset(offset), LeaderEpoch(0));
         Header { attributes: 0x20, ..empty }.sealed(&[]).encode().to_vec()
     };
-    let (records, name) =
-        (fs::read(kafka.path(METADATA_LOG)).unwrap(), "00000000000000000040-0000000000.checkpoint");
+    let records = fs::read(kafka.path(METADATA_LOG)).unwrap();
+    let name = "00000000000000000040-0000000000.checkpoint";
     let snapshot = format!("__cluster_metadata-0/{name}");
     kafka.append(&snapshot, [control(0), records].concat());
     kafka.assert_refused(&[], &[name, "cut short"]);
@@ -111,7 +111,9 @@ fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
 
 #[test]
 fn each_partition_comes_from_a_broker_that_was_in_sync() {
-    let (first, second, mut controller) = (KafkaDir::new(1), KafkaDir::new(2), KafkaDir::new(3));
+    let first = KafkaDir::new(1);
+    let second = KafkaDir::new(2);
+    let mut controller = KafkaDir::new(3);
     let topic = controller.placed_topic("orders", &[(&[1, 2], 1), (&[2, 1], 1), (&[2], 1), (&[3, 1], 2)]);
     for (kafka, words, indexes) in [(&first, "from=1", [0, 1, 3]), (&second, "from=2", [0, 1, 2])] {
         for index in indexes {
@@ -185,7 +187,8 @@ fn only_an_empty_or_interrupted_target_is_filled_and_an_interrupted_one_is_never
 
 #[test]
 fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
-    let (mut leader, follower) = (KafkaDir::new(1), KafkaDir::new(2));
+    let mut leader = KafkaDir::new(1);
+    let follower = KafkaDir::new(2);
     let topic = leader.placed_topic("orders", &[(&[1, 2], 2), (&[1, 2], 2), (&[1, 2], 1)]);
     for index in 0..3 {
         [&leader, &follower].iter().for_each(|kafka| kafka.hold(&topic, index));
@@ -238,9 +241,12 @@ fn a_last_leader_that_has_crashed_since_gives_way_to_an_eligible_replica() {
 
 #[test]
 fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
-    let (mut kafka, other) = (KafkaDir::new(1), KafkaDir::new(2));
+    let mut kafka = KafkaDir::new(1);
+    let other = KafkaDir::new(2);
     let topic = kafka.placed_topic("orders", &[(&[2, 1], 2)]);
-    let (both, none, directories) = (vec![2, 1], Vec::<i32>::new(), vec![Uuid::NONE; 2]);
+    let both = vec![2, 1];
+    let none = Vec::<i32>::new();
+    let directories = vec![Uuid::NONE; 2];
     let leaderless =
         encoded!(true, 0i32, topic.id, both, none, none, none, -1i32, 5i32, 0i32, directories, 2u8);
     let eligible_and_last_known = encode_with(true, |to| {

@@ -133,7 +133,9 @@ fn a_damaged_or_missing_journal_stops_the_start_until_its_loss_is_accepted() {
 fn small_batches_sync_only_the_journal_and_a_large_one_only_its_segment() {
     const PARTITIONS: i32 = 3;
     let node = Node::with_http(1, &["log.flush.scheduler.interval.ms=86400000"]);
-    let (topic, mut connection, sent) = (node.topic(PARTITIONS, &[]), node.connect(), batch(&["one"]));
+    let topic = node.topic(PARTITIONS, &[]);
+    let mut connection = node.connect();
+    let sent = batch(&["one"]);
     let batches: Vec<_> = (0..PARTITIONS).map(|index| (index, &sent[..])).collect();
     connection.send(newest::<ProduceRequest>(), &topic.produce_request(-1, &batches), &[&sent[..]; 3]);
     connection.receive::<ProduceRequest>();
@@ -154,7 +156,8 @@ fn small_batches_sync_only_the_journal_and_a_large_one_only_its_segment() {
 fn a_small_journal_is_reused_and_stays_within_its_size() {
     const JOURNAL_BYTES: u64 = 8 << 20;
     let mut node = Node::start(1, &[NO_ROUNDS, &["--journal-bytes", &JOURNAL_BYTES.to_string()]].concat());
-    let (mut partition, sent) = (node.new_partition(&[]), bulky_batch(200_000));
+    let mut partition = node.new_partition(&[]);
+    let sent = bulky_batch(200_000);
     (0..150).for_each(|offset| assert_eq!(partition.append(&sent), offset));
     node.stop(Stop::Kill);
     let sizes = journal_files(&node).into_iter().map(|path| fs::metadata(path).unwrap().len());

@@ -63,7 +63,8 @@ fn leaders_are_even_within_a_topic_and_across_small_topics() {
 #[test]
 fn another_number_of_shards_keeps_every_record_and_evens_the_leaders() {
     let mut node = Node::start(2, &[]);
-    let (topic, mut expected) = (node.topic(8, &[]), vec![Vec::new(); 8]);
+    let topic = node.topic(8, &[]);
+    let mut expected = vec![Vec::new(); 8];
     for (shards, stop) in [(1, Stop::Terminate), (4, Stop::Kill), (2, Stop::Terminate)] {
         for (index, expected) in (0..).zip(&mut expected) {
             let value = format!("partition {index} before {shards} shards");

@@ -60,14 +60,16 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
         };
         command
     });
-    let (port_of, topic) = (|count: usize| node.brokers[count % 2].1, node.topic(2, &[]));
+    let port_of = |count: usize| node.brokers[count % 2].1;
+    let topic = node.topic(2, &[]);
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let normal = scope.spawn(|| {
-            let (mut partitions, mut rounds) = ([0, 1].map(|index| node.partition(&topic, index)), 0);
+            let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
+            let mut rounds = 0;
             while rounds < 10 || rounds < 5000 && !is_over.load(Ordering::Relaxed) {
-                let (partition, sent) =
-                    (&mut partitions[rounds % 2], bulky_batch([100, 100, 300_000][rounds % 3]));
+                let partition = &mut partitions[rounds % 2];
+                let sent = bulky_batch([100, 100, 300_000][rounds % 3]);
                 let offset = partition.append(&sent);
                 assert_eq!(values(&partition.fetch(offset).unwrap()), values(&sent));
                 std::thread::sleep(std::time::Duration::from_millis(10));
@@ -102,8 +104,8 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
 #[test]
 fn a_stalled_request_keeps_its_memory_only_until_another_needs_it() {
     let node = Node::start(1, &["--set", "raudal.request.memory.bytes=4MiB", "--max-message-bytes", "8MiB"]);
-    let (mut partition, mut stalled) =
-        (node.new_partition(&[]), Connection::over(stall(node.brokers[0].1, 4 * MIB, 40_000)));
+    let mut partition = node.new_partition(&[]);
+    let mut stalled = Connection::over(stall(node.brokers[0].1, 4 * MIB, 40_000));
     stalled.stream.set_nonblocking(false).unwrap();
     partition.append(&batch(&["small"]));
     stalled.assert_no_reply_yet();
@@ -119,7 +121,8 @@ fn producers_past_the_memory_for_requests_wait_their_turn_and_lose_nothing() {
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                let (mut partition, sent) = (node.partition(&topic, 0), bulky_batch(700_000));
+                let mut partition = node.partition(&topic, 0);
+                let sent = bulky_batch(700_000);
                 (0..5).for_each(|_| partition.send_produce(12, 1, &sent));
                 (0..5).for_each(|_| assert_eq!(partition.receive_produce().error_code.0, ErrorCode::NONE));
             });

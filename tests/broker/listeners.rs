@@ -38,7 +38,8 @@ fn a_client_is_told_the_addresses_of_the_listener_that_it_came_by() {
 
 #[test]
 fn a_node_without_the_clients_listener_is_left_out() {
-    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
     cluster.args.push(secret_flag(&dir, "secret"));
     cluster.peers = vec![1];
     cluster.start(&[1]);
@@ -49,7 +50,8 @@ fn a_node_without_the_clients_listener_is_left_out() {
         sasl.into_iter().chain([format!("--superuser-password-file={}", password.write("it", PASSWORD))]),
     );
     cluster.start(&[2]);
-    let (topic, mut admin) = (cluster.topic_on(&[1], &[]), cluster[2].stranger());
+    let topic = cluster.topic_on(&[1], &[]);
+    let mut admin = cluster[2].stranger();
     admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
     assert_eq!(addresses(&mut admin), [format!("127.0.0.1:{}", cluster[2].port_of("SASL_PLAINTEXT"))]);
     assert_eq!(admin.call(&MetadataRequest::default()).controller_id.0, 2);

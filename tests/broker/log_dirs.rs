@@ -20,7 +20,8 @@ fn sizes(dir: &LogDir) -> Vec<(String, i32, i64)> {
 #[test]
 fn each_shard_reports_the_size_of_its_own_partitions_in_every_version() {
     let node = Node::start(2, &[]);
-    let (topic, sent) = (node.topic(4, &[]), [100, 200, 300, 400].map(bulky_batch));
+    let topic = node.topic(4, &[]);
+    let sent = [100, 200, 300, 400].map(bulky_batch);
     for (index, batch) in (0..).zip(&sent) {
         node.partition(&topic, index).append(batch);
     }

@@ -63,7 +63,8 @@ fn in_json_a_failure_to_start_is_an_event_too() {
 
 #[test]
 fn slow_requests_are_all_counted_and_logged_on_one_line_each_at_a_bounded_rate() {
-    let (node, start) = (Node::with_http(1, &["raudal.slow.request.ms=0"]), Instant::now());
+    let node = Node::with_http(1, &["raudal.slow.request.ms=0"]);
+    let start = Instant::now();
     let mut connection = node.connect();
     (0..500).for_each(|_| greet_as(&mut connection, AWKWARD));
     assert_eq!(node.metrics().sum("raudal_slow_requests_total"), 500.0);
@@ -82,7 +83,8 @@ fn a_wait_that_a_request_asked_for_is_not_slowness_but_a_wait_for_replicas_is() 
     ];
     let mut cluster = Cluster::of_three(1, &settings);
     let group = cluster.group("readers");
-    let (home, controller) = (group.broker.0, cluster.controller());
+    let home = group.broker.0;
+    let controller = cluster.controller();
     let paused = (1..=3).find(|id| ![home, controller].contains(id)).unwrap();
     let topic = cluster.topic_on(&[home, paused], &[]);
     let [mut producer, mut consumer] = [(); 2].map(|()| cluster.leader(&topic));

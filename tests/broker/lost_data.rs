@@ -23,7 +23,8 @@ fn append_once_online(node: &Node, topic: &Topic, value: &str) -> i64 {
 fn harm_to_the_copy_that_stopped_last_erases_no_other() {
     for is_rolled_back in [false, true] {
         let mut cluster = Cluster::of_three(1, &[]);
-        let (topic, backup) = (cluster.topic_on(&[1, 2, 3], &[]), temp_dir());
+        let topic = cluster.topic_on(&[1, 2, 3], &[]);
+        let backup = temp_dir();
         cluster.leader(&topic).append(&batch(&["a"]));
         cluster.stop(3, Stop::Terminate);
         copy_dir(&cluster[3].dir_of(&topic), &backup.path().join("old"));
@@ -103,8 +104,10 @@ fn an_only_copy_that_has_lost_records_is_offline_until_its_files_return() {
     fn remove(dir: &Path, names: &[&str]) {
         names.iter().for_each(|name| fs::remove_file(dir.join(name)).unwrap());
     }
-    let (mut node, backup) = (Node::start(1, &[]), temp_dir());
-    let (topic, backup) = (node.topic(1, &[SMALL_SEGMENTS]), backup.path().join("whole"));
+    let mut node = Node::start(1, &[]);
+    let backup = temp_dir();
+    let topic = node.topic(1, &[SMALL_SEGMENTS]);
+    let backup = backup.path().join("whole");
     let written: Vec<_> = (0..5).map(large_value).collect();
     written.iter().for_each(|value| _ = node.partition(&topic, 0).append(&batch(&[value])));
     for harm in harms {
@@ -222,8 +225,10 @@ fn the_only_copy_on_a_wiped_node_resumes_beyond_what_groups_have_committed() {
 
 #[test]
 fn an_old_copy_of_a_node_exits_with_the_reason_and_then_joins_as_a_new_member() {
-    let (mut cluster, backup) = (Cluster::of_three(1, &[]), temp_dir());
-    let (topic, backup) = (cluster.topic_on(&[1, 2, 3], &[]), backup.path().join("old"));
+    let mut cluster = Cluster::of_three(1, &[]);
+    let backup = temp_dir();
+    let topic = cluster.topic_on(&[1, 2, 3], &[]);
+    let backup = backup.path().join("old");
     cluster.stop(2, Stop::Terminate);
     copy_dir(&cluster[2].dir(), &backup);
     cluster.start(&[2]);
@@ -240,7 +245,8 @@ fn an_old_copy_of_a_node_exits_with_the_reason_and_then_joins_as_a_new_member() 
 
 #[test]
 fn an_old_copy_and_a_node_that_lags_do_not_make_a_topic_vanish() {
-    let (mut cluster, backup) = (Cluster::of_three(1, &[]), temp_dir());
+    let mut cluster = Cluster::of_three(1, &[]);
+    let backup = temp_dir();
     let backup = backup.path().join("old");
     // Node 3 stops before the copy is made, so it cannot tell that the copy is old.
     [3, 2].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
@@ -260,8 +266,10 @@ fn an_old_copy_and_a_node_that_lags_do_not_make_a_topic_vanish() {
 
 #[test]
 fn a_cluster_starts_from_current_copies_of_all_its_nodes() {
-    let (mut cluster, backup) = (Cluster::of_three(1, &[]), temp_dir());
-    let (topic, backup) = (cluster.topic_on(&[1, 2, 3], &[]), backup.path().join("copy"));
+    let mut cluster = Cluster::of_three(1, &[]);
+    let backup = temp_dir();
+    let topic = cluster.topic_on(&[1, 2, 3], &[]);
+    let backup = backup.path().join("copy");
     cluster.leader(&topic).append(&batch(&["a"]));
     for id in [1, 2, 3] {
         cluster.stop(id, Stop::Terminate);

@@ -73,7 +73,8 @@ fn metadata_finds_a_topic_by_its_id() {
 #[test]
 fn metadata_creates_a_topic_when_the_client_allows_it() {
     let node = Node::start(2, &["--set", "num.partitions=3"]);
-    let (mut connection, name) = (node.connect_to(node.brokers[1].0), fresh_name());
+    let mut connection = node.connect_to(node.brokers[1].0);
+    let name = fresh_name();
     assert_eq!(connection.describe(&name).error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     let created = connection.call(&metadata_request(&name, true)).topics.remove(0);
     assert_eq!((created.error_code, created.partitions.len()), (ErrorCode::NONE, 3));
@@ -137,7 +138,8 @@ fn the_cursor_pages_through_partitions_in_order_of_name() {
 #[test]
 fn describing_partitions_reports_an_unknown_topic_and_a_bad_cursor() {
     let node = Node::start(1, &[]);
-    let (known, unknown) = (node.topic(1, &[]).name, fresh_name());
+    let known = node.topic(1, &[]).name;
+    let unknown = fresh_name();
     let response = node.connect().call(&describe_request(&[&unknown]));
     assert_eq!(response.topics[0].error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     for (topic_name, partition_index) in [(unknown, 0), (known.clone(), -1)] {

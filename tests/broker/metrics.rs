@@ -12,7 +12,8 @@ fn traffic_is_counted_once_by_shard_and_by_topic() {
     let node = Node::with_http(2, &[]);
     let topic = node.topic(2, &[]);
     let [mut first, mut second] = [0, 1].map(|index| node.partition(&topic, index));
-    let (retried, bulky) = (sequenced_batch(first.connection.new_producer(), 0, 0), bulky_batch(100_000));
+    let retried = sequenced_batch(first.connection.new_producer(), 0, 0);
+    let bulky = bulky_batch(100_000);
     assert_eq!([first.append(&retried), first.append(&retried), second.append(&bulky)], [0, 0, 0]);
     assert!(first.produce(&retried[..70]).is_err());
     node.wait_for_segments();
@@ -132,7 +133,8 @@ fn what_is_beyond_a_bound_is_counted_and_stays_in_the_totals() {
 #[test]
 fn a_groups_name_stays_one_printable_label_of_bounded_length() {
     let node = Node::with_http(1, &[]);
-    let (topic, long) = (node.topic(1, &[]), "é".repeat(10_000));
+    let topic = node.topic(1, &[]);
+    let long = "é".repeat(10_000);
     for id in ["a\"} 1\nfake{b=\"\\\x1b[2J", &format!("{long}1"), &format!("{long}2")] {
         node.group_named(id).commit(&topic, &[(0, 0)]);
     }
@@ -145,7 +147,8 @@ fn a_groups_name_stays_one_printable_label_of_bounded_length() {
 #[test]
 fn lag_in_seconds_is_the_age_of_the_first_unread_record_and_no_marker_counts() {
     let node = Node::with_http(1, &["transaction.state.log.num.partitions=1"]);
-    let (mut partition, mut group) = (node.new_partition(&[]), node.group());
+    let mut partition = node.new_partition(&[]);
+    let mut group = node.group();
     partition.put(2 * HOUR_MS, "k=a k=b");
     partition.put(HOUR_MS, "k=c");
     node.transactor(GENERATIONS[1]).transact(&mut partition, "k=d", COMMIT);

@@ -52,7 +52,8 @@ fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
 fn a_lost_replica_shows_on_its_leader_until_it_is_back() {
     let mut cluster = cluster();
     let [leader, follower, lost] = cluster.roles();
-    let (topic, records) = (cluster.topic_on(&[leader, follower, lost], &[]), batch(&["a"]));
+    let topic = cluster.topic_on(&[leader, follower, lost], &[]);
+    let records = batch(&["a"]);
     cluster.leader(&topic).append(&records);
     let figures = |node: &Node, names: &[&str]| {
         let metrics = node.metrics();

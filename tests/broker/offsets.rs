@@ -17,7 +17,8 @@ fn find(partition: &mut Partition, timestamp: i64) -> (i64, i64) {
 #[test]
 fn each_special_timestamp_has_its_answer_in_an_empty_and_in_a_filled_log() {
     let node = Node::start(1, &[]);
-    let (mut partition, now) = (node.new_partition(&[]), now_ms());
+    let mut partition = node.new_partition(&[]);
+    let now = now_ms();
     let kinds = [EARLIEST, EARLIEST_LOCAL, LATEST, MAX_TIMESTAMP, LATEST_TIERED, EARLIEST_PENDING_UPLOAD, 0];
     let none = (-1, -1);
     assert_eq!(
@@ -49,7 +50,8 @@ fn a_lookup_by_time_finds_the_first_record_at_or_after_it_even_inside_a_compress
 #[test]
 fn the_largest_timestamp_is_that_of_the_first_record_to_have_it() {
     let node = Node::start(1, &[]);
-    let (mut partition, now) = (node.new_partition(&[]), now_ms());
+    let mut partition = node.new_partition(&[]);
+    let now = now_ms();
     for times in [[now - 9, now - 8, now - 7], [now - 5, now, now], [now, now - 1, now - 2]] {
         partition.append(&timed_batch(Compression::Lz4, &times));
     }

@@ -38,7 +38,8 @@ fn an_error_under_acks_0_closes_the_connection() {
 fn a_batch_is_stored_as_sent_in_every_codec_and_write_mode() {
     for mode in [["inline", "never"], ["ring", "interval"], ["auto", "always"], ["ring", "always"]] {
         let node = Node::start(1, &["--append-io", mode[0], "--fsync", mode[1]]);
-        let (mut partition, mut expected) = (node.new_partition(&[]), Vec::new());
+        let mut partition = node.new_partition(&[]);
+        let mut expected = Vec::new();
         for compression in Compression::ALL {
             let sent = timed_batch(compression, &[now_ms(); 3]);
             let offset = Offset(partition.append(&sent));
@@ -68,7 +69,8 @@ fn the_leader_epoch_that_a_producer_fills_in_is_overwritten() {
 #[test]
 fn a_wrong_largest_timestamp_is_corrected() {
     let node = Node::start(1, &[]);
-    let (mut partition, now) = (node.new_partition(&[]), now_ms());
+    let mut partition = node.new_partition(&[]);
+    let now = now_ms();
     let sent = timed_batch(Compression::None, &[now - 5, now, now - 9]);
     partition.append(&altered(&sent, |header, _| header.max_timestamp_ms = -1));
     assert_eq!(headers(&partition.read_all())[0].max_timestamp_ms, now);
@@ -79,7 +81,8 @@ fn each_fault_of_a_batch_gets_its_error_and_stores_nothing() {
     const CORRUPT: ErrorCode = ErrorCode::CORRUPT_MESSAGE;
     const INVALID: ErrorCode = ErrorCode::INVALID_RECORD;
     let node = Node::start(1, &[]);
-    let (mut partition, good) = (node.new_partition(&[]), batch(&["a", "b"]));
+    let mut partition = node.new_partition(&[]);
+    let good = batch(&["a", "b"]);
     let header = |change: fn(&mut Header)| altered(&good, |header, _| change(header));
     let body = |change: fn(&mut Vec<u8>)| altered(&good, |_, body| change(body));
     let patched = |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
@@ -151,7 +154,8 @@ fn a_batch_may_be_as_large_as_its_topic_allows_and_no_larger() {
 
 #[test]
 fn frames_that_a_java_consumer_cannot_read_are_refused() {
-    let (node, plain) = (Node::start(1, &[]), batch(&["x"]));
+    let node = Node::start(1, &[]);
+    let plain = batch(&["x"]);
     let mut partition = node.new_partition(&[]);
     for (fault, batch) in unreadable_frames(&plain) {
         assert_eq!(partition.produce(&batch), Err(ErrorCode::INVALID_RECORD), "{fault}");
@@ -162,7 +166,8 @@ fn frames_that_a_java_consumer_cannot_read_are_refused() {
 #[test]
 fn a_batch_that_inflates_past_the_cap_is_too_large() {
     let node = Node::start(1, &["--set", "raudal.max.decompressed.bytes=1048576"]);
-    let (mut partition, zeros) = (node.new_partition(&[]), vec![0; MIB]);
+    let mut partition = node.new_partition(&[]);
+    let zeros = vec![0; MIB];
     for &compression in &Compression::ALL[1..] {
         let of = |len| build_batch(compression, [(now_ms(), &zeros[..len])]);
         assert_eq!(partition.produce(&of(MIB)), Err(ErrorCode::MESSAGE_TOO_LARGE), "{compression}");
@@ -184,13 +189,16 @@ fn the_default_cap_stops_a_decompression_bomb() {
 #[test]
 fn each_partition_of_a_request_has_its_own_outcome() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection, good) = (node.topic(3, &[]), node.connect(), batch(&["x"]));
+    let topic = node.topic(3, &[]);
+    let mut connection = node.connect();
+    let good = batch(&["x"]);
     let batches = [(0, &good[..]), (1, &good[..20]), (2, &good), (3, &good), (-1, &good)];
     connection.send(9, &topic.produce_request(-1, &batches), &batches.map(|(_, batch)| batch));
     let replies = connection.receive::<ProduceRequest>().responses.remove(0).partition_responses;
     let mut outcomes: Vec<_> = replies.iter().map(|reply| (reply.index, reply.error_code.0)).collect();
     outcomes.sort_by_key(|(index, _)| *index);
-    let (stored, unknown) = (ErrorCode::NONE, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    let stored = ErrorCode::NONE;
+    let unknown = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
     assert_eq!(
         outcomes,
         [(-1, unknown), (0, stored), (1, ErrorCode::INVALID_RECORD), (2, stored), (3, unknown)]

@@ -31,7 +31,8 @@ fn a_batch_with_any_timestamp_out_of_bounds_is_refused() {
     let node = Node::start(1, &[]);
     let bounds =
         [("message.timestamp.before.max.ms", "600000"), ("message.timestamp.after.max.ms", "300000")];
-    let (mut partition, now_ms) = (node.new_partition(&bounds), now_ms());
+    let mut partition = node.new_partition(&bounds);
+    let now_ms = now_ms();
     for codec in [Compression::None, Compression::Lz4] {
         for (minutes, refused) in [(-11, true), (-9, false), (4, false), (6, true)] {
             let outcome =
@@ -94,7 +95,8 @@ fn a_retry_is_told_the_append_time_of_the_batch_that_was_stored() {
 #[test]
 fn a_refusal_names_each_record_that_is_at_fault_up_to_a_bound() {
     let node = Node::start(1, &[]);
-    let (mut partition, late_ms) = (node.new_partition(&[]), now_ms() + 7_200_000);
+    let mut partition = node.new_partition(&[]);
+    let late_ms = now_ms() + 7_200_000;
     let mut blamed = |compression, timestamps_ms: &[i64]| {
         partition.send_produce(12, 1, &timed_batch(compression, timestamps_ms));
         let refusal = partition.receive_produce();

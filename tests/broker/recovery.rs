@@ -30,7 +30,8 @@ fn every_acknowledged_record_survives_a_kill_amid_writes() {
     for mode in [["inline", "interval"], ["ring", "never"], ["ring", "always"], ["inline", "always"]] {
         let args = ["--append-io", mode[0], "--fsync", mode[1]];
         let mut node = Node::start(1, &args);
-        let (topic, mut acknowledged) = (node.topic(1, &[("segment.bytes", "1048576")]), Vec::new());
+        let topic = node.topic(1, &[("segment.bytes", "1048576")]);
+        let mut acknowledged = Vec::new();
         for _ in 0..3 {
             let mut partition = node.partition(&topic, 0);
             let sent = [(); 30].map(|()| bulky_batch(40_000));

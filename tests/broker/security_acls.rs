@@ -48,11 +48,11 @@ fn a_fetch_session_stops_serving_a_topic_when_its_acl_goes() {
 #[test]
 fn a_transactional_batch_needs_its_id_and_joins_nothing_without_its_topic() {
     let node = Node::guarded(&[]);
-    let (topic, mut producer) =
-        (node.topic(1, &[]), node.transactor_named("payments", Generation::Newer).started());
+    let topic = node.topic(1, &[]);
+    let mut producer = node.transactor_named("payments", Generation::Newer).started();
     let mut alice = node.connect_as("alice").aim(&topic, 0);
-    let (batch, on_id) =
-        (producer.batch(&alice, "a"), acl("alice", (Write, ResourceType::TransactionalId, "payments")));
+    let batch = producer.batch(&alice, "a");
+    let on_id = acl("alice", (Write, ResourceType::TransactionalId, "payments"));
     node.connect().set_acls([on_topic(Write, &topic)]);
     assert_eq!(producer.send(&mut alice, &batch), Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED));
     node.connect().set_acls([on_id.clone()]);
@@ -72,7 +72,9 @@ fn a_transactional_batch_needs_its_id_and_joins_nothing_without_its_topic() {
 #[test]
 fn a_hidden_topic_is_in_no_list_and_looks_like_one_that_does_not_exist() {
     let node = Node::guarded(&[]);
-    let (shown, hidden, mut group) = (node.topic(1, &[]), node.topic(1, &[]), node.group());
+    let shown = node.topic(1, &[]);
+    let hidden = node.topic(1, &[]);
+    let mut group = node.group();
     [&shown, &hidden].into_iter().for_each(|topic| group.commit(topic, &[(0, 1)]));
     node.connect().set_acls([on_topic(Read, &shown), acl("alice", (Read, ResourceType::Group, &group.id))]);
     let mut alice = node.connect_as("alice");
@@ -113,7 +115,8 @@ fn a_hidden_topic_is_in_no_list_and_looks_like_one_that_does_not_exist() {
 
 #[test]
 fn a_topic_is_created_on_demand_only_for_a_client_that_may_create_it() {
-    let (node, topic) = (Node::guarded(&[]), Topic::unknown());
+    let node = Node::guarded(&[]);
+    let topic = Topic::unknown();
     let mut alice = node.connect_as("alice");
     node.connect().set_acls([on_topic(Write, &topic)]);
     assert_eq!(alice.call(&metadata_request(&topic.name, true)).topics[0].error_code, DENIED);
@@ -128,7 +131,9 @@ fn a_topic_is_created_on_demand_only_for_a_client_that_may_create_it() {
 #[test]
 fn the_allowed_part_of_a_request_is_carried_out() {
     let node = Node::guarded(&[]);
-    let (mine, theirs, mut group) = (node.topic(1, &[]), node.topic(1, &[]), node.group());
+    let mine = node.topic(1, &[]);
+    let theirs = node.topic(1, &[]);
+    let mut group = node.group();
     node.connect().set_acls([on_topic(Read, &mine), acl("alice", (Read, ResourceType::Group, &group.id))]);
     let mut request = group.commit_request(&theirs, &[(0, 5)]);
     request.topics.extend(group.commit_request(&mine, &[(0, 7)]).topics);
@@ -141,7 +146,9 @@ fn the_allowed_part_of_a_request_is_carried_out() {
 #[test]
 fn a_regular_expression_matches_only_the_topics_that_its_member_may_describe() {
     let node = Node::guarded(&[]);
-    let (mine, theirs, group) = (node.topic(1, &[]), node.topic(1, &[]), node.group());
+    let mine = node.topic(1, &[]);
+    let theirs = node.topic(1, &[]);
+    let group = node.group();
     let on_group = acl("alice", (Read, ResourceType::Group, &group.id));
     node.connect().set_acls([on_topic(Read, &mine), on_group.clone()]);
     let mut alice = node.connect_as("alice");
@@ -175,8 +182,10 @@ fn a_resource_can_be_left_open_until_an_acl_names_it() {
 
 #[test]
 fn acls_cannot_be_made_on_a_node_that_would_ignore_them() {
-    let (node, disabled) = (Node::start(1, &[]), ErrorCode::SECURITY_DISABLED);
-    let (mut connection, creations) = (node.connect(), vec![on_topic(Read, &Topic::unknown())]);
+    let node = Node::start(1, &[]);
+    let disabled = ErrorCode::SECURITY_DISABLED;
+    let mut connection = node.connect();
+    let creations = vec![on_topic(Read, &Topic::unknown())];
     assert_eq!(connection.call(&CreateAclsRequest { creations }).results[0].error_code, disabled);
     assert_eq!(connection.call(&every_acl()).error_code, disabled);
     assert_eq!(

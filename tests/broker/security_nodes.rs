@@ -22,8 +22,8 @@ fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<T
     let cluster_id =
         Uuid::parse(&cluster[id].connect().call(&DescribeClusterRequest::default()).cluster_id).unwrap();
     let versions = VersionRange { lowest: ProtocolVersion::FIRST, highest: ProtocolVersion::NEWEST };
-    let (raft_id, mut stream) =
-        (NodeId(9).raft_id(Uuid::NONE), TcpStream::connect(cluster.cluster_address(id)).unwrap());
+    let raft_id = NodeId(9).raft_id(Uuid::NONE);
+    let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
     send_to_node(
         &mut stream,
         &Hello { cluster_id, raft_id, versions, shard, has_errands: true, ..Hello::default() },
@@ -58,7 +58,8 @@ fn wait_until_switched(cluster: &Cluster) {
 
 #[test]
 fn a_node_whose_clients_authenticate_opens_no_cluster_port_without_credentials_on_any_address() {
-    let (dir, authority) = (temp_dir(), Authority::named("nodes"));
+    let dir = temp_dir();
+    let authority = Authority::named("nodes");
     for clients in ["--listener=SASL_PLAINTEXT://127.0.0.1:0", "--acls"] {
         let args = [clients, "--peers=1@127.0.0.1:1", "--cluster-listen=127.0.0.1:0"];
         for more in [&[][..], &["--cluster-plaintext"]] {
@@ -85,7 +86,8 @@ fn a_secret_that_is_missing_or_short_stops_the_start() {
 
 #[test]
 fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
-    let (mut cluster, dir) = (Cluster::plan(2, &[]), temp_dir());
+    let mut cluster = Cluster::plan(2, &[]);
+    let dir = temp_dir();
     let plain = cluster.args.clone();
     cluster.args.push(secret_flag(&dir, "ours"));
     cluster.start(&[1, 2, 3]);
@@ -112,7 +114,8 @@ fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
 #[test]
 fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
     for (allowing, is_zero_copy) in [(&[1, 2][..], true), (&[1], false), (&[2], false)] {
-        let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+        let mut cluster = Cluster::plan(1, &[]);
+        let dir = temp_dir();
         cluster.peers = vec![1, 2];
         cluster.args.push(secret_flag(&dir, "secret"));
         let common = cluster.args.clone();
@@ -134,7 +137,9 @@ fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
 
 #[test]
 fn one_rolling_restart_turns_the_secret_on_for_good_and_another_the_certificates() {
-    let (mut cluster, dir, authority) = (Cluster::plan(1, &[]), temp_dir(), Authority::named("nodes"));
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
+    let authority = Authority::named("nodes");
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     let topic = cluster.topic_on(&[1, 2, 3], &[]);
@@ -172,7 +177,8 @@ fn one_rolling_restart_turns_the_secret_on_for_good_and_another_the_certificates
 
 #[test]
 fn a_rolling_restart_turns_tls_on_and_a_node_that_is_down_does_not_keep_the_ports_open() {
-    let (mut cluster, authority) = (Cluster::of_three(1, &[]), Authority::named("nodes"));
+    let mut cluster = Cluster::of_three(1, &[]);
+    let authority = Authority::named("nodes");
     let topic = cluster.topic_on(&[1, 2, 3], &[]);
     cluster.args.extend(certificate_flags(&authority));
     restart(&mut cluster, &[1, 2], &topic);
@@ -185,7 +191,8 @@ fn a_rolling_restart_turns_tls_on_and_a_node_that_is_down_does_not_keep_the_port
 
 #[test]
 fn a_node_that_cannot_tell_what_it_accepted_before_demands_its_own_proof() {
-    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
     cluster.peers = vec![1, 2];
     cluster.start(&[1, 2]);
     cluster.stop(2, Stop::Kill);
@@ -198,7 +205,8 @@ fn a_node_that_cannot_tell_what_it_accepted_before_demands_its_own_proof() {
 
 #[test]
 fn nodes_that_prove_different_secrets_and_accept_both_form_a_cluster() {
-    let (mut cluster, dir) = (Cluster::plan(1, &[]), temp_dir());
+    let mut cluster = Cluster::plan(1, &[]);
+    let dir = temp_dir();
     cluster.peers = vec![1, 2];
     let plain = cluster.args.clone();
     for (id, secrets) in [(1, ["old", "new"]), (2, ["new", "old"])] {

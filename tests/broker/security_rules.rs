@@ -97,7 +97,9 @@ impl Table {
 
     fn topics(&mut self, topic: &Topic) {
         let on = |operation| [(operation, ResourceType::Topic, topic.name.as_str())];
-        let (name, partition, batch) = (|| topic.name.clone(), self.node.partition(topic, 0), batch(&["a"]));
+        let name = || topic.name.clone();
+        let partition = self.node.partition(topic, 0);
+        let batch = batch(&["a"]);
         self.row_with(topic.produce_request(1, &[(0, &batch)]), &[&batch], &on(Write));
         self.row(partition.fetch_request(0), &on(Read));
         self.row(partition.list_request(special_timestamp::LATEST), &on(Describe));
@@ -120,7 +122,8 @@ impl Table {
         }];
         self.row(AlterConfigsRequest { resources, validate_only: false }, &on(AlterConfigs));
 
-        let (new, kind) = (new_topic(1, &[]), ResourceType::Topic);
+        let new = new_topic(1, &[]);
+        let kind = ResourceType::Topic;
         self.row(
             CreateTopicsRequest { topics: vec![new.clone()], ..Default::default() },
             &[(Create, kind, &new.name)],
@@ -133,9 +136,10 @@ impl Table {
     }
 
     fn groups(&mut self, topic: &Topic, group: &mut Group) {
-        let (id, on_topic) =
-            (group.id.clone(), |operation| (operation, ResourceType::Topic, topic.name.as_str()));
-        let (on, group_id) = (|operation| (operation, ResourceType::Group, id.as_str()), || id.clone());
+        let id = group.id.clone();
+        let on_topic = |operation| (operation, ResourceType::Topic, topic.name.as_str());
+        let on = |operation| (operation, ResourceType::Group, id.as_str());
+        let group_id = || id.clone();
         self.row(
             FindCoordinatorRequest { key: group_id(), key_type: 0, coordinator_keys: vec![group_id()] },
             &[on(Describe)],
@@ -167,10 +171,10 @@ impl Table {
 
     fn transactions(&mut self, topic: &Topic, group: &Group) {
         let producer = self.node.transactor_named("payments", Generation::Newer).started();
-        let (on, id) =
-            (|operation| (operation, ResourceType::TransactionalId, "payments"), || "payments".to_owned());
-        let (on_topic, on_group) =
-            (|it| (it, ResourceType::Topic, &*topic.name), (Read, ResourceType::Group, &*group.id));
+        let on = |operation| (operation, ResourceType::TransactionalId, "payments");
+        let id = || "payments".to_owned();
+        let on_topic = |it| (it, ResourceType::Topic, &*topic.name);
+        let on_group = (Read, ResourceType::Group, &*group.id);
         self.row(
             FindCoordinatorRequest { key: id(), key_type: 1, coordinator_keys: vec![id()] },
             &[on(Describe)],
@@ -230,7 +234,8 @@ impl Table {
 #[test]
 fn every_advertised_api_is_refused_before_a_login_and_without_its_acls() {
     let node = Node::guarded(&[]);
-    let (topic, mut group) = (node.topic(1, &[]), node.group_named("readers"));
+    let topic = node.topic(1, &[]);
+    let mut group = node.group_named("readers");
     let mut table =
         Table { admin: node.connect(), alice: node.connect_as("alice"), node, covered: OPEN.into() };
     table.topics(&topic);

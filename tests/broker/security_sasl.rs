@@ -34,7 +34,8 @@ fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_lo
     for mechanism in SaslMechanism::ALL {
         let [wrong_name, wrong_password] =
             [("nobody", PASSWORD), ("alice", "guessed word")].map(|(user, password)| {
-                let (mut connection, start) = (node.stranger(), Instant::now());
+                let mut connection = node.stranger();
+                let start = Instant::now();
                 let refusal = connection.log_in(mechanism, user, password).unwrap_err();
                 assert!(start.elapsed() >= Duration::from_millis(150));
                 connection.assert_closed(user);
@@ -86,7 +87,8 @@ fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
 fn the_oldest_handshake_is_followed_by_bare_tokens() {
     let node = Node::guarded(&[]);
     for password in [PASSWORD, "wrong"] {
-        let (mut connection, token) = (node.stranger(), format!("admin\0admin\0{password}"));
+        let mut connection = node.stranger();
+        let token = format!("admin\0admin\0{password}");
         assert_eq!(connection.call_in(0, &handshake("PLAIN")).error_code, ErrorCode::NONE);
         connection.write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).unwrap();
         if password == PASSWORD {
@@ -135,7 +137,9 @@ fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
 #[test]
 fn a_stranger_gets_little_room_and_little_time() {
     let node = Node::guarded(&["--set", "raudal.handshake.timeout.ms=1500"]);
-    let (mut silent, mut greedy, mut admin) = (node.stranger(), node.stranger(), node.stranger());
+    let mut silent = node.stranger();
+    let mut greedy = node.stranger();
+    let mut admin = node.stranger();
     admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
     greedy.write_all(&20_000u32.to_be_bytes()).unwrap();
     greedy.assert_closed("a large request");
@@ -173,7 +177,8 @@ fn a_session_ends_unless_the_same_user_renews_it() {
 
 #[test]
 fn a_listener_and_its_mechanism_may_have_a_session_lifetime_of_their_own() {
-    let (dir, prefix) = (temp_dir(), "listener.name.sasl_plaintext");
+    let dir = temp_dir();
+    let prefix = "listener.name.sasl_plaintext";
     let file = dir.path().join("server.properties");
     for (lines, lifetime_ms) in [
         (format!("{prefix}.connections.max.reauth.ms=200"), 200),
@@ -208,12 +213,13 @@ fn delete_user(connection: &mut Connection, user: &str) {
 #[test]
 fn deleting_a_user_ends_its_connections_and_its_logins_under_way_and_no_others() {
     let node = Node::guarded(&["--allow-without-acl"]);
-    let (mut idle, mut other) = (node.connect_as("alice"), node.connect_as("bob"));
+    let mut idle = node.connect_as("alice");
+    let mut other = node.connect_as("bob");
     let mut polling = node.connect_as("alice").aim(&node.topic(1, &[]), 0);
     let long_poll = FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1, ..polling.fetch_request(0) };
     polling.connection.send(12, &long_poll, &[]);
-    let (mut halfway, (exchange, first)) =
-        (node.stranger(), ClientExchange::begin(Mechanism::Sha256, "alice", "nonce"));
+    let mut halfway = node.stranger();
+    let (exchange, first) = ClientExchange::begin(Mechanism::Sha256, "alice", "nonce");
     halfway.call(&handshake("SCRAM-SHA-256"));
     let challenge = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
 

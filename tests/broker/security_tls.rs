@@ -49,8 +49,9 @@ fn a_client_of_the_wrong_kind_or_a_damaged_record_ends_only_its_own_connection()
     let authority = Authority::named("ca");
     let node = start(&authority, &["--set", "raudal.handshake.timeout.ms=1500"]);
     let port = node.port_of("SSL");
-    let (mut silent, mut sound, mut damaging) =
-        (Connection::open(port), authority.connect(port, None), authority.connect(port, None));
+    let mut silent = Connection::open(port);
+    let mut sound = authority.connect(port, None);
+    let mut damaging = authority.connect(port, None);
     [&mut sound, &mut damaging].into_iter().for_each(Connection::assert_serves);
     let mut plain = Connection::open(port);
     plain.send(0, &ApiVersionsRequest::default(), &[]);
@@ -64,12 +65,14 @@ fn a_client_of_the_wrong_kind_or_a_damaged_record_ends_only_its_own_connection()
 
 #[test]
 fn a_certificate_is_required_and_its_subject_is_the_user() {
-    let (authority, other) = (Authority::named("ca"), Authority::named("other"));
+    let authority = Authority::named("ca");
+    let other = Authority::named("other");
     for (rules, user) in [("DEFAULT", "CN=Alice,O=Test"), ("RULE:CN=([^,]*),.*/$1/L", "alice")] {
         let args =
             ["--tls-ca", &authority.ca(), "--tls-name-rules", rules, "--acls", "--superuser", "ANONYMOUS"];
         let node = start(&authority, &args);
-        let (port, topic) = (node.port_of("SSL"), node.topic(1, &[]));
+        let port = node.port_of("SSL");
+        let topic = node.topic(1, &[]);
         assert!(refusal(authority.connect(port, None)).unwrap().contains("CertificateRequired"));
         assert!(refusal(authority.connect(port, Some(&other.issue("Alice")))).unwrap().contains("UnknownCA"));
         node.connect().set_acls([acl(user, (Operation::Write, ResourceType::Topic, &topic.name))]);
@@ -85,7 +88,8 @@ fn a_denial_that_names_a_subject_as_kafka_does_applies() {
     let authority = Authority::named("ca");
     let args = ["--tls-ca", &authority.ca(), "--acls", "--superuser", "ANONYMOUS"];
     let node = start(&authority, &args);
-    let (topic, serial_number) = (node.topic(1, &[]), rcgen::DnType::CustomDnType(vec![2, 5, 4, 5]));
+    let topic = node.topic(1, &[]);
+    let serial_number = rcgen::DnType::CustomDnType(vec![2, 5, 4, 5]);
     let write = |user| acl(user, (Operation::Write, ResourceType::Topic, &topic.name));
     let denial =
         NewAcl { permission_type: Permission::Deny.code(), ..write(r"2.5.4.5=#0c0137,CN=a\=b\#c,O=Test") };
@@ -101,7 +105,8 @@ fn a_denial_that_names_a_subject_as_kafka_does_applies() {
 #[test]
 fn a_client_without_a_requested_certificate_is_anonymous_and_sasl_names_its_own_user() {
     let authority = Authority::named("ca");
-    let (ca, password) = (authority.ca(), authority.write("password", PASSWORD));
+    let ca = authority.ca();
+    let password = authority.write("password", PASSWORD);
     let sasl = [
         "--listener",
         "SASL_SSL://127.0.0.1:0",
@@ -124,9 +129,11 @@ fn a_client_without_a_requested_certificate_is_anonymous_and_sasl_names_its_own_
 
 #[test]
 fn a_new_certificate_is_taken_up_and_a_broken_one_is_not() {
-    let (old, new) = (Authority::named("old"), Authority::named("new"));
+    let old = Authority::named("old");
+    let new = Authority::named("new");
     let node = start(&old, &[]);
-    let (port, mut earlier) = (node.port_of("SSL"), old.connect(node.port_of("SSL"), None));
+    let port = node.port_of("SSL");
+    let mut earlier = old.connect(node.port_of("SSL"), None);
     earlier.assert_serves();
     old.write("node.pem", fs::read(new.ca()).unwrap());
     node.wait_for_log("keeping the old certificate");
@@ -166,7 +173,8 @@ fn a_certificate_that_expires_soon_shows_in_the_metrics_and_to_doctor() {
     let authority = Authority::named("ca");
     let node = start(&authority, &WITH_HTTP);
     let doctor = || {
-        let (ca, address) = (authority.ca(), format!("127.0.0.1:{}", node.port_of("SSL")));
+        let ca = authority.ca();
+        let address = format!("127.0.0.1:{}", node.port_of("SSL"));
         Diagnosis::of(raudal().args(DOCTOR.split(' ')).args(["--tls-ca", &ca, "--bootstrap", &address]))
     };
     doctor().finds(&[]);
@@ -179,10 +187,13 @@ fn a_certificate_that_expires_soon_shows_in_the_metrics_and_to_doctor() {
 
 #[test]
 fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
-    let (authority, ssl) = (Authority::named("ca"), "--listener=SSL://127.0.0.1:0");
-    let (ca, node, other) = (authority.ca(), authority.issue("node"), authority.issue("other"));
-    let (store, empty) =
-        (authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0]), authority.write("empty", "\n"));
+    let authority = Authority::named("ca");
+    let ssl = "--listener=SSL://127.0.0.1:0";
+    let ca = authority.ca();
+    let node = authority.issue("node");
+    let other = authority.issue("other");
+    let store = authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0]);
+    let empty = authority.write("empty", "\n");
     let sasl = "--listener=SASL_PLAINTEXT://127.0.0.1:0";
     for (args, words) in [
         (&[ssl][..], "needs a certificate"),
@@ -207,14 +218,16 @@ fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
 
 #[test]
 fn nodes_replicate_over_mutual_tls_and_keep_out_one_with_another_certificate_or_none() {
-    let (authority, other) = (Authority::named("nodes"), Authority::named("other"));
+    let authority = Authority::named("nodes");
+    let other = Authority::named("other");
     let flags = |own: String| ["--cluster-ca".into(), authority.ca(), "--cluster-cert".into(), own];
     let mut cluster = Cluster::plan(2, &[]);
     let plain = cluster.args.clone();
     cluster.args.extend(flags(authority.issue("node")));
     cluster.start(&[1, 2, 3]);
     let topic = cluster.topic_on(&[1001, 2, 1003], &[]);
-    let (mut leader, sent) = (cluster.leader(&topic), [100, 900_000, 30_000].map(bulky_batch));
+    let mut leader = cluster.leader(&topic);
+    let sent = [100, 900_000, 30_000].map(bulky_batch);
     sent.iter().for_each(|batch| _ = leader.append(batch));
     assert_eq!(cluster.agreed_values(&topic), values(&sent.concat()));
 
@@ -229,7 +242,8 @@ fn nodes_replicate_over_mutual_tls_and_keep_out_one_with_another_certificate_or_
 
 #[test]
 fn with_one_authority_for_clients_and_nodes_only_a_superuser_may_be_a_node() {
-    let (authority, mut cluster) = (Authority::named("ca"), Cluster::plan(1, &[]));
+    let authority = Authority::named("ca");
+    let mut cluster = Cluster::plan(1, &[]);
     let shared = ["--listen=127.0.0.1:0", "--listener=SSL://127.0.0.1:0", "--superuser=CN=node,O=Test"]
         .map(String::from);
     cluster.args.extend(

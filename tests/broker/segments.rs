@@ -23,7 +23,8 @@ fn a_segment_rolls_before_it_outgrows_its_size_and_holds_the_bytes_that_are_serv
         for offset in 0..8 {
             assert_eq!(partition.receive_produce().base_offset.0, offset);
         }
-        let (served, topic) = (partition.read_all(), &partition.topic);
+        let served = partition.read_all();
+        let topic = &partition.topic;
         node.stop(Stop::Terminate);
         assert_eq!(segment_offsets(&node, topic), [0, 3, 6]);
         let logs: Vec<_> = node.files(topic, 0, ".log").iter().map(|path| fs::read(path).unwrap()).collect();
@@ -37,7 +38,8 @@ fn a_segment_rolls_before_it_outgrows_its_size_and_holds_the_bytes_that_are_serv
 #[test]
 fn a_segment_rolls_when_a_record_is_too_much_newer_than_its_first_even_across_a_restart() {
     let mut node = Node::start(1, &[]);
-    let (topic, start) = (node.topic(1, &[("segment.ms", "60000")]), now_ms() - 600_000);
+    let topic = node.topic(1, &[("segment.ms", "60000")]);
+    let start = now_ms() - 600_000;
     for ages_ms in [[0, 60_000, 60_001], [100_000, 130_000, 0]] {
         for age_ms in ages_ms {
             node.partition(&topic, 0).append(&timed_batch(Compression::None, &[start + age_ms]));

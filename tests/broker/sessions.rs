@@ -15,7 +15,8 @@ struct Session {
 impl Session {
     /// Opens a session on each partition of a new topic.
     fn open(node: &Node, partitions: i32) -> Self {
-        let (topic, mut connection) = (node.topic(partitions, &[]), node.connect());
+        let topic = node.topic(partitions, &[]);
+        let mut connection = node.connect();
         let positions = (0..partitions).map(|index| (index, 0));
         let response = connection.call(&FetchRequest { session_epoch: 0, ..topic.fetch_request(positions) });
         assert_eq!(connection.fetched(&response).len(), partitions as usize);

@@ -117,7 +117,8 @@ fn http_serves_health_and_readiness() {
     let node = Node::start(1, &["--http", "127.0.0.1:0"]);
     let address = node.logged::<String>("http listening", "address").remove(0);
     let status = |path| {
-        let (mut stream, mut reply) = (TcpStream::connect(&address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&address).unwrap();
+        let mut reply = String::new();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
         stream.read_to_string(&mut reply).unwrap();
@@ -151,7 +152,8 @@ fn the_data_is_private_whatever_the_umask_and_whatever_an_older_release_left() {
     let mut partition = node.new_partition(&[]);
     partition.append(&batch(&["secret"]));
     node.stop(Stop::Terminate);
-    let (dir, nothing) = (node.dir(), Vec::<PathBuf>::new());
+    let dir = node.dir();
+    let nothing = Vec::<PathBuf>::new();
     assert_eq!(open_to_others(&dir), nothing);
 
     let own = ["metadata", "journal", &format!("{}-0", partition.topic.name)];

@@ -48,7 +48,8 @@ fn write(node: &mut Node) {
     let [compressed, compacted, transactional] =
         ["compressed", "compacted", "transactional"].map(|name| topic_named(node, name));
 
-    let (mut whole, mut trimmed) = (node.partition(&compressed, 0), node.partition(&compressed, 1));
+    let mut whole = node.partition(&compressed, 0);
+    let mut trimmed = node.partition(&compressed, 1);
     for (time_ms, codec) in (WRITTEN_MS..).step_by(10).zip(Compression::ALL) {
         whole.append(&keyed_batch(codec, time_ms, &format!("codec={codec}")));
     }
@@ -64,14 +65,16 @@ fn write(node: &mut Node) {
     // All that comes after this restart is in the second leader epoch.
     node.stop(Stop::Terminate);
     node.start_again(2, FLAGS);
-    let (mut classic, mut consumer) = (node.group_named("classic"), node.group_named("consumer"));
+    let mut classic = node.group_named("classic");
+    let mut consumer = node.group_named("consumer");
     let member = classic.classic_consumer(&compressed).owning(&compressed, &[0, 1]);
     assert_eq!(classic.commit_as(member.identity(), &compressed, 3), OK);
     let mut member = consumer.consumer(&[&compacted]).joined();
     member.wait_to_own(&compacted, &[0]);
     assert_eq!(consumer.commit_as(member.identity(), &compacted, 5), OK);
 
-    let (mut partition, mut copiers) = (node.partition(&transactional, 0), node.group_named("copiers"));
+    let mut partition = node.partition(&transactional, 0);
+    let mut copiers = node.group_named("copiers");
     let mut producer = node.transactor_named("copier", Generation::Newer).started();
     for (offset, words, outcome) in
         [(1, "a=committed", Some(COMMIT)), (2, "a=aborted", Some(ABORT)), (3, "a=open", None)]

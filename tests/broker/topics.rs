@@ -64,7 +64,8 @@ fn each_fault_of_a_new_topic_gets_its_error() {
 #[test]
 fn an_absurd_number_of_partitions_is_refused() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(1, &[]), node.connect());
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
     assert_eq!(connection.create(new_topic(i32::MAX, &[])).error_code, ErrorCode::POLICY_VIOLATION);
     assert!(connection.grow(growth(&topic, i32::MAX, None), false).is_error());
 }
@@ -92,7 +93,8 @@ fn a_topic_with_the_longest_name_can_be_written_and_deleted() {
 #[test]
 fn a_topic_that_is_named_twice_is_refused_and_the_others_are_created() {
     let node = Node::start(1, &[]);
-    let (twice, once) = (new_topic(1, &[]), new_topic(1, &[]));
+    let twice = new_topic(1, &[]);
+    let once = new_topic(1, &[]);
     let request =
         CreateTopicsRequest { topics: vec![twice.clone(), once.clone(), twice], ..Default::default() };
     let results = node.connect().call(&request).topics;
@@ -106,7 +108,8 @@ fn a_topic_that_is_named_twice_is_refused_and_the_others_are_created() {
 #[test]
 fn validate_only_answers_in_full_and_changes_nothing() {
     let node = Node::start(1, &[]);
-    let (mut connection, topic) = (node.connect(), node.topic(1, &[]));
+    let mut connection = node.connect();
+    let topic = node.topic(1, &[]);
     let topics = vec![new_topic(4, &[("segment.ms", "5000")])];
     let request = CreateTopicsRequest { topics, validate_only: true, ..Default::default() };
     let checked = connection.call(&request).topics.remove(0);
@@ -148,7 +151,8 @@ fn an_assignment_picks_the_shard_but_two_replicas_never_share_a_node() {
 #[test]
 fn a_topic_grows_and_never_shrinks() {
     let node = Node::start(1, &[]);
-    let (mut connection, topic) = (node.connect(), node.topic(2, &[]));
+    let mut connection = node.connect();
+    let topic = node.topic(2, &[]);
     node.partition(&topic, 1).append(&batch(&["kept"]));
     for (request, expected) in [
         (growth(&topic, 1, None), ErrorCode::INVALID_PARTITIONS),
@@ -166,7 +170,9 @@ fn a_topic_grows_and_never_shrinks() {
 #[test]
 fn deletion_takes_a_name_or_an_id_of_a_topic_that_exists() {
     let node = Node::start(1, &[]);
-    let (mut connection, topic, unknown) = (node.connect(), node.topic(1, &[]), Topic::unknown());
+    let mut connection = node.connect();
+    let topic = node.topic(1, &[]);
+    let unknown = Topic::unknown();
     for (name, id, expected) in [
         (Some(&*unknown.name), Uuid::NONE, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
         (None, unknown.id, ErrorCode::UNKNOWN_TOPIC_ID),
@@ -198,7 +204,8 @@ fn a_topic_that_is_created_again_starts_empty_under_a_new_id() {
 #[test]
 fn what_was_created_grown_and_deleted_stays_so_after_a_kill() {
     let mut node = Node::start(2, &[]);
-    let (kept, deleted) = (node.topic(1, &[("max.message.bytes", "500")]), node.topic(1, &[]));
+    let kept = node.topic(1, &[("max.message.bytes", "500")]);
+    let deleted = node.topic(1, &[]);
     node.partition(&deleted, 0).append(&batch(&["doomed"]));
     node.connect().grow(growth(&kept, 2, None), false);
     node.connect().delete(None, deleted.id);

@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn a_transaction_and_its_producer_are_described() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     assert_eq!((producer.state(), partition.producers()), ("Empty".into(), Ok(vec![])));
     partition.put(0, "k=a");
     let before_ms = now_ms();
@@ -36,7 +37,8 @@ fn transactions_are_listed_by_state_producer_age_and_pattern() {
     let node = Node::for_transactions(1, &[]);
     let [idle, mut open] = ["idle", "open"].map(|id| node.transactor_named(id, Newer).started());
     open.write(&mut node.new_partition(&[]), "k=a");
-    let (all, mut connection) = (ListTransactionsRequest::default, node.connect());
+    let all = ListTransactionsRequest::default;
+    let mut connection = node.connect();
     for version in ListTransactionsRequest::VERSIONS {
         assert_eq!(connection.call_in(version, &all()).transaction_states.len(), 2);
     }

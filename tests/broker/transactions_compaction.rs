@@ -15,7 +15,8 @@ fn roll(partition: &mut Partition) {
 #[test]
 fn aborted_records_go_and_replace_nothing() {
     let mut node = eager_node();
-    let (mut partition, mut producer) = (node.compacted_partition(&[]), node.transactor(Newer));
+    let mut partition = node.compacted_partition(&[]);
+    let mut producer = node.transactor(Newer);
     producer.transact(&mut partition, "k=old k=a", COMMIT);
     producer.transact(&mut partition, "k=no other=no", ABORT);
     roll(&mut partition);
@@ -31,8 +32,8 @@ fn aborted_records_go_and_replace_nothing() {
 #[test]
 fn a_marker_stays_while_it_has_records_or_is_its_producers_last() {
     let node = eager_node();
-    let (mut partition, mut producer) =
-        (node.compacted_partition(&[("delete.retention.ms", "0")]), node.transactor(Older));
+    let mut partition = node.compacted_partition(&[("delete.retention.ms", "0")]);
+    let mut producer = node.transactor(Older);
     for (words, commits) in [("k=old", COMMIT), ("k=no", ABORT), ("k=a", COMMIT), ("k=no", ABORT)] {
         producer.transact(&mut partition, words, commits);
     }
@@ -46,7 +47,8 @@ fn a_marker_stays_while_it_has_records_or_is_its_producers_last() {
 #[test]
 fn an_open_transaction_stops_compaction() {
     let node = eager_node();
-    let (mut partition, mut producer) = (node.compacted_partition(&[]), node.transactor(Newer));
+    let mut partition = node.compacted_partition(&[]);
+    let mut producer = node.transactor(Newer);
     partition.put(HOUR_MS, "k=old k=a");
     producer.write(&mut partition, "k=no");
     partition.put(0, "j=old j=b");

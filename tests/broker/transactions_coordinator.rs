@@ -10,7 +10,8 @@ use crate::support::*;
 fn a_transaction_over_several_shards_commits_or_aborts_as_a_whole() {
     let node = Node::for_transactions(2, &[]);
     for generation in GENERATIONS {
-        let (topic, mut producer) = (node.topic(2, &[]), node.transactor(generation));
+        let topic = node.topic(2, &[]);
+        let mut producer = node.transactor(generation);
         let leaders = node.connect().describe(&topic.name).partitions;
         assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
@@ -31,7 +32,8 @@ fn a_transaction_over_several_shards_commits_or_aborts_as_a_whole() {
 fn a_repeated_request_has_no_further_effect() {
     let node = Node::for_transactions(1, &[]);
     for (generation, commits) in GENERATIONS.into_iter().flat_map(|it| [(it, COMMIT), (it, ABORT)]) {
-        let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(generation));
+        let mut partition = node.new_partition(&[]);
+        let mut producer = node.transactor(generation);
         let bumped = (producer.identity.0, 1);
         assert_eq!([producer.init(), producer.init()], [Ok(bumped); 2]);
         producer.identity = bumped;
@@ -59,7 +61,8 @@ fn only_a_newer_client_may_abort_nothing_and_none_may_commit_it() {
 #[test]
 fn a_late_end_txn_does_not_end_the_next_transaction() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     let late = producer.end_request(COMMIT);
     producer.transact(&mut partition, "k=a", COMMIT);
     producer.write(&mut partition, "k=no");
@@ -75,7 +78,8 @@ fn a_late_produce_does_not_leave_a_transaction_hanging() {
     for (generation, code) in
         [(Older, ErrorCode::INVALID_TXN_STATE), (Newer, ErrorCode::INVALID_PRODUCER_EPOCH)]
     {
-        let (topic, mut producer) = (node.topic(2, &[]), node.transactor(generation));
+        let topic = node.topic(2, &[]);
+        let mut producer = node.transactor(generation);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
         producer.write(&mut partitions[0], "k=a");
         let late = partitions.each_ref().map(|partition| producer.batch(partition, "k=late"));
@@ -90,7 +94,8 @@ fn a_late_produce_does_not_leave_a_transaction_hanging() {
 #[test]
 fn partitions_are_added_all_or_none_in_every_version() {
     let node = Node::for_transactions(1, &[]);
-    let (topic, mut producer) = (node.topic(2, &[]), node.transactor(Older));
+    let topic = node.topic(2, &[]);
+    let mut producer = node.transactor(Older);
     for version in AddPartitionsToTxnRequest::VERSIONS {
         let refusals = [ErrorCode::OPERATION_NOT_ATTEMPTED, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION];
         assert_eq!(producer.add_in(version, &topic, &[1, 2]), refusals);
@@ -103,7 +108,8 @@ fn partitions_are_added_all_or_none_in_every_version() {
 fn a_new_producer_aborts_and_fences_the_one_that_had_its_id() {
     let node = Node::for_transactions(2, &[]);
     for generation in GENERATIONS {
-        let (mut partition, mut old) = (node.new_partition(&[]), node.transactor(generation));
+        let mut partition = node.new_partition(&[]);
+        let mut old = node.transactor(generation);
         old.write(&mut partition, "k=no");
         let mut new = node.transactor_named(&old.id, generation).started();
         assert!(new.identity.0 == old.identity.0 && new.identity.1 > old.identity.1);
@@ -127,7 +133,8 @@ fn a_new_producer_aborts_and_fences_the_one_that_had_its_id() {
 fn a_transaction_that_times_out_is_aborted_and_its_producer_can_start_afresh() {
     let node = Node::for_transactions(1, &[]);
     for generation in GENERATIONS {
-        let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(generation));
+        let mut partition = node.new_partition(&[]);
+        let mut producer = node.transactor(generation);
         producer.timeout_ms = 500;
         producer = producer.started();
         producer.write(&mut partition, "k=no");
@@ -163,7 +170,8 @@ fn an_idle_id_is_forgotten_and_one_with_an_open_transaction_is_not() {
         "transaction.remove.expired.transaction.cleanup.interval.ms=20",
     ];
     let node = Node::for_transactions(1, &settings);
-    let (mut partition, mut busy) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut busy = node.transactor(Newer);
     busy.write(&mut partition, "k=a");
     let mut idle = node.transactor(Older);
     wait_for("the id to expire", || {
@@ -177,7 +185,8 @@ fn an_idle_id_is_forgotten_and_one_with_an_open_transaction_is_not() {
 #[test]
 fn past_the_memory_bound_nothing_new_is_taken_on_and_open_transactions_still_end() {
     let node = Node::for_transactions(1, &["raudal.transaction.memory.bytes=1024"]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Older));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Older);
     producer.write(&mut partition, "k=a");
     let refusal = (0..8).find_map(|number| node.transactor_named(&number.to_string(), Newer).init().err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
@@ -190,8 +199,9 @@ fn past_the_memory_bound_nothing_new_is_taken_on_and_open_transactions_still_end
 #[test]
 fn a_deleted_topic_does_not_hold_up_a_commit() {
     let node = Node::for_transactions(1, &[]);
-    let (mut deleted, mut kept, mut producer) =
-        (node.new_partition(&[]), node.new_partition(&[]), node.transactor(Newer));
+    let mut deleted = node.new_partition(&[]);
+    let mut kept = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     producer.write(&mut deleted, "k=a");
     assert_eq!(node.connect().delete(None, deleted.topic.id).error_code, OK);
     producer.transact(&mut kept, "k=b", COMMIT);
@@ -215,7 +225,8 @@ fn two_producers_that_send_zeros_for_no_identity_never_share_one() {
 #[test]
 fn a_newer_client_cannot_commit_a_second_batch_without_its_first() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     let [first, second] = ["k=a", "k=b"].map(|words| producer.batch(&partition, words));
     assert_eq!(producer.send(&mut partition, &second), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!([first, second].map(|batch| producer.send(&mut partition, &batch)), [Ok(0), Ok(1)]);

@@ -12,7 +12,8 @@ fn an_offset_is_unstable_until_the_marker_lands() {
     let node = Node::for_transactions(2, &[]);
     let topic = node.topic(1, &[]);
     for generation in GENERATIONS {
-        let (mut group, mut producer) = (node.group(), node.transactor(generation));
+        let mut group = node.group();
+        let mut producer = node.transactor(generation);
         group.commit(&topic, &[(0, 1)]);
         for (offset, commits, before, after) in [(2, ABORT, 1, 1), (3, COMMIT, 1, 3)] {
             producer.commit_offset(&mut group, &topic, offset);
@@ -26,7 +27,9 @@ fn an_offset_is_unstable_until_the_marker_lands() {
 #[test]
 fn offsets_are_committed_in_every_version_and_only_a_newer_one_joins_by_itself() {
     let node = Node::for_transactions(1, &[]);
-    let (topic, mut group, mut producer) = (node.topic(1, &[]), node.group(), node.transactor(Older));
+    let topic = node.topic(1, &[]);
+    let mut group = node.group();
+    let mut producer = node.transactor(Older);
     for version in TxnOffsetCommitRequest::VERSIONS {
         let request = producer.offset_request(&group, &topic, version.into());
         if AddOffsetsToTxnRequest::VERSIONS.contains(&version) {
@@ -44,7 +47,9 @@ fn offsets_are_committed_in_every_version_and_only_a_newer_one_joins_by_itself()
 #[test]
 fn neither_a_stranger_to_the_group_nor_a_fenced_producer_commits_offsets() {
     let node = Node::for_transactions(1, &[]);
-    let (topic, mut group, producer) = (node.topic(1, &[]), node.group(), node.transactor(Newer));
+    let topic = node.topic(1, &[]);
+    let mut group = node.group();
+    let producer = node.transactor(Newer);
     let member = group.consumer(&[&topic]).joined();
     let (id, epoch) = member.identity();
     let mut commit_as = |member_id: &str, generation_id| {
@@ -65,7 +70,9 @@ fn neither_a_stranger_to_the_group_nor_a_fenced_producer_commits_offsets() {
 #[test]
 fn a_later_plain_commit_outlasts_a_transactions() {
     let mut node = Node::for_transactions(1, &[]);
-    let (topic, mut group, mut producer) = (node.topic(1, &[]), node.group(), node.transactor(Newer));
+    let topic = node.topic(1, &[]);
+    let mut group = node.group();
+    let mut producer = node.transactor(Newer);
     producer.commit_offset(&mut group, &topic, 1);
     group.commit(&topic, &[(0, 2)]);
     producer.end(COMMIT);
@@ -77,7 +84,9 @@ fn a_later_plain_commit_outlasts_a_transactions() {
 #[test]
 fn pending_offsets_survive_a_kill_and_keep_their_group() {
     let mut node = Node::for_transactions(1, &[]);
-    let (topic, mut group, mut producer) = (node.topic(1, &[]), node.group(), node.transactor(Newer));
+    let topic = node.topic(1, &[]);
+    let mut group = node.group();
+    let mut producer = node.transactor(Newer);
     for (offset, commits) in [(1, COMMIT), (2, ABORT)] {
         producer.commit_offset(&mut group, &topic, offset);
         node.crash_under(&mut group, 1);

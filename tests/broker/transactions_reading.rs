@@ -52,8 +52,8 @@ fn a_fetch_names_only_the_aborted_transactions_that_reach_into_it() {
 #[test]
 fn interleaved_transactions_read_the_same_from_any_offset_with_any_fetch_size() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut random) =
-        (node.new_partition(&[("segment.ms", "1")]), fastrand::Rng::with_seed(8));
+    let mut partition = node.new_partition(&[("segment.ms", "1")]);
+    let mut random = fastrand::Rng::with_seed(8);
     let mut producers = [Older, Newer, Newer].map(|generation| (node.transactor(generation), Vec::new()));
     let mut expected = Vec::new();
     for step in (0..60).map(Some).chain([None]) {
@@ -80,7 +80,8 @@ fn interleaved_transactions_read_the_same_from_any_offset_with_any_fetch_size() 
 #[test]
 fn a_long_poll_sleeps_through_open_records_and_wakes_at_the_marker() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     let mut reader = node.partition(&partition.topic, 0);
     for (offset, commits) in [(0, COMMIT), (3, ABORT)] {
         let request =
@@ -99,7 +100,8 @@ fn a_long_poll_sleeps_through_open_records_and_wakes_at_the_marker() {
 #[test]
 fn committed_records_leave_by_sendfile() {
     let mut node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     let words = format!("k={}", "v".repeat(50_000));
     producer.transact(&mut partition, &words, ABORT);
     producer.transact(&mut partition, &words, COMMIT);
@@ -114,7 +116,8 @@ fn committed_records_leave_by_sendfile() {
 #[test]
 fn a_search_by_time_finds_no_undecided_record() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     partition.put(HOUR_MS, "k=a");
     producer.write(&mut partition, "k=b");
     let recently_ms = now_ms() - MINUTE_MS;
@@ -127,7 +130,8 @@ fn a_search_by_time_finds_no_undecided_record() {
 #[test]
 fn a_transaction_whose_start_was_deleted_is_still_aborted() {
     let node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     producer.write(&mut partition, "k=no");
     producer.write(&mut partition, "k=no");
     partition.put(0, "k=a");

@@ -32,7 +32,8 @@ fn cut_power(node: &mut Node, (path, len): (PathBuf, u64)) {
 #[test]
 fn a_node_killed_straight_after_a_commit_finishes_it() {
     let mut node = Node::for_transactions(2, &[]);
-    let (topic, mut producer) = (node.topic(2, &[]), node.transactor(Newer));
+    let topic = node.topic(2, &[]);
+    let mut producer = node.transactor(Newer);
     for round in 1..=3 {
         (0..2).for_each(|index| _ = producer.write(&mut node.partition(&topic, index), "k=a"));
         producer.decide(COMMIT);
@@ -47,7 +48,8 @@ fn a_node_killed_straight_after_a_commit_finishes_it() {
 fn an_open_transaction_goes_on_after_a_restart() {
     let mut node = Node::for_transactions(1, &[]);
     for (generation, how) in [(Older, Stop::Kill), (Newer, Stop::Terminate)] {
-        let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(generation));
+        let mut partition = node.new_partition(&[]);
+        let mut producer = node.transactor(generation);
         producer.transact(&mut partition, "k=no", ABORT);
         let batch = producer.write(&mut partition, "k=a");
         node.restart(how);
@@ -62,8 +64,8 @@ fn an_open_transaction_goes_on_after_a_restart() {
 #[test]
 fn a_lost_index_of_aborted_transactions_is_rebuilt() {
     let mut node = Node::for_transactions(1, &[]);
-    let (mut partition, mut producer) =
-        (node.new_partition(&[("segment.ms", "60000")]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[("segment.ms", "60000")]);
+    let mut producer = node.transactor(Newer);
     // The first transaction begins in one segment and is aborted in the next. The second is in the last.
     producer.write(&mut partition, "k=no");
     partition.put(-2 * MINUTE_MS, "k=a");
@@ -85,8 +87,9 @@ fn a_lost_index_of_aborted_transactions_is_rebuilt() {
 #[test]
 fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_a_live_one_is_not() {
     let mut node = careless_node();
-    let (mut partition, mut live, mut lost) =
-        (node.new_partition(&[]), node.transactor(Newer), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut live = node.transactor(Newer);
+    let mut lost = node.transactor(Newer);
     live.write(&mut partition, "k=a");
     let synced = synced_part(&node, STATE_TOPIC);
     lost.write(&mut partition, "k=no");
@@ -101,7 +104,8 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_a_live_one_is_not(
 #[test]
 fn a_lost_commit_marker_is_written_again() {
     let mut node = careless_node();
-    let (mut partition, mut producer) = (node.new_partition(&[]), node.transactor(Newer));
+    let mut partition = node.new_partition(&[]);
+    let mut producer = node.transactor(Newer);
     producer.write(&mut partition, "k=a");
     let synced = synced_part(&node, &partition.topic.name);
     producer.end(COMMIT);

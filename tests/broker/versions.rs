@@ -114,8 +114,8 @@ fn api_versions_refuses_a_bad_software_name() {
 #[test]
 fn api_versions_sends_a_client_that_expects_another_broker_back_to_bootstrap() {
     let node = Node::start(1, &[]);
-    let (cluster, us) =
-        (node.connect().call(&DescribeClusterRequest::default()).cluster_id, node.brokers[0].0);
+    let cluster = node.connect().call(&DescribeClusterRequest::default()).cluster_id;
+    let us = node.brokers[0].0;
     for (cluster_id, node_id, expected) in [
         (Some(cluster.as_str()), us.0, ErrorCode::NONE),
         (Some(cluster.as_str()), us.0 + 1, ErrorCode::REBOOTSTRAP_REQUIRED),
@@ -182,7 +182,8 @@ fn an_unknown_topic_is_reported_in_every_version_by_name_or_by_id() {
 #[test]
 fn a_record_set_in_a_fetch_reply_is_empty_and_never_null() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection) = (node.topic(2, &[]), node.connect());
+    let topic = node.topic(2, &[]);
+    let mut connection = node.connect();
     // Nothing to read, an offset out of range, and a partition that does not exist.
     let request = topic.fetch_request([(0, 0), (1, 5), (2, 0)]);
     for version in FetchRequest::VERSIONS {
@@ -190,7 +191,8 @@ fn a_record_set_in_a_fetch_reply_is_empty_and_never_null() {
         let header = connection.unanswered[0];
         let response = connection.receive::<FetchRequest>();
         // Our encoder writes length zero, so a null would show as a difference.
-        let (mut again, mut marks) = (Vec::new(), Vec::new());
+        let mut again = Vec::new();
+        let mut marks = Vec::new();
         encode_response::<FetchRequest>(&response, header, &mut again, &mut marks);
         assert_eq!((marks.len(), &again[4..]), (3, &connection.reply[..]), "v{version}");
     }
@@ -199,7 +201,8 @@ fn a_record_set_in_a_fetch_reply_is_empty_and_never_null() {
 #[test]
 fn zstd_is_refused_in_produce_versions_that_predate_it() {
     let node = Node::start(1, &[]);
-    let (mut partition, zstd) = (node.new_partition(&[]), timed_batch(Compression::Zstd, &[now_ms()]));
+    let mut partition = node.new_partition(&[]);
+    let zstd = timed_batch(Compression::Zstd, &[now_ms()]);
     assert_eq!(partition.produce_in(6, 1, &zstd), Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE));
     assert_eq!(partition.produce_in(7, 1, &zstd), Ok(0));
 }
@@ -207,7 +210,9 @@ fn zstd_is_refused_in_produce_versions_that_predate_it() {
 #[test]
 fn the_cluster_is_described_in_every_version() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection, (id, port)) = (node.topic(2, &[]), node.connect(), node.brokers[0]);
+    let topic = node.topic(2, &[]);
+    let mut connection = node.connect();
+    let (id, port) = node.brokers[0];
     for version in MetadataRequest::VERSIONS {
         let response = connection.call_in(version, &metadata_request(&topic.name, true));
         assert_eq!((response.brokers[0].node_id, response.brokers[0].port), (id, port.into()), "v{version}");
@@ -235,7 +240,9 @@ fn the_cluster_is_described_in_every_version() {
 #[test]
 fn the_quorum_and_the_replicas_are_managed_in_every_version() {
     let node = Node::start(1, &[]);
-    let (topic, mut connection, id) = (node.topic(1, &[]), node.connect(), node.brokers[0].0);
+    let topic = node.topic(1, &[]);
+    let mut connection = node.connect();
+    let id = node.brokers[0].0;
     for version in DescribeQuorumRequest::VERSIONS {
         let quorum = connection.call_in(version, &quorum_request()).topics[0].partitions.remove(0);
         assert_eq!((quorum.leader_id, quorum.current_voters[0].replica_id), (id, id), "v{version}");
@@ -256,7 +263,8 @@ fn the_quorum_and_the_replicas_are_managed_in_every_version() {
 #[test]
 fn topics_are_managed_in_every_version() {
     let node = Node::start(1, &[]);
-    let (mut connection, mut names) = (node.connect(), Vec::new());
+    let mut connection = node.connect();
+    let mut names = Vec::new();
     for version in CreateTopicsRequest::VERSIONS {
         let request = CreateTopicsRequest { topics: vec![new_topic(1, &[])], ..Default::default() };
         let created = connection.call_in(version, &request).topics.remove(0);

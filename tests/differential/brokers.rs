@@ -47,8 +47,8 @@ impl Kafka {
         let port = wait_for("two ports", || {
             Some(fastrand::u16(16_384..32_000)).filter(|&at| is_free(at) && is_free(at + 1))
         });
-        let (mut command, dir) =
-            (Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka")), temp_dir());
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka"));
+        let dir = temp_dir();
         command.arg("serve").arg(dir.path()).arg(port.to_string()).args(SETTINGS).args(KAFKA_SETTINGS);
         // The run is too short for the optimising compiler to pay.
         command
@@ -60,7 +60,8 @@ impl Kafka {
 
     /// Waits until it listens.
     pub fn address(&mut self) -> String {
-        let (address, deadline) = (format!("127.0.0.1:{}", self.port), Instant::now() + START_TIME);
+        let address = format!("127.0.0.1:{}", self.port);
+        let deadline = Instant::now() + START_TIME;
         while TcpStream::connect(&address).is_err() {
             assert!(!self.process.has_exited() && Instant::now() < deadline, "Kafka did not start");
             std::thread::sleep(Duration::from_millis(50));

@@ -60,7 +60,8 @@ impl World {
     }
 
     fn identity(&mut self) -> (String, i32) {
-        let (id, epoch) = (self.member.id.clone(), self.member.epoch);
+        let id = self.member.id.clone();
+        let epoch = self.member.epoch;
         self.mostly((id.clone(), epoch), &[("stranger".into(), epoch), (id, epoch + 50)])
     }
 
@@ -70,7 +71,8 @@ impl World {
 }
 
 fn find_coordinator(w: &mut World) {
-    let (key, key_type) = (w.group_or_none(), w.pick(&[0, 1]));
+    let key = w.group_or_none();
+    let key_type = w.pick(&[0, 1]);
     let key_type = w.mostly(key_type, &[9]);
     w.call(&FindCoordinatorRequest {
         key: key.clone(),
@@ -104,7 +106,8 @@ fn join(w: &mut World) {
     };
     let Some(reply) = w.call_in(version, &request, &[]) else { return };
     if [OK, ErrorCode::MEMBER_ID_REQUIRED].contains(&reply.error_code) {
-        let (id, instance) = (reply.member_id, request.group_instance_id);
+        let id = reply.member_id;
+        let instance = request.group_instance_id;
         w.member = Member { id, instance, epoch: reply.generation_id, owned: Vec::new() };
     } else if reply.error_code == ErrorCode::UNKNOWN_MEMBER_ID && request.member_id == w.member.id {
         w.member = Member::default();
@@ -139,13 +142,15 @@ fn sync(w: &mut World) {
 }
 
 fn heartbeat(w: &mut World) {
-    let ((member_id, generation_id), group_id, group_instance_id) =
-        (w.identity(), w.group_or_none(), w.instance());
+    let (member_id, generation_id) = w.identity();
+    let group_id = w.group_or_none();
+    let group_instance_id = w.instance();
     w.call(&HeartbeatRequest { group_id, generation_id, member_id, group_instance_id });
 }
 
 fn leave(w: &mut World) {
-    let (member_id, group_id) = (w.identity().0, w.group_or_none());
+    let member_id = w.identity().0;
+    let group_id = w.group_or_none();
     let members =
         vec![LeavingMember { member_id: member_id.clone(), group_instance_id: w.instance(), reason: None }];
     let Some(reply) = w.call(&LeaveGroupRequest { group_id, member_id, members }) else { return };
@@ -156,7 +161,8 @@ fn leave(w: &mut World) {
 
 fn consumer_heartbeat(w: &mut World) {
     let joins = w.member.id.is_empty() || w.random.u8(..10) == 0;
-    let (own_id, own_epoch) = (String::from("member"), w.member.epoch);
+    let own_id = String::from("member");
+    let own_epoch = w.member.epoch;
     if w.member.id.is_empty() {
         w.member.instance = w.pick(&[None, None, Some("instance".into())]);
     }
@@ -214,8 +220,9 @@ fn commit(w: &mut World) {
 }
 
 pub fn fetch_offsets(w: &mut World) {
-    let (version, group_id, (name, topic_id, index)) =
-        (w.version::<OffsetFetchRequest>(), w.group_or_none(), w.partition());
+    let version = w.version::<OffsetFetchRequest>();
+    let group_id = w.group_or_none();
+    let (name, topic_id, index) = w.partition();
     let topics = vec![OffsetFetchTopic { name, topic_id, partition_indexes: vec![index] }];
     let topics = Some(topics).filter(|_| version < 2 || w.random.bool());
     let (id, epoch) = w.identity();
@@ -231,7 +238,8 @@ pub fn fetch_offsets(w: &mut World) {
 }
 
 fn delete_offsets(w: &mut World) {
-    let (group_id, (name, _, partition_index)) = (w.group_or_none(), w.partition());
+    let group_id = w.group_or_none();
+    let (name, _, partition_index) = w.partition();
     let topics =
         vec![OffsetDeleteTopic { name, partitions: vec![OffsetDeletePartition { partition_index }] }];
     w.call(&OffsetDeleteRequest { group_id, topics });
@@ -246,15 +254,16 @@ fn describe(w: &mut World) {
 }
 
 fn describe_consumers(w: &mut World) {
-    let (group_ids, include_authorized_operations) = (vec![w.group_or_none()], w.random.bool());
+    let group_ids = vec![w.group_or_none()];
+    let include_authorized_operations = w.random.bool();
     w.call(&ConsumerGroupDescribeRequest { group_ids, include_authorized_operations });
 }
 
 fn list(w: &mut World) {
     let mut filter =
         |words: &[&str]| Vec::from_iter(Some(w.pick(words).to_owned()).filter(|_| w.random.bool()));
-    let (states_filter, types_filter) =
-        (filter(&["Empty", "stable", "Unheard"]), filter(&["classic", "Consumer", "unheard"]));
+    let states_filter = filter(&["Empty", "stable", "Unheard"]);
+    let types_filter = filter(&["classic", "Consumer", "unheard"]);
     w.call(&ListGroupsRequest { states_filter, types_filter });
 }
 

@@ -52,11 +52,12 @@ impl World {
     }
 
     fn batch(&mut self, version: i16, records: i32) -> Vec<u8> {
-        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
         let has_keys = self.mostly(true, &[false]);
         for _ in 0..records {
-            let (key, value) =
-                ([self.random.alphabetic() as u8], self.pick(&[Some(&b"value"[..]), Some(b""), None]));
+            let key = [self.random.alphabetic() as u8];
+            let value = self.pick(&[Some(&b"value"[..]), Some(b""), None]);
             let headers = &[("trace", Some(&b"1"[..])), ("null", None)][..self.random.usize(..3)];
             builder.push(self.timestamp_ms(), has_keys.then_some(&key), value, headers);
         }
@@ -93,12 +94,14 @@ impl World {
     /// The producer's next batch, or its last one again, or one out of order.
     pub fn send_in_sequence(&mut self, version: i16, transactional_id: Option<String>) {
         let (name, topic_id, index) = self.partition();
-        let (key, count) = ((name.clone(), index), self.random.i32(1..4));
+        let key = (name.clone(), index);
+        let count = self.random.i32(1..4);
         let (last, last_count) = self.producer.sent.get(&key).copied().unwrap_or((0, 0));
         let next = last + last_count;
         let (base_sequence, count) =
             self.mostly((next, count), &[(last, last_count.max(1)), (next + 3, count)]);
-        let (producer_id, epoch) = (self.producer.id, self.producer.epoch);
+        let producer_id = self.producer.id;
+        let epoch = self.producer.epoch;
         let producer_epoch = self.mostly(epoch, &[(epoch - 1).max(0), epoch + 1]);
         let batch = altered(&self.batch(version, count), |header, _| {
             let kind = if transactional_id.is_some() { header.in_transaction() } else { *header };
@@ -112,7 +115,8 @@ impl World {
 }
 
 pub fn produce(w: &mut World) {
-    let (valid, count) = (w.random.i16(3..=13), w.random.i32(1..4));
+    let valid = w.random.i16(3..=13);
+    let count = w.random.i32(1..4);
     let version = w.mostly(valid, &[0, 1, 2]);
     // A batch for a later version may be in a codec that this one lacks.
     let batch_version = w.mostly(version, &[13]);
@@ -127,11 +131,13 @@ fn produce_in_sequence(w: &mut World) {
 
 fn produce_damaged(w: &mut World) {
     w.forbid_faults();
-    let (sound, now_ms) = (w.batch(7, 2), w.context.start_ms);
+    let sound = w.batch(7, 2);
+    let now_ms = w.context.start_ms;
     let flipped =
         |at: usize| Vec::from_iter((0..).zip(&sound).map(|(index, byte)| byte ^ u8::from(index == at)));
     let of = |value: &[u8], timestamp_ms| {
-        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
         builder.push(timestamp_ms, Some(b"key"), Some(value), &[]);
         builder.finish(Compression::None, None, &mut batch).unwrap();
         batch
@@ -166,7 +172,8 @@ fn produce_damaged(w: &mut World) {
         altered(&plain, |_, body| body.push(0)),
         altered(&plain, |_, body| body.truncate(4)),
     ];
-    let (version, batch) = (w.random.i16(7..=13), w.pick(&damaged));
+    let version = w.random.i16(7..=13);
+    let batch = w.pick(&damaged);
     w.send_anywhere(version, &batch);
 }
 
@@ -193,7 +200,8 @@ fn init_producer_id(w: &mut World) {
 }
 
 pub fn fetch(w: &mut World) {
-    let ((topic, topic_id, partition), offset) = (w.partition(), w.pick(&[0, 0, 0, 1, 2, 4, 7]));
+    let (topic, topic_id, partition) = w.partition();
+    let offset = w.pick(&[0, 0, 0, 1, 2, 4, 7]);
     let partitions = vec![FetchPartition {
         partition,
         current_leader_epoch: w.leader_epoch(),
@@ -203,7 +211,8 @@ pub fn fetch(w: &mut World) {
         ..Default::default()
     }];
     let (session_id, session_epoch) = w.mostly((0, -1), &[(0, 0), (77, 1), (77, -1)]);
-    let (topics, isolation_level) = (vec![FetchTopic { topic, topic_id, partitions }], w.pick(&[0, 1]));
+    let topics = vec![FetchTopic { topic, topic_id, partitions }];
+    let isolation_level = w.pick(&[0, 1]);
     w.call(&FetchRequest { isolation_level, session_id, session_epoch, topics, ..Default::default() });
 }
 
@@ -235,7 +244,8 @@ pub fn list_offsets_at(w: &mut World, timestamp: i64) {
 }
 
 fn epoch_end(w: &mut World) {
-    let ((topic, _, partition), current_leader_epoch) = (w.partition(), w.leader_epoch());
+    let (topic, _, partition) = w.partition();
+    let current_leader_epoch = w.leader_epoch();
     let partitions = vec![EpochPartition {
         partition,
         current_leader_epoch,
@@ -248,7 +258,8 @@ fn epoch_end(w: &mut World) {
 }
 
 fn delete_records(w: &mut World) {
-    let ((name, _, partition_index), offset) = (w.partition(), w.pick(&[0, 1, 1, 2, 3, -1]));
+    let (name, _, partition_index) = w.partition();
+    let offset = w.pick(&[0, 1, 1, 2, 3, -1]);
     let partitions = vec![PartitionToTrim { partition_index, offset: Offset(w.mostly(offset, &[-2, 1000])) }];
     w.call(&DeleteRecordsRequest { topics: vec![TopicToTrim { name, partitions }], timeout_ms: 30_000 });
 }

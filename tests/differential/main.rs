@@ -45,7 +45,8 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
 /// Each episode has topics, groups and users of its own, so they may run side by side.
 fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
     let episode = |&seed: &u64| {
-        let (mut world, steps) = (World::new(address, seed, start_ms), THEMES[seed as usize % THEMES.len()]);
+        let mut world = World::new(address, seed, start_ms);
+        let steps = THEMES[seed as usize % THEMES.len()];
         world.sends_zeros = seed % DEFAULT_SEEDS >= FIRST_WITH_ZEROS;
         let has_transactions = steps.iter().any(|(api, _)| *api == "EndTxn");
         if has_transactions && world.sends_zeros {
@@ -130,9 +131,12 @@ fn every_advertised_api_has_a_generator() {
 #[test]
 #[ignore = "needs Java and Maven, to run Apache Kafka"]
 fn a_node_answers_as_kafka_does() {
-    let (only, count) = (numbers("RAUDAL_TEST_SEED"), numbers("RAUDAL_TEST_SEEDS"));
+    let only = numbers("RAUDAL_TEST_SEED");
+    let count = numbers("RAUDAL_TEST_SEEDS");
     let seeds = only.clone().unwrap_or(Vec::from_iter(0..count.map_or(DEFAULT_SEEDS, |count| count[0])));
-    let (mut kafka, node, start_ms) = (brokers::Kafka::launch(), brokers::node(), support::now_ms());
+    let mut kafka = brokers::Kafka::launch();
+    let node = brokers::node();
+    let start_ms = support::now_ms();
     let ours = play(&brokers::prepared(node.address()), &seeds, start_ms);
     let theirs = play(&brokers::prepared(kafka.address()), &seeds, start_ms);
 

@@ -123,7 +123,8 @@ impl Context {
     }
 
     fn records(&mut self, bytes: &[u8]) -> Value {
-        let (mut inflater, mut all) = (Inflater::new(MIB), Vec::new());
+        let mut inflater = Inflater::new(MIB);
+        let mut all = Vec::new();
         for (header, batch) in batches(bytes).map(Result::unwrap) {
             assert!(header.matches(batch));
             let producer = self.alias(header.producer_id.0.into());

@@ -26,8 +26,9 @@ impl World {
 
     /// It always names a principal of this episode.
     fn acl_filter(&mut self) -> AclFilter {
-        let (resource_type, pattern_type, operation) =
-            (self.pick(&[1, 1, 2, 3]), self.pick(&[1, 1, 2, 3, 4]), self.pick(&[1, 1, 2, 3]));
+        let resource_type = self.pick(&[1, 1, 2, 3]);
+        let pattern_type = self.pick(&[1, 1, 2, 3, 4]);
+        let operation = self.pick(&[1, 1, 2, 3]);
         AclFilter {
             resource_type_filter: self.mostly(resource_type, &[0, 99]),
             resource_name_filter: self.pick(&[None, Some(self.name("r")), Some(self.name("rs"))]),
@@ -49,8 +50,12 @@ fn authenticate(w: &mut World) {
 }
 
 fn create_acls(w: &mut World) {
-    let (resource_type, short, pattern_type) = (w.pick(&[2, 3, 5]), w.pick(&["r", "rs"]), w.pick(&[3, 4]));
-    let (user, operation, permission_type) = (w.user(), w.pick(&[2, 3, 4, 8]), w.pick(&[2, 3]));
+    let resource_type = w.pick(&[2, 3, 5]);
+    let short = w.pick(&["r", "rs"]);
+    let pattern_type = w.pick(&[3, 4]);
+    let user = w.user();
+    let operation = w.pick(&[2, 3, 4, 8]);
+    let permission_type = w.pick(&[2, 3]);
     let creations = vec![NewAcl {
         resource_type: w.mostly(resource_type, &[0, 1, 4, 99]),
         resource_name: w.mostly(w.name(short), &[String::new()]),
@@ -75,7 +80,8 @@ fn delete_acls(w: &mut World) {
 
 fn alter_quotas(w: &mut World) {
     let part = |kind: &str, name: String| EntityPart { entity_type: kind.into(), entity_name: Some(name) };
-    let (user, client) = (part("user", w.user()), part("client-id", w.user()));
+    let user = part("user", w.user());
+    let client = part("client-id", w.user());
     let entity = w.pick(&[vec![user.clone()], vec![client.clone()], vec![user.clone(), client]]);
     let entity = w.mostly(entity, &[Vec::new(), vec![user.clone(), user], vec![part("planet", w.name("p"))]]);
     let key = w.pick(&["producer_byte_rate", "consumer_byte_rate"]);
@@ -90,7 +96,8 @@ fn alter_quotas(w: &mut World) {
 }
 
 fn describe_quotas(w: &mut World) {
-    let (kind, name) = (w.pick(&["user", "client-id"]), Some(w.user()));
+    let kind = w.pick(&["user", "client-id"]);
+    let name = Some(w.user());
     let faulty = [(match_type::EXACT, None), (match_type::ANY, name.clone()), (9, name.clone())];
     let (match_type, _match) = w.mostly((match_type::EXACT, name), &faulty);
     let filter = QuotaFilter { entity_type: w.mostly(kind, &["planet", ""]).into(), match_type, _match };
@@ -100,10 +107,13 @@ fn describe_quotas(w: &mut World) {
 }
 
 fn alter_users(w: &mut World) {
-    let (name, (mechanism, digest_bytes)) = (w.user(), w.pick(&[(1, 32), (2, 64)]));
-    let (name, mechanism) = (w.mostly(name, &[String::new()]), w.mostly(mechanism, &[0, 9]));
+    let name = w.user();
+    let (mechanism, digest_bytes) = w.pick(&[(1, 32), (2, 64)]);
+    let name = w.mostly(name, &[String::new()]);
+    let mechanism = w.mostly(mechanism, &[0, 9]);
     let deletion = CredentialDeletion { name: name.clone(), mechanism };
-    let (iterations, salted_password) = (w.mostly(4096, &[4095, 100_000]), Secret(vec![1; digest_bytes]));
+    let iterations = w.mostly(4096, &[4095, 100_000]);
+    let salted_password = Secret(vec![1; digest_bytes]);
     let upsertion = CredentialUpsertion { name, mechanism, iterations, salt: bytes("salt"), salted_password };
     let counts = w.pick(&[(0, 1), (0, 1), (1, 0)]);
     let (deletions, upsertions) = w.mostly(counts, &[(1, 1), (0, 2)]);

@@ -213,7 +213,8 @@ fn alter_configs(w: &mut World) {
 /// Never an unknown operation, which makes Kafka's controller resign under the other episodes.
 fn change_configs(w: &mut World) {
     let change = |w: &mut World| {
-        let (NewTopicConfig { name, value }, config_operation) = (w.setting(), w.pick(&[0, 0, 0, 1, 2, 3]));
+        let NewTopicConfig { name, value } = w.setting();
+        let config_operation = w.pick(&[0, 0, 0, 1, 2, 3]);
         ConfigChange { name, config_operation, value }
     };
     let resources = w.topics().into_iter().map(|resource_name| ResourceToChange {

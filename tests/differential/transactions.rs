@@ -39,7 +39,8 @@ impl World {
     /// The transactional id, with the producer's id and epoch.
     fn transactor(&mut self) -> (String, ProducerId, i16) {
         self.initialise();
-        let (name, Producer { id, epoch, .. }) = (self.name("t"), &self.producer);
+        let name = self.name("t");
+        let Producer { id, epoch, .. } = &self.producer;
         let faulty = [
             (self.name("missing"), *id, *epoch),
             (name.clone(), ProducerId(1 << 41), *epoch),
@@ -74,8 +75,10 @@ impl World {
 /// The last request of an episode.
 pub fn init_in_a_wrong_epoch(w: &mut World) {
     w.initialise();
-    let (transactional_id, group_id, producer_id, producer_epoch) =
-        (w.name("t"), w.name("g"), w.producer.id, w.producer.epoch);
+    let transactional_id = w.name("t");
+    let group_id = w.name("g");
+    let producer_id = w.producer.id;
+    let producer_epoch = w.producer.epoch;
     w.quietly(&AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id });
     let request = InitProducerIdRequest {
         transactional_id: Some(w.name("t")),
@@ -136,14 +139,14 @@ fn add_offsets(w: &mut World) {
 
 fn produce(w: &mut World) {
     w.initialise();
-    let (version, name) =
-        (w.version_around::<ProduceRequest>(3, 12), w.mostly(w.name("t"), &[w.name("missing")]));
+    let version = w.version_around::<ProduceRequest>(3, 12);
+    let name = w.mostly(w.name("t"), &[w.name("missing")]);
     w.send_in_sequence(version, Some(name));
 }
 
 fn commit_offset(w: &mut World) {
-    let ((transactional_id, producer_id, producer_epoch), (name, topic_id, partition_index)) =
-        (w.transactor(), w.partition());
+    let (transactional_id, producer_id, producer_epoch) = w.transactor();
+    let (name, topic_id, partition_index) = w.partition();
     let committed_offset = Offset(w.random.i64(0..100));
     let partitions = vec![TxnCommitPartition { partition_index, committed_offset, ..Default::default() }];
     let (member_id, generation_id) = w.mostly((String::new(), -1), &[("stranger".into(), 1)]);

@@ -82,7 +82,8 @@ impl World {
                 &configs.map(|(name, value)| (name.into(), value.into())),
             )
         };
-        let (a, b) = (topic(world.name("a"), 2, "delete"), topic(world.name("b"), 1, "compact"));
+        let a = topic(world.name("a"), 2, "delete");
+        let b = topic(world.name("b"), 1, "compact");
         let topics = vec![a, b, topic(world.barrier_topic(), 1, "delete")];
         let created = world.quietly(&CreateTopicsRequest { topics, ..Default::default() });
         assert!(created.topics.iter().all(|topic| topic.error_code == OK), "{created:?}");
@@ -198,13 +199,15 @@ impl World {
     /// Kafka answers a change of metadata before its broker knows of it, and shows it before it acts on it.
     /// Once the second of two later changes shows, the broker has done both.
     pub fn settle(&mut self) {
-        let (topic, key) = (self.barrier_topic(), "retention.bytes");
+        let topic = self.barrier_topic();
+        let key = "retention.bytes";
         for _ in 0..2 {
             self.barriers += 1;
             let value = self.barriers.to_string();
             let change =
                 change_request((resource_type::TOPIC, &topic), &[(config_operation::SET, key, &value)]);
-            let (resource_name, configuration_keys) = (topic.clone(), Some(vec![key.into()]));
+            let resource_name = topic.clone();
+            let configuration_keys = Some(vec![key.into()]);
             let resources = vec![ConfigResource {
                 resource_type: resource_type::TOPIC,
                 resource_name,

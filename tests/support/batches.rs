@@ -16,7 +16,8 @@ pub fn build_batch<'a>(
     compression: Compression,
     records: impl IntoIterator<Item = (i64, &'a [u8])>,
 ) -> Vec<u8> {
-    let (mut builder, mut out) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut out = Vec::new();
     for (timestamp_ms, value) in records {
         builder.push(timestamp_ms, None, Some(value), &[]);
     }
@@ -49,7 +50,8 @@ pub fn sequenced_batch(producer_id: ProducerId, producer_epoch: i16, base_sequen
 
 /// Changes a batch's header or body, and gives it the length and checksum to match.
 pub fn altered(batch: &[u8], change: impl FnOnce(&mut Header, &mut Vec<u8>)) -> Vec<u8> {
-    let (mut header, mut body) = (Header::parse(batch).unwrap().unwrap(), batch[Header::LEN..].to_vec());
+    let mut header = Header::parse(batch).unwrap().unwrap();
+    let mut body = batch[Header::LEN..].to_vec();
     change(&mut header, &mut body);
     header.size_bytes = Header::LEN + body.len();
     header.crc = header.checksum(&body);
@@ -65,7 +67,8 @@ pub fn unreadable_frames(plain: &[u8]) -> [(&'static str, Vec<u8>); 4] {
         encoder.write_all(records).unwrap();
         encoder.finish().unwrap()
     };
-    let (sound, block) = (lz4(BlockMode::Independent), lz4_flex::block::compress(records));
+    let sound = lz4(BlockMode::Independent);
+    let block = lz4_flex::block::compress(records);
     let legacy = [&[0x02, 0x21, 0x4c, 0x18], &(block.len() as u32).to_le_bytes()[..], &block].concat();
     let mut wide = zstd::stream::encode_all(records, 1).unwrap();
     // This byte names the frame's window, which becomes 256 MiB.
@@ -94,7 +97,8 @@ pub fn base_offsets(bytes: &[u8]) -> Vec<i64> {
 }
 
 pub fn values(bytes: &[u8]) -> Vec<String> {
-    let (mut inflater, mut values) = (Inflater::new(16 * super::MIB), Vec::new());
+    let mut inflater = Inflater::new(16 * super::MIB);
+    let mut values = Vec::new();
     for (header, batch) in batches(bytes).map(Result::unwrap) {
         let records = RecordIter::new(&header, inflater.records(&header, batch).unwrap());
         values.extend(records.map(|record| String::from_utf8_lossy(record.unwrap().value.unwrap()).into()));

@@ -100,7 +100,9 @@ impl Cluster {
         let route =
             |to| self.links.get(&(id, to)).map_or(self.cluster_address(to), |link| link.address.to_string());
         let peers: Vec<_> = self.peers.iter().map(|&peer| format!("{peer}@{}", route(peer))).collect();
-        let (name, peers, address) = (id.to_string(), peers.join(","), self.cluster_address(id));
+        let name = id.to_string();
+        let peers = peers.join(",");
+        let address = self.cluster_address(id);
         let mut args: Vec<_> = self.args.iter().map(String::as_str).chain(["--node-id", &name]).collect();
         if !self.peers.is_empty() {
             args.extend(["--peers", &peers]);

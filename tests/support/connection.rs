@@ -14,14 +14,16 @@ pub fn newest<R: Request>() -> i16 {
 
 /// A request's frame, with its holes filled from `records`.
 pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32, records: &[&[u8]]) -> Vec<u8> {
-    let (mut frame, mut marks) = (Vec::new(), Vec::new());
+    let mut frame = Vec::new();
+    let mut marks = Vec::new();
     encode_request(request, version, correlation_id, "test", &mut frame, &mut marks);
     fill_holes(&frame, &marks, records)
 }
 
 pub fn fill_holes(frame: &[u8], marks: &[usize], records: &[&[u8]]) -> Vec<u8> {
     assert_eq!(marks.len(), records.len());
-    let (mut filled, mut done) = (Vec::new(), 0);
+    let mut filled = Vec::new();
+    let mut done = 0;
     for (&mark, records) in marks.iter().zip(records) {
         filled.extend_from_slice(&frame[done..mark]);
         filled.extend_from_slice(records);

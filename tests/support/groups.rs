@@ -99,7 +99,8 @@ impl Group {
     /// Asks for some partitions of a topic, or for everything, in a form that fits every version.
     pub fn fetch_request(&self, wanted: Option<(&Topic, &[i32])>) -> OffsetFetchRequest {
         let topics = wanted.map(|(topic, indexes)| {
-            let (name, partition_indexes) = (topic.name.clone(), indexes.into());
+            let name = topic.name.clone();
+            let partition_indexes = indexes.into();
             vec![OffsetFetchTopic { name, topic_id: topic.id, partition_indexes }]
         });
         let group =

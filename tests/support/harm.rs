@@ -9,7 +9,8 @@ use super::{Node, Topic};
 
 /// Flips a bit on the disk, and drops the file from the page cache, as if the disk had done it long ago.
 pub fn rot(path: &Path, byte: usize) {
-    let (file, mut found) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let mut found = [0];
     file.read_exact_at(&mut found, byte as u64).unwrap();
     file.write_all_at(&[found[0] ^ 1], byte as u64).unwrap();
     file.sync_all().unwrap();

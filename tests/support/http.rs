@@ -79,7 +79,8 @@ impl Node {
 
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
-        let (reply, mut all) = (self.get("/metrics"), BTreeMap::new());
+        let reply = self.get("/metrics");
+        let mut all = BTreeMap::new();
         assert_eq!(reply.status, 200);
         for line in reply.body.lines().filter(|line| !line.starts_with('#')) {
             let (series, value) = line.rsplit_once(' ').unwrap();

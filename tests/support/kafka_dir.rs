@@ -35,7 +35,8 @@ pub fn encode_with(flexible: bool, write: impl FnOnce(&mut Writer<'_>)) -> Vec<u
 
 /// A batch of one record.
 pub fn raw_batch(offset: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
-    let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut batch = Vec::new();
     builder.push(now_ms(), key, value, &[]);
     builder.finish(Compression::None, None, &mut batch).unwrap();
     placed(&batch, offset, 0)
@@ -108,7 +109,9 @@ impl KafkaDir {
         let id = Uuid::generate(|| fastrand::u64(..));
         self.record(2, encoded!(true, name.to_owned(), id, 0u8));
         for (index, (replicas, in_sync)) in (0i32..).zip(partitions) {
-            let (all, in_sync, none) = (replicas.to_vec(), replicas[..*in_sync].to_vec(), Vec::<i32>::new());
+            let all = replicas.to_vec();
+            let in_sync = replicas[..*in_sync].to_vec();
+            let none = Vec::<i32>::new();
             self.record(3, encoded!(true, index, id, all, in_sync, none, none, replicas[0], 5i32, 0i32, 0u8));
         }
         Topic { name: name.into(), id }

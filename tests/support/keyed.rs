@@ -14,7 +14,8 @@ pub struct Stored {
 /// A batch from words: `key=value`, or a bare key for a tombstone. Each record is a millisecond
 /// newer than the last, and has its word in a header.
 pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> Vec<u8> {
-    let (mut builder, mut out) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut out = Vec::new();
     for (timestamp_ms, word) in (timestamp_ms..).zip(words.split(' ')) {
         let (key, value) = word.split_once('=').map_or((word, None), |(key, value)| (key, Some(value)));
         let headers = [("word", Some(word.as_bytes())), ("null", None)];
@@ -26,7 +27,8 @@ pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> 
 
 pub fn stored(bytes: &[u8]) -> Vec<Stored> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let (mut inflater, mut all) = (Inflater::new(16 * super::MIB), Vec::new());
+    let mut inflater = Inflater::new(16 * super::MIB);
+    let mut all = Vec::new();
     for (header, batch) in batches(bytes).map(Result::unwrap) {
         let before = all.len();
         for record in RecordIter::new(&header, inflater.records(&header, batch).unwrap()).map(Result::unwrap)

@@ -60,7 +60,9 @@ impl Partition {
     /// The records that a consumer gets from the start to the end.
     #[track_caller]
     pub fn records(&mut self) -> Vec<Stored> {
-        let (mut all, mut next, end) = (Vec::new(), self.start_offset(), self.end_offset());
+        let mut all = Vec::new();
+        let mut next = self.start_offset();
+        let end = self.end_offset();
         while next < end {
             let bytes = match self.fetch(next) {
                 Err(ErrorCode::OFFSET_OUT_OF_RANGE) if self.start_offset() > next => return self.records(),

@@ -40,8 +40,9 @@ impl Link {
                 }
                 let Ok(far) = TcpStream::connect(&target) else { continue };
                 for (from, to) in [(&near, &far), (&far, &near)] {
-                    let (from, to, shared) =
-                        (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
+                    let shared = shared.clone();
                     thread::spawn(move || shared.relay(from, to));
                 }
                 shared.streams.lock().unwrap().extend([near, far]);

@@ -158,7 +158,9 @@ impl Partition {
     /// The whole log, whose offsets must have no gap.
     #[track_caller]
     pub fn read_all(&mut self) -> Vec<u8> {
-        let (mut all, mut next, end) = (Vec::new(), Offset(0), self.end_offset());
+        let mut all = Vec::new();
+        let mut next = Offset(0);
+        let end = self.end_offset();
         while next.0 < end {
             let bytes = self.fetch(next.0).unwrap();
             assert!(!bytes.is_empty(), "nothing at offset {next} of {end}");

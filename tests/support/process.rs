@@ -80,7 +80,8 @@ impl Process {
     /// Waits for an orderly exit with an error, and checks that the message holds each of `words`.
     #[track_caller]
     pub fn assert_fails_with(&mut self, words: &[&str]) {
-        let (status, message) = (self.wait(), self.stderr());
+        let status = self.wait();
+        let message = self.stderr();
         assert!(matches!(status.code(), Some(1 | 2)) && !message.contains("panicked"), "{status}");
         for word in words {
             assert!(message.contains(word), "the message lacks {word:?}");

@@ -140,7 +140,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_isr(&self, topic: &Topic, expected: &[i32]) {
-        let (what, expected) = (format!("the ISR {expected:?}"), sorted(brokers(expected)));
+        let what = format!("the ISR {expected:?}");
+        let expected = sorted(brokers(expected));
         self.wait_for_state(topic, &what, |state| sorted(state.isr_nodes.clone()) == expected);
     }
 

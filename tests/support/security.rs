@@ -204,10 +204,8 @@ impl Node {
 
     /// The first shard's port on a listener.
     pub fn port_of(&self, listener: &str) -> u16 {
-        let (names, ports) = (
-            self.logged::<String>("listening shard=0", "listener"),
-            self.logged::<u16>("listening shard=0", "port"),
-        );
+        let names = self.logged::<String>("listening shard=0", "listener");
+        let ports = self.logged::<u16>("listening shard=0", "port");
         ports[names.iter().position(|name| name == listener).expect("a listener of that name")]
     }
 

@@ -9,8 +9,9 @@ pub fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterat
     let table: String = heading.into_iter().chain(rows).map(|cells| line(&cells)).collect();
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page);
-    let (text, open, close) =
-        (fs::read_to_string(&path).unwrap(), format!("<!-- {marker} -->\n"), format!("<!-- /{marker} -->"));
+    let text = fs::read_to_string(&path).unwrap();
+    let open = format!("<!-- {marker} -->\n");
+    let close = format!("<!-- /{marker} -->");
     let (before, rest) = text.split_once(&open).unwrap();
     let (found, after) = rest.split_once(&close).unwrap();
     if std::env::var_os("RAUDAL_TEST_WRITE_DOCS").is_some() {

@@ -227,7 +227,8 @@ impl Transactor {
     }
 
     pub fn add_offsets_in(&mut self, version: i16, group: &Group) -> Result<(), ErrorCode> {
-        let ((producer_id, producer_epoch), group_id) = (self.identity, group.id.clone());
+        let (producer_id, producer_epoch) = self.identity;
+        let group_id = group.id.clone();
         let request = AddOffsetsToTxnRequest {
             transactional_id: self.id.clone(),
             producer_id,
@@ -256,8 +257,8 @@ impl Transactor {
         if self.generation == Generation::Older {
             patiently(|| self.add_offsets_in(3, group)).unwrap();
         }
-        let (version, request) =
-            (self.version::<TxnOffsetCommitRequest>(3), self.offset_request(group, topic, offset));
+        let version = self.version::<TxnOffsetCommitRequest>(3);
+        let request = self.offset_request(group, topic, offset);
         patiently(|| group.commit_in_transaction(version, &request)).unwrap();
     }
 }
@@ -311,7 +312,8 @@ impl Partition {
                 assert!(next >= found.last_stable_offset.0, "a consumer is stuck at offset {next}");
                 return delivered;
             }
-            let (mut ahead, mut aborting) = (aborts(&found), BTreeSet::new());
+            let mut ahead = aborts(&found);
+            let mut aborting = BTreeSet::new();
             for (header, batch) in batches(&bytes).map(Result::unwrap) {
                 next = header.next_offset().0;
                 assert!(next <= found.last_stable_offset.0, "an undecided batch at {}", header.base_offset);

@@ -42,7 +42,8 @@ pub async fn answer<E: Env>(
             max_version_level: level,
             min_version_level: level,
         });
-        let (supported_features, finalized_features) = (supported.into(), finalized.into());
+        let supported_features = supported.into();
+        let finalized_features = finalized.into();
         return Ok(ApiVersionsResponse {
             api_keys,
             supported_features,

@@ -21,7 +21,8 @@ pub async fn answer<E: Env>(
 ) -> Result<CreateTopicsResponse, Close> {
     call.make_room(reply_bytes(request.topics.len())).await?;
     Ok(shard.control(&request).await.unwrap_or_else(|error| {
-        let (error_code, error_message) = (error.code, Some(error.reason));
+        let error_code = error.code;
+        let error_message = Some(error.reason);
         let refuse = |name| CreatedTopic {
             name,
             error_code,

@@ -73,7 +73,8 @@ async fn delete_on_leader<E: Env>(
     if INTERNAL_TOPICS.contains(&topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
-    let (hosted, index) = (shard.topics().named(topic)?, wanted.partition_index);
+    let hosted = shard.topics().named(topic)?;
+    let index = wanted.partition_index;
     let leader = hosted.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
@@ -115,7 +116,8 @@ impl<E: Env> Deletion<E> {
 
     /// Gives the lowest start offset among the in-sync replicas, once all of them have moved theirs.
     async fn wait_for_followers(&self, deadline: Instant) -> Result<Offset, ErrorCode> {
-        let (replica, log) = (&self.leader.replica, &self.leader.log);
+        let replica = &self.leader.replica;
+        let log = &self.leader.log;
         let has_resigned = || self.leader.role() == Role::Follower || !log.is_online();
         let is_everywhere =
             log.progress().until(|| replica.lowest_start(log) >= self.offset || has_resigned());

@@ -13,7 +13,8 @@ pub async fn answer<E: Env>(
 ) -> Result<DeleteTopicsResponse, Close> {
     request.name_topics_in_one_way();
     Ok(shard.control(&request).await.unwrap_or_else(|error| {
-        let (error_code, error_message) = (error.code, Some(error.reason));
+        let error_code = error.code;
+        let error_message = Some(error.reason);
         let refuse = |TopicToDelete { name, topic_id }| DeletedTopic {
             name,
             topic_id,

@@ -18,7 +18,8 @@ pub async fn answer<E: Env>(
     let filter = match check_acls_are_on(shard).and_then(|()| Filter::new(&request)) {
         Ok(filter) => filter,
         Err(error) => {
-            let (error_code, error_message) = (error.code, Some(error.reason));
+            let error_code = error.code;
+            let error_message = Some(error.reason);
             return Ok(DescribeAclsResponse { error_code, error_message, ..Default::default() });
         }
     };

@@ -18,7 +18,8 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<DescribeClientQuotasResponse, Close> {
     if let Err(error) = check(&request.components) {
-        let (error_code, error_message) = (error.code, Some(error.reason));
+        let error_code = error.code;
+        let error_message = Some(error.reason);
         return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
     }
     let quotas = shard.image().quotas.clone();

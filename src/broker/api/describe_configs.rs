@@ -19,7 +19,8 @@ pub async fn answer<E: Env>(
     request: DescribeConfigsRequest,
     call: &Call<'_, E>,
 ) -> Result<DescribeConfigsResponse, Close> {
-    let (mut results, mut is_too_large) = (Vec::new(), false);
+    let mut results = Vec::new();
+    let mut is_too_large = false;
     // Each resource is answered once, so that a small request cannot ask for a huge reply.
     let mut answered = BTreeSet::new();
     for resource in &request.resources {
@@ -71,8 +72,8 @@ fn describe_resource<E: Env>(
     resource: &ConfigResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribedConfig>, ApiError> {
-    let (mut settings, keys) =
-        (settings_of(shard, resource)?, resource.configuration_keys.as_deref().unwrap_or_default());
+    let mut settings = settings_of(shard, resource)?;
+    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     settings.retain(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
     Ok(settings.iter().map(|setting| describe(setting, request)).collect())
 }

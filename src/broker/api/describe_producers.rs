@@ -21,10 +21,11 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<DescribeProducersResponse, Close> {
     // Each partition is answered once, so that a small request cannot ask for a huge reply.
-    let (mut topics, mut answered) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    let mut topics = Vec::new();
+    let mut answered = BTreeMap::<_, BTreeSet<_>>::new();
     for wanted in &request.topics {
-        let (mut partitions, is_valid) =
-            (Vec::new(), check_topic_name(&wanted.name).map_err(|error| error.code));
+        let mut partitions = Vec::new();
+        let is_valid = check_topic_name(&wanted.name).map_err(|error| error.code);
         let answered = answered.entry(&wanted.name).or_default();
         for &partition_index in wanted.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
             let hosted = is_valid.and_then(|()| shard.topics().named(&wanted.name));

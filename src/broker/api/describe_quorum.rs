@@ -12,7 +12,8 @@ pub async fn answer<E: Env>(
     _call: &Call<'_, E>,
 ) -> Result<DescribeQuorumResponse, Close> {
     Ok(shard.control(&request).await.unwrap_or_else(|error| {
-        let (error_code, error_message) = (error.code, Some(error.reason));
+        let error_code = error.code;
+        let error_message = Some(error.reason);
         DescribeQuorumResponse { error_code, error_message, ..Default::default() }
     }))
 }

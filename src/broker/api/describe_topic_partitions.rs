@@ -20,10 +20,8 @@ pub async fn answer<E: Env>(
     request: DescribeTopicPartitionsRequest,
     call: &Call<'_, E>,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
-    let (limit, rights) = (
-        request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions),
-        call.rights,
-    );
+    let limit = request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions);
+    let rights = call.rights;
     let mut room = limit as usize;
     let partitions = room.min(shard.image().partition_count);
     call.make_room(partitions * ELEMENT_BYTES).await?;

@@ -15,8 +15,8 @@ pub async fn answer<E: Env>(
     request: EndTxnRequest,
     call: &Call<'_, E>,
 ) -> Result<EndTxnResponse, Close> {
-    let (producer, bumps) =
-        ((request.producer_id, request.producer_epoch), call.version >= FIRST_WITH_NEW_EPOCH);
+    let producer = (request.producer_id, request.producer_epoch);
+    let bumps = call.version >= FIRST_WITH_NEW_EPOCH;
     let next = match request.transactional_id.as_str() {
         "" => Err(ErrorCode::INVALID_REQUEST),
         id => {

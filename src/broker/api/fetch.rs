@@ -80,9 +80,11 @@ pub async fn fetch<E: Env>(
     state: &mut FetchState<E>,
     outbox: &mut Outbox<'_, E>,
 ) -> Result<(), Close> {
-    let (header, peer) = (frame.header, outbox.peer);
+    let header = frame.header;
+    let peer = outbox.peer;
     decode(shard, peer, header, &frame.bytes, &mut state.request).await?;
-    let (rights, quota) = (Rights::of(shard, peer), Quota::of(shard, peer, QuotaKind::Fetch, &frame.bytes)?);
+    let rights = Rights::of(shard, peer);
+    let quota = Quota::of(shard, peer, QuotaKind::Fetch, &frame.bytes)?;
     drop(frame);
     let in_session = shard.sessions.borrow().partition_count(state.request.session_id);
     peer.add_charge(shard, in_session * SESSION_PARTITION_BYTES).await?;
@@ -193,8 +195,11 @@ impl<E: Env> FetchState<E> {
         self.passed_over = None;
         let max_bytes = (self.request.max_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
         let min_bytes = (self.request.min_bytes.max(0) as usize).min(shard.config.settings.max_fetch_bytes);
-        let (count, mut taken_bytes, mut available_bytes) = (self.plan.partitions.len(), 0, 0usize);
-        let (mut is_urgent, reads_committed) = (count == 0, self.request.isolation_level == READ_COMMITTED);
+        let count = self.plan.partitions.len();
+        let mut taken_bytes = 0;
+        let mut available_bytes = 0usize;
+        let mut is_urgent = count == 0;
+        let reads_committed = self.request.isolation_level == READ_COMMITTED;
         let mut topic: Option<(&TopicKey, _)> = None;
         for step in 0..count {
             let place = (self.plan.first + step) % count;
@@ -224,7 +229,8 @@ impl<E: Env> FetchState<E> {
                     let limit = max_bytes
                         .saturating_sub(taken_bytes)
                         .min(wanted.request.partition_max_bytes.max(0) as usize);
-                    let (offset, at_least_one) = (wanted.request.fetch_offset, taken_bytes == 0);
+                    let offset = wanted.request.fetch_offset;
+                    let at_least_one = taken_bytes == 0;
                     let (found, readable_below) = if reads_committed {
                         let (found, aborted) = log
                             .read_committed(offset, limit, at_least_one)

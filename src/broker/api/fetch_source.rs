@@ -62,7 +62,8 @@ pub fn nearer_replica<E: Env>(
         return None;
     }
     let leader = hosted.leader(request.partition, LeaderEpoch::NONE).ok()?;
-    let (image, door) = (shard.published().borrow(), &shard.config.security.doors[peer.door]);
+    let image = shard.published().borrow();
+    let door = &shard.config.security.doors[peer.door];
     let in_rack = |node| image.nodes.get(&node).filter(|node| node.rack == rack);
     if in_rack(shard.config.node_id).is_some() {
         return None;

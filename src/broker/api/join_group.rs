@@ -17,7 +17,8 @@ pub async fn answer<E: Env>(
 ) -> Result<JoinGroupResponse, Close> {
     make_room_for_reply(call, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
         .await?;
-    let (host, member_id) = (named_group(shard, &request.group_id), request.member_id.clone());
+    let host = named_group(shard, &request.group_id);
+    let member_id = request.member_id.clone();
     let joined =
         take_part(call, host, move |groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn));
     let mut response = match joined.await? {

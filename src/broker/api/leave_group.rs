@@ -13,8 +13,8 @@ pub async fn answer<E: Env>(
     request: LeaveGroupRequest,
     call: &Call<'_, E>,
 ) -> Result<LeaveGroupResponse, Close> {
-    let (LeaveGroupRequest { group_id, member_id, members }, is_single) =
-        (request, call.version < FIRST_WITH_MANY_MEMBERS);
+    let LeaveGroupRequest { group_id, member_id, members } = request;
+    let is_single = call.version < FIRST_WITH_MANY_MEMBERS;
     let leaving = if is_single { vec![LeavingMember { member_id, ..Default::default() }] } else { members };
     let left = async {
         named_group(shard, &group_id)?.run(|groups, turn| groups.leave(&group_id, leaving, turn)).await

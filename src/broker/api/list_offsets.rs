@@ -29,7 +29,8 @@ pub async fn answer<E: Env>(
     let twice = BTreeMap::from_iter(indexes.into_iter().map(|(name, indexes)| (name, repeated(indexes))));
     let mut topics = Vec::new();
     for topic in &request.topics {
-        let (mut partitions, twice) = (Vec::new(), &twice[&topic.name]);
+        let mut partitions = Vec::new();
+        let twice = &twice[&topic.name];
         for wanted in &topic.partitions {
             let partition_index = wanted.partition_index;
             let listed = match twice.contains(&partition_index) {

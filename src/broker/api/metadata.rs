@@ -123,7 +123,8 @@ fn find_by_id<'a>(
     rights: &Rights<'_>,
 ) -> Vec<Found<'a>> {
     if version < FIRST_WITH_LOOKUP_BY_ID {
-        let (error_code, name) = (ErrorCode::INVALID_REQUEST, Some(String::new()));
+        let error_code = ErrorCode::INVALID_REQUEST;
+        let name = Some(String::new());
         ids.iter()
             .map(|&topic_id| {
                 Err(MetadataTopic { error_code, name: name.clone(), topic_id, ..Default::default() })

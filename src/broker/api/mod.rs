@@ -146,11 +146,14 @@ async fn by_the_rule<E: Env, R: Rule>(
     outbox: &mut Outbox<'_, E>,
     api: impl AsyncFnOnce(&Shard<E>, R, &Call<'_, E>) -> Result<R::Response, Close>,
 ) -> Result<(), Close> {
-    let (mut request, header, peer) = (R::default(), frame.header, outbox.peer);
+    let mut request = R::default();
+    let header = frame.header;
+    let peer = outbox.peer;
     decode(shard, peer, header, &frame.bytes, &mut request).await?;
     let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
     drop(frame);
-    let (door, rights) = (&shard.config.security.doors[peer.door], Rights::of(shard, peer));
+    let door = &shard.config.security.doors[peer.door];
+    let rights = Rights::of(shard, peer);
     let call = Call { shard, version: header.version, client_id: &client_id, peer, door, rights };
     let response = match rights.are_limited().then(|| request.screen(&rights, header.version)).transpose() {
         Ok(refused) => {

@@ -64,7 +64,8 @@ pub async fn produce<E: Env>(
     state: &mut ProduceState<E>,
     outbox: &mut Outbox<'_, E>,
 ) -> Result<(), Close> {
-    let (ProduceState { request, response, gates }, version) = (state, header.version);
+    let ProduceState { request, response, gates } = state;
+    let version = header.version;
     decode(shard, outbox.peer, header, frame, request).await?;
     shard.counters.produce_requests.add(1);
     shard.counters.produce_bytes.add(frame.len());
@@ -88,8 +89,11 @@ pub async fn produce<E: Env>(
         Some(id) => Box::pin(admit(shard, &rights, id, request, frame, version)).await,
         None => Vec::new(),
     };
-    let (needs_replicas, has_refused) = (request.acks == -1, !outbox.refusals.is_empty());
-    let (mut place, mut blamed, mut failure) = (0, 0, None);
+    let needs_replicas = request.acks == -1;
+    let has_refused = !outbox.refusals.is_empty();
+    let mut place = 0;
+    let mut blamed = 0;
+    let mut failure = None;
     let mut decompression = Decompression::new(frame.len(), request.acks != 0, &shard.config.settings);
     response.node_endpoints.clear();
     response.responses.resize_with(request.topic_data.len(), Default::default);
@@ -264,7 +268,8 @@ async fn append<E: Env>(
     if codec == Compression::Zstd && version < FIRST_WITH_ZSTD {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
     }
-    let (rules, body) = (rules(&settings, E::wall_ms()), &batch[Header::LEN..]);
+    let rules = rules(&settings, E::wall_ms());
+    let body = &batch[Header::LEN..];
     let wanted = settings.compression.filter(|wanted| *wanted != codec);
     let (header, recompressed) = if codec == Compression::None && wanted.is_none() {
         (check_records(header, batch, body, &rules)?, None)

@@ -11,7 +11,8 @@ pub async fn answer<E: Env>(
     request: SaslHandshakeRequest,
     call: &Call<'_, E>,
 ) -> Result<SaslHandshakeResponse, Close> {
-    let (login, offered) = (&call.peer.login, &call.door.mechanisms);
+    let login = &call.peer.login;
+    let offered = &call.door.mechanisms;
     let error_code = match offered.iter().find(|mechanism| mechanism.name() == request.mechanism) {
         _ if offered.is_empty() => ErrorCode::ILLEGAL_SASL_STATE,
         _ if login.is_under_way() => {

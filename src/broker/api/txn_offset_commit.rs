@@ -45,18 +45,16 @@ pub async fn answer<E: Env>(
         topics: topics.collect(),
     };
     // The version of OffsetCommit that names topics, and a missing group, in the same way.
-    let (producer, like_version) =
-        ((request.producer_id, request.producer_epoch), if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 });
+    let producer = (request.producer_id, request.producer_epoch);
+    let like_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
     let committed = async {
         // A request that can store nothing must not begin a transaction.
         if let Some(refused) = refuse_if_all_unknown(&commit.topics, like_version, &shard.image()) {
             return Ok(refused);
         }
         let host = committing_host(shard, &commit.group_id)?;
-        let (log, partition) = (
-            host.log.partition_log(),
-            shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32,
-        );
+        let log = host.log.partition_log();
+        let partition = shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
         host.loaded().await?;
         let admission = enlist(
             shard,

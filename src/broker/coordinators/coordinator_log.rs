@@ -80,7 +80,8 @@ impl<D: Disk> CoordinatorLog<D> {
             if place + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
                 let header =
                     builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
-                let (header, body) = (header.expect("copying cannot fail"), &batch[Header::LEN..]);
+                let header = header.expect("copying cannot fail");
+                let body = &batch[Header::LEN..];
                 self.leader
                     .log
                     .append_own(producer.map_or(header, |_| header.in_transaction().sealed(body)), body)?;
@@ -141,7 +142,9 @@ impl<D: Disk> CoordinatorLog<D> {
         decode: Decode<R>,
         mut replay: impl FnMut(Stored<R>, Option<Producer>),
     ) -> Result<(), LoadError> {
-        let (log, end, mut bytes) = (&self.leader.log, self.leader.log.end_offset(), Vec::new());
+        let log = &self.leader.log;
+        let end = self.leader.log.end_offset();
+        let mut bytes = Vec::new();
         log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
         let mut offset = log.start_offset();
         while offset < end {

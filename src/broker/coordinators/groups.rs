@@ -119,7 +119,8 @@ impl<E: Env> GroupHost<E> {
 
         self.loaded().await?;
         self.desk.last_ticket.update(|last| last + 1);
-        let (ticket, slot) = (Ticket(self.desk.last_ticket.get()), Rc::new(Slot::default()));
+        let ticket = Ticket(self.desk.last_ticket.get());
+        let slot = Rc::new(Slot::default());
         self.desk.slots.borrow_mut().insert(ticket, slot.clone());
         let _place = Place(&self.desk, ticket);
         self.apply(None, |coordinator, turn| operation(coordinator, ticket, turn))?;

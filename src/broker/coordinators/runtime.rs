@@ -118,9 +118,11 @@ impl<M: Machine, E: Env> Host<M, E> {
         producer: Option<Producer>,
         operation: impl FnOnce(&mut M::Turn<'_>) -> T,
     ) -> (T, Vec<M::Record>, Vec<M::Notice>) {
-        let (Shared { config, image, used_bytes, .. }, clock) =
-            (&*self.shared, (E::turn_start(), E::wall_ms()));
-        let (image, random, used_bytes) = (&*image.borrow(), &mut E::random, used_bytes.get());
+        let Shared { config, image, used_bytes, .. } = &*self.shared;
+        let clock = (E::turn_start(), E::wall_ms());
+        let image = &*image.borrow();
+        let random = &mut E::random;
+        let used_bytes = used_bytes.get();
         let mut turn =
             M::turn(Scene { clock, image, settings: &config.settings, random, used_bytes, producer });
         let reply = operation(&mut turn);
@@ -137,7 +139,8 @@ impl<M: Machine, E: Env> Host<M, E> {
     ) -> Result<T, ErrorCode> {
         let mut loaded = self.machine.borrow_mut();
         let machine = loaded.as_mut().ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let (bytes, deadline) = (machine.bytes(), machine.next_deadline());
+        let bytes = machine.bytes();
+        let deadline = machine.next_deadline();
         let (reply, records, notices) = self.with_turn(producer, |turn| operation(machine, turn));
         self.shared.used_bytes.update(|used| used - bytes + machine.bytes());
         if machine.next_deadline().is_some_and(|next| deadline.is_none_or(|before| next < before)) {

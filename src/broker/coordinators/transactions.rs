@@ -99,7 +99,9 @@ impl<E: Env> Shard<E> {
         operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
         may_be_stale: impl Fn(&T) -> bool,
     ) -> Result<T, ErrorCode> {
-        let (host, mut fresh_id, mut has_waited) = (self.transactions.host_of(id)?, None, false);
+        let host = self.transactions.host_of(id)?;
+        let mut fresh_id = None;
+        let mut has_waited = false;
         host.loaded().await?;
         loop {
             let outcome = host.apply(None, |coordinator, turn| {

@@ -12,7 +12,9 @@ const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
 /// It does not wait for commits, so it also answers while replicas are missing.
 pub(in crate::broker) async fn of_groups<E: Env>(shard: &Shard<E>, survey: GroupSurvey) -> Outcome {
-    let (image, mut allowance, mut outcome) = (shard.image(), survey.allowance, Outcome::default());
+    let image = shard.image();
+    let mut allowance = survey.allowance;
+    let mut outcome = Outcome::default();
     for host in shard.groups.hosts() {
         outcome.group_count += host.peek(|groups| groups.group_count() as u64).unwrap_or(0);
         let mut last = None;
@@ -29,12 +31,15 @@ pub(in crate::broker) async fn of_groups<E: Env>(shard: &Shard<E>, survey: Group
 }
 
 pub(in crate::broker) async fn of_logs<E: Env>(shard: &Shard<E>, survey: LogSurvey) -> Outcome {
-    let (mut readings, mut behind) = (Vec::new(), Vec::new());
+    let mut readings = Vec::new();
+    let mut behind = Vec::new();
     for &Probe { topic_id, index, offset } in &survey.probes {
         let hosted = shard.topics().with_id(topic_id).ok();
         let log = hosted.and_then(|hosted| hosted.log(index, LeaderEpoch::NONE).ok());
         readings.push(log.map_or_else(LogReading::default, |log| {
-            let (start, end, size_bytes) = (log.start_offset(), log.high_watermark(), log.size_bytes());
+            let start = log.start_offset();
+            let end = log.high_watermark();
+            let size_bytes = log.size_bytes();
             let is_behind = (Offset(0)..end).contains(&offset);
             behind.extend(is_behind.then_some((readings.len(), log, offset)));
             LogReading { start, end, size_bytes, age_ms: if is_behind { -1 } else { 0 } }

@@ -75,7 +75,8 @@ pub async fn answer<E: Env>(shard: &Rc<Shard<E>>, questions: flume::Receiver<Que
     let answering = async {
         while let Ok(question) = E::across_shards(questions.recv_async()).await {
             if Rc::strong_count(&tickets) <= MAX_QUESTIONS {
-                let (shard, ticket) = (shard.clone(), tickets.clone());
+                let shard = shard.clone();
+                let ticket = tickets.clone();
                 E::spawn(async move {
                     answer_one(&shard, question).await;
                     drop(ticket);

@@ -44,7 +44,8 @@ pub struct ReplicaFigures {
 
 impl Holdings {
     pub(super) async fn of<E: Env>(shard: &Shard<E>) -> Self {
-        let (image, settings) = (shard.topics().image.clone(), &shard.config.settings);
+        let image = shard.topics().image.clone();
+        let settings = &shard.config.settings;
         let findings = &shard.storage.findings;
         let mut all = Self {
             scrubbed_bytes: findings.scrubbed_bytes.get(),
@@ -54,7 +55,8 @@ impl Holdings {
         };
         for (rank, topic) in image.topics.values().enumerate() {
             let Ok(hosted) = shard.topics().with_id(topic.id) else { continue };
-            let (online_before, bytes_before) = (all.online, all.size_bytes);
+            let online_before = all.online;
+            let bytes_before = all.size_bytes;
             for (index, replica) in hosted.replicas().iter().enumerate() {
                 if index % STRIDE == 0 {
                     E::yield_if_needed().await;
@@ -64,15 +66,17 @@ impl Holdings {
                     all.offline += usize::from(!replica.is_changing());
                     continue;
                 };
-                let (leads, size_bytes) = (replica.leads(), log.size_bytes());
+                let leads = replica.leads();
+                let size_bytes = log.size_bytes();
                 all.online += 1;
                 all.damaged += usize::from(log.is_damaged());
                 all.led += usize::from(leads);
                 all.size_bytes += size_bytes;
                 all.uncompacted_bytes += log.uncompacted_bytes();
                 if all.replicas.len() < settings.metrics_max_partitions {
-                    let (start, high_watermark, end) =
-                        (log.start_offset(), log.high_watermark(), log.end_offset());
+                    let start = log.start_offset();
+                    let high_watermark = log.high_watermark();
+                    let end = log.end_offset();
                     let topic = topic.name.clone();
                     all.replicas.push(ReplicaFigures {
                         topic,

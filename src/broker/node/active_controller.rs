@@ -132,7 +132,8 @@ impl<'a, E: Env> Leading<'a, E> {
 
     /// Does the most urgent of what a controller does unasked, and says whether there was anything.
     fn do_duty(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
-        let (config, image) = (&self.control.config, quorum.image().clone());
+        let config = &self.control.config;
+        let image = quorum.image().clone();
         let pause = Duration::from_secs(config.settings.leader_check_seconds);
         let changes: Vec<_> =
             image.nodes.values().filter_map(|node| Some((node.id, self.change_for(node, quorum)?))).collect();
@@ -188,7 +189,8 @@ impl<'a, E: Env> Leading<'a, E> {
     }
 
     fn should_be_fenced(&self, node: &Node, quorum: &Quorum<E>) -> bool {
-        let (liveness, raft_id) = (self.control.liveness.borrow(), node.raft_id());
+        let liveness = self.control.liveness.borrow();
+        let raft_id = node.raft_id();
         // A registration from before there were epochs names no Raft id. Its node is about to register anew.
         let is_lost = node.epoch != 0
             && raft_id != quorum.id()
@@ -218,7 +220,8 @@ impl<'a, E: Env> Leading<'a, E> {
 
     /// Every node follows the log as a learner, and votes if it lists itself in `--peers`.
     fn next_membership(&self, quorum: &Quorum<E>) -> Option<Membership> {
-        let (liveness, nodes) = (self.control.liveness.borrow(), &quorum.image().nodes);
+        let liveness = self.control.liveness.borrow();
+        let nodes = &quorum.image().nodes;
         // A revoked lease is counted out among the voters that granted it, and before a wiped node replaces its old self.
         if nodes.values().any(|node| node.is_lease_revoked) {
             return None;
@@ -242,8 +245,8 @@ impl<'a, E: Env> Leading<'a, E> {
         });
         newcomer.or_else(|| {
             quorum.members().filter(|&member| member != quorum.id()).find_map(|member| {
-                let (node, is_voter) =
-                    (nodes.get(&NodeId::of_raft_id(member)), quorum.voters().contains(&member));
+                let node = nodes.get(&NodeId::of_raft_id(member));
+                let is_voter = quorum.voters().contains(&member);
                 let is_ready = node.is_some_and(|node| node.raft_id() == member)
                     && quorum.matched(member) == quorum.applied();
                 match liveness.pulse(member) {

@@ -22,7 +22,8 @@ impl<E: Env> Control<E> {
         while let Some(accepted) = self.unless_over(poll_fn(|cx| listener.poll_accept(cx))).await {
             match accepted {
                 Ok((stream, from)) if Rc::strong_count(&handshakes) <= MAX_CONNECTIONS => {
-                    let (control, handshakes) = (self.clone(), handshakes.clone());
+                    let control = self.clone();
+                    let handshakes = handshakes.clone();
                     E::spawn(async move {
                         if let Some(Err(error)) =
                             control.unless_over(control.take_connection(stream, &handshakes)).await
@@ -73,7 +74,8 @@ impl<E: Env> Control<E> {
     }
 
     async fn read_notes(self: &Rc<Self>, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
-        let (mut link, mut receipt_at) = (Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES), E::now());
+        let mut link = Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES);
+        let mut receipt_at = E::now();
         loop {
             race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))
                 .await

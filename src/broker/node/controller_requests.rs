@@ -27,7 +27,8 @@ impl<E: Env> Control<E> {
         let running = Rc::new(Cell::new(0));
         while let Ok(Job { envelope, reply_to }) = E::across_shards(jobs.recv_async()).await {
             running.update(|count| count + 1);
-            let (control, counted) = (self.clone(), running.clone());
+            let control = self.clone();
+            let counted = running.clone();
             E::spawn(async move {
                 if let Some(reply) = control.unless_over(control.carry_out(envelope)).await.flatten() {
                     let _ = reply_to.try_send(reply);
@@ -68,7 +69,9 @@ impl<E: Env> Control<E> {
             loop {
                 let reachable = || self.view.borrow().leader.filter(|&leader| self.reaches(leader));
                 self.changed.until(|| reachable().is_some()).await;
-                let (leader, term, id) = (reachable()?, self.view.borrow().term, E::random());
+                let leader = reachable()?;
+                let term = self.view.borrow().term;
+                let id = E::random();
                 self.rulings.borrow_mut().insert(id, None);
                 let _slot = Slot(self, id);
                 self.send(leader, Petition { id, envelope: envelope.clone() });
@@ -112,7 +115,8 @@ impl<E: Env> Control<E> {
         if self.config.is_standalone() || self.published.get() == 0 {
             return;
         }
-        let (id, epoch) = (self.config.node_id, self.node.borrow().epoch);
+        let id = self.config.node_id;
+        let epoch = self.node.borrow().epoch;
         let handing_over = async {
             self.lease.begin_leaving();
             drop(depart);
@@ -135,7 +139,8 @@ impl<E: Env> Control<E> {
         };
         let hopeless = async {
             let has_quorum = || {
-                let (view, liveness) = (self.view.borrow(), self.liveness.borrow());
+                let view = self.view.borrow();
+                let liveness = self.liveness.borrow();
                 2 * view.voters.iter().filter(|voter| !liveness.is_gone(**voter)).count() > view.voters.len()
             };
             let mut deadline = E::now() + HAND_OVER_TIMEOUT;

@@ -18,7 +18,8 @@ pub const REMINDER: Duration = Duration::from_secs(5);
 impl<E: Env> Control<E> {
     /// `None` if the node is stopped before it has found its cluster.
     pub(super) async fn open_quorum(&self) -> Result<Option<Quorum<E>>, QuorumError> {
-        let (dir, node) = (&self.config.data_dir, self.config.node_id);
+        let dir = &self.config.data_dir;
+        let node = self.config.node_id;
         if self.cluster_id.get() == Uuid::NONE {
             let Some(cluster) = self.unless_over(self.discover()).await else { return Ok(None) };
             if cluster.is_none() {
@@ -93,12 +94,14 @@ impl<E: Env> Control<E> {
     }
 
     async fn check_not_foreign(&self) -> Result<(), QuorumError> {
-        let (own, answers) = (self.cluster_id.get(), self.ask_peers().await);
+        let own = self.cluster_id.get();
+        let answers = self.ask_peers().await;
         let others: Vec<_> =
             answers.values().flatten().filter(|id| ![own, Uuid::NONE].contains(id)).collect();
         // Of two nodes that disagree, the one that starts later gives way.
         if 2 * others.len() > answers.len() {
-            let (dir, theirs) = (self.config.data_dir.display(), others[0]);
+            let dir = self.config.data_dir.display();
+            let theirs = others[0];
             // The usual advice would wipe the only copy of the data.
             if Survivor::<E>::former_cluster(&self.config.data_dir, self.config.node_id).await?
                 == Some(*theirs)

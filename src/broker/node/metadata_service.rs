@@ -99,7 +99,8 @@ impl<E: Env> Control<E> {
     ) -> Result<Option<u64>, NodeError> {
         let Wiring { jobs, mailboxes, arrivals, lease, stop, depart, departed, halt } = wiring;
         let timeout = Duration::from_millis(config.settings.node_timeout_ms);
-        let (liveness, promises) = (Liveness::new(timeout).into(), Promises::new(E::now(), timeout).into());
+        let liveness = Liveness::new(timeout).into();
+        let promises = Promises::new(E::now(), timeout).into();
         // Before any greeting is answered. A wiped peer that took this node for empty might found a second cluster.
         let cluster_id =
             Quorum::<E>::cluster_of(&config.data_dir, config.node_id).await?.unwrap_or(Uuid::NONE).into();
@@ -153,8 +154,8 @@ impl<E: Env> Control<E> {
         self.show(&quorum);
         self.load_weakest_accepted(quorum.image()).await?;
         self.begin_run().await?;
-        let (stored, clean_epoch) =
-            (quorum.image().clone(), clean_stop::load::<E>(&self.config.data_dir).await?);
+        let stored = quorum.image().clone();
+        let clean_epoch = clean_stop::load::<E>(&self.config.data_dir).await?;
         let voting = async { self.keep_voting(quorum).await.inspect_err(|_| self.finish()) };
         let publishing =
             async { self.keep_publishing(stored, mailboxes).await.inspect_err(|_| self.finish()) };

@@ -85,15 +85,17 @@ pub struct StopOnDrop(#[expect(dead_code, reason = "shard 0 watches for its drop
 /// Makes one shard for each address, which is what its first listener advertises.
 pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
     let config = Arc::new(config);
-    let ((jobs, job_queue), (closed_whole, all_closed)) =
-        (flume::bounded(WAITING_JOBS), flume::bounded(shards.len()));
-    let ((stopper, stop), (halter, halt)) = (flume::bounded(0), flume::bounded(0));
+    let (jobs, job_queue) = flume::bounded(WAITING_JOBS);
+    let (closed_whole, all_closed) = flume::bounded(shards.len());
+    let (stopper, stop) = flume::bounded(0);
+    let (halter, halt) = flume::bounded(0);
     let (mailboxes, updates): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(1)).unzip();
     let (arrivals_to, arrivals): (Vec<_>, Vec<_>) =
         shards.iter().map(|_| flume::bounded(WAITING_ARRIVALS)).unzip();
     let (post, parcels): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(WAITING_ERRANDS)).unzip();
     let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
-    let (epoch, cluster_address) = (E::random().max(1), config.cluster_address.clone());
+    let epoch = E::random().max(1);
+    let cluster_address = config.cluster_address.clone();
     let listeners =
         config.security.doors.iter().filter(|door| !door.is_only || door.protocol != Protocol::Plaintext);
     let listeners = listeners
@@ -114,8 +116,9 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
         syncs_always,
         ..Node::default()
     };
-    let (lease, (depart, begun), (done, departed)) =
-        (Arc::new(Lease::new(E::now())), flume::bounded(0), flume::bounded(mailboxes.len()));
+    let lease = Arc::new(Lease::new(E::now()));
+    let (depart, begun) = flume::bounded(0);
+    let (done, departed) = flume::bounded(mailboxes.len());
     let departure = Departure { begun, done };
     let wiring = Wiring {
         jobs: job_queue,
@@ -183,8 +186,8 @@ impl<E: Env> ShardSeed<E> {
         let serving = async {
             shard.reached(Phase::Serving).await;
             if !shard.is_stopping() {
-                let (partitions, checked_bytes) =
-                    (shard.topics().logs().count(), shard.storage.recovered_bytes.get());
+                let partitions = shard.topics().logs().count();
+                let checked_bytes = shard.storage.recovered_bytes.get();
                 tracing::info!(shard = id.0, partitions, checked_bytes, "shard recovered");
                 // Recovery's reads are not a reader's.
                 shard.storage.cold_read_bytes.set(0);

@@ -40,7 +40,8 @@ impl<E: Env> Control<E> {
         if self.config.is_standalone() {
             return Ok(());
         }
-        let (dir, raft_id) = (&self.config.data_dir, self.raft_id());
+        let dir = &self.config.data_dir;
+        let raft_id = self.raft_id();
         let known = self.view.borrow().image.nodes.get(&self.config.node_id).cloned();
         let registered = known.filter(|known| known.raft_id() == raft_id).unwrap_or_default().run;
         let record =
@@ -100,7 +101,8 @@ impl<E: Env> Control<E> {
     /// The latest term and entry that this node may have acknowledged and then forgotten. It is `None` until enough
     /// of the other voters have sent their positions, and zero for a directory that is no copy.
     pub(super) fn forgotten_progress(&self) -> Option<RaftPosition> {
-        let (node, peers) = (self.config.node_id, &self.config.peers);
+        let node = self.config.node_id;
+        let peers = &self.config.peers;
         if !self.run_record.get().is_copy || !peers.contains_key(&node) {
             return Some(RaftPosition::default());
         }

@@ -62,7 +62,8 @@ impl<E: Env> Control<E> {
     /// Restores from the last run's journals the partitions that the node still has, and gives what each
     /// of its logs is known to have held.
     async fn replay_journals(&self, image: &Image, shard_count: u16) -> Result<Arc<[Held]>, NodeError> {
-        let (dir, node) = (&self.config.data_dir, self.config.node_id);
+        let dir = &self.config.data_dir;
+        let node = self.config.node_id;
         let dir_if_held = |topic_id, index| {
             let topic = image.topic_by_id(topic_id)?;
             let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
@@ -77,7 +78,8 @@ impl<E: Env> Control<E> {
 
     /// Deletes what was deleted or moved away while the node was down, and sets aside what nothing explains.
     async fn clear_away(&self, stored: &Image, image: &Image) -> Result<(), NodeError> {
-        let (dir, node) = (&self.config.data_dir, self.config.node_id);
+        let dir = &self.config.data_dir;
+        let node = self.config.node_id;
         let holds = |topic: Option<&Arc<Topic>>, index: usize| {
             topic.and_then(|it| it.partitions.get(index)).is_some_and(|it| it.has_replica_on(node))
         };
@@ -104,7 +106,8 @@ async fn tell<E: Env>(
     image: &Arc<Image>,
     stage: Stage,
 ) -> Vec<UnclosedLog> {
-    let ((done, all_done), mut broken) = (flume::bounded(mailboxes.len()), Vec::new());
+    let (done, all_done) = flume::bounded(mailboxes.len());
+    let mut broken = Vec::new();
     for mailbox in mailboxes {
         // Only a shard that is gone fails to take it, and then the node is stopping anyway.
         let _ = E::across_shards(mailbox.send_async(Update {

@@ -86,7 +86,9 @@ impl<E: Env> Control<E> {
     fn send_to(self: &Rc<Self>, route: (NodeId, Address), note: &Note) {
         let mut all = self.mesh.outgoing.borrow_mut();
         let outgoing = all.entry(route).or_insert_with_key(|route| {
-            let (control, route, outgoing) = (self.clone(), route.clone(), Rc::<Outgoing>::default());
+            let control = self.clone();
+            let route = route.clone();
+            let outgoing = Rc::<Outgoing>::default();
             let own = outgoing.clone();
             E::spawn(async move {
                 control.unless_over(control.keep_sending(&route, &own)).await;
@@ -174,7 +176,9 @@ impl<E: Env> Control<E> {
     }
 
     pub(super) async fn keep_pulsing(self: &Rc<Self>) {
-        let (id, peers, mut pulse) = (self.config.node_id, &self.config.peers, self.pulse());
+        let id = self.config.node_id;
+        let peers = &self.config.peers;
+        let mut pulse = self.pulse();
         self.send(self.raft_id(), pulse);
         while !peers.is_empty() {
             let mut routes = peers.clone();

@@ -12,7 +12,8 @@ use crate::runtime::env::{Env, race};
 
 impl<E: Env> Control<E> {
     pub(super) async fn keep_voting(self: &Rc<Self>, mut quorum: Quorum<E>) -> Result<(), QuorumError> {
-        let (mut leading, mut tick_at) = (Leading::new(self), E::now() + TICK);
+        let mut leading = Leading::new(self);
+        let mut tick_at = E::now() + TICK;
         while !self.is_over() {
             // A quorum of one needs no clock, so an idle standalone node sleeps.
             if E::now() >= tick_at && !self.config.is_standalone() {
@@ -57,7 +58,9 @@ impl<E: Env> Control<E> {
 
     /// Lets the node's other tasks see the quorum's state.
     pub(super) fn show(&self, quorum: &Quorum<E>) {
-        let (leader, term, applied) = (quorum.leader(), quorum.term(), quorum.applied());
+        let leader = quorum.leader();
+        let term = quorum.term();
+        let applied = quorum.applied();
         self.liveness.borrow_mut().set_leading(leader == Some(quorum.id()));
         self.raft_position.set(quorum.position());
         let mut view = self.view.borrow_mut();
@@ -69,7 +72,8 @@ impl<E: Env> Control<E> {
                 image: quorum.image().clone(),
                 voters: quorum.voters().to_vec(),
             };
-            let (voters, is_voter) = (view.voters.len(), view.voters.contains(&quorum.id()));
+            let voters = view.voters.len();
+            let is_voter = view.voters.contains(&quorum.id());
             let leader = leader.map(NodeId::of_raft_id);
             self.quorum_state.set(Some(QuorumState { leader, term, applied, voters, is_voter }));
             self.changed.notify();

@@ -42,8 +42,8 @@ impl<E: Env> Control<E> {
         if self.config.is_standalone() {
             return Ok(());
         }
-        let (nodes, bytes) =
-            (&self.config.security.nodes, read_file::<E>(&self.authentication_file(), 1 << 20).await?);
+        let nodes = &self.config.security.nodes;
+        let bytes = read_file::<E>(&self.authentication_file(), 1 << 20).await?;
         // The release of protocol version 1 had no such file and no secret. It may have had certificates.
         let is_upgrading = bytes.is_none()
             && image.protocol_version == ProtocolVersion::FIRST
@@ -70,7 +70,8 @@ impl<E: Env> Control<E> {
         if !nodes.is_switching() {
             return;
         }
-        let (own, weakest) = (nodes.own_proof(), nodes.weakest_accepted());
+        let own = nodes.own_proof();
+        let weakest = nodes.weakest_accepted();
         let mut remind_at = E::now();
         while let Some(reason) = self.reason_to_wait(own).await {
             if E::now() >= remind_at {
@@ -91,8 +92,9 @@ impl<E: Env> Control<E> {
 
     /// A node that is down does not keep the port open, since it can be given the proof before it starts.
     async fn reason_to_wait(&self, proof: Proof) -> Option<String> {
-        let (image, peers, own_id) =
-            (self.view.borrow().image.clone(), &self.config.peers, self.config.node_id);
+        let image = self.view.borrow().image.clone();
+        let peers = &self.config.peers;
+        let own_id = self.config.node_id;
         let mut without = Vec::new();
         for (node, error) in self.nodes_without(proof, &image).await {
             if image.is_live(node) || !matches!(error, PeerError::Unreachable(_)) {
@@ -115,8 +117,8 @@ impl<E: Env> Control<E> {
             image.nodes.values().filter_map(|node| Some((&node.id, node.cluster_address.as_ref()?)));
         let mut others: BTreeMap<&NodeId, &Address> = registered.chain(&self.config.peers).collect();
         others.remove(&self.config.node_id);
-        let (hello, nodes) =
-            (Hello { versions: self.offered_versions(), ..Hello::default() }, &self.config.security.nodes);
+        let hello = Hello { versions: self.offered_versions(), ..Hello::default() };
+        let nodes = &self.config.security.nodes;
         let failures = others.into_iter().map(async |(&node, address)| {
             match dial_with::<E>(proof, node, address, &hello, nodes, &self.buffers).await {
                 // A greeting that names no cluster gets one of these, once the proof has been accepted.

@@ -32,7 +32,9 @@ impl<E: Env> Shard<E> {
             image.topic_by_id(hosted.topic.id).is_none_or(|now| !Arc::ptr_eq(now, &hosted.topic))
         };
         let changed: Vec<_> = self.topics().hosted().filter(is_changed).cloned().collect();
-        let (node, mut moving, mut dirs) = (self.config.node_id, Vec::new(), Vec::new());
+        let node = self.config.node_id;
+        let mut moving = Vec::new();
+        let mut dirs = Vec::new();
         for hosted in changed {
             let topic = image.topic_by_id(hosted.topic.id);
             if topic.is_none() {
@@ -85,7 +87,8 @@ impl<E: Env> Shard<E> {
 
     /// Opens the logs that `image` puts on this shard, but for `broken`, and gives every replica its role.
     pub(in crate::broker) async fn host(&self, image: &Arc<Image>, broken: &[UnclosedLog]) {
-        let (before, node) = (self.topics().image.clone(), self.config.node_id);
+        let before = self.topics().image.clone();
+        let node = self.config.node_id;
         let have_defaults_changed =
             [None, Some(node)].iter().any(|&of| image.broker_overrides(of) != before.broker_overrides(of));
         let defaults = image.layers(node, &self.config.settings).settings();
@@ -125,7 +128,8 @@ impl<E: Env> Shard<E> {
         before: Option<&Hosted<E>>,
         broken: &[UnclosedLog],
     ) -> Option<Rc<Replica<E>>> {
-        let (partition, key) = (&topic.partitions[index], (topic.id, index as u32));
+        let partition = &topic.partitions[index];
+        let key = (topic.id, index as u32);
         if partition.broker_on(self.config.node_id) != self.broker_id {
             return None;
         }

@@ -22,7 +22,8 @@ impl<E: Env> Shard<E> {
         let pause = Duration::from_millis(settings.sync_interval_ms);
         let sweep_pause =
             Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
-        let (mut next_sweep, mut next_warning) = (E::now(), E::now());
+        let mut next_sweep = E::now();
+        let mut next_warning = E::now();
         while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
             match self.storage.inventory.store::<E>().await {

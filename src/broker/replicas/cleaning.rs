@@ -49,9 +49,11 @@ impl<E: Env> Shard<E> {
             due.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut all_went_well = !due.is_empty();
             for (_, log) in due {
-                let (start, before_bytes) = (E::now(), log.size_bytes());
+                let start = E::now();
+                let before_bytes = log.size_bytes();
                 if report("compaction", &log, log.compact(&|| self.is_stopping()).await) {
-                    let (after_bytes, took_ms) = (log.size_bytes(), (E::now() - start).as_millis() as u64);
+                    let after_bytes = log.size_bytes();
+                    let took_ms = (E::now() - start).as_millis() as u64;
                     tracing::info!(partition = %log.dir().display(), before_bytes, after_bytes, took_ms, "compacted");
                 } else {
                     all_went_well = false;
@@ -67,7 +69,8 @@ impl<E: Env> Shard<E> {
 
     /// Keeps the shard's share of the free space up to date. Appends are refused once it is used up.
     pub async fn keep_measuring_space(&self) {
-        let (room, mut was_full) = (&self.storage.room, false);
+        let room = &self.storage.room;
+        let mut was_full = false;
         self.reached(Phase::Serving).await;
         loop {
             match E::space(&self.config.data_dir).await.inspect(|space| self.meters.space.set(Some(*space))) {

@@ -20,7 +20,8 @@ impl<D: Disk> Replica<D> {
     /// replicas, but with the damaged ones last.
     pub fn electable_followers(&self, image: &Image) -> Vec<NodeId> {
         let Some(log) = self.log().filter(|_| self.leads()) else { return Vec::new() };
-        let (state, may_any_lead) = (self.state(), log.settings().may_elect_unclean);
+        let state = self.state();
+        let may_any_lead = log.settings().may_elect_unclean;
         let others = state.replicas.iter().map(|replica| replica.node).filter(|&node| node != state.leader);
         let mut electable: Vec<_> =
             others.filter(|&node| image.is_live(node) && (may_any_lead || state.is_trusted(node))).collect();
@@ -32,7 +33,9 @@ impl<D: Disk> Replica<D> {
     ///
     /// A replica that `is_departing` hands over to any follower, and otherwise to one that the controller names.
     pub fn advance_handover(&self, image: &Image, is_departing: bool, now: Instant) -> bool {
-        let (state, followers, step) = (self.state(), self.followers.borrow(), self.handover.get());
+        let state = self.state();
+        let followers = self.followers.borrow();
+        let step = self.handover.get();
         if step.offered_to().is_some()
             || step == Handover::None && !is_departing && state.successors.is_empty()
         {

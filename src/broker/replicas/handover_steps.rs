@@ -96,7 +96,8 @@ mod tests {
     #[test]
     fn producers_do_not_wait_long_for_a_stuck_successor_unless_the_node_is_stopping() {
         let start = Instant::now();
-        let (paused, late) = (Handover::None.advance(start, true, backlog(10, 5, 5)), start + LONGEST_PAUSE);
+        let paused = Handover::None.advance(start, true, backlog(10, 5, 5));
+        let late = start + LONGEST_PAUSE;
         assert_eq!(paused.advance(late, false, backlog(10, 5, 5)), paused);
         let postponed = paused.advance(late, true, backlog(10, 5, 5));
         assert!(!postponed.refuses_producers());

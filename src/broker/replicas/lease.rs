@@ -32,7 +32,8 @@ impl<D: Disk> Replica<D> {
 
     #[cold]
     fn is_backed_by_replicas(&self, now: Instant) -> bool {
-        let (state, followers) = (self.state(), self.followers.borrow());
+        let state = self.state();
+        let followers = self.followers.borrow();
         let may_any_lead = self.log().is_some_and(|log| log.settings().may_elect_unclean);
         // The controller may already have accepted a follower that the leader has proposed.
         let may_lead = |node| {
@@ -47,7 +48,8 @@ impl<D: Disk> Replica<D> {
 impl<E: Env> Shard<E> {
     /// Whether what this node knows of a partition's leader is sure to be recent.
     pub fn vouches_for(&self, partition: &Partition) -> bool {
-        let (now, own) = (E::now(), self.config.node_id);
+        let now = E::now();
+        let own = self.config.node_id;
         self.lease.is_held(now)
             || self.lease.is_backed_by_replicas(now, own, partition, |it| partition.is_trusted(it))
     }

@@ -16,7 +16,8 @@ impl<E: Env> Shard<E> {
     pub async fn keep_mending(&self) {
         let findings = &self.storage.findings;
         while !self.is_stopping() {
-            let (changes, image) = (findings.changes(), self.topics().image.clone());
+            let changes = findings.changes();
+            let image = self.topics().image.clone();
             // A shard that has never found anything is spared the walk through its replicas.
             if changes > 0 {
                 Box::pin(self.mend_all()).await;
@@ -50,7 +51,8 @@ impl<E: Env> Shard<E> {
     /// Whether a leader has damage in records that may be on no other replica, which keeps all of those out of sync.
     /// Nothing has been committed since they dropped out, so one of them that is up can lead instead.
     fn is_stuck(&self, replica: &Replica<E>) -> bool {
-        let (state, topics) = (replica.state(), self.topics());
+        let state = replica.state();
+        let topics = self.topics();
         let is_sound_and_up = |node: &NodeId| topics.image.is_live(*node) && !state.damaged.contains(node);
         let is_uncommitted =
             |log: Rc<Log<E>>| log.first_damage().is_some_and(|it| it.to.offset > log.high_watermark());
@@ -83,13 +85,15 @@ impl<E: Env> Shard<E> {
     }
 
     async fn reopen(&self, replica: &Replica<E>) -> Result<Rc<Log<E>>, LogError> {
-        let (image, (topic_id, index)) = (self.topics().image.clone(), replica.key);
+        let image = self.topics().image.clone();
+        let (topic_id, index) = replica.key;
         let topic = image.topic_by_id(topic_id).ok_or(LogError::Offline)?;
         let defaults = image.layers(self.config.node_id, &self.config.settings).settings();
         let dir = partition_dir(&self.config.data_dir, &topic.name, index as usize);
         let id = self.storage.journal.void_entries_of(LogId::first(topic_id, index)).await?;
         if replica.health.awaits_salvage.get() {
-            let (epoch, resume_at) = (replica.state().leader_epoch, replica.state().resume_at());
+            let epoch = replica.state().leader_epoch;
+            let resume_at = replica.state().resume_at();
             tracing::warn!("going on with what is left of {}, since its loss was accepted", dir.display());
             salvage(&self.storage, &dir, id, epoch, resume_at).await?;
         }

@@ -72,8 +72,8 @@ impl Lease {
         partition: &Partition,
         may_lead: impl Fn(NodeId) -> bool,
     ) -> bool {
-        let (now_micros, nodes) =
-            (self.micros_at(now), partition.replicas.iter().map(|replica| replica.node));
+        let now_micros = self.micros_at(now);
+        let nodes = partition.replicas.iter().map(|replica| replica.node);
         let mut rivals = nodes.filter(|&node| node != own && may_lead(node)).peekable();
         let can_be_backed = partition.replicas.len() == 1 || rivals.peek().is_some();
         partition.has_replica_on(own)

@@ -41,7 +41,9 @@ impl<E: Env> Shard<E> {
         may_have_been_open: bool,
         is_lost: bool,
     ) -> Rc<Replica<E>> {
-        let (name, partition, key) = (&topic.name, &topic.partitions[index], (topic.id, index as u32));
+        let name = &topic.name;
+        let partition = &topic.partitions[index];
+        let key = (topic.id, index as u32);
         let held = self.enter_in_inventory(key, partition);
         let replaced_dir = Cell::new(None);
         let opened =
@@ -99,7 +101,8 @@ impl<E: Env> Shard<E> {
         is_lost: bool,
         replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
-        let (partition, first_id) = (&topic.partitions[index], LogId::first(topic.id, index as u32));
+        let partition = &topic.partitions[index];
+        let first_id = LogId::first(topic.id, index as u32);
         let dir = partition_dir(&self.config.data_dir, &topic.name, index);
         let open = async || {
             let id = match may_have_been_open {

@@ -211,7 +211,8 @@ impl<D: Disk> Replica<D> {
 
     fn take_role(self: &Rc<Self>, partition: &Partition) {
         let before = self.state.replace(partition.clone());
-        let (is_alone, mut followers) = (partition.replicas.len() == 1, self.followers.take());
+        let is_alone = partition.replicas.len() == 1;
+        let mut followers = self.followers.take();
         if before.leader_epoch != partition.leader_epoch {
             followers = None;
             self.leader_committed.set(Offset(0));
@@ -376,7 +377,9 @@ impl<D: Disk> Replica<D> {
 
     /// What the controller should hear of this replica, if anything.
     pub fn review(&self, now: Instant, max_lag: Duration) -> Option<Report> {
-        let (state, node, log) = (self.state(), self.node(), self.log());
+        let state = self.state();
+        let node = self.node();
+        let log = self.log();
         if self.changing.is_held() || self.health.awaits_salvage.get() || !self.is_here() {
             return None;
         }
@@ -397,7 +400,9 @@ impl<D: Disk> Replica<D> {
             report.log_end =
                 Some(LogEnd { node, epoch, offset, size_bytes }).filter(|end| !state.log_ends.contains(end));
         }
-        let ((topic_id, index), leader_epoch, partition_epoch) = (self.key, state.leader_epoch, state.epoch);
+        let (topic_id, index) = self.key;
+        let leader_epoch = state.leader_epoch;
+        let partition_epoch = state.epoch;
         (report != Report::default()).then_some(Report {
             topic_id,
             index,

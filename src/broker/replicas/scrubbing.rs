@@ -50,11 +50,13 @@ impl<E: Env> Shard<E> {
     }
 
     async fn scrub(&self) {
-        let (findings, interval) =
-            (&self.storage.findings, Duration::from_millis(self.config.settings.scrub_interval_ms));
-        let (mut pass_at, mut seen_changes) = (E::now() + FIRST_PASS_AFTER.min(interval), 0);
+        let findings = &self.storage.findings;
+        let interval = Duration::from_millis(self.config.settings.scrub_interval_ms);
+        let mut pass_at = E::now() + FIRST_PASS_AFTER.min(interval);
+        let mut seen_changes = 0;
         // Both are worked off from their ends, and have at most one entry for each log and one more.
-        let (mut urgent, mut routine) = (Vec::new(), Vec::new());
+        let mut urgent = Vec::new();
+        let mut routine = Vec::new();
         loop {
             if urgent.is_empty() && seen_changes != findings.changes() {
                 seen_changes = findings.changes();

@@ -55,7 +55,9 @@ impl<E: Env> Replication<E> {
         let mut link = Link::<E>::new(stream, &storage.buffers, MAX_FRAME_BYTES);
         let mut fetcher =
             Fetcher { replication: self, source, asked: BTreeMap::new(), deferred: BTreeSet::new() };
-        let (mut heard_at, mut keepalive_at, mut deferred_until) = (E::now(), E::now(), None::<Instant>);
+        let mut heard_at = E::now();
+        let mut keepalive_at = E::now();
+        let mut deferred_until = None::<Instant>;
         while !source.is_over() {
             let now = E::now();
             if now >= keepalive_at {
@@ -191,7 +193,8 @@ impl<E: Env> Fetcher<'_, E> {
     }
 
     async fn take(&mut self, supply: &Supply, frame: &[u8]) -> Result<(), PeerError> {
-        let (key, epoch) = (supply.key.into(), supply.leader_epoch);
+        let key = supply.key.into();
+        let epoch = supply.leader_epoch;
         let Some((replica, log)) =
             self.replica(key).filter(|(replica, _)| replica.state().leader_epoch == epoch)
         else {

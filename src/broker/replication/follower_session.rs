@@ -59,7 +59,8 @@ impl<E: Env> Replication<E> {
             else {
                 continue;
             };
-            let (replication, ticket) = (self.clone(), tickets.clone());
+            let replication = self.clone();
+            let ticket = tickets.clone();
             E::spawn(async move {
                 let shard = &replication.shard;
                 let is_over = race(
@@ -105,8 +106,9 @@ impl<E: Env> Replication<E> {
             slices,
         };
         let _subscription = poll_fn(|cx| self.shard.topics_changed.subscribe(cx.waker()).into()).await;
-        let (mut heard_at, mut keepalive_at, mut deferred_until) =
-            (E::now(), E::now() + KEEPALIVE, None::<Instant>);
+        let mut heard_at = E::now();
+        let mut keepalive_at = E::now() + KEEPALIVE;
+        let mut deferred_until = None::<Instant>;
         loop {
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
             let has_input =
@@ -208,8 +210,10 @@ impl<E: Env> Feed<'_, E> {
     /// What to tell the follower about one partition now, if anything.
     async fn supply(&mut self, key: PartitionKey, is_overdue: bool) -> Option<(Supply, Option<Slice<E>>)> {
         let Replication { shard, sending, .. } = self.replication;
-        let (asked, replica) = (self.asked.get_mut(&key)?, shard.topics().replica(key)?);
-        let (ask, node) = (asked.ask, self.image.nodes.get(&self.follower.id)?);
+        let asked = self.asked.get_mut(&key)?;
+        let replica = shard.topics().replica(key)?;
+        let ask = asked.ask;
+        let node = self.image.nodes.get(&self.follower.id)?;
         let is_led_for_it = || replica.leads_for(node.id, ask.leader_epoch);
         // What an earlier run of the follower's node says may have been lost since.
         let log = replica.log().filter(|_| node.epoch == self.follower.epoch && is_led_for_it())?;

@@ -24,7 +24,8 @@ pub fn repair_ask<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairAs
 pub async fn supply_repair<E: Env>(shard: &Shard<E>, follower: NodeId, ask: RepairAsk) -> Option<Repair> {
     let replica = shard.topics().replica(ask.key.into())?;
     let is_led_for_it = || replica.leads_for(follower, ask.leader_epoch);
-    let (log, mut records) = (replica.log().filter(|_| is_led_for_it())?, Bytes::default());
+    let log = replica.log().filter(|_| is_led_for_it())?;
+    let mut records = Bytes::default();
     if ask.from >= log.first_stored_offset() {
         log.read_for_follower(ask.from, REPAIR_BYTES).await.ok()??.copy_to(&mut records.0).await.ok()?;
     }

@@ -20,10 +20,13 @@ impl<E: Env> Replication<E> {
     }
 
     pub(super) async fn keep_reporting(&self) {
-        let (shard, id) = (&self.shard, self.shard.config.node_id);
+        let shard = &self.shard;
+        let id = self.shard.config.node_id;
         let max_lag = Duration::from_millis(shard.config.settings.max_replica_lag_ms);
         loop {
-            let (image, mut reports, mut are_producers_waiting) = (self.image(), Vec::new(), false);
+            let image = self.image();
+            let mut reports = Vec::new();
+            let mut are_producers_waiting = false;
             let findings = shard.storage.findings.changes();
             self.has_proposals.set(false);
             let replicas: Vec<_> = shard.topics().replicas().cloned().collect();

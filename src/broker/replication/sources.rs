@@ -35,7 +35,8 @@ impl<E: Env> Source<E> {
 impl<E: Env> Replication<E> {
     /// Ends when the shard stops and every fetcher has ended, so that none is still changing a log.
     pub(super) async fn keep_fetching(self: &Rc<Self>) {
-        let (shard, running) = (&self.shard, Rc::new((Cell::new(0usize), Signal::default())));
+        let shard = &self.shard;
+        let running = Rc::new((Cell::new(0usize), Signal::default()));
         // By broker and node epoch, so that a leader that has restarted gets a new connection at once.
         let mut sources = BTreeMap::<(BrokerId, u64), Rc<Source<E>>>::new();
         while !shard.is_stopping() {
@@ -66,7 +67,9 @@ impl<E: Env> Replication<E> {
                         replicas: RefCell::default(),
                         agenda: Rc::default(),
                     });
-                    let (replication, fetched, running) = (self.clone(), source.clone(), running.clone());
+                    let replication = self.clone();
+                    let fetched = source.clone();
+                    let running = running.clone();
                     running.0.update(|count| count + 1);
                     E::spawn(async move {
                         replication.fetch_from(&fetched).await;

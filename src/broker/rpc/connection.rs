@@ -67,7 +67,8 @@ pub(in crate::broker) async fn send<E: Env>(
     let courier =
         shard.post.couriers.0.borrow_mut().entry(route).or_insert_with(|| start(own, route)).clone();
     courier.last_id.update(|id| id + 1);
-    let (id, awaited) = (courier.last_id.get(), Rc::<Awaited>::default());
+    let id = courier.last_id.get();
+    let awaited = Rc::<Awaited>::default();
     courier.awaited.borrow_mut().insert(id, awaited.clone());
     encode_message(&Sent { id, errand }, &mut courier.unsent.borrow_mut(), &mut Vec::new());
     courier.stirred.notify();
@@ -113,8 +114,8 @@ async fn carry<E: Env>(shard: &Shard<E>, broker: BrokerId, courier: &Courier) ->
 
 /// Carries out the errands that arrive on a connection, many at a time.
 pub async fn serve_peer<E: Env>(shard: &Shard<E>, stream: &Channel<E>) -> Result<(), PeerError> {
-    let (mut link, mut in_hand) =
-        (Link::<E>::new(stream, &shard.storage.buffers, MAX_FRAME_BYTES), FuturesUnordered::new());
+    let mut link = Link::<E>::new(stream, &shard.storage.buffers, MAX_FRAME_BYTES);
+    let mut in_hand = FuturesUnordered::new();
     loop {
         while in_hand.len() < MAX_IN_HAND
             && let Some((Sent { id, errand }, _)) = link.arrived()?

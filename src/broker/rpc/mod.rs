@@ -51,7 +51,8 @@ pub async fn run<E: Env>(shard: &Rc<Shard<E>>, parcels: flume::Receiver<Parcel>)
         while let Ok(Parcel(errand, reply_to)) = E::across_shards(parcels.recv_async()).await {
             shard.counters.cross_shard_messages.add(1);
             in_hand.0.update(|count| count + 1);
-            let (shard, counted) = (shard.clone(), in_hand.clone());
+            let shard = shard.clone();
+            let counted = in_hand.clone();
             E::spawn(async move {
                 let _ = reply_to.try_send(carry_out(&shard, errand).await);
                 counted.0.update(|count| count - 1);
@@ -76,14 +77,15 @@ async fn carry_out<E: Env>(shard: &Shard<E>, errand: Errand) -> Outcome {
 
 /// Has `broker` carry out an errand. After `None`, it may or may not have.
 pub async fn send<E: Env>(shard: &Shard<E>, broker: BrokerId, errand: impl Into<Errand>) -> Option<Outcome> {
-    let ((node, neighbour), errand) = (broker.split()?, errand.into());
+    let (node, neighbour) = broker.split()?;
+    let errand = errand.into();
     if broker == shard.broker_id {
         return Some(carry_out(shard, errand).await);
     } else if node != shard.config.node_id {
         return connection::send(shard, broker, errand).await;
     }
-    let (neighbour, (reply_to, replies)) =
-        (shard.post.neighbours.get(usize::from(neighbour.0))?, flume::bounded(1));
+    let neighbour = shard.post.neighbours.get(usize::from(neighbour.0))?;
+    let (reply_to, replies) = flume::bounded(1);
     let sent = E::across_shards(async {
         neighbour.send_async(Parcel(errand, reply_to)).await.ok()?;
         replies.recv_async().await.ok()

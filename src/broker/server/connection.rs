@@ -49,11 +49,14 @@ async fn exchange<'a, E: Env>(
     producing: &Producing<E>,
     outbox: &mut Outbox<'a, E>,
 ) -> Result<(), Close> {
-    let (peer, buffers, settings) = (outbox.peer, &shard.storage.buffers, &shard.config.settings);
+    let peer = outbox.peer;
+    let buffers = &shard.storage.buffers;
+    let settings = &shard.config.settings;
     let max_frame_bytes =
         || if peer.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes };
     let mut inbox = Inbox::new(buffers, max_frame_bytes());
-    let (mut fetching, mut room) = (None::<Box<FetchState<E>>>, None);
+    let mut fetching = None::<Box<FetchState<E>>>;
+    let mut room = None;
     loop {
         if let Some(frame_bytes) = inbox.needs_room() {
             room = Some(make_room(shard, frame_bytes, &mut inbox, outbox).await?);

@@ -23,7 +23,8 @@ impl Census {
     /// The error says which limit is in the way.
     pub fn count(&self, address: IpAddr, settings: &Settings) -> Result<Counted, String> {
         let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (in_all, per_address) = (settings.max_connections, settings.max_connections_per_address);
+        let in_all = settings.max_connections;
+        let per_address = settings.max_connections_per_address;
         if counts.all >= in_all {
             return Err(format!("the node has the {in_all} connections that max.connections allows"));
         }

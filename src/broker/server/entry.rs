@@ -27,7 +27,8 @@ pub async fn enter<E: Env>(
     arrival: Arrival<E>,
     deadline: Instant,
 ) -> Result<Peer<E>, Close> {
-    let (Arrival { id, stream, address, door: place, session }, policy) = (arrival, &shard.config.security);
+    let Arrival { id, stream, address, door: place, session } = arrival;
+    let policy = &shard.config.security;
     let door = &policy.doors[place];
     let stream = match &door.tls {
         None => Channel::plain(stream),

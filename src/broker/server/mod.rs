@@ -77,7 +77,8 @@ impl<E: Env> Server<E> {
             }
         };
         self.open.update(|open| open + 1);
-        let (server, id) = (self.clone(), self.shard.clients.next_connection_id());
+        let server = self.clone();
+        let id = self.shard.clients.next_connection_id();
         E::spawn(async move {
             let session = Rc::<Session>::default();
             let arrival = Arrival { id, stream, address, door, session: session.clone() };

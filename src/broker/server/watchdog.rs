@@ -53,7 +53,8 @@ async fn stall<E: Env>(clients: &Clients, pace: &Pace) -> usize {
         });
         in_the_way.await;
         drop(subscription);
-        let (releases, moved_bytes) = (pace.releases.get(), pace.moved_bytes.get());
+        let releases = pace.releases.get();
+        let moved_bytes = pace.moved_bytes.get();
         E::sleep(PROBATION).await;
         let is_slow = (pace.moved_bytes.get() - moved_bytes) * PARTS < pace.held_bytes.get() as u64;
         if is_slow && holds() && pace.releases.get() == releases && clients.is_short_of_memory(E::now()) {

@@ -85,7 +85,8 @@ impl<E: Env> Peer<E> {
     /// Says whether there was room.
     #[inline]
     fn try_charge(&self, shard: &Shard<E>, bytes: usize) -> Result<bool, Close> {
-        let (charge, limit) = (&self.charge, shard.config.settings.max_answer_bytes);
+        let charge = &self.charge;
+        let limit = shard.config.settings.max_answer_bytes;
         let needed_bytes = charge.needed_bytes.get() + bytes;
         if needed_bytes > limit {
             return Err(Close::TooLarge(limit));
@@ -110,7 +111,8 @@ impl<E: Env> Peer<E> {
     }
 
     async fn wait_for_room(&self, shard: &Shard<E>, bytes: usize, ends_at_hangup: bool) -> Result<(), Close> {
-        let (charge, clients) = (&self.charge, &shard.clients);
+        let charge = &self.charge;
+        let clients = &shard.clients;
         let needed_bytes = charge.needed_bytes.get() + bytes;
         let shared = pin!(async {
             match self.next_step(shard, needed_bytes) {

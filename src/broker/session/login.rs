@@ -129,8 +129,10 @@ async fn plain<E: Env>(shard: &Shard<E>, peer: &Peer<E>, token: &[u8]) -> Result
     if !["", user].contains(&acting_as) {
         return Err(ScramError::OtherIdentity.into());
     }
-    let (config, users) = (shard.config.clone(), shard.image().users.clone());
-    let (name, password) = (user.to_owned(), password.to_owned());
+    let config = shard.config.clone();
+    let users = shard.image().users.clone();
+    let name = user.to_owned();
+    let password = password.to_owned();
     let check = move || config.security.check_password(&users, &name, password.as_bytes());
     match E::off_core(check).await {
         Some(true) => admit(shard, peer, user).map(|()| Vec::new()),
@@ -144,7 +146,8 @@ fn challenge<E: Env>(
     mechanism: Mechanism,
     token: &[u8],
 ) -> Result<Vec<u8>, Failure> {
-    let (first, image) = (ClientFirst::parse(token)?, shard.image());
+    let first = ClientFirst::parse(token)?;
+    let image = shard.image();
     let known = shard.config.security.credential(&image.users, &first.user, mechanism).cloned();
     let stand_in = shard.config.security.decoy(&image.users, &first.user, mechanism);
     let nonce = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())

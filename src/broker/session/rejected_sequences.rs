@@ -71,7 +71,8 @@ mod tests {
     #[test]
     fn what_follows_the_earliest_refused_batch_is_held_back_for_a_while() {
         let stream = |index| Stream("t".into(), Uuid::NONE, index, ProducerId(1), 0);
-        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let mut refusals = Refusals::default();
+        let start = Instant::now();
         refusals.remember(stream(0), i32::MAX - 1, start);
         refusals.remember(stream(0), 3, start + REMEMBERED_FOR / 2);
         let held =

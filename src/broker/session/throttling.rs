@@ -86,7 +86,8 @@ async fn pause_holding<E: Env>(
     pause: Duration,
     held_bytes: usize,
 ) -> Result<(), Close> {
-    let (end, quotas) = (E::now() + pause, shard.image().quotas.clone());
+    let end = E::now() + pause;
+    let quotas = shard.image().quotas.clone();
     peer.active_until.set(end);
     let paused = async {
         while E::now() < end && Arc::ptr_eq(&quotas, &shard.image().quotas) {

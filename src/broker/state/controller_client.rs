@@ -43,7 +43,8 @@ impl<E: Env> Shard<E> {
     /// Has the controller run `operation`. After an error, it may or may not have.
     pub async fn control<O: Posted>(&self, operation: &O) -> Result<O::Reply, ApiError> {
         let asked = async {
-            let (controller, (reply_to, replies)) = (self.controller.borrow().clone()?, flume::bounded(1));
+            let controller = self.controller.borrow().clone()?;
+            let (reply_to, replies) = flume::bounded(1);
             self.counters.cross_shard_messages.add(1);
             E::across_shards(controller.into_send_async(Job { envelope: operation.envelope(), reply_to }))
                 .await

@@ -121,8 +121,9 @@ mod tests {
 
     #[test]
     fn a_full_cache_evicts_only_sessions_that_have_gone_unused() {
-        let (mut sessions, start, mut random) =
-            (Sessions::new(2), Instant::now(), fastrand::Rng::with_seed(1));
+        let mut sessions = Sessions::new(2);
+        let start = Instant::now();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut open =
             |sessions: &mut Sessions, count, age| sessions.open(count, true, start + age, || random.u64(..));
         let old = open(&mut sessions, 1, Duration::ZERO).unwrap();
@@ -136,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_session_keeps_no_room_for_partitions_that_it_has_forgotten() {
-        let (mut sessions, now) = (Sessions::new(1), Instant::now());
+        let mut sessions = Sessions::new(1);
+        let now = Instant::now();
         let id = sessions.open(1, true, now, || u64::MAX).unwrap();
         let mut plan = Plan { partitions: IndexMap::with_capacity(100_000), first: 0 };
         plan.partitions

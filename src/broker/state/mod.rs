@@ -155,7 +155,8 @@ impl<E: Env> Shard<E> {
     }
 
     fn publish(&self, image: Arc<Image>) {
-        let (before, mut fenced_at) = (self.image.replace(image.clone()), self.fenced_at.borrow_mut());
+        let before = self.image.replace(image.clone());
+        let mut fenced_at = self.fenced_at.borrow_mut();
         fenced_at.extend(
             before.nodes.keys().filter(|node| before.is_live(**node)).map(|node| (*node, E::turn_start())),
         );

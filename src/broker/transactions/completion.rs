@@ -34,8 +34,8 @@ pub async fn complete<E: Env>(
         topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index))).collect();
     let mut pause = FIRST_PAUSE;
     loop {
-        let (image, mut by_leader) =
-            (shard.topics().image.clone(), BTreeMap::<BrokerId, (Vec<_>, Vec<_>)>::new());
+        let image = shard.topics().image.clone();
+        let mut by_leader = BTreeMap::<BrokerId, (Vec<_>, Vec<_>)>::new();
         for (name, index) in unmarked {
             // A topic that has been deleted needs none.
             let Some((topic, partition)) =

@@ -41,7 +41,8 @@ pub(in crate::broker) async fn keep_looking<E: Env>(shard: &Shard<E>) {
 }
 
 fn suspects<E: Env>(shard: &Shard<E>, begun_before_ms: i64) -> Vec<Suspect> {
-    let (topics, mut suspects) = (shard.topics(), Vec::new());
+    let topics = shard.topics();
+    let mut suspects = Vec::new();
     for replica in topics.replicas().filter(|replica| replica.leads()) {
         let ((topic_id, index), Some(log)) = (replica.key, replica.log()) else { continue };
         for open in log.producers().transactions.open().filter(|open| open.begun_ms <= begun_before_ms) {

@@ -17,7 +17,8 @@ pub(in crate::broker) async fn write_all<E: Env>(shard: &Shard<E>, markers: Mark
         written.push(write(shard, &markers, partition, None).await);
         E::yield_if_needed().await;
     }
-    let (deadline, mut codes) = (E::now() + TIMEOUT / 2, Vec::new());
+    let deadline = E::now() + TIMEOUT / 2;
+    let mut codes = Vec::new();
     for outcome in written {
         codes.push(match outcome {
             Ok((leader, claim)) => {

@@ -42,7 +42,8 @@ pub async fn enlist<E: Env>(
     logs: &[(&str, i32, &Log<E>)],
 ) -> Vec<Result<Admission, ErrorCode>> {
     for _ in 0..MAX_ASKS {
-        let (admissions, mut is_outdated) = (ask(shard, transactional_id, producer, adds, logs).await, false);
+        let admissions = ask(shard, transactional_id, producer, adds, logs).await;
+        let mut is_outdated = false;
         for (admission, &(topic, index, log)) in admissions.iter().zip(logs) {
             let Ok(admission) = admission else { continue };
             let open = log.producers().transactions.open_of(producer.0).copied();

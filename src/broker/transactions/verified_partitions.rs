@@ -24,7 +24,8 @@ pub async fn admit<E: Env>(
     frame: &[u8],
     version: i16,
 ) -> Vec<Option<Result<Admission, ErrorCode>>> {
-    let (mut producer, mut wanted) = (None, Vec::new());
+    let mut producer = None;
+    let mut wanted = Vec::new();
     for topic in &request.topic_data {
         let hosted = if version >= FIRST_WITH_TOPIC_IDS {
             shard.topics().with_id(topic.topic_id)

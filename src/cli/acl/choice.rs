@@ -138,7 +138,8 @@ impl Scope {
 impl Grants {
     /// One for each principal, host, resource and operation.
     pub fn acls(&self) -> Result<Vec<Acl>, String> {
-        let (scope, resources) = (&self.scope, self.scope.resources());
+        let scope = &self.scope;
+        let resources = self.scope.resources();
         let is_role = self.producer || self.consumer;
         for (is_missing, what) in [
             (scope.principal.is_empty(), "a --principal"),
@@ -157,7 +158,9 @@ impl Grants {
             for operation in self.operations_on(resource_type)? {
                 for principal in &scope.principal {
                     acls.extend(self.host.iter().map(|host| {
-                        let (name, principal, host) = (name.to_owned(), principal.clone(), host.clone());
+                        let name = name.to_owned();
+                        let principal = principal.clone();
+                        let host = host.clone();
                         Acl { resource_type, pattern_type, name, principal, host, operation, permission }
                     }));
                 }

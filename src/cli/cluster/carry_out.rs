@@ -114,7 +114,8 @@ fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>
     for Partition { name, replicas, .. } in &arrived {
         let target = targets[name];
         if replicas.len() != target.len() || !target.iter().all(|&id| has_node(replicas, node_of(id))) {
-            let (found, target) = (joined(replicas, ","), joined(target, ","));
+            let found = joined(replicas, ",");
+            let target = joined(target, ",");
             Err(format!("{name} is on {found}, not {target}: its reassignment was cancelled or replaced"))?;
         }
     }

@@ -95,7 +95,8 @@ fn parse_node(text: &str) -> Result<NodeId, &'static str> {
 }
 
 pub fn run(ClusterArgs { action, patience, client }: ClusterArgs) -> Outcome {
-    let (connect, json) = (|| patience.connect(&client), client.json);
+    let connect = || patience.connect(&client);
+    let json = client.json;
     match action {
         Action::Status { wait } => status::run(connect, wait.then(|| patience.limit()), json),
         Action::Rebalance(args) => rebalance(&mut connect()?, &args, json),

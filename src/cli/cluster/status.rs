@@ -179,8 +179,9 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
     let verdict =
         if status.healthy { "healthy".to_owned() } else { format!("not healthy: {}", problems.join("; ")) };
     write_line(format!("Cluster {cluster_id} is {verdict}"), out)?;
-    let (controller, voters, others) =
-        (cell(status.controller), list(&status.voters), list(&status.non_voters));
+    let controller = cell(status.controller);
+    let voters = list(&status.voters);
+    let others = list(&status.non_voters);
     writeln!(out, "Controller {controller}, voters {voters}, non-voters {others}\n")?;
     let rows = status.nodes.iter().map(|node| {
         let [shards, leaders, replicas] = [node.shards, node.leaders, node.replicas].map(|n| n.to_string());

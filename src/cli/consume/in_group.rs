@@ -35,7 +35,8 @@ pub struct InGroup {
 impl InGroup {
     pub fn run(mut self, join: impl FnOnce() -> Result<Member, ClientError>) -> Outcome {
         let stop = interrupt::watch()?;
-        let (member, stop) = (&Mutex::new(join()?), &*stop);
+        let member = &Mutex::new(join()?);
+        let stop = &*stop;
         let (read, kept_alive) = thread::scope(|scope| {
             let (reading, has_ended) = mpsc::channel::<()>();
             let keeper = scope.spawn(move || {

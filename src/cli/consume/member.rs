@@ -129,7 +129,8 @@ impl Member {
     }
 
     fn request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
-        let (group_id, member_id) = (self.group.clone(), self.id.clone());
+        let group_id = self.group.clone();
+        let member_id = self.id.clone();
         ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
     }
 

@@ -76,7 +76,8 @@ pub fn run(args: ConsumeArgs) -> Outcome {
     let format = if args.client.json { Format::Json } else { Format::Text(args.key_separator) };
     let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {
-        let (first_partitions, patience) = (topic.leaders.len() as i32, args.patience.limit());
+        let first_partitions = topic.leaders.len() as i32;
+        let patience = args.patience.limit();
         let in_group = InGroup { reader, printer, start, first_partitions, follow: args.follow, patience };
         return in_group.run(|| Member::join(args.patience.connect(&args.client)?, group, topic));
     }

@@ -81,7 +81,8 @@ impl Reader {
 
     fn locate(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
         let mut at = |timestamp| offset_of(&mut self.cluster, (&mut self.topic, partition), timestamp);
-        let (first, end) = (at(EARLIEST)?, at(LATEST)?);
+        let first = at(EARLIEST)?;
+        let end = at(LATEST)?;
         let start = match start {
             Start::Beginning => first,
             Start::FromEnd(back) => first.max(end + back),
@@ -152,7 +153,8 @@ impl Reader {
             if !fetched.batches.is_empty() {
                 range.start = take(partition, range.clone(), fetched)?;
             } else if is_held_up && !self.follow {
-                let (name, offset) = (&self.topic.name, fetched.last_stable_offset);
+                let name = &self.topic.name;
+                let offset = fetched.last_stable_offset;
                 eprintln!(
                     "{name}-{partition} has an open transaction at offset {offset}; --uncommitted reads beyond it"
                 );

@@ -103,7 +103,8 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
 fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> Outcome {
     let topic = args.topic.as_deref();
     // Printing comes last, so that a closed pipe cannot pass for success with groups left to do.
-    let (mut lines, mut failures) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut failures = Vec::new();
     for group in &args.groups {
         let (done, missing) = match topic {
             Some(topic) => (

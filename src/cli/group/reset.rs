@@ -76,9 +76,11 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
     if names.is_empty() {
         return Err(format!("group {group} has no offsets; name the topics with --topic").into());
     }
-    let (mut plan, mut moves) = (Vec::new(), Vec::new());
+    let mut plan = Vec::new();
+    let mut moves = Vec::new();
     for name in names {
-        let (mut topic, old) = (find_topic(cluster, &name)?, committed.remove(&name).unwrap_or_default());
+        let mut topic = find_topic(cluster, &name)?;
+        let old = committed.remove(&name).unwrap_or_default();
         let mut new = Offsets::new();
         for partition in chosen_partitions(args, &topic, &old)? {
             let old = old.get(&partition).copied();
@@ -142,7 +144,8 @@ fn locate(
     };
     let mut at = |timestamp| offset_of(cluster, (topic, partition), timestamp);
     let timed = args.to_time.map(&mut at).transpose()?.filter(|&found| found != Offset::NONE);
-    let (first, end) = (at(EARLIEST)?, at(LATEST)?);
+    let first = at(EARLIEST)?;
+    let end = at(LATEST)?;
     Ok(args.to.or(shifted).or(timed).unwrap_or(end).max(first).min(end))
 }
 

@@ -64,8 +64,8 @@ impl Line<'_> {
 
 impl Format {
     pub fn write_segment(self, segment: &SegmentFile, out: &mut impl Write) -> io::Result<()> {
-        let (SegmentFile { path, base, size_bytes, .. }, journaled_bytes) =
-            (segment, segment.journaled_bytes());
+        let SegmentFile { path, base, size_bytes, .. } = segment;
+        let journaled_bytes = segment.journaled_bytes();
         if self.json {
             let mut fields =
                 json!({ "file": path.to_string_lossy(), "base_offset": base.0, "bytes": size_bytes });
@@ -117,7 +117,9 @@ fn timestamp_type(header: &Header) -> &'static str {
 
 fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<()> {
     let Header { base_offset, record_count, size_bytes, leader_epoch, max_timestamp_ms, .. } = header;
-    let (last_offset, codec, timestamp_type) = (header.last_offset(), codec(header), timestamp_type(header));
+    let last_offset = header.last_offset();
+    let codec = codec(header);
+    let timestamp_type = timestamp_type(header);
     write!(
         out,
         "  offsets={base_offset}-{last_offset} records={record_count} byte={byte} bytes={size_bytes}"
@@ -136,7 +138,8 @@ fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<
 }
 
 fn write_record(offset: Offset, record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
-    let (key, value) = (quoted(record.key), quoted(record.value));
+    let key = quoted(record.key);
+    let value = quoted(record.value);
     write!(out, "    offset={offset} timestamp={} key={key} value={value}", record.timestamp_ms)?;
     for (name, value) in record.headers() {
         write!(out, " header={}:{}", quoted(Some(name)), quoted(value))?;

@@ -111,7 +111,8 @@ impl ListenerArgs {
     }
 
     fn listeners(&self, file: &ConfigFile) -> Result<Vec<Listener>, String> {
-        let (in_file, flagged) = (file.listeners()?, self.listen.clone().map(Listener::plain));
+        let in_file = file.listeners()?;
+        let flagged = self.listen.clone().map(Listener::plain);
         let mut listeners: Vec<_> = flagged.into_iter().chain(self.listener.iter().cloned()).collect();
         let is_from_file = listeners.is_empty() && !in_file.is_empty();
         if is_from_file {

@@ -177,8 +177,9 @@ impl SecurityArgs {
     /// An operator who passes one of these believes that it protects something.
     fn check_all_used(&self, doors: &[Door]) -> Result<(), String> {
         let has = |test: fn(Protocol) -> bool| doors.iter().any(|door| test(door.protocol));
-        let (has_tls, has_ssl, has_sasl) =
-            (has(Protocol::has_tls), has(|it| it == Protocol::Ssl), has(Protocol::has_sasl));
+        let has_tls = has(Protocol::has_tls);
+        let has_ssl = has(|it| it == Protocol::Ssl);
+        let has_sasl = has(Protocol::has_sasl);
         let unused = [
             ("--tls-cert", self.tls_cert.is_some() && !has_tls && self.cluster_ca.is_none(), "SSL"),
             ("--tls-ca", self.tls_ca.is_some() && !has_tls, "SSL"),

@@ -84,7 +84,8 @@ pub fn add_partitions(
 }
 
 pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> Outcome {
-    let (name, mut topic) = (&args.name, find_topic(cluster, &args.name)?);
+    let name = &args.name;
+    let mut topic = find_topic(cluster, &args.name)?;
     let mut partitions: BTreeSet<_> = args.partition.iter().copied().collect();
     if partitions.is_empty() {
         partitions.extend(0..topic.leaders.len());

@@ -88,7 +88,8 @@ fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout
         new_topic(name, args.partitions.unwrap_or(-1), args.replication_factor.unwrap_or(-1), &args.config);
     let created = changed(cluster.create_topic(topic), args.if_not_exists, ErrorCode::TOPIC_ALREADY_EXISTS)?;
     let topic = cluster.wait_for_leaders(name)?;
-    let (id, count) = (topic.id.to_string(), topic.leaders.len());
+    let id = topic.id.to_string();
+    let count = topic.leaders.len();
     let partitions = if count == 1 { "partition" } else { "partitions" };
     match (json, created) {
         (true, _) => {

@@ -72,7 +72,8 @@ fn iterations() -> impl TypedValueParser<Value = u32> {
 }
 
 pub fn run(UserArgs { action, client }: UserArgs) -> Outcome {
-    let (cluster, json) = (&mut client.connect()?, client.json);
+    let cluster = &mut client.connect()?;
+    let json = client.json;
     let outcome = print(|out| match action {
         Action::List => list(cluster, json, out),
         Action::Create(args) => set(cluster, &args, false, json, out),

@@ -4,11 +4,13 @@ const FORM: &str = "expected MODULE required username=\"NAME\" password=\"PASSWO
 
 /// Either may be missing, and then comes from a flag, a variable or a prompt.
 pub fn user_and_password(mut text: &str) -> Result<(Option<String>, Option<String>), &'static str> {
-    let (module, _flag) = (word(&mut text)?, word(&mut text)?);
+    let module = word(&mut text)?;
+    let _flag = word(&mut text)?;
     if !["PlainLoginModule", "ScramLoginModule"].iter().any(|known| module.ends_with(known)) {
         return Err("only PlainLoginModule and ScramLoginModule are supported");
     }
-    let (mut user, mut password) = (None, None);
+    let mut user = None;
+    let mut password = None;
     while !matches!(text.trim(), "" | ";") {
         let name = word(&mut text)?;
         text = text.trim_start().strip_prefix('=').ok_or(FORM)?;

@@ -43,7 +43,8 @@ pub struct Profile {
 
 impl Profile {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let (properties, mut profile) = (read_properties(path)?, Self::default());
+        let properties = read_properties(path)?;
+        let mut profile = Self::default();
         let protocol = properties.iter().find(|it| it.name == "security.protocol" && !it.value.is_empty());
         if let Some(protocol) = protocol {
             (profile.uses_sasl, profile.uses_tls) = match &*protocol.value.to_ascii_uppercase() {
@@ -55,7 +56,8 @@ impl Profile {
             };
         }
         for property in &properties {
-            let (name, is_set) = (&property.name, !property.value.is_empty());
+            let name = &property.name;
+            let is_set = !property.value.is_empty();
             if protocol.is_none() && is_set && (name.starts_with("ssl.") || name.starts_with("sasl.")) {
                 return Err(property.refusal("it needs security.protocol: SSL, SASL_PLAINTEXT or SASL_SSL"));
             }
@@ -73,7 +75,8 @@ impl Profile {
     }
 
     fn take(&mut self, property: &Property) -> Result<(), &'static str> {
-        let (value, tls) = (&property.value, &mut self.tls);
+        let value = &property.value;
+        let tls = &mut self.tls;
         let origin = || property.error(&property.name);
         let file = || Some(Pem::File { origin: origin(), path: value.into() });
         let text = || Some(Pem::Text { origin: origin(), text: with_line_breaks(value) });

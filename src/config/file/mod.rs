@@ -106,7 +106,8 @@ impl ConfigFile {
         // -1 is Kafka's way to leave an id unset.
         let ids = ["node.id", "broker.id"].into_iter().filter_map(|name| self.get(name));
         for property in ids.filter(|id| id.value != "-1") {
-            let (text, max) = (&property.value, NodeId::MAX.0);
+            let text = &property.value;
+            let max = NodeId::MAX.0;
             let id = text.parse().ok().filter(|id| *id <= max).map(NodeId).ok_or_else(|| {
                 property.refusal(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
             })?;

@@ -47,7 +47,8 @@ pub fn read(path: &Path) -> Result<Vec<Property>, String> {
         let line = line.map_err(|error| format!("{}: {error}", path.display()))?;
         if let LineContent::KVPair(name, value) = line.content() {
             properties.retain(|earlier| earlier.name != *name);
-            let (name, value) = (name.clone(), value.trim().to_owned());
+            let name = name.clone();
+            let value = value.trim().to_owned();
             properties.push(Property { name, value, place: place(line.line_number()) });
         }
     }

@@ -75,7 +75,9 @@ impl Coordinator {
                     .collect();
                 (!partitions.is_empty()).then(|| TopicStanding { name: name.clone(), partitions })
             });
-            let (name, state, members) = (shortened(id), state.to_owned(), members as u32);
+            let name = shortened(id);
+            let state = state.to_owned();
+            let members = members as u32;
             Standing { name, state, members, topics: topics.collect() }
         });
         Some((id.clone(), standing))

@@ -59,7 +59,8 @@ fn upgraded(classic: &Classic, image: &Image) -> Option<Vec<Change>> {
         return Some(Vec::new());
     }
     // Epoch 0 means joining, and a group in its first rebalance still has generation 0.
-    let (epoch, mut changes) = (classic.generation.max(1), Vec::new());
+    let epoch = classic.generation.max(1);
+    let mut changes = Vec::new();
     let shares: Vec<_> =
         classic.members.values().map(|member| assigned(member, image)).collect::<Option<_>>()?;
     let all_assigned: BTreeSet<_> = shares.iter().flatten().copied().collect();

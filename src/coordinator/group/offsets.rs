@@ -127,7 +127,8 @@ impl Coordinator {
         turn: &mut Turn<'_>,
     ) -> Vec<TopicOutcome> {
         self.with_group(&request.group_id, turn, |group, turn| {
-            let (image, allowed) = (turn.image, group.check_committer(request, version, turn));
+            let image = turn.image;
+            let allowed = group.check_committer(request, version, turn);
             let allowed = allowed.and(check_size(request));
             let topics = request.topics.iter().map(|wanted| {
                 let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
@@ -155,7 +156,8 @@ impl Coordinator {
         version: i16,
         image: &Image,
     ) -> Result<Vec<CommittedTopic>, ErrorCode> {
-        let (group, none) = (self.groups.get(request.group_id.as_str()), Offsets::default());
+        let group = self.groups.get(request.group_id.as_str());
+        let none = Offsets::default();
         if let Some(Group { membership: Membership::Consumer(consumer), .. }) = group {
             consumer.check_reader(request.member_id.as_deref(), request.member_epoch)?;
         }
@@ -201,10 +203,11 @@ impl Coordinator {
             if group.is_vacant() {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
-            let (image, subscribed) =
-                (turn.image, group.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?);
+            let image = turn.image;
+            let subscribed = group.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
             let topics = request.topics.iter().map(|wanted| {
-                let (name, topic) = (&wanted.name, find_topic(image, &wanted.name, Uuid::NONE, 0));
+                let name = &wanted.name;
+                let topic = find_topic(image, &wanted.name, Uuid::NONE, 0);
                 let partitions = wanted.partitions.iter().map(|partition| {
                     let partition_index = partition.partition_index;
                     let error_code = match with_partition(topic, partition_index) {
@@ -244,7 +247,8 @@ impl Group {
         version: i16,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (has_members, is_vacant) = (self.has_members(), self.is_vacant());
+        let has_members = self.has_members();
+        let is_vacant = self.is_vacant();
         let names_no_member = request.generation_id_or_member_epoch < 0
             && request.member_id.is_empty()
             && request.group_instance_id.is_none();

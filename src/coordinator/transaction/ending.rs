@@ -82,7 +82,8 @@ impl Coordinator {
         let Some(id) = self.entries.get_key_value(id).map(|(id, _)| id.clone()) else { return };
         self.entries.entry(id.clone()).and_modify(|entry| {
             entry.deadline.take().inspect(|&deadline| _ = self.deadlines.remove(&(deadline, id.clone())));
-            let (txn, producer) = (&entry.txn, (entry.txn.producer_id, entry.txn.epoch));
+            let txn = &entry.txn;
+            let producer = (entry.txn.producer_id, entry.txn.epoch);
             turn.endings.push(Ending {
                 id,
                 producer,

@@ -46,10 +46,13 @@ mod tests {
 
     #[test]
     fn in_every_state_the_next_producer_gets_a_new_id_and_a_decision_stands() {
-        let (old, settings) = (ProducerId(7), Settings::default());
+        let old = ProducerId(7);
+        let settings = Settings::default();
         for state in State::ALL {
-            let (mut coordinator, (records, endings)) = (Coordinator::default(), Default::default());
-            let (now, fresh_id) = (Instant::now(), Some(ProducerId(200)));
+            let mut coordinator = Coordinator::default();
+            let (records, endings) = Default::default();
+            let now = Instant::now();
+            let fresh_id = Some(ProducerId(200));
             let turn =
                 &mut Turn { now, wall_ms: 0, settings: &settings, used_bytes: 0, fresh_id, records, endings };
             let txn = Some(Txn { producer_id: old, epoch: 3, state, ..Txn::default() });

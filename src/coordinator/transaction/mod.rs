@@ -167,7 +167,8 @@ impl Coordinator {
     pub fn sweep(&mut self, after: Option<&str>, turn: &mut Turn<'_>) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, entry) = self.entries.range::<str, _>((from, Bound::Unbounded)).next()?;
-        let (id, Txn { state, updated_ms, .. }) = (id.clone(), &entry.txn);
+        let id = id.clone();
+        let Txn { state, updated_ms, .. } = &entry.txn;
         let is_idle = *state != State::Ongoing && !state.is_ending();
         if is_idle && turn.wall_ms.saturating_sub(*updated_ms) >= turn.settings.transactional_id_expiration_ms
         {

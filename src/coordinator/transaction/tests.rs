@@ -46,7 +46,8 @@ impl Rig {
 
     /// With a transaction open in partition 0.
     fn open_in(epoch: i16) -> (Self, Producer) {
-        let (mut rig, producer) = (Self::new(), (ProducerId(0), epoch));
+        let mut rig = Self::new();
+        let producer = (ProducerId(0), epoch);
         let txn = Txn { producer_id: producer.0, epoch, timeout_ms: TIMEOUT_MS, ..Txn::default() };
         rig.run(|coordinator, turn| coordinator.store(ID, Some(txn), turn));
         rig.add(producer, &[0]).unwrap();
@@ -66,7 +67,8 @@ impl Rig {
         };
         let reply = operation(&mut self.coordinator, &mut turn);
         for record in turn.records {
-            let (mut key, mut value) = (Vec::new(), Vec::new());
+            let mut key = Vec::new();
+            let mut value = Vec::new();
             let has_value = record.encode(&mut key, &mut value);
             self.log.push((key, has_value.then_some(value)));
         }
@@ -263,7 +265,9 @@ fn only_an_idle_id_expires_and_its_producer_can_get_another() {
 
 #[test]
 fn zeros_that_an_earlier_release_stored_as_a_predecessor_are_no_claim_to_the_epoch() {
-    let (mut rig, zeros, live) = (Rig::new(), (ProducerId(0), 0), (ProducerId(7), 0));
+    let mut rig = Rig::new();
+    let zeros = (ProducerId(0), 0);
+    let live = (ProducerId(7), 0);
     let txn = Txn { producer_id: live.0, previous_producer_id: zeros.0, last_epoch: 0, ..Txn::default() };
     rig.run(|coordinator, turn| coordinator.store(ID, Some(txn), turn));
     assert_eq!(rig.init(Some(zeros)), Err(FENCED.into()));

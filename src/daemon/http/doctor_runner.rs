@@ -64,8 +64,9 @@ impl Examiner {
     }
 
     async fn run(self: Rc<Self>, viewer: Viewer, image: Arc<Image>) {
-        let (config, bootstraps, principal) =
-            (self.config.clone(), self.bootstraps.clone(), viewer.principal.clone());
+        let config = self.config.clone();
+        let bootstraps = self.bootstraps.clone();
+        let principal = viewer.principal.clone();
         let outcome = spawn_blocking(move || examine(&config, &bootstraps, viewer, &image)).await;
         let outcome = outcome.unwrap_or_else(|error| Err(error.to_string()));
         let mut done = self.done.borrow_mut();
@@ -132,7 +133,8 @@ fn as_client(
     tls: &Tls,
     client_auth: ClientAuth,
 ) -> Result<Arc<rustls::ClientConfig>, String> {
-    let (files, origin) = (&tls.files, || "the listener's certificate".to_owned());
+    let files = &tls.files;
+    let origin = || "the listener's certificate".to_owned();
     let mut text = String::new();
     let of_nodes =
         config.security.nodes.certificate.iter().flat_map(|cluster| &cluster.tls.files.authorities);

@@ -35,11 +35,14 @@ pub async fn groups(observer: &Observer, image: &Image, node: Option<NodeId>, ro
     let partitions = image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
     let led = partitions.filter(|it| it.has_leader() && node.is_none_or(|node| it.leader == node));
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
-    let (allowance, deadline) = (Allowance { rows, offsets: MAX_OFFSETS }, Instant::now() + ROUND);
+    let allowance = Allowance { rows, offsets: MAX_OFFSETS };
+    let deadline = Instant::now() + ROUND;
     let surveys =
         coordinators.into_iter().map(|broker| observer.send(deadline, broker, GroupSurvey { allowance }));
     let mut outcomes = stream::iter(surveys).buffer_unordered(BROKERS_AT_ONCE);
-    let (mut listed, mut count, mut silent) = (Vec::new(), 0u64, 0);
+    let mut listed = Vec::new();
+    let mut count = 0u64;
+    let mut silent = 0;
     while let Some(outcome) = outcomes.next().await {
         silent += usize::from(outcome.is_none());
         let Some(outcome) = outcome else { continue };

@@ -11,7 +11,8 @@ pub async fn gather(observer: &Observer) -> Value {
     let shards = observer.vitals().await;
     let latency = |key| merged(&shards, |it| it.meters.latencies.of(key)).counts().collect::<Vec<_>>();
     let each = shards.iter().map(|shard| {
-        let (load, meters) = (&shard.vitals.load, &shard.vitals.meters);
+        let load = &shard.vitals.load;
+        let meters = &shard.vitals.meters;
         json!({
             "core": shard.core,
             "responsive": shard.is_responsive,

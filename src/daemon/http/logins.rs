@@ -63,11 +63,14 @@ impl Logins {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many logins at once"));
         }
-        let (_ticket, _turn) = (self.waiting.clone(), self.turn.hold().await);
+        let _ticket = self.waiting.clone();
+        let _turn = self.turn.hold().await;
         if is_remembered() {
             return Ok(true);
         }
-        let (config, known, Password { user, password }) = (config.clone(), users.clone(), given.clone());
+        let config = config.clone();
+        let known = users.clone();
+        let Password { user, password } = given.clone();
         let checked =
             spawn_blocking(move || config.security.check_password(&known, &user, password.as_bytes()));
         if !checked.await.unwrap_or(false) {

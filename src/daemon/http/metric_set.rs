@@ -82,7 +82,8 @@ impl Sheet {
     }
 
     pub fn text(self) -> String {
-        let (mut registry, mut text) = (Registry::default(), String::new());
+        let mut registry = Registry::default();
+        let mut text = String::new();
         registry.register_collector(Box::new(self));
         text::encode_registry(&mut text, &registry).expect("a string takes any text");
         text

@@ -200,7 +200,8 @@ impl Scrape {
 
     #[rustfmt::skip]
     fn of_cluster(&self, sheet: &mut Sheet) {
-        let (node, image) = (self.config.node_id, Some(&self.image).filter(|image| !image.nodes.is_empty()));
+        let node = self.config.node_id;
+        let image = Some(&self.image).filter(|image| !image.nodes.is_empty());
         let count = |test: &dyn Fn(&Partition) -> bool| {
             image.map(|image| image.topics.values().flat_map(|it| &it.partitions).filter(|it| test(it)).count())
         };

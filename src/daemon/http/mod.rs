@@ -92,8 +92,10 @@ async fn accept(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
             task.abort();
             let _ = task.await;
         }
-        let (routes, busy) = (routes.clone(), Rc::new(()));
-        let (address, token) = (from.ip().to_canonical(), Rc::downgrade(&busy));
+        let routes = routes.clone();
+        let busy = Rc::new(());
+        let address = from.ip().to_canonical();
+        let token = Rc::downgrade(&busy);
         let task = async move { timeout(CONNECTION_LIFETIME, greet(&routes, stream, address, &token)).await };
         open.push((spawn_local(task), busy));
     }

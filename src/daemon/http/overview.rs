@@ -86,8 +86,8 @@ fn nodes(image: &Image, controller: Option<NodeId>) -> Vec<Value> {
 
 fn topic(topic: &Topic, chosen: &[i32], readings: &Readings) -> Value {
     let partitions = chosen.iter().map(|&index| {
-        let (partition, log) =
-            (&topic.partitions[index as usize], readings.get(&probe(topic, index, Offset::NONE)));
+        let partition = &topic.partitions[index as usize];
+        let log = readings.get(&probe(topic, index, Offset::NONE));
         json!({
             "index": index,
             "leader": partition.has_leader().then(|| partition.leader_broker().0),

@@ -23,14 +23,16 @@ pub struct Paced<T> {
 
 impl<T: Clone> Paced<T> {
     pub async fn get(&self, gather: impl AsyncFnOnce() -> T) -> T {
-        let (came, turn) = (Instant::now(), self.turn.hold().await);
+        let came = Instant::now();
+        let turn = self.turn.hold().await;
         let (began, value) = match self.latest.take().filter(|(began, _)| *began > came) {
             Some(shared) => shared,
             None => {
                 if let Some(time) = self.not_before.get().filter(|time| *time > Instant::now()) {
                     sleep_until(time).await;
                 }
-                let (began, value) = (Instant::now(), gather().await);
+                let began = Instant::now();
+                let value = gather().await;
                 let pause = (began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
                 self.not_before.set(Some(Instant::now() + pause));
                 (began, value)
@@ -50,7 +52,8 @@ mod tests {
 
     #[test]
     fn requests_that_come_during_a_gathering_share_the_next_one() {
-        let (paced, gatherings) = (Paced::default(), Cell::new(0));
+        let paced = Paced::default();
+        let gatherings = Cell::new(0);
         let gather = async || {
             gatherings.update(|count| count + 1);
             tokio::task::yield_now().await;

@@ -62,8 +62,8 @@ impl Routes {
         is_local: bool,
     ) -> Rc<Self> {
         let (metrics, live, overview, waiting) = Default::default();
-        let (access, examiner) =
-            (Access::new(config.clone(), names, is_local), Examiner::new(config.clone(), bootstraps));
+        let access = Access::new(config.clone(), names, is_local);
+        let examiner = Examiner::new(config.clone(), bootstraps);
         let observer = Observer::new(config, shards);
         Rc::new(Self { access, is_ready, lease, observer, examiner, metrics, live, overview, waiting })
     }
@@ -88,7 +88,8 @@ impl Routes {
     }
 
     async fn show(&self, request: &Parts, visitor: &Visitor) -> Result<Reply, Refusal> {
-        let (_ticket, observer) = (self.waiting.clone(), &self.observer);
+        let _ticket = self.waiting.clone();
+        let observer = &self.observer;
         let admit = || self.access.admit(request, visitor, observer);
         let json = |value: Value| Bytes::from(value.to_string());
         let (kind, body) = match request.uri.path() {

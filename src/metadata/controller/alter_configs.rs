@@ -77,7 +77,9 @@ fn alter(
     keeps_others: bool,
     proposal: &mut Proposal<'_>,
 ) -> Result<(), ApiError> {
-    let (name, image, layers) = (resource.resource_name.as_str(), &proposal.draft, proposal.layers());
+    let name = resource.resource_name.as_str();
+    let image = &proposal.draft;
+    let layers = proposal.layers();
     let kept = |overrides: &Overrides| if keeps_others { overrides.clone() } else { Overrides::new() };
     let defaults = layers.describe_topic(&Overrides::new());
     match resource.resource_type {

@@ -75,7 +75,8 @@ impl Creator<'_, '_> {
         TopicSettings::new(&self.proposal.layers().settings(), &overrides).check()?;
         let homes = if topic.assignments.is_empty() { self.place(topic)? } else { self.follow(topic)? };
 
-        let (num_partitions, replication_factor) = (homes.len() as i32, homes[0].len() as i16);
+        let num_partitions = homes.len() as i32;
+        let replication_factor = homes[0].len() as i16;
         self.taken.extend(key);
         let id = self.proposal.add_topic(name, &overrides, homes);
         let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {

@@ -43,7 +43,8 @@ impl Operation for DescribeQuorumRequest {
             });
             return DescribeQuorumResponse { topics: topics.collect(), ..Default::default() };
         }
-        let (status, nodes) = (&proposal.quorum, &proposal.draft.nodes);
+        let status = &proposal.quorum;
+        let nodes = &proposal.draft.nodes;
         let broker = |node| BrokerId::of(node, ShardId(0));
         let replicas = |are_voters| {
             let members =

@@ -34,15 +34,16 @@ impl Operation for RegisterNode {
 
     fn decide(self, proposal: &mut Proposal<'_>) {
         let Node { id, epoch, directory_id, .. } = self.node;
-        let (before, shards) = (proposal.draft.nodes.get(&id), self.node.shards.len());
+        let before = proposal.draft.nodes.get(&id);
+        let shards = self.node.shards.len();
         if before.is_some_and(|before| before.epoch == epoch) || shards == 0 || id > NodeId::MAX {
             return;
         }
         let is_resized = before.is_none_or(|before| before.shards.len() != shards);
         let old_directory = before.map(|before| before.directory_id).filter(|old| *old != Uuid::NONE);
         let before = before.filter(|before| before.directory_id == directory_id);
-        let (is_wiped, is_clean) =
-            (before.is_none(), before.is_some_and(|before| before.epoch == self.clean_epoch));
+        let is_wiped = before.is_none();
+        let is_clean = before.is_some_and(|before| before.epoch == self.clean_epoch);
         proposal.add(Node { lease_from_index: proposal.index(), ..self.node });
         // A standalone node has nobody to wait for, and an entry of its own would cost its start more syncs.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {

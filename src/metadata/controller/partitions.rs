@@ -71,7 +71,8 @@ impl Proposal<'_> {
     ) -> Result<(), ApiError> {
         let known = self.draft.topics.get(name).filter(|topic| (index as usize) < topic.partitions.len());
         let topic = known.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let (id, rules) = (topic.id, self.rules(topic));
+        let id = topic.id;
+        let rules = self.rules(topic);
         self.change(id, index as usize, rules, edit)
     }
 

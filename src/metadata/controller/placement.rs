@@ -42,7 +42,8 @@ pub(super) struct Placement {
 impl Placement {
     pub fn new(proposal: &Proposal<'_>) -> Self {
         let image = &proposal.draft;
-        let (mut racks, mut shards) = (BTreeMap::new(), BTreeMap::new());
+        let mut racks = BTreeMap::new();
+        let mut shards = BTreeMap::new();
         let mut add = |replica: Replica, presence, rack| {
             shards.insert(replica.broker(), Candidate { replica, presence, rack, leaders: 0, replicas: 0 });
         };

@@ -39,7 +39,8 @@ fn alter(
     image: &Image,
 ) -> Result<(), ApiError> {
     let Some(brokers) = &wanted.replicas else { return partition.cancel_reassignment(image) };
-    let (target, factor) = (placement::chosen(image, brokers)?, partition.target().count());
+    let target = placement::chosen(image, brokers)?;
+    let factor = partition.target().count();
     if !may_change_factor && target.len() != factor {
         let reason = format!("the replication factor would change from {factor} to {}", target.len());
         return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));

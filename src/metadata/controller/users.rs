@@ -59,7 +59,8 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
     if !repeated(changes.iter().map(|&(code, _)| code)).is_empty() {
         return Err(ErrorCode::DUPLICATE_RESOURCE.because("the request changes a credential more than once"));
     }
-    let (users, mut records) = (&proposal.draft.users, Vec::new());
+    let users = &proposal.draft.users;
+    let mut records = Vec::new();
     for &(code, upsertion) in changes {
         let mechanism = Mechanism::from_code(code).ok_or_else(|| {
             ErrorCode::UNSUPPORTED_SASL_MECHANISM
@@ -86,7 +87,8 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
 }
 
 fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<Credential, ApiError> {
-    let (salt, salted_password) = (&upsertion.salt.0, &upsertion.salted_password.0);
+    let salt = &upsertion.salt.0;
+    let salted_password = &upsertion.salted_password.0;
     let iterations = u32::try_from(upsertion.iterations).ok().filter(|count| ITERATIONS.contains(count));
     let Some(iterations) = iterations else {
         let (fewest, most) = ITERATIONS.into_inner();

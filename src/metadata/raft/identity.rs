@@ -40,7 +40,8 @@ impl Identity {
 
     /// `None` for a directory that has no identity yet.
     pub async fn load<D: Disk>(data_dir: &Path, node: NodeId) -> Result<Option<Self>, QuorumError> {
-        let (path, dir) = (data_dir.join(FILE), data_dir.display());
+        let path = data_dir.join(FILE);
+        let dir = data_dir.display();
         let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
         let text = String::from_utf8_lossy(&bytes);
         let value = |key| {

@@ -73,8 +73,8 @@ impl RaftMessage {
     pub(super) fn of(message: &Message) -> Option<Self> {
         let &Message { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = message;
         let kind = KINDS.iter().position(|kind| *kind == message.msg_type)? as u8;
-        let (context, snapshot) =
-            (Bytes(message.context.to_vec()), Bytes(message.get_snapshot().data.to_vec()));
+        let context = Bytes(message.context.to_vec());
+        let snapshot = Bytes(message.get_snapshot().data.to_vec());
         let entries = message.entries.iter().map(Into::into).collect();
         Some(Self {
             kind,
@@ -156,7 +156,8 @@ mod tests {
     fn an_entry_or_a_snapshot_that_would_fill_the_memory_is_dropped() {
         for (count, is_taken) in [(1000, true), (2_000_000, false)] {
             let records: Vec<Record> = vec![Founding::default().into(); count];
-            let (mut data, mut snapshot) = (Bytes::default(), Bytes::default());
+            let mut data = Bytes::default();
+            let mut snapshot = Bytes::default();
             stored::encode(&records, &mut data.0);
             let whole = StoredSnapshot { index: 1, term: 1, voters: vec![1], records, learners: vec![] };
             stored::encode(&whole, &mut snapshot.0);

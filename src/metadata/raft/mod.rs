@@ -60,7 +60,8 @@ async fn read_required<D: Disk>(path: &Path) -> Result<Vec<u8>, QuorumError> {
 
 /// The entries after an upgrade to an unknown version may hold records that this release cannot read.
 fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> {
-    let (version, newest) = (image.protocol_version, ProtocolVersion::NEWEST);
+    let version = image.protocol_version;
+    let newest = ProtocolVersion::NEWEST;
     if version > newest {
         return Err(QuorumError::Refused(format!(
             "the cluster of {} uses protocol version {version}, and this release speaks only up to version {newest}; run a later release",

@@ -55,7 +55,8 @@ impl<D: Disk> Quorum<D> {
         cluster: Option<Uuid>,
         mut records: Vec<Record>,
     ) -> Result<(), QuorumError> {
-        let (dir, identity) = (data_dir.join(DIR), Identity::generate::<D>(node, cluster));
+        let dir = data_dir.join(DIR);
+        let identity = Identity::generate::<D>(node, cluster);
         records.insert(0, Founding { cluster_id: identity.cluster_id }.into());
         let snapshot = match cluster {
             None => StoredSnapshot {
@@ -79,7 +80,8 @@ impl<D: Disk> Quorum<D> {
         let loaded = Identity::load::<D>(data_dir, node).await?;
         let mut identity = loaded.ok_or_else(|| damaged(data_dir, "it has no identity"))?;
         identity.directory_id = Uuid::generate(D::random);
-        let (dir, records) = (data_dir.join(DIR), vec![Founding { cluster_id: identity.cluster_id }.into()]);
+        let dir = data_dir.join(DIR);
+        let records = vec![Founding { cluster_id: identity.cluster_id }.into()];
         let snapshot = StoredSnapshot { records, ..StoredSnapshot::default() };
         replace_file::<D>(&dir.join(SNAPSHOT_FILE), stored::seal(SNAPSHOT_MAGIC, &snapshot)).await?;
         Wal::<D>::create(&dir, None).await?;
@@ -91,7 +93,8 @@ impl<D: Disk> Quorum<D> {
         let identity = Identity::load::<D>(data_dir, node)
             .await?
             .ok_or_else(|| damaged(data_dir, "it has no identity"))?;
-        let (dir, id) = (data_dir.join(DIR), identity.raft_id());
+        let dir = data_dir.join(DIR);
+        let id = identity.raft_id();
         let path = dir.join(SNAPSHOT_FILE);
         let (snapshot, snapshot_bytes) = read_snapshot::<D>(&dir).await?;
         let mut store = Store::new(&snapshot).map_err(|reason| damaged(&path, reason))?;

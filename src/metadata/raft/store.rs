@@ -46,7 +46,8 @@ impl From<StoredEntry> for Entry {
 impl StoredSnapshot {
     /// The snapshot as Raft carries it, with all of it in the data.
     pub fn for_raft(&self) -> Snapshot {
-        let (mut snapshot, mut data) = (Snapshot::default(), Vec::new());
+        let mut snapshot = Snapshot::default();
+        let mut data = Vec::new();
         stored::encode(self, &mut data);
         snapshot.data = data.into();
         (snapshot.mut_metadata().index, snapshot.mut_metadata().term) = (self.index, self.term);
@@ -100,7 +101,9 @@ impl Store {
 
     /// Replays the log file. It says whether that still had entries from before the snapshot.
     pub fn restore(&mut self, frames: Vec<Frame>) -> Result<bool, String> {
-        let ((start, start_term), mut has_old, mut is_superseded) = (self.start, false, false);
+        let (start, start_term) = self.start;
+        let mut has_old = false;
+        let mut is_superseded = false;
         for Frame { term, vote, commit, entries } in frames {
             for entry in entries {
                 if entry.index > self.last() + 1 {
@@ -150,7 +153,8 @@ impl Store {
     }
 
     pub fn take_snapshot(&self) -> raft::Result<StoredSnapshot> {
-        let (index, ConfState { voters, learners, .. }) = (self.applied, self.members.clone());
+        let index = self.applied;
+        let ConfState { voters, learners, .. } = self.members.clone();
         Ok(StoredSnapshot {
             index,
             term: raft::Storage::term(self, index)?,

@@ -43,7 +43,8 @@ impl<D: Disk> Survivor<D> {
         }
         let (wal, frames) = Wal::<D>::open(&dir).await?;
         store.restore(frames).map_err(|reason| damaged(wal.path(), reason))?;
-        let (mut image, mut index) = (Image::clone(&store.image), snapshot.index);
+        let mut image = Image::clone(&store.image);
+        let mut index = snapshot.index;
         check_protocol_version(&image, &dir)?;
         let entries = store.whole_frame().entries;
         let is_alone = snapshot.voters.iter().chain(&snapshot.learners).eq([&identity.raft_id()])
@@ -64,7 +65,8 @@ impl<D: Disk> Survivor<D> {
                 data_dir.display()
             )));
         }
-        let (term, data_dir) = (store.hard_state.term, data_dir.to_owned());
+        let term = store.hard_state.term;
+        let data_dir = data_dir.to_owned();
         Ok(Self { image, index, is_alone, term, data_dir, identity, disk: PhantomData })
     }
 

@@ -7,7 +7,8 @@ use crate::runtime::env::{Runtime, race};
 use crate::testing::sim::{self, Faults, Sim, world};
 
 async fn open() -> Result<Quorum<Sim>, QuorumError> {
-    let (dir, node) = (Path::new("/"), NodeId(1));
+    let dir = Path::new("/");
+    let node = NodeId(1);
     if Quorum::<Sim>::cluster_of(dir, node).await?.is_none() {
         Quorum::<Sim>::create(dir, node, None).await?;
     }
@@ -28,7 +29,8 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
     let mut snapshots = 0;
     for seed in 0..25 {
         sim::reset(seed);
-        let (mut committed, mut cluster_id) = (0, None);
+        let mut committed = 0;
+        let mut cluster_id = None;
         for _ in 0..12 {
             let lifetime = Duration::from_micros(world(|world| world.random.u64(..40_000)));
             world(|world| world.faults = Faults { failed_writes: 10, failed_syncs: 10, ..Faults::default() });

@@ -90,9 +90,11 @@ async fn open_mark<D: Disk>(dir: &Path) -> Result<Option<D::File>, DiskError> {
 impl<D: Disk> Wal<D> {
     /// Replaces the file in `dir`, atomically.
     pub async fn create(dir: &Path, first: Option<&Frame>) -> Result<Self, DiskError> {
-        let (path, bytes) = (dir.join(FILE), [heading(), first.map(encode).unwrap_or_default()].concat());
+        let path = dir.join(FILE);
+        let bytes = [heading(), first.map(encode).unwrap_or_default()].concat();
         let size_bytes = bytes.len() as u64;
-        let (mark_path, mark) = (dir.join(MARK_FILE), open_mark::<D>(dir).await?);
+        let mark_path = dir.join(MARK_FILE);
+        let mark = open_mark::<D>(dir).await?;
         // The mark of the old file must be gone before the new one appears, which is shorter.
         if let Some(mark) = &mark {
             mark.truncate(0).await.at("truncate", &mark_path)?;
@@ -138,7 +140,8 @@ impl<D: Disk> Wal<D> {
     }
 
     pub async fn append(&mut self, frame: &Frame) -> Result<(), DiskError> {
-        let (position, bytes) = (self.size_bytes, encode(frame));
+        let position = self.size_bytes;
+        let bytes = encode(frame);
         self.size_bytes += bytes.len() as u64;
         if self.size_bytes > self.reserved_bytes.saturating_sub(RESERVE_BYTES / 2)
             && self.file.preallocate(self.size_bytes + RESERVE_BYTES).await.is_ok()

@@ -119,7 +119,8 @@ impl Session {
         plain: Option<&mut Vec<u8>>,
         say: Say<'_>,
     ) -> (usize, io::Result<Step>) {
-        let (unused, plain) = (&mut self.incoming[used_bytes..], plain.unwrap_or(&mut self.early));
+        let unused = &mut self.incoming[used_bytes..];
+        let plain = plain.unwrap_or(&mut self.early);
         match &mut self.side {
             Side::Client(connection) => {
                 follow(connection.process_tls_records(unused), plain, say, &mut self.outgoing)

@@ -219,7 +219,8 @@ pub async fn dial<E: Env>(
     policy: &Policy,
     buffers: &BufferPool,
 ) -> Result<(Channel<E>, Proof), PeerError> {
-    let (nodes, mut proof) = (&policy.nodes, policy.nodes.own_proof());
+    let nodes = &policy.nodes;
+    let mut proof = policy.nodes.own_proof();
     loop {
         let outcome = dial_with::<E>(proof, node, address, hello, nodes, buffers).await;
         match nodes.next_weaker(proof) {
@@ -274,7 +275,8 @@ pub async fn dial_shard<E: Env>(
     to: BrokerId,
     purpose: Purpose,
 ) -> Result<Channel<E>, PeerError> {
-    let (image, config) = (from.topics().image.clone(), &from.config);
+    let image = from.topics().image.clone();
+    let config = &from.config;
     let route = to.split().and_then(|(node, shard)| {
         let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
         Some((node, shard, address, image.nodes.get(&config.node_id)?))

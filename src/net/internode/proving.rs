@@ -60,7 +60,8 @@ pub(super) async fn check<E: Env>(
     policy: &Policy,
     handshakes: &Budget,
 ) -> Result<Checked<E>, PeerError> {
-    let (nodes, mut read_ahead) = (&policy.nodes, Vec::new());
+    let nodes = &policy.nodes;
+    let mut read_ahead = Vec::new();
     poll_fn(|cx| stream.poll_recv(cx, 1, &mut read_ahead)).await?;
     let proof = match *read_ahead.first().ok_or(io::Error::from(ErrorKind::UnexpectedEof))? {
         TLS_HANDSHAKE => Proof::Certificate,

@@ -25,7 +25,8 @@ impl BatchBuilder {
             (self.base_timestamp_ms, self.max_timestamp_ms) = (timestamp_ms, timestamp_ms);
         }
         self.max_timestamp_ms = self.max_timestamp_ms.max(timestamp_ms);
-        let (timestamp_delta, offset_delta) = (timestamp_ms.wrapping_sub(self.base_timestamp_ms), self.count);
+        let timestamp_delta = timestamp_ms.wrapping_sub(self.base_timestamp_ms);
+        let offset_delta = self.count;
         let fields = |put: &mut dyn FnMut(&[u8])| {
             put(&[0]);
             varint(timestamp_delta, put);

@@ -129,7 +129,8 @@ impl Inflater {
     }
 
     fn snappy_block(&mut self, block: &[u8]) -> io::Result<bool> {
-        let (start, len) = (self.buffer.len(), snap::raw::decompress_len(block)?);
+        let start = self.buffer.len();
+        let len = snap::raw::decompress_len(block)?;
         if len > block.len() * SNAPPY_MAX_RATIO {
             return Err(io::Error::other("a block claims more bytes than it can hold"));
         }

@@ -110,7 +110,8 @@ fn zstd_window_bytes(frame: &[u8]) -> Checked<u64> {
     if flags & ZSTD_SINGLE_SEGMENT != 0 {
         return zstd_safe::get_frame_content_size(frame).ok().flatten().ok_or("its frame names no size");
     }
-    let (base_bytes, eighths) = (1024 << (window >> 3), u64::from(window & 7));
+    let base_bytes = 1024 << (window >> 3);
+    let eighths = u64::from(window & 7);
     Ok(base_bytes + base_bytes / 8 * eighths)
 }
 
@@ -157,7 +158,8 @@ mod tests {
 
     #[test]
     fn the_optional_parts_of_each_format_are_accepted() {
-        let (plain, skippable) = (lz4(FrameInfo::new()), [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9]);
+        let plain = lz4(FrameInfo::new());
+        let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9];
         let (blocks, end_mark) = plain.split_at(plain.len() - 4);
         let mut bodies = vec![
             (Compression::Lz4, [blocks, &LZ4_UNCOMPRESSED.to_le_bytes(), end_mark].concat()),
@@ -187,11 +189,13 @@ mod tests {
 
     #[test]
     fn what_consumers_cannot_read_is_refused_and_stays_readable_once_stored() {
-        let (plain, block) = (lz4(FrameInfo::new()), lz4_flex::block::compress(&content()));
+        let plain = lz4(FrameInfo::new());
+        let block = lz4_flex::block::compress(&content());
         let (blocks, end_mark) = plain.split_at(plain.len() - 4);
         let legacy =
             [&0x184c_2102_u32.to_le_bytes()[..], &(block.len() as u32).to_le_bytes(), &block].concat();
-        let (empty, one_byte) = (LZ4_UNCOMPRESSED.to_le_bytes(), [1, 0, 0, 0x80, 9]);
+        let empty = LZ4_UNCOMPRESSED.to_le_bytes();
+        let one_byte = [1, 0, 0, 0x80, 9];
         let nothing = zstd::bulk::compress(&[], 1).unwrap();
         for (codec, body, words) in [
             (Compression::Lz4, lz4(FrameInfo::new().block_mode(BlockMode::Linked)), "linked"),

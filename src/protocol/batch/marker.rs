@@ -26,7 +26,8 @@ impl Marker {
 
     /// The batch's header, and the bytes after it.
     pub fn batch(self, (producer_id, epoch): (ProducerId, i16), now_ms: i64) -> (Header, Vec<u8>) {
-        let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut bytes = Vec::new();
         let key = [[0, 0], if self.commits { COMMIT } else { ABORT }].concat();
         builder.push(
             now_ms,

@@ -21,7 +21,9 @@ pub fn retain(
     mut keep: impl FnMut(&Record<'_>) -> bool,
 ) -> Result<Option<Parts>, BatchError> {
     let mut rewritten = Header { record_count: 0, max_timestamp_ms: -1, ..header };
-    let (mut iter, mut kept, mut start) = (RecordIter::new(&header, records), Vec::new(), 0);
+    let mut iter = RecordIter::new(&header, records);
+    let mut kept = Vec::new();
+    let mut start = 0;
     while let Some(record) = iter.next().transpose()? {
         let end = records.len() - iter.remaining_bytes();
         if keep(&record) {

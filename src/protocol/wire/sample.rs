@@ -83,7 +83,9 @@ impl Source {
 
     /// A random message, and its frame without the size prefix.
     pub fn framed<T: Sample>(&mut self, encode: impl Fn(&T, &mut Vec<u8>, &mut Vec<usize>)) -> (T, Vec<u8>) {
-        let (message, mut frame, mut marks) = (self.draw(), Vec::new(), Vec::new());
+        let message = self.draw();
+        let mut frame = Vec::new();
+        let mut marks = Vec::new();
         encode(&message, &mut frame, &mut marks);
         for (&mark, records) in marks.iter().zip(&self.record_sets).rev() {
             frame.splice(mark..mark, records.in_frame(&self.records).iter().copied());

@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn the_smallest_waiter_goes_first_and_an_oversized_one_goes_alone() {
-        let (budget, mut cx) = (Budget::new(10), Context::from_waker(Waker::noop()));
+        let budget = Budget::new(10);
+        let mut cx = Context::from_waker(Waker::noop());
         let held = budget.try_take(8).unwrap();
         let [mut huge, mut first, mut second] = [50, 6, 6].map(|amount| Box::pin(budget.take(amount)));
         assert!(

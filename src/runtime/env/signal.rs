@@ -87,7 +87,8 @@ impl Lock {
 
 /// Runs `work`, or gives `None` if `interruption` finishes first.
 pub async fn race<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
-    let (mut work, mut interruption) = (pin!(work), pin!(interruption));
+    let mut work = pin!(work);
+    let mut interruption = pin!(interruption);
     poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(value) => Poll::Ready(Some(value)),
         Poll::Pending => interruption.as_mut().poll(cx).map(|_| None),
@@ -103,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_lock_goes_to_the_longest_waiter_that_still_wants_it() {
-        let (lock, mut cx) = (Lock::default(), Context::from_waker(Waker::noop()));
+        let lock = Lock::default();
+        let mut cx = Context::from_waker(Waker::noop());
         let [mut holder, mut leaver, mut waiter, mut newcomer] = [(); 4].map(|()| Box::pin(lock.hold()));
         let held = holder.as_mut().poll(&mut cx);
         assert!(held.is_ready());

@@ -85,7 +85,8 @@ impl Disk for Uring {
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
-        let (from, to) = (from.to_owned(), to.to_owned());
+        let from = from.to_owned();
+        let to = to.to_owned();
         Self::offload(move || std::fs::rename(from, to)).await
     }
 

@@ -39,7 +39,9 @@ impl Meter {
     /// Reads the CPU time of the calling thread.
     pub fn load(&self, ring_operations: usize) -> Load {
         let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-        let (busy, stalls, stalled) = (self.busy.get(), self.stalls.get(), self.stalled.get());
+        let busy = self.busy.get();
+        let stalls = self.stalls.get();
+        let stalled = self.stalled.get();
         Load { cpu: cpu.try_into().unwrap_or_default(), busy, stalls, stalled, ring_operations }
     }
 }
@@ -50,7 +52,9 @@ mod tests {
 
     #[test]
     fn a_long_turn_is_a_stall_and_a_long_sleep_is_not() {
-        let (meter, start, ms) = (Meter::default(), Instant::now(), Duration::from_millis);
+        let meter = Meter::default();
+        let start = Instant::now();
+        let ms = Duration::from_millis;
         meter.begin_turn(start);
         meter.end_turn(start + ms(1));
         meter.begin_turn(start + ms(1000));

@@ -47,7 +47,8 @@ pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io
         .make()?;
     executor.run(async {
         let reactor = Reactor::install()?;
-        let (output, main) = (Rc::new(RefCell::new(None)), main());
+        let output = Rc::new(RefCell::new(None));
+        let main = main();
         let slot = output.clone();
         Uring::spawn(async move { drop(slot.replace(Some(main.await))) });
         reactor.drive(|| output.take()).await

@@ -113,8 +113,9 @@ impl TcpStream {
             address.set_port(port);
             (address, Self::connect(address).await)
         };
-        let (mut untried, mut attempts, mut failures) =
-            (addresses.iter(), FuturesUnordered::new(), Vec::new());
+        let mut untried = addresses.iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut failures = Vec::new();
         loop {
             attempts.extend(untried.next().copied().map(attempt));
             let ended = match untried.len() {

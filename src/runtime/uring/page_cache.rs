@@ -24,7 +24,8 @@ pub fn read_nowait(
 pub fn holds(fd: BorrowedFd<'_>, position: u64, len: usize) -> bool {
     let page_bytes = rustix::param::page_size() as u64;
     let pages = position / page_bytes..(position + len as u64).div_ceil(page_bytes);
-    let (start, len) = (pages.start * page_bytes, (pages.end - pages.start) * page_bytes);
+    let start = pages.start * page_bytes;
+    let len = (pages.end - pages.start) * page_bytes;
     match cached_pages(fd, start, len) {
         Some(cached) if cached < pages.end - pages.start => false,
         // The count includes pages that are still being read. Those arrive in order, near enough.
@@ -40,7 +41,8 @@ pub fn holds(fd: BorrowedFd<'_>, position: u64, len: usize) -> bool {
 fn cached_pages(fd: BorrowedFd<'_>, start: u64, len: u64) -> Option<u64> {
     /// The same on every architecture that Rust runs Linux servers on.
     const SYS_CACHESTAT: libc::c_long = 451;
-    let (range, mut counts) = ([start, len], [0u64; 5]);
+    let range = [start, len];
+    let mut counts = [0u64; 5];
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
     let status =
         unsafe { libc::syscall(SYS_CACHESTAT, fd.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };

@@ -179,7 +179,8 @@ impl Reactor {
     /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
     async fn settle(&self) -> bool {
         for _ in 0..ROUNDS_PER_TURN {
-            let (polls, mut queued) = (self.polls.get(), false);
+            let polls = self.polls.get();
+            let mut queued = false;
             poll_fn(|cx| {
                 if std::mem::replace(&mut queued, true) {
                     return Poll::Ready(());

@@ -185,8 +185,8 @@ mod tests {
             (None, known(OLD)),
             (Some(NEW), known(NEW)),
         ] {
-            let (is_refreshed, deadline) =
-                (|| resolver.names()["a"].looking_up_since.is_none(), Instant::now() + PATIENCE);
+            let is_refreshed = || resolver.names()["a"].looking_up_since.is_none();
+            let deadline = Instant::now() + PATIENCE;
             outcomes.send(outcome).unwrap();
             while !is_refreshed() {
                 assert!(Instant::now() < deadline);

@@ -7,7 +7,9 @@ use super::ResourceType::{Group, Topic};
 use super::*;
 
 fn acl(permission: Permission, operation: Operation, pattern_type: PatternType, name: &str) -> Acl {
-    let (name, principal, host) = (name.into(), "User:alice".into(), WILDCARD.into());
+    let name = name.into();
+    let principal = "User:alice".into();
+    let host = WILDCARD.into();
     Acl { resource_type: Topic, pattern_type, name, principal, host, operation, permission }
 }
 

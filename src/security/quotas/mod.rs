@@ -198,7 +198,8 @@ mod tests {
 
     #[test]
     fn the_most_specific_of_eight_levels_applies_and_says_who_shares_it() {
-        let (alice, app) = (Name::Exactly("alice".into()), Name::Exactly("app".into()));
+        let alice = Name::Exactly("alice".into());
+        let app = Name::Exactly("app".into());
         let levels = [
             (alice.clone(), app.clone(), true, true),
             (alice.clone(), Name::Default, true, true),

@@ -172,7 +172,8 @@ impl<D: Disk> JournalFiles<D> {
     /// Chooses the file to make ready, and says whether it must be created. `free_bytes` is what the disk can give.
     pub fn choose_next(&mut self, free_bytes: u64) -> Option<(ListedFile, bool)> {
         self.spare.sort_by_key(|file| file.size_bytes);
-        let (wanted_bytes, disk_bytes) = (self.wanted_file_bytes, self.disk_bytes());
+        let wanted_bytes = self.wanted_file_bytes;
+        let disk_bytes = self.disk_bytes();
         // On a disk that is nearly full, the records need the space more than the journal does.
         let may_grow = disk_bytes + wanted_bytes <= self.limit_bytes.min(free_bytes / 4);
         if may_grow && self.spare.last().is_none_or(|largest| largest.size_bytes < wanted_bytes) {

@@ -130,7 +130,8 @@ impl<'a> Group<'a> {
     /// The group at the start of `bytes`, if there is a sound one of this generation.
     pub fn parse(bytes: &'a [u8], generation: u64) -> Option<Self> {
         let mut head = bytes.get(..GROUP_HEADER_BYTES)?;
-        let (checksum, size_bytes) = (head.get_u32(), head.get_u32() as usize);
+        let checksum = head.get_u32();
+        let size_bytes = head.get_u32() as usize;
         if head.get_u64() != generation {
             return None;
         }

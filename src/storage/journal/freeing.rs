@@ -93,7 +93,8 @@ impl<D: Disk> Journal<D> {
             let oldest = files.oldest_finished(self.progress.finished_below());
             (oldest.into_iter().flat_map(UsedFile::dependent_logs).collect(), files.used_bytes())
         };
-        let (round, log_count) = (&self.freeing.round, logs.len().max(1) as u64);
+        let round = &self.freeing.round;
+        let log_count = logs.len().max(1) as u64;
         let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MOST_SYNCS_AT_ONCE);
         round.set(Some(Round { logs: log_count, finished_logs: 0, used_bytes_at_start: used_bytes }));
         let syncing = stream::iter(logs).for_each_concurrent(at_once as usize, async |log| {

@@ -86,8 +86,8 @@ pub struct Journal<D: Disk> {
 impl<D: Disk> Journal<D> {
     /// Without a shard, as in an import, it takes no batch.
     pub(super) fn new(config: &NodeConfig, shard: Option<ShardId>) -> Self {
-        let (files, is_synced) =
-            (JournalFiles::new(config.settings.journal_bytes), config.fsync == Fsync::Always);
+        let files = JournalFiles::new(config.settings.journal_bytes);
+        let is_synced = config.fsync == Fsync::Always;
         let max_group_bytes = files.smallest_file_bytes() as usize;
         let max_batch_bytes = (config.settings.journal_max_batch_bytes)
             .min(max_group_bytes - GROUP_HEADER_BYTES - ENTRY_HEADER_BYTES)

@@ -126,8 +126,8 @@ impl<D: Disk> Journal<D> {
     }
 
     async fn open_file(&self, listed: &ListedFile, is_new: bool) -> Result<D::File, DiskError> {
-        let (path, how) =
-            (self.dir.file(self.shard, listed), if is_new { Open::Replace } else { Open::Existing });
+        let path = self.dir.file(self.shard, listed);
+        let how = if is_new { Open::Replace } else { Open::Existing };
         let opened =
             if self.is_synced { D::open_direct(&path, how).await } else { D::open(&path, how).await };
         let file = opened.at("open", &path)?;
@@ -152,7 +152,8 @@ impl<D: Disk> Journal<D> {
             Err(error) if error.kind() != std::io::ErrorKind::Unsupported => return Err(error),
             _ => file.truncate(size_bytes).await?,
         }
-        let (mut zeros, step_bytes) = (BytesMut::new(), ZEROS_STEP_BYTES.min(size_bytes) as usize);
+        let mut zeros = BytesMut::new();
+        let step_bytes = ZEROS_STEP_BYTES.min(size_bytes) as usize;
         align_for_direct_io(&mut zeros, step_bytes);
         zeros.resize(step_bytes, 0);
         let zeros = zeros.freeze();

@@ -87,7 +87,9 @@ impl JournalReader {
 
     /// Gives the entries in the manifest's next file. `None` stands for a file that is missing.
     pub fn read<'a>(&mut self, path: &Path, listed: &ListedFile, bytes: Option<&'a [u8]>) -> Vec<Entry<'a>> {
-        let (mut entries, mut byte, block_bytes) = (Vec::new(), 0, block_bytes(self.is_synced));
+        let mut entries = Vec::new();
+        let mut byte = 0;
+        let block_bytes = block_bytes(self.is_synced);
         self.check_size(path, listed, bytes.map(|bytes| bytes.len() as u64));
         let bytes = bytes.unwrap_or_default();
         while byte < bytes.len() {

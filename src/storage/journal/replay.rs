@@ -141,7 +141,8 @@ impl<D: Disk> Replay<'_, D> {
             self.write_entries(entries, manifest.is_synced).await?;
         }
         if let Some(place) = reader.torn_at() {
-            let (path, byte) = (place.path.display(), place.byte);
+            let path = place.path.display();
+            let byte = place.byte;
             tracing::warn!("ignoring the end of a journal that was never synced, from byte {byte} of {path}");
         }
         reader.damage().cloned().map_or(Ok(()), |damage| self.tolerate(damage))
@@ -200,8 +201,8 @@ impl<D: Disk> Replay<'_, D> {
     async fn finish_logs(&mut self) -> Result<(), ReplayError> {
         let restored: Vec<_> =
             std::mem::take(&mut self.logs).into_values().flatten().filter(Restoration::has_written).collect();
-        let (partitions, bytes) =
-            (restored.len(), restored.iter().map(Restoration::written_bytes).sum::<u64>());
+        let partitions = restored.len();
+        let bytes = restored.iter().map(Restoration::written_bytes).sum::<u64>();
         // After an accepted loss a log may have a gap, which its recovery must cut and not report as damage.
         let is_complete = !self.is_loss_accepted;
         let finishing = stream::iter(restored).map(|restoration| restoration.finish(is_complete));
@@ -218,8 +219,8 @@ impl<D: Disk> Replay<'_, D> {
 
     /// The new run's logs start with incarnation zero, so no file that names another may come back in a power cut.
     async fn remove_leftovers(&self, shard_count: u16) -> Result<(), DiskError> {
-        let (dir, manifests) =
-            (self.dir.path(), (0..shard_count).map(|shard| self.dir.manifest(ShardId(shard))));
+        let dir = self.dir.path();
+        let manifests = (0..shard_count).map(|shard| self.dir.manifest(ShardId(shard)));
         let needed: Vec<_> = manifests.chain([self.dir.shard_count()]).collect();
         // After `kill -9`, a manifest that no longer lists these files may be only in the page cache.
         sync_dir::<D>(dir).await?;

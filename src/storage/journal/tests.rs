@@ -23,7 +23,8 @@ async fn open(storage: &Rc<Storage<Sim>>, partition: u32) -> Rc<Log<Sim>> {
 }
 
 async fn start(config: &NodeConfig, partitions: u32) -> Vec<Rc<Log<Sim>>> {
-    let (storage, mut logs) = (start_shard(config).await.unwrap(), Vec::new());
+    let storage = start_shard(config).await.unwrap();
+    let mut logs = Vec::new();
     for partition in 0..partitions {
         logs.push(open(&storage, partition).await);
     }
@@ -181,7 +182,8 @@ fn a_partition_that_cannot_be_written_is_named_and_its_loss_can_be_accepted() {
 #[test]
 fn without_the_number_of_shards_every_manifest_is_replayed() {
     crash_after_three_groups(false);
-    let (dir, listed) = (JournalDir::of(Path::new("/")), manifest().files);
+    let dir = JournalDir::of(Path::new("/"));
+    let listed = manifest().files;
     sim::run(async {
         for file in &listed {
             Sim::rename(&dir.file(ShardId(0), file), &dir.file(ShardId(3), file)).await.unwrap();
@@ -254,7 +256,8 @@ fn a_file_that_is_missing_or_short_is_named() {
 #[test]
 fn an_accepted_loss_keeps_the_records_before_the_damage_and_counts_once() {
     crash_after_three_groups(false);
-    let (path, accepted) = (first_file(), Path::new("/accept-journal-loss"));
+    let path = first_file();
+    let accepted = Path::new("/accept-journal-loss");
     world(|world| world.files.file(&path).cached[4096 + 100] ^= 1);
     world(|world| world.files.put(accepted, Vec::new()));
     assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1]);
@@ -264,7 +267,8 @@ fn an_accepted_loss_keeps_the_records_before_the_damage_and_counts_once() {
 #[test]
 fn a_group_from_a_files_earlier_use_does_not_count() {
     crash_after_three_groups(false);
-    let (bytes, generation) = (content(first_file()), manifest().files[0].generation);
+    let bytes = content(first_file());
+    let generation = manifest().files[0].generation;
     assert_eq!(Group::parse(&bytes, generation).unwrap().entries.len(), 1);
     assert!(Group::parse(&bytes, generation + 1).is_none());
 }
@@ -317,7 +321,8 @@ fn a_failed_log_keeps_its_entries_for_the_next_start_and_the_others_go_on() {
 fn tails_stay_within_their_memory_and_reach_the_segments_within_two_seconds() {
     sim::reset(1);
     sim::run(async {
-        let (logs, budget_bytes) = (start(&config(), 4).await, config().settings.tail_memory_bytes);
+        let logs = start(&config(), 4).await;
+        let budget_bytes = config().settings.tail_memory_bytes;
         for _ in 0..200 {
             append(&logs, &[1; 100]).await;
             assert!(logs[0].storage.tail_bytes() <= 2 * budget_bytes);
@@ -332,8 +337,9 @@ fn tails_stay_within_their_memory_and_reach_the_segments_within_two_seconds() {
 fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
     for seed in 0..300 {
         crash_after_three_groups(false);
-        let (path, generation, mut random) =
-            (first_file(), manifest().files[0].generation, fastrand::Rng::with_seed(seed));
+        let path = first_file();
+        let generation = manifest().files[0].generation;
+        let mut random = fastrand::Rng::with_seed(seed);
         world(|world| {
             let bytes = &mut world.files.file(&path).cached;
             let Group { header, size_bytes, .. } = Group::parse(bytes, generation).unwrap();

@@ -62,7 +62,8 @@ impl<D: Disk> Log<D> {
     }
 
     pub(super) fn accept(self: &Rc<Self>, header: &Header, body: &[u8]) {
-        let (start, now_ms) = (self.writes.accepted(), D::wall_ms());
+        let start = self.writes.accepted();
+        let now_ms = D::wall_ms();
         let mut segment = self.segments.at(start.offset);
         if segment.must_roll_for(header, &self.settings(), now_ms) {
             segment = self.roll();
@@ -106,7 +107,8 @@ impl<D: Disk> Log<D> {
 
     /// Rolls with no batch to start the new segment. The active one must not be empty.
     pub(super) fn roll_now(self: &Rc<Self>) {
-        let (start, segment) = (self.writes.accepted(), self.roll());
+        let start = self.writes.accepted();
+        let segment = self.roll();
         let end = Position { offset: segment.base, segment: segment.base, byte: 0 };
         self.writes.set_accepted(end);
         self.submit(&segment, start, &[], &[], false);

@@ -99,7 +99,8 @@ impl<D: Disk> Log<D> {
 
     fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
         self.upkeep.running.update(|running| running | bit);
-        let (log, task) = (self.clone(), Box::pin(task));
+        let log = self.clone();
+        let task = Box::pin(task);
         D::spawn(async move {
             task.await;
             log.upkeep.running.update(|running| running & !bit);
@@ -117,7 +118,8 @@ impl<D: Disk> Log<D> {
 
     #[inline]
     fn is_due(&self, job: Job) -> bool {
-        let (written, settings) = (self.writes.written(), &self.storage.settings);
+        let written = self.writes.written();
+        let settings = &self.storage.settings;
         self.state.get() == State::Open
             && match job {
                 Job::Sync => self.awaits_sync() && self.durability.synced() < written,
@@ -224,7 +226,8 @@ impl<D: Disk> Log<D> {
     /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
     /// spare recovery.
     pub fn tick(&self) -> Option<u64> {
-        let (from, to) = (self.checkpoints.end.get(), self.writes.accepted());
+        let from = self.checkpoints.end.get();
+        let to = self.writes.accepted();
         let went_quiet = self.upkeep.end_at_tick.replace(to.offset) == to.offset;
         self.upkeep.recent_bytes.set(0);
         let behind_bytes =

@@ -78,7 +78,8 @@ async fn search<D: Disk>(
     offsets: Range<Offset>,
     timestamp_ms: i64,
 ) -> Result<Option<(Offset, i64)>, LogError> {
-    let (floor, mut batch) = (offsets.start, Vec::new());
+    let floor = offsets.start;
+    let mut batch = Vec::new();
     let mut start = start_for(scan, timestamp_ms, offsets.end).await?;
     if floor > scan.segment.base {
         start = start.max(scan.locate(floor).await?.0);

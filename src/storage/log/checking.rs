@@ -90,7 +90,8 @@ impl<D: Disk> Scan<'_, D> {
                 return Ok(next);
             }
         }
-        let (segment, storage) = (self.segment, self.storage());
+        let segment = self.segment;
+        let storage = self.storage();
         let index = &segment.offsets;
         let before = index.bisect(storage, |entry| segment.offset_entry(entry).1 <= bad.byte).await;
         for place in before.map_or(index.len(), |(count, _)| count)..index.len() {
@@ -148,7 +149,9 @@ impl<D: Disk> Log<D> {
         match &piece {
             Piece::Batch(next) => segment.soundness.note_checked(at.byte..next.byte),
             Piece::Damage(range) if segment.soundness.damage_at(at.byte).is_none() => {
-                let (error, first, last) = (segment.damage(range), range.from.offset, range.to.offset + -1);
+                let error = segment.damage(range);
+                let first = range.from.offset;
+                let last = range.to.offset + -1;
                 tracing::error!("{error}; offsets {first} to {last} cannot be read from this replica");
                 segment.soundness.note_damage(range.clone());
                 self.storage.findings.damaged_ranges.update(|count| count + 1);
@@ -172,7 +175,8 @@ impl<D: Disk> Log<D> {
         let window_bytes = max_bytes.saturating_add(LOOKUP_WINDOW_BYTES).min(CHECK_WINDOW_BYTES);
         let mut scan = Scan::new(&self.storage, segment, end.byte, window_bytes);
         let mut at = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
-        let (mut start, mut sound_from) = (at.byte, at.byte);
+        let mut start = at.byte;
+        let mut sound_from = at.byte;
         while at.byte < end.byte {
             let is_too_far = |next: Position| next.offset > below || next.byte - start > max_bytes as u64;
             let claimed = unless_damaged(scan.header(at.byte).await)?.map(|header| at.after(&header));

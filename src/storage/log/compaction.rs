@@ -76,7 +76,8 @@ impl<D: Disk> Pace<'_, D> {
             let rate = self.log.storage.settings.cleaner_bytes_per_second as f64;
             let cost = Duration::from_secs_f64(std::mem::take(&mut self.unpaid_bytes) as f64 / rate);
             // Time that went unused is no credit beyond a moment, or a stall would be followed by a burst.
-            let (now, slack) = (D::now(), Duration::from_millis(2));
+            let now = D::now();
+            let slack = Duration::from_millis(2);
             self.paid_until = self.paid_until.max(now.checked_sub(slack).unwrap_or(now)) + cost;
             while self.paid_until > D::now() + slack && self.goes_on() {
                 D::sleep_until(self.paid_until.min(D::now() + Duration::from_millis(100))).await;
@@ -95,7 +96,8 @@ impl<D: Disk> Log<D> {
     /// The share of the log that a pass would see for the first time, if one is due. It also rolls an
     /// active segment whose first record has waited for `max.compaction.lag.ms`.
     pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
-        let (settings, now_ms) = (self.settings(), D::wall_ms());
+        let settings = self.settings();
+        let now_ms = D::wall_ms();
         if !settings.compacts || self.state.get() != State::Open {
             return None;
         }
@@ -106,7 +108,8 @@ impl<D: Disk> Log<D> {
         if is_overdue(&self.segments.at(self.end_offset())) {
             self.roll_now();
         }
-        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let unseen = self.unseen();
+        let segments = self.segments.all();
         let cleanable = &segments[..self.segments.index_of(unseen.end)];
         let dirty = &cleanable[self.segments.index_of(unseen.start).min(cleanable.len())..];
         let size = |segments: &[Rc<Segment<D>>]| {
@@ -126,7 +129,8 @@ impl<D: Disk> Log<D> {
         if !self.settings().compacts {
             return 0;
         }
-        let (unseen, segments) = (self.unseen(), self.segments.all());
+        let unseen = self.unseen();
+        let segments = self.segments.all();
         let cleanable = segments[..self.segments.index_of(unseen.end)].iter();
         cleanable.skip(self.segments.index_of(unseen.start)).map(|segment| segment.size_bytes()).sum()
     }
@@ -142,11 +146,11 @@ impl<D: Disk> Log<D> {
 
     /// The offsets that no pass has seen and the next one may. They end where a segment does.
     fn unseen(&self) -> Range<Offset> {
-        let (start, lag_ms) = (
-            self.history.borrow().clean_below.max(self.start_offset()),
-            self.settings().min_compaction_lag_ms,
-        );
-        let (segments, last, now_ms) = (self.segments.all(), self.last_committed_segment(), D::wall_ms());
+        let start = self.history.borrow().clean_below.max(self.start_offset());
+        let lag_ms = self.settings().min_compaction_lag_ms;
+        let segments = self.segments.all();
+        let last = self.last_committed_segment();
+        let now_ms = D::wall_ms();
         let is_young =
             |segment: &Segment<D>| lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
         let spared = segments[self.segments.index_of(start)..]
@@ -172,17 +176,19 @@ impl<D: Disk> Log<D> {
         let _rewriting = self.rewriting.hold().await;
         let mut pace = Pace { log: self, is_stopping, paid_until: D::now(), unpaid_bytes: 0 };
         pace.spend(0).await?;
-        let (unseen, tombstones_expire_below) = (self.unseen(), self.tombstones_expire_below());
+        let unseen = self.unseen();
+        let tombstones_expire_below = self.tombstones_expire_below();
         let seen = unseen.start..unseen.end.max(unseen.start);
-        let (budget_bytes, max_keys) =
-            (self.storage.settings.cleaner_buffer_bytes, (seen.end - seen.start) as usize);
+        let budget_bytes = self.storage.settings.cleaner_buffer_bytes;
+        let max_keys = (seen.end - seen.start) as usize;
         let keys = D::offload(move || KeyMap::new(budget_bytes, max_keys)).await;
         let survey =
             Arc::new(Mutex::new(Survey { keys, tombstones_expire_below, seen, kept_new_tombstone: false }));
         let rewritten = async {
             self.note_keys(&survey, &mut pace).await?;
             let mut next = self.segments.first_base();
-            let (end, mut ledger) = (lock(&survey).seen.end, Ledger::default());
+            let end = lock(&survey).seen.end;
+            let mut ledger = Ledger::default();
             while let Some((group, after)) = self.group_from(next, end) {
                 self.rewrite(group, &survey, &mut ledger, &mut pace).await?;
                 next = after;
@@ -213,7 +219,9 @@ impl<D: Disk> Log<D> {
 
     /// Fills the map, and ends the range that the pass has seen at the first key that does not fit.
     async fn note_keys(&self, survey: &Arc<Mutex<Survey>>, pace: &mut Pace<'_, D>) -> Result<(), LogError> {
-        let (mut offset, mut batch, mut ledger) = (lock(survey).seen.start, Vec::new(), Ledger::default());
+        let mut offset = lock(survey).seen.start;
+        let mut batch = Vec::new();
+        let mut ledger = Ledger::default();
         while offset < lock(survey).seen.end {
             let segment = self.segments.at(offset);
             let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
@@ -247,8 +255,11 @@ impl<D: Disk> Log<D> {
 
     /// The sealed segments from `base` that start below `end` and fit in one, and the offset after them.
     fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
-        let (segments, last) = (self.segments.all(), self.last_committed_segment());
-        let (mut group, mut size_bytes, mut after) = (Vec::new(), 0, base);
+        let segments = self.segments.all();
+        let last = self.last_committed_segment();
+        let mut group = Vec::new();
+        let mut size_bytes = 0;
+        let mut after = base;
         for [segment, next] in segments[self.segments.index_of(base)..].array_windows() {
             size_bytes += segment.size_bytes();
             let fits = size_bytes <= self.settings().segment_bytes && next.base - base <= i64::from(i32::MAX);

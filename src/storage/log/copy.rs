@@ -24,7 +24,8 @@ impl<D: Disk> Log<D> {
     /// `bytes` come from the leader of `epoch`. After an error, the batches before the bad one are kept.
     pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
         // Batches that go into one segment are written together, straight from `bytes`.
-        let (mut start, mut run) = (self.writes.accepted(), 0..0);
+        let mut start = self.writes.accepted();
+        let mut run = 0..0;
         let submit = |start: Position, run: &[u8]| {
             if !run.is_empty() {
                 self.submit(&self.segments.at(start.segment), start, &[], run, true);
@@ -36,8 +37,9 @@ impl<D: Disk> Log<D> {
             if fitted.leader_epoch != self.epochs().latest() {
                 self.epochs.borrow_mut().begin(fitted.leader_epoch, fitted.base_offset);
             }
-            let (segment, now_ms, next) =
-                (self.segments.at(self.end_offset()), D::wall_ms(), run.end + batch.len());
+            let segment = self.segments.at(self.end_offset());
+            let now_ms = D::wall_ms();
+            let next = run.end + batch.len();
             if fitted == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
                 self.count(&segment, &header, &batch[Header::LEN..], now_ms);
                 run.end = next;
@@ -57,7 +59,8 @@ impl<D: Disk> Log<D> {
         if !header.matches(batch) {
             return Err(BatchError::Checksum.into());
         }
-        let (end, is_filler) = (self.end_offset(), header.record_count == 0 && batch.len() == Header::LEN);
+        let end = self.end_offset();
+        let is_filler = header.record_count == 0 && batch.len() == Header::LEN;
         // No checksum covers the offset and the epoch.
         let is_in_order =
             header.last_offset() >= end && (self.epochs().latest()..=epoch).contains(&header.leader_epoch);

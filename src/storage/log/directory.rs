@@ -137,7 +137,8 @@ pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> 
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
     // If a power cut brought it back, the journal's entries for its successor would be written into it.
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
-    let (dir, away) = (dir.display(), away.display());
+    let dir = dir.display();
+    let away = away.display();
     tracing::warn!("{dir} {why}; it is now {away}; remove it if it is not needed");
     Ok(())
 }

@@ -128,7 +128,8 @@ impl<D: Disk> Log<D> {
     /// Offers the journal the batches that end where the accepted ones do, and says whether it took them.
     #[inline]
     pub(super) fn try_journal(self: &Rc<Self>, head: &[u8], body: &[u8]) -> bool {
-        let (durability, end) = (&self.durability, self.writes.accepted());
+        let durability = &self.durability;
+        let end = self.writes.accepted();
         let header =
             EntryHeader { log: self.id, end, follows_durable: durability.synced() >= durability.bypassed() };
         // Under `flush.messages` the batch must be synced, which the journal does only under `--fsync always`.
@@ -197,7 +198,8 @@ impl<D: Disk> Log<D> {
     pub(super) async fn sync_up_to(&self, wanted: Position) -> Result<(), LogError> {
         let _syncing = self.durability.syncing.hold().await;
         self.check_online()?;
-        let (from, written) = (self.durability.synced(), self.writes.written());
+        let from = self.durability.synced();
+        let written = self.writes.written();
         if from >= wanted {
             return Ok(());
         }
@@ -223,7 +225,8 @@ impl<D: Disk> Log<D> {
     }
 
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
-        let (files, began) = (&self.storage.files, D::now());
+        let files = &self.storage.files;
+        let began = D::now();
         for segment in
             self.segments.from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
         {

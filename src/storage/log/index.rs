@@ -113,7 +113,9 @@ impl<D: Disk, const N: usize> Index<D, N> {
         storage: &Storage<D>,
         is_before: impl Fn([u8; N]) -> bool,
     ) -> Result<(u32, [Option<[u8; N]>; 2]), DiskError> {
-        let (mut low, mut high, mut around) = (0, self.len(), [None, None]);
+        let mut low = 0;
+        let mut high = self.len();
+        let mut around = [None, None];
         // Most readers are near the end, so the first probe settles whether the file is needed at all.
         let mut probe = self.stored.get().min(high.saturating_sub(1));
         while low < high {
@@ -145,7 +147,8 @@ impl<D: Disk, const N: usize> Index<D, N> {
 
     /// Caches the page of a stored entry, and returns that entry.
     async fn read_page(&self, storage: &Storage<D>, at: u32) -> Result<[u8; N], DiskError> {
-        let (key, first) = ((self.id, at / PAGE_ENTRIES), at - at % PAGE_ENTRIES);
+        let key = (self.id, at / PAGE_ENTRIES);
+        let first = at - at % PAGE_ENTRIES;
         let len = (self.stored.get() - first).min(PAGE_ENTRIES) as usize * N;
         let mut page = Vec::new();
         let file = storage.files.get(&self.file).await?;

@@ -74,7 +74,9 @@ pub async fn load_inventories<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
 ) -> Result<BTreeMap<Key, Held>, DiskError> {
-    let (dir, mut entries, mut surplus) = (data_dir.join(INVENTORY_DIR), Vec::new(), Vec::new());
+    let dir = data_dir.join(INVENTORY_DIR);
+    let mut entries = Vec::new();
+    let mut surplus = Vec::new();
     for entry in D::list_dir(&dir).await.at("list", &dir)? {
         let Some(Ok(shard)) = entry.name.strip_prefix(INVENTORY_PREFIX).map(str::parse::<u16>) else {
             continue;
@@ -171,7 +173,8 @@ impl Inventory {
         let wanted = self.changes.get();
         let _storing = self.storing.hold().await;
         if self.stored_changes.get() < wanted {
-            let (changes, logs) = (self.changes.get(), Vec::from_iter(self.logs.borrow().values().copied()));
+            let changes = self.changes.get();
+            let logs = Vec::from_iter(self.logs.borrow().values().copied());
             replace_file::<D>(&self.path, seal(INVENTORY_MAGIC, &logs)).await?;
             self.stored_changes.set(changes);
         }

@@ -67,7 +67,8 @@ impl<D: Disk> Log<D> {
         });
         #[cfg(test)]
         crate::testing::sim::LogEnds::note_open(&log);
-        let (first_segment, start) = (log.first_stored_offset(), log.history.borrow().start);
+        let first_segment = log.first_stored_offset();
+        let start = log.history.borrow().start;
         storage.inventory.update(id.key(), |held| (held.first_segment, held.start) = (first_segment, start));
         if storage.inventory.get(id.key()).is_some_and(|held| held.end <= log.durability.synced().offset) {
             log.note_held(log.durability.synced().offset);

@@ -115,7 +115,8 @@ impl<D: Disk> Log<D> {
         if stop.byte > start {
             self.cursors.remember(segment.offsets.id, stop);
         }
-        let (len, next_offset) = ((stop.byte - start) as usize, stop.offset);
+        let len = (stop.byte - start) as usize;
+        let next_offset = stop.offset;
         // Waiting cannot add to a sealed segment.
         let available_bytes = if is_sealed {
             usize::MAX
@@ -137,7 +138,8 @@ impl<D: Disk> Log<D> {
     /// Where the batch that holds `offset` starts.
     #[inline]
     async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
-        let (id, segment) = (scan.segment.offsets.id, scan.segment.base);
+        let id = scan.segment.offsets.id;
+        let segment = scan.segment.base;
         let byte = match self.cursors.byte_of(id, offset) {
             Some(byte) => byte,
             None if offset == segment => 0,
@@ -158,7 +160,8 @@ impl<D: Disk> Log<D> {
     ) -> Result<(u64, Position), LogError> {
         let at = |offset, byte| Position { offset, segment: end.segment, byte };
         let start = self.position_of(scan, offset).await?.byte;
-        let (limit, mut stop) = (start + max_bytes, end);
+        let limit = start + max_bytes;
+        let mut stop = end;
         if limit < end.byte {
             // A batch that is cut short would only be sent again, so the range ends between batches.
             let from = scan.indexed_start(|_, position| position <= limit).await?.max(start);

@@ -89,7 +89,8 @@ pub(super) async fn recover<D: Disk>(
     let held = storage.inventory.get(id.key());
     // A log that is opened again, as after a truncation, may have followed later epochs than its entry was made in.
     let is_first_opening = held.is_some() && id.incarnation == 0;
-    let (first_segment, held) = (held.map(|held| held.first_segment), held.unwrap_or_default());
+    let first_segment = held.map(|held| held.first_segment);
+    let held = held.unwrap_or_default();
     if held.end > Offset(0)
         && let Some(fault) =
             storage.files.with_one(directory::why_not_a_log_of::<D>(dir, id.topic_id)).await?
@@ -231,7 +232,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 format!("its last batch claims leader epoch {latest}, which has not begun"),
             ));
         }
-        let (last, expected) = (held.end + -1, held.last_epoch);
+        let last = held.end + -1;
+        let expected = held.last_epoch;
         let found = self.epochs.epoch_at(last);
         if last < self.segments[0].base || expected == LeaderEpoch::NONE || found == expected {
             return Ok(());
@@ -344,7 +346,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
 
     /// Checks every batch after `self.end`, and cuts the log at the first bad one.
     async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
-        let (mut fault, has_no_checkpoint) = (None, self.segments.is_empty());
+        let mut fault = None;
+        let has_no_checkpoint = self.segments.is_empty();
         let files: Vec<_> =
             self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
         for (base, size, sizes) in files {
@@ -400,7 +403,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
     async fn check_last_segment(&mut self, size: u64) -> Result<(), LogError> {
         let Self { storage, segments, settings, producers, epochs, end, .. } = self;
         let segment = &segments[segments.len() - 1];
-        let (checked_bytes, now_ms) = (segment.size_bytes(), D::wall_ms());
+        let checked_bytes = segment.size_bytes();
+        let now_ms = D::wall_ms();
         let last_epoch = epochs.latest();
         let replay = |header: &Header, marker| {
             producers.remember(header, marker, now_ms).inspect(|aborted| segment.note_abort(*aborted));
@@ -431,7 +435,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 self.remove(base, sizes).await?;
             }
         }
-        let (files, last) = (&self.storage.files, &self.segments[self.segments.len() - 1].file);
+        let files = &self.storage.files;
+        let last = &self.segments[self.segments.len() - 1].file;
         let file = files.get(last).await?;
         file.truncate(self.end.byte).await.at("truncate", last.path())?;
         file.sync().await.at("sync", last.path())?;
@@ -449,7 +454,8 @@ async fn index_batches<D: Disk>(
     (next, mut last_epoch): (&mut Offset, LeaderEpoch),
     mut each: impl FnMut(&Header, Option<Marker>),
 ) -> Result<(), LogError> {
-    let (mut scan, now_ms) = (Scan::new(storage, segment, end, WINDOW_BYTES), D::wall_ms());
+    let mut scan = Scan::new(storage, segment, end, WINDOW_BYTES);
+    let now_ms = D::wall_ms();
     while segment.size_bytes() < end {
         let position = segment.size_bytes();
         let header = scan.header(position).await?;

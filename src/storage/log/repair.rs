@@ -38,7 +38,8 @@ impl<D: Disk> Log<D> {
         if !is_inside && end != range.to {
             return Err(RepairError::Misfit);
         }
-        let (segment, len) = (self.segments.at(from), end.byte - range.from.byte);
+        let segment = self.segments.at(from);
+        let len = end.byte - range.from.byte;
         self.storage
             .write(&segment.file, range.from.byte, &bytes[..len as usize])
             .await

@@ -43,7 +43,9 @@ impl<D: Disk> Log<D> {
     }
 
     fn expired_count(&self) -> usize {
-        let (settings, segments, now_ms) = (self.settings(), self.segments.all(), D::wall_ms());
+        let settings = self.settings();
+        let segments = self.segments.all();
+        let now_ms = D::wall_ms();
         let mut remaining_bytes = self.size_bytes();
         let ends = segments.iter().skip(1).map(|next| next.base).chain([self.end_offset()]);
         let expired = segments.iter().zip(ends).take_while(|&(segment, end)| {

@@ -51,8 +51,8 @@ impl<D: Disk> Draft<'_, D> {
     }
 
     async fn write(&mut self) -> Result<(), LogError> {
-        let (storage, position) =
-            (&self.log.storage, self.segment.size_bytes() - self.unwritten.len() as u64);
+        let storage = &self.log.storage;
+        let position = self.segment.size_bytes() - self.unwritten.len() as u64;
         storage.write(&self.segment.file, position, &self.unwritten).await?;
         self.unwritten.clear();
         if self.segment.has_index_page_to_write() {
@@ -71,7 +71,10 @@ impl<D: Disk> Draft<'_, D> {
     ) -> Result<bool, LogError> {
         let storage = &*self.log.storage;
         let mut scan = Scan::new(storage, source, source.size_bytes(), STEP_BYTES);
-        let (mut position, mut expected, mut batch, mut has_shrunk) = (0, source.base, Vec::new(), false);
+        let mut position = 0;
+        let mut expected = source.base;
+        let mut batch = Vec::new();
+        let mut has_shrunk = false;
         while position < scan.end {
             let header = scan.batch(position, &mut batch).await?;
             scan.check_offset(position, &header, Some(expected))?;
@@ -82,7 +85,8 @@ impl<D: Disk> Draft<'_, D> {
                     (filler(header.base_offset, header.last_offset(), header.leader_epoch), Vec::new())
                 })
             } else {
-                let (survey, is_aborted) = (survey.clone(), ledger.is_aborted(self.log, &header).await?);
+                let survey = survey.clone();
+                let is_aborted = ledger.is_aborted(self.log, &header).await?;
                 let filter = move |header: Header, _: &[u8], records: &[u8]| {
                     let mut survey = lock(&survey);
                     retain(header, records, |record| !is_aborted && survey.keeps(header.base_offset, record))

@@ -73,7 +73,8 @@ pub async fn salvage<D: Disk>(
     resume_at: Offset,
 ) -> Result<(), LogError> {
     let held = storage.inventory.get(id.key()).unwrap_or_default();
-    let (mut sizes, mut abort_indexes) = (BTreeMap::<_, (u64, u64)>::new(), BTreeSet::new());
+    let mut sizes = BTreeMap::<_, (u64, u64)>::new();
+    let mut abort_indexes = BTreeSet::new();
     for entry in directory::claim::<D>(dir, id.topic_id, Offset(0)).await? {
         match parse_segment_name(&entry.name).zip(entry.size_bytes) {
             Some(((base, LOG), 0)) => remove_if_present::<D>(&segment_path(dir, base, LOG)).await?,
@@ -155,7 +156,9 @@ impl<D: Disk> Salvage<'_, D> {
             self.dir.display()
         );
         let first_index = self.abort_indexes.range(..=from).next_back().copied().unwrap_or(from);
-        let (mut batches, mut next, leader_epoch) = (Vec::new(), from, self.last_epoch);
+        let mut batches = Vec::new();
+        let mut next = from;
+        let leader_epoch = self.last_epoch;
         let empty =
             |from, to| fillers(from, to, leader_epoch).map(|it| (it.base_offset, it.encode().to_vec()));
         for &base in self.abort_indexes.range(first_index..to) {
@@ -198,8 +201,8 @@ impl<D: Disk> Salvage<'_, D> {
             return Ok(());
         }
         (self.last_epoch, self.open_transactions) = before;
-        let (draft_path, kept) =
-            (path.with_extension("salvaged"), path.with_extension(format!("{:016x}.damaged", D::random())));
+        let draft_path = path.with_extension("salvaged");
+        let kept = path.with_extension(format!("{:016x}.damaged", D::random()));
         let draft = D::open(&draft_path, Open::Replace).await.at("create", &draft_path)?;
         self.walk(&segment, end, Some((&draft, &draft_path))).await?;
         draft.sync().await.at("sync", &draft_path)?;
@@ -218,8 +221,10 @@ impl<D: Disk> Salvage<'_, D> {
     ) -> Result<bool, LogError> {
         let mut scan = Scan::new(self.storage, segment, end.byte, CHECK_WINDOW_BYTES).in_background();
         let known = self.checkpoint.as_ref().and_then(|it| Some((it.end.offset, it.leader_epochs()?)));
-        let (mut at, mut is_sound) = (Position { offset: segment.base, byte: 0, ..end }, true);
-        let (mut unwritten, mut written_bytes) = (Vec::new(), 0);
+        let mut at = Position { offset: segment.base, byte: 0, ..end };
+        let mut is_sound = true;
+        let mut unwritten = Vec::new();
+        let mut written_bytes = 0;
         while at.byte < end.byte {
             let is_epoch_right = |header: &Header| match &known {
                 Some((below, epochs)) if header.base_offset < *below => {

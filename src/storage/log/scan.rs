@@ -86,7 +86,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         header: &Header,
         mut copy: Option<&mut Vec<u8>>,
     ) -> Result<(), LogError> {
-        let (mut at, end) = (position + Header::LEN as u64, position + header.size_bytes as u64);
+        let mut at = position + Header::LEN as u64;
+        let end = position + header.size_bytes as u64;
         let mut checksum = header.checksum(&[]);
         copy.iter_mut().for_each(|copy| copy.extend(header.encode()));
         while at < end {
@@ -173,7 +174,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         &mut self,
         is_before: impl Fn(Offset, u64) -> bool,
     ) -> Result<Position, LogError> {
-        let (segment, storage) = (self.segment, self.storage);
+        let segment = self.segment;
+        let storage = self.storage;
         let first = Position { offset: segment.base, segment: segment.base, byte: 0 };
         if !segment.index_is_trusted() {
             return Ok(first);

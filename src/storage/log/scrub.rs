@@ -90,7 +90,8 @@ impl<D: Disk> Log<D> {
     /// Checks the stored batches from about `offset` on, whether or not they have been checked before.
     pub async fn scrub_from(&self, offset: Offset) -> Result<ScrubStep, LogError> {
         self.check_online()?;
-        let (offset, written) = (offset.max(self.start_offset()), self.writes.written());
+        let offset = offset.max(self.start_offset());
+        let written = self.writes.written();
         if offset >= written.offset {
             return Ok(ScrubStep { read_bytes: 0, next: None });
         }

@@ -197,7 +197,8 @@ impl<D: Disk> Segment<D> {
     }
 
     pub(super) fn damage(&self, range: &DamagedRange) -> LogError {
-        let (path, position) = (self.file.path().to_owned(), range.from.byte);
+        let path = self.file.path().to_owned();
+        let position = range.from.byte;
         LogError::Damaged { path, position, reason: range.reason.clone() }
     }
 
@@ -279,7 +280,8 @@ impl<D: Disk> Segment<D> {
     }
 
     pub fn note_abort(&self, aborted: Aborted) {
-        let (entry, mut summary) = (aborted.encode(), self.summary.get());
+        let entry = aborted.encode();
+        let mut summary = self.summary.get();
         self.aborts.push(entry);
         let so_far = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
         summary.abort_checksum = so_far.map(|so_far| {

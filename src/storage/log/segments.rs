@@ -51,7 +51,8 @@ impl<D: Disk> Segments<D> {
 
     /// The segment that holds `offset`, which is below `limit`, and how far it may be read.
     pub fn within(&self, offset: Offset, limit: Position) -> (Rc<Segment<D>>, Position) {
-        let (segments, index) = (self.all(), self.index_of(offset));
+        let segments = self.all();
+        let index = self.index_of(offset);
         let segment = segments[index].clone();
         let end = match segments.get(index + 1) {
             Some(next) if segment.base != limit.segment => {

@@ -63,7 +63,8 @@ impl Soundness {
     /// Forgets the checks from the page of `byte` to the segment's end. That is needed after a read from the disk,
     /// because the kernel goes on reading ahead of the reader, and those pages then look as if they had never left.
     pub fn forget_checks_from(&self, byte: u64, size_bytes: u64) {
-        let (byte, appended_from) = (byte - byte % PAGE_BYTES, self.appended_from.get());
+        let byte = byte - byte % PAGE_BYTES;
+        let appended_from = self.appended_from.get();
         if appended_from < byte {
             self.note_checked(appended_from..byte);
         }

@@ -101,14 +101,16 @@ impl Tail {
 
     /// Appends `len` bytes from `position` on, none of which is in the file, to `out`.
     pub fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
-        let (chunks, end) = (self.chunks.borrow(), position + len as u64);
+        let chunks = self.chunks.borrow();
+        let end = position + len as u64;
         // The tail of a log that has gone offline is dropped.
         if chunks.back().is_none_or(|last| last.end.byte < end) {
             return Err(LogError::Offline);
         }
         let first = chunks.partition_point(|chunk| chunk.end.byte <= position);
         for chunk in chunks.range(first..).take_while(|chunk| chunk.start_byte() < end) {
-            let (start, stop) = (position.max(chunk.start_byte()), end.min(chunk.end.byte));
+            let start = position.max(chunk.start_byte());
+            let stop = end.min(chunk.end.byte);
             out.extend_from_slice(
                 &chunk.bytes()[(start - chunk.start_byte()) as usize..][..(stop - start) as usize],
             );

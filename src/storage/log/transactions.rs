@@ -64,7 +64,8 @@ impl<D: Disk> Log<D> {
         at_least_one: bool,
     ) -> Result<(Found<D>, Vec<Aborted>), LogError> {
         // Taken together with the segment to read, since compaction drops records and their entries at once.
-        let (stable, indexed) = (self.last_stable_offset(), self.segments_with_aborts(offset));
+        let stable = self.last_stable_offset();
+        let indexed = self.segments_with_aborts(offset);
         let found =
             self.read_below(self.durability.secured(), stable, offset, max_bytes, at_least_one).await?;
         let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {

@@ -90,14 +90,15 @@ impl<D: Disk> Log<D> {
             }
         }
         files.with_one(sync_dir::<D>(&self.dir)).await?;
-        let (file, path) = (files.get(&segment.file).await?, segment.file.path());
+        let file = files.get(&segment.file).await?;
+        let path = segment.file.path();
         file.truncate(cut.byte).await.at("truncate", path)?;
         Ok(file.sync().await.at("sync", path)?)
     }
 
     async fn draft_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Draft, LogError> {
-        let (cut, mut draft) =
-            (end.offset, Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() });
+        let cut = end.offset;
+        let mut draft = Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() };
         draft.producers.retain_mut(|producer| producer.rewind(cut));
         draft.transactions.rewind(cut);
         draft.epochs.forget_from(cut);
@@ -126,7 +127,8 @@ impl<D: Disk> Log<D> {
             abort_entries = segment.aborts.len();
         }
         let indexed = latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
-        let (mut largest, mut byte) = (indexed, indexed_byte);
+        let mut largest = indexed;
+        let mut byte = indexed_byte;
         while byte < end.byte {
             let header = scan.header(byte).await?;
             if header.max_timestamp_ms > largest.0 {

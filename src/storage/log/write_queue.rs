@@ -89,7 +89,8 @@ impl<D: Disk> Log<D> {
 
     /// Waits until what is accepted now has been written, unless that may take long.
     pub async fn catch_up(&self) {
-        let (writes, accepted) = (&self.writes, self.writes.accepted());
+        let writes = &self.writes;
+        let accepted = self.writes.accepted();
         self.request_write(accepted);
         let may_take_long =
             || self.state.get() != State::Open || writes.awaits_room() || !self.storage.writes_inline();
@@ -148,8 +149,11 @@ impl<D: Disk> Log<D> {
         body: &[u8],
         chunk_bytes: usize,
     ) {
-        let (writes, buffers, len) = (&self.writes, &self.storage.buffers, head.len() + body.len());
-        let (end, mut taken_bytes) = (writes.accepted(), 0);
+        let writes = &self.writes;
+        let buffers = &self.storage.buffers;
+        let len = head.len() + body.len();
+        let end = writes.accepted();
+        let mut taken_bytes = 0;
         let growing_bytes = segment.tail.growing_bytes();
         if growing_bytes.is_none_or(|growing_bytes| growing_bytes + len > chunk_bytes) {
             if growing_bytes.is_some() {
@@ -221,7 +225,8 @@ impl<D: Disk> Log<D> {
 
     /// Gives the chunk's end.
     async fn write_next_chunk(&self) -> Result<Position, DiskError> {
-        let (storage, written) = (&self.storage, self.writes.written());
+        let storage = &self.storage;
+        let written = self.writes.written();
         let mut segment = self.segments.at(written.segment);
         if segment.tail.is_empty() {
             segment = self.segments.at(written.offset);

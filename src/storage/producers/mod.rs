@@ -250,7 +250,8 @@ impl Producers {
             max_timestamp_ms,
             ..
         } = *header;
-        let (room, known) = (&self.room, self.by_id.len());
+        let room = &self.room;
+        let known = self.by_id.len();
         let producer = self.by_id.entry(producer_id).or_insert_with(|| {
             let is_in_reserve = marker.is_some() && room.shortage(known).is_some();
             room.count.update(|count| count + 1);

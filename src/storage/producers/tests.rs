@@ -92,7 +92,8 @@ fn a_producer_is_charged_what_it_takes_in_a_table_that_has_just_grown() {
 #[test]
 fn the_partitions_of_a_shard_share_its_room_until_producers_expire_or_their_log_closes() {
     let room = room(10);
-    let (mut first, second) = (written_by(0..6, &room), written_by(6..10, &room));
+    let mut first = written_by(0..6, &room);
+    let second = written_by(6..10, &room);
     assert_eq!((check(&first, 50, 0, 0), check(&first, 0, 0, 0)), (Err(NO_ROOM), Ok(Some(0))));
     first.expire(DAY_MS + 1, DAY_MS, Offset(7));
     assert_eq!((known(&first), first.expired_below()), (vec![2, 3, 4, 5], Offset(2)));
@@ -141,7 +142,8 @@ fn timestamps_expire_producers_only_in_a_history_that_exceeds_the_bounds() {
 
 #[test]
 fn a_follower_that_is_behind_keeps_a_producer_that_is_still_writing() {
-    let (mut leader, mut follower) = (written_by(0..2, &room(10)), written_by(0..2, &room(10)));
+    let mut leader = written_by(0..2, &room(10));
+    let mut follower = written_by(0..2, &room(10));
     (1..9).for_each(|index| _ = leader.remember(&batch(1, 0, 2 * index, (2 * index).into()), None, DAY_MS));
     leader.expire(DAY_MS, DAY_MS, Offset(18));
     follower.follow_expiry(leader.expired_below(), Offset(2));

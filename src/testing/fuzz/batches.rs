@@ -22,8 +22,8 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
-    let (header, mut inflater) =
-        (Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?, Inflater::new(CAP_BYTES));
+    let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
+    let mut inflater = Inflater::new(CAP_BYTES);
     // A follower and recovery take batches that no producer may send.
     Marker::parse(&header, &batch[Header::LEN..]);
     let records = inflater.records(&header, batch)?;
@@ -34,7 +34,8 @@ fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
     assert_eq!(stored.crc, stored.checksum(&batch[Header::LEN..]));
     let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
     if let Some((header, body)) = retain(stored, records, is_kept).expect("valid records can be filtered") {
-        let (rewritten, mut inflater) = ([&header.encode()[..], &body].concat(), Inflater::new(CAP_BYTES));
+        let rewritten = [&header.encode()[..], &body].concat();
+        let mut inflater = Inflater::new(CAP_BYTES);
         let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
         let expected = RecordIter::new(&stored, records).filter(|it| it.as_ref().is_ok_and(is_kept));
         assert!(header.matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
@@ -58,7 +59,8 @@ pub(super) fn sample(
     producer: Option<(ProducerId, i16, i32)>,
     time_ms: i64,
 ) -> (Header, Vec<u8>) {
-    let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut bytes = Vec::new();
     builder.push(time_ms, Some(b"a"), Some(b"oneoneoneone"), &[]);
     builder.push(time_ms + 2, Some(b"b"), None, &[("h", Some(b"v")), ("n", None)]);
     builder.push(time_ms + 1, Some(b"a"), Some(b""), &[]);

@@ -46,7 +46,8 @@ pub fn run(input: &[u8]) -> bool {
 
 fn store(file: &[u8], mends_checksums: bool) {
     let Some(end) = file.iter().position(|&byte| byte == b'\n') else { return };
-    let (name, mut content) = (String::from_utf8_lossy(&file[..end]), file[end + 1..].to_vec());
+    let name = String::from_utf8_lossy(&file[..end]);
+    let mut content = file[end + 1..].to_vec();
     if !name.starts_with(char::is_alphanumeric) || name.contains('/') {
         return;
     }
@@ -87,7 +88,8 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     log.first_with_max_timestamp().await?;
     log.first_from(Sim::wall_ms() - 1000).await?;
     log.producers().describe();
-    let (start, span) = (log.start_offset(), log.end_offset() - log.start_offset());
+    let start = log.start_offset();
+    let span = log.end_offset() - log.start_offset();
     for offset in [0, span / 3, span / 2, span - 1].map(|step| start + step.max(0)) {
         let (committed, _) = log.read_committed(offset, 150, true).await?;
         for slice in [committed.slice, log.read_for_follower(offset, 1000).await?].into_iter().flatten() {
@@ -99,7 +101,8 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
 
 /// A plain batch and a transaction, which commits in odd rounds.
 fn write(log: &Rc<Log<Sim>>, round: i32) {
-    let (producer, now_ms) = (ProducerId(5), Sim::wall_ms() + i64::from(round));
+    let producer = ProducerId(5);
+    let now_ms = Sim::wall_ms() + i64::from(round);
     let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);
     let _ = log.append(header, &body);
     let (header, body) = sample(Compression::None, Some((producer, 0, 3 * round)), now_ms);

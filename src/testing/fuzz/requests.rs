@@ -27,7 +27,8 @@ pub fn run(input: &[u8]) -> bool {
 
 fn request<R: Request>(frame: &[u8]) -> bool {
     settles(frame, &|frame, out, marks| {
-        let (header, mut request) = (RequestHeader::decode(frame)?, R::default());
+        let header = RequestHeader::decode(frame)?;
+        let mut request = R::default();
         header.decode_body(frame, &mut request)?;
         RequestHeader::client_id(frame).expect("the body comes after it");
         encode_request(&request, header.version, 0, "", out, marks);
@@ -48,7 +49,9 @@ type Recode<'a> = &'a dyn Fn(&[u8], &mut Vec<u8>, &mut Vec<usize>) -> Result<(),
 
 /// What was decoded and encoded once must come out the same the next time.
 fn settles(frame: &[u8], recode: Recode<'_>) -> bool {
-    let (mut first, mut second, mut marks) = (Vec::new(), Vec::new(), Vec::new());
+    let mut first = Vec::new();
+    let mut second = Vec::new();
+    let mut marks = Vec::new();
     if recode(frame, &mut first, &mut marks).is_err() {
         return false;
     }
@@ -62,8 +65,10 @@ fn settles(frame: &[u8], recode: Recode<'_>) -> bool {
 
 /// Follows what a message only points to, or holds as opaque bytes.
 fn look_inside(header: RequestHeader, frame: &[u8], reply: &[u8]) {
-    let (mut produce, mut fetched) = (ProduceRequest::default(), FetchResponse::default());
-    let (mut join, mut sync) = (JoinGroupRequest::default(), SyncGroupRequest::default());
+    let mut produce = ProduceRequest::default();
+    let mut fetched = FetchResponse::default();
+    let mut join = JoinGroupRequest::default();
+    let mut sync = SyncGroupRequest::default();
     match header.api_key {
         ProduceRequest::KEY if header.decode_body(frame, &mut produce).is_ok() => {
             let partitions = produce.topic_data.iter().flat_map(|topic| &topic.partition_data);

@@ -36,8 +36,10 @@ fn server(place: usize, first: &[u8]) -> Result<(ServerExchange, Vec<u8>), Scram
 
 pub fn run(input: &[u8]) -> bool {
     let Some((&choice, messages)) = input.split_first() else { return false };
-    let (place, mut messages) = (usize::from(choice & 1), parts(messages));
-    let (first, last) = (messages.next().unwrap_or_default(), messages.next().unwrap_or_default());
+    let place = usize::from(choice & 1);
+    let mut messages = parts(messages);
+    let first = messages.next().unwrap_or_default();
+    let last = messages.next().unwrap_or_default();
     let (outcome, genuine) = if choice & TO_CLIENT == 0 {
         (server(place, first).and_then(|(server, _)| server.finish(last)).map(drop), &LOGINS[place][1])
     } else {

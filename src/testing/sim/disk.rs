@@ -178,7 +178,8 @@ impl File for SimFile {
         if is_full() {
             return Err(ErrorKind::StorageFull.into());
         }
-        let (bytes, fails) = ([head, body].concat(), strikes(|faults| faults.failed_writes));
+        let bytes = [head, body].concat();
+        let fails = strikes(|faults| faults.failed_writes);
         let len = if fails { up_to(bytes.len()) } else { bytes.len() };
         self.with(|content, _| content.write(position, &bytes[..len]));
         if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][up_to(1)].into()) } else { Ok(()) }

@@ -72,7 +72,8 @@ impl Content {
 
     /// Lets an arbitrary part of what is unsynced reach the disk, and forgets the rest.
     pub fn lose_unsynced(&mut self, random: &mut Rng) {
-        let (old, new) = (self.durable.len(), self.cached.len());
+        let old = self.durable.len();
+        let new = self.cached.len();
         let size = [old, new, random.usize(old.min(new)..=old.max(new))][random.usize(..3)];
         self.durable.resize(size, 0);
         let lost_per_ten = [0, 1, 5, 10][random.usize(..4)];

@@ -166,7 +166,8 @@ impl Runtime for Sim {
     }
 
     async fn sleep_until(deadline: Instant) {
-        let (due, mut timer) = (world(|world| world.skew().elapsed_at(deadline - world.start)), None);
+        let due = world(|world| world.skew().elapsed_at(deadline - world.start));
+        let mut timer = None;
         poll_fn(|cx| {
             world(|World { clock, .. }| {
                 if clock.elapsed >= due {

@@ -91,8 +91,8 @@ impl World {
         let Some(backlog) = network.listeners.get_mut(&(to, port)) else {
             return Some(Err(ErrorKind::ConnectionRefused.into()));
         };
-        let (id, capacity_bytes) =
-            (network.sockets.len(), [1000, 8000, 64_000, 64_000][self.random.usize(..4)]);
+        let id = network.sockets.len();
+        let capacity_bytes = [1000, 8000, 64_000, 64_000][self.random.usize(..4)];
         network.sockets.extend([from, to].map(|host| Socket { host, capacity_bytes, ..Socket::default() }));
         backlog.sockets.push_back(id ^ 1);
         backlog.waker.take().into_iter().for_each(Waker::wake);

@@ -120,7 +120,8 @@ impl Drop for Cleanup {
 /// `kill -9`.
 pub fn run<T>(main: impl Future<Output = T>) -> T {
     let _cleanup = Cleanup;
-    let (mut main, mut polls) = (pin!(main), 0);
+    let mut main = pin!(main);
+    let mut polls = 0;
     Handle::start(None, Host::TEST);
     loop {
         let Some(task) = next_runnable() else {
@@ -132,7 +133,8 @@ pub fn run<T>(main: impl Future<Output = T>) -> T {
         assert!(polls < MAX_POLLS_AT_ONCE, "a task of {:?} spins", task.host);
         task.is_queued.store(false, Ordering::Relaxed);
         CURRENT.set(task.host);
-        let (index, waker) = (task.index, Waker::from(task));
+        let index = task.index;
+        let waker = Waker::from(task);
         let mut cx = Context::from_waker(&waker);
         let Some(index) = index else {
             match main.as_mut().poll(&mut cx) {

@@ -132,7 +132,8 @@ mod tests {
 
     /// Two records at `offset`, which is their sequence number too.
     fn batch(offset: i32) -> (Header, Vec<u8>) {
-        let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut bytes = Vec::new();
         (0..2).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
         let header = builder.finish(Compression::None, Some((ProducerId(1), 0, offset)), &mut bytes).unwrap();
         (Header { base_offset: Offset(offset.into()), ..header }, bytes)

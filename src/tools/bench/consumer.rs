@@ -88,7 +88,8 @@ impl Consumer {
                 cursor.next = cursor.start;
             }
             if cursor.next < *end {
-                let (partition, fetch_offset) = (cursor.partition, cursor.next);
+                let partition = cursor.partition;
+                let fetch_offset = cursor.next;
                 wanted.push(FetchPartition {
                     partition,
                     fetch_offset,

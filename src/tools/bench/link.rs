@@ -29,7 +29,8 @@ pub struct Link {
 impl Link {
     /// Takes over a connection that will carry only `R`.
     pub fn new<R: Request>(connection: Connection) -> Result<Self> {
-        let (address, version) = (connection.address().to_owned(), connection.version::<R>()?);
+        let address = connection.address().to_owned();
+        let version = connection.version::<R>()?;
         let stream = connection.into_stream();
         stream.socket().set_nonblocking(true).map_err(cannot("set a socket up"))?;
         Ok(Self {
@@ -57,7 +58,8 @@ impl Link {
     /// Writes one request with one system call. While the link [`Self::is_blocked`], the caller must
     /// offer the same frame again each time that the socket has room.
     pub fn write(&mut self, poller: BorrowedFd<'_>, frame: &[u8]) -> Result<()> {
-        let (was_blocked, from) = (self.is_blocked(), self.written_bytes.unwrap_or(0));
+        let was_blocked = self.is_blocked();
+        let from = self.written_bytes.unwrap_or(0);
         let written = self.stream.write(&frame[from..]);
         let to = from + self.progress(written)?;
         let flushed = self.stream.flush().map(|()| 1);
@@ -164,7 +166,9 @@ mod tests {
             .flat_map(|frame| [&(frame.len() as u32).to_be_bytes()[..], frame].concat())
             .collect();
         for read_bytes in [1, 7, 1024, 9999] {
-            let (mut inbox, mut rest, mut got) = (Inbox::default(), &stream[..], Vec::new());
+            let mut inbox = Inbox::default();
+            let mut rest = &stream[..];
+            let mut got = Vec::new();
             while !rest.is_empty() {
                 inbox.end += (&mut rest).take(read_bytes).read(inbox.room()).unwrap();
                 while let Some(frame) = inbox.frame().unwrap() {

@@ -23,7 +23,8 @@ pub fn assign(
         let most = if may_share { usize::MAX } else { led.len() };
         let count = (share(connections as u64, index, leaders.len()) as usize).clamp(1, most);
         for connection in 0..count {
-            let (first, end) = (connection * led.len() / count, (connection + 1) * led.len() / count);
+            let first = connection * led.len() / count;
+            let end = (connection + 1) * led.len() / count;
             plan.push((leader, (first..end.max(first + width)).map(|at| led[at % led.len()]).collect()));
         }
     }

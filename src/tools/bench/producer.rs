@@ -90,7 +90,8 @@ impl Producer {
         intended_ns: u64,
         tally: &mut Tally,
     ) -> Result<()> {
-        let (records, lane_count) = (self.batch.record_count, self.lanes.len());
+        let records = self.batch.record_count;
+        let lane_count = self.lanes.len();
         self.stamp.correlation_id = self.stamp.correlation_id.wrapping_add(1);
         self.stamp.timestamp_ms = system::wall_clock_ms();
         for batch in &mut self.stamp.batches {
@@ -147,8 +148,8 @@ impl Producer {
 
     fn count_request(&self, tally: &mut Tally) {
         let batches = self.stamp.batches.len() as u64;
-        let (records, bytes) =
-            (batches * self.batch.record_count as u64, batches * self.batch.size_bytes as u64);
+        let records = batches * self.batch.record_count as u64;
+        let bytes = batches * self.batch.size_bytes as u64;
         tally.traffic.produced = tally.traffic.produced.plus(Counts { requests: 1, records, bytes });
     }
 }

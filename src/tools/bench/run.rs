@@ -116,8 +116,8 @@ impl Run<'_> {
         // All connections share one template, and so the lowest of their versions.
         let version = producers.iter().map(|producer| producer.link.version).min().unwrap_or_default();
         producers.iter_mut().for_each(|producer| producer.link.version = version);
-        let (timeout_ms, width) =
-            (common.timeout.as_millis().min(i32::MAX as u128), settings.partitions_per_request);
+        let timeout_ms = common.timeout.as_millis().min(i32::MAX as u128);
+        let width = settings.partitions_per_request;
         let request_records = u64::from(width) * batch.header.record_count as u64;
         let requests = settings.records.map_or(u64::MAX, |records| records.div_ceil(request_records));
         let interval_ns = settings.rate.map(|rate| request_records as f64 * 1e9 / rate as f64);
@@ -177,7 +177,8 @@ impl Run<'_> {
     }
 
     fn producers(&mut self, settings: &Produce, batch: &Batch) -> Result<Vec<Producer>> {
-        let (connections, width) = (settings.common.connections, settings.partitions_per_request);
+        let connections = settings.common.connections;
+        let width = settings.partitions_per_request;
         let mut producers = Vec::new();
         for (leader, partitions) in plan::assign(&self.topic, connections as usize, width as usize, true)? {
             self.check_interrupt()?;

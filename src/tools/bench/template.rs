@@ -27,7 +27,8 @@ impl Batch {
         fits(settings.batch_size.max(settings.record_size + settings.key_size.unwrap_or(0)))?;
         let mut text = Text::new();
         let mut build = |limit: i32| {
-            let (mut builder, mut fitting) = (BatchBuilder::default(), 1);
+            let mut builder = BatchBuilder::default();
+            let mut fitting = 1;
             while builder.record_count() < limit
                 && (builder.record_count() == 0 || builder.size_bytes() <= settings.batch_size)
             {
@@ -122,12 +123,15 @@ impl<'a> Template<'a> {
         let partition_data = vec![ProducePartition { index: 0, records: Records::hole(size_bytes) }; batches];
         let topic_data = vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
         let request = ProduceRequest { transactional_id: None, acks, timeout_ms, topic_data };
-        let (mut encoded, mut holes) = (Vec::new(), Vec::new());
+        let mut encoded = Vec::new();
+        let mut holes = Vec::new();
         encode_request(&request, version, 0, client_id, &mut encoded, &mut holes);
 
         let flexible = version >= ProduceRequest::FIRST_FLEXIBLE;
         let length_bytes = if flexible { (size_bytes + 1).ilog2() as usize / 7 + 1 } else { 4 };
-        let (mut frame, mut places, mut from) = (Vec::new(), Vec::new(), 0);
+        let mut frame = Vec::new();
+        let mut places = Vec::new();
+        let mut from = 0;
         for hole in holes {
             frame.extend(&encoded[from..hole]);
             places.push((frame.len() - length_bytes - 4, frame.len()));
@@ -200,8 +204,8 @@ mod tests {
                 let batch = batch(flags);
                 let mut template = Template::new(&batch, &topic, "bench", version, -1, 1, 2).unwrap();
                 let frame = &template.stamped(&stamp)[4..];
-                let (header, mut request) =
-                    (RequestHeader::decode(frame).unwrap(), ProduceRequest::default());
+                let header = RequestHeader::decode(frame).unwrap();
+                let mut request = ProduceRequest::default();
                 header.decode_body(frame, &mut request).unwrap();
                 assert_eq!(header.correlation_id, 9);
                 let sent = request.topic_data[0].partition_data.iter().map(|partition| {

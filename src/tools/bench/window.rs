@@ -37,12 +37,15 @@ impl Window<'_> {
     pub fn measure(&self, workers: &mut [Worker]) -> Result<(Sample, Sample)> {
         let statuses: Vec<_> = workers.iter().map(|_| Status::default()).collect();
         let mut cpus = self.settings.cpus.iter().flat_map(|cpus| cpus.0.iter().copied());
-        let (watcher, at_start) = (thread::current(), self.sample(&statuses)?);
+        let watcher = thread::current();
+        let at_start = self.sample(&statuses)?;
         let failed = AtomicBool::new(false);
         thread::scope(|scope| {
             let mut threads = Vec::new();
             for (worker, status) in workers.iter_mut().zip(&statuses) {
-                let (cpu, watcher, failed) = (cpus.next(), &watcher, &failed);
+                let cpu = cpus.next();
+                let watcher = &watcher;
+                let failed = &failed;
                 threads.push(scope.spawn(move || {
                     let outcome =
                         cpu.map_or(Ok(()), system::pin_this_thread).and_then(|()| worker.run(status));
@@ -71,7 +74,8 @@ impl Window<'_> {
     ) -> Result<(Sample, Sample)> {
         let Range { start: start_ns, end: end_ns } = self.span_ns;
         let mut first = (at_start.time_ns >= start_ns).then_some(at_start);
-        let (mut last, mut shown) = (None, at_start);
+        let mut last = None;
+        let mut shown = at_start;
         loop {
             // The flags are read first, so that the sample holds all that they vouch for.
             let ended = statuses.iter().all(|status| status.ended.load(Ordering::Acquire));
@@ -124,14 +128,15 @@ impl Window<'_> {
     fn progress(&self, then: &Sample, now: &Sample) -> String {
         let side =
             |sample: &Sample| if self.produces { sample.traffic.produced } else { sample.traffic.consumed };
-        let (moved, elapsed_s) = (side(now).since(side(then)), (now.time_ns - then.time_ns) as f64 / 1e9);
+        let moved = side(now).since(side(then));
+        let elapsed_s = (now.time_ns - then.time_ns) as f64 / 1e9;
         let phase = match now.time_ns.checked_sub(self.span_ns.start) {
             None => "warming up".to_owned(),
             Some(_) if now.time_ns >= self.span_ns.end => "finishing".to_owned(),
             Some(measured_ns) => format!("{:.0} s", measured_ns as f64 / 1e9),
         };
-        let (records_per_s, mb_per_s) =
-            (moved.records as f64 / elapsed_s, moved.bytes as f64 / 1e6 / elapsed_s);
+        let records_per_s = moved.records as f64 / elapsed_s;
+        let mb_per_s = moved.bytes as f64 / 1e6 / elapsed_s;
         format!("{phase}: {records_per_s:.0} records/s, {mb_per_s:.1} MB/s")
     }
 }

@@ -70,7 +70,8 @@ impl Worker<'_> {
         // Holds each producer that has room for a request, once.
         let mut ready: VecDeque<usize> = (0..producer_count).collect();
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
-        let (mut produced, mut fetched) = (ProduceResponse::default(), FetchResponse::default());
+        let mut produced = ProduceResponse::default();
+        let mut fetched = FetchResponse::default();
         let mut patrol_ns = now_ns() + PATROL_NS;
         while !status.stop.load(Ordering::Relaxed) {
             let next_ns = self.send_due(poller, &mut ready)?;
@@ -98,8 +99,10 @@ impl Worker<'_> {
                 Err(cause) => return Err(cannot("poll")(cause)),
             }
             for event in events.iter().filter(|event| { event.data }.u64() != TIMER_TOKEN) {
-                let (index, flags) = ({ event.data }.u64() as usize, event.flags);
-                let (readable, writable) = (flags != EventFlags::OUT, flags.contains(EventFlags::OUT));
+                let index = { event.data }.u64() as usize;
+                let flags = event.flags;
+                let readable = flags != EventFlags::OUT;
+                let writable = flags.contains(EventFlags::OUT);
                 if let Some(sending) = self.sending.as_mut().filter(|_| index < producer_count) {
                     let producer = &mut sending.producers[index];
                     let had_room = producer.has_room();

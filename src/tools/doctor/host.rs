@@ -35,7 +35,8 @@ const UNFIT_FILE_SYSTEMS: [(u32, &str, (Severity, &str)); 8] = [
 /// Judges the limits of this process, so it should be started as the node is. Like the node, it first raises
 /// its soft limits to the hard ones.
 pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
-    let (cores, mut gaps) = (limits::cores(None, shards)?, Gaps::default());
+    let cores = limits::cores(None, shards)?;
+    let mut gaps = Gaps::default();
     let findings = [
         locked_memory(cores.len()),
         io_uring(),
@@ -65,7 +66,8 @@ fn io_uring() -> Option<Finding> {
 }
 
 fn locked_memory(shards: usize) -> Option<Finding> {
-    let (limit, need) = (limits::raise(Resource::Memlock), uring::MEMLOCK_BYTES_PER_SHARD * shards as u64);
+    let limit = limits::raise(Resource::Memlock);
+    let need = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
     (limit < need).then(|| Finding {
         id: "memlock-low",
         severity: Severity::critical_if(limit < uring::MEMLOCK_BYTES_PER_SHARD),
@@ -82,7 +84,8 @@ fn locked_memory(shards: usize) -> Option<Finding> {
 }
 
 fn open_files(shards: usize) -> Option<Finding> {
-    let (limit, need) = (limits::raise(Resource::Nofile), limits::descriptors(shards, 0, None).1);
+    let limit = limits::raise(Resource::Nofile);
+    let need = limits::descriptors(shards, 0, None).1;
     (limit < need.max(AMPLE_DESCRIPTORS)).then(|| Finding {
         id: "open-files-low",
         severity: Severity::critical_if(limit < need),

@@ -68,7 +68,8 @@ impl Access {
     }
 
     pub fn records(&self, report: &mut Report) -> Result<Vec<Record>, ImportError> {
-        let (config, mut random) = (NodeConfig::default(), || fastrand::u64(..));
+        let config = NodeConfig::default();
+        let mut random = || fastrand::u64(..);
         let mut proposal = Proposal::new(&Image::default(), &config, &mut random);
         self.add_acls(&mut proposal, report)?;
         self.add_users(&mut proposal, report)?;

@@ -68,7 +68,8 @@ impl KafkaLog {
     pub fn reach(&self) -> Option<(LeaderEpoch, Offset)> {
         let is_synced = |segment: &SegmentFile| self.synced_below.is_none_or(|synced| segment.base < synced);
         let first = self.segments.iter().rposition(|it| it.size_bytes > 0 && is_synced(it)).unwrap_or(0);
-        let (tail, mut reach) = (Self { segments: self.segments[first..].to_vec(), ..self.clone() }, None);
+        let tail = Self { segments: self.segments[first..].to_vec(), ..self.clone() };
+        let mut reach = None;
         let read = tail.read(&mut Report::default(), |item| {
             if let Item::Batch(header, _) = item {
                 reach = Some((header.leader_epoch, header.next_offset()));
@@ -80,7 +81,8 @@ impl KafkaLog {
 
     /// Visits the batches that end after the start, in order and with sound checksums. There may be gaps.
     pub fn read(&self, report: &mut Report, mut visit: impl FnMut(Item<'_>) -> Result<()>) -> Result<()> {
-        let (mut next, mut follows_swap) = (Offset(0), false);
+        let mut next = Offset(0);
+        let mut follows_swap = false;
         for (place, segment) in self.segments.iter().enumerate() {
             let later = &self.segments[place + 1..];
             let is_deleted = !is_swap(segment) && later.first().is_some_and(|after| after.base <= self.start);
@@ -180,11 +182,12 @@ fn check_place(header: &Header, segment: &SegmentFile, next: Offset) -> std::res
 
 /// Passes over a sound message of format 0 or 1, and gives the last offset in it.
 fn skip_old_message(reader: &mut SegmentReader<'_>, segment: &SegmentFile) -> Result<Option<Offset>> {
-    let (byte, path) = (reader.byte, &segment.path);
+    let byte = reader.byte;
+    let path = &segment.path;
     let (words, _) = reader.bytes(byte, OLD_HEAD_BYTES).at("read", path)?.as_chunks();
     let [high, low, length, checksum] = std::array::from_fn(|place| u32::from_be_bytes(words[place]));
-    let (from, len) =
-        (byte + OLD_HEAD_BYTES as u64, (length as usize).saturating_sub(size_of_val(&checksum)));
+    let from = byte + OLD_HEAD_BYTES as u64;
+    let len = (length as usize).saturating_sub(size_of_val(&checksum));
     if !(1..=MAX_OLD_MESSAGE_BYTES).contains(&len)
         || from + len as u64 > segment.size_bytes
         || crc32fast::hash(reader.bytes(from, len).at("read", path)?) != checksum

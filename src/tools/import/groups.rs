@@ -26,7 +26,8 @@ pub fn copy(
     report: &mut Report,
 ) -> Result<()> {
     let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else { return Ok(()) };
-    let (now_ms, count) = (Uring::wall_ms(), partitions.len());
+    let now_ms = Uring::wall_ms();
+    let count = partitions.len();
     for (index, partition) in partitions.iter_mut().enumerate() {
         let mut adoption =
             partition.log.as_ref().map(|log| replay(log, report)).transpose()?.unwrap_or_default();
@@ -70,7 +71,8 @@ fn imported_end(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32)
 }
 
 fn replay(log: &KafkaLog, report: &mut Report) -> Result<Adoption> {
-    let (mut adoption, mut unpacker) = (Adoption::default(), Unpacker::new(&log.dir));
+    let mut adoption = Adoption::default();
+    let mut unpacker = Unpacker::new(&log.dir);
     let limit_bytes = Settings::default().group_memory_bytes;
     log.read(report, |item| {
         let Item::Batch(header, batch) = item else { return Ok(()) };

@@ -120,12 +120,13 @@ pub fn newest(source: &Source, report: &mut Report) -> Result<Metadata, ImportEr
 }
 
 fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> {
-    let (mut metadata, mut log) = (Metadata::default(), log.clone());
+    let mut metadata = Metadata::default();
+    let mut log = log.clone();
     if let Some((end, path)) = list(&log.dir)?.into_iter().filter_map(snapshot).max() {
         let size_bytes = fs::metadata(&path).at("read", &path)?.len();
         let file = SegmentFile::new(path.clone(), Offset(0), size_bytes);
-        let (mut reader, mut unpacker) =
-            (SegmentReader::open(&file).at("open", &path)?, Unpacker::new(&path));
+        let mut reader = SegmentReader::open(&file).at("open", &path)?;
+        let mut unpacker = Unpacker::new(&path);
         let mut is_closed = false;
         while reader.byte < size_bytes {
             let is_first = reader.byte == 0;

@@ -48,7 +48,8 @@ pub fn copy(
     report: &mut Report,
 ) -> Result<ProducerId> {
     let PlannedTopic { name, id, overrides, settings, partitions } = topic;
-    let (now_ms, mut highest_id) = (Uring::wall_ms(), ProducerId::NONE);
+    let now_ms = Uring::wall_ms();
+    let mut highest_id = ProducerId::NONE;
     let mut counts = TopicReport {
         name: name.clone(),
         id: id.to_string(),

@@ -80,7 +80,8 @@ impl DefaultRetention {
 
 /// Reads only the lines about retention, so that the file may hold others that a node would refuse.
 fn read(path: &Path) -> std::result::Result<Settings, String> {
-    let (mut properties, mut settings) = (read_properties(path)?, Settings::default());
+    let mut properties = read_properties(path)?;
+    let mut settings = Settings::default();
     // Another file would pass for one that leaves retention at seven days, and older records would be deleted.
     let is_of_broker = |line: &Property| {
         is_about_retention(&line.name) || line.name == "process.roles" && line.value.contains("broker")

@@ -42,7 +42,8 @@ pub struct Source {
 
 impl Source {
     pub fn open(log_dirs: &[PathBuf], metadata_dir: Option<&Path>, report: &mut Report) -> Result<Self> {
-        let (mut source, mut first_cluster) = (Self::default(), None);
+        let mut source = Self::default();
+        let mut first_cluster = None;
         let metadata_dir = metadata_dir.map(|dir| match dir.ends_with(METADATA_DIR) {
             true => dir.join(".."),
             false => dir.to_owned(),
@@ -53,14 +54,16 @@ impl Source {
             let (cluster, broker) = identity(&dir)?;
             let (first, first_dir) = first_cluster.get_or_insert_with(|| (cluster.clone(), dir.clone()));
             if *first != cluster {
-                let (dir, first_dir) = (dir.display(), first_dir.display());
+                let dir = dir.display();
+                let first_dir = first_dir.display();
                 return Err(ImportError::Refused(format!(
                     "{dir} belongs to the Kafka cluster {cluster}, and {first_dir} to {first}; import one cluster at a time"
                 )));
             }
             check_stopped(&dir)?;
             let is_new = source.dirs.insert(dir.clone(), changed_at(&dir)?).is_none();
-            let (is_clean, metadata) = (dir.join(".kafka_cleanshutdown").exists(), dir.join(METADATA_DIR));
+            let is_clean = dir.join(".kafka_cleanshutdown").exists();
+            let metadata = dir.join(METADATA_DIR);
             if has_partitions && is_new {
                 source.add_replicas(&dir, broker, is_clean, report)?;
             }
@@ -104,7 +107,8 @@ impl Source {
             let log = KafkaLog::open(path, start, synced.get(&key).copied(), is_clean)?;
             let replicas = self.replicas.entry(key).or_default();
             if let Some(twin) = replicas.iter().find(|it| (it.broker, it.topic_id) == (broker, topic_id)) {
-                let (one, other) = (twin.log.dir.display(), log.dir.display());
+                let one = twin.log.dir.display();
+                let other = log.dir.display();
                 return Err(ImportError::Refused(format!(
                     "{one} and {other} are both broker {broker}'s copy of one partition, and nothing says which is current"
                 )));

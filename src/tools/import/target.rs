@@ -68,7 +68,8 @@ impl Target {
                 dir.display(),
             );
         }
-        let (mark, target) = (dir.join(UNFINISHED_IMPORT), Self { dir, lock });
+        let mark = dir.join(UNFINISHED_IMPORT);
+        let target = Self { dir, lock };
         File::create(&mark).at("create", &mark)?;
         target.sync_names()?;
         target.clear()?;
@@ -77,7 +78,8 @@ impl Target {
 
     /// Indexes the segments that have been written, and founds a cluster of one node with them.
     pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
-        let (dir, progress) = (self.dir.clone(), report.progress.clone());
+        let dir = self.dir.clone();
+        let progress = report.progress.clone();
         limits::on_ring(async move || {
             let storage = Storage::<Uring>::new(
                 &NodeConfig {

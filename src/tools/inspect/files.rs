@@ -61,10 +61,12 @@ pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
         journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
         segments
     };
-    let (mut partitions, mut check) = (Vec::new(), FileCheck::default());
+    let mut partitions = Vec::new();
+    let mut check = FileCheck::default();
     if !is_dir {
         let segment = segment_at(path)?.ok_or_else(not_a_log)?;
-        let (base, real_path) = (segment.base, path.canonicalize().unwrap_or_default());
+        let base = segment.base;
+        let real_path = path.canonicalize().unwrap_or_default();
         partitions.push(with_journal(real_path.parent().unwrap_or(path), vec![segment]));
         partitions[0].retain(|segment| segment.base == base);
     } else if let mut own = with_journal(path, segments_in(path)?)

@@ -99,7 +99,8 @@ impl IndexCheck {
 
     fn read_entry(&mut self) -> io::Result<Option<Entry>> {
         let Some(file) = &mut self.file else { return Ok(None) };
-        let (mut relative, mut value) = ([0; 4], [0; 8]);
+        let mut relative = [0; 4];
+        let mut value = [0; 8];
         let fields: [&mut [u8]; 2] = match self.kind {
             Kind::Offsets => [&mut relative, &mut value[4..]],
             Kind::Times => [&mut value, &mut relative],

@@ -107,7 +107,9 @@ impl Journals {
             let file_start = bytes.as_ref().map_or(0, |bytes| bytes.as_ptr().addr());
             for entry in reader.read(&path, listed, bytes.as_deref()) {
                 let journal_byte = (entry.batches.as_ptr().addr() - file_start) as u64;
-                let (segment_byte, len, end) = (entry.start_byte(), entry.batches.len(), entry.header.end);
+                let segment_byte = entry.start_byte();
+                let len = entry.batches.len();
+                let end = entry.header.end;
                 if let Some(log) = self.log(entry.header.log).filter(|log| end > log.already_synced) {
                     let range = JournalRange { segment_byte, len, journal: path.clone(), journal_byte };
                     log.ranges.entry(end.segment).or_default().push(range);
@@ -152,8 +154,8 @@ impl Journals {
         for (id, log) in self.logs.iter_mut().filter_map(|(id, log)| Some((id, log.as_mut()?))) {
             let starts_log = log.ranges.get(&Offset(0)).is_some_and(|ranges| ranges[0].segment_byte == 0);
             if log.dir.is_none() && starts_log {
-                let (dir, mut segments) =
-                    (self.dir.path().join(format!("{}-{}", id.topic_id, id.partition)), Vec::new());
+                let dir = self.dir.path().join(format!("{}-{}", id.topic_id, id.partition));
+                let mut segments = Vec::new();
                 add_ranges(&dir, std::mem::take(&mut log.ranges), &mut segments);
                 partitions.push(segments);
             }

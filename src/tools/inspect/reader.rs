@@ -116,7 +116,8 @@ impl<'a> SegmentReader<'a> {
     }
 
     fn fill_window(&mut self) -> io::Result<()> {
-        let (start, end) = (self.window_byte, self.window_byte + self.window.len() as u64);
+        let start = self.window_byte;
+        let end = self.window_byte + self.window.len() as u64;
         let (in_file, beyond) =
             self.window.split_at_mut((self.segment.file_bytes.clamp(start, end) - start) as usize);
         self.file.as_ref().map_or(Ok(()), |file| file.read_exact_at(in_file, start))?;
@@ -128,8 +129,8 @@ impl<'a> SegmentReader<'a> {
         for in_one_journal in ranges.chunk_by(|one, next| one.journal == next.journal) {
             let journal = File::open(&in_one_journal[0].journal)?;
             for range in in_one_journal {
-                let (from, to) =
-                    (range.segment_byte.max(start), end.min(range.segment_byte + range.len as u64));
+                let from = range.segment_byte.max(start);
+                let to = end.min(range.segment_byte + range.len as u64);
                 let part = self.window.get_mut((from - start) as usize..to.saturating_sub(start) as usize);
                 journal.read_exact_at(
                     part.unwrap_or_default(),

@@ -58,7 +58,8 @@ impl FileCheck {
             epochs.forget_from(checkpoint.end.offset);
             epochs
         };
-        let (sealed, in_file) = (checkpoint.leader_epochs().map(before_end), in_file.map(before_end));
+        let sealed = checkpoint.leader_epochs().map(before_end);
+        let in_file = in_file.map(before_end);
         if text.is_some()
             && (in_file.is_none() || sealed.as_ref().is_some_and(|it| Some(it) != in_file.as_ref()))
         {

@@ -41,7 +41,8 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
         let mut indexes = IndexCheck::both(segment);
         let mut after_damage = false;
         while reader.byte < segment.size_bytes {
-            let (byte, expected) = (reader.byte, self.next.unwrap_or(segment.base));
+            let byte = reader.byte;
+            let expected = self.next.unwrap_or(segment.base);
             match reader.read(expected) {
                 Ok(Piece::Batch(header, batch)) => {
                     let in_place = self.place(segment, byte, &header)?;
@@ -119,7 +120,8 @@ fn sound_records<'a>(
         return Err(BatchError::Invalid("the batch ends before it starts"));
     }
     let records = inflater.records(header, batch)?;
-    let (mut count, mut last_delta) = (0, -1);
+    let mut count = 0;
+    let mut last_delta = -1;
     for record in RecordIter::new(header, records) {
         let record = record?;
         if record.offset_delta <= last_delta || record.offset_delta > header.last_offset_delta {

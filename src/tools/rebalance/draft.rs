@@ -159,7 +159,8 @@ impl<'a> Draft<'a> {
 
     /// The replica that would be missed least.
     fn worst_place(&self, index: usize) -> usize {
-        let (placed, in_sync) = (&self.partitions[index], &self.layout.partitions[index].in_sync);
+        let placed = &self.partitions[index];
+        let in_sync = &self.layout.partitions[index].in_sync;
         let badness = |&place: &usize| {
             let node = placed.replicas[place].node;
             let is_behind = !has_node(in_sync, self.layout.nodes[node].id);

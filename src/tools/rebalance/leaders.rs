@@ -38,7 +38,8 @@ impl Draft<'_> {
 
 /// The steps of a shortest way from one node to another, the last first.
 fn chain(followers: &Followers, from: usize, to: usize) -> Option<Vec<(usize, usize)>> {
-    let (mut came_from, mut queue) = (BTreeMap::new(), VecDeque::from([from]));
+    let mut came_from = BTreeMap::new();
+    let mut queue = VecDeque::from([from]);
     while let Some(node) = queue.pop_front() {
         for &next in followers[node].iter().filter(|&&next| next != from) {
             came_from.entry(next).or_insert_with(|| {

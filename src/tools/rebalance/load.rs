@@ -67,7 +67,8 @@ impl Load {
 
     /// How much more of the topic `from` has than `to`.
     pub fn excess(&self, from: usize, to: usize, topic: usize) -> Share {
-        let (Share(a, a_weight), Share(b, b_weight)) = (self.of_topic(from, topic), self.of_topic(to, topic));
+        let Share(a, a_weight) = self.of_topic(from, topic);
+        let Share(b, b_weight) = self.of_topic(to, topic);
         Share(a * b_weight - b * a_weight, a_weight * b_weight)
     }
 

@@ -69,7 +69,8 @@ pub fn drain(layout: &Layout, node: NodeId) -> Result<Vec<Change>, String> {
         }
         check_online(partition)?;
         if !draft.replace(index, drained) {
-            let (topic, left) = (&partition.name.topic, draft.open_nodes().count() as u64);
+            let topic = &partition.name.topic;
+            let left = draft.open_nodes().count() as u64;
             return Err(format!(
                 "topic {topic} has {}, and only {} would be left; add a node, or lower its replication \
                  factor with `raudal cluster rebalance --topic {topic} --replication-factor N`",
@@ -89,7 +90,8 @@ pub fn move_one(
     from: Option<NodeId>,
     to: BrokerId,
 ) -> Result<Option<Change>, String> {
-    let (name, unknown) = (&partition.name, || format!("there is no broker {to}"));
+    let name = &partition.name;
+    let unknown = || format!("there is no broker {to}");
     let (id, shard) = to.split().ok_or_else(unknown)?;
     let node = layout.node(id).ok().filter(|node| usize::from(shard.0) < node.shards).ok_or_else(unknown)?;
     if !node.is_live {

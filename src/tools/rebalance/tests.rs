@@ -166,7 +166,8 @@ fn any_plan_spans_the_racks_keeps_the_factor_and_leaves_nothing_for_a_second_one
             random.shuffle(&mut ids);
             layout = layout.with(topic, random.usize(1..15), &ids[..random.usize(1..=ids.len())]);
         }
-        let (before, factor) = (layout.clone(), random.bool().then(|| random.usize(1..=nodes.len())));
+        let before = layout.clone();
+        let factor = random.bool().then(|| random.usize(1..=nodes.len()));
         layout.rebalance(factor);
         let racks = BTreeSet::from_iter(nodes.iter().map(|node| node.0)).len();
         for (old, new) in before.partitions.iter().zip(&layout.partitions) {

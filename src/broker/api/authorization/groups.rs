@@ -33,7 +33,9 @@ each!(
 impl Rule for FindCoordinatorRequest {
     fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
         let kind = if self.key_type == 1 { TransactionalId } else { Group };
-        let (check, node_id, port) = (|key: &String| rights.need(Describe, kind, key), BrokerId::NONE, -1);
+        let check = |key: &String| rights.need(Describe, kind, key);
+        let node_id = BrokerId::NONE;
+        let port = -1;
         if version < crate::broker::api::find_coordinator::FIRST_WITH_MANY_KEYS {
             let refuse =
                 |error_code| FindCoordinatorResponse { error_code, node_id, port, ..Default::default() };

@@ -78,7 +78,8 @@ macro_rules! whole {
     ($($request:ty),*: |$rights:ident, $asked:pat_param| $check:expr) => {$(
         impl $crate::broker::api::authorization::Rule for $request {
             fn screen(&mut self, $rights: &Rights<'_>, _: i16) -> $crate::broker::api::authorization::Screened<Self> {
-                let ($asked, mut refused) = (&*self, Self::Response::default());
+                let $asked = &*self;
+                let mut refused = Self::Response::default();
                 let verdict: Result<(), ErrorCode> = $check;
                 let Err(code) = verdict else { return Ok(refused) };
                 refused.error_code = code;

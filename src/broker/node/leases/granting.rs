@@ -35,13 +35,15 @@ impl Promises {
     }
 
     fn to(&mut self, node: NodeId) -> &mut Promise {
-        let (as_voter_until, as_replica_until) = (self.started_at + self.duration, self.started_at);
+        let as_voter_until = self.started_at + self.duration;
+        let as_replica_until = self.started_at;
         self.by_node.entry(node).or_insert(Promise { as_voter_until, as_replica_until, index: 0 })
     }
 
     /// Gives the grant's duration.
     fn make(&mut self, node: NodeId, request: &LeaseRequest, now: Instant) -> Duration {
-        let (duration, promise) = (self.duration, self.to(node));
+        let duration = self.duration;
+        let promise = self.to(node);
         promise.as_voter_until = now + duration;
         if request.asks_as_replica {
             (promise.as_replica_until, promise.index) =
@@ -65,7 +67,8 @@ fn allows((image, applied): (&Image, u64), node: NodeId, index: u64) -> bool {
 
 impl<E: Env> Control<E> {
     pub(in crate::broker) fn grant_lease(self: &Rc<Self>, to: u64, mut request: LeaseRequest) {
-        let (node, view) = (NodeId::of_raft_id(to), self.view.borrow());
+        let node = NodeId::of_raft_id(to);
+        let view = self.view.borrow();
         // Until it is registered, this node may know less than it did when it last reported an expiry.
         if self.is_registered() && allows((&view.image, view.applied), node, request.index) {
             request.asks_as_replica &= !self.is_leaving.get();
@@ -81,7 +84,8 @@ impl<E: Env> Control<E> {
             self.changed
                 .until(|| self.view.borrow().image.nodes.values().any(|node| is_revoked(&node)))
                 .await;
-            let (image, controller) = (self.view.borrow().image.clone(), self.view.borrow().leader);
+            let image = self.view.borrow().image.clone();
+            let controller = self.view.borrow().leader;
             for node in image.nodes.values().filter(is_revoked) {
                 self.end_promises_if_gone(node);
                 let is_over = self.promises.borrow_mut().to(node.id).as_voter_until <= E::now();

@@ -67,8 +67,11 @@ impl<E: Env> Control<E> {
 
     pub(in crate::broker) fn ask_for_lease(self: &Rc<Self>) {
         let Some(index) = self.holder.borrow().index else { return };
-        let (now, view, own) = (E::now(), self.view.borrow(), self.raft_id());
-        let (node_epoch, asked_at_micros) = (self.node.borrow().epoch, self.lease.micros_at(now));
+        let now = E::now();
+        let view = self.view.borrow();
+        let own = self.raft_id();
+        let node_epoch = self.node.borrow().epoch;
+        let asked_at_micros = self.lease.micros_at(now);
         let request = LeaseRequest { node_epoch, asked_at_micros, index, asks_as_replica: false };
         let is_short_of_voters =
             self.lease.end_micros() > 0 && self.lease.remaining(now) < self.lease_duration() / 2;
@@ -83,7 +86,9 @@ impl<E: Env> Control<E> {
     }
 
     pub(in crate::broker) fn take_lease(&self, from: u64, LeaseGrant { request, duration_ms }: LeaseGrant) {
-        let (mut holder, node, now) = (self.holder.borrow_mut(), NodeId::of_raft_id(from), E::now());
+        let mut holder = self.holder.borrow_mut();
+        let node = NodeId::of_raft_id(from);
+        let now = E::now();
         let earliest = holder.disconnected_at.get(&node).copied().unwrap_or(0);
         if holder.has_given_up
             || request.node_epoch != self.node.borrow().epoch
@@ -91,7 +96,8 @@ impl<E: Env> Control<E> {
         {
             return;
         }
-        let (duration, was_held) = (Duration::from_millis(duration_ms.into()), self.lease.is_held(now));
+        let duration = Duration::from_millis(duration_ms.into());
+        let was_held = self.lease.is_held(now);
         if request.asks_as_replica {
             let end = request.asked_at_micros + usable_micros(duration.min(LONGEST_REPLICA_GRANT));
             self.lease.set_replica_end_micros(node, end);
@@ -119,9 +125,10 @@ impl<E: Env> Control<E> {
 
     /// The connection to `node` has ended, so it may take this one for dead and end its grants early.
     pub(in crate::broker) fn shorten_lease_from(self: &Rc<Self>, node: NodeId) {
-        let (mut holder, now) = (self.holder.borrow_mut(), self.lease.micros_at(E::now()));
-        let (soon, as_replica) =
-            (now + usable_micros(AFTER_DISCONNECTION), self.lease.replica_end_micros(node));
+        let mut holder = self.holder.borrow_mut();
+        let now = self.lease.micros_at(E::now());
+        let soon = now + usable_micros(AFTER_DISCONNECTION);
+        let as_replica = self.lease.replica_end_micros(node);
         holder.disconnected_at.insert(node, now);
         let mut had_granted = as_replica > soon;
         for (_, end) in holder.from_voters.iter_mut().filter(|(voter, _)| NodeId::of_raft_id(**voter) == node)

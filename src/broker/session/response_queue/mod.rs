@@ -136,7 +136,8 @@ impl<'a, E: Env> Outbox<'a, E> {
         storage_error: ErrorCode,
         deadline: Option<Instant>,
     ) {
-        let (reply_at, gates_before) = (self.end(), self.gates.len());
+        let reply_at = self.end();
+        let gates_before = self.gates.len();
         if let Some(response) = response {
             self.push::<R>(response, header);
         }

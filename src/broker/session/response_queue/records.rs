@@ -27,7 +27,9 @@ impl<E: Env> Outbox<'_, E> {
     ) -> Result<(), Close> {
         let buffers = &self.shard.storage.buffers;
         self.push_frame(encode);
-        let (frame, mut copied, mut is_corked) = (std::mem::take(&mut self.bytes), 0, false);
+        let frame = std::mem::take(&mut self.bytes);
+        let mut copied = 0;
+        let mut is_corked = false;
         self.frame_bytes = frame.len();
         for (place, slice) in slices.enumerate().filter_map(|(place, slice)| Some((place, slice?))) {
             let before = &frame[std::mem::replace(&mut copied, self.marks[place])..copied];
@@ -60,7 +62,8 @@ impl<E: Env> Outbox<'_, E> {
     }
 
     async fn copy_rest(&mut self, slice: &Slice<E>, sent_bytes: usize) -> Result<(), Close> {
-        let (mut position, end) = (slice.start + sent_bytes as u64, slice.start + slice.len as u64);
+        let mut position = slice.start + sent_bytes as u64;
+        let end = slice.start + slice.len as u64;
         while position < end {
             if self.bytes.len() >= SEALED_BYTES {
                 self.send_all().await?;
@@ -75,7 +78,9 @@ impl<E: Env> Outbox<'_, E> {
     }
 
     async fn send_file(&mut self, slice: &Slice<E>, len: usize) -> Result<(), Close> {
-        let (mut position, end, stream) = (slice.start, slice.start + len as u64, &self.peer.stream);
+        let mut position = slice.start;
+        let end = slice.start + len as u64;
+        let stream = &self.peer.stream;
         while position < end {
             // Residency is checked after any wait for a slow reader, during which pages may have gone.
             poll_fn(|cx| match stream.poll_writable(cx) {

@@ -132,9 +132,10 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usi
 
 impl Logs<'_> {
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
-        let (topic, index) = (&self.image.topics[&*finding.topic], finding.partition);
-        let (dir, id) =
-            (partition_dir(self.data_dir, &topic.name, index), LogId::first(topic.id, index as u32));
+        let topic = &self.image.topics[&*finding.topic];
+        let index = finding.partition;
+        let dir = partition_dir(self.data_dir, &topic.name, index);
+        let id = LogId::first(topic.id, index as u32);
         let log =
             match Log::open(&self.storage, dir, id, TopicSettings::new(&self.defaults, &topic.overrides))
                 .await

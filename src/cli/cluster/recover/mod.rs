@@ -129,8 +129,8 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
         write_table(["PARTITION", "MISSING"], rows, out)?;
         write_line("", out)?;
     }
-    let (in_sync, all) =
-        (partitions.len() - short.len(), counted(partitions.len() as u64, "partition", "partitions"));
+    let in_sync = partitions.len() - short.len();
+    let all = counted(partitions.len() as u64, "partition", "partitions");
     write_line(
         format!("At entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."),
         out,

@@ -44,7 +44,8 @@ impl Classic {
         ticket: Ticket,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (id, instance_id) = (request.member_id.as_str(), request.group_instance_id.as_deref());
+        let id = request.member_id.as_str();
+        let instance_id = request.group_instance_id.as_deref();
         if self.is_vacant() && !id.is_empty() {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
@@ -117,7 +118,8 @@ impl Classic {
         ticket: Ticket,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (state, is_leader) = (self.state, self.leader.as_deref() == Some(id));
+        let state = self.state;
+        let is_leader = self.leader.as_deref() == Some(id);
         let member = self.member(id, update.instance_id.as_deref())?;
         // A leader that joins again wants to assign again. Anyone else may only have missed the answer.
         let only_missed_answer = member.protocols == update.protocols
@@ -147,8 +149,8 @@ impl Classic {
         ticket: Ticket,
         turn: &mut Turn<'_>,
     ) {
-        let (old_leader, owes_rebalance) =
-            (self.leader.clone().unwrap_or_default(), self.owes_rebalance(old_id));
+        let old_leader = self.leader.clone().unwrap_or_default();
+        let owes_rebalance = self.owes_rebalance(old_id);
         let Some(old) = self.dismiss(old_id, ErrorCode::FENCED_INSTANCE_ID, turn) else { return };
         let topics = |member: &Member| {
             let subscription = member.subscription(self.protocol.as_deref());

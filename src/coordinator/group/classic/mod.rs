@@ -228,8 +228,8 @@ impl Classic {
         request: &OffsetCommitRequest,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (instance_id, generation) =
-            (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
+        let instance_id = request.group_instance_id.as_deref();
+        let generation = request.generation_id_or_member_epoch;
         self.hear_from(&request.member_id, instance_id, generation, turn)?;
         // A producer commits beside its consumer, and does not know when that is between the two.
         turn.producer_id.map_or_else(|| self.unless_in(State::Completing), |_| Ok(()))

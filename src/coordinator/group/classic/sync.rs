@@ -11,7 +11,8 @@ impl Classic {
         ticket: Ticket,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (id, instance_id) = (request.member_id.as_str(), request.group_instance_id.as_deref());
+        let id = request.member_id.as_str();
+        let instance_id = request.group_instance_id.as_deref();
         self.hear_from(id, instance_id, request.generation_id, turn)?;
         if request.protocol_type.as_ref().is_some_and(|given| *given != self.protocol_type)
             || request.protocol_name.is_some() && request.protocol_name != self.protocol

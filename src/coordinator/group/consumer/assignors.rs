@@ -54,7 +54,8 @@ impl Assignor {
         match self {
             Self::Range => {
                 for (topic, subscribers) in topics {
-                    let (count, mut left) = (topic.partitions.len(), partitions(topic));
+                    let count = topic.partitions.len();
+                    let mut left = partitions(topic);
                     for (rank, &member) in subscribers.iter().enumerate() {
                         let share = count / subscribers.len() + usize::from(rank < count % subscribers.len());
                         after[member].extend(left.by_ref().take(share));
@@ -79,7 +80,8 @@ fn uniform<'a>(
         .enumerate()
         .flat_map(|(member, owned)| owned.iter().map(move |it| (*it, member)))
         .collect();
-    let (mut pools, mut loads) = (BTreeMap::new(), vec![0; before.len()]);
+    let mut pools = BTreeMap::new();
+    let mut loads = vec![0; before.len()];
     for (topic, subscribers) in topics {
         // The pools with the least choice go first.
         let pool =
@@ -113,7 +115,8 @@ impl Pool {
         let mut takers: BTreeSet<_> = self.shares.keys().map(|&member| (loads[member], member)).collect();
         let mut givers: BTreeSet<_> =
             takers.iter().copied().filter(|(_, member)| !self.shares[member].is_empty()).collect();
-        let (mut unowned, mut moved) = (std::mem::take(&mut self.unowned).into_iter(), 0);
+        let mut unowned = std::mem::take(&mut self.unowned).into_iter();
+        let mut moved = 0;
         while let Some(&(least, taker)) = takers.first() {
             let giver =
                 givers.last().filter(|(most, _)| unowned.len() == 0 && *most > least + 1).map(|(_, it)| *it);
@@ -209,7 +212,8 @@ mod tests {
 
     #[test]
     fn range_gives_topics_of_one_size_the_same_runs() {
-        let (topics, none) = (topics([5, 5].into_iter()), BTreeSet::new());
+        let topics = topics([5, 5].into_iter());
+        let none = BTreeSet::new();
         let after = Assignor::Range.assign(topics.iter().map(|topic| (topic, vec![0, 1])), &[&none, &none]);
         let indexes = |member: usize| after[member].iter().map(|(_, index)| *index).collect::<Vec<_>>();
         assert_eq!((indexes(0), indexes(1)), (vec![0, 1, 2, 0, 1, 2], vec![3, 4, 3, 4]));

@@ -59,7 +59,8 @@ impl Consumer {
         let (subscription, _) = subscription(&request.protocols)
             .filter(|_| fits)
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
-        let (is_new, instance_id) = (request.member_id.is_empty(), request.group_instance_id.as_deref());
+        let is_new = request.member_id.is_empty();
+        let instance_id = request.group_instance_id.as_deref();
         let id = if is_new {
             turn.new_member_id(instance_id.unwrap_or(caller.client_id))
         } else {
@@ -145,8 +146,8 @@ impl Consumer {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
         member.action_end = None;
-        let (protocol_type, assignment) =
-            (Some(PROTOCOL_TYPE.to_owned()), member.classic_assignment(turn.image));
+        let protocol_type = Some(PROTOCOL_TYPE.to_owned());
+        let assignment = member.classic_assignment(turn.image);
         Ok(SyncGroupResponse { protocol_type, protocol_name, assignment, ..Default::default() })
     }
 
@@ -156,7 +157,8 @@ impl Consumer {
         request: &HeartbeatRequest,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (id, instance_id) = (request.member_id.as_str(), request.group_instance_id.as_deref());
+        let id = request.member_id.as_str();
+        let instance_id = request.group_instance_id.as_deref();
         self.hear_from(id, instance_id, request.generation_id, turn)?;
         let member = self.member(id, instance_id)?;
         let mut missing = member.target.iter().filter(|partition| !member.assigned.contains_key(partition));

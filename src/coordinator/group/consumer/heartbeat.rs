@@ -28,7 +28,8 @@ fn is_bare_join(request: &Request) -> bool {
 /// Checks what needs no group.
 pub fn check_heartbeat(request: &Request, version: i16) -> Result<(), ApiError> {
     let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
-    let (epoch, is_joining) = (request.member_epoch, request.member_epoch == JOIN);
+    let epoch = request.member_epoch;
+    let is_joining = request.member_epoch == JOIN;
     let needs_member_id = version >= FIRST_WITH_OWN_MEMBER_ID || epoch > 0 || epoch == LEAVE;
     let must_say_all = is_joining && !is_bare_join(request);
     let faults = [
@@ -79,7 +80,8 @@ impl Consumer {
         caller: Caller<'_>,
         turn: &mut Turn<'_>,
     ) -> Result<Response, ApiError> {
-        let (epoch, instance_id) = (request.member_epoch, request.instance_id.as_deref());
+        let epoch = request.member_epoch;
+        let instance_id = request.instance_id.as_deref();
         let owned = request.topic_partitions.as_deref().map(flatten);
         let id = match request.member_id.as_str() {
             "" if epoch == JOIN => turn.new_id().to_string(),

@@ -176,7 +176,8 @@ impl Member {
         }
         let (mut assigned, mut revoking): (Held, Held) =
             self.assigned.iter().partition(|(partition, _)| self.target.contains(partition));
-        let (mut epoch, mut progress) = (self.epoch, Progress::Revoking);
+        let mut epoch = self.epoch;
+        let mut progress = Progress::Revoking;
         if !still_reads(&revoking) {
             (epoch, progress, revoking) = (target_epoch, Progress::Stable, Held::new());
             for partition in self.target.iter().filter(|partition| !self.assigned.contains_key(partition)) {

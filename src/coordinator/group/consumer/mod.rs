@@ -54,7 +54,9 @@ pub struct Consumer {
 impl Default for Consumer {
     fn default() -> Self {
         let (members, instances, regexes, viewers, holders, checked_image) = Default::default();
-        let (epoch, target_epoch, is_stored) = (1, 1, false);
+        let epoch = 1;
+        let target_epoch = 1;
+        let is_stored = false;
         Self {
             epoch,
             epoch_ms: 0,
@@ -193,7 +195,8 @@ impl Consumer {
         version: i16,
         turn: &Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let (member, epoch) = (self.member(&request.member_id, None)?, request.generation_id_or_member_epoch);
+        let member = self.member(&request.member_id, None)?;
+        let epoch = request.generation_id_or_member_epoch;
         if member.classic().is_none()
             && version < FIRST_COMMIT_WITH_MEMBER_EPOCH
             && turn.producer_id.is_none()

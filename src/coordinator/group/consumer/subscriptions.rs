@@ -88,7 +88,8 @@ impl Consumer {
                 continue;
             }
             viewers.dedup();
-            let (compiled, acls) = (compile(regex).ok(), &turn.image.acls);
+            let compiled = compile(regex).ok();
+            let acls = &turn.image.acls;
             let matches = |name: &&Arc<str>| {
                 let mut limited = viewers.iter().copied().flatten();
                 compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()))

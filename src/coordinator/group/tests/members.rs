@@ -124,8 +124,10 @@ impl Member {
         if self.kind == Kind::Consumer {
             return self.consumer_heartbeat(self.epoch, broker);
         }
-        let (group_id, member_id) = (GROUP.to_owned(), self.id.clone());
-        let (generation_id, group_instance_id) = (self.epoch, self.instance_id.clone());
+        let group_id = GROUP.to_owned();
+        let member_id = self.id.clone();
+        let generation_id = self.epoch;
+        let group_instance_id = self.instance_id.clone();
         let has_grown = self.is_leader && self.partitions_seen != broker.image.partition_count;
         match &self.phase {
             Phase::Heartbeat if !has_grown => {

@@ -83,7 +83,8 @@ impl Broker {
         (settings.initial_rebalance_delay_ms, settings.offsets_retention_minutes) =
             (0, RETENTION_MS / 60_000);
         let (coordinator, image, now_ms, log, last_ticket, unanswered, answers) = Default::default();
-        let (random, start) = (fastrand::Rng::with_seed(seed), Instant::now());
+        let random = fastrand::Rng::with_seed(seed);
+        let start = Instant::now();
         let mut broker = Self {
             coordinator,
             image,

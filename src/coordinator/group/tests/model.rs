@@ -67,7 +67,8 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut broker, mut random) = (Broker::new(!seed), fastrand::Rng::with_seed(seed));
+        let mut broker = Broker::new(!seed);
+        let mut random = fastrand::Rng::with_seed(seed);
         broker.settings.initial_rebalance_delay_ms = random.i32(0..2) * 500;
         let seats = std::array::from_fn(|_| Seat { is_static: random.u8(..3) == 0, ..Seat::default() });
         let (step, committed_batches, accepted, echoes, is_consumer_group, tally) = Default::default();
@@ -111,7 +112,8 @@ impl World {
     }
 
     fn start(&mut self, place: usize) {
-        let (kind, topics) = (self.kinds[self.random.usize(..self.kinds.len())], self.some_topics());
+        let kind = self.kinds[self.random.usize(..self.kinds.len())];
+        let topics = self.some_topics();
         let seat = &mut self.seats[place];
         let mut member = Member::new(kind, seat.is_static.then(|| format!("seat-{place}")), topics);
         // A restarted leader does not assign, so real ones miss a topic that grew while they were down.
@@ -187,7 +189,8 @@ impl World {
     }
 
     fn restart(&mut self) {
-        let (live, batches) = (self.described(), self.broker.log.len());
+        let live = self.described();
+        let batches = self.broker.log.len();
         let kept = self.random.usize(self.committed_batches..=batches);
         self.broker.log.truncate(kept);
         self.accepted.retain(|(end, ..)| *end <= kept);

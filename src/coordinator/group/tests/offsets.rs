@@ -95,7 +95,8 @@ fn a_new_topic_of_the_same_name_does_not_inherit_offsets() {
 
 #[test]
 fn a_small_commit_cannot_make_gigabytes_of_records() {
-    let (mut broker, mut request) = (Broker::new(0), commit_request("", -1, (0, 0), 7));
+    let mut broker = Broker::new(0);
+    let mut request = commit_request("", -1, (0, 0), 7);
     request.group_id = "g".repeat(32_000);
     request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); 4000];
     assert_eq!((broker.commit(&request), broker.log.len()), (ErrorCode::INVALID_COMMIT_OFFSET_SIZE, 0));

@@ -113,8 +113,8 @@ impl Cluster {
     }
 
     fn report(&mut self, sender: u16, report: Report) {
-        let (topic_id, &Partition { leader_epoch, epoch, .. }) =
-            (self.image.topics[TOPIC].id, self.partition());
+        let topic_id = self.image.topics[TOPIC].id;
+        let &Partition { leader_epoch, epoch, .. } = self.partition();
         let reports = vec![Report { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
         let sender = self.in_epoch(sender);
         self.run(|it| ReportReplicas { sender, reports }.decide(it));
@@ -151,7 +151,8 @@ impl Cluster {
 
     /// The log had reached offset 100.
     pub fn report_loss(&mut self, id: u16, remaining_bytes: u64) {
-        let (epoch, offset) = (LeaderEpoch::NONE, Offset::NONE);
+        let epoch = LeaderEpoch::NONE;
+        let offset = Offset::NONE;
         let end = LogEnd { node: NodeId(id), epoch, offset, size_bytes: remaining_bytes };
         self.report(id, Report { lost_end: Some(Offset(100)), log_end: Some(end), ..Report::default() });
     }

@@ -61,7 +61,8 @@ fn a_partition_waits_for_a_leader_that_stopped_ahead_of_its_followers_until_that
         assert_eq!(cluster.leader(), None);
         cluster
     };
-    let (mut restarted, mut unregistered) = (waiting(), waiting());
+    let mut restarted = waiting();
+    let mut unregistered = waiting();
     restarted.restart_cleanly(1);
     unregistered.unregister(1);
     assert_eq!([restarted.leader(), unregistered.leader()], [Some(1), Some(3)]);

@@ -37,7 +37,8 @@ fn create(image: &mut Image, name: &str, num_partitions: i32, assigned: &[&[i32]
         partition_index,
         broker_ids: brokers.iter().copied().map(BrokerId).collect(),
     });
-    let (name, assignments) = (name.to_owned(), assignments.collect());
+    let name = name.to_owned();
+    let assignments = assignments.collect();
     let topics =
         vec![NewTopic { name, num_partitions, replication_factor: -1, assignments, configs: vec![] }];
     run(image, CreateTopicsRequest { topics, ..Default::default() }).topics[0].error_code

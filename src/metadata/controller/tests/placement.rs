@@ -12,7 +12,8 @@ fn leaders_and_replicas_are_even_over_nodes_and_shards() {
     for (racks, shards) in [("abc", 1), ("abc", 4), ("abcd", 2), ("abcde", 3), ("aabbcc", 2)] {
         let mut cluster = Cluster::new(racks, shards);
         cluster.create((6 * racks.len() * shards) as i32, 3, vec![]);
-        let (image, topic) = (&cluster.image, &cluster.image.topics[TOPIC]);
+        let image = &cluster.image;
+        let topic = &cluster.image.topics[TOPIC];
         assert_eq!(imbalance(image, &[topic]), 0);
         for shard in image.replicas() {
             let held = topic.partitions.iter().filter(|it| it.replicas.contains(&shard)).count();

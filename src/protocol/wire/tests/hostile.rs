@@ -32,7 +32,8 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
         }
         frame
     }
-    let (mut refused, mut decoded) = (0, 0);
+    let mut refused = 0;
+    let mut decoded = 0;
     // Listing the fields reads each record set from the frame.
     let mut count =
         |outcome: Result<Value, _>| *(if outcome.is_ok() { &mut decoded } else { &mut refused }) += 1;

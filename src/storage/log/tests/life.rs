@@ -41,7 +41,9 @@ struct Model {
 
 /// The records from the start to the high watermark. `None` if retention overtook the read.
 async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMap<Offset, Entry>>, LogError> {
-    let (mut found, mut offset, end) = (BTreeMap::new(), log.start_offset(), log.high_watermark());
+    let mut found = BTreeMap::new();
+    let mut offset = log.start_offset();
+    let end = log.high_watermark();
     let mut inflater = Inflater::new(1 << 20);
     while offset < end {
         if offset < log.start_offset() {
@@ -55,7 +57,8 @@ async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMa
             for record in
                 RecordIter::new(&header, inflater.records(&header, batch).unwrap()).map(Result::unwrap)
             {
-                let (key, value) = (record.key.unwrap().to_vec(), record.value.map(<[u8]>::to_vec));
+                let key = record.key.unwrap().to_vec();
+                let value = record.value.map(<[u8]>::to_vec);
                 let entry = Entry {
                     key,
                     value,
@@ -73,7 +76,9 @@ async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMa
 
 impl Model {
     fn append(&self, log: &Rc<Log<Sim>>, random: &mut Rng) {
-        let (mut builder, mut bytes, mut added) = (BatchBuilder::default(), Vec::new(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut bytes = Vec::new();
+        let mut added = Vec::new();
         for _ in 0..random.usize(1..5) {
             let key =
                 format!("key-{}", random.u32(..if random.clone().bool() { 5 } else { 150 })).into_bytes();
@@ -113,7 +118,8 @@ impl Model {
 
     /// Returns what the log holds.
     async fn check(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<BTreeMap<Offset, Entry>, LogError> {
-        let (start, end) = (log.start_offset(), log.high_watermark());
+        let start = log.start_offset();
+        let end = log.high_watermark();
         assert!((self.promised_start.get()..=self.allowed_start.get()).contains(&start), "starts at {start}");
         let Some(found) = read_all(log, random).await? else { return Ok(BTreeMap::new()) };
         let entries = self.entries.borrow();
@@ -199,7 +205,8 @@ impl Model {
     ) -> Result<(), LogError> {
         let log = open(&config, settings, epoch).await?;
         self.recovered(&log, &mut random).await?;
-        let (cleaner, model) = (log.clone(), self.clone());
+        let cleaner = log.clone();
+        let model = self.clone();
         Sim::spawn(async move {
             loop {
                 Sim::sleep(Duration::from_millis(5)).await;
@@ -238,7 +245,8 @@ impl Model {
 
 fn simulate(seed: u64) -> Rc<Model> {
     sim::reset(seed);
-    let (model, mut random) = (Rc::new(Model::default()), Rng::with_seed(seed));
+    let model = Rc::new(Model::default());
+    let mut random = Rng::with_seed(seed);
     let (compacts, deletes) = [(true, false), (false, true), (true, true)][random.usize(..3)];
     let settings = TopicSettings {
         segment_bytes: 4000,
@@ -291,7 +299,8 @@ fn simulate(seed: u64) -> Rc<Model> {
 #[test]
 fn the_model_holds_through_retention_and_compaction_with_a_crash_at_any_step() {
     let seeds = std::env::var("RAUDAL_TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
-    let (mut removed, mut expired) = (0, 0);
+    let mut removed = 0;
+    let mut expired = 0;
     for seed in 0..seeds {
         let model =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} fails"));
@@ -304,7 +313,9 @@ fn the_model_holds_through_retention_and_compaction_with_a_crash_at_any_step() {
 #[test]
 fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
     sim::reset(1);
-    let (model, mut random, mut config) = (Model::default(), Rng::with_seed(1), config());
+    let model = Model::default();
+    let mut random = Rng::with_seed(1);
+    let mut config = config();
     config.settings.cleaner_buffer_bytes = 1024;
     let settings = TopicSettings {
         compacts: true,

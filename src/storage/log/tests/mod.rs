@@ -65,7 +65,8 @@ pub(in crate::storage) fn batch(
     codec: Compression,
     producer: Option<(ProducerId, i16, i32)>,
 ) -> (Header, Vec<u8>) {
-    let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut bytes = Vec::new();
     timestamps_ms.iter().for_each(|&timestamp_ms| builder.push(timestamp_ms, None, Some(value), &[]));
     let header = builder.finish(codec, producer, &mut bytes).unwrap();
     (header, bytes.split_off(Header::LEN))

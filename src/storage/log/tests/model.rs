@@ -112,7 +112,9 @@ impl Model {
         let bytes = read(log, offset, max_bytes).await?;
         log.check_online()?;
         let first = self.batches.partition_point(|batch| batch.header.last_offset() < offset);
-        let (mut count, mut next, mut len) = (0, offset, 0);
+        let mut count = 0;
+        let mut next = offset;
+        let mut len = 0;
         for (found, expected) in batches(&bytes).map(Result::unwrap).zip(&self.batches[first..]) {
             assert_eq!((found.0, &found.1[Header::LEN..]), (expected.header, &expected.body[..]));
             (count, next, len) = (count + 1, found.0.next_offset(), len + found.1.len());
@@ -173,7 +175,8 @@ impl Model {
                 ),
                 93..96 => self.check_time(&log, random).await?,
                 _ => {
-                    let (log, with_checkpoint) = (log.clone(), random.u8(..3) == 0);
+                    let log = log.clone();
+                    let with_checkpoint = random.u8(..3) == 0;
                     Sim::spawn(async move { log.flush(with_checkpoint).await });
                 }
             }
@@ -191,7 +194,8 @@ impl Model {
 
 fn simulate(seed: u64) -> Model {
     sim::reset(seed);
-    let (mut model, mut random) = (Model::default(), Rng::with_seed(seed));
+    let mut model = Model::default();
+    let mut random = Rng::with_seed(seed);
     let segment_bytes = [10_000, 40_000, 2 << 20][random.usize(..3)];
     let settings =
         TopicSettings { segment_bytes, index_interval_bytes: random.u64(..3) * 150, ..super::settings() };
@@ -234,7 +238,9 @@ fn simulate(seed: u64) -> Model {
 #[test]
 fn the_log_keeps_its_promises_through_torn_writes_lost_pages_and_failed_syncs() {
     let seeds = std::env::var("RAUDAL_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
-    let (mut kept, mut lost, mut retries) = (0, 0, 0);
+    let mut kept = 0;
+    let mut lost = 0;
+    let mut retries = 0;
     for seed in 0..seeds {
         let model =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} fails"));

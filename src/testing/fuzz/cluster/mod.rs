@@ -30,7 +30,8 @@ fn decode<T: Wire>(frame: &[u8]) -> Option<T> {
 
 /// Without the size prefix, and with `records` in any hole.
 fn encode(message: &impl Wire, records: &[u8]) -> Vec<u8> {
-    let (mut frame, mut holes) = (Vec::new(), Vec::new());
+    let mut frame = Vec::new();
+    let mut holes = Vec::new();
     encode_message(message, &mut frame, &mut holes);
     holes.into_iter().rev().for_each(|hole| drop(frame.splice(hole..hole, records.iter().copied())));
     frame.split_off(4)

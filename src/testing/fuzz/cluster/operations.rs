@@ -32,7 +32,8 @@ static START: LazyLock<Image> = LazyLock::new(|| {
 /// The records go through their stored form, as they do on their way to every node.
 fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
     let mut generator = fastrand::Rng::with_seed(image.topics.len() as u64);
-    let (mut random, mut entry) = (|| generator.u64(..), Vec::new());
+    let mut random = || generator.u64(..);
+    let mut entry = Vec::new();
     let mut proposal = Proposal::new(image, &CONFIG, &mut random);
     let reply = operation(&mut proposal);
     stored::encode(&proposal.into_records(), &mut entry);
@@ -58,7 +59,8 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
 }
 
 fn registration(id: u16, epoch: u64) -> RegisterNode {
-    let (rack, shards) = (id.to_string(), vec![Address::default(); 2]);
+    let rack = id.to_string();
+    let shards = vec![Address::default(); 2];
     RegisterNode { node: Node { id: NodeId(id), rack, shards, epoch, ..Node::default() }, clean_epoch: 1 }
 }
 
@@ -79,10 +81,10 @@ fn sampled<O: Posted + Sample>() -> Envelope {
 }
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let (topic, stop) =
-        (&START.topics[TOPIC], |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope());
-    let (partition, sender) =
-        (&topic.partitions[0], NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 });
+    let topic = &START.topics[TOPIC];
+    let stop = |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope();
+    let partition = &topic.partitions[0];
+    let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 };
     let report = Report {
         topic_id: topic.id,
         leader_epoch: partition.leader_epoch,
@@ -96,7 +98,8 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let partitions = vec![PartitionToReassign { partition_index: 0, replicas }];
     let topics = vec![TopicToReassign { name: TOPIC.into(), partitions }];
     let reassignment = AlterPartitionReassignmentsRequest { topics, ..Default::default() }.envelope();
-    let (mut growth, mut deletion) = (CreatePartitionsRequest::default(), DeleteTopicsRequest::default());
+    let mut growth = CreatePartitionsRequest::default();
+    let mut deletion = DeleteTopicsRequest::default();
     growth.topics.push(Default::default());
     (growth.topics[0].name, growth.topics[0].count) = (TOPIC.into(), 3);
     deletion.topics.push(Default::default());
@@ -110,7 +113,9 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
     let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
 
-    let (resource_name, principal, host) = (TOPIC.into(), "User:a".into(), "10.0.0.0/8".into());
+    let resource_name = TOPIC.into();
+    let principal = "User:a".into();
+    let host = "10.0.0.0/8".into();
     let acl = NewAcl {
         resource_type: 2,
         resource_name,
@@ -131,7 +136,9 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let ops = vec![QuotaOperation { key: "producer_byte_rate".into(), value: 1024.0, remove: false }];
     let quotas =
         AlterClientQuotasRequest { entries: vec![QuotasToAlter { entity, ops }], validate_only: false };
-    let (name, salt, salted_password) = ("a".into(), Bytes(vec![1; 16]), Secret(vec![2; 32]));
+    let name = "a".into();
+    let salt = Bytes(vec![1; 16]);
+    let salted_password = Secret(vec![2; 32]);
     let upsertions =
         vec![CredentialUpsertion { name, mechanism: 1, iterations: 4096, salt, salted_password }];
     let user = AlterUserScramCredentialsRequest { deletions: vec![], upsertions };

@@ -20,7 +20,8 @@ const NEW_VOTER: u8 = 4;
 const HAND_OVER: u8 = 5;
 
 async fn start(node: u16, cluster: Option<&Quorum<Sim>>) -> Quorum<Sim> {
-    let (dir, node) = (Path::new("/").join(node.to_string()), NodeId(node));
+    let dir = Path::new("/").join(node.to_string());
+    let node = NodeId(node);
     Sim::create_dir(&dir).await.expect("the disk is sound");
     Quorum::<Sim>::create(&dir, node, cluster.map(|it| it.image().cluster_id)).await.expect("it is unused");
     Quorum::open(&dir, node).await.expect("it is new")
@@ -77,7 +78,9 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         [1, TICKS],
     ];
     simulate(async {
-        let (mut pair, mut steps, mut seeds) = (pair().await, Vec::new(), Vec::new());
+        let mut pair = pair().await;
+        let mut steps = Vec::new();
+        let mut seeds = Vec::new();
         for event in story {
             let mut due = VecDeque::from([event.to_vec()]);
             while let Some(step) = due.pop_front() {

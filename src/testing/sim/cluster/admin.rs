@@ -35,7 +35,8 @@ impl Cluster {
 
     /// Moves a partition to other nodes or shards, or cancels its move.
     pub(super) async fn reassign(&self) {
-        let (partition, mut nodes) = (pick(&self.scenario.all_partitions()), self.nodes.clone());
+        let partition = pick(&self.scenario.all_partitions());
+        let mut nodes = self.nodes.clone();
         world(|world| world.random.shuffle(&mut nodes));
         let brokers = nodes[..FACTOR].iter().map(|node| {
             BrokerId::of(NodeId(node.host.0), ShardId(draw(0..node.shard_count.get().into()) as u16))

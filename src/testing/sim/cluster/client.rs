@@ -83,7 +83,8 @@ impl Connection {
 
     /// `records` fills the request's hole, if it has one.
     pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
-        let (mut frame, mut holes) = (Vec::new(), Vec::new());
+        let mut frame = Vec::new();
+        let mut holes = Vec::new();
         encode_request(request, self.version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
         self.sent_count += 1;
         if let Some(&hole) = holes.first() {

@@ -89,7 +89,8 @@ impl Havoc<'_> {
     }
 
     async fn strike(&mut self) {
-        let (cluster, victim) = (self.cluster, self.victim());
+        let cluster = self.cluster;
+        let victim = self.victim();
         let is_durable = cluster.scenario.fsync == Fsync::Always;
         // Only this fault can show that bug, and too rarely among all the others for a test that must be quick.
         if Bug::ReplaysTruncatedData.is_planted() && is_durable {

@@ -88,7 +88,8 @@ impl Host {
         });
         if synced_bytes > 0 {
             self.note_harm(what, path);
-            let (byte, bit) = (draw(0..synced_bytes), draw(0..8) as u8);
+            let byte = draw(0..synced_bytes);
+            let bit = draw(0..8) as u8;
             world(|world| world.files.file(path).rot(byte, bit));
         }
     }

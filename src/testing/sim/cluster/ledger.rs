@@ -110,8 +110,8 @@ impl Ledger {
     }
 
     pub fn committed(&mut self, partition: Partition, offset: Offset, record: Written) {
-        let (id, first) =
-            (record.id, *self.records.entry(partition).or_default().entry(offset).or_insert(record));
+        let id = record.id;
+        let first = *self.records.entry(partition).or_default().entry(offset).or_insert(record);
         assert_eq!(first, record, "lost: {partition:?} has another record at {offset}");
         let first = *self.offsets.entry(id).or_insert(offset);
         assert_eq!(first, offset, "duplicated: {partition:?} has {id:?} twice");

@@ -84,7 +84,8 @@ struct Reader {
 
 impl io::Write for Reader {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (line, host) = (String::from_utf8_lossy(bytes), Host::current());
+        let line = String::from_utf8_lossy(bytes);
+        let host = Host::current();
         if self.prints {
             print!("{:10.6} {} {line}", world(|world| world.clock.elapsed.as_secs_f64()), host.name());
         }

@@ -102,7 +102,8 @@ impl Cluster {
         self.nodes.iter().for_each(|node| node.start());
         in_time("the founding", join_all(self.nodes.iter().map(|node| node.ready()))).await;
         in_time("the topics", self.create_topics()).await;
-        let (mut writers, committer) = (Vec::new(), spawned(self.clone().keep_committing()));
+        let mut writers = Vec::new();
+        let committer = spawned(self.clone().keep_committing());
         for &partition in &self.scenario.partitions {
             writers.extend(
                 (0..draw(1..3)).map(|_| spawned(self.clone().keep_producing(partition)).boxed_local()),
@@ -136,8 +137,8 @@ impl Cluster {
         }
         self.is_healed.set(true);
         self.start_surge();
-        let (writers, committer) =
-            (in_time("the producers", join_all(writers)), in_time("a commit", committer));
+        let writers = in_time("the producers", join_all(writers));
+        let committer = in_time("a commit", committer);
         join3(writers, committer, in_time("full ISRs", self.in_sync(pick(&self.nodes).host))).await;
         if !self.scenario.has_faults {
             self.ledger.borrow_mut().expect_every_acknowledged_record();

@@ -62,8 +62,9 @@ impl Node {
         self.running_shards.set(self.shard_count.get());
         let mut cluster_listener = Some(self.host.listen(CLUSTER_PORT));
         for (seed, port) in seeds.into_iter().zip(ports) {
-            let (node, listener, cluster_listener) =
-                (self.clone(), self.host.listen(port), cluster_listener.take());
+            let node = self.clone();
+            let listener = self.host.listen(port);
+            let cluster_listener = cluster_listener.take();
             self.host.spawn(async move {
                 let on_ready = || {
                     node.ready_shards.update(|count| count + 1);

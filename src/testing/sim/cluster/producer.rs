@@ -35,7 +35,9 @@ impl Producer {
     }
 
     fn add_batch(&mut self, segment_bytes: u64) {
-        let (mut builder, mut bytes, mut records) = (BatchBuilder::default(), Vec::new(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut bytes = Vec::new();
+        let mut records = Vec::new();
         let producer = self.id.map(|id| (id, 0, i32::from(self.next.sequence)));
         for _ in 0..draw(1..4) {
             let is_tombstone = self.partition.is_compacted() && one_in(4);
@@ -52,7 +54,8 @@ impl Producer {
 
     /// Sends all that is unacknowledged, and reads the replies up to the first failure.
     async fn flush(&mut self, cluster: &Cluster, connection: &mut Connection) -> Option<()> {
-        let (acks, timeout_ms) = (if self.id.is_some() { -1 } else { 1 }, pick(&[300, 2000]));
+        let acks = if self.id.is_some() { -1 } else { 1 };
+        let timeout_ms = pick(&[300, 2000]);
         let committed_end = cluster.ledger.borrow().committed_end(self.partition);
         for batch in &mut self.unacknowledged {
             let data =
@@ -75,7 +78,9 @@ impl Producer {
                 .remove(0)
                 .partition_responses
                 .remove(0);
-            let (partition, id, code) = (self.partition, batch.records[0].id, reply.error_code.0);
+            let partition = self.partition;
+            let id = batch.records[0].id;
+            let code = reply.error_code.0;
             tracing::debug!("{partition:?}: {id:?} to {}: {code} {}", connection.broker, reply.base_offset);
             match code {
                 ErrorCode::NONE => {}
@@ -104,7 +109,8 @@ impl Producer {
                     ledger.committed(partition, reply.base_offset + delta, record);
                 }
             } else {
-                let (broker, offset) = (connection.broker, reply.base_offset);
+                let broker = connection.broker;
+                let offset = reply.base_offset;
                 assert!(
                     offset >= committed_end,
                     "stale or lost: {broker} gives out offset {offset} of {partition:?} again"
@@ -137,7 +143,8 @@ impl Cluster {
 
     /// Ends once all its records are acknowledged, and the last were written to the healed cluster.
     pub(super) async fn keep_producing(self: Rc<Self>, partition: Partition) {
-        let (mut producer, mut connection) = (self.new_producer(partition).await, None);
+        let mut producer = self.new_producer(partition).await;
+        let mut connection = None;
         loop {
             let is_last = self.is_healed.get();
             for _ in producer.unacknowledged.len()..draw(1..MAX_IN_FLIGHT + 1) {
@@ -159,7 +166,8 @@ impl Cluster {
 
     /// Never retries. A leader that is cut off takes its records until its lease ends, and so its log diverges.
     pub(super) async fn keep_producing_carelessly(self: Rc<Self>, partition: Partition) {
-        let (mut producer, mut connection) = (Producer::new(&self, partition, None), None);
+        let mut producer = Producer::new(&self, partition, None);
+        let mut connection = None;
         while !self.is_healed.get() {
             producer.add_batch(self.scenario.segment_bytes);
             self.deliver(&mut producer, &mut connection).await;

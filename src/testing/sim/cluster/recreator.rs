@@ -97,7 +97,8 @@ impl Incarnation {
 
     /// `None` if the replica cannot yet serve all that was acknowledged.
     async fn read_back(&self, broker: BrokerId) -> Option<()> {
-        let (mut connection, mut offset) = (Connection::open(broker).await?.naming_topics_by_id(), Offset(0));
+        let mut connection = Connection::open(broker).await?.naming_topics_by_id();
+        let mut offset = Offset(0);
         while self.acknowledged.range(offset..).next().is_some() {
             let bytes = connection.fetch_some(TOPIC, self.id, offset).await?;
             for (header, batch) in batches(&bytes).map(Result::unwrap) {

@@ -97,8 +97,8 @@ impl Scenario {
     /// Any two clocks may differ by almost the tenth in speed that a lease allows for.
     pub fn skew_clocks(&self) {
         for host in (1..=self.node_count).map(Host).filter(|_| self.has_skew) {
-            let (head_start, drift_ppm) =
-                (Duration::from_secs(draw(100..100_000) as u64), pick(&[-45_000, 0, 45_000]));
+            let head_start = Duration::from_secs(draw(100..100_000) as u64);
+            let drift_ppm = pick(&[-45_000, 0, 45_000]);
             let skew = Skew { head_start, drift_ppm, wall_ms: draw(0..20_000) as i64 - 10_000 };
             world(|world| world.skews.insert(host, skew));
         }

@@ -27,7 +27,8 @@ fn number_in(variable: &str) -> Option<u64> {
 
 /// The promise that `seed` breaks.
 fn failure(seed: u64) -> Option<String> {
-    let (outcome, complaint) = (catch_unwind(|| simulate(seed)), milestones::take_complaint());
+    let outcome = catch_unwind(|| simulate(seed));
+    let complaint = milestones::take_complaint();
     let Err(panic) = outcome else { return complaint };
     Some(
         panic
@@ -55,7 +56,8 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
             .collect();
         (failures, milestones::counts())
     };
-    let (mut failures, mut counts) = (Vec::new(), Counts::new());
+    let mut failures = Vec::new();
+    let mut counts = Counts::new();
     thread::scope(|scope| {
         let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
             .map(|_| scope.spawn(|| milestones::kept(false, work)))

@@ -76,8 +76,9 @@ impl Cluster {
     /// Reads a replica from its start to its last stable offset, as a client would. It gives the
     /// transactions that it found, and whether that offset was the end.
     async fn read_committed(&self, broker: BrokerId, index: i32) -> Option<(BTreeSet<TxnId>, bool)> {
-        let (mut connection, mut found, mut offset) =
-            (Connection::open(broker).await?, BTreeSet::new(), Offset(0));
+        let mut connection = Connection::open(broker).await?;
+        let mut found = BTreeSet::new();
+        let mut offset = Offset(0);
         loop {
             let wanted = FetchPartition {
                 partition: index,

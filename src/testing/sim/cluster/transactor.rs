@@ -47,7 +47,8 @@ impl Transactor<'_> {
             ..Default::default()
         };
         let given = coordinator.call(&request).await.filter(|given| !given.error_code.is_error())?;
-        let (mut producer, mut sequence) = ((given.producer_id, given.producer_epoch), 0);
+        let mut producer = (given.producer_id, given.producer_epoch);
+        let mut sequence = 0;
         loop {
             let is_last = self.cluster.is_healed.get();
             let id = self.cluster.transactions.borrow_mut().begin(self.index);
@@ -74,7 +75,8 @@ impl Transactor<'_> {
         sequence: i32,
         id: TxnId,
     ) -> Option<()> {
-        let ((producer_id, producer_epoch), transactional_id) = (producer, self.name());
+        let (producer_id, producer_epoch) = producer;
+        let transactional_id = self.name();
         if self.is_old {
             let request = AddPartitionsToTxnRequest {
                 v3_and_below_transactional_id: self.name(),
@@ -135,7 +137,8 @@ impl Transactor<'_> {
         sequence: i32,
         id: TxnId,
     ) -> Option<()> {
-        let (mut builder, mut batch) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut batch = Vec::new();
         builder.push(Sim::wall_ms(), Some(&id.key()), Some(&vec![0; draw(0..300)]), &[]);
         let header =
             builder.finish(Compression::None, Some((producer_id, epoch, sequence)), &mut batch).unwrap();

@@ -67,7 +67,8 @@ impl Cluster {
         partition: Partition,
         mut offset: Offset,
     ) -> Option<BTreeMap<Offset, Written>> {
-        let (mut connection, mut held) = (Connection::open(broker).await?, BTreeMap::new());
+        let mut connection = Connection::open(broker).await?;
+        let mut held = BTreeMap::new();
         while self.ledger.borrow().records[&partition].range(offset..).next().is_some() {
             let read = self.read(&mut connection, partition, offset).await?;
             let whole = batches(&read.records).map_while(Result::ok);

@@ -18,7 +18,8 @@ impl Cluster {
         // The latest epoch in which any broker has answered as the leader.
         let served = Rc::new(Cell::new(LeaderEpoch::NONE));
         for (node, shard) in self.nodes.iter().flat_map(|node| [0, 1].map(|shard| (node.host.0, shard))) {
-            let (cluster, served) = (self.clone(), served.clone());
+            let cluster = self.clone();
+            let served = served.clone();
             Sim::spawn(async move {
                 while !cluster.is_healed.get() {
                     cluster.watch(BrokerId::of(NodeId(node), ShardId(shard)), &served).await;
@@ -51,14 +52,16 @@ impl Cluster {
         epoch: LeaderEpoch,
         served: &Cell<LeaderEpoch>,
     ) -> Option<()> {
-        let (served_before, end_before) = (served.get(), self.ledger.borrow().committed_end(WATCHED));
-        let (partition_index, timestamp) = (WATCHED.index, special_timestamp::LATEST);
+        let served_before = served.get();
+        let end_before = self.ledger.borrow().committed_end(WATCHED);
+        let partition_index = WATCHED.index;
+        let timestamp = special_timestamp::LATEST;
         let partitions =
             vec![ListOffsetsPartition { partition_index, timestamp, current_leader_epoch: epoch }];
         let topics = vec![ListOffsetsTopic { name: WATCHED.topic.into(), partitions }];
         let mut response = connection.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
-        let (ListedPartition { error_code, offset, .. }, broker) =
-            (response.topics.pop()?.partitions.pop()?, connection.broker);
+        let ListedPartition { error_code, offset, .. } = response.topics.pop()?.partitions.pop()?;
+        let broker = connection.broker;
         if [ErrorCode::NONE, ErrorCode::OFFSET_NOT_AVAILABLE].contains(&error_code) {
             assert!(
                 epoch >= served_before,

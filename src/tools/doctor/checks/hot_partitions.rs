@@ -21,13 +21,13 @@ fn judge(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
     let rates: Vec<_> = rates.collect::<Option<_>>().filter(|rates: &Vec<_>| rates.len() > 1)?;
     let &(bytes, index, partition) = rates.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let total_bytes: f64 = rates.iter().map(|(bytes, ..)| bytes).sum();
-    let (mean_bytes, records) =
-        ((total_bytes - bytes) / (rates.len() - 1) as f64, partition.log?.recent_records());
+    let mean_bytes = (total_bytes - bytes) / (rates.len() - 1) as f64;
+    let records = partition.log?.recent_records();
     if bytes < MIN_RECENT_BYTES.max(mean_bytes * TIMES_THE_OTHERS) || records < MIN_RECENT_RECORDS {
         return None;
     }
-    let (subject, percent) =
-        (format!("partition {name}-{index}"), (100.0 * bytes / total_bytes).round() as i64);
+    let subject = format!("partition {name}-{index}");
+    let percent = (100.0 * bytes / total_bytes).round() as i64;
     let key = hot_key(subject.clone(), partition);
     let more_partitions = match key {
         Some(_) => "More partitions would not help, since one key stays in one".to_owned(),

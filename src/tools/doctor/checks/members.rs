@@ -16,7 +16,8 @@ fn judge(seen: &Observed, group: &Group) -> Option<Finding> {
     let topics: BTreeSet<_> = members.iter().flat_map(|member| member.assignment.keys()).collect();
     // The range assignor deals each topic out from the first member, so only the widest topic counts.
     let widths = topics.into_iter().filter_map(|name| Some((seen.topics.get(name)?.partitions.len(), name)));
-    let ((partitions, topic), members) = (widths.max()?, members.len());
+    let (partitions, topic) = widths.max()?;
+    let members = members.len();
     (idle > 0 && members > partitions).then(|| Finding {
         id: "idle-members",
         severity: Severity::Warning,

@@ -69,7 +69,8 @@ fn partitions_in(seen: &Observed, state: State) -> Option<Finding> {
         State::Offline => name.to_string(),
         _ => format!("{name} ({} of {} in sync)", partition.in_sync.len(), partition.replicas.len()),
     };
-    let (total, first) = (seen.partitions().count(), nodes.first()?);
+    let total = seen.partitions().count();
+    let first = nodes.first()?;
     let next = match (state, seen.is_kafka()) {
         (State::Offline, false) => {
             "If their data is gone for good, `raudal cluster accept-loss --all` goes on with what is left"

@@ -77,7 +77,8 @@ fn threats(seen: &Observed, position: &Position, log: &Log) -> Option<[Option<Th
     if position.committed >= log.first_end || position.unread == Unread::OnlyMarkers {
         return None;
     }
-    let (lag, reading) = ((log.end - position.committed) as f64, position.records_per_s);
+    let lag = (log.end - position.committed) as f64;
+    let reading = position.records_per_s;
     // `pace` is how much of the limit the group loses in a second.
     let threat = |setting, used: f64, pace: f64| {
         let limit = topic.settings.retention(setting)?;
@@ -112,7 +113,8 @@ fn at_risk(seen: &Observed, group: &Group, topic: &str, positions: &[(&Position,
     let Threat { setting, limit, used, left_s } = *threat;
     let worded = |value| if setting == "retention.ms" { span(value / 1000.0) } else { size(value) };
     let when = if left_s < 1.0 { "at any moment".to_owned() } else { format!("in {}", span(left_s)) };
-    let (lag, reading) = (log.end - position.committed, position.records_per_s);
+    let lag = log.end - position.committed;
+    let reading = position.records_per_s;
     let (doing, speed_up) = match group.has_members {
         true => (format!("reads {reading:.0} a second"), "Add members or make them faster"),
         false if reading > 0.0 => (format!("reads {reading:.0} a second"), "Make its consumers faster"),

@@ -84,9 +84,10 @@ fn contradicted(
 
 fn brokers_differ(seen: &Observed) -> Option<Finding> {
     const SETTING: &str = "message.max.bytes";
-    let ((lowest, strictest), (highest, laxest)) =
-        (values(seen, SETTING).min()?, values(seen, SETTING).max()?);
-    let (strictest, laxest) = (seen.node_of(strictest), seen.node_of(laxest));
+    let (lowest, strictest) = values(seen, SETTING).min()?;
+    let (highest, laxest) = values(seen, SETTING).max()?;
+    let strictest = seen.node_of(strictest);
+    let laxest = seen.node_of(laxest);
     (lowest < highest).then(|| Finding {
         id: "size-limits-differ",
         severity: Severity::Warning,

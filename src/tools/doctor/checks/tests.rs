@@ -10,7 +10,8 @@ const WEEK_S: f64 = 7.0 * DAY_S;
 /// One partition of a million records of 100 bytes, which takes 10 more each second.
 fn cluster(settings: &[(&str, &str)]) -> Observed {
     let end = Offset(1_000_000);
-    let (first_end, recent_start) = (end + -50, end + -600);
+    let first_end = end + -50;
+    let recent_start = end + -600;
     let log = Log { start: Offset(0), first_end, end, recent_start, seconds: 5.0, size_bytes: Some(1e8) };
     let settings = [("cleanup.policy", "delete")].iter().chain(settings);
     let topic = Topic {
@@ -42,7 +43,8 @@ fn left(setting: (&str, &str), lag: i64, age_s: f64, records_per_s: f64) -> Opti
 
 #[test]
 fn the_time_left_to_a_group_follows_from_how_fast_it_reads() {
-    let (week, age_s) = (("retention.ms", "604800000"), 400_000.0);
+    let week = ("retention.ms", "604800000");
+    let age_s = 400_000.0;
     assert_eq!(left(week, 400_000, age_s, 0.0), Some((WEEK_S - age_s) as i64));
     assert_eq!(left(week, 400_000, age_s, 0.5), Some(2 * (WEEK_S - age_s) as i64));
     assert_eq!(left(week, 400_000, age_s, 1.5), None, "it is catching up");

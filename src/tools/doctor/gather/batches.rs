@@ -127,7 +127,8 @@ fn ends(seen: &Observed, gaps: &mut Gaps) -> Vec<(Place, PartitionName, Offset)>
     ranked.sort_by_key(|(rank, _, log, ..)| (*rank, traffic(log)));
     let left_out = ranked.drain(MAX_TAILS.min(ranked.len())..).filter(|(rank, ..)| *rank == 0).count();
     gaps.note("batches of topics", Cause::Limit, left_out, format!("only the {MAX_TAILS} busiest are read"));
-    let (mut reads, mut heads) = (Vec::new(), 0);
+    let mut reads = Vec::new();
+    let mut heads = 0;
     for (rank, name, log, record_bytes, only_compacts) in ranked {
         if rank == 0 && only_compacts {
             heads += 1;
@@ -157,7 +158,8 @@ fn work((address, reads): (String, Vec<Read>), shift: &mut Shift) -> Vec<(Read, 
 }
 
 fn sample(broker: &mut Connection, read: &Read, max_bytes: usize) -> client::Result<Found> {
-    let (mut tally, mut left_bytes) = (Tally::new(read.from), max_bytes);
+    let mut tally = Tally::new(read.from);
+    let mut left_bytes = max_bytes;
     for _ in 0..MAX_FETCHES_PER_READ {
         if tally.next() < read.end && left_bytes > 0 {
             let bytes = fetch(broker, read, tally.next(), left_bytes)?;
@@ -186,7 +188,8 @@ fn fetch<'a>(
     fetch_offset: Offset,
     max_bytes: usize,
 ) -> client::Result<&'a [u8]> {
-    let (PartitionName { topic, partition }, max_bytes) = (read.name.clone(), max_bytes as i32);
+    let PartitionName { topic, partition } = read.name.clone();
+    let max_bytes = max_bytes as i32;
     let partitions = vec![FetchPartition {
         partition,
         fetch_offset,

@@ -64,7 +64,8 @@ const WHAT: &str = "descriptions of the cluster";
 
 fn ask(question: Question, shift: &mut Shift) -> Census {
     const SETTINGS: &str = "settings of topics";
-    let (mut census, options) = (Census::default(), shift.options.clone());
+    let mut census = Census::default();
+    let options = shift.options.clone();
     let Some(mut cluster) = shift.ask(WHAT, 1, || Cluster::connect(&question.address, options)) else {
         return census;
     };

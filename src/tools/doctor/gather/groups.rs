@@ -44,7 +44,8 @@ pub fn read(broker: &mut Connection, stop: &Stop, shift: &mut Shift) -> BTreeMap
             shift.gaps.note("groups", Cause::Limit, 1, reason);
             continue;
         }
-        let (name, has_members) = (group.group_id, group.group_state != "Empty");
+        let name = group.group_id;
+        let has_members = group.group_state != "Empty";
         let Some(offsets) = shift.ask("groups", 1, || broker.committed_offsets(&name)) else { continue };
         let mut commits = Commits { at: Instant::now(), offsets, has_members, description: None };
         if stop.round == Round::Second && has_members && group.protocol_type == PROTOCOL_TYPE {
@@ -67,7 +68,8 @@ pub fn compare(first: &BTreeMap<String, Commits>, second: BTreeMap<String, Commi
             for (topic, offsets) in &now.offsets {
                 positions.extend(offsets.iter().filter_map(|(&partition, &committed)| {
                     let read = committed - *before.offsets.get(topic)?.get(&partition)?;
-                    let (name, unread) = (PartitionName::new(topic, partition), Unread::Unknown);
+                    let name = PartitionName::new(topic, partition);
+                    let unread = Unread::Unknown;
                     Some(Position { name, committed, records_per_s: read.max(0) as f64 / seconds, unread })
                 }));
             }

@@ -42,7 +42,8 @@ impl Tally {
     pub fn add(&mut self, bytes: &[u8]) -> usize {
         let mut whole_bytes = 0;
         for (header, batch) in batches(bytes).flatten() {
-            let (sample, records) = (&mut self.sample, i64::from(header.record_count.max(0)));
+            let sample = &mut self.sample;
+            let records = i64::from(header.record_count.max(0));
             let offsets = header.next_offset() - self.next.min(header.base_offset);
             sample.removed = sample.removed.saturating_add(offsets.saturating_sub(records).max(0));
             (self.next, whole_bytes) = (header.next_offset(), whole_bytes + batch.len());

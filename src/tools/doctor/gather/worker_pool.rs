@@ -59,13 +59,17 @@ impl Crew {
         gaps: &mut Gaps,
         work: fn(J, &mut Shift) -> R,
     ) -> Vec<R> {
-        let (count, timeout) = (jobs.len(), self.options.request_timeout);
+        let count = jobs.len();
+        let timeout = self.options.request_timeout;
         let deadline = Instant::now() + timeout * TIMEOUTS_PER_STEP;
-        let ((jobs_to, waiting), (results_to, results)) = (flume::bounded(count), flume::bounded(count));
+        let (jobs_to, waiting) = flume::bounded(count);
+        let (results_to, results) = flume::bounded(count);
         jobs.into_iter().for_each(|job| drop(jobs_to.send(job)));
         let mut reason = OUT_OF_TIME.to_owned();
         for _ in 0..count.min(at_once) {
-            let (waiting, results_to, options) = (waiting.clone(), results_to.clone(), self.options.clone());
+            let waiting = waiting.clone();
+            let results_to = results_to.clone();
+            let options = self.options.clone();
             let run = move || {
                 for job in waiting.try_iter().take_while(|_| Instant::now() < deadline) {
                     let mut shift = Shift { options: options.clone(), gaps: Gaps::default(), deadline };
