@@ -20,7 +20,7 @@ pub struct BenchArgs {
 pub fn run(args: BenchArgs) -> Outcome {
     let defaults = Options { client_id: "raudal-bench".to_owned(), ..Options::default() };
     let Target { bootstrap, options } = args.client.target_as(defaults)?;
-    // The first signal lets the run delete its topic. A second one ends the process at once.
+    // The first signal stops the run and lets it delete its topic. A second signal ends the process at once.
     let interrupted = super::interrupt::watch()?;
     // Created first, so that a bad path does not cost a whole run.
     let hdr_log =

@@ -1,7 +1,8 @@
-//! The arguments of every command that talks to a broker: where it is, and how to get in.
+//! The arguments of every command that talks to a broker: its address, and the TLS and SASL settings.
 //!
-//! Flag beats variable beats file. The variables for TLS differ from a node's, so that a shell that has
-//! a node's certificate in it does not lend that to the commands.
+//! A flag overrides its environment variable, which overrides the properties file. The TLS variables have
+//! other names than those of `raudal serve`. Otherwise a command that is run in a node's environment would
+//! present the node's certificate as its own.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -48,12 +49,13 @@ pub struct ClientArgs {
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-256]
     #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY)]
     sasl_mechanism: Option<Mechanism>,
-    /// Kept, so that a command that connects again does not ask for the password again.
+    /// The resolved arguments. They are cached so that a command that connects again does not prompt for the
+    /// password again.
     #[arg(skip)]
     target: OnceLock<Result<Target, String>>,
 }
 
-/// Where to connect, and with which TLS settings, login and client id.
+/// The bootstrap addresses to connect to, and the options to connect with.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub bootstrap: String,
@@ -61,20 +63,24 @@ pub struct Target {
 }
 
 impl ClientArgs {
+    /// Connects to the cluster with the default timeouts.
     pub fn connect(&self) -> client::Result<Cluster> {
         let Target { bootstrap, options } = self.target()?;
         Cluster::connect(&bootstrap, options)
     }
 
+    /// Resolves the arguments, with the default options for whatever they do not set.
     pub fn target(&self) -> client::Result<Target> {
         self.target_as(Options::default())
     }
 
-    /// With `defaults` for what the arguments leave open. The first call settles them.
+    /// Resolves the arguments, with `defaults` for whatever they do not set. The result is cached, so only
+    /// the first call's `defaults` count.
     pub fn target_as(&self, defaults: Options) -> client::Result<Target> {
         self.target.get_or_init(|| self.resolve(defaults)).clone().map_err(ClientError::Settings)
     }
 
+    /// Merges the flags into the properties file, loads the TLS files, and finds the password.
     fn resolve(&self, defaults: Options) -> Result<Target, String> {
         let mut profile = self.command_config.as_deref().map(Profile::read).transpose()?.unwrap_or_default();
         profile.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
@@ -105,6 +111,8 @@ impl ClientArgs {
         })
     }
 
+    /// Returns the SASL credentials, or `None` if no user is given. The password comes from the first of
+    /// these that has one: the password file, the environment, the properties file, and a prompt.
     fn login(&self, profile: &Profile) -> Result<Option<Login>, String> {
         let Some(user) = self.sasl_user.clone().or(profile.user.clone()) else {
             if profile.uses_sasl || self.sasl_mechanism.is_some() || self.sasl_password_file.is_some() {
@@ -130,7 +138,8 @@ impl ClientArgs {
     }
 }
 
-/// Asks on the terminal itself, since standard input may hold records.
+/// Prompts for the password on the terminal. Standard input is not read, because it may hold records to
+/// produce.
 fn prompt(user: &str) -> Result<String, String> {
     let typed =
         std::io::stderr().is_terminal().then(|| rpassword::prompt_password(format!("Password of {user}: ")));

@@ -17,7 +17,8 @@ use crate::config::units;
 use crate::tools::doctor::{self, Options, Report, Severity};
 use crate::util::words::counted;
 
-/// 1 says that the examination failed, and 2 that the arguments were bad.
+/// The exit status when there are findings. Status 1 means that the examination failed, and 2 that the
+/// arguments were invalid.
 const HAS_FINDINGS: u8 = 3;
 
 #[derive(Args)]
@@ -41,6 +42,7 @@ pub struct DoctorArgs {
     client: ClientArgs,
 }
 
+/// Parses `--interval` and `--timeout`.
 fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let time = units::duration(text)?;
     let is_sensible = (Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&time);
@@ -64,6 +66,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
     }
 }
 
+/// Prints the report as text: the findings, the checks that could not run, and a summary.
 fn write_report(report: &Report, out: &mut Stdout) -> io::Result<()> {
     write_line(format!("Examined {}.", report.examined), out)?;
     for finding in &report.findings {

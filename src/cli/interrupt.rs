@@ -1,4 +1,4 @@
-//! Lets a command tidy up after SIGINT or SIGTERM.
+//! Lets a command clean up after SIGINT or SIGTERM.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::sync::atomic::AtomicBool;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-/// A flag that the first signal sets. A signal that finds it set ends the process at once.
+/// Returns a flag that the first signal sets. A signal that arrives while the flag is set ends the process at
+/// once.
 pub fn watch() -> io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {

@@ -1,4 +1,4 @@
-//! `raudal completions` and `raudal man`: both come from the declarations that the parser uses.
+//! `raudal completions` and `raudal man`, which are both generated from the clap declarations.
 
 use std::io::Write;
 use std::path::Path;
@@ -9,13 +9,15 @@ use clap_complete::Shell;
 use super::records::print;
 use super::{Cli, Outcome};
 
+/// Prints the completion script for `shell`.
 pub fn completions(shell: Shell) -> Outcome {
-    // The generator panics if it cannot write.
+    // The script goes to a buffer first, because the generator panics on a write error such as a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "raudal", &mut script);
     print(|out| Ok(out.write_all(&script)?))
 }
 
+/// Writes a man page for each command into `dir`.
 pub fn pages(dir: &Path) -> Outcome {
     let written = std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(Cli::command(), dir));
     Ok(written.map_err(|error| format!("cannot write man pages to {}: {error}", dir.display()))?)

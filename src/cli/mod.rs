@@ -1,4 +1,5 @@
-//! The command line: one file per command.
+//! The command line: it parses arguments and prints results. Each command has a file or a folder, and the
+//! other files hold what the commands share.
 
 mod acl;
 mod bench;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 pub use connect::{ClientArgs, Target};
 
-/// What every command returns.
+/// The result of a command. [`main`] prints an error and exits with status 1.
 pub type Outcome = Result<(), Box<dyn Error>>;
 
 /// A Kafka-compatible log broker
@@ -89,9 +90,12 @@ impl Cli {
     }
 }
 
+/// Parses the command line, runs the command, and returns the process's exit status.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    // A node lists the faults of its own file on several lines. Any other error may quote what a client chose.
+    // The errors of `serve` are printed unchanged, because it lists the mistakes in its configuration file on
+    // several lines. Any other error may quote a name that a client chose, so its control characters are
+    // escaped.
     let is_own_text = matches!(cli.command, Command::Serve(_));
     cli.run().unwrap_or_else(|error| {
         eprintln!("error: {}", if is_own_text { error.to_string() } else { text::printable(error) });

@@ -1,4 +1,5 @@
-//! Reads a new password from a file, a pipe or the terminal, so that it shows in no list of processes.
+//! Reads a password from a file, a pipe or the terminal. A password is never an argument, because other users
+//! can see those in the list of processes.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -8,6 +9,7 @@ use crate::util::text::printable;
 
 const MAX_INPUT_BYTES: u64 = 1024;
 
+/// Reads a password from `file`. Without a file it reads standard input, and prompts if that is a terminal.
 pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
     let password = match file {
         Some(path) => (File::open(path).and_then(only_line))
@@ -22,7 +24,8 @@ pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
     Ok(password)
 }
 
-/// A byte order mark and the ends of lines are no part of a password. Spaces are.
+/// Reads an input that must consist of one line. A byte order mark and trailing line ends are removed, and
+/// spaces are kept.
 fn only_line(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
@@ -39,6 +42,7 @@ fn only_line(input: impl Read) -> io::Result<String> {
     }
 }
 
+/// Prompts for a new password twice, to catch a typing mistake.
 fn ask_twice(user: &str) -> Result<String, String> {
     let ask = |prompt: String| {
         rpassword::prompt_password(prompt).map_err(|error| format!("cannot ask for the password: {error}"))

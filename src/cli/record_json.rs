@@ -1,4 +1,4 @@
-//! A record as JSON that loses nothing, for `consume` and `log dump`.
+//! The JSON form of a record, for `consume` and `log dump`. It keeps binary keys and values intact.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -38,6 +38,7 @@ struct JsonHeader<'a> {
     value: Option<JsonBytes<'a>>,
 }
 
+/// Bytes in JSON: a string if they are valid UTF-8, and otherwise an object that holds them in base64.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum JsonBytes<'a> {

@@ -10,7 +10,8 @@ use crate::protocol::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest,
 
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
-/// Runs `print` on standard output. A reader that has seen enough, as `head` does, is no error.
+/// Runs `print` on buffered standard output, and flushes it. A closed pipe, as after `| head`, is not an
+/// error. Any other `io::Error` from `print` is reported as a failure to write.
 pub fn print(print: impl FnOnce(&mut Stdout) -> Outcome) -> Outcome {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let printed = print(&mut out);
@@ -32,25 +33,28 @@ pub fn parse_separator(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Parses a date and time, or a number of milliseconds, into milliseconds since 1970.
 pub fn parse_time(text: &str) -> Result<i64, &'static str> {
     let time_ms = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond));
-    // Negative times have special meanings in the protocol.
+    // A time before 1970 becomes 0, because ListOffsets gives negative timestamps special meanings.
     time_ms.map(|time_ms: i64| time_ms.max(0)).map_err(|_| {
         "expected a date and time with its zone, such as 2026-01-31T09:00:00Z, or milliseconds since 1970"
     })
 }
 
-/// Bytes a second.
+/// Parses a rate such as `20MiB` or `20MiB/s` into bytes per second.
 pub fn parse_rate(text: &str) -> Result<usize, &'static str> {
     let rate = units::size(text.strip_suffix("/s").unwrap_or(text))?;
     if rate == 0 { Err("the rate must be above 0") } else { Ok(rate) }
 }
 
+/// Parses a group id, whose length must fit the 16-bit length of a string in the protocol.
 pub fn parse_group(text: &str) -> Result<String, &'static str> {
     let fits = (1..=i16::MAX as usize).contains(&text.len());
     fits.then(|| text.to_owned()).ok_or("a group's name must have from 1 to 32,767 bytes")
 }
 
+/// Returns `partition` if the topic has it, and otherwise an error that names the topic's last partition.
 pub fn check_partition(topic: &Topic, partition: usize) -> Result<usize, String> {
     let last = topic.leaders.len() - 1;
     if partition > last {
@@ -59,7 +63,8 @@ pub fn check_partition(topic: &Topic, partition: usize) -> Result<usize, String>
     Ok(partition)
 }
 
-/// One partition's offset at `timestamp`. Asking singly keeps an offline partition from failing the others.
+/// Asks `leader` once for one partition's offset at `timestamp`. Each partition gets a request of its own, so
+/// that an offline partition does not fail the others.
 pub fn offset_at(
     cluster: &mut Cluster,
     (topic, partition_index): (&str, i32),

@@ -1,4 +1,5 @@
-//! Riding out a broker's restart or a change of leader, for a bounded time.
+//! Retries a command's requests until `--timeout`, so that it survives a broker's restart or a change of
+//! leader.
 
 use std::time::{Duration, Instant};
 
@@ -23,23 +24,28 @@ pub struct PatienceArgs {
 }
 
 impl PatienceArgs {
+    /// Returns `--timeout`.
     pub fn limit(self) -> Duration {
         Duration::from_secs(self.timeout.into())
     }
 
-    /// Connects without retrying, so that a mistyped address fails at once.
+    /// Connects to the cluster, with `--timeout` as its retry timeout. The connection itself is not retried,
+    /// so that a mistyped address fails at once.
     pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
-        // A broker that hangs must leave time to try its successor.
+        // One request gets only part of the timeout. If a broker hangs, there is then time left to try the
+        // next leader.
         let request_timeout = (self.limit() / 4).max(SHORTEST_REQUEST_TIMEOUT).min(self.limit());
         let Target { bootstrap, options } = client.target()?;
         let options = Options { request_timeout, retry_timeout: self.limit(), ..options };
         let mut cluster = Cluster::connect(&bootstrap, options)?;
-        // Knowing the other brokers lets a command outlive this one.
+        // Learn the other brokers' addresses now, so that the command can continue if the bootstrap broker
+        // stops.
         cluster.metadata(Some(&[]))?;
         Ok(cluster)
     }
 }
 
+/// Returns whether a later attempt may succeed: the connection failed, or the error code is a retriable one.
 pub fn is_retriable(error: &ClientError) -> bool {
     const PASSING: [ErrorCode; 4] = [
         ErrorCode::REQUEST_TIMED_OUT,
@@ -53,7 +59,7 @@ pub fn is_retriable(error: &ClientError) -> bool {
     }
 }
 
-/// Repeats `attempt` for at most `limit` while its error may pass.
+/// Repeats `attempt` while its error is retriable, for at most `limit`.
 pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result<T>) -> client::Result<T> {
     let deadline = Instant::now() + limit;
     loop {
@@ -88,15 +94,17 @@ pub fn insist<T>(
     retry_in(cluster, cluster.options().retry_timeout, attempt)
 }
 
-/// Looks a topic up, and waits out an election. A topic that does not exist is an error at once.
+/// Looks a topic up, and retries while a partition has no leader. A topic that does not exist is an error at
+/// once.
 pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     insist(cluster, |cluster| match cluster.topic(name) {
+        // Wrapping the error in `Ok` ends the retries.
         Err(error) if error.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Ok(Err(error)),
         found => found.map(Ok),
     })?
 }
 
-/// As [`retry_for`], but each repeat looks the leaders up again.
+/// Works like [`with_retries`] for a request to a topic's leaders, which it looks up again before each retry.
 pub fn persist<T>(
     cluster: &mut Cluster,
     topic: &mut Topic,
@@ -112,7 +120,7 @@ pub fn persist<T>(
     })
 }
 
-/// A partition's offset at `timestamp`, from whichever broker leads it by then.
+/// Returns a partition's offset at `timestamp`. It retries, and follows the partition to a new leader.
 pub fn offset_of(
     cluster: &mut Cluster,
     (topic, partition): (&mut Topic, i32),
@@ -124,7 +132,8 @@ pub fn offset_of(
     })
 }
 
-/// Updates the topic's leaders. Offsets and sequence numbers mean nothing in another topic of its name.
+/// Updates the topic's leaders. Fails if the topic was deleted and created again, because the caller's
+/// offsets and sequence numbers mean nothing in the new topic.
 pub fn refresh(cluster: &mut Cluster, topic: &mut Topic) -> client::Result<()> {
     let found = cluster.topic(&topic.name)?;
     if found.id != topic.id || found.leaders.len() < topic.leaders.len() {

@@ -6,7 +6,7 @@ use crate::security::acl::Acl;
 use crate::security::quotas::{Entity, QuotaKind, Rates};
 
 impl Cluster {
-    /// The users that have a credential, by name.
+    /// Returns the users that have a SCRAM credential, sorted by name.
     pub fn list_users(&mut self) -> Result<Vec<DescribedUser>> {
         let mut response = self.any()?.call(&DescribeUserScramCredentialsRequest { users: None })?;
         check(response.error_code, response.error_message.as_deref(), || "list the users".to_owned())?;
@@ -14,7 +14,10 @@ impl Cluster {
         Ok(response.results)
     }
 
-    /// Changes the credentials of one user: together on Raudal, and in turn on Kafka, which takes one at a time.
+    /// Changes the SCRAM credentials of one user. `action` completes "cannot …" in an error.
+    ///
+    /// Raudal applies all the changes in one request. Kafka refuses a request that names a user twice, and is
+    /// then sent one change at a time.
     pub fn alter_user(&mut self, request: &AlterUserScramCredentialsRequest, action: &str) -> Result<()> {
         let controller = self.controller()?;
         let mut send = |request: &AlterUserScramCredentialsRequest| {
@@ -41,6 +44,7 @@ impl Cluster {
         }
     }
 
+    /// Returns the ACLs that match `filter`.
     pub fn list_acls(&mut self, filter: &AclFilter) -> Result<Vec<Acl>> {
         let broker = self.any()?;
         let response = broker.call(filter)?;
@@ -63,7 +67,7 @@ impl Cluster {
         Ok(found)
     }
 
-    /// The outcome for each ACL. One that exists already is a success.
+    /// Creates the ACLs, and returns a result for each. Creating an ACL that already exists succeeds.
     pub fn create_acls(&mut self, acls: &[Acl]) -> Result<Vec<Result<()>>> {
         let controller = self.controller()?;
         let action = "add an ACL";
@@ -77,7 +81,8 @@ impl Cluster {
         Ok(results.into_iter().map(outcome).collect())
     }
 
-    /// Each ACL that was deleted, and each refusal.
+    /// Deletes the ACLs that match `filters`. Returns each deleted ACL, and an error for each filter or ACL
+    /// that the broker refused.
     pub fn delete_acls(&mut self, filters: Vec<AclFilter>) -> Result<Vec<Result<Acl>>> {
         let controller = self.controller()?;
         let action = || "remove ACLs".to_owned();
@@ -101,7 +106,8 @@ impl Cluster {
         Ok(outcomes)
     }
 
-    /// The byte rates of users and client ids, in order. Kafka's other quotas are left out.
+    /// Returns the byte rate quotas of users and client ids, sorted by entity. Kafka's other kinds of quota
+    /// are left out.
     pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
         let response = self.any()?.call(&DescribeClientQuotasRequest::default())?;
         check(response.error_code, response.error_message.as_deref(), || "list the quotas".to_owned())?;
@@ -117,7 +123,7 @@ impl Cluster {
         Ok(quotas)
     }
 
-    /// Sets each rate that is given, and removes each that is `None`.
+    /// Sets each quota whose rate is `Some`, and removes each quota whose rate is `None`.
     pub fn alter_quotas(&mut self, entity: &Entity, changes: &[(QuotaKind, Option<u64>)]) -> Result<()> {
         let ops = changes.iter().map(|(kind, rate)| QuotaOperation {
             key: kind.key().to_owned(),
@@ -134,10 +140,12 @@ impl Cluster {
     }
 }
 
+/// Returns the error for a response that lacks the result of `action`.
 fn unanswered(broker: &Connection, action: &str) -> super::ClientError {
     broker.fault(format!("did not answer the request to {action}"))
 }
 
+/// Converts an ACL that `broker` described. An ACL with a code that this client does not know is an error.
 fn read_acl(broker: &Connection, acl: NewAcl) -> Result<Acl> {
     Acl::from_wire(acl).map_err(|error| broker.fault(format!("has an ACL of a newer kind: {}", error.reason)))
 }

@@ -1,4 +1,5 @@
-//! The requests that manage topics, and those that set a client's work up: offsets and producer ids.
+//! The requests that manage topics, and those that a client needs before it reads or writes: ListOffsets and
+//! InitProducerId.
 
 use super::{Cluster, Result, Topic, check};
 use crate::protocol::ids::{BrokerId, Offset, ProducerId, Uuid};
@@ -9,7 +10,7 @@ use crate::protocol::wire::{
     ResourceToChange, TopicToDelete, TopicToGrow, TopicToTrim, config_operation, resource_type,
 };
 
-/// Describes a topic to create. Either number is -1 for the broker's default.
+/// Builds one topic of a CreateTopics request. Pass -1 as either number to get the broker's default.
 pub fn new_topic(
     name: &str,
     partitions: i32,
@@ -41,12 +42,14 @@ impl Cluster {
         Ok(created)
     }
 
+    /// Deletes a topic, and waits briefly for the other brokers to learn of that.
     pub fn delete_topic(&mut self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest {
             topics: vec![TopicToDelete { name: Some(name.to_owned()), topic_id: Uuid::NONE }],
             topic_names: vec![name.to_owned()],
             timeout_ms: self.timeout_ms(),
         };
+        // This refreshes the list of brokers that are waited for below.
         self.metadata(Some(&[]))?;
         let controller = self.controller()?;
         let deleted = controller.call(&request)?.responses.pop();
@@ -57,7 +60,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Sets and unsets settings of a topic, all or none, and leaves its others as they are.
+    /// Sets and unsets settings of a topic atomically. The topic's other settings keep their values.
     pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
         self.alter((resource_type::TOPIC, name), set, unset, &format!("alter topic {name}"))
     }
@@ -89,7 +92,7 @@ impl Cluster {
         check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
     }
 
-    /// Gives a topic `count` partitions in all, and waits until each has a leader.
+    /// Raises a topic's number of partitions to `count`, and waits until each partition has a leader.
     pub fn grow_topic(&mut self, name: &str, count: i32) -> Result<()> {
         let action = || format!("add partitions to topic {name}");
         let topics = vec![TopicToGrow { name: name.to_owned(), count, assignments: None }];
@@ -106,7 +109,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Deletes a partition's records before `offset`, and returns where it then starts.
+    /// Deletes a partition's records before `offset`, and returns its new log start offset.
     pub fn delete_records(
         &mut self,
         (name, partition_index): (&str, i32),
@@ -119,17 +122,19 @@ impl Cluster {
         let broker = self.broker(leader)?;
         let trimmed = broker.call(&request)?.topics.pop().and_then(|mut topic| topic.partitions.pop());
         let trimmed = trimmed.ok_or_else(|| broker.fault(format!("left topic {name} out of its answer")))?;
-        // The reply has no room for a reason, and this code has only one.
+        // The response has no field for an error message, but this error code has only one cause.
         let reason = (trimmed.error_code == ErrorCode::POLICY_VIOLATION)
             .then_some("its cleanup.policy does not include delete");
         check(trimmed.error_code, reason, || format!("trim {name}-{partition_index}"))?;
         Ok(trimmed.low_watermark)
     }
 
-    /// Each partition's offset at `timestamp`, a time in milliseconds or a
-    /// [`crate::protocol::wire::special_timestamp`]. It is [`Offset::NONE`] where no record is that late.
+    /// Returns each partition's offset at `timestamp`, which is a time in milliseconds or a
+    /// [`crate::protocol::wire::special_timestamp`]. The offset is [`Offset::NONE`] if the partition has no
+    /// record at or after that time.
     ///
-    /// This waits for leaders that are still opening their logs, so success means that all of them serve.
+    /// Leaders that are still opening their logs are retried, so success also means that every leader is
+    /// serving.
     pub fn list_offsets(&mut self, topic: &Topic, timestamp: i64) -> Result<Vec<Offset>> {
         let mut offsets = vec![Offset::NONE; topic.leaders.len()];
         for (leader, partitions) in topic.partitions_by_leader() {
@@ -167,7 +172,7 @@ impl Cluster {
         Ok(offsets)
     }
 
-    /// A fresh id and its epoch, for an idempotent producer.
+    /// Returns a new producer id and its epoch, for an idempotent producer.
     pub fn init_producer_id(&mut self) -> Result<(ProducerId, i16)> {
         let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
         self.retry(|cluster| {
@@ -179,7 +184,8 @@ impl Cluster {
         })
     }
 
-    /// How long a broker may take, a little less than we wait so that its own verdict arrives.
+    /// Returns the timeout to put in a request. It is a little shorter than the client's own, so that the
+    /// broker's timeout error arrives before the client gives up.
     pub(super) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)
     }

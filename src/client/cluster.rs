@@ -1,4 +1,5 @@
-//! A view of a cluster: its brokers, its topics' leaders, and one connection per broker.
+//! The client's view of a cluster: the brokers' addresses, the leaders of topics, and one connection to each
+//! broker.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -15,16 +16,17 @@ const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
 const SPREAD_WAIT: Duration = Duration::from_secs(2);
 
-/// A topic whose every partition has a leader.
+/// A topic in which every partition had a leader when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     pub name: String,
     pub id: Uuid,
-    /// By partition.
+    /// The leader of each partition, indexed by partition.
     pub leaders: Vec<BrokerId>,
 }
 
 impl Topic {
+    /// Returns the partitions that each broker leads.
     pub fn partitions_by_leader(&self) -> BTreeMap<BrokerId, Vec<i32>> {
         let mut led = BTreeMap::<_, Vec<_>>::new();
         for (partition, leader) in (0..).zip(&self.leaders) {
@@ -34,14 +36,19 @@ impl Topic {
     }
 }
 
+/// A client of one cluster. It connects to each broker when it first needs to.
 pub struct Cluster {
     options: Options,
+    /// The bootstrap addresses, separated by commas.
     bootstrap: String,
+    /// The connection for requests that any broker can answer, such as Metadata.
     any: Connection,
+    /// The controller that the latest Metadata response named.
     controller: BrokerId,
+    /// The `HOST:PORT` of each known broker.
     addresses: BTreeMap<BrokerId, String>,
     connections: BTreeMap<BrokerId, Connection>,
-    /// By group.
+    /// The cached coordinator of each group.
     pub(super) coordinators: BTreeMap<String, BrokerId>,
 }
 
@@ -63,7 +70,7 @@ impl Cluster {
         &self.options
     }
 
-    /// The connection for requests that any broker can answer.
+    /// Returns the connection for requests that any broker can answer. A broken connection is replaced first.
     pub fn any(&mut self) -> Result<&mut Connection> {
         if self.any.is_broken() {
             self.ask_elsewhere()?;
@@ -71,7 +78,8 @@ impl Cluster {
         Ok(&mut self.any)
     }
 
-    /// Turns to another broker for metadata, if one answers. The last may be gone, or cut off and out of date.
+    /// Connects to a random other broker for metadata, because the current one may be down, or cut off from
+    /// the cluster and out of date. The current broker is tried last.
     pub fn ask_elsewhere(&mut self) -> Result<()> {
         let known = self.addresses.values().map(String::as_str);
         let mut addresses = Vec::from_iter(BTreeSet::from_iter(items(&self.bootstrap).chain(known)));
@@ -81,6 +89,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Returns the shared connection to a broker, and opens it if it is missing or broken.
     pub fn broker(&mut self, id: BrokerId) -> Result<&mut Connection> {
         let connection = match self.connections.remove(&id) {
             Some(connection) if !connection.is_broken() => connection,
@@ -89,8 +98,10 @@ impl Cluster {
         Ok(self.connections.entry(id).or_insert(connection))
     }
 
-    /// The connection for requests that change metadata. A broker that knows of a quorum forwards them, so
-    /// they need not follow the controller as it moves.
+    /// Returns the connection for requests that change metadata.
+    ///
+    /// A broker that supports DescribeQuorum forwards such requests to the controller, so any broker will do.
+    /// With an older broker, the client connects to the controller itself.
     pub fn controller(&mut self) -> Result<&mut Connection> {
         if self.any()?.version::<DescribeQuorumRequest>().is_ok() {
             return self.any();
@@ -99,7 +110,7 @@ impl Cluster {
         if self.addresses.contains_key(&self.controller) { self.broker(self.controller) } else { self.any() }
     }
 
-    /// Opens a connection to a broker for the caller to keep.
+    /// Opens a new connection to a broker, which belongs to the caller and is not shared.
     pub fn open(&mut self, id: BrokerId) -> Result<Connection> {
         if !self.addresses.contains_key(&id) {
             self.metadata(Some(&[]))?;
@@ -116,7 +127,8 @@ impl Cluster {
         Connection::open(address, &self.options)
     }
 
-    /// Describes `topics`, or all of them for `None`, without creating any.
+    /// Fetches the metadata of `topics`, or of all topics for `None`, without creating any. It also refreshes
+    /// the brokers' addresses, which is all that an empty list does.
     pub fn metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
         let response = self.any()?.call(&metadata_request(topics))?;
         check(response.error_code, None, || "read the cluster's metadata".to_owned())?;
@@ -132,7 +144,7 @@ impl Cluster {
         self.addresses.insert(id, address_of(host, port));
     }
 
-    /// Looks a topic up once. A partition without a leader is `LEADER_NOT_AVAILABLE`.
+    /// Looks a topic up, without retrying. Fails with `LEADER_NOT_AVAILABLE` if any partition has no leader.
     pub fn topic(&mut self, name: &str) -> Result<Topic> {
         let action = || format!("find topic {name}");
         let topic = self.metadata(Some(&[name]))?.topics.pop();
@@ -150,15 +162,16 @@ impl Cluster {
         Ok(Topic { name: name.to_owned(), id: topic.topic_id, leaders })
     }
 
-    /// Waits until the topic exists and each partition has a leader, as after creating it.
+    /// Waits until the topic exists and each partition has a leader. Call it after creating a topic.
     pub fn wait_for_leaders(&mut self, name: &str) -> Result<Topic> {
         let topic = self.retry(|cluster| cluster.topic(name))?;
         self.spread(name, |found| !found.error_code.is_error() && found.topic_id == topic.id);
         Ok(topic)
     }
 
-    /// Gives a change to a topic a moment to reach every broker, so that the next command may start from
-    /// any. The change is made by now, so a broker that is away or behind is no error.
+    /// Waits briefly until `has_arrived` holds for the topic on every broker, so that the next command sees a
+    /// change whichever broker it bootstraps from. The change is already committed, so a broker that is down
+    /// or behind is not an error.
     pub(super) fn spread(&self, name: &str, has_arrived: impl Fn(&MetadataTopic) -> bool) {
         let deadline = Instant::now() + SPREAD_WAIT;
         let request = metadata_request(Some(&[name]));
@@ -174,7 +187,7 @@ impl Cluster {
         }
     }
 
-    /// Repeats `attempt` while its refusal [`is_transient`], for at most the retry timeout.
+    /// Repeats `attempt` with backoff while its error code [`is_transient`], for at most the retry timeout.
     pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.options.retry_timeout;
         let mut pause = FIRST_RETRY;
@@ -190,6 +203,7 @@ impl Cluster {
     }
 }
 
+/// Formats `HOST:PORT`, with an IPv6 address in brackets.
 pub fn address_of(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
@@ -203,12 +217,14 @@ fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
     }
 }
 
+/// Returns a connection to the first of `addresses` that accepts one.
 fn first_to_answer<'a>(addresses: impl Iterator<Item = &'a str>, options: &Options) -> Result<Connection> {
     let mut failure = ClientError::NoBootstrap;
     for address in addresses {
         match Connection::open(address, options) {
             Ok(connection) => return Ok(connection),
-            // That says more than another broker's being away.
+            // Keep an earlier TLS or login error, which helps the user more than hearing that another broker
+            // is down.
             Err(_) if matches!(failure, ClientError::Security { .. }) => {}
             Err(error) => failure = error,
         }

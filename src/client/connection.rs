@@ -1,4 +1,4 @@
-//! One blocking connection to one broker, with the versions that the two sides share.
+//! A blocking connection to one broker. It negotiates API versions, logs in, and sends one request at a time.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Arc;
@@ -12,23 +12,27 @@ use crate::protocol::wire::{
 };
 use crate::security::validity::Validity;
 
+/// The largest response that the client accepts.
 pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
-/// The first version that names the client's software. Every broker since Kafka 2.4 speaks it.
+/// The first version of ApiVersions that names the client's software. Every broker since Kafka 2.4 supports
+/// it.
 const API_VERSIONS_VERSION: i16 = 3;
-/// Opens the record in which a TLS server objects to plain text.
+/// The first byte of a TLS alert record, which is how a TLS server answers a plaintext request.
 const TLS_ALERT: u8 = 21;
 const TURN_TLS_ON: &str = "pass --tls or --tls-ca, or set security.protocol";
 
+/// The settings that all of a client's connections share.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub client_id: String,
     pub connect_timeout: Duration,
-    /// Bounds each read and write.
+    /// The timeout of each read from and each write to the socket.
     pub request_timeout: Duration,
-    /// Bounds each series of retries, such as a wait for a leader.
+    /// The time limit of each series of retries, such as a wait for a leader.
     pub retry_timeout: Duration,
-    /// [`super::TlsSettings`] makes one.
+    /// The TLS configuration, built from [`super::TlsSettings`], or `None` for plaintext.
     pub tls: Option<Arc<rustls::ClientConfig>>,
+    /// The SASL credentials, if the client logs in.
     pub login: Option<Login>,
 }
 
@@ -45,16 +49,22 @@ impl Default for Options {
     }
 }
 
+/// A connection to one broker, with at most one request in flight.
 pub struct Connection {
     stream: Stream,
     address: String,
     options: Options,
+    /// The API versions that the broker supports. The list is empty until ApiVersions has been answered.
     versions: Vec<ApiVersion>,
+    /// The correlation id of the latest request.
     correlation_id: i32,
+    /// The latest response, without its size prefix.
     frame: Vec<u8>,
     broken: bool,
-    /// The broker has answered more than ApiVersions.
+    /// Whether the broker has answered any request other than ApiVersions, which it answers even before a
+    /// login.
     is_admitted: bool,
+    /// When the next SASL login is due.
     log_in_at: Option<Instant>,
     throttled_until: Option<Instant>,
 }
@@ -79,7 +89,8 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Logs in, and again before a session that the broker has limited runs out.
+    /// Logs in if a login is due. If the broker limits the session's lifetime, the next login is due after
+    /// three quarters of it.
     fn renew_login(&mut self) -> Result<()> {
         if self.log_in_at.take_if(|due| *due <= Instant::now()).is_some()
             && let Some(login) = self.options.login.clone()
@@ -90,13 +101,15 @@ impl Connection {
         Ok(())
     }
 
-    /// Notes a response's `throttle_time_ms`. The broker reads nothing for that long, so the next request
-    /// waits here, where the time does not count against its timeout.
+    /// Records a response's `throttle_time_ms`. The broker reads nothing from the connection for that long,
+    /// so the client sleeps before its next request. Otherwise the wait would count against that request's
+    /// timeout.
     pub fn throttle(&mut self, time_ms: i32) {
         let time = Duration::from_millis(time_ms.max(0) as u64);
         self.throttled_until = Some(Instant::now() + time);
     }
 
+    /// Returns how much of the throttle time is left.
     pub fn throttled_for(&self) -> Duration {
         self.throttled_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
     }
@@ -105,17 +118,18 @@ impl Connection {
         &self.address
     }
 
-    /// Of the broker's certificate, if the connection has TLS.
+    /// Returns the validity period of the broker's certificate, if the connection uses TLS.
     pub fn certificate_validity(&self) -> Option<Validity> {
         self.stream.certificate_validity()
     }
 
-    /// Whether a call failed halfway, so that requests and responses no longer pair up.
+    /// Returns whether a call failed halfway. Requests and responses may then no longer pair up, so the
+    /// connection cannot be used again.
     pub fn is_broken(&self) -> bool {
         self.broken
     }
 
-    /// The highest version of `R` that both sides speak.
+    /// Returns the highest version of `R` that both the client and the broker support.
     pub fn version<R: Request>(&self) -> Result<i16> {
         self.versions
             .iter()
@@ -130,17 +144,18 @@ impl Connection {
         self.call_with_records(request, &[])
     }
 
-    /// As [`Self::call`], but at no version above `highest`.
+    /// Works like [`Self::call`], but uses no version above `highest`.
     pub fn call_up_to<R: Request>(&mut self, request: &R, highest: i16) -> Result<R::Response> {
         self.call_at(request, self.version::<R>()?.min(highest), &[])
     }
 
-    /// As [`Self::call`], with `records` filling the request's holes in order.
+    /// Works like [`Self::call`] for a request that carries record sets. The encoder leaves a hole for each
+    /// record set, and `records` fills the holes in order.
     pub fn call_with_records<R: Request>(&mut self, request: &R, records: &[&[u8]]) -> Result<R::Response> {
         self.call_at(request, self.version::<R>()?, records)
     }
 
-    /// As [`Self::call_with_records`], at a version of the caller's choice.
+    /// Works like [`Self::call_with_records`], at the given version.
     pub fn call_at<R: Request>(
         &mut self,
         request: &R,
@@ -160,20 +175,24 @@ impl Connection {
         self.send_at(request, self.version::<R>()?, records)
     }
 
+    /// Sleeps until any throttle has ended, and logs in again if that is due.
     fn await_turn(&mut self) -> Result<()> {
         std::thread::sleep(self.throttled_for());
         if self.versions.is_empty() { Ok(()) } else { self.renew_login() }
     }
 
-    /// The last response's frame, in which its [`crate::protocol::wire::Records`] lie.
+    /// Returns the bytes of the latest response. Its [`crate::protocol::wire::Records`] are ranges within
+    /// them.
     pub fn frame(&self) -> &[u8] {
         &self.frame
     }
 
+    /// Gives up the connection's stream, for a caller that does its own framing from here on.
     pub fn into_stream(self) -> Stream {
         self.stream
     }
 
+    /// Asks the broker which API versions it supports.
     fn negotiate(&mut self) -> Result<()> {
         let request = ApiVersionsRequest {
             client_software_name: "raudal".to_owned(),
@@ -182,7 +201,8 @@ impl Connection {
         };
         self.send_at(&request, API_VERSIONS_VERSION, &[])?;
         self.receive(ApiVersionsRequest::NAME)?;
-        // A broker refuses a version in the form of version 0, whichever one was asked for.
+        // A broker that does not support this version of ApiVersions answers in the format of version 0. The
+        // error code follows the four bytes of the correlation id.
         let too_new = self.frame.get(4..6) == Some(&ErrorCode::UNSUPPORTED_VERSION.0.to_be_bytes()[..]);
         let response: ApiVersionsResponse = if too_new {
             self.broken = false;
@@ -195,6 +215,7 @@ impl Connection {
         Ok(())
     }
 
+    /// Encodes and writes one request, without reading its response.
     fn send_at<R: Request>(&mut self, request: &R, version: i16, records: &[&[u8]]) -> Result<()> {
         if self.broken {
             return Err(self.fault("was lost by an earlier request".to_owned()));
@@ -228,6 +249,7 @@ impl Connection {
         })
     }
 
+    /// Reads one response into `self.frame`. The connection counts as broken until that response is decoded.
     fn receive(&mut self, api: &'static str) -> Result<()> {
         self.broken = true;
         let mut prefix = [0; 4];
@@ -241,7 +263,7 @@ impl Connection {
                 format!("announced a response of {size_bytes} bytes: is it a plain-text Kafka port?");
             return Err(self.fault(problem));
         }
-        // The buffer grows with the bytes that really arrive, not on the word of the prefix.
+        // The buffer grows only as bytes arrive, so a false size prefix cannot cause a large allocation.
         self.frame.clear();
         match (&mut self.stream).take(size_bytes as u64).read_to_end(&mut self.frame) {
             Ok(read_bytes) if read_bytes == size_bytes => Ok(()),
@@ -250,6 +272,7 @@ impl Connection {
         }
     }
 
+    /// Decodes the response in `self.frame`, and checks that it answers the latest request.
     fn decode<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         let mut response = R::Response::default();
         let correlation_id = decode_response::<R>(&self.frame, version, &mut response)
@@ -261,14 +284,18 @@ impl Connection {
         Ok(response)
     }
 
+    /// Returns the error for a broker that broke the protocol. `problem` follows its address in the message.
     pub(super) fn fault(&self, problem: String) -> ClientError {
         ClientError::Protocol { address: self.address.clone(), problem }
     }
 
+    /// Returns the error for a failure of TLS or SASL. `problem` follows the broker's address in the message.
     pub(super) fn rebuff(&self, problem: String) -> ClientError {
         ClientError::Security { address: self.address.clone(), problem }
     }
 
+    /// Turns an I/O error into a client error that names the likely cause. A broker that requires TLS or a
+    /// login just closes the connection, which by itself would tell the user nothing.
     fn io_error(&self, api: &'static str, cause: io::Error) -> ClientError {
         if let Some(problem) = tls::problem_in(&cause) {
             return self.rebuff(problem);
@@ -301,13 +328,15 @@ fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }
 
+/// Opens the TCP connection, and runs the TLS handshake if the options ask for TLS.
 fn connect(address: &str, options: &Options) -> Result<Stream> {
     let failed = |cause| ClientError::Connect { address: address.to_owned(), cause };
     let stream = Stream::connect(address, options).map_err(failed)?;
     let Some(config) = &options.tls else { return Ok(stream) };
     stream.secured(address, config).map_err(|cause| match tls::problem_in(&cause) {
         Some(problem) => ClientError::Security { address: address.to_owned(), problem },
-        // A broker that is stopping does the same, so these may be tried again.
+        // A broker that is shutting down also hangs up or stays silent. So these two are `Connect` errors,
+        // which callers retry, and not `Security` errors.
         None if is_hang_up(&cause) => {
             failed(io::Error::other("it hung up during the TLS handshake; is it a port without TLS?"))
         }
@@ -339,6 +368,7 @@ mod tests {
         Connection::open(&address, &Options::default())
     }
 
+    /// Encodes an ApiVersions response that offers only Metadata.
     fn versions(error_code: ErrorCode, version: i16, correlation_id: i32) -> Vec<u8> {
         let api_keys = vec![ApiVersion { api_key: MetadataRequest::KEY, min_version: 1, max_version: 7 }];
         let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };

@@ -1,4 +1,4 @@
-//! Finding a group's coordinator, and the offsets that it keeps. Each call makes one attempt.
+//! Finds a group's coordinator, and reads, commits and deletes the group's offsets. No call here retries.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::protocol::wire::{
     OffsetDeletePartition, OffsetDeleteRequest, OffsetDeleteTopic, OffsetFetchRequest, TopicOutcome,
 };
 
-/// The last versions that are about a single group.
+/// The last versions of these two requests that name a single group, and not a list of groups.
 const FIND_COORDINATOR_VERSION: i16 = 3;
 const OFFSET_FETCH_VERSION: i16 = 7;
 
@@ -20,6 +20,7 @@ pub const NO_MEMBER: (&str, i32) = ("", -1);
 pub type Offsets = BTreeMap<i32, Offset>;
 
 impl Cluster {
+    /// Returns the group's coordinator, from the cache or else by FindCoordinator.
     pub fn coordinator(&mut self, group: &str) -> Result<BrokerId> {
         if let Some(&known) = self.coordinators.get(group) {
             return Ok(known);
@@ -48,12 +49,12 @@ impl Cluster {
         outcome
     }
 
-    /// All that the group has committed, by topic.
+    /// Returns all of the group's committed offsets, by topic.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
         self.ask_coordinator(group, |coordinator| coordinator.committed_offsets(group))
     }
 
-    /// Commits as the member with this id and epoch, or as [`NO_MEMBER`].
+    /// Commits offsets for the group. A caller outside the group passes [`NO_MEMBER`].
     pub fn commit_offsets<'a>(
         &mut self,
         group: &str,
@@ -85,6 +86,7 @@ impl Cluster {
         })
     }
 
+    /// Deletes the group's committed offsets of the given partitions.
     pub fn delete_offsets(&mut self, group: &str, topic: &str, partitions: &[i32]) -> Result<()> {
         let partitions = partitions.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
         let topics = vec![OffsetDeleteTopic { name: topic.to_owned(), partitions: partitions.collect() }];
@@ -103,7 +105,7 @@ impl Cluster {
 }
 
 impl Connection {
-    /// As [`Cluster::committed_offsets`], from a broker that is known to be the coordinator.
+    /// Works like [`Cluster::committed_offsets`], on a connection to the group's coordinator.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
         let action = || format!("read the offsets of group {group}");
         let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
@@ -123,6 +125,7 @@ impl Connection {
     }
 }
 
+/// Returns the first error code of any partition, or `NONE`.
 fn first_error(topics: &[TopicOutcome]) -> ErrorCode {
     let mut codes = topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.error_code);
     codes.find(|code| code.is_error()).unwrap_or(ErrorCode::NONE)

@@ -1,4 +1,4 @@
-//! Listing, describing, joining and deleting groups. Each call makes one attempt.
+//! Lists, describes and deletes groups, and sends a member's heartbeats. No call here retries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,10 +14,10 @@ use crate::protocol::wire::{
 
 const CLASSIC: &str = "classic";
 
-/// Partitions, by topic.
+/// A set of partitions, by topic.
 pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
 
-/// A group of either protocol.
+/// The description of a group that uses the classic or the consumer (KIP-848) protocol.
 #[derive(Serialize)]
 pub struct Group {
     #[serde(rename = "type")]
@@ -29,6 +29,7 @@ pub struct Group {
     pub members: Vec<GroupMember>,
 }
 
+/// One member of a described group.
 #[derive(Serialize)]
 pub struct GroupMember {
     pub id: String,
@@ -36,13 +37,14 @@ pub struct GroupMember {
     pub client_id: String,
     pub host: String,
     pub assignment: Partitions,
-    /// What the member will hold once the others let go. Only KIP-848 groups tell, and only when they know.
+    /// The partitions that the member will own once the other members have revoked them. Only KIP-848 groups
+    /// report this, and only when the target assignment is up to date with the group epoch.
     #[serde(skip)]
     pub target: Option<Partitions>,
 }
 
 impl Cluster {
-    /// The groups of every broker, in order of name.
+    /// Asks every broker for its groups, and returns them sorted by name.
     pub fn list_groups(&mut self) -> Result<Vec<ListedGroup>> {
         let mut groups = BTreeMap::new();
         for broker in self.metadata(Some(&[]))?.brokers {
@@ -50,7 +52,7 @@ impl Cluster {
             let listed = self.broker(id)?.call(&ListGroupsRequest::default())?;
             check(listed.error_code, None, || format!("list the groups of broker {id}"))?;
             for mut group in listed.groups {
-                // A broker that names no type has only one.
+                // An older broker reports no type, and has only classic groups.
                 if group.group_type.is_empty() {
                     group.group_type = CLASSIC.to_owned();
                 }
@@ -61,7 +63,7 @@ impl Cluster {
         Ok(groups.into_values().collect())
     }
 
-    /// `None` if no classic or consumer group has this name.
+    /// Describes a group. Returns `None` if no classic or consumer group has this name.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
         self.ask_coordinator(group, |coordinator| coordinator.describe_group(group))
     }
@@ -78,6 +80,7 @@ impl Cluster {
         })
     }
 
+    /// Sends a ConsumerGroupHeartbeat to the group's coordinator.
     pub fn heartbeat(
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
@@ -94,7 +97,8 @@ impl Cluster {
 }
 
 impl Connection {
-    /// As [`Cluster::describe_group`], from a broker that is known to be the coordinator.
+    /// Works like [`Cluster::describe_group`], on a connection to the group's coordinator. It tries
+    /// ConsumerGroupDescribe first, and falls back to DescribeGroups for a classic group.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
         let action = || format!("describe group {group}");
         if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
@@ -108,7 +112,7 @@ impl Connection {
         }
         let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
         let found = only(self.call(&request)?.groups, self, group)?;
-        // Before version 6, a missing group is a dead one.
+        // From version 6, a missing group is this error. Earlier versions report it with the state `Dead`.
         if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
             return Ok(None);
         }
@@ -117,10 +121,12 @@ impl Connection {
     }
 }
 
+/// Returns the one entry of a response to a request about one group.
 fn only<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
     answers.pop().ok_or_else(|| coordinator.fault(format!("left group {group} out of its answer")))
 }
 
+/// Collects an assignment, leaving out the topics that have no partition in it.
 fn by_topic(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Partitions {
     let held = topics.filter(|(_, partitions)| !partitions.is_empty());
     held.map(|(topic, partitions)| (topic, partitions.into_iter().collect())).collect()
@@ -156,7 +162,8 @@ impl From<DescribedGroup> for Group {
     fn from(group: DescribedGroup) -> Self {
         let is_of_consumers = group.protocol_type == PROTOCOL_TYPE;
         let members = group.members.into_iter().map(|member| {
-            // The bytes are the leader's to choose, and are empty during a rebalance.
+            // The group's leader chooses these bytes, and they are empty during a rebalance. So bytes that do
+            // not decode count as an empty assignment.
             let decoded = consumer_protocol::decode::<Assignment>(&member.member_assignment).ok();
             let assigned = decoded.filter(|_| is_of_consumers).unwrap_or_default().0.assigned_partitions;
             GroupMember {

@@ -1,4 +1,4 @@
-//! Logging in with SASL: PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.
+//! The client's side of a SASL login, with PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,6 +12,7 @@ use super::{ClientError, Connection, Options, Result, check};
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
 use crate::security::sasl::scram::{self, ClientExchange};
 
+/// A SASL mechanism that the client supports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mechanism {
     Plain,
@@ -37,6 +38,7 @@ impl FromStr for Mechanism {
     }
 }
 
+/// The credentials of a SASL login. Its `Debug` output leaves the password out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Login {
     pub mechanism: Mechanism,
@@ -105,8 +107,11 @@ impl Connection {
     }
 }
 
-/// A broker closes the connection of a client that has not logged in, and says nothing. Offering it no
-/// mechanism shows whether that was the reason.
+/// Returns an error that says so if the broker at `address` requires a SASL login.
+///
+/// Such a broker closes the connection of a client that has not logged in, and gives no reason. To find out,
+/// this opens a new connection and sends a handshake with no mechanism, which only a SASL listener answers
+/// with `UNSUPPORTED_SASL_MECHANISM`.
 pub(super) fn missing_login(address: &str, options: &Options) -> Option<ClientError> {
     let mut connection = Connection::open(address, options).ok()?;
     let offer = connection.call(&SaslHandshakeRequest::default()).ok()?;

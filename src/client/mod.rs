@@ -29,6 +29,7 @@ use crate::protocol::wire::{DecodeError, ErrorCode};
 
 pub type Result<T> = std::result::Result<T, ClientError>;
 
+/// The reason that a call of the client failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("cannot connect to {address}: {cause}")]
@@ -37,13 +38,16 @@ pub enum ClientError {
     Io { address: String, api: &'static str, cause: io::Error },
     #[error("{address} sent a malformed {api} response: {cause}")]
     Decode { address: String, api: &'static str, cause: DecodeError },
+    /// The broker's response does not fit the request, or the broker does not support the request.
     #[error("{address} {problem}")]
     Protocol { address: String, problem: String },
+    /// The broker answered with an error code.
     #[error("cannot {action}: {}", reason.as_ref().map_or(code.to_string(), |reason| format!("{reason} ({code})")))]
     Refused { action: String, code: ErrorCode, reason: Option<String> },
-    /// TLS or the login has failed in a way that another attempt would not mend.
+    /// TLS or the login failed in a way that a retry would not fix.
     #[error("{address} {problem}")]
     Security { address: String, problem: String },
+    /// The flags or the properties file that say how to connect are invalid.
     #[error("{0}")]
     Settings(String),
     #[error("no bootstrap address was given")]
@@ -51,7 +55,7 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    /// The broker's error code, if this is a refusal.
+    /// Returns the error code, if the broker answered with one.
     pub fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Refused { code, .. } => Some(*code),
@@ -60,7 +64,7 @@ impl ClientError {
     }
 }
 
-/// Turns a response's error code into an error. `action` completes "cannot …".
+/// Turns a response's error code and error message into a result. `action` completes "cannot …" in the error.
 pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> String) -> Result<()> {
     if !code.is_error() {
         return Ok(());
@@ -71,7 +75,7 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
     Err(ClientError::Refused { action: action(), code, reason })
 }
 
-/// Whether a refusal means that an ACL is missing.
+/// Returns whether `code` means that the ACLs do not allow the request.
 pub fn is_denial(code: ErrorCode) -> bool {
     matches!(
         code,
@@ -90,7 +94,7 @@ pub fn changed<T>(outcome: Result<T>, allowed: bool, code: ErrorCode) -> Result<
     }
 }
 
-/// Whether a refusal may only mean that a change of metadata has not reached every broker yet.
+/// Returns whether `code` may only mean that a change of metadata has not reached every broker yet.
 pub fn is_transient(code: ErrorCode) -> bool {
     matches!(
         code,

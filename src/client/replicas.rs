@@ -1,4 +1,5 @@
-//! The requests that run a cluster: its nodes, its quorum, and moving replicas. Each makes one attempt.
+//! The requests that administer a cluster: its brokers, its controller quorum, reassignments and elections.
+//! No call here retries.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,6 +17,7 @@ use crate::protocol::wire::{
 
 const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
 
+/// A partition, identified by its topic's name and its index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct PartitionName {
     pub topic: String,
@@ -35,7 +37,7 @@ impl fmt::Display for PartitionName {
 }
 
 impl Cluster {
-    /// Every registered broker, fenced or not.
+    /// Describes every registered broker, including those that are fenced.
     pub fn describe_brokers(&mut self) -> Result<DescribeClusterResponse> {
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
         let found = self.any()?.call(&request)?;
@@ -57,6 +59,7 @@ impl Cluster {
         Ok((found, response.nodes.iter().map(|node| node.node_id).collect()))
     }
 
+    /// Removes a broker's registration from the cluster's metadata.
     pub fn unregister(&mut self, broker_id: BrokerId) -> Result<()> {
         let response = self.controller()?.call(&UnregisterBrokerRequest { broker_id })?;
         check(response.error_code, response.error_message.as_deref(), || {
@@ -64,6 +67,7 @@ impl Cluster {
         })
     }
 
+    /// Returns the reassignments in progress.
     pub fn reassignments(&mut self) -> Result<BTreeMap<PartitionName, MovingPartition>> {
         let request = ListPartitionReassignmentsRequest { timeout_ms: self.timeout_ms(), topics: None };
         let listed = self.controller()?.call(&request)?;
@@ -77,7 +81,8 @@ impl Cluster {
         Ok(all)
     }
 
-    /// Starts to give each partition these replicas. `None` cancels its reassignment, if it has one.
+    /// Starts to reassign each partition to the given replicas. `None` cancels the partition's reassignment,
+    /// if it has one.
     pub fn reassign<'a>(
         &mut self,
         targets: impl Iterator<Item = (&'a PartitionName, Option<&'a [BrokerId]>)>,
@@ -104,7 +109,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Makes each partition's first replica its leader, where that replica is in sync.
+    /// Elects each partition's preferred leader. A partition is skipped if that replica already leads or is
+    /// not in the ISR, or if the partition no longer exists.
     pub fn elect_preferred<'a>(&mut self, partitions: impl Iterator<Item = &'a PartitionName>) -> Result<()> {
         const HARMLESS: [ErrorCode; 3] = [
             ErrorCode::ELECTION_NOT_NEEDED,
@@ -133,7 +139,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Has each partition go on with the records that are left, and give its next one at least the offset named.
+    /// Requests an unclean election for each partition, so that it continues with the records that are left.
+    /// The partition's next record gets at least the given offset.
     pub fn accept_loss(&mut self, partitions: &BTreeMap<PartitionName, Offset>) -> Result<()> {
         let topics = by_topic(partitions.iter().map(|(name, offset)| (name, (name.partition, *offset))));
         let topics = topics.map(|(topic, wanted)| {
@@ -157,13 +164,13 @@ impl Cluster {
         Ok(())
     }
 
-    /// Sets the cluster's default for how fast each broker sends and receives new replicas.
+    /// Sets the cluster-wide default for how fast each broker sends and receives the data of new replicas.
     pub fn throttle(&mut self, bytes_per_second: usize) -> Result<()> {
         let rates = THROTTLES.map(|name| (name.to_owned(), bytes_per_second.to_string()));
         self.alter((resource_type::BROKER, ""), &rates, &[], "set the throttle")
     }
 
-    /// The size in bytes of each replica that a broker holds.
+    /// Returns the size in bytes of each replica that a broker holds.
     pub fn replica_sizes(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, u64>> {
         let response = self.broker(broker)?.call(&DescribeLogDirsRequest { topics: None })?;
         let mut sizes = BTreeMap::new();
@@ -177,7 +184,7 @@ impl Cluster {
     }
 }
 
-/// Groups a request's entries as the protocol wants them.
+/// Groups the entries of a request by topic, which is how Kafka's requests list partitions.
 pub fn by_topic<'a, T>(
     items: impl Iterator<Item = (&'a PartitionName, T)>,
 ) -> impl Iterator<Item = (String, Vec<T>)> {

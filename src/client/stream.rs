@@ -1,4 +1,5 @@
-//! A connection's bytes, plain or inside TLS. It works with a blocking and with a non-blocking socket.
+//! The byte stream of a connection, in plaintext or over TLS. It works with blocking and with non-blocking
+//! sockets.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -10,17 +11,19 @@ use rustls::{ClientConfig, ClientConnection};
 use super::Options;
 use crate::security::validity::Validity;
 
-/// rustls asks for 4 KiB at a time, which would be four system calls for one record.
+/// The size of the read buffer under TLS. rustls reads 4 KiB at a time, so without a buffer one full TLS
+/// record would cost four system calls.
 const TLS_READ_BYTES: usize = 64 << 10;
 
+/// A TCP connection, with or without TLS.
 pub struct Stream {
-    /// Without TLS it has no buffer.
+    /// The socket. Its buffer has a capacity of zero unless TLS is used.
     socket: BufReader<TcpStream>,
     tls: Option<Box<ClientConnection>>,
 }
 
 impl Stream {
-    /// Connects to the first of a name's addresses that answers.
+    /// Resolves `address`, and connects to the first of its IP addresses that accepts.
     pub(super) fn connect(address: &str, options: &Options) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
         for candidate in address.to_socket_addrs()? {
@@ -37,12 +40,12 @@ impl Stream {
         Err(failure)
     }
 
-    /// Shakes hands with the host in `address`.
+    /// Runs the TLS handshake. The broker's certificate is checked against the host in `address`.
     pub(super) fn secured(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut tls = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
-        // Callers flush each request before they write the next.
+        // The write buffer needs no limit, because callers flush each request before they write the next.
         tls.set_buffer_limit(None);
         let mut socket = self.socket.into_inner();
         while tls.is_handshaking() {
@@ -51,6 +54,7 @@ impl Stream {
         Ok(Self { socket: BufReader::with_capacity(TLS_READ_BYTES, socket), tls: Some(tls.into()) })
     }
 
+    /// Returns the validity period of the broker's certificate chain, if the stream uses TLS.
     pub fn certificate_validity(&self) -> Option<Validity> {
         Validity::of_chain(self.tls.as_ref()?.peer_certificates()?)
     }
@@ -59,7 +63,8 @@ impl Stream {
         self.socket.get_ref()
     }
 
-    /// Whether bytes wait here, where polling the socket does not see them.
+    /// Returns whether received bytes are waiting in this stream's buffers, where polling the socket would
+    /// not see them.
     pub fn has_unread(&mut self) -> bool {
         let is_decrypted =
             |tls: &mut Box<ClientConnection>| tls.reader().fill_buf().is_ok_and(|bytes| !bytes.is_empty());
@@ -73,7 +78,8 @@ impl Read for Stream {
         loop {
             match tls.reader().read(out) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Frames carry their own length, so an end without TLS's farewell hides nothing.
+                // The broker closed without a TLS `close_notify`. That counts as a normal end, because Kafka
+                // frames carry their length and so a truncated one is detected anyway.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
                 read => return read,
             }
@@ -83,7 +89,7 @@ impl Read for Stream {
     }
 }
 
-/// Under TLS, nothing leaves before a flush.
+/// Under TLS, written bytes are only buffered, and `flush` sends them.
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.tls {

@@ -1,4 +1,5 @@
-//! Which brokers a client trusts and what it shows them, and what to say when a handshake fails.
+//! The client's TLS configuration, its check of a broker's certificate, and the explanations of failed
+//! handshakes.
 
 use std::io;
 use std::path::PathBuf;
@@ -40,16 +41,20 @@ impl Pem {
     }
 }
 
+/// The TLS settings of a client, before any file is read.
 #[derive(Clone, Default)]
 pub struct TlsSettings {
-    /// Without it, the system's.
+    /// The certificate authorities to trust, which may be a directory. `None` means the system's authorities.
     pub authorities: Option<Pem>,
+    /// Whether the system's authorities are trusted in addition to `authorities`, unless that is a directory.
     pub trusts_the_system_too: bool,
+    /// The client's own certificate chain, for mutual TLS.
     pub certificate: Option<Pem>,
-    /// Without it, the key is with the certificate.
+    /// The certificate's private key. `None` means that the key is in the same PEM as the certificate.
     pub key: Option<Pem>,
+    /// Whether a broker's certificate is accepted even if it is for another host name.
     pub ignores_host_name: bool,
-    /// Without it, all.
+    /// The cipher suites to offer. `None` means all that are supported.
     pub cipher_suites: Option<Vec<SupportedCipherSuite>>,
 }
 
@@ -98,8 +103,9 @@ impl TlsSettings {
     }
 }
 
-/// The usual checks, with two things that Kafka's clients allow: trusting a broker's own certificate,
-/// which is often self-signed, and leaving its name unchecked.
+/// Verifies a broker's certificate with the standard WebPKI checks, and two exceptions that Kafka's clients
+/// also allow. The broker's own certificate, which is often self-signed, may be trusted directly. And the
+/// check of the host name may be turned off.
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
@@ -131,7 +137,9 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         use CertificateError::*;
-        // The usual order is dates, then issuers, and the name last.
+        // WebPKI checks the dates first, then the issuers, and the name last. So an error about the issuer
+        // means that the dates are valid and the name is still unchecked, and an error about the name means
+        // that all else is valid.
         let checked = match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
             Err(Error::InvalidCertificate(UnknownIssuer | Other(_))) if self.trusted.contains(own) => {
                 verify_server_name(&ParsedCertificate::try_from(own)?, name)
@@ -171,7 +179,8 @@ impl ServerCertVerifier for Verifier {
 
 const NAME_AUTHORITY: &str = "name the broker's authority with --tls-ca or ssl.truststore.location";
 
-/// What the broker does, if `error` is a failure of TLS that no second attempt would mend.
+/// Explains `error` if it is a TLS failure that a retry would not fix. The text follows the broker's address
+/// in the message.
 pub(super) fn problem_in(error: &io::Error) -> Option<String> {
     use AlertDescription as Alert;
     use CertificateError::*;

@@ -1,4 +1,5 @@
-//! The flags of `raudal acl` that choose principals, resources and operations, and the ACLs that they add up to.
+//! The flags of `raudal acl` that select principals, resources and operations, and their conversion into ACLs
+//! and filters.
 
 use std::collections::BTreeSet;
 
@@ -55,6 +56,7 @@ pub struct Grants {
     host: Vec<String>,
 }
 
+/// Parses a principal, and adds `User:` to a bare name.
 fn parse_principal(text: &str) -> Result<String, &'static str> {
     match text.split_once(':') {
         Some((_, "")) => Err("the name is empty"),
@@ -67,13 +69,14 @@ fn parse_principal(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Takes DESCRIBE_CONFIGS, DescribeConfigs and describe-configs alike.
+/// Parses an operation in any spelling, such as `DESCRIBE_CONFIGS`, `DescribeConfigs` or `describe-configs`.
 fn parse_operation(text: &str) -> Result<Operation, String> {
     let letters = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
     let found = Operation::ALL.iter().find(|operation| letters(operation.name()) == letters(text));
     found.copied().ok_or_else(|| format!("expected one of {}", spelt(Operation::ALL)))
 }
 
+/// Lists operations as they are written on the command line.
 fn spelt(operations: &[Operation]) -> String {
     joined(operations, ", ").to_ascii_lowercase().replace('_', "-")
 }
@@ -94,6 +97,7 @@ fn traits(kind: ResourceType) -> (&'static str, &'static [Operation]) {
 }
 
 impl Scope {
+    /// Returns whether the flags name no principal and no resource, and so match every ACL.
     pub fn is_everything(&self) -> bool {
         self.principal.is_empty() && self.resources().is_empty()
     }
@@ -136,7 +140,8 @@ impl Scope {
 }
 
 impl Grants {
-    /// One for each principal, host, resource and operation.
+    /// Returns one ACL for each combination of a principal, a host, a resource and an operation. Fails if a
+    /// required flag is missing.
     pub fn acls(&self) -> Result<Vec<Acl>, String> {
         let scope = &self.scope;
         let resources = self.scope.resources();
@@ -169,6 +174,8 @@ impl Grants {
         Ok(acls.into_iter().collect())
     }
 
+    /// Returns the operations that the flags grant or deny on a resource of this type, with `--producer` and
+    /// `--consumer` expanded.
     fn operations_on(&self, kind: ResourceType) -> Result<Vec<Operation>, String> {
         let (flag, possible) = traits(kind);
         if let Some(&odd) = self.operation.iter().find(|operation| !possible.contains(operation)) {

@@ -62,6 +62,7 @@ pub fn run(AclArgs { action, client }: AclArgs) -> Outcome {
     outcome.map_err(|error| printable(error).into())
 }
 
+/// Returns the ACLs that match any of the filters.
 fn find(cluster: &mut Cluster, filters: &[AclFilter]) -> client::Result<BTreeSet<Acl>> {
     let mut acls = BTreeSet::new();
     for filter in filters {
@@ -71,7 +72,8 @@ fn find(cluster: &mut Cluster, filters: &[AclFilter]) -> client::Result<BTreeSet
 }
 
 fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> Outcome {
-    // A mistake in one ACL must show before any is added. A denial that can never apply is a dangerous one.
+    // Check every ACL before adding any, so that a mistake changes nothing. A DENY that can never match is
+    // dangerous, because the operator believes that it protects something.
     for acl in &acls {
         acl.check().map_err(|error| error.reason)?;
         if Hosts::parse(&acl.host).is_none() {
@@ -104,6 +106,7 @@ fn remove(client: &ClientArgs, args: &RemoveArgs, out: &mut Stdout) -> Outcome {
     report(verb, outcomes, client.json, out)
 }
 
+/// The filter that matches every ACL.
 const EVERY_ACL: AclFilter = AclFilter {
     resource_type_filter: ANY,
     resource_name_filter: None,
@@ -114,6 +117,7 @@ const EVERY_ACL: AclFilter = AclFilter {
     permission_type: ANY,
 };
 
+/// Returns the filter that matches only `acl`.
 fn exactly(acl: &Acl) -> AclFilter {
     AclFilter {
         resource_type_filter: acl.resource_type.code(),
@@ -126,7 +130,7 @@ fn exactly(acl: &Acl) -> AclFilter {
     }
 }
 
-/// Prints what was changed, even if the rest was refused.
+/// Prints the ACLs that were changed, and then fails if the broker refused any other change.
 fn report(verb: &str, outcomes: Vec<client::Result<Acl>>, json: bool, out: &mut Stdout) -> Outcome {
     let failures: BTreeSet<_> =
         outcomes.iter().filter_map(|it| Some(it.as_ref().err()?.to_string())).collect();

@@ -1,4 +1,4 @@
-//! `raudal cluster accept-loss`: lets partitions go on without the records that no replica has any more.
+//! `raudal cluster accept-loss`: lets partitions continue without the records that no replica has any more.
 
 use std::collections::BTreeMap;
 
@@ -36,6 +36,7 @@ pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> Outcome 
         None => partition.leader.is_none_or(|leader| partition.damaged.contains(&leader)),
     };
     let names = layout.partitions.iter().filter(is_wanted).map(|partition| partition.name.clone());
+    // Each partition maps to the lowest offset that its next record may get.
     let wanted: BTreeMap<_, _> = names.map(|name| (name, Offset(0))).collect();
     if let (Some(topic), Some(index), true) = (&args.topic, args.partition, wanted.is_empty()) {
         return Err(format!("there is no partition {topic}-{index}").into());
@@ -69,7 +70,8 @@ fn accept(cluster: &mut Cluster, partitions: &BTreeMap<PartitionName, Offset>) -
     Ok(())
 }
 
-/// A group would skip every new record below the offset that it has committed.
+/// Raises each partition's next offset to the highest offset that any group has committed for it. If the
+/// partition reused lower offsets, that group would skip the new records.
 fn raise_to_committed_offsets(
     cluster: &mut Cluster,
     partitions: &mut BTreeMap<PartitionName, Offset>,

@@ -1,4 +1,4 @@
-//! Carries a plan out: starts its reassignments, follows them, and elects the preferred leaders.
+//! Executes a reassignment plan: starts the reassignments, waits for them, and elects the preferred leaders.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::tools::rebalance::Change;
 use crate::tools::rebalance::layout::{Layout, Partition, has_node, node_of, numbers};
 use crate::util::words::counted;
 
+/// The first pause between two checks of the progress. The pause grows up to [`LONGEST_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Bounds the size of a request, and of the change to the metadata that it makes.
@@ -36,7 +37,10 @@ pub struct CopyArgs {
     no_wait: bool,
 }
 
-/// `layout` holds the partitions that the command is about. It also waits for those that were moving already.
+/// Prints the plan, executes it as far as `args` allow, and prints a summary.
+///
+/// `layout` holds only the partitions that the command is about. The command also waits for those of them
+/// that were already being reassigned.
 pub fn carry_out(
     cluster: &mut Cluster,
     layout: &Layout,
@@ -80,6 +84,7 @@ pub fn carry_out(
     })
 }
 
+/// Sets the replication throttle, if one is given, and starts the reassignments.
 fn start(cluster: &mut Cluster, changes: &[Change], throttle: Option<usize>) -> Outcome {
     if let Some(rate) = throttle {
         insist(cluster, |cluster| cluster.throttle(rate))?;
@@ -91,7 +96,7 @@ fn start(cluster: &mut Cluster, changes: &[Change], throttle: Option<usize>) -> 
     Ok(())
 }
 
-/// Waits until none of the partitions is moving, and checks that each got where it was going.
+/// Waits until none of the partitions is being reassigned, and checks that each ended up on its target nodes.
 fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>) -> Outcome {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed} {wide_msg}")?;
     let bar = ProgressBar::new(targets.len() as u64).with_style(style);
@@ -122,7 +127,8 @@ fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>
     Ok(())
 }
 
-/// An estimate, in which a broker that does not answer holds nothing.
+/// Estimates the bytes that the new replicas still have to copy. A broker that does not answer counts as
+/// holding nothing.
 fn bytes_left(cluster: &mut Cluster, moving: &[&Partition]) -> u64 {
     let mut sizes = BTreeMap::new();
     let mut size = |broker, name: &PartitionName| {

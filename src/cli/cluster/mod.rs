@@ -1,4 +1,5 @@
-//! `raudal cluster`: its commands, and how those that move replicas choose what to move.
+//! `raudal cluster`: its subcommands. Those that move replicas make a plan here, and [`reassign`] executes
+//! it.
 
 mod accept_loss;
 mod carry_out;
@@ -121,6 +122,7 @@ fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Outcome
     carry_out(cluster, &layout, &changes, &args.copy, json)
 }
 
+/// Cancels the reassignments in progress of the partitions in `layout`.
 fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> Outcome {
     let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
     let names: Vec<_> = moving.map(|partition| &partition.name).collect();
@@ -151,6 +153,7 @@ fn move_one(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> Outcome {
     carry_out(cluster, &layout, change.as_slice(), &args.copy, json)
 }
 
+/// Unregisters a node, unless it still holds a replica.
 fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> Outcome {
     let layout = insist(cluster, Layout::read)?;
     let held = layout.partitions.iter().filter(|partition| partition.involves(node)).count();
@@ -166,6 +169,7 @@ fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> Outcome {
     })
 }
 
+/// Prints one line on standard output.
 fn say(line: String) -> Outcome {
     print(|out| Ok(write_line(line, out)?))
 }

@@ -1,4 +1,4 @@
-//! `raudal cluster status`: the quorum, the nodes, and the partitions that need attention.
+//! `raudal cluster status`: shows the quorum, the nodes, and the partitions that need attention.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -16,12 +16,15 @@ use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
 use crate::tools::rebalance::layout::{Layout, Partition, node_of, numbers};
 use crate::util::words::counted;
 
+/// The pause between two checks under `--wait`.
 const PAUSE: Duration = Duration::from_millis(100);
-/// A node that is down may leave thousands of partitions short of a replica. JSON lists them all.
+/// The most partitions that a table shows. One node that is down can leave thousands under-replicated. The
+/// JSON output lists them all.
 const MAX_ROWS: usize = 20;
-/// The fewest that can lose one.
+/// The smallest quorum that survives the loss of one voter.
 const ENOUGH_VOTERS: usize = 3;
 
+/// The command's report. Its fields are the JSON output.
 #[derive(Serialize)]
 struct Status {
     cluster_id: String,
@@ -62,7 +65,8 @@ struct PartitionStatus {
     removing: Vec<i32>,
 }
 
-/// While it waits, even the broker that it starts from may be restarting.
+/// Prints the status. With `wait`, it first polls until the cluster is healthy, and fails if that takes too
+/// long. Each poll connects again, because the bootstrap broker itself may be restarting.
 pub fn run(connect: impl Fn() -> client::Result<Cluster>, wait: Option<Duration>, json: bool) -> Outcome {
     let deadline = Instant::now() + wait.unwrap_or_default();
     let status = loop {
@@ -141,6 +145,7 @@ impl From<&Partition> for PartitionStatus {
 }
 
 impl Status {
+    /// Returns each list of partitions that need attention, with the word for their state.
     fn lists(&self) -> [(&str, &[PartitionStatus]); 4] {
         [
             ("offline", &self.offline),
@@ -150,6 +155,7 @@ impl Status {
         ]
     }
 
+    /// Returns a phrase for each reason that the cluster is not healthy.
     fn find_problems(&self, peers: &[BrokerId]) -> Vec<String> {
         let mut problems = Vec::new();
         if self.controller.is_none() {
@@ -158,7 +164,9 @@ impl Status {
         let down = self.nodes.iter().filter(|node| !node.live).map(|node| node.node);
         let absent = self.voters.iter().copied().filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
-        // With enough voters, a peer that has been removed must not hold up the restarts that take it off the list.
+        // A peer that does not vote is a problem only while there are too few voters. Otherwise a node that
+        // was removed, but is still in `--peers`, would make `--wait` block the very rolling restart that
+        // takes it off that list.
         if self.voters.len() < ENOUGH_VOTERS {
             let awaited = peers.iter().filter(|peer| !self.voters.contains(&peer.0));
             problems.extend(

@@ -1,4 +1,4 @@
-//! One partition's part of a fetch, and which of its batches belong to aborted transactions.
+//! One partition's part of a fetch response, and the filter that finds its batches of aborted transactions.
 
 use std::collections::BTreeSet;
 
@@ -6,17 +6,20 @@ use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::AbortedTransaction;
 
+/// The data that a fetch returned for one partition.
 pub struct Fetched {
     pub batches: Vec<u8>,
-    /// A reader of uncommitted records gets none.
+    /// The aborted transactions that overlap `batches`. A `read_uncommitted` fetch gets none.
     pub aborted: Vec<AbortedTransaction>,
     pub last_stable_offset: Offset,
 }
 
-/// Follows the aborted transactions through the batches of one fetch.
+/// Tracks which producers are inside an aborted transaction, while the batches of one fetch are read in
+/// order.
 pub struct AbortFilter {
-    /// Those that have yet to begin, with the next one last.
+    /// The aborted transactions that have not begun yet, sorted so that the next one is last.
     ahead: Vec<AbortedTransaction>,
+    /// The producers whose aborted transaction has begun, and whose abort marker has not been reached.
     aborting: BTreeSet<ProducerId>,
 }
 
@@ -27,7 +30,8 @@ impl AbortFilter {
         Self { ahead, aborting: BTreeSet::new() }
     }
 
-    /// Must be called for every batch, in order.
+    /// Returns whether the batch belongs to an aborted transaction. Call it for every batch, in order,
+    /// including the markers.
     pub fn is_aborted(&mut self, header: &Header, batch: &[u8]) -> bool {
         while let Some(begun) = self.ahead.pop_if(|next| next.first_offset <= header.last_offset()) {
             self.aborting.insert(begun.producer_id);

@@ -1,4 +1,5 @@
-//! Reads as a member of a group. A second thread keeps the membership alive while output or a fetch blocks.
+//! Consumes as a member of a group. A second thread sends the heartbeats and commits, so that the member
+//! stays in the group while the output or a fetch blocks.
 
 use std::error::Error;
 use std::io::Write;
@@ -17,16 +18,19 @@ use crate::cli::retry::retry_for;
 use crate::cli::{Outcome, interrupt};
 use crate::client::ClientError;
 
+/// How often the heartbeat thread checks whether a heartbeat or a commit is due.
 const TICK: Duration = Duration::from_millis(20);
-/// The pause of a member that has nothing to read.
+/// How long a member sleeps when it has nothing to read.
 const IDLE: Duration = Duration::from_millis(100);
 
+/// The state of `raudal consume --group`, apart from the [`Member`] that both threads share.
 pub struct InGroup {
     pub reader: Reader,
     pub printer: Printer,
-    /// For partitions without a committed offset.
+    /// Where to start in a partition that has no committed offset.
     pub start: Start,
-    /// How many partitions the topic had at first. All of a later one is new, so it is read from its beginning.
+    /// The number of partitions that the topic had when the command started. A partition that is added later
+    /// holds only new records, so it is read from its beginning whatever `start` says.
     pub first_partitions: i32,
     pub follow: bool,
     pub patience: Duration,
@@ -63,7 +67,8 @@ impl InGroup {
         outcome.and(left.map_err(Into::into))
     }
 
-    /// Follows the assignment and prints one round of fetches. False once nothing is left to read.
+    /// Applies any change of the assignment, and prints one round of fetches. Returns `false` once nothing is
+    /// left to read.
     fn step(&mut self, member: &Mutex<Member>, out: &mut impl Write) -> Result<bool, Box<dyn Error>> {
         let mut locked = lock(member);
         let taken = locked.reconcile()?;

@@ -1,4 +1,4 @@
-//! One member of a KIP-848 group: its epoch, the partitions that it holds, and their commits.
+//! One member of a KIP-848 consumer group: its heartbeats, its assignment and its offset commits.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -10,31 +10,39 @@ use crate::protocol::wire::special_epoch::{JOIN, LEAVE};
 use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode, TopicPartitions};
 use crate::util::text::printable;
 
-/// How long the group waits for a partition while our output is blocked.
+/// How long the coordinator waits for this member to revoke a partition. Revoking is delayed while the output
+/// is blocked.
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Partitions that a member has just taken, each with its committed offset.
 pub type Taken = Vec<(i32, Option<Offset>)>;
 
+/// A member of a consumer group that subscribes to one topic.
 pub struct Member {
     cluster: Cluster,
     group: String,
     topic: Topic,
     id: String,
+    /// The member epoch, which is [`JOIN`] until the coordinator has admitted the member.
     epoch: i32,
-    /// What the coordinator wants us to hold.
+    /// The partitions that the coordinator last assigned to this member.
     assigned: BTreeSet<i32>,
-    /// What we hold. Nobody else gets these until a heartbeat leaves them out.
+    /// The partitions that this member reads. The coordinator gives none of them to another member until a
+    /// heartbeat leaves it out.
     owned: BTreeSet<i32>,
+    /// The positions that have been printed and are not committed yet.
     uncommitted: Offsets,
+    /// The group's committed offsets, as far as this member knows.
     committed: Offsets,
     next_heartbeat: Instant,
     next_commit: Instant,
+    /// When the current series of failed heartbeats or commits began.
     failing_since: Option<Instant>,
 }
 
 impl Member {
+    /// Creates a member and sends its first heartbeat.
     pub fn join(cluster: Cluster, group: String, topic: Topic) -> client::Result<Self> {
         let mut member = Self {
             cluster,
@@ -57,7 +65,8 @@ impl Member {
         &self.owned
     }
 
-    /// Sends a heartbeat and a commit if they are due. A failure that may pass is left for the next call.
+    /// Sends a heartbeat and a commit if they are due. A retriable error is left for the next call to retry,
+    /// until the failures have lasted for the retry timeout.
     pub fn keep_alive(&mut self) -> client::Result<()> {
         let now = Instant::now();
         let mut outcome = if now < self.next_heartbeat { Ok(()) } else { self.heartbeat() };
@@ -77,7 +86,8 @@ impl Member {
         if may_pass && failing_for < self.cluster.options().retry_timeout { Ok(()) } else { Err(error) }
     }
 
-    /// Notes that all before these offsets has been printed and flushed.
+    /// Records that everything before these offsets has been printed and flushed, so that the next commit
+    /// includes them.
     pub fn advance(&mut self, positions: impl Iterator<Item = (i32, Offset)>) {
         let is_news = |(partition, offset): &(i32, Offset)| {
             self.owned.contains(partition) && self.committed.get(partition) != Some(offset)
@@ -85,12 +95,13 @@ impl Member {
         self.uncommitted.extend(positions.filter(is_news));
     }
 
-    /// Gives up and takes partitions as the coordinator asks. `None` if that changes nothing.
+    /// Revokes and takes partitions to match the coordinator's assignment, and returns the newly assigned
+    /// ones. Returns `None` if the assignment is unchanged, or if a commit must come first.
     pub fn reconcile(&mut self) -> client::Result<Option<Taken>> {
         if self.owned == self.assigned {
             return Ok(None);
         }
-        // The next owner must find our offsets, so a partition is held until they are committed.
+        // Commit before revoking anything. Otherwise a partition's next owner would print some records again.
         if !self.uncommitted.is_empty() {
             self.next_commit = Instant::now();
             return Ok(None);
@@ -108,7 +119,8 @@ impl Member {
         self.owned == self.assigned
     }
 
-    /// Whether we hold our whole share. A heartbeat does not tell of partitions that others have yet to give up.
+    /// Returns whether the member owns its whole target assignment. This needs a description of the group,
+    /// because a heartbeat response leaves out the partitions that other members have yet to revoke.
     pub fn has_its_share(&mut self) -> client::Result<bool> {
         let group = insist(&mut self.cluster, |cluster| cluster.describe_group(&self.group))?;
         let us = group.into_iter().flat_map(|group| group.members).find(|member| member.id == self.id);
@@ -118,7 +130,8 @@ impl Member {
         Ok(share.as_ref() == Some(&self.owned))
     }
 
-    /// Commits and leaves, in one attempt.
+    /// Commits and leaves the group, without retrying. Leaving succeeds if the member never joined or was
+    /// already fenced.
     pub fn leave(&mut self) -> client::Result<()> {
         self.commit()?;
         let request = self.request(LEAVE);
@@ -134,7 +147,8 @@ impl Member {
         ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
     }
 
-    /// Each heartbeat says everything, so that a lost one or a new coordinator needs no special care.
+    /// Sends a heartbeat and applies the response. Every heartbeat carries the member's full state, so that a
+    /// lost heartbeat or a new coordinator needs no special handling.
     fn heartbeat(&mut self) -> client::Result<()> {
         let held =
             TopicPartitions { topic_id: self.topic.id, partitions: self.owned.iter().copied().collect() };
@@ -158,6 +172,7 @@ impl Member {
         Ok(())
     }
 
+    /// Commits the positions that have been printed since the last commit.
     fn commit(&mut self) -> client::Result<()> {
         if self.uncommitted.is_empty() {
             return Ok(());
@@ -167,7 +182,8 @@ impl Member {
             member.cluster.commit_offsets(&member.group, (&member.id, member.epoch), offsets)
         };
         match send(self) {
-            // The reply that raised our epoch was lost.
+            // The heartbeat response that raised the member epoch was lost. Another heartbeat fetches the new
+            // epoch.
             Err(error) if error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH) => {
                 self.heartbeat().and_then(|()| send(self))?
             }
@@ -178,13 +194,15 @@ impl Member {
         Ok(())
     }
 
+    /// Returns whether `error` means that the coordinator has removed this member from the group.
     fn is_fenced_by(&self, error: &ClientError) -> bool {
         use ErrorCode as Code;
         let fences = [Code::UNKNOWN_MEMBER_ID, Code::FENCED_MEMBER_EPOCH, Code::GROUP_ID_NOT_FOUND];
         self.epoch != JOIN && error.code().is_some_and(|code| fences.contains(&code))
     }
 
-    /// Others may hold our partitions by now, so nothing more of them is committed.
+    /// Resets the member so that its next heartbeat joins again. The uncommitted positions are dropped,
+    /// because other members may own those partitions by now.
     fn start_over(&mut self, cause: &ClientError) {
         eprintln!("warning: {}; joining again, so some records may be printed twice", printable(cause));
         self.epoch = JOIN;

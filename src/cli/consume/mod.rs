@@ -91,7 +91,8 @@ pub fn run(args: ConsumeArgs) -> Outcome {
     })
 }
 
-/// An idle follower writes nothing, so no failed write would tell it that its reader has left.
+/// Returns whether the process that reads standard output has closed it. With `--follow` on an idle topic
+/// nothing is written, so no failed write would reveal that.
 fn stdout_is_closed() -> bool {
     poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
 }

@@ -14,12 +14,14 @@ use crate::protocol::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
+/// How a record is printed.
 pub enum Format {
     /// The value, after the key and this separator if there is one.
     Text(Option<String>),
     Json,
 }
 
+/// Prints the records of one topic, up to the limit of `--count`.
 pub struct Printer {
     topic: String,
     format: Format,
@@ -32,11 +34,13 @@ impl Printer {
         Self { topic, format, records_left: max_records, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES) }
     }
 
+    /// Returns whether `--count` records have been printed.
     pub fn is_done(&self) -> bool {
         self.records_left == 0
     }
 
-    /// Prints the records of `fetched` that are `wanted`, and returns the offset to go on from.
+    /// Prints the records of `fetched` whose offsets are in `wanted`, and returns the offset to fetch next.
+    /// Control batches and aborted transactions are skipped.
     pub fn print(
         &mut self,
         partition: i32,
@@ -48,7 +52,8 @@ impl Printer {
         let mut batches = batches(&fetched.batches).peekable();
         let mut filter = AbortFilter::new(fetched);
         let damaged = |at: Offset, cause| format!("cannot read {topic}-{partition} at offset {at}: {cause}");
-        // A broker always sends the first batch whole, so asking again would only bring the same.
+        // A broker always sends the first batch whole. If it is incomplete, fetching again would loop
+        // forever, so this is an error.
         batches.peek().ok_or_else(|| damaged(wanted.start, BatchError::Invalid("the batch is cut short")))?;
         while self.records_left > 0
             && !wanted.is_empty()

@@ -1,4 +1,4 @@
-//! Keeps each partition's position, and fetches from their leaders in turn.
+//! Tracks the position in each partition, and fetches from the partitions' leaders one after another.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
@@ -14,24 +14,29 @@ use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
 
-/// Shared among the leaders, so a new record waits no longer than this while another leader is asked.
+/// The total time that a round of fetches waits when there are no new records. It is divided among the
+/// leaders, so that a new record on one leader is not delayed long by the waits on the others.
 const IDLE_ROUND_MS: i32 = 100;
 const PARTITION_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 8 << 20;
-/// How often a follower of the whole topic looks for new partitions.
+/// How often `--follow` looks for new partitions, when it reads the whole topic.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const NO_END: Offset = Offset(i64::MAX);
 
+/// Where to start reading a partition.
 #[derive(Clone, Copy)]
 pub enum Start {
     Beginning,
     Offset(i64),
-    /// Zero or less.
+    /// A distance from the end of the log, which is zero or negative.
     FromEnd(i64),
+    /// The first record at or after this time, in milliseconds since 1970.
     Time(i64),
+    /// The group's committed offset.
     Committed(Offset),
 }
 
+/// Fetches a range of offsets from each of some partitions of one topic.
 pub struct Reader {
     cluster: Cluster,
     topic: Topic,
@@ -40,9 +45,11 @@ pub struct Reader {
     reads_committed: bool,
     /// The offsets that are still to be read, by partition.
     wanted: BTreeMap<i32, Range<Offset>>,
-    /// Set only if new partitions are wanted too.
+    /// When to look for new partitions next. It is `None` unless the whole topic is followed.
     next_refresh: Option<Instant>,
+    /// The number of rounds of fetches so far.
     rounds: usize,
+    /// Whether the last round returned no records. The next round's fetches then wait for some.
     idle: bool,
 }
 
@@ -67,7 +74,7 @@ impl Reader {
         }
     }
 
-    /// Places `partitions` at `start`. None stands for all that have no position yet.
+    /// Positions `partitions` at `start`. An empty list means all the partitions that have no position yet.
     pub fn seek(&mut self, partitions: &[usize], start: Start) -> Outcome {
         let rest: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
         self.next_refresh = (self.follow && partitions.is_empty()).then(|| Instant::now() + REFRESH_INTERVAL);
@@ -79,6 +86,8 @@ impl Reader {
         Ok(())
     }
 
+    /// Returns the offsets to read in a partition: from `start` to the current end, or without an end under
+    /// `--follow`.
     fn locate(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
         let mut at = |timestamp| offset_of(&mut self.cluster, (&mut self.topic, partition), timestamp);
         let first = at(EARLIEST)?;
@@ -104,17 +113,17 @@ impl Reader {
         Ok(start..if self.follow { NO_END } else { end })
     }
 
-    /// Stops reading all but these partitions.
+    /// Stops reading every partition that is not in `partitions`.
     pub fn retain(&mut self, partitions: &BTreeSet<i32>) {
         self.wanted.retain(|partition, _| partitions.contains(partition));
     }
 
-    /// Learns of added partitions, and fails if the topic is gone.
+    /// Refreshes the topic's partitions and leaders. Fails if the topic has been deleted.
     pub fn refresh(&mut self) -> client::Result<()> {
         insist(&mut self.cluster, |cluster| refresh(cluster, &mut self.topic))
     }
 
-    /// The offset that each partition goes on from.
+    /// Returns the next offset to read in each partition.
     pub fn positions(&self) -> impl Iterator<Item = (i32, Offset)> {
         self.wanted.iter().map(|(&partition, range)| (partition, range.start))
     }
@@ -123,14 +132,14 @@ impl Reader {
         self.wanted.values().all(Range::is_empty)
     }
 
-    /// Fetches once from each leader. `take` gets a partition, its wanted offsets and its batches, and
-    /// returns the offset to go on from.
+    /// Fetches once from each leader, and passes each partition's batches to `consume`. That gets the
+    /// partition, its wanted offsets and the fetched data, and returns the offset to fetch next.
     pub fn read(
         &mut self,
         mut take: impl FnMut(i32, Range<Offset>, &Fetched) -> Result<Offset, Box<dyn Error>>,
     ) -> Outcome {
         if self.next_refresh.is_some_and(|due| due <= Instant::now()) {
-            // If this fails, so will the fetch, which retries.
+            // An error can be ignored here, because the fetch below meets the same problem and retries.
             let _ = refresh(&mut self.cluster, &mut self.topic);
             self.seek(&[], Start::Beginning)?;
         }
@@ -165,6 +174,7 @@ impl Reader {
     }
 }
 
+/// One round of fetches, with one request to each leader.
 struct Round<'a> {
     wanted: &'a BTreeMap<i32, Range<Offset>>,
     number: usize,
@@ -173,6 +183,7 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
+    /// Sends the round's fetches, and adds each partition's data to `found`.
     fn fetch(
         &self,
         cluster: &mut Cluster,
@@ -197,7 +208,8 @@ impl Round<'_> {
                 ..Default::default()
             };
             let broker = cluster.broker(leader)?;
-            // Sitting a whole throttle out would hold up the other leaders, a group's heartbeats and Ctrl-C.
+            // Wait only briefly for a throttled leader, and then skip it in this round. Sleeping through its
+            // whole throttle time would delay the other leaders, a group's rebalance and Ctrl-C.
             std::thread::sleep(broker.throttled_for().min(Duration::from_millis(share_ms as u64)));
             if !broker.throttled_for().is_zero() {
                 continue;

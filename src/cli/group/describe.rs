@@ -1,4 +1,4 @@
-//! `raudal group describe`: a group's members, and how far it has read each partition.
+//! `raudal group describe`: shows a group's members, and how far it has read each partition.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -12,6 +12,7 @@ use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, Group, GroupMember};
 use crate::protocol::wire::special_timestamp::LATEST;
 
+/// The command's report. Its fields are the JSON output.
 #[derive(Serialize)]
 struct Description<'a> {
     group: &'a str,
@@ -21,6 +22,7 @@ struct Description<'a> {
     partitions: Vec<Progress<'a>>,
 }
 
+/// How far the group has read one partition.
 #[derive(Default, Serialize)]
 struct Progress<'a> {
     topic: String,
@@ -28,9 +30,9 @@ struct Progress<'a> {
     committed_offset: Option<i64>,
     end_offset: Option<i64>,
     lag: Option<i64>,
-    /// A member's id.
+    /// The id of the member that the partition is assigned to.
     owner: Option<&'a str>,
-    /// Why the end is missing.
+    /// The reason that the end offset is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -53,7 +55,7 @@ pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> 
     Ok(())
 }
 
-/// Every partition that has a committed offset or an owner.
+/// Returns the progress of every partition that has a committed offset or is assigned to a member.
 fn progress<'a>(
     cluster: &mut Cluster,
     group: &str,

@@ -1,4 +1,4 @@
-//! `raudal group`: its commands, and those of them that list and delete groups.
+//! `raudal group`: its subcommands, and the implementation of `list` and `delete`.
 
 mod describe;
 mod reset;
@@ -100,9 +100,11 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
     Ok(())
 }
 
+/// Deletes each of the groups, or its offsets of one topic. A failure for one group does not stop the others.
 fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> Outcome {
     let topic = args.topic.as_deref();
-    // Printing comes last, so that a closed pipe cannot pass for success with groups left to do.
+    // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
+    // while groups are left to delete.
     let mut lines = Vec::new();
     let mut failures = Vec::new();
     for group in &args.groups {
@@ -127,7 +129,7 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
     if failures.is_empty() { Ok(printed?) } else { Err(failures.join("; ").into()) }
 }
 
-/// Whether there was something to delete.
+/// Deletes a group, or only its offsets of `topic`. Returns whether there was anything to delete.
 fn delete_one(cluster: &mut Cluster, group: &str, topic: Option<&str>) -> client::Result<bool> {
     let Some(topic) = topic else {
         return client::changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);

@@ -46,7 +46,8 @@ pub struct ResetArgs {
     dry_run: bool,
 }
 
-/// Either end is an offset too, since each is brought within the log.
+/// Parses `--to`. The words for the two ends become the lowest and the highest possible offset, which works
+/// because every new offset is clamped to the log's range.
 fn parse_place(text: &str) -> Result<Offset, &'static str> {
     match (text, text.parse()) {
         ("earliest" | "beginning", _) => Ok(Offset(0)),
@@ -56,6 +57,7 @@ fn parse_place(text: &str) -> Result<Offset, &'static str> {
     }
 }
 
+/// The change of one partition's committed offset. Its fields are the JSON output.
 #[derive(Serialize)]
 struct Move {
     topic: String,
@@ -103,6 +105,7 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
     Ok(())
 }
 
+/// Fails if the group has members, since the coordinator would refuse the commit. A dry run only warns.
 fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> Outcome {
     let found = insist(cluster, |cluster| cluster.describe_group(group))?;
     let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else { return Ok(()) };
@@ -115,6 +118,7 @@ fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &Re
     Ok(())
 }
 
+/// Returns the partitions of `topic` to reset.
 fn chosen_partitions(args: &ResetArgs, topic: &Topic, committed: &Offsets) -> Result<BTreeSet<i32>, String> {
     if !args.partition.is_empty() {
         return args
@@ -124,11 +128,14 @@ fn chosen_partitions(args: &ResetArgs, topic: &Topic, committed: &Offsets) -> Re
             .collect();
     }
     let all = 0..topic.leaders.len() as i32;
-    // A shift needs an offset to start from. If there is none at all, `locate` says so.
+    // `--shift-by` needs a committed offset to start from, so it skips the partitions without one. If the
+    // topic has none at all, every partition is returned, so that `new_offset` reports the mistake.
     let is_shift = args.shift_by.is_some() && !committed.is_empty();
     Ok(all.filter(|partition| !is_shift || committed.contains_key(partition)).collect())
 }
 
+/// Returns a partition's new offset, clamped to the range of its log. A time after the last record gives the
+/// end of the log.
 fn locate(
     cluster: &mut Cluster,
     args: &ResetArgs,

@@ -1,4 +1,4 @@
-//! How `raudal log dump` prints segments, batches and records.
+//! Prints segments, batches and records for `raudal log dump`.
 
 use std::io::{self, Write};
 
@@ -11,12 +11,15 @@ use crate::protocol::batch::{Compression, Header, Record, RecordIter};
 use crate::protocol::ids::Offset;
 use crate::tools::inspect::SegmentFile;
 
+/// The output options of `log dump`.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub json: bool,
+    /// Whether each batch's records are printed after its header.
     pub records: bool,
 }
 
+/// One line of the JSON output.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Line<'a> {
@@ -63,6 +66,7 @@ impl Line<'_> {
 }
 
 impl Format {
+    /// Prints the line that opens a segment.
     pub fn write_segment(self, segment: &SegmentFile, out: &mut impl Write) -> io::Result<()> {
         let SegmentFile { path, base, size_bytes, .. } = segment;
         let journaled_bytes = segment.journaled_bytes();
@@ -83,6 +87,7 @@ impl Format {
         }
     }
 
+    /// Prints the header of the batch at position `byte` of its segment, and its records if they are wanted.
     pub fn write_batch(
         self,
         byte: u64,
@@ -147,7 +152,8 @@ fn write_record(offset: Offset, record: &Record<'_>, out: &mut impl Write) -> io
     writeln!(out)
 }
 
-/// Escaped, so that a record stays on its line and cannot drive the terminal.
+/// Returns the bytes quoted and escaped, so that a record stays on its line and cannot send commands to the
+/// terminal.
 fn quoted(bytes: Option<&[u8]>) -> String {
     match bytes.map(|bytes| (bytes, str::from_utf8(bytes))) {
         None => "null".to_owned(),

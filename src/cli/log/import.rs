@@ -1,4 +1,4 @@
-//! `raudal log import`: its arguments, and what it prints.
+//! `raudal log import`: parses the arguments of an import, and prints its report.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -100,6 +100,7 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
     Ok(())
 }
 
+/// Prints one line of JSON for each warning and each topic, and one for the totals.
 fn write_json(report: &Report, out: &mut Stdout) -> Outcome {
     report.warnings().try_for_each(|warning| write_line(json!({ "warning": warning }), out))?;
     report.topics.iter().try_for_each(|topic| write_line(json!({ "topic": topic }), out))?;

@@ -16,7 +16,7 @@ use super::records::{Stdout, print};
 use crate::tools::inspect::{Damage, Event, Found, SegmentFile, find_partitions, locked_data_dir, walk};
 use crate::util::words::counted;
 
-/// Fewer bytes than this are read too soon for a progress bar to be of use.
+/// The least input that gets a progress bar. Anything smaller is read too quickly for one to be useful.
 const LONG_RUN_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
@@ -47,6 +47,7 @@ enum Action {
     Import(import::ImportArgs),
 }
 
+/// The counts of what has been read. Its fields are the JSON output of `verify`.
 #[derive(Default, Serialize)]
 struct Totals {
     partitions: u64,
@@ -70,13 +71,14 @@ pub fn run(LogArgs { action, json }: LogArgs) -> Outcome {
     }
 }
 
+/// Prints the batches under `path`. It only warns if a node is running there.
 fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout) -> Outcome {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
         eprintln!("warning: a node is running in {dir}, so a file that it is changing may look damaged");
     }
     let found = find_partitions(path)?;
-    // On a terminal the output is its own sign of progress.
+    // On a terminal the output itself shows the progress, and a bar would be mixed into it.
     let progress = if io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
@@ -89,6 +91,8 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
     })?)
 }
 
+/// Checks the files under `path`, and prints any damage and the totals. It refuses the files of a running
+/// node, which may look damaged while they change.
 fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Outcome {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
@@ -119,7 +123,7 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Out
     Ok(())
 }
 
-/// Walks every partition, and keeps `progress` and `totals` up to date.
+/// Reads every partition, passes each event to `visit`, and keeps `progress` and `totals` up to date.
 fn read(
     Found { partitions, other_damage }: Found,
     progress: &ProgressBar,
@@ -154,7 +158,8 @@ fn size_bytes(partitions: &[Vec<SegmentFile>]) -> u64 {
     partitions.iter().flatten().map(|segment| segment.size_bytes).sum()
 }
 
-/// A bar on standard error, if that is a terminal.
+/// Returns a progress bar on standard error. It is hidden if that is not a terminal, or if the input is
+/// small.
 fn progress_bar(total_bytes: u64) -> ProgressBar {
     if total_bytes < LONG_RUN_BYTES {
         return ProgressBar::hidden();

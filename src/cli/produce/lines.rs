@@ -1,4 +1,5 @@
-//! Cuts input into lines, and tells when it pauses so that no line waits for the next.
+//! Splits the input into lines. It also reports when the input pauses, so that the lines read so far can be
+//! sent without waiting for more.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -6,35 +7,44 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// Keeps input without line ends from filling the memory.
+/// The longest line that is accepted. Without a limit, input that has no line ends would fill the memory.
 const MAX_LINE_BYTES: usize = 64 << 20;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
+/// The next event on the input.
 pub enum Input {
     /// A line's number, from 1, and its bytes without the line end.
     Line(u64, Vec<u8>),
-    /// The next call would wait.
+    /// No input is ready, so the next call may block.
     Pause,
     End,
 }
 
+/// Reads lines from a file, a pipe or a terminal.
 pub struct Lines {
     input: BufReader<File>,
+    /// Whether a byte order mark and the CR of each CRLF are kept.
     raw: bool,
+    /// The part of the current line that has been read so far.
     partial: Vec<u8>,
+    /// The number of the current line.
     number: u64,
+    /// Whether the last call returned [`Input::Pause`]. The next call then blocks, and does not report the
+    /// pause again.
     paused: bool,
     ended: bool,
 }
 
 impl Lines {
-    /// Reads the descriptor itself: bytes in another buffer would be hidden from `poll`.
+    /// Reads from a duplicate of the file descriptor, and not through `io::Stdin`, because `poll` cannot see
+    /// the bytes in that type's buffer.
     pub fn new(input: impl AsFd, raw: bool) -> std::io::Result<Self> {
         let input = BufReader::with_capacity(1 << 16, input.as_fd().try_clone_to_owned()?.into());
         Ok(Self { input, raw, partial: Vec::new(), number: 1, paused: false, ended: false })
     }
 
+    /// Returns the next line, or reports a pause or the end of the input.
     pub fn next(&mut self) -> Result<Input, String> {
         while !self.ended && !self.partial.ends_with(b"\n") {
             self.paused = !self.paused && self.would_wait();
@@ -64,12 +74,13 @@ impl Lines {
         Ok(Input::Line(self.number - 1, line))
     }
 
+    /// Returns whether a read would block.
     fn would_wait(&self) -> bool {
         let mut input = [PollFd::new(self.input.get_ref(), PollFlags::IN)];
         self.input.buffer().is_empty() && poll(&mut input, Some(&Timespec::default())) != Ok(1)
     }
 
-    /// Adds to the partial line with at most one read.
+    /// Extends the current line, with at most one read from the input.
     fn read_some(&mut self) -> std::io::Result<()> {
         let available = self.input.fill_buf()?.len();
         self.ended = available == 0;

@@ -20,7 +20,8 @@ use crate::client::{self, Cluster, Topic, is_transient};
 use crate::protocol::batch::Compression;
 use crate::protocol::wire::{MetadataRequest, MetadataRequestTopic};
 
-/// Kafka says that a topic is unknown both while it creates it and when it never will.
+/// How long to wait for a topic to be created automatically. Kafka reports a topic as unknown both while it
+/// is creating it and when it never will, so only time tells the two apart.
 const CREATION_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
@@ -51,7 +52,7 @@ pub fn run(args: ProduceArgs) -> Outcome {
     args.partition.map(|partition| check_partition(&topic, partition)).transpose()?;
     let mut sender = Sender::new(cluster, topic, args.compression, args.patience.limit())?;
     let read = send_lines(&args, &mut sender);
-    // The lines before a faulty one are still sent.
+    // Flush before reporting a bad line, so that the lines before it are still stored.
     sender.flush()?;
     read?;
     if args.client.json {
@@ -61,6 +62,7 @@ pub fn run(args: ProduceArgs) -> Outcome {
     Ok(())
 }
 
+/// Looks the topic up, after asking the broker to create it if it is missing.
 fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     let topics = Some(vec![MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() }]);
     cluster.any()?.call(&MetadataRequest {
@@ -79,6 +81,7 @@ fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     }
 }
 
+/// Queues each line of standard input as a record, and flushes whenever the input pauses.
 fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Error>> {
     let mut lines = Lines::new(io::stdin(), args.raw)?;
     loop {
@@ -107,12 +110,14 @@ fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Err
     }
 }
 
+/// Returns the error message for a run that stopped at `line`.
 fn stopped_at(line: u64, cause: impl Display) -> String {
     let stored = if line > 1 { "; the lines before it are stored" } else { "" };
     format!("line {line}: {cause}{stored}")
 }
 
-/// Takes the key and the separator off the front of `line`.
+/// Removes the key and the separator from the front of `line`, and returns the key. Returns `None` if the
+/// line has no separator.
 fn split_key(line: &mut Vec<u8>, separator: &[u8]) -> Option<Vec<u8>> {
     let at = line.windows(separator.len()).position(|window| window == separator)?;
     Some(line.drain(..at + separator.len()).take(at).collect())

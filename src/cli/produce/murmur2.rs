@@ -1,4 +1,5 @@
-//! Places a key as Kafka's Java client does, so that both send it to the same partition.
+//! Chooses a key's partition as Kafka's Java client does, so that both send the same key to the same
+//! partition.
 
 const SEED: u32 = 0x9747_b28c;
 const MULTIPLIER: u32 = 0x5bd1_e995;
@@ -7,7 +8,7 @@ pub fn partition(key: &[u8], partition_count: usize) -> usize {
     (murmur2(key) & 0x7fff_ffff) as usize % partition_count
 }
 
-/// Austin Appleby's 32-bit MurmurHash2.
+/// Computes Austin Appleby's 32-bit MurmurHash2.
 fn murmur2(bytes: &[u8]) -> u32 {
     let (words, tail) = bytes.as_chunks::<4>();
     let mut hash = SEED ^ bytes.len() as u32;
@@ -29,7 +30,7 @@ mod tests {
 
     #[test]
     fn keys_land_where_the_java_client_puts_them() {
-        // Each key's hash, and its partition of 12, as the Java client 4.4 computes them.
+        // Each row has a key, its hash, and its partition out of 12, as the Java client 4.4 computes them.
         for (key, hash, expected) in [
             ("", 275646681, 9),
             ("a", -1563381124, 4),

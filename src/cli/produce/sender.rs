@@ -1,4 +1,5 @@
-//! Batches records and sends them idempotently, with one batch per partition under way at a time.
+//! Batches records and sends them as an idempotent producer, with at most one batch in flight for each
+//! partition.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,12 +12,15 @@ use crate::protocol::wire::{
     ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records,
 };
 
-/// Half of the default `max.message.bytes`. It bounds both a batch and what waits to be sent.
+/// The limit on the size of a batch, and on the bytes queued before a flush. It is half of the default
+/// `max.message.bytes`.
 const BATCH_BYTES: usize = 512 << 10;
-/// Roughly what a record adds to its key and value.
+/// The approximate size of a record in a batch, apart from its key and value.
 const RECORD_OVERHEAD_BYTES: usize = 12;
 
+/// A record that the broker has not acknowledged yet.
 pub struct Pending {
+    /// The number of the input line that the record came from.
     pub line: u64,
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
@@ -29,26 +33,32 @@ impl Pending {
     }
 }
 
+/// The unacknowledged records of one partition.
 #[derive(Default)]
 struct Queue {
     records: VecDeque<Pending>,
-    /// The first `batch_len` records, encoded. A retry must send exactly the same ones.
+    /// The first `batch_len` records, encoded. The batch is kept because a retry must send exactly the same
+    /// records for the broker to recognise a duplicate.
     batch: Vec<u8>,
     batch_len: usize,
+    /// The sequence number of the first record in `records`.
     sequence: i32,
 }
 
+/// An idempotent producer for one topic.
 pub struct Sender {
     cluster: Cluster,
     topic: Topic,
     patience: Duration,
     outbox: Outbox,
     queued_bytes: usize,
-    /// Takes the records that have no key, until the next flush.
+    /// The partition that gets the records without a key. It changes at each flush.
     sticky_partition: usize,
 }
 
+/// The queues of all partitions, and the state needed to turn them into batches.
 struct Outbox {
+    /// The queue of each partition, indexed by partition.
     queues: Vec<Queue>,
     producer: (ProducerId, i16),
     compression: Compression,
@@ -78,7 +88,8 @@ impl Sender {
         Ok(Self { cluster, topic, patience, outbox, queued_bytes: 0, sticky_partition })
     }
 
-    /// As it was at the start, so that a key keeps its partition throughout a run.
+    /// Returns the number of partitions that the topic had at the start. Partitions added later are not used,
+    /// so that a key keeps its partition throughout a run.
     pub fn partition_count(&self) -> usize {
         self.outbox.queues.len()
     }
@@ -87,13 +98,16 @@ impl Sender {
         self.outbox.stored_records
     }
 
+    /// Queues a record for `partition`, or for the sticky partition if that is `None`. Flushes once enough
+    /// bytes are queued.
     pub fn push(&mut self, partition: Option<usize>, record: Pending) -> Result<(), String> {
         self.queued_bytes += record.size_bytes();
         self.outbox.queues[partition.unwrap_or(self.sticky_partition)].records.push_back(record);
         if self.queued_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Returns once every queued record is acknowledged. An error names the first line that is not.
+    /// Sends the queued records, and returns once all are acknowledged. An error names the first line that
+    /// was not acknowledged.
     pub fn flush(&mut self) -> Result<(), String> {
         if std::mem::take(&mut self.queued_bytes) == 0 {
             return Ok(());
@@ -111,13 +125,14 @@ impl Sender {
 }
 
 impl Outbox {
+    /// Returns the message for `error`, which names the earliest line that is still queued.
     fn stopped_by(&self, error: &ClientError) -> String {
         let line =
             self.queues.iter().filter_map(|queue| Some(queue.records.front()?.line)).min().unwrap_or(1);
         super::stopped_at(line, error)
     }
 
-    /// Encodes each partition's next batch, and says whether there is any.
+    /// Encodes each partition's next batch, and returns whether there is any batch to send.
     fn seal(&mut self) -> std::io::Result<bool> {
         let end_line = self.refused.as_ref().map_or(u64::MAX, |(line, _)| *line);
         let mut builder = BatchBuilder::default();
@@ -138,7 +153,8 @@ impl Outbox {
         Ok(self.queues.iter().any(|queue| queue.batch_len > 0))
     }
 
-    /// Sends the sealed batches that have no final answer yet.
+    /// Sends the encoded batches that have no final answer yet, in one request to each leader. If partitions
+    /// fail, it still handles the others, and returns the first error.
     fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> client::Result<()> {
         let timeout_ms = i32::try_from(cluster.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
         let mut outcome = Ok(());
@@ -167,7 +183,9 @@ impl Outbox {
         outcome
     }
 
-    /// Applies a partition's reply. After an error its batch stays sealed, to be sent again.
+    /// Applies the broker's answer for one partition. After most errors the batch stays encoded, so that a
+    /// retry sends it again. A batch that is too large is dropped, and its records stay queued for smaller
+    /// batches.
     fn settle(&mut self, topic: &str, index: usize, reply: Option<&ProducedPartition>) -> client::Result<()> {
         let queue = &mut self.queues[index];
         let code = reply.map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |reply| reply.error_code.0);

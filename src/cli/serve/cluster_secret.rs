@@ -11,6 +11,8 @@ use crate::security::cluster_secret::{self, ClusterSecret};
 const MAX_FILE_BYTES: usize = 64 << 10;
 const READABLE_BY_ALL: u32 = 0o004;
 
+/// Loads the cluster's secret, or returns `None` if no file is given. The first file holds the secret that
+/// this node presents, and the others hold further secrets that it accepts.
 pub fn load(paths: &[PathBuf]) -> Result<Option<ClusterSecret>, String> {
     let secrets = paths.iter().map(|path| {
         read(path).map_err(|reason| {
@@ -32,7 +34,8 @@ fn read(path: &Path) -> Result<Secret, String> {
     }
 }
 
-/// It is no error, since a container's secrets are often mounted that way.
+/// Warns of each secret file that all users can read. This is not an error, because a container's secrets are
+/// often mounted that way.
 pub fn warn_if_readable_by_all(paths: &[PathBuf]) {
     for path in paths {
         if path.metadata().is_ok_and(|file| file.permissions().mode() & READABLE_BY_ALL != 0) {

@@ -1,4 +1,5 @@
-//! The listeners that the flags name, or else the file.
+//! Resolves the node's listeners and their advertised addresses, from the flags or else from the
+//! configuration file.
 
 use std::str::FromStr;
 
@@ -29,6 +30,7 @@ pub struct ListenerArgs {
     shard_port_step: u16,
 }
 
+/// A listener as `--listener` or the file's `listeners` gives it.
 #[derive(Clone)]
 struct Listener {
     name: String,
@@ -58,6 +60,7 @@ impl Listener {
         Self { name: Protocol::Plaintext.name().to_owned(), protocol: Protocol::Plaintext, address }
     }
 
+    /// Converts a listener of the configuration file. An error names its line.
     fn in_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
         let parsed = with_port(&address.value).map_err(|reason| address.refusal(reason))?;
         Ok(Self { name: name.clone(), protocol: *protocol, address: parsed })

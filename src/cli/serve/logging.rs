@@ -1,4 +1,4 @@
-//! The node's log on standard error: one line for each event, as text or as JSON.
+//! Sets up the node's log on standard error, with one line for each event, as text or as JSON.
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -14,7 +14,8 @@ pub enum LogFormat {
     Json,
 }
 
-/// Is given each event whole, and keeps it on one line whatever a client has put into it.
+/// Writes each log event as exactly one line. `tracing` passes it a whole event at a time, and it escapes the
+/// control characters, so that a client cannot forge log lines with a name that it chose.
 struct OneLine;
 
 impl Write for OneLine {
@@ -29,7 +30,9 @@ impl Write for OneLine {
 }
 
 impl LogFormat {
-    /// Whoever reads JSON must get the reason for an exit as JSON too.
+    /// Handles the error that ends the node. With a JSON log it logs the error and exits, because a program
+    /// that parses the log must get that line as JSON too. With a text log it returns the error for `main` to
+    /// print.
     pub fn fatal(self, error: Box<dyn Error>) -> Box<dyn Error> {
         if self == Self::Json {
             tracing::error!("{error}");
@@ -39,6 +42,7 @@ impl LogFormat {
     }
 }
 
+/// Installs the process's logger.
 pub fn start(format: LogFormat) {
     let log = tracing_subscriber::fmt().with_writer(|| OneLine).with_target(false).log_internal_errors(false);
     match format {

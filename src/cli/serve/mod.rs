@@ -77,6 +77,7 @@ pub struct ServeArgs {
     settings: SettingArgs,
 }
 
+/// The value of `--http`, which is `None` for `off`.
 #[derive(Clone)]
 struct Http(Option<HostPort>);
 
@@ -84,12 +85,14 @@ fn http(text: &str) -> Result<Http, String> {
     Ok(Http(if text == "off" { None } else { Some(with_port(text)?) }))
 }
 
+/// Parses an address that must have a port.
 fn with_port(text: &str) -> Result<HostPort, String> {
     let address: HostPort = text.parse()?;
     address.port.map(|_| address).ok_or_else(|| "expected HOST:PORT".to_owned())
 }
 
-/// The file is consulted only if neither the flag nor its variable was given.
+/// Returns the flag's value, or else the file's. The file is consulted only if neither the flag nor its
+/// variable was given, so a flag can override an invalid line.
 fn or_file<T>(
     flag: Option<T>,
     file: impl FnOnce() -> Result<Option<T>, String>,
@@ -97,6 +100,7 @@ fn or_file<T>(
     if flag.is_some() { Ok(flag) } else { file() }
 }
 
+/// Builds the node's configuration, starts logging, and runs the node until it stops.
 pub fn run(args: ServeArgs) -> Outcome {
     let file = args
         .config

@@ -1,4 +1,4 @@
-//! `--peers`, and the cluster port that follows from it.
+//! Parses `--peers`, and derives from it the address on which this node listens for other nodes.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -8,6 +8,7 @@ use crate::daemon::HostPort;
 use crate::protocol::ids::NodeId;
 use crate::util::text::items;
 
+/// The value of `--peers`: the cluster address of each voter.
 #[derive(Clone)]
 pub struct Peers(pub BTreeMap<NodeId, Address>);
 
@@ -38,6 +39,8 @@ impl FromStr for Peers {
     }
 }
 
+/// Returns the address to listen on for other nodes: `--cluster-listen`, or else this node's entry in
+/// `--peers`. A standalone node has none.
 pub fn cluster_listen(given: Option<HostPort>, config: &NodeConfig) -> Result<Option<HostPort>, String> {
     let own = config
         .peers

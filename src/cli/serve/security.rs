@@ -1,4 +1,5 @@
-//! The flags for TLS, SASL and ACLs, and the policy that they and the file add up to.
+//! The flags for TLS, SASL and ACLs, and how they combine with the configuration file into the node's
+//! security policy.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

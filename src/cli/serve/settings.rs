@@ -1,4 +1,5 @@
-//! `--set`, and a flag for each broker setting that declares one.
+//! The arguments that give broker settings: `--set`, `RAUDAL_SET`, and the flag of each setting that declares
+//! one.
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};

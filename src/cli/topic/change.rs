@@ -83,6 +83,7 @@ pub fn add_partitions(
     Ok(())
 }
 
+/// Deletes the oldest records of the chosen partitions, and prints where each partition now starts.
 pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> Outcome {
     let name = &args.name;
     let mut topic = find_topic(cluster, &args.name)?;
@@ -90,7 +91,7 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
     if partitions.is_empty() {
         partitions.extend(0..topic.leaders.len());
     }
-    // Deleting cannot be undone, so a mistake about one partition must show before any is trimmed.
+    // Deleting cannot be undone, so check every partition before trimming any.
     let mut cuts = Vec::new();
     for partition in partitions {
         check_partition(&topic, partition)?;
@@ -103,7 +104,8 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
         }
         cuts.push((partition as i32, before));
     }
-    // Printing comes last, so that a closed pipe cannot pass for success with partitions left to do.
+    // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
+    // while partitions are left to trim.
     let mut starts = Vec::new();
     let trimmed = cuts.into_iter().try_for_each(|(partition, before)| {
         let limit = cluster.options().retry_timeout;

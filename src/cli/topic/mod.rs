@@ -1,4 +1,4 @@
-//! `raudal topic`: its commands, and those of them that create, list, describe and delete topics.
+//! `raudal topic`: its subcommands, and the implementation of `create`, `list`, `describe` and `delete`.
 
 mod change;
 
@@ -123,11 +123,12 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
     Ok(())
 }
 
+/// The report of `topic describe`. Its fields are the JSON output.
 #[derive(Serialize)]
 struct Description {
     name: String,
     id: String,
-    /// Only the settings that the topic overrides.
+    /// The settings that the topic overrides. The broker's defaults are left out.
     configs: BTreeMap<String, String>,
     partitions: Vec<PartitionState>,
 }
@@ -141,7 +142,7 @@ struct PartitionState {
     isr: Vec<i32>,
     start_offset: Option<i64>,
     end_offset: Option<i64>,
-    /// Why the offsets are missing.
+    /// The reason that an offset is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -164,6 +165,7 @@ fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -
     Ok(())
 }
 
+/// Returns the settings that are set on the topic itself.
 fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTreeMap<String, String>> {
     let resource = ConfigResource {
         resource_type: resource_type::TOPIC,
@@ -177,6 +179,8 @@ fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTre
     Ok(overridden.map(|config| (config.name, config.value.unwrap_or_default())).collect())
 }
 
+/// Describes one partition, and asks its leader for its start and end offsets. A failure goes into the
+/// `error` field, so that the other partitions are still shown.
 fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition) -> PartitionState {
     let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
     let [start, end] =

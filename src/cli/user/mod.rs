@@ -1,4 +1,5 @@
-//! `raudal user`: its commands, and those of them that list users and set or delete their passwords.
+//! `raudal user`: its subcommands, and the implementation of those that list users and set or delete their
+//! passwords.
 
 mod quota;
 
@@ -105,7 +106,7 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
     Ok(())
 }
 
-/// What would delete every credential that a user has.
+/// Returns a deletion for each credential that the user has. The list is empty if there is no such user.
 fn deletions(cluster: &mut Cluster, name: &str) -> crate::client::Result<Vec<CredentialDeletion>> {
     let infos = cluster
         .list_users()?
@@ -115,6 +116,7 @@ fn deletions(cluster: &mut Cluster, name: &str) -> crate::client::Result<Vec<Cre
     Ok(infos.map(|info| CredentialDeletion { name: name.to_owned(), mechanism: info.mechanism }).collect())
 }
 
+/// Stores a password for a user. An existing user is an error unless `may_replace` is set.
 fn set(cluster: &mut Cluster, args: &SetArgs, may_replace: bool, json: bool, out: &mut Stdout) -> Outcome {
     let name = &args.name;
     let mut deletions = deletions(cluster, name)?;

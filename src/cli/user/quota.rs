@@ -1,4 +1,4 @@
-//! `raudal user quota`: the byte rates of users and client ids.
+//! `raudal user quota`: lists, sets and unsets the byte rate quotas of users and client ids.
 
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
@@ -114,6 +114,7 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
     Ok(())
 }
 
+/// Returns the name, unless it is the default or absent.
 fn exact(name: &Name) -> Option<&str> {
     if let Name::Exactly(name) = name { Some(name) } else { None }
 }
@@ -127,6 +128,7 @@ fn entity_json(Entity { user, client_id }: &Entity) -> Value {
     })
 }
 
+/// Describes an entity in words, such as "user alice with the default client-id".
 fn phrase(entity: &Entity) -> String {
     let parts = entity.to_wire().into_iter().map(|part| match part.entity_name {
         Some(name) => format!("{} {name}", part.entity_type),

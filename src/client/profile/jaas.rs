@@ -25,7 +25,7 @@ pub fn user_and_password(mut text: &str) -> Result<(Option<String>, Option<Strin
     Ok((user, password))
 }
 
-/// Takes the next word, which may be in either kind of quotes.
+/// Removes the next word from the front of `text` and returns it. The word may be in single or double quotes.
 fn word(text: &mut &str) -> Result<String, &'static str> {
     *text = text.trim_start();
     let mut letters = text.chars();

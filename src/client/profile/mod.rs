@@ -1,6 +1,7 @@
-//! What a Kafka client properties file says, under Java's names or librdkafka's.
+//! Reads a Kafka client properties file, which may use the Java client's names or librdkafka's.
 //!
-//! No message here quotes a value, since any may be a secret on the wrong line.
+//! No error or warning here quotes a value, because any value may be a password that was put on the wrong
+//! line.
 
 mod jaas;
 #[cfg(test)]
@@ -14,7 +15,8 @@ use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 use super::{Mechanism, Pem, TlsSettings};
 use crate::config::{Property, read_properties};
 
-/// Names about security that change nothing here. A store's content shows its type.
+/// The security properties that are ignored without a warning, because they would change nothing. For
+/// example, the type of a store is detected from its content.
 const HARMLESS: [&str; 9] = [
     "ssl.truststore.type",
     "ssl.truststore.password",
@@ -27,7 +29,8 @@ const HARMLESS: [&str; 9] = [
     "sasl.kerberos.service.name",
 ];
 
-/// Files that it names are not read yet, and flags may replace any of it.
+/// The connection settings in a client properties file. The PEM files that it names have not been read yet,
+/// and flags may still override any setting.
 #[derive(Default)]
 pub struct Profile {
     pub bootstrap: Option<String>,
@@ -38,6 +41,7 @@ pub struct Profile {
     pub mechanism: Option<Mechanism>,
     pub user: Option<String>,
     pub password: Option<String>,
+    /// One message for each security property that is not supported.
     pub warnings: Vec<String>,
 }
 
@@ -126,7 +130,7 @@ impl Profile {
         Ok(())
     }
 
-    /// Keeps the cipher suites whose `name` is in `list`.
+    /// Narrows the cipher suites to those for which `name` returns an item of `list`.
     fn keep_suites(
         &mut self,
         list: &str,
@@ -140,8 +144,11 @@ impl Profile {
     }
 }
 
-/// A property that goes on over several lines has lost its line breaks, which PEM needs.
+/// Puts line breaks back around the BEGIN and END lines of inline PEM. The properties format joins the lines
+/// of a continued value, and the PEM parser needs them apart.
 fn with_line_breaks(pem: &str) -> String {
+    // Splitting at the dashes gives base64 at the even places, and labels such as `BEGIN CERTIFICATE` at the
+    // odd ones.
     let restored = pem.split("-----").enumerate().map(|(place, part)| match place % 2 {
         0 => part.replace(char::is_whitespace, ""),
         _ => format!("\n-----{part}-----\n"),

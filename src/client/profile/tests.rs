@@ -1,4 +1,4 @@
-//! Properties files as Java's and librdkafka's users write them.
+//! Tests of reading client properties files, as users of the Java client and of librdkafka write them.
 
 use super::*;
 

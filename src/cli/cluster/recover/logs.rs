@@ -1,7 +1,8 @@
-//! Prepares a survivor's logs, so that what the lost nodes gave out is not given out again.
+//! Prepares the surviving node's logs, so that the new cluster does not reuse offsets or producer epochs that
+//! the lost nodes had handed out.
 //!
-//! Each log is extended to the highest offset that a group has committed for it, or that group would skip new
-//! records. The producer of each transactional id is fenced.
+//! Each log skips ahead to the highest offset that a group has committed for it, because that group would
+//! otherwise miss new records. The producer of each transactional id is fenced.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -26,25 +27,29 @@ use crate::tools::inspect::{self, Event};
 const LOGS_AT_ONCE: usize = 8;
 const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
-/// A client may commit any number. One above this was made up, and must not hide the true ones of other groups.
+/// The highest committed offset that is taken seriously. A client may commit any number, and an absurd one
+/// must not hide the real commits of other groups.
 const MAX_BELIEVED_OFFSET: Offset = Offset(1 << 42);
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// The state that the preparation of all the logs shares.
 struct Logs<'a> {
     data_dir: &'a Path,
     /// The image of the new cluster.
     image: &'a Image,
     storage: Rc<Storage<Uring>>,
+    /// The broker settings that apply where a topic has no override.
     defaults: Settings,
-    /// By topic and partition.
+    /// The highest offset that any group has committed, by topic id and partition index.
     highest_commits: BTreeMap<(Uuid, usize), Offset>,
-    /// The ids just below this one are among those that the new cluster skips.
+    /// The end of the producer ids that are free for fencing. They are taken downwards from the top of the
+    /// range that the new cluster skips.
     unused_ids_end: Cell<ProducerId>,
 }
 
-/// Readies the logs for the image `after`, and adds to `findings` what only they can show. Running it again after an
-/// interruption does no harm.
+/// Prepares the logs for the new cluster's image `after`, and adds to `findings` the damage and lost offsets
+/// that only the logs reveal. It is safe to run again after an interruption.
 pub async fn prepare(
     data_dir: &Path,
     node: NodeId,
@@ -67,7 +72,8 @@ pub async fn prepare(
         unused_ids_end: after.next_producer_id.into(),
     };
     held.into_iter().for_each(|held| logs.storage.inventory.insert(held));
-    // The replay has emptied the journals, so only the inventory remembers what they showed.
+    // Replaying the journals emptied them. Store the inventory now, because it is the only remaining record
+    // of how far the journals said that each log reached.
     logs.storage.inventory.store::<Uring>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
@@ -76,7 +82,8 @@ pub async fn prepare(
         .await
 }
 
-/// Gives what each log is known to have held.
+/// Replays the node's journals into its segments. Returns an inventory entry for each log, which says how far
+/// the log is known to have reached.
 pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<Held>> {
     let dir_if_held = |topic_id, index| {
         let topic = image.topic_by_id(topic_id)?;
@@ -90,8 +97,8 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
     Ok(held.into_values().collect())
 }
 
-/// Gives `visit` each key and value in a partition's directory. It passes over damage, which the node reports when
-/// it loads the partition.
+/// Calls `visit` with the key and value of each record in a partition's directory. Damaged batches are
+/// skipped, since the node reports them when it loads the partition.
 fn each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<()> {
     let partitions = match inspect::find_partitions(dir) {
         Err(inspect::FindError::NotALog(_)) => return Ok(()),
@@ -113,7 +120,8 @@ fn each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Resul
     Ok(())
 }
 
-/// A commit that was later replaced or aborted counts too, since it shows that the offsets below it were read.
+/// Returns the highest offset ever committed for each partition. A commit that was later replaced or aborted
+/// counts too, because it shows that the offsets below it were read.
 fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usize), Offset>> {
     let mut highest = BTreeMap::new();
     for index in 0..image.topics.get(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
@@ -131,6 +139,8 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usi
 }
 
 impl Logs<'_> {
+    /// Opens one partition's log, starts its new leader epoch, and skips ahead to its highest committed
+    /// offset. In `__transaction_state` it also fences the producers.
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
         let topic = &self.image.topics[&*finding.topic];
         let index = finding.partition;
@@ -163,7 +173,8 @@ impl Logs<'_> {
         Ok(log.close().await?)
     }
 
-    /// It holds one record for each transactional id, as the partition's coordinator did.
+    /// Appends a record that fences the producer of each transactional id in this `__transaction_state` log.
+    /// It holds one record for each id in memory, which is no more than the partition's coordinator did.
     fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
         let mut latest = BTreeMap::new();
         each_record(log.dir(), |key, value| match transaction::Record::decode(key, value) {
@@ -184,6 +195,7 @@ impl Logs<'_> {
         Ok(())
     }
 
+    /// Returns a producer id that neither the old cluster nor the new one hands out.
     fn take_unused_id(&self) -> ProducerId {
         self.unused_ids_end.update(|end| ProducerId(end.0 - 1));
         self.unused_ids_end.get()

@@ -43,12 +43,14 @@ pub struct RecoverArgs {
     dry_run: bool,
 }
 
+/// The command's report. Its fields are the JSON output.
 #[derive(Serialize)]
 struct Report {
     node: u16,
-    /// Of two survivors, the one with the higher number knows more.
+    /// The index of the node's latest metadata entry. Of two surviving nodes, the one with the higher index
+    /// has the newer metadata.
     metadata_entry: u64,
-    /// A dry run has none.
+    /// The id of the new cluster, or `None` in a dry run.
     cluster_id: Option<String>,
     partitions: Vec<Finding>,
 }
@@ -91,7 +93,8 @@ pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) 
     print(|out| Ok(if json { write_json(&report, out) } else { write_text(&report, out) }?))
 }
 
-/// The node could not use the files that another user had written.
+/// Fails unless the current user owns the data directory's `meta.properties`. If another user such as root
+/// ran the command, the node could not use the files that it writes.
 fn check_owner(data_dir: &Path) -> Result<(), String> {
     let dir = data_dir.display();
     let identity = fs::metadata(data_dir.join("meta.properties")).map_err(|error| {
@@ -103,7 +106,8 @@ fn check_owner(data_dir: &Path) -> Result<(), String> {
     }
 }
 
-/// Nodes that still run may have a quorum, and two clusters would then take writes for the same topics.
+/// Fails if any other node accepts connections. Nodes that are still running may have a quorum, and two
+/// clusters would then take writes for the same topics.
 fn check_others_stopped(image: &Image, survivor: NodeId) -> Result<(), String> {
     for node in image.nodes.values().filter(|node| node.id != survivor) {
         if let Some(address) = node.cluster_address.as_ref().filter(|address| accepts_connections(address)) {
@@ -150,6 +154,7 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
     }
 }
 
+/// Returns the text of a partition's MISSING column.
 fn describe_loss(finding: &Finding) -> String {
     match (&finding.damage, finding.copy, finding.lost_offsets) {
         (Some(damage), ..) => format!("it stays offline, since {damage}"),

@@ -1,4 +1,5 @@
-//! Decides the metadata that a surviving node starts its own cluster with, and what its partitions may lack.
+//! Builds the metadata that a surviving node starts its own cluster with, and finds the partitions that may
+//! have lost records.
 
 use std::fs;
 use std::path::Path;
@@ -9,12 +10,13 @@ use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, Re
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
 
-// The other nodes may have gone on for any time without this one. No cluster gets through this many leaders of one
-// partition, or this many producer ids, and both still leave room for two thousand recoveries.
+// The other nodes may have kept running without this one for any length of time, so the new cluster skips far
+// ahead of the leader epochs and producer ids that they may have used. No real cluster uses this many, and
+// the number ranges still allow two thousand recoveries.
 const SKIPPED_EPOCHS: i32 = 1_000_000;
 const SKIPPED_PRODUCER_IDS: i64 = 1 << 40;
 
-/// What the survivor has of a partition, as far as it knows.
+/// The state of the surviving node's replica of a partition, as far as that node knows.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Copy {
@@ -24,17 +26,19 @@ pub enum Copy {
     Damaged,
 }
 
+/// The report on one partition. Its fields are the JSON output.
 #[derive(Serialize)]
 pub struct Finding {
     pub topic: String,
     pub partition: usize,
     pub copy: Copy,
-    /// The first and last of the offsets that a group had read and that the log lacks.
+    /// The first and the last of the offsets that a group had read and that the log lacks.
     pub lost_offsets: Option<[i64; 2]>,
+    /// The error that keeps the log from opening, if it is damaged.
     pub damage: Option<String>,
 }
 
-/// One for each partition.
+/// Returns a finding for each partition, from the metadata and the partitions' directories. No log is opened.
 pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
     let of_topics = image.topics.values().flat_map(|topic| {
         topic.partitions.iter().enumerate().map(|(index, partition)| {
@@ -58,12 +62,13 @@ pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
     of_topics.collect()
 }
 
-/// The topic that a partition's directory belongs to, unless that is missing or was emptied.
+/// Returns the id of the topic that a partition's directory belongs to, or `None` if the directory is missing
+/// or was emptied.
 fn owner(dir: &Path) -> Option<Uuid> {
     parse_identity(&fs::read(dir.join(IDENTITY_FILE)).ok()?)
 }
 
-/// The image in which `node` is the only node, and the only replica of every partition.
+/// Returns the image in which `node` is the only node, and the only replica of every partition.
 pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
     let shards = before.nodes.get(&node).map_or(1, |node| node.shards.len().max(1));
     let others = before.nodes.keys().filter(|id| **id != node);
@@ -71,6 +76,7 @@ pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
     for topic in before.topics.values() {
         for (index, old) in (0..).zip(&topic.partitions) {
             let own = old.replicas.iter().find(|replica| replica.node == node).copied();
+            // A partition that had no replica on this node is assigned to its shards round-robin.
             let next_in_turn = Replica { node, shard: ShardId((records.len() % shards) as u16) };
             let partition = Partition {
                 leader: node,
