@@ -1,4 +1,4 @@
-//! The offset at which each leader epoch began.
+//! The offset at which each leader epoch began, like Kafka's `LeaderEpochFileCache`.
 
 use std::fmt;
 
@@ -45,7 +45,8 @@ impl LeaderEpochs {
         }
     }
 
-    /// Reads the text of Kafka's `leader-epoch-checkpoint`, which is also how this prints.
+    /// Parses the text of Kafka's `leader-epoch-checkpoint` file, which `Display` writes. Returns `None` if the text is
+    /// malformed or incomplete.
     pub fn parse(text: &str) -> Option<Self> {
         let mut lines = text.strip_prefix("0\n")?.strip_suffix('\n')?.lines();
         let count: usize = lines.next()?.parse().ok()?;

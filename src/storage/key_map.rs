@@ -1,25 +1,30 @@
-//! The latest offset of each key, for compaction, inside a fixed amount of memory.
+//! Maps each key to its latest offset in a fixed amount of memory, for compaction. Kafka's counterpart is `OffsetMap`.
 //!
-//! It holds whole keys, so a hash collision costs a comparison and can never drop a record. It never
-//! grows or rehashes, so no insertion takes long.
+//! The map holds whole keys, so a hash collision costs a comparison and can never drop a record. It never grows or
+//! rehashes, so no insertion takes long.
 
 use std::hash::{BuildHasher, RandomState};
 
 use crate::protocol::ids::Offset;
 
-/// An entry is an offset, the key's length and the key.
+/// The bytes in front of each key in `entries`: an 8-byte offset and the key's 4-byte length.
 const ENTRY_HEAD_BYTES: usize = 12;
 
+/// An open-addressing hash table with linear probing.
 pub struct KeyMap<S = RandomState> {
-    /// Some of a key's hash above one more than where its entry starts, or 0.
+    /// The high 32 bits of a slot are the low half of its key's hash. The low 32 bits are one more than the position of
+    /// the key's entry in `entries`. An empty slot is 0.
     slots: Vec<u64>,
+    /// The entries, one after another. Each is an offset, the key's length and the key.
     entries: Vec<u8>,
+    /// How many more keys may be inserted. A quarter of the slots stay empty, to keep the probes short.
     free_slots: usize,
     hasher: S,
 }
 
 impl<S: BuildHasher + Default> KeyMap<S> {
-    /// `max_keys` only keeps a small job from paying for a large table.
+    /// Creates a map that takes at most `budget_bytes`. `max_keys` is the most keys that the caller can have, and only
+    /// keeps a small pass from allocating a large table.
     pub fn new(budget_bytes: usize, max_keys: usize) -> Self {
         let slot_count = (budget_bytes / 3 / size_of::<u64>()).min(max_keys.saturating_mul(2)).max(4);
         let entries = Vec::with_capacity(budget_bytes.saturating_sub(slot_count * size_of::<u64>()));
@@ -44,7 +49,8 @@ impl<S: BuildHasher + Default> KeyMap<S> {
         Err((slot, tag))
     }
 
-    /// Says whether there was room. The first key always fits, so that every pass makes progress.
+    /// Sets the latest offset of `key`. Returns `false` if the key is new and the map is full. The first key always
+    /// fits, so that every pass makes progress.
     pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         match self.find(key) {
             Ok(entry) => self.entries[entry..entry + 8].copy_from_slice(&offset.0.to_ne_bytes()),
@@ -64,6 +70,7 @@ impl<S: BuildHasher + Default> KeyMap<S> {
         true
     }
 
+    /// Returns the offset that was last inserted for `key`.
     pub fn latest(&self, key: &[u8]) -> Option<Offset> {
         Some(Offset(i64::from_ne_bytes(*self.entries[self.find(key).ok()?..].first_chunk()?)))
     }

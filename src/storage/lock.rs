@@ -1,4 +1,4 @@
-//! Keeps two processes out of one data directory, and a node out of one that is not whole.
+//! Locks a data directory against a second process, and refuses a directory that an import has left unfinished.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use super::privacy;
 use crate::runtime::host_error::{HostError, patiently};
 
-/// A killed process keeps its lock until a sync that it had started has finished.
+/// How long to wait for a killed process to release the lock. It keeps the lock until any sync that it had started has
+/// finished.
 const LONGEST_DEATH: Duration = Duration::from_secs(120);
 
-/// A file that is in a data directory from the start of an import to its end.
+/// The name of a file that exists in a data directory from the start of an import to its end.
 pub const UNFINISHED_IMPORT: &str = "import.unfinished";
 
+/// Fails if an import into the directory was interrupted.
 pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
     if data_dir.join(UNFINISHED_IMPORT).exists() {
         let dir = data_dir.display();
@@ -24,7 +26,8 @@ pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
     Ok(())
 }
 
-/// Creates the directory if need be, and makes it private. It returns its absolute path, and the file that holds the lock.
+/// Creates the data directory if it is missing, locks it and makes it private. Returns its absolute path, and the open
+/// file that holds the lock until it is dropped.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
     privacy::create_private_files();
     let locked = create(data_dir).and_then(|dir| {
@@ -36,7 +39,7 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
                 return Err(error);
             }
         }
-        // The process id is only a hint, so a full disk is no reason to stop here.
+        // The process id in the file is only a hint, so a failure to write it, as on a full disk, is ignored.
         let _ = file.set_len(0).and_then(|()| writeln!(&file, "{}", std::process::id()));
         privacy::restrict_existing(&dir)?;
         Ok((dir, file))
@@ -50,14 +53,15 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
     })
 }
 
-/// Whether the main thread of the process named in the lock file has already exited.
+/// Returns whether the main thread of the process named in the lock file has already exited.
 fn holder_is_dying(lock: &Path) -> bool {
     let pid = fs::read_to_string(lock).ok().and_then(|text| text.trim().parse::<u32>().ok());
     let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
     status.is_some_and(|status| status.contains("\nState:\tZ"))
 }
 
-/// Each new directory is synced into its parent, or a power cut could take all that is under it.
+/// Creates `dir` and its missing ancestors, and returns its canonical path. The parent of each new directory is synced,
+/// because a power cut could otherwise take the directory with everything in it.
 fn create(dir: &Path) -> io::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
     let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();

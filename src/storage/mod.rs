@@ -1,4 +1,5 @@
-//! What a node keeps on its disk: logs, the journal, and each log's producers, transactions and leader epochs.
+//! Everything that a node keeps on its disk: the partition logs, the write-ahead journal, and each log's producer
+//! state, transactions and leader epochs.
 
 mod epochs;
 pub mod journal;

@@ -1,4 +1,4 @@
-//! Keeps the host's other users out of the data directory, which holds records and SCRAM keys.
+//! Keeps the host's other users out of the data directory, because it holds records and SCRAM keys.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -10,9 +10,10 @@ use rustix::fs::Mode;
 use crate::storage::log::parse_dir_name;
 
 const GROUP_AND_OTHERS: u32 = 0o077;
+/// The directories that a node creates in its data directory, besides those of partitions.
 const OWN_DIRS: [&str; 2] = ["metadata", "journal"];
 
-/// From here on, only this user can read what the process creates.
+/// Sets the umask, so that only this user can access the files that the process creates from now on.
 pub fn create_private_files() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
@@ -23,10 +24,10 @@ fn data_format(data_dir: &Path) -> Option<String> {
     identity.lines().find_map(|line| Some(line.strip_prefix("raudal.format=")?.trim().to_owned()))
 }
 
-/// Takes the group's and others' permissions from a directory that the operator or an older release has made.
+/// Removes the group's and others' permissions from a data directory that the operator or an older release has made.
 ///
-/// A directory that also serves another purpose, such as `/mnt`, keeps its own permissions. The node's
-/// directories in it are restricted either way.
+/// A directory that also serves another purpose, such as `/mnt`, keeps its own permissions. The node's directories
+/// inside it are restricted either way.
 pub fn restrict_existing(data_dir: &Path) -> io::Result<()> {
     let is_nodes = data_format(data_dir).is_some();
     let mut private = Vec::<PathBuf>::new();
@@ -45,7 +46,8 @@ pub fn restrict_existing(data_dir: &Path) -> io::Result<()> {
     private.extend((!is_shared && !is_sticky).then(|| data_dir.to_owned()));
     for dir in private {
         match restrict(&dir) {
-            // A volume often belongs to root, and lets the node in by its group.
+            // A mounted volume often belongs to root and lets the node in through its group, so this failure is
+            // expected.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && dir == data_dir => {}
             Err(error) => tracing::warn!("cannot keep other users out of {}: {error}", dir.display()),
             Ok(()) => {}

@@ -1,18 +1,20 @@
-//! Bounds the producers that the partitions of one shard remember.
+//! Limits how many producers the partitions of one shard remember.
 //!
-//! A producer that is forgotten too early has its retries stored twice. So a bound never makes room: it refuses
-//! the producers that are new to a partition, until others have expired.
+//! If a producer were forgotten too early, its retries would be stored twice. So reaching a limit never evicts a
+//! producer. Instead, producers that are new to a partition are refused until others have expired.
 
 use std::cell::Cell;
 
 use crate::config::Settings;
 use crate::protocol::wire::{ApiError, ErrorCode};
 
-/// What a producer takes in a partition's hash table just after that has grown, when it is emptiest.
+/// The memory that one producer takes in a partition's hash table in the worst case, just after the table has grown.
 pub(super) const PRODUCER_BYTES: usize = 408;
-/// Beyond the bound, this share of it is kept for the markers of transactions whose batches were refused.
+/// The shard's limit, divided by this, is the size of a reserve beyond that limit. The reserve is for producers whose
+/// batches were refused, but whose transaction markers must still be written.
 const RESERVE_DIVISOR: usize = 8;
 
+/// The limit that keeps a new producer out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoRoom {
     #[error("a partition remembers as many producers as raudal.max.producers.per.partition allows")]
@@ -23,20 +25,23 @@ pub enum NoRoom {
 
 impl From<NoRoom> for ApiError {
     fn from(reason: NoRoom) -> Self {
-        // Every producer retries after this code, and knows that nothing was stored.
+        // Every producer retries after this code, and knows that the batch was not stored.
         ErrorCode::NOT_ENOUGH_REPLICAS.because(format!("the producer is new, and {reason}"))
     }
 }
 
+/// The count of a shard's producers, and the limits on it.
 pub struct ProducerRoom {
     partition_limit: usize,
     shard_limit: usize,
-    /// A producer counts once for each partition that remembers it.
+    /// The number of producers on the shard. A producer counts once for each partition that remembers it.
     pub(super) count: Cell<usize>,
-    /// How many of those are known only by a marker that came while there was no room.
+    /// How many of the counted producers are in the reserve, because they are known only from a marker that arrived
+    /// while a limit was reached.
     pub(super) in_reserve: Cell<usize>,
+    /// How many batches were refused because of a limit.
     pub refusals: Cell<u64>,
-    /// The latest refusal, until somebody has logged it.
+    /// The reason for the latest refusal, until a background task has logged it.
     pub unreported: Cell<Option<NoRoom>>,
 }
 
@@ -56,7 +61,7 @@ impl ProducerRoom {
         self.count.get() * PRODUCER_BYTES
     }
 
-    /// Why a partition that remembers `known` producers can take no other.
+    /// Returns the limit that keeps a partition with `known` producers from taking another, if any.
     pub(super) fn shortage(&self, known: usize) -> Option<NoRoom> {
         if known >= self.partition_limit {
             Some(NoRoom::InPartition)
@@ -65,11 +70,12 @@ impl ProducerRoom {
         }
     }
 
-    /// Whether there are more producers than a leader would have let in.
+    /// Returns whether the shard, or a partition with `known` producers, holds more than a leader would have admitted.
     pub(super) fn is_exceeded(&self, known: usize) -> bool {
         known > self.partition_limit || self.count.get() > self.shard_limit
     }
 
+    /// Checks that a partition with `known` producers may take another, and records the refusal if not.
     pub(super) fn admit(&self, known: usize) -> Result<(), NoRoom> {
         let Some(reason) = self.shortage(known) else { return Ok(()) };
         self.refusals.update(|count| count + 1);
@@ -77,6 +83,7 @@ impl ProducerRoom {
         Err(reason)
     }
 
+    /// Returns whether a partition with `known` producers may write a marker for one that it does not know.
     pub(super) fn has_room_for_marker(&self, known: usize) -> bool {
         self.shortage(known).is_none() || self.in_reserve.get() <= self.shard_limit / RESERVE_DIVISOR
     }

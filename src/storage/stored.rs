@@ -1,12 +1,14 @@
-//! The envelope of our own files: a magic, a version, the content and a CRC-32 of all three.
+//! The checksummed envelope of Raudal's own files: a magic, a version, the content, and a CRC-32 of those three.
 
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer};
 
-/// The version of the envelope and of the encoding within it. The data directory has a format number of its own.
+/// The version of the envelope and of the encoding inside it. The data directory has a separate format number.
 const ENCODING_VERSION: u16 = 1;
 
+/// The first bytes of a file, which identify its kind.
 pub type Magic = [u8; 8];
 
+/// The reason why the bytes of a checksummed file cannot be decoded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoredError {
     #[error("it does not start with the magic of this kind of file")]
@@ -19,21 +21,23 @@ pub enum StoredError {
     Content(#[from] DecodeError),
 }
 
-/// Appends `value` in the protocol's flexible encoding, whose tagged fields leave room to add more.
+/// Appends `value` to `out` in Kafka's flexible encoding, whose tagged fields let a later release add fields.
 pub fn encode(value: &impl Wire, out: &mut Vec<u8>) {
     value.write(&mut Writer::new(out, &mut Vec::new(), ENCODING_VERSION as i16, true));
 }
 
-/// Decodes what [`encode`] wrote, once a checksum has vouched for it.
+/// Decodes the output of [`encode`] from this node's own files. The caller must have verified a checksum first, because
+/// the reader treats the bytes as trusted.
 pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
     Reader::new(bytes, ENCODING_VERSION as i16, true).trusted().value()
 }
 
-/// Decodes what another node's [`encode`] wrote.
+/// Decodes the output of [`encode`] that another node has sent.
 pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
     Reader::new(bytes, ENCODING_VERSION as i16, true).bulk().value()
 }
 
+/// Returns the content of a file that holds `value` in the checksummed envelope.
 pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
     let mut bytes = [&magic[..], &ENCODING_VERSION.to_be_bytes()].concat();
     encode(value, &mut bytes);
@@ -41,6 +45,7 @@ pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
     bytes
 }
 
+/// Checks the magic, the checksum and the version of a file that [`encode_checksummed`] wrote, and returns its value.
 pub fn unseal<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
     let (covered, checksum) = bytes.split_last_chunk().ok_or(StoredError::Magic)?;
     let rest = covered.strip_prefix(&magic).ok_or(StoredError::Magic)?;

@@ -1,4 +1,4 @@
-//! The transactions that are open in a partition, which hold its last stable offset back.
+//! Tracks the transactions that are open in a partition, and derives its last stable offset from them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -6,37 +6,44 @@ use crate::protocol::batch::Header;
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::structs;
 
-/// Only a long recovery gets near this. A follower that would need more copies the partition afresh.
+/// The most ended transactions that are remembered while their markers are above the high watermark. Only a long
+/// recovery gets near this. A follower that must truncate past a forgotten marker copies the partition afresh.
 const MAX_UNSETTLED: usize = 65_536;
 
 structs! {
+    /// The transactions as a checkpoint holds them. `all` has the ended ones whose markers may not be committed, and
+    /// then the open ones.
     StoredTransactions { all: Vec<Transaction>, settled_below: Offset }
+    /// One producer's transaction in this partition.
     #[derive(Copy)]
     Transaction {
         producer_id: ProducerId,
+        /// The producer's epoch.
         epoch: i16,
         first: Offset,
-        /// Where it was ended, or -1.
+        /// The offset of the commit or abort marker, or `NONE` while the transaction is open.
         marker: Offset = Offset::NONE,
-        /// When this replica got its first batch.
+        /// The wall-clock time at which this replica got the transaction's first batch.
         begun_ms: i64,
     }
 }
 
-/// An entry of Kafka's `.txnindex`.
+/// An aborted transaction, as an entry of Kafka's `.txnindex` describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Aborted {
     pub producer_id: ProducerId,
     pub first: Offset,
+    /// The offset of the abort marker.
     pub marker: Offset,
-    /// Every transaction that began below this had ended by then.
+    /// Every transaction that began below this offset had ended when the marker was written.
     pub stable_below: Offset,
 }
 
 impl Aborted {
+    /// The size of an entry in bytes.
     pub const LEN: usize = 34;
 
-    /// The version, 0, and then the four numbers.
+    /// Returns the entry's bytes: a 16-bit version of 0, and then the four fields.
     pub fn encode(self) -> [u8; Self::LEN] {
         let mut entry = [0; Self::LEN];
         let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.stable_below.0];
@@ -55,18 +62,22 @@ impl Aborted {
     }
 }
 
-/// Each open one is vouched for by a coordinator, whose memory limit therefore bounds them.
+/// The transactions of one partition that hold back its last stable offset. A coordinator has verified each open one,
+/// so the coordinators' memory limit bounds their number.
 #[derive(Default)]
 pub struct Transactions {
     open: BTreeMap<ProducerId, Transaction>,
+    /// The first offset of each open transaction, so that the earliest is found quickly.
     open_firsts: BTreeSet<Offset>,
-    /// Those whose marker may not be committed yet, in order of marker. Truncation opens them again.
+    /// The ended transactions whose markers may still be above the high watermark, in the order of their markers. A
+    /// truncation that removes a marker opens its transaction again.
     unsettled: VecDeque<Transaction>,
-    /// Those with a marker below this have been forgotten.
+    /// The transactions with a marker below this offset have been forgotten.
     settled_below: Offset,
 }
 
 impl Transactions {
+    /// Restores the state that a checkpoint holds.
     pub fn new(stored: &StoredTransactions) -> Self {
         let (open, unsettled): (VecDeque<_>, _) = stored.all.iter().partition(|it| it.marker == Offset::NONE);
         Self {
@@ -77,6 +88,7 @@ impl Transactions {
         }
     }
 
+    /// Returns the state to put in a checkpoint.
     pub fn stored(&self) -> StoredTransactions {
         StoredTransactions {
             all: self.unsettled.iter().chain(self.open.values()).copied().collect(),
@@ -84,16 +96,19 @@ impl Transactions {
         }
     }
 
+    /// Returns the producer's open transaction.
     #[inline]
     pub fn open_of(&self, producer_id: ProducerId) -> Option<&Transaction> {
         self.open.get(&producer_id)
     }
 
+    /// Returns all open transactions.
     pub fn open(&self) -> impl Iterator<Item = &Transaction> {
         self.open.values()
     }
 
-    /// Notes a transactional batch. One that compaction has emptied may have lost its marker too.
+    /// Opens a transaction for a transactional batch, unless its producer has one open. A batch that compaction has
+    /// emptied opens none, because its marker may be gone too and the transaction would never end.
     pub fn extend(&mut self, header: &Header, now_ms: i64) {
         if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
             let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
@@ -105,7 +120,8 @@ impl Transactions {
         }
     }
 
-    /// Notes a marker, and gives what readers must be told if it aborts.
+    /// Ends the producer's open transaction with the marker at offset `marker`. Returns the `.txnindex` entry, which
+    /// the caller stores if the marker aborts, or `None` if no transaction was open.
     pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<Aborted> {
         let ended = self.open.remove(&producer_id)?;
         self.open_firsts.remove(&ended.first);
@@ -117,6 +133,8 @@ impl Transactions {
         Some(Aborted { producer_id, first: ended.first, marker, stable_below })
     }
 
+    /// Forgets the ended transactions whose markers are below the high watermark, since a normal truncation cannot
+    /// reopen them.
     #[inline]
     pub fn settle(&mut self, high_watermark: Offset) {
         while let Some(settled) = self.unsettled.pop_front_if(|it| it.marker < high_watermark) {
@@ -124,7 +142,8 @@ impl Transactions {
         }
     }
 
-    /// The first offset whose fate is not committed. Readers of committed records stop short of it.
+    /// Returns the first offset of the earliest transaction that is open or whose marker is not committed, or the high
+    /// watermark if that is lower. `read_committed` consumers read only below this offset.
     #[inline]
     pub fn stable_below(&mut self, high_watermark: Offset) -> Offset {
         self.settle(high_watermark);
@@ -132,14 +151,14 @@ impl Transactions {
         firsts.fold(high_watermark, Offset::min)
     }
 
-    /// Whether it can still tell which transactions were open at `offset`.
+    /// Returns whether enough is remembered to tell which transactions were open at `offset`.
     pub fn remembers(&self, offset: Offset) -> bool {
         offset >= self.settled_below
     }
 }
 
 impl StoredTransactions {
-    /// Undoes the batches from `offset` on.
+    /// Undoes the batches from `offset` on, for a truncation. A transaction that loses its marker is open again.
     pub fn rewind(&mut self, offset: Offset) {
         self.all.retain(|it| it.first < offset);
         self.all.iter_mut().filter(|it| it.marker >= offset).for_each(|it| it.marker = Offset::NONE);
@@ -158,7 +177,7 @@ mod tests {
         Header { base_offset: Offset(offset), ..header.unwrap() }
     }
 
-    /// Producer 1 writes at 10 and 12, and producer 2 at 11.
+    /// Returns the state after producer 1 has written at offsets 10 and 12, and producer 2 at 11.
     fn interleaved() -> Transactions {
         let mut transactions = Transactions::default();
         [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|it| transactions.extend(it, 0));

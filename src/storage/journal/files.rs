@@ -1,7 +1,7 @@
 //! Keeps track of a shard's journal files, without doing any I/O.
 //!
-//! A file is *ready* once the manifest lists it, *used* from its first group until the segments hold all of its
-//! entries, and then *spare* until it is made ready again or removed.
+//! A file is *ready* once the manifest lists it. It is *used* from its first group until the segments hold all of its
+//! entries. It is then *spare* until it is made ready again or removed.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -13,28 +13,32 @@ use super::groups::Member;
 use super::layout::{ListedFile, MAX_FILE_BYTES};
 use crate::runtime::env::{DIRECT_IO_BYTES, Disk};
 
-/// The size of a journal's first file, and so of the largest group.
+/// The size of a journal's first file, which also limits the size of a group.
 const FIRST_FILE_BYTES: u64 = 1 << 20;
-/// A journal has at least this many files at its full size, so that it is freed in steps.
+/// A journal at its full size has at least this many files, so that it can be freed in small steps.
 const FEWEST_FILES: u64 = 8;
-/// Files get larger while each is filled in less time than this. An idle node's journal therefore stays small.
+/// If a file fills up in less time than this, the next ones are larger. An idle node's journal therefore stays small.
 const QUICK_FILL: Duration = Duration::from_millis(400);
 const GROWTH_FACTOR: u64 = 4;
 
+/// A file that has groups whose entries may not be in the segments yet.
 pub(super) struct UsedFile<D: Disk> {
     listed: ListedFile,
-    /// The last entry of each log that has one in the file, by the log's address.
+    /// The index in `entry_ends` of each log that has an entry in the file, by the log's address.
     last_entries: FxHashMap<usize, usize>,
+    /// The end of each log's last entry in the file.
     pub members: Vec<Member<D>>,
+    /// The sequence number of the file's last group.
     last_sequence: u64,
 }
 
+/// A listed file with its descriptor.
 pub(super) struct OpenFile<D: Disk> {
     pub listed: ListedFile,
     pub file: Rc<D::File>,
 }
 
-/// The last of the used files, while it has room.
+/// The last of the used files, while groups still fit in it.
 struct CurrentFile<D: Disk> {
     open: OpenFile<D>,
     next_byte: u64,
@@ -42,17 +46,21 @@ struct CurrentFile<D: Disk> {
     begun_at: Instant,
 }
 
+/// The files of one shard's journal, by their state.
 pub(super) struct JournalFiles<D: Disk> {
+    /// The most disk space that all files together may take.
     limit_bytes: u64,
     largest_file_bytes: u64,
+    /// The size of the next file that is created.
     wanted_file_bytes: u64,
+    /// The number in the name of the file that was created last.
     next_number: u64,
-    /// Oldest first.
+    /// The used files, oldest first.
     used: VecDeque<UsedFile<D>>,
     current: Option<CurrentFile<D>>,
     ready: Option<OpenFile<D>>,
     spare: Vec<ListedFile>,
-    /// These are removed as soon as the manifest no longer lists them.
+    /// The files to remove as soon as the manifest no longer lists them.
     unwanted: Vec<ListedFile>,
 }
 
@@ -73,7 +81,7 @@ impl<D: Disk> JournalFiles<D> {
         }
     }
 
-    /// What can be in use while the next file is ready.
+    /// Returns how many bytes can be in use while there is still space to make the next file ready.
     pub fn capacity_bytes(&self) -> u64 {
         self.limit_bytes - 2 * self.largest_file_bytes
     }
@@ -82,28 +90,30 @@ impl<D: Disk> JournalFiles<D> {
         self.largest_file_bytes.min(FIRST_FILE_BYTES)
     }
 
-    /// What a replay would read.
+    /// Returns how many bytes a replay would read.
     pub fn used_bytes(&self) -> u64 {
         let unwritten = self.current.as_ref().map_or(0, |it| it.open.listed.size_bytes - it.next_byte);
         self.used.iter().map(|file| file.listed.size_bytes).sum::<u64>() - unwritten
     }
 
-    /// The size of all files.
+    /// Returns the total size of all files.
     pub fn disk_bytes(&self) -> u64 {
         let unlisted = self.spare.iter().chain(&self.unwanted).copied();
         self.listed().chain(unlisted).map(|file| file.size_bytes).sum()
     }
 
-    /// The files that the manifest must list.
+    /// Returns the files that the manifest must list, in order.
     pub fn listed(&self) -> impl Iterator<Item = ListedFile> {
         self.used.iter().map(|file| file.listed).chain(self.ready.as_ref().map(|ready| ready.listed))
     }
 
+    /// Returns whether there is a current or a ready file for the next group.
     pub fn has_open_file(&self) -> bool {
         self.current.is_some() || self.ready.is_some()
     }
 
-    /// Moves on to the ready file if a group of this size needs that, and says whether the group has a place.
+    /// Moves on to the ready file if a group of this size does not fit the current one. Returns whether the group now
+    /// has a place.
     pub fn make_room(&mut self, group_bytes: usize, now: impl Fn() -> Instant) -> bool {
         let is_full = |it: &mut CurrentFile<D>| it.next_byte + group_bytes as u64 > it.open.listed.size_bytes;
         if let Some(full) = self.current.take_if(is_full)
@@ -122,7 +132,8 @@ impl<D: Disk> JournalFiles<D> {
         self.current.is_some()
     }
 
-    /// Gives a group the file and byte for which [`Self::make_room`] has just made room.
+    /// Assigns a group its place, and returns the file and the byte to write it at. [`Self::ensure_space`] must just
+    /// have returned `true`.
     pub fn place(&mut self, sequence: u64, padded_bytes: usize, members: &[Member<D>]) -> (OpenFile<D>, u64) {
         let (current, used) = self.current.as_mut().zip(self.used.back_mut()).expect("room was made");
         used.last_sequence = sequence;
@@ -139,28 +150,30 @@ impl<D: Disk> JournalFiles<D> {
         (OpenFile { listed: current.open.listed, file: current.open.file.clone() }, byte)
     }
 
-    /// The oldest file, if no group is being written to it or will be.
+    /// Returns the oldest used file if all of its groups are written and it will get no more. Every group with a
+    /// sequence number below `finished_below` is written.
     pub fn oldest_finished(&self, finished_below: u64) -> Option<&UsedFile<D>> {
         let is_current = self.used.len() == 1 && self.current.is_some();
         self.used.front().filter(|oldest| !is_current && oldest.last_sequence < finished_below)
     }
 
+    /// Makes the oldest used file spare.
     pub fn free_oldest(&mut self) {
         self.spare.extend(self.used.pop_front().map(|file| file.listed));
     }
 
-    /// Whether the next file should be made ready now, so that no group has to wait for it.
+    /// Returns whether the next file should be made ready now, so that no group has to wait for it.
     pub fn needs_ready_file(&self) -> bool {
         self.ready.is_none()
             && self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8)
     }
 
-    /// Whether groups wait for the next file, or soon will.
+    /// Returns whether groups are waiting for the next file, or soon will be.
     pub fn is_next_file_urgent(&self) -> bool {
         self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8 * 7)
     }
 
-    /// Of the groups in the current file.
+    /// Returns the mean size of the groups in the current file.
     pub fn mean_group_bytes(&self) -> u64 {
         self.current.as_ref().map_or(0, |it| it.next_byte / it.groups.max(1))
     }
@@ -169,7 +182,8 @@ impl<D: Disk> JournalFiles<D> {
         !self.spare.is_empty()
     }
 
-    /// Chooses the file to make ready, and says whether it must be created. `free_bytes` is what the disk can give.
+    /// Chooses the file to make ready: a new one if the journal should and may grow, and otherwise the largest spare
+    /// one. Returns it with whether it must be created. `free_bytes` is what remains of the disk budget.
     pub fn choose_next(&mut self, free_bytes: u64) -> Option<(ListedFile, bool)> {
         self.spare.sort_by_key(|file| file.size_bytes);
         let wanted_bytes = self.wanted_file_bytes;
@@ -191,13 +205,13 @@ impl<D: Disk> JournalFiles<D> {
         self.ready = Some(ready);
     }
 
-    /// Lets the journal become small again. The files in use are given up once the segments hold their entries.
+    /// Lets the journal become small again. The spare files become unwanted, and new files have the smallest size.
     pub fn shrink(&mut self) {
         self.wanted_file_bytes = self.smallest_file_bytes();
         self.unwanted.append(&mut self.spare);
     }
 
-    /// Writes no further group to the files that are open.
+    /// Makes sure that no further group is written to the files that are open.
     pub fn close_open_files(&mut self) {
         self.current = None;
         self.unwanted.extend(self.ready.take().map(|ready| ready.listed));
@@ -207,13 +221,14 @@ impl<D: Disk> JournalFiles<D> {
         !self.used.is_empty()
     }
 
-    /// Gives up every file. The segments must hold all entries.
+    /// Makes every file unwanted. The segments must already hold all entries.
     pub fn free_all(&mut self) {
         self.close_open_files();
         self.unwanted.extend(self.used.drain(..).map(|file| file.listed));
         self.shrink();
     }
 
+    /// Makes a file unwanted that was chosen but did not become ready.
     pub fn discard(&mut self, file: ListedFile) {
         self.unwanted.push(file);
     }
@@ -222,6 +237,7 @@ impl<D: Disk> JournalFiles<D> {
         &self.unwanted
     }
 
+    /// Forgets an unwanted file that has been removed from the disk.
     pub fn forget_removed(&mut self, removed: &ListedFile) {
         self.unwanted.retain(|file| file.number != removed.number);
     }

@@ -1,4 +1,5 @@
-//! The bytes of a journal file: groups, each with the entries of one write. `docs/storage-format.md` has the layout.
+//! The bytes of a journal file. It is a series of *groups*, each written at once, and a group is a series of *entries*,
+//! each with batches of one log. `docs/storage-format.md` has the layout.
 
 use bytes::{Buf, BufMut};
 
@@ -9,44 +10,46 @@ pub const GROUP_HEADER_BYTES: usize = 32;
 pub const ENTRY_HEADER_BYTES: usize = 57;
 const CHECKSUM_BYTES: usize = 4;
 
-/// Each group starts at a multiple of this. A synced group has whole disk sectors to itself, so that a later
-/// write that is torn cannot harm it.
+/// Returns the alignment of groups in a file. A synced group has whole disk sectors to itself, so that a later write
+/// that is torn cannot harm it.
 pub fn block_bytes(is_synced: bool) -> usize {
     if is_synced { crate::runtime::env::DIRECT_IO_BYTES } else { 64 }
 }
 
-/// Whose batches an entry holds.
+/// Identifies the log that an entry's batches belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogId {
     pub topic_id: Uuid,
     pub partition: u32,
-    /// Zero until the partition's log is truncated, replaced or moved in this run of the node. Only the entries
-    /// with its latest incarnation are replayed.
+    /// Zero until the partition's log is truncated, replaced or moved in this run of the node, and random after that. A
+    /// replay writes only the entries with the partition's latest incarnation.
     pub incarnation: u64,
 }
 
 impl LogId {
-    /// The topic's id and the partition's index, which all incarnations share.
+    /// Returns the topic id and the partition index, which all incarnations share.
     pub fn key(self) -> (Uuid, u32) {
         (self.topic_id, self.partition)
     }
 
-    /// For a partition that no shard has opened since the node started.
+    /// Returns the id of a partition that no shard has opened since the node started.
     pub fn first(topic_id: Uuid, partition: u32) -> Self {
         Self { topic_id, partition, incarnation: 0 }
     }
 }
 
-/// Says where in a log the batches that follow it belong.
+/// The header of an entry, which says where in a log its batches belong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryHeader {
     pub log: LogId,
-    /// Where the batches end. They all lie in that segment.
+    /// The position at which the batches end. They all lie in that segment.
     pub end: Position,
-    /// Everything before the batches was in the journal or synced. If not, a crash may leave a gap before them.
+    /// Whether everything before these batches was in the journal or synced. If not, a crash may leave a gap before
+    /// them.
     pub follows_durable: bool,
 }
 
+/// An entry as it is read from a journal file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
     pub header: EntryHeader,
@@ -54,6 +57,7 @@ pub struct Entry<'a> {
 }
 
 impl EntryHeader {
+    /// Returns the header's bytes, for an entry with `batch_bytes` of batches.
     #[inline]
     pub fn encode(&self, batch_bytes: usize) -> [u8; ENTRY_HEADER_BYTES] {
         let mut bytes = [0; ENTRY_HEADER_BYTES];
@@ -71,12 +75,12 @@ impl EntryHeader {
 }
 
 impl<'a> Entry<'a> {
-    /// The byte of the segment at which the batches start.
+    /// Returns the byte of the segment at which the batches start.
     pub fn start_byte(&self) -> u64 {
         self.header.end.byte - self.batches.len() as u64
     }
 
-    /// Takes an entry off the front of `rest`.
+    /// Takes an entry off the front of `rest`. Returns `None` if it is cut short or names an impossible position.
     fn parse(rest: &mut &'a [u8]) -> Option<Self> {
         let mut head = rest.split_off(..ENTRY_HEADER_BYTES)?;
         let topic_id = Uuid(head.get_u128().to_be_bytes());
@@ -96,17 +100,19 @@ impl<'a> Entry<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupHeader {
-    /// Random, and new each time that a file is reused, so that the groups left from its last use do not count.
+    /// The file's generation. It is random, and new each time that the file is reused, so that groups left from an
+    /// earlier use do not count.
     pub generation: u64,
-    /// Counts the groups that the shard has written.
+    /// The number of groups that the shard had written before this one.
     pub sequence: u64,
-    /// Every group with a lower sequence was on the disk before this one was written. That tells damage, which
-    /// hits a group that was on the disk, from a write that a crash has torn.
+    /// Every group with a lower sequence number was on the disk before this one was written. If such a group cannot be
+    /// read, that is damage and not a write torn by a crash.
     pub durable_below: u64,
 }
 
 impl GroupHeader {
-    /// Fills in the first [`GROUP_HEADER_BYTES`] of `group`, whose entries follow them.
+    /// Writes this header, with the group's size and checksum, into the first [`GROUP_HEADER_BYTES`] of `group`. The
+    /// entries must already follow those bytes.
     pub fn seal(&self, group: &mut [u8]) {
         let size_bytes = group.len() as u32;
         let (checksum, covered) = group.split_at_mut(CHECKSUM_BYTES);
@@ -119,15 +125,16 @@ impl GroupHeader {
     }
 }
 
+/// A group as it is read from a journal file.
 pub struct Group<'a> {
     pub header: GroupHeader,
-    /// Without the padding after it.
+    /// The group's size without the padding after it.
     pub size_bytes: usize,
     pub entries: Vec<Entry<'a>>,
 }
 
 impl<'a> Group<'a> {
-    /// The group at the start of `bytes`, if there is a sound one of this generation.
+    /// Parses the group at the start of `bytes`. Returns `None` unless there is an intact group of this generation.
     pub fn parse(bytes: &'a [u8], generation: u64) -> Option<Self> {
         let mut head = bytes.get(..GROUP_HEADER_BYTES)?;
         let checksum = head.get_u32();

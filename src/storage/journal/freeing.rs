@@ -1,4 +1,4 @@
-//! Frees a journal's oldest file, by having the segments of its entries written and synced.
+//! Frees a journal's oldest file, by having its entries written and synced in their segments.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,16 +10,16 @@ use super::{Journal, State};
 use crate::runtime::env::Disk;
 use crate::storage::log::Log;
 
-/// A file is freed before the journal is half full if there is this much to gain for each log that must be synced.
-/// That keeps the journal, and so a replay, short when few partitions are busy.
+/// A file is freed before the journal is half full if the journal holds this many bytes for each log that must be
+/// synced. That keeps the journal, and so a replay, short when few partitions are busy.
 const BYTES_WORTH_A_SYNC: u64 = 2 << 20;
-/// The same without syncs, when the logs only have to write their tails.
+/// The same threshold for a journal without syncs, where the logs only have to write their tails.
 const BYTES_WORTH_A_WRITE: u64 = 128 << 10;
-/// The journal's own writes queue behind the syncs, so only about this much is synced at once.
+/// Only about this many bytes are synced at once, because the journal's own writes queue behind those syncs.
 const BYTES_SYNCED_AT_ONCE: u64 = 4 << 20;
 const MOST_SYNCS_AT_ONCE: u64 = 16;
 
-/// The syncs that will free the oldest file.
+/// The progress of flushing the logs that depend on the oldest file.
 #[derive(Clone, Copy)]
 struct Round {
     logs: u64,
@@ -27,10 +27,12 @@ struct Round {
     used_bytes_at_start: u64,
 }
 
+/// The state of the task that frees files.
 #[derive(Default)]
 pub(super) struct Freeing {
+    /// The round that is in progress.
     round: Cell<Option<Round>>,
-    /// The last round did not free the file.
+    /// Whether the last round ended without freeing the file.
     has_failed: Cell<bool>,
 }
 
@@ -39,8 +41,9 @@ impl Freeing {
         self.has_failed.get()
     }
 
-    /// Whether groups are filling the journal faster than the round frees it. With thousands of partitions a round
-    /// takes seconds. The free space is given out in step with it, so that producers slow down and do not stop.
+    /// Returns whether groups are filling the journal faster than the current round frees it, and so must wait. With
+    /// thousands of partitions a round takes seconds. A quarter of the free space may be used at once, and the rest in
+    /// step with the round, so that producers slow down evenly and do not stop.
     pub fn is_outpaced(&self, used_bytes: u64, capacity_bytes: u64) -> bool {
         self.round.get().is_some_and(|Round { logs, finished_logs, used_bytes_at_start }| {
             let free_bytes = capacity_bytes.saturating_sub(used_bytes_at_start);
@@ -52,7 +55,7 @@ impl Freeing {
 }
 
 impl<D: Disk> UsedFile<D> {
-    /// The logs whose segments lack some of the file's entries.
+    /// Returns the logs whose segments do not yet safely hold all of the file's entries.
     fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
         let members = self.members.iter();
         members.filter_map(|it| {
@@ -62,7 +65,7 @@ impl<D: Disk> UsedFile<D> {
 }
 
 impl<D: Disk> Journal<D> {
-    /// Whether the oldest file's logs should be synced now, and not left to their own checkpoints.
+    /// Returns whether the logs of the oldest file should be flushed now, and not left to their own checkpoints.
     pub(super) fn should_free_oldest_file(&self) -> bool {
         let files = self.files.borrow();
         let Some(oldest) = files.oldest_finished(self.progress.finished_below()) else { return false };
@@ -73,7 +76,7 @@ impl<D: Disk> Journal<D> {
                 >= (files.capacity_bytes() / 2).min(oldest.members.len() as u64 * worth_bytes)
     }
 
-    /// Frees the oldest file if no log depends on it, and says whether it did.
+    /// Frees the oldest file if no log depends on it, and returns whether it did.
     fn try_free_oldest_file(&self) -> bool {
         let mut files = self.files.borrow_mut();
         let oldest = files.oldest_finished(self.progress.finished_below());
@@ -87,6 +90,7 @@ impl<D: Disk> Journal<D> {
         is_free
     }
 
+    /// Runs one round: flushes the logs that depend on the oldest file, a few at a time.
     async fn run_round(&self) {
         let (logs, used_bytes): (Vec<_>, _) = {
             let files = self.files.borrow();
@@ -109,6 +113,7 @@ impl<D: Disk> Journal<D> {
         self.writable.notify();
     }
 
+    /// Runs the task that frees files, until the journal closes.
     pub(super) async fn keep_freeing_files(&self) {
         loop {
             let is_due = || {

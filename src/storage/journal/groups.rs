@@ -1,4 +1,5 @@
-//! The groups that wait to be written to a shard's journal. The last one gathers the appends of this turn.
+//! The queue of groups that wait to be written to a shard's journal. The last group collects the appends of the current
+//! loop iteration.
 
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
@@ -9,17 +10,19 @@ use super::format::{ENTRY_HEADER_BYTES, EntryHeader, GROUP_HEADER_BYTES, GroupHe
 use crate::runtime::env::{Disk, align_for_direct_io};
 use crate::storage::log::{Log, Position};
 
-/// The buffers of written groups that are kept for the next ones.
+/// How many buffers of written groups are kept for reuse.
 const SPARE_GROUPS: usize = 4;
 
-/// An entry's log, which is told when the entry has been written.
+/// The log that an entry belongs to, and the position in that log at which the entry ends.
 pub(super) struct Member<D: Disk> {
     pub log: Weak<Log<D>>,
     pub end: Position,
 }
 
+/// A group that has not been written yet.
 pub(super) struct PendingGroup<D: Disk> {
     bytes: BytesMut,
+    /// The log and the end of each entry, so that the logs can be notified of the outcome.
     pub members: Vec<Member<D>>,
 }
 
@@ -28,19 +31,21 @@ impl<D: Disk> PendingGroup<D> {
         self.bytes.len()
     }
 
-    /// Tells the logs that the journal has their entries. Going backwards, each log advances only once.
+    /// Tells the logs that the journal has written their entries. It goes backwards, so that a log with several entries
+    /// advances only once.
     pub fn acknowledge(&self) {
         for member in self.members.iter().rev() {
             member.log.upgrade().inspect(|log| log.note_journaled(member.end));
         }
     }
 
-    /// Tells the logs that the journal will not have their entries.
+    /// Tells the logs that the journal will not write their entries, so that they store the batches through their
+    /// segments.
     pub fn bypass(&self) {
         self.members.iter().filter_map(|member| member.log.upgrade()).for_each(|log| log.bypass_journal());
     }
 
-    /// Gives the bytes to write. The buffer can be reused once they are dropped.
+    /// Adds the header and the padding, and returns the bytes to write. The buffer can be reused once they are dropped.
     pub fn seal(&mut self, header: GroupHeader, block_bytes: usize) -> Bytes {
         header.seal(&mut self.bytes);
         self.bytes.resize(self.bytes.len().next_multiple_of(block_bytes), 0);
@@ -50,9 +55,11 @@ impl<D: Disk> PendingGroup<D> {
 
 pub(super) struct GroupQueue<D: Disk> {
     max_group_bytes: usize,
-    /// Connections and followers stop reading to keep it bounded.
+    /// The groups in writing order. Client connections and followers stop reading while too many bytes wait here, which
+    /// bounds the queue.
     waiting: VecDeque<PendingGroup<D>>,
     waiting_bytes: usize,
+    /// Written groups whose buffers can be reused.
     spare: Vec<PendingGroup<D>>,
 }
 
@@ -65,12 +72,12 @@ impl<D: Disk> GroupQueue<D> {
         self.waiting_bytes
     }
 
-    /// The size of the group that is next to be written.
+    /// Returns the size of the group that is next to be written, or `None` if the queue is empty.
     pub fn first_bytes(&self) -> Option<usize> {
         self.waiting.front().map(|group| group.bytes.len())
     }
 
-    /// Adds an entry whose batches are `head` and `body`.
+    /// Adds an entry whose batch bytes are `head` and then `body`. It starts a new group if the last one is full.
     #[inline]
     pub fn push(&mut self, log: &Rc<Log<D>>, header: &EntryHeader, head: &[u8], body: &[u8]) {
         let entry_bytes = ENTRY_HEADER_BYTES + head.len() + body.len();
@@ -85,6 +92,7 @@ impl<D: Disk> GroupQueue<D> {
         self.waiting_bytes += entry_bytes;
     }
 
+    /// Adds a group with no entries to the end of the queue.
     pub fn start_group(&mut self) {
         let mut group =
             self.spare.pop().unwrap_or_else(|| PendingGroup { bytes: BytesMut::new(), members: Vec::new() });
@@ -98,6 +106,7 @@ impl<D: Disk> GroupQueue<D> {
         self.waiting.pop_front().inspect(|group| self.waiting_bytes -= group.bytes.len())
     }
 
+    /// Keeps a finished group's buffers for reuse.
     pub fn recycle(&mut self, mut group: PendingGroup<D>) {
         if self.spare.len() < SPARE_GROUPS {
             group.bytes.clear();

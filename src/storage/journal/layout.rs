@@ -1,4 +1,4 @@
-//! The names in a node's `journal` directory, and the small files that say which journal files count.
+//! The file names in a node's `journal` directory, and the small files that say which journal files are in use.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::storage::stored::{Magic, seal};
 pub const SHARD_COUNT_MAGIC: Magic = *b"RAUDALJS";
 pub const MANIFEST_MAGIC: Magic = *b"RAUDALJM";
 pub const INCARNATION_MAGIC: Magic = *b"RAUDALJI";
-/// No journal file is larger.
+/// The largest size of a journal file.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
 
 structs! {
@@ -21,10 +21,12 @@ structs! {
         is_synced: bool,
         files: Vec<ListedFile>,
     }
+    /// One file of a manifest. `number` is part of its name, and only its groups with this `generation` count.
     #[derive(Copy)]
     ListedFile { number: u64, size_bytes: u64, generation: u64 }
 }
 
+/// The path of a node's `journal` directory.
 #[derive(Clone, Debug)]
 pub struct JournalDir(PathBuf);
 
@@ -39,7 +41,7 @@ impl JournalDir {
         &self.0
     }
 
-    /// Holds the number of manifests, so that a missing one is noticed.
+    /// Returns the path of the file that holds the number of manifests, so that a missing one is noticed.
     pub fn shard_count(&self) -> PathBuf {
         self.0.join("shards")
     }
@@ -52,24 +54,25 @@ impl JournalDir {
         self.0.join(format!("shard-{shard}-{}.journal", file.number))
     }
 
-    /// Holds a partition's latest incarnation, unless that is zero.
+    /// Returns the path of the file that holds a partition's latest incarnation. The file exists only if that is not
+    /// zero.
     pub fn incarnation(&self, log: LogId) -> PathBuf {
         self.0.join(format!("partition-{}-{}.incarnation", log.topic_id, log.partition))
     }
 
-    /// An operator creates this file to start a node whose journal is damaged or missing.
+    /// Returns the path of the file that an operator creates to start a node whose journal is damaged or missing.
     pub fn loss_accepted(&self) -> PathBuf {
         self.0.with_file_name("accept-journal-loss")
     }
 
-    /// Gives a data directory that has never had a journal one with nothing to replay.
+    /// Creates a journal directory with nothing to replay, for a data directory that has never had one.
     pub async fn create<D: Disk>(&self) -> Result<(), DiskError> {
         D::create_dir(&self.0).await.at("create", &self.0)?;
         replace_file::<D>(&self.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)).await?;
         sync_dir::<D>(self.0.parent().unwrap_or(&self.0)).await
     }
 
-    /// For when the file with their number is lost.
+    /// Returns the shards that have a manifest. A replay needs this if the file with the number of manifests is lost.
     pub(super) async fn shards_with_manifests<D: Disk>(&self) -> Result<Vec<ShardId>, DiskError> {
         let entries = D::list_dir(&self.0).await.at("list", &self.0)?;
         let number = |name: &str| name.strip_prefix("shard-")?.strip_suffix(".manifest")?.parse().ok();

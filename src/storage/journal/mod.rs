@@ -1,8 +1,8 @@
-//! A shard's write-ahead journal. The batches that all its partitions accept in one turn go into one group, and one
-//! write makes that group durable. The segments get the same batches later, in large writes.
+//! A shard's write-ahead journal. The batches that all its partitions accept in one loop iteration go into one *group*,
+//! and one write makes that group durable. The segments get the same batches later, in large writes.
 //!
-//! The journal only saves time. Whenever it cannot take a batch, that batch is secured by its own segment.
-//! `docs/architecture.md` gives the reasons for its rules.
+//! The journal only saves time. Whenever it cannot take a batch, that batch is made durable in its own segment instead.
+//! `docs/architecture.md` gives the reasons for the journal's rules.
 
 mod files;
 mod format;
@@ -36,36 +36,44 @@ use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
 use groups::GroupQueue;
 use layout::INCARNATION_MAGIC;
 
-/// Without syncs the journal only saves write calls, and from this size on a second copy costs more than a call.
+/// The largest batch that a journal without syncs takes. Such a journal only saves write calls, and for a larger batch
+/// the second copy costs more than a call.
 const MAX_UNSYNCED_BATCH_BYTES: usize = 4 << 10;
 
+/// The counters of one shard's journal.
 #[derive(Clone, Default)]
 pub struct JournalMetrics {
     pub groups: Cell<u64>,
     pub entries: Cell<u64>,
     pub written_bytes: Cell<u64>,
     pub write_times: Histogram,
-    /// The time that groups have waited for room in the journal or for memory.
+    /// The total time that groups have waited for space in the journal or for tail memory.
     pub push_back: Cell<Duration>,
     pub failures: Cell<u64>,
+    /// The bytes that a replay would read. Only [`Journal::metrics`] fills in this field and the next.
     pub used_bytes: u64,
+    /// The total size of the journal's files.
     pub disk_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    /// It has taken no batch yet, and has no files and no tasks.
+    /// The journal has taken no batch yet, and has no files and no tasks.
     Unused,
     Running,
-    /// A write has failed. It starts again with new files once the segments hold all that the old ones do.
+    /// A write has failed. The journal starts again with new files once the segments hold all the entries of the old
+    /// ones.
     Failed,
     Closed,
 }
 
+/// One shard's journal.
 pub struct Journal<D: Disk> {
     dir: JournalDir,
     shard: ShardId,
+    /// Whether each group is synced, as under `--fsync always`.
     is_synced: bool,
+    /// The largest batch that the journal takes.
     max_batch_bytes: usize,
     state: Cell<State>,
     queue: RefCell<GroupQueue<D>>,
@@ -73,18 +81,19 @@ pub struct Journal<D: Disk> {
     progress: writer::Progress,
     preparing: preparing::Preparing,
     freeing: freeing::Freeing,
-    /// The partitions whose logs have failed while their segments lacked some entries. Until a restart replays
-    /// those, no journal file is reused.
+    /// The logs that have failed while their segments lacked some entries. No journal file is reused until a restart
+    /// has replayed those entries.
     failed_logs: RefCell<BTreeSet<LogId>>,
     running_tasks: Cell<usize>,
-    /// The writer tasks wait on the first signal, and all else on the second.
+    /// The signal that the writer tasks wait on.
     writable: Signal,
+    /// The signal that every other task waits on.
     changed: Signal,
     metrics: JournalMetrics,
 }
 
 impl<D: Disk> Journal<D> {
-    /// Without a shard, as in an import, it takes no batch.
+    /// Creates the journal of `shard`. Without a shard, as in an import, the journal is closed and takes no batch.
     pub(super) fn new(config: &NodeConfig, shard: Option<ShardId>) -> Self {
         let files = JournalFiles::new(config.settings.journal_bytes);
         let is_synced = config.fsync == Fsync::Always;
@@ -111,8 +120,9 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Adds the batches in `head` and `body` to the group that is gathering, unless they must go to their segment.
-    /// `log` hears of the outcome by [`Log::note_journaled`] or [`Log::bypass_journal`].
+    /// Adds the batches in `head` and `body` to the group that is being collected. Returns `false` if they must be
+    /// stored through their segment instead. After `true`, the journal later calls [`Log::note_journaled`] or
+    /// [`Log::bypass_journal`].
     #[inline]
     pub(super) fn try_append(
         &self,
@@ -140,13 +150,15 @@ impl<D: Disk> Journal<D> {
         true
     }
 
-    /// Whether a group that has no file waits for one. If not, its batches are secured by their segments.
+    /// Returns whether a group for which no file is ready should wait for one. If not, its batches are stored through
+    /// their segments.
     fn waits_for_files(&self) -> bool {
         let is_stuck =
             self.preparing.has_failed() || self.preparing.is_at_limit() && self.freeing.has_failed();
         self.is_synced && !is_stuck
     }
 
+    /// Starts the journal's tasks, when it is offered its first batch.
     #[cold]
     fn start(&self, storage: &Rc<Storage<D>>) {
         self.state.set(State::Running);
@@ -157,6 +169,7 @@ impl<D: Disk> Journal<D> {
         Self::spawn(storage, async |storage| storage.journal.keep_freeing_files().await);
     }
 
+    /// Spawns one of the tasks that [`Self::close`] waits for.
     fn spawn(storage: &Rc<Storage<D>>, task: impl AsyncFnOnce(&Storage<D>) + 'static) {
         let storage = storage.clone();
         storage.journal.running_tasks.update(|count| count + 1);
@@ -177,11 +190,12 @@ impl<D: Disk> Journal<D> {
         self.changed.notify();
     }
 
-    /// Bytes that wait to be written.
+    /// Returns the bytes of the groups that wait to be written.
     pub(super) fn queued_bytes(&self) -> usize {
         self.queue.borrow().waiting_bytes()
     }
 
+    /// Wakes the writer tasks, which may be holding back a group because the tails were over their memory budget.
     pub(super) fn note_memory_freed(&self) {
         self.writable.notify();
     }
@@ -195,7 +209,8 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Keeps every file until a restart, for a log that has gone offline before its segments had all its entries.
+    /// Keeps every journal file until a restart, because `log` has gone offline before its segments had all of its
+    /// entries.
     pub(super) fn keep_entries_of(&self, log: LogId) {
         self.failed_logs.borrow_mut().insert(log);
     }
@@ -207,11 +222,12 @@ impl<D: Disk> Journal<D> {
             .retain(|it| (it.topic_id, it.partition) != (log.topic_id, log.partition));
     }
 
-    /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. It gives the
-    /// id under which the partition may write new ones. After an error, the old id must not be used either.
+    /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. Returns the id
+    /// under which the partition may write new entries. After an error, the old id must not be used either.
     pub async fn void_entries_of(&self, log: LogId) -> Result<LogId, DiskError> {
         let incarnation = D::random().max(1);
-        // A tool has no journal, and a shard changes no log after it has closed its own.
+        // A closed journal needs no record. It belongs either to a tool, which has no entries, or to a stopping shard,
+        // which changes no more logs.
         if !self.is_closed() {
             replace_file::<D>(&self.dir.incarnation(log), seal(INCARNATION_MAGIC, &incarnation)).await?;
         }
@@ -219,23 +235,25 @@ impl<D: Disk> Journal<D> {
         Ok(LogId { incarnation, ..log })
     }
 
-    /// Removes what is left of a partition of a deleted topic. A replay passes over such a topic's entries.
+    /// Removes the incarnation file of a deleted topic's partition. A replay skips that topic's entries anyway.
     pub async fn forget_deleted(&self, log: LogId) -> Result<(), DiskError> {
         if log.incarnation == 0 { Ok(()) } else { remove_if_present::<D>(&self.dir.incarnation(log)).await }
     }
 
-    /// Called at each of the shard's rounds.
+    /// Does the journal's periodic work. The shard calls it once in each flush interval.
     pub fn tick(&self, now: Instant) {
         if self.state.get() == State::Running {
             self.confirm_last_group();
             self.shrink_if_quiet(now);
-            // A disk that has filled up ends the wait for memory, and nothing else tells the writer of that.
+            // A disk that has filled up ends a writer's wait for tail memory, and nothing else would wake the writer
+            // for that.
             self.writable.notify();
             self.changed.notify();
         }
     }
 
-    /// Ends the journal after all of the shard's logs have closed. It leaves nothing to replay, unless a log has failed.
+    /// Closes the journal after all of the shard's logs have closed. It leaves nothing to replay, unless a log has
+    /// failed.
     pub async fn close(&self) -> Result<(), DiskError> {
         self.enter(State::Closed);
         self.changed.until(|| self.running_tasks.get() == 0).await;

@@ -1,4 +1,4 @@
-//! Keeps a journal supplied with files: makes the next one ready, and removes those that are no longer wanted.
+//! Manages a journal's files on the disk: makes the next one ready, and removes those that are no longer wanted.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,18 +13,20 @@ use crate::runtime::env::{At, Disk, DiskError, File, Open, align_for_direct_io, 
 use crate::storage::log::Storage;
 use crate::storage::log::replace::remove_if_present;
 
+/// The size of each write that fills a new file with zeros.
 const ZEROS_STEP_BYTES: u64 = 128 << 10;
-/// From this size on, writing zeros first costs a group more than it saves.
+/// If the mean group is at least this large, filling a file with zeros first costs more than it saves.
 const LARGE_GROUP_BYTES: u64 = 32 << 10;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// After this long without an entry, the spare files are removed.
+/// The spare files are removed after this long without an entry.
 const QUIET: Duration = Duration::from_secs(60);
 
+/// The state of the task that prepares files.
 #[derive(Default)]
 pub(super) struct Preparing {
-    /// No file can be made ready until one is freed.
+    /// Whether no file can be made ready until a used one is freed.
     is_at_limit: Cell<bool>,
-    /// The last attempt to make a file ready has failed.
+    /// Whether the last attempt to make a file ready has failed.
     has_failed: Cell<bool>,
 }
 
@@ -39,10 +41,13 @@ impl Preparing {
 }
 
 impl<D: Disk> Journal<D> {
+    /// Sleeps before a retry, but no longer than until the journal closes.
     pub(super) async fn pause(&self) {
         race(D::sleep(RETRY_PAUSE), self.changed.until(|| self.is_closed())).await;
     }
 
+    /// Counts a failure. A full disk uses up the disk budget. Any other error is logged, unless the previous attempt to
+    /// prepare a file failed too.
     pub(super) fn report_failure(&self, storage: &Storage<D>, error: &DiskError) {
         self.metrics.failures.update(|count| count + 1);
         if error.is_full() {
@@ -55,6 +60,7 @@ impl<D: Disk> Journal<D> {
         }
     }
 
+    /// Runs the task that prepares and removes files, until the journal closes.
     pub(super) async fn keep_preparing_files(&self, storage: &Storage<D>) {
         loop {
             self.changed.until(|| self.is_closed() || self.has_files_to_prepare()).await;
@@ -87,7 +93,8 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// After a failed write, replaces all files, none of which is still needed.
+    /// Removes all files after a failed write, and lets the journal run again with new ones. No log may still depend on
+    /// the old files.
     async fn start_over(&self) -> Result<(), DiskError> {
         self.files.borrow_mut().free_all();
         self.store_manifest(None).await?;
@@ -98,6 +105,7 @@ impl<D: Disk> Journal<D> {
         Ok(())
     }
 
+    /// Creates or reuses a file, lists it in the manifest with a new generation, and makes it the ready file.
     async fn prepare_next_file(&self, storage: &Storage<D>) -> Result<(), DiskError> {
         let chosen = self.files.borrow_mut().choose_next(storage.room.left_bytes());
         self.preparing.is_at_limit.set(chosen.is_none());
@@ -125,6 +133,7 @@ impl<D: Disk> Journal<D> {
         }
     }
 
+    /// Opens a journal file. A new file is created durably, and in a synced journal gets its full size.
     async fn open_file(&self, listed: &ListedFile, is_new: bool) -> Result<D::File, DiskError> {
         let path = self.dir.file(self.shard, listed);
         let how = if is_new { Open::Replace } else { Open::Existing };
@@ -133,7 +142,8 @@ impl<D: Disk> Journal<D> {
         let file = opened.at("open", &path)?;
         if is_new && self.is_synced {
             if let Err(error) = self.allocate(&file, listed.size_bytes).await {
-                // No manifest has listed the file, and on a full disk none can be stored until its space is back.
+                // Remove the file at once. No manifest lists it, and on a full disk no manifest can be stored until its
+                // space is back.
                 remove_if_present::<D>(&path).await?;
                 return Err(error).at("write", &path);
             }
@@ -145,8 +155,8 @@ impl<D: Disk> Journal<D> {
         Ok(file)
     }
 
-    /// A synced write to space that was only reserved must also update the file system's records. That nearly
-    /// doubles the time of a small group, so for those the file is filled with zeros first.
+    /// Gives a new file its full size, and fills it with zeros while there is time. A synced write to space that is
+    /// only preallocated must also update the file system's metadata, which nearly doubles the time of a small group.
     async fn allocate(&self, file: &D::File, size_bytes: u64) -> std::io::Result<()> {
         match file.preallocate(size_bytes).await {
             Err(error) if error.kind() != std::io::ErrorKind::Unsupported => return Err(error),
@@ -163,7 +173,8 @@ impl<D: Disk> Journal<D> {
             }
             let began = D::now();
             file.write_synced(byte, zeros.slice(..step_bytes.min((size_bytes - byte) as usize))).await?;
-            // The groups share the disk with these writes, and must not queue behind one after another.
+            // Pause for as long as the write took. The groups share the disk with these writes, and must not queue
+            // behind a series of them.
             D::sleep(D::now() - began).await;
         }
         Ok(())
@@ -173,7 +184,8 @@ impl<D: Disk> Journal<D> {
         self.files.borrow().mean_group_bytes() >= LARGE_GROUP_BYTES
     }
 
-    /// Lists the files that are in use or ready, and `next` after them. Then it removes the unwanted ones.
+    /// Stores a manifest that lists the used files, the ready file and then `next`. After that it removes the unwanted
+    /// files.
     pub(super) async fn store_manifest(&self, next: Option<ListedFile>) -> Result<(), DiskError> {
         let (files, unwanted): (Vec<_>, _) = {
             let files = self.files.borrow();
@@ -188,8 +200,9 @@ impl<D: Disk> Journal<D> {
         Ok(())
     }
 
+    /// Gives up the spare files if no entry has been written for a while.
     pub(super) fn shrink_if_quiet(&self, now: Instant) {
-        // A group that is queued may be waiting for the very file that would be removed.
+        // Do not shrink while a group is queued, because it may be waiting for the very file that would be removed.
         if now >= self.progress.last_write_at() + QUIET && self.queued_bytes() == 0 {
             self.files.borrow_mut().shrink();
         }

@@ -1,5 +1,5 @@
-//! Reads the files of one shard's journal in order, and tells a torn end from damage. It does no I/O, so the
-//! node and `raudal log` share it.
+//! Reads the files of one shard's journal in order, and tells a torn end from damage. It does no I/O, so that the node
+//! and `raudal log` can share it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use super::layout::{INCARNATION_MAGIC, ListedFile, Manifest};
 use crate::protocol::wire::Wire;
 use crate::storage::stored::{Magic, unseal};
 
-/// A part of a journal that should be there and cannot be read.
+/// A part of a journal that should exist and cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} is damaged at byte {byte}: {reason}", path.display())]
 pub struct JournalDamage {
@@ -28,7 +28,7 @@ impl JournalDamage {
     }
 }
 
-/// Decodes one of the journal's small files. `None` stands for a file that is missing.
+/// Decodes one of the journal's small files. `bytes` is `None` if the file is missing.
 pub fn parse_small_file<T: Wire>(
     path: &Path,
     magic: Magic,
@@ -38,8 +38,9 @@ pub fn parse_small_file<T: Wire>(
     unseal(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
 }
 
-/// Decodes the file with a partition's latest incarnation, which exists only once that is not zero.
-/// It is stored before the first entry with such an incarnation, so an entry of `log` can prove that it is missing.
+/// Decodes the file with a partition's latest incarnation. The file exists only once that is not zero, and is stored
+/// before the first entry with such an incarnation. So a missing file is damage if the entry's `log` has a non-zero
+/// incarnation.
 pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Result<u64, JournalDamage> {
     if bytes.is_none() && log.incarnation == 0 {
         Ok(0)
@@ -48,25 +49,28 @@ pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Res
     }
 }
 
+/// A byte of a journal file.
 #[derive(Clone, Debug, Default)]
 pub struct Place {
     pub path: PathBuf,
     pub byte: u64,
 }
 
-/// The first group that cannot be read although a later one can.
+/// The first group that cannot be read, although a later group can.
 struct Gap {
     sequence: u64,
     place: Place,
 }
 
+/// Parses the files of one manifest, which the caller must pass to [`Self::read`] in order.
 pub struct JournalReader {
     is_synced: bool,
-    /// Whether the groups after a gap are wanted too.
+    /// Whether the entries after a gap are returned too, as they are when a loss has been accepted.
     skips_gaps: bool,
     files_read: usize,
-    /// The sequence of the group that should come next, and where the last one ended.
+    /// The sequence number of the group that should come next.
     next_sequence: Option<u64>,
+    /// Where the last readable group ended.
     last_end: Place,
     gap: Option<Gap>,
     damage: Option<JournalDamage>,
@@ -85,7 +89,7 @@ impl JournalReader {
         }
     }
 
-    /// Gives the entries in the manifest's next file. `None` stands for a file that is missing.
+    /// Returns the entries in the manifest's next file. `bytes` is `None` if the file is missing.
     pub fn read<'a>(&mut self, path: &Path, listed: &ListedFile, bytes: Option<&'a [u8]>) -> Vec<Entry<'a>> {
         let mut entries = Vec::new();
         let mut byte = 0;
@@ -109,7 +113,8 @@ impl JournalReader {
         entries
     }
 
-    /// A synced journal's files get their full size before they are listed.
+    /// Records damage if the file is missing or short. The files of a synced journal get their full size before they
+    /// are listed.
     fn check_size(&mut self, path: &Path, listed: &ListedFile, size_bytes: Option<u64>) {
         let damage = match size_bytes {
             None => JournalDamage::missing(path),
@@ -122,6 +127,8 @@ impl JournalReader {
         self.damage.get_or_insert(damage);
     }
 
+    /// Records a gap if `group` is not the one that should come next. The gap is damage if this or a later group shows
+    /// that the missing one had been on the disk.
     fn check_sequence(&mut self, path: &Path, byte: usize, group: &Group<'_>) {
         let sequence = group.header.sequence;
         let is_first_of_all = self.files_read == 0 && byte == 0;
@@ -146,12 +153,12 @@ impl JournalReader {
         }
     }
 
-    /// The first damage in the files so far.
+    /// Returns the first damage in the files read so far.
     pub fn damage(&self) -> Option<&JournalDamage> {
         self.damage.as_ref()
     }
 
-    /// Where a crash has torn a write that was never synced, if later writes survived it.
+    /// Returns where a crash has torn a write that was never synced, if later writes survived that crash.
     pub fn torn_at(&self) -> Option<&Place> {
         self.gap.as_ref().map(|gap| &gap.place).filter(|_| self.damage.is_none())
     }

@@ -1,7 +1,7 @@
-//! At a node's start, writes what the journals of its last run hold into the segments, and then empties them.
+//! At a node's start, writes the entries of the last run's journals into the segments, and then empties the journals.
 //!
-//! It runs before any shard opens a log, because that run may have had other shards. Each log's own recovery then
-//! checks the batches as if the node had written them before it stopped.
+//! The replay runs before any shard opens a log, because the last run may have had a different number of shards. Each
+//! log's own recovery then verifies the batches as if the node had written them before it stopped.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,8 +19,10 @@ use crate::storage::log::restore::Restoration;
 use crate::storage::stored::{Magic, seal};
 
 const MAX_SMALL_FILE_BYTES: usize = 16 << 20;
+/// How many logs are synced concurrently at the end of a replay.
 const LOGS_AT_ONCE: usize = 8;
 
+/// The reason why a replay has failed, which keeps the node from starting.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("cannot replay the journal: {0}")]
@@ -40,17 +42,18 @@ pub enum ReplayError {
 struct Replay<'a, D: Disk> {
     dir: JournalDir,
     partition_dir: &'a dyn Fn(Uuid, u32) -> Option<PathBuf>,
+    /// Whether the operator has created the file that accepts a loss.
     is_loss_accepted: bool,
-    /// How many more logs may keep a segment open between two of the journal's files.
+    /// How many more logs may keep a segment open from one journal file to the next.
     spare_files: usize,
-    /// One for each log that has entries. `None` if they are void.
+    /// The restorer of each log that has entries, or `None` if its entries are skipped.
     logs: BTreeMap<LogId, Option<Restoration<D>>>,
 }
 
-/// Leaves empty journals for `shard_count` shards. `partition_dir` gives the directory of a partition of a topic,
-/// unless the topic has been deleted or the node has no replica of the partition.
+/// Replays all journals, and leaves empty ones for `shard_count` shards. `partition_dir` returns the directory of a
+/// partition, or `None` if its topic has been deleted or the node has no replica of it.
 ///
-/// It gives the logs that have entries but no directory to put them in, each with the offset that it had reached.
+/// Returns the logs that have entries but whose directories are lost, each with the offset that it had reached.
 pub async fn replay<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
@@ -97,6 +100,7 @@ pub async fn replay<D: Disk>(
 }
 
 impl<D: Disk> Replay<'_, D> {
+    /// Logs damage to the journal if the loss has been accepted, and fails otherwise.
     fn tolerate(&self, damage: JournalDamage) -> Result<(), ReplayError> {
         if !self.is_loss_accepted {
             return Err(ReplayError::Damaged { damage, loss_accepted: self.dir.loss_accepted() });
@@ -105,7 +109,7 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
-    /// Passes over a partition whose files cannot be written, if the loss has been accepted.
+    /// Logs that a partition's files cannot be written if the loss has been accepted, and fails otherwise.
     fn tolerate_in_partition(&self, error: DiskError) -> Result<(), ReplayError> {
         if !self.is_loss_accepted {
             return Err(ReplayError::Partition { error, loss_accepted: self.dir.loss_accepted() });
@@ -114,14 +118,15 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
-    /// `None` if the file is missing. One that cannot be read counts as damaged and empty.
+    /// Returns a file's content, or `None` if it is missing. An unreadable file is damage, and counts as empty if the
+    /// loss has been accepted.
     async fn read(&self, path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>, ReplayError> {
         read_file::<D>(path, max_bytes).await.or_else(|error| {
             self.tolerate(JournalDamage::unreadable(path, &error.source)).map(|()| Some(Vec::new()))
         })
     }
 
-    /// `None` if the file is lost, and that has been accepted.
+    /// Decodes one of the small files. Returns `None` if it is missing or damaged and the loss has been accepted.
     async fn load<T: Wire>(&self, path: &Path, magic: Magic) -> Result<Option<T>, ReplayError> {
         match parse_small_file(path, magic, self.read(path, MAX_SMALL_FILE_BYTES).await?) {
             Ok(value) => Ok(Some(value)),
@@ -148,6 +153,7 @@ impl<D: Disk> Replay<'_, D> {
         reader.damage().cloned().map_or(Ok(()), |damage| self.tolerate(damage))
     }
 
+    /// Writes the entries of one journal file into their logs' segments.
     async fn write_entries(&mut self, entries: Vec<Entry<'_>>, is_synced: bool) -> Result<(), ReplayError> {
         let mut by_log = BTreeMap::<_, Vec<_>>::new();
         entries.into_iter().for_each(|entry| by_log.entry(entry.header.log).or_default().push(entry));
@@ -165,6 +171,7 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
+    /// Writes one log's entries. Its segment stays open for later entries if the limit on open files allows that.
     async fn write_to_log(&mut self, log: LogId, entries: &[Entry<'_>]) -> Result<(), DiskError> {
         let Some(Some(restoration)) = self.logs.get_mut(&log) else { return Ok(()) };
         let had_open_file = restoration.has_open_file();
@@ -178,6 +185,7 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
+    /// Returns a restorer for `log`, or `None` if its entries are void or the node no longer has the partition.
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<Restoration<D>>, ReplayError> {
         let Some(partition_dir) = (self.partition_dir)(log.topic_id, log.partition) else { return Ok(None) };
         let path = self.dir.incarnation(log);
@@ -198,12 +206,14 @@ impl<D: Disk> Replay<'_, D> {
         }
     }
 
+    /// Syncs the restored logs and moves their sync marks.
     async fn finish_logs(&mut self) -> Result<(), ReplayError> {
         let restored: Vec<_> =
             std::mem::take(&mut self.logs).into_values().flatten().filter(Restoration::has_written).collect();
         let partitions = restored.len();
         let bytes = restored.iter().map(Restoration::written_bytes).sum::<u64>();
-        // After an accepted loss a log may have a gap, which its recovery must cut and not report as damage.
+        // After an accepted loss a log may have a gap. Its sync mark must then stay behind, so that recovery truncates
+        // at the gap and does not report damage.
         let is_complete = !self.is_loss_accepted;
         let finishing = stream::iter(restored).map(|restoration| restoration.finish(is_complete));
         let outcomes: Vec<_> = finishing.buffer_unordered(LOGS_AT_ONCE).collect().await;
@@ -217,12 +227,14 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
-    /// The new run's logs start with incarnation zero, so no file that names another may come back in a power cut.
+    /// Durably removes every file but the new manifests and their count. The new run's logs start with incarnation
+    /// zero, so a power cut must not bring back a file that names another incarnation.
     async fn remove_leftovers(&self, shard_count: u16) -> Result<(), DiskError> {
         let dir = self.dir.path();
         let manifests = (0..shard_count).map(|shard| self.dir.manifest(ShardId(shard)));
         let needed: Vec<_> = manifests.chain([self.dir.shard_count()]).collect();
-        // After `kill -9`, a manifest that no longer lists these files may be only in the page cache.
+        // After `kill -9`, the manifest that no longer lists these files may be only in the page cache. It must be
+        // durable before they go.
         sync_dir::<D>(dir).await?;
         for entry in D::list_dir(dir).await.at("list", dir)? {
             let path = dir.join(&entry.name);

@@ -1,4 +1,4 @@
-//! The journal on the simulated disk: what a replay restores, what it must not, and what it reports.
+//! Tests of the journal on the simulated disk: what a replay restores, what it must not restore, and what it reports.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +31,7 @@ async fn start(config: &NodeConfig, partitions: u32) -> Vec<Rc<Log<Sim>>> {
     logs
 }
 
-/// Appends one record to each log in the same turn, and waits until all may be acknowledged.
+/// Appends one record to each log in the same loop iteration, and waits until all may be acknowledged.
 async fn append(logs: &[Rc<Log<Sim>>], value: &[u8]) {
     let (header, body) = batch(&[0], value, Compression::None, None);
     logs.iter().for_each(|log| _ = log.append(header, &body).unwrap());
@@ -41,7 +41,8 @@ async fn append(logs: &[Rc<Log<Sim>>], value: &[u8]) {
     }
 }
 
-/// The last byte of each record's value. A record without headers ends in a count of zero.
+/// Returns the last byte of each record's value. That is the batch's second last byte, because a record without headers
+/// ends in a count of zero.
 async fn last_bytes(log: &Rc<Log<Sim>>) -> Vec<u8> {
     let mut found = Vec::new();
     while (found.len() as i64) < log.end_offset().0 {
@@ -67,6 +68,7 @@ fn first_file() -> PathBuf {
     JournalDir::of(Path::new("/")).file(ShardId(0), &manifest().files[0])
 }
 
+/// Runs a replay that must fail, and returns the damage that it found.
 fn damage() -> JournalDamage {
     match sim::run(start_shard(&config())).err() {
         Some(ReplayError::Damaged { damage, .. }) => damage,
@@ -74,7 +76,8 @@ fn damage() -> JournalDamage {
     }
 }
 
-/// Leaves three groups of one record each in the journal, and an empty segment.
+/// Leaves three groups of one record each in the journal, and an empty segment. With `pauses`, an empty group confirms
+/// the last one.
 fn crash_after_three_groups(pauses: bool) {
     sim::reset(1);
     sim::run(async {
@@ -355,7 +358,7 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
                 Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, 0), settings()).await
             {
                 SoleReplica::lead(&log, LeaderEpoch(1000));
-                // An entry that names another log leaves a gap, at which this one ends.
+                // An entry that was changed to name another log leaves a gap, and this log ends at that gap.
                 assert!([1, 2, 3].starts_with(&last_bytes(&log).await), "seed {seed}");
             }
         });

@@ -1,5 +1,5 @@
-//! Writes a journal's groups, and tells the logs. It waits for no timer: while one group is being written, the next
-//! one gathers.
+//! Writes a journal's groups, and notifies their logs. It waits for no timer: while one group is being written, the
+//! next one collects entries.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -10,15 +10,18 @@ use super::{Journal, State};
 use crate::runtime::env::{At, Disk, DiskError, File};
 use crate::storage::log::Storage;
 
-/// How far the writes have come. Groups finish in the order of their sequences.
+/// How far the writes have come. Groups finish in the order of their sequence numbers.
 pub(super) struct Progress {
     next_sequence: Cell<u64>,
+    /// Every group with a lower sequence number has finished.
     finished_below: Cell<u64>,
-    /// The sequence after the last group that had entries, and what `next_sequence` was at the last tick.
+    /// The sequence number after that of the last group that had entries.
     entries_below: Cell<u64>,
+    /// The value of `next_sequence` at the last tick.
     sequence_at_tick: Cell<u64>,
+    /// When the last group with entries was written.
     last_write_at: Cell<Instant>,
-    /// Since when a group has been held back.
+    /// Since when the next group has been held back, if it is.
     held_since: Cell<Option<Instant>>,
 }
 
@@ -45,7 +48,7 @@ impl Progress {
 }
 
 impl<D: Disk> Journal<D> {
-    /// A writer task. There is one for each write that may be in flight.
+    /// Runs one writer task until the journal closes. There is one such task for each write that may be in flight.
     pub(super) async fn keep_writing(&self, storage: &Storage<D>) {
         loop {
             self.writable.until(|| self.is_closed() || self.can_write_next(storage)).await;
@@ -55,7 +58,7 @@ impl<D: Disk> Journal<D> {
                 self.writable.notify();
             }
             let written = self.write(storage, sequence, &mut group).await;
-            // A replay stops at the first group that is missing, so a group counts only after those before it.
+            // A replay stops at the first missing group, so a group may be acknowledged only after all those before it.
             self.writable.until(|| self.progress.finished_below() == sequence).await;
             self.finish(storage, group, written);
             if self.queue.borrow().first_bytes().is_some() {
@@ -64,15 +67,16 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Whether a group waits and has a place. Groups that will not get one are left to their segments.
+    /// Returns whether a group is waiting and may be written now. If no file will become ready for the waiting groups,
+    /// it hands their batches to the segments.
     fn can_write_next(&self, storage: &Storage<D>) -> bool {
         let Some(group_bytes) = self.queue.borrow().first_bytes() else { return false };
         let has_place = self.files.borrow_mut().make_room(group_bytes, D::now);
         if self.files.borrow().needs_ready_file() {
             self.changed.notify();
         }
-        // Holding back acknowledgements is what bounds the memory for tails. On a full disk no tail can be written,
-        // and appends are refused instead.
+        // Holding back groups, and so acknowledgements, is what bounds the memory of tails. On a full disk no tail can
+        // be written, so waiting would not help, and appends are refused instead.
         let has_memory = !storage.tails.is_over_budget() || storage.room.is_used_up();
         let files = self.files.borrow();
         let is_too_fast =
@@ -90,6 +94,7 @@ impl<D: Disk> Journal<D> {
         has_place
     }
 
+    /// Writes `group` at the next place in the current file.
     async fn write(
         &self,
         storage: &Storage<D>,
@@ -128,6 +133,8 @@ impl<D: Disk> Journal<D> {
         written.or_else(|error| Err(error).at("write", &self.dir.file(self.shard, &open.listed)))
     }
 
+    /// Notifies the group's logs of the outcome of its write. Once any write has failed, no later group is
+    /// acknowledged.
     fn finish(&self, storage: &Storage<D>, group: PendingGroup<D>, written: Result<(), DiskError>) {
         if let Err(error) = written
             && self.state.get() == State::Running
@@ -148,7 +155,8 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Nobody knows what a failed write has left on the disk, so it is never repeated and nothing follows it.
+    /// Stops using the current files after a failed write. What that write left on the disk is unknown, so it is never
+    /// repeated and nothing is written after it.
     fn fail(&self, storage: &Storage<D>, error: &DiskError) {
         self.report_failure(storage, error);
         self.files.borrow_mut().close_open_files();
@@ -156,6 +164,7 @@ impl<D: Disk> Journal<D> {
         self.enter(State::Failed);
     }
 
+    /// Empties the queue, and has the logs store those batches through their segments.
     fn bypass_waiting_groups(&self) {
         let next = || self.queue.borrow_mut().pop();
         while let Some(group) = next() {
@@ -164,8 +173,9 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Damage to the last group would pass for a torn write. So once appends pause, an empty group follows, which
-    /// says that the last one was on the disk.
+    /// Queues an empty group once appends have paused for a whole tick. That group records that the previous one was on
+    /// the disk. Without it, damage to the last group would pass for a torn write. If no such group is needed, the
+    /// spare buffers are freed.
     pub(super) fn confirm_last_group(&self) {
         let progress = &self.progress;
         let next_sequence = progress.next_sequence.get();

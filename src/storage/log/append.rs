@@ -1,4 +1,4 @@
-//! Accepts batches: checks them, gives them their offsets, and rolls the segment when it is due.
+//! Accepts batches on the leader: checks them, assigns their offsets, and rolls the segment when that is due.
 
 use std::rc::Rc;
 
@@ -10,11 +10,11 @@ use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::{Disk, Open, prefetch};
 
-/// Beyond this, the CPU's own prefetcher has seen where the copy is going.
+/// The most bytes of the tail to prefetch for a batch. Beyond this, the CPU's own prefetcher has picked up the copy.
 const PREFETCHED_BATCH_BYTES: usize = 1024;
 
 impl<D: Disk> Log<D> {
-    /// Prefetches what an append of a small batch from this producer will touch.
+    /// Prefetches into the CPU's cache the memory that appending a small batch from this producer will touch.
     #[inline]
     pub fn prefetch_for_append(&self, producer_id: ProducerId, batch_bytes: usize) {
         self.producers.borrow().state_of(producer_id).inspect(|state| prefetch(*state));
@@ -24,7 +24,8 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Gives a valid batch its offsets and returns the first. A retry gets its first attempt's.
+    /// Appends a producer's validated batch and returns its base offset. For a retry, it appends nothing and returns
+    /// the offset of the first attempt.
     ///
     /// The batch may be acknowledged once the high watermark has passed it.
     pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
@@ -45,7 +46,8 @@ impl<D: Disk> Log<D> {
         Ok(self.accept_next(header, body))
     }
 
-    /// Appends a batch that the broker made. It may be of any size, and may use the disk's reserve.
+    /// Appends a batch that the broker itself made, such as a marker. The batch may have any size, and may use the
+    /// disk's reserve.
     pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
         if self.state.get() == State::Open {
             Ok(self.accept_next(header, body))
@@ -54,6 +56,7 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Stamps the batch with the log end offset and the current leader epoch, accepts it, and returns its base offset.
     fn accept_next(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
         let header =
             Header { base_offset: self.end_offset(), leader_epoch: self.epochs().latest(), ..header };
@@ -61,6 +64,7 @@ impl<D: Disk> Log<D> {
         header.base_offset
     }
 
+    /// Adds a batch that already has its offsets to the log, after rolling the segment if that is due.
     pub(super) fn accept(self: &Rc<Self>, header: &Header, body: &[u8]) {
         let start = self.writes.accepted();
         let now_ms = D::wall_ms();
@@ -72,7 +76,8 @@ impl<D: Disk> Log<D> {
         self.submit(&segment, start, &header.encode(), body, body.len() >= UNCOPIED_BYTES);
     }
 
-    /// Makes a batch part of the log's state. Its bytes must be submitted before anything else runs.
+    /// Updates the indexes, the producer state and the log end for a batch. The caller must pass the batch's bytes to
+    /// [`Self::submit`] before any other task runs.
     #[inline]
     pub(super) fn count(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
         let settings = self.settings();
@@ -91,12 +96,13 @@ impl<D: Disk> Log<D> {
         crate::testing::sim::LogEnds::note_append(self);
     }
 
-    /// When the batch that was just appended got its timestamp. For a retry, that was its first attempt.
+    /// Returns the log append time of the batch that was just appended. For a retry, this is the time of its first
+    /// attempt.
     pub fn append_time_ms(&self, header: &Header) -> i64 {
         self.producers.borrow().max_timestamp_of(header).unwrap_or(header.max_timestamp_ms)
     }
 
-    /// Seals the active segment and adds an empty one. The writer creates its file.
+    /// Ends the active segment and returns a new, empty one. The writer task creates the new file.
     fn roll(&self) -> Rc<Segment<D>> {
         self.segments.at(self.end_offset()).seal();
         self.checkpoints.at_roll.replace(Some(self.draft()));
@@ -105,7 +111,7 @@ impl<D: Disk> Log<D> {
         next
     }
 
-    /// Rolls with no batch to start the new segment. The active one must not be empty.
+    /// Rolls although there is no batch to start the new segment. The active segment must not be empty.
     pub(super) fn roll_now(self: &Rc<Self>) {
         let start = self.writes.accepted();
         let segment = self.roll();

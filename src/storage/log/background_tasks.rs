@@ -1,4 +1,5 @@
-//! A log's background work. Each job is a task that exists only while it has something to do.
+//! A log's background work: syncs, checkpoints, index writes, preallocation and write-back. Each job runs as a task
+//! that exists only while it has something to do.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -10,34 +11,44 @@ use crate::config::Fsync;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{At, Disk, File};
 
-/// A partition is busy, and gets space reserved, once it takes this much between two ticks.
+/// A partition counts as busy, and gets disk space preallocated, once it is written this many bytes between two ticks.
 const BUSY_BYTES: u64 = 1 << 20;
-/// A checkpoint is due when recovery would have to scan this much, or when the last is this old.
+/// A checkpoint is due when recovery would have to scan this many bytes.
 const CHECKPOINT_BYTES: u64 = 16 << 20;
+/// A checkpoint is also due when the last one is this old.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 
+/// The largest unit in which the page cache locks a file's pages.
 const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
 
+/// The bit of `running` that stands for the writer task.
 const WRITER: u8 = 1 << 7;
 
 #[derive(Clone, Copy)]
 enum Job {
+    /// Sync the segments, because an acknowledgement waits for that.
     Sync,
+    /// Store the checkpoint of the latest roll.
     Checkpoint,
+    /// Write full pages of index entries to their files.
     WriteIndexes,
+    /// Preallocate space for the active segment, or release that of an earlier one.
     Reserve,
+    /// Ask the kernel to start writing dirty pages, so that a later sync has less to do.
     WriteBack,
 }
 
+/// The state of one log's background tasks.
 pub(super) struct Upkeep<D: Disk> {
-    /// A bit for each [`Job`], and [`WRITER`].
+    /// The tasks that are running: one bit for each [`Job`], and [`WRITER_BIT`].
     running: Cell<u8>,
-    /// Bytes written since the last tick.
+    /// The bytes written since the last tick.
     recent_bytes: Cell<u64>,
+    /// The log end offset at the last tick.
     end_at_tick: Cell<Offset>,
     /// The segment that has space reserved beyond its end, and up to which byte.
     reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
-    /// Write-back has been started up to here.
+    /// Write-back has been started up to this position.
     written_back: Cell<Position>,
 }
 
@@ -62,12 +73,13 @@ impl<D: Disk> Log<D> {
         self.start(Job::Sync);
     }
 
-    /// Starts whatever the write from `before` to `after` has made due.
+    /// Starts the jobs that the write from `before` to `after` has made due.
     pub(super) fn start_upkeep(self: &Rc<Self>, before: Position, after: Position) {
         let start = if before.segment == after.segment { before.byte } else { 0 };
         self.upkeep.recent_bytes.update(|bytes| bytes + (after.byte - start));
         self.start(Job::Sync);
-        // The others work in large steps, so small writes need not ask each time.
+        // The other jobs work in large steps, so they are checked only when a write starts a segment or crosses a 16
+        // KiB boundary.
         if start == 0 || start >> 14 != after.byte >> 14 {
             for job in [Job::Checkpoint, Job::WriteIndexes, Job::Reserve, Job::WriteBack] {
                 self.start(job);
@@ -75,6 +87,7 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Starts a task for `job` if the job is due and not running. The task repeats the job for as long as it is due.
     #[inline]
     fn start(self: &Rc<Self>, job: Job) {
         let bit = 1 << job as u8;
@@ -92,11 +105,13 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Uses up the disk budget, so that producers are refused, and pauses before the caller retries on a full disk.
     pub(super) async fn await_room(&self) {
         self.storage.room.exhaust();
         D::sleep(Duration::from_millis(100)).await;
     }
 
+    /// Spawns `task`, and keeps `bit` set in `running` until it ends.
     fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
         self.upkeep.running.update(|running| running | bit);
         let log = self.clone();
@@ -108,9 +123,10 @@ impl<D: Disk> Log<D> {
         });
     }
 
+    /// Waits until no task is working on the log's files. The log must no longer be open.
     pub(super) async fn tasks_ended(&self) {
         self.progress.until(|| self.upkeep.running.get() == 0).await;
-        // The shard's own rounds may be in the middle of something.
+        // The shard's own loops may be in the middle of a compaction, a checkpoint or a sync of this log.
         drop(self.rewriting.hold().await);
         drop(self.checkpoints.lock.hold().await);
         self.durability.syncs_ended().await;
@@ -123,7 +139,8 @@ impl<D: Disk> Log<D> {
         self.state.get() == State::Open
             && match job {
                 Job::Sync => self.awaits_sync() && self.durability.synced() < written,
-                // It waits for the new segment's file, whose creation could otherwise queue behind the sync.
+                // The checkpoint waits until the new segment's file exists, because creating that file could otherwise
+                // queue behind the checkpoint's sync.
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
                     .is_some_and(|draft| draft.end.segment < written.segment),
                 Job::WriteIndexes => self.segments.at(written.segment).has_index_page_to_write(),
@@ -160,7 +177,8 @@ impl<D: Disk> Log<D> {
                 let file = self.storage.files.get(&segment.file).await?;
                 self.storage.room.take(until.saturating_sub(written.byte));
                 self.writes.set_paused(true);
-                // Reserving only saves time. Without support or space for it, appends go on regardless.
+                // Preallocating only saves time. If the file system lacks support or space for it, appends go on
+                // regardless.
                 let _ = file.preallocate(until).await;
                 self.writes.set_paused(false);
                 self.progress.notify();
@@ -169,7 +187,7 @@ impl<D: Disk> Log<D> {
                 let start = self.written_back_byte();
                 let end = self.writeback_end().max(start);
                 self.upkeep.written_back.set(Position { byte: end, ..written });
-                // A failure here shows again at the next sync, which is what durability rests on.
+                // A failure here shows up again at the next sync, and durability depends only on that sync.
                 let _ =
                     self.storage.files.get(&segment.file).await?.start_writeback(start, end - start).await;
             }
@@ -177,8 +195,9 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
-    /// The byte up to which the active segment should have space, if the partition is busy. Reserving
-    /// may have to read the disk, and holds up appends meanwhile, so it never starts during a sync.
+    /// Returns the byte up to which the active segment should be preallocated, or `None` if the partition is not busy.
+    /// Preallocating may have to read the disk and holds up appends meanwhile, so it is never wanted while any log of
+    /// the shard is being synced.
     fn reservation(&self) -> Option<u64> {
         let recent_bytes = self.upkeep.recent_bytes.get();
         let ahead = recent_bytes
@@ -190,7 +209,7 @@ impl<D: Disk> Log<D> {
             .then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
     }
 
-    /// Gives back the space beyond the end of a segment that is written no further.
+    /// Releases the space preallocated beyond the end of a segment that will get no more writes.
     pub(super) async fn release_reservation(&self) -> Result<(), LogError> {
         if let Some((segment, _)) = self.upkeep.reserved.take() {
             let file = self.storage.files.get(&segment.file).await?;
@@ -199,22 +218,25 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
+    /// Drops the record of the space preallocated for `segment`, whose file is being deleted.
     pub(super) fn forget_reservation(&self, segment: &Rc<Segment<D>>) {
         self.upkeep.reserved.borrow_mut().take_if(|(reserved, _)| Rc::ptr_eq(reserved, segment));
     }
 
-    /// Write-back locks pages, so it stays clear of the one that the next append may need.
+    /// Returns the byte up to which write-back may be started. Write-back locks pages, so it stops short of the page
+    /// that the next append may need.
     fn writeback_end(&self) -> u64 {
         let step = LARGEST_FOLIO_BYTES.min(self.storage.settings.writeback_bytes).max(1);
         self.writes.written().byte / step * step
     }
 
+    /// Returns the byte of the active segment up to which write-back has been started.
     fn written_back_byte(&self) -> u64 {
         let back = self.upkeep.written_back.get();
         if back.segment == self.writes.written().segment { back.byte } else { 0 }
     }
 
-    /// Whether a background round should sync the log.
+    /// Returns whether the shard's periodic flush should sync this log.
     pub fn wants_sync(&self) -> bool {
         let is_overdue =
             || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
@@ -223,8 +245,8 @@ impl<D: Disk> Log<D> {
             && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
-    /// Called at each of the shard's rounds. If a checkpoint is due, it says how many bytes that would
-    /// spare recovery.
+    /// Starts a new flush interval. If a checkpoint is due, returns how many bytes it would save recovery from
+    /// scanning.
     pub fn tick(&self) -> Option<u64> {
         let from = self.checkpoints.end.get();
         let to = self.writes.accepted();
@@ -237,7 +259,8 @@ impl<D: Disk> Log<D> {
         ((is_due || self.checkpoints.stale.get()) && self.is_online()).then_some(behind_bytes)
     }
 
-    /// Syncs, and also takes a checkpoint if asked. A failure takes the log offline.
+    /// Writes and syncs all accepted batches, and also stores a checkpoint if asked to. Any failure other than a full
+    /// disk takes the log offline.
     pub async fn flush(&self, with_checkpoint: bool) {
         let flushed = async {
             if with_checkpoint {
@@ -249,12 +272,13 @@ impl<D: Disk> Log<D> {
         flushed.await.unwrap_or_else(|error| self.fail_unless_full(&error));
     }
 
+    /// Forgets the producers that have appended nothing for longer than the producer expiration.
     pub fn forget_silent_producers(&self) {
         let expiration_ms = self.storage.settings.producer_expiration_ms;
         self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
     }
 
-    /// As a follower, forgets the producers that have expired at the leader.
+    /// On a follower, forgets the producers that have expired at the leader, whose batches all lie below `offset`.
     pub fn forget_producers_below(&self, offset: Offset) {
         self.producers.borrow_mut().follow_expiry(offset, self.end_offset());
     }

@@ -1,4 +1,4 @@
-//! Finds records by their timestamp, and the timestamp at an offset.
+//! Finds records by their timestamps, as ListOffsets does, and finds the timestamp at an offset.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
 impl<D: Disk> Log<D> {
-    /// The latest timestamp in the first batch from `offset` on that has records for a consumer.
+    /// Returns the largest timestamp of the first batch from `offset` on that has records for a consumer.
     pub async fn first_timestamp_from(&self, mut offset: Offset) -> Result<Option<i64>, LogError> {
         loop {
             self.check_online()?;
@@ -30,12 +30,14 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// The offset and timestamp of the first visible record that is stamped `timestamp_ms` or later.
+    /// Returns the offset and the timestamp of the first record whose timestamp is `timestamp_ms` or later, if that
+    /// record is below the high watermark.
     pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
         self.first_above(self.start_offset(), timestamp_ms).await
     }
 
-    /// The first record with the largest timestamp. As in Kafka, it may lie below the start offset.
+    /// Returns the offset and the timestamp of the first record that has the log's largest timestamp. As in Kafka, that
+    /// record may lie below the log start offset.
     pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
         let largest = self.segments.all().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
         match largest {
@@ -44,12 +46,15 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Like [`Self::offset_for_timestamp`], but ignores the records below `min_offset` in place of those below the log
+    /// start offset.
     async fn first_above(
         &self,
         mut floor: Offset,
         timestamp_ms: i64,
     ) -> Result<Option<(Offset, i64)>, LogError> {
-        // The indexes run ahead of the files. After this wait, whatever they said is readable.
+        // The indexes also describe batches that are not stored yet. After this wait, every batch that they described
+        // is readable.
         let known = self.writes.accepted();
         self.reached(|| self.durability.secured(), known).await?;
         while floor < known.offset {
@@ -64,7 +69,7 @@ impl<D: Disk> Log<D> {
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
             match found.map_err(|error| self.read_failure(&segment, error))? {
-                // The segment's late records all lie below the floor.
+                // All of this segment's matching records lie below `min_offset`, so try the next segment.
                 None => floor = end.offset,
                 found => return Ok(found.filter(|(offset, _)| *offset < self.high_watermark())),
             }
@@ -73,6 +78,8 @@ impl<D: Disk> Log<D> {
     }
 }
 
+/// Returns the offset and the timestamp of the segment's first record in `offsets` whose timestamp is `timestamp_ms` or
+/// later.
 async fn search<D: Disk>(
     scan: &mut Scan<'_, D>,
     offsets: Range<Offset>,
@@ -103,11 +110,12 @@ async fn search<D: Disk>(
     Ok(None)
 }
 
-/// A byte before which no batch reaches `timestamp_ms`.
+/// Returns a byte of the segment before which no batch reaches `timestamp_ms`. The time index entries that lead there
+/// are compared with their batches first.
 ///
-/// Wherever the offset index gains an entry, the time index does too if the largest timestamp has
-/// grown. So the wanted batch lies after the last offset entry that precedes the first time entry
-/// to reach `timestamp_ms`, however long the timestamps stood still before it.
+/// Whenever the offset index gains an entry, the time index does too if the largest timestamp has grown. So the wanted
+/// batch lies after the last offset entry that precedes the first time entry to reach `timestamp_ms`, however long the
+/// timestamps stood still before it.
 async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offset) -> Result<u64, LogError> {
     let segment = scan.segment;
     if !segment.index_is_trusted() {
@@ -123,7 +131,7 @@ async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offs
             let (_, header) = scan.locate(offset).await?;
             agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
         } else {
-            // Only a batch that arrived during this lookup may lie beyond what can be read.
+            // An entry beyond the readable end is valid only if its batch arrived during this lookup.
             agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
         }
     }
@@ -132,7 +140,7 @@ async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offs
     }
     let bound = match after {
         Some((_, offset)) if offset < end => offset,
-        // Such an entry is no guide, since the wanted batch may be any since the entry before it.
+        // An entry beyond the readable end is no guide, since the wanted batch may be any after the previous entry.
         Some(_) => before.map_or(segment.base, |(_, offset)| offset),
         None => end,
     };

@@ -1,4 +1,4 @@
-//! Checks stored batches before they are served, and finds out how far any damage reaches.
+//! Verifies stored batches before they are served, and finds out how far any damage reaches.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,9 +11,10 @@ use crate::protocol::batch::Header;
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Disk, Signal};
 
+/// How much of a segment is read at a time while it is being verified.
 pub(super) const CHECK_WINDOW_BYTES: usize = 256 << 10;
 
-/// What the logs of a shard have found. The tasks that scrub, repair and report wait for it.
+/// Counters of the damage that a shard's logs have found, and a signal for the tasks that scrub, repair and report it.
 #[derive(Default)]
 pub struct Findings {
     pub damaged_ranges: Cell<u64>,
@@ -24,37 +25,42 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Counts the times that a log has been found damaged or sound, or has come to need a scrub.
+    /// Returns how many times a log has been found damaged, has been repaired or found intact, or has come to need a
+    /// scrub.
     pub fn changes(&self) -> u64 {
         self.changes.get()
     }
 
+    /// Counts such a change and wakes the tasks that wait for one.
     pub fn note_change(&self) {
         self.changes.update(|count| count + 1);
         self.changed.notify();
     }
 
+    /// Waits until [`Self::changes`] differs from `changes`.
     pub async fn changed_since(&self, changes: u64) {
         self.changed.until(|| self.changes() != changes).await;
     }
 }
 
-/// What a walk through a segment meets.
+/// The outcome of verifying the batch at one position.
 pub(super) enum Piece {
-    /// A sound batch, which ends here.
+    /// The batch is intact, and ends at this position.
     Batch(Position),
+    /// The batch is damaged, and so is the rest of this range.
     Damage(DamagedRange),
 }
 
 impl Position {
+    /// Returns the position after the batch with this header, which starts at `self`.
     pub(super) fn after(self, header: &Header) -> Self {
         Self { offset: header.next_offset(), byte: self.byte + header.size_bytes as u64, ..self }
     }
 }
 
 impl<D: Disk> Scan<'_, D> {
-    /// Checks the batch at `at`, in a segment that ends at `end`. No checksum covers a batch's offset or its leader
-    /// epoch, so those are compared with what they should be.
+    /// Verifies the batch at `at`, in a segment that ends at `end`. No checksum covers a batch's offset or its leader
+    /// epoch, so those two are compared with their expected values.
     pub(super) async fn piece(
         &mut self,
         at: Position,
@@ -79,8 +85,9 @@ impl<D: Disk> Scan<'_, D> {
         Ok(Piece::Damage(DamagedRange { from: at, to: self.next_sound(at, end).await?, reason }))
     }
 
-    /// Where sound batches go on after the bad one at `bad`. Only the bad batch's header and the index may point there.
-    /// A search through the bytes could take a record's value for a batch.
+    /// Returns where intact batches resume after the damaged one at `bad`, or `end` if that cannot be told. Only the
+    /// damaged batch's own header and the offset index are used to find the place. A search through the bytes could
+    /// mistake a record's value for a batch.
     async fn next_sound(&mut self, bad: Position, end: Position) -> Result<Position, LogError> {
         if let Some(header) = unless_damaged(self.header(bad.byte).await)? {
             let next = bad.after(&Header { base_offset: bad.offset, ..header });
@@ -109,7 +116,7 @@ impl<D: Disk> Scan<'_, D> {
         Ok(end)
     }
 
-    /// The header at `byte`, if a batch with the right checksum starts there.
+    /// Returns the header at `byte`, if a batch with a correct checksum starts there.
     async fn sound_header(&mut self, byte: u64) -> Result<Option<Header>, LogError> {
         let checked = async {
             let header = self.header(byte).await?;
@@ -119,6 +126,7 @@ impl<D: Disk> Scan<'_, D> {
     }
 }
 
+/// Turns an error that means damage into `None`, and passes any other error on.
 pub(super) fn unless_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T>, LogError> {
     match outcome {
         Err(error) if error.is_damage() => Ok(None),
@@ -127,11 +135,13 @@ pub(super) fn unless_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T
 }
 
 impl<D: Disk> Log<D> {
+    /// Returns whether a stored batch has the leader epoch that the log knows for its offset. Any epoch passes if the
+    /// log knows none.
     pub(super) fn is_epoch_right(&self, header: &Header) -> bool {
         [header.leader_epoch, LeaderEpoch::NONE].contains(&self.epochs().epoch_at(header.base_offset))
     }
 
-    /// Like [`Scan::piece`], and remembers what it finds.
+    /// Like [`Scan::check_batch`], and also records the outcome in the segment. New damage is logged and counted.
     pub(super) async fn piece(
         &self,
         scan: &mut Scan<'_, D>,
@@ -143,7 +153,7 @@ impl<D: Disk> Log<D> {
             return Ok(Piece::Damage(known));
         }
         let piece = scan.piece(at, end, |header| self.is_epoch_right(header)).await?;
-        // The files of a log that has been cut or deleted meanwhile are not damaged, but gone.
+        // If the log was truncated or deleted meanwhile, its bytes are gone on purpose and must not count as damage.
         self.check_online()?;
         segment.check_uncut()?;
         match &piece {
@@ -162,8 +172,9 @@ impl<D: Disk> Log<D> {
         Ok(piece)
     }
 
-    /// Finds the sound batches from the one that holds `offset` up to `below`, as [`Self::read`] does, and checks them.
-    /// It gives their first byte and their end. Only damage to the first of them is an error.
+    /// Finds the batches that [`Self::read`] would return, and verifies them on the way. `end` is how far `segment` may
+    /// be read. Returns the first byte and the end of the batches. Damage to the first batch is an error, while later
+    /// damage only ends the range early.
     pub(super) async fn checked_range(
         &self,
         (segment, end): (&Rc<Segment<D>>, Position),
@@ -198,12 +209,14 @@ impl<D: Disk> Log<D> {
                 Piece::Damage(_) => break,
             }
         }
-        // The walk's own reads from the disk have voided the checks of the pages that they shared with earlier batches.
+        // Each read from the disk during this walk cleared the checks of the page that it shared with an earlier batch.
+        // Record the whole range as checked again.
         segment.soundness.note_checked(sound_from..at.byte);
         Ok((start, at))
     }
 
-    /// The error that a reader gets for a failure to read `segment`.
+    /// Reports a failure to read `segment`, requests a scrub if it reveals new damage, and returns the error for the
+    /// reader. Damage becomes retriable if another replica may have the records.
     pub(super) fn read_failure(&self, segment: &Segment<D>, error: LogError) -> LogError {
         if !error.is_damage() {
             segment.report(&error);

@@ -1,4 +1,4 @@
-//! Records a log's state now and then, so that recovery can skip everything before that point.
+//! Stores checkpoints of a log's state, so that recovery can skip everything before the last one.
 
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
@@ -15,41 +15,47 @@ use crate::storage::transactions::StoredTransactions;
 
 pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
 pub const CHECKPOINT_MAGIC: Magic = *b"RAUDALCP";
-/// Far more than the most segments and producers need.
+/// The largest checkpoint that is read. It is far more than the most segments and producers need.
 pub const MAX_CHECKPOINT_BYTES: usize = 256 << 20;
+/// The name of Kafka's file of leader epochs.
 pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
-    /// A log's state at `end`. The segments and index entries that it counts are all on the disk.
+    /// A log's state at the position `end`. The segments and the index entries that it counts are all on the disk.
     Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History } + {
         0 => transactions: StoredTransactions [0..],
-        // The text of the epochs file, which has no checksum of its own. Format 1 lacks it.
+        /// The text of the leader epochs file, which has no checksum of its own. Data format 1 lacks this field.
         1 => epochs: String [0..],
     }
-    /// What has been deleted from a log, and how far it has been compacted.
+    /// How far a log's records have been deleted and compacted.
     History {
-        /// What DeleteRecords asked for. The first segment may start later.
+        /// The log start offset that DeleteRecords asked for. The first segment may start later.
         start: Offset,
+        /// The first offset that no compaction pass has covered, which Kafka calls the first dirty offset.
         clean_below: Offset,
-        /// The last pass ran out of memory for keys.
+        /// Whether the last compaction pass stopped early because its key map was full.
         is_unfinished: bool,
-        /// The passes whose tombstones are still there, oldest first.
+        /// The compaction passes whose tombstones are still in the log, oldest first.
         cleanings: Vec<Cleaning>,
     } + {
-        // The high watermark of a log that has other replicas.
+        /// The high watermark. It is kept only for a log that has other replicas.
         0 => committed: Offset [0..],
-        // No replica still has a record that a tombstone below this offset deletes, so those tombstones may be gone.
+        /// Every replica has compacted its log below this offset. So none still has a record that a tombstone there
+        /// deletes, and those tombstones may be removed.
         1 => all_compacted_below: Offset [0..],
     }
+    /// A compaction pass that ended at the time `at_ms`, and kept new tombstones below the offset `below`.
     Cleaning { below: Offset, at_ms: i64 }
 }
 
 impl Checkpoint {
+    /// Returns the leader epochs, or `None` for a checkpoint of data format 1.
     pub fn leader_epochs(&self) -> Option<LeaderEpochs> {
         LeaderEpochs::parse(&self.epochs)
     }
 
-    /// A checksum shows that this is what was written. Recovery also relies on its making sense.
+    /// Returns whether the segments are in order and agree with `end`. A checksum shows only that the bytes are those
+    /// that were written, while recovery also relies on these properties.
     pub fn is_consistent(&self) -> bool {
         let Self { end, segments, .. } = self;
         segments.is_sorted_by(|one, next| one.base < next.base)
@@ -58,23 +64,26 @@ impl Checkpoint {
     }
 }
 
+/// What a log knows about its own checkpoints.
 pub(super) struct Checkpoints {
-    /// Where the last one ended.
+    /// The end of the last stored checkpoint.
     pub end: Cell<Position>,
     pub taken_at: Cell<Instant>,
-    /// The last one is out of date although it ends at the log's end, as after an index rebuild.
+    /// Whether a new checkpoint is needed even without new batches, as after an index rebuild.
     pub stale: Cell<bool>,
-    /// What the epochs file holds.
+    /// The content of the leader epochs file.
     pub epochs: RefCell<LeaderEpochs>,
-    /// The state at the latest roll, until it is stored.
+    /// The state captured at the latest roll, until it is stored.
     pub at_roll: RefCell<Option<Draft>>,
+    /// Held while a checkpoint is stored, and while the list of segments changes with it.
     pub lock: Lock,
 }
 
-/// A checkpoint of batches that may not be written yet.
+/// A log's state that was captured for a checkpoint. Its batches may not be written yet.
 pub(super) struct Draft {
     pub end: Position,
-    /// The segment that it ends in. Those before it are sealed, and change only under the lock.
+    /// The summary of the segment that `end` is in. Earlier segments need no copy, because they are no longer active
+    /// and change only under the checkpoint lock.
     pub last: Summary,
     pub producers: Vec<StoredProducer>,
     pub transactions: StoredTransactions,
@@ -83,6 +92,7 @@ pub(super) struct Draft {
 }
 
 impl<D: Disk> Log<D> {
+    /// Captures the log's state as of the last accepted batch.
     pub(super) fn draft(&self) -> Draft {
         let end = self.writes.accepted();
         Draft {
@@ -95,7 +105,7 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Syncs everything accepted so far, with its indexes, and then records that.
+    /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
         if self.has_other_replicas() && self.history.borrow().committed != self.high_watermark() {
@@ -112,18 +122,20 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
-    /// Does the same up to the latest roll. Syncing the active segment too would stall its appends,
-    /// which wait for any page that the file system is giving a place on the disk.
+    /// Stores the checkpoint that was captured at the latest roll. It does not sync the active segment, because that
+    /// would stall appends: they wait for any page for which the file system is allocating disk blocks.
     pub(super) async fn checkpoint_roll(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
         match self.checkpoints.at_roll.take() {
-            // At the same end, the stored one has the segment as it was before it was sealed.
+            // A stored checkpoint with the same end is replaced too, because it lacks the time index entry that the
+            // roll added.
             Some(draft) if draft.end >= self.checkpoints.end.get() => self.store(draft, |_| {}).await,
             _ => Ok(()),
         }
     }
 
-    /// The caller holds the lock. `edit` may change the list of segments that is recorded.
+    /// Syncs the log up to the end of `pending`, and stores that as the checkpoint. `edit` may change the list of
+    /// segments that is recorded. The caller must hold the checkpoint lock.
     pub(super) async fn store(
         &self,
         draft: Draft,

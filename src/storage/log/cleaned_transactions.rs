@@ -1,5 +1,5 @@
-//! Follows transactions through a pass of compaction: which batches were aborted, and which markers
-//! still have records to end.
+//! Follows transactions through a compaction pass, like Kafka's `CleanedTransactionMetadata`. It tells which batches
+//! were aborted, and which markers are still needed.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -8,20 +8,22 @@ use crate::protocol::batch::Header;
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::runtime::env::Disk;
 
-/// How many offsets' aborted transactions are held at a time.
+/// The aborted transactions are loaded for this many offsets at a time, which bounds their memory.
 const WINDOW_OFFSETS: i64 = 16_384;
 
-/// It must be shown the batches in order.
+/// The transaction state of one compaction pass. The pass must present the batches in offset order.
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// The first offset and the marker of each, in order.
+    /// Each producer's aborted transactions in the current window of offsets, in order.
     aborted: FxHashMap<ProducerId, Vec<(Offset, Offset)>>,
+    /// The end of the current window.
     known_below: Offset,
-    /// The producers whose current transaction has kept a record.
+    /// The producers whose current transaction still has a record after compaction.
     unended: FxHashSet<ProducerId>,
 }
 
 impl Ledger {
+    /// Returns whether the batch holds records of an aborted transaction.
     pub async fn is_aborted<D: Disk>(&mut self, log: &Log<D>, header: &Header) -> Result<bool, LogError> {
         let offset = header.base_offset;
         if !header.is_transactional() || header.is_control() {
@@ -39,14 +41,16 @@ impl Ledger {
         Ok(next.is_some_and(|(first, _)| *first <= offset))
     }
 
+    /// Takes note of a batch as compaction has left it. If it still has records, its transaction's marker must stay.
     pub fn note_kept(&mut self, header: &Header) {
         if header.is_transactional() && header.record_count > 0 {
             self.unended.insert(header.producer_id);
         }
     }
 
-    /// Whether a marker must stay however old it is. A producer's last does, so that a replica that copied
-    /// some of its records before they were compacted away is sure to see them ended.
+    /// Returns whether this marker must stay however old it is, which is so if its transaction still has records. A
+    /// producer's last marker also stays, so that a replica that copied some of the records before they were compacted
+    /// away is sure to see the transaction end.
     pub fn needs_marker<D: Disk>(&mut self, log: &Log<D>, header: &Header) -> bool {
         self.unended.remove(&header.producer_id)
             || log.producers().last_marker(header.producer_id) == header.base_offset

@@ -1,5 +1,5 @@
-//! What a log is told about its place among the replicas. The log decides none of it, but needs it to
-//! know what consumers may read, and what retention and compaction may touch.
+//! What the owning replica tells its log: the high watermark, the leader epoch and whether other replicas exist. The
+//! log decides none of this, but needs it to know what consumers may read, and what retention and compaction may touch.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -10,14 +10,17 @@ use crate::runtime::env::Disk;
 
 /// The replica that a log belongs to.
 pub trait LogOwner<D: Disk> {
-    /// Called at once when the log has more to send or to acknowledge, or has moved its start.
+    /// Called synchronously when the log has more batches to replicate or to acknowledge, or has raised its start
+    /// offset.
     fn log_advanced(&self, log: &Log<D>);
+    /// Returns whether the partition has replicas on other nodes.
     fn has_other_replicas(&self) -> bool;
 }
 
 pub(super) struct Committed<D: Disk> {
     owner: RefCell<Option<Rc<dyn LogOwner<D>>>>,
     high_watermark: Cell<Offset>,
+    /// Whether [`Log::may_have_missed_tombstones`] has been called since the log was opened.
     has_heard_leader: Cell<bool>,
 }
 
@@ -43,18 +46,19 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// A log that has no owner yet must assume that there are others.
+    /// Returns whether the partition has other replicas. A log that has no owner yet assumes that it does, which is the
+    /// safe answer.
     pub(super) fn has_other_replicas(&self) -> bool {
         self.committed.owner.borrow().as_ref().is_none_or(|owner| owner.has_other_replicas())
     }
 
-    /// Everything below this is committed, and may be read.
+    /// Returns the offset below which every batch is committed and may be read by consumers.
     #[inline]
     pub fn high_watermark(&self) -> Offset {
         self.committed.high_watermark.get()
     }
 
-    /// Takes the high watermark from the replica, as far as this log has the records. It says whether it rose.
+    /// Raises the high watermark to `offset`, or only as far as this log has stored locally. Returns whether it rose.
     #[inline]
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
         let offset = offset.min(self.secured_offset());
@@ -66,19 +70,22 @@ impl<D: Disk> Log<D> {
         rises
     }
 
+    /// Returns the offset below which every replica is known to have compacted its log.
     pub fn all_compacted_below(&self) -> Offset {
         self.history.borrow().all_compacted_below
     }
 
-    /// Tombstones stay until every replica has compacted past them. Otherwise one that was away could
-    /// miss a tombstone, keep the record that it deletes, and bring that back as the leader.
+    /// Records that every replica has compacted its log below `offset`. Tombstones stay until then. Otherwise a replica
+    /// that was away could miss a tombstone, keep the record that it deletes, and bring that record back when it
+    /// becomes the leader.
     pub fn note_all_compacted_below(&self, offset: Offset) {
         let known = &mut self.history.borrow_mut().all_compacted_below;
         *known = offset.max(*known);
     }
 
-    /// Whether the log, as it was opened, ends before what its leader takes every replica to have compacted. It is then
-    /// an old or unfinished copy, and the tombstones and markers for its records may no longer exist.
+    /// Returns whether this follower's log ends before the offset that its leader believes every replica has compacted.
+    /// The log is then an old or unfinished copy, and the tombstones and markers for its records may no longer exist.
+    /// Only the first call after the log was opened can return `true`.
     pub fn may_have_missed_tombstones(&self, all_compacted_below: Offset) -> bool {
         let end = self.end_offset();
         !self.committed.has_heard_leader.replace(true)
@@ -86,7 +93,7 @@ impl<D: Disk> Log<D> {
             && end < all_compacted_below
     }
 
-    /// Stamps the batches from here on with `epoch`.
+    /// Begins leader epoch `epoch` at the log end offset, so that later batches are stamped with it.
     pub fn begin_epoch(&self, epoch: LeaderEpoch) {
         if self.epochs().latest() != epoch {
             self.epochs.borrow_mut().begin(epoch, self.end_offset());
@@ -98,8 +105,8 @@ impl<D: Disk> Log<D> {
         self.epochs.borrow_mut().forget_from(self.end_offset());
     }
 
-    /// Where the current leader epoch began. Until the high watermark is there, an earlier leader's may
-    /// have been higher.
+    /// Returns the offset at which the current leader epoch began. Until the high watermark reaches it, an earlier
+    /// leader's high watermark may have been higher than this one's.
     pub fn epoch_start(&self) -> Offset {
         self.epochs().latest_start()
     }

@@ -1,7 +1,7 @@
-//! Decides when and how far a log is compacted, and runs one pass over it.
+//! Decides when and how far a log is compacted, and runs one pass over it, like Kafka's `LogCleaner`.
 //!
-//! A pass notes the latest offset of each key in the part that no pass has seen, until its map is full.
-//! Then it rewrites every segment up to there. More keys than fit take more passes.
+//! A pass first maps each key in the dirty part of the log to its latest offset, until the map is full. It then
+//! rewrites every segment up to that point. If the keys do not all fit, further passes follow.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -18,30 +18,35 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 use crate::storage::key_map::KeyMap;
 
-/// Small, since each read and write holds the shard.
+/// How much a pass reads or writes at a time. It is small because each read and write occupies the shard.
 pub(super) const STEP_BYTES: usize = 32 << 10;
-/// Other tasks get a turn after this much work, which takes some tens of microseconds.
+/// A pass yields to other tasks after this many bytes, which take some tens of microseconds.
 const TURN_BYTES: usize = 8 << 10;
-/// How many passes' tombstones wait separately. Further passes share the last entry's later time.
+/// The most passes whose tombstones expire separately. A further pass replaces the last entry, so the tombstones of
+/// both expire at the later time.
 const MAX_CLEANINGS: usize = 64;
 
-/// What a pass knows. A large batch is worked on by a helper thread, so it is behind a mutex.
+/// The state that decides which records a pass keeps. It is shared behind a mutex, because a helper thread filters
+/// large batches.
 pub(super) struct Survey {
     keys: KeyMap,
-    /// Tombstones below this have been kept for long enough.
+    /// The tombstones below this offset have been kept for long enough, and are removed.
     tombstones_expire_below: Offset,
-    /// The offsets that the keys were taken from.
+    /// The offsets whose keys are in `keys`.
     seen: Range<Offset>,
+    /// Whether the pass has kept a tombstone or a marker in `mapped`, whose `delete.retention.ms` starts with this
+    /// pass.
     kept_new_tombstone: bool,
 }
 
 impl Survey {
+    /// Returns whether a record of the batch at `base_offset` survives the pass.
     pub fn keeps(&mut self, base_offset: Offset, record: &Record<'_>) -> bool {
         let offset = base_offset + i64::from(record.offset_delta);
         if offset >= self.seen.end {
             return true;
         }
-        // Records without a key date from before the topic was compacted. Kafka drops them too.
+        // A record without a key dates from before the topic was compacted. It is dropped, as in Kafka.
         let is_latest =
             record.key.is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
         let is_tombstone = record.value.is_none();
@@ -49,33 +54,38 @@ impl Survey {
         is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
     }
 
-    /// A marker waits like a tombstone, for the readers and replicas that have seen its transaction.
+    /// Returns whether the marker at `offset` is too young to remove. A marker is kept as long as a tombstone, for the
+    /// consumers and replicas that have read its transaction's records.
     pub fn keeps_marker(&mut self, offset: Offset) -> bool {
         self.kept_new_tombstone |= self.seen.contains(&offset);
         offset >= self.tombstones_expire_below
     }
 }
 
+/// Locks the pass's state. Poisoning is ignored, because a panic ends the process anyway.
 pub(super) fn lock(survey: &Mutex<Survey>) -> MutexGuard<'_, Survey> {
     survey.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps a pass at low priority and inside its I/O budget, and ends it when the log or the shard stops,
-/// or the topic is no longer compacted.
+/// Keeps a pass at low priority and within its I/O rate. It also ends the pass when the log or the shard stops, or the
+/// topic is no longer compacted.
 pub(super) struct Pace<'a, D: Disk> {
     log: &'a Log<D>,
     is_stopping: &'a dyn Fn() -> bool,
+    /// The time by which the rate allows all the bytes that have been charged.
     paid_until: Instant,
+    /// The bytes processed since the last charge.
     unpaid_bytes: usize,
 }
 
 impl<D: Disk> Pace<'_, D> {
+    /// Counts `bytes` of work, and sleeps or yields if that is due. Fails with `Offline` if the pass must end.
     pub async fn spend(&mut self, bytes: usize) -> Result<(), LogError> {
         self.unpaid_bytes += bytes;
         if self.unpaid_bytes >= TURN_BYTES {
             let rate = self.log.storage.settings.cleaner_bytes_per_second as f64;
             let cost = Duration::from_secs_f64(std::mem::take(&mut self.unpaid_bytes) as f64 / rate);
-            // Time that went unused is no credit beyond a moment, or a stall would be followed by a burst.
+            // Unused time is credited only up to `slack`. Otherwise a stall would be followed by a burst of I/O.
             let now = D::now();
             let slack = Duration::from_millis(2);
             self.paid_until = self.paid_until.max(now.checked_sub(slack).unwrap_or(now)) + cost;
@@ -93,8 +103,8 @@ impl<D: Disk> Pace<'_, D> {
 }
 
 impl<D: Disk> Log<D> {
-    /// The share of the log that a pass would see for the first time, if one is due. It also rolls an
-    /// active segment whose first record has waited for `max.compaction.lag.ms`.
+    /// Returns the log's dirty ratio if a pass is due. It also rolls the active segment if its first record has waited
+    /// for `max.compaction.lag.ms`.
     pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
         let settings = self.settings();
         let now_ms = D::wall_ms();
@@ -124,7 +134,7 @@ impl<D: Disk> Log<D> {
         (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
     }
 
-    /// The size of the segments that no pass has seen and the next one may.
+    /// Returns the size of the dirty segments that the next pass may compact.
     pub fn uncompacted_bytes(&self) -> u64 {
         if !self.settings().compacts {
             return 0;
@@ -135,16 +145,18 @@ impl<D: Disk> Log<D> {
         cleanable.skip(self.segments.index_of(unseen.start)).map(|segment| segment.size_bytes()).sum()
     }
 
-    /// Nothing from this segment on is compacted, since it may still be truncated or aborted.
+    /// Returns the base offset of the first segment that must not be compacted, because its records may still be
+    /// truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
         self.segments.at(self.last_stable_offset()).base.min(self.durability.secured().segment)
     }
 
+    /// Returns the first offset that no compaction pass has covered.
     pub fn clean_below(&self) -> Offset {
         self.history.borrow().clean_below
     }
 
-    /// The offsets that no pass has seen and the next one may. They end where a segment does.
+    /// Returns the offsets that no pass has covered and the next one may. The range ends at a segment boundary.
     fn unseen(&self) -> Range<Offset> {
         let start = self.history.borrow().clean_below.max(self.start_offset());
         let lag_ms = self.settings().min_compaction_lag_ms;
@@ -159,6 +171,8 @@ impl<D: Disk> Log<D> {
         start..spared.map_or(last, |segment| segment.base.min(last))
     }
 
+    /// Returns the offset below which tombstones may be removed: they have been kept for `delete.retention.ms`, and
+    /// every replica has compacted past them.
     fn tombstones_expire_below(&self) -> Offset {
         let cutoff_ms = D::wall_ms().saturating_sub(self.settings().tombstone_retention_ms);
         let is_everywhere = |offset| !self.has_other_replicas() || offset <= self.all_compacted_below();
@@ -171,7 +185,8 @@ impl<D: Disk> Log<D> {
             .map_or(Offset(0), |last| last.below)
     }
 
-    /// Runs one pass. An error leaves the log as it was, but for the segments already replaced.
+    /// Runs one compaction pass. After an error the log is as it was, except for the segments that were already
+    /// replaced.
     pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
         let _rewriting = self.rewriting.hold().await;
         let mut pace = Pace { log: self, is_stopping, paid_until: D::now(), unpaid_bytes: 0 };
@@ -217,7 +232,8 @@ impl<D: Disk> Log<D> {
         self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
     }
 
-    /// Fills the map, and ends the range that the pass has seen at the first key that does not fit.
+    /// Fills the pass's key map from its `mapped` range, and shortens that range to end at the first key that does not
+    /// fit.
     async fn note_keys(&self, survey: &Arc<Mutex<Survey>>, pace: &mut Pace<'_, D>) -> Result<(), LogError> {
         let mut offset = lock(survey).seen.start;
         let mut batch = Vec::new();
@@ -253,7 +269,9 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
-    /// The sealed segments from `base` that start below `end` and fit in one, and the offset after them.
+    /// Returns the next group of segments to merge into one, and the offset after the group. The group starts at
+    /// `base`, has only inactive segments that start below `end`, and fits `segment.bytes` unless it is a single
+    /// segment.
     fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
         let segments = self.segments.all();
         let last = self.last_committed_segment();

@@ -1,4 +1,4 @@
-//! Appends a leader's batches to a follower's log, byte for byte.
+//! Appends the leader's batches to a follower's log, byte for byte.
 
 use std::rc::Rc;
 
@@ -7,6 +7,7 @@ use crate::protocol::batch::{BatchError, Header, batches, filler};
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::Disk;
 
+/// The reason why a follower refuses a batch from its leader.
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
     #[error(transparent)]
@@ -16,14 +17,15 @@ pub enum CopyError {
 }
 
 impl<D: Disk> Log<D> {
-    /// The epoch of the last batch.
+    /// Returns the leader epoch of the last batch.
     pub fn last_epoch(&self) -> LeaderEpoch {
         self.epochs().epoch_at(self.end_offset() + -1)
     }
 
-    /// `bytes` come from the leader of `epoch`. After an error, the batches before the bad one are kept.
+    /// Appends the batches in `bytes`, which come from the leader of `epoch`. After an error, the batches before the
+    /// bad one stay in the log.
     pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
-        // Batches that go into one segment are written together, straight from `bytes`.
+        // A run of batches that go into one segment unchanged is submitted together, straight from `bytes`.
         let mut start = self.writes.accepted();
         let mut run = 0..0;
         let submit = |start: Position, run: &[u8]| {
@@ -54,14 +56,15 @@ impl<D: Disk> Log<D> {
         copied
     }
 
-    /// Checks a batch. A filler that compaction left may start before the log's end, and is cut to fit.
+    /// Checks that a batch is intact and continues the log, and returns the header to store. An empty filler batch that
+    /// compaction left on the leader may start before this log's end, and is then shortened to fit.
     fn fit(&self, header: Header, batch: &[u8], epoch: LeaderEpoch) -> Result<Header, CopyError> {
         if !header.matches(batch) {
             return Err(BatchError::Checksum.into());
         }
         let end = self.end_offset();
         let is_filler = header.record_count == 0 && batch.len() == Header::LEN;
-        // No checksum covers the offset and the epoch.
+        // No checksum covers the offset and the leader epoch, so they are checked against the log.
         let is_in_order =
             header.last_offset() >= end && (self.epochs().latest()..=epoch).contains(&header.leader_epoch);
         if is_in_order && header.base_offset == end {

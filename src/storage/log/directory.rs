@@ -1,4 +1,4 @@
-//! Partition directories: their names, the topic id that each carries, and their removal.
+//! Partition directories: their names, the topic id that each one carries, and their removal.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,24 +7,28 @@ use super::segment::{LOG, parse_segment_name, segment_path};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::runtime::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
 
+/// The name of Kafka's file that holds the topic id of a partition's directory.
 pub const IDENTITY_FILE: &str = "partition.metadata";
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
+/// Ends the name of a directory that is waiting to be removed.
 const DELETED_SUFFIX: &str = "-delete";
+/// Ends the name of a directory that is kept for the operator, and never removed.
 const STRAY_SUFFIX: &str = "-stray";
 const UNKNOWN: &str = "belongs to no current topic on this node";
 
+/// Returns the directory of a topic's partition.
 pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
     data_dir.join(format!("{topic}-{index}"))
 }
 
-/// The topic and the partition in a directory's name.
+/// Returns the topic and the partition index in a directory's name.
 pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
     let (topic, index) = name.rsplit_once('-')?;
     Some((topic, index.parse().ok()?))
 }
 
-/// Makes sure that `dir` exists and belongs to `topic_id`, and lists what it held. A new one starts
-/// at offset `first`. Nothing is synced.
+/// Makes sure that `dir` exists and belongs to `topic_id`, and returns the entries that it already had. Another topic's
+/// directory is set aside. A new directory gets an empty segment at offset `first`. Nothing in it is synced.
 pub(super) async fn claim<D: Disk>(
     dir: &Path,
     topic_id: Uuid,
@@ -41,7 +45,7 @@ pub(super) async fn claim<D: Disk>(
             set_aside::<D>(dir, UNKNOWN).await?;
             entries.clear();
         }
-        // A power cut can take the file from a partition that has never been synced.
+        // A power cut can take the identity file from a partition that was never synced, so it is written again.
         None => {}
     }
     D::create_dir(dir).await.at("create", dir)?;
@@ -57,7 +61,8 @@ fn is_segment(entry: &DirEntry) -> bool {
     parse_segment_name(&entry.name).is_some_and(|(_, extension)| extension == LOG)
 }
 
-/// What speaks against `dir` being a log of `topic_id`, if anything. Unlike [`claim`], it changes nothing.
+/// Returns the reason why `dir` cannot be a log of `topic_id`, if there is one. Unlike [`create_or_claim`], it changes
+/// nothing.
 pub(super) async fn why_not_a_log_of<D: Disk>(
     dir: &Path,
     topic_id: Uuid,
@@ -73,7 +78,7 @@ pub(super) async fn why_not_a_log_of<D: Disk>(
     Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
 }
 
-/// The size of the segments of a log that is not open, or 0 if they cannot be listed.
+/// Returns the total size of the segments of a log that is not open, or 0 if they cannot be listed.
 pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
     D::list_dir(dir)
         .await
@@ -84,17 +89,18 @@ pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
         .sum()
 }
 
+/// Returns the topic id in the directory's [`IDENTITY_FILE`], or `None` if that is missing or malformed.
 async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
     Ok(text.and_then(|text| parse_identity(&text)))
 }
 
-/// The topic id in the content of an [`IDENTITY_FILE`].
+/// Returns the topic id in the content of an [`IDENTITY_FILE`].
 pub fn parse_identity(text: &[u8]) -> Option<Uuid> {
     Uuid::parse(str::from_utf8(text).ok()?.strip_prefix(IDENTITY_PREFIX)?.trim())
 }
 
-/// Replaces `dir` by an empty one that starts at offset `first`.
+/// Replaces `dir` by an empty log directory that starts at offset `first`. The old one is removed in the background.
 pub(super) async fn renew<D: Disk>(dir: &Path, topic_id: Uuid, first: Offset) -> Result<(), DiskError> {
     let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
@@ -102,7 +108,7 @@ pub(super) async fn renew<D: Disk>(dir: &Path, topic_id: Uuid, first: Offset) ->
     claim::<D>(dir, topic_id, first).await.map(drop)
 }
 
-/// Removes those of the directories that do belong to the topic named with them.
+/// Removes each of `dirs` whose identity file names the topic id that is paired with it, and leaves the others.
 pub async fn remove_partitions_of<D: Disk>(
     data_dir: &Path,
     dirs: Vec<(PathBuf, Uuid)>,
@@ -119,8 +125,9 @@ pub async fn remove_partitions_of<D: Disk>(
     Ok(())
 }
 
-/// Moves a directory out of the way under a name that no partition can have.
+/// Renames a directory to a name that no partition can have, and returns the new path.
 async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
+    // The name is only for people to recognise. It is shortened so that the suffix fits the file system's limit.
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let name = &name[..name.floor_char_boundary(200)];
     let away = dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()));
@@ -128,14 +135,16 @@ async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskE
     Ok(away)
 }
 
-/// Keeps a directory for the operator, under another name, unless it is empty or missing.
+/// Renames a directory so that it is kept for the operator, and logs `why`. An empty or missing directory is only
+/// logged.
 pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
     if D::list_dir(dir).await.map_or_else(|error| error.kind() == ErrorKind::NotFound, |all| all.is_empty()) {
         tracing::warn!("{} {why}", dir.display());
         return Ok(());
     }
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
-    // If a power cut brought it back, the journal's entries for its successor would be written into it.
+    // The rename must be durable. If a power cut undid it, a replay would write the new log's journal entries into the
+    // old directory.
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
     let dir = dir.display();
     let away = away.display();
@@ -143,27 +152,31 @@ pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> 
     Ok(())
 }
 
-/// A partition's directory that is being replaced by a new copy. It is removed by [`Self::remove`], or else at the next start.
+/// A partition's old directory while a new copy replaces it. It is removed by [`Self::remove`], or else at the next
+/// start.
 pub struct ReplacedDir(PathBuf);
 
 impl ReplacedDir {
-    /// Moves `dir` out of the way, unless it is missing.
+    /// Renames `dir` out of the way. Returns `None` if it is missing.
     pub async fn take<D: Disk>(dir: &Path) -> Result<Option<Self>, DiskError> {
         if D::list_dir(dir).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(None);
         }
         let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
-        // If a power cut brought it back, the journal's entries for its successor would be written into it.
+        // The rename must be durable. If a power cut undid it, a replay would write the new log's journal entries into
+        // the old directory.
         sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
         Ok(Some(Self(away)))
     }
 
+    /// Removes the old directory in the background.
     pub fn remove<D: Disk>(self) {
         remove_later::<D>(vec![self.0]);
     }
 }
 
-/// Frees the names of deleted partitions at once, and their space in the background.
+/// Renames the directories of deleted partitions at once, so that their names are free, and removes them in the
+/// background.
 pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>) {
     let mut renamed = Vec::new();
     for dir in dirs {
@@ -180,7 +193,7 @@ pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>)
 fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     D::spawn(async move {
         for dir in dirs {
-            // A sweep may have found it too.
+            // The sweep at start-up may be removing the same directory, so a missing one is no error.
             let removed = D::remove_dir_all(&dir)
                 .await
                 .or_else(|error| (error.kind() == ErrorKind::NotFound).then_some(()).ok_or(error));
@@ -191,18 +204,20 @@ fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     });
 }
 
-/// What the metadata says, at a start, of the partition that a directory is named after.
+/// What the cluster metadata says, at start-up, about the partition that a directory is named after.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Assignment {
-    /// The node had it when it stopped, and still has it.
+    /// The node had the partition when it stopped, and still has it.
     Kept,
-    /// The node has it, but the directory may be that of an earlier topic with the same name.
+    /// The partition is newly assigned to the node, so the directory may be that of an earlier topic with the same
+    /// name.
     New,
+    /// The node has no replica of such a partition.
     Unknown,
 }
 
-/// Whether a directory has segments, and nothing that says whose they are. A power cut can do that to one that was
-/// never synced. Whatever was acknowledged from it under `--fsync always` is then still in the journal.
+/// Returns whether a directory has non-empty segments but no topic id. A power cut can do that to a directory that was
+/// never synced. Any records acknowledged from it under `--fsync always` are then still in the journal.
 async fn has_nameless_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
     let is_filled_segment =
         |entry: &DirEntry| parse_segment_name(&entry.name).is_some() && entry.size_bytes > Some(0);
@@ -210,7 +225,8 @@ async fn has_nameless_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
     Ok(has_segments && owner::<D>(dir).await?.is_none())
 }
 
-/// At start-up, finishes interrupted removals, and sets aside the directories that no partition of the node may take.
+/// Cleans the data directory at start-up. It finishes interrupted removals, and sets aside the directories that no
+/// partition of this node may use.
 pub async fn sweep<D: Disk>(
     data_dir: &Path,
     assignment: impl Fn(&str, usize) -> Assignment,

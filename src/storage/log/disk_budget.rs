@@ -1,25 +1,30 @@
 //! A shard's share of the disk's free space.
 //!
-//! Appends stop short of a full disk, because retention, compaction and metadata need some room to
-//! make more.
+//! Appends stop before the disk is full, because retention, compaction and the metadata log need some space in order to
+//! free more.
 
 use std::cell::Cell;
 
 use crate::runtime::env::{Signal, Space};
 
-/// On a small file system, no more than this part of it is held back.
+/// The reserve is at most the file system's size divided by this, so that a small file system stays usable.
 const MAX_RESERVED_SHARE: u64 = 10;
 
+/// The bytes that a shard may still write before it must measure the disk's free space again.
 pub struct Room {
+    /// The free space that producers must leave untouched.
     reserved_bytes: u64,
+    /// The size of the last grant.
     granted_bytes: Cell<i64>,
-    /// One append may take it below zero, so that no batch is too large for what a grant can be.
+    /// The rest of the last grant. One append may take it below zero, so that a batch larger than any grant can still
+    /// be stored.
     left_bytes: Cell<i64>,
+    /// Notified when half of the grant is used.
     shrunk: Signal,
 }
 
 impl Room {
-    /// Unlimited until the first grant.
+    /// Creates a budget that is unlimited until the first grant.
     pub(super) fn new(reserved_bytes: u64) -> Self {
         Self {
             reserved_bytes,
@@ -29,7 +34,8 @@ impl Room {
         }
     }
 
-    /// Takes a share of what is free now, beyond the reserve and what the shard has yet to write.
+    /// Resets the budget to this shard's share of the free `space`, less the reserve and the `unwritten_bytes` that the
+    /// shard has accepted but not yet written.
     pub fn grant(&self, space: Space, shards: usize, unwritten_bytes: usize) {
         let spare_bytes =
             space.free_bytes.saturating_sub(self.reserved_bytes.min(space.total_bytes / MAX_RESERVED_SHARE));
@@ -42,6 +48,7 @@ impl Room {
         self.left_bytes.set(self.granted_bytes.get());
     }
 
+    /// Returns whether producers' appends must be refused until the next grant.
     pub fn is_used_up(&self) -> bool {
         self.left_bytes.get() <= 0
     }
@@ -50,6 +57,7 @@ impl Room {
         self.left_bytes.get().max(0) as u64
     }
 
+    /// Charges `bytes` to the budget.
     #[inline]
     pub(in crate::storage) fn take(&self, bytes: u64) {
         self.left_bytes.update(|left| left.saturating_sub_unsigned(bytes));
@@ -58,7 +66,7 @@ impl Room {
         }
     }
 
-    /// Something else has filled the disk since the last grant.
+    /// Uses up the budget, because a write has found that something else filled the disk since the last grant.
     pub(in crate::storage) fn exhaust(&self) {
         self.take(self.left_bytes());
     }
@@ -67,7 +75,7 @@ impl Room {
         self.left_bytes.get() <= self.granted_bytes.get() / 2
     }
 
-    /// Waits until a new grant is due.
+    /// Waits until half of the grant is used, at which point a new grant is due.
     pub async fn half_used(&self) {
         self.shrunk.until(|| self.is_half_used()).await;
     }

@@ -1,4 +1,5 @@
-//! Syncs a log's segments, records how far in the sync mark, and decides what may be acknowledged.
+//! Syncs a log's segments, records in the sync mark how far they are synced, and decides which batches are stored
+//! locally and so may be acknowledged.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -16,24 +17,31 @@ use crate::runtime::env::{Disk, DiskError, Lock, Open, sync_dir};
 use crate::storage::journal::EntryHeader;
 use crate::storage::stored::{Magic, seal};
 
+/// The name of the sync mark, a small file with the position up to which the log is known to be on the disk.
 pub const SYNC_MARK_FILE: &str = "synced.mark";
 pub const SYNC_MARK_MAGIC: Magic = *b"RAUDALSM";
 
+/// How far a log's batches have come on their two ways to the disk: through the journal, and through the segments.
 pub(in crate::storage) struct Durability<D: Disk> {
+    /// The segments are synced up to this position.
     synced: Cell<Position>,
     synced_at: Cell<Instant>,
+    /// The batches before this position are stored locally.
     secured: Cell<Position>,
-    /// The end of the last batch that was given to the journal, and of the last that the journal has written.
+    /// The end of the last batch that the journal has taken.
     given_to_journal: Cell<Position>,
+    /// The end of the last batch that the journal has written.
     journaled: Cell<Position>,
-    /// The end of the last batch that is not in the journal. Nothing from that batch on is secured before the
-    /// segments have it.
+    /// The end of the last batch that bypassed the journal. No batch from that one on counts as stored locally before
+    /// the segments have it, because a crash could leave a gap.
     bypassed: Cell<Position>,
-    /// Under `flush.messages`, what must be synced before anything more is secured.
+    /// The offset up to which `flush.messages` demands a sync before any more batches count as stored locally.
     must_sync: Cell<Offset>,
+    /// The sync mark's file.
     mark: LazyFile<D>,
+    /// Held during a sync.
     syncing: Lock,
-    /// Among the logs that the shard has opened.
+    /// The log's number among those that the shard has opened, for [`Storage::sync_directory_entry`].
     log_number: u64,
 }
 
@@ -77,12 +85,14 @@ impl<D: Disk> Durability<D> {
         self.bypassed.set(end);
     }
 
+    /// Returns whether `flush.messages` demands a sync that has not happened yet.
     #[inline]
     fn is_flush_due(&self) -> bool {
         self.must_sync.get() > self.synced().offset
     }
 
-    /// Applies `flush.messages` to a log that now ends at `end`.
+    /// Demands a sync if the log, which now ends at `end`, has `flush_records` (`flush.messages`) records since the
+    /// last one.
     #[inline]
     pub fn note_accepted(&self, end: Offset, flush_records: i64) {
         if end - self.synced().offset.max(self.must_sync.get()) >= flush_records {
@@ -90,11 +100,13 @@ impl<D: Disk> Durability<D> {
         }
     }
 
+    /// Waits for the sync that is in progress, if any.
     pub async fn syncs_ended(&self) {
         drop(self.syncing.hold().await);
     }
 
-    /// Before a truncation, takes back the claim that the batches from `cut` on are on the disk.
+    /// Durably moves the sync mark back to `cut` before a truncation. Otherwise recovery would take the removed batches
+    /// for lost.
     pub async fn move_mark_back(&self, storage: &Storage<D>, cut: Position) -> Result<(), DiskError> {
         storage.write(&self.mark, 0, &seal(SYNC_MARK_MAGIC, &cut)).await?;
         storage.files.sync(&self.mark).await
@@ -102,13 +114,14 @@ impl<D: Disk> Durability<D> {
 }
 
 impl<D: Disk> Log<D> {
-    /// How far the segments alone are as safe as `--fsync` asks.
+    /// Returns how far the segments alone, without the journal, are as durable as `--fsync` demands.
     #[inline]
     pub(in crate::storage) fn safe_in_segments(&self) -> Position {
         if self.storage.fsync == Fsync::Always { self.durability.synced() } else { self.writes.written() }
     }
 
-    /// Brings [`Self::safe_in_segments`] up to what is accepted now. A failure takes the log offline.
+    /// Brings [`Self::safe_in_segments`] up to the batches accepted so far. Any failure other than a full disk takes
+    /// the log offline.
     pub(in crate::storage) async fn make_safe_in_segments(&self) {
         match self.storage.fsync {
             Fsync::Always => self.flush(false).await,
@@ -116,23 +129,26 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Whether the journal has batches that the segments lack.
+    /// Returns whether the journal has batches that are not yet safe in the segments.
     pub(super) fn depends_on_journal(&self) -> bool {
         self.safe_in_segments() < self.durability.given_to_journal.get()
     }
 
+    /// Returns whether the journal has taken any batch of this log since it was opened.
     pub fn has_used_journal(&self) -> bool {
         self.durability.given_to_journal.get() > Position::default()
     }
 
-    /// Offers the journal the batches that end where the accepted ones do, and says whether it took them.
+    /// Offers the journal the batches that were just accepted, whose bytes are `head` and then `body`. Returns whether
+    /// it took them.
     #[inline]
     pub(super) fn try_journal(self: &Rc<Self>, head: &[u8], body: &[u8]) -> bool {
         let durability = &self.durability;
         let end = self.writes.accepted();
         let header =
             EntryHeader { log: self.id, end, follows_durable: durability.synced() >= durability.bypassed() };
-        // Under `flush.messages` the batch must be synced, which the journal does only under `--fsync always`.
+        // If `flush.messages` demands a sync, the journal is enough only under `--fsync always`, since it does not sync
+        // otherwise.
         let is_safe_there = self.storage.fsync == Fsync::Always || !durability.is_flush_due();
         let is_taken =
             is_safe_there && end.byte > 0 && self.storage.journal.try_append(self, &header, head, body);
@@ -142,7 +158,7 @@ impl<D: Disk> Log<D> {
         is_taken
     }
 
-    /// The journal has written the log's entries up to `end`.
+    /// Records that the journal has written this log's entries up to `end`.
     #[inline]
     pub(in crate::storage) fn note_journaled(&self, end: Position) {
         if end > self.durability.journaled.get() && self.is_online() {
@@ -151,14 +167,15 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// The journal will not write some entries that it took, so the segments must secure all that is accepted.
+    /// Has all accepted batches stored through the segments. The journal calls this when it will not write entries that
+    /// it had taken.
     pub(in crate::storage) fn bypass_journal(self: &Rc<Self>) {
         self.durability.note_bypassed(self.writes.accepted());
         self.request_write(self.writes.accepted());
         self.start_sync_if_due();
     }
 
-    /// Whether an acknowledgement waits for the segments to be synced.
+    /// Returns whether an acknowledgement is waiting for the segments to be synced.
     #[inline]
     pub(super) fn awaits_sync(&self) -> bool {
         match self.storage.fsync {
@@ -167,11 +184,12 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Moves what is secured after a write or a sync.
+    /// Recomputes how far the log is stored locally after a write or a sync, and notifies the owner and any waiters.
     #[inline]
     pub(super) fn publish(&self) {
         let durability = &self.durability;
         let mut safe = if self.awaits_sync() { durability.synced() } else { self.safe_in_segments() };
+        // The journal's entries count only once the segments have every batch that bypassed the journal.
         if safe >= durability.bypassed() {
             safe = safe.max(durability.journaled.get());
         }
@@ -189,12 +207,12 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
-    /// Syncs what has been written. Callers that arrive during a sync share the next one.
+    /// Syncs all that has been written. Callers that arrive during a sync share the next one.
     pub(super) async fn sync(&self) -> Result<(), LogError> {
         self.sync_up_to(self.writes.written()).await
     }
 
-    /// Syncs at least up to `wanted`, which has been written, and no later segment.
+    /// Syncs at least up to `wanted`, which must have been written, and does not touch any later segment.
     pub(super) async fn sync_up_to(&self, wanted: Position) -> Result<(), LogError> {
         let _syncing = self.durability.syncing.hold().await;
         self.check_online()?;
@@ -207,23 +225,26 @@ impl<D: Disk> Log<D> {
         self.storage.syncs.update(|syncs| syncs + 1);
         let synced = self.sync_between(from, to).await;
         self.storage.syncs.update(|syncs| syncs - 1);
-        // The lock is still held, so that no later sync can succeed and vouch for what this one lost.
+        // Fail while the lock is still held. Otherwise a later sync could succeed, and the bytes that this one lost
+        // would count as synced.
         synced.inspect_err(|error| self.fail(error))
     }
 
-    /// Syncs a segment in which bytes were overwritten.
+    /// Syncs a segment in which a repair has overwritten bytes.
     pub(super) async fn sync_segment(&self, segment: &Segment<D>) -> Result<(), LogError> {
         let _syncing = self.durability.syncing.hold().await;
         let synced = self.storage.files.sync(&segment.file).await;
         synced.map_err(LogError::from).inspect_err(|error| self.fail(error))
     }
 
-    /// Tells the inventory that the log is on the disk up to `end`.
+    /// Records in the inventory that the log is on the disk up to `end`.
     pub(super) fn note_held(&self, end: Offset) {
         let last_epoch = self.epochs().epoch_at(end + -1);
         self.storage.inventory.update(self.id.key(), |held| (held.end, held.last_epoch) = (end, last_epoch));
     }
 
+    /// Syncs the segments from `from` to `to` and any new directory entries, and then moves the sync mark and the
+    /// inventory.
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
         let files = &self.storage.files;
         let began = D::now();
@@ -233,14 +254,16 @@ impl<D: Disk> Log<D> {
             files.sync(&segment.file).await?;
         }
         if from.byte == 0 {
-            // A partition is created without a sync, so that creating thousands is quick.
+            // A partition is created without any sync, so that creating thousands is quick. Its first sync makes up for
+            // that.
             files.with_one(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
             self.storage.sync_name_of(self.durability.log_number, &self.dir).await?;
         }
         if from.byte == 0 || from.segment != to.segment {
             files.with_one(sync_dir::<D>(&self.dir)).await?;
         }
-        // The mark itself needs no sync. It is written after the data is safe, so it is never ahead.
+        // The sync mark itself needs no sync. It is written after the data is on the disk, so it can be behind but
+        // never ahead.
         match self.storage.write(&self.durability.mark, 0, &seal(SYNC_MARK_MAGIC, &to)).await {
             Err(error) if error.is_full() => {}
             other => other?,
@@ -248,7 +271,8 @@ impl<D: Disk> Log<D> {
         self.check_online()?;
         self.note_held(to.offset);
         if from == Position::default() && self.storage.fsync == Fsync::Always && self.awaits_sync() {
-            // These records are not in the journal, so nothing else would show that the log ever had any.
+            // These first records bypassed the journal. If the directory were lost, only the inventory could show that
+            // the log ever had any, so it is stored before they are acknowledged.
             match files.with_one(self.storage.inventory.store::<D>()).await {
                 Err(error) if error.is_full() => {}
                 other => other?,

@@ -1,7 +1,7 @@
 //! A sparse index in Kafka's format: sorted entries of one size, searched by bisection.
 //!
-//! The newest entries are in memory and the rest in the file, which is read a page at a time. It is
-//! not mapped, because a fault on a cold page would block the shard.
+//! The newest entries are in memory. The rest are in the file, which is read a page at a time. The file is not mapped,
+//! because a fault on a cold page would block the shard.
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -10,16 +10,19 @@ use super::open_files::LazyFile;
 use super::storage::Storage;
 use crate::runtime::env::{Disk, DiskError, Lock, Open};
 
+/// How many entries are read, cached or written together.
 const PAGE_ENTRIES: u32 = 256;
-/// At most 9 KiB each.
+/// How many pages a shard caches. Each takes at most 9 KiB.
 const CACHED_PAGES: usize = 512;
 
 /// An index's id and a page's number.
 type PageKey = (u64, u32);
 
-/// The index pages that a shard read last. Each page has one slot, and replaces what was there.
+/// The index pages that a shard has read most recently. Each page hashes to one slot, and replaces the page that was
+/// there.
 pub struct PageCache {
     slots: RefCell<Vec<(PageKey, Vec<u8>)>>,
+    /// The id that was last given to an index.
     next_id: Cell<u64>,
 }
 
@@ -34,32 +37,35 @@ impl PageCache {
         ((id << 32 | u64::from(page)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_PAGES
     }
 
-    /// Misses too if the page was read before it held this entry.
+    /// Returns entry `number` of a page. Returns `None` if the page is not cached, or was cached before it had this
+    /// entry.
     fn entry<const N: usize>(&self, key: PageKey, at: usize) -> Option<[u8; N]> {
         let (cached, bytes) = &self.slots.borrow()[Self::slot(key)];
         bytes.as_chunks().0.get(at).copied().filter(|_| *cached == key)
     }
 }
 
-/// `N` is the size of an entry.
+/// One index of a segment. `N` is the size of an entry in bytes.
 pub struct Index<D: Disk, const N: usize> {
-    /// No other index of the shard has had it.
+    /// An id that no other index of the shard has had.
     pub id: u64,
     pub file: LazyFile<D>,
-    /// How many entries the file has.
+    /// The number of entries in the file.
     stored: Cell<u32>,
-    /// The entries after those. They are written out soon after they fill a page.
+    /// The entries that follow those in the file. They are written soon after they fill a page.
     tail: RefCell<Vec<[u8; N]>>,
+    /// Whether the file needs a sync, or has yet to be created.
     unsynced: Cell<bool>,
-    /// Counts the reasons to compare the entries with their checksum, such as a read from the disk, and says how many
-    /// there had been when the last comparison began.
+    /// Counts the events after which the entries should be compared with their checksum, such as a read from the disk.
     doubts: Cell<u32>,
+    /// The value of `check_requests` when the last finished comparison began.
     checked_doubts: Cell<u32>,
+    /// Held while entries are written to the file.
     writing: Lock,
 }
 
 impl<D: Disk, const N: usize> Index<D, N> {
-    /// An index whose file holds `stored` entries, or a new one.
+    /// Creates an index whose file holds `stored` entries, or with `None` an index that has no file yet.
     pub fn new(storage: &Storage<D>, path: PathBuf, stored: Option<u32>) -> Self {
         storage.index_pages.next_id.update(|id| id + 1);
         Self {
@@ -74,7 +80,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         }
     }
 
-    /// An index that has no file until it has an entry.
+    /// Creates an index that gets no file until it has an entry, as the `.txnindex` does.
     pub fn optional(storage: &Storage<D>, path: PathBuf, stored: u32) -> Self {
         Self {
             unsynced: Cell::new(false),
@@ -86,6 +92,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         self.file.path()
     }
 
+    /// Returns the number of entries.
     pub fn len(&self) -> u32 {
         self.stored.get() + self.tail.borrow().len() as u32
     }
@@ -98,7 +105,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         self.tail.borrow().len() >= PAGE_ENTRIES as usize
     }
 
-    /// The last entry for which `is_before` holds, and the first for which it does not.
+    /// Returns the last entry for which `is_before` holds, and the first for which it does not.
     pub async fn search(
         &self,
         storage: &Storage<D>,
@@ -116,7 +123,8 @@ impl<D: Disk, const N: usize> Index<D, N> {
         let mut low = 0;
         let mut high = self.len();
         let mut around = [None, None];
-        // Most readers are near the end, so the first probe settles whether the file is needed at all.
+        // Most readers are near the log's end. So probe the first entry in memory first, which shows whether the file
+        // is needed at all.
         let mut probe = self.stored.get().min(high.saturating_sub(1));
         while low < high {
             let entry = self.entry(storage, probe).await?;
@@ -130,6 +138,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         Ok((low, around))
     }
 
+    /// Returns the entry with this number, and reads its page from the file if necessary.
     #[inline]
     pub async fn entry(&self, storage: &Storage<D>, at: u32) -> Result<[u8; N], DiskError> {
         match self.entry_in_memory(storage, at) {
@@ -145,7 +154,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
         }
     }
 
-    /// Caches the page of a stored entry, and returns that entry.
+    /// Reads and caches the page of an entry that is in the file, and returns that entry.
     async fn read_page(&self, storage: &Storage<D>, at: u32) -> Result<[u8; N], DiskError> {
         let key = (self.id, at / PAGE_ENTRIES);
         let first = at - at % PAGE_ENTRIES;
@@ -162,20 +171,22 @@ impl<D: Disk, const N: usize> Index<D, N> {
         Ok(entry)
     }
 
+    /// Records that the entries should be compared with their checksum again.
     pub fn doubt(&self) {
         self.doubts.update(|count| count.wrapping_add(1));
     }
 
-    /// `None` if the entries need no check. Otherwise it gives the number for [`Self::note_checked`].
+    /// Returns the number to pass to [`Self::note_checked`], or `None` if the entries need no check.
     pub fn begin_check(&self) -> Option<u32> {
         Some(self.doubts.get()).filter(|doubts| *doubts != self.checked_doubts.get())
     }
 
+    /// Records that a check has finished. A request that arrived during the check stays pending.
     pub fn note_checked(&self, doubts: u32) {
         self.checked_doubts.set(doubts);
     }
 
-    /// The CRC-32 of the first `count` entries.
+    /// Returns the CRC-32 of the first `count` entries.
     pub async fn checksum(&self, storage: &Storage<D>, count: u32) -> Result<u32, DiskError> {
         let mut hasher = crc32fast::Hasher::new();
         for place in 0..count {
@@ -201,10 +212,12 @@ impl<D: Disk, const N: usize> Index<D, N> {
         Ok(())
     }
 
+    /// Writes the entries in memory, and syncs the file if it has changed.
     pub async fn sync(&self, storage: &Storage<D>) -> Result<(), DiskError> {
         self.write(storage).await?;
         if self.unsynced.get() {
-            // Opening may fail for lack of room, and is then tried again.
+            // Open the file before clearing the flag. Opening may fail on a full disk, and the sync must then be tried
+            // again.
             let _opened = storage.files.get(&self.file).await?;
             self.unsynced.set(false);
             storage.files.sync(&self.file).await?;

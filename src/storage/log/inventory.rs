@@ -1,7 +1,8 @@
-//! What each of a shard's logs is known to hold, kept apart from the logs' own directories.
+//! Records how far each of a shard's logs has been synced, in a file outside the logs' own directories.
 //!
-//! A directory that has been emptied, cut or replaced by an old copy looks sound by itself. Only this record shows
-//! that records are missing from it. It may lag behind a log by one of the shard's rounds, and is never ahead.
+//! A directory that has been emptied, cut short or replaced by an old copy looks intact by itself. Only the inventory
+//! shows that records are missing from it. The inventory may lag behind a log by one flush interval, but is never ahead
+//! of it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -21,23 +22,26 @@ pub const INVENTORY_MAGIC: Magic = *b"RAUDALIN";
 const MAX_FILE_BYTES: usize = 256 << 20;
 
 structs! {
+    /// What one log is known to hold.
     #[derive(Copy, Eq)]
     Held {
         topic_id: Uuid,
         partition: u32,
-        /// The partition's leader epoch when the shard took the log. Every move between shards raises that, so it
-        /// tells the latest entry where several shards have one.
+        /// The partition's leader epoch when the shard took over the log. Every move between shards raises the epoch,
+        /// so it identifies the latest entry if several shards have one.
         opened_in: LeaderEpoch,
-        /// As of the last checkpoint.
+        /// The base offset of the first segment, as of the last checkpoint.
         first_segment: Offset,
+        /// The log start offset that DeleteRecords asked for, as of the last checkpoint.
         start: Offset,
-        /// Everything below this has been synced.
+        /// The offset below which everything has been synced.
         end: Offset,
-        /// The epoch of the batch before `end`, if that is known.
+        /// The leader epoch of the batch before `end`, or `NONE` if that is unknown.
         last_epoch: LeaderEpoch = LeaderEpoch::NONE,
     }
 }
 
+/// A topic id and a partition index.
 type Key = (Uuid, u32);
 
 impl Held {
@@ -45,20 +49,21 @@ impl Held {
         (self.topic_id, self.partition)
     }
 
-    /// Records that the log reached `end`, as the journal, the sync mark or the controller has shown.
+    /// Records that the log had reached `end`, as the journal, the sync mark or the controller has shown.
     pub fn raise_end(&mut self, end: Offset) {
         if end > self.end {
             (self.end, self.last_epoch) = (end, LeaderEpoch::NONE);
         }
     }
 
+    /// Resets the entry to that of an empty log.
     pub fn clear(&mut self) {
         let Self { topic_id, partition, opened_in, .. } = *self;
         *self = Self { topic_id, partition, opened_in, ..Self::default() };
     }
 }
 
-/// Keeps the latest entry for each partition.
+/// Returns the latest of the entries for each partition.
 pub fn latest_held(entries: impl IntoIterator<Item = Held>) -> BTreeMap<Key, Held> {
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|held| held.opened_in);
@@ -69,7 +74,8 @@ fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
     data_dir.join(INVENTORY_DIR).join(format!("{INVENTORY_PREFIX}{}", shard.0))
 }
 
-/// Reads what all shards of the last run have stored. The files of shards that this run lacks go into shard 0's.
+/// Reads the inventories of all shards of the last run, and returns each partition's latest entry. If this run has
+/// fewer shards, the files of the missing ones are merged into shard 0's.
 pub async fn load_inventories<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
@@ -100,7 +106,7 @@ pub async fn load_inventories<D: Disk>(
     Ok(latest)
 }
 
-/// Adds the ends that only a journal has shown, because the logs' files were missing when it was replayed.
+/// Adds the log ends that only a journal has shown, because the logs' directories were missing when it was replayed.
 pub fn add_journal_ends(held: &mut BTreeMap<Key, Held>, ends: impl IntoIterator<Item = (LogId, Offset)>) {
     for (log, end) in ends {
         let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
@@ -108,8 +114,8 @@ pub fn add_journal_ends(held: &mut BTreeMap<Key, Held>, ends: impl IntoIterator<
     }
 }
 
-/// Writes the first inventory of a data directory of format 1. Nothing there shows how far a log had come, so
-/// each of `logs` that is missing or empty is taken to have had a record.
+/// Writes the first inventory for a data directory of format 1. That format does not record how far a log had come, so
+/// each of `logs` whose directory is missing or has no segments is assumed to have lost a record.
 pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf)>) -> Result<(), DiskError> {
     let mut missing = Vec::new();
     for ((topic_id, partition), dir) in logs {
@@ -123,13 +129,15 @@ pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf
     replace_file::<D>(&path_of(data_dir, ShardId(0)), seal(INVENTORY_MAGIC, &missing)).await
 }
 
-/// It has at most one entry for each partition that has been on the shard in this run.
+/// One shard's inventory. It has at most one entry for each partition that has been on the shard in this run.
 pub struct Inventory {
     path: PathBuf,
     logs: RefCell<BTreeMap<Key, Held>>,
-    /// Counts the changes, and says how many of them the file has.
+    /// Counts the changes to `logs`.
     changes: Cell<u64>,
+    /// The value of `changes` that the file reflects.
     stored_changes: Cell<u64>,
+    /// Held while the file is replaced.
     storing: Lock,
 }
 
@@ -155,12 +163,13 @@ impl Inventory {
         }
     }
 
-    /// The file of the last run may list logs that have left the shard since.
+    /// Makes the next [`Self::store`] replace the file, because the last run's file may list logs that have left the
+    /// shard since.
     pub fn note_restart(&self) {
         self.changes.update(|count| count + 1);
     }
 
-    /// Changes a log's entry. The logs that tools open have none.
+    /// Changes a log's entry if it has one. A log that a tool has opened has none.
     pub fn update(&self, key: Key, change: impl FnOnce(&mut Held)) {
         if let Some(mut held) = self.get(key) {
             change(&mut held);

@@ -1,10 +1,14 @@
-//! One partition's log on its owning shard. `docs/storage-format.md` describes its files.
+//! One partition's log on the shard that owns it, like Kafka's `UnifiedLog`. `docs/storage-format.md` describes its
+//! files.
 //!
-//! A batch is *accepted* when it gets its offsets, *written* when its segment's file has it, and *synced* when the
-//! disk has that. Indexes and producer state follow the first point, so that pipelined requests see each other.
-//! It is *secured*, and so may be acknowledged, once the shard's journal or the segment has it: on the disk under
-//! `--fsync always`, and otherwise in the kernel. Consumers see only what is below the high watermark, which every
-//! in-sync replica has secured.
+//! A batch passes these points:
+//! - It is *accepted* when it gets its offsets. The indexes and the producer state are updated at once, so that
+//!   pipelined requests see each other.
+//! - It is *written* when its segment's file has it, and *synced* when the disk has that file's bytes.
+//! - It is *stored locally*, and so acknowledgeable by this replica, once either the shard's journal or the segment has
+//!   it. That means on the disk under `--fsync always`, and in the page cache otherwise.
+//!
+//! Consumers see only the batches below the high watermark, which every replica in the ISR has stored locally.
 
 mod append;
 mod background_tasks;
@@ -75,27 +79,32 @@ use durability::Durability;
 use segments::Segments;
 use write_queue::WriteQueue;
 
+/// A failure of an operation on a log.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error(transparent)]
     Disk(#[from] DiskError),
+    /// Stored bytes are invalid.
     #[error("{} is damaged at byte {position}: {reason}", path.display())]
     Damaged { path: PathBuf, position: u64, reason: String },
+    /// The directory lacks records that the inventory says were synced.
     #[error("{} has lost records: {reason}", dir.display())]
     Lost { dir: PathBuf, reason: String },
-    /// Damage that another replica may not have, so that a client should ask again.
+    /// The range is damaged here but may be intact on another replica, so the client should retry.
     #[error(transparent)]
     AwaitsRepair(Box<LogError>),
     #[error("the partition is offline")]
     Offline,
+    /// The disk is full, and accepted batches are waiting to be written.
     #[error("appends are waiting for room on the disk")]
     AwaitsRoom,
+    /// The log was closed after a failure, with acknowledged records that may not be on the disk.
     #[error("the partition in {} failed earlier, and its records from offset {from} on were never synced", dir.display())]
     Unsynced { dir: PathBuf, from: Offset },
 }
 
 impl LogError {
-    /// Whether stored records are wrong or gone, as opposed to out of reach for now.
+    /// Returns whether stored records are corrupt or gone, as opposed to unavailable for now.
     pub fn is_damage(&self) -> bool {
         match self {
             Self::Damaged { .. } | Self::Lost { .. } | Self::AwaitsRepair(_) => true,
@@ -104,15 +113,17 @@ impl LogError {
         }
     }
 
+    /// Returns whether the cause is a full disk.
     fn is_full(&self) -> bool {
         matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.is_full())
     }
 
-    /// Whether a checkpoint failed for lack of room, with the last one still in place.
+    /// Returns whether a checkpoint failed for lack of disk space before it replaced the previous one.
     fn left_no_trace(&self) -> bool {
         matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.left_no_trace())
     }
 
+    /// Returns the error code that a client gets for this failure.
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Damaged { .. } => ErrorCode::CORRUPT_MESSAGE,
@@ -128,13 +139,14 @@ impl From<LogError> for ApiError {
 }
 
 structs! {
-    /// A point between two batches.
+    /// A point between two batches of a log. Positions are ordered as in the log.
     #[derive(Copy, Eq, PartialOrd, Ord)]
     Position {
         /// The offset of the batch that follows.
         offset: Offset,
-        /// The base offset of the segment.
+        /// The base offset of the segment that the point is in.
         segment: Offset,
+        /// The point's byte position in that segment.
         byte: u64,
     }
 }
@@ -142,19 +154,20 @@ structs! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Open,
-    /// Takes no more appends, but finishes those it has accepted.
+    /// The log takes no more appends, but finishes writing those that it has accepted.
     Closing,
-    /// Closed, deleted or failed. Nothing is read or written any more.
+    /// The log is closed, deleted or has failed. Nothing is read or written any more.
     Offline,
 }
 
+/// One partition's log. Its methods are in the files of this module, grouped by job.
 pub struct Log<D: Disk> {
     pub(super) storage: Rc<Storage<D>>,
     id: LogId,
     dir: PathBuf,
     settings: Cell<TopicSettings>,
     state: Cell<State>,
-    /// Its directory did not exist, or was empty, when it was opened.
+    /// Whether the log's directory was missing or empty when the log was opened.
     pub is_new: bool,
 
     segments: Segments<D>,
@@ -165,9 +178,9 @@ pub struct Log<D: Disk> {
     pub(super) durability: Durability<D>,
     committed: committed::Committed<D>,
     history: RefCell<checkpoint::History>,
-    /// Held by retention and by compaction.
+    /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
-    /// Notified when `written`, `synced` or `state` changes, and when a background task ends.
+    /// Notified when a write or a sync ends, the high watermark rises, `state` changes or a background task ends.
     progress: Signal,
 
     health: scrub::Health,
@@ -182,6 +195,7 @@ impl<D: Disk> Log<D> {
         self.settings.get()
     }
 
+    /// Applies new topic settings.
     pub fn reconfigure(&self, settings: TopicSettings) {
         self.settings.set(settings);
     }
@@ -202,32 +216,35 @@ impl<D: Disk> Log<D> {
         self.state.get() != State::Offline
     }
 
+    /// Returns the log start offset.
     pub fn start_offset(&self) -> Offset {
         self.segments.first_base().max(self.history.borrow().start)
     }
 
-    /// The offset that the next batch will get.
+    /// Returns the log end offset, which the next batch will get.
     pub fn end_offset(&self) -> Offset {
         self.writes.accepted().offset
     }
 
-    /// Everything below this is as safe on this node as its settings ask.
+    /// Returns the offset below which every batch is stored locally, as durably as `--fsync` and the topic's settings
+    /// demand.
     #[inline]
     pub fn secured_offset(&self) -> Offset {
         self.durability.secured().offset
     }
 
-    /// Where the first segment begins, which may be before the start offset.
+    /// Returns the base offset of the first segment, which may be below the log start offset.
     pub fn first_stored_offset(&self) -> Offset {
         self.segments.first_base()
     }
 
-    /// Whether batches below `end` are on their way to being secured, and not stuck behind a full disk.
+    /// Returns whether some batches below `end` are not stored locally yet, and are not held up by a full disk.
     pub fn is_writing_below(&self, end: Offset) -> bool {
         self.secured_offset() < end && !self.writes.awaits_room()
     }
 
-    /// Notified whenever the high watermark rises, the role changes or the log goes offline.
+    /// Returns the signal that is notified whenever the high watermark rises, the replica's role changes or the log
+    /// goes offline.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }
@@ -236,10 +253,11 @@ impl<D: Disk> Log<D> {
         self.epochs.borrow()
     }
 
-    /// Writes and syncs everything, and leaves a checkpoint from which the next start scans nothing.
+    /// Writes and syncs everything, and stores a checkpoint, so that the next start has nothing to scan.
     pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
         if !self.is_online() {
-            // Its failure has been reported, but whether that put acknowledged records at risk has not.
+            // The failure itself has been logged, but the caller must still learn if it put acknowledged records at
+            // risk.
             return self.unless_unsynced();
         }
         self.enter(State::Closing);
@@ -254,7 +272,7 @@ impl<D: Disk> Log<D> {
         closed
     }
 
-    /// Stops all work on a log whose files are about to be deleted.
+    /// Stops all work on a log whose files are about to be deleted or truncated.
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.storage.journal.release_entries_of(self.id);
@@ -266,6 +284,8 @@ impl<D: Disk> Log<D> {
         self.is_online().then_some(()).ok_or(LogError::Offline)
     }
 
+    /// Changes the state and wakes everything that waits on it. If the log goes offline while only the journal has some
+    /// of its batches, the journal is told to keep them for the next start.
     fn enter(&self, state: State) {
         if self.state.replace(state) != State::Offline && state == State::Offline && self.depends_on_journal()
         {
@@ -275,7 +295,8 @@ impl<D: Disk> Log<D> {
         self.progress.notify();
     }
 
-    /// After a failed write or sync nobody knows what the file holds. Only recovery can find out.
+    /// Logs `error` and takes the log offline. After a failed write or sync the file's content is unknown, and only
+    /// recovery can find it out.
     fn fail(&self, error: &LogError) {
         if self.is_online() {
             tracing::error!("{error}; the partition in {} is offline until a restart", self.dir.display());
@@ -283,14 +304,16 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// A full disk is no failure of the log: whatever met it is tried again.
+    /// Like [`Self::fail`], except that a full disk only uses up the disk budget. The operation is retried later.
     fn fail_unless_full(&self, error: &LogError) {
         if error.is_full() { self.storage.room.exhaust() } else { self.fail(error) }
     }
 
-    /// Waits until `point` has reached `wanted`.
+    /// Waits until the position that `point` returns has reached `wanted`. Fails if the log goes offline or the disk is
+    /// full.
     async fn reached(&self, point: impl Fn() -> Position, wanted: Position) -> Result<(), LogError> {
-        // Nothing may wait for a full disk but the appends themselves, or the shard could not even stop.
+        // Only the appends themselves may wait for a full disk. If other work waited too, the shard could not even
+        // stop.
         self.progress.until(|| point() >= wanted || !self.is_online() || self.writes.awaits_room()).await;
         self.check_online()?;
         if point() >= wanted { Ok(()) } else { Err(LogError::AwaitsRoom) }

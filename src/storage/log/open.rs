@@ -1,4 +1,4 @@
-//! Opens a log: builds it from what recovery has found, and starts its writer.
+//! Opens a log: builds it from what recovery has found, and starts its writer task.
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use crate::runtime::env::Disk;
 use crate::storage::journal::LogId;
 
 impl<D: Disk> Log<D> {
-    /// Opens the log in `dir`, or creates it.
+    /// Recovers and opens the log in `dir`, or creates it.
     pub async fn open(
         storage: &Rc<Storage<D>>,
         dir: PathBuf,
@@ -78,13 +78,15 @@ impl<D: Disk> Log<D> {
         checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)
     }
 
+    /// Stores any rebuilt indexes, and makes the recovered batches as durable as `--fsync` demands, since they count as
+    /// stored locally.
     async fn secure_recovered(&self, rebuilt_index: bool) -> Result<(), LogError> {
         if rebuilt_index {
             self.flush(true).await;
             self.check_online()?;
         }
         if self.storage.fsync == Fsync::Always {
-            // After `kill -9` the tail is only in the page cache.
+            // After `kill -9`, the last batches may be only in the page cache.
             self.sync().await?;
         }
         Ok(())

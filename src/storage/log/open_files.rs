@@ -1,8 +1,8 @@
-//! Keeps a shard's open files under a bound, so that partitions and segments may outnumber the
-//! descriptor limit.
+//! Limits the number of files that a shard has open, so that partitions and segments may outnumber the descriptor
+//! limit.
 //!
 //! A file with unsynced writes is synced before it is closed. The kernel may forget a failed write-back once no
-//! descriptor is open, and a later sync would then vouch for bytes that never reached the disk.
+//! descriptor is open, and a later sync would then succeed although the bytes never reached the disk.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -13,15 +13,17 @@ use std::time::Duration;
 
 use crate::runtime::env::{At, Disk, DiskError, File, Lock, Open};
 
+/// The state of a [`LazyFile`], which [`OpenFiles`] can also reach in order to close it.
 struct Slot<D: Disk> {
     path: Box<Path>,
     file: RefCell<Option<Rc<D::File>>>,
-    /// Used since the last search for a file to close.
+    /// Whether the file has been used since the last search for a file to close.
     used: Cell<bool>,
-    /// `None` once the path no longer leads to this file.
+    /// How to open the file, or `None` once the path may no longer lead to this file.
     how: Cell<Option<Open>>,
     is_unsynced: Cell<bool>,
-    /// The sync before a closing has failed. Nobody knows what the file holds, so every later use of it fails.
+    /// The error of the sync before the file was closed, if that failed. The file's content is then unknown, so every
+    /// later use of it fails.
     failed_sync: Cell<Option<io::ErrorKind>>,
 }
 
@@ -31,11 +33,12 @@ impl<D: Disk> Slot<D> {
     }
 }
 
-/// A file that is opened when it is needed, and may be closed whenever nobody holds it.
+/// A file that is opened when it is needed, and may be closed whenever no task holds its descriptor.
 pub struct LazyFile<D: Disk>(Rc<Slot<D>>);
 
 impl<D: Disk> LazyFile<D> {
-    /// `how` applies to the first opening. After that the file must exist.
+    /// Creates the handle without opening the file. `how` applies to the first opening, after which the file must
+    /// exist.
     pub fn new(path: PathBuf, how: Open) -> Self {
         Self(Rc::new(Slot {
             path: path.into(),
@@ -51,18 +54,19 @@ impl<D: Disk> LazyFile<D> {
         &self.0.path
     }
 
-    /// Lets those who have the file open go on, and nobody open it again. After a topic is deleted, the
-    /// path may lead to a new topic's file.
+    /// Forbids opening the file again, while tasks that have it open may go on. After a topic is deleted, the path may
+    /// lead to a new topic's file.
     pub fn retire(&self) {
         self.0.how.set(None);
     }
 
-    /// A writer calls this after each write, while it still holds the file.
+    /// Marks the file as unsynced. A writer must call this after each write, while it still holds the descriptor.
     #[inline]
     pub fn note_write(&self) {
         self.0.is_unsynced.set(true);
     }
 
+    /// Returns the descriptor if the file is open.
     #[inline]
     pub fn if_open(&self) -> Option<Rc<D::File>> {
         self.0.used.set(true);
@@ -70,10 +74,13 @@ impl<D: Disk> LazyFile<D> {
     }
 }
 
-/// A task must let go of one file before it asks for the next, or all could wait for each other.
+/// The open files of one shard. A task must drop one descriptor before it asks for the next. Otherwise all tasks could
+/// wait for each other at the limit.
 pub struct OpenFiles<D: Disk> {
     limit: usize,
+    /// The open files, in the order in which they are considered for closing.
     open: RefCell<VecDeque<Weak<Slot<D>>>>,
+    /// The number of descriptors that [`Self::with_descriptor`] has reserved.
     lent: Cell<usize>,
     /// Held while a file is synced so that it can be closed.
     closing: Lock,
@@ -84,6 +91,7 @@ impl<D: Disk> OpenFiles<D> {
         Self { limit, open: RefCell::default(), lent: Cell::new(0), closing: Lock::default() }
     }
 
+    /// Returns the file's descriptor, and opens the file if necessary.
     #[inline]
     pub async fn get(&self, lazy: &LazyFile<D>) -> Result<Rc<D::File>, DiskError> {
         match lazy.if_open() {
@@ -92,11 +100,13 @@ impl<D: Disk> OpenFiles<D> {
         }
     }
 
+    /// Syncs the file. Also fails if a sync that was made in order to close the file has failed.
     pub async fn sync(&self, lazy: &LazyFile<D>) -> Result<(), DiskError> {
         let file = self.get(lazy).await?;
         lazy.0.is_unsynced.set(false);
         file.sync().await.at("sync", lazy.path())?;
-        // The kernel tells only one of two syncs that share a descriptor of a failure.
+        // If two syncs share a descriptor, the kernel reports a failure to only one of them. So wait for any sync that
+        // is closing a file, and look at its outcome too.
         drop(self.closing.hold().await);
         lazy.0.unless_sync_failed()
     }
@@ -105,11 +115,13 @@ impl<D: Disk> OpenFiles<D> {
         slot.unless_sync_failed()?;
         let how = || slot.how.get().ok_or(io::ErrorKind::NotFound.into()).at("open", &slot.path);
         let opened = self.with_one(D::open(&slot.path, how()?)).await;
-        // Another task may have opened it meanwhile, and then removed or replaced its path.
+        // Another task may have opened the file meanwhile, and then removed or replaced its path. Its descriptor is the
+        // right one.
         if let Some(file) = &*slot.file.borrow() {
             return Ok(file.clone());
         }
         let file = Rc::new(opened.at("open", &slot.path)?);
+        // The file may have been retired while it was being opened.
         how()?;
         slot.how.set(Some(Open::Existing));
         slot.file.replace(Some(file.clone()));
@@ -117,7 +129,8 @@ impl<D: Disk> OpenFiles<D> {
         Ok(file)
     }
 
-    /// Runs `work`, which opens files of its own, one at a time.
+    /// Runs `work` with one descriptor reserved for it, after closing other files if the limit requires that. `work`
+    /// may open files of its own, one at a time.
     pub async fn with_one<T>(&self, work: impl Future<Output = T>) -> T {
         struct Loan<'a>(&'a Cell<usize>);
 
@@ -139,7 +152,7 @@ impl<D: Disk> OpenFiles<D> {
         work.await
     }
 
-    /// Closes a file that nobody holds, sparing once each that was used lately.
+    /// Tries to close one file that no task holds. A recently used file is skipped once, as in the clock algorithm.
     fn close_one(&self) -> Closing<D> {
         let mut open = self.open.borrow_mut();
         for _ in 0..2 * open.len() {
@@ -158,6 +171,7 @@ impl<D: Disk> OpenFiles<D> {
         Closing::AllHeld
     }
 
+    /// Syncs a file so that it can be closed. A failure is kept in its slot for the file's next user.
     async fn sync_to_close(&self, slot: &Slot<D>) {
         let Some(file) = slot.file.borrow().clone() else { return };
         let _closing = self.closing.hold().await;
@@ -170,8 +184,10 @@ impl<D: Disk> OpenFiles<D> {
     }
 }
 
+/// The outcome of [`OpenFiles::close_one`].
 enum Closing<D: Disk> {
     Done,
+    /// This file can be closed once it is synced.
     NeedsSync(Rc<Slot<D>>),
     AllHeld,
 }

@@ -1,4 +1,4 @@
-//! Turns an offset into a range of a segment file, and gets that range ready to leave.
+//! Finds the range of a segment that answers a fetch, and gets that range ready to be sent.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,13 +11,16 @@ use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Disk, File};
 
+/// How many read positions a log remembers.
 const CURSORS: usize = 8;
 
-/// Where the latest reads began and ended. A consumer's next fetch starts there and needs no lookup.
+/// The positions at which the latest reads began and ended. A consumer's next fetch starts at one of them, and so needs
+/// no index lookup.
 #[derive(Default)]
 pub(super) struct Cursors {
     /// A segment by the id of its index, since compaction reuses base offsets; an offset; and its byte.
     positions: [Cell<(u64, Offset, u64)>; CURSORS],
+    /// The slot that is overwritten next.
     next: Cell<usize>,
 }
 
@@ -34,26 +37,29 @@ impl Cursors {
     }
 }
 
-/// Whole batches in one segment file.
+/// A range of whole batches in one segment, like Kafka's `FileRecords` slice.
 pub struct Slice<D: Disk> {
     storage: Rc<Storage<D>>,
     segment: Rc<Segment<D>>,
+    /// The byte of the segment at which the range starts.
     pub start: u64,
     pub len: usize,
-    /// The offset after its last batch.
+    /// The offset after the last batch.
     pub next_offset: Offset,
 }
 
+/// The outcome of a read.
 pub struct Found<D: Disk> {
-    /// `None` if there is nothing to read, or the first batch is over the limit.
+    /// The batches, or `None` if there is nothing to read or the first batch is over the size limit.
     pub slice: Option<Slice<D>>,
-    /// What counts towards a fetch's `min_bytes`.
+    /// The number of bytes that count towards a fetch's `min_bytes`.
     pub available_bytes: usize,
 }
 
 impl<D: Disk> Log<D> {
-    /// Finds the batches from the one that holds `offset`, up to `max_bytes`, the high watermark and
-    /// the end of their segment. With `at_least_one`, the first is taken whatever its size.
+    /// Finds the batches for a consumer, starting with the one that holds `offset`. They end at `max_bytes`, the high
+    /// watermark or the end of their segment, whichever comes first. With `at_least_one`, the first batch is returned
+    /// whatever its size.
     pub async fn read(
         &self,
         offset: Offset,
@@ -64,19 +70,22 @@ impl<D: Disk> Log<D> {
             .await
     }
 
-    /// Like [`Self::read`], up to what is accepted. A follower need not wait for the leader's journal or sync.
+    /// Like [`Self::read`], but up to the log end offset, so that a follower need not wait for the leader's journal or
+    /// sync.
     pub async fn read_for_follower(
         &self,
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Slice<D>>, LogError> {
-        // A batch that bypasses the journal is being written at once, and can then leave by `sendfile`.
+        // A batch that bypasses the journal is being written right now. Wait for that, so that it can be sent by
+        // `sendfile` and need not be copied.
         let written = self.writes.written();
         let limit = if written < self.durability.bypassed() { written } else { self.writes.accepted() };
         Ok(self.read_below(limit, limit.offset, offset, max_bytes, true).await?.slice)
     }
 
-    /// Reads nothing from `below` on, which is at most `limit`.
+    /// Like [`Self::read`], but returns no batch from the offset `below` on. `limit` is how far the log is readable,
+    /// and is not before `below`.
     pub(super) async fn read_below(
         &self,
         limit: Position,
@@ -117,7 +126,7 @@ impl<D: Disk> Log<D> {
         }
         let len = (stop.byte - start) as usize;
         let next_offset = stop.offset;
-        // Waiting cannot add to a sealed segment.
+        // A segment that is no longer active will not grow, so the fetch should not wait for `min_bytes`.
         let available_bytes = if is_sealed {
             usize::MAX
         } else {
@@ -135,7 +144,7 @@ impl<D: Disk> Log<D> {
         })
     }
 
-    /// Where the batch that holds `offset` starts.
+    /// Returns the position of `offset`, whose byte is the start of the batch that holds it.
     #[inline]
     async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
         let id = scan.segment.offsets.id;
@@ -150,6 +159,8 @@ impl<D: Disk> Log<D> {
         Ok(position)
     }
 
+    /// Returns the first byte and the end of the batches from `offset` that fit in `max_bytes`. It relies on their
+    /// headers, and does not verify all of them.
     async fn range(
         &self,
         scan: &mut Scan<'_, D>,
@@ -163,7 +174,7 @@ impl<D: Disk> Log<D> {
         let limit = start + max_bytes;
         let mut stop = end;
         if limit < end.byte {
-            // A batch that is cut short would only be sent again, so the range ends between batches.
+            // A partial batch would only be sent again with the next fetch, so the range ends between two batches.
             let from = scan.indexed_start(|_, position| position <= limit).await?.max(start);
             let crosses = |position, header: &Header| position + header.size_bytes as u64 > limit;
             stop = match scan.find(from, crosses).await? {
@@ -184,6 +195,8 @@ impl<D: Disk> Slice<D> {
         self.copy_part_to(self.start, self.len, out).await
     }
 
+    /// Appends `len` bytes of the slice, from byte `position` of the segment on, to `out`. If any had to come from the
+    /// disk, the slice is verified again.
     pub async fn copy_part_to(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
         let read = match self.segment.read(&self.storage, position, len, out).await {
             Ok(0) => Ok(()),
@@ -197,7 +210,8 @@ impl<D: Disk> Slice<D> {
         read.inspect_err(|error| self.segment.report(error))
     }
 
-    /// The slice was checked when it was found, but the page cache has since dropped some of it and read it anew.
+    /// Verifies the slice again. It was verified when it was found, but the page cache has since dropped some of it,
+    /// and the disk may have returned other bytes.
     async fn check_again(&self) -> Result<(), LogError> {
         let end = self.start + self.len as u64;
         let mut scan = Scan::new(&self.storage, &self.segment, end, CHECK_WINDOW_BYTES);
@@ -214,12 +228,14 @@ impl<D: Disk> Slice<D> {
         }
     }
 
-    /// How much of the slice's start is in the segment's file. The rest is in memory, and can only be copied.
+    /// Returns how many of the slice's first bytes are in the segment's file. The rest are in the tail in memory, so
+    /// they cannot be sent by `sendfile`.
     pub fn len_in_file(&self) -> usize {
         self.segment.tail.len_in_file(self.start, self.len)
     }
 
-    /// The file, once `len` of its bytes from `position` on are in the page cache.
+    /// Brings `len` bytes from `position` on into the page cache, so that `sendfile` will not block, and returns the
+    /// file.
     pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
         let file = self.storage.files.get(&self.segment.file).await;
         self.segment.check_uncut()?;

@@ -1,7 +1,8 @@
-//! Recovers a log from its files. It trusts the checkpoint, checks what follows it, and cuts a torn tail.
+//! Recovers a log from its files. It trusts the checkpoint, verifies the batches after it, and truncates a torn tail.
 //!
-//! A bad batch beyond the sync mark is what a crash leaves behind. One before it is damage: then the
-//! log refuses to open and its segments stay as they are. So it does if it lacks what the inventory says it held.
+//! A bad batch beyond the sync mark is the normal result of a crash. A bad batch before the mark is damage: the log
+//! then refuses to open, and its segments stay as they are. The same happens if the log lacks records that the
+//! inventory lists.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,9 +23,10 @@ use crate::storage::producers::Producers;
 use crate::storage::stored::unseal;
 use crate::storage::transactions::Aborted;
 
+/// How much of a segment is read at a time.
 const WINDOW_BYTES: usize = 256 << 10;
 
-/// The sizes of the files that share a base offset.
+/// The sizes of one segment's files. A file that is missing has `None`.
 #[derive(Clone, Copy, Default)]
 struct Sizes {
     log: Option<u64>,
@@ -49,37 +51,44 @@ impl Sizes {
     }
 }
 
+/// The state of a log while it is being recovered.
 struct Recovery<'a, D: Disk> {
     storage: &'a Storage<D>,
     dir: &'a Path,
     settings: TopicSettings,
+    /// The listing of the log's directory.
     entries: Vec<DirEntry>,
-    /// The segment files that are not yet part of `segments`.
+    /// The files of the segments that are not yet in `segments`, by base offset.
     unread: BTreeMap<Offset, Sizes>,
     segments: Vec<Rc<Segment<D>>>,
     producers: Producers,
     epochs: LeaderEpochs,
+    /// The end of the batches recovered so far.
     end: Position,
     rebuilt_index: bool,
 }
 
-/// A log as its files have turned out to be.
+/// The state of a log as recovery has found it.
 pub(super) struct Recovered<D: Disk> {
-    /// Never empty.
+    /// The segments in order. There is at least one.
     pub segments: Vec<Rc<Segment<D>>>,
     pub producers: Producers,
     pub epochs: LeaderEpochs,
-    /// What the epochs file holds.
+    /// The content of the leader epochs file, if it is readable.
     pub stored_epochs: Option<LeaderEpochs>,
     pub history: History,
     pub end: Position,
+    /// How far the sync mark or the checkpoint shows the log to be synced.
     pub synced: Position,
-    /// How far the checkpoint was trusted.
+    /// The position up to which the checkpoint was used.
     pub checkpointed: Position,
+    /// Whether the directory was missing or empty.
     pub is_new: bool,
+    /// Whether an index or the leader epochs file is out of date on the disk, so that a new checkpoint is needed.
     pub rebuilt_index: bool,
 }
 
+/// Recovers the log in `dir`, or creates an empty one. Fails if records that had been synced are damaged or lost.
 pub(super) async fn recover<D: Disk>(
     storage: &Storage<D>,
     dir: &Path,
@@ -112,7 +121,8 @@ pub(super) async fn recover<D: Disk>(
         .await?;
     let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
     let synced = known.max().unwrap_or_default();
-    // A replay has moved the mark to the journal's end. Should the log be damaged, those offsets are not given out again.
+    // A replay has moved the sync mark to the journal's end. Record that first, so that those offsets are not given out
+    // again if the log turns out to be damaged.
     storage.inventory.update(id.key(), |held| held.raise_end(synced.offset));
     if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
@@ -120,11 +130,12 @@ pub(super) async fn recover<D: Disk>(
     recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
     let mut history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
     history.start = history.start.max(held.start);
-    // A checkpoint is replaced atomically, so a bad one proves a sync but not how far it went.
+    // A checkpoint is replaced atomically, so an unreadable one still proves that there was a sync, but not how far it
+    // went.
     let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
     let epochs = checkpoint.as_ref().and_then(|it| it.leader_epochs().or_else(|| stored_epochs.clone()));
     if let (Some(checkpoint), Some(epochs)) = (checkpoint.filter(|it| recovery.can_resume(it)), epochs) {
-        // A new checkpoint puts the file right, for Kafka's tools.
+        // If the leader epochs file differs, a new checkpoint rewrites it, for the sake of Kafka's tools.
         recovery.rebuilt_index |= stored_epochs.clone().unwrap_or_default() != epochs;
         recovery.resume(checkpoint, epochs).await?;
     }
@@ -182,11 +193,13 @@ impl<'a, D: Disk> Recovery<'a, D> {
         }
     }
 
+    /// Returns whether the directory has a non-empty file of this name.
     fn has(&self, name: &str) -> bool {
         self.entries.iter().any(|entry| entry.name == name && entry.size_bytes > Some(0))
     }
 
-    /// Reads one of the small files. All that they hold can be worked out from the segments again.
+    /// Reads and parses one of the log's small files. A missing or damaged one yields `None`, because its content can
+    /// be worked out from the segments again.
     async fn load<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>, LogError> {
         let path = self.dir.join(name);
         if !self.has(name) {
@@ -204,13 +217,15 @@ impl<'a, D: Disk> Recovery<'a, D> {
         LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
     }
 
-    /// Without this, the loss of the first segments would pass for retention whenever the whole log is read.
+    /// Fails if the first segment that the checkpoint or the inventory (`listed`) names is missing. Without this check,
+    /// a log that is read from its start would pass the loss of its first segments for retention.
     fn check_first_segment(
         &self,
         checkpoint: Option<&Checkpoint>,
         listed: Option<Offset>,
     ) -> Result<(), LogError> {
-        // A follower that has skipped to its leader's start has only an empty segment, which nothing need list.
+        // A follower that has skipped to its leader's start offset has only an empty segment, which the inventory need
+        // not list.
         let known = listed.filter(|_| self.unread.values().any(|sizes| sizes.log > Some(0)));
         let expected = checkpoint.map(|checkpoint| checkpoint.segments[0].base).or(known);
         let found = self.unread.iter().find(|(_, sizes)| sizes.log.is_some()).map(|(&base, _)| base);
@@ -222,8 +237,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
         }
     }
 
-    /// The last batch's epoch decides elections, and no later batch vouches for it. Also, an old copy of the directory
-    /// can be long enough, with records that a truncation has since replaced.
+    /// Checks the last batch's leader epoch against the partition's `current` one, and the epoch at the inventory's end
+    /// against the inventory.
+    ///
+    /// The last epoch decides elections, and neither a checksum nor a later batch would reveal a wrong one. Also, an
+    /// old copy of the directory can be long enough, and yet hold records that a truncation has since replaced.
     fn check_last_epoch(&self, held: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
         let latest = self.epochs.latest();
         if current.is_some_and(|current| latest > current) {
@@ -241,7 +259,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         Err(lost(self.dir, format!("offset {last} was of leader epoch {expected}, and is now of {found}")))
     }
 
-    /// Where an aborted transaction began can be found out only by reading the log from its start.
+    /// Returns whether recovery can start from the checkpoint. It cannot if a segment with aborted transactions has
+    /// lost an index, because only reading the log from its start shows where those transactions began.
     fn can_resume(&mut self, checkpoint: &Checkpoint) -> bool {
         let mut with_aborts = checkpoint.segments.iter().filter(|summary| summary.abort_entries > 0);
         let lost = with_aborts.find(|summary| {
@@ -255,7 +274,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         lost.is_none()
     }
 
-    /// Takes the state up to a checkpoint from it, reading only the segments whose indexes are lost.
+    /// Takes the log's state up to the checkpoint's end from the checkpoint. Only the segments whose indexes are lost
+    /// are read.
     async fn resume(&mut self, checkpoint: Checkpoint, epochs: LeaderEpochs) -> Result<(), LogError> {
         for summary in checkpoint.segments {
             let is_last = summary.base == checkpoint.end.segment;
@@ -274,17 +294,19 @@ impl<'a, D: Disk> Recovery<'a, D> {
             };
             self.segments.push(Rc::new(segment));
             if is_last {
+                // The last segment may go on beyond the checkpoint, so `check_tail` must see it too.
                 self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
             }
         }
         self.producers =
             Producers::new(&self.storage.producer_room, &checkpoint.producers, &checkpoint.transactions);
         (self.epochs, self.end) = (epochs, checkpoint.end);
-        // The epochs file is replaced first, so it may be newer than the checkpoint.
+        // The leader epochs file is replaced before the checkpoint, so it may name later epochs.
         self.epochs.forget_from(self.end.offset);
         Ok(())
     }
 
+    /// Returns the segment that `summary` describes, or `None` if its indexes must be rebuilt.
     async fn with_stored_indexes(
         &self,
         summary: Summary,
@@ -293,7 +315,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
         if !sizes.has_indexes_of(&summary) {
             return Ok(None);
         }
-        // Entries beyond the checkpoint may describe batches that are gone.
+        // Index entries beyond the checkpoint may describe batches that a crash has taken, so they are removed.
         for (extension, _, counted) in
             sizes.against(&summary).into_iter().filter(|&(_, size, counted)| size > Some(counted))
         {
@@ -304,6 +326,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
         Ok(Some(Segment::stored(self.storage, self.dir, summary)))
     }
 
+    /// Reads the segment as far as `summary` describes it, and returns it with new indexes.
     async fn with_rebuilt_indexes(
         &mut self,
         summary: Summary,
@@ -323,12 +346,13 @@ impl<'a, D: Disk> Recovery<'a, D> {
         Ok(segment)
     }
 
-    /// A segment to be read from its start.
+    /// Removes a segment's index files, and returns the segment ready to be read from its start.
     async fn unindexed(&self, base: Offset, sizes: Sizes) -> Result<Segment<D>, LogError> {
         self.remove(base, Sizes { log: None, ..sizes }).await?;
         Ok(Segment::new(self.storage, self.dir, base, Open::Existing))
     }
 
+    /// Removes those files of a segment that have a size in `sizes`.
     async fn remove(&self, base: Offset, sizes: Sizes) -> Result<(), LogError> {
         for (extension, size) in [
             (ABORT_INDEX, sizes.aborts),
@@ -353,10 +377,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
         for (base, size, sizes) in files {
             if self.segments.last().is_none_or(|last| last.base != base) {
                 if self.segments.is_empty() {
-                    // Retention may have moved the start.
+                    // Retention may have removed earlier segments, so the log may start at any offset.
                     self.end.offset = base;
                 } else if base < self.end.offset {
-                    // With the checkpoint lost, nothing else says that compaction has merged it.
+                    // Compaction has merged this segment into the previous one. With the checkpoint lost, only the
+                    // overlap shows that.
                     self.remove(base, sizes).await?;
                     self.unread.remove(&base);
                     continue;
@@ -400,6 +425,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         Ok(())
     }
 
+    /// Verifies the last segment from the part already known up to its file's `size`, and applies the batches to the
+    /// producer state and the leader epochs.
     async fn check_last_segment(&mut self, size: u64) -> Result<(), LogError> {
         let Self { storage, segments, settings, producers, epochs, end, .. } = self;
         let segment = &segments[segments.len() - 1];
@@ -416,7 +443,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
             index_batches(storage, segment, settings, size, (&mut end.offset, last_epoch), replay).await;
         (end.segment, end.byte) = (segment.base, segment.size_bytes());
         if outcome.is_ok() && size > checked_bytes {
-            // This frees any space that was reserved beyond the end when the process died.
+            // Truncating to the same size frees any space that was preallocated beyond the end when the process died.
             storage
                 .files
                 .get(&segment.file)
@@ -428,7 +455,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         outcome
     }
 
-    /// Removes everything after `self.end`. That must be durable before the offsets are used again.
+    /// Removes everything after `self.end`. The removal is synced, because it must be durable before those offsets are
+    /// used again.
     async fn cut(&mut self) -> Result<(), LogError> {
         for (&base, &sizes) in self.unread.iter().rev() {
             if base > self.end.segment || sizes.log.is_none() {
@@ -445,7 +473,9 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 }
 
-/// Checks and indexes a segment's batches from where it has counted so far up to byte `end`.
+/// Verifies and indexes a segment's batches, from the size that it has counted so far up to byte `end`. `next` is the
+/// offset that the first of them must have, and is advanced past each valid batch. `last_epoch` is the leader epoch of
+/// the batch before them.
 async fn index_batches<D: Disk>(
     storage: &Storage<D>,
     segment: &Segment<D>,
@@ -460,7 +490,7 @@ async fn index_batches<D: Disk>(
         let position = segment.size_bytes();
         let header = scan.header(position).await?;
         scan.check_offset(position, &header, Some(*next))?;
-        // No checksum covers the epoch, but it never falls.
+        // No checksum covers the leader epoch, so the only check is that it never falls.
         if header.leader_epoch < std::mem::replace(&mut last_epoch, header.leader_epoch) {
             return Err(scan.damage(position, format!("the leader epoch falls to {last_epoch}")));
         }

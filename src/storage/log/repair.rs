@@ -1,4 +1,4 @@
-//! Overwrites a damaged range of a segment with another replica's copy of the same batches.
+//! Overwrites a damaged range of a segment with the leader's copy of the same batches.
 
 use super::{Log, LogError, State};
 use crate::protocol::batch::batches;
@@ -7,7 +7,8 @@ use crate::runtime::env::Disk;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RepairError {
-    /// Replicas compact and delete at their own pace, so they do not always hold the same bytes.
+    /// The leader's batches do not fit the range. Replicas compact and delete at their own pace, so they do not always
+    /// hold the same bytes.
     #[error("the leader's batches differ from those that are damaged here")]
     Misfit,
     #[error(transparent)]
@@ -15,8 +16,9 @@ pub enum RepairError {
 }
 
 impl<D: Disk> Log<D> {
-    /// Mends as much of the damaged range that starts at `from` as `bytes` hold. They are the leader's batches from
-    /// there on. It says whether it wrote anything, and may be asked again if not.
+    /// Repairs as much of the damaged range that starts at `from` as `bytes` cover. `bytes` are the leader's batches
+    /// from that offset on. Returns `false` if the log is busy or the range is no longer the first damaged one, and the
+    /// caller may then try again.
     pub async fn repair(&self, from: Offset, bytes: &[u8]) -> Result<bool, RepairError> {
         let is_free = !self.rewriting.is_held() && self.state.get() == State::Open;
         let Some(range) = self.first_damage().filter(|range| is_free && range.from.offset == from) else {

@@ -1,7 +1,7 @@
-//! Takes sealed segments out of a log, and puts a compacted one in their place.
+//! Removes inactive segments from a log, and puts a compacted segment in their place if there is one.
 //!
-//! A checkpoint that lists the new set of segments is what commits the change. Recovery finishes
-//! whatever a crash leaves undone after that, and discards whatever was prepared before it.
+//! A checkpoint that lists the new set of segments commits the change. After a crash, recovery finishes a committed
+//! change and discards the files of an uncommitted one.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -15,7 +15,8 @@ use super::{Log, LogError};
 use crate::runtime::env::{At, DirEntry, Disk, DiskError, sync_dir};
 
 impl<D: Disk> Log<D> {
-    /// `old` follow each other. The files of `new` are synced drafts, and it starts where they do.
+    /// Replaces the consecutive segments `old` by `new`, or only removes them. The files of `new` must be synced
+    /// drafts, and it must start where `old` does.
     pub(in crate::storage) async fn replace(
         &self,
         old: Vec<Rc<Segment<D>>>,
@@ -26,7 +27,8 @@ impl<D: Disk> Log<D> {
         let place = self.segments.index_of(first);
         let places = place..place + old.len();
         if new.is_some() {
-            // Its paths are about to lead to the new files.
+            // Keep the first segment's files open for its readers, because its paths are about to lead to the new
+            // files.
             old[0].pin(&self.storage).await?;
         }
         let edit = |summaries: &mut Vec<_>| drop(summaries.splice(places.clone(), new));
@@ -45,8 +47,8 @@ impl<D: Disk> Log<D> {
         };
         if let Err(error) = committed.await {
             old[0].unpin();
-            // A checkpoint that found no room was never renamed into place. After any other failure, only
-            // recovery can tell which set of segments counts.
+            // A checkpoint that failed for lack of space was never renamed into place, so nothing has changed. After
+            // any other failure, only recovery can tell which set of segments counts.
             if !error.left_no_trace() {
                 self.fail(&error);
             }
@@ -56,14 +58,14 @@ impl<D: Disk> Log<D> {
         self.segments.replace(places, replacement);
         drop(only_one);
 
-        // Compaction removes what was aborted, so the new segment has no such index.
+        // Compaction removes aborted records, so the new segment has no `.txnindex` to replace the old one.
         if new.is_some() && old[0].aborts.len() > 0 {
             remove_if_present::<D>(&segment_path(&self.dir, first, ABORT_INDEX)).await?;
         }
         for segment in old.into_iter().filter(|segment| new.is_none() || segment.base != first) {
             self.forget_reservation(&segment);
             if Rc::strong_count(&segment) > 1 {
-                // A fetch is still using it.
+                // A fetch is still using the segment, so keep its files open.
                 segment.pin(&self.storage).await?;
             }
             let base = segment.base;
@@ -76,6 +78,7 @@ impl<D: Disk> Log<D> {
     }
 }
 
+/// Removes a file. A file that is already missing is no error.
 pub(in crate::storage) async fn remove_if_present<D: Disk>(path: &Path) -> Result<(), DiskError> {
     match D::remove_file(path).await {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
@@ -83,7 +86,9 @@ pub(in crate::storage) async fn remove_if_present<D: Disk>(path: &Path) -> Resul
     }
 }
 
-/// Makes a directory agree with its checkpoint, and says whether that changed anything.
+/// Finishes or undoes a replacement that a crash interrupted, so that the directory agrees with its checkpoint.
+/// Committed drafts are renamed into place. Other drafts, and segments that the checkpoint no longer lists, are
+/// removed. Returns whether anything changed.
 pub(in crate::storage) async fn finish<D: Disk>(
     dir: &Path,
     entries: &[DirEntry],
@@ -113,7 +118,8 @@ pub(in crate::storage) async fn finish<D: Disk>(
     if steps.is_empty() {
         return Ok(false);
     }
-    // After `kill -9`, the checkpoint's own rename may be only in the page cache.
+    // After `kill -9`, the rename that stored the checkpoint may be only in the page cache. It must be durable before
+    // files are changed on its authority.
     sync_dir::<D>(dir).await?;
     for (path, target) in steps {
         match target {

@@ -1,4 +1,4 @@
-//! Writes a journal's entries into the segments of one partition whose log is not open.
+//! Writes a journal's entries into the segments of one partition during a replay, while its log is not open.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -13,33 +13,40 @@ use crate::runtime::env::{At, Disk, DiskError, File, Open, read_file, sync_dir};
 use crate::storage::journal::Entry;
 use crate::storage::stored::{seal, unseal};
 
-/// The files in a partition's directory that say how far its segments are synced.
+/// The files in a partition's directory that record how far its segments are synced.
 pub const SYNC_RECORDS: [&str; 2] = [SYNC_MARK_FILE, CHECKPOINT_FILE];
 
-/// The position in one of the [`SYNC_RECORDS`]. The journal's entries up to there must not be written again,
-/// because retention or compaction may have replaced their segments since.
+/// Returns the position in the content of one of the [`SYNC_RECORDS`], or the log's very start if it is unreadable. The
+/// journal's entries up to there must not be written again, because retention or compaction may have replaced their
+/// segments since.
 pub fn recorded_sync(bytes: &[u8]) -> Position {
     let of_checkpoint = || unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).map(|checkpoint| checkpoint.end);
     unseal(SYNC_MARK_MAGIC, bytes).or_else(|_| of_checkpoint()).unwrap_or_default()
 }
 
+/// Restores one partition's segments from journal entries.
 pub(in crate::storage) struct Restoration<D: Disk> {
     dir: PathBuf,
     topic_id: Uuid,
-    /// Whether the entries were synced, so that the segments must be before the journal is emptied.
+    /// Whether the journal was synced. If so, the segments must be synced before the journal is emptied.
     is_synced: bool,
-    /// A power cut can take a directory that was never synced. The journal then has the log from its start.
+    /// Whether the directory is missing or empty. A power cut can take a directory that was never synced, and the
+    /// journal then has the log from its start.
     is_dir_missing: bool,
+    /// The base offsets of the segments that exist.
     segments: BTreeSet<Offset>,
+    /// The entries up to this position are skipped, because the segments already have them.
     already_synced: Position,
-    /// The segment that was written last. It stays open until it is synced, or a write error could go unnoticed.
+    /// The segment that was written last. It stays open until it is synced, because a write error could otherwise go
+    /// unnoticed.
     unsynced: Option<(PathBuf, D::File)>,
     written_bytes: u64,
-    /// The log is known to have had no gap up to here.
+    /// The journal shows that the log had no gap up to this position.
     complete_to: Position,
 }
 
 impl<D: Disk> Restoration<D> {
+    /// Looks at the partition's directory, and prepares to write entries into it.
     pub async fn begin(dir: PathBuf, topic_id: Uuid, is_synced: bool) -> Result<Self, DiskError> {
         let is_dir_missing = match D::list_dir(&dir).await {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
@@ -62,7 +69,8 @@ impl<D: Disk> Restoration<D> {
         Ok(restoration)
     }
 
-    /// Also creates the directory, or its identity, if that is missing.
+    /// Finds the segments and how far they are synced. It first creates the directory or its identity file if that is
+    /// missing.
     async fn read_dir(&mut self) -> Result<(), DiskError> {
         let entries = directory::claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
         let segments = entries.iter().filter_map(|entry| parse_segment_name(&entry.name));
@@ -74,11 +82,13 @@ impl<D: Disk> Restoration<D> {
         Ok(())
     }
 
+    /// Returns whether there is anything for [`Self::finish`] to sync or to record.
     pub fn has_written(&self) -> bool {
         !self.is_dir_missing && (self.written_bytes > 0 || self.complete_to > self.already_synced)
     }
 
-    /// How far the journal shows the log to have reached, if somebody has removed its directory.
+    /// Returns the offset that the journal shows the log to have reached, if its directory is missing and could not be
+    /// restored.
     pub fn end_of_missing_log(&self) -> Option<Offset> {
         self.is_dir_missing.then_some(self.complete_to.offset)
     }
@@ -87,6 +97,7 @@ impl<D: Disk> Restoration<D> {
         self.unsynced.is_some()
     }
 
+    /// Syncs and closes the segment that was written last.
     pub async fn close_file(&mut self) -> Result<(), DiskError> {
         match self.unsynced.take() {
             Some((path, file)) => file.sync().await.at("sync", &path),
@@ -98,13 +109,15 @@ impl<D: Disk> Restoration<D> {
         self.written_bytes
     }
 
+    /// Writes those of `entries` that lie beyond the synced part of the log. The entries must be in log order.
     pub async fn write(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
         let starts_log = |first: &Entry<'_>| (first.header.end.segment, first.start_byte()) == (Offset(0), 0);
         if let Some(last) = entries.iter().rfind(|entry| entry.header.follows_durable && self.is_synced) {
             self.complete_to = self.complete_to.max(last.header.end);
         }
         if self.is_dir_missing {
-            // Otherwise somebody has removed the directory, which the partition reports when it is opened.
+            // A power cut explains the missing directory only if the journal has the log from its start. Otherwise
+            // somebody has removed it, which the partition reports when it is opened.
             if !entries.first().is_some_and(starts_log) {
                 return Ok(());
             }
@@ -121,14 +134,16 @@ impl<D: Disk> Restoration<D> {
         Ok(())
     }
 
+    /// Writes entries that are adjacent in one segment, with one write.
     async fn write_run(&mut self, run: &[Entry<'_>]) -> Result<(), DiskError> {
         let base = run[0].header.end.segment;
-        // Creating a segment with none before it would make the loss of the log's start look like retention.
+        // If the log's first segments are lost, creating a later one would make that loss look like retention.
         if base != Offset(0) && self.segments.range(..=base).next().is_none() {
             return Ok(());
         }
         if base != Offset(0) && !self.segments.contains(&base) {
-            // So would a power cut that took only the names of the earlier ones.
+            // Make the earlier segments' names durable first. A power cut that took only those would look like
+            // retention too.
             sync_dir::<D>(&self.dir).await?;
         }
         let path = segment_path(&self.dir, base, LOG);
@@ -147,8 +162,8 @@ impl<D: Disk> Restoration<D> {
         Ok(())
     }
 
-    /// Makes the segments as safe as the journal was. If `is_complete`, it also moves the sync mark, so that
-    /// recovery takes anything that is missing before it for damage.
+    /// Makes the segments as durable as the journal was. With `is_complete`, it also moves the sync mark, so that
+    /// recovery treats anything missing before the mark as damage.
     pub async fn finish(mut self, is_complete: bool) -> Result<(), DiskError> {
         if !self.is_synced {
             return Ok(());
@@ -166,6 +181,7 @@ impl<D: Disk> Restoration<D> {
     }
 }
 
+/// Opens the file at `path` and syncs it.
 pub(in crate::storage) async fn sync_file<D: Disk>(path: &Path) -> Result<(), DiskError> {
     async { D::open(path, Open::Existing).await?.sync().await }.await.at("sync", path)
 }

@@ -1,4 +1,4 @@
-//! Deletes whole segments from the start of a log, and moves its start offset.
+//! Deletes whole segments from the start of a log, and moves the log start offset.
 
 use std::rc::Rc;
 
@@ -7,14 +7,14 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
 impl<D: Disk> Log<D> {
-    /// Hides the records below `offset`, which is at most the high watermark, and makes that durable.
-    /// Retention removes their segments.
+    /// Raises the log start offset to `offset` and makes that durable, as DeleteRecords asks. `offset` must not exceed
+    /// the high watermark. Retention removes the segments later.
     pub async fn trim(&self, offset: Offset) -> Result<(), LogError> {
         self.raise_start(offset);
         self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
     }
 
-    /// Like [`Self::trim`], but leaves making it durable to the next round of checkpoints.
+    /// Like [`Self::delete_records_before`], but leaves it to the next periodic checkpoint to make the change durable.
     pub fn raise_start(&self, offset: Offset) {
         if offset > self.start_offset() {
             self.history.borrow_mut().start = offset;
@@ -23,25 +23,27 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Deletes the segments that are past `retention.ms`, `retention.bytes` or the start offset.
+    /// Deletes the segments that are beyond `retention.ms` or `retention.bytes`, or wholly below the log start offset.
     pub async fn apply_retention(self: &Rc<Self>) -> Result<(), LogError> {
-        // Compaction may take minutes, and the other logs must not wait for it.
+        // Skip a log that is being compacted. That may take minutes, and the shard's other logs must not wait for it.
         if self.rewriting.is_held() || self.state.get() != State::Open {
             return Ok(());
         }
         let _rewriting = self.rewriting.hold().await;
         let count = self.expired_count();
-        // As in Kafka, only an append or `max.compaction.lag.ms` hands a segment over to compaction.
+        // As in Kafka, a compacted log's active segment is rolled only by an append or by `max.compaction.lag.ms`.
         let has_aged = !self.settings().compacts
             && self.segments.at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
         if has_aged || count == self.segments.all().len() {
-            // An empty segment stays, whose name carries the next offset through a restart.
+            // Roll first, so that an empty segment remains. Its name carries the log end offset through a restart.
             self.roll_now();
         }
         let expired = self.segments.all()[..count].to_vec();
         self.replace(expired, None).await
     }
 
+    /// Returns how many segments at the start of the log are due for deletion. A segment that reaches beyond the high
+    /// watermark never is.
     fn expired_count(&self) -> usize {
         let settings = self.settings();
         let segments = self.segments.all();
@@ -59,6 +61,7 @@ impl<D: Disk> Log<D> {
         expired.count()
     }
 
+    /// Returns the total size of the log's segments.
     pub fn size_bytes(&self) -> u64 {
         self.segments.size_bytes()
     }

@@ -1,8 +1,8 @@
-//! Writes the compacted form of a group of segments, and swaps it in.
+//! Writes the compacted form of a group of segments to a draft, and swaps the draft in.
 //!
-//! A run of batches that lose all their records becomes one empty batch over the same offsets. A log
-//! therefore never has a gap between batches: a reader at a removed offset moves on by itself, and
-//! recovery can go on taking a gap for damage.
+//! A run of batches that lose all their records becomes one empty *filler* batch over the same offsets. A log therefore
+//! never has a gap between batches. A consumer at a removed offset moves on by itself, and recovery can treat any gap
+//! as damage.
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -16,33 +16,40 @@ use super::{Log, LogError};
 use crate::protocol::batch::{Header, filler, retain};
 use crate::runtime::env::{Disk, sync_dir};
 
+/// Builds the draft of one compacted segment.
 struct Draft<'a, D: Disk> {
     log: &'a Log<D>,
     segment: Segment<D>,
+    /// The bytes that have been appended but not yet written to the draft's file.
     unwritten: Vec<u8>,
-    /// Covers the offsets removed since the last batch that was kept.
+    /// A filler batch for the offsets removed since the last batch that was kept. It grows until it is appended.
     gap: Option<Header>,
 }
 
 impl<D: Disk> Draft<'_, D> {
+    /// Indexes a batch and queues its bytes.
     fn put(&mut self, header: &Header, body: &[u8]) {
         self.segment.note(header, &self.log.settings(), D::wall_ms());
         self.unwritten.extend(header.encode());
         self.unwritten.extend_from_slice(body);
     }
 
+    /// Appends the pending filler batch, if there is one.
     fn close_gap(&mut self) {
         if let Some(gap) = self.gap.take() {
             self.put(&gap, &[]);
         }
     }
 
+    /// Adds a batch after its records were filtered. An empty batch becomes part of the filler.
     fn push(&mut self, header: &Header, body: &[u8]) {
-        // A producer's last batch stays even when empty, so that its sequence can be recovered from the log.
+        // A producer's last batch stays even when it is empty, so that its sequence number can be recovered from the
+        // log.
         if header.record_count > 0 || self.log.producers.borrow().is_latest(header) {
             self.close_gap();
             return self.put(header, body);
         }
+        // A filler never spans two leader epochs, so that the epochs can be recovered from the log too.
         if self.gap.is_some_and(|gap| gap.leader_epoch != header.leader_epoch) {
             self.close_gap();
         }
@@ -50,6 +57,7 @@ impl<D: Disk> Draft<'_, D> {
         self.gap = Some(filler(first, header.last_offset(), header.leader_epoch));
     }
 
+    /// Writes the queued bytes, and any full page of index entries.
     async fn write(&mut self) -> Result<(), LogError> {
         let storage = &self.log.storage;
         let position = self.segment.size_bytes() - self.unwritten.len() as u64;
@@ -61,7 +69,7 @@ impl<D: Disk> Draft<'_, D> {
         Ok(())
     }
 
-    /// Says whether any record was removed.
+    /// Adds the records of `source` that survive the pass. Returns whether any record was removed.
     async fn copy(
         &mut self,
         source: &Segment<D>,
@@ -114,6 +122,7 @@ impl<D: Disk> Draft<'_, D> {
         Ok(has_shrunk)
     }
 
+    /// Writes and syncs the rest of the draft, and returns its summary.
     async fn finish(mut self) -> Result<Summary, LogError> {
         self.segment.seal();
         self.write().await?;
@@ -126,6 +135,8 @@ impl<D: Disk> Draft<'_, D> {
 }
 
 impl<D: Disk> Log<D> {
+    /// Compacts the consecutive segments in `group` into one, and replaces them by it. A single segment that loses no
+    /// record is left as it is.
     pub(super) async fn rewrite(
         &self,
         group: Vec<Rc<Segment<D>>>,
@@ -142,7 +153,7 @@ impl<D: Disk> Log<D> {
             for source in &group {
                 is_changed |= draft.copy(source, survey, ledger, pace).await?;
             }
-            // With no record left to date it, the segment must still expire when its sources would have.
+            // Even if no record is left to date the new segment, it must expire when its sources would have.
             let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();
             draft.close_gap();
             draft.segment.summary.update(|summary| Summary {
@@ -153,7 +164,8 @@ impl<D: Disk> Log<D> {
         };
         let outcome = match drafted.await {
             Ok(Some(summary)) => match self.replace(group, Some(summary)).await {
-                // The draft may have been committed, and then recovery needs it.
+                // The checkpoint may have committed the draft before the log failed. Recovery then needs its files, so
+                // they stay.
                 Err(error) if !self.is_online() => return Err(error),
                 outcome => outcome,
             },

@@ -1,7 +1,7 @@
 //! Makes a log usable again once an operator has accepted that some of its records are lost.
 //!
-//! Empty batches take the place of what is lost, like those that compaction leaves. So no offset is given out twice,
-//! and a consumer that stands among the lost offsets moves on to the next record by itself.
+//! Empty filler batches, like those that compaction leaves, take the place of the lost ones. So no offset is given out
+//! twice, and a consumer whose position is among the lost offsets moves on to the next record by itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -23,22 +23,23 @@ use crate::storage::transactions::Aborted;
 
 /// The most offsets that one batch or one segment can cover.
 const MAX_SPAN: i64 = i32::MAX as i64;
-/// The most offsets that are filled at once, which takes 64 segments.
+/// The most offsets that are filled at once. Filling them takes 64 segments.
 const MAX_GAP: i64 = 64 * MAX_SPAN;
 
+/// Returns the headers of empty batches that cover the offsets from `from` up to `to`.
 fn fillers(from: Offset, to: Offset, epoch: LeaderEpoch) -> impl Iterator<Item = Header> {
     let firsts = (from.0..to.0).step_by(MAX_SPAN as usize).map(Offset);
     firsts.map(move |first| filler(first, (first + MAX_SPAN).min(to) + -1, epoch))
 }
 
 impl<D: Disk> Log<D> {
-    /// Whether [`Self::skip_to`] can reach `offset`.
+    /// Returns whether `offset` is near enough for [`Self::skip_to`].
     pub fn can_skip_to(&self, offset: Offset) -> bool {
         offset - self.end_offset() <= MAX_GAP
     }
 
-    /// As the leader, makes sure that the next record gets at least `offset`. An offset that is absurdly far away stems
-    /// from a group that has committed one which never existed, and is ignored.
+    /// On the leader, appends filler batches so that the next record gets at least `offset`. An offset that is absurdly
+    /// far away is ignored, since it comes from a group that committed an offset which never existed.
     pub fn skip_to(self: &Rc<Self>, offset: Offset) {
         if self.can_skip_to(offset) {
             for header in fillers(self.end_offset(), offset, LeaderEpoch::NONE) {
@@ -48,23 +49,26 @@ impl<D: Disk> Log<D> {
     }
 }
 
+/// The state of a salvage as it goes through a log's segments in order.
 struct Salvage<'a, D: Disk> {
     storage: &'a Storage<D>,
     dir: &'a Path,
     checkpoint: Option<Checkpoint>,
     /// The partition's leader epoch, which no stored batch can exceed.
     current_epoch: LeaderEpoch,
-    /// The end of what has been salvaged so far, and the epoch of its last batch.
+    /// The end of the part that has been salvaged so far.
     end: Offset,
+    /// The leader epoch of the last batch before `end`.
     last_epoch: LeaderEpoch,
-    /// The producers that have a transaction open there, with their epochs.
+    /// The producers that have a transaction open at `end`, with their epochs.
     open_transactions: BTreeMap<ProducerId, i16>,
     /// The base offsets of the segments that have a `.txnindex`.
     abort_indexes: BTreeSet<Offset>,
 }
 
-/// Leaves the directory of a log that is not open with its sound batches and no gap, for recovery to read from the start.
-/// A segment that has to be rewritten is kept under another name. The log is going to be filled up to `resume_at`.
+/// Rewrites the directory of a log that is not open, so that it has only its intact batches and no gap. Recovery then
+/// reads it from the start. A segment that has to be rewritten is kept under another name. `resume_at` is the offset up
+/// to which the caller will fill the log afterwards.
 pub async fn salvage<D: Disk>(
     storage: &Storage<D>,
     dir: &Path,
@@ -126,7 +130,7 @@ pub async fn salvage<D: Disk>(
 }
 
 impl<D: Disk> Salvage<'_, D> {
-    /// Writes segments for the offsets from the end so far up to `offset`.
+    /// Writes segments of filler batches for the offsets from `self.end` up to `offset`.
     async fn fill_up_to(&mut self, offset: Offset) -> Result<(), LogError> {
         if offset - self.end > MAX_GAP {
             let reason = format!("the segment before it ends at offset {}", self.end);
@@ -140,8 +144,9 @@ impl<D: Disk> Salvage<'_, D> {
         Ok(())
     }
 
-    /// What takes the place of the lost offsets, each batch with its base offset. An abort marker among them is written
-    /// again, or its producer's next commit would also commit the aborted records.
+    /// Returns the batches that take the place of the lost offsets from `from` up to `to`, each with its base offset. A
+    /// lost abort marker is written again from the `.txnindex`. Otherwise its producer's next commit would also commit
+    /// the aborted records.
     async fn batches_for_gap(
         &mut self,
         from: Offset,
@@ -181,6 +186,8 @@ impl<D: Disk> Salvage<'_, D> {
         Ok(batches)
     }
 
+    /// Leaves the segment at `base` alone if it is intact, and otherwise replaces it by a salvaged copy. `next_base` is
+    /// the base offset of the following segment.
     async fn segment(
         &mut self,
         base: Offset,
@@ -189,7 +196,8 @@ impl<D: Disk> Salvage<'_, D> {
     ) -> Result<(), LogError> {
         let path = segment_path(self.dir, base, LOG);
         if base < self.end {
-            // Compaction had merged it into the one before, and was interrupted before it could remove it.
+            // Compaction had merged this segment into the previous one, and was interrupted before it could remove the
+            // file.
             return Ok(remove_if_present::<D>(&path).await?);
         }
         let offset_entries = (index_bytes / OFFSET_ENTRY_BYTES as u64) as u32;
@@ -212,7 +220,8 @@ impl<D: Disk> Salvage<'_, D> {
         Ok(())
     }
 
-    /// Says whether the segment is sound. If there is a `draft`, it gets the sound batches, with fillers between them.
+    /// Verifies the segment's batches, and returns whether all are intact. Without a `draft` it stops at the first
+    /// damage. With one, it writes the intact batches there, and fillers in place of the others.
     async fn walk(
         &mut self,
         segment: &Segment<D>,
@@ -247,7 +256,8 @@ impl<D: Disk> Salvage<'_, D> {
                 }
                 Piece::Damage(_) if draft.is_none() => return Ok(false),
                 Piece::Damage(range) => {
-                    // What is lost at the segment's end is filled by whatever follows it.
+                    // Offsets lost at the segment's end are not filled here, but by `fill_up_to` before whatever
+                    // follows.
                     let to = if range.to == end { Position { byte: end.byte, ..at } } else { range.to };
                     let batches = self.batches_for_gap(at.offset, to.offset).await?;
                     unwritten.extend(batches.into_iter().flat_map(|(_, batch)| batch));

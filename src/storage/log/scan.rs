@@ -1,4 +1,5 @@
-//! Walks the batches of one segment through a small window, so that no length field sizes a buffer.
+//! Reads the batches of one segment through a small window, so that a corrupt length field never decides the size of a
+//! buffer.
 
 use super::checking::unless_damaged;
 use super::segment::{OFFSET_ENTRY_BYTES, Segment};
@@ -8,18 +9,20 @@ use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
-/// Covers the default index interval, so that a lookup takes one read.
+/// The window for an offset lookup. It covers the default index interval, so that a lookup takes one read.
 pub const LOOKUP_WINDOW_BYTES: usize = 4096 + 2 * Header::LEN;
 
+/// A buffered reader of one segment's batches.
 pub struct Scan<'a, D: Disk> {
     storage: &'a Storage<D>,
     pub segment: &'a Segment<D>,
-    /// Nothing from here on is read.
+    /// The byte at which reading stops.
     pub end: u64,
     window_bytes: usize,
     window: Vec<u8>,
+    /// The byte of the segment at which `window` starts.
     window_start: u64,
-    /// No client waits for its reads, so they do not count as cold reads.
+    /// Whether no client waits for this scan. If so, its reads from the disk do not count in the metric of cold reads.
     is_in_background: bool,
 }
 
@@ -36,6 +39,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
+    /// Marks the scan as one that no client waits for.
     pub fn in_background(mut self) -> Self {
         self.is_in_background = true;
         self
@@ -45,16 +49,18 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.storage
     }
 
+    /// Returns the error for damage at byte `position` of this segment.
     pub fn damage(&self, position: u64, reason: impl ToString) -> LogError {
         LogError::Damaged { path: self.segment.file.path().to_owned(), position, reason: reason.to_string() }
     }
 
-    /// At least `len` bytes from `position`, fewer only at the end.
+    /// Returns at least `len` bytes from `position` on, or fewer if the scan's end comes first.
     async fn bytes(&mut self, position: u64, len: usize) -> Result<&[u8], LogError> {
         let left = self.end.saturating_sub(position) as usize;
         let held = self.window_start..=self.window_start + self.window.len() as u64;
         if !held.contains(&position) || !held.contains(&(position + len.min(left) as u64)) {
-            // Among large batches an index entry leads straight to the one header that is needed.
+            // The first read takes only a header. Among large batches, an index entry leads straight to the one header
+            // that is needed.
             let is_first = self.window.capacity() == 0;
             if !is_first {
                 D::yield_if_needed().await;
@@ -70,7 +76,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(&self.window[(position - self.window_start) as usize..])
     }
 
-    /// The header of the batch at `position`, which lies wholly before the end.
+    /// Returns the header of the batch at `position`. Fails unless the whole batch lies before the scan's end.
     pub async fn header(&mut self, position: u64) -> Result<Header, LogError> {
         match Header::parse(self.bytes(position, Header::LEN).await?) {
             Ok(Some(header)) if position + header.size_bytes as u64 <= self.end => Ok(header),
@@ -79,7 +85,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    /// Checks the checksum of the batch at `position`, and appends it to `copy` if there is one.
+    /// Verifies the checksum of the batch at `position`, and appends the batch to `copy` if one is given.
     pub async fn verify(
         &mut self,
         position: u64,
@@ -103,7 +109,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(())
     }
 
-    /// Replaces `bytes` by the batch at `position`, checked.
+    /// Reads and verifies the batch at `position`, replaces `bytes` by it, and returns its header.
     pub async fn batch(&mut self, position: u64, bytes: &mut Vec<u8>) -> Result<Header, LogError> {
         let header = self.header(position).await?;
         bytes.clear();
@@ -111,7 +117,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(header)
     }
 
-    /// The first batch from `position` on that `is_wanted`, given where it starts and its header.
+    /// Returns the byte and the header of the first batch from `position` on for which `is_wanted` holds. It verifies
+    /// no checksums.
     pub async fn find(
         &mut self,
         mut position: u64,
@@ -130,7 +137,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(None)
     }
 
-    /// Like [`Self::find`], for a search by a field that only the checksum vouches for.
+    /// Like [`Self::find`], but verifies each batch that is not known to be intact. A search needs this if it goes by a
+    /// field whose corruption only the checksum would reveal.
     pub async fn find_checked(
         &mut self,
         mut position: u64,
@@ -152,7 +160,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(None)
     }
 
-    /// No checksum covers a batch's base offset, so only its neighbour can vouch for it.
+    /// Checks that a batch starts at the `expected` offset, which is where the previous one ended. No checksum covers
+    /// the base offset, so this is the only way to verify it.
     pub fn check_offset(
         &self,
         position: u64,
@@ -169,7 +178,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
-    /// Where to start walking: at the last index entry for which `is_before` holds, if it is right.
+    /// Returns where to start scanning: at the batch of the last index entry for which `is_before` holds, given that
+    /// entry's last offset and byte. If the entry does not match its batch, an earlier position is returned.
     pub async fn indexed_position(
         &mut self,
         is_before: impl Fn(Offset, u64) -> bool,
@@ -193,7 +203,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         if let Some(found) = self.position_named_by(last).await? {
             return Ok(found);
         }
-        // The batch may be what is wrong, and then the index is needed to get past it.
+        // The batch may be the damaged one of the two, and then the index is needed to get past it. So the index is
+        // distrusted only if the previous entry is wrong too.
         if count == 1 {
             return Ok(first);
         }
@@ -205,7 +216,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(found.unwrap_or(first))
     }
 
-    /// `None` if the entry does not match the batch that it points to.
+    /// Returns the position of the batch that an index entry points to, or `None` if the entry does not match that
+    /// batch.
     async fn position_named_by(
         &mut self,
         entry: [u8; OFFSET_ENTRY_BYTES],
@@ -219,11 +231,13 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(matching.map(|header| Position { offset: header.base_offset, segment: self.segment.base, byte }))
     }
 
+    /// Like [`Self::indexed_position`], but returns only the byte.
     pub async fn indexed_start(&mut self, is_before: impl Fn(Offset, u64) -> bool) -> Result<u64, LogError> {
         Ok(self.indexed_position(is_before).await?.byte)
     }
 
-    /// The batch that holds `offset`, which lies in this segment and before the end.
+    /// Returns the byte and the header of the batch that holds `offset`, which must lie in this segment before the
+    /// scan's end.
     pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
         let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
         match self.find_checked(start, |header| header.last_offset() >= offset).await? {

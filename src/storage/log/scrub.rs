@@ -1,4 +1,4 @@
-//! Reads a log step by step to find damage, and knows whether the log has any.
+//! Scrubs a log, which means reading it step by step to find damage, and reports whether the log has any.
 
 use std::cell::Cell;
 
@@ -9,42 +9,46 @@ use super::{Log, LogError};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
-/// A step ends with the batch that takes it past this.
+/// A scrub step ends with the batch that takes it past this many bytes.
 const STEP_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Scrubbed {
+    /// The log has not been read through since it was opened.
     #[default]
     Never,
-    /// Something suggests damage, so the scrub comes to this log before the others.
+    /// There is a sign of damage, so the scrub takes this log before the others.
     Due,
+    /// The log has been read through since the last sign of damage.
     Whole,
 }
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// Spares a log in which nothing was ever found the walk through its segments.
+    /// Whether any damage has ever been found. If not, looking through the segments for it can be skipped.
     has_found_damage: Cell<bool>,
     scrubbed: Cell<Scrubbed>,
 }
 
+/// The outcome of one step of a scrub.
 pub struct ScrubStep {
     pub read_bytes: u64,
-    /// `None` at the log's end.
+    /// The offset at which the next step starts, or `None` at the log's end.
     pub next: Option<Offset>,
 }
 
 impl<D: Disk> Log<D> {
+    /// Returns whether the log has damaged records from its start offset on, or a damaged `.txnindex`.
     pub fn is_damaged(&self) -> bool {
         self.first_damage().is_some() || self.has_damaged_abort_index()
     }
 
-    /// The first damaged range that has records which could still be asked for.
+    /// Returns the first damaged range that has records at or after the log start offset.
     pub fn first_damage(&self) -> Option<DamagedRange> {
         self.first_damage_from(self.start_offset())
     }
 
-    /// The first damaged range that has records at `start` or later.
+    /// Returns the first damaged range that has records at `start` or later.
     pub fn first_damage_from(&self, start: Offset) -> Option<DamagedRange> {
         if !self.health.has_found_damage.get() {
             return None;
@@ -52,19 +56,20 @@ impl<D: Disk> Log<D> {
         self.segments.all().iter().find_map(|it| it.soundness.first_damage(|range| range.to.offset > start))
     }
 
-    /// Opening the log again rebuilds such an index from the segments.
+    /// Returns whether a `.txnindex` is damaged. Opening the log again rebuilds it from the segments.
     pub fn has_damaged_abort_index(&self) -> bool {
         self.health.has_found_damage.get()
             && self.segments.all().iter().any(|segment| segment.are_aborts_damaged.get())
     }
 
-    /// Where there is some damage there may be more, so the rest of the log is scrubbed next.
+    /// Records that damage was found. Where there is some there may be more, so the rest of the log is scrubbed next.
     pub(super) fn note_damage(&self) {
         self.health.has_found_damage.set(true);
         self.health.scrubbed.set(Scrubbed::Due);
         self.storage.findings.note_change();
     }
 
+    /// Has the scrub take this log before the others.
     pub fn request_scrub(&self) {
         if self.health.scrubbed.replace(Scrubbed::Due) != Scrubbed::Due {
             self.storage.findings.note_change();
@@ -75,19 +80,19 @@ impl<D: Disk> Log<D> {
         self.health.scrubbed.get() == Scrubbed::Due
     }
 
-    /// Whether all of the log has been read since it was opened, and since the last sign of damage.
+    /// Returns whether all of the log has been read since it was opened, and since the last sign of damage.
     pub fn is_scrubbed(&self) -> bool {
         self.health.scrubbed.get() == Scrubbed::Whole
     }
 
-    /// The steps from the log's start to its end have all been taken.
+    /// Records that the scrub has taken every step from the log's start to its end.
     pub fn note_scrubbed(&self) {
         if self.health.scrubbed.replace(Scrubbed::Whole) == Scrubbed::Due {
             self.storage.findings.note_change();
         }
     }
 
-    /// Checks the stored batches from about `offset` on, whether or not they have been checked before.
+    /// Runs one scrub step. It verifies the stored batches from about `offset` on, even if they were verified before.
     pub async fn scrub_from(&self, offset: Offset) -> Result<ScrubStep, LogError> {
         self.check_online()?;
         let offset = offset.max(self.start_offset());

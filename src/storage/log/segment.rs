@@ -1,4 +1,4 @@
-//! One segment: its log file, its indexes, and what decides when it rolls.
+//! One segment of a log: its file, its indexes, and the rules for when it rolls.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -22,24 +22,27 @@ pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
 pub const ABORT_INDEX: &str = "txnindex";
-/// The files that every segment has, and those that it may have.
+/// The extensions of the files that every segment has.
 pub const EXTENSIONS: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, LOG];
+/// The extensions of all the files that a segment may have.
 pub const ALL_EXTENSIONS: [&str; 4] = [ABORT_INDEX, OFFSET_INDEX, TIME_INDEX, LOG];
-/// Ends the name of a file that compaction is writing.
+/// The suffix of a draft, which is a file that compaction is writing.
 pub const DRAFT: &str = ".cleaned";
 pub const OFFSET_ENTRY_BYTES: usize = 8;
 pub const TIME_ENTRY_BYTES: usize = 12;
 
+/// Returns the path of the file with this extension of the segment at `base`.
 pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
     dir.join(format!("{:020}.{extension}", base.0))
 }
 
-/// The generation in the name tells a committed draft from one that a later pass left unfinished.
+/// Returns the path of a segment's draft. The name holds the generation, so that recovery can tell a committed draft
+/// from one that a later pass left unfinished.
 pub fn draft_path(dir: &Path, summary: &Summary, extension: &str) -> PathBuf {
     segment_path(dir, summary.base, &format!("{extension}.{}{DRAFT}", summary.generation))
 }
 
-/// The base offset and the extension in a segment file's name.
+/// Returns the base offset and the extension in a segment file's name.
 pub fn parse_segment_name(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
@@ -47,62 +50,70 @@ pub fn parse_segment_name(name: &str) -> Option<(Offset, &str)> {
 }
 
 structs! {
-    /// All that is known about a segment without reading it. A checkpoint holds one for each.
+    /// Everything that is known about a segment without reading it. A checkpoint holds one for each segment.
     #[derive(Copy)]
     Summary {
         base: Offset,
         size_bytes: u64,
-        /// The first batch's timestamp, or when it arrived if it has none.
+        /// The first batch's largest timestamp, or the time of its arrival if it has none.
         first_timestamp_ms: i64,
         max_timestamp_ms: i64 = -1,
-        /// The last offset of the first batch with that timestamp.
+        /// The last offset of the first batch that has `max_timestamp_ms`.
         max_timestamp_offset: Offset,
-        /// Where the last batch with an index entry starts.
+        /// The byte at which the last batch with an offset index entry starts.
         indexed_byte: u64,
+        /// The timestamp of the last time index entry.
         indexed_timestamp_ms: i64 = -1,
         offset_entries: u32,
         time_entries: u32,
-        /// A lookup found the indexes wrong. They are bypassed, and rebuilt at the next start.
+        /// Whether an index was found to be wrong. The indexes are then bypassed, and rebuilt at the next start.
         index_damaged: bool,
-        /// Counts the times that compaction has replaced the segment.
+        /// How many times compaction has replaced the segment.
         generation: u32,
     } + {
+        /// The number of entries in the `.txnindex`.
         0 => abort_entries: u32 [0..],
-        // The CRC-32 of those entries. A batch can vouch for an entry of the other two indexes, but not for these.
+        /// The CRC-32 of the `.txnindex` entries. An entry of the other two indexes can be compared with its batch, but
+        /// these cannot.
         1 => abort_checksum: Option<u32> [0..],
     }
 }
 
+/// One segment, like Kafka's `LogSegment`.
 pub struct Segment<D: Disk> {
     pub base: Offset,
     pub file: LazyFile<D>,
+    /// The segment's last batches, which are not in the file yet.
     pub(super) tail: Tail,
-    /// Each entry is a batch's last offset, less `base`, and the byte at which that batch starts.
+    /// The offset index. Each entry is a batch's last offset, less `base`, and the byte at which that batch starts.
     pub offsets: Index<D, OFFSET_ENTRY_BYTES>,
-    /// Each entry is the largest timestamp so far, and the last offset, less `base`, of its batch.
+    /// The time index. Each entry is the largest timestamp so far, and the last offset of its batch, less `base`.
     pub times: Index<D, TIME_ENTRY_BYTES>,
-    /// Each entry is a transaction that was aborted by a marker in this segment.
+    /// The `.txnindex`. Each entry is a transaction that a marker in this segment aborted.
     pub aborts: Index<D, { Aborted::LEN }>,
     pub(super) soundness: Soundness,
     pub(super) are_aborts_damaged: Cell<bool>,
-    /// As of the last batch accepted.
+    /// The summary as of the last accepted batch.
     pub summary: Cell<Summary>,
-    /// When it got its first batch, or 0 if that was before the last checkpoint of an earlier run.
+    /// The wall-clock time at which the segment got its first batch, or 0 if that was before the checkpoint that it was
+    /// recovered from.
     begun_ms: Cell<i64>,
+    /// Whether a failure to read the segment has been logged, or should not be.
     damage_reported: Cell<bool>,
-    /// Its file is being truncated, so what a reader has found in it may no longer be there.
+    /// Whether the file is being truncated, so that a range which a reader has found may no longer be there.
     is_cut: Cell<bool>,
+    /// The descriptors that [`Self::pin`] keeps open.
     pinned: RefCell<Vec<Rc<D::File>>>,
 }
 
 impl<D: Disk> Segment<D> {
-    /// A segment with no batch counted yet, and no index files.
+    /// Creates a segment with no batch counted yet, and no index files.
     pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
         let path = |extension: &str| segment_path(dir, base, extension);
         Self::assemble(storage, &path, Summary { base, ..Summary::default() }, how, false)
     }
 
-    /// A segment whose files are as `summary` says.
+    /// Creates a segment whose files exist and are as `summary` describes them.
     pub fn stored(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
         Self::assemble(
             storage,
@@ -113,7 +124,7 @@ impl<D: Disk> Segment<D> {
         )
     }
 
-    /// An empty segment for compaction to fill.
+    /// Creates an empty draft segment for compaction to fill.
     pub fn draft(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
         Self::assemble(
             storage,
@@ -152,8 +163,8 @@ impl<D: Disk> Segment<D> {
         self.summary.get().size_bytes
     }
 
-    /// Appends `len` bytes from `position` on to `out`, from the file and then from the tail. It gives the number
-    /// of bytes that had to come from the disk.
+    /// Appends `len` bytes from `position` on to `out`, first from the file and then from the tail. Returns how many of
+    /// them had to come from the disk, as opposed to the page cache.
     pub async fn read(
         &self,
         storage: &Storage<D>,
@@ -162,7 +173,7 @@ impl<D: Disk> Segment<D> {
         out: &mut Vec<u8>,
     ) -> Result<usize, LogError> {
         let mut all_cold_bytes = 0;
-        // More of the tail may reach the file while that is being read.
+        // This is a loop because more of the tail may move to the file while the file is being read.
         while len > 0 {
             let len_in_file = self.tail.len_in_file(position, len);
             if len_in_file == 0 {
@@ -183,12 +194,14 @@ impl<D: Disk> Segment<D> {
         Ok(all_cold_bytes)
     }
 
+    /// Returns whether these bytes have been verified, and have no known damage.
     #[inline]
     pub(super) fn is_known_sound(&self, bytes: Range<u64>) -> bool {
         self.soundness.is_checked(bytes.clone()) && !self.soundness.has_damage_in(bytes)
     }
 
-    /// Whether these bytes have been checked, and would not have to be read from the disk again.
+    /// Returns whether these bytes may be sent without verifying them: they are known to be intact, and would not have
+    /// to be read from the disk again.
     #[inline]
     pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
         let len_in_file = self.tail.len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
@@ -196,13 +209,14 @@ impl<D: Disk> Segment<D> {
         self.is_known_sound(bytes.clone()) && (len_in_file == 0 || is_cached())
     }
 
+    /// Returns the error that describes a damaged range of this segment.
     pub(super) fn damage(&self, range: &DamagedRange) -> LogError {
         let path = self.file.path().to_owned();
         let position = range.from.byte;
         LogError::Damaged { path, position, reason: range.reason.clone() }
     }
 
-    /// The time that retention and the compaction lag count from.
+    /// Returns the time from which retention and the compaction lag are counted.
     pub fn newest_ms(&self) -> i64 {
         let summary = self.summary.get();
         if summary.max_timestamp_ms >= 0 { summary.max_timestamp_ms } else { summary.first_timestamp_ms }
@@ -214,7 +228,8 @@ impl<D: Disk> Segment<D> {
             .chain((self.aborts.len() > 0).then_some(&self.aborts.file))
     }
 
-    /// Keeps its files open for as long as any reader has the segment, whatever becomes of their paths.
+    /// Keeps the segment's files open for as long as any reader holds the segment, even if their paths are removed or
+    /// replaced.
     pub async fn pin(&self, storage: &Storage<D>) -> Result<(), DiskError> {
         for lazy in self.files() {
             let file = storage.files.get(lazy).await?;
@@ -227,21 +242,26 @@ impl<D: Disk> Segment<D> {
         self.pinned.take();
     }
 
+    /// Tells readers that the file is being truncated. They then fail without reporting damage.
     pub fn mark_cut(&self) {
         self.is_cut.set(true);
         self.damage_reported.set(true);
     }
 
+    /// Fails if the file is being truncated.
     pub fn check_uncut(&self) -> Result<(), LogError> {
         if self.is_cut.get() { Err(LogError::Offline) } else { Ok(()) }
     }
 
-    /// A reader that then fails has not found damage.
+    /// Forbids opening the segment's files again, because they are being deleted. A reader that then fails reports no
+    /// damage.
     pub fn retire(&self) {
         self.damage_reported.set(true);
         self.files().for_each(LazyFile::retire);
     }
 
+    /// Returns whether the batch must go into a new segment: because of `segment.bytes` or `segment.ms`, or because its
+    /// offset would not fit an index entry.
     pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
         let Summary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
         size_bytes > 0
@@ -250,14 +270,14 @@ impl<D: Disk> Segment<D> {
                 || header.last_offset() - self.base > i64::from(i32::MAX))
     }
 
-    /// Whether it should roll although no batch asks for that. Old timestamps alone do not count, or a
-    /// producer of old records would get a new segment at every check.
+    /// Returns whether the segment is older than `segment.ms`, and should roll even without a new batch. Old timestamps
+    /// alone do not count, or a producer of old records would get a new segment at every check.
     pub fn has_aged(&self, settings: &TopicSettings, now_ms: i64) -> bool {
         let begun_ms = self.summary.get().first_timestamp_ms.max(self.begun_ms.get());
         self.size_bytes() > 0 && now_ms.saturating_sub(begun_ms) > settings.segment_ms
     }
 
-    /// Counts and indexes the batch that comes next.
+    /// Adds the next batch to the summary, and to the indexes if an entry is due.
     pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
         let mut summary = self.summary.get();
         if summary.size_bytes == 0 {
@@ -279,6 +299,7 @@ impl<D: Disk> Segment<D> {
         self.summary.set(summary);
     }
 
+    /// Adds an aborted transaction to the `.txnindex`, and extends that index's checksum.
     pub fn note_abort(&self, aborted: Aborted) {
         let entry = aborted.encode();
         let mut summary = self.summary.get();
@@ -309,13 +330,15 @@ impl<D: Disk> Segment<D> {
         self.aborts.sync(storage).await
     }
 
-    /// Ends the time index with the segment's largest timestamp, which is where Kafka looks for it.
+    /// Finishes a segment that stops being the active one. It ends the time index with the segment's largest timestamp,
+    /// because Kafka looks for it there.
     pub fn seal(&self) {
         let mut summary = self.summary.get();
         self.index_time(&mut summary);
         self.summary.set(summary);
     }
 
+    /// Adds a time index entry if the largest timestamp has grown since the last one.
     fn index_time(&self, summary: &mut Summary) {
         if summary.max_timestamp_ms > summary.indexed_timestamp_ms {
             let mut entry = [0; TIME_ENTRY_BYTES];
@@ -343,6 +366,7 @@ impl<D: Disk> Segment<D> {
         !self.summary.get().index_damaged
     }
 
+    /// Marks the indexes as wrong, so that lookups scan the segment until a restart rebuilds them.
     pub fn distrust_index(&self) {
         if self.index_is_trusted() {
             let path = self.file.path().display();
@@ -353,7 +377,8 @@ impl<D: Disk> Segment<D> {
         }
     }
 
-    /// Logs the first failure to read this segment. Clients retry, and would flood the log.
+    /// Logs only the first failure to read this segment. Clients retry, and logging every failure would flood the
+    /// node's log.
     pub fn report(&self, error: &LogError) {
         if !matches!(error, LogError::Offline) && !self.damage_reported.replace(true) {
             tracing::error!("{error}");
@@ -361,6 +386,7 @@ impl<D: Disk> Segment<D> {
     }
 }
 
+/// Returns the batch's largest timestamp, or `now_ms` if it has none.
 fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
     if header.max_timestamp_ms >= 0 { header.max_timestamp_ms } else { now_ms }
 }

@@ -1,4 +1,4 @@
-//! The list of a log's segments, as in Kafka's `LocalLog`.
+//! The list of a log's segments, like Kafka's `LogSegments`.
 
 use std::cell::{Ref, RefCell};
 use std::ops::Range;
@@ -10,7 +10,7 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
 pub(super) struct Segments<D: Disk> {
-    /// In order, and never empty.
+    /// The segments in offset order. The list is never empty, and its last segment is the active one.
     list: RefCell<Vec<Rc<Segment<D>>>>,
 }
 
@@ -31,7 +31,7 @@ impl<D: Disk> Segments<D> {
         self.all().iter().map(|segment| segment.size_bytes()).sum()
     }
 
-    /// The place in the list of the segment that holds `offset`, which is not below the start.
+    /// Returns the index in the list of the segment that holds `offset`, or 0 if `offset` precedes all segments.
     pub fn index_of(&self, offset: Offset) -> usize {
         let segments = self.all();
         match segments.last() {
@@ -40,16 +40,18 @@ impl<D: Disk> Segments<D> {
         }
     }
 
+    /// Returns the segment that holds `offset`.
     pub fn at(&self, offset: Offset) -> Rc<Segment<D>> {
         self.all()[self.index_of(offset)].clone()
     }
 
-    /// The segments from the one that holds `offset` on.
+    /// Returns the segment that holds `offset`, and all later ones.
     pub fn from(&self, offset: Offset) -> Vec<Rc<Segment<D>>> {
         self.all()[self.index_of(offset)..].to_vec()
     }
 
-    /// The segment that holds `offset`, which is below `limit`, and how far it may be read.
+    /// Returns the segment that holds `offset` and how far it may be read, which is to its end or to `limit`. `offset`
+    /// must be below `limit`.
     pub fn within(&self, offset: Offset, limit: Position) -> (Rc<Segment<D>>, Position) {
         let segments = self.all();
         let index = self.index_of(offset);
@@ -67,7 +69,7 @@ impl<D: Disk> Segments<D> {
         self.list.borrow_mut().push(active);
     }
 
-    /// Takes sealed segments out, and puts a compacted one in their place if there is one.
+    /// Removes inactive segments, and puts a compacted one in their place if there is one.
     pub fn replace(&self, places: Range<usize>, replacement: Option<Rc<Segment<D>>>) {
         self.list.borrow_mut().splice(places, replacement);
     }

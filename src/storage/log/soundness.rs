@@ -1,17 +1,19 @@
-//! What is known about a segment's stored bytes: which have been checked, and which are damaged.
+//! Tracks which of a segment's stored bytes have been verified, and which are damaged.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use super::Position;
 
-/// Beyond this the smallest range is forgotten, and checked again when it is next read.
+/// The most verified ranges that are remembered. Beyond this the smallest is forgotten, and verified again when it is
+/// next read.
 const MAX_CHECKED_RANGES: usize = 32;
-/// Beyond this a new range is joined with its neighbour, and the sound batches between them count as damaged.
+/// The most damaged ranges that are remembered. Beyond this a new range is merged with its neighbour, and the intact
+/// batches between them count as damaged.
 const MAX_DAMAGED_RANGES: usize = 256;
 const PAGE_BYTES: u64 = 4096;
 
-/// Batches that cannot be read. A sound batch starts at `to`, unless the segment ends there.
+/// A run of batches that cannot be read. An intact batch starts at `to`, unless the segment ends there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DamagedRange {
     pub from: Position,
@@ -19,16 +21,19 @@ pub struct DamagedRange {
     pub reason: String,
 }
 
+/// The verified and the damaged ranges of one segment.
 pub(super) struct Soundness {
-    /// The bytes from here on were checked as they were appended or recovered.
+    /// The bytes from this one on were verified when they were appended or recovered.
     appended_from: Cell<u64>,
-    /// Earlier bytes that were checked after the page cache had last got them from the disk. No two ranges touch.
+    /// The ranges before `appended_from` that have been verified since they last came from the disk. No two of them
+    /// touch.
     checked: RefCell<Vec<Range<u64>>>,
-    /// In order.
+    /// The damaged ranges, in order.
     damaged: RefCell<Vec<DamagedRange>>,
 }
 
 impl Soundness {
+    /// Creates the state of a segment whose first `unchecked_bytes` have not been verified in this run.
     pub fn new(unchecked_bytes: u64) -> Self {
         Self {
             appended_from: unchecked_bytes.into(),
@@ -37,6 +42,7 @@ impl Soundness {
         }
     }
 
+    /// Returns whether all of these bytes have been verified.
     #[inline]
     pub fn is_checked(&self, bytes: Range<u64>) -> bool {
         let older_end = bytes.end.min(self.appended_from.get());
@@ -44,6 +50,7 @@ impl Soundness {
             || self.checked.borrow().iter().any(|known| known.start <= bytes.start && older_end <= known.end)
     }
 
+    /// Records that these bytes have been verified, and merges them with the ranges that they touch.
     pub fn note_checked(&self, mut bytes: Range<u64>) {
         let mut checked = self.checked.borrow_mut();
         checked.retain(|known| {
@@ -60,8 +67,8 @@ impl Soundness {
         checked.push(bytes);
     }
 
-    /// Forgets the checks from the page of `byte` to the segment's end. That is needed after a read from the disk,
-    /// because the kernel goes on reading ahead of the reader, and those pages then look as if they had never left.
+    /// Forgets the checks from the page of `byte` to the segment's end, after a read from the disk. The kernel reads
+    /// ahead without telling, so later pages may also have come from the disk although they now look cached.
     pub fn forget_checks_from(&self, byte: u64, size_bytes: u64) {
         let byte = byte - byte % PAGE_BYTES;
         let appended_from = self.appended_from.get();
@@ -75,6 +82,7 @@ impl Soundness {
         });
     }
 
+    /// Returns the damaged range that contains `byte`.
     pub fn damage_at(&self, byte: u64) -> Option<DamagedRange> {
         self.damaged.borrow().iter().find(|range| (range.from.byte..range.to.byte).contains(&byte)).cloned()
     }
@@ -83,12 +91,13 @@ impl Soundness {
         self.damaged.borrow().iter().find(|range| is_wanted(range)).cloned()
     }
 
-    /// Whether any of these bytes is known to be damaged.
+    /// Returns whether any of these bytes is known to be damaged.
     #[inline]
     pub fn has_damage_in(&self, bytes: Range<u64>) -> bool {
         self.damaged.borrow().iter().any(|range| range.from.byte < bytes.end && bytes.start < range.to.byte)
     }
 
+    /// Records a damaged range, and merges it with those that it overlaps.
     pub fn note_damage(&self, mut new: DamagedRange) {
         let mut damaged = self.damaged.borrow_mut();
         if damaged.len() >= MAX_DAMAGED_RANGES {
@@ -107,7 +116,7 @@ impl Soundness {
         damaged.insert(place, new);
     }
 
-    /// The damaged range that starts at `from` has been overwritten with sound batches up to `to`.
+    /// Records that the damaged range that starts at `from` has been overwritten with intact batches up to `to`.
     pub fn note_repaired(&self, from: Position, to: Position) {
         self.damaged.borrow_mut().retain_mut(|range| {
             if range.from == from {

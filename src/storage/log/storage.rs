@@ -1,5 +1,8 @@
-//! What the logs of one shard share: the journal, memory for tails, open files, spare buffers, index pages and the
-//! choice of how to write.
+//! The state that the logs of one shard share, such as the journal and the open files, and their way of reading and
+//! writing files.
+//!
+//! An *inline* write is a system call on the shard's own thread. Any other write goes through the shard's io_uring,
+//! *the ring*.
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -22,44 +25,49 @@ use crate::storage::journal::Journal;
 use crate::storage::producer_budget::ProducerRoom;
 use crate::util::histogram::Histogram;
 
-/// An inline write that takes this long means that the disk is not keeping up.
+/// An inline write that takes this long is a stall, and means that the disk is not keeping up.
 const STALL: Duration = Duration::from_millis(10);
-/// How many times a stall's own length the ring is used after it. This caps the share of a shard's
-/// time that stalls can take.
+/// After a stall, writes go through the ring until this many times the stall's length has passed. That caps the share
+/// of a shard's time that stalls can take.
 const RING_TIME_PER_STALL: u32 = 10;
 /// A few milliseconds of decompression. A batch that needs more goes to a helper thread.
 const INLINE_INFLATE_BYTES: usize = 4 << 20;
 /// Filtering or compressing more than this goes there too, as does anything in gzip, the slowest codec.
 const INLINE_REWORK_BYTES: usize = 32 << 10;
-/// When thousands of tails are due together, the rest wait their turn.
+/// The most segment writes that a shard has on the ring at once. When thousands of tails are due together, the rest
+/// queue.
 const SEGMENT_WRITES_AT_ONCE: usize = 16;
-/// The most that one ring read asks for.
+/// The most bytes that one read through the ring asks for.
 const RING_READ_BYTES: usize = 1 << 20;
 
+/// The state that the logs of one shard share.
 pub struct Storage<D: Disk> {
     pub buffers: BufferPool,
     pub room: Room,
     pub producer_room: Rc<ProducerRoom>,
-    /// Bytes that readers needed and the page cache did not have.
+    /// The bytes that readers needed and the page cache did not have.
     pub cold_read_bytes: Cell<u64>,
-    /// Bytes that recovery had to check.
+    /// The bytes that recovery had to verify.
     pub recovered_bytes: Cell<u64>,
     pub sync_times: Histogram,
     pub journal: Journal<D>,
     pub inventory: Inventory,
     pub findings: Findings,
     pub(in crate::storage) tails: TailMemory<D>,
+    /// The permits for segment writes on the ring.
     pub(super) ring_writes: Budget,
-    /// How many logs are being synced.
+    /// The number of logs that are being synced.
     pub(super) syncs: Cell<usize>,
-    /// How many logs have been opened, and how many had been when the last sync of the data directory began.
+    /// The number of logs that have been opened.
     opened_logs: Cell<u64>,
+    /// The value of `opened_logs` when the last successful sync of the data directory began.
     logs_named_durably: Cell<u64>,
     pub(super) fsync: Fsync,
     pub(in crate::storage) settings: Settings,
     pub(super) files: OpenFiles<D>,
     pub(super) index_pages: PageCache,
     append_io: AppendIo,
+    /// The time until which writes go through the ring because of a stall.
     ring_until: Cell<Option<Instant>>,
     inflater: RefCell<Inflater>,
     /// One large decompression at a time, so that together they stay under the cap for one.
@@ -67,10 +75,11 @@ pub struct Storage<D: Disk> {
 }
 
 impl<D: Disk> Storage<D> {
-    /// Only a shard has a journal, and it may use that only after the node's replay.
+    /// Creates the storage of `shard`, or with `None` that of a tool, which has no journal. A shard may append only
+    /// after the node has replayed the last run's journals.
     pub fn new(config: &NodeConfig, shard: Option<ShardId>) -> Rc<Self> {
         let append_io = match (config.append_io, config.fsync) {
-            // An inline write can stall behind a sync, and saves little beside one.
+            // An inline write can stall behind a sync, and saves little time compared with that sync.
             (AppendIo::Auto, Fsync::Always) => AppendIo::Ring,
             (chosen, _) => chosen,
         };
@@ -100,23 +109,24 @@ impl<D: Disk> Storage<D> {
         })
     }
 
-    /// The memory that waits for the disk to take it, in the journal's groups and in tails that are being written.
+    /// Returns the bytes that are waiting for the disk: in the journal's queue, and in tails that are being written.
     pub fn queued_bytes(&self) -> usize {
         self.journal.queued_bytes() + self.tails.writing_bytes()
     }
 
-    /// The memory of all batches that are not in their segments' files yet.
+    /// Returns the memory of all batches that are not in their segments' files yet.
     pub fn tail_bytes(&self) -> usize {
         self.tails.held_bytes()
     }
 
-    /// Counts a log whose directory exists, and gives the number for [`Self::sync_name_of`].
+    /// Counts a log whose directory now exists, and returns its number for [`Self::sync_directory_entry`].
     pub(super) fn count_opened_log(&self) -> u64 {
         self.opened_logs.update(|count| count + 1);
         self.opened_logs.get()
     }
 
-    /// Makes a log's directory durable in its parent. One sync serves all the logs that were opened before it.
+    /// Makes the entry of a log's directory in the data directory durable. One sync serves all the logs that were
+    /// opened before it.
     pub(super) async fn sync_name_of(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
         if log_number > self.logs_named_durably.get() {
             let opened_logs = self.opened_logs.get();
@@ -126,6 +136,7 @@ impl<D: Disk> Storage<D> {
         Ok(())
     }
 
+    /// Returns the memory of a written tail to the budget, and wakes the journal if it was waiting for memory.
     pub(super) fn release_tail_memory(&self, bytes: usize) {
         let was_over_budget = self.tails.is_over_budget();
         self.tails.release(bytes);
@@ -178,8 +189,8 @@ impl<D: Disk> Storage<D> {
         D::offload(move || inspect(header, &batch, Inflater::new(cap_bytes).records(&header, &batch)?)).await
     }
 
-    /// Appends `len` bytes of a file to `out`, from the page cache if it can and else through the ring.
-    /// It gives the number of bytes that had to come from the disk.
+    /// Appends `len` bytes of a file to `out`, from the page cache as far as possible and then through the ring.
+    /// Returns how many of them had to come from the disk.
     pub(super) async fn read(
         &self,
         lazy: &LazyFile<D>,
@@ -205,6 +216,7 @@ impl<D: Disk> Storage<D> {
         self.cold_read_bytes.update(|bytes| bytes + cold_bytes as u64);
     }
 
+    /// Writes `bytes` at `position` of a file, inline or through the ring.
     pub(super) async fn write(
         &self,
         lazy: &LazyFile<D>,
@@ -224,11 +236,13 @@ impl<D: Disk> Storage<D> {
         self.append_io == AppendIo::Inline
     }
 
+    /// Returns whether a write would be made inline at this moment.
     pub(super) fn writes_inline(&self) -> bool {
         self.append_io != AppendIo::Ring && self.ring_until.get().is_none_or(|until| D::now() >= until)
     }
 
-    /// Writes on the shard itself, unless `--append-io` says to use the ring now.
+    /// Writes `head` and then `body` inline, and returns the outcome. Returns `None` without writing if `--append-io`
+    /// or a recent stall says to use the ring.
     pub(in crate::storage) fn try_write_inline(
         &self,
         file: &D::File,

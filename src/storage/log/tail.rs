@@ -1,4 +1,5 @@
-//! The end of a segment that is not in its file yet. Readers are served from it meanwhile.
+//! The *tail* of a segment: its last batches, which are in memory and not in its file yet. Readers are served from the
+//! tail meanwhile.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,14 +10,16 @@ use super::{LogError, Position};
 use crate::runtime::env::{BufferPool, prefetch};
 
 enum Buffer {
+    /// The chunk can still take more batches.
     Growing(Vec<u8>),
-    /// The ring is writing it, and readers may go on using it.
+    /// The ring is writing the chunk, while readers may go on using it.
     Shared(Bytes),
 }
 
-/// Batches that follow each other, and are written together.
+/// Consecutive batches that are written together.
 struct Chunk {
     buffer: Buffer,
+    /// The memory that is charged for the chunk.
     capacity_bytes: usize,
     end: Position,
 }
@@ -36,9 +39,9 @@ impl Chunk {
 
 #[derive(Default)]
 pub(super) struct Tail {
-    /// Oldest first. `TailMemory` bounds those of all the shard's segments together.
+    /// The chunks, oldest first. `TailMemory` limits the total for all of the shard's segments.
     chunks: RefCell<VecDeque<Chunk>>,
-    /// Where the file ends, if the segment goes on beyond that.
+    /// The byte at which the file ends and the tail begins, or `None` if the file has the whole segment.
     file_end: Cell<Option<u64>>,
 }
 
@@ -47,13 +50,13 @@ impl Tail {
         self.chunks.borrow().is_empty()
     }
 
-    /// How many of the `len` bytes from `position` on are in the file.
+    /// Returns how many of the `len` bytes from `position` on are in the file.
     #[inline]
     pub fn len_in_file(&self, position: u64, len: usize) -> usize {
         self.file_end.get().map_or(len, |end| end.saturating_sub(position).min(len as u64) as usize)
     }
 
-    /// The size of the last chunk, if more may be added to it.
+    /// Returns the size of the last chunk, if more batches may be added to it.
     #[inline]
     pub fn growing_bytes(&self) -> Option<usize> {
         match self.chunks.borrow().back()?.buffer {
@@ -71,7 +74,7 @@ impl Tail {
         }
     }
 
-    /// Adds an empty chunk at `start`, and gives the memory that it takes.
+    /// Adds an empty chunk at `start`, and returns the memory that it takes.
     pub fn start_chunk(&self, buffer: Vec<u8>, start: Position) -> usize {
         let capacity_bytes = buffer.capacity();
         self.file_end.update(|end| end.or(Some(start.byte)));
@@ -83,7 +86,7 @@ impl Tail {
         capacity_bytes
     }
 
-    /// Adds batches that end at `end` to the growing chunk, and gives the further memory that this takes.
+    /// Adds batches that end at `end` to the growing chunk, and returns the additional memory that this takes.
     #[inline]
     pub fn extend(&self, buffers: &BufferPool, head: &[u8], body: &[u8], end: Position) -> usize {
         let mut chunks = self.chunks.borrow_mut();
@@ -99,11 +102,11 @@ impl Tail {
         bytes.capacity() - std::mem::replace(capacity_bytes, bytes.capacity())
     }
 
-    /// Appends `len` bytes from `position` on, none of which is in the file, to `out`.
+    /// Appends `len` bytes from `position` on to `out`. None of them may be in the file.
     pub fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
         let chunks = self.chunks.borrow();
         let end = position + len as u64;
-        // The tail of a log that has gone offline is dropped.
+        // The bytes can be missing only because the log has gone offline and dropped its tail.
         if chunks.back().is_none_or(|last| last.end.byte < end) {
             return Err(LogError::Offline);
         }
@@ -118,13 +121,14 @@ impl Tail {
         Ok(())
     }
 
-    /// Shows `write` the first chunk, and the byte of the file at which that starts.
+    /// Calls `write` with the byte of the file at which the first chunk starts, and with that chunk's bytes.
     pub fn with_first<T>(&self, write: impl FnOnce(u64, &[u8]) -> T) -> T {
         let first = &self.chunks.borrow()[0];
         write(first.start_byte(), first.bytes())
     }
 
-    /// Like [`Self::with_first`], for a write that takes time. Nothing more is added to that chunk.
+    /// Returns the first chunk's starting byte and its bytes, for an asynchronous write. Nothing more is added to that
+    /// chunk.
     pub fn share_first(&self) -> (u64, Bytes) {
         let first = &mut self.chunks.borrow_mut()[0];
         let shared = match &mut first.buffer {
@@ -135,7 +139,7 @@ impl Tail {
         (first.start_byte(), shared)
     }
 
-    /// Drops the first chunk, which the file now has. It gives the chunk's end, and the memory that is freed.
+    /// Drops the first chunk, which the file now has. Returns the chunk's end, and the memory that is freed.
     pub fn pop_written(&self, buffers: &BufferPool) -> (Position, usize) {
         let mut chunks = self.chunks.borrow_mut();
         let first = chunks.pop_front().expect("a chunk was written");
@@ -147,7 +151,7 @@ impl Tail {
         (first.end, first.capacity_bytes)
     }
 
-    /// Drops what will never be written, and gives the memory that is freed.
+    /// Drops the chunks of a log that will never write them, and returns the memory that is freed.
     pub fn discard(&self) -> usize {
         self.chunks.take().iter().map(|chunk| chunk.capacity_bytes).sum()
     }

@@ -1,5 +1,7 @@
-//! The memory for the tails of all a shard's logs. A tail whose batches are in the journal may wait there to make
-//! one large write. The one that has waited longest is written when memory gets short, and each within a second.
+//! Accounts for the memory of all of a shard's tails, and decides when each is written.
+//!
+//! A tail whose batches are in the journal may wait in memory, so that it grows into one large write. The tail that has
+//! waited longest is written when memory gets short, and every tail within about a second.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,8 +11,9 @@ use std::time::{Duration, Instant};
 use super::{Log, Storage};
 use crate::runtime::env::Disk;
 
+/// The longest that a tail waits before it is written.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// The task that ends those waits wakes no more often than this.
+/// The timer task sleeps this much beyond a deadline, so that it wakes at most once in this time.
 const TIMER_STEP: Duration = Duration::from_millis(10);
 
 struct WaitingTail<D: Disk> {
@@ -20,11 +23,13 @@ struct WaitingTail<D: Disk> {
 
 pub(in crate::storage) struct TailMemory<D: Disk> {
     budget_bytes: usize,
+    /// The memory of all tails.
     held_bytes: Cell<usize>,
-    /// The part of that which no writer has been told to write yet.
+    /// The part of `held_bytes` that no writer task has been asked to write yet.
     waiting_bytes: Cell<usize>,
-    /// Oldest first, with at most one entry for each log.
+    /// The waiting tails, oldest first, with at most one entry for each log.
     waiting: RefCell<VecDeque<WaitingTail<D>>>,
+    /// Whether the timer task is running.
     has_timer: Cell<bool>,
 }
 
@@ -38,7 +43,7 @@ impl<D: Disk> TailMemory<D> {
         self.held_bytes.get()
     }
 
-    /// The memory that will be freed as soon as the disk has taken it.
+    /// Returns the memory that will be freed as soon as the disk has taken it.
     pub fn writing_bytes(&self) -> usize {
         self.held_bytes.get().saturating_sub(self.waiting_bytes.get())
     }
@@ -47,22 +52,24 @@ impl<D: Disk> TailMemory<D> {
         self.held_bytes.get() > self.budget_bytes
     }
 
-    /// Counts memory that a tail has taken, as waiting.
+    /// Counts memory that a tail has taken. It counts as waiting until [`Self::end_wait`].
     #[inline]
     pub fn hold(&self, bytes: usize) {
         self.held_bytes.update(|held| held + bytes);
         self.waiting_bytes.update(|waiting| waiting + bytes);
     }
 
+    /// Records that a writer task has been asked to write this much of the waiting memory.
     pub fn end_wait(&self, bytes: usize) {
         self.waiting_bytes.update(|waiting| waiting - bytes);
     }
 
+    /// Records that a tail has freed this much memory.
     pub fn release(&self, bytes: usize) {
         self.held_bytes.update(|held| held - bytes);
     }
 
-    /// Has [`Log::end_tail_wait`] called when the log's tail has waited long enough.
+    /// Arranges for [`Log::end_tail_wait`] to be called when the log's tail has waited long enough.
     pub fn begin_wait(&self, log: &Rc<Log<D>>) {
         self.waiting.borrow_mut().push_back(WaitingTail { log: Rc::downgrade(log), since: D::now() });
         if !self.has_timer.replace(true) {
@@ -70,17 +77,20 @@ impl<D: Disk> TailMemory<D> {
         }
     }
 
-    /// Starts writing early enough that the rest of the budget holds what arrives meanwhile.
+    /// Has the oldest tails written while more than three quarters of the budget is waiting. The last quarter holds the
+    /// batches that arrive during those writes.
     #[inline]
     pub fn write_oldest_if_short(&self) {
         while self.waiting_bytes.get() > self.budget_bytes / 4 * 3 && self.end_oldest_wait() {}
     }
 
+    /// Has the tail that has waited longest written. Returns `false` if none is waiting.
     fn end_oldest_wait(&self) -> bool {
         let oldest = self.waiting.borrow_mut().pop_front();
         oldest.map(|oldest| oldest.log.upgrade().inspect(|log| log.end_tail_wait())).is_some()
     }
 
+    /// The timer task. It has each tail written once its wait is over, and ends when no tail is waiting.
     async fn end_long_waits(storage: Rc<Storage<D>>) {
         let tails = &storage.tails;
         let next_due = || tails.waiting.borrow().front().map(|oldest| oldest.since + LONGEST_WAIT);

@@ -15,8 +15,9 @@ use crate::runtime::env::Disk;
 use crate::storage::producers::Producers;
 use crate::storage::transactions::Aborted;
 
-/// Changes when a producer's transaction in the log ends, or might have. Whatever a coordinator has said
-/// of that transaction holds only while this is as it was before it was asked.
+/// The leader epoch and the offset of a producer's last marker. Read it before verifying a transaction with the
+/// coordinator, and compare it just before the append. If it changed, the transaction may have ended, and the batch
+/// would open one that nobody closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seal(pub LeaderEpoch, Offset);
 
@@ -25,7 +26,7 @@ impl<D: Disk> Log<D> {
         self.producers.borrow()
     }
 
-    /// No record below this belongs to a transaction that is undecided.
+    /// Returns the last stable offset. No record below it belongs to a transaction that is undecided.
     #[inline]
     pub fn last_stable_offset(&self) -> Offset {
         let high_watermark = self.high_watermark();
@@ -35,12 +36,14 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Returns the current [`TxnStateVersion`] of a producer.
     pub fn seal_of(&self, producer_id: ProducerId) -> Seal {
         Seal(self.epochs().latest(), self.producers().last_marker(producer_id))
     }
 
-    /// Ends a producer's transaction, and says whether that took a marker. A coordinator numbers its
-    /// decisions, so that a delayed copy of one cannot end the next transaction.
+    /// Appends a marker that ends the producer's transaction. Returns `false` if the marker is a repeat or outdated,
+    /// and was not written. `decision` is the coordinator's number for this commit or abort, which keeps a delayed copy
+    /// of the request from ending the next transaction.
     pub fn append_marker(
         self: &Rc<Self>,
         producer: (ProducerId, i16),
@@ -56,14 +59,15 @@ impl<D: Disk> Log<D> {
         Ok(true)
     }
 
-    /// Like [`Self::read`], up to the last stable offset, and with the aborted transactions in the range.
+    /// Like [`Self::read`], but only up to the last stable offset. Also returns the aborted transactions in the range.
     pub async fn read_committed(
         &self,
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(Found<D>, Vec<Aborted>), LogError> {
-        // Taken together with the segment to read, since compaction drops records and their entries at once.
+        // Take the indexes in the same step as the segment to read, with no await between. Compaction drops aborted
+        // records and their index entries together, so a later look could miss entries for the records that were read.
         let stable = self.last_stable_offset();
         let indexed = self.segments_with_aborts(offset);
         let found =
@@ -75,6 +79,7 @@ impl<D: Disk> Log<D> {
         Ok((found, aborted))
     }
 
+    /// Returns the segments from the one that holds `from` on that have a `.txnindex`.
     pub(super) fn segments_with_aborts(&self, from: Offset) -> Vec<Rc<Segment<D>>> {
         self.segments.all()[self.segments.index_of(from)..]
             .iter()
@@ -83,8 +88,8 @@ impl<D: Disk> Log<D> {
             .collect()
     }
 
-    /// The aborted transactions that have a part in `offsets`: at most one for each batch there, and one for
-    /// each transaction that was open at its start.
+    /// Returns the aborted transactions in the indexes of `segments` that overlap `offsets`. There is at most one for
+    /// each batch in the range, and one for each transaction that was open at its start.
     pub(super) async fn aborted_in(
         &self,
         segments: &[Rc<Segment<D>>],
@@ -96,7 +101,8 @@ impl<D: Disk> Log<D> {
             if is_complete.is_err() {
                 segment.aborts.doubt();
             }
-            // This comes second, so that it covers the entries that were just read from the disk.
+            // Verify the index after the lookup, so that the check covers the entries that were just read from the
+            // disk.
             if !self.are_aborts_sound(segment).await? {
                 return Err(LogError::Offline);
             } else if is_complete? {
@@ -106,7 +112,8 @@ impl<D: Disk> Log<D> {
         Ok(found)
     }
 
-    /// Compares a segment's `.txnindex` with its checksum, unless that has been done since it came from the disk.
+    /// Returns whether a segment's `.txnindex` is intact. It is compared with its checksum, unless that has been done
+    /// since it last came from the disk.
     pub(super) async fn are_aborts_sound(&self, segment: &Segment<D>) -> Result<bool, LogError> {
         if let Some(doubts) = segment.aborts.begin_check().filter(|_| !segment.are_aborts_damaged.get()) {
             let Summary { abort_entries, abort_checksum: expected, .. } = segment.summary.get();
@@ -121,7 +128,7 @@ impl<D: Disk> Log<D> {
                 segment.are_aborts_damaged.set(true);
                 self.note_damage();
             } else if abort_entries > 0 && summary.abort_entries == abort_entries {
-                // A checkpoint of format 1 has no checksum, so the entries get one now.
+                // A checkpoint of data format 1 has no checksum for the entries, so they get one now.
                 summary.abort_checksum = computed;
             }
             segment.summary.set(summary);
@@ -130,7 +137,8 @@ impl<D: Disk> Log<D> {
     }
 }
 
-/// Says whether no later segment can have a transaction with a part in `offsets`.
+/// Adds the segment's aborted transactions that overlap `offsets` to `found`. Returns `true` if no later segment can
+/// have another.
 async fn collect_aborted<D: Disk>(
     storage: &Storage<D>,
     Segment { aborts, .. }: &Segment<D>,

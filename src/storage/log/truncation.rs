@@ -1,7 +1,7 @@
-//! Cuts a follower's log where it parts from its leader's, or starts it afresh.
+//! Truncates a follower's log where it diverges from the leader's, or restarts it empty.
 //!
-//! Either way the files are changed and the log is opened again, so that recovery rebuilds all state.
-//! A crash on the way leaves a log that is longer than wanted, and is cut again.
+//! Either way the files are changed and the log is opened again, so that recovery rebuilds all state. A crash on the
+//! way leaves a log that is too long, and the follower truncates it again.
 
 use std::rc::Rc;
 
@@ -16,12 +16,14 @@ use crate::storage::journal::LogId;
 use crate::storage::transactions::Aborted;
 
 impl<D: Disk> Log<D> {
-    /// Takes this log offline, and gives one without the batches from `offset` on, which is below its end.
+    /// Takes this log offline, and returns a new `Log` without the batches from `offset` on. `offset` must be below the
+    /// log end offset.
     pub async fn truncate(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         if offset <= self.start_offset() {
             return self.restart_at(offset).await;
         } else if !self.producers().transactions.remembers(offset) {
-            // Only an unclean election cuts committed markers, and then the log is copied again.
+            // The transactions that were open at `offset` are forgotten, so the log is copied again from the start.
+            // That normally happens only when an unclean election removes committed markers.
             return self.restart_at(Offset(0)).await;
         }
         let id = self.leave_journal().await?;
@@ -34,11 +36,12 @@ impl<D: Disk> Log<D> {
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
-    /// Takes this log offline, and gives an empty one whose first batch will have `offset`.
+    /// Takes this log offline, and returns an empty `Log` whose first batch will have `offset`.
     pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         let id = self.leave_journal().await?;
         self.abandon().await;
-        // Whichever of the two directories a crash leaves, its first segment must not look like a later one.
+        // A crash may leave the old directory or the new one. Record the later of their first segments, so that
+        // recovery does not report a missing first segment in either.
         let first_segment = offset.max(self.first_stored_offset());
         self.lower_held(|held| {
             held.clear();
@@ -49,8 +52,8 @@ impl<D: Disk> Log<D> {
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
-    /// Ends all appends, syncs the segments and voids the log's entries in the journal. Otherwise a replay would
-    /// bring back the batches that are about to be removed. It gives the id for the log that replaces this one.
+    /// Ends all appends, syncs the segments and voids the log's entries in the journal. Otherwise a replay would bring
+    /// back the batches that are about to be removed. Returns the id for the log that replaces this one.
     async fn leave_journal(&self) -> Result<LogId, LogError> {
         self.check_online()?;
         self.enter(State::Closing);
@@ -62,12 +65,14 @@ impl<D: Disk> Log<D> {
         voided.await.inspect_err(|_| self.enter(State::Offline))
     }
 
-    /// The inventory must stop vouching for records before they go, or a start would take their removal for a loss.
+    /// Changes the log's inventory entry and stores it. This must happen before records are removed, or the next start
+    /// would take their removal for a loss.
     async fn lower_held(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
         self.storage.inventory.update(self.id.key(), change);
         Ok(self.storage.files.with_one(self.storage.inventory.store::<D>()).await?)
     }
 
+    /// Removes the batch that holds `offset`, and all later ones, from the files.
     async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
         self.release_reservation().await?;
         let segment = self.segments.at(offset);
@@ -77,7 +82,8 @@ impl<D: Disk> Log<D> {
 
         self.segments.from(offset).iter().for_each(|segment| segment.mark_cut());
 
-        // First nothing may vouch for the batches any more, or recovery would take their loss for damage.
+        // First take the batches out of the checkpoint, the sync mark and the inventory. Otherwise recovery after a
+        // crash would take their absence for damage.
         self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
         self.durability.move_mark_back(&self.storage, cut).await?;
@@ -96,6 +102,7 @@ impl<D: Disk> Log<D> {
         Ok(file.sync().await.at("sync", path)?)
     }
 
+    /// Returns the checkpoint of the log as it will be once it is truncated to `end`.
     async fn draft_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Draft, LogError> {
         let cut = end.offset;
         let mut draft = Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() };
@@ -108,7 +115,8 @@ impl<D: Disk> Log<D> {
         Ok(draft)
     }
 
-    /// The indexes tell the segment's state at the last batch that they name, and the headers the rest.
+    /// Returns the summary of the segment as it will be once it is truncated to `end`. The indexes give its state at
+    /// the last indexed batch, and the headers after that give the rest.
     async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Summary, LogError> {
         let (segment, storage): (&Segment<D>, _) = (scan.segment, &*self.storage);
         let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < end.offset).await?;
@@ -121,8 +129,8 @@ impl<D: Disk> Log<D> {
         let (mut abort_entries, _) =
             segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
         let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
-        // This comes last, so that it covers what was just read. A damaged index is marked in the summary, and with its
-        // entries counted it is rebuilt when the log is opened again.
+        // Verify the `.txnindex` last, so that the check covers what was just read. If it is damaged, the summary says
+        // so. Counting all its entries then makes recovery read the whole log and rebuild it.
         if !self.are_aborts_sound(segment).await? {
             abort_entries = segment.aborts.len();
         }

@@ -1,4 +1,5 @@
-//! Takes the bytes of accepted batches: into the journal if it will have them, and through the tail to the segment.
+//! Moves the bytes of accepted batches to the disk: into the journal if it takes them, and in any case into the
+//! segment, usually by way of its tail in memory.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -7,29 +8,36 @@ use super::segment::Segment;
 use super::{Log, LogError, Position, State};
 use crate::runtime::env::{At, Disk, DiskError, File, Signal, sync_dir};
 
-/// Batches that an acknowledgement waits for are joined up to this size, which takes well under a millisecond to write.
+/// The largest chunk of batches that bypass the journal. An acknowledgement waits for these, and a chunk of this size
+/// takes well under a millisecond to write.
 const CHUNK_BYTES: usize = 1 << 20;
-/// Batches that the journal has are written once they reach this size. Larger writes are no cheaper.
+/// The size at which a chunk of journaled batches is written to the segment. Larger writes are no cheaper for each
+/// byte.
 const JOURNALED_CHUNK_BYTES: usize = 256 << 10;
-/// From this size on, copying a batch into the tail costs more than a write call of its own.
+/// A batch of this size or more is written straight from the caller's buffer if possible, because copying it into the
+/// tail costs more than a write call of its own.
 pub(super) const UNCOPIED_BYTES: usize = 128 << 10;
 
+/// How far a log's batches have come on their way to the segment files.
 pub(in crate::storage) struct WriteQueue {
+    /// The end of the last accepted batch.
     accepted: Cell<Position>,
-    /// The writer task writes up to here, and lets the rest wait.
+    /// The writer task writes up to this position, and lets later batches wait in the tail.
     requested: Cell<Position>,
+    /// The segment files have every batch before this position.
     written: Cell<Position>,
-    /// The memory of the tail that was taken since the last request.
+    /// The memory that the tail has taken since the last write request.
     waiting_bytes: Cell<usize>,
-    /// The shard's `TailMemory` will end the tail's wait.
+    /// Whether the shard's `TailMemory` has this log in its queue, and will request a write in time.
     has_deadline: Cell<bool>,
-    /// The writer task waits on this.
+    /// The signal that the writer task waits on.
     changed: Signal,
-    /// The writer has found the disk full.
+    /// Whether the writer task has found the disk full, and is retrying.
     awaits_room: Cell<bool>,
-    /// Reserving space locks the file, so an inline write would block the whole shard until it is done.
+    /// Whether writes are paused for a preallocation. That locks the file, so an inline write would block the whole
+    /// shard until it is done.
     is_paused: Cell<bool>,
-    /// Sizes the next chunk's buffer.
+    /// The size of the last written chunk, which is the guess for the next chunk's buffer.
     last_chunk_bytes: Cell<usize>,
 }
 
@@ -78,8 +86,8 @@ impl WriteQueue {
 }
 
 impl<D: Disk> Log<D> {
-    /// Whether a batch of this size would be copied only because it has to queue. Once large batches queue, more
-    /// arrive before the writer has caught up, so it pays to call [`Self::catch_up`] first.
+    /// Returns whether a large batch would be copied into the tail only because earlier writes are unfinished. Once
+    /// large batches queue, more arrive before the writer has caught up, so it pays to call [`Self::catch_up`] first.
     #[inline]
     pub fn would_copy(&self, body_bytes: usize) -> bool {
         body_bytes >= UNCOPIED_BYTES
@@ -87,7 +95,8 @@ impl<D: Disk> Log<D> {
             && self.storage.writes_inline()
     }
 
-    /// Waits until what is accepted now has been written, unless that may take long.
+    /// Waits until the batches accepted so far have been written. Returns early if that may take long, as on a full or
+    /// stalling disk.
     pub async fn catch_up(&self) {
         let writes = &self.writes;
         let accepted = self.writes.accepted();
@@ -99,7 +108,8 @@ impl<D: Disk> Log<D> {
             .await;
     }
 
-    /// Takes the bytes of all that has been counted since `start`, which lie in `segment`.
+    /// Takes the bytes, `head` and then `body`, of the batches registered since `start`, which all belong in `segment`.
+    /// With `avoids_copy`, batches that bypass the journal are written at once if possible, without a copy in the tail.
     #[inline]
     pub(super) fn submit(
         self: &Rc<Self>,
@@ -113,13 +123,13 @@ impl<D: Disk> Log<D> {
         if self.try_journal(head, body) {
             self.add_to_tail(segment, start, head, body, JOURNALED_CHUNK_BYTES);
             if start.segment != end.segment {
-                // The sealed segment's checkpoint waits for the new segment's first write.
+                // The checkpoint of a roll waits for the new segment's first write, so do not let that write wait.
                 self.request_write(end);
             } else if !self.writes.has_deadline.replace(true) {
                 self.storage.tails.begin_wait(self);
             }
             self.storage.tails.write_oldest_if_short();
-            // Followers may copy the batches while the journal writes them.
+            // Followers may fetch the batches while the journal is writing them.
             self.tell_owner();
             return;
         }
@@ -132,7 +142,7 @@ impl<D: Disk> Log<D> {
                 segment.file.note_write();
                 self.finish_write(end);
             }
-            // After a failure too: the writer tries once more, and deals with what it finds.
+            // A failed inline write also ends here. The writer task tries once more, and handles the error.
             _ => {
                 self.add_to_tail(segment, start, head, body, CHUNK_BYTES);
                 self.request_write(end);
@@ -140,6 +150,8 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Copies batches into the segment's tail. If they would take the last chunk beyond `chunk_bytes`, that chunk is
+    /// sent to the writer task and a new one is started.
     #[inline]
     fn add_to_tail(
         &self,
@@ -159,7 +171,8 @@ impl<D: Disk> Log<D> {
             if growing_bytes.is_some() {
                 self.request_write(start);
             }
-            // A quiet partition must not hold a large buffer while it waits, and a busy one should not grow a small one.
+            // A quiet partition must not hold a large buffer while it waits, and a busy one should not keep growing a
+            // small one.
             let is_busy = growing_bytes.is_some() || chunk_bytes == CHUNK_BYTES;
             let expected_bytes = growing_bytes.unwrap_or(writes.last_chunk_bytes.get());
             let buffer = buffers.take(expected_bytes.clamp(len, len * if is_busy { 64 } else { 4 }));
@@ -170,7 +183,7 @@ impl<D: Disk> Log<D> {
         self.storage.tails.hold(taken_bytes);
     }
 
-    /// Has the writer task write up to `end`, before which lies all of the tail that is waiting.
+    /// Asks the writer task to write up to `end`. All of the tail that is waiting must lie before `end`.
     pub(super) fn request_write(&self, end: Position) {
         self.storage.tails.end_wait(self.writes.waiting_bytes.take());
         if end > self.writes.requested.get() {
@@ -179,19 +192,21 @@ impl<D: Disk> Log<D> {
         }
     }
 
+    /// Requests a write of the whole tail, because it has waited long enough or memory is short.
     pub(super) fn end_tail_wait(&self) {
         self.writes.has_deadline.set(false);
         self.request_write(self.writes.accepted());
     }
 
-    /// Writes all that is accepted now.
+    /// Writes all the batches accepted so far, and waits for that.
     pub(super) async fn write_accepted(&self) -> Result<(), LogError> {
         let accepted = self.writes.accepted();
         self.request_write(accepted);
         self.reached(|| self.writes.written(), accepted).await
     }
 
-    /// The writer task. It has one write in flight at a time, so the segments have no gaps.
+    /// Runs the writer task until the log closes. It has one write in flight at a time, so that the segments have no
+    /// gaps.
     pub(super) async fn keep_writing(self: Rc<Self>) {
         let writes = &self.writes;
         loop {
@@ -205,7 +220,7 @@ impl<D: Disk> Log<D> {
                     writes.awaits_room.set(false);
                     self.finish_write(end);
                 }
-                // Readers go on meanwhile, and the replies wait.
+                // On a full disk, reads go on, while the producers' responses wait until a retry succeeds.
                 Err(error) if error.is_full() && self.state.get() == State::Open => {
                     writes.awaits_room.set(true);
                     self.progress.notify();
@@ -223,19 +238,22 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Gives the chunk's end.
+    /// Writes the oldest chunk of the tail to its segment, and returns the chunk's end.
     async fn write_next_chunk(&self) -> Result<Position, DiskError> {
         let storage = &self.storage;
         let written = self.writes.written();
         let mut segment = self.segments.at(written.segment);
         if segment.tail.is_empty() {
+            // The previous segment is complete, so the chunk belongs to the next one.
             segment = self.segments.at(written.offset);
             if self.durability.synced() == Position::default() {
-                // A power cut that took only the first segment's name would pass for retention.
+                // Make the first segment's name durable before a second one exists. A power cut that took only the
+                // first would look like retention.
                 let named = Box::pin(storage.files.with_one(sync_dir::<D>(&self.dir))).await;
                 named.unwrap_or_else(|error| self.fail_unless_full(&error.into()));
             }
         }
+        // An acknowledgement waits for this write if some unwritten batch has bypassed the journal.
         let is_awaited = self.durability.bypassed() > written;
         let _permit = if storage.writes_inline() && is_awaited {
             None
@@ -265,6 +283,7 @@ impl<D: Disk> Log<D> {
         Ok(end)
     }
 
+    /// Records that the segments are written up to `end`, and starts whatever that makes due.
     fn finish_write(self: &Rc<Self>, end: Position) {
         if self.is_online() {
             let before = self.writes.written.replace(end);

@@ -1,5 +1,7 @@
-//! Idempotence: each producer's last batches, so that a retry is recognised and a gap refused, and
-//! its last marker, so that a producer or a coordinator that has been replaced is.
+//! The producer state of one partition, like Kafka's `ProducerStateManager`.
+//!
+//! Each producer's last batches show whether a new batch is a retry or skips a sequence number. Its last transaction
+//! marker shows whether a producer or a coordinator has been fenced.
 
 use std::rc::Rc;
 
@@ -11,19 +13,21 @@ use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
 
-/// As many as an idempotent producer may have in flight.
+/// How many batches are remembered for each producer. An idempotent producer has at most this many in flight.
 const REMEMBERED: usize = 5;
-/// A producer in the reserve has no batch to retry, and need only outlast the delayed copies of its marker.
+/// How long a producer in the budget's reserve is remembered. It has no batch to retry, so it only has to outlast
+/// delayed copies of its marker.
 const RESERVE_EXPIRATION_MS: i64 = 600_000;
 
 structs! {
-    /// A producer as a checkpoint holds it.
+    /// A producer's state as a checkpoint holds it. The latest batch comes first.
     StoredProducer { id: ProducerId, epoch: i16, last_append_ms: i64, batches: Vec<Batch> } + {
         0 => marked: Marked [0..],
     }
-    /// The last marker.
+    /// The offset and the coordinator epoch of a producer's last transaction marker.
     #[derive(Copy)]
     Marked { offset: Offset = Offset::NONE, coordinator_epoch: i32 = -1 }
+    /// The fields of a stored batch that are needed to recognise a retry of it and to answer that retry.
     #[derive(Copy)]
     Batch { base_sequence: i32, last_offset_delta: i32, base_offset: Offset, max_timestamp_ms: i64 }
 }
@@ -31,15 +35,18 @@ structs! {
 #[derive(Default)]
 struct Producer {
     epoch: i16,
-    /// By the broker's clock. A record's own timestamp may be years old.
+    /// The time of the last append by the broker's clock. A record's own timestamp is no guide, since it may be years
+    /// old.
     last_append_ms: i64,
-    /// The latest comes first.
+    /// The producer's last batches, latest first. Only the first `batch_count` are valid.
     batches: [Batch; REMEMBERED],
     batch_count: u8,
     marked: Marked,
-    /// The number that its coordinator gave that marker, if this log was leading.
+    /// The number that the coordinator gave to the commit or abort decision behind the last marker. It is known only if
+    /// this replica was the leader then.
     decision: Option<Offset>,
-    /// It is known only by a marker that came while there was no room, and its first batch still needs some.
+    /// Whether the producer is known only from a marker that arrived while a limit was reached. Its first batch must
+    /// still be admitted by the budget.
     is_in_reserve: bool,
 }
 
@@ -48,22 +55,26 @@ impl Producer {
         &self.batches[..self.batch_count.into()]
     }
 
+    /// Returns the offset of the producer's last batch or marker.
     fn latest_offset(&self) -> Offset {
         self.batches[0].base_offset.max(self.marked.offset)
     }
 
+    /// Returns the sequence number that the producer's next batch must start with.
     fn next_sequence(&self) -> i32 {
-        // Sequence numbers wrap from the largest to zero.
+        // Sequence numbers wrap from `i32::MAX` to zero.
         self.batches().first().map_or(0, |latest| {
             latest.base_sequence.wrapping_add(latest.last_offset_delta).wrapping_add(1) & i32::MAX
         })
     }
 
+    /// Takes this producer out of the shard's count.
     fn leave(&self, room: &ProducerRoom) {
         room.count.update(|count| count - 1);
         room.in_reserve.update(|count| count - usize::from(self.is_in_reserve));
     }
 
+    /// Adds `batch` as the latest. A new epoch drops the batches of the old one.
     fn remember(&mut self, epoch: i16, batch: Batch, now_ms: i64) {
         let kept = if epoch == self.epoch { self.batch_count.min(REMEMBERED as u8 - 1) } else { 0 };
         self.batches.copy_within(..REMEMBERED - 1, 1);
@@ -72,15 +83,17 @@ impl Producer {
     }
 }
 
+/// The producers and the transactions of one partition.
 pub struct Producers {
     by_id: FxHashMap<ProducerId, Producer>,
     room: Rc<ProducerRoom>,
-    /// See [`Self::expired_below`].
+    /// The batches below this offset were appended longer ago than the producer expiration.
     expired_below: Offset,
     pub transactions: Transactions,
 }
 
 impl Producers {
+    /// Restores the state that a checkpoint holds, and counts its producers against `budget`.
     pub fn new(
         room: &Rc<ProducerRoom>,
         stored: &[StoredProducer],
@@ -102,6 +115,7 @@ impl Producers {
         }
     }
 
+    /// Returns the producers to put in a checkpoint.
     pub fn stored(&self) -> Vec<StoredProducer> {
         let stored = self.by_id.iter().map(|(&id, producer)| StoredProducer {
             id,
@@ -113,6 +127,7 @@ impl Producers {
         stored.collect()
     }
 
+    /// Returns whether the partition has admitted this producer. A producer in the reserve does not count.
     pub fn knows(&self, id: ProducerId) -> bool {
         self.by_id.get(&id).is_some_and(|producer| !producer.is_in_reserve)
     }
@@ -121,21 +136,25 @@ impl Producers {
         self.by_id.len()
     }
 
-    /// For a caller that wants to prefetch it.
+    /// Returns a reference to the producer's state, only so that the caller can prefetch it into the CPU's cache.
     #[inline]
     pub fn state_of(&self, id: ProducerId) -> Option<&impl Sized> {
         self.by_id.get(&id)
     }
 
+    /// Returns whether the partition has seen a later epoch of this producer.
     pub fn is_fenced(&self, (id, epoch): (ProducerId, i16)) -> bool {
         self.by_id.get(&id).is_some_and(|producer| epoch < producer.epoch)
     }
 
+    /// Returns the offset of the producer's last transaction marker, or `NONE`.
     pub fn last_marker(&self, id: ProducerId) -> Offset {
         self.by_id.get(&id).map_or(Offset::NONE, |producer| producer.marked.offset)
     }
 
-    /// Whether a marker should be written. One with no coordinator's epoch is the log's own.
+    /// Returns whether `marker` must be written. It need not be if it repeats a `decision` that was already applied, or
+    /// if its producer epoch is old. A marker with a negative coordinator epoch comes from the partition itself, and
+    /// skips those checks.
     pub fn is_news(
         &self,
         (id, epoch): (ProducerId, i16),
@@ -143,7 +162,7 @@ impl Producers {
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
         if !self.by_id.contains_key(&id) && !self.room.has_room_for_marker(self.count()) {
-            // The coordinator tries again, and the reserve empties within minutes.
+            // The coordinator retries after this code, and the reserve empties within minutes.
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
         let Some(producer) = self.by_id.get(&id).filter(|_| marker.coordinator_epoch >= 0) else {
@@ -157,12 +176,14 @@ impl Producers {
         Ok(!is_repeat && epoch >= producer.epoch)
     }
 
+    /// Records the number of the coordinator's decision whose marker was just written, unless it is `NONE`.
     pub fn note_decision(&mut self, id: ProducerId, decision: Offset) {
         self.by_id.entry(id).and_modify(|producer| {
             producer.decision = Some(decision).filter(|it| *it != Offset::NONE).or(producer.decision)
         });
     }
 
+    /// Returns the producers as DescribeProducers reports them.
     pub fn describe(&self) -> Vec<ActiveProducer> {
         let described = self.by_id.iter().map(|(&producer_id, producer)| ActiveProducer {
             producer_id,
@@ -188,14 +209,15 @@ impl Producers {
         described.collect()
     }
 
-    /// Refuses a batch that is out of turn, or whose producer is new and finds no room. For a retry, it gives the
-    /// offset of the first attempt.
+    /// Checks a batch before it is appended. Returns the offset of the first attempt if the batch is a retry, and
+    /// `None` if it should be appended. Fails if its epoch or sequence is wrong, if it is outside its producer's open
+    /// transaction, or if its producer is new and over a limit.
     pub fn check(&self, header: &Header) -> Result<Option<Offset>, ApiError> {
         let known = self.by_id.get(&header.producer_id);
         if header.has_producer() && known.is_none_or(|producer| producer.is_in_reserve) {
             self.room.admit(self.count())?;
         }
-        // A producer that is not known may have expired, so it may start anywhere.
+        // An unknown producer may be one that has expired here, so any sequence number is accepted.
         let Some(producer) = known else { return Ok(None) };
         let Header { producer_id: id, producer_epoch: epoch, base_sequence, last_offset_delta, .. } = *header;
         if epoch < producer.epoch {
@@ -223,20 +245,21 @@ impl Producers {
         Ok(None)
     }
 
-    /// The largest timestamp of the remembered batch at this one's offset.
+    /// Returns the largest timestamp of the producer's remembered batch that has the same base offset as `header`.
     pub fn max_timestamp_of(&self, header: &Header) -> Option<i64> {
         let batches = self.by_id.get(&header.producer_id)?.batches();
         Some(batches.iter().find(|batch| batch.base_offset == header.base_offset)?.max_timestamp_ms)
     }
 
-    /// Whether this stored batch is the last of a producer that is remembered.
+    /// Returns whether this stored batch is the last one of a producer that is still remembered.
     pub fn is_latest(&self, header: &Header) -> bool {
         self.by_id.get(&header.producer_id).is_some_and(|producer| {
             producer.batches().first().is_some_and(|it| it.base_offset == header.base_offset)
         })
     }
 
-    /// Notes a batch that is now in the log. For a marker that aborts, it gives what readers must be told.
+    /// Updates the state for a batch that is now in the log. `marker` is the batch's content if it is a transaction
+    /// marker. Returns the `.txnindex` entry if the batch aborts a transaction.
     pub fn remember(&mut self, header: &Header, marker: Option<Marker>, now_ms: i64) -> Option<Aborted> {
         if !header.has_producer() {
             return None;
@@ -283,7 +306,7 @@ impl Producers {
         None
     }
 
-    /// Forgets the producers that have been silent for `expiration_ms`, in a log that ends at `end`.
+    /// Forgets the producers that have appended nothing for `expiration_ms`. `end` is the log end offset.
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64, end: Offset) {
         let is_silent =
             |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
@@ -295,13 +318,14 @@ impl Producers {
         self.expired_below = if self.by_id.is_empty() { end } else { self.expired_below.max(old_below) };
     }
 
-    /// The batches below this offset are known to have been appended longer ago than the expiration.
+    /// Returns the offset below which all batches are known to have been appended longer ago than the expiration.
     pub fn expired_below(&self) -> Offset {
         self.expired_below
     }
 
-    /// Takes over the leader's [`Self::expired_below`], in a log that ends at `end`. A follower that copies an old
-    /// log would otherwise hold every producer in its history, since to it they have all just written.
+    /// On a follower, forgets the producers whose last batch is below the leader's [`Self::expired_below`]. `end` is
+    /// the log end offset. A follower that copies an old log would otherwise keep every producer in it, because by its
+    /// own clock they have all just written.
     pub fn follow_expiry(&mut self, expired_below: Offset, end: Offset) {
         if expired_below.min(end) > self.expired_below {
             self.forget(|producer| producer.latest_offset() < expired_below);
@@ -309,8 +333,10 @@ impl Producers {
         }
     }
 
-    /// For a log that is read from its start with no checkpoint, where only the records tell how old a producer is.
-    /// They may understate it, so they are believed only if the history has more producers than the bounds allow.
+    /// Forgets the producers whose last batch has a timestamp before `cutoff_ms`, but only if a limit is exceeded.
+    ///
+    /// Recovery calls this when it reads a log with no checkpoint, where only the records' timestamps tell how old a
+    /// producer is. A live producer may send old timestamps, so they are used only as a last resort.
     pub fn expire_by_timestamps(&mut self, cutoff_ms: i64) {
         if self.room.is_exceeded(self.count()) {
             self.forget(|producer| producer.batches[0].max_timestamp_ms < cutoff_ms);
@@ -318,7 +344,7 @@ impl Producers {
     }
 
     fn forget(&mut self, has_expired: impl Fn(&Producer) -> bool) {
-        // A retry inside an open transaction must still be recognised.
+        // A producer with an open transaction stays, because its retries must still be recognised.
         let is_gone = |id: &ProducerId, producer: &mut Producer| {
             has_expired(producer) && self.transactions.open_of(*id).is_none()
         };
@@ -334,9 +360,9 @@ impl Drop for Producers {
 }
 
 impl StoredProducer {
-    /// Undoes the batches from `offset` on, and says whether anything is left to know.
+    /// Undoes the producer's batches from `offset` on, for a truncation. Returns whether the producer should be kept.
     ///
-    /// A producer has at most five batches unacknowledged, so each that it may retry is still known.
+    /// A producer has at most five unacknowledged batches, so every batch that it may retry is still known afterwards.
     pub fn rewind(&mut self, offset: Offset) -> bool {
         let oldest = self.batches.last().copied();
         self.batches.retain(|batch| batch.base_offset < offset);
@@ -344,7 +370,8 @@ impl StoredProducer {
         if loses_marker {
             self.marked.offset = Offset::NONE;
         } else if let Some(oldest) = oldest.filter(|_| self.batches.is_empty()) {
-            // A batch of no records says which sequence number comes next, or a later retry could overtake it.
+            // Keep a placeholder of no records that says which sequence number comes next. Without it, the retry of a
+            // later batch could be stored ahead of the first one that was removed.
             self.batches.push(Batch { last_offset_delta: -1, base_offset: offset + -1, ..oldest });
         }
         !self.batches.is_empty() || !loses_marker

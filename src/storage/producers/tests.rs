@@ -1,4 +1,4 @@
-//! Retries, expiry and the bounds on a shard's producers.
+//! Tests of retries, of producer expiry, and of the limits on a shard's producers.
 
 use super::*;
 use crate::config::Settings;
@@ -8,14 +8,15 @@ use crate::storage::producer_budget::PRODUCER_BYTES;
 const DAY_MS: i64 = 86_400_000;
 const NO_ROOM: ErrorCode = ErrorCode::NOT_ENOUGH_REPLICAS;
 
-/// A shard with room for this many producers.
+/// Returns the budget of a shard that may remember this many producers.
 fn room(producers: usize) -> Rc<ProducerRoom> {
     let mut settings = Settings::default();
     settings.producer_memory_bytes = producers * PRODUCER_BYTES;
     Rc::new(ProducerRoom::new(&settings))
 }
 
-/// Each producer has written one batch, whose offset, timestamp and time of append are its id.
+/// Returns the state after each of these producers has written one batch, whose offset, timestamp and append time all
+/// equal its id.
 fn written_by(ids: std::ops::Range<i64>, room: &Rc<ProducerRoom>) -> Producers {
     let mut producers = Producers::new(room, &[], &Default::default());
     ids.for_each(|id| {
@@ -28,7 +29,7 @@ fn known(producers: &Producers) -> Vec<i64> {
     (0..100).filter(|&id| producers.knows(ProducerId(id))).collect()
 }
 
-/// A batch of two records.
+/// Returns the header of a batch of two records.
 fn batch(id: i64, epoch: i16, sequence: i32, offset: i64) -> Header {
     let mut builder = BatchBuilder::default();
     (0..2).for_each(|_| builder.push(0, None, None, &[]));
@@ -85,7 +86,7 @@ fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_the
 
 #[test]
 fn a_producer_is_charged_what_it_takes_in_a_table_that_has_just_grown() {
-    // A table doubles when it is seven eighths full, and has a byte of its own for each place.
+    // A hash table doubles when it is seven eighths full, and has one control byte for each slot.
     assert!((size_of::<(ProducerId, Producer)>() + 1) * 16 / 7 <= PRODUCER_BYTES);
 }
 

@@ -1,4 +1,4 @@
-//! What recovery and reads do about files that were harmed after they were synced.
+//! Tests of what recovery and reads do about files that were damaged after they were synced.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ const FIRST_INDEX: &str = "/topic-0/00000000000000000000.index";
 const FIRST_TIME_INDEX: &str = "/topic-0/00000000000000000000.timeindex";
 const BATCH_BYTES: u64 = 170;
 
-/// Appends one batch for each of `offsets`, stamped with its offset, and syncs them.
+/// Appends one batch for each of `offsets`, with its offset as its timestamp, and syncs them.
 async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
     for offset in offsets {
         let (header, body) = batch(&[offset], &[1; 100], Compression::None, None);
@@ -25,7 +25,7 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
     log.flush(false).await;
 }
 
-/// Leaves a log of `count` batches, closed or killed.
+/// Leaves a log of `count` batches on the disk, closed cleanly or as after a kill.
 fn prepare(count: i64, close: bool) {
     sim::reset(1);
     sim::run(async {
@@ -37,6 +37,7 @@ fn prepare(count: i64, close: bool) {
     });
 }
 
+/// Opens a log that must refuse to open, and returns the error's text.
 fn refusal() -> String {
     sim::run(open(&config(), settings(), 1)).err().expect("the log must not open").to_string()
 }
@@ -207,7 +208,7 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
     sim::run(async {
         let log = open(&config(), settings(), 1).await.unwrap();
         let slice = log.read(Offset(0), usize::MAX >> 1, true).await.unwrap().slice.unwrap();
-        // Opening as many other files as the shard may have closes the segment's.
+        // Opening as many other files as the shard may have open closes the segment's file.
         let others: Vec<_> = (0..config().open_files_per_shard)
             .map(|number| LazyFile::new(format!("/other-{number}").into(), Open::Create))
             .collect();

@@ -1,7 +1,7 @@
-//! Retention, DeleteRecords and compaction beside appends and reads, with a crash at any moment.
+//! Tests of retention, DeleteRecords and compaction beside appends and reads, with a crash at any moment.
 //!
-//! Every record that the log shows must be the one appended at that offset. Every record that it lacks
-//! needs a reason: it is below a start that was asked for, or a later record has its key.
+//! Every record that the log returns must be the one appended at that offset. Every record that it lacks needs a
+//! reason: it is below a start offset that was asked for, or a later record has its key.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use crate::testing::sim::{self, Faults};
 #[derive(Clone, Debug, PartialEq)]
 struct Entry {
     key: Vec<u8>,
-    /// `None` is a tombstone.
+    /// The value, or `None` for a tombstone.
     value: Option<Vec<u8>>,
     timestamp_ms: i64,
     header: Vec<u8>,
@@ -28,18 +28,21 @@ type Sent = (Header, Vec<u8>, Offset);
 
 #[derive(Default)]
 struct Model {
-    /// By offset.
+    /// Every record that was appended, indexed by its offset.
     entries: RefCell<Vec<Entry>>,
-    /// The last batch of each producer, as sent and with its offset.
+    /// The last batch of each producer.
     last_batches: RefCell<BTreeMap<i64, Sent>>,
+    /// The log must survive any crash up to this offset.
     durable: Cell<Offset>,
-    /// The start may be anywhere from the first of these to the second.
+    /// The lowest value that the log start offset may have.
     promised_start: Cell<Offset>,
+    /// The highest value that the log start offset may have.
     allowed_start: Cell<Offset>,
+    /// The most records that any check has found compacted away.
     removed: Cell<usize>,
 }
 
-/// The records from the start to the high watermark. `None` if retention overtook the read.
+/// Returns the records from the log start offset to the high watermark, or `None` if retention overtook the read.
 async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMap<Offset, Entry>>, LogError> {
     let mut found = BTreeMap::new();
     let mut offset = log.start_offset();
@@ -116,7 +119,7 @@ impl Model {
         }
     }
 
-    /// Returns what the log holds.
+    /// Compares the log with the model, and returns the log's records.
     async fn check(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<BTreeMap<Offset, Entry>, LogError> {
         let start = log.start_offset();
         let end = log.high_watermark();
@@ -138,11 +141,12 @@ impl Model {
         Ok(found)
     }
 
+    /// Checks a log that has just been recovered, and drops from the model what the crash has taken.
     async fn recovered(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<(), LogError> {
         assert!(log.end_offset() >= self.durable.get());
         self.entries.borrow_mut().truncate(log.end_offset().0 as usize);
         let found = self.check(log, random).await?;
-        // With nothing running, a reader that applies the log must end with each key's latest value.
+        // With nothing else running, a consumer that applies the whole log must end with each key's latest value.
         let state = |entries: &mut dyn Iterator<Item = &Entry>| {
             let mut state: BTreeMap<_, _> =
                 entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
@@ -174,7 +178,8 @@ impl Model {
         Ok(())
     }
 
-    /// The furthest that retention may go now: whole records that are too old, or beyond the size.
+    /// Raises `allowed_start` as far as retention may go now, past the records that are too old or beyond the size
+    /// limit.
     fn allow_retention(&self, log: &Log<Sim>) {
         let settings = log.settings();
         let is_old = |entry: &&Entry| {
@@ -184,7 +189,8 @@ impl Model {
         let mut kept_bytes = log.size_bytes();
         for [segment, next] in log.segments.all().array_windows() {
             kept_bytes -= segment.size_bytes();
-            // Compaction may have removed a segment's newer records, and with them its claim to stay.
+            // Compaction may have removed a segment's newer records, so that the segment expires earlier than the
+            // model's records would.
             let has_aged = settings.compacts
                 && settings.retention_ms.is_some_and(|ms| Sim::wall_ms() - segment.newest_ms() > ms);
             if has_aged || settings.retention_bytes.is_some_and(|bytes| kept_bytes >= bytes) {
@@ -196,6 +202,7 @@ impl Model {
         }
     }
 
+    /// Opens the log, and works on it at random until it fails or the caller drops this future as a crash.
     async fn live(
         self: Rc<Self>,
         config: NodeConfig,
@@ -261,7 +268,7 @@ fn simulate(seed: u64) -> Rc<Model> {
         flush_records: if random.bool() { random.i64(1..20) } else { i64::MAX },
         ..settings()
     };
-    // A first sync, after which no power cut can take the first segment.
+    // Sync the log once, so that no later power cut can take the first segment.
     sim::run(async {
         let log = open(&config(), settings, 0).await.unwrap();
         model.append(&log, &mut random);
@@ -349,7 +356,7 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
     });
 }
 
-/// A compacted log of `count` batches, all in sealed segments of 4,000 bytes.
+/// Returns a log of a compacted topic with `count` batches, all in inactive segments of 4,000 bytes.
 async fn sealed_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
     let settings = TopicSettings { segment_bytes: 4000, compacts: true, retention_ms, ..settings() };
     let log = open(&config(), settings, 0).await.unwrap();

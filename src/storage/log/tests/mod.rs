@@ -1,4 +1,4 @@
-//! The log on the simulated disk.
+//! Tests of the log on the simulated disk, and the helpers that they share with the journal's tests.
 
 mod damage;
 mod life;
@@ -19,24 +19,25 @@ use crate::testing::sim::{Sim, world};
 
 const DIR: &str = "/topic-0";
 
-/// Small enough that a few hundred batches make many segments and index pages.
+/// Returns topic settings under which a few hundred batches make many segments and index pages.
 pub(in crate::storage) fn settings() -> TopicSettings {
     let defaults = TopicSettings::new(&Default::default(), &Default::default());
     TopicSettings { segment_bytes: 40_000, segment_ms: 1_000_000, index_interval_bytes: 200, ..defaults }
 }
 
 const TOPIC_ID: Uuid = Uuid([7; 16]);
-/// Beside the bounded ones: the journal's current, ready and next file, and one for its manifest.
+/// The descriptors that are open beyond the shard's limit: the journal's current, ready and next file, and its
+/// manifest.
 const JOURNAL_FILES: usize = 4;
 
-/// Its journal is small enough that a few dozen batches make it reuse a file.
+/// Returns a configuration whose journal is so small that a few dozen batches make it reuse a file.
 pub(in crate::storage) fn config() -> NodeConfig {
     let mut config = NodeConfig { data_dir: "/".into(), open_files_per_shard: 12, ..NodeConfig::default() };
     (config.settings.journal_bytes, config.settings.tail_memory_bytes) = (128 << 10, 16 << 10);
     config
 }
 
-/// Replays the journal as a starting node does, and gives the storage of its only shard.
+/// Replays the journal as a starting node does, and returns the storage of its only shard.
 pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<Storage<Sim>>, ReplayError> {
     let journal = JournalDir::of(&config.data_dir);
     if Sim::list_dir(journal.path()).await.is_err() {
@@ -48,6 +49,7 @@ pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<St
     Ok(Storage::new(config, Some(ShardId(0))))
 }
 
+/// Starts a shard, and opens the test's partition as its sole replica and leader in `epoch`.
 async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Result<Rc<Log<Sim>>, LogError> {
     let storage = start_shard(config).await.map_err(|error| match error {
         ReplayError::Disk(error) | ReplayError::Partition { error, .. } => error,
@@ -58,7 +60,7 @@ async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Resul
     Ok(log)
 }
 
-/// A batch of one record for each timestamp.
+/// Returns the header and the body of a batch with one record for each timestamp.
 pub(in crate::storage) fn batch(
     timestamps_ms: &[i64],
     value: &[u8],
@@ -72,6 +74,7 @@ pub(in crate::storage) fn batch(
     (header, bytes.split_off(Header::LEN))
 }
 
+/// Returns the bytes that a fetch from `offset` would get.
 pub(in crate::storage) async fn read(
     log: &Rc<Log<Sim>>,
     offset: Offset,

@@ -1,4 +1,4 @@
-//! Random appends, reads, syncs and crashes, checked against a list of batches.
+//! Runs random appends, reads, syncs and crashes, and checks the log against a list of batches.
 //!
 //! `RAUDAL_TEST_SEEDS=10000` runs more seeds. A failure names its seed.
 
@@ -21,11 +21,12 @@ struct Stored {
 #[derive(Default)]
 struct Model {
     batches: Vec<Stored>,
-    /// A reader or a producer has seen the log reach this. Only a disk's failure may take it back.
+    /// A consumer or a producer has seen the log reach this offset. Only a power cut or a failed sync may lose records
+    /// below it.
     acknowledged: Offset,
-    /// This has been promised to be on the disk. Nothing may take it back.
+    /// The log has promised that the records below this offset are on the disk. Nothing may lose them.
     durable: Offset,
-    /// How much the next start must find.
+    /// The offset that the log must reach at the next start.
     owed: Offset,
     clock_ms: i64,
     lost_batches: usize,
@@ -46,7 +47,8 @@ impl Model {
         });
     }
 
-    /// The recovered log must be a prefix of the model that holds all it owes.
+    /// Checks that the recovered log is a prefix of the model that reaches `must_recover`, and drops the rest from the
+    /// model.
     fn recovered(&mut self, log: &Log<Sim>) {
         assert!(log.end_offset() >= self.owed, "ends at {} but owes {}", log.end_offset(), self.owed);
         let kept = self.batches.partition_point(|batch| batch.header.base_offset < log.end_offset());
@@ -101,7 +103,7 @@ impl Model {
         self.retries += 1;
     }
 
-    /// Returns the offset after what it read.
+    /// Compares one read with the model, and returns the offset after it.
     async fn check_read(
         &self,
         log: &Rc<Log<Sim>>,
@@ -133,6 +135,7 @@ impl Model {
         Ok(next)
     }
 
+    /// Compares lookups by timestamp with the model.
     async fn check_time(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<(), LogError> {
         let records = self.batches.iter().flat_map(|batch| {
             (0..)
@@ -149,6 +152,7 @@ impl Model {
         Ok(())
     }
 
+    /// Opens the log and works on it at random. It usually returns without closing the log, as in a crash.
     async fn live(
         &mut self,
         config: &NodeConfig,
@@ -214,7 +218,7 @@ fn simulate(seed: u64) -> Model {
             cold_reads: rate(300),
         };
         sim::world(|world| world.faults = faults);
-        // Some lives end in the middle of recovery.
+        // Some runs crash in the middle of recovery.
         let lifetime =
             Duration::from_micros(if random.u8(..6) == 0 { random.u64(..30_000) } else { 1 << 40 });
         let outcome = sim::run(race(model.live(&config, settings, epoch, &mut random), Sim::sleep(lifetime)));
