@@ -16,11 +16,11 @@ import (
 
 const (
 	commitVersion = 9
-	// A correlation id and an empty list of tags.
+	// The response header holds a correlation id and an empty list of tagged fields.
 	replyHeaderBytes = 5
 )
 
-// A committer writes to a plain socket. A whole client would cost more for each commit than a broker does.
+// A committer sends commits over a plain socket, because a full client would use more CPU for each than the broker.
 type committer struct {
 	request   *kmsg.OffsetCommitRequest
 	offset    *int64

@@ -15,7 +15,7 @@ import (
 
 const (
 	nodes       = 3
-	nodeIDs     = 1000 // A Raudal broker's id, modulo this, is its node's.
+	nodeIDs     = 1000 // A Raudal broker id modulo this number is its node id.
 	writePause  = 10 * time.Millisecond
 	recordBytes = 1000
 	// The kill must not fall at the same point of the brokers' heartbeat period each time.
@@ -30,7 +30,7 @@ type writer struct {
 }
 
 func failover() {
-	// Left alone, the client waits up to five seconds to look for the new leader, which would hide the brokers' time.
+	// By default the client waits up to five seconds before it looks for the new leader, which would hide the failover time.
 	client := connect(
 		kgo.DefaultProduceTopic(*topic),
 		kgo.ProducerLinger(0),
@@ -80,7 +80,7 @@ func (w *writer) write() {
 	w.longestPause, w.last = max(w.longestPause, time.Since(w.last)), time.Now()
 }
 
-// findController does not ask Metadata, where Kafka names a broker at random.
+// findController returns the active controller. It cannot use Metadata, in which Kafka names a random broker.
 func findController(client *kgo.Client) (node int32) {
 	request := kmsg.NewPtrDescribeQuorumRequest()
 	request.Topics = []kmsg.DescribeQuorumRequestTopic{
@@ -122,7 +122,7 @@ func inSync() {
 	must(inSyncLeader(client))
 }
 
-// inSyncLeader names the first partition's leader, and fails unless every copy of every partition is in sync.
+// inSyncLeader returns the first partition's leader, and fails unless every replica of every partition is in sync.
 func inSyncLeader(client *kgo.Client) (int32, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: topic}}

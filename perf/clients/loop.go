@@ -1,4 +1,4 @@
-// The closed loop in which clients commit offsets or transactions.
+// Runs the closed loop in which clients commit offsets or transactions.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Runs one workload against a broker on loopback, in step with the harness, which keeps the broker's CPU clock.
+// Runs one workload against a broker on loopback. It pauses at each report, so that the harness can read the broker's CPU time.
 package main
 
 import (

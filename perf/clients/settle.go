@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// ownership is who holds what, as the members' own callbacks tell it.
+// ownership records which member holds each partition, as the members' own callbacks report it.
 type ownership struct {
 	sync.Mutex
 	owners  map[int32]int
@@ -97,7 +97,7 @@ func (o *ownership) isEven() bool {
 	return true
 }
 
-// checkProtocol is needed because the client falls back to the classic protocol without a word.
+// checkProtocol fails unless the group uses the requested protocol, because the client silently falls back to classic.
 func checkProtocol(admin *kgo.Client, group string) {
 	response := must(kmsg.NewPtrListGroupsRequest().RequestWith(ctx, admin))
 	check(kerr.ErrorForCode(response.ErrorCode))

@@ -24,7 +24,7 @@ func createTopic(client *kgo.Client, wanted kmsg.CreateTopicsRequestTopic) {
 	eventually(func() error { return served(client) })
 }
 
-// served asks for the end of each partition, since Metadata names a leader before that has opened its log.
+// served asks for the end offset of each partition, because Metadata names a leader before it has opened its log.
 func served(client *kgo.Client) error {
 	ends := kmsg.ListOffsetsRequestTopic{Topic: *topic}
 	for index := range int32(*partitions) {

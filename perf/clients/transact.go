@@ -33,7 +33,7 @@ func transact() {
 		defer client.Close()
 		transactors[index] = &transactor{id: id, client: client}
 	}
-	// The first transaction also connects and fetches a producer id, however short the warm-up.
+	// The first transaction also connects and fetches a producer id, so it runs before the warm-up, which may be short.
 	together(transactors, func(one *transactor) { check(one.commitNext()) })
 	measureCommits(transactors)
 	readCommitted(transactors)
@@ -61,7 +61,7 @@ func numbered(number int) []byte {
 	return fmt.Appendf(nil, "%0*d", valueBytes, number)
 }
 
-// readCommitted demands each transactor's records from each partition, in order and without a gap or a repeat.
+// readCommitted checks that each partition has every transactor's records in order, with no gap or repeat.
 func readCommitted(transactors []*transactor) {
 	type stream struct {
 		id        string

@@ -1,4 +1,4 @@
-"""The two brokers as child processes: their settings, their start, their end and their files."""
+"""Runs Raudal and Kafka as child processes, each with its own settings and directory."""
 
 import os
 import re
@@ -55,19 +55,19 @@ class Broker:
         raise NotImplementedError
 
     def client_flags(self) -> list[str]:
-        """Where and how the generator connects."""
+        """Returns the flags with which the load generator connects."""
         if self.tls:
             return ["--bootstrap", f"127.0.0.1:{self.tls_port}", "--command-config", str(self.tls.client_file)]
         return ["--bootstrap", f"127.0.0.1:{self.port}"]
 
     def has_launched(self) -> bool:
-        """Whether the process is the broker itself by now, and no longer a script that prepares it."""
+        """Returns whether the process is the broker itself by now, and no longer the script that prepares it."""
         return self.pid > 0
 
     def start(self, cpus: list[int] | None = None) -> float:
         """Waits for the first reply, and returns the monotonic time at which the broker was launched."""
-        # Load must never reach some other program that has the port. A killed predecessor can hold it for a
-        # moment, which is waited out here, except in a restart, where it counts against the broker.
+        # The ports must be free, or the load could reach another program. A killed broker can hold them for a
+        # moment, so a first start waits here. A restart does not wait, because that delay is part of its time.
         if self._process is None:
             ports = [self.port, self.tls_port] if self.tls else [self.port]
             host.wait_until(lambda: all(map(host.is_free, ports)), f"ports {ports} (see --port)", timeout_s=5)
@@ -140,12 +140,12 @@ class Kafka(Broker):
         return b"kafka.Kafka" in Path(f"/proc/{self.pid}/cmdline").read_bytes()
 
     def resize_io_threads(self, threads: int) -> None:
-        """Kafka lets a pool at most double or halve in one step."""
+        """Changes num.io.threads in steps, because Kafka lets a pool at most double or halve at a time."""
         while self.threads != threads:
             step = max(min(threads, 2 * self.threads), (self.threads + 1) // 2)
             protocol.set_config(self.port, protocol.BROKER_RESOURCE, str(self.ID), "num.io.threads", str(step))
             self.threads = step
-            # The change is applied after it is acknowledged, and nothing tells when.
+            # Kafka applies the change after it has acknowledged it, and gives no signal when it is done.
             time.sleep(0.3)
 
     def await_deletions(self) -> None:
@@ -153,7 +153,7 @@ class Kafka(Broker):
 
 
 def override(flags: list[str], later: list[str]) -> list[str]:
-    """Joins two lists of flags that each take a value. Where a flag repeats, the last one stands."""
+    """Joins two lists of flags that each take a value. The last value of a repeated flag wins, except for --set."""
     words = [part for word in flags + later for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     groups: list[list[str]] = []
     for word in words:

@@ -22,7 +22,7 @@ def program() -> Path:
 
 
 class Workload:
-    """The program prints a report at each point where the harness must act, and waits to be told to go on."""
+    """A running workload. It prints a report whenever the harness must act, and then waits for a line of input."""
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
         assert process.stdin is not None
@@ -41,7 +41,7 @@ class Workload:
 
 @contextlib.contextmanager
 def running(command: list[str]) -> Iterator[Workload]:
-    """The block's end waits for the program's last checks, and fails if they do."""
+    """Runs a workload. Leaving the block waits for the program's final checks, and raises an error if they fail."""
     pipe = subprocess.PIPE
     with tempfile.TemporaryFile("w+") as errors:
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True) as process:
@@ -62,6 +62,6 @@ def command(workload: str, port: int, topic: str, flags: str = "") -> list[str]:
 
 
 def run(workload: str, port: int, topic: str, flags: str = "") -> None:
-    """For a workload that reports nothing."""
+    """Runs a workload that prints no report to its end."""
     with running(command(workload, port, topic, flags)):
         pass

@@ -1,4 +1,4 @@
-"""Three nodes of either broker on loopback."""
+"""Runs three nodes of either broker on loopback."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ NODES = (1, 2, 3)
 
 
 def client_port(options: Options, node: int) -> int:
-    """Spaced as scripts/kafka spaces them. The nodes talk to each other on the next port."""
+    """Returns a node's client port, spaced as in scripts/kafka. The port after it is for traffic between nodes."""
     return options.port + 10 + 10 * node
 
 
@@ -22,7 +22,7 @@ class RaudalNode(Raudal):
         self.port = client_port(options, node)
 
     def start(self, cpus: list[int] | None = None) -> float:
-        """Also waits until the node has joined."""
+        """Starts the node, and waits until it has joined the cluster."""
         self.log.write_text("")
         launched_s = super().start(cpus)
         host.wait_until(lambda: self.pid > 0 and " ready\n" in self.log.read_text(), "a node to join")
@@ -44,7 +44,7 @@ class Cluster(contextlib.ExitStack):
         self.nodes = [self.enter_context(node) for node in nodes]
 
     def start_missing(self, cpus: list[int]) -> None:
-        """Starts them together, since none is ready before a majority runs."""
+        """Starts the stopped nodes in parallel, because none becomes ready before a majority runs."""
         with ThreadPoolExecutor(len(self.nodes)) as pool:
             list(pool.map(lambda node: node.start(cpus), (node for node in self.nodes if not node.is_running)))
 

@@ -12,14 +12,14 @@ from .results import Sample
 from .variants import KAFKA
 
 KEYS = 5_000_000
-# With its key and framing, two of these for each key come to a little more than two 1 GiB segments.
+# With keys and framing, two values of this size for each key fill a little more than two 1 GiB segments.
 VALUE_BYTES = 200
 BACKOFF = "log.cleaner.backoff.ms=100"
 PRODUCER = Load("produce --batch-size 0", rate_per_s=1000, warmup=0.1)
 
 
 def log_sizes(partition: Path) -> list[int]:
-    """In order of offset. A segment may vanish while it is looked at."""
+    """Returns the segment sizes in offset order. It retries if compaction removes a segment meanwhile."""
     while True:
         with contextlib.suppress(FileNotFoundError):
             return [path.stat().st_size for path in sorted(partition.glob("*.log"))]
@@ -28,7 +28,7 @@ def log_sizes(partition: Path) -> list[int]:
 def compaction(lab: Lab, name: str) -> Sample:
     options = lab.options
     with lab.new_broker(name, f"--set {BACKOFF}", [BACKOFF]) as broker:
-        # Filling the topic is what warms a JVM up, so it has every CPU until then.
+        # Filling the topic also warms the JVM up, so Kafka may use every CPU until the topic is full.
         broker.start(options.all_cpus if name == KAFKA else None)
         load.fill(broker, 0)
         keys = f"--key-distribution range --record-key-range {KEYS} --command-property batch.size=16384 linger.ms=20"
@@ -40,7 +40,7 @@ def compaction(lab: Lab, name: str) -> Sample:
         # The sizes are read only now, because the last records may reach their segment after their acknowledgement.
         partition = broker.data_dir / f"{load.KEPT_TOPIC}-0"
         sizes = log_sizes(partition)
-        # Each key's first record goes, unless its second is in the active segment.
+        # Compaction removes each key's first record, unless the key's second record is in the active segment.
         done_bytes = sum(sizes) * 0.51 + sizes[-1]
 
         protocol.set_config(broker.port, protocol.TOPIC_RESOURCE, load.KEPT_TOPIC, "cleanup.policy", "compact")

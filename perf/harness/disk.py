@@ -15,7 +15,7 @@ WRITES_PER_S = 1000
 
 
 def bare_synced_write(directory: Path, duration_s: float) -> Sample:
-    """Gives no figure on a file system that refuses direct I/O."""
+    """Returns the median time of a synced write, or an empty sample if the file system refuses direct I/O."""
     blocks = max(1, int(duration_s * WRITES_PER_S))
     with tempfile.NamedTemporaryFile(dir=directory) as file:
         # The blocks are written beforehand, so that no timed write waits for the file system to allocate one.
@@ -36,7 +36,7 @@ def bare_synced_write(directory: Path, duration_s: float) -> Sample:
 
 
 def paced_writes_s(descriptor: int, blocks: int) -> list[float]:
-    """Each time is that of the call alone, so a late wake-up does not count against the disk."""
+    """Returns the duration of each write call alone, so that a late wake-up does not count against the disk."""
     times_s = []
     # Direct I/O needs an aligned buffer, and a mapping starts on a page.
     with mmap.mmap(-1, BLOCK_BYTES) as block:

@@ -1,4 +1,4 @@
-"""How each kind of row is measured. An experiment takes the lab and a variant, and gives one sample."""
+"""Measures the single-node rows. An experiment takes the lab and a variant's name, and returns one sample."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from .lab import Lab
 from .results import Sample
 from .variants import DEFAULT_FLAGS, KAFKA, RAUDAL
 
-# Bounds a fast broker's data, so that it is timed against the page cache as a slow one is, not the disk.
+# This caps the data of one sample. Otherwise a fast broker would outgrow the page cache and be timed against the disk.
 MOST_BYTES = 2 * host.GIB
 
 
@@ -26,8 +26,8 @@ class Load:
     uses_tls: bool = False
     kafka_io_threads: int = 0
     most_bytes: int = MOST_BYTES
-    # Ends after most_bytes, however long that takes. The cost of a GiB depends on how much was written before it,
-    # and in equal times only the faster broker would get as far as a roll or the kernel's write-back.
+    # If set, the run ends after most_bytes, however long that takes. The cost of a GiB depends on how much was written
+    # before it, and in equal times only the faster broker would reach a segment roll or the kernel's write-back.
     equal_bytes: bool = False
     # These two multiply --duration and --warmup.
     length: float = 1
@@ -44,7 +44,7 @@ class Load:
         flags = f"{self.flat_out()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
         if self.rate_per_s:
             flags += f" --rate {self.rate_per_s}"
-        # Raudal's whole directory goes after each sample, which is quicker than deleting the topic first.
+        # Raudal's whole directory is removed after each sample, which is quicker than deleting the topic first.
         return flags + (self.kafka_flags() if isinstance(broker, Kafka) else " --keep-topic")
 
     def kafka_flags(self) -> str:
@@ -77,7 +77,7 @@ class Load:
                 broker.resize_io_threads(usual_threads)
 
     def warm(self, kafka: Broker, duration_s: float) -> None:
-        """A paced load warms a JVM faster flat out."""
+        """Runs this load with no rate limit, which warms a JVM up faster."""
         load.bench(kafka, f"{self.flat_out()}{self.kafka_flags()} --warmup 0 --duration {duration_s:.2f}")
 
     def with_serve_flags(self, lab: Lab, serve_flags: str) -> Sample:
@@ -91,7 +91,7 @@ class Load:
     def with_stored(self, lab: Lab, stored: str) -> Sample:
         size_bytes = int(stored.removesuffix(" GiB")) * host.GIB * lab.options.data_fraction
         with lab.broker(RAUDAL) as broker, load.kept_topic(broker, size_bytes) as topic:
-            # The allocator keeps the fill's large buffers, which says nothing about what stored data costs.
+            # The restart frees the buffers that the allocator kept from the fill, which are not a cost of stored data.
             broker.stop()
             broker.start()
             return self.on(broker, f"--topic {topic}")
@@ -115,7 +115,7 @@ def start_and_idle(lab: Lab, name: str) -> Sample:
     with lab.new_broker(name) as broker:
         launched_s = broker.start()
         start_s = time.monotonic() - launched_s
-        # What a broker still does just after its first reply is start-up, not idling.
+        # A broker may still be starting up just after its first reply, so the idle window begins later.
         time.sleep(lab.options.duration_s)
         before_s = host.cpu_s(broker.pid)
         time.sleep(lab.options.duration_s)
@@ -136,11 +136,11 @@ def restart(lab: Lab, name: str) -> Sample:
 
 
 def idle_partitions(lab: Lab, name: str) -> Sample:
-    """Each partition holds one record, so a broker that opens its logs lazily has opened them."""
+    """Measures the memory of an idle partition. Each gets one record, so that even a lazily opened log is open."""
     partitions = 2000
     flags = f"produce --keep-topic --batch-size 0 --warmup 0 --duration {load.LONGEST_RUN_S}"
     with lab.broker(name) as broker:
-        # A first topic pays for the buffers that do not grow with partitions.
+        # A first topic makes the broker allocate its fixed buffers, so that they are not counted for the partitions.
         load.bench(broker, f"{flags} --records 100")
         before_mib = host.memory_mib(broker.pid)["anon_mib"]
         load.bench(broker, f"{flags} --partitions {partitions} --records {partitions}")
@@ -149,7 +149,7 @@ def idle_partitions(lab: Lab, name: str) -> Sample:
 
 
 def cross_check(lab: Lab, name: str) -> Sample:
-    """The same million records from Kafka's own tool and from ours, in 16 KiB batches on one connection."""
+    """Sends a million records with Kafka's tool and with `raudal bench`, in 16 KiB batches on one connection."""
     records = max(1, int(1_000_000 * lab.options.data_fraction))
     with lab.broker(name) as broker, load.kept_topic(broker) as topic:
         sample = load.java_producer(broker, topic, records)

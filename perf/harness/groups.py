@@ -22,13 +22,13 @@ def topic(broker: Broker, partitions: int) -> Iterator[None]:
     try:
         yield
     finally:
-        # Raudal's whole directory goes after each sample.
+        # Raudal needs no deletion, because its whole directory is removed after each sample.
         if isinstance(broker, Kafka):
             protocol.delete_topic(broker.port, TOPIC)
 
 
 def timed(broker: Broker, name: str, flags: str) -> Sample:
-    """Adds the CPU that each side used between the workload's two reports."""
+    """Runs a workload, and adds the CPU that the broker and the workload used between its two reports."""
     with clients.running(clients.command(name, broker.port, TOPIC, flags)) as workload:
         workload.report()
         broker_s, generator_s = host.cpu_s(broker.pid), host.cpu_s(workload.pid)
@@ -71,7 +71,7 @@ def settle_each_protocol(broker: Broker) -> Sample:
 
 
 def settle(lab: Lab, name: str) -> Sample:
-    """One sample has both protocols, because the topic takes as long to create and delete as a group to settle."""
+    """Measures both protocols in one sample, because creating and deleting the topic takes as long as a rebalance."""
     with lab.broker(name) as broker, topic(broker, PARTITIONS):
         if isinstance(broker, Kafka) and not broker.has_rebalanced:
             settle_each_protocol(broker)

@@ -1,4 +1,4 @@
-"""What the harness asks of Linux: a process's CPU and memory, pinning, the page cache, the hardware."""
+"""Wraps the Linux facilities that the harness uses: CPU and memory figures, pinning, the page cache and hardware."""
 
 import contextlib
 import ctypes
@@ -20,7 +20,7 @@ GIB = 1 << 30
 
 
 def cpu_s(pid: int) -> float:
-    """User and system time of every thread, io_uring's workers included."""
+    """Returns the user and system time of all of a process's threads, including io_uring's workers."""
     clock = ctypes.c_int()
     if errno := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(errno, os.strerror(errno))
@@ -28,7 +28,7 @@ def cpu_s(pid: int) -> float:
 
 
 def compiler_cpu_s(pid: int) -> float:
-    """The time of a JVM's compiler threads, which shows whether its warm-up was long enough."""
+    """Returns the CPU time of a JVM's compiler threads, which shows whether its warm-up was long enough."""
     total_ns = 0
     for task in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -46,7 +46,7 @@ def memory_mib(pid: int) -> dict[str, float]:
 
 
 def pin(pid: int, cpus: list[int]) -> None:
-    """Moves every thread. The second pass catches those that were born during the first."""
+    """Pins every thread of a process. The second pass catches threads that were created during the first."""
     for _ in range(2):
         for task in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(ProcessLookupError):
@@ -72,7 +72,7 @@ def evict(logs: list[Path]) -> None:
 
 
 def remove_partitions(data_dir: Path) -> None:
-    """Removes many at once: on a disk mounted with `discard`, each freed block waits for the device."""
+    """Removes the directories in parallel, because with the `discard` mount option each removal waits for the disk."""
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(shutil.rmtree, filter(Path.is_dir, data_dir.glob("*"))))
 
@@ -94,7 +94,7 @@ def wait_until(condition: Callable[[], bool], what: str, timeout_s: float = 120,
 
 
 def find_java() -> str:
-    """The newest Java among JAVA, JAVA_HOME and the system's, as Kafka does best on the newest."""
+    """Returns $JAVA if it is set, or else the newest installed Java, because Kafka performs best on that."""
     if java := os.environ.get("JAVA"):
         return java
     homes = [*Path("/usr/lib/jvm").glob("*"), *map(Path, filter(None, [os.environ.get("JAVA_HOME")]))]
@@ -107,7 +107,7 @@ def find_java() -> str:
 
 
 def first_line(*command: str | Path) -> str:
-    """What a command prints first, or "unknown" if it cannot say."""
+    """Returns the first line that a command prints, or "unknown" if the command is missing or fails."""
     if not shutil.which(command[0]):
         return "unknown"
     done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)

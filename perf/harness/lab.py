@@ -1,4 +1,4 @@
-"""Hands each measurement a broker, so that neither broker pays for what the other did."""
+"""Provides the broker for each measurement, and keeps one broker's leftover work out of the other's samples."""
 
 import contextlib
 import functools
@@ -19,16 +19,16 @@ from .results import Sample
 from .tls import Tls
 from .variants import KAFKA, RAUDAL, options_for, serve_flags
 
-# A deleted topic's files must go before the next measurement, not a minute into it.
+# Kafka must remove a deleted topic's files before the next measurement. By default it would do so a minute later.
 PROMPT_DELETION = ["log.segment.delete.delay.ms=300", "log.initial.task.delay.ms=1000"]
-# It is suspended while others are measured, and must not fence itself for the missed heartbeats.
+# Kafka is suspended while Raudal is measured, and must not fence itself for the heartbeats that it missed.
 LONG_LIVED_KAFKA = ["broker.session.timeout.ms=3600000", *PROMPT_DELETION]
-# Short enough for two passes over the loads, since a new load makes the JVM discard compiled code.
+# Each load warms Kafka in short slices, so that it runs at least twice. A new load makes the JVM discard compiled code.
 WARMUP_SLICE_S = 2.5
 RESUME_S = 0.3
 MOST_COMPILER_PERCENT = 10
 
-# Loads a broker for so many seconds.
+# A warmer puts load on a broker for the given number of seconds.
 Warmer = Callable[[Broker, float], object]
 
 
@@ -38,7 +38,7 @@ class Lab(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.options = options
-        # What is left of the time for measuring Kafka again where it was still compiling.
+        # The time that is left for repeating samples in which the JVM was still compiling.
         self._second_tries_s = options.kafka_warmup_s
         self._warmers = warmers
         self._tls_warmers = tls_warmers
@@ -54,7 +54,7 @@ class Lab(contextlib.ExitStack):
         return tls
 
     def new_broker(self, name: str, flags: str = "", kafka_settings: list[str] | None = None) -> Broker:
-        """A broker that has not been started, on an empty directory."""
+        """Returns a broker that has not been started, with an empty directory."""
         os.sync()
         if name == KAFKA:
             return self._new_kafka(self.options.port + 2, kafka_settings or [])
@@ -69,7 +69,7 @@ class Lab(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def broker(self, name: str, tls: Tls | None = None) -> Iterator[Broker]:
-        """A fresh Raudal, or the one warm Kafka, which runs only inside the block."""
+        """Yields a fresh Raudal, or the shared warmed-up Kafka, which is suspended outside the block."""
         if name != KAFKA:
             with self.raudal("", tls, name) as broker:
                 yield broker
@@ -89,7 +89,7 @@ class Lab(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def cluster(self, name: str, cpus: list[int]) -> Iterator[list[Broker]]:
-        """Fresh Raudal nodes, or the one warm Kafka cluster. That cannot be suspended, so Raudal's turn ends it."""
+        """Yields fresh Raudal nodes, or the warmed-up Kafka cluster, which runs until Raudal's first sample."""
         options = self.options
         if name == KAFKA:
             cluster = self._kafka_cluster = self._kafka_cluster or self._warm_kafka_cluster()
@@ -106,7 +106,7 @@ class Lab(contextlib.ExitStack):
             yield cluster.nodes
 
     def once_compiled(self, broker: Broker, measure: Callable[[], Sample]) -> Sample:
-        """A JVM that was still compiling gets a second try, with the first as more warm-up."""
+        """Takes a sample, and repeats it once if the JVM was still compiling. The first try then serves as warm-up."""
         if not isinstance(broker, Kafka):
             return measure()
         sample = with_compiler_share([broker.pid], measure)
@@ -155,7 +155,7 @@ class Lab(contextlib.ExitStack):
 
 
 def download_kafka() -> None:
-    """Does so on first use, which no clock should see."""
+    """Downloads Kafka if necessary, so that the download is not timed as part of a broker's start."""
     subprocess.run([KAFKA_SCRIPT, "classpath"], stdout=subprocess.DEVNULL, check=True)
 
 

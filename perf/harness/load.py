@@ -55,7 +55,7 @@ def bench(broker: Broker, flags: str) -> Report:
 
 
 def summarize(report: Report, record_bytes: int, broker_cpu_count: int, paced: bool) -> Sample:
-    """A GiB is a GiB of record values before compression, so that rows and codecs compare."""
+    """Turns a report into a sample. Sizes count record values before compression, so that codecs can be compared."""
     traffic = report["produced"] or report["consumed"]
     if not traffic["records"]:
         raise MeasurementError("no record moved in the measured window")
@@ -81,7 +81,7 @@ def summarize(report: Report, record_bytes: int, broker_cpu_count: int, paced: b
 
 
 def fill(broker: Broker, size_bytes: float, partitions: int = 1) -> None:
-    """Writes to the kept topic, and creates it if need be."""
+    """Writes to KEPT_TOPIC, and creates that topic if necessary."""
     records = max(1, int(size_bytes / 1000))
     batch_size = "1MB" if records > 1 else "0"
     flags = f"--partitions {partitions} --records {records} --batch-size {batch_size}"
@@ -90,7 +90,7 @@ def fill(broker: Broker, size_bytes: float, partitions: int = 1) -> None:
 
 @contextlib.contextmanager
 def kept_topic(broker: Broker, size_bytes: float = 0, partitions: int = 1) -> Iterator[str]:
-    """A topic that outlives one run of the generator, with its data already on the disk."""
+    """Yields a topic that outlives a single run of the generator, with its data already synced to the disk."""
     fill(broker, size_bytes, partitions)
     try:
         os.sync()

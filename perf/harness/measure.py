@@ -99,7 +99,7 @@ def chosen_rows(args: argparse.Namespace) -> list[Row]:
 
 
 def schedule(rows: list[Row], brokers: list[str], rounds: int | None) -> list[Job]:
-    """Clusters come last, and Kafka's has all its turns at once, so that it is warmed only once."""
+    """Orders the samples. Cluster rows come last, with all of Kafka's together, so that it is warmed only once."""
 
     def stage(job: Job) -> tuple[int, ...]:
         _, row, variant = job
@@ -190,7 +190,7 @@ def main() -> int:
     run = datetime.now(UTC).isoformat(timespec="milliseconds")
     setup = describe(options, {row.group for _, row, variant in jobs if variant == KAFKA})
 
-    # The harness and all that it starts, brokers apart, stay off the broker's CPUs.
+    # The harness and the load generators that it starts must not run on the broker's CPUs.
     os.sched_setaffinity(0, options.load_cpus)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

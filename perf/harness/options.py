@@ -1,4 +1,4 @@
-"""What a run of the harness was asked to do."""
+"""Holds the options of one run of the harness."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -19,7 +19,7 @@ LABELS = {KAFKA: "Kafka's default: does not sync", RAUDAL: "Raudal's default: sy
 
 
 def _plotted_rows(results: Results) -> list[Row]:
-    """The labels say which broker syncs, so a row that was measured otherwise is left out."""
+    """Returns the rows to plot. The labels say that only Raudal syncs, so rows measured otherwise are left out."""
     rows = (row for row in ROWS if row.group in ("produce", "fetch") and not row.kafka_syncs)
     return [row for row in rows if is_durable(results, row.name)]
 

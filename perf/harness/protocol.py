@@ -1,4 +1,4 @@
-"""The three Kafka requests that the harness sends itself, where starting a tool would take too long."""
+"""Sends three Kafka requests directly, because starting one of Kafka's tools for them would take too long."""
 
 import socket
 import struct

@@ -15,19 +15,23 @@ from .variants import KAFKA, RAUDAL
 
 UNREPLICATED = "raudal, one node"
 COPIES = f"--replication-factor {len(NODES)} --topic-config min.insync.replicas=2"
-# As much as three JVMs on one core write in some tens of seconds.
+# Three JVMs that share one core can write this much within some tens of seconds.
 WINDOW_BYTES = 256 * host.MIB
 WARMUP_RECORDS_PER_S = 500
 
 
 def new_topic() -> str:
-    """Topics stay until their cluster goes, so that no sample pays for deleting another's."""
+    """Returns a new topic name. Topics are never deleted, so that no sample includes the cost of a deletion."""
     return TOPIC_PREFIX + secrets.token_hex(4)
 
 
 @dataclass(frozen=True)
 class Replicated:
-    """A load's window is a run of the generator to itself, because that reads the CPU clock of only one process."""
+    """Runs a load on a cluster.
+
+    The generator reads the CPU clock of only one process. So the warm-up and the measured window are separate runs
+    of the generator, and the harness reads the clocks of all nodes around the second.
+    """
 
     base: Load
 
@@ -58,7 +62,7 @@ class Replicated:
         if name == UNREPLICATED:
             with lab.broker(RAUDAL) as broker:
                 return self.on([broker])
-        # A paced load leaves its CPUs nearly idle, and three JVMs on one core would queue for it.
+        # A paced load needs little CPU, so the nodes may use its CPUs too. Three JVMs would queue for a single core.
         cpus = lab.options.all_cpus if self.base.rate_per_s else lab.options.broker_cpus
         with lab.cluster(name, cpus) as nodes:
             if name == KAFKA:

@@ -1,4 +1,4 @@
-"""The results file: samples by row and variant, into which separate runs merge."""
+"""Reads and writes the results file, which merges the samples of separate runs by row and variant."""
 
 import json
 import statistics
@@ -18,7 +18,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Origin:
-    """The build and the mode of the Raudal that gave a series of samples."""
+    """The build and the `--fsync` mode of the Raudal that a series of samples was measured with."""
 
     build: str
     fsync: str | None
@@ -37,7 +37,7 @@ class Results:
     def add(
         self, run: str, setup: dict[str, str], row: str, variant: str, sample: Sample | None, fsync: str | None
     ) -> None:
-        """Saves a sample, or None for a failure. Either drops what earlier runs measured for the pair."""
+        """Saves a sample, or None for a failure, and drops what earlier runs measured for this row and variant."""
         variants = self._rows.setdefault(row, {})
         if variants.get(variant, {}).get("run") != run:
             variants[variant] = {"run": run, "fsync": fsync, "samples": []}

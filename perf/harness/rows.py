@@ -1,4 +1,4 @@
-"""Every workload that the harness knows, with what it measures."""
+"""Lists every workload, called a row, and the figures that are reported for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from .variants import DEFAULT_FLAGS, KAFKA, RAUDAL, UNSYNCED
 class Measure:
     key: str
     title: str
-    # Replaces the row's title, where one experiment serves several lines of a table.
+    # If set, this replaces the row's title, for an experiment that measures more than one workload.
     workload: str | None = None
 
     @property
@@ -54,7 +54,7 @@ FETCHED = Load("consume --fetch-size 16KiB --connections 4 --fill 128MiB")
 WIDE = Load("produce --batch-size 0 --partitions-per-request 50 --connections 4")
 CROWDED = Load("produce --batch-size 0 --in-flight 1")
 SYNCED = Load("produce --batch-size 0 --connections 16 --partitions 4", kafka_syncs=True)
-# Long enough for p99.9 to rest on more than ten records.
+# The window is long enough that more than ten records lie above the p99.9.
 END_TO_END = Load("e2e --batch-size 0", rate_per_s=1000, length=4)
 TRICKLE = Load("produce --batch-size 0", rate_per_s=1000, length=1.5)
 
@@ -72,7 +72,7 @@ SWEEP_GRID = (
     "--fsync always",
     *(f"--fsync {fsync} --append-io {append_io}" for fsync in ("interval", "never") for append_io in ("auto", "ring")),
 )
-# One of the last two repeats the default, and so shows how much two runs differ by chance.
+# `--journal-writes-in-flight 1` repeats the default, and so shows how much two runs differ by chance.
 JOURNAL_GRID = (
     DEFAULT_FLAGS,
     "--journal-bytes 67108864",
@@ -199,18 +199,18 @@ ROWS = (
 )
 # fmt: on
 
-# The groups that take long and matter least get one round unless asked for more.
+# The slow and less important groups get one round, unless --rounds asks for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2}
-# In the order in which they run: a kill leaves a cold JVM behind.
+# These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
-# The groups whose load is not that of `raudal bench`.
+# These groups do not use `raudal bench`, so they warm Kafka up with their own loads.
 OWN_WARMERS: dict[str, Warmer] = {"groups": groups.commit_for, "transactions": transactions.transact_for}
 
 
 def warmers(rows: list[Row]) -> list[Warmer]:
-    """What Kafka should have compiled before `rows` are measured."""
+    """Returns the loads that warm Kafka up, so that the JVM has compiled the code that `rows` exercise."""
     rows = [row for row in rows if row.group != "tls"]
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
     if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):

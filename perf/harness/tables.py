@@ -23,12 +23,13 @@ HEADLINE = {
 HEADLINE_BROKERS = ("Kafka's default: does not sync", "Raudal's default: syncs before it acknowledges")
 SCALING_ROWS = ("scale-partitions", "scale-connections", "scale-stored")
 MISSING = "–"
+SHOWN_ABOVE = "above"
 
 
 @dataclass(frozen=True)
 class Line:
     cells: list[str]
-    # This says which Raudal gave the figures. It is empty where only Kafka did.
+    # The commit and mode of the Raudal that was measured. It is empty on a line that has only Kafka's figures.
     source: str
 
 
@@ -50,7 +51,7 @@ def table(heads: list[str], lines: Iterable[list[str]]) -> str:
 
 
 def sourced_table(heads: list[str], lines: Iterable[Line]) -> str:
-    """Runs merge, so a table names the Raudal behind its figures: once below it, or on each line if they differ."""
+    """Returns a table that names the measured Raudal builds: once below it, or on each line if they differ."""
     body = list(lines)
     sources = {line.source for line in body if line.source}
     if len(sources) > 1:
@@ -65,7 +66,7 @@ def source(*origins: Origin | None, with_mode: bool = True) -> str:
 
 
 def is_durable(results: Results, row: str) -> bool:
-    """Whether the figures of Raudal with its default flags come from a build whose default was to sync."""
+    """Returns whether Raudal with its default flags was measured with `--fsync always` in this row."""
     origin = results.origin(row, RAUDAL)
     return origin is not None and origin.fsync == DURABLE_MODE
 
@@ -78,7 +79,7 @@ def times_better(measure: Measure, reference: Spread | None, subject: Spread | N
 
 
 def advantage(results: Results, row: Row, measure: Measure, variant: str = RAUDAL) -> float | None:
-    """How many times better than Kafka's median the variant's is."""
+    """Returns how many times better the variant's median is than Kafka's."""
     kafka, raudal = (results.spread(row.name, name, measure.key) for name in (KAFKA, variant))
     return times_better(measure, kafka, raudal)
 
@@ -99,7 +100,7 @@ def comparison_line(results: Results, row: Row, measure: Measure, variant: str, 
 
 
 def comparison(results: Results, rows: Iterable[Row], variant: str = RAUDAL) -> str:
-    """Kafka beside one variant of Raudal, with a line for each measure that either has a figure for."""
+    """Compares Kafka with one variant of Raudal, with a line for each measure that either has a figure for."""
     lines = (
         comparison_line(results, row, measure, variant, with_range=True)
         for row in rows
@@ -111,7 +112,7 @@ def comparison(results: Results, rows: Iterable[Row], variant: str = RAUDAL) -> 
 
 
 def headline(results: Results) -> str:
-    """Its column titles say that Raudal syncs, so a row that was measured otherwise is left out."""
+    """Returns the README's table. Its titles say that Raudal syncs, so rows measured without syncs are left out."""
     by_name = {row.name: row for row in ROWS}
     lines = (
         comparison_line(results, by_name[name], measure, RAUDAL, with_range=False)
@@ -134,6 +135,7 @@ def against_baseline(results: Results, baseline: Results, rows: Iterable[Row]) -
 
 
 def details(results: Results, rows: Iterable[Row]) -> str:
+    """Lists the figures of each `raudal bench` row that its comparison table does not already show."""
     columns = {
         "requests_per_s": "Requests/s",
         "mb_per_s": "MB/s",
@@ -146,9 +148,13 @@ def details(results: Results, rows: Iterable[Row]) -> str:
     }
     lines = []
     for row in (row for row in rows if isinstance(row.experiment, Load)):
+        compared = {measure.key for measure in row.measures}
         for name in sorted(results.variants(row.name)):
             bound = results.spread(row.name, name, "generator_bound")
-            cells = [cell(results.spread(row.name, name, key), with_range=False) for key in columns]
+            cells = [
+                SHOWN_ABOVE if key in compared else cell(results.spread(row.name, name, key), with_range=False)
+                for key in columns
+            ]
             cells[-1] += " (the limit)" if bound and bound.median >= 0.5 else ""
             origin = None if name == KAFKA else results.origin(row.name, name)
             broker = f"Raudal, `--fsync {origin.fsync}`" if origin else "Kafka"
@@ -158,7 +164,7 @@ def details(results: Results, rows: Iterable[Row]) -> str:
 
 
 def by_variant(results: Results, rows: Iterable[Row], group: str, head: str) -> str:
-    """A line for each variant, and a column for each measure of the group's rows that run Raudal alone."""
+    """Returns a line for each variant, with a column for each measure of the group's rows that run only Raudal."""
     rows = [row for row in rows if row.group == group and RAUDAL not in row.variants]
     columns = [(row, measure) for row in rows for measure in row.measures]
     heads = [f"{row.title}: {one.title}" if len(rows) > 1 else one.title for row, one in columns]
@@ -200,7 +206,7 @@ def growth_line(results: Results, row: Row, variants: tuple[str, ...], key: str,
 
 
 def setup(results: Results) -> str:
-    """Where merged runs differ, every value is shown."""
+    """Describes the machine and the brokers. Where the saved runs differ, every value is shown."""
     merged: dict[str, dict[str, None]] = {}
     for one in results.setups():
         for name, value in one.items():
@@ -218,7 +224,7 @@ def commands(rows: Iterable[Row]) -> str:
 
 
 def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
-    """The tables of figures, by the name of their marker."""
+    """Returns the tables of measurements, keyed by the name of their marker in the docs."""
     rows = list(rows)
 
     def of_groups(*groups: str) -> str:

@@ -1,4 +1,4 @@
-"""The certificates and the cipher suite that both brokers and the generator use in the TLS rows."""
+"""Creates the certificates and settings that both brokers and the generator use in the TLS rows."""
 
 import subprocess
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Tls:
     directory: Path
 
     def issue(self) -> None:
-        """An authority, and a certificate of its for loopback, in one file with the key."""
+        """Creates an authority and a loopback certificate that it signs, and stores that certificate with its key."""
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
         signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
         for flags in (
@@ -21,7 +21,7 @@ class Tls:
         ):
             subprocess.run(f"{new} {flags}".split(), cwd=self.directory, capture_output=True, check=True)
         self.store.write_text("".join((self.directory / name).read_text() for name in ("broker.key", "broker.crt")))
-        # A client that offers one suite cannot get another from either broker.
+        # The client offers only one cipher suite, so both brokers must use the same one.
         client = ["security.protocol=SSL", f"ssl.cipher.suites={CIPHER_SUITE}"]
         self.client_file.write_text("\n".join([*client, f"ssl.truststore.location={self.directory / 'ca.pem'}"]))
 
@@ -37,7 +37,7 @@ class Tls:
         return ["--listener", f"SSL://127.0.0.1:{tls_port}", "--tls-cert", str(self.store)]
 
     def kafka_settings(self, port: int, tls_port: int) -> list[str]:
-        """The harness itself still uses the plaintext port, and the controller has the next."""
+        """Returns Kafka's listener settings. The harness uses the plaintext port, and the controller the next one."""
         advertised = f"PLAINTEXT://127.0.0.1:{port},SSL://127.0.0.1:{tls_port}"
         return [
             f"listeners={advertised},CONTROLLER://127.0.0.1:{port + 1}",

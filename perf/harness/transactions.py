@@ -5,7 +5,7 @@ from .brokers import Broker
 from .lab import Lab
 from .results import Sample
 
-# Enough to keep a broker busy while some of them wait out a backoff.
+# This many producers keep a broker busy even while some of them are in a retry backoff.
 PRODUCERS = 64
 PARTITIONS = 2
 

@@ -1,4 +1,4 @@
-"""The brokers that a row compares, and the flags that each of them runs with."""
+"""Names the variants that a row compares. A variant is a broker with a set of flags."""
 
 import functools
 import os
@@ -12,11 +12,11 @@ from .options import MeasurementError, Options
 # These two run with their defaults, so Raudal syncs before it acknowledges and Kafka does not.
 KAFKA = "kafka"
 RAUDAL = "raudal"
-# This one promises what Kafka's default promises.
+# This variant has the same durability as Kafka's default.
 UNSYNCED = "raudal --fsync never"
-# This one is the older binary that --baseline names.
+# This variant is the older binary that --baseline names.
 BASELINE = "baseline --fsync never"
-# In a sweep, where every other variant is a list of flags, this one has none.
+# In a sweep, each variant is named by its flags. This is the name of the variant that has none.
 DEFAULT_FLAGS = "default flags"
 
 DURABLE_MODE = "always"
@@ -27,7 +27,7 @@ def serve_flags(variant: str) -> list[str]:
 
 
 def options_for(variant: str, options: Options) -> Options:
-    """The baseline gets no --serve-args, because an older binary may not know them."""
+    """Returns a variant's options. The baseline gets no --serve-args, because an older binary may not know them."""
     if variant != BASELINE:
         return options
     assert options.baseline is not None
@@ -35,7 +35,7 @@ def options_for(variant: str, options: Options) -> Options:
 
 
 def fsync_mode(variant: str, options: Options) -> str | None:
-    """The mode that a variant of Raudal runs in, which is saved with its figures. It is None for Kafka."""
+    """Returns the `--fsync` mode that a variant of Raudal runs in, or None for Kafka."""
     if variant == KAFKA:
         return None
     options = options_for(variant, options)
@@ -45,7 +45,7 @@ def fsync_mode(variant: str, options: Options) -> str | None:
 
 @functools.cache
 def default_fsync_mode(binary: Path) -> str:
-    """Asks the binary, since --binary may name a release that had another default."""
+    """Reads the default from the binary's help, since --binary may name a release that had another default."""
     usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, timeout=30, check=True).stdout
     if found := re.search(r"^\s*--fsync <.*?\[default: (always|interval|never)\]", usage, re.DOTALL | re.MULTILINE):
         return found[1]
