@@ -1,4 +1,4 @@
-# Prometheus alert rules for Raudal. Each cluster is a job of its own, whose name starts with "raudal".
+# Prometheus alert rules for Raudal. Scrape each cluster as a separate job, whose name starts with "raudal".
 groups:
   - name: raudal
     rules:
@@ -43,7 +43,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} logs on {{ $labels.instance }} have failed."
-          description: "The node's log names the file and the error. Mend the disk, and restart the node."
+          description: "The node's log names the file and the error. Repair the disk, and restart the node."
       - alert: RaudalReplicaDamaged
         expr: raudal_damaged_replicas > 0
         for: 5m
@@ -68,7 +68,7 @@ groups:
         expr: rate(raudal_producer_refusals_total[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} has no room for new producers."
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} has reached a limit on producer state, and refuses new producers."
           description: "Raise the bound that the node's log names, or lower producer.id.expiration.ms."
       - alert: RaudalDiskFilling
         expr: >-
