@@ -15,7 +15,7 @@ use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Pem, 
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 const PASSWORD_VARIABLE: &str = "RAUDAL_SASL_PASSWORD";
-const SECURITY: &str = "Connecting securely";
+const SECURITY_HEADING: &str = "Connecting securely";
 
 #[derive(Args, Clone, Debug)]
 pub struct ClientArgs {
@@ -26,28 +26,28 @@ pub struct ClientArgs {
     #[arg(long, global = true)]
     pub json: bool,
     /// A Kafka client properties file, with Java's or librdkafka's names
-    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_COMMAND_CONFIG", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_COMMAND_CONFIG", help_heading = SECURITY_HEADING)]
     command_config: Option<PathBuf>,
     /// Connect with TLS, and trust the system's authorities
-    #[arg(long, global = true, env = "RAUDAL_CLIENT_TLS", value_parser = BoolishValueParser::new(), help_heading = SECURITY)]
+    #[arg(long, global = true, env = "RAUDAL_CLIENT_TLS", value_parser = BoolishValueParser::new(), help_heading = SECURITY_HEADING)]
     tls: bool,
     /// Connect with TLS, and trust the certificates in this PEM file
-    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CA", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CA", help_heading = SECURITY_HEADING)]
     tls_ca: Option<PathBuf>,
     /// Connect with TLS, and show the client certificate in this PEM file
-    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CERT", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CERT", help_heading = SECURITY_HEADING)]
     tls_cert: Option<PathBuf>,
     /// The client certificate's key, if it has a PEM file of its own
-    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY", help_heading = SECURITY_HEADING)]
     tls_key: Option<PathBuf>,
     /// Log in as this user. The password comes from a file, RAUDAL_SASL_PASSWORD or a prompt
-    #[arg(long, visible_alias = "user", global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY)]
+    #[arg(long, visible_alias = "user", global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY_HEADING)]
     sasl_user: Option<String>,
     /// A file that holds that user's password
-    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_PASSWORD_FILE", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_PASSWORD_FILE", help_heading = SECURITY_HEADING)]
     sasl_password_file: Option<PathBuf>,
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-256]
-    #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY)]
+    #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY_HEADING)]
     sasl_mechanism: Option<Mechanism>,
     /// The resolved arguments. They are cached so that a command that connects again does not prompt for the
     /// password again.
@@ -71,20 +71,26 @@ impl ClientArgs {
 
     /// Resolves the arguments, with the default options for whatever they do not set.
     pub fn target(&self) -> client::Result<Target> {
-        self.target_as(Options::default())
+        self.target_with_defaults(Options::default())
     }
 
     /// Resolves the arguments, with `defaults` for whatever they do not set. The result is cached, so only
     /// the first call's `defaults` count.
-    pub fn target_as(&self, defaults: Options) -> client::Result<Target> {
+    pub fn target_with_defaults(&self, defaults: Options) -> client::Result<Target> {
         self.target.get_or_init(|| self.resolve(defaults)).clone().map_err(ClientError::Settings)
     }
 
     /// Merges the flags into the properties file, loads the TLS files, and finds the password.
     fn resolve(&self, defaults: Options) -> Result<Target, String> {
-        let mut profile = self.command_config.as_deref().map(Profile::read).transpose()?.unwrap_or_default();
-        profile.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        let mut profile = match &self.command_config {
+            Some(path) => Profile::read(path).map_err(|error| error.to_string())?,
+            None => Profile::default(),
+        };
+        for warning in &profile.warnings {
+            eprintln!("warning: {warning}");
+        }
         profile.uses_tls |= self.tls;
+        // The file's key belongs to the file's certificate, which the flag replaces.
         if self.tls_cert.is_some() {
             profile.tls.key = None;
         }
@@ -98,7 +104,8 @@ impl ClientArgs {
                 profile.uses_tls = true;
             }
         }
-        let tls = profile.uses_tls.then(|| profile.tls.load()).transpose()?;
+        let tls = profile.uses_tls.then(|| profile.tls.client_config());
+        let tls = tls.transpose().map_err(|error| error.to_string())?;
         let login = self.login(&profile)?;
         Ok(Target {
             bootstrap: self.bootstrap.clone().or(profile.bootstrap).unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
@@ -122,10 +129,11 @@ impl ClientArgs {
             }
             return Ok(None);
         };
-        // The file's password is not tried for another user.
-        let stored =
-            profile.password.clone().filter(|_| profile.user.as_ref().is_none_or(|own| *own == user));
-        let password = match (&self.sasl_password_file, std::env::var(PASSWORD_VARIABLE).ok().or(stored)) {
+        // The password in the properties file is not sent for another user than the one that the file names.
+        let is_profile_user = profile.user.as_ref().is_none_or(|named| *named == user);
+        let profile_password = profile.password.clone().filter(|_| is_profile_user);
+        let given_password = std::env::var(PASSWORD_VARIABLE).ok().or(profile_password);
+        let password = match (&self.sasl_password_file, given_password) {
             (Some(path), _) => super::password::read(Some(path), &user)?,
             (None, Some(password)) => password,
             (None, None) => prompt(&user)?,

@@ -10,7 +10,7 @@ use clap::{Args, value_parser};
 
 use super::ClientArgs;
 use super::connect::Target;
-use super::records::{Stdout, print};
+use super::stdout::{Stdout, print};
 use super::text::{write_json, write_line};
 use crate::client::{self, Cluster};
 use crate::config::units;
@@ -19,15 +19,15 @@ use crate::util::words::counted;
 
 /// The exit status when there are findings. Status 1 means that the examination failed, and 2 that the
 /// arguments were invalid.
-const HAS_FINDINGS: u8 = 3;
+const EXIT_WITH_FINDINGS: u8 = 3;
 
 #[derive(Args)]
 pub struct DoctorArgs {
     /// The pause between the two samples that rates come from, such as 30s
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_time, conflicts_with = "host")]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration, conflicts_with = "host")]
     interval: Duration,
     /// How long to wait for each connection and each answer
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_time, conflicts_with = "host")]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration, conflicts_with = "host")]
     timeout: Duration,
     /// Examine this host instead of a cluster: io_uring, limits, file system and CPU governor
     #[arg(long)]
@@ -43,7 +43,7 @@ pub struct DoctorArgs {
 }
 
 /// Parses `--interval` and `--timeout`.
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let time = units::duration(text)?;
     let is_sensible = (Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&time);
     is_sensible.then_some(time).ok_or("expected a time from 100ms to 1h")
@@ -60,7 +60,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
     };
     print(|out| Ok(if args.client.json { write_json(&report, out) } else { write_report(&report, out) }?))?;
     match (report.findings.is_empty(), report.is_complete()) {
-        (false, _) => Ok(ExitCode::from(HAS_FINDINGS)),
+        (false, _) => Ok(ExitCode::from(EXIT_WITH_FINDINGS)),
         (true, true) => Ok(ExitCode::SUCCESS),
         (true, false) => Err("the examination is incomplete".into()),
     }

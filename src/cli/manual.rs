@@ -6,11 +6,11 @@ use std::path::Path;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::records::print;
-use super::{Cli, Outcome};
+use super::stdout::print;
+use super::{Cli, CommandResult};
 
 /// Prints the completion script for `shell`.
-pub fn completions(shell: Shell) -> Outcome {
+pub fn completions(shell: Shell) -> CommandResult {
     // The script goes to a buffer first, because the generator panics on a write error such as a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "raudal", &mut script);
@@ -18,7 +18,7 @@ pub fn completions(shell: Shell) -> Outcome {
 }
 
 /// Writes a man page for each command into `dir`.
-pub fn pages(dir: &Path) -> Outcome {
+pub fn pages(dir: &Path) -> CommandResult {
     let written = std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(Cli::command(), dir));
     Ok(written.map_err(|error| format!("cannot write man pages to {}: {error}", dir.display()))?)
 }

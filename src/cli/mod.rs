@@ -7,16 +7,18 @@ mod cluster;
 mod connect;
 mod consume;
 mod doctor;
+mod flag_values;
 mod group;
 mod interrupt;
 mod log;
 mod manual;
+mod partitions;
 mod password;
 mod produce;
 mod record_json;
-mod records;
 mod retry;
 mod serve;
+mod stdout;
 mod text;
 mod topic;
 mod user;
@@ -29,7 +31,7 @@ use clap::{Parser, Subcommand};
 pub use connect::{ClientArgs, Target};
 
 /// The result of a command. [`main`] prints an error and exits with status 1.
-pub type Outcome = Result<(), Box<dyn Error>>;
+pub type CommandResult = Result<(), Box<dyn Error>>;
 
 /// A Kafka-compatible log broker
 #[derive(Parser)]
@@ -71,7 +73,7 @@ enum Command {
 
 impl Cli {
     fn run(self) -> Result<ExitCode, Box<dyn Error>> {
-        let outcome = match self.command {
+        let result = match self.command {
             Command::Serve(args) => serve::run(*args),
             Command::Topic(args) => topic::run(args),
             Command::Produce(args) => produce::run(args),
@@ -86,7 +88,7 @@ impl Cli {
             Command::Completions { shell } => manual::completions(shell),
             Command::Man { dir } => manual::pages(&dir),
         };
-        outcome.map(|()| ExitCode::SUCCESS)
+        result.map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -96,9 +98,9 @@ pub fn main() -> ExitCode {
     // The errors of `serve` are printed unchanged, because it lists the mistakes in its configuration file on
     // several lines. Any other error may quote a name that a client chose, so its control characters are
     // escaped.
-    let is_own_text = matches!(cli.command, Command::Serve(_));
+    let is_serve = matches!(cli.command, Command::Serve(_));
     cli.run().unwrap_or_else(|error| {
-        eprintln!("error: {}", if is_own_text { error.to_string() } else { text::printable(error) });
+        eprintln!("error: {}", if is_serve { error.to_string() } else { text::printable(error) });
         ExitCode::FAILURE
     })
 }

@@ -12,10 +12,10 @@ const MAX_INPUT_BYTES: u64 = 1024;
 /// Reads a password from `file`. Without a file it reads standard input, and prompts if that is a terminal.
 pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
     let password = match file {
-        Some(path) => (File::open(path).and_then(only_line))
+        Some(path) => (File::open(path).and_then(read_single_line))
             .map_err(|error| format!("cannot read the password from {}: {error}", path.display()))?,
-        None if io::stdin().is_terminal() => ask_twice(user)?,
-        None => only_line(io::stdin())
+        None if io::stdin().is_terminal() => prompt_twice(user)?,
+        None => read_single_line(io::stdin())
             .map_err(|error| format!("cannot read the password from standard input: {error}"))?,
     };
     if password.is_empty() || password.contains('\0') {
@@ -26,7 +26,7 @@ pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
 
 /// Reads an input that must consist of one line. A byte order mark and trailing line ends are removed, and
 /// spaces are kept.
-fn only_line(input: impl Read) -> io::Result<String> {
+fn read_single_line(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(format!("it has more than {MAX_INPUT_BYTES} bytes")));
@@ -43,7 +43,7 @@ fn only_line(input: impl Read) -> io::Result<String> {
 }
 
 /// Prompts for a new password twice, to catch a typing mistake.
-fn ask_twice(user: &str) -> Result<String, String> {
+fn prompt_twice(user: &str) -> Result<String, String> {
     let ask = |prompt: String| {
         rpassword::prompt_password(prompt).map_err(|error| format!("cannot ask for the password: {error}"))
     };

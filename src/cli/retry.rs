@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::records::offset_at;
+use super::partitions::list_offset;
 use super::{ClientArgs, Target};
 use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
 
-const PAUSE: Duration = Duration::from_millis(50);
-const SHORTEST_REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
-/// How long attempts may fail before another broker is asked for metadata.
-const DOUBT_AFTER: Duration = Duration::from_secs(1);
+const RETRY_BACKOFF: Duration = Duration::from_millis(50);
+const MIN_REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long attempts may keep failing before the client gets its metadata from another broker.
+const SWITCH_BROKER_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Args, Clone, Copy, Debug)]
-pub struct PatienceArgs {
+pub struct RetryArgs {
     /// How long to retry while a broker is away or a partition has no leader
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }
 
-impl PatienceArgs {
+impl RetryArgs {
     /// Returns `--timeout`.
-    pub fn limit(self) -> Duration {
+    pub fn timeout(self) -> Duration {
         Duration::from_secs(self.timeout.into())
     }
 
@@ -34,9 +34,9 @@ impl PatienceArgs {
     pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
         // One request gets only part of the timeout. If a broker hangs, there is then time left to try the
         // next leader.
-        let request_timeout = (self.limit() / 4).max(SHORTEST_REQUEST_TIMEOUT).min(self.limit());
+        let request_timeout = (self.timeout() / 4).max(MIN_REQUEST_TIMEOUT).min(self.timeout());
         let Target { bootstrap, options } = client.target()?;
-        let options = Options { request_timeout, retry_timeout: self.limit(), ..options };
+        let options = Options { request_timeout, retry_timeout: self.timeout(), ..options };
         let mut cluster = Cluster::connect(&bootstrap, options)?;
         // Learn the other brokers' addresses now, so that the command can continue if the bootstrap broker
         // stops.
@@ -47,7 +47,7 @@ impl PatienceArgs {
 
 /// Returns whether a later attempt may succeed: the connection failed, or the error code is a retriable one.
 pub fn is_retriable(error: &ClientError) -> bool {
-    const PASSING: [ErrorCode; 4] = [
+    const RETRIABLE_ERRORS: [ErrorCode; 4] = [
         ErrorCode::REQUEST_TIMED_OUT,
         ErrorCode::NOT_ENOUGH_REPLICAS,
         ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
@@ -55,7 +55,7 @@ pub fn is_retriable(error: &ClientError) -> bool {
     ];
     match error {
         ClientError::Connect { .. } | ClientError::Io { .. } => true,
-        _ => error.code().is_some_and(|code| is_transient(code) || PASSING.contains(&code)),
+        _ => error.code().is_some_and(|code| is_transient(code) || RETRIABLE_ERRORS.contains(&code)),
     }
 }
 
@@ -64,40 +64,36 @@ pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result
     let deadline = Instant::now() + limit;
     loop {
         match attempt() {
-            Err(error) if is_retriable(&error) && Instant::now() < deadline => std::thread::sleep(PAUSE),
-            outcome => return outcome,
+            Err(error) if is_retriable(&error) && Instant::now() < deadline => {
+                std::thread::sleep(RETRY_BACKOFF)
+            }
+            result => return result,
         }
     }
 }
 
-/// As [`retry_for`], but failures that last cast doubt on the broker that gives the metadata.
-fn retry_in<T>(
+/// Repeats `attempt` while its error is retriable, for at most the cluster's retry timeout.
+///
+/// While the failures last, it regularly switches to another broker for metadata. The current one may be cut
+/// off from the cluster, and would then keep naming leaders that have been replaced.
+pub fn with_retries<T>(
     cluster: &mut Cluster,
-    limit: Duration,
     mut attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
 ) -> client::Result<T> {
-    let mut doubt_at = Instant::now() + DOUBT_AFTER;
-    retry_for(limit, || {
-        if Instant::now() >= doubt_at {
-            cluster.ask_elsewhere()?;
-            doubt_at = Instant::now() + DOUBT_AFTER;
+    let mut switch_at = Instant::now() + SWITCH_BROKER_AFTER;
+    retry_for(cluster.options().retry_timeout, || {
+        if Instant::now() >= switch_at {
+            cluster.switch_metadata_broker()?;
+            switch_at = Instant::now() + SWITCH_BROKER_AFTER;
         }
         attempt(cluster)
     })
 }
 
-/// As [`retry_for`], within the timeout that the cluster was opened with.
-pub fn insist<T>(
-    cluster: &mut Cluster,
-    attempt: impl FnMut(&mut Cluster) -> client::Result<T>,
-) -> client::Result<T> {
-    retry_in(cluster, cluster.options().retry_timeout, attempt)
-}
-
 /// Looks a topic up, and retries while a partition has no leader. A topic that does not exist is an error at
 /// once.
 pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
-    insist(cluster, |cluster| match cluster.topic(name) {
+    with_retries(cluster, |cluster| match cluster.topic(name) {
         // Wrapping the error in `Ok` ends the retries.
         Err(error) if error.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Ok(Err(error)),
         found => found.map(Ok),
@@ -105,36 +101,35 @@ pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
 }
 
 /// Works like [`with_retries`] for a request to a topic's leaders, which it looks up again before each retry.
-pub fn persist<T>(
+pub fn with_leader_retries<T>(
     cluster: &mut Cluster,
     topic: &mut Topic,
-    limit: Duration,
     mut attempt: impl FnMut(&mut Cluster, &Topic) -> client::Result<T>,
 ) -> client::Result<T> {
-    let mut is_repeat = false;
-    retry_in(cluster, limit, |cluster| {
-        if std::mem::replace(&mut is_repeat, true) {
-            refresh(cluster, topic)?;
+    let mut is_retry = false;
+    with_retries(cluster, |cluster| {
+        if std::mem::replace(&mut is_retry, true) {
+            refresh_leaders(cluster, topic)?;
         }
         attempt(cluster, topic)
     })
 }
 
 /// Returns a partition's offset at `timestamp`. It retries, and follows the partition to a new leader.
-pub fn offset_of(
+pub fn list_offset_with_retries(
     cluster: &mut Cluster,
-    (topic, partition): (&mut Topic, i32),
+    topic: &mut Topic,
+    partition: i32,
     timestamp: i64,
 ) -> client::Result<Offset> {
-    let limit = cluster.options().retry_timeout;
-    persist(cluster, topic, limit, |cluster, topic| {
-        offset_at(cluster, (&topic.name, partition), topic.leaders[partition as usize], timestamp)
+    with_leader_retries(cluster, topic, |cluster, topic| {
+        list_offset(cluster, &topic.name, partition, topic.leaders[partition as usize], timestamp)
     })
 }
 
 /// Updates the topic's leaders. Fails if the topic was deleted and created again, because the caller's
 /// offsets and sequence numbers mean nothing in the new topic.
-pub fn refresh(cluster: &mut Cluster, topic: &mut Topic) -> client::Result<()> {
+pub fn refresh_leaders(cluster: &mut Cluster, topic: &mut Topic) -> client::Result<()> {
     let found = cluster.topic(&topic.name)?;
     if found.id != topic.id || found.leaders.len() < topic.leaders.len() {
         let problem = format!("reports that topic {} was deleted and created again", topic.name);

@@ -43,12 +43,12 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) ->
 
 /// Writes a table with a row of headings and left-aligned columns.
 pub fn write_table<const N: usize>(
-    heads: [&str; N],
+    headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let rows: Vec<_> =
-        [heads.map(String::from)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
+        [headings.map(String::from)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
     let widths: [_; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     rows.iter().try_for_each(|row| {

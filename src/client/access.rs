@@ -22,7 +22,7 @@ impl Cluster {
         let controller = self.controller()?;
         let mut send = |request: &AlterUserScramCredentialsRequest| {
             let altered = controller.call(request)?.results.pop();
-            let altered = altered.ok_or_else(|| unanswered(controller, action))?;
+            let altered = altered.ok_or_else(|| missing_result(controller, action))?;
             check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
         };
         match send(request) {
@@ -40,7 +40,7 @@ impl Cluster {
                     })
                 })
             }
-            outcome => outcome,
+            result => result,
         }
     }
 
@@ -74,11 +74,12 @@ impl Cluster {
         let request = CreateAclsRequest { creations: acls.iter().map(Acl::to_wire).collect() };
         let results = controller.call(&request)?.results;
         if results.len() != acls.len() {
-            return Err(unanswered(controller, action));
+            return Err(missing_result(controller, action));
         }
-        let outcome =
-            |it: CreatedAcl| check(it.error_code, it.error_message.as_deref(), || action.to_owned());
-        Ok(results.into_iter().map(outcome).collect())
+        let to_result = |created: CreatedAcl| {
+            check(created.error_code, created.error_message.as_deref(), || action.to_owned())
+        };
+        Ok(results.into_iter().map(to_result).collect())
     }
 
     /// Deletes the ACLs that match `filters`. Returns each deleted ACL, and an error for each filter or ACL
@@ -86,10 +87,12 @@ impl Cluster {
     pub fn delete_acls(&mut self, filters: Vec<AclFilter>) -> Result<Vec<Result<Acl>>> {
         let controller = self.controller()?;
         let action = || "remove ACLs".to_owned();
-        let mut outcomes = Vec::new();
+        let mut results = Vec::new();
         for result in controller.call(&DeleteAclsRequest { filters })?.filter_results {
-            outcomes.extend(check(result.error_code, result.error_message.as_deref(), action).err().map(Err));
-            outcomes.extend(result.matching_acls.into_iter().map(|deleted| {
+            if let Err(error) = check(result.error_code, result.error_message.as_deref(), action) {
+                results.push(Err(error));
+            }
+            results.extend(result.matching_acls.into_iter().map(|deleted| {
                 check(deleted.error_code, deleted.error_message.as_deref(), action)?;
                 let acl = NewAcl {
                     resource_type: deleted.resource_type,
@@ -103,7 +106,7 @@ impl Cluster {
                 read_acl(controller, acl)
             }));
         }
-        Ok(outcomes)
+        Ok(results)
     }
 
     /// Returns the byte rate quotas of users and client ids, sorted by entity. Kafka's other kinds of quota
@@ -111,15 +114,21 @@ impl Cluster {
     pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
         let response = self.any()?.call(&DescribeClientQuotasRequest::default())?;
         check(response.error_code, response.error_message.as_deref(), || "list the quotas".to_owned())?;
-        let read = |DescribedQuotas { entity, values }| {
+        let mut quotas = Vec::new();
+        for DescribedQuotas { entity, values } in response.entries.into_iter().flatten() {
             let mut rates = Rates::default();
             for QuotaValue { key, value } in values {
-                QuotaKind::from_key(&key).into_iter().for_each(|kind| rates.set(kind, Some(value as u64)));
+                if let Some(kind) = QuotaKind::from_key(&key) {
+                    rates.set(kind, Some(value as u64));
+                }
             }
-            Entity::from_wire(&entity).ok().filter(|_| !rates.is_empty()).map(|entity| (entity, rates))
-        };
-        let mut quotas: Vec<_> = response.entries.into_iter().flatten().filter_map(read).collect();
-        quotas.sort_by(|a, b| a.0.cmp(&b.0));
+            if let Ok(entity) = Entity::from_wire(&entity)
+                && !rates.is_empty()
+            {
+                quotas.push((entity, rates));
+            }
+        }
+        quotas.sort_by(|(a, _), (b, _)| a.cmp(b));
         Ok(quotas)
     }
 
@@ -135,17 +144,18 @@ impl Cluster {
         let action = "change the quotas";
         let altered =
             controller.call(&AlterClientQuotasRequest { entries, validate_only: false })?.entries.pop();
-        let altered = altered.ok_or_else(|| unanswered(controller, action))?;
+        let altered = altered.ok_or_else(|| missing_result(controller, action))?;
         check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
     }
 }
 
 /// Returns the error for a response that lacks the result of `action`.
-fn unanswered(broker: &Connection, action: &str) -> super::ClientError {
-    broker.fault(format!("did not answer the request to {action}"))
+fn missing_result(broker: &Connection, action: &str) -> super::ClientError {
+    broker.protocol_error(format!("did not answer the request to {action}"))
 }
 
 /// Converts an ACL that `broker` described. An ACL with a code that this client does not know is an error.
 fn read_acl(broker: &Connection, acl: NewAcl) -> Result<Acl> {
-    Acl::from_wire(acl).map_err(|error| broker.fault(format!("has an ACL of a newer kind: {}", error.reason)))
+    Acl::from_wire(acl)
+        .map_err(|error| broker.protocol_error(format!("has an ACL of a newer kind: {}", error.reason)))
 }

@@ -36,8 +36,8 @@ impl Cluster {
             CreateTopicsRequest { topics: vec![topic], timeout_ms: self.timeout_ms(), validate_only: false };
         let controller = self.controller()?;
         let created = controller.call(&request)?.topics.pop();
-        let created =
-            created.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        let created = created
+            .ok_or_else(|| controller.protocol_error(format!("left topic {name} out of its answer")))?;
         check(created.error_code, created.error_message.as_deref(), || format!("create topic {name}"))?;
         Ok(created)
     }
@@ -53,21 +53,25 @@ impl Cluster {
         self.metadata(Some(&[]))?;
         let controller = self.controller()?;
         let deleted = controller.call(&request)?.responses.pop();
-        let deleted =
-            deleted.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        let deleted = deleted
+            .ok_or_else(|| controller.protocol_error(format!("left topic {name} out of its answer")))?;
         check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))?;
-        self.spread(name, |found| found.error_code.is_error() || found.topic_id != deleted.topic_id);
+        self.wait_for_propagation(name, |found| {
+            found.error_code.is_error() || found.topic_id != deleted.topic_id
+        });
         Ok(())
     }
 
     /// Sets and unsets settings of a topic atomically. The topic's other settings keep their values.
     pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
-        self.alter((resource_type::TOPIC, name), set, unset, &format!("alter topic {name}"))
+        self.alter_configs(resource_type::TOPIC, name, set, unset, &format!("alter topic {name}"))
     }
 
-    pub(super) fn alter(
+    /// Sends IncrementalAlterConfigs for one resource. `action` completes "cannot …" in an error.
+    pub(super) fn alter_configs(
         &mut self,
-        (resource_type, name): (i8, &str),
+        resource_type: i8,
+        name: &str,
         set: &[(String, String)],
         unset: &[String],
         action: &str,
@@ -87,32 +91,34 @@ impl Cluster {
         let request = IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
         let controller = self.controller()?;
         let altered = controller.call(&request)?.responses.pop();
-        let altered =
-            altered.ok_or_else(|| controller.fault(format!("did not answer the request to {action}")))?;
+        let altered = altered
+            .ok_or_else(|| controller.protocol_error(format!("did not answer the request to {action}")))?;
         check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
     }
 
     /// Raises a topic's number of partitions to `count`, and waits until each partition has a leader.
-    pub fn grow_topic(&mut self, name: &str, count: i32) -> Result<()> {
+    pub fn create_partitions(&mut self, name: &str, count: i32) -> Result<()> {
         let action = || format!("add partitions to topic {name}");
         let topics = vec![TopicToGrow { name: name.to_owned(), count, assignments: None }];
         let request = CreatePartitionsRequest { topics, timeout_ms: self.timeout_ms(), validate_only: false };
         let controller = self.controller()?;
         let grown = controller.call(&request)?.results.pop();
-        let grown = grown.ok_or_else(|| controller.fault(format!("left topic {name} out of its answer")))?;
+        let grown =
+            grown.ok_or_else(|| controller.protocol_error(format!("left topic {name} out of its answer")))?;
         check(grown.error_code, grown.error_message.as_deref(), action)?;
         self.retry(|cluster| {
             let is_known = cluster.topic(name)?.leaders.len() >= count as usize;
             check(if is_known { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE }, None, action)
         })?;
-        self.spread(name, |found| found.partitions.len() >= count as usize);
+        self.wait_for_propagation(name, |found| found.partitions.len() >= count as usize);
         Ok(())
     }
 
     /// Deletes a partition's records before `offset`, and returns its new log start offset.
     pub fn delete_records(
         &mut self,
-        (name, partition_index): (&str, i32),
+        name: &str,
+        partition_index: i32,
         leader: BrokerId,
         offset: Offset,
     ) -> Result<Offset> {
@@ -121,7 +127,8 @@ impl Cluster {
         let request = DeleteRecordsRequest { topics, timeout_ms: self.timeout_ms() };
         let broker = self.broker(leader)?;
         let trimmed = broker.call(&request)?.topics.pop().and_then(|mut topic| topic.partitions.pop());
-        let trimmed = trimmed.ok_or_else(|| broker.fault(format!("left topic {name} out of its answer")))?;
+        let trimmed =
+            trimmed.ok_or_else(|| broker.protocol_error(format!("left topic {name} out of its answer")))?;
         // The response has no field for an error message, but this error code has only one cause.
         let reason = (trimmed.error_code == ErrorCode::POLICY_VIOLATION)
             .then_some("its cleanup.policy does not include delete");
@@ -138,16 +145,16 @@ impl Cluster {
     pub fn list_offsets(&mut self, topic: &Topic, timestamp: i64) -> Result<Vec<Offset>> {
         let mut offsets = vec![Offset::NONE; topic.leaders.len()];
         for (leader, partitions) in topic.partitions_by_leader() {
-            let ask =
+            let to_entry =
                 |&partition_index| ListOffsetsPartition { partition_index, timestamp, ..Default::default() };
-            let asked = ListOffsetsTopic {
+            let requested = ListOffsetsTopic {
                 name: topic.name.clone(),
-                partitions: partitions.iter().map(ask).collect(),
+                partitions: partitions.iter().map(to_entry).collect(),
             };
             let request = ListOffsetsRequest {
                 replica_id: BrokerId::NONE,
                 isolation_level: 0,
-                topics: vec![asked],
+                topics: vec![requested],
                 timeout_ms: self.timeout_ms(),
             };
             self.retry(|cluster| {
@@ -155,7 +162,7 @@ impl Cluster {
                 let listed: Vec<_> =
                     broker.call(&request)?.topics.into_iter().flat_map(|topic| topic.partitions).collect();
                 let mismatch =
-                    || broker.fault(format!("listed other partitions of {} than asked", topic.name));
+                    || broker.protocol_error(format!("listed other partitions of {} than asked", topic.name));
                 if listed.len() != partitions.len() {
                     return Err(mismatch());
                 }

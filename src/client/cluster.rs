@@ -12,9 +12,11 @@ use crate::protocol::wire::{
 };
 use crate::util::text::items;
 
-const FIRST_RETRY: Duration = Duration::from_millis(2);
-const LONGEST_RETRY: Duration = Duration::from_millis(100);
-const SPREAD_WAIT: Duration = Duration::from_secs(2);
+/// The pause before the first retry. It doubles with each retry, up to [`MAX_BACKOFF`].
+const INITIAL_BACKOFF: Duration = Duration::from_millis(2);
+const MAX_BACKOFF: Duration = Duration::from_millis(100);
+/// How long to wait for a change of metadata to reach every broker.
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A topic in which every partition had a leader when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +44,7 @@ pub struct Cluster {
     /// The bootstrap addresses, separated by commas.
     bootstrap: String,
     /// The connection for requests that any broker can answer, such as Metadata.
-    any: Connection,
+    metadata_connection: Connection,
     /// The controller that the latest Metadata response named.
     controller: BrokerId,
     /// The `HOST:PORT` of each known broker.
@@ -56,7 +58,7 @@ impl Cluster {
     /// Connects to the first address that answers in `bootstrap`, a comma-separated list of `HOST:PORT`.
     pub fn connect(bootstrap: &str, options: Options) -> Result<Self> {
         Ok(Self {
-            any: first_to_answer(items(bootstrap), &options)?,
+            metadata_connection: connect_to_first(items(bootstrap), &options)?,
             options,
             bootstrap: bootstrap.to_owned(),
             controller: BrokerId::NONE,
@@ -71,21 +73,22 @@ impl Cluster {
     }
 
     /// Returns the connection for requests that any broker can answer. A broken connection is replaced first.
+    #[deprecated = "any_broker"]
     pub fn any(&mut self) -> Result<&mut Connection> {
-        if self.any.is_broken() {
-            self.ask_elsewhere()?;
+        if self.metadata_connection.is_broken() {
+            self.switch_metadata_broker()?;
         }
-        Ok(&mut self.any)
+        Ok(&mut self.metadata_connection)
     }
 
     /// Connects to a random other broker for metadata, because the current one may be down, or cut off from
     /// the cluster and out of date. The current broker is tried last.
-    pub fn ask_elsewhere(&mut self) -> Result<()> {
+    pub fn switch_metadata_broker(&mut self) -> Result<()> {
         let known = self.addresses.values().map(String::as_str);
         let mut addresses = Vec::from_iter(BTreeSet::from_iter(items(&self.bootstrap).chain(known)));
         fastrand::shuffle(&mut addresses);
-        addresses.sort_by_key(|&address| address == self.any.address());
-        self.any = first_to_answer(addresses.into_iter(), &self.options)?;
+        addresses.sort_by_key(|&address| address == self.metadata_connection.address());
+        self.metadata_connection = connect_to_first(addresses.into_iter(), &self.options)?;
         Ok(())
     }
 
@@ -135,12 +138,12 @@ impl Cluster {
         self.controller = response.controller_id;
         self.addresses.clear();
         for broker in &response.brokers {
-            self.learn_address(broker.node_id, &broker.host, broker.port);
+            self.set_address(broker.node_id, &broker.host, broker.port);
         }
         Ok(response)
     }
 
-    pub(super) fn learn_address(&mut self, id: BrokerId, host: &str, port: i32) {
+    pub(super) fn set_address(&mut self, id: BrokerId, host: &str, port: i32) {
         self.addresses.insert(id, address_of(host, port));
     }
 
@@ -148,12 +151,17 @@ impl Cluster {
     pub fn topic(&mut self, name: &str) -> Result<Topic> {
         let action = || format!("find topic {name}");
         let topic = self.metadata(Some(&[name]))?.topics.pop();
-        let mut topic =
-            topic.ok_or_else(|| self.any.fault(format!("left topic {name} out of its answer")))?;
+        let mut topic = topic.ok_or_else(|| {
+            self.metadata_connection.protocol_error(format!("left topic {name} out of its answer"))
+        })?;
         check(topic.error_code, None, action)?;
         topic.partitions.sort_by_key(|partition| partition.partition_index);
-        if !(0..).zip(&topic.partitions).all(|(index, partition)| partition.partition_index == index) {
-            return Err(self.any.fault(format!("left a partition of {name} out of its answer")));
+        let is_complete =
+            (0..).zip(&topic.partitions).all(|(index, partition)| partition.partition_index == index);
+        if !is_complete {
+            return Err(self
+                .metadata_connection
+                .protocol_error(format!("left a partition of {name} out of its answer")));
         }
         let leaders: Vec<_> = topic.partitions.iter().map(|partition| partition.leader_id).collect();
         if leaders.is_empty() || !leaders.iter().all(|leader| self.addresses.contains_key(leader)) {
@@ -165,24 +173,27 @@ impl Cluster {
     /// Waits until the topic exists and each partition has a leader. Call it after creating a topic.
     pub fn wait_for_leaders(&mut self, name: &str) -> Result<Topic> {
         let topic = self.retry(|cluster| cluster.topic(name))?;
-        self.spread(name, |found| !found.error_code.is_error() && found.topic_id == topic.id);
+        self.wait_for_propagation(name, |found| !found.error_code.is_error() && found.topic_id == topic.id);
         Ok(topic)
     }
 
-    /// Waits briefly until `has_arrived` holds for the topic on every broker, so that the next command sees a
+    /// Waits briefly until `has_propagated` holds for the topic on every broker, so that the next command sees a
     /// change whichever broker it bootstraps from. The change is already committed, so a broker that is down
     /// or behind is not an error.
-    pub(super) fn spread(&self, name: &str, has_arrived: impl Fn(&MetadataTopic) -> bool) {
-        let deadline = Instant::now() + SPREAD_WAIT;
+    pub(super) fn wait_for_propagation(&self, name: &str, has_propagated: impl Fn(&MetadataTopic) -> bool) {
+        let deadline = Instant::now() + PROPAGATION_TIMEOUT;
         let request = metadata_request(Some(&[name]));
-        let options =
-            Options { connect_timeout: SPREAD_WAIT, request_timeout: SPREAD_WAIT, ..self.options.clone() };
+        let options = Options {
+            connect_timeout: PROPAGATION_TIMEOUT,
+            request_timeout: PROPAGATION_TIMEOUT,
+            ..self.options.clone()
+        };
         for address in self.addresses.values().take_while(|_| Instant::now() < deadline) {
             let Ok(mut broker) = Connection::open(address, &options) else { continue };
-            while broker.call(&request).is_ok_and(|found| !found.topics.iter().all(&has_arrived))
+            while broker.call(&request).is_ok_and(|found| !found.topics.iter().all(&has_propagated))
                 && Instant::now() < deadline
             {
-                thread::sleep(FIRST_RETRY);
+                thread::sleep(INITIAL_BACKOFF);
             }
         }
     }
@@ -190,14 +201,14 @@ impl Cluster {
     /// Repeats `attempt` with backoff while its error code [`is_transient`], for at most the retry timeout.
     pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.options.retry_timeout;
-        let mut pause = FIRST_RETRY;
+        let mut pause = INITIAL_BACKOFF;
         loop {
             match attempt(self) {
                 Err(error) if error.code().is_some_and(is_transient) && Instant::now() < deadline => {
                     thread::sleep(pause);
-                    pause = LONGEST_RETRY.min(pause * 2);
+                    pause = MAX_BACKOFF.min(pause * 2);
                 }
-                outcome => return outcome,
+                result => return result,
             }
         }
     }
@@ -218,7 +229,7 @@ fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
 }
 
 /// Returns a connection to the first of `addresses` that accepts one.
-fn first_to_answer<'a>(addresses: impl Iterator<Item = &'a str>, options: &Options) -> Result<Connection> {
+fn connect_to_first<'a>(addresses: impl Iterator<Item = &'a str>, options: &Options) -> Result<Connection> {
     let mut failure = ClientError::NoBootstrap;
     for address in addresses {
         match Connection::open(address, options) {

@@ -19,7 +19,7 @@ pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 const API_VERSIONS_VERSION: i16 = 3;
 /// The first byte of a TLS alert record, which is how a TLS server answers a plaintext request.
 const TLS_ALERT: u8 = 21;
-const TURN_TLS_ON: &str = "pass --tls or --tls-ca, or set security.protocol";
+const ENABLE_TLS_HINT: &str = "pass --tls or --tls-ca, or set security.protocol";
 
 /// The settings that all of a client's connections share.
 #[derive(Clone, Debug)]
@@ -63,9 +63,9 @@ pub struct Connection {
     broken: bool,
     /// Whether the broker has answered any request other than ApiVersions, which it answers even before a
     /// login.
-    is_admitted: bool,
+    is_past_api_versions: bool,
     /// When the next SASL login is due.
-    log_in_at: Option<Instant>,
+    next_login: Option<Instant>,
     throttled_until: Option<Instant>,
 }
 
@@ -80,8 +80,8 @@ impl Connection {
             correlation_id: 0,
             frame: Vec::new(),
             broken: false,
-            is_admitted: false,
-            log_in_at: options.login.as_ref().map(|_| Instant::now()),
+            is_past_api_versions: false,
+            next_login: options.login.as_ref().map(|_| Instant::now()),
             throttled_until: None,
         };
         connection.negotiate()?;
@@ -92,11 +92,11 @@ impl Connection {
     /// Logs in if a login is due. If the broker limits the session's lifetime, the next login is due after
     /// three quarters of it.
     fn renew_login(&mut self) -> Result<()> {
-        if self.log_in_at.take_if(|due| *due <= Instant::now()).is_some()
+        if self.next_login.take_if(|due| *due <= Instant::now()).is_some()
             && let Some(login) = self.options.login.clone()
         {
             let lifetime = self.log_in(&login).inspect_err(|_| self.broken = true)?;
-            self.log_in_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime / 4 * 3));
+            self.next_login = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime / 4 * 3));
         }
         Ok(())
     }
@@ -131,12 +131,11 @@ impl Connection {
 
     /// Returns the highest version of `R` that both the client and the broker support.
     pub fn version<R: Request>(&self) -> Result<i16> {
-        self.versions
-            .iter()
-            .find(|api| api.api_key == R::KEY)
-            .map(|api| (api.min_version.max(*R::VERSIONS.start()), api.max_version.min(*R::VERSIONS.end())))
-            .and_then(|(lowest, highest)| (lowest <= highest).then_some(highest))
-            .ok_or_else(|| self.fault(format!("speaks no version of {} that we do", R::NAME)))
+        let unsupported = || self.protocol_error(format!("speaks no version of {} that we do", R::NAME));
+        let api = self.versions.iter().find(|api| api.api_key == R::KEY).ok_or_else(unsupported)?;
+        let lowest = api.min_version.max(*R::VERSIONS.start());
+        let highest = api.max_version.min(*R::VERSIONS.end());
+        if lowest <= highest { Ok(highest) } else { Err(unsupported()) }
     }
 
     /// Sends `request` at the highest common version and waits for its response.
@@ -162,21 +161,21 @@ impl Connection {
         version: i16,
         records: &[&[u8]],
     ) -> Result<R::Response> {
-        self.await_turn()?;
+        self.prepare_to_send()?;
         self.send_at(request, version, records)?;
         self.receive(R::NAME)?;
-        self.is_admitted |= R::KEY != ApiVersionsRequest::KEY;
+        self.is_past_api_versions |= R::KEY != ApiVersionsRequest::KEY;
         self.decode::<R>(version)
     }
 
     /// Sends a request that gets no response, which is a produce with `acks=0`.
     pub fn send<R: Request>(&mut self, request: &R, records: &[&[u8]]) -> Result<()> {
-        self.await_turn()?;
+        self.prepare_to_send()?;
         self.send_at(request, self.version::<R>()?, records)
     }
 
     /// Sleeps until any throttle has ended, and logs in again if that is due.
-    fn await_turn(&mut self) -> Result<()> {
+    fn prepare_to_send(&mut self) -> Result<()> {
         std::thread::sleep(self.throttled_for());
         if self.versions.is_empty() { Ok(()) } else { self.renew_login() }
     }
@@ -218,7 +217,7 @@ impl Connection {
     /// Encodes and writes one request, without reading its response.
     fn send_at<R: Request>(&mut self, request: &R, version: i16, records: &[&[u8]]) -> Result<()> {
         if self.broken {
-            return Err(self.fault("was lost by an earlier request".to_owned()));
+            return Err(self.protocol_error("was lost by an earlier request".to_owned()));
         }
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut encoded = Vec::new();
@@ -231,22 +230,23 @@ impl Connection {
             &mut encoded,
             &mut holes,
         );
-        assert_eq!(holes.len(), records.len(), "every hole takes one record set");
-        let mut whole = Vec::new();
-        let mut from = 0;
-        for (hole, records) in holes.into_iter().zip(records) {
-            whole.extend_from_slice(&encoded[from..hole]);
-            whole.extend_from_slice(records);
-            from = hole;
-        }
-        whole.extend_from_slice(&encoded[from..]);
-        let sent = self.stream.write_all(&whole).and_then(|()| self.stream.flush());
+        let frame = fill_holes(&encoded, &holes, records);
+        let sent = self.stream.write_all(&frame).and_then(|()| self.stream.flush());
         self.broken = sent.is_err();
         sent.map_err(|cause| {
-            // TLS 1.3 refuses a client's certificate after the handshake, so its alert may be waiting.
-            let alert = is_hang_up(&cause).then(|| self.stream.read(&mut [0]).err()).flatten();
-            self.io_error(R::NAME, alert.filter(|it| tls::problem_in(it).is_some()).unwrap_or(cause))
+            let cause = self.pending_tls_alert(&cause).unwrap_or(cause);
+            self.io_error(R::NAME, cause)
         })
+    }
+
+    /// Returns the TLS alert that the broker sent before it closed the connection, if there is one. In TLS 1.3
+    /// a server rejects a client's certificate after the handshake, so the client first sees a failed write.
+    fn pending_tls_alert(&mut self, write_error: &io::Error) -> Option<io::Error> {
+        if !is_hang_up(write_error) {
+            return None;
+        }
+        let read_error = self.stream.read(&mut [0]).err()?;
+        tls::explain_failure(&read_error).is_some().then_some(read_error)
     }
 
     /// Reads one response into `self.frame`. The connection counts as broken until that response is decoded.
@@ -255,13 +255,13 @@ impl Connection {
         let mut prefix = [0; 4];
         self.stream.read_exact(&mut prefix).map_err(|cause| self.io_error(api, cause))?;
         if matches!(prefix, [TLS_ALERT, 3, ..]) {
-            return Err(self.rebuff(format!("speaks TLS on this port; {TURN_TLS_ON}")));
+            return Err(self.security_error(format!("speaks TLS on this port; {ENABLE_TLS_HINT}")));
         }
         let size_bytes = u32::from_be_bytes(prefix) as usize;
         if size_bytes > MAX_RESPONSE_BYTES {
             let problem =
                 format!("announced a response of {size_bytes} bytes: is it a plain-text Kafka port?");
-            return Err(self.fault(problem));
+            return Err(self.protocol_error(problem));
         }
         // The buffer grows only as bytes arrive, so a false size prefix cannot cause a large allocation.
         self.frame.clear();
@@ -278,40 +278,43 @@ impl Connection {
         let correlation_id = decode_response::<R>(&self.frame, version, &mut response)
             .map_err(|cause| ClientError::Decode { address: self.address.clone(), api: R::NAME, cause })?;
         if correlation_id != self.correlation_id {
-            return Err(self.fault(format!("answered request {} as {correlation_id}", self.correlation_id)));
+            return Err(
+                self.protocol_error(format!("answered request {} as {correlation_id}", self.correlation_id))
+            );
         }
         self.broken = false;
         Ok(response)
     }
 
     /// Returns the error for a broker that broke the protocol. `problem` follows its address in the message.
-    pub(super) fn fault(&self, problem: String) -> ClientError {
+    pub(super) fn protocol_error(&self, problem: String) -> ClientError {
         ClientError::Protocol { address: self.address.clone(), problem }
     }
 
     /// Returns the error for a failure of TLS or SASL. `problem` follows the broker's address in the message.
-    pub(super) fn rebuff(&self, problem: String) -> ClientError {
+    pub(super) fn security_error(&self, problem: String) -> ClientError {
         ClientError::Security { address: self.address.clone(), problem }
     }
 
     /// Turns an I/O error into a client error that names the likely cause. A broker that requires TLS or a
     /// login just closes the connection, which by itself would tell the user nothing.
     fn io_error(&self, api: &'static str, cause: io::Error) -> ClientError {
-        if let Some(problem) = tls::problem_in(&cause) {
-            return self.rebuff(problem);
+        if let Some(problem) = tls::explain_failure(&cause) {
+            return self.security_error(problem);
         }
-        let is_turned_away = is_hang_up(&cause) && !self.is_admitted;
-        let is_first = self.versions.is_empty();
-        if is_turned_away
-            && !is_first
-            && self.options.login.is_none()
-            && api != SaslHandshakeRequest::NAME
+        let is_closed_early = is_hang_up(&cause) && !self.is_past_api_versions;
+        let is_first_request = self.versions.is_empty();
+        // `missing_login` sends a SaslHandshake itself, so a failure of that request must not call it again.
+        let may_lack_login =
+            !is_first_request && self.options.login.is_none() && api != SaslHandshakeRequest::NAME;
+        if is_closed_early
+            && may_lack_login
             && let Some(error) = missing_login(&self.address, &self.options)
         {
             return error;
         }
         let cause = match cause.kind() {
-            kind if is_turned_away && is_first => {
+            kind if is_closed_early && is_first_request => {
                 let need = if self.options.tls.is_some() { "a client certificate" } else { "TLS" };
                 let guess = format!("does it require {need}, or have too many connections?");
                 io::Error::new(kind, format!("the broker closed the connection at once; {guess}"))
@@ -324,6 +327,21 @@ impl Connection {
     }
 }
 
+/// Returns `encoded` with each record set inserted at the position of its hole.
+fn fill_holes(encoded: &[u8], holes: &[usize], record_sets: &[&[u8]]) -> Vec<u8> {
+    assert_eq!(holes.len(), record_sets.len(), "every hole takes one record set");
+    let mut frame = Vec::new();
+    let mut from = 0;
+    for (&hole, records) in holes.iter().zip(record_sets) {
+        frame.extend_from_slice(&encoded[from..hole]);
+        frame.extend_from_slice(records);
+        from = hole;
+    }
+    frame.extend_from_slice(&encoded[from..]);
+    frame
+}
+
+/// Returns whether `error` means that the broker closed the connection.
 fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
 }
@@ -333,7 +351,7 @@ fn connect(address: &str, options: &Options) -> Result<Stream> {
     let failed = |cause| ClientError::Connect { address: address.to_owned(), cause };
     let stream = Stream::connect(address, options).map_err(failed)?;
     let Some(config) = &options.tls else { return Ok(stream) };
-    stream.secured(address, config).map_err(|cause| match tls::problem_in(&cause) {
+    stream.start_tls(address, config).map_err(|cause| match tls::explain_failure(&cause) {
         Some(problem) => ClientError::Security { address: address.to_owned(), problem },
         // A broker that is shutting down also hangs up or stays silent. So these two are `Connect` errors,
         // which callers retry, and not `Security` errors.

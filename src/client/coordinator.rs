@@ -13,8 +13,15 @@ use crate::protocol::wire::{
 const FIND_COORDINATOR_VERSION: i16 = 3;
 const OFFSET_FETCH_VERSION: i16 = 7;
 
-/// The member id and epoch of a commit from outside the group.
-pub const NO_MEMBER: (&str, i32) = ("", -1);
+/// The group member that an offset commit comes from.
+#[derive(Clone, Copy)]
+pub struct Committer<'a> {
+    pub member_id: &'a str,
+    pub member_epoch: i32,
+}
+
+/// The committer of a tool that is not a member of the group.
+pub const NO_MEMBER: Committer<'static> = Committer { member_id: "", member_epoch: -1 };
 
 /// One topic's offsets, by partition.
 pub type Offsets = BTreeMap<i32, Offset>;
@@ -30,35 +37,36 @@ impl Cluster {
         check(found.error_code, found.error_message.as_deref(), || {
             format!("find the coordinator of group {group}")
         })?;
-        self.learn_address(found.node_id, &found.host, found.port);
+        self.set_address(found.node_id, &found.host, found.port);
         self.coordinators.insert(group.to_owned(), found.node_id);
         Ok(found.node_id)
     }
 
-    /// Runs `ask` on the coordinator's connection. After a failure, the next call looks it up again.
-    pub(super) fn ask_coordinator<T>(
+    /// Runs `call` on the connection to the group's coordinator. A failure clears the cached coordinator,
+    /// because the group may have moved.
+    pub(super) fn with_coordinator<T>(
         &mut self,
         group: &str,
-        ask: impl FnOnce(&mut Connection) -> Result<T>,
+        call: impl FnOnce(&mut Connection) -> Result<T>,
     ) -> Result<T> {
         let coordinator = self.coordinator(group)?;
-        let outcome = self.broker(coordinator).and_then(ask);
-        if outcome.is_err() {
+        let result = self.broker(coordinator).and_then(call);
+        if result.is_err() {
             self.coordinators.remove(group);
         }
-        outcome
+        result
     }
 
     /// Returns all of the group's committed offsets, by topic.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
-        self.ask_coordinator(group, |coordinator| coordinator.committed_offsets(group))
+        self.with_coordinator(group, |coordinator| coordinator.committed_offsets(group))
     }
 
     /// Commits offsets for the group. A caller outside the group passes [`NO_MEMBER`].
     pub fn commit_offsets<'a>(
         &mut self,
         group: &str,
-        (member_id, epoch): (&str, i32),
+        committer: Committer<'_>,
         offsets: impl IntoIterator<Item = (&'a Topic, &'a Offsets)>,
     ) -> Result<()> {
         let partition = |(&partition_index, &committed_offset)| CommitPartition {
@@ -73,12 +81,12 @@ impl Cluster {
         });
         let request = OffsetCommitRequest {
             group_id: group.to_owned(),
-            generation_id_or_member_epoch: epoch,
-            member_id: member_id.to_owned(),
+            generation_id_or_member_epoch: committer.member_epoch,
+            member_id: committer.member_id.to_owned(),
             topics: topics.collect(),
             ..Default::default()
         };
-        self.ask_coordinator(group, |coordinator| {
+        self.with_coordinator(group, |coordinator| {
             let code = first_error(&coordinator.call(&request)?.topics);
             let reason = (code == ErrorCode::UNKNOWN_MEMBER_ID)
                 .then_some("only its current members may commit while it has any");
@@ -91,7 +99,7 @@ impl Cluster {
         let partitions = partitions.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
         let topics = vec![OffsetDeleteTopic { name: topic.to_owned(), partitions: partitions.collect() }];
         let request = OffsetDeleteRequest { group_id: group.to_owned(), topics };
-        self.ask_coordinator(group, |coordinator| {
+        self.with_coordinator(group, |coordinator| {
             let response = coordinator.call(&request)?;
             [response.error_code, first_error(&response.topics)].into_iter().try_for_each(|code| {
                 let is_used =

@@ -65,13 +65,13 @@ impl Cluster {
 
     /// Describes a group. Returns `None` if no classic or consumer group has this name.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
-        self.ask_coordinator(group, |coordinator| coordinator.describe_group(group))
+        self.with_coordinator(group, |coordinator| coordinator.describe_group(group))
     }
 
     pub fn delete_group(&mut self, group: &str) -> Result<()> {
         let request = DeleteGroupsRequest { groups_names: vec![group.to_owned()] };
-        self.ask_coordinator(group, |coordinator| {
-            let deleted = only(coordinator.call(&request)?.results, coordinator, group)?;
+        self.with_coordinator(group, |coordinator| {
+            let deleted = single_entry(coordinator.call(&request)?.results, coordinator, group)?;
             let advice =
                 (deleted.error_code == ErrorCode::NON_EMPTY_GROUP).then_some("stop its members first");
             check(deleted.error_code, advice.or(deleted.error_message.as_deref()), || {
@@ -86,7 +86,7 @@ impl Cluster {
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse> {
         let group = &request.group_id;
-        self.ask_coordinator(group, |coordinator| {
+        self.with_coordinator(group, |coordinator| {
             let response = coordinator.call(request)?;
             check(response.error_code, response.error_message.as_deref(), || {
                 format!("take part in group {group}")
@@ -104,14 +104,14 @@ impl Connection {
         if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
             let request =
                 ConsumerGroupDescribeRequest { group_ids: vec![group.to_owned()], ..Default::default() };
-            let found = only(self.call(&request)?.groups, self, group)?;
+            let found = single_entry(self.call(&request)?.groups, self, group)?;
             if !matches!(found.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
                 check(found.error_code, found.error_message.as_deref(), action)?;
                 return Ok(Some(found.into()));
             }
         }
         let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
-        let found = only(self.call(&request)?.groups, self, group)?;
+        let found = single_entry(self.call(&request)?.groups, self, group)?;
         // From version 6, a missing group is this error. Earlier versions report it with the state `Dead`.
         if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
             return Ok(None);
@@ -122,8 +122,8 @@ impl Connection {
 }
 
 /// Returns the one entry of a response to a request about one group.
-fn only<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
-    answers.pop().ok_or_else(|| coordinator.fault(format!("left group {group} out of its answer")))
+fn single_entry<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
+    answers.pop().ok_or_else(|| coordinator.protocol_error(format!("left group {group} out of its answer")))
 }
 
 /// Collects an assignment, leaving out the topics that have no partition in it.

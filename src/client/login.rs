@@ -25,7 +25,11 @@ impl Mechanism {
     pub const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
 
     pub fn name(self) -> &'static str {
-        ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"][self as usize]
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+        }
     }
 }
 
@@ -52,58 +56,77 @@ impl fmt::Debug for Login {
     }
 }
 
+/// The broker's answer to one message of a SASL exchange.
+struct SaslReply {
+    message: Vec<u8>,
+    /// How long the session lasts, if the broker limits it.
+    session_lifetime: Option<Duration>,
+}
+
 impl Connection {
-    /// Gives how long the session lasts, if the broker limits that.
+    /// Logs in, and returns how long the session lasts if the broker limits it.
     pub(super) fn log_in(&mut self, login: &Login) -> Result<Option<Duration>> {
-        let name = login.mechanism.name();
-        let offer = self.call(&SaslHandshakeRequest { mechanism: name.to_owned() })?;
-        match offer.error_code {
+        self.sasl_handshake(login.mechanism)?;
+        match login.mechanism {
+            Mechanism::Plain => {
+                let message = format!("\0{}\0{}", login.user, login.password);
+                Ok(self.authenticate(login, message.into())?.session_lifetime)
+            }
+            Mechanism::ScramSha256 => self.log_in_with_scram(login, scram::Mechanism::Sha256),
+            Mechanism::ScramSha512 => self.log_in_with_scram(login, scram::Mechanism::Sha512),
+        }
+    }
+
+    /// Tells the broker which mechanism the login will use.
+    fn sasl_handshake(&mut self, mechanism: Mechanism) -> Result<()> {
+        let name = mechanism.name();
+        let response = self.call(&SaslHandshakeRequest { mechanism: name.to_owned() })?;
+        match response.error_code {
             ErrorCode::ILLEGAL_SASL_STATE => {
-                return Err(
-                    self.rebuff("does not use SASL on this port, so connect without a user".to_owned())
-                );
+                Err(self
+                    .security_error("does not use SASL on this port, so connect without a user".to_owned()))
             }
             ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
-                let offered = offer.mechanisms.join(", ");
-                return Err(self.rebuff(format!("does not offer {name}, but only {offered:?}")));
+                let offered = response.mechanisms.join(", ");
+                Err(self.security_error(format!("does not offer {name}, but only {offered:?}")))
             }
-            other => check(other, None, || format!("log in to {}", self.address()))?,
+            other => check(other, None, || format!("log in to {}", self.address())),
         }
-        let hash = match login.mechanism {
-            Mechanism::Plain => {
-                return Ok(self
-                    .authenticate(login, format!("\0{}\0{}", login.user, login.password).into())?
-                    .1);
-            }
-            Mechanism::ScramSha256 => scram::Mechanism::Sha256,
-            Mechanism::ScramSha512 => scram::Mechanism::Sha512,
-        };
+    }
+
+    /// Runs the two rounds of SCRAM, and verifies the broker's signature at the end.
+    fn log_in_with_scram(&mut self, login: &Login, hash: scram::Mechanism) -> Result<Option<Duration>> {
         let mut nonce = [0; 24];
         SystemRandom::new().fill(&mut nonce).expect("the kernel has random bytes");
-        let (exchange, first) = ClientExchange::begin(hash, &login.user, &BASE64.encode(nonce));
+        let (exchange, client_first) = ClientExchange::begin(hash, &login.user, &BASE64.encode(nonce));
         let address = self.address().to_owned();
         let failed = |error| ClientError::Security {
             address: address.clone(),
             problem: format!("failed its part of the login: {error}"),
         };
-        let (challenge, _) = self.authenticate(login, first)?;
-        let (proof, answer) = exchange.answer(login.password.as_bytes(), &challenge).map_err(failed)?;
-        let (signature, lifetime) = self.authenticate(login, answer)?;
-        proof.verify(&signature).map_err(failed)?;
-        Ok(lifetime)
+        let server_first = self.authenticate(login, client_first)?;
+        let (proof, client_final) =
+            exchange.answer(login.password.as_bytes(), &server_first.message).map_err(failed)?;
+        let server_final = self.authenticate(login, client_final)?;
+        proof.verify(&server_final.message).map_err(failed)?;
+        Ok(server_final.session_lifetime)
     }
 
-    fn authenticate(&mut self, login: &Login, message: Vec<u8>) -> Result<(Vec<u8>, Option<Duration>)> {
+    /// Sends one message of the exchange in a SaslAuthenticate request.
+    fn authenticate(&mut self, login: &Login, message: Vec<u8>) -> Result<SaslReply> {
         let reply = self.call(&SaslAuthenticateRequest { auth_bytes: Secret(message) })?;
         if reply.error_code == ErrorCode::SASL_AUTHENTICATION_FAILED {
-            // The broker's own words are left out, since they might quote the message.
-            return Err(
-                self.rebuff(format!("refused the login of {login:?}: the user or the password is wrong"))
-            );
+            // The broker's error message is left out, because it might quote the password that was sent.
+            return Err(self.security_error(format!(
+                "refused the login of {login:?}: the user or the password is wrong"
+            )));
         }
         check(reply.error_code, None, || format!("log in to {}", self.address()))?;
         let lifetime_ms = u64::try_from(reply.session_lifetime_ms).ok().filter(|&ms| ms > 0);
-        Ok((reply.auth_bytes.0, lifetime_ms.map(Duration::from_millis)))
+        Ok(SaslReply {
+            message: reply.auth_bytes.0,
+            session_lifetime: lifetime_ms.map(Duration::from_millis),
+        })
     }
 }
 
@@ -117,7 +140,8 @@ pub(super) fn missing_login(address: &str, options: &Options) -> Option<ClientEr
     let offer = connection.call(&SaslHandshakeRequest::default()).ok()?;
     (offer.error_code == ErrorCode::UNSUPPORTED_SASL_MECHANISM).then(|| {
         let offered = offer.mechanisms.join(", ");
-        connection
-            .rebuff(format!("requires a SASL login, with {offered:?}; pass --sasl-user or --command-config"))
+        connection.security_error(format!(
+            "requires a SASL login, with {offered:?}; pass --sasl-user or --command-config"
+        ))
     })
 }

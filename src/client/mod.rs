@@ -17,13 +17,13 @@ use std::io;
 pub use admin::new_topic;
 pub use cluster::{Cluster, Topic, address_of};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
-pub use coordinator::{NO_MEMBER, Offsets};
+pub use coordinator::{Committer, NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
 pub use login::{Login, Mechanism};
-pub use profile::Profile;
-pub use replicas::{PartitionName, by_topic};
+pub use profile::{Profile, ProfileError};
+pub use replicas::{PartitionName, QuorumDescription, by_topic};
 pub use stream::Stream;
-pub use tls::{Pem, TlsSettings};
+pub use tls::{Pem, TlsSettings, TlsSettingsError};
 
 use crate::protocol::wire::{DecodeError, ErrorCode};
 
@@ -76,6 +76,7 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
 }
 
 /// Returns whether `code` means that the ACLs do not allow the request.
+#[deprecated = "is_authorization_error"]
 pub fn is_denial(code: ErrorCode) -> bool {
     matches!(
         code,
@@ -86,11 +87,13 @@ pub fn is_denial(code: ErrorCode) -> bool {
     )
 }
 
-/// Whether the change was made. If `allowed`, the refusal `code` only means that it was not needed.
-pub fn changed<T>(outcome: Result<T>, allowed: bool, code: ErrorCode) -> Result<bool> {
-    match outcome {
-        Err(error) if allowed && error.code() == Some(code) => Ok(false),
-        outcome => outcome.map(|_| true),
+/// Returns whether a request changed anything, for flags such as `--if-exists`. If `allows_no_op` is set,
+/// the error `no_op_code` means that there was nothing to do, and gives `Ok(false)`.
+pub fn was_changed<T>(result: Result<T>, allows_no_op: bool, no_op_code: ErrorCode) -> Result<bool> {
+    match result {
+        Ok(_) => Ok(true),
+        Err(error) if allows_no_op && error.code() == Some(no_op_code) => Ok(false),
+        Err(error) => Err(error),
     }
 }
 

@@ -15,7 +15,8 @@ use crate::protocol::wire::{
     QuorumTopic, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type, resource_type,
 };
 
-const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+const THROTTLE_SETTINGS: [&str; 2] =
+    ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
 
 /// A partition, identified by its topic's name and its index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -36,6 +37,13 @@ impl fmt::Display for PartitionName {
     }
 }
 
+/// The answer to DescribeQuorum.
+pub struct QuorumDescription {
+    pub quorum: DescribedQuorum,
+    /// The nodes that vote, and those that are meant to vote but do not yet.
+    pub peers: Vec<BrokerId>,
+}
+
 impl Cluster {
     /// Describes every registered broker, including those that are fenced.
     pub fn describe_brokers(&mut self) -> Result<DescribeClusterResponse> {
@@ -45,8 +53,8 @@ impl Cluster {
         Ok(found)
     }
 
-    /// Also gives the nodes that vote or are meant to.
-    pub fn describe_quorum(&mut self) -> Result<(DescribedQuorum, Vec<BrokerId>)> {
+    /// Describes the controller quorum.
+    pub fn describe_quorum(&mut self) -> Result<QuorumDescription> {
         let action = || "describe the controller quorum".to_owned();
         let partitions = vec![QuorumPartition { partition_index: 0 }];
         let topics = vec![QuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions }];
@@ -54,9 +62,13 @@ impl Cluster {
         let mut response = broker.call(&DescribeQuorumRequest { topics })?;
         check(response.error_code, response.error_message.as_deref(), action)?;
         let found = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
-        let found = found.ok_or_else(|| broker.fault("left the quorum out of its answer".to_owned()))?;
+        let found =
+            found.ok_or_else(|| broker.protocol_error("left the quorum out of its answer".to_owned()))?;
         check(found.error_code, found.error_message.as_deref(), action)?;
-        Ok((found, response.nodes.iter().map(|node| node.node_id).collect()))
+        Ok(QuorumDescription {
+            quorum: found,
+            peers: response.nodes.iter().map(|node| node.node_id).collect(),
+        })
     }
 
     /// Removes a broker's registration from the cluster's metadata.
@@ -112,7 +124,7 @@ impl Cluster {
     /// Elects each partition's preferred leader. A partition is skipped if that replica already leads or is
     /// not in the ISR, or if the partition no longer exists.
     pub fn elect_preferred<'a>(&mut self, partitions: impl Iterator<Item = &'a PartitionName>) -> Result<()> {
-        const HARMLESS: [ErrorCode; 3] = [
+        const IGNORED_ERRORS: [ErrorCode; 3] = [
             ErrorCode::ELECTION_NOT_NEEDED,
             ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
@@ -130,7 +142,9 @@ impl Cluster {
         let response = self.controller()?.call(&request)?;
         check(response.error_code, None, || "elect the preferred leaders".to_owned())?;
         for topic in response.replica_election_results {
-            for found in topic.partition_result.iter().filter(|found| !HARMLESS.contains(&found.error_code)) {
+            for found in
+                topic.partition_result.iter().filter(|found| !IGNORED_ERRORS.contains(&found.error_code))
+            {
                 check(found.error_code, found.error_message.as_deref(), || {
                     format!("elect the preferred leader of {}-{}", topic.topic, found.partition_id)
                 })?;
@@ -166,8 +180,8 @@ impl Cluster {
 
     /// Sets the cluster-wide default for how fast each broker sends and receives the data of new replicas.
     pub fn throttle(&mut self, bytes_per_second: usize) -> Result<()> {
-        let rates = THROTTLES.map(|name| (name.to_owned(), bytes_per_second.to_string()));
-        self.alter((resource_type::BROKER, ""), &rates, &[], "set the throttle")
+        let rates = THROTTLE_SETTINGS.map(|name| (name.to_owned(), bytes_per_second.to_string()));
+        self.alter_configs(resource_type::BROKER, "", &rates, &[], "set the throttle")
     }
 
     /// Returns the size in bytes of each replica that a broker holds.
@@ -189,6 +203,8 @@ pub fn by_topic<'a, T>(
     items: impl Iterator<Item = (&'a PartitionName, T)>,
 ) -> impl Iterator<Item = (String, Vec<T>)> {
     let mut topics = BTreeMap::<_, Vec<T>>::new();
-    items.for_each(|(name, item)| topics.entry(name.topic.clone()).or_default().push(item));
+    for (name, item) in items {
+        topics.entry(name.topic.clone()).or_default().push(item);
+    }
     topics.into_iter()
 }

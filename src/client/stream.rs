@@ -41,7 +41,7 @@ impl Stream {
     }
 
     /// Runs the TLS handshake. The broker's certificate is checked against the host in `address`.
-    pub(super) fn secured(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
+    pub(super) fn start_tls(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut tls = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;

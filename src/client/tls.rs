@@ -17,7 +17,31 @@ use rustls::{
 
 use crate::security::pem::{self, PemError};
 
-/// Certificates or a key, with the flag or the property that gave them.
+/// The reason that [`TlsSettings`] cannot be turned into a TLS configuration. An `origin` is the flag or the
+/// property at fault.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsSettingsError {
+    #[error("{origin}: {cause}")]
+    InvalidText { origin: String, cause: PemError },
+    #[error("{origin}: it takes the name of a file, not PEM itself")]
+    PemInPlaceOfPath { origin: String },
+    #[error("{origin}: cannot use {}: {cause}", path.display())]
+    UnreadableFile { origin: String, path: PathBuf, cause: io::Error },
+    #[error("{origin}: cannot use {}: {cause}", path.display())]
+    InvalidFile { origin: String, path: PathBuf, cause: PemError },
+    #[error("{origin}: a key needs its certificate too")]
+    KeyWithoutCertificate { origin: String },
+    #[error("the client's key does not belong to its certificate")]
+    KeyMismatch,
+    #[error("cannot use the client's certificate and key: {0}")]
+    UnusableCertificate(Error),
+    #[error("found no valid certificate to trust; {AUTHORITY_HINT}")]
+    NothingTrusted,
+    #[error("{0}")]
+    UnusableCipherSuites(Error),
+}
+
+/// Certificates or a private key in PEM. `origin` names the flag or the property that gave them, for errors.
 #[derive(Clone)]
 pub enum Pem {
     File { origin: String, path: PathBuf },
@@ -25,18 +49,25 @@ pub enum Pem {
 }
 
 impl Pem {
-    fn parse<T>(&self, parse: fn(&[u8]) -> Result<T, PemError>) -> Result<T, String> {
+    /// Reads the PEM, and decodes it with `parse`.
+    fn parse<T>(&self, parse: fn(&[u8]) -> Result<T, PemError>) -> Result<T, TlsSettingsError> {
         match self {
-            Self::Text { origin, text } => {
-                parse(text.as_bytes()).map_err(|error| format!("{origin}: {error}"))
-            }
+            Self::Text { origin, text } => parse(text.as_bytes())
+                .map_err(|cause| TlsSettingsError::InvalidText { origin: origin.clone(), cause }),
+            // The other errors quote the path, which here may be a private key.
             Self::File { origin, path } if path.to_string_lossy().contains("-----BEGIN") => {
-                Err(format!("{origin}: it takes the name of a file, not PEM itself"))
+                Err(TlsSettingsError::PemInPlaceOfPath { origin: origin.clone() })
             }
-            Self::File { origin, path } => std::fs::read(path)
-                .map_err(|error| error.to_string())
-                .and_then(|bytes| parse(&bytes).map_err(|error| error.to_string()))
-                .map_err(|error| format!("{origin}: cannot use {}: {error}", path.display())),
+            Self::File { origin, path } => {
+                let origin = origin.clone();
+                let path = path.clone();
+                match std::fs::read(&path) {
+                    Ok(bytes) => {
+                        parse(&bytes).map_err(|cause| TlsSettingsError::InvalidFile { origin, path, cause })
+                    }
+                    Err(cause) => Err(TlsSettingsError::UnreadableFile { origin, path, cause }),
+                }
+            }
         }
     }
 }
@@ -59,37 +90,40 @@ pub struct TlsSettings {
 }
 
 impl TlsSettings {
+    /// Works like [`Self::client_config`], with the error as text.
     pub fn load(&self) -> Result<Arc<ClientConfig>, String> {
+        self.client_config().map_err(|error| error.to_string())
+    }
+
+    /// Reads the certificates and the key, and builds the rustls configuration.
+    pub fn client_config(&self) -> Result<Arc<ClientConfig>, TlsSettingsError> {
         let mut provider = crate::security::tls::provider();
         provider.cipher_suites = self.cipher_suites.clone().unwrap_or(provider.cipher_suites);
         let provider = Arc::new(provider);
-        let verifier = Verifier::new(self.trusted()?, self.ignores_host_name, &provider)?;
+        let verifier = Verifier::new(self.trusted_certificates()?, self.ignores_host_name, &provider)?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
+            .map_err(TlsSettingsError::UnusableCipherSuites)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (None, Some(Pem::File { origin, .. } | Pem::Text { origin, .. })) => {
-                return Err(format!("{origin}: a key needs its certificate too"));
+                return Err(TlsSettingsError::KeyWithoutCertificate { origin: origin.clone() });
             }
-            (Some(certificate), key) => builder
-                .with_client_auth_cert(
-                    certificate.parse(pem::certificates)?,
-                    key.as_ref().unwrap_or(certificate).parse(pem::private_key)?,
-                )
-                .map_err(|error| match error {
-                    Error::InconsistentKeys(_) => {
-                        "the client's key does not belong to its certificate".to_owned()
-                    }
-                    other => format!("cannot use the client's certificate and key: {other}"),
-                })?,
+            (Some(certificate), key) => {
+                let chain = certificate.parse(pem::certificates)?;
+                let key = key.as_ref().unwrap_or(certificate).parse(pem::private_key)?;
+                builder.with_client_auth_cert(chain, key).map_err(|error| match error {
+                    Error::InconsistentKeys(_) => TlsSettingsError::KeyMismatch,
+                    other => TlsSettingsError::UnusableCertificate(other),
+                })?
+            }
         };
         Ok(config.into())
     }
 
-    fn trusted(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+    fn trusted_certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsSettingsError> {
         match &self.authorities {
             None => Ok(rustls_native_certs::load_native_certs().certs),
             Some(Pem::File { path, .. }) if path.is_dir() => {
@@ -108,7 +142,7 @@ impl TlsSettings {
 /// check of the host name may be turned off.
 #[derive(Debug)]
 struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    webpki: Arc<WebPkiServerVerifier>,
     trusted: Vec<CertificateDer<'static>>,
     ignores_host_name: bool,
 }
@@ -118,19 +152,19 @@ impl Verifier {
         trusted: Vec<CertificateDer<'static>>,
         ignores_host_name: bool,
         provider: &Arc<CryptoProvider>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, TlsSettingsError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-        let usual = usual.map_err(|_| format!("found no valid certificate to trust; {NAME_AUTHORITY}"))?;
-        Ok(Self { usual, trusted, ignores_host_name })
+        let webpki = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+        let webpki = webpki.map_err(|_| TlsSettingsError::NothingTrusted)?;
+        Ok(Self { webpki, trusted, ignores_host_name })
     }
 }
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         ocsp: &[u8],
@@ -140,9 +174,9 @@ impl ServerCertVerifier for Verifier {
         // WebPKI checks the dates first, then the issuers, and the name last. So an error about the issuer
         // means that the dates are valid and the name is still unchecked, and an error about the name means
         // that all else is valid.
-        let checked = match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
-            Err(Error::InvalidCertificate(UnknownIssuer | Other(_))) if self.trusted.contains(own) => {
-                verify_server_name(&ParsedCertificate::try_from(own)?, name)
+        let checked = match self.webpki.verify_server_cert(end_entity, chain, name, ocsp, now) {
+            Err(Error::InvalidCertificate(UnknownIssuer | Other(_))) if self.trusted.contains(end_entity) => {
+                verify_server_name(&ParsedCertificate::try_from(end_entity)?, name)
             }
             other => other.map(drop),
         };
@@ -157,36 +191,36 @@ impl ServerCertVerifier for Verifier {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, own, signed)
+        self.webpki.verify_tls12_signature(message, end_entity, signed)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, own, signed)
+        self.webpki.verify_tls13_signature(message, end_entity, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }
 
-const NAME_AUTHORITY: &str = "name the broker's authority with --tls-ca or ssl.truststore.location";
+const AUTHORITY_HINT: &str = "name the broker's authority with --tls-ca or ssl.truststore.location";
 
 /// Explains `error` if it is a TLS failure that a retry would not fix. The text follows the broker's address
 /// in the message.
-pub(super) fn problem_in(error: &io::Error) -> Option<String> {
+pub(super) fn explain_failure(error: &io::Error) -> Option<String> {
     use AlertDescription as Alert;
     use CertificateError::*;
     Some(match error.get_ref()?.downcast_ref::<Error>()? {
         Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-            format!("has a certificate that no trusted authority has signed; {NAME_AUTHORITY}")
+            format!("has a certificate that no trusted authority has signed; {AUTHORITY_HINT}")
         }
         Error::InvalidCertificate(wrong @ (NotValidForName | NotValidForNameContext { .. })) => {
             format!("has a certificate for another name: {wrong}")

@@ -1,16 +1,16 @@
 //! `raudal acl`: lists, adds and removes ACLs.
 
-mod choice;
+mod flags;
 
 use std::collections::BTreeSet;
 
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use self::choice::{Grants, Scope};
-use super::records::{Stdout, print};
+use self::flags::{Grants, Scope};
+use super::stdout::{Stdout, print};
 use super::text::{joined, write_line, write_table};
-use super::{ClientArgs, Outcome};
+use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster};
 use crate::protocol::wire::AclFilter;
 use crate::security::acl::{ANY, Acl, Hosts, MATCH, PatternType};
@@ -50,8 +50,8 @@ struct RemoveArgs {
     if_exists: bool,
 }
 
-pub fn run(AclArgs { action, client }: AclArgs) -> Outcome {
-    let outcome = print(|out| match action {
+pub fn run(AclArgs { action, client }: AclArgs) -> CommandResult {
+    let result = print(|out| match action {
         Action::List(scope) => {
             let acls = find(&mut client.connect()?, &scope.filters(MATCH))?;
             write_acls(&acls, client.json, out)
@@ -59,7 +59,7 @@ pub fn run(AclArgs { action, client }: AclArgs) -> Outcome {
         Action::Add(grants) => add(&client, grants.acls()?, out),
         Action::Remove(args) => remove(&client, &args, out),
     });
-    outcome.map_err(|error| printable(error).into())
+    result.map_err(|error| printable(error).into())
 }
 
 /// Returns the ACLs that match any of the filters.
@@ -71,7 +71,7 @@ fn find(cluster: &mut Cluster, filters: &[AclFilter]) -> client::Result<BTreeSet
     Ok(acls)
 }
 
-fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> Outcome {
+fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> CommandResult {
     // Check every ACL before adding any, so that a mistake changes nothing. A DENY that can never match is
     // dangerous, because the operator believes that it protects something.
     for acl in &acls {
@@ -83,27 +83,27 @@ fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> Outcome {
             return Err(format!("a prefix is plain text: leave the * out of '{}'", acl.name).into());
         }
     }
-    let outcomes = client.connect()?.create_acls(&acls)?;
-    let outcomes = outcomes.into_iter().zip(acls).map(|(outcome, acl)| outcome.map(|()| acl));
-    report("Added", outcomes.collect(), client.json, out)
+    let results = client.connect()?.create_acls(&acls)?;
+    let results = results.into_iter().zip(acls).map(|(result, acl)| result.map(|()| acl));
+    report("Added", results.collect(), client.json, out)
 }
 
-fn remove(client: &ClientArgs, args: &RemoveArgs, out: &mut Stdout) -> Outcome {
+fn remove(client: &ClientArgs, args: &RemoveArgs, out: &mut Stdout) -> CommandResult {
     let scope = &args.grants.scope;
     let filters = match args.all {
         true if scope.is_everything() => return Err("--all needs a --principal or a resource".into()),
         true => scope.filters(PatternType::Literal.code()),
-        false => args.grants.acls()?.iter().map(exactly).collect(),
+        false => args.grants.acls()?.iter().map(exact_filter).collect(),
     };
     let cluster = &mut client.connect()?;
-    let (verb, outcomes): (_, Vec<_>) = match args.dry_run {
+    let (verb, results): (_, Vec<_>) = match args.dry_run {
         true => ("Would remove", find(cluster, &filters)?.into_iter().map(Ok).collect()),
         false => ("Removed", cluster.delete_acls(filters)?),
     };
-    if outcomes.is_empty() && !args.if_exists {
+    if results.is_empty() && !args.if_exists {
         return Err("there is no such ACL; `raudal acl list` shows those that there are".into());
     }
-    report(verb, outcomes, client.json, out)
+    report(verb, results, client.json, out)
 }
 
 /// The filter that matches every ACL.
@@ -118,7 +118,7 @@ const EVERY_ACL: AclFilter = AclFilter {
 };
 
 /// Returns the filter that matches only `acl`.
-fn exactly(acl: &Acl) -> AclFilter {
+fn exact_filter(acl: &Acl) -> AclFilter {
     AclFilter {
         resource_type_filter: acl.resource_type.code(),
         resource_name_filter: Some(acl.name.clone()),
@@ -131,21 +131,33 @@ fn exactly(acl: &Acl) -> AclFilter {
 }
 
 /// Prints the ACLs that were changed, and then fails if the broker refused any other change.
-fn report(verb: &str, outcomes: Vec<client::Result<Acl>>, json: bool, out: &mut Stdout) -> Outcome {
-    let failures: BTreeSet<_> =
-        outcomes.iter().filter_map(|it| Some(it.as_ref().err()?.to_string())).collect();
-    let changed: BTreeSet<_> = outcomes.into_iter().flatten().collect();
-    let mut write = || -> Outcome {
-        if !json {
-            write_line(format!("{verb} {}.", counted(changed.len() as u64, "ACL", "ACLs")), out)?;
-        }
-        if json || !changed.is_empty() { write_acls(&changed, json, out) } else { Ok(()) }
-    };
-    let printed = if changed.is_empty() && !failures.is_empty() { Ok(()) } else { write() };
-    if failures.is_empty() { printed } else { Err(joined(failures, "; ").into()) }
+fn report(verb: &str, results: Vec<client::Result<Acl>>, json: bool, out: &mut Stdout) -> CommandResult {
+    let mut changed = BTreeSet::new();
+    let mut failures = BTreeSet::new();
+    for result in results {
+        match result {
+            Ok(acl) => changed.insert(acl),
+            Err(error) => failures.insert(error.to_string()),
+        };
+    }
+    if failures.is_empty() {
+        return write_changed(verb, &changed, json, out);
+    }
+    if !changed.is_empty() {
+        // The broker's errors matter more than a failure to print.
+        let _ = write_changed(verb, &changed, json, out);
+    }
+    Err(joined(failures, "; ").into())
 }
 
-fn write_acls(acls: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> Outcome {
+fn write_changed(verb: &str, changed: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
+    if !json {
+        write_line(format!("{verb} {}.", counted(changed.len() as u64, "ACL", "ACLs")), out)?;
+    }
+    if json || !changed.is_empty() { write_acls(changed, json, out) } else { Ok(()) }
+}
+
+fn write_acls(acls: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
     const KEYS: [&str; 7] =
         ["resource_type", "name", "pattern_type", "principal", "host", "operation", "permission"];
     let rows = acls.iter().map(|acl| {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use super::say;
-use crate::cli::Outcome;
-use crate::cli::retry::insist;
+use super::print_line;
+use crate::cli::CommandResult;
+use crate::cli::retry::with_retries;
 use crate::cli::text::joined;
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::Offset;
@@ -28,8 +28,8 @@ pub struct AcceptLossArgs {
     dry_run: bool,
 }
 
-pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> Outcome {
-    let mut layout = insist(cluster, Layout::read)?;
+pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> CommandResult {
+    let mut layout = with_retries(cluster, Layout::read)?;
     layout.keep_topics(args.topic.as_slice())?;
     let is_wanted = |partition: &&Partition| match args.partition {
         Some(index) => partition.name.partition == index,
@@ -38,34 +38,37 @@ pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> Outcome 
     let names = layout.partitions.iter().filter(is_wanted).map(|partition| partition.name.clone());
     // Each partition maps to the lowest offset that its next record may get.
     let wanted: BTreeMap<_, _> = names.map(|name| (name, Offset(0))).collect();
-    if let (Some(topic), Some(index), true) = (&args.topic, args.partition, wanted.is_empty()) {
+    if let (Some(topic), Some(index)) = (&args.topic, args.partition)
+        && wanted.is_empty()
+    {
         return Err(format!("there is no partition {topic}-{index}").into());
     }
     if !args.dry_run && !wanted.is_empty() {
-        // The groups' offsets can be read only once their own partitions are back.
-        let internal = layout.partitions.iter().filter(|partition| partition.is_internal);
-        let (first, mut rest) = wanted
-            .clone()
-            .into_iter()
-            .partition::<BTreeMap<_, _>, _>(|(name, _)| internal.clone().any(|it| it.name == *name));
-        accept(cluster, &first)?;
-        raise_to_committed_offsets(cluster, &mut rest)?;
-        accept(cluster, &rest)?;
+        // The internal topics go first, because the groups' committed offsets cannot be read while
+        // `__consumer_offsets` is offline.
+        let internal_partitions = layout.partitions.iter().filter(|partition| partition.is_internal);
+        let is_internal = |name: &PartitionName| internal_partitions.clone().any(|found| found.name == *name);
+        let (internal, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            wanted.clone().into_iter().partition(|(name, _)| is_internal(name));
+        accept(cluster, &internal)?;
+        raise_to_committed_offsets(cluster, &mut others)?;
+        accept(cluster, &others)?;
     }
     let names = joined(wanted.keys(), ", ");
-    say(match (json, wanted.is_empty(), args.dry_run) {
-        (true, ..) => {
-            json!({ "accepted": Vec::from_iter(wanted.keys()), "dry_run": args.dry_run }).to_string()
-        }
-        (_, true, _) => "No partition is offline or has a damaged leader.".to_owned(),
-        (_, _, true) => format!("Would accept the loss in {names}."),
-        _ => format!("Accepted the loss in {names}. The leaders' logs name the offsets that are gone."),
+    print_line(if json {
+        json!({ "accepted": Vec::from_iter(wanted.keys()), "dry_run": args.dry_run }).to_string()
+    } else if wanted.is_empty() {
+        "No partition is offline or has a damaged leader.".to_owned()
+    } else if args.dry_run {
+        format!("Would accept the loss in {names}.")
+    } else {
+        format!("Accepted the loss in {names}. The leaders' logs name the offsets that are gone.")
     })
 }
 
-fn accept(cluster: &mut Cluster, partitions: &BTreeMap<PartitionName, Offset>) -> Outcome {
+fn accept(cluster: &mut Cluster, partitions: &BTreeMap<PartitionName, Offset>) -> CommandResult {
     if !partitions.is_empty() {
-        insist(cluster, |cluster| cluster.accept_loss(partitions))?;
+        with_retries(cluster, |cluster| cluster.accept_loss(partitions))?;
     }
     Ok(())
 }
@@ -75,12 +78,12 @@ fn accept(cluster: &mut Cluster, partitions: &BTreeMap<PartitionName, Offset>) -
 fn raise_to_committed_offsets(
     cluster: &mut Cluster,
     partitions: &mut BTreeMap<PartitionName, Offset>,
-) -> Outcome {
+) -> CommandResult {
     if partitions.is_empty() {
         return Ok(());
     }
-    for group in insist(cluster, Cluster::list_groups)? {
-        for (topic, offsets) in insist(cluster, |cluster| cluster.committed_offsets(&group.group_id))? {
+    for group in with_retries(cluster, Cluster::list_groups)? {
+        for (topic, offsets) in with_retries(cluster, |cluster| cluster.committed_offsets(&group.group_id))? {
             for (index, committed) in offsets {
                 let entry = partitions.entry(PartitionName::new(&topic, index));
                 entry.and_modify(|lowest| *lowest = committed.max(*lowest));

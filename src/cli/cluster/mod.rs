@@ -2,18 +2,18 @@
 //! it.
 
 mod accept_loss;
-mod carry_out;
+mod reassign;
 mod recover;
 mod status;
 
 use clap::{Args, Subcommand, value_parser};
 use serde_json::json;
 
-use self::carry_out::{CopyArgs, carry_out};
-use super::records::print;
-use super::retry::{PatienceArgs, insist};
+use self::reassign::{ReassignArgs, execute_plan};
+use super::retry::{RetryArgs, with_retries};
+use super::stdout::print;
 use super::text::write_line;
-use super::{ClientArgs, Outcome};
+use super::{ClientArgs, CommandResult};
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::tools::rebalance;
@@ -25,7 +25,7 @@ pub struct ClusterArgs {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    patience: PatienceArgs,
+    retry: RetryArgs,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -45,7 +45,7 @@ enum Action {
         #[arg(value_parser = parse_node)]
         node: NodeId,
         #[command(flatten)]
-        copy: CopyArgs,
+        reassign: ReassignArgs,
     },
     /// Move one replica to another broker. Another shard of its node needs no copy
     Move(MoveArgs),
@@ -72,7 +72,7 @@ struct RebalanceArgs {
     #[arg(long, conflicts_with_all = ["replication_factor", "throttle", "no_wait"])]
     cancel: bool,
     #[command(flatten)]
-    copy: CopyArgs,
+    reassign: ReassignArgs,
 }
 
 #[derive(Args)]
@@ -87,7 +87,7 @@ struct MoveArgs {
     #[arg(long, value_name = "NODE", value_parser = parse_node)]
     from: Option<NodeId>,
     #[command(flatten)]
-    copy: CopyArgs,
+    reassign: ReassignArgs,
 }
 
 fn parse_node(text: &str) -> Result<NodeId, &'static str> {
@@ -95,74 +95,74 @@ fn parse_node(text: &str) -> Result<NodeId, &'static str> {
     node.ok_or("expected a node's id, from 0 to 999")
 }
 
-pub fn run(ClusterArgs { action, patience, client }: ClusterArgs) -> Outcome {
-    let connect = || patience.connect(&client);
+pub fn run(ClusterArgs { action, retry, client }: ClusterArgs) -> CommandResult {
+    let connect = || retry.connect(&client);
     let json = client.json;
     match action {
-        Action::Status { wait } => status::run(connect, wait.then(|| patience.limit()), json),
+        Action::Status { wait } => status::run(connect, wait.then(|| retry.timeout()), json),
         Action::Rebalance(args) => rebalance(&mut connect()?, &args, json),
-        Action::Drain { node, copy } => drain(&mut connect()?, node, &copy, json),
-        Action::Move(args) => move_one(&mut connect()?, &args, json),
+        Action::Drain { node, reassign } => drain(&mut connect()?, node, &reassign, json),
+        Action::Move(args) => move_replica(&mut connect()?, &args, json),
         Action::AcceptLoss(args) => accept_loss::run(&mut connect()?, &args, json),
         Action::Unregister { node } => unregister(&mut connect()?, node, json),
         Action::Recover(args) => recover::run(args, json),
     }
 }
 
-fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Outcome {
-    let mut layout = insist(cluster, Layout::read)?;
+fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> CommandResult {
+    let mut layout = with_retries(cluster, Layout::read)?;
     layout.keep_topics(&args.topic)?;
     if args.cancel {
-        return cancel(cluster, &layout, args.copy.dry_run, json);
+        return cancel(cluster, &layout, args.reassign.dry_run, json);
     }
     let factor = |partition: &layout::Partition| {
         args.replication_factor.map(usize::from).filter(|_| !partition.is_internal || !args.topic.is_empty())
     };
     let changes = rebalance::rebalance(&layout, factor)?;
-    carry_out(cluster, &layout, &changes, &args.copy, json)
+    execute_plan(cluster, &layout, &changes, &args.reassign, json)
 }
 
 /// Cancels the reassignments in progress of the partitions in `layout`.
-fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> Outcome {
+fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> CommandResult {
     let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
     let names: Vec<_> = moving.map(|partition| &partition.name).collect();
     if !dry_run && !names.is_empty() {
-        insist(cluster, |cluster| cluster.reassign(names.iter().map(|&name| (name, None))))?;
+        with_retries(cluster, |cluster| cluster.reassign(names.iter().map(|&name| (name, None))))?;
     }
     let count = counted(names.len() as u64, "reassignment", "reassignments");
-    say(match (json, dry_run) {
+    print_line(match (json, dry_run) {
         (true, _) => json!({ "cancelled": names, "dry_run": dry_run }).to_string(),
         (false, true) => format!("Would cancel {count}."),
         (false, false) => format!("Cancelled {count}."),
     })
 }
 
-fn drain(cluster: &mut Cluster, node: NodeId, copy: &CopyArgs, json: bool) -> Outcome {
-    let mut layout = insist(cluster, Layout::read)?;
+fn drain(cluster: &mut Cluster, node: NodeId, reassign: &ReassignArgs, json: bool) -> CommandResult {
+    let mut layout = with_retries(cluster, Layout::read)?;
     let changes = rebalance::drain(&layout, node)?;
     layout.partitions.retain(|partition| partition.involves(node));
-    carry_out(cluster, &layout, &changes, copy, json)
+    execute_plan(cluster, &layout, &changes, reassign, json)
 }
 
-fn move_one(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> Outcome {
-    let mut layout = insist(cluster, Layout::read)?;
+fn move_replica(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> CommandResult {
+    let mut layout = with_retries(cluster, Layout::read)?;
     let name = PartitionName::new(&args.topic, args.partition);
     layout.partitions.retain(|partition| partition.name == name);
     let partition = layout.partitions.first().ok_or_else(|| format!("there is no partition {name}"))?;
     let change = rebalance::move_one(&layout, partition, args.from, BrokerId(args.to))?;
-    carry_out(cluster, &layout, change.as_slice(), &args.copy, json)
+    execute_plan(cluster, &layout, change.as_slice(), &args.reassign, json)
 }
 
 /// Unregisters a node, unless it still holds a replica.
-fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> Outcome {
-    let layout = insist(cluster, Layout::read)?;
+fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> CommandResult {
+    let layout = with_retries(cluster, Layout::read)?;
     let held = layout.partitions.iter().filter(|partition| partition.involves(node)).count();
     if held > 0 {
         let held = counted(held as u64, "replica", "replicas");
         return Err(format!("node {node} still holds {held}; run `raudal cluster drain {node}` first").into());
     }
     cluster.unregister(BrokerId::of(node, ShardId(0)))?;
-    say(if json {
+    print_line(if json {
         json!({ "unregistered": node.0 }).to_string()
     } else {
         format!("Unregistered node {node}.")
@@ -170,6 +170,6 @@ fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> Outcome {
 }
 
 /// Prints one line on standard output.
-fn say(line: String) -> Outcome {
+fn print_line(line: String) -> CommandResult {
     print(|out| Ok(write_line(line, out)?))
 }

@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, print};
+use crate::cli::CommandResult;
 use crate::cli::retry::is_retriable;
+use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{cell, joined, write_line, write_table};
-use crate::client::{self, Cluster, PartitionName};
+use crate::client::{self, Cluster, PartitionName, QuorumDescription};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
 use crate::tools::rebalance::layout::{Layout, Partition, node_of, numbers};
 use crate::util::words::counted;
 
 /// The pause between two checks under `--wait`.
-const PAUSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The most partitions that a table shows. One node that is down can leave thousands under-replicated. The
 /// JSON output lists them all.
 const MAX_ROWS: usize = 20;
 /// The smallest quorum that survives the loss of one voter.
-const ENOUGH_VOTERS: usize = 3;
+const FAULT_TOLERANT_VOTERS: usize = 3;
 
 /// The command's report. Its fields are the JSON output.
 #[derive(Serialize)]
@@ -67,14 +67,22 @@ struct PartitionStatus {
 
 /// Prints the status. With `wait`, it first polls until the cluster is healthy, and fails if that takes too
 /// long. Each poll connects again, because the bootstrap broker itself may be restarting.
-pub fn run(connect: impl Fn() -> client::Result<Cluster>, wait: Option<Duration>, json: bool) -> Outcome {
+pub fn run(
+    connect: impl Fn() -> client::Result<Cluster>,
+    wait: Option<Duration>,
+    json: bool,
+) -> CommandResult {
     let deadline = Instant::now() + wait.unwrap_or_default();
     let status = loop {
         let found = connect().and_then(|mut cluster| read(&mut cluster));
-        if Instant::now() >= deadline || !found.as_ref().map_or_else(is_retriable, |status| !status.healthy) {
+        let may_improve = match &found {
+            Ok(status) => !status.healthy,
+            Err(error) => is_retriable(error),
+        };
+        if !may_improve || Instant::now() >= deadline {
             break found?;
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
     };
     print(|out| match json {
         true => Ok(write_line(serde_json::to_string(&status)?, out)?),
@@ -86,20 +94,23 @@ pub fn run(connect: impl Fn() -> client::Result<Cluster>, wait: Option<Duration>
     }
 }
 
+/// Reads the status once. A cluster without a controller still has a status, from the broker's own metadata.
 fn read(cluster: &mut Cluster) -> client::Result<Status> {
-    let (quorum, peers, layout) = match cluster.describe_quorum() {
-        Ok((quorum, peers)) if quorum.leader_id.0 >= 0 => (Some(quorum), peers, Layout::read(cluster)?),
-        Err(error) if error.code().is_none() || !is_retriable(&error) => return Err(error),
-        _ => (None, Vec::new(), Layout::read_with(cluster, BTreeMap::new())?),
-    };
-    Ok(summarise(&layout, quorum, &peers))
+    match cluster.describe_quorum() {
+        Ok(QuorumDescription { quorum, peers }) if quorum.leader_id.0 >= 0 => {
+            Ok(summarise(&Layout::read(cluster)?, Some(quorum), &peers))
+        }
+        Err(error) if error.code().is_none() || !is_retriable(&error) => Err(error),
+        // Only the controller can list the reassignments, so none are shown.
+        _ => Ok(summarise(&Layout::read_with(cluster, BTreeMap::new())?, None, &[])),
+    }
 }
 
 fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId]) -> Status {
     let ids = |replicas: &[QuorumReplica]| {
         Vec::from_iter(BTreeSet::from_iter(replicas.iter().map(|replica| replica.replica_id.0)))
     };
-    let those = |test: fn(&Partition) -> bool| {
+    let partitions_where = |test: fn(&Partition) -> bool| {
         layout.partitions.iter().filter(|partition| test(partition)).map(PartitionStatus::from).collect()
     };
     let nodes = layout.nodes.iter().map(|node| NodeStatus {
@@ -120,10 +131,12 @@ fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId
         non_voters: quorum.as_ref().map_or(Vec::new(), |quorum| ids(&quorum.observers)),
         nodes: nodes.collect(),
         partitions: layout.partitions.len(),
-        offline: those(|partition| partition.leader.is_none()),
-        under_replicated: those(|partition| partition.leader.is_some() && partition.is_under_replicated()),
-        damaged: those(|partition| !partition.damaged.is_empty()),
-        reassignments: those(Partition::is_moving),
+        offline: partitions_where(|partition| partition.leader.is_none()),
+        under_replicated: partitions_where(|partition| {
+            partition.leader.is_some() && partition.is_under_replicated()
+        }),
+        damaged: partitions_where(|partition| !partition.damaged.is_empty()),
+        reassignments: partitions_where(Partition::is_moving),
     };
     status.problems = status.find_problems(peers);
     status.healthy = status.problems.is_empty();
@@ -146,7 +159,7 @@ impl From<&Partition> for PartitionStatus {
 
 impl Status {
     /// Returns each list of partitions that need attention, with the word for their state.
-    fn lists(&self) -> [(&str, &[PartitionStatus]); 4] {
+    fn partition_lists(&self) -> [(&str, &[PartitionStatus]); 4] {
         [
             ("offline", &self.offline),
             ("under-replicated", &self.under_replicated),
@@ -167,13 +180,13 @@ impl Status {
         // A peer that does not vote is a problem only while there are too few voters. Otherwise a node that
         // was removed, but is still in `--peers`, would make `--wait` block the very rolling restart that
         // takes it off that list.
-        if self.voters.len() < ENOUGH_VOTERS {
+        if self.voters.len() < FAULT_TOLERANT_VOTERS {
             let awaited = peers.iter().filter(|peer| !self.voters.contains(&peer.0));
             problems.extend(
                 awaited.map(|node| format!("node {node} is in the controller's --peers and does not vote")),
             );
         }
-        for (state, list) in self.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+        for (state, list) in self.partition_lists().into_iter().filter(|(_, list)| !list.is_empty()) {
             problems
                 .push(format!("{} {state}", counted(list.len() as u64, "partition is", "partitions are")));
         }
@@ -205,7 +218,7 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
         ]
     });
     write_table(["NODE", "ADDRESS", "RACK", "SHARDS", "STATE", "LEADERS", "REPLICAS"], rows, out)?;
-    for (state, partitions) in status.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+    for (state, partitions) in status.partition_lists().into_iter().filter(|(_, list)| !list.is_empty()) {
         writeln!(out)?;
         let rows = partitions.iter().take(MAX_ROWS).map(|found| {
             let PartitionStatus { name, leader, replicas, isr, damaged, adding, removing } = found;

@@ -18,22 +18,22 @@ pub struct Fetched {
 /// order.
 pub struct AbortFilter {
     /// The aborted transactions that have not begun yet, sorted so that the next one is last.
-    ahead: Vec<AbortedTransaction>,
+    upcoming: Vec<AbortedTransaction>,
     /// The producers whose aborted transaction has begun, and whose abort marker has not been reached.
     aborting: BTreeSet<ProducerId>,
 }
 
 impl AbortFilter {
     pub fn new(fetched: &Fetched) -> Self {
-        let mut ahead = fetched.aborted.clone();
-        ahead.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
-        Self { ahead, aborting: BTreeSet::new() }
+        let mut upcoming = fetched.aborted.clone();
+        upcoming.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
+        Self { upcoming, aborting: BTreeSet::new() }
     }
 
     /// Returns whether the batch belongs to an aborted transaction. Call it for every batch, in order,
     /// including the markers.
     pub fn is_aborted(&mut self, header: &Header, batch: &[u8]) -> bool {
-        while let Some(begun) = self.ahead.pop_if(|next| next.first_offset <= header.last_offset()) {
+        while let Some(begun) = self.upcoming.pop_if(|next| next.first_offset <= header.last_offset()) {
             self.aborting.insert(begun.producer_id);
         }
         if Marker::parse(header, &batch[Header::LEN..]).is_some_and(|marker| !marker.commits) {

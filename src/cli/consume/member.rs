@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::cli::retry::{insist, is_retriable};
-use crate::client::{self, ClientError, Cluster, Offsets, Topic};
+use crate::cli::retry::{is_retriable, with_retries};
+use crate::client::{self, ClientError, Cluster, Committer, Offsets, Topic};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::special_epoch::{JOIN, LEAVE};
 use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode, TopicPartitions};
@@ -15,8 +15,12 @@ use crate::util::text::printable;
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Partitions that a member has just taken, each with its committed offset.
-pub type Taken = Vec<(i32, Option<Offset>)>;
+/// A partition that the member has just been assigned.
+pub struct AssignedPartition {
+    pub partition: i32,
+    /// The group's committed offset, if it has one.
+    pub committed: Option<Offset>,
+}
 
 /// A member of a consumer group that subscribes to one topic.
 pub struct Member {
@@ -58,7 +62,7 @@ impl Member {
             next_commit: Instant::now(),
             failing_since: None,
         };
-        member.keep_alive().map(|()| member)
+        member.heartbeat_and_commit().map(|()| member)
     }
 
     pub fn owned(&self) -> &BTreeSet<i32> {
@@ -67,37 +71,37 @@ impl Member {
 
     /// Sends a heartbeat and a commit if they are due. A retriable error is left for the next call to retry,
     /// until the failures have lasted for the retry timeout.
-    pub fn keep_alive(&mut self) -> client::Result<()> {
+    pub fn heartbeat_and_commit(&mut self) -> client::Result<()> {
         let now = Instant::now();
-        let mut outcome = if now < self.next_heartbeat { Ok(()) } else { self.heartbeat() };
-        if outcome.is_ok() && now >= self.next_commit {
-            outcome = self.commit();
+        let mut result = if now < self.next_heartbeat { Ok(()) } else { self.heartbeat() };
+        if result.is_ok() && now >= self.next_commit {
+            result = self.commit();
         }
-        let Err(error) = outcome else {
+        let Err(error) = result else {
             self.failing_since = None;
             return Ok(());
         };
         if self.is_fenced_by(&error) {
-            self.start_over(&error);
+            self.rejoin(&error);
             return Ok(());
         }
         let failing_for = self.failing_since.get_or_insert(now).elapsed();
-        let may_pass = is_retriable(&error) || error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH);
-        if may_pass && failing_for < self.cluster.options().retry_timeout { Ok(()) } else { Err(error) }
+        let can_retry = is_retriable(&error) || error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH);
+        if can_retry && failing_for < self.cluster.options().retry_timeout { Ok(()) } else { Err(error) }
     }
 
     /// Records that everything before these offsets has been printed and flushed, so that the next commit
     /// includes them.
     pub fn advance(&mut self, positions: impl Iterator<Item = (i32, Offset)>) {
-        let is_news = |(partition, offset): &(i32, Offset)| {
+        let needs_commit = |(partition, offset): &(i32, Offset)| {
             self.owned.contains(partition) && self.committed.get(partition) != Some(offset)
         };
-        self.uncommitted.extend(positions.filter(is_news));
+        self.uncommitted.extend(positions.filter(needs_commit));
     }
 
     /// Revokes and takes partitions to match the coordinator's assignment, and returns the newly assigned
     /// ones. Returns `None` if the assignment is unchanged, or if a commit must come first.
-    pub fn reconcile(&mut self) -> client::Result<Option<Taken>> {
+    pub fn reconcile(&mut self) -> client::Result<Option<Vec<AssignedPartition>>> {
         if self.owned == self.assigned {
             return Ok(None);
         }
@@ -106,13 +110,20 @@ impl Member {
             self.next_commit = Instant::now();
             return Ok(None);
         }
-        let mut committed = insist(&mut self.cluster, |cluster| cluster.committed_offsets(&self.group))?;
+        let mut committed =
+            with_retries(&mut self.cluster, |cluster| cluster.committed_offsets(&self.group))?;
         self.committed = committed.remove(&self.topic.name).unwrap_or_default();
-        let taken = self.assigned.difference(&self.owned);
-        let taken = taken.map(|partition| (*partition, self.committed.get(partition).copied())).collect();
+        let newly_assigned = self
+            .assigned
+            .difference(&self.owned)
+            .map(|&partition| AssignedPartition {
+                partition,
+                committed: self.committed.get(&partition).copied(),
+            })
+            .collect();
         self.owned.clone_from(&self.assigned);
         self.next_heartbeat = Instant::now();
-        Ok(Some(taken))
+        Ok(Some(newly_assigned))
     }
 
     pub fn is_reconciled(&self) -> bool {
@@ -121,13 +132,13 @@ impl Member {
 
     /// Returns whether the member owns its whole target assignment. This needs a description of the group,
     /// because a heartbeat response leaves out the partitions that other members have yet to revoke.
-    pub fn has_its_share(&mut self) -> client::Result<bool> {
-        let group = insist(&mut self.cluster, |cluster| cluster.describe_group(&self.group))?;
-        let us = group.into_iter().flat_map(|group| group.members).find(|member| member.id == self.id);
-        let share =
-            us.and_then(|us| us.target).map(|mut all| all.remove(&self.topic.name).unwrap_or_default());
+    pub fn owns_target_assignment(&mut self) -> client::Result<bool> {
+        let group = with_retries(&mut self.cluster, |cluster| cluster.describe_group(&self.group))?;
+        let this = group.into_iter().flat_map(|group| group.members).find(|member| member.id == self.id);
+        let target_by_topic = this.and_then(|member| member.target);
+        let target = target_by_topic.map(|mut topics| topics.remove(&self.topic.name).unwrap_or_default());
         self.next_heartbeat = Instant::now();
-        Ok(share.as_ref() == Some(&self.owned))
+        Ok(target.as_ref() == Some(&self.owned))
     }
 
     /// Commits and leaves the group, without retrying. Leaving succeeds if the member never joined or was
@@ -179,7 +190,8 @@ impl Member {
         }
         let send = |member: &mut Self| {
             let offsets = [(&member.topic, &member.uncommitted)];
-            member.cluster.commit_offsets(&member.group, (&member.id, member.epoch), offsets)
+            let committer = Committer { member_id: &member.id, member_epoch: member.epoch };
+            member.cluster.commit_offsets(&member.group, committer, offsets)
         };
         match send(self) {
             // The heartbeat response that raised the member epoch was lost. Another heartbeat fetches the new
@@ -187,7 +199,7 @@ impl Member {
             Err(error) if error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH) => {
                 self.heartbeat().and_then(|()| send(self))?
             }
-            outcome => outcome?,
+            result => result?,
         }
         self.committed.append(&mut self.uncommitted);
         self.next_commit = Instant::now() + COMMIT_INTERVAL;
@@ -203,7 +215,7 @@ impl Member {
 
     /// Resets the member so that its next heartbeat joins again. The uncommitted positions are dropped,
     /// because other members may own those partitions by now.
-    fn start_over(&mut self, cause: &ClientError) {
+    fn rejoin(&mut self, cause: &ClientError) {
         eprintln!("warning: {}; joining again, so some records may be printed twice", printable(cause));
         self.epoch = JOIN;
         self.assigned.clear();

@@ -1,7 +1,7 @@
 //! `raudal consume`: prints a topic's records.
 
 mod fetched;
-mod in_group;
+mod group_consumer;
 mod member;
 mod printer;
 mod reader;
@@ -12,13 +12,14 @@ use std::str::FromStr;
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use self::in_group::InGroup;
+use self::group_consumer::GroupConsumer;
 use self::member::Member;
 use self::printer::{Format, Printer};
 use self::reader::{Reader, Start};
-use super::records::{parse_group, parse_separator, parse_time, print};
-use super::retry::{PatienceArgs, find_topic};
-use super::{ClientArgs, Outcome};
+use super::flag_values::{parse_group, parse_separator, parse_time};
+use super::retry::{RetryArgs, find_topic};
+use super::stdout::print;
+use super::{ClientArgs, CommandResult};
 
 #[derive(Args)]
 pub struct ConsumeArgs {
@@ -48,7 +49,7 @@ pub struct ConsumeArgs {
     #[arg(long, short, value_name = "SEP", value_parser = parse_separator, allow_hyphen_values = true)]
     key_separator: Option<String>,
     #[command(flatten)]
-    patience: PatienceArgs,
+    retry: RetryArgs,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -67,19 +68,24 @@ impl FromStr for Start {
     }
 }
 
-pub fn run(args: ConsumeArgs) -> Outcome {
-    let mut cluster = args.patience.connect(&args.client)?;
+pub fn run(args: ConsumeArgs) -> CommandResult {
+    let mut cluster = args.retry.connect(&args.client)?;
     let topic = find_topic(&mut cluster, &args.topic)?;
     let start = args.since.map_or(args.from, Start::Time);
-    let mut reader =
-        Reader::new(cluster, topic.clone(), args.patience.limit(), args.follow, !args.uncommitted);
-    let format = if args.client.json { Format::Json } else { Format::Text(args.key_separator) };
+    let mut reader = Reader::new(cluster, topic.clone(), args.follow, !args.uncommitted);
+    let format =
+        if args.client.json { Format::Json } else { Format::Text { key_separator: args.key_separator } };
     let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {
-        let first_partitions = topic.leaders.len() as i32;
-        let patience = args.patience.limit();
-        let in_group = InGroup { reader, printer, start, first_partitions, follow: args.follow, patience };
-        return in_group.run(|| Member::join(args.patience.connect(&args.client)?, group, topic));
+        let consumer = GroupConsumer {
+            reader,
+            printer,
+            start,
+            initial_partition_count: topic.leaders.len() as i32,
+            follow: args.follow,
+            retry_timeout: args.retry.timeout(),
+        };
+        return consumer.run(|| Member::join(args.retry.connect(&args.client)?, group, topic));
     }
     reader.seek(&args.partition, start)?;
     print(|out| {

@@ -16,8 +16,10 @@ const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
 /// How a record is printed.
 pub enum Format {
-    /// The value, after the key and this separator if there is one.
-    Text(Option<String>),
+    /// The value on a line. With a separator, the key and the separator come before it.
+    Text {
+        key_separator: Option<String>,
+    },
     Json,
 }
 
@@ -69,7 +71,7 @@ impl Printer {
                 let record = record.map_err(damaged)?;
                 let offset = header.base_offset + record.offset_delta.into();
                 if wanted.contains(&offset) && !is_hidden {
-                    self.format.write((topic, partition, offset), &record, out)?;
+                    self.format.write(topic, partition, offset, &record, out)?;
                     self.records_left -= 1;
                     if self.records_left == 0 {
                         return Ok(offset + 1);
@@ -93,13 +95,15 @@ struct JsonRecord<'a> {
 impl Format {
     fn write(
         &self,
-        (topic, partition, offset): (&str, i32, Offset),
+        topic: &str,
+        partition: i32,
+        offset: Offset,
         record: &Record<'_>,
         out: &mut impl Write,
     ) -> io::Result<()> {
         match self {
-            Self::Text(separator) => {
-                if let Some(separator) = separator {
+            Self::Text { key_separator } => {
+                if let Some(separator) = key_separator {
                     out.write_all(record.key.unwrap_or_default())?;
                     out.write_all(separator.as_bytes())?;
                 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::fetched::Fetched;
-use crate::cli::Outcome;
-use crate::cli::records::check_partition;
-use crate::cli::retry::{insist, offset_of, persist, refresh};
+use crate::cli::CommandResult;
+use crate::cli::partitions::check_partition;
+use crate::cli::retry::{list_offset_with_retries, refresh_leaders, with_leader_retries, with_retries};
 use crate::client::{self, Cluster, Topic, check};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
@@ -17,8 +17,8 @@ use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMI
 /// The total time that a round of fetches waits when there are no new records. It is divided among the
 /// leaders, so that a new record on one leader is not delayed long by the waits on the others.
 const IDLE_ROUND_MS: i32 = 100;
-const PARTITION_BYTES: i32 = 1 << 20;
-const FETCH_BYTES: i32 = 8 << 20;
+const PARTITION_MAX_BYTES: i32 = 1 << 20;
+const FETCH_MAX_BYTES: i32 = 8 << 20;
 /// How often `--follow` looks for new partitions, when it reads the whole topic.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const NO_END: Offset = Offset(i64::MAX);
@@ -40,7 +40,6 @@ pub enum Start {
 pub struct Reader {
     cluster: Cluster,
     topic: Topic,
-    patience: Duration,
     follow: bool,
     reads_committed: bool,
     /// The offsets that are still to be read, by partition.
@@ -54,17 +53,10 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(
-        cluster: Cluster,
-        topic: Topic,
-        patience: Duration,
-        follow: bool,
-        reads_committed: bool,
-    ) -> Self {
+    pub fn new(cluster: Cluster, topic: Topic, follow: bool, reads_committed: bool) -> Self {
         Self {
             cluster,
             topic,
-            patience,
             follow,
             reads_committed,
             wanted: BTreeMap::new(),
@@ -75,12 +67,13 @@ impl Reader {
     }
 
     /// Positions `partitions` at `start`. An empty list means all the partitions that have no position yet.
-    pub fn seek(&mut self, partitions: &[usize], start: Start) -> Outcome {
-        let rest: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
+    pub fn seek(&mut self, partitions: &[usize], start: Start) -> CommandResult {
+        let unpositioned: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
         self.next_refresh = (self.follow && partitions.is_empty()).then(|| Instant::now() + REFRESH_INTERVAL);
-        for &partition in if partitions.is_empty() { &rest } else { partitions } {
+        let partitions = if partitions.is_empty() { &unpositioned } else { partitions };
+        for &partition in partitions {
             let partition = check_partition(&self.topic, partition)? as i32;
-            let range = self.locate(partition, start)?;
+            let range = self.offsets_to_read(partition, start)?;
             self.wanted.insert(partition, range);
         }
         Ok(())
@@ -88,8 +81,9 @@ impl Reader {
 
     /// Returns the offsets to read in a partition: from `start` to the current end, or without an end under
     /// `--follow`.
-    fn locate(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
-        let mut at = |timestamp| offset_of(&mut self.cluster, (&mut self.topic, partition), timestamp);
+    fn offsets_to_read(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
+        let mut at =
+            |timestamp| list_offset_with_retries(&mut self.cluster, &mut self.topic, partition, timestamp);
         let first = at(EARLIEST)?;
         let end = at(LATEST)?;
         let start = match start {
@@ -120,7 +114,7 @@ impl Reader {
 
     /// Refreshes the topic's partitions and leaders. Fails if the topic has been deleted.
     pub fn refresh(&mut self) -> client::Result<()> {
-        insist(&mut self.cluster, |cluster| refresh(cluster, &mut self.topic))
+        with_retries(&mut self.cluster, |cluster| refresh_leaders(cluster, &mut self.topic))
     }
 
     /// Returns the next offset to read in each partition.
@@ -136,32 +130,33 @@ impl Reader {
     /// partition, its wanted offsets and the fetched data, and returns the offset to fetch next.
     pub fn read(
         &mut self,
-        mut take: impl FnMut(i32, Range<Offset>, &Fetched) -> Result<Offset, Box<dyn Error>>,
-    ) -> Outcome {
+        mut consume: impl FnMut(i32, Range<Offset>, &Fetched) -> Result<Offset, Box<dyn Error>>,
+    ) -> CommandResult {
         if self.next_refresh.is_some_and(|due| due <= Instant::now()) {
             // An error can be ignored here, because the fetch below meets the same problem and retries.
-            let _ = refresh(&mut self.cluster, &mut self.topic);
+            let _ = refresh_leaders(&mut self.cluster, &mut self.topic);
             self.seek(&[], Start::Beginning)?;
         }
         self.rounds += 1;
         let mut found = BTreeMap::new();
-        let round = Round {
+        let round = FetchRound {
             wanted: &self.wanted,
             number: self.rounds,
-            wait: self.idle,
+            waits_for_records: self.idle,
             reads_committed: self.reads_committed,
         };
-        let outcome = persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
+        // An error is returned only at the end, so that what the other leaders sent is still printed.
+        let result = with_leader_retries(&mut self.cluster, &mut self.topic, |cluster, topic| {
             round.fetch(cluster, topic, &mut found)
         });
         self.idle = found.values().all(|fetched| fetched.batches.is_empty());
         for (&partition, range) in &mut self.wanted {
             let Some(fetched) = found.get(&partition) else { continue };
-            let is_held_up =
+            let is_at_open_transaction =
                 self.reads_committed && (Offset(0)..=range.start).contains(&fetched.last_stable_offset);
             if !fetched.batches.is_empty() {
-                range.start = take(partition, range.clone(), fetched)?;
-            } else if is_held_up && !self.follow {
+                range.start = consume(partition, range.clone(), fetched)?;
+            } else if is_at_open_transaction && !self.follow {
                 let name = &self.topic.name;
                 let offset = fetched.last_stable_offset;
                 eprintln!(
@@ -170,19 +165,19 @@ impl Reader {
                 range.end = range.start;
             }
         }
-        Ok(outcome?)
+        Ok(result?)
     }
 }
 
 /// One round of fetches, with one request to each leader.
-struct Round<'a> {
+struct FetchRound<'a> {
     wanted: &'a BTreeMap<i32, Range<Offset>>,
     number: usize,
-    wait: bool,
+    waits_for_records: bool,
     reads_committed: bool,
 }
 
-impl Round<'_> {
+impl FetchRound<'_> {
     /// Sends the round's fetches, and adds each partition's data to `found`.
     fn fetch(
         &self,
@@ -191,18 +186,23 @@ impl Round<'_> {
         found: &mut BTreeMap<i32, Fetched>,
     ) -> client::Result<()> {
         let leaders = topic.partitions_by_leader();
-        let share_ms = (IDLE_ROUND_MS / leaders.len() as i32).max(1);
-        let max_wait_ms = if self.wait { share_ms } else { 0 };
+        let wait_per_leader_ms = (IDLE_ROUND_MS / leaders.len() as i32).max(1);
+        let max_wait_ms = if self.waits_for_records { wait_per_leader_ms } else { 0 };
         for (leader, led) in leaders {
-            let mut partitions: Vec<_> = led.iter().filter_map(|&partition| self.ask(partition)).collect();
-            // The first partitions may fill the reply, so each takes its turn in front.
-            let Some(turn) = self.number.checked_rem(partitions.len()) else { continue };
-            partitions.rotate_left(turn);
+            let mut partitions: Vec<_> =
+                led.iter().filter_map(|&partition| self.fetch_partition(partition)).collect();
+            if partitions.is_empty() {
+                continue;
+            }
+            // The first partitions may fill the whole response. Rotating the order keeps them from starving
+            // the others.
+            let first = self.number % partitions.len();
+            partitions.rotate_left(first);
             let topics = vec![FetchTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }];
             let request = FetchRequest {
                 max_wait_ms,
                 min_bytes: 1,
-                max_bytes: FETCH_BYTES,
+                max_bytes: FETCH_MAX_BYTES,
                 isolation_level: if self.reads_committed { READ_COMMITTED } else { 0 },
                 topics,
                 ..Default::default()
@@ -210,7 +210,7 @@ impl Round<'_> {
             let broker = cluster.broker(leader)?;
             // Wait only briefly for a throttled leader, and then skip it in this round. Sleeping through its
             // whole throttle time would delay the other leaders, a group's rebalance and Ctrl-C.
-            std::thread::sleep(broker.throttled_for().min(Duration::from_millis(share_ms as u64)));
+            std::thread::sleep(broker.throttled_for().min(Duration::from_millis(wait_per_leader_ms as u64)));
             if !broker.throttled_for().is_zero() {
                 continue;
             }
@@ -231,12 +231,13 @@ impl Round<'_> {
         Ok(())
     }
 
-    fn ask(&self, partition: i32) -> Option<FetchPartition> {
+    /// Returns a partition's entry in the request, or `None` if nothing is left to read in it.
+    fn fetch_partition(&self, partition: i32) -> Option<FetchPartition> {
         let fetch_offset = self.wanted.get(&partition).filter(|range| !range.is_empty())?.start;
         Some(FetchPartition {
             partition,
             fetch_offset,
-            partition_max_bytes: PARTITION_BYTES,
+            partition_max_bytes: PARTITION_MAX_BYTES,
             ..Default::default()
         })
     }

@@ -5,11 +5,13 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, offset_at};
-use crate::cli::retry::insist;
+use crate::cli::CommandResult;
+use crate::cli::partitions::list_offset;
+use crate::cli::retry::with_retries;
+use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, joined, write_line, write_table};
-use crate::client::{self, Cluster, Group, GroupMember};
+use crate::client::{self, Cluster, Group, GroupMember, PartitionName};
+use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::LATEST;
 
 /// The command's report. Its fields are the JSON output.
@@ -37,14 +39,14 @@ struct Progress<'a> {
     error: Option<String>,
 }
 
-pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> Outcome {
-    let found = insist(cluster, |cluster| cluster.describe_group(group))?;
+pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> CommandResult {
+    let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
     let mut found = found.ok_or_else(|| format!("there is no classic or consumer group {group}"))?;
     found.members.sort_by(|a, b| a.id.cmp(&b.id));
     let description = Description {
         group,
-        partitions: insist(cluster, |cluster| progress(cluster, group, &found.members))?,
-        coordinator: insist(cluster, |cluster| cluster.coordinator(group))?.0,
+        partitions: with_retries(cluster, |cluster| progress(cluster, group, &found.members))?,
+        coordinator: with_retries(cluster, |cluster| cluster.coordinator(group))?.0,
         found: &found,
     };
     if json {
@@ -64,34 +66,45 @@ fn progress<'a>(
     let mut known = BTreeMap::<_, Progress>::new();
     for (topic, offsets) in cluster.committed_offsets(group)? {
         for (partition, offset) in offsets {
-            known.entry((topic.clone(), partition)).or_default().committed_offset = Some(offset.0);
+            known.entry(PartitionName::new(&topic, partition)).or_default().committed_offset = Some(offset.0);
         }
     }
     for member in members {
         for (topic, partitions) in &member.assignment {
             for &partition in partitions {
-                known.entry((topic.clone(), partition)).or_default().owner = Some(&member.id);
+                known.entry(PartitionName::new(topic, partition)).or_default().owner = Some(&member.id);
             }
         }
     }
-    let mut names: Vec<_> = known.keys().map(|(topic, _)| topic.as_str()).collect();
-    names.dedup();
-    let mut leaders = BTreeMap::new();
-    for topic in cluster.metadata(Some(&names))?.topics {
-        let name = topic.name.unwrap_or_default();
-        leaders
-            .extend(topic.partitions.iter().map(|led| ((name.clone(), led.partition_index), led.leader_id)));
-    }
-    let complete = |(key, known): ((String, i32), Progress<'a>)| {
-        let end = leaders.get(&key).ok_or("there is no such partition".to_owned()).and_then(|&leader| {
-            offset_at(cluster, (&key.0, key.1), leader, LATEST).map_err(|error| error.to_string())
-        });
+    let mut topics: Vec<_> = known.keys().map(|name| name.topic.as_str()).collect();
+    topics.dedup();
+    let leaders = find_leaders(cluster, &topics)?;
+    let mut partitions = Vec::new();
+    for (name, progress) in known {
+        let end = match leaders.get(&name) {
+            Some(&leader) => list_offset(cluster, &name.topic, name.partition, leader, LATEST)
+                .map_err(|error| error.to_string()),
+            None => Err("there is no such partition".to_owned()),
+        };
         let end_offset = end.as_ref().ok().map(|end| end.0);
         let lag =
-            end_offset.zip(known.committed_offset).map(|(end, committed)| end.saturating_sub(committed));
-        Progress { topic: key.0, partition: key.1, end_offset, lag, error: end.err(), ..known }
-    };
-    Ok(known.into_iter().map(complete).collect())
+            end_offset.zip(progress.committed_offset).map(|(end, committed)| end.saturating_sub(committed));
+        let PartitionName { topic, partition } = name;
+        partitions.push(Progress { topic, partition, end_offset, lag, error: end.err(), ..progress });
+    }
+    Ok(partitions)
+}
+
+/// Returns the leader of each partition of `topics`.
+fn find_leaders(cluster: &mut Cluster, topics: &[&str]) -> client::Result<BTreeMap<PartitionName, BrokerId>> {
+    let mut leaders = BTreeMap::new();
+    for topic in cluster.metadata(Some(topics))?.topics {
+        let name = topic.name.unwrap_or_default();
+        for partition in &topic.partitions {
+            leaders.insert(PartitionName::new(&name, partition.partition_index), partition.leader_id);
+        }
+    }
+    Ok(leaders)
 }
 
 fn write_description(description: &Description, out: &mut Stdout) -> io::Result<()> {
@@ -110,8 +123,8 @@ fn write_description(description: &Description, out: &mut Stdout) -> io::Result<
     }
     if !partitions.is_empty() {
         writeln!(out)?;
-        let heads = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", ""];
-        write_table(heads, partitions.iter().map(partition_row), out)?;
+        let headings = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", ""];
+        write_table(headings, partitions.iter().map(partition_row), out)?;
     }
     Ok(())
 }

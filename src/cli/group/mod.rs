@@ -6,10 +6,11 @@ mod reset;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::records::{Stdout, parse_group, print};
-use super::retry::{PatienceArgs, insist};
+use super::flag_values::parse_group;
+use super::retry::{RetryArgs, with_retries};
+use super::stdout::{Stdout, print};
 use super::text::{cell, write_line, write_table};
-use super::{ClientArgs, Outcome};
+use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster};
 use crate::protocol::wire::{ErrorCode, ListedGroup};
 
@@ -30,7 +31,7 @@ pub struct GroupArgs {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    patience: PatienceArgs,
+    retry: RetryArgs,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -72,8 +73,8 @@ struct DeleteArgs {
     if_exists: bool,
 }
 
-pub fn run(GroupArgs { action, patience, client }: GroupArgs) -> Outcome {
-    let cluster = &mut patience.connect(&client)?;
+pub fn run(GroupArgs { action, retry, client }: GroupArgs) -> CommandResult {
+    let cluster = &mut retry.connect(&client)?;
     print(|out| match action {
         Action::List(args) => list(cluster, &args, client.json, out),
         Action::Describe { group } => describe::run(cluster, &group, client.json, out),
@@ -82,12 +83,14 @@ pub fn run(GroupArgs { action, patience, client }: GroupArgs) -> Outcome {
     })
 }
 
-fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) -> Outcome {
-    let passes = |filter: &[String], value: &str| {
+fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) -> CommandResult {
+    let matches_filter = |filter: &[String], value: &str| {
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
     };
-    let mut groups = insist(cluster, Cluster::list_groups)?;
-    groups.retain(|group| passes(&args.state, &group.group_state) && passes(&args.kind, &group.group_type));
+    let mut groups = with_retries(cluster, Cluster::list_groups)?;
+    groups.retain(|group| {
+        matches_filter(&args.state, &group.group_state) && matches_filter(&args.kind, &group.group_type)
+    });
     let rows = groups.into_iter().map(|ListedGroup { group_id, protocol_type, group_state, group_type }| {
         [group_id, group_type, protocol_type, group_state]
     });
@@ -101,7 +104,7 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
 }
 
 /// Deletes each of the groups, or its offsets of one topic. A failure for one group does not stop the others.
-fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> Outcome {
+fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let topic = args.topic.as_deref();
     // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
     // while groups are left to delete.
@@ -115,7 +118,7 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
             ),
             None => (format!("Deleted group {group}."), format!("group {group}")),
         };
-        match insist(cluster, |cluster| delete_one(cluster, group, topic)) {
+        match with_retries(cluster, |cluster| delete_one(cluster, group, topic)) {
             Err(error) => failures.push(error.to_string()),
             Ok(false) if !args.if_exists => failures.push(format!("there is no {missing}")),
             Ok(deleted) if json => {
@@ -132,7 +135,7 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
 /// Deletes a group, or only its offsets of `topic`. Returns whether there was anything to delete.
 fn delete_one(cluster: &mut Cluster, group: &str, topic: Option<&str>) -> client::Result<bool> {
     let Some(topic) = topic else {
-        return client::changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);
+        return client::was_changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);
     };
     let Some(offsets) = cluster.committed_offsets(group)?.remove(topic) else { return Ok(false) };
     cluster.delete_offsets(group, topic, &Vec::from_iter(offsets.into_keys())).map(|()| true)

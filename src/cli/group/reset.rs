@@ -8,9 +8,11 @@ use clap::{ArgGroup, Args};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, check_partition, parse_group, parse_time};
-use crate::cli::retry::{find_topic, insist, offset_of};
+use crate::cli::CommandResult;
+use crate::cli::flag_values::{parse_group, parse_time};
+use crate::cli::partitions::check_partition;
+use crate::cli::retry::{find_topic, list_offset_with_retries, with_retries};
+use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
 use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
 use crate::protocol::ids::Offset;
@@ -33,7 +35,7 @@ pub struct ResetArgs {
     #[arg(long, short, value_name = "N", value_delimiter = ',', conflicts_with = "all_topics")]
     partition: Vec<usize>,
     /// Move to earliest, latest or an offset
-    #[arg(long, value_name = "WHERE", value_parser = parse_place, allow_negative_numbers = true, group = "target")]
+    #[arg(long, value_name = "WHERE", value_parser = parse_target_offset, allow_negative_numbers = true, group = "target")]
     to: Option<Offset>,
     /// Move to a time, such as 2026-01-31T09:00:00Z, or in milliseconds since 1970
     #[arg(long, value_name = "TIME", value_parser = parse_time, group = "target")]
@@ -48,7 +50,7 @@ pub struct ResetArgs {
 
 /// Parses `--to`. The words for the two ends become the lowest and the highest possible offset, which works
 /// because every new offset is clamped to the log's range.
-fn parse_place(text: &str) -> Result<Offset, &'static str> {
+fn parse_target_offset(text: &str) -> Result<Offset, &'static str> {
     match (text, text.parse()) {
         ("earliest" | "beginning", _) => Ok(Offset(0)),
         ("latest" | "end", _) => Ok(Offset(i64::MAX)),
@@ -59,17 +61,17 @@ fn parse_place(text: &str) -> Result<Offset, &'static str> {
 
 /// The change of one partition's committed offset. Its fields are the JSON output.
 #[derive(Serialize)]
-struct Move {
+struct OffsetChange {
     topic: String,
     partition: i32,
     old_offset: Option<i64>,
     new_offset: i64,
 }
 
-pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout) -> Outcome {
+pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let group = &args.group;
     refuse_if_in_use(cluster, args)?;
-    let mut committed = insist(cluster, |cluster| cluster.committed_offsets(group))?;
+    let mut committed = with_retries(cluster, |cluster| cluster.committed_offsets(group))?;
     let names: BTreeSet<_> = if args.all_topics {
         committed.keys().cloned().collect()
     } else {
@@ -79,35 +81,35 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
         return Err(format!("group {group} has no offsets; name the topics with --topic").into());
     }
     let mut plan = Vec::new();
-    let mut moves = Vec::new();
+    let mut changes = Vec::new();
     for name in names {
         let mut topic = find_topic(cluster, &name)?;
         let old = committed.remove(&name).unwrap_or_default();
         let mut new = Offsets::new();
         for partition in chosen_partitions(args, &topic, &old)? {
             let old = old.get(&partition).copied();
-            let offset = locate(cluster, args, (&mut topic, partition), old)?;
+            let offset = new_offset(cluster, args, &mut topic, partition, old)?;
             new.insert(partition, offset);
             let old_offset = old.map(|old| old.0);
-            moves.push(Move { topic: name.clone(), partition, old_offset, new_offset: offset.0 });
+            changes.push(OffsetChange { topic: name.clone(), partition, old_offset, new_offset: offset.0 });
         }
         plan.push((topic, new));
     }
     if !args.dry_run {
         let offsets = || plan.iter().map(|(topic, offsets)| (topic, offsets));
-        insist(cluster, |cluster| cluster.commit_offsets(group, NO_MEMBER, offsets()))?;
+        with_retries(cluster, |cluster| cluster.commit_offsets(group, NO_MEMBER, offsets()))?;
     }
     if json {
-        write_line(json!({ "group": group, "dry_run": args.dry_run, "partitions": moves }), out)?;
+        write_line(json!({ "group": group, "dry_run": args.dry_run, "partitions": changes }), out)?;
     } else {
-        write_moves(args, moves, out)?;
+        write_changes(args, changes, out)?;
     }
     Ok(())
 }
 
 /// Fails if the group has members, since the coordinator would refuse the commit. A dry run only warns.
-fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> Outcome {
-    let found = insist(cluster, |cluster| cluster.describe_group(group))?;
+fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> CommandResult {
+    let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
     let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else { return Ok(()) };
     let members = counted(count, "live member", "live members");
     let problem = format!("group {group} has {members}; its offsets can be reset only when all have stopped");
@@ -136,29 +138,32 @@ fn chosen_partitions(args: &ResetArgs, topic: &Topic, committed: &Offsets) -> Re
 
 /// Returns a partition's new offset, clamped to the range of its log. A time after the last record gives the
 /// end of the log.
-fn locate(
+fn new_offset(
     cluster: &mut Cluster,
     args: &ResetArgs,
-    (topic, partition): (&mut Topic, i32),
+    topic: &mut Topic,
+    partition: i32,
     committed: Option<Offset>,
 ) -> Result<Offset, Box<dyn Error>> {
     let shifted = match (args.shift_by, committed) {
+        (None, _) => None,
+        (Some(shift), Some(from)) => Some(Offset(from.0.saturating_add(shift))),
         (Some(_), None) => Err(format!(
             "group {} has no offset in {}-{partition} to shift; nothing was changed",
             args.group, topic.name
         ))?,
-        (shift, _) => shift.zip(committed).map(|(shift, from)| Offset(from.0.saturating_add(shift))),
     };
-    let mut at = |timestamp| offset_of(cluster, (topic, partition), timestamp);
-    let timed = args.to_time.map(&mut at).transpose()?.filter(|&found| found != Offset::NONE);
+    let mut at = |timestamp| list_offset_with_retries(cluster, topic, partition, timestamp);
+    let at_time = args.to_time.map(&mut at).transpose()?.filter(|&found| found != Offset::NONE);
     let first = at(EARLIEST)?;
     let end = at(LATEST)?;
-    Ok(args.to.or(shifted).or(timed).unwrap_or(end).max(first).min(end))
+    let wanted = args.to.or(shifted).or(at_time).unwrap_or(end);
+    Ok(wanted.max(first).min(end))
 }
 
-fn write_moves(args: &ResetArgs, moves: Vec<Move>, out: &mut Stdout) -> io::Result<()> {
-    let count = counted(moves.len() as u64, "offset", "offsets");
-    let rows = moves.into_iter().map(|Move { topic, partition, old_offset, new_offset }| {
+fn write_changes(args: &ResetArgs, changes: Vec<OffsetChange>, out: &mut Stdout) -> io::Result<()> {
+    let count = counted(changes.len() as u64, "offset", "offsets");
+    let rows = changes.into_iter().map(|OffsetChange { topic, partition, old_offset, new_offset }| {
         [topic, partition.to_string(), cell(old_offset), new_offset.to_string()]
     });
     write_table(["TOPIC", "PARTITION", "OLD", "NEW"], rows, out)?;

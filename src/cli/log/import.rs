@@ -7,8 +7,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::progress_bar;
-use crate::cli::Outcome;
-use crate::cli::records::Stdout;
+use crate::cli::CommandResult;
+use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::protocol::ids::NodeId;
 use crate::tools::import::{Import, Options, Report, TopicReport, Totals};
@@ -43,9 +43,9 @@ pub struct ImportArgs {
     dry_run: bool,
 }
 
-pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
+pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let ImportArgs { log_dirs, config, data_dir, metadata_dir, node_id, exclude, partial, dry_run } = args;
-    let place = data_dir.display().to_string();
+    let destination = data_dir.display().to_string();
     let import = Import::prepare(Options {
         log_dirs,
         metadata_dir,
@@ -60,10 +60,12 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
     let report = import.run(progress.clone());
     progress.finish_and_clear();
     let report = report?;
-    if json {
-        return write_json(&report, out);
-    }
-    // First, so that a closed pipe cannot swallow them.
+    if json { write_json(&report, out) } else { write_text(&report, &destination, dry_run, out) }
+}
+
+/// Prints the warnings, a table of the topics, and the totals. `destination` is the new data directory.
+fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdout) -> CommandResult {
+    // The warnings come first, because a closed pipe on standard output ends the command.
     report.warnings().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     let rows =
         report.topics.iter().map(|TopicReport { name, partitions, records, bytes, settings, .. }| {
@@ -79,7 +81,7 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
     write_table(["TOPIC", "PARTITIONS", "RECORDS", "BYTES", "SETTINGS"], rows, out)?;
     let Totals { topics, records, groups, offsets, users, acls, quotas, .. } = report.totals;
     let summary = format!(
-        "{} {} with {}, and {} with {}, into {place}.",
+        "{} {} with {}, and {} with {}, into {destination}.",
         if dry_run { "Would import" } else { "Imported" },
         counted(topics, "topic", "topics"),
         counted(records, "record", "records"),
@@ -101,7 +103,7 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> Outcome {
 }
 
 /// Prints one line of JSON for each warning and each topic, and one for the totals.
-fn write_json(report: &Report, out: &mut Stdout) -> Outcome {
+fn write_json(report: &Report, out: &mut Stdout) -> CommandResult {
     report.warnings().try_for_each(|warning| write_line(json!({ "warning": warning }), out))?;
     report.topics.iter().try_for_each(|topic| write_line(json!({ "topic": topic }), out))?;
     Ok(writeln!(out, "{}", json!({ "totals": report.totals }))?)

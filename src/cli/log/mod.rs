@@ -11,13 +11,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
-use super::records::{Stdout, print};
+use super::CommandResult;
+use super::stdout::{Stdout, print};
 use crate::tools::inspect::{Damage, Event, Found, SegmentFile, find_partitions, locked_data_dir, walk};
 use crate::util::words::counted;
 
 /// The least input that gets a progress bar. Anything smaller is read too quickly for one to be useful.
-const LONG_RUN_BYTES: u64 = 64 << 20;
+const MIN_PROGRESS_BAR_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 pub struct LogArgs {
@@ -58,7 +58,7 @@ struct Totals {
     damaged: u64,
 }
 
-pub fn run(LogArgs { action, json }: LogArgs) -> Outcome {
+pub fn run(LogArgs { action, json }: LogArgs) -> CommandResult {
     let mut totals = Totals::default();
     print(|out| match action {
         Action::Dump { path, records } => dump(&path, dump::Format { json, records }, &mut totals, out),
@@ -72,7 +72,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> Outcome {
 }
 
 /// Prints the batches under `path`. It only warns if a node is running there.
-fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout) -> Outcome {
+fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout) -> CommandResult {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
         eprintln!("warning: a node is running in {dir}, so a file that it is changing may look damaged");
@@ -93,7 +93,7 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
 
 /// Checks the files under `path`, and prints any damage and the totals. It refuses the files of a running
 /// node, which may look damaged while they change.
-fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Outcome {
+fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> CommandResult {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
         return Err(format!("a node is running in {dir}; stop it, or verify a copy of its files").into());
@@ -161,7 +161,7 @@ fn size_bytes(partitions: &[Vec<SegmentFile>]) -> u64 {
 /// Returns a progress bar on standard error. It is hidden if that is not a terminal, or if the input is
 /// small.
 fn progress_bar(total_bytes: u64) -> ProgressBar {
-    if total_bytes < LONG_RUN_BYTES {
+    if total_bytes < MIN_PROGRESS_BAR_BYTES {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");

@@ -9,13 +9,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The longest line that is accepted. Without a limit, input that has no line ends would fill the memory.
 const MAX_LINE_BYTES: usize = 64 << 20;
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+const UTF16_BOMS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 /// The next event on the input.
 pub enum Input {
-    /// A line's number, from 1, and its bytes without the line end.
-    Line(u64, Vec<u8>),
+    /// A line without its line end. Lines are numbered from 1.
+    Line {
+        number: u64,
+        bytes: Vec<u8>,
+    },
     /// No input is ready, so the next call may block.
     Pause,
     End,
@@ -47,7 +50,7 @@ impl Lines {
     /// Returns the next line, or reports a pause or the end of the input.
     pub fn next(&mut self) -> Result<Input, String> {
         while !self.ended && !self.partial.ends_with(b"\n") {
-            self.paused = !self.paused && self.would_wait();
+            self.paused = !self.paused && self.would_block();
             if self.paused {
                 return Ok(Input::Pause);
             }
@@ -55,13 +58,13 @@ impl Lines {
         }
         let mut line = std::mem::take(&mut self.partial);
         if !self.raw && self.number == 1 {
-            if UTF16_MARKS.iter().any(|mark| line.starts_with(mark)) {
+            if UTF16_BOMS.iter().any(|mark| line.starts_with(mark)) {
                 return Err("line 1 starts with a UTF-16 byte order mark: convert the input with \
                             `iconv -f UTF-16 -t UTF-8`, or pass --raw"
                     .to_owned());
             }
-            if line.starts_with(UTF8_MARK) {
-                line.drain(..UTF8_MARK.len());
+            if line.starts_with(UTF8_BOM) {
+                line.drain(..UTF8_BOM.len());
             }
         }
         if line.is_empty() {
@@ -71,11 +74,11 @@ impl Lines {
             line.pop_if(|byte| *byte == b'\r');
         }
         self.number += 1;
-        Ok(Input::Line(self.number - 1, line))
+        Ok(Input::Line { number: self.number - 1, bytes: line })
     }
 
     /// Returns whether a read would block.
-    fn would_wait(&self) -> bool {
+    fn would_block(&self) -> bool {
         let mut input = [PollFd::new(self.input.get_ref(), PollFlags::IN)];
         self.input.buffer().is_empty() && poll(&mut input, Some(&Timespec::default())) != Ok(1)
     }

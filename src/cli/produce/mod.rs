@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use self::lines::{Input, Lines};
-use self::sender::{Pending, Sender};
-use super::records::{check_partition, parse_separator, print};
-use super::retry::{PatienceArgs, find_topic};
-use super::{ClientArgs, Outcome};
+use self::sender::{PendingRecord, Sender};
+use super::flag_values::parse_separator;
+use super::partitions::check_partition;
+use super::retry::{RetryArgs, find_topic};
+use super::stdout::print;
+use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster, Topic, is_transient};
 use crate::protocol::batch::Compression;
 use crate::protocol::wire::{MetadataRequest, MetadataRequestTopic};
@@ -41,16 +43,16 @@ pub struct ProduceArgs {
     #[arg(long)]
     raw: bool,
     #[command(flatten)]
-    patience: PatienceArgs,
+    retry: RetryArgs,
     #[command(flatten)]
     client: ClientArgs,
 }
 
-pub fn run(args: ProduceArgs) -> Outcome {
-    let mut cluster = args.patience.connect(&args.client)?;
+pub fn run(args: ProduceArgs) -> CommandResult {
+    let mut cluster = args.retry.connect(&args.client)?;
     let topic = find_or_create(&mut cluster, &args.topic)?;
     args.partition.map(|partition| check_partition(&topic, partition)).transpose()?;
-    let mut sender = Sender::new(cluster, topic, args.compression, args.patience.limit())?;
+    let mut sender = Sender::new(cluster, topic, args.compression)?;
     let read = send_lines(&args, &mut sender);
     // Flush before reporting a bad line, so that the lines before it are still stored.
     sender.flush()?;
@@ -76,7 +78,7 @@ fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
             Err(error) if error.code().is_some_and(is_transient) && Instant::now() < deadline => {
                 std::thread::sleep(CREATION_WAIT / 50);
             }
-            outcome => return outcome,
+            result => return result,
         }
     }
 }
@@ -86,7 +88,7 @@ fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Err
     let mut lines = Lines::new(io::stdin(), args.raw)?;
     loop {
         let (line, mut value) = match lines.next()? {
-            Input::Line(number, bytes) => (number, bytes),
+            Input::Line { number, bytes } => (number, bytes),
             Input::Pause => {
                 sender.flush()?;
                 continue;
@@ -105,7 +107,7 @@ fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Err
         let partition = args.partition.or_else(by_key);
         sender.push(
             partition,
-            Pending { line, timestamp_ms: jiff::Timestamp::now().as_millisecond(), key, value },
+            PendingRecord { line, timestamp_ms: jiff::Timestamp::now().as_millisecond(), key, value },
         )?;
     }
 }

@@ -2,9 +2,8 @@
 //! partition.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use crate::cli::retry::{insist, persist};
+use crate::cli::retry::{with_leader_retries, with_retries};
 use crate::client::{self, ClientError, Cluster, Topic, check};
 use crate::protocol::batch::{BatchBuilder, Compression};
 use crate::protocol::ids::ProducerId;
@@ -19,7 +18,7 @@ const BATCH_BYTES: usize = 512 << 10;
 const RECORD_OVERHEAD_BYTES: usize = 12;
 
 /// A record that the broker has not acknowledged yet.
-pub struct Pending {
+pub struct PendingRecord {
     /// The number of the input line that the record came from.
     pub line: u64,
     pub timestamp_ms: i64,
@@ -27,7 +26,7 @@ pub struct Pending {
     pub value: Vec<u8>,
 }
 
-impl Pending {
+impl PendingRecord {
     fn size_bytes(&self) -> usize {
         RECORD_OVERHEAD_BYTES + self.key.as_ref().map_or(0, Vec::len) + self.value.len()
     }
@@ -35,8 +34,8 @@ impl Pending {
 
 /// The unacknowledged records of one partition.
 #[derive(Default)]
-struct Queue {
-    records: VecDeque<Pending>,
+struct PartitionQueue {
+    records: VecDeque<PendingRecord>,
     /// The first `batch_len` records, encoded. The batch is kept because a retry must send exactly the same
     /// records for the broker to recognise a duplicate.
     batch: Vec<u8>,
@@ -49,60 +48,64 @@ struct Queue {
 pub struct Sender {
     cluster: Cluster,
     topic: Topic,
-    patience: Duration,
-    outbox: Outbox,
+    accumulator: Accumulator,
     queued_bytes: usize,
     /// The partition that gets the records without a key. It changes at each flush.
     sticky_partition: usize,
 }
 
 /// The queues of all partitions, and the state needed to turn them into batches.
-struct Outbox {
+struct Accumulator {
     /// The queue of each partition, indexed by partition.
-    queues: Vec<Queue>,
-    producer: (ProducerId, i16),
+    queues: Vec<PartitionQueue>,
+    producer_id: ProducerId,
+    producer_epoch: i16,
     compression: Compression,
-    /// Shrinks until the topic accepts it.
+    /// The current limit on a batch's size. It shrinks whenever the broker refuses a batch as too large.
     batch_bytes: usize,
     stored_records: u64,
-    /// The first line that was refused for good, and why. Only earlier lines are sent after that.
-    refused: Option<(u64, ClientError)>,
+    /// The earliest line that is too large even by itself. Once there is one, only earlier lines are sent.
+    refused: Option<RefusedLine>,
+}
+
+/// An input line that the broker will never accept.
+struct RefusedLine {
+    line: u64,
+    error: ClientError,
 }
 
 impl Sender {
-    pub fn new(
-        mut cluster: Cluster,
-        topic: Topic,
-        compression: Compression,
-        patience: Duration,
-    ) -> client::Result<Self> {
-        let outbox = Outbox {
-            queues: topic.leaders.iter().map(|_| Queue::default()).collect(),
-            producer: insist(&mut cluster, Cluster::init_producer_id)?,
+    /// Gets a producer id from the cluster, and returns a sender with empty queues.
+    pub fn new(mut cluster: Cluster, topic: Topic, compression: Compression) -> client::Result<Self> {
+        let (producer_id, producer_epoch) = with_retries(&mut cluster, Cluster::init_producer_id)?;
+        let accumulator = Accumulator {
+            queues: topic.leaders.iter().map(|_| PartitionQueue::default()).collect(),
+            producer_id,
+            producer_epoch,
             compression,
             batch_bytes: BATCH_BYTES,
             stored_records: 0,
             refused: None,
         };
         let sticky_partition = fastrand::usize(..topic.leaders.len());
-        Ok(Self { cluster, topic, patience, outbox, queued_bytes: 0, sticky_partition })
+        Ok(Self { cluster, topic, accumulator, queued_bytes: 0, sticky_partition })
     }
 
     /// Returns the number of partitions that the topic had at the start. Partitions added later are not used,
     /// so that a key keeps its partition throughout a run.
     pub fn partition_count(&self) -> usize {
-        self.outbox.queues.len()
+        self.accumulator.queues.len()
     }
 
     pub fn stored_records(&self) -> u64 {
-        self.outbox.stored_records
+        self.accumulator.stored_records
     }
 
     /// Queues a record for `partition`, or for the sticky partition if that is `None`. Flushes once enough
     /// bytes are queued.
-    pub fn push(&mut self, partition: Option<usize>, record: Pending) -> Result<(), String> {
+    pub fn push(&mut self, partition: Option<usize>, record: PendingRecord) -> Result<(), String> {
         self.queued_bytes += record.size_bytes();
-        self.outbox.queues[partition.unwrap_or(self.sticky_partition)].records.push_back(record);
+        self.accumulator.queues[partition.unwrap_or(self.sticky_partition)].records.push_back(record);
         if self.queued_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -113,28 +116,31 @@ impl Sender {
             return Ok(());
         }
         self.sticky_partition = (self.sticky_partition + 1) % self.partition_count();
-        let outbox = &mut self.outbox;
-        while outbox.seal().map_err(|cause| format!("cannot compress a batch: {cause}"))? {
-            persist(&mut self.cluster, &mut self.topic, self.patience, |cluster, topic| {
-                outbox.send(cluster, topic)
+        let accumulator = &mut self.accumulator;
+        while accumulator.encode_batches().map_err(|cause| format!("cannot compress a batch: {cause}"))? {
+            with_leader_retries(&mut self.cluster, &mut self.topic, |cluster, topic| {
+                accumulator.send(cluster, topic)
             })
-            .map_err(|error| outbox.stopped_by(&error))?;
+            .map_err(|error| accumulator.error_message(&error))?;
         }
-        outbox.refused.as_ref().map_or(Ok(()), |(_, error)| Err(outbox.stopped_by(error)))
+        match &accumulator.refused {
+            Some(refused) => Err(accumulator.error_message(&refused.error)),
+            None => Ok(()),
+        }
     }
 }
 
-impl Outbox {
+impl Accumulator {
     /// Returns the message for `error`, which names the earliest line that is still queued.
-    fn stopped_by(&self, error: &ClientError) -> String {
+    fn error_message(&self, error: &ClientError) -> String {
         let line =
             self.queues.iter().filter_map(|queue| Some(queue.records.front()?.line)).min().unwrap_or(1);
         super::stopped_at(line, error)
     }
 
     /// Encodes each partition's next batch, and returns whether there is any batch to send.
-    fn seal(&mut self) -> std::io::Result<bool> {
-        let end_line = self.refused.as_ref().map_or(u64::MAX, |(line, _)| *line);
+    fn encode_batches(&mut self) -> std::io::Result<bool> {
+        let end_line = self.refused.as_ref().map_or(u64::MAX, |refused| refused.line);
         let mut builder = BatchBuilder::default();
         for queue in &mut self.queues {
             for record in queue.records.iter().take_while(|record| record.line < end_line) {
@@ -146,7 +152,7 @@ impl Outbox {
             }
             queue.batch_len = builder.record_count() as usize;
             if queue.batch_len > 0 {
-                let producer = (self.producer.0, self.producer.1, queue.sequence);
+                let producer = (self.producer_id, self.producer_epoch, queue.sequence);
                 builder.finish(self.compression, Some(producer), &mut queue.batch)?;
             }
         }
@@ -157,13 +163,14 @@ impl Outbox {
     /// fail, it still handles the others, and returns the first error.
     fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> client::Result<()> {
         let timeout_ms = i32::try_from(cluster.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
-        let mut outcome = Ok(());
+        let mut result = Ok(());
         for (leader, partitions) in topic.partitions_by_leader() {
-            let sealed = |&index: &i32| {
+            let encoded_batch = |&index: &i32| {
                 let batch = &self.queues.get(index as usize).filter(|queue| queue.batch_len > 0)?.batch;
                 Some((ProducePartition { index, records: Records::hole(batch.len()) }, batch.as_slice()))
             };
-            let (partition_data, batches): (Vec<_>, Vec<_>) = partitions.iter().filter_map(sealed).unzip();
+            let (partition_data, batches): (Vec<_>, Vec<_>) =
+                partitions.iter().filter_map(encoded_batch).unzip();
             if batches.is_empty() {
                 continue;
             }
@@ -175,18 +182,23 @@ impl Outbox {
             broker.throttle(response.throttle_time_ms);
             let replies: Vec<_> =
                 response.responses.iter().flat_map(|topic| &topic.partition_responses).collect();
-            for asked in &request.topic_data[0].partition_data {
-                let reply = replies.iter().find(|reply| reply.index == asked.index);
-                outcome = outcome.and(self.settle(&topic.name, asked.index as usize, reply.copied()));
+            for sent in &request.topic_data[0].partition_data {
+                let reply = replies.iter().find(|reply| reply.index == sent.index);
+                result = result.and(self.handle_response(&topic.name, sent.index as usize, reply.copied()));
             }
         }
-        outcome
+        result
     }
 
     /// Applies the broker's answer for one partition. After most errors the batch stays encoded, so that a
     /// retry sends it again. A batch that is too large is dropped, and its records stay queued for smaller
     /// batches.
-    fn settle(&mut self, topic: &str, index: usize, reply: Option<&ProducedPartition>) -> client::Result<()> {
+    fn handle_response(
+        &mut self,
+        topic: &str,
+        index: usize,
+        reply: Option<&ProducedPartition>,
+    ) -> client::Result<()> {
         let queue = &mut self.queues[index];
         let code = reply.map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |reply| reply.error_code.0);
         let reason = reply.and_then(|reply| reply.error_message.as_deref());
@@ -200,16 +212,18 @@ impl Outbox {
             Err(error) if !too_large => return Err(error),
             Err(_) if queue.batch_len > 1 => {
                 let size_bytes: usize =
-                    queue.records.iter().take(queue.batch_len).map(Pending::size_bytes).sum();
+                    queue.records.iter().take(queue.batch_len).map(PendingRecord::size_bytes).sum();
                 self.batch_bytes = self.batch_bytes.min(size_bytes / 2);
             }
             Err(error) => {
                 let line = queue.records[0].line;
-                self.refused =
-                    self.refused.take().filter(|(earlier, _)| *earlier < line).or(Some((line, error)));
+                if self.refused.as_ref().is_none_or(|refused| line <= refused.line) {
+                    self.refused = Some(RefusedLine { line, error });
+                }
             }
         }
-        (queue.batch, queue.batch_len) = (Vec::new(), 0);
+        queue.batch = Vec::new();
+        queue.batch_len = 0;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use clap::Args;
 
-use super::with_port;
+use super::parse_host_and_port;
 use crate::config::{ConfigFile, NamedListener};
 use crate::daemon::{HostPort, Listen};
 use crate::security::listener::Protocol;
@@ -17,7 +17,7 @@ const MAX_LISTENERS: usize = 16;
 #[derive(Args)]
 pub struct ListenerArgs {
     /// The address of shard 0, in plaintext. With port 0, each shard takes a free port [default: 127.0.0.1:9092, without --listener]
-    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = with_port)]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = parse_host_and_port)]
     listen: Option<HostPort>,
     /// A listener with the protocol PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, which is also its name unless it has another; may be repeated
     #[arg(long, value_name = "[NAME:]PROTOCOL://HOST:PORT", env = "RAUDAL_LISTENER", value_delimiter = ',')]
@@ -50,86 +50,118 @@ impl FromStr for Listener {
         Ok(Self {
             name: name.to_ascii_uppercase(),
             protocol: protocol.parse()?,
-            address: with_port(address)?,
+            address: parse_host_and_port(address)?,
         })
     }
 }
 
 impl Listener {
-    fn plain(address: HostPort) -> Self {
+    fn plaintext(address: HostPort) -> Self {
         Self { name: Protocol::Plaintext.name().to_owned(), protocol: Protocol::Plaintext, address }
     }
 
     /// Converts a listener of the configuration file. An error names its line.
-    fn in_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
-        let parsed = with_port(&address.value).map_err(|reason| address.refusal(reason))?;
+    fn from_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
+        let parsed = parse_host_and_port(&address.value).map_err(|reason| address.refusal(reason))?;
         Ok(Self { name: name.clone(), protocol: *protocol, address: parsed })
     }
 }
 
+/// One value of `--advertise`.
 #[derive(Clone)]
-struct Advertised(Option<String>, HostPort);
+struct Advertised {
+    /// The listener's name. `None` means the first listener.
+    listener_name: Option<String>,
+    address: HostPort,
+}
 
 impl FromStr for Advertised {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(match text.trim().split_once("://") {
-            Some((name, address)) => Self(Some(name.to_ascii_uppercase()), address.parse()?),
-            None => Self(None, text.trim().parse()?),
+            Some((name, address)) => {
+                Self { listener_name: Some(name.to_ascii_uppercase()), address: address.parse()? }
+            }
+            None => Self { listener_name: None, address: text.trim().parse()? },
         })
     }
 }
 
+/// A listener with its addresses, and the security protocol that it speaks.
+pub struct ResolvedListener {
+    pub listen: Listen,
+    pub protocol: Protocol,
+}
+
 impl ListenerArgs {
-    pub fn resolve(self, file: &ConfigFile) -> Result<Vec<(Listen, Protocol)>, String> {
+    /// Returns the node's listeners, each with its advertised address.
+    pub fn resolve(self, file: &ConfigFile) -> Result<Vec<ResolvedListener>, String> {
         let listeners = self.listeners(file)?;
+        let advertised = self.advertised_addresses(&listeners, file)?;
+        let resolved = listeners.into_iter().zip(advertised).map(|(listener, advertise)| {
+            let Listener { name, protocol, address } = listener;
+            let listen = Listen { name, address, advertise, port_step: self.shard_port_step };
+            ResolvedListener { listen, protocol }
+        });
+        Ok(resolved.collect())
+    }
+
+    /// Returns the advertised address of each listener that has one. Any `--advertise` replaces all of the
+    /// file's `advertised.listeners`.
+    fn advertised_addresses(
+        &self,
+        listeners: &[Listener],
+        file: &ConfigFile,
+    ) -> Result<Vec<Option<HostPort>>, String> {
         let mut advertised = vec![None; listeners.len()];
-        let place_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
-        let mut advertise = |place: usize, address| match advertised[place].replace(address) {
-            Some(_) => Err(format!("the listener {} is advertised twice", listeners[place].name)),
+        let index_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
+        let mut advertise = |index: usize, address| match advertised[index].replace(address) {
+            Some(_) => Err(format!("the listener {} is advertised twice", listeners[index].name)),
             None => Ok(()),
         };
-        for Advertised(name, address) in &self.advertise {
-            let place = name.as_deref().map_or(Ok(0), |name| {
-                place_of(name)
-                    .ok_or_else(|| format!("--advertise names {name}, and no listener has that name"))
-            });
-            advertise(place?, address.clone())?;
+        for Advertised { listener_name, address } in &self.advertise {
+            let index = match listener_name {
+                Some(name) => index_of(name)
+                    .ok_or_else(|| format!("--advertise names {name}, and no listener has that name"))?,
+                None => 0,
+            };
+            advertise(index, address.clone())?;
         }
-        for named in if self.advertise.is_empty() { file.advertised()? } else { Vec::new() } {
-            let is_only = matches!(&listeners[..], [only] if only.protocol == named.protocol);
-            let place = place_of(&named.name).or(is_only.then_some(0));
-            let place = place.ok_or_else(|| format!("no listener is named {}", named.name));
-            let address = Listener::in_file(&named)?.address;
-            place.and_then(|place| advertise(place, address)).map_err(|reason| {
+        let in_file = if self.advertise.is_empty() { file.advertised()? } else { Vec::new() };
+        for named in in_file {
+            // A node's only listener also takes an entry with another name, if the protocols agree.
+            let fits_only_listener = matches!(listeners, [only] if only.protocol == named.protocol);
+            let index = index_of(&named.name).or(fits_only_listener.then_some(0));
+            let index = index.ok_or_else(|| format!("no listener is named {}", named.name));
+            let address = Listener::from_file(&named)?.address;
+            index.and_then(|index| advertise(index, address)).map_err(|reason| {
                 named.address.refusal(format_args!("{reason}; change the line, or pass --advertise"))
             })?;
         }
-        let listens =
-            listeners.into_iter().zip(advertised).map(|(Listener { name, protocol, address }, advertise)| {
-                (Listen { name, address, advertise, port_step: self.shard_port_step }, protocol)
-            });
-        Ok(listens.collect())
+        Ok(advertised)
     }
 
+    /// Returns the listeners of the flags, or else those of the file, or else the default one.
     fn listeners(&self, file: &ConfigFile) -> Result<Vec<Listener>, String> {
         let in_file = file.listeners()?;
-        let flagged = self.listen.clone().map(Listener::plain);
+        let flagged = self.listen.clone().map(Listener::plaintext);
         let mut listeners: Vec<_> = flagged.into_iter().chain(self.listener.iter().cloned()).collect();
         let is_from_file = listeners.is_empty() && !in_file.is_empty();
         if is_from_file {
-            listeners = in_file.iter().map(Listener::in_file).collect::<Result<_, _>>()?;
+            listeners = in_file.iter().map(Listener::from_file).collect::<Result<_, _>>()?;
         } else if listeners.is_empty() {
-            listeners.push(Listener::plain(with_port(DEFAULT_LISTEN)?));
+            listeners.push(Listener::plaintext(parse_host_and_port(DEFAULT_LISTEN)?));
         }
-        let secure = in_file.iter().find(|it| it.protocol != Protocol::Plaintext);
-        if let Some(secure) = secure.filter(|_| !is_from_file && self.listener.is_empty()) {
+        let has_only_listen_flag = !is_from_file && self.listener.is_empty();
+        if has_only_listen_flag
+            && let Some(secure) = in_file.iter().find(|listener| listener.protocol != Protocol::Plaintext)
+        {
             return Err(secure
                 .address
                 .refusal("--listen would replace TLS or SASL with plaintext; use --listener"));
         }
-        let fault = match repeated(listeners.iter().map(|it| &it.name)).first() {
+        let problem = match repeated(listeners.iter().map(|listener| &listener.name)).first() {
             Some(name) => {
                 format!("two listeners are named {name}; give one another name, or pass --listener")
             }
@@ -138,6 +170,6 @@ impl ListenerArgs {
             }
             None => return Ok(listeners),
         };
-        Err(if is_from_file { in_file[0].address.refusal(fault) } else { fault })
+        Err(if is_from_file { in_file[0].address.refusal(problem) } else { problem })
     }
 }

@@ -16,7 +16,7 @@ use self::logging::LogFormat;
 use self::peers::Peers;
 use self::security::SecurityArgs;
 use self::settings::SettingArgs;
-use super::Outcome;
+use super::CommandResult;
 use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
@@ -42,7 +42,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "LIST", env = "RAUDAL_CPUS")]
     cpus: Option<CpuList>,
     /// Where the dashboard, /metrics, /health and /ready are served [default: 127.0.0.1:8092, if it is free]
-    #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = http)]
+    #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = parse_http)]
     http: Option<Http>,
     /// Further names by which a browser may reach the dashboard, when that has no login
     #[arg(long, value_name = "NAME,...", env = "RAUDAL_HTTP_HOSTS", value_delimiter = ',')]
@@ -66,7 +66,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ID@HOST:PORT,...", env = "RAUDAL_PEERS")]
     peers: Option<Peers>,
     /// Where other nodes connect [default: this node's entry in --peers]
-    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = with_port, requires = "peers")]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = parse_host_and_port, requires = "peers")]
     cluster_listen: Option<HostPort>,
     #[command(flatten)]
     security: SecurityArgs,
@@ -81,12 +81,12 @@ pub struct ServeArgs {
 #[derive(Clone)]
 struct Http(Option<HostPort>);
 
-fn http(text: &str) -> Result<Http, String> {
-    Ok(Http(if text == "off" { None } else { Some(with_port(text)?) }))
+fn parse_http(text: &str) -> Result<Http, String> {
+    Ok(Http(if text == "off" { None } else { Some(parse_host_and_port(text)?) }))
 }
 
 /// Parses an address that must have a port.
-fn with_port(text: &str) -> Result<HostPort, String> {
+fn parse_host_and_port(text: &str) -> Result<HostPort, String> {
     let address: HostPort = text.parse()?;
     address.port.map(|_| address).ok_or_else(|| "expected HOST:PORT".to_owned())
 }
@@ -101,18 +101,16 @@ fn or_file<T>(
 }
 
 /// Builds the node's configuration, starts logging, and runs the node until it stops.
-pub fn run(args: ServeArgs) -> Outcome {
-    let file = args
-        .config
-        .as_deref()
-        .map(|path| ConfigFile::read(path, args.peers.is_none()))
-        .transpose()?
-        .unwrap_or_default();
+pub fn run(args: ServeArgs) -> CommandResult {
+    let file = match &args.config {
+        Some(path) => ConfigFile::read(path, args.peers.is_none())?,
+        None => ConfigFile::default(),
+    };
     let mut settings = file.settings.clone();
     args.settings.apply(&mut settings)?;
-    let listens = args.listeners.resolve(&file)?;
+    let listeners = args.listeners.resolve(&file)?;
     let mut node = NodeConfig {
-        security: args.security.resolve(&file, &listens)?,
+        security: args.security.resolve(&file, &listeners)?,
         node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
         rack: args.rack.or_else(|| file.rack()),
         data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
@@ -125,14 +123,14 @@ pub fn run(args: ServeArgs) -> Outcome {
     };
     node.apply_cluster_defaults();
     let host = HostConfig {
-        listens: listens.into_iter().map(|(listen, _)| listen).collect(),
+        listens: listeners.into_iter().map(|listener| listener.listen).collect(),
         file_protects_cluster: file.protects_cluster(),
         cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
         http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
         http_is_given: args.http.is_some(),
-        http: args.http.map_or_else(|| http(DEFAULT_HTTP), Ok)?.0,
+        http: args.http.map_or_else(|| parse_http(DEFAULT_HTTP), Ok)?.0,
     };
     logging::start(args.log_format);
     cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);

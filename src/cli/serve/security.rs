@@ -8,8 +8,9 @@ use clap::Args;
 use ring::rand::SystemRandom;
 
 use super::cluster_secret;
+use super::listeners::ResolvedListener;
 use crate::config::ConfigFile;
-use crate::daemon::{Listen, load_certificate};
+use crate::daemon::load_certificate;
 use crate::protocol::wire::Secret;
 use crate::security::decoy::KEY_BYTES;
 use crate::security::listener::{Door, Protocol, SaslMechanism};
@@ -68,44 +69,49 @@ pub struct SecurityArgs {
     pub cluster_plaintext: bool,
 }
 
-fn chain_and_key(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<(PathBuf, PathBuf)> {
-    chain.clone().map(|chain| (chain.clone(), key.clone().unwrap_or(chain)))
+/// The PEM files of a certificate chain and of its private key.
+struct CertificateFiles {
+    chain: PathBuf,
+    key: PathBuf,
+}
+
+impl CertificateFiles {
+    /// Returns `None` without a chain. Without a key file, the key is in the chain's file.
+    fn new(chain: Option<&Path>, key: Option<&Path>) -> Option<Self> {
+        let chain = chain?;
+        Some(Self { chain: chain.to_owned(), key: key.unwrap_or(chain).to_owned() })
+    }
 }
 
 impl SecurityArgs {
-    pub fn resolve(&self, file: &ConfigFile, listens: &[(Listen, Protocol)]) -> Result<Policy, String> {
-        let doors = listens.iter().map(|(listen, protocol)| {
-            Ok(Door { is_only: listens.len() == 1, ..self.door(file, &listen.name, *protocol)? })
-        });
-        let doors = doors.collect::<Result<Vec<_>, String>>()?;
-        self.check_all_used(&doors)?;
-        if doors.iter().any(|door| door.protocol != Protocol::Plaintext) {
+    /// Builds the node's security policy, and loads the certificates and secrets that it needs.
+    pub fn resolve(&self, file: &ConfigFile, listeners: &[ResolvedListener]) -> Result<Policy, String> {
+        let mut configs = Vec::new();
+        for ResolvedListener { listen, protocol } in listeners {
+            let config = self.listener_config(file, &listen.name, *protocol)?;
+            configs.push(Door { is_only: listeners.len() == 1, ..config });
+        }
+        self.check_all_used(&configs)?;
+        if configs.iter().any(|config| config.protocol != Protocol::Plaintext) {
             file.check_no_plugins()?;
         }
-        let flagged = self.superuser.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let mut superusers: Vec<_> = flagged
-            .map(|name| format!("{USER_PREFIX}{}", name.strip_prefix(USER_PREFIX).unwrap_or(name)))
-            .collect();
-        if superusers.is_empty() {
-            superusers = file.superusers()?;
-        }
+        let superusers = self.superusers(file)?;
         let run_key = ring::rand::generate::<[u8; KEY_BYTES]>(&SystemRandom::new());
         let run_key = Secret(run_key.map_err(|_| "the system has no source of randomness")?.expose().into());
         let policy = Policy {
-            tls: doors.iter().find_map(|door| door.tls.clone()),
+            tls: configs.iter().find_map(|config| config.tls.clone()),
             nodes: NodeAuthentication::new(
-                self.cluster(file, &doors)?,
+                self.cluster_tls(file, &configs)?,
                 cluster_secret::load(&self.cluster_secret_file)?,
                 self.cluster_plaintext,
             ),
-            doors,
+            doors: configs,
             has_acls: file.has_acls()? || self.acls,
             allows_without_acl: self.allow_without_acl || file.allows_without_acl()?,
-            first_user: self
-                .superuser_password_file
-                .as_deref()
-                .map(|path| first_user(&superusers, path, &run_key))
-                .transpose()?,
+            first_user: match &self.superuser_password_file {
+                Some(path) => Some(first_user(&superusers, path, &run_key)?),
+                None => None,
+            },
             run_key,
             superusers: superusers.into_iter().collect(),
         };
@@ -117,29 +123,55 @@ impl SecurityArgs {
         Ok(policy)
     }
 
-    fn door(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<Door, String> {
-        let mut door = Door { name: name.to_owned(), protocol, ..Door::default() };
+    /// Returns the principals of `--superuser`, or else those of the file's `super.users`.
+    fn superusers(&self, file: &ConfigFile) -> Result<Vec<String>, String> {
+        let names = self.superuser.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let mut principals: Vec<_> = names
+            .map(|name| format!("{USER_PREFIX}{}", name.strip_prefix(USER_PREFIX).unwrap_or(name)))
+            .collect();
+        if principals.is_empty() {
+            principals = file.superusers()?;
+        }
+        Ok(principals)
+    }
+
+    /// Returns the SASL and TLS configuration of one listener.
+    fn listener_config(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<Door, String> {
+        let mut config = Door { name: name.to_owned(), protocol, ..Door::default() };
         if protocol.has_sasl() {
-            door.mechanisms = match &self.sasl_mechanisms[..] {
+            config.mechanisms = match &self.sasl_mechanisms[..] {
                 [] => file.mechanisms(name)?.unwrap_or(SaslMechanism::ALL.into()),
                 flagged => flagged.into(),
             };
-            for &mechanism in &door.mechanisms {
-                let own = file.session_lifetime_ms(name, mechanism)?;
-                door.session_lifetimes_ms.extend(own.map(|lifetime_ms| (mechanism, lifetime_ms)));
+            for &mechanism in &config.mechanisms {
+                let lifetime_ms = file.session_lifetime_ms(name, mechanism)?;
+                config.session_lifetimes_ms.extend(lifetime_ms.map(|lifetime_ms| (mechanism, lifetime_ms)));
             }
         }
-        if !protocol.has_tls() {
-            return Ok(door);
+        if protocol.has_tls() {
+            config.client_auth = self.client_auth(file, name, protocol)?;
+            config.name_rules = self.name_rules(file, name)?;
+            let files = self.tls_files(file, name, config.client_auth)?;
+            config.tls = Some(Arc::new(load_certificate(files)?));
         }
-        let implied = self.tls_ca.is_some().then_some(ClientAuth::Required);
-        let [flagged, implied] =
-            [self.tls_client_auth, implied].map(|it| it.filter(|_| !protocol.has_sasl()));
-        door.client_auth =
-            flagged.or(file.client_auth(name, protocol.has_sasl())?).or(implied).unwrap_or_default();
-        door.name_rules = self.name_rules(file, name)?;
-        let in_file = chain_and_key(&file.pem_file(name, "keystore")?, &None);
-        let (chain, key) = chain_and_key(&self.tls_cert, &self.tls_key).or(in_file).ok_or_else(|| {
+        Ok(config)
+    }
+
+    /// Returns whether a TLS listener asks clients for a certificate. The flags do not apply to a SASL_SSL
+    /// listener, whose clients log in with SASL.
+    fn client_auth(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<ClientAuth, String> {
+        let in_file = file.client_auth(name, protocol.has_sasl())?;
+        if protocol.has_sasl() {
+            return Ok(in_file.unwrap_or_default());
+        }
+        let implied_by_ca = self.tls_ca.is_some().then_some(ClientAuth::Required);
+        Ok(self.tls_client_auth.or(in_file).or(implied_by_ca).unwrap_or_default())
+    }
+
+    /// Returns the PEM files of a TLS listener, from the flags or else from the file.
+    fn tls_files(&self, file: &ConfigFile, name: &str, client_auth: ClientAuth) -> Result<TlsFiles, String> {
+        let in_file = CertificateFiles::new(file.pem_file(name, "keystore")?.as_deref(), None);
+        let CertificateFiles { chain, key } = self.tls_certificate().or(in_file).ok_or_else(|| {
             format!("the listener {name} needs a certificate for TLS; pass --tls-cert, or set ssl.keystore.location to a PEM file")
         })?;
         let missing = || {
@@ -147,59 +179,73 @@ impl SecurityArgs {
                 "the listener {name} cannot check clients' certificates without --tls-ca or ssl.truststore.location"
             )
         };
-        let authorities = match door.client_auth {
+        let authorities = match client_auth {
             ClientAuth::None => self.tls_ca.clone(),
             _ => Some(self.tls_ca.clone().or(file.pem_file(name, "truststore")?).ok_or_else(missing)?),
         };
-        let files = TlsFiles { chain, key, authorities, needs_tls_1_3: file.forbids_tls_1_2(name)? };
-        Ok(Door { tls: Some(Arc::new(load_certificate(files)?)), ..door })
+        Ok(TlsFiles { chain, key, authorities, needs_tls_1_3: file.forbids_tls_1_2(name)? })
     }
 
+    /// Returns the files of `--tls-cert` and `--tls-key`.
+    fn tls_certificate(&self) -> Option<CertificateFiles> {
+        CertificateFiles::new(self.tls_cert.as_deref(), self.tls_key.as_deref())
+    }
+
+    /// Returns the rules that map a certificate's subject to a user's name.
     fn name_rules(&self, file: &ConfigFile, listener: &str) -> Result<NameRules, String> {
         Ok(self.tls_name_rules.clone().or(file.name_rules(listener)?).unwrap_or_default())
     }
 
-    fn cluster(&self, file: &ConfigFile, doors: &[Door]) -> Result<Option<ClusterTls>, String> {
+    /// Returns the mutual TLS between nodes, if `--cluster-ca` turns it on. The node presents `--cluster-cert`,
+    /// or else `--tls-cert`, or else the certificate of its first TLS listener.
+    fn cluster_tls(&self, file: &ConfigFile, listeners: &[Door]) -> Result<Option<ClusterTls>, String> {
         let Some(authorities) = self.cluster_ca.clone() else { return Ok(None) };
-        let of_a_listener = doors
+        let of_first_listener = listeners
             .iter()
-            .find_map(|door| door.tls.as_ref())
-            .map(|it| (it.files.chain.clone(), it.files.key.clone()));
-        let own = chain_and_key(&self.cluster_cert, &self.cluster_key)
-            .or(chain_and_key(&self.tls_cert, &self.tls_key));
-        let (chain, key) = own
-            .or(of_a_listener)
-            .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert")?;
+            .find_map(|listener| listener.tls.as_ref())
+            .map(|tls| CertificateFiles { chain: tls.files.chain.clone(), key: tls.files.key.clone() });
+        let CertificateFiles { chain, key } =
+            CertificateFiles::new(self.cluster_cert.as_deref(), self.cluster_key.as_deref())
+                .or(self.tls_certificate())
+                .or(of_first_listener)
+                .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert")?;
         let tls =
             load_certificate(TlsFiles { chain, key, authorities: Some(authorities), needs_tls_1_3: true })?;
         Ok(Some(ClusterTls { tls: Arc::new(tls), name_rules: self.name_rules(file, "")? }))
     }
 
-    /// An operator who passes one of these believes that it protects something.
-    fn check_all_used(&self, doors: &[Door]) -> Result<(), String> {
-        let has = |test: fn(Protocol) -> bool| doors.iter().any(|door| test(door.protocol));
-        let has_tls = has(Protocol::has_tls);
-        let has_ssl = has(|it| it == Protocol::Ssl);
-        let has_sasl = has(Protocol::has_sasl);
-        let unused = [
-            ("--tls-cert", self.tls_cert.is_some() && !has_tls && self.cluster_ca.is_none(), "SSL"),
-            ("--tls-ca", self.tls_ca.is_some() && !has_tls, "SSL"),
-            (
-                "--tls-client-auth",
-                self.tls_client_auth.is_some_and(|it| it != ClientAuth::None) && !has_ssl,
-                "SSL",
-            ),
-            ("--sasl-mechanisms", !self.sasl_mechanisms.is_empty() && !has_sasl, "SASL_SSL"),
-            ("--superuser-password-file", self.superuser_password_file.is_some() && !has_sasl, "SASL_SSL"),
-        ];
-        unused.into_iter().find(|(_, is_unused, _)| *is_unused).map_or(Ok(()), |(flag, _, protocol)| {
+    /// Fails if a security flag is given that no listener would use. The operator would otherwise believe that
+    /// the flag protects the node.
+    fn check_all_used(&self, listeners: &[Door]) -> Result<(), String> {
+        let has_tls = listeners.iter().any(|listener| listener.protocol.has_tls());
+        let has_ssl = listeners.iter().any(|listener| listener.protocol == Protocol::Ssl);
+        let has_sasl = listeners.iter().any(|listener| listener.protocol.has_sasl());
+        let unused = |flag: &str, protocol: &str| {
             Err(format!("no listener would use {flag}; add one with --listener {protocol}://HOST:PORT"))
-        })
+        };
+        if self.tls_cert.is_some() && !has_tls && self.cluster_ca.is_none() {
+            return unused("--tls-cert", "SSL");
+        }
+        if self.tls_ca.is_some() && !has_tls {
+            return unused("--tls-ca", "SSL");
+        }
+        if self.tls_client_auth.is_some_and(|auth| auth != ClientAuth::None) && !has_ssl {
+            return unused("--tls-client-auth", "SSL");
+        }
+        if !self.sasl_mechanisms.is_empty() && !has_sasl {
+            return unused("--sasl-mechanisms", "SASL_SSL");
+        }
+        if self.superuser_password_file.is_some() && !has_sasl {
+            return unused("--superuser-password-file", "SASL_SSL");
+        }
+        Ok(())
     }
 }
 
+/// Returns the first superuser with the password in `path`, who can log in before any user has been created.
 fn first_user(superusers: &[String], path: &Path, run_key: &Secret) -> Result<FirstUser, String> {
-    let name = superusers.first().and_then(|it| it.strip_prefix(USER_PREFIX));
+    let name = superusers.first().and_then(|principal| principal.strip_prefix(USER_PREFIX));
     let name = name.ok_or("--superuser-password-file needs --superuser, to say whose password it is")?;
-    Ok(FirstUser::new(name.to_owned(), crate::cli::password::read(Some(path), name)?.as_bytes(), run_key))
+    let password = crate::cli::password::read(Some(path), name)?;
+    Ok(FirstUser::new(name.to_owned(), password.as_bytes(), run_key))
 }

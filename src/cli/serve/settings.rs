@@ -8,12 +8,20 @@ use crate::config::{SAID_BY_FLAG, Setting, Settings, spelling};
 
 const SET_VARIABLE: &str = "RAUDAL_SET";
 
-/// Names and values, in rising precedence.
-pub struct SettingArgs(Vec<(String, String)>);
+/// The settings from the command line and the environment. A later one overrides an earlier one.
+pub struct SettingArgs(Vec<Assignment>);
+
+/// One `KEY=VALUE`.
+#[derive(Clone)]
+struct Assignment {
+    name: String,
+    value: String,
+}
 
 impl SettingArgs {
+    /// Applies the assignments to `settings`. Fails for a Kafka setting that Raudal takes only as a flag.
     pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
-        for (name, value) in &self.0 {
+        for Assignment { name, value } in &self.0 {
             if let Some((_, flag)) = SAID_BY_FLAG.iter().find(|(kafka_name, _)| kafka_name == name) {
                 return Err(format!("use {flag} in place of the setting {name}"));
             }
@@ -23,28 +31,40 @@ impl SettingArgs {
     }
 }
 
-/// A word without `=` continues a list, as in `log.cleanup.policy=compact,delete`.
-fn pairs_in(variable: &str) -> Result<Vec<(String, String)>, String> {
-    let mut pairs = Vec::<(String, String)>::new();
+/// Parses `RAUDAL_SET`, whose assignments are separated by commas or spaces. A word without `=` continues the
+/// previous value, as in `log.cleanup.policy=compact,delete`.
+fn parse_variable(variable: &str) -> Result<Vec<Assignment>, String> {
+    let mut assignments = Vec::<Assignment>::new();
     for word in variable.replace(',', " ").split_whitespace() {
-        match pairs.last_mut() {
-            Some((_, list)) if !word.contains('=') => list.extend([",", word]),
-            _ => pairs.push(pair(word)?),
+        match assignments.last_mut() {
+            Some(previous) if !word.contains('=') => previous.value.extend([",", word]),
+            _ => assignments.push(parse_assignment(word)?),
         }
     }
-    Ok(pairs)
+    Ok(assignments)
 }
 
-fn by_precedence(mut pairs: Vec<(String, String)>) -> Vec<(String, String)> {
-    pairs.sort_by_key(|(name, _)| spelling::precedence(name));
-    pairs
+/// Sorts the assignments so that, of several names for one setting, the one that Kafka prefers comes last.
+fn by_precedence(mut assignments: Vec<Assignment>) -> Vec<Assignment> {
+    assignments.sort_by_key(|assignment| spelling::precedence(&assignment.name));
+    assignments
 }
 
-fn pair(text: &str) -> Result<(String, String), String> {
+fn parse_assignment(text: &str) -> Result<Assignment, String> {
     let (name, value) = text.split_once('=').ok_or_else(|| format!("expected KEY=VALUE, not '{text}'"))?;
-    Ok((name.trim().to_owned(), value.to_owned()))
+    Ok(Assignment { name: name.trim().to_owned(), value: value.to_owned() })
 }
 
+/// Returns the settings that have a flag of their own and got their value from `source`.
+fn flag_assignments(matches: &ArgMatches, source: ValueSource) -> impl Iterator<Item = Assignment> {
+    let given = named_flags().filter(move |(_, flag)| matches.value_source(flag) == Some(source));
+    given.filter_map(|(setting, flag)| {
+        let value = matches.get_one::<String>(flag)?.clone();
+        Some(Assignment { name: setting.name.to_owned(), value })
+    })
+}
+
+/// Returns each setting that has a flag of its own, with that flag.
 fn named_flags() -> impl Iterator<Item = (&'static Setting, &'static str)> {
     Settings::ALL.iter().filter_map(|setting| Some((setting, setting.flag?)))
 }
@@ -58,7 +78,7 @@ impl Args for SettingArgs {
             .long("set")
             .value_name("KEY=VALUE")
             .action(ArgAction::Append)
-            .value_parser(pair)
+            .value_parser(parse_assignment)
             .help(help);
         let flags = named_flags().map(|(setting, flag)| {
             Arg::new(flag)
@@ -83,21 +103,17 @@ impl Args for SettingArgs {
 
 impl FromArgMatches for SettingArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let named = |source| {
-            named_flags().filter(move |(_, flag)| matches.value_source(flag) == Some(source)).filter_map(
-                |(setting, flag)| Some((setting.name.to_owned(), matches.get_one::<String>(flag)?.clone())),
-            )
-        };
-        // clap would drop the whole variable as soon as one `--set` is given.
-        let variable = std::env::var_os(SET_VARIABLE).unwrap_or_default();
-        let invalid = |reason| {
+        let invalid = |reason: &str| {
             clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{SET_VARIABLE}: {reason}"))
         };
-        let mut pairs = by_precedence(pairs_in(&variable.to_string_lossy()).map_err(invalid)?);
-        pairs.extend(named(ValueSource::EnvVariable));
-        pairs.extend(by_precedence(matches.get_many("set").into_iter().flatten().cloned().collect()));
-        pairs.extend(named(ValueSource::CommandLine));
-        Ok(Self(pairs))
+        // The variable is read here and not by clap, which would ignore all of it as soon as one `--set` is given.
+        let variable = std::env::var_os(SET_VARIABLE).unwrap_or_default();
+        let variable = variable.to_str().ok_or_else(|| invalid("it is not UTF-8"))?;
+        let mut assignments = by_precedence(parse_variable(variable).map_err(|reason| invalid(&reason))?);
+        assignments.extend(flag_assignments(matches, ValueSource::EnvVariable));
+        assignments.extend(by_precedence(matches.get_many("set").into_iter().flatten().cloned().collect()));
+        assignments.extend(flag_assignments(matches, ValueSource::CommandLine));
+        Ok(Self(assignments))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

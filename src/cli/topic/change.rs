@@ -6,9 +6,10 @@ use std::io::Write;
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, check_partition};
-use crate::cli::retry::{find_topic, offset_of, persist};
+use crate::cli::CommandResult;
+use crate::cli::partitions::check_partition;
+use crate::cli::retry::{find_topic, list_offset_with_retries, with_leader_retries};
+use crate::cli::stdout::Stdout;
 use crate::client::Cluster;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::LATEST;
@@ -50,7 +51,7 @@ pub struct TrimArgs {
     partition: Vec<usize>,
 }
 
-pub fn alter(cluster: &mut Cluster, args: &AlterArgs, json: bool, out: &mut Stdout) -> Outcome {
+pub fn alter(cluster: &mut Cluster, args: &AlterArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let AlterArgs { name, config, unset } = args;
     cluster.alter_topic(name, config, unset)?;
     if json {
@@ -68,9 +69,9 @@ pub fn add_partitions(
     args: &AddPartitionsArgs,
     json: bool,
     out: &mut Stdout,
-) -> Outcome {
+) -> CommandResult {
     let AddPartitionsArgs { name, total } = args;
-    cluster.grow_topic(name, *total)?;
+    cluster.create_partitions(name, *total)?;
     eprintln!(
         "warning: keys will move: a key's new records may go to another partition than its old ones, \
          and then neither order nor compaction holds between the two"
@@ -84,7 +85,7 @@ pub fn add_partitions(
 }
 
 /// Deletes the oldest records of the chosen partitions, and prints where each partition now starts.
-pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> Outcome {
+pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let name = &args.name;
     let mut topic = find_topic(cluster, &args.name)?;
     let mut partitions: BTreeSet<_> = args.partition.iter().copied().collect();
@@ -92,25 +93,24 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
         partitions.extend(0..topic.leaders.len());
     }
     // Deleting cannot be undone, so check every partition before trimming any.
-    let mut cuts = Vec::new();
+    let mut new_starts = Vec::new();
     for partition in partitions {
         check_partition(&topic, partition)?;
-        let end = offset_of(cluster, (&mut topic, partition as i32), LATEST)?;
+        let end = list_offset_with_retries(cluster, &mut topic, partition as i32, LATEST)?;
         let before = args.before.map_or(end, Offset);
         if before > end {
             return Err(
                 format!("{name}-{partition} ends at {end}, before {before}; nothing was deleted").into()
             );
         }
-        cuts.push((partition as i32, before));
+        new_starts.push((partition as i32, before));
     }
     // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
     // while partitions are left to trim.
     let mut starts = Vec::new();
-    let trimmed = cuts.into_iter().try_for_each(|(partition, before)| {
-        let limit = cluster.options().retry_timeout;
-        let start = persist(cluster, &mut topic, limit, |cluster, topic| {
-            cluster.delete_records((name, partition), topic.leaders[partition as usize], before)
+    let trimmed = new_starts.into_iter().try_for_each(|(partition, before)| {
+        let start = with_leader_retries(cluster, &mut topic, |cluster, topic| {
+            cluster.delete_records(name, partition, topic.leaders[partition as usize], before)
         });
         start.map(|start| starts.push((partition, start)))
     });

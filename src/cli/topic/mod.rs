@@ -9,10 +9,11 @@ use clap::{Args, Subcommand, value_parser};
 use serde::Serialize;
 use serde_json::json;
 
-use super::records::{Stdout, offset_at, print};
+use super::partitions::list_offset;
+use super::stdout::{Stdout, print};
 use super::text::{cell, joined, write_json, write_line, write_table};
-use super::{ClientArgs, Outcome};
-use crate::client::{self, Cluster, changed, check, new_topic};
+use super::{ClientArgs, CommandResult};
+use crate::client::{self, Cluster, check, new_topic, was_changed};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{
@@ -69,7 +70,7 @@ struct CreateArgs {
     if_not_exists: bool,
 }
 
-pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {
+pub fn run(TopicArgs { action, client }: TopicArgs) -> CommandResult {
     let cluster = &mut client.connect()?;
     print(|out| match action {
         Action::Create(args) => create(cluster, &args, client.json, out),
@@ -82,11 +83,12 @@ pub fn run(TopicArgs { action, client }: TopicArgs) -> Outcome {
     })
 }
 
-fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout) -> Outcome {
+fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let name = &args.name;
     let topic =
         new_topic(name, args.partitions.unwrap_or(-1), args.replication_factor.unwrap_or(-1), &args.config);
-    let created = changed(cluster.create_topic(topic), args.if_not_exists, ErrorCode::TOPIC_ALREADY_EXISTS)?;
+    let created =
+        was_changed(cluster.create_topic(topic), args.if_not_exists, ErrorCode::TOPIC_ALREADY_EXISTS)?;
     let topic = cluster.wait_for_leaders(name)?;
     let id = topic.id.to_string();
     let count = topic.leaders.len();
@@ -101,8 +103,8 @@ fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout
     Ok(())
 }
 
-fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> Outcome {
-    let deleted = changed(cluster.delete_topic(name), if_exists, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> CommandResult {
+    let deleted = was_changed(cluster.delete_topic(name), if_exists, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     match (json, deleted) {
         (true, _) => writeln!(out, "{}", json!({ "name": name, "deleted": deleted }))?,
         (false, true) => writeln!(out, "Deleted topic {name}.")?,
@@ -111,7 +113,7 @@ fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &
     Ok(())
 }
 
-fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
+fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
     let mut topics = cluster.metadata(None)?.topics;
     topics.sort_by(|a, b| a.name.cmp(&b.name));
     if json {
@@ -147,7 +149,7 @@ struct PartitionState {
     error: Option<String>,
 }
 
-fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> Outcome {
+fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> CommandResult {
     let mut topic = cluster.metadata(Some(&[&name]))?.topics.pop().ok_or("the broker described no topic")?;
     check(topic.error_code, None, || format!("find topic {name}"))?;
     topic.partitions.sort_by_key(|partition| partition.partition_index);
@@ -183,8 +185,8 @@ fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTre
 /// `error` field, so that the other partitions are still shown.
 fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition) -> PartitionState {
     let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
-    let [start, end] =
-        [EARLIEST, LATEST].map(|at| offset_at(cluster, (topic, found.partition_index), found.leader_id, at));
+    let start = list_offset(cluster, topic, found.partition_index, found.leader_id, EARLIEST);
+    let end = list_offset(cluster, topic, found.partition_index, found.leader_id, LATEST);
     PartitionState {
         partition: found.partition_index,
         leader: found.leader_id.0,

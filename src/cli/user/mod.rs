@@ -10,9 +10,9 @@ use clap::{Args, Subcommand, value_parser};
 use ring::rand::SystemRandom;
 use serde_json::{Value, json};
 
-use super::records::{Stdout, print};
+use super::stdout::{Stdout, print};
 use super::text::{joined, write_line, write_table};
-use super::{ClientArgs, Outcome, password};
+use super::{ClientArgs, CommandResult, password};
 use crate::client::Cluster;
 use crate::protocol::wire::{
     AlterUserScramCredentialsRequest, Bytes, CredentialDeletion, CredentialInfo, CredentialUpsertion,
@@ -72,20 +72,20 @@ fn iterations() -> impl TypedValueParser<Value = u32> {
     value_parser!(u32).range(i64::from(*ITERATIONS.start())..=i64::from(*ITERATIONS.end()))
 }
 
-pub fn run(UserArgs { action, client }: UserArgs) -> Outcome {
+pub fn run(UserArgs { action, client }: UserArgs) -> CommandResult {
     let cluster = &mut client.connect()?;
     let json = client.json;
-    let outcome = print(|out| match action {
+    let result = print(|out| match action {
         Action::List => list(cluster, json, out),
         Action::Create(args) => set(cluster, &args, false, json, out),
         Action::Set(args) => set(cluster, &args, true, json, out),
         Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, json, out),
         Action::Quota(action) => quota::run(cluster, action, json, out),
     });
-    outcome.map_err(|error| printable(error).into())
+    result.map_err(|error| printable(error).into())
 }
 
-fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
+fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
     let users = cluster.list_users()?.into_iter();
     let name =
         |info: &CredentialInfo| Mechanism::from_code(info.mechanism).map_or("UNKNOWN", Mechanism::name);
@@ -107,7 +107,7 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
 }
 
 /// Returns a deletion for each credential that the user has. The list is empty if there is no such user.
-fn deletions(cluster: &mut Cluster, name: &str) -> crate::client::Result<Vec<CredentialDeletion>> {
+fn credential_deletions(cluster: &mut Cluster, name: &str) -> crate::client::Result<Vec<CredentialDeletion>> {
     let infos = cluster
         .list_users()?
         .into_iter()
@@ -117,9 +117,15 @@ fn deletions(cluster: &mut Cluster, name: &str) -> crate::client::Result<Vec<Cre
 }
 
 /// Stores a password for a user. An existing user is an error unless `may_replace` is set.
-fn set(cluster: &mut Cluster, args: &SetArgs, may_replace: bool, json: bool, out: &mut Stdout) -> Outcome {
+fn set(
+    cluster: &mut Cluster,
+    args: &SetArgs,
+    may_replace: bool,
+    json: bool,
+    out: &mut Stdout,
+) -> CommandResult {
     let name = &args.name;
-    let mut deletions = deletions(cluster, name)?;
+    let mut deletions = credential_deletions(cluster, name)?;
     let is_new = deletions.is_empty();
     if !is_new && !may_replace {
         return Err(format!("user {name} exists; `raudal user set` changes its password").into());
@@ -127,19 +133,11 @@ fn set(cluster: &mut Cluster, args: &SetArgs, may_replace: bool, json: bool, out
     let password = password::read(args.password_file.as_deref(), name)?;
     let mechanisms = args.mechanism.as_ref().map_or(Mechanism::ALL, std::slice::from_ref);
     let mut upsertions = Vec::new();
-    for mechanism in mechanisms {
-        let salt: [u8; 32] = ring::rand::generate(&SystemRandom::new())
-            .map_err(|_| "the system gives no random bytes")?
-            .expose();
-        upsertions.push(CredentialUpsertion {
-            name: name.clone(),
-            mechanism: mechanism.code(),
-            iterations: args.iterations as i32,
-            salt: Bytes(salt.to_vec()),
-            salted_password: Secret(mechanism.salted_password(password.as_bytes(), &salt, args.iterations)),
-        });
+    for &mechanism in mechanisms {
+        upsertions.push(new_credential(args, mechanism, &password)?);
     }
-    // The old password must not go on working with another mechanism.
+    // Delete the credentials that are not replaced. Otherwise the old password would still work with the other
+    // mechanism.
     deletions.retain(|old| upsertions.iter().all(|new| new.mechanism != old.mechanism));
     let request = AlterUserScramCredentialsRequest { deletions, upsertions };
     cluster.alter_user(&request, &format!("set the password of user {name}"))?;
@@ -154,8 +152,25 @@ fn set(cluster: &mut Cluster, args: &SetArgs, may_replace: bool, json: bool, out
     Ok(write_line(line, out)?)
 }
 
-fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> Outcome {
-    let deletions = deletions(cluster, name)?;
+/// Hashes `password` with a new random salt. The broker gets only the hash, never the password.
+fn new_credential(
+    args: &SetArgs,
+    mechanism: Mechanism,
+    password: &str,
+) -> Result<CredentialUpsertion, String> {
+    let salt: [u8; 32] =
+        ring::rand::generate(&SystemRandom::new()).map_err(|_| "the system gives no random bytes")?.expose();
+    Ok(CredentialUpsertion {
+        name: args.name.clone(),
+        mechanism: mechanism.code(),
+        iterations: args.iterations as i32,
+        salt: Bytes(salt.to_vec()),
+        salted_password: Secret(mechanism.salted_password(password.as_bytes(), &salt, args.iterations)),
+    })
+}
+
+fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> CommandResult {
+    let deletions = credential_deletions(cluster, name)?;
     let exists = !deletions.is_empty();
     if exists {
         let request = AlterUserScramCredentialsRequest { deletions, upsertions: vec![] };

@@ -3,11 +3,12 @@
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, parse_rate};
+use crate::cli::CommandResult;
+use crate::cli::flag_values::parse_rate;
+use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
 use crate::client::Cluster;
-use crate::security::quotas::QuotaKind::{Fetch, Produce};
+use crate::security::quotas::QuotaKind::{self, Fetch, Produce};
 use crate::security::quotas::{Entity, Name, Rates};
 
 #[derive(Subcommand)]
@@ -67,19 +68,38 @@ impl From<EntityArgs> for Entity {
     }
 }
 
-pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) -> Outcome {
-    let (entity, changes): (Entity, Vec<_>) = match action {
-        Action::List => return list(cluster, json, out),
+pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) -> CommandResult {
+    match action {
+        Action::List => list(cluster, json, out),
         Action::Set { entity, produce, fetch } => {
-            let given = [(Produce, produce), (Fetch, fetch)].into_iter();
-            (entity.into(), given.filter_map(|(kind, rate)| Some((kind, Some(rate? as u64)))).collect())
+            let mut changes = Vec::new();
+            changes.extend(produce.map(|rate| (Produce, Some(rate as u64))));
+            changes.extend(fetch.map(|rate| (Fetch, Some(rate as u64))));
+            alter(cluster, entity.into(), &changes, json, out)
         }
         Action::Unset { entity, produce, fetch } => {
-            let named = [(Produce, produce || !fetch), (Fetch, fetch || !produce)].into_iter();
-            (entity.into(), named.filter_map(|(kind, is_named)| is_named.then_some((kind, None))).collect())
+            let unsets_both = !produce && !fetch;
+            let mut changes = Vec::new();
+            if produce || unsets_both {
+                changes.push((Produce, None));
+            }
+            if fetch || unsets_both {
+                changes.push((Fetch, None));
+            }
+            alter(cluster, entity.into(), &changes, json, out)
         }
-    };
-    cluster.alter_quotas(&entity, &changes)?;
+    }
+}
+
+/// Sets each quota whose rate is `Some`, removes each whose rate is `None`, and prints the changes.
+fn alter(
+    cluster: &mut Cluster,
+    entity: Entity,
+    changes: &[(QuotaKind, Option<u64>)],
+    json: bool,
+    out: &mut Stdout,
+) -> CommandResult {
+    cluster.alter_quotas(&entity, changes)?;
     if json {
         let mut entry = entity_json(&entity);
         changes.iter().for_each(|(kind, rate)| entry[kind.key()] = json!(rate));
@@ -87,15 +107,15 @@ pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) 
     }
     for (kind, rate) in changes {
         let line = match rate {
-            Some(rate) => format!("Set {} to {rate} for {}.", kind.key(), phrase(&entity)),
-            None => format!("Unset {} for {}.", kind.key(), phrase(&entity)),
+            Some(rate) => format!("Set {} to {rate} for {}.", kind.key(), describe_entity(&entity)),
+            None => format!("Unset {} for {}.", kind.key(), describe_entity(&entity)),
         };
         write_line(line, out)?;
     }
     Ok(())
 }
 
-fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
+fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
     let quotas = cluster.list_quotas()?.into_iter();
     if json {
         let entry = |(entity, rates): (Entity, Rates)| {
@@ -105,7 +125,8 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
         };
         write_line(quotas.map(entry).collect::<Value>(), out)?;
     } else {
-        let name = |name: &Name| cell(if *name == Name::Default { Some("(default)") } else { exact(name) });
+        let name =
+            |name: &Name| cell(if *name == Name::Default { Some("(default)") } else { exact_name(name) });
         let rows = quotas.map(|(entity, rates)| {
             [name(&entity.user), name(&entity.client_id), cell(rates.produce), cell(rates.fetch)]
         });
@@ -115,21 +136,21 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> Outcome {
 }
 
 /// Returns the name, unless it is the default or absent.
-fn exact(name: &Name) -> Option<&str> {
+fn exact_name(name: &Name) -> Option<&str> {
     if let Name::Exactly(name) = name { Some(name) } else { None }
 }
 
 fn entity_json(Entity { user, client_id }: &Entity) -> Value {
     json!({
-        "user": exact(user),
+        "user": exact_name(user),
         "default_user": *user == Name::Default,
-        "client_id": exact(client_id),
+        "client_id": exact_name(client_id),
         "default_client_id": *client_id == Name::Default,
     })
 }
 
 /// Describes an entity in words, such as "user alice with the default client-id".
-fn phrase(entity: &Entity) -> String {
+fn describe_entity(entity: &Entity) -> String {
     let parts = entity.to_wire().into_iter().map(|part| match part.entity_name {
         Some(name) => format!("{} {name}", part.entity_type),
         None => format!("the default {}", part.entity_type),

@@ -17,7 +17,7 @@ use crate::config::{Property, read_properties};
 
 /// The security properties that are ignored without a warning, because they would change nothing. For
 /// example, the type of a store is detected from its content.
-const HARMLESS: [&str; 9] = [
+const SILENTLY_IGNORED: [&str; 9] = [
     "ssl.truststore.type",
     "ssl.truststore.password",
     "ssl.keystore.type",
@@ -45,40 +45,73 @@ pub struct Profile {
     pub warnings: Vec<String>,
 }
 
+/// The reason that a client properties file cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ProfileError {
+    /// The file cannot be read, or is not a properties file.
+    #[error("{0}")]
+    Unreadable(String),
+    /// One property is invalid. The message names its file, its line and its name.
+    #[error("{0}")]
+    InvalidProperty(String),
+}
+
+impl ProfileError {
+    fn invalid(property: &Property, reason: &str) -> Self {
+        Self::InvalidProperty(property.refusal(reason))
+    }
+}
+
 impl Profile {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let properties = read_properties(path)?;
+    /// Reads and checks the file at `path`.
+    pub fn read(path: &Path) -> Result<Self, ProfileError> {
+        let properties = read_properties(path).map_err(ProfileError::Unreadable)?;
         let mut profile = Self::default();
-        let protocol = properties.iter().find(|it| it.name == "security.protocol" && !it.value.is_empty());
+        // The protocol is applied first, because it decides whether the SASL properties count.
+        let protocol = properties
+            .iter()
+            .find(|property| property.name == "security.protocol" && !property.value.is_empty());
         if let Some(protocol) = protocol {
-            (profile.uses_sasl, profile.uses_tls) = match &*protocol.value.to_ascii_uppercase() {
-                "PLAINTEXT" => (false, false),
-                "SSL" => (false, true),
-                "SASL_PLAINTEXT" => (true, false),
-                "SASL_SSL" => (true, true),
-                _ => return Err(protocol.refusal("expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")),
-            };
+            profile
+                .set_protocol(&protocol.value)
+                .map_err(|reason| ProfileError::invalid(protocol, reason))?;
         }
         for property in &properties {
             let name = &property.name;
             let is_set = !property.value.is_empty();
             if protocol.is_none() && is_set && (name.starts_with("ssl.") || name.starts_with("sasl.")) {
-                return Err(property.refusal("it needs security.protocol: SSL, SASL_PLAINTEXT or SASL_SSL"));
+                let reason = "it needs security.protocol: SSL, SASL_PLAINTEXT or SASL_SSL";
+                return Err(ProfileError::invalid(property, reason));
             }
-            // Only there does an empty value mean something.
+            // An empty value counts as unset, except in this property, where it turns the host name check off.
             if is_set || name == "ssl.endpoint.identification.algorithm" {
-                profile.take(property).map_err(|reason| property.refusal(reason))?;
+                profile.apply(property).map_err(|reason| ProfileError::invalid(property, reason))?;
             }
         }
-        match protocol {
-            Some(protocol) if profile.uses_sasl && profile.mechanism.is_none() => {
-                Err(protocol.refusal("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))
-            }
-            _ => Ok(profile),
+        if let Some(protocol) = protocol
+            && profile.uses_sasl
+            && profile.mechanism.is_none()
+        {
+            let reason = "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+            return Err(ProfileError::invalid(protocol, reason));
         }
+        Ok(profile)
     }
 
-    fn take(&mut self, property: &Property) -> Result<(), &'static str> {
+    /// Applies the value of `security.protocol`.
+    fn set_protocol(&mut self, protocol: &str) -> Result<(), &'static str> {
+        (self.uses_sasl, self.uses_tls) = match &*protocol.to_ascii_uppercase() {
+            "PLAINTEXT" => (false, false),
+            "SSL" => (false, true),
+            "SASL_PLAINTEXT" => (true, false),
+            "SASL_SSL" => (true, true),
+            _ => return Err("expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"),
+        };
+        Ok(())
+    }
+
+    /// Applies one property. An unknown property is ignored, with a warning if it is about security.
+    fn apply(&mut self, property: &Property) -> Result<(), &'static str> {
         let value = &property.value;
         let tls = &mut self.tls;
         let origin = || property.error(&property.name);
@@ -94,7 +127,11 @@ impl Profile {
             "sasl.mechanism" | "sasl.mechanisms" => self.mechanism = Some(value.parse()?),
             "sasl.username" => self.user = Some(value.clone()),
             "sasl.password" => self.password = Some(value.clone()),
-            "sasl.jaas.config" => (self.user, self.password) = jaas::user_and_password(value)?,
+            "sasl.jaas.config" => {
+                let credentials = jaas::parse(value)?;
+                self.user = credentials.user;
+                self.password = credentials.password;
+            }
 
             "ssl.ca.location" if value == "probe" => tls.authorities = None,
             "ssl.truststore.location" | "ssl.ca.location" => tls.authorities = file(),
@@ -110,10 +147,10 @@ impl Profile {
                     _ => return Err("expected https, none or nothing"),
                 };
             }
-            "ssl.cipher.suites" => self.keep_suites(value, |suite| {
+            "ssl.cipher.suites" => self.retain_cipher_suites(value, |suite| {
                 suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
             })?,
-            "ssl.enabled.protocols" => self.keep_suites(value, |suite| {
+            "ssl.enabled.protocols" => self.retain_cipher_suites(value, |suite| {
                 suite.version().version.as_str().unwrap_or_default().replace('_', ".")
             })?,
             "enable.ssl.certificate.verification" if !value.eq_ignore_ascii_case("true") => {
@@ -121,7 +158,7 @@ impl Profile {
             }
 
             name if ["ssl.", "sasl.", "security."].iter().any(|prefix| name.starts_with(prefix))
-                && !HARMLESS.contains(&name) =>
+                && !SILENTLY_IGNORED.contains(&name) =>
             {
                 self.warnings.push(property.refusal("it is not supported, and is ignored"));
             }
@@ -131,16 +168,19 @@ impl Profile {
     }
 
     /// Narrows the cipher suites to those for which `name` returns an item of `list`.
-    fn keep_suites(
+    fn retain_cipher_suites(
         &mut self,
         list: &str,
         name: fn(&SupportedCipherSuite) -> String,
     ) -> Result<(), &'static str> {
         let suites = self.tls.cipher_suites.get_or_insert_with(|| DEFAULT_CIPHER_SUITES.to_vec());
         suites.retain(|suite| list.split([',', ':']).any(|item| item.trim() == name(suite)));
-        (!suites.is_empty())
-            .then_some(())
-            .ok_or("it leaves no cipher suite that is supported, such as TLS_AES_256_GCM_SHA384 of TLSv1.3")
+        if suites.is_empty() {
+            return Err(
+                "it leaves no cipher suite that is supported, such as TLS_AES_256_GCM_SHA384 of TLSv1.3",
+            );
+        }
+        Ok(())
     }
 }
 

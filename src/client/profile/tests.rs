@@ -5,7 +5,7 @@ use super::*;
 const SASL: &str = "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\n";
 const MODULE: &str = "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required";
 
-fn read(text: &str) -> Result<Profile, String> {
+fn read(text: &str) -> Result<Profile, ProfileError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     Profile::read(file.path())
@@ -48,7 +48,7 @@ fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
         (format!("{SASL}enable.ssl.certificate.verification=false"), "always checked"),
         (format!("{SASL}config.providers=file"), "providers are not supported"),
     ] {
-        let error = read(&text).err().unwrap();
+        let error = read(&text).err().unwrap().to_string();
         assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
     }
 }

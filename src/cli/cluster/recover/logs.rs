@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::plan::{Copy, Finding};
+use super::plan::{Finding, ReplicaState};
 use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
 use crate::coordinator::{group, transaction};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -24,17 +24,17 @@ use crate::storage::journal::{self, LogId};
 use crate::storage::log::{Held, Log, Storage, add_journal_ends, load_inventories, partition_dir};
 use crate::tools::inspect::{self, Event};
 
-const LOGS_AT_ONCE: usize = 8;
+const CONCURRENT_LOGS: usize = 8;
 const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
 /// The highest committed offset that is taken seriously. A client may commit any number, and an absurd one
 /// must not hide the real commits of other groups.
-const MAX_BELIEVED_OFFSET: Offset = Offset(1 << 42);
+const MAX_PLAUSIBLE_OFFSET: Offset = Offset(1 << 42);
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The state that the preparation of all the logs shares.
-struct Logs<'a> {
+struct LogPreparer<'a> {
     data_dir: &'a Path,
     /// The image of the new cluster.
     image: &'a Image,
@@ -63,7 +63,7 @@ pub async fn prepare(
         fsync: Fsync::Interval,
         ..Default::default()
     };
-    let logs = Logs {
+    let logs = LogPreparer {
         data_dir,
         image: after,
         storage: Storage::new(&config, None),
@@ -77,7 +77,7 @@ pub async fn prepare(
     logs.storage.inventory.store::<Uring>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
-        .buffer_unordered(LOGS_AT_ONCE)
+        .buffer_unordered(CONCURRENT_LOGS)
         .try_collect()
         .await
 }
@@ -99,7 +99,7 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
 
 /// Calls `visit` with the key and value of each record in a partition's directory. Damaged batches are
 /// skipped, since the node reports them when it loads the partition.
-fn each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<()> {
+fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<()> {
     let partitions = match inspect::find_partitions(dir) {
         Err(inspect::FindError::NotALog(_)) => return Ok(()),
         Err(_) if !dir.exists() => return Ok(()),
@@ -110,9 +110,9 @@ fn each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Resul
             if let Event::Batch { header, records, .. } = event
                 && !header.is_control()
             {
-                RecordIter::new(header, records)
-                    .flatten()
-                    .for_each(|it| visit(it.key.unwrap_or_default(), it.value));
+                for record in RecordIter::new(header, records).flatten() {
+                    visit(record.key.unwrap_or_default(), record.value);
+                }
             }
             Ok(())
         })?;
@@ -125,10 +125,10 @@ fn each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Resul
 fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usize), Offset>> {
     let mut highest = BTreeMap::new();
     for index in 0..image.topics.get(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
-        each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
+        for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
             if let Ok(Some(record)) = group::Record::decode(key, value)
                 && let Some((topic_id, partition, offset)) = record.commit_in(image)
-                && offset <= MAX_BELIEVED_OFFSET
+                && offset <= MAX_PLAUSIBLE_OFFSET
             {
                 let known = highest.entry((topic_id, partition)).or_insert(offset);
                 *known = offset.max(*known);
@@ -138,7 +138,7 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usi
     Ok(highest)
 }
 
-impl Logs<'_> {
+impl LogPreparer<'_> {
     /// Opens one partition's log, starts its new leader epoch, and skips ahead to its highest committed
     /// offset. In `__transaction_state` it also fences the producers.
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
@@ -146,24 +146,24 @@ impl Logs<'_> {
         let index = finding.partition;
         let dir = partition_dir(self.data_dir, &topic.name, index);
         let id = LogId::first(topic.id, index as u32);
-        let log =
-            match Log::open(&self.storage, dir, id, TopicSettings::new(&self.defaults, &topic.overrides))
-                .await
-            {
-                Err(error) if error.is_damage() => {
-                    (finding.copy, finding.damage) = (Copy::Damaged, Some(error.to_string()));
-                    return Ok(());
-                }
-                opened => opened?,
-            };
+        let settings = TopicSettings::new(&self.defaults, &topic.overrides);
+        let log = match Log::open(&self.storage, dir, id, settings).await {
+            Err(error) if error.is_damage() => {
+                finding.copy = ReplicaState::Damaged;
+                finding.damage = Some(error.to_string());
+                return Ok(());
+            }
+            opened => opened?,
+        };
         log.begin_epoch(topic.partitions[index].leader_epoch);
         let end = log.end_offset();
-        if let Some(&committed) =
-            self.highest_commits.get(&(topic.id, index)).filter(|it| **it > end && log.can_skip_to(**it))
+        if let Some(&committed) = self.highest_commits.get(&(topic.id, index))
+            && committed > end
+            && log.can_skip_to(committed)
         {
             finding.lost_offsets = Some([end.0, committed.0 - 1]);
-            if finding.copy == Copy::InSync {
-                finding.copy = Copy::OutOfSync;
+            if finding.copy == ReplicaState::InSync {
+                finding.copy = ReplicaState::OutOfSync;
             }
             log.skip_to(committed);
         }
@@ -177,17 +177,19 @@ impl Logs<'_> {
     /// It holds one record for each id in memory, which is no more than the partition's coordinator did.
     fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
         let mut latest = BTreeMap::new();
-        each_record(log.dir(), |key, value| match transaction::Record::decode(key, value) {
+        for_each_record(log.dir(), |key, value| match transaction::Record::decode(key, value) {
             Ok(Some(record)) if record.is_tombstone() => drop(latest.remove(record.id())),
             Ok(Some(record)) => drop(latest.insert(record.id().clone(), record)),
             Ok(None) | Err(_) => {}
         })?;
         let mut builder = BatchBuilder::default();
         while let Some((_, record)) = latest.pop_first() {
-            let (mut key, mut value, mut batch) = Default::default();
+            let mut key = Vec::new();
+            let mut value = Vec::new();
             record.fenced(|| self.take_unused_id()).encode(&mut key, &mut value);
             builder.push(Uring::wall_ms(), Some(&key), Some(&value), &[]);
             if latest.is_empty() || builder.size_bytes() >= BATCH_BYTES {
+                let mut batch = Vec::new();
                 let header = builder.finish(Compression::None, None, &mut batch)?;
                 log.append_own(header, &batch[Header::LEN..])?;
             }

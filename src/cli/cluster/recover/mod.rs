@@ -7,6 +7,7 @@ use std::error::Error;
 use std::fs;
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,10 +15,10 @@ use std::time::Duration;
 use clap::Args;
 use serde::Serialize;
 
-use self::plan::{Copy, Finding};
+use self::plan::{Finding, ReplicaState};
 use super::parse_node;
-use crate::cli::Outcome;
-use crate::cli::records::{Stdout, print};
+use crate::cli::CommandResult;
+use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{write_json, write_line, write_table};
 use crate::config::Address;
 use crate::metadata::Image;
@@ -55,42 +56,47 @@ struct Report {
     partitions: Vec<Finding>,
 }
 
-pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) -> Outcome {
+pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) -> CommandResult {
     check_owner(&data_dir)?;
     limits::check_io_uring(1)?;
     let (data_dir, lock) = storage::lock::lock(&data_dir)?;
-    let report = limits::on_ring(async move || {
-        let mut survivor = Survivor::<Uring>::read(&data_dir, node_id).await?;
-        if survivor.is_alone {
-            return Err(
-                format!("node {node_id} is a cluster of its own already; start it without --peers").into()
-            );
-        }
-        let before = survivor.image.clone();
-        let mut report = Report {
-            node: node_id.0,
-            metadata_entry: survivor.index,
-            cluster_id: None,
-            partitions: Vec::new(),
-        };
-        if dry_run {
-            report.partitions = plan::findings(&before, node_id, &data_dir);
-        } else {
-            check_others_stopped(&before, node_id)?;
-            let after = plan::alone(&before, node_id)?;
-            report.cluster_id = Some(survivor.leave_cluster().await?.to_string());
-            // The journal may hold all of a partition whose directory a power cut took.
-            let held = logs::replay_journals(&data_dir, node_id, &before).await?;
-            report.partitions = plan::findings(&before, node_id, &data_dir);
-            logs::prepare(&data_dir, node_id, &after, held, &mut report.partitions).await?;
-            // A log that is empty has synced nothing.
-            rustix::fs::syncfs(&lock)
-                .map_err(|error| format!("cannot sync {}: {error}", data_dir.display()))?;
-            survivor.found_cluster(after).await?;
-        }
-        Ok::<_, Box<dyn Error>>(report)
-    })??;
+    let report = limits::on_ring(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
     print(|out| Ok(if json { write_json(&report, out) } else { write_text(&report, out) }?))
+}
+
+/// Turns the node in `data_dir` into a cluster of its own, or in a dry run only reports what would be missing.
+/// `lock` is the open lock file of the data directory.
+async fn recover(
+    data_dir: &Path,
+    lock: impl AsFd,
+    node_id: NodeId,
+    dry_run: bool,
+) -> Result<Report, Box<dyn Error>> {
+    let mut survivor = Survivor::<Uring>::read(data_dir, node_id).await?;
+    if survivor.is_alone {
+        return Err(
+            format!("node {node_id} is a cluster of its own already; start it without --peers").into()
+        );
+    }
+    let before = survivor.image.clone();
+    let mut report =
+        Report { node: node_id.0, metadata_entry: survivor.index, cluster_id: None, partitions: Vec::new() };
+    if dry_run {
+        report.partitions = plan::findings(&before, node_id, data_dir);
+        return Ok(report);
+    }
+    check_others_stopped(&before, node_id)?;
+    let after = plan::standalone_image(&before, node_id)?;
+    report.cluster_id = Some(survivor.leave_cluster().await?.to_string());
+    // Replay before looking at the partitions. A power cut may have taken a new partition's directory, while
+    // the journal still holds all of its records.
+    let inventory = logs::replay_journals(data_dir, node_id, &before).await?;
+    report.partitions = plan::findings(&before, node_id, data_dir);
+    logs::prepare(data_dir, node_id, &after, inventory, &mut report.partitions).await?;
+    // Closing an empty log syncs nothing, so sync the whole file system before the new metadata refers to it.
+    rustix::fs::syncfs(lock).map_err(|error| format!("cannot sync {}: {error}", data_dir.display()))?;
+    survivor.found_cluster(after).await?;
+    Ok(report)
 }
 
 /// Fails unless the current user owns the data directory's `meta.properties`. If another user such as root
@@ -127,13 +133,16 @@ fn accepts_connections(Address { host, port }: &Address) -> bool {
 
 fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
     let Report { node, metadata_entry, cluster_id, partitions } = report;
-    let short: Vec<_> = partitions.iter().filter(|finding| finding.copy != Copy::InSync).collect();
-    if !short.is_empty() {
-        let rows = short.iter().map(|it| [format!("{}-{}", it.topic, it.partition), describe_loss(it)]);
+    let incomplete: Vec<_> =
+        partitions.iter().filter(|finding| finding.copy != ReplicaState::InSync).collect();
+    if !incomplete.is_empty() {
+        let rows = incomplete
+            .iter()
+            .map(|finding| [format!("{}-{}", finding.topic, finding.partition), describe_loss(finding)]);
         write_table(["PARTITION", "MISSING"], rows, out)?;
         write_line("", out)?;
     }
-    let in_sync = partitions.len() - short.len();
+    let in_sync = partitions.len() - incomplete.len();
     let all = counted(partitions.len() as u64, "partition", "partitions");
     write_line(
         format!("At entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."),
@@ -158,7 +167,7 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
 fn describe_loss(finding: &Finding) -> String {
     match (&finding.damage, finding.copy, finding.lost_offsets) {
         (Some(damage), ..) => format!("it stays offline, since {damage}"),
-        (_, Copy::Missing, _) => "every record, since this node had no copy".to_owned(),
+        (_, ReplicaState::Missing, _) => "every record, since this node had no copy".to_owned(),
         (.., Some([first, last])) => format!("offsets {first} to {last}, and any after them"),
         _ => "perhaps its last records, since this node was out of sync".to_owned(),
     }

@@ -19,7 +19,7 @@ const SKIPPED_PRODUCER_IDS: i64 = 1 << 40;
 /// The state of the surviving node's replica of a partition, as far as that node knows.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Copy {
+pub enum ReplicaState {
     InSync,
     OutOfSync,
     Missing,
@@ -31,7 +31,7 @@ pub enum Copy {
 pub struct Finding {
     pub topic: String,
     pub partition: usize,
-    pub copy: Copy,
+    pub copy: ReplicaState,
     /// The first and the last of the offsets that a group had read and that the log lacks.
     pub lost_offsets: Option<[i64; 2]>,
     /// The error that keeps the log from opening, if it is damaged.
@@ -43,12 +43,12 @@ pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
     let of_topics = image.topics.values().flat_map(|topic| {
         topic.partitions.iter().enumerate().map(|(index, partition)| {
             let dir = partition_dir(data_dir, &topic.name, index);
-            let copy = if !partition.has_replica_on(node) || owner(&dir) != Some(topic.id) {
-                Copy::Missing
+            let copy = if !partition.has_replica_on(node) || topic_id_of(&dir) != Some(topic.id) {
+                ReplicaState::Missing
             } else if partition.is_trusted(node) || partition.replicas.len() == 1 {
-                Copy::InSync
+                ReplicaState::InSync
             } else {
-                Copy::OutOfSync
+                ReplicaState::OutOfSync
             };
             Finding {
                 topic: topic.name.to_string(),
@@ -64,12 +64,12 @@ pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
 
 /// Returns the id of the topic that a partition's directory belongs to, or `None` if the directory is missing
 /// or was emptied.
-fn owner(dir: &Path) -> Option<Uuid> {
+fn topic_id_of(dir: &Path) -> Option<Uuid> {
     parse_identity(&fs::read(dir.join(IDENTITY_FILE)).ok()?)
 }
 
 /// Returns the image in which `node` is the only node, and the only replica of every partition.
-pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
+pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
     let shards = before.nodes.get(&node).map_or(1, |node| node.shards.len().max(1));
     let others = before.nodes.keys().filter(|id| **id != node);
     let mut records: Vec<Record> = others.map(|&id| NodeRemoval { id }.into()).collect();
@@ -77,11 +77,11 @@ pub fn alone(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
         for (index, old) in (0..).zip(&topic.partitions) {
             let own = old.replicas.iter().find(|replica| replica.node == node).copied();
             // A partition that had no replica on this node is assigned to its shards round-robin.
-            let next_in_turn = Replica { node, shard: ShardId((records.len() % shards) as u16) };
+            let round_robin = Replica { node, shard: ShardId((records.len() % shards) as u16) };
             let partition = Partition {
                 leader: node,
                 leader_epoch: LeaderEpoch(old.leader_epoch.0.saturating_add(SKIPPED_EPOCHS)),
-                replicas: vec![own.unwrap_or(next_in_turn)],
+                replicas: vec![own.unwrap_or(round_robin)],
                 in_sync: vec![node],
                 epoch: old.epoch.saturating_add(SKIPPED_EPOCHS),
                 deleted_below: old.deleted_below,

@@ -7,10 +7,11 @@ use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::say;
-use crate::cli::Outcome;
-use crate::cli::records::{parse_rate, print};
-use crate::cli::retry::insist;
+use super::print_line;
+use crate::cli::CommandResult;
+use crate::cli::flag_values::parse_rate;
+use crate::cli::retry::with_retries;
+use crate::cli::stdout::print;
 use crate::cli::text::{joined, write_table};
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::BrokerId;
@@ -18,14 +19,14 @@ use crate::tools::rebalance::Change;
 use crate::tools::rebalance::layout::{Layout, Partition, has_node, node_of, numbers};
 use crate::util::words::counted;
 
-/// The first pause between two checks of the progress. The pause grows up to [`LONGEST_PAUSE`].
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The first pause between two checks of the progress. The pause grows up to [`MAX_POLL_INTERVAL`].
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds the size of a request, and of the change to the metadata that it makes.
 const PARTITIONS_PER_REQUEST: usize = 1000;
 
 #[derive(Args)]
-pub struct CopyArgs {
+pub struct ReassignArgs {
     /// Print the plan and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -41,13 +42,13 @@ pub struct CopyArgs {
 ///
 /// `layout` holds only the partitions that the command is about. The command also waits for those of them
 /// that were already being reassigned.
-pub fn carry_out(
+pub fn execute_plan(
     cluster: &mut Cluster,
     layout: &Layout,
     changes: &[Change],
-    args: &CopyArgs,
+    args: &ReassignArgs,
     json: bool,
-) -> Outcome {
+) -> CommandResult {
     if !json && !changes.is_empty() {
         let list = |brokers: &[BrokerId]| joined(brokers, ",");
         let row = |change: &Change| {
@@ -61,18 +62,18 @@ pub fn carry_out(
     let (state, verb) = if args.dry_run {
         ("planned", "Would move")
     } else if args.no_wait {
-        start(cluster, changes, args.throttle)?;
+        start_reassignments(cluster, changes, args.throttle)?;
         ("started", "Moving")
     } else {
-        start(cluster, changes, args.throttle)?;
-        follow(cluster, &targets)?;
-        insist(cluster, |cluster| {
+        start_reassignments(cluster, changes, args.throttle)?;
+        wait_for_reassignments(cluster, &targets)?;
+        with_retries(cluster, |cluster| {
             cluster.elect_preferred(layout.partitions.iter().map(|found| &found.name))
         })?;
         ("done", "Moved")
     };
     let copies: usize = changes.iter().map(Change::copies).sum();
-    say(if json {
+    print_line(if json {
         let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": numbers(from), "to": numbers(to) });
         json!({ "state": state, "copies": copies, "changes": Value::from_iter(changes.iter().map(entry)) })
             .to_string()
@@ -85,24 +86,27 @@ pub fn carry_out(
 }
 
 /// Sets the replication throttle, if one is given, and starts the reassignments.
-fn start(cluster: &mut Cluster, changes: &[Change], throttle: Option<usize>) -> Outcome {
+fn start_reassignments(cluster: &mut Cluster, changes: &[Change], throttle: Option<usize>) -> CommandResult {
     if let Some(rate) = throttle {
-        insist(cluster, |cluster| cluster.throttle(rate))?;
+        with_retries(cluster, |cluster| cluster.throttle(rate))?;
     }
     for changes in changes.chunks(PARTITIONS_PER_REQUEST) {
         let targets = || changes.iter().map(|change| (&change.name, Some(&change.to[..])));
-        insist(cluster, |cluster| cluster.reassign(targets()))?;
+        with_retries(cluster, |cluster| cluster.reassign(targets()))?;
     }
     Ok(())
 }
 
 /// Waits until none of the partitions is being reassigned, and checks that each ended up on its target nodes.
-fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>) -> Outcome {
+fn wait_for_reassignments(
+    cluster: &mut Cluster,
+    targets: &BTreeMap<&PartitionName, &[BrokerId]>,
+) -> CommandResult {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed} {wide_msg}")?;
     let bar = ProgressBar::new(targets.len() as u64).with_style(style);
-    let mut pause = FIRST_PAUSE;
-    let arrived = loop {
-        let mut partitions = insist(cluster, Layout::read)?.partitions;
+    let mut pause = FIRST_POLL_INTERVAL;
+    let finished = loop {
+        let mut partitions = with_retries(cluster, Layout::read)?.partitions;
         partitions.retain(|partition| targets.contains_key(&partition.name));
         let moving: Vec<_> = partitions.iter().filter(|partition| partition.is_moving()).collect();
         if moving.is_empty() {
@@ -113,10 +117,10 @@ fn follow(cluster: &mut Cluster, targets: &BTreeMap<&PartitionName, &[BrokerId]>
             bar.set_message(format!("{} left to copy", HumanBytes(bytes_left(cluster, &moving))));
         }
         std::thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(pause * 5 / 4);
+        pause = MAX_POLL_INTERVAL.min(pause * 5 / 4);
     };
     bar.finish_and_clear();
-    for Partition { name, replicas, .. } in &arrived {
+    for Partition { name, replicas, .. } in &finished {
         let target = targets[name];
         if replicas.len() != target.len() || !target.iter().all(|&id| has_node(replicas, node_of(id))) {
             let found = joined(replicas, ",");
@@ -137,8 +141,8 @@ fn bytes_left(cluster: &mut Cluster, moving: &[&Partition]) -> u64 {
     };
     let mut left = 0;
     for Partition { name, leader, adding, .. } in moving {
-        let whole: u64 = leader.map_or(0, |leader| size(leader, name));
-        left += adding.iter().map(|&broker| whole.saturating_sub(size(broker, name))).sum::<u64>();
+        let leader_bytes: u64 = leader.map_or(0, |leader| size(leader, name));
+        left += adding.iter().map(|&broker| leader_bytes.saturating_sub(size(broker, name))).sum::<u64>();
     }
     left
 }

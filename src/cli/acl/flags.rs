@@ -73,27 +73,39 @@ fn parse_principal(text: &str) -> Result<String, &'static str> {
 fn parse_operation(text: &str) -> Result<Operation, String> {
     let letters = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
     let found = Operation::ALL.iter().find(|operation| letters(operation.name()) == letters(text));
-    found.copied().ok_or_else(|| format!("expected one of {}", spelt(Operation::ALL)))
+    found.copied().ok_or_else(|| format!("expected one of {}", operation_names(Operation::ALL)))
 }
 
 /// Lists operations as they are written on the command line.
-fn spelt(operations: &[Operation]) -> String {
+fn operation_names(operations: &[Operation]) -> String {
     joined(operations, ", ").to_ascii_lowercase().replace('_', "-")
 }
 
-/// The flag that names a resource of this type, and the operations that a broker ever checks on one.
-fn traits(kind: ResourceType) -> (&'static str, &'static [Operation]) {
+/// Returns the flag that names a resource of this type.
+fn flag_of(kind: ResourceType) -> &'static str {
     match kind {
-        Topic => {
-            ("--topic", &[All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs])
-        }
-        Group => ("--group", &[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs]),
-        TransactionalId => ("--transactional-id", &[All, Write, Describe, TwoPhaseCommit]),
-        _ => (
-            "--cluster",
-            &[All, Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-        ),
+        Topic => "--topic",
+        Group => "--group",
+        TransactionalId => "--transactional-id",
+        _ => "--cluster",
     }
+}
+
+/// Returns the operations that a broker ever checks on a resource of this type.
+fn valid_operations(kind: ResourceType) -> &'static [Operation] {
+    match kind {
+        Topic => &[All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+        Group => &[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+        TransactionalId => &[All, Write, Describe, TwoPhaseCommit],
+        _ => &[All, Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+    }
+}
+
+/// One resource, or one prefix of resources, that the flags name.
+struct ResourcePattern<'a> {
+    resource_type: ResourceType,
+    pattern_type: PatternType,
+    name: &'a str,
 }
 
 impl Scope {
@@ -102,24 +114,32 @@ impl Scope {
         self.principal.is_empty() && self.resources().is_empty()
     }
 
-    fn resources(&self) -> Vec<(ResourceType, PatternType, &str)> {
+    fn resources(&self) -> Vec<ResourcePattern<'_>> {
         let pattern_type = if self.prefixed { PatternType::Prefixed } else { PatternType::Literal };
         let named = [(Topic, &self.topic), (Group, &self.group), (TransactionalId, &self.transactional_id)];
-        let named = named
-            .into_iter()
-            .flat_map(|(kind, names)| names.iter().map(move |name| (kind, pattern_type, name.as_str())));
-        named.chain(self.cluster.then_some((Cluster, PatternType::Literal, CLUSTER_NAME))).collect()
+        let mut resources = Vec::new();
+        for (resource_type, names) in named {
+            resources.extend(names.iter().map(|name| ResourcePattern { resource_type, pattern_type, name }));
+        }
+        if self.cluster {
+            let pattern_type = PatternType::Literal;
+            resources.push(ResourcePattern { resource_type: Cluster, pattern_type, name: CLUSTER_NAME });
+        }
+        resources
     }
 
-    /// Filters for the ACLs in scope. `literal` is the filter's pattern type for a name that is no prefix.
-    pub fn filters(&self, literal: i8) -> Vec<AclFilter> {
-        let by_resource = self.resources().into_iter().map(|(kind, pattern_type, name)| AclFilter {
-            resource_type_filter: kind.code(),
-            resource_name_filter: Some(name.to_owned()),
-            pattern_type_filter: if pattern_type == PatternType::Literal {
-                literal
+    /// Returns one filter for each combination of a principal and a resource.
+    ///
+    /// `literal_pattern_type` is the filter's pattern type for a name that is not a prefix. With `MATCH`, the
+    /// filter also finds the wildcard and prefixed ACLs that cover the name.
+    pub fn filters(&self, literal_pattern_type: i8) -> Vec<AclFilter> {
+        let by_resource = self.resources().into_iter().map(|resource| AclFilter {
+            resource_type_filter: resource.resource_type.code(),
+            resource_name_filter: Some(resource.name.to_owned()),
+            pattern_type_filter: if resource.pattern_type == PatternType::Literal {
+                literal_pattern_type
             } else {
-                pattern_type.code()
+                resource.pattern_type.code()
             },
             ..EVERY_ACL
         });
@@ -131,11 +151,13 @@ impl Scope {
         if self.principal.is_empty() {
             return filters;
         }
-        let of = |principal: &String, filter: &AclFilter| AclFilter {
-            principal_filter: Some(principal.clone()),
-            ..filter.clone()
-        };
-        self.principal.iter().flat_map(|principal| filters.iter().map(move |it| of(principal, it))).collect()
+        let mut by_principal = Vec::new();
+        for principal in &self.principal {
+            for filter in &filters {
+                by_principal.push(AclFilter { principal_filter: Some(principal.clone()), ..filter.clone() });
+            }
+        }
+        by_principal
     }
 }
 
@@ -159,7 +181,7 @@ impl Grants {
         }
         let permission = if self.deny { Permission::Deny } else { Permission::Allow };
         let mut acls = BTreeSet::new();
-        for (resource_type, pattern_type, name) in resources {
+        for ResourcePattern { resource_type, pattern_type, name } in resources {
             for operation in self.operations_on(resource_type)? {
                 for principal in &scope.principal {
                     acls.extend(self.host.iter().map(|host| {
@@ -177,12 +199,13 @@ impl Grants {
     /// Returns the operations that the flags grant or deny on a resource of this type, with `--producer` and
     /// `--consumer` expanded.
     fn operations_on(&self, kind: ResourceType) -> Result<Vec<Operation>, String> {
-        let (flag, possible) = traits(kind);
-        if let Some(&odd) = self.operation.iter().find(|operation| !possible.contains(operation)) {
+        let flag = flag_of(kind);
+        let valid = valid_operations(kind);
+        if let Some(&invalid) = self.operation.iter().find(|operation| !valid.contains(operation)) {
             return Err(format!(
                 "{} is no operation on a {flag}, which has {}",
-                spelt(&[odd]),
-                spelt(possible)
+                operation_names(&[invalid]),
+                operation_names(valid)
             ));
         }
         let (to_produce, to_consume): (&[_], &[_]) = match kind {
@@ -192,8 +215,12 @@ impl Grants {
             _ => (&[], &[]),
         };
         let mut operations = self.operation.clone();
-        operations.extend(to_produce.iter().filter(|_| self.producer));
-        operations.extend(to_consume.iter().filter(|_| self.consumer));
+        if self.producer {
+            operations.extend(to_produce);
+        }
+        if self.consumer {
+            operations.extend(to_consume);
+        }
         if operations.is_empty() {
             let role = if self.producer { "--producer" } else { "--consumer" };
             return Err(format!("{role} grants nothing on a {flag}"));
