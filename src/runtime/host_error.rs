@@ -1,24 +1,28 @@
-//! The error for a host that cannot run a node, and the retries that come before it.
+//! The error that stops a node from starting on its host, and a retry for resources that are still in use.
 
 use std::io;
 use std::time::{Duration, Instant};
 
-/// A reason for the node to stop, worded for its operator.
+/// A reason why the node cannot run, worded for its operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct HostError(pub String);
 
+/// Returns a function for `map_err` that turns an error into the message "cannot `doing`: error".
+#[deprecated = "failed_to"]
 pub fn failed<E: std::fmt::Display>(doing: impl std::fmt::Display) -> impl FnOnce(E) -> HostError {
     move |error| HostError(format!("cannot {doing}: {error}"))
 }
 
-/// Retries for two seconds while something is taken. After `kill -9`, the dead process's rings can
-/// hold its lock and its ports for a moment.
-pub fn patiently<T>(taken: io::ErrorKind, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Repeats `attempt` for up to two seconds while it fails with the error kind `in_use`. After `kill -9`, the dead
+/// process's io_uring rings can hold its data directory's lock and its ports for a moment, which would make an
+/// immediate restart fail.
+#[deprecated = "retry_while_in_use"]
+pub fn patiently<T>(in_use: io::ErrorKind, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let deadline = Instant::now() + Duration::from_secs(2);
     loop {
         match attempt() {
-            Err(error) if error.kind() == taken && Instant::now() < deadline => {
+            Err(error) if error.kind() == in_use && Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(5))
             }
             outcome => return outcome,

@@ -1,4 +1,4 @@
-//! What the host allows: CPUs, io_uring, locked memory and open files.
+//! Checks the host's limits on CPUs, io_uring, locked memory and open files.
 
 use std::io;
 
@@ -7,15 +7,20 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::host_error::HostError;
 use crate::runtime::uring;
 
-/// A shard's rings, event descriptors and listener, and files that its helper threads have open.
+/// The file descriptors set aside for a shard's rings, event descriptors and listener, and for the files that its
+/// helper threads have open.
 const DESCRIPTORS_PER_SHARD: u64 = 32;
-/// How many connections the HTTP port serves at once. A further one takes the place of the oldest that is not
-/// waiting for its answer.
+/// How many connections the HTTP port serves at once. A further connection replaces the oldest one that is not waiting
+/// for a response.
 pub const MAX_HTTP_CONNECTIONS: usize = 32;
+/// The file descriptors set aside once for the whole process, including the HTTP connections.
 const DESCRIPTORS_PER_NODE: u64 = 32 + MAX_HTTP_CONNECTIONS as u64;
+/// The fewest log files that each shard must be able to keep open.
 const MIN_FILES_PER_SHARD: u64 = 32;
 
-/// The CPU of each shard.
+/// Returns the CPU to pin each shard to. `chosen` and `shards` are the values of `--cpus` and `--shards`. By default
+/// there is one shard for each usable CPU. If there are more shards than CPUs, the CPUs repeat.
+#[deprecated = "shard_cpus"]
 pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
     let allowed: Vec<_> =
         core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
@@ -36,10 +41,11 @@ pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usiz
     Ok(cpus.into_iter().cycle().take(shards).collect())
 }
 
-/// Raises a soft limit to the hard one, and returns what is then in force.
+/// Raises a resource's soft limit to its hard limit, and returns the limit that is then in force.
+#[deprecated = "raise_soft_limit"]
 pub fn raise(resource: Resource) -> u64 {
     let Rlimit { maximum, .. } = getrlimit(resource);
-    // Where that is refused, the checks judge the limit as it stands.
+    // If the kernel refuses, the caller checks the unchanged limit and reports it if it is too low.
     let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
@@ -52,6 +58,7 @@ pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: us
     io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
     On a host, check that `sysctl kernel.io_uring_disabled` is 0";
 
+/// Checks that the process may use io_uring, and may lock the memory that glommio requires.
 pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
     let have_kib = raise(Resource::Memlock) >> 10;
     let need_kib = (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64;
@@ -63,18 +70,21 @@ pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
     uring::probe().map_err(explain_ring_failure)
 }
 
-/// Whether a ring failed because there may be none, and not for lack of memory.
+/// Returns whether setting up a ring failed because io_uring is forbidden or missing, as opposed to a lack of memory.
+#[deprecated = "is_io_uring_blocked"]
 pub fn is_blocked(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
 }
 
-/// Runs a tool's work on the calling thread, with the disk that a shard has.
+/// Runs a tool's async work on the calling thread, with the same runtime and disk access that a shard has.
+#[deprecated = "run_with_ring"]
 pub fn on_ring<F: Future<Output: 'static> + 'static>(
     work: impl FnOnce() -> F,
 ) -> Result<F::Output, HostError> {
     uring::run(work).map_err(explain_ring_failure)
 }
 
+/// Turns a failure to set up io_uring into a message that says what the operator can do about it.
 pub fn explain_ring_failure(error: io::Error) -> HostError {
     HostError(match is_blocked(&error) {
         true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),
@@ -84,12 +94,16 @@ pub fn explain_ring_failure(error: io::Error) -> HostError {
     })
 }
 
-/// The descriptors that a node uses apart from connections and logs, and the fewest that it can start with.
+/// Returns two counts of file descriptors: those that a node uses apart from client connections and logs, and the
+/// lowest open-file limit that it can start with. `connections` is `max.connections`, if the operator set it.
+#[deprecated = "descriptors_needed"]
 pub fn descriptors(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
     let shards = shards as u64;
-    // Each pair of shards has two connections in each direction, if the other nodes are like this one.
+    // Each pair of shards has two connections in each direction. This assumes that the other nodes have as many shards
+    // as this one.
     let cluster = 4 * peers as u64 * (shards * shards + 1);
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
     let least = fixed + MIN_FILES_PER_SHARD * shards;
+    // Unless `max.connections` is set, connections get two fifths of the limit, so the rest must fit in three.
     (fixed, connections.map_or((least * 5).div_ceil(3), |connections| least + connections))
 }

@@ -1,4 +1,4 @@
-//! Tells a service manager how the node is doing, as systemd's `Type=notify` asks.
+//! Reports the node's state to a service manager, by the protocol of systemd's `Type=notify`.
 
 use std::ffi::OsStr;
 use std::io;
@@ -11,9 +11,12 @@ pub const STARTING: &str = "STATUS=Recovering logs, and waiting for any peers";
 pub const READY: &str = "READY=1\nSTATUS=Serving";
 pub const STOPPING: &str = "STOPPING=1\nSTATUS=Handing over and syncing";
 
-/// A manager that does not listen must not keep the node from serving or stopping.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The longest wait for a send. A service manager that does not read its socket must not keep the node from serving or
+/// stopping.
+const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Sends `state` to the socket named by `NOTIFY_SOCKET`, if that variable is set. A failure is only logged.
+#[deprecated = "report_state"]
 pub fn tell(state: &str) {
     if let Some(name) = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty())
         && let Err(error) = send(&name, state)
@@ -28,6 +31,6 @@ fn send(name: &OsStr, state: &str) -> io::Result<()> {
         None => SocketAddr::from_pathname(name),
     };
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
     socket.send_to_addr(state.as_bytes(), &address?).map(drop)
 }

@@ -1,24 +1,26 @@
-//! A shard's spare buffers. Connections and logs borrow one only while they hold bytes, so that the
-//! idle ones cost nothing and the busy ones allocate nothing.
+//! A shard's pool of spare buffers. Connections and logs borrow a buffer only while they hold bytes, so that idle ones
+//! use no memory and busy ones do not allocate.
 
 use std::cell::{Cell, RefCell};
 
 use bytes::{Buf, BytesMut};
 
-/// A multiple of the sector size of every common disk.
+/// The alignment for direct I/O. It is a multiple of the sector size of every common disk.
 pub const DIRECT_IO_BYTES: usize = 4096;
 
 const SMALLEST_BYTES: usize = 256;
 const LARGEST_BYTES: usize = 4 << 20;
+/// The number of size classes: one for each power of two from the smallest size to the largest.
 const CLASSES: usize = (LARGEST_BYTES / SMALLEST_BYTES).ilog2() as usize + 1;
 const MAX_SPARE_BYTES: usize = 32 << 20;
 
-/// Holds at most [`MAX_SPARE_BYTES`], in sizes that are powers of two.
+/// Keeps spare buffers by size class, up to [`MAX_SPARE_BYTES`] in all.
 #[derive(Default)]
 pub struct BufferPool {
     spare: RefCell<[Vec<Vec<u8>>; CLASSES]>,
     spare_bytes: Cell<usize>,
-    /// The fewest buffers that each size has had spare since the last trim.
+    /// For each size class, the fewest spare buffers that it has had since the last trim. That many were not needed in
+    /// that time, so the next trim frees them.
     unused: [Cell<usize>; CLASSES],
 }
 
@@ -27,7 +29,7 @@ fn class_of(capacity: usize) -> usize {
 }
 
 impl BufferPool {
-    /// An empty buffer with room for `len` bytes.
+    /// Returns an empty buffer with a capacity of at least `len` bytes.
     pub fn take(&self, len: usize) -> Vec<u8> {
         if len > LARGEST_BYTES {
             return Vec::with_capacity(len);
@@ -41,6 +43,8 @@ impl BufferPool {
         buffer
     }
 
+    /// Keeps a buffer for reuse. The buffer is freed instead if the pool is full or has no class for its size.
+    #[deprecated = "give_back"]
     pub fn give(&self, mut buffer: Vec<u8>) {
         let capacity = buffer.capacity();
         if (SMALLEST_BYTES..=LARGEST_BYTES).contains(&capacity)
@@ -52,7 +56,7 @@ impl BufferPool {
         }
     }
 
-    /// Makes room in `buffer` for `more` bytes.
+    /// Makes sure that `buffer` has the capacity for `more` further bytes.
     #[inline]
     pub fn reserve(&self, buffer: &mut Vec<u8>, more: usize) {
         if buffer.capacity() - buffer.len() < more {
@@ -60,11 +64,13 @@ impl BufferPool {
         }
     }
 
-    /// Replaces `buffer` by one with room for `len` bytes that holds its bytes from `start` on.
+    /// Moves the bytes of `buffer` from `start` on into a pooled buffer with a capacity of at least `len`, which takes
+    /// its place. The old buffer goes back to the pool.
+    #[deprecated = "reallocate"]
     pub fn rehouse(&self, buffer: &mut Vec<u8>, start: usize, len: usize) {
-        let mut other = self.take(len);
-        other.extend_from_slice(&buffer[start..]);
-        self.give(std::mem::replace(buffer, other));
+        let mut replacement = self.take(len);
+        replacement.extend_from_slice(&buffer[start..]);
+        self.give(std::mem::replace(buffer, replacement));
     }
 
     /// Frees the buffers that nobody has borrowed since the last call.
@@ -77,7 +83,7 @@ impl BufferPool {
     }
 }
 
-/// Gives an empty `buffer` room for `len` bytes, at an address that direct I/O accepts.
+/// Prepares an empty `buffer` to take `len` bytes, starting at an address that direct I/O accepts.
 pub fn align_for_direct_io(buffer: &mut BytesMut, len: usize) {
     if !buffer.try_reclaim(len + DIRECT_IO_BYTES) {
         *buffer = BytesMut::with_capacity(len + DIRECT_IO_BYTES);

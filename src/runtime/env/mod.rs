@@ -1,7 +1,7 @@
-//! The seam between the broker and the world: clock, tasks, disk and network.
+//! The traits through which the broker uses the clock, tasks, disk and network.
 //!
-//! Production runs on `uring` and tests run the same code on `sim`. Dispatch is static, and an
-//! implementation keeps its state in the thread, so no handle is passed around.
+//! Production implements them in `runtime::uring`, and tests run the same broker code on `testing::sim`. Dispatch is
+//! static, and an implementation keeps its state in thread-local storage, so no handle is passed around.
 
 // A shard's futures never leave its thread, so they need no `Send` bound.
 #![allow(async_fn_in_trait)]
@@ -26,33 +26,38 @@ pub use files::{At, DiskError, draft_of, read_file, replace_file, sync_dir, writ
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
 
+/// A shard's clock, randomness and task scheduling.
 pub trait Runtime: 'static {
     fn now() -> Instant;
-    /// The time at the start of this turn, which costs nothing to read.
+    /// Returns the time at which the shard's current loop iteration began. Unlike [`Runtime::now`], this does not read
+    /// the clock.
     fn turn_start() -> Instant {
         Self::now()
     }
-    /// Milliseconds since the Unix epoch.
+    /// Returns the wall-clock time, in milliseconds since the Unix epoch.
     fn wall_ms() -> i64;
     fn random() -> u64;
 
     /// Queues a task on this shard. It first runs after the tasks that are already runnable.
     fn spawn(task: impl Future<Output = ()> + 'static);
     async fn sleep_until(deadline: Instant);
-    /// Gives everything else a turn if this task has used up its time slice.
+    /// Lets other tasks and new events go first, if this task has used up its time slice.
     async fn yield_if_needed();
-    /// Gives everything else a turn.
+    /// Lets other tasks and new events go first.
     async fn yield_now();
-    /// Runs long CPU work on a helper thread.
+    /// Runs long or blocking work on one of the shard's helper threads, which share the shard's core.
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T;
-    /// Runs CPU work that a stranger can cause on a thread that gives way to every shard. `None` if there is no such thread.
+    /// Runs CPU work that an unauthenticated client can cause, such as hashing a password, on a low-priority thread, so
+    /// that it cannot slow a shard down. Returns `None` if that thread could not be started.
     async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         Some(Self::offload(work).await)
     }
-    /// Awaits something that another thread completes. No other wait may be woken from outside.
+    /// Awaits a future that another thread completes, such as a channel's receive. Every such future must go through
+    /// this function, because a shard's ordinary wakers must not be called from another thread.
     async fn across_shards<F: Future>(future: F) -> F::Output;
 
-    /// What this shard's thread has been doing. Simulated time is never used up.
+    /// Returns how busy this shard's thread has been. The default, all zeros, suits the simulator, where work takes no
+    /// time.
     fn load() -> Load {
         Load::default()
     }
@@ -62,77 +67,92 @@ pub trait Runtime: 'static {
     }
 }
 
+/// A shard's use of its thread, for the metrics. The times and the stalls are totals since it started.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
+    /// The CPU time that the thread has used.
     pub cpu: Duration,
-    /// The time awake, which includes being blocked and waiting for the core.
+    /// The time spent outside the wait for events. It includes time blocked in a system call or waiting for the core.
     pub busy: Duration,
-    /// The turns that took far too long, and their time.
+    /// The number of loop iterations that took far too long.
     pub stalls: u64,
+    /// The total time of those iterations.
     pub stalled: Duration,
+    /// The number of io_uring operations now in flight.
     pub ring_operations: usize,
 }
 
+/// How [`Disk::open`] treats a file that exists, and one that does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Open {
+    /// Fails if the file is missing.
     Existing,
     /// Creates the file if it is missing.
     Create,
-    /// Creates the file, or empties it.
+    /// Creates the file, or empties it if it exists.
     Replace,
 }
 
+/// A file or directory that [`Disk::list_dir`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DirEntry {
     pub name: String,
-    /// `None` for a directory.
+    /// The file's size, or `None` for a directory.
     pub size_bytes: Option<u64>,
 }
 
+/// The free and total space of a file system.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
     pub free_bytes: u64,
     pub total_bytes: u64,
 }
 
-/// Nothing here blocks the shard. A change to a directory is durable only after [`Disk::sync_dir`].
+/// The file system. No method blocks the shard. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Runtime {
     type File: File;
 
-    /// Opens for reading and writing.
+    /// Opens a file for reading and writing.
     async fn open(path: &Path, how: Open) -> io::Result<Self::File>;
-    /// Like [`Disk::open`], for writes that bypass the page cache where the file system allows that. Their buffers,
-    /// positions and lengths must be multiples of [`DIRECT_IO_BYTES`].
+    /// Opens a file for writes that bypass the page cache, where the file system allows that. The buffer address,
+    /// position and length of each write must be multiples of [`DIRECT_IO_BYTES`].
     async fn open_direct(path: &Path, how: Open) -> io::Result<Self::File>;
+    /// Creates a directory and any missing parents.
     async fn create_dir(path: &Path) -> io::Result<()>;
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>>;
     async fn sync_dir(path: &Path) -> io::Result<()>;
-    /// Renames within one directory.
+    /// Renames a file or directory within its parent directory.
     async fn rename(from: &Path, to: &Path) -> io::Result<()>;
-    /// A number that a file keeps when it is renamed or written to, and that no copy of it has.
+    /// Returns a number that identifies the file itself. Renaming or writing to the file keeps the number, while a copy
+    /// of the file, such as a restored backup, has a different one.
     async fn fingerprint(path: &Path) -> io::Result<u64>;
-    /// The size of the file system that holds `path`.
+    /// Returns the free and total space of the file system that holds `path`.
     async fn space(path: &Path) -> io::Result<Space>;
     async fn remove_file(path: &Path) -> io::Result<()>;
     async fn remove_dir_all(path: &Path) -> io::Result<()>;
 }
 
+/// An open file. Every read and write names its position.
 pub trait File: 'static {
-    /// Appends up to `len` bytes to `out`, waiting for the disk. It adds none only at the file's end.
+    /// Appends up to `len` bytes to `out`, waiting for the disk if necessary, and returns their number. It returns 0
+    /// only at the end of the file.
     async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize>;
-    /// Like [`File::read`], but stops at the first byte that is not in the page cache.
+    /// Reads like [`File::read`], but never waits: it stops at the first byte that is not in the page cache.
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize;
+    /// Returns whether the whole range is in the page cache.
     fn is_cached(&self, position: u64, len: usize) -> bool;
 
+    /// Writes all of `bytes`. They are durable only after [`File::sync`].
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()>;
-    /// Writes and makes those bytes durable, in one operation.
+    /// Writes all of `bytes` and makes them durable, in one operation.
     async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()>;
-    /// Writes `head` and then `body` on the shard itself, which stalls if the disk is far behind.
+    /// Writes `head` and then `body` with a blocking call on the shard's own thread. That stalls the shard if the disk
+    /// is far behind.
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()>;
 
-    /// Makes finished writes durable. After a failure, reads show what the disk really holds.
+    /// Makes all finished writes durable. After a failure, reads return what the disk really holds.
     async fn sync(&self) -> io::Result<()>;
-    /// Starts writing a range to the disk, and promises nothing.
+    /// Starts writing a range back to the disk. It does not make the range durable.
     async fn start_writeback(&self, position: u64, len: u64) -> io::Result<()>;
     /// Reserves space for the first `len` bytes, without changing the file's size.
     async fn preallocate(&self, len: u64) -> io::Result<()>;
@@ -140,42 +160,49 @@ pub trait File: 'static {
     async fn truncate(&self, len: u64) -> io::Result<()>;
 }
 
-/// Everything that a whole node needs.
+/// Everything that a whole node needs: the runtime, the disk and the network.
 pub trait Env: Disk {
     type Stream: Stream<File = Self::File>;
     type Listener: Listener<Stream = Self::Stream>;
-    /// A connection on its way to another shard.
+    /// A connection that belongs to no shard, and so can be sent to another shard's thread.
     type Detached: Send + 'static;
 
-    /// Fails with `ConnectionRefused` only if the host is there and nothing listens. It has no timeout.
+    /// Opens a TCP connection, with no timeout. It fails with `ConnectionRefused` only if the host is reachable and
+    /// nothing listens on the port.
     async fn connect(host: &str, port: u16) -> io::Result<Self::Stream>;
+    /// Takes a connection off this shard, so that another shard can [`Env::attach`] it.
     fn detach(stream: Self::Stream) -> io::Result<Self::Detached>;
+    /// Makes a detached connection usable on this shard.
     fn attach(detached: Self::Detached) -> io::Result<Self::Stream>;
 }
 
+/// A listening socket.
 pub trait Listener: 'static {
     type Stream;
 
     fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Self::Stream, SocketAddr)>>;
 }
 
-/// A connection, used by one task.
+/// A connection. Only one task may use it at a time.
 pub trait Stream: 'static {
     type File;
 
-    /// Ready when [`Stream::poll_recv`] may have something to report. It costs no system call.
+    /// Is ready when [`Stream::poll_recv`] may have something to report. It makes no system call.
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()>;
-    /// Appends up to `len` bytes to `out`. It adds none only once the peer has finished sending.
+    /// Appends up to `len` bytes to `out`, and returns their number. It returns 0 only once the other side has finished
+    /// sending.
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>>;
+    /// Sends some of `bytes`, and returns how many.
     fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
-    /// While this is on, a partly filled packet waits for the next send.
+    /// Sets `TCP_CORK`. While that is on, a partly filled packet waits for the next send.
     fn cork(&self, on: bool) -> io::Result<()>;
-    /// Ready when a send may make progress. It costs no system call.
+    /// Is ready when a send may make progress. It makes no system call.
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()>;
-    /// Sends straight from the page cache, and stalls the shard if the range is not there. It fails
-    /// with `WouldBlock` when the socket is full.
+    /// Sends part of a file straight from the page cache, and returns how many bytes it sent. It stalls the shard if
+    /// the range is not cached, and fails with `WouldBlock` when the socket is full.
     fn send_file(&self, file: &Self::File, position: u64, len: usize) -> io::Result<usize>;
-    /// Ready once the peer has finished sending, even if some of that is still unread.
+    /// Is ready once the other side has finished sending, even if some of its bytes are still unread.
     fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()>;
+    /// Shuts down the sending half, so that the other side reads the end of the stream.
     fn finish_sending(&self);
 }

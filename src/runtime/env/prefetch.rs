@@ -1,7 +1,8 @@
-//! Asks the CPU to load memory that is about to be used. It never changes what the program does.
+//! Asks the CPU to load memory that is about to be used. This affects only speed, never results.
 
 const CACHE_LINE_BYTES: usize = 64;
 
+/// Starts loading every cache line of `value`. It does nothing on CPUs other than x86-64.
 #[inline]
 pub fn prefetch<T: ?Sized>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<u8>();

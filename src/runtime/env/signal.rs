@@ -1,4 +1,4 @@
-//! How the tasks of one shard wait for each other.
+//! Lets the tasks of one shard wait for each other. Nothing here works across threads.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -9,7 +9,8 @@ use std::task::{Poll, Waker};
 
 use slab::Slab;
 
-/// Tells waiting tasks that some state has changed. It holds one entry for each wait in progress.
+/// Wakes waiting tasks when some state has changed, like a condition variable. It holds one waker for each wait in
+/// progress.
 #[derive(Default)]
 pub struct Signal(Rc<RefCell<Slab<Waker>>>);
 
@@ -20,16 +21,19 @@ pub struct Subscription {
 }
 
 impl Signal {
+    /// Wakes every current subscriber. The signal does not remember the call for a task that subscribes later.
     #[inline]
     pub fn notify(&self) {
         self.0.borrow().iter().for_each(|(_, waker)| waker.wake_by_ref());
     }
 
+    /// Has every [`Signal::notify`] wake `waker`, until the subscription is dropped.
     pub fn subscribe(&self, waker: &Waker) -> Subscription {
         Subscription { key: self.0.borrow_mut().insert(waker.clone()), wakers: self.0.clone() }
     }
 
-    /// Waits until `condition` holds. Whoever may have made it true must notify.
+    /// Waits until `condition` holds. The condition is checked only when the task is polled, so any code that may have
+    /// made it true must call [`Signal::notify`].
     pub fn until(&self, mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
         let mut subscription = None;
         poll_fn(move |cx| {
@@ -54,38 +58,51 @@ impl Drop for Subscription {
     }
 }
 
-/// Lets one task at a time through a stretch of code that awaits, in the order they came. A task
-/// that takes it in a loop therefore cannot starve the others.
+/// An async mutex that guards a stretch of code and holds no data. Tasks get it in order of arrival, so a task that
+/// takes it in a loop cannot starve the others.
 #[derive(Default)]
 pub struct Lock {
-    /// The tickets of the holder and of those who wait.
-    line: RefCell<VecDeque<u64>>,
+    /// The ticket numbers of the holder, which is first, and of the waiters.
+    queue: RefCell<VecDeque<u64>>,
     released: Signal,
 }
 
 impl Lock {
     pub fn is_held(&self) -> bool {
-        !self.line.borrow().is_empty()
+        !self.queue.borrow().is_empty()
     }
 
+    /// Waits for the lock, and returns a guard that releases it when dropped.
+    #[deprecated = "acquire"]
     pub async fn hold(&self) -> impl Drop {
-        struct Ticket<'a>(&'a Lock, u64);
+        /// Leaves the queue when dropped, whether its task holds the lock or has given up waiting.
+        struct Ticket<'a> {
+            lock: &'a Lock,
+            number: u64,
+        }
 
         impl Drop for Ticket<'_> {
             fn drop(&mut self) {
-                self.0.line.borrow_mut().retain(|&number| number != self.1);
-                self.0.released.notify();
+                self.lock.queue.borrow_mut().retain(|&number| number != self.number);
+                self.lock.released.notify();
             }
         }
 
-        let ticket = Ticket(self, self.line.borrow().back().map_or(0, |last| last + 1));
-        self.line.borrow_mut().push_back(ticket.1);
-        self.released.until(|| self.line.borrow().front() == Some(&ticket.1)).await;
+        let number = self.queue.borrow().back().map_or(0, |last| last + 1);
+        let ticket = Ticket { lock: self, number };
+        self.queue.borrow_mut().push_back(ticket.number);
+        self.released.until(|| self.queue.borrow().front() == Some(&ticket.number)).await;
         ticket
     }
 }
 
-/// Runs `work`, or gives `None` if `interruption` finishes first.
+/// Runs `work` until it finishes or `interruption` does.
+///
+/// Returns `Some` with the output of `work` if `work` finished, and `None` if `interruption` finished while `work` was
+/// still pending. `work` is polled first, so it wins if both are ready. The output of `interruption` is discarded, and
+/// the unfinished future is dropped, which cancels it.
+///
+/// For example, `race(reply, E::sleep(timeout)).await` is `None` on a timeout.
 pub async fn race<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
     let mut work = pin!(work);
     let mut interruption = pin!(interruption);
@@ -106,7 +123,10 @@ mod tests {
     fn a_lock_goes_to_the_longest_waiter_that_still_wants_it() {
         let lock = Lock::default();
         let mut cx = Context::from_waker(Waker::noop());
-        let [mut holder, mut leaver, mut waiter, mut newcomer] = [(); 4].map(|()| Box::pin(lock.hold()));
+        let mut holder = Box::pin(lock.hold());
+        let mut leaver = Box::pin(lock.hold());
+        let mut waiter = Box::pin(lock.hold());
+        let mut newcomer = Box::pin(lock.hold());
         let held = holder.as_mut().poll(&mut cx);
         assert!(held.is_ready());
         assert!(leaver.as_mut().poll(&mut cx).is_pending() && waiter.as_mut().poll(&mut cx).is_pending());

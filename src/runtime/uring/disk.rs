@@ -1,4 +1,5 @@
-//! Files on the shard's rings. What they cannot do runs on the shard's helper threads.
+//! Implements `Disk` and `File` on the shard's rings. Operations that the rings cannot do run on the shard's helper
+//! threads.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -16,7 +17,8 @@ use super::reactor::Reactor;
 use super::{Uring, page_cache};
 use crate::runtime::env::{DirEntry, Disk, File, Open, Runtime, Space};
 
-/// Awaits a ring operation. The error loses glommio's wording, since our callers name the file.
+/// Awaits an operation on glommio's ring. An error is stripped of glommio's wording, since our callers add the file's
+/// name themselves.
 async fn on_ring<T>(operation: impl Future<Output = Result<T, GlommioError<()>>>) -> io::Result<T> {
     Reactor::get().on_ring(operation).await.map_err(|error| match error {
         GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
@@ -24,12 +26,17 @@ async fn on_ring<T>(operation: impl Future<Output = Result<T, GlommioError<()>>>
     })
 }
 
-async fn with_path<T: Send + 'static>(path: &Path, work: fn(&Path) -> io::Result<T>) -> io::Result<T> {
+/// Runs a blocking operation on `path` on a helper thread.
+async fn offload_with_path<T: Send + 'static>(
+    path: &Path,
+    work: fn(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     let path = path.to_owned();
     Uring::offload(move || work(&path)).await
 }
 
-/// Lets `fill` write to the start of `len` spare bytes of `out`, and keeps what it says it wrote.
+/// Lets `fill` write into `len` bytes of the spare capacity of `out`, which avoids zeroing them first. `fill` must
+/// return the part that it wrote, starting at the first byte. Extends `out` by that part, and returns its length.
 #[inline]
 pub fn fill_spare(
     out: &mut Vec<u8>,
@@ -52,18 +59,18 @@ impl Disk for Uring {
 
     async fn open_direct(path: &Path, how: Open) -> io::Result<RingFile> {
         match RingFile::open(path, how, libc::O_DIRECT).await {
-            // Some file systems have no direct I/O. A synced write is as durable through the page cache.
+            // Some file systems have no direct I/O. A synced write through the page cache is just as durable.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::open(path, how).await,
             other => other,
         }
     }
 
     async fn create_dir(path: &Path) -> io::Result<()> {
-        with_path(path, |path| std::fs::create_dir_all(path)).await
+        offload_with_path(path, |path| std::fs::create_dir_all(path)).await
     }
 
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
-        with_path(path, |path| {
+        offload_with_path(path, |path| {
             let mut entries = Vec::new();
             for entry in std::fs::read_dir(path)? {
                 let entry = entry?;
@@ -91,14 +98,15 @@ impl Disk for Uring {
     }
 
     async fn fingerprint(path: &Path) -> io::Result<u64> {
-        let metadata = with_path(path, |path| std::fs::metadata(path)).await?;
-        // A new file often gets the inode number of one that was just removed. Not every file system knows a birth time.
-        let born = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        Ok(metadata.ino().rotate_left(32) ^ born.unwrap_or_default().as_nanos() as u64)
+        let metadata = offload_with_path(path, |path| std::fs::metadata(path)).await?;
+        // The inode number alone is not enough, since a new file often gets that of one that was just removed. So mix
+        // in the creation time, where the file system records one.
+        let created = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Ok(metadata.ino().rotate_left(32) ^ created.unwrap_or_default().as_nanos() as u64)
     }
 
     async fn space(path: &Path) -> io::Result<Space> {
-        let stats = with_path(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
+        let stats = offload_with_path(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
         Ok(Space {
             free_bytes: stats.f_bavail * stats.f_frsize,
             total_bytes: stats.f_blocks * stats.f_frsize,
@@ -106,21 +114,23 @@ impl Disk for Uring {
     }
 
     async fn remove_file(path: &Path) -> io::Result<()> {
-        with_path(path, |path| std::fs::remove_file(path)).await
+        offload_with_path(path, |path| std::fs::remove_file(path)).await
     }
 
     async fn remove_dir_all(path: &Path) -> io::Result<()> {
-        with_path(path, |path| std::fs::remove_dir_all(path)).await
+        offload_with_path(path, |path| std::fs::remove_dir_all(path)).await
     }
 }
 
+/// An open file. Reads go through glommio's ring, and writes and syncs through the write ring.
 pub struct RingFile(BufferedFile);
 
 impl RingFile {
     async fn open(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(how != Open::Existing).truncate(how == Open::Replace);
-        // Reads would otherwise update the access time of a file that is being appended to, each time.
+        // Without `O_NOATIME`, every read of a file that is being appended to would update its access time. Only the
+        // file's owner may use the flag, so on `EPERM` open the file without it.
         let file = match on_ring(options.custom_flags(flags | libc::O_NOATIME).buffered_open(path)).await {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
                 on_ring(options.custom_flags(flags).buffered_open(path)).await
@@ -138,15 +148,16 @@ impl RingFile {
 
 impl Drop for RingFile {
     fn drop(&mut self) {
-        // glommio queues the close on the ring.
+        // glommio only queues the close on its ring, so the reactor must submit it.
         Reactor::get().submit_soon();
-        // The last close of a deleted file frees all its blocks, which is too slow for the shard.
+        // The last close of a deleted file frees all its blocks, which would stall the shard. So keep a duplicate
+        // descriptor until glommio has had time to close this one, and close that on a helper thread.
         if rustix::fs::fstat(self.fd()).is_ok_and(|stat| stat.st_nlink == 0 && stat.st_size > 0)
-            && let Ok(last) = self.fd().try_clone_to_owned()
+            && let Ok(duplicate) = self.fd().try_clone_to_owned()
         {
             Uring::spawn(async move {
                 Uring::sleep(std::time::Duration::from_millis(10)).await;
-                Uring::offload(move || drop(last)).await;
+                Uring::offload(move || drop(duplicate)).await;
             });
         }
     }
@@ -161,19 +172,19 @@ impl File for RingFile {
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
         let read = fill_spare(out, len, |spare| match page_cache::read_nowait(self.fd(), position, spare) {
-            // Some file systems, such as tmpfs, do not know the flag.
+            // Some file systems, such as tmpfs, do not support `RWF_NOWAIT`.
             Err(Errno::OPNOTSUPP) if self.is_cached(position, len) => {
                 rustix::io::pread(self.fd(), spare, position).map(|(filled, _)| filled)
             }
             // SAFETY: the kernel has written this many bytes.
             other => other.map(|filled| unsafe { spare[..filled].assume_init_mut() }),
         });
-        // The caller turns to the ring for the rest, and learns of a real error there.
+        // An error counts as nothing read. The caller reads the rest through the ring, which reports a real error.
         read.unwrap_or(0)
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {
-        page_cache::holds(self.fd(), position, len)
+        page_cache::is_cached(self.fd(), position, len)
     }
 
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
@@ -186,6 +197,7 @@ impl File for RingFile {
 
     fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
         let mut parts = &mut [IoSlice::new(head), IoSlice::new(body)][..];
+        // Advancing by zero drops leading empty slices, so that an empty write makes no system call.
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
             let written = rustix::io::retry_on_intr(|| match &parts {
@@ -204,8 +216,8 @@ impl File for RingFile {
     async fn sync(&self) -> io::Result<()> {
         let synced = Reactor::get().write_ring.sync_data(self.fd()).await;
         if synced.is_err() {
-            // Linux marks pages clean although it failed to write them. Left in the cache, they would
-            // pass recovery after a restart, count as synced, and vanish at the next power cut.
+            // Linux marks pages clean even though it failed to write them. If they stayed in the page cache, they would
+            // pass recovery after a restart, count as synced, and vanish at the next power cut. So evict them.
             let fd = self.fd().try_clone_to_owned()?;
             Uring::offload(move || rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)).await?;
         }

@@ -1,18 +1,18 @@
-//! Adds up the time that a shard is awake, and notices when it goes long without looking for events.
+//! Measures how long a shard is awake, and counts the loop iterations that keep it from new events for too long.
 //!
-//! A busy shard reads the clock once in each turn anyway, so this costs a reading only around a sleep.
+//! A busy shard reads the clock once in each iteration anyway, so this costs an extra reading only around a sleep.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::runtime::env::Load;
 
-/// Longer than a turn in which every connection uses its whole time slice.
-const STALL: Duration = Duration::from_millis(50);
+/// An iteration this long counts as a stall. It is longer than one in which every connection uses its whole time slice.
+const STALL_THRESHOLD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Meter {
-    /// `None` while the shard sleeps.
+    /// When the current iteration began, or `None` while the shard sleeps.
     awake_since: Cell<Option<Instant>>,
     busy: Cell<Duration>,
     stalls: Cell<u64>,
@@ -20,23 +20,25 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// Starts timing an iteration, and ends the previous one if the shard has not slept in between.
     #[inline]
-    pub fn begin_turn(&self, now: Instant) {
-        self.end_turn(now);
+    pub fn begin_iteration(&self, now: Instant) {
+        self.end_iteration(now);
         self.awake_since.set(Some(now));
     }
 
+    /// Adds the current iteration to the totals. It does nothing if the shard is already counted as asleep.
     #[inline]
-    pub fn end_turn(&self, now: Instant) {
+    pub fn end_iteration(&self, now: Instant) {
         let Some(took) = self.awake_since.take().map(|since| now - since) else { return };
         self.busy.update(|busy| busy + took);
-        if took >= STALL {
+        if took >= STALL_THRESHOLD {
             self.stalls.update(|stalls| stalls + 1);
             self.stalled.update(|stalled| stalled + took);
         }
     }
 
-    /// Reads the CPU time of the calling thread.
+    /// Returns the totals. The shard's own thread must call this, since it reads the calling thread's CPU time.
     pub fn load(&self, ring_operations: usize) -> Load {
         let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
         let busy = self.busy.get();
@@ -51,15 +53,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_turn_is_a_stall_and_a_long_sleep_is_not() {
+    fn a_long_iteration_is_a_stall_and_a_long_sleep_is_not() {
         let meter = Meter::default();
         let start = Instant::now();
         let ms = Duration::from_millis;
-        meter.begin_turn(start);
-        meter.end_turn(start + ms(1));
-        meter.begin_turn(start + ms(1000));
-        meter.begin_turn(start + ms(1049));
-        meter.end_turn(start + ms(1120));
+        meter.begin_iteration(start);
+        meter.end_iteration(start + ms(1));
+        meter.begin_iteration(start + ms(1000));
+        meter.begin_iteration(start + ms(1049));
+        meter.end_iteration(start + ms(1120));
         let load = meter.load(0);
         assert_eq!((load.busy, load.stalls, load.stalled), (ms(121), 1, ms(71)));
     }

@@ -1,5 +1,5 @@
-//! The production `env`: a glommio executor for tasks, opens and reads, a ring for writes and syncs, and one
-//! epoll set for sockets.
+//! The production implementation of the `env` traits. Each shard has a glommio executor for tasks, opens and reads, a
+//! second io_uring ring for writes and syncs, and one epoll set for sockets.
 //!
 //! This is the only module that imports glommio.
 
@@ -28,21 +28,23 @@ pub use resolver::look_up;
 
 use crate::runtime::env::{Env, Load, Runtime};
 
-/// What glommio demands of `RLIMIT_MEMLOCK`.
+/// The lowest `RLIMIT_MEMLOCK` that glommio accepts.
 pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
 
+/// The production environment. Its functions work only inside [`run`].
 pub struct Uring;
 
-/// Runs the future that `main` makes on the calling thread, which may do so only once. The helper
-/// threads inherit this thread's CPU affinity.
+/// Sets up an executor and a reactor on the calling thread, and runs the future that `main` returns to its end. A
+/// thread may call this only once. The helper threads inherit this thread's CPU affinity.
 pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io::Result<F::Output> {
-    workers::allow()?;
+    workers::raise_limit()?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        // Registered buffers serve direct I/O through glommio, which we do not use, and they are locked in memory.
+        // glommio locks these buffers in memory and uses them only for its own direct I/O, which we do not use. So keep
+        // them small.
         .io_memory(64 << 10)
-        // The reactor decides when tasks take turns, so this timer would only wake an idle shard.
+        // The reactor decides when a task must yield, so glommio's timer would only wake an idle shard.
         .preempt_timer(Duration::from_secs(3600))
-        // With two, one slow unlink or decompression does not hold up every rename.
+        // With two helper threads, one slow unlink or decompression does not hold up every rename.
         .blocking_thread_pool_placement(PoolPlacement::Unbound(2))
         .make()?;
     executor.run(async {
@@ -51,13 +53,13 @@ pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io
         let main = main();
         let slot = output.clone();
         Uring::spawn(async move { drop(slot.replace(Some(main.await))) });
-        reactor.drive(|| output.take()).await
+        reactor.run_until(|| output.take()).await
     })
 }
 
 /// Finds out whether this process may use io_uring at all.
 pub fn probe() -> io::Result<()> {
-    workers::ring(1).map(drop)
+    workers::create_ring(1).map(drop)
 }
 
 impl Runtime for Uring {
@@ -68,7 +70,7 @@ impl Runtime for Uring {
 
     #[inline]
     fn turn_start() -> Instant {
-        Reactor::get().turn_start()
+        Reactor::get().iteration_start()
     }
 
     #[inline]
@@ -79,7 +81,7 @@ impl Runtime for Uring {
 
     fn random() -> u64 {
         use std::hash::BuildHasher;
-        // The standard library keys each of these from the system's entropy and a counter.
+        // The standard library seeds each `RandomState` from the system's entropy and a counter.
         std::hash::RandomState::new().hash_one(())
     }
 
@@ -88,9 +90,9 @@ impl Runtime for Uring {
     }
 
     fn spawn(task: impl Future<Output = ()> + 'static) {
-        // Unlike `spawn_local`, this does not poll the task inside the caller.
+        // `spawn_local` would poll the task at once, inside the caller. `spawn_local_into` only queues it.
         let queue = glommio::executor().current_task_queue();
-        let task = glommio::spawn_local_into(Reactor::get().counted(task), queue);
+        let task = glommio::spawn_local_into(Reactor::get().track_polls(task), queue);
         drop(task.expect("the running task's queue exists").detach());
     }
 
@@ -111,11 +113,10 @@ impl Runtime for Uring {
     }
 
     async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-        let (done, outcome) = flume::bounded(1);
-        Self::across_shards(side_thread::jobs().send_async(Box::new(move || drop(done.send(work())))))
-            .await
-            .ok()?;
-        Self::across_shards(outcome.recv_async()).await.ok()
+        let (result_sender, result) = flume::bounded(1);
+        let job = Box::new(move || drop(result_sender.send(work())));
+        Self::across_shards(side_thread::jobs().send_async(job)).await.ok()?;
+        Self::across_shards(result.recv_async()).await.ok()
     }
 
     async fn across_shards<F: Future>(future: F) -> F::Output {

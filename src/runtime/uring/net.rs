@@ -1,4 +1,4 @@
-//! Non-blocking TCP sockets on the shard's epoll set.
+//! Implements `Listener` and `Stream` with non-blocking TCP sockets in the shard's epoll set.
 
 use std::future::poll_fn;
 use std::io;
@@ -17,9 +17,11 @@ use super::disk::{RingFile, fill_spare};
 use super::reactor::Reactor;
 use crate::runtime::env::{Listener, Runtime, Stream, race};
 
-/// Every address of a name is being tried by this time, even if those before it are silent.
-const ALL_TRIED: Duration = Duration::from_millis(300);
+/// The time within which a connection attempt is started to every address of a host name, even if the earlier addresses
+/// do not answer.
+const ALL_ATTEMPTS_STARTED_WITHIN: Duration = Duration::from_millis(300);
 
+/// A socket that is registered with the shard's reactor.
 struct Socket {
     fd: OwnedFd,
     key: usize,
@@ -36,26 +38,28 @@ impl Socket {
         self.reactor.poll_socket(self.key, cx, |socket| socket.readable)
     }
 
-    /// A hangup brings no further event, so it leaves the socket readable for good.
-    fn drained(&self) {
-        self.reactor.socket(self.key, |socket| socket.readable = socket.hangup);
+    /// Records that the socket has nothing more to read for now. After a hangup the socket stays readable, because no
+    /// further event will come, and the reader must still see the end of the stream.
+    fn set_drained(&self) {
+        self.reactor.update_socket(self.key, |socket| socket.readable = socket.hangup);
     }
 
-    fn full(&self) {
-        self.reactor.socket(self.key, |socket| socket.writable = false);
+    /// Records that the socket's send buffer is full.
+    fn set_full(&self) {
+        self.reactor.update_socket(self.key, |socket| socket.writable = false);
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.reactor.forget(self.key);
+        self.reactor.free_socket_key(self.key);
     }
 }
 
 pub struct TcpListener(Socket);
 
 impl TcpListener {
-    /// Takes over a listening socket. Its connections inherit its options.
+    /// Takes over a listening socket, and sets the options that its accepted connections inherit.
     pub fn new(listener: std::net::TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
@@ -71,11 +75,11 @@ impl Listener for TcpListener {
         loop {
             ready!(self.0.poll_readable(cx));
             match rustix::net::acceptfrom_with(&self.0.fd, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
-                Ok((fd, peer)) => {
-                    let peer = peer.ok_or(Errno::NOTCONN)?.try_into()?;
-                    return Poll::Ready(Ok((TcpStream(Socket::new(fd)?), peer)));
+                Ok((fd, address)) => {
+                    let address = address.ok_or(Errno::NOTCONN)?.try_into()?;
+                    return Poll::Ready(Ok((TcpStream(Socket::new(fd)?), address)));
                 }
-                Err(Errno::AGAIN) => self.0.drained(),
+                Err(Errno::AGAIN) => self.0.set_drained(),
                 Err(Errno::INTR | Errno::CONNABORTED) => {}
                 Err(error) => return Poll::Ready(Err(error.into())),
             }
@@ -85,16 +89,17 @@ impl Listener for TcpListener {
 
 pub struct TcpStream(Socket);
 
-/// Of several failures the highest is reported, since a refusal must mean that the peer listens nowhere.
+/// Ranks the failures of connecting to a host's addresses. The highest one is reported, because callers take
+/// `ConnectionRefused` to mean that the peer listens on none of its addresses.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Failure {
-    /// This host has no IPv6, which says nothing about the peer.
+enum FailureRank {
+    /// This host cannot use IPv6, which says nothing about the peer.
     NoIpv6,
     Refused,
     Other,
 }
 
-impl Failure {
+impl FailureRank {
     fn of(address: SocketAddr, error: &io::Error) -> Self {
         match Errno::from_io_error(error) {
             Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL | Errno::NETUNREACH) if address.is_ipv6() => {
@@ -107,7 +112,8 @@ impl Failure {
 }
 
 impl TcpStream {
-    /// Tries the addresses in order. One that is silent for a moment is still waited for, beside the next.
+    /// Tries the addresses in order, and returns the first connection that succeeds. If an address does not answer
+    /// quickly, the next attempt starts while the earlier one goes on.
     pub(super) async fn connect_to_any(addresses: &[SocketAddr], port: u16) -> io::Result<Self> {
         let attempt = |mut address: SocketAddr| async move {
             address.set_port(port);
@@ -118,9 +124,11 @@ impl TcpStream {
         let mut failures = Vec::new();
         loop {
             attempts.extend(untried.next().copied().map(attempt));
-            let ended = match untried.len() {
-                0 => attempts.next().await,
-                _ => race(attempts.next(), Uring::sleep(ALL_TRIED / addresses.len() as u32)).await.flatten(),
+            let ended = if untried.len() == 0 {
+                attempts.next().await
+            } else {
+                let next_attempt_due = Uring::sleep(ALL_ATTEMPTS_STARTED_WITHIN / addresses.len() as u32);
+                race(attempts.next(), next_attempt_due).await.flatten()
             };
             match ended {
                 Some((_, Ok(stream))) => return Ok(stream),
@@ -129,7 +137,7 @@ impl TcpStream {
                 None => {}
             }
         }
-        let highest = failures.into_iter().max_by_key(|(address, error)| Failure::of(*address, error));
+        let highest = failures.into_iter().max_by_key(|(address, error)| FailureRank::of(*address, error));
         Err(highest.map_or(io::ErrorKind::NotFound.into(), |(_, error)| error))
     }
 
@@ -138,7 +146,8 @@ impl TcpStream {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let fd = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
         rustix::net::sockopt::set_tcp_nodelay(&fd, true)?;
-        // A socket that takes a stopped node's port as its own must not keep that node from starting.
+        // The kernel may pick a stopped node's port as this socket's local port. Without `SO_REUSEADDR`, that would
+        // keep the node from starting again.
         rustix::net::sockopt::set_socket_reuseaddr(&fd, true)?;
         match rustix::net::connect(&fd, &address) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
@@ -176,13 +185,16 @@ impl Stream for TcpStream {
             });
             match received {
                 Ok(received) => {
-                    // A short read emptied the socket, which saves the call that would say so.
+                    // A short read means that the socket is empty. Recording that saves a `recv` that would only fail
+                    // with `EAGAIN`.
                     if received < len {
-                        self.0.drained();
+                        self.0.set_drained();
                     }
                     return Poll::Ready(Ok(received));
                 }
-                Err(Errno::AGAIN) => self.0.reactor.socket(self.0.key, |socket| socket.readable = false),
+                Err(Errno::AGAIN) => {
+                    self.0.reactor.update_socket(self.0.key, |socket| socket.readable = false)
+                }
                 Err(Errno::INTR) => {}
                 Err(error) => return Poll::Ready(Err(error.into())),
             }
@@ -202,7 +214,7 @@ impl Stream for TcpStream {
         loop {
             ready!(self.poll_writable(cx));
             match rustix::net::send(&self.0.fd, bytes, SendFlags::NOSIGNAL) {
-                Err(Errno::AGAIN) => self.0.full(),
+                Err(Errno::AGAIN) => self.0.set_full(),
                 Err(Errno::INTR) => {}
                 other => return Poll::Ready(Ok(other?)),
             }
@@ -213,7 +225,7 @@ impl Stream for TcpStream {
         let send = || rustix::fs::sendfile(&self.0.fd, file.fd(), Some(&mut { position }), len);
         let sent = rustix::io::retry_on_intr(send);
         if sent == Err(Errno::AGAIN) {
-            self.0.full();
+            self.0.set_full();
         }
         Ok(sent?)
     }
@@ -223,7 +235,7 @@ impl Stream for TcpStream {
     }
 
     fn finish_sending(&self) {
-        // This fails only if the peer is gone already.
+        // The shutdown fails only if the other side has gone already.
         let _ = rustix::net::shutdown(&self.0.fd, Shutdown::Write);
     }
 }

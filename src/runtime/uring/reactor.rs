@@ -1,14 +1,14 @@
-//! The task that gives a shard its turns: it lets runnable tasks settle, then waits for sockets,
-//! timers, other shards and the ring.
+//! A shard's event loop. Each iteration lets the runnable tasks run, and then waits for sockets, timers, other shards
+//! and the rings.
 //!
-//! Sleeping inside glommio costs several system calls and a process-wide barrier. So while glommio's
-//! ring is empty the shard sleeps in `epoll_wait`, and only otherwise does it wait on the ring, with the
-//! epoll descriptor as one more thing to wait for.
+//! Sleeping inside glommio costs several system calls and a process-wide barrier. So while glommio's ring is empty, the
+//! shard sleeps in `epoll_wait`. Only while that ring has operations in flight does the shard sleep in glommio, with
+//! the epoll descriptor as one more thing to wait for.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -24,21 +24,24 @@ use super::timers::Timers;
 use super::write_ring::WriteRing;
 use crate::runtime::env::{Load, Signal, Subscription};
 
-/// How long one task may run before it lets the others, and new events, go first.
+/// How long one task may run before `yield_if_needed` lets other tasks and new events go first.
 const TIME_SLICE: Duration = Duration::from_micros(250);
-const EVENTS_PER_TURN: usize = 64;
-/// Tasks that keep waking each other may hold off new events for this many rounds.
-const ROUNDS_PER_TURN: usize = 8;
+const EVENTS_PER_ITERATION: usize = 64;
+/// How often one iteration goes through the run queue at most. Without a limit, tasks that keep waking each other would
+/// hold off new events for ever.
+const ROUNDS_PER_ITERATION: usize = 8;
 
+// An epoll event carries a token: one of these three, or else a socket's key in `Reactor::sockets`.
 const TIMER_TOKEN: u64 = u64::MAX;
-const DOORBELL_TOKEN: u64 = u64::MAX - 1;
+const WAKEUP_TOKEN: u64 = u64::MAX - 1;
 const WRITE_RING_TOKEN: u64 = u64::MAX - 2;
 
 thread_local! {
     static REACTOR: Cell<Option<&'static Reactor>> = const { Cell::new(None) };
 }
 
-/// What is known about one socket. Its events are edge-triggered, so this must remember them.
+/// The last known state of one socket. Epoll is edge-triggered and reports each change only once, so the reactor must
+/// remember it.
 #[derive(Default)]
 pub struct Readiness {
     pub readable: bool,
@@ -47,49 +50,55 @@ pub struct Readiness {
     waker: Option<Waker>,
 }
 
-/// Wakes a shard from any thread.
-struct Doorbell(OwnedFd);
+/// An eventfd in the shard's epoll set. Writing to it wakes the shard, from any thread.
+struct WakeupFd(OwnedFd);
 
-impl Wake for Doorbell {
+impl Wake for WakeupFd {
     fn wake(self: Arc<Self>) {
-        // This fails only if the counter is full, and then the shard is woken already.
+        // The write fails only if the eventfd's counter is full, and then the shard has been woken already.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }
 
+/// The state of one shard's event loop.
 pub struct Reactor {
     epoll: OwnedFd,
     sockets: RefCell<Slab<Readiness>>,
     timers: Timers,
     pub write_ring: WriteRing,
 
-    doorbell: Waker,
-    rung: Signal,
+    /// The waker that other threads get. It writes to the shard's [`WakeupFd`].
+    remote_waker: Waker,
+    /// Notified when another thread has woken the shard. Every task in `across_shards` then polls again.
+    remote_wakeup: Signal,
 
-    /// Counts task polls. If it stands still while the reactor yields, no task is runnable.
+    /// The number of task polls so far. If it does not change while the reactor yields, no task is runnable.
     polls: Cell<u64>,
-    turn_start: Cell<Instant>,
+    iteration_start: Cell<Instant>,
+    /// When the running task's time slice began, or `None` until it first calls `yield_if_needed`.
     slice_start: Cell<Option<Instant>>,
+    /// The tasks that wait for the next iteration.
     yielded: RefCell<Vec<Waker>>,
     meter: Meter,
 
+    /// The number of operations on glommio's ring that tasks are waiting for.
     ring_operations: Cell<usize>,
-    /// Something was queued for the ring that no task waits for.
+    /// Whether glommio's ring has a queued operation that no task waits for, such as a close.
     ring_needs_submit: Cell<bool>,
-    /// The reactor's own waker, while it waits on the ring.
-    parked: Cell<Option<Waker>>,
+    /// The reactor's own waker, while it sleeps in glommio. A task that runs meanwhile wakes the reactor with it.
+    parked_waker: Cell<Option<Waker>>,
 }
 
 impl Reactor {
-    /// The reactor is never freed: it holds wakers that must not outlive the executor's bookkeeping,
-    /// and a shard ends only with its process.
+    /// Creates the calling thread's reactor. The reactor is never freed, because the wakers that it holds must not be
+    /// dropped after the executor is gone, and a shard ends only with its process.
     pub fn install() -> io::Result<&'static Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timers = Timers::new()?;
-        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        // Each expiry and each write is an edge of its own, so neither descriptor is ever read.
+        let wakeup_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        // Each timer expiry and each eventfd write is an edge of its own, so neither descriptor ever needs to be read.
         epoll::add(&epoll, &timers.timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
-        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(&epoll, &wakeup_fd, EventData::new_u64(WAKEUP_TOKEN), EventFlags::IN | EventFlags::ET)?;
         let write_ring = WriteRing::new()?;
         epoll::add(
             &epoll,
@@ -102,93 +111,101 @@ impl Reactor {
             sockets: RefCell::default(),
             timers,
             write_ring,
-            doorbell: Arc::new(Doorbell(doorbell)).into(),
-            rung: Signal::default(),
+            remote_waker: Arc::new(WakeupFd(wakeup_fd)).into(),
+            remote_wakeup: Signal::default(),
             polls: Cell::new(0),
-            turn_start: Cell::new(Instant::now()),
+            iteration_start: Cell::new(Instant::now()),
             slice_start: Cell::new(None),
             yielded: RefCell::default(),
             meter: Meter::default(),
             ring_operations: Cell::new(0),
             ring_needs_submit: Cell::new(false),
-            parked: Cell::new(None),
+            parked_waker: Cell::new(None),
         }));
         REACTOR.set(Some(reactor));
         Ok(reactor)
     }
 
+    /// Returns the calling thread's reactor.
     #[inline]
     pub fn get() -> &'static Self {
         REACTOR.get().expect("the caller runs inside uring::run")
     }
 
-    /// Takes turns until `finished` gives a value.
-    pub async fn drive<T>(&self, mut finished: impl FnMut() -> Option<T>) -> io::Result<T> {
+    /// Runs the event loop until `finished` returns a value.
+    pub async fn run_until<T>(&self, mut finished: impl FnMut() -> Option<T>) -> io::Result<T> {
         let events_ready = PollableFd::new(self.epoll.as_raw_fd())?;
         let always_ready = PollableFd::new(eventfd(1, EventfdFlags::CLOEXEC)?)?;
         let mut events_wait = PollState::new();
-        let mut events = Vec::with_capacity(EVENTS_PER_TURN);
+        let mut events = Vec::with_capacity(EVENTS_PER_ITERATION);
         loop {
-            let is_busy = !self.settle().await || !self.yielded.borrow().is_empty();
+            let is_idle = self.run_tasks_until_idle().await;
+            let is_busy = !is_idle || !self.yielded.borrow().is_empty();
             if let Some(value) = finished() {
                 return Ok(value);
             }
             let must_submit = self.ring_needs_submit.take();
             let needs_ring = must_submit || self.ring_operations.get() > 0;
             if !is_busy && !must_submit {
-                self.meter.end_turn(Instant::now());
+                self.meter.end_iteration(Instant::now());
             }
-            if must_submit || needs_ring && is_busy {
+            if must_submit || (needs_ring && is_busy) {
+                // This completes at once, but makes glommio submit its queued operations and collect completions.
                 always_ready.readable().await?;
             } else if needs_ring {
-                let polls = self.polls.get();
-                poll_fn(|cx| {
-                    // A task that the ring woke may have left work that only a new turn starts.
-                    if self.polls.get() != polls {
-                        return Poll::Ready(Ok(()));
-                    }
-                    self.parked.set(Some(cx.waker().clone()));
-                    events_ready.poll_readable(cx, &mut events_wait)
-                })
-                .await?;
-                self.parked.set(None);
+                self.sleep_in_glommio(&events_ready, &mut events_wait).await?;
             }
+            // Sleep in `epoll_wait` only if no task is runnable and glommio's ring is empty.
             let timeout = (is_busy || needs_ring).then_some(Timespec::default());
             match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
-            self.turn_start.set(Instant::now());
-            self.meter.begin_turn(self.turn_start.get());
+            self.iteration_start.set(Instant::now());
+            self.meter.begin_iteration(self.iteration_start.get());
             events.drain(..).for_each(|event| self.dispatch(event));
-            // After the sockets, so that the journal's next group has the appends of this turn.
+            // Collect completions after the socket events. The connections then run before the journal's writer, so its
+            // next group includes the appends of this iteration.
             self.write_ring.collect_completions();
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
     }
 
+    /// Sleeps in glommio until the epoll set has an event, or a completion on glommio's ring has made a task run.
+    async fn sleep_in_glommio(
+        &self,
+        events_ready: &PollableFd<RawFd>,
+        wait: &mut PollState,
+    ) -> io::Result<()> {
+        let polls = self.polls.get();
+        poll_fn(|cx| {
+            // A task that the ring woke may have left work that only a new iteration starts.
+            if self.polls.get() != polls {
+                return Poll::Ready(Ok(()));
+            }
+            self.parked_waker.set(Some(cx.waker().clone()));
+            events_ready.poll_readable(cx, wait)
+        })
+        .await?;
+        self.parked_waker.set(None);
+        Ok(())
+    }
+
     #[inline]
-    pub fn turn_start(&self) -> Instant {
-        self.turn_start.get()
+    pub fn iteration_start(&self) -> Instant {
+        self.iteration_start.get()
     }
 
     pub fn load(&self) -> Load {
         self.meter.load(self.ring_operations.get() + self.write_ring.operations_in_flight())
     }
 
-    /// Goes to the back of the run queue until nothing else is in it, and says whether that came to be.
-    async fn settle(&self) -> bool {
-        for _ in 0..ROUNDS_PER_TURN {
+    /// Lets the other tasks run until none is runnable. Returns `false` if some were still running after
+    /// [`ROUNDS_PER_ITERATION`] rounds.
+    async fn run_tasks_until_idle(&self) -> bool {
+        for _ in 0..ROUNDS_PER_ITERATION {
             let polls = self.polls.get();
-            let mut queued = false;
-            poll_fn(|cx| {
-                if std::mem::replace(&mut queued, true) {
-                    return Poll::Ready(());
-                }
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            })
-            .await;
+            move_to_back_of_run_queue().await;
             if self.polls.get() == polls {
                 return true;
             }
@@ -196,12 +213,14 @@ impl Reactor {
         false
     }
 
+    /// Wakes the tasks that wait for an epoll event.
     fn dispatch(&self, event: epoll::Event) {
         match event.data.u64() {
             TIMER_TOKEN => self.timers.wake_sleepers(),
-            DOORBELL_TOKEN => self.rung.notify(),
+            WAKEUP_TOKEN => self.remote_wakeup.notify(),
+            // This event only ends the sleep. Every iteration collects the write ring's completions anyway.
             WRITE_RING_TOKEN => {}
-            key => self.socket(key as usize, |socket| {
+            key => self.update_socket(key as usize, |socket| {
                 let flags = event.flags;
                 let broken = flags.intersects(EventFlags::HUP | EventFlags::ERR);
                 socket.hangup |= broken || flags.contains(EventFlags::RDHUP);
@@ -212,23 +231,26 @@ impl Reactor {
         }
     }
 
-    /// Wraps a task so that the reactor knows when it runs.
-    pub fn counted(&'static self, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
+    /// Wraps a task so that the reactor learns of each poll. A poll is counted, starts a new time slice, and wakes the
+    /// reactor if it sleeps in glommio.
+    pub fn track_polls(&'static self, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
         let mut task = Box::pin(task);
         poll_fn(move |cx| {
             self.polls.update(|polls| polls + 1);
             self.slice_start.set(None);
-            if let Some(reactor) = self.parked.take() {
-                self.meter.begin_turn(Instant::now());
+            if let Some(reactor) = self.parked_waker.take() {
+                self.meter.begin_iteration(Instant::now());
                 reactor.wake();
             }
             task.as_mut().poll(cx)
         })
     }
 
+    /// Waits for the next iteration if the running task has used up its time slice.
     pub fn yield_if_needed(&self) -> impl Future<Output = ()> {
         poll_fn(|cx| {
-            // A slice starts at the first call, so that a task that makes none reads no clock.
+            // A time slice starts at the task's first call here, so that a task that never calls this costs no clock
+            // reading.
             let now = Instant::now();
             let start = self.slice_start.get().unwrap_or(now);
             self.slice_start.set(Some(start));
@@ -240,10 +262,11 @@ impl Reactor {
         })
     }
 
+    /// Waits for the next iteration.
     pub fn yield_now(&self) -> impl Future<Output = ()> {
-        let turn = self.turn_start.get();
+        let yielded_in = self.iteration_start.get();
         poll_fn(move |cx| {
-            if self.turn_start.get() != turn {
+            if self.iteration_start.get() != yielded_in {
                 return Poll::Ready(());
             }
             self.yielded.borrow_mut().push(cx.waker().clone());
@@ -251,31 +274,35 @@ impl Reactor {
         })
     }
 
-    /// Awaits something that glommio completes.
+    /// Awaits an operation that glommio completes. While any is in flight, the reactor sleeps in glommio, since
+    /// `epoll_wait` would not see the completion.
     pub async fn on_ring<F: Future>(&self, operation: F) -> F::Output {
-        struct Pending<'a>(&'a Cell<usize>);
+        /// Counts the operation as over when it completes or its future is dropped.
+        struct InFlight<'a>(&'a Cell<usize>);
 
-        impl Drop for Pending<'_> {
+        impl Drop for InFlight<'_> {
             fn drop(&mut self) {
                 self.0.update(|count| count - 1);
             }
         }
 
         self.ring_operations.update(|count| count + 1);
-        let _pending = Pending(&self.ring_operations);
+        let _in_flight = InFlight(&self.ring_operations);
         operation.await
     }
 
+    /// Makes the reactor submit glommio's queued operations before it next sleeps.
     pub fn submit_soon(&self) {
         self.ring_needs_submit.set(true);
     }
 
+    /// Awaits a future that another thread completes. The future gets the thread-safe waker, not the task's own.
     pub async fn across_shards<F: Future>(&self, future: F) -> F::Output {
         let mut future = pin!(future);
         let mut subscription: Option<Subscription> = None;
         poll_fn(|cx| {
-            subscription.get_or_insert_with(|| self.rung.subscribe(cx.waker()));
-            future.as_mut().poll(&mut Context::from_waker(&self.doorbell))
+            subscription.get_or_insert_with(|| self.remote_wakeup.subscribe(cx.waker()));
+            future.as_mut().poll(&mut Context::from_waker(&self.remote_waker))
         })
         .await
     }
@@ -284,7 +311,8 @@ impl Reactor {
         self.timers.sleep_until(deadline)
     }
 
-    /// Watches a socket until [`Reactor::forget`]. Closing it takes it out of the epoll set.
+    /// Adds a socket to the epoll set, and returns the key of its [`Readiness`]. Closing the socket takes it out of the
+    /// set, and [`Reactor::free_socket_key`] must then free the key.
     pub fn watch(&self, socket: BorrowedFd<'_>) -> io::Result<usize> {
         let mut sockets = self.sockets.borrow_mut();
         let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
@@ -292,21 +320,22 @@ impl Reactor {
         Ok(sockets.insert(Readiness::default()))
     }
 
-    /// For a socket that stays open, on another shard.
+    /// Takes a socket out of the epoll set although it stays open, so that it can move to another shard.
     pub fn unwatch(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
         Ok(epoll::delete(&self.epoll, socket)?)
     }
 
-    pub fn forget(&self, key: usize) {
+    pub fn free_socket_key(&self, key: usize) {
         self.sockets.borrow_mut().remove(key);
     }
 
+    /// Applies `change` to a socket's readiness. It does nothing if the key has been freed.
     #[inline]
-    pub fn socket(&self, key: usize, change: impl FnOnce(&mut Readiness)) {
+    pub fn update_socket(&self, key: usize, change: impl FnOnce(&mut Readiness)) {
         self.sockets.borrow_mut().get_mut(key).map(change);
     }
 
-    /// Ready if `ready` holds. Otherwise the socket's next event wakes the task.
+    /// Is ready if the socket's readiness satisfies `ready`. Otherwise the socket's next event wakes the task.
     #[inline]
     pub fn poll_socket(
         &self,
@@ -323,4 +352,17 @@ impl Reactor {
         }
         Poll::Pending
     }
+}
+
+/// Lets every task that is runnable now run before the caller continues.
+fn move_to_back_of_run_queue() -> impl Future<Output = ()> {
+    let mut is_queued = false;
+    poll_fn(move |cx| {
+        if is_queued {
+            return Poll::Ready(());
+        }
+        is_queued = true;
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }

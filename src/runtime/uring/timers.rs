@@ -1,4 +1,4 @@
-//! A shard's sleeps, as one ordered map behind one timerfd.
+//! Implements all of a shard's sleeps with one ordered map and one timerfd.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -10,14 +10,23 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
+/// Orders the sleeps by deadline. The sequence number keeps sleeps with the same deadline apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SleepKey {
+    deadline: Instant,
+    sequence: u64,
+}
+
 pub struct Timers {
-    /// Each of its expiries calls for [`Self::wake_sleepers`].
+    /// The timerfd. The reactor must call [`Self::wake_sleepers`] each time it expires.
     pub timer: OwnedFd,
-    /// One entry for each sleep in progress.
-    sleepers: RefCell<BTreeMap<(Instant, u64), Waker>>,
+    /// One entry for each sleep in progress, with the earliest deadline first.
+    sleepers: RefCell<BTreeMap<SleepKey, Waker>>,
+    /// The number of sleeps started so far.
     sleeper_count: Cell<u64>,
+    /// The time at which the timerfd will expire, if it is set.
     timer_set_for: Cell<Option<Instant>>,
-    /// Every sleep up to here is over.
+    /// When the timerfd last expired. Every sleep with a deadline up to this time is over.
     timer_fired_at: Cell<Instant>,
 }
 
@@ -33,11 +42,15 @@ impl Timers {
     }
 
     pub fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> {
-        struct Sleeper<'a>(&'a Timers, (Instant, u64));
+        /// Removes the sleep from the map when its future is dropped.
+        struct Sleeper<'a> {
+            timers: &'a Timers,
+            key: SleepKey,
+        }
 
         impl Drop for Sleeper<'_> {
             fn drop(&mut self) {
-                self.0.sleepers.borrow_mut().remove(&self.1);
+                self.timers.sleepers.borrow_mut().remove(&self.key);
             }
         }
 
@@ -48,16 +61,17 @@ impl Timers {
             }
             sleeper.get_or_insert_with(|| {
                 self.sleeper_count.update(|count| count + 1);
-                let key = (deadline, self.sleeper_count.get());
+                let key = SleepKey { deadline, sequence: self.sleeper_count.get() };
                 self.sleepers.borrow_mut().insert(key, cx.waker().clone());
                 self.set_timer(deadline);
-                Sleeper(self, key)
+                Sleeper { timers: self, key }
             });
             Poll::Pending
         })
     }
 
-    /// Only ever moves the timer earlier. A long poll that is answered in time then costs no call.
+    /// Sets the timerfd to `deadline`, unless it will expire by then anyway. Most sleeps are cancelled early, such as
+    /// the timeout of a fetch that gets its records, and this way they cost no system call.
     fn set_timer(&self, deadline: Instant) {
         if self.timer_set_for.get().is_some_and(|set_for| set_for <= deadline) {
             return;
@@ -71,14 +85,15 @@ impl Timers {
             .expect("the timer is valid");
     }
 
+    /// Wakes every sleep whose deadline has passed, and sets the timerfd for the next one.
     pub fn wake_sleepers(&self) {
         let now = Instant::now();
         self.timer_fired_at.set(now);
         self.timer_set_for.set(None);
         let mut sleepers = self.sleepers.borrow_mut();
         while let Some(first) = sleepers.first_entry() {
-            if first.key().0 > now {
-                return self.set_timer(first.key().0);
+            if first.key().deadline > now {
+                return self.set_timer(first.key().deadline);
             }
             first.remove().wake();
         }

@@ -1,8 +1,8 @@
-//! The shard's io_uring for writes and syncs.
+//! The shard's io_uring ring for writes and syncs.
 //!
-//! It is apart from glommio's ring so that its descriptor can be in the reactor's epoll set. A shard that waits for
-//! its journal then sleeps in the same call as one that waits for sockets. It also writes from shared buffers,
-//! which glommio would need a copy of.
+//! This ring is separate from glommio's so that its descriptor can be in the reactor's epoll set. A shard that waits
+//! for its journal then sleeps in the same `epoll_wait` as one that waits for sockets. This ring also writes straight
+//! from shared buffers, which glommio would have to copy.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -14,32 +14,36 @@ use bytes::{Buf, Bytes};
 use io_uring::{IoUring, opcode, squeue, types};
 use slab::Slab;
 
-/// Each operation is submitted at once, so few entries are ever in use.
+/// The size of the submission queue. Each operation is submitted at once, so few entries are ever in use.
 const SUBMISSION_ENTRIES: u32 = 8;
-/// The kernel keeps any further completions until there is room.
+/// The size of the completion queue. The kernel holds back further completions until the queue has space.
 const COMPLETION_ENTRIES: u32 = 256;
+/// The most bytes in one write operation, whose length and result are 32-bit numbers.
 const MAX_WRITE_BYTES: usize = 1 << 30;
 
 enum Progress {
+    /// The kernel has not finished. The waker is that of the task that waits for the result.
     Running(Option<Waker>),
+    /// The kernel's result: a number of bytes, or a negated error number.
     Completed(i32),
-    /// Its future was dropped, so nobody will take the result.
+    /// The operation's future was dropped, so nobody will take the result.
     Abandoned,
 }
 
 struct Operation {
     progress: Progress,
-    /// The kernel may read it until the operation has completed.
+    /// The bytes being written. They are kept here because the kernel may read them until the operation completes.
     _buffer: Bytes,
 }
 
 pub struct WriteRing {
     ring: RefCell<IoUring>,
-    /// One for each operation in flight.
+    /// One entry for each operation in flight. Its key is the `user_data` of the ring's entry.
     operations: RefCell<Slab<Operation>>,
 }
 
-/// Leaves an operation's buffer in place if its future is dropped before the kernel has finished.
+/// Removes a completed operation when its future is dropped. If the kernel has not finished yet, the operation is only
+/// marked as abandoned, so that its buffer stays alive.
 struct Submitted<'a> {
     ring: &'a WriteRing,
     key: usize,
@@ -61,7 +65,7 @@ impl WriteRing {
         Ok(Self { ring: ring.into(), operations: RefCell::default() })
     }
 
-    /// Readable while there are completions to collect.
+    /// Returns the ring's descriptor, which is readable while there are completions to collect.
     pub fn fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the ring is never replaced, so its descriptor stays open as long as `self` lives.
         unsafe { BorrowedFd::borrow_raw(self.ring.borrow().as_raw_fd()) }
@@ -95,12 +99,13 @@ impl WriteRing {
         Ok(())
     }
 
+    /// Syncs a file, as `fdatasync` does.
     pub async fn sync_data(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
         let sync = opcode::Fsync::new(types::Fd(fd.as_raw_fd())).flags(types::FsyncFlags::DATASYNC);
         self.run(sync.build(), Bytes::new()).await.map(drop)
     }
 
-    /// `entry` may point to no memory but `buffer`.
+    /// Submits `entry` and waits for its result. `entry` must not point to any memory other than `buffer`.
     async fn run(&self, entry: squeue::Entry, buffer: Bytes) -> io::Result<usize> {
         let key = self
             .operations
@@ -122,15 +127,17 @@ impl WriteRing {
         usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
     }
 
+    /// Hands the queued entries to the kernel, and retries until it accepts them.
     fn submit(&self) {
         loop {
             let submitted = self.ring.borrow().submit();
             self.collect_queued_completions();
-            match submitted.map_err(|error| (error.raw_os_error(), error)) {
-                Ok(_) => return,
-                // The kernel lacks memory, or room for completions, for a moment.
-                Err((Some(libc::EINTR | libc::EAGAIN | libc::EBUSY), _)) => std::thread::yield_now(),
-                Err((_, error)) => panic!("the kernel refuses the shard's ring: {error}"),
+            let Err(error) = submitted else { return };
+            match error.raw_os_error() {
+                // These errors pass: a signal arrived, or the kernel is briefly short of memory or of space for
+                // completions.
+                Some(libc::EINTR | libc::EAGAIN | libc::EBUSY) => std::thread::yield_now(),
+                _ => panic!("the kernel refuses the shard's ring: {error}"),
             }
         }
     }
@@ -139,6 +146,7 @@ impl WriteRing {
     #[inline]
     pub fn collect_completions(&self) {
         self.collect_queued_completions();
+        // A submit also makes the kernel deliver the completions that did not fit into the queue.
         while self.ring.borrow_mut().submission().cq_overflow() {
             self.submit();
         }
