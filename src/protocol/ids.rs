@@ -1,4 +1,4 @@
-//! The identifiers and counters that must never be mixed up, each as its own type.
+//! Gives each kind of identifier and counter its own type, so that the compiler catches a mix-up.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -6,6 +6,7 @@ use std::ops::{Add, Sub};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
+/// Declares a wrapper type around each integer, which prints as that integer.
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
         $(#[$doc])*
@@ -21,17 +22,17 @@ macro_rules! numbers {
 }
 
 numbers! {
-    /// A record's place in its partition.
+    /// A record's position in its partition.
     Offset(i64);
-    /// Counts a partition's changes of leader.
+    /// A partition's leader epoch, which rises with each change of leader.
     LeaderEpoch(i32);
-    /// What clients call one shard of one node.
+    /// The id under which clients see one shard of one node. Each shard is advertised as a broker of its own.
     BrokerId(i32);
-    /// One process of a cluster.
+    /// The id of a node, which is one process of a cluster.
     NodeId(u16);
-    /// One pinned executor of a node.
+    /// The number of a shard within its node. A shard is one thread, pinned to a core.
     ShardId(u16);
-    /// An idempotent producer.
+    /// The id of an idempotent or transactional producer.
     ProducerId(i64);
 }
 
@@ -72,12 +73,15 @@ impl NodeId {
     pub const MAX: Self = Self(999);
     pub const NONE: Self = Self(u16::MAX);
 
-    /// The node id under some of its directory's id, so that a wiped node is a new voter. It is never 0,
-    /// since the id's variant bit is set.
+    /// Returns the node's id in the metadata quorum: 48 bits of its data directory's id, followed by the 16-bit node
+    /// id. A node whose disk was wiped has a new directory id, so Raft does not mistake it for the voter that it was.
+    /// The result is never 0, which Raft reserves, since the UUID's variant bit is set.
     pub fn raft_id(self, directory_id: Uuid) -> u64 {
-        u128::from_be_bytes(directory_id.0) as u64 & !0xffff | u64::from(self.0)
+        let directory_bits = u128::from_be_bytes(directory_id.0) as u64 & !0xffff;
+        directory_bits | u64::from(self.0)
     }
 
+    /// Returns the node id in the low 16 bits of a Raft id.
     pub fn of_raft_id(raft_id: u64) -> Self {
         Self(raft_id as u16)
     }
@@ -85,16 +89,17 @@ impl NodeId {
 
 impl BrokerId {
     pub const NONE: Self = Self(-1);
-    const PER_SHARD: i32 = NodeId::MAX.0 as i32 + 1;
+    const IDS_PER_SHARD: i32 = NodeId::MAX.0 as i32 + 1;
 
+    /// Returns the broker id of a shard: the node id plus 1000 times the shard's number.
     pub fn of(node: NodeId, shard: ShardId) -> Self {
-        Self(i32::from(node.0) + Self::PER_SHARD * i32::from(shard.0))
+        Self(i32::from(node.0) + Self::IDS_PER_SHARD * i32::from(shard.0))
     }
 
-    /// The node and shard that this id stands for, if it can stand for any.
+    /// Returns the node and shard that this id stands for, or `None` if it is negative or too large.
     pub fn split(self) -> Option<(NodeId, ShardId)> {
-        let node = u16::try_from(self.0 % Self::PER_SHARD).ok()?;
-        let shard = u16::try_from(self.0 / Self::PER_SHARD).ok()?;
+        let node = u16::try_from(self.0 % Self::IDS_PER_SHARD).ok()?;
+        let shard = u16::try_from(self.0 / Self::IDS_PER_SHARD).ok()?;
         Some((NodeId(node), ShardId(shard)))
     }
 }
@@ -106,15 +111,18 @@ pub struct Uuid(pub [u8; 16]);
 impl Uuid {
     pub const NONE: Self = Self([0; 16]);
 
-    /// Draws a version 4 id that does not print with a leading dash, which tools would take for a flag.
+    /// Generates a random (version 4) UUID. Its first bit is cleared so that it never prints with a leading dash, which
+    /// command-line tools would take for a flag.
     pub fn generate(mut random: impl FnMut() -> u64) -> Self {
         let mut bytes = (u128::from(random()) << 64 | u128::from(random())).to_be_bytes();
         bytes[0] &= 0x7f;
+        // These two bytes hold the version and the variant.
         bytes[6] = bytes[6] & 0x0f | 0x40;
         bytes[8] = bytes[8] & 0x3f | 0x80;
         Self(bytes)
     }
 
+    /// Parses the base64 form that `Display` prints.
     pub fn parse(text: &str) -> Option<Self> {
         URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok().map(Self)
     }

@@ -1,10 +1,11 @@
-//! Builds batches, as a producer does.
+//! Builds record batches, as a producer does.
 
 use std::io;
 
 use super::{Compression, Header};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 
+/// Collects records for one batch. It can be reused after [`BatchBuilder::finish`].
 #[derive(Default)]
 pub struct BatchBuilder {
     records: Vec<u8>,
@@ -14,6 +15,7 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
+    /// Adds a record to the batch.
     pub fn push(
         &mut self,
         timestamp_ms: i64,
@@ -22,28 +24,32 @@ impl BatchBuilder {
         headers: &[(&str, Option<&[u8]>)],
     ) {
         if self.count == 0 {
-            (self.base_timestamp_ms, self.max_timestamp_ms) = (timestamp_ms, timestamp_ms);
+            self.base_timestamp_ms = timestamp_ms;
+            self.max_timestamp_ms = timestamp_ms;
         }
         self.max_timestamp_ms = self.max_timestamp_ms.max(timestamp_ms);
         let timestamp_delta = timestamp_ms.wrapping_sub(self.base_timestamp_ms);
         let offset_delta = self.count;
-        let fields = |put: &mut dyn FnMut(&[u8])| {
+        // A record starts with its length. So its fields are encoded twice: once to measure them, and once to store
+        // them.
+        let put_fields = |put: &mut dyn FnMut(&[u8])| {
+            // The record's attributes are unused.
             put(&[0]);
-            varint(timestamp_delta, put);
-            varint(offset_delta.into(), put);
-            sized(key, put);
-            sized(value, put);
-            varint(headers.len() as i64, put);
+            put_varint(timestamp_delta, put);
+            put_varint(offset_delta.into(), put);
+            put_length_prefixed(key, put);
+            put_length_prefixed(value, put);
+            put_varint(headers.len() as i64, put);
             for (name, value) in headers {
-                sized(Some(name.as_bytes()), put);
-                sized(*value, put);
+                put_length_prefixed(Some(name.as_bytes()), put);
+                put_length_prefixed(*value, put);
             }
         };
         let mut len = 0;
-        fields(&mut |bytes| len += bytes.len());
+        put_fields(&mut |bytes| len += bytes.len());
         let mut put = |bytes: &[u8]| self.records.extend_from_slice(bytes);
-        varint(len as i64, &mut put);
-        fields(&mut put);
+        put_varint(len as i64, &mut put);
+        put_fields(&mut put);
         self.count += 1;
     }
 
@@ -51,13 +57,13 @@ impl BatchBuilder {
         self.count
     }
 
-    /// The batch's size so far, before compression.
+    /// Returns the batch's size so far, before compression.
     pub fn size_bytes(&self) -> usize {
         Header::LEN + self.records.len()
     }
 
-    /// Appends the batch to `out` and empties the builder. An idempotent producer gives its id, its
-    /// epoch and the sequence number of the first record.
+    /// Appends the batch to `out`, empties the builder, and returns the batch's header. For an idempotent producer,
+    /// `producer` holds its id, its epoch and the sequence number of the first record.
     pub fn finish(
         &mut self,
         compression: Compression,
@@ -91,14 +97,16 @@ impl BatchBuilder {
     }
 }
 
+/// Writes bytes preceded by their length, which is -1 for null.
 #[inline]
-fn sized(bytes: Option<&[u8]>, put: &mut dyn FnMut(&[u8])) {
-    varint(bytes.map_or(-1, |bytes| bytes.len() as i64), put);
+fn put_length_prefixed(bytes: Option<&[u8]>, put: &mut dyn FnMut(&[u8])) {
+    put_varint(bytes.map_or(-1, |bytes| bytes.len() as i64), put);
     put(bytes.unwrap_or_default());
 }
 
+/// Writes a zigzag varint.
 #[inline]
-fn varint(value: i64, put: &mut dyn FnMut(&[u8])) {
+fn put_varint(value: i64, put: &mut dyn FnMut(&[u8])) {
     let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
     while zigzag >= 0x80 {
         put(&[zigzag as u8 | 0x80]);

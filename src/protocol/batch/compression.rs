@@ -1,4 +1,5 @@
-//! The four codecs. Decompression always has a cap, because a small batch can inflate to gigabytes.
+//! Compresses and decompresses records with Kafka's four codecs. Decompression always has a size limit, because a small
+//! batch can expand to gigabytes.
 
 use std::fmt;
 use std::io::{self, Read, Write};
@@ -8,13 +9,14 @@ use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 
 use super::{BatchError, Header};
 
-/// Opens the framing that Java's snappy library puts around raw blocks.
+/// The first bytes of the xerial framing, which Java's snappy library puts around raw snappy blocks.
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_LEN: usize = 16;
-/// Snappy's densest element turns 3 bytes into 64, so a block that claims more than this lies.
+/// The most that a snappy block can expand. Its densest element turns 3 bytes into 64, so a block that claims a higher
+/// ratio is invalid, and is rejected before memory is allocated for it.
 const SNAPPY_MAX_RATIO: usize = 22;
 
-/// The discriminants are the values in a batch's attributes.
+/// A compression codec. The discriminants are the values in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compression {
     #[default]
@@ -71,43 +73,46 @@ impl FromStr for Compression {
     }
 }
 
-/// Decompresses batches into one reused buffer, which never outgrows its cap.
+/// Decompresses batches into one reused buffer, and rejects a batch that expands beyond a size limit.
+#[deprecated = "Decompressor"]
 pub struct Inflater {
-    cap_bytes: usize,
+    max_bytes: usize,
     buffer: Vec<u8>,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Inflater {
-    pub fn new(cap_bytes: usize) -> Self {
-        Self { cap_bytes, buffer: Vec::new(), zstd: None }
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, buffer: Vec::new(), zstd: None }
     }
 
-    /// The uncompressed records of `batch`, the bytes that `header` was parsed from.
+    /// Returns the uncompressed records of `batch`, which is the bytes that `header` was parsed from. An uncompressed
+    /// batch is not copied.
     pub fn records<'a>(&'a mut self, header: &Header, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
         let body = batch.get(Header::LEN..header.size_bytes).ok_or(BatchError::NotOneBatch)?;
         let codec = header.compression()?;
         self.buffer.clear();
         let fits = match codec {
             Compression::None => return Ok(body),
-            Compression::Gzip => self.drain(flate2::bufread::MultiGzDecoder::new(body)),
+            Compression::Gzip => self.read_stream(flate2::bufread::MultiGzDecoder::new(body)),
             Compression::Snappy => self.snappy(body),
-            Compression::Lz4 => self.drain(lz4_flex::frame::FrameDecoder::new(body)),
+            Compression::Lz4 => self.read_stream(lz4_flex::frame::FrameDecoder::new(body)),
             Compression::Zstd => self.zstd(body),
         };
         match fits {
             Ok(true) => Ok(&self.buffer),
-            Ok(false) => Err(BatchError::InflatesPast(self.cap_bytes)),
+            Ok(false) => Err(BatchError::InflatesPast(self.max_bytes)),
             Err(error) => Err(BatchError::Undecodable(codec, error.to_string())),
         }
     }
 
-    // Each of these says whether the records fit under the cap.
+    // Each of the following methods decompresses into the buffer, and returns whether the records fit within the limit.
 
-    fn drain(&mut self, decoder: impl Read) -> io::Result<bool> {
-        let mut capped = decoder.take(self.cap_bytes as u64);
-        capped.read_to_end(&mut self.buffer)?;
-        Ok(capped.limit() > 0 || capped.into_inner().read(&mut [0])? == 0)
+    fn read_stream(&mut self, decoder: impl Read) -> io::Result<bool> {
+        let mut limited = decoder.take(self.max_bytes as u64);
+        limited.read_to_end(&mut self.buffer)?;
+        // If the output has reached the limit exactly, it fits only if no further byte follows.
+        Ok(limited.limit() > 0 || limited.into_inner().read(&mut [0])? == 0)
     }
 
     fn snappy(&mut self, body: &[u8]) -> io::Result<bool> {
@@ -118,9 +123,9 @@ impl Inflater {
         let mut rest = body.get(XERIAL_HEADER_LEN..).ok_or_else(cut_short)?;
         while !rest.is_empty() {
             let (len, blocks) = rest.split_first_chunk().ok_or_else(cut_short)?;
-            let block;
-            (block, rest) =
-                blocks.split_at_checked(u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?;
+            let len = u32::from_be_bytes(*len) as usize;
+            let (block, after_block) = blocks.split_at_checked(len).ok_or_else(cut_short)?;
+            rest = after_block;
             if !self.snappy_block(block)? {
                 return Ok(false);
             }
@@ -134,7 +139,7 @@ impl Inflater {
         if len > block.len() * SNAPPY_MAX_RATIO {
             return Err(io::Error::other("a block claims more bytes than it can hold"));
         }
-        if start + len > self.cap_bytes {
+        if start + len > self.max_bytes {
             return Ok(false);
         }
         self.buffer.resize(start + len, 0);
@@ -142,13 +147,14 @@ impl Inflater {
         Ok(true)
     }
 
-    /// Decodes in one call, which uses the output as its window. A streaming decoder would allocate
-    /// whatever window the frame asks for. Pages of the buffer cost nothing until they are written.
+    /// Decompresses zstd in one call, which uses the output as its window. A streaming decoder would allocate whatever
+    /// window size the frame asks for. Reserving the whole limit is cheap, since the buffer's pages take no memory
+    /// until they are written.
     fn zstd(&mut self, body: &[u8]) -> io::Result<bool> {
         const TOO_SMALL: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
-        self.buffer.reserve_exact(self.cap_bytes);
+        self.buffer.reserve_exact(self.max_bytes);
         match self.zstd.get_or_insert_with(DCtx::create).decompress(&mut self.buffer, body) {
-            Ok(len) => Ok(len <= self.cap_bytes),
+            Ok(len) => Ok(len <= self.max_bytes),
             Err(TOO_SMALL) => Ok(false),
             Err(code) => Err(io::Error::other(zstd_safe::get_error_name(code))),
         }

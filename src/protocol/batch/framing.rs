@@ -1,7 +1,7 @@
-//! Refuses compressed frames that our decoders would take and that common consumers cannot read.
+//! Rejects compressed frames that our decoders would accept but that common consumers cannot read.
 //!
-//! A consumer cannot get past such a batch, so one would stop every reader of its partition. Only producers are held
-//! to this: a batch that is already stored must stay readable for compaction and the tools.
+//! A consumer cannot skip such a batch, so a single one would stop every consumer of its partition. The check applies
+//! only to batches from producers. A batch that is already stored must stay readable for compaction and the tools.
 
 use zstd::zstd_safe;
 
@@ -20,13 +20,14 @@ const LZ4_UNCOMPRESSED: u32 = 1 << 31;
 const LZ4_END_MARK: u32 = 0;
 
 const ZSTD_MAGIC: u32 = 0xfd2f_b528;
-/// A frame with this flag names no window, and needs one as large as its content.
+/// The flag of a zstd frame that declares no window size, and needs a window as large as its content.
 const ZSTD_SINGLE_SEGMENT: u8 = 0x20;
-/// The most that the zstd library's streaming decoder accepts by default.
+/// The largest window that the zstd library's streaming decoder accepts by default.
 const MAX_ZSTD_WINDOW_BYTES: u64 = 128 << 20;
 
 const CUT_SHORT: &str = "its frame is cut short";
 
+/// The result of a check. An error is the reason that goes into [`BatchError::Framing`].
 type Checked<T = ()> = Result<T, &'static str>;
 
 /// Checks the framing of `body`, the bytes after a batch's header, without decompressing it.
@@ -74,7 +75,7 @@ fn check_lz4(mut rest: &[u8]) -> Checked {
     loop {
         match u32::from_le_bytes(take(&mut rest).or(Err("its frame has no end mark"))?) {
             LZ4_END_MARK => break,
-            // Decoders disagree on whether an empty block ends the frame, so none may be followed by data.
+            // Decoders disagree on whether an empty block ends the frame, so no data may follow one.
             _ if follows_empty_block => return Err("its frame goes on after an empty block"),
             1 => return Err("one of its compressed blocks is empty"),
             size => {
@@ -99,11 +100,12 @@ fn check_zstd(mut rest: &[u8]) -> Checked {
     Ok(())
 }
 
-/// The library's own parser of frame headers is not part of its stable interface.
+/// Returns the window size that a zstd frame needs. The header is parsed by hand, because the library's own parser is
+/// not part of its stable interface.
 fn zstd_window_bytes(frame: &[u8]) -> Checked<u64> {
     let mut rest = frame;
     if u32::from_le_bytes(take(&mut rest)?) != ZSTD_MAGIC {
-        // The only other kind of frame is one that decoders skip.
+        // The only other kind of frame is a skippable one, which needs no window.
         return Ok(0);
     }
     let [flags, window] = take(&mut rest)?;
@@ -125,7 +127,7 @@ mod tests {
     use crate::protocol::batch::{Inflater, filler};
     use crate::protocol::ids::{LeaderEpoch, Offset};
 
-    /// It fills several blocks, some of which do not shrink.
+    /// Returns bytes that fill several blocks, some of which do not compress.
     fn content() -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(1);
         (0..200_000).map(|at| if at < 100_000 { 7 } else { random.u8(..) }).collect()
@@ -137,7 +139,7 @@ mod tests {
         encoder.finish().unwrap()
     }
 
-    /// `window` is the byte that names the frame's window: 17 << 3 stands for 128 MiB.
+    /// Returns a zstd frame whose window descriptor byte is `window`. The value `17 << 3` stands for 128 MiB.
     fn zstd_with_window(window: u8) -> Vec<u8> {
         let mut frame = zstd::stream::encode_all(&content()[..], 1).unwrap();
         assert_eq!(frame[4] & ZSTD_SINGLE_SEGMENT, 0);
@@ -181,14 +183,14 @@ mod tests {
             codec.compress(&content(), &mut body).unwrap();
             bodies.push((codec, body));
         }
-        for (place, (codec, body)) in bodies.into_iter().enumerate() {
-            assert_eq!(check_framing(codec, &body), Ok(()), "body {place}");
-            assert!(read_stored(codec, &body) == content(), "body {place}");
+        for (index, (codec, body)) in bodies.into_iter().enumerate() {
+            assert_eq!(check_framing(codec, &body), Ok(()), "body {index}");
+            assert!(read_stored(codec, &body) == content(), "body {index}");
         }
     }
 
     #[test]
-    fn what_consumers_cannot_read_is_refused_and_stays_readable_once_stored() {
+    fn a_frame_that_consumers_cannot_read_is_refused_but_stays_readable_once_stored() {
         let plain = lz4(FrameInfo::new());
         let block = lz4_flex::block::compress(&content());
         let (blocks, end_mark) = plain.split_at(plain.len() - 4);

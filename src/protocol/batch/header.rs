@@ -1,25 +1,28 @@
-//! The fixed 61 bytes that open a batch.
+//! Parses and encodes the 61-byte header of a record batch.
 
 use super::{BatchError, Compression};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 
 const MAGIC: i8 = 2;
-/// The base offset and the length field, which the length does not count.
+/// The size of the base offset and the length field. The batch's length counts only the bytes after them.
 const PREFIX_LEN: usize = 12;
 const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
-/// The checksum covers everything from here on, so a broker can set offset and epoch without it.
-const CHECKED_FROM: usize = 21;
+/// The position from which the checksum covers the batch. The base offset and the leader epoch come before it, so a
+/// broker can set them without computing the checksum again.
+const CHECKSUMMED_FROM: usize = 21;
 
+// The bits of the header's attributes.
 const CODEC_MASK: i16 = 0x07;
 const LOG_APPEND_TIME: i16 = 0x08;
 const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 
+/// The header of a record batch. The bytes that follow it are called the batch's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub base_offset: Offset,
-    /// The whole batch, this header included.
+    /// The size of the whole batch, including this header.
     pub size_bytes: usize,
     pub leader_epoch: LeaderEpoch,
     pub crc: u32,
@@ -33,6 +36,7 @@ pub struct Header {
     pub record_count: i32,
 }
 
+/// Returns the `N` bytes at position `at`, which the caller has checked to be there.
 #[inline]
 fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[at + index])
@@ -41,7 +45,7 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 impl Header {
     pub const LEN: usize = 61;
 
-    /// Reads the header at the start of `bytes`, or `None` when they end before it does.
+    /// Parses the header at the start of `bytes`. Returns `None` if `bytes` ends before the header does.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, BatchError> {
         let Some(&magic) = bytes.get(MAGIC_AT) else { return Ok(None) };
@@ -92,25 +96,27 @@ impl Header {
         bytes
     }
 
-    /// The CRC-32C of the batch that this header and `body` make.
+    /// Returns the CRC-32C of the batch that consists of this header and `body`.
     pub fn checksum(&self, body: &[u8]) -> u32 {
-        Self::extend_checksum(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body)
+        Self::extend_checksum(crc32c::crc32c(&self.encode()[CHECKSUMMED_FROM..]), body)
     }
 
-    /// Carries [`Self::checksum`] on over more of the body.
+    /// Continues a [`Self::checksum`] over more of the body, for a body that is read in pieces.
     pub fn extend_checksum(so_far: u32, more: &[u8]) -> u32 {
         crc32c::crc32c_append(so_far, more)
     }
 
-    /// Whether `batch`, which this header was parsed from, has the checksum that it claims.
+    /// Returns whether the content of `batch`, which this header was parsed from, matches the header's checksum.
+    #[deprecated = "checksum_matches"]
     pub fn matches(&self, batch: &[u8]) -> bool {
-        batch.get(CHECKED_FROM..self.size_bytes).is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
+        batch.get(CHECKSUMMED_FROM..self.size_bytes).is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
     }
 
     pub fn last_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta)
     }
 
+    /// Returns the offset that follows this batch.
     pub fn next_offset(&self) -> Offset {
         self.last_offset() + 1
     }
@@ -120,6 +126,7 @@ impl Header {
         Compression::ALL.get(codec as usize).copied().ok_or(BatchError::UnknownCodec(codec))
     }
 
+    /// Returns whether the batch has a producer id, as those of idempotent and transactional producers do.
     pub fn has_producer(&self) -> bool {
         self.producer_id.0 >= 0
     }
@@ -128,12 +135,12 @@ impl Header {
         self.attributes & LOG_APPEND_TIME != 0
     }
 
-    /// The header with the timestamp type that lets each record keep its own.
+    /// Returns the header with the timestamp type `CreateTime`, under which each record keeps its own timestamp.
     pub fn with_create_time(self) -> Self {
         Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
     }
 
-    /// The header that gives every record the timestamp `now_ms`.
+    /// Returns the header with the timestamp type `LogAppendTime`, under which every record has the timestamp `now_ms`.
     pub fn with_append_time(self, now_ms: i64) -> Self {
         Self { attributes: self.attributes | LOG_APPEND_TIME, max_timestamp_ms: now_ms, ..self }
     }
@@ -142,6 +149,8 @@ impl Header {
         Self { attributes: self.attributes & !CODEC_MASK | codec as i16, ..self }
     }
 
+    /// Returns the header with the transactional flag set.
+    #[deprecated = "with_transactional"]
     pub fn in_transaction(self) -> Self {
         Self { attributes: self.attributes | TRANSACTIONAL, ..self }
     }
@@ -150,7 +159,9 @@ impl Header {
         Self { attributes: self.attributes | CONTROL, ..self }
     }
 
-    /// The header with the size and the checksum that go with `body`.
+    /// Returns the header with its size and checksum computed for `body`. Call this last, since the checksum covers the
+    /// attributes that the other `with_` methods change.
+    #[deprecated = "checksummed"]
     pub fn sealed(self, body: &[u8]) -> Self {
         Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }
     }
@@ -164,8 +175,8 @@ impl Header {
     }
 }
 
-/// Walks the whole batches in `bytes`, giving each one's header and all of its bytes. It stops at a
-/// batch that is cut short, as the last of a fetch may be, and after an error.
+/// Iterates over the whole batches in `bytes`, and yields each one's header and all of its bytes. It stops after an
+/// error, and at a truncated batch, which the last batch of a fetch response may be.
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<(Header, &[u8]), BatchError>> {
     std::iter::from_fn(move || match Header::parse(bytes) {
         Ok(header) => {

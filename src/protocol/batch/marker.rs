@@ -1,13 +1,15 @@
-//! The control batch that ends a transaction in one partition.
+//! Builds and parses transaction markers: the control batches that end a transaction in one partition.
 
 use super::{BatchBuilder, Compression, Header, RecordIter};
 use crate::protocol::ids::ProducerId;
 
+// The types of control record. A key is a two-byte version followed by the type.
 const ABORT: [u8; 2] = [0, 0];
 const COMMIT: [u8; 2] = [0, 1];
-/// Far more than a marker takes.
+/// An upper bound on the size of a marker's batch. A real one is far smaller.
 pub const MAX_MARKER_BYTES: usize = 1024;
 
+/// The content of a commit or abort marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
     pub commits: bool,
@@ -15,26 +17,30 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// `None` for any other batch. Key and value each open with a version.
+    /// Parses the marker in a batch, or returns `None` if the batch is not a marker.
     #[inline]
     pub fn parse(header: &Header, body: &[u8]) -> Option<Self> {
-        let record = RecordIter::new(header, header.is_control().then_some(body)?).next()?.ok()?;
-        let kind = record.key?.get(2..4).filter(|kind| [ABORT, COMMIT].iter().any(|known| known == kind))?;
+        if !header.is_control() {
+            return None;
+        }
+        let record = RecordIter::new(header, body).next()?.ok()?;
+        // The key and the value each start with a two-byte version.
+        let kind = record.key?.get(2..4)?;
+        if kind != ABORT && kind != COMMIT {
+            return None;
+        }
         let coordinator_epoch = i32::from_be_bytes(*record.value?.get(2..)?.first_chunk()?);
         Some(Self { commits: kind == COMMIT, coordinator_epoch })
     }
 
-    /// The batch's header, and the bytes after it.
+    /// Builds the marker's batch for a producer, and returns its header and its body.
     pub fn batch(self, (producer_id, epoch): (ProducerId, i16), now_ms: i64) -> (Header, Vec<u8>) {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
-        let key = [[0, 0], if self.commits { COMMIT } else { ABORT }].concat();
-        builder.push(
-            now_ms,
-            Some(&key),
-            Some(&[&[0, 0], &self.coordinator_epoch.to_be_bytes()[..]].concat()),
-            &[],
-        );
+        let version = [0, 0];
+        let key = [version, if self.commits { COMMIT } else { ABORT }].concat();
+        let value = [&version[..], &self.coordinator_epoch.to_be_bytes()].concat();
+        builder.push(now_ms, Some(&key), Some(&value), &[]);
         let header = builder
             .finish(Compression::None, Some((producer_id, epoch, -1)), &mut bytes)
             .expect("copying cannot fail");

@@ -1,4 +1,4 @@
-//! Kafka's record batch, format 2: its header, its records, its codecs, and the checks it must pass.
+//! Kafka's record batch, format 2: its header, its records, its compression codecs, and its validation.
 
 mod builder;
 mod compression;
@@ -20,6 +20,8 @@ pub use validate::{Rules, check_envelope, check_records, faulty_records, first_r
 
 use crate::protocol::wire::{ApiError, ErrorCode};
 
+/// The reason why a batch is invalid. In a variant about one record, the first number is the record's index in the
+/// batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("a produce request must hold exactly one record batch per partition")]
@@ -37,6 +39,7 @@ pub enum BatchError {
     #[error("consumers could not read the batch's {0} data, since {1}")]
     Framing(Compression, &'static str),
     #[error("the batch decompresses to more than {0} bytes")]
+    #[deprecated = "DecompressedTooLarge"]
     InflatesPast(usize),
     #[error("{0}")]
     Invalid(&'static str),

@@ -1,36 +1,37 @@
-//! The records inside a batch, once it is decompressed.
+//! Parses the records of a batch, once it is decompressed.
 
 use super::{BatchError, Header};
 
+/// One record, which borrows its key, value and headers from the batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub offset_delta: i32,
     pub timestamp_ms: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Already checked to be well formed.
+    /// The encoded record headers, which have already been checked to be well formed.
     header_bytes: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// Each header's name and value.
+    /// Returns the name and value of each record header.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.header_bytes;
         std::iter::from_fn(move || record_header(&mut rest))
     }
 }
 
-/// Walks a batch's records. It ends after an error.
+/// Iterates over a batch's records. It stops after the first error.
 pub struct RecordIter<'a> {
     rest: &'a [u8],
     index: i32,
     base_timestamp_ms: i64,
-    /// Under the log-append type, the one timestamp that stands for every record's.
+    /// The timestamp that replaces every record's own, if the batch's timestamp type is `LogAppendTime`.
     log_append_time_ms: Option<i64>,
 }
 
 impl<'a> RecordIter<'a> {
-    /// `records` is what [`super::Inflater::records`] gives for the batch.
+    /// Returns an iterator over `records`, which is what [`super::Decompressor::records`] returns for the batch.
     pub fn new(header: &Header, records: &'a [u8]) -> Self {
         let log_append_time_ms = header.has_log_append_time().then_some(header.max_timestamp_ms);
         Self { rest: records, index: 0, base_timestamp_ms: header.base_timestamp_ms, log_append_time_ms }
@@ -40,14 +41,15 @@ impl<'a> RecordIter<'a> {
         self.rest.len()
     }
 
+    /// Parses the next record, or returns `None` if it is malformed.
     #[inline(always)]
     fn parse(&mut self) -> Option<Record<'a>> {
-        let mut body = sized(&mut self.rest)??;
+        let mut body = length_prefixed(&mut self.rest)??;
         let _attributes = body.split_off_first()?;
         let timestamp_ms = self.base_timestamp_ms.wrapping_add(varint::<10>(&mut body)?);
         let offset_delta = i32::try_from(varint::<5>(&mut body)?).ok()?;
-        let key = sized(&mut body)?;
-        let value = sized(&mut body)?;
+        let key = length_prefixed(&mut body)?;
+        let value = length_prefixed(&mut body)?;
         let header_count = u32::try_from(varint::<5>(&mut body)?).ok()?;
         let header_bytes = body;
         for _ in 0..header_count {
@@ -75,14 +77,15 @@ impl<'a> Iterator for RecordIter<'a> {
     }
 }
 
+/// Reads one record header's name and value, or returns `None` if it is malformed.
 #[inline(always)]
 fn record_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    Some((sized(rest)??, sized(rest)?))
+    Some((length_prefixed(rest)??, length_prefixed(rest)?))
 }
 
-/// Reads bytes that follow their length. The inner `None` is null, the outer one malformed.
+/// Reads bytes that are preceded by their length. Returns `Some(None)` for null, and `None` if they are malformed.
 #[inline(always)]
-fn sized<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+fn length_prefixed<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match i32::try_from(varint::<5>(rest)?).ok()? {
         ..0 => Some(None),
         len => rest.split_off(..len as usize).map(Some),

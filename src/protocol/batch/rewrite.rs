@@ -1,20 +1,20 @@
-//! Makes new batches from stored ones: with fewer records, with none, or in another codec.
+//! Builds new batches from stored ones: with fewer records, with no records, or with another codec.
 
 use super::{BatchError, Compression, Header, Record, RecordIter};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 
-/// A batch's header, and the bytes after it.
+/// A batch's header and its body.
 pub type Parts = (Header, Vec<u8>);
 
-/// The batch that holds the uncompressed `records` in `codec`, and is otherwise as `header` says.
+/// Returns a batch that holds the uncompressed `records` compressed with `codec`. Its other fields come from `header`.
 pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<Parts, BatchError> {
     let mut body = Vec::new();
     codec.compress(records, &mut body).map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
     Ok((header.with_compression(codec).sealed(&body), body))
 }
 
-/// The batch with only the records to `keep`, or `None` if that is all of them. Its offsets, and each
-/// record's bytes, stay as they are.
+/// Returns the batch with only the records that `keep` accepts, or `None` if it accepts all of them. The batch's range
+/// of offsets and the bytes of each kept record stay as they are.
 pub fn retain(
     header: Header,
     records: &[u8],
@@ -33,19 +33,18 @@ pub fn retain(
         }
         start = end;
     }
-    match rewritten.record_count {
-        count if count == header.record_count => Ok(None),
-        0 => recompress(
-            Header { base_timestamp_ms: -1, ..rewritten.with_create_time() },
-            &[],
-            Compression::None,
-        )
-        .map(Some),
-        _ => recompress(rewritten, &kept, header.compression()?).map(Some),
+    if rewritten.record_count == header.record_count {
+        return Ok(None);
     }
+    if rewritten.record_count == 0 {
+        let empty = Header { base_timestamp_ms: -1, ..rewritten.with_create_time() };
+        return recompress(empty, &[], Compression::None).map(Some);
+    }
+    recompress(rewritten, &kept, header.compression()?).map(Some)
 }
 
-/// A batch with no records that stands for the offsets from `first` to `last`.
+/// Returns a filler: a batch with no records that covers the offsets from `first` to `last`, so that a log has no gap
+/// there. The header is the whole batch.
 pub fn filler(first: Offset, last: Offset, leader_epoch: LeaderEpoch) -> Header {
     let header = Header {
         base_offset: first,

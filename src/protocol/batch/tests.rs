@@ -1,7 +1,9 @@
+//! Tests building, decompressing and validating batches.
+
 use super::*;
 use crate::protocol::ids::Offset;
 
-const CAP: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 fn sample(codec: Compression) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
@@ -15,10 +17,10 @@ fn sample(codec: Compression) -> Vec<u8> {
 
 fn validate(batch: &[u8]) -> Result<Header, BatchError> {
     let header = check_envelope(batch)?;
-    check_records(header, batch, Inflater::new(CAP).records(&header, batch)?, &Rules::default())
+    check_records(header, batch, Inflater::new(MAX_BYTES).records(&header, batch)?, &Rules::default())
 }
 
-/// Changes a batch and then gives it a right length and checksum, so that only the change is wrong.
+/// Changes a batch and then corrects its length and checksum, so that only the change itself is wrong.
 fn altered(batch: &[u8], change: impl FnOnce(&mut Header, &mut Vec<u8>)) -> Vec<u8> {
     let mut header = Header::parse(batch).unwrap().unwrap();
     let mut body = batch[Header::LEN..].to_vec();
@@ -34,8 +36,8 @@ fn every_codec_gives_back_the_records() {
         let batch = sample(codec);
         let header = validate(&batch).unwrap();
         assert_eq!(header.encode(), batch[..Header::LEN]);
-        let mut inflater = Inflater::new(CAP);
-        let bytes = inflater.records(&header, &batch).unwrap();
+        let mut decompressor = Inflater::new(MAX_BYTES);
+        let bytes = decompressor.records(&header, &batch).unwrap();
         let records: Vec<_> = RecordIter::new(&header, bytes).map(Result::unwrap).collect();
         assert_eq!(records.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [1000, 3000, 2000]);
         assert_eq!(records[0].headers().collect::<Vec<_>>(), [(&b"h"[..], Some(&b"v"[..])), (b"null", None)]);
@@ -61,7 +63,7 @@ fn snappy_is_also_read_in_xerial_framing() {
 }
 
 #[test]
-fn decompression_stops_exactly_at_the_cap() {
+fn decompression_stops_exactly_at_the_limit() {
     for codec in &Compression::ALL[1..] {
         let mut builder = BatchBuilder::default();
         builder.push(0, None, Some(&vec![0; 300_000]), &[]);

@@ -1,15 +1,21 @@
-//! What a producer's batch must pass before it is stored.
+//! Validates a producer's batch before it is stored.
 
 use super::{BatchError, Header, Record, RecordIter, check_framing};
 use crate::protocol::ids::Offset;
 
-/// What a topic asks of its records.
+const NO_TIMESTAMP: i64 = -1;
+
+/// The requirements that a topic's settings place on each record.
 #[derive(Clone, Copy, Debug)]
+#[deprecated = "RecordRules"]
 pub struct Rules {
+    /// Whether every record must have a key, as in a compacted topic.
     pub needs_keys: bool,
+    /// The earliest timestamp that a record may have. A record with no timestamp (-1) always passes.
     pub earliest_ms: i64,
+    /// The latest timestamp that a record may have.
     pub latest_ms: i64,
-    /// Replaces the producer's timestamps.
+    /// The broker's time, if the topic uses `LogAppendTime`. It replaces the producer's timestamps.
     pub append_time_ms: Option<i64>,
 }
 
@@ -19,7 +25,8 @@ impl Default for Rules {
     }
 }
 
-/// Checks all that needs no decompression: framing, checksum and the header's own consistency.
+/// Runs the checks that need no decompression, and returns the batch's header. They cover its length, its checksum, its
+/// codec's framing and the consistency of its header.
 pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
     if header.size_bytes != batch.len() {
@@ -49,8 +56,8 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
 
 /// Checks each of `records`, the uncompressed records of `batch`, and returns the header to store.
 ///
-/// That is the header as sent, unless its timestamp type or its largest timestamp is wrong. Some
-/// clients leave the latter unset, and lookups by time depend on it. Kafka corrects both too.
+/// That is the header as sent, unless its timestamp type or its maximum timestamp needs correcting. Some clients leave
+/// the maximum unset, and lookups by time depend on it. Kafka corrects both too.
 pub fn check_records(
     sent: Header,
     batch: &[u8],
@@ -70,29 +77,33 @@ pub fn check_records(
         return Err(BatchError::Invalid("the batch's record count does not match its records"));
     }
     header.max_timestamp_ms = max_timestamp_ms;
-    header = rules.append_time_ms.map_or(header, |now_ms| header.with_append_time(now_ms));
+    if let Some(now_ms) = rules.append_time_ms {
+        header = header.with_append_time(now_ms);
+    }
     if header != sent {
         header.crc = header.checksum(&batch[Header::LEN..]);
     }
     Ok(header)
 }
 
+/// Checks the record that has position `index` in its batch.
 #[inline]
-fn check_record(record: &Record<'_>, place: i32, rules: &Rules) -> Result<(), BatchError> {
-    if record.offset_delta != place {
-        Err(BatchError::OffsetDelta(place, record.offset_delta))
+fn check_record(record: &Record<'_>, index: i32, rules: &Rules) -> Result<(), BatchError> {
+    if record.offset_delta != index {
+        Err(BatchError::OffsetDelta(index, record.offset_delta))
     } else if rules.needs_keys && record.key.is_none() {
-        Err(BatchError::NoKey(place))
+        Err(BatchError::NoKey(index))
     } else if !(rules.earliest_ms..=rules.latest_ms).contains(&record.timestamp_ms)
-        && record.timestamp_ms != -1
+        && record.timestamp_ms != NO_TIMESTAMP
     {
-        Err(BatchError::Timestamp(place, record.timestamp_ms))
+        Err(BatchError::Timestamp(index, record.timestamp_ms))
     } else {
         Ok(())
     }
 }
 
-/// The place and the fault of each record for which [`check_records`] would refuse its batch.
+/// Returns the index and the error of up to `limit` records for which [`check_records`] would reject the batch. It
+/// stops at the first record that cannot be parsed.
 pub fn faulty_records(
     header: &Header,
     records: &[u8],
@@ -100,24 +111,25 @@ pub fn faulty_records(
     limit: usize,
 ) -> Vec<(i32, BatchError)> {
     let header = header.with_create_time();
-    let sound = (0..).zip(RecordIter::new(&header, records).map_while(Result::ok));
-    sound
-        .filter_map(|(place, record)| Some((place, check_record(&record, place, rules).err()?)))
+    let parsed = (0..).zip(RecordIter::new(&header, records).map_while(Result::ok));
+    parsed
+        .filter_map(|(index, record)| Some((index, check_record(&record, index, rules).err()?)))
         .take(limit)
         .collect()
 }
 
-/// The offset and timestamp of the first of `records` from `floor` on that is stamped `timestamp_ms` or later.
+/// Returns the offset and timestamp of the first record whose offset is at least `min_offset` and whose timestamp is at
+/// least `timestamp_ms`.
 pub fn first_record_from(
     header: &Header,
     records: &[u8],
-    floor: Offset,
+    min_offset: Offset,
     timestamp_ms: i64,
 ) -> Result<Option<(Offset, i64)>, BatchError> {
     for record in RecordIter::new(header, records) {
         let record = record?;
         let offset = header.base_offset + i64::from(record.offset_delta);
-        if record.timestamp_ms >= timestamp_ms && offset >= floor {
+        if record.timestamp_ms >= timestamp_ms && offset >= min_offset {
             return Ok(Some((offset, record.timestamp_ms)));
         }
     }

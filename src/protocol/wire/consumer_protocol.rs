@@ -1,8 +1,9 @@
-//! What consumers put into the opaque bytes of a classic group: a subscription and an assignment.
+//! The subscription and the assignment that consumers put into the opaque bytes of a classic group's JoinGroup and
+//! SyncGroup.
 
 use super::{Bytes, DecodeError, Reader, Wire, Writer, structs};
 
-/// The protocol type of the groups whose bytes have this form.
+/// The protocol type of the groups whose members use these formats.
 pub const PROTOCOL_TYPE: &str = "consumer";
 pub const LATEST_VERSION: i16 = 3;
 
@@ -18,7 +19,8 @@ structs! {
     NamedPartitions { topic: String, partitions: Vec<i32> }
 }
 
-/// Gives the value and its version. A later version only adds fields, so it reads as the latest known.
+/// Decodes a subscription or an assignment, and returns it with its version. Newer versions only add fields at the end,
+/// so they are read and reported as [`LATEST_VERSION`].
 pub fn decode<T: Wire>(bytes: &Bytes) -> Result<(T, i16), DecodeError> {
     let mut from = Reader::new(&bytes.0, 0, false);
     from.version = from.value::<i16>()?.min(LATEST_VERSION);
@@ -28,6 +30,7 @@ pub fn decode<T: Wire>(bytes: &Bytes) -> Result<(T, i16), DecodeError> {
     Ok((from.value()?, from.version))
 }
 
+/// Encodes a subscription or an assignment, preceded by its version.
 pub fn encode(value: &impl Wire, version: i16) -> Bytes {
     let mut bytes = version.to_be_bytes().to_vec();
     value.write(&mut Writer::new(&mut bytes, &mut Vec::new(), version, false));

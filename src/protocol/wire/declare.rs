@@ -1,9 +1,33 @@
-//! The macros that turn a message's declaration into its type, its decoder and its encoder.
+//! The macros that generate a message's type, decoder and encoder from its declaration.
+//!
+//! To add a Kafka API, declare its request and response with `structs!` in a file under `messages`, and pair
+//! them with `api!`. Then list it in `for_each_api!` in `sample.rs`, so that the codec's tests cover it.
 
-/// Declares structures with a wire form.
+/// Declares structs that can be encoded and decoded. Each gets public fields, and implements `Wire`, `Default`,
+/// `Clone`, `Debug` and `PartialEq`.
 ///
-/// A field is `name: Type [versions] = default`. Without versions it is in all of them, and outside
-/// them it decodes as its default. Tagged fields follow in a block of their own, in order of tag.
+/// ```text
+/// structs! {
+///     ExampleRequest {
+///         group_id: String,                  // in every version
+///         rack: Option<String> [3..],        // nullable, and only from version 3 on
+///         timeout_ms: i32 [1..=4] = -1,      // in versions 1 to 4, and -1 in the others
+///     } + {
+///         0 => reason: String [5..],         // the tagged field with tag 0, from version 5 on
+///     }
+/// }
+/// ```
+///
+/// - Fields are encoded in the order of their declaration, so reordering them changes the format.
+/// - A field's type is anything that implements `Wire`, such as another struct or a `Vec` of them.
+/// - In a version outside its range, a field is not written, and decodes as its default. That is the value after
+///   `=`, or else the type's own default.
+/// - The optional block after `+` lists the tagged fields, in rising order of tag. Each needs a version range. They
+///   exist only in flexible versions, and are written only if they differ from their default. A reader skips tags
+///   that it does not know, so a tagged field can be added without breaking older readers.
+/// - Structs and fields may have doc comments and other attributes.
+///
+/// The rules that start with `@` are the macro's own helpers.
 macro_rules! structs {
     ($(
         $(#[$meta:meta])*
@@ -61,7 +85,8 @@ macro_rules! structs {
             }
         }
 
-        // The `for<'a>` makes this apply only where every field can be sampled, instead of failing.
+        // Tests draw random values of the struct. A plain bound on a field's type that does not implement `Sample`
+        // would fail to compile. With `for<'a>`, the impl just does not apply to such a struct.
         #[cfg(any(test, fuzzing))]
         impl $crate::protocol::wire::sample::Sample for $name
         where
@@ -79,7 +104,7 @@ macro_rules! structs {
                 _value
             }
 
-            // Inline, so that the fuzzer, which never calls it, does not compile it.
+            // An inline function is compiled only where it is called, which spares the fuzzer's build this one.
             #[inline]
             fn fields(&self, _frame: &[u8]) -> serde_json::Value {
                 serde_json::json!({
@@ -96,7 +121,21 @@ macro_rules! structs {
 }
 pub(crate) use structs;
 
-/// Declares an enum with one variant for each of some structures. On the wire, its number comes first.
+/// Declares an enum that holds one of several structs, for Raudal's own messages and records. It is encoded as one
+/// byte with the variant's number, followed by the struct.
+///
+/// ```text
+/// one_of!(Shape, "kind of shape" {
+///     0 => Circle,
+///     1 => Square,
+/// });
+/// ```
+///
+/// This declares `Shape::Circle(Circle)` and `Shape::Square(Square)`, and a `From` for each struct. The structs
+/// must implement `Wire`, usually through `structs!`. The first variant must have the number 0, and is the default.
+/// Any other number than those listed fails to decode, here with the error "unknown kind of shape".
+///
+/// The numbers are part of the format. Give a new variant the next free number, and never change or reuse one.
 macro_rules! one_of {
     ($(#[$meta:meta])* $name:ident, $what:literal { 0 => $first:ident, $($number:literal => $kind:ident,)* }) => {
         $crate::protocol::wire::one_of!(@all $(#[$meta])* $name, $what { 0 => $first, $($number => $kind,)* });
@@ -142,7 +181,13 @@ macro_rules! one_of {
 }
 pub(crate) use one_of;
 
-/// Pairs a request with its key, its response, its versions and the first of them that is flexible.
+/// Implements `Request` for a request struct, which ties it to its API key, its response and its versions.
+///
+/// ```text
+/// api!(Produce = 0, ProduceRequest => ProduceResponse, versions 0..=13, flexible 9);
+/// ```
+///
+/// `flexible` is the first flexible version. For an API that has none, give a number above its last version.
 macro_rules! api {
     ($name:ident = $key:literal, $request:ty => $response:ty, versions $versions:expr, flexible $flexible:literal) => {
         impl $crate::protocol::wire::Request for $request {

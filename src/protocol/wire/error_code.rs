@@ -1,10 +1,12 @@
-//! Kafka's error codes, and an error that carries one with its reason.
+//! Kafka's error codes, and an error that pairs a code with a message.
 
 use std::fmt;
 
+/// An error code of the Kafka protocol. It prints as its name.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct ErrorCode(pub i16);
 
+/// Declares a constant for each error code, and the lookup from a code to its name.
 macro_rules! codes {
     ($($name:ident = $code:literal,)*) => {
         impl ErrorCode {
@@ -122,6 +124,7 @@ impl ErrorCode {
         self != Self::NONE
     }
 
+    /// Returns an error with this code, and with `reason` as the message for the client.
     pub fn because(self, reason: impl Into<String>) -> ApiError {
         ApiError { code: self, reason: reason.into() }
     }
@@ -142,7 +145,7 @@ impl fmt::Debug for ErrorCode {
     }
 }
 
-/// A refusal as a client sees it.
+/// An error to send to a client: Kafka's error code and a message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason} ({code})")]
 pub struct ApiError {
@@ -151,14 +154,14 @@ pub struct ApiError {
 }
 
 impl From<ErrorCode> for ApiError {
-    /// For a code that says it all.
+    /// Makes an error whose message is the code's name in plain words, for a code that needs no explanation.
     fn from(code: ErrorCode) -> Self {
         code.because(code.to_string().to_ascii_lowercase().replace('_', " "))
     }
 }
 
 impl ApiError {
-    /// The `error_code` and `error_message` of a reply.
+    /// Returns the `error_code` and `error_message` fields of a response, where `None` means success.
     pub fn parts(error: Option<Self>) -> (ErrorCode, Option<String>) {
         error.map_or((ErrorCode::NONE, None), |error| (error.code, Some(error.reason)))
     }

@@ -1,7 +1,9 @@
-//! Kafka's wire protocol: each message is declared once, and both directions follow from that.
+//! Kafka's wire protocol. Each message is declared once, in `messages`, and the macros in `declare` generate its
+//! decoder and its encoder.
 //!
-//! Record bytes never pass through the codec. Decoding notes where they lie in the frame, and
-//! encoding leaves a hole that the caller fills, from memory or straight from a file.
+//! Record batches are never copied by the codec. Decoding only notes where they lie in the frame. Encoding leaves them
+//! out, which is called a *hole*, and reports the hole's position in the output, which is called a *mark*. The caller
+//! sends the batches at that position, from memory or straight from a file.
 
 mod codec;
 pub mod consumer_protocol;

@@ -1,11 +1,13 @@
-//! For tests and fuzzing: draws random messages and lists their fields by name. `structs!` derives both.
+//! Generates random messages and lists their fields by name, for tests and fuzzing. `structs!` implements both for each
+//! message.
 
 use serde_json::{Value, json};
 
 use super::{Bytes, ErrorCode, LateError, Records, Secret};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 
-/// Calls `$check!(Request, Response)` for every API. The response goes by the oracle's name for it.
+/// Calls `$check!(Request, Response)` for every API. `Response` is the name that the `kafka-protocol` crate has for the
+/// response, which may differ from ours.
 macro_rules! for_each_api {
     ($check:ident) => {
         $check!(ApiVersionsRequest, ApiVersionsResponse);
@@ -63,12 +65,13 @@ macro_rules! for_each_api {
 }
 pub(crate) use for_each_api;
 
+/// The state for generating random messages of one version.
 pub struct Source {
     pub random: fastrand::Rng,
     pub version: i16,
-    /// The bytes that the drawn [`Records`] point into.
+    /// The bytes that the generated [`Records`] point into.
     pub records: Vec<u8>,
-    /// The drawn [`Records`], in the order of their fields.
+    /// The generated [`Records`], in the order of their fields.
     pub record_sets: Vec<Records>,
 }
 
@@ -81,7 +84,7 @@ impl Source {
         T::sample(self)
     }
 
-    /// A random message, and its frame without the size prefix.
+    /// Returns a random message and its frame, with the holes filled and without the size prefix.
     pub fn framed<T: Sample>(&mut self, encode: impl Fn(&T, &mut Vec<u8>, &mut Vec<usize>)) -> (T, Vec<u8>) {
         let message = self.draw();
         let mut frame = Vec::new();
@@ -95,17 +98,18 @@ impl Source {
         (message, frame)
     }
 
-    /// Mostly short, and now and then past the point where a length needs a second varint byte.
+    /// Returns a random length. Most are short, and some are long enough to need a second varint byte.
     fn length(&mut self) -> usize {
         if self.random.u8(..16) == 0 { self.random.usize(120..140) } else { self.random.usize(..8) }
     }
 }
 
+/// A type of which tests can generate random values.
 pub trait Sample {
-    /// A value with random content in each field that the source's version has.
+    /// Returns a value with random content in each field that the source's version has.
     fn sample(source: &mut Source) -> Self;
 
-    /// The value as a tree. `frame` holds the bytes that its [`Records`] point into.
+    /// Returns the value as a JSON tree, for comparing. `frame` holds the bytes that its [`Records`] point into.
     fn fields(&self, frame: &[u8]) -> Value;
 }
 
@@ -114,7 +118,9 @@ macro_rules! integers {
         impl Sample for $type {
             fn sample(source: &mut Source) -> Self {
                 let any = source.random.i64(..) as Self;
-                *[0, -1, Self::MIN, Self::MAX].get(source.random.usize(..16)).unwrap_or(&any)
+                // One value in four is an edge case.
+                let edge_cases = [0, -1, Self::MIN, Self::MAX];
+                *edge_cases.get(source.random.usize(..16)).unwrap_or(&any)
             }
 
             fn fields(&self, _: &[u8]) -> Value {

@@ -1,15 +1,17 @@
-//! What it takes to have a wire form, and the reader and writer that carry a message's version.
+//! The `Wire` trait for values that can be encoded and decoded, and the `Reader` and `Writer` that it works with.
 
 mod primitives;
 
 pub use primitives::{Bytes, LateError, Records, Secret};
 
-/// The most array elements that one request may hold. An element takes as little as one byte on the
-/// wire and around a hundred in memory, so the frame's size alone is too weak a bound.
+/// The most array elements that one request may hold. An element takes as little as one byte on the wire and around a
+/// hundred in memory, so a limit on the frame's size alone would let a request take far too much memory.
 pub const MAX_ELEMENTS: usize = 250_000;
-/// What the elements of a message about a whole cluster may take in memory. A partition takes about 200.
+/// The most memory that the array elements of a message may take under [`Reader::bulk`]. One partition's entry takes
+/// about 200 bytes.
 const MAX_BULK_BYTES: usize = 256 << 20;
 
+/// The reason why some bytes are not a valid message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error("the message ends in the middle of a field")]
@@ -28,14 +30,16 @@ pub enum DecodeError {
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
-/// A value with a wire form.
+/// A value that can be encoded and decoded in Kafka's wire format.
 pub trait Wire: Default {
-    /// Decodes over the old value and keeps its buffers, so that a reused message allocates nothing.
+    /// Decodes into `self`, replacing the old value but reusing its buffers, so that decoding into a used message does
+    /// not allocate.
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()>;
 
     fn write(&self, to: &mut Writer<'_>);
 
-    /// Decodes a value that may be null, and says whether it was there. Structures have a marker byte.
+    /// Decodes a value that may be null, and returns whether it was present. This default is for structures, which are
+    /// preceded by a byte that says so. Strings, bytes and arrays override it, and use a length of -1.
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let present = from.value::<i8>()? >= 0;
         if present {
@@ -44,6 +48,7 @@ pub trait Wire: Default {
         Ok(present)
     }
 
+    /// Encodes a value that may be null, in the form that [`Wire::read_nullable`] reads.
     fn write_nullable(value: Option<&Self>, to: &mut Writer<'_>) {
         (if value.is_some() { 1i8 } else { -1 }).write(to);
         if let Some(value) = value {
@@ -52,24 +57,30 @@ pub trait Wire: Default {
     }
 }
 
-/// How much a request has decoded to. Records stay in the frame, and are no part of it.
+/// The size of a decoded request, from which its memory use is estimated. Record batches stay in the frame and do not
+/// count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DecodedSize {
+    /// The number of array elements and tagged fields.
     pub elements: usize,
+    /// The total length of the strings and opaque bytes.
     pub copied_bytes: usize,
 }
 
+/// Decodes values from a frame, in one version of a message, and limits how much memory they may take.
 pub struct Reader<'a> {
+    /// The bytes that have not been read yet.
     rest: &'a [u8],
-    /// Where `rest` ends in the frame.
+    /// The position in the frame at which `rest` ends.
     end: usize,
+    /// How many more array elements may be decoded, or how many more bytes of them if `counts_element_bytes` is set.
     elements_left: usize,
-    /// An element counts as its size in memory, and not as one.
-    weighs_elements: bool,
-    /// Of the strings and opaque bytes so far.
+    /// Whether an element counts as its size in memory, and not as one.
+    counts_element_bytes: bool,
+    /// The total length of the strings and opaque bytes decoded so far.
     copied_bytes: usize,
     pub version: i16,
-    /// Whether lengths are varints and structures end in tagged fields.
+    /// Whether the version is flexible (KIP-482): lengths are varints, and structures end in tagged fields.
     pub flexible: bool,
 }
 
@@ -79,14 +90,14 @@ impl<'a> Reader<'a> {
             rest: frame,
             end: frame.len(),
             elements_left: MAX_ELEMENTS,
-            weighs_elements: false,
+            counts_element_bytes: false,
             copied_bytes: 0,
             version,
             flexible,
         }
     }
 
-    /// For a stored value that opens with its version.
+    /// Returns a [`Reader::bulk`] reader for a stored value that starts with its version as an `i16`, which it reads.
     pub fn versioned(bytes: &'a [u8], first_flexible: i16) -> Result<Self> {
         let mut from = Self::new(bytes, 0, false).bulk();
         from.version = from.value()?;
@@ -94,29 +105,33 @@ impl<'a> Reader<'a> {
         Ok(from)
     }
 
-    /// Replaces [`MAX_ELEMENTS`] by a wider bound, for a message that may list every partition.
+    /// Replaces the limit of [`MAX_ELEMENTS`] by the wider [`MAX_BULK_BYTES`], for a message that may list every
+    /// partition of a cluster.
     pub fn bulk(self) -> Self {
-        Self { elements_left: MAX_BULK_BYTES, weighs_elements: true, ..self }
+        Self { elements_left: MAX_BULK_BYTES, counts_element_bytes: true, ..self }
     }
 
-    /// Lifts [`MAX_ELEMENTS`], for a node's own files and never for bytes from the network.
-    /// Memory still grows only with the elements that are really there.
+    /// Removes the limit on elements. Use this only for a node's own files, never for bytes from the network. A false
+    /// count still reserves nothing, since memory grows only as elements really decode.
     pub fn trusted(self) -> Self {
         Self { elements_left: usize::MAX, ..self }
     }
 
-    /// For a reader that is bounded by [`MAX_ELEMENTS`].
+    /// Returns the size of what has been decoded so far. It is valid only for a reader that is limited by
+    /// [`MAX_ELEMENTS`], and not for a bulk or trusted one.
     #[inline]
     pub(super) fn decoded_size(&self) -> DecodedSize {
         DecodedSize { elements: MAX_ELEMENTS - self.elements_left, copied_bytes: self.copied_bytes }
     }
 
+    /// Decodes the next value.
     pub fn value<T: Wire>(&mut self) -> Result<T> {
         let mut value = T::default();
         value.read(self)?;
         Ok(value)
     }
 
+    /// Returns the next `len` bytes, without copying them.
     #[inline]
     pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..len).ok_or(DecodeError::Truncated)
@@ -129,6 +144,7 @@ impl<'a> Reader<'a> {
         Ok(*bytes)
     }
 
+    /// Reads an unsigned varint.
     #[inline]
     fn varint(&mut self) -> Result<u32> {
         let mut value = 0u64;
@@ -142,7 +158,8 @@ impl<'a> Reader<'a> {
         Err(DecodeError::Length)
     }
 
-    /// Reads a length, or `None` for null. `Fixed` is its type in the versions that are not flexible.
+    /// Reads a length or an element count, or returns `None` for null. `Fixed` is its integer type in versions that are
+    /// not flexible. A length above the number of remaining bytes is an error.
     #[inline]
     fn length<Fixed: Wire + Into<i64>>(&mut self) -> Result<Option<usize>> {
         let length =
@@ -154,7 +171,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Borrows a string's bytes, unchecked.
+    /// Returns the bytes of the next string, or `None` for null. It neither copies them nor checks that they are UTF-8.
     #[inline]
     pub fn string_bytes(&mut self) -> Result<Option<&'a [u8]>> {
         match self.length::<i16>()? {
@@ -164,32 +181,36 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads the tagged fields that end a flexible structure. `field` ignores the tags it does not know.
+    /// Reads the tagged fields that end a structure in a flexible version. It calls `field` with each tag and a reader
+    /// for that field's bytes. `field` must ignore the tags that it does not know.
     #[inline]
     pub fn tagged_fields(&mut self, mut field: impl FnMut(u32, &mut Self) -> Result<()>) -> Result<()> {
         if !self.flexible {
             return Ok(());
         }
         let count = self.varint()? as usize;
-        self.spend(count)?;
+        self.count_elements(count)?;
         for _ in 0..count {
             let tag = self.varint()?;
             let len = self.varint()? as usize;
             let bytes = self.take(len)?;
             let mut inner = Reader { rest: bytes, end: self.end - self.rest.len(), ..*self };
             field(tag, &mut inner)?;
-            (self.elements_left, self.copied_bytes) = (inner.elements_left, inner.copied_bytes);
+            self.elements_left = inner.elements_left;
+            self.copied_bytes = inner.copied_bytes;
         }
         Ok(())
     }
 
+    /// Counts `elements` against the reader's limit, and fails if that is exceeded.
     #[inline]
-    fn spend(&mut self, elements: usize) -> Result<()> {
+    fn count_elements(&mut self, elements: usize) -> Result<()> {
         self.elements_left = self.elements_left.checked_sub(elements).ok_or(DecodeError::TooManyElements)?;
         Ok(())
     }
 }
 
+/// Encodes values into a buffer, in one version of a message.
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     marks: &'a mut Vec<usize>,
@@ -199,12 +220,13 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Appends to `out`. The place in `out` of each [`Records`] hole and [`LateError`] goes to `marks`.
+    /// Returns a writer that appends to `out`. For each [`Records`] hole and each [`LateError`] that it writes, it
+    /// pushes the position in `out` onto `marks`.
     pub fn new(out: &'a mut Vec<u8>, marks: &'a mut Vec<usize>, version: i16, flexible: bool) -> Self {
         Self { out, marks, hole_bytes: 0, version, flexible }
     }
 
-    /// The total size of the holes left so far.
+    /// Returns the total size of the record batches that have been left out so far.
     pub fn hole_bytes(&self) -> usize {
         self.hole_bytes
     }
@@ -214,6 +236,7 @@ impl<'a> Writer<'a> {
         self.out.extend_from_slice(bytes);
     }
 
+    /// Writes an unsigned varint.
     #[inline]
     pub fn varint(&mut self, mut value: u32) {
         while value >= 0x80 {
@@ -223,13 +246,15 @@ impl<'a> Writer<'a> {
         self.out.push(value as u8);
     }
 
+    /// Writes the length of an array or of bytes, where `None` stands for null.
     #[inline]
     fn length(&mut self, length: Option<usize>) {
         let length = length.map_or(-1, |length| length as i32);
         if self.flexible { self.varint((length + 1) as u32) } else { length.write(self) }
     }
 
-    /// Writes a string, cut to the protocol's limit: an error message may quote a name of full length.
+    /// Writes a string, truncated to the protocol's limit of 32,767 bytes. An error message can exceed that limit when
+    /// it quotes a name that is itself of the greatest length.
     pub fn string(&mut self, text: Option<&str>) {
         let text = text.map(|text| &text[..text.floor_char_boundary(i16::MAX as usize)]);
         if self.flexible {
@@ -240,12 +265,14 @@ impl<'a> Writer<'a> {
         self.bytes(text.unwrap_or_default().as_bytes());
     }
 
+    /// Writes one tagged field: its tag, its length and its value.
     pub fn tagged_field(&mut self, tag: u32, value: &impl Wire) {
         self.varint(tag);
         let start = self.out.len();
         value.write(self);
         let len = self.out.len() - start;
         self.varint(len as u32);
+        // The length was known only after the value had been written, so swap the two.
         self.out[start..].rotate_left(len);
     }
 }

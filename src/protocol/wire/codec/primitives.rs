@@ -1,9 +1,10 @@
-//! The wire forms of the protocol's primitive types: numbers, strings, arrays, bytes and record sets.
+//! Implements `Wire` for the protocol's primitive types: numbers, strings, arrays, bytes and record sets.
 
 use super::{DecodeError, Reader, Result, Wire, Writer};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ProducerId, ShardId, Uuid};
 use crate::protocol::wire::ErrorCode;
 
+/// Implements `Wire` for numbers, which are big-endian.
 macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Wire for $type {
@@ -22,6 +23,7 @@ macro_rules! numbers {
 }
 numbers!(i8, u8, i16, u16, i32, u32, i64, u64, f64);
 
+/// Implements `Wire` for types that wrap one number.
 macro_rules! wrappers {
     ($($type:ty),*) => {$(
         impl Wire for $type {
@@ -104,12 +106,13 @@ impl<T: Wire> Wire for Vec<T> {
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let Some(count) = from.length::<i32>()? else { return Ok(false) };
-        from.spend(if from.weighs_elements { count * size_of::<T>().max(1) } else { count })?;
+        from.count_elements(if from.counts_element_bytes { count * size_of::<T>().max(1) } else { count })?;
         self.truncate(count);
         for element in self.iter_mut() {
             element.read(from)?;
         }
-        // The count reserves nothing: the vector grows as elements really decode.
+        // Do not reserve memory by the count, which the sender may have inflated. The vector grows only as elements
+        // really decode.
         while self.len() < count {
             self.push(from.value()?);
         }
@@ -139,7 +142,7 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-/// Opaque bytes, which count as one element however many they are.
+/// Opaque bytes. Unlike a `Vec<u8>`, they do not count one by one against the limit on array elements.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bytes(pub Vec<u8>);
 
@@ -165,7 +168,7 @@ impl Wire for Bytes {
     }
 }
 
-/// Bytes that hold a password or stand in for one. They are never printed.
+/// Bytes that hold a password, or something derived from one. `Debug` does not print them.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(pub Vec<u8>);
 
@@ -187,21 +190,22 @@ impl Wire for Secret {
     }
 }
 
-/// Stands for record batches. A null set decodes as an empty one, and none is ever encoded.
+/// The place of a message's record batches, which the codec does not copy. A null record set decodes as an empty one,
+/// and null is never encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Records {
-    /// Where the bytes start in the frame that was decoded.
+    /// The position of the batches in the frame that was decoded. Encoding ignores it.
     pub start: usize,
     pub len: usize,
 }
 
 impl Records {
-    /// A hole of `len` bytes, for encoding.
+    /// Returns a placeholder for `len` bytes of batches, which the caller sends in place of the hole.
     pub fn hole(len: usize) -> Self {
         Self { start: 0, len }
     }
 
-    /// The bytes themselves. `frame` must be the frame that this was decoded from.
+    /// Returns the batches' bytes. `frame` must be the frame that this value was decoded from.
     pub fn in_frame(self, frame: &[u8]) -> &[u8] {
         &frame[self.start..self.start + self.len]
     }
@@ -215,7 +219,8 @@ impl Wire for Records {
         from.take(self.len).map(drop)
     }
 
-    /// Leaves a mark even when empty, so that marks and record sets pair up in order.
+    /// Writes the length and leaves a hole. An empty record set gets a mark too, so that the caller can pair marks with
+    /// record sets in order.
     #[inline]
     fn write(&self, to: &mut Writer<'_>) {
         to.length(Some(self.len));
@@ -224,7 +229,8 @@ impl Wire for Records {
     }
 }
 
-/// An error code that leaves a mark, so that it can still be changed after its reply was encoded.
+/// An error code whose position is pushed onto the writer's marks, so that it can be overwritten after the response has
+/// been encoded. Produce needs that, because an append can still fail while it waits for replication.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LateError(pub ErrorCode);
 

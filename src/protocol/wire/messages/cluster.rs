@@ -1,4 +1,4 @@
-//! Finding one's way: ApiVersions, Metadata, DescribeCluster and FindCoordinator.
+//! The messages with which a client discovers the cluster: ApiVersions, Metadata, DescribeCluster and FindCoordinator.
 
 use super::OPERATIONS_OMITTED;
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Uuid};
@@ -26,7 +26,7 @@ structs! {
 api!(Metadata = 3, MetadataRequest => MetadataResponse, versions 0..=13, flexible 9);
 structs! {
     MetadataRequest {
-        /// Null asks for every topic. So does an empty list in version 0.
+        /// The topics to describe. Null asks for every topic, and so does an empty list in version 0.
         topics: Option<Vec<MetadataRequestTopic>>,
         allow_auto_topic_creation: bool [4..] = true,
         include_cluster_authorized_operations: bool [8..=10],
@@ -61,7 +61,7 @@ structs! {
         isr_nodes: Vec<BrokerId>,
         offline_replicas: Vec<BrokerId> [5..],
     }
-    /// The hint that comes with `NOT_LEADER_OR_FOLLOWER` and `FENCED_LEADER_EPOCH`.
+    /// The partition's current leader, sent as a hint with `NOT_LEADER_OR_FOLLOWER` and `FENCED_LEADER_EPOCH`.
     CurrentLeader { leader_id: BrokerId = BrokerId::NONE, leader_epoch: LeaderEpoch = LeaderEpoch::NONE }
 }
 

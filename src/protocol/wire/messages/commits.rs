@@ -1,4 +1,4 @@
-//! Committed offsets: OffsetCommit, OffsetFetch and OffsetDelete.
+//! The messages for committed offsets: OffsetCommit, OffsetFetch and OffsetDelete.
 
 use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
 use crate::protocol::wire::ErrorCode;
@@ -22,7 +22,7 @@ structs! {
         committed_metadata: Option<String>,
     }
     OffsetCommitResponse { throttle_time_ms: i32 [3..], topics: Vec<TopicOutcome> }
-    /// OffsetDelete answers with this too.
+    /// The result for each partition of one topic. OffsetDelete's response uses this struct too.
     TopicOutcome { name: String [..=9], topic_id: Uuid [10..], partitions: Vec<PartitionOutcome> }
     PartitionOutcome { partition_index: i32, error_code: ErrorCode }
 }
@@ -60,7 +60,7 @@ structs! {
     }
 }
 
-// No version is flexible.
+// OffsetDelete has no flexible version.
 api!(OffsetDelete = 47, OffsetDeleteRequest => OffsetDeleteResponse, versions 0..=0, flexible 1);
 structs! {
     OffsetDeleteRequest { group_id: String, topics: Vec<OffsetDeleteTopic> }

@@ -1,4 +1,4 @@
-//! Settings: DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
+//! The messages for settings: DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
 use super::NewTopicConfig;
 use crate::protocol::wire::ErrorCode;

@@ -1,11 +1,12 @@
-//! Reading: Fetch. The tagged fields that only replicas send are skipped like any unknown tag.
+//! The Fetch messages. The tagged fields that only Kafka's replicas send are not declared, and are skipped like any
+//! unknown tag.
 
 use super::{CurrentLeader, Endpoint};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::protocol::wire::declare::{api, structs};
 use crate::protocol::wire::{ErrorCode, Records};
 
-/// The isolation level of a reader that must not see aborted or undecided records.
+/// The isolation level of a consumer that must not see the records of aborted or open transactions.
 pub const READ_COMMITTED: i8 = 1;
 
 api!(Fetch = 1, FetchRequest => FetchResponse, versions 4..=18, flexible 12);

@@ -1,4 +1,4 @@
-//! Looking at groups and removing them: ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
+//! The messages for administering groups: ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
 use super::OPERATIONS_OMITTED;
 use crate::protocol::ids::Uuid;
@@ -65,7 +65,7 @@ structs! {
         subscribed_topic_regex: Option<String>,
         assignment: DescribedAssignment,
         target_assignment: DescribedAssignment,
-        /// 0 for a member that speaks the classic protocol, and 1 for the consumer protocol.
+        /// The member's protocol: 0 for the classic protocol, and 1 for the consumer protocol.
         member_type: i8 [1..] = -1,
     }
     DescribedAssignment { topic_partitions: Vec<AssignedTopic> }

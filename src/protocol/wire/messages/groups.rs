@@ -1,4 +1,4 @@
-//! Group membership: the classic protocol, and the consumer protocol of KIP-848.
+//! The messages for group membership, in the classic protocol and in the consumer protocol of KIP-848.
 
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::declare::{api, structs};
@@ -22,7 +22,7 @@ structs! {
         error_code: ErrorCode,
         generation_id: i32 = -1,
         protocol_type: Option<String> [7..],
-        /// Null only from version 7 on.
+        /// This field may be null only from version 7 on.
         protocol_name: Option<String>,
         leader: String,
         skip_assignment: bool [9..],
@@ -71,7 +71,7 @@ structs! {
 pub mod special_epoch {
     pub const JOIN: i32 = 0;
     pub const LEAVE: i32 = -1;
-    /// A static member goes away, and its partitions wait for it.
+    /// A static member leaves for a while, and its partitions are kept for its return.
     pub const LEAVE_STATIC: i32 = -2;
 }
 
@@ -80,7 +80,7 @@ api!(
     versions 0..=1, flexible 0
 );
 structs! {
-    /// A null, and a timeout of -1, mean that the value has not changed.
+    /// In this request, a null field or a timeout of -1 means that the value has not changed since the last heartbeat.
     ConsumerGroupHeartbeatRequest {
         group_id: String,
         member_id: String,

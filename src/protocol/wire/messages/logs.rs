@@ -1,4 +1,4 @@
-//! Managing stored data: DeleteRecords and DescribeLogDirs.
+//! The messages for managing stored data: DeleteRecords and DescribeLogDirs.
 
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;

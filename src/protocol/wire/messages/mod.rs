@@ -1,4 +1,5 @@
-//! The messages, by area. Fields carry the names that Kafka's protocol guide gives them.
+//! Declares Kafka's requests and responses, grouped by area. Fields have the names that Kafka's protocol guide gives
+//! them. `wire/declare.rs` explains the syntax.
 
 mod cluster;
 mod commits;
@@ -28,5 +29,5 @@ pub use security::*;
 pub use topics::*;
 pub use transactions::*;
 
-/// An authorized-operations field that the client did not ask for.
+/// The value of an authorized-operations field that the client did not ask for.
 pub const OPERATIONS_OMITTED: i32 = i32::MIN;

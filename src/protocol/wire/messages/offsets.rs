@@ -1,4 +1,4 @@
-//! Finding offsets: ListOffsets and OffsetForLeaderEpoch.
+//! The messages for looking up offsets: ListOffsets and OffsetForLeaderEpoch.
 
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset};
 use crate::protocol::wire::ErrorCode;

@@ -1,11 +1,12 @@
-//! Writing: Produce and InitProducerId.
+//! The messages that producers send: Produce and InitProducerId.
 
 use super::{CurrentLeader, Endpoint};
 use crate::protocol::ids::{Offset, ProducerId, Uuid};
 use crate::protocol::wire::declare::{api, structs};
 use crate::protocol::wire::{ErrorCode, LateError, Records};
 
-// Versions 0 to 2 are only ever refused, but older librdkafka stops compressing unless they are listed.
+// The broker refuses versions 0 to 2. They are listed all the same, because older releases of librdkafka stop
+// compressing if ApiVersions does not offer them.
 api!(Produce = 0, ProduceRequest => ProduceResponse, versions 0..=13, flexible 9);
 structs! {
     ProduceRequest {

@@ -1,10 +1,10 @@
-//! Running a cluster: DescribeQuorum, ElectLeaders, UnregisterBroker and reassignments.
+//! The messages for operating a cluster: DescribeQuorum, ElectLeaders, UnregisterBroker and those for reassignments.
 
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::protocol::wire::ErrorCode;
 use crate::protocol::wire::declare::{api, structs};
 
-/// The one topic that DescribeQuorum knows, with the one partition 0.
+/// The only topic that DescribeQuorum describes. Its only partition is 0.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
 api!(DescribeQuorum = 55, DescribeQuorumRequest => DescribeQuorumResponse, versions 0..=2, flexible 0);
@@ -40,6 +40,7 @@ structs! {
     QuorumListener { name: String, host: String, port: u16 }
 }
 
+/// The values of [`ElectLeadersRequest::election_type`].
 pub mod election_type {
     pub const PREFERRED: i8 = 0;
     pub const UNCLEAN: i8 = 1;
@@ -54,8 +55,9 @@ structs! {
         timeout_ms: i32 = 60_000,
     }
     TopicToElect { topic: String, partitions: Vec<i32> } + {
-        // Raudal's own, for `raudal cluster accept-loss`: the lowest offset for each partition's next record. With
-        // it, an unclean election is held even if the partition has a leader.
+        /// This field is Raudal's own, for `raudal cluster accept-loss`. It holds, for each partition, the lowest offset
+        /// that the next record may get. If it is present, an unclean election is held even if the partition has a
+        /// leader.
         10_000 => resume_at: Vec<Offset> [2..],
     }
     ElectLeadersResponse { throttle_time_ms: i32, error_code: ErrorCode [1..], replica_election_results: Vec<ElectedTopic> }
@@ -82,7 +84,7 @@ structs! {
     TopicToReassign { name: String, partitions: Vec<PartitionToReassign> }
     PartitionToReassign {
         partition_index: i32,
-        /// Null cancels.
+        /// The target replicas. Null cancels the partition's reassignment.
         replicas: Option<Vec<BrokerId>>,
     }
     AlterPartitionReassignmentsResponse {

@@ -1,9 +1,9 @@
-//! SASL, and the administration of ACLs, quotas and SCRAM users.
+//! The messages for SASL, and for administering ACLs, quotas and SCRAM users.
 
 use crate::protocol::wire::declare::{api, structs};
 use crate::protocol::wire::{Bytes, ErrorCode, Secret};
 
-// No version of the handshake is flexible.
+// SaslHandshake has no flexible version.
 api!(SaslHandshake = 17, SaslHandshakeRequest => SaslHandshakeResponse, versions 0..=1, flexible 2);
 api!(SaslAuthenticate = 36, SaslAuthenticateRequest => SaslAuthenticateResponse, versions 0..=2, flexible 2);
 structs! {
@@ -21,7 +21,7 @@ structs! {
 api!(DescribeAcls = 29, DescribeAclsRequest => DescribeAclsResponse, versions 1..=3, flexible 2);
 api!(CreateAcls = 30, CreateAclsRequest => CreateAclsResponse, versions 1..=3, flexible 2);
 api!(DeleteAcls = 31, DeleteAclsRequest => DeleteAclsResponse, versions 1..=3, flexible 2);
-/// DeleteAcls takes a list of what DescribeAcls takes one of.
+/// A filter in a DeleteAcls request, which has the same fields as a whole DescribeAcls request.
 pub type AclFilter = DescribeAclsRequest;
 structs! {
     DescribeAclsRequest {
@@ -88,7 +88,7 @@ api!(
 );
 structs! {
     DescribeClientQuotasRequest { components: Vec<QuotaFilter>, strict: bool }
-    /// The protocol guide's `match` is a keyword in Rust.
+    /// A filter on one entity type. `_match` is the protocol guide's `match`, which is a keyword in Rust.
     QuotaFilter { entity_type: String, match_type: i8, _match: Option<String> }
     DescribeClientQuotasResponse {
         throttle_time_ms: i32,
@@ -97,7 +97,7 @@ structs! {
         entries: Option<Vec<DescribedQuotas>>,
     }
     DescribedQuotas { entity: Vec<EntityPart>, values: Vec<QuotaValue> }
-    /// Without a name, it stands for the default.
+    /// One part of a quota's entity, such as a user. A null name stands for the default entity of that type.
     EntityPart { entity_type: String, entity_name: Option<String> }
     QuotaValue { key: String, value: f64 }
 

@@ -1,4 +1,4 @@
-//! Managing topics: CreateTopics, DeleteTopics, CreatePartitions and DescribeTopicPartitions.
+//! The messages for managing topics: CreateTopics, DeleteTopics, CreatePartitions and DescribeTopicPartitions.
 
 use super::OPERATIONS_OMITTED;
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Uuid};
@@ -10,7 +10,8 @@ structs! {
     CreateTopicsRequest { topics: Vec<NewTopic>, timeout_ms: i32 = 60_000, validate_only: bool }
     NewTopic {
         name: String,
-        /// This and the replication factor are -1 for the broker's default, and with assignments.
+        /// The number of partitions. This and the replication factor are -1 to ask for the broker's default, and also
+        /// when the request lists assignments.
         num_partitions: i32,
         replication_factor: i16,
         assignments: Vec<ReplicaAssignment>,

@@ -1,11 +1,11 @@
-//! Transactions: adding to one, ending it, and looking at them.
+//! The messages that add partitions and offsets to a transaction, end it, and describe transactions and producers.
 
 use super::{CommitPartition, PartitionOutcome};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::protocol::wire::ErrorCode;
 use crate::protocol::wire::declare::{api, structs};
 
-// Later versions are only for Kafka's brokers to send each other.
+// Later versions of AddPartitionsToTxn are left out, since only Kafka's brokers send them, to each other.
 api!(AddPartitionsToTxn = 24, AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, versions 0..=3, flexible 3);
 structs! {
     AddPartitionsToTxnRequest {

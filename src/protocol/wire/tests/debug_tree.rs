@@ -1,19 +1,22 @@
-//! Parses `Debug` output into a tree, the only way to walk the oracle's fields by name.
+//! Parses `Debug` output into a JSON tree. That is the only way to walk the fields of the `kafka-protocol` crate's
+//! messages by name.
 
 use serde_json::{Map, Value};
 
-/// Wrappers such as `Some(..)` are dropped. Escapes in strings stay as they are.
+/// Parses all of `text`. Wrappers such as `Some(..)` are dropped, and escapes in strings stay as they are.
 pub fn parse(mut text: &str) -> Value {
     let value = value(&mut text);
     assert_eq!(text, "");
     value
 }
 
-fn eat(text: &mut &str, token: &str) -> bool {
+/// Skips `token` if `text` starts with it after any spaces, and returns whether it did.
+fn skip_token(text: &mut &str, token: &str) -> bool {
     text.trim_start().strip_prefix(token).map(|rest| *text = rest).is_some()
 }
 
-fn word<'a>(text: &mut &'a str) -> &'a str {
+/// Takes the identifier or number at the start of `text`, which may be empty.
+fn take_word<'a>(text: &mut &'a str) -> &'a str {
     let rest = text.trim_start();
     let end =
         rest.find(|c: char| !c.is_alphanumeric() && !['_', '-', '.'].contains(&c)).unwrap_or(rest.len());
@@ -22,8 +25,8 @@ fn word<'a>(text: &mut &'a str) -> &'a str {
 }
 
 fn value(text: &mut &str) -> Value {
-    let name = word(text);
-    if eat(text, "\"") {
+    let name = take_word(text);
+    if skip_token(text, "\"") {
         let mut is_escaped = false;
         let closes = |c| {
             let was_escaped = is_escaped;
@@ -33,24 +36,24 @@ fn value(text: &mut &str) -> Value {
         let (string, rest) = text.split_once(closes).unwrap();
         *text = rest;
         string.into()
-    } else if eat(text, "(") {
+    } else if skip_token(text, "(") {
         let inner = value(text);
-        assert!(eat(text, ")"));
+        assert!(skip_token(text, ")"));
         inner
-    } else if eat(text, "[") {
+    } else if skip_token(text, "[") {
         let mut elements = Vec::new();
-        while !eat(text, "]") {
+        while !skip_token(text, "]") {
             elements.push(value(text));
-            eat(text, ",");
+            skip_token(text, ",");
         }
         elements.into()
-    } else if eat(text, "{") {
+    } else if skip_token(text, "{") {
         let mut fields = Map::new();
-        while !eat(text, "}") {
-            let field = word(text);
-            assert!(eat(text, ":"));
+        while !skip_token(text, "}") {
+            let field = take_word(text);
+            assert!(skip_token(text, ":"));
             fields.insert(field.into(), value(text));
-            eat(text, ",");
+            skip_token(text, ",");
         }
         fields.into()
     } else {

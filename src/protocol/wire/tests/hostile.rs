@@ -1,4 +1,4 @@
-//! Frames that are cut short, mangled or lying, and messages that are decoded over again.
+//! Tests the decoder on frames that are truncated, corrupted or have false lengths, and on messages that are reused.
 
 use super::*;
 
@@ -34,13 +34,15 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
     }
     let mut refused = 0;
     let mut decoded = 0;
-    // Listing the fields reads each record set from the frame.
-    let mut count =
-        |outcome: Result<Value, _>| *(if outcome.is_ok() { &mut decoded } else { &mut refused }) += 1;
+    // Each outcome lists the message's fields, which reads every record set from the frame and so checks its bounds.
+    let mut count = |outcome: Result<Value, _>| match outcome {
+        Ok(_) => decoded += 1,
+        Err(_) => refused += 1,
+    };
     macro_rules! check {
         ($request:ident, $response:ident) => {
-            let (mut request, mut response) =
-                ($request::default(), <$request as Request>::Response::default());
+            let mut request = $request::default();
+            let mut response = <$request as Request>::Response::default();
             for (version, seed) in $request::VERSIONS.flat_map(|v| (0..40).map(move |seed| (v, seed))) {
                 let frame = mangle(Sampled::request::<$request>(seed, version).frame, seed);
                 count(decode_request(&frame, &mut request).map(|()| request.fields(&frame)));
@@ -60,8 +62,8 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
 fn decoding_over_a_used_message_leaves_nothing_of_it() {
     macro_rules! check {
         ($request:ident, $response:ident) => {
-            let (mut request, mut response) =
-                ($request::default(), <$request as Request>::Response::default());
+            let mut request = $request::default();
+            let mut response = <$request as Request>::Response::default();
             for seed in 0..200 {
                 let version = fastrand::Rng::with_seed(!seed).i16($request::VERSIONS);
                 let Sampled { frame, fields } = Sampled::request::<$request>(seed, version);

@@ -1,4 +1,5 @@
-//! Compares the codec with the `kafka-protocol` crate: the same bytes, and the same value in each field.
+//! Compares the codec with the `kafka-protocol` crate, called the oracle here. Both must produce the same bytes, and
+//! the same value in each field.
 
 use std::fmt::Debug;
 
@@ -54,14 +55,16 @@ fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
         (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
             ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_same_fields(ours, theirs, path));
         }
-        // What the version lacks is null here and empty there. On the wire the bytes would differ.
+        // A field that the version lacks is null in our message and empty in the oracle's. If the version did have the
+        // field, the comparison of the bytes would catch the difference.
         (Value::Null, Value::String(text)) if text.is_empty() => {}
         (Value::Null, Value::Array(list)) if list.is_empty() => {}
         _ => assert_eq!(ours, theirs, "{path}"),
     }
 }
 
-/// Has the oracle decode one of our frames, and checks what it reads and what it writes back.
+/// Has the oracle decode one of our frames, and checks the fields that it reads and the bytes that it encodes from
+/// them.
 fn through_oracle<H, M>(sampled: &Sampled, version: i16, case: &str) -> (H, M)
 where
     H: Decodable + Encodable,
@@ -83,7 +86,7 @@ fn oracle_frame<M: Encodable + HeaderVersion>(header: &impl Encodable, message: 
     frame
 }
 
-/// Each seed in each version that both sides know, with a name for failures.
+/// Returns each seed for each version that both sides know, with a name for failure messages.
 fn cases<R: Request, M: Message>() -> impl Iterator<Item = (i16, u64, String)> {
     assert!(R::VERSIONS.contains(&M::VERSIONS.min), "{} lacks its oldest version", R::NAME);
     R::VERSIONS.filter(|version| (M::VERSIONS.min..=M::VERSIONS.max).contains(version)).flat_map(|version| {
@@ -91,9 +94,9 @@ fn cases<R: Request, M: Message>() -> impl Iterator<Item = (i16, u64, String)> {
     })
 }
 
-/// The oracle's frames carry a tag that we do not know, in the header and in the body.
+/// Adds a tag that our codec does not know to each of the oracle's headers and messages that it is given.
 macro_rules! add_unknown_tags {
-    // These have no flexible version.
+    // These two APIs have no flexible version, and so no tags.
     (SaslHandshakeRequest: $($value:expr),*) => {$(let _ = &mut $value;)*};
     (OffsetDeleteRequest: $($value:expr),*) => {$(let _ = &mut $value;)*};
     ($request:ident: $($value:expr),*) => {$(
