@@ -1,8 +1,10 @@
-//! What a node was told to do: its flags, its broker settings and each topic's settings.
+//! A node's configuration: its flags, its broker settings and the settings of each topic.
 
 mod cpus;
 mod file;
+mod layers;
 mod peers;
+mod setting;
 mod settings;
 pub mod spelling;
 mod topic;
@@ -11,19 +13,22 @@ pub mod units;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use cpus::CpuList;
-pub use file::{ConfigFile, NamedListener, Property, SAID_BY_FLAG, read_properties};
+pub use cpus::{CpuList, CpuListError};
+pub use file::{
+    ConfigFile, ConfigFileError, NamedListener, Property, SAID_BY_FLAG, parse_properties, read_properties,
+};
+pub use layers::{Described, Layers, Source};
 pub use peers::Address;
-pub use settings::{Kind, Setting, SettingError, Settings};
+pub use setting::{Kind, Setting, SettingError};
+pub use settings::Settings;
 pub use topic::{
-    Described, INERT_SETTINGS, Layers, Overrides, Source, TOPIC_SETTINGS, TopicSettings,
-    check_broker_override, check_topic_override,
+    INERT_SETTINGS, Overrides, TOPIC_SETTINGS, TopicSettings, check_broker_override, check_topic_override,
 };
 
 use crate::protocol::ids::NodeId;
 use crate::security::policy::Policy;
 
-/// When partition data is synced, and so what a power cut may take.
+/// When partition data is synced to the disk, which decides what a power cut can lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fsync {
     /// Acknowledge and serve records only once they are on the disk
@@ -35,7 +40,7 @@ pub enum Fsync {
     Never,
 }
 
-/// How writes that are not synced reach the page cache.
+/// How a shard makes the writes that go to the page cache without a sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum AppendIo {
     /// The ring under `--fsync always`. Otherwise inline while the disk keeps up, and the ring after a write has stalled
@@ -47,15 +52,16 @@ pub enum AppendIo {
     Inline,
 }
 
-#[derive(Clone, Debug, Default)]
+/// The configuration that a node starts with, which all its shards read.
+#[derive(Clone, Debug)]
 pub struct NodeConfig {
     pub node_id: NodeId,
     pub rack: Option<String>,
-    /// The voters' cluster addresses. Empty on a standalone node.
+    /// The cluster address of each voter, from `--peers`. It is empty on a standalone node.
     pub peers: BTreeMap<NodeId, Address>,
-    /// What each listener, by name, tells clients for each shard.
+    /// The advertised addresses, by listener name and then by shard.
     pub advertised: BTreeMap<String, Vec<Address>>,
-    /// Where other nodes reach this one.
+    /// The address at which other nodes reach this one.
     pub cluster_address: Option<Address>,
     pub data_dir: PathBuf,
     pub fsync: Fsync,
@@ -66,4 +72,26 @@ pub struct NodeConfig {
     pub security: Policy,
     /// Whether the node may start without enforcing the ACLs that its cluster holds.
     pub may_ignore_acls: bool,
+    /// The size of the metadata log after which a snapshot is taken.
+    pub metadata_snapshot_bytes: u64,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        Self {
+            node_id: NodeId::default(),
+            rack: None,
+            peers: BTreeMap::new(),
+            advertised: BTreeMap::new(),
+            cluster_address: None,
+            data_dir: PathBuf::new(),
+            fsync: Fsync::default(),
+            append_io: AppendIo::default(),
+            open_files_per_shard: 0,
+            settings: Settings::default(),
+            security: Policy::default(),
+            may_ignore_acls: false,
+            metadata_snapshot_bytes: 256 * 1024,
+        }
+    }
 }

@@ -1,17 +1,18 @@
-//! Where the nodes of a cluster are, and the defaults that follow from how many there are.
+//! The address of a node, and the replication defaults that follow from the number of peers.
 
 use std::fmt;
 
 use super::NodeConfig;
 use crate::protocol::wire::structs;
 
-/// The most copies that anything gets unless it asks for more.
-const DEFAULT_FACTOR: usize = 3;
+/// The highest default replication factor, however many peers there are.
+const MAX_DEFAULT_FACTOR: usize = 3;
 
 structs! {
+    /// A host name or IP address, with a port.
     #[derive(Eq, PartialOrd, Ord)]
     Address {
-        /// An IPv6 address has no brackets here.
+        /// The host. An IPv6 address is stored without brackets.
         host: String,
         port: u16,
     }
@@ -29,15 +30,19 @@ impl NodeConfig {
         self.peers.is_empty()
     }
 
-    /// Counts the nodes in `--peers`, up or not, so that an early client cannot get fewer copies.
+    /// Raises the default replication factors and `min.insync.replicas` to suit the cluster's size, except for those
+    /// that the operator has set.
+    ///
+    /// The size is the number of nodes in `--peers`, whether or not they are up. Otherwise a topic that is created
+    /// while the cluster is still starting would get too few replicas.
     pub fn apply_cluster_defaults(&mut self) {
-        let factor = self.peers.len().min(DEFAULT_FACTOR);
-        let min_in_sync = if factor == DEFAULT_FACTOR { 2 } else { 1 };
+        let factor = self.peers.len().min(MAX_DEFAULT_FACTOR);
+        let min_isr = if factor == MAX_DEFAULT_FACTOR { 2 } else { 1 };
         let defaults = [
             ("default.replication.factor", factor),
             ("offsets.topic.replication.factor", factor),
             ("transaction.state.log.replication.factor", factor),
-            ("min.insync.replicas", min_in_sync),
+            ("min.insync.replicas", min_isr),
         ];
         for (name, value) in defaults {
             if value > 1 && !self.settings.is_given(name) {

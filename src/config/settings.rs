@@ -1,127 +1,47 @@
-//! The broker settings, each declared once. Flags, `--set`, DescribeConfigs and the reference page
-//! all come from this table.
+//! The table of broker settings. Flags, `--set`, DescribeConfigs and `docs/configuration.md` all come from it.
+//!
+//! To add a setting, add an entry to the table and read its field of [`Settings`]. Then run
+//! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference` to update the documentation. To let a topic override the
+//! setting, also add it to `TOPIC_SETTINGS` and `TopicSettings` in `topic.rs`.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+
+use super::{Kind, Setting, SettingError};
 
 const KIB: i64 = 1024;
 const MIB: i64 = 1024 * KIB;
 const INT_MAX: i64 = i32::MAX as i64;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
-/// Leaves room for a reply's headers and one oversized batch under the protocol's 2 GiB frame limit.
+/// The upper limit for request and fetch sizes. It leaves space for a response's headers and one oversized batch under
+/// the protocol's frame limit of 2 GiB.
 const FRAME_MAX: i64 = 1000 * MIB;
 
-/// The discriminants are DescribeConfigs' type codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Boolean = 1,
-    String = 2,
-    Int = 3,
-    Long = 5,
-    /// Held in millionths.
-    Double = 6,
-    List = 7,
-}
-
-#[derive(Debug)]
-pub struct Setting {
-    pub name: &'static str,
-    /// The named flag of a common tunable.
-    pub flag: Option<&'static str>,
-    pub kind: Kind,
-    pub default: i64,
-    pub range: RangeInclusive<i64>,
-    /// The words of a `String`, held as an index, or of a `List`, held as a bit for each.
-    pub words: &'static [&'static str],
-    pub help: &'static str,
-    get: fn(&Settings) -> i64,
-    put: fn(&mut Settings, i64),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SettingError {
-    #[error("{name} is not a setting that Raudal supports{}", .nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default())]
-    Unknown { name: String, nearest: Option<&'static str> },
-    #[error("{name} must be {expected}, not '{value}'")]
-    Value { name: String, value: String, expected: String },
-    #[error("{0} can be set only when the node starts")]
-    Fixed(&'static str),
-}
-
-impl SettingError {
-    pub(super) fn unknown(name: &str, known: impl Iterator<Item = &'static str>) -> Self {
-        let nearest = known
-            .filter(|known| known.len().abs_diff(name.len()) <= 2)
-            .map(|known| (strsim::osa_distance(name, known), known))
-            .min()
-            .and_then(|(distance, known)| (distance <= 2).then_some(known));
-        Self::Unknown { name: name.to_owned(), nearest }
-    }
-}
-
-impl Setting {
-    pub fn named(name: &str) -> Result<&'static Self, SettingError> {
-        let known = Settings::ALL.iter();
-        let unknown = || SettingError::unknown(name, known.clone().map(|setting| setting.name));
-        known.clone().find(|setting| setting.name == name).ok_or_else(unknown)
-    }
-
-    /// Parses a value. An error calls the setting `name`, which for a topic is not its broker name.
-    pub(super) fn parse(&self, name: &str, text: &str) -> Result<i64, SettingError> {
-        let word = |text: &str| self.words.iter().position(|word| *word == text.trim());
-        let value = match self.kind {
-            Kind::String => word(text).map(|index| index as i64),
-            Kind::List => (text.split(',').filter(|item| !item.trim().is_empty()))
-                .try_fold(0, |bits, item| Some(bits | 1 << word(item)?)),
-            Kind::Double => (text.trim().parse::<f64>().ok().filter(|share| (0.0..=1.0).contains(share)))
-                .map(|share| (share * 1e6).round() as i64),
-            Kind::Boolean => text.trim().to_ascii_lowercase().parse::<bool>().ok().map(i64::from),
-            _ => text.trim().parse().ok().filter(|value| self.range.contains(value)),
-        };
-        value.ok_or_else(|| SettingError::Value {
-            name: name.into(),
-            value: text.into(),
-            expected: self.expected(),
-        })
-    }
-
-    pub fn expected(&self) -> String {
-        match (self.kind, self.range.start(), *self.range.end()) {
-            (Kind::Boolean, ..) => "true or false".to_owned(),
-            (Kind::String, ..) => format!("one of {}", self.words.join(", ")),
-            (Kind::List, ..) => format!("a list of {}", self.words.join(" and ")),
-            (Kind::Double, ..) => "a number from 0 to 1".to_owned(),
-            (_, min, i64::MAX) => format!("a whole number from {min} up"),
-            (_, min, max) => format!("a whole number from {min} to {max}"),
-        }
-    }
-
-    pub fn show(&self, value: i64) -> String {
-        match self.kind {
-            Kind::Boolean => (value != 0).to_string(),
-            Kind::String => self.words[value as usize].to_owned(),
-            Kind::List => {
-                let chosen = self.words.iter().enumerate().filter(|(bit, _)| value >> bit & 1 == 1);
-                chosen.map(|(_, word)| *word).collect::<Vec<_>>().join(",")
-            }
-            Kind::Double => (value as f64 / 1e6).to_string(),
-            Kind::Int | Kind::Long => value.to_string(),
-        }
-    }
-
-    pub fn value_in(&self, settings: &Settings) -> i64 {
-        (self.get)(settings)
-    }
-}
-
+/// Generates [`Settings`], with one typed field for each entry, and [`Settings::ALL`], with one [`Setting`] for each.
+///
+/// ```text
+/// /// The help text, which must be exactly one line.
+/// segment_bytes: u64 = "log.segment.bytes", Int 1024 * MIB, MIB..=INT_MAX, flag "segment-bytes";
+/// ```
+///
+/// An entry gives the field and its Rust type, the setting's name, its [`Kind`], its default and its range. The
+/// default and the range are `i64` for every kind, and the field's type must be able to hold the whole range:
+///
+/// - A `Boolean` is 0 or 1, and a `Double` is in millionths.
+/// - A `String` or a `List` names its words after the range, as in `of ["compact", "delete"]`. The value of a
+///   `String` is its word's index, and that of a `List` has one bit for each word.
+///
+/// The optional `flag` at the end gives the setting a command-line flag of its own. Use Kafka's name for a setting
+/// that Kafka has, and the prefix `raudal.` for any other.
 macro_rules! settings {
     ($(
         #[doc = $help:literal]
         $field:ident: $type:ident = $name:literal, $kind:ident $default:expr, $range:expr $(, of [$($word:literal),*])? $(, flag $flag:literal)?;
     )*) => {
+        /// The value of every broker setting.
         #[derive(Clone, Debug)]
         pub struct Settings {
             $(#[doc = $help] pub $field: $type,)*
+            /// The names of the settings that have been set.
             given: BTreeSet<&'static str>,
         }
 
@@ -218,7 +138,7 @@ settings! {
     node_timeout_ms: u64 = "broker.session.timeout.ms", Int 2000, 500..=INT_MAX;
     /// Whether leadership returns to each partition's first replica by itself.
     rebalances_leaders: bool = "auto.leader.rebalance.enable", Boolean 1, 0..=1;
-    /// The pause between two rounds of that.
+    /// The pause between two rounds of returning leadership to each partition's first replica.
     leader_check_seconds: u64 = "leader.imbalance.check.interval.seconds", Long 15, 1..=INT_MAX;
     /// The bytes in a second that each shard sends to replicas that a reassignment is filling.
     leader_throttle_bytes: u64 = "leader.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
@@ -256,7 +176,7 @@ settings! {
     handshake_timeout_ms: u64 = "raudal.handshake.timeout.ms", Int 10_000, 1..=INT_MAX;
     /// The largest request on a SASL listener before the client has logged in.
     max_login_bytes: usize = "sasl.server.max.receive.size", Int 16 * KIB, KIB..=INT_MAX;
-    /// How long a client waits to hear that its login has failed.
+    /// How long the response to a failed login is delayed.
     failed_login_delay_ms: u64 = "connection.failed.authentication.delay.ms", Int 100, 0..=INT_MAX;
     /// How long a SASL login lasts before the client must repeat it, or 0 for as long as its connection.
     session_lifetime_ms: u64 = "connections.max.reauth.ms", Long 0, 0..=i64::MAX;
@@ -324,7 +244,7 @@ settings! {
     max_transaction_timeout_ms: i32 = "transaction.max.timeout.ms", Int 900_000, 1..=INT_MAX;
     /// How long an unused transactional id is remembered.
     transactional_id_expiration_ms: i64 = "transactional.id.expiration.ms", Int 7 * DAY_MS, 1..=INT_MAX;
-    /// The pause between two rounds of forgetting them.
+    /// The pause between two rounds of removing expired transactional ids.
     transactional_id_check_ms: u64 = "transaction.remove.expired.transaction.cleanup.interval.ms", Int 3_600_000, 1..=INT_MAX;
     /// How often, and after how long, a partition checks that a coordinator knows of each open transaction.
     orphan_check_ms: i64 = "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int 10_000, 10..=INT_MAX;
@@ -339,6 +259,7 @@ settings! {
 }
 
 impl Settings {
+    /// Parses and checks `value`, and stores it in the setting with this name.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let setting = Setting::named(name)?;
         (setting.put)(self, setting.parse(name, value)?);
@@ -346,7 +267,7 @@ impl Settings {
         Ok(())
     }
 
-    /// Whether the operator set this, as opposed to leaving it at its default.
+    /// Returns whether the setting has been set, as opposed to being left at its default.
     pub fn is_given(&self, name: &str) -> bool {
         self.given.contains(name)
     }
@@ -369,13 +290,13 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_says_what_would_work() {
-        let refusal = |name, value| Settings::default().set(name, value).unwrap_err().to_string();
+    fn an_error_says_what_would_work() {
+        let error = |name, value| Settings::default().set(name, value).unwrap_err().to_string();
         assert_eq!(
-            refusal("num.partitions", "0"),
+            error("num.partitions", "0"),
             "num.partitions must be a whole number from 1 to 10000, not '0'"
         );
-        assert_eq!(refusal("delete.topic.enable", "1"), "delete.topic.enable must be true or false, not '1'");
-        assert!(refusal("num.partition", "1").ends_with("did you mean num.partitions?"));
+        assert_eq!(error("delete.topic.enable", "1"), "delete.topic.enable must be true or false, not '1'");
+        assert!(error("num.partition", "1").ends_with("did you mean num.partitions?"));
     }
 }

@@ -1,53 +1,99 @@
-//! How an operator may spell a broker setting: with a unit, or by Kafka's names in hours and minutes.
-//! The Kafka protocol takes neither.
+//! Accepts the extra ways in which an operator may write a broker setting: with a unit such as `7d`, or under Kafka's
+//! alternative names in hours and minutes. These work in flags and files, but not through the Kafka protocol.
 
 use super::{Setting, SettingError, Settings, units};
 
-/// Another name, the setting that it stands for, and its unit in milliseconds. The finer unit comes later.
-const ALIASES: [(&str, &str, i64); 3] = [
-    ("log.retention.hours", "log.retention.ms", 3_600_000),
-    ("log.retention.minutes", "log.retention.ms", 60_000),
-    ("log.roll.hours", "log.roll.ms", 3_600_000),
+/// Another name for a setting, whose value is in a coarser unit than milliseconds.
+struct Alias {
+    name: &'static str,
+    setting: &'static str,
+    unit_ms: i64,
+}
+
+/// Among the aliases of one setting, the finer unit must come later, since [`precedence`] follows this order.
+const ALIASES: [Alias; 3] = [
+    Alias { name: "log.retention.hours", setting: "log.retention.ms", unit_ms: 3_600_000 },
+    Alias { name: "log.retention.minutes", setting: "log.retention.ms", unit_ms: 60_000 },
+    Alias { name: "log.roll.hours", setting: "log.roll.ms", unit_ms: 3_600_000 },
 ];
 
-/// A setting that counts bytes has one of these in its name.
-const SIZES: [&str; 4] = [".bytes", ".buffer.size", ".receive.size", ".throttled.rate"];
+/// A setting whose name contains one of these is measured in bytes.
+const SIZE_NAME_PARTS: [&str; 4] = [".bytes", ".buffer.size", ".receive.size", ".throttled.rate"];
 
-/// Every name that [`assign`] takes.
+/// The reason why [`assign`] rejects a name or a value.
+#[derive(Debug, thiserror::Error)]
+pub enum AssignError {
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("{name}: {expected}, not '{text}'")]
+    Unit { name: String, text: String, expected: &'static str },
+    /// The value is invalid once converted, so the message also quotes what the operator wrote.
+    #[error("{name}={text}: {error}")]
+    Converted { name: String, text: String, error: SettingError },
+}
+
+/// Lets the command line, whose errors are plain messages, use `?`.
+impl From<AssignError> for String {
+    fn from(error: AssignError) -> Self {
+        error.to_string()
+    }
+}
+
+/// Returns every name that [`assign`] accepts.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    Settings::ALL.iter().map(|setting| setting.name).chain(ALIASES.map(|(alias, ..)| alias))
+    Settings::ALL.iter().map(|setting| setting.name).chain(ALIASES.map(|alias| alias.name))
 }
 
-/// Assigning one source's settings in this order lets milliseconds beat minutes, and minutes beat hours.
+/// Returns a sort key for a setting's name. When the settings from one source are assigned in this order, a value in
+/// milliseconds overrides one in minutes, which overrides one in hours, as in Kafka.
 pub fn precedence(name: &str) -> usize {
-    ALIASES.iter().position(|(alias, ..)| *alias == name).unwrap_or(ALIASES.len())
+    ALIASES.iter().position(|alias| alias.name == name).unwrap_or(ALIASES.len())
 }
 
-pub fn assign(settings: &mut Settings, name: &str, text: &str) -> Result<(), String> {
+/// Sets the setting that `name` stands for, after converting an alias or a unit.
+pub fn assign(settings: &mut Settings, name: &str, text: &str) -> Result<(), AssignError> {
     let text = text.trim();
-    let (setting, value) = match ALIASES.iter().find(|(alias, ..)| *alias == name) {
-        Some(&(_, setting, unit_ms)) => {
-            let count: i64 =
-                text.parse().map_err(|_| format!("{name} must be a whole number, not '{text}'"))?;
-            // Any negative time means no limit.
-            (setting, count.saturating_mul(unit_ms).max(-1).to_string())
-        }
+    let alias = ALIASES.iter().find(|alias| alias.name == name);
+    let setting = alias.map_or(name, |alias| alias.setting);
+    let value = match alias {
+        Some(alias) => alias_in_ms(alias, text)?.to_string(),
         None => {
-            Setting::named(name).map_err(|_| SettingError::unknown(name, names()).to_string())?;
-            (name, without_unit(name, text).map_err(|expected| format!("{name}: {expected}, not '{text}'"))?)
+            Setting::named(name).map_err(|_| SettingError::unknown(name, names()))?;
+            without_unit(name, text).map_err(|expected| AssignError::Unit {
+                name: name.to_owned(),
+                text: text.to_owned(),
+                expected,
+            })?
         }
     };
+    let is_converted = alias.is_some() || value != text;
     settings.set(setting, &value).map_err(|error| {
-        if (setting, &*value) == (name, text) { error.to_string() } else { format!("{name}={text}: {error}") }
+        if is_converted {
+            AssignError::Converted { name: name.to_owned(), text: text.to_owned(), error }
+        } else {
+            AssignError::Setting(error)
+        }
     })
 }
 
-/// A setting's name tells what it measures.
+/// Converts the value of an alias into milliseconds.
+fn alias_in_ms(alias: &Alias, text: &str) -> Result<i64, SettingError> {
+    let count: i64 = text.parse().map_err(|_| SettingError::Value {
+        name: alias.name.to_owned(),
+        value: text.to_owned(),
+        expected: "a whole number".to_owned(),
+    })?;
+    // Any negative time means no limit, which the setting itself writes as -1.
+    Ok(count.saturating_mul(alias.unit_ms).max(-1))
+}
+
+/// Converts a value with a unit into plain milliseconds or bytes, according to the setting's name. Any other value is
+/// returned unchanged.
 fn without_unit(name: &str, text: &str) -> Result<String, &'static str> {
     let has_unit = text.ends_with(char::is_alphabetic);
     Ok(if has_unit && name.ends_with(".ms") {
         ((units::duration(text)?.as_micros() + 500) / 1000).to_string()
-    } else if has_unit && SIZES.iter().any(|part| name.contains(part)) {
+    } else if has_unit && SIZE_NAME_PARTS.iter().any(|part| name.contains(part)) {
         units::size(text)?.to_string()
     } else {
         text.to_owned()
@@ -60,7 +106,8 @@ mod tests {
 
     fn assigned(name: &str, text: &str, setting: &str) -> Result<i64, String> {
         let mut settings = Settings::default();
-        assign(&mut settings, name, text).map(|()| Setting::named(setting).unwrap().value_in(&settings))
+        assign(&mut settings, name, text)?;
+        Ok(Setting::named(setting).unwrap().value_in(&settings))
     }
 
     #[test]

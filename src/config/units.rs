@@ -1,27 +1,28 @@
-//! Sizes and times as people write them: `1GiB`, `7d`.
+//! Parses sizes and durations that have a unit, such as `1GiB` and `7d`.
 
 use std::time::Duration;
 
-/// Reads a number and its unit, as a multiple of the smallest unit.
-fn quantity(text: &str, units: &[(&str, f64)], limit: f64) -> Option<u64> {
+/// Parses a number followed by a unit, and returns the number times that unit's scale in `units`. Returns `None` if the
+/// text is malformed, or if the result is negative or above `limit`.
+fn parse_quantity(text: &str, units: &[(&str, f64)], limit: f64) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let (_, scale) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
     let value = number.trim().parse::<f64>().ok()? * scale;
     (0.0..=limit).contains(&value).then_some(value.round() as u64)
 }
 
-/// A bare number is in bytes.
+/// Parses a size into bytes. A number without a unit is in bytes.
 pub fn size(text: &str) -> Result<usize, &'static str> {
     let decimal = [("", 1.0), ("B", 1.0), ("KB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12)];
     let binary = [("KiB", 1), ("MiB", 2), ("GiB", 3), ("TiB", 4)].map(|(name, n)| (name, 1024f64.powi(n)));
-    let bytes = quantity(text, &[&decimal[..], &binary].concat(), 1e15);
+    let bytes = parse_quantity(text, &[&decimal[..], &binary].concat(), 1e15);
     bytes.map(|bytes| bytes as usize).ok_or("expected a size such as 100, 1KB, 16KiB or 2GiB")
 }
 
-/// A bare number is in seconds.
+/// Parses a duration. A number without a unit is in seconds.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let units = [("", 1e9), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9), ("d", 86400e9)];
-    let nanos = quantity(text, &units, 4e18);
+    let nanos = parse_quantity(text, &units, 4e18);
     nanos.map(Duration::from_nanos).ok_or("expected a time such as 500ms, 10s, 2m, 12h or 7d")
 }
 

@@ -1,9 +1,9 @@
-//! Kafka's broker settings that Raudal cannot honour: those it can ignore, and those it must not.
+//! Lists the Kafka broker settings that Raudal does not implement, and decides which of them a file may contain.
 
-use super::Property;
+use super::{ConfigFileError, Property};
 
-/// They tune the JVM broker, its quorum, or a feature that is absent or that another setting must turn on.
-/// A name that ends in a dot stands for all that start with it.
+/// The settings that are safe to ignore. They tune the JVM broker or its quorum, or a feature that Raudal lacks or that
+/// another setting must first turn on. A name that ends in a dot is a prefix.
 const IGNORED: &str = "
     add.partitions.to.txn. advertised.host.name advertised.port
     alter.log.dirs.replication. auto.include.jmx.reporter background.threads
@@ -30,11 +30,16 @@ const IGNORED: &str = "
     zookeeper.
 ";
 
-/// What a setting may say without asking for protection that the node would not give.
+/// The values of a guarded setting that ask for nothing that the node would fail to provide. An empty value is always
+/// harmless.
 enum Harmless {
+    /// No other value is harmless.
     Empty,
+    /// This one value is harmless.
     Only(&'static str),
+    /// A list with a single item is harmless.
     OneItem,
+    /// A list that has both `broker` and `controller` is harmless.
     BothRoles,
 }
 
@@ -43,40 +48,77 @@ const ONE_NODE: &str =
     "Raudal cannot join a Kafka quorum, its nodes have both roles, and --peers names its own voters";
 const NO_PLUGINS: &str = "Raudal cannot run a Java policy, so nothing would be checked";
 
-const GUARDED: [(&str, Harmless, &str); 17] = [
-    ("alter.config.policy.class.name", Harmless::Empty, NO_PLUGINS),
-    ("controller.quorum.bootstrap.servers", Harmless::OneItem, ONE_NODE),
-    ("controller.quorum.voters", Harmless::OneItem, ONE_NODE),
-    ("create.topic.policy.class.name", Harmless::Empty, NO_PLUGINS),
-    ("default.replication.factor", Harmless::Only("1"), ONE_COPY),
-    ("log.cleaner.enable", Harmless::Only("true"), "Raudal always compacts a topic whose policy says so"),
-    ("max.connections.per.ip.overrides", Harmless::Empty, "Raudal has one limit for all addresses"),
-    ("min.insync.replicas", Harmless::Only("1"), ONE_COPY),
-    ("offsets.topic.replication.factor", Harmless::Only("1"), ONE_COPY),
-    ("process.roles", Harmless::BothRoles, ONE_NODE),
-    ("remote.log.storage.system.enable", Harmless::Only("false"), "Raudal has no tiered storage"),
-    (
-        "security.protocol",
-        Harmless::Only("PLAINTEXT"),
-        "that is a client's setting, and a node takes its protocols from `listeners`",
-    ),
-    ("share.coordinator.state.topic.min.isr", Harmless::Only("1"), ONE_COPY),
-    ("share.coordinator.state.topic.replication.factor", Harmless::Only("1"), ONE_COPY),
-    ("transaction.state.log.min.isr", Harmless::Only("1"), ONE_COPY),
-    ("transaction.state.log.replication.factor", Harmless::Only("1"), ONE_COPY),
-    ("zookeeper.metadata.migration.enable", Harmless::Only("false"), ONE_NODE),
-];
-
-/// The names that a typo may have meant.
-pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    let ignored = IGNORED.split_whitespace().filter(|name| !name.ends_with('.'));
-    ignored.chain(GUARDED.iter().map(|(name, ..)| *name))
+/// A setting that is not safe to ignore, because its value may ask for protection that the operator relies on.
+struct Guarded {
+    name: &'static str,
+    harmless: Harmless,
+    /// The explanation in the error for any other value.
+    reason: &'static str,
 }
 
-/// Whether this is a setting of Kafka's that can be left out. One that must not be is an error.
-pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<bool, String> {
+const GUARDED: [Guarded; 17] = [
+    Guarded { name: "alter.config.policy.class.name", harmless: Harmless::Empty, reason: NO_PLUGINS },
+    Guarded { name: "controller.quorum.bootstrap.servers", harmless: Harmless::OneItem, reason: ONE_NODE },
+    Guarded { name: "controller.quorum.voters", harmless: Harmless::OneItem, reason: ONE_NODE },
+    Guarded { name: "create.topic.policy.class.name", harmless: Harmless::Empty, reason: NO_PLUGINS },
+    Guarded { name: "default.replication.factor", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded {
+        name: "log.cleaner.enable",
+        harmless: Harmless::Only("true"),
+        reason: "Raudal always compacts a topic whose policy says so",
+    },
+    Guarded {
+        name: "max.connections.per.ip.overrides",
+        harmless: Harmless::Empty,
+        reason: "Raudal has one limit for all addresses",
+    },
+    Guarded { name: "min.insync.replicas", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded { name: "offsets.topic.replication.factor", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded { name: "process.roles", harmless: Harmless::BothRoles, reason: ONE_NODE },
+    Guarded {
+        name: "remote.log.storage.system.enable",
+        harmless: Harmless::Only("false"),
+        reason: "Raudal has no tiered storage",
+    },
+    Guarded {
+        name: "security.protocol",
+        harmless: Harmless::Only("PLAINTEXT"),
+        reason: "that is a client's setting, and a node takes its protocols from `listeners`",
+    },
+    Guarded {
+        name: "share.coordinator.state.topic.min.isr",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
+    Guarded {
+        name: "share.coordinator.state.topic.replication.factor",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
+    Guarded { name: "transaction.state.log.min.isr", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded {
+        name: "transaction.state.log.replication.factor",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
+    Guarded {
+        name: "zookeeper.metadata.migration.enable",
+        harmless: Harmless::Only("false"),
+        reason: ONE_NODE,
+    },
+];
+
+/// Returns the full names in this file's lists, as suggestions for a mistyped name.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    let ignored = IGNORED.split_whitespace().filter(|name| !name.ends_with('.'));
+    ignored.chain(GUARDED.iter().map(|guarded| guarded.name))
+}
+
+/// Returns whether `property` is a Kafka setting that is safe to ignore. Fails if it is a guarded setting whose value
+/// asks for something that the node would not provide.
+pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<bool, ConfigFileError> {
     let Property { name, value, .. } = property;
-    let Some((_, harmless, reason)) = GUARDED.iter().find(|(guarded, ..)| guarded == name) else {
+    let Some(Guarded { harmless, reason, .. }) = GUARDED.iter().find(|guarded| guarded.name == name) else {
         let covers = |entry: &str| entry == name || (entry.ends_with('.') && name.starts_with(entry));
         return Ok(IGNORED.split_whitespace().any(covers));
     };
@@ -87,9 +129,10 @@ pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<b
         Harmless::OneItem => (property.items().count() <= 1, String::new()),
         Harmless::BothRoles => (has_role("broker") && has_role("controller"), String::new()),
     };
-    let is_moot = !is_standalone && (*reason == ONE_COPY || matches!(harmless, Harmless::OneItem));
-    if is_harmless || is_moot || value.is_empty() {
+    // A node with `--peers` does replicate, and takes its voters from that flag, so these two objections do not apply.
+    let is_met_by_peers = !is_standalone && (*reason == ONE_COPY || matches!(harmless, Harmless::OneItem));
+    if is_harmless || is_met_by_peers || value.is_empty() {
         return Ok(true);
     }
-    Err(property.refusal(format_args!("{reason}; remove the line to start without it{remedy}")))
+    Err(property.invalid(format_args!("{reason}; remove the line to start without it{remedy}")))
 }

@@ -1,48 +1,52 @@
-//! Reads Kafka's named listeners.
+//! Reads `listeners` and `advertised.listeners` from a configuration file.
 
-use super::{ConfigFile, Property};
+use super::{ConfigFile, ConfigFileError, Property};
 use crate::security::listener::Protocol;
 
+/// One `NAME://HOST:PORT` item of a list of listeners.
 pub struct NamedListener {
-    /// In capitals.
+    /// The listener's name, in upper case.
     pub name: String,
     pub protocol: Protocol,
-    /// Its value is `HOST:PORT`.
+    /// The file's entry, with just this listener's `HOST:PORT` as its value, so that an error can name the line.
     pub address: Property,
 }
 
 impl ConfigFile {
-    /// Those to listen on.
-    pub fn listeners(&self) -> Result<Vec<NamedListener>, String> {
-        self.for_clients("listeners", "0.0.0.0")
+    /// Returns the listeners to bind. An empty host means every IPv4 interface.
+    pub fn listeners(&self) -> Result<Vec<NamedListener>, ConfigFileError> {
+        self.client_listeners("listeners", "0.0.0.0")
     }
 
-    /// Those to tell clients of.
-    pub fn advertised(&self) -> Result<Vec<NamedListener>, String> {
-        self.for_clients("advertised.listeners", &rustix::system::uname().nodename().to_string_lossy())
+    /// Returns the addresses to advertise to clients. An empty host means this machine's host name.
+    pub fn advertised(&self) -> Result<Vec<NamedListener>, ConfigFileError> {
+        self.client_listeners("advertised.listeners", &rustix::system::uname().nodename().to_string_lossy())
     }
 
-    /// All but the controller's.
-    fn for_clients(&self, name: &str, empty_host: &str) -> Result<Vec<NamedListener>, String> {
+    /// Parses the list of listeners in the setting `name`, without those in `controller.listener.names`. `empty_host`
+    /// stands in for a host that is left out.
+    fn client_listeners(&self, name: &str, empty_host: &str) -> Result<Vec<NamedListener>, ConfigFileError> {
         let Some(listeners) = self.get(name) else { return Ok(Vec::new()) };
         let items = |name| self.get(name).into_iter().flat_map(Property::items);
         let mut found = Vec::new();
         for listener in listeners.items() {
             let (name, address) = listener.split_once("://").ok_or_else(|| {
-                listeners.refusal(format_args!("expected NAME://HOST:PORT, not '{listener}'"))
+                listeners.invalid(format_args!("expected NAME://HOST:PORT, not '{listener}'"))
             })?;
             if items("controller.listener.names").any(|controller| controller.eq_ignore_ascii_case(name)) {
                 continue;
             }
+            // A listener that is not in the map must be named after its protocol.
             let protocol = items("listener.security.protocol.map")
                 .filter_map(|entry| entry.split_once(':'))
                 .find(|(mapped, _)| mapped.trim().eq_ignore_ascii_case(name))
                 .map_or(name, |(_, protocol)| protocol);
             let protocol = protocol.parse().map_err(|_| {
                 listeners
-                    .refusal(format_args!("listener.security.protocol.map gives {name} no known protocol"))
+                    .invalid(format_args!("listener.security.protocol.map gives {name} no known protocol"))
             })?;
-            let host = if address.starts_with(':') && !address.starts_with("::") { empty_host } else { "" };
+            let lacks_host = address.starts_with(':') && !address.starts_with("::");
+            let host = if lacks_host { empty_host } else { "" };
             let address = listeners.with_value(format!("{host}{address}"));
             found.push(NamedListener { name: name.to_ascii_uppercase(), protocol, address });
         }

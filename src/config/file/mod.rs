@@ -1,5 +1,6 @@
-//! `--config`: what a Kafka `server.properties` means to a node.
+//! Reads a Kafka `server.properties` file, given with `--config`, into a node's configuration.
 
+mod error;
 mod foreign;
 mod listeners;
 mod properties;
@@ -7,13 +8,15 @@ mod security;
 
 use std::path::{Path, PathBuf};
 
+pub use error::ConfigFileError;
 pub use listeners::NamedListener;
-pub use properties::{Property, read as read_properties};
+pub use properties::{Property, parse as parse_properties};
 
 use super::{SettingError, Settings, spelling};
 use crate::protocol::ids::NodeId;
 
-/// Kafka's names for what our flags say.
+/// The Kafka settings that are flags in Raudal, each with its flag.
+#[deprecated = "FLAG_EQUIVALENTS"]
 pub const SAID_BY_FLAG: [(&str, &str); 15] = [
     ("advertised.listeners", "--advertise"),
     ("allow.everyone.if.no.acl.found", "--allow-without-acl"),
@@ -31,60 +34,78 @@ pub const SAID_BY_FLAG: [(&str, &str); 15] = [
     ("ssl.truststore.location", "--tls-ca"),
     ("super.users", "--superuser"),
 ];
-const ABOUT_LISTENERS: [&str; 3] =
+/// The Kafka settings that have no flag, but are needed to interpret the listeners.
+const LISTENER_SETTINGS: [&str; 3] =
     ["controller.listener.names", "listener.security.protocol.map", "security.inter.broker.protocol"];
 
-/// What stands for a flag is checked only when it is asked for, so a flag can replace a value that would
-/// be refused. No flag lifts a refusal about security.
+/// A parsed `server.properties` file.
+///
+/// Most entries that correspond to a flag are checked only when their accessor is called, so a flag can override a
+/// value that would be rejected. No flag overrides an error about security.
 #[derive(Debug, Default)]
 pub struct ConfigFile {
+    /// The broker settings, with the file's values applied.
     pub settings: Settings,
-    /// The names of Kafka's settings that have no effect here.
+    /// The names of the Kafka settings in the file that have no effect in Raudal.
     pub ignored: Vec<String>,
+    /// The entries that correspond to flags or describe listeners, which the accessors parse on demand.
     for_flags: Vec<Property>,
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
-    SAID_BY_FLAG.into_iter().map(|(name, _)| name).chain(ABOUT_LISTENERS)
+    SAID_BY_FLAG.into_iter().map(|(name, _)| name).chain(LISTENER_SETTINGS)
+}
+
+/// Reads the entries of any properties file, such as a client's.
+pub fn read_properties(path: &Path) -> Result<Vec<Property>, String> {
+    Ok(properties::read(path)?)
 }
 
 impl ConfigFile {
-    /// The error has a line for each fault, so that one round of edits can mend the file.
-    pub fn read(path: &Path, is_standalone: bool) -> Result<Self, String> {
+    /// Reads and checks the file. The error has a line for each problem, so that the operator can fix them all at once.
+    pub fn read(path: &Path, is_standalone: bool) -> Result<Self, ConfigFileError> {
         let mut properties = properties::read(path)?;
         properties.sort_by_key(|property| spelling::precedence(&property.name));
         let mut file = Self::default();
-        let mut faults: Vec<_> =
-            properties.into_iter().filter_map(|entry| file.take(entry, is_standalone).err()).collect();
-        faults.extend(
-            [file.listeners().err(), file.advertised().err(), file.has_acls().err()].into_iter().flatten(),
-        );
-        if faults.is_empty() { Ok(file) } else { Err(faults.join("\n")) }
+        let mut errors = Vec::new();
+        for property in properties {
+            errors.extend(file.add_property(property, is_standalone).err());
+        }
+        // These are checked now, so that a flag cannot hide an error in them.
+        errors.extend(file.listeners().err());
+        errors.extend(file.advertised().err());
+        errors.extend(file.has_acls().err());
+        if errors.is_empty() { Ok(file) } else { Err(ConfigFileError::Several(errors)) }
     }
 
-    fn take(&mut self, property: Property, is_standalone: bool) -> Result<(), String> {
+    /// Applies one entry as a broker setting, keeps it for the accessors, or notes it as ignored. Fails if its name is
+    /// unknown or its value is not acceptable.
+    fn add_property(&mut self, property: Property, is_standalone: bool) -> Result<(), ConfigFileError> {
         let Property { name, value, .. } = &property;
         let is_ignorable = foreign::is_ignorable(&property, is_standalone)?;
         if spelling::names().any(|known| known == name) {
-            spelling::assign(&mut self.settings, name, value).map_err(|error| property.error(error))?;
+            spelling::assign(&mut self.settings, name, value)
+                .map_err(|error| ConfigFileError::Entry(property.error(error)))?;
         } else if names_for_flags().any(|known| known == name) || security::is_about_listeners(name) {
             if value.contains(char::REPLACEMENT_CHARACTER) {
-                return Err(property.refusal("the value is not UTF-8; save the file as UTF-8"));
+                return Err(property.invalid("the value is not UTF-8; save the file as UTF-8"));
             }
-            // A path or a rack would take these as part of its name, and nobody would notice.
+            // A properties file has no quoting and no trailing comments. A path or a rack would silently get them as
+            // part of its name.
             if value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#") {
-                return Err(property.refusal("quotes and a comment would be part of the value; remove them"));
+                return Err(property.invalid("quotes and a comment would be part of the value; remove them"));
             }
             self.for_flags.push(property);
         } else if is_ignorable {
             self.ignored.push(property.name);
         } else {
             let known = spelling::names().chain(names_for_flags()).chain(foreign::names());
-            return Err(property.error(SettingError::unknown(name, known)));
+            return Err(ConfigFileError::Entry(property.error(SettingError::unknown(name, known))));
         }
         Ok(())
     }
 
+    /// Returns the kept entry with this name. An empty value counts as no entry.
     fn get(&self, name: &str) -> Option<&Property> {
         self.for_flags.iter().find(|property| property.name == name && !property.value.is_empty())
     }
@@ -93,6 +114,7 @@ impl ConfigFile {
         self.get("broker.rack").map(|rack| rack.value.clone())
     }
 
+    /// Returns the directory in `log.dirs`, or else in `log.dir`. Fails if the entry lists several.
     pub fn data_dir(&self) -> Result<Option<PathBuf>, String> {
         let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else { return Ok(None) };
         match dirs.items().collect::<Vec<_>>()[..] {
@@ -101,9 +123,10 @@ impl ConfigFile {
         }
     }
 
+    /// Returns the id in `node.id` or `broker.id`. Fails if both are set and differ.
     pub fn node_id(&self) -> Result<Option<NodeId>, String> {
         let mut found = None;
-        // -1 is Kafka's way to leave an id unset.
+        // In Kafka, -1 means that the id is not set.
         let ids = ["node.id", "broker.id"].into_iter().filter_map(|name| self.get(name));
         for property in ids.filter(|id| id.value != "-1") {
             let text = &property.value;

@@ -1,4 +1,4 @@
-//! Reads a Java properties file, keeping each entry's place for error messages.
+//! Parses Java properties files, and keeps each entry's file and line for error messages.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -6,27 +6,36 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
+use super::ConfigFileError;
 use crate::util::text;
 
+/// One `name=value` entry of a properties file.
 #[derive(Clone, Debug)]
 pub struct Property {
     pub name: String,
     pub value: String,
-    /// `FILE:LINE`
-    place: String,
+    /// Where the entry stands, as `FILE:LINE`.
+    location: String,
 }
 
 impl Property {
+    /// Returns the error message `FILE:LINE: reason`.
     pub fn error(&self, reason: impl Display) -> String {
-        format!("{}: {reason}", self.place)
+        format!("{}: {reason}", self.location)
     }
 
-    /// An error that opens with the entry's name.
+    /// Returns the error message `FILE:LINE: name: reason`.
+    #[deprecated = "error_with_name"]
     pub fn refusal(&self, reason: impl Display) -> String {
         self.error(format_args!("{}: {reason}", self.name))
     }
 
-    /// The value as a list.
+    /// Returns the same message as an error value.
+    pub(super) fn invalid(&self, reason: impl Display) -> ConfigFileError {
+        ConfigFileError::Entry(self.refusal(reason))
+    }
+
+    /// Returns the items of the value, read as a comma-separated list.
     pub(super) fn items(&self) -> impl Iterator<Item = &str> {
         text::items(&self.value)
     }
@@ -36,20 +45,31 @@ impl Property {
     }
 }
 
-/// The entries in the file's order. Of a repeated name only the last counts.
-pub fn read(path: &Path) -> Result<Vec<Property>, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+/// Reads and parses a properties file. The file is UTF-8, unless a byte order mark says that it is UTF-16.
+///
+/// Invalid bytes become U+FFFD, so that a comment in Latin-1, which Java accepts, does not make the file unusable.
+/// A caller that uses a value as free text must reject that character.
+pub fn read(path: &Path) -> Result<Vec<Property>, ConfigFileError> {
+    let bytes =
+        std::fs::read(path).map_err(|error| ConfigFileError::Unreadable { path: path.to_owned(), error })?;
+    let (text, ..) = UTF_8.decode(&bytes);
+    parse(path, &text)
+}
+
+/// Returns the entries of `text` in order, with their values trimmed. If a name is repeated, only its last entry is
+/// kept. `path` is used only in error messages.
+pub fn parse(path: &Path, text: &str) -> Result<Vec<Property>, ConfigFileError> {
     // The parser drops a last line that ends in a backslash, unless a line break follows it.
-    let text = UTF_8.decode(&bytes).0 + "\n";
-    let place = |line: usize| format!("{}:{line}", path.display());
+    let text = format!("{text}\n");
+    let location = |line: usize| format!("{}:{line}", path.display());
     let mut properties = Vec::<Property>::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
-        let line = line.map_err(|error| format!("{}: {error}", path.display()))?;
+        let line = line.map_err(|error| ConfigFileError::Syntax { path: path.to_owned(), error })?;
         if let LineContent::KVPair(name, value) = line.content() {
             properties.retain(|earlier| earlier.name != *name);
             let name = name.clone();
             let value = value.trim().to_owned();
-            properties.push(Property { name, value, place: place(line.line_number()) });
+            properties.push(Property { name, value, location: location(line.line_number()) });
         }
     }
     Ok(properties)

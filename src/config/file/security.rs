@@ -1,16 +1,18 @@
-//! Reads Kafka's settings for TLS, SASL and ACLs. Those for a listener count only if it has that protocol.
+//! Reads Kafka's settings for TLS, SASL and ACLs from a configuration file. A listener's settings are checked only if
+//! that listener uses the protocol that they are for.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
-use super::{ConfigFile, Property};
+use super::{ConfigFile, ConfigFileError, Property};
 use crate::config::{Settings, spelling};
 use crate::security::listener::SaslMechanism;
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::ClientAuth;
 
 const SESSION_LIFETIME: &str = "connections.max.reauth.ms";
-/// One listener may have its own, with `listener.name.NAME.` in front.
-const FOR_A_LISTENER: [&str; 9] = [
+/// The settings that can also be given for a single listener, with the prefix `listener.name.NAME.`.
+const PER_LISTENER_SETTINGS: [&str; 9] = [
     SESSION_LIFETIME,
     "sasl.enabled.mechanisms",
     "ssl.client.auth",
@@ -21,100 +23,129 @@ const FOR_A_LISTENER: [&str; 9] = [
     "ssl.truststore.location",
     "ssl.truststore.type",
 ];
-/// Java code that would decide who a client is.
+/// The settings that name a Java class that would decide who a client is.
 const PLUGINS: [&str; 3] =
     ["principal.builder.class", "sasl.server.callback.handler.class", "ssl.engine.factory.class"];
+/// Kafka's built-in authorizers, whose ACLs Raudal implements.
 const AUTHORIZERS: [&str; 2] =
     ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
 
+/// Returns whether `name` is one of `names`, either as it is or with a listener's prefix.
 fn is_one_of(names: &[&str], name: &str) -> bool {
-    let is_own = |known: &str| {
-        name.starts_with("listener.name.") && name.strip_suffix(known).is_some_and(|it| it.ends_with('.'))
+    let has_listener_prefix = |known: &str| {
+        name.starts_with("listener.name.")
+            && name.strip_suffix(known).is_some_and(|prefix| prefix.ends_with('.'))
     };
-    names.iter().any(|known| name == *known || is_own(known))
+    names.iter().any(|known| name == *known || has_listener_prefix(known))
 }
 
 pub(super) fn is_about_listeners(name: &str) -> bool {
-    is_one_of(&FOR_A_LISTENER, name) || is_one_of(&PLUGINS, name)
+    is_one_of(&PER_LISTENER_SETTINGS, name) || is_one_of(&PLUGINS, name)
 }
 
 impl ConfigFile {
-    fn own(&self, listener: &str, name: &str) -> Option<&Property> {
+    /// Returns the entry that sets `name` for this listener alone.
+    fn listener_override(&self, listener: &str, name: &str) -> Option<&Property> {
         self.get(&format!("listener.name.{}.{name}", listener.to_ascii_lowercase()))
     }
 
-    fn parsed<T>(
+    /// Returns the listener's own entry for `name`, or else the entry for all listeners.
+    fn for_listener(&self, listener: &str, name: &str) -> Option<&Property> {
+        self.listener_override(listener, name).or(self.get(name))
+    }
+
+    /// Parses the entry for `name` that applies to the listener, if there is one.
+    fn parse_for_listener<T, E: Display>(
         &self,
         listener: &str,
         name: &str,
-        parse: impl Fn(&Property) -> Result<T, String>,
-    ) -> Result<Option<T>, String> {
-        let property = self.own(listener, name).or(self.get(name));
-        property.map(|it| parse(it).map_err(|reason| it.refusal(reason))).transpose()
+        parse: impl Fn(&Property) -> Result<T, E>,
+    ) -> Result<Option<T>, ConfigFileError> {
+        let property = self.for_listener(listener, name);
+        property.map(|entry| parse(entry).map_err(|reason| entry.invalid(reason))).transpose()
     }
 
-    /// `store` is `keystore` or `truststore`.
-    pub fn pem_file(&self, listener: &str, store: &str) -> Result<Option<PathBuf>, String> {
-        self.parsed(listener, &format!("ssl.{store}.location"), |it| Ok(it.value.clone().into()))
+    /// Returns the path in `ssl.keystore.location` or `ssl.truststore.location`. `store` is `keystore` or `truststore`.
+    pub fn pem_file(&self, listener: &str, store: &str) -> Result<Option<PathBuf>, ConfigFileError> {
+        let location = self.for_listener(listener, &format!("ssl.{store}.location"));
+        Ok(location.map(|location| location.value.clone().into()))
     }
 
-    /// As in Kafka, a listener with SASL asks for certificates only if it is told to by name.
-    pub fn client_auth(&self, listener: &str, has_sasl: bool) -> Result<Option<ClientAuth>, String> {
-        if has_sasl && self.own(listener, "ssl.client.auth").is_none() {
+    /// Returns the listener's `ssl.client.auth`. As in Kafka, a SASL listener ignores the general setting, and asks for
+    /// client certificates only if the setting with its own prefix says so.
+    pub fn client_auth(&self, listener: &str, has_sasl: bool) -> Result<Option<ClientAuth>, ConfigFileError> {
+        if has_sasl && self.listener_override(listener, "ssl.client.auth").is_none() {
             return Ok(None);
         }
-        self.parsed(listener, "ssl.client.auth", |it| {
-            clap::ValueEnum::from_str(&it.value, true)
-                .map_err(|_| "expected none, requested or required".to_owned())
+        self.parse_for_listener(listener, "ssl.client.auth", |entry| {
+            clap::ValueEnum::from_str(&entry.value, true).map_err(|_| "expected none, requested or required")
         })
     }
 
-    pub fn forbids_tls_1_2(&self, listener: &str) -> Result<bool, String> {
-        let forbids = self.parsed(listener, "ssl.enabled.protocols", |it| {
-            let [old, new] = ["TLSv1.2", "TLSv1.3"].map(|version| it.items().any(|item| item == version));
-            if old || new { Ok(!old) } else { Err("Raudal speaks only TLSv1.2 and TLSv1.3".to_owned()) }
+    /// Returns whether `ssl.enabled.protocols` allows only TLS 1.3.
+    pub fn forbids_tls_1_2(&self, listener: &str) -> Result<bool, ConfigFileError> {
+        let forbids = self.parse_for_listener(listener, "ssl.enabled.protocols", |entry| {
+            let allows_1_2 = entry.items().any(|item| item == "TLSv1.2");
+            let allows_1_3 = entry.items().any(|item| item == "TLSv1.3");
+            if !allows_1_2 && !allows_1_3 {
+                return Err("Raudal speaks only TLSv1.2 and TLSv1.3");
+            }
+            Ok(!allows_1_2)
         });
         Ok(forbids? == Some(true))
     }
 
-    pub fn name_rules(&self, listener: &str) -> Result<Option<NameRules>, String> {
-        self.parsed(listener, "ssl.principal.mapping.rules", |it| it.value.parse())
+    /// Returns the listener's `ssl.principal.mapping.rules`.
+    pub fn name_rules(&self, listener: &str) -> Result<Option<NameRules>, ConfigFileError> {
+        self.parse_for_listener(listener, "ssl.principal.mapping.rules", |entry| {
+            entry.value.parse::<NameRules>()
+        })
     }
 
-    pub fn mechanisms(&self, listener: &str) -> Result<Option<Vec<SaslMechanism>>, String> {
-        let listed =
-            self.parsed(listener, "sasl.enabled.mechanisms", |it| it.items().map(str::parse).collect())?;
-        Ok(listed.filter(|listed: &Vec<_>| !listed.is_empty()))
+    /// Returns the listener's `sasl.enabled.mechanisms`, or `None` if it lists none.
+    pub fn mechanisms(&self, listener: &str) -> Result<Option<Vec<SaslMechanism>>, ConfigFileError> {
+        let listed = self.parse_for_listener(listener, "sasl.enabled.mechanisms", |entry| {
+            entry.items().map(str::parse::<SaslMechanism>).collect::<Result<Vec<_>, _>>()
+        })?;
+        Ok(listed.filter(|listed| !listed.is_empty()))
     }
 
-    /// The value for this listener and mechanism, or else for this listener. That of the whole node is a setting.
+    /// Returns the `connections.max.reauth.ms` given for this listener and mechanism, or else for this listener. With
+    /// `None`, the node-wide broker setting applies.
     pub fn session_lifetime_ms(
         &self,
         listener: &str,
         mechanism: SaslMechanism,
-    ) -> Result<Option<u64>, String> {
+    ) -> Result<Option<u64>, ConfigFileError> {
         let for_mechanism = format!("{}.{SESSION_LIFETIME}", mechanism.name().to_ascii_lowercase());
-        let Some(own) = self.own(listener, &for_mechanism).or(self.own(listener, SESSION_LIFETIME)) else {
+        let Some(listener_override) = self
+            .listener_override(listener, &for_mechanism)
+            .or(self.listener_override(listener, SESSION_LIFETIME))
+        else {
             return Ok(None);
         };
         let mut settings = Settings::default();
-        spelling::assign(&mut settings, SESSION_LIFETIME, &own.value).map_err(|error| own.error(error))?;
+        spelling::assign(&mut settings, SESSION_LIFETIME, &listener_override.value)
+            .map_err(|error| ConfigFileError::Entry(listener_override.error(error)))?;
         Ok(Some(settings.session_lifetime_ms))
     }
 
-    /// For a node that authenticates its clients.
-    pub fn check_no_plugins(&self) -> Result<(), String> {
-        let is_custom =
-            |it: &&Property| !it.value.is_empty() && !it.value.ends_with(".DefaultKafkaPrincipalBuilder");
-        let plugin = self.for_flags.iter().filter(|it| is_one_of(&PLUGINS, &it.name)).find(is_custom);
-        plugin.map_or(Ok(()), |it| {
-            Err(it.refusal("Raudal cannot run Java code; remove the line to start without it"))
+    /// Fails if the file names a custom Java class for authentication. Call this if the node authenticates clients,
+    /// since ignoring the class could change who a client is taken to be.
+    pub fn check_no_plugins(&self) -> Result<(), ConfigFileError> {
+        let is_custom = |entry: &&Property| {
+            !entry.value.is_empty() && !entry.value.ends_with(".DefaultKafkaPrincipalBuilder")
+        };
+        let plugin = self.for_flags.iter().filter(|entry| is_one_of(&PLUGINS, &entry.name)).find(is_custom);
+        plugin.map_or(Ok(()), |entry| {
+            Err(entry.invalid("Raudal cannot run Java code; remove the line to start without it"))
         })
     }
 
-    pub fn has_acls(&self) -> Result<bool, String> {
+    /// Returns whether `authorizer.class.name` turns ACLs on. Fails if it names a custom authorizer.
+    pub fn has_acls(&self) -> Result<bool, ConfigFileError> {
         match self.get("authorizer.class.name") {
-            Some(class) if !AUTHORIZERS.contains(&class.value.as_str()) => Err(class.refusal(format_args!(
+            Some(class) if !AUTHORIZERS.contains(&class.value.as_str()) => Err(class.invalid(format_args!(
                 "Raudal cannot run a Java authorizer, and has the ACLs of {}",
                 AUTHORIZERS[0]
             ))),
@@ -122,25 +153,31 @@ impl ConfigFile {
         }
     }
 
-    pub fn allows_without_acl(&self) -> Result<bool, String> {
+    /// Returns the value of `allow.everyone.if.no.acl.found`.
+    pub fn allows_without_acl(&self) -> Result<bool, ConfigFileError> {
         let Some(allows) = self.get("allow.everyone.if.no.acl.found") else { return Ok(false) };
-        allows.value.to_ascii_lowercase().parse().map_err(|_| allows.refusal("expected true or false"))
+        allows.value.to_ascii_lowercase().parse().map_err(|_| allows.invalid("expected true or false"))
     }
 
-    pub fn superusers(&self) -> Result<Vec<String>, String> {
+    /// Returns the principals in `super.users`.
+    pub fn superusers(&self) -> Result<Vec<String>, ConfigFileError> {
         let Some(users) = self.get("super.users") else { return Ok(Vec::new()) };
-        let principals = users.value.split(';').map(str::trim).filter(|it| !it.is_empty());
-        let checked = principals.map(|it| match it.starts_with(USER_PREFIX) && !it.contains(",User:") {
-            true => Ok(it.to_owned()),
-            false => {
-                Err(users.refusal(format_args!("expected User:NAME, separated by semicolons, not '{it}'")))
+        let mut principals = Vec::new();
+        for principal in users.value.split(';').map(str::trim).filter(|principal| !principal.is_empty()) {
+            // A name may contain commas, but ",User:" shows a list with the wrong separator.
+            if !principal.starts_with(USER_PREFIX) || principal.contains(",User:") {
+                return Err(users.invalid(format_args!(
+                    "expected User:NAME, separated by semicolons, not '{principal}'"
+                )));
             }
-        });
-        checked.collect()
+            principals.push(principal.to_owned());
+        }
+        Ok(principals)
     }
 
+    /// Returns whether `security.inter.broker.protocol` asks for TLS or SASL between nodes.
     pub fn protects_cluster(&self) -> bool {
         self.get("security.inter.broker.protocol")
-            .is_some_and(|it| !it.value.eq_ignore_ascii_case("PLAINTEXT"))
+            .is_some_and(|entry| !entry.value.eq_ignore_ascii_case("PLAINTEXT"))
     }
 }

@@ -1,0 +1,136 @@
+//! Combines the sources of a setting's value in order of precedence, and describes them for DescribeConfigs.
+
+use super::topic::overlay;
+use super::{INERT_SETTINGS, Kind, NodeConfig, Overrides, Setting, Settings, TOPIC_SETTINGS};
+use crate::protocol::ids::BrokerId;
+
+/// Where a setting's value comes from. The discriminants are the source codes of DescribeConfigs, and a lower one takes
+/// precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The value was set for the topic.
+    Topic = 1,
+    /// The value was altered for this node while it ran.
+    Node = 2,
+    /// The value was altered for the whole cluster.
+    Cluster = 3,
+    /// The value was given when the node started.
+    Broker = 4,
+    Default = 5,
+}
+
+/// One setting, as DescribeConfigs reports it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[deprecated = "DescribedSetting"]
+pub struct Described {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub help: &'static str,
+    pub is_alterable: bool,
+    /// Each source that has a value, with the setting's name in that source and the value. The first is in force. The
+    /// list is never empty.
+    pub sources: Vec<(Source, &'static str, String)>,
+}
+
+/// The layers that make up a node's broker settings. Each field overrides the ones before it.
+#[derive(Clone, Copy)]
+#[deprecated = "SettingLayers"]
+pub struct Layers<'a> {
+    /// The settings that the node started with.
+    pub started: &'a Settings,
+    /// The settings that have been altered for the whole cluster.
+    pub cluster: &'a Overrides,
+    /// The settings that have been altered for this node.
+    pub node: &'a Overrides,
+}
+
+impl Layers<'_> {
+    /// Returns the broker settings that are in force.
+    pub fn settings(&self) -> Settings {
+        overlay(
+            self.started,
+            self.cluster.iter().chain(self.node).map(|(name, value)| (name.as_str(), value)),
+        )
+    }
+
+    fn describe(&self, setting: &'static Setting) -> Described {
+        let Setting { name, kind, help, .. } = *setting;
+        let values = [
+            (Source::Node, self.node.get(name).cloned()),
+            (Source::Cluster, self.cluster.get(name).cloned()),
+            (
+                Source::Broker,
+                self.started.is_given(name).then(|| setting.show(setting.value_in(self.started))),
+            ),
+            (Source::Default, Some(setting.show(setting.default))),
+        ];
+        let sources = values.into_iter().filter_map(|(source, value)| Some((source, name, value?))).collect();
+        Described { name, kind, help, is_alterable: setting.is_alterable(), sources }
+    }
+
+    /// Describes every setting of a topic that has these `overrides`.
+    pub fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
+        let effective = TOPIC_SETTINGS.iter().filter_map(|&(name, broker_name)| {
+            Some(Described { name, ..self.describe(Setting::named(broker_name).ok()?) })
+        });
+        let inert = INERT_SETTINGS.iter().map(|&(name, kind, value)| {
+            let sources = vec![(Source::Default, name, value.to_owned())];
+            Described { name, kind, help: "Has no effect in Raudal.", is_alterable: true, sources }
+        });
+        let mut all: Vec<_> = effective.chain(inert).collect();
+        for described in &mut all {
+            if let Some(value) = overrides.get(described.name) {
+                described.sources.insert(0, (Source::Topic, described.name, value.clone()));
+            }
+        }
+        all
+    }
+
+    /// Describes the settings that have been altered for the whole cluster.
+    pub fn describe_cluster(&self) -> Vec<Described> {
+        let layers = Layers { node: &Overrides::new(), ..*self };
+        self.cluster.keys().filter_map(|name| Some(layers.describe(Setting::named(name).ok()?))).collect()
+    }
+
+    /// Describes every broker setting, and the ids and the directory that Kafka also reports as settings.
+    pub fn describe_broker(&self, config: &NodeConfig, broker: BrokerId) -> Vec<Described> {
+        let identity = [
+            ("broker.id", Kind::Int, "The id of the shard that answers.", broker.to_string()),
+            ("node.id", Kind::Int, "The id of the node that answers.", config.node_id.to_string()),
+            ("log.dirs", Kind::List, "The data directory.", config.data_dir.display().to_string()),
+        ];
+        let identity = identity.into_iter().map(|(name, kind, help, value)| {
+            let sources = vec![(Source::Broker, name, value)];
+            Described { name, kind, help, is_alterable: false, sources }
+        });
+        identity.chain(Settings::ALL.iter().map(|setting| self.describe(setting))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::TopicSettings;
+
+    fn overrides(name: &str, value: &str) -> Overrides {
+        Overrides::from([(name.to_owned(), value.to_owned())])
+    }
+
+    #[test]
+    fn a_topic_value_beats_the_nodes_the_clusters_the_flags_and_the_default() {
+        let mut started = Settings::default();
+        started.set("log.roll.ms", "5").unwrap();
+        let cluster = overrides("log.roll.ms", "6");
+        let node = overrides("log.roll.ms", "7");
+        let layers = Layers { started: &started, cluster: &cluster, node: &node };
+        let own = overrides("segment.ms", "9");
+        assert_eq!(TopicSettings::new(&layers.settings(), &own).segment_ms, 9);
+        assert_eq!(TopicSettings::new(&layers.settings(), &Overrides::new()).segment_ms, 7);
+        let described = layers.describe_topic(&own);
+        assert_eq!(described.len(), TOPIC_SETTINGS.len() + INERT_SETTINGS.len());
+        let sources = &described.iter().find(|described| described.name == "segment.ms").unwrap().sources;
+        let sources: Vec<_> =
+            sources.iter().map(|(source, _, value)| (*source as i8, value.as_str())).collect();
+        assert_eq!(sources, [(1, "9"), (2, "7"), (3, "6"), (4, "5"), (5, "604800000")]);
+    }
+}
