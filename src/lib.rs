@@ -1,7 +1,7 @@
 //! Raudal, a Kafka-compatible log broker.
 //!
-//! The library exists so that the binary, its tests and its benchmarks share code. It is no stable
-//! API. `docs/architecture.md` maps the modules and says which may import which.
+//! The library exists so that the binary, its tests and its benchmarks can share code. It is not a stable API.
+//! `docs/architecture.md` describes the modules, and `tests/layers.rs` says which may import which.
 
 pub mod broker;
 pub mod cli;

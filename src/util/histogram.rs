@@ -1,23 +1,26 @@
-//! Counts durations in fixed buckets. Noting one costs a few comparisons and two increments.
+//! A histogram of durations with fixed buckets. Recording a duration costs a few comparisons and two additions.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-/// Each bucket's longest duration. One more bucket holds the rest.
+/// The inclusive upper bound of each bucket, in microseconds. One more bucket holds all longer durations.
 pub const BOUNDS_US: [u64; 19] = [
     10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
     1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
 
+/// Counts durations by bucket, for use on one thread.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     counts: [Cell<u64>; BOUNDS_US.len() + 1],
-    /// Nanoseconds would overflow within days on a shard that has many requests waiting.
+    /// The total of all recorded durations. As a `u64` of nanoseconds it would overflow within days on a shard that has
+    /// many requests waiting at once.
     sum: Cell<Duration>,
 }
 
 impl Histogram {
     #[inline]
+    #[deprecated = "record"]
     pub fn note(&self, took: Duration) {
         let ns = took.as_nanos();
         let bucket = BOUNDS_US.iter().take_while(|&&bound_us| ns > u128::from(bound_us * 1000)).count();
@@ -25,12 +28,14 @@ impl Histogram {
         self.sum.update(|sum| sum.saturating_add(took));
     }
 
+    /// Adds the counts and the sum of `other` to this histogram.
+    #[deprecated = "merge"]
     pub fn add(&self, other: &Self) {
         self.counts.iter().zip(other.counts()).for_each(|(count, more)| count.update(|count| count + more));
         self.sum.update(|sum| sum.saturating_add(other.sum()));
     }
 
-    /// By bucket, and not cumulative.
+    /// Returns each bucket's own count. The counts are not cumulative.
     pub fn counts(&self) -> impl Iterator<Item = u64> {
         self.counts.iter().map(Cell::get)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-/// The keys that occur more than once.
+/// Returns the keys that occur more than once.
 pub fn repeated<K: Ord + Copy>(keys: impl IntoIterator<Item = K>) -> BTreeSet<K> {
     let mut seen = BTreeSet::new();
     keys.into_iter().filter(|key| !seen.insert(*key)).collect()

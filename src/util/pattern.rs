@@ -1,12 +1,14 @@
-//! The regular expressions that clients send.
+//! Compiles the regular expressions that clients send, such as a consumer's topic subscription.
 
 use regex::bytes::{Regex, RegexBuilder};
 
+/// The most memory that one compiled expression may take, since a short expression can expand enormously.
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 
-/// Compiles an expression in RE2's syntax, to match whole names.
+/// Compiles an expression in RE2's syntax. The result matches only whole names.
 pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    // Java's `Pattern.quote` writes `\Q...\E`, which RE2 knows and the `regex` crate does not.
+    // Java's `Pattern.quote` writes `\Q...\E`, which RE2 supports and the `regex` crate does not. So replace each such
+    // section by its escaped text.
     let mut parts = pattern.split(r"\Q");
     let mut plain = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -14,7 +16,8 @@ pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
         plain.extend([&regex::escape(quoted), rest]);
     }
     let build = |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_BYTES).build();
-    // On its own first, or `a)|(b` would pass.
+    // Compile the expression on its own first. Otherwise an invalid one such as `a)|(b` would become valid inside the
+    // parentheses below, and escape the anchors.
     build(&plain)?;
     build(&format!("^(?:{plain})$"))
 }

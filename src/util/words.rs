@@ -1,13 +1,22 @@
-//! Figures and names as a finding words them.
+//! Formats counts, sizes, durations and names for messages that people read.
 
 use std::fmt::Display;
 
-/// A number with its noun, such as "1 topic" or "2 topics".
+/// Returns a number with a noun whose plural just adds an "s", such as "1 topic" or "2 topics".
 pub fn count(number: impl Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+    counted(number, noun, &format!("{noun}s"))
 }
 
+/// Returns a number with the singular or the plural that is given, such as "1 batch" or "2 batches".
+#[deprecated = "count_with_plural"]
+pub fn counted(number: impl Display, singular: &str, plural: &str) -> String {
+    let number = number.to_string();
+    let noun = if number == "1" { singular } else { plural };
+    format!("{number} {noun}")
+}
+
+/// Formats a number of bytes in the largest binary unit that it reaches, such as "512 B" or "1.5 GiB".
+#[deprecated = "format_size"]
 pub fn size(bytes: f64) -> String {
     let units = [(1u64 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
     match units.into_iter().find(|&(scale, _)| bytes >= scale as f64) {
@@ -16,6 +25,8 @@ pub fn size(bytes: f64) -> String {
     }
 }
 
+/// Formats a duration in the largest unit of which it has at least two, such as "90 s" or "2.5 hours".
+#[deprecated = "format_duration"]
 pub fn span(seconds: f64) -> String {
     let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
     match units.into_iter().find(|&(scale, _)| seconds >= 2.0 * scale) {
@@ -24,7 +35,8 @@ pub fn span(seconds: f64) -> String {
     }
 }
 
-/// The first few items, and how many more there are.
+/// Lists the first few items and says how many more there are, such as "a, b, c, d, e and 3 more".
+#[deprecated = "list_briefly"]
 pub fn some(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
@@ -35,19 +47,17 @@ pub fn some(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// A name as the last argument of a command. Operators paste remedies into a shell, and clients choose names.
+/// Quotes a name for use as the last argument of a shell command. Operators paste suggested commands into a shell, and
+/// clients choose the names, so a name must not be able to run a command or pass for a flag.
+#[deprecated = "shell_operand"]
 pub fn operand(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let end_of_flags = if name.starts_with('-') { "-- " } else { "" };
     if !name.is_empty() && name.bytes().all(is_plain) {
         return format!("{end_of_flags}{name}");
     }
-    // Bash and zsh read this form. With nothing but escapes in it, it is harmless in any other shell.
+    // Bash and zsh understand `$'...'`. Since every special character in it is a hex escape, it is harmless in any
+    // other shell.
     let escape = |byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\x{byte:02x}") };
     format!("{end_of_flags}$'{}'", name.bytes().map(escape).collect::<String>())
-}
-
-/// A number with its noun, such as "1 batch" or "2 batches".
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
