@@ -1,4 +1,4 @@
-//! Examines this host as a node would find it: io_uring, limits, file system and CPU governor.
+//! Checks whether this host is fit to run a node: io_uring, resource limits, the file system and the CPU governor.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -6,50 +6,64 @@ use std::path::Path;
 
 use rustix::process::Resource;
 
-use super::{Cause, Finding, Gaps, Report, Severity};
+use super::report::{Cause, Finding, Report, Severity, UncheckedList};
 use crate::runtime::host_error::HostError;
 use crate::runtime::limits::{self, ALLOW_IO_URING, RAISE_MEMLOCK, RAISE_NOFILE};
 use crate::runtime::uring;
 use crate::util::words::{count, some};
 
-/// Enough for some thousands each of connections and busy partitions.
+/// An open file limit that is enough for some thousands of connections and as many busy partitions.
 const AMPLE_DESCRIPTORS: u64 = 16_384;
 const SLOW_GOVERNORS: [&str; 4] = ["powersave", "conservative", "ondemand", "userspace"];
 
-const IN_MEMORY: (Severity, &str) =
-    (Severity::Critical, "which is in memory, so a reboot loses every record");
-const REMOTE: (Severity, &str) = (Severity::Warning, "whose locks and syncs are slow, and may not hold");
-const LAYERED: (Severity, &str) = (Severity::Warning, "which is usually removed with its container");
-/// By the magic number that `statfs` gives.
-const UNFIT_FILE_SYSTEMS: [(u32, &str, (Severity, &str)); 8] = [
-    (0x0102_1994, "tmpfs", IN_MEMORY),
-    (0x8584_58f6, "ramfs", IN_MEMORY),
-    (0x794c_7630, "overlayfs", LAYERED),
-    (0x0000_6969, "NFS", REMOTE),
-    (0xff53_4d42, "CIFS", REMOTE),
-    (0xfe53_4d42, "SMB", REMOTE),
-    (0x0102_1997, "9p", REMOTE),
-    (0x6573_5546, "FUSE", REMOTE),
-];
+/// Why a file system is unfit for a data directory.
+struct Flaw {
+    severity: Severity,
+    /// Completes the sentence "it is on NAME, ...".
+    description: &'static str,
+}
 
-/// Judges the limits of this process, so it should be started as the node is. Like the node, it first raises
-/// its soft limits to the hard ones.
+const IN_MEMORY: Flaw =
+    Flaw { severity: Severity::Critical, description: "which is in memory, so a reboot loses every record" };
+const REMOTE: Flaw =
+    Flaw { severity: Severity::Warning, description: "whose locks and syncs are slow, and may not hold" };
+const LAYERED: Flaw =
+    Flaw { severity: Severity::Warning, description: "which is usually removed with its container" };
+
+/// Returns the name and the flaw of the file system for which `statfs` reports `magic`, if it is unfit.
+fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
+    match magic {
+        0x0102_1994 => Some(("tmpfs", IN_MEMORY)),
+        0x8584_58f6 => Some(("ramfs", IN_MEMORY)),
+        0x794c_7630 => Some(("overlayfs", LAYERED)),
+        0x0000_6969 => Some(("NFS", REMOTE)),
+        0xff53_4d42 => Some(("CIFS", REMOTE)),
+        0xfe53_4d42 => Some(("SMB", REMOTE)),
+        0x0102_1997 => Some(("9p", REMOTE)),
+        0x6573_5546 => Some(("FUSE", REMOTE)),
+        _ => None,
+    }
+}
+
+/// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
+/// way as the node. Like the node, it first raises its soft limits to the hard ones.
 pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
     let cores = limits::cores(None, shards)?;
-    let mut gaps = Gaps::default();
+    let mut unchecked = UncheckedList::default();
     let findings = [
         locked_memory(cores.len()),
         io_uring(),
         open_files(cores.len()),
-        file_system(data_dir, &mut gaps),
-        governor(&cores, &mut gaps),
+        file_system(data_dir, &mut unchecked),
+        governor(&cores, &mut unchecked),
     ];
     let examined =
         format!("this host, for {} and data in {}", count(cores.len(), "shard"), data_dir.display());
-    Ok(Report::new(examined, findings.into_iter().flatten().collect(), gaps))
+    Ok(Report::new(examined, findings.into_iter().flatten().collect(), unchecked))
 }
 
-fn sentence(remedy: &str) -> String {
+/// Capitalizes a remedy and ends it with a full stop.
+fn as_sentence(remedy: &str) -> String {
     format!("{}{}.", remedy[..1].to_uppercase(), &remedy[1..])
 }
 
@@ -61,14 +75,14 @@ fn io_uring() -> Option<Finding> {
         subject: "io_uring".to_owned(),
         evidence: format!("a node cannot start, since setting up a ring fails: {error}"),
         figures: error.raw_os_error().map(|errno| ("errno", errno.into())).into_iter().collect(),
-        remedy: sentence(if limits::is_blocked(&error) { ALLOW_IO_URING } else { RAISE_MEMLOCK }),
+        remedy: as_sentence(if limits::is_blocked(&error) { ALLOW_IO_URING } else { RAISE_MEMLOCK }),
     })
 }
 
 fn locked_memory(shards: usize) -> Option<Finding> {
     let limit = limits::raise(Resource::Memlock);
-    let need = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
-    (limit < need).then(|| Finding {
+    let needed = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
+    (limit < needed).then(|| Finding {
         id: "memlock-low",
         severity: Severity::critical_if(limit < uring::MEMLOCK_BYTES_PER_SHARD),
         subject: "the memlock limit".to_owned(),
@@ -76,39 +90,44 @@ fn locked_memory(shards: usize) -> Option<Finding> {
             "it is {} KiB, and a node of {} needs up to {} KiB",
             limit >> 10,
             count(shards, "shard"),
-            need >> 10
+            needed >> 10
         ),
-        figures: [("limit_bytes", limit as i64), ("needed_bytes", need as i64)].into(),
-        remedy: sentence(RAISE_MEMLOCK),
+        figures: [("limit_bytes", limit as i64), ("needed_bytes", needed as i64)].into(),
+        remedy: as_sentence(RAISE_MEMLOCK),
     })
 }
 
 fn open_files(shards: usize) -> Option<Finding> {
     let limit = limits::raise(Resource::Nofile);
-    let need = limits::descriptors(shards, 0, None).1;
-    (limit < need.max(AMPLE_DESCRIPTORS)).then(|| Finding {
+    let needed = limits::descriptors(shards, 0, None).1;
+    (limit < needed.max(AMPLE_DESCRIPTORS)).then(|| Finding {
         id: "open-files-low",
-        severity: Severity::critical_if(limit < need),
+        severity: Severity::critical_if(limit < needed),
         subject: "the open file limit".to_owned(),
         evidence: format!(
-            "it is {limit}; a node of {} needs {need} to start, and below {AMPLE_DESCRIPTORS} it is short of \
+            "it is {limit}; a node of {} needs {needed} to start, and below {AMPLE_DESCRIPTORS} it is short of \
              connections or keeps reopening its logs",
             count(shards, "shard")
         ),
-        figures: [("limit", limit as i64), ("needed", need as i64)].into(),
-        remedy: sentence(RAISE_NOFILE),
+        figures: [("limit", limit as i64), ("needed", needed as i64)].into(),
+        remedy: as_sentence(RAISE_NOFILE),
     })
 }
 
-fn file_system(data_dir: &Path, gaps: &mut Gaps) -> Option<Finding> {
+fn file_system(data_dir: &Path, unchecked: &mut UncheckedList) -> Option<Finding> {
     // A directory that the node has yet to create will be on the file system of its nearest parent.
     let nearest =
         data_dir.ancestors().find(|dir| !matches!(dir.try_exists(), Ok(false))).unwrap_or(Path::new("."));
     let found = rustix::fs::statfs(nearest).inspect_err(|error| {
-        gaps.note("file systems", Cause::Failed, 1, format!("cannot look at {}: {error}", nearest.display()))
+        unchecked.add(
+            "file systems",
+            Cause::Failed,
+            1,
+            format!("cannot look at {}: {error}", nearest.display()),
+        )
     });
     let magic = found.ok()?.f_type as u32;
-    let (_, name, (severity, flaw)) = UNFIT_FILE_SYSTEMS.into_iter().find(|unfit| unfit.0 == magic)?;
+    let (name, Flaw { severity, description: flaw }) = unfit_file_system(magic)?;
     Some(Finding {
         id: "file-system-unfit",
         severity,
@@ -121,7 +140,7 @@ fn file_system(data_dir: &Path, gaps: &mut Gaps) -> Option<Finding> {
     })
 }
 
-fn governor(cores: &[usize], gaps: &mut Gaps) -> Option<Finding> {
+fn governor(cores: &[usize], unchecked: &mut UncheckedList) -> Option<Finding> {
     let mut slow = BTreeMap::new();
     for core in cores {
         let path = format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor");
@@ -129,10 +148,10 @@ fn governor(cores: &[usize], gaps: &mut Gaps) -> Option<Finding> {
             Ok(name) => slow.extend(
                 SLOW_GOVERNORS.into_iter().find(|slow| *slow == name.trim()).map(|slow| (core, slow)),
             ),
-            // Most virtual machines have no say in their frequency.
+            // Most virtual machines cannot control their CPU frequency, and so have no governor.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => {
-                gaps.note("CPU governors", Cause::Failed, 1, format!("cannot read {path}: {error}"))
+                unchecked.add("CPU governors", Cause::Failed, 1, format!("cannot read {path}: {error}"))
             }
         }
     }

@@ -1,16 +1,14 @@
-//! Examines a running cluster over Kafka's protocol, and says what needs attention.
-//!
-//! `gather` only reads, and fills an [`observed::Observed`]. The `checks` are pure functions of that.
+//! `gather` only reads from the cluster, and fills a [`snapshot::ClusterSnapshot`]. The `checks` are pure functions of
+//! that snapshot.
 
 mod checks;
 mod gather;
 pub mod host;
-mod observed;
 mod report;
+mod snapshot;
 
 use std::time::Duration;
 
-pub(crate) use report::Gaps;
 pub use report::{Cause, Finding, Report, Severity, Unchecked};
 
 use crate::client::{self, Cluster};
@@ -20,7 +18,8 @@ use crate::util::words::count;
 pub struct Options {
     /// The pause between the two samples, from which rates are worked out.
     pub interval: Duration,
-    /// Bounds each connection attempt and each answer. No step takes more than four times as long.
+    /// The limit for each connection attempt and each response. No step of the examination takes more than four times
+    /// as long.
     pub timeout: Duration,
 }
 
@@ -30,17 +29,17 @@ impl Default for Options {
     }
 }
 
-/// Blocks for at least the interval. It fails only if the cluster gives no metadata: whatever else cannot be
-/// read is in [`Report::unchecked`].
+/// Examines the cluster, which blocks for at least the interval. Fails only if the cluster returns no metadata.
+/// Anything else that cannot be read is listed in [`Report::unchecked`].
 pub fn examine(cluster: &mut Cluster, options: &Options) -> client::Result<Report> {
-    let (seen, gaps) = gather::observe(cluster, options)?;
+    let (snapshot, unchecked) = gather::observe(cluster, options)?;
     let examined = format!(
         "cluster {}: {}, {}, {} and {}",
-        seen.cluster_id,
-        count(seen.brokers.len(), "broker"),
-        count(seen.topics.len(), "topic"),
-        count(seen.partitions().count(), "partition"),
-        count(seen.groups.len(), "group"),
+        snapshot.cluster_id,
+        count(snapshot.brokers.len(), "broker"),
+        count(snapshot.topics.len(), "topic"),
+        count(snapshot.partitions().count(), "partition"),
+        count(snapshot.groups.len(), "group"),
     );
-    Ok(Report::new(examined, checks::all(&seen), gaps))
+    Ok(Report::new(examined, checks::all(&snapshot), unchecked))
 }

@@ -1,4 +1,4 @@
-//! What an examination gives: findings, and the list of what it could not check.
+//! The result of an examination: the findings, and the list of what could not be checked.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,18 +10,20 @@ use crate::client::{ClientError, is_denial};
 
 const MAX_FINDINGS_OF_A_KIND: usize = 25;
 
-/// Its text holds names that clients chose, so whoever shows it must escape it.
+/// The result of an examination. Its text contains names that clients chose, so code that displays it must escape it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    /// A description of the cluster or host that was examined.
     pub examined: String,
-    /// The critical ones first.
+    /// The findings, with the critical ones first.
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
 }
 
+/// One problem, with the evidence for it and advice on how to fix it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// Names the kind of finding, and never changes.
+    /// The kind of finding. Programs match on this id, so it never changes.
     pub id: &'static str,
     pub severity: Severity,
     pub subject: String,
@@ -39,23 +41,25 @@ pub enum Severity {
     Critical,
 }
 
+/// A number of things of one kind that could not be checked for one cause.
 #[derive(Clone, Debug, Serialize)]
 pub struct Unchecked {
-    /// A plural, such as "offsets of partitions".
+    /// The kind of thing, as a plural such as "offsets of partitions".
     pub what: &'static str,
     pub cause: Cause,
     pub count: usize,
-    /// Why, for the first of them.
+    /// The error or the limit that applied to the first of these things.
     pub reason: String,
 }
 
+/// Why something could not be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Unreachable,
     Denied,
     Failed,
-    /// Left out on purpose, to keep the examination within its bounds.
+    /// The doctor skipped it on purpose, to bound its own time and memory.
     Limit,
 }
 
@@ -66,7 +70,8 @@ impl Severity {
 }
 
 impl Report {
-    pub(crate) fn new(examined: String, mut findings: Vec<Finding>, mut gaps: Gaps) -> Self {
+    /// Sorts the findings by urgency, and keeps a limited number of each kind.
+    pub(crate) fn new(examined: String, mut findings: Vec<Finding>, mut unchecked: UncheckedList) -> Self {
         let urgency = |finding: &Finding| finding.figures.get("seconds_left").copied();
         findings.sort_by_key(|finding| (Reverse(finding.severity), finding.id, urgency(finding)));
         let mut counts = BTreeMap::<_, usize>::new();
@@ -77,37 +82,44 @@ impl Report {
         });
         for (id, count) in counts {
             let reason = format!("only {MAX_FINDINGS_OF_A_KIND} of a kind are listed, as of {id}");
-            gaps.note("further findings", Cause::Limit, count.saturating_sub(MAX_FINDINGS_OF_A_KIND), reason);
+            unchecked.add(
+                "further findings",
+                Cause::Limit,
+                count.saturating_sub(MAX_FINDINGS_OF_A_KIND),
+                reason,
+            );
         }
-        Self { examined, findings, unchecked: gaps.0.into_values().collect() }
+        Self { examined, findings, unchecked: unchecked.0.into_values().collect() }
     }
 
-    /// Whether everything that the examination set out to read could be read.
+    /// Returns whether everything that the examination set out to read could be read.
     pub fn is_complete(&self) -> bool {
-        self.unchecked.iter().all(|gap| gap.cause == Cause::Limit)
+        self.unchecked.iter().all(|entry| entry.cause == Cause::Limit)
     }
 }
 
-/// What could not be checked so far. It has one entry for each kind and cause, however large the cluster.
+/// Collects what could not be checked. It has one entry for each kind and cause, so it stays small in a large cluster.
 #[derive(Default)]
-pub(crate) struct Gaps(BTreeMap<(&'static str, Cause), Unchecked>);
+pub(crate) struct UncheckedList(BTreeMap<(&'static str, Cause), Unchecked>);
 
-impl Gaps {
-    pub fn note(&mut self, what: &'static str, cause: Cause, count: usize, reason: impl Display) {
+impl UncheckedList {
+    /// Records that `count` things of the kind `what` went unchecked. Does nothing if `count` is 0.
+    pub fn add(&mut self, what: &'static str, cause: Cause, count: usize, reason: impl Display) {
         if count > 0 {
             let first = || Unchecked { what, cause, count: 0, reason: reason.to_string() };
             self.0.entry((what, cause)).or_insert_with(first).count += count;
         }
     }
 
-    /// The outcome's value. Otherwise it notes why `count` of `what` went unchecked.
-    pub fn take<T>(
+    /// Returns the value of a successful `result`. For an error, records that `count` things of the kind `what` went
+    /// unchecked, and returns `None`.
+    pub fn ok_or_add<T>(
         &mut self,
         what: &'static str,
         count: usize,
-        outcome: Result<T, ClientError>,
+        result: Result<T, ClientError>,
     ) -> Option<T> {
-        let error = match outcome {
+        let error = match result {
             Ok(value) => return Some(value),
             Err(error) => error,
         };
@@ -116,19 +128,21 @@ impl Gaps {
             ClientError::Refused { code, .. } if is_denial(code) => Cause::Denied,
             _ => Cause::Failed,
         };
-        self.note(what, cause, count, error);
+        self.add(what, cause, count, error);
         None
     }
 
+    /// Adds the entries of `other`, summing the counts.
     pub fn merge(&mut self, other: Self) {
-        other.0.into_values().for_each(|gap| self.note(gap.what, gap.cause, gap.count, gap.reason));
+        other.0.into_values().for_each(|entry| self.add(entry.what, entry.cause, entry.count, entry.reason));
     }
 
-    /// As [`Self::merge`], for a second look at the same things, which must not count twice.
-    pub fn overlay(&mut self, other: Self) {
-        for (key, gap) in other.0 {
-            let count = gap.count;
-            let known = self.0.entry(key).or_insert(gap);
+    /// Adds the entries of a second attempt at the same things. Keeps the larger count, so that a thing that failed
+    /// both times is not counted twice.
+    pub fn merge_repeated(&mut self, other: Self) {
+        for (key, entry) in other.0 {
+            let count = entry.count;
+            let known = self.0.entry(key).or_insert(entry);
             known.count = known.count.max(count);
         }
     }

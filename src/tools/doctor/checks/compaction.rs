@@ -1,29 +1,33 @@
-//! Compacted topics whose keys never repeat. Nothing is ever removed from them, so they grow for ever.
+//! Finds compacted topics whose keys never repeat. Compaction removes nothing from them, so they grow without bound.
 
 use super::DAY_S;
-use crate::tools::doctor::observed::{Observed, Partition, Sample, Topic};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{BatchSummary, ClusterSnapshot, Partition, Topic};
 use crate::util::words::{operand, size};
 
+/// A sample with fewer keys than this is too small to draw a conclusion from.
 const MIN_KEYS: i64 = 1000;
-/// So many keys are evidence even if they are a small part of a log that is too young to be compacted.
+/// A sample with this many keys is enough, even if it covers only a small part of a log that has not been compacted
+/// yet.
 const MANY_KEYS: i64 = 20_000;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    let compacted = seen.own_topics().filter(|(_, topic)| topic.only_compacts());
-    compacted.filter_map(|(name, topic)| judge(seen, name, topic)).collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    let compacted = snapshot.user_topics().filter(|(_, topic)| topic.only_compacts());
+    compacted.filter_map(|(name, topic)| check_topic(snapshot, name, topic)).collect()
 }
 
-/// Keys are unique after compaction too, but then offsets are missing.
-fn shows_reuse(sample: &Sample) -> bool {
-    sample.removed > 0
-        || sample.tombstones > 0
-        || sample.top_key.as_ref().is_some_and(|(_, count)| *count > 1)
+/// Returns whether the batches show that the producers reuse keys. Keys are also unique in a log that has been
+/// compacted, but there the missing offsets show that older records were removed.
+fn shows_repeated_keys(summary: &BatchSummary) -> bool {
+    summary.removed > 0
+        || summary.tombstones > 0
+        || summary.top_key.as_ref().is_some_and(|top_key| top_key.records > 1)
 }
 
-fn judge(seen: &Observed, name: &str, topic: &Topic) -> Option<Finding> {
-    let samples = || topic.partitions.values().flat_map(|found| found.head.iter().chain(&found.tail));
-    let (index, head, log) = topic.partitions.iter().find_map(|(index, found)| match found {
+fn check_topic(snapshot: &ClusterSnapshot, name: &str, topic: &Topic) -> Option<Finding> {
+    let summaries =
+        || topic.partitions.values().flat_map(|partition| partition.head.iter().chain(&partition.tail));
+    let (index, head, log) = topic.partitions.iter().find_map(|(index, partition)| match partition {
         Partition { head: Some(head), log: Some(log), .. } => Some((index, head, log)),
         _ => None,
     })?;
@@ -31,13 +35,13 @@ fn judge(seen: &Observed, name: &str, topic: &Topic) -> Option<Finding> {
         .size_bytes
         .zip(topic.settings.limit("segment.bytes"))
         .is_some_and(|(size, segment)| size > 3.0 * segment);
-    let is_telling =
+    let has_enough_keys =
         head.keyed >= MIN_KEYS && (head.keyed >= MANY_KEYS.min(log.records() / 2) || has_been_compacted);
-    // A table that was loaded once does not grow.
-    let newest_ms = samples().map(|sample| sample.newest_ms).max()?;
+    // A table that was loaded once also has unique keys, but it does not grow and so needs no warning.
+    let newest_ms = summaries().map(|summary| summary.newest_ms).max()?;
     let is_growing =
-        log.recent_records() > 0 || (seen.now_ms.saturating_sub(newest_ms) as f64) < DAY_S * 1000.0;
-    (is_telling && is_growing && !samples().any(|sample| shows_reuse(sample))).then(|| Finding {
+        log.recent_records() > 0 || (snapshot.now_ms.saturating_sub(newest_ms) as f64) < DAY_S * 1000.0;
+    (has_enough_keys && is_growing && !summaries().any(|summary| shows_repeated_keys(summary))).then(|| Finding {
         id: "keys-never-repeat",
         severity: Severity::Warning,
         subject: format!("topic {name}"),

@@ -1,22 +1,23 @@
-//! Replicas with stored batches that cannot be read.
+//! Finds replicas that have stored batches which cannot be read.
 
 use std::collections::BTreeSet;
 
-use crate::tools::doctor::observed::{Observed, Partition};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition};
 use crate::util::words::{count, some};
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    let found: Vec<_> = seen.partitions().filter(|(.., partition)| !partition.damaged.is_empty()).collect();
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    let found: Vec<_> =
+        snapshot.partitions().filter(|(.., partition)| !partition.damaged.is_empty()).collect();
     if found.is_empty() {
         return Vec::new();
     }
     let damaged = found.iter().flat_map(|(.., partition)| &partition.damaged);
-    let nodes: BTreeSet<_> = damaged.map(|&id| seen.node_of(id)).collect();
-    let has_no_sound_copy = |partition: &Partition| partition.damaged.len() == partition.in_sync.len();
+    let nodes: BTreeSet<_> = damaged.map(|&id| snapshot.node_of(id)).collect();
+    let has_no_sound_copy = |partition: &Partition| partition.damaged.len() == partition.isr.len();
     let without_copy =
         found.iter().find(|(.., partition)| has_no_sound_copy(partition)).map(|(name, ..)| name);
-    let next = match without_copy {
+    let next_step = match without_copy {
         Some(name) => format!(
             "No replica of {name} that is in sync is sound. Put its files back from a backup, or give the damaged \
              records up with `raudal cluster accept-loss {} {}`",
@@ -33,6 +34,6 @@ pub fn check(seen: &Observed) -> Vec<Finding> {
             some(found.iter().map(|(name, ..)| name))
         ),
         figures: [("partitions", found.len() as i64), ("nodes", nodes.len() as i64)].into(),
-        remedy: format!("{next}. Check the disk of node {}, whose log names the files.", some(&nodes)),
+        remedy: format!("{next_step}. Check the disk of node {}, whose log names the files.", some(&nodes)),
     }]
 }

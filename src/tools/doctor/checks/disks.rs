@@ -1,46 +1,71 @@
-//! Disks that are full, or that will be before retention makes the logs level off.
+//! Finds disks that are full, or that will fill up before retention stops their logs from growing.
 
 use std::collections::BTreeMap;
 
 use super::{DAY_S, HOUR_S};
-use crate::tools::doctor::observed::{Disk, Growth, Observed};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Disk, GrowingReplica};
 use crate::util::words::{operand, size, span};
 
-/// A few seconds of growth say little about tomorrow, unless the disk is nearly full anyway.
+/// A disk is reported if it will be full within this time. The rate is measured over only a few seconds, so a longer
+/// forecast would be unreliable.
 const HORIZON_S: f64 = 6.0 * HOUR_S;
+/// The longer forecast that applies to a disk that is already low on space.
 const HORIZON_IF_LOW_S: f64 = 7.0 * DAY_S;
+/// A disk is low on space if less than this share of it is free.
 const LOW_SHARE: f64 = 0.1;
-/// As in the node: the reserve is never more than this share of a disk.
+/// The node never reserves more than this share of a disk, whatever its setting says.
 const MAX_RESERVED_SHARE: f64 = 0.1;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    // Each shard of a node reports its own replicas on the same disk.
-    let mut shared = BTreeMap::<_, (&Disk, f64, Vec<&Growth>)>::new();
-    for (&id, broker) in &seen.brokers {
-        for disk in &broker.disks {
-            let reserve = broker.settings.limit("raudal.disk.reserve.bytes").unwrap_or(0.0);
-            let first = (disk, reserve.min(disk.total_bytes * MAX_RESERVED_SHARE), Vec::new());
-            shared.entry((seen.node_of(id), &disk.path)).or_insert(first).2.extend(&disk.growing);
-        }
-    }
-    let judged = shared
-        .into_iter()
-        .map(|((node, _), (disk, reserve, growing))| judge(seen, node, disk, reserve, &growing));
-    judged.flatten().collect()
+/// One disk of a node, with the growing replicas of all the node's shards.
+struct NodeDisk<'a> {
+    disk: &'a Disk,
+    /// The node refuses appends once only this much is free.
+    reserve_bytes: f64,
+    growing: Vec<&'a GrowingReplica>,
 }
 
-fn judge(
-    seen: &Observed,
-    node: i32,
-    disk: &Disk,
-    reserve_bytes: f64,
-    growing: &[&Growth],
-) -> Option<Finding> {
+/// A log that grows at a steady rate until it reaches its retention limit.
+#[derive(Clone, Copy)]
+pub(super) struct LogForecast {
+    pub bytes_per_s: f64,
+    /// How much more the log can grow before retention or compaction keeps its size level.
+    pub headroom_bytes: f64,
+}
+
+impl LogForecast {
+    fn seconds_of_growth(&self) -> f64 {
+        self.headroom_bytes / self.bytes_per_s
+    }
+}
+
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    // The shards of a node share a disk, but each reports only its own replicas, so their growth is added up.
+    let mut node_disks = BTreeMap::new();
+    for (&id, broker) in &snapshot.brokers {
+        let configured_reserve = broker.settings.limit("raudal.disk.reserve.bytes").unwrap_or(0.0);
+        for disk in &broker.disks {
+            let node_disk =
+                node_disks.entry((snapshot.node_of(id), &disk.path)).or_insert_with(|| NodeDisk {
+                    disk,
+                    reserve_bytes: configured_reserve.min(disk.total_bytes * MAX_RESERVED_SHARE),
+                    growing: Vec::new(),
+                });
+            node_disk.growing.extend(&disk.growing);
+        }
+    }
+    node_disks
+        .into_iter()
+        .filter_map(|((node, _), node_disk)| check_disk(snapshot, node, node_disk))
+        .collect()
+}
+
+fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) -> Option<Finding> {
+    let NodeDisk { disk, reserve_bytes, growing } = node_disk;
     let subject = format!("node {node}, {}", disk.path);
     let space = format!("{} of {} are free", size(disk.free_bytes), size(disk.total_bytes));
-    let room_bytes = disk.free_bytes - reserve_bytes;
-    if room_bytes <= 0.0 {
+    let available_bytes = disk.free_bytes - reserve_bytes;
+    if available_bytes <= 0.0 {
         return Some(Finding {
             id: "disk-full",
             severity: Severity::Critical,
@@ -52,21 +77,28 @@ fn judge(
                 .to_owned(),
         });
     }
-    let logs: Vec<_> = growing.iter().map(|log| (log.bytes_per_s, headroom_bytes(seen, log))).collect();
-    let left_s = seconds_to_fill(room_bytes, logs)?;
+    let forecasts = growing.iter().map(|log| LogForecast {
+        bytes_per_s: log.bytes_per_s,
+        headroom_bytes: headroom_bytes(snapshot, log),
+    });
+    let left_s = seconds_to_fill(available_bytes, forecasts.collect())?;
     let is_low = disk.free_bytes < disk.total_bytes * LOW_SHARE;
-    if left_s > if is_low { HORIZON_IF_LOW_S } else { HORIZON_S } {
+    let horizon_s = if is_low { HORIZON_IF_LOW_S } else { HORIZON_S };
+    if left_s > horizon_s {
         return None;
     }
     let mut topics = BTreeMap::<_, f64>::new();
     growing.iter().for_each(|log| *topics.entry(&log.name.topic).or_default() += log.bytes_per_s);
     let rate: f64 = topics.values().sum();
     let (topic, topic_rate) = topics.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let its_logs = || growing.iter().filter(|log| log.name.topic == *topic);
-    let share_bytes =
-        (its_logs().map(|log| log.size_bytes).sum::<f64>() + room_bytes / 2.0) / its_logs().count() as f64;
-    let segment_bytes = seen.topics.get(topic).and_then(|topic| topic.settings.limit("segment.bytes"));
-    let smaller = (share_bytes / 4.0).max(super::MIB).min(segment_bytes.unwrap_or(f64::MAX));
+    // The remedy suggests limits under which the fastest-growing topic takes half of the remaining space.
+    let topic_logs = || growing.iter().filter(|log| log.name.topic == *topic);
+    let suggested_retention_bytes = (topic_logs().map(|log| log.size_bytes).sum::<f64>()
+        + available_bytes / 2.0)
+        / topic_logs().count() as f64;
+    let segment_bytes = snapshot.topics.get(topic).and_then(|topic| topic.settings.limit("segment.bytes"));
+    let suggested_segment_bytes =
+        (suggested_retention_bytes / 4.0).max(super::MIB).min(segment_bytes.unwrap_or(f64::MAX));
     Some(Finding {
         id: "disk-filling",
         severity: Severity::critical_if(left_s < HOUR_S),
@@ -86,34 +118,39 @@ fn judge(
         .into(),
         remedy: format!(
             "Enlarge the disk, or give up the oldest records with \
-             `raudal topic alter --config retention.bytes={share_bytes:.0} --config segment.bytes={smaller:.0} {}`.",
+             `raudal topic alter --config retention.bytes={suggested_retention_bytes:.0} --config segment.bytes={suggested_segment_bytes:.0} {}`.",
             operand(topic)
         ),
     })
 }
 
-/// How much more a log can grow at its rate.
-fn headroom_bytes(seen: &Observed, log: &Growth) -> f64 {
-    let Some(settings) = seen.topics.get(&log.name.topic).map(|topic| &topic.settings) else { return 0.0 };
+/// Returns how much more a log can grow at its current rate before retention or compaction keeps its size level.
+fn headroom_bytes(snapshot: &ClusterSnapshot, log: &GrowingReplica) -> f64 {
+    let Some(settings) = snapshot.topics.get(&log.name.topic).map(|topic| &topic.settings) else {
+        return 0.0;
+    };
     let segment_bytes = settings.limit("segment.bytes").unwrap_or(0.0);
-    let kept = [
+    let size_limits = [
         settings.retention("retention.bytes"),
         settings.retention("retention.ms").map(|ms| ms / 1000.0 * log.bytes_per_s),
-        // By default, a log is compacted once half of it is new.
+        // By default, a log is compacted once half of it is new, so it reaches about twice its size.
         settings.has_policy("compact").then_some(2.0 * log.size_bytes + segment_bytes),
     ];
-    (kept.into_iter().flatten().fold(f64::INFINITY, f64::min) + segment_bytes - log.size_bytes).max(0.0)
+    (size_limits.into_iter().flatten().fold(f64::INFINITY, f64::min) + segment_bytes - log.size_bytes)
+        .max(0.0)
 }
 
-/// Each log has a rate and a headroom, at which it stops growing.
-pub(super) fn seconds_to_fill(mut room_bytes: f64, mut logs: Vec<(f64, f64)>) -> Option<f64> {
-    logs.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
-    let mut rate: f64 = logs.iter().map(|(rate, _)| rate).sum();
-    for (own_rate, headroom_bytes) in logs {
-        if room_bytes / rate <= headroom_bytes / own_rate {
-            return Some(room_bytes / rate);
+/// Returns how long the logs take to use up `available_bytes`, or `None` if they all stop growing before that.
+pub(super) fn seconds_to_fill(mut available_bytes: f64, mut logs: Vec<LogForecast>) -> Option<f64> {
+    logs.sort_by(|a, b| a.seconds_of_growth().total_cmp(&b.seconds_of_growth()));
+    let mut rate: f64 = logs.iter().map(|log| log.bytes_per_s).sum();
+    for log in logs {
+        if available_bytes / rate <= log.seconds_of_growth() {
+            return Some(available_bytes / rate);
         }
-        (room_bytes, rate) = (room_bytes - headroom_bytes, rate - own_rate);
+        // This log levels off before the disk is full. It takes its headroom, and the others share the rest.
+        available_bytes -= log.headroom_bytes;
+        rate -= log.bytes_per_s;
     }
     None
 }

@@ -1,45 +1,52 @@
-//! A core that takes far more writes than the others, where moving one of its partitions would help.
+//! Finds a core that takes far more writes than the others, if moving one of its partitions would help.
 
 use std::collections::BTreeMap;
 
 use super::MIB;
 use crate::client::PartitionName;
 use crate::protocol::ids::BrokerId;
-use crate::tools::doctor::observed::{Observed, Partition};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition};
 use crate::util::words::{operand, size};
 
 const MIN_RECENT_BYTES: f64 = 64.0 * MIB;
 const TIMES_THE_OTHERS: f64 = 3.0;
-/// A core that is busy with a single partition is as well off as it can be.
+/// If one partition causes more than this share of a core's load, moving it would only make another core hot.
 const MAX_SHARE_OF_ONE_PARTITION: f64 = 0.8;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    judge(seen).into_iter().collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    find_hot_core(snapshot).into_iter().collect()
 }
 
-fn judge(seen: &Observed) -> Option<Finding> {
-    let mut loads: BTreeMap<_, f64> = seen.brokers.keys().map(|&id| (id, 0.0)).collect();
-    for (_, _, partition) in seen.partitions() {
-        match (partition.leader, partition.recent_bytes()) {
-            (Some(leader), Some(bytes)) => drop(loads.entry(leader).and_modify(|load| *load += bytes)),
-            // A broker whose load is unknown must not pass for an idle one.
-            (Some(leader), None) => drop(loads.remove(&leader)),
-            (None, _) => {}
+/// Returns the bytes that each broker recently took as a leader. A broker with a partition whose traffic is unknown
+/// is left out, because it would otherwise look idle and be suggested as a destination.
+fn recent_bytes_by_leader(snapshot: &ClusterSnapshot) -> BTreeMap<BrokerId, f64> {
+    let mut loads: BTreeMap<_, f64> = snapshot.brokers.keys().map(|&id| (id, 0.0)).collect();
+    for (_, _, partition) in snapshot.partitions() {
+        let Some(leader) = partition.leader else { continue };
+        if let Some(bytes) = partition.recent_bytes() {
+            loads.entry(leader).and_modify(|load| *load += bytes);
+        } else {
+            loads.remove(&leader);
         }
     }
+    loads
+}
+
+fn find_hot_core(snapshot: &ClusterSnapshot) -> Option<Finding> {
+    let mut loads = recent_bytes_by_leader(snapshot);
     let (&hottest, &bytes) = loads.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
     loads.remove(&hottest);
     let mean_bytes = loads.values().sum::<f64>() / loads.len() as f64;
     if loads.is_empty() || bytes < MIN_RECENT_BYTES.max(mean_bytes * TIMES_THE_OTHERS) {
         return None;
     }
-    let led = seen.partitions().filter(|(_, _, partition)| partition.leader == Some(hottest));
+    let led = snapshot.partitions().filter(|(_, _, partition)| partition.leader == Some(hottest));
     let led = led.filter_map(|(name, _, partition)| Some((partition.recent_bytes()?, name, partition)));
-    let (its_bytes, name, partition) = led.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let mut cooler: Vec<_> = loads.into_iter().filter(|(_, load)| load + its_bytes < bytes).collect();
+    let (partition_bytes, name, partition) = led.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let mut cooler: Vec<_> = loads.into_iter().filter(|(_, load)| load + partition_bytes < bytes).collect();
     cooler.sort_by(|a, b| a.1.total_cmp(&b.1));
-    if its_bytes > bytes * MAX_SHARE_OF_ONE_PARTITION || cooler.is_empty() {
+    if partition_bytes > bytes * MAX_SHARE_OF_ONE_PARTITION || cooler.is_empty() {
         return None;
     }
     Some(Finding {
@@ -49,28 +56,32 @@ fn judge(seen: &Observed) -> Option<Finding> {
         evidence: format!(
             "it took about {} in the last minute, {} of that in {name}; the mean of the other brokers is {}",
             size(bytes),
-            size(its_bytes),
+            size(partition_bytes),
             size(mean_bytes),
         ),
         figures: [("bytes", bytes as i64), ("mean_bytes", mean_bytes as i64)].into(),
-        remedy: remedy(seen, hottest, (&name, partition), Vec::from_iter(cooler.iter().map(|&(id, _)| id))),
+        remedy: remedy(snapshot, hottest, &name, partition, cooler.iter().map(|&(id, _)| id).collect()),
     })
 }
 
+/// Returns advice on moving the partition from `hottest` to one of the `cooler` brokers, which are in order of load.
 fn remedy(
-    seen: &Observed,
+    snapshot: &ClusterSnapshot,
     hottest: BrokerId,
-    (name, partition): (&PartitionName, &Partition),
+    name: &PartitionName,
+    partition: &Partition,
     cooler: Vec<BrokerId>,
 ) -> String {
-    // On a follower's node, `cluster move` would only change the follower's shard.
-    let has_follower = |node| partition.replicas.iter().any(|&id| id != hottest && seen.node_of(id) == node);
-    let free = cooler.iter().filter(|&&id| !has_follower(seen.node_of(id)) && !seen.is_kafka());
-    // Another shard of the same node needs no copy.
-    match free.min_by_key(|&&id| seen.node_of(id) != seen.node_of(hottest)) {
+    // A node with a follower is no destination, because there `cluster move` would only change the follower's shard.
+    let has_follower =
+        |node| partition.replicas.iter().any(|&id| id != hottest && snapshot.node_of(id) == node);
+    let destinations =
+        cooler.iter().filter(|&&id| !has_follower(snapshot.node_of(id)) && !snapshot.is_kafka());
+    // Another shard of the same node is preferred, because no data has to be copied.
+    match destinations.min_by_key(|&&id| snapshot.node_of(id) != snapshot.node_of(hottest)) {
         Some(to) => format!(
             "Run `raudal cluster move --from {} --to {to} {} {}`.",
-            seen.node_of(hottest),
+            snapshot.node_of(hottest),
             operand(&name.topic),
             name.partition
         ),

@@ -1,24 +1,31 @@
-//! A partition that takes far more than the others of its topic, and the key that makes it so.
+//! Finds a partition that takes far more writes than the others of its topic, and the key that causes this.
 
 use super::MIB;
-use crate::tools::doctor::observed::{Observed, Partition, Topic};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition, TopKey, Topic};
 use crate::util::words::{count, operand, size};
 
-/// Less than this may be a few large batches that happened to go to one partition.
+/// Less traffic than this may be a few large batches that happened to go to one partition.
 const MIN_RECENT_BYTES: f64 = 8.0 * MIB;
 const MIN_RECENT_RECORDS: i64 = 100;
 const TIMES_THE_OTHERS: f64 = 4.0;
 const MIN_SAMPLED_RECORDS: i64 = 20;
+/// A key is hot if it has at least this share of the partition's sampled records.
 const HOT_KEY_SHARE: f64 = 0.3;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    seen.own_topics().filter_map(|(name, topic)| judge(name, topic)).flatten().collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    snapshot.user_topics().filter_map(|(name, topic)| check_topic(name, topic)).flatten().collect()
 }
 
-fn judge(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
-    let rates = topic.partitions.iter().map(|(&index, found)| Some((found.recent_bytes()?, index, found)));
-    let rates: Vec<_> = rates.collect::<Option<_>>().filter(|rates: &Vec<_>| rates.len() > 1)?;
+fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
+    // The topic is skipped if the traffic of any partition is unknown, because the comparison would be skewed.
+    let mut rates = Vec::new();
+    for (&index, partition) in &topic.partitions {
+        rates.push((partition.recent_bytes()?, index, partition));
+    }
+    if rates.len() < 2 {
+        return None;
+    }
     let &(bytes, index, partition) = rates.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let total_bytes: f64 = rates.iter().map(|(bytes, ..)| bytes).sum();
     let mean_bytes = (total_bytes - bytes) / (rates.len() - 1) as f64;
@@ -56,9 +63,10 @@ fn judge(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
     Some([hot].into_iter().chain(key).collect())
 }
 
+/// Returns a finding if one key has a large share of the partition's newest records.
 fn hot_key(subject: String, partition: &Partition) -> Option<Finding> {
     let tail = partition.tail.as_ref().filter(|tail| tail.decoded >= MIN_SAMPLED_RECORDS)?;
-    let (key, records) = tail.top_key.as_ref()?;
+    let TopKey { printable: key, records } = tail.top_key.as_ref()?;
     let share = *records as f64 / tail.decoded as f64;
     (share >= HOT_KEY_SHARE).then(|| Finding {
         id: "hot-key",

@@ -1,26 +1,28 @@
-//! Brokers that lead far more or far fewer partitions than their share.
+//! Finds brokers that lead far more or far fewer partitions than their share.
 
 use std::collections::BTreeMap;
 
-use crate::tools::doctor::observed::Observed;
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::ClusterSnapshot;
 use crate::util::words::count;
 
-/// A broker must be this far from the mean both as a share of it and in partitions.
+/// A broker is reported only if its number of leaders differs from the mean by at least this share of the mean, and
+/// also by at least [`MIN_PARTITIONS_OFF`] partitions.
 const MIN_SHARE_OFF: f64 = 0.5;
 const MIN_PARTITIONS_OFF: f64 = 3.0;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    // The others lead for a node that is down, and only its return can even that out.
-    if !seen.fenced.is_empty() {
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    // While a node is down, the others lead its partitions. Only its return can even that out.
+    if !snapshot.fenced.is_empty() {
         return Vec::new();
     }
-    let mut led: BTreeMap<_, i64> = seen.brokers.keys().map(|&id| (id, 0)).collect();
+    let mut led: BTreeMap<_, i64> = snapshot.brokers.keys().map(|&id| (id, 0)).collect();
+    // This counts the partitions whose preferred leader is in the ISR but does not lead.
     let mut displaced = 0;
-    for (_, _, partition) in seen.partitions() {
+    for (_, _, partition) in snapshot.partitions() {
         let Some(leader) = partition.leader else { continue };
         led.entry(leader).and_modify(|count| *count += 1);
-        let preferred = partition.replicas.first().filter(|first| partition.in_sync.contains(first));
+        let preferred = partition.replicas.first().filter(|first| partition.isr.contains(first));
         displaced += i64::from(preferred.is_some_and(|&preferred| preferred != leader));
     }
     let by_count = || led.iter().map(|(&id, &count)| (count, id));
@@ -28,15 +30,17 @@ pub fn check(seen: &Observed) -> Vec<Finding> {
         return Vec::new();
     };
     let mean = led.values().sum::<i64>() as f64 / led.len() as f64;
-    if (most as f64 - mean).max(mean - fewest as f64) < (mean * MIN_SHARE_OFF).max(MIN_PARTITIONS_OFF) {
+    let largest_deviation = (most as f64 - mean).max(mean - fewest as f64);
+    let tolerated_deviation = (mean * MIN_SHARE_OFF).max(MIN_PARTITIONS_OFF);
+    if largest_deviation < tolerated_deviation {
         return Vec::new();
     }
-    let command = match (seen.is_kafka(), displaced) {
+    let command = match (snapshot.is_kafka(), displaced) {
         (false, _) => "`raudal cluster rebalance`",
         (true, 0) => "kafka-reassign-partitions.sh with other first replicas",
         (true, _) => "`kafka-leader-election.sh --election-type preferred --all-topic-partitions`",
     };
-    let lasting = if displaced > 0 {
+    let auto_rebalance_hint = if displaced > 0 {
         " With auto.leader.rebalance.enable=true, leaders return by themselves."
     } else {
         ""
@@ -51,6 +55,6 @@ pub fn check(seen: &Observed) -> Vec<Finding> {
             count(most, "partition"),
         ),
         figures: [("most", most), ("fewest", fewest), ("displaced", displaced)].into(),
-        remedy: format!("Run {command}.{lasting}"),
+        remedy: format!("Run {command}.{auto_rebalance_hint}"),
     }]
 }

@@ -1,22 +1,24 @@
-//! Settled groups in which some members have nothing to read, because there are too few partitions.
+//! Finds stable groups in which some members have nothing to read, because there are too few partitions.
 
 use std::collections::BTreeSet;
 
-use crate::tools::doctor::observed::{Group, Observed};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Group};
 use crate::util::words::{count, operand};
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    seen.groups.iter().filter_map(|group| judge(seen, group)).collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    snapshot.groups.iter().filter_map(|group| check_group(snapshot, group)).collect()
 }
 
-fn judge(seen: &Observed, group: &Group) -> Option<Finding> {
-    let members = &group.description.as_ref().filter(|found| found.state == "Stable")?.members;
+fn check_group(snapshot: &ClusterSnapshot, group: &Group) -> Option<Finding> {
+    let members = &group.description.as_ref().filter(|description| description.state == "Stable")?.members;
     let idle = members.iter().filter(|member| member.assignment.is_empty()).count();
     let topics: BTreeSet<_> = members.iter().flat_map(|member| member.assignment.keys()).collect();
-    // The range assignor deals each topic out from the first member, so only the widest topic counts.
-    let widths = topics.into_iter().filter_map(|name| Some((seen.topics.get(name)?.partitions.len(), name)));
-    let (partitions, topic) = widths.max()?;
+    // The range assignor assigns each topic separately, starting with the first member. So the topic with the most
+    // partitions decides how many members have work.
+    let partition_counts =
+        topics.into_iter().filter_map(|name| Some((snapshot.topics.get(name)?.partitions.len(), name)));
+    let (partitions, topic) = partition_counts.max()?;
     let members = members.len();
     (idle > 0 && members > partitions).then(|| Finding {
         id: "idle-members",

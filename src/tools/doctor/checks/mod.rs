@@ -1,4 +1,4 @@
-//! The judgements: one file for each kind of trouble, and each a pure function of what was observed.
+//! The doctor's checks. Each file looks for one kind of problem, as a pure function of the cluster snapshot.
 
 mod certificates;
 mod compaction;
@@ -14,14 +14,15 @@ mod retention;
 mod sizes;
 mod tiny_batches;
 
-use super::observed::Observed;
 use super::report::Finding;
+use super::snapshot::ClusterSnapshot;
 
 const HOUR_S: f64 = 3600.0;
 const DAY_S: f64 = 24.0 * HOUR_S;
 const MIB: f64 = (1 << 20) as f64;
 
-pub fn all(seen: &Observed) -> Vec<Finding> {
+/// Runs every check, and returns their findings.
+pub fn all(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let checks = [
         ports::check,
         certificates::check,
@@ -37,7 +38,7 @@ pub fn all(seen: &Observed) -> Vec<Finding> {
         tiny_batches::check,
         compaction::check,
     ];
-    checks.iter().flat_map(|check| check(seen)).collect()
+    checks.iter().flat_map(|check| check(snapshot)).collect()
 }
 
 #[cfg(test)]

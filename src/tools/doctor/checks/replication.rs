@@ -1,40 +1,43 @@
-//! Nodes that are down, and partitions that lack a leader or copies in both samples.
+//! Finds nodes that are down, and partitions that were offline or under-replicated in both samples.
 
 use std::collections::BTreeSet;
 
 use crate::client::PartitionName;
-use crate::tools::doctor::observed::{Observed, Partition, Topic};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition, Topic};
 use crate::util::words::{count, some};
 
+/// The ways in which a partition can be unhealthy, from the worst to the mildest.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Offline,
-    BelowMinimum,
-    Short,
+    UnderMinIsr,
+    UnderReplicated,
 }
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    let down: BTreeSet<_> = seen.fenced.iter().map(|&id| seen.node_of(id)).collect();
-    let states = [State::Offline, State::BelowMinimum, State::Short];
-    let nodes = down.into_iter().map(|node| node_down(seen, node));
-    nodes.chain(states.into_iter().filter_map(|state| partitions_in(seen, state))).collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    let down: BTreeSet<_> = snapshot.fenced.iter().map(|&id| snapshot.node_of(id)).collect();
+    let states = [State::Offline, State::UnderMinIsr, State::UnderReplicated];
+    let nodes = down.into_iter().map(|node| node_down(snapshot, node));
+    nodes.chain(states.into_iter().filter_map(|state| partitions_in_state(snapshot, state))).collect()
 }
 
+/// Returns what is wrong with the partition, or `None` if it is healthy.
 fn state_of(topic: &Topic, partition: &Partition) -> Option<State> {
     let minimum = topic.settings.limit("min.insync.replicas").unwrap_or(1.0);
     match partition {
         Partition { is_offline: true, .. } => Some(State::Offline),
-        Partition { behind, .. } if behind.is_empty() => None,
-        Partition { in_sync, .. } if (in_sync.len() as f64) < minimum => Some(State::BelowMinimum),
-        _ => Some(State::Short),
+        Partition { out_of_sync, .. } if out_of_sync.is_empty() => None,
+        Partition { isr, .. } if (isr.len() as f64) < minimum => Some(State::UnderMinIsr),
+        _ => Some(State::UnderReplicated),
     }
 }
 
-fn node_down(seen: &Observed, node: i32) -> Finding {
-    let is_there = |partition: &Partition| partition.replicas.iter().any(|&id| seen.node_of(id) == node);
-    let replicas = seen.partitions().filter(|(_, _, partition)| is_there(partition)).count();
-    let retire = match seen.is_kafka() {
+fn node_down(snapshot: &ClusterSnapshot, node: i32) -> Finding {
+    let has_replica_on_node =
+        |partition: &Partition| partition.replicas.iter().any(|&id| snapshot.node_of(id) == node);
+    let replicas = snapshot.partitions().filter(|(_, _, partition)| has_replica_on_node(partition)).count();
+    let retire = match snapshot.is_kafka() {
         true => format!(
             "move its replicas with kafka-reassign-partitions.sh, and run `kafka-cluster.sh unregister --id {node}`"
         ),
@@ -50,28 +53,33 @@ fn node_down(seen: &Observed, node: i32) -> Finding {
     }
 }
 
-fn partitions_in(seen: &Observed, state: State) -> Option<Finding> {
-    let found: Vec<_> =
-        seen.partitions().filter(|(_, topic, partition)| state_of(topic, partition) == Some(state)).collect();
+/// Returns one finding for all the partitions that are in `state`, or `None` if there are none.
+fn partitions_in_state(snapshot: &ClusterSnapshot, state: State) -> Option<Finding> {
+    let found: Vec<_> = snapshot
+        .partitions()
+        .filter(|(_, topic, partition)| state_of(topic, partition) == Some(state))
+        .collect();
     let missing = found.iter().flat_map(|(_, _, partition)| match state {
         State::Offline => &partition.replicas,
-        _ => &partition.behind,
+        _ => &partition.out_of_sync,
     });
-    let nodes: BTreeSet<_> = missing.map(|&id| seen.node_of(id)).collect();
+    let nodes: BTreeSet<_> = missing.map(|&id| snapshot.node_of(id)).collect();
     let (id, effect) = match state {
         State::Offline => ("partition-offline", "no leader, so nobody can read or write there"),
-        State::BelowMinimum => {
+        State::UnderMinIsr => {
             ("below-min-insync", "fewer replicas in sync than min.insync.replicas, so acks=all is refused")
         }
-        State::Short => ("under-replicated", "replicas out of sync, so fewer failures can be survived"),
+        State::UnderReplicated => {
+            ("under-replicated", "replicas out of sync, so fewer failures can be survived")
+        }
     };
     let describe = |(name, _, partition): &(PartitionName, _, &Partition)| match state {
         State::Offline => name.to_string(),
-        _ => format!("{name} ({} of {} in sync)", partition.in_sync.len(), partition.replicas.len()),
+        _ => format!("{name} ({} of {} in sync)", partition.isr.len(), partition.replicas.len()),
     };
-    let total = seen.partitions().count();
+    let total = snapshot.partitions().count();
     let first = nodes.first()?;
-    let next = match (state, seen.is_kafka()) {
+    let next_step = match (state, snapshot.is_kafka()) {
         (State::Offline, false) => {
             "If their data is gone for good, `raudal cluster accept-loss --all` goes on with what is left"
                 .to_owned()
@@ -91,12 +99,12 @@ fn partitions_in(seen: &Observed, state: State) -> Option<Finding> {
     };
     Some(Finding {
         id,
-        severity: Severity::critical_if(state != State::Short),
+        severity: Severity::critical_if(state != State::UnderReplicated),
         subject: count(found.len(), "partition"),
         evidence: format!("{} of {total} had {effect}: {}", found.len(), some(found.iter().map(describe))),
         figures: [("partitions", found.len() as i64), ("nodes", nodes.len() as i64)].into(),
         remedy: format!(
-            "Start node {}, or look in its log for a full disk or a lost link. {next}.",
+            "Start node {}, or look in its log for a full disk or a lost link. {next_step}.",
             some(&nodes)
         ),
     })

@@ -1,28 +1,29 @@
-//! Producers that send a record or two at a time, so fast that waiting a moment would fill a batch.
+//! Finds producers that send a record or two at a time, so often that a short linger would fill a batch.
 
-use crate::tools::doctor::observed::{Observed, Sample, Topic};
 use crate::tools::doctor::report::{Finding, Severity};
+use crate::tools::doctor::snapshot::{BatchSummary, ClusterSnapshot, Topic};
 use crate::util::words::size;
 
 const MIN_BATCHES: i64 = 500;
 const MAX_MEAN_RECORDS: f64 = 2.0;
 const MAX_MEAN_BYTES: f64 = 2048.0;
-/// For one producer and one partition. The usual `linger.ms` of 5 allows no more than 200.
+/// The lowest rate that is reported, for one producer and one partition. A producer with the usual `linger.ms` of 5
+/// sends no more than 200 batches a second.
 const MIN_BATCHES_PER_S: f64 = 250.0;
 
-pub fn check(seen: &Observed) -> Vec<Finding> {
-    seen.own_topics().filter_map(|(name, topic)| judge(name, topic)).collect()
+pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    snapshot.user_topics().filter_map(|(name, topic)| check_topic(name, topic)).collect()
 }
 
-fn batches_per_s(sample: &Sample) -> f64 {
-    sample.batches as f64 * 1000.0 / sample.newest_ms.saturating_sub(sample.oldest_ms).max(1) as f64
+fn batches_per_s(summary: &BatchSummary) -> f64 {
+    summary.batches as f64 * 1000.0 / summary.newest_ms.saturating_sub(summary.oldest_ms).max(1) as f64
 }
 
-fn judge(name: &str, topic: &Topic) -> Option<Finding> {
+fn check_topic(name: &str, topic: &Topic) -> Option<Finding> {
     topic.partitions.iter().find_map(|(index, partition)| {
-        // A transaction cannot wait for more records than it has.
+        // Transactional batches are skipped, because lingering cannot make a batch larger than its transaction.
         let tail = partition.tail.as_ref().filter(|tail| tail.batches >= MIN_BATCHES && !tail.is_transactional)?;
-        let [records, bytes] = [tail.records, tail.bytes].map(|sum| sum as f64 / tail.batches as f64);
+let records = tail.records as f64 / tail.batches as f64; let bytes = tail.bytes as f64 / tail.batches as f64;
         let rate = batches_per_s(tail);
         let is_wasteful = records <= MAX_MEAN_RECORDS
             && bytes <= MAX_MEAN_BYTES

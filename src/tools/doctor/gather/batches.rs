@@ -1,93 +1,130 @@
-//! Chooses which stored batches to read, and reads them: the ends of logs, and what groups have yet to read.
+//! Chooses which stored batches to read, and fetches them: the newest and oldest batches of logs, and the first batch
+//! that each lagging group has yet to read.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tally::Tally;
-use super::worker_pool::{Crew, Shift};
+use super::batch_summary::BatchSummarizer;
+use super::worker_pool::{JobContext, WorkerPool};
 use crate::client::{self, Connection, PartitionName, check};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::protocol::wire::{ErrorCode, FetchPartition, FetchRequest, FetchTopic};
-use crate::tools::doctor::observed::{Log, Observed, Partition, RECENT_S, Sample, Unread};
-use crate::tools::doctor::report::{Cause, Gaps};
+use crate::tools::doctor::report::{Cause, UncheckedList};
+use crate::tools::doctor::snapshot::{
+    BatchSummary, ClusterSnapshot, LogOffsets, Partition, RECENT_S, Unread,
+};
 
-/// Each holds one reply and one decompressed batch.
+/// How many brokers are read at once. The number is small because each thread holds a fetch response and a decompressed
+/// batch.
 const BROKERS_AT_ONCE: usize = 4;
 const MAX_TAILS: usize = 128;
 const MAX_TAILS_OF_A_TOPIC: usize = 4;
 const TAIL_BYTES: usize = 1 << 20;
 const MAX_HEADS: usize = 32;
 const HEAD_BYTES: usize = 4 << 20;
-const MAX_POSITIONS: usize = 512;
-const POSITION_BYTES: usize = 1024;
-/// A reply ends before a batch that does not fit, and only the next one brings that.
+const MAX_COMMITTED_OFFSETS: usize = 512;
+const COMMITTED_OFFSET_BYTES: usize = 1024;
+/// A response stops before a batch that does not fit, and only the next fetch returns that batch. So one read may take
+/// several fetches.
 const MAX_FETCHES_PER_READ: usize = 4;
 
+/// What a read is for.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Purpose {
+    /// Summarizes the newest batches of a log.
     Tail,
+    /// Summarizes the oldest batches of a compacted log.
     Head,
-    Position,
+    /// Finds the age of the first record that a group has not read.
+    CommittedOffset,
 }
 
-struct Read {
-    place: Place,
+/// Where a read starts, and what it is for.
+struct ReadStart {
+    purpose: Purpose,
+    name: PartitionName,
+    from: Offset,
+}
+
+/// A read of a partition whose leader and offsets are known.
+struct PlannedRead {
+    purpose: Purpose,
     name: PartitionName,
     topic_id: Uuid,
     from: Offset,
+    /// The log's end offset in the second sample.
     end: Offset,
 }
 
-enum Found {
-    Sample(Box<Sample>),
+/// All the reads from one broker, which one thread makes over one connection.
+struct BrokerReads {
+    address: String,
+    reads: Vec<PlannedRead>,
+}
+
+enum ReadResult {
+    Summary(Box<BatchSummary>),
     Unread(Unread),
 }
 
-pub fn read(crew: &Crew, seen: &mut Observed, gaps: &mut Gaps) {
-    let mut by_leader = BTreeMap::<BrokerId, Vec<Read>>::new();
-    for (place, name, from) in positions(seen, gaps).into_iter().chain(ends(seen, gaps)) {
-        if let Some((topic, &Partition { leader: Some(leader), log: Some(log), .. })) = seen.partition(&name)
-        {
-            by_leader.entry(leader).or_default().push(Read {
-                place,
-                name,
-                topic_id: topic.id,
-                from,
-                end: log.end,
-            });
-        }
-    }
-    let jobs =
-        by_leader.into_iter().filter_map(|(id, reads)| Some((seen.brokers.get(&id)?.address.clone(), reads)));
-    let mut unread = BTreeMap::new();
-    for (read, found) in
-        crew.run("batches of brokers", jobs.collect(), BROKERS_AT_ONCE, gaps, work).into_iter().flatten()
-    {
-        match (found, seen.partition_mut(&read.name)) {
-            (Found::Unread(found), _) => drop(unread.insert((read.name, read.from), found)),
-            (Found::Sample(sample), Some(partition)) if read.place == Place::Head => {
-                partition.head = Some(sample)
+/// Reads the chosen batches, and adds what they show to the snapshot's partitions and committed offsets.
+pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut UncheckedList) {
+    let jobs = plan_reads(snapshot, unchecked);
+    let results = pool.run("batches of brokers", jobs, BROKERS_AT_ONCE, unchecked, read_from_broker);
+    let mut unread_at = BTreeMap::new();
+    for (read, result) in results.into_iter().flatten() {
+        match result {
+            ReadResult::Unread(unread) => {
+                unread_at.insert((read.name, read.from), unread);
             }
-            (Found::Sample(sample), Some(partition)) => partition.tail = Some(sample),
-            (Found::Sample(_), None) => {}
+            ReadResult::Summary(summary) => {
+                let Some(partition) = snapshot.partition_mut(&read.name) else { continue };
+                if read.purpose == Purpose::Head {
+                    partition.head = Some(summary);
+                } else {
+                    partition.tail = Some(summary);
+                }
+            }
         }
     }
-    for position in seen.groups.iter_mut().flat_map(|group| &mut group.positions) {
+    for position in snapshot.groups.iter_mut().flat_map(|group| &mut group.committed_offsets) {
         position.unread =
-            unread.get(&(position.name.clone(), position.committed)).copied().unwrap_or_default();
+            unread_at.get(&(position.name.clone(), position.committed)).copied().unwrap_or_default();
     }
 }
 
-/// The committed offsets whose age matters, those with most of their log unread first.
-fn positions(seen: &Observed, gaps: &mut Gaps) -> Vec<(Place, PartitionName, Offset)> {
+/// Chooses the reads, and groups them by the partitions' leaders.
+fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<BrokerReads> {
+    let mut starts = choose_committed_offsets(snapshot, unchecked);
+    starts.extend(choose_heads_and_tails(snapshot, unchecked));
+    let mut by_leader = BTreeMap::<BrokerId, Vec<PlannedRead>>::new();
+    for ReadStart { purpose, name, from } in starts {
+        let Some((topic, partition)) = snapshot.partition(&name) else { continue };
+        let Some(leader) = partition.leader else { continue };
+        let Some(log) = partition.log else { continue };
+        let read = PlannedRead { purpose, name, topic_id: topic.id, from, end: log.end };
+        by_leader.entry(leader).or_default().push(read);
+    }
+    by_leader
+        .into_iter()
+        .filter_map(|(id, reads)| {
+            Some(BrokerReads { address: snapshot.brokers.get(&id)?.address.clone(), reads })
+        })
+        .collect()
+}
+
+/// Chooses the committed offsets that `retention.ms` may overtake, so that their age is needed. The offsets with the
+/// largest share of their log unread come first.
+fn choose_committed_offsets(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<ReadStart> {
     let mut ranked = BTreeSet::new();
-    for group in &seen.groups {
-        for position in &group.positions {
-            let Some((topic, Partition { log: Some(log), .. })) = seen.partition(&position.name) else {
+    for group in &snapshot.groups {
+        for position in &group.committed_offsets {
+            let Some((topic, Partition { log: Some(log), .. })) = snapshot.partition(&position.name) else {
                 continue;
             };
             let Some(retention_ms) = topic.settings.retention("retention.ms") else { continue };
+            // An active group that lags by less than `RECENT_S` is safe if retention is more than twice that long.
             let is_safe = group.has_members
                 && position.committed >= log.recent_start
                 && retention_ms > 2000.0 * RECENT_S;
@@ -97,83 +134,114 @@ fn positions(seen: &Observed, gaps: &mut Gaps) -> Vec<(Place, PartitionName, Off
             }
         }
     }
-    let reason = format!("only the {MAX_POSITIONS} that are furthest behind are read");
-    gaps.note("ages of committed offsets", Cause::Limit, ranked.len().saturating_sub(MAX_POSITIONS), reason);
+    let reason = format!("only the {MAX_COMMITTED_OFFSETS} that are furthest behind are read");
+    unchecked.add(
+        "ages of committed offsets",
+        Cause::Limit,
+        ranked.len().saturating_sub(MAX_COMMITTED_OFFSETS),
+        reason,
+    );
     ranked
         .into_iter()
-        .take(MAX_POSITIONS)
-        .map(|(_, name, from)| (Place::Position, name.clone(), from))
+        .take(MAX_COMMITTED_OFFSETS)
+        .map(|(_, name, from)| ReadStart { purpose: Purpose::CommittedOffset, name: name.clone(), from })
         .collect()
 }
 
-/// Every topic's busiest partition comes before any topic's second.
-fn ends(seen: &Observed, gaps: &mut Gaps) -> Vec<(Place, PartitionName, Offset)> {
-    let traffic = |log: &Log| Reverse((log.recent_records(), log.records()));
+/// A partition whose batches may be worth reading.
+struct Candidate {
+    /// The partition's place in its topic by traffic, where 0 is the busiest.
+    rank: usize,
+    name: PartitionName,
+    log: LogOffsets,
+    record_bytes: Option<f64>,
+    only_compacts: bool,
+}
+
+/// Chooses the logs whose newest batches are read, and the compacted logs whose oldest batches are read too. Every
+/// topic's busiest partition comes before any topic's second, so that the limit leaves out as few topics as possible.
+fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<ReadStart> {
+    let traffic = |log: &LogOffsets| Reverse((log.recent_records(), log.records()));
     let mut ranked = Vec::new();
-    for (name, topic) in seen.own_topics() {
-        let logs = topic.partitions.iter().filter_map(|(&index, found)| Some((index, found.log?, found)));
+    for (name, topic) in snapshot.user_topics() {
+        let logs = topic
+            .partitions
+            .iter()
+            .filter_map(|(&index, partition)| Some((index, partition.log?, partition)));
         let mut logs: Vec<_> = logs.filter(|(_, log, _)| log.records() > 0).collect();
         logs.sort_by_key(|(_, log, _)| traffic(log));
-        for (rank, (index, log, found)) in logs.into_iter().take(MAX_TAILS_OF_A_TOPIC).enumerate() {
-            ranked.push((
+        for (rank, (index, log, partition)) in logs.into_iter().take(MAX_TAILS_OF_A_TOPIC).enumerate() {
+            ranked.push(Candidate {
                 rank,
-                PartitionName::new(name, index),
+                name: PartitionName::new(name, index),
                 log,
-                found.record_bytes(),
-                topic.only_compacts(),
-            ));
+                record_bytes: partition.record_bytes(),
+                only_compacts: topic.only_compacts(),
+            });
         }
     }
-    ranked.sort_by_key(|(rank, _, log, ..)| (*rank, traffic(log)));
-    let left_out = ranked.drain(MAX_TAILS.min(ranked.len())..).filter(|(rank, ..)| *rank == 0).count();
-    gaps.note("batches of topics", Cause::Limit, left_out, format!("only the {MAX_TAILS} busiest are read"));
+    ranked.sort_by_key(|candidate| (candidate.rank, traffic(&candidate.log)));
+    let left_out =
+        ranked.drain(MAX_TAILS.min(ranked.len())..).filter(|candidate| candidate.rank == 0).count();
+    unchecked.add(
+        "batches of topics",
+        Cause::Limit,
+        left_out,
+        format!("only the {MAX_TAILS} busiest are read"),
+    );
     let mut reads = Vec::new();
     let mut heads = 0;
-    for (rank, name, log, record_bytes, only_compacts) in ranked {
+    for Candidate { rank, name, log, record_bytes, only_compacts } in ranked {
         if rank == 0 && only_compacts {
             heads += 1;
-            reads.extend((heads <= MAX_HEADS).then(|| (Place::Head, name.clone(), log.start)));
+            if heads <= MAX_HEADS {
+                reads.push(ReadStart { purpose: Purpose::Head, name: name.clone(), from: log.start });
+            }
         }
         let records = (TAIL_BYTES as f64 / record_bytes.unwrap_or(1024.0).max(1.0)).ceil() as i64;
-        reads.push((Place::Tail, name, log.start.max(log.end + -records)));
+        reads.push(ReadStart { purpose: Purpose::Tail, name, from: log.start.max(log.end + -records) });
     }
     let reason = format!("only the {MAX_HEADS} busiest are read");
-    gaps.note("keys of compacted topics", Cause::Limit, heads.saturating_sub(MAX_HEADS), reason);
+    unchecked.add("keys of compacted topics", Cause::Limit, heads.saturating_sub(MAX_HEADS), reason);
     reads
 }
 
-fn work((address, reads): (String, Vec<Read>), shift: &mut Shift) -> Vec<(Read, Found)> {
+/// Makes one broker's reads, and returns the results of those that succeeded.
+fn read_from_broker(job: BrokerReads, context: &mut JobContext) -> Vec<(PlannedRead, ReadResult)> {
+    let BrokerReads { address, reads } = job;
     const WHAT: &str = "samples of batches";
-    let opened = shift.open(&address);
-    let Some(mut broker) = shift.gaps.take(WHAT, reads.len(), opened) else { return Vec::new() };
-    let attempt = |read: Read| {
-        let found = shift.ask(WHAT, 1, || match read.place {
-            Place::Tail => sample(&mut broker, &read, TAIL_BYTES),
-            Place::Head => sample(&mut broker, &read, HEAD_BYTES),
-            Place::Position => unread(&mut broker, &read),
+    let opened = context.open(&address);
+    let Some(mut broker) = context.unchecked.ok_or_add(WHAT, reads.len(), opened) else { return Vec::new() };
+    let attempt = |read: PlannedRead| {
+        let found = context.try_request(WHAT, 1, || match read.purpose {
+            Purpose::Tail => summarize(&mut broker, &read, TAIL_BYTES),
+            Purpose::Head => summarize(&mut broker, &read, HEAD_BYTES),
+            Purpose::CommittedOffset => find_unread(&mut broker, &read),
         })?;
         Some((read, found))
     };
     reads.into_iter().filter_map(attempt).collect()
 }
 
-fn sample(broker: &mut Connection, read: &Read, max_bytes: usize) -> client::Result<Found> {
-    let mut tally = Tally::new(read.from);
+/// Fetches about `max_bytes` of batches from the start of the read, and summarizes them.
+fn summarize(broker: &mut Connection, read: &PlannedRead, max_bytes: usize) -> client::Result<ReadResult> {
+    let mut summarizer = BatchSummarizer::new(read.from);
     let mut left_bytes = max_bytes;
     for _ in 0..MAX_FETCHES_PER_READ {
-        if tally.next() < read.end && left_bytes > 0 {
-            let bytes = fetch(broker, read, tally.next(), left_bytes)?;
-            left_bytes = left_bytes.saturating_sub(tally.add(bytes));
+        if summarizer.next_offset() < read.end && left_bytes > 0 {
+            let bytes = fetch(broker, read, summarizer.next_offset(), left_bytes)?;
+            left_bytes = left_bytes.saturating_sub(summarizer.add(bytes));
         }
     }
-    Ok(Found::Sample(Box::new(tally.finish())))
+    Ok(ReadResult::Summary(Box::new(summarizer.finish())))
 }
 
-fn unread(broker: &mut Connection, read: &Read) -> client::Result<Found> {
-    let bytes = fetch(broker, read, read.from, POSITION_BYTES)?;
+/// Finds out what a group would read next at its committed offset.
+fn find_unread(broker: &mut Connection, read: &PlannedRead) -> client::Result<ReadResult> {
+    let bytes = fetch(broker, read, read.from, COMMITTED_OFFSET_BYTES)?;
     let headers: Vec<_> = batches(bytes).flatten().map(|(header, _)| header).collect();
     let holds_records = headers.iter().find(|header| !header.is_control() && header.record_count > 0);
-    Ok(Found::Unread(match (holds_records, headers.last()) {
+    Ok(ReadResult::Unread(match (holds_records, headers.last()) {
         (None, Some(last)) if last.next_offset() >= read.end => Unread::OnlyMarkers,
         (Some(header), _) | (None, Some(header)) if header.max_timestamp_ms >= 0 => {
             Unread::Since(header.max_timestamp_ms)
@@ -182,9 +250,10 @@ fn unread(broker: &mut Connection, read: &Read) -> client::Result<Found> {
     }))
 }
 
+/// Fetches from the partition once, and returns the record bytes, which borrow the connection's buffer.
 fn fetch<'a>(
     broker: &'a mut Connection,
-    read: &Read,
+    read: &PlannedRead,
     fetch_offset: Offset,
     max_bytes: usize,
 ) -> client::Result<&'a [u8]> {
@@ -201,7 +270,7 @@ fn fetch<'a>(
     broker.throttle(response.throttle_time_ms);
     let found = response.responses.pop().and_then(|mut topic| topic.partitions.pop()).unwrap_or_default();
     check(response.error_code, None, || format!("read {}", read.name))?;
-    // Retention may have taken these records since the first sample, and that is no fault of the cluster's.
+    // An offset out of range is not reported, because retention may have deleted the records since the first sample.
     if found.error_code != ErrorCode::OFFSET_OUT_OF_RANGE {
         check(found.error_code, None, || format!("read {}", read.name))?;
     }

@@ -1,11 +1,11 @@
-//! One sample of one broker: whether it can be reached, its offsets, its disks and its groups.
+//! Takes one sample of one broker: whether it can be reached, and its settings, offsets, disks and groups.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::groups::{self, Commits};
-use super::worker_pool::Shift;
+use super::groups::{self, GroupSample};
+use super::worker_pool::JobContext;
 use crate::client::{self, ClientError, Connection, PartitionName, by_topic, check};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
@@ -13,8 +13,8 @@ use crate::protocol::wire::{
     ConfigResource, DescribeConfigsRequest, DescribeLogDirsRequest, DescribedResource, ErrorCode,
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest, resource_type,
 };
-use crate::tools::doctor::observed::{RECENT_S, Settings};
 use crate::tools::doctor::report::Cause;
+use crate::tools::doctor::snapshot::{RECENT_S, Settings};
 
 const PARTITIONS_PER_REQUEST: usize = 2000;
 const BROKER_SETTINGS: [&str; 4] = [
@@ -24,81 +24,104 @@ const BROKER_SETTINGS: [&str; 4] = [
     "raudal.disk.reserve.bytes",
 ];
 
+/// Every broker is sampled twice, and the rates come from the difference.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Round {
     First,
     Second,
 }
 
-pub struct Stop {
+/// The broker to sample, and what to ask it about.
+pub struct SampleTarget {
     pub id: BrokerId,
     pub address: String,
     pub cluster_id: Arc<str>,
-    pub led: Vec<PartitionName>,
-    /// How many brokers share the bounds.
-    pub brokers: usize,
+    pub led_partitions: Vec<PartitionName>,
+    /// The number of brokers in the cluster. Each gets an equal share of the limits on groups and offsets.
+    pub broker_count: usize,
     pub round: Round,
 }
 
+/// The answers of one broker in one round.
 #[derive(Default)]
-pub struct Visit {
+pub struct BrokerSample {
+    /// Why a client cannot use the broker's advertised address.
     pub failure: Option<String>,
     pub certificate_expiry_ms: Option<i64>,
     pub settings: Settings,
-    /// Where each log starts, or in the second round where its recent records do.
-    pub marks: BTreeMap<PartitionName, Offset>,
+    /// In the first round, each log's start offset. In the second, the offset of its first record in the last
+    /// [`RECENT_S`] seconds.
+    pub starts: BTreeMap<PartitionName, Offset>,
     pub ends: BTreeMap<PartitionName, Offset>,
+    /// When the end offsets were read.
     pub ends_at: Option<Instant>,
-    pub dirs: Vec<Dir>,
+    pub dirs: Vec<LogDir>,
+    /// When the log directories were read.
     pub dirs_at: Option<Instant>,
-    pub groups: BTreeMap<String, Commits>,
+    pub groups: BTreeMap<String, GroupSample>,
 }
 
-pub struct Dir {
+/// One log directory, as DescribeLogDirs reports it.
+pub struct LogDir {
     pub path: String,
-    /// Total and free bytes.
-    pub space: Option<(f64, f64)>,
+    /// `None` if the broker does not report its disk space.
+    pub space: Option<DiskSpace>,
+    /// The size of each replica in bytes.
     pub sizes: BTreeMap<PartitionName, f64>,
 }
 
-pub fn visit(stop: Stop, shift: &mut Shift) -> (BrokerId, Visit) {
-    let mut visit = Visit::default();
-    let reached = reach(&stop, shift);
-    visit.failure = reached.as_ref().err().filter(|error| is_the_ports_fault(error)).map(ToString::to_string);
-    let Some(mut broker) = shift.gaps.take("brokers, with their partitions and groups", 1, reached) else {
-        return (stop.id, visit);
+pub struct DiskSpace {
+    pub total_bytes: f64,
+    pub free_bytes: f64,
+}
+
+/// Samples one broker. Whatever cannot be read is left empty, and is added to the job's list of unchecked things.
+pub fn take(target: SampleTarget, context: &mut JobContext) -> (BrokerId, BrokerSample) {
+    let mut sample = BrokerSample::default();
+    let connected = connect(&target, context);
+    sample.failure =
+        connected.as_ref().err().filter(|error| is_port_unusable(error)).map(ToString::to_string);
+    let Some(mut broker) =
+        context.unchecked.ok_or_add("brokers, with their partitions and groups", 1, connected)
+    else {
+        return (target.id, sample);
     };
-    visit.certificate_expiry_ms = broker.certificate_validity().map(|it| it.not_after.as_millisecond());
-    let mark = match stop.round {
+    sample.certificate_expiry_ms =
+        broker.certificate_validity().map(|validity| validity.not_after.as_millisecond());
+    let start_timestamp = match target.round {
         Round::First => {
-            visit.settings =
-                shift.ask("settings of brokers", 1, || settings(&mut broker, stop.id)).unwrap_or_default();
+            sample.settings = context
+                .try_request("settings of brokers", 1, || describe_settings(&mut broker, target.id))
+                .unwrap_or_default();
             EARLIEST
         }
         Round::Second => super::wall_ms() - RECENT_S as i64 * 1000,
     };
-    visit.marks = offsets(&mut broker, stop.led.iter(), mark, shift);
-    visit.ends = offsets(&mut broker, visit.marks.keys(), LATEST, shift);
-    visit.ends_at = Some(Instant::now());
-    visit.dirs = dirs(&mut broker, stop.id, shift);
-    visit.dirs_at = Some(Instant::now());
-    visit.groups = groups::read(&mut broker, &stop, shift);
-    (stop.id, visit)
+    sample.starts = list_offsets(&mut broker, target.led_partitions.iter(), start_timestamp, context);
+    sample.ends = list_offsets(&mut broker, sample.starts.keys(), LATEST, context);
+    sample.ends_at = Some(Instant::now());
+    sample.dirs = describe_log_dirs(&mut broker, target.id, context);
+    sample.dirs_at = Some(Instant::now());
+    sample.groups = groups::read(&mut broker, &target, context);
+    (target.id, sample)
 }
 
-fn reach(stop: &Stop, shift: &Shift) -> client::Result<Connection> {
-    let mut broker = shift.open(&stop.address)?;
+/// Connects to the broker, and verifies that it belongs to the cluster that is being examined.
+fn connect(target: &SampleTarget, context: &JobContext) -> client::Result<Connection> {
+    let mut broker = context.open(&target.address)?;
     let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
     let found = broker.call(&request)?.cluster_id.unwrap_or_default();
-    if found != *stop.cluster_id {
+    if found != *target.cluster_id {
         let problem = format!("belongs to another cluster, {found}");
-        return Err(ClientError::Protocol { address: stop.address.clone(), problem });
+        return Err(ClientError::Protocol { address: target.address.clone(), problem });
     }
     Ok(broker)
 }
 
-/// A refusal, or a certificate that is not trusted here, shows that the port works, and a lack of descriptors here shows nothing.
-fn is_the_ports_fault(error: &ClientError) -> bool {
+/// Returns whether the error shows that clients cannot use the port. An error code from the broker, or a certificate
+/// that this host does not trust, shows that the port works. If this process is out of file descriptors, the error says
+/// nothing about the port.
+fn is_port_unusable(error: &ClientError) -> bool {
     match error {
         ClientError::Connect { cause, .. } => {
             !matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
@@ -108,6 +131,7 @@ fn is_the_ports_fault(error: &ClientError) -> bool {
     }
 }
 
+/// Builds a DescribeConfigs request for the settings `keys` of each named resource.
 pub fn settings_request<'a>(
     resource_type: i8,
     names: impl Iterator<Item = &'a String>,
@@ -121,25 +145,27 @@ pub fn settings_request<'a>(
     DescribeConfigsRequest { resources: names.map(resource).collect(), ..Default::default() }
 }
 
-pub fn settings_in(found: DescribedResource) -> client::Result<Settings> {
+/// Returns the settings in one result of DescribeConfigs, or its error.
+pub fn parse_settings(found: DescribedResource) -> client::Result<Settings> {
     check(found.error_code, found.error_message.as_deref(), || {
         format!("read the settings of {}", found.resource_name)
     })?;
     Ok(Settings(found.configs.into_iter().filter_map(|config| Some((config.name, config.value?))).collect()))
 }
 
-fn settings(broker: &mut Connection, id: BrokerId) -> client::Result<Settings> {
+fn describe_settings(broker: &mut Connection, id: BrokerId) -> client::Result<Settings> {
     let request = settings_request(resource_type::BROKER, [id.to_string()].iter(), &BROKER_SETTINGS);
-    settings_in(broker.call(&request)?.results.pop().unwrap_or_default())
+    parse_settings(broker.call(&request)?.results.pop().unwrap_or_default())
 }
 
 const OFFSETS: &str = "offsets of partitions";
 
-fn offsets<'a>(
+/// Returns the offset for `timestamp` in each partition. Partitions for which the broker fails to answer are left out.
+fn list_offsets<'a>(
     broker: &mut Connection,
     names: impl Iterator<Item = &'a PartitionName>,
     timestamp: i64,
-    shift: &mut Shift,
+    context: &mut JobContext,
 ) -> BTreeMap<PartitionName, Offset> {
     let mut offsets = BTreeMap::new();
     for names in Vec::from_iter(names).chunks(PARTITIONS_PER_REQUEST) {
@@ -150,36 +176,47 @@ fn offsets<'a>(
             replica_id: BrokerId::NONE,
             isolation_level: 0,
             topics: by_topic(asked).map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect(),
-            timeout_ms: shift.options.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
+            timeout_ms: context.options.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
         };
-        for topic in shift.ask(OFFSETS, names.len(), || broker.call(&request)).unwrap_or_default().topics {
-            // A topic that has been deleted since is no gap.
-            let is_there = |code| code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-            for found in topic.partitions.iter().filter(|found| is_there(found.error_code)) {
+        for topic in
+            context.try_request(OFFSETS, names.len(), || broker.call(&request)).unwrap_or_default().topics
+        {
+            // A topic that has been deleted since the metadata was read is not reported as unchecked.
+            let still_exists = |code| code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+            for found in topic.partitions.iter().filter(|found| still_exists(found.error_code)) {
                 let name = PartitionName::new(&topic.name, found.partition_index);
                 let listed = check(found.error_code, None, || format!("list the offsets of {name}"));
-                offsets.extend(shift.gaps.take(OFFSETS, 1, listed).map(|()| (name, found.offset)));
+                offsets
+                    .extend(context.unchecked.ok_or_add(OFFSETS, 1, listed).map(|()| (name, found.offset)));
             }
         }
     }
     offsets
 }
 
-fn dirs(broker: &mut Connection, id: BrokerId, shift: &mut Shift) -> Vec<Dir> {
+fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobContext) -> Vec<LogDir> {
     const WHAT: &str = "disks of brokers";
     let action = || format!("describe the log directories of broker {id}");
-    let found = shift.ask(WHAT, 1, || {
+    let found = context.try_request(WHAT, 1, || {
         let response = broker.call(&DescribeLogDirsRequest { topics: None })?;
         check(response.error_code, None, action).map(|()| response.results)
     });
     let mut dirs = Vec::new();
     for dir in found.unwrap_or_default() {
-        if shift.gaps.take(WHAT, 1, check(dir.error_code, None, action)).is_none() {
+        if context.unchecked.ok_or_add(WHAT, 1, check(dir.error_code, None, action)).is_none() {
             continue;
         }
-        let space = (dir.total_bytes > 0).then_some((dir.total_bytes as f64, dir.usable_bytes as f64));
+        let space = (dir.total_bytes > 0).then_some(DiskSpace {
+            total_bytes: dir.total_bytes as f64,
+            free_bytes: dir.usable_bytes as f64,
+        });
         if space.is_none() {
-            shift.gaps.note(WHAT, Cause::Failed, 1, format!("broker {id} does not tell its free space"));
+            context.unchecked.add(
+                WHAT,
+                Cause::Failed,
+                1,
+                format!("broker {id} does not tell its free space"),
+            );
         }
         let sizes = dir.topics.iter().flat_map(|topic| {
             let current = topic.partitions.iter().filter(|found| !found.is_future_key);
@@ -187,7 +224,7 @@ fn dirs(broker: &mut Connection, id: BrokerId, shift: &mut Shift) -> Vec<Dir> {
                 (PartitionName::new(&topic.name, found.partition_index), found.partition_size as f64)
             })
         });
-        dirs.push(Dir { sizes: sizes.collect(), path: dir.log_dir, space });
+        dirs.push(LogDir { sizes: sizes.collect(), path: dir.log_dir, space });
     }
     dirs
 }

@@ -1,14 +1,15 @@
-//! What any broker can tell: the topics' settings, the fenced brokers, and a second look at the replicas.
+//! Reads what any broker can answer for the whole cluster: the topics' settings, the fenced brokers, and a second copy
+//! of the partitions' leaders and ISRs.
 
 use std::collections::BTreeMap;
 
-use super::broker_sample::{settings_in, settings_request};
-use super::worker_pool::{Crew, Shift};
+use super::broker_sample::{parse_settings, settings_request};
+use super::worker_pool::{JobContext, WorkerPool};
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ErrorCode, MetadataTopic, MovingPartition, resource_type};
-use crate::tools::doctor::observed::{Observed, Settings};
-use crate::tools::doctor::report::Gaps;
+use crate::tools::doctor::report::UncheckedList;
+use crate::tools::doctor::snapshot::{ClusterSnapshot, Settings};
 
 const TOPICS_PER_REQUEST: usize = 500;
 const TOPIC_SETTINGS: [&str; 6] = [
@@ -20,75 +21,109 @@ const TOPIC_SETTINGS: [&str; 6] = [
     "segment.bytes",
 ];
 
-struct Question {
+/// The broker to ask, and what to ask it about.
+struct ClusterQuery {
     address: String,
     topics: Vec<String>,
-    has_replicas_behind: bool,
+    has_out_of_sync_replicas: bool,
 }
 
+/// The answers to a [`ClusterQuery`].
 #[derive(Default)]
-struct Census {
+struct ClusterSample {
+    /// `None` if the Metadata request failed.
     topics: Option<Vec<MetadataTopic>>,
     fenced: Vec<BrokerId>,
     settings: BTreeMap<String, Settings>,
-    moving: BTreeMap<PartitionName, MovingPartition>,
+    reassignments: BTreeMap<PartitionName, MovingPartition>,
 }
 
-pub fn take(crew: &Crew, address: String, seen: &mut Observed, gaps: &mut Gaps) {
-    let has_replicas_behind = seen.partitions().any(|(_, _, partition)| !partition.behind.is_empty());
-    let question = Question { address, topics: seen.topics.keys().cloned().collect(), has_replicas_behind };
-    let Some(census) = crew.run(WHAT, vec![question], 1, gaps, ask).pop() else { return };
-    seen.fenced = census.fenced;
-    for (name, settings) in census.settings {
-        seen.topics.entry(name).and_modify(|topic| topic.settings = settings);
+/// Samples the cluster through the broker at `address`, and updates the snapshot. A partition remains offline, or a
+/// replica out of sync, only if it still is in this sample, so that a passing state is not reported.
+pub fn take(
+    pool: &WorkerPool,
+    address: String,
+    snapshot: &mut ClusterSnapshot,
+    unchecked: &mut UncheckedList,
+) {
+    let has_out_of_sync_replicas =
+        snapshot.partitions().any(|(_, _, partition)| !partition.out_of_sync.is_empty());
+    let query =
+        ClusterQuery { address, topics: snapshot.topics.keys().cloned().collect(), has_out_of_sync_replicas };
+    let Some(sample) = pool.run(WHAT, vec![query], 1, unchecked, query_cluster).pop() else { return };
+    snapshot.fenced = sample.fenced;
+    for (name, settings) in sample.settings {
+        snapshot.topics.entry(name).and_modify(|topic| topic.settings = settings);
     }
-    let Some(topics) = census.topics else { return };
+    if let Some(topics) = sample.topics {
+        keep_lasting_problems(snapshot, &topics, &sample.reassignments);
+    }
+}
+
+/// Compares the snapshot with newer metadata. Drops the topics that have been deleted or recreated since, and clears
+/// the problems that have passed.
+fn keep_lasting_problems(
+    snapshot: &mut ClusterSnapshot,
+    topics: &[MetadataTopic],
+    reassignments: &BTreeMap<PartitionName, MovingPartition>,
+) {
     let topics: BTreeMap<_, _> = topics.iter().map(|topic| (topic.name.as_deref(), topic)).collect();
-    seen.topics.retain(|name, topic| {
-        let Some(now) = topics.get(&Some(name)).filter(|now| now.topic_id == topic.id) else { return false };
-        for now in &now.partitions {
-            let Some(partition) = topic.partitions.get_mut(&now.partition_index) else { continue };
-            let moving = census.moving.get(&PartitionName::new(name, now.partition_index));
-            partition.is_offline &= now.leader_id == BrokerId::NONE;
-            partition.behind.retain(|id| {
-                let is_joining = moving.is_some_and(|moving| moving.adding_replicas.contains(id));
-                now.replica_nodes.contains(id) && !now.isr_nodes.contains(id) && !is_joining
+    snapshot.topics.retain(|name, topic| {
+        let Some(current_topic) = topics.get(&Some(name)).filter(|current| current.topic_id == topic.id)
+        else {
+            return false;
+        };
+        for current in &current_topic.partitions {
+            let Some(partition) = topic.partitions.get_mut(&current.partition_index) else { continue };
+            let reassignment = reassignments.get(&PartitionName::new(name, current.partition_index));
+            partition.is_offline &= current.leader_id == BrokerId::NONE;
+            partition.out_of_sync.retain(|id| {
+                let is_joining =
+                    reassignment.is_some_and(|reassignment| reassignment.adding_replicas.contains(id));
+                current.replica_nodes.contains(id) && !current.isr_nodes.contains(id) && !is_joining
             });
-            partition.in_sync.clone_from(&now.isr_nodes);
+            partition.isr.clone_from(&current.isr_nodes);
         }
         true
     });
 }
 
+/// The label under which a failure of these requests is listed as unchecked.
 const WHAT: &str = "descriptions of the cluster";
 
-fn ask(question: Question, shift: &mut Shift) -> Census {
+fn query_cluster(query: ClusterQuery, context: &mut JobContext) -> ClusterSample {
     const SETTINGS: &str = "settings of topics";
-    let mut census = Census::default();
-    let options = shift.options.clone();
-    let Some(mut cluster) = shift.ask(WHAT, 1, || Cluster::connect(&question.address, options)) else {
-        return census;
+    let mut sample = ClusterSample::default();
+    let options = context.options.clone();
+    let Some(mut cluster) = context.try_request(WHAT, 1, || Cluster::connect(&query.address, options)) else {
+        return sample;
     };
-    // Reassignments come first, so that one which ends meanwhile cannot leave its new replica unexplained.
-    if question.has_replicas_behind {
-        census.moving =
-            shift.ask("lists of reassignments", 1, || cluster.reassignments()).unwrap_or_default();
+    // Reassignments are read before the metadata. In the other order, one that ended in between would leave a replica
+    // that is out of sync in the metadata with no reassignment to explain it.
+    if query.has_out_of_sync_replicas {
+        sample.reassignments =
+            context.try_request("lists of reassignments", 1, || cluster.reassignments()).unwrap_or_default();
     }
-    census.topics = shift.ask(WHAT, 1, || cluster.metadata(None)).map(|found| found.topics);
-    let brokers = shift.ask(WHAT, 1, || cluster.describe_brokers()).unwrap_or_default().brokers;
-    census.fenced = brokers.iter().filter(|broker| broker.is_fenced).map(|broker| broker.broker_id).collect();
-    for names in question.topics.chunks(TOPICS_PER_REQUEST) {
+    sample.topics = context.try_request(WHAT, 1, || cluster.metadata(None)).map(|found| found.topics);
+    let brokers = context.try_request(WHAT, 1, || cluster.describe_brokers()).unwrap_or_default().brokers;
+    sample.fenced = brokers.iter().filter(|broker| broker.is_fenced).map(|broker| broker.broker_id).collect();
+    for names in query.topics.chunks(TOPICS_PER_REQUEST) {
         let request = settings_request(resource_type::TOPIC, names.iter(), &TOPIC_SETTINGS);
-        for found in
-            shift.ask(SETTINGS, names.len(), || cluster.any()?.call(&request)).unwrap_or_default().results
+        for found in context
+            .try_request(SETTINGS, names.len(), || cluster.any()?.call(&request))
+            .unwrap_or_default()
+            .results
         {
             if found.error_code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
                 let name = found.resource_name.clone();
-                census
-                    .settings
-                    .extend(shift.gaps.take(SETTINGS, 1, settings_in(found)).map(|told| (name, told)));
+                sample.settings.extend(
+                    context
+                        .unchecked
+                        .ok_or_add(SETTINGS, 1, parse_settings(found))
+                        .map(|settings| (name, settings)),
+                );
             }
         }
     }
-    census
+    sample
 }

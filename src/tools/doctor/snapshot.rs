@@ -1,0 +1,251 @@
+//! The data that the doctor has read from a cluster. Anything that could not be read is absent, and the checks skip it.
+
+use std::collections::BTreeMap;
+
+use crate::client::{self, PartitionName};
+use crate::protocol::ids::{BrokerId, Offset, Uuid};
+
+/// The period over which traffic is measured, by the records' timestamps. A producer stays with one partition for a
+/// while, so the few seconds between the two samples would show skew where there is none.
+pub const RECENT_S: f64 = 60.0;
+
+/// Everything that the checks know about the cluster.
+#[derive(Default)]
+pub struct ClusterSnapshot {
+    pub cluster_id: String,
+    /// The Unix time at which the second sample began.
+    pub now_ms: i64,
+    /// The brokers that Metadata responses advertise to clients.
+    pub brokers: BTreeMap<BrokerId, Broker>,
+    pub fenced: Vec<BrokerId>,
+    pub topics: BTreeMap<String, Topic>,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Default)]
+pub struct Broker {
+    pub address: String,
+    /// Why a client cannot use the address, if it cannot.
+    pub failure: Option<String>,
+    /// The Unix time at which the certificate expires, if the listener uses TLS.
+    pub certificate_expiry_ms: Option<i64>,
+    pub settings: Settings,
+    pub disks: Vec<Disk>,
+}
+
+pub struct Disk {
+    pub path: String,
+    pub total_bytes: f64,
+    pub free_bytes: f64,
+    /// The broker's replicas on this disk that grew between the two samples.
+    pub growing: Vec<GrowingReplica>,
+}
+
+pub struct GrowingReplica {
+    pub name: PartitionName,
+    pub size_bytes: f64,
+    pub bytes_per_s: f64,
+}
+
+/// The settings of a broker or a topic by name, as DescribeConfigs returned them.
+#[derive(Default)]
+pub struct Settings(pub BTreeMap<String, String>);
+
+#[derive(Default)]
+pub struct Topic {
+    pub id: Uuid,
+    pub is_internal: bool,
+    pub settings: Settings,
+    pub partitions: BTreeMap<i32, Partition>,
+}
+
+#[derive(Default)]
+pub struct Partition {
+    pub leader: Option<BrokerId>,
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// The members of the ISR that have batches which cannot be read.
+    pub damaged: Vec<BrokerId>,
+    /// Whether the partition was without a leader in both samples.
+    pub is_offline: bool,
+    /// The replicas that were out of sync in both samples, and that no reassignment is adding.
+    pub out_of_sync: Vec<BrokerId>,
+    pub log: Option<LogOffsets>,
+    /// A summary of the partition's newest batches, if they were read.
+    pub tail: Option<Box<BatchSummary>>,
+    /// A summary of the partition's oldest batches, which are read only in compacted topics.
+    pub head: Option<Box<BatchSummary>>,
+}
+
+/// The offsets and the size of a partition's log on its leader.
+#[derive(Clone, Copy, Default)]
+pub struct LogOffsets {
+    /// The log start offset. It is taken from the first sample, so that it is older than the committed offsets that it
+    /// is compared with. Otherwise a group that keeps just ahead of retention could seem to have been overtaken.
+    pub start: Offset,
+    /// The end offset in the first sample.
+    pub first_end: Offset,
+    /// The end offset in the second sample.
+    pub end: Offset,
+    /// The offset of the first record in the last [`RECENT_S`] seconds.
+    pub recent_start: Offset,
+    /// The time between the readings of the two end offsets.
+    pub seconds: f64,
+    pub size_bytes: Option<f64>,
+}
+
+/// Statistics of consecutive stored batches. Transaction markers are not counted.
+#[derive(Default)]
+pub struct BatchSummary {
+    pub batches: i64,
+    pub records: i64,
+    pub bytes: i64,
+    pub oldest_ms: i64,
+    pub newest_ms: i64,
+    /// The number of distinct producer ids. All producers without an id count as one.
+    pub producers: usize,
+    pub is_transactional: bool,
+    /// The highest mean record size of any one batch, in stored bytes.
+    pub largest_record_bytes: i64,
+    /// The number of offsets whose records compaction has removed.
+    pub removed: i64,
+    /// The number of records that were decoded. The fields below cover only these records.
+    pub decoded: i64,
+    pub tombstones: i64,
+    pub keyed: i64,
+    pub top_key: Option<TopKey>,
+}
+
+/// The most frequent key in a [`BatchSummary`].
+pub struct TopKey {
+    /// The start of the key, quoted and escaped for printing.
+    pub printable: String,
+    pub records: i64,
+}
+
+pub struct Group {
+    pub name: String,
+    pub has_members: bool,
+    /// The members and their assignments. Only a consumer group with members has a description.
+    pub description: Option<client::Group>,
+    pub committed_offsets: Vec<CommittedOffset>,
+}
+
+/// A group's committed offset in one partition.
+pub struct CommittedOffset {
+    pub name: PartitionName,
+    pub committed: Offset,
+    /// How fast the committed offset advanced between the two samples.
+    pub records_per_s: f64,
+    pub unread: Unread,
+}
+
+/// What a group would read next at its committed offset.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Unread {
+    #[default]
+    Unknown,
+    /// Only transaction markers are left. A consumer commits the offset after its last record, so a group that is up to
+    /// date still shows lag for the marker that follows.
+    OnlyMarkers,
+    /// The first unread batch has this timestamp, in Unix milliseconds.
+    Since(i64),
+}
+
+impl Settings {
+    /// Returns a numeric setting, or `None` if it is unknown or negative, which means unlimited.
+    pub fn limit(&self, name: &str) -> Option<f64> {
+        self.0.get(name)?.trim().parse::<i64>().ok().filter(|&value| value >= 0).map(|value| value as f64)
+    }
+
+    pub fn has_policy(&self, policy: &str) -> bool {
+        self.0.get("cleanup.policy").is_some_and(|list| list.split(',').any(|word| word.trim() == policy))
+    }
+
+    /// Returns `retention.ms` or `retention.bytes`, or `None` if it is unlimited or the cleanup policy does not delete.
+    pub fn retention(&self, name: &str) -> Option<f64> {
+        self.limit(name).filter(|_| self.has_policy("delete"))
+    }
+}
+
+impl Topic {
+    pub fn only_compacts(&self) -> bool {
+        self.settings.has_policy("compact") && !self.settings.has_policy("delete")
+    }
+}
+
+impl LogOffsets {
+    pub fn records(&self) -> i64 {
+        self.end - self.start
+    }
+
+    /// Returns the number of records written in the last [`RECENT_S`] seconds, or since the first sample if that is
+    /// more.
+    pub fn recent_records(&self) -> i64 {
+        (self.end - self.recent_start.min(self.first_end)).max(0)
+    }
+
+    /// Returns the write rate between the two samples or over the last [`RECENT_S`] seconds, whichever is higher.
+    pub fn records_per_s(&self) -> f64 {
+        ((self.end - self.first_end) as f64 / self.seconds)
+            .max((self.end - self.recent_start) as f64 / RECENT_S)
+    }
+}
+
+impl Partition {
+    /// Returns the mean stored size of a record, from the newest batches if they were read and otherwise from the log's
+    /// size.
+    pub fn record_bytes(&self) -> Option<f64> {
+        let sampled = self.tail.as_ref().filter(|tail| tail.records > 0);
+        sampled.map(|tail| tail.bytes as f64 / tail.records as f64).or_else(|| {
+            let log = self.log.filter(|log| log.records() > 0)?;
+            Some(log.size_bytes? / log.records() as f64)
+        })
+    }
+
+    /// Returns an estimate of the bytes written in the last [`RECENT_S`] seconds.
+    pub fn recent_bytes(&self) -> Option<f64> {
+        match self.log?.recent_records() {
+            0 => Some(0.0),
+            records => Some(records as f64 * self.record_bytes()?),
+        }
+    }
+}
+
+impl ClusterSnapshot {
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionName, &Topic, &Partition)> {
+        self.topics.iter().flat_map(|(name, topic)| {
+            topic
+                .partitions
+                .iter()
+                .map(move |(&index, partition)| (PartitionName::new(name, index), topic, partition))
+        })
+    }
+
+    pub fn partition(&self, name: &PartitionName) -> Option<(&Topic, &Partition)> {
+        let topic = self.topics.get(&name.topic)?;
+        Some((topic, topic.partitions.get(&name.partition)?))
+    }
+
+    pub fn partition_mut(&mut self, name: &PartitionName) -> Option<&mut Partition> {
+        self.topics.get_mut(&name.topic)?.partitions.get_mut(&name.partition)
+    }
+
+    /// Returns the topics that are not internal.
+    pub fn user_topics(&self) -> impl Iterator<Item = (&String, &Topic)> {
+        self.topics.iter().filter(|(_, topic)| !topic.is_internal)
+    }
+
+    /// Returns whether the cluster runs Apache Kafka and not Raudal, in which case the remedies name Kafka's commands.
+    pub fn is_kafka(&self) -> bool {
+        let settings =
+            self.brokers.values().map(|broker| &broker.settings.0).find(|settings| !settings.is_empty());
+        settings.is_some_and(|settings| !settings.keys().any(|name| name.starts_with("raudal.")))
+    }
+
+    /// Returns the id of the node that a broker belongs to. A Raudal broker is one shard of a node, and a Kafka broker
+    /// is a node by itself.
+    pub fn node_of(&self, broker: BrokerId) -> i32 {
+        broker.split().filter(|_| !self.is_kafka()).map_or(broker.0, |(node, _)| node.0.into())
+    }
+}
