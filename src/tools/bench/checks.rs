@@ -1,4 +1,4 @@
-//! What a broker's answers must satisfy: no record lost, repeated or out of order.
+//! Checks the broker's responses, so that a run fails if a record is lost, repeated or out of order.
 
 use std::collections::VecDeque;
 
@@ -6,34 +6,38 @@ use super::{BenchError, Result};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 
-/// The most batches that one producer may be ahead of the consumer in one partition.
+/// The most batches by which one producer may be ahead of the consumer in one partition. It bounds the memory that an
+/// end-to-end run uses when its consumer cannot keep up.
 const MAX_UNRECEIVED_BATCHES: usize = 1 << 22;
 
 fn fail<T>(partition: i32, problem: String) -> Result<T> {
     Err(BenchError::Check(format!("partition {partition} {problem}")))
 }
 
-/// Sequence numbers wrap from `i32::MAX` to 0.
+/// Returns the sequence number that follows a batch of `records`. Sequence numbers wrap from `i32::MAX` to 0.
 pub fn sequence_after(sequence: i32, records: i32) -> i32 {
     sequence.wrapping_add(records) & i32::MAX
 }
 
-/// The offsets that a partition's batches were given.
+/// A summary, in constant memory, of the offsets that the broker acknowledged in one partition.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Acknowledged {
+pub struct AcknowledgedOffsets {
     pub records: i64,
-    /// Of every record's offset. With the count, it exposes offsets that two connections both got.
+    /// The sum of every acknowledged record's offset. Together with the count, it reveals a gap, or an offset that was
+    /// acknowledged to two connections.
     offset_sum: i128,
+    /// The offset after the last acknowledged batch.
     end: Offset,
 }
 
+/// Returns the sum of `records` consecutive offsets that start at `first`.
 fn offset_sum(first: Offset, records: i64) -> i128 {
     i128::from(records) * i128::from(first.0) + i128::from(records) * i128::from(records - 1) / 2
 }
 
-impl Acknowledged {
-    /// Notes one connection's next acknowledgement.
-    pub fn note(&mut self, partition: i32, base: Offset, records: i32) -> Result<()> {
+impl AcknowledgedOffsets {
+    /// Adds a connection's next acknowledgement. Fails if its offsets do not come after the previous ones.
+    pub fn record(&mut self, partition: i32, base: Offset, records: i32) -> Result<()> {
         if base < self.end {
             return fail(partition, format!("acknowledged offset {base} after reaching {}", self.end));
         }
@@ -48,7 +52,7 @@ impl Acknowledged {
         self.offset_sum += other.offset_sum;
     }
 
-    /// Checks that the acknowledged offsets fill the range from `start` on.
+    /// Checks that the acknowledged offsets are consecutive and begin at `start`.
     pub fn check_offsets(&self, partition: i32, start: Offset) -> Result<()> {
         if self.offset_sum != offset_sum(start, self.records) {
             return fail(partition, "acknowledged offsets with a gap or an overlap".to_owned());
@@ -57,6 +61,7 @@ impl Acknowledged {
     }
 }
 
+/// Checks that the log grew by exactly the number of records that were sent.
 pub fn check_count(partition: i32, sent_records: i64, start: Offset, end: Offset) -> Result<()> {
     if end - start != sent_records {
         return fail(partition, format!("grew by {} records, but {sent_records} were sent", end - start));
@@ -64,19 +69,21 @@ pub fn check_count(partition: i32, sent_records: i64, start: Offset, end: Offset
     Ok(())
 }
 
-/// A consumer's place in a partition.
+/// A consumer's position in a partition.
 pub struct Cursor {
     pub partition: i32,
+    /// The offset at which the consumer began.
     pub start: Offset,
     pub next: Offset,
 }
 
 impl Cursor {
+    /// Checks that a fetched batch is intact and is the next in the log, and moves past it.
     pub fn advance(&mut self, header: &Header, batch: &[u8]) -> Result<()> {
-        // A log may start in the middle of a batch.
-        let straddles =
+        // The first batch may begin before `start`, because a log can start in the middle of a batch.
+        let contains_start =
             self.next == self.start && (header.base_offset..=header.last_offset()).contains(&self.next);
-        if header.base_offset != self.next && !straddles {
+        if header.base_offset != self.next && !contains_start {
             return fail(
                 self.partition,
                 format!("returned offset {} where {} was due", header.base_offset, self.next),
@@ -93,29 +100,40 @@ impl Cursor {
     }
 }
 
-/// One producer's batches on their way to the consumer through one partition.
+/// The batches that one producer has sent to one partition and that the consumer has not yet received, oldest first.
 #[derive(Default)]
-pub struct InTransit {
-    /// Each batch's first sequence number, and when it was meant to be sent.
-    batches: VecDeque<(i32, u64)>,
+pub struct UnreceivedBatches {
+    batches: VecDeque<SentBatch>,
 }
 
-impl InTransit {
+struct SentBatch {
+    base_sequence: i32,
+    /// When the schedule said that the batch should be sent. End-to-end latency counts from this time.
+    intended_ns: u64,
+}
+
+impl UnreceivedBatches {
     pub fn sent(&mut self, partition: i32, sequence: i32, intended_ns: u64) -> Result<()> {
         if self.batches.len() == MAX_UNRECEIVED_BATCHES {
             return fail(partition, format!("has its consumer {MAX_UNRECEIVED_BATCHES} batches behind"));
         }
-        self.batches.push_back((sequence, intended_ns));
+        self.batches.push_back(SentBatch { base_sequence: sequence, intended_ns });
         Ok(())
     }
 
-    /// Returns when the batch was meant to be sent.
+    /// Checks that a fetched batch is the oldest one outstanding, and returns the time at which it was meant to be
+    /// sent.
     pub fn received(&mut self, partition: i32, header: &Header) -> Result<u64> {
         match self.batches.pop_front() {
-            Some((due, _)) if header.has_producer() && header.base_sequence != due => {
-                fail(partition, format!("returned sequence {} where {due} was due", header.base_sequence))
+            Some(SentBatch { base_sequence: expected, .. })
+                if header.has_producer() && header.base_sequence != expected =>
+            {
+                fail(
+                    partition,
+                    format!("returned sequence {} where {expected} was due", header.base_sequence),
+                )
             }
-            Some((_, intended_ns)) => Ok(intended_ns),
+            Some(batch) => Ok(batch.intended_ns),
             None => fail(
                 partition,
                 format!("returned a batch at offset {} that was not sent", header.base_offset),
@@ -130,7 +148,7 @@ mod tests {
     use crate::protocol::batch::{BatchBuilder, Compression};
     use crate::protocol::ids::ProducerId;
 
-    /// Two records at `offset`, which is their sequence number too.
+    /// Returns a batch of two records whose base offset and base sequence are both `offset`.
     fn batch(offset: i32) -> (Header, Vec<u8>) {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
@@ -140,10 +158,10 @@ mod tests {
     }
 
     fn acknowledge(connections: &[&[i64]]) -> Result<()> {
-        let mut all = Acknowledged::default();
+        let mut all = AcknowledgedOffsets::default();
         for offsets in connections {
-            let mut one = Acknowledged::default();
-            offsets.iter().try_for_each(|&offset| one.note(0, Offset(offset), 2))?;
+            let mut one = AcknowledgedOffsets::default();
+            offsets.iter().try_for_each(|&offset| one.record(0, Offset(offset), 2))?;
             all.merge(one);
         }
         all.check_offsets(0, Offset(10))
@@ -186,11 +204,11 @@ mod tests {
 
     #[test]
     fn batches_must_arrive_in_the_order_sent() {
-        let mut transit = InTransit::default();
-        (0..3).for_each(|index| transit.sent(0, index * 2, 100 + index as u64).unwrap());
-        assert_eq!(transit.received(0, &batch(0).0).unwrap(), 100);
-        assert!(transit.received(0, &batch(4).0).is_err());
-        assert!(InTransit::default().received(0, &batch(0).0).is_err());
+        let mut unreceived = UnreceivedBatches::default();
+        (0..3).for_each(|index| unreceived.sent(0, index * 2, 100 + index as u64).unwrap());
+        assert_eq!(unreceived.received(0, &batch(0).0).unwrap(), 100);
+        assert!(unreceived.received(0, &batch(4).0).is_err());
+        assert!(UnreceivedBatches::default().received(0, &batch(0).0).is_err());
     }
 
     #[test]

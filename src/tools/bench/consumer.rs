@@ -1,52 +1,61 @@
-//! One consumer: a connection with one fetch open at a time, which checks every batch that it gets.
+//! One consumer: a connection with one fetch in flight at a time, which checks every batch that it receives.
 
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::checks::{Cursor, InTransit};
-use super::link::Link;
-use super::tally::{Latency, Tally};
-use super::{BenchError, Fetching, Result, system};
+use super::checks::{Cursor, UnreceivedBatches};
+use super::connection::NonblockingConnection;
+use super::stats::{Latency, ThreadStats};
+use super::{BenchError, FetchSettings, Result, system};
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, encode_request};
 
-/// What is on its way to the consumers, by partition and producer.
-pub type Transits = FxHashMap<(i32, ProducerId), Arc<Mutex<InTransit>>>;
+/// The batches that the consumers have yet to receive, by partition and producer.
+pub type UnreceivedByProducer = FxHashMap<(i32, ProducerId), Arc<Mutex<UnreceivedBatches>>>;
 
+/// How a consumer reads its partitions.
 #[derive(Clone)]
-pub enum Reading {
-    /// Up to each partition's end, and no further.
+pub enum ReadMode {
+    /// Reads up to each partition's end, and stops.
     Once,
-    /// From the start again at each partition's end.
+    /// Starts again at the beginning whenever it reaches a partition's end.
     Repeatedly,
-    /// Behind the run's own producers.
-    Following(Arc<Transits>),
+    /// Reads what this run's producers write, and measures the end-to-end latency.
+    Following(Arc<UnreceivedByProducer>),
+}
+
+/// A partition that a consumer reads, up to the offset `end`.
+pub struct AssignedPartition {
+    pub cursor: Cursor,
+    pub end: Offset,
 }
 
 pub struct Consumer {
-    pub link: Link,
+    pub connection: NonblockingConnection,
     client_id: String,
-    reading: Reading,
-    /// In order of partition, each with the offset at which it ends.
-    cursors: Vec<(Cursor, Offset)>,
+    read_mode: ReadMode,
+    /// The partitions in order of index.
+    assigned: Vec<AssignedPartition>,
     request: FetchRequest,
+    /// The encoded request, which is kept in case its write has to be resumed.
     frame: Vec<u8>,
     correlation_id: i32,
+    /// When the fetch that is in flight was sent, if there is one.
     sent_ns: Option<u64>,
 }
 
 impl Consumer {
     pub fn new(
-        link: Link,
+        connection: NonblockingConnection,
         client_id: String,
         topic: &Topic,
-        cursors: Vec<(Cursor, Offset)>,
-        reading: Reading,
-        settings: &Fetching,
+        assigned: Vec<AssignedPartition>,
+        read_mode: ReadMode,
+        settings: &FetchSettings,
     ) -> Self {
         let request = FetchRequest {
             max_wait_ms: i32::try_from(settings.fetch_wait.as_millis()).unwrap_or(i32::MAX),
@@ -60,10 +69,10 @@ impl Consumer {
             ..FetchRequest::default()
         };
         Self {
-            link,
+            connection,
             client_id,
-            reading,
-            cursors,
+            read_mode,
+            assigned,
             request,
             frame: Vec::new(),
             correlation_id: 0,
@@ -71,26 +80,28 @@ impl Consumer {
         }
     }
 
+    /// Returns the time from which the timeout of the fetch in flight counts: when it was sent, or when a throttle
+    /// ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.sent_ns.map(|sent_ns| sent_ns.max(self.link.throttled_until_ns))
+        self.sent_ns.map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
     }
 
-    /// Sends the next fetch, unless one is open or nothing is left to read.
+    /// Sends the next fetch, unless one is in flight or nothing is left to read.
     pub fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
         if self.sent_ns.is_some() {
             return Ok(());
         }
         let partition_max_bytes = self.request.max_bytes;
-        let wanted = &mut self.request.topics[0].partitions;
-        wanted.clear();
-        for (cursor, end) in &mut self.cursors {
-            if cursor.next >= *end && matches!(self.reading, Reading::Repeatedly) {
+        let partitions = &mut self.request.topics[0].partitions;
+        partitions.clear();
+        for AssignedPartition { cursor, end } in &mut self.assigned {
+            if cursor.next >= *end && matches!(self.read_mode, ReadMode::Repeatedly) {
                 cursor.next = cursor.start;
             }
             if cursor.next < *end {
                 let partition = cursor.partition;
                 let fetch_offset = cursor.next;
-                wanted.push(FetchPartition {
+                partitions.push(FetchPartition {
                     partition,
                     fetch_offset,
                     partition_max_bytes,
@@ -98,17 +109,18 @@ impl Consumer {
                 });
             }
         }
-        if wanted.is_empty() {
+        if partitions.is_empty() {
             return Ok(());
         }
-        // A broker fills its reply from the first partitions, so each gets its turn at the front.
-        let first = self.correlation_id as usize % wanted.len();
-        wanted.rotate_left(first);
+        // A broker fills its response from the first partitions, so the order rotates to keep the last ones from
+        // starving.
+        let first = self.correlation_id as usize % partitions.len();
+        partitions.rotate_left(first);
         self.correlation_id = self.correlation_id.wrapping_add(1);
         self.frame.clear();
         encode_request(
             &self.request,
-            self.link.version,
+            self.connection.version,
             self.correlation_id,
             &self.client_id,
             &mut self.frame,
@@ -118,52 +130,59 @@ impl Consumer {
         self.write(poller)
     }
 
+    /// Writes as much of the current request as the socket takes.
     pub fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
-        self.link.write(poller, &self.frame)
+        self.connection.write(poller, &self.frame)
     }
 
-    /// Reads the open fetch's reply, if it is all there. `response` only lends its buffers.
-    pub fn read(&mut self, response: &mut FetchResponse, tally: &mut Tally) -> Result<()> {
-        self.link.read()?;
-        let was_sent = !self.link.is_blocked();
-        let Some((correlation_id, frame)) = self.link.response::<FetchRequest>(response)? else {
+    /// Reads from the socket, and checks and counts the response if all of it has arrived. `response` is scratch space,
+    /// passed in so that its buffers are reused.
+    pub fn read(&mut self, response: &mut FetchResponse, stats: &mut ThreadStats) -> Result<()> {
+        self.connection.read()?;
+        let was_sent = !self.connection.is_blocked();
+        let Some((correlation_id, frame)) = self.connection.response::<FetchRequest>(response)? else {
             return Ok(());
         };
         let now_ns = system::now_ns();
         let Some(sent_ns) = self.sent_ns.take().filter(|_| was_sent && correlation_id == self.correlation_id)
         else {
-            return Err(self.link.fault("answered out of turn"));
+            return Err(self.connection.check_failure("answered out of turn"));
         };
         check(response.error_code, None, || "fetch".to_owned())?;
-        tally.traffic.consumed.requests += 1;
-        for answer in response.responses.iter().flat_map(|topic| &topic.partitions) {
-            let partition = answer.partition_index;
-            check(answer.error_code, None, || format!("fetch from partition {partition}"))?;
-            let Ok(at) = self.cursors.binary_search_by_key(&partition, |(cursor, _)| cursor.partition) else {
-                return Err(self.link.fault("returned a partition that was not asked for"));
+        stats.traffic.consumed.requests += 1;
+        for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
+            let partition = fetched.partition_index;
+            check(fetched.error_code, None, || format!("fetch from partition {partition}"))?;
+            let Ok(index) =
+                self.assigned.binary_search_by_key(&partition, |assigned| assigned.cursor.partition)
+            else {
+                return Err(self.connection.check_failure("returned a partition that was not asked for"));
             };
-            for batch in batches(answer.records.in_frame(frame)) {
+            for batch in batches(fetched.records.in_frame(frame)) {
                 let (header, bytes) = batch?;
-                self.cursors[at].0.advance(&header, bytes)?;
-                tally.traffic.consumed.records += header.record_count as u64;
-                tally.traffic.consumed.bytes += bytes.len() as u64;
-                if let Reading::Following(transits) = &self.reading {
-                    let transit = transits.get(&(partition, header.producer_id)).ok_or_else(|| {
-                        BenchError::Check(format!(
-                            "partition {partition} has a producer from outside this run"
-                        ))
-                    })?;
-                    let intended_ns =
-                        transit.lock().expect("no holder panics").received(partition, &header)?;
-                    tally.time(Latency::EndToEnd, intended_ns, now_ns);
+                self.assigned[index].cursor.advance(&header, bytes)?;
+                stats.traffic.consumed.records += header.record_count as u64;
+                stats.traffic.consumed.bytes += bytes.len() as u64;
+                if let ReadMode::Following(unreceived_by_producer) = &self.read_mode {
+                    let unreceived =
+                        unreceived_by_producer.get(&(partition, header.producer_id)).ok_or_else(|| {
+                            BenchError::Check(format!(
+                                "partition {partition} has a producer from outside this run"
+                            ))
+                        })?;
+                    let intended_ns = unreceived
+                        .lock()
+                        .expect("no thread panics while it holds the lock")
+                        .received(partition, &header)?;
+                    stats.record_latency(Latency::EndToEnd, intended_ns, now_ns);
                 }
             }
         }
-        // A follower's fetch mostly waits for records, so its duration says nothing.
-        if !matches!(self.reading, Reading::Following(_)) {
-            tally.time(Latency::Fetch, sent_ns, now_ns);
+        // In an end-to-end run a fetch mostly waits for new records, so its duration says nothing about the broker.
+        if !matches!(self.read_mode, ReadMode::Following(_)) {
+            stats.record_latency(Latency::Fetch, sent_ns, now_ns);
         }
-        self.link.throttle(response.throttle_time_ms, now_ns, tally);
+        self.connection.throttle(response.throttle_time_ms, now_ns, stats);
         Ok(())
     }
 }

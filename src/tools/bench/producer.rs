@@ -4,152 +4,175 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
-use super::checks::{Acknowledged, InTransit, sequence_after};
-use super::link::Link;
-use super::tally::{Counts, Latency, Tally};
-use super::template::{Stamp, Template};
+use super::checks::{AcknowledgedOffsets, UnreceivedBatches, sequence_after};
+use super::connection::NonblockingConnection;
+use super::stats::{Counts, Latency, ThreadStats};
+use super::template::{BatchFields, RequestFields, RequestTemplate};
 use super::{Produce, Result, system};
 use crate::client::check;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{ProduceRequest, ProduceResponse};
 
-/// One producer's dealings with one partition.
+/// What one producer has sent to one partition, and what the broker has acknowledged.
 #[derive(Default)]
-pub struct Lane {
+pub struct PartitionProgress {
     pub partition: i32,
     pub sent_records: i64,
-    pub acknowledged: Acknowledged,
-    /// Shared with the partition's consumer, in an end-to-end run.
-    pub transit: Option<Arc<Mutex<InTransit>>>,
+    pub acknowledged: AcknowledgedOffsets,
+    /// The batches that the partition's consumer has yet to receive. Only an end-to-end run has this queue.
+    pub unreceived: Option<Arc<Mutex<UnreceivedBatches>>>,
+    /// The base sequence of the next batch.
     sequence: i32,
 }
 
-struct Unanswered {
+struct InFlightRequest {
     correlation_id: i32,
     intended_ns: u64,
 }
 
 pub struct Producer {
-    pub link: Link,
-    /// In order of partition.
-    pub lanes: Vec<Lane>,
-    next_lane: usize,
-    /// The latest request, kept in case its write has to be resumed.
-    stamp: Stamp,
-    /// At most `max_in_flight`, and empty with `acks=0`.
-    unanswered: VecDeque<Unanswered>,
+    pub connection: NonblockingConnection,
+    /// The partitions in order of index.
+    pub partitions: Vec<PartitionProgress>,
+    /// The position in `partitions` that gets the next batch.
+    next_partition: usize,
+    /// The fields of the latest request, which are kept in case its write has to be resumed.
+    fields: RequestFields,
+    /// The requests that await a response, oldest first. It is always empty with `acks=0`.
+    in_flight: VecDeque<InFlightRequest>,
     max_in_flight: usize,
-    expects_answers: bool,
+    expects_responses: bool,
+    /// The header of the batch that every request repeats, for its size and its record count.
     batch: Header,
 }
 
 impl Producer {
     pub fn new(
-        link: Link,
+        connection: NonblockingConnection,
         mut partitions: Vec<i32>,
         id: Option<(ProducerId, i16)>,
         batch: Header,
         settings: &Produce,
     ) -> Self {
         partitions.sort_unstable();
-        let batches = vec![(0, 0); settings.partitions_per_request as usize];
+        let batches = vec![BatchFields::default(); settings.partitions_per_request as usize];
         Self {
-            link,
-            lanes: partitions.into_iter().map(|partition| Lane { partition, ..Lane::default() }).collect(),
-            next_lane: 0,
-            stamp: Stamp { producer: id, batches, ..Stamp::default() },
-            unanswered: VecDeque::with_capacity(settings.in_flight as usize),
+            connection,
+            partitions: partitions
+                .into_iter()
+                .map(|partition| PartitionProgress { partition, ..PartitionProgress::default() })
+                .collect(),
+            next_partition: 0,
+            fields: RequestFields { producer: id, batches, ..RequestFields::default() },
+            in_flight: VecDeque::with_capacity(settings.in_flight as usize),
             max_in_flight: settings.in_flight as usize,
-            expects_answers: settings.acks != 0,
+            expects_responses: settings.acks != 0,
             batch,
         }
     }
 
     pub fn id(&self) -> ProducerId {
-        self.stamp.producer.map_or(ProducerId::NONE, |(id, _)| id)
+        self.fields.producer.map_or(ProducerId::NONE, |(id, _)| id)
     }
 
-    pub fn has_room(&self) -> bool {
-        !self.link.is_blocked() && self.unanswered.len() < self.max_in_flight
+    /// Returns whether the producer may send another request now.
+    pub fn can_send(&self) -> bool {
+        !self.connection.is_blocked() && self.in_flight.len() < self.max_in_flight
     }
 
+    /// Returns whether every request has been written and, unless `acks=0`, acknowledged.
     pub fn is_idle(&self) -> bool {
-        !self.link.is_blocked() && self.unanswered.is_empty()
+        !self.connection.is_blocked() && self.in_flight.is_empty()
     }
 
-    /// When the oldest request that is still open was meant to be sent, or a throttle ended.
+    /// Returns the time from which the timeout of the oldest request in flight counts: when it was meant to be sent, or
+    /// when a throttle ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.unanswered.front().map(|request| request.intended_ns.max(self.link.throttled_until_ns))
+        self.in_flight.front().map(|request| request.intended_ns.max(self.connection.throttled_until_ns))
     }
 
+    /// Sends a request with one batch for each of the next partitions. Its latency counts from `intended_ns`.
     pub fn send(
         &mut self,
         poller: BorrowedFd<'_>,
-        template: &mut Template,
+        template: &mut RequestTemplate,
         intended_ns: u64,
-        tally: &mut Tally,
+        stats: &mut ThreadStats,
     ) -> Result<()> {
         let records = self.batch.record_count;
-        let lane_count = self.lanes.len();
-        self.stamp.correlation_id = self.stamp.correlation_id.wrapping_add(1);
-        self.stamp.timestamp_ms = system::wall_clock_ms();
-        for batch in &mut self.stamp.batches {
-            let lane = &mut self.lanes[self.next_lane];
-            self.next_lane = (self.next_lane + 1) % lane_count;
-            *batch = (lane.partition, lane.sequence);
-            if let Some(transit) = &lane.transit {
-                transit.lock().expect("no holder panics").sent(lane.partition, lane.sequence, intended_ns)?;
+        let partition_count = self.partitions.len();
+        self.fields.correlation_id = self.fields.correlation_id.wrapping_add(1);
+        self.fields.timestamp_ms = system::wall_clock_ms();
+        for batch in &mut self.fields.batches {
+            let progress = &mut self.partitions[self.next_partition];
+            self.next_partition = (self.next_partition + 1) % partition_count;
+            *batch = BatchFields { partition: progress.partition, base_sequence: progress.sequence };
+            if let Some(unreceived) = &progress.unreceived {
+                unreceived.lock().expect("no thread panics while it holds the lock").sent(
+                    progress.partition,
+                    progress.sequence,
+                    intended_ns,
+                )?;
             }
-            lane.sequence = sequence_after(lane.sequence, records);
-            lane.sent_records += i64::from(records);
+            progress.sequence = sequence_after(progress.sequence, records);
+            progress.sent_records += i64::from(records);
         }
-        if self.expects_answers {
-            self.unanswered.push_back(Unanswered { correlation_id: self.stamp.correlation_id, intended_ns });
+        if self.expects_responses {
+            self.in_flight
+                .push_back(InFlightRequest { correlation_id: self.fields.correlation_id, intended_ns });
         } else {
-            self.count_request(tally);
+            self.count_request(stats);
         }
         self.write(poller, template)
     }
 
-    pub fn write(&mut self, poller: BorrowedFd<'_>, template: &mut Template) -> Result<()> {
-        self.link.write(poller, template.stamped(&self.stamp))
+    /// Writes as much of the latest request as the socket takes. The thread's producers share the template, so the
+    /// request is rendered again for each attempt.
+    pub fn write(&mut self, poller: BorrowedFd<'_>, template: &mut RequestTemplate) -> Result<()> {
+        self.connection.write(poller, template.render(&self.fields))
     }
 
-    /// Reads acknowledgements. `response` only lends its buffers.
-    pub fn read(&mut self, response: &mut ProduceResponse, tally: &mut Tally) -> Result<()> {
-        self.link.read()?;
+    /// Reads, checks and counts the acknowledgements that have arrived. `response` is scratch space, passed in so that
+    /// its buffers are reused.
+    pub fn read(&mut self, response: &mut ProduceResponse, stats: &mut ThreadStats) -> Result<()> {
+        self.connection.read()?;
         let now_ns = system::now_ns();
-        while let Some((correlation_id, _)) = self.link.response::<ProduceRequest>(response)? {
+        while let Some((correlation_id, _)) = self.connection.response::<ProduceRequest>(response)? {
             let request =
-                self.unanswered.pop_front().filter(|request| request.correlation_id == correlation_id);
-            let request = request.ok_or_else(|| self.link.fault("answered out of turn"))?;
+                self.in_flight.pop_front().filter(|request| request.correlation_id == correlation_id);
+            let request = request.ok_or_else(|| self.connection.check_failure("answered out of turn"))?;
             let mut batches = 0;
-            for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-                let partition = answer.index;
-                check(answer.error_code.0, answer.error_message.as_deref(), || {
+            for result in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+                let partition = result.index;
+                check(result.error_code.0, result.error_message.as_deref(), || {
                     format!("produce to partition {partition}")
                 })?;
-                let lane = self.lanes.binary_search_by_key(&partition, |lane| lane.partition);
-                let lane =
-                    lane.map_err(|_| self.link.fault("acknowledged a partition that it was not sent"))?;
-                self.lanes[lane].acknowledged.note(partition, answer.base_offset, self.batch.record_count)?;
+                let index =
+                    self.partitions.binary_search_by_key(&partition, |progress| progress.partition).map_err(
+                        |_| self.connection.check_failure("acknowledged a partition that it was not sent"),
+                    )?;
+                self.partitions[index].acknowledged.record(
+                    partition,
+                    result.base_offset,
+                    self.batch.record_count,
+                )?;
                 batches += 1;
             }
-            if batches != self.stamp.batches.len() {
-                return Err(self.link.fault("did not answer for every batch of a request"));
+            if batches != self.fields.batches.len() {
+                return Err(self.connection.check_failure("did not answer for every batch of a request"));
             }
-            self.link.throttle(response.throttle_time_ms, now_ns, tally);
-            tally.time(Latency::Ack, request.intended_ns, now_ns);
-            self.count_request(tally);
+            self.connection.throttle(response.throttle_time_ms, now_ns, stats);
+            stats.record_latency(Latency::Ack, request.intended_ns, now_ns);
+            self.count_request(stats);
         }
         Ok(())
     }
 
-    fn count_request(&self, tally: &mut Tally) {
-        let batches = self.stamp.batches.len() as u64;
+    fn count_request(&self, stats: &mut ThreadStats) {
+        let batches = self.fields.batches.len() as u64;
         let records = batches * self.batch.record_count as u64;
         let bytes = batches * self.batch.size_bytes as u64;
-        tally.traffic.produced = tally.traffic.produced.plus(Counts { requests: 1, records, bytes });
+        stats.traffic.produced = stats.traffic.produced.plus(Counts { requests: 1, records, bytes });
     }
 }

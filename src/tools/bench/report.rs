@@ -1,4 +1,4 @@
-//! A run's result: as text, as JSON and as an HdrHistogram log.
+//! The result of a run, which can be written as text, as JSON or as an HdrHistogram log.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -9,18 +9,19 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::Serialize;
 
+use super::stats::{Counts, ThreadStats};
 use super::system::now_ns;
-use super::tally::{Counts, Tally};
-use super::window::{Sample, Window};
+use super::window::{MeasurementWindow, Sample};
 use super::worker::Worker;
 use crate::client::Topic;
 
 const BYTES_PER_GIB: f64 = (1u64 << 30) as f64;
-/// A generator thread that is busier than this may be what limits the throughput.
+/// If the generator's threads are busier than this, they and not the broker may be what limits the throughput.
 const SATURATED: f64 = 0.9;
-/// The latency curve has this many points per tenfold step towards the tail, out to p99.99.
+/// The latency curve has this many points for each further nine in the percentile, up to p99.99.
 const CURVE_STEPS_PER_NINE: u32 = 5;
 
+/// The figures of the measurement window. The field names, also of the nested structs, are the keys of the JSON output.
 #[derive(Serialize)]
 pub struct Report {
     topic: String,
@@ -34,7 +35,7 @@ pub struct Report {
     generator: GeneratorCpu,
     broker: Option<BrokerCpu>,
     #[serde(skip)]
-    tally: Tally,
+    stats: ThreadStats,
     #[serde(skip)]
     started: SystemTime,
 }
@@ -57,7 +58,7 @@ struct Percentiles {
     p99_9: f64,
     p99_99: f64,
     max: f64,
-    /// Pairs of percentile and latency, for plots.
+    /// Pairs of a percentile and its latency, for plots.
     curve: Vec<(f64, f64)>,
 }
 
@@ -65,7 +66,7 @@ struct Percentiles {
 struct GeneratorCpu {
     threads: usize,
     cpu_s: f64,
-    /// The mean over the threads, from 0 to 1.
+    /// The mean share of the time for which a thread was busy, from 0 to 1.
     utilization: f64,
     saturated: bool,
 }
@@ -79,6 +80,7 @@ struct BrokerCpu {
 }
 
 impl Percentiles {
+    /// Converts a histogram in nanoseconds to percentiles in microseconds.
     fn of(times_ns: &Histogram<u64>) -> Self {
         let at = |percentile| times_ns.value_at_percentile(percentile) as f64 / 1e3;
         let tail = |step| 100.0 - 100.0 * 0.1f64.powf(f64::from(step) / f64::from(CURVE_STEPS_PER_NINE));
@@ -99,8 +101,9 @@ impl Percentiles {
 }
 
 impl Report {
+    /// Computes the report from the samples at the start and the end of the window, and from the workers' histograms.
     pub(super) fn new(
-        window: &Window,
+        window: &MeasurementWindow,
         topic: &Topic,
         workers: &[Worker],
         first: &Sample,
@@ -115,9 +118,9 @@ impl Report {
         };
         let produced = last.traffic.produced.since(first.traffic.produced);
         let consumed = last.traffic.consumed.since(first.traffic.consumed);
-        let work = if window.produces { produced } else { consumed };
-        let mut tally = Tally::new();
-        workers.iter().for_each(|worker| tally.add_latencies(&worker.tally));
+        let measured = if window.produces { produced } else { consumed };
+        let mut stats = ThreadStats::new();
+        workers.iter().for_each(|worker| stats.add_latencies(&worker.stats));
         let cpu_s = last.generator_cpu_s - first.generator_cpu_s;
         let utilization = cpu_s / duration_s / workers.len() as f64;
         let broker_cpu_s =
@@ -130,7 +133,7 @@ impl Report {
             produced: window.produces.then(|| throughput(produced)),
             consumed: window.consumes.then(|| throughput(consumed)),
             throttled_replies: last.traffic.throttled - first.traffic.throttled,
-            latency_us: tally
+            latency_us: stats
                 .latencies_ns()
                 .map(|(name, times_ns)| (name, Percentiles::of(times_ns)))
                 .collect(),
@@ -143,15 +146,15 @@ impl Report {
             broker: broker_cpu_s.map(|cpu_s| BrokerCpu {
                 cpu_s,
                 cores: cpu_s / duration_s,
-                cpu_us_per_request: cpu_s * 1e6 / work.requests as f64,
-                cpu_s_per_gib: cpu_s * BYTES_PER_GIB / work.bytes as f64,
+                cpu_us_per_request: cpu_s * 1e6 / measured.requests as f64,
+                cpu_s_per_gib: cpu_s * BYTES_PER_GIB / measured.bytes as f64,
             }),
-            tally,
+            stats,
             started: SystemTime::now() - Duration::from_nanos(now_ns() - first.time_ns),
         }
     }
 
-    /// Writes one interval for each kind of latency, tagged with its name.
+    /// Writes an HdrHistogram log with one interval for each kind of latency, tagged with the latency's name.
     pub fn write_hdr_log(&self, out: &mut impl io::Write) -> io::Result<()> {
         let mut serializer = V2DeflateSerializer::new();
         let mut log = IntervalLogWriterBuilder::new()
@@ -160,7 +163,7 @@ impl Report {
             .with_base_time(self.started)
             .with_max_value_divisor(1e6)
             .begin_log_with(out, &mut serializer)?;
-        self.tally.latencies_ns().try_for_each(|(name, times_ns)| {
+        self.stats.latencies_ns().try_for_each(|(name, times_ns)| {
             log.write_histogram(
                 times_ns,
                 Duration::ZERO,
@@ -179,8 +182,8 @@ impl fmt::Display for Report {
             f,
             "measured   {duration_s:.1} s; partitions: {partitions}; connections: {connections}; checks passed"
         )?;
-        for (name, side) in [("produced", &self.produced), ("consumed", &self.consumed)] {
-            if let Some(Throughput { requests_per_s, records_per_s, mb_per_s, .. }) = side {
+        for (name, throughput) in [("produced", &self.produced), ("consumed", &self.consumed)] {
+            if let Some(Throughput { requests_per_s, records_per_s, mb_per_s, .. }) = throughput {
                 writeln!(
                     f,
                     "{name}   {records_per_s:.0} records/s, {mb_per_s:.1} MB/s, {requests_per_s:.0} requests/s"
@@ -199,8 +202,9 @@ impl fmt::Display for Report {
         let warning = if generator.saturated { ": it may be the limit, so give it more --cpus" } else { "" };
         writeln!(f, "generator  {:.0}% busy{warning}", generator.utilization * 100.0)?;
         if !self.latency_us.is_empty() {
-            let heads = ["p50", "p90", "p99", "p99.9", "p99.99", "max"].map(|head| format!("{head:>10}"));
-            writeln!(f, "\nms        {}", heads.concat())?;
+            let headings =
+                ["p50", "p90", "p99", "p99.9", "p99.99", "max"].map(|heading| format!("{heading:>10}"));
+            writeln!(f, "\nms        {}", headings.concat())?;
         }
         self.latency_us.iter().try_for_each(|(name, at)| {
             let cells =

@@ -1,29 +1,33 @@
-//! A run from start to finish: the topic, the connections, the final checks and the clean-up.
+//! Drives a run from start to finish: creates the topic, opens the connections, checks the logs and cleans up.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::checks::{Acknowledged, Cursor, check_count};
-use super::consumer::{Consumer, Reading, Transits};
-use super::link::Link;
-use super::pace::Pacer;
+use super::checks::{AcknowledgedOffsets, Cursor, check_count};
+use super::connection::NonblockingConnection;
+use super::consumer::{AssignedPartition, Consumer, ReadMode, UnreceivedByProducer};
+use super::pacer::{Pacer, Schedule};
+use super::plan::ConnectionPlan;
 use super::producer::Producer;
-use super::tally::Tally;
-use super::template::{Batch, Template};
-use super::window::Window;
-use super::worker::{Sending, Worker};
+use super::stats::ThreadStats;
+use super::template::{Batch, RequestTemplate};
+use super::window::{MeasurementWindow, WindowSamples};
+use super::worker::{ProducerSet, Worker};
 use super::{
-    BenchError, Common, Consume, EndToEnd, Fetching, Produce, Report, Result, Workload, plan, system,
+    BenchError, CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Report, Result, Workload, plan,
+    system,
 };
 use crate::client::{self, Cluster, Options, Topic, new_topic};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{ErrorCode, FetchRequest, ProduceRequest};
 
-/// A broker remembers this many batches of a producer, so idempotence allows no more in flight.
+/// A broker remembers only this many batches of a producer, so an idempotent producer may have no more in flight.
 const MAX_IDEMPOTENT_IN_FLIGHT: u32 = 5;
-const LONGEST_FILL: Duration = Duration::from_secs(24 * 3600);
+/// The time limit for filling a topic. It is meant never to be reached, since the fill ends by its number of records.
+const MAX_FILL_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 /// Runs `workload` against the cluster at `bootstrap`. Setting `interrupted` ends it early, with an error.
 pub fn run(
@@ -37,8 +41,8 @@ pub fn run(
     let options = Options { request_timeout: settings.timeout, retry_timeout: settings.timeout, ..options };
     let mut cluster = Cluster::connect(bootstrap, options)?;
     let name = settings.topic.clone().unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
-    let created = create_unless_there(&mut cluster, &name, settings)?;
-    let outcome = cluster.wait_for_leaders(&name).map_err(BenchError::from).and_then(|topic| {
+    let created = create_topic_if_missing(&mut cluster, &name, settings)?;
+    let result = cluster.wait_for_leaders(&name).map_err(BenchError::from).and_then(|topic| {
         let mut run = Run { cluster: &mut cluster, topic, interrupted };
         match workload {
             Workload::Produce(produce) => run.produce(produce, None),
@@ -47,15 +51,16 @@ pub fn run(
         }
     });
     if created && !settings.keep_topic {
-        match (cluster.delete_topic(&name), &outcome) {
+        match (cluster.delete_topic(&name), &result) {
             (Err(error), Ok(_)) => return Err(error.into()),
             (Err(error), Err(_)) => eprintln!("warning: topic {name} is left behind: {error}"),
             (Ok(()), _) => {}
         }
     }
-    outcome
+    result
 }
 
+/// Rejects settings that cannot work before anything is created, and raises the limit on open files.
 fn validate(workload: &Workload) -> Result<()> {
     let settings = workload.common();
     settings.broker_pid.map(system::process_cpu_s).transpose()?;
@@ -76,8 +81,8 @@ fn validate(workload: &Workload) -> Result<()> {
     Err(BenchError::Settings(problem.to_owned()))
 }
 
-/// Says whether this run created the topic, which alone gives it the right to delete it.
-fn create_unless_there(cluster: &mut Cluster, name: &str, settings: &Common) -> Result<bool> {
+/// Creates the topic unless it exists, and returns whether it did. A run may delete only a topic that it created.
+fn create_topic_if_missing(cluster: &mut Cluster, name: &str, settings: &CommonSettings) -> Result<bool> {
     if settings.topic.is_some() && cluster.topic(name).is_ok() {
         return Ok(false);
     }
@@ -94,6 +99,7 @@ fn create_unless_there(cluster: &mut Cluster, name: &str, settings: &Common) -> 
     }
 }
 
+/// A run whose topic exists and has its leaders.
 struct Run<'a> {
     cluster: &'a mut Cluster,
     topic: Topic,
@@ -101,6 +107,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Runs the produce workload. With `end_to_end`, consumers read the records as they are written.
     fn produce(&mut self, settings: &Produce, end_to_end: Option<&EndToEnd>) -> Result<Report> {
         let common = &settings.common;
         let batch = Batch::new(common)?;
@@ -108,148 +115,171 @@ impl Run<'_> {
         let mut producers = self.producers(settings, &batch)?;
         let mut consumers = Vec::new();
         if let Some(end_to_end) = end_to_end {
-            let reading = Reading::Following(Arc::new(transits(&mut producers)));
-            let ranges: Vec<_> = starts.iter().map(|&start| (start, Offset(i64::MAX))).collect();
-            consumers = self.consumers(end_to_end.consumers, &ranges, reading, &end_to_end.fetching)?;
+            let read_mode = ReadMode::Following(Arc::new(track_unreceived_batches(&mut producers)));
+            let ranges: Vec<_> = starts.iter().map(|&start| start..Offset(i64::MAX)).collect();
+            consumers = self.consumers(end_to_end.consumers, &ranges, read_mode, &end_to_end.fetching)?;
         }
 
-        // All connections share one template, and so the lowest of their versions.
-        let version = producers.iter().map(|producer| producer.link.version).min().unwrap_or_default();
-        producers.iter_mut().for_each(|producer| producer.link.version = version);
-        let timeout_ms = common.timeout.as_millis().min(i32::MAX as u128);
-        let width = settings.partitions_per_request;
-        let request_records = u64::from(width) * batch.header.record_count as u64;
-        let requests = settings.records.map_or(u64::MAX, |records| records.div_ceil(request_records));
-        let interval_ns = settings.rate.map(|rate| request_records as f64 * 1e9 / rate as f64);
-        let senders = thread_count(common).min(producers.len());
-        let templates = (0..senders)
-            .map(|_| {
-                let client_id = &self.cluster.options().client_id;
-                Template::new(
-                    &batch,
-                    &self.topic,
-                    client_id,
-                    version,
-                    settings.acks,
-                    timeout_ms as i32,
-                    width as usize,
-                )
-            })
-            .collect::<Result<Vec<_>>>()?;
-
-        let mut workers = workers(common, senders, consumers);
+        let sender_threads = thread_count(common).min(producers.len());
+        let templates = self.templates(settings, &batch, &mut producers, sender_threads)?;
+        let mut workers = workers(common, sender_threads, consumers);
         let start_ns = system::now_ns();
         let window = self.window(common, start_ns, true, end_to_end.is_some());
-        for (index, (template, producers)) in templates.into_iter().zip(deal(producers, senders)).enumerate()
-        {
-            // The threads take turns, so that their requests are evenly spaced together.
-            let schedule_ns =
-                interval_ns.map(|ns| (start_ns + (ns * index as f64) as u64, ns * senders as f64));
+
+        let request_records = u64::from(settings.partitions_per_request) * batch.header.record_count as u64;
+        let requests = settings.records.map_or(u64::MAX, |records| records.div_ceil(request_records));
+        let interval_ns = settings.rate.map(|rate| request_records as f64 * 1e9 / rate as f64);
+        let producers_by_thread = distribute(producers, sender_threads);
+        for (index, (template, producers)) in templates.into_iter().zip(producers_by_thread).enumerate() {
+            // The threads' schedules are staggered, so that their requests together are evenly spaced.
+            let schedule = interval_ns.map(|interval_ns| Schedule {
+                first_ns: start_ns + (interval_ns * index as f64) as u64,
+                interval_ns: interval_ns * sender_threads as f64,
+            });
             let pacer =
-                Pacer::new(window.span_ns.clone(), schedule_ns, plan::share(requests, index, senders));
+                Pacer::new(window.span_ns.clone(), schedule, plan::share(requests, index, sender_threads));
             let spin_ns = settings.rate.map(|_| settings.spin.as_nanos() as u64);
-            workers[index].sending = Some(Sending { producers, template, pacer, spin_ns });
+            workers[index].producer_set = Some(ProducerSet { producers, template, pacer, spin_ns });
         }
         let report = measure(&window, &self.topic, &mut workers)?;
         self.check_log(&workers, &starts, settings.acks)?;
         Ok(report)
     }
 
+    /// Builds a request template for each of `threads`. Connections share a template, so this also sets all producers
+    /// to the lowest of their Produce versions.
+    fn templates<'b>(
+        &self,
+        settings: &Produce,
+        batch: &'b Batch,
+        producers: &mut [Producer],
+        threads: usize,
+    ) -> Result<Vec<RequestTemplate<'b>>> {
+        let version = producers.iter().map(|producer| producer.connection.version).min().unwrap_or_default();
+        for producer in producers {
+            producer.connection.version = version;
+        }
+        let client_id = &self.cluster.options().client_id;
+        let timeout_ms = settings.common.timeout.as_millis().min(i32::MAX as u128) as i32;
+        let batches = settings.partitions_per_request as usize;
+        (0..threads)
+            .map(|_| {
+                RequestTemplate::new(
+                    batch,
+                    &self.topic,
+                    client_id,
+                    version,
+                    settings.acks,
+                    timeout_ms,
+                    batches,
+                )
+            })
+            .collect()
+    }
+
+    /// Runs the consume workload. If this run has `created` the topic, fills it first.
     fn consume(&mut self, settings: &Consume, created: bool) -> Result<Report> {
         if created {
-            self.produce(&filling(settings, self.topic.leaders.len()), None)?;
+            self.produce(&fill_settings(settings, self.topic.leaders.len()), None)?;
         }
         let starts = self.cluster.list_offsets(&self.topic, EARLIEST)?;
-        let ranges: Vec<_> =
-            starts.into_iter().zip(self.cluster.list_offsets(&self.topic, LATEST)?).collect();
-        if ranges.iter().all(|(start, end)| start >= end) {
+        let ends = self.cluster.list_offsets(&self.topic, LATEST)?;
+        let ranges: Vec<_> = starts.into_iter().zip(ends).map(|(start, end)| start..end).collect();
+        if ranges.iter().all(Range::is_empty) {
             return Err(BenchError::Settings(format!("topic {} holds no records to read", self.topic.name)));
         }
-        let (reading, warmup) = if settings.once {
-            (Reading::Once, Duration::ZERO)
-        } else {
-            (Reading::Repeatedly, settings.common.warmup)
-        };
-        let common = Common { warmup, ..settings.common.clone() };
-        let consumers = self.consumers(common.connections, &ranges, reading, &settings.fetching)?;
+        let read_mode = if settings.once { ReadMode::Once } else { ReadMode::Repeatedly };
+        let warmup = if settings.once { Duration::ZERO } else { settings.common.warmup };
+        let common = CommonSettings { warmup, ..settings.common.clone() };
+        let consumers = self.consumers(common.connections, &ranges, read_mode, &settings.fetching)?;
         let mut workers = workers(&common, 0, consumers);
         measure(&self.window(&common, system::now_ns(), false, true), &self.topic, &mut workers)
     }
 
+    /// Opens the producers' connections. Each idempotent producer gets a producer id of its own.
     fn producers(&mut self, settings: &Produce, batch: &Batch) -> Result<Vec<Producer>> {
         let connections = settings.common.connections;
-        let width = settings.partitions_per_request;
+        let partitions_per_request = settings.partitions_per_request;
         let mut producers = Vec::new();
-        for (leader, partitions) in plan::assign(&self.topic, connections as usize, width as usize, true)? {
+        for ConnectionPlan { leader, partitions } in
+            plan::assign(&self.topic, connections as usize, partitions_per_request as usize, true)?
+        {
             self.check_interrupt()?;
             let id = settings.is_idempotent().then(|| self.cluster.init_producer_id()).transpose()?;
-            let link = Link::new::<ProduceRequest>(self.cluster.open(leader)?)?;
-            producers.push(Producer::new(link, partitions, id, batch.header, settings));
+            let connection = NonblockingConnection::new::<ProduceRequest>(self.cluster.open(leader)?)?;
+            producers.push(Producer::new(connection, partitions, id, batch.header, settings));
         }
         Ok(producers)
     }
 
-    /// `ranges` gives each partition's first offset to read and its end.
+    /// Opens the consumers' connections. `ranges` has the offsets to read in each partition.
     fn consumers(
         &mut self,
         connections: u32,
-        ranges: &[(Offset, Offset)],
-        reading: Reading,
-        settings: &Fetching,
+        ranges: &[Range<Offset>],
+        read_mode: ReadMode,
+        settings: &FetchSettings,
     ) -> Result<Vec<Consumer>> {
-        let may_share = matches!(reading, Reading::Repeatedly);
-        let cursor = |partition: i32| {
-            let (start, end) = ranges[partition as usize];
-            (Cursor { partition, start, next: start }, end)
+        let may_share = matches!(read_mode, ReadMode::Repeatedly);
+        let assign = |partition: i32| {
+            let Range { start, end } = ranges[partition as usize];
+            AssignedPartition { cursor: Cursor { partition, start, next: start }, end }
         };
         let mut consumers = Vec::new();
-        for (leader, partitions) in plan::assign(&self.topic, connections as usize, 1, may_share)? {
+        for ConnectionPlan { leader, partitions } in
+            plan::assign(&self.topic, connections as usize, 1, may_share)?
+        {
             self.check_interrupt()?;
-            let link = Link::new::<FetchRequest>(self.cluster.open(leader)?)?;
-            let cursors = partitions.into_iter().map(cursor).collect();
+            let connection = NonblockingConnection::new::<FetchRequest>(self.cluster.open(leader)?)?;
+            let assigned = partitions.into_iter().map(assign).collect();
             let client_id = self.cluster.options().client_id.clone();
-            consumers.push(Consumer::new(link, client_id, &self.topic, cursors, reading.clone(), settings));
+            consumers.push(Consumer::new(
+                connection,
+                client_id,
+                &self.topic,
+                assigned,
+                read_mode.clone(),
+                settings,
+            ));
         }
         Ok(consumers)
     }
 
+    /// Returns the measurement window of a run that starts at `start_ns`. The window opens after the warm-up.
     fn window<'a>(
         &'a self,
-        settings: &'a Common,
+        settings: &'a CommonSettings,
         start_ns: u64,
         produces: bool,
         consumes: bool,
-    ) -> Window<'a> {
+    ) -> MeasurementWindow<'a> {
         let from_ns = start_ns + settings.warmup.as_nanos() as u64;
         let span_ns = from_ns..from_ns + settings.duration.as_nanos() as u64;
-        Window { settings, span_ns, interrupted: self.interrupted, produces, consumes }
+        MeasurementWindow { settings, span_ns, interrupted: self.interrupted, produces, consumes }
     }
 
     /// Checks that each partition grew by exactly what was sent, at the offsets that were acknowledged.
     fn check_log(&mut self, workers: &[Worker], starts: &[Offset], acks: i16) -> Result<()> {
-        let mut partitions = vec![(0, Acknowledged::default()); starts.len()];
-        for lane in workers.iter().flat_map(Worker::producers).flat_map(|producer| &producer.lanes) {
-            let (sent_records, acknowledged) = &mut partitions[lane.partition as usize];
-            *sent_records += lane.sent_records;
-            acknowledged.merge(lane.acknowledged);
+        let mut totals = vec![PartitionTotals::default(); starts.len()];
+        for progress in workers.iter().flat_map(Worker::producers).flat_map(|producer| &producer.partitions) {
+            let total = &mut totals[progress.partition as usize];
+            total.sent_records += progress.sent_records;
+            total.acknowledged.merge(progress.acknowledged);
         }
-        // Only `acks=all` promises that the visible end has reached a record when its request is over.
+        // With `acks=0` or `acks=1`, the high watermark may not have reached the last records yet. So a log that
+        // is too short is listed again until the timeout. With `acks=all` it fails the check at once.
         let mut ends = Vec::new();
         let listed = self.cluster.retry(|cluster| {
             ends = cluster.list_offsets(&self.topic, LATEST)?;
-            let short = ends
-                .iter()
-                .zip(starts)
-                .zip(&partitions)
-                .any(|((&end, &start), (sent, _))| end - start < *sent);
-            let code = if short && acks != -1 { ErrorCode::OFFSET_NOT_AVAILABLE } else { ErrorCode::NONE };
+            let grown_by = ends.iter().zip(starts).map(|(&end, &start)| end - start);
+            let is_short = grown_by.zip(&totals).any(|(records, total)| records < total.sent_records);
+            let code = if is_short && acks != -1 { ErrorCode::OFFSET_NOT_AVAILABLE } else { ErrorCode::NONE };
             client::check(code, None, || "find every record that was sent".to_owned())
         });
-        for (partition, ((&end, &start), (sent, acknowledged))) in
-            (0..).zip(ends.iter().zip(starts).zip(partitions))
-        {
-            check_count(partition, sent, start, end)?;
-            acknowledged.check_offsets(partition, start)?;
+        for (index, (&end, &start)) in ends.iter().zip(starts).enumerate() {
+            let partition = index as i32;
+            check_count(partition, totals[index].sent_records, start, end)?;
+            totals[index].acknowledged.check_offsets(partition, start)?;
         }
         Ok(listed?)
     }
@@ -259,19 +289,32 @@ impl Run<'_> {
     }
 }
 
-fn measure(window: &Window, topic: &Topic, workers: &mut [Worker]) -> Result<Report> {
-    workers.iter_mut().for_each(|worker| worker.tally.open(window.span_ns.clone()));
-    let (first, last) = window.measure(workers)?;
+/// What all producers together sent to one partition, and what was acknowledged.
+#[derive(Clone, Default)]
+struct PartitionTotals {
+    sent_records: i64,
+    acknowledged: AcknowledgedOffsets,
+}
+
+/// Runs the workers to the end of the window, and returns the report.
+fn measure(window: &MeasurementWindow, topic: &Topic, workers: &mut [Worker]) -> Result<Report> {
+    workers.iter_mut().for_each(|worker| worker.stats.set_window(window.span_ns.clone()));
+    let WindowSamples { first, last } = window.measure(workers)?;
     Ok(Report::new(window, topic, workers, &first, &last))
 }
 
-/// The produce run that writes what a consume run reads.
-fn filling(settings: &Consume, partitions: usize) -> Produce {
+/// Returns the settings of the produce run that writes the records for a consume run.
+fn fill_settings(settings: &Consume, partitions: usize) -> Produce {
     let common = &settings.common;
     let record_bytes = (common.record_size + common.key_size.unwrap_or(0)).max(1);
     let connections = partitions.min(4) as u32;
     Produce {
-        common: Common { connections, warmup: Duration::ZERO, duration: LONGEST_FILL, ..common.clone() },
+        common: CommonSettings {
+            connections,
+            warmup: Duration::ZERO,
+            duration: MAX_FILL_DURATION,
+            ..common.clone()
+        },
         in_flight: MAX_IDEMPOTENT_IN_FLIGHT,
         partitions_per_request: 1,
         acks: -1,
@@ -282,32 +325,36 @@ fn filling(settings: &Consume, partitions: usize) -> Produce {
     }
 }
 
-/// Gives each lane the queue through which it tells the consumer what to expect.
-fn transits(producers: &mut [Producer]) -> Transits {
-    let mut transits = Transits::default();
+/// Creates a queue for each partition of each producer, through which it tells the consumer which batches to
+/// expect. Returns the consumers' side of those queues.
+fn track_unreceived_batches(producers: &mut [Producer]) -> UnreceivedByProducer {
+    let mut unreceived_by_producer = UnreceivedByProducer::default();
     for producer in producers {
         let id = producer.id();
-        for lane in &mut producer.lanes {
-            lane.transit = Some(Arc::clone(transits.entry((lane.partition, id)).or_default()));
+        for progress in &mut producer.partitions {
+            progress.unreceived =
+                Some(Arc::clone(unreceived_by_producer.entry((progress.partition, id)).or_default()));
         }
     }
-    transits
+    unreceived_by_producer
 }
 
-fn thread_count(settings: &Common) -> usize {
+fn thread_count(settings: &CommonSettings) -> usize {
     settings.cpus.as_ref().map_or(1, |cpus| cpus.0.len())
 }
 
-/// The threads that have work. The first `senders` await their producers, so consumers go to the last.
-fn workers<'a>(settings: &Common, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
+/// Creates a worker for each thread that has work, and spreads the consumers over them. The caller gives producers to
+/// the first `senders` workers, so the consumers are assigned starting from the last.
+fn workers<'a>(settings: &CommonSettings, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
     let threads = thread_count(settings).min(senders + consumers.len());
     let timeout_ns = settings.timeout.as_nanos() as u64;
-    let worker = |consumers| Worker { sending: None, consumers, tally: Tally::new(), timeout_ns };
-    deal(consumers, threads).into_iter().rev().map(worker).collect()
+    let worker = |consumers| Worker { producer_set: None, consumers, stats: ThreadStats::new(), timeout_ns };
+    distribute(consumers, threads).into_iter().rev().map(worker).collect()
 }
 
-fn deal<T>(items: Vec<T>, hands: usize) -> Vec<Vec<T>> {
-    let mut dealt: Vec<_> = (0..hands).map(|_| Vec::new()).collect();
-    items.into_iter().enumerate().for_each(|(index, item)| dealt[index % hands].push(item));
-    dealt
+/// Distributes the items round-robin into `group_count` groups.
+fn distribute<T>(items: Vec<T>, group_count: usize) -> Vec<Vec<T>> {
+    let mut groups: Vec<_> = (0..group_count).map(|_| Vec::new()).collect();
+    items.into_iter().enumerate().for_each(|(index, item)| groups[index % group_count].push(item));
+    groups
 }

@@ -1,4 +1,4 @@
-//! What a run can be asked to do. Each setting is declared once, as its flag.
+//! The flags of `raudal bench`. The doc comments on the variants and fields are the help text.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub enum Workload {
 #[derive(Args, Clone, Debug)]
 pub struct Produce {
     #[command(flatten)]
-    pub common: Common,
+    pub common: CommonSettings,
     /// Requests that a connection may have unanswered
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1024))]
     pub in_flight: u32,
@@ -31,7 +31,7 @@ pub struct Produce {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub partitions_per_request: u32,
     /// all, 1 or 0. Only `all` is idempotent
-    #[arg(long, default_value = "all", allow_negative_numbers = true, value_parser = acks)]
+    #[arg(long, default_value = "all", allow_negative_numbers = true, value_parser = parse_acks)]
     pub acks: i16,
     /// Send no producer id and no sequence numbers
     #[arg(long)]
@@ -50,9 +50,9 @@ pub struct Produce {
 #[derive(Args, Clone, Debug)]
 pub struct Consume {
     #[command(flatten)]
-    pub common: Common,
+    pub common: CommonSettings,
     #[command(flatten)]
-    pub fetching: Fetching,
+    pub fetching: FetchSettings,
     /// How much to write first, before compression. A topic that already exists is read as it is
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     pub fill: usize,
@@ -66,14 +66,14 @@ pub struct EndToEnd {
     #[command(flatten)]
     pub produce: Produce,
     #[command(flatten)]
-    pub fetching: Fetching,
+    pub fetching: FetchSettings,
     /// Consumer connections: at least one per leader, and at most one per partition
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub consumers: u32,
 }
 
 #[derive(Args, Clone, Debug)]
-pub struct Fetching {
+pub struct FetchSettings {
     /// The most record bytes to ask for in one reply
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
     pub fetch_size: usize,
@@ -83,7 +83,7 @@ pub struct Fetching {
 }
 
 #[derive(Args, Clone, Debug)]
-pub struct Common {
+pub struct CommonSettings {
     /// A topic that exists is used as it is and never deleted [default: a fresh name]
     #[arg(long, value_name = "NAME")]
     pub topic: Option<String>,
@@ -135,7 +135,7 @@ pub struct Common {
 }
 
 impl Workload {
-    pub fn common(&self) -> &Common {
+    pub fn common(&self) -> &CommonSettings {
         match self {
             Self::Produce(produce) | Self::E2e(EndToEnd { produce, .. }) => &produce.common,
             Self::Consume(consume) => &consume.common,
@@ -144,12 +144,14 @@ impl Workload {
 }
 
 impl Produce {
+    /// Returns whether the producers send a producer id and sequence numbers.
     pub(super) fn is_idempotent(&self) -> bool {
         self.acks == -1 && !self.no_idempotence
     }
 }
 
-fn acks(text: &str) -> Result<i16, &'static str> {
+/// Parses the value of `--acks`.
+fn parse_acks(text: &str) -> Result<i16, &'static str> {
     match text {
         "all" | "-1" => Ok(-1),
         "1" => Ok(1),

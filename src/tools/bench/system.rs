@@ -1,4 +1,4 @@
-//! The clocks, limits and pinning that the generator needs from the kernel.
+//! The system calls that the generator needs for clocks, resource limits and CPU pinning.
 
 use std::io;
 
@@ -9,7 +9,7 @@ use super::{BenchError, Result, cannot};
 
 pub const NS_PER_S: u64 = 1_000_000_000;
 
-/// The monotonic clock, which timers use too.
+/// Returns the time on the monotonic clock, which the pacing timer also uses.
 pub fn now_ns() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec as u64 * NS_PER_S + now.tv_nsec as u64
@@ -24,8 +24,8 @@ pub fn timespec(ns: u64) -> Timespec {
     Timespec { tv_sec: (ns / NS_PER_S) as i64, tv_nsec: (ns % NS_PER_S) as i64 }
 }
 
-/// User and system time of a process, or of this one for 0. The clock counts every thread, those that
-/// have ended and io_uring's workers included.
+/// Returns the user and system CPU time of a process, or of this process if `pid` is 0. The time covers every thread,
+/// including those that have ended and io_uring's kernel workers.
 pub fn process_cpu_s(pid: i32) -> Result<f64> {
     let mut clock = 0;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -36,9 +36,10 @@ pub fn process_cpu_s(pid: i32) -> Result<f64> {
             errno => Some(io::Error::from_raw_os_error(errno)),
         }
     };
-    failure
-        .map_or(Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9), Err)
-        .map_err(cannot("read the CPU time of --broker-pid"))
+    match failure {
+        Some(error) => Err(cannot("read the CPU time of --broker-pid")(error)),
+        None => Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9),
+    }
 }
 
 /// Raises the soft limit on open files, and fails early if `connections` would not fit under it.

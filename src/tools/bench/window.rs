@@ -1,4 +1,5 @@
-//! Runs the threads, and samples their counts and the CPU clocks together at both ends of the window.
+//! Runs the worker threads, and samples their counters together with the CPU clocks at both ends of the measurement
+//! window.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,15 +8,17 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::stats::Traffic;
 use super::system::{self, now_ns};
-use super::tally::Traffic;
-use super::worker::{Status, Worker};
-use super::{BenchError, Common, Result};
+use super::worker::{Worker, WorkerStatus};
+use super::{BenchError, CommonSettings, Result};
 
+/// How often the progress line is updated.
 const PROGRESS_NS: u64 = 200_000_000;
-/// How often to look whether the consumers have caught up, once the producers are done.
+/// How often to check whether the consumers have caught up, once the producers are done.
 const CATCH_UP_NS: u64 = 1_000_000;
 
+/// The counters of all workers and the CPU clocks at one moment.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub time_ns: u64,
@@ -24,18 +27,25 @@ pub struct Sample {
     pub broker_cpu_s: Option<f64>,
 }
 
-pub struct Window<'a> {
-    pub settings: &'a Common,
+/// The samples from the start and the end of the measurement window.
+pub struct WindowSamples {
+    pub first: Sample,
+    pub last: Sample,
+}
+
+/// The period of a run that is measured, which follows the warm-up.
+pub struct MeasurementWindow<'a> {
+    pub settings: &'a CommonSettings,
     pub span_ns: Range<u64>,
     pub interrupted: &'a AtomicBool,
     pub produces: bool,
     pub consumes: bool,
 }
 
-impl Window<'_> {
-    /// Runs each worker on a thread of its own, and returns the samples that open and close the window.
-    pub fn measure(&self, workers: &mut [Worker]) -> Result<(Sample, Sample)> {
-        let statuses: Vec<_> = workers.iter().map(|_| Status::default()).collect();
+impl MeasurementWindow<'_> {
+    /// Runs each worker on a thread of its own, and returns the samples from the start and the end of the window.
+    pub fn measure(&self, workers: &mut [Worker]) -> Result<WindowSamples> {
+        let statuses: Vec<_> = workers.iter().map(|_| WorkerStatus::default()).collect();
         let mut cpus = self.settings.cpus.iter().flat_map(|cpus| cpus.0.iter().copied());
         let watcher = thread::current();
         let at_start = self.sample(&statuses)?;
@@ -47,12 +57,12 @@ impl Window<'_> {
                 let watcher = &watcher;
                 let failed = &failed;
                 threads.push(scope.spawn(move || {
-                    let outcome =
+                    let result =
                         cpu.map_or(Ok(()), system::pin_this_thread).and_then(|()| worker.run(status));
-                    failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+                    failed.fetch_or(result.is_err(), Ordering::Relaxed);
                     status.ended.store(true, Ordering::Release);
                     watcher.unpark();
-                    outcome
+                    result
                 }));
             }
             let progress = progress_line();
@@ -64,36 +74,40 @@ impl Window<'_> {
         })
     }
 
-    /// Returns when the run is over or a thread has failed, in which case the samples mean nothing.
+    /// Waits until the run is over, and returns the samples from the start and the end of the window. It also returns
+    /// if a worker has failed, and then the samples are meaningless.
     fn watch(
         &self,
         at_start: Sample,
-        statuses: &[Status],
+        statuses: &[WorkerStatus],
         failed: &AtomicBool,
         progress: &ProgressBar,
-    ) -> Result<(Sample, Sample)> {
+    ) -> Result<WindowSamples> {
         let Range { start: start_ns, end: end_ns } = self.span_ns;
         let mut first = (at_start.time_ns >= start_ns).then_some(at_start);
         let mut last = None;
         let mut shown = at_start;
         loop {
-            // The flags are read first, so that the sample holds all that they vouch for.
+            // The flags are read before the counters. Otherwise a worker could finish in between, and the sample would
+            // lack its last records although the flags say that it is done.
             let ended = statuses.iter().all(|status| status.ended.load(Ordering::Acquire));
             let produced_all = statuses.iter().all(|status| status.produced_all.load(Ordering::Acquire));
             let now = self.sample(statuses)?;
             first = first.or((now.time_ns >= start_ns).then_some(now));
             last = last.or((now.time_ns >= end_ns).then_some(now));
             let Traffic { produced, consumed, .. } = now.traffic;
-            let following = self.produces && self.consumes && produced_all;
-            let caught_up = following && consumed.records == produced.records;
-            if ended || caught_up || (!self.produces && last.is_some()) || failed.load(Ordering::Relaxed) {
-                return Ok((first.unwrap_or(now), last.unwrap_or(now)));
+            let is_awaiting_consumers = self.produces && self.consumes && produced_all;
+            let caught_up = is_awaiting_consumers && consumed.records == produced.records;
+            // A run that only consumes may loop over its topic for ever, so it ends with the window.
+            let is_consume_over = !self.produces && last.is_some();
+            if ended || caught_up || is_consume_over || failed.load(Ordering::Relaxed) {
+                return Ok(WindowSamples { first: first.unwrap_or(now), last: last.unwrap_or(now) });
             }
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(BenchError::Interrupted);
             }
             if now.time_ns > end_ns + self.settings.timeout.as_nanos() as u64 {
-                return Err(BenchError::Stalled(if following {
+                return Err(BenchError::Stalled(if is_awaiting_consumers {
                     format!("{} records were sent, but {} came back", produced.records, consumed.records)
                 } else {
                     "requests were still open --timeout after the end".to_owned()
@@ -103,19 +117,20 @@ impl Window<'_> {
                 progress.set_message(self.progress(&shown, &now));
                 shown = now;
             }
+            // Wake up at the next edge of the window, so that its sample is taken on time.
             let edge_ns = [start_ns, end_ns].into_iter().find_map(|edge_ns| edge_ns.checked_sub(now.time_ns));
-            let pause_ns = if following { CATCH_UP_NS } else { PROGRESS_NS };
+            let pause_ns = if is_awaiting_consumers { CATCH_UP_NS } else { PROGRESS_NS };
             thread::park_timeout(Duration::from_nanos(edge_ns.map_or(pause_ns, |ns| ns.min(pause_ns))));
         }
     }
 
-    fn sample(&self, statuses: &[Status]) -> Result<Sample> {
+    fn sample(&self, statuses: &[WorkerStatus]) -> Result<Sample> {
         let mut traffic = Traffic::default();
         for status in statuses {
-            let more = *status.traffic.lock().expect("no holder panics");
-            traffic.produced = traffic.produced.plus(more.produced);
-            traffic.consumed = traffic.consumed.plus(more.consumed);
-            traffic.throttled += more.throttled;
+            let worker_traffic = *status.traffic.lock().expect("no thread panics while it holds the lock");
+            traffic.produced = traffic.produced.plus(worker_traffic.produced);
+            traffic.consumed = traffic.consumed.plus(worker_traffic.consumed);
+            traffic.throttled += worker_traffic.throttled;
         }
         Ok(Sample {
             time_ns: now_ns(),
@@ -125,11 +140,12 @@ impl Window<'_> {
         })
     }
 
-    fn progress(&self, then: &Sample, now: &Sample) -> String {
-        let side =
+    /// Returns the text of the progress line, with the rates between the two samples.
+    fn progress(&self, earlier: &Sample, now: &Sample) -> String {
+        let measured_counts =
             |sample: &Sample| if self.produces { sample.traffic.produced } else { sample.traffic.consumed };
-        let moved = side(now).since(side(then));
-        let elapsed_s = (now.time_ns - then.time_ns) as f64 / 1e9;
+        let moved = measured_counts(now).since(measured_counts(earlier));
+        let elapsed_s = (now.time_ns - earlier.time_ns) as f64 / 1e9;
         let phase = match now.time_ns.checked_sub(self.span_ns.start) {
             None => "warming up".to_owned(),
             Some(_) if now.time_ns >= self.span_ns.end => "finishing".to_owned(),
@@ -141,7 +157,7 @@ impl Window<'_> {
     }
 }
 
-/// Draws on stderr, and only if that is a terminal.
+/// Returns the progress line, which is drawn on stderr and only if that is a terminal.
 fn progress_line() -> ProgressBar {
     ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{msg}").expect("the template is valid"))

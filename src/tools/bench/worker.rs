@@ -13,69 +13,75 @@ use rustix::time::{
 };
 
 use super::consumer::Consumer;
-use super::pace::Pacer;
+use super::pacer::Pacer;
 use super::producer::Producer;
+use super::stats::{Latency, ThreadStats, Traffic};
 use super::system::{now_ns, timespec};
-use super::tally::{Latency, Tally, Traffic};
-use super::template::Template;
+use super::template::RequestTemplate;
 use super::{BenchError, Result, cannot};
 use crate::protocol::wire::{FetchResponse, ProduceResponse};
 
 const TIMER_TOKEN: u64 = u64::MAX;
-const EVENTS_PER_TURN: usize = 256;
-/// Keeps a long run of sends from delaying the replies that are being timed.
-const SENDS_PER_TURN: usize = 256;
-/// How often an idle thread looks for the order to stop, and a busy one for a silent broker.
-const PATROL_NS: u64 = 50_000_000;
+const EVENTS_PER_ITERATION: usize = 256;
+/// The most requests that are sent between two polls. A longer burst would delay reading the responses, and so inflate
+/// their latency.
+const SENDS_PER_ITERATION: usize = 256;
+/// How often an idle thread checks whether it should stop, and how often any thread checks for a timeout.
+const CHECK_INTERVAL_NS: u64 = 50_000_000;
 
-/// What a thread and the thread that watches it tell each other.
+/// The state that a worker shares with the thread that watches the run.
 #[derive(Default)]
-pub struct Status {
+pub struct WorkerStatus {
     pub traffic: Mutex<Traffic>,
-    /// Every request is sent and answered.
+    /// Set once the worker has sent every produce request and received every acknowledgement.
     pub produced_all: AtomicBool,
+    /// Set once the worker's thread is done, with or without an error.
     pub ended: AtomicBool,
+    /// Set by the watching thread to make the worker stop.
     pub stop: AtomicBool,
 }
 
 /// The producers of one thread, with the request and the schedule that they share.
-pub struct Sending<'a> {
+pub struct ProducerSet<'a> {
     pub producers: Vec<Producer>,
-    pub template: Template<'a>,
+    pub template: RequestTemplate<'a>,
     pub pacer: Pacer,
-    /// How early to wake for a scheduled request, and `None` without a schedule.
+    /// How long before a scheduled request to wake up and start polling. It is `None` without `--rate`.
     pub spin_ns: Option<u64>,
 }
 
+/// The connections and the statistics of one thread.
 pub struct Worker<'a> {
-    pub sending: Option<Sending<'a>>,
+    pub producer_set: Option<ProducerSet<'a>>,
     pub consumers: Vec<Consumer>,
-    pub tally: Tally,
+    pub stats: ThreadStats,
     pub timeout_ns: u64,
+}
+
+/// Responses that are decoded into again and again, so that their buffers are reused.
+#[derive(Default)]
+struct ScratchResponses {
+    produce: ProduceResponse,
+    fetch: FetchResponse,
 }
 
 impl Worker<'_> {
     /// Runs until there is nothing left to do, or until it is told to stop.
-    pub fn run(&mut self, status: &Status) -> Result<()> {
+    pub fn run(&mut self, status: &WorkerStatus) -> Result<()> {
         let poller = epoll::create(CreateFlags::CLOEXEC).map_err(cannot("create a poller"))?;
         let poller = poller.as_fd();
         let mut timer = Timer::new(poller)?;
-        let producer_count = self.producers().len();
-        let producers = self.sending.iter_mut().flat_map(|sending| &mut sending.producers);
-        let links =
-            producers.map(|one| &mut one.link).chain(self.consumers.iter_mut().map(|one| &mut one.link));
-        links.zip(0..).try_for_each(|(link, token)| link.register(poller, token))?;
+        self.register_connections(poller)?;
         self.consumers.iter_mut().try_for_each(|consumer| consumer.fetch(poller))?;
 
-        // Holds each producer that has room for a request, once.
-        let mut ready: VecDeque<usize> = (0..producer_count).collect();
-        let mut events = Vec::with_capacity(EVENTS_PER_TURN);
-        let mut produced = ProduceResponse::default();
-        let mut fetched = FetchResponse::default();
-        let mut patrol_ns = now_ns() + PATROL_NS;
+        // This queue holds the index of each producer that can send a request, exactly once.
+        let mut ready: VecDeque<usize> = (0..self.producers().len()).collect();
+        let mut events = Vec::with_capacity(EVENTS_PER_ITERATION);
+        let mut scratch = ScratchResponses::default();
+        let mut next_check_ns = now_ns() + CHECK_INTERVAL_NS;
         while !status.stop.load(Ordering::Relaxed) {
             let next_ns = self.send_due(poller, &mut ready)?;
-            *status.traffic.lock().expect("no holder panics") = self.tally.traffic;
+            *status.traffic.lock().expect("no thread panics while it holds the lock") = self.stats.traffic;
             if next_ns.is_none() && self.producers().iter().all(Producer::is_idle) {
                 status.produced_all.store(true, Ordering::Release);
                 if self.consumers.iter().all(|consumer| consumer.waiting_since_ns().is_none()) {
@@ -83,78 +89,116 @@ impl Worker<'_> {
                 }
             }
             let now_ns = now_ns();
-            if now_ns >= patrol_ns {
-                patrol_ns = now_ns + PATROL_NS;
-                self.check_patience(now_ns)?;
+            if now_ns >= next_check_ns {
+                next_check_ns = now_ns + CHECK_INTERVAL_NS;
+                self.check_timeout(now_ns)?;
             }
-            let spin_ns = self.sending.as_ref().and_then(|sending| sending.spin_ns).unwrap_or(0);
-            let wait_ns = match next_ns.filter(|_| !ready.is_empty()).map(|ns| ns.saturating_sub(spin_ns)) {
+            let spin_ns =
+                self.producer_set.as_ref().and_then(|producer_set| producer_set.spin_ns).unwrap_or(0);
+            // If no producer can send, only a socket event can change that, so no timer is needed.
+            let next_send_ns = next_ns.filter(|_| !ready.is_empty());
+            let wait_ns = match next_send_ns.map(|send_ns| send_ns.saturating_sub(spin_ns)) {
                 Some(wake_ns) if wake_ns <= now_ns => 0,
-                Some(wake_ns) => timer.wake_at(wake_ns).map(|()| PATROL_NS)?,
-                None => PATROL_NS,
+                Some(wake_ns) => timer.wake_at(wake_ns).map(|()| CHECK_INTERVAL_NS)?,
+                None => CHECK_INTERVAL_NS,
             };
             events.clear();
             match epoll::wait(poller, spare_capacity(&mut events), Some(&timespec(wait_ns))) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(cause) => return Err(cannot("poll")(cause)),
             }
-            for event in events.iter().filter(|event| { event.data }.u64() != TIMER_TOKEN) {
-                let index = { event.data }.u64() as usize;
-                let flags = event.flags;
-                let readable = flags != EventFlags::OUT;
-                let writable = flags.contains(EventFlags::OUT);
-                if let Some(sending) = self.sending.as_mut().filter(|_| index < producer_count) {
-                    let producer = &mut sending.producers[index];
-                    let had_room = producer.has_room();
-                    if readable {
-                        producer.read(&mut produced, &mut self.tally)?;
-                    }
-                    if writable && producer.link.is_blocked() {
-                        producer.write(poller, &mut sending.template)?;
-                    }
-                    if !had_room && producer.has_room() {
-                        ready.push_back(index);
-                    }
-                } else {
-                    let consumer = &mut self.consumers[index - producer_count];
-                    if writable && consumer.link.is_blocked() {
-                        consumer.write(poller)?;
-                    }
-                    if readable {
-                        consumer.read(&mut fetched, &mut self.tally)?;
-                        consumer.fetch(poller)?;
-                    }
+            for event in &events {
+                // The event is a packed struct, so its fields are copied out before they are used.
+                let data = event.data;
+                let token = data.u64();
+                if token != TIMER_TOKEN {
+                    self.handle_event(poller, token as usize, event.flags, &mut ready, &mut scratch)?;
                 }
             }
         }
         Ok(())
     }
 
-    pub fn producers(&self) -> &[Producer] {
-        self.sending.as_ref().map_or(&[], |sending| &sending.producers)
+    /// Adds every connection to the epoll set. The tokens count up from 0 through the producers and then the consumers.
+    fn register_connections(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
+        let producers = self.producer_set.iter_mut().flat_map(|producer_set| &mut producer_set.producers);
+        let of_producers = producers.map(|producer| &mut producer.connection);
+        let of_consumers = self.consumers.iter_mut().map(|consumer| &mut consumer.connection);
+        of_producers
+            .chain(of_consumers)
+            .zip(0..)
+            .try_for_each(|(connection, token)| connection.register(poller, token))
     }
 
-    /// Sends what is due through the ready producers in turn, and returns when the next request is due.
-    fn send_due(&mut self, poller: BorrowedFd<'_>, ready: &mut VecDeque<usize>) -> Result<Option<u64>> {
-        let Some(sending) = &mut self.sending else { return Ok(None) };
-        for _ in 0..SENDS_PER_TURN {
-            let now_ns = now_ns();
-            let Some(intended_ns) = sending.pacer.next_ns(now_ns).filter(|&ns| ns <= now_ns) else { break };
-            let Some(index) = ready.pop_front() else { break };
-            let producer = &mut sending.producers[index];
-            producer.send(poller, &mut sending.template, intended_ns, &mut self.tally)?;
-            sending.pacer.sent(intended_ns);
-            if sending.spin_ns.is_some() {
-                self.tally.time(Latency::SendLag, intended_ns, now_ns);
+    /// Reads from or writes to the connection with this token. A producer that can send again joins `ready`.
+    fn handle_event(
+        &mut self,
+        poller: BorrowedFd<'_>,
+        token: usize,
+        flags: EventFlags,
+        ready: &mut VecDeque<usize>,
+        scratch: &mut ScratchResponses,
+    ) -> Result<()> {
+        // An error or a hang-up counts as readable, so that the read reports it.
+        let readable = flags != EventFlags::OUT;
+        let writable = flags.contains(EventFlags::OUT);
+        let producer_count = self.producers().len();
+        if token < producer_count
+            && let Some(producer_set) = &mut self.producer_set
+        {
+            let producer = &mut producer_set.producers[token];
+            let could_send = producer.can_send();
+            if readable {
+                producer.read(&mut scratch.produce, &mut self.stats)?;
             }
-            if producer.has_room() {
+            if writable && producer.connection.is_blocked() {
+                producer.write(poller, &mut producer_set.template)?;
+            }
+            if !could_send && producer.can_send() {
+                ready.push_back(token);
+            }
+        } else {
+            let consumer = &mut self.consumers[token - producer_count];
+            if writable && consumer.connection.is_blocked() {
+                consumer.write(poller)?;
+            }
+            if readable {
+                consumer.read(&mut scratch.fetch, &mut self.stats)?;
+                consumer.fetch(poller)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn producers(&self) -> &[Producer] {
+        self.producer_set.as_ref().map_or(&[], |producer_set| &producer_set.producers)
+    }
+
+    /// Sends the requests that are due, taking the ready producers in rotation. Returns when the next request is due,
+    /// or `None` if there are no more.
+    fn send_due(&mut self, poller: BorrowedFd<'_>, ready: &mut VecDeque<usize>) -> Result<Option<u64>> {
+        let Some(producer_set) = &mut self.producer_set else { return Ok(None) };
+        for _ in 0..SENDS_PER_ITERATION {
+            let now_ns = now_ns();
+            let Some(intended_ns) = producer_set.pacer.next_ns(now_ns).filter(|&ns| ns <= now_ns) else {
+                break;
+            };
+            let Some(index) = ready.pop_front() else { break };
+            let producer = &mut producer_set.producers[index];
+            producer.send(poller, &mut producer_set.template, intended_ns, &mut self.stats)?;
+            producer_set.pacer.sent(intended_ns);
+            if producer_set.spin_ns.is_some() {
+                self.stats.record_latency(Latency::SendLag, intended_ns, now_ns);
+            }
+            if producer.can_send() {
                 ready.push_back(index);
             }
         }
-        Ok(sending.pacer.next_ns(now_ns()))
+        Ok(producer_set.pacer.next_ns(now_ns()))
     }
 
-    fn check_patience(&self, now_ns: u64) -> Result<()> {
+    /// Fails if any request has waited longer than `--timeout`.
+    fn check_timeout(&self, now_ns: u64) -> Result<()> {
         let producers = self.producers().iter().filter_map(Producer::waiting_since_ns);
         let oldest_ns = producers.chain(self.consumers.iter().filter_map(Consumer::waiting_since_ns)).min();
         if oldest_ns.is_some_and(|since_ns| now_ns.saturating_sub(since_ns) > self.timeout_ns) {
@@ -166,7 +210,7 @@ impl Worker<'_> {
     }
 }
 
-/// Wakes the poller at an exact time. A poll's own timeout would be late by the thread's timer slack.
+/// Wakes the poller at an exact time. The timeout of `epoll_wait` would be late by the thread's timer slack.
 struct Timer {
     fd: OwnedFd,
     armed_ns: u64,
@@ -176,12 +220,13 @@ impl Timer {
     fn new(poller: BorrowedFd<'_>) -> Result<Self> {
         let fd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
             .map_err(cannot("create a timer"))?;
-        // Edge-triggered, so that an expiry need not be read.
+        // The timer is edge-triggered, so that an expiry does not have to be read to clear it.
         epoll::add(poller, &fd, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)
             .map_err(cannot("poll a timer"))?;
         Ok(Self { fd, armed_ns: 0 })
     }
 
+    /// Arms the timer for `time_ns` on the monotonic clock, unless it is armed for that time already.
     fn wake_at(&mut self, time_ns: u64) -> Result<()> {
         if std::mem::replace(&mut self.armed_ns, time_ns) != time_ns {
             let once = Itimerspec { it_interval: timespec(0), it_value: timespec(time_ns) };

@@ -1,4 +1,4 @@
-//! What a thread counts and times.
+//! The counters and latency histograms of one generator thread.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use super::system::NS_PER_S;
 pub struct Counts {
     pub requests: u64,
     pub records: u64,
-    /// Whole batches, as they are on the wire.
+    /// The size of the whole batches as they are on the wire, with headers and after compression.
     pub bytes: u64,
 }
 
@@ -24,11 +24,12 @@ impl Counts {
         }
     }
 
-    pub fn since(self, then: Self) -> Self {
+    /// Returns how much the counts have grown since `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
         Self {
-            requests: self.requests - then.requests,
-            records: self.records - then.records,
-            bytes: self.bytes - then.bytes,
+            requests: self.requests - earlier.requests,
+            records: self.records - earlier.records,
+            bytes: self.bytes - earlier.bytes,
         }
     }
 }
@@ -37,16 +38,21 @@ impl Counts {
 pub struct Traffic {
     pub produced: Counts,
     pub consumed: Counts,
-    /// Replies that named a quota's delay.
+    /// The number of responses whose `throttle_time_ms` was above 0.
     pub throttled: u64,
 }
 
+/// The kinds of latency that are measured.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Latency {
+    /// The time from a produce request's intended send time to its acknowledgement.
     Ack,
+    /// The time from a batch's intended send time until the consumer receives it.
     EndToEnd,
+    /// The time from sending a fetch to its response.
     Fetch,
-    /// From a request's intended time to its write: the generator's lateness, or no room in flight.
+    /// The time from a request's intended send time to its write. It grows when the generator is late, or when every
+    /// producer has its limit of requests in flight.
     SendLag,
 }
 
@@ -58,25 +64,25 @@ impl Latency {
     }
 }
 
-pub struct Tally {
-    /// Since the start, warm-up included.
+pub struct ThreadStats {
+    /// The traffic since the start of the run, including the warm-up.
     pub traffic: Traffic,
     window_ns: Range<u64>,
     histograms_ns: [Histogram<u64>; Latency::ALL.len()],
 }
 
-impl Tally {
+impl ThreadStats {
     pub fn new() -> Self {
         let histogram = |_| Histogram::new_with_max(3600 * NS_PER_S, 3).expect("the bounds are valid");
         Self { traffic: Traffic::default(), window_ns: 0..0, histograms_ns: Latency::ALL.map(histogram) }
     }
 
-    pub fn open(&mut self, window_ns: Range<u64>) {
+    pub fn set_window(&mut self, window_ns: Range<u64>) {
         self.window_ns = window_ns;
     }
 
-    /// Times what began in the window, however late it ends.
-    pub fn time(&mut self, latency: Latency, from_ns: u64, to_ns: u64) {
+    /// Records a latency if the operation began in the measurement window, however late it ended.
+    pub fn record_latency(&mut self, latency: Latency, from_ns: u64, to_ns: u64) {
         if self.window_ns.contains(&from_ns) {
             self.histograms_ns[latency as usize].saturating_record(to_ns.saturating_sub(from_ns));
         }
@@ -88,7 +94,7 @@ impl Tally {
         }
     }
 
-    /// The histograms that hold anything, by name.
+    /// Returns the histograms that are not empty, with their names.
     pub fn latencies_ns(&self) -> impl Iterator<Item = (&'static str, &Histogram<u64>)> {
         Latency::ALL
             .map(Latency::name)
