@@ -1,6 +1,7 @@
-//! Carries over Kafka's users, ACLs and quotas.
+//! Imports Kafka's SCRAM users, ACLs and quotas.
 //!
-//! ACLs and quotas pass through the controller's own operations, so they meet the same checks and bounds as new ones.
+//! ACLs and quotas go through the controller's own operations, so that they meet the same checks and limits as new
+//! ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,44 +22,52 @@ structs! {
     KafkaQuota { entity: Vec<EntityPart>, key: String, value: f64, is_removed: bool }
 }
 
-/// The kinds and names of an entity's parts, in order.
+/// The entity that a quota applies to, as a name for each entity type. A name of `None` stands for the default.
 type QuotaEntity = BTreeMap<String, Option<String>>;
 
-/// What Kafka's metadata says about who may log in, and what each may do.
+/// The users, ACLs and quotas in Kafka's metadata. The methods that take a reader each apply one of Kafka's records.
 #[derive(Clone, Default)]
 pub struct Access {
-    /// By the user's name and the mechanism's code.
+    /// The SCRAM credentials, by user name and mechanism code.
     credentials: BTreeMap<(String, i8), KafkaCredential>,
     acls: BTreeMap<Uuid, NewAcl>,
+    /// The quota values, by entity and quota key.
     quotas: BTreeMap<(QuotaEntity, String), f64>,
 }
 
-type Decoded = Result<(), DecodeError>;
+type DecodeResult = Result<(), DecodeError>;
 
 impl Access {
-    pub fn put_credential(&mut self, from: &mut Reader<'_>) -> Decoded {
-        self.credentials.insert((from.value()?, from.value()?), from.value()?);
+    pub fn put_credential(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
+        let user = reader.value()?;
+        let mechanism_code = reader.value()?;
+        let credential = reader.value()?;
+        self.credentials.insert((user, mechanism_code), credential);
         Ok(())
     }
 
-    pub fn remove_credential(&mut self, from: &mut Reader<'_>) -> Decoded {
-        self.credentials.remove(&(from.value()?, from.value()?));
+    pub fn remove_credential(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
+        let user = reader.value()?;
+        let mechanism_code = reader.value()?;
+        self.credentials.remove(&(user, mechanism_code));
         Ok(())
     }
 
-    /// After its id, the record has the fields of a request's ACL.
-    pub fn put_acl(&mut self, from: &mut Reader<'_>) -> Decoded {
-        self.acls.insert(from.value()?, from.value()?);
+    /// Adds an ACL. After its id, Kafka's record has the same fields as an ACL in a CreateAcls request.
+    pub fn put_acl(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
+        let id = reader.value()?;
+        let acl = reader.value()?;
+        self.acls.insert(id, acl);
         Ok(())
     }
 
-    pub fn remove_acl(&mut self, from: &mut Reader<'_>) -> Decoded {
-        self.acls.remove(&from.value()?);
+    pub fn remove_acl(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
+        self.acls.remove(&reader.value()?);
         Ok(())
     }
 
-    pub fn change_quota(&mut self, from: &mut Reader<'_>) -> Decoded {
-        let KafkaQuota { entity, key, value, is_removed } = from.value()?;
+    pub fn change_quota(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
+        let KafkaQuota { entity, key, value, is_removed } = reader.value()?;
         let entity = entity.into_iter().map(|part| (part.entity_type, part.entity_name)).collect();
         match is_removed {
             true => self.quotas.remove(&(entity, key)),
@@ -67,6 +76,7 @@ impl Access {
         Ok(())
     }
 
+    /// Returns Raudal's metadata records for the ACLs, users and quotas.
     pub fn records(&self, report: &mut Report) -> Result<Vec<Record>, ImportError> {
         let config = NodeConfig::default();
         let mut random = || fastrand::u64(..);
@@ -77,7 +87,8 @@ impl Access {
         Ok(proposal.into_records())
     }
 
-    /// No ACL is ever left out. Without a denial, or without the only ACL on a resource, more would be allowed.
+    /// Adds every ACL, and fails the import if one is refused. Leaving out a DENY rule, or the only ACL on a resource,
+    /// would allow more than Kafka did.
     fn add_acls(&self, proposal: &mut Proposal<'_>, report: &mut Report) -> Result<(), ImportError> {
         for acl in self.acls.values() {
             let created = CreateAclsRequest { creations: vec![acl.clone()] }.decide(proposal);
@@ -136,6 +147,7 @@ impl Access {
 }
 
 impl KafkaCredential {
+    /// Returns whether the iterations, the salt and the keys are within what Raudal accepts for the mechanism.
     fn is_usable(&self, mechanism: Mechanism) -> bool {
         ITERATIONS.contains(&self.iterations)
             && (1..=MAX_SALT_BYTES).contains(&self.salt.0.len())

@@ -2,48 +2,54 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::source::list;
 use super::{ImportError, Report, Result, damaged};
-use crate::protocol::batch::{BatchError, Header, Inflater, Record, RecordIter};
+use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::At;
 use crate::storage::log::parse_segment_name;
 use crate::tools::inspect::{SegmentFile, SegmentReader};
 
-const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
-/// No checksum covers a leader epoch, and one this high would leave no room for more.
+/// A leader epoch above this is treated as damage. No checksum covers the epoch, and such a high one would leave too
+/// few for later elections.
 const MAX_LEADER_EPOCH: i32 = 1 << 30;
-/// In formats 0 and 1, a message opens with its offset, its length and a CRC-32 of the rest.
-const OLD_HEAD_BYTES: usize = 16;
+/// In message formats 0 and 1, a message starts with its offset, its length and a CRC-32 of the rest.
+const OLD_HEADER_BYTES: usize = 16;
 const MAX_OLD_MESSAGE_BYTES: usize = 128 << 20;
-const ZEROS: BatchError = BatchError::Invalid("there are zeros where a batch should start");
+const ZEROED_TAIL: BatchError = BatchError::Invalid("there are zeros where a batch should start");
 
+/// One partition directory of Kafka's.
 #[derive(Clone)]
 pub struct KafkaLog {
     pub dir: PathBuf,
-    /// Records below this have been deleted.
+    /// The log start offset. Records below it have been deleted.
     pub start: Offset,
-    /// How far Kafka knew it to be on the disk.
+    /// Kafka's recovery point, below which it knew the log to be synced to disk.
     synced_below: Option<Offset>,
-    /// Kafka had synced everything when it stopped.
+    /// Whether Kafka shut down cleanly, and so synced everything.
     pub is_clean: bool,
     segments: Vec<SegmentFile>,
 }
 
-pub enum Item<'a> {
-    /// A segment starts at this offset. Its first batch may start later.
+/// What [`KafkaLog::read`] passes to its visitor.
+pub enum LogItem<'a> {
+    /// A segment starts at this offset. In a compacted log, its first batch may start later.
     Segment(Offset),
     Batch(Header, &'a [u8]),
 }
 
+/// Returns whether the segment is the output of a compaction that Kafka had not yet put in place.
 fn is_swap(segment: &SegmentFile) -> bool {
     segment.path.extension().is_some_and(|extension| extension == "swap")
 }
 
 impl KafkaLog {
-    /// Compaction writes `.cleaned` files, renames them all to `.swap`, and only then removes the old segments.
+    /// Lists the log's segments, taking an interrupted compaction into account.
+    ///
+    /// Kafka's cleaner writes `.cleaned` files, renames them all to `.swap`, and only then removes the old segments. So
+    /// a `.swap` file replaces the old segments only if no `.cleaned` file at or before its offset is left.
     pub fn open(dir: PathBuf, start: Offset, synced_below: Option<Offset>, is_clean: bool) -> Result<Self> {
         let entries = list(&dir)?;
         let files = || entries.iter().filter_map(|(name, path)| Some((parse_segment_name(name)?, path)));
@@ -64,51 +70,64 @@ impl KafkaLog {
         self.segments.iter().map(|segment| segment.size_bytes).sum()
     }
 
-    /// The last leader epoch and the end of what is sound, unless that is nothing or synced data is damaged.
-    pub fn reach(&self) -> Option<(LeaderEpoch, Offset)> {
+    /// Returns the last leader epoch and the end offset of the valid batches, by which copies of a partition are
+    /// compared. Reads only from the last segment that holds synced data. Returns `None` if there is no batch, or if
+    /// synced data is damaged.
+    pub fn last_epoch_and_end(&self) -> Option<(LeaderEpoch, Offset)> {
         let is_synced = |segment: &SegmentFile| self.synced_below.is_none_or(|synced| segment.base < synced);
-        let first = self.segments.iter().rposition(|it| it.size_bytes > 0 && is_synced(it)).unwrap_or(0);
+        let first = self
+            .segments
+            .iter()
+            .rposition(|segment| segment.size_bytes > 0 && is_synced(segment))
+            .unwrap_or(0);
         let tail = Self { segments: self.segments[first..].to_vec(), ..self.clone() };
-        let mut reach = None;
+        let mut last = None;
         let read = tail.read(&mut Report::default(), |item| {
-            if let Item::Batch(header, _) = item {
-                reach = Some((header.leader_epoch, header.next_offset()));
+            if let LogItem::Batch(header, _) = item {
+                last = Some((header.leader_epoch, header.next_offset()));
             }
             Ok(())
         });
-        read.ok().and(reach)
+        read.ok().and(last)
     }
 
-    /// Visits the batches that end after the start, in order and with sound checksums. There may be gaps.
-    pub fn read(&self, report: &mut Report, mut visit: impl FnMut(Item<'_>) -> Result<()>) -> Result<()> {
+    /// Visits the segments and the batches that end after the log start offset, in order. There may be gaps between the
+    /// batches. Damage in a tail that Kafka had not synced ends the log with a warning, and any other damage is an
+    /// error.
+    pub fn read(&self, report: &mut Report, mut visit: impl FnMut(LogItem<'_>) -> Result<()>) -> Result<()> {
         let mut next = Offset(0);
         let mut follows_swap = false;
-        for (place, segment) in self.segments.iter().enumerate() {
-            let later = &self.segments[place + 1..];
+        for (index, segment) in self.segments.iter().enumerate() {
+            let later = &self.segments[index + 1..];
             let is_deleted = !is_swap(segment) && later.first().is_some_and(|after| after.base <= self.start);
-            if is_deleted || follows_swap && segment.base < next {
+            // A `.swap` file may cover several old segments that Kafka had not yet removed.
+            let is_replaced = follows_swap && segment.base < next;
+            if is_deleted || is_replaced {
                 report.advance(segment.size_bytes);
                 continue;
-            } else if segment.base < next {
+            }
+            if segment.base < next {
                 return Err(damaged(
                     &segment.path,
                     format!("the segment before it runs up to offset {next}"),
                 ));
             }
-            (next, follows_swap) = (segment.base, is_swap(segment));
-            visit(Item::Segment(segment.base))?;
-            let Some((byte, fault)) = self.read_segment(segment, &mut next, report, &mut visit)? else {
+            next = segment.base;
+            follows_swap = is_swap(segment);
+            visit(LogItem::Segment(segment.base))?;
+            let Some((byte, error)) = self.read_segment(segment, &mut next, report, &mut visit)? else {
                 continue;
             };
             let is_torn =
                 !self.is_clean && self.synced_below.map_or(later.is_empty(), |synced| next >= synced);
             if !is_torn {
-                return Err(damaged(&segment.path, format!("at byte {byte}, offset {next}, {fault}")));
+                return Err(damaged(&segment.path, format!("at byte {byte}, offset {next}, {error}")));
             }
-            let lost_bytes = segment.size_bytes - byte + later.iter().map(|it| it.size_bytes).sum::<u64>();
+            let lost_bytes =
+                segment.size_bytes - byte + later.iter().map(|segment| segment.size_bytes).sum::<u64>();
             let subject = format!("{lost_bytes} bytes of {} from offset {next}", self.dir.display());
-            let problem = match fault {
-                ZEROS => "left out a tail that opens with zeros, from preallocate=true or a power cut",
+            let problem = match error {
+                ZEROED_TAIL => "left out a tail that opens with zeros, from preallocate=true or a power cut",
                 _ => "left out a torn tail, which Kafka had not synced when it died",
             };
             report.warn(problem, subject);
@@ -122,27 +141,30 @@ impl KafkaLog {
         }
     }
 
-    /// Gives the first byte that starts no sound batch, and why it does not.
+    /// Visits one segment's batches, and advances `next` past them. If it meets bytes that are not a valid batch,
+    /// returns their position and what is wrong with them.
     fn read_segment(
         &self,
         segment: &SegmentFile,
         next: &mut Offset,
         report: &Report,
-        visit: &mut impl FnMut(Item<'_>) -> Result<()>,
+        visit: &mut impl FnMut(LogItem<'_>) -> Result<()>,
     ) -> Result<Option<(u64, BatchError)>> {
         let mut reader = SegmentReader::open(segment).at("open", &segment.path)?;
         while reader.byte < segment.size_bytes {
             let byte = reader.byte;
-            match reader.read_sound().at("read", &segment.path)? {
+            match reader.read_valid_batch().at("read", &segment.path)? {
                 Ok((header, batch)) => {
-                    if let Err(fault) = check_place(&header, segment, *next) {
-                        return Ok(Some((byte, fault)));
+                    if let Err(error) = check_header(&header, segment, *next) {
+                        return Ok(Some((byte, error)));
                     }
                     *next = header.next_offset();
                     if *next > self.start {
-                        visit(Item::Batch(header, batch))?;
+                        visit(LogItem::Batch(header, batch))?;
                     }
                 }
+                // Messages in the old formats are tolerated only below the log start offset, where they are not
+                // imported.
                 Err(BatchError::Magic(format @ (0 | 1))) => match skip_old_message(&mut reader, segment)? {
                     Some(offset) if offset < self.start => {}
                     Some(offset) => {
@@ -153,15 +175,15 @@ impl KafkaLog {
                         )));
                     }
                     None => {
-                        let head = reader.bytes(byte, OLD_HEAD_BYTES).at("read", &segment.path)?;
-                        let is_blank = head == [0; OLD_HEAD_BYTES];
+                        let head = reader.bytes(byte, OLD_HEADER_BYTES).at("read", &segment.path)?;
+                        let is_blank = head == [0; OLD_HEADER_BYTES];
                         return Ok(Some((
                             byte,
-                            if is_blank { ZEROS } else { BatchError::Invalid("no batch starts here") },
+                            if is_blank { ZEROED_TAIL } else { BatchError::Invalid("no batch starts here") },
                         )));
                     }
                 },
-                Err(fault) => return Ok(Some((byte, fault))),
+                Err(error) => return Ok(Some((byte, error))),
             }
             report.advance(reader.byte - byte);
         }
@@ -169,7 +191,8 @@ impl KafkaLog {
     }
 }
 
-fn check_place(header: &Header, segment: &SegmentFile, next: Offset) -> std::result::Result<(), BatchError> {
+/// Checks the header fields that the batch's checksum does not cover: the base offset and the leader epoch.
+fn check_header(header: &Header, segment: &SegmentFile, next: Offset) -> std::result::Result<(), BatchError> {
     let fits = header.last_offset_delta >= 0 && header.last_offset() - segment.base <= i32::MAX.into();
     if header.base_offset < next || !fits {
         Err(BatchError::Invalid("the batch's offsets are out of place"))
@@ -180,13 +203,14 @@ fn check_place(header: &Header, segment: &SegmentFile, next: Offset) -> std::res
     }
 }
 
-/// Passes over a sound message of format 0 or 1, and gives the last offset in it.
+/// Skips a valid message of format 0 or 1, and returns the last offset in it. Returns `None` if the bytes are not such
+/// a message.
 fn skip_old_message(reader: &mut SegmentReader<'_>, segment: &SegmentFile) -> Result<Option<Offset>> {
     let byte = reader.byte;
     let path = &segment.path;
-    let (words, _) = reader.bytes(byte, OLD_HEAD_BYTES).at("read", path)?.as_chunks();
-    let [high, low, length, checksum] = std::array::from_fn(|place| u32::from_be_bytes(words[place]));
-    let from = byte + OLD_HEAD_BYTES as u64;
+    let (words, _) = reader.bytes(byte, OLD_HEADER_BYTES).at("read", path)?.as_chunks();
+    let [high, low, length, checksum] = std::array::from_fn(|index| u32::from_be_bytes(words[index]));
+    let from = byte + OLD_HEADER_BYTES as u64;
     let len = (length as usize).saturating_sub(size_of_val(&checksum));
     if !(1..=MAX_OLD_MESSAGE_BYTES).contains(&len)
         || from + len as u64 > segment.size_bytes
@@ -196,40 +220,4 @@ fn skip_old_message(reader: &mut SegmentReader<'_>, segment: &SegmentFile) -> Re
     }
     reader.byte = from + len as u64;
     Ok(Some(Offset(i64::from(high) << 32 | i64::from(low))))
-}
-
-/// Opens the batches of a log whose records Kafka itself wrote.
-pub struct Unpacker<'a> {
-    path: &'a Path,
-    inflater: Inflater,
-}
-
-impl<'a> Unpacker<'a> {
-    pub fn new(path: &'a Path) -> Self {
-        Self { path, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES) }
-    }
-
-    /// Visits each record with its offset. A control batch has none.
-    pub fn each_record<E: std::fmt::Display>(
-        &mut self,
-        header: &Header,
-        batch: &[u8],
-        mut visit: impl FnMut(Offset, Record<'_>) -> std::result::Result<(), E>,
-    ) -> Result<()> {
-        let path = self.path;
-        let unreadable = |offset: Offset, reason: &dyn std::fmt::Display| {
-            ImportError::Refused(format!(
-                "cannot read the record at offset {offset} of {}: {reason}",
-                path.display()
-            ))
-        };
-        let records =
-            self.inflater.records(header, batch).map_err(|error| unreadable(header.base_offset, &error))?;
-        for record in RecordIter::new(header, records).take_while(|_| !header.is_control()) {
-            let record = record.map_err(|error| unreadable(header.base_offset, &error))?;
-            let offset = header.base_offset + record.offset_delta.into();
-            visit(offset, record).map_err(|error| unreadable(offset, &error))?;
-        }
-        Ok(())
-    }
 }

@@ -1,12 +1,13 @@
-//! Writes `__consumer_offsets` anew, with the offsets that were in force in Kafka's and nothing else.
+//! Writes a new `__consumer_offsets` that holds only the offsets that were current in Kafka's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::batches::{Item, KafkaLog, Unpacker};
+use super::batches::{KafkaLog, LogItem};
 use super::plan::{Plan, PlannedTopic};
-use super::segments::Segments;
-use super::transactions::Decisions;
+use super::record_reader::RecordReader;
+use super::segments::SegmentWriter;
+use super::transactions::CommitDecisions;
 use super::{ImportError, Report, Result};
 use crate::config::Settings;
 use crate::coordinator::group::{Adoption, Record, partition_for};
@@ -19,38 +20,42 @@ use crate::storage::log::partition_dir;
 
 const BATCH_BYTES: usize = 256 << 10;
 
+/// Replays each partition of Kafka's `__consumer_offsets`, and writes its groups' offsets to the partition with the
+/// same index. Without a `data_dir`, only reads and counts. The other topics must have been copied first, because their
+/// end offsets are needed.
 pub fn copy(
     plan: &mut Plan,
     data_dir: Option<&Path>,
-    decisions: &Decisions,
+    decisions: &CommitDecisions,
     report: &mut Report,
 ) -> Result<()> {
     let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else { return Ok(()) };
     let now_ms = Uring::wall_ms();
-    let count = partitions.len();
+    let partition_count = partitions.len();
     for (index, partition) in partitions.iter_mut().enumerate() {
-        let mut adoption =
+        let mut offset_import =
             partition.log.as_ref().map(|log| replay(log, report)).transpose()?.unwrap_or_default();
-        for producer_id in adoption.open_transactions() {
-            adoption
+        for producer_id in offset_import.open_transactions() {
+            offset_import
                 .end_transaction(producer_id, decisions.commits(producer_id, OFFSETS_TOPIC, index, report));
         }
-        for kind in &adoption.unknown_kinds {
+        for kind in &offset_import.unknown_kinds {
             let problem = "left out the state of share groups, streams groups or others that Raudal lacks";
             report.warn(problem, format_args!("records of type {kind} in {OFFSETS_TOPIC}-{index}"));
         }
         let dir = data_dir.map(|dir| partition_dir(dir, OFFSETS_TOPIC, index));
-        let mut segments = Segments::create(dir, Offset(0))?;
+        let mut segments = SegmentWriter::create(dir, Offset(0))?;
         for (group, records, was_ahead) in
-            adoption.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
+            offset_import.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
         {
-            if partition_for(&group, count) == index {
+            if partition_for(&group, partition_count) == index {
                 if was_ahead {
                     report.warn("moved offsets back to the end of their partitions, for the groups", &group);
                 }
                 report.totals.groups += 1;
+                // A group's last record describes the group itself, and is not an offset.
                 report.totals.offsets += records.len() as u64 - 1;
-                write(&records, now_ms, &mut segments)?;
+                write_records(&records, now_ms, &mut segments)?;
             } else {
                 report.warn(
                     format!("left out offsets from before {OFFSETS_TOPIC} was given more partitions"),
@@ -63,27 +68,29 @@ pub fn copy(
     Ok(())
 }
 
-/// An offset for a partition that starts empty would make its group skip new records.
+/// Returns the topic id and the end offset of an imported partition. Returns `None` for a partition that starts empty,
+/// because a committed offset there would make its group skip new records.
 fn imported_end(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32) -> Option<(Uuid, Offset)> {
     let topic = topics.get(name)?;
     let partition = topic.partitions.get(index as usize)?;
     partition.log.as_ref().map(|_| (topic.id, partition.offsets.end))
 }
 
+/// Reads one partition of Kafka's `__consumer_offsets` into memory.
 fn replay(log: &KafkaLog, report: &mut Report) -> Result<Adoption> {
-    let mut adoption = Adoption::default();
-    let mut unpacker = Unpacker::new(&log.dir);
+    let mut offset_import = Adoption::default();
+    let mut record_reader = RecordReader::new(&log.dir);
     let limit_bytes = Settings::default().group_memory_bytes;
     log.read(report, |item| {
-        let Item::Batch(header, batch) = item else { return Ok(()) };
+        let LogItem::Batch(header, batch) = item else { return Ok(()) };
         if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
-            adoption.end_transaction(header.producer_id, marker.commits);
+            offset_import.end_transaction(header.producer_id, marker.commits);
         }
         let producer_id = header.is_transactional().then_some(header.producer_id);
-        unpacker.each_record(&header, batch, |_, record| {
-            adoption.replay(record.key.unwrap_or_default(), record.value, producer_id)
+        record_reader.for_each_record(&header, batch, |_, record| {
+            offset_import.replay(record.key.unwrap_or_default(), record.value, producer_id)
         })?;
-        if adoption.bytes() > limit_bytes {
+        if offset_import.bytes() > limit_bytes {
             return Err(ImportError::Refused(format!(
                 "the offsets in {} take over {limit_bytes} bytes of memory; delete unused groups in Kafka, or pass --exclude {OFFSETS_TOPIC}",
                 log.dir.display()
@@ -91,16 +98,19 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Adoption> {
         }
         Ok(())
     })?;
-    Ok(adoption)
+    Ok(offset_import)
 }
 
-fn write(records: &[Record], now_ms: i64, segments: &mut Segments) -> Result<()> {
+/// Appends the records in batches of about [`BATCH_BYTES`].
+fn write_records(records: &[Record], now_ms: i64, segments: &mut SegmentWriter) -> Result<()> {
     let mut builder = BatchBuilder::default();
-    for (place, record) in records.iter().enumerate() {
-        let (mut key, mut value, mut batch) = Default::default();
+    for (position, record) in records.iter().enumerate() {
+        let mut key = Vec::new();
+        let mut value = Vec::new();
         record.encode(&mut key, &mut value);
         builder.push(now_ms, Some(&key), Some(&value), &[]);
-        if place + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
+        if position + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
+            let mut batch = Vec::new();
             let header = builder.finish(Compression::None, None, &mut batch).expect("copying cannot fail");
             segments.append_new(header, &batch[Header::LEN..])?;
         }

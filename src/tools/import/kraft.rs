@@ -1,11 +1,12 @@
-//! Replays Kafka's metadata, from its last snapshot and the log after that.
+//! Rebuilds Kafka's KRaft metadata from its last snapshot and the log after that snapshot.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::access::Access;
-use super::batches::{Item, KafkaLog, Unpacker};
+use super::batches::{KafkaLog, LogItem};
+use super::record_reader::RecordReader;
 use super::source::{Source, list};
 use super::{ImportError, Report, damaged};
 use crate::config::Overrides;
@@ -15,70 +16,107 @@ use crate::protocol::wire::{DecodeError, Reader, structs};
 use crate::runtime::env::At;
 use crate::tools::inspect::{SegmentFile, SegmentReader};
 
+/// The resource type of a topic's settings.
 pub const TOPIC_RESOURCE: i8 = 2;
+/// The resource type of a broker's settings. An empty resource name stands for all brokers.
 pub const BROKER_RESOURCE: i8 = 4;
+/// The first byte of every metadata record. The record's type and version follow.
 const FRAME_VERSION: u8 = 1;
+/// The highest version of the partition and partition change records that can be read.
 const NEWEST_PARTITION_VERSION: u8 = 2;
-const NEWEST_KIND: u8 = 29;
+/// The highest record type in Kafka 4.4.
+const NEWEST_RECORD_TYPE: u8 = 29;
+/// The leader in a partition change that leaves the leader as it is.
 const SAME_LEADER: BrokerId = BrokerId(-2);
 
-// The records that are not needed whole are read field by field, as far as they are needed.
+/// The numbers of the metadata record types that the import reads.
+mod record_type {
+    pub const TOPIC: u8 = 2;
+    pub const PARTITION: u8 = 3;
+    pub const CONFIG: u8 = 4;
+    pub const PARTITION_CHANGE: u8 = 5;
+    pub const REMOVE_TOPIC: u8 = 9;
+    pub const DELEGATION_TOKEN: u8 = 10;
+    pub const SCRAM_CREDENTIAL: u8 = 11;
+    pub const CLIENT_QUOTA: u8 = 14;
+    pub const PRODUCER_IDS: u8 = 15;
+    pub const ACL: u8 = 18;
+    pub const REMOVE_ACL: u8 = 19;
+    pub const REMOVE_SCRAM_CREDENTIAL: u8 = 22;
+    pub const BEGIN_TRANSACTION: u8 = 23;
+    pub const END_TRANSACTION: u8 = 24;
+    pub const ABORT_TRANSACTION: u8 = 25;
+    pub const REMOVE_DELEGATION_TOKEN: u8 = 26;
+    pub const CLEAR_ELR: u8 = 28;
+}
+
+// These records are decoded whole. The others are read field by field, only as far as they are needed.
 structs! {
     KafkaPartition {
         index: i32,
         topic_id: Uuid,
         replicas: Vec<BrokerId>,
-        in_sync: Vec<BrokerId>,
+        isr: Vec<BrokerId>,
         removing: Vec<BrokerId>,
         adding: Vec<BrokerId>,
-        /// After a replay, the last that it had.
+        /// After a replay, this is the last leader that the partition had, even if it now has none.
         leader: BrokerId,
         leader_epoch: LeaderEpoch,
         epoch: i32,
         directories: Vec<Uuid> [1..],
     } + {
-        1 => eligible: Option<Vec<BrokerId>> [2..],
-        2 => last_known: Option<Vec<BrokerId>> [2..],
+        1 => elr: Option<Vec<BrokerId>> [2..],
+        2 => last_known_elr: Option<Vec<BrokerId>> [2..],
     }
-    Change { index: i32, topic_id: Uuid } + {
-        0 => in_sync: Option<Vec<BrokerId>> [0..],
+    KafkaPartitionChange { index: i32, topic_id: Uuid } + {
+        0 => isr: Option<Vec<BrokerId>> [0..],
         1 => leader: BrokerId [0..] = SAME_LEADER,
         2 => replicas: Option<Vec<BrokerId>> [0..],
-        6 => eligible: Option<Vec<BrokerId>> [2..],
+        6 => elr: Option<Vec<BrokerId>> [2..],
     }
-    Config { resource_type: i8, resource: String, name: String, value: Option<String> }
-    Token { owner: String, requester: String, renewers: Vec<String>, issued_ms: i64, max_ms: i64, expiry_ms: i64, id: String }
+    KafkaConfig { resource_type: i8, resource: String, name: String, value: Option<String> }
+    KafkaDelegationToken { owner: String, requester: String, renewers: Vec<String>, issued_ms: i64, max_ms: i64, expiry_ms: i64, id: String }
 }
 
 impl KafkaPartition {
-    /// The brokers whose copy has every committed record, with the one likely to have most first.
-    pub fn complete_copies(&self) -> impl Iterator<Item = BrokerId> {
-        let listed = self.in_sync.iter().chain(self.eligible.iter().flatten());
-        // A last leader that is no longer listed may have crashed since, and counts only if nobody else is listed.
-        let leader_counts = listed.clone().next().is_none() || listed.clone().any(|it| *it == self.leader);
-        let leader = leader_counts.then_some(&self.leader);
-        let only = self.replicas.iter().filter(|_| self.replicas.len() == 1);
-        leader.into_iter().chain(listed).chain(only).copied().filter(|it| *it != BrokerId::NONE)
+    /// Returns the brokers whose replica has every committed record, starting with the one that is likely to have the
+    /// most. A broker may appear more than once.
+    pub fn complete_replicas(&self) -> impl Iterator<Item = BrokerId> {
+        let electable = self.isr.iter().chain(self.elr.iter().flatten());
+        // A last leader that is in neither the ISR nor the ELR may have crashed and lost records since. It counts only
+        // if both lists are empty.
+        let is_nobody_electable = electable.clone().next().is_none();
+        let is_leader_electable = electable.clone().any(|broker| *broker == self.leader);
+        let leader = (is_nobody_electable || is_leader_electable).then_some(&self.leader);
+        let sole_replica = self.replicas.iter().filter(|_| self.replicas.len() == 1);
+        leader
+            .into_iter()
+            .chain(electable)
+            .chain(sole_replica)
+            .copied()
+            .filter(|broker| *broker != BrokerId::NONE)
     }
 
-    /// In a snapshot, a partition without a leader has its last one as its only last known replica.
+    /// Restores the last leader of a partition that has none. A snapshot stores that leader as the only member of the
+    /// last known ELR.
     fn with_last_leader(self) -> Self {
-        match (self.leader, self.last_known.as_deref()) {
+        match (self.leader, self.last_known_elr.as_deref()) {
             (BrokerId::NONE, Some(&[leader])) => Self { leader, ..self },
             _ => self,
         }
     }
 
-    fn change(&mut self, Change { in_sync, leader, replicas, eligible, .. }: Change) {
+    /// Applies a partition change, but remembers the last leader if the change leaves the partition without one.
+    fn change(&mut self, KafkaPartitionChange { isr, leader, replicas, elr, .. }: KafkaPartitionChange) {
         if leader != SAME_LEADER {
             self.leader_epoch = self.leader_epoch.next();
         }
         if leader.0 >= 0 {
             self.leader = leader;
         }
-        self.in_sync = in_sync.unwrap_or_else(|| self.in_sync.clone());
+        self.isr = isr.unwrap_or_else(|| self.isr.clone());
         self.replicas = replicas.unwrap_or_else(|| self.replicas.clone());
-        self.eligible = eligible.or(self.eligible.take());
+        self.elr = elr.or(self.elr.take());
     }
 }
 
@@ -88,29 +126,37 @@ pub struct KafkaTopic {
     pub partitions: BTreeMap<i32, KafkaPartition>,
 }
 
-/// What an import leaves behind.
+/// The kinds of metadata that Raudal has no equivalent for, and that an import leaves out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Foreign {
-    Token,
+pub enum Unsupported {
+    DelegationToken,
     UnknownRecord,
 }
 
-/// It takes about as much memory as it took in Kafka.
+/// A position in Kafka's metadata log. Positions are ordered by epoch first, as Raft orders logs.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct LogEnd {
+    epoch: LeaderEpoch,
+    offset: Offset,
+}
+
+/// The state that Kafka's metadata records add up to. It takes about as much memory as it took in Kafka.
 #[derive(Clone, Default)]
 pub struct Metadata {
     pub topics: BTreeMap<Uuid, KafkaTopic>,
-    /// By the type and the name of what they are for.
+    /// The dynamic settings, by resource type and resource name.
     pub settings: BTreeMap<(i8, String), Overrides>,
     pub next_producer_id: ProducerId,
     pub access: Access,
-    /// Each with a key that tells it from others, and a description for the operator.
-    pub foreign: BTreeMap<(Foreign, String), String>,
-    /// The state before a transaction of the controller's that has not ended.
-    before: Option<Box<Self>>,
-    end: (LeaderEpoch, Offset),
+    /// A description for the operator of each thing that is left out, by its kind and a key that identifies it.
+    pub unsupported: BTreeMap<(Unsupported, String), String>,
+    /// While a metadata transaction is open, the state to go back to if it is aborted or never ends.
+    before_transaction: Option<Box<Self>>,
+    /// The end of what has been replayed.
+    end: LogEnd,
 }
 
-/// The copy of the metadata that has got furthest.
+/// Replays every copy of the metadata log, and returns the state of the one that reaches furthest.
 pub fn newest(source: &Source, report: &mut Report) -> Result<Metadata, ImportError> {
     let mut newest = Metadata::default();
     for log in &source.metadata_logs {
@@ -119,44 +165,56 @@ pub fn newest(source: &Source, report: &mut Report) -> Result<Metadata, ImportEr
     Ok(newest)
 }
 
+/// Replaces the empty `metadata` with the contents of the snapshot at `path`.
+fn load_snapshot(path: &Path, metadata: &mut Metadata) -> Result<(), ImportError> {
+    let size_bytes = fs::metadata(path).at("read", path)?.len();
+    let file = SegmentFile::new(path.to_owned(), Offset(0), size_bytes);
+    let mut segment_reader = SegmentReader::open(&file).at("open", path)?;
+    let mut record_reader = RecordReader::new(path);
+    let mut has_footer = false;
+    while segment_reader.byte < size_bytes {
+        let is_first = segment_reader.byte == 0;
+        let (header, batch) =
+            segment_reader.read_valid_batch().at("read", path)?.map_err(|error| damaged(path, error))?;
+        record_reader
+            .for_each_record(&header, batch, |_, record| metadata.apply(record.value.unwrap_or_default()))?;
+        // A complete snapshot starts with one control batch and ends with another.
+        has_footer = header.is_control() && !is_first;
+    }
+    if !has_footer {
+        return Err(damaged(path, "it is cut short"));
+    }
+    Ok(())
+}
+
+/// Replays one copy of the metadata log, starting from its newest snapshot. A transaction that is still open at the
+/// end is rolled back.
 fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> {
     let mut metadata = Metadata::default();
     let mut log = log.clone();
-    if let Some((end, path)) = list(&log.dir)?.into_iter().filter_map(snapshot).max() {
-        let size_bytes = fs::metadata(&path).at("read", &path)?.len();
-        let file = SegmentFile::new(path.clone(), Offset(0), size_bytes);
-        let mut reader = SegmentReader::open(&file).at("open", &path)?;
-        let mut unpacker = Unpacker::new(&path);
-        let mut is_closed = false;
-        while reader.byte < size_bytes {
-            let is_first = reader.byte == 0;
-            let (header, batch) =
-                reader.read_sound().at("read", &path)?.map_err(|fault| damaged(&path, fault))?;
-            unpacker
-                .each_record(&header, batch, |_, record| metadata.apply(record.value.unwrap_or_default()))?;
-            // A snapshot opens with one control batch and closes with another.
-            is_closed = header.is_control() && !is_first;
-        }
-        if !is_closed {
-            return Err(damaged(&path, "it is cut short"));
-        }
+    let files = list(&log.dir)?;
+    let snapshots = files.iter().filter_map(|(name, path)| Some((parse_snapshot_name(name)?, path)));
+    if let Some((end, path)) = snapshots.max() {
+        load_snapshot(path, &mut metadata)?;
         metadata.end = end;
     }
-    log.start = metadata.end.1;
-    let mut unpacker = Unpacker::new(&log.dir);
+    log.start = metadata.end.offset;
+    let mut record_reader = RecordReader::new(&log.dir);
     log.read(report, |item| {
-        let next = metadata.end.1;
+        let next = metadata.end.offset;
         match item {
-            Item::Segment(first) | Item::Batch(Header { base_offset: first, .. }, _) if first > next => {
+            LogItem::Segment(first) | LogItem::Batch(Header { base_offset: first, .. }, _)
+                if first > next =>
+            {
                 Err(damaged(&log.dir, format!("neither a snapshot nor a segment holds offset {next}")))
             }
-            Item::Segment(_) => Ok(()),
-            Item::Batch(header, batch) => {
-                unpacker.each_record(&header, batch, |offset, record| match offset < next {
+            LogItem::Segment(_) => Ok(()),
+            LogItem::Batch(header, batch) => {
+                record_reader.for_each_record(&header, batch, |offset, record| match offset < next {
                     true => Ok(()),
                     false => metadata.apply(record.value.unwrap_or_default()),
                 })?;
-                metadata.end = (header.leader_epoch, header.next_offset());
+                metadata.end = LogEnd { epoch: header.leader_epoch, offset: header.next_offset() };
                 Ok(())
             }
         }
@@ -165,16 +223,17 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> 
     Ok(metadata)
 }
 
-/// A snapshot is named for the offset after it and its epoch.
-fn snapshot((name, path): (String, PathBuf)) -> Option<((LeaderEpoch, Offset), PathBuf)> {
+/// Returns the position that a snapshot reaches, if `name` is a snapshot's. The name has the end offset and the epoch.
+fn parse_snapshot_name(name: &str) -> Option<LogEnd> {
     let (offset, epoch) = name.strip_suffix(".checkpoint")?.split_once('-')?;
-    Some(((LeaderEpoch(epoch.parse().ok()?), Offset(offset.parse().ok()?)), path))
+    Some(LogEnd { epoch: LeaderEpoch(epoch.parse().ok()?), offset: Offset(offset.parse().ok()?) })
 }
 
 impl Metadata {
+    /// Undoes the open metadata transaction, if there is one.
     fn roll_back(&mut self) {
-        if let Some(before) = self.before.take() {
-            *self = Self { end: self.end, ..*before };
+        if let Some(before_transaction) = self.before_transaction.take() {
+            *self = Self { end: self.end, ..*before_transaction };
         }
     }
 
@@ -182,84 +241,112 @@ impl Metadata {
         self.topics.get_mut(&id).ok_or(DecodeError::Unknown("topic"))
     }
 
-    /// Kafka does this when `min.insync.replicas` changes, after which records can be committed without the
-    /// replicas that were eligible. The empty name stands for every topic.
-    fn clear_eligible(&mut self, name: &str) {
+    /// Empties the ELR of a topic's partitions, or of every topic's if `name` is empty. Kafka does this when
+    /// `min.insync.replicas` changes, because records can then be committed without the replicas in the ELR.
+    fn clear_elr(&mut self, name: &str) {
         let named = self.topics.values_mut().filter(|topic| name.is_empty() || topic.name == name);
         for partition in named.flat_map(|topic| topic.partitions.values_mut()) {
-            partition.eligible = None;
+            partition.elr = None;
         }
     }
 
-    fn note(&mut self, kind: Foreign, key: String, description: Option<String>) {
+    /// Adds something to the list of what is left out, or removes it if there is no `description`.
+    fn set_unsupported(&mut self, kind: Unsupported, key: String, description: Option<String>) {
         match description {
-            Some(description) => self.foreign.insert((kind, key), description),
-            None => self.foreign.remove(&(kind, key)),
+            Some(description) => self.unsupported.insert((kind, key), description),
+            None => self.unsupported.remove(&(kind, key)),
         };
     }
 
+    /// Applies one of Kafka's metadata records.
     fn apply(&mut self, value: &[u8]) -> Result<(), DecodeError> {
+        use record_type::*;
+
         let [FRAME_VERSION, kind, version, ref rest @ ..] = *value else {
             return Err(DecodeError::Unknown("framing of a metadata record"));
         };
-        let from = &mut Reader::new(rest, version.into(), true).trusted();
+        let reader = &mut Reader::new(rest, version.into(), true).trusted();
         match (kind, version) {
-            (2, 0) => {
-                let topic = KafkaTopic { name: from.value()?, ..KafkaTopic::default() };
-                self.topics.insert(from.value()?, topic);
+            (TOPIC, 0) => {
+                let topic = KafkaTopic { name: reader.value()?, ..KafkaTopic::default() };
+                self.topics.insert(reader.value()?, topic);
             }
-            (3, ..=NEWEST_PARTITION_VERSION) => {
-                let partition = from.value::<KafkaPartition>()?.with_last_leader();
+            (PARTITION, ..=NEWEST_PARTITION_VERSION) => {
+                let partition = reader.value::<KafkaPartition>()?.with_last_leader();
                 self.topic(partition.topic_id)?.partitions.insert(partition.index, partition);
             }
-            (4, 0) => {
-                let Config { resource_type, resource, name, value } = from.value()?;
+            (CONFIG, 0) => {
+                let KafkaConfig { resource_type, resource, name, value } = reader.value()?;
                 let settings = self.settings.entry((resource_type, resource)).or_default();
                 match value {
                     Some(value) => settings.insert(name, value),
                     None => settings.remove(&name),
                 };
             }
-            (5, ..=NEWEST_PARTITION_VERSION) => {
-                let change: Change = from.value()?;
+            (PARTITION_CHANGE, ..=NEWEST_PARTITION_VERSION) => {
+                let change: KafkaPartitionChange = reader.value()?;
                 let partition = self.topic(change.topic_id)?.partitions.get_mut(&change.index);
                 partition.ok_or(DecodeError::Unknown("partition"))?.change(change);
             }
-            (9, 0) => {
-                let topic = self.topics.remove(&from.value()?).ok_or(DecodeError::Unknown("topic"))?;
+            (REMOVE_TOPIC, 0) => {
+                let topic = self.topics.remove(&reader.value()?).ok_or(DecodeError::Unknown("topic"))?;
                 self.settings.remove(&(TOPIC_RESOURCE, topic.name));
             }
-            (15, 0) => {
-                let _: (BrokerId, i64) = (from.value()?, from.value()?);
-                self.next_producer_id = self.next_producer_id.max(from.value()?);
+            (PRODUCER_IDS, 0) => {
+                let _broker_id: BrokerId = reader.value()?;
+                let _broker_epoch: i64 = reader.value()?;
+                self.next_producer_id = self.next_producer_id.max(reader.value()?);
             }
-            (11, 0) => self.access.put_credential(from)?,
-            (22, 0) => self.access.remove_credential(from)?,
-            (14, 0) => self.access.change_quota(from)?,
-            (18, 0) => self.access.put_acl(from)?,
-            (19, 0) => self.access.remove_acl(from)?,
-            (28, 0) => self.clear_eligible(&from.value::<String>()?),
-            (2..=5 | 9 | 11 | 14 | 15 | 18 | 19 | 22 | 28, _) => {
+            (SCRAM_CREDENTIAL, 0) => self.access.put_credential(reader)?,
+            (REMOVE_SCRAM_CREDENTIAL, 0) => self.access.remove_credential(reader)?,
+            (CLIENT_QUOTA, 0) => self.access.change_quota(reader)?,
+            (ACL, 0) => self.access.put_acl(reader)?,
+            (REMOVE_ACL, 0) => self.access.remove_acl(reader)?,
+            (CLEAR_ELR, 0) => self.clear_elr(&reader.value::<String>()?),
+            (
+                TOPIC
+                | PARTITION
+                | CONFIG
+                | PARTITION_CHANGE
+                | REMOVE_TOPIC
+                | SCRAM_CREDENTIAL
+                | CLIENT_QUOTA
+                | PRODUCER_IDS
+                | ACL
+                | REMOVE_ACL
+                | REMOVE_SCRAM_CREDENTIAL
+                | CLEAR_ELR,
+                _,
+            ) => {
                 return Err(DecodeError::Unknown("version of a record; a Kafka later than 4.4 wrote it"));
             }
-            (23, _) => self.before = Some(Box::new(Self { before: None, ..self.clone() })),
-            (24, _) => self.before = None,
-            (25, _) => self.roll_back(),
-            _ => self.apply_foreign(kind, from)?,
+            (BEGIN_TRANSACTION, _) => {
+                self.before_transaction = Some(Box::new(Self { before_transaction: None, ..self.clone() }))
+            }
+            (END_TRANSACTION, _) => self.before_transaction = None,
+            (ABORT_TRANSACTION, _) => self.roll_back(),
+            _ => self.apply_unsupported(kind, reader)?,
         }
         Ok(())
     }
 
-    fn apply_foreign(&mut self, kind: u8, from: &mut Reader<'_>) -> Result<(), DecodeError> {
+    /// Handles a record whose contents are not imported, keeping track of those that deserve a warning.
+    fn apply_unsupported(&mut self, kind: u8, reader: &mut Reader<'_>) -> Result<(), DecodeError> {
         match kind {
-            10 => {
-                let Token { id, owner, .. } = from.value()?;
-                self.note(Foreign::Token, id, Some(format!("one of {owner}")));
+            record_type::DELEGATION_TOKEN => {
+                let KafkaDelegationToken { id, owner, .. } = reader.value()?;
+                self.set_unsupported(Unsupported::DelegationToken, id, Some(format!("one of {owner}")));
             }
-            26 => self.note(Foreign::Token, from.value()?, None),
-            // The rest are about brokers, controllers and features.
-            ..=NEWEST_KIND => {}
-            _ => self.note(Foreign::UnknownRecord, kind.to_string(), Some(format!("type {kind}"))),
+            record_type::REMOVE_DELEGATION_TOKEN => {
+                self.set_unsupported(Unsupported::DelegationToken, reader.value()?, None)
+            }
+            // The other known records are about brokers, controllers and features, which an import does not need.
+            ..=NEWEST_RECORD_TYPE => {}
+            _ => self.set_unsupported(
+                Unsupported::UnknownRecord,
+                kind.to_string(),
+                Some(format!("type {kind}")),
+            ),
         }
         Ok(())
     }

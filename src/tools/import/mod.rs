@@ -1,13 +1,14 @@
 //! Turns the log directories of a stopped Kafka into a new data directory. The source is only read.
 //!
-//! Batches are copied with blocking I/O. Their indexes, leader epochs and producer state are then built by
-//! ordinary recovery, so none of Kafka's side files has to be trusted.
+//! Batches are copied with blocking I/O. Ordinary log recovery then builds their indexes, leader epochs and producer
+//! state, so Kafka's index and snapshot files do not have to be trusted.
 
 mod access;
 mod batches;
 mod groups;
 mod kraft;
 mod plan;
+mod record_reader;
 mod records;
 mod report;
 mod retention;
@@ -32,7 +33,7 @@ use crate::storage::log::LogError;
 use plan::Plan;
 use source::Source;
 use target::Target;
-use transactions::Decisions;
+use transactions::CommitDecisions;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
@@ -46,6 +47,7 @@ pub enum ImportError {
     Host(#[from] HostError),
     #[error("{} is damaged: {reason}", path.display())]
     Damaged { path: PathBuf, reason: String },
+    /// The import cannot go on. The message says why, and usually what the operator can do.
     #[error("{0}")]
     Refused(String),
 }
@@ -57,20 +59,22 @@ fn damaged(path: &Path, reason: impl Display) -> ImportError {
 }
 
 pub struct Options {
-    /// Of one broker, or of several of one cluster.
+    /// Kafka's log directories, from one broker or from several brokers of one cluster.
     pub log_dirs: Vec<PathBuf>,
+    /// Kafka's `metadata.log.dir`, if the metadata is not in the log directories.
     pub metadata_dir: Option<PathBuf>,
     /// Kafka's `server.properties`.
     pub config: Option<PathBuf>,
     pub data_dir: PathBuf,
     pub node_id: NodeId,
+    /// The topics to leave out.
     pub excluded: Vec<String>,
-    /// Whether to go on although some partitions are not all there.
+    /// Whether to go on although some partitions are missing or may be incomplete.
     pub is_partial: bool,
     pub is_dry_run: bool,
 }
 
-/// An import that has passed the checks that need no reading of records.
+/// An import that has been planned, and has passed every check that does not need the topics' records.
 pub struct Import {
     options: Options,
     source: Source,
@@ -79,6 +83,7 @@ pub struct Import {
 }
 
 impl Import {
+    /// Reads Kafka's directories and metadata, and plans the import. Writes nothing.
     pub fn prepare(options: Options) -> Result<Self> {
         let mut report = Report::default();
         let source = Source::open(&options.log_dirs, options.metadata_dir.as_deref(), &mut report)?;
@@ -88,12 +93,13 @@ impl Import {
         Ok(Self { options, source, plan, report })
     }
 
-    /// How far [`Self::run`] takes its progress bar. What is written is read once more, to index it.
+    /// Returns the total to which [`Self::run`] advances its progress bar. Unless this is a dry run, each byte counts
+    /// twice, because it is read again to build the indexes.
     pub fn work_bytes(&self) -> u64 {
         self.plan.size_bytes() * if self.options.is_dry_run { 1 } else { 2 }
     }
 
-    /// After a failure the data directory is empty again.
+    /// Carries out the import. After a failure, removes what it wrote.
     pub fn run(mut self, progress: ProgressBar) -> Result<Report> {
         self.report.progress = Some(progress);
         if self.options.is_dry_run {
@@ -105,15 +111,16 @@ impl Import {
             .copy(Some(&target.dir))
             .and_then(|()| target.finish(self.plan, self.options.node_id, &self.report));
         if written.is_err() {
-            // What cannot be removed stays marked as unfinished.
+            // If the clean-up fails too, the directory stays marked as unfinished, so no node will serve it.
             let _ = target.abandon();
         }
         written.map(|()| self.report)
     }
 
+    /// Copies the topics and the groups' offsets into `data_dir`. In a dry run there is none, and they are only read.
     fn copy(&mut self, data_dir: Option<&Path>) -> Result<()> {
         let Self { plan, report, .. } = self;
-        let decisions = Decisions::read(&plan.transaction_logs, report)?;
+        let decisions = CommitDecisions::read(&plan.transaction_logs, report)?;
         for topic in plan.topics.values_mut() {
             let highest_id = records::copy(topic, data_dir, &decisions, report)?;
             plan.next_producer_id.0 = plan.next_producer_id.0.max(highest_id.0 + 1);

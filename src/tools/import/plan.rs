@@ -1,4 +1,4 @@
-//! Decides which topics are imported and from which copies, and gives the metadata that results.
+//! Decides which topics are imported and from which replicas, and builds the metadata records of the new cluster.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::batches::KafkaLog;
 use super::kraft::{KafkaPartition, KafkaTopic, Metadata, TOPIC_RESOURCE};
 use super::retention::DefaultRetention;
-use super::source::Source;
+use super::source::{Replica as KafkaReplica, Source};
 use super::{ImportError, Options, Report, Result, Warning, settings};
 use crate::config::{Layers, Overrides, Settings, TopicSettings};
 use crate::metadata::controller::{check_not_reserved, check_topic_name};
@@ -18,11 +18,11 @@ use crate::metadata::{
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, ProducerId, ShardId, Uuid};
 
 pub struct PlannedPartition {
-    /// Without one it starts empty.
+    /// The replica to copy. Without one, the partition starts empty.
     pub log: Option<KafkaLog>,
-    /// The highest that Kafka is known to have used.
+    /// The highest leader epoch that Kafka is known to have used.
     pub leader_epoch: LeaderEpoch,
-    /// Known once it has been copied.
+    /// The log's start and end offsets, which are known once it has been copied.
     pub offsets: Range<Offset>,
 }
 
@@ -30,41 +30,43 @@ pub struct PlannedTopic {
     pub name: String,
     pub id: Uuid,
     pub overrides: Overrides,
-    /// As they will be on a node that is started with no settings.
+    /// The topic's effective settings on a node that is started with no settings of its own.
     pub settings: TopicSettings,
     pub partitions: Vec<PlannedPartition>,
 }
 
 #[derive(Default)]
 pub struct Plan {
-    /// The users' own.
+    /// The topics that are not internal, by name.
     pub topics: BTreeMap<String, PlannedTopic>,
+    /// `__consumer_offsets`, unless Kafka has none or it is excluded.
     pub offsets: Option<PlannedTopic>,
+    /// The partitions of `__transaction_state`, which are read for their commit decisions and are not copied.
     pub transaction_logs: Vec<KafkaLog>,
     pub broker_overrides: Overrides,
     pub next_producer_id: ProducerId,
-    /// The records for users, ACLs and quotas.
+    /// The metadata records for users, ACLs and quotas.
     access: Vec<Record>,
 }
 
-/// What only `--partial` accepts.
-struct Shortfalls {
+/// The reasons why the import would lack records. Any of them stops the import, unless `--partial` is given.
+struct IncompleteData {
     missing: Warning,
-    behind: Warning,
+    out_of_sync: Warning,
     tiered: Warning,
 }
 
 impl Plan {
     pub fn new(metadata: &Metadata, source: &Source, options: &Options, report: &mut Report) -> Result<Self> {
         let by_name: BTreeMap<_, _> =
-            metadata.topics.iter().map(|(id, it)| (it.name.as_str(), (*id, it))).collect();
+            metadata.topics.iter().map(|(id, topic)| (topic.name.as_str(), (*id, topic))).collect();
         if let Some(name) = options.excluded.iter().find(|name| !by_name.contains_key(name.as_str())) {
             return Err(ImportError::Refused(format!("--exclude names {name}, and Kafka has no such topic")));
         }
         warn_of_strays(&by_name, source, report);
         let access = metadata.access.records(report)?;
-        settings::warn_of_the_rest(metadata, report);
-        let broker_overrides = settings::of_brokers(metadata, &source.brokers, report);
+        settings::warn_of_unsupported(metadata, report);
+        let broker_overrides = settings::broker_overrides(metadata, &source.brokers, report);
         let defaults =
             Layers { started: &Settings::default(), cluster: &broker_overrides, node: &Overrides::new() }
                 .settings();
@@ -72,30 +74,25 @@ impl Plan {
             DefaultRetention::new(options.config.as_deref(), &broker_overrides, metadata, &source.brokers)?;
         let mut plan =
             Self { broker_overrides, access, next_producer_id: metadata.next_producer_id, ..Self::default() };
-        let mut shortfalls = Shortfalls {
-            missing: Warning::about("some partitions are in none of the directories"),
-            behind: Warning::about("some partitions are here only in copies that were out of sync"),
-            tiered: Warning::about("some topics may have older records only in remote storage"),
-        };
-        for (name, (id, topic)) in
-            by_name.into_iter().filter(|(name, _)| !options.excluded.iter().any(|it| it == name))
-        {
+        let mut incomplete = IncompleteData::new();
+        for (name, (id, topic)) in by_name {
+            if options.excluded.iter().any(|excluded| excluded == name) {
+                continue;
+            }
             if check_not_reserved(name).is_err() && ![OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name) {
                 report.warn("left out internal topics of features that Raudal lacks", name);
                 continue;
             }
-            let partitions = choose_copies(id, topic, source, &mut shortfalls)?;
+            let partitions = choose_replicas(id, topic, source, &mut incomplete)?;
             if name == TRANSACTIONS_TOPIC {
                 plan.transaction_logs =
                     partitions.into_iter().filter_map(|partition| partition.log).collect();
                 continue;
             }
-            let given = metadata.settings.get(&(TOPIC_RESOURCE, name.to_owned()));
-            let remote = given.and_then(|given| given.get("remote.storage.enable"));
-            if remote.is_some_and(|value| value.trim().eq_ignore_ascii_case("true")) {
-                shortfalls.tiered.add(name);
+            if has_remote_storage(metadata, name) {
+                incomplete.tiered.add(name);
             }
-            let mut overrides = settings::of_topic(metadata, name, report);
+            let mut overrides = settings::topic_overrides(metadata, name, report);
             if name == OFFSETS_TOPIC {
                 overrides.insert("cleanup.policy".to_owned(), "compact".to_owned());
             } else {
@@ -108,12 +105,13 @@ impl Plan {
                 overrides,
                 partitions,
             };
-            match name {
-                OFFSETS_TOPIC => plan.offsets = Some(topic),
-                _ => drop(plan.topics.insert(name.to_owned(), topic)),
+            if name == OFFSETS_TOPIC {
+                plan.offsets = Some(topic);
+            } else {
+                plan.topics.insert(name.to_owned(), topic);
             }
         }
-        shortfalls.judge(options.is_partial, report)?;
+        incomplete.warn_or_refuse(options.is_partial, report)?;
         Ok(plan)
     }
 
@@ -121,12 +119,14 @@ impl Plan {
         self.topics.values().chain(&self.offsets)
     }
 
+    /// Returns the size of all the logs that the import reads.
     pub fn size_bytes(&self) -> u64 {
         let logs = self.all_topics().flat_map(|topic| &topic.partitions).flat_map(|partition| &partition.log);
         logs.chain(&self.transaction_logs).map(KafkaLog::size_bytes).sum()
     }
 
-    /// Everything is on the first shard of `node`, and is spread over the shards when that registers.
+    /// Returns the metadata records that the new cluster starts with. They put every partition on the first shard of
+    /// `node`. The controller spreads the partitions over the node's shards when it registers.
     pub fn records(&self, node: NodeId) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             ProducerIdReservation { next: self.next_producer_id }.into(),
@@ -150,6 +150,13 @@ impl Plan {
     }
 }
 
+fn has_remote_storage(metadata: &Metadata, topic: &str) -> bool {
+    let overrides = metadata.settings.get(&(TOPIC_RESOURCE, topic.to_owned()));
+    let value = overrides.and_then(|overrides| overrides.get("remote.storage.enable"));
+    value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
+/// Warns of partition directories that the metadata does not know, or that belong to an earlier topic of the same name.
 fn warn_of_strays(topics: &BTreeMap<&str, (Uuid, &KafkaTopic)>, source: &Source, report: &mut Report) {
     for ((name, index), replicas) in &source.replicas {
         let owner = topics.get(name.as_str()).filter(|(_, topic)| *index < topic.partitions.len());
@@ -162,14 +169,17 @@ fn warn_of_strays(topics: &BTreeMap<&str, (Uuid, &KafkaTopic)>, source: &Source,
     }
 }
 
-fn choose_copies(
+/// Chooses the replica to copy for each partition of a topic. If no complete replica is present, takes the largest one
+/// and records that in `incomplete`.
+fn choose_replicas(
     id: Uuid,
     KafkaTopic { name, partitions }: &KafkaTopic,
     source: &Source,
-    shortfalls: &mut Shortfalls,
+    incomplete: &mut IncompleteData,
 ) -> Result<Vec<PlannedPartition>> {
-    // The name becomes a path.
-    if check_topic_name(name).is_err() || !partitions.keys().copied().eq(0..partitions.len().max(1) as i32) {
+    // The name becomes part of a path, so an invalid one could lead outside the data directory.
+    let is_numbered_from_zero = partitions.keys().copied().eq(0..partitions.len().max(1) as i32);
+    if check_topic_name(name).is_err() || !is_numbered_from_zero {
         return Err(ImportError::Refused(format!(
             "Kafka's metadata gives the topic {name:?} a name or partitions that no topic can have; --exclude it"
         )));
@@ -177,21 +187,13 @@ fn choose_copies(
     let choose = |(index, partition): (usize, &KafkaPartition)| {
         let found = source.replicas.get(&(name.clone(), index)).into_iter().flatten();
         let copies: Vec<_> = found.filter(|copy| copy.topic_id.is_none_or(|found| found == id)).collect();
-        let mut brokers = BTreeSet::new();
-        let distinct = partition.complete_copies().filter(|broker| brokers.insert(*broker));
-        let in_sync = Vec::from_iter(distinct.filter_map(|id| copies.iter().find(|it| it.broker == id)));
-        // A power cut may have taken records from the leader that a follower still has.
-        let complete = match in_sync[..] {
-            [first, _, ..] if !first.log.is_clean => {
-                in_sync.into_iter().min_by_key(|it| Reverse(it.log.reach()))
-            }
-            _ => in_sync.first().copied(),
-        };
-        let chosen = complete.or_else(|| copies.iter().max_by_key(|copy| copy.log.size_bytes()));
+        let complete = best_complete_replica(partition, &copies);
+        let chosen = complete.or_else(|| copies.iter().copied().max_by_key(|copy| copy.log.size_bytes()));
         if complete.is_none() {
-            let shortfall = if chosen.is_some() { &mut shortfalls.behind } else { &mut shortfalls.missing };
-            let holder = partition.complete_copies().next().unwrap_or(partition.leader);
-            shortfall.add(format_args!("{name}-{index} (see broker {holder})"));
+            let warning =
+                if chosen.is_some() { &mut incomplete.out_of_sync } else { &mut incomplete.missing };
+            let holder = partition.complete_replicas().next().unwrap_or(partition.leader);
+            warning.add(format_args!("{name}-{index} (see broker {holder})"));
         }
         let log = chosen.map(|copy| copy.log.clone());
         PlannedPartition {
@@ -203,14 +205,42 @@ fn choose_copies(
     Ok(partitions.values().enumerate().map(choose).collect())
 }
 
-impl Shortfalls {
-    fn judge(self, is_partial: bool, report: &mut Report) -> Result<()> {
-        let found = [self.missing, self.behind, self.tiered].into_iter().filter(|it| it.count > 0);
+/// Returns the one of `copies` that is likely to have the most records, among those with every committed record.
+fn best_complete_replica<'a>(
+    partition: &KafkaPartition,
+    copies: &[&'a KafkaReplica],
+) -> Option<&'a KafkaReplica> {
+    let mut brokers = BTreeSet::new();
+    let distinct = partition.complete_replicas().filter(|broker| brokers.insert(*broker));
+    let complete: Vec<_> =
+        distinct.filter_map(|broker| copies.iter().copied().find(|copy| copy.broker == broker)).collect();
+    match complete[..] {
+        // After an unclean shutdown, the leader may have lost records that a follower still has.
+        [first, _, ..] if !first.log.is_clean => {
+            complete.into_iter().min_by_key(|copy| Reverse(copy.log.last_epoch_and_end()))
+        }
+        _ => complete.first().copied(),
+    }
+}
+
+impl IncompleteData {
+    fn new() -> Self {
+        Self {
+            missing: Warning::about("some partitions are in none of the directories"),
+            out_of_sync: Warning::about("some partitions are here only in copies that were out of sync"),
+            tiered: Warning::about("some topics may have older records only in remote storage"),
+        }
+    }
+
+    /// Adds the problems to the report as warnings if `is_partial` is set, and otherwise fails if there are any.
+    fn warn_or_refuse(self, is_partial: bool, report: &mut Report) -> Result<()> {
+        let found =
+            [self.missing, self.out_of_sync, self.tiered].into_iter().filter(|warning| warning.count > 0);
         if is_partial {
-            found.for_each(|shortfall| report.add_warning(shortfall));
+            found.for_each(|warning| report.add_warning(warning));
             return Ok(());
         }
-        match found.map(|shortfall| format!("{shortfall}; ")).collect::<String>() {
+        match found.map(|warning| format!("{warning}; ")).collect::<String>() {
             causes if causes.is_empty() => Ok(()),
             causes => Err(ImportError::Refused(format!(
                 "{causes}name the other log directories too, --exclude those topics, or pass --partial to take what is here"

@@ -1,12 +1,12 @@
-//! Copies a topic's batches unchanged, and ends the transactions that are open in them.
+//! Copies a topic's batches unchanged, and ends the transactions that are still open in them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::batches::Item;
+use super::batches::{KafkaLog, LogItem};
 use super::plan::PlannedTopic;
-use super::segments::Segments;
-use super::transactions::Decisions;
+use super::segments::SegmentWriter;
+use super::transactions::CommitDecisions;
 use super::{ImportError, Report, Result, TopicReport, damaged};
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::ProducerId;
@@ -15,36 +15,39 @@ use crate::runtime::uring::Uring;
 use crate::storage::log::partition_dir;
 
 const MAX_OPEN_TRANSACTIONS: usize = 1 << 20;
-/// Kafka stores whatever id a client sends. One above this was made up, and would leave too few to hand out.
+/// Producer ids above this are ignored when the next id is chosen. Kafka stores whatever id a client sends, and a
+/// made-up id this high would leave too few to hand out.
 const MAX_PRODUCER_ID: ProducerId = ProducerId(1 << 62);
 
-/// What the batches of one partition have shown.
+/// The transactions that are open in one partition, as far as its batches have been read.
 #[derive(Default)]
-struct Seen {
-    /// Each with its epoch.
-    open: BTreeMap<ProducerId, i16>,
+struct OpenTransactions {
+    /// The epoch of each producer that has an open transaction.
+    epochs: BTreeMap<ProducerId, i16>,
 }
 
-impl Seen {
-    /// This must open and close transactions as recovery does.
-    fn note(&mut self, header: &Header, body: &[u8]) {
+impl OpenTransactions {
+    /// Opens or closes the transaction of the batch's producer. The rules must be those of log recovery, or the new log
+    /// would be left with a transaction that nobody ends.
+    fn update(&mut self, header: &Header, body: &[u8]) {
         if Marker::parse(header, body).is_some() {
-            self.open.remove(&header.producer_id);
+            self.epochs.remove(&header.producer_id);
         } else if header.record_count > 0
             && !header.is_control()
             && header.is_transactional()
             && header.has_producer()
         {
-            self.open.insert(header.producer_id, header.producer_epoch);
+            self.epochs.insert(header.producer_id, header.producer_epoch);
         }
     }
 }
 
-/// Gives the highest producer id in the topic.
+/// Copies every partition of a topic, and returns the highest producer id in it. Without a `data_dir`, only reads and
+/// counts.
 pub fn copy(
     topic: &mut PlannedTopic,
     data_dir: Option<&Path>,
-    decisions: &Decisions,
+    decisions: &CommitDecisions,
     report: &mut Report,
 ) -> Result<ProducerId> {
     let PlannedTopic { name, id, overrides, settings, partitions } = topic;
@@ -59,39 +62,19 @@ pub fn copy(
     };
     for (index, partition) in partitions.iter_mut().enumerate() {
         let start = partition.log.as_ref().map(|log| log.start).unwrap_or_default();
-        let mut segments = Segments::create(data_dir.map(|dir| partition_dir(dir, name, index)), start)?;
-        let mut seen = Seen::default();
+        let mut segments = SegmentWriter::create(data_dir.map(|dir| partition_dir(dir, name, index)), start)?;
         if let Some(log) = &partition.log {
-            let copied = log.read(report, |item| {
-                let (header, body) = match item {
-                    Item::Segment(base) => {
-                        segments.note_boundary(base);
-                        return Ok(());
-                    }
-                    Item::Batch(header, batch) => (header, &batch[Header::LEN..]),
-                };
-                seen.note(&header, body);
-                if seen.open.len() > MAX_OPEN_TRANSACTIONS {
-                    return Err(damaged(
-                        &log.dir,
-                        format!("over {MAX_OPEN_TRANSACTIONS} transactions are open"),
-                    ));
-                }
-                if header.producer_id <= MAX_PRODUCER_ID {
-                    highest_id = highest_id.max(header.producer_id);
-                }
-                counts.records += if header.is_control() { 0 } else { header.record_count.max(0) as u64 };
-                counts.bytes += header.size_bytes as u64;
-                segments.append(header, body)
-            });
-            copied.map_err(|error| with_remedy(error, name))?;
-        }
-        for (producer_id, epoch) in seen.open {
-            let commits = decisions.commits(producer_id, name, index, report);
-            // The higher epoch keeps the producer from adding to what has ended.
-            let (header, body) = Marker { commits, coordinator_epoch: -1 }
-                .batch((producer_id, epoch.saturating_add(1)), now_ms);
-            segments.append_new(header, &body)?;
+            let copied = copy_batches(log, &mut segments, &mut counts, report)
+                .map_err(|error| with_remedy(error, name))?;
+            highest_id = highest_id.max(copied.highest_producer_id);
+            for (producer_id, epoch) in copied.transactions.epochs {
+                let commits = decisions.commits(producer_id, name, index, report);
+                // The marker has a higher epoch, which fences the producer so that it cannot add to the transaction
+                // that has ended.
+                let marker = Marker { commits, coordinator_epoch: -1 };
+                let (header, body) = marker.batch((producer_id, epoch.saturating_add(1)), now_ms);
+                segments.append_new(header, &body)?;
+            }
         }
         if segments.has_gaps && !settings.compacts {
             let problem = "offsets are missing from topics that are not set to be compacted; unless they once were, or log.cleanup.policy said so, segments are lost";
@@ -104,6 +87,46 @@ pub fn copy(
     Ok(highest_id)
 }
 
+/// What the batches of one log show about its producers.
+struct CopiedLog {
+    highest_producer_id: ProducerId,
+    transactions: OpenTransactions,
+}
+
+/// Appends the batches of `log` to `segments`, and adds their records and bytes to `counts`.
+fn copy_batches(
+    log: &KafkaLog,
+    segments: &mut SegmentWriter,
+    counts: &mut TopicReport,
+    report: &mut Report,
+) -> Result<CopiedLog> {
+    let mut highest_producer_id = ProducerId::NONE;
+    let mut transactions = OpenTransactions::default();
+    log.read(report, |item| {
+        let (header, body) = match item {
+            LogItem::Segment(base) => {
+                segments.start_segment_at(base);
+                return Ok(());
+            }
+            LogItem::Batch(header, batch) => (header, &batch[Header::LEN..]),
+        };
+        transactions.update(&header, body);
+        if transactions.epochs.len() > MAX_OPEN_TRANSACTIONS {
+            return Err(damaged(&log.dir, format!("over {MAX_OPEN_TRANSACTIONS} transactions are open")));
+        }
+        if header.producer_id <= MAX_PRODUCER_ID {
+            highest_producer_id = highest_producer_id.max(header.producer_id);
+        }
+        if !header.is_control() {
+            counts.records += header.record_count.max(0) as u64;
+        }
+        counts.bytes += header.size_bytes as u64;
+        segments.append(header, body)
+    })?;
+    Ok(CopiedLog { highest_producer_id, transactions })
+}
+
+/// Extends an error about a damaged log with what the operator can do.
 fn with_remedy(error: ImportError, topic: &str) -> ImportError {
     match error {
         ImportError::Damaged { .. } => {

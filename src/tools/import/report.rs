@@ -1,4 +1,4 @@
-//! What an import has carried over, and what it has not.
+//! The report of an import: what it has copied, and what it has left out.
 
 use std::fmt::{self, Display};
 
@@ -14,7 +14,7 @@ const MAX_EXAMPLES: usize = 10;
 pub struct Report {
     pub topics: Vec<TopicReport>,
     pub totals: Totals,
-    /// One for each kind of problem.
+    /// One warning for each kind of problem, in the order in which they first occurred.
     warnings: IndexMap<String, Warning>,
     pub(super) progress: Option<ProgressBar>,
 }
@@ -24,7 +24,7 @@ pub struct TopicReport {
     pub name: String,
     pub id: String,
     pub partitions: u64,
-    /// Those of aborted transactions too, but no markers.
+    /// The number of records, including those of aborted transactions and excluding markers.
     pub records: u64,
     pub bytes: u64,
     pub settings: Overrides,
@@ -43,11 +43,12 @@ pub struct Totals {
     pub quotas: u64,
 }
 
+/// One kind of problem, and how many things have it.
 #[derive(Default, Serialize)]
 pub struct Warning {
     pub problem: String,
     pub count: u64,
-    /// The first few of the things that have the problem.
+    /// The names of the first few things that have the problem.
     pub examples: Vec<String>,
 }
 
@@ -79,6 +80,7 @@ impl Report {
         self.warnings.values()
     }
 
+    /// Records that `subject` has `problem`. Subjects with the same problem share one warning.
     pub(super) fn warn(&mut self, problem: impl Display, subject: impl Display) {
         self.warnings.entry(problem.to_string()).or_insert_with(|| Warning::about(problem)).add(subject);
     }
@@ -95,6 +97,7 @@ impl Report {
         self.topics.push(topic);
     }
 
+    /// Advances the progress bar, if there is one.
     pub(super) fn advance(&self, bytes: u64) {
         self.progress.iter().for_each(|bar| bar.inc(bytes));
     }

@@ -1,4 +1,5 @@
-//! Kafka's log directories: whose they are, whether Kafka has stopped, and which partitions they hold.
+//! Reads Kafka's log directories: which cluster and broker they belong to, whether Kafka has stopped, and which
+//! partitions they hold.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -15,8 +16,9 @@ use crate::runtime::env::At;
 use crate::storage::log::parse_dir_name;
 
 const METADATA_DIR: &str = "__cluster_metadata-0";
+/// Kafka gives these suffixes to partition directories that it is deleting, is still moving, or has set aside.
 const LEFTOVER_SUFFIXES: [&str; 3] = ["-delete", "-future", "-stray"];
-/// A checkpoint file has a line for each partition.
+/// The largest text file that is read. It is generous because a checkpoint file has a line for each partition.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// A topic's name and a partition's index.
@@ -25,22 +27,25 @@ pub type PartitionName = (String, usize);
 /// One broker's copy of a partition.
 pub struct Replica {
     pub broker: BrokerId,
-    /// Kafka may have crashed before it had written this down.
+    /// The id from `partition.metadata`, which is missing if Kafka crashed before writing that file.
     pub topic_id: Option<Uuid>,
     pub log: KafkaLog,
 }
 
+/// The contents of all the Kafka directories that were named.
 #[derive(Default)]
 pub struct Source {
-    /// Each with the time of its last change.
+    /// Each directory, with its modification time when it was opened.
     dirs: BTreeMap<PathBuf, SystemTime>,
     pub brokers: Vec<BrokerId>,
     pub replicas: BTreeMap<PartitionName, Vec<Replica>>,
-    /// Every broker and controller has a copy.
+    /// The copies of the metadata log. Every broker and controller has one.
     pub metadata_logs: Vec<KafkaLog>,
 }
 
 impl Source {
+    /// Lists the replicas and the metadata logs in the directories. Fails if they belong to different clusters or if
+    /// Kafka is running.
     pub fn open(log_dirs: &[PathBuf], metadata_dir: Option<&Path>, report: &mut Report) -> Result<Self> {
         let mut source = Self::default();
         let mut first_cluster = None;
@@ -51,7 +56,7 @@ impl Source {
         let all = log_dirs.iter().map(|dir| (dir, true)).chain(metadata_dir.iter().map(|dir| (dir, false)));
         for (given, has_partitions) in all {
             let dir = given.canonicalize().at("read", given)?;
-            let (cluster, broker) = identity(&dir)?;
+            let Identity { cluster, broker } = read_identity(&dir)?;
             let (first, first_dir) = first_cluster.get_or_insert_with(|| (cluster.clone(), dir.clone()));
             if *first != cluster {
                 let dir = dir.display();
@@ -61,13 +66,15 @@ impl Source {
                 )));
             }
             check_stopped(&dir)?;
-            let is_new = source.dirs.insert(dir.clone(), changed_at(&dir)?).is_none();
+            let is_new = source.dirs.insert(dir.clone(), modified_at(&dir)?).is_none();
             let is_clean = dir.join(".kafka_cleanshutdown").exists();
             let metadata = dir.join(METADATA_DIR);
             if has_partitions && is_new {
                 source.add_replicas(&dir, broker, is_clean, report)?;
             }
-            if has_partitions == metadata_dir.is_none() && metadata.is_dir() {
+            // If a metadata directory was named, only its copy of the metadata is used.
+            let provides_metadata = if metadata_dir.is_some() { !has_partitions } else { has_partitions };
+            if provides_metadata && metadata.is_dir() {
                 source.metadata_logs.push(KafkaLog::open(metadata, Offset(0), None, is_clean)?);
             }
         }
@@ -79,6 +86,7 @@ impl Source {
         Ok(source)
     }
 
+    /// Adds the partitions in one of a broker's log directories.
     fn add_replicas(
         &mut self,
         dir: &Path,
@@ -89,8 +97,8 @@ impl Source {
         if !self.brokers.contains(&broker) {
             self.brokers.push(broker);
         }
-        let starts = offsets_in(&dir.join("log-start-offset-checkpoint"))?;
-        let synced = offsets_in(&dir.join("recovery-point-offset-checkpoint"))?;
+        let starts = read_offset_checkpoint(&dir.join("log-start-offset-checkpoint"))?;
+        let synced = read_offset_checkpoint(&dir.join("recovery-point-offset-checkpoint"))?;
         for (name, path) in
             list(dir)?.into_iter().filter(|(name, path)| name != METADATA_DIR && path.is_dir())
         {
@@ -106,8 +114,10 @@ impl Source {
             let start = starts.get(&key).copied().unwrap_or_default();
             let log = KafkaLog::open(path, start, synced.get(&key).copied(), is_clean)?;
             let replicas = self.replicas.entry(key).or_default();
-            if let Some(twin) = replicas.iter().find(|it| (it.broker, it.topic_id) == (broker, topic_id)) {
-                let one = twin.log.dir.display();
+            if let Some(duplicate) =
+                replicas.iter().find(|replica| (replica.broker, replica.topic_id) == (broker, topic_id))
+            {
+                let one = duplicate.log.dir.display();
                 let other = log.dir.display();
                 return Err(ImportError::Refused(format!(
                     "{one} and {other} are both broker {broker}'s copy of one partition, and nothing says which is current"
@@ -118,16 +128,17 @@ impl Source {
         Ok(())
     }
 
-    /// The directory that `path`, which is canonical, is part of.
-    pub fn dir_around(&self, path: &Path) -> Option<&PathBuf> {
+    /// Returns the Kafka directory that contains `path`, which must be canonical.
+    pub fn enclosing_dir(&self, path: &Path) -> Option<&PathBuf> {
         self.dirs.keys().find(|dir| path.starts_with(dir))
     }
 
-    /// A Kafka that starts creates or removes a file in each of its directories.
+    /// Fails if Kafka is running, or has run since the directories were opened. Kafka creates or removes a file in each
+    /// of its directories when it starts, which changes their modification times.
     pub fn check_unchanged(&self) -> Result<()> {
         for (dir, before) in &self.dirs {
             check_stopped(dir)?;
-            if changed_at(dir)? != *before {
+            if modified_at(dir)? != *before {
                 let dir = dir.display();
                 return Err(ImportError::Refused(format!(
                     "{dir} changed while it was being read; keep Kafka stopped, and import again"
@@ -138,12 +149,18 @@ impl Source {
     }
 }
 
-fn changed_at(dir: &Path) -> Result<SystemTime> {
+fn modified_at(dir: &Path) -> Result<SystemTime> {
     Ok(fs::metadata(dir).and_then(|found| found.modified()).at("read", dir)?)
 }
 
-/// The ids of the cluster and the node.
-fn identity(dir: &Path) -> Result<(String, BrokerId)> {
+/// The cluster and the broker that a log directory belongs to.
+struct Identity {
+    cluster: String,
+    broker: BrokerId,
+}
+
+/// Reads a directory's `meta.properties`, and refuses a directory that is not from a KRaft cluster.
+fn read_identity(dir: &Path) -> Result<Identity> {
     let path = dir.join("meta.properties");
     let refuse = |reason| Err(ImportError::Refused(format!("{} {reason}", dir.display())));
     let Some(text) = read_text(&path)? else {
@@ -156,12 +173,14 @@ fn identity(dir: &Path) -> Result<(String, BrokerId)> {
         (Some("0"), ..) => refuse(
             "is from a Kafka that keeps its topics and settings in ZooKeeper; move that cluster to KRaft first, or copy it with MirrorMaker 2",
         ),
-        (Some("1"), Some(cluster), Some(node)) => Ok((cluster.to_owned(), BrokerId(node))),
+        (Some("1"), Some(cluster), Some(node)) => {
+            Ok(Identity { cluster: cluster.to_owned(), broker: BrokerId(node) })
+        }
         _ => Err(damaged(&path, "expected version=1, a cluster.id and a node.id")),
     }
 }
 
-/// Java's lock is a record lock, which `flock` would not see.
+/// Fails if Kafka holds the directory's lock. Java takes a POSIX record lock, which `flock` would not see.
 fn check_stopped(dir: &Path) -> Result<()> {
     let path = dir.join(".lock");
     let file = match File::open(&path) {
@@ -175,24 +194,33 @@ fn check_stopped(dir: &Path) -> Result<()> {
     }
 }
 
-/// The names and paths in a directory, in order.
+/// Returns the paths in a directory, by name. Names that are not UTF-8 are escaped, so that they can be shown in a
+/// message and match no name that Kafka or Raudal uses.
 pub fn list(dir: &Path) -> Result<BTreeMap<String, PathBuf>> {
-    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
-    Ok(fs::read_dir(dir)
-        .and_then(|entries| entries.map(|entry| entry.map(named)).collect())
-        .at("list", dir)?)
+    let mut paths = BTreeMap::new();
+    for entry in fs::read_dir(dir).at("list", dir)? {
+        let entry = entry.at("list", dir)?;
+        let name = entry.file_name().into_string().unwrap_or_else(|name| format!("{name:?}"));
+        paths.insert(name, entry.path());
+    }
+    Ok(paths)
 }
 
+/// Returns the text of a file, or `None` if it is missing. A file that is not UTF-8 is damaged.
 fn read_text(path: &Path) -> Result<Option<String>> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Ok(found) if found.len() > MAX_TEXT_BYTES => Err(damaged(path, "it is far too long")),
-        _ => Ok(Some(String::from_utf8_lossy(&fs::read(path).at("read", path)?).into_owned())),
+        _ => {
+            let bytes = fs::read(path).at("read", path)?;
+            String::from_utf8(bytes).map(Some).map_err(|error| damaged(path, error))
+        }
     }
 }
 
-/// Reads a version, a count, and that many lines of a topic, a partition and an offset.
-fn offsets_in(path: &Path) -> Result<BTreeMap<PartitionName, Offset>> {
+/// Reads one of Kafka's offset checkpoint files. It has a version, a count, and then that many lines with a topic, a
+/// partition and an offset. A missing or empty file has no entries.
+fn read_offset_checkpoint(path: &Path) -> Result<BTreeMap<PartitionName, Offset>> {
     let Some(text) = read_text(path)?.filter(|text| !text.is_empty()) else { return Ok(BTreeMap::new()) };
     let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [topic, index, offset] => {

@@ -1,4 +1,4 @@
-//! The data directory that an import fills. A mark keeps any node from serving it until all is on the disk.
+//! The data directory that an import fills. A marker file keeps any node from serving it until everything is on disk.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,8 +21,9 @@ use crate::storage::journal::{JournalDir, LogId};
 use crate::storage::lock::UNFINISHED_IMPORT;
 use crate::storage::log::{Log, Storage, parse_dir_name, partition_dir};
 
-/// What a directory may hold and still be empty.
-const HARMLESS: [&str; 2] = [".lock", "lost+found"];
+/// A directory that holds only these still counts as empty.
+const IGNORED_NAMES: [&str; 2] = [".lock", "lost+found"];
+/// How many logs are indexed at once.
 const LOGS_AT_ONCE: usize = 8;
 const OPEN_FILES: usize = 64;
 
@@ -31,36 +32,42 @@ pub struct Target {
     lock: File,
 }
 
-/// Whether an import writes something of this name.
-fn is_written(name: &str) -> bool {
+/// Returns whether an import creates a file or directory of this name, and so may remove it.
+fn is_written_by_import(name: &str) -> bool {
     parse_dir_name(name).is_some()
         || ["metadata", JournalDir::NAME].contains(&name)
         || name.starts_with("meta.properties")
 }
 
 impl Target {
-    /// It must be missing or empty, or hold only what an interrupted import left.
+    /// Checks that `dir` is outside Kafka's directories, and that it is missing, empty, or holds only what an
+    /// interrupted import left.
     pub fn check(dir: &Path, source: &Source) -> Result<()> {
         let absolute = std::path::absolute(dir).at("find", dir)?;
         let existing = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
         let refuse = |reason| Err(ImportError::Refused(format!("{} {reason}", dir.display())));
-        if let Some(around) = source.dir_around(&existing) {
-            return refuse(format!("is inside Kafka's {}; choose a --data-dir outside it", around.display()));
+        if let Some(kafka_dir) = source.enclosing_dir(&existing) {
+            return refuse(format!(
+                "is inside Kafka's {}; choose a --data-dir outside it",
+                kafka_dir.display()
+            ));
         }
         let entries = if dir.exists() { list(dir)? } else { return Ok(()) };
         let is_left_over = |name: &str| {
-            entries.contains_key(UNFINISHED_IMPORT) && (is_written(name) || name == UNFINISHED_IMPORT)
+            entries.contains_key(UNFINISHED_IMPORT)
+                && (is_written_by_import(name) || name == UNFINISHED_IMPORT)
         };
-        match entries.keys().find(|name| !HARMLESS.contains(&name.as_str()) && !is_left_over(name)) {
+        match entries.keys().find(|name| !IGNORED_NAMES.contains(&name.as_str()) && !is_left_over(name)) {
             Some(name) => refuse(format!("is not empty, since it holds {name}; choose a new --data-dir")),
             None => Ok(()),
         }
     }
 
+    /// Locks the directory, marks it as an unfinished import, and removes what an earlier attempt left.
     pub fn claim(dir: &Path, source: &Source, report: &mut Report) -> Result<Self> {
         limits::check_io_uring(1)?;
         let (dir, lock) = storage::lock::lock(dir)?;
-        // A node may have come and gone since the first check.
+        // The check is repeated under the lock, because a node may have used the directory since the first one.
         Self::check(&dir, source)?;
         if fs::metadata(&dir).at("read", &dir)?.uid() != rustix::process::geteuid().as_raw() {
             report.warn(
@@ -68,15 +75,16 @@ impl Target {
                 dir.display(),
             );
         }
-        let mark = dir.join(UNFINISHED_IMPORT);
+        let marker = dir.join(UNFINISHED_IMPORT);
         let target = Self { dir, lock };
-        File::create(&mark).at("create", &mark)?;
-        target.sync_names()?;
+        File::create(&marker).at("create", &marker)?;
+        target.sync_dir()?;
         target.clear()?;
         Ok(target)
     }
 
-    /// Indexes the segments that have been written, and founds a cluster of one node with them.
+    /// Indexes the segments that have been written, writes the metadata of a one-node cluster, syncs everything, and
+    /// removes the marker.
     pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
         let dir = self.dir.clone();
         let progress = report.progress.clone();
@@ -89,8 +97,9 @@ impl Target {
                 },
                 None,
             );
-            let partitions =
-                plan.all_topics().flat_map(|topic| (0..topic.partitions.len()).map(move |it| (topic, it)));
+            let partitions = plan
+                .all_topics()
+                .flat_map(|topic| (0..topic.partitions.len()).map(move |index| (topic, index)));
             let indexing = stream::iter(partitions).map(async |(topic, index)| {
                 let log = Log::open(
                     &storage,
@@ -100,7 +109,8 @@ impl Target {
                 )
                 .await?;
                 let offsets = &topic.partitions[index].offsets;
-                // Nothing was synced yet, so recovery would take any fault for a torn tail.
+                // Nothing has been synced yet, so recovery takes any damage for a torn tail and silently truncates it.
+                // Only the end offset shows that.
                 if log.end_offset() != offsets.end {
                     log.abandon().await;
                     return Err(damaged(log.dir(), "it does not read back as it was written"));
@@ -112,31 +122,32 @@ impl Target {
             indexing.buffer_unordered(LOGS_AT_ONCE).try_collect::<()>().await?;
             Ok::<_, ImportError>(Quorum::<Uring>::found(&dir, node, plan.records(node)).await?)
         })??;
-        // A log that is empty has synced nothing.
+        // Closing an empty log syncs nothing, so the whole file system is synced before the marker is removed.
         rustix::fs::syncfs(&self.lock).map_err(io::Error::from).at("sync", &self.dir)?;
-        self.remove_mark()
+        self.remove_marker()
     }
 
+    /// Removes everything that the import has written.
     pub fn abandon(&self) -> Result<()> {
         self.clear()?;
-        self.remove_mark()
+        self.remove_marker()
     }
 
     fn clear(&self) -> Result<()> {
-        for (_, path) in list(&self.dir)?.iter().filter(|(name, _)| is_written(name)) {
-            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
-                .at("remove", path)?;
+        for (_, path) in list(&self.dir)?.iter().filter(|(name, _)| is_written_by_import(name)) {
+            let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+            removed.at("remove", path)?;
         }
-        self.sync_names()
+        self.sync_dir()
     }
 
-    fn remove_mark(&self) -> Result<()> {
-        let mark = self.dir.join(UNFINISHED_IMPORT);
-        fs::remove_file(&mark).at("remove", &mark)?;
-        self.sync_names()
+    fn remove_marker(&self) -> Result<()> {
+        let marker = self.dir.join(UNFINISHED_IMPORT);
+        fs::remove_file(&marker).at("remove", &marker)?;
+        self.sync_dir()
     }
 
-    fn sync_names(&self) -> Result<()> {
+    fn sync_dir(&self) -> Result<()> {
         Ok(File::open(&self.dir).and_then(|dir| dir.sync_all()).at("sync", &self.dir)?)
     }
 }

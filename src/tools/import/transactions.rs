@@ -1,24 +1,27 @@
-//! Finds the transactions that Kafka had decided to commit, and had not yet marked in every partition.
+//! Finds the transactions that Kafka had decided to commit but had not yet written markers for in every partition.
 
 use std::collections::BTreeMap;
 
-use super::batches::{Item, KafkaLog, Unpacker};
+use super::batches::{KafkaLog, LogItem};
+use super::record_reader::RecordReader;
 use super::{Report, Result};
 use crate::coordinator::transaction::{Ending, Record};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::DecodeError;
 
-/// At most one for each transactional id that Kafka held in memory.
-pub struct Decisions(BTreeMap<ProducerId, Ending>);
+/// The unfinished commits, by producer id. There is at most one for each transactional id, so they take no more memory
+/// than they did in Kafka.
+pub struct CommitDecisions(BTreeMap<ProducerId, Ending>);
 
-impl Decisions {
+impl CommitDecisions {
+    /// Replays Kafka's `__transaction_state`, and keeps the transactions whose last state is a decision to commit.
     pub fn read(logs: &[KafkaLog], report: &mut Report) -> Result<Self> {
         let mut by_id = BTreeMap::new();
         for log in logs {
-            let mut unpacker = Unpacker::new(&log.dir);
+            let mut record_reader = RecordReader::new(&log.dir);
             log.read(report, |item| {
-                let Item::Batch(header, batch) = item else { return Ok(()) };
-                unpacker.each_record(&header, batch, |_, record| {
+                let LogItem::Batch(header, batch) = item else { return Ok(()) };
+                record_reader.for_each_record(&header, batch, |_, record| {
                     match Record::decode(record.key.unwrap_or_default(), record.value)?
                         .map(Record::into_ending)
                     {
@@ -33,11 +36,13 @@ impl Decisions {
         Ok(Self(by_id.into_values().map(|ending| (ending.producer.0, ending)).collect()))
     }
 
-    /// Whether a transaction that is open in a partition commits. Its producer may have been told so already.
-    /// Any other is aborted, as Kafka would do at its timeout.
+    /// Returns whether a transaction that is open in a partition must be committed, and adds a warning either way. It
+    /// is committed if Kafka had decided so, because its producer may already have been told. Any other is aborted, as
+    /// Kafka would do at its timeout.
     pub fn commits(&self, producer_id: ProducerId, topic: &str, index: usize, report: &mut Report) -> bool {
         let mut topics = self.0.get(&producer_id).into_iter().flat_map(|ending| &ending.topics);
-        let commits = topics.any(|it| it.topic == topic && it.partitions.contains(&(index as i32)));
+        let commits =
+            topics.any(|listed| listed.topic == topic && listed.partitions.contains(&(index as i32)));
         let problem = match commits {
             true => "completed transactions that Kafka had decided to commit",
             false => "aborted transactions that were still open",

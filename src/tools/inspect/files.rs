@@ -1,4 +1,4 @@
-//! Finds the segments under a path, and whether a node is using them.
+//! Finds the partitions and segments under a path, and detects whether a running node is using them.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -22,42 +22,54 @@ pub enum FindError {
     NotALog(PathBuf),
 }
 
+/// The leader epochs that a partition's checkpoint records. They cover the batches below the offset `end`.
+#[derive(Clone)]
+pub(super) struct KnownEpochs {
+    pub end: Offset,
+    pub epochs: LeaderEpochs,
+}
+
+/// A segment as it will be once the journal has been replayed.
 #[derive(Clone)]
 pub struct SegmentFile {
     pub path: PathBuf,
     pub base: Offset,
-    /// The file's own size. It is less than `size_bytes` if the segment's end is only in the journal.
+    /// The size of the file on disk. It is less than `size_bytes` if the segment's end is only in the journal.
     pub file_bytes: u64,
     pub size_bytes: u64,
-    /// In order. These take the place of whatever the file has there.
+    /// The ranges of the segment that the journal holds, in order. They replace whatever the file has there.
     pub(super) journaled: Vec<JournalRange>,
-    /// The leader epochs of the partition's batches below an offset, if its checkpoint has them.
-    pub(super) epochs_below: Option<(Offset, LeaderEpochs)>,
+    /// The leader epochs that the batches must have, if the partition has a checkpoint.
+    pub(super) known_epochs: Option<KnownEpochs>,
 }
 
 impl SegmentFile {
     pub fn new(path: PathBuf, base: Offset, size_bytes: u64) -> Self {
-        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new(), epochs_below: None }
+        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new(), known_epochs: None }
     }
 
+    /// Returns how many of the segment's bytes are read from the journal.
     pub fn journaled_bytes(&self) -> u64 {
         self.journaled.iter().map(|range| range.len as u64).sum()
     }
 }
 
+/// The result of [`find_partitions`].
+#[deprecated = "FoundPartitions"]
 pub struct Found {
     /// The segments of each partition, in order, as they will be once the journal has been replayed.
     pub partitions: Vec<Vec<SegmentFile>>,
-    /// In the journal, the metadata and the other files that are no part of a segment.
+    /// The damage in the journal, the metadata and the other files that are not part of a segment.
     pub other_damage: Vec<Damage>,
 }
 
-/// Finds the partitions under `path`.
+/// Finds the partitions under `path`, which may be a segment, a partition's directory or a data directory. For a
+/// directory, also checks the small files that describe the logs.
 pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
     let not_a_log = || FindError::NotALog(path.to_owned());
     let is_dir = metadata(path)?.is_dir();
-    let mut journals = Journals::around(path);
-    let mut with_journal = |dir: &Path, mut segments| {
+    let mut journals = Journals::of_enclosing_data_dir(path);
+    let mut add_journaled = |dir: &Path, mut segments| {
         journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
         segments
     };
@@ -67,17 +79,17 @@ pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
         let segment = segment_at(path)?.ok_or_else(not_a_log)?;
         let base = segment.base;
         let real_path = path.canonicalize().unwrap_or_default();
-        partitions.push(with_journal(real_path.parent().unwrap_or(path), vec![segment]));
+        partitions.push(add_journaled(real_path.parent().unwrap_or(path), vec![segment]));
         partitions[0].retain(|segment| segment.base == base);
-    } else if let mut own = with_journal(path, segments_in(path)?)
-        && !own.is_empty()
+    } else if let mut segments = add_journaled(path, segments_in(path)?)
+        && !segments.is_empty()
     {
-        check.partition(path, &mut own);
-        partitions.push(own);
+        check.partition(path, &mut segments);
+        partitions.push(segments);
     } else if path.join("meta.properties").exists() {
         let dirs = partition_dirs(path)?;
         for dir in &dirs {
-            let mut segments = with_journal(dir, segments_in(dir)?);
+            let mut segments = add_journaled(dir, segments_in(dir)?);
             check.partition(dir, &mut segments);
             partitions.push(segments);
         }
@@ -92,7 +104,7 @@ pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
     Ok(Found { partitions, other_damage: check.damage })
 }
 
-/// By topic and partition.
+/// Returns the partition directories in a data directory, sorted by topic and partition.
 fn partition_dirs(data_dir: &Path) -> Result<Vec<PathBuf>, FindError> {
     let entries = list(data_dir)?;
     let mut dirs: Vec<_> = entries
@@ -104,13 +116,14 @@ fn partition_dirs(data_dir: &Path) -> Result<Vec<PathBuf>, FindError> {
     Ok(dirs.into_iter().map(|(_, dir)| dir.clone()).collect())
 }
 
-/// The data directory that `path` is part of, if a running node holds its lock.
+/// Returns the data directory that contains `path`, if a running node holds its lock.
 pub fn locked_data_dir(path: &Path) -> Option<PathBuf> {
-    // The probe lets go at once, so that a long check never keeps a node from starting.
+    // The lock is released at once, so that a long check never keeps a node from starting.
     let is_locked = |dir: &&Path| {
         File::open(dir.join(".lock"))
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     };
+    // The data directory is the path itself, the parent of a partition's directory, or the grandparent of a segment.
     path.canonicalize().ok()?.ancestors().take(3).find(is_locked).map(Path::to_owned)
 }
 
@@ -120,6 +133,7 @@ fn segments_in(dir: &Path) -> Result<Vec<SegmentFile>, FindError> {
     paths.iter().filter_map(|path| segment_at(path).transpose()).collect()
 }
 
+/// Returns the segment at `path`, or `None` if that is not a file with a segment's name.
 fn segment_at(path: &Path) -> Result<Option<SegmentFile>, FindError> {
     let Some(base) = base_offset(path) else { return Ok(None) };
     let found = metadata(path)?;

@@ -1,4 +1,4 @@
-//! Compares a segment's two indexes with its batches, as those go by.
+//! Compares a segment's offset index and time index with its batches, while the batches are being read.
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
@@ -8,7 +8,7 @@ use super::{Damage, SegmentFile};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 
-/// The entry of the offset index, whose value is a byte, or of the time index, whose value is a timestamp.
+/// An entry of either index. Its value is a byte position in the offset index, and a timestamp in the time index.
 #[derive(Clone, Copy)]
 struct Entry {
     offset: Offset,
@@ -21,22 +21,25 @@ enum Kind {
     Times,
 }
 
-/// One index. Only its first wrong entry is reported, because the remedy is to rebuild all of it.
+/// The check of one index. Only the first wrong entry is reported, because the remedy is to rebuild the whole index.
 pub struct IndexCheck {
     kind: Kind,
     path: PathBuf,
     base: Offset,
     file: Option<BufReader<File>>,
-    /// The entry that no batch has matched yet, and its place in the file.
+    /// The next entry, which no batch has matched yet.
     pending: Option<Entry>,
+    /// The position of the pending entry in the index file.
     pending_byte: u64,
     read_bytes: u64,
+    /// The largest timestamp of the segment's batches so far, which is what an entry of the time index must hold.
     max_timestamp_ms: i64,
     damage: Option<Damage>,
 }
 
 impl IndexCheck {
-    pub fn both(segment: &SegmentFile) -> [Self; 2] {
+    /// Starts the checks of a segment's two indexes. A missing index is not damage.
+    pub fn open_both(segment: &SegmentFile) -> [Self; 2] {
         [(Kind::Offsets, "index"), (Kind::Times, "timeindex")].map(|(kind, extension)| {
             let mut check = Self {
                 kind,
@@ -59,8 +62,9 @@ impl IndexCheck {
         })
     }
 
-    /// Takes the sound batch at `byte`. If damage came before it, the entries for that are passed over.
-    pub fn note(&mut self, byte: u64, header: &Header, after_damage: bool) {
+    /// Checks the pending entry against the valid batch at `byte`. If the batch follows damage in the segment, the
+    /// entries for the damaged range are skipped.
+    pub fn check_batch(&mut self, byte: u64, header: &Header, after_damage: bool) {
         while after_damage && self.pending.is_some_and(|entry| entry.offset < header.base_offset) {
             self.advance();
         }
@@ -79,7 +83,8 @@ impl IndexCheck {
         }
     }
 
-    /// The verdict, once the segment has ended.
+    /// Returns the index's damage, if any, once the segment has ended. An entry that is left over is wrong, unless the
+    /// segment ended in damage that may hide its batch.
     pub fn finish(mut self, after_damage: bool) -> Option<Damage> {
         if let Some(entry) = self.pending.filter(|_| !after_damage) {
             self.fail(entry.offset, "the entry is for a batch that the segment does not hold".to_owned());
@@ -87,11 +92,12 @@ impl IndexCheck {
         self.damage
     }
 
+    /// Makes the next entry of the file the pending one.
     fn advance(&mut self) {
         self.pending_byte = self.read_bytes;
         match self.read_entry() {
             Ok(entry) => self.pending = entry,
-            // An index may stop short of its log, even within an entry.
+            // It is not damage if an index ends before its log does, even in the middle of an entry.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.pending = None,
             Err(error) => self.fail(self.base, format!("it cannot be read: {error}")),
         }
@@ -113,6 +119,7 @@ impl IndexCheck {
         Ok(Some(Entry { offset, value: i64::from_be_bytes(value) }))
     }
 
+    /// Records damage at the pending entry, which ends the check.
     fn fail(&mut self, offset: Offset, problem: String) {
         self.pending = None;
         self.damage = Some(Damage { path: self.path.clone(), byte: self.pending_byte, offset, problem });

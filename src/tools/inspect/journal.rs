@@ -1,4 +1,4 @@
-//! Finds what a start would replay from the journal of a node that has crashed, and adds it to the segments' view.
+//! Reads the journal of a node that has crashed, so that the segments can be inspected as they would be after a replay.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use crate::storage::log::{
     IDENTITY_FILE, LOG, Position, SYNC_RECORDS, parse_dir_name, parse_identity, recorded_sync, segment_path,
 };
 
-/// Bytes of a segment that lie in a journal file.
+/// A range of a segment's bytes that is stored in a journal file.
 #[derive(Clone)]
 pub struct JournalRange {
     pub segment_byte: u64,
@@ -22,27 +22,33 @@ pub struct JournalRange {
     pub journal_byte: u64,
 }
 
-/// The entries of one log that a start would replay.
+/// The journal entries of one log that a start of the node would replay.
 struct JournaledLog {
-    /// `None` if no directory names the log's topic.
+    /// The log's directory, or `None` if no directory has the log's topic id and partition.
     dir: Option<PathBuf>,
+    /// The position up to which the log's segments are synced. Entries that end at or before it are not replayed.
     already_synced: Position,
+    /// The journaled ranges, by the base offset of their segment.
     ranges: BTreeMap<Offset, Vec<JournalRange>>,
 }
 
+/// The journals of all shards of one data directory.
 pub struct Journals {
     dir: JournalDir,
+    /// The partition directories, by topic id and partition index.
     partition_dirs: BTreeMap<(Uuid, u32), PathBuf>,
-    /// `None` for a log whose entries are void.
+    /// Every log that the journals mention. The value is `None` if its entries no longer apply, because the topic was
+    /// deleted or the log has a later incarnation.
     logs: BTreeMap<LogId, Option<JournaledLog>>,
-    /// The latest incarnation in each directory that has entries.
+    /// The latest incarnation of each directory's log, if the journals have entries for it.
     by_dir: BTreeMap<PathBuf, LogId>,
     pub damage: Vec<Damage>,
 }
 
 impl Journals {
-    /// Reads the journals of the data directory that `path` is part of, if it is part of one that has them.
-    pub fn around(path: &Path) -> Option<Self> {
+    /// Reads the journals of the data directory that contains `path`. Returns `None` if there is no such directory, or
+    /// if it has data format 1, which has no journal.
+    pub fn of_enclosing_data_dir(path: &Path) -> Option<Self> {
         let path = path.canonicalize().ok()?;
         let read_identity = |dir| Some((dir, fs::read_to_string(Path::join(dir, "meta.properties")).ok()?));
         let (data_dir, identity) = path.ancestors().take(3).find_map(read_identity)?;
@@ -66,17 +72,18 @@ impl Journals {
         };
         let path = journals.dir.shard_count();
         let shard_count = parse_small_file::<u16>(&path, SHARD_COUNT_MAGIC, journals.read_file(&path));
-        for shard in (0..journals.unless_damaged(shard_count).unwrap_or(0)).map(ShardId) {
+        for shard in (0..journals.ok_or_report(shard_count).unwrap_or(0)).map(ShardId) {
             let path = journals.dir.manifest(shard);
             let manifest = parse_small_file(&path, MANIFEST_MAGIC, journals.read_file(&path));
-            if let Some(manifest) = journals.unless_damaged(manifest) {
+            if let Some(manifest) = journals.ok_or_report(manifest) {
                 journals.read_shard(shard, &manifest);
             }
         }
         journals
     }
 
-    /// `None` if the file is missing. One that cannot be read counts as damaged and empty.
+    /// Returns a file's bytes, or `None` if it is missing. A file that cannot be read is reported as damaged and
+    /// treated as empty.
     fn read_file(&mut self, path: &Path) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
@@ -89,16 +96,18 @@ impl Journals {
         }
     }
 
+    /// Records damage, at most once for each file.
     fn report(&mut self, JournalDamage { path, byte, reason }: JournalDamage) {
         if self.damage.iter().all(|known| known.path != path) {
             self.damage.push(Damage { path, byte, offset: Offset::NONE, problem: reason });
         }
     }
 
-    fn unless_damaged<T>(&mut self, parsed: Result<T, JournalDamage>) -> Option<T> {
+    fn ok_or_report<T>(&mut self, parsed: Result<T, JournalDamage>) -> Option<T> {
         parsed.map_err(|damage| self.report(damage)).ok()
     }
 
+    /// Collects the ranges in one shard's journal files.
     fn read_shard(&mut self, shard: ShardId, manifest: &Manifest) {
         let mut reader = JournalReader::new(manifest, false);
         for listed in &manifest.files {
@@ -119,26 +128,37 @@ impl Journals {
         reader.damage().cloned().into_iter().for_each(|damage| self.report(damage));
     }
 
+    /// Returns the log with this id, or `None` if its entries no longer apply. Reads its files on the first call.
     fn log(&mut self, id: LogId) -> Option<&mut JournaledLog> {
         if !self.logs.contains_key(&id) {
-            let path = self.dir.incarnation(id);
-            let dir = self.partition_dirs.get(&(id.topic_id, id.partition)).cloned();
-            let bytes = self.read_file(&path);
-            // Deleting a topic removes both the directories and the incarnation files of its partitions.
-            let is_deleted = dir.is_none() && bytes.is_none() && id.incarnation != 0;
-            let is_latest = !is_deleted
-                && self.unless_damaged(parse_incarnation(&path, bytes, id)) == Some(id.incarnation);
-            let records =
-                dir.iter().flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name)))).flatten();
-            let already_synced = records.map(|bytes| recorded_sync(&bytes)).max().unwrap_or_default();
-            self.by_dir.extend(dir.clone().filter(|_| is_latest).map(|dir| (dir, id)));
-            self.logs
-                .insert(id, is_latest.then(|| JournaledLog { dir, already_synced, ranges: BTreeMap::new() }));
+            let log = self.load_log(id);
+            self.logs.insert(id, log);
         }
         self.logs.get_mut(&id)?.as_mut()
     }
 
-    /// Extends `segments`, which are those of the partition in `dir`, as a replay would.
+    fn load_log(&mut self, id: LogId) -> Option<JournaledLog> {
+        let path = self.dir.incarnation(id);
+        let dir = self.partition_dirs.get(&(id.topic_id, id.partition)).cloned();
+        let bytes = self.read_file(&path);
+        // Deleting a topic removes both the directories and the incarnation files of its partitions.
+        let is_deleted = dir.is_none() && bytes.is_none() && id.incarnation != 0;
+        if is_deleted {
+            return None;
+        }
+        let latest_incarnation = self.ok_or_report(parse_incarnation(&path, bytes, id))?;
+        if latest_incarnation != id.incarnation {
+            return None;
+        }
+        let records = dir.iter().flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name)))).flatten();
+        let already_synced = records.map(|bytes| recorded_sync(&bytes)).max().unwrap_or_default();
+        if let Some(dir) = &dir {
+            self.by_dir.insert(dir.clone(), id);
+        }
+        Some(JournaledLog { dir, already_synced, ranges: BTreeMap::new() })
+    }
+
+    /// Adds the journaled ranges to `segments`, which are those of the partition in `dir`, as a replay would.
     pub fn add_to(&mut self, dir: &Path, segments: &mut Vec<SegmentFile>) {
         let real_dir = dir.canonicalize().ok();
         let id = real_dir.and_then(|dir| self.by_dir.get(&dir));
@@ -147,8 +167,9 @@ impl Journals {
         }
     }
 
-    /// The partitions that are whole in the journal and have no directory: their topic was deleted, or a power cut
-    /// took the directory before its first sync. They are named after the journal's directory and the topic's id.
+    /// Returns the partitions that have no directory but are in the journal from their first byte on. Their topic was
+    /// deleted, or a power cut lost the directory before its first sync. Each gets a made-up path in the journal's
+    /// directory, named after the topic's id.
     pub fn partitions_without_dirs(&mut self) -> Vec<Vec<SegmentFile>> {
         let mut partitions = Vec::new();
         for (id, log) in self.logs.iter_mut().filter_map(|(id, log)| Some((id, log.as_mut()?))) {
@@ -164,14 +185,15 @@ impl Journals {
     }
 }
 
+/// Attaches the ranges to their segments, and adds any segment that exists only in the journal.
 fn add_ranges(dir: &Path, ranges: BTreeMap<Offset, Vec<JournalRange>>, segments: &mut Vec<SegmentFile>) {
     for (base, journaled) in ranges {
-        let place = segments.binary_search_by_key(&base, |segment| segment.base).unwrap_or_else(|place| {
-            segments.insert(place, SegmentFile::new(segment_path(dir, base, LOG), base, 0));
-            place
+        let index = segments.binary_search_by_key(&base, |segment| segment.base).unwrap_or_else(|index| {
+            segments.insert(index, SegmentFile::new(segment_path(dir, base, LOG), base, 0));
+            index
         });
         let ends = journaled.iter().map(|range| range.segment_byte + range.len as u64);
-        segments[place].size_bytes = ends.fold(segments[place].size_bytes, u64::max);
-        segments[place].journaled = journaled;
+        segments[index].size_bytes = ends.fold(segments[index].size_bytes, u64::max);
+        segments[index].journaled = journaled;
     }
 }

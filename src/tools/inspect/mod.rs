@@ -1,6 +1,6 @@
-//! Reads and checks a stopped node's segments, with blocking I/O and without changing a byte.
+//! Reads and checks a stopped node's segments, with blocking I/O and without changing any file.
 //!
-//! It shares only the formats of the files with `log`, so that a mistake in the writer is not repeated here.
+//! This module shares only the file formats with `storage::log`, so that a mistake in the writer is not repeated here.
 
 mod files;
 mod indexes;
@@ -19,10 +19,11 @@ pub use walk::walk;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 
-/// What a [`walk`] meets, in the order of the log.
+/// The events that [`walk`] reports, in the order of the log.
 pub enum Event<'a> {
+    /// A segment begins.
     Segment(&'a SegmentFile),
-    /// A batch whose checksum and records are sound. `records` is decompressed.
+    /// A batch whose checksum and records are valid. `records` holds the decompressed records.
     Batch {
         byte: u64,
         header: &'a Header,
@@ -31,10 +32,12 @@ pub enum Event<'a> {
     Damage(Damage),
 }
 
+/// A place in a file whose contents are wrong or cannot be read.
 pub struct Damage {
     pub path: PathBuf,
     pub byte: u64,
-    /// The offset that belongs at this place, or the one that a wrong index entry names. A journal has none.
+    /// The offset that belongs at this place, or the one that a wrong index entry names. It is [`Offset::NONE`] for the
+    /// journal and for other files that have no offsets.
     pub offset: Offset,
     pub problem: String,
 }

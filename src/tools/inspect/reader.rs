@@ -1,4 +1,4 @@
-//! Splits a segment into batches whose checksums hold, and finds its way past the bytes that are not.
+//! Splits a segment into batches with valid checksums, and finds the next valid batch after damaged bytes.
 
 use std::fs::File;
 use std::io;
@@ -8,22 +8,29 @@ use super::SegmentFile;
 use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::Offset;
 
-/// The most that is read at once, except for a batch whose checksum has vouched for its length.
+/// The most that is read at once. A larger batch is read whole only after its checksum has matched, so that a damaged
+/// length cannot cause a huge allocation.
 const WINDOW_BYTES: usize = 1 << 20;
 
-pub enum Piece<'a> {
+/// The next part of a segment.
+pub enum SegmentPart<'a> {
     Batch(Header, &'a [u8]),
-    /// What is wrong, and the offset after it if that is known.
-    Unsound(String, Option<Offset>),
+    Damaged {
+        problem: String,
+        /// The base offset of the batch after the damage, if one was found.
+        next_offset: Option<Offset>,
+    },
 }
 
+/// Reads a segment from start to end through a buffer, taking the journaled ranges from the journal.
 pub struct SegmentReader<'a> {
     segment: &'a SegmentFile,
-    /// `None` if the segment is empty, or only in the journal.
+    /// `None` if the segment is empty or exists only in the journal.
     file: Option<File>,
+    /// A buffered range of the segment, which starts at `window_byte`.
     window: Vec<u8>,
     window_byte: u64,
-    /// Where the next piece starts.
+    /// The position at which the next part starts.
     pub byte: u64,
 }
 
@@ -33,18 +40,23 @@ impl<'a> SegmentReader<'a> {
         Ok(Self { segment, file, window: Vec::new(), window_byte: 0, byte: 0 })
     }
 
-    /// Reads the next piece, which should start at the offset `expected`.
-    pub fn read(&mut self, expected: Offset) -> io::Result<Piece<'_>> {
+    /// Reads the next batch, or skips the next damaged range. `expected` is the offset at which the part should start.
+    pub fn read(&mut self, expected: Offset) -> io::Result<SegmentPart<'_>> {
         let start = self.byte;
-        let problem = match self.frame_at(start)? {
+        let problem = match self.header_at(start)? {
             Ok(header) => {
                 self.byte = start + header.size_bytes as u64;
-                if self.checksum_holds(start, &header)? {
-                    return Ok(Piece::Batch(header, self.bytes(start, header.size_bytes)?));
+                if self.checksum_matches(start, &header)? {
+                    return Ok(SegmentPart::Batch(header, self.bytes(start, header.size_bytes)?));
                 }
-                let next = self.frame_at(self.byte)?.ok().map(|next| next.base_offset);
+                // If the next header continues this batch's offsets, the length was right and only this batch is
+                // damaged.
+                let next = self.header_at(self.byte)?.ok().map(|next| next.base_offset);
                 if next == Some(header.next_offset()) {
-                    return Ok(Piece::Unsound(BatchError::Checksum.to_string(), next));
+                    return Ok(SegmentPart::Damaged {
+                        problem: BatchError::Checksum.to_string(),
+                        next_offset: next,
+                    });
                 }
                 BatchError::Checksum.to_string()
             }
@@ -52,32 +64,36 @@ impl<'a> SegmentReader<'a> {
         };
         let resumed = self.find_batch(start + 1, expected)?;
         self.byte = resumed.map_or(self.segment.size_bytes, |(byte, _)| byte);
-        let sequel = match resumed {
+        let recovery_point = match resumed {
             Some((byte, offset)) => format!("the next sound batch is at byte {byte}, offset {offset}"),
             None => format!("the file's last {} bytes hold no sound batch", self.byte - start),
         };
-        Ok(Piece::Unsound(format!("{problem}; {sequel}"), resumed.map(|(_, offset)| offset)))
-    }
-
-    /// Reads the next batch, or stays where it is and says why there is none.
-    pub fn read_sound(&mut self) -> io::Result<Result<(Header, &[u8]), BatchError>> {
-        let start = self.byte;
-        Ok(match self.frame_at(start)? {
-            Ok(header) if self.checksum_holds(start, &header)? => {
-                self.byte += header.size_bytes as u64;
-                Ok((header, self.bytes(start, header.size_bytes)?))
-            }
-            framed => Err(framed.err().unwrap_or(BatchError::Checksum)),
+        Ok(SegmentPart::Damaged {
+            problem: format!("{problem}; {recovery_point}"),
+            next_offset: resumed.map(|(_, offset)| offset),
         })
     }
 
-    /// The first sound batch from `from` on. Its offset must be plausible, as a value may hold a batch too.
+    /// Reads the next batch. If no valid batch starts here, returns the reason and does not advance.
+    pub fn read_valid_batch(&mut self) -> io::Result<Result<(Header, &[u8]), BatchError>> {
+        let start = self.byte;
+        Ok(match self.header_at(start)? {
+            Ok(header) if self.checksum_matches(start, &header)? => {
+                self.byte += header.size_bytes as u64;
+                Ok((header, self.bytes(start, header.size_bytes)?))
+            }
+            parsed => Err(parsed.err().unwrap_or(BatchError::Checksum)),
+        })
+    }
+
+    /// Returns the position and base offset of the first valid batch at or after the byte `from`. The batch's offset
+    /// must fit this part of the log, because a record's value may itself contain a valid batch.
     fn find_batch(&mut self, from: u64, after: Offset) -> io::Result<Option<(u64, Offset)>> {
         let plausible = after..=self.segment.base + i32::MAX.into();
         for byte in from..self.segment.size_bytes {
-            if let Ok(header) = self.frame_at(byte)?
+            if let Ok(header) = self.header_at(byte)?
                 && plausible.contains(&header.base_offset)
-                && self.checksum_holds(byte, &header)?
+                && self.checksum_matches(byte, &header)?
             {
                 return Ok(Some((byte, header.base_offset)));
             }
@@ -85,8 +101,8 @@ impl<'a> SegmentReader<'a> {
         Ok(None)
     }
 
-    /// The header at `byte`, if there is one and its batch ends within the file.
-    fn frame_at(&mut self, byte: u64) -> io::Result<Result<Header, BatchError>> {
+    /// Returns the header at `byte`, or an error if there is none or its batch runs past the segment's end.
+    fn header_at(&mut self, byte: u64) -> io::Result<Result<Header, BatchError>> {
         let left_bytes = self.segment.size_bytes - byte;
         let header = Header::parse(self.bytes(byte, left_bytes.min(Header::LEN as u64) as usize)?);
         Ok(header.and_then(|header| {
@@ -95,7 +111,7 @@ impl<'a> SegmentReader<'a> {
         }))
     }
 
-    fn checksum_holds(&mut self, byte: u64, header: &Header) -> io::Result<bool> {
+    fn checksum_matches(&mut self, byte: u64, header: &Header) -> io::Result<bool> {
         let mut checksum = header.checksum(&[]);
         for done in (Header::LEN..header.size_bytes).step_by(WINDOW_BYTES) {
             let more = self.bytes(byte + done as u64, WINDOW_BYTES.min(header.size_bytes - done))?;
@@ -104,7 +120,7 @@ impl<'a> SegmentReader<'a> {
         Ok(checksum == header.crc)
     }
 
-    /// `len` bytes from `byte` on, which lie within the file.
+    /// Returns `len` bytes from `byte` on. The range must lie within the segment.
     pub fn bytes(&mut self, byte: u64, len: usize) -> io::Result<&[u8]> {
         if byte < self.window_byte || byte + len as u64 > self.window_byte + self.window.len() as u64 {
             let ahead = (self.segment.size_bytes - byte).min(WINDOW_BYTES as u64) as usize;
@@ -115,6 +131,7 @@ impl<'a> SegmentReader<'a> {
         Ok(&self.window[(byte - self.window_byte) as usize..][..len])
     }
 
+    /// Fills the window from the segment's file, and then overwrites the ranges that the journal holds.
     fn fill_window(&mut self) -> io::Result<()> {
         let start = self.window_byte;
         let end = self.window_byte + self.window.len() as u64;

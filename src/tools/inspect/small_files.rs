@@ -1,10 +1,11 @@
-//! Checks the files that describe a log: its checkpoint, its leader epochs, its aborted transactions, and the node's
-//! metadata with its inventory of logs.
+//! Checks the files that describe a log: its checkpoint, its leader epochs and its aborted transactions. Also checks
+//! the node's metadata and its inventory of logs.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::files::KnownEpochs;
 use super::{Damage, SegmentFile};
 use crate::metadata::raft::find_damaged_files;
 use crate::protocol::ids::Offset;
@@ -13,6 +14,7 @@ use crate::storage::log::*;
 use crate::storage::stored::{Magic, unseal};
 use crate::storage::{Aborted, LeaderEpochs};
 
+/// Collects the damage that the checks find.
 #[derive(Default)]
 pub struct FileCheck {
     pub damage: Vec<Damage>,
@@ -23,7 +25,8 @@ impl FileCheck {
         self.damage.push(Damage { path, byte: 0, offset: Offset::NONE, problem: problem.to_string() });
     }
 
-    /// A crash can leave any of the small files missing or empty, and a start does without them.
+    /// Returns a file's bytes, or `None` if it is missing, empty or unreadable. Only an unreadable file is damage,
+    /// because a crash can leave any of these files missing or empty, and the node starts without them.
     fn read(&mut self, path: &Path) -> Option<Vec<u8>> {
         match fs::read(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -34,23 +37,28 @@ impl FileCheck {
         }
     }
 
-    fn read_sealed<T: Wire>(&mut self, path: PathBuf, magic: Magic) -> Option<T> {
+    /// Reads and decodes a checksummed file, and reports it if it is damaged.
+    fn read_checksummed<T: Wire>(&mut self, path: PathBuf, magic: Magic) -> Option<T> {
         unseal(magic, &self.read(&path)?).map_err(|error| self.report(path, error)).ok()
     }
 
-    /// Checks a partition's directory, and tells its `segments` which leader epochs their batches must have.
+    /// Checks a partition's directory, and records in `segments` which leader epochs their batches must have.
     pub fn partition(&mut self, dir: &Path, segments: &mut [SegmentFile]) {
-        let mark = self.read_sealed::<Position>(dir.join(SYNC_MARK_FILE), SYNC_MARK_MAGIC);
-        if let Some(mark) = mark.filter(|mark| mark.byte > 0)
-            && segments.last().is_none_or(|last| (last.base, last.size_bytes) < (mark.segment, mark.byte))
+        let sync_mark = self.read_checksummed::<Position>(dir.join(SYNC_MARK_FILE), SYNC_MARK_MAGIC);
+        if let Some(sync_mark) = sync_mark.filter(|sync_mark| sync_mark.byte > 0)
+            && segments
+                .last()
+                .is_none_or(|last| (last.base, last.size_bytes) < (sync_mark.segment, sync_mark.byte))
         {
-            let problem = format!("it is missing or short, but {} bytes were synced", mark.byte);
-            self.report(segment_path(dir, mark.segment, LOG), problem);
+            let problem = format!("it is missing or short, but {} bytes were synced", sync_mark.byte);
+            self.report(segment_path(dir, sync_mark.segment, LOG), problem);
         }
         let path = dir.join(EPOCHS_FILE);
-        let text = self.read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let in_file = text.as_deref().and_then(LeaderEpochs::parse);
-        let Some(checkpoint) = self.read_sealed::<Checkpoint>(dir.join(CHECKPOINT_FILE), CHECKPOINT_MAGIC)
+        let epochs_file = self.read(&path);
+        let in_file =
+            epochs_file.as_deref().and_then(|bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?));
+        let Some(checkpoint) =
+            self.read_checksummed::<Checkpoint>(dir.join(CHECKPOINT_FILE), CHECKPOINT_MAGIC)
         else {
             return;
         };
@@ -58,29 +66,36 @@ impl FileCheck {
             epochs.forget_from(checkpoint.end.offset);
             epochs
         };
-        let sealed = checkpoint.leader_epochs().map(before_end);
+        let in_checkpoint = checkpoint.leader_epochs().map(before_end);
         let in_file = in_file.map(before_end);
-        if text.is_some()
-            && (in_file.is_none() || sealed.as_ref().is_some_and(|it| Some(it) != in_file.as_ref()))
-        {
+        let is_unparsable = epochs_file.is_some() && in_file.is_none();
+        let differs = in_file.is_some() && in_checkpoint.is_some() && in_file != in_checkpoint;
+        if is_unparsable || differs {
             self.report(path, "it does not hold the leader epochs that the checkpoint does");
         }
-        let known = sealed.or(in_file).map(|epochs| (checkpoint.end.offset, epochs));
-        segments.iter_mut().for_each(|segment| segment.epochs_below.clone_from(&known));
-        self.listed_segments(dir, &checkpoint, segments, mark);
+        let known =
+            in_checkpoint.or(in_file).map(|epochs| KnownEpochs { end: checkpoint.end.offset, epochs });
+        segments.iter_mut().for_each(|segment| segment.known_epochs.clone_from(&known));
+        self.check_listed_segments(dir, &checkpoint, segments, sync_mark);
     }
 
-    fn listed_segments(
+    /// Checks that each segment in the checkpoint is as long as it was when it was synced, and that its index of
+    /// aborted transactions matches its checksum.
+    fn check_listed_segments(
         &mut self,
         dir: &Path,
         checkpoint: &Checkpoint,
         found: &[SegmentFile],
-        mark: Option<Position>,
+        sync_mark: Option<Position>,
     ) {
         for listed in &checkpoint.segments {
             let has_draft = draft_path(dir, listed, LOG).exists();
-            let size_bytes = found.iter().find(|it| it.base == listed.base).map_or(0, |it| it.size_bytes);
-            let is_reported = mark.is_some_and(|mark| mark.segment == listed.base);
+            let size_bytes = found
+                .iter()
+                .find(|segment| segment.base == listed.base)
+                .map_or(0, |segment| segment.size_bytes);
+            // The segment that the sync mark names has been checked already.
+            let is_reported = sync_mark.is_some_and(|sync_mark| sync_mark.segment == listed.base);
             if size_bytes < listed.size_bytes && !has_draft && !is_reported {
                 let problem = format!("it is missing or short, but {} bytes were synced", listed.size_bytes);
                 self.report(segment_path(dir, listed.base, LOG), problem);
@@ -88,28 +103,28 @@ impl FileCheck {
             if let Some(expected) = listed.abort_checksum.filter(|_| listed.abort_entries > 0) {
                 let path = segment_path(dir, listed.base, ABORT_INDEX);
                 let bytes = self.read(&path).unwrap_or_default();
-                if bytes.get(..listed.abort_entries as usize * Aborted::LEN).map(crc32fast::hash)
-                    != Some(expected)
-                {
+                let entries = bytes.get(..listed.abort_entries as usize * Aborted::LEN);
+                if entries.map(crc32fast::hash) != Some(expected) {
                     self.report(path, "its entries do not match the checksum in the checkpoint");
                 }
             }
         }
     }
 
-    /// Checks the metadata, and that every log of the inventory is among `logs`.
+    /// Checks the metadata files, and that every log in the inventory that held records is among `logs`.
     pub fn data_dir(&mut self, data_dir: &Path, logs: &[(PathBuf, &[SegmentFile])]) {
         for (path, problem) in find_damaged_files(data_dir, |path| fs::read(path)) {
             self.report(path, problem);
         }
         let dir = data_dir.join(INVENTORY_DIR);
         let names = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let is_inventory =
-            |name: &str| name.strip_prefix(INVENTORY_PREFIX).is_some_and(|it| it.parse::<u16>().is_ok());
-        let files = names.filter(|name| is_inventory(&name.to_string_lossy()));
+        let is_inventory = |name: &str| {
+            name.strip_prefix(INVENTORY_PREFIX).is_some_and(|shard| shard.parse::<u16>().is_ok())
+        };
+        let files = names.filter(|name| name.to_str().is_some_and(is_inventory));
         let entries: Vec<Vec<Held>> =
-            files.filter_map(|name| self.read_sealed(dir.join(name), INVENTORY_MAGIC)).collect();
-        let mut unseen = latest_held(entries.concat());
+            files.filter_map(|name| self.read_checksummed(dir.join(name), INVENTORY_MAGIC)).collect();
+        let mut missing = latest_held(entries.concat());
         for (dir, segments) in logs {
             let topic_id = fs::read(dir.join(IDENTITY_FILE)).ok().and_then(|text| parse_identity(&text));
             let index = dir
@@ -117,10 +132,10 @@ impl FileCheck {
                 .and_then(|name| parse_dir_name(name.to_str()?))
                 .map(|(_, index)| index as u32);
             if let Some(key) = topic_id.zip(index).filter(|_| !segments.is_empty()) {
-                unseen.remove(&key);
+                missing.remove(&key);
             }
         }
-        for Held { topic_id, partition, end, .. } in unseen.into_values().filter(|held| held.end > Offset(0))
+        for Held { topic_id, partition, end, .. } in missing.into_values().filter(|held| held.end > Offset(0))
         {
             let problem = format!(
                 "no directory holds partition {partition} of the topic with the id {topic_id}, which had offsets below {end}"
