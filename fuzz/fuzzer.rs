@@ -13,20 +13,25 @@ use std::{env, fs, panic};
 use libfuzzer_sys::{Corpus, fuzz_target};
 use raudal::testing::fuzz::{TARGETS, Target};
 
-/// libFuzzer's own limit works only with a sanitizer.
+/// The largest allocation that is allowed. The allocator below enforces it, because libFuzzer's own limit needs a
+/// sanitizer.
 const MAX_ALLOCATION_BYTES: usize = 64 << 20;
 
 struct Limited;
 
-// SAFETY: it is the system's allocator, and null is a valid refusal.
+// SAFETY: every call goes to the system's allocator, except that `alloc` may return null, which the trait allows.
 unsafe impl GlobalAlloc for Limited {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        if layout.size() > MAX_ALLOCATION_BYTES { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+        // SAFETY: the caller upholds the contract of `GlobalAlloc::alloc`, which is the same for `System`.
+        if layout.size() > MAX_ALLOCATION_BYTES {
+            std::ptr::null_mut()
+        } else {
+            unsafe { System.alloc(layout) }
+        }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: `alloc` got it from there.
+        // SAFETY: `alloc` got this pointer from `System`, with the same layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -40,7 +45,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
 });
 
 thread_local! {
-    /// The latest panic's place and message.
+    /// The source location and the message of the latest panic.
     static PANIC: Cell<(String, String)> = Cell::default();
 }
 
@@ -49,7 +54,8 @@ fn start() {
         fs::write(format!("corpus/{}/seed-{place}", TARGET.name), seed).expect("the corpus can be written");
     }
     panic::set_hook(Box::new(|panic| {
-        let place = panic.location().map(|at| (Path::new(at.file()).file_stem().unwrap_or_default(), at.line()));
+        let place =
+            panic.location().map(|at| (Path::new(at.file()).file_stem().unwrap_or_default(), at.line()));
         let (file, line) = place.unwrap_or_default();
         PANIC.set((format!("{}-{line}", file.display()), panic.to_string()));
     }));

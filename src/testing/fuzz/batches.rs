@@ -1,18 +1,20 @@
-//! A producer's batch, through validation, decompression, its records and compaction's rewriting.
+//! Fuzzes a producer's batch through validation, decompression, record parsing and the rewriting that compaction does.
 
 use crate::protocol::batch::*;
 use crate::protocol::ids::{Offset, ProducerId};
 
-const CAP_BYTES: usize = 256 << 10;
+/// The limit on the decompressed size of a batch.
+const MAX_DECOMPRESSED_BYTES: usize = 256 << 10;
 
-/// The first byte chooses the topic's rules, and whether the length and the checksum are put right.
+/// Runs one input, which is a byte of flags followed by a batch. If bit 0 is clear, the batch's length and checksum are
+/// corrected first. Bit 1 selects stricter topic rules.
 pub fn run(input: &[u8]) -> bool {
     let Some((&choice, batch)) = input.split_first() else { return false };
     let mut batch = batch.to_vec();
     if choice & 1 == 0 && batch.len() >= Header::LEN {
         let length = batch.len() as u32 - 12;
         batch[8..12].copy_from_slice(&length.to_be_bytes());
-        put_checksums_right(&mut batch);
+        fix_checksums(&mut batch);
     }
     let rules = match choice & 2 {
         0 => Rules::default(),
@@ -21,13 +23,15 @@ pub fn run(input: &[u8]) -> bool {
     validate(&batch, &rules).is_ok()
 }
 
+/// Validates a batch as a produce does. If it is valid, checks that filtering it as compaction does keeps exactly the
+/// selected records.
 fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
-    let mut inflater = Inflater::new(CAP_BYTES);
-    // A follower and recovery take batches that no producer may send.
+    let mut inflater = Inflater::new(MAX_DECOMPRESSED_BYTES);
+    // Followers and recovery also handle batches that no producer may send, so parse the batch before validating it.
     Marker::parse(&header, &batch[Header::LEN..]);
     let records = inflater.records(&header, batch)?;
-    assert!(records.len() <= CAP_BYTES.max(batch.len()));
+    assert!(records.len() <= MAX_DECOMPRESSED_BYTES.max(batch.len()));
     let _ = first_record_from(&header, records, Offset(1), 2);
 
     let stored = check_records(check_envelope(batch)?, batch, records, rules)?;
@@ -35,16 +39,17 @@ fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
     let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
     if let Some((header, body)) = retain(stored, records, is_kept).expect("valid records can be filtered") {
         let rewritten = [&header.encode()[..], &body].concat();
-        let mut inflater = Inflater::new(CAP_BYTES);
+        let mut inflater = Inflater::new(MAX_DECOMPRESSED_BYTES);
         let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
-        let expected = RecordIter::new(&stored, records).filter(|it| it.as_ref().is_ok_and(is_kept));
+        let expected = RecordIter::new(&stored, records).filter(|record| record.as_ref().is_ok_and(is_kept));
         assert!(header.matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
     }
     Ok(())
 }
 
-/// Gives each whole batch the checksum of its content, which a fuzzer would never guess.
-pub(super) fn put_checksums_right(mut bytes: &mut [u8]) {
+/// Sets the checksum of each complete batch to match its content. The fuzzer would never guess a checksum, and so would
+/// never get past that check.
+pub(super) fn fix_checksums(mut bytes: &mut [u8]) {
     while let Ok(Some(header)) = Header::parse(bytes)
         && let Some(batch) = bytes.split_off_mut(..header.size_bytes)
     {
@@ -53,7 +58,7 @@ pub(super) fn put_checksums_right(mut bytes: &mut [u8]) {
     }
 }
 
-/// A batch of three records.
+/// Returns the header and the body of a batch of three records.
 pub(super) fn sample(
     codec: Compression,
     producer: Option<(ProducerId, i16, i32)>,

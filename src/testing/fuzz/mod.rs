@@ -1,7 +1,4 @@
-//! The fuzz targets. `scripts/fuzz` runs them under libFuzzer, and `cargo test` on their seeds and on
-//! every input in `fuzz/findings`.
-//!
-//! A target may refuse any input, and must never panic, hang or allocate out of proportion.
+//! A target may reject any input, but it must never panic, hang or allocate far more than the input's size warrants.
 
 mod batches;
 mod cluster;
@@ -16,9 +13,9 @@ use crate::testing::sim::{self, Sim};
 
 pub struct Target {
     pub name: &'static str,
-    /// Says whether all of the input was accepted.
+    /// Runs one input, and returns whether all of it was accepted.
     pub run: fn(&[u8]) -> bool,
-    /// Inputs that are accepted.
+    /// Returns valid inputs for the fuzzer to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
@@ -30,20 +27,22 @@ pub const TARGETS: [Target; 5] = [
     Target { name: "scram", run: scram::run, seeds: scram::seeds },
 ];
 
-/// Stands between an input's files or messages. Unlike a length, it survives an insertion.
-const CUT: &[u8] = b"\xf5CUT";
+/// The separator between the files or messages of one input. Unlike a length prefix, it stays valid when the fuzzer
+/// inserts bytes.
+const SEPARATOR: &[u8] = b"\xf5CUT";
 
+/// Splits an input at each [`SEPARATOR`].
 fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(input);
     std::iter::from_fn(move || {
         let whole = rest?;
-        let end = whole.windows(CUT.len()).position(|window| window == CUT);
-        rest = end.map(|end| &whole[end + CUT.len()..]);
+        let end = whole.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
+        rest = end.map(|end| &whole[end + SEPARATOR.len()..]);
         Some(&whole[..end.unwrap_or(whole.len())])
     })
 }
 
-/// Runs `work` on an empty simulated disk.
+/// Runs `work` on an empty simulated disk. Panics if it has not ended after 30 simulated seconds.
 fn simulate<T>(work: impl Future<Output = T>) -> T {
     sim::reset(0);
     sim::run(race(work, Sim::sleep(Duration::from_secs(30)))).expect("the work never ends")
@@ -60,7 +59,7 @@ mod tests {
     fn every_seed_is_accepted() {
         for Target { name, run, seeds } in TARGETS {
             let seeds = seeds();
-            let refused: Vec<_> = (0..seeds.len()).filter(|&place| !run(&seeds[place])).collect();
+            let refused: Vec<_> = (0..seeds.len()).filter(|&index| !run(&seeds[index])).collect();
             assert!(!seeds.is_empty() && refused.is_empty(), "{name} refuses its seeds {refused:?}");
         }
     }

@@ -1,11 +1,11 @@
-//! A partition's directory, which is opened on the simulated disk and then used. Each part of an input
-//! is a file: its name, a line feed and its content.
+//! Fuzzes log recovery. The input is a partition's directory, which is opened on the simulated disk and then used. Each
+//! part of an input after the first is a file: its name, a line feed and its content.
 
 use std::path::Path;
 use std::rc::Rc;
 
-use super::batches::{put_checksums_right, sample};
-use super::{CUT, parts, simulate};
+use super::batches::{fix_checksums, sample};
+use super::{SEPARATOR, parts, simulate};
 use crate::broker::replicas::SoleReplica;
 use crate::config::{Fsync, NodeConfig, TopicSettings};
 use crate::protocol::batch::{Compression, Marker};
@@ -18,11 +18,12 @@ use crate::testing::sim::{Sim, world};
 const DIR: &str = "/topic-0";
 const TOPIC_ID: Uuid = Uuid([7; 16]);
 
-/// A log in which a few batches fill a segment, and each gets an index entry.
+/// Opens the log, with settings under which a few batches fill a segment and every batch gets an index entry.
 pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
     let mut config =
         NodeConfig { open_files_per_shard: 100, fsync: Fsync::Interval, ..NodeConfig::default() };
-    (config.settings.cleaner_buffer_bytes, config.settings.max_decompressed_bytes) = (4096, 64 << 10);
+    config.settings.cleaner_buffer_bytes = 4096;
+    config.settings.max_decompressed_bytes = 64 << 10;
     let settings = TopicSettings {
         segment_bytes: 400,
         index_interval_bytes: 0,
@@ -33,7 +34,8 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
     Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, 0), settings).await
 }
 
-/// The first part chooses what is done with the log, and whether checksums are put right.
+/// Runs one input, whose first part is a byte of flags. If bit 0 is clear, the files' checksums are corrected first.
+/// The other bits go to [`use_log`].
 pub fn run(input: &[u8]) -> bool {
     let mut parts = parts(input);
     let Some(&[choice]) = parts.next() else { return false };
@@ -44,24 +46,27 @@ pub fn run(input: &[u8]) -> bool {
     })
 }
 
-fn store(file: &[u8], mends_checksums: bool) {
+/// Writes one part of the input to the partition's directory, unless its file name is invalid.
+fn store(file: &[u8], fixes_checksums: bool) {
     let Some(end) = file.iter().position(|&byte| byte == b'\n') else { return };
-    let name = String::from_utf8_lossy(&file[..end]);
+    let Ok(name) = str::from_utf8(&file[..end]) else { return };
     let mut content = file[end + 1..].to_vec();
     if !name.starts_with(char::is_alphanumeric) || name.contains('/') {
         return;
     }
     match content.split_last_chunk_mut() {
-        _ if !mends_checksums => {}
+        _ if !fixes_checksums => {}
         Some((covered, checksum)) if covered.starts_with(b"RAUDAL") => {
             *checksum = crc32fast::hash(covered).to_be_bytes();
         }
-        _ if name.contains(".log") => put_checksums_right(&mut content),
+        _ if name.contains(".log") => fix_checksums(&mut content),
         _ => {}
     }
-    world(|world| world.files.put(&Path::new(DIR).join(&*name), content));
+    world(|world| world.files.put(&Path::new(DIR).join(name), content));
 }
 
+/// Opens the log, reads it, appends to it, and checks that it reopens with the same end offset. Bit 0 of `choice` adds
+/// a truncation, at an offset that the high bits select. Bit 1 adds compaction and retention.
 async fn use_log(choice: u8) -> Result<(), LogError> {
     let mut log = open().await?;
     read_all(&log).await?;
@@ -83,7 +88,7 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
     Ok(())
 }
 
-/// Reads in every way, at the start, the end and between.
+/// Runs every kind of lookup, and reads at the start of the log, at its end and in between.
 pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     log.first_with_max_timestamp().await?;
     log.first_from(Sim::wall_ms() - 1000).await?;
@@ -99,7 +104,7 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     Ok(())
 }
 
-/// A plain batch and a transaction, which commits in odd rounds.
+/// Appends a plain batch and a transaction. The transaction commits in odd rounds and aborts in even ones.
 fn write(log: &Rc<Log<Sim>>, round: i32) {
     let producer = ProducerId(5);
     let now_ms = Sim::wall_ms() + i64::from(round);
@@ -111,8 +116,16 @@ fn write(log: &Rc<Log<Sim>>, round: i32) {
     let _ = log.append_marker((producer, 0), marker, Offset(round.into()));
 }
 
-/// The files of a log that was written to in `rounds`, and then closed, compacted first, or killed.
-fn directory(rounds: i32, compacts: bool, closes: bool) -> Vec<Vec<u8>> {
+/// How the log of a seed is left.
+#[derive(Clone, Copy, PartialEq)]
+enum Shutdown {
+    Killed,
+    Closed,
+    CompactedAndClosed,
+}
+
+/// Writes to a new log for a number of rounds, and returns its files as the parts of an input.
+fn directory(rounds: i32, shutdown: Shutdown) -> Vec<Vec<u8>> {
     let files = simulate(async {
         let log = open().await?;
         for round in 0..rounds {
@@ -121,10 +134,10 @@ fn directory(rounds: i32, compacts: bool, closes: bool) -> Vec<Vec<u8>> {
             log.first_from(0).await?;
         }
         log.flush(false).await;
-        if compacts {
+        if shutdown == Shutdown::CompactedAndClosed {
             log.compact(&|| false).await?;
         }
-        if closes {
+        if shutdown != Shutdown::Killed {
             log.close().await?;
         }
         Ok::<_, LogError>(Sim::list_dir(Path::new(DIR)).await.expect("the disk is sound"))
@@ -137,9 +150,14 @@ fn directory(rounds: i32, compacts: bool, closes: bool) -> Vec<Vec<u8>> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let directories =
-        [(1, false, false), (1, false, true), (3, false, false), (3, false, true), (4, true, true)]
-            .map(|(rounds, compacts, closes)| directory(rounds, compacts, closes).join(CUT));
-    let with_choices = |files: &Vec<u8>| [0, 1, 4, 66].map(|choice| [&[choice], CUT, files].concat());
+    let directories = [
+        directory(1, Shutdown::Killed),
+        directory(1, Shutdown::Closed),
+        directory(3, Shutdown::Killed),
+        directory(3, Shutdown::Closed),
+        directory(4, Shutdown::CompactedAndClosed),
+    ]
+    .map(|files| files.join(SEPARATOR));
+    let with_choices = |files: &Vec<u8>| [0, 1, 4, 66].map(|choice| [&[choice], SEPARATOR, files].concat());
     directories.iter().flat_map(with_choices).collect()
 }

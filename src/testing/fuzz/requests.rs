@@ -1,15 +1,17 @@
-//! Every API's decoders. An input is a request's frame, or a response's after its request's header.
+//! Fuzzes the decoders of every Kafka API. An input is either a request frame, or the first eight bytes of a request
+//! header followed by a response frame.
 
 use crate::protocol::wire::consumer_protocol::{self, Assignment, Subscription};
 use crate::protocol::wire::sample::{Sample, Source, for_each_api};
 use crate::protocol::wire::*;
 
+/// The correlation id that marks an input as a response.
 const IS_RESPONSE: i32 = -1;
 
 pub fn run(input: &[u8]) -> bool {
     let (Ok(header), Some(reply)) = (RequestHeader::decode(input), input.get(8..)) else { return false };
     let is_response = header.correlation_id == IS_RESPONSE;
-    look_inside(header, input, reply);
+    decode_nested_data(header, input, reply);
     macro_rules! decode {
         ($request:ident, $response:ident) => {
             if header.api_key == $request::KEY && $request::VERSIONS.contains(&header.version) {
@@ -26,7 +28,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn request<R: Request>(frame: &[u8]) -> bool {
-    settles(frame, &|frame, out, marks| {
+    round_trips(frame, &|frame, out, marks| {
         let header = RequestHeader::decode(frame)?;
         let mut request = R::default();
         header.decode_body(frame, &mut request)?;
@@ -37,7 +39,7 @@ fn request<R: Request>(frame: &[u8]) -> bool {
 }
 
 fn response<R: Request>(header: RequestHeader, frame: &[u8]) -> bool {
-    settles(frame, &|frame, out, marks| {
+    round_trips(frame, &|frame, out, marks| {
         let mut response = R::Response::default();
         decode_response::<R>(frame, header.version, &mut response)?;
         encode_response::<R>(&response, header, out, marks);
@@ -45,16 +47,18 @@ fn response<R: Request>(header: RequestHeader, frame: &[u8]) -> bool {
     })
 }
 
+/// A function that decodes a frame and encodes it again. It also gets a list for the positions of the record sets.
 type Recode<'a> = &'a dyn Fn(&[u8], &mut Vec<u8>, &mut Vec<usize>) -> Result<(), DecodeError>;
 
-/// What was decoded and encoded once must come out the same the next time.
-fn settles(frame: &[u8], recode: Recode<'_>) -> bool {
+/// Decodes and encodes a frame twice, and checks that both encodings are equal. Returns whether the frame decodes.
+fn round_trips(frame: &[u8], recode: Recode<'_>) -> bool {
     let mut first = Vec::new();
     let mut second = Vec::new();
     let mut marks = Vec::new();
     if recode(frame, &mut first, &mut marks).is_err() {
         return false;
     }
+    // The encoder leaves out the bytes of record sets, so a frame that has any cannot be decoded again.
     let has_holes = first[..4] != (first.len() as u32 - 4).to_be_bytes();
     if !has_holes {
         recode(&first[4..], &mut second, &mut marks).expect("our own encoding decodes");
@@ -63,8 +67,9 @@ fn settles(frame: &[u8], recode: Recode<'_>) -> bool {
     true
 }
 
-/// Follows what a message only points to, or holds as opaque bytes.
-fn look_inside(header: RequestHeader, frame: &[u8], reply: &[u8]) {
+/// Exercises the parts that a message's decoder does not parse: the bounds of record sets, and the subscriptions and
+/// assignments of the consumer protocol.
+fn decode_nested_data(header: RequestHeader, frame: &[u8], reply: &[u8]) {
     let mut produce = ProduceRequest::default();
     let mut fetched = FetchResponse::default();
     let mut join = JoinGroupRequest::default();
@@ -72,19 +77,21 @@ fn look_inside(header: RequestHeader, frame: &[u8], reply: &[u8]) {
     match header.api_key {
         ProduceRequest::KEY if header.decode_body(frame, &mut produce).is_ok() => {
             let partitions = produce.topic_data.iter().flat_map(|topic| &topic.partition_data);
-            partitions.for_each(|it| assert_eq!(it.records.in_frame(frame).len(), it.records.len));
+            partitions.for_each(|data| assert_eq!(data.records.in_frame(frame).len(), data.records.len));
         }
         FetchRequest::KEY if decode_response::<FetchRequest>(reply, header.version, &mut fetched).is_ok() => {
             let partitions = fetched.responses.iter().flat_map(|topic| &topic.partitions);
-            partitions.for_each(|it| assert_eq!(it.records.in_frame(reply).len(), it.records.len));
+            partitions.for_each(|data| assert_eq!(data.records.in_frame(reply).len(), data.records.len));
         }
         JoinGroupRequest::KEY if header.decode_body(frame, &mut join).is_ok() => {
-            join.protocols.iter().for_each(|it| _ = consumer_protocol::decode::<Subscription>(&it.metadata));
+            for protocol in &join.protocols {
+                _ = consumer_protocol::decode::<Subscription>(&protocol.metadata);
+            }
         }
         SyncGroupRequest::KEY if header.decode_body(frame, &mut sync).is_ok() => {
-            sync.assignments
-                .iter()
-                .for_each(|it| _ = consumer_protocol::decode::<Assignment>(&it.assignment));
+            for member in &sync.assignments {
+                _ = consumer_protocol::decode::<Assignment>(&member.assignment);
+            }
         }
         _ => {}
     }
@@ -101,12 +108,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
+/// Returns two inputs for one version of an API: a sample request and a sample response.
 fn samples<R: Request<Response: Sample> + Sample>(version: i16) -> [Vec<u8>; 2] {
     let header = RequestHeader { api_key: R::KEY, version, correlation_id: IS_RESPONSE };
     let source = || Source::new(version as u64, version);
     let (_, request) =
-        source().framed(|it: &R, out, marks| encode_request(it, version, 0, "seed", out, marks));
-    let (_, response) = source().framed(|it, out, marks| encode_response::<R>(it, header, out, marks));
+        source().framed(|message: &R, out, marks| encode_request(message, version, 0, "seed", out, marks));
+    let (_, response) =
+        source().framed(|message, out, marks| encode_response::<R>(message, header, out, marks));
     let response = [&request[..4], &IS_RESPONSE.to_be_bytes(), &response].concat();
     [request, response]
 }

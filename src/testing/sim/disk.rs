@@ -1,5 +1,5 @@
-//! The `Disk` seam over the simulated file system. Every operation takes time, so a crash can fall
-//! before it, after it, or in the middle of a write.
+//! Implements the `Disk` and `File` traits on the simulated file system. Operations take simulated time, so that a
+//! crash can happen before an operation, after it, or in the middle of a write.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -7,29 +7,37 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::file_system::{Content, Directory, Faults, Inode, Node};
-use super::{Host, Sim, delay, world};
+use super::file_system::{Content, Directory, Faults, Inode, InodeData};
+use super::{Sim, SimHost, delay, world};
 use crate::runtime::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Runtime, Space};
 
 const DISK_BYTES: u64 = 1 << 40;
 
-fn strikes(rate: impl FnOnce(Faults) -> u32) -> bool {
+/// Decides at random whether a fault happens now. `rate` selects the fault's rate, in thousandths. Only the faulty
+/// host's writes and syncs fail, while any host can have cold reads.
+fn fault_occurs(rate: impl FnOnce(Faults) -> u32) -> bool {
     world(|world| {
-        let sound = Faults { cold_reads: world.faults.cold_reads, ..Faults::default() };
-        world.random.u32(..1000)
-            < rate(if world.faulty_host == Host::current() { world.faults } else { sound })
+        let faults = if world.faulty_host == SimHost::current() {
+            world.faults
+        } else {
+            Faults { cold_reads: world.faults.cold_reads, ..Faults::default() }
+        };
+        world.random.u32(..1000) < rate(faults)
     })
 }
 
+/// Returns whether the disk of the current host is full.
 fn is_full() -> bool {
-    world(|world| world.is_disk_full) && Host::current().has_faulty_disk()
+    world(|world| world.is_disk_full) && SimHost::current().has_faulty_disk()
 }
 
-fn up_to(len: usize) -> usize {
+/// Returns a random number from 0 to `len`, inclusive.
+fn random_up_to(len: usize) -> usize {
     world(|world| world.random.usize(..=len))
 }
 
-async fn slowly<T>(operation: impl FnOnce(&mut super::FileSystem) -> T) -> T {
+/// Runs `operation` on the file system, with a random delay before it and another after it.
+async fn with_latency<T>(operation: impl FnOnce(&mut super::FileSystem) -> T) -> T {
     delay().await;
     let result = world(|world| operation(&mut world.files));
     delay().await;
@@ -40,9 +48,9 @@ impl Disk for Sim {
     type File = SimFile;
 
     async fn open(path: &Path, how: Open) -> io::Result<SimFile> {
-        let inode = slowly(|files| {
+        let inode = with_latency(|files| {
             let inode = match files.find(path) {
-                Err(_) if how != Open::Existing => files.create(path, Node::File(Content::default()))?,
+                Err(_) if how != Open::Existing => files.create(path, InodeData::File(Content::default()))?,
                 found => found?,
             };
             let content = files.content(inode).ok_or(ErrorKind::IsADirectory)?;
@@ -64,14 +72,17 @@ impl Disk for Sim {
     }
 
     async fn create_dir(path: &Path) -> io::Result<()> {
-        slowly(|files| {
-            files.find(path).or_else(|_| files.create(path, Node::Directory(Directory::default()))).map(drop)
+        with_latency(|files| {
+            files
+                .find(path)
+                .or_else(|_| files.create(path, InodeData::Directory(Directory::default())))
+                .map(drop)
         })
         .await
     }
 
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
-        slowly(|files| {
+        with_latency(|files| {
             let entries = files.directory(path)?.entries.clone().into_iter();
             let mut size = |inode| files.content(inode).map(|content| content.cached.len() as u64);
             Ok(entries.map(|(name, inode)| DirEntry { name, size_bytes: size(inode) }).collect())
@@ -80,18 +91,18 @@ impl Disk for Sim {
     }
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
-        if strikes(|faults| faults.failed_syncs) {
+        if fault_occurs(|faults| faults.failed_syncs) {
             return Err(io::Error::other("simulated failure"));
         }
-        slowly(|files| files.directory(path).map(Directory::sync)).await
+        with_latency(|files| files.directory(path).map(Directory::sync)).await
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
-        slowly(|files| files.link(&[(to, Some(files.find(from)?)), (from, None)])).await
+        with_latency(|files| files.link(&[(to, Some(files.find(from)?)), (from, None)])).await
     }
 
     async fn fingerprint(path: &Path) -> io::Result<u64> {
-        slowly(|files| files.find(path).map(|inode| inode as u64)).await
+        with_latency(|files| files.find(path).map(|inode| inode as u64)).await
     }
 
     async fn space(_path: &Path) -> io::Result<Space> {
@@ -100,7 +111,7 @@ impl Disk for Sim {
     }
 
     async fn remove_file(path: &Path) -> io::Result<()> {
-        slowly(|files| files.find(path).and_then(|_| files.link(&[(path, None)]))).await
+        with_latency(|files| files.find(path).and_then(|_| files.link(&[(path, None)]))).await
     }
 
     async fn remove_dir_all(path: &Path) -> io::Result<()> {
@@ -108,6 +119,7 @@ impl Disk for Sim {
     }
 }
 
+/// An open file on the simulated disk.
 pub struct SimFile(Inode);
 
 impl Drop for SimFile {
@@ -117,12 +129,14 @@ impl Drop for SimFile {
 }
 
 impl SimFile {
+    /// Runs `operation` on the file's content, with the simulation's random number generator.
     fn with<T>(&self, operation: impl FnOnce(&mut Content, &mut fastrand::Rng) -> T) -> T {
         world(|world| {
             operation(world.files.content(self.0).expect("it was opened as a file"), &mut world.random)
         })
     }
 
+    /// Appends up to `len` bytes from `position` to `out`, with no delay or fault. Returns how many it appended.
     pub(super) fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
         self.with(|content, _| {
             let rest = content.cached.get(position as usize..).unwrap_or_default();
@@ -142,16 +156,17 @@ impl File for SimFile {
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
         let len = self.with(|content, _| content.first_evicted(position, len)).unwrap_or(len);
-        self.copy(position, if self.is_cached(position, len) { len } else { up_to(len / 2) }, out)
+        self.copy(position, if self.is_cached(position, len) { len } else { random_up_to(len / 2) }, out)
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {
-        !strikes(|faults| faults.cold_reads)
+        !fault_occurs(|faults| faults.cold_reads)
             && self.with(|content, _| content.first_evicted(position, len)).is_none()
     }
 
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
-        let torn = &bytes[..up_to(bytes.len())];
+        // A random prefix of the bytes lands first, so that a crash during the second delay leaves a torn write.
+        let torn = &bytes[..random_up_to(bytes.len())];
         delay().await;
         self.with(|content, _| content.write(position, torn));
         delay().await;
@@ -162,11 +177,11 @@ impl File for SimFile {
         let is_aligned = |number: usize| number.is_multiple_of(DIRECT_IO_BYTES);
         assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
         if world(|world| world.are_disks_slow) {
-            Sim::sleep(Duration::from_millis(up_to(100) as u64)).await;
+            Sim::sleep(Duration::from_millis(random_up_to(100) as u64)).await;
         }
         self.write(position, bytes.clone()).await?;
         delay().await;
-        if strikes(|faults| faults.failed_syncs + faults.failed_synced_writes) {
+        if fault_occurs(|faults| faults.failed_syncs + faults.failed_synced_writes) {
             return Err(io::Error::other("simulated failure"));
         }
         self.with(|content, _| content.sync_range(position as usize..position as usize + bytes.len()));
@@ -179,31 +194,31 @@ impl File for SimFile {
             return Err(ErrorKind::StorageFull.into());
         }
         let bytes = [head, body].concat();
-        let fails = strikes(|faults| faults.failed_writes);
-        let len = if fails { up_to(bytes.len()) } else { bytes.len() };
+        let fails = fault_occurs(|faults| faults.failed_writes);
+        let len = if fails { random_up_to(bytes.len()) } else { bytes.len() };
         self.with(|content, _| content.write(position, &bytes[..len]));
-        if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][up_to(1)].into()) } else { Ok(()) }
+        if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][random_up_to(1)].into()) } else { Ok(()) }
     }
 
     async fn sync(&self) -> io::Result<()> {
-        // Only what was written before the sync began is promised.
-        let promised = self.with(|content, _| content.begin_sync());
+        // A sync guarantees only the bytes that were written before it began.
+        let pending_sync = self.with(|content, _| content.begin_sync());
         delay().await;
-        if strikes(|faults| faults.failed_syncs) {
+        if fault_occurs(|faults| faults.failed_syncs) {
             self.with(Content::lose_unsynced);
             return Err(io::Error::other("simulated failure"));
         }
-        self.with(|content, _| content.finish_sync(promised));
+        self.with(|content, _| content.finish_sync(pending_sync));
         delay().await;
         Ok(())
     }
 
     async fn start_writeback(&self, _position: u64, _len: u64) -> io::Result<()> {
-        slowly(|_| Ok(())).await
+        with_latency(|_| Ok(())).await
     }
 
     async fn preallocate(&self, _len: u64) -> io::Result<()> {
-        slowly(|_| Ok(())).await
+        with_latency(|_| Ok(())).await
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {

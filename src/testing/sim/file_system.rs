@@ -1,7 +1,8 @@
-//! What a file system holds, in its page cache and on its disk, and what a power cut leaves of that.
+//! The simulated file system: its state in the page cache and on the disk, and the effect of a power cut.
 //!
-//! It promises only what POSIX does. Unsynced sectors survive in any combination, an unsynced size may
-//! be anything between the old and the new, and unsynced directory changes survive in any subset.
+//! The file system guarantees only what POSIX does. After a power cut, any combination of the unsynced sectors and of
+//! the unsynced directory changes may survive, and a file's size may be anything between its synced and its latest
+//! size.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -12,51 +13,69 @@ use fastrand::Rng;
 
 const SECTOR_BYTES: usize = 512;
 
-/// How often things go wrong, in thousandths.
+/// The probability of each kind of disk fault, in thousandths.
 #[derive(Clone, Copy, Default)]
 pub struct Faults {
     pub failed_writes: u32,
     pub failed_syncs: u32,
-    /// Beside `failed_syncs`, which hits those too.
+    /// The extra failure rate of `write_synced`. The rate in `failed_syncs` applies to those writes too.
     pub failed_synced_writes: u32,
+    /// The rate at which a read finds that its bytes are not in the page cache.
     pub cold_reads: u32,
 }
 
+/// An index into [`FileSystem::nodes`].
 pub type Inode = usize;
 
+/// A copy of some files, with the content of each by its path.
 pub type Backup = BTreeMap<PathBuf, Vec<u8>>;
 
+/// The content of one file.
 #[derive(Default)]
 pub struct Content {
+    /// The bytes that a reader sees, including writes that are not yet synced.
     pub cached: Vec<u8>,
+    /// The bytes that are certain to survive a power cut.
     pub durable: Vec<u8>,
-    /// Bytes that have left the page cache, so that the next read of each has to wait for the disk.
+    /// The positions of bytes that have left the page cache. The next read of each must wait for the disk.
     pub evicted: Vec<usize>,
+    /// The number of syncs that have begun, which gives each sync its sequence number.
     begun_syncs: u64,
-    /// The number of the sync that `durable` stems from.
+    /// The sequence number of the sync that last replaced `durable`.
     finished_sync: u64,
 }
 
+/// A sync of one file that has begun and has not yet finished.
+pub struct PendingSync {
+    sequence_number: u64,
+    /// The file's content at the time when the sync began.
+    bytes: Vec<u8>,
+}
+
 impl Content {
-    pub fn begin_sync(&mut self) -> (u64, Vec<u8>) {
+    pub fn begin_sync(&mut self) -> PendingSync {
         self.begun_syncs += 1;
-        (self.begun_syncs, self.cached.clone())
+        PendingSync { sequence_number: self.begun_syncs, bytes: self.cached.clone() }
     }
 
-    /// A sync that was overtaken takes nothing back.
-    pub fn finish_sync(&mut self, (number, promised): (u64, Vec<u8>)) {
-        if number > self.finished_sync {
-            (self.finished_sync, self.durable) = (number, promised);
+    /// Makes the sync's bytes durable. Does nothing if a later sync has already finished, because that would
+    /// replace durable bytes with older ones.
+    pub fn finish_sync(&mut self, sync: PendingSync) {
+        if sync.sequence_number > self.finished_sync {
+            self.finished_sync = sync.sequence_number;
+            self.durable = sync.bytes;
         }
     }
 
-    /// Flips a bit on the disk, in a page that is not in the page cache.
-    pub fn rot(&mut self, byte: usize, bit: u8) {
+    /// Flips a bit on the disk and evicts its byte from the page cache, so that the next read gets the damaged byte
+    /// from the disk.
+    pub fn flip_bit(&mut self, byte: usize, bit: u8) {
         self.durable[byte] ^= 1 << bit;
         self.cached[byte] = self.durable[byte];
         self.evicted.push(byte);
     }
 
+    /// Returns the distance from `position` to the first evicted byte, if the next `len` bytes include one.
     pub fn first_evicted(&self, position: u64, len: usize) -> Option<usize> {
         self.evicted
             .iter()
@@ -65,12 +84,13 @@ impl Content {
             .min()
     }
 
+    /// Makes one range of the file durable, as a synced write does.
     pub fn sync_range(&mut self, range: Range<usize>) {
         self.durable.resize(self.durable.len().max(range.end), 0);
         self.durable[range.clone()].copy_from_slice(&self.cached[range]);
     }
 
-    /// Lets an arbitrary part of what is unsynced reach the disk, and forgets the rest.
+    /// Lets a random part of the unsynced writes reach the disk and discards the rest, as a power cut does.
     pub fn lose_unsynced(&mut self, random: &mut Rng) {
         let old = self.durable.len();
         let new = self.cached.len();
@@ -86,6 +106,7 @@ impl Content {
         self.cached.clone_from(&self.durable);
     }
 
+    /// Writes to the page cache only.
     pub fn write(&mut self, position: u64, bytes: &[u8]) {
         let end = position as usize + bytes.len();
         self.cached.resize(self.cached.len().max(end), 0);
@@ -93,13 +114,17 @@ impl Content {
     }
 }
 
-/// Names that get an inode, or lose theirs, in one atomic step.
+/// One atomic change to a directory. Each name is linked to the given inode, or is removed if that is `None`.
 type Change = Vec<(String, Option<Inode>)>;
 
+/// The entries of one directory.
 #[derive(Default)]
 pub struct Directory {
+    /// The entries that a reader sees, including changes that are not yet synced.
     pub entries: BTreeMap<String, Inode>,
+    /// The entries as of the last sync.
     durable: BTreeMap<String, Inode>,
+    /// The changes since the last sync, oldest first.
     unsynced: Vec<Change>,
 }
 
@@ -124,73 +149,79 @@ impl Directory {
     }
 }
 
-pub enum Node {
+/// The file or directory that an inode number stands for.
+pub enum InodeData {
     File(Content),
     Directory(Directory),
 }
 
-/// Inode 0 is the root.
+/// The files and directories of all simulated hosts.
 pub struct FileSystem {
-    nodes: Vec<Node>,
+    /// Every inode that was ever created, by its number. Inode 0 is the root directory.
+    nodes: Vec<InodeData>,
     pub open_files: usize,
+    /// The highest value that `open_files` has reached.
     pub most_open_files: usize,
 }
 
 impl Default for FileSystem {
     fn default() -> Self {
-        Self { nodes: vec![Node::Directory(Directory::default())], open_files: 0, most_open_files: 0 }
+        Self { nodes: vec![InodeData::Directory(Directory::default())], open_files: 0, most_open_files: 0 }
     }
 }
 
 impl FileSystem {
     pub fn find(&self, path: &Path) -> io::Result<Inode> {
         path.iter().skip(1).try_fold(0, |inode, name| match &self.nodes[inode] {
-            Node::Directory(dir) => {
+            InodeData::Directory(dir) => {
                 dir.entries.get(&*name.to_string_lossy()).copied().ok_or(ErrorKind::NotFound.into())
             }
-            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+            InodeData::File(_) => Err(ErrorKind::NotADirectory.into()),
         })
     }
 
     pub fn directory(&mut self, path: &Path) -> io::Result<&mut Directory> {
         let inode = self.find(path)?;
         match &mut self.nodes[inode] {
-            Node::Directory(dir) => Ok(dir),
-            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+            InodeData::Directory(dir) => Ok(dir),
+            InodeData::File(_) => Err(ErrorKind::NotADirectory.into()),
         }
     }
 
+    /// Returns the content of a file, or `None` if the inode is a directory.
     pub fn content(&mut self, inode: Inode) -> Option<&mut Content> {
         match &mut self.nodes[inode] {
-            Node::File(content) => Some(content),
-            Node::Directory(_) => None,
+            InodeData::File(content) => Some(content),
+            InodeData::Directory(_) => None,
         }
     }
 
-    /// A file's content, for a test to look at or to damage.
+    /// Returns a file's content, for a test to inspect or to damage. Panics if there is no such file.
     pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Content {
         let inode = self.find(path.as_ref()).expect("the file exists");
         self.content(inode).expect("it is no directory")
     }
 
+    /// Creates a file with this content, without syncing it.
     pub fn put(&mut self, path: &Path, cached: Vec<u8>) {
-        self.create(path, Node::File(Content { cached, ..Content::default() }))
+        self.create(path, InodeData::File(Content { cached, ..Content::default() }))
             .expect("the directory exists");
     }
 
-    /// Creates a directory that no power cut takes.
+    /// Creates an empty directory that survives a power cut. It replaces anything that was at `path`.
     pub fn create_durably(&mut self, path: &Path) {
-        self.create(path, Node::Directory(Directory::default())).expect("its parent exists");
+        self.create(path, InodeData::Directory(Directory::default())).expect("its parent exists");
         self.sync_parent(path);
     }
 
+    /// Creates a file that survives a power cut, with its content.
     pub fn put_durably(&mut self, path: &Path, bytes: Vec<u8>) {
         self.put(path, bytes.clone());
         self.file(path).durable = bytes;
         self.sync_parent(path);
     }
 
-    /// Every file under `dir`, with what a reader would see in it.
+    /// Returns a copy of every file under `dir`, including writes that are not yet synced.
     pub fn copy_of(&mut self, dir: &Path) -> Backup {
         let mut copy = Backup::new();
         for (name, inode) in self.directory(dir).map(|dir| dir.entries.clone()).unwrap_or_default() {
@@ -202,7 +233,7 @@ impl FileSystem {
         copy
     }
 
-    /// Replaces `dir` by what `copy` has under it.
+    /// Replaces `dir` with the files that `copy` has under that path.
     pub fn restore(&mut self, dir: &Path, copy: &Backup) {
         self.create_durably(dir);
         for (path, bytes) in copy.iter().filter(|(path, _)| path.starts_with(dir)) {
@@ -217,13 +248,15 @@ impl FileSystem {
         self.directory(path.parent().unwrap_or(path)).expect("it exists").sync();
     }
 
-    pub fn create(&mut self, path: &Path, node: Node) -> io::Result<Inode> {
+    /// Creates a file or directory at `path`, without syncing its parent. It replaces anything that was there.
+    pub fn create(&mut self, path: &Path, node: InodeData) -> io::Result<Inode> {
         self.nodes.push(node);
         self.link(&[(path, Some(self.nodes.len() - 1))])?;
         Ok(self.nodes.len() - 1)
     }
 
-    /// Changes names in one directory, atomically.
+    /// Links each path to its inode, or removes it if that is `None`, in one atomic change. All the paths must be in
+    /// the same directory.
     pub fn link(&mut self, links: &[(&Path, Option<Inode>)]) -> io::Result<()> {
         let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let change = links.iter().map(|&(path, inode)| (name(path), inode)).collect();
@@ -235,13 +268,14 @@ impl FileSystem {
         self.cut_power_under(Path::new("/"), random);
     }
 
+    /// Discards a random part of the unsynced writes and directory changes under `dir`.
     pub fn cut_power_under(&mut self, dir: &Path, random: &mut Rng) {
         let mut inodes = vec![self.find(dir).expect("the directory exists")];
         while let Some(inode) = inodes.pop() {
             match &mut self.nodes[inode] {
-                Node::File(content) if content.cached == content.durable => {}
-                Node::File(content) => content.lose_unsynced(random),
-                Node::Directory(dir) => {
+                InodeData::File(content) if content.cached == content.durable => {}
+                InodeData::File(content) => content.lose_unsynced(random),
+                InodeData::Directory(dir) => {
                     dir.unsynced
                         .drain(..)
                         .filter(|_| random.u8(..3) > 0)

@@ -1,7 +1,8 @@
-//! A simulated `env` for tests: one thread, a clock that jumps, and disks and a network that misbehave.
+//! A deterministic simulation of the `env` traits for tests. It runs on one thread, with a clock that jumps to the next
+//! event and with disks and a network that can fail.
 //!
-//! Everything follows from a seed, so a failure repeats. It fakes files and sockets, not logs and
-//! messages: torn writes, failed syncs and short reads hit the production code.
+//! All randomness comes from one seed, so a failure can be reproduced. The simulator replaces files and sockets, not
+//! logs and messages, so torn writes, failed syncs and short reads reach the production code.
 
 #[cfg(test)]
 mod cluster;
@@ -23,7 +24,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 pub use file_system::{Faults, FileSystem};
-pub use host::Host;
+pub use host::SimHost;
 #[cfg(test)]
 pub use log_ends::LogEnds;
 pub use planted::Bug;
@@ -33,78 +34,92 @@ use crate::runtime::env::Runtime;
 use network::{Network, SocketId};
 use skew::Skew;
 
+/// The simulated environment. Production code takes it as its `Runtime`, `Disk` or `Env` type parameter.
 pub struct Sim;
 
+/// An action that is scheduled for a simulated time.
 enum Event {
+    /// A sleeping task wakes up.
     Wake(Waker),
-    /// What this socket has sent reaches its peer.
+    /// The bytes that this socket has sent arrive at the other end of its connection.
     Arrival(SocketId),
 }
 
-/// When an event is due, and its place among those that are due then.
-type Due = (Duration, u64);
+/// The position of an event in the schedule. Events with the same time run in the order in which they were scheduled.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct EventKey {
+    due: Duration,
+    sequence_number: u64,
+}
 
+/// The true simulated time, and the events that are scheduled for later.
 #[derive(Default)]
 struct Clock {
     elapsed: Duration,
-    events: BTreeMap<Due, Event>,
+    events: BTreeMap<EventKey, Event>,
     event_count: u64,
 }
 
 impl Clock {
-    fn schedule(&mut self, after: Duration, event: Event) -> Due {
+    /// Schedules `event` for `after` from now, and returns the key by which it can be cancelled.
+    fn schedule(&mut self, after: Duration, event: Event) -> EventKey {
         self.event_count += 1;
-        let due = (self.elapsed + after, self.event_count);
-        self.events.insert(due, event);
-        due
+        let key = EventKey { due: self.elapsed + after, sequence_number: self.event_count };
+        self.events.insert(key, event);
+        key
     }
 }
 
+/// The state of one simulation: its randomness, disks, network and clocks.
 pub struct World {
     pub random: fastrand::Rng,
-    /// Every host's files. Each keeps to a directory of its own.
+    /// The files of all hosts. Each host uses only its own directory.
     pub files: FileSystem,
     pub faults: Faults,
+    /// Whether the disk of `faulty_host` is full.
     pub is_disk_full: bool,
-    /// Synced writes take much longer than a round trip between hosts.
+    /// Whether synced writes take much longer than a round trip between hosts.
     are_disks_slow: bool,
     /// The only host whose writes and syncs fail, and whose disk can be full.
-    faulty_host: Host,
+    faulty_host: SimHost,
     /// The hosts whose files have been damaged, removed or replaced by older ones.
-    harmed_hosts: Vec<Host>,
+    damaged_hosts: Vec<SimHost>,
     network: Network,
+    /// The `Instant` that stands for simulated time zero.
     start: Instant,
     clock: Clock,
-    /// A host that is not listed has the true time.
-    skews: BTreeMap<Host, Skew>,
-    /// A digest of all that has happened, and when.
+    /// Each host's clock error. A host that is not listed has the true time.
+    skews: BTreeMap<SimHost, Skew>,
+    /// A hash of the time of every event and of all bytes sent. Two runs with the same seed must end with the same
+    /// hash.
     trace: u64,
 }
 
 impl World {
-    /// A random, usually short, time.
+    /// Returns a random delay, which is usually below 300 µs and occasionally up to 20 ms.
     fn latency(&mut self) -> Duration {
         let most_micros = if self.random.u8(..20) == 0 { 20_000 } else { 300 };
         Duration::from_micros(self.random.u64(..most_micros))
     }
 
-    /// That of the host whose task is running.
+    /// Returns the clock error of the host whose task is running.
     fn skew(&self) -> Skew {
-        self.skews.get(&Host::current()).copied().unwrap_or_default()
+        self.skews.get(&SimHost::current()).copied().unwrap_or_default()
     }
 
-    /// Moves the clock to the next event, and lets that happen.
+    /// Moves the clock to the next event and runs that event. Panics if there is none, since the tasks are then
+    /// deadlocked.
     fn advance(&mut self) {
-        let ((due, number), event) = self.clock.events.pop_first().expect("every task waits for another");
-        self.clock.elapsed = due;
-        self.record(due.as_micros() as u64 ^ number);
+        let (key, event) = self.clock.events.pop_first().expect("every task waits for another");
+        self.clock.elapsed = key.due;
+        self.add_to_trace(key.due.as_micros() as u64 ^ key.sequence_number);
         match event {
             Event::Wake(waker) => waker.wake(),
             Event::Arrival(sender) => self.deliver(sender),
         }
     }
 
-    fn record(&mut self, value: u64) {
+    fn add_to_trace(&mut self, value: u64) {
         self.trace = (self.trace.rotate_left(5) ^ value).wrapping_mul(0x517c_c1b7_2722_0a95);
     }
 }
@@ -113,11 +128,12 @@ thread_local! {
     static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
 }
 
+/// Calls `with` on the state of this thread's simulation. Calls must not be nested.
 pub fn world<T>(with: impl FnOnce(&mut World) -> T) -> T {
     WORLD.with_borrow_mut(|world| with(world.as_mut().expect("sim::reset comes first")))
 }
 
-/// Starts over with an empty, faultless disk and a whole network.
+/// Starts a new simulation on this thread, with an empty disk and no disk or network faults.
 pub fn reset(seed: u64) {
     WORLD.set(Some(World {
         random: fastrand::Rng::with_seed(seed),
@@ -125,8 +141,8 @@ pub fn reset(seed: u64) {
         faults: Faults::default(),
         is_disk_full: false,
         are_disks_slow: false,
-        faulty_host: Host::TEST,
-        harmed_hosts: Vec::new(),
+        faulty_host: SimHost::TEST,
+        damaged_hosts: Vec::new(),
         network: Network::default(),
         start: Instant::now(),
         clock: Clock::default(),
@@ -135,12 +151,14 @@ pub fn reset(seed: u64) {
     }));
 }
 
+/// Sleeps for the random latency of one I/O operation.
 async fn delay() {
     Sim::sleep(world(World::latency)).await;
 }
 
-/// Cancels its event when it is dropped, since a needless wake-up could hide a missing one.
-struct Timer(Due);
+/// A scheduled wake-up that is cancelled when it is dropped. A leftover wake-up could hide a bug in which the
+/// production code fails to wake a task.
+struct Timer(EventKey);
 
 impl Drop for Timer {
     fn drop(&mut self) {
@@ -162,7 +180,7 @@ impl Runtime for Sim {
     }
 
     fn spawn(task: impl Future<Output = ()> + 'static) {
-        Host::current().spawn(task);
+        SimHost::current().spawn(task);
     }
 
     async fn sleep_until(deadline: Instant) {

@@ -1,5 +1,5 @@
-//! The executor. It runs every host's tasks in the order they were woken, and moves the clock when
-//! none is runnable.
+//! The simulator's executor. It runs the tasks of all hosts in the order in which they were woken, and advances the
+//! clock when no task is runnable.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,25 +10,27 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::LocalBoxFuture;
 
-use super::{Host, World, world};
+use super::{SimHost, World, world};
 
-/// More polls than this at one instant mean that some task spins.
+/// The limit on polls at one simulated instant. Reaching it means that some task is in a busy loop.
 const MAX_POLLS_AT_ONCE: u32 = 1_000_000;
 
-struct Handle {
-    /// Its place in [`Tasks::futures`], which is never reused. The main task has none.
+/// The waker of one task. Waking it puts it in the run queue.
+struct TaskWaker {
+    /// The task's index in [`Tasks::spawned`], which is never reused. The main task has none.
     index: Option<usize>,
-    host: Host,
+    host: SimHost,
     is_queued: AtomicBool,
 }
 
-impl Handle {
-    fn start(index: Option<usize>, host: Host) {
+impl TaskWaker {
+    /// Queues a new task for its first poll.
+    fn start(index: Option<usize>, host: SimHost) {
         Arc::new(Self { index, host, is_queued: false.into() }).wake();
     }
 }
 
-impl Wake for Handle {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         if !self.is_queued.swap(true, Ordering::Relaxed) {
             TASKS.with_borrow_mut(|tasks| tasks.runnable.push_back(self));
@@ -36,35 +38,41 @@ impl Wake for Handle {
     }
 }
 
+struct SpawnedTask {
+    host: SimHost,
+    /// `None` while the task is being polled, and after it has finished or been killed.
+    future: Option<LocalBoxFuture<'static, ()>>,
+}
+
 #[derive(Default)]
 struct Tasks {
-    futures: Vec<(Host, Option<LocalBoxFuture<'static, ()>>)>,
-    runnable: VecDeque<Arc<Handle>>,
-    paused_hosts: Vec<Host>,
-    /// Woken while their host was paused.
-    held: Vec<Arc<Handle>>,
+    spawned: Vec<SpawnedTask>,
+    runnable: VecDeque<Arc<TaskWaker>>,
+    paused_hosts: Vec<SimHost>,
+    /// The tasks that were woken while their host was paused. They run when it resumes.
+    woken_while_paused: Vec<Arc<TaskWaker>>,
 }
 
 thread_local! {
     static TASKS: RefCell<Tasks> = RefCell::default();
-    static CURRENT: Cell<Host> = const { Cell::new(Host::TEST) };
+    static CURRENT: Cell<SimHost> = const { Cell::new(SimHost::TEST) };
 }
 
-impl Host {
-    /// The host whose task is running.
+impl SimHost {
+    /// Returns the host whose task is running.
     pub fn current() -> Self {
         CURRENT.get()
     }
 
     pub fn spawn(self, task: impl Future<Output = ()> + 'static) {
         let index = TASKS.with_borrow_mut(|tasks| {
-            tasks.futures.push((self, Some(Box::pin(task))));
-            tasks.futures.len() - 1
+            tasks.spawned.push(SpawnedTask { host: self, future: Some(Box::pin(task)) });
+            tasks.spawned.len() - 1
         });
-        Handle::start(Some(index), self);
+        TaskWaker::start(Some(index), self);
     }
 
-    /// As under `SIGSTOP`, the kernel still accepts connections and bytes.
+    /// Stops running the host's tasks. As under `SIGSTOP`, its kernel still accepts connections and bytes.
     pub fn pause(self) {
         TASKS.with_borrow_mut(|tasks| tasks.paused_hosts.push(self));
     }
@@ -72,40 +80,43 @@ impl Host {
     pub fn resume(self) {
         TASKS.with_borrow_mut(|tasks| {
             tasks.paused_hosts.retain(|&host| host != self);
-            tasks.runnable.extend(tasks.held.extract_if(.., |task| task.host == self));
+            tasks.runnable.extend(tasks.woken_while_paused.extract_if(.., |task| task.host == self));
         });
     }
 
-    /// As under `kill -9`, every task dies where it stands and the kernel closes the sockets.
+    /// Drops all of the host's tasks, which also closes their sockets, as `kill -9` does.
     pub fn kill(self) {
-        let killer = CURRENT.replace(self);
+        let caller = CURRENT.replace(self);
         drop_tasks(|host| host == self);
-        CURRENT.set(killer);
+        CURRENT.set(caller);
         self.resume();
     }
 }
 
-fn drop_tasks(is_doomed: impl Fn(Host) -> bool) {
+/// Drops the tasks of every host that `is_selected` accepts.
+fn drop_tasks(is_selected: impl Fn(SimHost) -> bool) {
     let take = |tasks: &mut Tasks| -> Vec<_> {
-        tasks.futures.iter_mut().filter(|task| is_doomed(task.0)).filter_map(|task| task.1.take()).collect()
+        let selected = tasks.spawned.iter_mut().filter(|task| is_selected(task.host));
+        selected.filter_map(|task| task.future.take()).collect()
     };
-    // A destructor may spawn.
+    // A task's destructors may spawn new tasks, so repeat until none is left.
     while !TASKS.with_borrow_mut(take).is_empty() {}
 }
 
-fn next_runnable() -> Option<Arc<Handle>> {
+/// Takes the next task from the run queue, and sets aside the tasks of paused hosts.
+fn next_runnable() -> Option<Arc<TaskWaker>> {
     TASKS.with_borrow_mut(|tasks| {
         loop {
             let task = tasks.runnable.pop_front()?;
             if !tasks.paused_hosts.contains(&task.host) {
                 return Some(task);
             }
-            tasks.held.push(task);
+            tasks.woken_while_paused.push(task);
         }
     })
 }
 
-/// Leaves nothing to the thread's next run, even after a panic.
+/// Removes all tasks and events when it is dropped, so that the thread's next run starts clean even after a panic.
 struct Cleanup;
 
 impl Drop for Cleanup {
@@ -116,13 +127,13 @@ impl Drop for Cleanup {
     }
 }
 
-/// Runs `main` on the test's own host. When it ends, every other task dies where it stands, as under
+/// Runs `main` on [`SimHost::TEST`] and returns its output. When `main` ends, every other task is dropped, as under
 /// `kill -9`.
 pub fn run<T>(main: impl Future<Output = T>) -> T {
     let _cleanup = Cleanup;
     let mut main = pin!(main);
     let mut polls = 0;
-    Handle::start(None, Host::TEST);
+    TaskWaker::start(None, SimHost::TEST);
     loop {
         let Some(task) = next_runnable() else {
             world(World::advance);
@@ -142,10 +153,10 @@ pub fn run<T>(main: impl Future<Output = T>) -> T {
                 Poll::Pending => continue,
             }
         };
-        if let Some(mut future) = TASKS.with_borrow_mut(|tasks| tasks.futures[index].1.take())
+        if let Some(mut future) = TASKS.with_borrow_mut(|tasks| tasks.spawned[index].future.take())
             && future.as_mut().poll(&mut cx).is_pending()
         {
-            TASKS.with_borrow_mut(|tasks| tasks.futures[index].1 = Some(future));
+            TASKS.with_borrow_mut(|tasks| tasks.spawned[index].future = Some(future));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The `Env` seam over the simulated network.
+//! Implements the `Env`, `Listener` and `Stream` traits on the simulated network.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::disk::SimFile;
-use super::network::{Backlog, Ending, Socket, SocketId};
-use super::{Host, Sim, delay, world};
+use super::network::{Backlog, Ending, Endpoint, Socket, SocketId, other_end};
+use super::{Sim, SimHost, delay, world};
 use crate::runtime::env::{Env, Listener, Runtime, Stream};
 
+/// How long a connection attempt that got no answer waits before it tries again.
 const HANDSHAKE_RETRY: Duration = Duration::from_secs(1);
 
 impl Env for Sim {
@@ -18,10 +19,10 @@ impl Env for Sim {
     type Detached = SimStream;
 
     async fn connect(host: &str, port: u16) -> io::Result<SimStream> {
-        let host = Host::named(host).ok_or(ErrorKind::NotFound)?;
+        let host = SimHost::named(host).ok_or(ErrorKind::NotFound)?;
         loop {
             delay().await;
-            if let Some(answer) = world(|world| world.handshake(Host::current(), host, port)) {
+            if let Some(answer) = world(|world| world.handshake(SimHost::current(), host, port)) {
                 let stream = answer.map(SimStream);
                 delay().await;
                 return stream;
@@ -39,13 +40,14 @@ impl Env for Sim {
     }
 }
 
-pub struct SimListener((Host, u16));
+pub struct SimListener(Endpoint);
 
-impl Host {
+impl SimHost {
     pub fn listen(self, port: u16) -> SimListener {
-        let taken = world(|world| world.network.listeners.insert((self, port), Backlog::default()));
+        let endpoint = Endpoint { host: self, port };
+        let taken = world(|world| world.network.listeners.insert(endpoint, Backlog::default()));
         assert!(taken.is_none(), "port {port} of {self:?} is taken");
-        SimListener((self, port))
+        SimListener(endpoint)
     }
 }
 
@@ -59,7 +61,7 @@ impl Listener for SimListener {
                 backlog.waker = Some(cx.waker().clone());
                 return Poll::Pending;
             };
-            let peer = Ipv4Addr::new(127, 0, 1, world.network.sockets[id ^ 1].host.0 as u8);
+            let peer = Ipv4Addr::new(127, 0, 1, world.network.sockets[other_end(id)].host.0 as u8);
             Poll::Ready(Ok((SimStream(id), (peer, id as u16).into())))
         })
     }
@@ -83,12 +85,13 @@ impl Drop for SimStream {
 }
 
 impl SimStream {
-    /// `is_ready` also gets the room for sending. Like a real socket, it remembers only one waker.
+    /// Returns `Ready` if `is_ready` accepts the socket and the number of bytes that it may send. Otherwise stores the
+    /// waker. Like a real stream, the socket remembers only one waker.
     fn poll(&self, cx: &mut Context<'_>, is_ready: impl FnOnce(&Socket, usize) -> bool) -> Poll<()> {
         world(|world| {
-            let room_bytes = world.network.room_bytes(self.0);
+            let send_space_bytes = world.network.send_space_bytes(self.0);
             let socket = &mut world.network.sockets[self.0];
-            if is_ready(socket, room_bytes) {
+            if is_ready(socket, send_space_bytes) {
                 return Poll::Ready(());
             }
             socket.waker = Some(cx.waker().clone());
@@ -119,7 +122,9 @@ impl Stream for SimStream {
     }
 
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll(cx, |socket, room_bytes| room_bytes > 0 || socket.received_ending == Some(Ending::Reset))
+        self.poll(cx, |socket, send_space_bytes| {
+            send_space_bytes > 0 || socket.received_ending == Some(Ending::Reset)
+        })
     }
 
     fn send_file(&self, file: &SimFile, position: u64, len: usize) -> io::Result<usize> {

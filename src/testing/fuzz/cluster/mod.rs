@@ -1,10 +1,11 @@
-//! What arrives on the cluster port. An input's first byte says which kind of conversation it holds.
+//! Fuzzes the messages that arrive on the cluster port. The first byte of an input says which kind of message or
+//! conversation follows.
 
-mod copying;
 mod operations;
-mod voting;
+mod raft;
+mod replication;
 
-use super::{CUT, parts};
+use super::{SEPARATOR, parts};
 use crate::broker::node::messages::{LeaseExpiry, LeaseGrant, LeaseRequest, Note, Petition, Pulse, Ruling};
 use crate::broker::rpc::messages::{Enlistment, Errand, Inquiry, Markers, Returned, Sent};
 use crate::net::internode::{Hello, Welcome};
@@ -12,14 +13,14 @@ use crate::protocol::wire::{Reader, Wire, encode_message};
 
 pub fn run(input: &[u8]) -> bool {
     match input {
-        [0, frame @ ..] => settles::<Hello>(frame),
-        [1, frame @ ..] => settles::<Welcome>(frame),
-        [2, frame @ ..] => settles::<Note>(frame),
-        [3, frame @ ..] => settles::<Sent>(frame),
-        [4, frame @ ..] => settles::<Returned>(frame),
-        [5, steps @ ..] => voting::run(parts(steps)),
+        [0, frame @ ..] => round_trips::<Hello>(frame),
+        [1, frame @ ..] => round_trips::<Welcome>(frame),
+        [2, frame @ ..] => round_trips::<Note>(frame),
+        [3, frame @ ..] => round_trips::<Sent>(frame),
+        [4, frame @ ..] => round_trips::<Returned>(frame),
+        [5, steps @ ..] => raft::run(parts(steps)),
         [6, envelopes @ ..] => operations::run(parts(envelopes)),
-        [7, frames @ ..] => copying::run(parts(frames)),
+        [7, frames @ ..] => replication::run(parts(frames)),
         _ => false,
     }
 }
@@ -28,7 +29,7 @@ fn decode<T: Wire>(frame: &[u8]) -> Option<T> {
     Reader::new(frame, 0, true).value().ok()
 }
 
-/// Without the size prefix, and with `records` in any hole.
+/// Encodes a message without its size prefix, and inserts `records` for each of its record sets.
 fn encode(message: &impl Wire, records: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
     let mut holes = Vec::new();
@@ -37,31 +38,32 @@ fn encode(message: &impl Wire, records: &[u8]) -> Vec<u8> {
     frame.split_off(4)
 }
 
-fn settles<T: Wire + PartialEq>(frame: &[u8]) -> bool {
-    decode::<T>(frame)
-        .inspect(|message| assert!(decode(&encode(message, &[])).as_ref() == Some(message)))
-        .is_some()
+/// Checks that a decoded message survives another encoding and decoding unchanged. Returns whether the frame decodes.
+fn round_trips<T: Wire + PartialEq>(frame: &[u8]) -> bool {
+    let Some(message) = decode::<T>(frame) else { return false };
+    assert!(decode::<T>(&encode(&message, &[])) == Some(message));
+    true
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let note = |note: Note| (2, encode(&note, &[]));
-    let errand = |errand: Errand| (3, encode(&Sent { id: 1, errand }, &[]));
+    let message = |message: Note| (2, encode(&message, &[]));
+    let shard_request = |request: Errand| (3, encode(&Sent { id: 1, errand: request }, &[]));
     let mut seeds = vec![
         (0, encode(&Hello { shard: Some(Default::default()), ..Hello::default() }, &[])),
         (1, encode(&Welcome::default(), &[])),
-        note(Pulse::default().into()),
-        note(Petition::default().into()),
-        note(LeaseRequest::default().into()),
-        note(LeaseGrant::default().into()),
-        note(LeaseExpiry::default().into()),
-        note(Ruling { reply: Some(Default::default()), ..Ruling::default() }.into()),
-        errand(Enlistment { topics: vec![Default::default()], ..Enlistment::default() }.into()),
-        errand(Markers { partitions: vec![Default::default()], ..Markers::default() }.into()),
-        errand(Inquiry { doubts: vec![Default::default()], ..Inquiry::default() }.into()),
+        message(Pulse::default().into()),
+        message(Petition::default().into()),
+        message(LeaseRequest::default().into()),
+        message(LeaseGrant::default().into()),
+        message(LeaseExpiry::default().into()),
+        message(Ruling { reply: Some(Default::default()), ..Ruling::default() }.into()),
+        shard_request(Enlistment { topics: vec![Default::default()], ..Enlistment::default() }.into()),
+        shard_request(Markers { partitions: vec![Default::default()], ..Markers::default() }.into()),
+        shard_request(Inquiry { doubts: vec![Default::default()], ..Inquiry::default() }.into()),
         (4, encode(&Returned::default(), &[])),
     ];
-    for (kind, conversations) in [(5, voting::seeds()), (6, operations::seeds()), (7, copying::seeds())] {
-        seeds.extend(conversations.into_iter().map(|parts| (kind, parts.join(CUT))));
+    for (kind, conversations) in [(5, raft::seeds()), (6, operations::seeds()), (7, replication::seeds())] {
+        seeds.extend(conversations.into_iter().map(|parts| (kind, parts.join(SEPARATOR))));
     }
     seeds.into_iter().map(|(kind, rest)| [vec![kind], rest].concat()).collect()
 }

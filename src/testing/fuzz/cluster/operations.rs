@@ -1,5 +1,5 @@
-//! Operations, which a controller of three nodes and one topic decides. Each part of an input is an
-//! envelope's kind and body.
+//! Fuzzes the operations that nodes forward to the controller. Each part of an input is the kind and the body of one
+//! encoded operation.
 
 use std::sync::LazyLock;
 
@@ -21,6 +21,7 @@ static CONFIG: LazyLock<NodeConfig> = LazyLock::new(|| {
     config
 });
 
+/// The metadata that every input starts from, with three nodes and one topic.
 static START: LazyLock<Image> = LazyLock::new(|| {
     let mut image = Image::default();
     for envelope in (1..=3).map(|id| registration(id, 1).envelope()).chain([creation(TOPIC).envelope()]) {
@@ -29,7 +30,8 @@ static START: LazyLock<Image> = LazyLock::new(|| {
     image
 });
 
-/// The records go through their stored form, as they do on their way to every node.
+/// Runs an operation and replays its records into `image`. The records are encoded and decoded on the way, as they are
+/// when they pass through the metadata log.
 fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
     let mut generator = fastrand::Rng::with_seed(image.topics.len() as u64);
     let mut random = || generator.u64(..);
@@ -42,6 +44,8 @@ fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) 
     reply
 }
 
+/// Runs the operations of one input. Then fences a node, and checks that a snapshot of the metadata restores the same
+/// image.
 pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
     let mut image = START.clone();
     let are_accepted = envelopes.all(|bytes| {
@@ -80,9 +84,9 @@ fn sampled<O: Posted + Sample>() -> Envelope {
     Source::new(O::KIND.into(), O::VERSION).draw::<O>().envelope()
 }
 
-pub fn seeds() -> Vec<Vec<Vec<u8>>> {
+/// Returns a report from the leader of the topic's first partition, which shrinks the ISR to that leader.
+fn isr_report() -> Envelope {
     let topic = &START.topics[TOPIC];
-    let stop = |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope();
     let partition = &topic.partitions[0];
     let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 };
     let report = Report {
@@ -93,26 +97,42 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         log_end: Some(LogEnd::default()),
         ..Report::default()
     };
-    let report = ReportReplicas { sender, reports: vec![report] }.envelope();
+    ReportReplicas { sender, reports: vec![report] }.envelope()
+}
+
+fn reassignment() -> Envelope {
     let replicas = Some(vec![BrokerId(1003), BrokerId(2), BrokerId(1)]);
     let partitions = vec![PartitionToReassign { partition_index: 0, replicas }];
     let topics = vec![TopicToReassign { name: TOPIC.into(), partitions }];
-    let reassignment = AlterPartitionReassignmentsRequest { topics, ..Default::default() }.envelope();
+    AlterPartitionReassignmentsRequest { topics, ..Default::default() }.envelope()
+}
+
+/// Returns operations that create a second topic, add a partition to the first, and delete the first.
+fn topic_changes() -> Vec<Envelope> {
     let mut growth = CreatePartitionsRequest::default();
-    let mut deletion = DeleteTopicsRequest::default();
     growth.topics.push(Default::default());
-    (growth.topics[0].name, growth.topics[0].count) = (TOPIC.into(), 3);
+    growth.topics[0].name = TOPIC.into();
+    growth.topics[0].count = 3;
+    let mut deletion = DeleteTopicsRequest::default();
     deletion.topics.push(Default::default());
     deletion.topics[0].name = Some(TOPIC.into());
+    vec![creation("u").envelope(), growth.envelope(), deletion.envelope()]
+}
+
+fn config_change() -> Envelope {
     let mut alteration =
         IncrementalAlterConfigsRequest { resources: vec![Default::default()], ..Default::default() };
     let resource = &mut alteration.resources[0];
-    (resource.resource_type, resource.resource_name, resource.configs) =
-        (2, TOPIC.into(), vec![Default::default()]);
-    (resource.configs[0].name, resource.configs[0].value) = ("min.insync.replicas".into(), Some("1".into()));
-    let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
-    let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
+    resource.resource_type = 2;
+    resource.resource_name = TOPIC.into();
+    resource.configs = vec![Default::default()];
+    resource.configs[0].name = "min.insync.replicas".into();
+    resource.configs[0].value = Some("1".into());
+    alteration.envelope()
+}
 
+/// Returns operations that create an ACL and then delete every ACL.
+fn acl_changes() -> Vec<Envelope> {
     let resource_name = TOPIC.into();
     let principal = "User:a".into();
     let host = "10.0.0.0/8".into();
@@ -132,6 +152,14 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         permission_type: 1,
         ..Default::default()
     };
+    vec![
+        CreateAclsRequest { creations: vec![acl] }.envelope(),
+        DeleteAclsRequest { filters: vec![any] }.envelope(),
+    ]
+}
+
+/// Returns operations that give a user a quota and a SCRAM credential.
+fn user_changes() -> Vec<Envelope> {
     let entity = vec![EntityPart { entity_type: "user".into(), entity_name: Some("a".into()) }];
     let ops = vec![QuotaOperation { key: "producer_byte_rate".into(), value: 1024.0, remove: false }];
     let quotas =
@@ -142,18 +170,21 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let upsertions =
         vec![CredentialUpsertion { name, mechanism: 1, iterations: 4096, salt, salted_password }];
     let user = AlterUserScramCredentialsRequest { deletions: vec![], upsertions };
+    vec![quotas.envelope(), user.envelope()]
+}
 
-    let stories = [
-        vec![
-            CreateAclsRequest { creations: vec![acl] }.envelope(),
-            DeleteAclsRequest { filters: vec![any] }.envelope(),
-        ],
-        vec![quotas.envelope(), user.envelope()],
+pub fn seeds() -> Vec<Vec<Vec<u8>>> {
+    let stop = |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope();
+    let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
+    let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
+    let sequences = [
+        acl_changes(),
+        user_changes(),
         vec![stop(1), registration(1, 2).envelope(), election(0)],
-        vec![report.clone(), stop(1), stop(2), election(1), unregistration],
-        vec![reassignment, report],
-        vec![creation("u").envelope(), growth.envelope(), deletion.envelope()],
-        vec![alteration.envelope()],
+        vec![isr_report(), stop(1), stop(2), election(1), unregistration],
+        vec![reassignment(), isr_report()],
+        topic_changes(),
+        vec![config_change()],
         vec![CreateInternalTopic { name: OFFSETS_TOPIC.into() }.envelope(), ReserveProducerIds {}.envelope()],
     ];
     let samples = [
@@ -164,6 +195,6 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         sampled::<DescribeQuorumRequest>(),
     ];
     let bytes = |Envelope { kind, body }| [vec![kind], body.0].concat();
-    let all = stories.into_iter().chain(samples.map(|envelope| vec![envelope]));
-    all.map(|story| story.into_iter().map(bytes).collect()).collect()
+    let all = sequences.into_iter().chain(samples.map(|envelope| vec![envelope]));
+    all.map(|sequence| sequence.into_iter().map(bytes).collect()).collect()
 }

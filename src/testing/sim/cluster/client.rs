@@ -1,10 +1,13 @@
-//! A Kafka client's connection, and how it finds a partition's replicas. Any failure is just `None`.
+//! A simulated Kafka client's connection, and its lookups of leaders and coordinators.
+//!
+//! Every failure, such as a timeout or a closed connection, is returned as `None`, and the caller decides whether to
+//! retry.
 
 use std::future::poll_fn;
 use std::time::Duration;
 
 use super::scenario::CLIENT_PORT;
-use super::{Cluster, Host, Partition, Sim, pick, sleep_ms};
+use super::{Cluster, Partition, Sim, SimHost, pick, sleep_ms};
 use crate::protocol::batch::{BatchBuilder, Compression};
 use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::*;
@@ -14,7 +17,8 @@ use crate::testing::sim::tcp::SimStream;
 const TIMEOUT: Duration = Duration::from_millis(2500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// The newest version that names topics, and asks about one group. An old client predates KIP-890.
+/// Returns the version in which to send a request. That is the newest one that identifies topics by name and asks about
+/// a single group, except that an old client uses the versions from before KIP-890.
 fn version<R: Request>(is_old: bool) -> i16 {
     match R::KEY {
         ProduceRequest::KEY if is_old => 11,
@@ -33,29 +37,34 @@ fn version<R: Request>(is_old: bool) -> i16 {
     }
 }
 
-pub fn first_broker(host: Host) -> BrokerId {
+/// Returns the broker id of shard 0 of the node on `host`.
+pub fn first_broker(host: SimHost) -> BrokerId {
     BrokerId::of(NodeId(host.0), ShardId(0))
 }
 
+/// Sleeps for a random time before a retry.
 pub async fn back_off() {
     sleep_ms(50..400).await;
 }
 
+/// A client's connection to one broker.
 pub struct Connection {
     pub broker: BrokerId,
+    /// Whether the client uses the request versions from before KIP-890.
     is_old: bool,
+    /// Whether the client uses the newest request versions, which identify topics by id.
     names_topics_by_id: bool,
     stream: SimStream,
     sent_count: i32,
     answered_count: i32,
-    /// The last reply.
+    /// The frame of the last response, which that response's record sets point into.
     pub frame: Vec<u8>,
 }
 
 impl Connection {
     pub async fn open(broker: BrokerId) -> Option<Self> {
         let (node, shard) = broker.split()?;
-        let host = Host(node.0).name();
+        let host = SimHost(node.0).name();
         let stream =
             race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
         Some(Self {
@@ -69,7 +78,7 @@ impl Connection {
         })
     }
 
-    pub fn speaking_as(self, is_old: bool) -> Self {
+    pub fn with_old_versions(self, is_old: bool) -> Self {
         Self { is_old, ..self }
     }
 
@@ -81,7 +90,7 @@ impl Connection {
         if self.names_topics_by_id { *R::VERSIONS.end() } else { version::<R>(self.is_old) }
     }
 
-    /// `records` fills the request's hole, if it has one.
+    /// Sends a request without waiting for its response. `records` is inserted as its record set, if it has one.
     pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
         let mut frame = Vec::new();
         let mut holes = Vec::new();
@@ -100,6 +109,7 @@ impl Connection {
         race(sending, Sim::sleep(TIMEOUT)).await?
     }
 
+    /// Reads exactly `len` bytes into `self.frame`.
     async fn read(&mut self, len: usize) -> Option<()> {
         self.frame.clear();
         while let missing @ 1.. = len - self.frame.len() {
@@ -111,6 +121,7 @@ impl Connection {
         Some(())
     }
 
+    /// Reads the next response, and checks that its correlation id belongs to the oldest unanswered request.
     pub async fn receive<R: Request>(&mut self) -> Option<R::Response> {
         let reading = async {
             self.read(4).await?;
@@ -131,8 +142,8 @@ impl Connection {
         self.receive::<R>().await
     }
 
-    /// Writes one record to partition 0 with `acks=all`, and gives its offset. The version decides whether the
-    /// topic's `name` or its id is sent.
+    /// Writes one record to partition 0 with `acks=all`, and returns its offset. The request version decides whether
+    /// the topic's `name` or its id is sent.
     pub async fn produce_one(
         &mut self,
         name: &str,
@@ -152,7 +163,7 @@ impl Connection {
         (!reply.error_code.0.is_error()).then_some(reply.base_offset)
     }
 
-    /// Reads at least one batch of partition 0.
+    /// Fetches from partition 0, and returns the batches. Returns `None` if there are none.
     pub async fn fetch_some(&mut self, name: &str, topic_id: Uuid, offset: Offset) -> Option<Vec<u8>> {
         let partitions =
             vec![FetchPartition { fetch_offset: offset, partition_max_bytes: 1 << 20, ..Default::default() }];
@@ -164,27 +175,28 @@ impl Connection {
 }
 
 impl Cluster {
-    /// Asks any node.
-    pub(super) async fn ask<R: Request>(&self, request: &R) -> Option<R::Response> {
+    /// Sends a request to a random node on a new connection, and returns the response.
+    pub(super) async fn call_any_node<R: Request>(&self, request: &R) -> Option<R::Response> {
         Connection::open(first_broker(pick(&self.nodes).host)).await?.call(request).await
     }
 
-    /// What any node says about `partition`. That may be stale.
-    pub(super) async fn locate(&self, partition: Partition) -> Option<MetadataPartition> {
+    /// Returns a random node's metadata for `partition`, which may be stale. Records the leader in the history.
+    pub(super) async fn partition_metadata(&self, partition: Partition) -> Option<MetadataPartition> {
         let topic = MetadataRequestTopic { name: Some(partition.topic.into()), ..Default::default() };
         let mut response =
-            self.ask(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+            self.call_any_node(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
         let found = response.topics.pop()?.partitions.into_iter().nth(partition.index as usize)?;
-        self.ledger.borrow_mut().led(partition, found.leader_epoch, found.leader_id);
+        self.history.borrow_mut().record_leader(partition, found.leader_epoch, found.leader_id);
         Some(found)
     }
 
     pub(super) async fn connect_to_coordinator(&self, key: String, key_type: i8) -> Option<Connection> {
-        let found = self.ask(&FindCoordinatorRequest { key, key_type, ..Default::default() }).await?;
+        let found =
+            self.call_any_node(&FindCoordinatorRequest { key, key_type, ..Default::default() }).await?;
         Connection::open((!found.error_code.is_error()).then_some(found.node_id)?).await
     }
 
     pub(super) async fn connect_to_leader(&self, partition: Partition) -> Option<Connection> {
-        Connection::open(self.locate(partition).await?.leader_id).await
+        Connection::open(self.partition_metadata(partition).await?.leader_id).await
     }
 }

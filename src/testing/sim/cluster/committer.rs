@@ -1,9 +1,9 @@
-//! Commits ever higher offsets through a group's coordinator, and checks that none is forgotten.
+//! A client that commits increasing offsets for one group, and checks that no acknowledged commit is lost.
 
 use std::rc::Rc;
 
 use super::client::{Connection, back_off};
-use super::ledger::Commits;
+use super::history::Commits;
 use super::scenario::PLAIN;
 use super::{Cluster, milestones};
 use crate::protocol::ids::Offset;
@@ -12,24 +12,26 @@ use crate::protocol::wire::*;
 const GROUP: &str = "group";
 
 impl Cluster {
+    /// Commits the offset after `last_sent`. Returns `None` unless the coordinator acknowledges it.
     async fn commit(&self, coordinator: &mut Connection, last_sent: &mut Offset) -> Option<()> {
         *last_sent = *last_sent + 1;
-        self.ledger.borrow_mut().commits.in_doubt.insert(*last_sent);
+        self.history.borrow_mut().commits.in_doubt.insert(*last_sent);
         let partitions = vec![CommitPartition { committed_offset: *last_sent, ..Default::default() }];
         let topics = vec![CommitTopic { name: PLAIN.into(), partitions, ..Default::default() }];
         let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };
         let code = coordinator.call(&request).await?.topics[0].partitions[0].error_code;
         tracing::debug!("commit of {last_sent} to {}: {code}", coordinator.broker);
         (!code.is_error()).then(|| {
-            let commits = &mut self.ledger.borrow_mut().commits;
+            let commits = &mut self.history.borrow_mut().commits;
             commits.known = commits.in_doubt.pop_last();
-            milestones::note("commit acknowledged", *last_sent);
+            milestones::record("commit acknowledged", *last_sent);
         })
     }
 
-    /// Asks any broker for the group's offset, and says whether it answered as the coordinator.
+    /// Fetches the group's offset from this broker, and panics if it is older than the last acknowledged commit allows.
+    /// Returns whether the broker answered as the coordinator.
     pub(super) async fn check_commit(&self, connection: &mut Connection) -> Option<bool> {
-        let Commits { known, in_doubt } = self.ledger.borrow().commits.clone();
+        let Commits { known, in_doubt } = self.history.borrow().commits.clone();
         let topic = OffsetFetchTopic { name: PLAIN.into(), partition_indexes: vec![0], ..Default::default() };
         let request =
             OffsetFetchRequest { group_id: GROUP.into(), topics: Some(vec![topic]), ..Default::default() };
@@ -45,14 +47,16 @@ impl Cluster {
         Some(true)
     }
 
-    /// Ends after a commit to the healed cluster.
-    pub(super) async fn keep_committing(self: Rc<Self>) {
+    /// Runs the client until it has committed an offset after the faults have ended.
+    pub(super) async fn run_committer(self: Rc<Self>) {
         let mut last_sent = Offset(0);
         while self.commit_to_one_coordinator(&mut last_sent).await.is_none() {
             back_off().await;
         }
     }
 
+    /// Finds the coordinator and commits to it repeatedly. Returns `None` at the first failure, and `Some` after the
+    /// final commit.
     async fn commit_to_one_coordinator(&self, last_sent: &mut Offset) -> Option<()> {
         let mut coordinator = self.connect_to_coordinator(GROUP.into(), 0).await?;
         loop {

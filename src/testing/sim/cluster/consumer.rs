@@ -1,4 +1,4 @@
-//! Consumers, which read from leaders and followers, often go back, and tell the ledger all they see.
+//! Consumers that read from leaders and followers, often rewind, and check every record against the history.
 
 use std::rc::Rc;
 
@@ -8,20 +8,22 @@ use crate::protocol::batch::batches;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::*;
 
-/// One reply to a fetch.
-pub struct Read {
+/// The result of one fetch.
+pub struct Fetched {
     pub records: Vec<u8>,
+    /// The offset to fetch next.
     pub next: Offset,
 }
 
 impl Cluster {
-    /// Reads from `offset`, or skips to the log's start if that is later.
+    /// Fetches once from `offset`, and checks the batches against the history. If the log starts after `offset`,
+    /// returns no records and the log start offset as the next offset.
     pub(super) async fn read(
         &self,
         from: &mut Connection,
         partition: Partition,
         offset: Offset,
-    ) -> Option<Read> {
+    ) -> Option<Fetched> {
         let wanted = FetchPartition {
             partition: partition.index,
             fetch_offset: offset,
@@ -34,23 +36,23 @@ impl Cluster {
             FetchRequest { max_wait_ms: 1000, min_bytes: 1, topics: vec![topic], ..Default::default() };
         let reply = from.call(&request).await?.responses.pop()?.partitions.pop()?;
         let FetchedPartition { error_code, high_watermark, log_start_offset, .. } = reply;
-        let mut read = Read { records: reply.records.in_frame(&from.frame).to_vec(), next: offset };
+        let mut read = Fetched { records: reply.records.in_frame(&from.frame).to_vec(), next: offset };
         let broker = from.broker;
         tracing::debug!(
             "{partition:?} from {broker} at {offset}: {error_code} {log_start_offset}..{high_watermark}"
         );
         assert_ne!(error_code, ErrorCode::CORRUPT_MESSAGE, "{partition:?} on {broker} at {offset}");
         if error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-            let start = self.earliest(from, partition).await.filter(|&start| start > offset)?;
+            let start = self.log_start_offset(from, partition).await.filter(|&start| start > offset)?;
             let was_deleted = partition.is_trimmed() && start <= self.deletions.get().highest_requested;
             assert!(partition.expires() || was_deleted, "lost: {partition:?} on {broker} starts at {start}");
-            milestones::note("skip past retention", partition);
-            return Some(Read { next: start, ..read });
+            milestones::record("skip past retention", partition);
+            return Some(Fetched { next: start, ..read });
         }
         if error_code.is_error() {
             return None;
         }
-        // A reply may end in part of a batch.
+        // A fetch response may end with a partial batch, which is ignored.
         for (header, batch) in batches(&read.records).map_while(Result::ok) {
             assert!(header.next_offset() > read.next, "{partition:?} on {broker} goes back at {}", read.next);
             assert!(header.next_offset() <= high_watermark, "{broker} serves beyond its high watermark");
@@ -60,29 +62,29 @@ impl Cluster {
                 read.next,
                 header.base_offset
             );
-            self.ledger.borrow_mut().seen(partition, header, batch);
+            self.history.borrow_mut().record_fetched_batch(partition, header, batch);
             read.next = header.next_offset();
         }
         Some(read)
     }
 
-    /// Only a leader answers.
-    pub(super) async fn earliest(&self, from: &mut Connection, partition: Partition) -> Option<Offset> {
+    /// Returns the log start offset. Returns `None` if the broker is not the leader.
+    pub(super) async fn log_start_offset(
+        &self,
+        from: &mut Connection,
+        partition: Partition,
+    ) -> Option<Offset> {
         let timestamp = special_timestamp::EARLIEST;
         let partitions =
             vec![ListOffsetsPartition { partition_index: partition.index, timestamp, ..Default::default() }];
         let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions }];
-        let reply = from
-            .call(&ListOffsetsRequest { topics, ..Default::default() })
-            .await?
-            .topics
-            .pop()?
-            .partitions
-            .pop()?;
+        let mut response = from.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
+        let reply = response.topics.pop()?.partitions.pop()?;
         (!reply.error_code.is_error()).then_some(reply.offset)
     }
 
-    pub(super) async fn keep_consuming(self: Rc<Self>, partition: Partition) {
+    /// Runs a consumer of `partition` until the faults have ended.
+    pub(super) async fn run_consumer(self: Rc<Self>, partition: Partition) {
         let mut offset = Offset(0);
         while !self.is_healed.get() {
             self.consume_from_one_replica(partition, &mut offset).await;
@@ -90,8 +92,9 @@ impl Cluster {
         }
     }
 
+    /// Picks a replica, sometimes rewinds `offset`, and fetches from that replica a few times.
     async fn consume_from_one_replica(&self, partition: Partition, offset: &mut Offset) -> Option<()> {
-        let found = self.locate(partition).await?;
+        let found = self.partition_metadata(partition).await?;
         let broker = if one_in(2) { found.leader_id } else { pick(&found.replica_nodes) };
         let mut connection = Connection::open(broker).await?;
         if one_in(4) {
@@ -100,7 +103,7 @@ impl Cluster {
         for _ in 0..draw(1..20) {
             let read = self.read(&mut connection, partition, *offset).await?;
             if broker != found.leader_id && !read.records.is_empty() {
-                milestones::note("read from a follower", broker);
+                milestones::record("read from a follower", broker);
             }
             *offset = read.next;
         }

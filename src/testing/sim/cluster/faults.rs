@@ -1,13 +1,13 @@
-//! Strikes the cluster with faults, staying within what its settings promise to survive.
+//! Injects random faults into the cluster, but only combinations that its settings guarantee to survive.
 //!
-//! One node at a time may lose data, until it is back in sync. Any number may be killed, paused or cut
-//! off, and under `--fsync always` any number may lose power.
+//! Only one node at a time may lose data, until it is back in every ISR. Any number of nodes may be killed, paused or
+//! disconnected, and under `--fsync always` any number may lose power.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::nodes::Node;
-use super::{Cluster, Host, draw, milestones, one_in, pick, sleep_ms, world};
+use super::{Cluster, SimHost, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::env::race;
@@ -15,296 +15,350 @@ use crate::testing::sim::file_system::Backup;
 use crate::testing::sim::log_ends::LOG_ENDS;
 use crate::testing::sim::{Bug, Faults};
 
-struct Havoc<'a> {
+/// Which directions of a node's links still work during a network partition.
+#[derive(Clone, Copy, Debug)]
+struct WorkingDirections {
+    sends: bool,
+    receives: bool,
+}
+
+/// One way in which a disk fails. The rates are in thousandths.
+#[derive(Clone, Copy, Debug, Default)]
+struct DiskFailure {
+    failed_writes: u32,
+    failed_syncs: u32,
+    is_full: bool,
+}
+
+/// Chooses and injects the faults of one run.
+struct FaultInjector<'a> {
     cluster: &'a Cluster,
-    /// The node that has lost data, and is not known to have it back.
-    loser: Option<Rc<Node>>,
-    /// A copy of each node's directory from some earlier time.
+    /// The node that may have lost data, and is not yet known to have copied it back.
+    node_with_data_loss: Option<Rc<Node>>,
+    /// An earlier copy of each node's directory, for the faults that roll files back.
     backups: Vec<Backup>,
 }
 
 impl Cluster {
-    /// Leaves the cluster with no fault, and every node started.
-    pub(super) async fn wreak_havoc(&self) {
-        let mut havoc = Havoc { cluster: self, loser: None, backups: Vec::new() };
+    /// Injects a random series of faults. When this returns, no fault is active and every node has been started.
+    pub(super) async fn inject_faults(&self) {
+        let mut injector = FaultInjector { cluster: self, node_with_data_loss: None, backups: Vec::new() };
         world(|world| world.faults.cold_reads = [0, 200][world.random.usize(..2)]);
         for _ in 0..draw(3..9) {
-            havoc.linger().await;
-            if havoc.backups.is_empty() || one_in(3) {
-                havoc.backups = self.nodes.iter().map(|node| node.host.back_up()).collect();
+            injector.wait_random_time().await;
+            if injector.backups.is_empty() || one_in(3) {
+                injector.backups = self.nodes.iter().map(|node| node.host.back_up()).collect();
             }
-            havoc.forgive().await;
+            injector.check_data_recovered().await;
             if one_in(3) {
                 self.change_voters().await;
             }
             if one_in(3) {
                 race(self.delete_records(), sleep_ms(0..200)).await;
             }
-            self.start_surge();
+            self.start_burst();
             sleep_ms(0..pick(&[1, 3, 30])).await;
-            havoc.strike().await;
+            injector.inject_one_fault().await;
             if one_in(2) {
-                havoc.linger().await;
-                havoc.heal();
+                injector.wait_random_time().await;
+                injector.heal();
             }
         }
-        havoc.linger().await;
-        havoc.heal();
+        injector.wait_random_time().await;
+        injector.heal();
     }
 }
 
-impl Havoc<'_> {
-    /// Waits for less time than it takes to notice a fault, or for more.
-    async fn linger(&self) {
+impl FaultInjector<'_> {
+    /// Sleeps for a random time, which may be shorter or longer than the cluster needs to detect a fault.
+    async fn wait_random_time(&self) {
         sleep_ms(pick(&[0..50, 50..600, 600..2000, 2000..4500])).await;
     }
 
-    /// Only the loser itself is sure to know that it has left the ISRs, so it is the one to ask. Damage may lie
-    /// unnoticed in a replica that is in sync, so a node whose files were harmed stays the loser.
-    async fn forgive(&mut self) {
-        if let Some(loser) =
-            self.loser.as_ref().filter(|loser| loser.is_ready() && !loser.host.has_been_harmed())
-            && race(self.cluster.in_sync(loser.host), sleep_ms(100..500)).await.is_some()
+    /// Allows another node to lose data, once the node that lost data is back in every ISR.
+    ///
+    /// The check asks that node itself, because another node's metadata may be too old to show that it ever left the
+    /// ISRs. A node with damaged files is never cleared, because damage can lie undetected in an in-sync replica.
+    async fn check_data_recovered(&mut self) {
+        if let Some(node_with_data_loss) = self.node_with_data_loss.as_ref().filter(|node_with_data_loss| {
+            node_with_data_loss.is_ready() && !node_with_data_loss.host.has_damaged_files()
+        }) && race(self.cluster.wait_for_full_isrs(node_with_data_loss.host), sleep_ms(100..500))
+            .await
+            .is_some()
         {
-            self.loser = None;
+            self.node_with_data_loss = None;
         }
     }
 
-    /// `wanted`, unless another node has yet to get its data back.
-    fn choose_loser(&mut self, wanted: Rc<Node>) -> Rc<Node> {
-        self.loser.get_or_insert(wanted).clone()
+    /// Returns the node that may lose data next. That is `wanted`, unless another node has yet to recover its data.
+    fn choose_node_to_lose_data(&mut self, wanted: Rc<Node>) -> Rc<Node> {
+        self.node_with_data_loss.get_or_insert(wanted).clone()
     }
 
-    /// Leaders are where faults matter most.
-    fn victim(&self) -> Rc<Node> {
-        if one_in(2) { self.a_leader() } else { pick(&self.cluster.nodes) }
+    /// Picks the node for the next fault. Leaders are favoured, because faults matter most there.
+    fn pick_target(&self) -> Rc<Node> {
+        if one_in(2) { self.pick_leader() } else { pick(&self.cluster.nodes) }
     }
 
-    fn a_leader(&self) -> Rc<Node> {
-        let Cluster { nodes, ledger, scenario, .. } = self.cluster;
-        let leader = ledger.borrow().latest_leader(pick(&scenario.partitions));
+    /// Returns the last known leader of a random partition, or a random node if no leader is known.
+    fn pick_leader(&self) -> Rc<Node> {
+        let Cluster { nodes, history, scenario, .. } = self.cluster;
+        let leader = history.borrow().latest_leader(pick(&scenario.partitions));
         leader
             .and_then(BrokerId::split)
             .map_or_else(|| pick(nodes), |(leader, _)| nodes[usize::from(leader.0) - 1].clone())
     }
 
-    async fn strike(&mut self) {
+    /// Injects one random fault or admin operation.
+    async fn inject_one_fault(&mut self) {
         let cluster = self.cluster;
-        let victim = self.victim();
+        let target = self.pick_target();
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        // Only this fault can show that bug, and too rarely among all the others for a test that must be quick.
+        // Only this fault can expose the planted bug. Among all the other faults it is too rare for a quick test.
         if Bug::ReplaysTruncatedData.is_planted() && is_durable {
-            return self.cut_power_after_truncation(&self.a_leader()).await;
+            return self.cut_power_after_truncation(&self.pick_leader()).await;
         }
         match draw(0..31) {
             0 | 1 => {
-                milestones::note("kill", victim.host);
-                victim.kill();
+                milestones::record("kill", target.host);
+                target.kill();
             }
-            2 => {
-                milestones::note("kill of several", ());
-                for node in cluster.nodes.iter().filter(|_| !one_in(4)) {
-                    if is_durable && one_in(2) {
-                        node.cut_power()
-                    } else {
-                        node.kill()
-                    }
-                    sleep_ms(0..pick(&[1, 10, 500])).await;
-                }
-            }
+            2 => self.kill_several(is_durable).await,
             3 | 4 => {
-                let victim = if is_durable { victim } else { self.choose_loser(victim) };
-                milestones::note("power cut", victim.host);
-                victim.cut_power();
+                let target = if is_durable { target } else { self.choose_node_to_lose_data(target) };
+                milestones::record("power cut", target.host);
+                target.cut_power();
             }
             5 => {
-                let victim = self.choose_loser(victim);
-                milestones::note("wipe", victim.host);
-                victim.kill();
-                victim.host.wipe();
+                let target = self.choose_node_to_lose_data(target);
+                milestones::record("wipe", target.host);
+                target.kill();
+                target.host.wipe();
             }
             6 => {
-                milestones::note("clean stop", victim.host);
-                victim.stop_in_time().await;
+                milestones::record("clean stop", target.host);
+                target.stop_cleanly().await;
             }
-            7 if victim.is_running() => {
-                milestones::note("pause", victim.host);
-                victim.host.pause();
+            7 if target.is_running() => {
+                milestones::record("pause", target.host);
+                target.host.pause();
             }
             8 => {
-                let victim = if is_durable { victim } else { self.choose_loser(victim) };
-                self.break_disk(&victim).await;
+                let target = if is_durable { target } else { self.choose_node_to_lose_data(target) };
+                self.break_disk(&target).await;
             }
-            9..12 => self.break_links(victim.host),
+            9..12 => self.break_links(target.host),
             12 | 13 => _ = race(cluster.reassign(), sleep_ms(0..200)).await,
-            15 | 16 => self.cascade().await,
+            15 | 16 => self.shrink_isrs_and_lose_data().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
             17 | 18 if is_durable => self.cut_all_power().await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
-            20 | 21 if is_durable => self.cut_power_after_truncation(&self.a_leader()).await,
-            22..25 => self.harm_stopped(victim).await,
-            25 | 26 => self.choose_loser(victim).host.rot_bit(),
-            27 | 28 => self.split(victim.host).await,
-            29 => {
-                let step_ms = draw(0..20_000) as i64 - 10_000;
-                milestones::note("wall clock set", (victim.host, step_ms));
-                world(|world| world.skews.entry(victim.host).or_default().wall_ms = step_ms);
-            }
+            20 | 21 if is_durable => self.cut_power_after_truncation(&self.pick_leader()).await,
+            22..25 => self.damage_stopped_node(target).await,
+            25 | 26 => self.choose_node_to_lose_data(target).host.flip_bit_in_segment(),
+            27 | 28 => self.split_cluster(target.host).await,
+            29 => Self::step_wall_clock(target.host),
             _ => {
-                milestones::note("quick restart", victim.host);
-                victim.kill();
-                victim.start();
+                milestones::record("quick restart", target.host);
+                target.kill();
+                target.start();
             }
         }
     }
 
-    /// Stops a node, or all of them with that one last, and harms its files before it is started first.
-    async fn harm_stopped(&mut self, wanted: Rc<Node>) {
-        let victim = self.choose_loser(wanted);
-        let stops_all = one_in(2);
-        let others = self.cluster.nodes.iter().filter(|node| stops_all && node.host != victim.host);
-        for node in others.chain([&victim]) {
-            if one_in(3) { node.kill() } else { node.stop_in_time().await }
+    /// Kills most of the nodes, one shortly after another. If `may_cut_power` is set, some lose power instead.
+    async fn kill_several(&self, may_cut_power: bool) {
+        milestones::record("kill of several", ());
+        for node in self.cluster.nodes.iter().filter(|_| !one_in(4)) {
+            if may_cut_power && one_in(2) {
+                node.cut_power()
+            } else {
+                node.kill()
+            }
+            sleep_ms(0..pick(&[1, 10, 500])).await;
         }
-        victim.host.harm_files(&self.backups[usize::from(victim.host.0) - 1]);
-        victim.start();
+    }
+
+    /// Sets a host's wall clock up to ten seconds ahead of the true time or behind it.
+    fn step_wall_clock(host: SimHost) {
+        let step_ms = draw(0..20_000) as i64 - 10_000;
+        milestones::record("wall clock set", (host, step_ms));
+        world(|world| world.skews.entry(host).or_default().wall_ms = step_ms);
+    }
+
+    /// Stops a node, damages its files and starts it again. Half of the time all the other nodes are stopped first, so
+    /// that the damaged node was the last to run and is the first to return.
+    async fn damage_stopped_node(&mut self, wanted: Rc<Node>) {
+        let target = self.choose_node_to_lose_data(wanted);
+        let stops_all = one_in(2);
+        let others = self.cluster.nodes.iter().filter(|node| stops_all && node.host != target.host);
+        for node in others.chain([&target]) {
+            if one_in(3) { node.kill() } else { node.stop_cleanly().await }
+        }
+        target.host.damage_files(&self.backups[usize::from(target.host.0) - 1]);
+        target.start();
         pick(&self.cluster.nodes).start();
     }
 
-    /// Slow disks keep writes in flight for long enough that an early acknowledgement would reach its client.
+    /// Cuts the power of every node at once. Half of the time the disks are slowed down first, which keeps writes in
+    /// flight for long enough that a premature acknowledgement would reach its client.
     async fn cut_all_power(&self) {
         if one_in(2) {
             world(|world| world.are_disks_slow = true);
-            self.cluster.start_surge();
+            self.cluster.start_burst();
             sleep_ms(5..150).await;
             world(|world| world.are_disks_slow = false);
         }
-        milestones::note("all power cut at once", ());
+        milestones::record("all power cut at once", ());
         self.cluster.nodes.iter().for_each(|node| node.cut_power());
     }
 
-    /// Cuts a node off until another leads and its logs have diverged. Soon after it has rejoined and truncated them,
-    /// while its journal still has what was removed, it loses power.
-    async fn cut_power_after_truncation(&self, victim: &Node) {
-        let others = self.cluster.nodes.iter().map(|node| node.host).filter(|&host| host != victim.host);
-        let links: Vec<_> = others.flat_map(|other| [(victim.host, other), (other, victim.host)]).collect();
-        milestones::note("partition before a power cut", victim.host);
+    /// Disconnects a node until another node leads and their logs have diverged. Then reconnects the node, waits for it
+    /// to truncate a log, and cuts its power while its journal still holds the truncated records.
+    async fn cut_power_after_truncation(&self, target: &Node) {
+        let others = self.cluster.nodes.iter().map(|node| node.host).filter(|&host| host != target.host);
+        let links: Vec<_> = others.flat_map(|other| [(target.host, other), (other, target.host)]).collect();
+        milestones::record("partition before a power cut", target.host);
         world(|world| world.network.broken_links.extend(&links));
-        // It takes records only until its lease ends.
+        // The disconnected leader accepts records only until its lease ends, so make the producers send now.
         for _ in 0..20 {
-            self.cluster.start_surge();
+            self.cluster.start_burst();
             sleep_ms(20..60).await;
         }
         sleep_ms(1700..3200).await;
         self.heal();
         LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened = None);
         let is_its_log =
-            |dir: &PathBuf| dir.starts_with(victim.host.dir()) && !dir.to_string_lossy().contains("__");
+            |dir: &PathBuf| dir.starts_with(target.host.dir()) && !dir.to_string_lossy().contains("__");
         let truncation = async {
             while !LOG_ENDS.with_borrow(|ends| ends.last_shortened.as_ref().is_some_and(is_its_log)) {
                 sleep_ms(0..1).await;
             }
         };
         race(truncation, sleep_ms(2000..3000)).await;
-        // Otherwise it soon copies more than it has removed, which would hide a return of that.
+        // Usually disconnect the node again. Otherwise it soon fetches more records than it truncated, which would hide
+        // a bug that brings the truncated records back.
         if !one_in(4) {
             world(|world| world.network.broken_links.extend(links));
         }
         sleep_ms(0..pick(&[1, 10, 1000])).await;
-        milestones::note("power cut", victim.host);
-        victim.cut_power();
+        milestones::record("power cut", target.host);
+        target.cut_power();
     }
 
-    /// Shrinks the ISRs node by node, lets the last one lose data, and brings the nodes back in any order.
-    async fn cascade(&mut self) {
-        let last = self.choose_loser(self.victim());
-        milestones::note("cascade", last.host);
+    /// Stops the nodes one by one so that the ISRs shrink, makes the last node lose data, and restarts the nodes in a
+    /// random order.
+    async fn shrink_isrs_and_lose_data(&mut self) {
+        let last = self.choose_node_to_lose_data(self.pick_target());
+        milestones::record("cascade", last.host);
         let mut nodes = self.cluster.nodes.clone();
         world(|world| world.random.shuffle(&mut nodes));
         for node in nodes.iter().filter(|node| node.host != last.host) {
             if one_in(4) {
                 node.kill()
             } else {
-                node.stop_in_time().await
+                node.stop_cleanly().await
             }
-            self.cluster.start_surge();
+            self.cluster.start_burst();
             sleep_ms(0..pick(&[20, 300])).await;
         }
         last.cut_power();
         if one_in(3) {
-            milestones::note("wipe", last.host);
+            milestones::record("wipe", last.host);
             last.host.wipe();
         }
         world(|world| world.random.shuffle(&mut nodes));
         for node in nodes {
             node.start();
-            self.linger().await;
+            self.wait_random_time().await;
         }
     }
 
-    fn break_links(&self, victim: Host) {
+    /// Breaks the links between `target` and one other node, all other nodes, or all other nodes and the clients. The
+    /// links may break in one direction only.
+    fn break_links(&self, target: SimHost) {
         let hosts = self.cluster.nodes.iter().map(|node| node.host);
-        let mut others: Vec<_> = hosts.filter(|&host| host != victim).collect();
+        let mut others: Vec<_> = hosts.filter(|&host| host != target).collect();
         match draw(0..4) {
             0 => others = vec![pick(&others)],
-            1 => others.push(Host::TEST),
+            1 => others.push(SimHost::TEST),
             _ => {}
         }
-        let (sends, hears) = pick(&[(false, false), (false, false), (true, false), (false, true)]);
-        milestones::note(
-            if sends || hears { "one-way partition" } else { "partition" },
-            (victim, &others, sends, hears),
+        let neither = WorkingDirections { sends: false, receives: false };
+        let only_sends = WorkingDirections { sends: true, receives: false };
+        let only_receives = WorkingDirections { sends: false, receives: true };
+        let working = pick(&[neither, neither, only_sends, only_receives]);
+        milestones::record(
+            if working.sends || working.receives { "one-way partition" } else { "partition" },
+            (target, &others, working),
         );
         world(|world| {
             let links = &mut world.network.broken_links;
-            links.extend(others.iter().filter(|_| !sends).map(|&other| (victim, other)));
-            links.extend(others.iter().filter(|_| !hears).map(|&other| (other, victim)));
+            if !working.sends {
+                links.extend(others.iter().map(|&other| (target, other)));
+            }
+            if !working.receives {
+                links.extend(others.iter().map(|&other| (other, target)));
+            }
         });
     }
 
-    /// Splits the nodes, and not their clients, for long enough that the far side gets new leaders. The victim
-    /// may keep a companion, and may lose only some of its links, or only one direction of them.
-    async fn split(&self, victim: Host) {
+    /// Splits the nodes into two sides, for long enough that the side without `target` elects new leaders. Clients
+    /// still reach both sides. `target` may have a second node on its side, and some links between the sides may keep
+    /// working in one direction or both.
+    async fn split_cluster(&self, target: SimHost) {
         let hosts: Vec<_> = self.cluster.nodes.iter().map(|node| node.host).collect();
-        let near = [victim, if one_in(2) { victim } else { pick(&hosts) }];
+        let near = [target, if one_in(2) { target } else { pick(&hosts) }];
         let far = hosts.iter().copied().filter(|host| !near.contains(host));
         let mut links: Vec<_> =
             far.flat_map(|far| near.map(|near| [(near, far), (far, near)])).flatten().collect();
         if one_in(2) {
             links.retain(|_| !one_in(3));
         }
-        milestones::note("split", &links);
+        milestones::record("split", &links);
         world(|world| world.network.broken_links.extend(links));
         for _ in 0..draw(5..9) {
             sleep_ms(400..600).await;
-            self.cluster.start_surge();
+            self.cluster.start_burst();
         }
     }
 
-    /// A partition that has met a disk error is offline until a restart, so one follows.
-    async fn break_disk(&self, victim: &Rc<Node>) {
-        let (failed_writes, failed_syncs, is_full) =
-            pick(&[(200, 0, false), (0, 200, false), (30, 30, false), (0, 0, true)]);
-        milestones::note("disk errors", (victim.host, failed_writes, failed_syncs, is_full));
+    /// Makes a node's disk fail or fill up for a while, and then stops the node. A partition that has hit a disk error
+    /// stays offline until its node restarts.
+    async fn break_disk(&self, target: &Rc<Node>) {
+        let no_failure = DiskFailure::default();
+        let failure = pick(&[
+            DiskFailure { failed_writes: 200, ..no_failure },
+            DiskFailure { failed_syncs: 200, ..no_failure },
+            DiskFailure { failed_writes: 30, failed_syncs: 30, ..no_failure },
+            DiskFailure { is_full: true, ..no_failure },
+        ]);
+        milestones::record("disk errors", (target.host, failure));
+        let DiskFailure { failed_writes, failed_syncs, is_full } = failure;
 
-        let sound = world(|world| {
-            (world.faulty_host, world.is_disk_full) = (victim.host, is_full);
+        let previous_faults = world(|world| {
+            world.faulty_host = target.host;
+            world.is_disk_full = is_full;
             let faults = Faults { failed_writes, failed_syncs, ..world.faults };
             std::mem::replace(&mut world.faults, faults)
         });
-        victim.host.resume();
-        victim.start();
-        self.linger().await;
-        world(|world| (world.faults, world.is_disk_full) = (sound, false));
+        target.host.resume();
+        target.start();
+        self.wait_random_time().await;
+        world(|world| {
+            world.faults = previous_faults;
+            world.is_disk_full = false;
+        });
         if one_in(2) {
-            victim.stop_in_time().await;
+            target.stop_cleanly().await;
         }
-        victim.kill();
-        world(|world| world.faulty_host = Host::TEST);
+        target.kill();
+        world(|world| world.faulty_host = SimHost::TEST);
     }
 
+    /// Restores every link, resumes the paused nodes and starts the stopped ones.
     fn heal(&self) {
-        milestones::note("healing", ());
+        milestones::record("healing", ());
         world(|world| {
             world.network.broken_links.clear();
             world.retransmit();

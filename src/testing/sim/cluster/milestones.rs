@@ -1,4 +1,5 @@
-//! Reads the logs of this thread's seeds: counts what happens, and allows no error without a cause.
+//! Scans the log output of the simulations on this thread. It counts milestones, which are log lines that show that a
+//! rare code path ran, and it detects errors that no injected fault explains.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,10 +8,10 @@ use std::io;
 
 use tracing::Level;
 
-use super::unclean::UNCLEAN_ELECTION;
-use super::{Host, world};
+use super::unclean_election::UNCLEAN_ELECTION;
+use super::{SimHost, world};
 
-/// The paths that a run of many seeds must take, each by the words that it logs.
+/// The events that a run of many seeds must reach, each given by the start of its log message.
 const MILESTONES: &[&str] = &[
     "aborted batch passed over",
     "all power cut at once",
@@ -56,41 +57,45 @@ const MILESTONES: &[&str] = &[
     "wipe",
 ];
 
+/// The number of times that each milestone was reached.
 pub type Counts = BTreeMap<&'static str, u64>;
 
 thread_local! {
-    /// A panic in the middle of logging would leave its line in the thread's buffer.
-    static COMPLAINT: RefCell<Option<String>> = const { RefCell::new(None) };
+    /// The last error that no injected fault explains. It is stored instead of panicking at once, because a panic in
+    /// the middle of logging would leave the line in the thread's log buffer.
+    static UNEXPECTED_ERROR: RefCell<Option<String>> = const { RefCell::new(None) };
     static COUNTS: RefCell<Counts> = RefCell::new(MILESTONES.iter().map(|&words| (words, 0)).collect());
 }
 
-pub fn note(what: &str, detail: impl Debug) {
+/// Logs an event of the simulation. The event is counted if it is one of the [`MILESTONES`].
+pub fn record(what: &str, detail: impl Debug) {
     tracing::info!("{what}: {detail:?}");
 }
 
-/// How often this thread has passed each milestone.
+/// Returns how often this thread has reached each milestone.
 pub fn counts() -> Counts {
     COUNTS.with_borrow(Counts::clone)
 }
 
-/// An error that was logged without a cause since the last call.
-pub fn take_complaint() -> Option<String> {
-    COMPLAINT.take()
+/// Returns an error that a node with a healthy disk has logged since the last call, if there is one.
+pub fn take_unexpected_error() -> Option<String> {
+    UNEXPECTED_ERROR.take()
 }
 
-struct Reader {
+/// The writer that receives each log line.
+struct LogScanner {
     prints: bool,
 }
 
-impl io::Write for Reader {
+impl io::Write for LogScanner {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let line = String::from_utf8_lossy(bytes);
-        let host = Host::current();
+        let host = SimHost::current();
         if self.prints {
             print!("{:10.6} {} {line}", world(|world| world.clock.elapsed.as_secs_f64()), host.name());
         }
-        if line.starts_with("ERROR") && !host.has_faulty_disk() && !host.has_been_harmed() {
-            COMPLAINT.set(Some(format!("{host:?} has a sound disk, but logs {line}")));
+        if line.starts_with("ERROR") && !host.has_faulty_disk() && !host.has_damaged_files() {
+            UNEXPECTED_ERROR.set(Some(format!("{host:?} has a sound disk, but logs {line}")));
         }
         let message = line.trim_start().split_once(' ').map_or("", |(_level, message)| message);
         COUNTS.with_borrow_mut(|counts| {
@@ -107,10 +112,13 @@ impl io::Write for Reader {
     }
 }
 
-/// If it `prints`, each line gets its simulated time and its host, and the clients say more.
-pub fn kept<T>(prints: bool, work: impl FnOnce() -> T) -> T {
-    let logs =
-        tracing_subscriber::fmt().without_time().with_target(false).with_writer(move || Reader { prints });
+/// Runs `work` while scanning its log output. If `prints` is set, also prints each line with its simulated time and its
+/// host, including the clients' debug lines.
+pub fn with_log_scanner<T>(prints: bool, work: impl FnOnce() -> T) -> T {
+    let logs = tracing_subscriber::fmt()
+        .without_time()
+        .with_target(false)
+        .with_writer(move || LogScanner { prints });
     tracing::subscriber::with_default(
         logs.with_max_level(if prints { Level::DEBUG } else { Level::INFO }).finish(),
         work,

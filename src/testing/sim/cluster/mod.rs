@@ -1,24 +1,24 @@
-//! Whole nodes, their clients and a series of faults, all drawn from a seed.
+//! Simulates a cluster of complete nodes with clients and a series of faults, all determined by one seed.
 
 mod admin;
 mod client;
 mod committer;
 mod consumer;
+mod damage;
 mod deletions;
 mod faults;
-mod harm;
-mod ledger;
+mod final_check;
+mod history;
 mod milestones;
 mod nodes;
-mod planned;
+mod planned_changes;
 mod producer;
-mod recreator;
 mod scenario;
 mod tests;
+mod topic_recreation;
+mod transactional_producer;
 mod transactions;
-mod transactor;
-mod unclean;
-mod verdict;
+mod unclean_election;
 mod voters;
 mod watcher;
 
@@ -28,56 +28,64 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{join_all, join3};
+use futures_util::future::{LocalBoxFuture, join_all, join3};
 
 use super::log_ends::LOG_ENDS;
-use super::{Host, Sim, world};
+use super::{Sim, SimHost, world};
 use crate::runtime::env::{Runtime, Signal, race};
 use deletions::Deletions;
-use ledger::Ledger;
+use history::History;
 use nodes::Node;
 use scenario::{Partition, Scenario};
-use transactions::Transactions;
+use transactions::TransactionHistory;
 
-/// How long a cluster without faults may take over anything.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The simulated time within which a cluster without faults must finish any step of the test.
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What the tasks of one seed share.
+/// The state that the clients, the fault injector and the checks of one run share.
 struct Cluster {
     scenario: Scenario,
     nodes: Vec<Rc<Node>>,
-    ledger: RefCell<Ledger>,
-    transactions: RefCell<Transactions>,
+    history: RefCell<History>,
+    transactions: RefCell<TransactionHistory>,
     deletions: Cell<Deletions>,
-    /// Makes the clients busy, so that a fault finds requests in flight.
-    surge: Signal,
-    surge_count: Cell<u64>,
-    /// The faults are over. Each client does one more piece of work, and ends.
+    /// Wakes the idle clients for a burst of requests, so that a fault happens while requests are in flight.
+    burst: Signal,
+    /// The number of bursts so far. An idle client watches it to detect the next one.
+    burst_count: Cell<u64>,
+    /// Whether the faults have ended. Each client then does one more piece of work and ends.
     is_healed: Cell<bool>,
 }
 
+/// Returns a random number in `range`.
 fn draw(range: Range<usize>) -> usize {
     world(|world| world.random.usize(range))
 }
 
+/// Returns true with a probability of one in `count`.
 fn one_in(count: usize) -> bool {
     draw(0..count) == 0
 }
 
+/// Returns a random one of `choices`.
 fn pick<T: Clone>(choices: &[T]) -> T {
     choices[draw(0..choices.len())].clone()
 }
 
+/// Sleeps for a random number of milliseconds in `range`.
 async fn sleep_ms(range: Range<usize>) {
     Sim::sleep(Duration::from_micros(draw(range.start * 1000..range.end * 1000) as u64)).await;
 }
 
-async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
-    race(work, Sim::sleep(PATIENCE)).await.unwrap_or_else(|| panic!("no progress: waited in vain for {what}"))
+/// Awaits `work`, and panics with the description `what` if that takes longer than [`PROGRESS_TIMEOUT`].
+async fn with_timeout<T>(what: &str, work: impl Future<Output = T>) -> T {
+    race(work, Sim::sleep(PROGRESS_TIMEOUT))
+        .await
+        .unwrap_or_else(|| panic!("no progress: waited in vain for {what}"))
 }
 
-/// Runs `work` as a task of its own, so that waking it polls nothing else.
-fn spawned(work: impl Future<Output = ()> + 'static) -> impl Future<Output = ()> {
+/// Starts `work` as a task of its own, so that waking it polls nothing else. Returns a future that waits for it to end.
+fn spawn_joinable(work: impl Future<Output = ()> + 'static) -> impl Future<Output = ()> {
     let (running, ended) = flume::bounded::<()>(0);
     Sim::spawn(async move {
         work.await;
@@ -87,92 +95,119 @@ fn spawned(work: impl Future<Output = ()> + 'static) -> impl Future<Output = ()>
 }
 
 impl Cluster {
-    fn start_surge(&self) {
-        self.surge_count.update(|count| count + 1);
-        self.surge.notify();
+    /// Wakes every idle client.
+    fn start_burst(&self) {
+        self.burst_count.update(|count| count + 1);
+        self.burst.notify();
     }
 
-    /// A client's pause between two pieces of work.
+    /// Pauses a client between two pieces of work, for a random time or until the next burst.
     async fn idle(&self) {
-        let count = self.surge_count.get();
-        race(sleep_ms(0..1500), self.surge.until(|| self.surge_count.get() != count)).await;
+        let count = self.burst_count.get();
+        race(sleep_ms(0..1500), self.burst.until(|| self.burst_count.get() != count)).await;
     }
 
-    async fn live(self: Rc<Self>) {
+    /// Runs the whole test: starts the nodes and the clients, injects the faults, and checks the healed cluster.
+    async fn run(self: Rc<Self>) {
         self.nodes.iter().for_each(|node| node.start());
-        in_time("the founding", join_all(self.nodes.iter().map(|node| node.ready()))).await;
-        in_time("the topics", self.create_topics()).await;
-        let mut writers = Vec::new();
-        let committer = spawned(self.clone().keep_committing());
-        for &partition in &self.scenario.partitions {
-            writers.extend(
-                (0..draw(1..3)).map(|_| spawned(self.clone().keep_producing(partition)).boxed_local()),
-            );
-            Sim::spawn(self.clone().keep_consuming(partition));
-            if !partition.is_compacted() {
-                Sim::spawn(self.clone().keep_producing_carelessly(partition));
-            }
-        }
-        writers.extend(
-            self.scenario.recreates_topic.then(|| spawned(self.clone().keep_recreating()).boxed_local()),
-        );
-        writers.extend(
-            self.scenario
-                .has_unclean_topic
-                .then(|| spawned(self.clone().keep_risking_records()).boxed_local()),
-        );
-        let transactors = (0..2).filter(|_| self.scenario.has_transactions);
-        let transactors: Vec<_> =
-            transactors.map(|index| spawned(self.clone().keep_transacting(index))).collect();
-        if self.scenario.has_transactions {
-            Sim::spawn(self.clone().keep_reading_committed());
-        }
+        with_timeout("the founding", join_all(self.nodes.iter().map(|node| node.wait_until_ready()))).await;
+        with_timeout("the topics", self.create_topics()).await;
+
+        let committer = spawn_joinable(self.clone().run_committer());
+        let producers = self.start_producers_and_consumers();
+        let transactional_producers = self.start_transactional_clients();
         if self.scenario.has_watchers {
             self.start_watchers();
         }
+
         if self.scenario.has_faults {
-            self.wreak_havoc().await
+            self.inject_faults().await
         } else {
             self.change_leaders_as_planned().await
         }
         self.is_healed.set(true);
-        self.start_surge();
-        let writers = in_time("the producers", join_all(writers));
-        let committer = in_time("a commit", committer);
-        join3(writers, committer, in_time("full ISRs", self.in_sync(pick(&self.nodes).host))).await;
+        self.start_burst();
+
+        let producers = with_timeout("the producers", join_all(producers));
+        let committer = with_timeout("a commit", committer);
+        join3(
+            producers,
+            committer,
+            with_timeout("full ISRs", self.wait_for_full_isrs(pick(&self.nodes).host)),
+        )
+        .await;
+        self.verify_partitions().await;
+        if self.scenario.has_transactions {
+            with_timeout("a commit by each transactional producer", join_all(transactional_producers)).await;
+            with_timeout("every transaction to end, with its offsets", self.verify_transactions()).await;
+        }
+        join_all(self.nodes.iter().map(|node| node.stop_cleanly())).await;
+    }
+
+    /// Starts the clients that use no transactions. Returns futures that wait for the `acks=all` producers to end.
+    fn start_producers_and_consumers(self: &Rc<Self>) -> Vec<LocalBoxFuture<'static, ()>> {
+        let mut producers = Vec::new();
+        for &partition in &self.scenario.partitions {
+            for _ in 0..draw(1..3) {
+                producers.push(spawn_joinable(self.clone().run_idempotent_producer(partition)).boxed_local());
+            }
+            Sim::spawn(self.clone().run_consumer(partition));
+            if !partition.is_compacted() {
+                Sim::spawn(self.clone().run_acks_1_producer(partition));
+            }
+        }
+        if self.scenario.recreates_topic {
+            producers.push(spawn_joinable(self.clone().run_topic_recreation()).boxed_local());
+        }
+        if self.scenario.has_unclean_topic {
+            producers.push(spawn_joinable(self.clone().run_unclean_topic_client()).boxed_local());
+        }
+        producers
+    }
+
+    /// Starts two transactional producers and a `read_committed` consumer, if the scenario has transactions. Returns
+    /// futures that wait for the producers to end.
+    fn start_transactional_clients(self: &Rc<Self>) -> Vec<LocalBoxFuture<'static, ()>> {
+        if !self.scenario.has_transactions {
+            return Vec::new();
+        }
+        let start_producer =
+            |index| spawn_joinable(self.clone().run_transactional_producer(index)).boxed_local();
+        let producers = (0..2).map(start_producer).collect();
+        Sim::spawn(self.clone().run_read_committed_consumer());
+        producers
+    }
+
+    /// Compares every replica of the non-transactional partitions with the history.
+    async fn verify_partitions(&self) {
         if !self.scenario.has_faults {
-            self.ledger.borrow_mut().expect_every_acknowledged_record();
+            self.history.borrow_mut().expect_every_acknowledged_record();
         }
         for &partition in &self.scenario.partitions {
-            in_time("the replicas to serve their logs", self.judge(partition)).await;
+            with_timeout("the replicas to serve their logs", self.verify_partition(partition)).await;
         }
-        if self.scenario.has_transactions {
-            in_time("a transaction of each transactor", join_all(transactors)).await;
-            in_time("every transaction to end, with its offsets", self.judge_transactions()).await;
-        }
-        join_all(self.nodes.iter().map(|node| node.stop_in_time())).await;
     }
 }
 
-/// Panics if the cluster breaks a promise. Returns the digest of its trace.
+/// Runs one seed, and panics if the cluster breaks a guarantee. Returns the hash of the run's trace.
 fn simulate(seed: u64) -> u64 {
     super::reset(seed);
     LOG_ENDS.take();
     let scenario = Scenario::draw();
     tracing::info!("{scenario:?}");
     scenario.skew_clocks();
-    let nodes = (1..=scenario.node_count).map(|id| Node::new(scenario.config(Host(id)))).collect();
+    let nodes = (1..=scenario.node_count).map(|id| Node::new(scenario.config(SimHost(id)))).collect();
     let cluster = Cluster {
         scenario,
         nodes,
-        ledger: RefCell::default(),
+        history: RefCell::default(),
         transactions: RefCell::default(),
         deletions: Cell::default(),
-        surge: Signal::default(),
-        surge_count: Cell::new(0),
+        burst: Signal::default(),
+        burst_count: Cell::new(0),
         is_healed: Cell::new(false),
     };
-    super::run(Rc::new(cluster).live());
+    super::run(Rc::new(cluster).run());
     assert_eq!(LOG_ENDS.take().complaint, None);
     world(|world| world.trace)
 }

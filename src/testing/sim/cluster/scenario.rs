@@ -1,23 +1,24 @@
-//! What a seed fixes at its start: the nodes, their settings and the topics.
+//! The choices that a seed makes at the start of a run: the nodes, their settings, the topics and the clients.
 
 use std::time::Duration;
 
-use super::{Host, draw, one_in, pick, world};
+use super::{SimHost, draw, one_in, pick, world};
 use crate::config::{Address, AppendIo, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
 use crate::testing::sim::skew::Skew;
 
+/// The number of nodes that vote in the metadata quorum at the start.
 pub const VOTERS: u16 = 3;
 pub const CLUSTER_PORT: u16 = 7000;
-/// Shard 0's. The others follow it.
+/// The client port of shard 0. Shard N listens N ports above it.
 pub const CLIENT_PORT: u16 = 9000;
 
 pub const PLAIN: &str = "plain";
 const EXPIRING: &str = "expiring";
 const COMPACTED: &str = "compacted";
 pub const TRIMMED: &str = "trimmed";
-pub const TRANSACTED: &str = "transacted";
-pub const TRANSACTED_PARTITIONS: i32 = 2;
+pub const TRANSACTIONAL: &str = "transacted";
+pub const TRANSACTIONAL_PARTITIONS: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Partition {
@@ -26,11 +27,12 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Returns whether retention deletes this partition's old records.
     pub fn expires(self) -> bool {
         self.topic == EXPIRING
     }
 
-    /// Whether DeleteRecords is used on it.
+    /// Returns whether the test sends DeleteRecords requests for this partition.
     pub fn is_trimmed(self) -> bool {
         self.topic == TRIMMED
     }
@@ -42,35 +44,42 @@ impl Partition {
     pub fn topic_settings(self) -> &'static [(&'static str, &'static str)] {
         match self.topic {
             EXPIRING => &[("retention.bytes", "5000")],
-            COMPACTED | TRANSACTED => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
+            COMPACTED | TRANSACTIONAL => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
             _ => &[],
         }
     }
 }
 
-pub fn cluster_address(host: Host) -> Address {
+pub fn cluster_address(host: SimHost) -> Address {
     Address { host: host.name(), port: CLUSTER_PORT }
 }
 
 #[derive(Debug)]
 pub struct Scenario {
-    /// Any beyond [`VOTERS`] has no vote at first.
+    /// The number of nodes. A node beyond the first [`VOTERS`] starts without a vote.
     pub node_count: u16,
     pub fsync: Fsync,
+    /// The partitions that the non-transactional producers and consumers use.
     pub partitions: Vec<Partition>,
-    /// Without faults, leaders change only as planned, and even `acks=1` must lose nothing.
+    /// Whether faults are injected. Without faults, leaders change only as planned, and even `acks=1` must lose
+    /// nothing.
     pub has_faults: bool,
+    /// Whether the clients of `watcher.rs` run.
     pub has_watchers: bool,
+    /// Whether the nodes' clocks differ from the true time.
     has_skew: bool,
     pub has_transactions: bool,
     pub recreates_topic: bool,
     pub has_unclean_topic: bool,
     pub segment_bytes: u64,
+    /// The value of `replica.lag.time.max.ms`.
     max_lag_ms: usize,
+    /// The value of `auto.leader.rebalance.enable`.
     rebalances: bool,
 }
 
 impl Scenario {
+    /// Returns a random scenario.
     pub fn draw() -> Self {
         let others =
             [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)].into_iter().filter(|_| one_in(4));
@@ -94,9 +103,10 @@ impl Scenario {
         }
     }
 
-    /// Any two clocks may differ by almost the tenth in speed that a lease allows for.
+    /// Gives each node a random clock error, if the scenario has skew. The speeds of two clocks may differ by 9%, which
+    /// is just within the 10% that a lease allows for.
     pub fn skew_clocks(&self) {
-        for host in (1..=self.node_count).map(Host).filter(|_| self.has_skew) {
+        for host in (1..=self.node_count).map(SimHost).filter(|_| self.has_skew) {
             let head_start = Duration::from_secs(draw(100..100_000) as u64);
             let drift_ppm = pick(&[-45_000, 0, 45_000]);
             let skew = Skew { head_start, drift_ppm, wall_ms: draw(0..20_000) as i64 - 10_000 };
@@ -104,23 +114,26 @@ impl Scenario {
         }
     }
 
-    /// Those of the plain clients, and of the transactors.
+    /// Returns the partitions of the non-transactional clients and those of the transactional producers.
     pub fn all_partitions(&self) -> Vec<Partition> {
-        let transacted = (0..TRANSACTED_PARTITIONS)
+        let transactional = (0..TRANSACTIONAL_PARTITIONS)
             .filter(|_| self.has_transactions)
-            .map(|index| Partition { topic: TRANSACTED, index });
-        self.partitions.iter().copied().chain(transacted).collect()
+            .map(|index| Partition { topic: TRANSACTIONAL, index });
+        self.partitions.iter().copied().chain(transactional).collect()
     }
 
-    pub fn config(&self, host: Host) -> NodeConfig {
+    /// Returns a node's configuration, with random values for the settings that may differ between nodes.
+    pub fn config(&self, host: SimHost) -> NodeConfig {
         let mut config = NodeConfig {
             node_id: NodeId(host.0),
             data_dir: host.dir(),
             fsync: self.fsync,
             append_io: pick(&[AppendIo::Auto, AppendIo::Ring, AppendIo::Inline]),
             open_files_per_shard: pick(&[16, 1000]),
-            peers: (1..=VOTERS).map(|id| (NodeId(id), cluster_address(Host(id)))).collect(),
+            peers: (1..=VOTERS).map(|id| (NodeId(id), cluster_address(SimHost(id)))).collect(),
             cluster_address: Some(cluster_address(host)),
+            // A short run must also take snapshots of the metadata log and send them to nodes that are behind.
+            metadata_snapshot_bytes: 2 << 10,
             ..NodeConfig::default()
         };
         let settings = &mut config.settings;
@@ -142,12 +155,13 @@ impl Scenario {
         ] {
             settings.set(name, &value).unwrap();
         }
-        // No operator may ask for segments this small, but a few records then make many.
-        (settings.segment_bytes, settings.offsets_segment_bytes) = (self.segment_bytes, self.segment_bytes);
+        // These segment sizes are below the minimum that an operator may set, so that a few records fill many segments.
+        settings.segment_bytes = self.segment_bytes;
+        settings.offsets_segment_bytes = self.segment_bytes;
         settings.transaction_segment_bytes = self.segment_bytes;
-        // The same goes for a journal whose files are reused after a few groups, and for the memory for tails.
-        (settings.journal_bytes, settings.tail_memory_bytes) =
-            (pick(&[64 << 10, 512 << 10]), pick(&[4096, 1 << 20]));
+        // Likewise, these sizes make the journal reuse its files after a few writes, and make tail memory run short.
+        settings.journal_bytes = pick(&[64 << 10, 512 << 10]);
+        settings.tail_memory_bytes = pick(&[4096, 1 << 20]);
         settings.journal_max_batch_bytes = pick(&[150, 1 << 20, 1 << 20]);
         settings.journal_writes_in_flight = draw(1..4);
         config.apply_cluster_defaults();

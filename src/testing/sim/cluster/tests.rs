@@ -1,7 +1,7 @@
-//! Runs the cluster over many seeds.
+//! Runs the simulated cluster with many seeds, and checks that it detects each planted bug.
 //!
-//! `RAUDAL_TEST_SEEDS=10000` runs more of them. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs
-//! that one alone, with logs. `RAUDAL_TEST_FIRST_SEED` lets a long run be made in parts.
+//! `RAUDAL_TEST_SEEDS=10000` runs more seeds. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs that seed alone
+//! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,41 +16,38 @@ use crate::testing::sim::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_SEEDS: u64 = 200;
-/// Each milestone must be passed at least once in this many seeds.
+/// On average, each milestone must be reached at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
 
-fn number_in(variable: &str) -> Option<u64> {
+/// Returns the number in an environment variable, if it is set.
+fn env_number(variable: &str) -> Option<u64> {
     std::env::var(variable)
         .ok()
         .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }
 
-/// The promise that `seed` breaks.
+/// Runs one seed, and returns the message of its failure. Returns `None` if it passes.
 fn failure(seed: u64) -> Option<String> {
     let outcome = catch_unwind(|| simulate(seed));
-    let complaint = milestones::take_complaint();
-    let Err(panic) = outcome else { return complaint };
-    Some(
-        panic
-            .downcast_ref::<String>()
-            .cloned()
-            .or(panic.downcast_ref::<&str>().map(|text| text.to_string()))
-            .unwrap_or_default(),
-    )
+    let unexpected_error = milestones::take_unexpected_error();
+    let Err(panic) = outcome else { return unexpected_error };
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    Some(formatted.or(literal).unwrap_or_default().to_owned())
 }
 
 #[test]
 fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
-    if let Some(seed) = number_in("RAUDAL_TEST_SEED") {
-        return assert_eq!(milestones::kept(true, || failure(seed)), None);
+    if let Some(seed) = env_number("RAUDAL_TEST_SEED") {
+        return assert_eq!(milestones::with_log_scanner(true, || failure(seed)), None);
     }
-    let seeds = number_in("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let first = number_in("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
+    let seeds = env_number("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let first = env_number("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
     let next = AtomicU64::new(first);
     let work = || {
-        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+        let claimed_seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|&seed| seed < first + seeds);
-        let failures: Vec<_> = mine
+        let failures: Vec<_> = claimed_seeds
             .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
             .inspect(|failure| println!("{failure}"))
             .collect();
@@ -60,7 +57,7 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
     let mut counts = Counts::new();
     thread::scope(|scope| {
         let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
-            .map(|_| scope.spawn(|| milestones::kept(false, work)))
+            .map(|_| scope.spawn(|| milestones::with_log_scanner(false, work)))
             .collect();
         for (failed, counted) in threads.into_iter().map(|thread| thread.join().unwrap()) {
             failures.extend(failed);
@@ -70,25 +67,27 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
     println!("{counts:?}");
     assert!(failures.is_empty(), "{} of {seeds} seeds fail:\n{}", failures.len(), failures.join("\n"));
     counts.retain(|_, count| *count < seeds / SEEDS_PER_OCCURRENCE);
-    assert!(counts.is_empty(), "too tame: {counts:?}");
+    assert!(counts.is_empty(), "these milestones are reached too rarely: {counts:?}");
 }
 
 #[test]
 fn equal_seeds_give_equal_traces() {
-    let traces = || milestones::kept(false, || (0..5).map(simulate).collect::<Vec<_>>());
+    let traces = || milestones::with_log_scanner(false, || (0..5).map(simulate).collect::<Vec<_>>());
     let first = traces();
     assert_eq!(first, thread::spawn(traces).join().unwrap());
     assert_ne!(first[0], first[1]);
 }
 
-fn is_caught(bug: Bug, complaint: &'static str) -> bool {
-    let hunt = move || {
+/// Plants `bug`, and returns whether some seed fails with a message that contains `expected_words`. It uses a thread of
+/// its own, because a bug stays planted for the life of its thread.
+fn is_caught(bug: Bug, expected_words: &'static str) -> bool {
+    let search = move || {
         bug.plant();
-        milestones::kept(false, || {
-            (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(complaint))
+        milestones::with_log_scanner(false, || {
+            (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(expected_words))
         })
     };
-    thread::spawn(hunt).join().unwrap()
+    thread::spawn(search).join().unwrap()
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! Clients that stay with one broker whatever happens, and check that it never answers for a partition or a
-//! group after another has taken over.
+//! Clients that each stay connected to one broker. They check that it never answers as a partition's leader or a
+//! group's coordinator after another broker has taken over.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -14,8 +14,9 @@ use crate::runtime::env::Runtime;
 const WATCHED: Partition = Partition { topic: PLAIN, index: 0 };
 
 impl Cluster {
+    /// Starts one watcher for each broker id that the cluster can have.
     pub(super) fn start_watchers(self: &Rc<Self>) {
-        // The latest epoch in which any broker has answered as the leader.
+        // This holds the highest leader epoch in which any broker has answered as the leader.
         let served = Rc::new(Cell::new(LeaderEpoch::NONE));
         for (node, shard) in self.nodes.iter().flat_map(|node| [0, 1].map(|shard| (node.host.0, shard))) {
             let cluster = self.clone();
@@ -29,7 +30,7 @@ impl Cluster {
         }
     }
 
-    /// Ends when the connection does, or the broker's leader epoch changes.
+    /// Checks one broker repeatedly, until the connection fails, its leader epoch changes or the faults end.
     async fn watch(&self, broker: BrokerId, served: &Cell<LeaderEpoch>) -> Option<()> {
         let mut connection = Connection::open(broker).await?;
         let topic = MetadataRequestTopic { name: Some(WATCHED.topic.into()), ..Default::default() };
@@ -46,6 +47,8 @@ impl Cluster {
         Some(())
     }
 
+    /// Asks the broker for the latest offset in leader epoch `epoch`. Panics if it answers as the leader after a later
+    /// epoch was `served`, or with less than was already committed. Returns `None` if the epoch is fenced.
     async fn check_end(
         &self,
         connection: &mut Connection,
@@ -53,7 +56,7 @@ impl Cluster {
         served: &Cell<LeaderEpoch>,
     ) -> Option<()> {
         let served_before = served.get();
-        let end_before = self.ledger.borrow().committed_end(WATCHED);
+        let end_before = self.history.borrow().committed_end(WATCHED);
         let partition_index = WATCHED.index;
         let timestamp = special_timestamp::LATEST;
         let partitions =

@@ -1,17 +1,17 @@
-//! Changes leaders in every way that an operator can, with no fault in between.
+//! Changes leaders in every way that an operator can, in a run that has no faults.
 
-use super::{Cluster, Sim, draw, in_time, milestones, one_in, pick, sleep_ms};
+use super::{Cluster, Sim, draw, milestones, one_in, pick, sleep_ms, with_timeout};
 use crate::runtime::env::Runtime;
 
 impl Cluster {
     pub(super) async fn change_leaders_as_planned(&self) {
         for _ in 0..draw(4..9) {
             sleep_ms(0..pick(&[30, 600])).await;
-            milestones::note("planned change", ());
+            milestones::record("planned change", ());
             if !one_in(4) {
-                self.hold_up_a_node();
+                self.pause_a_node_briefly();
             }
-            self.start_surge();
+            self.start_burst();
             sleep_ms(0..20).await;
             match draw(0..7) {
                 0 | 1 => self.restart_a_node().await,
@@ -24,8 +24,8 @@ impl Cluster {
         }
     }
 
-    /// Lets a node fall behind, too briefly for anyone to take it for failed.
-    fn hold_up_a_node(&self) {
+    /// Pauses a random node so that it falls behind, but too briefly for the cluster to consider it failed.
+    fn pause_a_node_briefly(&self) {
         let host = pick(&self.nodes).host;
         host.pause();
         Sim::spawn(async move {
@@ -34,14 +34,14 @@ impl Cluster {
         });
     }
 
-    /// One step of a rolling restart.
+    /// Restarts a random node and waits for full ISRs, like one step of a rolling restart.
     async fn restart_a_node(&self) {
         let node = pick(&self.nodes);
-        node.stop_in_time().await;
-        self.start_surge();
+        node.stop_cleanly().await;
+        self.start_burst();
         sleep_ms(0..500).await;
         node.start();
-        in_time("a restart", node.ready()).await;
-        in_time("full ISRs", self.in_sync(node.host)).await;
+        with_timeout("a restart", node.wait_until_ready()).await;
+        with_timeout("full ISRs", self.wait_for_full_isrs(node.host)).await;
     }
 }

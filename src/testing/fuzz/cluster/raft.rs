@@ -1,5 +1,5 @@
-//! Raft's messages, given to a founder and to a node that joins it. Each part of an input is a step:
-//! which of the two, what happens to it, and any message.
+//! Fuzzes the Raft messages between the node that founds a metadata quorum and a node that joins it. Each part of an
+//! input is one step: a byte that selects the node, a byte that selects the action, and the message if there is one.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -19,11 +19,15 @@ const NEW_LEARNER: u8 = 3;
 const NEW_VOTER: u8 = 4;
 const HAND_OVER: u8 = 5;
 
+/// Creates and opens a node's metadata log. The node joins the cluster of `cluster` if that is given, and otherwise
+/// founds one.
 async fn start(node: u16, cluster: Option<&Quorum<Sim>>) -> Quorum<Sim> {
     let dir = Path::new("/").join(node.to_string());
     let node = NodeId(node);
     Sim::create_dir(&dir).await.expect("the disk is sound");
-    Quorum::<Sim>::create(&dir, node, cluster.map(|it| it.image().cluster_id)).await.expect("it is unused");
+    Quorum::<Sim>::create(&dir, node, cluster.map(|founder| founder.image().cluster_id))
+        .await
+        .expect("it is unused");
     Quorum::open(&dir, node).await.expect("it is new")
 }
 
@@ -33,23 +37,25 @@ async fn pair() -> [Quorum<Sim>; 2] {
     [founder, joiner]
 }
 
-/// Gives the steps that would deliver what the node sends. `None` if the step is malformed, or stops it.
-async fn take(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let [who @ (0 | 1), what, frame @ ..] = step else { return None };
-    let raft_id = pair[usize::from(1 - who)].id();
-    let quorum = &mut pair[usize::from(*who)];
-    match *what {
+/// Runs one step, and returns the steps that would deliver the messages that the node sends. Returns `None` if the step
+/// is malformed or fails.
+async fn run_step(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let [node_index @ (0 | 1), action, frame @ ..] = step else { return None };
+    let raft_id = pair[usize::from(1 - node_index)].id();
+    let quorum = &mut pair[usize::from(*node_index)];
+    match *action {
         MESSAGE => quorum.step(raft_id, decode(frame)?),
         TICKS => (0..2).for_each(|_| quorum.tick(!frame.is_empty())),
         _ if !quorum.may_propose() => return None,
         PROPOSAL => _ = quorum.propose(&vec![ProducerIdReservation { next: ProducerId(9) }.into()]).ok()?,
         HAND_OVER => quorum.hand_over(raft_id),
         _ => quorum
-            .propose_membership(Membership { raft_id, is_member: true, is_voter: *what == NEW_VOTER })
+            .propose_membership(Membership { raft_id, is_member: true, is_voter: *action == NEW_VOTER })
             .ok()?,
     }
     let mut sent = Vec::new();
-    let send = |message: RaftMessage| sent.push([vec![1 - who, MESSAGE], encode(&message, &[])].concat());
+    let send =
+        |message: RaftMessage| sent.push([vec![1 - node_index, MESSAGE], encode(&message, &[])].concat());
     quorum.advance(send).await.ok()?;
     Some(sent)
 }
@@ -58,7 +64,7 @@ pub fn run<'a>(steps: impl Iterator<Item = &'a [u8]>) -> bool {
     simulate(async {
         let mut pair = pair().await;
         for step in steps {
-            if take(&mut pair, step).await.is_none() {
+            if run_step(&mut pair, step).await.is_none() {
                 return false;
             }
         }
@@ -66,9 +72,10 @@ pub fn run<'a>(steps: impl Iterator<Item = &'a [u8]>) -> bool {
     })
 }
 
-/// What the two really say to each other while one joins, gets a vote and takes over.
+/// Returns the real exchanges between the two nodes while the second joins, becomes a voter and takes over the
+/// leadership.
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let story = [
+    let sequence = [
         [0, NEW_LEARNER],
         [0, TICKS],
         [0, PROPOSAL],
@@ -81,10 +88,10 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         let mut pair = pair().await;
         let mut steps = Vec::new();
         let mut seeds = Vec::new();
-        for event in story {
+        for event in sequence {
             let mut due = VecDeque::from([event.to_vec()]);
             while let Some(step) = due.pop_front() {
-                due.extend(take(&mut pair, &step).await.expect("the story is possible"));
+                due.extend(run_step(&mut pair, &step).await.expect("the story is possible"));
                 steps.push(step);
             }
             seeds.push(steps.clone());

@@ -1,4 +1,5 @@
-//! A client that writes to a topic, deletes it and creates it again. Nothing of a deleted topic may come back.
+//! A client that repeatedly writes to a topic, deletes it and creates it again. No record of a deleted topic may
+//! reappear.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,23 +13,27 @@ use crate::runtime::env::Runtime;
 
 const TOPIC: &str = "recreated";
 
-/// The topic from one creation to its deletion. Each record's key is the topic's id.
+/// The topic from one creation to its deletion. Each record's key is the topic id, so a record of an earlier
+/// incarnation is recognised.
 struct Incarnation {
     id: Uuid,
     acknowledged: BTreeMap<Offset, Vec<u8>>,
 }
 
 impl Cluster {
-    /// Ends once the healed cluster has served all that the latest topic was given.
-    pub(super) async fn keep_recreating(self: Rc<Self>) {
+    /// Runs the client. It ends once the faults are over and a replica has served every acknowledged record of the
+    /// latest incarnation.
+    pub(super) async fn run_topic_recreation(self: Rc<Self>) {
         let mut deleted = Vec::new();
         loop {
-            let mut topic =
-                Incarnation { id: self.create_anew(&deleted).await, acknowledged: BTreeMap::new() };
+            let mut topic = Incarnation {
+                id: self.create_next_incarnation(&deleted).await,
+                acknowledged: BTreeMap::new(),
+            };
             loop {
                 let is_last = self.is_healed.get();
-                let is_whole = self.write_and_read_back(&mut topic).await.is_some();
-                match is_whole {
+                let is_verified = self.write_and_read_back(&mut topic).await.is_some();
+                match is_verified {
                     true if is_last => return,
                     true if one_in(2) => break,
                     true => self.idle().await,
@@ -36,24 +41,26 @@ impl Cluster {
                 }
             }
             self.idle().await;
-            self.delete(topic.id).await;
+            self.delete_incarnation(topic.id).await;
             deleted.push(topic.id);
         }
     }
 
+    /// Returns a random node's metadata for the topic, or `None` if that node does not know it.
     async fn describe_recreated(&self) -> Option<MetadataTopic> {
         let topic = MetadataRequestTopic { name: Some(TOPIC.into()), ..Default::default() };
         let mut response =
-            self.ask(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+            self.call_any_node(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
         response.topics.pop().filter(|topic| !topic.partitions.is_empty())
     }
 
-    async fn create_anew(&self, deleted: &[Uuid]) -> Uuid {
+    /// Creates the topic and returns its id. Retries while the metadata shows no topic or one of the `deleted` ones.
+    async fn create_next_incarnation(&self, deleted: &[Uuid]) -> Uuid {
         let topic =
             NewTopic { name: TOPIC.into(), num_partitions: 1, replication_factor: -1, ..Default::default() };
         let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
         loop {
-            self.ask(&request).await;
+            self.call_any_node(&request).await;
             match self.describe_recreated().await {
                 Some(topic) if !deleted.contains(&topic.topic_id) => return topic.topic_id,
                 _ => back_off().await,
@@ -61,7 +68,8 @@ impl Cluster {
         }
     }
 
-    async fn delete(&self, topic_id: Uuid) {
+    /// Deletes the topic, and retries until it is gone.
+    async fn delete_incarnation(&self, topic_id: Uuid) {
         let request = DeleteTopicsRequest {
             topics: vec![TopicToDelete { name: None, topic_id }],
             ..Default::default()
@@ -69,12 +77,13 @@ impl Cluster {
         let is_gone = |response: DeleteTopicsResponse| {
             matches!(response.responses[0].error_code, ErrorCode::NONE | ErrorCode::UNKNOWN_TOPIC_ID)
         };
-        while !self.ask(&request).await.is_some_and(is_gone) {
+        while !self.call_any_node(&request).await.is_some_and(is_gone) {
             back_off().await;
         }
-        milestones::note("topic deleted", topic_id);
+        milestones::record("topic deleted", topic_id);
     }
 
+    /// Writes a few records, and reads the topic back from a random replica.
     async fn write_and_read_back(&self, topic: &mut Incarnation) -> Option<()> {
         let found =
             self.describe_recreated().await.filter(|found| found.topic_id == topic.id)?.partitions.remove(0);
@@ -95,7 +104,7 @@ impl Incarnation {
         Some(())
     }
 
-    /// `None` if the replica cannot yet serve all that was acknowledged.
+    /// Checks the records of one replica. Returns `None` if it cannot yet serve every acknowledged record.
     async fn read_back(&self, broker: BrokerId) -> Option<()> {
         let mut connection = Connection::open(broker).await?.naming_topics_by_id();
         let mut offset = Offset(0);

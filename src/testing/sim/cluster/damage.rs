@@ -1,8 +1,8 @@
-//! Harms one node's files as a failing disk or a careless operator would.
+//! Damages one node's files, as a failing disk or an operator's mistake would.
 
 use std::path::{Path, PathBuf};
 
-use super::{Host, draw, milestones, one_in, pick, world};
+use super::{SimHost, draw, milestones, one_in, pick, world};
 use crate::storage::log::{ABORT_INDEX, LOG, parse_dir_name, parse_segment_name};
 use crate::testing::sim::LogEnds;
 use crate::testing::sim::file_system::Backup;
@@ -11,18 +11,20 @@ fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-impl Host {
+impl SimHost {
+    /// Returns a copy of all of the host's files.
     pub(super) fn back_up(self) -> Backup {
         world(|world| world.files.copy_of(&self.dir()))
     }
 
-    fn note_harm(self, what: &str, path: &Path) {
-        milestones::note(what, path);
-        world(|world| world.harmed_hosts.push(self));
+    /// Logs the damage, and tells the checks that this host may now report errors and have different log end offsets.
+    fn record_damage(self, what: &str, path: &Path) {
+        milestones::record(what, path);
+        world(|world| world.damaged_hosts.push(self));
         LogEnds::forget_under(&self.dir());
     }
 
-    /// The files in its partitions' directories that hold anything.
+    /// Returns the non-empty files in the host's partition directories.
     fn partition_files(self) -> Vec<PathBuf> {
         let is_in_partition = |path: &PathBuf| {
             path.parent()
@@ -34,8 +36,9 @@ impl Host {
         filled.map(|(path, _)| path).filter(is_in_partition).collect()
     }
 
-    /// The node is not running. `backup` is from some time before.
-    pub(super) fn harm_files(self, backup: &Backup) {
+    /// Damages a stopped node's files in one random way: empties a partition's directory, removes a file, restores a
+    /// partition or the whole node from the earlier `backup`, or flips a bit.
+    pub(super) fn damage_files(self, backup: &Backup) {
         let files = self.partition_files();
         if files.is_empty() {
             return;
@@ -44,27 +47,27 @@ impl Host {
         let dir = file.parent().expect("it is in a partition's directory");
         match draw(0..6) {
             0 => {
-                self.note_harm("directory emptied", dir);
+                self.record_damage("directory emptied", dir);
                 world(|world| world.files.restore(dir, &Backup::new()));
             }
             1 => {
-                self.note_harm("file removed", &file);
+                self.record_damage("file removed", &file);
                 world(|world| world.files.link(&[(&file, None)])).expect("the file exists");
             }
             2 => {
-                self.note_harm("partition rolled back", dir);
+                self.record_damage("partition rolled back", dir);
                 world(|world| world.files.restore(dir, backup));
             }
             3 if backup.contains_key(&self.dir().join("meta.properties")) => {
-                self.note_harm("node rolled back", &self.dir());
+                self.record_damage("node rolled back", &self.dir());
                 world(|world| world.files.restore(&self.dir(), backup));
             }
             _ => self.flip_bit("bit flipped", &file),
         }
     }
 
-    /// The node may be running.
-    pub(super) fn rot_bit(self) {
+    /// Flips a bit in a random segment or transaction index. The node may be running.
+    pub(super) fn flip_bit_in_segment(self) {
         let mut files = self.partition_files();
         let wanted = if one_in(4) { ABORT_INDEX } else { LOG };
         files.retain(|path| {
@@ -75,7 +78,7 @@ impl Host {
         }
     }
 
-    /// Only bytes that are on the disk, and not being written, can rot.
+    /// Flips a random bit in the part of a file that is synced and has no pending write.
     fn flip_bit(self, what: &str, path: &Path) {
         let synced_bytes = world(|world| {
             let content = world.files.file(path);
@@ -87,10 +90,10 @@ impl Host {
                 .count()
         });
         if synced_bytes > 0 {
-            self.note_harm(what, path);
+            self.record_damage(what, path);
             let byte = draw(0..synced_bytes);
             let bit = draw(0..8) as u8;
-            world(|world| world.files.file(path).rot(byte, bit));
+            world(|world| world.files.file(path).flip_bit(byte, bit));
         }
     }
 }

@@ -1,0 +1,97 @@
+//! Fuzzes the replica fetch protocol, by applying its messages to a log. Each part of an input is one frame, after a
+//! byte that says whether a follower or a leader sent it.
+
+use std::rc::Rc;
+
+use super::{decode, encode};
+use crate::broker::replication::messages::{Ask, Asks, News, Supplies, Supply};
+use crate::protocol::batch::{Compression, Header, Marker};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::wire::{DivergingEpoch, Records};
+use crate::storage::log::Log;
+use crate::testing::fuzz::batches::{fix_checksums, sample};
+use crate::testing::fuzz::recovery::{open, read_all};
+use crate::testing::fuzz::simulate;
+use crate::testing::sim::Sim;
+
+const FROM_FOLLOWER: u8 = 0;
+const FROM_LEADER: u8 = 1;
+
+pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
+    let conversation = async {
+        let mut log = open().await.expect("it is new");
+        for frame in frames {
+            match frame.split_first()? {
+                (&FROM_FOLLOWER, frame) => serve_fetches(&log, decode(frame)?).await?,
+                (_, frame) => {
+                    for response in decode::<Supplies>(frame)?.supplies {
+                        log = apply_response(log, &response, frame).await?;
+                    }
+                }
+            }
+        }
+        read_all(&log).await.ok()?;
+        log.close().await.expect("the disk is sound");
+        assert_eq!(open().await.expect("what was copied opens").end_offset(), log.end_offset());
+        Some(())
+    };
+    simulate(conversation).is_some()
+}
+
+/// Reads the log as a leader does to answer these replica fetches.
+async fn serve_fetches(log: &Log<Sim>, request: Asks) -> Option<()> {
+    for fetch in request.asks.iter().filter(|fetch| fetch.end >= log.first_stored_offset()) {
+        log.epochs().end_of(fetch.last_epoch, log.end_offset());
+        log.read_for_follower(fetch.end, 200).await.ok()?;
+    }
+    Some(())
+}
+
+/// Applies one replica fetch response as a follower does. Returns the log, which is a new one after a truncation.
+async fn apply_response(log: Rc<Log<Sim>>, response: &Supply, frame: &[u8]) -> Option<Rc<Log<Sim>>> {
+    if let Some(offset) = response.restart_at {
+        return log.restart_at(offset).await.ok();
+    } else if let Some(DivergingEpoch { end_offset, .. }) = response.diverging {
+        (0..log.end_offset().0).contains(&end_offset.0).then_some(())?;
+        return log.truncate(end_offset).await.ok();
+    }
+    let mut records = response.records.in_frame(frame).to_vec();
+    fix_checksums(&mut records);
+    log.append_copies(&records, response.leader_epoch).ok()?;
+    log.first_from(0).await.ok()?;
+    log.raise_high_watermark(response.news.high_watermark);
+    log.raise_start(response.news.start.min(log.high_watermark()));
+    Some(log)
+}
+
+pub fn seeds() -> Vec<Vec<Vec<u8>>> {
+    let from_leader = |response: Supply, records: &[u8]| {
+        let responses = vec![Supply { records: Records::hole(records.len()), ..response }];
+        [vec![FROM_LEADER], encode(&Supplies { supplies: responses, ..Supplies::default() }, records)]
+            .concat()
+    };
+    let transaction = |base: i64, epoch: i32| {
+        let (header, body) = sample(Compression::None, Some((ProducerId(5), 0, base as i32)), 1);
+        let marker = Marker { commits: false, coordinator_epoch: 0 }.batch((ProducerId(5), 0), 1);
+        let placed = |(header, body): (Header, Vec<u8>), offset| {
+            let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..header };
+            [&header.encode()[..], &body].concat()
+        };
+        let records = [placed((header.in_transaction(), body), base), placed(marker, base + 3)].concat();
+        let offsets = News { high_watermark: Offset(base), ..News::default() };
+        from_leader(Supply { leader_epoch: LeaderEpoch(epoch), news: offsets, ..Supply::default() }, &records)
+    };
+    let diverging = Some(DivergingEpoch { epoch: LeaderEpoch(1), end_offset: Offset(8) });
+    let truncation = from_leader(Supply { diverging, ..Supply::default() }, &[]);
+    let restart = from_leader(Supply { restart_at: Some(Offset(20)), ..Supply::default() }, &[]);
+    let fetches = Asks {
+        asks: vec![Ask { end: Offset(3), ..Ask::default() }],
+        withdrawn: vec![Default::default()],
+        ..Asks::default()
+    };
+    vec![
+        vec![transaction(0, 0), [vec![FROM_FOLLOWER], encode(&fetches, &[])].concat()],
+        vec![transaction(0, 0), transaction(4, 1), transaction(8, 1), truncation, transaction(8, 2)],
+        vec![restart, transaction(20, 3)],
+    ]
+}
