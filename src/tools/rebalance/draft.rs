@@ -1,4 +1,5 @@
-//! A plan in the making, and the steps that choose nodes, which are those that cost copies.
+//! The working copy of a plan, and the steps that choose the nodes of replicas. Only these steps cause data to be
+//! copied.
 
 use std::cmp::Reverse;
 
@@ -7,16 +8,21 @@ use super::load::Load;
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::tools::rebalance::layout::{Layout, has_node, node_of};
 
-/// Nodes and partitions are indexes into the layout.
-pub struct Draft<'a> {
+/// The replica assignments while they are being planned. Nodes and partitions are identified by their indexes in the
+/// layout.
+pub struct DraftPlan<'a> {
     pub layout: &'a Layout,
-    pub partitions: Vec<Placed>,
-    /// By node: whether it may gain replicas.
-    is_open: Vec<bool>,
+    /// The planned assignment of each of the layout's partitions, in the same order.
+    pub partitions: Vec<Assignment>,
+    /// For each node, whether it may gain replicas.
+    accepts_replicas: Vec<bool>,
+    /// The number of planned replicas on each node.
     load: Load,
 }
 
-pub struct Placed {
+/// The planned replicas of one partition. The first is the preferred leader.
+pub struct Assignment {
+    /// The topic's index among the layout's topics.
     pub topic: usize,
     pub replicas: Vec<Replica>,
 }
@@ -28,8 +34,9 @@ pub struct Replica {
     pub shard: Option<usize>,
 }
 
-impl Placed {
-    pub fn place_of(&self, node: usize) -> Option<usize> {
+impl Assignment {
+    /// Returns the position in `replicas` of the replica on `node`.
+    pub fn position_of(&self, node: usize) -> Option<usize> {
         self.replicas.iter().position(|replica| replica.node == node)
     }
 }
@@ -38,7 +45,8 @@ fn index_of(layout: &Layout, id: NodeId) -> usize {
     layout.nodes.partition_point(|node| node.id < id)
 }
 
-impl<'a> Draft<'a> {
+impl<'a> DraftPlan<'a> {
+    /// Starts from the layout's current assignments. Only live nodes may gain replicas.
     pub fn new(layout: &'a Layout) -> Self {
         let mut load = Load::new(layout.nodes.iter().map(|node| node.shards));
         let mut partitions = Vec::new();
@@ -51,35 +59,42 @@ impl<'a> Draft<'a> {
                 };
                 let replicas: Vec<_> = partition.replicas.iter().map(replica).collect();
                 replicas.iter().for_each(|replica| load.add(replica.node, topic, 1));
-                partitions.push(Placed { topic, replicas });
+                partitions.push(Assignment { topic, replicas });
             }
         }
-        Self { layout, partitions, is_open: layout.nodes.iter().map(|node| node.is_live).collect(), load }
+        Self {
+            layout,
+            partitions,
+            accepts_replicas: layout.nodes.iter().map(|node| node.is_live).collect(),
+            load,
+        }
     }
 
     /// Keeps new replicas off a node, and returns its index.
-    pub fn close(&mut self, id: NodeId) -> usize {
+    pub fn exclude_node(&mut self, id: NodeId) -> usize {
         let node = index_of(self.layout, id);
-        self.is_open[node] = false;
+        self.accepts_replicas[node] = false;
         node
     }
 
-    pub fn open_nodes(&self) -> impl Iterator<Item = usize> {
-        (0..self.is_open.len()).filter(|&node| self.is_open[node])
+    /// Returns the nodes that may gain replicas.
+    pub fn eligible_nodes(&self) -> impl Iterator<Item = usize> {
+        (0..self.accepts_replicas.len()).filter(|&node| self.accepts_replicas[node])
     }
 
-    /// A partition that is offline, or waits for a node to return, is not put at more risk for balance.
+    /// Returns whether a partition may be moved for the sake of balance. A partition that is offline, or that has a
+    /// replica on a node that is down or excluded, is not put at further risk.
     pub fn is_movable(&self, index: usize) -> bool {
         self.layout.partitions[index].leader.is_some()
-            && self.partitions[index].replicas.iter().all(|replica| self.is_open[replica.node])
+            && self.partitions[index].replicas.iter().all(|replica| self.accepts_replicas[replica.node])
     }
 
-    /// Adds or drops replicas, and says whether there were enough nodes.
+    /// Adds or drops replicas until the partition has `factor` of them. Returns false if there are too few nodes.
     pub fn resize(&mut self, index: usize, factor: usize) -> bool {
         while self.partitions[index].replicas.len() > factor {
-            let place = self.worst_place(index);
-            let Placed { topic, replicas } = &mut self.partitions[index];
-            self.load.add(replicas.remove(place).node, *topic, -1);
+            let position = self.position_to_drop(index);
+            let Assignment { topic, replicas } = &mut self.partitions[index];
+            self.load.add(replicas.remove(position).node, *topic, -1);
         }
         while self.partitions[index].replicas.len() < factor {
             let Some(node) = self.best_node(index, None) else { return false };
@@ -89,97 +104,116 @@ impl<'a> Draft<'a> {
         true
     }
 
-    /// Moves the partition's replica off `from`, and says whether another node could take it.
+    /// Moves the partition's replica off the node `from`. Returns false if no other node can take it.
     pub fn replace(&mut self, index: usize, from: usize) -> bool {
-        self.best_node(index, Some(from)).map(|to| self.shift(index, from, to)).is_some()
+        self.best_node(index, Some(from)).map(|to| self.move_replica(index, from, to)).is_some()
     }
 
+    /// Moves replicas until each partition spans as many racks as it can.
     pub fn spread_over_racks(&mut self) {
         for index in 0..self.partitions.len() {
             while self.is_movable(index) {
                 let replicas = self.partitions[index].replicas.iter().map(|replica| replica.node);
                 let better = replicas.filter_map(|from| {
                     let to = self.best_node(index, Some(from))?;
-                    let mates = |node| self.rack_mates(index, node, Some(from));
-                    (mates(to) < mates(from)).then_some((from, to))
+                    let in_rack = |node| self.replicas_in_rack(index, node, Some(from));
+                    (in_rack(to) < in_rack(from)).then_some((from, to))
                 });
-                let Some((from, to)) = better.max_by_key(|&(from, _)| self.load.relief(from)) else { break };
-                self.shift(index, from, to);
+                let Some((from, to)) = better.max_by_key(|&(from, _)| self.load.removal_gain(from)) else {
+                    break;
+                };
+                self.move_replica(index, from, to);
             }
         }
     }
 
-    /// Moves replicas from full nodes straight to empty ones, so that each copy narrows a gap.
+    /// Moves replicas from the fullest nodes directly to the emptiest, so that every copy improves the balance.
     pub fn even_out_replicas(&mut self) {
-        let open: Vec<_> = self.open_nodes().collect();
-        while let Some((index, from, to)) = (self.load.uneven_pairs(&open).into_iter())
-            .find_map(|(from, to)| Some((self.best_to_move(from, to)?, from, to)))
-        {
-            self.shift(index, from, to);
+        let eligible: Vec<_> = self.eligible_nodes().collect();
+        loop {
+            let mut pairs = self.load.uneven_pairs(&eligible).into_iter();
+            let next_move =
+                pairs.find_map(|(from, to)| Some((self.best_partition_to_move(from, to)?, from, to)));
+            let Some((index, from, to)) = next_move else { return };
+            self.move_replica(index, from, to);
         }
     }
 
+    /// Returns a change for each partition whose planned replicas differ from its current ones.
     pub fn changes(&self) -> Vec<Change> {
         let broker = |replica: &Replica| {
             BrokerId::of(self.layout.nodes[replica.node].id, ShardId(replica.shard.unwrap_or(0) as u16))
         };
-        let both = self.layout.partitions.iter().zip(&self.partitions);
-        both.filter_map(|(old, new)| Change::of(old, new.replicas.iter().map(broker).collect())).collect()
+        let old_and_new = self.layout.partitions.iter().zip(&self.partitions);
+        old_and_new
+            .filter_map(|(old, new)| Change::of(old, new.replicas.iter().map(broker).collect()))
+            .collect()
     }
 
-    fn shift(&mut self, index: usize, from: usize, to: usize) {
-        let Placed { topic, replicas } = &mut self.partitions[index];
-        self.load.shift(from, to, *topic);
+    fn move_replica(&mut self, index: usize, from: usize, to: usize) {
+        let Assignment { topic, replicas } = &mut self.partitions[index];
+        self.load.transfer(from, to, *topic);
         for replica in replicas.iter_mut().filter(|replica| replica.node == from) {
             *replica = Replica { node: to, shard: None };
         }
     }
 
-    /// How many of the partition's replicas, other than that on `except`, share the rack of `node`.
-    fn rack_mates(&self, index: usize, node: usize, except: Option<usize>) -> usize {
+    /// Returns how many of the partition's replicas are in the rack of `node`, not counting the one on `except`.
+    fn replicas_in_rack(&self, index: usize, node: usize, except: Option<usize>) -> usize {
         let rack = |node: usize| &self.layout.nodes[node].rack;
         let others = self.partitions[index].replicas.iter().filter(|replica| Some(replica.node) != except);
         others.filter(|replica| rack(replica.node) == rack(node)).count()
     }
 
-    fn had(&self, index: usize, node: usize) -> bool {
+    /// Returns whether the node held a replica of the partition before the plan.
+    fn had_replica(&self, index: usize, node: usize) -> bool {
         has_node(&self.layout.partitions[index].replicas, self.layout.nodes[node].id)
     }
 
+    /// Returns the best node for a new replica of the partition, which may replace the one on `leaving`. A rack with
+    /// few of the partition's replicas matters most, then the node's total load, and then its share of the topic.
     fn best_node(&self, index: usize, leaving: Option<usize>) -> Option<usize> {
-        let placed = &self.partitions[index];
-        self.open_nodes().filter(|&node| placed.place_of(node).is_none()).min_by_key(|&node| {
+        let assignment = &self.partitions[index];
+        self.eligible_nodes().filter(|&node| assignment.position_of(node).is_none()).min_by_key(|&node| {
             (
-                self.rack_mates(index, node, leaving),
-                self.load.cost(node),
-                self.load.of_topic(node, placed.topic),
+                self.replicas_in_rack(index, node, leaving),
+                self.load.addition_cost(node),
+                self.load.of_topic(node, assignment.topic),
             )
         })
     }
 
-    /// The replica that would be missed least.
-    fn worst_place(&self, index: usize) -> usize {
-        let placed = &self.partitions[index];
+    /// Returns the position of the replica that is best dropped: first one on a node that is down, then one outside the
+    /// ISR, then one in the most crowded rack, and then one on the fullest node.
+    fn position_to_drop(&self, index: usize) -> usize {
+        let assignment = &self.partitions[index];
         let in_sync = &self.layout.partitions[index].in_sync;
-        let badness = |&place: &usize| {
-            let node = placed.replicas[place].node;
+        let drop_priority = |&position: &usize| {
+            let node = assignment.replicas[position].node;
             let is_behind = !has_node(in_sync, self.layout.nodes[node].id);
-            (!self.is_open[node], is_behind, self.rack_mates(index, node, None), self.load.relief(node))
+            (
+                !self.accepts_replicas[node],
+                is_behind,
+                self.replicas_in_rack(index, node, None),
+                self.load.removal_gain(node),
+            )
         };
-        (0..placed.replicas.len()).max_by_key(badness).unwrap_or(0)
+        (0..assignment.replicas.len()).max_by_key(drop_priority).unwrap_or(0)
     }
 
-    /// Best is a move that costs no further copy, and then one that evens its own topic out.
-    fn best_to_move(&self, from: usize, to: usize) -> Option<usize> {
-        let fits = |&index: &usize| {
-            let placed = &self.partitions[index];
-            placed.place_of(from).is_some()
-                && placed.place_of(to).is_none()
+    /// Returns the partition whose replica is best moved between two nodes, among those that would span no fewer racks.
+    /// It prefers a move that adds no copy to the plan, and then one that evens out the partition's own topic.
+    fn best_partition_to_move(&self, from: usize, to: usize) -> Option<usize> {
+        let can_move = |&index: &usize| {
+            let assignment = &self.partitions[index];
+            assignment.position_of(from).is_some()
+                && assignment.position_of(to).is_none()
                 && self.is_movable(index)
-                && self.rack_mates(index, to, Some(from)) <= self.rack_mates(index, from, Some(from))
+                && self.replicas_in_rack(index, to, Some(from))
+                    <= self.replicas_in_rack(index, from, Some(from))
         };
-        (0..self.partitions.len()).filter(fits).min_by_key(|&index| {
-            let copies = i8::from(self.had(index, from)) - i8::from(self.had(index, to));
+        (0..self.partitions.len()).filter(can_move).min_by_key(|&index| {
+            let copies = i8::from(self.had_replica(index, from)) - i8::from(self.had_replica(index, to));
             (copies, Reverse(self.load.excess(from, to, self.partitions[index].topic)))
         })
     }

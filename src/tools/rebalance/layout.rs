@@ -1,25 +1,28 @@
-//! Where everything is: a cluster's nodes and its partitions' replicas, as the admin APIs tell them.
+//! Reads a cluster's nodes and the replicas of its partitions through the admin APIs.
 
 use std::collections::BTreeMap;
 
+use super::PlanError;
 use crate::client::{self, Cluster, PartitionName};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::protocol::wire::{DescribedBroker, MovingPartition};
 
+/// The current placement of a cluster's replicas.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub cluster_id: String,
-    /// In order of id. Every replica is on one of them.
+    /// The nodes in order of id. Every replica is on one of them.
     pub nodes: Vec<Node>,
-    /// In order of name.
+    /// The partitions in order of name.
     pub partitions: Vec<Partition>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub id: NodeId,
-    /// That of its first shard.
+    /// The address of the node's first shard.
     pub address: String,
+    /// The node's rack. A node without one is treated as a rack of its own.
     pub rack: String,
     pub shards: usize,
     pub is_live: bool,
@@ -30,28 +33,36 @@ pub struct Partition {
     pub name: PartitionName,
     pub is_internal: bool,
     pub leader: Option<BrokerId>,
-    /// As they will be once any reassignment is over. The first is the preferred leader.
+    /// The replicas as they will be once any reassignment is over. The first is the preferred leader.
     pub replicas: Vec<BrokerId>,
+    #[deprecated = "isr"]
     pub in_sync: Vec<BrokerId>,
-    /// Those of them that have batches which cannot be read.
+    /// The members of the ISR that have batches which cannot be read.
     pub damaged: Vec<BrokerId>,
+    /// The replicas that a reassignment is adding.
     pub adding: Vec<BrokerId>,
+    /// The replicas that a reassignment is removing.
     pub removing: Vec<BrokerId>,
 }
 
+/// Returns the node that a broker is a shard of, or an id that no node has if the broker id is not valid.
 pub fn node_of(broker: BrokerId) -> NodeId {
     broker.split().map_or(NodeId(u16::MAX), |(node, _)| node)
 }
 
+/// Returns whether any of the brokers is a shard of `node`.
 pub fn has_node(brokers: &[BrokerId], node: NodeId) -> bool {
     brokers.iter().any(|&broker| node_of(broker) == node)
 }
 
+/// Returns the ids as plain integers, for printing.
+#[deprecated = "broker_numbers"]
 pub fn numbers(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|broker| broker.0).collect()
 }
 
 impl Node {
+    /// Returns a placeholder for a node that has replicas but is not registered.
     fn absent(id: NodeId) -> Self {
         Self { id, address: String::new(), rack: String::new(), shards: 1, is_live: false }
     }
@@ -62,12 +73,12 @@ impl Partition {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
-    /// Whether the node holds a replica, even one that is on its way in or out.
+    /// Returns whether the node holds a replica, including one that a reassignment is adding or removing.
     pub fn involves(&self, node: NodeId) -> bool {
         has_node(&self.replicas, node) || has_node(&self.removing, node)
     }
 
-    /// Replicas that a reassignment is still adding are not expected to be in sync.
+    /// Returns whether a replica is missing from the ISR. Replicas that a reassignment is still adding do not count.
     pub fn is_under_replicated(&self) -> bool {
         let mut expected = self.replicas.iter().chain(&self.removing);
         expected.any(|broker| !self.adding.contains(broker) && !self.in_sync.contains(broker))
@@ -80,7 +91,8 @@ impl Layout {
         Self::read_with(cluster, moving)
     }
 
-    /// As [`Self::read`], but with these reassignments. The rest needs no controller.
+    /// Reads the layout, taking `moving` as the reassignments in progress. Unlike [`Self::read`], this works without a
+    /// controller.
     pub fn read_with(
         cluster: &mut Cluster,
         mut moving: BTreeMap<PartitionName, MovingPartition>,
@@ -90,11 +102,12 @@ impl Layout {
             for found in topic.partitions {
                 let name =
                     PartitionName::new(topic.name.as_deref().unwrap_or_default(), found.partition_index);
-                // A reassignment may have ended since it was listed, so its own list of replicas goes with it.
-                let settled = MovingPartition { replicas: found.replica_nodes, ..Default::default() };
+                // A reassignment may have ended since it was listed. Its own list of replicas is used, because only
+                // that list is sure to agree with what it adds and removes.
+                let not_moving = MovingPartition { replicas: found.replica_nodes, ..Default::default() };
                 let MovingPartition {
                     replicas, adding_replicas: adding, removing_replicas: removing, ..
-                } = moving.remove(&name).unwrap_or(settled);
+                } = moving.remove(&name).unwrap_or(not_moving);
                 partitions.push(Partition {
                     name,
                     is_internal: topic.is_internal,
@@ -118,7 +131,7 @@ impl Layout {
             address: format!("cluster {}", described.cluster_id),
             problem: "does not number its brokers as Raudal does".to_owned(),
         })?;
-        // A peer that has yet to start may have been given replicas, and so may one that is unregistered.
+        // Replicas may be assigned to a peer that has not started yet, or to a node that has been unregistered.
         for partition in &partitions {
             for id in partition.replicas.iter().chain(&partition.removing).copied().map(node_of) {
                 nodes.entry(id).or_insert_with(|| Node::absent(id));
@@ -127,19 +140,24 @@ impl Layout {
         Ok(Self { cluster_id: described.cluster_id, nodes: nodes.into_values().collect(), partitions })
     }
 
-    pub fn node(&self, id: NodeId) -> Result<&Node, String> {
-        self.nodes.iter().find(|node| node.id == id).ok_or_else(|| format!("there is no node {id}"))
+    pub fn node(&self, id: NodeId) -> Result<&Node, PlanError> {
+        self.nodes.iter().find(|node| node.id == id).ok_or(PlanError::UnknownNode(id))
     }
 
-    /// Forgets all other topics, unless `topics` is empty.
-    pub fn keep_topics(&mut self, topics: &[String]) -> Result<(), String> {
+    /// Drops the partitions of all topics but `topics`. An empty list keeps every topic.
+    pub fn keep_topics(&mut self, topics: &[String]) -> Result<(), PlanError> {
         self.partitions.retain(|partition| topics.is_empty() || topics.contains(&partition.name.topic));
-        let is_missing = |topic: &&String| self.partitions.iter().all(|found| found.name.topic != **topic);
-        topics.iter().find(is_missing).map_or(Ok(()), |topic| Err(format!("there is no topic {topic}")))
+        for topic in topics {
+            if !self.partitions.iter().any(|partition| partition.name.topic == *topic) {
+                return Err(PlanError::UnknownTopic(topic.clone()));
+            }
+        }
+        Ok(())
     }
 }
 
-/// `None` unless the ids stand for shards that count up from 0 on every node.
+/// Groups the brokers into nodes. Returns `None` unless the ids stand for shards that count up from 0 on every node, as
+/// Raudal's do.
 fn nodes_of(mut brokers: Vec<DescribedBroker>) -> Option<BTreeMap<NodeId, Node>> {
     brokers.sort_by_key(|broker| broker.broker_id);
     let mut nodes = BTreeMap::new();
@@ -152,7 +170,10 @@ fn nodes_of(mut brokers: Vec<DescribedBroker>) -> Option<BTreeMap<NodeId, Node>>
             shards: 0,
             is_live: !broker.is_fenced,
         });
-        node.shards = Some(node.shards + 1).filter(|_| node.shards == usize::from(shard))?;
+        if node.shards != usize::from(shard) {
+            return None;
+        }
+        node.shards += 1;
     }
     Some(nodes)
 }

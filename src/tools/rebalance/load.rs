@@ -1,23 +1,28 @@
-//! Counts replicas or leaders on each node or shard, in all and by topic.
+//! Counts the replicas or leaders on each node or shard, in total and by topic.
 
 use std::cmp::Ordering;
 
 use rustc_hash::FxHashMap;
 
-/// Places and topics are indexes. A place's fair share is in proportion to its weight.
+/// The counts for a set of locations, which are either nodes or the shards of one node. Locations and topics are
+/// identified by index. A location's fair share is proportional to its weight.
 pub struct Load {
     weights: Vec<i64>,
     totals: Vec<i64>,
+    /// The count for each pair of a location and a topic.
     by_topic: FxHashMap<(usize, usize), i64>,
 }
 
-/// A count for each unit of weight, compared exactly.
+/// The fraction `count / weight`. Fractions are compared exactly, so that rounding cannot affect a plan.
 #[derive(Clone, Copy, Debug)]
-pub struct Share(i64, i64);
+pub struct Share {
+    count: i64,
+    weight: i64,
+}
 
 impl Ord for Share {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.0 * other.1).cmp(&(other.0 * self.1))
+        (self.count * other.weight).cmp(&(other.count * self.weight))
     }
 }
 
@@ -41,42 +46,51 @@ impl Load {
         Self { totals: vec![0; weights.len()], weights, by_topic: FxHashMap::default() }
     }
 
-    pub fn add(&mut self, place: usize, topic: usize, count: i64) {
-        self.totals[place] += count;
-        *self.by_topic.entry((place, topic)).or_default() += count;
+    pub fn add(&mut self, location: usize, topic: usize, count: i64) {
+        self.totals[location] += count;
+        *self.by_topic.entry((location, topic)).or_default() += count;
     }
 
-    pub fn shift(&mut self, from: usize, to: usize, topic: usize) {
+    /// Moves one replica or leader of the topic from one location to another.
+    pub fn transfer(&mut self, from: usize, to: usize, topic: usize) {
         self.add(from, topic, -1);
         self.add(to, topic, 1);
     }
 
-    /// What one more adds to the sum of count² / weight, which is least when the shares are fair.
-    pub fn cost(&self, place: usize) -> Share {
-        Share(2 * self.totals[place] + 1, self.weights[place])
+    /// Returns how much one more replica here would add to the imbalance. The imbalance is the sum of count² / weight
+    /// over all locations, which is smallest when the shares are fair.
+    pub fn addition_cost(&self, location: usize) -> Share {
+        Share { count: 2 * self.totals[location] + 1, weight: self.weights[location] }
     }
 
-    /// What one fewer takes off that sum. Moving only while it exceeds the cost must come to an end.
-    pub fn relief(&self, place: usize) -> Share {
-        Share(2 * self.totals[place] - 1, self.weights[place])
+    /// Returns how much one replica fewer here would take off the imbalance. A move whose gain exceeds its cost always
+    /// lowers the imbalance, so a loop of such moves ends.
+    pub fn removal_gain(&self, location: usize) -> Share {
+        Share { count: 2 * self.totals[location] - 1, weight: self.weights[location] }
     }
 
-    pub fn of_topic(&self, place: usize, topic: usize) -> Share {
-        Share(self.by_topic.get(&(place, topic)).copied().unwrap_or(0), self.weights[place])
+    /// Returns the location's count for one topic, relative to its weight.
+    pub fn of_topic(&self, location: usize, topic: usize) -> Share {
+        Share {
+            count: self.by_topic.get(&(location, topic)).copied().unwrap_or(0),
+            weight: self.weights[location],
+        }
     }
 
-    /// How much more of the topic `from` has than `to`.
+    /// Returns how much larger the topic's share is on `from` than on `to`.
     pub fn excess(&self, from: usize, to: usize, topic: usize) -> Share {
-        let Share(a, a_weight) = self.of_topic(from, topic);
-        let Share(b, b_weight) = self.of_topic(to, topic);
-        Share(a * b_weight - b * a_weight, a_weight * b_weight)
+        let from = self.of_topic(from, topic);
+        let to = self.of_topic(to, topic);
+        Share { count: from.count * to.weight - to.count * from.weight, weight: from.weight * to.weight }
     }
 
-    /// The pairs of `places` between which a move would make the shares fairer, the most urgent first.
-    pub fn uneven_pairs(&self, places: &[usize]) -> Vec<(usize, usize)> {
-        let all = places.iter().flat_map(|&from| places.iter().map(move |&to| (from, to)));
-        let mut pairs: Vec<_> = all.filter(|&(from, to)| self.relief(from) > self.cost(to)).collect();
-        pairs.sort_by_key(|&(from, to)| (std::cmp::Reverse(self.relief(from)), self.cost(to)));
+    /// Returns each source and destination among `locations` for which a move would lower the imbalance. The fullest
+    /// source comes first, and for each source the emptiest destination.
+    pub fn uneven_pairs(&self, locations: &[usize]) -> Vec<(usize, usize)> {
+        let all = locations.iter().flat_map(|&from| locations.iter().map(move |&to| (from, to)));
+        let mut pairs: Vec<_> =
+            all.filter(|&(from, to)| self.removal_gain(from) > self.addition_cost(to)).collect();
+        pairs.sort_by_key(|&(from, to)| (std::cmp::Reverse(self.removal_gain(from)), self.addition_cost(to)));
         pairs
     }
 }

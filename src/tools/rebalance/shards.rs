@@ -1,52 +1,77 @@
 //! Chooses each replica's shard within its node.
 
-use super::draft::Draft;
+use super::draft::DraftPlan;
 use super::load::Load;
 
-impl Draft<'_> {
-    /// Gives the new replicas a shard. With `even_out`, old ones may change shard too.
+/// Identifies one replica in the plan.
+#[derive(Clone, Copy)]
+struct ReplicaRef {
+    /// The index of the partition.
+    index: usize,
+    /// The replica's position in the partition's list, where 0 is the preferred leader.
+    position: usize,
+}
+
+impl DraftPlan<'_> {
+    /// Chooses each new replica's shard. With `even_out`, existing replicas may also move to another shard of their
+    /// node.
     pub fn assign_shards(&mut self, even_out: bool) {
-        for node in self.open_nodes().collect::<Vec<_>>() {
+        for node in self.eligible_nodes().collect::<Vec<_>>() {
             let mut load = Load::new(std::iter::repeat_n(1, self.layout.nodes[node].shards));
-            let held = self.partitions.iter().enumerate();
-            let held = held.filter_map(|(index, placed)| Some((index, placed.place_of(node)?)));
+            let on_node = self.partitions.iter().enumerate();
+            let on_node = on_node.filter_map(|(index, assignment)| {
+                Some(ReplicaRef { index, position: assignment.position_of(node)? })
+            });
             // Leaders do the most work, so they are spread first and the followers fill the gaps.
-            let (leaders, followers): (Vec<_>, Vec<_>) = held.partition(|&(_, place)| place == 0);
+            let (leaders, followers): (Vec<_>, Vec<_>) = on_node.partition(|replica| replica.position == 0);
             for replicas in [leaders, followers] {
-                self.fill(node, &replicas, &mut load);
-                while even_out && self.shift_one(node, &replicas, &mut load) {}
+                self.assign_missing_shards(node, &replicas, &mut load);
+                while even_out && self.move_one_replica(node, &replicas, &mut load) {}
             }
         }
     }
 
-    /// `replicas` holds each one's partition and its place there.
-    fn fill(&mut self, node: usize, replicas: &[(usize, usize)], load: &mut Load) {
+    /// Adds `replicas` to `load`, and puts each that has no shard on the least loaded one. Replicas that have a shard
+    /// are counted first, so that the choice takes them into account.
+    fn assign_missing_shards(&mut self, node: usize, replicas: &[ReplicaRef], load: &mut Load) {
         let mut replicas = replicas.to_vec();
-        replicas.sort_by_key(|&(index, place)| self.partitions[index].replicas[place].shard.is_none());
-        for (index, place) in replicas {
-            let placed = &mut self.partitions[index];
-            let shard = *placed.replicas[place].shard.get_or_insert_with(|| {
+        replicas.sort_by_key(|&ReplicaRef { index, position }| {
+            self.partitions[index].replicas[position].shard.is_none()
+        });
+        for ReplicaRef { index, position } in replicas {
+            let assignment = &mut self.partitions[index];
+            let shard = *assignment.replicas[position].shard.get_or_insert_with(|| {
                 let shards = 0..self.layout.nodes[node].shards;
                 shards
-                    .min_by_key(|&shard| (load.cost(shard), load.of_topic(shard, placed.topic)))
+                    .min_by_key(|&shard| (load.addition_cost(shard), load.of_topic(shard, assignment.topic)))
                     .unwrap_or(0)
             });
-            load.add(shard, placed.topic, 1);
+            load.add(shard, assignment.topic, 1);
         }
     }
 
-    /// Says whether a move was worth making.
-    fn shift_one(&mut self, node: usize, replicas: &[(usize, usize)], load: &mut Load) -> bool {
-        let to = (0..self.layout.nodes[node].shards).min_by_key(|&shard| load.cost(shard)).unwrap_or(0);
-        let choices =
-            replicas.iter().filter(|&&(index, _)| self.is_movable(index)).filter_map(|&(index, place)| {
-                let placed = &self.partitions[index];
-                let from = placed.replicas[place].shard.filter(|&from| load.relief(from) > load.cost(to))?;
-                Some((load.relief(from), load.excess(from, to, placed.topic), from, index, place))
-            });
-        let Some((.., from, index, place)) = choices.max() else { return false };
-        self.partitions[index].replicas[place].shard = Some(to);
-        load.shift(from, to, self.partitions[index].topic);
+    /// Moves one of `replicas` to the node's least loaded shard. Returns false if no move would improve the balance.
+    fn move_one_replica(&mut self, node: usize, replicas: &[ReplicaRef], load: &mut Load) -> bool {
+        let to =
+            (0..self.layout.nodes[node].shards).min_by_key(|&shard| load.addition_cost(shard)).unwrap_or(0);
+        let choices = replicas.iter().filter(|&&ReplicaRef { index, .. }| self.is_movable(index)).filter_map(
+            |&ReplicaRef { index, position }| {
+                let assignment = &self.partitions[index];
+                let from = assignment.replicas[position]
+                    .shard
+                    .filter(|&from| load.removal_gain(from) > load.addition_cost(to))?;
+                Some((
+                    load.removal_gain(from),
+                    load.excess(from, to, assignment.topic),
+                    from,
+                    index,
+                    position,
+                ))
+            },
+        );
+        let Some((.., from, index, position)) = choices.max() else { return false };
+        self.partitions[index].replicas[position].shard = Some(to);
+        load.transfer(from, to, self.partitions[index].topic);
         true
     }
 }

@@ -1,11 +1,11 @@
-//! The planner on layouts that are written out, and on random ones.
+//! Tests the planner on fixed layouts and on random ones.
 
 use std::collections::BTreeSet;
 
 use super::*;
 use crate::tools::rebalance::layout::{Node, numbers};
 
-/// Nodes from 1 up, each with its rack and its number of shards.
+/// Returns a layout with nodes numbered from 1, each with the given rack and number of shards.
 fn layout(nodes: &[(&str, usize)]) -> Layout {
     let node = |(id, &(rack, shards)): (u16, &(&str, usize))| Node {
         id: NodeId(id),
@@ -17,7 +17,7 @@ fn layout(nodes: &[(&str, usize)]) -> Layout {
     Layout { cluster_id: String::new(), nodes: (1..).zip(nodes).map(node).collect(), partitions: Vec::new() }
 }
 
-fn plain(nodes: usize) -> Layout {
+fn single_shard_nodes(nodes: usize) -> Layout {
     layout(&[("a", 1), ("b", 1), ("c", 1), ("d", 1)][..nodes])
 }
 
@@ -40,12 +40,13 @@ impl Layout {
         self
     }
 
-    /// Returns the number of copies.
-    fn apply(&mut self, changes: Result<Vec<Change>, String>) -> usize {
+    /// Applies a plan to the layout, and returns the number of copies that it needs.
+    fn apply(&mut self, changes: Result<Vec<Change>, PlanError>) -> usize {
         let changes = changes.unwrap();
         for Change { name, to, .. } in &changes {
             let partition = &mut self.partitions[name.partition as usize];
-            (partition.replicas, partition.in_sync) = (to.clone(), to.clone());
+            partition.replicas = to.clone();
+            partition.in_sync = to.clone();
         }
         changes.iter().map(Change::copies).sum()
     }
@@ -54,7 +55,7 @@ impl Layout {
         self.apply(rebalance(self, |_| factor))
     }
 
-    /// How many of the first `depth` replicas of each partition are on each broker.
+    /// Returns how many replicas each broker has, counting only the first `depth` replicas of each partition.
     fn counts<const N: usize>(&self, depth: usize, brokers: [i32; N]) -> [usize; N] {
         let all = || self.partitions.iter().flat_map(|partition| partition.replicas.iter().take(depth));
         brokers.map(|id| all().filter(|broker| broker.0 == id).count())
@@ -66,7 +67,7 @@ const ALL: usize = usize::MAX;
 
 #[test]
 fn a_new_node_gets_its_share_of_each_topic_and_nothing_else_is_copied() {
-    let mut layout = plain(4).with("large", 24, &[1, 2, 3]).with("small", 8, &[2, 3, 1]);
+    let mut layout = single_shard_nodes(4).with("large", 24, &[1, 2, 3]).with("small", 8, &[2, 3, 1]);
     assert_eq!(layout.rebalance(None), 24);
     assert_eq!((layout.counts(ALL, [1, 2, 3, 4]), layout.counts(LEADERS, [1, 2, 3, 4])), ([24; 4], [8; 4]));
     layout.keep_topics(&["small".to_owned()]).unwrap();
@@ -84,7 +85,8 @@ fn leaders_and_shards_are_evened_out_without_a_copy() {
 #[test]
 fn leadership_passes_along_a_chain_of_nodes() {
     let ring = [[1, 2], [1, 4], [2, 3], [4, 3]];
-    let mut layout = ring.iter().fold(plain(4), |layout, replicas| layout.with("t", 1, replicas));
+    let mut layout =
+        ring.iter().fold(single_shard_nodes(4), |layout, replicas| layout.with("t", 1, replicas));
     assert_eq!((layout.rebalance(None), layout.counts(LEADERS, [1, 2, 3, 4])), (0, [1; 4]));
 }
 
@@ -102,15 +104,15 @@ fn spanning_racks_comes_before_even_nodes() {
 
 #[test]
 fn raising_the_factor_copies_only_the_new_replicas_and_lowering_it_none() {
-    let mut layout = plain(3).with("t", 6, &[1]);
+    let mut layout = single_shard_nodes(3).with("t", 6, &[1]);
     assert_eq!((layout.rebalance(Some(3)), layout.counts(LEADERS, [1, 2, 3])), (12, [2; 3]));
     assert_eq!((layout.rebalance(Some(2)), layout.counts(ALL, [1, 2, 3])), (0, [4; 3]));
-    assert!(rebalance(&layout, |_| Some(4)).unwrap_err().contains("only 3 nodes are live"));
+    assert!(rebalance(&layout, |_| Some(4)).unwrap_err().to_string().contains("only 3 nodes are live"));
 }
 
 #[test]
 fn a_node_that_is_down_gains_nothing_and_is_the_first_to_lose_a_replica() {
-    let mut layout = plain(4).with("t", 6, &[1, 2, 3]);
+    let mut layout = single_shard_nodes(4).with("t", 6, &[1, 2, 3]);
     layout.nodes[0].is_live = false;
     assert_eq!(rebalance(&layout, |_| None), Ok(Vec::new()));
     layout.rebalance(Some(2));
@@ -120,7 +122,7 @@ fn a_node_that_is_down_gains_nothing_and_is_the_first_to_lose_a_replica() {
 #[test]
 fn draining_replaces_one_nodes_replicas_evenly_and_moves_no_others() {
     for is_live in [true, false] {
-        let mut layout = plain(4).with("t", 4, &[2, 1]).with("u", 3, &[2]);
+        let mut layout = single_shard_nodes(4).with("t", 4, &[2, 1]).with("u", 3, &[2]);
         layout.nodes[0].is_live = is_live;
         assert_eq!(layout.apply(drain(&layout, NodeId(1))), 4);
         assert_eq!(layout.counts(ALL, [1, 2, 3, 4]), [0, 7, 2, 2]);
@@ -129,8 +131,8 @@ fn draining_replaces_one_nodes_replicas_evenly_and_moves_no_others() {
 
 #[test]
 fn draining_is_refused_without_enough_nodes_or_a_leader() {
-    let mut layout = plain(3).with("t", 1, &[1, 2, 3]);
-    let refusal = |layout: &Layout, node| drain(layout, NodeId(node)).unwrap_err();
+    let mut layout = single_shard_nodes(3).with("t", 1, &[1, 2, 3]);
+    let refusal = |layout: &Layout, node| drain(layout, NodeId(node)).unwrap_err().to_string();
     assert!(refusal(&layout, 1).starts_with("topic t has 3 replicas, and only 2 live nodes would be left"));
     assert_eq!(refusal(&layout, 9), "there is no node 9");
     layout.partitions[0].leader = None;
@@ -141,7 +143,8 @@ fn draining_is_refused_without_enough_nodes_or_a_leader() {
 fn a_move_replaces_the_replica_on_the_same_node_or_else_the_preferred_leader() {
     let layout = layout(&[("a", 2), ("b", 2), ("c", 2)]).with("t", 1, &[1, 2]);
     let moved = |from: Option<u16>, to| {
-        let change = move_one(&layout, &layout.partitions[0], from.map(NodeId), BrokerId(to));
+        let change = move_one(&layout, &layout.partitions[0], from.map(NodeId), BrokerId(to))
+            .map_err(|error| error.to_string());
         change.map(|change| change.map(|change| (numbers(&change.to), change.copies())))
     };
     assert_eq!(moved(None, 1002), Ok(Some((vec![1, 1002], 0))));
