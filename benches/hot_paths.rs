@@ -1,4 +1,4 @@
-//! The steps of a produce and a fetch, each by itself: `cargo bench`.
+//! Benchmarks each step of a produce and a fetch separately. Run them with `cargo bench`.
 
 use std::hint::black_box;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use raudal::storage::log::{Log, Storage};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A batch of `count` records of letters, which compress to about two thirds.
+/// Returns a batch of `count` records of letters, which compress to about two thirds of their size.
 fn batch(count: usize, record_bytes: usize, codec: Compression) -> (Header, Vec<u8>) {
     let mut builder = BatchBuilder::default();
     let mut random = fastrand::Rng::with_seed(1);

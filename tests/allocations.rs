@@ -25,12 +25,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         SHARD_ALLOCATIONS.fetch_add(IS_SHARD.get().into(), Ordering::Relaxed);
-        // SAFETY: as above.
+        // SAFETY: the caller upholds the contract of `GlobalAlloc::alloc`, which is the same for `System`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `alloc` got this pointer from `System`, with the same layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -38,7 +38,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Sends a request in its latest version, with `records` in its one hole if it has one.
+/// Sends a request in its latest version, with `records` as its record set if it has one.
 fn send<R: Request>(stream: &mut TcpStream, request: &R, records: &[u8]) {
     let mut frame = Vec::new();
     let mut marks = Vec::new();
@@ -68,7 +68,7 @@ fn count_allocations(fsync: Fsync) {
     let dir = tempfile::tempdir().unwrap();
     let mut config =
         NodeConfig { data_dir: dir.path().to_owned(), fsync, open_files_per_shard: 64, ..Default::default() };
-    // Checkpoints come with time and not with requests, so on a slow machine they would blur the count.
+    // Checkpoints run on a timer and allocate, so on a slow machine they would add to the count.
     config.settings.sync_interval_ms = 3_600_000;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let [mut producer, mut consumer] =
@@ -119,8 +119,8 @@ fn count_allocations(fsync: Fsync) {
     let warm = SHARD_ALLOCATIONS.load(Ordering::Relaxed);
     (ROUNDS..2 * ROUNDS).for_each(&mut round);
     let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
-    // What remains is the index growing, the journal's next files, and a write to the segment each second.
-    // A single allocation on the path of a request would come to one in each round.
+    // A few allocations remain: for the growing index, the journal's next files, and a write to the segment each
+    // second. A single allocation on the request path would add one for every round, and so fail this check.
     assert!(warm > 0 && steady < ROUNDS as usize, "{steady} allocations in {ROUNDS} rounds with {fsync:?}");
 
     drop((stopper, producer, consumer));

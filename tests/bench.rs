@@ -1,4 +1,4 @@
-//! `raudal bench` against our own broker: its counts, its report and its care for topics.
+//! Tests `raudal bench` against a node: its counts, its report and how it treats topics.
 
 pub mod support;
 
@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use support::{Node, fresh_name, temp_dir, wait_for};
 
-/// A run that its record count or its topic's end finishes, so that no clock decides what it counts.
+/// Runs a benchmark that ends at its record count or at the topic's end, so that its counts do not depend on timing.
 fn bench(node: &Node, words: &str) -> Value {
     node.run_json(&format!("bench {words} --warmup 0 --duration 1m")).remove(0)
 }

@@ -5,11 +5,11 @@ use raudal::security::acl::{ANY, Acl, MATCH, Operation, PatternType, Permission,
 
 use crate::support::*;
 
-/// Lets the tests' anonymous connections manage ACLs.
+/// The flags that turn ACLs on and let the tests' anonymous connections manage them.
 pub const OPEN_ACLS: [&str; 2] = ["--acls", "--superuser=ANONYMOUS"];
 
 pub fn node_with_acls() -> Node {
-    Node::start(2, &[&quick(&[])[..], &OPEN_ACLS].concat())
+    Node::start(2, &[&quick_group_flags(&[])[..], &OPEN_ACLS].concat())
 }
 
 pub fn acl(pattern_type: PatternType, name: &str) -> Acl {
@@ -39,7 +39,7 @@ pub fn create(connection: &mut Connection, acls: &[Acl]) {
     assert_eq!(connection.call(&request).results, vec![CreatedAcl::default(); acls.len()]);
 }
 
-/// The name of each ACL that is selected, sorted. A prefix ends in `+`.
+/// Returns the name of each ACL that the filter selects, sorted. The name of a prefixed ACL ends in `+`.
 fn names(connection: &mut Connection, filter: &AclFilter) -> String {
     let response = connection.call(filter);
     assert_eq!(response.error_code, ErrorCode::NONE);

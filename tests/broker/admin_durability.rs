@@ -42,13 +42,13 @@ fn a_killed_node_has_them_back_from_its_snapshot_and_its_log() {
         before.iter().all(|list| list.contains("early") && list.contains("late") && !list.contains("gone"))
     );
     node.stop(Stop::Kill);
-    node.start_again(1, &[&quick(&[])[..], &OPEN_ACLS].concat());
+    node.start_again(1, &[&quick_group_flags(&[])[..], &OPEN_ACLS].concat());
     assert_eq!(everything(&node), before);
 }
 
 #[test]
 fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
     cluster.args.extend(OPEN_ACLS.map(String::from));
     cluster.args.push(secret_flag(&dir, "secret"));
@@ -69,7 +69,7 @@ fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
 
 #[test]
 fn a_node_does_not_start_without_enforcing_the_acls_of_its_cluster() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
     cluster.args.push(secret_flag(&dir, "secret"));
     let without_acls = cluster.args.clone();

@@ -8,7 +8,8 @@ use crate::support::*;
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
 
-/// The entity is written like `user=ann client-id`, where a type alone is its default. No value removes.
+/// Returns the quota changes for one entity, which is written like `user=ann client-id`. A type without a name means
+/// that type's default entity. A value of `None` removes the quota.
 fn entry(entity: &str, changes: &[(&str, Option<f64>)]) -> QuotasToAlter {
     let part = |word: &str| {
         let (entity_type, name) =
@@ -32,7 +33,7 @@ fn alter(connection: &mut Connection, entries: &[QuotasToAlter]) -> Vec<ErrorCod
     response.entries.iter().map(|entry| entry.error_code).collect()
 }
 
-/// The selected rates, sorted.
+/// Returns the rates that the filter selects, sorted.
 fn rates(
     connection: &mut Connection,
     filters: &[(&str, i8, Option<&str>)],

@@ -148,7 +148,7 @@ fn a_malformed_change_or_an_unknown_resource_gets_its_error() {
 }
 
 #[test]
-fn validating_gives_the_verdict_and_changes_nothing() {
+fn validating_reports_the_errors_and_changes_nothing() {
     let node = Node::start(1, &[]);
     let topic = node.topic(1, &[]);
     let mut connection = node.connect();

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::admin_acls::node_with_acls;
 use crate::support::*;
 
-/// The rows of a command's table, with single spaces.
+/// Returns the rows of the table that a command prints, with single spaces between the columns.
 fn rows(node: &Node, command: &str) -> Vec<String> {
     let output = node.run(command, "");
     let rows = output.lines().skip_while(|line| !line.starts_with("RESOURCE")).skip(1);

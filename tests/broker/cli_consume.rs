@@ -151,7 +151,7 @@ fn a_damaged_batch_ends_the_run_after_the_records_before_it() {
 fn aborted_and_open_transactions_are_printed_only_on_request() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Generation::Newer);
+    let mut producer = node.transactional_producer(Generation::Newer);
     producer.transact(&mut partition, "k=first", COMMIT);
     producer.transact(&mut partition, "k=aborted", ABORT);
     producer.transact(&mut partition, "k=second", COMMIT);

@@ -11,7 +11,7 @@ use crate::support::*;
 const BRISK: &[&str] = &["--set", "group.consumer.heartbeat.interval.ms=100"];
 const FOLLOW: &str = "consume t -g g --follow";
 
-/// The one-letter records that these members have printed, in order of the alphabet.
+/// Returns the one-letter records that these members have printed, in alphabetical order.
 fn letters(members: &[&Process]) -> String {
     let mut printed: Vec<_> = members.iter().flat_map(|member| member.stdout()).collect();
     printed.sort();
@@ -23,7 +23,7 @@ fn wait_for_letters(members: &[&Process], expected: &str) {
     wait_for(expected, || (letters(members) == expected).then_some(()));
 }
 
-/// A member that has printed and committed all the records.
+/// Starts a member, and waits until it has printed and committed all the records.
 fn caught_up(node: &Node) -> Process {
     let member = node.spawn(FOLLOW, "");
     wait_for_letters(&[&member], "abcdef");
@@ -117,7 +117,7 @@ fn a_member_that_the_group_dropped_joins_again() {
     assert!(!node.connect().call(&leave).error_code.is_error());
     wait_for("the warning", || member.stderr().contains("joining again").then_some(()));
     node.run("produce t -p 0", "g\n");
-    // As the warning says, a record that arrives while it joins may be printed twice.
+    // As the warning says, a record that arrives while the member rejoins may be printed twice.
     wait_for("a commit as a member", || (committed(&node, "g") == json!([5, 2])).then_some(()));
     assert_eq!(letters(&[&member]).trim_end_matches('g'), "abcdef");
     assert!(letters(&[&member]).ends_with('g'));

@@ -12,7 +12,7 @@ pub fn describe(node: &Node, group: &str) -> Value {
     node.run_json(&format!("group describe {group}")).remove(0)
 }
 
-/// One field of each entry of a JSON array.
+/// Returns one field of each entry of a JSON array.
 pub fn column(entries: &Value, field: &str) -> Value {
     entries.as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
 }
@@ -21,7 +21,7 @@ pub fn committed(node: &Node, group: &str) -> Value {
     column(&describe(node, group)["partitions"], "committed_offset")
 }
 
-/// A node whose topic `t` has two partitions, of four records and of two.
+/// Starts a node whose topic `t` has two partitions, with four records and two records.
 pub fn node_with_records(shards: usize, args: &[&str]) -> Node {
     let node = Node::start(shards, args);
     node.run("topic create t -p 2", "");

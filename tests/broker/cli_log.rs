@@ -1,4 +1,4 @@
-//! `raudal log dump` and `raudal log verify`, over a node's files and over files that were spoiled.
+//! `raudal log dump` and `raudal log verify`, on healthy files and on damaged ones.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ fn json_lines(process: &Process) -> Vec<Value> {
         .collect()
 }
 
-/// The file, byte and offset of each damage that `verify` reports.
+/// Returns the file, byte position and offset of each damage that `verify` reports.
 #[track_caller]
 fn damage(path: &Path) -> Vec<(PathBuf, usize, i64)> {
     let mut process = log("verify --json", path);
@@ -36,7 +36,8 @@ fn damage(path: &Path) -> Vec<(PathBuf, usize, i64)> {
     lines.iter().map(|line| place(&line["damage"])).collect()
 }
 
-/// A stopped node with three segments of four batches of two records. All but a segment's first are indexed.
+/// A stopped node with three segments, each of four batches of two records. Every batch but a segment's first has an
+/// index entry.
 struct Files {
     node: Node,
     segments: Vec<PathBuf>,
@@ -56,7 +57,7 @@ impl Files {
         Self { segments: node.files(&partition.topic, 0, ".log"), batch_bytes: sent(0).len(), node }
     }
 
-    /// The damage that is reported while `path` is changed.
+    /// Returns the damage that is reported while the file at `path` has the edit that `change` makes.
     #[track_caller]
     fn damage_with(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> Vec<(PathBuf, usize, i64)> {
         let sound = fs::read(path).unwrap();

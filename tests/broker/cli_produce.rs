@@ -121,7 +121,8 @@ fn a_broker_that_stays_away_ends_the_run_at_the_first_unacknowledged_line() {
     producer.assert_fails_with(&["line 2:", &node.address()]);
 }
 
-/// Passes on requests and replies until the client leaves, or until the reply to a produce if `lossy`.
+/// Relays requests and responses until the client disconnects. If `lossy` is set, hangs up in place of relaying a
+/// produce response.
 fn relay(mut client: TcpStream, broker: &str, lossy: bool) -> io::Result<()> {
     let mut broker = TcpStream::connect(broker)?;
     let read_frame = |from: &mut TcpStream| {

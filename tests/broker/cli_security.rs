@@ -1,5 +1,5 @@
-//! The client commands over TLS and SASL: by flags, variables and properties files, and what they say
-//! when they are turned away.
+//! The client commands over TLS and SASL, configured by flags, variables and properties files, and their messages when
+//! they are refused.
 
 use std::fs;
 use std::process::Command;
@@ -9,30 +9,30 @@ use raudal::protocol::wire::MetadataRequest;
 use raudal::security::acl::{Operation, ResourceType};
 use serde_json::Value;
 
-use crate::support::{Authority, Node, PASSWORD, Process, acl, raudal, wait_for};
+use crate::support::{CertificateAuthority, Node, PASSWORD, Process, acl, raudal, wait_for};
 
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 
 /// A node with ACLs and a listener of each protocol. Its `SSL` listener requires a certificate.
-struct Site {
+struct SecureNode {
     node: Node,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
-impl Site {
+impl SecureNode {
     fn start(args: &[&str]) -> Self {
-        let authority = Authority::named("site");
+        let authority = CertificateAuthority::named("site");
         let own = authority.issue("node");
         let ca = authority.ca();
         let tls =
             ["--listener", "SSL://127.0.0.1:0,SASL_SSL://127.0.0.1:0", "--tls-cert", &own, "--tls-ca", &ca];
-        let node = Node::guarded(&[&tls[..], &["--superuser", "CN=ann,O=Test"], args].concat());
+        let node = Node::with_sasl_and_acls(&[&tls[..], &["--superuser", "CN=ann,O=Test"], args].concat());
         authority.write("password", format!("{PASSWORD}\r\n"));
         node.run("topic create t", "");
         Self { node, authority }
     }
 
-    /// `@` stands for the directory of the authority's files.
+    /// Replaces `@` in `text` with the directory of the certificate authority's files.
     fn expand(&self, text: &str) -> String {
         text.replace('@', self.authority.ca().trim_end_matches("ca.pem"))
     }
@@ -51,7 +51,7 @@ impl Site {
         process.assert_succeeds()
     }
 
-    /// Lists the topics with nothing but a properties file.
+    /// Lists the topics with a client that is configured only by a properties file.
     fn list_by_file(&self, listener: &str, text: &str) -> Process {
         let text =
             format!("bootstrap.servers=127.0.0.1:{}\n{}", self.node.port_of(listener), self.expand(text));
@@ -64,8 +64,8 @@ const AS_ADMIN: &str = "--tls-ca @ca.pem --user admin --sasl-password-file @pass
 
 #[test]
 fn every_command_works_over_sasl_and_tls() {
-    let site = Site::start(&[]);
-    let run = |words: &str, input| site.run("SASL_SSL", &format!("{words} {AS_ADMIN}"), input);
+    let secure = SecureNode::start(&[]);
+    let run = |words: &str, input| secure.run("SASL_SSL", &format!("{words} {AS_ADMIN}"), input);
     let lines = format!("{}\nlast\n", "x".repeat(300_000));
     run("produce t", &lines);
     assert_eq!(run("consume t", ""), lines);
@@ -85,7 +85,7 @@ fn every_command_works_over_sasl_and_tls() {
 
 #[test]
 fn bench_moves_small_and_large_requests_over_tls() {
-    let site = Site::start(&[]);
+    let secure = SecureNode::start(&[]);
     for (words, side, records) in [
         (
             "produce --record-size 900KB --partitions 4 --partitions-per-request 4 --records 16",
@@ -96,38 +96,38 @@ fn bench_moves_small_and_large_requests_over_tls() {
         ("e2e --batch-size 0 --connections 3 --records 300", "consumed", 300),
     ] {
         let report =
-            site.run("SASL_SSL", &format!("bench {words} --warmup 0 --duration 1m --json {AS_ADMIN}"), "");
+            secure.run("SASL_SSL", &format!("bench {words} --warmup 0 --duration 1m --json {AS_ADMIN}"), "");
         assert_eq!(serde_json::from_str::<Value>(&report).unwrap()[side]["records"], records, "{words}");
     }
 }
 
 #[test]
 fn each_mechanism_and_a_certificate_get_in_by_flags_and_by_variables() {
-    let site = Site::start(&[]);
+    let secure = SecureNode::start(&[]);
     for mechanism in ["PLAIN", "scram-sha-256", "SCRAM-SHA-512"] {
         assert_eq!(
-            site.run("SASL_SSL", &format!("topic list {AS_ADMIN} --sasl-mechanism {mechanism}"), ""),
+            secure.run("SASL_SSL", &format!("topic list {AS_ADMIN} --sasl-mechanism {mechanism}"), ""),
             "t\n"
         );
     }
-    site.authority.issue("ann");
-    assert_eq!(site.run("SSL", "topic list --tls-ca @ca.pem --tls-cert @ann.pem", ""), "t\n");
+    secure.authority.issue("ann");
+    assert_eq!(secure.run("SSL", "topic list --tls-ca @ca.pem --tls-cert @ann.pem", ""), "t\n");
 
-    let mut command = site.command("SASL_SSL", "topic list");
+    let mut command = secure.command("SASL_SSL", "topic list");
     command.envs([
         ("RAUDAL_CLIENT_TLS", "1"),
         ("RAUDAL_SASL_USER", "admin"),
         ("RAUDAL_SASL_PASSWORD", PASSWORD),
     ]);
-    assert_eq!(Process::spawn(command.env("SSL_CERT_FILE", site.authority.ca())).assert_succeeds(), "t\n");
+    assert_eq!(Process::spawn(command.env("SSL_CERT_FILE", secure.authority.ca())).assert_succeeds(), "t\n");
 }
 
 #[test]
 fn javas_and_librdkafkas_files_are_read() {
-    let site = Site::start(&[]);
+    let secure = SecureNode::start(&[]);
     let inline = |path: String| fs::read_to_string(path).unwrap().trim().replace('\n', " \\\n  ");
-    let ca = inline(site.authority.ca());
-    let ann = inline(site.authority.issue("ann"));
+    let ca = inline(secure.authority.ca());
+    let ann = inline(secure.authority.issue("ann"));
     let (chain, key) = ann.split_at(ann.find("-----BEGIN PRIVATE").unwrap());
     let jaas = format!(
         "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config={SCRAM} username=\"admin\" password=\"{PASSWORD}\";"
@@ -147,30 +147,30 @@ fn javas_and_librdkafkas_files_are_read() {
         ),
     ] {
         let text = format!("security.protocol={protocol}\n{text}");
-        assert_eq!(site.list_by_file(protocol, &text).assert_succeeds(), "t\n", "{text}");
+        assert_eq!(secure.list_by_file(protocol, &text).assert_succeeds(), "t\n", "{text}");
     }
 }
 
 #[test]
 fn a_flag_beats_the_file() {
-    let site = Site::start(&[]);
+    let secure = SecureNode::start(&[]);
     let stale =
         "bootstrap.servers=nowhere\nsecurity.protocol=SASL_SSL\nssl.ca.location=gone\nsasl.mechanism=PLAIN";
-    site.authority.write("stale", format!("{stale}\nsasl.username=old\nsasl.password=older"));
-    assert_eq!(site.run("SASL_SSL", &format!("topic list --command-config @stale {AS_ADMIN}"), ""), "t\n");
+    secure.authority.write("stale", format!("{stale}\nsasl.username=old\nsasl.password=older"));
+    assert_eq!(secure.run("SASL_SSL", &format!("topic list --command-config @stale {AS_ADMIN}"), ""), "t\n");
     let mut other_user =
-        site.command("SASL_SSL", "topic list --command-config @stale --tls-ca @ca.pem --user admin");
+        secure.command("SASL_SSL", "topic list --command-config @stale --tls-ca @ca.pem --user admin");
     Process::spawn(&mut other_user).assert_fails_with(&["user admin needs a password"]);
 }
 
 #[test]
 fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
-    let site = Site::start(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-256"]);
-    let foreign = Authority::named("foreign");
-    site.node.connect().set_password("bob", PASSWORD);
-    site.node.connect().set_acls([acl("bob", (Operation::Describe, ResourceType::Topic, "t"))]);
-    site.authority.write("wrong", "incorrect horse");
-    site.authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]);
+    let secure = SecureNode::start(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-256"]);
+    let foreign = CertificateAuthority::named("foreign");
+    secure.node.connect().set_password("bob", PASSWORD);
+    secure.node.connect().set_acls([acl("bob", (Operation::Describe, ResourceType::Topic, "t"))]);
+    secure.authority.write("wrong", "incorrect horse");
+    secure.authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]);
     let own = foreign.issue("ann");
     let ca = foreign.ca();
     for (listener, flags, cause) in [
@@ -198,32 +198,32 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
             "the ACLs let this user write to no topic",
         ),
     ] {
-        // Retries would outlast the test.
+        // The timeout is an hour, so a command that retried this error would fail the test.
         let mut process =
-            Process::spawn(&mut site.command(listener, &format!("produce t --timeout 3600 {flags}")));
+            Process::spawn(&mut secure.command(listener, &format!("produce t --timeout 3600 {flags}")));
         process.write_stdin(b"record\n");
         process.assert_fails_with(&[cause]);
         assert!(!process.stderr().contains("horse"), "{flags}");
     }
-    site.node.run("produce t", "record");
-    let mut reader =
-        site.command("SASL_PLAINTEXT", "consume t --timeout 3600 --user bob --sasl-password-file @password");
+    secure.node.run("produce t", "record");
+    let mut reader = secure
+        .command("SASL_PLAINTEXT", "consume t --timeout 3600 --user bob --sasl-password-file @password");
     Process::spawn(&mut reader).assert_fails_with(&["cannot read t-0: the ACLs do not allow it"]);
 }
 
 #[test]
 fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_unless_told_not_to() {
-    let files = Authority::named("other");
+    let files = CertificateAuthority::named("other");
     let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::new(["broker.example".to_owned()]).unwrap();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let own = files.write("own.pem", params.self_signed(&key).unwrap().pem() + &key.serialize_pem());
     let node = Node::start(1, &["--listener", "SSL://127.0.0.1:0", "--tls-cert", &own]);
-    let site = Site { node, authority: files };
+    let secure = SecureNode { node, authority: files };
     let list = |trusted: &str, algorithm: &str| {
         let settings =
             format!("ssl.ca.location=@{trusted}\nssl.endpoint.identification.algorithm={algorithm}");
-        site.list_by_file("SSL", &format!("security.protocol=SSL\n{settings}"))
+        secure.list_by_file("SSL", &format!("security.protocol=SSL\n{settings}"))
     };
     list("own.pem", "https").assert_fails_with(&["for another name", "127.0.0.1", "broker.example"]);
     list("ca.pem", "").assert_fails_with(&["self-signed certificate that is not trusted"]);
@@ -232,12 +232,12 @@ fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_un
 
 #[test]
 fn a_connection_logs_in_again_before_its_session_ends() {
-    let node = Node::guarded(&["--set", "connections.max.reauth.ms=1000"]);
+    let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1000"]);
     let login = Login { mechanism: Default::default(), user: "admin".into(), password: PASSWORD.into() };
     let options = Options { login: Some(login), ..Options::default() };
     let mut connection =
         Connection::open(&format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT")), &options).unwrap();
-    // A later session that is not renewed shows when the first has ended.
+    // This session starts later and is not renewed. Once it has expired, the first session would have expired too.
     let mut witness = node.connect_as("bob");
     let request = MetadataRequest::default();
     wait_for("a session to end", || {
@@ -251,10 +251,10 @@ fn a_connection_logs_in_again_before_its_session_ends() {
 
 #[test]
 fn a_quota_for_the_files_client_id_slows_the_commands_and_fails_none() {
-    let site = Site::start(&[]);
-    site.node.run("user quota set --client-id slow --produce 100KB --fetch 100KB", "");
-    site.authority.write("slow", "client.id=slow");
-    let run = |words: &str, input| site.run("PLAINTEXT", &format!("{words} --command-config @slow"), input);
+    let secure = SecureNode::start(&[]);
+    secure.node.run("user quota set --client-id slow --produce 100KB --fetch 100KB", "");
+    secure.authority.write("slow", "client.id=slow");
+    let run = |words: &str, input| secure.run("PLAINTEXT", &format!("{words} --command-config @slow"), input);
     let lines = format!("{}\n", "x".repeat(999)).repeat(130);
     run("produce t", &lines);
     assert_eq!(run("consume t", ""), lines);

@@ -26,10 +26,12 @@ fn a_user_is_created_changed_listed_and_deleted() {
 
 #[test]
 fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let dir = temp_dir();
     let password = " río ";
-    let logs_in = |password| SaslMechanism::ALL.map(|it| node.stranger().log_in(it, "ann", password).is_ok());
+    let logs_in = |password| {
+        SaslMechanism::ALL.map(|it| node.connect_without_login().log_in(it, "ann", password).is_ok())
+    };
     let path = dir.path().join("password");
     let utf16 = "\u{feff} río \r\n".encode_utf16();
     for saved in

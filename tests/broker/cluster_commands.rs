@@ -34,10 +34,10 @@ fn status_shows_what_a_dead_node_leaves_offline_or_short_and_can_wait_for_its_re
     );
     let problems = format!("node {dead} is down; 1 partition is offline; 1 partition is under-replicated");
     assert!(cluster.any().run("cluster status", "").contains(&problems));
-    let mut patient = cluster.any().spawn("cluster status --wait", "");
+    let mut waiting = cluster.any().spawn("cluster status --wait", "");
     cluster.any().spawn("cluster status --wait --timeout 1", "").assert_fails_with(&[&problems]);
     cluster.start(&[dead]);
-    assert!(patient.assert_succeeds().contains("is healthy"));
+    assert!(waiting.assert_succeeds().contains("is healthy"));
 }
 
 #[test]
@@ -74,18 +74,18 @@ fn rebalance_fills_a_new_node_and_drain_empties_a_live_one_and_a_dead_one() {
 
 #[test]
 fn a_cluster_is_not_healthy_before_its_peers_have_joined() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let peers = std::mem::take(&mut cluster.peers);
     cluster.start(&[1]);
     cluster.stop(1, Stop::Terminate);
     cluster.peers = peers;
     cluster.start(&[1, 2]);
     cluster.wait_for_quorum(&[1, 2], &[]);
-    let mut patient = cluster.any().spawn("cluster status --wait", "");
+    let mut waiting = cluster.any().spawn("cluster status --wait", "");
     let mut hasty = cluster.any().spawn("cluster status --wait --timeout 1", "");
     hasty.assert_fails_with(&["node 3 is in the controller's --peers and does not vote"]);
     cluster.start(&[3]);
-    assert!(patient.assert_succeeds().contains("voters 1,2,3"));
+    assert!(waiting.assert_succeeds().contains("voters 1,2,3"));
 }
 
 #[test]

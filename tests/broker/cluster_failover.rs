@@ -1,4 +1,4 @@
-//! Changes of leader: what survives them, and what must be cut off.
+//! Leader changes: which records survive them, and which must be truncated.
 
 use raudal::protocol::wire::*;
 
@@ -46,11 +46,11 @@ fn a_former_leader_never_shows_the_records_that_it_alone_had() {
     partition.append(&batch(&["a"]));
     cluster.stop(heir, Stop::Terminate);
     cluster.wait_for_isr(&topic, &[former]);
-    assert_eq!([partition.append_alone("lost"), partition.append_alone("lost")], [1, 2]);
+    assert_eq!([partition.append_with_acks_1("lost"), partition.append_with_acks_1("lost")], [1, 2]);
     cluster.stop(former, Stop::Kill);
     cluster.start(&[heir]);
     cluster.wait_for_leader(&topic, heir);
-    cluster.leader(&topic).append_alone("b");
+    cluster.leader(&topic).append_with_acks_1("b");
 
     cluster.start(&[former]);
     wait_for("the former leader to serve the new record", || {
@@ -70,7 +70,7 @@ fn replicas_that_led_in_turn_without_meeting_are_cut_back_to_their_last_common_e
     cluster.leader(&topic).append(&batch(&["both"]));
     cluster.stop(b, Stop::Terminate);
     cluster.leader(&topic).append(&batch(&["a1"]));
-    // Each writes at offset 1 and beyond, so neither the ends nor the high watermarks show where they part.
+    // Both replicas write at offset 1 and beyond, so only their leader epochs show where their logs diverge.
     for (leaving, coming, value) in [(a, b, "b1"), (b, a, "a2")] {
         cluster.stop(leaving, Stop::Terminate);
         cluster.start(&[coming]);
@@ -107,7 +107,7 @@ fn a_group_keeps_its_members_and_offsets_when_its_coordinator_dies() {
     cluster.stop(group.broker.0, Stop::Kill);
     let mut group = cluster.group("group");
     member.connection = group.connect();
-    member.beat();
+    member.heartbeat();
     assert_eq!((member.owned(&topic), group.offsets(&topic)), (vec![0], vec![(0, 7)]));
     assert_eq!(group.commit_as(member.identity(), &topic, 8), OK);
 }
@@ -119,7 +119,8 @@ fn a_terminated_node_hands_over_before_it_exits_and_leads_again_after_it_returns
     let topic = cluster.topic_on(&roles, &[]);
     cluster.leader(&topic).append(&batch(&["a"]));
     cluster.stop(controller, Stop::Terminate);
-    // Only a hand-over lets the others know this at once. Otherwise they would be holding an election.
+    // Another node can already be the leader only if the stopping node handed over. Otherwise the others would still be
+    // electing a controller.
     let leaders = cluster.running.iter().map(|&id| cluster[id].connect().state(&topic).unwrap().leader_id.0);
     assert!(leaders.into_iter().any(|leader| cluster.running.contains(&leader)));
     cluster.leader(&topic).append(&batch(&["b"]));

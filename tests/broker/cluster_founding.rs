@@ -1,4 +1,4 @@
-//! A new cluster: its founding, its defaults, where it puts replicas, and what it keeps out.
+//! A new cluster: its founding, its defaults, its placement of replicas, and the nodes that it refuses.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -28,7 +28,7 @@ fn three_empty_nodes_found_one_cluster_that_keeps_three_copies_by_default() {
 
 #[test]
 fn an_early_client_cannot_leave_the_offsets_with_fewer_copies_while_a_peer_is_down() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     for id in [1, 2] {
         cluster.launch(id);
     }
@@ -110,7 +110,7 @@ fn garbage_on_the_cluster_port_harms_nothing() {
 
 #[test]
 fn a_bad_list_of_peers_is_refused_with_the_flag_at_fault() {
-    let planned = Cluster::plan(1, &[]);
+    let planned = Cluster::unstarted(1, &[]);
     let [a, b] = [1, 2].map(|id| planned.cluster_address(id));
     for (peers, flag) in [
         (a.clone(), "--peers"),

@@ -5,19 +5,19 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-/// Only a planned change moves a leader then.
+/// Settings under which only a planned change moves a leader.
 const STEADY: [&str; 2] = ["broker.session.timeout.ms=60000", "auto.leader.rebalance.enable=false"];
 
 fn steady_cluster() -> Cluster {
-    let mut cluster = Cluster::plan(1, &STEADY);
+    let mut cluster = Cluster::unstarted(1, &STEADY);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     cluster.wait_for_leases();
     cluster
 }
 
-/// Writes with `acks=1` to a leader whose `successor` is paused, from before `change` until the leader refuses.
-/// It gives what was acknowledged.
+/// Pauses `successor`, and writes with `acks=1` from before `change` runs until the leader refuses a write. Returns the
+/// acknowledged values.
 fn write_through(
     cluster: &mut Cluster,
     topic: &Topic,
@@ -32,7 +32,7 @@ fn write_through(
         outcome.map(|_| written.push(value)).err()
     };
     cluster.pause(successor);
-    // The first may still reach the successor's socket.
+    // The first record may still reach the paused successor's socket, so write several.
     assert_eq!([write(), write(), write()], [None; 3]);
     change(cluster);
     assert_eq!(wait_for("the leader to refuse", write), ErrorCode::NOT_LEADER_OR_FOLLOWER);
@@ -64,7 +64,7 @@ fn a_terminated_leader_passes_over_a_follower_that_is_stuck() {
     let mut partition = cluster.leader(&topic);
     cluster.pause(stuck);
     let written = ["a", "b", "c"].map(String::from);
-    written.iter().for_each(|value| _ = partition.append_alone(value));
+    written.iter().for_each(|value| _ = partition.append_with_acks_1(value));
     cluster.stop(leader, Stop::Terminate);
     cluster.resume(stuck);
     cluster.wait_for_leader(&topic, controller);
@@ -111,7 +111,7 @@ fn a_partition_waits_for_a_terminated_leader_whose_records_no_follower_could_tak
     let mut partition = cluster.leader(&topic);
     cluster.stop(4, Stop::Terminate);
     cluster.wait_for_isr(&topic, &[leader]);
-    partition.append_alone("a");
+    partition.append_with_acks_1("a");
     cluster.stop(leader, Stop::Terminate);
     cluster.start(&[4]);
     assert_eq!(

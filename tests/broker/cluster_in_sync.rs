@@ -16,7 +16,7 @@ fn a_follower_that_lags_holds_writes_up_until_it_leaves_the_isr_and_rejoins_once
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a"]));
     cluster.pause(slow);
-    assert_eq!(partition.produce_in_haste(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(partition.produce_with_short_timeout(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
     assert_eq!(partition.end_offset(), 1);
     assert_eq!(partition.append(&batch(&["c"])), 2);
     cluster.wait_for_isr(&topic, &[leader, other]);
@@ -34,7 +34,7 @@ fn below_the_minimum_isr_acks_all_is_refused_and_the_high_watermark_stands_still
     partition.append(&batch(&["a"]));
     cluster.pause(follower);
     partition.send_produce(newest::<ProduceRequest>(), -1, &batch(&["b"]));
-    // A produce that waits does not hold up the append behind it.
+    // A produce that waits for replication does not hold up the next append on its connection.
     partition.send_produce(newest::<ProduceRequest>(), 1, &batch(&["c"]));
     let log = cluster[leader].files(&topic, 0, ".log").remove(0);
     wait_for("both appends", || {
@@ -54,7 +54,7 @@ fn below_the_minimum_isr_acks_all_is_refused_and_the_high_watermark_stands_still
 #[test]
 fn the_last_in_sync_replica_cannot_erase_committed_records_by_losing_its_tail() {
     for how in [Stop::Terminate, Stop::Kill] {
-        // The journal would restore the tail that this test takes away.
+        // Turn the journal off, because it would restore the end of the log that this test removes.
         let mut cluster = Cluster::of_three(1, &["raudal.journal.max.batch.bytes=0"]);
         let [_, last, eligible] = cluster.roles();
         let topic = cluster.topic_on(&[last, eligible], &[]);
@@ -68,7 +68,7 @@ fn the_last_in_sync_replica_cannot_erase_committed_records_by_losing_its_tail() 
         cluster.stop(last, Stop::Kill);
         let log = File::options().write(true).open(&cluster[last].files(&topic, 0, ".log")[0]).unwrap();
         log.set_len(kept.len() as u64).unwrap();
-        // A power cut takes only what was not synced, so nothing may say that it was.
+        // A power cut loses only unsynced records, so remove the files that say that these were synced.
         for marks in ["synced.mark", "recovery.checkpoint"].map(|name| cluster[last].files(&topic, 0, name)) {
             marks.iter().for_each(|path| fs::remove_file(path).unwrap());
         }
@@ -101,7 +101,7 @@ fn a_replica_that_is_out_of_sync_leads_only_when_an_unclean_election_is_asked_fo
     assert_eq!(refusal, ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
     assert_eq!(admin.elect(&by_request, election_type::UNCLEAN), OK);
     assert_eq!(admin.state(&by_setting).unwrap().leader_id, BrokerId::NONE);
-    admin.aim(&by_setting, 0).set("unclean.leader.election.enable", "true");
+    admin.for_partition(&by_setting, 0).set("unclean.leader.election.enable", "true");
     assert_eq!(write(&cluster, "b"), [1, 1]);
     cluster.start(&[leader]);
     assert_eq!([&by_request, &by_setting].map(|topic| cluster.agreed_values(topic)), [["a", "b"]; 2]);
@@ -121,7 +121,7 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_which_serves_only_what_is_comm
     assert_eq!(follower.produce(&batch(&["no"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
 
     cluster.pause(far);
-    leader.append_alone("b");
+    leader.append_with_acks_1("b");
     (request.min_bytes, request.max_wait_ms) = (1, FOREVER_MS);
     assert_eq!(values(&follower.fetch_with(&request).1), ["a"]);
     request.topics = follower.fetch_request(1).topics;
@@ -134,7 +134,7 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_which_serves_only_what_is_comm
 
 #[test]
 fn a_consumer_stays_with_the_leader_for_offsets_that_the_follower_in_its_rack_has_deleted() {
-    let mut cluster = Cluster::plan(1, &["log.retention.check.interval.ms=50"]);
+    let mut cluster = Cluster::unstarted(1, &["log.retention.check.interval.ms=50"]);
     cluster.peers = vec![1];
     cluster.start(&[1]);
     cluster.args.push("--retention-ms=3600000".into());
@@ -158,7 +158,7 @@ fn a_consumer_stays_with_the_leader_for_offsets_that_the_follower_in_its_rack_ha
 
 #[test]
 fn a_consumer_is_sent_only_to_a_follower_that_has_its_listener() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     cluster.peers = vec![1];
     let common = cluster.args.clone();
     let inside = "--listener=INSIDE:PLAINTEXT://127.0.0.1:0,SPARE:PLAINTEXT://127.0.0.1:0";
@@ -170,7 +170,7 @@ fn a_consumer_is_sent_only_to_a_follower_that_has_its_listener() {
     for (replicas, expected) in [(&[1, 2][..], -1), (&[1, 2, 3], 3)] {
         let topic = cluster.topic_on(replicas, &[]);
         cluster.leader(&topic).append(&batch(&["a"]));
-        let mut outside = Connection::open(cluster[1].port_of("OUTSIDE")).aim(&topic, 0);
+        let mut outside = Connection::open(cluster[1].port_of("OUTSIDE")).for_partition(&topic, 0);
         let request = FetchRequest { rack_id: "near".into(), ..outside.fetch_request(0) };
         assert_eq!(outside.fetch_with(&request).0.preferred_read_replica.0, expected);
     }

@@ -1,4 +1,5 @@
-//! Leases: a leader that is cut off stops before it is replaced, and one that cannot be replaced goes on.
+//! Leases: a disconnected leader stops serving before it is replaced, and a leader that cannot be replaced keeps
+//! serving.
 
 use std::io::Read;
 
@@ -48,7 +49,8 @@ fn a_leader_that_is_cut_off_from_its_peers_refuses_everything_before_its_success
     assert_eq!(fetching.receive_fetch().0.error_code, NOT_LEADER);
     assert_eq!(cluster.replica(cut, &sole).append(&batch(&["kept"])), 0);
 
-    // A client that keeps asking who leads loses its connection, and so turns to another node.
+    // The disconnected node closes the connection of a client that keeps asking for metadata, so that the client tries
+    // another node.
     let mut asking = cluster[cut].connect();
     wait_for("the connection to end", || {
         asking.send(newest::<MetadataRequest>(), &metadata_request(&topic.name, false), &[]);
@@ -59,7 +61,7 @@ fn a_leader_that_is_cut_off_from_its_peers_refuses_everything_before_its_success
     });
 
     cluster.leader(&topic).append(&batch(&["b"]));
-    cluster.set_links(cut, &others, LinkState::Whole);
+    cluster.set_links(cut, &others, LinkState::Connected);
     cluster.running.insert(cut);
     assert_eq!(cluster.agreed_values(&topic), ["a", "b"]);
     assert_eq!(cluster[cut].get("/ready").status, 200);
@@ -87,14 +89,14 @@ fn a_leader_serves_without_a_break_while_a_silent_controller_is_replaced() {
     let mut partition = cluster.leader(&topic);
     cluster.pause(controller);
     wait_for("the old controller to be fenced", || {
-        partition.append_alone("a");
+        partition.append_with_acks_1("a");
         (!partition.connection.live_brokers().contains(&controller)).then_some(())
     });
 }
 
 #[test]
 fn without_most_voters_a_partition_goes_on_for_as_long_as_its_in_sync_replicas_follow() {
-    let mut cluster = Cluster::plan(1, &["broker.session.timeout.ms=1000"]);
+    let mut cluster = Cluster::unstarted(1, &["broker.session.timeout.ms=1000"]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3, 4]);
     cluster.wait_for_leases();
@@ -119,7 +121,7 @@ fn without_most_voters_a_partition_goes_on_for_as_long_as_its_in_sync_replicas_f
 
 #[test]
 fn one_of_two_nodes_keeps_its_lease_since_the_other_cannot_replace_it() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     cluster.peers = vec![1, 2];
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2]);
@@ -128,6 +130,6 @@ fn one_of_two_nodes_keeps_its_lease_since_the_other_cannot_replace_it() {
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a"]));
     cluster.stop(2, Stop::Kill);
-    assert_eq!(partition.produce_in_haste(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(partition.produce_with_short_timeout(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
     assert_eq!((values(&partition.read_all()), cluster[1].get("/ready").status), (vec!["a".into()], 200));
 }

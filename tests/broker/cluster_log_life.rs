@@ -50,7 +50,7 @@ fn a_replica_that_was_away_until_its_end_was_trimmed_starts_again_from_the_leade
     assert_eq!(partition.trim(3), Ok(3));
     cluster.start(&[away]);
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
-    cluster.hand_to(&topic, &[away, leader, other]);
+    cluster.move_leadership(&topic, &[away, leader, other]);
     assert_eq!(cluster.leader(&topic).offsets(), [3]);
 }
 
@@ -81,7 +81,8 @@ fn a_tombstone_stays_until_a_replica_that_was_away_has_applied_it() {
     partition.put(9 * HOUR_MS, "deleted=1 kept=1");
     cluster.stop(away, Stop::Terminate);
     partition.put(8 * HOUR_MS, "deleted");
-    // Each round of compaction shows in the older `round` that it removes, and is a chance to drop the tombstone.
+    // Each pass of compaction removes the previous `round` record, which shows that it ran and could have dropped the
+    // tombstone.
     partition.put(7 * HOUR_MS, "round=1");
     for age_hours in [6, 4, 2] {
         let offset = partition.put(age_hours * HOUR_MS, "round=1");
@@ -96,9 +97,9 @@ fn a_tombstone_stays_until_a_replica_that_was_away_has_applied_it() {
 
     cluster.start(&[away]);
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
-    // Only a time ahead of the clock is sure to roll a segment that the returning replica has just begun.
+    // Only a timestamp in the future is sure to roll a segment that the returning replica has just created.
     partition.put(-5 * MINUTE_MS, "last=1");
     partition.wait_for_offsets(&[1, 8, 9, 10]);
-    cluster.hand_to(&topic, &[away, leader, other]);
+    cluster.move_leadership(&topic, &[away, leader, other]);
     cluster.leader(&topic).wait_for_offsets(&[1, 8, 9, 10]);
 }

@@ -102,7 +102,7 @@ fn a_voter_is_replaced_by_one_with_another_id() {
     wait_for("the node to be unregistered", || (cluster[4].connect().unregister(old) == OK).then_some(()));
     cluster.wait_for_quorum(&sorted([controller, kept, 4]), &[]);
 
-    // Two of four would be no majority.
+    // If the unregistered node still counted as a voter, the two remaining nodes would be no majority of the four.
     cluster.stop(kept, Stop::Kill);
     cluster.topic_on(&[4], &[]);
 }
@@ -124,7 +124,7 @@ fn an_unregistered_node_gets_no_replica_although_the_others_still_list_it_as_a_p
 
 #[test]
 fn a_standalone_node_grows_into_a_cluster_with_its_records_and_offsets() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     cluster.peers.clear();
     cluster.start(&[1]);
     let topic = cluster.topic_on(&[1], &[]);

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// Node 1 votes and finds node 2 by the name `second`. Its resolver has only a hosts file, and asks no name server.
+/// A cluster in which node 1 is a voter and finds node 2 by the name `second`. Its resolver uses only a hosts file, and
+/// no name server.
 struct Names {
     dir: TempDir,
     planned: Cluster,
@@ -20,7 +21,7 @@ impl Names {
     fn new() -> Self {
         let dir = temp_dir();
         fs::write(dir.path().join("nsswitch.conf"), "hosts: files\n").unwrap();
-        Self { dir, planned: Cluster::plan(1, &[]) }
+        Self { dir, planned: Cluster::unstarted(1, &[]) }
     }
 
     fn point_to(&self, addresses: &[&str]) {
@@ -28,7 +29,7 @@ impl Names {
         fs::write(self.dir.path().join("hosts"), lines).unwrap();
     }
 
-    /// Makes every lookup hang, since nobody writes to this pipe.
+    /// Makes every lookup hang, by making the hosts file a pipe that nobody writes to.
     fn hang(&self) {
         mknodat(CWD, self.dir.path().join("hosts"), FileType::Fifo, Mode::RWXU, 0).unwrap();
     }
@@ -44,7 +45,7 @@ impl Names {
         command
     }
 
-    /// Node 2, with its cluster port on 127.0.1.`host`.
+    /// Returns the command for node 2, with its cluster port on 127.0.1.`host`.
     fn second(&self, data_dir: &Path, host: i32) -> Command {
         let [first, own] = [1, host].map(|id| self.planned.cluster_address(id));
         serve(data_dir, 1, &["--node-id=2", &format!("--peers=1@{first},2@{own}")])
@@ -59,7 +60,7 @@ fn a_node_tries_every_address_keeps_the_last_answer_and_follows_a_new_one() {
     let mut second = Node::start_command(|dir| names.second(dir, 2));
     first.wait_until_ready();
 
-    // With two voters, the second is ready only once the first has connected to it.
+    // With two voters, the second node becomes ready only once the first has connected to it.
     second.stop(Stop::Kill);
     names.point_to(&[]);
     first.wait_for_log("WARN cannot resolve second");
@@ -81,7 +82,7 @@ fn lookups_that_hang_are_logged_and_hold_up_no_work_on_the_disk() {
     first.wait_for_log("no name server has answered for second yet");
     first.stop(Stop::Terminate);
 
-    // A directory that was standalone makes the node the only voter, so it serves without the second.
+    // After a standalone start the node is the only voter in its metadata, so it serves without the second node.
     first.start_again(1, &[]);
     first.stop(Stop::Terminate);
     first.process = Process::spawn(&mut names.first(&first.dir()));

@@ -19,16 +19,19 @@ fn a_throttled_reassignment_can_be_cancelled_and_a_freed_one_moves_the_records()
     let mut partition = cluster.leader(&topic);
     let mut admin = cluster[1].connect();
     throttle(&cluster, "1000");
-    // The replicas that are in sync already are not throttled.
+    // The throttle does not apply to replicas that are already in the ISR.
     for _ in 0..8 {
         partition.append(&bulky_batch(MIB / 2));
     }
     let log = partition.read_all();
     assert_eq!(admin.reassign(&topic, Some(&[3, 2])), OK);
     wait_for("the copy to begin", || cluster[3].holds(&topic).then_some(()));
-    assert_eq!(admin.moving(), [(vec![3], vec![1])]);
+    assert_eq!(admin.reassignments(), [(vec![3], vec![1])]);
     assert_eq!(admin.reassign(&topic, None), OK);
-    assert_eq!((admin.moving(), sorted(numbers(&cluster.state(&topic).replica_nodes))), (vec![], vec![1, 2]));
+    assert_eq!(
+        (admin.reassignments(), sorted(numbers(&cluster.state(&topic).replica_nodes))),
+        (vec![], vec![1, 2])
+    );
     wait_for("the partial copy to go", || (!cluster[3].holds(&topic)).then_some(()));
 
     assert_eq!(admin.reassign(&topic, Some(&[3, 2])), OK);
@@ -44,12 +47,12 @@ fn a_move_to_another_shard_keeps_the_very_same_files() {
     let topic = cluster.topic_on(&[1, 2], &[]);
     let mut old = cluster.leader(&topic);
     old.append(&batch(&["a"]));
-    // Open files keep their numbers from being used again.
+    // Keep the files open, so that new files could not get the same inode numbers.
     let open = || [1, 2].map(|id| std::fs::File::open(&cluster[id].files(&topic, 0, ".log")[0]).unwrap());
     let before = open();
     let epoch = cluster.state(&topic).leader_epoch;
     let mut admin = cluster[1].connect();
-    assert_eq!((admin.reassign(&topic, Some(&[1001, 1002])), admin.moving()), (OK, vec![]));
+    assert_eq!((admin.reassign(&topic, Some(&[1001, 1002])), admin.reassignments()), (OK, vec![]));
     cluster.wait_for_leader(&topic, 1001);
     assert!(cluster.state(&topic).leader_epoch > epoch);
     assert_eq!(cluster.leader(&topic).append(&batch(&["b"])), 1);

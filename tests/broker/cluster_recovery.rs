@@ -1,4 +1,4 @@
-//! `raudal cluster recover`: the way back when most voters have lost their disks.
+//! `raudal cluster recover`, which restores a cluster after most voters have lost their disks.
 
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
     let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
     let [controller, other, survivor] = cluster.roles();
     let topic = cluster.topic_on(&[controller, other, survivor], &[]);
-    let mut producer = cluster.any().transactor_named("payments", Generation::Newer).started();
+    let mut producer = cluster.any().transactional_producer_named("payments", Generation::Newer).started();
     producer.transact(&mut cluster.leader(&topic), "k=committed", COMMIT);
     producer.write(&mut cluster.leader(&topic), "k=open");
     cluster.stop(survivor, Stop::Kill);
@@ -84,7 +84,7 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
     cluster.redirect(&mut producer);
     producer.end(ABORT);
     for replicas in [[other, controller, survivor], [controller, other, survivor]].repeat(2) {
-        cluster.hand_to(&topic, &replicas);
+        cluster.move_leadership(&topic, &replicas);
     }
     let last_epoch = cluster.state(&topic).leader_epoch;
     let mut connections = [controller, other].map(|id| cluster[id].connect());
@@ -97,7 +97,7 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
 
     assert!(cluster.state(&topic).leader_epoch > last_epoch);
     assert!(cluster.any().connect().new_producer() > last_id);
-    let mut successor = cluster.any().transactor_named("payments", Generation::Newer).started();
+    let mut successor = cluster.any().transactional_producer_named("payments", Generation::Newer).started();
     assert!(successor.identity.0 > last_id, "{:?}", successor.identity);
     successor.transact(&mut cluster.leader(&topic), "k=new", COMMIT);
     assert_eq!(cluster.leader(&topic).committed(), ["committed", "new"]);

@@ -1,4 +1,4 @@
-//! The version of the protocol between nodes: when it rises, and whom it keeps out.
+//! The version of the protocol between nodes: when the cluster raises it, and which nodes it then refuses.
 
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
@@ -27,13 +27,13 @@ fn a_standalone_node_has_the_newest_version_as_soon_as_it_is_ready() {
 
 #[test]
 fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     let cluster_id = cluster[1].connect().call(&DescribeClusterRequest::default()).cluster_id;
     let cluster_id = Uuid::parse(&cluster_id).unwrap();
 
-    // Each greets another node, because a node logs only one refusal in five seconds.
+    // Each case connects to a different node, because a node logs only one refusal in five seconds.
     for (id, versions, reason) in [
         (
             1,
@@ -55,7 +55,7 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
 
 #[test]
 fn an_empty_node_neither_joins_nor_founds_a_cluster_beside_a_peer_that_is_too_new() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     cluster.peers = vec![1, 2];
     let peer = TcpListener::bind(cluster.cluster_address(2)).unwrap();
     peer.set_nonblocking(true).unwrap();

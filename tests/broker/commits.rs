@@ -142,7 +142,7 @@ fn offsets_are_deleted_unless_a_member_subscribes_to_their_topic() {
         if classic {
             group.classic_consumer(&read).owning(&read, &[0]);
         } else {
-            group.consumer(&[&read]).beat();
+            group.consumer(&[&read]).heartbeat();
         }
         assert_eq!(group.delete_offsets(&read, &[0]), Ok(vec![ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC]));
         assert_eq!(group.delete_offsets(&idle, &[0, 2]), Ok(vec![OK, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION]));

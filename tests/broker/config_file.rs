@@ -1,4 +1,4 @@
-//! `--config`: Kafka's `server.properties`, what beats it, and what it may not ask for.
+//! `--config`: reading Kafka's `server.properties`, the sources that override it, and the settings that are refused.
 
 use std::fs;
 use std::path::Path;
@@ -31,7 +31,7 @@ transaction.state.log.min.isr=1
 log.retention.hours=48
 ";
 
-/// `serve` in `dir`, with only the file to say where its data and its listener are.
+/// Returns a `serve` command that runs in `dir`, and gets its data directory and its listener only from the file.
 fn serve_file(dir: &Path, contents: impl AsRef<[u8]>) -> Command {
     fs::write(dir.join("server.properties"), contents).unwrap();
     let mut command = raudal();
@@ -53,7 +53,7 @@ fn setting(node: &Node, name: &str) -> String {
     node.connect().call(&asked).results[0].configs[0].value.as_deref().unwrap().to_owned()
 }
 
-/// `lines` start at line 2, after a listener on a free port.
+/// Checks that a file with `lines` is refused with these words. They start at line 2, after a listener on a free port.
 #[track_caller]
 fn assert_refused(lines: impl AsRef<[u8]>, words: &[&str]) {
     let contents = [b"listeners=PLAINTEXT://127.0.0.1:0\n", lines.as_ref()].concat();
@@ -160,7 +160,7 @@ fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
 
 #[test]
 fn a_file_gives_listeners_their_own_certificates_mechanisms_and_rules() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let file = format!(
         "listeners=INSIDE://127.0.0.1:0,OUTSIDE://127.0.0.1:0
          advertised.listeners=OUTSIDE://example.test:7000

@@ -1,4 +1,4 @@
-//! Framing, pipelining and fairness: one connection's conduct never harms another.
+//! Framing, pipelining and fairness: a misbehaving connection never harms another.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -138,13 +138,13 @@ fn a_client_that_never_reads_or_that_vanishes_harms_no_other() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     partition.append(&bulky_batch(900_000));
-    let mut deaf = node.connect();
+    let mut not_reading = node.connect();
     for _ in 0..500 {
-        deaf.send(12, &partition.fetch_request(0), &[]);
+        not_reading.send(12, &partition.fetch_request(0), &[]);
     }
     assert_eq!(partition.append(&batch(&["while it is stuck"])), 1);
     assert!(node.process.memory_bytes("VmRSS") < 200 * MIB);
-    drop(deaf);
+    drop(not_reading);
     assert_eq!(partition.append(&batch(&["after it left"])), 2);
 }
 
@@ -157,7 +157,7 @@ fn a_busy_connection_does_not_starve_another() {
     let burst = frame(&quiet.list_request(special_timestamp::LATEST), 5, 1, &[]).repeat(1000);
     let done = AtomicBool::new(false);
     let answered_bytes = AtomicUsize::new(0);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while let Ok(len @ 1..) = replies.read(&mut [0; 1 << 16]) {

@@ -11,14 +11,14 @@ use crate::support::*;
 
 const SMALL_BUDGET: &str = "raudal.answer.memory.bytes=64KiB";
 
-/// A long poll for one partition, which also names many topics without any.
+/// Returns a long-polling fetch of one partition, which also names many topics that have no partitions.
 fn wide_poll(partition: &Partition, topics: usize) -> FetchRequest {
     let mut request = FetchRequest { min_bytes: 1, max_wait_ms: FOREVER_MS, ..partition.fetch_request(0) };
     request.topics.resize(topics, FetchTopic { topic_id: Uuid([7; 16]), ..Default::default() });
     request
 }
 
-/// Creates topics, and gives a request for all that can be said of their settings.
+/// Creates topics, and returns the DescribeConfigs request that gets the largest response about them.
 fn describe_new_topics(node: &Node, count: usize) -> DescribeConfigsRequest {
     let topics = (0..count).map(|_| new_topic(1, &[])).collect();
     let created = node.connect().call(&CreateTopicsRequest { topics, ..Default::default() });
@@ -34,13 +34,13 @@ fn describe_new_topics(node: &Node, count: usize) -> DescribeConfigsRequest {
     }
 }
 
-/// A produce with the same batch for one partition, many times over.
+/// Sends one produce request that repeats the same batch for one partition `count` times.
 fn send_many(partition: &mut Partition, acks: i16, batch: &[u8], count: usize) {
     let request = partition.topic.produce_request(acks, &vec![(0, batch); count]);
     partition.connection.send(newest::<ProduceRequest>(), &request, &vec![batch; count]);
 }
 
-/// A sound batch of a kilobyte or so, with one record of this many zeros.
+/// Returns a valid batch that is compressed to about a kilobyte, with one record of `len` zeros.
 fn zeros(len: usize) -> Vec<u8> {
     build_batch(Compression::Zstd, [(now_ms(), &vec![0; len][..])])
 }

@@ -7,11 +7,11 @@ use raudal::protocol::wire::*;
 use crate::support::*;
 
 const VALUES: [&str; 5] = ["a", "b", "c", "d", "e"];
-/// Bytes of a batch: in its offset, its length, its leader epoch and its record. No checksum covers the first three.
+/// Byte positions in a batch's base offset, length, leader epoch and record. The checksum covers only the last of them.
 const PLACES: [usize; 4] = [7, 11, 15, 67];
 const EAGER_SCRUB: &str = "raudal.scrub.interval.ms=100";
 
-/// Where a byte of the batch at `offset` lies in its segment.
+/// Returns the position in the segment of byte `place` of the batch at `offset`.
 fn byte_of(offset: usize, place: usize) -> usize {
     offset * batch(&["a"]).len() + place
 }
@@ -32,7 +32,10 @@ fn on_one_node_a_damaged_batch_gets_an_error_and_the_rest_stays_readable() {
     let topics = PLACES.map(|_| node.topic(1, &[("index.interval.bytes", "0")]));
     topics.iter().for_each(|topic| fill(node.partition(topic, 0)));
     node.stop(Stop::Terminate);
-    topics.iter().zip(PLACES).for_each(|(topic, place)| rot(&node.first_segment(topic), byte_of(2, place)));
+    topics
+        .iter()
+        .zip(PLACES)
+        .for_each(|(topic, place)| flip_bit_on_disk(&node.first_segment(topic), byte_of(2, place)));
     let report = String::from_utf8(verify(&node).stdout()).unwrap();
     assert!(topics.iter().all(|topic| report.contains(&topic.name)), "{report}");
 
@@ -60,7 +63,8 @@ fn on_one_node_a_damaged_batch_gets_an_error_and_the_rest_stays_readable() {
 
 #[test]
 fn a_batch_that_was_served_before_is_checked_again_when_it_comes_from_the_disk() {
-    // A temporary directory may be in memory, where nothing is ever read from a disk.
+    // Use the build's disk, because the system's temporary directory may be in memory, where nothing is read from a
+    // disk.
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let node = Node::start_command(|_| serve(dir.path(), 1, &[]));
     let topic = node.topic(1, &[]);
@@ -68,7 +72,7 @@ fn a_batch_that_was_served_before_is_checked_again_when_it_comes_from_the_disk()
     let segment = dir.path().join(format!("{}-0/00000000000000000000.log", topic.name));
     wait_for("the segment", || (segment.metadata().ok()?.len() == byte_of(5, 0) as u64).then_some(()));
     assert_eq!(values(&node.partition(&topic, 0).fetch(0).unwrap()), VALUES);
-    rot(&segment, byte_of(2, 67));
+    flip_bit_on_disk(&segment, byte_of(2, 67));
     assert_eq!(values(&node.partition(&topic, 0).fetch(0).unwrap()), ["a", "b"]);
 }
 
@@ -83,7 +87,10 @@ fn replicas_that_are_all_damaged_in_different_places_are_found_by_the_scrub_and_
         Some(read()).filter(|all| all.iter().all(|it| it.len() == byte_of(5, 0)))
     });
 
-    segments.iter().enumerate().for_each(|(offset, path)| rot(path, byte_of(offset, PLACES[offset])));
+    segments
+        .iter()
+        .enumerate()
+        .for_each(|(offset, path)| flip_bit_on_disk(path, byte_of(offset, PLACES[offset])));
     [1, 2, 3].into_iter().for_each(|id| cluster[id].wait_for_log_line("repaired offsets"));
     assert_eq!(read(), sound);
     cluster.any().run("cluster status --wait", "");
@@ -97,11 +104,11 @@ fn a_damaged_leader_makes_way_so_that_a_replaced_node_copies_every_partition() {
     let topics = [(); 3].map(|()| cluster.topic_on(&[leader, sound, replaced], &[]));
     topics.iter().for_each(|topic| fill(cluster.leader(topic)));
     cluster.stop(leader, Stop::Terminate);
-    rot(&cluster[leader].first_segment(&topics[1]), byte_of(2, 67));
+    flip_bit_on_disk(&cluster[leader].first_segment(&topics[1]), byte_of(2, 67));
     cluster.start(&[leader]);
     for topic in &topics {
         cluster.wait_for_isr(topic, &[1, 2, 3]);
-        cluster.hand_to(topic, &[leader, sound, replaced]);
+        cluster.move_leadership(topic, &[leader, sound, replaced]);
     }
 
     cluster.wipe(replaced);
@@ -121,7 +128,7 @@ fn a_group_stays_available_beside_a_damaged_copy_of_its_offsets() {
     let replicas = numbers(&cluster.state(&offsets).replica_nodes);
     cluster.wait_for_isr(&offsets, &replicas);
     cluster.stop(replicas[0], Stop::Terminate);
-    rot(&cluster[replicas[0]].first_segment(&offsets), 70);
+    flip_bit_on_disk(&cluster[replicas[0]].first_segment(&offsets), 70);
     cluster.start(&[replicas[0]]);
     cluster.wait_for_isr(&offsets, &replicas);
 
@@ -134,14 +141,14 @@ fn a_group_stays_available_beside_a_damaged_copy_of_its_offsets() {
 fn a_damaged_index_of_aborted_transactions_exposes_nothing_and_is_rebuilt() {
     let mut node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Generation::Newer);
+    let mut producer = node.transactional_producer(Generation::Newer);
     producer.transact(&mut partition, "k=aborted", false);
     producer.transact(&mut partition, "k=committed", true);
     let topic = partition.topic.clone();
     let expected = partition.committed();
     node.stop(Stop::Terminate);
     // This is the last byte of the producer's id.
-    rot(&node.files(&topic, 0, ".txnindex")[0], 9);
+    flip_bit_on_disk(&node.files(&topic, 0, ".txnindex")[0], 9);
     assert!(String::from_utf8(verify(&node).stdout()).unwrap().contains(".txnindex is damaged"));
 
     node.start_again(1, &[]);
@@ -156,19 +163,19 @@ fn a_damaged_index_of_aborted_transactions_exposes_nothing_and_is_rebuilt() {
 fn accepting_the_loss_of_an_abort_marker_commits_nothing() {
     let mut node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Generation::Older);
+    let mut producer = node.transactional_producer(Generation::Older);
     producer.transact(&mut partition, "k=aborted", false);
     producer.transact(&mut partition, "k=committed", true);
     let topic = partition.topic.clone();
     let expected = partition.committed();
     let marker_byte = headers(&partition.read_all())[0].size_bytes;
     node.stop(Stop::Terminate);
-    rot(&node.first_segment(&topic), marker_byte + 67);
+    flip_bit_on_disk(&node.first_segment(&topic), marker_byte + 67);
 
     node.start_again(1, &[]);
     assert_eq!(node.partition(&topic, 0).fetch(1), Err(ErrorCode::CORRUPT_MESSAGE));
     node.run(&format!("cluster accept-loss {} 0", topic.name), "");
-    wait_for("the salvage", || node.connect().aim(&topic, 0).fetch(1).ok());
+    wait_for("the salvage", || node.connect().for_partition(&topic, 0).fetch(1).ok());
     assert_eq!(node.partition(&topic, 0).committed(), expected);
 }
 

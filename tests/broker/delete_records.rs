@@ -31,12 +31,12 @@ fn a_lookup_by_time_finds_no_record_before_the_start() {
 #[test]
 fn a_start_inside_a_batch_or_at_the_end_survives_a_restart() {
     for how in [Stop::Kill, Stop::Terminate] {
-        let mut node = Node::start(1, EAGER);
+        let mut node = Node::start(1, FREQUENT_CLEANUP);
         let mut partition = node.new_partition(&[]);
         partition.put(0, "a=1 b=1 c=1");
         for (asked, start) in [(1, 1), (-1, 3)] {
             assert_eq!(partition.trim(asked), Ok(start));
-            partition = node.restart_eager(how, &partition);
+            partition = node.restart_with_frequent_cleanup(how, &partition);
             assert_eq!((partition.start_offset(), partition.end_offset()), (start, 3), "{how:?}");
             assert_eq!(partition.fetch(start - 1), Err(ErrorCode::OFFSET_OUT_OF_RANGE));
         }
@@ -46,7 +46,7 @@ fn a_start_inside_a_batch_or_at_the_end_survives_a_restart() {
 
 #[test]
 fn the_segments_wholly_before_the_start_are_deleted() {
-    let node = Node::start(1, EAGER);
+    let node = Node::start(1, FREQUENT_CLEANUP);
     let mut partition = node.new_partition(&[("segment.ms", "60000")]);
     for age_hours in [2, 1, 0] {
         partition.put(age_hours * HOUR_MS, "a=1 b=1");
@@ -85,8 +85,14 @@ fn only_the_leader_of_a_known_partition_trims_it() {
     let topic = node.topic(1, &[]);
     let leader = node.connect().describe(&topic.name).partitions[0].leader_id;
     let (other, _) = *node.brokers.iter().find(|(id, _)| *id != leader).unwrap();
-    assert_eq!(node.connect_to(other).aim(&topic, 0).trim(0), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(
+        node.connect_to(other).for_partition(&topic, 0).trim(0),
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    );
     for (topic, index) in [(&topic, 1), (&topic, -1), (&Topic::unknown(), 0)] {
-        assert_eq!(node.connect().aim(topic, index).trim(0), Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+        assert_eq!(
+            node.connect().for_partition(topic, index).trim(0),
+            Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        );
     }
 }

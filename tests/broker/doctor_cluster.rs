@@ -1,4 +1,4 @@
-//! `raudal doctor` on clusters: a healthy one, one that lacks nodes, and ports that lead nowhere.
+//! `raudal doctor` on clusters: a healthy one, one with missing nodes, and one with unreachable ports.
 
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
@@ -10,29 +10,29 @@ use rustix::net::{AddressFamily, SocketType};
 use crate::support::*;
 
 const PORT: &str = "port-unreachable";
-/// No node is fenced for being slow, and no leader moves by itself.
+/// Settings under which no node is fenced for being slow, and no leader moves by itself.
 const STEADY: [&str; 2] = ["broker.session.timeout.ms=60000", "auto.leader.rebalance.enable=false"];
 
 fn replicated(cluster: &Cluster, partitions: i32, configs: &[(&str, &str)]) -> Topic {
     cluster.create(NewTopic { replication_factor: 3, ..new_topic(partitions, configs) })
 }
 
-/// Each partition of a topic, once its leader serves it.
+/// Connects to the leader of each partition of a topic, once that leader serves it.
 fn leaders(cluster: &Cluster, topic: &Topic) -> Vec<Partition> {
-    let aim = |found: MetadataPartition| {
+    let connect = |found: MetadataPartition| {
         let mut partition =
             Partition { index: found.partition_index, ..cluster.replica(found.leader_id.0, topic) };
         wait_for("the leader", || (partition.list(special_timestamp::LATEST).error_code == OK).then_some(()));
         partition
     };
-    cluster.any().connect().describe(&topic.name).partitions.into_iter().map(aim).collect()
+    cluster.any().connect().describe(&topic.name).partitions.into_iter().map(connect).collect()
 }
 
 #[test]
 fn a_healthy_cluster_gives_no_finding_idle_or_under_load() {
     let cluster = Cluster::of_three(2, &STEADY);
     cluster.any().doctor().finds(&[]);
-    // Retention bounds the logs, so the verdict does not depend on this machine's free space.
+    // Retention bounds the logs, so the findings do not depend on the free space of the machine that runs the test.
     let bounds = [("retention.bytes", "100000000"), ("segment.bytes", "10000000")];
     let events = replicated(&cluster, 6, &bounds);
     let table = replicated(&cluster, 6, &[("cleanup.policy", "compact"), bounds[1]]);
@@ -49,12 +49,12 @@ fn a_healthy_cluster_gives_no_finding_idle_or_under_load() {
         let starts = logs.iter_mut().map(|log| (log.index, log.append(&batch(&[&*value; 100]))));
         let mut commit = group.commit_request(&events, &Vec::from_iter(starts));
         tables.iter_mut().for_each(|log| _ = log.append(&keyed_batch(Compression::None, now_ms(), &rows)));
-        a.beat();
-        b.beat();
+        a.heartbeat();
+        b.heartbeat();
         (commit.member_id, commit.generation_id_or_member_epoch) = (a.identity().0.into(), a.identity().1);
         assert_eq!(group.commit_in(newest::<OffsetCommitRequest>(), &commit), [OK; 6]);
     };
-    // Enough for every threshold of size to be passed.
+    // This writes enough to pass every size threshold of the doctor's checks.
     (0..45).for_each(|_| step());
     let found = during(step, || cluster.any().doctor()).finds(&[]);
     assert!(
@@ -86,12 +86,12 @@ fn a_dead_node_shows_in_its_partitions_and_then_in_the_leaders() {
 
     cluster.start(&[victim]);
     for &id in &cluster.running {
-        cluster[id].follow(&found, "under-replicated", "raudal cluster status");
+        cluster[id].run_remedy(&found, "under-replicated", "raudal cluster status");
     }
     cluster.leader(&lone);
     let found = cluster.any().doctor().finds(&["leader-imbalance"]);
     assert_eq!(["fewest", "displaced"].map(|name| found.figure("leader-imbalance", name)), [1, 4]);
-    cluster.any().follow(&found, "leader-imbalance", "raudal cluster rebalance");
+    cluster.any().run_remedy(&found, "leader-imbalance", "raudal cluster rebalance");
     wait_for("the leaders to be even", || cluster.any().doctor().ids().is_empty().then_some(()));
 }
 
@@ -103,10 +103,11 @@ fn a_node_that_hangs_is_found_and_what_it_holds_is_not_called_healthy() {
     assert_eq!(cluster[other].connect().change((resource_type::BROKER, &other.to_string()), &change), OK);
     cluster.topic_on(&[victim], &[]);
     cluster.pause(victim);
-    // On a busy machine, a timeout this short may catch a live node too.
+    // On a busy machine, a healthy node may also miss a timeout this short.
     let found = wait_for("one port to fail", || {
-        let found = Diagnosis::of(&mut cluster[controller].command("doctor --interval 100ms --timeout 2s"));
-        (found.gaps() == ["unreachable: brokers, with their partitions and groups"]).then_some(found)
+        let found =
+            DoctorReport::of(&mut cluster[controller].command("doctor --interval 100ms --timeout 2s"));
+        (found.unchecked() == ["unreachable: brokers, with their partitions and groups"]).then_some(found)
     });
     assert_eq!(found.ids(), [PORT, "size-limits-differ"]);
     assert_eq!(
@@ -116,7 +117,7 @@ fn a_node_that_hangs_is_found_and_what_it_holds_is_not_called_healthy() {
     assert_eq!(found.text("size-limits-differ", "subject"), format!("node {controller}"));
 }
 
-/// A port of our own that refuses connections.
+/// Returns a socket that reserves a port and refuses connections, with the port's number.
 fn closed_port() -> (OwnedFd, u16) {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
     rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
@@ -129,7 +130,7 @@ fn advertised_ports_that_refuse_or_swallow_connections_are_found() {
     let mut ports = [closed_port(), closed_port()];
     ports.sort_by_key(|(_, port)| *port);
     let [(swallowing, first), (_refusing, second)] = ports;
-    // The kernel drops what a full backlog has no room for, as a firewall does.
+    // When the backlog is full, the kernel silently drops new connections, as a firewall does.
     rustix::net::listen(&swallowing, 0).unwrap();
     let _queued = TcpStream::connect(("127.0.0.1", first)).unwrap();
     let address = format!("127.0.0.1:{first}");
@@ -145,8 +146,8 @@ fn advertised_ports_that_refuse_or_swallow_connections_are_found() {
 
 #[test]
 fn an_advertised_port_that_leads_to_another_cluster_is_found() {
-    let stranger = Node::start(1, &[]);
-    let found = Node::start(1, &["--advertise", &stranger.address()]).doctor();
+    let other_cluster = Node::start(1, &[]);
+    let found = Node::start(1, &["--advertise", &other_cluster.address()]).doctor();
     assert!(found.text(PORT, "evidence").contains("belongs to another cluster"), "{found:?}");
 }
 

@@ -1,4 +1,4 @@
-//! `raudal doctor` on groups: those that retention threatens, and those with idle members.
+//! `raudal doctor` on groups: those whose unread records retention may delete, and those with idle members.
 
 use raudal::protocol::batch::Compression;
 use raudal::protocol::wire::*;
@@ -24,7 +24,7 @@ fn a_group_that_time_will_overtake_is_told_when() {
     let passed_s = (now_ms() - written_ms) / 1000;
     assert!((7199 - passed_s..=7200).contains(&found.figure(BEHIND, "seconds_left")), "{found:?}");
     assert_eq!((found.figure(BEHIND, "lag"), found.text(BEHIND, "severity")), (25, "warning"));
-    node.follow(&found, BEHIND, "raudal topic alter");
+    node.run_remedy(&found, BEHIND, "raudal topic alter");
     node.doctor().finds(&[]);
 }
 
@@ -36,9 +36,9 @@ fn a_group_that_size_will_overtake_is_found() {
     partition.append(&build_batch(Compression::None, soon));
     node.group().commit(&partition.topic, &[(0, 0)]);
     let found = node.doctor().finds(&[BEHIND]);
-    // Sixty records count as one a second, and there is room for nearly forty more.
+    // The sixty records count as a rate of one a second, and nearly forty more fit in `retention.bytes`.
     assert_eq!((found.figure(BEHIND, "seconds_left"), found.text(BEHIND, "severity")), (39, "critical"));
-    node.follow(&found, BEHIND, "raudal group delete");
+    node.run_remedy(&found, BEHIND, "raudal group delete");
     node.doctor().finds(&[]);
 }
 
@@ -46,7 +46,7 @@ fn a_group_that_size_will_overtake_is_found() {
 fn a_group_that_has_read_all_but_a_marker_is_not_behind() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[("retention.ms", "600000")]);
-    node.transactor(Generation::Newer).started().transact(&mut partition, "a=1", COMMIT);
+    node.transactional_producer(Generation::Newer).started().transact(&mut partition, "a=1", COMMIT);
     partition.wait_for_end(2);
     node.group().commit(&partition.topic, &[(0, 1)]);
     node.doctor().finds(&[]);
@@ -55,7 +55,7 @@ fn a_group_that_has_read_all_but_a_marker_is_not_behind() {
 }
 
 #[test]
-fn an_overtaken_group_of_any_name_is_shown_and_mended_safely() {
+fn an_overtaken_group_of_any_name_is_shown_and_repaired_safely() {
     const ID: &str = "group-overtaken";
     let node = Node::for_groups(1, &[]);
     let topic = node.topic(2, &[]);
@@ -74,7 +74,7 @@ fn an_overtaken_group_of_any_name_is_shown_and_mended_safely() {
     let found = node.doctor().finds(&[ID]);
     assert_eq!(found.text(ID, "subject"), format!("group {}, topic {}", group.id, topic.name));
     assert_eq!(found.figure(ID, "lost_records"), 5);
-    node.follow(&found, ID, "raudal group reset-offsets");
+    node.run_remedy(&found, ID, "raudal group reset-offsets");
     assert_eq!(group.offsets(&topic), [(0, 7), (1, 10)]);
     node.doctor().finds(&[]);
 }
@@ -87,7 +87,7 @@ fn members_without_a_partition_are_found_in_both_protocols() {
     let mut group = node.group();
     let [mut a, mut b, mut c] = [(); 3].map(|()| group.consumer(&[&topic]));
     group.settle(&mut [&mut a, &mut b]);
-    // The members of other protocols have no partitions to be short of.
+    // Members of other protocol types are not assigned partitions, so they do not count as idle.
     let workers = node.group();
     let _workers = workers.worker().alone().with(workers.worker());
     node.doctor().finds(&[]);
@@ -95,7 +95,7 @@ fn members_without_a_partition_are_found_in_both_protocols() {
     group.settle(&mut [&mut a, &mut b, &mut c]);
     let found = node.doctor().finds(&[ID]);
     assert_eq!(["members", "idle", "partitions"].map(|name| found.figure(ID, name)), [3, 1, 2]);
-    node.follow(&found, ID, "raudal topic add-partitions");
+    node.run_remedy(&found, ID, "raudal topic add-partitions");
     wait_for("the new partition to be dealt out", || {
         group.settle(&mut [&mut a, &mut b, &mut c]);
         [&a, &b, &c].iter().all(|member| member.owned(&topic).len() == 1).then_some(())
@@ -133,7 +133,7 @@ fn an_examination_creates_no_topic() {
 fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     use raudal::security::acl::{CLUSTER_NAME, Operation::*, ResourceType as Of};
 
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let mut partition = node.new_partition(&[("max.message.bytes", "1000")]);
     partition.append(&bulky_batch(900));
     node.group().commit(&partition.topic, &[(0, 1)]);
@@ -148,7 +148,7 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
         node.connect().set_acls(allowed.iter().map(|&what| acl("alice", what)));
         let mut command = raudal();
         let address = format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT"));
-        Diagnosis::of(
+        DoctorReport::of(
             command.args(DOCTOR.split(' ')).args(["--bootstrap", &address, "--command-config"]).arg(&profile),
         )
     };
@@ -163,7 +163,7 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     let found = examine(&documented[..1]);
     assert_eq!(found.ids(), [""; 0]);
     let denied = ["disks of brokers", "samples of batches", "settings of brokers", "settings of topics"];
-    assert_eq!(found.gaps(), denied.map(|what| format!("denied: {what}")));
-    assert_eq!(examine(&documented[..5]).gaps(), ["denied: groups"]);
+    assert_eq!(found.unchecked(), denied.map(|what| format!("denied: {what}")));
+    assert_eq!(examine(&documented[..5]).unchecked(), ["denied: groups"]);
     examine(&documented).finds(&["oversized-records"]);
 }

@@ -14,12 +14,12 @@ fn doctor(data_dir: &str) -> Command {
     command
 }
 
-/// `restrict` may only make system calls.
-fn under(restrict: fn() -> io::Result<()>) -> Diagnosis {
+/// Runs the doctor after `restrict` has run in its process. `restrict` may only make system calls.
+fn under(restrict: fn() -> io::Result<()>) -> DoctorReport {
     let mut command = doctor(".");
     // SAFETY: `restrict` neither allocates nor takes a lock, so it is safe between fork and exec.
     unsafe { command.pre_exec(restrict) };
-    Diagnosis::of(&mut command)
+    DoctorReport::of(&mut command)
 }
 
 #[test]
@@ -52,9 +52,9 @@ fn a_data_directory_in_memory_is_found_before_it_exists() {
     let dir = temp_dir();
     let parent = dir.path().display();
     let command = doctor(&format!("{}/not/yet", dir.path().display()));
-    let found = Diagnosis::of(&mut with_mounts(&format!("mount -t tmpfs tmpfs '{parent}'"), &command));
+    let found = DoctorReport::of(&mut with_mounts(&format!("mount -t tmpfs tmpfs '{parent}'"), &command));
     assert!(found.text(ID, "evidence").contains("tmpfs") && found.text(ID, "severity") == "critical");
-    assert!(!Diagnosis::of(&mut doctor("/proc/sys")).ids().contains(&ID));
+    assert!(!DoctorReport::of(&mut doctor("/proc/sys")).ids().contains(&ID));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_governor_that_saves_power_is_found() {
             "cd /sys/devices/system && cpus=$(echo cpu/cpu[0-9]*) && mount -t tmpfs tmpfs cpu && for cpu in $cpus; \
              do mkdir -p $cpu/cpufreq && echo {name} > $cpu/cpufreq/scaling_governor; done"
         );
-        Diagnosis::of(&mut with_mounts(&setup, &doctor("/")))
+        DoctorReport::of(&mut with_mounts(&setup, &doctor("/")))
     };
     assert!(with_governor("powersave").text("cpu-governor-slow", "evidence").contains("powersave"));
     assert!(!with_governor("performance").ids().contains(&"cpu-governor-slow"));

@@ -6,7 +6,7 @@ use raudal::protocol::batch::{BatchBuilder, Compression};
 
 use crate::support::*;
 
-/// Records that stay recent however slow the machine is.
+/// Returns a timestamp in the future, so that records stay recent however slow the machine is.
 fn soon_ms() -> i64 {
     now_ms() + 10 * MINUTE_MS
 }
@@ -47,7 +47,7 @@ fn a_partition_is_hot_only_beside_cool_ones_and_with_real_traffic() {
 
     fill(&node, (&topic, 0), 5, numbered);
     node.doctor().finds(&[]);
-    node.follow(&found, "hot-partition", "raudal topic add-partitions");
+    node.run_remedy(&found, "hot-partition", "raudal topic add-partitions");
     assert_eq!(node.connect().describe(&topic.name).partitions.len(), 6);
 }
 
@@ -71,7 +71,7 @@ fn a_core_with_two_busy_partitions_is_relieved_by_the_remedy() {
     let found = node.doctor().finds(&["hot-core"]);
     assert_eq!(found.text("hot-core", "subject"), "broker 1001");
     assert_eq!(found.figure("hot-core", "bytes") as usize / MIB, 66);
-    node.follow(&found, "hot-core", "raudal cluster move");
+    node.run_remedy(&found, "hot-core", "raudal cluster move");
     node.doctor().finds(&[]);
 }
 
@@ -87,7 +87,7 @@ fn a_record_near_the_limit_is_found_but_not_a_full_batch_of_small_ones() {
     partition.append(&batch(&["small"]));
     let found = node.doctor().finds(&["oversized-records"]);
     assert_eq!(found.figure("oversized-records", "record_bytes"), large.len() as i64);
-    node.follow(&found, "oversized-records", "raudal topic alter");
+    node.run_remedy(&found, "oversized-records", "raudal topic alter");
     node.doctor().finds(&[]);
 }
 
@@ -103,7 +103,7 @@ fn a_topic_limit_above_another_limit_is_found() {
         let found = node.doctor().finds(&[ID]);
         assert!(found.text(ID, "evidence").contains(setting), "{found:?}");
         assert_eq!(found.figure(ID, "lowest_bytes"), lowest);
-        node.follow(&found, ID, "raudal topic alter");
+        node.run_remedy(&found, ID, "raudal topic alter");
     }
     node.doctor().finds(&[]);
 }
@@ -142,13 +142,13 @@ fn a_compacted_topic_whose_keys_never_repeat_is_found() {
     write(0, &keys(0..2000));
     let found = node.doctor().finds(&["keys-never-repeat"]);
     assert_eq!(found.figure("keys-never-repeat", "keys"), 2000);
-    node.follow(&found, "keys-never-repeat", "raudal topic alter");
+    node.run_remedy(&found, "keys-never-repeat", "raudal topic alter");
     node.doctor().finds(&[]);
 }
 
 #[test]
 fn keys_that_compaction_made_unique_are_not_taken_for_keys_that_never_repeat() {
-    let node = Node::start(1, EAGER);
+    let node = Node::start(1, FREQUENT_CLEANUP);
     let mut partition = node.compacted_partition(&[]);
     partition.put(HOUR_MS, &format!("{} {}", keys(0..10), keys(0..2000)));
     partition.put(0, "last=value");
@@ -165,7 +165,7 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
     let piece = bulky_batch(8 << 10);
     let mut write = || {
         partition.append(&piece);
-        // The pace keeps the disk from being full too soon.
+        // This pause keeps the disk from filling up too soon.
         std::thread::sleep(Duration::from_millis(10));
     };
     // On a busy machine, two samples may see no write between them.
@@ -175,7 +175,7 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
         ["seconds_left", "free_bytes", "bytes_per_second"].map(|name| found.figure("disk-filling", name));
     let expected_s = (free - 48 * MIB as i64 / 10) / rate;
     assert!((left_s - expected_s).abs() <= 1 + expected_s / 100, "{found:?}");
-    node.follow(&found, "disk-filling", "raudal topic alter");
+    node.run_remedy(&found, "disk-filling", "raudal topic alter");
     during(&mut write, || node.doctor()).finds(&[]);
 
     let mut other = node.new_partition(&[]);
@@ -195,6 +195,6 @@ fn what_lies_beyond_the_bounds_is_listed() {
     }
     let found = node.doctor();
     assert_eq!(found.ids(), ["oversized-records"; 25]);
-    assert_eq!(found.gaps(), ["limit: batches of topics", "limit: further findings"]);
+    assert_eq!(found.unchecked(), ["limit: batches of topics", "limit: further findings"]);
     assert_eq!([0, 1].map(|gap| &found.0["unchecked"][gap]["count"]), [2, 103]);
 }

@@ -7,7 +7,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-/// Sends a fetch that only `min_bytes` can end, and lets the shard take it up.
+/// Sends a fetch that only reaching `min_bytes` can end, and waits until the shard has read it.
 fn start_long_poll(node: &Node, partition: &mut Partition, offset: i64, min_bytes: usize) {
     let request = FetchRequest {
         max_wait_ms: FOREVER_MS,
@@ -86,7 +86,7 @@ fn small_and_large_record_sets_keep_their_places_in_one_reply() {
     for (index, batch) in (0..).zip(&sent) {
         node.partition(&topic, index).append(batch);
     }
-    // Unread replies pile up past what the socket holds, so the broker has to resume in mid-send.
+    // The unread responses exceed the socket's buffers, so the broker has to resume a send that it has begun.
     for _ in 0..12 {
         connection.send(12, &topic.fetch_request((0..5).map(|index| (index, 0))), &[]);
     }

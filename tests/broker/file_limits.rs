@@ -12,7 +12,7 @@ fn start_under(resource: Resource, limit: u64, args: &[&str]) -> Node {
         let mut command = serve(dir, 1, args);
         let restrict =
             move || Ok(setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?);
-        // SAFETY: it makes one system call, so it is safe between fork and exec.
+        // SAFETY: `restrict` only makes one system call, so it is safe between fork and exec.
         unsafe { command.pre_exec(restrict) };
         command
     })

@@ -74,7 +74,7 @@ fn a_consumer_group_is_described_with_what_members_hold_and_are_meant_to_hold() 
     let topic = node.topic(1, &[]);
     let mut member = group.static_consumer(&topic, "a");
     member.request.rack_id = Some("east".into());
-    let epoch = member.beat().member_epoch;
+    let epoch = member.heartbeat().member_epoch;
     let held = AssignedTopic { topic_id: topic.id, topic_name: topic.name.clone(), partitions: vec![0] };
     let held = DescribedAssignment { topic_partitions: vec![held] };
     for version in ConsumerGroupDescribeRequest::VERSIONS {

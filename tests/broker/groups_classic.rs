@@ -151,7 +151,7 @@ fn a_member_that_took_an_id_and_vanished_does_not_block_the_group() {
     let mut leader = group.worker().alone();
     let mut ghost = group.worker();
     ghost.request.session_timeout_ms = 200;
-    ghost.enrol();
+    ghost.request_member_id();
     assert_eq!(leader.join().members.len(), 1);
     assert_eq!(ghost.try_join().error_code, ErrorCode::UNKNOWN_MEMBER_ID);
 }
@@ -162,7 +162,7 @@ fn a_leave_during_a_rebalance_completes_it_at_once() {
     let mut group = node.group();
     let (mut leader, mut other) = group.worker().with(group.worker());
     let mut pending = group.worker();
-    pending.enrol();
+    pending.request_member_id();
     leader.start_join();
     group.wait_for_status("classic PreparingRebalance");
     assert_eq!([other.leave(), pending.leave()], [OK; 2]);

@@ -14,15 +14,16 @@ fn a_lone_member_gets_every_partition_and_is_told_so_once() {
     let mut group = node.group();
     let topic = node.topic(3, &[]);
     let mut member = group.consumer(&[&topic]);
-    let joined = member.beat();
+    let joined = member.heartbeat();
     assert_eq!((joined.member_id.as_deref(), joined.member_epoch), (Some(member.identity().0), 2));
     assert_eq!((joined.heartbeat_interval_ms, member.owned(&topic)), (5000, vec![0, 1, 2]));
 
-    let brief = member.try_beat(|beat| {
-        (beat.rebalance_timeout_ms, beat.subscribed_topic_names, beat.topic_partitions) = (-1, None, None);
+    let brief = member.try_heartbeat(|heartbeat| {
+        (heartbeat.rebalance_timeout_ms, heartbeat.subscribed_topic_names, heartbeat.topic_partitions) =
+            (-1, None, None);
     });
     assert_eq!(brief, ConsumerGroupHeartbeatResponse { assignment: None, ..joined.clone() });
-    assert_eq!(member.beat().assignment.map(|all| all.topic_partitions.len()), Some(1));
+    assert_eq!(member.heartbeat().assignment.map(|all| all.topic_partitions.len()), Some(1));
     assert_eq!(group.commit_as(member.identity(), &topic, 1), OK);
     member.leave(LEAVE);
     assert_eq!(group.status(), "consumer Empty");
@@ -49,21 +50,27 @@ fn a_heartbeat_with_bad_values_is_refused_and_makes_no_group() {
     let invalid = ErrorCode::INVALID_REQUEST;
     type Change = fn(&mut ConsumerGroupHeartbeatRequest);
     let cases: [(Change, _); 13] = [
-        (|beat| beat.group_id.clear(), invalid),
-        (|beat| beat.member_id.clear(), invalid),
-        (|beat| beat.instance_id = Some(String::new()), invalid),
-        (|beat| beat.rack_id = Some(String::new()), invalid),
-        (|beat| beat.rebalance_timeout_ms = -1, invalid),
-        (|beat| beat.subscribed_topic_names = None, invalid),
-        (|beat| beat.topic_partitions = None, invalid),
-        (|beat| beat.topic_partitions = Some(vec![TopicPartitions::default()]), invalid),
-        (|beat| beat.member_epoch = LEAVE_STATIC, invalid),
-        (|beat| beat.member_epoch = -3, invalid),
-        (|beat| beat.member_epoch = 1, ErrorCode::GROUP_ID_NOT_FOUND),
-        (|beat| beat.server_assignor = Some("sticky".into()), ErrorCode::UNSUPPORTED_ASSIGNOR),
-        (|beat| beat.subscribed_topic_regex = Some("(".into()), ErrorCode::INVALID_REGULAR_EXPRESSION),
+        (|heartbeat| heartbeat.group_id.clear(), invalid),
+        (|heartbeat| heartbeat.member_id.clear(), invalid),
+        (|heartbeat| heartbeat.instance_id = Some(String::new()), invalid),
+        (|heartbeat| heartbeat.rack_id = Some(String::new()), invalid),
+        (|heartbeat| heartbeat.rebalance_timeout_ms = -1, invalid),
+        (|heartbeat| heartbeat.subscribed_topic_names = None, invalid),
+        (|heartbeat| heartbeat.topic_partitions = None, invalid),
+        (|heartbeat| heartbeat.topic_partitions = Some(vec![TopicPartitions::default()]), invalid),
+        (|heartbeat| heartbeat.member_epoch = LEAVE_STATIC, invalid),
+        (|heartbeat| heartbeat.member_epoch = -3, invalid),
+        (|heartbeat| heartbeat.member_epoch = 1, ErrorCode::GROUP_ID_NOT_FOUND),
+        (|heartbeat| heartbeat.server_assignor = Some("sticky".into()), ErrorCode::UNSUPPORTED_ASSIGNOR),
+        (
+            |heartbeat| heartbeat.subscribed_topic_regex = Some("(".into()),
+            ErrorCode::INVALID_REGULAR_EXPRESSION,
+        ),
     ];
-    assert_eq!(cases.map(|(change, _)| member.try_beat(change).error_code), cases.map(|(_, error)| error));
+    assert_eq!(
+        cases.map(|(change, _)| member.try_heartbeat(change).error_code),
+        cases.map(|(_, error)| error)
+    );
     assert_eq!(group.status(), "absent");
 }
 
@@ -78,13 +85,13 @@ fn a_partition_is_assigned_only_after_its_owner_has_given_it_up() {
     let held = first.request.topic_partitions.clone();
     assert_eq!((second.identity().1, second.owned(&topic)), (old_epoch + 1, vec![]));
 
-    assert_eq!((first.beat().member_epoch, first.owned(&topic).len()), (old_epoch, 1));
-    assert_eq!(first.try_beat(|beat| beat.topic_partitions = held).member_epoch, old_epoch);
-    second.beat();
+    assert_eq!((first.heartbeat().member_epoch, first.owned(&topic).len()), (old_epoch, 1));
+    assert_eq!(first.try_heartbeat(|heartbeat| heartbeat.topic_partitions = held).member_epoch, old_epoch);
+    second.heartbeat();
     assert_eq!((second.owned(&topic), group.status()), (vec![], "consumer Reconciling".into()));
 
-    assert_eq!(first.beat().member_epoch, old_epoch + 1);
-    second.beat();
+    assert_eq!(first.heartbeat().member_epoch, old_epoch + 1);
+    second.heartbeat();
     assert_eq!(sorted([first.owned(&topic), second.owned(&topic)]), [[0], [1]]);
     assert_eq!(group.status(), "consumer Stable");
 }
@@ -191,9 +198,10 @@ fn a_wrong_epoch_is_fenced_unless_a_reply_was_lost() {
     assert_eq!(second.error_at(old_epoch), ErrorCode::UNKNOWN_MEMBER_ID);
     group.settle(&mut [&mut second, &mut first]);
 
-    let repeated = first.try_beat(|beat| beat.member_epoch = old_epoch);
+    let repeated = first.try_heartbeat(|heartbeat| heartbeat.member_epoch = old_epoch);
     assert_eq!((repeated.error_code, repeated.member_epoch), (OK, old_epoch + 1));
-    let greedy = first.try_beat(|beat| (beat.member_epoch, beat.topic_partitions) = (old_epoch, held));
+    let greedy = first
+        .try_heartbeat(|heartbeat| (heartbeat.member_epoch, heartbeat.topic_partitions) = (old_epoch, held));
     assert_eq!([greedy.error_code, first.error_at(old_epoch + 2)], [ErrorCode::FENCED_MEMBER_EPOCH; 2]);
 
     let kept = first.owned(&topic);
@@ -208,7 +216,7 @@ fn a_silent_members_partitions_go_to_the_rest() {
     let topic = node.topic(2, &[]);
     let mut silent = group.consumer(&[&topic]).joined();
     group.consumer(&[&topic]).wait_to_own(&topic, &[0, 1]);
-    assert_eq!(silent.try_beat(|_| ()).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(silent.try_heartbeat(|_| ()).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
 }
 
 #[test]
@@ -218,10 +226,11 @@ fn a_member_that_clings_to_a_partition_is_removed_after_its_rebalance_timeout() 
     let topic = node.topic(2, &[]);
     let mut clinging = group.consumer(&[&topic]);
     clinging.request.rebalance_timeout_ms = 200;
-    clinging.beat();
+    clinging.heartbeat();
     let mut other = group.consumer(&[&topic]).joined();
-    let error =
-        wait_for("the removal", || Some(clinging.try_beat(|_| ()).error_code).filter(|code| *code != OK));
+    let error = wait_for("the removal", || {
+        Some(clinging.try_heartbeat(|_| ()).error_code).filter(|code| *code != OK)
+    });
     assert_eq!(error, ErrorCode::UNKNOWN_MEMBER_ID);
     other.wait_to_own(&topic, &[0, 1]);
 }
@@ -239,8 +248,8 @@ fn a_static_members_partitions_wait_for_its_successor() {
     assert_eq!(new.error_at(JOIN), ErrorCode::UNRELEASED_INSTANCE_ID);
 
     old.leave(LEAVE_STATIC);
-    assert_eq!((other.beat().member_epoch, other.owned(&topic).len()), (epoch, 1));
-    assert_eq!((new.beat().member_epoch, new.owned(&topic)), (epoch, old.owned(&topic)));
+    assert_eq!((other.heartbeat().member_epoch, other.owned(&topic).len()), (epoch, 1));
+    assert_eq!((new.heartbeat().member_epoch, new.owned(&topic)), (epoch, old.owned(&topic)));
     assert_eq!(old.error_at(epoch), ErrorCode::FENCED_INSTANCE_ID);
     new.leave(LEAVE);
     other.wait_to_own(&topic, &[0, 1]);
@@ -271,15 +280,15 @@ fn a_full_group_takes_a_member_only_after_another_has_left() {
 fn a_member_that_has_just_left_may_join_with_only_its_subscription_unless_it_is_static() {
     let node = Node::for_groups(1, &[]);
     let topic = node.topic(2, &[]);
-    let bare = |beat: &mut ConsumerGroupHeartbeatRequest| {
-        (beat.member_epoch, beat.rebalance_timeout_ms) = (0, -1);
-        (beat.topic_partitions, beat.instance_id) = (None, None);
+    let bare = |heartbeat: &mut ConsumerGroupHeartbeatRequest| {
+        (heartbeat.member_epoch, heartbeat.rebalance_timeout_ms) = (0, -1);
+        (heartbeat.topic_partitions, heartbeat.instance_id) = (None, None);
     };
     let mut member = node.group().consumer(&[&topic]).joined();
     member.leave(-1);
-    assert_eq!(member.try_beat(bare).assignment.unwrap().topic_partitions[0].partitions, [0, 1]);
+    assert_eq!(member.try_heartbeat(bare).assignment.unwrap().topic_partitions[0].partitions, [0, 1]);
 
     let mut member = node.group().static_consumer(&topic, "a").joined();
     member.leave(-2);
-    assert_eq!(member.try_beat(bare).error_code, ErrorCode::INVALID_REQUEST);
+    assert_eq!(member.try_heartbeat(bare).error_code, ErrorCode::INVALID_REQUEST);
 }

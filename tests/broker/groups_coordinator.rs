@@ -29,11 +29,13 @@ fn the_coordinator_is_found_in_every_version() {
 fn a_group_lives_in_the_partition_that_kafka_picks_and_on_its_leader() {
     let node = Node::start(2, &[]);
     let topic = node.topic(1, &[]);
-    // A positive hash, a negative one, the lowest there is, and one over a surrogate pair.
+    // These ids have a positive Java hash code, a negative one, the lowest possible one, and one that covers a
+    // surrogate pair.
     for (id, index) in [("a", 47), ("orders", 31), ("polygenelubricants", 0), ("río-🌊", 25)] {
         let mut group = node.group_named(id);
         group.commit(&topic, &[(0, 1)]);
-        let mut log = group.connect().aim(&Topic { name: OFFSETS_TOPIC.into(), id: Uuid::NONE }, index);
+        let mut log =
+            group.connect().for_partition(&Topic { name: OFFSETS_TOPIC.into(), id: Uuid::NONE }, index);
         assert!(log.end_offset() > 0, "{id}");
     }
 }

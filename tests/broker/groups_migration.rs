@@ -1,4 +1,4 @@
-//! A group that moves between the classic protocol and the consumer protocol, empty or at work.
+//! Groups that move between the classic protocol and the consumer protocol, while empty or while they have members.
 
 use raudal::protocol::wire::special_epoch::{JOIN, LEAVE};
 use raudal::protocol::wire::*;
@@ -75,9 +75,9 @@ fn a_mixed_group_survives_a_kill() {
     let mut group = node.group();
     let topic = node.topic(2, &[]);
     let (mut classic, mut modern) = mixed(&mut group, &topic);
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     (classic.connection, modern.connection) = (group.connect(), group.connect());
-    assert_eq!((classic.heartbeat(), modern.beat().member_epoch), (OK, classic.generation));
+    assert_eq!((classic.heartbeat(), modern.heartbeat().member_epoch), (OK, classic.generation));
     assert_eq!(sorted([classic.sync_partitions(), modern.owned(&topic)]), [[0], [1]]);
 }
 
@@ -91,7 +91,7 @@ fn a_cooperative_classic_member_keeps_a_partition_until_it_joins_without_it() {
     classic.subscribe(&topic, &[0, 1]);
     classic.join();
     let kept = classic.sync_partitions();
-    modern.beat();
+    modern.heartbeat();
     assert_eq!((kept.len(), modern.owned(&topic)), (1, vec![]));
     classic.subscribe(&topic, &kept);
     classic.join();
@@ -107,8 +107,8 @@ fn a_classic_consumer_joins_a_working_consumer_group() {
     let mut classic = group.classic_consumer(&topic);
     classic.join();
     assert_eq!(classic.sync_partitions().len(), 0);
-    modern.beat();
-    modern.beat();
+    modern.heartbeat();
+    modern.heartbeat();
     classic.wait_for_rebalance();
     classic.join();
     assert_eq!(sorted([classic.sync_partitions(), modern.owned(&topic)]), [[0], [1]]);

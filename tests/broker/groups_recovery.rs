@@ -9,7 +9,7 @@ fn a_classic_group_carries_on_after_a_kill() {
     let mut node = Node::for_groups(1, &[]);
     let mut group = node.group();
     let (mut leader, mut other) = group.worker().with(group.static_worker("b"));
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     (leader.connection, other.connection) = (group.connect(), group.connect());
     assert_eq!((leader.heartbeat(), other.sync(&[])), (OK, Ok(bytes("second"))));
     assert_eq!(group.static_worker("b").join().generation_id, 2);
@@ -37,7 +37,7 @@ fn a_static_member_that_took_over_during_a_rebalance_keeps_its_place_after_a_kil
         leader.finish_join();
         new.finish_join();
 
-        node.crash_under(&mut group, 1);
+        node.crash_and_reconnect(&mut group, 1);
         for member in [&mut leader, &mut old, &mut new] {
             member.connection = group.connect();
         }
@@ -56,7 +56,7 @@ fn a_member_that_does_not_return_after_a_kill_times_out() {
     let mut member = group.worker();
     member.request.session_timeout_ms = 1000;
     assert_eq!(group.commit_as(member.alone().identity(), &topic, 1), OK);
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     group.wait_for_status("classic Empty");
 }
 
@@ -66,10 +66,10 @@ fn a_handover_between_consumers_carries_on_after_a_kill() {
     let mut group = node.group();
     let topic = node.topic(2, &[]);
     let [mut first, mut second] = [(); 2].map(|()| group.consumer(&[&topic]).joined());
-    first.beat();
-    node.crash_under(&mut group, 1);
+    first.heartbeat();
+    node.crash_and_reconnect(&mut group, 1);
     (first.connection, second.connection) = (group.connect(), group.connect());
-    second.beat();
+    second.heartbeat();
     assert_eq!(second.owned(&topic).len(), 0);
     let kept = first.owned(&topic);
     group.settle(&mut [&mut first, &mut second]);
@@ -85,7 +85,7 @@ fn offsets_follow_their_groups_when_the_number_of_shards_changes() {
         for (id, offset) in ids.iter().zip(shards * 10..) {
             node.group_named(id).commit(&topic, &[(0, offset)]);
         }
-        node.crash_under(&mut node.group(), shards as usize);
+        node.crash_and_reconnect(&mut node.group(), shards as usize);
         for (id, offset) in ids.iter().zip(shards * 10..) {
             assert_eq!(node.group_named(id).offsets(&topic), [(0, offset)], "{id} on {shards} shards");
         }
@@ -106,7 +106,7 @@ fn what_was_deleted_stays_deleted_after_a_kill() {
     assert_eq!((group.delete_offsets(&topic, &[0]), deleted.delete()), (Ok(vec![OK]), OK));
     assert_eq!(node.connect().delete(None, gone.id).error_code, OK);
 
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     assert_eq!(
         node.connect().create(NewTopic { name: gone.name.clone(), ..new_topic(1, &[]) }).error_code,
         OK
@@ -126,7 +126,7 @@ fn a_group_is_loaded_from_a_compacted_log() {
     let mut group = node.group();
     let topic = node.topic(2, &[]);
     group.commit(&topic, &[(1, 7)]);
-    // The group changes protocol and members first, so that compaction has their records to thin out.
+    // The group first changes its protocol and its members, so that compaction has outdated records to remove.
     assert_eq!(group.classic_consumer(&topic).owning(&topic, &[0, 1]).leave(), OK);
     let [mut leaver, mut member] = [(); 2].map(|()| group.consumer(&[&topic]).joined());
     leaver.leave(special_epoch::LEAVE);
@@ -143,6 +143,6 @@ fn a_group_is_loaded_from_a_compacted_log() {
     wait_for("compaction", || (log.offsets().len() < 300).then_some(()));
 
     let before = group.describe_consumers();
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     assert_eq!((group.describe_consumers(), group.offsets(&topic)), (before, vec![(0, 8), (1, 7)]));
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const GUARDED: [&str; 6] =
+const PROTECTED_PATHS: [&str; 6] =
     ["/", "/live.js", "/metrics", "/dashboard/live", "/dashboard/cluster", "/dashboard/doctor"];
 const DESCRIBE_CLUSTER: (Operation, ResourceType, &str) =
     (Operation::Describe, ResourceType::Cluster, "kafka-cluster");
@@ -24,7 +24,7 @@ fn basic(user: &str, password: &str) -> String {
 
 fn get_securely(
     node: &Node,
-    authority: &Authority,
+    authority: &CertificateAuthority,
     own: Option<&str>,
     path: &str,
     headers: &[&str],
@@ -33,7 +33,7 @@ fn get_securely(
     Reply::to_get(rustls::StreamOwned::new(session, node.connect_to_http()), path, headers)
 }
 
-/// Waits for an examination, which must succeed.
+/// Waits for the dashboard's doctor run, which must succeed, and returns its report.
 fn report(get: impl Fn(&str) -> Reply) -> Value {
     let answer = wait_for("doctor", || {
         std::thread::sleep(Duration::from_millis(100));
@@ -51,7 +51,7 @@ fn without_a_login_only_the_nodes_own_names_are_answered() {
         assert_eq!(["/", "/metrics"].map(|path| status(path, host)), [200; 2], "{host}");
     }
     for host in ["rebound.example", "localhost.rebound.example", "127.0.0.1.rebound.example:8092", ""] {
-        assert_eq!(GUARDED.map(|path| status(path, host)), [403; 6], "{host}");
+        assert_eq!(PROTECTED_PATHS.map(|path| status(path, host)), [403; 6], "{host}");
         assert_eq!(status("/ready", host), 200);
     }
     let head = node.get("/").head;
@@ -64,24 +64,24 @@ fn without_a_login_only_the_nodes_own_names_are_answered() {
 #[test]
 fn acls_apply_to_an_anonymous_viewer_too() {
     let node = Node::start(1, &["--http", "127.0.0.1:0", "--acls"]);
-    assert_eq!(GUARDED.map(|path| node.get(path).status), [403; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [403; 6]);
     let node = Node::start(1, &["--http", "127.0.0.1:0", "--acls", "--allow-without-acl"]);
     assert_eq!(node.get("/metrics").status, 200);
 }
 
 #[test]
 fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
-    let node = Node::guarded(&WITH_HTTP);
+    let node = Node::with_sasl_and_acls(&WITH_HTTP);
     let topic = node.topic(1, &[]);
     let mut admin = node.connect();
     admin.set_password("vera", PASSWORD);
     let get =
         |path: &str, login: &str| Reply::to_get(node.connect_to_http(), path, &["Host: any.example", login]);
     let (vera, wrong) = (basic("vera", PASSWORD), basic("vera", "wrong"));
-    assert_eq!(GUARDED.map(|path| node.get(path).status), [401; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [401; 6]);
     assert!(node.get("/").head.contains("www-authenticate: Basic"));
     assert_eq!(["/health", "/ready"].map(|path| node.get(path).status), [200; 2]);
-    assert_eq!(GUARDED.map(|path| get(path, &vera).status), [403; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| get(path, &vera).status), [403; 6]);
     admin.set_acls([acl("vera", DESCRIBE_CLUSTER)]);
     assert!(get("/metrics", &vera).body.contains(&topic.name));
 
@@ -95,12 +95,12 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
     node.wait_for_log("refused an HTTP login");
     assert!(!node.process.stderr().contains(PASSWORD));
 
-    // Each viewer's examination sees what they may, and no more.
+    // The doctor runs with each viewer's own permissions, and sees nothing more.
     let examined = |login: &str| report(|path| get(path, login))["examined"].as_str().unwrap().to_owned();
     assert!(examined(&basic(ADMIN, PASSWORD)).contains("1 topic"));
     assert_eq!(get("/dashboard/doctor", &vera).json()["report"], Value::Null);
 
-    assert!(node.stranger().log_in(SaslMechanism::Plain, "vera", "wrong").is_err());
+    assert!(node.connect_without_login().log_in(SaslMechanism::Plain, "vera", "wrong").is_err());
     wait_for("the failure to be counted", || {
         get("/metrics", &vera)
             .body
@@ -113,7 +113,7 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
 
 #[test]
 fn with_a_certificate_the_login_is_only_over_tls_and_probes_stay_plain() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let own = authority.issue("node");
     let password = authority.write("password", PASSWORD);
     let listening = ["--listener", "SASL_SSL://127.0.0.1:0", "--tls-cert", &own];
@@ -135,7 +135,7 @@ fn with_a_certificate_the_login_is_only_over_tls_and_probes_stay_plain() {
 
 #[test]
 fn under_mutual_tls_a_certificate_is_the_login() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let [own, vera, other] = ["node", "vera", "other"].map(|name| authority.issue(name));
     let ca = authority.ca();
     let tls = ["--tls-cert", &own, "--tls-ca", &ca, "--tls-client-auth", "required"];
@@ -148,7 +148,7 @@ fn under_mutual_tls_a_certificate_is_the_login() {
 
     let status = |own, headers: &[&str]| get_securely(&node, &authority, own, "/metrics", headers).status;
     assert_eq!([Some(&*vera), Some(&*other), None].map(|own| status(own, &[])), [200, 403, 403]);
-    // No listener takes a password, so neither does this port.
+    // No Kafka listener accepts a password, so the HTTP port does not either.
     assert_eq!(status(None, &[&basic("vera", PASSWORD)]), 403);
     assert_eq!(
         report(|path| get_securely(&node, &authority, Some(&vera), path, &[]))["unchecked"],

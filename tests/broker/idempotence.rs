@@ -96,7 +96,7 @@ fn a_forgotten_producer_may_go_on_at_any_sequence_and_the_sequence_wraps() {
 fn a_producer_id_is_never_given_twice_by_any_shard_or_after_a_restart() {
     let mut node = Node::start(2, &[]);
     let mut seen = HashSet::new();
-    // The first round outlasts a block of ids.
+    // The first round uses up more than one block of producer ids.
     for (count, stop) in [(1100, Stop::Kill), (3, Stop::Terminate), (3, Stop::Kill)] {
         for &(broker, _) in &node.brokers {
             let mut connection = node.connect_to(broker);
@@ -122,8 +122,8 @@ fn a_retry_is_stored_once_however_many_other_producers_have_written_since() {
     const OTHERS: i64 = 12_000;
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut transactor = node.transactor(Generation::Older);
-    let transactional = transactor.write(&mut partition, "k=once");
+    let mut transactional_producer = node.transactional_producer(Generation::Older);
+    let transactional = transactional_producer.write(&mut partition, "k=once");
     let plain = sequenced_batch(partition.connection.new_producer(), 0, 0);
     partition.append(&plain);
     for first in (0..OTHERS).step_by(500) {
@@ -132,8 +132,11 @@ fn a_retry_is_stored_once_however_many_other_producers_have_written_since() {
         }
         (0..500).for_each(|_| assert_eq!(partition.receive_produce().error_code.0, OK));
     }
-    assert_eq!((transactor.send(&mut partition, &transactional), partition.produce(&plain)), (Ok(0), Ok(1)));
-    transactor.end(true);
+    assert_eq!(
+        (transactional_producer.send(&mut partition, &transactional), partition.produce(&plain)),
+        (Ok(0), Ok(1))
+    );
+    transactional_producer.end(true);
     assert_eq!(partition.committed().iter().filter(|value| *value == "once").count(), 1);
     assert_eq!(partition.end_offset(), 4 + 2 * OTHERS);
 }
@@ -157,7 +160,7 @@ fn a_full_partition_refuses_new_producers_and_forgets_none() {
 }
 
 #[test]
-fn a_full_shard_refuses_new_producers_also_after_a_restart_until_room_is_freed() {
+fn a_full_shard_refuses_new_producers_also_after_a_restart_until_memory_is_freed() {
     let settings = ["--set", "raudal.producer.memory.bytes=4096"];
     let mut node = Node::start(1, &settings);
     let mut crowded = node.new_partition(&[]);
@@ -177,7 +180,7 @@ fn a_full_shard_refuses_new_producers_also_after_a_restart_until_room_is_freed()
 
 #[test]
 fn a_follower_that_copies_an_old_log_remembers_only_the_producers_that_its_leader_does() {
-    let mut cluster = Cluster::plan(1, &["log.flush.scheduler.interval.ms=50"]);
+    let mut cluster = Cluster::unstarted(1, &["log.flush.scheduler.interval.ms=50"]);
     cluster.peers = vec![1];
     cluster.args.push("--set=producer.id.expiration.ms=100".into());
     cluster.start(&[1]);

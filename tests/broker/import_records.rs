@@ -1,4 +1,4 @@
-//! What `raudal log import` makes of the segments that Kafka can leave behind.
+//! How `raudal log import` handles each kind of segment that Kafka can leave behind.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ fn checkpoint(kafka: &KafkaDir, kind: &str, offset: i64) {
     kafka.append(&format!("{kind}-offset-checkpoint"), format!("0\n1\norders 0 {offset}\n"));
 }
 
-/// A message of format 1, with no key and no value.
+/// Returns a message in format version 1, with no key and no value.
 fn old_message(offset: i64) -> Vec<u8> {
     let content = encoded!(false, 1i8, 0i8, now_ms(), -1i32, -1i32);
     [encoded!(false, offset, content.len() as i32 + 4, crc32fast::hash(&content)), content].concat()
@@ -72,7 +72,7 @@ fn epochs_and_producer_ids_go_on_above_the_highest_used_or_reserved() {
     assert!(node.connect().new_producer() > ProducerId(2500));
     let mut partition = node.partition(&topic, 0);
     assert_eq!(partition.produce(&sequenced), Ok(0), "a retry is still recognised");
-    // A consumer that read offset 5 in epoch 3, before that was removed, must find no truncation.
+    // A consumer that read offset 5 in epoch 3, before that record was removed, must not detect a truncation.
     assert_eq!(partition.epoch_end(3).end_offset, Offset(10));
 
     kafka.record(15, encoded!(true, 1i32, 0i64, 9000i64, 0u8));
@@ -149,12 +149,12 @@ fn an_interrupted_compaction_is_finished_or_undone_as_kafka_would() {
     let (mut kafka, topic) = orders();
     kafka.set((2, "orders"), "cleanup.policy", Some("compact"));
     let named = |base, suffix| segment(&topic, 0, base) + suffix;
-    // The first is committed, and has begun to remove the three segments that it replaces.
+    // The first interrupted compaction is committed, and has begun to remove the three segments that it replaces.
     kafka.append(&named(0, ".swap"), [batch_at(1, "b=1"), batch_at(4, "a=3")].concat());
     kafka.append(&named(0, ".deleted"), batch_at(0, "a=1 b=1"));
     kafka.append(&named(2, ""), batch_at(2, "a=2"));
     kafka.append(&named(3, ""), batch_at(3, "a=2 a=3"));
-    // The second has not renamed all of its files.
+    // The second interrupted compaction has not yet renamed all of its files.
     kafka.append(&named(5, ".swap"), batch_at(6, "c=2"));
     kafka.append("orders-0/00000000000000000005.index.cleaned", "");
     kafka.append(&named(5, ""), batch_at(5, "c=1 c=2"));
@@ -166,12 +166,13 @@ fn an_interrupted_compaction_is_finished_or_undone_as_kafka_would() {
 
 fn offset_record(at: i64, group: &str, topic: &str, offset: Option<i64>) -> Vec<u8> {
     let key = encoded!(false, 1i16, group.to_owned(), topic.to_owned(), 0i32);
-    // Committed long ago, by a group that was reading an idle topic.
+    // The offset was committed long ago, as by a group that reads an idle topic.
     let value = offset.map(|offset| encoded!(false, 3i16, offset, 5i32, "note".to_owned(), 1000i64));
     raw_batch(at, Some(&key), value.as_deref())
 }
 
-/// The record of a transaction in partition 0 of both topics.
+/// Returns a `__transaction_state` record of a transaction that includes partition 0 of `orders` and of the offsets
+/// topic.
 fn state_record(at: i64, producer_id: i64, state: i8) -> Vec<u8> {
     let key = encoded!(false, 0i16, format!("id-{producer_id}"));
     let topics = encoded!(false, 2i32, OFFSETS_TOPIC.to_owned(), vec![0i32], "orders".to_owned(), vec![0i32]);
@@ -214,7 +215,7 @@ fn an_open_transaction_commits_only_if_kafka_had_decided_so() {
         warnings.contains("still open: producer 3 in orders-0, producer 3 in __consumer_offsets-0"),
         "{warnings}"
     );
-    node.transactor(Generation::Newer).transact(&mut partition, "key=new", COMMIT);
+    node.transactional_producer(Generation::Newer).transact(&mut partition, "key=new", COMMIT);
     assert_eq!(partition.committed(), ["committed", "decided", "new"]);
 }
 

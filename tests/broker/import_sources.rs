@@ -117,7 +117,7 @@ fn each_partition_comes_from_a_broker_that_was_in_sync() {
     let topic = controller.placed_topic("orders", &[(&[1, 2], 1), (&[2, 1], 1), (&[2], 1), (&[3, 1], 2)]);
     for (kafka, words, indexes) in [(&first, "from=1", [0, 1, 3]), (&second, "from=2", [0, 1, 2])] {
         for index in indexes {
-            kafka.hold(&topic, index);
+            kafka.create_partition_dir(&topic, index);
             kafka.append(&segment(&topic, index, 0), batch_at(0, words));
         }
     }
@@ -148,7 +148,7 @@ fn a_source_that_is_running_foreign_tiered_or_ambiguous_is_refused() {
     drop(lock);
 
     let other = KafkaDir::new(1);
-    other.hold(&topic, 0);
+    other.create_partition_dir(&topic, 0);
     kafka.assert_refused(&[other.root()], &["both broker 1's copy"]);
     for (text, words) in [
         ("version=1\nnode.id=1\ncluster.id=second", "one cluster at a time"),
@@ -191,7 +191,7 @@ fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
     let follower = KafkaDir::new(2);
     let topic = leader.placed_topic("orders", &[(&[1, 2], 2), (&[1, 2], 2), (&[1, 2], 1)]);
     for index in 0..3 {
-        [&leader, &follower].iter().for_each(|kafka| kafka.hold(&topic, index));
+        [&leader, &follower].iter().for_each(|kafka| kafka.create_partition_dir(&topic, index));
         let epoch = if index == 1 { 5 } else { 4 };
         leader.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a"), 0, epoch));
         follower.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a k=b"), 0, 4));
@@ -201,7 +201,7 @@ fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
     assert_eq!(found, ["ab", "a", "a"]);
 }
 
-/// Changes partition 0's leader, its in-sync replicas and its eligible ones.
+/// Changes the leader, the ISR and the ELR of partition 0.
 fn change_replicas(kafka: &mut KafkaDir, topic: &Topic, leader: i32, in_sync: &[i32], eligible: &[i32]) {
     let tagged = encode_with(true, |to| {
         to.tagged_field(0, &in_sync.to_vec());
@@ -216,7 +216,7 @@ fn a_replica_that_kafka_no_longer_holds_eligible_is_not_taken_for_complete() {
     let mut kafka = KafkaDir::new(2);
     for name in ["first", "second"] {
         let topic = kafka.placed_topic(name, &[(&[1, 2], 2)]);
-        kafka.hold(&topic, 0);
+        kafka.create_partition_dir(&topic, 0);
         change_replicas(&mut kafka, &topic, 1, &[1], &[2]);
     }
     assert_eq!(kafka.imported(&[]).0.run("topic list", ""), "first\nsecond\n");
@@ -231,7 +231,7 @@ fn a_replica_that_kafka_no_longer_holds_eligible_is_not_taken_for_complete() {
 fn a_last_leader_that_has_crashed_since_gives_way_to_an_eligible_replica() {
     let mut kafka = KafkaDir::new(1);
     let topic = kafka.placed_topic("orders", &[(&[1, 2], 2)]);
-    kafka.hold(&topic, 0);
+    kafka.create_partition_dir(&topic, 0);
     change_replicas(&mut kafka, &topic, -1, &[], &[1, 2]);
     assert_eq!(kafka.imported(&[]).0.run("topic list", ""), "orders\n");
 
@@ -302,11 +302,11 @@ fn users_log_in_with_their_passwords_and_acls_keep_strangers_out() {
     let (mut node, warnings) = kafka.imported_and_served_with(&[], &flags);
 
     let logged_in = |user, mechanism| {
-        let mut connection = node.stranger();
+        let mut connection = node.connect_without_login();
         connection
             .log_in(SaslMechanism::Scram(mechanism), user, PASSWORD)
             .ok()
-            .map(|()| connection.aim(&topic, 0))
+            .map(|()| connection.for_partition(&topic, 0))
     };
     let mut ann = logged_in("ann", Mechanism::Sha512).unwrap();
     assert_eq!(values(&ann.read_all()), ["1"]);

@@ -1,4 +1,4 @@
-//! The journal of the real binary: what a kill leaves in it, and what a start and `raudal log` make of that.
+//! The journal of the real binary: its contents after a kill, and how a restart and `raudal log` use them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-/// No background round syncs a segment, so the journal stays the only copy on the disk.
+/// Flags under which no background sync runs, so that the journal stays the only copy on the disk.
 const NO_ROUNDS: &[&str] = &["--fsync-interval-ms", "86400000"];
 
 fn journal_files(node: &Node) -> Vec<PathBuf> {
@@ -25,8 +25,8 @@ fn printed(words: &str, path: &Path) -> String {
     log(words, path).assert_succeeds()
 }
 
-/// A killed node whose partitions each have three records in the journal, and segments as empty as a power cut may
-/// leave them.
+/// Returns a killed node whose partitions each have three records in the journal. Their segments are as empty as a
+/// power cut may leave them.
 fn crashed(shards: usize, partitions: i32) -> (Node, Topic) {
     let mut node = Node::start(shards, NO_ROUNDS);
     let topic = node.topic(partitions, &[]);
@@ -116,7 +116,7 @@ fn a_damaged_or_missing_journal_stops_the_start_until_its_loss_is_accepted() {
         let mut verify = log("verify", &node.dir());
         assert_eq!(verify.wait().code(), Some(1));
         assert!(String::from_utf8(verify.stdout()).unwrap().contains(name));
-        // The second attempt shows that the first has not passed over the damage.
+        // The second attempt shows that the first did not skip over the damage.
         for _ in 0..2 {
             Process::spawn(&mut serve(&node.dir(), 1, &[])).assert_fails_with(&[name, "accept-journal-loss"]);
         }

@@ -14,7 +14,8 @@ fn partitions_per_shard(node: &Node, topics: &[Topic]) -> Vec<usize> {
         .collect()
 }
 
-/// A partition in epoch 3, with offsets 0 and 1 from epoch 0, none from 1, and offset 2 from epoch 2.
+/// Returns a partition in leader epoch 3. It has offsets 0 and 1 from epoch 0, none from epoch 1, and offset 2 from
+/// epoch 2.
 fn partition_with_history() -> (Node, Partition) {
     let mut node = Node::start(1, &[]);
     let topic = node.topic(1, &[]);
@@ -38,7 +39,7 @@ fn the_wrong_shard_refuses_and_names_the_leader() {
     let addresses = |endpoints: &[Endpoint]| -> Vec<_> {
         endpoints.iter().map(|endpoint| (endpoint.node_id, endpoint.port as u16)).collect()
     };
-    let mut wrong = node.connect_to(other[0].0).aim(&topic, 0);
+    let mut wrong = node.connect_to(other[0].0).for_partition(&topic, 0);
 
     wrong.send_produce(10, 1, &batch(&["astray"]));
     let response = wrong.connection.receive::<ProduceRequest>();

@@ -1,4 +1,4 @@
-//! Clients that take connections and memory and give nothing back, beside one that behaves.
+//! Clients that hold on to connections and memory must not starve a well-behaved client.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -14,7 +14,7 @@ use crate::support::*;
 
 const MEMORY_CAP_BYTES: usize = 512 * MIB;
 
-/// A socket with small buffers, from an address of 127.0.0.0/8.
+/// Opens a socket with small buffers, from an address in 127.0.0.0/8.
 fn narrow(from: [u8; 4], port: u16) -> TcpStream {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
     sockopt::set_socket_recv_buffer_size(&socket, 4096).unwrap();
@@ -23,7 +23,7 @@ fn narrow(from: [u8; 4], port: u16) -> TcpStream {
     socket.into()
 }
 
-/// Declares a request, sends as much of `sent_bytes` as the socket takes, and then nothing.
+/// Announces a request of `declared_bytes`, sends as much of `sent_bytes` as the socket accepts, and then stalls.
 fn stall(port: u16, declared_bytes: usize, sent_bytes: usize) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.write_all(&(declared_bytes as u32).to_be_bytes()).unwrap();
@@ -32,14 +32,14 @@ fn stall(port: u16, declared_bytes: usize, sent_bytes: usize) -> TcpStream {
     stream
 }
 
-/// A request of half a megabyte, with a reply to match.
+/// Returns a request of half a megabyte, whose response is as large.
 fn long_names() -> MetadataRequest {
     let names = (0..5000)
         .map(|count| MetadataRequestTopic { name: Some(format!("{count:0>100}")), ..Default::default() });
     MetadataRequest { topics: Some(names.collect()), allow_auto_topic_creation: false, ..Default::default() }
 }
 
-/// A few kilobytes that inflate to 4 GiB.
+/// Returns a batch of a few kilobytes that decompresses to 4 GiB.
 fn bomb() -> Vec<u8> {
     let mut frame = Vec::new();
     Compression::Zstd.compress(&vec![0; 16 * MIB], &mut frame).unwrap();
@@ -82,12 +82,12 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
             (0..1000).map(|count| stall(port_of(count), 100 * MIB, [0, 0, MIB, MIB][count % 4])).collect();
         let wide = frame(&long_names(), 4, 1, &[]);
         let deep = frame(&topic.fetch_request([(0, 0), (1, 0)]), 12, 1, &[]).repeat(200);
-        let deaf = (0..200).map(|count| {
+        let not_reading = (0..200).map(|count| {
             let mut stream = narrow(from(count), port_of(count));
             stream.write_all(if count % 4 < 2 { &wide } else { &deep }).unwrap();
             stream
         });
-        let deaf: Vec<_> = deaf.collect();
+        let not_reading: Vec<_> = not_reading.collect();
         for index in [0, 1, 0, 1] {
             assert_eq!(node.partition(&topic, index).produce(&bomb()), Err(ErrorCode::MESSAGE_TOO_LARGE));
         }
@@ -95,7 +95,7 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
         is_over.store(true, Ordering::Relaxed);
         normal.join().unwrap();
         Connection::over(idle[9_999].try_clone().unwrap()).assert_serves();
-        drop((stalled, deaf));
+        drop((stalled, not_reading));
     });
     let peak_bytes = node.process.memory_bytes("VmHWM");
     assert!(peak_bytes < MEMORY_CAP_BYTES, "{peak_bytes}");
@@ -132,7 +132,7 @@ fn producers_past_the_memory_for_requests_wait_their_turn_and_lose_nothing() {
 }
 
 #[test]
-fn large_replies_that_nobody_reads_are_dropped_and_make_room_for_a_reader() {
+fn large_replies_that_nobody_reads_are_dropped_and_free_memory_for_a_reader() {
     let node = Node::start(
         1,
         &[
@@ -148,10 +148,11 @@ fn large_replies_that_nobody_reads_are_dropped_and_make_room_for_a_reader() {
         connection.stream.peek(&mut [0]).unwrap();
         connection
     };
-    // The first takes the memory for replies, and the second keeps what its request was charged.
-    let deaf = [ask(), ask()];
+    // Neither client reads its response. The first uses up the memory for responses, and the second holds the memory
+    // that its request was charged.
+    let not_reading = [ask(), ask()];
     wait_for("both to be dropped", || (node.process.stderr().matches("too slow").count() == 2).then_some(()));
-    for mut connection in deaf {
+    for mut connection in not_reading {
         let read = connection.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
         assert!(matches!(read, Ok(..500_000) | Err(ErrorKind::ConnectionReset)), "{read:?}");
     }

@@ -21,7 +21,7 @@ fn a_client_is_told_the_addresses_of_the_listener_that_it_came_by() {
     let listeners = ["--listener", "inside:PLAINTEXT://127.0.0.1:0,OUTSIDE:PLAINTEXT://[::1]:0"];
     let node = Node::start(
         2,
-        &[&listeners[..], &["--advertise", "OUTSIDE://example.test:7000"], &quick(&[])].concat(),
+        &[&listeners[..], &["--advertise", "OUTSIDE://example.test:7000"], &quick_group_flags(&[])].concat(),
     );
     let inside: Vec<_> = node.brokers.iter().map(|(_, port)| format!("127.0.0.1:{port}")).collect();
     assert_eq!(addresses(&mut node.connect()), inside);
@@ -38,12 +38,12 @@ fn a_client_is_told_the_addresses_of_the_listener_that_it_came_by() {
 
 #[test]
 fn a_node_without_the_clients_listener_is_left_out() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
     cluster.args.push(secret_flag(&dir, "secret"));
     cluster.peers = vec![1];
     cluster.start(&[1]);
-    let password = Authority::named("unused");
+    let password = CertificateAuthority::named("unused");
     let sasl = ["--listen=127.0.0.1:0", "--listener=SASL_PLAINTEXT://127.0.0.1:0", "--superuser=admin"]
         .map(String::from);
     cluster.args.extend(
@@ -51,7 +51,7 @@ fn a_node_without_the_clients_listener_is_left_out() {
     );
     cluster.start(&[2]);
     let topic = cluster.topic_on(&[1], &[]);
-    let mut admin = cluster[2].stranger();
+    let mut admin = cluster[2].connect_without_login();
     admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
     assert_eq!(addresses(&mut admin), [format!("127.0.0.1:{}", cluster[2].port_of("SASL_PLAINTEXT"))]);
     assert_eq!(admin.call(&MetadataRequest::default()).controller_id.0, 2);

@@ -1,4 +1,4 @@
-//! A node whose files have been removed, cut or replaced by older ones is never believed.
+//! A node whose files were removed, truncated or replaced by older ones must never be trusted to have all its records.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use raudal::protocol::ids::BrokerId;
 
 use crate::support::*;
 
-/// Three of the values below fill a segment.
+/// A segment size that three of this file's large values fill.
 const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
 
 fn large_value(index: usize) -> String {
@@ -16,7 +16,9 @@ fn large_value(index: usize) -> String {
 
 /// Waits until the standalone node serves the partition, and appends to it.
 fn append_once_online(node: &Node, topic: &Topic, value: &str) -> i64 {
-    wait_for("the partition to be online", || node.connect().aim(topic, 0).produce(&batch(&[value])).ok())
+    wait_for("the partition to be online", || {
+        node.connect().for_partition(topic, 0).produce(&batch(&[value])).ok()
+    })
 }
 
 #[test]
@@ -116,7 +118,7 @@ fn an_only_copy_that_has_lost_records_is_offline_until_its_files_return() {
         harm(&node.dir_of(&topic));
         node.start_again(1, &[]);
         node.wait_for_leader(&topic, -1);
-        assert!(node.connect().aim(&topic, 0).produce(&batch(&["refused"])).is_err());
+        assert!(node.connect().for_partition(&topic, 0).produce(&batch(&["refused"])).is_err());
         assert!(node.run("cluster status", "").contains("1 partition is offline"));
 
         node.stop(Stop::Terminate);

@@ -1,4 +1,4 @@
-//! `/metrics` on one node: its figures, its bounds, and what it does about a stuck shard.
+//! `/metrics` on one node: its values, its limits, and its behaviour when a shard is stuck.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -19,7 +19,7 @@ fn traffic_is_counted_once_by_shard_and_by_topic() {
     node.wait_for_segments();
     let read_bytes = first.fetch(0).unwrap().len() + 2 * second.fetch(0).unwrap().len();
     second.fetch(0).unwrap();
-    // The topic's counts outlive a change to it.
+    // The topic's counters survive a change to the topic.
     let grown = TopicToGrow { name: topic.name.clone(), count: 3, ..Default::default() };
     assert_eq!(node.connect().grow(grown, false), OK);
 
@@ -77,15 +77,15 @@ fn connections_and_their_unanswered_requests_are_counted_until_they_go() {
 }
 
 #[test]
-fn the_compaction_backlog_is_the_sealed_segments_that_no_pass_has_seen() {
+fn the_compaction_backlog_is_the_rolled_segments_that_no_pass_has_seen() {
     let mut node = Node::with_http(1, &["log.cleaner.backoff.ms=3600000"]);
     let mut partition = node.compacted_partition(&[]);
     partition.put(HOUR_MS, "a=1 a=2");
-    let sealed_bytes = partition.read_all().len();
+    let rolled_bytes = partition.read_all().len();
     partition.put(0, "b=1");
-    assert_eq!(node.metrics().sum("raudal_compaction_backlog_bytes"), sealed_bytes as f64);
+    assert_eq!(node.metrics().sum("raudal_compaction_backlog_bytes"), rolled_bytes as f64);
     node.stop(Stop::Terminate);
-    node.start_again(1, &[EAGER, &WITH_HTTP].concat());
+    node.start_again(1, &[FREQUENT_CLEANUP, &WITH_HTTP].concat());
     node.wait_for_metrics("a pass", |it| it.sum("raudal_compaction_backlog_bytes") == 0.0);
 }
 
@@ -151,7 +151,7 @@ fn lag_in_seconds_is_the_age_of_the_first_unread_record_and_no_marker_counts() {
     let mut group = node.group();
     partition.put(2 * HOUR_MS, "k=a k=b");
     partition.put(HOUR_MS, "k=c");
-    node.transactor(GENERATIONS[1]).transact(&mut partition, "k=d", COMMIT);
+    node.transactional_producer(GENERATIONS[1]).transact(&mut partition, "k=d", COMMIT);
     assert_eq!(partition.trim(1), Ok(1));
     let mut lag_at = |offset| {
         group.commit(&partition.topic, &[(0, offset)]);
@@ -173,7 +173,7 @@ struct Frozen(libc::pid_t);
 
 impl Frozen {
     fn new(thread: libc::pid_t) -> Self {
-        // SAFETY: none of these calls is given any memory.
+        // SAFETY: these calls are given no pointers to memory.
         unsafe {
             assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, thread, 0usize, 0usize), 0);
             assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, 0usize, 0usize), 0);
@@ -185,7 +185,7 @@ impl Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        // SAFETY: as above.
+        // SAFETY: the call is given no pointer to memory.
         unsafe { libc::ptrace(libc::PTRACE_DETACH, self.0, 0usize, 0usize) };
     }
 }
@@ -210,10 +210,10 @@ fn a_stuck_shard_is_reported_and_its_counts_do_not_fall() {
 
 #[test]
 fn every_declared_metric_is_served() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let tls =
         ["--listen=127.0.0.1:0", "--listener=SSL://127.0.0.1:0", "--tls-cert", &authority.issue("node")];
-    let node = Node::start(1, &[&quick(&[])[..], &WITH_HTTP, &tls].concat());
+    let node = Node::start(1, &[&quick_group_flags(&[])[..], &WITH_HTTP, &tls].concat());
     node.group().commit(&node.topic(1, &[]), &[(0, 0)]);
     node.wait_for_metrics("the disk's size", |it| it.get("raudal_disk_size_bytes").is_some());
     let text = node.get("/metrics").body;

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::*;
 
 fn cluster() -> Cluster {
-    let mut cluster = Cluster::plan(2, &[]);
+    let mut cluster = Cluster::unstarted(2, &[]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     cluster
@@ -38,7 +38,7 @@ fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
     let shown = &tables["topics"][0]["partitions"][0];
     assert_eq!((&shown["end"], &shown["in_sync"]), (&json!(3), &json!([away + 1000])));
 
-    // Without its leader the lag is unknown, which is not the same as none.
+    // While the partition's leader is down, the lag must be reported as unknown and not as zero.
     cluster.stop(away, Stop::Kill);
     let metrics = cluster[home]
         .wait_for_metrics("an offline partition", |it| it.sum("raudal_cluster_offline_partitions") == 1.0);
@@ -79,7 +79,7 @@ fn a_lost_replica_shows_on_its_leader_until_it_is_back() {
     cluster.wait_for_isr(&topic, &[leader, follower, lost]);
     assert_eq!(figures(&cluster[leader], &health), [0, 1, 1, 0]);
 
-    cluster.hand_to(&topic, &[follower, leader, lost]);
+    cluster.move_leadership(&topic, &[follower, leader, lost]);
     assert_eq!([leader, follower].map(|id| figures(&cluster[id], &["leader_changes_total"])), [[0], [1]]);
     [leader, lost].into_iter().for_each(|id| cluster.stop(id, Stop::Kill));
     cluster[follower]

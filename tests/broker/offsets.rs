@@ -6,7 +6,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-/// The offset and timestamp that a lookup finds.
+/// Returns the offset and the timestamp that ListOffsets finds.
 #[track_caller]
 fn find(partition: &mut Partition, timestamp: i64) -> (i64, i64) {
     let listed = partition.list(timestamp);
@@ -91,7 +91,7 @@ fn a_partition_that_does_not_exist_is_unknown_to_every_read() {
     let topic = node.topic(1, &[]);
     for index in [1, -1, i32::MAX] {
         assert_eq!(
-            node.connect().aim(&topic, index).read_errors(),
+            node.connect().for_partition(&topic, index).read_errors(),
             [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION; 3]
         );
     }

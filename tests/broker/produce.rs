@@ -29,7 +29,7 @@ fn other_acks_are_refused() {
 #[test]
 fn an_error_under_acks_0_closes_the_connection() {
     let node = Node::start(1, &[]);
-    let mut partition = node.connect().aim(&Topic::unknown(), 0);
+    let mut partition = node.connect().for_partition(&Topic::unknown(), 0);
     partition.send_produce(9, 0, &batch(&["lost"]));
     partition.connection.assert_closed("an unknown topic");
 }

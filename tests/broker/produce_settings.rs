@@ -97,14 +97,14 @@ fn a_refusal_names_each_record_that_is_at_fault_up_to_a_bound() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     let late_ms = now_ms() + 7_200_000;
-    let mut blamed = |compression, timestamps_ms: &[i64]| {
+    let mut rejected_indexes = |compression, timestamps_ms: &[i64]| {
         partition.send_produce(12, 1, &timed_batch(compression, timestamps_ms));
         let refusal = partition.receive_produce();
         assert_eq!(refusal.error_code.0, ErrorCode::INVALID_TIMESTAMP);
         refusal.record_errors.iter().map(|error| error.batch_index).collect::<Vec<_>>()
     };
     for compression in Compression::ALL {
-        assert_eq!(blamed(compression, &[now_ms(), late_ms, now_ms(), late_ms]), [1, 3]);
+        assert_eq!(rejected_indexes(compression, &[now_ms(), late_ms, now_ms(), late_ms]), [1, 3]);
     }
-    assert_eq!(blamed(Compression::Zstd, &[late_ms; 20_000]).len(), 10_000);
+    assert_eq!(rejected_indexes(Compression::Zstd, &[late_ms; 20_000]).len(), 10_000);
 }

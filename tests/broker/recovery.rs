@@ -14,7 +14,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     bytes
 }
 
-/// A topic of two partitions. The first has three segments of three batches, and the second one record.
+/// Creates a topic of two partitions. The first has three segments of three batches, and the second has one record.
 fn filled_topic(node: &Node) -> Topic {
     let topic = node.topic(2, &[("segment.bytes", "1048576")]);
     let mut partition = node.partition(&topic, 0);
@@ -106,13 +106,13 @@ fn missing_or_garbled_indexes_and_checkpoints_are_rebuilt() {
     }
 }
 
-/// Starts the node, and checks that the damage to `path` takes its partition offline and no more.
+/// Starts the node, and checks that the damage to `path` takes only its own partition offline.
 #[track_caller]
 fn assert_damage_is_reported(node: &mut Node, topic: &Topic, path: &Path) {
     let damaged = fs::read(path).unwrap();
     node.start_again(1, &[]);
     node.wait_for_leader(topic, -1);
-    let mut partition = node.connect().aim(topic, 0);
+    let mut partition = node.connect().for_partition(topic, 0);
     assert_eq!(partition.fetch(0).map(|bytes| bytes.len()), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
     assert_eq!(partition.produce(&batch(&["refused"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
     assert_eq!(values(&node.partition(topic, 1).read_all()), ["healthy"]);
@@ -131,7 +131,7 @@ fn a_flipped_byte_in_synced_data_is_reported_and_never_cut_away() {
         node.files(&topic, 0, "recovery.checkpoint").iter().for_each(|path| fs::remove_file(path).unwrap());
         let path = node.files(&topic, 0, ".log").remove(segment);
         edit(&path, |bytes| bytes[400_000] ^= 1);
-        // The second start shows that the first did not pass the damage off as recovered.
+        // The second start shows that the first did not mark the damaged log as recovered.
         assert_damage_is_reported(&mut node, &topic, &path);
         assert_damage_is_reported(&mut node, &topic, &path);
 
@@ -159,7 +159,7 @@ fn synced_data_is_not_scanned_again() {
     let mut node = Node::start(1, &[]);
     let topic = filled_topic(&node);
     node.stop(Stop::Terminate);
-    // Only a scan could notice this.
+    // Only a scan of the whole segment could notice this flipped bit.
     edit(&node.files(&topic, 0, ".log")[0], |bytes| bytes[400_000] ^= 1);
     node.start_again(1, &[]);
     assert_eq!(node.partition(&topic, 0).produce(&batch(&["unsynced"])), Ok(9));

@@ -14,9 +14,9 @@ fn on_topic(operation: raudal::security::acl::Operation, topic: &Topic) -> NewAc
 
 #[test]
 fn a_change_of_acls_reaches_an_open_connection_and_a_denied_batch_is_not_stored() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let topic = node.topic(1, &[]);
-    let mut alice = node.connect_as("alice").aim(&topic, 0);
+    let mut alice = node.connect_as("alice").for_partition(&topic, 0);
     assert_eq!(alice.produce(&batch(&["early"])), Err(DENIED));
     node.connect().set_acls([on_topic(Write, &topic), on_topic(Read, &topic)]);
     assert_eq!(alice.produce(&batch(&["allowed"])), Ok(0));
@@ -33,7 +33,7 @@ fn a_change_of_acls_reaches_an_open_connection_and_a_denied_batch_is_not_stored(
 
 #[test]
 fn a_fetch_session_stops_serving_a_topic_when_its_acl_goes() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let mut partition = node.new_partition(&[]);
     node.connect().set_acls([on_topic(Read, &partition.topic)]);
     let mut alice = node.connect_as("alice");
@@ -47,10 +47,10 @@ fn a_fetch_session_stops_serving_a_topic_when_its_acl_goes() {
 
 #[test]
 fn a_transactional_batch_needs_its_id_and_joins_nothing_without_its_topic() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let topic = node.topic(1, &[]);
-    let mut producer = node.transactor_named("payments", Generation::Newer).started();
-    let mut alice = node.connect_as("alice").aim(&topic, 0);
+    let mut producer = node.transactional_producer_named("payments", Generation::Newer).started();
+    let mut alice = node.connect_as("alice").for_partition(&topic, 0);
     let batch = producer.batch(&alice, "a");
     let on_id = acl("alice", (Write, ResourceType::TransactionalId, "payments"));
     node.connect().set_acls([on_topic(Write, &topic)]);
@@ -71,7 +71,7 @@ fn a_transactional_batch_needs_its_id_and_joins_nothing_without_its_topic() {
 
 #[test]
 fn a_hidden_topic_is_in_no_list_and_looks_like_one_that_does_not_exist() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let shown = node.topic(1, &[]);
     let hidden = node.topic(1, &[]);
     let mut group = node.group();
@@ -115,7 +115,7 @@ fn a_hidden_topic_is_in_no_list_and_looks_like_one_that_does_not_exist() {
 
 #[test]
 fn a_topic_is_created_on_demand_only_for_a_client_that_may_create_it() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let topic = Topic::unknown();
     let mut alice = node.connect_as("alice");
     node.connect().set_acls([on_topic(Write, &topic)]);
@@ -130,7 +130,7 @@ fn a_topic_is_created_on_demand_only_for_a_client_that_may_create_it() {
 
 #[test]
 fn the_allowed_part_of_a_request_is_carried_out() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let mine = node.topic(1, &[]);
     let theirs = node.topic(1, &[]);
     let mut group = node.group();
@@ -145,14 +145,14 @@ fn the_allowed_part_of_a_request_is_carried_out() {
 
 #[test]
 fn a_regular_expression_matches_only_the_topics_that_its_member_may_describe() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let mine = node.topic(1, &[]);
     let theirs = node.topic(1, &[]);
     let group = node.group();
     let on_group = acl("alice", (Read, ResourceType::Group, &group.id));
     node.connect().set_acls([on_topic(Read, &mine), on_group.clone()]);
     let mut alice = node.connect_as("alice");
-    let mut beat = ConsumerGroupHeartbeatRequest {
+    let mut heartbeat = ConsumerGroupHeartbeatRequest {
         group_id: group.id.clone(),
         member_id: "member".into(),
         rebalance_timeout_ms: 60_000,
@@ -161,8 +161,8 @@ fn a_regular_expression_matches_only_the_topics_that_its_member_may_describe() {
         ..Default::default()
     };
     let mut assigned = || {
-        let reply = alice.call(&beat);
-        beat.member_epoch = reply.member_epoch;
+        let reply = alice.call(&heartbeat);
+        heartbeat.member_epoch = reply.member_epoch;
         sorted(reply.assignment.unwrap().topic_partitions.iter().map(|it| it.topic_id))
     };
     assert_eq!(assigned(), [mine.id]);
@@ -172,9 +172,9 @@ fn a_regular_expression_matches_only_the_topics_that_its_member_may_describe() {
 
 #[test]
 fn a_resource_can_be_left_open_until_an_acl_names_it() {
-    let node = Node::guarded(&["--allow-without-acl"]);
+    let node = Node::with_sasl_and_acls(&["--allow-without-acl"]);
     let topic = node.topic(1, &[]);
-    let mut bob = node.connect_as("bob").aim(&topic, 0);
+    let mut bob = node.connect_as("bob").for_partition(&topic, 0);
     assert_eq!(bob.produce(&batch(&["open"])), Ok(0));
     node.connect().set_acls([on_topic(Read, &topic)]);
     assert_eq!(bob.produce(&batch(&["closed"])), Err(DENIED));

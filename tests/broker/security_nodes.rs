@@ -1,4 +1,4 @@
-//! Authentication between nodes: when it is a must, whom it keeps out, and how a rolling restart turns it on.
+//! Authentication between nodes: when it is required, which nodes it refuses, and how a rolling restart turns it on.
 
 use std::fs;
 use std::io::Read;
@@ -13,11 +13,11 @@ use crate::support::*;
 
 const SWITCHING: &str = "raudal_cluster_port_switching";
 
-fn certificate_flags(authority: &Authority) -> Vec<String> {
+fn certificate_flags(authority: &CertificateAuthority) -> Vec<String> {
     vec![format!("--cluster-ca={}", authority.ca()), format!("--cluster-cert={}", authority.issue("node"))]
 }
 
-/// Greets a node with no credentials, and gives the connection if it is welcomed.
+/// Sends a node a `Hello` with no credentials, and returns the connection if the node accepts it.
 fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<TcpStream> {
     let cluster_id =
         Uuid::parse(&cluster[id].connect().call(&DescribeClusterRequest::default()).cluster_id).unwrap();
@@ -28,8 +28,8 @@ fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<T
         &mut stream,
         &Hello { cluster_id, raft_id, versions, shard, has_errands: true, ..Hello::default() },
     );
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    // A welcome starts with its size, and a refusal is a TLS alert.
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+    // A `Welcome` starts with its size, while a refusal is a TLS alert.
     let mut first = [0];
     assert_eq!(stream.peek(&mut first).unwrap(), 1);
     (first == [0]).then(|| {
@@ -38,7 +38,8 @@ fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<T
     })
 }
 
-/// Restarts each node with the cluster's present flags, and checks that a record reaches all three after each.
+/// Restarts these nodes with the cluster's current flags. After each restart, checks that a record reaches all three
+/// replicas.
 fn restart(cluster: &mut Cluster, ids: &[i32], topic: &Topic) {
     for &id in ids {
         let before = cluster.agreed_values(topic).len();
@@ -59,7 +60,7 @@ fn wait_until_switched(cluster: &Cluster) {
 #[test]
 fn a_node_whose_clients_authenticate_opens_no_cluster_port_without_credentials_on_any_address() {
     let dir = temp_dir();
-    let authority = Authority::named("nodes");
+    let authority = CertificateAuthority::named("nodes");
     for clients in ["--listener=SASL_PLAINTEXT://127.0.0.1:0", "--acls"] {
         let args = [clients, "--peers=1@127.0.0.1:1", "--cluster-listen=127.0.0.1:0"];
         for more in [&[][..], &["--cluster-plaintext"]] {
@@ -75,7 +76,7 @@ fn a_node_whose_clients_authenticate_opens_no_cluster_port_without_credentials_o
 
 #[test]
 fn a_secret_that_is_missing_or_short_stops_the_start() {
-    let files = Authority::named("unused");
+    let files = CertificateAuthority::named("unused");
     for (path, reason) in
         [(files.path("none"), "No such file"), (files.write("short", "word\n"), "has 4 characters")]
     {
@@ -86,7 +87,7 @@ fn a_secret_that_is_missing_or_short_stops_the_start() {
 
 #[test]
 fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
-    let mut cluster = Cluster::plan(2, &[]);
+    let mut cluster = Cluster::unstarted(2, &[]);
     let dir = temp_dir();
     let plain = cluster.args.clone();
     cluster.args.push(secret_flag(&dir, "ours"));
@@ -97,7 +98,7 @@ fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
     assert_eq!(cluster.agreed_values(&topic), values(&sent));
 
     assert!((1..=3).all(|id| greet_plainly(&cluster, id, None).is_none()));
-    let other = Authority::named("other");
+    let other = CertificateAuthority::named("other");
     for (flags, complaint) in [
         (vec![secret_flag(&dir, "theirs")], "the two nodes have different secrets"),
         (certificate_flags(&other), "it does not accept --cluster-ca"),
@@ -114,7 +115,7 @@ fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
 #[test]
 fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
     for (allowing, is_zero_copy) in [(&[1, 2][..], true), (&[1], false), (&[2], false)] {
-        let mut cluster = Cluster::plan(1, &[]);
+        let mut cluster = Cluster::unstarted(1, &[]);
         let dir = temp_dir();
         cluster.peers = vec![1, 2];
         cluster.args.push(secret_flag(&dir, "secret"));
@@ -137,9 +138,9 @@ fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
 
 #[test]
 fn one_rolling_restart_turns_the_secret_on_for_good_and_another_the_certificates() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
-    let authority = Authority::named("nodes");
+    let authority = CertificateAuthority::named("nodes");
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     let topic = cluster.topic_on(&[1, 2, 3], &[]);
@@ -148,14 +149,14 @@ fn one_rolling_restart_turns_the_secret_on_for_good_and_another_the_certificates
     restart(&mut cluster, &[1, 2], &topic);
     cluster[1].wait_for_log("WARN the cluster port admits nodes with no credentials until all have");
     assert_eq!(cluster[1].metrics().get(SWITCHING), Some(1.0));
-    // A connection for errands may be silent for longer than this test waits.
+    // A connection for shard requests may stay idle for longer than this test waits, so only the switch can close it.
     let mut early = greet_plainly(&cluster, 1, Some(ShardId(0))).unwrap();
     restart(&mut cluster, &[3], &topic);
     wait_until_switched(&cluster);
     assert_eq!(early.read(&mut [0]).unwrap(), 0);
     cluster[1].wait_for_metrics("the end of the switch", |it| it.get(SWITCHING) == Some(0.0));
 
-    // Alone, a node could not find out again that the others have the secret.
+    // A node must remember the switch across a restart, because alone it cannot learn that the others have the secret.
     (1..=3).for_each(|id| cluster.stop(id, Stop::Kill));
     cluster.launch(1);
     cluster[1].wait_for_log("shard listening");
@@ -178,7 +179,7 @@ fn one_rolling_restart_turns_the_secret_on_for_good_and_another_the_certificates
 #[test]
 fn a_rolling_restart_turns_tls_on_and_a_node_that_is_down_does_not_keep_the_ports_open() {
     let mut cluster = Cluster::of_three(1, &[]);
-    let authority = Authority::named("nodes");
+    let authority = CertificateAuthority::named("nodes");
     let topic = cluster.topic_on(&[1, 2, 3], &[]);
     cluster.args.extend(certificate_flags(&authority));
     restart(&mut cluster, &[1, 2], &topic);
@@ -191,7 +192,7 @@ fn a_rolling_restart_turns_tls_on_and_a_node_that_is_down_does_not_keep_the_port
 
 #[test]
 fn a_node_that_cannot_tell_what_it_accepted_before_demands_its_own_proof() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
     cluster.peers = vec![1, 2];
     cluster.start(&[1, 2]);
@@ -205,7 +206,7 @@ fn a_node_that_cannot_tell_what_it_accepted_before_demands_its_own_proof() {
 
 #[test]
 fn nodes_that_prove_different_secrets_and_accept_both_form_a_cluster() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &[]);
     let dir = temp_dir();
     cluster.peers = vec![1, 2];
     let plain = cluster.args.clone();

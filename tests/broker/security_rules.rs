@@ -12,7 +12,7 @@ use crate::support::*;
 
 type Need<'a> = (Operation, ResourceType, &'a str);
 
-/// What a client needs in order to log in.
+/// The APIs that a client may call before it has logged in.
 const OPEN: [&str; 3] = ["ApiVersions", "SaslHandshake", "SaslAuthenticate"];
 const TOPIC_OPERATIONS: [Operation; 8] =
     [Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs];
@@ -29,7 +29,7 @@ impl Table {
         self.admin.set_acls(needs.iter().map(|need| acl("alice", *need)));
     }
 
-    /// The reply in each version, as text.
+    /// Sends the request in each version, and returns the responses as text.
     fn replies<R: Request<Response: Debug>>(&mut self, request: &R, records: &[&[u8]]) -> Vec<String> {
         let mut call = |version| {
             self.alice.send(version, request, records);
@@ -41,9 +41,9 @@ impl Table {
     fn check_login<R: Request>(&mut self, request: &R, records: &[&[u8]]) {
         self.covered.insert(R::NAME);
         for version in [*R::VERSIONS.start(), newest::<R>()] {
-            let mut stranger = self.node.stranger();
-            stranger.send(version, request, records);
-            stranger.assert_closed(R::NAME);
+            let mut unauthenticated = self.node.connect_without_login();
+            unauthenticated.send(version, request, records);
+            unauthenticated.assert_closed(R::NAME);
         }
     }
 
@@ -54,7 +54,8 @@ impl Table {
     fn row_with<R: Request<Response: Debug>>(&mut self, request: R, records: &[&[u8]], needs: &[Need]) {
         self.check_login(&request, records);
         for missing @ &(operation, kind, name) in needs {
-            // Every other operation on the resource does not help, unless it implies this one. Nor does this one elsewhere.
+            // Allowing another operation on the resource must not help, unless it implies this one. Nor must allowing
+            // this operation on another resource.
             let implies = |other: Operation| match operation {
                 Describe => [Describe, Read, Write, Delete, Alter].contains(&other),
                 DescribeConfigs => [DescribeConfigs, AlterConfigs].contains(&other),
@@ -85,7 +86,7 @@ impl Table {
         }
     }
 
-    /// For an API that anyone may call, and that shows each client its own part.
+    /// Checks an API that anyone may call, and whose response includes `shown` only for a client with the ACL `need`.
     fn listing<R: Request<Response: Debug>>(&mut self, request: R, need: Need, shown: &str) {
         self.check_login(&request, &[]);
         self.grant(&[]);
@@ -152,12 +153,12 @@ impl Table {
         self.row(HeartbeatRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
         self.row(LeaveGroupRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
         let subscribed_topic_names = Some(vec![topic.name.clone()]);
-        let beat = ConsumerGroupHeartbeatRequest {
+        let heartbeat = ConsumerGroupHeartbeatRequest {
             group_id: group_id(),
             subscribed_topic_names,
             ..Default::default()
         };
-        self.row(beat, &[on(Read), on_topic(Describe)]);
+        self.row(heartbeat, &[on(Read), on_topic(Describe)]);
         self.row(DescribeGroupsRequest { groups: vec![group_id()], ..Default::default() }, &[on(Describe)]);
         let mut member = group.consumer(&[topic]).joined();
         let described = ConsumerGroupDescribeRequest { group_ids: vec![group_id()], ..Default::default() };
@@ -170,7 +171,7 @@ impl Table {
     }
 
     fn transactions(&mut self, topic: &Topic, group: &Group) {
-        let producer = self.node.transactor_named("payments", Generation::Newer).started();
+        let producer = self.node.transactional_producer_named("payments", Generation::Newer).started();
         let on = |operation| (operation, ResourceType::TransactionalId, "payments");
         let id = || "payments".to_owned();
         let on_topic = |it| (it, ResourceType::Topic, &*topic.name);
@@ -233,7 +234,7 @@ impl Table {
 
 #[test]
 fn every_advertised_api_is_refused_before_a_login_and_without_its_acls() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group_named("readers");
     let mut table =

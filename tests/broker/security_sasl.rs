@@ -17,10 +17,10 @@ fn handshake(mechanism: &str) -> SaslHandshakeRequest {
 
 #[test]
 fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password("a,=é", PASSWORD);
     for (mechanism, user) in SaslMechanism::ALL.into_iter().flat_map(|it| [(it, ADMIN), (it, "a,=é")]) {
-        let mut connection = node.stranger();
+        let mut connection = node.connect_without_login();
         connection.assert_serves();
         connection.log_in(mechanism, user, PASSWORD).unwrap();
         assert_eq!(connection.create(new_topic(1, &[])).error_code.is_error(), user != ADMIN);
@@ -29,12 +29,12 @@ fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
 
 #[test]
 fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_logged_or_stored() {
-    let node = Node::guarded(&["--set", "connection.failed.authentication.delay.ms=150"]);
+    let node = Node::with_sasl_and_acls(&["--set", "connection.failed.authentication.delay.ms=150"]);
     node.connect().set_password("alice", PASSWORD);
     for mechanism in SaslMechanism::ALL {
         let [wrong_name, wrong_password] =
             [("nobody", PASSWORD), ("alice", "guessed word")].map(|(user, password)| {
-                let mut connection = node.stranger();
+                let mut connection = node.connect_without_login();
                 let start = Instant::now();
                 let refusal = connection.log_in(mechanism, user, password).unwrap_err();
                 assert!(start.elapsed() >= Duration::from_millis(150));
@@ -57,17 +57,17 @@ fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_lo
 
 #[test]
 fn a_stored_password_replaces_the_one_in_the_file() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password(ADMIN, "another");
     for mechanism in SaslMechanism::ALL {
-        assert!(node.stranger().log_in(mechanism, ADMIN, PASSWORD).is_err());
-        node.stranger().log_in(mechanism, ADMIN, "another").unwrap();
+        assert!(node.connect_without_login().log_in(mechanism, ADMIN, PASSWORD).is_err());
+        node.connect_without_login().log_in(mechanism, ADMIN, "another").unwrap();
     }
 }
 
 #[test]
 fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     node.connect_as("alice");
     let mechanism = Mechanism::Sha512;
     let upsertions = vec![CredentialUpsertion {
@@ -78,16 +78,16 @@ fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
         salted_password: Secret(mechanism.salted_password(b"new", b"salt", 4096)),
     }];
     node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
-    assert!(node.stranger().log_in(SaslMechanism::Plain, "alice", PASSWORD).is_err());
+    assert!(node.connect_without_login().log_in(SaslMechanism::Plain, "alice", PASSWORD).is_err());
     node.connect().set_password("alice", "new");
-    node.stranger().log_in(SaslMechanism::Plain, "alice", "new").unwrap();
+    node.connect_without_login().log_in(SaslMechanism::Plain, "alice", "new").unwrap();
 }
 
 #[test]
 fn the_oldest_handshake_is_followed_by_bare_tokens() {
-    let node = Node::guarded(&[]);
+    let node = Node::with_sasl_and_acls(&[]);
     for password in [PASSWORD, "wrong"] {
-        let mut connection = node.stranger();
+        let mut connection = node.connect_without_login();
         let token = format!("admin\0admin\0{password}");
         assert_eq!(connection.call_in(0, &handshake("PLAIN")).error_code, ErrorCode::NONE);
         connection.write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).unwrap();
@@ -103,9 +103,9 @@ fn the_oldest_handshake_is_followed_by_bare_tokens() {
 
 #[test]
 fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
-    let node = Node::guarded(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-512"]);
+    let node = Node::with_sasl_and_acls(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-512"]);
     let token = |text: &str| SaslAuthenticateRequest { auth_bytes: Secret(text.into()) };
-    let mut connection = node.stranger();
+    let mut connection = node.connect_without_login();
     let offered = connection.call(&handshake("SCRAM-SHA-256"));
     assert_eq!(
         (offered.error_code, offered.mechanisms.join(",")),
@@ -113,20 +113,20 @@ fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
     );
     connection.assert_closed("a mechanism that is not offered");
 
-    let mut connection = node.stranger();
+    let mut connection = node.connect_without_login();
     assert_eq!(
         connection.call(&token(&format!("\0admin\0{PASSWORD}"))).error_code,
         ErrorCode::ILLEGAL_SASL_STATE
     );
     connection.assert_closed("no handshake");
     for malformed in [String::new(), format!("other\0admin\0{PASSWORD}"), format!("\0admin\0{PASSWORD}\0")] {
-        let mut connection = node.stranger();
+        let mut connection = node.connect_without_login();
         connection.call(&handshake("PLAIN"));
         assert_eq!(connection.call(&token(&malformed)).error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
         connection.assert_closed(&malformed);
     }
 
-    let mut connection = node.stranger();
+    let mut connection = node.connect_without_login();
     connection.call(&handshake("SCRAM-SHA-512"));
     assert_eq!(connection.call(&token("n,,n=admin,r=nonce")).error_code, ErrorCode::NONE);
     connection.send(1, &MetadataRequest::default(), &[]);
@@ -135,23 +135,23 @@ fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
 }
 
 #[test]
-fn a_stranger_gets_little_room_and_little_time() {
-    let node = Node::guarded(&["--set", "raudal.handshake.timeout.ms=1500"]);
-    let mut silent = node.stranger();
-    let mut greedy = node.stranger();
-    let mut admin = node.stranger();
+fn a_client_that_has_not_logged_in_gets_little_memory_and_little_time() {
+    let node = Node::with_sasl_and_acls(&["--set", "raudal.handshake.timeout.ms=1500"]);
+    let mut silent = node.connect_without_login();
+    let mut greedy = node.connect_without_login();
+    let mut admin = node.connect_without_login();
     admin.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).unwrap();
     greedy.write_all(&20_000u32.to_be_bytes()).unwrap();
     greedy.assert_closed("a large request");
     node.wait_for_log("sasl.server.max.receive.size, allows 16384");
     silent.assert_closed("silence");
     node.wait_for_log("raudal.handshake.timeout.ms");
-    assert_eq!(admin.aim(&node.topic(1, &[]), 0).produce(&bulky_batch(100_000)), Ok(0));
+    assert_eq!(admin.for_partition(&node.topic(1, &[]), 0).produce(&bulky_batch(100_000)), Ok(0));
 }
 
 #[test]
 fn a_session_ends_unless_the_same_user_renews_it() {
-    let node = Node::guarded(&["--set", "connections.max.reauth.ms=1500"]);
+    let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1500"]);
     let [mut lapsing, mut renewing, mut switching] = [(); 3].map(|()| node.connect_as("alice"));
     assert!(switching.log_in(SaslMechanism::Plain, ADMIN, PASSWORD).is_err());
     switching.assert_closed("another user");
@@ -186,8 +186,8 @@ fn a_listener_and_its_mechanism_may_have_a_session_lifetime_of_their_own() {
         (format!("{prefix}.scram-sha-256.connections.max.reauth.ms=0\nconnections.max.reauth.ms=400"), 400),
     ] {
         std::fs::write(&file, lines).unwrap();
-        let node = Node::guarded(&["--config", file.to_str().unwrap()]);
-        let mut connection = node.stranger();
+        let node = Node::with_sasl_and_acls(&["--config", file.to_str().unwrap()]);
+        let mut connection = node.connect_without_login();
         connection.call(&handshake("PLAIN"));
         let token = Secret(format!("\0admin\0{PASSWORD}").into());
         assert_eq!(
@@ -212,13 +212,13 @@ fn delete_user(connection: &mut Connection, user: &str) {
 
 #[test]
 fn deleting_a_user_ends_its_connections_and_its_logins_under_way_and_no_others() {
-    let node = Node::guarded(&["--allow-without-acl"]);
+    let node = Node::with_sasl_and_acls(&["--allow-without-acl"]);
     let mut idle = node.connect_as("alice");
     let mut other = node.connect_as("bob");
-    let mut polling = node.connect_as("alice").aim(&node.topic(1, &[]), 0);
+    let mut polling = node.connect_as("alice").for_partition(&node.topic(1, &[]), 0);
     let long_poll = FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1, ..polling.fetch_request(0) };
     polling.connection.send(12, &long_poll, &[]);
-    let mut halfway = node.stranger();
+    let mut halfway = node.connect_without_login();
     let (exchange, first) = ClientExchange::begin(Mechanism::Sha256, "alice", "nonce");
     halfway.call(&handshake("SCRAM-SHA-256"));
     let challenge = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
@@ -236,15 +236,15 @@ fn deleting_a_user_ends_its_connections_and_its_logins_under_way_and_no_others()
 
 #[test]
 fn a_user_that_deletes_itself_gets_the_reply_and_nothing_more() {
-    let node = Node::guarded(&["--allow-without-acl"]);
+    let node = Node::with_sasl_and_acls(&["--allow-without-acl"]);
     let mut alice = node.connect_as("alice");
     delete_user(&mut alice, "alice");
     alice.assert_closed("its own deletion");
 }
 
-/// The salt and the iterations that a stranger is shown for a name.
+/// Returns the salt and the iteration count that an unauthenticated client is sent for a user name.
 fn challenge_for(node: &Node, user: &str) -> (Vec<u8>, String) {
-    let mut connection = node.stranger();
+    let mut connection = node.connect_without_login();
     connection.call(&handshake("SCRAM-SHA-256"));
     let first = ClientExchange::begin(Mechanism::Sha256, user, "nonce").1;
     let challenge = connection.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;

@@ -10,7 +10,7 @@ use raudal::security::listener::SaslMechanism;
 
 use crate::support::*;
 
-fn start(authority: &Authority, args: &[&str]) -> Node {
+fn start(authority: &CertificateAuthority, args: &[&str]) -> Node {
     let own = [
         "--listen",
         "127.0.0.1:0",
@@ -22,7 +22,7 @@ fn start(authority: &Authority, args: &[&str]) -> Node {
     Node::start(1, &[&own, args].concat())
 }
 
-/// What a client hears in place of its first reply.
+/// Returns the error that a client gets in place of its first response, if there is one.
 fn refusal(mut connection: Connection) -> Option<String> {
     let sent = connection.write_all(&frame(&ApiVersionsRequest::default(), 0, 1, &[]));
     sent.and_then(|()| connection.read_exact(&mut [0])).err().map(|error| error.to_string())
@@ -30,11 +30,11 @@ fn refusal(mut connection: Connection) -> Option<String> {
 
 #[test]
 fn records_of_every_size_pass_through_both_versions_of_tls_and_never_by_sendfile() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let mut node = start(&authority, &["--max-message-bytes", "8MiB"]);
     for version in rustls::ALL_VERSIONS {
         let connection = authority.connect_in(&[version], node.port_of("SSL"), None);
-        let mut partition = connection.aim(&node.topic(1, &[]), 0);
+        let mut partition = connection.for_partition(&node.topic(1, &[]), 0);
         let sent = [1, 16_300, 16_400, 65_536, 5 * MIB, 10].map(bulky_batch);
         sent.iter().for_each(|batch| partition.send_produce(12, -1, batch));
         assert_eq!([(); 6].map(|()| partition.receive_produce().base_offset.0), [0, 1, 2, 3, 4, 5]);
@@ -46,7 +46,7 @@ fn records_of_every_size_pass_through_both_versions_of_tls_and_never_by_sendfile
 
 #[test]
 fn a_client_of_the_wrong_kind_or_a_damaged_record_ends_only_its_own_connection() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let node = start(&authority, &["--set", "raudal.handshake.timeout.ms=1500"]);
     let port = node.port_of("SSL");
     let mut silent = Connection::open(port);
@@ -65,8 +65,8 @@ fn a_client_of_the_wrong_kind_or_a_damaged_record_ends_only_its_own_connection()
 
 #[test]
 fn a_certificate_is_required_and_its_subject_is_the_user() {
-    let authority = Authority::named("ca");
-    let other = Authority::named("other");
+    let authority = CertificateAuthority::named("ca");
+    let other = CertificateAuthority::named("other");
     for (rules, user) in [("DEFAULT", "CN=Alice,O=Test"), ("RULE:CN=([^,]*),.*/$1/L", "alice")] {
         let args =
             ["--tls-ca", &authority.ca(), "--tls-name-rules", rules, "--acls", "--superuser", "ANONYMOUS"];
@@ -77,7 +77,10 @@ fn a_certificate_is_required_and_its_subject_is_the_user() {
         assert!(refusal(authority.connect(port, Some(&other.issue("Alice")))).unwrap().contains("UnknownCA"));
         node.connect().set_acls([acl(user, (Operation::Write, ResourceType::Topic, &topic.name))]);
         let produce = |name| {
-            authority.connect(port, Some(&authority.issue(name))).aim(&topic, 0).produce(&batch(&["a"]))
+            authority
+                .connect(port, Some(&authority.issue(name)))
+                .for_partition(&topic, 0)
+                .produce(&batch(&["a"]))
         };
         assert_eq!([produce("Alice"), produce("Bob")], [Ok(0), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)]);
     }
@@ -85,7 +88,7 @@ fn a_certificate_is_required_and_its_subject_is_the_user() {
 
 #[test]
 fn a_denial_that_names_a_subject_as_kafka_does_applies() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let args = ["--tls-ca", &authority.ca(), "--acls", "--superuser", "ANONYMOUS"];
     let node = start(&authority, &args);
     let topic = node.topic(1, &[]);
@@ -97,14 +100,14 @@ fn a_denial_that_names_a_subject_as_kafka_does_applies() {
     let produce = |number: &str| {
         let own =
             authority.issue_with("a=b#c", |it| it.distinguished_name.push(serial_number.clone(), number));
-        authority.connect(node.port_of("SSL"), Some(&own)).aim(&topic, 0).produce(&batch(&["a"]))
+        authority.connect(node.port_of("SSL"), Some(&own)).for_partition(&topic, 0).produce(&batch(&["a"]))
     };
     assert_eq!([produce("7"), produce("8")], [Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED), Ok(0)]);
 }
 
 #[test]
 fn a_client_without_a_requested_certificate_is_anonymous_and_sasl_names_its_own_user() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let ca = authority.ca();
     let password = authority.write("password", PASSWORD);
     let sasl = [
@@ -129,8 +132,8 @@ fn a_client_without_a_requested_certificate_is_anonymous_and_sasl_names_its_own_
 
 #[test]
 fn a_new_certificate_is_taken_up_and_a_broken_one_is_not() {
-    let old = Authority::named("old");
-    let new = Authority::named("new");
+    let old = CertificateAuthority::named("old");
+    let new = CertificateAuthority::named("new");
     let node = start(&old, &[]);
     let port = node.port_of("SSL");
     let mut earlier = old.connect(node.port_of("SSL"), None);
@@ -144,8 +147,9 @@ fn a_new_certificate_is_taken_up_and_a_broken_one_is_not() {
     earlier.assert_serves();
 }
 
-/// Issues the node's certificate anew, for the hours between two offsets from now. It gives the end in Unix time.
-fn renew(authority: &Authority, hours: [i64; 2]) -> f64 {
+/// Issues a new certificate for the node, valid between two times that are given in hours from now. Returns its expiry
+/// in Unix time.
+fn renew(authority: &CertificateAuthority, hours: [i64; 2]) -> f64 {
     let now_s = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let [from_s, until_s] = hours.map(|hours| now_s.saturating_add_signed(hours * 3600));
     let time = |seconds| rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds);
@@ -155,7 +159,7 @@ fn renew(authority: &Authority, hours: [i64; 2]) -> f64 {
 
 #[test]
 fn a_certificate_outside_its_dates_is_an_error_and_does_not_replace_a_good_one() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let mut node = start(&authority, &[]);
     for (hours, fault) in [([1, 48], "is not valid before"), ([-48, -1], "expired at")] {
         renew(&authority, hours);
@@ -170,12 +174,12 @@ fn a_certificate_outside_its_dates_is_an_error_and_does_not_replace_a_good_one()
 
 #[test]
 fn a_certificate_that_expires_soon_shows_in_the_metrics_and_to_doctor() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let node = start(&authority, &WITH_HTTP);
     let doctor = || {
         let ca = authority.ca();
         let address = format!("127.0.0.1:{}", node.port_of("SSL"));
-        Diagnosis::of(raudal().args(DOCTOR.split(' ')).args(["--tls-ca", &ca, "--bootstrap", &address]))
+        DoctorReport::of(raudal().args(DOCTOR.split(' ')).args(["--tls-ca", &ca, "--bootstrap", &address]))
     };
     doctor().finds(&[]);
     let expiry_s = renew(&authority, [-1, 48]);
@@ -187,7 +191,7 @@ fn a_certificate_that_expires_soon_shows_in_the_metrics_and_to_doctor() {
 
 #[test]
 fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
-    let authority = Authority::named("ca");
+    let authority = CertificateAuthority::named("ca");
     let ssl = "--listener=SSL://127.0.0.1:0";
     let ca = authority.ca();
     let node = authority.issue("node");
@@ -218,10 +222,10 @@ fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
 
 #[test]
 fn nodes_replicate_over_mutual_tls_and_keep_out_one_with_another_certificate_or_none() {
-    let authority = Authority::named("nodes");
-    let other = Authority::named("other");
+    let authority = CertificateAuthority::named("nodes");
+    let other = CertificateAuthority::named("other");
     let flags = |own: String| ["--cluster-ca".into(), authority.ca(), "--cluster-cert".into(), own];
-    let mut cluster = Cluster::plan(2, &[]);
+    let mut cluster = Cluster::unstarted(2, &[]);
     let plain = cluster.args.clone();
     cluster.args.extend(flags(authority.issue("node")));
     cluster.start(&[1, 2, 3]);
@@ -242,8 +246,8 @@ fn nodes_replicate_over_mutual_tls_and_keep_out_one_with_another_certificate_or_
 
 #[test]
 fn with_one_authority_for_clients_and_nodes_only_a_superuser_may_be_a_node() {
-    let authority = Authority::named("ca");
-    let mut cluster = Cluster::plan(1, &[]);
+    let authority = CertificateAuthority::named("ca");
+    let mut cluster = Cluster::unstarted(1, &[]);
     let shared = ["--listen=127.0.0.1:0", "--listener=SSL://127.0.0.1:0", "--superuser=CN=node,O=Test"]
         .map(String::from);
     cluster.args.extend(

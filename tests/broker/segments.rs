@@ -1,4 +1,4 @@
-//! The log on disk: rolling, and the paths by which warm and cold bytes reach the socket.
+//! The log on disk: rolling segments, and sending bytes that are in the page cache and bytes that are not.
 
 use std::fs::{self, File};
 
@@ -51,7 +51,7 @@ fn a_segment_rolls_when_a_record_is_too_much_newer_than_its_first_even_across_a_
     assert_eq!([1, 60_001, 100_001].map(|age_ms| partition.list(start + age_ms).offset.0), [1, 2, 4]);
 }
 
-/// Writes a few megabytes, lets `meanwhile` at their file, and reads them back. The node is then stopped.
+/// Writes a few megabytes, calls `meanwhile` on their segment file, and reads them back. Then stops the node.
 fn write_then_read(meanwhile: impl Fn(&File)) -> (Node, usize) {
     let mut node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);

@@ -24,7 +24,7 @@ impl Session {
         Self { connection, topic, id: response.session_id, epoch: 0 }
     }
 
-    /// The next incremental request, with the positions that changed.
+    /// Returns the next incremental request, with the positions that have changed.
     fn next(&mut self, moved: &[(i32, i64)]) -> FetchRequest {
         self.epoch += 1;
         let mut request = self.topic.fetch_request(moved.iter().copied());
@@ -32,7 +32,7 @@ impl Session {
         FetchRequest { session_id: self.id, session_epoch: self.epoch, ..request }
     }
 
-    /// Each partition in the reply, with the base offsets of its batches.
+    /// Sends a fetch, and returns each partition in the response with the base offsets of its batches.
     #[track_caller]
     fn call(&mut self, request: &FetchRequest) -> Vec<(i32, Vec<i64>)> {
         self.connection.send(newest::<FetchRequest>(), request, &[]);

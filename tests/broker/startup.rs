@@ -72,7 +72,8 @@ fn a_directory_belongs_to_one_node_id() {
 #[test]
 fn too_little_locked_memory_is_explained() {
     let restrict = || {
-        // Root is exempt from the limit while it has this capability. Others cannot drop it, and lack it.
+        // Root is exempt from the limit while it has this capability. For other users the call fails, but they lack the
+        // capability anyway.
         let _ = rustix::thread::remove_capability_from_bounding_set(rustix::thread::CapabilitySet::IPC_LOCK);
         limit(Resource::Memlock, 64 * 1024)
     };
@@ -119,7 +120,7 @@ fn http_serves_health_and_readiness() {
     let status = |path| {
         let mut stream = TcpStream::connect(&address).unwrap();
         let mut reply = String::new();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
         stream.read_to_string(&mut reply).unwrap();
         reply.split(' ').nth(1).unwrap().to_owned()
@@ -127,7 +128,7 @@ fn http_serves_health_and_readiness() {
     assert_eq!(["/health", "/ready", "/other"].map(status), ["200", "200", "404"]);
 }
 
-/// Those of `path` and all under it that have a permission for the group or for others.
+/// Returns the paths at or under `path` that give any permission to the group or to others.
 fn open_to_others(path: &Path) -> Vec<PathBuf> {
     let is_open = fs::metadata(path).unwrap().permissions().mode() & 0o077 != 0;
     let entries = fs::read_dir(path).into_iter().flatten();

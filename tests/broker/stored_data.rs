@@ -1,6 +1,7 @@
-//! Every release opens the data directories in `tests/data`, which earlier ones wrote.
+//! Checks that this release opens the data directories in `tests/data`, which earlier releases wrote.
 //!
-//! Nothing here may depend on their age: what expires is either kept for ever or ended by the check itself.
+//! No check may depend on the age of those directories. Anything that could expire is either kept for ever or ended by
+//! the check itself.
 
 use std::path::Path;
 use std::process::Command;
@@ -75,7 +76,7 @@ fn write(node: &mut Node) {
 
     let mut partition = node.partition(&transactional, 0);
     let mut copiers = node.group_named("copiers");
-    let mut producer = node.transactor_named("copier", Generation::Newer).started();
+    let mut producer = node.transactional_producer_named("copier", Generation::Newer).started();
     for (offset, words, outcome) in
         [(1, "a=committed", Some(COMMIT)), (2, "a=aborted", Some(ABORT)), (3, "a=open", None)]
     {
@@ -93,7 +94,7 @@ fn write(node: &mut Node) {
     node.stop(Stop::Terminate);
 }
 
-/// Opens a copy.
+/// Starts a node on a copy of `data_dir`, and checks its contents.
 fn check(data_dir: &Path) {
     Process::spawn(raudal().args(["log", "verify"]).arg(data_dir)).assert_succeeds();
     let node = Node::start_command(|dir| {
@@ -110,7 +111,8 @@ fn check(data_dir: &Path) {
 }
 
 fn words(partition: &mut Partition) -> Vec<String> {
-    let word = |it: Stored| format!("{} {}={}", it.offset, it.key.unwrap(), it.value.unwrap_or_default());
+    let word =
+        |it: StoredRecord| format!("{} {}={}", it.offset, it.key.unwrap(), it.value.unwrap_or_default());
     partition.records().into_iter().map(word).collect()
 }
 
@@ -151,11 +153,12 @@ fn check_groups(node: &Node) {
     }
 }
 
-/// The open one is aborted by its timeout if the directory is old enough, and otherwise by its successor.
+/// Checks the transactions. The open one is aborted by its timeout if the directory is old enough, and otherwise by the
+/// next producer with its transactional id.
 fn check_transactions(node: &Node) {
     let mut partition = node.partition(&topic_named(node, "transactional"), 0);
     let first_id = headers(&partition.fetch(0).unwrap())[0].producer_id;
-    let mut successor = node.transactor_named("copier", Generation::Newer).started();
+    let mut successor = node.transactional_producer_named("copier", Generation::Newer).started();
     assert!(successor.identity.0 == first_id && successor.identity.1 > 2, "{:?}", successor.identity);
     successor.transact(&mut partition, "a=new", COMMIT);
 
@@ -168,7 +171,7 @@ fn check_transactions(node: &Node) {
 
 fn check_access(node: &Node) {
     for mechanism in [Mechanism::Sha256, Mechanism::Sha512] {
-        let mut ann = node.stranger();
+        let mut ann = node.connect_without_login();
         ann.log_in(SaslMechanism::Scram(mechanism), "ann", PASSWORD).unwrap();
         let denied = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
         let seen = ["compressed", "compacted", "transactional"].map(|name| ann.describe(name).error_code);

@@ -1,4 +1,4 @@
-//! Quotas at work: the pause that a reply names, who shares it, and that it is enforced.
+//! Quotas: the throttle time in a response, which clients share a quota, and its enforcement.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use crate::support::*;
 
 const RATE: usize = 100_000;
 
-/// A name of `None` is the default, and a rate of 0 removes the quota.
+/// Sets a quota. A name of `None` means the default entity, and a rate of 0 removes the quota.
 fn set_quota(node: &Node, (entity_type, name): (&str, Option<&str>), key: &str, rate: usize) {
     let entity = vec![EntityPart { entity_type: entity_type.into(), entity_name: name.map(Into::into) }];
     let ops = vec![QuotaOperation { key: key.into(), value: rate as f64, remove: rate == 0 }];
@@ -39,10 +39,10 @@ fn a_producer_past_its_quota_is_told_to_pause_and_is_made_to() {
 
 #[test]
 fn a_users_connections_share_a_quota_that_others_do_not_and_lifting_it_ends_the_pause() {
-    let node = Node::guarded(&["--allow-without-acl"]);
+    let node = Node::with_sasl_and_acls(&["--allow-without-acl"]);
     let topic = node.topic(1, &[]);
     let [mut first, mut second, mut bob] =
-        ["alice", "alice", "bob"].map(|user| node.connect_as(user).aim(&topic, 0));
+        ["alice", "alice", "bob"].map(|user| node.connect_as(user).for_partition(&topic, 0));
     set_quota(&node, ("user", None), "producer_byte_rate", 1000);
     assert_eq!(produce(&mut second, 1), 0);
     assert!(produce(&mut first, 500_000) > 400_000 && produce(&mut second, 1) > 400_000);
@@ -78,7 +78,7 @@ fn a_producer_gains_nothing_by_reconnecting() {
     let topic = node.topic(1, &[]);
     set_quota(&node, ("client-id", None), "producer_byte_rate", RATE);
     let start = Instant::now();
-    (0..4).for_each(|_| _ = produce(&mut node.connect().aim(&topic, 0), RATE * 3 / 4));
+    (0..4).for_each(|_| _ = produce(&mut node.connect().for_partition(&topic, 0), RATE * 3 / 4));
     assert!(start.elapsed() >= Duration::from_millis(1250));
 }
 

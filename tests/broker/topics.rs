@@ -5,7 +5,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-/// A topic with each partition placed on the given brokers.
+/// Returns a new topic with each partition assigned to the given brokers.
 fn assigned(partitions: &[(i32, &[i32])]) -> NewTopic {
     let assignment = |&(partition_index, brokers): &(i32, &[i32])| ReplicaAssignment {
         partition_index,

@@ -9,7 +9,7 @@ use crate::support::*;
 fn a_transaction_and_its_producer_are_described() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     assert_eq!((producer.state(), partition.producers()), ("Empty".into(), Ok(vec![])));
     partition.put(0, "k=a");
     let before_ms = now_ms();
@@ -35,7 +35,7 @@ fn a_transaction_and_its_producer_are_described() {
 #[test]
 fn transactions_are_listed_by_state_producer_age_and_pattern() {
     let node = Node::for_transactions(1, &[]);
-    let [idle, mut open] = ["idle", "open"].map(|id| node.transactor_named(id, Newer).started());
+    let [idle, mut open] = ["idle", "open"].map(|id| node.transactional_producer_named(id, Newer).started());
     open.write(&mut node.new_partition(&[]), "k=a");
     let all = ListTransactionsRequest::default;
     let mut connection = node.connect();

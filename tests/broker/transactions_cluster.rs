@@ -5,11 +5,11 @@ use raudal::protocol::wire::*;
 use crate::support::Generation::*;
 use crate::support::*;
 
-/// A cluster with a producer, then its coordinator's node and the other two.
-fn start(generation: Generation, settings: &[&str]) -> (Cluster, Transactor, [i32; 3]) {
+/// Starts a cluster and a producer. Also returns the node ids, with the producer's coordinator first.
+fn start(generation: Generation, settings: &[&str]) -> (Cluster, TransactionalProducer, [i32; 3]) {
     let always = [ONE_COORDINATOR, "auto.leader.rebalance.enable=false"];
     let cluster = Cluster::of_three(1, &[settings, &always].concat());
-    let producer = cluster.any().transactor(generation);
+    let producer = cluster.any().transactional_producer(generation);
     let nodes = [0, 1, 2].map(|step| (producer.broker.0 - 1 + step) % 3 + 1);
     (cluster, producer, nodes)
 }
@@ -39,7 +39,7 @@ fn no_marker_is_written_before_the_decision_is_replicated() {
     producer.write(&mut partition, "k=a");
     followers.into_iter().for_each(|node| cluster.pause(node));
     producer.connection.send(newest::<EndTxnRequest>(), &producer.end_request(COMMIT), &[]);
-    // Each round trip gives the shard a turn in which it could have written the marker.
+    // Each round trip takes a loop iteration of the shard, in which it could have written the marker.
     assert!((0..50).all(|_| partition.end_offset() == 1));
     producer.connection.assert_no_reply_yet();
     followers.into_iter().for_each(|node| cluster.resume(node));
@@ -54,7 +54,8 @@ fn a_coordinator_that_is_cut_off_neither_confirms_nor_refuses_from_memory() {
     let mut partition = cluster.leader(&cluster.topic_on(&[coordinator], &[]));
     producer.transact(&mut partition, "k=a", COMMIT);
     followers.into_iter().for_each(|node| cluster.pause(node));
-    // Another coordinator may have begun the producer's next transaction, in the same epoch.
+    // For all that this coordinator knows, a successor may have begun the producer's next transaction in the same
+    // epoch.
     let asked = [COMMIT, ABORT].map(|commits| {
         let mut connection = cluster[coordinator].connect();
         connection.send(3, &producer.end_request(commits), &[]);
@@ -64,7 +65,7 @@ fn a_coordinator_that_is_cut_off_neither_confirms_nor_refuses_from_memory() {
     asked.iter().for_each(Connection::assert_no_reply_yet);
     followers.into_iter().for_each(|node| cluster.resume(node));
     cluster.redirect(&mut producer);
-    assert_eq!(patiently(|| producer.try_end(ABORT)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(with_retries(|| producer.try_end(ABORT)), Err(ErrorCode::INVALID_TXN_STATE));
 }
 
 #[test]
@@ -107,12 +108,12 @@ fn a_follower_that_truncates_a_marker_opens_its_transaction_again() {
     cluster.start(&[former]);
     assert_eq!(cluster.agreed_values(&topic), ["no", "a"]);
 
-    cluster.hand_to(&topic, &[former, heir]);
+    cluster.move_leadership(&topic, &[former, heir]);
     let mut partition = cluster.leader(&topic);
     assert_eq!(partition.stable_offset(), 0);
     cluster.redirect(&mut producer);
     producer.transact(&mut partition, "k=no", ABORT);
-    // The new transaction must not share the fate of the old, which is ended first.
+    // The old transaction is ended first, and its outcome must not apply to the new one.
     let aborted = aborts(&partition.fetch_with(&partition.committed_request(0)).0);
     assert_eq!(aborted, [0, 3].map(|offset| (offset, producer.identity.0)));
     assert_eq!(partition.committed(), ["a"]);

@@ -11,7 +11,7 @@ fn a_transaction_over_several_shards_commits_or_aborts_as_a_whole() {
     let node = Node::for_transactions(2, &[]);
     for generation in GENERATIONS {
         let topic = node.topic(2, &[]);
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         let leaders = node.connect().describe(&topic.name).partitions;
         assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
@@ -33,7 +33,7 @@ fn a_repeated_request_has_no_further_effect() {
     let node = Node::for_transactions(1, &[]);
     for (generation, commits) in GENERATIONS.into_iter().flat_map(|it| [(it, COMMIT), (it, ABORT)]) {
         let mut partition = node.new_partition(&[]);
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         let bumped = (producer.identity.0, 1);
         assert_eq!([producer.init(), producer.init()], [Ok(bumped); 2]);
         producer.identity = bumped;
@@ -52,7 +52,7 @@ fn a_repeated_request_has_no_further_effect() {
 #[test]
 fn only_a_newer_client_may_abort_nothing_and_none_may_commit_it() {
     let node = Node::for_transactions(1, &[]);
-    let [mut older, mut newer] = GENERATIONS.map(|generation| node.transactor(generation));
+    let [mut older, mut newer] = GENERATIONS.map(|generation| node.transactional_producer(generation));
     let refusals = [older.try_end(COMMIT), older.try_end(ABORT), newer.try_end(COMMIT)];
     assert_eq!(refusals, [Err(ErrorCode::INVALID_TXN_STATE); 3]);
     assert_eq!(newer.try_end(ABORT), Ok((newer.identity.0, 1)));
@@ -62,7 +62,7 @@ fn only_a_newer_client_may_abort_nothing_and_none_may_commit_it() {
 fn a_late_end_txn_does_not_end_the_next_transaction() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     let late = producer.end_request(COMMIT);
     producer.transact(&mut partition, "k=a", COMMIT);
     producer.write(&mut partition, "k=no");
@@ -79,7 +79,7 @@ fn a_late_produce_does_not_leave_a_transaction_hanging() {
         [(Older, ErrorCode::INVALID_TXN_STATE), (Newer, ErrorCode::INVALID_PRODUCER_EPOCH)]
     {
         let topic = node.topic(2, &[]);
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
         producer.write(&mut partitions[0], "k=a");
         let late = partitions.each_ref().map(|partition| producer.batch(partition, "k=late"));
@@ -95,7 +95,7 @@ fn a_late_produce_does_not_leave_a_transaction_hanging() {
 fn partitions_are_added_all_or_none_in_every_version() {
     let node = Node::for_transactions(1, &[]);
     let topic = node.topic(2, &[]);
-    let mut producer = node.transactor(Older);
+    let mut producer = node.transactional_producer(Older);
     for version in AddPartitionsToTxnRequest::VERSIONS {
         let refusals = [ErrorCode::OPERATION_NOT_ATTEMPTED, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION];
         assert_eq!(producer.add_in(version, &topic, &[1, 2]), refusals);
@@ -109,9 +109,9 @@ fn a_new_producer_aborts_and_fences_the_one_that_had_its_id() {
     let node = Node::for_transactions(2, &[]);
     for generation in GENERATIONS {
         let mut partition = node.new_partition(&[]);
-        let mut old = node.transactor(generation);
+        let mut old = node.transactional_producer(generation);
         old.write(&mut partition, "k=no");
-        let mut new = node.transactor_named(&old.id, generation).started();
+        let mut new = node.transactional_producer_named(&old.id, generation).started();
         assert!(new.identity.0 == old.identity.0 && new.identity.1 > old.identity.1);
         new.write(&mut partition, "k=a");
 
@@ -134,7 +134,7 @@ fn a_transaction_that_times_out_is_aborted_and_its_producer_can_start_afresh() {
     let node = Node::for_transactions(1, &[]);
     for generation in GENERATIONS {
         let mut partition = node.new_partition(&[]);
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         producer.timeout_ms = 500;
         producer = producer.started();
         producer.write(&mut partition, "k=no");
@@ -150,7 +150,7 @@ fn a_transaction_that_times_out_is_aborted_and_its_producer_can_start_afresh() {
 #[test]
 fn a_bad_timeout_an_empty_id_and_the_wrong_shard_are_refused() {
     let node = Node::for_transactions(2, &["transaction.max.timeout.ms=600000"]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     for timeout_ms in [-1, 0, 600_001] {
         producer.timeout_ms = timeout_ms;
         assert_eq!(producer.init(), Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
@@ -171,9 +171,9 @@ fn an_idle_id_is_forgotten_and_one_with_an_open_transaction_is_not() {
     ];
     let node = Node::for_transactions(1, &settings);
     let mut partition = node.new_partition(&[]);
-    let mut busy = node.transactor(Newer);
+    let mut busy = node.transactional_producer(Newer);
     busy.write(&mut partition, "k=a");
-    let mut idle = node.transactor(Older);
+    let mut idle = node.transactional_producer(Older);
     wait_for("the id to expire", || {
         idle.describe().err().filter(|it| *it == ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
     });
@@ -186,9 +186,10 @@ fn an_idle_id_is_forgotten_and_one_with_an_open_transaction_is_not() {
 fn past_the_memory_bound_nothing_new_is_taken_on_and_open_transactions_still_end() {
     let node = Node::for_transactions(1, &["raudal.transaction.memory.bytes=1024"]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Older);
+    let mut producer = node.transactional_producer(Older);
     producer.write(&mut partition, "k=a");
-    let refusal = (0..8).find_map(|number| node.transactor_named(&number.to_string(), Newer).init().err());
+    let refusal =
+        (0..8).find_map(|number| node.transactional_producer_named(&number.to_string(), Newer).init().err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
     let refusal = (0..8).find_map(|_| producer.add(&node.new_partition(&[])).err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
@@ -201,7 +202,7 @@ fn a_deleted_topic_does_not_hold_up_a_commit() {
     let node = Node::for_transactions(1, &[]);
     let mut deleted = node.new_partition(&[]);
     let mut kept = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     producer.write(&mut deleted, "k=a");
     assert_eq!(node.connect().delete(None, deleted.topic.id).error_code, OK);
     producer.transact(&mut kept, "k=b", COMMIT);
@@ -213,7 +214,7 @@ fn two_producers_that_send_zeros_for_no_identity_never_share_one() {
     let node = Node::for_transactions(1, &[]);
     // The first round gets the cluster's very first producer id.
     for name in ["first", "later"] {
-        let [mut first, mut second] = [(); 2].map(|()| node.transactor_named(name, Older));
+        let [mut first, mut second] = [(); 2].map(|()| node.transactional_producer_named(name, Older));
         (first.identity, second.identity) = ((ProducerId(0), 0), (ProducerId(0), 0));
         let mut first = first.started();
         assert_eq!(second.init(), Err(ErrorCode::PRODUCER_FENCED), "{name}");
@@ -226,7 +227,7 @@ fn two_producers_that_send_zeros_for_no_identity_never_share_one() {
 fn a_newer_client_cannot_commit_a_second_batch_without_its_first() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     let [first, second] = ["k=a", "k=b"].map(|words| producer.batch(&partition, words));
     assert_eq!(producer.send(&mut partition, &second), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!([first, second].map(|batch| producer.send(&mut partition, &batch)), [Ok(0), Ok(1)]);

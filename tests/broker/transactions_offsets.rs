@@ -13,7 +13,7 @@ fn an_offset_is_unstable_until_the_marker_lands() {
     let topic = node.topic(1, &[]);
     for generation in GENERATIONS {
         let mut group = node.group();
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         group.commit(&topic, &[(0, 1)]);
         for (offset, commits, before, after) in [(2, ABORT, 1, 1), (3, COMMIT, 1, 3)] {
             producer.commit_offset(&mut group, &topic, offset);
@@ -29,7 +29,7 @@ fn offsets_are_committed_in_every_version_and_only_a_newer_one_joins_by_itself()
     let node = Node::for_transactions(1, &[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group();
-    let mut producer = node.transactor(Older);
+    let mut producer = node.transactional_producer(Older);
     for version in TxnOffsetCommitRequest::VERSIONS {
         let request = producer.offset_request(&group, &topic, version.into());
         if AddOffsetsToTxnRequest::VERSIONS.contains(&version) {
@@ -45,11 +45,11 @@ fn offsets_are_committed_in_every_version_and_only_a_newer_one_joins_by_itself()
 }
 
 #[test]
-fn neither_a_stranger_to_the_group_nor_a_fenced_producer_commits_offsets() {
+fn neither_an_unknown_member_nor_a_fenced_producer_commits_offsets() {
     let node = Node::for_transactions(1, &[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group();
-    let producer = node.transactor(Newer);
+    let producer = node.transactional_producer(Newer);
     let member = group.consumer(&[&topic]).joined();
     let (id, epoch) = member.identity();
     let mut commit_as = |member_id: &str, generation_id| {
@@ -62,7 +62,7 @@ fn neither_a_stranger_to_the_group_nor_a_fenced_producer_commits_offsets() {
     assert_eq!(commit_as("stranger", epoch), Err(ErrorCode::UNKNOWN_MEMBER_ID));
     assert_eq!(commit_as(id, epoch + 1), Err(ErrorCode::ILLEGAL_GENERATION));
     assert_eq!(commit_as(id, epoch), Ok(()));
-    node.transactor_named(&producer.id, Newer).started();
+    node.transactional_producer_named(&producer.id, Newer).started();
     assert_eq!(commit_as(id, epoch), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
     assert_eq!(group.stable_offset(&topic), Ok(-1));
 }
@@ -72,12 +72,12 @@ fn a_later_plain_commit_outlasts_a_transactions() {
     let mut node = Node::for_transactions(1, &[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group();
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     producer.commit_offset(&mut group, &topic, 1);
     group.commit(&topic, &[(0, 2)]);
     producer.end(COMMIT);
     assert_eq!(group.stable_offset(&topic), Ok(2));
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     assert_eq!(group.stable_offset(&topic), Ok(2));
 }
 
@@ -86,15 +86,15 @@ fn pending_offsets_survive_a_kill_and_keep_their_group() {
     let mut node = Node::for_transactions(1, &[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group();
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     for (offset, commits) in [(1, COMMIT), (2, ABORT)] {
         producer.commit_offset(&mut group, &topic, offset);
-        node.crash_under(&mut group, 1);
+        node.crash_and_reconnect(&mut group, 1);
         assert_eq!((group.stable_offset(&topic), group.delete()), (UNSTABLE, ErrorCode::NON_EMPTY_GROUP));
         producer.reconnect(&node);
         producer.end(commits);
         assert_eq!(group.stable_offset(&topic), Ok(1));
     }
-    node.crash_under(&mut group, 1);
+    node.crash_and_reconnect(&mut group, 1);
     assert_eq!((group.stable_offset(&topic), group.delete()), (Ok(1), OK));
 }

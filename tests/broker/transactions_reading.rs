@@ -9,7 +9,7 @@ use crate::support::*;
 fn the_last_stable_offset_is_exclusive() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let [mut first, mut second] = GENERATIONS.map(|generation| node.transactor(generation));
+    let [mut first, mut second] = GENERATIONS.map(|generation| node.transactional_producer(generation));
     partition.put(0, "k=a");
     first.write(&mut partition, "k=no");
     second.write(&mut partition, "k=b");
@@ -32,7 +32,7 @@ fn the_last_stable_offset_is_exclusive() {
 fn a_fetch_names_only_the_aborted_transactions_that_reach_into_it() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let [mut long, mut short] = GENERATIONS.map(|generation| node.transactor(generation));
+    let [mut long, mut short] = GENERATIONS.map(|generation| node.transactional_producer(generation));
     long.write(&mut partition, "k=no");
     short.transact(&mut partition, "k=no", ABORT);
     short.transact(&mut partition, "k=a", COMMIT);
@@ -54,7 +54,8 @@ fn interleaved_transactions_read_the_same_from_any_offset_with_any_fetch_size() 
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[("segment.ms", "1")]);
     let mut random = fastrand::Rng::with_seed(8);
-    let mut producers = [Older, Newer, Newer].map(|generation| (node.transactor(generation), Vec::new()));
+    let mut producers =
+        [Older, Newer, Newer].map(|generation| (node.transactional_producer(generation), Vec::new()));
     let mut expected = Vec::new();
     for step in (0..60).map(Some).chain([None]) {
         if let Some(step) = step {
@@ -81,7 +82,7 @@ fn interleaved_transactions_read_the_same_from_any_offset_with_any_fetch_size() 
 fn a_long_poll_sleeps_through_open_records_and_wakes_at_the_marker() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     let mut reader = node.partition(&partition.topic, 0);
     for (offset, commits) in [(0, COMMIT), (3, ABORT)] {
         let request =
@@ -101,7 +102,7 @@ fn a_long_poll_sleeps_through_open_records_and_wakes_at_the_marker() {
 fn committed_records_leave_by_sendfile() {
     let mut node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     let words = format!("k={}", "v".repeat(50_000));
     producer.transact(&mut partition, &words, ABORT);
     producer.transact(&mut partition, &words, COMMIT);
@@ -117,7 +118,7 @@ fn committed_records_leave_by_sendfile() {
 fn a_search_by_time_finds_no_undecided_record() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     partition.put(HOUR_MS, "k=a");
     producer.write(&mut partition, "k=b");
     let recently_ms = now_ms() - MINUTE_MS;
@@ -131,7 +132,7 @@ fn a_search_by_time_finds_no_undecided_record() {
 fn a_transaction_whose_start_was_deleted_is_still_aborted() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     producer.write(&mut partition, "k=no");
     producer.write(&mut partition, "k=no");
     partition.put(0, "k=a");

@@ -1,4 +1,4 @@
-//! Transactions after a restart, also one that has lost files or their tails.
+//! Transactions after a restart, including one after which files or their ends are missing.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,15 +8,16 @@ use raudal::protocol::ids::Uuid;
 use crate::support::Generation::*;
 use crate::support::*;
 
-const PROMPT_ABOUT_ORPHANS: &[&str] =
+const QUICK_HANGING_TRANSACTION_CHECKS: &[&str] =
     &["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=50"];
 
-/// A node that never syncs, so that any tail may be lost. It has no journal, which would restore what the tests cut off.
-fn careless_node() -> Node {
+/// Starts a node that never syncs, so that the end of any log may be lost. Its journal is off, because that would
+/// restore what the tests truncate.
+fn node_that_never_syncs() -> Node {
     Node::start(1, &["--fsync", "never", "--journal-max-batch-bytes", "0", "--set", ONE_COORDINATOR])
 }
 
-/// A log's file and its length so far.
+/// Returns the path of a log's file and its current length.
 fn synced_part(node: &Node, name: &str) -> (PathBuf, u64) {
     let path = node.files(&Topic { name: name.into(), id: Uuid::NONE }, 0, ".log").remove(0);
     let len = fs::metadata(&path).unwrap().len();
@@ -26,14 +27,14 @@ fn synced_part(node: &Node, name: &str) -> (PathBuf, u64) {
 fn cut_power(node: &mut Node, (path, len): (PathBuf, u64)) {
     node.stop(Stop::Kill);
     fs::File::options().write(true).open(path).unwrap().set_len(len).unwrap();
-    node.start_again(1, PROMPT_ABOUT_ORPHANS);
+    node.start_again(1, QUICK_HANGING_TRANSACTION_CHECKS);
 }
 
 #[test]
 fn a_node_killed_straight_after_a_commit_finishes_it() {
     let mut node = Node::for_transactions(2, &[]);
     let topic = node.topic(2, &[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     for round in 1..=3 {
         (0..2).for_each(|index| _ = producer.write(&mut node.partition(&topic, index), "k=a"));
         producer.decide(COMMIT);
@@ -49,7 +50,7 @@ fn an_open_transaction_goes_on_after_a_restart() {
     let mut node = Node::for_transactions(1, &[]);
     for (generation, how) in [(Older, Stop::Kill), (Newer, Stop::Terminate)] {
         let mut partition = node.new_partition(&[]);
-        let mut producer = node.transactor(generation);
+        let mut producer = node.transactional_producer(generation);
         producer.transact(&mut partition, "k=no", ABORT);
         let batch = producer.write(&mut partition, "k=a");
         node.restart(how);
@@ -65,7 +66,7 @@ fn an_open_transaction_goes_on_after_a_restart() {
 fn a_lost_index_of_aborted_transactions_is_rebuilt() {
     let mut node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[("segment.ms", "60000")]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     // The first transaction begins in one segment and is aborted in the next. The second is in the last.
     producer.write(&mut partition, "k=no");
     partition.put(-2 * MINUTE_MS, "k=a");
@@ -86,10 +87,10 @@ fn a_lost_index_of_aborted_transactions_is_rebuilt() {
 
 #[test]
 fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_a_live_one_is_not() {
-    let mut node = careless_node();
+    let mut node = node_that_never_syncs();
     let mut partition = node.new_partition(&[]);
-    let mut live = node.transactor(Newer);
-    let mut lost = node.transactor(Newer);
+    let mut live = node.transactional_producer(Newer);
+    let mut lost = node.transactional_producer(Newer);
     live.write(&mut partition, "k=a");
     let synced = synced_part(&node, STATE_TOPIC);
     lost.write(&mut partition, "k=no");
@@ -103,9 +104,9 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_a_live_one_is_not(
 
 #[test]
 fn a_lost_commit_marker_is_written_again() {
-    let mut node = careless_node();
+    let mut node = node_that_never_syncs();
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactor(Newer);
+    let mut producer = node.transactional_producer(Newer);
     producer.write(&mut partition, "k=a");
     let synced = synced_part(&node, &partition.topic.name);
     producer.end(COMMIT);

@@ -166,7 +166,7 @@ fn records_are_written_and_read_in_every_version() {
 #[test]
 fn an_unknown_topic_is_reported_in_every_version_by_name_or_by_id() {
     let node = Node::start(1, &[]);
-    let mut partition = node.connect().aim(&Topic::unknown(), 0);
+    let mut partition = node.connect().for_partition(&Topic::unknown(), 0);
     let expected = |version| {
         if version >= 13 { ErrorCode::UNKNOWN_TOPIC_ID } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
     };
@@ -184,13 +184,14 @@ fn a_record_set_in_a_fetch_reply_is_empty_and_never_null() {
     let node = Node::start(1, &[]);
     let topic = node.topic(2, &[]);
     let mut connection = node.connect();
-    // Nothing to read, an offset out of range, and a partition that does not exist.
+    // The three partitions have nothing to read, get an offset that is out of range, and do not exist.
     let request = topic.fetch_request([(0, 0), (1, 5), (2, 0)]);
     for version in FetchRequest::VERSIONS {
         connection.send(version, &request, &[]);
         let header = connection.unanswered[0];
         let response = connection.receive::<FetchRequest>();
-        // Our encoder writes length zero, so a null would show as a difference.
+        // Our encoder writes an empty record set with length zero, so a null one in the response would show as a
+        // difference.
         let mut again = Vec::new();
         let mut marks = Vec::new();
         encode_response::<FetchRequest>(&response, header, &mut again, &mut marks);
@@ -257,7 +258,10 @@ fn the_quorum_and_the_replicas_are_managed_in_every_version() {
         let code = response.responses[0].partitions[0].error_code;
         assert_eq!(code, ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "v{version}");
     }
-    assert_eq!((connection.moving(), connection.unregister(id.0)), (vec![], ErrorCode::INVALID_REQUEST));
+    assert_eq!(
+        (connection.reassignments(), connection.unregister(id.0)),
+        (vec![], ErrorCode::INVALID_REQUEST)
+    );
 }
 
 #[test]

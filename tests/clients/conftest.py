@@ -21,7 +21,7 @@ from harness.group import QUICK_REBALANCES, Group  # noqa: E402
 from harness.kcat import Kcat  # noqa: E402
 from harness.node import Node  # noqa: E402
 
-# Kafka and its tools end before the optimising compiler would pay for itself.
+# Kafka and its tools end before the JVM's optimising compiler would pay off.
 os.environ.setdefault("KAFKA_JAVA_FLAGS", "-XX:TieredStopAtLevel=1")
 
 

@@ -91,7 +91,7 @@ def kafka_bootstrap(scratch: Path) -> Iterator[str]:
 
 
 def version_ranges(bootstrap: str) -> dict[int, dict[str, str]]:
-    """By broker id, then by API name."""
+    """Returns each API's version range, by broker id and then by API name."""
     report = kafka_tool("BrokerApiVersionsCommand", "--bootstrap-server", bootstrap)
     return {
         int(broker_id): dict(re.findall(r"(\w+)\(\d+\): (\d+(?: to \d+)?) ", apis))

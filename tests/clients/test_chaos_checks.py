@@ -1,4 +1,4 @@
-"""The checks of scripts/chaos pass on sound data and fail on doctored data, and its plan has every fault."""
+"""The checks of scripts/chaos pass on correct data and fail on altered data, and its plan has every fault."""
 
 import struct
 from itertools import islice, product
@@ -25,7 +25,7 @@ SOUND = [batch(0) + batch(2)]
 
 
 def write_replicas(directory: Path, *replicas: list[bytes]) -> list[Path]:
-    """A replica is a list of segments."""
+    """Writes the files of each replica, which is given as a list of segments."""
     data_dirs = [directory / f"node-{number}" for number, _ in enumerate(replicas, 1)]
     for data_dir, segments in zip(data_dirs, replicas, strict=True):
         (data_dir / "events-0").mkdir(parents=True)

@@ -22,7 +22,7 @@ from harness.confluent import open_consumer
 from harness.feed import Feed
 from harness.group import CONSUMER, EAGER, QUICK_REBALANCES, Group
 from harness.journal import records_between
-from harness.load import FLAT_OUT, HastyProducer, LiveConsumer, LiveProducer, Workload
+from harness.load import FLAT_OUT, LeaderAckProducer, LiveConsumer, LiveProducer, Workload
 from harness.node import PARTITIONS
 from harness.waiting import DEADLINE_S, wait_until
 from harness.writer import Writer
@@ -68,7 +68,7 @@ def test_a_rolling_restart_loses_no_record_that_only_the_leader_acknowledged(
 ) -> None:
     admin.create_topic(cluster.bootstrap, topic)
     cluster.wait_until_whole(topic)
-    with HastyProducer(cluster.bootstrap, topic, PARTITIONS) as producer:
+    with LeaderAckProducer(cluster.bootstrap, topic, PARTITIONS) as producer:
         for node_id in NODE_IDS:
             producer.advance(100)
             cluster.nodes[node_id].stop()
@@ -96,7 +96,7 @@ def test_clients_with_default_settings_leave_a_leader_that_is_cut_off_within_sec
     with (
         closing(Writer(build_java("Writer", scratch), bootstrap, "java", scratch)) as java,
         closing(open_consumer(bootstrap, {})) as consumer,
-        HastyProducer(bootstrap, topic, 1),
+        LeaderAckProducer(bootstrap, topic, 1),
     ):
         consumer.assign([TopicPartition(topic, 0, 0)])
         java.advance(10)
@@ -177,7 +177,7 @@ def test_full_load_causes_no_failover(unstarted_cluster: Cluster, binary: Path, 
     admin.create_topic(cluster.bootstrap, topic, partitions, small)
     before = cluster.wait_until_whole(topic)
 
-    # Four times the silence after which a node is fenced.
+    # The load lasts four times as long as the heartbeat timeout after which a node is fenced.
     load = ("--connections", "12", "--warmup", "0s", "--duration", "8s")
     run(binary, "bench", "produce", "--bootstrap", cluster.bootstrap, "--topic", topic, *load)
 

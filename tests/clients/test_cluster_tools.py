@@ -40,7 +40,7 @@ def test_reassign_partitions_command_generates_throttles_lists_cancels_and_compl
 ) -> None:
     reassign = partial(tool, cluster, "ReassignPartitionsCommand")
     admin.create_placed_topic(cluster.bootstrap, topic, [1])
-    # Over an hour's worth at a crawl.
+    # At the throttled rate, copying this much would take over an hour.
     acknowledged = fill(cluster, topic, 4000)
 
     topics, move = scratch / "topics.json", scratch / "move.json"

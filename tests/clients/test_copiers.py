@@ -21,7 +21,10 @@ from harness.transactions import NODE_FLAGS, TRANSACTION_TIMEOUT_MS, Reader, Wor
 from harness.waiting import DEADLINE_S, wait_until
 
 INPUTS = ("north", "south")
-"""Each has its own copier, and its name as the key of its records. Their transactions interleave in the output."""
+"""The input topics.
+
+Each has its own copier, and its name as the key of its records. Their transactions interleave in the output.
+"""
 OUTPUT = "copies"
 RECORDS_PER_ROUND = 20_000
 # Small transactions make the copy outlast the faults, and large ones then finish it soon.
@@ -101,7 +104,7 @@ class Copy:
         self._wait_for_each(lambda name: len(self.committed.values[name]) >= commits[name], "commits")
 
     def _repeats(self, name: str) -> int:
-        """A record is written again only after an abort."""
+        """Returns how many records were written more than once, which happens only after an abort."""
         return len(self._written.values[name]) - len(set(self._written.values[name]))
 
     def _wait_for_each(self, condition: Callable[[str], bool], what: str) -> None:

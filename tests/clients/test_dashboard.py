@@ -35,7 +35,10 @@ def browser() -> Iterator[Browser]:
 
 
 def watch(page: Page, origin: str) -> list[str]:
-    """Fills with whatever a sound page never does. The console also has each breach of its security policy."""
+    """Returns a list that collects the page's errors.
+
+    The console's errors include each violation of its security policy.
+    """
     faults: list[str] = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(str(error)))
@@ -45,7 +48,7 @@ def watch(page: Page, origin: str) -> list[str]:
 
 
 def cells(page: Page, section: str, name: str) -> Locator:
-    """Of the row that starts with `name`."""
+    """Returns the cells of the row that starts with `name`."""
     first = page.locator("td:first-child").get_by_text(name, exact=True)
     return page.locator(f"#{section} tbody tr").filter(has=first).locator("td")
 

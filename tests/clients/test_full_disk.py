@@ -18,7 +18,7 @@ MORE_THAN_A_SEGMENT = 1100
 
 
 def start_on_small_disk(node: Node, *flags: str) -> Path:
-    """The file system exists only in the node's own mount namespace. Returns the way to it from outside."""
+    """Starts the node on a small file system in its own mount namespace. Returns the path to that from outside."""
     node.data_dir.mkdir()
     mount = f'mount -t tmpfs -o size={DISK_BYTES} tmpfs "$0" && exec "$@"'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(node.data_dir)]
@@ -26,7 +26,7 @@ def start_on_small_disk(node: Node, *flags: str) -> Path:
     return Path(f"/proc/{node.pid}/root{node.data_dir}")
 
 
-def test_appends_stop_short_of_a_full_disk_and_resume_when_retention_has_made_room(
+def test_appends_stop_short_of_a_full_disk_and_resume_when_retention_has_freed_space(
     unstarted_node: Node, topic: str
 ) -> None:
     node = unstarted_node
@@ -61,7 +61,7 @@ def test_a_disk_that_something_else_fills_only_delays_appends(
     admin.create_topic(node.bootstrap, topic, settings=admin.SMALLEST_SEGMENTS)
     admin.create_topic(node.bootstrap, "spare")
     client = AdminClient({"bootstrap.servers": node.bootstrap})
-    # Half goes first, so that removing the filler is sure to make room.
+    # The filler takes half of the disk first, so that removing it is sure to free enough space.
     filler = disk / "filler"
     filler.write_bytes(bytes(DISK_BYTES // 2))
 

@@ -32,7 +32,7 @@ class Kind(IntEnum):
 
 
 def live_records(node: Node, group: Group) -> dict[Kind, list[Fields]]:
-    """What compaction would leave. Each record has the fields of its key and of its value."""
+    """Returns the records that compaction would keep, each with the fields of its key and of its value."""
     node.wait_for_segments()
     logs = sorted(node.data_dir.glob("__consumer_offsets-*/*.log"))
     report = kafka_tool("DumpLogSegments", "--offsets-decoder", "--files", ",".join(map(str, logs)))

@@ -55,12 +55,12 @@ ISOLATIONS = ("read_committed", "read_uncommitted")
 
 
 def write_compacted(bootstrap: str, directory: Path) -> None:
-    """Whole batches go from the start and the middle, and others are thinned."""
+    """Writes a topic in which compaction removes whole batches at the start and in the middle, and thins out others."""
     start_ms = int(time.time() * 1000) - 10 * HOUR_MS
     log = Log(bootstrap, "compacted", {"segment.ms": str(HOUR_MS), "min.cleanable.dirty.ratio": "0.01"}, "lz4")
     keys = (range(50), range(50), range(50, 99), range(50, 99), range(0, 99, 2), range(0, 99, 7), range(100, 101))
     for version, some in enumerate(keys):
-        # The last starts a segment, and those before it hold tombstones.
+        # The last version rolls a new segment, and the version before it consists of tombstones.
         timestamp_ms, value = start_ms + version // 6 * 2 * HOUR_MS, None if version == 5 else b"%d" % version * 40
         log.append([Record(b"%d" % key, value, (("hop", b"1"),), timestamp_ms) for key in some])
     log.alter("cleanup.policy", "compact")
@@ -70,7 +70,7 @@ def write_compacted(bootstrap: str, directory: Path) -> None:
 
 
 def write_transactions(bootstrap: str) -> Producer:
-    """Gives the producer, whose last transaction is open. Each commits its number as an offset."""
+    """Returns the producer, whose last transaction is still open. Each transaction commits its number as an offset."""
     admin.create_topic(bootstrap, "transactional", settings={"retention.ms": "-1", "compression.type": "zstd"})
     producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": "copier"})
     producer.init_transactions(DEADLINE_S)

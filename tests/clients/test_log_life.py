@@ -53,7 +53,7 @@ def on_both(kafka: str, node: Node) -> OnBoth:
 
 
 def large_records(count: int, timestamp_ms: int) -> list[list[Record]]:
-    """Batches of one record. Ten fill one of the smallest segments."""
+    """Returns batches of one record. Ten of them fill a segment of the smallest size."""
     return [[Record(b"%d" % index, bytes(100_000), (), timestamp_ms + index)] for index in range(count)]
 
 
@@ -66,7 +66,7 @@ def latest(groups: list[list[Record]]) -> list[Row]:
 
 
 def updates() -> list[list[Record]]:
-    """Groups of 100 records. Compaction removes some whole, thins others, and leaves the last two intact."""
+    """Returns groups of 100 records. Compaction removes some groups whole, thins out others, and keeps the last two."""
     start_ms = NOW_MS - 10 * HOUR_MS
 
     def group(version: int, keys: range, is_deletion: bool = False) -> list[Record]:
@@ -91,7 +91,7 @@ def updates() -> list[list[Record]]:
 
 
 def roller(hours_ago: int) -> list[Record]:
-    """A record so much later than those before it that it starts a segment."""
+    """Returns a record that is so much later than those before it that it rolls a new segment."""
     return [Record(b"roller-%d" % hours_ago, b"value", (), NOW_MS - hours_ago * HOUR_MS)]
 
 
@@ -161,7 +161,7 @@ def test_compaction_keeps_each_keys_last_record_unchanged(
 ) -> None:
     sent = [*updates(), roller(8)]
     kept = latest(sent)
-    # In a removed run at the start, in one in the middle, and in a thinned batch.
+    # These offsets are in a removed range at the start, in one in the middle, and in a batch that was thinned out.
     removed = (0, 250, 350)
     assert not {offset for offset, *_ in kept} & set(removed)
 

@@ -68,7 +68,7 @@ def committed(bootstrap: str) -> list[int]:
 
 
 def contents(fetched: list[Fetched]) -> dict[int, list[tuple[Record, int]]]:
-    """All but the offsets, which the copy's transaction markers shift."""
+    """Returns each partition's records without their offsets, which the copy's transaction markers shift."""
     return {
         partition: [(item.record, item.record.timestamp_ms) for item in items]
         for partition, items in by_partition(fetched).items()

@@ -37,7 +37,7 @@ def assignments(path: Path) -> dict[str, str]:
 
 
 def system_calls(names: list[str]) -> set[str]:
-    """With systemd's groups expanded."""
+    """Returns the named system calls, with systemd's groups expanded."""
     calls = {name for name in names if not name.startswith("@")}
     for group in set(names) - calls:
         listing = run("systemd-analyze", "syscall-filter", group).decode()
@@ -48,9 +48,9 @@ def system_calls(names: list[str]) -> set[str]:
 def test_systemd_accepts_the_unit(root: Path) -> None:
     # The unpacked tree has the program, but none of the system's own units.
     command = ["systemd-analyze", "verify", f"--root={root}", "--recursive-errors=no", "--man=no", root / UNIT]
-    verdict = subprocess.run(command, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
 
-    assert (verdict.returncode, verdict.stdout + verdict.stderr) == (0, "")
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
     assert (root / "DEBIAN/conffiles").read_text().split() == [assignments(root / UNIT)["EnvironmentFile"]]
 
 

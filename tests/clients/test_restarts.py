@@ -10,7 +10,7 @@ from harness.load import MAX_UNACKNOWLEDGED, LiveConsumer, LiveProducer
 from harness.node import PARTITIONS, Node, broker_ids
 from harness.segments import log_files
 
-# More than the producer holds back, so that the running process must have acknowledged some of them.
+# This is more than the producer keeps in flight, so the running process must have acknowledged some of them.
 MIN_PROGRESS = 2 * MAX_UNACKNOWLEDGED
 MORE_THAN_A_SEGMENT = 1100
 

@@ -57,7 +57,7 @@ def guest(request: pytest.FixtureRequest) -> Guest:
 
 @pytest.fixture
 def name(node: SecureNode, topic: str) -> str:
-    """Of a topic and a user that exist, and that have no ACLs."""
+    """Returns the name of a topic and of a user that both exist and have no ACLs."""
     node.command(f"topic create {topic} --partitions 1")
     node.command(f"user create {topic}", PASSWORD)
     return topic
@@ -171,7 +171,7 @@ def test_config_command_sets_quotas_that_throttle_a_client(
     node.command(f"acl add --principal {name} --producer --consumer --topic {name} --group {name}")
     user, client = f"--entity-type users --entity-name {name}", "--entity-type clients --entity-name greedy"
     modest, greedy = node.login(name), node.login(name).plus(client_id="greedy")
-    # One record is more than a second's allowance, however slowly the test runs.
+    # One record exceeds a second's quota, however slowly the test runs.
     values = [secrets.token_hex(25_000)]
 
     config_command(f"{user} --alter --add-config consumer_byte_rate=40000")

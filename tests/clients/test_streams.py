@@ -23,14 +23,14 @@ CHANGELOG = "counter-totals-changelog"
 REPARTITION = "counter-totals-repartition"
 SETTINGS = (
     f"transaction.timeout.ms={TRANSACTION_TIMEOUT_MS}",
-    # Takes the killed instance's place without waiting for its session to end.
+    # A static member takes the killed instance's place without waiting for its session to expire.
     "group.instance.id=counter",
     *("reconnect.backoff.max.ms=100", "retry.backoff.max.ms=100", "fetch.max.wait.ms=50"),
 )
 
 
 class Counting:
-    """Words flow in while the test waits, so that each fault meets work in progress."""
+    """Sends words while the test waits, so that each fault hits work in progress."""
 
     def __init__(self, bootstrap: str, application: Worker, counts: Reader, rng: random.Random) -> None:
         self.sent: Counter[str] = Counter()

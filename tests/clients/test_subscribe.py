@@ -1,4 +1,4 @@
-"""Every client library subscribes with its default settings, on a node with its own."""
+"""Every client library can subscribe with its default settings, on a node with default settings."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +48,7 @@ def test_every_library_reads_commits_and_resumes_at_its_commit(
     node.start(shards=shards)
     feed = Feed(node.bootstrap, topic)
 
-    # Side by side, since a classic group waits three seconds for more members each time that it forms.
+    # The groups run in parallel, since a classic group waits three seconds for more members each time that it forms.
     with ExitStack() as stack, ThreadPoolExecutor(len(libraries)) as pool:
         groups = [stack.enter_context(closing(Group(node.bootstrap, name, topic, scratch))) for name in libraries]
         for _ in range(2):

@@ -22,7 +22,7 @@ from harness.waiting import DEADLINE_S, wait_until
 
 RECORDS, TRANSACTIONS = "records", "transactions"
 WORKLOAD = Workload(records_per_s=1000)
-# More than the producer holds back, so that the running processes must have acknowledged some of them.
+# This is more than the producer keeps in flight, so the running processes must have acknowledged some of them.
 MIN_PROGRESS = 2 * MAX_UNACKNOWLEDGED
 
 
@@ -35,7 +35,7 @@ def old_binary() -> Path:
 
 @contextmanager
 def load(bootstrap: str, scratch: Path) -> Iterator[Callable[[], None]]:
-    """Runs three kinds of client, and audits their work at the end. It gives a function that waits for progress."""
+    """Runs three kinds of client, and audits their work at the end. Yields a function that waits for progress."""
     for topic in (RECORDS, TRANSACTIONS):
         admin.create_topic(bootstrap, topic, settings=admin.SMALLEST_SEGMENTS)
 
@@ -194,7 +194,7 @@ def test_an_old_directory_opens_whole_and_then_refuses_the_old_release(
             begin_and_write(producer, topic, PARTITIONS, b"committed")
             producer.commit_transaction(DEADLINE_S)
             begin_and_write(producer, topic, PARTITIONS, b"open")
-            # By now each partition has a sealed segment as well.
+            # By now each partition has also rolled a segment.
             advance()
             advance()
 

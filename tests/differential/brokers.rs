@@ -1,4 +1,4 @@
-//! The two brokers, with the same settings: one Kafka, and a node of one shard.
+//! Starts the two brokers to compare, with the same settings: one Kafka, and a node of one shard.
 
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
@@ -26,7 +26,7 @@ const KAFKA_SETTINGS: [&str; 7] = [
     "group.consumer.assignor.offload.enable=false",
     "log.cleaner.dedupe.buffer.size=2097152",
 ];
-/// The first start downloads Kafka.
+/// How long Kafka may take to start. The first start also downloads it.
 const START_TIME: Duration = Duration::from_secs(600);
 
 pub fn node() -> Node {
@@ -42,7 +42,8 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn launch() -> Self {
-        // Its controller takes the next port. Both lie below the ephemeral range, where no connection takes them.
+        // Kafka's controller takes the next port. Both ports are below the ephemeral range, so no outgoing connection
+        // takes them.
         let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
         let port = wait_for("two ports", || {
             Some(fastrand::u16(16_384..32_000)).filter(|&at| is_free(at) && is_free(at + 1))
@@ -50,7 +51,7 @@ impl Kafka {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka"));
         let dir = temp_dir();
         command.arg("serve").arg(dir.path()).arg(port.to_string()).args(SETTINGS).args(KAFKA_SETTINGS);
-        // The run is too short for the optimising compiler to pay.
+        // The run is too short for the JVM's optimising compiler to pay off.
         command
             .env("KAFKA_HEAP", "512m")
             .env("KAFKA_LOG", "FATAL")
@@ -58,7 +59,7 @@ impl Kafka {
         Self { process: Process::spawn(&mut command), port, _dir: dir }
     }
 
-    /// Waits until it listens.
+    /// Waits until Kafka listens, and returns its address.
     pub fn address(&mut self) -> String {
         let address = format!("127.0.0.1:{}", self.port);
         let deadline = Instant::now() + START_TIME;
@@ -70,7 +71,7 @@ impl Kafka {
     }
 }
 
-/// Waits until both coordinators serve, and gives the address back.
+/// Waits until the group and transaction coordinators at `address` serve, and returns the address.
 pub fn prepared(address: String) -> String {
     let mut cluster = Cluster::connect(&address, Options::default()).unwrap();
     cluster.retry(|cluster| cluster.committed_offsets("first")).unwrap();

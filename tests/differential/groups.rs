@@ -1,4 +1,4 @@
-//! Requests about one group. It has one member at most, so that no request waits for another.
+//! Generates requests about one group. The group has at most one member, so that no request waits for another.
 
 use raudal::protocol::ids::{LeaderEpoch, Offset};
 use raudal::protocol::wire::*;
@@ -45,16 +45,17 @@ pub const CONSUMER: &[Step] = &[
 
 #[derive(Default)]
 pub struct Member {
-    /// Empty while there is none.
+    /// The member id, which is empty until the coordinator has assigned one.
     id: String,
     instance: Option<String>,
-    /// Or its generation.
+    /// The member epoch, or the generation in the classic protocol.
     epoch: i32,
     owned: Vec<TopicPartitions>,
 }
 
 impl World {
-    /// The empty name is shared by all episodes, so it is only for requests that cannot create a group.
+    /// Returns the episode's group id, or sometimes a missing or an empty one. All episodes share the empty id, so use
+    /// this only for requests that cannot create a group.
     fn group_or_none(&mut self) -> String {
         self.mostly(self.name("g"), &[self.name("missing"), String::new()])
     }
@@ -90,7 +91,7 @@ fn join(w: &mut World) {
         name: w.pick(&["p", "p", "p", "q"]).into(),
         metadata: bytes(w.pick(&["m", "m", "n"])),
     };
-    // Kafka would keep a group that a refused join has created, which `refused_join` shows.
+    // Kafka keeps a group that a refused join has created, and a node does not. `refused_join` covers that difference.
     if w.member.epoch <= 0 {
         w.forbid_faults();
     }

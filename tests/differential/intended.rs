@@ -1,4 +1,4 @@
-//! The differences from Kafka that are meant. `docs/compatibility.md` shows this table.
+//! The intended differences from Kafka. `docs/compatibility.md` shows this table.
 
 use crate::reply::Difference;
 use crate::world::Exchange;
@@ -6,9 +6,10 @@ use crate::world::Exchange;
 pub struct Intended {
     pub apis: &'static str,
     pub case: &'static str,
-    /// What Kafka does and what a node does, for the reader.
+    /// Descriptions of what Kafka does and what a node does, for the documentation.
     answers: [&'static str; 2],
-    /// Pieces of the request, of the path in the reply, of Kafka's value there, and of ours.
+    /// The patterns that recognise this difference. Each has a substring of the request, of the path in the response,
+    /// of Kafka's value there, and of ours.
     signs: &'static [[&'static str; 4]],
 }
 

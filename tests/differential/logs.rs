@@ -61,7 +61,7 @@ impl World {
             let headers = &[("trace", Some(&b"1"[..])), ("null", None)][..self.random.usize(..3)];
             builder.push(self.timestamp_ms(), has_keys.then_some(&key), value, headers);
         }
-        // Zstd comes last.
+        // Zstd is the last codec in the list, and Produce allows it only from version 7 on.
         let codec = self.pick(&Compression::ALL[..if version < 7 { 4 } else { 5 }]);
         builder.finish(codec, None, &mut batch).unwrap();
         batch
@@ -91,7 +91,7 @@ impl World {
         self.send(version, None, ProduceTopic { name, topic_id, partition_data }, batch);
     }
 
-    /// The producer's next batch, or its last one again, or one out of order.
+    /// Sends the producer's next batch, or its last one again, or one that is out of order.
     pub fn send_in_sequence(&mut self, version: i16, transactional_id: Option<String>) {
         let (name, topic_id, index) = self.partition();
         let key = (name.clone(), index);
@@ -118,7 +118,7 @@ pub fn produce(w: &mut World) {
     let valid = w.random.i16(3..=13);
     let count = w.random.i32(1..4);
     let version = w.mostly(valid, &[0, 1, 2]);
-    // A batch for a later version may be in a codec that this one lacks.
+    // A batch that was built for a later version may use a codec that this version does not allow.
     let batch_version = w.mostly(version, &[13]);
     let batch = w.batch(batch_version, count);
     w.send_anywhere(version, &batch);
@@ -177,7 +177,8 @@ fn produce_damaged(w: &mut World) {
     w.send_anywhere(version, &batch);
 }
 
-/// It ends an episode, so that each frame is sent whatever the seed has drawn.
+/// Produces each batch that Java's decoders cannot read. This step ends an episode, so that it runs whatever the seed
+/// has drawn.
 pub fn produce_unreadable_frames(w: &mut World) {
     w.forbid_faults();
     for (_, batch) in unreadable_frames(&timed_batch(Compression::None, &[w.context.start_ms - 1])) {
@@ -216,7 +217,7 @@ pub fn fetch(w: &mut World) {
     w.call(&FetchRequest { isolation_level, session_id, session_epoch, topics, ..Default::default() });
 }
 
-/// The last request of an episode.
+/// Fetches with replica id 0. This is the last request of an episode.
 pub fn fetch_as_replica_0(w: &mut World) {
     w.forbid_faults();
     let (topic, topic_id, partition) = w.partition();

@@ -28,11 +28,11 @@ use self::intended::INTENDED;
 use self::world::{Exchange, Step, World};
 
 const DEFAULT_SEEDS: u64 = 96;
-/// Of every [`DEFAULT_SEEDS`] episodes, those from this one on send zeros in place of defaults.
+/// In every block of [`DEFAULT_SEEDS`] episodes, those from this index on send zeros in place of defaults.
 const FIRST_WITH_ZEROS: u64 = 72;
 const STEPS: usize = 60;
 const EPISODES_AT_ONCE: usize = 3;
-/// An episode draws from one of these. A step that is listed twice is twice as likely.
+/// The sets of steps, of which each episode uses one. A step that is listed twice is twice as likely.
 const THEMES: [&[Step]; 6] =
     [topics::STEPS, logs::STEPS, groups::CLASSIC, groups::CONSUMER, transactions::STEPS, security::STEPS];
 
@@ -42,7 +42,8 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
         .map(|text| text.split(',').map(|word| word.parse().expect(variable)).collect())
 }
 
-/// Each episode has topics, groups and users of its own, so they may run side by side.
+/// Runs one episode for each seed against a broker, and returns their exchanges. Each episode has its own topics,
+/// groups and users, so episodes can run concurrently.
 fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
     let episode = |&seed: &u64| {
         let mut world = World::new(address, seed, start_ms);
@@ -74,7 +75,7 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
 }
 
 #[derive(Default)]
-struct Verdict {
+struct Comparison {
     /// The APIs and versions of the exchanges that agreed.
     agreed: Vec<(&'static str, i16)>,
     refused: usize,
@@ -82,8 +83,9 @@ struct Verdict {
     faults: String,
 }
 
-impl Verdict {
-    /// An episode ends at a difference that may have left the two brokers in different states.
+impl Comparison {
+    /// Compares the exchanges of one episode. Stops at a difference that may have left the two brokers in different
+    /// states.
     fn compare(&mut self, seed: u64, kafka: &[Exchange], ours: &[Exchange]) {
         for (step, (kafka, ours)) in kafka.iter().zip(ours).enumerate() {
             let Exchange { api, version, request, .. } = ours;
@@ -94,7 +96,8 @@ impl Verdict {
                 match INTENDED.iter().position(|intended| intended.covers(ours, difference)) {
                     Some(index) => {
                         self.intended.insert(index);
-                        // Only we have accepted the request, or have left a partition with a member.
+                        // The states differ if only the node accepted the request, or if the two assigned a member
+                        // different partitions.
                         goes_on &= difference.ours != "NONE" && !difference.path.starts_with(".assignment.");
                     }
                     None => {
@@ -140,8 +143,8 @@ fn a_node_answers_as_kafka_does() {
     let ours = play(&brokers::prepared(node.address()), &seeds, start_ms);
     let theirs = play(&brokers::prepared(kafka.address()), &seeds, start_ms);
 
-    let mut verdict = Verdict::default();
-    seeds.iter().for_each(|seed| verdict.compare(*seed, &theirs[seed], &ours[seed]));
+    let mut comparison = Comparison::default();
+    seeds.iter().for_each(|seed| comparison.compare(*seed, &theirs[seed], &ours[seed]));
     for seed in only.iter().flatten() {
         for (step, (kafka, ours)) in theirs[seed].iter().zip(&ours[seed]).enumerate() {
             println!(
@@ -150,7 +153,7 @@ fn a_node_answers_as_kafka_does() {
             );
         }
     }
-    let Verdict { agreed, refused, intended, faults } = verdict;
+    let Comparison { agreed, refused, intended, faults } = comparison;
     let versions = BTreeSet::from_iter(&agreed).len();
     println!(
         "{} exchanges agreed, {refused} of them with an error, in {versions} versions of APIs",

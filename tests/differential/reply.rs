@@ -10,21 +10,21 @@ use serde_json::{Map, Value, json};
 use crate::debug_tree;
 use crate::support::MIB;
 
-/// Wording, addresses, clocks, and counters that a client only hands back.
+/// The fields that are not compared: messages, addresses, times, and counters that a client only sends back.
 const NOT_COMPARED: &str = "error_message batch_index_error_message documentation throttle_time_ms \
     host port rack cluster_id client_host nodes node_endpoints log_dir total_bytes usable_bytes replica_directory_id \
     last_fetch_timestamp last_caught_up_timestamp log_end_offset finalized_features_epoch \
     session_id heartbeat_interval_ms group_epoch assignment_epoch";
-/// What says which part of a request an error is about.
+/// The fields that say which part of a request an error is about.
 const SUBJECTS: &str = "name topic topic_name resource_name group_id key user transactional_id \
     index partition partition_index partition_id";
-/// Values that each broker makes up. They are compared by the order in which they first appear.
+/// The fields whose values each broker generates. They are compared by the order in which they first appear.
 const MADE_UP: &str = "topic_id producer_id member_id leader";
 
 pub struct Context {
-    /// It begins every name of the episode.
+    /// The prefix of every name in the episode.
     pub prefix: String,
-    /// Records are stamped before this, so any later time comes from the broker's clock.
+    /// A time after the timestamps of all produced records, so any later time comes from the broker's clock.
     pub start_ms: i64,
     pub aliases: BTreeMap<String, String>,
 }
@@ -47,7 +47,8 @@ pub fn has_error(reply: &Value) -> bool {
     }
 }
 
-/// `debug` is the reply's `Debug` form, and `frame` holds its records.
+/// Returns the parts of a response that both brokers must agree on. `debug` is its `Debug` form, and `frame` holds its
+/// records.
 pub fn comparable(debug: &str, frame: &[u8], context: &mut Context) -> Value {
     context.reduce(
         "",
@@ -79,7 +80,7 @@ impl Context {
                 let mut items: Vec<_> =
                     items.into_iter().map(|item| self.reduce(field, item, frame)).collect();
                 items.sort_by_cached_key(|item| (subject(item), item.to_string()));
-                // What a request names twice is refused, once or twice.
+                // If a request names something twice, a broker may report the error once or twice.
                 items.dedup_by(|a, b| a == b && has_error(a));
                 items.into()
             }
@@ -90,7 +91,8 @@ impl Context {
         }
     }
 
-    /// Lists of everything also hold what other episodes made, and the internal topics.
+    /// Returns whether a listed item belongs to another episode or is an internal topic. Responses that list everything
+    /// include those.
     fn is_of_another_episode(&self, item: &Value) -> bool {
         let names = ["name", "group_id", "transactional_id", "user", "resource_name"]
             .map(|field| item[field].as_str());
@@ -159,7 +161,8 @@ fn bytes_of<'a>(range: &Value, frame: &'a [u8]) -> &'a [u8] {
     &frame[start..start + len]
 }
 
-/// A fetch may also list aborted transactions that begin after its records, which mean nothing to a reader.
+/// Removes the aborted transactions that begin after a fetch's records. A broker may list them, and a consumer ignores
+/// them.
 fn drop_later_aborts(fields: &mut Map<String, Value>, frame: &[u8]) {
     let Some(range) = fields.get("records") else { return };
     let last = batches(bytes_of(range, frame)).flatten().map(|(header, _)| header.last_offset().0).last();
@@ -174,7 +177,7 @@ fn subject(item: &Value) -> String {
 }
 
 pub struct Difference {
-    /// Such as `topics[orders].error_code`.
+    /// The place of the difference in the response, such as `topics[orders].error_code`.
     pub path: String,
     pub kafka: String,
     pub ours: String,
@@ -204,14 +207,14 @@ fn walk(path: String, kafka: Option<&Value>, ours: Option<&Value>, found: &mut V
     };
     let keys = BTreeSet::from_iter(theirs.keys().chain(own.keys()));
     let differing = Vec::from_iter(keys.into_iter().filter(|key| theirs.get(*key) != own.get(*key)));
-    // Where the error codes differ, the rest only follows from that.
+    // If the error codes differ, the other differences only follow from that.
     let code = differing.iter().find(|key| key.ends_with("error_code"));
     for key in code.map_or(&differing[..], std::slice::from_ref) {
         walk(format!("{path}{key}"), theirs.get(*key).copied(), own.get(*key).copied(), found);
     }
 }
 
-/// A value's fields, or its items by their subjects, under their steps in a path.
+/// Returns an object's fields or an array's items, each under the text that it adds to a path.
 fn parts(value: &Value) -> Option<BTreeMap<String, &Value>> {
     match value {
         Value::Object(fields) => {

@@ -24,7 +24,7 @@ impl World {
         self.name(short)
     }
 
-    /// It always names a principal of this episode.
+    /// Returns a random ACL filter, which always names a principal of this episode.
     fn acl_filter(&mut self) -> AclFilter {
         let resource_type = self.pick(&[1, 1, 2, 3]);
         let pattern_type = self.pick(&[1, 1, 2, 3, 4]);

@@ -55,7 +55,7 @@ impl World {
         )
     }
 
-    /// One topic, or two that may be the same.
+    /// Returns one topic name, or two that may be the same.
     fn topics(&mut self) -> Vec<String> {
         (0..self.pick(&[1, 1, 2])).map(|_| self.topic()).collect()
     }
@@ -210,7 +210,8 @@ fn alter_configs(w: &mut World) {
     w.change(&request);
 }
 
-/// Never an unknown operation, which makes Kafka's controller resign under the other episodes.
+/// Sends IncrementalAlterConfigs. It never uses an unknown operation, which would make Kafka's controller resign and
+/// disturb the other episodes.
 fn change_configs(w: &mut World) {
     let change = |w: &mut World| {
         let NewTopicConfig { name, value } = w.setting();
@@ -239,7 +240,7 @@ fn elect_leaders(w: &mut World) {
     w.call(&request);
 }
 
-/// Never the one live broker, which Kafka would really remove.
+/// Sends UnregisterBroker. It never names the one live broker, which Kafka would really remove.
 fn unregister_broker(w: &mut World) {
     let broker_id = BrokerId(w.pick(&[7, -1, 1007]));
     w.call(&UnregisterBrokerRequest { broker_id });

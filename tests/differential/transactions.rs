@@ -30,14 +30,14 @@ pub const STEPS: &[Step] = &[
 ];
 
 impl World {
-    /// A version from `first_newer` on for half of the producers, and an earlier one for the others.
+    /// Returns a version from `first_newer` on for half of the producers, and an earlier one for the others.
     fn version_around<R: Request>(&mut self, oldest: i16, first_newer: i16) -> i16 {
         let is_newer = (self.seed as usize / crate::THEMES.len()).is_multiple_of(2);
         self.random.i16(if is_newer { first_newer..=*R::VERSIONS.end() } else { oldest..=first_newer - 1 })
     }
 
-    /// The transactional id, with the producer's id and epoch.
-    fn transactor(&mut self) -> (String, ProducerId, i16) {
+    /// Returns the transactional id, with the producer's id and epoch.
+    fn transactional_identity(&mut self) -> (String, ProducerId, i16) {
         self.initialise();
         let name = self.name("t");
         let Producer { id, epoch, .. } = &self.producer;
@@ -72,7 +72,7 @@ impl World {
     }
 }
 
-/// The last request of an episode.
+/// Sends InitProducerId with a wrong epoch. This is the last request of an episode.
 pub fn init_in_a_wrong_epoch(w: &mut World) {
     w.initialise();
     let transactional_id = w.name("t");
@@ -89,7 +89,8 @@ pub fn init_in_a_wrong_epoch(w: &mut World) {
     w.call_in(4, &request, &[]);
 }
 
-/// Two producers that have no identity yet ask for a new transactional id, and the first then for its next epoch.
+/// Has two producers without a producer id initialise the same new transactional id. The first then asks for its next
+/// epoch.
 pub fn init_twice_with_zeros(w: &mut World) {
     let zeros = InitProducerIdRequest {
         transactional_id: Some(w.name("zeros")),
@@ -103,7 +104,7 @@ pub fn init_twice_with_zeros(w: &mut World) {
 }
 
 fn init(w: &mut World) {
-    let (name, id, epoch) = w.transactor();
+    let (name, id, epoch) = w.transactional_identity();
     let (producer_id, producer_epoch) = w.pick(&[(ProducerId::NONE, -1), (id, epoch)]);
     // Kafka aborts the open transaction before it looks at a wrong epoch, so the episode ends there.
     w.is_over = producer_epoch != -1 && (producer_id, producer_epoch) != (w.producer.id, w.producer.epoch);
@@ -121,7 +122,7 @@ fn init(w: &mut World) {
 }
 
 fn add_partitions(w: &mut World) {
-    let (transactional_id, producer_id, producer_epoch) = w.transactor();
+    let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     let (name, _, index) = w.partition();
     let partitions = if name == w.name("a") && index != 0 { vec![0, index] } else { vec![index] };
     w.call(&AddPartitionsToTxnRequest {
@@ -133,7 +134,7 @@ fn add_partitions(w: &mut World) {
 }
 
 fn add_offsets(w: &mut World) {
-    let (transactional_id, producer_id, producer_epoch) = w.transactor();
+    let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     w.call(&AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id: w.name("g") });
 }
 
@@ -145,7 +146,7 @@ fn produce(w: &mut World) {
 }
 
 fn commit_offset(w: &mut World) {
-    let (transactional_id, producer_id, producer_epoch) = w.transactor();
+    let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     let (name, topic_id, partition_index) = w.partition();
     let committed_offset = Offset(w.random.i64(0..100));
     let partitions = vec![TxnCommitPartition { partition_index, committed_offset, ..Default::default() }];
@@ -165,7 +166,7 @@ fn commit_offset(w: &mut World) {
 }
 
 fn end(w: &mut World) {
-    let (transactional_id, producer_id, producer_epoch) = w.transactor();
+    let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     let request = EndTxnRequest { transactional_id, producer_id, producer_epoch, committed: w.random.bool() };
     let version = w.version_around::<EndTxnRequest>(0, 5);
     let reply = w.call_in(version, &request, &[]);

@@ -1,4 +1,5 @@
-//! One episode on one broker: its random choices, the ids that the broker gave out, and what was said.
+//! The state of one episode on one broker: its random choices, the ids that the broker gave out, and its requests and
+//! responses.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -44,19 +45,22 @@ pub struct World {
     pub member: Member,
     pub producer: Producer,
     pub transcript: Vec<Exchange>,
-    /// A step has left the two brokers in states that are known to differ.
+    /// Whether a step has left the two brokers in states that are known to differ, which ends the episode.
     pub is_over: bool,
-    /// Each API first gets a request of nothing but zeros, and half of the later ones have zeros for defaults.
+    /// Whether each API first gets a request of only zeros, and half of the later requests have zeros in place of
+    /// defaults.
     pub sends_zeros: bool,
     address: String,
     connection: Connection,
-    /// A request gets one fault at most, since brokers need not agree on which of two they name.
+    /// Whether the current request already has a fault. It gets at most one, because two brokers need not report the
+    /// same one of two.
     has_fault: bool,
     barriers: u32,
 }
 
 impl World {
-    /// It starts with topic `a` of two partitions, and the compacted `b` of one. There is no `c` yet.
+    /// Starts an episode with topic `a` of two partitions and the compacted topic `b` of one. Topic `c` does not exist
+    /// yet.
     pub fn new(address: &str, seed: u64, start_ms: i64) -> Self {
         let mut world = Self {
             seed,
@@ -106,14 +110,14 @@ impl World {
         choices[self.random.usize(..choices.len())].clone()
     }
 
-    /// Whether to put a fault here.
+    /// Decides at random whether to put a fault in this part of the request.
     pub fn errs(&mut self) -> bool {
         let errs = self.random.u8(..10) == 0 && !self.has_fault;
         self.has_fault |= errs;
         errs
     }
 
-    /// For a step that brings its own.
+    /// Prevents random faults in the current request, for a step that adds its own.
     pub fn forbid_faults(&mut self) {
         self.has_fault = true;
     }
@@ -122,7 +126,7 @@ impl World {
         if self.errs() { self.pick(faulty) } else { valid }
     }
 
-    /// A topic's name and id, and one of its first partitions.
+    /// Returns a topic's name and id, and the index of one of its first partitions.
     pub fn partition(&mut self) -> (String, Uuid, i32) {
         let (short, index) = self.pick(&[("a", 0), ("a", 0), ("a", 1), ("b", 0)]);
         let name = self.mostly(self.name(short), &[self.name("missing"), self.name("not valid")]);
@@ -134,7 +138,8 @@ impl World {
         self.random.i16(R::VERSIONS)
     }
 
-    /// A request in any version that is compared. It gives nothing if the broker closed the connection.
+    /// Sends a request in a random version, and records the exchange for comparison. Returns `None` if the broker
+    /// closed the connection.
     pub fn call<R: Compared>(&mut self, request: &R) -> Option<R::Response> {
         let version = self.version::<R>();
         self.call_in(version, request, &[])
@@ -149,7 +154,8 @@ impl World {
         if !self.sends_zeros {
             return self.exchange(version, request, records);
         }
-        // A produce of zeros has no reply, for its acks=0. An empty filter lists the quotas of other episodes.
+        // A produce of zeros has `acks=0` and so gets no response. An empty filter would list the quotas of other
+        // episodes.
         let is_comparable = !["Produce", "DescribeClientQuotas"].contains(&R::NAME);
         if is_comparable && self.transcript.iter().all(|earlier| earlier.api != R::NAME) {
             self.exchange(version, &zeroed(R::default()), &[]);
@@ -179,12 +185,12 @@ impl World {
         response
     }
 
-    /// A request that is not compared.
+    /// Sends a request whose response is not compared.
     pub fn quietly<R: Request>(&mut self, request: &R) -> R::Response {
         self.connection.call(request).unwrap()
     }
 
-    /// As [`Self::call`], for a change of metadata.
+    /// Sends a request that changes metadata, like [`Self::call`].
     pub fn change<R: Compared>(&mut self, request: &R) {
         self.call(request);
         if self.transcript.last().is_some_and(|last| last.reply.to_string().contains("NONE")) {
@@ -196,8 +202,10 @@ impl World {
         format!("barrier-{}", self.context.prefix)
     }
 
-    /// Kafka answers a change of metadata before its broker knows of it, and shows it before it acts on it.
-    /// Once the second of two later changes shows, the broker has done both.
+    /// Waits until the broker has applied all metadata changes so far.
+    ///
+    /// Kafka answers a change before its broker knows of it, and the broker shows a change before it acts on it. So
+    /// this makes two more changes. Once the second of them shows, the broker has acted on the earlier ones.
     pub fn settle(&mut self) {
         let topic = self.barrier_topic();
         let key = "retention.bytes";

@@ -1,4 +1,4 @@
-//! Zeros in place of the protocol's defaults, as a client sends them whose language fills unset fields with zero.
+//! Puts zeros in place of the protocol's defaults, like a client whose language fills unset fields with zero.
 
 use std::any::Any;
 
@@ -20,7 +20,8 @@ pub fn zeroed<R: Any>(mut request: R) -> R {
         zero(&mut it.producer_id.0);
         zero(&mut it.producer_epoch);
     });
-    // Kafka refuses every fetch with the replica id 0, which would hide the rest. That has a step of its own.
+    // Kafka refuses every fetch with replica id 0, which would hide all other differences. `fetch_as_replica_0` covers
+    // that case.
     change(any, |it: &mut FetchRequest| {
         zero(&mut it.session_epoch);
         for partition in it.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {

@@ -1,4 +1,4 @@
-//! A member of a group that speaks the classic protocol, one request at a time.
+//! A group member that speaks the classic protocol, one request at a time.
 
 use raudal::protocol::wire::consumer_protocol::{self, NamedPartitions, Subscription};
 use raudal::protocol::wire::*;
@@ -7,12 +7,12 @@ use super::{Connection, FOREVER_MS, Group, OK, Topic, newest, wait_for};
 
 pub struct ClassicMember {
     pub connection: Connection,
-    /// What the member joins with. The other requests take their names from it.
+    /// The member's next JoinGroup request. Its other requests take the group id and member id from here.
     pub request: JoinGroupRequest,
     pub generation: i32,
-    /// The protocol that the last join chose.
+    /// The protocol that the coordinator chose at the last join.
     pub protocol: Option<String>,
-    /// Caps the version of every request.
+    /// The highest version in which the member sends any request.
     pub max_version: i16,
 }
 
@@ -20,7 +20,7 @@ pub fn bytes(text: &str) -> Bytes {
     Bytes(text.into())
 }
 
-/// Protocols whose metadata is their own name.
+/// Returns group protocols with these names. Each has its own name as its metadata.
 pub fn protocols(names: &[&str]) -> Vec<GroupProtocol> {
     names.iter().map(|&name| GroupProtocol { name: name.into(), metadata: bytes(name) }).collect()
 }
@@ -31,7 +31,7 @@ fn named(topic: &Topic, partitions: &[i32]) -> Vec<NamedPartitions> {
 }
 
 impl Group {
-    /// A member of the protocol type `connect` that has not joined yet, and that never times out.
+    /// Returns a member with the protocol type `connect`, which has not joined yet and never times out.
     pub fn worker(&self) -> ClassicMember {
         let request = JoinGroupRequest {
             group_id: self.id.clone(),
@@ -50,12 +50,14 @@ impl Group {
         }
     }
 
+    /// Returns a [`Self::worker`] that is a static member with this instance id.
     pub fn static_worker(&self, instance: &str) -> ClassicMember {
         let mut member = self.worker();
         member.request.group_instance_id = Some(instance.into());
         member
     }
 
+    /// Returns a consumer of `topic` that has not joined yet.
     pub fn classic_consumer(&self, topic: &Topic) -> ClassicMember {
         let mut member = self.worker();
         member.subscribe(topic, &[]);
@@ -68,6 +70,7 @@ impl ClassicMember {
         self.request.member_id.clone()
     }
 
+    /// Returns the member id and the generation, as an offset commit needs them.
     pub fn identity(&self) -> (&str, i32) {
         (&self.request.member_id, self.generation)
     }
@@ -76,7 +79,7 @@ impl ClassicMember {
         newest::<R>().min(self.max_version)
     }
 
-    /// Makes the next join that of a consumer of `topic`, which holds `owned`.
+    /// Makes the member's next join that of a consumer of `topic` that currently owns the partitions in `owned`.
     pub fn subscribe(&mut self, topic: &Topic, owned: &[i32]) {
         let subscription = Subscription {
             topics: vec![topic.name.clone()],
@@ -89,33 +92,36 @@ impl ClassicMember {
         self.request.protocols = vec![GroupProtocol { name: "range".into(), metadata }];
     }
 
-    /// Sends one JoinGroup and waits for whatever answers it.
+    /// Sends one JoinGroup request and returns the response, even if it is an error.
     #[track_caller]
     pub fn try_join(&mut self) -> JoinGroupResponse {
         self.connection.call_in(self.version::<JoinGroupRequest>(), &self.request)
     }
 
-    /// Gets a member id without joining.
+    /// Gets a member id from the coordinator without joining, through the `MEMBER_ID_REQUIRED` response.
     #[track_caller]
-    pub fn enrol(&mut self) {
+    pub fn request_member_id(&mut self) {
         let reply = self.try_join();
         assert_eq!((reply.error_code, reply.generation_id), (ErrorCode::MEMBER_ID_REQUIRED, -1));
         self.request.member_id = reply.member_id;
     }
 
+    /// Sends a JoinGroup request without waiting for the response. Gets a member id first if one is needed.
     #[track_caller]
     pub fn start_join(&mut self) {
         if self.id().is_empty() && self.request.group_instance_id.is_none() && self.max_version >= 4 {
-            self.enrol();
+            self.request_member_id();
         }
         self.connection.send(self.version::<JoinGroupRequest>(), &self.request, &[]);
     }
 
+    /// Waits for the JoinGroup response, which must be a success, and adopts its member id and generation.
     #[track_caller]
     pub fn finish_join(&mut self) -> JoinGroupResponse {
         let reply = self.connection.receive::<JoinGroupRequest>();
         assert_eq!(reply.error_code, OK);
-        (self.request.member_id, self.generation) = (reply.member_id.clone(), reply.generation_id);
+        self.request.member_id = reply.member_id.clone();
+        self.generation = reply.generation_id;
         self.protocol.clone_from(&reply.protocol_name);
         reply
     }
@@ -126,10 +132,11 @@ impl ClassicMember {
         self.finish_join()
     }
 
-    pub fn sync_request(&self, shares: &[(&str, Bytes)]) -> SyncGroupRequest {
-        let share = |(id, share): &(&str, Bytes)| MemberAssignment {
+    /// Returns a SyncGroup request. `assignments` has each member's id and assignment, and only the leader gives any.
+    pub fn sync_request(&self, assignments: &[(&str, Bytes)]) -> SyncGroupRequest {
+        let assignment = |(id, assignment): &(&str, Bytes)| MemberAssignment {
             member_id: id.to_string(),
-            assignment: share.clone(),
+            assignment: assignment.clone(),
         };
         SyncGroupRequest {
             group_id: self.request.group_id.clone(),
@@ -138,12 +145,12 @@ impl ClassicMember {
             group_instance_id: self.request.group_instance_id.clone(),
             protocol_type: Some(self.request.protocol_type.clone()),
             protocol_name: self.protocol.clone(),
-            assignments: shares.iter().map(share).collect(),
+            assignments: assignments.iter().map(assignment).collect(),
         }
     }
 
-    pub fn start_sync(&mut self, shares: &[(&str, Bytes)]) {
-        self.connection.send(self.version::<SyncGroupRequest>(), &self.sync_request(shares), &[]);
+    pub fn start_sync(&mut self, assignments: &[(&str, Bytes)]) {
+        self.connection.send(self.version::<SyncGroupRequest>(), &self.sync_request(assignments), &[]);
     }
 
     #[track_caller]
@@ -153,17 +160,18 @@ impl ClassicMember {
     }
 
     #[track_caller]
-    pub fn sync(&mut self, shares: &[(&str, Bytes)]) -> Result<Bytes, ErrorCode> {
-        self.start_sync(shares);
+    pub fn sync(&mut self, assignments: &[(&str, Bytes)]) -> Result<Bytes, ErrorCode> {
+        self.start_sync(assignments);
         self.finish_sync()
     }
 
-    /// Syncs as a consumer that assigns nothing, and gives the partitions that it gets.
+    /// Syncs as a consumer that is not the leader, and returns the partitions that it is assigned.
     #[track_caller]
     pub fn sync_partitions(&mut self) -> Vec<i32> {
-        let share = self.sync(&[]).unwrap();
-        let (share, _) = consumer_protocol::decode::<consumer_protocol::Assignment>(&share).unwrap();
-        super::sorted(share.assigned_partitions.into_iter().flat_map(|topic| topic.partitions))
+        let assignment = self.sync(&[]).unwrap();
+        let (assignment, _) =
+            consumer_protocol::decode::<consumer_protocol::Assignment>(&assignment).unwrap();
+        super::sorted(assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions))
     }
 
     #[track_caller]
@@ -174,13 +182,14 @@ impl ClassicMember {
         self.connection.call_in(self.version::<HeartbeatRequest>(), &request).error_code
     }
 
+    /// Sends heartbeats until one is answered with `REBALANCE_IN_PROGRESS`.
     #[track_caller]
     pub fn wait_for_rebalance(&mut self) {
         let error = wait_for("a rebalance", || Some(self.heartbeat()).filter(|code| code.is_error()));
         assert_eq!(error, ErrorCode::REBALANCE_IN_PROGRESS);
     }
 
-    /// The error for the request, or else that for the member.
+    /// Leaves the group. Returns the error code of the whole request if that failed, and otherwise the member's own.
     #[track_caller]
     pub fn leave(&mut self) -> ErrorCode {
         let group_instance_id = self.request.group_instance_id.clone();
@@ -188,31 +197,36 @@ impl ClassicMember {
         let request =
             LeaveGroupRequest { group_id: self.request.group_id.clone(), member_id: self.id(), members };
         let reply = self.connection.call_in(self.version::<LeaveGroupRequest>(), &request);
-        reply.members.first().filter(|_| reply.error_code == OK).map_or(reply.error_code, |m| m.error_code)
+        match reply.members.first() {
+            Some(member) if reply.error_code == OK => member.error_code,
+            _ => reply.error_code,
+        }
     }
 
-    /// Joins an empty group and gives itself `share`.
+    /// Joins an empty group and gives itself `assignment`.
     #[track_caller]
-    pub fn alone_with(mut self, share: Bytes) -> Self {
+    pub fn alone_with(mut self, assignment: Bytes) -> Self {
         self.join();
-        assert_eq!(self.sync(&[(&self.id(), share.clone())]), Ok(share));
+        assert_eq!(self.sync(&[(&self.id(), assignment.clone())]), Ok(assignment));
         self
     }
 
+    /// Joins an empty group with an arbitrary assignment.
     #[track_caller]
     pub fn alone(self) -> Self {
         self.alone_with(bytes("all"))
     }
 
-    /// Joins an empty group as a consumer that takes `partitions`.
+    /// Joins an empty group as a consumer, and assigns itself `partitions`.
     #[track_caller]
     pub fn owning(self, topic: &Topic, partitions: &[i32]) -> Self {
-        let share =
+        let assignment =
             consumer_protocol::Assignment { assigned_partitions: named(topic, partitions), user_data: None };
-        self.alone_with(consumer_protocol::encode(&share, consumer_protocol::LATEST_VERSION))
+        self.alone_with(consumer_protocol::encode(&assignment, consumer_protocol::LATEST_VERSION))
     }
 
-    /// Lets `other` into the group that this member leads alone, up to where both have yet to sync.
+    /// Lets `other` join the group in which this member is alone. Returns both JoinGroup responses, before either has
+    /// synced.
     #[track_caller]
     pub fn admit(&mut self, other: &mut Self) -> [JoinGroupResponse; 2] {
         other.start_join();
@@ -220,14 +234,17 @@ impl ClassicMember {
         [self.join(), other.finish_join()]
     }
 
-    /// Makes a stable group of two, whose shares are `first` and `second`.
+    /// Forms a stable group of this member as the leader and `other`, with the assignments `first` and `second`.
     #[track_caller]
     pub fn with(self, mut other: Self) -> (Self, Self) {
         let mut leader = self.alone();
         leader.admit(&mut other);
         other.start_sync(&[]);
-        let shares = [(&*leader.id(), bytes("first")), (&*other.id(), bytes("second"))];
-        assert_eq!((leader.sync(&shares), other.finish_sync()), (Ok(bytes("first")), Ok(bytes("second"))));
+        let assignments = [(&*leader.id(), bytes("first")), (&*other.id(), bytes("second"))];
+        assert_eq!(
+            (leader.sync(&assignments), other.finish_sync()),
+            (Ok(bytes("first")), Ok(bytes("second")))
+        );
         (leader, other)
     }
 }

@@ -1,4 +1,4 @@
-//! Several nodes on loopback that form a cluster: starting, stopping, pausing and wiping them.
+//! Runs a cluster of several nodes on loopback addresses, and starts, stops, pauses and wipes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
@@ -9,20 +9,25 @@ use std::path::Path;
 use raudal::protocol::wire::{Reader, Wire, encode_message};
 use rustix::process::Signal;
 
-use super::{Connection, Link, LinkState, Node, PATIENCE, Process, Stop, WITH_HTTP, quick, serve, wait_for};
+use super::{
+    Connection, Link, LinkState, Node, Process, Stop, TEST_TIMEOUT, WITH_HTTP, quick_group_flags, serve,
+    wait_for,
+};
 
+/// The nodes of a test cluster. Index it by node id.
 pub struct Cluster {
-    /// The voters that a node is told of when it next starts. With none, it stands alone.
+    /// The voters that a node gets in `--peers` at its next start. If this is empty, the node starts standalone.
     pub peers: Vec<i32>,
     /// The nodes that are ready and neither stopped nor paused.
     pub running: BTreeSet<i32>,
     nodes: BTreeMap<i32, Node>,
     shards: usize,
-    /// The flags that a node gets when it next starts.
+    /// The flags that a node gets at its next start.
     pub args: Vec<String>,
-    /// Node N takes this port on 127.0.1.N. Holding it on 127.0.0.1 keeps every other test off it.
+    /// Reserves the cluster port. Node N listens on this port at 127.0.1.N, and holding it at 127.0.0.1 keeps other
+    /// tests from choosing it.
     reservation: TcpListener,
-    /// From the first node to the second. Nodes without one connect directly.
+    /// The relay for the connections from the first node to the second. Nodes without a relay connect directly.
     links: BTreeMap<(i32, i32), Link>,
 }
 
@@ -41,42 +46,45 @@ impl IndexMut<i32> for Cluster {
 }
 
 impl Cluster {
-    /// Nodes 1, 2 and 3, not yet started. Each of `settings` is `NAME=VALUE`.
-    pub fn plan(shards: usize, settings: &[&str]) -> Self {
+    /// Returns a cluster of nodes 1, 2 and 3 that are not yet started. Each of `settings` is `NAME=VALUE`.
+    pub fn unstarted(shards: usize, settings: &[&str]) -> Self {
         Self {
             peers: vec![1, 2, 3],
             running: BTreeSet::new(),
             nodes: BTreeMap::new(),
             shards,
-            args: quick(settings).into_iter().map(String::from).collect(),
+            args: quick_group_flags(settings).into_iter().map(String::from).collect(),
             reservation: TcpListener::bind("127.0.0.1:0").unwrap(),
             links: BTreeMap::new(),
         }
     }
 
-    /// Three nodes with HTTP ports, which [`Self::set_links`] can cut apart. It waits until they have leases.
+    /// Starts three nodes that have HTTP ports and that [`Self::set_links`] can disconnect. Waits until leases are in
+    /// use.
     pub fn with_links(shards: usize, settings: &[&str]) -> Self {
-        let mut cluster = Self::plan(shards, settings);
+        let mut cluster = Self::unstarted(shards, settings);
         cluster.args.extend(WITH_HTTP.map(String::from));
-        for (from, to) in
-            (1..=3).flat_map(|from| (1..=3).map(move |to| (from, to))).filter(|(from, to)| from != to)
-        {
-            cluster.links.insert((from, to), Link::to(cluster.cluster_address(to)));
+        for from in 1..=3 {
+            for to in (1..=3).filter(|&to| to != from) {
+                cluster.links.insert((from, to), Link::to(cluster.cluster_address(to)));
+            }
         }
         cluster.start(&[1, 2, 3]);
         cluster.wait_for_leases();
         cluster
     }
 
-    /// Waits until every running node knows that the cluster's version has them. The nodes need HTTP ports.
+    /// Waits until every running node reports cluster protocol version 2, which introduced leases. The nodes need HTTP
+    /// ports.
     pub fn wait_for_leases(&self) {
         for &id in &self.running {
-            self[id]
-                .wait_for_metrics("version 2", |it| it.get("raudal_cluster_protocol_version") == Some(2.0));
+            self[id].wait_for_metrics("version 2", |metrics| {
+                metrics.get("raudal_cluster_protocol_version") == Some(2.0)
+            });
         }
     }
 
-    /// Sets both directions between a node and each of `others`.
+    /// Sets the state of the links in both directions between node `id` and each of `others`.
     pub fn set_links(&self, id: i32, others: &[i32], state: LinkState) {
         others
             .iter()
@@ -84,18 +92,19 @@ impl Cluster {
             .for_each(|ends| self.links[&ends].set(state));
     }
 
+    /// Starts nodes 1, 2 and 3, and waits until they are ready.
     pub fn of_three(shards: usize, settings: &[&str]) -> Self {
-        let mut cluster = Self::plan(shards, settings);
+        let mut cluster = Self::unstarted(shards, settings);
         cluster.start(&[1, 2, 3]);
         cluster
     }
 
-    /// Where the other nodes reach this one.
+    /// Returns the address at which the other nodes reach node `id`.
     pub fn cluster_address(&self, id: i32) -> String {
         format!("127.0.1.{id}:{}", self.reservation.local_addr().unwrap().port())
     }
 
-    /// Starts a node without waiting for it, on its old directory if it has one.
+    /// Starts a node without waiting until it is ready. It keeps its data directory if it has run before.
     pub fn launch(&mut self, id: i32) {
         let route =
             |to| self.links.get(&(id, to)).map_or(self.cluster_address(to), |link| link.address.to_string());
@@ -135,7 +144,7 @@ impl Cluster {
         self[id].stop(how);
     }
 
-    /// Kills a node and throws its directory away.
+    /// Kills a node and deletes its data directory.
     pub fn wipe(&mut self, id: i32) {
         self.running.remove(&id);
         self.nodes.remove(&id);
@@ -151,7 +160,7 @@ impl Cluster {
         self.running.insert(id);
     }
 
-    /// The running node with the lowest id.
+    /// Returns the running node with the lowest id.
     pub fn any(&self) -> &Node {
         &self[*self.running.first().expect("a running node")]
     }
@@ -165,7 +174,7 @@ impl Cluster {
         }
     }
 
-    /// Waits until a running node is the controller.
+    /// Waits until a running node is the controller, and returns its id.
     #[track_caller]
     pub fn controller(&self) -> i32 {
         wait_for("a controller", || {
@@ -173,16 +182,19 @@ impl Cluster {
         })
     }
 
-    /// The controller and then the other two. Sparing the controller saves a test an election.
+    /// Returns the controller's id and then the ids of the other two nodes. A test that stops one of the others does
+    /// not have to wait for an election.
     pub fn roles(&self) -> [i32; 3] {
         let controller = self.controller();
         [0, 1, 2].map(|step| (controller - 1 + step) % 3 + 1)
     }
 
+    /// Waits until the metadata quorum has exactly these voters and observers.
     #[track_caller]
     pub fn wait_for_quorum(&self, voters: &[i32], observers: &[i32]) {
         wait_for(&format!("the voters {voters:?} and the observers {observers:?}"), || {
-            self.any().connect().quorum().filter(|found| found.1 == voters && found.2 == observers)
+            let (_, found_voters, found_observers) = self.any().connect().quorum()?;
+            (found_voters == voters && found_observers == observers).then_some(())
         });
     }
 }
@@ -194,8 +206,9 @@ pub fn send_to_node(stream: &mut TcpStream, message: &impl Wire) {
     stream.write_all(&frame).unwrap();
 }
 
+/// Reads one message of the protocol between nodes.
 pub fn receive_from_node<T: Wire>(stream: &mut TcpStream) -> T {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     let mut size = [0; 4];
     stream.read_exact(&mut size).unwrap();
     let mut frame = vec![0; u32::from_be_bytes(size) as usize];

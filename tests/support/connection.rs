@@ -1,4 +1,5 @@
-//! One socket to one shard. It neither retries nor negotiates, so a test sees each reply as it is.
+//! A raw Kafka connection to one shard. It neither retries nor negotiates versions, so a test sees each response as it
+//! is.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
@@ -6,13 +7,14 @@ use std::net::TcpStream;
 
 use raudal::protocol::wire::*;
 
-use super::PATIENCE;
+use super::TEST_TIMEOUT;
 
+/// Returns the newest supported version of a request.
 pub fn newest<R: Request>() -> i16 {
     *R::VERSIONS.end()
 }
 
-/// A request's frame, with its holes filled from `records`.
+/// Returns the frame of a request, with `records` as its record sets.
 pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32, records: &[&[u8]]) -> Vec<u8> {
     let mut frame = Vec::new();
     let mut marks = Vec::new();
@@ -20,6 +22,7 @@ pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32, records
     fill_holes(&frame, &marks, records)
 }
 
+/// Inserts each of `records` into an encoded frame, at the position in `marks` where the encoder left it out.
 pub fn fill_holes(frame: &[u8], marks: &[usize], records: &[&[u8]]) -> Vec<u8> {
     assert_eq!(marks.len(), records.len());
     let mut filled = Vec::new();
@@ -36,9 +39,9 @@ pub fn fill_holes(frame: &[u8], marks: &[usize], records: &[&[u8]]) -> Vec<u8> {
 pub struct Connection {
     pub stream: TcpStream,
     pub tls: Option<rustls::ClientConnection>,
-    /// The last reply's frame, which its `Records` point into.
+    /// The frame of the last response, which that response's `Records` point into.
     pub reply: Vec<u8>,
-    /// The headers of the requests that await a reply.
+    /// The headers of the requests that await a response, oldest first.
     pub unanswered: VecDeque<RequestHeader>,
     sent: i32,
 }
@@ -50,16 +53,18 @@ impl Connection {
 
     pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
         Self { stream, tls: None, reply: Vec::new(), unanswered: VecDeque::new(), sent: 0 }
     }
 
+    /// Sends a request in its newest version, and returns the response.
     #[track_caller]
     pub fn call<R: Request>(&mut self, request: &R) -> R::Response {
         self.call_in(newest::<R>(), request)
     }
 
+    /// Sends a request in `version`, and returns the response.
     #[track_caller]
     pub fn call_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         self.send(version, request, &[]);
@@ -73,7 +78,7 @@ impl Connection {
         self.write_all(&frame(request, version, self.sent, records)).unwrap();
     }
 
-    /// Reads the next reply, which must answer the oldest request, in that request's version.
+    /// Reads the next response. Checks that it answers the oldest unanswered request and has no bytes left over.
     #[track_caller]
     pub fn receive<R: Request>(&mut self) -> R::Response {
         let header = self.unanswered.pop_front().unwrap();
@@ -93,7 +98,7 @@ impl Connection {
         response
     }
 
-    /// Makes a round trip, which also shows that the shard has had a turn since the call began.
+    /// Checks that the broker answers a request. That also shows that the shard's loop has run since this call began.
     #[track_caller]
     pub fn assert_serves(&mut self) {
         assert_eq!(self.call_in(0, &ApiVersionsRequest::default()).error_code, ErrorCode::NONE);
@@ -106,7 +111,7 @@ impl Connection {
         self.stream.set_nonblocking(false).unwrap();
     }
 
-    /// Waits for the broker to close the connection without another byte.
+    /// Waits for the broker to close the connection without sending another byte. `case` describes a failure.
     #[track_caller]
     pub fn assert_closed(&mut self, case: &str) {
         let outcome = self.read(&mut [0]).map_err(|error| error.kind());

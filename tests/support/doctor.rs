@@ -1,4 +1,4 @@
-//! Running `raudal doctor`, reading its report, and following its remedies.
+//! Runs `raudal doctor`, reads its report, and runs the commands that it suggests.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,40 +8,42 @@ use serde_json::Value;
 
 use super::{Node, Process, sorted};
 
-/// A short interval, and a timeout that a busy machine does not reach.
+/// The doctor command, with a short sampling interval and a timeout that even a busy machine does not reach.
 pub const DOCTOR: &str = "doctor --interval 200ms --timeout 20s";
 
+/// The JSON report of one run of `raudal doctor`.
 #[derive(Debug)]
-pub struct Diagnosis(pub Value);
+pub struct DoctorReport(pub Value);
 
-impl Diagnosis {
-    /// Runs a doctor command, whose exit status must agree with its report.
+impl DoctorReport {
+    /// Runs a doctor command and returns its report. Checks that the exit status agrees with the report.
     #[track_caller]
     pub fn of(command: &mut Command) -> Self {
         let mut process = Process::spawn(command.arg("--json"));
         let status = process.wait().code();
         let report = Self(serde_json::from_slice(&process.stdout()).unwrap());
-        let is_complete = report.gaps().iter().all(|gap| gap.starts_with("limit"));
+        let is_complete = report.unchecked().iter().all(|gap| gap.starts_with("limit"));
         let expected = if report.ids().is_empty() { i32::from(!is_complete) } else { 3 };
         assert_eq!(status, Some(expected), "{report:#?}");
         report
     }
 
+    /// Returns the ids of the findings, sorted.
     pub fn ids(&self) -> Vec<&str> {
         sorted(self.0["findings"].as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap()))
     }
 
-    /// Each as its cause and what it is about.
-    pub fn gaps(&self) -> Vec<String> {
+    /// Returns the checks that the doctor could not make, each as `cause: subject`, sorted.
+    pub fn unchecked(&self) -> Vec<String> {
         let word =
             |gap: &Value| format!("{}: {}", gap["cause"].as_str().unwrap(), gap["what"].as_str().unwrap());
         sorted(self.0["unchecked"].as_array().unwrap().iter().map(word))
     }
 
-    /// Checks that everything was examined, and that exactly this was found.
+    /// Asserts that every check was made, and that the findings have exactly these ids.
     #[track_caller]
     pub fn finds(self, ids: &[&str]) -> Self {
-        assert!(self.ids() == ids && self.gaps().is_empty(), "{:#}", self.0);
+        assert!(self.ids() == ids && self.unchecked().is_empty(), "{:#}", self.0);
         self
     }
 
@@ -51,6 +53,7 @@ impl Diagnosis {
         found.unwrap_or_else(|| panic!("no {id} in {:#}", self.0))
     }
 
+    /// Returns one of the numbers that a finding reports.
     #[track_caller]
     pub fn figure(&self, id: &str, name: &str) -> i64 {
         self.finding(id)["figures"][name].as_i64().expect(name)
@@ -64,14 +67,14 @@ impl Diagnosis {
 
 impl Node {
     #[track_caller]
-    pub fn doctor(&self) -> Diagnosis {
-        Diagnosis::of(&mut self.command(DOCTOR))
+    pub fn doctor(&self) -> DoctorReport {
+        DoctorReport::of(&mut self.command(DOCTOR))
     }
 
-    /// Pastes a finding's command that begins with `start` into a shell.
+    /// Runs in a shell the command that begins with `start` in the remedy of finding `id`.
     #[track_caller]
-    pub fn follow(&self, diagnosis: &Diagnosis, id: &str, start: &str) {
-        let remedy = diagnosis.text(id, "remedy");
+    pub fn run_remedy(&self, report: &DoctorReport, id: &str, start: &str) {
+        let remedy = report.text(id, "remedy");
         let line = remedy.split('`').find(|part| part.starts_with(start)).expect(remedy);
         let binaries = Path::new(env!("CARGO_BIN_EXE_raudal")).parent().unwrap();
         let mut shell = Command::new("/bin/bash");

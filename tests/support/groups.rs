@@ -1,4 +1,5 @@
-//! A connection to a group's coordinator: its offsets, its description and its removal.
+//! A connection to a group's coordinator, for committing and fetching offsets and for describing and deleting the
+//! group.
 
 use raudal::protocol::ids::{BrokerId, Offset};
 use raudal::protocol::wire::*;
@@ -8,8 +9,8 @@ use super::{Connection, Node, Stop, Topic, fresh_name, newest, wait_for};
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const OK: ErrorCode = ErrorCode::NONE;
 
-/// The arguments for `settings`, each `NAME=VALUE`, on top of those that keep group tests quick.
-pub fn quick<'a>(settings: &[&'a str]) -> Vec<&'a str> {
+/// Returns the `--set` flags for `settings`, each `NAME=VALUE`, and for the defaults that keep group tests quick.
+pub fn quick_group_flags<'a>(settings: &[&'a str]) -> Vec<&'a str> {
     let usual = [
         "group.initial.rebalance.delay.ms=0",
         "group.min.session.timeout.ms=100",
@@ -21,21 +22,24 @@ pub fn quick<'a>(settings: &[&'a str]) -> Vec<&'a str> {
 }
 
 impl Node {
+    /// Starts a node with the settings that keep group tests quick.
     pub fn for_groups(shards: usize, settings: &[&str]) -> Self {
-        Self::start(shards, &quick(settings))
+        Self::start(shards, &quick_group_flags(settings))
     }
 
-    /// Kills the node, starts it again and takes `group` to its new coordinator.
-    pub fn crash_under(&mut self, group: &mut Group, shards: usize) {
+    /// Kills the node, starts it again with `shards` shards, and reconnects `group` to its new coordinator.
+    pub fn crash_and_reconnect(&mut self, group: &mut Group, shards: usize) {
         self.stop(Stop::Kill);
-        self.start_again(shards, &quick(&[]));
+        self.start_again(shards, &quick_group_flags(&[]));
         *group = self.group_named(&group.id);
     }
 
+    /// Returns a group with a new name.
     pub fn group(&self) -> Group {
         self.group_named(&fresh_name().replace("topic", "group"))
     }
 
+    /// Connects to the group's coordinator, and waits until that has loaded its state.
     pub fn group_named(&self, id: &str) -> Group {
         let request = FindCoordinatorRequest { coordinator_keys: vec![id.into()], ..Default::default() };
         let found = self.connect().call(&request).coordinators.remove(0);
@@ -45,7 +49,7 @@ impl Node {
         group
     }
 
-    /// Talks about the group to `broker`, whether that is its coordinator or not.
+    /// Connects to `broker` for requests about the group, whether that broker is its coordinator or not.
     pub fn group_at(&self, id: &str, broker: BrokerId) -> Group {
         Group { id: id.into(), broker, connection: self.connect_to(broker) }
     }
@@ -63,7 +67,7 @@ impl Group {
         Connection::open(self.connection.stream.peer_addr().unwrap().port())
     }
 
-    /// A commit of each partition's offset, from outside the group.
+    /// Returns a request that commits each pair of a partition index and an offset, from a client that is not a member.
     pub fn commit_request(&self, topic: &Topic, offsets: &[(i32, i64)]) -> OffsetCommitRequest {
         let partition = |&(partition_index, offset): &(i32, i64)| CommitPartition {
             partition_index,
@@ -75,7 +79,7 @@ impl Group {
         OffsetCommitRequest { group_id: self.id.clone(), topics, ..Default::default() }
     }
 
-    /// Each partition's outcome, in order of index.
+    /// Sends an OffsetCommit request, and returns each partition's error code in order of index.
     #[track_caller]
     pub fn commit_in(&mut self, version: i16, request: &OffsetCommitRequest) -> Vec<ErrorCode> {
         outcomes(self.connection.call_in(version, request).topics)
@@ -85,18 +89,19 @@ impl Group {
     #[track_caller]
     pub fn commit_as(&mut self, (member_id, epoch): (&str, i32), topic: &Topic, offset: i64) -> ErrorCode {
         let mut request = self.commit_request(topic, &[(0, offset)]);
-        (request.member_id, request.generation_id_or_member_epoch) = (member_id.into(), epoch);
+        request.member_id = member_id.into();
+        request.generation_id_or_member_epoch = epoch;
         self.commit_in(newest::<OffsetCommitRequest>(), &request)[0]
     }
 
-    /// Commits from outside the group, which must succeed.
+    /// Commits offsets as a client that is not a member. The commit must succeed.
     #[track_caller]
     pub fn commit(&mut self, topic: &Topic, offsets: &[(i32, i64)]) {
         let request = self.commit_request(topic, offsets);
         assert_eq!(self.commit_in(newest::<OffsetCommitRequest>(), &request), vec![OK; offsets.len()]);
     }
 
-    /// Asks for some partitions of a topic, or for everything, in a form that fits every version.
+    /// Returns an OffsetFetch request for some partitions of a topic, or for all offsets. It is valid in every version.
     pub fn fetch_request(&self, wanted: Option<(&Topic, &[i32])>) -> OffsetFetchRequest {
         let topics = wanted.map(|(topic, indexes)| {
             let name = topic.name.clone();
@@ -115,22 +120,23 @@ impl Group {
         groups.pop().unwrap_or(CommittedGroup { group_id: self.id.clone(), topics, error_code })
     }
 
-    /// Fetches in the last version that has topic names.
+    /// Fetches offsets in version 9, the last one that identifies topics by name.
     #[track_caller]
     pub fn fetch(&mut self, wanted: Option<(&Topic, &[i32])>) -> CommittedGroup {
         self.fetch_in(9, &self.fetch_request(wanted))
     }
 
-    /// Every partition and offset that the group has for `topic`, in order.
+    /// Returns each partition index and offset that the group has committed for `topic`, sorted.
     #[track_caller]
     pub fn offsets(&mut self, topic: &Topic) -> Vec<(i32, i64)> {
         let all = self.fetch(None);
         assert_eq!(all.error_code, OK);
-        let partitions = all.topics.iter().filter(|of| of.name == topic.name).flat_map(|of| &of.partitions);
+        let partitions =
+            all.topics.iter().filter(|entry| entry.name == topic.name).flat_map(|entry| &entry.partitions);
         sorted(partitions.map(|found| (found.partition_index, found.committed_offset.0)))
     }
 
-    /// Each partition's outcome, or the error for the whole group.
+    /// Sends an OffsetDelete request. Returns each partition's error code, or the error for the whole group.
     #[track_caller]
     pub fn delete_offsets(&mut self, topic: &Topic, indexes: &[i32]) -> Result<Vec<ErrorCode>, ErrorCode> {
         let partitions = indexes.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
@@ -156,6 +162,7 @@ impl Group {
         self.connection.call(&request).groups.remove(0)
     }
 
+    /// Sends a ListGroups request, and returns this group's entry if it has one.
     #[track_caller]
     pub fn listed_in(&mut self, version: i16, request: &ListGroupsRequest) -> Option<ListedGroup> {
         let reply = self.connection.call_in(version, request);
@@ -163,7 +170,7 @@ impl Group {
         reply.groups.into_iter().find(|listed| listed.group_id == self.id)
     }
 
-    /// The group's type and state as it is listed, such as `classic Stable`, or else `absent`.
+    /// Returns the group's type and state from ListGroups, such as `classic Stable`, or `absent` if it is not listed.
     #[track_caller]
     pub fn status(&mut self) -> String {
         let listed = self.listed_in(newest::<ListGroupsRequest>(), &ListGroupsRequest::default());

@@ -1,10 +1,10 @@
-//! A node's HTTP port: single requests, and its metrics by series.
+//! Sends requests to a node's HTTP port, and parses its metrics.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{Node, PATIENCE, quick, wait_for};
+use super::{Node, TEST_TIMEOUT, quick_group_flags, wait_for};
 
 pub const WITH_HTTP: [&str; 2] = ["--http", "127.0.0.1:0"];
 
@@ -16,7 +16,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Each of `headers` is `NAME: VALUE`.
+    /// Sends a GET request and returns the reply. Each of `headers` is `NAME: VALUE`.
     #[track_caller]
     pub fn to_get(mut stream: impl Read + Write, path: &str, headers: &[&str]) -> Self {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
@@ -38,7 +38,7 @@ impl Reply {
     }
 }
 
-/// By name and labels, as they are written.
+/// The value of each series, by its name and labels as `/metrics` prints them.
 #[derive(Debug)]
 pub struct Metrics(pub BTreeMap<String, f64>);
 
@@ -47,12 +47,12 @@ impl Metrics {
         self.0.get(series).copied()
     }
 
-    /// The series that begin with `prefix`.
+    /// Returns the names of the series that begin with `prefix`.
     pub fn named(&self, prefix: &str) -> Vec<&str> {
         self.0.keys().map(String::as_str).filter(|series| series.starts_with(prefix)).collect()
     }
 
-    /// Over all labels.
+    /// Returns the sum of a metric over all its labels. Panics if it has no series.
     #[track_caller]
     pub fn sum(&self, name: &str) -> f64 {
         let series = self.named(&format!("{name}{{")).into_iter().chain([name]);
@@ -62,13 +62,13 @@ impl Metrics {
 
 impl Node {
     pub fn with_http(shards: usize, settings: &[&str]) -> Self {
-        Self::start(shards, &[quick(settings), WITH_HTTP.into()].concat())
+        Self::start(shards, &[quick_group_flags(settings), WITH_HTTP.into()].concat())
     }
 
     pub fn connect_to_http(&self) -> TcpStream {
         let address = wait_for("the HTTP port", || self.logged::<String>("http listening", "address").pop());
         let stream = TcpStream::connect(address.replace("0.0.0.0", "127.0.0.1")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream
     }
 

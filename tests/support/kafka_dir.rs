@@ -1,4 +1,4 @@
-//! A log directory as a stopped Kafka leaves it, made by hand, for the states that are hard to catch a real one in.
+//! Builds a log directory like one that a stopped Kafka leaves, for the states in which a real Kafka is hard to stop.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -19,7 +19,7 @@ pub struct KafkaDir {
     pub metadata_end: i64,
 }
 
-/// The bytes of some values, in the flexible encoding or the older one.
+/// Encodes values one after another. The first argument says whether to use Kafka's flexible encoding.
 #[macro_export]
 macro_rules! encoded {
     ($flexible:expr $(, $value:expr)*) => {
@@ -33,7 +33,7 @@ pub fn encode_with(flexible: bool, write: impl FnOnce(&mut Writer<'_>)) -> Vec<u
     bytes
 }
 
-/// A batch of one record.
+/// Returns a batch of one record at this offset.
 pub fn raw_batch(offset: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let mut batch = Vec::new();
@@ -42,13 +42,15 @@ pub fn raw_batch(offset: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u
     placed(&batch, offset, 0)
 }
 
+/// Returns a copy of `batch` with this base offset and leader epoch.
 pub fn placed(batch: &[u8], offset: i64, epoch: i32) -> Vec<u8> {
     altered(batch, |header, _| {
-        (header.base_offset, header.leader_epoch) = (Offset(offset), LeaderEpoch(epoch))
+        header.base_offset = Offset(offset);
+        header.leader_epoch = LeaderEpoch(epoch);
     })
 }
 
-/// A [`keyed_batch`] at this offset.
+/// Returns a [`keyed_batch`] at this offset.
 pub fn batch_at(offset: i64, words: &str) -> Vec<u8> {
     placed(&keyed_batch(Compression::None, now_ms(), words), offset, 0)
 }
@@ -66,6 +68,7 @@ pub fn marker_at(offset: i64, producer_id: i64, commits: bool) -> Vec<u8> {
     placed(&[&header.encode()[..], &body].concat(), offset, 0)
 }
 
+/// Returns the path of a partition's segment with this base offset, relative to the log directory.
 pub fn segment(topic: &Topic, index: usize, base: i64) -> String {
     format!("{}-{index}/{base:020}.log", topic.name)
 }
@@ -91,7 +94,7 @@ impl KafkaDir {
         file.write_all(bytes.as_ref()).unwrap();
     }
 
-    /// Adds a metadata record of version 0. Its fields end with the count of their tagged ones.
+    /// Adds a metadata record of version 0. `fields` must end with the count of tagged fields.
     pub fn record(&mut self, kind: u8, fields: Vec<u8>) {
         self.record_in(0, kind, fields);
     }
@@ -104,7 +107,8 @@ impl KafkaDir {
         self.metadata_end += 1;
     }
 
-    /// Each partition is given by its replicas and the first few of them that are in sync. Its leader epoch is 5.
+    /// Adds the metadata records of a topic. Each partition is given as its replicas and the number of them, from the
+    /// first, that are in the ISR. Every leader epoch is 5.
     pub fn placed_topic(&mut self, name: &str, partitions: &[(&[i32], usize)]) -> Topic {
         let id = Uuid::generate(|| fastrand::u64(..));
         self.record(2, encoded!(true, name.to_owned(), id, 0u8));
@@ -117,24 +121,26 @@ impl KafkaDir {
         Topic { name: name.into(), id }
     }
 
-    /// With empty partitions, all on broker 1.
+    /// Adds a topic whose partitions are empty and all on broker 1.
     pub fn topic(&mut self, name: &str, partitions: usize) -> Topic {
         let topic = self.placed_topic(name, &vec![(&[1][..], 1); partitions]);
-        (0..partitions).for_each(|index| self.hold(&topic, index));
+        (0..partitions).for_each(|index| self.create_partition_dir(&topic, index));
         topic
     }
 
-    pub fn hold(&self, topic: &Topic, index: usize) {
+    /// Creates a partition's directory with its `partition.metadata`.
+    pub fn create_partition_dir(&self, topic: &Topic, index: usize) {
         let path = format!("{}-{index}/partition.metadata", topic.name);
         self.append(&path, format!("version: 0\ntopic_id: {}", topic.id));
     }
 
+    /// Adds a metadata record that sets or removes a setting of the resource with this type and name.
     pub fn set(&mut self, (kind, resource): (i8, &str), name: &str, value: Option<&str>) {
         let value = value.map(str::to_owned);
         self.record(4, encoded!(true, kind, resource.to_owned(), name.to_owned(), value, 0u8));
     }
 
-    /// Adds a record that has only tagged fields after `head`.
+    /// Adds a metadata record that has the fields in `head` and one tagged field.
     pub fn record_tagged(&mut self, kind: u8, head: Vec<u8>, tag: u32, value: &impl Wire) {
         self.record(kind, [head, vec![1], encode_with(true, |to| to.tagged_field(tag, value))].concat());
     }
@@ -143,7 +149,7 @@ impl KafkaDir {
         Process::spawn(raudal().args(["log", "import", self.root(), "--data-dir"]).arg(data_dir).args(args))
     }
 
-    /// A node that serves the import, and the warnings as text.
+    /// Imports the directory and starts a node on the result. Returns the node and the import's warnings.
     #[track_caller]
     pub fn imported(&self, args: &[&str]) -> (Node, String) {
         self.imported_and_served_with(args, &[])
@@ -162,7 +168,7 @@ impl KafkaDir {
         (node, warnings)
     }
 
-    /// Checks that an import fails with these words, and leaves nothing that a node would not start afresh on.
+    /// Checks that an import fails with these words, and leaves nothing in the data directory but its lock file.
     #[track_caller]
     pub fn assert_refused(&self, args: &[&str], words: &[&str]) {
         let target = temp_dir();

@@ -1,9 +1,9 @@
-//! Batches of keyed records, and every field of the records that come back.
+//! Builds batches of keyed records, and decodes every field of the records that a fetch returns.
 
 use raudal::protocol::batch::{BatchBuilder, Compression, Inflater, RecordIter, batches};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct StoredRecord {
     pub offset: i64,
     pub timestamp_ms: i64,
     pub key: Option<String>,
@@ -11,8 +11,8 @@ pub struct Stored {
     pub headers: Vec<(String, Option<String>)>,
 }
 
-/// A batch from words: `key=value`, or a bare key for a tombstone. Each record is a millisecond
-/// newer than the last, and has its word in a header.
+/// Returns a batch with one record for each of the space-separated `words`. A word is `key=value`, or a bare key for a
+/// tombstone. Each record is a millisecond newer than the one before, and has its word in a header.
 pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let mut out = Vec::new();
@@ -25,7 +25,8 @@ pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> 
     out
 }
 
-pub fn stored(bytes: &[u8]) -> Vec<Stored> {
+/// Decodes the records of fetched batches.
+pub fn stored(bytes: &[u8]) -> Vec<StoredRecord> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut inflater = Inflater::new(16 * super::MIB);
     let mut all = Vec::new();
@@ -33,7 +34,7 @@ pub fn stored(bytes: &[u8]) -> Vec<Stored> {
         let before = all.len();
         for record in RecordIter::new(&header, inflater.records(&header, batch).unwrap()).map(Result::unwrap)
         {
-            all.push(Stored {
+            all.push(StoredRecord {
                 offset: header.base_offset.0 + i64::from(record.offset_delta),
                 timestamp_ms: record.timestamp_ms,
                 key: record.key.map(text),

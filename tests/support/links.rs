@@ -1,4 +1,4 @@
-//! Relays between the nodes of a cluster, so that a test can cut them apart while clients still reach them all.
+//! TCP relays between the nodes of a cluster, so that a test can disconnect nodes while clients still reach them all.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -8,10 +8,10 @@ use std::thread;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkState {
     #[default]
-    Whole,
-    /// Nothing passes and nobody is told, as behind a broken switch.
+    Connected,
+    /// No bytes pass and connections stay open, as behind a broken switch.
     Silent,
-    /// Connections end and new ones are refused, as if the process at the other end had died.
+    /// Connections are closed and new ones are refused, as if the process at the other end had died.
     Refusing,
 }
 
@@ -22,13 +22,14 @@ struct Shared {
     streams: Mutex<Vec<TcpStream>>,
 }
 
-/// Carries the connections that one node opens to another.
+/// A relay for the connections that one node opens to another.
 pub struct Link {
     pub address: SocketAddr,
     shared: Arc<Shared>,
 }
 
 impl Link {
+    /// Starts a relay that forwards each connection to `target`.
     pub fn to(target: String) -> Self {
         let listener = TcpListener::bind("127.0.2.1:0").unwrap();
         let link = Self { address: listener.local_addr().unwrap(), shared: Arc::default() };
@@ -51,14 +52,19 @@ impl Link {
         link
     }
 
-    /// A link that refuses does so for good.
+    /// Changes the link's state. [`LinkState::Refusing`] is permanent, because it closes the relay's port.
     pub fn set(&self, state: LinkState) {
         *self.shared.state.lock().unwrap() = state;
         self.shared.changed.notify_all();
         if state == LinkState::Refusing {
             // This wakes the listener's thread, which then closes the port.
             let _ = TcpStream::connect(self.address);
-            self.shared.streams.lock().unwrap().drain(..).for_each(|it| _ = it.shutdown(Shutdown::Both));
+            self.shared
+                .streams
+                .lock()
+                .unwrap()
+                .drain(..)
+                .for_each(|stream| _ = stream.shutdown(Shutdown::Both));
         }
     }
 }
@@ -70,6 +76,7 @@ impl Drop for Link {
 }
 
 impl Shared {
+    /// Copies bytes in one direction until the connection ends, and holds them back while the link is silent.
     fn relay(&self, mut from: TcpStream, mut to: TcpStream) {
         let _ = to.set_nodelay(true);
         let mut bytes = vec![0; 64 << 10];

@@ -1,18 +1,18 @@
-//! What the integration tests share: the binary as a child process, and a bare protocol client.
+//! The helpers that the integration tests share: the binary as a child process, and a raw Kafka protocol client.
 
 mod batches;
 mod classic_member;
+mod cleanup;
 mod cluster;
 mod commands;
 mod connection;
 mod consumer_member;
+mod damage;
 mod doctor;
 mod groups;
-mod harm;
 mod http;
 mod kafka_dir;
 mod keyed;
-mod life;
 mod links;
 mod node;
 mod partition;
@@ -28,16 +28,16 @@ use std::time::{Duration, Instant};
 
 pub use batches::*;
 pub use classic_member::*;
+pub use cleanup::*;
 pub use cluster::*;
 pub use connection::*;
 pub use consumer_member::*;
+pub use damage::*;
 pub use doctor::*;
 pub use groups::*;
-pub use harm::*;
 pub use http::*;
 pub use kafka_dir::*;
 pub use keyed::*;
-pub use life::*;
 pub use links::*;
 pub use node::*;
 pub use partition::*;
@@ -49,16 +49,17 @@ pub use settings::*;
 pub use topics::*;
 pub use transactions::*;
 
-/// How long anything may take before its test fails. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-/// A long poll that outlasts [`PATIENCE`], so a reply to it shows that something ended it early.
+/// The time after which a test stops waiting for anything and fails.
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A timeout that is longer than [`TEST_TIMEOUT`]. If a request with this timeout is answered, something other than the
+/// timeout ended its wait.
 pub const FOREVER_MS: i32 = 600_000;
 pub const MIB: usize = 1 << 20;
 
-/// Polls until `probe` gives a value.
+/// Calls `probe` until it returns a value. Panics with the description `what` after [`TEST_TIMEOUT`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     loop {
         if let Some(value) = probe() {
             return value;
@@ -68,7 +69,8 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// A directory on the build's disk. `/tmp` is often in memory, where nothing is ever cold.
+/// Creates a temporary directory on the build's disk. `/tmp` is often in memory, where a read never misses the page
+/// cache.
 pub fn temp_dir() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }

@@ -1,4 +1,4 @@
-//! `raudal serve` on free ports and a directory of its own: starting, stopping and reading its log.
+//! Runs `raudal serve` on free ports with a data directory of its own, and reads its log.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{Connection, Process, raudal, temp_dir, wait_for};
 
-/// The `serve` command. It listens on free ports and without HTTP, unless `args` says otherwise.
+/// Returns the `serve` command. The node listens on free ports and has no HTTP port, unless `args` says otherwise.
 pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
     let mut command = raudal();
     command.arg("serve").arg("--data-dir").arg(data_dir).args(["--shards", &shards.to_string()]).args(args);
@@ -22,6 +22,7 @@ pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
     command
 }
 
+/// How a test stops a node: with `SIGTERM` or with `SIGKILL`.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     Terminate,
@@ -30,7 +31,7 @@ pub enum Stop {
 
 pub struct Node {
     pub process: Process,
-    /// Each shard's id and port, in order of shard.
+    /// Each shard's broker id and port, in order of shard.
     pub brokers: Vec<(BrokerId, u16)>,
     dir: TempDir,
 }
@@ -40,14 +41,14 @@ impl Node {
         Self::start_command(|dir| serve(dir, shards, args))
     }
 
-    /// Starts what `command` makes for a new data directory.
+    /// Starts the command that `command` builds for a new data directory, and waits until the node is ready.
     pub fn start_command(command: impl FnOnce(&Path) -> Command) -> Self {
         let mut node = Self::launch(command);
         node.wait_until_ready();
         node
     }
 
-    /// As [`Self::start_command`], without waiting.
+    /// Starts a node like [`Self::start_command`], but does not wait until it is ready.
     pub fn launch(command: impl FnOnce(&Path) -> Command) -> Self {
         let dir = temp_dir();
         Self { process: Process::spawn(&mut command(dir.path())), brokers: Vec::new(), dir }
@@ -81,14 +82,14 @@ impl Node {
         self.find_brokers();
     }
 
-    /// Learns the ports that the log has named so far.
+    /// Fills `brokers` from the ports that the node has logged so far.
     pub fn find_brokers(&mut self) {
         let ids = self.logged("shard listening", "broker_id").into_iter().map(BrokerId);
         self.brokers = ids.zip(self.logged("shard listening", "port")).collect();
         self.brokers.sort();
     }
 
-    /// The value of `field` in each line of the log that holds `message`.
+    /// Returns the value of `field` in each log line that contains `message`.
     pub fn logged<T: FromStr>(&self, message: &str, field: &str) -> Vec<T> {
         let value = |word: &str| word.strip_prefix(field)?.strip_prefix('=')?.parse().ok();
         let log = self.process.stderr();
@@ -96,7 +97,7 @@ impl Node {
         lines.map(|line| line.split_whitespace().find_map(value).expect(line)).collect()
     }
 
-    /// A counter, summed over the shards of a node that was terminated.
+    /// Returns the sum over all shards of a counter that they log when they stop. The node must have been terminated.
     pub fn total(&self, counter: &str) -> usize {
         let counts = self.logged::<usize>("shard stopped", counter);
         assert_eq!(counts.len(), self.brokers.len());

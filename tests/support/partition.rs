@@ -1,4 +1,4 @@
-//! A connection that is aimed at one partition: produce, fetch and offset requests for it.
+//! A connection for the produce, fetch and offset requests of one partition.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ pub struct Partition {
     pub connection: Connection,
     pub topic: Topic,
     pub index: i32,
-    /// The leader epoch that requests claim to know.
+    /// The `current_leader_epoch` that requests send.
     pub known_epoch: LeaderEpoch,
 }
 
@@ -20,15 +20,15 @@ impl Node {
     /// Connects to the partition's leader.
     pub fn partition(&self, topic: &Topic, index: i32) -> Partition {
         let leader = self.connect().describe(&topic.name).partitions[index as usize].leader_id;
-        self.connect_to(leader).aim(topic, index)
+        self.connect_to(leader).for_partition(topic, index)
     }
 
-    /// The one partition of a new topic.
+    /// Creates a topic with one partition, and connects to its leader.
     pub fn new_partition(&self, configs: &[(&str, &str)]) -> Partition {
         self.partition(&self.topic(1, configs), 0)
     }
 
-    /// The files of a partition whose names end in `suffix`, in order.
+    /// Returns the paths of a partition's files whose names end in `suffix`, sorted.
     pub fn files(&self, topic: &Topic, index: i32, suffix: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.dir().join(format!("{}-{index}", topic.name))).unwrap();
         let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
@@ -37,7 +37,8 @@ impl Node {
         paths
     }
 
-    /// Waits until the segments' files have all that was acknowledged, some of which may be only in the journal.
+    /// Waits until the segment files hold every acknowledged record. Until then, some records may be only in the
+    /// journal.
     pub fn wait_for_segments(&self) {
         let is_written = |line: &str| {
             let segment = &serde_json::from_str::<serde_json::Value>(line).unwrap()["segment"];
@@ -53,17 +54,19 @@ impl Node {
 }
 
 impl Connection {
-    pub fn aim(self, topic: &Topic, index: i32) -> Partition {
+    /// Uses this connection for one partition, whether its broker is the leader or not.
+    pub fn for_partition(self, topic: &Topic, index: i32) -> Partition {
         Partition { connection: self, topic: topic.clone(), index, known_epoch: LeaderEpoch::NONE }
     }
 
+    /// Returns a new producer id from InitProducerId.
     pub fn new_producer(&mut self) -> ProducerId {
         let reply = self.call(&InitProducerIdRequest::default());
         assert_eq!((reply.error_code, reply.producer_epoch), (ErrorCode::NONE, 0));
         reply.producer_id
     }
 
-    /// Each partition in the last reply, a fetch's, with its records.
+    /// Returns each partition of a fetch response with its record bytes. `response` must be the last one received.
     pub fn fetched(&self, response: &FetchResponse) -> Vec<(FetchedPartition, Vec<u8>)> {
         let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
         partitions.map(|found| (found.clone(), found.records.in_frame(&self.reply).to_vec())).collect()
@@ -71,7 +74,7 @@ impl Connection {
 }
 
 impl Topic {
-    /// A request with a hole for each partition's batch.
+    /// Returns a produce request with space for each partition's batch. The batches themselves are passed to `send`.
     pub fn produce_request(&self, acks: i16, batches: &[(i32, &[u8])]) -> ProduceRequest {
         let hole =
             |&(index, batch): &(i32, &[u8])| ProducePartition { index, records: Records::hole(batch.len()) };
@@ -80,7 +83,7 @@ impl Topic {
         ProduceRequest { transactional_id: None, acks, timeout_ms: 30_000, topic_data: vec![topic] }
     }
 
-    /// A request for each partition from its offset, which does not wait.
+    /// Returns a fetch request for each pair of a partition index and an offset. It does not wait for records.
     pub fn fetch_request(&self, positions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
         let partition = |(partition, offset)| FetchPartition {
             partition,
@@ -107,7 +110,7 @@ impl Partition {
         self.connection.receive::<ProduceRequest>().responses[0].partition_responses.remove(0)
     }
 
-    /// The batch's offset, or the error that refused it.
+    /// Produces a batch. Returns its base offset, or the error code.
     #[track_caller]
     pub fn produce_in(&mut self, version: i16, acks: i16, batch: &[u8]) -> Result<i64, ErrorCode> {
         self.send_produce(version, acks, batch);
@@ -120,6 +123,7 @@ impl Partition {
         self.produce_in(newest::<ProduceRequest>(), -1, batch)
     }
 
+    /// Produces a batch with `acks=all`, which must succeed, and returns its base offset.
     #[track_caller]
     pub fn append(&mut self, batch: &[u8]) -> i64 {
         self.produce(batch).unwrap()
@@ -155,7 +159,7 @@ impl Partition {
         if found.error_code.is_error() { Err(found.error_code) } else { Ok(bytes) }
     }
 
-    /// The whole log, whose offsets must have no gap.
+    /// Returns the bytes of the whole log. Checks that its offsets start at 0 and have no gap.
     #[track_caller]
     pub fn read_all(&mut self) -> Vec<u8> {
         let mut all = Vec::new();
@@ -183,6 +187,7 @@ impl Partition {
         ListOffsetsRequest { replica_id: BrokerId::NONE, topics, timeout_ms: 30_000, ..Default::default() }
     }
 
+    /// Sends a ListOffsets request for this timestamp.
     #[track_caller]
     pub fn list(&mut self, timestamp: i64) -> ListedPartition {
         self.connection.call(&self.list_request(timestamp)).topics[0].partitions.remove(0)
@@ -209,7 +214,7 @@ impl Partition {
         self.connection.call(&self.epoch_request(epoch)).topics[0].partitions.remove(0)
     }
 
-    /// The errors that Fetch, ListOffsets and OffsetForLeaderEpoch give.
+    /// Returns the error codes of a Fetch, a ListOffsets and an OffsetForLeaderEpoch request.
     pub fn read_errors(&mut self) -> [ErrorCode; 3] {
         let fetch = self.fetch(0).err().unwrap_or_default();
         [fetch, self.list(special_timestamp::LATEST).error_code, self.epoch_end(0).error_code]

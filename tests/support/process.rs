@@ -1,4 +1,4 @@
-//! The binary as a child process, with its output in files. Dropping it kills it.
+//! Runs the binary as a child process, with its output in files.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{temp_dir, wait_for};
 
-/// The binary, free of any `RAUDAL_*` variables of whoever runs the tests.
+/// Returns a command for the binary, without the `RAUDAL_*` variables of the environment that runs the tests.
 pub fn raudal() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_raudal"));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RAUDAL_")) {
@@ -18,6 +18,7 @@ pub fn raudal() -> Command {
     command
 }
 
+/// A child process, which is killed when this is dropped. Its standard error is printed if the test has failed.
 pub struct Process {
     child: Child,
     output: TempDir,
@@ -28,7 +29,7 @@ impl Process {
         Self::spawn_into(command, None)
     }
 
-    /// As [`Self::spawn`], but with standard output going to `stdout` if that is given.
+    /// Starts a process like [`Self::spawn`], but sends its standard output to `stdout` if that is given.
     pub fn spawn_into(command: &mut Command, stdout: Option<Stdio>) -> Self {
         let output = temp_dir();
         let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
@@ -37,7 +38,7 @@ impl Process {
     }
 
     pub fn write_stdin(&mut self, bytes: &[u8]) {
-        // A process that has failed stops reading, and its exit status tells of that.
+        // The write fails if the process has already exited. The test then learns the cause from the exit status.
         let _ = self.child.stdin.as_mut().unwrap().write_all(bytes);
     }
 
@@ -53,7 +54,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Returns once every thread has stopped.
+    /// Sends `SIGSTOP`, and waits until every thread has stopped.
     pub fn pause(&self) {
         self.signal(Signal::STOP);
         waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
@@ -77,7 +78,7 @@ impl Process {
         String::from_utf8_lossy(&self.stdout()).into()
     }
 
-    /// Waits for an orderly exit with an error, and checks that the message holds each of `words`.
+    /// Waits for the process to exit with an error but no panic, and checks that its message contains each of `words`.
     #[track_caller]
     pub fn assert_fails_with(&mut self, words: &[&str]) {
         let status = self.wait();
@@ -88,15 +89,16 @@ impl Process {
         }
     }
 
-    /// The ids of the threads that have this name.
+    /// Returns the ids of the process's threads that have this name.
     pub fn threads(&self, name: &str) -> Vec<i32> {
         let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
-        let named = tasks
-            .filter(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim() == name));
+        let named = tasks.filter(|task| {
+            fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
+        });
         named.map(|task| task.file_name().to_str().unwrap().parse().unwrap()).collect()
     }
 
-    /// A size from `/proc/PID/status`, such as `VmRSS`.
+    /// Returns a size from `/proc/PID/status`, such as `VmRSS`.
     pub fn memory_bytes(&self, name: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name)).unwrap();

@@ -1,4 +1,4 @@
-//! A cluster's partitions: placing, electing and moving their replicas, and comparing what those hold.
+//! Places, elects and reassigns the replicas of a cluster's partitions, and compares their contents.
 
 use raudal::protocol::ids::BrokerId;
 use raudal::protocol::wire::*;
@@ -18,7 +18,7 @@ pub fn quorum_request() -> DescribeQuorumRequest {
     DescribeQuorumRequest { topics: vec![QuorumTopic { topic_name: METADATA_TOPIC.into(), partitions }] }
 }
 
-/// These are about partition 0.
+/// These requests are all about partition 0.
 impl Topic {
     pub fn election_request(&self, election_type: i8) -> ElectLeadersRequest {
         let topic_partitions =
@@ -39,7 +39,7 @@ impl Connection {
         sorted(self.call(&request).brokers.iter().map(|broker| broker.node_id.0))
     }
 
-    /// The controller, the voters and the observers, if there is a controller.
+    /// Returns the ids of the controller, the voters and the observers, or `None` if there is no controller.
     pub fn quorum(&mut self) -> Option<(i32, Vec<i32>, Vec<i32>)> {
         let found = self.call(&quorum_request()).topics.pop()?.partitions.pop()?;
         let ids = |replicas: &[QuorumReplica]| sorted(replicas.iter().map(|replica| replica.replica_id.0));
@@ -51,7 +51,7 @@ impl Connection {
         self.call(&UnregisterBrokerRequest { broker_id: BrokerId(broker) }).error_code
     }
 
-    /// Partition 0, if this broker knows the topic.
+    /// Describes partition 0. Returns `None` if this broker does not know the topic.
     pub fn state(&mut self, topic: &Topic) -> Option<DescribedPartition> {
         let topics = vec![TopicToDescribe { name: topic.name.clone() }];
         let mut response = self.call(&DescribeTopicPartitionsRequest { topics, ..Default::default() });
@@ -69,8 +69,8 @@ impl Connection {
         response.responses.first().map_or(response.error_code, |found| found.partitions[0].error_code)
     }
 
-    /// What each reassignment in progress is adding and removing.
-    pub fn moving(&mut self) -> Vec<(Vec<i32>, Vec<i32>)> {
+    /// Returns the adding and the removing replicas of each reassignment in progress.
+    pub fn reassignments(&mut self) -> Vec<(Vec<i32>, Vec<i32>)> {
         let response = self.call(&ListPartitionReassignmentsRequest::default());
         assert_eq!(response.error_code, OK);
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
@@ -79,16 +79,16 @@ impl Connection {
 }
 
 impl Node {
-    /// Whether the node has a directory for partition 0.
+    /// Returns whether the node has a directory for partition 0.
     pub fn holds(&self, topic: &Topic) -> bool {
         self.dir().join(format!("{}-0", topic.name)).exists()
     }
 }
 
 impl Partition {
-    /// Appends with `acks=1`.
+    /// Appends one record with `acks=1`, and returns its offset.
     #[track_caller]
-    pub fn append_alone(&mut self, value: &str) -> i64 {
+    pub fn append_with_acks_1(&mut self, value: &str) -> i64 {
         self.produce_in(newest::<ProduceRequest>(), 1, &batch(&[value])).unwrap()
     }
 
@@ -97,9 +97,9 @@ impl Partition {
         wait_for(&format!("the log to end at {expected}"), || (self.end_offset() == expected).then_some(()));
     }
 
-    /// The error of a produce with `acks=all` that waits only briefly.
+    /// Produces with `acks=all` and a timeout of 100 ms, and returns the error code.
     #[track_caller]
-    pub fn produce_in_haste(&mut self, batch: &[u8]) -> ErrorCode {
+    pub fn produce_with_short_timeout(&mut self, batch: &[u8]) -> ErrorCode {
         let request =
             ProduceRequest { timeout_ms: 100, ..self.topic.produce_request(-1, &[(self.index, batch)]) };
         self.connection.send(newest::<ProduceRequest>(), &request, &[batch]);
@@ -120,14 +120,14 @@ impl Cluster {
         topic
     }
 
-    /// A topic of one partition on these brokers.
+    /// Creates a topic of one partition, with its replicas on these brokers.
     #[track_caller]
     pub fn topic_on(&self, replicas: &[i32], configs: &[(&str, &str)]) -> Topic {
         let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: brokers(replicas) }];
         self.create(NewTopic { replication_factor: -1, assignments, ..new_topic(-1, configs) })
     }
 
-    /// Partition 0, as the first running node sees it.
+    /// Describes partition 0 as the first running node sees it.
     #[track_caller]
     pub fn state(&self, topic: &Topic) -> DescribedPartition {
         self.any().connect().state(topic).expect("a known topic")
@@ -150,21 +150,21 @@ impl Cluster {
         self.wait_for_state(topic, &format!("the leader {leader}"), |state| state.leader_id.0 == leader);
     }
 
-    /// Reorders the replicas, and elects the first.
+    /// Moves the leadership of partition 0, by reassigning it to `replicas` and electing the first of them.
     #[track_caller]
-    pub fn hand_to(&self, topic: &Topic, replicas: &[i32]) {
+    pub fn move_leadership(&self, topic: &Topic, replicas: &[i32]) {
         let mut admin = self.any().connect();
         assert_eq!(admin.reassign(topic, Some(replicas)), OK);
         assert!([OK, ErrorCode::ELECTION_NOT_NEEDED].contains(&admin.elect(topic, election_type::PREFERRED)));
         self.wait_for_leader(topic, replicas[0]);
     }
 
-    /// Connects to one broker about partition 0, whether it leads or not.
+    /// Connects to one broker for requests about partition 0, whether that broker is the leader or not.
     pub fn replica(&self, broker: i32, topic: &Topic) -> Partition {
-        self[broker % 1000].connect_to(BrokerId(broker)).aim(topic, 0)
+        self[broker % 1000].connect_to(BrokerId(broker)).for_partition(topic, 0)
     }
 
-    /// Waits until a running node leads partition 0 and knows its end.
+    /// Waits until a running node leads partition 0 and answers ListOffsets, and connects to it.
     #[track_caller]
     pub fn leader(&self, topic: &Topic) -> Partition {
         wait_for("a leader that serves", || {
@@ -175,7 +175,7 @@ impl Cluster {
         })
     }
 
-    /// Waits until all replicas are in sync and serve the leader's very bytes, and returns their values.
+    /// Waits until all replicas are in the ISR and serve exactly the leader's bytes. Returns the records' values.
     #[track_caller]
     pub fn agreed_values(&self, topic: &Topic) -> Vec<String> {
         let replicas = numbers(&self.state(topic).replica_nodes);
@@ -187,7 +187,7 @@ impl Cluster {
         })
     }
 
-    /// Waits until a running node coordinates the group and has loaded it.
+    /// Waits until a running node coordinates the group and has loaded it, and connects to that node.
     #[track_caller]
     pub fn group(&self, id: &str) -> Group {
         let request = FindCoordinatorRequest { coordinator_keys: vec![id.into()], ..Default::default() };

@@ -1,4 +1,4 @@
-//! What a host may deny a process, to be applied between fork and exec or by a namespace of its own.
+//! Restrictions that a host may put on a process. A test applies them between fork and exec, or through a namespace.
 
 use std::io;
 use std::process::Command;
@@ -20,14 +20,15 @@ pub fn block_io_uring() -> io::Result<()> {
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true)?;
-    // SAFETY: the program and its steps outlive the call, which copies them.
+    // SAFETY: `program` and `steps` outlive the call, and the kernel copies them.
     match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
 }
 
-/// `command` in a mount namespace of its own, after the shell commands in `setup`. It needs no root.
+/// Returns a command that runs the shell commands in `setup` and then `command`, in a mount namespace of their own. It
+/// needs no root.
 pub fn with_mounts(setup: &str, command: &Command) -> Command {
     let mut outer = Command::new("unshare");
     outer.args(["--map-root-user", "--mount", "sh", "-c", &format!("{setup} && exec \"$@\""), "sh"]);

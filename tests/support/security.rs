@@ -1,4 +1,4 @@
-//! Certificates, logins and ACLs, and a node that asks for them.
+//! Certificates, SASL logins and ACLs for tests, and a node that requires them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -14,18 +14,19 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::{ClientConfig, ClientConnection};
 use tempfile::TempDir;
 
-use super::{Connection, Node, quick, temp_dir};
+use super::{Connection, Node, quick_group_flags, temp_dir};
 
 pub const ADMIN: &str = "admin";
-/// Every user's.
+/// The password of every test user.
 pub const PASSWORD: &str = "correct horse";
 
-pub struct Authority {
+/// A certificate authority, with a temporary directory for the files that it issues.
+pub struct CertificateAuthority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     dir: TempDir,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn named(name: &str) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -36,7 +37,7 @@ impl Authority {
         authority
     }
 
-    /// Gives the path of the new file.
+    /// Writes a file in the authority's directory, and returns its path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         fs::write(self.dir.path().join(name), contents).unwrap();
         self.path(name)
@@ -46,17 +47,18 @@ impl Authority {
         self.dir.path().join(name).into_os_string().into_string().unwrap()
     }
 
-    /// The path of its own certificate.
+    /// Returns the path of the authority's own certificate.
     pub fn ca(&self) -> String {
         self.path("ca.pem")
     }
 
-    /// The path of a file with a key and a certificate for `CN=name,O=Test`, valid for loopback addresses.
+    /// Issues a certificate for `CN=name,O=Test` that is valid for loopback addresses. Returns the path of a file with
+    /// the certificate and its key.
     pub fn issue(&self, name: &str) -> String {
         self.issue_with(name, |_| {})
     }
 
-    /// As [`Self::issue`], after `change` has had its say.
+    /// Issues a certificate like [`Self::issue`], after `change` has edited its parameters.
     pub fn issue_with(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
         let hosts = ["localhost", "::1", "127.0.0.1", "127.0.1.1", "127.0.1.2", "127.0.1.3", "127.0.1.4"];
         let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
@@ -71,7 +73,8 @@ impl Authority {
         )
     }
 
-    /// Trusts this authority, and shows the certificate in the file `own`. The handshake runs with the first request.
+    /// Opens a TLS connection that trusts this authority and presents the certificate in the file `own`, if given. The
+    /// handshake runs with the first request.
     pub fn connect(&self, port: u16, own: Option<&str>) -> Connection {
         self.connect_in(rustls::ALL_VERSIONS, port, own)
     }
@@ -105,7 +108,7 @@ impl Authority {
     }
 }
 
-/// Writes a cluster's secret that follows from `name`, and gives the flag for it.
+/// Writes a cluster secret that is derived from `name`, and returns the flag that names its file.
 pub fn secret_flag(dir: &TempDir, name: &str) -> String {
     let path = dir.path().join(name);
     fs::write(&path, format!("{name:-<32}\n")).unwrap();
@@ -113,7 +116,7 @@ pub fn secret_flag(dir: &TempDir, name: &str) -> String {
     format!("--cluster-secret-file={}", path.display())
 }
 
-/// Allows a user one operation on one resource.
+/// Returns an ACL that allows a user one operation on one resource.
 pub fn acl(user: &str, (operation, kind, name): (Operation, ResourceType, &str)) -> NewAcl {
     NewAcl {
         resource_type: kind.code(),
@@ -126,6 +129,7 @@ pub fn acl(user: &str, (operation, kind, name): (Operation, ResourceType, &str))
     }
 }
 
+/// Returns a filter that matches every ACL.
 pub fn every_acl() -> AclFilter {
     const ANY: i8 = 1;
     AclFilter {
@@ -138,6 +142,7 @@ pub fn every_acl() -> AclFilter {
 }
 
 impl Connection {
+    /// Sends one SaslAuthenticate request. Returns the server's token, or the whole response if it is an error.
     fn pass_token(&mut self, token: Vec<u8>) -> Result<Vec<u8>, SaslAuthenticateResponse> {
         let reply = self.call(&SaslAuthenticateRequest { auth_bytes: Secret(token) });
         if reply.error_code.is_error() { Err(reply) } else { Ok(reply.auth_bytes.0) }
@@ -162,6 +167,7 @@ impl Connection {
         self.pass_token(last).map(|signature| proof.verify(&signature).unwrap())
     }
 
+    /// Sets a user's password for both SCRAM mechanisms.
     #[track_caller]
     pub fn set_password(&mut self, user: &str, password: &str) {
         let upsertions = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| CredentialUpsertion {
@@ -171,7 +177,7 @@ impl Connection {
             salt: Bytes(b"salt".into()),
             salted_password: Secret(mechanism.salted_password(password.as_bytes(), b"salt", 4096)),
         });
-        // Kafka takes one change for each user in a request.
+        // Kafka allows only one change for each user in a request.
         for upsertion in upsertions {
             let reply = self
                 .call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions: vec![upsertion] });
@@ -179,45 +185,45 @@ impl Connection {
         }
     }
 
-    /// Replaces every ACL.
+    /// Deletes every ACL, and creates these.
     #[track_caller]
     pub fn set_acls(&mut self, creations: impl IntoIterator<Item = NewAcl>) {
         let deleted = self.call(&DeleteAclsRequest { filters: vec![every_acl()] });
         assert_eq!(deleted.filter_results[0].error_code, ErrorCode::NONE);
         let created = self.call(&CreateAclsRequest { creations: creations.into_iter().collect() });
-        assert!(created.results.iter().all(|it| !it.error_code.is_error()), "{created:?}");
+        assert!(created.results.iter().all(|result| !result.error_code.is_error()), "{created:?}");
     }
 }
 
 impl Node {
-    /// One shard with ACLs, and a SASL listener after a plaintext one. Anonymous clients of that are
-    /// superusers, so that the other helpers work. So is [`ADMIN`].
-    pub fn guarded(args: &[&str]) -> Self {
+    /// Starts a node of one shard with ACLs, a plaintext listener and a SASL listener. [`ADMIN`] is a superuser. So are
+    /// the anonymous clients of the plaintext listener, so that the other helpers keep working.
+    pub fn with_sasl_and_acls(args: &[&str]) -> Self {
         let dir = temp_dir();
         let password = dir.path().join("password");
         fs::write(&password, format!("{PASSWORD}\n")).unwrap();
         let own = ["--listen", "127.0.0.1:0", "--listener", "SASL_PLAINTEXT://127.0.0.1:0", "--acls"];
         let users =
             ["--superuser", "admin;ANONYMOUS", "--superuser-password-file", password.to_str().unwrap()];
-        Self::start(1, &[&own[..], &users, &quick(&[]), args].concat())
+        Self::start(1, &[&own[..], &users, &quick_group_flags(&[]), args].concat())
     }
 
-    /// The first shard's port on a listener.
+    /// Returns the first shard's port on a listener.
     pub fn port_of(&self, listener: &str) -> u16 {
         let names = self.logged::<String>("listening shard=0", "listener");
         let ports = self.logged::<u16>("listening shard=0", "port");
         ports[names.iter().position(|name| name == listener).expect("a listener of that name")]
     }
 
-    /// A connection of a guarded node that has not logged in.
-    pub fn stranger(&self) -> Connection {
+    /// Connects to the SASL listener without logging in.
+    pub fn connect_without_login(&self) -> Connection {
         Connection::open(self.port_of("SASL_PLAINTEXT"))
     }
 
-    /// Gives the user a password, and logs in with it.
+    /// Gives the user a password, and returns a connection that has logged in with it.
     pub fn connect_as(&self, user: &str) -> Connection {
         self.connect().set_password(user, PASSWORD);
-        let mut connection = self.stranger();
+        let mut connection = self.connect_without_login();
         connection.log_in(SaslMechanism::Plain, user, PASSWORD).unwrap();
         connection
     }

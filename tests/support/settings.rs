@@ -1,4 +1,4 @@
-//! Changing the settings of topics and brokers, and reading them back.
+//! Changes the settings of topics and brokers, and reads them back.
 
 use raudal::protocol::wire::*;
 
@@ -6,7 +6,7 @@ use super::{Connection, Partition};
 
 /// A resource's type and name.
 pub type Resource<'a> = (i8, &'a str);
-/// An operation, a setting's name and a value, which a deletion does without.
+/// An operation, a setting's name and a value. The value is ignored for a deletion.
 pub type Change<'a> = (i8, &'a str, &'a str);
 
 pub fn change_request((resource_type, name): Resource, changes: &[Change]) -> IncrementalAlterConfigsRequest {
@@ -26,7 +26,7 @@ impl Connection {
         self.call(&change_request(resource, changes)).responses[0].error_code
     }
 
-    /// A setting with its synonyms, if the resource has it.
+    /// Describes one setting with its synonyms. Returns `None` if the resource has no such setting.
     #[track_caller]
     pub fn described(&mut self, (resource_type, name): Resource, key: &str) -> Option<DescribedConfig> {
         let configuration_keys = Some(vec![key.into()]);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+/// Checks the table between the HTML comments named `marker` in one page of `docs/`.
 pub fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
     let heading = [heading.iter().map(ToString::to_string).collect(), vec!["---".to_owned(); heading.len()]];

@@ -1,4 +1,4 @@
-//! Creating topics and looking them up.
+//! Creates, describes and deletes topics.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -14,13 +14,13 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// A topic that no broker has.
+    /// Returns a topic that does not exist on any broker.
     pub fn unknown() -> Self {
         Self { name: fresh_name(), id: Uuid([7; 16]) }
     }
 }
 
-/// A name that sorts after all that came before it.
+/// Returns a new topic name, which sorts after all the earlier ones.
 pub fn fresh_name() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     format!("topic-{:04}", COUNT.fetch_add(1, Ordering::Relaxed))
@@ -43,12 +43,13 @@ impl Connection {
         self.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() }).topics.remove(0)
     }
 
+    /// Sends a CreatePartitions request, and returns its error code.
     pub fn grow(&mut self, topic: TopicToGrow, validate_only: bool) -> ErrorCode {
         let request = CreatePartitionsRequest { topics: vec![topic], timeout_ms: 30_000, validate_only };
         self.call(&request).results[0].error_code
     }
 
-    /// Deletes by name or by id.
+    /// Deletes a topic by its name or by its id.
     pub fn delete(&mut self, name: Option<&str>, topic_id: Uuid) -> DeletedTopic {
         let topics = vec![TopicToDelete { name: name.map(Into::into), topic_id }];
         self.call(&DeleteTopicsRequest { topics, timeout_ms: 30_000, ..Default::default() })
@@ -56,7 +57,7 @@ impl Connection {
             .remove(0)
     }
 
-    /// A topic's metadata, with its partitions in order.
+    /// Returns a topic's metadata, with its partitions sorted by index.
     pub fn describe(&mut self, name: &str) -> MetadataTopic {
         let mut topic = self.call(&metadata_request(name, false)).topics.remove(0);
         topic.partitions.sort_by_key(|partition| partition.partition_index);

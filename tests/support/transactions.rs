@@ -1,4 +1,4 @@
-//! A transactional producer of either generation, and a reader of committed records.
+//! A transactional producer with the protocol from before or after KIP-890, and a `read_committed` consumer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,8 @@ pub const ONE_COORDINATOR: &str = "transaction.state.log.num.partitions=1";
 pub const COMMIT: bool = true;
 pub const ABORT: bool = false;
 
-/// An older client adds its partitions itself and keeps its epoch. A newer one follows KIP-890.
+/// The transaction protocol that a client speaks. An older client adds its partitions itself and keeps its epoch
+/// between transactions. A newer one follows KIP-890.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Generation {
     Older,
@@ -22,19 +23,21 @@ pub enum Generation {
 
 pub const GENERATIONS: [Generation; 2] = [Generation::Older, Generation::Newer];
 
-/// A producer id in one of its epochs.
+/// A producer id and its epoch.
 pub type Identity = (ProducerId, i16);
 
-pub struct Transactor {
+pub struct TransactionalProducer {
     pub id: String,
     pub generation: Generation,
     pub identity: Identity,
     pub timeout_ms: i32,
     pub broker: BrokerId,
     pub connection: Connection,
+    /// The next sequence number, by identity, topic name and partition index.
     sequences: BTreeMap<(Identity, String, i32), i32>,
 }
 
+/// Returns the broker id and the port of the coordinator of a transactional id, as `node` reports them.
 fn coordinator(id: &str, node: &Node) -> Option<(BrokerId, u16)> {
     let request =
         FindCoordinatorRequest { key_type: 1, coordinator_keys: vec![id.into()], ..Default::default() };
@@ -46,18 +49,19 @@ fn outcome<T>(code: ErrorCode, value: T) -> Result<T, ErrorCode> {
     if code.is_error() { Err(code) } else { Ok(value) }
 }
 
-/// Repeats an attempt for as long as a client would.
+/// Repeats `attempt` while it fails with an error that a client would retry, and returns its final result.
 #[track_caller]
-pub fn patiently<T>(mut attempt: impl FnMut() -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
-    let passing = [
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
+    let retriable = [
         ErrorCode::CONCURRENT_TRANSACTIONS,
         ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
         ErrorCode::COORDINATOR_NOT_AVAILABLE,
         ErrorCode::NOT_COORDINATOR,
         ErrorCode::NOT_ENOUGH_REPLICAS,
     ];
-    wait_for("a final answer", || {
-        Some(attempt()).filter(|it| !matches!(it, Err(code) if passing.contains(code)))
+    wait_for("a final answer", || match attempt() {
+        Err(code) if retriable.contains(&code) => None,
+        result => Some(result),
     })
 }
 
@@ -66,17 +70,17 @@ impl Node {
         Self::for_groups(shards, &[settings, &[ONE_COORDINATOR]].concat())
     }
 
-    /// A producer with a new transactional id, ready to write.
+    /// Returns a producer with a new transactional id, ready to write.
     #[track_caller]
-    pub fn transactor(&self, generation: Generation) -> Transactor {
-        self.transactor_named(&fresh_name().replace("topic", "txn"), generation).started()
+    pub fn transactional_producer(&self, generation: Generation) -> TransactionalProducer {
+        self.transactional_producer_named(&fresh_name().replace("topic", "txn"), generation).started()
     }
 
-    /// A producer that has found its coordinator and done nothing else.
+    /// Returns a producer that has connected to its coordinator, and has not yet called InitProducerId.
     #[track_caller]
-    pub fn transactor_named(&self, id: &str, generation: Generation) -> Transactor {
+    pub fn transactional_producer_named(&self, id: &str, generation: Generation) -> TransactionalProducer {
         let (broker, port) = wait_for("a coordinator", || coordinator(id, self));
-        Transactor {
+        TransactionalProducer {
             id: id.into(),
             generation,
             identity: (ProducerId::NONE, -1),
@@ -89,36 +93,40 @@ impl Node {
 }
 
 impl Cluster {
-    /// Takes a producer to the running node that coordinates it now.
+    /// Reconnects a producer to the running node that is now its coordinator.
     #[track_caller]
-    pub fn redirect(&self, producer: &mut Transactor) {
+    pub fn redirect(&self, producer: &mut TransactionalProducer) {
         wait_for("a coordinator that serves", || {
             let found = coordinator(&producer.id, self.any());
             let (broker, port) = found.filter(|(broker, _)| self.running.contains(&(broker.0 % 1000)))?;
-            (producer.broker, producer.connection) = (broker, Connection::open(port));
+            producer.broker = broker;
+            producer.connection = Connection::open(port);
             producer.describe().ok()
         });
     }
 }
 
-impl Transactor {
+impl TransactionalProducer {
+    /// Calls InitProducerId until it succeeds, and adopts the producer id and epoch.
     #[track_caller]
     pub fn started(mut self) -> Self {
-        self.identity = patiently(|| self.init()).unwrap();
+        self.identity = with_retries(|| self.init()).unwrap();
         self
     }
 
     /// Connects to the coordinator after the node has restarted.
     pub fn reconnect(&mut self, node: &Node) {
-        let Self { broker, connection, .. } = node.transactor_named(&self.id, self.generation);
-        (self.broker, self.connection) = (broker, connection);
+        let Self { broker, connection, .. } = node.transactional_producer_named(&self.id, self.generation);
+        self.broker = broker;
+        self.connection = connection;
     }
 
+    /// Returns `older` for a client from before KIP-890, and otherwise the request's newest version.
     fn version<R: Request>(&self, older: i16) -> i16 {
         if self.generation == Generation::Older { older } else { newest::<R>() }
     }
 
-    /// InitProducerId, naming the identity that the producer has. It does not adopt the new one.
+    /// Sends InitProducerId with the current producer id and epoch. Returns the new ones without adopting them.
     pub fn init(&mut self) -> Result<Identity, ErrorCode> {
         let reply = self.connection.call(&InitProducerIdRequest {
             transactional_id: Some(self.id.clone()),
@@ -129,6 +137,7 @@ impl Transactor {
         outcome(reply.error_code, (reply.producer_id, reply.producer_epoch))
     }
 
+    /// Sends AddPartitionsToTxn, and returns each partition's error code.
     pub fn add_in(&mut self, version: i16, topic: &Topic, indexes: &[i32]) -> Vec<ErrorCode> {
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: self.id.clone(),
@@ -137,14 +146,14 @@ impl Transactor {
             v3_and_below_topics: vec![TopicToAdd { name: topic.name.clone(), partitions: indexes.into() }],
         };
         let added = self.connection.call_in(version, &request).results_by_topic_v3_and_below.remove(0);
-        added.results_by_partition.iter().map(|it| it.partition_error_code).collect()
+        added.results_by_partition.iter().map(|entry| entry.partition_error_code).collect()
     }
 
     pub fn add(&mut self, partition: &Partition) -> Result<(), ErrorCode> {
         outcome(self.add_in(3, &partition.topic, &[partition.index])[0], ())
     }
 
-    /// The producer's next [`keyed_batch`] for the partition.
+    /// Returns the producer's next [`keyed_batch`] for the partition, and advances its sequence number.
     pub fn batch(&mut self, partition: &Partition, words: &str) -> Vec<u8> {
         let (producer_id, producer_epoch) = self.identity;
         let next =
@@ -155,7 +164,7 @@ impl Transactor {
         })
     }
 
-    /// A Produce and nothing else.
+    /// Sends one produce request, without adding the partition to the transaction first and without retrying.
     pub fn send(&self, partition: &mut Partition, batch: &[u8]) -> Result<i64, ErrorCode> {
         let mut request = partition.topic.produce_request(-1, &[(partition.index, batch)]);
         request.transactional_id = Some(self.id.clone());
@@ -164,14 +173,14 @@ impl Transactor {
         outcome(produced.error_code.0, produced.base_offset.0)
     }
 
-    /// Writes as a client of the producer's generation does, and gives the batch.
+    /// Writes a batch as a real client of this generation would, with retries. Returns the batch.
     #[track_caller]
     pub fn write(&mut self, partition: &mut Partition, words: &str) -> Vec<u8> {
         if self.generation == Generation::Older {
-            patiently(|| self.add(partition)).unwrap();
+            with_retries(|| self.add(partition)).unwrap();
         }
         let batch = self.batch(partition, words);
-        patiently(|| self.send(partition, &batch)).unwrap();
+        with_retries(|| self.send(partition, &batch)).unwrap();
         batch
     }
 
@@ -180,7 +189,7 @@ impl Transactor {
         EndTxnRequest { transactional_id: self.id.clone(), producer_id, producer_epoch, committed }
     }
 
-    /// The identity for the next transaction, which the producer does not adopt.
+    /// Sends one EndTxn request. Returns the producer id and epoch for the next transaction, without adopting them.
     pub fn try_end(&mut self, commits: bool) -> Result<Identity, ErrorCode> {
         let reply = self.connection.call_in(self.version::<EndTxnRequest>(3), &self.end_request(commits));
         let is_newer = self.generation == Generation::Newer;
@@ -190,20 +199,21 @@ impl Transactor {
         )
     }
 
-    /// Returns as soon as the decision is acknowledged.
+    /// Commits or aborts the transaction. Returns once EndTxn is acknowledged, which may be before the markers are
+    /// written.
     #[track_caller]
     pub fn decide(&mut self, commits: bool) {
-        self.identity = patiently(|| self.try_end(commits)).unwrap();
+        self.identity = with_retries(|| self.try_end(commits)).unwrap();
     }
 
-    /// Also waits for the markers.
+    /// Commits or aborts the transaction, and waits until its markers are written.
     #[track_caller]
     pub fn end(&mut self, commits: bool) {
         self.decide(commits);
         self.wait_for_state(if commits { "CompleteCommit" } else { "CompleteAbort" });
     }
 
-    /// A whole transaction of one batch.
+    /// Runs a whole transaction of one batch.
     #[track_caller]
     pub fn transact(&mut self, partition: &mut Partition, words: &str, commits: bool) {
         self.write(partition, words);
@@ -218,7 +228,7 @@ impl Transactor {
 
     #[track_caller]
     pub fn state(&mut self) -> String {
-        patiently(|| self.describe()).unwrap().transaction_state
+        with_retries(|| self.describe()).unwrap().transaction_state
     }
 
     #[track_caller]
@@ -238,7 +248,7 @@ impl Transactor {
         outcome(self.connection.call_in(version, &request).error_code, ())
     }
 
-    /// A commit of partition 0's offset, from outside the group.
+    /// Returns a TxnOffsetCommit request for partition 0, from a client that is not a member of the group.
     pub fn offset_request(&self, group: &Group, topic: &Topic, offset: i64) -> TxnOffsetCommitRequest {
         let partitions = vec![TxnCommitPartition { committed_offset: Offset(offset), ..Default::default() }];
         TxnOffsetCommitRequest {
@@ -251,15 +261,15 @@ impl Transactor {
         }
     }
 
-    /// Commits an offset as a client of the producer's generation does.
+    /// Commits an offset in the transaction, as a real client of this generation would.
     #[track_caller]
     pub fn commit_offset(&mut self, group: &mut Group, topic: &Topic, offset: i64) {
         if self.generation == Generation::Older {
-            patiently(|| self.add_offsets_in(3, group)).unwrap();
+            with_retries(|| self.add_offsets_in(3, group)).unwrap();
         }
         let version = self.version::<TxnOffsetCommitRequest>(3);
         let request = self.offset_request(group, topic, offset);
-        patiently(|| group.commit_in_transaction(version, &request)).unwrap();
+        with_retries(|| group.commit_in_transaction(version, &request)).unwrap();
     }
 }
 
@@ -272,7 +282,7 @@ impl Group {
         outcome(self.connection.call_in(version, request).topics[0].partitions[0].error_code, ())
     }
 
-    /// Partition 0's offset, for a reader that needs the last word.
+    /// Fetches the offset of partition 0 with `require_stable`, which fails while a transaction has an offset pending.
     pub fn stable_offset(&mut self, topic: &Topic) -> Result<i64, ErrorCode> {
         let request = OffsetFetchRequest { require_stable: true, ..self.fetch_request(Some((topic, &[0]))) };
         let found = self.fetch_in(9, &request).topics[0].partitions.remove(0);
@@ -280,9 +290,9 @@ impl Group {
     }
 }
 
-/// The producer and first offset of each aborted transaction that a fetch names, in order of offset.
+/// Returns the first offset and the producer id of each aborted transaction in a fetch response, in order of offset.
 pub fn aborts(found: &FetchedPartition) -> Vec<(i64, ProducerId)> {
-    sorted(found.aborted_transactions.iter().flatten().map(|it| (it.first_offset.0, it.producer_id)))
+    sorted(found.aborted_transactions.iter().flatten().map(|entry| (entry.first_offset.0, entry.producer_id)))
 }
 
 impl Partition {
@@ -297,11 +307,12 @@ impl Partition {
         listed.offset.0
     }
 
+    /// Returns the last stable offset.
     pub fn stable_offset(&mut self) -> i64 {
         self.list_committed(special_timestamp::LATEST)
     }
 
-    /// The values that a `read_committed` consumer delivers from `next` on, with fetches of `max_bytes`.
+    /// Returns the values that a `read_committed` consumer delivers from offset `next` on, with fetches of `max_bytes`.
     #[track_caller]
     pub fn committed_from(&mut self, mut next: i64, max_bytes: i32) -> Vec<String> {
         let mut delivered = Vec::new();
@@ -312,12 +323,12 @@ impl Partition {
                 assert!(next >= found.last_stable_offset.0, "a consumer is stuck at offset {next}");
                 return delivered;
             }
-            let mut ahead = aborts(&found);
+            let mut upcoming_aborts = aborts(&found);
             let mut aborting = BTreeSet::new();
             for (header, batch) in batches(&bytes).map(Result::unwrap) {
                 next = header.next_offset().0;
                 assert!(next <= found.last_stable_offset.0, "an undecided batch at {}", header.base_offset);
-                aborting.extend(ahead.extract_if(.., |(first, _)| *first < next).map(|(_, id)| id));
+                aborting.extend(upcoming_aborts.extract_if(.., |(first, _)| *first < next).map(|(_, id)| id));
                 match Marker::parse(&header, &batch[Header::LEN..]) {
                     Some(marker) => aborting.retain(|id| marker.commits || *id != header.producer_id),
                     None if header.is_transactional() && aborting.contains(&header.producer_id) => {}
@@ -327,6 +338,7 @@ impl Partition {
         }
     }
 
+    /// Returns all the values that a `read_committed` consumer delivers.
     #[track_caller]
     pub fn committed(&mut self) -> Vec<String> {
         self.committed_from(0, i32::MAX)

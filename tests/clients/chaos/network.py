@@ -12,7 +12,7 @@ from harness.cluster import NODE_IDS, Host
 from harness.commands import run
 
 CLIENTS = 0
-"""Stands for this process's namespace, beside the node ids."""
+"""The id that stands for this process's namespace, where a node id is expected."""
 
 
 class Network:
@@ -40,7 +40,7 @@ class Network:
             _ip(self._router, *(f"rule delete {rule}" for rule in rules))
 
     def _new_namespace(self) -> int:
-        """Returns the id of a process that keeps it alive, which lasts until its stdin ends."""
+        """Creates a network namespace, and returns the id of a process that keeps it alive until its stdin ends."""
         command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
         holder = self._holders.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         assert holder.stdout.readline(), "could not make a network namespace"

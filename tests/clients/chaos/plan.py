@@ -1,4 +1,4 @@
-"""Which fault each round has, and whom it hits. The seed fixes this; who leads what by then is up to the clock."""
+"""Chooses each round's fault and kind of target from the seed. Which node that is depends on timing."""
 
 import random
 from collections.abc import Iterator
@@ -21,13 +21,13 @@ class Fault(StrEnum):
 class Round(NamedTuple):
     fault: Fault
     hits_controller: bool
-    """Otherwise it hits another node, one that leads a partition."""
+    """Whether the fault hits the controller. Otherwise it hits another node that leads a partition."""
     seed: int
-    """Picks among the nodes that fit."""
+    """The seed for choosing among the nodes that qualify."""
 
 
 def rounds(seed: int) -> Iterator[Round]:
-    """Each nine have every fault, and each eighteen aim every fault at both kinds of victim."""
+    """Yields the rounds. Every nine include each fault, and every eighteen aim each fault at both kinds of target."""
     rng = random.Random(seed)
     while True:
         controller_first = rng.sample(list(Fault), len(Fault) // 2)

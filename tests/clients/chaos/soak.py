@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from chaos.harm import HARMS
+from chaos.damage import DAMAGING_FAULTS
+from chaos.extra_clients import Accounts, Churn
 from chaos.plan import Fault, Round
-from chaos.sidelines import Churn, Ledger
 from chaos.trial import NODE_FLAGS, PARTITIONS, TOPIC, WORKLOAD, Trial
 from harness import admin
 from harness.group import QUICK_REBALANCES
 from harness.segments import batches_in, log_files
 
 SURVIVOR = 1
-"""Never restarted, or a leak would be forgotten. It is paused in place of that."""
+"""The node that is paused instead of restarted, because a restart would hide a leak."""
 MIB = 1 << 20
 SETTINGS = (
     *("log.retention.check.interval.ms=1000", "log.cleaner.backoff.ms=1000", "log.cleaner.delete.retention.ms=10000"),
@@ -25,7 +25,7 @@ SETTINGS = (
     *("transaction.state.log.num.partitions=3", "auto.create.topics.enable=false", "raudal.preallocate.bytes=0"),
 )
 GROWTH = 1.25
-"""The most that a gauge's mean over the last quarter may be, relative to that over the second."""
+"""The largest allowed ratio of a gauge's mean in the last quarter of the run to its mean in the second quarter."""
 
 
 class Soak(Trial):
@@ -33,39 +33,39 @@ class Soak(Trial):
         cluster, bootstrap = self._cluster, self._cluster.bootstrap
         cluster.found(*NODE_FLAGS, *QUICK_REBALANCES, *(f"--set={setting}" for setting in SETTINGS), *flags)
         admin.create_topic(bootstrap, TOPIC, PARTITIONS, admin.SMALLEST_SEGMENTS | {"retention.bytes": str(2 * MIB)})
-        admin.create_topic(bootstrap, "ledger", 2, admin.SMALLEST_SEGMENTS | {"cleanup.policy": "compact"})
-        cluster.wait_until_whole(TOPIC, "ledger")
+        admin.create_topic(bootstrap, "accounts", 2, admin.SMALLEST_SEGMENTS | {"cleanup.policy": "compact"})
+        cluster.wait_until_whole(TOPIC, "accounts")
 
-        ledger, churn = Ledger(bootstrap, "ledger", 2, WORKLOAD), Churn(bootstrap, "churn", 1, WORKLOAD)
+        accounts, churn = Accounts(bootstrap, "accounts", 2, WORKLOAD), Churn(bootstrap, "churn", 1, WORKLOAD)
         end, samples = time.monotonic() + 60 * minutes, []
         with self._consumer:
-            with self._producer, ledger, churn:
+            with self._producer, accounts, churn:
                 while time.monotonic() < end:
                     self._play(len(samples) + 1, next(rounds))
-                    ledger.wait_for([ledger.counts[0] + 1, 0])
+                    accounts.wait_for([accounts.counts[0] + 1, 0])
                     churn.wait_for([churn.counts[0] + 1])
                     samples.append(self._gauges())
             self._consumer.wait_for(self._producer.counts)
 
-        ledger.audit()
+        accounts.audit()
         cluster.wait_until_whole(TOPIC)
         for node in cluster.nodes.values():
             node.stop()
         self._check_tails()
         print(
-            f"{sum(self._producer.counts)} records were read once and in order, {ledger.counts[0]} transactions "
+            f"{sum(self._producer.counts)} records were read once and in order, {accounts.counts[0]} transactions "
             f"are whole, and {churn.counts[0]} topics and groups came and went, through {len(samples)} faults."
         )
         _check_flat(samples)
 
     def _inflicted(self, fault: Fault, victim: int, peer: int, witness: int) -> AbstractContextManager[None]:
-        # The directories that harm leaves behind would pass for a leak of disk space.
-        fault = Fault.KILL if fault in HARMS else fault
+        # The directories that a repair leaves behind would look like a leak of disk space.
+        fault = Fault.KILL if fault in DAMAGING_FAULTS else fault
         is_spared = victim == SURVIVOR and fault in (Fault.KILL, Fault.WIPE)
         return super()._inflicted(Fault.PAUSE if is_spared else fault, victim, peer, witness)
 
     def _check_before_wipe(self, acknowledged: list[int]) -> None:
-        """Each replica's retention has its own pace, so their files differ."""
+        """Does nothing, because each replica applies retention at its own pace, so their files differ."""
 
     def _check_tails(self) -> None:
         for partition, end in enumerate(self._producer.counts):
@@ -88,7 +88,10 @@ class Soak(Trial):
 
 
 def _check_flat(samples: list[dict[str, float]]) -> None:
-    """The first quarter is for the logs and caches to fill."""
+    """Checks that no gauge has grown.
+
+    The first quarter is left out, since the logs and caches are still filling then.
+    """
     assert len(samples) >= 4, "the soak was too short to judge growth"
     grown = []
     for gauge in samples[0]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from chaos import harm
+from chaos import damage
 from chaos.network import CLIENTS, Network
 from chaos.plan import Fault, Round
 from harness import admin, audit
@@ -26,7 +26,7 @@ NODE_FLAGS = ("--set", "replica.lag.time.max.ms=2000", "--set", "leader.imbalanc
 EAGER_SCRUB = ("--set", "raudal.scrub.interval.ms=1000")
 
 # Clients must give up on a silent leader and find the next one while the fault lasts.
-IMPATIENT = {
+SHORT_TIMEOUTS = {
     "socket.timeout.ms": 1200,
     "socket.connection.setup.timeout.ms": 1000,
     "topic.metadata.refresh.interval.ms": 250,
@@ -38,8 +38,8 @@ WORKLOAD = Workload(
     records_per_s=150,
     max_unacknowledged=50,
     pause_s=0.01,
-    producer_settings={**IMPATIENT, "acks": "all", "request.timeout.ms": 1000, "message.timeout.ms": 0},
-    consumer_settings={**IMPATIENT, "fetch.wait.max.ms": 100, "fetch.error.backoff.ms": 50},
+    producer_settings={**SHORT_TIMEOUTS, "acks": "all", "request.timeout.ms": 1000, "message.timeout.ms": 0},
+    consumer_settings={**SHORT_TIMEOUTS, "fetch.wait.max.ms": 100, "fetch.error.backoff.ms": 50},
 )
 
 
@@ -73,14 +73,14 @@ class Trial:
         print(f"All {sum(acknowledged)} records are there once and in order, in {batches} batches equal on every node.")
 
     def _play(self, number: int, round_: Round) -> None:
-        # Both clients are at work on every partition when the fault comes.
+        # Make sure that both clients are working on every partition when the fault comes.
         self._producer.advance(1)
         acknowledged = list(self._producer.counts)
         self._consumer.wait_for(acknowledged)
-        if round_.fault in (Fault.WIPE, *harm.HARMS):
+        if round_.fault in (Fault.WIPE, *damage.DAMAGING_FAULTS):
             self._check_before_wipe(acknowledged)
         self._rng.seed(round_.seed)
-        victim, peer, witness = self._cast(round_)
+        victim, peer, witness = self._choose_nodes(round_)
 
         role = "controller" if round_.hits_controller else "leader"
         link = f" to node {peer}" if round_.fault is Fault.CUT_ONE_LINK else ""
@@ -89,19 +89,23 @@ class Trial:
         started = time.monotonic()
         with self._inflicted(round_.fault, victim, peer, witness):
             self._cluster.wait_for(lambda view: not view.is_fully_replicated, "the fault to show", asking=[witness])
-            # More than can have been in flight, so every partition has a leader and an ISR that work despite the fault.
+            # This is more than can have been in flight, so it shows that every partition accepts writes despite the
+            # fault.
             self._producer.advance(WORKLOAD.max_unacknowledged + 1)
             lifted = time.monotonic()
         self._cluster.wait_until_whole(TOPIC)
         print(f"lasted {lifted - started:4.1f} s, healed in {time.monotonic() - lifted:4.1f} s", flush=True)
 
     def _check_before_wipe(self, acknowledged: list[int]) -> None:
-        """The wipe would destroy the evidence of a replica that has diverged."""
+        """Compares the replicas now, because the wipe would destroy the evidence of a replica that has diverged."""
         self._cluster.wait_until_whole(TOPIC)
         audit.check_growing_replicas(self._data_dirs, TOPIC, acknowledged)
 
-    def _cast(self, round_: Round) -> tuple[int, int, int]:
-        """The victim, the far end of a link that is cut, and the third node. Every replica is in sync by then."""
+    def _choose_nodes(self, round_: Round) -> tuple[int, int, int]:
+        """Returns the fault's target, the node at the far end of a link that is cut, and the third node.
+
+        Every replica is in the ISR by then.
+        """
         view = self._cluster.wait_for(
             lambda view: view.is_whole and {*view.leaders(TOPIC)} - {view.controller},
             "a leader that is not the controller",
@@ -122,12 +126,12 @@ class Trial:
                     shutil.rmtree(node.data_dir)
                 yield
                 self._cluster.start(victim)
-            case _ if fault in harm.HARMS:
+            case _ if fault in damage.DAMAGING_FAULTS:
                 name = (TOPIC, self._rng.randrange(PARTITIONS))
-                backup = harm.back_up(node.data_dir, *name)
+                backup = damage.back_up(node.data_dir, *name)
                 self._producer.advance(WORKLOAD.max_unacknowledged + 1)
                 node.stop()
-                is_repaired = harm.inflict(fault, node.data_dir, name, backup, self._rng)
+                is_repaired = damage.inflict(fault, node.data_dir, name, backup, self._rng)
                 yield
                 self._cluster.start(victim)
                 wait_until(is_repaired, "the repair", interval_s=0.05)

@@ -20,7 +20,7 @@ def create_topic(
 def create_placed_topic(
     bootstrap: str, topic: str, replicas: list[int], settings: dict[str, str] | None = None
 ) -> None:
-    """With one partition, on these brokers."""
+    """Creates a topic with one partition on these brokers."""
     _create(bootstrap, NewTopic(topic, 1, replica_assignment=[replicas], config=settings or {}))
 
 
@@ -34,7 +34,7 @@ def topic_names(bootstrap: str) -> set[str]:
 
 
 def topic_id(bootstrap: str, topic: str) -> str:
-    """As Kafka's tools print it, in the URL-safe alphabet."""
+    """Returns the topic's id as Kafka's tools print it, in URL-safe Base64."""
     client = AdminClient({"bootstrap.servers": bootstrap})
     description = client.describe_topics(TopicCollection([topic]))[topic].result(DEADLINE_S)
     return str(description.topic_id).replace("+", "-").replace("/", "_")

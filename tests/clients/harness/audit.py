@@ -12,7 +12,7 @@ from harness.waiting import DEADLINE_S, wait_until
 
 
 def check_records(bootstrap: str, topic: str, acknowledged: list[int], workload: Workload) -> None:
-    """A new consumer gets each record once and in order, and there are no others. The producer must have ended."""
+    """Checks that a new consumer gets each record once and in order, and no others. The producer must have ended."""
     ends = admin.end_offsets(bootstrap, topic, len(acknowledged))
     assert ends == acknowledged, f"{acknowledged} records were acknowledged, but the partitions end at {ends}"
     with LiveConsumer(bootstrap, topic, len(acknowledged), workload) as consumer:
@@ -20,7 +20,10 @@ def check_records(bootstrap: str, topic: str, acknowledged: list[int], workload:
 
 
 def check_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int]) -> int:
-    """Every node has those records on its disk, in batches that are equal byte for byte. Returns how many batches."""
+    """Checks that every node has the acknowledged records on its disk, in identical batches.
+
+    Returns the number of batches.
+    """
     batches = 0
     for partition, end in enumerate(acknowledged):
         replicas = {data_dir.name: each_batch(*log_files(data_dir, topic, partition)) for data_dir in data_dirs}
@@ -36,7 +39,10 @@ def check_replicas(data_dirs: Sequence[Path], topic: str, acknowledged: list[int
 def check_growing_replicas(
     data_dirs: Sequence[Path], topic: str, acknowledged: list[int], deadline_s: float = DEADLINE_S
 ) -> None:
-    """The replicas are equal up to those records. Quick enough to repeat, as it parses only one segment of each."""
+    """Checks that the replicas are equal up to the acknowledged records.
+
+    It parses only one segment of each, so it is quick enough to repeat.
+    """
     for partition, end in enumerate(acknowledged):
         first, *others = (_written_before(data_dir, topic, partition, end, deadline_s) for data_dir in data_dirs)
         are_equal = first is not None and all(other == first for other in others)
@@ -44,7 +50,10 @@ def check_growing_replicas(
 
 
 def _written_before(data_dir: Path, topic: str, partition: int, end: int, deadline_s: float) -> bytes | None:
-    """A running node writes its segments up to a second after its journal. None if they never get that far."""
+    """Waits until the segments hold the records before `end`, and returns their bytes.
+
+    A running node writes its segments up to a second after its journal. Returns None if they never get that far.
+    """
 
     def is_written() -> bool:
         return _bytes_before(log_files(data_dir, topic, partition), end) is not None
@@ -55,7 +64,7 @@ def _written_before(data_dir: Path, topic: str, partition: int, end: int, deadli
 
 
 def _bytes_before(logs: list[Path], end: int) -> bytes | None:
-    """None if the files end before that offset."""
+    """Returns the bytes of the batches before offset `end`, or None if the files end earlier."""
     logs = [log for log in logs if int(log.stem) < end]
     parts = [log.read_bytes() for log in logs[:-1]]
     # The last batch may be half written.

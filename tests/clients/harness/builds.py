@@ -17,7 +17,7 @@ def build_java(name: str, build_dir: Path) -> Command:
 
 def java_command(main_class: str, *class_dirs: Path) -> Command:
     logging = KAFKA.parent / "reference-kafka" / "log4j2.properties"
-    # These programs end before the optimising compiler would pay for itself.
+    # These programs end before the JVM's optimising compiler would pay off.
     flags = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dlog4j2.configurationFile={logging}")
     return ("java", *flags, "-cp", ":".join([*map(str, class_dirs), _kafka_jars()]), main_class)
 

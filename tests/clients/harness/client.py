@@ -21,7 +21,7 @@ class Client(Protocol):
         """Reads `count` records in all, from offset 0 of every partition."""
 
     def offsets_at(self, bootstrap: str, topic: str, timestamp_ms: int) -> dict[int, int]:
-        """Looks a time up in every partition; -1 where every record is older."""
+        """Returns each partition's offset for a timestamp, or -1 where every record is older."""
 
 
 def round_trip(client: Client, bootstrap: str, topic: str, codec: str, sent: list[Record]) -> list[Fetched]:

@@ -1,4 +1,4 @@
-"""Three nodes that make one cluster, and what they say of its state. Node N logs to `node-N.log`."""
+"""Runs a cluster of three nodes, and reads its state from their metadata. Node N logs to `node-N.log`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -24,14 +24,14 @@ def node_of(broker_id: int) -> int:
 class Host(NamedTuple):
     address: str = "127.0.0.1"
     wrapper: Sequence[str] = ()
-    """Runs a command there."""
+    """The prefix that runs a command in the node's environment."""
 
 
 LOOPBACK = dict.fromkeys(NODE_IDS, Host())
 
 
 class Partition(NamedTuple):
-    """In node ids."""
+    """A partition's state, with node ids in place of broker ids."""
 
     leader: int | None
     replicas: list[int]
@@ -39,7 +39,7 @@ class Partition(NamedTuple):
 
 
 class View(NamedTuple):
-    """One node's metadata, in node ids."""
+    """One node's metadata, with node ids in place of broker ids."""
 
     controller: int
     live: set[int]
@@ -62,7 +62,7 @@ class Cluster:
     def __init__(self, binary: Path, directory: Path, hosts: Mapping[int, Host] = LOOPBACK) -> None:
         self.nodes: dict[int, Node] = {}
         self.own_flags: dict[int, Sequence[str]] = {}
-        """What a node gets at its next start, besides the flags of all."""
+        """The extra flags that each node gets at its next start, besides those that all nodes get."""
         self._hosts = hosts
         self._cleanup = ExitStack()
         ports = iter(free_ports(len(NODE_IDS) * (1 + PORTS_PER_NODE)))
@@ -135,7 +135,7 @@ class Cluster:
         return views[0]
 
     def wait_until_whole(self, *topics: str) -> View:
-        """Every node is live and knows these topics, and every replica is in sync."""
+        """Waits until every node is live and knows these topics, and every replica is in the ISR."""
         return self.wait_for(
             lambda view: view.is_whole and view.topics.keys() >= set(topics), "every replica to be in sync"
         )
@@ -147,7 +147,7 @@ def _end(node: Node) -> None:
 
 
 def _view(node: Node) -> View | None:
-    # A new client knows no other broker to ask.
+    # Use a new client, which knows no other broker and so must ask this one.
     client = AdminClient({"bootstrap.servers": node.bootstrap, "log_level": 2})
     try:
         metadata = client.list_topics(timeout=1)

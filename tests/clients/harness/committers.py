@@ -63,7 +63,10 @@ class LiveTransactor(Background):
             self.counts = [count + 1 for count in self.counts]
 
     def audit(self) -> None:
-        """A consumer gets each committed transaction once and in order, and no other. The producer must have ended."""
+        """Checks that a consumer gets each committed transaction once and in order, and no other.
+
+        The producer must have ended.
+        """
         committed = [b"%d" % number for number in range(self.counts[0])]
         check_values(self._bootstrap, self._topic, len(self.counts), committed)
 
@@ -87,7 +90,7 @@ def begin_and_write(producer: Producer, topic: str, partitions: int, value: byte
 def check_values(
     bootstrap: str, topic: str, partitions: int, expected: list[bytes], isolation: str = "read_committed"
 ) -> None:
-    """Each partition holds exactly these values for a consumer with that isolation level."""
+    """Checks that a consumer with that isolation level reads exactly these values from each partition."""
     values: list[list[bytes]] = [[] for _ in range(partitions)]
     finished: set[int] = set()
 

@@ -29,14 +29,14 @@ class Worker:
         self._request("PUT", f"/connectors/{connector}/config", settings)
 
     def task_states(self) -> dict[str, list[str]]:
-        """By connector. A failed task shows as its stack trace."""
+        """Returns the states of each connector's tasks. A failed task shows as its stack trace."""
         return {
             name: [task.get("trace", task["state"]) for task in connector["status"]["tasks"]]
             for name, connector in self.get("/connectors?expand=status").items()
         }
 
     def source_offsets(self, connector: str) -> dict[tuple[str, int], int]:
-        """Of the last record that a MirrorMaker connector has copied from each partition."""
+        """Returns the offset of the last record that a MirrorMaker connector has copied from each partition."""
         return {
             (entry["partition"]["topic"], entry["partition"]["partition"]): entry["offset"]["offset"]
             for entry in self.get(f"/connectors/{connector}/offsets")["offsets"]

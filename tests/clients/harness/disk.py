@@ -12,7 +12,7 @@ IMAGE_BYTES = 4 << 30
 """The image is sparse, so only what has been written takes space."""
 
 MOUNT_OPTIONS = "loop,commit=600,noinit_itable"
-"""The file system neither commits nor fills its inode tables by itself, so little but a sync reaches the image."""
+"""With these options the file system writes nothing in the background, so little but a sync reaches the image."""
 
 
 class Activity(NamedTuple):

@@ -42,11 +42,11 @@ class Group:
 
     @property
     def members(self) -> list[str]:
-        """Those that are running, oldest first."""
+        """Returns the names of the running members, oldest first."""
         return list(self._processes)
 
     def join(self, program: Command, *settings: str) -> str:
-        """Returns the new member's name, which is also its client id, without waiting for it."""
+        """Starts a member without waiting for it to join. Returns its name, which is also its client id."""
         self._joins += 1
         member = f"{self.name}-{self._joins}"
         with self.journal.path.open("ab") as journal:
@@ -102,7 +102,7 @@ class Group:
         self.wait_for_commits(ends)
 
     def committed(self) -> Offsets:
-        """As the broker has them, once it has loaded the group."""
+        """Returns the group's committed offsets from the broker, once that has loaded the group."""
         client = self._admin()
         offsets: Offsets = {}
 
@@ -118,7 +118,7 @@ class Group:
         return offsets
 
     def protocol(self) -> str:
-        """`classic` or `consumer`, as the broker has it."""
+        """Returns the group's protocol as the broker reports it: `classic` or `consumer`."""
         client = self._admin()
         return client.describe_consumer_groups([self.name])[self.name].result(DEADLINE_S).type.name.lower()
 

@@ -34,7 +34,10 @@ class Guest(Protocol):
     def send(self, access: Access, topic: str, values: list[str]) -> Visit: ...
 
     def receive(self, access: Access, topic: str, count: int) -> Visit:
-        """With a transactional id, Java and confluent-kafka commit the offsets in a transaction."""
+        """Consumes `count` records.
+
+        With a transactional id, Java and confluent-kafka commit the offsets in a transaction.
+        """
 
 
 class Franz:
@@ -66,7 +69,7 @@ class Franz:
 
 class Java(Franz):
     def tool(self, name: str, access: Access, arguments: str) -> str:
-        """Fails if the tool does."""
+        """Runs one of Kafka's tools and returns its output. Fails if the tool fails."""
         with self._file(access) as settings:
             connection = f"--bootstrap-server {access.bootstrap} --command-config {settings}"
             return "\n".join(map(" ".join, self._program.ask(f"tool {name} {connection} {arguments}")))
@@ -123,7 +126,7 @@ def _visiting(access: Access) -> Iterator[tuple[Visit, dict[str, object]]]:
     visit = Visit()
 
     def on_error(error: KafkaError) -> None:
-        # The library would try again for ever.
+        # The library would retry a failed login for ever.
         if error.code() == KafkaError._AUTHENTICATION and not visit.refusal:
             visit.refusal = error.name()
             raise KafkaException(error)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 Offsets = dict[str, int]
-"""By partition."""
+"""An offset for each partition, by the partition's name."""
 
 
 class Event(NamedTuple):
@@ -43,11 +43,11 @@ class Journal:
         return [event for event in self._events if event.kind in kinds and member in (None, event.member)]
 
     def reads(self, member: str | None = None) -> list[tuple[str, int]]:
-        """Sorted, and with any repeats."""
+        """Returns the partition and offset of every record that was read, sorted and including repeats."""
         return sorted(_offsets(self.events("read", member=member)))
 
     def acknowledged(self) -> Offsets:
-        """The highest commit of each partition."""
+        """Returns the highest acknowledged commit of each partition."""
         return dict(sorted(_offsets(self.events("committed"))))
 
     def owned(self, member: str) -> frozenset[str]:
@@ -67,7 +67,7 @@ class Journal:
                 assert owner == member, f"{owner} and {member} both own {partition} in generation {generation}"
 
     def check_resumptions(self) -> None:
-        """A new owner starts at or above every commit that was acknowledged before it got the partition."""
+        """Checks that a new owner starts at or above every commit that was acknowledged before it got the partition."""
         acknowledged: Offsets = {}
         floors: dict[str, Offsets] = {}
         for member, kind, number, partitions in self.events("committed", "owns", "resumed"):
@@ -82,7 +82,7 @@ class Journal:
 
 
 def records_between(starts: Offsets, ends: Offsets) -> list[tuple[str, int]]:
-    """In the form of `Journal.reads`."""
+    """Returns every partition and offset from `starts` up to `ends`, in the form of `Journal.reads`."""
     return sorted((name, offset) for name, end in ends.items() for offset in range(starts.get(name, 0), end))
 
 

@@ -21,7 +21,7 @@ class Kafka:
     process: subprocess.Popen[bytes]
 
     def stop(self) -> None:
-        """As an operator would, so that it syncs and closes its logs."""
+        """Stops Kafka cleanly, so that it syncs and closes its logs."""
         self.process.terminate()
         self.process.wait(DEADLINE_S)
 

@@ -21,7 +21,7 @@ from harness.confluent import open_consumer
 from harness.waiting import DEADLINE_S, wait_until
 
 MAX_UNACKNOWLEDGED = 200
-"""For each partition."""
+"""The most records that the producer keeps unacknowledged in each partition."""
 
 QUICK_RECONNECTS = {
     "reconnect.backoff.ms": 10,
@@ -37,10 +37,10 @@ QUICK_RECONNECTS = {
 class Workload:
     value_bytes: int = 1024
     records_per_s: float = math.inf
-    """For each partition."""
+    """The producer's rate in each partition."""
     max_unacknowledged: int = MAX_UNACKNOWLEDGED
     pause_s: float = 0.001
-    """Between the producer's bursts."""
+    """The pause between the producer's bursts."""
     producer_settings: dict[str, object] = field(default_factory=dict)
     consumer_settings: dict[str, object] = field(default_factory=dict)
 
@@ -131,7 +131,7 @@ class LiveProducer(Background):
         self.counts[message.partition()] += 1
 
 
-class HastyProducer(Background):
+class LeaderAckProducer(Background):
     """Sends numbered keys with `acks=1`, no linger and otherwise default settings."""
 
     def __init__(self, bootstrap: str, topic: str, partitions: int) -> None:

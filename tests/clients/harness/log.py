@@ -33,7 +33,7 @@ class Log:
         )
 
     def append(self, *groups: list[Record]) -> None:
-        """No batch spans two groups."""
+        """Appends groups of records, so that no batch spans two groups."""
         outcomes: set[KafkaError | None] = set()
         for group in groups:
             for record in group:
@@ -55,7 +55,7 @@ class Log:
         self._admin.incremental_alter_configs([resource])[resource].result(DEADLINE_S)
 
     def delete_before(self, offset: int) -> int | str:
-        """The new start offset, or the error's name."""
+        """Deletes the records before `offset`. Returns the new log start offset, or the error's name."""
         (answer,) = self._admin.delete_records([TopicPartition(self.topic, 0, offset)]).values()
         try:
             return answer.result(DEADLINE_S).low_watermark
@@ -67,7 +67,7 @@ class Log:
         return answer.result(DEADLINE_S).offset
 
     def read(self, offset: int) -> tuple[list[Row], int] | None:
-        """The records from `offset` on, and where the consumer met the log's end. None if it is out of range."""
+        """Returns the records from `offset` on and the log end offset, or None if `offset` is out of range."""
         settings = {"enable.partition.eof": True, "auto.offset.reset": "error", "fetch.wait.max.ms": 10}
         with closing(open_consumer(self.bootstrap, settings)) as consumer:
             consumer.assign([TopicPartition(self.topic, 0, offset)])

@@ -17,7 +17,7 @@ from harness.waiting import DEADLINE_S, wait_until
 MAX_SHARDS = 4
 PORTS_PER_NODE = 1 + MAX_SHARDS
 PARTITIONS = 4
-"""Of an auto-created topic, and of any other unless a test says so."""
+"""The partition count of an auto-created topic, and of any other topic unless a test chooses one."""
 
 
 def broker_ids(shards: int) -> list[int]:
@@ -47,7 +47,10 @@ class Node:
         user: struct_passwd | None = None,
         wait: bool = True,
     ) -> None:
-        """Waits until the node is ready. A `wrapper` command must leave the node its own process id."""
+        """Starts the node and waits until it is ready.
+
+        A `wrapper` command must exec the node, so that it keeps the process id.
+        """
         assert self._process is None
         self._process = subprocess.Popen(
             [
@@ -111,7 +114,7 @@ class Node:
 
     @property
     def is_started(self) -> bool:
-        """Fails if the node has died since."""
+        """Returns whether the node was started and not stopped. Fails if it has died since."""
         return bool(self._process and self._running())
 
     @property

@@ -7,9 +7,9 @@ from pathlib import Path
 
 
 def free_ports(count: int) -> range:
-    """Consecutive ports below the ephemeral range, where no outgoing connection can take one."""
+    """Returns consecutive free ports below the ephemeral range, where no outgoing connection can take one."""
     first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
-    # Tests that run side by side each draw from a share of their own.
+    # Tests that run in parallel each choose from a separate range of ports.
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     share = first_ephemeral // 2 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     lowest = first_ephemeral // 2 + worker * share

@@ -55,7 +55,7 @@ class Program:
                 assert line, f"the client failed at: {lines[0]}"
                 rows.append(line.rstrip("\n").split(" "))
         except BaseException:
-            # Half an answer must not reach the next test.
+            # Close the program, so that the rest of this answer does not reach the next test.
             self.close()
             raise
         return rows

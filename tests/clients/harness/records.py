@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
-"""In the order of their ids in a batch's attributes."""
+"""The codecs, in the order of their ids in a batch's attributes."""
 
 Headers = tuple[tuple[str, bytes], ...]
 
@@ -15,7 +15,7 @@ class Record:
     key: bytes
     value: bytes | None = field(repr=False)
     headers: Headers
-    # Not every client can choose one.
+    # The timestamp is not compared, because not every client can choose it.
     timestamp_ms: int = field(compare=False)
 
 

@@ -15,7 +15,7 @@ class Relay:
         threading.Thread(target=self._keep_accepting, daemon=True).start()
 
     def cut(self) -> None:
-        """Nothing passes from now on, and neither end is told."""
+        """Stops relaying bytes, without closing either connection."""
         self._is_whole.clear()
 
     def close(self) -> None:

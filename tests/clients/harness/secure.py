@@ -1,4 +1,4 @@
-"""A node with TLS, SASL and ACLs, and the ways into it as each library spells them."""
+"""A node with TLS, SASL and ACLs, and the settings with which each client library connects to it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ ADMIN_PASSWORD = "first-secret"
 CERTIFIED_USER = "CN=orders,O=Shop"
 """The subject of the client certificate."""
 LISTENERS = {"SSL": "SSL", "MUTUAL": "SSL", "SASL_SSL": "SASL_SSL"}
-"""The protocol of each, by name."""
+"""The security protocol of each listener, by the listener's name."""
 
 
 def properties(settings: Settings) -> str:
@@ -27,14 +27,14 @@ class Access:
     bootstrap: str
     authority: Path
     identity: Path | None = None
-    """A certificate and its key."""
+    """The file with the client's certificate and its key."""
     mechanism: str | None = None
     user: str = ""
     password: str = PASSWORD
     others: Settings = field(default_factory=dict)
 
     def plus(self, **settings: str) -> Self:
-        """With settings that every library calls the same, such as `group_id` for `group.id`."""
+        """Returns a copy with more settings that all libraries share, such as `group_id` for `group.id`."""
         return replace(self, others=self.others | {name.replace("_", "."): value for name, value in settings.items()})
 
     def for_java(self) -> Settings:

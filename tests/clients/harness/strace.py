@@ -19,7 +19,7 @@ class Call:
     """The shard's name, or empty for any other thread."""
     name: str
     arguments: str
-    """With each descriptor's path."""
+    """The call's arguments, with the path of each file descriptor."""
     result: int
 
 
@@ -52,6 +52,6 @@ def traced(node: Node, trace_dir: Path, *flags: str, shards: int = 2) -> Iterato
 
 
 def log_bytes(calls: list[Call], names: tuple[str, ...], topic: str) -> int:
-    """How many bytes the named calls moved into or out of the topic's .log files."""
+    """Returns how many bytes the named calls moved into or out of the topic's .log files."""
     log = re.compile(rf"/{re.escape(topic)}-\d+/\d{{20}}\.log>")
     return sum(call.result for call in calls if call.name in names and log.search(call.arguments))

@@ -34,9 +34,9 @@ class Traffic:
             start = time.monotonic()
             while not self._stopping.is_set():
                 producer.poll(0)
-                # On a slow machine, no more than a second's records wait.
-                room = max(0, records_per_second - len(producer))
-                due = min(int((time.monotonic() - start) * records_per_second), self.produced + room)
+                # On a slow machine, keep at most one second's worth of records waiting in the producer.
+                capacity = max(0, records_per_second - len(producer))
+                due = min(int((time.monotonic() - start) * records_per_second), self.produced + capacity)
                 for number in range(self.produced, due):
                     producer.produce(topic, VALUE, key=str(number))
                 self.produced = due
@@ -54,6 +54,6 @@ class Traffic:
 
 
 def commit(bootstrap: str, group: str, topic: str, offsets: list[int]) -> None:
-    """For a group without members. There is one offset for each partition."""
+    """Commits one offset for each partition, for a group that has no members."""
     with closing(Consumer({"bootstrap.servers": bootstrap, "group.id": group})) as consumer:
         consumer.commit(offsets=[TopicPartition(topic, *pair) for pair in enumerate(offsets)], asynchronous=False)

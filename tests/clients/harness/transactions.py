@@ -12,11 +12,11 @@ from harness.waiting import DEADLINE_S, wait_until
 
 NODE_FLAGS = (*QUICK_REBALANCES, "--set", "transaction.state.log.num.partitions=3")
 TRANSACTION_TIMEOUT_MS = 5000
-"""Longer than a failover. A killed program's successor may have to wait this long."""
+"""The transaction timeout, which is longer than a failover. A killed program's successor may have to wait this long."""
 
 
 class Worker:
-    """One process at a time."""
+    """A program that a test kills and restarts. Only one process of it runs at a time."""
 
     def __init__(self, *command: object) -> None:
         self._command = [*map(str, command)]

@@ -23,7 +23,7 @@ class Writer:
         wait_until(lambda: len(self._lines()) >= goal, f"{records} more records in {self.topic}", interval_s=0.05)
 
     def finish(self) -> int:
-        """Fails if any record did. Returns how many there were."""
+        """Stops the writer, and returns how many records it wrote. Fails if any record failed."""
         self._process.stdin.close()
         assert self._process.wait(DEADLINE_S) == 0
         lines = self._lines()

@@ -18,7 +18,7 @@ final class WindowCounts {
         settings.put("processing.guarantee", "exactly_once_v2");
         settings.put("default.key.serde", Serdes.StringSerde.class);
         settings.put("default.value.serde", Serdes.StringSerde.class);
-        // A cache would skip counts.
+        // With a cache, Streams would not emit every intermediate count.
         settings.put("statestore.cache.max.bytes", 0);
         for (int index = 1; index < args.length; index++) {
             String[] setting = args[index].split("=", 2);

@@ -11,7 +11,7 @@ import traceback
 from contextlib import closing
 from pathlib import Path
 
-from power_cuts.ledger import LostDataError
+from power_cuts.history import LostDataError
 from power_cuts.trial import Trial
 
 LOST_DATA_STATUS = 3
@@ -39,7 +39,7 @@ def main() -> int:
         signal.signal(ending, signal.default_int_handler)
     started = time.monotonic()
     directory = Path(tempfile.mkdtemp(prefix="raudal-power-cuts-"))
-    # Whoever came through sudo must be able to read the evidence.
+    # A user who ran this through sudo must be able to read the files of a failed run.
     directory.chmod(0o755)
     print(f"{arguments.rounds} rounds with seed {arguments.seed}, in {directory}", flush=True)
     try:

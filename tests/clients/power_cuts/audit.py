@@ -1,4 +1,4 @@
-"""Keeps the topics of a run, and compares what a restarted node holds with the ledgers."""
+"""Manages the topics of a run, and compares the contents of a restarted node with the clients' histories."""
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from harness.load import QUICK_RECONNECTS
 from harness.waiting import DEADLINE_S, wait_until
 from power_cuts import workload
 from power_cuts.clients import Report, quick_consumer, transactional_producer
-from power_cuts.ledger import LostDataError, OffsetLedger, RecordLedger, StoredRecord, TransactionLedger
+from power_cuts.history import LostDataError, OffsetHistory, RecordHistory, StoredRecord, TransactionHistory
 from power_cuts.workload import GROUPS, TRANSACTION_PARTITIONS, TRANSACTION_TOPIC, WRITERS, Partition
 
 CUTS_PER_RECORD = 3
@@ -26,9 +26,9 @@ class Audit:
         self._bootstrap = bootstrap
         self._partition_counts: dict[str, int] = {}
         self._ends_at_round_starts: deque[dict[Partition, int]] = deque(maxlen=CUTS_PER_RECORD)
-        self._records = RecordLedger()
-        self._offsets = OffsetLedger()
-        self._transactions = {writer: TransactionLedger(writer) for writer in WRITERS}
+        self._records = RecordHistory()
+        self._offsets = OffsetHistory()
+        self._transactions = {writer: TransactionHistory(writer) for writer in WRITERS}
 
     def prepare_round(self, round_number: int) -> dict[Partition, int]:
         """Creates the topics that the round needs, and deletes old records. Returns where each partition ends."""
@@ -48,8 +48,8 @@ class Audit:
         return ends
 
     def check(self, reports: list[Report], round_number: int) -> None:
-        for ledger in (self._records, self._offsets, *self._transactions.values()):
-            ledger.note(reports)
+        for history in (self._records, self._offsets, *self._transactions.values()):
+            history.record_reports(reports)
         self._check_topics()
         plain = {topic: count for topic, count in self._partition_counts.items() if topic != TRANSACTION_TOPIC}
         self._records.check(self._read(_partitions(plain)), round_number)
@@ -94,7 +94,10 @@ class Audit:
         return stored
 
     def _committed_offsets(self, groups: list[str]) -> dict[str, dict[int, int]]:
-        """By group and partition. The consumers wait for stable offsets, so an open transaction makes them fail."""
+        """Returns the offsets by group and partition.
+
+        The consumers wait for stable offsets, so an open transaction makes them fail.
+        """
 
         def fetch(group: str) -> dict[int, int]:
             queries = [TopicPartition(TRANSACTION_TOPIC, partition) for partition in workload.COMMITTED_PARTITIONS]

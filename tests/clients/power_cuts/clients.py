@@ -89,7 +89,7 @@ class Clients:
 
 
 def transactional_producer(bootstrap: str, writer: str) -> Producer:
-    """Starting one aborts the transaction that its predecessor left open."""
+    """Starts a transactional producer, which aborts the transaction that its predecessor left open."""
     producer = Producer(
         {"bootstrap.servers": bootstrap, "transactional.id": writer, "linger.ms": 0, **QUICK_RECONNECTS}
     )

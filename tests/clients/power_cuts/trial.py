@@ -29,7 +29,10 @@ NODE_FLAGS = (
     *("--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1h"),
 )
 LATEST_CUT_S = 1.5
-"""After every kind of work has been acknowledged. Some cuts thus come after the node's first background syncs."""
+"""The longest delay of a cut after every kind of work has been acknowledged.
+
+It lets some cuts come after the node's first background syncs.
+"""
 NEW_SHARDS_SHARE = 0.4
 CLEAN_RESTART_SHARE = 0.2
 
@@ -43,7 +46,7 @@ class Trial:
         self._disk = Disk(directory / "disk.img", directory / "disk")
         self._spare_disk = Disk(directory / "spare.img", directory / "spare")
         self._last_cut = directory / "last-cut.img"
-        """Never mounted, so that a failed recovery can be repeated."""
+        """The image from the last cut. It is never mounted, so that a failed recovery can be repeated."""
         self._log = (directory / "node.log").open("ab")
         self._spare_log = (directory / "spare-node.log").open("ab")
         self._node = Node(binary, self._disk.mount_point / "data", log=self._log)
@@ -106,8 +109,8 @@ class Trial:
     def _verify_spare_copy(self) -> None:
         """Checks the files that recovery leaves.
 
-        A torn tail counts as damage until a start has mended it, and a running node's files cannot be verified. Using a
-        second copy lets the next cut hit a node that has not stopped cleanly since the last one.
+        A torn tail counts as damage until a start has repaired it, and a running node's files cannot be verified.
+        Using a second copy lets the next cut hit a node that has not stopped cleanly since the last one.
         """
         disk = self._spare_disk
         copy_image(self._last_cut, disk.image)
@@ -137,7 +140,7 @@ class Trial:
 
 
 def _wait_for_every_kind_of_work(clients: Clients, round_number: int) -> None:
-    """A cut proves nothing about a kind of work that the node had not acknowledged."""
+    """Waits for an acknowledgement of each kind of work, since a cut proves nothing about work that had none."""
     missing = {
         *((Kind.OFFSET_ACKNOWLEDGED, group) for group in workload.GROUPS),
         *((Kind.COMMIT_ACKNOWLEDGED, writer) for writer in workload.WRITERS),

@@ -29,7 +29,10 @@ class Stream(NamedTuple):
 
 
 def streams(round_number: int) -> list[Stream]:
-    """The last is new in each round. The pace bounds how much there is to copy and to read again."""
+    """Returns a round's streams, of which the last is new in each round.
+
+    Their pace bounds how much there is to copy and to read again.
+    """
     # Large batches skip the journal, so they are mixed with batches that do not, in the same partitions.
     mixed = {Size.SMALL: 100, Size.BATCH: 20, Size.LARGE: 3}
     return [
@@ -69,10 +72,10 @@ class Label(NamedTuple):
 
 
 GROUPS = [f"group-{index}" for index in range(4)]
-"""Each commits ever higher offsets, outside transactions."""
+"""The groups that commit increasing offsets outside transactions."""
 
 WRITERS = [f"writer-{index}" for index in range(2)]
-"""Each is a transactional id, and also the group whose offsets its transactions set to their own number."""
+"""The transactional ids. Each is also the id of a group, whose offsets its transactions set to their own number."""
 
 TRANSACTION_TOPIC = "transactions"
 TRANSACTION_PARTITIONS = 6
@@ -81,10 +84,10 @@ COMMITTED_PARTITIONS = range(3)
 
 
 def first_number(round_number: int) -> int:
-    """Of a round's offset commits and transactions, so that numbers rise from one round to the next."""
+    """Returns the first number of a round's offset commits and transactions, so that numbers rise between rounds."""
     return round_number * 1_000_000
 
 
 def partitions_of_transaction(number: int) -> list[int]:
-    """The transaction writes one record to each."""
+    """Returns the partitions to which a transaction writes, one record each."""
     return sorted((number + step) % TRANSACTION_PARTITIONS for step in range(4))

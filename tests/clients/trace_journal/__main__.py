@@ -1,4 +1,4 @@
-"""Traces produce requests that touch few and many partitions, and judges the node's writes and syncs."""
+"""Traces produce requests that touch few and many partitions, and checks the node's writes and syncs."""
 
 import argparse
 import json
@@ -24,7 +24,7 @@ FEW_PARTITIONS = 1
 MANY_PARTITIONS = 50
 MAX_REQUESTS = 2000
 MAX_GROWTH = 1.25
-"""How many times the syncs of a request with few partitions a request with many may take."""
+"""The largest allowed ratio of the syncs for a request with many partitions to those for a request with few."""
 BACKGROUND_SYNCS_PER_S = 16 * 6
 """A shard checkpoints up to 16 partitions a second. Each syncs a segment, indexes, a checkpoint and a directory."""
 
@@ -34,12 +34,12 @@ JOURNAL_OR_SEGMENT = re.compile(r"<[^>]*(/journal/shard-\d+-\d+\.journal|/\d{20}
 @dataclass(frozen=True)
 class Sample:
     partitions: int
-    """In each request."""
+    """The number of partitions in each request."""
     requests: int
     duration_s: float
     ring_writes: int
     journal_writes: int
-    """Only those that were direct, asynchronous and had RWF_DSYNC."""
+    """The number of journal writes that were direct, asynchronous and had RWF_DSYNC."""
     syncs: int
 
 
@@ -109,7 +109,7 @@ def print_table(samples: list[Sample]) -> None:
 
 
 def journal_faults(sample: Sample) -> Iterator[str]:
-    """With one request in flight, no two can share a write or a sync."""
+    """Yields each problem with the journal's writes. With one request in flight, no two can share a write or a sync."""
     requests = f"{sample.requests} requests to {sample.partitions} partitions"
     if sample.journal_writes < sample.requests:
         yield f"{requests} made only {sample.journal_writes} direct, asynchronous journal writes with RWF_DSYNC"

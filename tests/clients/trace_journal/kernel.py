@@ -18,7 +18,7 @@ SYNC = "ext4:ext4_sync_file_enter"
 skip it on a device that can force a single write to its medium, which a loop device cannot."""
 
 MINOR_BITS = 20
-"""Of a device number inside the kernel."""
+"""The number of bits for the minor part of a device number inside the kernel."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Events:
     synced_direct_writes: Counter[int]
     """By inode, the writes that were direct, asynchronous and had RWF_DSYNC. A write call is never asynchronous."""
     syncs: int
-    """Of all the files and directories on the disk."""
+    """The number of syncs of all the files and directories on the disk."""
 
 
 def record(command: list[str | Path], pid: int, disk: Disk, recording: Path) -> tuple[Events, bytes]:

@@ -35,7 +35,7 @@ func main() {
 		kgo.TransactionTimeout(time.Duration(*timeout)*time.Millisecond),
 		kgo.DefaultProduceTopic(*output),
 		kgo.ConsumerGroup(*group),
-		// Takes a killed copier's place without waiting for its session to end.
+		// A static member takes a killed copier's place without waiting for its session to expire.
 		kgo.InstanceID(*id),
 		kgo.ConsumeTopics(*input),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
@@ -43,7 +43,7 @@ func main() {
 		kgo.MetadataMinAge(100*time.Millisecond),
 	)
 	check(err)
-	// Aborts what a killed copier left open.
+	// Getting the producer id aborts any transaction that a killed copier left open.
 	_, _, err = session.Client().ProducerID(ctx)
 	check(err)
 

@@ -83,7 +83,7 @@ func (s settings) send(ctx context.Context, topic string, values []string) error
 	}
 	client := s.connect(options...)
 	defer client.Close()
-	// A producer would go on trying to log in.
+	// Ping first, because a producer would retry a failed login for ever.
 	if err := client.Ping(ctx); err != nil {
 		return err
 	}

@@ -22,14 +22,14 @@ class StoredRecord(NamedTuple):
     value: bytes
 
 
-class RecordLedger:
-    """The records outside transactions."""
+class RecordHistory:
+    """The history of the records outside transactions."""
 
     def __init__(self) -> None:
         self._starts: dict[Partition, int] = defaultdict(int)
         self._promised: dict[Partition, dict[int, Label]] = defaultdict(dict)
 
-    def note(self, reports: Iterable[Report]) -> None:
+    def record_reports(self, reports: Iterable[Report]) -> None:
         for kind, key, offset in reports:
             if kind in (Kind.RECORD_ACKNOWLEDGED, Kind.RECORD_READ):
                 label = Label.parse(key)
@@ -68,14 +68,14 @@ class RecordLedger:
             raise LostDataError(f"{len(lost)} of {total} records that were acknowledged or read, such as {min(lost)}")
 
 
-class OffsetLedger:
-    """The offsets that are committed outside transactions. A group has one commit in flight at most."""
+class OffsetHistory:
+    """The history of the offsets that are committed outside transactions. A group has at most one commit in flight."""
 
     def __init__(self) -> None:
         self._promised: dict[str, dict[int, int]] = defaultdict(dict)
         self._last_sent: dict[str, int] = {}
 
-    def note(self, reports: Iterable[Report]) -> None:
+    def record_reports(self, reports: Iterable[Report]) -> None:
         for kind, group, offset in reports:
             if kind is Kind.OFFSET_SENT:
                 self._last_sent[group] = offset
@@ -91,15 +91,15 @@ class OffsetLedger:
         self._promised[group] = stored
 
 
-class TransactionLedger:
-    """The transactions of one transactional id, by their numbers."""
+class TransactionHistory:
+    """The history of one transactional id's transactions, by their numbers."""
 
     def __init__(self, writer: str) -> None:
         self._writer = writer
         self._promised: set[int] = set()
         self._commits_sent: set[int] = set()
 
-    def note(self, reports: Iterable[Report]) -> None:
+    def record_reports(self, reports: Iterable[Report]) -> None:
         for kind, writer, number in reports:
             if writer == self._writer and kind is Kind.COMMIT_SENT:
                 self._commits_sent.add(number)
@@ -107,7 +107,7 @@ class TransactionLedger:
                 self._promised.add(number)
 
     def check(self, stored: dict[Partition, list[StoredRecord]], offsets: dict[int, int]) -> None:
-        """Takes what a `read_committed` consumer gets once no transaction is open, and the offsets of the group."""
+        """Checks the group's offsets, and what a `read_committed` consumer gets once no transaction is open."""
         writer = self._writer
         partitions_of: dict[int, list[int]] = defaultdict(list)
         for (_, partition), records in sorted(stored.items()):

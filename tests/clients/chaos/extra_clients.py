@@ -1,4 +1,4 @@
-"""The soak's further clients: transactions on a compacted topic, and short-lived topics and groups."""
+"""The soak test's extra clients: transactions on a compacted topic, and short-lived topics and groups."""
 
 import random
 from collections.abc import Callable
@@ -16,8 +16,11 @@ ACCOUNTS = 200
 RECORDS_PER_TOPIC = 20
 
 
-class Ledger(Background):
-    """Each transaction gives some accounts its own number, and commits that as a group's offset. A third abort."""
+class Accounts(Background):
+    """Runs transactions, and aborts a third of them.
+
+    Each writes its number to some accounts, and commits that number as a group's offset.
+    """
 
     def _run(self) -> None:
         self.balances: dict[int, int] = {}
@@ -28,11 +31,11 @@ class Ledger(Background):
         rng, number = random.Random(0), 0
         with closing(self._reader({"group.protocol": "consumer", "enable.auto.commit": True})) as follower:
             follower.subscribe([self._topic])
-            with closing(self._reader({"group.id": "clerk"})) as clerk:
+            with closing(self._reader({"group.id": "clerk"})) as committer:
                 while not self._stopping.wait(0.05):
                     number += 1
                     accounts = rng.sample(range(ACCOUNTS), 4)
-                    if self._transact(producer, clerk, number, accounts, commits=rng.randrange(3) > 0):
+                    if self._transact(producer, committer, number, accounts, commits=rng.randrange(3) > 0):
                         self._committed.add(number)
                         self.balances |= dict.fromkeys(accounts, number)
                         self.counts[0] += 1
@@ -42,13 +45,13 @@ class Ledger(Background):
         basics = {"auto.offset.reset": "earliest", **QUICK_RECONNECTS, **self._workload.consumer_settings}
         return open_consumer(self._bootstrap, basics | settings)
 
-    def _transact(self, producer: Producer, clerk: Consumer, number: int, accounts: list[int], commits: bool) -> bool:
+    def _transact(self, producer: Producer, committer: Consumer, number: int, accounts: list[int], commits: bool) -> bool:
         producer.begin_transaction()
         try:
             for account in accounts:
                 producer.produce(self._topic, b"%500d" % number, b"%d" % account)
             position = [TopicPartition(self._topic, 0, number)]
-            producer.send_offsets_to_transaction(position, clerk.consumer_group_metadata(), DEADLINE_S)
+            producer.send_offsets_to_transaction(position, committer.consumer_group_metadata(), DEADLINE_S)
             producer.flush()
             if commits:
                 producer.commit_transaction(DEADLINE_S)
@@ -66,7 +69,7 @@ class Ledger(Background):
             balances[int(message.key())] = int(message.value())
 
     def audit(self) -> None:
-        """What compaction has left, and the group's offset, are those of the committed transactions."""
+        """Checks that the compacted topic and the group's offset reflect exactly the committed transactions."""
         found: dict[int, int] = {}
         with closing(self._reader({"group.id": "clerk"})) as consumer:
             consumer.assign([TopicPartition(self._topic, index, OFFSET_BEGINNING) for index in range(len(self.counts))])
@@ -87,7 +90,7 @@ class Churn(Background):
             self.counts[0] += 1
 
     def _cycle(self, admin: AdminClient, producer: Producer, name: str) -> None:
-        _insist(lambda: admin.create_topics([NewTopic(name, 2)])[name], KafkaError.TOPIC_ALREADY_EXISTS)
+        _retry(lambda: admin.create_topics([NewTopic(name, 2)])[name], KafkaError.TOPIC_ALREADY_EXISTS)
         unread = {b"%d" % number for number in range(RECORDS_PER_TOPIC)}
         for value in unread:
             producer.produce(name, value)
@@ -102,12 +105,15 @@ class Churn(Background):
                 return not unread
 
             wait_until(has_read_all, f"the records of {name}")
-        _insist(lambda: admin.delete_consumer_groups([name])[name], KafkaError.GROUP_ID_NOT_FOUND)
-        _insist(lambda: admin.delete_topics([name])[name], KafkaError.UNKNOWN_TOPIC_OR_PART)
+        _retry(lambda: admin.delete_consumer_groups([name])[name], KafkaError.GROUP_ID_NOT_FOUND)
+        _retry(lambda: admin.delete_topics([name])[name], KafkaError.UNKNOWN_TOPIC_OR_PART)
 
 
-def _insist(operation: Callable[[], Future], done_before: int) -> None:
-    """An attempt that a fault has cut short may have taken effect."""
+def _retry(operation: Callable[[], Future], done_before: int) -> None:
+    """Retries an admin operation until it succeeds.
+
+    The error `done_before` counts as success, because an attempt that a fault interrupted may have taken effect.
+    """
 
     def succeeds() -> bool:
         try:

@@ -1,4 +1,4 @@
-//! Harm to a node's files, and copies of them.
+//! Damages and copies a node's files.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -7,8 +7,9 @@ use std::process::Command;
 
 use super::{Node, Topic};
 
-/// Flips a bit on the disk, and drops the file from the page cache, as if the disk had done it long ago.
-pub fn rot(path: &Path, byte: usize) {
+/// Flips a bit on the disk and evicts the file from the page cache, so that the next read gets the damaged byte from
+/// the disk.
+pub fn flip_bit_on_disk(path: &Path, byte: usize) {
     let file = File::options().read(true).write(true).open(path).unwrap();
     let mut found = [0];
     file.read_exact_at(&mut found, byte as u64).unwrap();
@@ -31,17 +32,17 @@ pub fn empty_dir(dir: &Path) {
 }
 
 impl Node {
-    /// The directory of partition 0.
+    /// Returns the directory of partition 0.
     pub fn dir_of(&self, topic: &Topic) -> PathBuf {
         self.dir().join(format!("{}-0", topic.name))
     }
 
-    /// The first segment of partition 0.
+    /// Returns the path of the first segment of partition 0.
     pub fn first_segment(&self, topic: &Topic) -> PathBuf {
         self.files(topic, 0, ".log").remove(0)
     }
 
-    /// For partition 0 on a standalone node. The leader -1 stands for none.
+    /// Waits until a standalone node reports this leader for partition 0. A `leader` of -1 means that there is none.
     #[track_caller]
     pub fn wait_for_leader(&self, topic: &Topic, leader: i32) {
         super::wait_for("the leader to change", || {

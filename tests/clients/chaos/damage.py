@@ -1,4 +1,4 @@
-"""Harm to the files of one partition on a node that is stopped."""
+"""Damages the files of one partition on a stopped node."""
 
 import random
 import shutil
@@ -8,11 +8,11 @@ from pathlib import Path
 from chaos.plan import Fault
 from harness.segments import log_files
 
-HARMS = (Fault.EMPTY, Fault.ROLL_BACK, Fault.FLIP)
+DAMAGING_FAULTS = (Fault.EMPTY, Fault.ROLL_BACK, Fault.FLIP)
 
 
 def back_up(data_dir: Path, topic: str, partition: int) -> dict[str, bytes]:
-    """The node is running, so the copy is as inconsistent as a careless backup."""
+    """Copies a partition's files while the node is running, so the copy may be inconsistent like a naive backup."""
     files = {}
     for path in (data_dir / f"{topic}-{partition}").iterdir():
         try:
@@ -25,7 +25,10 @@ def back_up(data_dir: Path, topic: str, partition: int) -> dict[str, bytes]:
 def inflict(
     fault: Fault, data_dir: Path, name: tuple[str, int], backup: dict[str, bytes], rng: random.Random
 ) -> Callable[[], bool]:
-    """Returns a test of whether a flipped bit has been repaired. The other harms show in the in-sync replicas."""
+    """Damages a partition, and returns a function that says whether a flipped bit has been repaired.
+
+    The repair of the other kinds of damage shows in the ISR.
+    """
     directory = data_dir / "{}-{}".format(*name)
     if fault is Fault.FLIP:
         segment = rng.choice([log for log in log_files(data_dir, *name) if log.stat().st_size])

@@ -1,26 +1,27 @@
-//! Trimming a partition, and watching retention and compaction work on it.
+//! Sends DeleteRecords requests, and waits for retention and compaction to work on a partition.
 
 use raudal::protocol::batch::Compression;
 use raudal::protocol::ids::Offset;
 use raudal::protocol::wire::*;
 
-use super::{Node, Partition, Stop, Stored, headers, keyed_batch, newest, now_ms, stored, wait_for};
+use super::{Node, Partition, Stop, StoredRecord, headers, keyed_batch, newest, now_ms, stored, wait_for};
 
 pub const MINUTE_MS: i64 = 60_000;
 pub const HOUR_MS: i64 = 60 * MINUTE_MS;
-/// Makes retention and compaction look for work often.
-pub const EAGER: &[&str] =
+/// The flags that make retention and compaction look for work every 50 ms.
+pub const FREQUENT_CLEANUP: &[&str] =
     &["--set", "log.retention.check.interval.ms=50", "--set", "log.cleaner.backoff.ms=50"];
 
 impl Node {
-    /// Restarts an [`EAGER`] node of one shard, and connects to `partition` again.
-    pub fn restart_eager(&mut self, how: Stop, partition: &Partition) -> Partition {
+    /// Restarts a node of one shard with [`FREQUENT_CLEANUP`], and reconnects to `partition`.
+    pub fn restart_with_frequent_cleanup(&mut self, how: Stop, partition: &Partition) -> Partition {
         self.stop(how);
-        self.start_again(1, EAGER);
+        self.start_again(1, FREQUENT_CLEANUP);
         self.partition(&partition.topic, partition.index)
     }
 
-    /// A compacted partition that rolls after a minute and is cleaned at once, unless `configs` differ.
+    /// Creates a compacted partition that rolls a segment after a minute and is compacted at once. `configs` override
+    /// that.
     pub fn compacted_partition(&self, configs: &[(&str, &str)]) -> Partition {
         let usual =
             [("cleanup.policy", "compact"), ("segment.ms", "60000"), ("min.cleanable.dirty.ratio", "0")];
@@ -28,9 +29,11 @@ impl Node {
         self.new_partition(&usual.chain(configs.iter().copied()).collect::<Vec<_>>())
     }
 
-    /// Waits until an [`EAGER`] node of one shard has had its chance to compact and expire every partition.
-    /// A round may be under way already, so it takes two.
-    pub fn wait_for_upkeep(&self) {
+    /// Waits until a node of one shard with [`FREQUENT_CLEANUP`] has run retention and compaction on every partition.
+    ///
+    /// It creates partitions that need cleaning, and waits for them to be cleaned. It does that twice, because the
+    /// first pass may have begun before this call.
+    pub fn wait_for_cleanup(&self) {
         for _ in 0..2 {
             let mut compacted = self.compacted_partition(&[]);
             compacted.put(HOUR_MS, "a=1 a=2");
@@ -44,7 +47,7 @@ impl Node {
 }
 
 impl Partition {
-    /// Appends a [`keyed_batch`] of this age.
+    /// Appends a [`keyed_batch`] whose timestamps are `age_ms` in the past, and returns its offset.
     #[track_caller]
     pub fn put(&mut self, age_ms: i64, words: &str) -> i64 {
         self.append(&keyed_batch(Compression::None, now_ms() - age_ms, words))
@@ -57,9 +60,9 @@ impl Partition {
         listed.offset.0
     }
 
-    /// The records that a consumer gets from the start to the end.
+    /// Returns the records that a consumer gets from the start of the log to its end.
     #[track_caller]
-    pub fn records(&mut self) -> Vec<Stored> {
+    pub fn records(&mut self) -> Vec<StoredRecord> {
         let mut all = Vec::new();
         let mut next = self.start_offset();
         let end = self.end_offset();
@@ -81,6 +84,7 @@ impl Partition {
         self.records().iter().map(|record| record.offset).collect()
     }
 
+    /// Waits until only records at the `expected` offsets remain, and checks that all of those do.
     #[track_caller]
     pub fn wait_for_offsets(&mut self, expected: &[i64]) {
         let found = wait_for(&format!("only the offsets {expected:?} to remain"), || {
@@ -98,7 +102,7 @@ impl Partition {
         );
     }
 
-    /// The start after a DeleteRecords, or the error that refused it.
+    /// Deletes the records before `offset`. Returns the new log start offset, or the error code.
     #[track_caller]
     pub fn trim_in(&mut self, version: i16, offset: i64) -> Result<i64, ErrorCode> {
         let partitions = vec![PartitionToTrim { partition_index: self.index, offset: Offset(offset) }];
