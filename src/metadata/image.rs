@@ -1,10 +1,11 @@
-//! The state that the metadata records add up to. It changes only by [`Image::replay`].
+//! The metadata image, which is the state that results from replaying the metadata log. Only [`Image::replay`] changes
+//! an image.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::record::*;
-use super::{Address, Partition, ProtocolVersion, Replica};
+use super::{Address, Node, Partition, ProtocolVersion, Replica};
 use crate::config::{Layers, Overrides, Settings};
 use crate::protocol::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::protocol::wire::Endpoint;
@@ -18,10 +19,12 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The topics that only the broker writes to.
 pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
+/// A topic's metadata.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topic {
     pub id: Uuid,
     pub name: Arc<str>,
+    /// The settings that were set for this topic. The others take the broker's defaults.
     pub overrides: Overrides,
     pub partitions: Vec<Partition>,
 }
@@ -33,37 +36,48 @@ impl Topic {
     }
 }
 
-/// Copies share their unchanged topics. `raudal.max.partitions` bounds its size.
+/// The cluster's metadata as of one entry of the metadata log, like Kafka's `MetadataImage`.
+///
+/// A clone shares the topics that have not changed with the original. `raudal.max.partitions` bounds the size.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub cluster_id: Uuid,
-    /// The version that every node speaks. It only rises.
+    /// The version of the protocol between nodes that every node speaks. The version never falls.
     pub protocol_version: ProtocolVersion,
+    /// The node that most recently became the active controller.
     pub controller: NodeId,
+    /// The registered nodes, whether live or fenced.
     pub nodes: BTreeMap<NodeId, Node>,
     /// The nodes that an operator has removed, and that have not registered since.
     unregistered: BTreeSet<NodeId>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
-    names: BTreeMap<Uuid, Arc<str>>,
-    /// By node, and under `None` for the cluster.
+    /// The name of each topic, by its id.
+    topic_names: BTreeMap<Uuid, Arc<str>>,
+    /// The broker settings that were altered at run time. The key is the node, or `None` for the cluster-wide defaults.
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
+    /// The number of partitions in all topics.
     pub partition_count: usize,
+    /// The first producer id that has not been reserved yet.
     pub next_producer_id: ProducerId,
-    // Copies share each of these three until it changes, so its address says whether it did.
+    // Clones of the image share each of these three until a record changes it. So a reader can detect a change by
+    // comparing pointers.
     pub acls: Arc<Acls>,
     pub users: Arc<Users>,
     pub quotas: Arc<Quotas>,
 }
 
+/// A record contradicts the image, for example by changing a topic that does not exist.
 #[derive(Debug, thiserror::Error)]
 #[error("a metadata record does not fit the records before it: {0:?}")]
 pub struct ReplayError(Box<Record>);
 
 impl Image {
+    /// Applies one record to the image.
     pub fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
         self.try_replay(record).ok_or_else(|| ReplayError(Box::new(record.clone())))
     }
 
+    /// Applies one record, or returns `None` if the record contradicts the image.
     fn try_replay(&mut self, record: &Record) -> Option<()> {
         match record {
             Record::Founding(founding) => self.cluster_id = founding.cluster_id,
@@ -77,33 +91,15 @@ impl Image {
                 self.broker_overrides.remove(&Some(*id));
             }
             Record::Succession(succession) => self.controller = succession.controller,
-            Record::TopicCreation(TopicCreation { id, name, settings }) => {
-                let name: Arc<str> = name.as_str().into();
-                if self.topics.contains_key(&name) || self.names.contains_key(id) {
-                    return None;
-                }
-                let overrides = Override::map(settings);
-                self.names.insert(*id, name.clone());
-                self.topics
-                    .insert(name.clone(), Arc::new(Topic { id: *id, name, overrides, partitions: vec![] }));
-            }
+            Record::TopicCreation(creation) => self.create_topic(creation)?,
             Record::TopicDeletion(deletion) => {
-                let topic = self.topics.remove(&self.names.remove(&deletion.id)?)?;
+                let name = self.topic_names.remove(&deletion.id)?;
+                let topic = self.topics.remove(&name)?;
                 self.partition_count -= topic.partitions.len();
             }
-            Record::PartitionChange(PartitionChange { topic_id, index, partition }) => {
-                partition.replicas.first()?;
-                let partitions =
-                    &mut Arc::make_mut(self.topics.get_mut(self.names.get(topic_id)?)?).partitions;
-                if *index as usize == partitions.len() {
-                    partitions.push(partition.clone());
-                    self.partition_count += 1;
-                } else {
-                    partitions.get_mut(*index as usize)?.clone_from(partition);
-                }
-            }
+            Record::PartitionChange(change) => self.change_partition(change)?,
             Record::TopicOverrides(TopicOverrides { id, settings }) => {
-                Arc::make_mut(self.topics.get_mut(self.names.get(id)?)?).overrides = Override::map(settings);
+                self.topic_mut(*id)?.overrides = Override::map(settings);
             }
             Record::BrokerOverrides(BrokerOverrides { node, settings }) => {
                 self.broker_overrides.insert(*node, Override::map(settings));
@@ -130,18 +126,54 @@ impl Image {
         Some(())
     }
 
-    /// The fewest records that replay to this image, for a snapshot.
+    fn create_topic(&mut self, TopicCreation { id, name, settings }: &TopicCreation) -> Option<()> {
+        let name: Arc<str> = name.as_str().into();
+        if self.topics.contains_key(&name) || self.topic_names.contains_key(id) {
+            return None;
+        }
+        let topic =
+            Topic { id: *id, name: name.clone(), overrides: Override::map(settings), partitions: vec![] };
+        self.topic_names.insert(*id, name.clone());
+        self.topics.insert(name, Arc::new(topic));
+        Some(())
+    }
+
+    fn change_partition(&mut self, change: &PartitionChange) -> Option<()> {
+        if change.partition.replicas.is_empty() {
+            return None;
+        }
+        let index = change.index as usize;
+        let partitions = &mut self.topic_mut(change.topic_id)?.partitions;
+        if index == partitions.len() {
+            partitions.push(change.partition.clone());
+            self.partition_count += 1;
+        } else {
+            partitions.get_mut(index)?.clone_from(&change.partition);
+        }
+        Some(())
+    }
+
+    /// Returns a topic for changing. A topic that another image shares is copied first.
+    fn topic_mut(&mut self, id: Uuid) -> Option<&mut Topic> {
+        let name = self.topic_names.get(&id)?;
+        self.topics.get_mut(name).map(Arc::make_mut)
+    }
+
+    /// Returns the fewest records that rebuild this image when they are replayed. A snapshot consists of these records.
+    #[deprecated = "snapshot_records"]
     pub fn records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             Founding { cluster_id: self.cluster_id }.into(),
             Succession { controller: self.controller }.into(),
             ProducerIdReservation { next: self.next_producer_id }.into(),
         ];
-        // A node of the first version cannot read this record, and may be the one that gets the snapshot.
+        // The snapshot may be sent to a node that speaks only the first version and cannot read this record. So the
+        // record is left out until the cluster has upgraded.
         if self.protocol_version > ProtocolVersion::FIRST {
             records.push(ProtocolUpgrade { version: self.protocol_version }.into());
         }
         records.extend(self.nodes.values().cloned().map(Record::from));
+        // No record says only that a node is unregistered, so the snapshot registers a placeholder and removes it.
         for &id in &self.unregistered {
             records.extend([Record::from(Node { id, ..Node::default() }), NodeRemoval { id }.into()]);
         }
@@ -165,43 +197,47 @@ impl Image {
         records
     }
 
+    /// Returns the broker settings that were altered for `node`, or for the whole cluster if `node` is `None`.
     pub fn broker_overrides(&self, node: Option<NodeId>) -> &Overrides {
         static NONE: Overrides = Overrides::new();
         self.broker_overrides.get(&node).unwrap_or(&NONE)
     }
 
-    /// The broker settings of `node`, which started with `started`.
+    /// Returns the layers of broker settings that apply to `node`. `started` holds the settings that the node started
+    /// with.
     pub fn layers<'a>(&'a self, node: NodeId, started: &'a Settings) -> Layers<'a> {
         Layers { started, cluster: self.broker_overrides(None), node: self.broker_overrides(Some(node)) }
     }
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
-        self.topics.get(self.names.get(&id)?)
+        self.topics.get(self.topic_names.get(&id)?)
     }
 
     pub fn has_partition(&self, topic: &str, index: i32) -> bool {
         self.topics.get(topic).is_some_and(|topic| (index as usize) < topic.partitions.len())
     }
 
-    /// Every shard of every node.
+    /// Returns every shard of every registered node. These are the places where a replica can be put.
+    #[deprecated = "all_shards"]
     pub fn replicas(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
             (0..node.shards.len() as u16).map(|shard| Replica { node: node.id, shard: ShardId(shard) })
         })
     }
 
-    /// Whether the broker is registered, live or not.
+    /// Returns whether the broker is a shard of a registered node, which may be fenced.
     pub fn has_broker(&self, broker: BrokerId) -> bool {
         broker.split().is_some_and(|(node, shard)| {
-            self.nodes.get(&node).is_some_and(|it| usize::from(shard.0) < it.shards.len())
+            self.nodes.get(&node).is_some_and(|node| usize::from(shard.0) < node.shards.len())
         })
     }
 
-    /// The address of a broker, live or not, for a client that came by `door`.
-    pub fn endpoint(&self, broker: BrokerId, door: &Door) -> Option<Endpoint> {
+    /// Returns the address of a registered broker for a client that is connected through `listener`. The broker may be
+    /// fenced.
+    pub fn endpoint(&self, broker: BrokerId, listener: &Door) -> Option<Endpoint> {
         let (node, shard) = broker.split()?;
         let node = self.nodes.get(&node)?;
-        let Address { host, port } = node.addresses_for(door)?.get(usize::from(shard.0))?;
+        let Address { host, port } = node.addresses_for(listener)?.get(usize::from(shard.0))?;
         Some(Endpoint {
             node_id: broker,
             host: host.clone(),
@@ -210,27 +246,34 @@ impl Image {
         })
     }
 
-    /// Whether an operator has removed the node. It then counts for nothing, even if `--peers` still lists it.
+    /// Returns whether an operator has unregistered the node. The cluster then ignores the node, even if `--peers`
+    /// still lists it.
     pub fn was_unregistered(&self, node: NodeId) -> bool {
         self.unregistered.contains(&node)
     }
 
+    /// Returns whether the cluster's protocol version requires leaders to hold a lease.
     pub fn has_leases(&self) -> bool {
         self.protocol_version >= ProtocolVersion::LEASES
     }
 
+    /// Returns whether the node is registered and not fenced.
     pub fn is_live(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(|node| !node.is_fenced)
     }
 
-    /// The broker that clients should send admin requests to. Any would do, but the controller is nearest.
-    pub fn admin_broker(&self, asked: NodeId, door: &Door) -> BrokerId {
-        let is_in_reach =
-            self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(door).is_some();
-        BrokerId::of(if is_in_reach { self.controller } else { asked }, ShardId(0))
+    /// Returns the broker that Metadata names as the controller, to which clients send their admin requests.
+    ///
+    /// Every broker forwards those requests, but the active controller's node saves a hop. If the client cannot reach
+    /// that node, the answer is `this_node`.
+    pub fn admin_broker(&self, this_node: NodeId, listener: &Door) -> BrokerId {
+        let is_controller_reachable =
+            self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(listener).is_some();
+        BrokerId::of(if is_controller_reachable { self.controller } else { this_node }, ShardId(0))
     }
 
-    /// As in Kafka, these include the replicas whose node is up but whose storage has failed them.
+    /// Returns the partition's offline replicas. As in Kafka, these include a replica whose node is up but whose log is
+    /// damaged or lost.
     pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
         let is_offline = |&&Replica { node, .. }: &&Replica| {
             !self.is_live(node) || partition.damaged.contains(&node) || partition.has_lost_log_on(node)

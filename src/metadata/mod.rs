@@ -1,7 +1,12 @@
-//! The cluster's metadata: the records of its log, and the immutable image that replaying them gives.
+//! The cluster's metadata: the records of the metadata log, and the immutable [`Image`] that results from replaying
+//! them.
+//!
+//! [`controller`] decides which records to write, and [`raft`] stores and replicates them.
 
 pub mod controller;
 mod image;
+mod meta_properties;
+mod node;
 mod node_in_epoch;
 mod partition;
 mod protocol_version;
@@ -9,6 +14,7 @@ pub mod raft;
 mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
+pub use node::{Node, NodeListener, Run};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};
 pub use protocol_version::ProtocolVersion;

@@ -1,4 +1,4 @@
-//! Names a node in one of its runs, so that what it said before a restart can be told apart.
+//! A node's id together with its node epoch, which tells what the node said before a restart from what it says after.
 
 use super::Image;
 use crate::protocol::ids::NodeId;
@@ -10,7 +10,8 @@ structs! {
 }
 
 impl NodeInEpoch {
-    /// A node that has restarted since it was seen may no longer have what it had.
+    /// Returns whether the node is unfenced and still in this epoch. A node that has restarted since may have lost the
+    /// unsynced tail of its logs.
     pub fn is_live(self, image: &Image) -> bool {
         image.nodes.get(&self.id).is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
     }

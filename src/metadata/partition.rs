@@ -1,59 +1,90 @@
-//! One partition's replicas and who among them leads.
+//! The metadata of one partition: its replicas, its leader, its ISR and its ELR.
 
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::structs;
 
 structs! {
+    /// A partition's state as the controller has recorded it, like Kafka's `PartitionRegistration`.
     Partition {
-        /// [`NodeId::NONE`] while there is none.
+        /// The leader's node, or [`NodeId::NONE`] while the partition has no leader.
         leader: NodeId,
         leader_epoch: LeaderEpoch,
-        /// Never empty. The first is the preferred leader.
+        /// The replicas, of which there is at least one. The first is the preferred leader.
         replicas: Vec<Replica>,
+        /// The in-sync replicas.
+        #[deprecated = "isr"]
         in_sync: Vec<NodeId>,
     } + {
-        // Counts every change, so that a leader's proposal can name the state that it is based on.
+        /// Rises with every change to the partition. A leader names this epoch when it proposes an ISR, so that the
+        /// controller can refuse a proposal that is based on an older state.
+        #[deprecated = "partition_epoch"]
         0 => epoch: i32 [0..],
-        // `min.insync.replicas`, capped at the replicas that are not being added.
+        /// `min.insync.replicas`, capped at the number of replicas. Replicas that a reassignment is adding do not count.
+        #[deprecated = "min_isr"]
         1 => min_in_sync: u16 [0..] = 1,
-        // Out of sync, but with every committed record.
+        /// The eligible leader replicas (KIP-966), which have left the ISR but still have every committed record.
+        #[deprecated = "elr"]
         2 => eligible: Vec<NodeId> [0..],
-        // Had every committed record, and may have lost its tail since.
+        /// The replicas that were in the ISR or the ELR, but may since have lost the tail of their logs, as in a crash.
+        #[deprecated = "last_known_elr"]
         3 => last_known: Vec<NodeId> [0..],
-        // The two sides of a reassignment.
+        /// The replicas that a reassignment is adding.
+        #[deprecated = "adding_replicas"]
         4 => adding: Vec<NodeId> [0..],
+        /// The replicas that a reassignment will remove when it finishes.
+        #[deprecated = "removing_replicas"]
         5 => removing: Vec<NodeId> [0..],
-        // What the replicas have reported since the partition lost its leader.
+        /// The log ends that the replicas have reported since the partition lost its leader. The controller compares them
+        /// to elect a leader when the ISR and the ELR are empty.
         6 => log_ends: Vec<LogEnd> [0..],
-        // Had every committed record, and is known to have lost some. It is emptied once a leader has opened its log.
+        /// The logs that once had every committed record and are known to have lost some. The list is emptied once a
+        /// leader has opened its own log.
+        #[deprecated = "lost_logs"]
         10 => lost: Vec<LostLog> [0..],
-        // Has batches that it cannot read, and waits for them to be repaired. It stays in sync meanwhile.
+        /// The replicas that have unreadable batches and are waiting for repair. They stay in the ISR meanwhile.
+        #[deprecated = "damaged_replicas"]
         11 => damaged: Vec<NodeId> [0..],
+        /// The latest unclean election, if there has been one.
         12 => unclean_election: Option<UncleanElection> [0..],
-        // The leader is to hand over to the first of these in-sync replicas that has all its records.
+        /// The candidates in a planned change of leader, all of which are in the ISR. The leader hands the partition over
+        /// to the first of them that has all of its records.
         20 => successors: Vec<NodeId> [0..],
-        // DeleteRecords has removed the records below this offset, also from replicas that have yet to hear of it.
+        /// The offset below which DeleteRecords has removed the records. A replica that missed the deletion learns of it here.
         21 => deleted_below: Offset [0..],
     }
-    /// The data directory that held the log, and the offset that the log is known to have reached.
+    /// A replica's log that has lost records or is gone.
     #[derive(Copy)]
-    LostLog { node: NodeId, directory_id: Uuid, end: Offset }
-    /// The latest election that may have given up committed records.
+    LostLog {
+        node: NodeId,
+        /// The data directory that held the log.
+        directory_id: Uuid,
+        /// The offset that the log is known to have reached before the loss.
+        end: Offset,
+    }
+    /// An election whose leader may lack committed records.
     #[derive(Copy)]
     UncleanElection {
-        /// The leader epoch that it began.
+        /// The leader epoch that began with the election.
         epoch: LeaderEpoch,
-        /// An operator or the topic's setting has asked for it, so the leader also gives up what it cannot read.
+        /// Whether an operator or `unclean.leader.election.enable` asked for the election. The leader then also gives up
+        /// the batches that it cannot read.
         is_loss_accepted: bool,
-        /// The offsets below this may have been given out, so no new record gets one of them.
+        /// The lowest offset that a new record may get. Clients may have seen lower offsets on records that are now lost.
         resume_at: Offset,
     }
+    /// The place of a replica: a node, and the shard of that node that holds the log.
     #[derive(Copy, Eq)]
     Replica { node: NodeId, shard: ShardId }
-    /// The epoch of a log's last batch and the offset after it, which is -1 for a log that has failed.
+    /// The end of a replica's log, which the replica reports while the partition has no leader.
     #[derive(Copy)]
-    LogEnd { node: NodeId, epoch: LeaderEpoch, offset: Offset } + {
-        // The size of its segments, which is all that is known of a log that has lost records.
+    LogEnd {
+        node: NodeId,
+        /// The leader epoch of the log's last batch.
+        epoch: LeaderEpoch,
+        /// The log end offset, or -1 if the log has failed.
+        offset: Offset,
+    } + {
+        /// The size of the log's segments. For a log that has lost records, this is the only measure of how much is left.
         0 => size_bytes: u64 [0..],
     }
 }
@@ -65,7 +96,8 @@ impl Replica {
 }
 
 impl Partition {
-    /// The shard of `node` that holds this partition, as a broker.
+    /// Returns the broker id of the shard that holds this partition on `node`, or [`BrokerId::NONE`] if `node` has no
+    /// replica.
     pub fn broker_on(&self, node: NodeId) -> BrokerId {
         self.replicas.iter().find(|replica| replica.node == node).map_or(BrokerId::NONE, Replica::broker)
     }
@@ -86,21 +118,26 @@ impl Partition {
         self.replicas.iter().map(Replica::broker).collect()
     }
 
+    /// Returns the broker id of the replica on each of `nodes`.
     pub fn brokers_on(&self, nodes: &[NodeId]) -> Vec<BrokerId> {
         nodes.iter().map(|&node| self.broker_on(node)).collect()
     }
 
-    /// Whether `node` could be made the leader as it is.
+    /// Returns whether `node` is in the ISR or the ELR. Such a replica has every committed record, so electing it is
+    /// clean.
+    #[deprecated = "is_electable"]
     pub fn is_trusted(&self, node: NodeId) -> bool {
         self.in_sync.contains(&node) || self.eligible.contains(&node)
     }
 
-    /// Whether the current leader epoch began with somebody's accepting a loss.
+    /// Returns whether the current leader epoch began with an unclean election that accepted a loss.
     pub fn has_just_accepted_loss(&self) -> bool {
-        self.unclean_election.is_some_and(|it| it.is_loss_accepted && it.epoch == self.leader_epoch)
+        self.unclean_election
+            .is_some_and(|election| election.is_loss_accepted && election.epoch == self.leader_epoch)
     }
 
-    /// No new record may get an offset below this one.
+    /// Returns the lowest offset that a new record may get. Lower offsets may have belonged to records that were lost
+    /// or deleted.
     pub fn resume_at(&self) -> Offset {
         self.unclean_election.map_or(Offset(0), |election| election.resume_at).max(self.deleted_below)
     }
@@ -109,26 +146,34 @@ impl Partition {
         self.lost.iter().any(|lost| lost.node == node)
     }
 
-    /// Whether too few replicas are in sync for anything to be committed.
+    /// Returns whether the ISR is smaller than `min.insync.replicas`. The high watermark does not advance while that is
+    /// so.
+    #[deprecated = "is_under_min_isr"]
     pub fn is_short(&self) -> bool {
         self.in_sync.len() < self.min_in_sync.into()
     }
 
-    /// A replica that a reassignment is adding does not count.
+    /// Returns whether some replica is outside the ISR. A replica that a reassignment is adding does not count.
     pub fn is_under_replicated(&self) -> bool {
-        self.replicas.iter().any(|it| !self.in_sync.contains(&it.node) && !self.adding.contains(&it.node))
+        self.replicas
+            .iter()
+            .any(|replica| !self.in_sync.contains(&replica.node) && !self.adding.contains(&replica.node))
     }
 
+    /// Returns whether a reassignment is in progress.
+    #[deprecated = "is_reassigning"]
     pub fn is_moving(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
-    /// Whether `node` is a new replica that is still copying what the others have.
+    /// Returns whether a reassignment is adding `node`, and its replica has not joined the ISR yet.
+    #[deprecated = "is_new_replica_catching_up"]
     pub fn is_filling(&self, node: NodeId) -> bool {
         self.adding.contains(&node) && !self.in_sync.contains(&node)
     }
 
-    /// The replicas as they will be after any reassignment.
+    /// Returns the replicas that the partition will have once any reassignment in progress has finished.
+    #[deprecated = "target_replicas"]
     pub fn target(&self) -> impl Iterator<Item = &Replica> {
         self.replicas.iter().filter(|replica| !self.removing.contains(&replica.node))
     }

@@ -4,17 +4,19 @@ use std::fmt;
 
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer};
 
-/// A message or record that a version adds may be used only once [`super::Image::protocol_version`] has
-/// reached that version. A new tagged field needs no version if older nodes may safely skip it.
+/// The counterpart of Kafka's `metadata.version`.
+///
+/// A message or record that a version adds may be used only once [`super::Image::protocol_version`] has reached that
+/// version. A new tagged field needs no new version if older nodes can safely skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProtocolVersion(pub u16);
 
 impl ProtocolVersion {
-    /// Nodes of this version send no version, and their metadata holds none.
+    /// The first version. Nodes that speak only this version send no version number, and their metadata holds none.
     pub const FIRST: Self = Self(1);
     /// From this version on, leaders need a lease, and planned changes of leader wait for a handover.
     pub const LEASES: Self = Self(2);
-    /// The highest that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
+    /// The highest version that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }
 

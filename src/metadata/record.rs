@@ -1,102 +1,54 @@
 //! The records of the metadata log. Their numbers and fields are part of the stored format.
 
-use super::{Partition, ProtocolVersion};
-use crate::config::{Address, Overrides};
+use super::{Node, Partition, ProtocolVersion};
+use crate::config::Overrides;
 use crate::protocol::ids::{NodeId, ProducerId, Uuid};
 use crate::protocol::wire::{Secret, one_of, structs};
 use crate::security::acl::Acl;
-use crate::security::listener::{Door, Protocol};
 use crate::security::quotas::{Entity, Rates};
 use crate::security::sasl::scram::{Credential, Mechanism};
 
 structs! {
+    /// Gives the cluster its id. This is the first record of every snapshot.
     Founding { cluster_id: Uuid }
-    /// A node as it last started, with the address of each of its shards.
-    Node { id: NodeId, rack: String, shards: Vec<Address> } + {
-        // Drawn at each start, and never 0. What a node did in another epoch vouches for nothing.
-        0 => epoch: u64 [0..],
-        1 => directory_id: Uuid [0..],
-        2 => cluster_address: Option<Address> [0..],
-        // It has stopped or fallen silent, so it leads nothing and is in sync with nothing.
-        3 => is_fenced: bool [0..],
-        4 => has_stopped: bool [0..],
-        // Empty if it has just one, in plaintext. The first is at the addresses in `shards`.
-        5 => listeners: Vec<NodeListener> [0..],
-        // It runs with `--fsync always`, so a crash takes nothing that it has acknowledged.
-        10 => syncs_always: bool [0..],
-        11 => run: Run [0..],
-        // It gets no lease until its shards have applied this entry, since it may lead less than before.
-        20 => lease_from_index: u64 [0..],
-        // It gets no lease at all, since that entry. It is fenced once its last lease has run out.
-        21 => is_lease_revoked: bool [0..],
-    }
-    /// Counts the starts of a data directory that were registered. Starts that were not share the next one's values.
-    #[derive(Copy, Eq)]
-    Run { number: u64, token: u64 }
-    NodeListener { name: String, protocol: u8, shards: Vec<Address> }
+    /// Unregisters a node.
     NodeRemoval { id: NodeId }
-    /// The node that has become the controller.
+    /// Names the node that has become the active controller.
     Succession { controller: NodeId }
+    /// Creates a topic without partitions. A [`PartitionChange`] follows for each partition.
     TopicCreation { id: Uuid, name: String, settings: Vec<Override> }
+    /// One setting that was given a value for a topic or a broker.
     Override { name: String, value: String }
     TopicDeletion { id: Uuid }
-    /// Replaces all of a topic's own values.
+    /// Replaces all the settings that were set for a topic.
     TopicOverrides { id: Uuid, settings: Vec<Override> }
-    /// Replaces all the broker settings altered for a node, or with none for the cluster.
+    /// Replaces all the broker settings that were altered for a node, or for the whole cluster if `node` is `None`.
     BrokerOverrides { node: Option<NodeId>, settings: Vec<Override> }
-    /// Replaces a partition, or adds the one after a topic's last.
+    /// Replaces the state of a partition. If `index` is the topic's partition count, the record adds a partition.
     PartitionChange { topic_id: Uuid, index: u32, partition: Partition }
-    /// Every id below this one has been handed out.
+    /// Records that every producer id below `next` has been reserved by some shard.
     ProducerIdReservation { next: ProducerId }
     AclCreation { acl: Acl }
     AclDeletion { acl: Acl }
-    /// Replaces what a user logs in with by one mechanism, or with none removes it.
+    /// Replaces a user's SCRAM credential for one mechanism, or removes it if `credential` is `None`.
     CredentialChange { user: String, mechanism: Mechanism, credential: Option<Credential> }
     /// Replaces all the quotas of an entity.
     QuotaChange { entity: Entity, rates: Rates }
-    /// The secret behind the salts that are shown for users who do not exist. It is new in version 2.
+    /// Sets the secret from which the SCRAM salts of users who do not exist are derived. The record is new in version 2.
     DecoyKey { key: Secret }
-    /// Every node speaks this version, and from here on every node must. It is new in version 2.
+    /// Raises the cluster's protocol version, which every node must speak from here on. The record is new in version 2.
     ProtocolUpgrade { version: ProtocolVersion }
 }
 
 impl Override {
+    /// Converts settings to the form that a record holds.
     pub fn list(overrides: &Overrides) -> Vec<Self> {
         overrides.iter().map(|(name, value)| Self { name: name.clone(), value: value.clone() }).collect()
     }
 
+    /// Converts a record's settings to the form that the image holds.
     pub(super) fn map(list: &[Self]) -> Overrides {
-        list.iter().map(|set| (set.name.clone(), set.value.clone())).collect()
-    }
-}
-
-impl Run {
-    /// Whether a directory that starts this run has missed `known`, which makes it an old copy. Number 0 is a node of a
-    /// release that does not count its runs.
-    pub fn has_missed(self, known: Self) -> bool {
-        self.number > 0 && (known.number > self.number || known.number == self.number && known != self)
-    }
-}
-
-impl Node {
-    /// Where a client that came by `door` of some node reaches this one's shards. Names matter only between
-    /// nodes that both have several listeners.
-    pub fn addresses_for(&self, door: &Door) -> Option<&[Address]> {
-        if self.listeners.is_empty() {
-            return (door.protocol == Protocol::Plaintext).then_some(&self.shards);
-        }
-        let mut alike = self.listeners.iter().filter(|listener| listener.protocol == door.protocol as u8);
-        let named = alike.clone().find(|listener| listener.name == door.name);
-        Some(&named.or_else(|| alike.next().filter(|_| door.is_only || self.listeners.len() == 1))?.shards)
-    }
-
-    /// Whether the node may have a lease while its shards act on the metadata up to the entry `index`.
-    pub fn may_have_lease(&self, index: u64) -> bool {
-        !self.is_lease_revoked && index >= self.lease_from_index
-    }
-
-    pub fn raft_id(&self) -> u64 {
-        self.id.raft_id(self.directory_id)
+        list.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
     }
 }
 

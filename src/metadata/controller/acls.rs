@@ -8,9 +8,11 @@ use crate::protocol::wire::{
 };
 use crate::security::acl::{Acl, Acls, Filter, MAX_ACLS};
 
-/// The most ACLs that one request creates or deletes, as in Kafka. It bounds an entry of the metadata log.
+/// The most ACLs that one request may create or delete, as in Kafka. The limit bounds the size of an entry of the
+/// metadata log.
 const MAX_CHANGES: usize = 10_000;
-/// The most ACLs that the filters of one request look at, which bounds the controller's time.
+/// The most ACLs that the filters of one request may examine. The limit bounds how long the request occupies the
+/// controller.
 const MAX_EXAMINED: usize = 20 * MAX_ACLS;
 
 impl Operation for CreateAclsRequest {
@@ -33,6 +35,7 @@ impl Operation for CreateAclsRequest {
     }
 }
 
+/// Adds one ACL, unless it exists already.
 fn create(acl: NewAcl, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
     let acl = Acl::from_wire(acl)?;
     acl.check()?;
@@ -51,9 +54,10 @@ impl Operation for DeleteAclsRequest {
     type Reply = DeleteAclsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> DeleteAclsResponse {
-        // Every filter sees the ACLs as the request found them, so two may report the same one.
+        // Every filter is matched against the ACLs as they were before the request. So two filters may report the same
+        // ACL.
         let before = proposal.draft.acls.clone();
-        let mut search = Search { acls: &before, examined: 0, found: 0 };
+        let mut search = AclSearch { acls: &before, examined: 0, matched: 0 };
         let filter_results = self.filters.iter().map(|filter| match search.select(filter) {
             Ok(acls) => {
                 let matching_acls = acls.into_iter().map(|acl| delete(acl, proposal)).collect();
@@ -69,14 +73,15 @@ impl Operation for DeleteAclsRequest {
     }
 }
 
-/// What the filters of one request have cost so far.
-struct Search<'a> {
+/// Matches the filters of one request, and enforces the limits on their total work and their total matches.
+struct AclSearch<'a> {
     acls: &'a Acls,
     examined: usize,
-    found: usize,
+    matched: usize,
 }
 
-impl<'a> Search<'a> {
+impl<'a> AclSearch<'a> {
+    /// Returns the ACLs that `filter` matches.
     fn select(&mut self, filter: &AclFilter) -> Result<Vec<&'a Acl>, ApiError> {
         let filter = Filter::new(filter)?;
         if self.examined >= MAX_EXAMINED {
@@ -86,15 +91,16 @@ impl<'a> Search<'a> {
         }
         let candidates = filter.candidates(self.acls).inspect(|_| self.examined += 1);
         let selected: Vec<_> = candidates.filter(|acl| filter.passes(acl)).collect();
-        if self.found + selected.len() > MAX_CHANGES {
+        if self.matched + selected.len() > MAX_CHANGES {
             let reason = format!("a request deletes at most {MAX_CHANGES} ACLs; narrow the filter");
             return Err(ErrorCode::INVALID_REQUEST.because(reason));
         }
-        self.found += selected.len();
+        self.matched += selected.len();
         Ok(selected)
     }
 }
 
+/// Deletes one ACL, unless an earlier filter has, and returns its entry for the reply.
 fn delete(acl: &Acl, proposal: &mut Proposal<'_>) -> DeletedAcl {
     if proposal.draft.acls.contains(acl) {
         proposal.add(AclDeletion { acl: acl.clone() });

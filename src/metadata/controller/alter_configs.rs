@@ -1,4 +1,4 @@
-//! Decides AlterConfigs, which replaces all of a resource's values, and IncrementalAlterConfigs.
+//! Decides AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which changes some.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ impl Operation for AlterConfigsRequest {
                 .map(|config| ConfigChange { name: config.name, config_operation: SET, value: config.value })
                 .collect(),
         });
-        alter_all(&resources.collect::<Vec<_>>(), false, self.validate_only, proposal)
+        alter_all(&resources.collect::<Vec<_>>(), UnnamedSettings::Reset, self.validate_only, proposal)
     }
 }
 
@@ -35,34 +35,54 @@ impl Operation for IncrementalAlterConfigsRequest {
     type Reply = AlterConfigsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterConfigsResponse {
-        alter_all(&self.resources, true, self.validate_only, proposal)
+        alter_all(&self.resources, UnnamedSettings::Keep, self.validate_only, proposal)
+    }
+}
+
+/// Says what happens to the settings of a resource that the request does not name.
+#[derive(Clone, Copy)]
+enum UnnamedSettings {
+    /// They return to their defaults, as in AlterConfigs.
+    Reset,
+    /// They stay as they are, as in IncrementalAlterConfigs.
+    Keep,
+}
+
+impl UnnamedSettings {
+    /// Returns the settings to which the request's changes are applied.
+    fn starting_point(self, current: &Overrides) -> Overrides {
+        match self {
+            Self::Reset => Overrides::new(),
+            Self::Keep => current.clone(),
+        }
     }
 }
 
 fn alter_all(
     resources: &[ResourceToChange],
-    keeps_others: bool,
+    unnamed: UnnamedSettings,
     validate_only: bool,
     proposal: &mut Proposal<'_>,
 ) -> AlterConfigsResponse {
-    let twice = repeated(resources.iter().map(|resource| (resource.resource_type, &resource.resource_name)));
+    let duplicates =
+        repeated(resources.iter().map(|resource| (resource.resource_type, &resource.resource_name)));
     let mut answered = BTreeSet::new();
     let mut responses = Vec::new();
     for resource in resources {
         let key = (resource.resource_type, &resource.resource_name);
         if answered.insert(key) {
-            let error = match twice.contains(&key) {
+            let error = match duplicates.contains(&key) {
                 true => {
                     Some(ErrorCode::INVALID_REQUEST.because("the request names this resource more than once"))
                 }
-                false => alter(resource, keeps_others, proposal).err(),
+                false => alter(resource, unnamed, proposal).err(),
             };
             let (error_code, error_message) = ApiError::parts(error);
             responses.push(AlteredResource {
                 error_code,
                 error_message,
-                resource_type: key.0,
-                resource_name: key.1.clone(),
+                resource_type: resource.resource_type,
+                resource_name: resource.resource_name.clone(),
             });
         }
     }
@@ -74,56 +94,69 @@ fn alter_all(
 
 fn alter(
     resource: &ResourceToChange,
-    keeps_others: bool,
+    unnamed: UnnamedSettings,
+    proposal: &mut Proposal<'_>,
+) -> Result<(), ApiError> {
+    match resource.resource_type {
+        resource_type::TOPIC => alter_topic(resource, unnamed, proposal),
+        resource_type::BROKER => alter_broker(resource, unnamed, proposal),
+        other => {
+            Err(ErrorCode::INVALID_REQUEST
+                .because(format!("resources of type {other} have no settings here")))
+        }
+    }
+}
+
+fn alter_topic(
+    resource: &ResourceToChange,
+    unnamed: UnnamedSettings,
+    proposal: &mut Proposal<'_>,
+) -> Result<(), ApiError> {
+    let name = resource.resource_name.as_str();
+    let layers = proposal.layers();
+    let defaults = layers.describe_topic(&Overrides::new());
+    // The changes are checked before the topic is, because Kafka reports an invalid change ahead of a missing topic.
+    let topic = proposal.draft.topics.get(name);
+    let before = topic.map(|topic| unnamed.starting_point(&topic.overrides)).unwrap_or_default();
+    let overrides = apply_changes(before, &resource.configs, &defaults, check_topic_override)?;
+    if name.is_empty() {
+        return Err(ErrorCode::INVALID_REQUEST.because("the defaults for topics are broker settings"));
+    }
+    check_topic_name(name)?;
+    let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
+    let topic = topic.ok_or_else(unknown)?;
+    TopicSettings::new(&layers.settings(), &overrides).check()?;
+    internal_topics::check_overrides(topic, &overrides)?;
+    proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });
+    // The partitions are reconciled, since `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
+    proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
+    Ok(())
+}
+
+/// Alters the settings of the whole node of which the named broker is a shard. An empty name stands for the cluster.
+fn alter_broker(
+    resource: &ResourceToChange,
+    unnamed: UnnamedSettings,
     proposal: &mut Proposal<'_>,
 ) -> Result<(), ApiError> {
     let name = resource.resource_name.as_str();
     let image = &proposal.draft;
-    let layers = proposal.layers();
-    let kept = |overrides: &Overrides| if keeps_others { overrides.clone() } else { Overrides::new() };
-    let defaults = layers.describe_topic(&Overrides::new());
-    match resource.resource_type {
-        resource_type::TOPIC => {
-            // As in Kafka, a fault in the changes is named before a missing topic.
-            let topic = image.topics.get(name);
-            let before = topic.map(|topic| kept(&topic.overrides)).unwrap_or_default();
-            let overrides = change(before, &resource.configs, &defaults, check_topic_override)?;
-            if name.is_empty() {
-                return Err(ErrorCode::INVALID_REQUEST.because("the defaults for topics are broker settings"));
-            }
-            check_topic_name(name)?;
-            let unknown =
-                || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
-            let topic = topic.ok_or_else(unknown)?;
-            TopicSettings::new(&layers.settings(), &overrides).check()?;
-            internal_topics::check_overrides(topic, &overrides)?;
-            proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });
-            proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
-        }
-        resource_type::BROKER => {
-            let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.has_broker(broker));
-            let node = broker.and_then(BrokerId::split).map(|(node, _)| node);
-            if node.is_none() && !name.is_empty() {
-                return Err(ErrorCode::INVALID_REQUEST.because(format!("there is no broker '{name}'")));
-            }
-            let overrides = change(
-                kept(image.broker_overrides(node)),
-                &resource.configs,
-                &defaults,
-                check_broker_override,
-            )?;
-            proposal.add(BrokerOverrides { node, settings: Override::list(&overrides) });
-            proposal.change_all(|partition| partition.replicas.len() > 1, |_, _| {});
-        }
-        other => {
-            return Err(ErrorCode::INVALID_REQUEST
-                .because(format!("resources of type {other} have no settings here")));
-        }
+    let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.has_broker(broker));
+    let node = broker.and_then(BrokerId::split).map(|(node, _)| node);
+    if node.is_none() && !name.is_empty() {
+        return Err(ErrorCode::INVALID_REQUEST.because(format!("there is no broker '{name}'")));
     }
+    let defaults = proposal.layers().describe_topic(&Overrides::new());
+    let before = unnamed.starting_point(image.broker_overrides(node));
+    let overrides = apply_changes(before, &resource.configs, &defaults, check_broker_override)?;
+    proposal.add(BrokerOverrides { node, settings: Override::list(&overrides) });
+    // The defaults of `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
+    proposal.reconcile_affected_topics(|partition| partition.replicas.len() > 1);
     Ok(())
 }
 
-fn change(
+/// Returns `overrides` with `changes` applied. `check` validates a setting's new value, and returns the form to store.
+fn apply_changes(
     mut overrides: Overrides,
     changes: &[ConfigChange],
     defaults: &[Described],
@@ -142,16 +175,15 @@ fn change(
         let value = match *config_operation {
             SET => value.to_owned(),
             APPEND | SUBTRACT => {
-                let is_named = |list: &&Described| list.name == name || list.sources[0].1 == name;
-                let Some(list) = defaults.iter().filter(|setting| setting.kind == Kind::List).find(is_named)
-                else {
-                    return Err(ErrorCode::INVALID_CONFIG.because(format!("{name} is not a list")));
-                };
+                let default = default_of_list(name, defaults)?;
                 let given: BTreeSet<_> = items(value).collect();
-                let others = items(overrides.get(name).unwrap_or(&list.sources[0].2))
-                    .filter(|item| !given.contains(item));
-                let added = items(value).filter(|_| *config_operation == APPEND);
-                others.chain(added).collect::<Vec<_>>().join(",")
+                let mut list: Vec<_> = items(overrides.get(name).unwrap_or(default))
+                    .filter(|item| !given.contains(item))
+                    .collect();
+                if *config_operation == APPEND {
+                    list.extend(items(value));
+                }
+                list.join(",")
             }
             other => return Err(refuse(format!("{other} is not an operation on a setting"))),
         };
@@ -160,10 +192,21 @@ fn change(
     Ok(overrides)
 }
 
+/// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker setting.
+fn default_of_list<'a>(name: &str, defaults: &'a [Described]) -> Result<&'a String, ApiError> {
+    for setting in defaults.iter().filter(|setting| setting.kind == Kind::List) {
+        let (_, broker_setting_name, default) = &setting.sources[0];
+        if setting.name == name || *broker_setting_name == name {
+            return Ok(default);
+        }
+    }
+    Err(ErrorCode::INVALID_CONFIG.because(format!("{name} is not a list")))
+}
+
 impl From<SettingError> for ApiError {
     fn from(error: SettingError) -> Self {
         let is_fixed = matches!(error, SettingError::Fixed(_));
-        (if is_fixed { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG })
-            .because(error.to_string())
+        let code = if is_fixed { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
+        code.because(error.to_string())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::internal_topics::check_not_internal;
-use super::placement::chosen_for_new;
+use super::placement::check_new_assignments;
 use super::{Operation, Placement, Proposal};
 use crate::protocol::wire::{
     ApiError, CreatePartitionsRequest, CreatePartitionsResponse, ErrorCode, GrownTopic, TopicToGrow,
@@ -15,10 +15,10 @@ impl Operation for CreatePartitionsRequest {
 
     fn decide(self, proposal: &mut Proposal<'_>) -> CreatePartitionsResponse {
         let mut placement = Placement::new(proposal);
-        let twice = repeated(self.topics.iter().map(|topic| &topic.name));
+        let duplicates = repeated(self.topics.iter().map(|topic| &topic.name));
         let mut answered = BTreeSet::new();
         let results = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
-            let error = if twice.contains(&topic.name) {
+            let error = if duplicates.contains(&topic.name) {
                 Some(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
             } else {
                 grow(topic, proposal, &mut placement).err()
@@ -34,6 +34,7 @@ impl Operation for CreatePartitionsRequest {
     }
 }
 
+/// Grows one topic to the requested number of partitions, with the replication factor of its first partition.
 fn grow(
     request: &TopicToGrow,
     proposal: &mut Proposal<'_>,
@@ -53,18 +54,19 @@ fn grow(
             format!("the topic already has {existing} partition(s), so {} would add none", request.count);
         return Err(ErrorCode::INVALID_PARTITIONS.because(reason));
     }
-    let chosen = match &request.assignments {
+    let requested_assignments = match &request.assignments {
         Some(assigned) if assigned.len() != count => {
             let reason = format!("{count} new partition(s) need as many assignments, not {}", assigned.len());
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
         Some(assigned) => {
-            Some(chosen_for_new(&proposal.draft, assigned.iter().map(|new| &new.broker_ids), factor)?)
+            Some(check_new_assignments(&proposal.draft, assigned.iter().map(|new| &new.broker_ids), factor)?)
         }
         None => None,
     };
-    placement.admit(proposal, existing, count)?;
-    let homes = chosen.unwrap_or_else(|| placement.spread(&topic.partitions, count, factor));
-    proposal.add_partitions(&topic, homes);
+    placement.reserve_partitions(proposal, existing, count)?;
+    let assignments =
+        requested_assignments.unwrap_or_else(|| placement.place_partitions(&topic.partitions, count, factor));
+    proposal.add_partitions(&topic, assignments);
     Ok(())
 }

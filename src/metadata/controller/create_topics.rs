@@ -16,16 +16,16 @@ impl Operation for CreateTopicsRequest {
     type Reply = CreateTopicsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> CreateTopicsResponse {
-        let mut creator = Creator {
+        let mut creator = TopicCreator {
             placement: Placement::new(proposal),
-            taken: proposal.draft.topics.keys().filter_map(|name| collision_key(name)).collect(),
-            wanted_copies: 0,
+            collision_keys: proposal.draft.topics.keys().filter_map(|name| collision_key(name)).collect(),
+            topics_with_capped_factor: 0,
             proposal,
         };
-        let twice = repeated(self.topics.iter().map(|topic| &topic.name));
+        let duplicates = repeated(self.topics.iter().map(|topic| &topic.name));
         let mut answered = BTreeSet::new();
         let topics = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
-            let created = if twice.contains(&topic.name) {
+            let created = if duplicates.contains(&topic.name) {
                 Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
             } else {
                 creator.create(topic)
@@ -40,7 +40,7 @@ impl Operation for CreateTopicsRequest {
         let topics = topics.collect();
         if self.validate_only {
             proposal.records.clear();
-        } else if let count @ 1.. = creator.wanted_copies {
+        } else if let count @ 1.. = creator.topics_with_capped_factor {
             tracing::warn!(
                 "{count} new topic(s) asked for a replication factor above 1, but one node keeps one copy"
             );
@@ -49,16 +49,17 @@ impl Operation for CreateTopicsRequest {
     }
 }
 
-struct Creator<'a, 'b> {
+/// Creates the topics of one request.
+struct TopicCreator<'a, 'b> {
     proposal: &'a mut Proposal<'b>,
     placement: Placement,
-    /// The collision key of each topic that has one.
-    taken: BTreeSet<String>,
-    /// How many topics asked for more than one copy.
-    wanted_copies: usize,
+    /// The [`collision_key`] of each topic that has one, including the topics that this request has created.
+    collision_keys: BTreeSet<String>,
+    /// The number of topics that asked for more replicas than there are nodes, which only a standalone node accepts.
+    topics_with_capped_factor: usize,
 }
 
-impl Creator<'_, '_> {
+impl TopicCreator<'_, '_> {
     fn create(&mut self, topic: &NewTopic) -> Result<CreatedTopic, ApiError> {
         let name = &topic.name;
         check_topic_name(name)?;
@@ -67,18 +68,22 @@ impl Creator<'_, '_> {
             return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("Topic '{name}' already exists.")));
         }
         let key = collision_key(name);
-        if key.as_ref().is_some_and(|key| self.taken.contains(key)) {
+        if key.as_ref().is_some_and(|key| self.collision_keys.contains(key)) {
             let reason = format!("'{name}' collides with a topic whose name differs only in '.' and '_'");
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(reason));
         }
-        let overrides = overrides(topic)?;
+        let overrides = checked_overrides(topic)?;
         TopicSettings::new(&self.proposal.layers().settings(), &overrides).check()?;
-        let homes = if topic.assignments.is_empty() { self.place(topic)? } else { self.follow(topic)? };
+        let assignments = if topic.assignments.is_empty() {
+            self.assign_automatically(topic)?
+        } else {
+            self.assign_as_requested(topic)?
+        };
 
-        let num_partitions = homes.len() as i32;
-        let replication_factor = homes[0].len() as i16;
-        self.taken.extend(key);
-        let id = self.proposal.add_topic(name, &overrides, homes);
+        let num_partitions = assignments.len() as i32;
+        let replication_factor = assignments[0].len() as i16;
+        self.collision_keys.extend(key);
+        let id = self.proposal.add_topic(name, &overrides, assignments);
         let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {
             let (source, _, value) = described.sources.swap_remove(0);
             let name = described.name.to_owned();
@@ -94,21 +99,23 @@ impl Creator<'_, '_> {
         })
     }
 
-    fn place(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
+    /// Chooses the replicas of a topic that is given by its partition count and its replication factor.
+    fn assign_automatically(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
         let settings = self.proposal.settings;
-        // Some tools ask for min(3, brokers), and would not start on a standalone node with several shards.
-        let (most, unit) = match self.proposal.config.is_standalone() {
-            true => (self.proposal.draft.replicas().count(), "broker"),
-            false => (self.placement.node_count(), "node"),
-        };
+        // A standalone node accepts a factor up to its number of shards, and keeps one copy. Some tools ask for a
+        // factor of min(3, brokers), and each shard counts as a broker, so those tools would otherwise fail to start.
+        let is_standalone = self.proposal.config.is_standalone();
+        let max_factor =
+            if is_standalone { self.proposal.draft.replicas().count() } else { self.placement.node_count() };
+        let unit = if is_standalone { "broker" } else { "node" };
         let factor = if topic.replication_factor == -1 {
             settings.default_replication_factor
         } else {
             topic.replication_factor
         };
-        if factor < 1 || factor as usize > most {
+        if factor < 1 || factor as usize > max_factor {
             let reason =
-                format!("the replication factor must be from 1 to the {most} {unit}(s), not {factor}");
+                format!("the replication factor must be from 1 to the {max_factor} {unit}(s), not {factor}");
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
         }
         let count = if topic.num_partitions == -1 { settings.num_partitions } else { topic.num_partitions };
@@ -116,12 +123,13 @@ impl Creator<'_, '_> {
             return Err(ErrorCode::INVALID_PARTITIONS
                 .because(format!("a topic needs at least 1 partition, not {count}")));
         }
-        self.placement.admit(self.proposal, 0, count as usize)?;
-        self.wanted_copies += usize::from(factor as usize > self.placement.node_count());
-        Ok(self.placement.spread(&[], count as usize, factor as usize))
+        self.placement.reserve_partitions(self.proposal, 0, count as usize)?;
+        self.topics_with_capped_factor += usize::from(factor as usize > self.placement.node_count());
+        Ok(self.placement.place_partitions(&[], count as usize, factor as usize))
     }
 
-    fn follow(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
+    /// Checks and returns the replicas of a topic that is given by a manual assignment.
+    fn assign_as_requested(&mut self, topic: &NewTopic) -> Result<Vec<Vec<Replica>>, ApiError> {
         if topic.num_partitions != -1 || topic.replication_factor != -1 {
             let reason = "with an assignment, the partition count and the replication factor must be -1";
             return Err(ErrorCode::INVALID_REQUEST.because(reason));
@@ -136,13 +144,15 @@ impl Creator<'_, '_> {
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
         let factor = topic.assignments[0].broker_ids.len();
-        let homes = placement::chosen_for_new(&self.proposal.draft, by_index.into_values(), factor)?;
-        self.placement.admit(self.proposal, 0, homes.len())?;
-        Ok(homes)
+        let assignments =
+            placement::check_new_assignments(&self.proposal.draft, by_index.into_values(), factor)?;
+        self.placement.reserve_partitions(self.proposal, 0, assignments.len())?;
+        Ok(assignments)
     }
 }
 
-fn overrides(topic: &NewTopic) -> Result<Overrides, ApiError> {
+/// Checks and returns the settings that the request gives for a topic.
+fn checked_overrides(topic: &NewTopic) -> Result<Overrides, ApiError> {
     let refuse = |reason: String| ErrorCode::INVALID_CONFIG.because(reason);
     let checked = topic.configs.iter().map(|config| {
         let value = config.value.as_ref().ok_or_else(|| refuse(format!("{} has no value", config.name)))?;

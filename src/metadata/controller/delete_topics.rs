@@ -13,11 +13,11 @@ impl Operation for DeleteTopicsRequest {
     type Reply = DeleteTopicsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> DeleteTopicsResponse {
-        let wanted = self.topics.iter().map(|topic| (topic.name.as_deref(), topic.topic_id));
-        let twice = repeated(wanted.clone());
+        let requested = self.topics.iter().map(|topic| (topic.name.as_deref(), topic.topic_id));
+        let duplicates = repeated(requested.clone());
         let mut answered = BTreeSet::new();
-        let responses = wanted.filter(|wanted| answered.insert(*wanted)).map(|(name, id)| {
-            let deleted = if twice.contains(&(name, id)) {
+        let responses = requested.filter(|requested| answered.insert(*requested)).map(|(name, id)| {
+            let deleted = if duplicates.contains(&(name, id)) {
                 Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
             } else {
                 delete(name, id, proposal)
@@ -33,6 +33,7 @@ impl Operation for DeleteTopicsRequest {
     }
 }
 
+/// Deletes one topic, which the request must identify by either its name or its id.
 fn delete(name: Option<&str>, id: Uuid, proposal: &mut Proposal<'_>) -> Result<DeletedTopic, ApiError> {
     if !proposal.settings.delete_topics {
         return Err(ErrorCode::TOPIC_DELETION_DISABLED.because("delete.topic.enable is false"));

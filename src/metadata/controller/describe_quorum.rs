@@ -1,4 +1,4 @@
-//! Answers DescribeQuorum, which only the Raft leader can.
+//! Answers DescribeQuorum. This is a controller operation because only the Raft leader knows each member's progress.
 
 use super::{Operation, Proposal};
 use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
@@ -7,18 +7,24 @@ use crate::protocol::wire::{
     METADATA_TOPIC, QuorumListener, QuorumNode, QuorumPartition, QuorumReplica, QuorumTopic,
 };
 
+/// The Raft leader's view of the metadata quorum.
 #[derive(Default)]
 pub struct QuorumStatus {
     pub term: u64,
+    /// The index of the last committed entry.
     pub committed: u64,
     pub members: Vec<QuorumMember>,
 }
 
+/// A voter or a learner of the metadata quorum. Kafka calls a learner an observer.
 pub struct QuorumMember {
     pub raft_id: u64,
     pub is_voter: bool,
-    /// The last entry that it is known to have, and when it was last heard from.
+    /// The index of the last entry that the member is known to have.
+    #[deprecated = "matched_index"]
     pub matched: u64,
+    /// The wall-clock time of the member's last heartbeat.
+    #[deprecated = "last_heartbeat_ms"]
     pub heard_ms: i64,
 }
 
@@ -26,69 +32,83 @@ impl Operation for DescribeQuorumRequest {
     type Reply = DescribeQuorumResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> DescribeQuorumResponse {
-        let names_the_log = matches!(&self.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
-            && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
-        if !names_the_log {
-            let mut error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
-            let error_code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-            let topics = self.topics.into_iter().map(|QuorumTopic { topic_name, partitions }| {
-                let refuse = |QuorumPartition { partition_index }| DescribedQuorum {
-                    partition_index,
-                    error_code,
-                    // A reason for each would let a small request ask for a huge reply.
-                    error_message: error_message.take(),
-                    ..Default::default()
-                };
-                DescribedQuorumTopic { topic_name, partitions: partitions.into_iter().map(refuse).collect() }
-            });
-            return DescribeQuorumResponse { topics: topics.collect(), ..Default::default() };
+        if !names_only_metadata_partition(&self.topics) {
+            return refuse_all(self.topics);
         }
         let status = &proposal.quorum;
-        let nodes = &proposal.draft.nodes;
-        let broker = |node| BrokerId::of(node, ShardId(0));
-        let replicas = |are_voters| {
-            let members =
-                status.members.iter().filter(|member| member.is_voter == are_voters).map(|member| {
-                    let node = NodeId::of_raft_id(member.raft_id);
-                    let registered = nodes.get(&node).filter(|node| node.raft_id() == member.raft_id);
-                    QuorumReplica {
-                        replica_id: broker(node),
-                        replica_directory_id: registered.map_or(Uuid::NONE, |node| node.directory_id),
-                        log_end_offset: Offset(member.matched as i64),
-                        last_fetch_timestamp: member.heard_ms,
-                        last_caught_up_timestamp: if member.matched >= status.committed {
-                            member.heard_ms
-                        } else {
-                            -1
-                        },
-                    }
-                });
-            members.collect()
+        let describe_members = |are_voters| {
+            let members = status.members.iter().filter(|member| member.is_voter == are_voters);
+            members.map(|member| describe_member(member, proposal)).collect()
         };
         let quorum = DescribedQuorum {
-            leader_id: broker(proposal.config.node_id),
+            leader_id: first_broker(proposal.config.node_id),
             leader_epoch: status.term as i32,
             high_watermark: Offset(status.committed as i64),
-            current_voters: replicas(true),
-            observers: replicas(false),
+            current_voters: describe_members(true),
+            observers: describe_members(false),
             ..Default::default()
         };
-        // The voters, and the peers that are to become voters.
-        let mut addresses = proposal.config.peers.clone();
-        addresses.retain(|node, _| !proposal.draft.was_unregistered(*node));
-        for node in nodes.values() {
-            let votes = status.members.iter().any(|it| it.is_voter && it.raft_id == node.raft_id());
-            if votes || addresses.contains_key(&node.id) {
-                addresses.extend(node.cluster_address.clone().map(|address| (node.id, address)));
-            }
-        }
-        let listed = addresses.into_iter().map(|(node, address)| {
-            let listener =
-                QuorumListener { name: "CLUSTER".to_owned(), host: address.host, port: address.port };
-            QuorumNode { node_id: broker(node), listeners: vec![listener] }
-        });
         let topics =
             vec![DescribedQuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions: vec![quorum] }];
-        DescribeQuorumResponse { topics, nodes: listed.collect(), ..Default::default() }
+        DescribeQuorumResponse { topics, nodes: voter_addresses(proposal), ..Default::default() }
     }
+}
+
+/// Returns the broker id of a node's shard 0, which stands for the node in the reply.
+fn first_broker(node: NodeId) -> BrokerId {
+    BrokerId::of(node, ShardId(0))
+}
+
+fn names_only_metadata_partition(topics: &[QuorumTopic]) -> bool {
+    let [topic] = topics else { return false };
+    topic.topic_name == METADATA_TOPIC
+        && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0)
+}
+
+/// Answers every requested partition with an error. Only the first gets the message, because a message for each would let
+/// a small request cause a huge reply.
+fn refuse_all(topics: Vec<QuorumTopic>) -> DescribeQuorumResponse {
+    let mut error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
+    let topics = topics.into_iter().map(|QuorumTopic { topic_name, partitions }| {
+        let refuse = |QuorumPartition { partition_index }| DescribedQuorum {
+            partition_index,
+            error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            error_message: error_message.take(),
+            ..Default::default()
+        };
+        DescribedQuorumTopic { topic_name, partitions: partitions.into_iter().map(refuse).collect() }
+    });
+    DescribeQuorumResponse { topics: topics.collect(), ..Default::default() }
+}
+
+fn describe_member(member: &QuorumMember, proposal: &Proposal<'_>) -> QuorumReplica {
+    let node = NodeId::of_raft_id(member.raft_id);
+    let registered = proposal.draft.nodes.get(&node).filter(|node| node.raft_id() == member.raft_id);
+    let is_caught_up = member.matched >= proposal.quorum.committed;
+    QuorumReplica {
+        replica_id: first_broker(node),
+        replica_directory_id: registered.map_or(Uuid::NONE, |node| node.directory_id),
+        log_end_offset: Offset(member.matched as i64),
+        last_fetch_timestamp: member.heard_ms,
+        last_caught_up_timestamp: if is_caught_up { member.heard_ms } else { -1 },
+    }
+}
+
+/// Returns the cluster addresses of the voters, and of the nodes in `--peers` that have yet to become voters. The address
+/// that a node has registered takes precedence over the one in `--peers`.
+fn voter_addresses(proposal: &Proposal<'_>) -> Vec<QuorumNode> {
+    let mut addresses = proposal.config.peers.clone();
+    addresses.retain(|node, _| !proposal.draft.was_unregistered(*node));
+    for node in proposal.draft.nodes.values() {
+        let is_voter =
+            proposal.quorum.members.iter().any(|member| member.is_voter && member.raft_id == node.raft_id());
+        if is_voter || addresses.contains_key(&node.id) {
+            addresses.extend(node.cluster_address.clone().map(|address| (node.id, address)));
+        }
+    }
+    let nodes = addresses.into_iter().map(|(node, address)| {
+        let listener = QuorumListener { name: "CLUSTER".to_owned(), host: address.host, port: address.port };
+        QuorumNode { node_id: first_broker(node), listeners: vec![listener] }
+    });
+    nodes.collect()
 }

@@ -1,21 +1,27 @@
-//! An operation as bytes, which is how it travels to the controller from any shard of any node.
+//! Encodes operations, so that any shard of any node can forward them to the active controller.
 
 use super::*;
 use crate::protocol::wire::*;
 
 structs! {
+    /// An encoded operation. `kind` is the operation's number in the table at the end of this file.
     Envelope { kind: u8, body: Bytes }
 }
 
-/// An operation's number and the version of its fields, both of which nodes of other releases rely on.
+/// An operation that can be sent to the controller. Nodes of other releases rely on its number and its version.
+#[deprecated = "WireOperation"]
 pub trait Posted: Operation {
+    /// The number that identifies the operation in an [`Envelope`].
     const KIND: u8;
+    /// The version in which the operation and its reply are encoded. For a Kafka request, this is a version of its API.
     const VERSION: i16;
 
+    /// Encodes the operation.
     fn envelope(&self) -> Envelope {
         Envelope { kind: Self::KIND, body: encode(self, Self::VERSION) }
     }
 
+    /// Decodes the controller's reply to an operation of this type.
     fn read_reply(bytes: &Bytes) -> Result<Self::Reply, DecodeError> {
         Reader::new(&bytes.0, Self::VERSION, true).bulk().value()
     }
@@ -27,10 +33,12 @@ fn encode(value: &impl Wire, version: i16) -> Bytes {
     Bytes(bytes)
 }
 
-/// An operation may hold as much as a client's request. Only a shard's report is about all its partitions.
+/// Decodes an operation, which may hold as many elements as a client's request. Only [`ReportReplicas`] may hold more,
+/// because a shard may report on all of its partitions at once.
 fn decode<O: Posted>(bytes: &Bytes) -> Result<O, DecodeError> {
-    let from = Reader::new(&bytes.0, O::VERSION, true);
-    if O::KIND == ReportReplicas::KIND { from.bulk() } else { from }.value()
+    let reader = Reader::new(&bytes.0, O::VERSION, true);
+    let mut reader = if O::KIND == ReportReplicas::KIND { reader.bulk() } else { reader };
+    reader.value()
 }
 
 macro_rules! operations {
@@ -41,7 +49,7 @@ macro_rules! operations {
         })*
 
         impl Envelope {
-            /// Runs the operation inside, and gives its reply.
+            /// Decodes and runs the operation, and returns its encoded reply.
             pub fn decide(&self, proposal: &mut Proposal<'_>) -> Result<Bytes, DecodeError> {
                 match self.kind {
                     $($kind => Ok(encode(&decode::<$operation>(&self.body)?.decide(proposal), $version)),)*

@@ -1,4 +1,4 @@
-//! The topics that the broker keeps for itself: how they come to be, and what clients may not do to them.
+//! Creates and grows the internal topics, and refuses the changes by clients that would lose their contents.
 
 use std::sync::Arc;
 
@@ -15,20 +15,29 @@ structs! {
     CreateInternalTopic { name: String }
 }
 
-/// An internal topic's partitions, replication factor and segment size.
-fn shape(name: &str, settings: &Settings) -> Option<(usize, usize, u64)> {
-    match name {
-        OFFSETS_TOPIC => Some((
-            settings.offsets_partitions,
-            settings.offsets_replication_factor,
-            settings.offsets_segment_bytes,
-        )),
-        TRANSACTIONS_TOPIC => Some((
-            settings.transaction_partitions,
-            settings.transaction_replication_factor,
-            settings.transaction_segment_bytes,
-        )),
-        _ => None,
+/// The broker settings that determine how an internal topic is created.
+struct InternalTopicSettings {
+    partitions: usize,
+    replication_factor: usize,
+    segment_bytes: u64,
+}
+
+impl InternalTopicSettings {
+    /// Returns `None` if `name` is not an internal topic.
+    fn of(name: &str, settings: &Settings) -> Option<Self> {
+        match name {
+            OFFSETS_TOPIC => Some(Self {
+                partitions: settings.offsets_partitions,
+                replication_factor: settings.offsets_replication_factor,
+                segment_bytes: settings.offsets_segment_bytes,
+            }),
+            TRANSACTIONS_TOPIC => Some(Self {
+                partitions: settings.transaction_partitions,
+                replication_factor: settings.transaction_replication_factor,
+                segment_bytes: settings.transaction_segment_bytes,
+            }),
+            _ => None,
+        }
     }
 }
 
@@ -36,47 +45,52 @@ impl Operation for CreateInternalTopic {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        let missing =
-            shape(&self.name, proposal.settings).filter(|_| !proposal.draft.topics.contains_key(&*self.name));
-        let Some((partitions, factor, segment_bytes)) = missing else { return };
+        let Some(settings) = InternalTopicSettings::of(&self.name, proposal.settings) else { return };
+        if proposal.draft.topics.contains_key(&*self.name) {
+            return;
+        }
         let overrides = [
             (CLEANUP_POLICY, COMPACT),
             ("compression.type", "producer"),
-            ("segment.bytes", &segment_bytes.to_string()),
+            ("segment.bytes", &settings.segment_bytes.to_string()),
         ];
         let overrides =
             overrides.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let homes = Placement::new(proposal).spread(&[], partitions, factor);
-        proposal.add_topic(&self.name, &overrides, homes);
+        let assignments =
+            Placement::new(proposal).place_partitions(&[], settings.partitions, settings.replication_factor);
+        proposal.add_topic(&self.name, &overrides, assignments);
     }
 }
 
-/// Gives internal topics the copies that they lack, as a cluster grows.
+/// Starts reassignments that bring the internal topics up to their configured replication factor, as far as there are
+/// live nodes. A topic lacks replicas if it was created while the cluster was smaller.
 pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
     let live_nodes = proposal.draft.nodes.values().filter(|node| !node.is_fenced).count();
     for name in INTERNAL_TOPICS {
-        let factor = shape(name, proposal.settings).map_or(1, |(_, factor, _)| factor.min(live_nodes));
-        let lacks =
+        let factor = InternalTopicSettings::of(name, proposal.settings)
+            .map_or(1, |settings| settings.replication_factor.min(live_nodes));
+        let lacks_replicas =
             |topic: &Arc<Topic>| topic.partitions.iter().any(|partition| partition.target().count() < factor);
-        let Some(topic) = proposal.draft.topics.get(name).cloned().filter(lacks) else { continue };
+        let Some(topic) = proposal.draft.topics.get(name).cloned().filter(lacks_replicas) else { continue };
         let mut placement = Placement::new(proposal);
         proposal.change_topic(&topic, |partition, _| {
             let mut target: Vec<_> = partition.target().copied().collect();
-            placement.extend(&mut target, factor);
+            placement.add_followers(&mut target, factor);
             partition.reassign(target);
         });
     }
 }
 
-/// Refuses to let a client `act` on an internal topic, because what the topic holds would be lost.
-pub(super) fn check_not_internal(topic: &Topic, act: &str) -> Result<(), ApiError> {
+/// Fails if `topic` is internal. `action` says what the client wanted to do, for the error's message.
+pub(super) fn check_not_internal(topic: &Topic, action: &str) -> Result<(), ApiError> {
     if topic.is_internal() {
-        let reason = format!("{} is an internal topic, and to {act} would lose what it holds", topic.name);
+        let reason = format!("{} is an internal topic, and to {action} would lose what it holds", topic.name);
         return Err(ErrorCode::INVALID_REQUEST.because(reason));
     }
     Ok(())
 }
 
+/// Fails if the new settings would give an internal topic any `cleanup.policy` other than `compact`.
 pub(super) fn check_overrides(topic: &Topic, overrides: &Overrides) -> Result<(), ApiError> {
     match overrides.get(CLEANUP_POLICY) {
         Some(policy) if policy == COMPACT => Ok(()),

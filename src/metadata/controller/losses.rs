@@ -1,20 +1,22 @@
-//! Decides what becomes of a partition when one of its replicas is damaged or has lost records.
+//! Decides what happens to a partition when one of its replicas is damaged or has lost records.
 //!
-//! Such a replica is never believed. If no other has every committed record, the partition has no leader until the
-//! files return or somebody accepts the loss.
+//! A replica that has lost records is never elected cleanly. If no other replica has every committed record, the
+//! partition has no leader until the files are put back or the loss is accepted.
 
 use crate::metadata::{Image, LostLog, Partition, UncleanElection};
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 
-/// No log gets this far, and arithmetic on an offset below it cannot overflow.
+/// The bound on offsets that clients and nodes name. No real log gets this far, and arithmetic below it cannot
+/// overflow.
 pub(super) const MAX_RESUME_AT: Offset = Offset(1 << 62);
 
 impl Partition {
-    /// The log that `node` had in a data directory, and that reached at least `end`, has lost records or is gone.
-    pub(super) fn lose(&mut self, node: NodeId, directory_id: Uuid, end: Offset) {
+    /// Records that the log which `node` had in a data directory has lost records or is gone. The log had reached at
+    /// least `end`. The loss is remembered only if the replica was believed to have every committed record.
+    pub(super) fn record_lost_log(&mut self, node: NodeId, directory_id: Uuid, end: Offset) {
         self.damaged.retain(|other| *other != node);
         if self.is_trusted(node) || self.last_known.contains(&node) {
-            self.forget(node);
+            self.remove_from_isr_and_elr(node);
             let is_same = |lost: &&mut LostLog| (lost.node, lost.directory_id) == (node, directory_id);
             match self.lost.iter_mut().find(is_same) {
                 Some(known) => known.end = known.end.max(end),
@@ -23,11 +25,12 @@ impl Partition {
         }
     }
 
-    /// `node` has opened its log in this data directory, and found all that it held.
-    pub(super) fn find_again(&mut self, node: NodeId, directory_id: Uuid) {
-        let count = self.lost.len();
+    /// Records that `node` has opened its log in this data directory and found it complete, as when the files were put
+    /// back. If that log was listed as lost, the replica enters the last known ELR.
+    pub(super) fn record_found_log(&mut self, node: NodeId, directory_id: Uuid) {
+        let lost_before = self.lost.len();
         self.lost.retain(|lost| (lost.node, lost.directory_id) != (node, directory_id));
-        if self.lost.len() < count {
+        if self.lost.len() < lost_before {
             self.last_known.push(node);
         }
     }
@@ -37,39 +40,45 @@ impl Partition {
         self.damaged.extend(is_damaged.then_some(node));
     }
 
-    /// A damaged leader makes way for a sound replica, from which it can then be repaired.
+    /// Moves the leadership from a damaged leader to an undamaged member of the ISR, from which the old leader can then
+    /// repair its log. Also forgets the damage of nodes that are no longer replicas.
     pub(super) fn replace_damaged_leader(&mut self, image: &Image) {
         let replicas = &self.replicas;
         self.damaged.retain(|node| replicas.iter().any(|replica| replica.node == *node));
         if !self.damaged.contains(&self.leader) {
             return;
         }
-        let sound: Vec<_> =
+        let undamaged: Vec<_> =
             self.in_sync.iter().copied().filter(|node| !self.damaged.contains(node)).collect();
-        match sound.first() {
-            Some(_) if self.needs_handover(image) => self.successors = sound,
+        match undamaged.first() {
+            Some(_) if self.needs_handover(image) => self.successors = undamaged,
             Some(&successor) => self.set_leader(successor),
             None => {}
         }
     }
 
-    /// Lets the followers cut committed records that the new leader lacks. The election's epoch is filled in once the
-    /// change is complete.
-    pub(super) fn note_unclean_election(&mut self, is_loss_accepted: bool, resume_at: Offset) {
-        let known_ends = self.lost.iter().map(|lost| lost.end).filter(|_| is_loss_accepted);
-        let resume_at = known_ends.fold(resume_at.max(self.resume_at()), Offset::max).min(MAX_RESUME_AT);
+    /// Records an unclean election, which allows the followers to truncate committed records that the new leader lacks.
+    /// [`super::Proposal::change_partition`] fills in the election's leader epoch afterwards.
+    pub(super) fn record_unclean_election(&mut self, is_loss_accepted: bool, resume_at: Offset) {
+        let mut resume_at = resume_at.max(self.resume_at());
+        if is_loss_accepted {
+            // Clients may have seen the offsets that the lost logs had reached.
+            resume_at = self.lost.iter().map(|lost| lost.end).fold(resume_at, Offset::max);
+        }
+        let resume_at = resume_at.min(MAX_RESUME_AT);
         self.unclean_election =
             Some(UncleanElection { epoch: LeaderEpoch::NONE, is_loss_accepted, resume_at });
     }
 
-    /// Goes on with what is left, whether or not there is a leader. It says whether there is one now.
+    /// Makes the partition continue with the records that are left, at an offset no lower than `resume_at`. The
+    /// partition may already have a leader, such as a damaged one. Returns false if no replica is up to lead.
     pub(super) fn accept_loss(&mut self, image: &Image, resume_at: Offset) -> bool {
         self.elect_unclean(image);
         if !self.has_leader() {
-            let Some(any) = self.live_nodes(image).next() else { return false };
-            self.lead_alone(any);
+            let Some(first_live) = self.live_nodes(image).next() else { return false };
+            self.force_leader(first_live);
         }
-        self.note_unclean_election(true, resume_at);
+        self.record_unclean_election(true, resume_at);
         true
     }
 }

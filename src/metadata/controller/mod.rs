@@ -1,4 +1,7 @@
-//! The controller's decisions. An operation turns a request into records plus a reply, with no I/O.
+//! The controller's decisions. An [`Operation`] turns a request into metadata records and a reply, and does no I/O.
+//!
+//! The active controller runs one operation at a time on a [`Proposal`], appends the proposal's records to the metadata
+//! log, and sends the reply once they are committed.
 
 mod acls;
 mod alter_configs;
@@ -9,10 +12,13 @@ mod describe_quorum;
 mod elections;
 mod envelope;
 mod internal_topics;
+mod isr;
+mod leader_election;
 mod losses;
 mod nodes;
 mod partitions;
 mod placement;
+mod producer_ids;
 mod quotas;
 mod reassignments;
 mod reports;
@@ -22,8 +28,9 @@ mod users;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
 pub use envelope::{Envelope, Posted};
 pub use internal_topics::CreateInternalTopic;
-pub use nodes::{RegisterNode, ReserveProducerIds, StopNode, Unreplicated};
+pub use nodes::{RegisterNode, StopNode, Unreplicated};
 use placement::Placement;
+pub use producer_ids::ReserveProducerIds;
 pub use reports::{Report, ReportReplicas};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
@@ -31,45 +38,59 @@ use crate::config::{Layers, NodeConfig, Settings};
 use crate::metadata::{Image, Record};
 use crate::protocol::wire::Wire;
 
+/// A request that the controller decides, from a client or from a node.
 pub trait Operation: Wire {
     type Reply: Wire;
 
-    /// The reply holds only once the proposal's records are committed.
+    /// Adds the operation's records to `proposal`, and returns the reply. The reply must not be sent before those
+    /// records are committed.
     fn decide(self, proposal: &mut Proposal<'_>) -> Self::Reply;
 }
 
-/// The records of one operation, and a draft of the image as it would be after them.
+/// The records that one operation has produced so far, and the image as it will be once they are committed.
 pub struct Proposal<'a> {
+    /// The committed image with `records` applied. Later steps of the operation read this, and so see the earlier
+    /// steps.
     draft: Image,
     records: Vec<Record>,
-    /// Of the node that runs the controller.
+    /// The configuration of the node that runs the controller.
     config: &'a NodeConfig,
     settings: &'a Settings,
+    /// The state of the Raft quorum, which the caller fills in before it runs an operation.
     pub quorum: QuorumStatus,
     random: &'a mut dyn FnMut() -> u64,
 }
 
 impl<'a> Proposal<'a> {
     pub fn new(image: &Image, config: &'a NodeConfig, random: &'a mut dyn FnMut() -> u64) -> Self {
-        let (records, quorum) = Default::default();
-        Self { draft: image.clone(), records, config, settings: &config.settings, quorum, random }
+        Self {
+            draft: image.clone(),
+            records: Vec::new(),
+            config,
+            settings: &config.settings,
+            quorum: QuorumStatus::default(),
+            random,
+        }
     }
 
+    /// Returns the records to append to the metadata log.
     pub fn into_records(mut self) -> Vec<Record> {
-        self.draw_missing_decoy_key();
+        self.add_decoy_key_if_missing();
         self.records
     }
 
-    /// The broker settings of the node that runs the controller.
+    /// Returns the layers of broker settings that apply to the node that runs the controller.
     fn layers(&self) -> Layers<'_> {
         self.draft.layers(self.config.node_id, self.settings)
     }
 
-    /// The entry of the metadata log that will hold the records.
+    /// Returns the index that the records will have in the metadata log.
     fn index(&self) -> u64 {
         self.quorum.committed + 1
     }
 
+    /// Adds a record and applies it to the draft. Panics if the record contradicts the draft, so an operation must
+    /// validate first.
     pub fn add(&mut self, record: impl Into<Record>) {
         let record = record.into();
         self.draft.replay(&record).expect("an operation validates before it adds records");

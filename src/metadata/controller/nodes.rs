@@ -1,85 +1,130 @@
-//! Decides what happens when nodes start, stop, fall silent or are removed, and hands out producer ids.
-
-use std::sync::Arc;
+//! Decides what happens to a node and its partitions when the node starts, stops, is fenced or is unregistered.
 
 use super::{Operation, Proposal, internal_topics};
-use crate::metadata::{
-    Node, NodeRemoval, Partition, ProducerIdReservation, ProtocolUpgrade, ProtocolVersion, Topic,
-};
-use crate::protocol::ids::{NodeId, Offset, ProducerId, ShardId, Uuid};
+use crate::metadata::{Node, NodeRemoval, Partition, ProtocolUpgrade, ProtocolVersion};
+use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::{
     ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs,
 };
 
 structs! {
-    /// A node has started. With another number of shards than before, its partitions are spread anew.
+    /// Registers a node that has started. If its number of shards has changed, its replicas are spread over them anew.
     ///
-    /// Each partition that it leads gets a new leader epoch. A power cut may have taken a log's tail,
-    /// and the epoch is how a reader learns that the offsets it read there now hold other records.
+    /// Each partition that the node leads gets a new leader epoch. A power cut may have taken the tail of a log, and the
+    /// new epoch is how a consumer learns that the offsets which it read there now hold other records.
     RegisterNode {
         node: Node,
-        /// The epoch of its last run, if that ended with every log synced and closed.
+        /// The node epoch of the node's previous run, if that run ended with every log synced and closed.
         clean_epoch: u64,
     }
-    /// A node is about to stop. It has handed over what it could, and has given up its lease.
+    /// Fences a node that is about to stop. The node has handed over the partitions that it could, and has given up its lease.
     StopNode { id: NodeId, epoch: u64 } + { 0 => unreplicated: Vec<Unreplicated> [0..] }
-    /// A partition in which the node has acknowledged records that no other replica is sure to have.
+    /// A partition in which a stopping leader has acknowledged records that no other replica is known to have.
+    #[deprecated = "UnreplicatedPartition"]
     Unreplicated { topic_id: Uuid, index: u32 }
-    /// A shard has run out of producer ids. Those left in a block at a restart are never used.
-    ReserveProducerIds {}
 }
 
 impl Operation for RegisterNode {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        let Node { id, epoch, directory_id, .. } = self.node;
-        let before = proposal.draft.nodes.get(&id);
-        let shards = self.node.shards.len();
-        if before.is_some_and(|before| before.epoch == epoch) || shards == 0 || id > NodeId::MAX {
+        let id = self.node.id;
+        let shard_count = self.node.shards.len();
+        let previous = proposal.draft.nodes.get(&id);
+        let is_repeat = previous.is_some_and(|previous| previous.epoch == self.node.epoch);
+        if is_repeat || shard_count == 0 || id > NodeId::MAX {
             return;
         }
-        let is_resized = before.is_none_or(|before| before.shards.len() != shards);
-        let old_directory = before.map(|before| before.directory_id).filter(|old| *old != Uuid::NONE);
-        let before = before.filter(|before| before.directory_id == directory_id);
-        let is_wiped = before.is_none();
-        let is_clean = before.is_some_and(|before| before.epoch == self.clean_epoch);
+        let has_new_shard_count = previous.is_none_or(|previous| previous.shards.len() != shard_count);
+        let start = self.kind_of_start(previous);
         proposal.add(Node { lease_from_index: proposal.index(), ..self.node });
-        // A standalone node has nobody to wait for, and an entry of its own would cost its start more syncs.
+        // A standalone node has no other node to wait for before it upgrades. The upgrade goes into this entry, because an
+        // entry of its own would add syncs to the start.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
             proposal.add(ProtocolUpgrade { version: ProtocolVersion::NEWEST });
         }
-        // Of the partitions that it follows, and of those that it is the preferred leader of.
-        let mut dealt = [0, 0];
-        proposal.change_all(
+        let mut shards = ShardRoundRobin { shard_count, leaders: 0, followers: 0 };
+        proposal.change_affected_topics(
             |partition| partition.has_replica_on(id),
             |partition, _| {
-                let Some(place) = partition.replicas.iter().position(|replica| replica.node == id) else {
+                let Some(position) = partition.replicas.iter().position(|replica| replica.node == id) else {
                     return;
                 };
-                if is_resized {
-                    let turn = &mut dealt[usize::from(place == 0)];
-                    partition.replicas[place].shard = ShardId((*turn % shards) as u16);
-                    *turn += 1;
+                if has_new_shard_count {
+                    partition.replicas[position].shard = shards.next_shard(position == 0);
                 }
-                if partition.leader == id {
-                    partition.leader_epoch = partition.leader_epoch.next();
-                }
-                if is_wiped {
-                    old_directory.inspect(|&old| partition.lose(id, old, Offset(0)));
-                    partition.forget(id);
-                } else if is_clean && partition.leader == id {
-                    // It stopped without a handover, so it may have acknowledged records that no follower has.
-                    partition.set_in_sync(vec![id]);
-                } else if is_clean {
-                    partition
-                        .set_in_sync(partition.in_sync.iter().copied().filter(|node| *node != id).collect());
-                } else {
-                    partition.distrust(id);
-                }
+                start.update_partition(partition, id);
             },
         );
         internal_topics::add_missing_replicas(proposal);
+    }
+}
+
+impl RegisterNode {
+    fn kind_of_start(&self, previous: Option<&Node>) -> Start {
+        match previous {
+            Some(previous) if previous.directory_id == self.node.directory_id => {
+                if previous.epoch == self.clean_epoch { Start::AfterCleanShutdown } else { Start::AfterCrash }
+            }
+            _ => {
+                let old_directory = previous.map(|previous| previous.directory_id);
+                Start::WithNewDirectory { old_directory: old_directory.filter(|id| *id != Uuid::NONE) }
+            }
+        }
+    }
+}
+
+/// The circumstances of a node's start, which determine how far its logs can be relied on.
+#[derive(Clone, Copy)]
+enum Start {
+    /// The logs have everything that they had before.
+    AfterCleanShutdown,
+    /// The logs may have lost their unsynced tails.
+    AfterCrash,
+    /// The node is new or has been wiped. The logs that it had in `old_directory` are lost.
+    WithNewDirectory { old_directory: Option<Uuid> },
+}
+
+impl Start {
+    /// Updates the leader epoch, the ISR and the ELR of a partition that has a replica on the started `node`.
+    fn update_partition(self, partition: &mut Partition, node: NodeId) {
+        let is_leader = partition.leader == node;
+        if is_leader {
+            partition.leader_epoch = partition.leader_epoch.next();
+        }
+        match self {
+            // The node is still the leader, so it stopped without a handover and may have acknowledged records that no
+            // follower has.
+            Self::AfterCleanShutdown if is_leader => partition.set_isr(vec![node]),
+            Self::AfterCleanShutdown => {
+                let others = partition.in_sync.iter().copied().filter(|other| *other != node).collect();
+                partition.set_isr(others);
+            }
+            Self::AfterCrash => partition.move_to_last_known_elr(node),
+            Self::WithNewDirectory { old_directory } => {
+                if let Some(old_directory) = old_directory {
+                    partition.record_lost_log(node, old_directory, Offset(0));
+                }
+                partition.remove_from_isr_and_elr(node);
+            }
+        }
+    }
+}
+
+/// Assigns a node's replicas to its shards in rotation. Preferred leaders and followers are counted separately, so that
+/// each kind is spread evenly.
+struct ShardRoundRobin {
+    shard_count: usize,
+    leaders: usize,
+    followers: usize,
+}
+
+impl ShardRoundRobin {
+    fn next_shard(&mut self, is_preferred_leader: bool) -> ShardId {
+        let assigned = if is_preferred_leader { &mut self.leaders } else { &mut self.followers };
+        let shard = ShardId((*assigned % self.shard_count) as u16);
+        *assigned += 1;
+        shard
     }
 }
 
@@ -92,47 +137,48 @@ impl Operation for StopNode {
         };
         proposal.add(Node { is_fenced: true, has_stopped: true, is_lease_revoked: false, ..node.clone() });
         for Unreplicated { topic_id, index } in self.unreplicated {
-            let is_led = |topic: &&Arc<Topic>| {
-                topic.partitions.get(index as usize).is_some_and(|it| it.leader == self.id)
-            };
-            if let Some(rules) =
-                proposal.draft.topic_by_id(topic_id).filter(is_led).map(|it| proposal.rules(it))
-            {
-                proposal
-                    .change(topic_id, index as usize, rules, |partition, _| partition.trust_only_leader());
+            let index = index as usize;
+            let Some(topic) = proposal.draft.topic_by_id(topic_id) else { continue };
+            if topic.partitions.get(index).is_some_and(|partition| partition.leader == self.id) {
+                let settings = proposal.replication_settings(topic);
+                proposal.change_partition(topic_id, index, settings, |partition, _| {
+                    partition.make_only_leader_electable()
+                });
             }
         }
-        proposal.settle_partitions_of(self.id);
+        proposal.reconcile_affected_topics(|partition| partition.has_replica_on(self.id));
     }
 }
 
 impl Proposal<'_> {
-    fn settle_partitions_of(&mut self, id: NodeId) {
-        self.change_all(|partition| partition.has_replica_on(id), |_, _| {});
-    }
-
-    /// Keeps a node that has fallen silent from renewing its lease. Its partitions stay as they are for now.
+    /// Stops a node that has missed its heartbeats from renewing its lease. This is the first step of fencing. The node's
+    /// partitions keep their leaders for now, because the node may serve them until its lease runs out.
     pub fn revoke_lease(&mut self, id: NodeId) {
         if let Some(node) = self.draft.nodes.get(&id) {
             self.add(Node { is_lease_revoked: true, lease_from_index: self.index(), ..node.clone() });
         }
     }
 
-    /// Takes a silent node out of service once its lease has run out, or puts one that is heard again back.
+    /// Fences a node whose lease has run out, or unfences a node whose heartbeats have resumed.
     pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
         let Some(node) = self.draft.nodes.get(&id) else { return };
         let lease_from_index = if node.is_lease_revoked { self.index() } else { node.lease_from_index };
         self.add(Node { is_fenced, is_lease_revoked: false, lease_from_index, ..node.clone() });
-        self.settle_partitions_of(id);
+        self.reconcile_affected_topics(|partition| partition.has_replica_on(id));
     }
 
-    /// The periodic round: leaders return to their preferred replicas, and internal topics grow.
+    /// Does the controller's periodic work. Leadership moves back to the preferred replicas if
+    /// `auto.leader.rebalance.enable` is set, and the internal topics get the replicas that they lack.
+    #[deprecated = "run_periodic_maintenance"]
     pub fn tidy_up(&mut self) {
         if self.settings.rebalances_leaders {
-            let is_astray = |it: &Partition| {
-                it.leader != it.replicas[0].node && it.in_sync.contains(&it.replicas[0].node)
+            let could_move_to_preferred = |partition: &Partition| {
+                let preferred = partition.replicas[0].node;
+                partition.leader != preferred && partition.in_sync.contains(&preferred)
             };
-            self.change_all(is_astray, |partition, image| _ = partition.elect_preferred(image));
+            self.change_affected_topics(could_move_to_preferred, |partition, image| {
+                _ = partition.elect_preferred(image)
+            });
         }
         internal_topics::add_missing_replicas(self);
     }
@@ -142,43 +188,28 @@ impl Operation for UnregisterBrokerRequest {
     type Reply = UnregisterBrokerResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> UnregisterBrokerResponse {
-        let broker = self.broker_id;
-        let known = broker.split().filter(|_| proposal.draft.has_broker(broker));
-        let error = match known {
-            None => Some(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("there is no broker {broker}"))),
-            Some((id, _)) if proposal.draft.is_live(id) => Some(
-                ErrorCode::INVALID_REQUEST
-                    .because(format!("node {id} is running; drain it and stop it first")),
-            ),
-            Some((id, _)) => {
-                let directory_id = proposal.draft.nodes[&id].directory_id;
-                proposal.add(NodeRemoval { id });
-                proposal.change_all(
-                    |partition| partition.has_replica_on(id),
-                    |partition, _| {
-                        partition.lose(id, directory_id, Offset(0));
-                        partition.forget(id);
-                    },
-                );
-                None
-            }
-        };
-        let (error_code, error_message) = ApiError::parts(error);
+        let (error_code, error_message) = ApiError::parts(unregister(self.broker_id, proposal).err());
         UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }
     }
 }
 
-impl ReserveProducerIds {
-    pub const BLOCK: i64 = 1000;
-}
-
-impl Operation for ReserveProducerIds {
-    /// The first of the block.
-    type Reply = ProducerId;
-
-    fn decide(self, proposal: &mut Proposal<'_>) -> ProducerId {
-        let first = proposal.draft.next_producer_id;
-        proposal.add(ProducerIdReservation { next: ProducerId(first.0 + Self::BLOCK) });
-        first
+/// Removes the whole node of which `broker` is a shard, and treats its logs as lost. The node must be fenced.
+fn unregister(broker: BrokerId, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    let Some((id, _)) = broker.split().filter(|_| proposal.draft.has_broker(broker)) else {
+        return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("there is no broker {broker}")));
+    };
+    if proposal.draft.is_live(id) {
+        let reason = format!("node {id} is running; drain it and stop it first");
+        return Err(ErrorCode::INVALID_REQUEST.because(reason));
     }
+    let directory_id = proposal.draft.nodes[&id].directory_id;
+    proposal.add(NodeRemoval { id });
+    proposal.change_affected_topics(
+        |partition| partition.has_replica_on(id),
+        |partition, _| {
+            partition.record_lost_log(id, directory_id, Offset(0));
+            partition.remove_from_isr_and_elr(id);
+        },
+    );
+    Ok(())
 }

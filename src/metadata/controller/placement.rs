@@ -1,4 +1,5 @@
-//! Chooses nodes and shards for partitions, and bounds how many one request may add.
+//! Chooses the nodes and shards for new replicas, checks the assignments that clients give, and limits how many
+//! partitions may be added.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -11,31 +12,59 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::util::lists::repeated;
 
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
-/// The longest topic name, a dash and five digits make the longest name that a directory may have.
+/// A partition's directory is named after its topic and its index. With the longest topic name, five digits are all
+/// that fit into the 255 bytes of a file name.
 const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 
-/// In order of how gladly a node is given a replica.
+/// The state of a node, in the order in which nodes are preferred for a new replica.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Presence {
+enum NodeState {
     Live,
     Fenced,
-    /// It is in `--peers`, and has never registered.
+    /// The node is listed in `--peers`, but has never registered.
     Expected,
 }
 
+/// A shard on which replicas can be placed, with its current load.
 struct Candidate {
     replica: Replica,
-    presence: Presence,
-    /// The first node that has the same rack.
+    node_state: NodeState,
+    /// The shard's rack, which is identified by the first node in that rack.
     rack: NodeId,
-    /// How many partitions it is the preferred leader of, and how many it holds.
+    /// The number of partitions whose preferred leader is this shard.
     leaders: usize,
+    /// The number of replicas on this shard, including those that `leaders` counts.
     replicas: usize,
 }
 
+/// Orders the shards for leading a new partition. The fields are compared from the top, and the lowest rank wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LeaderRank {
+    node_state: NodeState,
+    /// The number of partitions of the same topic whose preferred leader is this shard.
+    topic_leaders: usize,
+    /// The number of partitions of all topics whose preferred leader is this shard.
+    all_leaders: usize,
+    broker: BrokerId,
+}
+
+/// Orders the shards for following a partition. The fields are compared from the top, and the lowest rank wins.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FollowerRank {
+    node_state: NodeState,
+    /// The number of replicas that the partition already has in this shard's rack.
+    replicas_in_rack: usize,
+    /// The number of follower replicas on this shard.
+    followers: usize,
+    /// How far the node's id comes after the leader's. This breaks ties differently for each leader.
+    distance_from_leader: u16,
+}
+
+/// Places the new replicas of one operation, and keeps count of each shard's load as it goes.
 pub(super) struct Placement {
     shards: BTreeMap<BrokerId, Candidate>,
     node_count: usize,
+    /// The number of partitions that the operation has added so far.
     added: usize,
 }
 
@@ -44,40 +73,50 @@ impl Placement {
         let image = &proposal.draft;
         let mut racks = BTreeMap::new();
         let mut shards = BTreeMap::new();
-        let mut add = |replica: Replica, presence, rack| {
-            shards.insert(replica.broker(), Candidate { replica, presence, rack, leaders: 0, replicas: 0 });
+        let mut add = |replica: Replica, node_state, rack| {
+            shards.insert(replica.broker(), Candidate { replica, node_state, rack, leaders: 0, replicas: 0 });
         };
         for replica in image.replicas() {
             let node = &image.nodes[&replica.node];
             let rack = *racks.entry(&node.rack).or_insert(node.id);
-            add(replica, if node.is_fenced { Presence::Fenced } else { Presence::Live }, rack);
+            add(replica, if node.is_fenced { NodeState::Fenced } else { NodeState::Live }, rack);
         }
         let is_expected = |id: &&NodeId| !image.nodes.contains_key(id) && !image.was_unregistered(**id);
         let expected: Vec<_> = proposal.config.peers.keys().filter(is_expected).collect();
-        expected.iter().for_each(|&&node| add(Replica { node, shard: ShardId(0) }, Presence::Expected, node));
+        for &&node in &expected {
+            add(Replica { node, shard: ShardId(0) }, NodeState::Expected, node);
+        }
         let mut placement = Self { shards, node_count: image.nodes.len() + expected.len(), added: 0 };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
-            partition.target().enumerate().for_each(|(place, replica)| placement.count(replica, place == 0));
+            for (position, replica) in partition.target().enumerate() {
+                placement.count_replica(replica, position == 0);
+            }
         }
         placement
     }
 
-    /// The nodes that are registered or expected, up or not.
+    /// Returns the number of nodes that are registered or expected, whether or not they are up.
     pub fn node_count(&self) -> usize {
         self.node_count
     }
 
-    fn count(&mut self, replica: &Replica, leads: bool) {
+    fn count_replica(&mut self, replica: &Replica, is_leader: bool) {
         if let Some(shard) = self.shards.get_mut(&replica.broker()) {
             shard.replicas += 1;
-            shard.leaders += usize::from(leads);
+            shard.leaders += usize::from(is_leader);
         }
     }
 
-    /// Checks that a topic with `existing` partitions may gain `count` more.
-    pub fn admit(&mut self, proposal: &Proposal<'_>, existing: usize, count: usize) -> Result<(), ApiError> {
+    /// Checks that a topic with `existing` partitions may gain `count` more, and counts those against the request's
+    /// limit.
+    pub fn reserve_partitions(
+        &mut self,
+        proposal: &Proposal<'_>,
+        existing: usize,
+        count: usize,
+    ) -> Result<(), ApiError> {
         let limit = proposal.settings.max_partitions;
-        let fault = if self.added + count > MAX_PARTITIONS_PER_REQUEST {
+        let reason = if self.added + count > MAX_PARTITIONS_PER_REQUEST {
             format!("one request may add at most {MAX_PARTITIONS_PER_REQUEST} partitions")
         } else if existing + count > MAX_PARTITIONS_PER_TOPIC {
             format!("a topic may have at most {MAX_PARTITIONS_PER_TOPIC} partitions")
@@ -87,58 +126,75 @@ impl Placement {
             self.added += count;
             return Ok(());
         };
-        Err(ErrorCode::POLICY_VIOLATION.because(fault))
+        Err(ErrorCode::POLICY_VIOLATION.because(reason))
     }
 
-    /// Places `count` more partitions of a topic, with their leaders even within the topic first, and
-    /// then overall.
-    pub fn spread(&mut self, existing: &[Partition], count: usize, factor: usize) -> Vec<Vec<Replica>> {
+    /// Returns the replicas for `count` more partitions of a topic that has the `existing` ones. The leaders are spread
+    /// evenly within the topic first, and then over the whole cluster.
+    pub fn place_partitions(
+        &mut self,
+        existing: &[Partition],
+        count: usize,
+        factor: usize,
+    ) -> Vec<Vec<Replica>> {
         let mut leaders: BinaryHeap<_> = (self.shards.iter())
             .map(|(&broker, shard)| {
-                let of_topic = existing.iter().filter(|it| it.replicas[0].broker() == broker).count();
-                Reverse((shard.presence, of_topic, shard.leaders, broker))
+                let topic_leaders =
+                    existing.iter().filter(|partition| partition.replicas[0].broker() == broker).count();
+                Reverse(LeaderRank {
+                    node_state: shard.node_state,
+                    topic_leaders,
+                    all_leaders: shard.leaders,
+                    broker,
+                })
             })
             .collect();
-        let next = || {
-            let Reverse((presence, of_topic, load, broker)) = leaders.pop()?;
-            leaders.push(Reverse((presence, of_topic + 1, load + 1, broker)));
-            let mut replicas = vec![self.shards[&broker].replica];
-            self.count(&replicas[0], true);
-            self.extend(&mut replicas, factor);
-            // The first follower takes over from a dead leader, so the followers take turns at being it.
+        let place_next = || {
+            let Reverse(leader) = leaders.pop()?;
+            leaders.push(Reverse(LeaderRank {
+                topic_leaders: leader.topic_leaders + 1,
+                all_leaders: leader.all_leaders + 1,
+                ..leader
+            }));
+            let mut replicas = vec![self.shards[&leader.broker].replica];
+            self.count_replica(&replicas[0], true);
+            self.add_followers(&mut replicas, factor);
+            // The first follower takes over when the leader fails. Rotating the followers spreads a failed leader's
+            // partitions over several nodes.
             let followers = replicas.len() - 1;
-            replicas[1..].rotate_left(load % followers.max(1));
+            replicas[1..].rotate_left(leader.all_leaders % followers.max(1));
             Some(replicas)
         };
-        std::iter::from_fn(next).take(count).collect()
+        std::iter::from_fn(place_next).take(count).collect()
     }
 
-    /// Adds followers, up to `factor` replicas: in the racks that have fewest, on the emptiest shards.
-    pub fn extend(&mut self, replicas: &mut Vec<Replica>, factor: usize) {
+    /// Adds followers to `replicas` until there are `factor` replicas, or until every node has one.
+    pub fn add_followers(&mut self, replicas: &mut Vec<Replica>, factor: usize) {
         while replicas.len() < factor {
-            let racks: Vec<_> =
-                replicas.iter().filter_map(|it| Some(self.shards.get(&it.broker())?.rack)).collect();
-            let free =
-                self.shards.values().filter(|shard| replicas.iter().all(|it| it.node != shard.replica.node));
-            let best = free.min_by_key(|shard| {
-                let after_leader = shard.replica.node.0.wrapping_sub(replicas[0].node.0);
-                let followers = shard.replicas - shard.leaders;
-                (
-                    shard.presence,
-                    racks.iter().filter(|rack| **rack == shard.rack).count(),
-                    followers,
-                    after_leader,
-                )
-            });
-            let Some(replica) = best.map(|shard| shard.replica) else { return };
-            self.count(&replica, false);
-            replicas.push(replica);
+            let Some(follower) = self.best_follower(replicas) else { return };
+            self.count_replica(&follower, false);
+            replicas.push(follower);
         }
+    }
+
+    /// Returns the shard with the lowest [`FollowerRank`] among the nodes that have none of `replicas`.
+    fn best_follower(&self, replicas: &[Replica]) -> Option<Replica> {
+        let used_racks: Vec<_> =
+            replicas.iter().filter_map(|replica| Some(self.shards.get(&replica.broker())?.rack)).collect();
+        let is_on_unused_node =
+            |shard: &&Candidate| replicas.iter().all(|replica| replica.node != shard.replica.node);
+        let best = self.shards.values().filter(is_on_unused_node).min_by_key(|shard| FollowerRank {
+            node_state: shard.node_state,
+            replicas_in_rack: used_racks.iter().filter(|rack| **rack == shard.rack).count(),
+            followers: shard.replicas - shard.leaders,
+            distance_from_leader: shard.replica.node.0.wrapping_sub(replicas[0].node.0),
+        });
+        best.map(|shard| shard.replica)
     }
 }
 
-/// Checks the brokers that a client chose for one partition.
-pub(super) fn chosen(image: &Image, brokers: &[BrokerId]) -> Result<Vec<Replica>, ApiError> {
+/// Checks the brokers that a client has assigned to one partition, and returns them as replicas.
+pub(super) fn check_assignment(image: &Image, brokers: &[BrokerId]) -> Result<Vec<Replica>, ApiError> {
     let refuse = |reason| ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason);
     let mut replicas = Vec::new();
     for &broker in brokers {
@@ -152,42 +208,51 @@ pub(super) fn chosen(image: &Image, brokers: &[BrokerId]) -> Result<Vec<Replica>
     if replicas.is_empty() { Err(refuse("a partition needs a replica".to_owned())) } else { Ok(replicas) }
 }
 
-/// Like [`chosen`], for new partitions that should each have `factor` replicas.
-pub(super) fn chosen_for_new<'a>(
+/// Calls [`check_assignment`] for each new partition. Each must also have `factor` replicas, of which at least one is
+/// live.
+pub(super) fn check_new_assignments<'a>(
     image: &Image,
     assignments: impl Iterator<Item = &'a Vec<BrokerId>>,
     factor: usize,
 ) -> Result<Vec<Vec<Replica>>, ApiError> {
     let checked = assignments.map(|brokers| {
-        let replicas = chosen(image, brokers)?;
-        let fault = if replicas.len() != factor {
+        let replicas = check_assignment(image, brokers)?;
+        let reason = if replicas.len() != factor {
             format!("every partition of the topic needs {factor} replica(s), not {}", replicas.len())
         } else if !replicas.iter().any(|replica| image.is_live(replica.node)) {
             "all the brokers of one partition are down".to_owned()
         } else {
             return Ok(replicas);
         };
-        Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(fault))
+        Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason))
     });
     checked.collect()
 }
 
 impl Proposal<'_> {
-    pub(super) fn add_topic(&mut self, name: &str, overrides: &Overrides, homes: Vec<Vec<Replica>>) -> Uuid {
+    /// Adds the records that create a topic with one partition for each of `assignments`. Returns the topic's id.
+    pub(super) fn add_topic(
+        &mut self,
+        name: &str,
+        overrides: &Overrides,
+        assignments: Vec<Vec<Replica>>,
+    ) -> Uuid {
         let id = Uuid::generate(&mut self.random);
         self.add(TopicCreation::new(id, name, overrides));
-        self.add_partitions(&self.draft.topics[name].clone(), homes);
+        self.add_partitions(&self.draft.topics[name].clone(), assignments);
         id
     }
 
-    /// Adds partitions after the last of `topic`.
-    pub(super) fn add_partitions(&mut self, topic: &Topic, homes: Vec<Vec<Replica>>) {
-        let rules = self.rules(topic);
-        for (index, replicas) in (topic.partitions.len() as u32..).zip(homes) {
-            // Nothing is committed yet, so even a replica that is down has all of it, and may be eligible.
-            let in_sync = replicas.iter().map(|replica| replica.node).collect();
-            let mut partition = Partition { leader: NodeId::NONE, replicas, in_sync, ..Partition::default() };
-            rules.settle(&mut partition, &self.draft);
+    /// Adds one partition for each of `assignments`, after the last partition of `topic`.
+    pub(super) fn add_partitions(&mut self, topic: &Topic, assignments: Vec<Vec<Replica>>) {
+        let settings = self.replication_settings(topic);
+        for (index, replicas) in (topic.partitions.len() as u32..).zip(assignments) {
+            // A new partition has no records, so even a replica that is down lacks nothing. Every replica therefore
+            // starts in the ISR, and reconciling moves those that are down out of it.
+            let isr = replicas.iter().map(|replica| replica.node).collect();
+            let mut partition =
+                Partition { leader: NodeId::NONE, replicas, in_sync: isr, ..Partition::default() };
+            settings.reconcile(&mut partition, &self.draft);
             self.add(PartitionChange { topic_id: topic.id, index, partition });
         }
     }

@@ -1,4 +1,4 @@
-//! Decides AlterClientQuotas. The changes to one entity are made all or none.
+//! Decides AlterClientQuotas. The changes to one entity are applied either all or not at all.
 
 use super::{Operation, Proposal};
 use crate::metadata::QuotaChange;
@@ -8,19 +8,20 @@ use crate::protocol::wire::{
 use crate::security::quotas::{Entity, MAX_ENTITY_NAME_BYTES, MAX_QUOTA_ENTITIES, Name, QuotaKind};
 use crate::util::lists::repeated;
 
-/// Kafka's other quotas. Tools that reconcile an entity remove those that they do not want, which is harmless.
-const NEVER_SET: [&str; 2] = ["request_percentage", "controller_mutation_rate"];
+/// Kafka's quotas that Raudal does not support. Removing one succeeds and does nothing, because tools that reconcile an
+/// entity remove every quota that they do not want.
+const UNSUPPORTED_QUOTAS: [&str; 2] = ["request_percentage", "controller_mutation_rate"];
 
 impl Operation for AlterClientQuotasRequest {
     type Reply = AlterClientQuotasResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterClientQuotasResponse {
         let entities: Vec<_> = self.entries.iter().map(|entry| Entity::from_wire(&entry.entity)).collect();
-        let twice = repeated(entities.iter().flatten());
+        let duplicates = repeated(entities.iter().flatten());
         let entries = self.entries.into_iter().zip(&entities).map(|(entry, entity)| {
             let error = match entity {
                 Err(error) => Some(error.clone()),
-                Ok(entity) if twice.contains(entity) => {
+                Ok(entity) if duplicates.contains(entity) => {
                     Some(refuse("the request names this entity more than once".to_owned()))
                 }
                 Ok(entity) => alter(entity, &entry.ops, proposal).err(),
@@ -41,8 +42,11 @@ fn refuse(reason: String) -> ApiError {
 }
 
 fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
-    let is_unfit = |name: &Name| matches!(name, Name::Exactly(name) if !(1..=MAX_ENTITY_NAME_BYTES).contains(&name.len()));
-    if is_unfit(&entity.user) || is_unfit(&entity.client_id) {
+    let has_invalid_length = |name: &Name| match name {
+        Name::Exactly(name) => !(1..=MAX_ENTITY_NAME_BYTES).contains(&name.len()),
+        Name::Absent | Name::Default => false,
+    };
+    if has_invalid_length(&entity.user) || has_invalid_length(&entity.client_id) {
         return Err(refuse(format!("a name in a quota must have from 1 to {MAX_ENTITY_NAME_BYTES} bytes")));
     }
     if let Some(key) = repeated(changes.iter().map(|change| &change.key)).first() {
@@ -52,8 +56,8 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     let mut rates = old;
     for QuotaOperation { key, value, remove } in changes {
         match QuotaKind::from_key(key) {
-            Some(kind) => rates.set(kind, if *remove { None } else { Some(rate(key, *value)?) }),
-            None if *remove && NEVER_SET.contains(&key.as_str()) => {}
+            Some(kind) => rates.set(kind, if *remove { None } else { Some(parse_rate(key, *value)?) }),
+            None if *remove && UNSUPPORTED_QUOTAS.contains(&key.as_str()) => {}
             None => {
                 let [produce, fetch] = QuotaKind::ALL.map(QuotaKind::key);
                 return Err(refuse(format!(
@@ -72,9 +76,10 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     Ok(())
 }
 
-fn rate(key: &str, value: f64) -> Result<u64, ApiError> {
-    let is_fit = (1.0..=i64::MAX as f64).contains(&value) && value.fract() <= 1e-6;
-    is_fit
+/// Converts a quota's value to bytes per second. The protocol carries a float, which must be a positive whole number.
+fn parse_rate(key: &str, value: f64) -> Result<u64, ApiError> {
+    let is_valid = (1.0..=i64::MAX as f64).contains(&value) && value.fract() <= 1e-6;
+    is_valid
         .then_some(value as u64)
         .ok_or_else(|| refuse(format!("{key} must be a whole number from 1 to 2^63")))
 }

@@ -1,4 +1,5 @@
-//! Decides what shards report about their replicas: who is in sync, what has failed, and where logs end.
+//! Acts on what shards report about their replicas: ISR changes as in Kafka's AlterPartition, failures, log ends and
+//! handovers.
 
 use super::losses::MAX_RESUME_AT;
 use super::{Operation, Proposal};
@@ -7,28 +8,35 @@ use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 use crate::protocol::wire::structs;
 
 structs! {
+    /// The reports of one shard. They are ignored if the sender's node has restarted since it sent them.
     ReportReplicas { sender: NodeInEpoch, reports: Vec<Report> }
+    /// A shard's report about its replica of one partition.
+    #[deprecated = "ReplicaReport"]
     Report {
         topic_id: Uuid,
         index: u32,
-        /// The state of the partition that the report is about.
+        /// The leader epoch that the sender knows. A report from another leader epoch is ignored.
         leader_epoch: LeaderEpoch,
+        /// The partition epoch that the sender knows. A new ISR or a handover from another partition epoch is ignored.
         partition_epoch: i32,
-        /// From the leader: who should be in sync.
+        /// The ISR that the leader proposes. The leader itself need not be listed.
+        #[deprecated = "new_isr"]
         in_sync: Option<Vec<NodeInEpoch>>,
-        /// The sender's log is offline until it restarts.
+        /// Whether the sender's log has failed, and is offline until its node restarts.
         has_failed: bool,
-        /// For a partition without a leader.
+        /// The end of the sender's log, which is reported while the partition has no leader.
         log_end: Option<LogEnd>,
     } + {
-        // The sender's log has lost records. It is known to have reached this offset.
+        /// If the sender's log has lost records, the offset that the log is known to have reached before.
         10 => lost_end: Option<Offset> [0..],
+        /// Whether the sender's log has unreadable batches, or `None` to leave the recorded state as it is.
         11 => is_damaged: Option<bool> [0..],
-        // From the leader: its log has opened with all that it held, so the lost logs are no longer needed.
+        /// Whether the leader has opened its log and found it complete. The lost logs can then be forgotten.
         12 => is_log_open: bool [0..],
-        // From the leader: it has stopped serving, and this follower has all its records.
+        /// The follower to which the leader offers the partition. The leader has stopped serving, and this follower has all
+        /// of its records.
         20 => hands_over_to: NodeId [0..] = NodeId::NONE,
-        // From the leader: DeleteRecords has removed the records below this offset.
+        /// The offset below which the leader has removed the records for DeleteRecords.
         21 => deleted_below: Offset [0..],
     }
 }
@@ -40,11 +48,15 @@ impl Operation for ReportReplicas {
         if proposal.draft.nodes.get(&self.sender.id).is_none_or(|node| node.epoch != self.sender.epoch) {
             return;
         }
-        for of_topic in self.reports.chunk_by(|a, b| a.topic_id == b.topic_id) {
-            let Some(topic) = proposal.draft.topic_by_id(of_topic[0].topic_id).cloned() else { continue };
-            let rules = proposal.rules(&topic);
-            for report in of_topic.iter().filter(|report| (report.index as usize) < topic.partitions.len()) {
-                proposal.change(topic.id, report.index as usize, rules, |partition, image| {
+        for topic_reports in self.reports.chunk_by(|a, b| a.topic_id == b.topic_id) {
+            let Some(topic) = proposal.draft.topic_by_id(topic_reports[0].topic_id).cloned() else {
+                continue;
+            };
+            let settings = proposal.replication_settings(&topic);
+            for report in
+                topic_reports.iter().filter(|report| (report.index as usize) < topic.partitions.len())
+            {
+                proposal.change_partition(topic.id, report.index as usize, settings, |partition, image| {
                     report.apply(self.sender.id, partition, image)
                 });
             }
@@ -57,28 +69,40 @@ impl Report {
         if self.leader_epoch != partition.leader_epoch || !partition.has_replica_on(sender) {
             return;
         }
+        self.apply_log_state(sender, partition, image);
+        if sender == partition.leader {
+            self.apply_from_leader(partition, image);
+        }
+    }
+
+    /// Applies what any replica may report about its own log.
+    fn apply_log_state(&self, sender: NodeId, partition: &mut Partition, image: &Image) {
         let directory_id = image.nodes[&sender].directory_id;
         if let Some(end) = self.lost_end {
-            partition.lose(sender, directory_id, end);
-            // The sender waits for a new state of the partition, in which it can see that nothing rests on its log.
+            partition.record_lost_log(sender, directory_id, end);
+            // The sender waits for a new partition epoch, which shows it that the controller no longer relies on its log.
+            // So the epoch must rise even if nothing else has changed.
             partition.epoch = partition.epoch.wrapping_add(1);
         }
         if let Some(is_damaged) = self.is_damaged {
             partition.set_damaged(sender, is_damaged);
         }
         if self.has_failed && partition.replicas.len() > 1 && partition.is_trusted(sender) {
-            partition.distrust(sender);
+            partition.move_to_last_known_elr(sender);
         }
-        if let Some(end) = self.log_end.as_ref().filter(|_| !partition.has_leader()) {
+        if let Some(end) = self.log_end
+            && !partition.has_leader()
+        {
             partition.log_ends.retain(|known| known.node != sender);
-            partition.log_ends.push(LogEnd { node: sender, ..*end });
+            partition.log_ends.push(LogEnd { node: sender, ..end });
             if end.offset >= Offset(0) {
-                partition.find_again(sender, directory_id);
+                partition.record_found_log(sender, directory_id);
             }
         }
-        if sender != partition.leader {
-            return;
-        }
+    }
+
+    /// Applies what only the leader may report.
+    fn apply_from_leader(&self, partition: &mut Partition, image: &Image) {
         if self.is_log_open {
             partition.lost.clear();
         }
@@ -86,21 +110,27 @@ impl Report {
         if self.partition_epoch != partition.epoch {
             return;
         }
-        if let Some(wanted) = &self.in_sync {
-            let may_be = |node: &NodeId| {
-                let named = wanted.iter().find(|named| named.id == *node);
-                *node == sender
-                    || named.is_some_and(|named| partition.in_sync.contains(node) || named.is_live(image))
-            };
-            partition
-                .set_in_sync(partition.replicas.iter().map(|replica| replica.node).filter(may_be).collect());
+        if let Some(proposed) = &self.in_sync {
+            partition.set_isr(accepted_isr(proposed, partition, image));
         }
         if partition.in_sync.contains(&self.hands_over_to) {
             partition.set_leader(self.hands_over_to);
         }
         if self.in_sync.is_some() || self.hands_over_to != NodeId::NONE {
-            // Even a refusal raises the epoch, so that no delayed copy of the report can be granted later.
+            // The epoch rises even if the proposal was refused. Otherwise a delayed copy of the report could be granted
+            // later, when the leader no longer expects that.
             partition.epoch = partition.epoch.wrapping_add(1);
         }
     }
+}
+
+/// Returns the leader and those of the `proposed` followers that may be in the ISR. A follower may join only if it is
+/// unfenced and has not restarted since the leader saw it catch up, because a restart may have cost it its tail.
+fn accepted_isr(proposed: &[NodeInEpoch], partition: &Partition, image: &Image) -> Vec<NodeId> {
+    let is_accepted = |node: &NodeId| {
+        let follower = proposed.iter().find(|follower| follower.id == *node);
+        *node == partition.leader
+            || follower.is_some_and(|follower| partition.in_sync.contains(node) || follower.is_live(image))
+    };
+    partition.replicas.iter().map(|replica| replica.node).filter(is_accepted).collect()
 }

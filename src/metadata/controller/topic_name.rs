@@ -1,27 +1,29 @@
-//! Which names a topic may have. A name becomes a directory, so this also keeps paths in bounds.
+//! The rules for topic names. A topic's name becomes part of a directory's name, so these rules also keep a client from
+//! naming a path outside the data directory.
 
 use crate::protocol::wire::{ApiError, ErrorCode};
 
 const MAX_LEN: usize = 249;
 
-/// Kafka's internal topics. Their format is fixed, so a user's topic must never take their place.
+/// The names of Kafka's internal topics. Their records have a fixed format, so a client must never create a topic with
+/// one of these names.
 const RESERVED: [&str; 4] =
     ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
 
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let fault = if name.is_empty() {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let reason = if name.is_empty() {
         "a topic name must not be empty".to_owned()
     } else if name.len() > MAX_LEN {
         format!("a topic name must not be longer than {MAX_LEN} characters")
     } else if name == "." || name == ".." {
         format!("a topic must not be named '{name}'")
-    } else if !name.bytes().all(legal) {
+    } else if !name.bytes().all(is_legal) {
         format!("the topic name {name:?} may hold only ASCII letters, digits, '.', '_' and '-'")
     } else {
         return Ok(());
     };
-    Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(fault))
+    Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(reason))
 }
 
 pub fn check_not_reserved(name: &str) -> Result<(), ApiError> {
@@ -33,8 +35,8 @@ pub fn check_not_reserved(name: &str) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Kafka refuses two names that differ only in '.' and '_', which metric names cannot tell apart.
-/// This gives the form in which they are equal, for a name that has either.
+/// Returns the name with every '.' replaced by '_', or `None` if the name has neither character. Two names with the
+/// same key collide. Kafka refuses such a pair because its metric names cannot tell the two apart.
 pub(super) fn collision_key(name: &str) -> Option<String> {
     name.contains(['.', '_']).then(|| name.replace('.', "_"))
 }

@@ -1,4 +1,4 @@
-//! Decides AlterUserScramCredentials. The changes to one user are made all or none.
+//! Decides AlterUserScramCredentials. The changes to one user are applied either all or not at all.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,13 @@ use crate::security::sasl::scram::{Credential, ITERATIONS, Mechanism};
 use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
 use crate::util::lists::repeated;
 
-/// The code of a mechanism, with its new credential or with none to delete it.
-type Change<'a> = (i8, Option<&'a CredentialUpsertion>);
+/// A change to one of a user's credentials.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    mechanism_code: i8,
+    /// The new credential, or `None` to delete the credential.
+    upsertion: Option<&'a CredentialUpsertion>,
+}
 
 impl Operation for AlterUserScramCredentialsRequest {
     type Reply = AlterUserScramCredentialsResponse;
@@ -22,10 +27,12 @@ impl Operation for AlterUserScramCredentialsRequest {
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterUserScramCredentialsResponse {
         let mut by_user = BTreeMap::<&str, Vec<Change<'_>>>::new();
         for deletion in &self.deletions {
-            by_user.entry(&deletion.name).or_default().push((deletion.mechanism, None));
+            let change = Change { mechanism_code: deletion.mechanism, upsertion: None };
+            by_user.entry(&deletion.name).or_default().push(change);
         }
         for upsertion in &self.upsertions {
-            by_user.entry(&upsertion.name).or_default().push((upsertion.mechanism, Some(upsertion)));
+            let change = Change { mechanism_code: upsertion.mechanism, upsertion: Some(upsertion) };
+            by_user.entry(&upsertion.name).or_default().push(change);
         }
         let results = by_user.into_iter().map(|(user, changes)| {
             let (error_code, error_message) = ApiError::parts(alter(user, &changes, proposal).err());
@@ -36,8 +43,9 @@ impl Operation for AlterUserScramCredentialsRequest {
 }
 
 impl Proposal<'_> {
-    /// The key goes with the first proposal whose cluster has a protocol version that can read its record.
-    pub(super) fn draw_missing_decoy_key(&mut self) {
+    /// Generates the cluster's key for [decoy credentials](crate::security::decoy) if there is none yet. Nodes of the
+    /// first protocol version cannot read its record, so the key is added to the first proposal after the upgrade.
+    pub(super) fn add_decoy_key_if_missing(&mut self) {
         if self.draft.protocol_version > ProtocolVersion::FIRST && self.draft.users.decoy_key.is_none() {
             let key = std::iter::repeat_with(&mut self.random).flat_map(u64::to_be_bytes).take(KEY_BYTES);
             let key = Secret(key.collect());
@@ -50,18 +58,19 @@ fn unacceptable(reason: String) -> ApiError {
     ErrorCode::UNACCEPTABLE_CREDENTIAL.because(reason)
 }
 
+/// Checks all the changes to one user, and adds their records only if every change is valid.
 fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
     if !(1..=MAX_USER_NAME_BYTES).contains(&user.len()) || user.contains('\0') {
         return Err(unacceptable(format!(
             "a user's name must have from 1 to {MAX_USER_NAME_BYTES} bytes, none NUL"
         )));
     }
-    if !repeated(changes.iter().map(|&(code, _)| code)).is_empty() {
+    if !repeated(changes.iter().map(|change| change.mechanism_code)).is_empty() {
         return Err(ErrorCode::DUPLICATE_RESOURCE.because("the request changes a credential more than once"));
     }
     let users = &proposal.draft.users;
     let mut records = Vec::new();
-    for &(code, upsertion) in changes {
+    for &Change { mechanism_code: code, upsertion } in changes {
         let mechanism = Mechanism::from_code(code).ok_or_else(|| {
             ErrorCode::UNSUPPORTED_SASL_MECHANISM
                 .because(format!("{code} is not the code of a SCRAM mechanism"))
@@ -86,6 +95,7 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
     Ok(())
 }
 
+/// Checks an upsertion, and derives the credential to store from it.
 fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<Credential, ApiError> {
     let salt = &upsertion.salt.0;
     let salted_password = &upsertion.salted_password.0;

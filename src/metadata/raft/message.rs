@@ -1,4 +1,4 @@
-//! Raft's messages in our own encoding, and the checks that keep a bad one from making the crate panic.
+//! Raft's messages in our own encoding, and the checks that keep an invalid message from making the `raft` crate panic.
 
 use raft::eraftpb::{Message, MessageType};
 
@@ -7,7 +7,8 @@ use crate::metadata::Record;
 use crate::protocol::wire::{Bytes, DecodeError, structs};
 use crate::storage::stored;
 
-/// What one node may send another. A message's kind is its place here.
+/// The types of message that one node may send to another. [`RaftMessage::kind`] is an index into this list, so the
+/// order is part of the protocol.
 const KINDS: [MessageType; 10] = [
     MessageType::MsgAppend,
     MessageType::MsgAppendResponse,
@@ -20,13 +21,15 @@ const KINDS: [MessageType; 10] = [
     MessageType::MsgHeartbeatResponse,
     MessageType::MsgTimeoutNow,
 ];
-/// No term or index gets near this, and the crate's arithmetic on one below it cannot overflow.
-const MAX_COUNT: u64 = 1 << 62;
+/// The bound on terms and indexes. No real one gets near it, and the crate's arithmetic cannot overflow below it.
+const MAX_TERM_OR_INDEX: u64 = 1 << 62;
 
 structs! {
-    /// How far a node has come: its term, and its last entry.
+    /// A node's progress in Raft: its current term, and the term and index of its last entry.
     #[derive(Copy)]
     RaftPosition { term: u64, last_term: u64, last_index: u64 }
+    /// The fields of the crate's `Message` that we use. The sender is not among them, since the connection identifies
+    /// it.
     RaftMessage {
         kind: u8,
         to: u64,
@@ -44,6 +47,7 @@ structs! {
 }
 
 impl RaftPosition {
+    /// Returns the higher of the two terms, together with the more up-to-date of the two log ends.
     pub fn furthest(self, other: Self) -> Self {
         let (last_term, last_index) =
             (self.last_term, self.last_index).max((other.last_term, other.last_index));
@@ -52,24 +56,30 @@ impl RaftPosition {
 }
 
 impl RaftMessage {
-    fn is_of(&self, kind: MessageType) -> bool {
+    fn has_type(&self, kind: MessageType) -> bool {
         KINDS.get(usize::from(self.kind)) == Some(&kind)
     }
 
-    /// Whether a node may act on the message although it may have voted, and acknowledged entries, up to `floor`.
+    /// Returns whether a node may act on this message although it may have forgotten votes and entries up to `floor`.
+    ///
+    /// That is the case for a node whose data directory is a copy. Such a node must not vote again in a term in which
+    /// it may have voted, nor for a candidate that lacks an entry which it may have acknowledged.
+    #[deprecated = "is_safe_after_forgetting"]
     pub fn respects(&self, floor: RaftPosition) -> bool {
-        if self.is_of(MessageType::MsgRequestVote) || self.is_of(MessageType::MsgRequestPreVote) {
+        if self.has_type(MessageType::MsgRequestVote) || self.has_type(MessageType::MsgRequestPreVote) {
             self.term > floor.term && (self.log_term, self.index) >= (floor.last_term, floor.last_index)
         } else {
             self.term >= floor.term
         }
     }
 
-    /// A leader's heartbeat never commits more than its recipient has acknowledged.
+    /// Returns an index up to which the recipient must have acknowledged the log, if this message is a heartbeat. A
+    /// leader never puts a higher commit index into a heartbeat than the recipient has acknowledged.
     pub(super) fn acknowledged_index(&self) -> Option<u64> {
-        self.is_of(MessageType::MsgHeartbeat).then_some(self.commit)
+        self.has_type(MessageType::MsgHeartbeat).then_some(self.commit)
     }
 
+    /// Converts a message of the crate. Returns `None` for a type that is never sent to another node.
     pub(super) fn of(message: &Message) -> Option<Self> {
         let &Message { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = message;
         let kind = KINDS.iter().position(|kind| *kind == message.msg_type)? as u8;
@@ -92,28 +102,39 @@ impl RaftMessage {
         })
     }
 
-    /// `None` for a message that no correct node sends to one whose log ends at `last_index`.
+    /// Returns whether a correct node could send this message to a node whose log ends at `last_index`.
+    fn is_valid(&self, msg_type: MessageType, last_index: u64) -> bool {
+        let numbers = [self.term, self.log_term, self.index, self.commit, self.commit_term, self.reject_hint];
+        if numbers.iter().any(|number| *number >= MAX_TERM_OR_INDEX) {
+            return false;
+        }
+        let has_term = self.term > 0 || self.reject;
+        let fits_log = match msg_type {
+            MessageType::MsgHeartbeat => self.commit <= last_index,
+            MessageType::MsgAppendResponse => self.reject || self.index <= last_index,
+            // The crate uses 0 as the term of any entry that it does not have. An append after an entry of term 0 would
+            // therefore seem to match the log at any index.
+            MessageType::MsgAppend => self.log_term > 0 || self.index == 0,
+            _ => true,
+        };
+        has_term && fits_log && self.has_valid_entries()
+    }
+
+    /// Returns whether the entries follow `index` without a gap, have plausible terms, and are safe to decode.
+    fn has_valid_entries(&self) -> bool {
+        self.entries.iter().zip(self.index + 1..).all(|(entry, expected_index)| {
+            entry.index == expected_index && (1..=self.term).contains(&entry.term) && is_bounded(entry)
+        })
+    }
+
+    /// Converts a received message for the crate. Returns `None` if no correct node would send it to a node whose log
+    /// ends at `last_index`.
     pub(super) fn checked(self, from: u64, last_index: u64) -> Option<Message> {
         let Self { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = self;
         let msg_type = *KINDS.get(usize::from(self.kind))?;
-        let is_in_range =
-            [term, log_term, index, commit, commit_term, reject_hint].iter().all(|count| *count < MAX_COUNT);
-        let mut entries = self.entries.iter().enumerate();
-        let is_sound = is_in_range
-            && from != 0
-            && (term > 0 || reject)
-            && entries.all(|(place, entry)| {
-                entry.index == index + 1 + place as u64
-                    && (1..=term).contains(&entry.term)
-                    && is_bounded(entry)
-            })
-            && match msg_type {
-                MessageType::MsgHeartbeat => commit <= last_index,
-                MessageType::MsgAppendResponse => reject || index <= last_index,
-                // The crate takes term 0 for that of any entry that it does not have.
-                MessageType::MsgAppend => log_term > 0 || index == 0,
-                _ => true,
-            };
+        if from == raft::INVALID_ID || !self.is_valid(msg_type, last_index) {
+            return None;
+        }
         let mut message = Message {
             msg_type,
             from,
@@ -131,17 +152,21 @@ impl RaftMessage {
         message.entries = self.entries.into_iter().map(Into::into).collect();
         if msg_type == MessageType::MsgSnapshot {
             let snapshot: StoredSnapshot = stored::decode_received(&self.snapshot.0).ok()?;
-            Store::new(&snapshot).ok().filter(|_| {
-                (1..MAX_COUNT).contains(&snapshot.index) && (1..=term).contains(&snapshot.term)
-            })?;
+            let is_in_range =
+                (1..MAX_TERM_OR_INDEX).contains(&snapshot.index) && (1..=term).contains(&snapshot.term);
+            if !is_in_range || Store::new(&snapshot).is_err() {
+                return None;
+            }
             message.set_snapshot(snapshot.for_raft());
         }
-        is_sound.then_some(message)
+        Some(message)
     }
 }
 
-/// Once an entry is stored, it is decoded as our own. Any other fault in it, such as a record of a later
-/// release, must stop the node with its reason.
+/// Returns whether the entry's records stay within the limit on elements that applies to bytes from the network.
+///
+/// The check must come now, because a stored entry is decoded without that limit. Any other decoding error is let
+/// through on purpose. The entry may hold a record of a later release, and the node must then stop with that reason.
 fn is_bounded(entry: &StoredEntry) -> bool {
     entry.is_membership
         || !matches!(stored::decode_received::<Vec<Record>>(&entry.data.0), Err(DecodeError::TooManyElements))
@@ -154,7 +179,7 @@ mod tests {
 
     #[test]
     fn an_entry_or_a_snapshot_that_would_fill_the_memory_is_dropped() {
-        for (count, is_taken) in [(1000, true), (2_000_000, false)] {
+        for (count, is_accepted) in [(1000, true), (2_000_000, false)] {
             let records: Vec<Record> = vec![Founding::default().into(); count];
             let mut data = Bytes::default();
             let mut snapshot = Bytes::default();
@@ -164,7 +189,7 @@ mod tests {
             let entries = vec![StoredEntry { index: 1, term: 1, data, is_membership: false }];
             let append = RaftMessage { kind: 0, term: 1, entries, ..RaftMessage::default() };
             let install = RaftMessage { kind: 6, term: 1, snapshot, ..RaftMessage::default() };
-            assert_eq!([append, install].map(|message| message.checked(1, 0).is_some()), [is_taken; 2]);
+            assert_eq!([append, install].map(|message| message.checked(1, 0).is_some()), [is_accepted; 2]);
         }
     }
 }

@@ -1,8 +1,10 @@
-//! The metadata log, replicated by Raft. A standalone node is a quorum of one.
+//! The metadata log, which the `raft` crate replicates among the nodes. A standalone node is a quorum of one.
 //!
-//! Its owner feeds it messages, ticks and proposals, and then lets it [`Quorum::advance`].
+//! [`Quorum`] owns no socket and no timer. Its owner passes in messages, ticks and proposals, and then calls
+//! [`Quorum::advance`], which writes to the disk and hands over the messages to send.
 
-mod identity;
+mod error;
+mod files;
 mod message;
 mod open;
 mod store;
@@ -14,51 +16,32 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use error::QuorumError;
+pub use files::find_damaged_files;
 pub use message::{RaftMessage, RaftPosition};
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
-use raft::{RawNode, SnapshotStatus, StateRole};
+use raft::{RawNode, Ready, SnapshotStatus, StateRole};
 pub use survivor::Survivor;
 
 use crate::metadata::{Image, ProtocolVersion, Record};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::structs;
-use crate::runtime::env::{Disk, DiskError, read_file, replace_file};
-use crate::storage::stored::{self, Magic};
+use crate::runtime::env::{Disk, DiskError, replace_file};
+use crate::storage::stored;
+use error::damaged;
+use files::{SNAPSHOT_FILE, encode_snapshot};
 use store::{Store, StoredSnapshot};
 use wal::Wal;
 
+/// How often the owner of a [`Quorum`] must call [`Quorum::tick`].
 pub const TICK: Duration = Duration::from_millis(50);
-/// A voter that has not heard from a leader for this many ticks stands for election.
+/// A voter that gets no message from a leader for a random number of ticks in this range starts an election.
 const ELECTION_TICKS: Range<usize> = 20..28;
+/// The default for [`Quorum::set_snapshot_after_bytes`].
+const DEFAULT_SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
 
-const SNAPSHOT_FILE: &str = "snapshot";
-const SNAPSHOT_MAGIC: Magic = *b"RAUDALMS";
-const MAX_FILE_BYTES: usize = 1 << 30;
-/// A snapshot replaces the log once the log is larger than both this and the last snapshot.
-/// The simulated clusters live too briefly to reach the real size.
-const SNAPSHOT_AFTER_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 256 << 10 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum QuorumError {
-    #[error(transparent)]
-    Disk(#[from] DiskError),
-    #[error("{} is damaged: {reason}. Nothing was changed; restore it from a backup, or in a cluster wipe the node instead", path.display())]
-    Damaged { path: PathBuf, reason: String },
-    #[error("{0}")]
-    Refused(String),
-    #[error("the metadata quorum failed: {0}")]
-    Raft(#[from] raft::Error),
-}
-
-fn damaged(path: &Path, reason: impl ToString) -> QuorumError {
-    QuorumError::Damaged { path: path.to_owned(), reason: reason.to_string() }
-}
-
-async fn read_required<D: Disk>(path: &Path) -> Result<Vec<u8>, QuorumError> {
-    read_file::<D>(path, MAX_FILE_BYTES).await?.ok_or_else(|| damaged(path, "it is missing"))
-}
-
-/// The entries after an upgrade to an unknown version may hold records that this release cannot read.
+/// Fails if the cluster has upgraded to a protocol version that this release does not speak. The entries after such an
+/// upgrade may hold records that this release cannot read.
 fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> {
     let version = image.protocol_version;
     let newest = ProtocolVersion::NEWEST;
@@ -71,26 +54,15 @@ fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> 
     Ok(())
 }
 
-/// The files of the metadata in `data_dir` whose checksums fail, each with the reason. A start refuses them.
-pub fn find_damaged_files(
-    data_dir: &Path,
-    read: impl Fn(&Path) -> std::io::Result<Vec<u8>>,
-) -> Vec<(PathBuf, String)> {
-    let snapshot =
-        |bytes: &[u8]| stored::unseal::<StoredSnapshot>(SNAPSHOT_MAGIC, bytes).err().map(|it| it.to_string());
-    let mark = read(&data_dir.join(open::DIR).join(wal::MARK_FILE)).unwrap_or_default();
-    let faults = [SNAPSHOT_FILE, wal::FILE].into_iter().filter_map(|name| {
-        let check =
-            |bytes: &[u8]| if name == wal::FILE { wal::parse(bytes, &mark).err() } else { snapshot(bytes) };
-        let path = data_dir.join(open::DIR).join(name);
-        let fault = read(&path).map_or_else(|error| Some(error.to_string()), |bytes| check(&bytes))?;
-        Some((path, fault))
-    });
-    faults.collect()
+/// Replays the records of one entry onto `image`. `log_path` names the file that is damaged if that fails.
+fn replay_entry(image: &mut Image, data: &[u8], log_path: &Path) -> Result<(), QuorumError> {
+    let records: Vec<Record> = stored::decode(data).map_err(|error| damaged(log_path, error))?;
+    records.iter().try_for_each(|record| image.replay(record)).map_err(|error| damaged(log_path, error))
 }
 
 structs! {
-    /// Makes a node a voter or a learner, or with neither removes it.
+    /// A change of the quorum's members. The node becomes a voter if `is_voter` is set, and otherwise a learner if
+    /// `is_member` is set. With neither, the node is removed.
     #[derive(Copy)]
     Membership { raft_id: u64, is_member: bool, is_voter: bool }
 }
@@ -106,29 +78,45 @@ impl From<Membership> for ConfChange {
     }
 }
 
+/// This node's part in the metadata quorum: its Raft state, its copy of the metadata log, and the resulting image.
 pub struct Quorum<D: Disk> {
+    /// The directory that holds the log and the snapshot.
     dir: PathBuf,
     pub directory_id: Uuid,
     raft: RawNode<Store>,
     wal: Wal<D>,
+    /// The size of the snapshot's file.
     snapshot_bytes: u64,
-    /// Drawn here, since the crate's own draw cannot be seeded.
+    /// The size that the log must exceed before a snapshot replaces it.
+    snapshot_after_bytes: u64,
+    /// The current election timeout, in ticks. We draw it ourselves, because the `raft` crate's random numbers cannot
+    /// be seeded and the simulator must be able to repeat a run.
     election_ticks: usize,
-    /// How often this node has asked whether it still leads, and the last of those that most voters have confirmed.
+    /// The number of the latest call to [`Self::check_leadership`].
     leadership_checks: u64,
+    /// The number of the latest leadership check that a majority of the voters has confirmed.
     confirmed_check: u64,
 }
 
 impl<D: Disk> Quorum<D> {
+    /// Sets how large the log may grow. A snapshot replaces the log once the log is larger than both `bytes` and the
+    /// previous snapshot. Tests set a small size, since they would otherwise end before the first snapshot.
+    pub fn set_snapshot_after_bytes(&mut self, bytes: u64) {
+        self.snapshot_after_bytes = bytes;
+    }
+
+    /// Returns this node's Raft id.
     pub fn id(&self) -> u64 {
         self.raft.raft.id
     }
 
+    /// Returns the image that results from the committed entries which this node has applied.
     pub fn image(&self) -> &Arc<Image> {
         &self.raft.store().image
     }
 
-    /// The index of the last entry in the image.
+    /// Returns the index of the last entry that has been applied to the image.
+    #[deprecated = "applied_index"]
     pub fn applied(&self) -> u64 {
         self.raft.store().applied
     }
@@ -137,6 +125,7 @@ impl<D: Disk> Quorum<D> {
         self.raft.raft.term
     }
 
+    /// Returns the Raft id of the leader, if this node knows of one.
     pub fn leader(&self) -> Option<u64> {
         Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID)
     }
@@ -145,6 +134,7 @@ impl<D: Disk> Quorum<D> {
         &self.raft.store().members.voters
     }
 
+    /// Returns the Raft ids of the voters and the learners.
     pub fn members(&self) -> impl Iterator<Item = u64> {
         self.voters().iter().chain(&self.raft.store().members.learners).copied()
     }
@@ -154,18 +144,21 @@ impl<D: Disk> Quorum<D> {
         RaftPosition { term: self.term(), last_term: log.last_term(), last_index: log.last_index() }
     }
 
-    /// Whether a leader's message shows that this node has acknowledged entries which it no longer has.
+    /// Returns whether a leader's message shows that this node once acknowledged entries that it no longer has. That
+    /// happens when the data directory is replaced by an older copy.
     pub fn has_forgotten_entries(&self, message: &RaftMessage) -> bool {
         let is_current = message.to == self.id() && message.term >= self.term();
         is_current && message.acknowledged_index().is_some_and(|index| index > self.position().last_index)
     }
 
-    /// The last entry that the leader knows a member to have.
+    /// Returns the index of the last entry that `member` is known to have. Only the leader knows this.
+    #[deprecated = "matched_index"]
     pub fn matched(&self, member: u64) -> u64 {
         self.raft.raft.prs().get(member).map_or(0, |progress| progress.matched)
     }
 
-    /// Whether this node leads and has applied every entry, so that it may decide on the image.
+    /// Returns whether this node is the leader, is not transferring the leadership, and has applied every entry of its
+    /// log. Only then is the image a safe basis for the controller's next decision.
     pub fn may_propose(&self) -> bool {
         let raft = &self.raft.raft;
         raft.state == StateRole::Leader
@@ -173,7 +166,8 @@ impl<D: Disk> Quorum<D> {
             && self.applied() == raft.raft_log.last_index()
     }
 
-    /// Gives the index that the records have if this leader gets them committed.
+    /// Appends the records as one entry, and returns its index. If this node loses the leadership before the entry is
+    /// committed, another entry may take that index.
     pub fn propose(&mut self, records: &Vec<Record>) -> Result<u64, QuorumError> {
         let mut data = Vec::new();
         stored::encode(records, &mut data);
@@ -187,28 +181,38 @@ impl<D: Disk> Quorum<D> {
         Ok(self.raft.propose_conf_change(context, ConfChange::from(change))?)
     }
 
-    /// Asks the voters whether this node still leads. It gives the number for [`Self::is_confirmed`].
+    /// Asks the voters to confirm that this node is still the leader. Returns the number of the check, for
+    /// `is_leadership_confirmed`.
     pub fn check_leadership(&mut self) -> u64 {
         self.leadership_checks += 1;
         self.raft.read_index(self.leadership_checks.to_be_bytes().to_vec());
         self.leadership_checks
     }
 
+    /// Returns whether a majority of the voters has answered the given leadership check, or a later one.
+    #[deprecated = "is_leadership_confirmed"]
     pub fn is_confirmed(&self, check: u64) -> bool {
         check <= self.confirmed_check
     }
 
+    /// Begins to transfer the Raft leadership to the voter `successor`.
+    #[deprecated = "transfer_leadership"]
     pub fn hand_over(&mut self, successor: u64) {
         self.raft.transfer_leader(successor);
     }
 
+    /// Passes a message from the node with the Raft id `from` to Raft. An invalid message is dropped.
     pub fn step(&mut self, from: u64, message: RaftMessage) {
-        let checked = message.checked(from, self.raft.raft.raft_log.last_index());
-        // It fails only for a message from a node that is no member. One to another id is for a wiped disk.
-        let _ = checked.filter(|message| message.to == self.id()).map(|message| self.raft.step(message));
+        let Some(message) = message.checked(from, self.raft.raft.raft_log.last_index()) else { return };
+        // A message for another Raft id was meant for a data directory that this node had before it was wiped.
+        if message.to == self.id() {
+            // Raft returns an error only for a message from a node that is not a member, and such a message is ignored.
+            let _ = self.raft.step(message);
+        }
     }
 
-    /// With `leader_is_gone`, it waits only for the random part of the election timeout.
+    /// Advances Raft's clock by one [`TICK`]. If the caller knows that the leader is gone, this node waits only for the
+    /// random part of the election timeout.
     pub fn tick(&mut self, leader_is_gone: bool) {
         let raft = &mut self.raft.raft;
         if raft.election_elapsed == 0 {
@@ -221,56 +225,81 @@ impl<D: Disk> Quorum<D> {
         self.raft.tick();
     }
 
-    /// Does what Raft asks for until it asks for nothing. After an error, the node must stop.
+    /// Carries out all of Raft's pending work: stores entries and votes, passes outgoing messages to `send`, and applies
+    /// committed entries. After an error the node must stop, because Raft's state in memory may be ahead of the disk.
     pub async fn advance(&mut self, mut send: impl FnMut(RaftMessage)) -> Result<(), QuorumError> {
         self.check_protocol_version()?;
-        let mut snapshots_to = Vec::new();
+        let mut snapshot_recipients = Vec::new();
         let mut send_all = |messages: Vec<Message>| {
-            snapshots_to
-                .extend(messages.iter().filter(|it| it.msg_type == MessageType::MsgSnapshot).map(|it| it.to));
+            let snapshots = messages.iter().filter(|message| message.msg_type == MessageType::MsgSnapshot);
+            snapshot_recipients.extend(snapshots.map(|message| message.to));
             messages.iter().filter_map(RaftMessage::of).for_each(&mut send);
         };
         while self.raft.has_ready() {
             let mut ready = self.raft.ready();
             send_all(ready.take_messages());
-            let checks = ready.read_states().iter().filter_map(|state| state.request_ctx.first_chunk());
-            self.confirmed_check =
-                checks.map(|check| u64::from_be_bytes(*check)).fold(self.confirmed_check, u64::max);
-            if !ready.snapshot().is_empty() {
-                self.install(&ready.snapshot().data).await?;
-            }
-            if ready.hs().is_some() || !ready.entries().is_empty() {
-                let store = self.raft.mut_store();
-                store.append(ready.entries());
-                store.hard_state = ready.hs().unwrap_or(&store.hard_state).clone();
-                self.wal.append(&store.frame(ready.entries())).await?;
-            }
+            self.record_confirmed_checks(&ready);
+            self.persist(&ready).await?;
             send_all(ready.take_persisted_messages());
             self.apply(ready.take_committed_entries())?;
-            let mut light = self.raft.advance(ready);
-            send_all(light.take_messages());
-            if let Some(commit) = light.commit_index() {
-                // Raft could do without this frame. It lets recovery tell a damaged entry from a torn one.
-                self.raft.mut_store().hard_state.commit = commit;
-                self.wal.append(&self.raft.store().frame(&[])).await?;
+            let mut light_ready = self.raft.advance(ready);
+            send_all(light_ready.take_messages());
+            if let Some(commit_index) = light_ready.commit_index() {
+                self.persist_commit_index(commit_index).await?;
             }
-            self.apply(light.take_committed_entries())?;
+            self.apply(light_ready.take_committed_entries())?;
             self.raft.advance_apply();
         }
-        // If one is lost on the way, the next append is refused and it is sent again.
-        snapshots_to.into_iter().for_each(|member| self.raft.report_snapshot(member, SnapshotStatus::Finish));
-        if self.wal.size_bytes() > SNAPSHOT_AFTER_BYTES.max(self.snapshot_bytes)
-            && self.applied() == self.raft.raft.raft_log.last_index()
-        {
-            match self.compact().await {
-                // Nothing was replaced, so the log simply goes on growing for now.
-                Err(QuorumError::Disk(error)) if error.left_no_trace() => {}
-                other => other?,
-            }
+        // Each snapshot is reported as delivered at once. If it was lost on the way, the follower rejects the next append,
+        // and Raft sends a snapshot again.
+        for member in snapshot_recipients {
+            self.raft.report_snapshot(member, SnapshotStatus::Finish);
+        }
+        self.compact_if_due().await
+    }
+
+    /// Records which calls to [`Self::check_leadership`] a majority of the voters has now answered.
+    fn record_confirmed_checks(&mut self, ready: &Ready) {
+        for check in ready.read_states().iter().filter_map(|state| state.request_ctx.first_chunk()) {
+            self.confirmed_check = self.confirmed_check.max(u64::from_be_bytes(*check));
+        }
+    }
+
+    /// Writes and syncs the snapshot, the entries and the hard state that `ready` holds.
+    async fn persist(&mut self, ready: &Ready) -> Result<(), QuorumError> {
+        if !ready.snapshot().is_empty() {
+            self.install_snapshot(&ready.snapshot().data).await?;
+        }
+        if ready.hs().is_some() || !ready.entries().is_empty() {
+            let store = self.raft.mut_store();
+            store.append(ready.entries());
+            store.hard_state = ready.hs().unwrap_or(&store.hard_state).clone();
+            self.wal.append(&store.frame(ready.entries())).await?;
         }
         Ok(())
     }
 
+    /// Writes a frame that holds only the hard state. Raft does not need the commit index on disk. But with this frame
+    /// after it, a committed entry that goes bad is recognised as damage, and is not cut off as a torn write.
+    async fn persist_commit_index(&mut self, commit_index: u64) -> Result<(), DiskError> {
+        self.raft.mut_store().hard_state.commit = commit_index;
+        self.wal.append(&self.raft.store().frame(&[])).await
+    }
+
+    /// Replaces the log with a snapshot if the log has grown large and all of its entries have been applied.
+    async fn compact_if_due(&mut self) -> Result<(), QuorumError> {
+        let is_large = self.wal.size_bytes() > self.snapshot_after_bytes.max(self.snapshot_bytes);
+        if !is_large || self.applied() != self.raft.raft.raft_log.last_index() {
+            return Ok(());
+        }
+        match self.compact().await {
+            // The disk is full and the old file is still in place, so the log can go on growing for now.
+            Err(QuorumError::Disk(error)) if error.left_no_trace() => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Applies committed entries to the image or to the list of members.
     fn apply(&mut self, entries: Vec<Entry>) -> Result<(), QuorumError> {
         let path = self.wal.path();
         for entry in entries {
@@ -282,13 +311,7 @@ impl<D: Disk> Quorum<D> {
                 members.learners.sort();
                 self.raft.mut_store().members = members;
             } else if !entry.data.is_empty() {
-                let records: Vec<Record> =
-                    stored::decode(&entry.data).map_err(|error| damaged(path, error))?;
-                let image = Arc::make_mut(&mut self.raft.mut_store().image);
-                records
-                    .iter()
-                    .try_for_each(|record| image.replay(record))
-                    .map_err(|error| damaged(path, error))?;
+                replay_entry(Arc::make_mut(&mut self.raft.mut_store().image), &entry.data, path)?;
                 self.check_protocol_version()?;
             }
             self.raft.mut_store().applied = entry.index;
@@ -300,11 +323,13 @@ impl<D: Disk> Quorum<D> {
         check_protocol_version(self.image(), &self.dir)
     }
 
-    /// Replaces everything but the vote by a leader's snapshot.
-    async fn install(&mut self, data: &[u8]) -> Result<(), QuorumError> {
+    /// Replaces this node's log, image and members with a snapshot from the leader. Only the term and the vote are
+    /// kept.
+    async fn install_snapshot(&mut self, data: &[u8]) -> Result<(), QuorumError> {
         let snapshot: StoredSnapshot = stored::decode(data).map_err(|error| damaged(&self.dir, error))?;
         let mut store = Store::new(&snapshot).map_err(|reason| damaged(&self.dir, reason))?;
-        (store.hard_state.term, store.hard_state.vote) = (self.raft.raft.term, self.raft.raft.vote);
+        store.hard_state.term = self.raft.raft.term;
+        store.hard_state.vote = self.raft.raft.vote;
         self.write_snapshot(&snapshot).await?;
         self.wal = Wal::create(&self.dir, Some(&store.whole_frame())).await?;
         *self.raft.mut_store() = store;
@@ -312,6 +337,7 @@ impl<D: Disk> Quorum<D> {
         self.check_protocol_version()
     }
 
+    /// Writes a snapshot of the image, and drops the entries that the snapshot covers from the log.
     async fn compact(&mut self) -> Result<(), QuorumError> {
         let snapshot = self.raft.store().take_snapshot()?;
         self.write_snapshot(&snapshot).await?;
@@ -321,7 +347,7 @@ impl<D: Disk> Quorum<D> {
     }
 
     async fn write_snapshot(&mut self, snapshot: &StoredSnapshot) -> Result<(), DiskError> {
-        let bytes = stored::seal(SNAPSHOT_MAGIC, snapshot);
+        let bytes = encode_snapshot(snapshot);
         self.snapshot_bytes = bytes.len() as u64;
         replace_file::<D>(&self.dir.join(SNAPSHOT_FILE), bytes).await
     }

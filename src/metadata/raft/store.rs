@@ -1,4 +1,5 @@
-//! What Raft reads: the entries since the last snapshot, in memory, and the image that they lead to.
+//! The storage that the `raft` crate reads: the entries since the last snapshot, held in memory, and the image that
+//! results from applying them.
 
 use std::sync::Arc;
 
@@ -6,20 +7,35 @@ use raft::eraftpb::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::wal::Frame;
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, Record, ReplayError};
 use crate::protocol::wire::{Bytes, structs};
 use crate::storage::stored;
 
+/// The ways in which a snapshot or a log can be invalid although its checksums are right.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("its list of voters is not valid")]
+    InvalidMembers,
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
+    #[error("entry {index} follows entry {last_index}")]
+    Gap { index: u64, last_index: u64 },
+    #[error("entry {commit} was committed, but the last one is {last_index}")]
+    CommittedEntryMissing { commit: u64, last_index: u64 },
+}
+
 structs! {
-    /// The image after entry `index`.
+    /// A snapshot in our own encoding. `records` rebuild the image as it was after the entry `index`.
     StoredSnapshot { index: u64, term: u64, voters: Vec<u64>, records: Vec<Record> } + {
         0 => learners: Vec<u64> [0..],
     }
-    /// Holds records, or a [`super::Membership`].
+    /// An entry in our own encoding. `data` holds an encoded [`super::Membership`] if `is_membership` is set, and
+    /// otherwise an encoded list of records.
     StoredEntry { index: u64, term: u64, data: Bytes } + { 0 => is_membership: bool [0..] }
 }
 
-// Only a change's context is stored and sent, so that no protobuf is ever parsed that this node did not write.
+// For a change of membership, only the context is stored and sent, since that is in our own encoding. The entry's data
+// is a protobuf, and the crate's protobuf parser is not safe on bytes that come from another node.
 impl From<&Entry> for StoredEntry {
     fn from(entry: &Entry) -> Self {
         let is_membership = entry.entry_type != EntryType::EntryNormal;
@@ -44,15 +60,27 @@ impl From<StoredEntry> for Entry {
 }
 
 impl StoredSnapshot {
-    /// The snapshot as Raft carries it, with all of it in the data.
+    /// Converts the snapshot to the crate's type, whose `data` is the whole of this struct, encoded.
     pub fn for_raft(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         let mut data = Vec::new();
         stored::encode(self, &mut data);
         snapshot.data = data.into();
-        (snapshot.mut_metadata().index, snapshot.mut_metadata().term) = (self.index, self.term);
-        snapshot.mut_metadata().set_conf_state(self.members());
+        let metadata = snapshot.mut_metadata();
+        metadata.index = self.index;
+        metadata.term = self.term;
+        metadata.set_conf_state(self.members());
         snapshot
+    }
+
+    /// Returns whether every member has a valid Raft id and is listed once. There must also be a voter, except in the empty
+    /// snapshot of a node that has yet to join, which must have none.
+    fn has_valid_members(&self) -> bool {
+        let mut ids: Vec<u64> = self.voters.iter().chain(&self.learners).copied().collect();
+        ids.sort();
+        let are_distinct = ids.is_sorted_by(|a, b| a < b);
+        let is_empty_snapshot = self.index == 0;
+        are_distinct && !ids.contains(&raft::INVALID_ID) && self.voters.is_empty() == is_empty_snapshot
     }
 
     fn members(&self) -> ConfState {
@@ -60,37 +88,35 @@ impl StoredSnapshot {
     }
 }
 
+/// Raft's log and state in memory. [`super::wal::Wal`] holds the same entries and hard state on disk.
 #[derive(Default)]
 pub struct Store {
-    /// The index and term of the entry before the first.
-    start: (u64, u64),
+    /// The index of the last entry that the snapshot covers. `entries` starts right after it.
+    snapshot_index: u64,
+    /// The term of the last entry that the snapshot covers.
+    snapshot_term: u64,
     entries: Vec<Entry>,
     pub hard_state: HardState,
-    /// The state after entry `applied`.
+    /// The index of the last entry that `members` and `image` reflect.
     pub applied: u64,
     pub members: ConfState,
     pub image: Arc<Image>,
 }
 
 impl Store {
-    /// It checks what the crate would panic on.
-    pub fn new(snapshot: &StoredSnapshot) -> Result<Self, String> {
-        let mut ids: Vec<_> = snapshot.voters.iter().chain(&snapshot.learners).collect();
-        ids.sort();
-        if ids.first() == Some(&&0)
-            || !ids.is_sorted_by(|a, b| a < b)
-            || snapshot.voters.is_empty() != (snapshot.index == 0)
-        {
-            return Err("its list of voters is not valid".to_owned());
+    /// Builds a store that starts from `snapshot`. The list of members is checked here, because the crate panics on an
+    /// invalid one.
+    pub fn new(snapshot: &StoredSnapshot) -> Result<Self, StoreError> {
+        if !snapshot.has_valid_members() {
+            return Err(StoreError::InvalidMembers);
         }
         let mut image = Image::default();
-        snapshot
-            .records
-            .iter()
-            .try_for_each(|record| image.replay(record))
-            .map_err(|error| error.to_string())?;
+        for record in &snapshot.records {
+            image.replay(record)?;
+        }
         Ok(Self {
-            start: (snapshot.index, snapshot.term),
+            snapshot_index: snapshot.index,
+            snapshot_term: snapshot.term,
             entries: Vec::new(),
             hard_state: HardState { term: snapshot.term, commit: snapshot.index, ..HardState::default() },
             applied: snapshot.index,
@@ -99,59 +125,66 @@ impl Store {
         })
     }
 
-    /// Replays the log file. It says whether that still had entries from before the snapshot.
-    pub fn restore(&mut self, frames: Vec<Frame>) -> Result<bool, String> {
-        let (start, start_term) = self.start;
-        let mut has_old = false;
-        let mut is_superseded = false;
+    /// Loads the frames of the log file. Returns whether the file still had entries that the snapshot covers, in which
+    /// case the caller should rewrite it.
+    pub fn restore(&mut self, frames: Vec<Frame>) -> Result<bool, StoreError> {
+        let mut has_obsolete_entries = false;
+        let mut conflicts_with_snapshot = false;
         for Frame { term, vote, commit, entries } in frames {
             for entry in entries {
                 if entry.index > self.last() + 1 {
-                    return Err(format!("entry {} follows entry {}", entry.index, self.last()));
-                } else if entry.index > start {
+                    return Err(StoreError::Gap { index: entry.index, last_index: self.last() });
+                } else if entry.index > self.snapshot_index {
                     self.append(&[entry.into()]);
                 } else {
-                    // A crash came between writing the snapshot and replacing the log. If the snapshot is a
-                    // leader's, whatever follows a different entry at its index is void.
-                    (has_old, is_superseded) = (true, entry.index == start && entry.term != start_term);
+                    // A crash came after the snapshot was written and before the log was replaced. If the snapshot came from
+                    // a leader, the log may have a different entry at the snapshot's index. The entries after that one are
+                    // then from an abandoned history, and must be dropped.
+                    has_obsolete_entries = true;
+                    conflicts_with_snapshot =
+                        entry.index == self.snapshot_index && entry.term != self.snapshot_term;
                     self.entries.clear();
                 }
             }
             if commit > self.last() {
-                return Err(format!("entry {commit} was committed, but the last one is {}", self.last()));
+                return Err(StoreError::CommittedEntryMissing { commit, last_index: self.last() });
             }
-            if term >= start_term {
-                self.hard_state = HardState { term, vote, commit: commit.max(start), ..HardState::default() };
+            if term >= self.snapshot_term {
+                let commit = commit.max(self.snapshot_index);
+                self.hard_state = HardState { term, vote, commit, ..HardState::default() };
             }
         }
-        if is_superseded {
+        if conflicts_with_snapshot {
             self.entries.clear();
         }
-        Ok(has_old)
+        Ok(has_obsolete_entries)
     }
 
+    /// Returns the index of the last entry.
     fn last(&self) -> u64 {
-        self.start.0 + self.entries.len() as u64
+        self.snapshot_index + self.entries.len() as u64
     }
 
-    /// The entries replace any others from their index on.
+    /// Appends `entries`, after dropping any stored entries from the index of the first one on.
     pub fn append(&mut self, entries: &[Entry]) {
         if let Some(first) = entries.first() {
-            self.entries.truncate((first.index - self.start.0 - 1) as usize);
+            self.entries.truncate((first.index - self.snapshot_index - 1) as usize);
             self.entries.extend_from_slice(entries);
         }
     }
 
+    /// Returns a frame for the log file with the current hard state and `entries`.
     pub fn frame(&self, entries: &[Entry]) -> Frame {
         let HardState { term, vote, commit, .. } = self.hard_state;
         Frame { term, vote, commit, entries: entries.iter().map(Into::into).collect() }
     }
 
-    /// All that the snapshot does not cover.
+    /// Returns a frame with everything that the snapshot does not cover, as the first frame of a new log file.
     pub fn whole_frame(&self) -> Frame {
         self.frame(&self.entries)
     }
 
+    /// Returns a snapshot of the state after the last applied entry.
     pub fn take_snapshot(&self) -> raft::Result<StoredSnapshot> {
         let index = self.applied;
         let ConfState { voters, learners, .. } = self.members.clone();
@@ -164,9 +197,11 @@ impl Store {
         })
     }
 
+    /// Drops the entries that `snapshot` covers.
     pub fn compact(&mut self, snapshot: &StoredSnapshot) {
-        self.entries.drain(..(snapshot.index - self.start.0) as usize);
-        self.start = (snapshot.index, snapshot.term);
+        self.entries.drain(..(snapshot.index - self.snapshot_index) as usize);
+        self.snapshot_index = snapshot.index;
+        self.snapshot_term = snapshot.term;
     }
 }
 
@@ -182,7 +217,7 @@ impl raft::Storage for Store {
         max_bytes: impl Into<Option<u64>>,
         _: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        let from = low.checked_sub(self.start.0 + 1).ok_or(StorageError::Compacted)? as usize;
+        let from = low.checked_sub(self.snapshot_index + 1).ok_or(StorageError::Compacted)? as usize;
         let mut entries =
             self.entries.get(from..from + (high - low) as usize).ok_or(StorageError::Unavailable)?.to_vec();
         raft::util::limit_size(&mut entries, max_bytes.into());
@@ -190,21 +225,22 @@ impl raft::Storage for Store {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        match index.checked_sub(self.start.0).ok_or(StorageError::Compacted)? {
-            0 => Ok(self.start.1),
-            place => Ok(self.entries.get(place as usize - 1).ok_or(StorageError::Unavailable)?.term),
+        match index.checked_sub(self.snapshot_index).ok_or(StorageError::Compacted)? {
+            0 => Ok(self.snapshot_term),
+            distance => Ok(self.entries.get(distance as usize - 1).ok_or(StorageError::Unavailable)?.term),
         }
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.start.0 + 1)
+        Ok(self.snapshot_index + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
         Ok(self.last())
     }
 
-    /// It is made afresh, since a node takes only a snapshot that lists it as a member.
+    /// Returns a new snapshot, and not the one on disk. A node accepts only a snapshot that lists it as a member, and
+    /// the one on disk may be from before the node joined.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<Snapshot> {
         Ok(self.take_snapshot()?.for_raft())
     }

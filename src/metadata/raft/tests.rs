@@ -1,3 +1,5 @@
+//! The metadata log of a standalone node on a simulated disk, through crashes and damage.
+
 use std::time::Duration;
 
 use super::*;
@@ -12,11 +14,14 @@ async fn open() -> Result<Quorum<Sim>, QuorumError> {
     if Quorum::<Sim>::cluster_of(dir, node).await?.is_none() {
         Quorum::<Sim>::create(dir, node, None).await?;
     }
-    Quorum::open(dir, node).await
+    let mut quorum = Quorum::open(dir, node).await?;
+    quorum.set_snapshot_after_bytes(2 << 10);
+    Ok(quorum)
 }
 
-/// Counts up in the image. The padding makes the log outgrow its snapshot every few commits.
-async fn count(quorum: &mut Quorum<Sim>, padding_bytes: usize) -> Result<i64, QuorumError> {
+/// Commits an entry that raises the next producer id by one, and returns the new value. The padding makes the log
+/// outgrow its snapshot every few commits.
+async fn increment(quorum: &mut Quorum<Sim>, padding_bytes: usize) -> Result<i64, QuorumError> {
     let next = ProducerId(quorum.image().next_producer_id.0 + 1);
     let padding = Node { shards: vec![Default::default(); padding_bytes / 4], ..Node::default() };
     quorum.propose(&vec![ProducerIdReservation { next }.into(), padding.into()])?;
@@ -34,7 +39,7 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
         for _ in 0..12 {
             let lifetime = Duration::from_micros(world(|world| world.random.u64(..40_000)));
             world(|world| world.faults = Faults { failed_writes: 10, failed_syncs: 10, ..Faults::default() });
-            let life = async {
+            let run_until_crash = async {
                 let mut quorum = open().await?;
                 assert_eq!(*cluster_id.get_or_insert(quorum.image().cluster_id), quorum.image().cluster_id);
                 let found = quorum.image().next_producer_id.0;
@@ -44,10 +49,10 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
                 );
                 committed = found;
                 loop {
-                    committed = count(&mut quorum, 40_000).await?;
+                    committed = increment(&mut quorum, 40_000).await?;
                 }
             };
-            let outcome: Option<Result<(), _>> = sim::run(race(life, Sim::sleep(lifetime)));
+            let outcome: Option<Result<(), _>> = sim::run(race(run_until_crash, Sim::sleep(lifetime)));
             assert!(matches!(outcome, None | Some(Err(QuorumError::Disk(_)))), "seed {seed}: {outcome:?}");
             world(|world| world.random.bool().then(|| world.files.cut_power(&mut world.random)));
         }
@@ -84,7 +89,7 @@ fn damage_to_any_committed_entry_stops_the_start() {
     let before_bytes = sim::run(async {
         let mut quorum = open().await.unwrap();
         let before_bytes = quorum.wal.size_bytes() as usize;
-        count(&mut quorum, 0).await.unwrap();
+        increment(&mut quorum, 0).await.unwrap();
         before_bytes
     });
     world(|world| world.files.file("/metadata/log").cached[before_bytes + 20] ^= 1);
@@ -101,7 +106,7 @@ fn a_log_that_has_lost_its_synced_end_stops_the_start() {
     let before_bytes = sim::run(async {
         let mut quorum = open().await.unwrap();
         let before_bytes = quorum.wal.size_bytes() as usize;
-        count(&mut quorum, 0).await.unwrap();
+        increment(&mut quorum, 0).await.unwrap();
         before_bytes
     });
     world(|world| world.files.file("/metadata/log").cached.truncate(before_bytes));
@@ -125,4 +130,13 @@ fn a_directory_that_is_not_this_nodes_is_refused() {
     assert!(refusal(|text| text.replace("raudal.format", "version")).contains("Apache Kafka"));
     sim::run(Sim::remove_file(Path::new("/meta.properties"))).unwrap();
     assert!(sim::run(open()).err().unwrap().to_string().contains("holds data but no meta.properties"));
+}
+
+#[test]
+fn invalid_bytes_in_meta_properties_stop_the_start() {
+    sim::reset(1);
+    sim::run(open()).unwrap();
+    world(|world| world.files.file("/meta.properties").cached.extend(b"# \xff\n"));
+    let refusal = sim::run(open()).err().unwrap().to_string();
+    assert!(refusal.starts_with("/meta.properties is damaged: it is not valid UTF-8"), "{refusal}");
 }

@@ -1,4 +1,4 @@
-//! The bounds on ACLs, users and quotas, and that an operation which changes nothing adds no record.
+//! Tests of the limits on ACLs, users and quotas, and that an operation which changes nothing adds no record.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::security::acl::{ANY, Acl, MAX_ACLS};
 use crate::security::quotas::{Entity, MAX_QUOTA_ENTITIES, Name};
 use crate::security::users::MAX_USERS;
 
-const FULL: ErrorCode = ErrorCode::POLICY_VIOLATION;
+const OVER_LIMIT: ErrorCode = ErrorCode::POLICY_VIOLATION;
 
 fn create_acls(image: &mut Image, numbers: impl Iterator<Item = usize>) -> Vec<ErrorCode> {
     let acl = |number| Acl {
@@ -57,11 +57,11 @@ fn set_quotas(image: &mut Image, numbers: impl Iterator<Item = usize>, value: f6
 #[test]
 fn acls_are_bounded_in_all_and_in_each_request() {
     let mut image = Image::default();
-    assert_eq!(create_acls(&mut image, 0..10_001), [FULL; 10_001]);
+    assert_eq!(create_acls(&mut image, 0..10_001), [OVER_LIMIT; 10_001]);
     for first in (0..MAX_ACLS).step_by(10_000) {
         create_acls(&mut image, first..first + 10_000);
     }
-    assert_eq!(create_acls(&mut image, MAX_ACLS - 1..MAX_ACLS + 1), [ErrorCode::NONE, FULL]);
+    assert_eq!(create_acls(&mut image, MAX_ACLS - 1..MAX_ACLS + 1), [ErrorCode::NONE, OVER_LIMIT]);
 
     let mut filters = vec![filter(None, "User:a"), filter(Some("t7"), "User:a")];
     filters.extend(vec![filter(None, "User:b"); 20]);
@@ -75,13 +75,19 @@ fn acls_are_bounded_in_all_and_in_each_request() {
 fn users_and_quotas_are_bounded_but_those_that_exist_can_still_change() {
     let mut image = Image::default();
     set_users(&mut image, 0..MAX_USERS);
-    assert_eq!([0, MAX_USERS].map(|user| set_users(&mut image, user..=user)[0]), [ErrorCode::NONE, FULL]);
+    assert_eq!(
+        [0, MAX_USERS].map(|user| set_users(&mut image, user..=user)[0]),
+        [ErrorCode::NONE, OVER_LIMIT]
+    );
     set_quotas(&mut image, 0..MAX_QUOTA_ENTITIES, 1.0);
-    assert_eq!(set_quotas(&mut image, [0, MAX_QUOTA_ENTITIES].into_iter(), 2.0), [ErrorCode::NONE, FULL]);
+    assert_eq!(
+        set_quotas(&mut image, [0, MAX_QUOTA_ENTITIES].into_iter(), 2.0),
+        [ErrorCode::NONE, OVER_LIMIT]
+    );
 }
 
 #[test]
-fn repeating_a_change_leaves_the_very_same_data() {
+fn repeating_a_change_does_not_copy_the_acls_users_or_quotas() {
     let mut image = Image::default();
     let change =
         |image: &mut Image| [create_acls(image, 0..1), set_users(image, 0..1), set_quotas(image, 0..1, 5.0)];

@@ -1,4 +1,4 @@
-//! Several nodes and the partitions of one topic, as the controller sees them.
+//! A test fixture with several nodes and one topic, whose methods run the controller's operations.
 
 use super::*;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition, ProtocolUpgrade, ProtocolVersion};
@@ -14,11 +14,12 @@ pub const TOPIC: &str = "t";
 pub struct Cluster {
     pub image: Image,
     config: NodeConfig,
+    /// The number of registrations so far, which serves as the next node epoch.
     starts: u64,
 }
 
 impl Cluster {
-    /// Nodes from 1 up, one for each letter of `racks`.
+    /// Registers one node for each letter of `racks`, with ids from 1 and that letter as its rack.
     pub fn new(racks: &str, shards: usize) -> Self {
         let mut cluster = Self::default();
         cluster.config.peers = (1..=3).map(|id| (NodeId(id), Address::default())).collect();
@@ -30,7 +31,7 @@ impl Cluster {
         cluster
     }
 
-    /// Three nodes, and one partition on `brokers`.
+    /// Returns a cluster of three nodes with one partition, whose replicas are on `brokers`.
     pub fn with_partition(brokers: &[i32]) -> Self {
         let mut cluster = Self::new("abc", 2);
         let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: broker_ids(brokers) }];
@@ -39,7 +40,7 @@ impl Cluster {
     }
 
     pub fn with_leases(mut self) -> Self {
-        self.run(|it| it.add(ProtocolUpgrade { version: ProtocolVersion::LEASES }));
+        self.run(|proposal| proposal.add(ProtocolUpgrade { version: ProtocolVersion::LEASES }));
         self
     }
 
@@ -65,14 +66,15 @@ impl Cluster {
         let name = TOPIC.to_owned();
         let topics =
             vec![NewTopic { name, num_partitions, replication_factor, assignments, configs: vec![] }];
-        let reply = self.run(|it| CreateTopicsRequest { topics, ..Default::default() }.decide(it));
+        let reply =
+            self.run(|proposal| CreateTopicsRequest { topics, ..Default::default() }.decide(proposal));
         reply.topics[0].error_code
     }
 
     fn register(&mut self, node: Node, clean_epoch: u64) {
         self.starts += 1;
         let node = Node { epoch: self.starts, is_fenced: false, has_stopped: false, ..node };
-        self.run(|it| RegisterNode { node, clean_epoch }.decide(it));
+        self.run(|proposal| RegisterNode { node, clean_epoch }.decide(proposal));
     }
 
     fn node(&self, id: u16) -> Node {
@@ -80,12 +82,12 @@ impl Cluster {
     }
 
     pub fn fence(&mut self, ids: &[u16]) {
-        ids.iter().for_each(|&id| self.run(|it| it.set_fenced(NodeId(id), true)));
+        ids.iter().for_each(|&id| self.run(|proposal| proposal.set_fenced(NodeId(id), true)));
     }
 
     pub fn unregister(&mut self, id: u16) {
         let request = UnregisterBrokerRequest { broker_id: BrokerId(id.into()) };
-        assert_eq!(self.run(|it| request.decide(it)).error_code, ErrorCode::NONE);
+        assert_eq!(self.run(|proposal| request.decide(proposal)).error_code, ErrorCode::NONE);
     }
 
     pub fn restart_cleanly(&mut self, id: u16) {
@@ -117,17 +119,17 @@ impl Cluster {
         let &Partition { leader_epoch, epoch, .. } = self.partition();
         let reports = vec![Report { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
         let sender = self.in_epoch(sender);
-        self.run(|it| ReportReplicas { sender, reports }.decide(it));
+        self.run(|proposal| ReportReplicas { sender, reports }.decide(proposal));
     }
 
-    pub fn report_in_sync(&mut self, followers: &[NodeInEpoch]) {
+    pub fn propose_isr(&mut self, followers: &[NodeInEpoch]) {
         self.report(
             self.leader().unwrap(),
             Report { in_sync: Some(followers.to_vec()), ..Report::default() },
         );
     }
 
-    /// The leader offers the partition to `id`.
+    /// Reports that the leader offers the partition to the node `id`.
     pub fn hand_over(&mut self, id: u16) {
         self.report(self.leader().unwrap(), Report { hands_over_to: NodeId(id), ..Report::default() });
     }
@@ -136,11 +138,11 @@ impl Cluster {
     pub fn stop_ahead_of_followers(&mut self, id: u16) {
         let unreplicated = vec![Unreplicated { topic_id: self.image.topics[TOPIC].id, index: 0 }];
         let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
-        self.run(|it| stop.decide(it));
+        self.run(|proposal| stop.decide(proposal));
     }
 
-    pub fn tidy_up(&mut self) {
-        self.run(|it| it.tidy_up());
+    pub fn run_maintenance(&mut self) {
+        self.run(|proposal| proposal.tidy_up());
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
@@ -149,7 +151,7 @@ impl Cluster {
         self.report(id, Report { log_end: Some(end), ..Report::default() });
     }
 
-    /// The log had reached offset 100.
+    /// Reports that the log on the node `id` had reached offset 100, and has lost records since.
     pub fn report_loss(&mut self, id: u16, remaining_bytes: u64) {
         let epoch = LeaderEpoch::NONE;
         let offset = Offset::NONE;
@@ -166,19 +168,20 @@ impl Cluster {
     }
 
     pub fn elect_uncleanly(&mut self) {
-        self.run(|it| {
-            ElectLeadersRequest { election_type: election_type::UNCLEAN, ..Default::default() }.decide(it)
+        self.run(|proposal| {
+            ElectLeadersRequest { election_type: election_type::UNCLEAN, ..Default::default() }
+                .decide(proposal)
         });
     }
 
-    /// `None` cancels.
+    /// Reassigns the partition to `brokers`, or cancels the reassignment if that is `None`.
     pub fn reassign(&mut self, brokers: Option<&[i32]>) -> ErrorCode {
         let mut request =
             AlterPartitionReassignmentsRequest { topics: vec![Default::default()], ..Default::default() };
         request.topics[0].name = TOPIC.to_owned();
         request.topics[0].partitions =
             vec![PartitionToReassign { partition_index: 0, replicas: brokers.map(broker_ids) }];
-        self.run(|it| request.decide(it)).responses[0].partitions[0].error_code
+        self.run(|proposal| request.decide(proposal)).responses[0].partitions[0].error_code
     }
 }
 

@@ -1,4 +1,4 @@
-//! Who may lead a partition, and who may be in sync.
+//! Tests of which replica is elected, and of which replicas may be in the ISR.
 
 use super::cluster::Cluster;
 use crate::protocol::ids::{BrokerId, NodeId};
@@ -8,7 +8,7 @@ use crate::protocol::wire::ErrorCode;
 fn an_in_sync_follower_takes_over_in_a_new_epoch() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     let epoch = cluster.partition().leader_epoch;
-    cluster.report_in_sync(&[cluster.in_epoch(3)]);
+    cluster.propose_isr(&[cluster.in_epoch(3)]);
     cluster.fence(&[1]);
     assert_eq!((cluster.leader(), cluster.partition().leader_epoch), (Some(3), epoch.next()));
 }
@@ -34,7 +34,8 @@ fn a_replica_that_may_have_lost_its_tail_waits_for_an_eligible_one() {
     assert_eq!(cluster.leader(), Some(2));
 }
 
-/// Node 3 drops out of sync, and then all three crash and report where their logs end.
+/// Returns the leader after node 3 has left the ISR, and all three nodes have then crashed and reported `ends`. Each
+/// end is a leader epoch and an offset.
 fn leader_after_crashes(ends: [(i32, i64); 3]) -> Option<u16> {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     cluster.fence(&[3, 2, 1]);
@@ -80,7 +81,7 @@ fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
 }
 
 #[test]
-fn a_sound_follower_takes_over_before_a_damaged_one() {
+fn an_undamaged_follower_takes_over_before_a_damaged_one() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.report_damage(2);
     cluster.fence(&[1]);
@@ -108,7 +109,7 @@ fn a_follower_that_has_restarted_since_it_caught_up_is_not_let_in() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     let seen = [2, 3].map(|id| cluster.in_epoch(id));
     cluster.restart_uncleanly(3);
-    cluster.report_in_sync(&seen);
+    cluster.propose_isr(&seen);
     assert_eq!(cluster.partition().in_sync, [1, 2].map(NodeId));
 }
 
@@ -117,7 +118,7 @@ fn a_reassignment_drops_the_old_replica_only_when_the_new_one_is_in_sync() {
     let mut cluster = Cluster::with_partition(&[1]);
     assert_eq!(cluster.reassign(Some(&[1002])), ErrorCode::NONE);
     assert_eq!(cluster.leader(), Some(1));
-    cluster.report_in_sync(&[cluster.in_epoch(2)]);
+    cluster.propose_isr(&[cluster.in_epoch(2)]);
     assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(1002)]));
 }
 
@@ -125,7 +126,7 @@ fn a_reassignment_drops_the_old_replica_only_when_the_new_one_is_in_sync() {
 fn a_cancellation_does_not_drop_the_only_replica_that_had_every_record() {
     let mut cluster = Cluster::with_partition(&[1]);
     cluster.reassign(Some(&[1, 2, 3]));
-    cluster.report_in_sync(&[cluster.in_epoch(2)]);
+    cluster.propose_isr(&[cluster.in_epoch(2)]);
     cluster.fence(&[1]);
     assert_eq!(cluster.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     cluster.restart_uncleanly(2);

@@ -1,4 +1,4 @@
-//! Planned changes of leader, which wait for the leader's word.
+//! Tests of planned changes of leader, which wait until the leader hands the partition over.
 
 use super::cluster::Cluster;
 use crate::protocol::ids::{BrokerId, NodeId};
@@ -8,7 +8,7 @@ use crate::protocol::wire::ErrorCode;
 fn the_preferred_replica_leads_only_once_the_leader_has_handed_over() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.reassign(Some(&[2, 1, 3]));
-    cluster.tidy_up();
+    cluster.run_maintenance();
     assert_eq!((cluster.leader(), &cluster.partition().successors[..]), (Some(1), &[NodeId(2)][..]));
     cluster.hand_over(2);
     assert_eq!((cluster.leader(), cluster.partition().successors.len()), (Some(2), 0));
@@ -18,7 +18,7 @@ fn the_preferred_replica_leads_only_once_the_leader_has_handed_over() {
 fn an_offer_to_a_successor_that_has_been_fenced_is_refused_in_a_way_that_the_leader_sees() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.reassign(Some(&[2, 1, 3]));
-    cluster.tidy_up();
+    cluster.run_maintenance();
     cluster.fence(&[2]);
     let epoch = cluster.partition().epoch;
     cluster.hand_over(2);
@@ -28,10 +28,10 @@ fn an_offer_to_a_successor_that_has_been_fenced_is_refused_in_a_way_that_the_lea
 
 #[test]
 fn a_reassignment_drops_its_leader_only_after_a_handover_or_its_death() {
-    for leave in [|it: &mut Cluster| it.hand_over(2), |it: &mut Cluster| it.fence(&[1])] {
+    for leave in [|cluster: &mut Cluster| cluster.hand_over(2), |cluster: &mut Cluster| cluster.fence(&[1])] {
         let mut cluster = Cluster::with_partition(&[1]).with_leases();
         cluster.reassign(Some(&[2]));
-        cluster.report_in_sync(&[cluster.in_epoch(2)]);
+        cluster.propose_isr(&[cluster.in_epoch(2)]);
         assert_eq!((cluster.leader(), cluster.partition().is_moving()), (Some(1), true));
         leave(&mut cluster);
         assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(2)]));
@@ -42,8 +42,8 @@ fn a_reassignment_drops_its_leader_only_after_a_handover_or_its_death() {
 fn a_cancellation_drops_a_new_replica_that_leads_only_after_a_handover() {
     let mut cluster = Cluster::with_partition(&[1]).with_leases();
     cluster.reassign(Some(&[2, 3]));
-    cluster.report_in_sync(&[cluster.in_epoch(2)]);
-    cluster.tidy_up();
+    cluster.propose_isr(&[cluster.in_epoch(2)]);
+    cluster.run_maintenance();
     cluster.hand_over(2);
     assert_eq!((cluster.reassign(None), cluster.leader()), (ErrorCode::NONE, Some(2)));
     cluster.hand_over(1);

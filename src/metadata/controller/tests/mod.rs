@@ -1,4 +1,4 @@
-//! The controller's decisions on a standalone node. The modules have those in a cluster.
+//! Tests of the controller's decisions on a standalone node, and the helpers that the submodules share.
 
 mod access;
 mod cluster;
@@ -17,6 +17,7 @@ fn run<O: Operation>(image: &mut Image, operation: O) -> O::Reply {
     decide_on(image, &NodeConfig::default(), |proposal| operation.decide(proposal))
 }
 
+/// Runs `decide` on a proposal, and applies the resulting records to `image` as if they were committed.
 fn decide_on<T>(image: &mut Image, config: &NodeConfig, decide: impl FnOnce(&mut Proposal<'_>) -> T) -> T {
     let mut random = fastrand::Rng::with_seed(image.topics.len() as u64);
     let mut random = || random.u64(..);
@@ -26,6 +27,7 @@ fn decide_on<T>(image: &mut Image, config: &NodeConfig, decide: impl FnOnce(&mut
     reply
 }
 
+/// Registers node 1 in a new node epoch, as after a crash.
 fn start(image: &mut Image, shards: usize) {
     let epoch = image.nodes.values().map(|node| node.epoch).sum::<u64>() + 1;
     let node = Node { id: NodeId(1), shards: vec![Address::default(); shards], epoch, ..Node::default() };
@@ -44,10 +46,13 @@ fn create(image: &mut Image, name: &str, num_partitions: i32, assigned: &[&[i32]
     run(image, CreateTopicsRequest { topics, ..Default::default() }).topics[0].error_code
 }
 
-/// The difference between the most and the fewest partitions of `topics` that a shard leads.
+/// Returns the difference between the most and the fewest partitions of `topics` that any shard leads.
 fn imbalance(image: &Image, topics: &[&Topic]) -> usize {
-    let leaders: Vec<_> =
-        topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.leader_broker()).collect();
+    let leaders: Vec<_> = topics
+        .iter()
+        .flat_map(|topic| &topic.partitions)
+        .map(|partition| partition.leader_broker())
+        .collect();
     let loads: Vec<_> = image
         .replicas()
         .map(|shard| leaders.iter().filter(|&&leader| leader == shard.broker()).count())

@@ -1,4 +1,4 @@
-//! Where the replicas of a new topic go.
+//! Tests of where the replicas of a new topic are placed.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,8 @@ fn leaders_and_replicas_are_even_over_nodes_and_shards() {
         let topic = &cluster.image.topics[TOPIC];
         assert_eq!(imbalance(image, &[topic]), 0);
         for shard in image.replicas() {
-            let held = topic.partitions.iter().filter(|it| it.replicas.contains(&shard)).count();
+            let held =
+                topic.partitions.iter().filter(|partition| partition.replicas.contains(&shard)).count();
             assert!(held.abs_diff(18) <= 2, "{shard:?} holds {held} with racks {racks} and {shards} shards");
         }
     }
@@ -28,7 +29,7 @@ fn a_partition_spans_as_many_racks_as_it_can_and_never_shares_a_node() {
         let mut cluster = Cluster::new(racks, 2);
         cluster.create(25, 3, vec![]);
         for partition in &cluster.image.topics[TOPIC].partitions {
-            let nodes: BTreeSet<_> = partition.replicas.iter().map(|it| it.node).collect();
+            let nodes: BTreeSet<_> = partition.replicas.iter().map(|replica| replica.node).collect();
             let used: BTreeSet<_> = nodes.iter().map(|node| &cluster.image.nodes[node].rack).collect();
             assert_eq!((nodes.len(), used.len()), (3, spanned), "racks {racks}");
         }
@@ -40,7 +41,9 @@ fn a_fenced_node_gets_no_replica_while_enough_others_are_live() {
     let mut cluster = Cluster::new("abcd", 2);
     cluster.fence(&[2]);
     cluster.create(12, 3, vec![]);
-    assert!(cluster.image.topics[TOPIC].partitions.iter().all(|it| !it.has_replica_on(NodeId(2))));
+    assert!(
+        cluster.image.topics[TOPIC].partitions.iter().all(|partition| !partition.has_replica_on(NodeId(2)))
+    );
 }
 
 #[test]
@@ -66,7 +69,12 @@ fn the_partitions_of_a_dead_node_go_to_both_of_the_others() {
     let mut cluster = Cluster::new("abc", 1);
     cluster.create(12, 3, vec![]);
     cluster.fence(&[1]);
-    let led_by =
-        |id| cluster.image.topics[TOPIC].partitions.iter().filter(|it| it.leader == NodeId(id)).count();
+    let led_by = |id| {
+        cluster.image.topics[TOPIC]
+            .partitions
+            .iter()
+            .filter(|partition| partition.leader == NodeId(id))
+            .count()
+    };
     assert_eq!([2, 3].map(led_by), [6, 6]);
 }

@@ -1,0 +1,95 @@
+//! A node's registration, which is both a record of the metadata log and a part of the image.
+
+use crate::config::Address;
+use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::wire::structs;
+use crate::security::listener::{Door, Protocol};
+
+structs! {
+    /// A node's latest registration and its state since, like Kafka's `BrokerRegistration`.
+    Node {
+        id: NodeId,
+        rack: String,
+        /// The advertised address of each shard, on the node's first listener.
+        shards: Vec<Address>,
+    } + {
+        /// The node epoch, a random number that the node draws at each start and that is never 0. A restart may lose
+        /// unsynced records, so the controller ignores what the node reported in any other epoch.
+        0 => epoch: u64 [0..],
+        /// The id of the node's data directory. A node that comes back with another id has been wiped.
+        1 => directory_id: Uuid [0..],
+        /// The address at which the other nodes reach this node.
+        2 => cluster_address: Option<Address> [0..],
+        /// Whether the node has stopped or missed its heartbeats. A fenced node leads nothing and is in no ISR.
+        3 => is_fenced: bool [0..],
+        /// Whether the node has told the controller that it is shutting down.
+        4 => has_stopped: bool [0..],
+        /// The node's listeners. The list is empty if the only listener is `PLAINTEXT`, whose addresses are in `shards`.
+        5 => listeners: Vec<NodeListener> [0..],
+        /// Whether the node runs with `--fsync always`, so that a crash loses nothing that the node has acknowledged.
+        10 => syncs_always: bool [0..],
+        /// The start of the data directory that made this registration.
+        11 => run: Run [0..],
+        /// The entry of the metadata log that the node's shards must have applied before the node gets a lease. With
+        /// older metadata, the node could serve partitions that have since got another leader.
+        20 => lease_from_index: u64 [0..],
+        /// Whether the voters must refuse the node any lease, as of the entry `lease_from_index`. The controller fences
+        /// the node once its last lease has run out.
+        21 => is_lease_revoked: bool [0..],
+    }
+    /// Identifies one start of a data directory, so that the cluster can recognise an old copy of the directory.
+    ///
+    /// Only starts that get registered count. A start that does not shares its values with the next start.
+    #[derive(Copy, Eq)]
+    Run {
+        /// The count of starts. A release that does not count its starts leaves this at 0.
+        number: u64,
+        /// A random value, which tells apart two copies of a directory that have reached the same `number`.
+        token: u64,
+    }
+    /// One of a node's listeners.
+    NodeListener {
+        name: String,
+        /// The discriminant of the listener's [`Protocol`].
+        protocol: u8,
+        /// The advertised address of each shard on this listener.
+        shards: Vec<Address>,
+    }
+}
+
+impl Run {
+    /// Returns whether the directory that starts this run has missed the `registered` run. The directory is then an old
+    /// copy. A run without a number is never taken for an old copy.
+    pub fn has_missed(self, registered: Self) -> bool {
+        let is_earlier = self.number < registered.number;
+        let has_diverged = self.number == registered.number && self.token != registered.token;
+        self.number > 0 && (is_earlier || has_diverged)
+    }
+}
+
+impl Node {
+    /// Returns the addresses of this node's shards for a client that is connected to some node through `client_listener`.
+    ///
+    /// This node's listener must have the same protocol. It must also have the same name, unless one of the two nodes
+    /// has only a single listener.
+    pub fn addresses_for(&self, client_listener: &Door) -> Option<&[Address]> {
+        if self.listeners.is_empty() {
+            return (client_listener.protocol == Protocol::Plaintext).then_some(&self.shards);
+        }
+        let mut same_protocol =
+            self.listeners.iter().filter(|listener| listener.protocol == client_listener.protocol as u8);
+        let same_name = same_protocol.clone().find(|listener| listener.name == client_listener.name);
+        let may_ignore_name = client_listener.is_only || self.listeners.len() == 1;
+        let listener = if may_ignore_name { same_name.or_else(|| same_protocol.next()) } else { same_name };
+        Some(&listener?.shards)
+    }
+
+    /// Returns whether the node may have a lease while its shards have applied the metadata up to the entry `index`.
+    pub fn may_have_lease(&self, index: u64) -> bool {
+        !self.is_lease_revoked && index >= self.lease_from_index
+    }
+
+    pub fn raft_id(&self) -> u64 {
+        self.id.raft_id(self.directory_id)
+    }
+}
