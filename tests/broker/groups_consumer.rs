@@ -220,7 +220,7 @@ fn a_silent_members_partitions_go_to_the_rest() {
 }
 
 #[test]
-fn a_member_that_clings_to_a_partition_is_removed_after_its_rebalance_timeout() {
+fn a_member_that_does_not_revoke_a_partition_is_removed_after_its_rebalance_timeout() {
     let node = Node::for_groups(1, &[]);
     let group = node.group();
     let topic = node.topic(2, &[]);

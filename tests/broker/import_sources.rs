@@ -283,7 +283,7 @@ fn set_quota(kafka: &mut KafkaDir, parts: &[(&str, Option<&str>)], key: &str, va
 }
 
 #[test]
-fn users_log_in_with_their_passwords_and_acls_keep_strangers_out() {
+fn users_log_in_with_their_passwords_and_acls_keep_other_users_out() {
     let (mut kafka, topic) = with_one_record();
     add_user(&mut kafka, "ann", Mechanism::Sha512, 4096);
     add_user(&mut kafka, "bob", Mechanism::Sha256, 4096);

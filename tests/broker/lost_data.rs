@@ -22,7 +22,7 @@ fn append_once_online(node: &Node, topic: &Topic, value: &str) -> i64 {
 }
 
 #[test]
-fn harm_to_the_copy_that_stopped_last_erases_no_other() {
+fn damage_to_the_copy_that_stopped_last_erases_no_other() {
     for is_rolled_back in [false, true] {
         let mut cluster = Cluster::of_three(1, &[]);
         let topic = cluster.topic_on(&[1, 2, 3], &[]);
@@ -53,7 +53,7 @@ fn harm_to_the_copy_that_stopped_last_erases_no_other() {
 }
 
 #[test]
-fn of_two_harmed_copies_neither_is_given_up_for_the_other() {
+fn of_two_damaged_copies_neither_is_given_up_for_the_other() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [_, cut, emptied] = cluster.roles();
     let topic = cluster.topic_on(&[emptied, cut], &[SMALL_SEGMENTS]);

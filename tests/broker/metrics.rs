@@ -173,7 +173,7 @@ struct Frozen(libc::pid_t);
 
 impl Frozen {
     fn new(thread: libc::pid_t) -> Self {
-        // SAFETY: these calls are given no pointers to memory.
+        // SAFETY: these calls are given no pointer but a null one, which `waitpid` allows.
         unsafe {
             assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, thread, 0usize, 0usize), 0);
             assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, 0usize, 0usize), 0);

@@ -45,7 +45,9 @@ class Accounts(Background):
         basics = {"auto.offset.reset": "earliest", **QUICK_RECONNECTS, **self._workload.consumer_settings}
         return open_consumer(self._bootstrap, basics | settings)
 
-    def _transact(self, producer: Producer, committer: Consumer, number: int, accounts: list[int], commits: bool) -> bool:
+    def _transact(
+        self, producer: Producer, committer: Consumer, number: int, accounts: list[int], commits: bool
+    ) -> bool:
         producer.begin_transaction()
         try:
             for account in accounts:

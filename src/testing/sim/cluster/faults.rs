@@ -80,12 +80,11 @@ impl FaultInjector<'_> {
     /// The check asks that node itself, because another node's metadata may be too old to show that it ever left the
     /// ISRs. A node with damaged files is never cleared, because damage can lie undetected in an in-sync replica.
     async fn check_data_recovered(&mut self) {
-        if let Some(node_with_data_loss) = self.node_with_data_loss.as_ref().filter(|node_with_data_loss| {
-            node_with_data_loss.is_ready() && !node_with_data_loss.host.has_damaged_files()
-        }) && race(self.cluster.wait_for_full_isrs(node_with_data_loss.host), sleep_ms(100..500))
-            .await
-            .is_some()
-        {
+        let Some(node) = &self.node_with_data_loss else { return };
+        if !node.is_ready() || node.host.has_damaged_files() {
+            return;
+        }
+        if race(self.cluster.wait_for_full_isrs(node.host), sleep_ms(100..500)).await.is_some() {
             self.node_with_data_loss = None;
         }
     }
