@@ -4,43 +4,55 @@ use std::fmt;
 
 use crate::protocol::ids::{LeaderEpoch, Offset};
 
-/// Rising in both epoch and offset. An epoch that saw no record is dropped, so there is at most one
-/// more entry than there are batches.
+/// One leader epoch and the offset of its first record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct EpochEntry {
+    epoch: LeaderEpoch,
+    start: Offset,
+}
+
+/// The leader epochs of a log, in rising order of both epoch and offset. An epoch that got no record is dropped when
+/// the next one begins, so there is at most one more entry than there are batches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LeaderEpochs(Vec<(LeaderEpoch, Offset)>);
+pub struct LeaderEpochs(Vec<EpochEntry>);
 
 impl LeaderEpochs {
+    /// Returns the latest epoch, or `NONE` if no epoch has begun.
     pub fn latest(&self) -> LeaderEpoch {
-        self.0.last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+        self.0.last().map_or(LeaderEpoch::NONE, |entry| entry.epoch)
     }
 
+    /// Returns the offset at which the latest epoch began, or 0 if no epoch has begun.
     pub fn latest_start(&self) -> Offset {
-        self.0.last().map_or(Offset(0), |&(_, start)| start)
+        self.0.last().map_or(Offset(0), |entry| entry.start)
     }
 
-    /// Notes that `epoch` starts at `start`, and forgets whatever contradicts that.
+    /// Records that `epoch` begins at `start`, and drops every entry that is not earlier in both epoch and offset.
     pub fn begin(&mut self, epoch: LeaderEpoch, start: Offset) {
-        self.0.retain(|&(earlier, earlier_start)| earlier < epoch && earlier_start < start);
-        self.0.push((epoch, start));
+        self.0.retain(|entry| entry.epoch < epoch && entry.start < start);
+        self.0.push(EpochEntry { epoch, start });
     }
 
+    /// Drops the epochs that begin at `offset` or later.
     pub fn forget_from(&mut self, offset: Offset) {
-        self.0.retain(|&(_, start)| start < offset);
+        self.0.retain(|entry| entry.start < offset);
     }
 
+    /// Returns the epoch of the record at `offset`, or `NONE` if that offset precedes every known epoch.
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
-        self.0.iter().rfind(|&&(_, start)| start <= offset).map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+        self.0.iter().rfind(|entry| entry.start <= offset).map_or(LeaderEpoch::NONE, |entry| entry.epoch)
     }
 
-    /// The latest epoch up to `wanted`, and where it ends. `None` for an epoch that has not begun.
+    /// Returns the latest epoch that is not above `wanted`, with its end offset, as OffsetForLeaderEpoch needs them.
+    /// Returns `None` if `wanted` has not begun.
     pub fn end_of(&self, wanted: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
         if wanted == LeaderEpoch::NONE {
             return None;
         }
-        let (up_to, later) = self.0.split_at(self.0.partition_point(|&(epoch, _)| epoch <= wanted));
-        let found = up_to.last().map_or(wanted, |&(epoch, _)| epoch);
+        let (up_to, later) = self.0.split_at(self.0.partition_point(|entry| entry.epoch <= wanted));
+        let found = up_to.last().map_or(wanted, |entry| entry.epoch);
         match later.first() {
-            Some(&(_, start)) => Some((found, start)),
+            Some(next) => Some((found, next.start)),
             None => (self.latest() == wanted).then_some((wanted, log_end)),
         }
     }
@@ -53,9 +65,12 @@ impl LeaderEpochs {
         let mut epochs = Self::default();
         for line in lines {
             let (epoch, start) = line.split_once(' ')?;
-            epochs.0.push((LeaderEpoch(epoch.parse().ok()?), Offset(start.parse().ok()?)));
+            epochs.0.push(EpochEntry {
+                epoch: LeaderEpoch(epoch.parse().ok()?),
+                start: Offset(start.parse().ok()?),
+            });
         }
-        let rising = epochs.0.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1);
+        let rising = epochs.0.is_sorted_by(|one, next| one.epoch < next.epoch && one.start < next.start);
         (rising && epochs.0.len() == count).then_some(epochs)
     }
 }
@@ -63,7 +78,7 @@ impl LeaderEpochs {
 impl fmt::Display for LeaderEpochs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "0\n{}", self.0.len())?;
-        self.0.iter().try_for_each(|(epoch, start)| writeln!(f, "{epoch} {start}"))
+        self.0.iter().try_for_each(|EpochEntry { epoch, start }| writeln!(f, "{epoch} {start}"))
     }
 }
 

@@ -22,6 +22,14 @@ pub struct KeyMap<S = RandomState> {
     hasher: S,
 }
 
+/// The outcome of looking for a key.
+enum Lookup {
+    /// The key's entry starts at this position in `entries`.
+    Found(usize),
+    /// The key is absent. It belongs in `slot`, whose high bits must then be `tag`.
+    Vacant { slot: usize, tag: u64 },
+}
+
 impl<S: BuildHasher + Default> KeyMap<S> {
     /// Creates a map that takes at most `budget_bytes`. `max_keys` is the most keys that the caller can have, and only
     /// keeps a small pass from allocating a large table.
@@ -31,8 +39,7 @@ impl<S: BuildHasher + Default> KeyMap<S> {
         Self { slots: vec![0; slot_count], entries, free_slots: slot_count * 3 / 4, hasher: S::default() }
     }
 
-    /// The key's entry if it has one. Otherwise its slot, and the hash to put there.
-    fn find(&self, key: &[u8]) -> Result<usize, (usize, u64)> {
+    fn find(&self, key: &[u8]) -> Lookup {
         let hash = self.hasher.hash_one(key);
         let mut slot = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
         let tag = hash << 32;
@@ -41,22 +48,22 @@ impl<S: BuildHasher + Default> KeyMap<S> {
                 let entry = self.slots[slot] as u32 as usize - 1;
                 let (len, rest) = self.entries[entry + 8..].split_at(4);
                 if len == (key.len() as u32).to_ne_bytes() && rest.starts_with(key) {
-                    return Ok(entry);
+                    return Lookup::Found(entry);
                 }
             }
             slot = (slot + 1) % self.slots.len();
         }
-        Err((slot, tag))
+        Lookup::Vacant { slot, tag }
     }
 
     /// Sets the latest offset of `key`. Returns `false` if the key is new and the map is full. The first key always
     /// fits, so that every pass makes progress.
     pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         match self.find(key) {
-            Ok(entry) => self.entries[entry..entry + 8].copy_from_slice(&offset.0.to_ne_bytes()),
-            Err((slot, tag)) => {
+            Lookup::Found(entry) => self.entries[entry..entry + 8].copy_from_slice(&offset.0.to_ne_bytes()),
+            Lookup::Vacant { slot, tag } => {
                 let fits = self.entries.capacity() - self.entries.len() >= ENTRY_HEAD_BYTES + key.len();
-                if self.free_slots == 0 || !fits && !self.entries.is_empty() {
+                if self.free_slots == 0 || (!fits && !self.entries.is_empty()) {
                     return false;
                 }
                 self.slots[slot] = tag | (self.entries.len() as u64 + 1);
@@ -72,7 +79,8 @@ impl<S: BuildHasher + Default> KeyMap<S> {
 
     /// Returns the offset that was last inserted for `key`.
     pub fn latest(&self, key: &[u8]) -> Option<Offset> {
-        Some(Offset(i64::from_ne_bytes(*self.entries[self.find(key).ok()?..].first_chunk()?)))
+        let Lookup::Found(entry) = self.find(key) else { return None };
+        Some(Offset(i64::from_ne_bytes(*self.entries[entry..].first_chunk()?)))
     }
 }
 
@@ -99,7 +107,7 @@ mod tests {
         let key = |number: i64| number.to_string().into_bytes();
         let count = (0..).take_while(|&number| map.insert(&key(number), Offset(number))).count() as i64;
         assert!(count > 80 && map.slots.len() * 8 + map.entries.capacity() <= 3000, "{count}");
-        assert!(map.insert(&key(1), Offset(500)), "a known key needs no room");
+        assert!(map.insert(&key(1), Offset(500)), "a known key needs no more memory");
         assert_eq!(
             [1, 10, count].map(|number| map.latest(&key(number))),
             [Some(Offset(500)), Some(Offset(10)), None]

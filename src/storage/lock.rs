@@ -10,12 +10,13 @@ use crate::runtime::host_error::{HostError, patiently};
 
 /// How long to wait for a killed process to release the lock. It keeps the lock until any sync that it had started has
 /// finished.
-const LONGEST_DEATH: Duration = Duration::from_secs(120);
+const MAX_WAIT_FOR_EXIT: Duration = Duration::from_secs(120);
 
 /// The name of a file that exists in a data directory from the start of an import to its end.
 pub const UNFINISHED_IMPORT: &str = "import.unfinished";
 
 /// Fails if an import into the directory was interrupted.
+#[deprecated = "check_no_unfinished_import"]
 pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
     if data_dir.join(UNFINISHED_IMPORT).exists() {
         let dir = data_dir.display();
@@ -30,12 +31,12 @@ pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
 /// file that holds the lock until it is dropped.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
     privacy::create_private_files();
-    let locked = create(data_dir).and_then(|dir| {
+    let locked = create_durably(data_dir).and_then(|dir| {
         let path = dir.join(".lock");
         let file = File::options().create(true).append(true).open(&path)?;
-        let deadline = Instant::now() + LONGEST_DEATH;
+        let deadline = Instant::now() + MAX_WAIT_FOR_EXIT;
         while let Err(error) = patiently(ErrorKind::WouldBlock, || Ok(file.try_lock()?)) {
-            if !holder_is_dying(&path) || Instant::now() > deadline {
+            if !is_holder_exiting(&path) || Instant::now() > deadline {
                 return Err(error);
             }
         }
@@ -54,7 +55,7 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
 }
 
 /// Returns whether the main thread of the process named in the lock file has already exited.
-fn holder_is_dying(lock: &Path) -> bool {
+fn is_holder_exiting(lock: &Path) -> bool {
     let pid = fs::read_to_string(lock).ok().and_then(|text| text.trim().parse::<u32>().ok());
     let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
     status.is_some_and(|status| status.contains("\nState:\tZ"))
@@ -62,7 +63,7 @@ fn holder_is_dying(lock: &Path) -> bool {
 
 /// Creates `dir` and its missing ancestors, and returns its canonical path. The parent of each new directory is synced,
 /// because a power cut could otherwise take the directory with everything in it.
-fn create(dir: &Path) -> io::Result<PathBuf> {
+fn create_durably(dir: &Path) -> io::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
     let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();
     fs::create_dir_all(&dir)?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
 
+use crate::config::read_properties;
 use crate::storage::log::parse_dir_name;
 
 const GROUP_AND_OTHERS: u32 = 0o077;
@@ -18,10 +19,10 @@ pub fn create_private_files() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
 
-/// The `raudal.format` in the directory's `meta.properties`.
-fn data_format(data_dir: &Path) -> Option<String> {
-    let identity = fs::read_to_string(data_dir.join("meta.properties")).ok()?;
-    identity.lines().find_map(|line| Some(line.strip_prefix("raudal.format=")?.trim().to_owned()))
+/// Returns whether a Raudal node has used the directory, which shows as a `raudal.format` in its `meta.properties`.
+fn is_node_directory(data_dir: &Path) -> bool {
+    read_properties(&data_dir.join("meta.properties"))
+        .is_ok_and(|properties| properties.iter().any(|property| property.name == "raudal.format"))
 }
 
 /// Removes the group's and others' permissions from a data directory that the operator or an older release has made.
@@ -29,21 +30,25 @@ fn data_format(data_dir: &Path) -> Option<String> {
 /// A directory that also serves another purpose, such as `/mnt`, keeps its own permissions. The node's directories
 /// inside it are restricted either way.
 pub fn restrict_existing(data_dir: &Path) -> io::Result<()> {
-    let is_nodes = data_format(data_dir).is_some();
+    let belongs_to_node = is_node_directory(data_dir);
     let mut private = Vec::<PathBuf>::new();
     let mut is_shared = false;
     for entry in fs::read_dir(data_dir)? {
         let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
+        let name = entry.file_name();
         let is_dir = entry.file_type()?.is_dir();
-        if is_nodes && is_dir && (OWN_DIRS.contains(&&*name) || parse_dir_name(&name).is_some()) {
+        let has_own_name =
+            name.to_str().is_some_and(|name| OWN_DIRS.contains(&name) || parse_dir_name(name).is_some());
+        if belongs_to_node && is_dir && has_own_name {
             private.push(entry.path());
         } else if name != ".lock" && name != "lost+found" {
-            is_shared |= is_dir || !is_nodes;
+            is_shared |= is_dir || !belongs_to_node;
         }
     }
     let is_sticky = Mode::from_raw_mode(fs::metadata(data_dir)?.permissions().mode()).contains(Mode::SVTX);
-    private.extend((!is_shared && !is_sticky).then(|| data_dir.to_owned()));
+    if !is_shared && !is_sticky {
+        private.push(data_dir.to_owned());
+    }
     for dir in private {
         match restrict(&dir) {
             // A mounted volume often belongs to root and lets the node in through its group, so this failure is

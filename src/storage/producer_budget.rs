@@ -16,22 +16,22 @@ const RESERVE_DIVISOR: usize = 8;
 
 /// The limit that keeps a new producer out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NoRoom {
+pub enum ProducerLimit {
     #[error("a partition remembers as many producers as raudal.max.producers.per.partition allows")]
-    InPartition,
+    PerPartition,
     #[error("the producers that the shard remembers have used up raudal.producer.memory.bytes")]
-    InShard,
+    ShardMemory,
 }
 
-impl From<NoRoom> for ApiError {
-    fn from(reason: NoRoom) -> Self {
+impl From<ProducerLimit> for ApiError {
+    fn from(reason: ProducerLimit) -> Self {
         // Every producer retries after this code, and knows that the batch was not stored.
         ErrorCode::NOT_ENOUGH_REPLICAS.because(format!("the producer is new, and {reason}"))
     }
 }
 
 /// The count of a shard's producers, and the limits on it.
-pub struct ProducerRoom {
+pub struct ProducerBudget {
     partition_limit: usize,
     shard_limit: usize,
     /// The number of producers on the shard. A producer counts once for each partition that remembers it.
@@ -42,10 +42,10 @@ pub struct ProducerRoom {
     /// How many batches were refused because of a limit.
     pub refusals: Cell<u64>,
     /// The reason for the latest refusal, until a background task has logged it.
-    pub unreported: Cell<Option<NoRoom>>,
+    pub unreported: Cell<Option<ProducerLimit>>,
 }
 
-impl ProducerRoom {
+impl ProducerBudget {
     pub fn new(settings: &Settings) -> Self {
         Self {
             partition_limit: settings.max_producers_per_partition,
@@ -62,11 +62,11 @@ impl ProducerRoom {
     }
 
     /// Returns the limit that keeps a partition with `known` producers from taking another, if any.
-    pub(super) fn shortage(&self, known: usize) -> Option<NoRoom> {
+    pub(super) fn limit_reached(&self, known: usize) -> Option<ProducerLimit> {
         if known >= self.partition_limit {
-            Some(NoRoom::InPartition)
+            Some(ProducerLimit::PerPartition)
         } else {
-            (self.count.get() >= self.shard_limit).then_some(NoRoom::InShard)
+            (self.count.get() >= self.shard_limit).then_some(ProducerLimit::ShardMemory)
         }
     }
 
@@ -76,15 +76,15 @@ impl ProducerRoom {
     }
 
     /// Checks that a partition with `known` producers may take another, and records the refusal if not.
-    pub(super) fn admit(&self, known: usize) -> Result<(), NoRoom> {
-        let Some(reason) = self.shortage(known) else { return Ok(()) };
+    pub(super) fn admit(&self, known: usize) -> Result<(), ProducerLimit> {
+        let Some(reason) = self.limit_reached(known) else { return Ok(()) };
         self.refusals.update(|count| count + 1);
         self.unreported.set(Some(reason));
         Err(reason)
     }
 
     /// Returns whether a partition with `known` producers may write a marker for one that it does not know.
-    pub(super) fn has_room_for_marker(&self, known: usize) -> bool {
-        self.shortage(known).is_none() || self.in_reserve.get() <= self.shard_limit / RESERVE_DIVISOR
+    pub(super) fn can_admit_marker(&self, known: usize) -> bool {
+        self.limit_reached(known).is_none() || self.in_reserve.get() <= self.shard_limit / RESERVE_DIVISOR
     }
 }

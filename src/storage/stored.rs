@@ -38,6 +38,7 @@ pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
 }
 
 /// Returns the content of a file that holds `value` in the checksummed envelope.
+#[deprecated = "encode_checksummed"]
 pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
     let mut bytes = [&magic[..], &ENCODING_VERSION.to_be_bytes()].concat();
     encode(value, &mut bytes);
@@ -46,6 +47,7 @@ pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
 }
 
 /// Checks the magic, the checksum and the version of a file that [`encode_checksummed`] wrote, and returns its value.
+#[deprecated = "decode_checksummed"]
 pub fn unseal<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
     let (covered, checksum) = bytes.split_last_chunk().ok_or(StoredError::Magic)?;
     let rest = covered.strip_prefix(&magic).ok_or(StoredError::Magic)?;
@@ -64,15 +66,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_change_to_a_sealed_file_is_noticed() {
-        let sealed = seal(*b"EXAMPLE1", &"content".to_owned());
-        assert_eq!(unseal(*b"EXAMPLE1", &sealed), Ok("content".to_owned()));
-        assert_eq!(unseal::<String>(*b"EXAMPLE2", &sealed), Err(StoredError::Magic));
-        for at in 0..sealed.len() {
-            let mut damaged = sealed.clone();
+    fn any_change_to_a_checksummed_file_is_noticed() {
+        let file = seal(*b"EXAMPLE1", &"content".to_owned());
+        assert_eq!(unseal(*b"EXAMPLE1", &file), Ok("content".to_owned()));
+        assert_eq!(unseal::<String>(*b"EXAMPLE2", &file), Err(StoredError::Magic));
+        for at in 0..file.len() {
+            let mut damaged = file.clone();
             damaged[at] ^= 0x10;
             assert!(unseal::<String>(*b"EXAMPLE1", &damaged).is_err());
-            assert!(unseal::<String>(*b"EXAMPLE1", &sealed[..at]).is_err());
+            assert!(unseal::<String>(*b"EXAMPLE1", &file[..at]).is_err());
         }
     }
 }

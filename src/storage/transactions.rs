@@ -8,20 +8,22 @@ use crate::protocol::wire::structs;
 
 /// The most ended transactions that are remembered while their markers are above the high watermark. Only a long
 /// recovery gets near this. A follower that must truncate past a forgotten marker copies the partition afresh.
-const MAX_UNSETTLED: usize = 65_536;
+const MAX_UNREPLICATED: usize = 65_536;
 
 structs! {
     /// The transactions as a checkpoint holds them. `all` has the ended ones whose markers may not be committed, and
     /// then the open ones.
-    StoredTransactions { all: Vec<Transaction>, settled_below: Offset }
+    StoredTransactions { all: Vec<Transaction>, forgotten_below: Offset }
     /// One producer's transaction in this partition.
     #[derive(Copy)]
     Transaction {
         producer_id: ProducerId,
         /// The producer's epoch.
         epoch: i16,
+        #[deprecated = "first_offset"]
         first: Offset,
         /// The offset of the commit or abort marker, or `NONE` while the transaction is open.
+        #[deprecated = "marker_offset"]
         marker: Offset = Offset::NONE,
         /// The wall-clock time at which this replica got the transaction's first batch.
         begun_ms: i64,
@@ -30,13 +32,16 @@ structs! {
 
 /// An aborted transaction, as an entry of Kafka's `.txnindex` describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated = "AbortedTxn"]
 pub struct Aborted {
     pub producer_id: ProducerId,
+    #[deprecated = "first_offset"]
     pub first: Offset,
     /// The offset of the abort marker.
+    #[deprecated = "marker_offset"]
     pub marker: Offset,
     /// Every transaction that began below this offset had ended when the marker was written.
-    pub stable_below: Offset,
+    pub last_stable_offset: Offset,
 }
 
 impl Aborted {
@@ -46,18 +51,18 @@ impl Aborted {
     /// Returns the entry's bytes: a 16-bit version of 0, and then the four fields.
     pub fn encode(self) -> [u8; Self::LEN] {
         let mut entry = [0; Self::LEN];
-        let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.stable_below.0];
+        let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.last_stable_offset.0];
         entry[2..].copy_from_slice(numbers.map(i64::to_be_bytes).as_flattened());
         entry
     }
 
     pub fn decode(entry: [u8; Self::LEN]) -> Self {
-        let number = |place: usize| i64::from_be_bytes(entry[2..].as_chunks().0[place]);
+        let number = |index: usize| i64::from_be_bytes(entry[2..].as_chunks().0[index]);
         Self {
             producer_id: ProducerId(number(0)),
             first: Offset(number(1)),
             marker: Offset(number(2)),
-            stable_below: Offset(number(3)),
+            last_stable_offset: Offset(number(3)),
         }
     }
 }
@@ -68,31 +73,32 @@ impl Aborted {
 pub struct Transactions {
     open: BTreeMap<ProducerId, Transaction>,
     /// The first offset of each open transaction, so that the earliest is found quickly.
-    open_firsts: BTreeSet<Offset>,
+    open_first_offsets: BTreeSet<Offset>,
     /// The ended transactions whose markers may still be above the high watermark, in the order of their markers. A
     /// truncation that removes a marker opens its transaction again.
-    unsettled: VecDeque<Transaction>,
+    unreplicated: VecDeque<Transaction>,
     /// The transactions with a marker below this offset have been forgotten.
-    settled_below: Offset,
+    forgotten_below: Offset,
 }
 
 impl Transactions {
     /// Restores the state that a checkpoint holds.
     pub fn new(stored: &StoredTransactions) -> Self {
-        let (open, unsettled): (VecDeque<_>, _) = stored.all.iter().partition(|it| it.marker == Offset::NONE);
+        let (open, unreplicated): (VecDeque<_>, _) =
+            stored.all.iter().partition(|txn| txn.marker == Offset::NONE);
         Self {
-            open_firsts: open.iter().map(|it: &Transaction| it.first).collect(),
-            open: open.into_iter().map(|it| (it.producer_id, it)).collect(),
-            unsettled,
-            settled_below: stored.settled_below,
+            open_first_offsets: open.iter().map(|txn: &Transaction| txn.first).collect(),
+            open: open.into_iter().map(|txn| (txn.producer_id, txn)).collect(),
+            unreplicated,
+            forgotten_below: stored.forgotten_below,
         }
     }
 
     /// Returns the state to put in a checkpoint.
     pub fn stored(&self) -> StoredTransactions {
         StoredTransactions {
-            all: self.unsettled.iter().chain(self.open.values()).copied().collect(),
-            settled_below: self.settled_below,
+            all: self.unreplicated.iter().chain(self.open.values()).copied().collect(),
+            forgotten_below: self.forgotten_below,
         }
     }
 
@@ -109,6 +115,7 @@ impl Transactions {
 
     /// Opens a transaction for a transactional batch, unless its producer has one open. A batch that compaction has
     /// emptied opens none, because its marker may be gone too and the transaction would never end.
+    #[deprecated = "note_batch"]
     pub fn extend(&mut self, header: &Header, now_ms: i64) {
         if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
             let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
@@ -116,7 +123,7 @@ impl Transactions {
                 producer_id,
                 Transaction { producer_id, epoch, first, marker: Offset::NONE, begun_ms: now_ms },
             );
-            self.open_firsts.insert(first);
+            self.open_first_offsets.insert(first);
         }
     }
 
@@ -124,44 +131,47 @@ impl Transactions {
     /// the caller stores if the marker aborts, or `None` if no transaction was open.
     pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<Aborted> {
         let ended = self.open.remove(&producer_id)?;
-        self.open_firsts.remove(&ended.first);
-        self.unsettled.push_back(Transaction { marker, ..ended });
-        if self.unsettled.len() > MAX_UNSETTLED {
-            self.settle(self.unsettled[0].marker + 1);
+        self.open_first_offsets.remove(&ended.first);
+        self.unreplicated.push_back(Transaction { marker, ..ended });
+        if self.unreplicated.len() > MAX_UNREPLICATED {
+            self.forget_committed(self.unreplicated[0].marker + 1);
         }
-        let stable_below = self.open_firsts.first().copied().unwrap_or(marker + 1);
-        Some(Aborted { producer_id, first: ended.first, marker, stable_below })
+        let last_stable_offset = self.open_first_offsets.first().copied().unwrap_or(marker + 1);
+        Some(Aborted { producer_id, first: ended.first, marker, last_stable_offset })
     }
 
     /// Forgets the ended transactions whose markers are below the high watermark, since a normal truncation cannot
     /// reopen them.
     #[inline]
-    pub fn settle(&mut self, high_watermark: Offset) {
-        while let Some(settled) = self.unsettled.pop_front_if(|it| it.marker < high_watermark) {
-            self.settled_below = settled.marker + 1;
+    pub fn forget_committed(&mut self, high_watermark: Offset) {
+        while let Some(committed) = self.unreplicated.pop_front_if(|txn| txn.marker < high_watermark) {
+            self.forgotten_below = committed.marker + 1;
         }
     }
 
     /// Returns the first offset of the earliest transaction that is open or whose marker is not committed, or the high
     /// watermark if that is lower. `read_committed` consumers read only below this offset.
     #[inline]
-    pub fn stable_below(&mut self, high_watermark: Offset) -> Offset {
-        self.settle(high_watermark);
-        let firsts = self.unsettled.iter().map(|it| it.first).chain(self.open_firsts.first().copied());
+    pub fn last_stable_offset(&mut self, high_watermark: Offset) -> Offset {
+        self.forget_committed(high_watermark);
+        let firsts =
+            self.unreplicated.iter().map(|txn| txn.first).chain(self.open_first_offsets.first().copied());
         firsts.fold(high_watermark, Offset::min)
     }
 
     /// Returns whether enough is remembered to tell which transactions were open at `offset`.
     pub fn remembers(&self, offset: Offset) -> bool {
-        offset >= self.settled_below
+        offset >= self.forgotten_below
     }
 }
 
 impl StoredTransactions {
     /// Undoes the batches from `offset` on, for a truncation. A transaction that loses its marker is open again.
     pub fn rewind(&mut self, offset: Offset) {
-        self.all.retain(|it| it.first < offset);
-        self.all.iter_mut().filter(|it| it.marker >= offset).for_each(|it| it.marker = Offset::NONE);
+        self.all.retain(|txn| txn.first < offset);
+        for txn in self.all.iter_mut().filter(|txn| txn.marker >= offset) {
+            txn.marker = Offset::NONE;
+        }
     }
 }
 
@@ -180,26 +190,26 @@ mod tests {
     /// Returns the state after producer 1 has written at offsets 10 and 12, and producer 2 at 11.
     fn interleaved() -> Transactions {
         let mut transactions = Transactions::default();
-        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|it| transactions.extend(it, 0));
+        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|txn| transactions.extend(txn, 0));
         transactions
     }
 
     #[test]
     fn a_transaction_holds_readers_back_until_its_marker_is_committed() {
         let mut transactions = interleaved();
-        assert_eq!(transactions.stable_below(Offset(5)), Offset(5));
+        assert_eq!(transactions.last_stable_offset(Offset(5)), Offset(5));
         transactions.end(ProducerId(1), Offset(13));
-        assert_eq!(transactions.stable_below(Offset(13)), Offset(10));
-        assert_eq!(transactions.stable_below(Offset(14)), Offset(11));
+        assert_eq!(transactions.last_stable_offset(Offset(13)), Offset(10));
+        assert_eq!(transactions.last_stable_offset(Offset(14)), Offset(11));
         transactions.end(ProducerId(2), Offset(14));
-        assert_eq!(transactions.stable_below(Offset(15)), Offset(15));
+        assert_eq!(transactions.last_stable_offset(Offset(15)), Offset(15));
     }
 
     #[test]
     fn an_index_entry_names_the_whole_transaction_and_what_was_still_open() {
         let aborted = interleaved().end(ProducerId(1), Offset(13)).unwrap();
         assert_eq!(
-            (aborted.first, aborted.marker, aborted.stable_below),
+            (aborted.first, aborted.marker, aborted.last_stable_offset),
             (Offset(10), Offset(13), Offset(11))
         );
         assert_eq!(Aborted::decode(aborted.encode()), aborted);
@@ -218,7 +228,8 @@ mod tests {
         transactions.end(ProducerId(1), Offset(13));
         let mut stored = transactions.stored();
         stored.rewind(Offset(11));
-        let open: Vec<_> = Transactions::new(&stored).open().map(|it| (it.producer_id, it.first)).collect();
+        let open: Vec<_> =
+            Transactions::new(&stored).open().map(|txn| (txn.producer_id, txn.first)).collect();
         assert_eq!(open, [(ProducerId(1), Offset(10))]);
     }
 
@@ -227,7 +238,7 @@ mod tests {
         let mut transactions = interleaved();
         transactions.end(ProducerId(1), Offset(13));
         assert!(transactions.remembers(Offset(13)));
-        transactions.settle(Offset(14));
+        transactions.forget_committed(Offset(14));
         assert_eq!([13, 14].map(|offset| transactions.remembers(Offset(offset))), [false, true]);
     }
 }

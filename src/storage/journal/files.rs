@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::groups::Member;
+use super::groups::LogEntryEnd;
 use super::layout::{ListedFile, MAX_FILE_BYTES};
 use crate::runtime::env::{DIRECT_IO_BYTES, Disk};
 
 /// The size of a journal's first file, which also limits the size of a group.
 const FIRST_FILE_BYTES: u64 = 1 << 20;
 /// A journal at its full size has at least this many files, so that it can be freed in small steps.
-const FEWEST_FILES: u64 = 8;
+const MIN_FILES: u64 = 8;
 /// If a file fills up in less time than this, the next ones are larger. An idle node's journal therefore stays small.
 const QUICK_FILL: Duration = Duration::from_millis(400);
 const GROWTH_FACTOR: u64 = 4;
@@ -25,9 +25,9 @@ const GROWTH_FACTOR: u64 = 4;
 pub(super) struct UsedFile<D: Disk> {
     listed: ListedFile,
     /// The index in `entry_ends` of each log that has an entry in the file, by the log's address.
-    last_entries: FxHashMap<usize, usize>,
+    entry_end_indexes: FxHashMap<usize, usize>,
     /// The end of each log's last entry in the file.
-    pub members: Vec<Member<D>>,
+    pub entry_ends: Vec<LogEntryEnd<D>>,
     /// The sequence number of the file's last group.
     last_sequence: u64,
 }
@@ -66,7 +66,7 @@ pub(super) struct JournalFiles<D: Disk> {
 
 impl<D: Disk> JournalFiles<D> {
     pub fn new(limit_bytes: u64) -> Self {
-        let whole_blocks = limit_bytes / FEWEST_FILES / DIRECT_IO_BYTES as u64 * DIRECT_IO_BYTES as u64;
+        let whole_blocks = limit_bytes / MIN_FILES / DIRECT_IO_BYTES as u64 * DIRECT_IO_BYTES as u64;
         let largest_file_bytes = whole_blocks.min(MAX_FILE_BYTES);
         Self {
             limit_bytes,
@@ -92,7 +92,8 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Returns how many bytes a replay would read.
     pub fn used_bytes(&self) -> u64 {
-        let unwritten = self.current.as_ref().map_or(0, |it| it.open.listed.size_bytes - it.next_byte);
+        let unwritten =
+            self.current.as_ref().map_or(0, |current| current.open.listed.size_bytes - current.next_byte);
         self.used.iter().map(|file| file.listed.size_bytes).sum::<u64>() - unwritten
     }
 
@@ -114,8 +115,10 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Moves on to the ready file if a group of this size does not fit the current one. Returns whether the group now
     /// has a place.
-    pub fn make_room(&mut self, group_bytes: usize, now: impl Fn() -> Instant) -> bool {
-        let is_full = |it: &mut CurrentFile<D>| it.next_byte + group_bytes as u64 > it.open.listed.size_bytes;
+    pub fn ensure_space(&mut self, group_bytes: usize, now: impl Fn() -> Instant) -> bool {
+        let is_full = |current: &mut CurrentFile<D>| {
+            current.next_byte + group_bytes as u64 > current.open.listed.size_bytes
+        };
         if let Some(full) = self.current.take_if(is_full)
             && now() - full.begun_at < QUICK_FILL
         {
@@ -125,8 +128,12 @@ impl<D: Disk> JournalFiles<D> {
         if self.current.is_none()
             && let Some(open) = self.ready.take()
         {
-            let (last_entries, members) = Default::default();
-            self.used.push_back(UsedFile { listed: open.listed, last_entries, members, last_sequence: 0 });
+            self.used.push_back(UsedFile {
+                listed: open.listed,
+                entry_end_indexes: FxHashMap::default(),
+                entry_ends: Vec::new(),
+                last_sequence: 0,
+            });
             self.current = Some(CurrentFile { open, next_byte: 0, groups: 0, begun_at: now() });
         }
         self.current.is_some()
@@ -134,15 +141,20 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Assigns a group its place, and returns the file and the byte to write it at. [`Self::ensure_space`] must just
     /// have returned `true`.
-    pub fn place(&mut self, sequence: u64, padded_bytes: usize, members: &[Member<D>]) -> (OpenFile<D>, u64) {
-        let (current, used) = self.current.as_mut().zip(self.used.back_mut()).expect("room was made");
+    pub fn place(
+        &mut self,
+        sequence: u64,
+        padded_bytes: usize,
+        entry_ends: &[LogEntryEnd<D>],
+    ) -> (OpenFile<D>, u64) {
+        let (current, used) = self.current.as_mut().zip(self.used.back_mut()).expect("space was ensured");
         used.last_sequence = sequence;
-        for Member { log, end } in members {
-            let place = *used.last_entries.entry(log.as_ptr().addr()).or_insert_with(|| {
-                used.members.push(Member { log: log.clone(), end: *end });
-                used.members.len() - 1
+        for LogEntryEnd { log, end } in entry_ends {
+            let index = *used.entry_end_indexes.entry(log.as_ptr().addr()).or_insert_with(|| {
+                used.entry_ends.push(LogEntryEnd { log: log.clone(), end: *end });
+                used.entry_ends.len() - 1
             });
-            used.members[place].end = *end;
+            used.entry_ends[index].end = *end;
         }
         let byte = current.next_byte;
         current.next_byte += padded_bytes as u64;
@@ -165,17 +177,22 @@ impl<D: Disk> JournalFiles<D> {
     /// Returns whether the next file should be made ready now, so that no group has to wait for it.
     pub fn needs_ready_file(&self) -> bool {
         self.ready.is_none()
-            && self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8)
+            && self
+                .current
+                .as_ref()
+                .is_none_or(|current| current.next_byte >= current.open.listed.size_bytes / 8)
     }
 
     /// Returns whether groups are waiting for the next file, or soon will be.
     pub fn is_next_file_urgent(&self) -> bool {
-        self.current.as_ref().is_none_or(|it| it.next_byte >= it.open.listed.size_bytes / 8 * 7)
+        self.current
+            .as_ref()
+            .is_none_or(|current| current.next_byte >= current.open.listed.size_bytes / 8 * 7)
     }
 
     /// Returns the mean size of the groups in the current file.
     pub fn mean_group_bytes(&self) -> u64 {
-        self.current.as_ref().map_or(0, |it| it.next_byte / it.groups.max(1))
+        self.current.as_ref().map_or(0, |current| current.next_byte / current.groups.max(1))
     }
 
     pub fn has_spare_file(&self) -> bool {

@@ -113,7 +113,7 @@ pub struct GroupHeader {
 impl GroupHeader {
     /// Writes this header, with the group's size and checksum, into the first [`GROUP_HEADER_BYTES`] of `group`. The
     /// entries must already follow those bytes.
-    pub fn seal(&self, group: &mut [u8]) {
+    pub fn write_into(&self, group: &mut [u8]) {
         let size_bytes = group.len() as u32;
         let (checksum, covered) = group.split_at_mut(CHECKSUM_BYTES);
         let mut out = &mut *covered;

@@ -17,11 +17,11 @@ const BYTES_WORTH_A_SYNC: u64 = 2 << 20;
 const BYTES_WORTH_A_WRITE: u64 = 128 << 10;
 /// Only about this many bytes are synced at once, because the journal's own writes queue behind those syncs.
 const BYTES_SYNCED_AT_ONCE: u64 = 4 << 20;
-const MOST_SYNCS_AT_ONCE: u64 = 16;
+const MAX_SYNCS_AT_ONCE: u64 = 16;
 
 /// The progress of flushing the logs that depend on the oldest file.
 #[derive(Clone, Copy)]
-struct Round {
+struct FlushRound {
     logs: u64,
     finished_logs: u64,
     used_bytes_at_start: u64,
@@ -29,14 +29,14 @@ struct Round {
 
 /// The state of the task that frees files.
 #[derive(Default)]
-pub(super) struct Freeing {
+pub(super) struct FreeingState {
     /// The round that is in progress.
-    round: Cell<Option<Round>>,
+    round: Cell<Option<FlushRound>>,
     /// Whether the last round ended without freeing the file.
     has_failed: Cell<bool>,
 }
 
-impl Freeing {
+impl FreeingState {
     pub fn has_failed(&self) -> bool {
         self.has_failed.get()
     }
@@ -45,7 +45,7 @@ impl Freeing {
     /// thousands of partitions a round takes seconds. A quarter of the free space may be used at once, and the rest in
     /// step with the round, so that producers slow down evenly and do not stop.
     pub fn is_outpaced(&self, used_bytes: u64, capacity_bytes: u64) -> bool {
-        self.round.get().is_some_and(|Round { logs, finished_logs, used_bytes_at_start }| {
+        self.round.get().is_some_and(|FlushRound { logs, finished_logs, used_bytes_at_start }| {
             let free_bytes = capacity_bytes.saturating_sub(used_bytes_at_start);
             let given_at_once = free_bytes / 4;
             used_bytes
@@ -57,9 +57,8 @@ impl Freeing {
 impl<D: Disk> UsedFile<D> {
     /// Returns the logs whose segments do not yet safely hold all of the file's entries.
     fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
-        let members = self.members.iter();
-        members.filter_map(|it| {
-            it.log.upgrade().filter(|log| log.is_online() && log.safe_in_segments() < it.end)
+        self.entry_ends.iter().filter_map(|entry| {
+            entry.log.upgrade().filter(|log| log.is_online() && log.safe_in_segments() < entry.end)
         })
     }
 }
@@ -73,7 +72,7 @@ impl<D: Disk> Journal<D> {
         self.state.get() == State::Failed
             || self.preparing.is_at_limit()
             || files.used_bytes()
-                >= (files.capacity_bytes() / 2).min(oldest.members.len() as u64 * worth_bytes)
+                >= (files.capacity_bytes() / 2).min(oldest.entry_ends.len() as u64 * worth_bytes)
     }
 
     /// Frees the oldest file if no log depends on it, and returns whether it did.
@@ -81,7 +80,7 @@ impl<D: Disk> Journal<D> {
         let mut files = self.files.borrow_mut();
         let oldest = files.oldest_finished(self.progress.finished_below());
         let is_free = self.failed_logs.borrow().is_empty()
-            && oldest.is_some_and(|it| it.dependent_logs().next().is_none());
+            && oldest.is_some_and(|file| file.dependent_logs().next().is_none());
         if is_free {
             files.free_oldest();
             self.freeing.has_failed.set(false);
@@ -91,21 +90,24 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Runs one round: flushes the logs that depend on the oldest file, a few at a time.
-    async fn run_round(&self) {
-        let (logs, used_bytes): (Vec<_>, _) = {
+    async fn flush_dependent_logs(&self) {
+        let logs: Vec<_> = {
             let files = self.files.borrow();
             let oldest = files.oldest_finished(self.progress.finished_below());
-            (oldest.into_iter().flat_map(UsedFile::dependent_logs).collect(), files.used_bytes())
+            oldest.into_iter().flat_map(UsedFile::dependent_logs).collect()
         };
+        let used_bytes = self.files.borrow().used_bytes();
         let round = &self.freeing.round;
         let log_count = logs.len().max(1) as u64;
-        let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MOST_SYNCS_AT_ONCE);
-        round.set(Some(Round { logs: log_count, finished_logs: 0, used_bytes_at_start: used_bytes }));
+        let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MAX_SYNCS_AT_ONCE);
+        round.set(Some(FlushRound { logs: log_count, finished_logs: 0, used_bytes_at_start: used_bytes }));
         let syncing = stream::iter(logs).for_each_concurrent(at_once as usize, async |log| {
             if !self.is_closed() {
-                log.make_safe_in_segments().await;
+                log.flush_to_segments().await;
             }
-            round.update(|round| round.map(|it| Round { finished_logs: it.finished_logs + 1, ..it }));
+            round.update(|round| {
+                round.map(|round| FlushRound { finished_logs: round.finished_logs + 1, ..round })
+            });
             self.writable.notify();
         });
         syncing.await;
@@ -114,7 +116,7 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Runs the task that frees files, until the journal closes.
-    pub(super) async fn keep_freeing_files(&self) {
+    pub(super) async fn run_file_freer(&self) {
         loop {
             let is_due = || {
                 while self.try_free_oldest_file() {}
@@ -124,7 +126,7 @@ impl<D: Disk> Journal<D> {
             if self.is_closed() {
                 return;
             }
-            self.run_round().await;
+            self.flush_dependent_logs().await;
             if !self.try_free_oldest_file() {
                 self.freeing.has_failed.set(true);
                 self.writable.notify();
@@ -140,10 +142,10 @@ mod tests {
 
     #[test]
     fn the_free_space_is_given_out_in_step_with_the_syncs() {
-        let freeing = Freeing::default();
+        let freeing = FreeingState::default();
         assert!(!freeing.is_outpaced(1000, 1000));
         for (finished_logs, allowed_bytes) in [(0, 700), (5, 850), (10, 1000)] {
-            freeing.round.set(Some(Round { logs: 10, finished_logs, used_bytes_at_start: 600 }));
+            freeing.round.set(Some(FlushRound { logs: 10, finished_logs, used_bytes_at_start: 600 }));
             assert!(
                 !freeing.is_outpaced(allowed_bytes, 1000) && freeing.is_outpaced(allowed_bytes + 1, 1000)
             );

@@ -14,7 +14,7 @@ use crate::storage::log::{Log, Position};
 const SPARE_GROUPS: usize = 4;
 
 /// The log that an entry belongs to, and the position in that log at which the entry ends.
-pub(super) struct Member<D: Disk> {
+pub(super) struct LogEntryEnd<D: Disk> {
     pub log: Weak<Log<D>>,
     pub end: Position,
 }
@@ -23,7 +23,7 @@ pub(super) struct Member<D: Disk> {
 pub(super) struct PendingGroup<D: Disk> {
     bytes: BytesMut,
     /// The log and the end of each entry, so that the logs can be notified of the outcome.
-    pub members: Vec<Member<D>>,
+    pub entry_ends: Vec<LogEntryEnd<D>>,
 }
 
 impl<D: Disk> PendingGroup<D> {
@@ -34,20 +34,20 @@ impl<D: Disk> PendingGroup<D> {
     /// Tells the logs that the journal has written their entries. It goes backwards, so that a log with several entries
     /// advances only once.
     pub fn acknowledge(&self) {
-        for member in self.members.iter().rev() {
-            member.log.upgrade().inspect(|log| log.note_journaled(member.end));
+        for entry in self.entry_ends.iter().rev() {
+            entry.log.upgrade().inspect(|log| log.note_journaled(entry.end));
         }
     }
 
     /// Tells the logs that the journal will not write their entries, so that they store the batches through their
     /// segments.
     pub fn bypass(&self) {
-        self.members.iter().filter_map(|member| member.log.upgrade()).for_each(|log| log.bypass_journal());
+        self.entry_ends.iter().filter_map(|entry| entry.log.upgrade()).for_each(|log| log.bypass_journal());
     }
 
     /// Adds the header and the padding, and returns the bytes to write. The buffer can be reused once they are dropped.
-    pub fn seal(&mut self, header: GroupHeader, block_bytes: usize) -> Bytes {
-        header.seal(&mut self.bytes);
+    pub fn finish(&mut self, header: GroupHeader, block_bytes: usize) -> Bytes {
+        header.write_into(&mut self.bytes);
         self.bytes.resize(self.bytes.len().next_multiple_of(block_bytes), 0);
         self.bytes.split().freeze()
     }
@@ -88,14 +88,16 @@ impl<D: Disk> GroupQueue<D> {
         group.bytes.extend_from_slice(&header.encode(head.len() + body.len()));
         group.bytes.extend_from_slice(head);
         group.bytes.extend_from_slice(body);
-        group.members.push(Member { log: Rc::downgrade(log), end: header.end });
+        group.entry_ends.push(LogEntryEnd { log: Rc::downgrade(log), end: header.end });
         self.waiting_bytes += entry_bytes;
     }
 
     /// Adds a group with no entries to the end of the queue.
     pub fn start_group(&mut self) {
-        let mut group =
-            self.spare.pop().unwrap_or_else(|| PendingGroup { bytes: BytesMut::new(), members: Vec::new() });
+        let mut group = self
+            .spare
+            .pop()
+            .unwrap_or_else(|| PendingGroup { bytes: BytesMut::new(), entry_ends: Vec::new() });
         align_for_direct_io(&mut group.bytes, self.max_group_bytes);
         group.bytes.resize(GROUP_HEADER_BYTES, 0);
         self.waiting.push_back(group);
@@ -110,7 +112,7 @@ impl<D: Disk> GroupQueue<D> {
     pub fn recycle(&mut self, mut group: PendingGroup<D>) {
         if self.spare.len() < SPARE_GROUPS {
             group.bytes.clear();
-            group.members.clear();
+            group.entry_ends.clear();
             self.spare.push(group);
         }
     }

@@ -79,8 +79,8 @@ pub struct Journal<D: Disk> {
     queue: RefCell<GroupQueue<D>>,
     files: RefCell<JournalFiles<D>>,
     progress: writer::Progress,
-    preparing: preparing::Preparing,
-    freeing: freeing::Freeing,
+    preparing: preparing::PreparingState,
+    freeing: freeing::FreeingState,
     /// The logs that have failed while their segments lacked some entries. No journal file is reused until a restart
     /// has replayed those entries.
     failed_logs: RefCell<BTreeSet<LogId>>,
@@ -110,8 +110,8 @@ impl<D: Disk> Journal<D> {
             queue: GroupQueue::new(max_group_bytes).into(),
             files: files.into(),
             progress: writer::Progress::new(D::now()),
-            preparing: preparing::Preparing::default(),
-            freeing: freeing::Freeing::default(),
+            preparing: preparing::PreparingState::default(),
+            freeing: freeing::FreeingState::default(),
             failed_logs: RefCell::default(),
             running_tasks: Cell::new(0),
             writable: Signal::default(),
@@ -137,9 +137,8 @@ impl<D: Disk> Journal<D> {
         if self.state.get() == State::Unused {
             self.start(&log.storage);
         }
-        if self.state.get() != State::Running
-            || !self.files.borrow().has_open_file() && !self.waits_for_files()
-        {
+        let will_get_file = self.files.borrow().has_open_file() || self.waits_for_files();
+        if self.state.get() != State::Running || !will_get_file {
             return false;
         }
         let mut queue = self.queue.borrow_mut();
@@ -154,7 +153,7 @@ impl<D: Disk> Journal<D> {
     /// their segments.
     fn waits_for_files(&self) -> bool {
         let is_stuck =
-            self.preparing.has_failed() || self.preparing.is_at_limit() && self.freeing.has_failed();
+            self.preparing.has_failed() || (self.preparing.is_at_limit() && self.freeing.has_failed());
         self.is_synced && !is_stuck
     }
 
@@ -163,10 +162,10 @@ impl<D: Disk> Journal<D> {
     fn start(&self, storage: &Rc<Storage<D>>) {
         self.state.set(State::Running);
         for _ in 0..storage.settings.journal_writes_in_flight {
-            Self::spawn(storage, async |storage| storage.journal.keep_writing(storage).await);
+            Self::spawn(storage, async |storage| storage.journal.run_writer(storage).await);
         }
-        Self::spawn(storage, async |storage| storage.journal.keep_preparing_files(storage).await);
-        Self::spawn(storage, async |storage| storage.journal.keep_freeing_files().await);
+        Self::spawn(storage, async |storage| storage.journal.run_file_preparer(storage).await);
+        Self::spawn(storage, async |storage| storage.journal.run_file_freer().await);
     }
 
     /// Spawns one of the tasks that [`Self::close`] waits for.
@@ -217,9 +216,7 @@ impl<D: Disk> Journal<D> {
 
     /// Undoes [`Self::keep_entries_of`] for a partition whose records are no longer wanted.
     pub(super) fn release_entries_of(&self, log: LogId) {
-        self.failed_logs
-            .borrow_mut()
-            .retain(|it| (it.topic_id, it.partition) != (log.topic_id, log.partition));
+        self.failed_logs.borrow_mut().retain(|failed| failed.key() != log.key());
     }
 
     /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. Returns the id

@@ -23,14 +23,14 @@ const QUIET: Duration = Duration::from_secs(60);
 
 /// The state of the task that prepares files.
 #[derive(Default)]
-pub(super) struct Preparing {
+pub(super) struct PreparingState {
     /// Whether no file can be made ready until a used one is freed.
     is_at_limit: Cell<bool>,
     /// Whether the last attempt to make a file ready has failed.
     has_failed: Cell<bool>,
 }
 
-impl Preparing {
+impl PreparingState {
     pub fn is_at_limit(&self) -> bool {
         self.is_at_limit.get()
     }
@@ -61,7 +61,7 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Runs the task that prepares and removes files, until the journal closes.
-    pub(super) async fn keep_preparing_files(&self, storage: &Storage<D>) {
+    pub(super) async fn run_file_preparer(&self, storage: &Storage<D>) {
         loop {
             self.changed.until(|| self.is_closed() || self.has_files_to_prepare()).await;
             let outcome = match self.state.get() {
@@ -187,10 +187,8 @@ impl<D: Disk> Journal<D> {
     /// Stores a manifest that lists the used files, the ready file and then `next`. After that it removes the unwanted
     /// files.
     pub(super) async fn store_manifest(&self, next: Option<ListedFile>) -> Result<(), DiskError> {
-        let (files, unwanted): (Vec<_>, _) = {
-            let files = self.files.borrow();
-            (files.listed().chain(next).collect(), files.unwanted().to_vec())
-        };
+        let files: Vec<_> = self.files.borrow().listed().chain(next).collect();
+        let unwanted = self.files.borrow().unwanted().to_vec();
         let manifest = Manifest { is_synced: self.is_synced && !files.is_empty(), files };
         self.dir.store_manifest::<D>(self.shard, &manifest).await?;
         for file in &unwanted {

@@ -51,7 +51,7 @@ pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Res
 
 /// A byte of a journal file.
 #[derive(Clone, Debug, Default)]
-pub struct Place {
+pub struct FilePosition {
     pub path: PathBuf,
     pub byte: u64,
 }
@@ -59,7 +59,7 @@ pub struct Place {
 /// The first group that cannot be read, although a later group can.
 struct Gap {
     sequence: u64,
-    place: Place,
+    position: FilePosition,
 }
 
 /// Parses the files of one manifest, which the caller must pass to [`Self::read`] in order.
@@ -71,7 +71,7 @@ pub struct JournalReader {
     /// The sequence number of the group that should come next.
     next_sequence: Option<u64>,
     /// Where the last readable group ended.
-    last_end: Place,
+    last_end: FilePosition,
     gap: Option<Gap>,
     damage: Option<JournalDamage>,
 }
@@ -83,7 +83,7 @@ impl JournalReader {
             skips_gaps,
             files_read: 0,
             next_sequence: None,
-            last_end: Place::default(),
+            last_end: FilePosition::default(),
             gap: None,
             damage: None,
         }
@@ -107,7 +107,7 @@ impl JournalReader {
             }
             byte += group.size_bytes.next_multiple_of(block_bytes);
             self.next_sequence = Some(group.header.sequence.wrapping_add(1));
-            self.last_end = Place { path: path.to_owned(), byte: byte as u64 };
+            self.last_end = FilePosition { path: path.to_owned(), byte: byte as u64 };
         }
         self.files_read += 1;
         entries
@@ -134,20 +134,20 @@ impl JournalReader {
         let is_first_of_all = self.files_read == 0 && byte == 0;
         if self.gap.is_none() && !is_first_of_all && self.next_sequence != Some(sequence) {
             let is_start_of_file_lost =
-                byte > 0 && self.last_end.path != path || self.next_sequence.is_none();
-            let place = match is_start_of_file_lost {
-                true => Place { path: path.to_owned(), byte: 0 },
+                (byte > 0 && self.last_end.path != path) || self.next_sequence.is_none();
+            let position = match is_start_of_file_lost {
+                true => FilePosition { path: path.to_owned(), byte: 0 },
                 false => self.last_end.clone(),
             };
             self.gap =
-                Some(Gap { sequence: self.next_sequence.unwrap_or(sequence.saturating_sub(1)), place });
+                Some(Gap { sequence: self.next_sequence.unwrap_or(sequence.saturating_sub(1)), position });
         }
-        if let Some(Gap { place, .. }) =
+        if let Some(Gap { position, .. }) =
             self.gap.as_ref().filter(|gap| group.header.durable_below > gap.sequence)
         {
             self.damage.get_or_insert_with(|| JournalDamage {
-                path: place.path.clone(),
-                byte: place.byte,
+                path: position.path.clone(),
+                byte: position.byte,
                 reason: "a group of writes that had been synced cannot be read".to_owned(),
             });
         }
@@ -159,7 +159,7 @@ impl JournalReader {
     }
 
     /// Returns where a crash has torn a write that was never synced, if later writes survived that crash.
-    pub fn torn_at(&self) -> Option<&Place> {
-        self.gap.as_ref().map(|gap| &gap.place).filter(|_| self.damage.is_none())
+    pub fn torn_at(&self) -> Option<&FilePosition> {
+        self.gap.as_ref().map(|gap| &gap.position).filter(|_| self.damage.is_none())
     }
 }

@@ -15,8 +15,9 @@ use crate::protocol::ids::{Offset, ShardId, Uuid};
 use crate::protocol::wire::Wire;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::storage::log::replace::remove_if_present;
-use crate::storage::log::restore::Restoration;
+use crate::storage::log::restore::LogRestorer;
 use crate::storage::stored::{Magic, seal};
+use crate::util::fault_point::fault_point;
 
 const MAX_SMALL_FILE_BYTES: usize = 16 << 20;
 /// How many logs are synced concurrently at the end of a replay.
@@ -33,7 +34,7 @@ pub enum ReplayError {
     )]
     Damaged { damage: JournalDamage, loss_accepted: PathBuf },
     #[error(
-        "cannot replay the journal: {error}; it may hold the only copy of acknowledged records. Mend the fault, or create {} to start without this partition's last records",
+        "cannot replay the journal: {error}; it may hold the only copy of acknowledged records. Fix the fault, or create {} to start without this partition's last records",
         loss_accepted.display()
     )]
     Partition { error: DiskError, loss_accepted: PathBuf },
@@ -47,7 +48,7 @@ struct Replay<'a, D: Disk> {
     /// How many more logs may keep a segment open from one journal file to the next.
     spare_files: usize,
     /// The restorer of each log that has entries, or `None` if its entries are skipped.
-    logs: BTreeMap<LogId, Option<Restoration<D>>>,
+    logs: BTreeMap<LogId, Option<LogRestorer<D>>>,
 }
 
 /// Replays all journals, and leaves empty ones for `shard_count` shards. `partition_dir` returns the directory of a
@@ -69,18 +70,7 @@ pub async fn replay<D: Disk>(
         sync_dir::<D>(data_dir).await?;
     }
     let old_count: Option<u16> = replay.load(&replay.dir.shard_count(), SHARD_COUNT_MAGIC).await?;
-    let mut empty_shards = Vec::new();
-    let old_shards = match old_count {
-        Some(count) => (0..count).map(ShardId).collect(),
-        None => replay.dir.shards_with_manifests::<D>().await?,
-    };
-    for shard in old_shards {
-        match replay.load::<Manifest>(&replay.dir.manifest(shard), MANIFEST_MAGIC).await? {
-            Some(manifest) if manifest.files.is_empty() => empty_shards.push(shard),
-            Some(manifest) => replay.replay_shard(shard, &manifest).await?,
-            None => {}
-        }
-    }
+    let empty_shards = replay.replay_shards(old_count).await?;
     let missing = replay.logs.iter().filter_map(|(&id, log)| Some((id, log.as_ref()?.end_of_missing_log()?)));
     let missing = missing.collect();
     replay.finish_logs().await?;
@@ -100,6 +90,24 @@ pub async fn replay<D: Disk>(
 }
 
 impl<D: Disk> Replay<'_, D> {
+    /// Replays the journals of the last run's `old_count` shards, or every journal with a manifest if that number is
+    /// lost. Returns the shards whose manifests were already empty.
+    async fn replay_shards(&mut self, old_count: Option<u16>) -> Result<Vec<ShardId>, ReplayError> {
+        let old_shards = match old_count {
+            Some(count) => (0..count).map(ShardId).collect(),
+            None => self.dir.shards_with_manifests::<D>().await?,
+        };
+        let mut empty_shards = Vec::new();
+        for shard in old_shards {
+            match self.load::<Manifest>(&self.dir.manifest(shard), MANIFEST_MAGIC).await? {
+                Some(manifest) if manifest.files.is_empty() => empty_shards.push(shard),
+                Some(manifest) => self.replay_shard(shard, &manifest).await?,
+                None => {}
+            }
+        }
+        Ok(empty_shards)
+    }
+
     /// Logs damage to the journal if the loss has been accepted, and fails otherwise.
     fn tolerate(&self, damage: JournalDamage) -> Result<(), ReplayError> {
         if !self.is_loss_accepted {
@@ -145,9 +153,9 @@ impl<D: Disk> Replay<'_, D> {
             }
             self.write_entries(entries, manifest.is_synced).await?;
         }
-        if let Some(place) = reader.torn_at() {
-            let path = place.path.display();
-            let byte = place.byte;
+        if let Some(position) = reader.torn_at() {
+            let path = position.path.display();
+            let byte = position.byte;
             tracing::warn!("ignoring the end of a journal that was never synced, from byte {byte} of {path}");
         }
         reader.damage().cloned().map_or(Ok(()), |damage| self.tolerate(damage))
@@ -159,8 +167,8 @@ impl<D: Disk> Replay<'_, D> {
         entries.into_iter().for_each(|entry| by_log.entry(entry.header.log).or_default().push(entry));
         for (log, entries) in by_log {
             if !self.logs.contains_key(&log) {
-                let restoration = self.begin_log(log, is_synced).await?;
-                self.logs.insert(log, restoration);
+                let restorer = self.begin_log(log, is_synced).await?;
+                self.logs.insert(log, restorer);
             }
             if let Err(error) = self.write_to_log(log, &entries).await {
                 self.tolerate_in_partition(error)?;
@@ -173,32 +181,27 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Writes one log's entries. Its segment stays open for later entries if the limit on open files allows that.
     async fn write_to_log(&mut self, log: LogId, entries: &[Entry<'_>]) -> Result<(), DiskError> {
-        let Some(Some(restoration)) = self.logs.get_mut(&log) else { return Ok(()) };
-        let had_open_file = restoration.has_open_file();
-        restoration.write(entries).await?;
-        if restoration.has_open_file() && !had_open_file {
+        let Some(Some(restorer)) = self.logs.get_mut(&log) else { return Ok(()) };
+        let had_open_file = restorer.has_open_file();
+        restorer.write(entries).await?;
+        if restorer.has_open_file() && !had_open_file {
             match self.spare_files.checked_sub(1) {
                 Some(fewer) => self.spare_files = fewer,
-                None => restoration.close_file().await?,
+                None => restorer.close_file().await?,
             }
         }
         Ok(())
     }
 
     /// Returns a restorer for `log`, or `None` if its entries are void or the node no longer has the partition.
-    async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<Restoration<D>>, ReplayError> {
+    async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<LogRestorer<D>>, ReplayError> {
         let Some(partition_dir) = (self.partition_dir)(log.topic_id, log.partition) else { return Ok(None) };
         let path = self.dir.incarnation(log);
         let latest = parse_incarnation(&path, self.read(&path, MAX_SMALL_FILE_BYTES).await?, log);
-        #[cfg(test)]
-        let latest = if crate::testing::sim::Bug::ReplaysTruncatedData.is_planted() {
-            Ok(log.incarnation)
-        } else {
-            latest
-        };
+        let latest = if fault_point!(ReplaysTruncatedData) { Ok(log.incarnation) } else { latest };
         match latest {
             Ok(latest) if latest == log.incarnation => {
-                let begun = Restoration::begin(partition_dir, log.topic_id, is_synced).await;
+                let begun = LogRestorer::begin(partition_dir, log.topic_id, is_synced).await;
                 begun.map(Some).or_else(|error| self.tolerate_in_partition(error).map(|()| None))
             }
             Ok(_) => Ok(None),
@@ -209,13 +212,13 @@ impl<D: Disk> Replay<'_, D> {
     /// Syncs the restored logs and moves their sync marks.
     async fn finish_logs(&mut self) -> Result<(), ReplayError> {
         let restored: Vec<_> =
-            std::mem::take(&mut self.logs).into_values().flatten().filter(Restoration::has_written).collect();
+            std::mem::take(&mut self.logs).into_values().flatten().filter(LogRestorer::has_written).collect();
         let partitions = restored.len();
-        let bytes = restored.iter().map(Restoration::written_bytes).sum::<u64>();
+        let bytes = restored.iter().map(LogRestorer::written_bytes).sum::<u64>();
         // After an accepted loss a log may have a gap. Its sync mark must then stay behind, so that recovery truncates
         // at the gap and does not report damage.
         let is_complete = !self.is_loss_accepted;
-        let finishing = stream::iter(restored).map(|restoration| restoration.finish(is_complete));
+        let finishing = stream::iter(restored).map(|restorer| restorer.finish(is_complete));
         let outcomes: Vec<_> = finishing.buffer_unordered(LOGS_AT_ONCE).collect().await;
         outcomes
             .into_iter()

@@ -69,7 +69,7 @@ fn first_file() -> PathBuf {
 }
 
 /// Runs a replay that must fail, and returns the damage that it found.
-fn damage() -> JournalDamage {
+fn replay_damage() -> JournalDamage {
     match sim::run(start_shard(&config())).err() {
         Some(ReplayError::Damaged { damage, .. }) => damage,
         other => panic!("the replay must find damage, and gave {other:?}"),
@@ -94,10 +94,11 @@ fn crash_after_three_groups(pauses: bool) {
 }
 
 #[test]
-fn the_appends_of_one_turn_share_one_write_and_sync_no_segment() {
+fn the_appends_of_one_loop_iteration_share_one_write_and_sync_no_segment() {
     sim::reset(1);
     let mut config = config();
-    (config.settings.journal_bytes, config.settings.tail_memory_bytes) = (8 << 20, 1 << 20);
+    config.settings.journal_bytes = 8 << 20;
+    config.settings.tail_memory_bytes = 1 << 20;
     sim::run(async {
         let logs = start(&config, 100).await;
         append(&logs, b"one").await;
@@ -154,7 +155,7 @@ fn a_missing_incarnation_file_is_named() {
     crash_after_truncation();
     let path = JournalDir::of(Path::new("/")).incarnation(LogId::first(TOPIC_ID, 0));
     sim::run(Sim::remove_file(&path)).unwrap();
-    assert_eq!(damage(), JournalDamage::missing(&path));
+    assert_eq!(replay_damage(), JournalDamage::missing(&path));
 }
 
 fn accept_loss() {
@@ -166,7 +167,7 @@ fn a_file_that_cannot_be_read_is_named_and_its_loss_can_be_accepted() {
     crash_after_three_groups(false);
     let path = first_file();
     world(|world| world.files.file(&path).cached.resize(MAX_FILE_BYTES as usize + 1, 0));
-    assert_eq!(damage().path, path);
+    assert_eq!(replay_damage().path, path);
     accept_loss();
     assert!(sim::run(start_shard(&config())).is_ok());
 }
@@ -217,7 +218,7 @@ fn a_clean_stop_leaves_nothing_to_replay() {
         logs[0].close().await.unwrap();
         logs[0].storage.journal.close().await.unwrap();
         let names: Vec<_> =
-            Sim::list_dir(Path::new("/journal")).await.unwrap().into_iter().map(|it| it.name).collect();
+            Sim::list_dir(Path::new("/journal")).await.unwrap().into_iter().map(|entry| entry.name).collect();
         assert_eq!(names, ["shard-0.manifest", "shards"]);
     });
     assert_eq!(manifest().files, []);
@@ -230,7 +231,7 @@ fn damage_to_a_group_that_was_synced_is_named() {
         crash_after_three_groups(pauses);
         let path = first_file();
         world(|world| world.files.file(&path).cached[byte + 100] ^= 1);
-        let found = damage();
+        let found = replay_damage();
         assert_eq!((found.path, found.byte), (path, byte as u64));
     }
 }
@@ -250,9 +251,9 @@ fn a_file_that_is_missing_or_short_is_named() {
         crash_after_three_groups(false);
         let path = path();
         world(|world| world.files.file(&path).cached.truncate(5));
-        assert_eq!(damage().path, path);
+        assert_eq!(replay_damage().path, path);
         sim::run(Sim::remove_file(&path)).unwrap();
-        assert_eq!(damage(), JournalDamage::missing(&path));
+        assert_eq!(replay_damage(), JournalDamage::missing(&path));
     }
 }
 
@@ -277,7 +278,7 @@ fn a_group_from_a_files_earlier_use_does_not_count() {
 }
 
 #[test]
-fn after_a_failed_write_the_segments_secure_the_appends_until_the_journal_works_again() {
+fn after_a_failed_write_the_segments_store_the_appends_until_the_journal_works_again() {
     sim::reset(1);
     sim::run(async {
         let logs = start(&config(), 1).await;
@@ -350,7 +351,7 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
             // The simulated disk has no holes, so a position of gigabytes would take that much memory.
             let is_high_byte_of_position = (44..=45 + 4).contains(&(byte - GROUP_HEADER_BYTES));
             bytes[byte] = if is_high_byte_of_position { 0 } else { random.u8(..) };
-            header.seal(&mut bytes[..size_bytes]);
+            header.write_into(&mut bytes[..size_bytes]);
         });
         sim::run(async {
             let Ok(storage) = start_shard(&config()).await else { return };

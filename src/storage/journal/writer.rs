@@ -9,6 +9,7 @@ use super::groups::PendingGroup;
 use super::{Journal, State};
 use crate::runtime::env::{At, Disk, DiskError, File};
 use crate::storage::log::Storage;
+use crate::util::fault_point::fault_point;
 
 /// How far the writes have come. Groups finish in the order of their sequence numbers.
 pub(super) struct Progress {
@@ -27,14 +28,13 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn new(now: Instant) -> Self {
-        let (next_sequence, finished_below, entries_below, sequence_at_tick, held_since) = Default::default();
         Self {
-            next_sequence,
-            finished_below,
-            entries_below,
-            sequence_at_tick,
+            next_sequence: Cell::new(0),
+            finished_below: Cell::new(0),
+            entries_below: Cell::new(0),
+            sequence_at_tick: Cell::new(0),
             last_write_at: now.into(),
-            held_since,
+            held_since: Cell::new(None),
         }
     }
 
@@ -49,7 +49,7 @@ impl Progress {
 
 impl<D: Disk> Journal<D> {
     /// Runs one writer task until the journal closes. There is one such task for each write that may be in flight.
-    pub(super) async fn keep_writing(&self, storage: &Storage<D>) {
+    pub(super) async fn run_writer(&self, storage: &Storage<D>) {
         loop {
             self.writable.until(|| self.is_closed() || self.can_write_next(storage)).await;
             let Some(mut group) = self.queue.borrow_mut().pop().filter(|_| !self.is_closed()) else { return };
@@ -71,7 +71,7 @@ impl<D: Disk> Journal<D> {
     /// it hands their batches to the segments.
     fn can_write_next(&self, storage: &Storage<D>) -> bool {
         let Some(group_bytes) = self.queue.borrow().first_bytes() else { return false };
-        let has_place = self.files.borrow_mut().make_room(group_bytes, D::now);
+        let has_place = self.files.borrow_mut().ensure_space(group_bytes, D::now);
         if self.files.borrow().needs_ready_file() {
             self.changed.notify();
         }
@@ -103,16 +103,15 @@ impl<D: Disk> Journal<D> {
     ) -> Result<(), DiskError> {
         let block_bytes = block_bytes(self.is_synced);
         let padded_bytes = group.size_bytes().next_multiple_of(block_bytes);
-        let (open, byte) = self.files.borrow_mut().place(sequence, padded_bytes, &group.members);
+        let (open, byte) = self.files.borrow_mut().place(sequence, padded_bytes, &group.entry_ends);
         let durable_below = if self.is_synced { self.progress.finished_below() } else { 0 };
         let bytes = group
-            .seal(GroupHeader { generation: open.listed.generation, sequence, durable_below }, block_bytes);
-        if !group.members.is_empty() {
+            .finish(GroupHeader { generation: open.listed.generation, sequence, durable_below }, block_bytes);
+        if !group.entry_ends.is_empty() {
             self.progress.entries_below.set(sequence + 1);
             self.progress.last_write_at.set(D::turn_start());
         }
-        #[cfg(test)]
-        if crate::testing::sim::Bug::AcknowledgesBeforeJournalWrite.is_planted() {
+        if fault_point!(AcknowledgesBeforeJournalWrite) {
             group.acknowledge();
         }
         let written = if self.is_synced {
@@ -128,7 +127,7 @@ impl<D: Disk> Journal<D> {
             }
         };
         self.metrics.groups.update(|count| count + 1);
-        self.metrics.entries.update(|count| count + group.members.len() as u64);
+        self.metrics.entries.update(|count| count + group.entry_ends.len() as u64);
         self.metrics.written_bytes.update(|bytes| bytes + padded_bytes as u64);
         written.or_else(|error| Err(error).at("write", &self.dir.file(self.shard, &open.listed)))
     }

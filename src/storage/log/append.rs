@@ -43,21 +43,22 @@ impl<D: Disk> Log<D> {
         if self.storage.room.is_used_up() {
             return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
         }
-        Ok(self.accept_next(header, body))
+        Ok(self.assign_offsets_and_accept(header, body))
     }
 
     /// Appends a batch that the broker itself made, such as a marker. The batch may have any size, and may use the
     /// disk's reserve.
+    #[deprecated = "append_internal"]
     pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
         if self.state.get() == State::Open {
-            Ok(self.accept_next(header, body))
+            Ok(self.assign_offsets_and_accept(header, body))
         } else {
             Err(LogError::Offline)
         }
     }
 
     /// Stamps the batch with the log end offset and the current leader epoch, accepts it, and returns its base offset.
-    fn accept_next(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
+    fn assign_offsets_and_accept(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
         let header =
             Header { base_offset: self.end_offset(), leader_epoch: self.epochs().latest(), ..header };
         self.accept(&header, body);
@@ -79,21 +80,22 @@ impl<D: Disk> Log<D> {
     /// Updates the indexes, the producer state and the log end for a batch. The caller must pass the batch's bytes to
     /// [`Self::submit`] before any other task runs.
     #[inline]
+    #[deprecated = "register_batch"]
     pub(super) fn count(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
         let settings = self.settings();
         self.storage.room.take(header.size_bytes as u64);
         segment.note(header, &settings, now_ms);
         let mut producers = self.producers.borrow_mut();
         if let Some(aborted) = producers.remember(header, Marker::parse(header, body), now_ms) {
-            segment.note_abort(aborted);
+            segment.index_abort(aborted);
         }
-        producers.transactions.settle(self.high_watermark());
+        producers.transactions.forget_committed(self.high_watermark());
         let end =
             Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
         self.writes.set_accepted(end);
         self.durability.note_accepted(end.offset, settings.flush_records);
         #[cfg(test)]
-        crate::testing::sim::LogEnds::note_append(self);
+        super::end_observer::LogEnds::note_append(self);
     }
 
     /// Returns the log append time of the batch that was just appended. For a retry, this is the time of its first
@@ -105,7 +107,7 @@ impl<D: Disk> Log<D> {
     /// Ends the active segment and returns a new, empty one. The writer task creates the new file.
     fn roll(&self) -> Rc<Segment<D>> {
         self.segments.at(self.end_offset()).seal();
-        self.checkpoints.at_roll.replace(Some(self.draft()));
+        self.checkpoints.at_roll.replace(Some(self.capture_checkpoint()));
         let next = Rc::new(Segment::new(&self.storage, &self.dir, self.end_offset(), Open::Create));
         self.segments.push(next.clone());
         next

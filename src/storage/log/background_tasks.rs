@@ -22,7 +22,7 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
 
 /// The bit of `running` that stands for the writer task.
-const WRITER: u8 = 1 << 7;
+const WRITER_BIT: u8 = 1 << 7;
 
 #[derive(Clone, Copy)]
 enum Job {
@@ -38,21 +38,26 @@ enum Job {
     WriteBack,
 }
 
+/// Disk space that is preallocated beyond the end of a segment.
+struct Reservation<D: Disk> {
+    segment: Rc<Segment<D>>,
+    until_byte: u64,
+}
+
 /// The state of one log's background tasks.
-pub(super) struct Upkeep<D: Disk> {
+pub(super) struct BackgroundTasks<D: Disk> {
     /// The tasks that are running: one bit for each [`Job`], and [`WRITER_BIT`].
     running: Cell<u8>,
     /// The bytes written since the last tick.
     recent_bytes: Cell<u64>,
     /// The log end offset at the last tick.
     end_at_tick: Cell<Offset>,
-    /// The segment that has space reserved beyond its end, and up to which byte.
-    reserved: RefCell<Option<(Rc<Segment<D>>, u64)>>,
+    reserved: RefCell<Option<Reservation<D>>>,
     /// Write-back has been started up to this position.
     written_back: Cell<Position>,
 }
 
-impl<D: Disk> Upkeep<D> {
+impl<D: Disk> BackgroundTasks<D> {
     pub fn new(end: Position) -> Self {
         Self {
             running: Cell::new(0),
@@ -66,38 +71,38 @@ impl<D: Disk> Upkeep<D> {
 
 impl<D: Disk> Log<D> {
     pub(super) fn start_writer(self: &Rc<Self>) {
-        self.spawn(WRITER, self.clone().keep_writing());
+        self.spawn(WRITER_BIT, self.clone().run_writer());
     }
 
     pub(super) fn start_sync_if_due(self: &Rc<Self>) {
-        self.start(Job::Sync);
+        self.start_if_due(Job::Sync);
     }
 
     /// Starts the jobs that the write from `before` to `after` has made due.
-    pub(super) fn start_upkeep(self: &Rc<Self>, before: Position, after: Position) {
-        let start = if before.segment == after.segment { before.byte } else { 0 };
-        self.upkeep.recent_bytes.update(|bytes| bytes + (after.byte - start));
-        self.start(Job::Sync);
+    pub(super) fn start_tasks_after_write(self: &Rc<Self>, before: Position, after: Position) {
+        let start_byte = if before.segment == after.segment { before.byte } else { 0 };
+        self.tasks.recent_bytes.update(|bytes| bytes + (after.byte - start_byte));
+        self.start_if_due(Job::Sync);
         // The other jobs work in large steps, so they are checked only when a write starts a segment or crosses a 16
         // KiB boundary.
-        if start == 0 || start >> 14 != after.byte >> 14 {
+        if start_byte == 0 || start_byte >> 14 != after.byte >> 14 {
             for job in [Job::Checkpoint, Job::WriteIndexes, Job::Reserve, Job::WriteBack] {
-                self.start(job);
+                self.start_if_due(job);
             }
         }
     }
 
     /// Starts a task for `job` if the job is due and not running. The task repeats the job for as long as it is due.
     #[inline]
-    fn start(self: &Rc<Self>, job: Job) {
+    fn start_if_due(self: &Rc<Self>, job: Job) {
         let bit = 1 << job as u8;
-        if self.upkeep.running.get() & bit == 0 && self.is_due(job) {
+        if self.tasks.running.get() & bit == 0 && self.is_due(job) {
             let log = self.clone();
             self.spawn(bit, async move {
                 while log.is_due(job) {
                     match log.run(job).await {
                         Ok(()) => {}
-                        Err(error) if error.is_full() => log.await_room().await,
+                        Err(error) if error.is_full() => log.wait_for_disk_space().await,
                         Err(error) => log.fail(&error),
                     }
                 }
@@ -106,30 +111,30 @@ impl<D: Disk> Log<D> {
     }
 
     /// Uses up the disk budget, so that producers are refused, and pauses before the caller retries on a full disk.
-    pub(super) async fn await_room(&self) {
+    pub(super) async fn wait_for_disk_space(&self) {
         self.storage.room.exhaust();
         D::sleep(Duration::from_millis(100)).await;
     }
 
     /// Spawns `task`, and keeps `bit` set in `running` until it ends.
     fn spawn(self: &Rc<Self>, bit: u8, task: impl Future<Output = ()> + 'static) {
-        self.upkeep.running.update(|running| running | bit);
+        self.tasks.running.update(|running| running | bit);
         let log = self.clone();
         let task = Box::pin(task);
         D::spawn(async move {
             task.await;
-            log.upkeep.running.update(|running| running & !bit);
+            log.tasks.running.update(|running| running & !bit);
             log.progress.notify();
         });
     }
 
     /// Waits until no task is working on the log's files. The log must no longer be open.
-    pub(super) async fn tasks_ended(&self) {
-        self.progress.until(|| self.upkeep.running.get() == 0).await;
+    pub(super) async fn wait_for_tasks(&self) {
+        self.progress.until(|| self.tasks.running.get() == 0).await;
         // The shard's own loops may be in the middle of a compaction, a checkpoint or a sync of this log.
         drop(self.rewriting.hold().await);
         drop(self.checkpoints.lock.hold().await);
-        self.durability.syncs_ended().await;
+        self.durability.wait_for_syncs().await;
     }
 
     #[inline]
@@ -144,19 +149,25 @@ impl<D: Disk> Log<D> {
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
                     .is_some_and(|draft| draft.end.segment < written.segment),
                 Job::WriteIndexes => self.segments.at(written.segment).has_index_page_to_write(),
-                Job::Reserve => match &*self.upkeep.reserved.borrow() {
-                    Some((segment, _)) if segment.base != written.segment => true,
-                    Some((_, until)) => self
-                        .reservation()
-                        .is_some_and(|wanted| written.byte.midpoint(wanted) > *until && wanted > *until),
-                    None => self.reservation().is_some(),
-                },
+                Job::Reserve => self.is_reservation_due(written),
                 Job::WriteBack => {
                     settings.writeback_bytes > 0
                         && self.writeback_end().saturating_sub(self.written_back_byte())
                             >= settings.writeback_bytes
                 }
             }
+    }
+
+    /// Returns whether an earlier segment still has space preallocated, or the active one is running out of it.
+    #[inline]
+    fn is_reservation_due(&self, written: Position) -> bool {
+        match &*self.tasks.reserved.borrow() {
+            Some(reserved) if reserved.segment.base != written.segment => true,
+            Some(reserved) => self.wanted_reservation_end().is_some_and(|wanted| {
+                written.byte.midpoint(wanted) > reserved.until_byte && wanted > reserved.until_byte
+            }),
+            None => self.wanted_reservation_end().is_some(),
+        }
     }
 
     async fn run(&self, job: Job) -> Result<(), LogError> {
@@ -169,11 +180,13 @@ impl<D: Disk> Log<D> {
                 segment.write_indexes(&self.storage).await?;
             }
             Job::Reserve => {
-                if self.upkeep.reserved.borrow().as_ref().is_some_and(|(old, _)| old.base != segment.base) {
+                if self.tasks.reserved.borrow().as_ref().is_some_and(|old| old.segment.base != segment.base) {
                     return self.release_reservation().await;
                 }
-                let Some(until) = self.reservation() else { return Ok(()) };
-                self.upkeep.reserved.replace(Some((segment.clone(), until)));
+                let Some(until) = self.wanted_reservation_end() else { return Ok(()) };
+                self.tasks
+                    .reserved
+                    .replace(Some(Reservation { segment: segment.clone(), until_byte: until }));
                 let file = self.storage.files.get(&segment.file).await?;
                 self.storage.room.take(until.saturating_sub(written.byte));
                 self.writes.set_paused(true);
@@ -184,12 +197,12 @@ impl<D: Disk> Log<D> {
                 self.progress.notify();
             }
             Job::WriteBack => {
-                let start = self.written_back_byte();
-                let end = self.writeback_end().max(start);
-                self.upkeep.written_back.set(Position { byte: end, ..written });
+                let start_byte = self.written_back_byte();
+                let end = self.writeback_end().max(start_byte);
+                self.tasks.written_back.set(Position { byte: end, ..written });
+                let file = self.storage.files.get(&segment.file).await?;
                 // A failure here shows up again at the next sync, and durability depends only on that sync.
-                let _ =
-                    self.storage.files.get(&segment.file).await?.start_writeback(start, end - start).await;
+                let _ = file.start_writeback(start_byte, end - start_byte).await;
             }
         }
         Ok(())
@@ -198,20 +211,19 @@ impl<D: Disk> Log<D> {
     /// Returns the byte up to which the active segment should be preallocated, or `None` if the partition is not busy.
     /// Preallocating may have to read the disk and holds up appends meanwhile, so it is never wanted while any log of
     /// the shard is being synced.
-    fn reservation(&self) -> Option<u64> {
-        let recent_bytes = self.upkeep.recent_bytes.get();
+    fn wanted_reservation_end(&self) -> Option<u64> {
+        let recent_bytes = self.tasks.recent_bytes.get();
         let ahead = recent_bytes
             .min(self.storage.settings.preallocate_bytes)
             .min(self.storage.room.left_bytes() / 64);
-        (recent_bytes >= BUSY_BYTES
-            && ahead >= BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1)
-            && self.storage.syncs.get() == 0)
-            .then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
+        let min_ahead = BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1);
+        let is_wanted = recent_bytes >= BUSY_BYTES && ahead >= min_ahead && self.storage.syncs.get() == 0;
+        is_wanted.then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
     }
 
     /// Releases the space preallocated beyond the end of a segment that will get no more writes.
     pub(super) async fn release_reservation(&self) -> Result<(), LogError> {
-        if let Some((segment, _)) = self.upkeep.reserved.take() {
+        if let Some(Reservation { segment, .. }) = self.tasks.reserved.take() {
             let file = self.storage.files.get(&segment.file).await?;
             file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
         }
@@ -220,7 +232,7 @@ impl<D: Disk> Log<D> {
 
     /// Drops the record of the space preallocated for `segment`, whose file is being deleted.
     pub(super) fn forget_reservation(&self, segment: &Rc<Segment<D>>) {
-        self.upkeep.reserved.borrow_mut().take_if(|(reserved, _)| Rc::ptr_eq(reserved, segment));
+        self.tasks.reserved.borrow_mut().take_if(|reserved| Rc::ptr_eq(&reserved.segment, segment));
     }
 
     /// Returns the byte up to which write-back may be started. Write-back locks pages, so it stops short of the page
@@ -232,7 +244,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the byte of the active segment up to which write-back has been started.
     fn written_back_byte(&self) -> u64 {
-        let back = self.upkeep.written_back.get();
+        let back = self.tasks.written_back.get();
         if back.segment == self.writes.written().segment { back.byte } else { 0 }
     }
 
@@ -250,8 +262,8 @@ impl<D: Disk> Log<D> {
     pub fn tick(&self) -> Option<u64> {
         let from = self.checkpoints.end.get();
         let to = self.writes.accepted();
-        let went_quiet = self.upkeep.end_at_tick.replace(to.offset) == to.offset;
-        self.upkeep.recent_bytes.set(0);
+        let went_quiet = self.tasks.end_at_tick.replace(to.offset) == to.offset;
+        self.tasks.recent_bytes.set(0);
         let behind_bytes =
             if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
         let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
@@ -273,6 +285,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Forgets the producers that have appended nothing for longer than the producer expiration.
+    #[deprecated = "expire_producers"]
     pub fn forget_silent_producers(&self) {
         let expiration_ms = self.storage.settings.producer_expiration_ms;
         self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
@@ -280,6 +293,6 @@ impl<D: Disk> Log<D> {
 
     /// On a follower, forgets the producers that have expired at the leader, whose batches all lie below `offset`.
     pub fn forget_producers_below(&self, offset: Offset) {
-        self.producers.borrow_mut().follow_expiry(offset, self.end_offset());
+        self.producers.borrow_mut().apply_leader_expiry(offset, self.end_offset());
     }
 }

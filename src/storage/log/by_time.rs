@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
-use super::segment::Summary;
+use super::segment::{SegmentSummary, TimeEntry};
 use super::{Log, LogError};
 use crate::protocol::batch::first_record_from;
 use crate::protocol::ids::Offset;
@@ -18,7 +18,7 @@ impl<D: Disk> Log<D> {
             if offset >= self.high_watermark() {
                 return Ok(None);
             }
-            let (segment, end) = self.segments.within(offset, self.durability.secured());
+            let (segment, end) = self.segments.within(offset, self.durability.local_ack_position());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let (_, header) =
                 scan.locate(offset).await.map_err(|error| self.read_failure(&segment, error))?;
@@ -32,8 +32,9 @@ impl<D: Disk> Log<D> {
 
     /// Returns the offset and the timestamp of the first record whose timestamp is `timestamp_ms` or later, if that
     /// record is below the high watermark.
+    #[deprecated = "offset_for_timestamp"]
     pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
-        self.first_above(self.start_offset(), timestamp_ms).await
+        self.offset_for_timestamp_from(self.start_offset(), timestamp_ms).await
     }
 
     /// Returns the offset and the timestamp of the first record that has the log's largest timestamp. As in Kafka, that
@@ -41,36 +42,37 @@ impl<D: Disk> Log<D> {
     pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
         let largest = self.segments.all().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
         match largest {
-            Some(timestamp_ms @ 0..) => self.first_above(Offset(0), timestamp_ms).await,
+            Some(timestamp_ms @ 0..) => self.offset_for_timestamp_from(Offset(0), timestamp_ms).await,
             _ => Ok(None),
         }
     }
 
     /// Like [`Self::offset_for_timestamp`], but ignores the records below `min_offset` in place of those below the log
     /// start offset.
-    async fn first_above(
+    async fn offset_for_timestamp_from(
         &self,
-        mut floor: Offset,
+        mut min_offset: Offset,
         timestamp_ms: i64,
     ) -> Result<Option<(Offset, i64)>, LogError> {
         // The indexes also describe batches that are not stored yet. After this wait, every batch that they described
         // is readable.
         let known = self.writes.accepted();
-        self.reached(|| self.durability.secured(), known).await?;
-        while floor < known.offset {
-            let reaches =
-                |summary: &Summary| summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset;
-            let found = self.segments.all()[self.segments.index_of(floor)..]
+        self.reached(|| self.durability.local_ack_position(), known).await?;
+        while min_offset < known.offset {
+            let reaches = |summary: &SegmentSummary| {
+                summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset
+            };
+            let found = self.segments.all()[self.segments.index_of(min_offset)..]
                 .iter()
                 .map(|segment| segment.summary.get())
                 .find(reaches);
-            let Some(Summary { base, .. }) = found else { break };
-            let (segment, end) = self.segments.within(base, self.durability.secured());
+            let Some(SegmentSummary { base, .. }) = found else { break };
+            let (segment, end) = self.segments.within(base, self.durability.local_ack_position());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-            let found = search(&mut scan, floor..end.offset, timestamp_ms).await;
+            let found = search_segment(&mut scan, min_offset..end.offset, timestamp_ms).await;
             match found.map_err(|error| self.read_failure(&segment, error))? {
                 // All of this segment's matching records lie below `min_offset`, so try the next segment.
-                None => floor = end.offset,
+                None => min_offset = end.offset,
                 found => return Ok(found.filter(|(offset, _)| *offset < self.high_watermark())),
             }
         }
@@ -80,29 +82,26 @@ impl<D: Disk> Log<D> {
 
 /// Returns the offset and the timestamp of the segment's first record in `offsets` whose timestamp is `timestamp_ms` or
 /// later.
-async fn search<D: Disk>(
+async fn search_segment<D: Disk>(
     scan: &mut Scan<'_, D>,
     offsets: Range<Offset>,
     timestamp_ms: i64,
 ) -> Result<Option<(Offset, i64)>, LogError> {
-    let floor = offsets.start;
+    let min_offset = offsets.start;
     let mut batch = Vec::new();
-    let mut start = start_for(scan, timestamp_ms, offsets.end).await?;
-    if floor > scan.segment.base {
-        start = start.max(scan.locate(floor).await?.0);
+    let mut start = search_start_byte(scan, timestamp_ms, offsets.end).await?;
+    if min_offset > scan.segment.base {
+        start = start.max(scan.locate(min_offset).await?.0);
     }
     while let Some((position, _)) =
         scan.find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms).await?
     {
         let header = scan.batch(position, &mut batch).await?;
-        let first =
-            move |header, _: &[u8], records: &[u8]| first_record_from(&header, records, floor, timestamp_ms);
-        match scan
-            .storage()
-            .with_records(header, &batch, first)
-            .await
-            .map_err(|error| scan.damage(position, error))?
-        {
+        let first = move |header, _: &[u8], records: &[u8]| {
+            first_record_from(&header, records, min_offset, timestamp_ms)
+        };
+        let found = scan.storage().buffers.with_records(header, &batch, first).await;
+        match found.map_err(|error| scan.damage(position, error))? {
             None => start = position + header.size_bytes as u64,
             found => return Ok(found),
         }
@@ -116,32 +115,38 @@ async fn search<D: Disk>(
 /// Whenever the offset index gains an entry, the time index does too if the largest timestamp has grown. So the wanted
 /// batch lies after the last offset entry that precedes the first time entry to reach `timestamp_ms`, however long the
 /// timestamps stood still before it.
-async fn start_for<D: Disk>(scan: &mut Scan<'_, D>, timestamp_ms: i64, end: Offset) -> Result<u64, LogError> {
+async fn search_start_byte<D: Disk>(
+    scan: &mut Scan<'_, D>,
+    timestamp_ms: i64,
+    end: Offset,
+) -> Result<u64, LogError> {
     let segment = scan.segment;
     if !segment.index_is_trusted() {
         return Ok(0);
     }
     let indexed_ms = segment.summary.get().indexed_timestamp_ms;
-    let around =
-        segment.times.search(scan.storage(), |entry| segment.time_entry(entry).0 < timestamp_ms).await?;
+    let around = segment
+        .times
+        .search(scan.storage(), |entry| segment.time_entry(entry).timestamp_ms < timestamp_ms)
+        .await?;
     let [before, after] = around.map(|entry| entry.map(|entry| segment.time_entry(entry)));
-    let mut agrees = after.is_some() || indexed_ms < timestamp_ms;
-    for (entry_ms, offset) in before.into_iter().chain(after) {
+    let mut index_agrees = after.is_some() || indexed_ms < timestamp_ms;
+    for TimeEntry { timestamp_ms: entry_ms, offset } in before.into_iter().chain(after) {
         if offset < end {
             let (_, header) = scan.locate(offset).await?;
-            agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
+            index_agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
         } else {
             // An entry beyond the readable end is valid only if its batch arrived during this lookup.
-            agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
+            index_agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
         }
     }
-    if !agrees {
+    if !index_agrees {
         segment.distrust_index();
     }
     let bound = match after {
-        Some((_, offset)) if offset < end => offset,
+        Some(entry) if entry.offset < end => entry.offset,
         // An entry beyond the readable end is no guide, since the wanted batch may be any after the previous entry.
-        Some(_) => before.map_or(segment.base, |(_, offset)| offset),
+        Some(_) => before.map_or(segment.base, |entry| entry.offset),
         None => end,
     };
     scan.indexed_start(|last_offset, _| last_offset < bound).await

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::integrity::DamagedRange;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
-use super::segment::Segment;
-use super::soundness::DamagedRange;
+use super::segment::{OffsetEntry, Segment};
 use super::{Log, LogError, Position};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::{LeaderEpoch, Offset};
@@ -16,7 +16,7 @@ pub(super) const CHECK_WINDOW_BYTES: usize = 256 << 10;
 
 /// Counters of the damage that a shard's logs have found, and a signal for the tasks that scrub, repair and report it.
 #[derive(Default)]
-pub struct Findings {
+pub struct DamageStats {
     pub damaged_ranges: Cell<u64>,
     pub repaired_bytes: Cell<u64>,
     pub scrubbed_bytes: Cell<u64>,
@@ -24,7 +24,7 @@ pub struct Findings {
     changed: Signal,
 }
 
-impl Findings {
+impl DamageStats {
     /// Returns how many times a log has been found damaged, has been repaired or found intact, or has come to need a
     /// scrub.
     pub fn changes(&self) -> u64 {
@@ -44,7 +44,7 @@ impl Findings {
 }
 
 /// The outcome of verifying the batch at one position.
-pub(super) enum Piece {
+pub(super) enum CheckOutcome {
     /// The batch is intact, and ends at this position.
     Batch(Position),
     /// The batch is damaged, and so is the rest of this range.
@@ -61,38 +61,38 @@ impl Position {
 impl<D: Disk> Scan<'_, D> {
     /// Verifies the batch at `at`, in a segment that ends at `end`. No checksum covers a batch's offset or its leader
     /// epoch, so those two are compared with their expected values.
-    pub(super) async fn piece(
+    pub(super) async fn check_batch(
         &mut self,
         at: Position,
         end: Position,
-        is_epoch_right: impl Fn(&Header) -> bool,
-    ) -> Result<Piece, LogError> {
+        has_expected_epoch: impl Fn(&Header) -> bool,
+    ) -> Result<CheckOutcome, LogError> {
         let checked = async {
             let header = self.header(at.byte).await?;
             self.check_offset(at.byte, &header, Some(at.offset))?;
             self.verify(at.byte, &header, None).await?;
-            match is_epoch_right(&header) {
+            match has_expected_epoch(&header) {
                 true => Ok(at.after(&header)),
                 false => Err(self.damage(at.byte, format!("leader epoch {} is wrong", header.leader_epoch))),
             }
         };
         let reason = match checked.await {
-            Ok(next) => return Ok(Piece::Batch(next)),
+            Ok(next) => return Ok(CheckOutcome::Batch(next)),
             Err(LogError::Damaged { reason, .. }) => reason,
             Err(LogError::Disk(error)) if error.has_lost_bytes() => error.source.to_string(),
             Err(error) => return Err(error),
         };
-        Ok(Piece::Damage(DamagedRange { from: at, to: self.next_sound(at, end).await?, reason }))
+        Ok(CheckOutcome::Damage(DamagedRange { from: at, to: self.next_intact(at, end).await?, reason }))
     }
 
     /// Returns where intact batches resume after the damaged one at `bad`, or `end` if that cannot be told. Only the
     /// damaged batch's own header and the offset index are used to find the place. A search through the bytes could
     /// mistake a record's value for a batch.
-    async fn next_sound(&mut self, bad: Position, end: Position) -> Result<Position, LogError> {
-        if let Some(header) = unless_damaged(self.header(bad.byte).await)? {
+    async fn next_intact(&mut self, bad: Position, end: Position) -> Result<Position, LogError> {
+        if let Some(header) = none_if_damaged(self.header(bad.byte).await)? {
             let next = bad.after(&Header { base_offset: bad.offset, ..header });
             if next.offset > bad.offset
-                && self.sound_header(next.byte).await?.is_some_and(|it| it.base_offset == next.offset)
+                && self.intact_header(next.byte).await?.is_some_and(|found| found.base_offset == next.offset)
             {
                 return Ok(next);
             }
@@ -100,12 +100,12 @@ impl<D: Disk> Scan<'_, D> {
         let segment = self.segment;
         let storage = self.storage();
         let index = &segment.offsets;
-        let before = index.bisect(storage, |entry| segment.offset_entry(entry).1 <= bad.byte).await;
-        for place in before.map_or(index.len(), |(count, _)| count)..index.len() {
-            let Ok(entry) = index.entry(storage, place).await else { break };
-            let (last_offset, byte) = segment.offset_entry(entry);
+        let before = index.bisect(storage, |entry| segment.offset_entry(entry).byte <= bad.byte).await;
+        for entry_number in before.map_or(index.len(), |found| found.count_before)..index.len() {
+            let Ok(entry) = index.entry(storage, entry_number).await else { break };
+            let OffsetEntry { last_offset, byte } = segment.offset_entry(entry);
             if byte > bad.byte
-                && let Some(header) = self.sound_header(byte).await?
+                && let Some(header) = self.intact_header(byte).await?
                 && header.last_offset() == last_offset
                 && header.base_offset > bad.offset
             {
@@ -117,17 +117,17 @@ impl<D: Disk> Scan<'_, D> {
     }
 
     /// Returns the header at `byte`, if a batch with a correct checksum starts there.
-    async fn sound_header(&mut self, byte: u64) -> Result<Option<Header>, LogError> {
+    async fn intact_header(&mut self, byte: u64) -> Result<Option<Header>, LogError> {
         let checked = async {
             let header = self.header(byte).await?;
             self.verify(byte, &header, None).await.map(|()| header)
         };
-        unless_damaged(checked.await)
+        none_if_damaged(checked.await)
     }
 }
 
 /// Turns an error that means damage into `None`, and passes any other error on.
-pub(super) fn unless_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T>, LogError> {
+pub(super) fn none_if_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T>, LogError> {
     match outcome {
         Err(error) if error.is_damage() => Ok(None),
         other => other.map(Some),
@@ -137,39 +137,39 @@ pub(super) fn unless_damaged<T>(outcome: Result<T, LogError>) -> Result<Option<T
 impl<D: Disk> Log<D> {
     /// Returns whether a stored batch has the leader epoch that the log knows for its offset. Any epoch passes if the
     /// log knows none.
-    pub(super) fn is_epoch_right(&self, header: &Header) -> bool {
+    pub(super) fn has_expected_epoch(&self, header: &Header) -> bool {
         [header.leader_epoch, LeaderEpoch::NONE].contains(&self.epochs().epoch_at(header.base_offset))
     }
 
     /// Like [`Scan::check_batch`], and also records the outcome in the segment. New damage is logged and counted.
-    pub(super) async fn piece(
+    pub(super) async fn check_batch(
         &self,
         scan: &mut Scan<'_, D>,
         at: Position,
         end: Position,
-    ) -> Result<Piece, LogError> {
+    ) -> Result<CheckOutcome, LogError> {
         let segment = scan.segment;
-        if let Some(known) = segment.soundness.damage_at(at.byte) {
-            return Ok(Piece::Damage(known));
+        if let Some(known) = segment.integrity.damage_at(at.byte) {
+            return Ok(CheckOutcome::Damage(known));
         }
-        let piece = scan.piece(at, end, |header| self.is_epoch_right(header)).await?;
+        let outcome = scan.check_batch(at, end, |header| self.has_expected_epoch(header)).await?;
         // If the log was truncated or deleted meanwhile, its bytes are gone on purpose and must not count as damage.
         self.check_online()?;
-        segment.check_uncut()?;
-        match &piece {
-            Piece::Batch(next) => segment.soundness.note_checked(at.byte..next.byte),
-            Piece::Damage(range) if segment.soundness.damage_at(at.byte).is_none() => {
+        segment.check_not_truncated()?;
+        match &outcome {
+            CheckOutcome::Batch(next) => segment.integrity.note_checked(at.byte..next.byte),
+            CheckOutcome::Damage(range) if segment.integrity.damage_at(at.byte).is_none() => {
                 let error = segment.damage(range);
                 let first = range.from.offset;
                 let last = range.to.offset + -1;
                 tracing::error!("{error}; offsets {first} to {last} cannot be read from this replica");
-                segment.soundness.note_damage(range.clone());
+                segment.integrity.note_damage(range.clone());
                 self.storage.findings.damaged_ranges.update(|count| count + 1);
                 self.note_damage();
             }
-            Piece::Damage(_) => {}
+            CheckOutcome::Damage(_) => {}
         }
-        Ok(piece)
+        Ok(outcome)
     }
 
     /// Finds the batches that [`Self::read`] would return, and verifies them on the way. `end` is how far `segment` may
@@ -177,7 +177,8 @@ impl<D: Disk> Log<D> {
     /// damage only ends the range early.
     pub(super) async fn checked_range(
         &self,
-        (segment, end): (&Rc<Segment<D>>, Position),
+        segment: &Rc<Segment<D>>,
+        end: Position,
         offset: Offset,
         below: Offset,
         max_bytes: usize,
@@ -187,31 +188,39 @@ impl<D: Disk> Log<D> {
         let mut scan = Scan::new(&self.storage, segment, end.byte, window_bytes);
         let mut at = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
         let mut start = at.byte;
-        let mut sound_from = at.byte;
+        let mut intact_from = at.byte;
         while at.byte < end.byte {
             let is_too_far = |next: Position| next.offset > below || next.byte - start > max_bytes as u64;
-            let claimed = unless_damaged(scan.header(at.byte).await)?.map(|header| at.after(&header));
+            let claimed = none_if_damaged(scan.header(at.byte).await)?.map(|header| at.after(&header));
             if at.byte > start && claimed.is_some_and(is_too_far) {
                 break;
             }
-            let piece = match claimed.filter(|next| segment.is_known_sound(at.byte..next.byte)) {
-                Some(next) if next.offset <= offset => Piece::Batch(next),
-                _ => self.piece(&mut scan, at, end).await?,
+            // A batch before the wanted offset is only skipped, so an earlier check of it is enough.
+            let outcome = match claimed.filter(|next| segment.is_known_intact(at.byte..next.byte)) {
+                Some(next) if next.offset <= offset => CheckOutcome::Batch(next),
+                _ => self.check_batch(&mut scan, at, end).await?,
             };
-            match piece {
-                Piece::Batch(next) if next.offset <= offset => (at, start) = (next, next.byte),
-                Piece::Batch(next) if is_too_far(next) && (!at_least_one || next.offset > below) => break,
-                Piece::Batch(next) => at = next,
-                Piece::Damage(range) if range.to.offset <= offset => {
-                    (at, start, sound_from) = (range.to, range.to.byte, range.to.byte);
+            match outcome {
+                CheckOutcome::Batch(next) if next.offset <= offset => {
+                    at = next;
+                    start = next.byte;
                 }
-                Piece::Damage(range) if at.byte == start => return Err(segment.damage(&range)),
-                Piece::Damage(_) => break,
+                CheckOutcome::Batch(next) if is_too_far(next) && (!at_least_one || next.offset > below) => {
+                    break;
+                }
+                CheckOutcome::Batch(next) => at = next,
+                CheckOutcome::Damage(range) if range.to.offset <= offset => {
+                    at = range.to;
+                    start = range.to.byte;
+                    intact_from = range.to.byte;
+                }
+                CheckOutcome::Damage(range) if at.byte == start => return Err(segment.damage(&range)),
+                CheckOutcome::Damage(_) => break,
             }
         }
         // Each read from the disk during this walk cleared the checks of the page that it shared with an earlier batch.
         // Record the whole range as checked again.
-        segment.soundness.note_checked(sound_from..at.byte);
+        segment.integrity.note_checked(intact_from..at.byte);
         Ok((start, at))
     }
 

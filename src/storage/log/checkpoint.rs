@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-use super::segment::Summary;
+use super::segment::SegmentSummary;
 use super::{Log, LogError, Position};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::structs;
@@ -22,13 +22,18 @@ pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 
 structs! {
     /// A log's state at the position `end`. The segments and the index entries that it counts are all on the disk.
-    Checkpoint { end: Position, segments: Vec<Summary>, producers: Vec<StoredProducer>, history: History } + {
+    Checkpoint {
+        end: Position,
+        segments: Vec<SegmentSummary>,
+        producers: Vec<StoredProducer>,
+        cleanup: CleanupState,
+    } + {
         0 => transactions: StoredTransactions [0..],
         /// The text of the leader epochs file, which has no checksum of its own. Data format 1 lacks this field.
         1 => epochs: String [0..],
     }
     /// How far a log's records have been deleted and compacted.
-    History {
+    CleanupState {
         /// The log start offset that DeleteRecords asked for. The first segment may start later.
         start: Offset,
         /// The first offset that no compaction pass has covered, which Kafka calls the first dirty offset.
@@ -39,7 +44,7 @@ structs! {
         cleanings: Vec<Cleaning>,
     } + {
         /// The high watermark. It is kept only for a log that has other replicas.
-        0 => committed: Offset [0..],
+        0 => high_watermark: Offset [0..],
         /// Every replica has compacted its log below this offset. So none still has a record that a tombstone there
         /// deletes, and those tombstones may be removed.
         1 => all_compacted_below: Offset [0..],
@@ -74,33 +79,33 @@ pub(super) struct Checkpoints {
     /// The content of the leader epochs file.
     pub epochs: RefCell<LeaderEpochs>,
     /// The state captured at the latest roll, until it is stored.
-    pub at_roll: RefCell<Option<Draft>>,
+    pub at_roll: RefCell<Option<PendingCheckpoint>>,
     /// Held while a checkpoint is stored, and while the list of segments changes with it.
     pub lock: Lock,
 }
 
 /// A log's state that was captured for a checkpoint. Its batches may not be written yet.
-pub(super) struct Draft {
+pub(super) struct PendingCheckpoint {
     pub end: Position,
     /// The summary of the segment that `end` is in. Earlier segments need no copy, because they are no longer active
     /// and change only under the checkpoint lock.
-    pub last: Summary,
+    pub last: SegmentSummary,
     pub producers: Vec<StoredProducer>,
     pub transactions: StoredTransactions,
-    pub history: History,
+    pub cleanup: CleanupState,
     pub epochs: LeaderEpochs,
 }
 
 impl<D: Disk> Log<D> {
     /// Captures the log's state as of the last accepted batch.
-    pub(super) fn draft(&self) -> Draft {
+    pub(super) fn capture_checkpoint(&self) -> PendingCheckpoint {
         let end = self.writes.accepted();
-        Draft {
+        PendingCheckpoint {
             end,
             last: self.segments.at(end.segment).summary.get(),
             producers: self.producers.borrow().stored(),
             transactions: self.producers.borrow().transactions.stored(),
-            history: self.history.borrow().clone(),
+            cleanup: self.cleanup.borrow().clone(),
             epochs: self.epochs().clone(),
         }
     }
@@ -108,8 +113,8 @@ impl<D: Disk> Log<D> {
     /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.hold().await;
-        if self.has_other_replicas() && self.history.borrow().committed != self.high_watermark() {
-            self.history.borrow_mut().committed = self.high_watermark();
+        if self.has_other_replicas() && self.cleanup.borrow().high_watermark != self.high_watermark() {
+            self.cleanup.borrow_mut().high_watermark = self.high_watermark();
             self.checkpoints.stale.set(true);
         }
         let index_damaged = self.segments.all().iter().any(|segment| !segment.index_is_trusted());
@@ -117,7 +122,9 @@ impl<D: Disk> Log<D> {
             || index_damaged
             || self.checkpoints.end.get() < self.writes.accepted()
         {
-            self.store(self.draft(), |_| {}).await.inspect_err(|_| self.checkpoints.stale.set(true))?;
+            self.store(self.capture_checkpoint(), |_| {})
+                .await
+                .inspect_err(|_| self.checkpoints.stale.set(true))?;
         }
         Ok(())
     }
@@ -129,41 +136,45 @@ impl<D: Disk> Log<D> {
         match self.checkpoints.at_roll.take() {
             // A stored checkpoint with the same end is replaced too, because it lacks the time index entry that the
             // roll added.
-            Some(draft) if draft.end >= self.checkpoints.end.get() => self.store(draft, |_| {}).await,
+            Some(pending) if pending.end >= self.checkpoints.end.get() => self.store(pending, |_| {}).await,
             _ => Ok(()),
         }
     }
 
     /// Syncs the log up to the end of `pending`, and stores that as the checkpoint. `edit` may change the list of
     /// segments that is recorded. The caller must hold the checkpoint lock.
+    #[deprecated = "store_checkpoint"]
     pub(super) async fn store(
         &self,
-        draft: Draft,
-        edit: impl FnOnce(&mut Vec<Summary>),
+        pending: PendingCheckpoint,
+        edit: impl FnOnce(&mut Vec<SegmentSummary>),
     ) -> Result<(), LogError> {
-        let Draft { end, last, producers, transactions, history, epochs } = draft;
+        let PendingCheckpoint { end, last, producers, transactions, cleanup, epochs } = pending;
         self.request_write(self.writes.accepted());
         self.reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();
-        for place in 0..=self.segments.index_of(end.segment) {
-            let segment = self.segments.all()[place].clone();
+        for index in 0..=self.segments.index_of(end.segment) {
+            let segment = self.segments.all()[index].clone();
             segments.push(if segment.base == last.base { last } else { segment.summary.get() });
             segment.sync_indexes(&self.storage).await?;
         }
         edit(&mut segments);
         let checkpoint =
-            Checkpoint { end, segments, producers, history, transactions, epochs: epochs.to_string() };
+            Checkpoint { end, segments, producers, cleanup, transactions, epochs: epochs.to_string() };
         debug_assert!(checkpoint.is_consistent());
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
-            files.with_one(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into())).await?;
+            files
+                .with_descriptor(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into()))
+                .await?;
             self.checkpoints.epochs.replace(epochs);
         }
-        let sealed = seal(CHECKPOINT_MAGIC, &checkpoint);
-        files.with_one(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), sealed)).await?;
-        self.storage.inventory.update(self.id.key(), |held| {
-            (held.first_segment, held.start) = (checkpoint.segments[0].base, checkpoint.history.start);
+        let bytes = seal(CHECKPOINT_MAGIC, &checkpoint);
+        files.with_descriptor(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), bytes)).await?;
+        self.storage.inventory.update(self.id.key(), |entry| {
+            entry.first_segment = checkpoint.segments[0].base;
+            entry.start = checkpoint.cleanup.start;
         });
         self.checkpoints.end.set(end);
         self.checkpoints.taken_at.set(D::now());

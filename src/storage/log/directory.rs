@@ -14,7 +14,7 @@ const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
 const DELETED_SUFFIX: &str = "-delete";
 /// Ends the name of a directory that is kept for the operator, and never removed.
 const STRAY_SUFFIX: &str = "-stray";
-const UNKNOWN: &str = "belongs to no current topic on this node";
+const UNASSIGNED_REASON: &str = "belongs to no current topic on this node";
 
 /// Returns the directory of a topic's partition.
 pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
@@ -29,7 +29,7 @@ pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
 
 /// Makes sure that `dir` exists and belongs to `topic_id`, and returns the entries that it already had. Another topic's
 /// directory is set aside. A new directory gets an empty segment at offset `first`. Nothing in it is synced.
-pub(super) async fn claim<D: Disk>(
+pub(super) async fn create_or_claim<D: Disk>(
     dir: &Path,
     topic_id: Uuid,
     first: Offset,
@@ -39,10 +39,11 @@ pub(super) async fn claim<D: Disk>(
         other => other.at("list", dir)?,
     };
     let identity = dir.join(IDENTITY_FILE);
-    match if entries.is_empty() { None } else { owner::<D>(dir).await? } {
+    let found_topic_id = if entries.is_empty() { None } else { read_topic_id::<D>(dir).await? };
+    match found_topic_id {
         Some(found) if found == topic_id => return Ok(entries),
         Some(_) => {
-            set_aside::<D>(dir, UNKNOWN).await?;
+            set_aside::<D>(dir, UNASSIGNED_REASON).await?;
             entries.clear();
         }
         // A power cut can take the identity file from a partition that was never synced, so it is written again.
@@ -63,10 +64,7 @@ fn is_segment(entry: &DirEntry) -> bool {
 
 /// Returns the reason why `dir` cannot be a log of `topic_id`, if there is one. Unlike [`create_or_claim`], it changes
 /// nothing.
-pub(super) async fn why_not_a_log_of<D: Disk>(
-    dir: &Path,
-    topic_id: Uuid,
-) -> Result<Option<String>, DiskError> {
+pub(super) async fn find_mismatch<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Option<String>, DiskError> {
     let entries = match D::list_dir(dir).await {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some("it is missing".to_owned())),
         other => other.at("list", dir)?,
@@ -74,7 +72,7 @@ pub(super) async fn why_not_a_log_of<D: Disk>(
     if !entries.iter().any(is_segment) {
         return Ok(Some("it has no segments".to_owned()));
     }
-    let other = owner::<D>(dir).await?.filter(|found| *found != topic_id);
+    let other = read_topic_id::<D>(dir).await?.filter(|found| *found != topic_id);
     Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
 }
 
@@ -85,12 +83,12 @@ pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
         .unwrap_or_default()
         .into_iter()
         .filter(is_segment)
-        .filter_map(|it| it.size_bytes)
+        .filter_map(|entry| entry.size_bytes)
         .sum()
 }
 
 /// Returns the topic id in the directory's [`IDENTITY_FILE`], or `None` if that is missing or malformed.
-async fn owner<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
+async fn read_topic_id<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
     Ok(text.and_then(|text| parse_identity(&text)))
 }
@@ -101,11 +99,15 @@ pub fn parse_identity(text: &[u8]) -> Option<Uuid> {
 }
 
 /// Replaces `dir` by an empty log directory that starts at offset `first`. The old one is removed in the background.
-pub(super) async fn renew<D: Disk>(dir: &Path, topic_id: Uuid, first: Offset) -> Result<(), DiskError> {
+pub(super) async fn replace_with_empty<D: Disk>(
+    dir: &Path,
+    topic_id: Uuid,
+    first: Offset,
+) -> Result<(), DiskError> {
     let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
     remove_later::<D>(vec![away]);
-    claim::<D>(dir, topic_id, first).await.map(drop)
+    create_or_claim::<D>(dir, topic_id, first).await.map(drop)
 }
 
 /// Removes each of `dirs` whose identity file names the topic id that is paired with it, and leaves the others.
@@ -115,7 +117,7 @@ pub async fn remove_partitions_of<D: Disk>(
 ) -> Result<(), DiskError> {
     let mut owned = Vec::new();
     for (dir, topic_id) in dirs {
-        if owner::<D>(&dir).await? == Some(topic_id) {
+        if read_topic_id::<D>(&dir).await? == Some(topic_id) {
             owned.push(dir);
         }
     }
@@ -138,7 +140,11 @@ async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskE
 /// Renames a directory so that it is kept for the operator, and logs `why`. An empty or missing directory is only
 /// logged.
 pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> {
-    if D::list_dir(dir).await.map_or_else(|error| error.kind() == ErrorKind::NotFound, |all| all.is_empty()) {
+    let is_missing_or_empty = match D::list_dir(dir).await {
+        Ok(entries) => entries.is_empty(),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    if is_missing_or_empty {
         tracing::warn!("{} {why}", dir.display());
         return Ok(());
     }
@@ -180,9 +186,10 @@ impl ReplacedDir {
 pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>) {
     let mut renamed = Vec::new();
     for dir in dirs {
-        renamed.extend(
-            rename_away::<D>(&dir, DELETED_SUFFIX).await.inspect_err(|error| tracing::error!("{error}")),
-        );
+        match rename_away::<D>(&dir, DELETED_SUFFIX).await {
+            Ok(away) => renamed.push(away),
+            Err(error) => tracing::error!("{error}"),
+        }
     }
     if let Err(error) = sync_dir::<D>(data_dir).await {
         tracing::error!("{error}");
@@ -194,9 +201,10 @@ fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     D::spawn(async move {
         for dir in dirs {
             // The sweep at start-up may be removing the same directory, so a missing one is no error.
-            let removed = D::remove_dir_all(&dir)
-                .await
-                .or_else(|error| (error.kind() == ErrorKind::NotFound).then_some(()).ok_or(error));
+            let removed = match D::remove_dir_all(&dir).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                other => other,
+            };
             if let Err(error) = removed.at("remove", &dir) {
                 tracing::error!("{error}");
             }
@@ -218,26 +226,32 @@ pub enum Assignment {
 
 /// Returns whether a directory has non-empty segments but no topic id. A power cut can do that to a directory that was
 /// never synced. Any records acknowledged from it under `--fsync always` are then still in the journal.
-async fn has_nameless_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
+async fn has_unidentified_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
     let is_filled_segment =
         |entry: &DirEntry| parse_segment_name(&entry.name).is_some() && entry.size_bytes > Some(0);
     let has_segments = D::list_dir(dir).await.is_ok_and(|entries| entries.iter().any(is_filled_segment));
-    Ok(has_segments && owner::<D>(dir).await?.is_none())
+    Ok(has_segments && read_topic_id::<D>(dir).await?.is_none())
+}
+
+/// Returns whether `name` is one that [`rename_away`] gave to a directory that was to be removed.
+fn is_deleted_dir_name(name: &str) -> bool {
+    let tagged = name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
+    tagged.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok())
 }
 
 /// Cleans the data directory at start-up. It finishes interrupted removals, and sets aside the directories that no
 /// partition of this node may use.
+#[deprecated = "clean_data_dir"]
 pub async fn sweep<D: Disk>(
     data_dir: &Path,
     assignment: impl Fn(&str, usize) -> Assignment,
 ) -> Result<(), DiskError> {
     let mut deleted = Vec::new();
-    for entry in
-        D::list_dir(data_dir).await.at("list", data_dir)?.iter().filter(|entry| entry.size_bytes.is_none())
-    {
+    let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
+    // Only directories have no size.
+    for entry in entries.iter().filter(|entry| entry.size_bytes.is_none()) {
         let dir = data_dir.join(&entry.name);
-        let tag = entry.name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
-        if tag.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok()) {
+        if is_deleted_dir_name(&entry.name) {
             deleted.push(dir);
             continue;
         }
@@ -246,10 +260,10 @@ pub async fn sweep<D: Disk>(
             Some(Assignment::Unknown) if D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok() => {
                 true
             }
-            Some(Assignment::New | Assignment::Unknown) => has_nameless_segments::<D>(&dir).await?,
+            Some(Assignment::New | Assignment::Unknown) => has_unidentified_segments::<D>(&dir).await?,
         };
         if is_stray {
-            set_aside::<D>(&dir, UNKNOWN).await?;
+            set_aside::<D>(&dir, UNASSIGNED_REASON).await?;
         }
     }
     remove_later::<D>(deleted);

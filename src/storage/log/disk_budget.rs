@@ -8,10 +8,10 @@ use std::cell::Cell;
 use crate::runtime::env::{Signal, Space};
 
 /// The reserve is at most the file system's size divided by this, so that a small file system stays usable.
-const MAX_RESERVED_SHARE: u64 = 10;
+const RESERVE_DIVISOR: u64 = 10;
 
 /// The bytes that a shard may still write before it must measure the disk's free space again.
-pub struct Room {
+pub struct DiskBudget {
     /// The free space that producers must leave untouched.
     reserved_bytes: u64,
     /// The size of the last grant.
@@ -23,7 +23,7 @@ pub struct Room {
     shrunk: Signal,
 }
 
-impl Room {
+impl DiskBudget {
     /// Creates a budget that is unlimited until the first grant.
     pub(super) fn new(reserved_bytes: u64) -> Self {
         Self {
@@ -37,14 +37,10 @@ impl Room {
     /// Resets the budget to this shard's share of the free `space`, less the reserve and the `unwritten_bytes` that the
     /// shard has accepted but not yet written.
     pub fn grant(&self, space: Space, shards: usize, unwritten_bytes: usize) {
-        let spare_bytes =
-            space.free_bytes.saturating_sub(self.reserved_bytes.min(space.total_bytes / MAX_RESERVED_SHARE));
-        self.granted_bytes.set(
-            (spare_bytes / shards as u64)
-                .saturating_sub(unwritten_bytes as u64)
-                .try_into()
-                .unwrap_or(i64::MAX),
-        );
+        let reserved_bytes = self.reserved_bytes.min(space.total_bytes / RESERVE_DIVISOR);
+        let share_bytes = space.free_bytes.saturating_sub(reserved_bytes) / shards as u64;
+        let granted_bytes = share_bytes.saturating_sub(unwritten_bytes as u64);
+        self.granted_bytes.set(granted_bytes.try_into().unwrap_or(i64::MAX));
         self.left_bytes.set(self.granted_bytes.get());
     }
 

@@ -27,7 +27,7 @@ pub(in crate::storage) struct Durability<D: Disk> {
     synced: Cell<Position>,
     synced_at: Cell<Instant>,
     /// The batches before this position are stored locally.
-    secured: Cell<Position>,
+    local_ack_position: Cell<Position>,
     /// The end of the last batch that the journal has taken.
     given_to_journal: Cell<Position>,
     /// The end of the last batch that the journal has written.
@@ -50,7 +50,7 @@ impl<D: Disk> Durability<D> {
         Self {
             synced: synced.into(),
             synced_at: D::now().into(),
-            secured: end.into(),
+            local_ack_position: end.into(),
             given_to_journal: Cell::default(),
             journaled: Cell::default(),
             bypassed: end.into(),
@@ -71,8 +71,8 @@ impl<D: Disk> Durability<D> {
     }
 
     #[inline]
-    pub fn secured(&self) -> Position {
-        self.secured.get()
+    pub fn local_ack_position(&self) -> Position {
+        self.local_ack_position.get()
     }
 
     #[inline]
@@ -101,7 +101,7 @@ impl<D: Disk> Durability<D> {
     }
 
     /// Waits for the sync that is in progress, if any.
-    pub async fn syncs_ended(&self) {
+    pub async fn wait_for_syncs(&self) {
         drop(self.syncing.hold().await);
     }
 
@@ -122,7 +122,7 @@ impl<D: Disk> Log<D> {
 
     /// Brings [`Self::safe_in_segments`] up to the batches accepted so far. Any failure other than a full disk takes
     /// the log offline.
-    pub(in crate::storage) async fn make_safe_in_segments(&self) {
+    pub(in crate::storage) async fn flush_to_segments(&self) {
         match self.storage.fsync {
             Fsync::Always => self.flush(false).await,
             _ => self.write_accepted().await.unwrap_or_else(|error| self.fail_unless_full(&error)),
@@ -163,7 +163,7 @@ impl<D: Disk> Log<D> {
     pub(in crate::storage) fn note_journaled(&self, end: Position) {
         if end > self.durability.journaled.get() && self.is_online() {
             self.durability.journaled.set(end);
-            self.publish();
+            self.advance_local_ack_position();
         }
     }
 
@@ -186,20 +186,20 @@ impl<D: Disk> Log<D> {
 
     /// Recomputes how far the log is stored locally after a write or a sync, and notifies the owner and any waiters.
     #[inline]
-    pub(super) fn publish(&self) {
+    pub(super) fn advance_local_ack_position(&self) {
         let durability = &self.durability;
         let mut safe = if self.awaits_sync() { durability.synced() } else { self.safe_in_segments() };
         // The journal's entries count only once the segments have every batch that bypassed the journal.
         if safe >= durability.bypassed() {
             safe = safe.max(durability.journaled.get());
         }
-        durability.secured.update(|secured| secured.max(safe));
-        self.tell_owner();
+        durability.local_ack_position.update(|position| position.max(safe));
+        self.notify_owner();
         self.progress.notify();
     }
 
     /// Fails if some acknowledged records are on the disk neither in a segment nor in the journal.
-    pub(super) fn unless_unsynced(&self) -> Result<(), LogError> {
+    pub(super) fn check_acknowledged_are_synced(&self) -> Result<(), LogError> {
         let synced = self.durability.synced().offset;
         if self.storage.fsync != Fsync::Always && synced < self.secured_offset() {
             return Err(LogError::Unsynced { dir: self.dir.clone(), from: synced });
@@ -238,9 +238,12 @@ impl<D: Disk> Log<D> {
     }
 
     /// Records in the inventory that the log is on the disk up to `end`.
-    pub(super) fn note_held(&self, end: Offset) {
+    pub(super) fn record_synced_in_inventory(&self, end: Offset) {
         let last_epoch = self.epochs().epoch_at(end + -1);
-        self.storage.inventory.update(self.id.key(), |held| (held.end, held.last_epoch) = (end, last_epoch));
+        self.storage.inventory.update(self.id.key(), |entry| {
+            entry.end = end;
+            entry.last_epoch = last_epoch;
+        });
     }
 
     /// Syncs the segments from `from` to `to` and any new directory entries, and then moves the sync mark and the
@@ -256,11 +259,11 @@ impl<D: Disk> Log<D> {
         if from.byte == 0 {
             // A partition is created without any sync, so that creating thousands is quick. Its first sync makes up for
             // that.
-            files.with_one(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
-            self.storage.sync_name_of(self.durability.log_number, &self.dir).await?;
+            files.with_descriptor(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
+            self.storage.sync_directory_entry(self.durability.log_number, &self.dir).await?;
         }
         if from.byte == 0 || from.segment != to.segment {
-            files.with_one(sync_dir::<D>(&self.dir)).await?;
+            files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
         }
         // The sync mark itself needs no sync. It is written after the data is on the disk, so it can be behind but
         // never ahead.
@@ -269,11 +272,11 @@ impl<D: Disk> Log<D> {
             other => other?,
         }
         self.check_online()?;
-        self.note_held(to.offset);
+        self.record_synced_in_inventory(to.offset);
         if from == Position::default() && self.storage.fsync == Fsync::Always && self.awaits_sync() {
             // These first records bypassed the journal. If the directory were lost, only the inventory could show that
             // the log ever had any, so it is stored before they are acknowledged.
-            match files.with_one(self.storage.inventory.store::<D>()).await {
+            match files.with_descriptor(self.storage.inventory.store::<D>()).await {
                 Err(error) if error.is_full() => {}
                 other => other?,
             }
@@ -282,7 +285,7 @@ impl<D: Disk> Log<D> {
         self.durability.synced.set(to);
         self.durability.synced_at.set(D::now());
         self.storage.sync_times.note(self.durability.synced_at() - began);
-        self.publish();
+        self.advance_local_ack_position();
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::directory::why_not_a_log_of;
+use super::directory::find_mismatch;
 use super::replace::remove_if_present;
 use crate::protocol::ids::{LeaderEpoch, Offset, ShardId, Uuid};
 use crate::protocol::wire::structs;
@@ -24,6 +24,7 @@ const MAX_FILE_BYTES: usize = 256 << 20;
 structs! {
     /// What one log is known to hold.
     #[derive(Copy, Eq)]
+    #[deprecated = "InventoryEntry"]
     Held {
         topic_id: Uuid,
         partition: u32,
@@ -42,17 +43,18 @@ structs! {
 }
 
 /// A topic id and a partition index.
-type Key = (Uuid, u32);
+type PartitionKey = (Uuid, u32);
 
 impl Held {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> PartitionKey {
         (self.topic_id, self.partition)
     }
 
     /// Records that the log had reached `end`, as the journal, the sync mark or the controller has shown.
     pub fn raise_end(&mut self, end: Offset) {
         if end > self.end {
-            (self.end, self.last_epoch) = (end, LeaderEpoch::NONE);
+            self.end = end;
+            self.last_epoch = LeaderEpoch::NONE;
         }
     }
 
@@ -64,10 +66,11 @@ impl Held {
 }
 
 /// Returns the latest of the entries for each partition.
-pub fn latest_held(entries: impl IntoIterator<Item = Held>) -> BTreeMap<Key, Held> {
+#[deprecated = "latest_inventory_entries"]
+pub fn latest_held(entries: impl IntoIterator<Item = Held>) -> BTreeMap<PartitionKey, Held> {
     let mut entries = Vec::from_iter(entries);
-    entries.sort_by_key(|held| held.opened_in);
-    entries.into_iter().map(|held| (held.key(), held)).collect()
+    entries.sort_by_key(|entry| entry.opened_in);
+    entries.into_iter().map(|entry| (entry.key(), entry)).collect()
 }
 
 fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
@@ -79,7 +82,7 @@ fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
 pub async fn load_inventories<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
-) -> Result<BTreeMap<Key, Held>, DiskError> {
+) -> Result<BTreeMap<PartitionKey, Held>, DiskError> {
     let dir = data_dir.join(INVENTORY_DIR);
     let mut entries = Vec::new();
     let mut surplus = Vec::new();
@@ -90,15 +93,17 @@ pub async fn load_inventories<D: Disk>(
         let path = dir.join(&entry.name);
         let bytes = read_file::<D>(&path, MAX_FILE_BYTES).await?.unwrap_or_default();
         match unseal::<Vec<Held>>(INVENTORY_MAGIC, &bytes) {
-            Ok(held) => entries.extend(held),
+            Ok(stored) => entries.extend(stored),
             Err(_) => tracing::warn!("{} is damaged, so it is ignored", path.display()),
         }
-        surplus.extend((shard >= shard_count).then_some(path));
+        if shard >= shard_count {
+            surplus.push(path);
+        }
     }
     let latest = latest_held(entries);
     if !surplus.is_empty() {
-        let sealed = seal(INVENTORY_MAGIC, &Vec::from_iter(latest.values().copied()));
-        replace_file::<D>(&path_of(data_dir, ShardId(0)), sealed).await?;
+        let bytes = seal(INVENTORY_MAGIC, &Vec::from_iter(latest.values().copied()));
+        replace_file::<D>(&path_of(data_dir, ShardId(0)), bytes).await?;
     }
     for path in surplus {
         remove_if_present::<D>(&path).await?;
@@ -107,19 +112,25 @@ pub async fn load_inventories<D: Disk>(
 }
 
 /// Adds the log ends that only a journal has shown, because the logs' directories were missing when it was replayed.
-pub fn add_journal_ends(held: &mut BTreeMap<Key, Held>, ends: impl IntoIterator<Item = (LogId, Offset)>) {
+pub fn add_journal_ends(
+    entries: &mut BTreeMap<PartitionKey, Held>,
+    ends: impl IntoIterator<Item = (LogId, Offset)>,
+) {
     for (log, end) in ends {
         let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
-        held.entry(log.key()).or_insert(unlisted).raise_end(end);
+        entries.entry(log.key()).or_insert(unlisted).raise_end(end);
     }
 }
 
 /// Writes the first inventory for a data directory of format 1. That format does not record how far a log had come, so
 /// each of `logs` whose directory is missing or has no segments is assumed to have lost a record.
-pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf)>) -> Result<(), DiskError> {
+pub async fn list_missing_logs<D: Disk>(
+    data_dir: &Path,
+    logs: Vec<(PartitionKey, PathBuf)>,
+) -> Result<(), DiskError> {
     let mut missing = Vec::new();
     for ((topic_id, partition), dir) in logs {
-        if why_not_a_log_of::<D>(&dir, topic_id).await?.is_some() {
+        if find_mismatch::<D>(&dir, topic_id).await?.is_some() {
             missing.push(Held { topic_id, partition, end: Offset(1), ..Held::default() });
         }
     }
@@ -132,7 +143,7 @@ pub async fn list_missing_logs<D: Disk>(data_dir: &Path, logs: Vec<(Key, PathBuf
 /// One shard's inventory. It has at most one entry for each partition that has been on the shard in this run.
 pub struct Inventory {
     path: PathBuf,
-    logs: RefCell<BTreeMap<Key, Held>>,
+    logs: RefCell<BTreeMap<PartitionKey, Held>>,
     /// Counts the changes to `logs`.
     changes: Cell<u64>,
     /// The value of `changes` that the file reflects.
@@ -143,21 +154,26 @@ pub struct Inventory {
 
 impl Inventory {
     pub(super) fn new(data_dir: &Path, shard: ShardId) -> Self {
-        let (logs, changes, stored_changes, storing) = Default::default();
-        Self { path: path_of(data_dir, shard), logs, changes, stored_changes, storing }
+        Self {
+            path: path_of(data_dir, shard),
+            logs: RefCell::default(),
+            changes: Cell::new(0),
+            stored_changes: Cell::new(0),
+            storing: Lock::default(),
+        }
     }
 
-    pub fn get(&self, key: Key) -> Option<Held> {
+    pub fn get(&self, key: PartitionKey) -> Option<Held> {
         self.logs.borrow().get(&key).copied()
     }
 
-    pub fn insert(&self, held: Held) {
-        if self.logs.borrow_mut().insert(held.key(), held) != Some(held) {
+    pub fn insert(&self, entry: Held) {
+        if self.logs.borrow_mut().insert(entry.key(), entry) != Some(entry) {
             self.changes.update(|count| count + 1);
         }
     }
 
-    pub fn remove(&self, key: Key) {
+    pub fn remove(&self, key: PartitionKey) {
         if self.logs.borrow_mut().remove(&key).is_some() {
             self.changes.update(|count| count + 1);
         }
@@ -170,10 +186,10 @@ impl Inventory {
     }
 
     /// Changes a log's entry if it has one. A log that a tool has opened has none.
-    pub fn update(&self, key: Key, change: impl FnOnce(&mut Held)) {
-        if let Some(mut held) = self.get(key) {
-            change(&mut held);
-            self.insert(held);
+    pub fn update(&self, key: PartitionKey, change: impl FnOnce(&mut Held)) {
+        if let Some(mut entry) = self.get(key) {
+            change(&mut entry);
+            self.insert(entry);
         }
     }
 

@@ -16,13 +16,15 @@ mod by_time;
 mod checking;
 mod checkpoint;
 mod cleaned_transactions;
-mod committed;
 mod compaction;
-mod copy;
 mod directory;
 mod disk_budget;
 mod durability;
+#[cfg(test)]
+pub mod end_observer;
+mod follower_append;
 mod index;
+mod integrity;
 mod inventory;
 mod open;
 mod open_files;
@@ -30,6 +32,7 @@ mod read;
 mod recovery;
 mod repair;
 pub(super) mod replace;
+mod replica_state;
 pub(super) mod restore;
 mod retention;
 mod rewrite;
@@ -38,7 +41,6 @@ mod scan;
 mod scrub;
 mod segment;
 mod segments;
-mod soundness;
 mod storage;
 mod tail;
 mod tail_memory;
@@ -51,7 +53,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE};
-pub use committed::LogOwner;
 pub use directory::{
     Assignment, IDENTITY_FILE, ReplacedDir, parse_dir_name, parse_identity, partition_dir,
     remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside, sweep,
@@ -62,6 +63,7 @@ pub use inventory::{
     load_inventories,
 };
 pub use read::{Found, Slice};
+pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use salvage::salvage;
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
@@ -97,7 +99,7 @@ pub enum LogError {
     Offline,
     /// The disk is full, and accepted batches are waiting to be written.
     #[error("appends are waiting for room on the disk")]
-    AwaitsRoom,
+    AwaitsDiskSpace,
     /// The log was closed after a failure, with acknowledged records that may not be on the disk.
     #[error("the partition in {} failed earlier, and its records from offset {from} on were never synced", dir.display())]
     Unsynced { dir: PathBuf, from: Offset },
@@ -109,18 +111,18 @@ impl LogError {
         match self {
             Self::Damaged { .. } | Self::Lost { .. } | Self::AwaitsRepair(_) => true,
             Self::Disk(error) => error.has_lost_bytes(),
-            Self::Offline | Self::AwaitsRoom | Self::Unsynced { .. } => false,
+            Self::Offline | Self::AwaitsDiskSpace | Self::Unsynced { .. } => false,
         }
     }
 
     /// Returns whether the cause is a full disk.
     fn is_full(&self) -> bool {
-        matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.is_full())
+        matches!(self, Self::AwaitsDiskSpace) || matches!(self, Self::Disk(error) if error.is_full())
     }
 
     /// Returns whether a checkpoint failed for lack of disk space before it replaced the previous one.
     fn left_no_trace(&self) -> bool {
-        matches!(self, Self::AwaitsRoom) || matches!(self, Self::Disk(error) if error.left_no_trace())
+        matches!(self, Self::AwaitsDiskSpace) || matches!(self, Self::Disk(error) if error.left_no_trace())
     }
 
     /// Returns the error code that a client gets for this failure.
@@ -176,17 +178,17 @@ pub struct Log<D: Disk> {
 
     pub(super) writes: WriteQueue,
     pub(super) durability: Durability<D>,
-    committed: committed::Committed<D>,
-    history: RefCell<checkpoint::History>,
+    replica: replica_state::ReplicaState<D>,
+    cleanup: RefCell<checkpoint::CleanupState>,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
     /// Notified when a write or a sync ends, the high watermark rises, `state` changes or a background task ends.
     progress: Signal,
 
-    health: scrub::Health,
+    scrub: scrub::ScrubState,
     cursors: read::Cursors,
     checkpoints: checkpoint::Checkpoints,
-    upkeep: background_tasks::Upkeep<D>,
+    tasks: background_tasks::BackgroundTasks<D>,
 }
 
 impl<D: Disk> Log<D> {
@@ -218,7 +220,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the log start offset.
     pub fn start_offset(&self) -> Offset {
-        self.segments.first_base().max(self.history.borrow().start)
+        self.segments.first_base().max(self.cleanup.borrow().start)
     }
 
     /// Returns the log end offset, which the next batch will get.
@@ -229,8 +231,9 @@ impl<D: Disk> Log<D> {
     /// Returns the offset below which every batch is stored locally, as durably as `--fsync` and the topic's settings
     /// demand.
     #[inline]
+    #[deprecated = "local_ack_offset"]
     pub fn secured_offset(&self) -> Offset {
-        self.durability.secured().offset
+        self.durability.local_ack_position().offset
     }
 
     /// Returns the base offset of the first segment, which may be below the log start offset.
@@ -240,7 +243,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns whether some batches below `end` are not stored locally yet, and are not held up by a full disk.
     pub fn is_writing_below(&self, end: Offset) -> bool {
-        self.secured_offset() < end && !self.writes.awaits_room()
+        self.secured_offset() < end && !self.writes.awaits_disk_space()
     }
 
     /// Returns the signal that is notified whenever the high watermark rises, the replica's role changes or the log
@@ -258,10 +261,10 @@ impl<D: Disk> Log<D> {
         if !self.is_online() {
             // The failure itself has been logged, but the caller must still learn if it put acknowledged records at
             // risk.
-            return self.unless_unsynced();
+            return self.check_acknowledged_are_synced();
         }
         self.enter(State::Closing);
-        self.tasks_ended().await;
+        self.wait_for_tasks().await;
         let closed = async {
             self.check_online()?;
             self.release_reservation().await?;
@@ -276,7 +279,7 @@ impl<D: Disk> Log<D> {
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.storage.journal.release_entries_of(self.id);
-        self.tasks_ended().await;
+        self.wait_for_tasks().await;
         self.segments.all().iter().for_each(|segment| segment.retire());
     }
 
@@ -287,8 +290,9 @@ impl<D: Disk> Log<D> {
     /// Changes the state and wakes everything that waits on it. If the log goes offline while only the journal has some
     /// of its batches, the journal is told to keep them for the next start.
     fn enter(&self, state: State) {
-        if self.state.replace(state) != State::Offline && state == State::Offline && self.depends_on_journal()
-        {
+        let previous = self.state.replace(state);
+        let goes_offline = previous != State::Offline && state == State::Offline;
+        if goes_offline && self.depends_on_journal() {
             self.storage.journal.keep_entries_of(self.id);
         }
         self.writes.wake_writer();
@@ -311,12 +315,15 @@ impl<D: Disk> Log<D> {
 
     /// Waits until the position that `point` returns has reached `wanted`. Fails if the log goes offline or the disk is
     /// full.
+    #[deprecated = "wait_until_reached"]
     async fn reached(&self, point: impl Fn() -> Position, wanted: Position) -> Result<(), LogError> {
         // Only the appends themselves may wait for a full disk. If other work waited too, the shard could not even
         // stop.
-        self.progress.until(|| point() >= wanted || !self.is_online() || self.writes.awaits_room()).await;
+        self.progress
+            .until(|| point() >= wanted || !self.is_online() || self.writes.awaits_disk_space())
+            .await;
         self.check_online()?;
-        if point() >= wanted { Ok(()) } else { Err(LogError::AwaitsRoom) }
+        if point() >= wanted { Ok(()) } else { Err(LogError::AwaitsDiskSpace) }
     }
 }
 

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::background_tasks::Upkeep;
+use super::background_tasks::BackgroundTasks;
 use super::checkpoint::Checkpoints;
-use super::committed::Committed;
 use super::durability::Durability;
 use super::recovery::{Recovered, recover};
+use super::replica_state::ReplicaState;
 use super::segments::Segments;
 use super::write_queue::WriteQueue;
 use super::{Log, LogError, State, Storage};
@@ -29,14 +29,14 @@ impl<D: Disk> Log<D> {
             producers,
             epochs,
             stored_epochs,
-            history,
+            cleanup,
             end,
             synced,
             checkpointed,
             is_new,
             rebuilt_index,
         } = recover(storage, &dir, id, settings).await?;
-        let committed = history.committed.max(history.start).max(segments[0].base).min(end.offset);
+        let high_watermark = cleanup.high_watermark.max(cleanup.start).max(segments[0].base).min(end.offset);
         let log = Rc::new(Self {
             storage: storage.clone(),
             id,
@@ -48,11 +48,11 @@ impl<D: Disk> Log<D> {
             epochs: epochs.into(),
             writes: WriteQueue::new(end),
             durability: Durability::new(storage, &dir, synced.min(end), end),
-            committed: Committed::new(committed),
-            history: history.into(),
+            replica: ReplicaState::new(high_watermark),
+            cleanup: cleanup.into(),
             rewriting: Default::default(),
             progress: Default::default(),
-            health: Default::default(),
+            scrub: Default::default(),
             cursors: Default::default(),
             checkpoints: Checkpoints {
                 end: checkpointed.into(),
@@ -62,25 +62,28 @@ impl<D: Disk> Log<D> {
                 at_roll: RefCell::new(None),
                 lock: Default::default(),
             },
-            upkeep: Upkeep::new(end),
+            tasks: BackgroundTasks::new(end),
             dir,
         });
         #[cfg(test)]
-        crate::testing::sim::LogEnds::note_open(&log);
+        super::end_observer::LogEnds::note_open(&log);
         let first_segment = log.first_stored_offset();
-        let start = log.history.borrow().start;
-        storage.inventory.update(id.key(), |held| (held.first_segment, held.start) = (first_segment, start));
-        if storage.inventory.get(id.key()).is_some_and(|held| held.end <= log.durability.synced().offset) {
-            log.note_held(log.durability.synced().offset);
+        let start = log.cleanup.borrow().start;
+        storage.inventory.update(id.key(), |entry| {
+            entry.first_segment = first_segment;
+            entry.start = start;
+        });
+        if storage.inventory.get(id.key()).is_some_and(|entry| entry.end <= log.durability.synced().offset) {
+            log.record_synced_in_inventory(log.durability.synced().offset);
         }
         log.start_writer();
-        let checked = log.secure_recovered(rebuilt_index).await;
+        let checked = log.sync_recovered(rebuilt_index).await;
         checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)
     }
 
     /// Stores any rebuilt indexes, and makes the recovered batches as durable as `--fsync` demands, since they count as
     /// stored locally.
-    async fn secure_recovered(&self, rebuilt_index: bool) -> Result<(), LogError> {
+    async fn sync_recovered(&self, rebuilt_index: bool) -> Result<(), LogError> {
         if rebuilt_index {
             self.flush(true).await;
             self.check_online()?;

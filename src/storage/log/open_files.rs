@@ -28,7 +28,7 @@ struct Slot<D: Disk> {
 }
 
 impl<D: Disk> Slot<D> {
-    fn unless_sync_failed(&self) -> Result<(), DiskError> {
+    fn check_no_failed_sync(&self) -> Result<(), DiskError> {
         self.failed_sync.get().map_or(Ok(()), |kind| Err(kind.into())).at("sync", &self.path)
     }
 }
@@ -81,14 +81,14 @@ pub struct OpenFiles<D: Disk> {
     /// The open files, in the order in which they are considered for closing.
     open: RefCell<VecDeque<Weak<Slot<D>>>>,
     /// The number of descriptors that [`Self::with_descriptor`] has reserved.
-    lent: Cell<usize>,
+    reserved: Cell<usize>,
     /// Held while a file is synced so that it can be closed.
     closing: Lock,
 }
 
 impl<D: Disk> OpenFiles<D> {
     pub fn new(limit: usize) -> Self {
-        Self { limit, open: RefCell::default(), lent: Cell::new(0), closing: Lock::default() }
+        Self { limit, open: RefCell::default(), reserved: Cell::new(0), closing: Lock::default() }
     }
 
     /// Returns the file's descriptor, and opens the file if necessary.
@@ -108,13 +108,13 @@ impl<D: Disk> OpenFiles<D> {
         // If two syncs share a descriptor, the kernel reports a failure to only one of them. So wait for any sync that
         // is closing a file, and look at its outcome too.
         drop(self.closing.hold().await);
-        lazy.0.unless_sync_failed()
+        lazy.0.check_no_failed_sync()
     }
 
     async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {
-        slot.unless_sync_failed()?;
+        slot.check_no_failed_sync()?;
         let how = || slot.how.get().ok_or(io::ErrorKind::NotFound.into()).at("open", &slot.path);
-        let opened = self.with_one(D::open(&slot.path, how()?)).await;
+        let opened = self.with_descriptor(D::open(&slot.path, how()?)).await;
         // Another task may have opened the file meanwhile, and then removed or replaced its path. Its descriptor is the
         // right one.
         if let Some(file) = &*slot.file.borrow() {
@@ -131,44 +131,46 @@ impl<D: Disk> OpenFiles<D> {
 
     /// Runs `work` with one descriptor reserved for it, after closing other files if the limit requires that. `work`
     /// may open files of its own, one at a time.
-    pub async fn with_one<T>(&self, work: impl Future<Output = T>) -> T {
-        struct Loan<'a>(&'a Cell<usize>);
+    pub async fn with_descriptor<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Reservation<'a>(&'a Cell<usize>);
 
-        impl Drop for Loan<'_> {
+        impl Drop for Reservation<'_> {
             fn drop(&mut self) {
-                self.0.update(|lent| lent - 1);
+                self.0.update(|reserved| reserved - 1);
             }
         }
 
-        while self.open.borrow().len() + self.lent.get() >= self.limit {
+        while self.open.borrow().len() + self.reserved.get() >= self.limit {
             match self.close_one() {
-                Closing::Done => {}
-                Closing::NeedsSync(slot) => Box::pin(self.sync_to_close(&slot)).await,
-                Closing::AllHeld => D::sleep(Duration::from_millis(1)).await,
+                CloseAttempt::Done => {}
+                CloseAttempt::NeedsSync(slot) => Box::pin(self.sync_to_close(&slot)).await,
+                CloseAttempt::AllInUse => D::sleep(Duration::from_millis(1)).await,
             }
         }
-        self.lent.update(|lent| lent + 1);
-        let _loan = Loan(&self.lent);
+        self.reserved.update(|reserved| reserved + 1);
+        let _reservation = Reservation(&self.reserved);
         work.await
     }
 
     /// Tries to close one file that no task holds. A recently used file is skipped once, as in the clock algorithm.
-    fn close_one(&self) -> Closing<D> {
+    fn close_one(&self) -> CloseAttempt<D> {
         let mut open = self.open.borrow_mut();
         for _ in 0..2 * open.len() {
-            let Some(slot) = open.pop_front().and_then(|slot| slot.upgrade()) else { return Closing::Done };
+            let Some(slot) = open.pop_front().and_then(|slot| slot.upgrade()) else {
+                return CloseAttempt::Done;
+            };
             let holders = slot.file.borrow().as_ref().map_or(0, Rc::strong_count);
             if slot.used.take() || holders > 1 {
                 open.push_back(Rc::downgrade(&slot));
             } else if slot.is_unsynced.get() && holders > 0 {
                 open.push_front(Rc::downgrade(&slot));
-                return Closing::NeedsSync(slot);
+                return CloseAttempt::NeedsSync(slot);
             } else {
                 slot.file.take();
-                return Closing::Done;
+                return CloseAttempt::Done;
             }
         }
-        Closing::AllHeld
+        CloseAttempt::AllInUse
     }
 
     /// Syncs a file so that it can be closed. A failure is kept in its slot for the file's next user.
@@ -185,9 +187,9 @@ impl<D: Disk> OpenFiles<D> {
 }
 
 /// The outcome of [`OpenFiles::close_one`].
-enum Closing<D: Disk> {
+enum CloseAttempt<D: Disk> {
     Done,
     /// This file can be closed once it is synced.
     NeedsSync(Rc<Slot<D>>),
-    AllHeld,
+    AllInUse,
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::checking::{CHECK_WINDOW_BYTES, unless_damaged};
+use super::checking::{CHECK_WINDOW_BYTES, none_if_damaged};
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::Segment;
 use super::{Log, LogError, Position, Storage};
@@ -14,25 +14,35 @@ use crate::runtime::env::{Disk, File};
 /// How many read positions a log remembers.
 const CURSORS: usize = 8;
 
+/// The byte at which the batch that holds `offset` starts.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    /// The id of the segment's offset index. The base offset would not do, because compaction reuses base offsets.
+    segment_id: u64,
+    offset: Offset,
+    byte: u64,
+}
+
 /// The positions at which the latest reads began and ended. A consumer's next fetch starts at one of them, and so needs
 /// no index lookup.
 #[derive(Default)]
 pub(super) struct Cursors {
-    /// A segment by the id of its index, since compaction reuses base offsets; an offset; and its byte.
-    positions: [Cell<(u64, Offset, u64)>; CURSORS],
+    positions: [Cell<Cursor>; CURSORS],
     /// The slot that is overwritten next.
     next: Cell<usize>,
 }
 
 impl Cursors {
-    fn byte_of(&self, segment: u64, offset: Offset) -> Option<u64> {
-        let mut known = self.positions.iter().map(Cell::get);
-        known.find(|known| (known.0, known.1) == (segment, offset)).map(|known| known.2)
+    fn byte_of(&self, segment_id: u64, offset: Offset) -> Option<u64> {
+        let mut cursors = self.positions.iter().map(Cell::get);
+        let found = cursors.find(|cursor| cursor.segment_id == segment_id && cursor.offset == offset);
+        found.map(|cursor| cursor.byte)
     }
 
-    fn remember(&self, segment: u64, Position { offset, byte, .. }: Position) {
-        if self.byte_of(segment, offset).is_none() {
-            self.positions[self.next.replace((self.next.get() + 1) % CURSORS)].set((segment, offset, byte));
+    fn remember(&self, segment_id: u64, Position { offset, byte, .. }: Position) {
+        if self.byte_of(segment_id, offset).is_none() {
+            let slot = self.next.replace((self.next.get() + 1) % CURSORS);
+            self.positions[slot].set(Cursor { segment_id, offset, byte });
         }
     }
 }
@@ -49,6 +59,7 @@ pub struct Slice<D: Disk> {
 }
 
 /// The outcome of a read.
+#[deprecated = "ReadResult"]
 pub struct Found<D: Disk> {
     /// The batches, or `None` if there is nothing to read or the first batch is over the size limit.
     pub slice: Option<Slice<D>>,
@@ -66,8 +77,14 @@ impl<D: Disk> Log<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Found<D>, LogError> {
-        self.read_below(self.durability.secured(), self.high_watermark(), offset, max_bytes, at_least_one)
-            .await
+        self.read_below(
+            self.durability.local_ack_position(),
+            self.high_watermark(),
+            offset,
+            max_bytes,
+            at_least_one,
+        )
+        .await
     }
 
     /// Like [`Self::read`], but up to the log end offset, so that a follower need not wait for the leader's journal or
@@ -100,34 +117,33 @@ impl<D: Disk> Log<D> {
         }
         let (segment, readable) = self.segments.within(offset, limit);
         let mut end = readable;
-        let is_sealed = end.segment != limit.segment && end.offset <= below;
+        let is_inactive = end.segment != limit.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-        let range = async {
+        let lookup = async {
             if below < end.offset {
                 end = self.position_of(&mut scan, below).await?;
             }
-            self.range(&mut scan, offset, end, max_bytes as u64, at_least_one).await
+            self.find_range(&mut scan, offset, end, max_bytes as u64, at_least_one).await
         };
-        let unchecked = unless_damaged(range.await);
+        let unchecked = none_if_damaged(lookup.await);
         drop(scan);
-        let range = match unchecked {
+        let checked = match unchecked {
             Ok(Some((start, stop))) if start <= stop.byte && segment.may_serve_unread(start..stop.byte) => {
                 Ok((start, stop))
             }
             Ok(_) => {
-                let within = (&segment, readable);
-                Box::pin(self.checked_range(within, offset, below, max_bytes, at_least_one)).await
+                Box::pin(self.checked_range(&segment, readable, offset, below, max_bytes, at_least_one)).await
             }
             Err(error) => Err(error),
         };
-        let (start, stop) = range.map_err(|error| self.read_failure(&segment, error))?;
+        let (start, stop) = checked.map_err(|error| self.read_failure(&segment, error))?;
         if stop.byte > start {
             self.cursors.remember(segment.offsets.id, stop);
         }
         let len = (stop.byte - start) as usize;
         let next_offset = stop.offset;
         // A segment that is no longer active will not grow, so the fetch should not wait for `min_bytes`.
-        let available_bytes = if is_sealed {
+        let available_bytes = if is_inactive {
             usize::MAX
         } else {
             len.max(max_bytes.min(end.byte.saturating_sub(start) as usize))
@@ -161,7 +177,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the first byte and the end of the batches from `offset` that fit in `max_bytes`. It relies on their
     /// headers, and does not verify all of them.
-    async fn range(
+    async fn find_range(
         &self,
         scan: &mut Scan<'_, D>,
         offset: Offset,
@@ -206,7 +222,7 @@ impl<D: Disk> Slice<D> {
             }
             Err(error) => Err(error),
         };
-        self.segment.check_uncut()?;
+        self.segment.check_not_truncated()?;
         read.inspect_err(|error| self.segment.report(error))
     }
 
@@ -236,9 +252,10 @@ impl<D: Disk> Slice<D> {
 
     /// Brings `len` bytes from `position` on into the page cache, so that `sendfile` will not block, and returns the
     /// file.
+    #[deprecated = "load_into_page_cache"]
     pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
         let file = self.storage.files.get(&self.segment.file).await;
-        self.segment.check_uncut()?;
+        self.segment.check_not_truncated()?;
         let file = file?;
         if !file.is_cached(position, len) {
             let buffers = &self.storage.buffers;

@@ -28,26 +28,40 @@ const WINDOW_BYTES: usize = 256 << 10;
 
 /// The sizes of one segment's files. A file that is missing has `None`.
 #[derive(Clone, Copy, Default)]
-struct Sizes {
+struct FileSizes {
     log: Option<u64>,
     offsets: Option<u64>,
     times: Option<u64>,
     aborts: Option<u64>,
 }
 
-impl Sizes {
-    /// Each index's extension, its size, and the size that `summary` counts.
-    fn against(self, summary: &Summary) -> [(&'static str, Option<u64>, u64); 3] {
+/// The size of an index file, beside the size that a segment's summary expects of it.
+struct IndexSize {
+    extension: &'static str,
+    actual: Option<u64>,
+    expected: u64,
+}
+
+impl FileSizes {
+    /// Returns the actual size of each index, beside the size that `summary` expects.
+    fn compare_indexes(self, summary: &SegmentSummary) -> [IndexSize; 3] {
+        let index = |extension, actual, entries: u32, entry_bytes: usize| IndexSize {
+            extension,
+            actual,
+            expected: u64::from(entries) * entry_bytes as u64,
+        };
         [
-            (OFFSET_INDEX, self.offsets, u64::from(summary.offset_entries) * OFFSET_ENTRY_BYTES as u64),
-            (TIME_INDEX, self.times, u64::from(summary.time_entries) * TIME_ENTRY_BYTES as u64),
-            (ABORT_INDEX, self.aborts.or(Some(0)), u64::from(summary.abort_entries) * Aborted::LEN as u64),
+            index(OFFSET_INDEX, self.offsets, summary.offset_entries, OFFSET_ENTRY_BYTES),
+            index(TIME_INDEX, self.times, summary.time_entries, TIME_ENTRY_BYTES),
+            // A segment without aborted transactions has no such file.
+            index(ABORT_INDEX, self.aborts.or(Some(0)), summary.abort_entries, Aborted::LEN),
         ]
     }
 
-    fn has_indexes_of(self, summary: &Summary) -> bool {
+    /// Returns whether the index files have every entry that `summary` counts, and are not known to be damaged.
+    fn has_indexes_of(self, summary: &SegmentSummary) -> bool {
         !summary.index_damaged
-            && self.against(summary).iter().all(|&(_, size, counted)| size >= Some(counted))
+            && self.compare_indexes(summary).iter().all(|index| index.actual >= Some(index.expected))
     }
 }
 
@@ -59,7 +73,7 @@ struct Recovery<'a, D: Disk> {
     /// The listing of the log's directory.
     entries: Vec<DirEntry>,
     /// The files of the segments that are not yet in `segments`, by base offset.
-    unread: BTreeMap<Offset, Sizes>,
+    unread: BTreeMap<Offset, FileSizes>,
     segments: Vec<Rc<Segment<D>>>,
     producers: Producers,
     epochs: LeaderEpochs,
@@ -76,7 +90,7 @@ pub(super) struct Recovered<D: Disk> {
     pub epochs: LeaderEpochs,
     /// The content of the leader epochs file, if it is readable.
     pub stored_epochs: Option<LeaderEpochs>,
-    pub history: History,
+    pub cleanup: CleanupState,
     pub end: Position,
     /// How far the sync mark or the checkpoint shows the log to be synced.
     pub synced: Position,
@@ -95,56 +109,53 @@ pub(super) async fn recover<D: Disk>(
     id: LogId,
     settings: TopicSettings,
 ) -> Result<Recovered<D>, LogError> {
-    let held = storage.inventory.get(id.key());
-    // A log that is opened again, as after a truncation, may have followed later epochs than its entry was made in.
-    let is_first_opening = held.is_some() && id.incarnation == 0;
-    let first_segment = held.map(|held| held.first_segment);
-    let held = held.unwrap_or_default();
-    if held.end > Offset(0)
-        && let Some(fault) =
-            storage.files.with_one(directory::why_not_a_log_of::<D>(dir, id.topic_id)).await?
-    {
-        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
-        storage.inventory.update(id.key(), |held| held.raise_end(recorded_sync(&mark).offset));
-        return Err(lost(dir, format!("it held offsets below {}, but {fault}", held.end)));
-    }
-    let entries = storage.files.with_one(directory::claim::<D>(dir, id.topic_id, Offset(0))).await?;
+    let listed = storage.inventory.get(id.key());
+    // The entry's epoch limits the log's only at the first opening. A log that is opened again, as after a truncation,
+    // may since have copied batches of later epochs.
+    let current_epoch = listed.filter(|_| id.incarnation == 0).map(|entry| entry.opened_in);
+    let first_segment = listed.map(|entry| entry.first_segment);
+    let listed = listed.unwrap_or_default();
+    check_directory_survives(storage, dir, id, listed.end).await?;
+    let entries =
+        storage.files.with_descriptor(directory::create_or_claim::<D>(dir, id.topic_id, Offset(0))).await?;
     let is_new = entries.is_empty();
     let mut recovery = Recovery::new(storage, dir, settings, entries);
     let mark = recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
     let stored_epochs =
         recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
-    let checkpoint = recovery
-        .load(CHECKPOINT_FILE, |bytes| {
-            unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
-        })
-        .await?;
-    let known = mark.into_iter().chain(checkpoint.as_ref().map(|checkpoint| checkpoint.end));
-    let synced = known.max().unwrap_or_default();
+    let checkpoint = recovery.load(CHECKPOINT_FILE, parse_checkpoint).await?;
+    let checkpoint_end = checkpoint.as_ref().map(|checkpoint| checkpoint.end);
+    let synced = mark.max(checkpoint_end).unwrap_or_default();
     // A replay has moved the sync mark to the journal's end. Record that first, so that those offsets are not given out
     // again if the log turns out to be damaged.
-    storage.inventory.update(id.key(), |held| held.raise_end(synced.offset));
-    if storage.files.with_one(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref())).await? {
+    storage.inventory.update(id.key(), |entry| entry.raise_end(synced.offset));
+    if storage
+        .files
+        .with_descriptor(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref()))
+        .await?
+    {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }
     recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
-    let mut history = checkpoint.as_ref().map(|checkpoint| checkpoint.history.clone()).unwrap_or_default();
-    history.start = history.start.max(held.start);
+    let mut cleanup = checkpoint.as_ref().map(|checkpoint| checkpoint.cleanup.clone()).unwrap_or_default();
+    cleanup.start = cleanup.start.max(listed.start);
     // A checkpoint is replaced atomically, so an unreadable one still proves that there was a sync, but not how far it
     // went.
     let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
-    let epochs = checkpoint.as_ref().and_then(|it| it.leader_epochs().or_else(|| stored_epochs.clone()));
-    if let (Some(checkpoint), Some(epochs)) = (checkpoint.filter(|it| recovery.can_resume(it)), epochs) {
+    let epochs = checkpoint
+        .as_ref()
+        .and_then(|checkpoint| checkpoint.leader_epochs().or_else(|| stored_epochs.clone()));
+    let resumable = checkpoint.filter(|checkpoint| recovery.can_resume(checkpoint));
+    if let (Some(checkpoint), Some(epochs)) = (resumable, epochs) {
         // If the leader epochs file differs, a new checkpoint rewrites it, for the sake of Kafka's tools.
         recovery.rebuilt_index |= stored_epochs.clone().unwrap_or_default() != epochs;
         recovery.resume(checkpoint, epochs).await?;
     }
     let checkpointed = recovery.end;
-    recovery
-        .check_tail(Position { offset: synced.offset.max(held.end), ..synced }, all_may_be_synced)
-        .await?;
-    recovery.check_last_epoch(&held, is_first_opening.then_some(held.opened_in))?;
-    history.start = history.start.min(recovery.end.offset);
+    let must_reach = Position { offset: synced.offset.max(listed.end), ..synced };
+    recovery.check_tail(must_reach, all_may_be_synced).await?;
+    recovery.check_last_epoch(&listed, current_epoch)?;
+    cleanup.start = cleanup.start.min(recovery.end.offset);
 
     let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
     Ok(Recovered {
@@ -152,7 +163,7 @@ pub(super) async fn recover<D: Disk>(
         producers,
         epochs,
         stored_epochs,
-        history,
+        cleanup,
         end,
         synced,
         checkpointed,
@@ -161,13 +172,36 @@ pub(super) async fn recover<D: Disk>(
     })
 }
 
+/// Fails if the inventory says that the log was synced up to `listed_end`, but `dir` is missing, has no segments or
+/// belongs to another topic.
+async fn check_directory_survives<D: Disk>(
+    storage: &Storage<D>,
+    dir: &Path,
+    id: LogId,
+    listed_end: Offset,
+) -> Result<(), LogError> {
+    if listed_end > Offset(0)
+        && let Some(fault) =
+            storage.files.with_descriptor(directory::find_mismatch::<D>(dir, id.topic_id)).await?
+    {
+        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
+        storage.inventory.update(id.key(), |entry| entry.raise_end(recorded_sync(&mark).offset));
+        return Err(lost(dir, format!("it held offsets below {listed_end}, but {fault}")));
+    }
+    Ok(())
+}
+
+fn parse_checkpoint(bytes: &[u8]) -> Option<Checkpoint> {
+    unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+}
+
 fn lost(dir: &Path, reason: String) -> LogError {
     LogError::Lost { dir: dir.to_owned(), reason }
 }
 
 impl<'a, D: Disk> Recovery<'a, D> {
     fn new(storage: &'a Storage<D>, dir: &'a Path, settings: TopicSettings, entries: Vec<DirEntry>) -> Self {
-        let mut unread = BTreeMap::<_, Sizes>::new();
+        let mut unread = BTreeMap::<_, FileSizes>::new();
         for entry in &entries {
             match parse_segment_name(&entry.name) {
                 Some((base, LOG)) => unread.entry(base).or_default().log = entry.size_bytes,
@@ -178,17 +212,16 @@ impl<'a, D: Disk> Recovery<'a, D> {
             }
         }
         let producers = Producers::new(&storage.producer_room, &[], &Default::default());
-        let (segments, epochs, end) = Default::default();
         Self {
             storage,
             dir,
             settings,
             entries,
             unread,
-            segments,
+            segments: Vec::new(),
             producers,
-            epochs,
-            end,
+            epochs: LeaderEpochs::default(),
+            end: Position::default(),
             rebuilt_index: false,
         }
     }
@@ -205,7 +238,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
         if !self.has(name) {
             return Ok(None);
         }
-        let bytes = self.storage.files.with_one(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
+        let bytes = self.storage.files.with_descriptor(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
         let parsed = parse(&bytes.unwrap_or_default());
         if parsed.is_none() {
             tracing::warn!("{} is damaged, so it is ignored", path.display());
@@ -242,7 +275,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
     ///
     /// The last epoch decides elections, and neither a checksum nor a later batch would reveal a wrong one. Also, an
     /// old copy of the directory can be long enough, and yet hold records that a truncation has since replaced.
-    fn check_last_epoch(&self, held: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
+    fn check_last_epoch(&self, listed: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
         let latest = self.epochs.latest();
         if current.is_some_and(|current| latest > current) {
             return Err(lost(
@@ -250,8 +283,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 format!("its last batch claims leader epoch {latest}, which has not begun"),
             ));
         }
-        let last = held.end + -1;
-        let expected = held.last_epoch;
+        let last = listed.end + -1;
+        let expected = listed.last_epoch;
         let found = self.epochs.epoch_at(last);
         if last < self.segments[0].base || expected == LeaderEpoch::NONE || found == expected {
             return Ok(());
@@ -264,7 +297,9 @@ impl<'a, D: Disk> Recovery<'a, D> {
     fn can_resume(&mut self, checkpoint: &Checkpoint) -> bool {
         let mut with_aborts = checkpoint.segments.iter().filter(|summary| summary.abort_entries > 0);
         let lost = with_aborts.find(|summary| {
-            self.unread.get(&summary.base).is_some_and(|it| it.log.is_some() && !it.has_indexes_of(summary))
+            self.unread
+                .get(&summary.base)
+                .is_some_and(|sizes| sizes.log.is_some() && !sizes.has_indexes_of(summary))
         });
         if let Some(summary) = lost {
             let path = segment_path(self.dir, summary.base, LOG);
@@ -288,57 +323,67 @@ impl<'a, D: Disk> Recovery<'a, D> {
                     format!("{} bytes were synced", summary.size_bytes),
                 ));
             }
-            let segment = match self.with_stored_indexes(summary, sizes).await? {
+            let segment = match self.segment_with_stored_indexes(summary, sizes).await? {
                 Some(segment) => segment,
-                None => self.with_rebuilt_indexes(summary, sizes, is_last).await?,
+                None => self.segment_with_rebuilt_indexes(summary, sizes, is_last).await?,
             };
             self.segments.push(Rc::new(segment));
             if is_last {
                 // The last segment may go on beyond the checkpoint, so `check_tail` must see it too.
-                self.unread.insert(summary.base, Sizes { log: Some(size), ..Sizes::default() });
+                self.unread.insert(summary.base, FileSizes { log: Some(size), ..FileSizes::default() });
             }
         }
         self.producers =
             Producers::new(&self.storage.producer_room, &checkpoint.producers, &checkpoint.transactions);
-        (self.epochs, self.end) = (epochs, checkpoint.end);
+        self.epochs = epochs;
+        self.end = checkpoint.end;
         // The leader epochs file is replaced before the checkpoint, so it may name later epochs.
         self.epochs.forget_from(self.end.offset);
         Ok(())
     }
 
     /// Returns the segment that `summary` describes, or `None` if its indexes must be rebuilt.
-    async fn with_stored_indexes(
+    async fn segment_with_stored_indexes(
         &self,
-        summary: Summary,
-        sizes: Sizes,
+        summary: SegmentSummary,
+        sizes: FileSizes,
     ) -> Result<Option<Segment<D>>, LogError> {
         if !sizes.has_indexes_of(&summary) {
             return Ok(None);
         }
         // Index entries beyond the checkpoint may describe batches that a crash has taken, so they are removed.
-        for (extension, _, counted) in
-            sizes.against(&summary).into_iter().filter(|&(_, size, counted)| size > Some(counted))
+        for index in
+            sizes.compare_indexes(&summary).into_iter().filter(|index| index.actual > Some(index.expected))
         {
-            let path = segment_path(self.dir, summary.base, extension);
-            let truncate = async { D::open(&path, Open::Existing).await?.truncate(counted).await };
-            self.storage.files.with_one(truncate).await.at("truncate", &path)?;
+            let path = segment_path(self.dir, summary.base, index.extension);
+            let truncate = async { D::open(&path, Open::Existing).await?.truncate(index.expected).await };
+            self.storage.files.with_descriptor(truncate).await.at("truncate", &path)?;
         }
         Ok(Some(Segment::stored(self.storage, self.dir, summary)))
     }
 
     /// Reads the segment as far as `summary` describes it, and returns it with new indexes.
-    async fn with_rebuilt_indexes(
+    async fn segment_with_rebuilt_indexes(
         &mut self,
-        summary: Summary,
-        sizes: Sizes,
+        summary: SegmentSummary,
+        sizes: FileSizes,
         is_last: bool,
     ) -> Result<Segment<D>, LogError> {
-        let segment = self.unindexed(summary.base, sizes).await?;
+        let segment = self.segment_without_indexes(summary.base, sizes).await?;
         tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
-        segment.summary.update(|rebuilt| Summary { generation: summary.generation, ..rebuilt });
+        segment.summary.update(|rebuilt| SegmentSummary { generation: summary.generation, ..rebuilt });
         let mut next = summary.base;
-        let from = (&mut next, LeaderEpoch::NONE);
-        index_batches(self.storage, &segment, &self.settings, summary.size_bytes, from, |_, _| {}).await?;
+        let size_bytes = summary.size_bytes;
+        index_batches(
+            self.storage,
+            &segment,
+            &self.settings,
+            size_bytes,
+            &mut next,
+            LeaderEpoch::NONE,
+            |_, _| {},
+        )
+        .await?;
         if !is_last {
             segment.seal();
         }
@@ -347,13 +392,13 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     /// Removes a segment's index files, and returns the segment ready to be read from its start.
-    async fn unindexed(&self, base: Offset, sizes: Sizes) -> Result<Segment<D>, LogError> {
-        self.remove(base, Sizes { log: None, ..sizes }).await?;
+    async fn segment_without_indexes(&self, base: Offset, sizes: FileSizes) -> Result<Segment<D>, LogError> {
+        self.remove(base, FileSizes { log: None, ..sizes }).await?;
         Ok(Segment::new(self.storage, self.dir, base, Open::Existing))
     }
 
     /// Removes those files of a segment that have a size in `sizes`.
-    async fn remove(&self, base: Offset, sizes: Sizes) -> Result<(), LogError> {
+    async fn remove(&self, base: Offset, sizes: FileSizes) -> Result<(), LogError> {
         for (extension, size) in [
             (ABORT_INDEX, sizes.aborts),
             (OFFSET_INDEX, sizes.offsets),
@@ -368,8 +413,33 @@ impl<'a, D: Disk> Recovery<'a, D> {
         Ok(())
     }
 
-    /// Checks every batch after `self.end`, and cuts the log at the first bad one.
+    /// Verifies every batch after `self.end`, and truncates the log at the first bad one. Fails instead if that would
+    /// remove anything before `synced`, or anything at all if `all_may_be_synced`.
     async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
+        let fault = self.read_until_fault().await?;
+        // Comparing offsets is not enough, because a corrupt batch may claim any number of them.
+        let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
+        let is_fault_in_synced_part = fault.is_some() && (all_may_be_synced || is_before_mark);
+        if self.end.offset < synced.offset || is_fault_in_synced_part {
+            let short =
+                format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
+            return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
+        }
+        if self.segments.is_empty() {
+            self.segments.push(Rc::new(Segment::new(self.storage, self.dir, Offset(0), Open::Create)));
+        }
+        if let Some(fault) = &fault {
+            tracing::warn!("cutting a tail that was never synced, at offset {}: {fault}", self.end.offset);
+        }
+        if fault.is_some() || !self.unread.is_empty() {
+            self.truncate_at_end().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the unread segments in order, and advances `self.end` over their valid batches. Returns the first bad
+    /// batch or gap, at which it stops.
+    async fn read_until_fault(&mut self) -> Result<Option<LogError>, LogError> {
         let mut fault = None;
         let has_no_checkpoint = self.segments.is_empty();
         let files: Vec<_> =
@@ -391,7 +461,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
                     break;
                 }
                 self.segments.last().inspect(|last| last.seal());
-                self.segments.push(Rc::new(self.unindexed(base, sizes).await?));
+                self.segments.push(Rc::new(self.segment_without_indexes(base, sizes).await?));
             }
             self.unread.remove(&base);
             match self.check_last_segment(size).await {
@@ -406,23 +476,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 break;
             }
         }
-        // Offsets alone do not tell, since a wrong batch may claim any number of them.
-        let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
-        if self.end.offset < synced.offset || (all_may_be_synced || is_before_mark) && fault.is_some() {
-            let short =
-                format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
-            return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
-        }
-        if self.segments.is_empty() {
-            self.segments.push(Rc::new(Segment::new(self.storage, self.dir, Offset(0), Open::Create)));
-        }
-        if let Some(fault) = &fault {
-            tracing::warn!("cutting a tail that was never synced, at offset {}: {fault}", self.end.offset);
-        }
-        if fault.is_some() || !self.unread.is_empty() {
-            self.cut().await?;
-        }
-        Ok(())
+        Ok(fault)
     }
 
     /// Verifies the last segment from the part already known up to its file's `size`, and applies the batches to the
@@ -434,30 +488,26 @@ impl<'a, D: Disk> Recovery<'a, D> {
         let now_ms = D::wall_ms();
         let last_epoch = epochs.latest();
         let replay = |header: &Header, marker| {
-            producers.remember(header, marker, now_ms).inspect(|aborted| segment.note_abort(*aborted));
+            producers.remember(header, marker, now_ms).inspect(|aborted| segment.index_abort(*aborted));
             if header.leader_epoch != epochs.latest() {
                 epochs.begin(header.leader_epoch, header.base_offset);
             }
         };
         let outcome =
-            index_batches(storage, segment, settings, size, (&mut end.offset, last_epoch), replay).await;
-        (end.segment, end.byte) = (segment.base, segment.size_bytes());
+            index_batches(storage, segment, settings, size, &mut end.offset, last_epoch, replay).await;
+        end.segment = segment.base;
+        end.byte = segment.size_bytes();
         if outcome.is_ok() && size > checked_bytes {
             // Truncating to the same size frees any space that was preallocated beyond the end when the process died.
-            storage
-                .files
-                .get(&segment.file)
-                .await?
-                .truncate(size)
-                .await
-                .at("truncate", segment.file.path())?;
+            let file = storage.files.get(&segment.file).await?;
+            file.truncate(size).await.at("truncate", segment.file.path())?;
         }
         outcome
     }
 
     /// Removes everything after `self.end`. The removal is synced, because it must be durable before those offsets are
     /// used again.
-    async fn cut(&mut self) -> Result<(), LogError> {
+    async fn truncate_at_end(&mut self) -> Result<(), LogError> {
         for (&base, &sizes) in self.unread.iter().rev() {
             if base > self.end.segment || sizes.log.is_none() {
                 self.remove(base, sizes).await?;
@@ -469,7 +519,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
         file.truncate(self.end.byte).await.at("truncate", last.path())?;
         file.sync().await.at("sync", last.path())?;
         drop(file);
-        Ok(files.with_one(sync_dir::<D>(self.dir)).await?)
+        Ok(files.with_descriptor(sync_dir::<D>(self.dir)).await?)
     }
 }
 
@@ -481,8 +531,9 @@ async fn index_batches<D: Disk>(
     segment: &Segment<D>,
     settings: &TopicSettings,
     end: u64,
-    (next, mut last_epoch): (&mut Offset, LeaderEpoch),
-    mut each: impl FnMut(&Header, Option<Marker>),
+    next: &mut Offset,
+    mut last_epoch: LeaderEpoch,
+    mut on_batch: impl FnMut(&Header, Option<Marker>),
 ) -> Result<(), LogError> {
     let mut scan = Scan::new(storage, segment, end, WINDOW_BYTES);
     let now_ms = D::wall_ms();
@@ -497,7 +548,7 @@ async fn index_batches<D: Disk>(
         let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
         scan.verify(position, &header, control.as_mut()).await?;
         segment.note(&header, settings, now_ms);
-        each(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
+        on_batch(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
         *next = header.next_offset();
         storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);
         if segment.has_index_page_to_write() {

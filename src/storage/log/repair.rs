@@ -10,6 +10,7 @@ pub enum RepairError {
     /// The leader's batches do not fit the range. Replicas compact and delete at their own pace, so they do not always
     /// hold the same bytes.
     #[error("the leader's batches differ from those that are damaged here")]
+    #[deprecated = "BatchesDiffer"]
     Misfit,
     #[error(transparent)]
     Log(#[from] LogError),
@@ -28,7 +29,8 @@ impl<D: Disk> Log<D> {
         let mut end = range.from;
         for batch in batches(bytes) {
             let (header, batch) = batch.map_err(|_| RepairError::Misfit)?;
-            if header.base_offset != end.offset || !header.matches(batch) || !self.is_epoch_right(&header) {
+            if header.base_offset != end.offset || !header.matches(batch) || !self.has_expected_epoch(&header)
+            {
                 return Err(RepairError::Misfit);
             }
             end = end.after(&header);
@@ -47,7 +49,7 @@ impl<D: Disk> Log<D> {
             .await
             .map_err(LogError::from)?;
         self.sync_segment(&segment).await?;
-        segment.soundness.note_repaired(range.from, end);
+        segment.integrity.note_repaired(range.from, end);
         self.storage.findings.repaired_bytes.update(|bytes| bytes + len);
         self.storage.findings.note_change();
         tracing::info!(

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::checkpoint::Checkpoint;
 use super::segment::{
-    ABORT_INDEX, ALL_EXTENSIONS, DRAFT, EXTENSIONS, Segment, Summary, draft_path, parse_segment_name,
+    ABORT_INDEX, ALL_EXTENSIONS, DRAFT, EXTENSIONS, Segment, SegmentSummary, draft_path, parse_segment_name,
     segment_path,
 };
 use super::{Log, LogError};
@@ -17,23 +17,24 @@ use crate::runtime::env::{At, DirEntry, Disk, DiskError, sync_dir};
 impl<D: Disk> Log<D> {
     /// Replaces the consecutive segments `old` by `new`, or only removes them. The files of `new` must be synced
     /// drafts, and it must start where `old` does.
+    #[deprecated = "replace_segments"]
     pub(in crate::storage) async fn replace(
         &self,
         old: Vec<Rc<Segment<D>>>,
-        new: Option<Summary>,
+        new: Option<SegmentSummary>,
     ) -> Result<(), LogError> {
         let Some(first) = old.first().map(|first| first.base) else { return Ok(()) };
-        let only_one = self.checkpoints.lock.hold().await;
-        let place = self.segments.index_of(first);
-        let places = place..place + old.len();
+        let checkpoint_lock = self.checkpoints.lock.hold().await;
+        let index = self.segments.index_of(first);
+        let indexes = index..index + old.len();
         if new.is_some() {
             // Keep the first segment's files open for its readers, because its paths are about to lead to the new
             // files.
             old[0].pin(&self.storage).await?;
         }
-        let edit = |summaries: &mut Vec<_>| drop(summaries.splice(places.clone(), new));
+        let edit = |summaries: &mut Vec<_>| drop(summaries.splice(indexes.clone(), new));
         let committed = async {
-            self.store(self.draft(), edit).await?;
+            self.store(self.capture_checkpoint(), edit).await?;
             if let Some(summary) = new {
                 for extension in EXTENSIONS {
                     let draft = draft_path(&self.dir, &summary, extension);
@@ -41,7 +42,7 @@ impl<D: Disk> Log<D> {
                         .await
                         .at("rename", &draft)?;
                 }
-                self.storage.files.with_one(sync_dir::<D>(&self.dir)).await?;
+                self.storage.files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
             }
             Ok::<_, LogError>(())
         };
@@ -55,8 +56,8 @@ impl<D: Disk> Log<D> {
             return Err(error);
         }
         let replacement = new.map(|summary| Rc::new(Segment::stored(&self.storage, &self.dir, summary)));
-        self.segments.replace(places, replacement);
-        drop(only_one);
+        self.segments.replace(indexes, replacement);
+        drop(checkpoint_lock);
 
         // Compaction removes aborted records, so the new segment has no `.txnindex` to replace the old one.
         if new.is_some() && old[0].aborts.len() > 0 {
@@ -74,7 +75,7 @@ impl<D: Disk> Log<D> {
                 remove_if_present::<D>(&path).await?;
             }
         }
-        Ok(self.storage.files.with_one(sync_dir::<D>(&self.dir)).await?)
+        Ok(self.storage.files.with_descriptor(sync_dir::<D>(&self.dir)).await?)
     }
 }
 
@@ -89,6 +90,7 @@ pub(in crate::storage) async fn remove_if_present<D: Disk>(path: &Path) -> Resul
 /// Finishes or undoes a replacement that a crash interrupted, so that the directory agrees with its checkpoint.
 /// Committed drafts are renamed into place. Other drafts, and segments that the checkpoint no longer lists, are
 /// removed. Returns whether anything changed.
+#[deprecated = "finish_interrupted"]
 pub(in crate::storage) async fn finish<D: Disk>(
     dir: &Path,
     entries: &[DirEntry],
@@ -109,7 +111,7 @@ pub(in crate::storage) async fn finish<D: Disk>(
             });
             steps.push((path, kind.map(|kind| segment_path(dir, base, kind))));
         } else if ALL_EXTENSIONS.contains(&extension)
-            && checkpoint.is_some_and(|it| base < it.end.segment)
+            && checkpoint.is_some_and(|checkpoint| base < checkpoint.end.segment)
             && listed(base).is_none()
         {
             steps.push((path, None));

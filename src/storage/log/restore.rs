@@ -25,7 +25,7 @@ pub fn recorded_sync(bytes: &[u8]) -> Position {
 }
 
 /// Restores one partition's segments from journal entries.
-pub(in crate::storage) struct Restoration<D: Disk> {
+pub(in crate::storage) struct LogRestorer<D: Disk> {
     dir: PathBuf,
     topic_id: Uuid,
     /// Whether the journal was synced. If so, the segments must be synced before the journal is emptied.
@@ -45,14 +45,14 @@ pub(in crate::storage) struct Restoration<D: Disk> {
     complete_to: Position,
 }
 
-impl<D: Disk> Restoration<D> {
+impl<D: Disk> LogRestorer<D> {
     /// Looks at the partition's directory, and prepares to write entries into it.
     pub async fn begin(dir: PathBuf, topic_id: Uuid, is_synced: bool) -> Result<Self, DiskError> {
         let is_dir_missing = match D::list_dir(&dir).await {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
             listed => listed.at("list", &dir)?.is_empty(),
         };
-        let mut restoration = Self {
+        let mut restorer = Self {
             dir,
             topic_id,
             is_synced,
@@ -64,15 +64,15 @@ impl<D: Disk> Restoration<D> {
             complete_to: Position::default(),
         };
         if !is_dir_missing {
-            restoration.read_dir().await?;
+            restorer.read_dir().await?;
         }
-        Ok(restoration)
+        Ok(restorer)
     }
 
     /// Finds the segments and how far they are synced. It first creates the directory or its identity file if that is
     /// missing.
     async fn read_dir(&mut self) -> Result<(), DiskError> {
-        let entries = directory::claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
+        let entries = directory::create_or_claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
         let segments = entries.iter().filter_map(|entry| parse_segment_name(&entry.name));
         self.segments = segments.filter(|(_, extension)| *extension == LOG).map(|(base, _)| base).collect();
         for name in SYNC_RECORDS {

@@ -9,6 +9,7 @@ use crate::runtime::env::Disk;
 impl<D: Disk> Log<D> {
     /// Raises the log start offset to `offset` and makes that durable, as DeleteRecords asks. `offset` must not exceed
     /// the high watermark. Retention removes the segments later.
+    #[deprecated = "delete_records_before"]
     pub async fn trim(&self, offset: Offset) -> Result<(), LogError> {
         self.raise_start(offset);
         self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
@@ -17,9 +18,9 @@ impl<D: Disk> Log<D> {
     /// Like [`Self::delete_records_before`], but leaves it to the next periodic checkpoint to make the change durable.
     pub fn raise_start(&self, offset: Offset) {
         if offset > self.start_offset() {
-            self.history.borrow_mut().start = offset;
+            self.cleanup.borrow_mut().start = offset;
             self.checkpoints.stale.set(true);
-            self.tell_owner();
+            self.notify_owner();
         }
     }
 
@@ -55,7 +56,7 @@ impl<D: Disk> Log<D> {
             let is_old =
                 settings.retention_ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
             let is_surplus = settings.retention_bytes.is_some_and(|bytes| remaining_bytes >= bytes);
-            let is_due = end <= self.start_offset() || settings.deletes && (is_old || is_surplus);
+            let is_due = end <= self.start_offset() || (settings.deletes && (is_old || is_surplus));
             is_due && segment.size_bytes() > 0 && end <= self.high_watermark()
         });
         expired.count()

@@ -7,17 +7,17 @@
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use super::cleaned_transactions::Ledger;
-use super::compaction::{Pace, STEP_BYTES, Survey, lock};
+use super::cleaned_transactions::CleanedTransactions;
+use super::compaction::{CompactionPass, STEP_BYTES, Throttler, lock};
 use super::replace::remove_if_present;
 use super::scan::Scan;
-use super::segment::{EXTENSIONS, Segment, Summary, draft_path};
+use super::segment::{EXTENSIONS, Segment, SegmentSummary, draft_path};
 use super::{Log, LogError};
 use crate::protocol::batch::{Header, filler, retain};
 use crate::runtime::env::{Disk, sync_dir};
 
 /// Builds the draft of one compacted segment.
-struct Draft<'a, D: Disk> {
+struct DraftWriter<'a, D: Disk> {
     log: &'a Log<D>,
     segment: Segment<D>,
     /// The bytes that have been appended but not yet written to the draft's file.
@@ -26,9 +26,9 @@ struct Draft<'a, D: Disk> {
     gap: Option<Header>,
 }
 
-impl<D: Disk> Draft<'_, D> {
+impl<D: Disk> DraftWriter<'_, D> {
     /// Indexes a batch and queues its bytes.
-    fn put(&mut self, header: &Header, body: &[u8]) {
+    fn append(&mut self, header: &Header, body: &[u8]) {
         self.segment.note(header, &self.log.settings(), D::wall_ms());
         self.unwritten.extend(header.encode());
         self.unwritten.extend_from_slice(body);
@@ -37,17 +37,17 @@ impl<D: Disk> Draft<'_, D> {
     /// Appends the pending filler batch, if there is one.
     fn close_gap(&mut self) {
         if let Some(gap) = self.gap.take() {
-            self.put(&gap, &[]);
+            self.append(&gap, &[]);
         }
     }
 
     /// Adds a batch after its records were filtered. An empty batch becomes part of the filler.
-    fn push(&mut self, header: &Header, body: &[u8]) {
+    fn add_batch(&mut self, header: &Header, body: &[u8]) {
         // A producer's last batch stays even when it is empty, so that its sequence number can be recovered from the
         // log.
         if header.record_count > 0 || self.log.producers.borrow().is_latest(header) {
             self.close_gap();
-            return self.put(header, body);
+            return self.append(header, body);
         }
         // A filler never spans two leader epochs, so that the epochs can be recovered from the log too.
         if self.gap.is_some_and(|gap| gap.leader_epoch != header.leader_epoch) {
@@ -70,12 +70,12 @@ impl<D: Disk> Draft<'_, D> {
     }
 
     /// Adds the records of `source` that survive the pass. Returns whether any record was removed.
-    async fn copy(
+    async fn copy_segment(
         &mut self,
         source: &Segment<D>,
-        survey: &Arc<Mutex<Survey>>,
-        ledger: &mut Ledger,
-        pace: &mut Pace<'_, D>,
+        pass: &Arc<Mutex<CompactionPass>>,
+        transactions: &mut CleanedTransactions,
+        throttler: &mut Throttler<'_, D>,
     ) -> Result<bool, LogError> {
         let storage = &*self.log.storage;
         let mut scan = Scan::new(storage, source, source.size_bytes(), STEP_BYTES);
@@ -87,49 +87,52 @@ impl<D: Disk> Draft<'_, D> {
             let header = scan.batch(position, &mut batch).await?;
             scan.check_offset(position, &header, Some(expected))?;
             let shrunk = if header.is_control() {
-                let is_kept =
-                    ledger.needs_marker(self.log, &header) | lock(survey).keeps_marker(header.base_offset);
+                // Both calls update their state, so neither may be skipped.
+                let is_needed = transactions.needs_marker(self.log, &header);
+                let is_kept = lock(pass).keeps_marker(header.base_offset) || is_needed;
                 (!is_kept).then(|| {
                     (filler(header.base_offset, header.last_offset(), header.leader_epoch), Vec::new())
                 })
             } else {
-                let survey = survey.clone();
-                let is_aborted = ledger.is_aborted(self.log, &header).await?;
+                let pass = pass.clone();
+                let is_aborted = transactions.is_aborted(self.log, &header).await?;
                 let filter = move |header: Header, _: &[u8], records: &[u8]| {
-                    let mut survey = lock(&survey);
-                    retain(header, records, |record| !is_aborted && survey.keeps(header.base_offset, record))
+                    let mut pass = lock(&pass);
+                    retain(header, records, |record| !is_aborted && pass.keeps(header.base_offset, record))
                 };
                 let shrunk = storage
-                    .rework(header, &batch, filter)
+                    .buffers
+                    .with_records_heavy(header, &batch, filter)
                     .await
                     .map_err(|error| scan.damage(position, error))?;
-                ledger.note_kept(shrunk.as_ref().map_or(&header, |(shrunk, _)| shrunk));
+                transactions.note_kept(shrunk.as_ref().map_or(&header, |(shrunk, _)| shrunk));
                 shrunk
             };
             has_shrunk |= shrunk.is_some();
             match shrunk {
-                Some((header, body)) => self.push(&header, &body),
-                None => self.push(&header, &batch[Header::LEN..]),
+                Some((header, body)) => self.add_batch(&header, &body),
+                None => self.add_batch(&header, &batch[Header::LEN..]),
             }
-            (position, expected) = (position + header.size_bytes as u64, header.next_offset());
-            pace.spend(header.size_bytes).await?;
+            position += header.size_bytes as u64;
+            expected = header.next_offset();
+            throttler.throttle(header.size_bytes).await?;
             if self.unwritten.len() >= STEP_BYTES {
                 let len = self.unwritten.len();
                 self.write().await?;
-                pace.spend(len).await?;
+                throttler.throttle(len).await?;
             }
         }
         Ok(has_shrunk)
     }
 
     /// Writes and syncs the rest of the draft, and returns its summary.
-    async fn finish(mut self) -> Result<Summary, LogError> {
+    async fn finish(mut self) -> Result<SegmentSummary, LogError> {
         self.segment.seal();
         self.write().await?;
         let storage = &*self.log.storage;
         storage.files.sync(&self.segment.file).await?;
         self.segment.sync_indexes(storage).await?;
-        storage.files.with_one(sync_dir::<D>(&self.log.dir)).await?;
+        storage.files.with_descriptor(sync_dir::<D>(&self.log.dir)).await?;
         Ok(self.segment.summary.get())
     }
 }
@@ -140,23 +143,24 @@ impl<D: Disk> Log<D> {
     pub(super) async fn rewrite(
         &self,
         group: Vec<Rc<Segment<D>>>,
-        survey: &Arc<Mutex<Survey>>,
-        ledger: &mut Ledger,
-        pace: &mut Pace<'_, D>,
+        pass: &Arc<Mutex<CompactionPass>>,
+        transactions: &mut CleanedTransactions,
+        throttler: &mut Throttler<'_, D>,
     ) -> Result<(), LogError> {
-        let Summary { base, generation, .. } = group[0].summary.get();
-        let planned = Summary { base, generation: generation.wrapping_add(1), ..Summary::default() };
+        let SegmentSummary { base, generation, .. } = group[0].summary.get();
+        let planned =
+            SegmentSummary { base, generation: generation.wrapping_add(1), ..SegmentSummary::default() };
         let segment = Segment::draft(&self.storage, &self.dir, planned);
         let drafted = async {
-            let mut draft = Draft { log: self, segment, unwritten: Vec::new(), gap: None };
+            let mut draft = DraftWriter { log: self, segment, unwritten: Vec::new(), gap: None };
             let mut is_changed = group.len() > 1;
             for source in &group {
-                is_changed |= draft.copy(source, survey, ledger, pace).await?;
+                is_changed |= draft.copy_segment(source, pass, transactions, throttler).await?;
             }
             // Even if no record is left to date the new segment, it must expire when its sources would have.
             let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();
             draft.close_gap();
-            draft.segment.summary.update(|summary| Summary {
+            draft.segment.summary.update(|summary| SegmentSummary {
                 first_timestamp_ms: summary.first_timestamp_ms.min(newest_ms),
                 ..summary
             });

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::checking::{CHECK_WINDOW_BYTES, Piece};
+use super::checking::{CHECK_WINDOW_BYTES, CheckOutcome};
 use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE, MAX_CHECKPOINT_BYTES};
 use super::durability::SYNC_MARK_FILE;
 use super::replace::remove_if_present;
@@ -49,6 +49,19 @@ impl<D: Disk> Log<D> {
     }
 }
 
+/// The sizes of a segment's `.log` and `.index` files.
+#[derive(Clone, Copy, Default)]
+struct SegmentSizes {
+    log_bytes: u64,
+    index_bytes: u64,
+}
+
+/// The file that receives the salvaged form of a segment.
+struct DraftFile<'a, D: Disk> {
+    file: &'a D::File,
+    path: &'a Path,
+}
+
 /// The state of a salvage as it goes through a log's segments in order.
 struct Salvage<'a, D: Disk> {
     storage: &'a Storage<D>,
@@ -76,29 +89,30 @@ pub async fn salvage<D: Disk>(
     current_epoch: LeaderEpoch,
     resume_at: Offset,
 ) -> Result<(), LogError> {
-    let held = storage.inventory.get(id.key()).unwrap_or_default();
-    let mut sizes = BTreeMap::<_, (u64, u64)>::new();
+    let listed = storage.inventory.get(id.key()).unwrap_or_default();
+    let mut sizes = BTreeMap::<_, SegmentSizes>::new();
     let mut abort_indexes = BTreeSet::new();
-    for entry in directory::claim::<D>(dir, id.topic_id, Offset(0)).await? {
+    for entry in directory::create_or_claim::<D>(dir, id.topic_id, Offset(0)).await? {
         match parse_segment_name(&entry.name).zip(entry.size_bytes) {
             Some(((base, LOG), 0)) => remove_if_present::<D>(&segment_path(dir, base, LOG)).await?,
-            Some(((base, LOG), size)) => sizes.entry(base).or_default().0 = size,
-            Some(((base, OFFSET_INDEX), size)) => sizes.entry(base).or_default().1 = size,
+            Some(((base, LOG), size)) => sizes.entry(base).or_default().log_bytes = size,
+            Some(((base, OFFSET_INDEX), size)) => sizes.entry(base).or_default().index_bytes = size,
             Some(((base, ABORT_INDEX), _)) => drop(abort_indexes.insert(base)),
             _ => {}
         }
     }
-    sizes.retain(|_, (log_bytes, _)| *log_bytes > 0);
+    sizes.retain(|_, sizes| sizes.log_bytes > 0);
     let bytes = read_file::<D>(&dir.join(CHECKPOINT_FILE), MAX_CHECKPOINT_BYTES).await?;
     let checkpoint = bytes.and_then(|bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, &bytes).ok());
-    let start = checkpoint.as_ref().map_or(held.start, |it| it.history.start.max(held.start));
+    let start =
+        checkpoint.as_ref().map_or(listed.start, |checkpoint| checkpoint.cleanup.start.max(listed.start));
     let first_left = sizes.keys().next().copied();
     let first = match first_left {
-        Some(first_left) => held.first_segment.clamp(Offset(0).max(first_left + -MAX_GAP), first_left),
-        None => held.first_segment.max(start).max(resume_at + -MAX_GAP),
+        Some(first_left) => listed.first_segment.clamp(Offset(0).max(first_left + -MAX_GAP), first_left),
+        None => listed.first_segment.max(start).max(resume_at + -MAX_GAP),
     };
     if first_left.is_none() {
-        directory::renew::<D>(dir, id.topic_id, first).await?;
+        directory::replace_with_empty::<D>(dir, id.topic_id, first).await?;
     } else {
         let mut salvage = Salvage {
             storage,
@@ -110,21 +124,25 @@ pub async fn salvage<D: Disk>(
             open_transactions: BTreeMap::new(),
             abort_indexes,
         };
-        for (&base, &sizes_bytes) in &sizes {
+        for (&base, &segment_sizes) in &sizes {
             let next = sizes.range(base + 1..).next().map(|(&next, _)| next);
             salvage.fill_up_to(base).await?;
-            salvage.segment(base, sizes_bytes, next).await?;
+            salvage.salvage_segment(base, segment_sizes, next).await?;
         }
-        let known_end = salvage.checkpoint.as_ref().map_or(held.end, |it| it.end.offset.max(held.end));
+        let known_end = salvage
+            .checkpoint
+            .as_ref()
+            .map_or(listed.end, |checkpoint| checkpoint.end.offset.max(listed.end));
         salvage.fill_up_to(known_end).await?;
         for name in [CHECKPOINT_FILE, SYNC_MARK_FILE, EPOCHS_FILE] {
             remove_if_present::<D>(&dir.join(name)).await?;
         }
         sync_dir::<D>(dir).await?;
     }
-    storage.inventory.update(id.key(), |held| {
-        held.clear();
-        (held.first_segment, held.start) = (first, start);
+    storage.inventory.update(id.key(), |entry| {
+        entry.clear();
+        entry.first_segment = first;
+        entry.start = start;
     });
     Ok(storage.inventory.store::<D>().await?)
 }
@@ -164,8 +182,9 @@ impl<D: Disk> Salvage<'_, D> {
         let mut batches = Vec::new();
         let mut next = from;
         let leader_epoch = self.last_epoch;
-        let empty =
-            |from, to| fillers(from, to, leader_epoch).map(|it| (it.base_offset, it.encode().to_vec()));
+        let encoded_fillers = |from, to| {
+            fillers(from, to, leader_epoch).map(|header| (header.base_offset, header.encode().to_vec()))
+        };
         for &base in self.abort_indexes.range(first_index..to) {
             let index =
                 read_file::<D>(&segment_path(self.dir, base, ABORT_INDEX), MAX_CHECKPOINT_BYTES).await?;
@@ -176,22 +195,22 @@ impl<D: Disk> Salvage<'_, D> {
                     let marker = Marker { commits: false, coordinator_epoch: -1 };
                     let (header, body) = marker.batch((aborted.producer_id, epoch), D::wall_ms());
                     let header = Header { base_offset: aborted.marker, leader_epoch, ..header };
-                    batches.extend(empty(next, aborted.marker));
+                    batches.extend(encoded_fillers(next, aborted.marker));
                     batches.push((aborted.marker, [&header.encode()[..], &body].concat()));
                     next = header.next_offset();
                 }
             }
         }
-        batches.extend(empty(next, to));
+        batches.extend(encoded_fillers(next, to));
         Ok(batches)
     }
 
     /// Leaves the segment at `base` alone if it is intact, and otherwise replaces it by a salvaged copy. `next_base` is
     /// the base offset of the following segment.
-    async fn segment(
+    async fn salvage_segment(
         &mut self,
         base: Offset,
-        (size_bytes, index_bytes): (u64, u64),
+        SegmentSizes { log_bytes: size_bytes, index_bytes }: SegmentSizes,
         next_base: Option<Offset>,
     ) -> Result<(), LogError> {
         let path = segment_path(self.dir, base, LOG);
@@ -201,18 +220,20 @@ impl<D: Disk> Salvage<'_, D> {
             return Ok(remove_if_present::<D>(&path).await?);
         }
         let offset_entries = (index_bytes / OFFSET_ENTRY_BYTES as u64) as u32;
-        let summary = Summary { base, size_bytes, offset_entries, ..Summary::default() };
+        let summary = SegmentSummary { base, size_bytes, offset_entries, ..SegmentSummary::default() };
         let segment = Segment::stored(self.storage, self.dir, summary);
         let end = Position { offset: next_base.unwrap_or(base + MAX_SPAN), segment: base, byte: size_bytes };
-        let before = (self.last_epoch, self.open_transactions.clone());
-        if self.walk(&segment, end, None).await? {
+        let epoch_before = self.last_epoch;
+        let transactions_before = self.open_transactions.clone();
+        if self.scan_segment(&segment, end, None).await? {
             return Ok(());
         }
-        (self.last_epoch, self.open_transactions) = before;
+        self.last_epoch = epoch_before;
+        self.open_transactions = transactions_before;
         let draft_path = path.with_extension("salvaged");
         let kept = path.with_extension(format!("{:016x}.damaged", D::random()));
         let draft = D::open(&draft_path, Open::Replace).await.at("create", &draft_path)?;
-        self.walk(&segment, end, Some((&draft, &draft_path))).await?;
+        self.scan_segment(&segment, end, Some(DraftFile { file: &draft, path: &draft_path })).await?;
         draft.sync().await.at("sync", &draft_path)?;
         D::rename(&path, &kept).await.at("rename", &path)?;
         D::rename(&draft_path, &path).await.at("rename", &draft_path)?;
@@ -222,27 +243,30 @@ impl<D: Disk> Salvage<'_, D> {
 
     /// Verifies the segment's batches, and returns whether all are intact. Without a `draft` it stops at the first
     /// damage. With one, it writes the intact batches there, and fillers in place of the others.
-    async fn walk(
+    async fn scan_segment(
         &mut self,
         segment: &Segment<D>,
         end: Position,
-        draft: Option<(&D::File, &Path)>,
+        draft: Option<DraftFile<'_, D>>,
     ) -> Result<bool, LogError> {
         let mut scan = Scan::new(self.storage, segment, end.byte, CHECK_WINDOW_BYTES).in_background();
-        let known = self.checkpoint.as_ref().and_then(|it| Some((it.end.offset, it.leader_epochs()?)));
+        let known = self
+            .checkpoint
+            .as_ref()
+            .and_then(|checkpoint| Some((checkpoint.end.offset, checkpoint.leader_epochs()?)));
         let mut at = Position { offset: segment.base, byte: 0, ..end };
-        let mut is_sound = true;
+        let mut is_intact = true;
         let mut unwritten = Vec::new();
         let mut written_bytes = 0;
         while at.byte < end.byte {
-            let is_epoch_right = |header: &Header| match &known {
+            let has_expected_epoch = |header: &Header| match &known {
                 Some((below, epochs)) if header.base_offset < *below => {
                     header.leader_epoch == epochs.epoch_at(header.base_offset)
                 }
                 _ => (self.last_epoch..=self.current_epoch).contains(&header.leader_epoch),
             };
-            match scan.piece(at, end, is_epoch_right).await? {
-                Piece::Batch(next) => {
+            match scan.check_batch(at, end, has_expected_epoch).await? {
+                CheckOutcome::Batch(next) => {
                     let header = scan.header(at.byte).await?;
                     if draft.is_some() {
                         scan.verify(at.byte, &header, Some(&mut unwritten)).await?;
@@ -252,19 +276,21 @@ impl<D: Disk> Salvage<'_, D> {
                     } else if header.is_transactional() {
                         self.open_transactions.insert(header.producer_id, header.producer_epoch);
                     }
-                    (self.last_epoch, at) = (header.leader_epoch, next);
+                    self.last_epoch = header.leader_epoch;
+                    at = next;
                 }
-                Piece::Damage(_) if draft.is_none() => return Ok(false),
-                Piece::Damage(range) => {
+                CheckOutcome::Damage(_) if draft.is_none() => return Ok(false),
+                CheckOutcome::Damage(range) => {
                     // Offsets lost at the segment's end are not filled here, but by `fill_up_to` before whatever
                     // follows.
                     let to = if range.to == end { Position { byte: end.byte, ..at } } else { range.to };
                     let batches = self.batches_for_gap(at.offset, to.offset).await?;
                     unwritten.extend(batches.into_iter().flat_map(|(_, batch)| batch));
-                    (at, is_sound) = (to, false);
+                    at = to;
+                    is_intact = false;
                 }
             }
-            if let Some((file, path)) = draft
+            if let Some(DraftFile { file, path }) = &draft
                 && (unwritten.len() >= CHECK_WINDOW_BYTES || at.byte >= end.byte)
             {
                 let position = written_bytes;
@@ -273,6 +299,6 @@ impl<D: Disk> Salvage<'_, D> {
             }
         }
         self.end = at.offset;
-        Ok(is_sound)
+        Ok(is_intact)
     }
 }

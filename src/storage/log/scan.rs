@@ -1,8 +1,9 @@
 //! Reads the batches of one segment through a small window, so that a corrupt length field never decides the size of a
 //! buffer.
 
-use super::checking::unless_damaged;
-use super::segment::{OFFSET_ENTRY_BYTES, Segment};
+use super::checking::none_if_damaged;
+use super::index::Bisection;
+use super::segment::{OFFSET_ENTRY_BYTES, OffsetEntry, Segment};
 use super::storage::Storage;
 use super::{LogError, Position};
 use crate::protocol::batch::{BatchError, Header};
@@ -57,8 +58,8 @@ impl<'a, D: Disk> Scan<'a, D> {
     /// Returns at least `len` bytes from `position` on, or fewer if the scan's end comes first.
     async fn bytes(&mut self, position: u64, len: usize) -> Result<&[u8], LogError> {
         let left = self.end.saturating_sub(position) as usize;
-        let held = self.window_start..=self.window_start + self.window.len() as u64;
-        if !held.contains(&position) || !held.contains(&(position + len.min(left) as u64)) {
+        let buffered = self.window_start..=self.window_start + self.window.len() as u64;
+        if !buffered.contains(&position) || !buffered.contains(&(position + len.min(left) as u64)) {
             // The first read takes only a header. Among large batches, an index entry leads straight to the one header
             // that is needed.
             let is_first = self.window.capacity() == 0;
@@ -149,13 +150,14 @@ impl<'a, D: Disk> Scan<'a, D> {
             let header = self.header(position).await?;
             self.check_offset(position, &header, expected)?;
             let next = position + header.size_bytes as u64;
-            if !self.segment.is_known_sound(position..next) {
+            if !self.segment.is_known_intact(position..next) {
                 self.verify(position, &header, None).await?;
             }
             if is_wanted(&header) {
                 return Ok(Some((position, header)));
             }
-            (position, expected) = (next, Some(header.next_offset()));
+            position = next;
+            expected = Some(header.next_offset());
         }
         Ok(None)
     }
@@ -191,16 +193,17 @@ impl<'a, D: Disk> Scan<'a, D> {
             return Ok(first);
         }
         let probe = |entry| {
-            let (last_offset, position) = segment.offset_entry(entry);
-            is_before(last_offset, position)
+            let entry = segment.offset_entry(entry);
+            is_before(entry.last_offset, entry.byte)
         };
         let bisected = segment.offsets.bisect(storage, probe).await.map_err(LogError::from);
-        let Some((count, [last, _])) = unless_damaged(bisected)? else {
+        let Some(Bisection { count_before: count, last_before: last, .. }) = none_if_damaged(bisected)?
+        else {
             segment.distrust_index();
             return Ok(first);
         };
         let Some(last) = last else { return Ok(first) };
-        if let Some(found) = self.position_named_by(last).await? {
+        if let Some(found) = self.position_of_entry(last).await? {
             return Ok(found);
         }
         // The batch may be the damaged one of the two, and then the index is needed to get past it. So the index is
@@ -209,7 +212,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             return Ok(first);
         }
         let earlier = segment.offsets.entry(storage, count - 2).await?;
-        let found = if probe(earlier) { self.position_named_by(earlier).await? } else { None };
+        let found = if probe(earlier) { self.position_of_entry(earlier).await? } else { None };
         if found.is_none() {
             segment.distrust_index();
         }
@@ -218,15 +221,15 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// Returns the position of the batch that an index entry points to, or `None` if the entry does not match that
     /// batch.
-    async fn position_named_by(
+    async fn position_of_entry(
         &mut self,
         entry: [u8; OFFSET_ENTRY_BYTES],
     ) -> Result<Option<Position>, LogError> {
-        let (last_offset, byte) = self.segment.offset_entry(entry);
-        if let Some(range) = self.segment.soundness.damage_at(byte) {
+        let OffsetEntry { last_offset, byte } = self.segment.offset_entry(entry);
+        if let Some(range) = self.segment.integrity.damage_at(byte) {
             return Ok(Some(range.from).filter(|from| from.offset <= last_offset));
         }
-        let header = unless_damaged(self.header(byte).await)?;
+        let header = none_if_damaged(self.header(byte).await)?;
         let matching = header.filter(|header| byte > 0 && header.last_offset() == last_offset);
         Ok(matching.map(|header| Position { offset: header.base_offset, segment: self.segment.base, byte }))
     }

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use super::checking::{CHECK_WINDOW_BYTES, Piece};
+use super::checking::{CHECK_WINDOW_BYTES, CheckOutcome};
+use super::integrity::DamagedRange;
 use super::scan::Scan;
-use super::soundness::DamagedRange;
 use super::{Log, LogError};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
@@ -13,21 +13,21 @@ use crate::runtime::env::Disk;
 const STEP_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Scrubbed {
+enum ScrubStatus {
     /// The log has not been read through since it was opened.
     #[default]
     Never,
     /// There is a sign of damage, so the scrub takes this log before the others.
     Due,
     /// The log has been read through since the last sign of damage.
-    Whole,
+    Complete,
 }
 
 #[derive(Default)]
-pub(super) struct Health {
+pub(super) struct ScrubState {
     /// Whether any damage has ever been found. If not, looking through the segments for it can be skipped.
     has_found_damage: Cell<bool>,
-    scrubbed: Cell<Scrubbed>,
+    status: Cell<ScrubStatus>,
 }
 
 /// The outcome of one step of a scrub.
@@ -50,44 +50,47 @@ impl<D: Disk> Log<D> {
 
     /// Returns the first damaged range that has records at `start` or later.
     pub fn first_damage_from(&self, start: Offset) -> Option<DamagedRange> {
-        if !self.health.has_found_damage.get() {
+        if !self.scrub.has_found_damage.get() {
             return None;
         }
-        self.segments.all().iter().find_map(|it| it.soundness.first_damage(|range| range.to.offset > start))
+        self.segments
+            .all()
+            .iter()
+            .find_map(|segment| segment.integrity.first_damage(|range| range.to.offset > start))
     }
 
     /// Returns whether a `.txnindex` is damaged. Opening the log again rebuilds it from the segments.
     pub fn has_damaged_abort_index(&self) -> bool {
-        self.health.has_found_damage.get()
-            && self.segments.all().iter().any(|segment| segment.are_aborts_damaged.get())
+        self.scrub.has_found_damage.get()
+            && self.segments.all().iter().any(|segment| segment.is_abort_index_damaged.get())
     }
 
     /// Records that damage was found. Where there is some there may be more, so the rest of the log is scrubbed next.
     pub(super) fn note_damage(&self) {
-        self.health.has_found_damage.set(true);
-        self.health.scrubbed.set(Scrubbed::Due);
+        self.scrub.has_found_damage.set(true);
+        self.scrub.status.set(ScrubStatus::Due);
         self.storage.findings.note_change();
     }
 
     /// Has the scrub take this log before the others.
     pub fn request_scrub(&self) {
-        if self.health.scrubbed.replace(Scrubbed::Due) != Scrubbed::Due {
+        if self.scrub.status.replace(ScrubStatus::Due) != ScrubStatus::Due {
             self.storage.findings.note_change();
         }
     }
 
     pub fn is_scrub_due(&self) -> bool {
-        self.health.scrubbed.get() == Scrubbed::Due
+        self.scrub.status.get() == ScrubStatus::Due
     }
 
     /// Returns whether all of the log has been read since it was opened, and since the last sign of damage.
     pub fn is_scrubbed(&self) -> bool {
-        self.health.scrubbed.get() == Scrubbed::Whole
+        self.scrub.status.get() == ScrubStatus::Complete
     }
 
     /// Records that the scrub has taken every step from the log's start to its end.
     pub fn note_scrubbed(&self) {
-        if self.health.scrubbed.replace(Scrubbed::Whole) == Scrubbed::Due {
+        if self.scrub.status.replace(ScrubStatus::Complete) == ScrubStatus::Due {
             self.storage.findings.note_change();
         }
     }
@@ -105,15 +108,15 @@ impl<D: Disk> Log<D> {
         let first = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
         let mut at = first;
         while at.byte < end.byte && (at.offset <= offset || at.byte < first.byte + STEP_BYTES) {
-            at = match self.piece(&mut scan, at, end).await? {
-                Piece::Batch(next) => next,
-                Piece::Damage(range) => range.to,
+            at = match self.check_batch(&mut scan, at, end).await? {
+                CheckOutcome::Batch(next) => next,
+                CheckOutcome::Damage(range) => range.to,
             };
         }
         if at.byte >= end.byte {
             at.offset = end.offset;
-            segment.aborts.doubt();
-            self.are_aborts_sound(&segment).await?;
+            segment.aborts.request_check();
+            self.verify_abort_index(&segment).await?;
         }
         let read_bytes = at.byte - first.byte;
         self.storage.findings.scrubbed_bytes.update(|bytes| bytes + read_bytes);

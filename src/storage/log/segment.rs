@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use super::LogError;
 use super::index::Index;
+use super::integrity::{DamagedRange, Integrity};
 use super::open_files::LazyFile;
-use super::soundness::{DamagedRange, Soundness};
 use super::storage::Storage;
 use super::tail::Tail;
 use crate::config::TopicSettings;
@@ -38,7 +38,7 @@ pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
 
 /// Returns the path of a segment's draft. The name holds the generation, so that recovery can tell a committed draft
 /// from one that a later pass left unfinished.
-pub fn draft_path(dir: &Path, summary: &Summary, extension: &str) -> PathBuf {
+pub fn draft_path(dir: &Path, summary: &SegmentSummary, extension: &str) -> PathBuf {
     segment_path(dir, summary.base, &format!("{extension}.{}{DRAFT}", summary.generation))
 }
 
@@ -52,7 +52,7 @@ pub fn parse_segment_name(name: &str) -> Option<(Offset, &str)> {
 structs! {
     /// Everything that is known about a segment without reading it. A checkpoint holds one for each segment.
     #[derive(Copy)]
-    Summary {
+    SegmentSummary {
         base: Offset,
         size_bytes: u64,
         /// The first batch's largest timestamp, or the time of its arrival if it has none.
@@ -79,6 +79,24 @@ structs! {
     }
 }
 
+/// A decoded entry of the offset index.
+#[derive(Clone, Copy)]
+pub struct OffsetEntry {
+    /// The last offset of the batch.
+    pub last_offset: Offset,
+    /// The byte of the segment at which the batch starts.
+    pub byte: u64,
+}
+
+/// A decoded entry of the time index.
+#[derive(Clone, Copy)]
+pub struct TimeEntry {
+    /// The largest timestamp in the segment so far.
+    pub timestamp_ms: i64,
+    /// The last offset of the first batch with that timestamp.
+    pub offset: Offset,
+}
+
 /// One segment, like Kafka's `LogSegment`.
 pub struct Segment<D: Disk> {
     pub base: Offset,
@@ -91,17 +109,17 @@ pub struct Segment<D: Disk> {
     pub times: Index<D, TIME_ENTRY_BYTES>,
     /// The `.txnindex`. Each entry is a transaction that a marker in this segment aborted.
     pub aborts: Index<D, { Aborted::LEN }>,
-    pub(super) soundness: Soundness,
-    pub(super) are_aborts_damaged: Cell<bool>,
+    pub(super) integrity: Integrity,
+    pub(super) is_abort_index_damaged: Cell<bool>,
     /// The summary as of the last accepted batch.
-    pub summary: Cell<Summary>,
+    pub summary: Cell<SegmentSummary>,
     /// The wall-clock time at which the segment got its first batch, or 0 if that was before the checkpoint that it was
     /// recovered from.
     begun_ms: Cell<i64>,
     /// Whether a failure to read the segment has been logged, or should not be.
     damage_reported: Cell<bool>,
     /// Whether the file is being truncated, so that a range which a reader has found may no longer be there.
-    is_cut: Cell<bool>,
+    is_truncated: Cell<bool>,
     /// The descriptors that [`Self::pin`] keeps open.
     pinned: RefCell<Vec<Rc<D::File>>>,
 }
@@ -110,12 +128,12 @@ impl<D: Disk> Segment<D> {
     /// Creates a segment with no batch counted yet, and no index files.
     pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
         let path = |extension: &str| segment_path(dir, base, extension);
-        Self::assemble(storage, &path, Summary { base, ..Summary::default() }, how, false)
+        Self::with_paths(storage, &path, SegmentSummary { base, ..SegmentSummary::default() }, how, false)
     }
 
     /// Creates a segment whose files exist and are as `summary` describes them.
-    pub fn stored(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
-        Self::assemble(
+    pub fn stored(storage: &Storage<D>, dir: &Path, summary: SegmentSummary) -> Self {
+        Self::with_paths(
             storage,
             &|extension| segment_path(dir, summary.base, extension),
             summary,
@@ -125,8 +143,8 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Creates an empty draft segment for compaction to fill.
-    pub fn draft(storage: &Storage<D>, dir: &Path, summary: Summary) -> Self {
-        Self::assemble(
+    pub fn draft(storage: &Storage<D>, dir: &Path, summary: SegmentSummary) -> Self {
+        Self::with_paths(
             storage,
             &|extension| draft_path(dir, &summary, extension),
             summary,
@@ -135,10 +153,10 @@ impl<D: Disk> Segment<D> {
         )
     }
 
-    fn assemble(
+    fn with_paths(
         storage: &Storage<D>,
         path: &dyn Fn(&str) -> PathBuf,
-        summary: Summary,
+        summary: SegmentSummary,
         how: Open,
         indexed: bool,
     ) -> Self {
@@ -149,12 +167,12 @@ impl<D: Disk> Segment<D> {
             offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
-            soundness: Soundness::new(summary.size_bytes),
-            are_aborts_damaged: Cell::new(false),
+            integrity: Integrity::new(summary.size_bytes),
+            is_abort_index_damaged: Cell::new(false),
             summary: Cell::new(summary),
             begun_ms: Cell::new(0),
             damage_reported: Cell::new(false),
-            is_cut: Cell::new(false),
+            is_truncated: Cell::new(false),
             pinned: RefCell::default(),
         }
     }
@@ -185,7 +203,7 @@ impl<D: Disk> Segment<D> {
             let cold_bytes = *read.as_ref().unwrap_or(&len_in_file);
             if cold_bytes > 0 {
                 let first_cold = position + (len_in_file - cold_bytes) as u64;
-                self.soundness.forget_checks_from(first_cold, self.size_bytes());
+                self.integrity.forget_checks_from(first_cold, self.size_bytes());
             }
             all_cold_bytes += read?;
             position += len_in_file as u64;
@@ -196,8 +214,8 @@ impl<D: Disk> Segment<D> {
 
     /// Returns whether these bytes have been verified, and have no known damage.
     #[inline]
-    pub(super) fn is_known_sound(&self, bytes: Range<u64>) -> bool {
-        self.soundness.is_checked(bytes.clone()) && !self.soundness.has_damage_in(bytes)
+    pub(super) fn is_known_intact(&self, bytes: Range<u64>) -> bool {
+        self.integrity.is_checked(bytes.clone()) && !self.integrity.has_damage_in(bytes)
     }
 
     /// Returns whether these bytes may be sent without verifying them: they are known to be intact, and would not have
@@ -206,7 +224,7 @@ impl<D: Disk> Segment<D> {
     pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
         let len_in_file = self.tail.len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
         let is_cached = || self.file.if_open().is_some_and(|file| file.is_cached(bytes.start, len_in_file));
-        self.is_known_sound(bytes.clone()) && (len_in_file == 0 || is_cached())
+        self.is_known_intact(bytes.clone()) && (len_in_file == 0 || is_cached())
     }
 
     /// Returns the error that describes a damaged range of this segment.
@@ -243,14 +261,14 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Tells readers that the file is being truncated. They then fail without reporting damage.
-    pub fn mark_cut(&self) {
-        self.is_cut.set(true);
+    pub fn mark_truncated(&self) {
+        self.is_truncated.set(true);
         self.damage_reported.set(true);
     }
 
     /// Fails if the file is being truncated.
-    pub fn check_uncut(&self) -> Result<(), LogError> {
-        if self.is_cut.get() { Err(LogError::Offline) } else { Ok(()) }
+    pub fn check_not_truncated(&self) -> Result<(), LogError> {
+        if self.is_truncated.get() { Err(LogError::Offline) } else { Ok(()) }
     }
 
     /// Forbids opening the segment's files again, because they are being deleted. A reader that then fails reports no
@@ -263,7 +281,7 @@ impl<D: Disk> Segment<D> {
     /// Returns whether the batch must go into a new segment: because of `segment.bytes` or `segment.ms`, or because its
     /// offset would not fit an index entry.
     pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
-        let Summary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
+        let SegmentSummary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
         size_bytes > 0
             && (size_bytes + header.size_bytes as u64 > settings.segment_bytes
                 || timestamp_or(header, now_ms).saturating_sub(first_timestamp_ms) > settings.segment_ms
@@ -278,6 +296,7 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Adds the next batch to the summary, and to the indexes if an entry is due.
+    #[deprecated = "index_batch"]
     pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
         let mut summary = self.summary.get();
         if summary.size_bytes == 0 {
@@ -285,8 +304,8 @@ impl<D: Disk> Segment<D> {
             self.begun_ms.set(now_ms);
         }
         if header.max_timestamp_ms > summary.max_timestamp_ms {
-            (summary.max_timestamp_ms, summary.max_timestamp_offset) =
-                (header.max_timestamp_ms, header.last_offset());
+            summary.max_timestamp_ms = header.max_timestamp_ms;
+            summary.max_timestamp_offset = header.last_offset();
         }
         if summary.size_bytes.saturating_sub(summary.indexed_byte) > settings.index_interval_bytes {
             let relative = (header.last_offset() - self.base) as u64;
@@ -300,13 +319,13 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Adds an aborted transaction to the `.txnindex`, and extends that index's checksum.
-    pub fn note_abort(&self, aborted: Aborted) {
+    pub fn index_abort(&self, aborted: Aborted) {
         let entry = aborted.encode();
         let mut summary = self.summary.get();
         self.aborts.push(entry);
-        let so_far = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
-        summary.abort_checksum = so_far.map(|so_far| {
-            let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
+        let checksum = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
+        summary.abort_checksum = checksum.map(|checksum| {
+            let mut hasher = crc32fast::Hasher::new_with_initial(checksum);
             hasher.update(&entry);
             hasher.finalize()
         });
@@ -332,6 +351,7 @@ impl<D: Disk> Segment<D> {
 
     /// Finishes a segment that stops being the active one. It ends the time index with the segment's largest timestamp,
     /// because Kafka looks for it there.
+    #[deprecated = "on_become_inactive"]
     pub fn seal(&self) {
         let mut summary = self.summary.get();
         self.index_time(&mut summary);
@@ -339,7 +359,7 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Adds a time index entry if the largest timestamp has grown since the last one.
-    fn index_time(&self, summary: &mut Summary) {
+    fn index_time(&self, summary: &mut SegmentSummary) {
         if summary.max_timestamp_ms > summary.indexed_timestamp_ms {
             let mut entry = [0; TIME_ENTRY_BYTES];
             entry[..8].copy_from_slice(&summary.max_timestamp_ms.to_be_bytes());
@@ -350,16 +370,20 @@ impl<D: Disk> Segment<D> {
         }
     }
 
-    /// A batch's last offset and the byte at which it starts.
-    pub fn offset_entry(&self, entry: [u8; OFFSET_ENTRY_BYTES]) -> (Offset, u64) {
+    /// Decodes an entry of this segment's offset index.
+    pub fn offset_entry(&self, entry: [u8; OFFSET_ENTRY_BYTES]) -> OffsetEntry {
         let both = u64::from_be_bytes(entry);
-        (self.base + (both >> 32) as i64, both & u64::from(u32::MAX))
+        OffsetEntry { last_offset: self.base + (both >> 32) as i64, byte: both & u64::from(u32::MAX) }
     }
 
-    /// A timestamp and the last offset of its batch.
-    pub fn time_entry(&self, entry: [u8; TIME_ENTRY_BYTES]) -> (i64, Offset) {
+    /// Decodes an entry of this segment's time index.
+    pub fn time_entry(&self, entry: [u8; TIME_ENTRY_BYTES]) -> TimeEntry {
         let [timestamp @ .., a, b, c, d] = entry;
-        (i64::from_be_bytes(timestamp), self.base + i64::from(u32::from_be_bytes([a, b, c, d])))
+        let relative_offset = u32::from_be_bytes([a, b, c, d]);
+        TimeEntry {
+            timestamp_ms: i64::from_be_bytes(timestamp),
+            offset: self.base + i64::from(relative_offset),
+        }
     }
 
     pub fn index_is_trusted(&self) -> bool {
@@ -373,7 +397,7 @@ impl<D: Disk> Segment<D> {
             tracing::warn!(
                 "the indexes of {path} do not match it; they are bypassed until a restart rebuilds them"
             );
-            self.summary.update(|summary| Summary { index_damaged: true, ..summary });
+            self.summary.update(|summary| SegmentSummary { index_damaged: true, ..summary });
         }
     }
 

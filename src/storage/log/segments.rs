@@ -70,7 +70,7 @@ impl<D: Disk> Segments<D> {
     }
 
     /// Removes inactive segments, and puts a compacted one in their place if there is one.
-    pub fn replace(&self, places: Range<usize>, replacement: Option<Rc<Segment<D>>>) {
-        self.list.borrow_mut().splice(places, replacement);
+    pub fn replace(&self, indexes: Range<usize>, replacement: Option<Rc<Segment<D>>>) {
+        self.list.borrow_mut().splice(indexes, replacement);
     }
 }

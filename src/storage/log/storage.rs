@@ -4,25 +4,26 @@
 //! An *inline* write is a system call on the shard's own thread. Any other write goes through the shard's io_uring,
 //! *the ring*.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::checking::Findings;
-use super::disk_budget::Room;
+use super::checking::DamageStats;
+use super::disk_budget::DiskBudget;
 use super::index::PageCache;
 use super::inventory::Inventory;
 use super::open_files::{LazyFile, OpenFiles};
 use super::tail_memory::TailMemory;
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
-use crate::protocol::batch::{BatchError, Compression, Header, Inflater};
+use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::ShardId;
-use crate::runtime::env::{At, Budget, BufferPool, Disk, DiskError, File, Lock, sync_dir};
+use crate::runtime::env::{At, Budget, Disk, DiskError, File, sync_dir};
+use crate::storage::buffers::ShardBuffers;
 use crate::storage::journal::Journal;
-use crate::storage::producer_budget::ProducerRoom;
+use crate::storage::producer_budget::ProducerBudget;
 use crate::util::histogram::Histogram;
 
 /// An inline write that takes this long is a stall, and means that the disk is not keeping up.
@@ -30,10 +31,6 @@ const STALL: Duration = Duration::from_millis(10);
 /// After a stall, writes go through the ring until this many times the stall's length has passed. That caps the share
 /// of a shard's time that stalls can take.
 const RING_TIME_PER_STALL: u32 = 10;
-/// A few milliseconds of decompression. A batch that needs more goes to a helper thread.
-const INLINE_INFLATE_BYTES: usize = 4 << 20;
-/// Filtering or compressing more than this goes there too, as does anything in gzip, the slowest codec.
-const INLINE_REWORK_BYTES: usize = 32 << 10;
 /// The most segment writes that a shard has on the ring at once. When thousands of tails are due together, the rest
 /// queue.
 const SEGMENT_WRITES_AT_ONCE: usize = 16;
@@ -42,9 +39,11 @@ const RING_READ_BYTES: usize = 1 << 20;
 
 /// The state that the logs of one shard share.
 pub struct Storage<D: Disk> {
-    pub buffers: BufferPool,
-    pub room: Room,
-    pub producer_room: Rc<ProducerRoom>,
+    pub buffers: ShardBuffers<D>,
+    #[deprecated = "disk_budget"]
+    pub room: DiskBudget,
+    #[deprecated = "producer_budget"]
+    pub producer_room: Rc<ProducerBudget>,
     /// The bytes that readers needed and the page cache did not have.
     pub cold_read_bytes: Cell<u64>,
     /// The bytes that recovery had to verify.
@@ -52,7 +51,8 @@ pub struct Storage<D: Disk> {
     pub sync_times: Histogram,
     pub journal: Journal<D>,
     pub inventory: Inventory,
-    pub findings: Findings,
+    #[deprecated = "damage_stats"]
+    pub findings: DamageStats,
     pub(in crate::storage) tails: TailMemory<D>,
     /// The permits for segment writes on the ring.
     pub(super) ring_writes: Budget,
@@ -61,7 +61,7 @@ pub struct Storage<D: Disk> {
     /// The number of logs that have been opened.
     opened_logs: Cell<u64>,
     /// The value of `opened_logs` when the last successful sync of the data directory began.
-    logs_named_durably: Cell<u64>,
+    logs_with_synced_entry: Cell<u64>,
     pub(super) fsync: Fsync,
     pub(in crate::storage) settings: Settings,
     pub(super) files: OpenFiles<D>,
@@ -69,9 +69,6 @@ pub struct Storage<D: Disk> {
     append_io: AppendIo,
     /// The time until which writes go through the ring because of a stall.
     ring_until: Cell<Option<Instant>>,
-    inflater: RefCell<Inflater>,
-    /// One large decompression at a time, so that together they stay under the cap for one.
-    inflating: Lock,
 }
 
 impl<D: Disk> Storage<D> {
@@ -84,28 +81,26 @@ impl<D: Disk> Storage<D> {
             (chosen, _) => chosen,
         };
         Rc::new(Self {
-            buffers: BufferPool::default(),
-            room: Room::new(config.settings.disk_reserve_bytes),
-            producer_room: Rc::new(ProducerRoom::new(&config.settings)),
+            buffers: ShardBuffers::new(config.settings.max_decompressed_bytes),
+            room: DiskBudget::new(config.settings.disk_reserve_bytes),
+            producer_room: Rc::new(ProducerBudget::new(&config.settings)),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             sync_times: Histogram::default(),
             journal: Journal::new(config, shard),
             inventory: Inventory::new(&config.data_dir, shard.unwrap_or_default()),
-            findings: Findings::default(),
+            findings: DamageStats::default(),
             tails: TailMemory::new(config.settings.tail_memory_bytes),
             ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
             opened_logs: Cell::new(0),
-            logs_named_durably: Cell::new(0),
+            logs_with_synced_entry: Cell::new(0),
             fsync: config.fsync,
             settings: config.settings.clone(),
             files: OpenFiles::new(config.open_files_per_shard),
             index_pages: PageCache::default(),
             append_io,
             ring_until: Cell::new(None),
-            inflater: Inflater::new(INLINE_INFLATE_BYTES.min(config.settings.max_decompressed_bytes)).into(),
-            inflating: Lock::default(),
         })
     }
 
@@ -127,11 +122,11 @@ impl<D: Disk> Storage<D> {
 
     /// Makes the entry of a log's directory in the data directory durable. One sync serves all the logs that were
     /// opened before it.
-    pub(super) async fn sync_name_of(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
-        if log_number > self.logs_named_durably.get() {
+    pub(super) async fn sync_directory_entry(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
+        if log_number > self.logs_with_synced_entry.get() {
             let opened_logs = self.opened_logs.get();
-            self.files.with_one(sync_dir::<D>(dir.parent().unwrap_or(dir))).await?;
-            self.logs_named_durably.update(|count| count.max(opened_logs));
+            self.files.with_descriptor(sync_dir::<D>(dir.parent().unwrap_or(dir))).await?;
+            self.logs_with_synced_entry.update(|count| count.max(opened_logs));
         }
         Ok(())
     }
@@ -145,48 +140,25 @@ impl<D: Disk> Storage<D> {
         }
     }
 
-    /// Gives `inspect` a batch's header, its bytes and its uncompressed records.
-    pub async fn with_records<T: Send + 'static>(
+    /// Forwards to [`ShardBuffers::with_records`].
+    pub fn with_records<T: Send + 'static>(
         &self,
         header: Header,
         batch: &[u8],
         inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
-    ) -> Result<T, BatchError> {
-        let cap_bytes = self.settings.max_decompressed_bytes;
-        match self.inflater.borrow_mut().records(&header, batch) {
-            Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < cap_bytes => {}
-            records => return inspect(header, batch, records?),
-        }
-        self.on_helper(header, batch, inspect).await
+    ) -> impl Future<Output = Result<T, BatchError>> {
+        self.buffers.with_records(header, batch, inspect)
     }
 
-    /// Like [`Self::with_records`], for work that costs much more than reading the records.
-    pub async fn rework<T: Send + 'static>(
+    /// Forwards to [`ShardBuffers::with_records_heavy`].
+    #[deprecated = "with_records_heavy"]
+    pub fn rework<T: Send + 'static>(
         &self,
         header: Header,
         batch: &[u8],
         work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
-    ) -> Result<T, BatchError> {
-        if header.compression()? != Compression::Gzip
-            && batch.len() <= INLINE_REWORK_BYTES
-            && let Ok(records) = self.inflater.borrow_mut().records(&header, batch)
-            && records.len() <= INLINE_REWORK_BYTES
-        {
-            return work(header, batch, records);
-        }
-        self.on_helper(header, batch, work).await
-    }
-
-    async fn on_helper<T: Send + 'static>(
-        &self,
-        header: Header,
-        batch: &[u8],
-        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
-    ) -> Result<T, BatchError> {
-        let cap_bytes = self.settings.max_decompressed_bytes;
-        let _only_one = self.inflating.hold().await;
-        let batch = batch.to_vec();
-        D::offload(move || inspect(header, &batch, Inflater::new(cap_bytes).records(&header, &batch)?)).await
+    ) -> impl Future<Output = Result<T, BatchError>> {
+        self.buffers.with_records_heavy(header, batch, work)
     }
 
     /// Appends `len` bytes of a file to `out`, from the page cache as far as possible and then through the ring.

@@ -35,8 +35,13 @@ pub(in crate::storage) struct TailMemory<D: Disk> {
 
 impl<D: Disk> TailMemory<D> {
     pub fn new(budget_bytes: usize) -> Self {
-        let (held_bytes, waiting_bytes, waiting, has_timer) = Default::default();
-        Self { budget_bytes, held_bytes, waiting_bytes, waiting, has_timer }
+        Self {
+            budget_bytes,
+            held_bytes: Cell::new(0),
+            waiting_bytes: Cell::new(0),
+            waiting: RefCell::default(),
+            has_timer: Cell::new(false),
+        }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -73,7 +78,7 @@ impl<D: Disk> TailMemory<D> {
     pub fn begin_wait(&self, log: &Rc<Log<D>>) {
         self.waiting.borrow_mut().push_back(WaitingTail { log: Rc::downgrade(log), since: D::now() });
         if !self.has_timer.replace(true) {
-            D::spawn(Self::end_long_waits(log.storage.clone()));
+            D::spawn(Self::run_timer(log.storage.clone()));
         }
     }
 
@@ -87,11 +92,15 @@ impl<D: Disk> TailMemory<D> {
     /// Has the tail that has waited longest written. Returns `false` if none is waiting.
     fn end_oldest_wait(&self) -> bool {
         let oldest = self.waiting.borrow_mut().pop_front();
-        oldest.map(|oldest| oldest.log.upgrade().inspect(|log| log.end_tail_wait())).is_some()
+        let Some(oldest) = oldest else { return false };
+        if let Some(log) = oldest.log.upgrade() {
+            log.end_tail_wait();
+        }
+        true
     }
 
     /// The timer task. It has each tail written once its wait is over, and ends when no tail is waiting.
-    async fn end_long_waits(storage: Rc<Storage<D>>) {
+    async fn run_timer(storage: Rc<Storage<D>>) {
         let tails = &storage.tails;
         let next_due = || tails.waiting.borrow().front().map(|oldest| oldest.since + LONGEST_WAIT);
         while let Some(due) = next_due() {

@@ -4,9 +4,9 @@ use std::cell::Ref;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::checking::unless_damaged;
+use super::checking::none_if_damaged;
 use super::read::Found;
-use super::segment::{Segment, Summary};
+use super::segment::{Segment, SegmentSummary};
 use super::{Log, LogError, Storage};
 use crate::protocol::batch::Marker;
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
@@ -19,6 +19,7 @@ use crate::storage::transactions::Aborted;
 /// coordinator, and compare it just before the append. If it changed, the transaction may have ended, and the batch
 /// would open one that nobody closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated = "TxnStateVersion"]
 pub struct Seal(pub LeaderEpoch, Offset);
 
 impl<D: Disk> Log<D> {
@@ -30,13 +31,14 @@ impl<D: Disk> Log<D> {
     #[inline]
     pub fn last_stable_offset(&self) -> Offset {
         let high_watermark = self.high_watermark();
-        match self.producers.borrow_mut().transactions.stable_below(high_watermark) {
+        match self.producers.borrow_mut().transactions.last_stable_offset(high_watermark) {
             stable if stable < high_watermark => stable.max(self.start_offset()),
             stable => stable,
         }
     }
 
     /// Returns the current [`TxnStateVersion`] of a producer.
+    #[deprecated = "txn_state_version"]
     pub fn seal_of(&self, producer_id: ProducerId) -> Seal {
         Seal(self.epochs().latest(), self.producers().last_marker(producer_id))
     }
@@ -50,7 +52,7 @@ impl<D: Disk> Log<D> {
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
-        if !self.producers().is_news(producer, marker, decision)? {
+        if !self.producers().needs_marker(producer, marker, decision)? {
             return Ok(false);
         }
         let (header, body) = marker.batch(producer, D::wall_ms());
@@ -70,8 +72,9 @@ impl<D: Disk> Log<D> {
         // records and their index entries together, so a later look could miss entries for the records that were read.
         let stable = self.last_stable_offset();
         let indexed = self.segments_with_aborts(offset);
-        let found =
-            self.read_below(self.durability.secured(), stable, offset, max_bytes, at_least_one).await?;
+        let found = self
+            .read_below(self.durability.local_ack_position(), stable, offset, max_bytes, at_least_one)
+            .await?;
         let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {
             Some(slice) => Box::pin(self.aborted_in(&indexed, offset..slice.next_offset)).await?,
             None => Vec::new(),
@@ -99,11 +102,11 @@ impl<D: Disk> Log<D> {
         for segment in segments {
             let is_complete = collect_aborted(&self.storage, segment, &offsets, &mut found).await;
             if is_complete.is_err() {
-                segment.aborts.doubt();
+                segment.aborts.request_check();
             }
             // Verify the index after the lookup, so that the check covers the entries that were just read from the
             // disk.
-            if !self.are_aborts_sound(segment).await? {
+            if !self.verify_abort_index(segment).await? {
                 return Err(LogError::Offline);
             } else if is_complete? {
                 break;
@@ -114,18 +117,21 @@ impl<D: Disk> Log<D> {
 
     /// Returns whether a segment's `.txnindex` is intact. It is compared with its checksum, unless that has been done
     /// since it last came from the disk.
-    pub(super) async fn are_aborts_sound(&self, segment: &Segment<D>) -> Result<bool, LogError> {
-        if let Some(doubts) = segment.aborts.begin_check().filter(|_| !segment.are_aborts_damaged.get()) {
-            let Summary { abort_entries, abort_checksum: expected, .. } = segment.summary.get();
+    pub(super) async fn verify_abort_index(&self, segment: &Segment<D>) -> Result<bool, LogError> {
+        if let Some(check_requests) =
+            segment.aborts.begin_check().filter(|_| !segment.is_abort_index_damaged.get())
+        {
+            let SegmentSummary { abort_entries, abort_checksum: expected, .. } = segment.summary.get();
             let computed = segment.aborts.checksum(&self.storage, abort_entries).await;
-            let computed = unless_damaged(computed.map_err(LogError::from))?;
+            let computed = none_if_damaged(computed.map_err(LogError::from))?;
             self.check_online()?;
-            segment.aborts.note_checked(doubts);
+            segment.aborts.note_checked(check_requests);
             let mut summary = segment.summary.get();
-            if computed.is_none() || abort_entries > 0 && expected.is_some_and(|it| Some(it) != computed) {
+            let differs = abort_entries > 0 && expected.is_some() && expected != computed;
+            if computed.is_none() || differs {
                 tracing::error!("{} is damaged, and will be rebuilt", segment.aborts.path().display());
                 summary.index_damaged = true;
-                segment.are_aborts_damaged.set(true);
+                segment.is_abort_index_damaged.set(true);
                 self.note_damage();
             } else if abort_entries > 0 && summary.abort_entries == abort_entries {
                 // A checkpoint of data format 1 has no checksum for the entries, so they get one now.
@@ -133,7 +139,7 @@ impl<D: Disk> Log<D> {
             }
             segment.summary.set(summary);
         }
-        Ok(!segment.are_aborts_damaged.get())
+        Ok(!segment.is_abort_index_damaged.get())
     }
 }
 
@@ -145,14 +151,16 @@ async fn collect_aborted<D: Disk>(
     offsets: &Range<Offset>,
     found: &mut Vec<Aborted>,
 ) -> Result<bool, LogError> {
-    let (first, _) = aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
-    for place in first..aborts.len() {
-        let aborted = Aborted::decode(aborts.entry(storage, place).await?);
-        found.extend((aborted.first < offsets.end).then_some(aborted));
-        if aborted.stable_below >= offsets.end {
+    let bisection = aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
+    for number in bisection.count_before..aborts.len() {
+        let aborted = Aborted::decode(aborts.entry(storage, number).await?);
+        if aborted.first < offsets.end {
+            found.push(aborted);
+        }
+        if aborted.last_stable_offset >= offsets.end {
             return Ok(true);
         }
-        if place % 1024 == 1023 {
+        if number % 1024 == 1023 {
             D::yield_if_needed().await;
         }
     }

@@ -5,10 +5,10 @@
 
 use std::rc::Rc;
 
-use super::checkpoint::Draft;
+use super::checkpoint::PendingCheckpoint;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
-use super::segment::{ALL_EXTENSIONS, Segment, Summary, segment_path};
+use super::segment::{ALL_EXTENSIONS, Segment, SegmentSummary, TimeEntry, segment_path};
 use super::{Held, Log, LogError, Position, State, directory};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{At, Disk, File, sync_dir};
@@ -27,10 +27,10 @@ impl<D: Disk> Log<D> {
             return self.restart_at(Offset(0)).await;
         }
         let id = self.leave_journal().await?;
-        let only_one = self.checkpoints.lock.hold().await;
-        let cut = self.cut_files(offset).await;
+        let checkpoint_lock = self.checkpoints.lock.hold().await;
+        let cut = self.truncate_files(offset).await;
         self.enter(State::Offline);
-        drop(only_one);
+        drop(checkpoint_lock);
         self.abandon().await;
         cut?;
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
@@ -43,12 +43,15 @@ impl<D: Disk> Log<D> {
         // A crash may leave the old directory or the new one. Record the later of their first segments, so that
         // recovery does not report a missing first segment in either.
         let first_segment = offset.max(self.first_stored_offset());
-        self.lower_held(|held| {
-            held.clear();
-            held.first_segment = first_segment;
+        self.lower_inventory_entry(|entry| {
+            entry.clear();
+            entry.first_segment = first_segment;
         })
         .await?;
-        self.storage.files.with_one(directory::renew::<D>(&self.dir, id.topic_id, offset)).await?;
+        self.storage
+            .files
+            .with_descriptor(directory::replace_with_empty::<D>(&self.dir, id.topic_id, offset))
+            .await?;
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
@@ -57,7 +60,7 @@ impl<D: Disk> Log<D> {
     async fn leave_journal(&self) -> Result<LogId, LogError> {
         self.check_online()?;
         self.enter(State::Closing);
-        self.tasks_ended().await;
+        self.wait_for_tasks().await;
         let voided = async {
             self.sync().await?;
             Ok(self.storage.journal.void_entries_of(self.id).await?)
@@ -67,35 +70,39 @@ impl<D: Disk> Log<D> {
 
     /// Changes the log's inventory entry and stores it. This must happen before records are removed, or the next start
     /// would take their removal for a loss.
-    async fn lower_held(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
+    async fn lower_inventory_entry(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
         self.storage.inventory.update(self.id.key(), change);
-        Ok(self.storage.files.with_one(self.storage.inventory.store::<D>()).await?)
+        Ok(self.storage.files.with_descriptor(self.storage.inventory.store::<D>()).await?)
     }
 
     /// Removes the batch that holds `offset`, and all later ones, from the files.
-    async fn cut_files(&self, offset: Offset) -> Result<(), LogError> {
+    async fn truncate_files(&self, offset: Offset) -> Result<(), LogError> {
         self.release_reservation().await?;
         let segment = self.segments.at(offset);
         let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), LOOKUP_WINDOW_BYTES);
-        let (byte, first_lost) = scan.locate(offset).await?;
-        let cut = Position { offset: first_lost.base_offset, segment: segment.base, byte };
+        let (byte, first_removed) = scan.locate(offset).await?;
+        let cut = Position { offset: first_removed.base_offset, segment: segment.base, byte };
 
-        self.segments.from(offset).iter().for_each(|segment| segment.mark_cut());
+        self.segments.from(offset).iter().for_each(|segment| segment.mark_truncated());
 
         // First take the batches out of the checkpoint, the sync mark and the inventory. Otherwise recovery after a
         // crash would take their absence for damage.
-        self.store(self.draft_at(&mut scan, cut).await?, |_| {}).await?;
+        self.store(self.checkpoint_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
         self.durability.move_mark_back(&self.storage, cut).await?;
         let last_epoch = self.epochs().epoch_at(cut.offset + -1);
-        self.lower_held(|held| (held.end, held.last_epoch) = (cut.offset, last_epoch)).await?;
+        self.lower_inventory_entry(|entry| {
+            entry.end = cut.offset;
+            entry.last_epoch = last_epoch;
+        })
+        .await?;
 
         for later in self.segments.from(offset)[1..].iter().rev() {
             for extension in ALL_EXTENSIONS {
                 remove_if_present::<D>(&segment_path(&self.dir, later.base, extension)).await?;
             }
         }
-        files.with_one(sync_dir::<D>(&self.dir)).await?;
+        files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
         let file = files.get(&segment.file).await?;
         let path = segment.file.path();
         file.truncate(cut.byte).await.at("truncate", path)?;
@@ -103,55 +110,66 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the checkpoint of the log as it will be once it is truncated to `end`.
-    async fn draft_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Draft, LogError> {
+    async fn checkpoint_at(
+        &self,
+        scan: &mut Scan<'_, D>,
+        end: Position,
+    ) -> Result<PendingCheckpoint, LogError> {
         let cut = end.offset;
-        let mut draft = Draft { end, last: self.summary_at(scan, end).await?, ..self.draft() };
-        draft.producers.retain_mut(|producer| producer.rewind(cut));
-        draft.transactions.rewind(cut);
-        draft.epochs.forget_from(cut);
-        let history = &mut draft.history;
-        (history.committed, history.clean_below) = (history.committed.min(cut), history.clean_below.min(cut));
-        history.cleanings.iter_mut().for_each(|cleaning| cleaning.below = cleaning.below.min(cut));
-        Ok(draft)
+        let mut pending =
+            PendingCheckpoint { end, last: self.summary_at(scan, end).await?, ..self.capture_checkpoint() };
+        pending.producers.retain_mut(|producer| producer.rewind(cut));
+        pending.transactions.rewind(cut);
+        pending.epochs.forget_from(cut);
+        let cleanup = &mut pending.cleanup;
+        cleanup.high_watermark = cleanup.high_watermark.min(cut);
+        cleanup.clean_below = cleanup.clean_below.min(cut);
+        cleanup.cleanings.iter_mut().for_each(|cleaning| cleaning.below = cleaning.below.min(cut));
+        Ok(pending)
     }
 
     /// Returns the summary of the segment as it will be once it is truncated to `end`. The indexes give its state at
     /// the last indexed batch, and the headers after that give the rest.
-    async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<Summary, LogError> {
-        let (segment, storage): (&Segment<D>, _) = (scan.segment, &*self.storage);
+    async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<SegmentSummary, LogError> {
+        let segment: &Segment<D> = scan.segment;
+        let storage = &*self.storage;
         let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < end.offset).await?;
         let indexed_below =
             if indexed_byte == 0 { segment.base } else { scan.header(indexed_byte).await?.next_offset() };
-        let (offset_entries, _) =
-            segment.offsets.bisect(storage, |entry| segment.offset_entry(entry).0 < indexed_below).await?;
-        let (time_entries, [latest, _]) =
-            segment.times.bisect(storage, |entry| segment.time_entry(entry).1 < indexed_below).await?;
-        let (mut abort_entries, _) =
+        let offsets = segment
+            .offsets
+            .bisect(storage, |entry| segment.offset_entry(entry).last_offset < indexed_below)
+            .await?;
+        let times =
+            segment.times.bisect(storage, |entry| segment.time_entry(entry).offset < indexed_below).await?;
+        let aborts =
             segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
+        let mut abort_entries = aborts.count_before;
         let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
         // Verify the `.txnindex` last, so that the check covers what was just read. If it is damaged, the summary says
         // so. Counting all its entries then makes recovery read the whole log and rebuild it.
-        if !self.are_aborts_sound(segment).await? {
+        if !self.verify_abort_index(segment).await? {
             abort_entries = segment.aborts.len();
         }
-        let indexed = latest.map_or((-1, Offset(0)), |entry| segment.time_entry(entry));
+        let no_entry = TimeEntry { timestamp_ms: -1, offset: Offset(0) };
+        let indexed = times.last_before.map_or(no_entry, |entry| segment.time_entry(entry));
         let mut largest = indexed;
         let mut byte = indexed_byte;
         while byte < end.byte {
             let header = scan.header(byte).await?;
-            if header.max_timestamp_ms > largest.0 {
-                largest = (header.max_timestamp_ms, header.last_offset());
+            if header.max_timestamp_ms > largest.timestamp_ms {
+                largest = TimeEntry { timestamp_ms: header.max_timestamp_ms, offset: header.last_offset() };
             }
             byte += header.size_bytes as u64;
         }
-        Ok(Summary {
+        Ok(SegmentSummary {
             size_bytes: end.byte,
-            max_timestamp_ms: largest.0,
-            max_timestamp_offset: largest.1,
+            max_timestamp_ms: largest.timestamp_ms,
+            max_timestamp_offset: largest.offset,
             indexed_byte,
-            indexed_timestamp_ms: indexed.0,
-            offset_entries,
-            time_entries,
+            indexed_timestamp_ms: indexed.timestamp_ms,
+            offset_entries: offsets.count_before,
+            time_entries: times.count_before,
             abort_entries,
             abort_checksum,
             ..segment.summary.get()

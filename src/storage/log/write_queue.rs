@@ -33,7 +33,7 @@ pub(in crate::storage) struct WriteQueue {
     /// The signal that the writer task waits on.
     changed: Signal,
     /// Whether the writer task has found the disk full, and is retrying.
-    awaits_room: Cell<bool>,
+    awaits_disk_space: Cell<bool>,
     /// Whether writes are paused for a preallocation. That locks the file, so an inline write would block the whole
     /// shard until it is done.
     is_paused: Cell<bool>,
@@ -50,7 +50,7 @@ impl WriteQueue {
             waiting_bytes: Cell::new(0),
             has_deadline: Cell::new(false),
             changed: Signal::default(),
-            awaits_room: Cell::new(false),
+            awaits_disk_space: Cell::new(false),
             is_paused: Cell::new(false),
             last_chunk_bytes: Cell::new(0),
         }
@@ -71,8 +71,8 @@ impl WriteQueue {
         self.written.get()
     }
 
-    pub fn awaits_room(&self) -> bool {
-        self.awaits_room.get()
+    pub fn awaits_disk_space(&self) -> bool {
+        self.awaits_disk_space.get()
     }
 
     pub fn set_paused(&self, is_paused: bool) {
@@ -102,10 +102,9 @@ impl<D: Disk> Log<D> {
         let accepted = self.writes.accepted();
         self.request_write(accepted);
         let may_take_long =
-            || self.state.get() != State::Open || writes.awaits_room() || !self.storage.writes_inline();
-        self.progress
-            .until(|| writes.written() >= accepted && !writes.is_paused.get() || may_take_long())
-            .await;
+            || self.state.get() != State::Open || writes.awaits_disk_space() || !self.storage.writes_inline();
+        let has_caught_up = || writes.written() >= accepted && !writes.is_paused.get();
+        self.progress.until(|| has_caught_up() || may_take_long()).await;
     }
 
     /// Takes the bytes, `head` and then `body`, of the batches registered since `start`, which all belong in `segment`.
@@ -130,7 +129,7 @@ impl<D: Disk> Log<D> {
             }
             self.storage.tails.write_oldest_if_short();
             // Followers may fetch the batches while the journal is writing them.
-            self.tell_owner();
+            self.notify_owner();
             return;
         }
         self.durability.note_bypassed(end);
@@ -207,7 +206,7 @@ impl<D: Disk> Log<D> {
 
     /// Runs the writer task until the log closes. It has one write in flight at a time, so that the segments have no
     /// gaps.
-    pub(super) async fn keep_writing(self: Rc<Self>) {
+    pub(super) async fn run_writer(self: Rc<Self>) {
         let writes = &self.writes;
         loop {
             let has_work = || writes.written() < writes.requested.get() && !writes.is_paused.get();
@@ -217,14 +216,14 @@ impl<D: Disk> Log<D> {
             }
             match self.write_next_chunk().await {
                 Ok(end) => {
-                    writes.awaits_room.set(false);
+                    writes.awaits_disk_space.set(false);
                     self.finish_write(end);
                 }
                 // On a full disk, reads go on, while the producers' responses wait until a retry succeeds.
                 Err(error) if error.is_full() && self.state.get() == State::Open => {
-                    writes.awaits_room.set(true);
+                    writes.awaits_disk_space.set(true);
                     self.progress.notify();
-                    self.await_room().await;
+                    self.wait_for_disk_space().await;
                 }
                 Err(error) => self.fail(&error.into()),
             }
@@ -249,8 +248,8 @@ impl<D: Disk> Log<D> {
             if self.durability.synced() == Position::default() {
                 // Make the first segment's name durable before a second one exists. A power cut that took only the
                 // first would look like retention.
-                let named = Box::pin(storage.files.with_one(sync_dir::<D>(&self.dir))).await;
-                named.unwrap_or_else(|error| self.fail_unless_full(&error.into()));
+                let synced = Box::pin(storage.files.with_descriptor(sync_dir::<D>(&self.dir))).await;
+                synced.unwrap_or_else(|error| self.fail_unless_full(&error.into()));
             }
         }
         // An acknowledgement waits for this write if some unwritten batch has bypassed the journal.
@@ -263,8 +262,8 @@ impl<D: Disk> Log<D> {
         let file = storage.files.get(&segment.file).await?;
         let inline = segment.tail.with_first(|byte, bytes| {
             self.writes.last_chunk_bytes.set(bytes.len());
-            (is_awaited || storage.always_writes_inline())
-                .then(|| storage.try_write_inline(&file, byte, &[], bytes))?
+            let prefers_inline = is_awaited || storage.always_writes_inline();
+            if prefers_inline { storage.try_write_inline(&file, byte, &[], bytes) } else { None }
         });
         let outcome = match inline {
             Some(outcome) => outcome,
@@ -287,8 +286,8 @@ impl<D: Disk> Log<D> {
     fn finish_write(self: &Rc<Self>, end: Position) {
         if self.is_online() {
             let before = self.writes.written.replace(end);
-            self.publish();
-            self.start_upkeep(before, end);
+            self.advance_local_ack_position();
+            self.start_tasks_after_write(before, end);
         }
     }
 }

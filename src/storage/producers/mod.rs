@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::producer_budget::ProducerRoom;
+use super::producer_budget::ProducerBudget;
 use super::transactions::{Aborted, StoredTransactions, Transactions};
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
 
 /// How many batches are remembered for each producer. An idempotent producer has at most this many in flight.
-const REMEMBERED: usize = 5;
+const BATCHES_TO_RETAIN: usize = 5;
 /// How long a producer in the budget's reserve is remembered. It has no batch to retry, so it only has to outlast
 /// delayed copies of its marker.
 const RESERVE_EXPIRATION_MS: i64 = 600_000;
@@ -22,11 +22,11 @@ const RESERVE_EXPIRATION_MS: i64 = 600_000;
 structs! {
     /// A producer's state as a checkpoint holds it. The latest batch comes first.
     StoredProducer { id: ProducerId, epoch: i16, last_append_ms: i64, batches: Vec<Batch> } + {
-        0 => marked: Marked [0..],
+        0 => last_marker: LastMarker [0..],
     }
     /// The offset and the coordinator epoch of a producer's last transaction marker.
     #[derive(Copy)]
-    Marked { offset: Offset = Offset::NONE, coordinator_epoch: i32 = -1 }
+    LastMarker { offset: Offset = Offset::NONE, coordinator_epoch: i32 = -1 }
     /// The fields of a stored batch that are needed to recognise a retry of it and to answer that retry.
     #[derive(Copy)]
     Batch { base_sequence: i32, last_offset_delta: i32, base_offset: Offset, max_timestamp_ms: i64 }
@@ -39,9 +39,9 @@ struct Producer {
     /// old.
     last_append_ms: i64,
     /// The producer's last batches, latest first. Only the first `batch_count` are valid.
-    batches: [Batch; REMEMBERED],
+    batches: [Batch; BATCHES_TO_RETAIN],
     batch_count: u8,
-    marked: Marked,
+    last_marker: LastMarker,
     /// The number that the coordinator gave to the commit or abort decision behind the last marker. It is known only if
     /// this replica was the leader then.
     decision: Option<Offset>,
@@ -57,7 +57,7 @@ impl Producer {
 
     /// Returns the offset of the producer's last batch or marker.
     fn latest_offset(&self) -> Offset {
-        self.batches[0].base_offset.max(self.marked.offset)
+        self.batches[0].base_offset.max(self.last_marker.offset)
     }
 
     /// Returns the sequence number that the producer's next batch must start with.
@@ -69,24 +69,55 @@ impl Producer {
     }
 
     /// Takes this producer out of the shard's count.
-    fn leave(&self, room: &ProducerRoom) {
-        room.count.update(|count| count - 1);
-        room.in_reserve.update(|count| count - usize::from(self.is_in_reserve));
+    fn release(&self, budget: &ProducerBudget) {
+        budget.count.update(|count| count - 1);
+        budget.in_reserve.update(|count| count - usize::from(self.is_in_reserve));
     }
 
     /// Adds `batch` as the latest. A new epoch drops the batches of the old one.
     fn remember(&mut self, epoch: i16, batch: Batch, now_ms: i64) {
-        let kept = if epoch == self.epoch { self.batch_count.min(REMEMBERED as u8 - 1) } else { 0 };
-        self.batches.copy_within(..REMEMBERED - 1, 1);
+        let kept = if epoch == self.epoch { self.batch_count.min(BATCHES_TO_RETAIN as u8 - 1) } else { 0 };
+        self.batches.copy_within(..BATCHES_TO_RETAIN - 1, 1);
         self.batches[0] = batch;
-        (self.epoch, self.batch_count, self.last_append_ms) = (epoch, kept + 1, now_ms);
+        self.epoch = epoch;
+        self.batch_count = kept + 1;
+        self.last_append_ms = now_ms;
+    }
+
+    /// Records `marker`, which is at `offset` and carries the producer epoch `epoch`.
+    fn remember_marker(&mut self, epoch: i16, marker: Marker, offset: Offset, now_ms: i64) {
+        if epoch > self.epoch {
+            self.epoch = epoch;
+            self.batch_count = 0;
+        }
+        let coordinator_epoch = marker.coordinator_epoch.max(self.last_marker.coordinator_epoch);
+        if coordinator_epoch != self.last_marker.coordinator_epoch {
+            // Decision numbers are compared only within one coordinator epoch.
+            self.decision = None;
+        }
+        self.last_marker = LastMarker { offset, coordinator_epoch };
+        self.last_append_ms = now_ms;
+    }
+
+    /// Returns the sequence number of the last record, or -1 if no batch is remembered.
+    fn last_sequence(&self) -> i32 {
+        if self.batches().is_empty() { -1 } else { self.next_sequence().wrapping_sub(1) & i32::MAX }
+    }
+
+    /// Returns the largest timestamp of the last batch, or the time of the last append if no batch follows the last
+    /// marker.
+    fn last_timestamp_ms(&self) -> i64 {
+        match self.batches().first() {
+            Some(latest) if latest.base_offset > self.last_marker.offset => latest.max_timestamp_ms,
+            _ => self.last_append_ms,
+        }
     }
 }
 
 /// The producers and the transactions of one partition.
 pub struct Producers {
     by_id: FxHashMap<ProducerId, Producer>,
-    room: Rc<ProducerRoom>,
+    budget: Rc<ProducerBudget>,
     /// The batches below this offset were appended longer ago than the producer expiration.
     expired_below: Offset,
     pub transactions: Transactions,
@@ -95,21 +126,21 @@ pub struct Producers {
 impl Producers {
     /// Restores the state that a checkpoint holds, and counts its producers against `budget`.
     pub fn new(
-        room: &Rc<ProducerRoom>,
+        budget: &Rc<ProducerBudget>,
         stored: &[StoredProducer],
         transactions: &StoredTransactions,
     ) -> Self {
         let restored =
-            stored.iter().map(|&StoredProducer { id, epoch, last_append_ms, ref batches, marked }| {
-                let mut producer = Producer { epoch, last_append_ms, marked, ..Producer::default() };
+            stored.iter().map(|&StoredProducer { id, epoch, last_append_ms, ref batches, last_marker }| {
+                let mut producer = Producer { epoch, last_append_ms, last_marker, ..Producer::default() };
                 batches.iter().rev().for_each(|batch| producer.remember(epoch, *batch, last_append_ms));
                 (id, producer)
             });
         let by_id: FxHashMap<_, _> = restored.collect();
-        room.count.update(|count| count + by_id.len());
+        budget.count.update(|count| count + by_id.len());
         Self {
             by_id,
-            room: room.clone(),
+            budget: budget.clone(),
             expired_below: Offset(0),
             transactions: Transactions::new(transactions),
         }
@@ -122,7 +153,7 @@ impl Producers {
             epoch: producer.epoch,
             last_append_ms: producer.last_append_ms,
             batches: producer.batches().to_vec(),
-            marked: producer.marked,
+            last_marker: producer.last_marker,
         });
         stored.collect()
     }
@@ -149,38 +180,40 @@ impl Producers {
 
     /// Returns the offset of the producer's last transaction marker, or `NONE`.
     pub fn last_marker(&self, id: ProducerId) -> Offset {
-        self.by_id.get(&id).map_or(Offset::NONE, |producer| producer.marked.offset)
+        self.by_id.get(&id).map_or(Offset::NONE, |producer| producer.last_marker.offset)
     }
 
     /// Returns whether `marker` must be written. It need not be if it repeats a `decision` that was already applied, or
     /// if its producer epoch is old. A marker with a negative coordinator epoch comes from the partition itself, and
     /// skips those checks.
-    pub fn is_news(
+    pub fn needs_marker(
         &self,
         (id, epoch): (ProducerId, i16),
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
-        if !self.by_id.contains_key(&id) && !self.room.has_room_for_marker(self.count()) {
+        if !self.by_id.contains_key(&id) && !self.budget.can_admit_marker(self.count()) {
             // The coordinator retries after this code, and the reserve empties within minutes.
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
         let Some(producer) = self.by_id.get(&id).filter(|_| marker.coordinator_epoch >= 0) else {
             return Ok(true);
         };
-        if marker.coordinator_epoch < producer.marked.coordinator_epoch {
+        if marker.coordinator_epoch < producer.last_marker.coordinator_epoch {
             return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
         }
-        let is_repeat = marker.coordinator_epoch == producer.marked.coordinator_epoch
+        let is_repeat = marker.coordinator_epoch == producer.last_marker.coordinator_epoch
             && Some(decision) <= producer.decision;
         Ok(!is_repeat && epoch >= producer.epoch)
     }
 
     /// Records the number of the coordinator's decision whose marker was just written, unless it is `NONE`.
     pub fn note_decision(&mut self, id: ProducerId, decision: Offset) {
-        self.by_id.entry(id).and_modify(|producer| {
-            producer.decision = Some(decision).filter(|it| *it != Offset::NONE).or(producer.decision)
-        });
+        if decision != Offset::NONE
+            && let Some(producer) = self.by_id.get_mut(&id)
+        {
+            producer.decision = Some(decision);
+        }
     }
 
     /// Returns the producers as DescribeProducers reports them.
@@ -188,19 +221,9 @@ impl Producers {
         let described = self.by_id.iter().map(|(&producer_id, producer)| ActiveProducer {
             producer_id,
             producer_epoch: producer.epoch.into(),
-            last_sequence: producer
-                .batches()
-                .first()
-                .map_or(-1, |_| producer.next_sequence().wrapping_sub(1) & i32::MAX),
-            last_timestamp: match producer
-                .batches()
-                .first()
-                .filter(|latest| latest.base_offset > producer.marked.offset)
-            {
-                Some(latest) => latest.max_timestamp_ms,
-                None => producer.last_append_ms,
-            },
-            coordinator_epoch: producer.marked.coordinator_epoch,
+            last_sequence: producer.last_sequence(),
+            last_timestamp: producer.last_timestamp_ms(),
+            coordinator_epoch: producer.last_marker.coordinator_epoch,
             current_txn_start_offset: self
                 .transactions
                 .open_of(producer_id)
@@ -215,7 +238,7 @@ impl Producers {
     pub fn check(&self, header: &Header) -> Result<Option<Offset>, ApiError> {
         let known = self.by_id.get(&header.producer_id);
         if header.has_producer() && known.is_none_or(|producer| producer.is_in_reserve) {
-            self.room.admit(self.count())?;
+            self.budget.admit(self.count())?;
         }
         // An unknown producer may be one that has expired here, so any sequence number is accepted.
         let Some(producer) = known else { return Ok(None) };
@@ -254,7 +277,7 @@ impl Producers {
     /// Returns whether this stored batch is the last one of a producer that is still remembered.
     pub fn is_latest(&self, header: &Header) -> bool {
         self.by_id.get(&header.producer_id).is_some_and(|producer| {
-            producer.batches().first().is_some_and(|it| it.base_offset == header.base_offset)
+            producer.batches().first().is_some_and(|batch| batch.base_offset == header.base_offset)
         })
     }
 
@@ -273,26 +296,20 @@ impl Producers {
             max_timestamp_ms,
             ..
         } = *header;
-        let room = &self.room;
+        let budget = &self.budget;
         let known = self.by_id.len();
         let producer = self.by_id.entry(producer_id).or_insert_with(|| {
-            let is_in_reserve = marker.is_some() && room.shortage(known).is_some();
-            room.count.update(|count| count + 1);
-            room.in_reserve.update(|count| count + usize::from(is_in_reserve));
+            let is_in_reserve = marker.is_some() && budget.limit_reached(known).is_some();
+            budget.count.update(|count| count + 1);
+            budget.in_reserve.update(|count| count + usize::from(is_in_reserve));
             Producer { is_in_reserve, ..Producer::default() }
         });
-        if let Some(Marker { commits, coordinator_epoch }) = marker {
-            if epoch > producer.epoch {
-                (producer.epoch, producer.batch_count) = (epoch, 0);
-            }
-            let coordinator_epoch = coordinator_epoch.max(producer.marked.coordinator_epoch);
-            producer.decision.take_if(|_| coordinator_epoch != producer.marked.coordinator_epoch);
-            (producer.marked, producer.last_append_ms) =
-                (Marked { offset: base_offset, coordinator_epoch }, now_ms);
-            return self.transactions.end(producer_id, base_offset).filter(|_| !commits);
+        if let Some(marker) = marker {
+            producer.remember_marker(epoch, marker, base_offset, now_ms);
+            return self.transactions.end(producer_id, base_offset).filter(|_| !marker.commits);
         } else if !header.is_control() {
             if std::mem::take(&mut producer.is_in_reserve) {
-                room.in_reserve.update(|count| count - 1);
+                budget.in_reserve.update(|count| count - 1);
             }
             producer.remember(
                 epoch,
@@ -308,12 +325,12 @@ impl Producers {
 
     /// Forgets the producers that have appended nothing for `expiration_ms`. `end` is the log end offset.
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64, end: Offset) {
-        let is_silent =
-            |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
-        let silent = self.by_id.values().filter(|producer| is_silent(producer, expiration_ms));
-        let old_below = silent.map(|producer| producer.latest_offset() + 1).max().unwrap_or_default();
-        self.forget(|it| {
-            is_silent(it, expiration_ms) || it.is_in_reserve && is_silent(it, RESERVE_EXPIRATION_MS)
+        let is_idle = |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
+        let idle = self.by_id.values().filter(|producer| is_idle(producer, expiration_ms));
+        let old_below = idle.map(|producer| producer.latest_offset() + 1).max().unwrap_or_default();
+        self.forget(|producer| {
+            is_idle(producer, expiration_ms)
+                || (producer.is_in_reserve && is_idle(producer, RESERVE_EXPIRATION_MS))
         });
         self.expired_below = if self.by_id.is_empty() { end } else { self.expired_below.max(old_below) };
     }
@@ -326,7 +343,7 @@ impl Producers {
     /// On a follower, forgets the producers whose last batch is below the leader's [`Self::expired_below`]. `end` is
     /// the log end offset. A follower that copies an old log would otherwise keep every producer in it, because by its
     /// own clock they have all just written.
-    pub fn follow_expiry(&mut self, expired_below: Offset, end: Offset) {
+    pub fn apply_leader_expiry(&mut self, expired_below: Offset, end: Offset) {
         if expired_below.min(end) > self.expired_below {
             self.forget(|producer| producer.latest_offset() < expired_below);
             self.expired_below = expired_below.min(end);
@@ -338,7 +355,7 @@ impl Producers {
     /// Recovery calls this when it reads a log with no checkpoint, where only the records' timestamps tell how old a
     /// producer is. A live producer may send old timestamps, so they are used only as a last resort.
     pub fn expire_by_timestamps(&mut self, cutoff_ms: i64) {
-        if self.room.is_exceeded(self.count()) {
+        if self.budget.is_exceeded(self.count()) {
             self.forget(|producer| producer.batches[0].max_timestamp_ms < cutoff_ms);
         }
     }
@@ -348,14 +365,14 @@ impl Producers {
         let is_gone = |id: &ProducerId, producer: &mut Producer| {
             has_expired(producer) && self.transactions.open_of(*id).is_none()
         };
-        self.by_id.extract_if(is_gone).for_each(|(_, producer)| producer.leave(&self.room));
+        self.by_id.extract_if(is_gone).for_each(|(_, producer)| producer.release(&self.budget));
         self.by_id.shrink_to_fit();
     }
 }
 
 impl Drop for Producers {
     fn drop(&mut self) {
-        self.by_id.values().for_each(|producer| producer.leave(&self.room));
+        self.by_id.values().for_each(|producer| producer.release(&self.budget));
     }
 }
 
@@ -366,9 +383,9 @@ impl StoredProducer {
     pub fn rewind(&mut self, offset: Offset) -> bool {
         let oldest = self.batches.last().copied();
         self.batches.retain(|batch| batch.base_offset < offset);
-        let loses_marker = self.marked.offset >= offset;
+        let loses_marker = self.last_marker.offset >= offset;
         if loses_marker {
-            self.marked.offset = Offset::NONE;
+            self.last_marker.offset = Offset::NONE;
         } else if let Some(oldest) = oldest.filter(|_| self.batches.is_empty()) {
             // Keep a placeholder of no records that says which sequence number comes next. Without it, the retry of a
             // later batch could be stored ahead of the first one that was removed.

@@ -6,19 +6,19 @@ use crate::protocol::batch::{BatchBuilder, Compression};
 use crate::storage::producer_budget::PRODUCER_BYTES;
 
 const DAY_MS: i64 = 86_400_000;
-const NO_ROOM: ErrorCode = ErrorCode::NOT_ENOUGH_REPLICAS;
+const OVER_LIMIT: ErrorCode = ErrorCode::NOT_ENOUGH_REPLICAS;
 
 /// Returns the budget of a shard that may remember this many producers.
-fn room(producers: usize) -> Rc<ProducerRoom> {
+fn budget(producers: usize) -> Rc<ProducerBudget> {
     let mut settings = Settings::default();
     settings.producer_memory_bytes = producers * PRODUCER_BYTES;
-    Rc::new(ProducerRoom::new(&settings))
+    Rc::new(ProducerBudget::new(&settings))
 }
 
 /// Returns the state after each of these producers has written one batch, whose offset, timestamp and append time all
 /// equal its id.
-fn written_by(ids: std::ops::Range<i64>, room: &Rc<ProducerRoom>) -> Producers {
-    let mut producers = Producers::new(room, &[], &Default::default());
+fn written_by(ids: std::ops::Range<i64>, budget: &Rc<ProducerBudget>) -> Producers {
+    let mut producers = Producers::new(budget, &[], &Default::default());
     ids.for_each(|id| {
         _ = producers.remember(&Header { max_timestamp_ms: id, ..batch(id, 0, 0, id) }, None, id)
     });
@@ -44,9 +44,9 @@ fn check(producers: &Producers, id: i64, epoch: i16, sequence: i32) -> Result<Op
 
 #[test]
 fn the_last_five_batches_are_remembered_through_a_checkpoint() {
-    let mut producers = Producers::new(&room(10), &[], &Default::default());
+    let mut producers = Producers::new(&budget(10), &[], &Default::default());
     (0..6).for_each(|index| _ = producers.remember(&batch(1, 3, 2 * index, 100 + i64::from(index)), None, 0));
-    let producers = Producers::new(&room(10), &producers.stored(), &Default::default());
+    let producers = Producers::new(&budget(10), &producers.stored(), &Default::default());
     assert_eq!(check(&producers, 1, 3, 0), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!(check(&producers, 1, 3, 2), Ok(Some(101)));
     assert_eq!(check(&producers, 1, 3, 10), Ok(Some(105)));
@@ -59,7 +59,7 @@ fn the_last_five_batches_are_remembered_through_a_checkpoint() {
 
 #[test]
 fn a_producer_with_an_open_transaction_does_not_expire() {
-    let mut producers = Producers::new(&room(10), &[], &Default::default());
+    let mut producers = Producers::new(&budget(10), &[], &Default::default());
     producers.remember(&batch(1, 0, 0, 7).in_transaction(), None, 0);
     producers.expire(100, 1, Offset(9));
     assert_eq!(check(&producers, 1, 0, 0), Ok(Some(7)));
@@ -67,7 +67,7 @@ fn a_producer_with_an_open_transaction_does_not_expire() {
 
 #[test]
 fn sequence_numbers_wrap() {
-    let mut producers = Producers::new(&room(10), &[], &Default::default());
+    let mut producers = Producers::new(&budget(10), &[], &Default::default());
     producers.remember(&batch(1, 0, i32::MAX, 0), None, 0);
     assert_eq!(check(&producers, 1, 0, 1), Ok(None));
     assert!(check(&producers, 1, 0, 0).is_err());
@@ -75,11 +75,11 @@ fn sequence_numbers_wrap() {
 
 #[test]
 fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_them() {
-    let mut producers = Producers::new(&room(10), &[], &Default::default());
+    let mut producers = Producers::new(&budget(10), &[], &Default::default());
     (0..7).for_each(|index| _ = producers.remember(&batch(1, 0, 2 * index, index.into()), None, 0));
     let mut stored = producers.stored();
     assert!(stored[0].rewind(Offset(2)));
-    let producers = Producers::new(&room(10), &stored, &Default::default());
+    let producers = Producers::new(&budget(10), &stored, &Default::default());
     assert_eq!(check(&producers, 1, 0, 4), Ok(None));
     assert_eq!(check(&producers, 1, 0, 6), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
 }
@@ -91,51 +91,51 @@ fn a_producer_is_charged_what_it_takes_in_a_table_that_has_just_grown() {
 }
 
 #[test]
-fn the_partitions_of_a_shard_share_its_room_until_producers_expire_or_their_log_closes() {
-    let room = room(10);
-    let mut first = written_by(0..6, &room);
-    let second = written_by(6..10, &room);
-    assert_eq!((check(&first, 50, 0, 0), check(&first, 0, 0, 0)), (Err(NO_ROOM), Ok(Some(0))));
+fn the_partitions_of_a_shard_share_its_budget_until_producers_expire_or_their_log_closes() {
+    let budget = budget(10);
+    let mut first = written_by(0..6, &budget);
+    let second = written_by(6..10, &budget);
+    assert_eq!((check(&first, 50, 0, 0), check(&first, 0, 0, 0)), (Err(OVER_LIMIT), Ok(Some(0))));
     first.expire(DAY_MS + 1, DAY_MS, Offset(7));
     assert_eq!((known(&first), first.expired_below()), (vec![2, 3, 4, 5], Offset(2)));
     assert_eq!(check(&second, 50, 0, 0), Ok(None));
     drop((first, second));
-    assert_eq!(room.used_bytes(), 0);
+    assert_eq!(budget.used_bytes(), 0);
 }
 
 #[test]
 fn a_marker_gets_no_producer_past_the_bound_and_the_reserve_for_markers_empties_soon() {
-    let mut producers = written_by(0..8, &room(8));
+    let mut producers = written_by(0..8, &budget(8));
     let marker = Marker { commits: false, coordinator_epoch: 0 };
     let mark = |producers: &mut Producers, id| {
-        producers.is_news((ProducerId(id), 0), marker, Offset(id))?;
+        producers.needs_marker((ProducerId(id), 0), marker, Offset(id))?;
         let (header, _) = marker.batch((ProducerId(id), 0), 0);
         producers.remember(&Header { base_offset: Offset(id), ..header }, Some(marker), 0);
         Ok::<_, ErrorCode>(())
     };
-    assert_eq!([50, 51, 52, 7].map(|id| mark(&mut producers, id)), [Ok(()), Ok(()), Err(NO_ROOM), Ok(())]);
-    assert_eq!(check(&producers, 50, 0, 0), Err(NO_ROOM));
+    assert_eq!([50, 51, 52, 7].map(|id| mark(&mut producers, id)), [Ok(()), Ok(()), Err(OVER_LIMIT), Ok(())]);
+    assert_eq!(check(&producers, 50, 0, 0), Err(OVER_LIMIT));
     producers.expire(RESERVE_EXPIRATION_MS, DAY_MS, Offset(53));
     assert_eq!((producers.count(), mark(&mut producers, 52)), (8, Ok(())));
 }
 
 #[test]
 fn a_follower_keeps_more_than_its_bound_but_not_what_has_expired_at_its_leader() {
-    let mut producers = written_by(0..20, &room(10));
+    let mut producers = written_by(0..20, &budget(10));
     producers.remember(&batch(0, 0, 2, 20).in_transaction(), None, 0);
     assert_eq!(producers.count(), 20);
-    producers.follow_expiry(Offset(18), Offset(22));
+    producers.apply_leader_expiry(Offset(18), Offset(22));
     assert_eq!(known(&producers), [0, 18, 19]);
-    producers.follow_expiry(Offset(50), Offset(22));
+    producers.apply_leader_expiry(Offset(50), Offset(22));
     producers.remember(&batch(22, 0, 0, 22), None, 0);
-    producers.follow_expiry(Offset(50), Offset(24));
+    producers.apply_leader_expiry(Offset(50), Offset(24));
     assert_eq!(known(&producers), [0]);
 }
 
 #[test]
 fn timestamps_expire_producers_only_in_a_history_that_exceeds_the_bounds() {
     for (limit, left) in [(20, 20), (19, 5)] {
-        let mut producers = written_by(0..20, &room(limit));
+        let mut producers = written_by(0..20, &budget(limit));
         producers.expire_by_timestamps(15);
         assert_eq!(producers.count(), left);
     }
@@ -143,10 +143,10 @@ fn timestamps_expire_producers_only_in_a_history_that_exceeds_the_bounds() {
 
 #[test]
 fn a_follower_that_is_behind_keeps_a_producer_that_is_still_writing() {
-    let mut leader = written_by(0..2, &room(10));
-    let mut follower = written_by(0..2, &room(10));
+    let mut leader = written_by(0..2, &budget(10));
+    let mut follower = written_by(0..2, &budget(10));
     (1..9).for_each(|index| _ = leader.remember(&batch(1, 0, 2 * index, (2 * index).into()), None, DAY_MS));
     leader.expire(DAY_MS, DAY_MS, Offset(18));
-    follower.follow_expiry(leader.expired_below(), Offset(2));
+    follower.apply_leader_expiry(leader.expired_below(), Offset(2));
     assert_eq!((known(&leader), known(&follower)), (vec![1], vec![1]));
 }

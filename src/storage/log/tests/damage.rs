@@ -38,7 +38,7 @@ fn prepare(count: i64, close: bool) {
 }
 
 /// Opens a log that must refuse to open, and returns the error's text.
-fn refusal() -> String {
+fn open_error() -> String {
     sim::run(open(&config(), settings(), 1)).err().expect("the log must not open").to_string()
 }
 
@@ -52,7 +52,7 @@ fn damage_before_the_sync_mark_is_reported_and_left_alone() {
     world(|world| world.files.file(FIRST_LOG).cached[50 * BATCH_BYTES as usize + 100] ^= 1);
     let before = content(FIRST_LOG);
     assert_eq!(
-        refusal(),
+        open_error(),
         format!("{FIRST_LOG} is damaged at byte 8500: the batch's CRC-32C does not match its content")
     );
     assert_eq!(content(FIRST_LOG), before);
@@ -62,10 +62,10 @@ fn damage_before_the_sync_mark_is_reported_and_left_alone() {
 fn a_synced_segment_that_is_short_or_gone_is_reported() {
     prepare(100, false);
     world(|world| world.files.file(FIRST_LOG).cached.truncate(50 * BATCH_BYTES as usize));
-    assert!(refusal().contains("ends at offset 50, but was synced up to 100"));
+    assert!(open_error().contains("ends at offset 50, but was synced up to 100"));
     prepare(600, true);
     sim::run(Sim::remove_file(Path::new(FIRST_LOG))).unwrap();
-    assert!(refusal().contains("the file is missing"));
+    assert!(open_error().contains("the file is missing"));
 }
 
 #[test]
@@ -115,10 +115,10 @@ fn lost_indexes_and_checkpoints_are_rebuilt_to_the_same_bytes() {
 fn a_checkpoint_that_contradicts_itself_is_ignored() {
     const PATH: &str = "/topic-0/recovery.checkpoint";
     let changes: [fn(&mut Checkpoint); 4] = [
-        |it| it.segments.clear(),
-        |it| it.segments.swap(0, 1),
-        |it| it.end.byte += 1,
-        |it| it.end.offset = Offset(1),
+        |checkpoint| checkpoint.segments.clear(),
+        |checkpoint| checkpoint.segments.swap(0, 1),
+        |checkpoint| checkpoint.end.byte += 1,
+        |checkpoint| checkpoint.end.offset = Offset(1),
     ];
     for change in changes {
         prepare(600, true);
@@ -140,7 +140,7 @@ fn a_synced_batch_with_impossible_offsets_is_damage_whatever_its_checksum() {
             let header = Header { last_offset_delta, ..Header::parse(head).unwrap().unwrap() };
             head.copy_from_slice(&header.sealed(body).encode());
         });
-        assert!(refusal().contains(reason));
+        assert!(open_error().contains(reason));
     }
 }
 
@@ -212,11 +212,11 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
         let others: Vec<_> = (0..config().open_files_per_shard)
             .map(|number| LazyFile::new(format!("/other-{number}").into(), Open::Create))
             .collect();
-        let mut held = Vec::new();
+        let mut open_files = Vec::new();
         for other in &others {
-            held.push(log.storage.files.get(other).await.unwrap());
+            open_files.push(log.storage.files.get(other).await.unwrap());
         }
-        held.clear();
+        open_files.clear();
         log.abandon().await;
         assert!(slice.copy_to(&mut Vec::new()).await.is_err());
     });

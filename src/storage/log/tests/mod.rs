@@ -1,8 +1,8 @@
 //! Tests of the log on the simulated disk, and the helpers that they share with the journal's tests.
 
 mod damage;
-mod life;
 mod model;
+mod retention_and_compaction;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -33,7 +33,8 @@ const JOURNAL_FILES: usize = 4;
 /// Returns a configuration whose journal is so small that a few dozen batches make it reuse a file.
 pub(in crate::storage) fn config() -> NodeConfig {
     let mut config = NodeConfig { data_dir: "/".into(), open_files_per_shard: 12, ..NodeConfig::default() };
-    (config.settings.journal_bytes, config.settings.tail_memory_bytes) = (128 << 10, 16 << 10);
+    config.settings.journal_bytes = 128 << 10;
+    config.settings.tail_memory_bytes = 16 << 10;
     config
 }
 

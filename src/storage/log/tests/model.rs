@@ -27,7 +27,7 @@ struct Model {
     /// The log has promised that the records below this offset are on the disk. Nothing may lose them.
     durable: Offset,
     /// The offset that the log must reach at the next start.
-    owed: Offset,
+    must_recover: Offset,
     clock_ms: i64,
     lost_batches: usize,
     retries: usize,
@@ -49,8 +49,13 @@ impl Model {
 
     /// Checks that the recovered log is a prefix of the model that reaches `must_recover`, and drops the rest from the
     /// model.
-    fn recovered(&mut self, log: &Log<Sim>) {
-        assert!(log.end_offset() >= self.owed, "ends at {} but owes {}", log.end_offset(), self.owed);
+    fn check_recovered(&mut self, log: &Log<Sim>) {
+        assert!(
+            log.end_offset() >= self.must_recover,
+            "ends at {} but owes {}",
+            log.end_offset(),
+            self.must_recover
+        );
         let kept = self.batches.partition_point(|batch| batch.header.base_offset < log.end_offset());
         self.lost_batches += self.batches.drain(kept..).count();
         assert_eq!(log.start_offset(), Offset(0));
@@ -119,7 +124,9 @@ impl Model {
         let mut len = 0;
         for (found, expected) in batches(&bytes).map(Result::unwrap).zip(&self.batches[first..]) {
             assert_eq!((found.0, &found.1[Header::LEN..]), (expected.header, &expected.body[..]));
-            (count, next, len) = (count + 1, found.0.next_offset(), len + found.1.len());
+            count += 1;
+            next = found.0.next_offset();
+            len += found.1.len();
         }
         assert_eq!(len, bytes.len());
         assert!(count > 0 || offset >= visible_before, "nothing at {offset}");
@@ -153,7 +160,7 @@ impl Model {
     }
 
     /// Opens the log and works on it at random. It usually returns without closing the log, as in a crash.
-    async fn live(
+    async fn run_until_crash(
         &mut self,
         config: &NodeConfig,
         settings: TopicSettings,
@@ -161,7 +168,7 @@ impl Model {
         random: &mut Rng,
     ) -> Result<(), LogError> {
         let log = open(config, settings, epoch).await?;
-        self.recovered(&log);
+        self.check_recovered(&log);
         let mut offset = Offset(0);
         while offset < self.end() {
             offset = self.check_read(&log, offset, 20_000).await?;
@@ -221,7 +228,10 @@ fn simulate(seed: u64) -> Model {
         // Some runs crash in the middle of recovery.
         let lifetime =
             Duration::from_micros(if random.u8(..6) == 0 { random.u64(..30_000) } else { 1 << 40 });
-        let outcome = sim::run(race(model.live(&config, settings, epoch, &mut random), Sim::sleep(lifetime)));
+        let outcome = sim::run(race(
+            model.run_until_crash(&config, settings, epoch, &mut random),
+            Sim::sleep(lifetime),
+        ));
         if let Some(Err(error)) = outcome {
             let may_fail = faults.failed_writes + faults.failed_syncs > 0;
             assert!(may_fail && !matches!(error, LogError::Damaged { .. }), "{error}");
@@ -233,7 +243,7 @@ fn simulate(seed: u64) -> Model {
         if power_cut || faults.failed_syncs > 0 {
             model.acknowledged = model.durable;
         }
-        model.owed = model.acknowledged;
+        model.must_recover = model.acknowledged;
     }
     assert!(sim::world(|world| world.files.most_open_files) <= config().open_files_per_shard + JOURNAL_FILES);
     model
@@ -248,8 +258,9 @@ fn the_log_keeps_its_promises_through_torn_writes_lost_pages_and_failed_syncs() 
     for seed in 0..seeds {
         let model =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} fails"));
-        (kept, lost, retries) =
-            (kept + model.batches.len(), lost + model.lost_batches, retries + model.retries);
+        kept += model.batches.len();
+        lost += model.lost_batches;
+        retries += model.retries;
     }
     let seeds = seeds as usize;
     assert!(

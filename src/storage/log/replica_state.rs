@@ -17,31 +17,31 @@ pub trait LogOwner<D: Disk> {
     fn has_other_replicas(&self) -> bool;
 }
 
-pub(super) struct Committed<D: Disk> {
+pub(super) struct ReplicaState<D: Disk> {
     owner: RefCell<Option<Rc<dyn LogOwner<D>>>>,
     high_watermark: Cell<Offset>,
     /// Whether [`Log::may_have_missed_tombstones`] has been called since the log was opened.
-    has_heard_leader: Cell<bool>,
+    has_checked_against_leader: Cell<bool>,
 }
 
-impl<D: Disk> Committed<D> {
+impl<D: Disk> ReplicaState<D> {
     pub fn new(high_watermark: Offset) -> Self {
         Self {
             owner: RefCell::new(None),
             high_watermark: high_watermark.into(),
-            has_heard_leader: Cell::new(false),
+            has_checked_against_leader: Cell::new(false),
         }
     }
 }
 
 impl<D: Disk> Log<D> {
     pub fn set_owner(&self, owner: Rc<dyn LogOwner<D>>) {
-        self.committed.owner.replace(Some(owner));
+        self.replica.owner.replace(Some(owner));
     }
 
     #[inline]
-    pub(super) fn tell_owner(&self) {
-        if let Some(owner) = &*self.committed.owner.borrow() {
+    pub(super) fn notify_owner(&self) {
+        if let Some(owner) = &*self.replica.owner.borrow() {
             owner.log_advanced(self);
         }
     }
@@ -49,13 +49,13 @@ impl<D: Disk> Log<D> {
     /// Returns whether the partition has other replicas. A log that has no owner yet assumes that it does, which is the
     /// safe answer.
     pub(super) fn has_other_replicas(&self) -> bool {
-        self.committed.owner.borrow().as_ref().is_none_or(|owner| owner.has_other_replicas())
+        self.replica.owner.borrow().as_ref().is_none_or(|owner| owner.has_other_replicas())
     }
 
     /// Returns the offset below which every batch is committed and may be read by consumers.
     #[inline]
     pub fn high_watermark(&self) -> Offset {
-        self.committed.high_watermark.get()
+        self.replica.high_watermark.get()
     }
 
     /// Raises the high watermark to `offset`, or only as far as this log has stored locally. Returns whether it rose.
@@ -64,7 +64,7 @@ impl<D: Disk> Log<D> {
         let offset = offset.min(self.secured_offset());
         let rises = offset > self.high_watermark();
         if rises {
-            self.committed.high_watermark.set(offset);
+            self.replica.high_watermark.set(offset);
             self.progress.notify();
         }
         rises
@@ -72,14 +72,14 @@ impl<D: Disk> Log<D> {
 
     /// Returns the offset below which every replica is known to have compacted its log.
     pub fn all_compacted_below(&self) -> Offset {
-        self.history.borrow().all_compacted_below
+        self.cleanup.borrow().all_compacted_below
     }
 
     /// Records that every replica has compacted its log below `offset`. Tombstones stay until then. Otherwise a replica
     /// that was away could miss a tombstone, keep the record that it deletes, and bring that record back when it
     /// becomes the leader.
     pub fn note_all_compacted_below(&self, offset: Offset) {
-        let known = &mut self.history.borrow_mut().all_compacted_below;
+        let known = &mut self.cleanup.borrow_mut().all_compacted_below;
         *known = offset.max(*known);
     }
 
@@ -88,7 +88,7 @@ impl<D: Disk> Log<D> {
     /// Only the first call after the log was opened can return `true`.
     pub fn may_have_missed_tombstones(&self, all_compacted_below: Offset) -> bool {
         let end = self.end_offset();
-        !self.committed.has_heard_leader.replace(true)
+        !self.replica.has_checked_against_leader.replace(true)
             && self.start_offset() < end
             && end < all_compacted_below
     }

@@ -24,7 +24,12 @@ struct Entry {
     header: Vec<u8>,
 }
 
-type Sent = (Header, Vec<u8>, Offset);
+/// A batch as its producer sent it, with the offset that it got.
+struct Sent {
+    header: Header,
+    body: Vec<u8>,
+    offset: Offset,
+}
 
 #[derive(Default)]
 struct Model {
@@ -105,7 +110,7 @@ impl Model {
             .last_batches
             .borrow()
             .get(&id)
-            .map_or(0, |(last, ..)| last.base_sequence + last.record_count);
+            .map_or(0, |last| last.header.base_sequence + last.header.record_count);
         let codec = if random.u8(..8) == 0 { Compression::ALL[random.usize(..5)] } else { Compression::None };
         let header = builder.finish(codec, Some((ProducerId(id), 0, sequence)), &mut bytes).unwrap();
         log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
@@ -115,7 +120,7 @@ impl Model {
         {
             assert_eq!(offset.0 as usize, self.entries.borrow().len(), "an offset was reused or skipped");
             self.entries.borrow_mut().extend(added);
-            self.last_batches.borrow_mut().insert(id, (header, body, offset));
+            self.last_batches.borrow_mut().insert(id, Sent { header, body, offset });
         }
     }
 
@@ -142,7 +147,7 @@ impl Model {
     }
 
     /// Checks a log that has just been recovered, and drops from the model what the crash has taken.
-    async fn recovered(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<(), LogError> {
+    async fn check_recovered(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<(), LogError> {
         assert!(log.end_offset() >= self.durable.get());
         self.entries.borrow_mut().truncate(log.end_offset().0 as usize);
         let found = self.check(log, random).await?;
@@ -164,16 +169,17 @@ impl Model {
             log.first_from(wanted_ms).await?,
             first.map(|(offset, entry)| (*offset, entry.timestamp_ms))
         );
-        for (header, body, offset) in
-            self.last_batches.take().into_values().filter(|last| last.2 < log.end_offset())
+        for Sent { header, body, offset } in
+            self.last_batches.take().into_values().filter(|last| last.offset < log.end_offset())
         {
             assert_eq!(log.append(header, &body), Ok(offset), "a producer was forgotten");
         }
         for producer in log.producers.borrow().stored() {
             let mut last = batch(&[0], b"", Compression::None, None).0;
-            (last.base_sequence, last.record_count) =
-                (producer.batches[0].base_sequence, producer.batches[0].last_offset_delta + 1);
-            self.last_batches.borrow_mut().insert(producer.id.0, (last, Vec::new(), Offset(i64::MAX)));
+            last.base_sequence = producer.batches[0].base_sequence;
+            last.record_count = producer.batches[0].last_offset_delta + 1;
+            let sent = Sent { header: last, body: Vec::new(), offset: Offset(i64::MAX) };
+            self.last_batches.borrow_mut().insert(producer.id.0, sent);
         }
         Ok(())
     }
@@ -203,7 +209,7 @@ impl Model {
     }
 
     /// Opens the log, and works on it at random until it fails or the caller drops this future as a crash.
-    async fn live(
+    async fn run_until_crash(
         self: Rc<Self>,
         config: NodeConfig,
         settings: TopicSettings,
@@ -211,7 +217,7 @@ impl Model {
         mut random: Rng,
     ) -> Result<(), LogError> {
         let log = open(&config, settings, epoch).await?;
-        self.recovered(&log, &mut random).await?;
+        self.check_recovered(&log, &mut random).await?;
         let cleaner = log.clone();
         let model = self.clone();
         Sim::spawn(async move {
@@ -289,7 +295,7 @@ fn simulate(seed: u64) -> Rc<Model> {
         sim::world(|world| world.faults = faults);
         let lifetime = Sim::sleep(Duration::from_micros(random.u64(..900_000)));
         if let Some(Err(error)) =
-            sim::run(race(model.clone().live(config, settings, epoch, random.fork()), lifetime))
+            sim::run(race(model.clone().run_until_crash(config, settings, epoch, random.fork()), lifetime))
         {
             assert!(
                 faults.failed_writes + faults.failed_syncs > 0 && !matches!(error, LogError::Damaged { .. }),
@@ -311,8 +317,8 @@ fn the_model_holds_through_retention_and_compaction_with_a_crash_at_any_step() {
     for seed in 0..seeds {
         let model =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} fails"));
-        (removed, expired) =
-            (removed + model.removed.get() as u64, expired + model.allowed_start.get().0 as u64);
+        removed += model.removed.get() as u64;
+        expired += model.allowed_start.get().0 as u64;
     }
     assert!(removed > 50 * seeds && expired > 50 * seeds, "too tame: {removed} {expired}");
 }
@@ -336,7 +342,7 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
         (0..500).for_each(|_| model.append(&log, &mut random));
         log.roll_now();
         log.flush(true).await;
-        let mut settle = async || {
+        let mut compact_fully = async || {
             let mut passes = 0;
             while log.compaction_due().is_some() {
                 log.compact(&|| false).await.unwrap();
@@ -346,18 +352,18 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
         };
         let keys: BTreeMap<_, _> =
             model.entries.borrow().iter().map(|entry| (entry.key.clone(), entry.value.is_some())).collect();
-        let (passes, found) = settle().await;
+        let (passes, found) = compact_fully().await;
         assert!(passes > 5);
         assert_eq!(found.len(), keys.len());
         Sim::sleep(Duration::from_secs(60)).await;
-        assert_eq!(settle().await.1.len(), keys.values().filter(|has_value| **has_value).count());
+        assert_eq!(compact_fully().await.1.len(), keys.values().filter(|has_value| **has_value).count());
         let files = Sim::list_dir(log.dir()).await.unwrap();
         assert_eq!(files.iter().filter(|file| file.name.contains(".log")).count(), 2, "{files:?}");
     });
 }
 
 /// Returns a log of a compacted topic with `count` batches, all in inactive segments of 4,000 bytes.
-async fn sealed_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
+async fn rolled_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
     let settings = TopicSettings { segment_bytes: 4000, compacts: true, retention_ms, ..settings() };
     let log = open(&config(), settings, 0).await.unwrap();
     // The same seed each time gives every batch the same keys.
@@ -371,7 +377,7 @@ async fn sealed_log(model: &Model, count: usize, retention_ms: Option<i64>) -> R
 fn a_pass_that_was_due_removes_nothing_once_the_topic_is_no_longer_compacted() {
     sim::reset(1);
     sim::run(async {
-        let log = sealed_log(&Model::default(), 100, None).await;
+        let log = rolled_log(&Model::default(), 100, None).await;
         let size_bytes = log.size_bytes();
         assert!(log.compaction_due().is_some());
         log.reconfigure(TopicSettings { compacts: false, ..log.settings() });
@@ -384,7 +390,7 @@ fn a_pass_that_was_due_removes_nothing_once_the_topic_is_no_longer_compacted() {
 fn a_segment_that_compaction_empties_expires_when_its_records_would_have() {
     sim::reset(1);
     sim::run(async {
-        let log = sealed_log(&Model::default(), 100, Some(10_000)).await;
+        let log = rolled_log(&Model::default(), 100, Some(10_000)).await;
         Sim::sleep(Duration::from_secs(8)).await;
         log.compact(&|| false).await.unwrap();
         assert_eq!(log.segments.at(Offset(0)).summary.get().max_timestamp_ms, -1);
@@ -399,7 +405,7 @@ fn only_appends_wait_for_a_full_disk() {
     sim::reset(1);
     sim::run(async {
         let model = Model::default();
-        let log = sealed_log(&model, 10, Some(0)).await;
+        let log = rolled_log(&model, 10, Some(0)).await;
         sim::world(|world| world.is_disk_full = true);
         model.append(&log, &mut Rng::with_seed(2));
         let background = async {

@@ -22,7 +22,7 @@ pub struct DamagedRange {
 }
 
 /// The verified and the damaged ranges of one segment.
-pub(super) struct Soundness {
+pub(super) struct Integrity {
     /// The bytes from this one on were verified when they were appended or recovered.
     appended_from: Cell<u64>,
     /// The ranges before `appended_from` that have been verified since they last came from the disk. No two of them
@@ -32,7 +32,7 @@ pub(super) struct Soundness {
     damaged: RefCell<Vec<DamagedRange>>,
 }
 
-impl Soundness {
+impl Integrity {
     /// Creates the state of a segment whose first `unchecked_bytes` have not been verified in this run.
     pub fn new(unchecked_bytes: u64) -> Self {
         Self {
@@ -103,17 +103,19 @@ impl Soundness {
         if damaged.len() >= MAX_DAMAGED_RANGES {
             let neighbour =
                 &damaged[damaged.partition_point(|known| known.from < new.from).saturating_sub(1)];
-            (new.from, new.to) = (new.from.min(neighbour.from), new.to.max(neighbour.to));
+            new.from = new.from.min(neighbour.from);
+            new.to = new.to.max(neighbour.to);
         }
         damaged.retain(|known| {
             let overlaps = known.from.byte < new.to.byte && new.from.byte < known.to.byte;
             if overlaps {
-                (new.from, new.to) = (new.from.min(known.from), new.to.max(known.to));
+                new.from = new.from.min(known.from);
+                new.to = new.to.max(known.to);
             }
             !overlaps
         });
-        let place = damaged.partition_point(|known| known.from < new.from);
-        damaged.insert(place, new);
+        let index = damaged.partition_point(|known| known.from < new.from);
+        damaged.insert(index, new);
     }
 
     /// Records that the damaged range that starts at `from` has been overwritten with intact batches up to `to`.
@@ -133,14 +135,15 @@ mod tests {
 
     #[test]
     fn a_read_from_the_disk_voids_the_checks_from_its_page_on() {
-        let soundness = Soundness::new(20_000);
-        assert!(soundness.is_checked(20_000..30_000) && !soundness.is_checked(19_999..30_000));
-        soundness.note_checked(0..9000);
-        soundness.note_checked(9000..20_000);
-        assert!(soundness.is_checked(0..30_000));
+        let integrity = Integrity::new(20_000);
+        assert!(integrity.is_checked(20_000..30_000) && !integrity.is_checked(19_999..30_000));
+        integrity.note_checked(0..9000);
+        integrity.note_checked(9000..20_000);
+        assert!(integrity.is_checked(0..30_000));
 
-        soundness.forget_checks_from(9000, 30_000);
-        let found = [0..8192, 0..8193, 25_000..26_000, 30_000..31_000].map(|it| soundness.is_checked(it));
+        integrity.forget_checks_from(9000, 30_000);
+        let found =
+            [0..8192, 0..8193, 25_000..26_000, 30_000..31_000].map(|bytes| integrity.is_checked(bytes));
         assert_eq!(found, [true, false, false, true]);
     }
 }

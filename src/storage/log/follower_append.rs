@@ -24,6 +24,7 @@ impl<D: Disk> Log<D> {
 
     /// Appends the batches in `bytes`, which come from the leader of `epoch`. After an error, the batches before the
     /// bad one stay in the log.
+    #[deprecated = "append_as_follower"]
     pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
         // A run of batches that go into one segment unchanged is submitted together, straight from `bytes`.
         let mut start = self.writes.accepted();
@@ -35,20 +36,21 @@ impl<D: Disk> Log<D> {
         };
         let copied = batches(bytes).take_while(|_| self.state.get() == State::Open).try_for_each(|batch| {
             let (header, batch) = batch?;
-            let fitted = self.fit(header, batch, epoch)?;
-            if fitted.leader_epoch != self.epochs().latest() {
-                self.epochs.borrow_mut().begin(fitted.leader_epoch, fitted.base_offset);
+            let checked = self.check_leader_batch(header, batch, epoch)?;
+            if checked.leader_epoch != self.epochs().latest() {
+                self.epochs.borrow_mut().begin(checked.leader_epoch, checked.base_offset);
             }
             let segment = self.segments.at(self.end_offset());
             let now_ms = D::wall_ms();
             let next = run.end + batch.len();
-            if fitted == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
+            if checked == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
                 self.count(&segment, &header, &batch[Header::LEN..], now_ms);
                 run.end = next;
             } else {
                 submit(start, &bytes[run.clone()]);
-                self.accept(&fitted, &batch[Header::LEN..]);
-                (start, run) = (self.writes.accepted(), next..next);
+                self.accept(&checked, &batch[Header::LEN..]);
+                start = self.writes.accepted();
+                run = next..next;
             }
             Ok(())
         });
@@ -58,7 +60,12 @@ impl<D: Disk> Log<D> {
 
     /// Checks that a batch is intact and continues the log, and returns the header to store. An empty filler batch that
     /// compaction left on the leader may start before this log's end, and is then shortened to fit.
-    fn fit(&self, header: Header, batch: &[u8], epoch: LeaderEpoch) -> Result<Header, CopyError> {
+    fn check_leader_batch(
+        &self,
+        header: Header,
+        batch: &[u8],
+        epoch: LeaderEpoch,
+    ) -> Result<Header, CopyError> {
         if !header.matches(batch) {
             return Err(BatchError::Checksum.into());
         }

@@ -1,0 +1,95 @@
+//! A shard's reusable memory: the pool of byte buffers that its sockets and logs share, and the decompression of
+//! batches.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use crate::protocol::batch::{BatchError, Compression, Header, Inflater};
+use crate::runtime::env::{BufferPool, Disk, Lock};
+
+/// The most that is decompressed on the shard's own thread, which takes a few milliseconds. A batch with more goes to a
+/// helper thread.
+const INLINE_INFLATE_BYTES: usize = 4 << 20;
+/// The most that is filtered or recompressed on the shard's own thread. A larger batch goes to a helper thread, and so
+/// does any batch in gzip, the slowest codec.
+const INLINE_HEAVY_WORK_BYTES: usize = 32 << 10;
+
+/// The buffers of one shard. It dereferences to its [`BufferPool`].
+pub struct ShardBuffers<D: Disk> {
+    pool: BufferPool,
+    /// Decompresses small batches into a buffer that it reuses.
+    inflater: RefCell<Inflater>,
+    /// The most that one batch may decompress to.
+    max_decompressed_bytes: usize,
+    /// Held while a helper thread has a batch, so that a shard holds only one large decompressed batch at a time.
+    offloading: Lock,
+    runtime: PhantomData<D>,
+}
+
+impl<D: Disk> Deref for ShardBuffers<D> {
+    type Target = BufferPool;
+
+    #[inline]
+    fn deref(&self) -> &BufferPool {
+        &self.pool
+    }
+}
+
+impl<D: Disk> ShardBuffers<D> {
+    pub fn new(max_decompressed_bytes: usize) -> Self {
+        Self {
+            pool: BufferPool::default(),
+            inflater: Inflater::new(INLINE_INFLATE_BYTES.min(max_decompressed_bytes)).into(),
+            max_decompressed_bytes,
+            offloading: Lock::default(),
+            runtime: PhantomData,
+        }
+    }
+
+    /// Calls `inspect` with a batch's header, its bytes and its uncompressed records, and returns the result. If the
+    /// records are large, the call runs on a helper thread, so that it does not hold up the shard.
+    pub async fn with_records<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        match self.inflater.borrow_mut().records(&header, batch) {
+            Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < self.max_decompressed_bytes => {}
+            records => return inspect(header, batch, records?),
+        }
+        self.on_helper_thread(header, batch, inspect).await
+    }
+
+    /// Like [`Self::with_records`], for work that costs much more than reading the records, such as compressing them
+    /// again. It moves to a helper thread at a much smaller size.
+    pub async fn with_records_heavy<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        if header.compression()? != Compression::Gzip
+            && batch.len() <= INLINE_HEAVY_WORK_BYTES
+            && let Ok(records) = self.inflater.borrow_mut().records(&header, batch)
+            && records.len() <= INLINE_HEAVY_WORK_BYTES
+        {
+            return work(header, batch, records);
+        }
+        self.on_helper_thread(header, batch, work).await
+    }
+
+    /// Decompresses a copy of the batch on a helper thread, and calls `work` there.
+    async fn on_helper_thread<T: Send + 'static>(
+        &self,
+        header: Header,
+        batch: &[u8],
+        work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
+    ) -> Result<T, BatchError> {
+        let max_bytes = self.max_decompressed_bytes;
+        let _only_one = self.offloading.hold().await;
+        let batch = batch.to_vec();
+        D::offload(move || work(header, &batch, Inflater::new(max_bytes).records(&header, &batch)?)).await
+    }
+}
