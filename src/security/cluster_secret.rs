@@ -1,7 +1,7 @@
 //! Mutual TLS between nodes that share a secret and have no certificates.
 //!
-//! Every node derives the same Ed25519 key from the secret, and shows its public half as a raw key (RFC 7250). So the
-//! secret never travels, and TLS does all the proving.
+//! Every node derives the same Ed25519 key from the secret, and presents the public key as a raw key (RFC 7250). So the
+//! secret is never sent, and the TLS handshake alone proves that both sides know it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,26 +22,38 @@ use rustls::{
 use super::tls::provider;
 use crate::protocol::wire::Secret;
 
-/// Whoever reaches the port sees the public key and can test guesses against it, so a password is not enough.
+/// The shortest secret that is accepted. Anyone who reaches the cluster port sees the public key and can test guesses
+/// against it offline, so a secret as short as a password is not safe.
 const MIN_CHARACTERS: usize = 32;
-const PURPOSE: &[u8] = b"raudal cluster key 1";
-/// In PKCS #8, these bytes stand before the seed of an Ed25519 key (RFC 8410).
+/// The label from which the key is derived together with the secret. Changing it changes every cluster's key.
+const KEY_LABEL: &[u8] = b"raudal cluster key 1";
+/// The bytes that precede the seed of an Ed25519 key in PKCS #8 (RFC 8410).
 const PKCS8_PREFIX: [u8; 16] =
     [0x30, 0x2e, 0x02, 0x01, 0x00, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x04, 0x22, 0x04, 0x20];
 
-/// The secret in a file's contents. White space is no part of it, since editors and `base64` add their own.
+/// The reasons why a file's contents cannot be the cluster's secret.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SecretError {
+    #[error("it is not text")]
+    NotText,
+    #[error("it has {0} characters, and needs {MIN_CHARACTERS} or more")]
+    TooShort(usize),
+}
+
+/// Returns the secret in a file's contents. White space is left out, because editors and `base64` add their own.
 pub fn parse(contents: &[u8]) -> Result<Secret, String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(contents);
+    if is_malformed {
+        return Err(SecretError::NotText.to_string());
+    }
     let secret: String = text.split_whitespace().collect();
     match secret.chars().count() {
-        _ if is_malformed => Err("it is not text".to_owned()),
-        count @ ..MIN_CHARACTERS => {
-            Err(format!("it has {count} characters, and needs {MIN_CHARACTERS} or more"))
-        }
+        count @ ..MIN_CHARACTERS => Err(SecretError::TooShort(count).to_string()),
         _ => Ok(Secret(secret.into())),
     }
 }
 
+/// The TLS configurations with which a node proves and checks the secret, as a client and as a server.
 #[derive(Clone)]
 pub struct ClusterSecret {
     pub client: Arc<ClientConfig>,
@@ -55,7 +67,8 @@ impl fmt::Debug for ClusterSecret {
 }
 
 impl ClusterSecret {
-    /// The node proves that it knows `own`. A peer may know one of `others` instead, while the secret is being changed.
+    /// Builds configurations that prove knowledge of `own`. A peer is also accepted if it proves one of `others`, which
+    /// allows the secret to be changed in a running cluster.
     pub fn new(own: &Secret, others: &[Secret]) -> Result<Self, Error> {
         let provider = Arc::new(provider());
         let key = Arc::new(derive_key(own, &provider)?);
@@ -80,7 +93,7 @@ impl ClusterSecret {
     }
 }
 
-/// Whether a handshake failed, on either side, because the two nodes have different secrets.
+/// Returns whether a handshake failed because the two nodes have different secrets. This works on either side.
 pub fn is_mismatch(error: &Error) -> bool {
     matches!(
         error,
@@ -90,14 +103,14 @@ pub fn is_mismatch(error: &Error) -> bool {
 }
 
 fn derive_key(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
-    let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, PURPOSE), &secret.0);
+    let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, KEY_LABEL), &secret.0);
     let der = PrivateKeyDer::Pkcs8([&PKCS8_PREFIX[..], seed.as_ref()].concat().into());
     let key = provider.key_provider.load_private_key(der)?;
     let public_key = key.public_key().ok_or(rustls::InconsistentKeys::Unknown)?.to_vec();
     Ok(CertifiedKey::new(vec![public_key.into()], key))
 }
 
-/// Accepts a server or a client that shows one of these keys and signs the handshake with it.
+/// A verifier that accepts a server or a client which presents one of these keys and signs the handshake with it.
 #[derive(Debug)]
 struct KnownKeys {
     public_keys: Vec<CertificateDer<'static>>,
@@ -105,8 +118,8 @@ struct KnownKeys {
 }
 
 impl KnownKeys {
-    fn check_key(&self, shown: &CertificateDer<'_>) -> Result<(), Error> {
-        let is_known = self.public_keys.iter().any(|key| key[..] == shown[..]);
+    fn check_key(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
+        let is_known = self.public_keys.iter().any(|key| key[..] == presented[..]);
         is_known.then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 
@@ -121,7 +134,7 @@ impl KnownKeys {
     }
 }
 
-/// The methods that rustls asks of both kinds of verifier.
+/// Expands to the methods that rustls requires of both the server verifier and the client verifier.
 macro_rules! signature_methods {
     () => {
         fn verify_tls12_signature(
@@ -199,7 +212,7 @@ mod tests {
             .unwrap()
     }
 
-    fn shake_hands(client: &ClusterSecret, server: &ClusterSecret) -> Result<(), Error> {
+    fn handshake(client: &ClusterSecret, server: &ClusterSecret) -> Result<(), Error> {
         let client = ClientConnection::new(client.client.clone(), "node".try_into().unwrap())?;
         let mut sides = [Connection::from(client), ServerConnection::new(server.server.clone())?.into()];
         while sides.iter().any(|side| side.is_handshaking()) {
@@ -214,26 +227,26 @@ mod tests {
 
     #[test]
     fn each_side_checks_that_the_other_knows_one_of_its_secrets() {
-        assert_eq!(shake_hands(&node("a", &[]), &node("a", &[])), Ok(()));
-        assert_eq!(shake_hands(&node("a", &["b"]), &node("b", &["a"])), Ok(()));
+        assert_eq!(handshake(&node("a", &[]), &node("a", &[])), Ok(()));
+        assert_eq!(handshake(&node("a", &["b"]), &node("b", &["a"])), Ok(()));
         let strict = node("a", &[]);
         let tolerant = node("b", &["a"]);
-        assert!(is_mismatch(&shake_hands(&strict, &tolerant).unwrap_err()));
-        assert!(is_mismatch(&shake_hands(&tolerant, &strict).unwrap_err()));
+        assert!(is_mismatch(&handshake(&strict, &tolerant).unwrap_err()));
+        assert!(is_mismatch(&handshake(&tolerant, &strict).unwrap_err()));
     }
 
     #[test]
     fn the_public_key_without_the_secret_proves_nothing() {
         let [real, other] = ["a", "b"].map(|letter| derive_key(&secret(letter), &provider()).unwrap());
         let key = Arc::new(CertifiedKey::new(real.cert, other.key));
-        let mut misfit = node("a", &[]);
-        Arc::make_mut(&mut misfit.client).client_auth_cert_resolver =
+        let mut impostor = node("a", &[]);
+        Arc::make_mut(&mut impostor.client).client_auth_cert_resolver =
             Arc::new(AlwaysResolvesClientRawPublicKeys::new(key.clone()));
-        Arc::make_mut(&mut misfit.server).cert_resolver =
+        Arc::make_mut(&mut impostor.server).cert_resolver =
             Arc::new(AlwaysResolvesServerRawPublicKeys::new(key));
         let refused = Err(CertificateError::BadSignature.into());
-        assert_eq!(shake_hands(&misfit, &node("a", &[])), refused);
-        assert_eq!(shake_hands(&node("a", &[]), &misfit), refused);
+        assert_eq!(handshake(&impostor, &node("a", &[])), refused);
+        assert_eq!(handshake(&node("a", &[]), &impostor), refused);
     }
 
     #[test]

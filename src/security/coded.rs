@@ -1,6 +1,8 @@
-//! Declares the enums that Kafka knows by a number and a name.
+//! A macro for the enums that have a numeric code on the wire and a name in text, as many of Kafka's do.
 
-/// The first variant is the default, which only decoding needs.
+/// Declares an enum with conversions to and from its code and its name, and with a wire encoding. The literal after the
+/// enum's name describes it in decoding errors. The first variant is the default, which exists only because decoding
+/// starts from a default value.
 macro_rules! coded {
     ($(#[$meta:meta])* $name:ident, $what:literal { $($variant:ident = $code:literal $text:literal,)* }) => {
         $(#[$meta])*

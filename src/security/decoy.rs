@@ -1,42 +1,46 @@
-//! Stands in for a user who does not exist, so that a stranger cannot tell which do.
+//! Makes up credentials for users who do not exist, so that a client cannot find out which user names are real.
 //!
-//! A SCRAM challenge shows a salt and a count of iterations before the client has proved anything. So each
-//! unknown name imitates one real user: it has that user's iterations, and a salt of the same kind.
+//! A SCRAM challenge reveals a salt and an iteration count before the client has proved anything. So the decoy for an
+//! unknown name imitates one real user: it has that user's iteration count, and a salt of the same format.
 
 use ring::hmac;
 
 use super::sasl::scram::{Credential, Mechanism};
 use crate::protocol::wire::Secret;
 
+/// The size of a key from which decoys are derived.
 pub const KEY_BYTES: usize = 32;
 pub const DEFAULT_ITERATIONS: u32 = 4096;
 const DEFAULT_SALT_BYTES: usize = 32;
-/// Kafka's tools write a random number of 130 bits in base 36, which has at most this many digits.
+/// Kafka's tools make a salt by writing a random 130-bit number in base 36, which gives at most this many digits.
 const MAX_KAFKA_SALT_DIGITS: usize = 26;
 
 /// A real user that a decoy may imitate.
-pub struct Model<'a> {
+pub struct RealUser<'a> {
     pub name: &'a str,
     pub credential: &'a Credential,
-    /// The decoy's salt comes from this, and so is the same wherever and for as long as the model's is.
+    /// The key from which the decoy's salt is derived. This key lasts as long as the real user's salt does, and is
+    /// shared by the same nodes. Otherwise a client could spot a decoy by comparing salts across nodes or restarts.
     pub key: &'a [u8],
 }
 
-/// No password fits it. `key` must be secret, and the same on every node.
+/// Returns a credential for the unknown user `name`, which no password matches. `key` must be secret, and the same on
+/// every node.
 pub fn decoy<'a>(
     key: &[u8],
     name: &str,
     mechanism: Mechanism,
-    models: impl Iterator<Item = Model<'a>>,
+    real_users: impl Iterator<Item = RealUser<'a>>,
 ) -> Credential {
-    // With the highest score for each pair of names, a new or deleted user changes few decoys.
+    // The user to imitate is chosen by rendezvous hashing. So adding or deleting a user changes only the decoys that imitate that
+    // user.
     let seed = derive(key, "model", name, 8).into_iter().fold(0, |seed, byte| seed << 8 | u64::from(byte));
-    let model = models.max_by_key(|model| score(seed, model.name));
-    let (salt, iterations) = match model {
-        Some(Model { credential, key, .. }) if is_from_kafka(&credential.salt.0) => {
+    let imitated = real_users.max_by_key(|user| score(seed, user.name));
+    let (salt, iterations) = match imitated {
+        Some(RealUser { credential, key, .. }) if is_from_kafka(&credential.salt.0) => {
             (kafka_salt(derive(key, mechanism.name(), name, 17)), credential.iterations)
         }
-        Some(Model { credential, key, .. }) => {
+        Some(RealUser { credential, key, .. }) => {
             (derive(key, mechanism.name(), name, credential.salt.0.len()), credential.iterations)
         }
         None => (salt(key, name, mechanism), DEFAULT_ITERATIONS),
@@ -44,11 +48,12 @@ pub fn decoy<'a>(
     Credential { salt: Secret(salt), iterations, ..Credential::default() }
 }
 
-/// A salt like those that `raudal user` draws.
+/// Derives a salt that looks like the random ones that `raudal user` generates.
 pub fn salt(key: &[u8], name: &str, mechanism: Mechanism) -> Vec<u8> {
     derive(key, mechanism.name(), name, DEFAULT_SALT_BYTES)
 }
 
+/// Derives `len` pseudorandom bytes, which are always the same for the same arguments.
 fn derive(key: &[u8], purpose: &str, name: &str, len: usize) -> Vec<u8> {
     let key = hmac::Key::new(hmac::HMAC_SHA256, key);
     let block =
@@ -56,13 +61,15 @@ fn derive(key: &[u8], purpose: &str, name: &str, len: usize) -> Vec<u8> {
     (0..).flat_map(block).take(len).collect()
 }
 
-/// It is computed for each of up to 10,000 users on a shard, so it is no cryptographic hash.
+/// Returns the rendezvous score of the real user `name`. This runs on a shard for each of up to 10,000 users, so it
+/// uses a fast hash and not a cryptographic one.
 fn score(seed: u64, name: &str) -> u64 {
     let mix =
         |state: u64, byte| (state ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
     fastrand::Rng::with_seed(name.bytes().fold(seed, mix)).u64(..)
 }
 
+/// Returns whether a salt looks as if one of Kafka's tools had generated it.
 fn is_from_kafka(salt: &[u8]) -> bool {
     (MAX_KAFKA_SALT_DIGITS - 5..=MAX_KAFKA_SALT_DIGITS).contains(&salt.len())
         && salt.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
@@ -76,7 +83,8 @@ fn kafka_salt(mut number: Vec<u8>) -> Vec<u8> {
         let mut remainder = 0;
         for byte in &mut number {
             let dividend = remainder << 8 | usize::from(*byte);
-            (*byte, remainder) = ((dividend / 36) as u8, dividend % 36);
+            *byte = (dividend / 36) as u8;
+            remainder = dividend % 36;
         }
         digits.insert(0, b"0123456789abcdefghijklmnopqrstuvwxyz"[remainder]);
     }
@@ -92,8 +100,10 @@ mod tests {
     }
 
     fn decoys(key: &[u8], users: &[(&str, Credential)]) -> Vec<Credential> {
-        let models = || users.iter().map(|(name, credential)| Model { name, credential, key });
-        (0..300).map(|number| decoy(key, &format!("guess{number}"), Mechanism::Sha256, models())).collect()
+        let real_users = || users.iter().map(|(name, credential)| RealUser { name, credential, key });
+        (0..300)
+            .map(|number| decoy(key, &format!("guess{number}"), Mechanism::Sha256, real_users()))
+            .collect()
     }
 
     #[test]

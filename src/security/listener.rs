@@ -1,14 +1,14 @@
-//! A listener as its clients meet it: its name, and what it asks of them.
+//! A listener's name, its security protocol, and the authentication that it requires of clients.
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use super::principal::NameRules;
-use super::sasl::scram;
+use super::sasl::{plain, scram};
 use super::tls::{ClientAuth, Tls};
 
-/// The discriminants are Kafka's, and are stored.
+/// Kafka's security protocols. The discriminants are Kafka's ids, and are stored in the metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
@@ -20,7 +20,12 @@ pub enum Protocol {
 
 impl Protocol {
     pub fn name(self) -> &'static str {
-        ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"][self as usize]
+        match self {
+            Self::Plaintext => "PLAINTEXT",
+            Self::Ssl => "SSL",
+            Self::SaslPlaintext => "SASL_PLAINTEXT",
+            Self::SaslSsl => "SASL_SSL",
+        }
     }
 
     pub fn has_tls(self) -> bool {
@@ -32,16 +37,21 @@ impl Protocol {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")]
+pub struct UnknownProtocol(String);
+
 impl FromStr for Protocol {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
         let mut all = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl].into_iter();
         all.find(|protocol| protocol.name().eq_ignore_ascii_case(name.trim()))
-            .ok_or_else(|| format!("'{name}' is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))
+            .ok_or_else(|| UnknownProtocol(name.to_owned()).to_string())
     }
 }
 
+/// The SASL mechanisms that a listener can offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SaslMechanism {
     Plain,
@@ -54,11 +64,15 @@ impl SaslMechanism {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Plain => "PLAIN",
+            Self::Plain => plain::MECHANISM_NAME,
             Self::Scram(mechanism) => mechanism.name(),
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")]
+pub struct UnknownMechanism(String);
 
 impl FromStr for SaslMechanism {
     type Err = String;
@@ -66,38 +80,53 @@ impl FromStr for SaslMechanism {
     fn from_str(name: &str) -> Result<Self, String> {
         let known =
             Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
-        known.ok_or_else(|| format!("'{name}' is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))
+        known.ok_or_else(|| UnknownMechanism(name.to_owned()).to_string())
     }
 }
 
+/// The name and the security settings of one listener.
 #[derive(Clone, Debug)]
+#[deprecated = "ListenerConfig"]
 pub struct Door {
-    /// In capitals. A client is told the addresses that have this name on the other nodes.
+    /// The name, in upper case. A client is given the other nodes' addresses on their listeners of this name.
     pub name: String,
     pub protocol: Protocol,
-    /// There exactly if the protocol has TLS.
+    /// The listener's certificate, which is set if and only if the protocol uses TLS.
     pub tls: Option<Arc<Tls>>,
+    /// Whether clients must present a certificate, as in `ssl.client.auth`.
     pub client_auth: ClientAuth,
+    /// The rules that turn a client's certificate into a principal.
     pub name_rules: NameRules,
-    /// Empty exactly if the protocol has no SASL.
+    /// The enabled SASL mechanisms. The list is empty if and only if the protocol does not use SASL.
     pub mechanisms: Vec<SaslMechanism>,
-    /// The mechanisms whose logins last for another time than the node's `connections.max.reauth.ms`.
+    /// The mechanisms for which this listener overrides the node's `connections.max.reauth.ms`, each with its value.
     pub session_lifetimes_ms: Vec<(SaslMechanism, u64)>,
-    /// Whether the node has no other.
+    /// Whether this is the node's only listener.
+    #[deprecated = "is_only_listener"]
     pub is_only: bool,
 }
 
 impl Default for Door {
     fn default() -> Self {
-        let (protocol, tls, client_auth, name_rules, mechanisms, session_lifetimes_ms) = Default::default();
-        let name = Protocol::Plaintext.name().to_owned();
-        Self { name, protocol, tls, client_auth, name_rules, mechanisms, session_lifetimes_ms, is_only: true }
+        Self {
+            name: Protocol::Plaintext.name().to_owned(),
+            protocol: Protocol::Plaintext,
+            tls: None,
+            client_auth: ClientAuth::None,
+            name_rules: NameRules::default(),
+            mechanisms: Vec::new(),
+            session_lifetimes_ms: Vec::new(),
+            is_only: true,
+        }
     }
 }
 
 impl Door {
+    /// Returns this listener's override of `connections.max.reauth.ms` for `mechanism`, if it has one.
+    #[deprecated = "session_lifetime_override_ms"]
     pub fn own_session_lifetime_ms(&self, mechanism: SaslMechanism) -> Option<u64> {
-        self.session_lifetimes_ms.iter().find(|(of, _)| *of == mechanism).map(|&(_, lifetime_ms)| lifetime_ms)
+        let mut overrides = self.session_lifetimes_ms.iter();
+        overrides.find_map(|&(overridden, lifetime_ms)| (overridden == mechanism).then_some(lifetime_ms))
     }
 
     pub fn requires_authentication(&self) -> bool {

@@ -1,4 +1,7 @@
-//! Counts clients' bytes against their quotas, and says how long each must pause.
+//! Counts clients' bytes against their quotas, and computes how long to throttle each client.
+//!
+//! Each account has a debt, which is the time that its quota takes to cover the bytes used so far. The debt shrinks as
+//! time passes. A client is throttled for the part of the debt that exceeds [`BURST`].
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,75 +10,94 @@ use std::time::{Duration, Instant};
 
 use super::quotas::{MAX_ENTITY_NAME_BYTES, QuotaKind, Quotas};
 
-/// Beyond this, the client ids of a user that have no meter yet share one.
-const MAX_METERS: usize = 10_000;
-/// How much unused allowance a client may save up.
+/// The most accounts that a shard tracks separately. Beyond that, the new client ids of a user share one account, so that
+/// a client cannot exhaust the memory or escape its quota by making up ids.
+const MAX_ACCOUNTS: usize = 10_000;
+/// How much unused quota a client may save up, as a time at its full rate.
 const BURST: Duration = Duration::from_secs(1);
-const LONGEST_DEBT: Duration = Duration::from_millis(i32::MAX as u64);
+/// The cap on a debt, which is the longest time that `throttle_time_ms` can hold.
+const MAX_DEBT: Duration = Duration::from_millis(i32::MAX as u64);
+/// Separates the user from the client id in an account's key. UTF-8 never contains this byte.
+const KEY_SEPARATOR: u8 = 0xff;
 
-/// The allowance that some clients share.
+/// A quota together with the group of clients that shares it.
 #[derive(Clone, Debug)]
+#[deprecated = "QuotaAccount"]
 pub struct Account {
+    /// Identifies the account by the kind of quota, the user and the client id.
     key: Vec<u8>,
-    /// The length of the part of the key that leaves out the client id.
-    user_bytes: usize,
+    /// The length of the start of `key` that leaves out the client id.
+    user_key_len: usize,
     bytes_per_second: f64,
 }
 
 impl Account {
+    /// Returns the account to which a client's bytes are charged, or `None` if no quota applies to the client.
     pub fn of(quotas: &Quotas, kind: QuotaKind, user: &str, client_id: &str) -> Option<Self> {
         let limit = quotas.resolve(kind, user, client_id)?;
+        let scope = [kind as u8, limit.per_user.into(), limit.per_client_id.into()];
         let user = if limit.per_user { user } else { "" };
         let client_id = if limit.per_client_id { client_id.as_bytes() } else { &[] };
-        // No text holds the byte 0xff.
-        let key = [
-            &[kind as u8, limit.per_user.into(), limit.per_client_id.into()],
-            user.as_bytes(),
-            &[0xff],
-            &client_id[..client_id.len().min(MAX_ENTITY_NAME_BYTES + 1)],
-        ];
-        Some(Self { key: key.concat(), user_bytes: 3 + user.len(), bytes_per_second: limit.bytes_per_second })
+        // A long id is cut to bound the key. The one extra byte keeps it apart from every id that a quota can name.
+        let client_id = &client_id[..client_id.len().min(MAX_ENTITY_NAME_BYTES + 1)];
+        Some(Self {
+            key: [&scope, user.as_bytes(), &[KEY_SEPARATOR], client_id].concat(),
+            user_key_len: scope.len() + user.len(),
+            bytes_per_second: limit.bytes_per_second,
+        })
     }
 
-    /// The most that one reply should hold.
+    /// Returns the number of bytes in a full burst, which is the most that one fetch response should hold.
     pub fn burst_bytes(&self) -> usize {
         (self.bytes_per_second * BURST.as_secs_f64()) as usize
     }
 }
 
 #[derive(Default)]
-struct State {
-    /// When each account will have paid for what it has used, and saved up a full burst again.
-    rested_at: HashMap<Vec<u8>, Instant>,
+struct Debts {
+    /// The time at which each account's debt will be paid off, by the account's key.
+    paid_off_at: HashMap<Vec<u8>, Instant>,
+    /// The quotas under which the debts arose. Only the pointer is used, to detect a change.
     quotas: Weak<Quotas>,
-    swept_at: Option<Instant>,
+    /// When the accounts without a debt were last removed.
+    pruned_at: Option<Instant>,
 }
 
+impl Debts {
+    /// Removes the accounts without a debt if the map is full. That scans the map, so it happens at most once per [`BURST`].
+    fn prune_if_full(&mut self, now: Instant) {
+        if self.paid_off_at.len() >= MAX_ACCOUNTS && self.pruned_at.is_none_or(|at| now >= at + BURST) {
+            self.paid_off_at.retain(|_, paid_off_at| *paid_off_at > now);
+            self.pruned_at = Some(now);
+        }
+    }
+}
+
+/// Tracks the use of quotas on one shard.
 #[derive(Default)]
-pub struct Meters(RefCell<State>);
+#[deprecated = "ClientQuotaManager"]
+pub struct Meters(RefCell<Debts>);
 
 impl Meters {
-    /// Takes `bytes` from the account, and gives how long its client must pause. A change of any quota
-    /// forgives all debts.
+    /// Charges `bytes` to the account, and returns how long its client must be throttled. A change to any quota cancels
+    /// the debts of all accounts.
     pub fn charge(&self, quotas: &Arc<Quotas>, account: &Account, bytes: usize, now: Instant) -> Duration {
-        let state = &mut *self.0.borrow_mut();
-        if state.quotas.as_ptr() != Arc::as_ptr(quotas) {
-            *state = State { quotas: Arc::downgrade(quotas), ..State::default() };
+        let debts = &mut *self.0.borrow_mut();
+        if debts.quotas.as_ptr() != Arc::as_ptr(quotas) {
+            *debts = Debts { quotas: Arc::downgrade(quotas), ..Debts::default() };
         }
-        if state.rested_at.len() >= MAX_METERS && state.swept_at.is_none_or(|at| now >= at + BURST) {
-            state.rested_at.retain(|_, rested_at| *rested_at > now);
-            state.swept_at = Some(now);
-        }
-        let has_room = state.rested_at.len() < MAX_METERS || state.rested_at.contains_key(&account.key);
-        let key = if has_room { &account.key } else { &account.key[..account.user_bytes] };
-        let cost =
-            Duration::try_from_secs_f64(bytes as f64 / account.bytes_per_second).unwrap_or(LONGEST_DEBT);
-        let rested_at = match state.rested_at.get_mut(key) {
-            Some(rested_at) => rested_at,
-            None => state.rested_at.entry(key.to_vec()).or_insert(now),
+        debts.prune_if_full(now);
+        let gets_own_entry =
+            debts.paid_off_at.len() < MAX_ACCOUNTS || debts.paid_off_at.contains_key(&account.key);
+        let key = if gets_own_entry { &account.key } else { &account.key[..account.user_key_len] };
+        let cost = Duration::try_from_secs_f64(bytes as f64 / account.bytes_per_second).unwrap_or(MAX_DEBT);
+        // Looking the key up first avoids the allocation that `entry` would need on every call.
+        let paid_off_at = match debts.paid_off_at.get_mut(key) {
+            Some(paid_off_at) => paid_off_at,
+            None => debts.paid_off_at.entry(key.to_vec()).or_insert(now),
         };
-        let debt = (rested_at.saturating_duration_since(now).saturating_add(cost)).min(LONGEST_DEBT);
-        *rested_at = now + debt;
+        let debt = paid_off_at.saturating_duration_since(now).saturating_add(cost).min(MAX_DEBT);
+        *paid_off_at = now + debt;
         debt.saturating_sub(BURST)
     }
 }
@@ -85,36 +107,36 @@ mod tests {
     use super::*;
 
     fn account(client_id: &str) -> Account {
-        Account { key: [b"user", client_id.as_bytes()].concat(), user_bytes: 4, bytes_per_second: 1000.0 }
+        Account { key: [b"user", client_id.as_bytes()].concat(), user_key_len: 4, bytes_per_second: 1000.0 }
     }
 
     #[test]
     fn a_client_pauses_for_what_it_takes_beyond_one_second_of_its_rate() {
-        let meters = Meters::default();
+        let manager = Meters::default();
         let quotas = Arc::default();
         let start = Instant::now();
         let pause_ms = |bytes, at_ms| {
-            meters.charge(&quotas, &account("a"), bytes, start + Duration::from_millis(at_ms)).as_millis()
+            manager.charge(&quotas, &account("a"), bytes, start + Duration::from_millis(at_ms)).as_millis()
         };
         assert_eq!(
             [pause_ms(1000, 0), pause_ms(500, 0), pause_ms(0, 200), pause_ms(500, 500)],
             [0, 500, 300, 500]
         );
         assert_eq!(pause_ms(3000, 60_000), 2000);
-        assert_eq!(meters.charge(&Arc::default(), &account("a"), 0, start), Duration::ZERO);
+        assert_eq!(manager.charge(&Arc::default(), &account("a"), 0, start), Duration::ZERO);
     }
 
     #[test]
-    fn ever_new_client_ids_neither_grow_the_meters_nor_escape_the_quota() {
-        let meters = Meters::default();
+    fn ever_new_client_ids_neither_grow_the_map_nor_escape_the_quota() {
+        let manager = Meters::default();
         let quotas = Arc::default();
         let now = Instant::now();
-        let pauses: Vec<_> = (0..MAX_METERS + 3)
-            .map(|id| meters.charge(&quotas, &account(&id.to_string()), 1000, now).as_secs())
+        let pauses: Vec<_> = (0..MAX_ACCOUNTS + 3)
+            .map(|id| manager.charge(&quotas, &account(&id.to_string()), 1000, now).as_secs())
             .collect();
-        assert_eq!(pauses[MAX_METERS - 1..], [0, 0, 1, 2]);
-        assert_eq!(meters.0.borrow().rested_at.len(), MAX_METERS + 1);
-        meters.charge(&quotas, &account("later"), 1, now + 5 * BURST);
-        assert_eq!(meters.0.borrow().rested_at.len(), 1);
+        assert_eq!(pauses[MAX_ACCOUNTS - 1..], [0, 0, 1, 2]);
+        assert_eq!(manager.0.borrow().paid_off_at.len(), MAX_ACCOUNTS + 1);
+        manager.charge(&quotas, &account("later"), 1, now + 5 * BURST);
+        assert_eq!(manager.0.borrow().paid_off_at.len(), 1);
     }
 }

@@ -1,4 +1,4 @@
-//! Who a client is and what it may do: certificates, passwords, ACLs and quotas. Nothing here does I/O.
+//! Authentication, authorization and quotas: certificates, SASL, ACLs and byte rates. Nothing in this module does I/O.
 
 pub mod acl;
 pub mod cluster_secret;

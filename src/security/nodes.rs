@@ -1,4 +1,4 @@
-//! How nodes prove to each other that they belong to the cluster.
+//! The credentials with which nodes authenticate to each other on the cluster port.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI8, Ordering};
@@ -9,7 +9,7 @@ use super::principal::NameRules;
 use super::tls::Tls;
 
 coded! {
-    /// What a connection between nodes rests on, from the weakest to the strongest.
+    /// The ways in which a node can prove that it belongs to the cluster, from the weakest to the strongest.
     Proof, "kind of proof" {
         Nothing = 0 "no credentials",
         Secret = 1 "--cluster-secret-file",
@@ -17,20 +17,23 @@ coded! {
     }
 }
 
-/// Mutual TLS between nodes that have certificates.
+/// The settings for mutual TLS between nodes that have certificates.
 #[derive(Clone, Debug)]
 pub struct ClusterTls {
     pub tls: Arc<Tls>,
     pub name_rules: NameRules,
 }
 
+/// This node's credentials for the cluster port, and the weakest proof that it accepts from other nodes.
 #[derive(Clone, Debug)]
 pub struct NodeAuthentication {
     pub certificate: Option<ClusterTls>,
     pub secret: Option<ClusterSecret>,
-    /// Two nodes that both allow it go on without TLS once they have proved the secret.
+    /// Whether `--cluster-plaintext` is set. Two nodes that both have it continue without TLS once they have proved the
+    /// secret.
     pub allows_plaintext: bool,
-    /// The code of a [`Proof`]. Shard 0 sets it, and all shards read it for their connections with other nodes.
+    /// The code of the weakest [`Proof`] that this node accepts. Shard 0 sets it, and every shard reads it for its
+    /// connections with other nodes.
     weakest_accepted: Arc<AtomicI8>,
 }
 
@@ -41,7 +44,7 @@ impl Default for NodeAuthentication {
 }
 
 impl NodeAuthentication {
-    /// At first it accepts only its own proof.
+    /// Returns a value that accepts only this node's strongest proof, until [`Self::set_weakest_accepted`] is called.
     pub fn new(
         certificate: Option<ClusterTls>,
         secret: Option<ClusterSecret>,
@@ -51,6 +54,7 @@ impl NodeAuthentication {
         Self { certificate, secret, allows_plaintext, weakest_accepted }
     }
 
+    /// Returns whether this node has the credentials for `proof`.
     fn has(&self, proof: Proof) -> bool {
         match proof {
             Proof::Nothing => true,
@@ -59,11 +63,12 @@ impl NodeAuthentication {
         }
     }
 
-    /// The strongest that this node has.
+    /// Returns the strongest proof for which this node has credentials.
     pub fn own_proof(&self) -> Proof {
         Proof::ALL.iter().copied().rfind(|&proof| self.has(proof)).unwrap_or(Proof::Nothing)
     }
 
+    /// Returns the weakest proof that this node accepts, which is never stronger than its own.
     pub fn weakest_accepted(&self) -> Proof {
         let own = self.own_proof();
         Proof::from_code(self.weakest_accepted.load(Ordering::Relaxed))
@@ -74,7 +79,8 @@ impl NodeAuthentication {
         self.weakest_accepted.store(proof.code(), Ordering::Relaxed);
     }
 
-    /// Whether the node still accepts less than its own proof, because a rolling restart is bringing that in.
+    /// Returns whether this node still accepts a weaker proof than its own. That is so while a rolling restart is
+    /// introducing the new credentials.
     pub fn is_switching(&self) -> bool {
         self.weakest_accepted() < self.own_proof()
     }
@@ -83,7 +89,7 @@ impl NodeAuthentication {
         self.has(proof) && proof >= self.weakest_accepted()
     }
 
-    /// What to offer a peer that has not taken `proof`.
+    /// Returns the proof to try next with a peer that has refused `proof`.
     pub fn next_weaker(&self, proof: Proof) -> Option<Proof> {
         Proof::ALL.iter().copied().rfind(|&weaker| weaker < proof && self.accepts(weaker))
     }

@@ -1,8 +1,12 @@
-//! Certificates and private keys in PEM form, with errors that say what a file holds instead.
+//! Parses certificates and private keys in PEM form. If a file is in another form, the error says which and how to
+//! convert it.
 
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+/// The word that appears in the PEM label or headers of an encrypted key.
+const ENCRYPTED_MARKER: &[u8] = b"ENCRYPTED";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PemError {
@@ -22,7 +26,8 @@ pub enum PemError {
     Damaged(String),
 }
 
-fn text(bytes: &[u8]) -> Result<&[u8], PemError> {
+/// Returns the file without a byte order mark. Fails if the file starts like a Java key store or like DER.
+fn pem_text(bytes: &[u8]) -> Result<&[u8], PemError> {
     match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] => Err(PemError::JavaKeyStore),
         [0x30, 0x80..=0x84, ..] => Err(PemError::Binary),
@@ -34,22 +39,23 @@ fn damaged(error: impl ToString) -> PemError {
     PemError::Damaged(error.to_string())
 }
 
-/// At least one certificate, in the order of the file. Anything else in it is skipped.
+/// Returns the file's certificates in their order, and fails if there is none. Anything else in the file is skipped.
 pub fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
     let all: Vec<_> =
-        CertificateDer::pem_slice_iter(text(bytes)?).collect::<Result<_, _>>().map_err(damaged)?;
+        CertificateDer::pem_slice_iter(pem_text(bytes)?).collect::<Result<_, _>>().map_err(damaged)?;
     if all.is_empty() { Err(PemError::Missing("certificate")) } else { Ok(all) }
 }
 
+/// Returns the file's first private key, which must not be encrypted.
 pub fn private_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>, PemError> {
-    let text = text(bytes)?;
-    if String::from_utf8_lossy(text).contains("ENCRYPTED") {
+    let text = pem_text(bytes)?;
+    if text.windows(ENCRYPTED_MARKER.len()).any(|window| window == ENCRYPTED_MARKER) {
         return Err(PemError::Encrypted);
     }
     PrivateKeyDer::pem_slice_iter(text).next().ok_or(PemError::Missing("private key"))?.map_err(damaged)
 }
 
-/// The certificates of a file, as authorities to trust.
+/// Returns the file's certificates as a set of trusted certificate authorities.
 pub fn authorities(bytes: &[u8]) -> Result<RootCertStore, PemError> {
     let mut roots = RootCertStore::empty();
     certificates(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate)).map_err(damaged)?;

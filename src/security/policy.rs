@@ -1,21 +1,24 @@
-//! What a node was told about security when it started.
+//! The security configuration that a node started with, and the decisions about users and peers that follow from it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::acl::{Acls, Operation, ResourceType, Subject, Verdict};
-use super::decoy::{self, DEFAULT_ITERATIONS, Model};
+use super::acl::{AclDecision, Acls, Operation, Requester, ResourceType};
+use super::decoy::{self, DEFAULT_ITERATIONS, RealUser};
 use super::listener::Door;
 use super::nodes::{ClusterTls, NodeAuthentication};
+use super::principal::PrincipalError;
 use super::sasl::scram::{Credential, Mechanism};
 use super::subject::subject_of;
-use super::tls::Tls;
+use super::tls::{ClientAuth, Tls};
 use super::users::Users;
 use crate::protocol::wire::Secret;
 
-/// A superuser whose password the node was given, and holds only in memory, as salted hashes.
+/// The superuser from `--superuser-password-file`, which lets an operator log in before the metadata has any user. The
+/// node holds the password only in memory, as salted hashes.
 #[derive(Clone, Debug)]
+#[deprecated = "BootstrapUser"]
 pub struct FirstUser {
     name: String,
     sha256: Credential,
@@ -23,7 +26,8 @@ pub struct FirstUser {
 }
 
 impl FirstUser {
-    /// `run_key` is [`Policy::run_key`].
+    /// Hashes the password for both SCRAM mechanisms. The salts are derived from `run_key`, which is
+    /// [`Policy::run_key`].
     pub fn new(name: String, password: &[u8], run_key: &Secret) -> Self {
         let [sha256, sha512] = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
             let salt = decoy::salt(&run_key.0, &name, mechanism);
@@ -37,148 +41,170 @@ impl FirstUser {
     }
 }
 
-/// Who a connection has proved to be.
+/// The authenticated principal of a connection, with the client's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub principal: String,
     pub address: IpAddr,
-    /// Whether ACLs apply to it.
+    /// Whether ACLs apply to the principal. They do not if it is a superuser, or if the node runs without `--acls`.
+    #[deprecated = "is_subject_to_acls"]
     pub is_limited: bool,
     allows_without_acl: bool,
 }
 
 impl Identity {
-    fn subject(&self) -> Subject<'_> {
-        Subject { principal: &self.principal, address: self.address }
+    fn requester(&self) -> Requester<'_> {
+        Requester { principal: &self.principal, address: self.address }
     }
 
-    pub fn may(&self, acls: &Acls, operation: Operation, kind: ResourceType, name: &str) -> bool {
+    /// Returns whether the principal may perform `operation` on the resource `name`.
+    #[deprecated = "is_allowed"]
+    pub fn may(&self, acls: &Acls, operation: Operation, resource_type: ResourceType, name: &str) -> bool {
         !self.is_limited
-            || match acls.decide(self.subject(), operation, kind, name) {
-                Verdict::Allowed => true,
-                Verdict::Denied => false,
-                Verdict::NoAclForResource => self.allows_without_acl,
+            || match acls.decide(self.requester(), operation, resource_type, name) {
+                AclDecision::Allowed => true,
+                AclDecision::Denied => false,
+                AclDecision::NoAclForResource => self.allows_without_acl,
             }
     }
 
-    /// No ACL can name the empty name alone, so that stands for the resources that none names.
-    pub fn may_on_some(&self, acls: &Acls, operation: Operation, kind: ResourceType) -> bool {
-        self.may(acls, operation, kind, "") || acls.allows_some(self.subject(), operation, kind)
+    /// Returns whether the principal may perform `operation` on at least one resource of a type, like Kafka's
+    /// `authorizeByResourceType`.
+    #[deprecated = "is_allowed_on_any"]
+    pub fn may_on_some(&self, acls: &Acls, operation: Operation, resource_type: ResourceType) -> bool {
+        // No ACL can name the empty name, so that name stands for the resources without an ACL of their own.
+        self.may(acls, operation, resource_type, "")
+            || acls.allows_some(self.requester(), operation, resource_type)
     }
 }
 
+/// A node's security configuration, which does not change while the node runs.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// The listeners. There is at least one.
+    /// The listeners, of which there is at least one.
+    #[deprecated = "listeners"]
     pub doors: Vec<Door>,
-    /// The certificate of the first listener that has one, which HTTP uses too.
+    /// The certificate of the first listener that has one. The HTTP server uses it too.
     pub tls: Option<Arc<Tls>>,
     pub nodes: NodeAuthentication,
+    /// Whether the node enforces ACLs.
     pub has_acls: bool,
-    /// Principals, such as `User:admin`.
+    /// The principals to which no ACL applies, such as `User:admin`.
     pub superusers: BTreeSet<String>,
-    /// Whether a resource that no ACL names is open to everyone.
+    /// Whether a resource that no ACL covers is open to everyone, as in `allow.everyone.if.no.acl.found`.
     pub allows_without_acl: bool,
+    #[deprecated = "bootstrap_user"]
     pub first_user: Option<FirstUser>,
-    /// Drawn at each start. The salts of the first user, and of the decoys that imitate it, come from it.
+    /// A random key that is generated at each start. The salts of the bootstrap user, and of the decoys that imitate
+    /// that user, are derived from it.
     pub run_key: Secret,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let (tls, nodes, has_acls, superusers, allows_without_acl, first_user, run_key) = Default::default();
         Self {
             doors: vec![Door::default()],
-            tls,
-            nodes,
-            has_acls,
-            superusers,
-            allows_without_acl,
-            first_user,
-            run_key,
+            tls: None,
+            nodes: NodeAuthentication::default(),
+            has_acls: false,
+            superusers: BTreeSet::new(),
+            allows_without_acl: false,
+            first_user: None,
+            run_key: Secret::default(),
         }
     }
 }
 
 impl Policy {
-    /// Whether any listener does.
+    /// Returns whether any listener requires its clients to authenticate.
     pub fn requires_authentication(&self) -> bool {
         self.doors.iter().any(Door::requires_authentication)
     }
 
-    /// Each with its listener's name. That of the cluster port is in small letters, as no listener's is.
+    /// Returns every certificate in use, with the name of its listener. The cluster port's is named `cluster`, which
+    /// cannot collide with a listener's name because those are in upper case.
     pub fn certificates(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
-        let of_listeners = self.doors.iter().filter_map(|door| Some((&*door.name, door.tls.as_ref()?)));
+        let of_listeners =
+            self.doors.iter().filter_map(|listener| Some((&*listener.name, listener.tls.as_ref()?)));
         of_listeners.chain(self.nodes.certificate.iter().map(|cluster| ("cluster", &cluster.tls)))
     }
 
+    /// Returns the identity of a client at `address` that has authenticated as `principal`.
     pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
         let is_limited = self.has_acls && !self.superusers.contains(&principal);
         Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }
     }
 
+    /// Returns whether `name` is a user in the metadata, or the bootstrap user.
     pub fn has_user(&self, users: &Users, name: &str) -> bool {
-        users.contains(name) || self.first_user.as_ref().is_some_and(|first| first.name == name)
+        users.contains(name) || self.first_user.as_ref().is_some_and(|user| user.name == name)
     }
 
-    /// A password in the metadata, for any mechanism, replaces the one that the node was given.
+    /// Returns a user's credential for `mechanism`. Once the metadata has a credential for the bootstrap user, for any
+    /// mechanism, the password from the file no longer counts.
     pub fn credential<'a>(
         &'a self,
         users: &'a Users,
         name: &str,
         mechanism: Mechanism,
     ) -> Option<&'a Credential> {
-        match self.first_user.as_ref().filter(|first| first.name == name && !users.contains(name)) {
-            Some(first) => Some(first.credential(mechanism)),
+        match self.first_user.as_ref().filter(|user| user.name == name && !users.contains(name)) {
+            Some(user) => Some(user.credential(mechanism)),
             None => users.credential(name, mechanism),
         }
     }
 
-    /// What is shown for a name that has no credential for this mechanism.
+    /// Returns the made-up credential to use for a name that has no credential for `mechanism`.
     pub fn decoy(&self, users: &Users, name: &str, mechanism: Mechanism) -> Credential {
         let key = &users.decoy_key.as_ref().unwrap_or(&self.run_key).0;
-        let stored = users.iter().filter(|(_, of, _)| *of == mechanism);
-        let stored = stored.map(|(name, _, credential)| Model { name, credential, key });
-        let first = self.first_user.iter().filter(|first| !users.contains(&first.name)).map(|first| Model {
-            name: &first.name,
-            credential: first.credential(mechanism),
-            key: &self.run_key.0,
+        let stored = users.iter().filter(|(_, user_mechanism, _)| *user_mechanism == mechanism);
+        let stored = stored.map(|(name, _, credential)| RealUser { name, credential, key });
+        let bootstrap = self.first_user.iter().filter(|user| !users.contains(&user.name)).map(|user| {
+            RealUser { name: &user.name, credential: user.credential(mechanism), key: &self.run_key.0 }
         });
-        decoy::decoy(key, name, mechanism, stored.chain(first))
+        decoy::decoy(key, name, mechanism, stored.chain(bootstrap))
     }
 
-    /// Takes milliseconds, so it must not run on a shard. The password must fit every hash, or changing it for one
-    /// mechanism would leave the old one good. Both mechanisms are always computed, so the time gives no user away.
+    /// Checks a password that arrived in the clear, by SASL PLAIN or HTTP. This takes milliseconds, so it must not run
+    /// on a shard.
+    ///
+    /// The password must match every credential that the user has. Otherwise the old password would still work after it
+    /// was changed for only one mechanism. Both hashes are always computed, so the time taken does not reveal whether
+    /// the user exists.
     pub fn check_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
-        let fits = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
-            let known = self.credential(users, name, mechanism);
+        // Each result is `None` if the user has no credential for that mechanism.
+        let results = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| {
+            let real = self.credential(users, name, mechanism);
             let decoy = self.decoy(users, name, mechanism);
-            let fits = std::hint::black_box(known.unwrap_or(&decoy).matches_password(mechanism, password));
-            known.map(|_| fits)
+            let matches = std::hint::black_box(real.unwrap_or(&decoy).matches_password(mechanism, password));
+            real.map(|_| matches)
         });
-        fits.contains(&Some(true)) && !fits.contains(&Some(false))
+        results.contains(&Some(true)) && !results.contains(&Some(false))
     }
 
-    /// Checks the certificate of a peer on the cluster port, which its authority has already vouched for.
+    /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If the same
+    /// authority also signs the clients' certificates, the peer must be a superuser, or else any client could join as a
+    /// node.
+    #[deprecated = "check_node_certificate"]
     pub fn admit_node(&self, cluster: &ClusterTls, certificate: &[u8]) -> Result<(), String> {
         if !self.signs_clients_and_nodes_alike() {
             return Ok(());
         }
         let principal = cluster.name_rules.principal_of(&subject_of(certificate)?)?;
-        self.superusers.contains(&principal).then_some(()).ok_or_else(|| {
-            format!("it is {principal:?}, and with one authority for clients and nodes only a superuser may be a node")
-        })
+        if !self.superusers.contains(&principal) {
+            return Err(PrincipalError::NodeIsNoSuperuser { principal }.to_string());
+        }
+        Ok(())
     }
 
+    /// Returns whether some certificate authority is trusted both for the cluster port and for the clients of a
+    /// listener.
+    #[deprecated = "clients_and_nodes_share_authority"]
     pub fn signs_clients_and_nodes_alike(&self) -> bool {
-        let mut of_clients = self
-            .doors
-            .iter()
-            .filter(|door| door.client_auth != Default::default())
-            .filter_map(|door| door.tls.as_ref());
-        self.nodes
-            .certificate
-            .as_ref()
-            .is_some_and(|cluster| of_clients.any(|tls| tls.shares_an_authority_with(&cluster.tls)))
+        let Some(cluster) = &self.nodes.certificate else { return false };
+        let checking_clients = self.doors.iter().filter(|listener| listener.client_auth != ClientAuth::None);
+        checking_clients
+            .filter_map(|listener| listener.tls.as_ref())
+            .any(|tls| tls.shares_an_authority_with(&cluster.tls))
     }
 }

@@ -1,20 +1,25 @@
-//! Ties a connection to the stored user that it has logged in as, so that it ends when that user is deleted.
+//! Remembers which user a connection has logged in as, so that the connection can be closed when that user is deleted.
 
 use std::cell::{Cell, RefCell};
 
 use super::users::Users;
 
+/// The reason that is logged when a connection is closed because its user was deleted.
 pub const USER_DELETED: &str = "its user has been deleted";
 
+/// The link between one connection and its user in the metadata.
 #[derive(Default)]
+#[deprecated = "UserSession"]
 pub struct Session {
-    /// Unset before a login, and for the superuser whose password is in a file.
+    /// The user's name. This is `None` before a login, and for the bootstrap user, who is not in the metadata.
     stored_user: RefCell<Option<String>>,
-    /// A user that deletes itself still gets the reply, so that request ends the connection by itself.
+    /// Whether the connection is waiting for its own AlterUserScramCredentials. A user that deletes itself must still
+    /// get the reply, so the connection is not closed from outside meanwhile. The request's handler closes it instead.
     pub is_changing_users: Cell<bool>,
 }
 
 impl Session {
+    /// Records a successful login as `user`.
     pub fn begin(&self, user: &str, users: &Users) {
         self.stored_user.replace(users.contains(user).then(|| user.to_owned()));
     }

@@ -1,11 +1,15 @@
-//! Writes a certificate's subject as Java's `X500Principal.getName` does, so that Kafka's ACLs name the same users.
+//! Formats a certificate's subject as Java's `X500Principal.getName` does, so that ACLs that were written for Kafka
+//! name the same principals here.
 
 use x509_cert::Certificate;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode, Tag, Tagged};
 use x509_cert::name::Name;
 
-/// The only attributes that RFC 2253 has a name for. Any other is written as its number, with its value in hexadecimal.
+use super::principal::PrincipalError;
+
+/// The object identifiers for which RFC 2253 has a keyword. Any other attribute is written as its identifier, with its
+/// value in hexadecimal.
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),
@@ -18,51 +22,55 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.1", "UID"),
 ];
 
-/// Such as `CN=orders,O=Shop`.
+/// Returns the subject of a DER-encoded certificate, such as `CN=orders,O=Shop`.
 pub fn subject_of(certificate: &[u8]) -> Result<String, String> {
-    let subject =
-        Certificate::from_der(certificate).and_then(|it| write_name(it.tbs_certificate().subject()));
-    subject.map_err(|error| format!("its certificate is malformed: {error}"))
+    let subject = Certificate::from_der(certificate)
+        .and_then(|certificate| format_name(certificate.tbs_certificate().subject()));
+    subject.map_err(|error| PrincipalError::MalformedCertificate(error).to_string())
 }
 
-fn write_name(name: &Name) -> x509_cert::der::Result<String> {
+/// Formats a distinguished name. RFC 2253 lists the parts in the reverse of their order in the certificate.
+fn format_name(name: &Name) -> x509_cert::der::Result<String> {
     let mut parts = Vec::new();
     for part in name.iter_rdn() {
-        parts.push(part.iter().map(write_attribute).collect::<Result<Vec<_>, _>>()?.join("+"));
+        parts.push(part.iter().map(format_attribute).collect::<Result<Vec<_>, _>>()?.join("+"));
     }
     parts.reverse();
     Ok(parts.join(","))
 }
 
-fn write_attribute(attribute: &AttributeTypeAndValue) -> x509_cert::der::Result<String> {
-    let number = attribute.oid.to_string();
-    let keyword = KEYWORDS.iter().find(|(known, _)| *known == number).map(|(_, keyword)| *keyword);
+fn format_attribute(attribute: &AttributeTypeAndValue) -> x509_cert::der::Result<String> {
+    let oid = attribute.oid.to_string();
+    let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|(_, keyword)| *keyword);
     Ok(match keyword.zip(text_of(attribute.value.tag(), attribute.value.value())) {
         Some((keyword, text)) => format!("{keyword}={}", escape(&text)),
         None => {
             let digits: String = attribute.value.to_der()?.iter().map(|byte| format!("{byte:02x}")).collect();
-            format!("{}=#{digits}", keyword.unwrap_or(&number))
+            format!("{}=#{digits}", keyword.unwrap_or(&oid))
         }
     })
 }
 
-/// Java reads the bytes of every kind of string as UTF-8.
+/// Returns an attribute's value as text, or `None` if the value is not of a string type. Java decodes every string type
+/// as UTF-8 and replaces invalid bytes. The principal must be the same as in Kafka, so this does likewise.
 fn text_of(tag: Tag, bytes: &[u8]) -> Option<String> {
     use Tag::*;
     matches!(tag, Utf8String | PrintableString | Ia5String | TeletexString | GeneralString | BmpString)
         .then(|| String::from_utf8_lossy(bytes).into_owned())
 }
 
+/// Escapes the special characters, and any blanks at the start or the end of the value.
 fn escape(text: &str) -> String {
     let is_blank = |character| matches!(character, ' ' | '\r');
-    let inner = text.len() - text.trim_start_matches(is_blank).len()..text.trim_end_matches(is_blank).len();
+    let leading_blanks = text.len() - text.trim_start_matches(is_blank).len();
+    let between_blanks = leading_blanks..text.trim_end_matches(is_blank).len();
     let mut escaped = String::new();
     for (at, character) in text.char_indices() {
         if character == '\0' {
             escaped.push_str("\\00");
             continue;
         }
-        if ",=+<>#;\"\\".contains(character) || !inner.contains(&at) {
+        if ",=+<>#;\"\\".contains(character) || !between_blanks.contains(&at) {
             escaped.push('\\');
         }
         escaped.push(character);

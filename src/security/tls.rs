@@ -1,4 +1,4 @@
-//! A node's certificate, key and trusted authorities, which can be replaced while it runs.
+//! A certificate with its private key and trusted authorities, which can be replaced while the node runs.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::pem;
-use super::validity::Validity;
+use super::validity::{Validity, ValidityError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum ClientAuth {
@@ -22,13 +22,28 @@ pub enum ClientAuth {
     Required,
 }
 
+/// The reasons why a set of files cannot be used for TLS.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot use {}: {reason}", path.display())]
+    UnusableFile { path: PathBuf, reason: String },
+    #[error("{} is not the key of the first certificate in {}", key.display(), chain.display())]
+    KeyMismatch { key: PathBuf, chain: PathBuf },
+    #[error("cannot use {} with {}: {error}", key.display(), chain.display())]
+    UnusableKeyPair { key: PathBuf, chain: PathBuf, error: rustls::Error },
+    #[error("the certificate in {} {error}", chain.display())]
+    InvalidDates { chain: PathBuf, error: ValidityError },
+}
+
+/// The PEM files that a [`Tls`] is loaded from, and the TLS versions that it allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsFiles {
-    /// The node's own certificate, and then any intermediate ones.
+    /// The file with the node's own certificate, followed by any intermediate ones.
     pub chain: PathBuf,
     pub key: PathBuf,
+    /// The file with the certificate authorities against which the other side's certificate is verified.
     pub authorities: Option<PathBuf>,
-    /// Otherwise TLS 1.2 will do too.
+    /// Whether TLS 1.2 is refused.
     pub needs_tls_1_3: bool,
 }
 
@@ -36,19 +51,32 @@ impl TlsFiles {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.chain, &self.key].into_iter().chain(&self.authorities)
     }
+
+    /// Explains why rustls has refused the certificate together with the key.
+    fn key_pair_error(&self, error: rustls::Error) -> TlsError {
+        let key = self.key.clone();
+        let chain = self.chain.clone();
+        match error {
+            rustls::Error::InconsistentKeys(_) => TlsError::KeyMismatch { key, chain },
+            error => TlsError::UnusableKeyPair { key, chain, error },
+        }
+    }
 }
 
+/// Everything that is built from one version of the files.
 struct Configs {
-    /// One for each [`ClientAuth`]. Without authorities, the last two are missing.
+    /// One configuration for each [`ClientAuth`], in the order of its variants. Without authorities there is only the
+    /// first.
     servers: Vec<Arc<ServerConfig>>,
     client: Arc<ClientConfig>,
     roots: Arc<RootCertStore>,
     validity: Option<Validity>,
-    /// Of the files that all this came from.
+    /// A hash of the files' contents, by which a change is detected.
     fingerprint: Vec<u8>,
 }
 
-/// Only a new connection takes its lock, and only for as long as it takes to copy a pointer.
+/// The current TLS configurations for one set of files. All shards share this, but only a new connection takes the
+/// lock, and only to clone a pointer.
 pub struct Tls {
     pub files: TlsFiles,
     current: RwLock<Arc<Configs>>,
@@ -61,26 +89,29 @@ impl fmt::Debug for Tls {
 }
 
 impl Tls {
-    /// `contents` has the bytes of each of [`TlsFiles::paths`].
+    /// Builds the configurations. `contents` holds the bytes of each of [`TlsFiles::paths`], in that order.
     pub fn new(files: TlsFiles, contents: &[Vec<u8>]) -> Result<Self, String> {
-        Ok(Self { current: Arc::new(Configs::build(&files, contents)?).into(), files })
+        let configs = Configs::build(&files, contents).map_err(|error| error.to_string())?;
+        Ok(Self { current: Arc::new(configs).into(), files })
     }
 
-    /// Takes effect for new connections, and says whether anything was new. After an error, the old certificate stays.
+    /// Switches new connections to the files' new contents, and returns whether those had changed. After an error, the
+    /// old certificate stays in use.
     pub fn replace(&self, contents: &[Vec<u8>], now: Timestamp) -> Result<bool, String> {
         if self.current().fingerprint == fingerprint(contents) {
             return Ok(false);
         }
-        let configs = Arc::new(Configs::build(&self.files, contents)?);
-        // If no client accepts the old one either, the files may bring new authorities at no loss.
+        let configs = Arc::new(Configs::build(&self.files, contents).map_err(|error| error.to_string())?);
+        // A certificate that is expired or not yet valid must not replace a valid one. If the old one is invalid too,
+        // nothing is lost by switching, and the files may bring new authorities.
         if self.current().check_dates(&self.files, now).is_ok() {
-            configs.check_dates(&self.files, now)?;
+            configs.check_dates(&self.files, now).map_err(|error| error.to_string())?;
         }
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = configs;
         Ok(true)
     }
 
-    /// Of the certificate in use.
+    /// Returns the period in which the current certificate is valid.
     pub fn validity(&self) -> Option<Validity> {
         self.current().validity
     }
@@ -89,12 +120,14 @@ impl Tls {
         self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// `None` if that asks for certificates, and there are no authorities to check them against.
+    /// Returns the configuration for accepting a connection. Returns `None` if `client_auth` asks for client
+    /// certificates and there are no authorities to verify them.
     pub fn server_config(&self, client_auth: ClientAuth) -> Option<Arc<ServerConfig>> {
         self.current().servers.get(client_auth as usize).cloned()
     }
 
-    /// Shows the node's certificate, and trusts its authorities.
+    /// Returns the configuration for connecting to another node, which presents this certificate and trusts these
+    /// authorities.
     pub fn client_config(&self) -> Arc<ClientConfig> {
         self.current().client.clone()
     }
@@ -105,6 +138,7 @@ impl Tls {
     }
 }
 
+/// Returns the cryptographic algorithms that all TLS connections use.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
 pub fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
@@ -114,17 +148,20 @@ fn fingerprint(contents: &[Vec<u8>]) -> Vec<u8> {
     ring::digest::digest(&ring::digest::SHA256, &contents.concat()).as_ref().to_vec()
 }
 
-fn unusable<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> String {
-    move |error| format!("cannot use {}: {error}", path.display())
+fn unusable<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> TlsError {
+    move |error| TlsError::UnusableFile { path: path.to_owned(), reason: error.to_string() }
 }
 
 impl Configs {
-    fn check_dates(&self, files: &TlsFiles, now: Timestamp) -> Result<(), String> {
-        let checked = self.validity.map_or(Ok(()), |validity| validity.check(now));
-        checked.map_err(|fault| format!("the certificate in {} {fault}", files.chain.display()))
+    /// Fails if the certificate is expired or not yet valid.
+    fn check_dates(&self, files: &TlsFiles, now: Timestamp) -> Result<(), TlsError> {
+        match self.validity.and_then(|validity| validity.violation(now)) {
+            Some(error) => Err(TlsError::InvalidDates { chain: files.chain.clone(), error }),
+            None => Ok(()),
+        }
     }
 
-    fn build(files: &TlsFiles, contents: &[Vec<u8>]) -> Result<Self, String> {
+    fn build(files: &TlsFiles, contents: &[Vec<u8>]) -> Result<Self, TlsError> {
         let chain = pem::certificates(&contents[0]).map_err(unusable(&files.chain))?;
         let key = pem::private_key(&contents[1]).map_err(unusable(&files.key))?;
         let validity = Validity::of_chain(&chain);
@@ -137,34 +174,27 @@ impl Configs {
             verifiers.push(required.clone().allow_unauthenticated().build().map_err(unusable(path))?);
             verifiers.push(required.build().map_err(unusable(path))?);
         }
-        let misfit = |error| {
-            let key = files.key.display();
-            let chain = files.chain.display();
-            match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    format!("{key} is not the key of the first certificate in {chain}")
-                }
-                other => format!("cannot use {key} with {chain}: {other}"),
-            }
-        };
+        let key_pair_error = |error| files.key_pair_error(error);
         let versions = if files.needs_tls_1_3 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
         let servers = verifiers.into_iter().map(|verifier| {
             let builder = ServerConfig::builder_with_provider(provider.clone())
                 .with_protocol_versions(versions)
-                .map_err(misfit)?
+                .map_err(key_pair_error)?
                 .with_client_cert_verifier(verifier);
-            let mut server = builder.with_single_cert(chain.clone(), key.clone_key()).map_err(misfit)?;
-            // A resumed session would outlive the authority that vouched for it, in a cache that shards share.
+            let mut server =
+                builder.with_single_cert(chain.clone(), key.clone_key()).map_err(key_pair_error)?;
+            // Session resumption is off. A resumed session skips the check of the certificate, so it would still work
+            // after its authority was removed. It would also need a cache that all shards share.
             server.session_storage = Arc::new(NoServerSessionStorage {});
             server.send_tls13_tickets = 0;
             Ok(Arc::new(server))
         });
-        let servers = servers.collect::<Result<_, String>>()?;
+        let servers = servers.collect::<Result<_, TlsError>>()?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
-            .map_err(misfit)?
+            .map_err(key_pair_error)?
             .with_root_certificates(roots.clone());
-        let mut client = builder.with_client_auth_cert(chain, key).map_err(misfit)?;
+        let mut client = builder.with_client_auth_cert(chain, key).map_err(key_pair_error)?;
         client.resumption = rustls::client::Resumption::disabled();
         Ok(Self { servers, client: Arc::new(client), roots, validity, fingerprint: fingerprint(contents) })
     }

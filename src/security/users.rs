@@ -1,4 +1,4 @@
-//! The users who log in with a password, and the credential of each for each mechanism.
+//! The users who log in with a password, and their SCRAM credentials.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,11 +10,12 @@ pub const MAX_USERS: usize = 10_000;
 pub const MAX_USER_NAME_BYTES: usize = 255;
 pub const MAX_SALT_BYTES: usize = 256;
 
-/// Copies share their unchanged users.
+/// The users in the metadata. A clone shares the users that have not changed with the original.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Users {
     by_name: BTreeMap<Arc<str>, Arc<BTreeMap<Mechanism, Credential>>>,
-    /// What the [decoys](super::decoy) come from. A cluster gets it with version 2 of its protocol.
+    /// The key from which [decoy credentials](super::decoy) are derived. A cluster has none until it has upgraded to
+    /// protocol version 2.
     pub decoy_key: Option<Secret>,
 }
 
@@ -39,13 +40,15 @@ impl Users {
         self.by_name.keys().map(|name| &**name)
     }
 
+    /// Returns every credential, with the name of its user and its mechanism.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Mechanism, &Credential)> {
         self.by_name.iter().flat_map(|(name, credentials)| {
             credentials.iter().map(move |(&mechanism, credential)| (&**name, mechanism, credential))
         })
     }
 
-    /// A user goes with its last credential.
+    /// Sets a user's credential for one mechanism, or removes it if `credential` is `None`. Removing the last one
+    /// removes the user.
     pub fn set(&mut self, name: &str, mechanism: Mechanism, credential: Option<Credential>) {
         let credentials = Arc::make_mut(self.by_name.entry(name.into()).or_default());
         match credential {

@@ -1,10 +1,19 @@
-//! The time in which clients accept a certificate.
+//! The period in which clients accept a certificate.
 
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::time::Time;
+
+/// Says why a certificate is not valid now. The text continues a sentence whose subject is the certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ValidityError {
+    #[error("expired at {0}")]
+    Expired(Timestamp),
+    #[error("is not valid before {0}")]
+    NotYetValid(Timestamp),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validity {
@@ -13,8 +22,9 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// Of the first certificate, and of the one that has signed it if that is in the chain. Those further up do not
-    /// count, since a client may trust a newer root and never look at them. `None` if the dates cannot be read.
+    /// Returns the period in which both the first certificate and its issuer are valid, if the issuer is in the chain.
+    /// Certificates further up do not count, because a client may trust a newer root and never look at them. Returns
+    /// `None` if the first certificate cannot be parsed.
     pub fn of_chain(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let own = Certificate::from_der(chain.first()?).ok()?;
         let issuers = chain[1..].iter().filter_map(|other| Certificate::from_der(other).ok());
@@ -22,7 +32,8 @@ impl Validity {
             .filter(|other| other.tbs_certificate().subject() == own.tbs_certificate().issuer())
             .map(|issuer| Self::of(&issuer))
             .max_by_key(|issuer| issuer.not_after);
-        let (own, issuer) = (Self::of(&own), issuer.unwrap_or(Self::of(&own)));
+        let own = Self::of(&own);
+        let issuer = issuer.unwrap_or(own);
         Some(Self {
             not_before: own.not_before.max(issuer.not_before),
             not_after: own.not_after.min(issuer.not_after),
@@ -37,14 +48,19 @@ impl Validity {
         Self { not_before: timestamp(validity.not_before), not_after: timestamp(validity.not_after) }
     }
 
-    /// The error completes a sentence about the certificate.
-    pub fn check(self, now: Timestamp) -> Result<(), String> {
+    /// Returns why the certificate is not valid at `now`, or `None` if it is valid.
+    pub fn violation(self, now: Timestamp) -> Option<ValidityError> {
         if now > self.not_after {
-            Err(format!("expired at {}", self.not_after))
+            Some(ValidityError::Expired(self.not_after))
         } else if now < self.not_before {
-            Err(format!("is not valid before {}", self.not_before))
+            Some(ValidityError::NotYetValid(self.not_before))
         } else {
-            Ok(())
+            None
         }
+    }
+
+    /// Fails with the text of [`Self::violation`].
+    pub fn check(self, now: Timestamp) -> Result<(), String> {
+        self.violation(now).map_or(Ok(()), |error| Err(error.to_string()))
     }
 }

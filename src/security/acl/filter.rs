@@ -1,32 +1,34 @@
-//! ACLs as the admin APIs spell them: checking a new one, and finding those that a filter selects.
+//! ACLs in the form that the admin APIs use: validating a new ACL, and finding the ACLs that a filter matches.
 
 use super::*;
 use crate::protocol::wire::{AclFilter, ApiError, ErrorCode, NewAcl};
 
-/// In a filter, every value of a field.
+/// The code that matches every value of a field in a filter.
 pub const ANY: i8 = 1;
-/// As a filter's pattern type, every pattern that covers the name.
+/// The pattern type in a filter that matches every pattern which covers the filter's name: the literal one, the
+/// wildcard and the prefixes.
 pub const MATCH: i8 = 2;
 
 fn refuse(reason: String) -> ApiError {
     ErrorCode::INVALID_REQUEST.because(reason)
 }
 
-fn known<T>(code: i8, from_code: fn(i8) -> Option<T>, what: &str) -> Result<T, ApiError> {
+/// Converts a code from a request. `what` names the kind of code in the error.
+fn parse_code<T>(code: i8, from_code: fn(i8) -> Option<T>, what: &str) -> Result<T, ApiError> {
     from_code(code).ok_or_else(|| refuse(format!("{code} is not the code of {what}")))
 }
 
 impl Acl {
-    /// Checks only the codes.
+    /// Converts an ACL from a request. This checks only the codes, and [`Self::check`] checks the rest.
     pub fn from_wire(acl: NewAcl) -> Result<Self, ApiError> {
         Ok(Self {
-            resource_type: known(acl.resource_type, ResourceType::from_code, "a resource type")?,
-            pattern_type: known(acl.resource_pattern_type, PatternType::from_code, "a pattern type")?,
+            resource_type: parse_code(acl.resource_type, ResourceType::from_code, "a resource type")?,
+            pattern_type: parse_code(acl.resource_pattern_type, PatternType::from_code, "a pattern type")?,
             name: acl.resource_name,
             principal: acl.principal,
             host: acl.host,
-            operation: known(acl.operation, Operation::from_code, "an operation")?,
-            permission: known(acl.permission_type, Permission::from_code, "a permission")?,
+            operation: parse_code(acl.operation, Operation::from_code, "an operation")?,
+            permission: parse_code(acl.permission_type, Permission::from_code, "a permission")?,
         })
     }
 
@@ -42,15 +44,15 @@ impl Acl {
         }
     }
 
-    /// Whether it may be stored.
+    /// Checks that the ACL is valid, and may be stored.
     pub fn check(&self) -> Result<(), ApiError> {
-        for (what, text, most) in [
+        for (what, text, max_bytes) in [
             ("resource name", &self.name, MAX_ACL_NAME_BYTES),
             ("principal", &self.principal, MAX_ACL_NAME_BYTES),
             ("host", &self.host, MAX_ACL_HOST_BYTES),
         ] {
-            if !(1..=most).contains(&text.len()) {
-                return Err(refuse(format!("the {what} of an ACL must have from 1 to {most} bytes")));
+            if !(1..=max_bytes).contains(&text.len()) {
+                return Err(refuse(format!("the {what} of an ACL must have from 1 to {max_bytes} bytes")));
             }
         }
         if self.resource_type == ResourceType::Cluster && self.name != CLUSTER_NAME {
@@ -65,38 +67,48 @@ impl Acl {
     }
 }
 
-/// A filter whose codes are all known.
+/// A filter from a request, whose codes have been checked.
 pub struct Filter<'a>(&'a AclFilter);
 
 impl<'a> Filter<'a> {
     pub fn new(filter: &'a AclFilter) -> Result<Self, ApiError> {
-        fn any_or_known<T>(code: i8, from_code: fn(i8) -> Option<T>, what: &str) -> Result<(), ApiError> {
-            if code == ANY { Ok(()) } else { known(code, from_code, what).map(drop) }
+        fn check_code_or_any<T>(
+            code: i8,
+            from_code: fn(i8) -> Option<T>,
+            what: &str,
+        ) -> Result<(), ApiError> {
+            if code == ANY { Ok(()) } else { parse_code(code, from_code, what).map(drop) }
         }
-        any_or_known(filter.resource_type_filter, ResourceType::from_code, "a resource type")?;
+        check_code_or_any(filter.resource_type_filter, ResourceType::from_code, "a resource type")?;
         if filter.pattern_type_filter != MATCH {
-            any_or_known(filter.pattern_type_filter, PatternType::from_code, "a pattern type")?;
+            check_code_or_any(filter.pattern_type_filter, PatternType::from_code, "a pattern type")?;
         }
-        any_or_known(filter.operation, Operation::from_code, "an operation")?;
-        any_or_known(filter.permission_type, Permission::from_code, "a permission")?;
+        check_code_or_any(filter.operation, Operation::from_code, "an operation")?;
+        check_code_or_any(filter.permission_type, Permission::from_code, "a permission")?;
         Ok(Self(filter))
     }
 
-    /// The ACLs of the patterns that the filter selects, in order. [`Self::passes`] sifts them.
+    /// Returns the ACLs whose resource pattern matches the filter, in sorted order. The caller must test each one with
+    /// `matches`.
     pub fn candidates<'b>(&self, acls: &'b Acls) -> impl Iterator<Item = &'b Acl> + use<'b> {
-        let AclFilter { resource_type_filter: kinds, pattern_type_filter: pattern_types, .. } = *self.0;
+        let AclFilter { resource_type_filter: resource_types, pattern_type_filter: pattern_types, .. } =
+            *self.0;
         let mut found: Vec<&Rules> = Vec::new();
-        for (&(kind, pattern_type), by_name) in &acls.patterns {
-            if ![ANY, kind.code()].contains(&kinds)
+        for (&(resource_type, pattern_type), by_name) in &acls.patterns {
+            if ![ANY, resource_type.code()].contains(&resource_types)
                 || ![ANY, MATCH, pattern_type.code()].contains(&pattern_types)
             {
                 continue;
             }
             match (self.0.resource_name_filter.as_deref(), pattern_types, pattern_type) {
                 (None, ..) => found.extend(by_name.values().map(|rules| &**rules)),
-                (Some(name), MATCH, PatternType::Prefixed) => found.extend(acls.prefixes(kind, name)),
+                (Some(name), MATCH, PatternType::Prefixed) => {
+                    found.extend(acls.prefixes(resource_type, name))
+                }
                 (Some(name), MATCH, PatternType::Literal) if name != WILDCARD => {
-                    found.extend([WILDCARD, name].into_iter().filter_map(|name| acls.literal(kind, name)));
+                    found.extend(
+                        [WILDCARD, name].into_iter().filter_map(|name| acls.literal(resource_type, name)),
+                    );
                 }
                 (Some(name), ..) => found.extend(by_name.get(name).map(|rules| &**rules)),
             }
@@ -104,7 +116,9 @@ impl<'a> Filter<'a> {
         found.into_iter().flat_map(|rules| &rules.0).map(|rule| &rule.acl)
     }
 
-    /// Principals and hosts are compared as text: a wildcard in either selects only itself.
+    /// Returns whether a candidate's principal, host, operation and permission match the filter. Principals and hosts
+    /// are compared as text, so a wildcard in the filter matches only an ACL with that same wildcard.
+    #[deprecated = "matches"]
     pub fn passes(&self, candidate: &Acl) -> bool {
         let filter = self.0;
         filter.principal_filter.as_ref().is_none_or(|principal| *principal == candidate.principal)

@@ -1,11 +1,12 @@
-//! The client addresses that the host of an ACL stands for.
+//! Parses the host of an ACL, and matches client addresses against it.
 
 use std::net::IpAddr;
 
+/// The client addresses to which an ACL applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hosts {
     All,
-    /// The addresses that share their first `bits` with `base`.
+    /// The addresses whose first `bits` bits are those of `base`.
     Range {
         base: IpAddr,
         bits: u32,
@@ -13,7 +14,8 @@ pub enum Hosts {
 }
 
 impl Hosts {
-    /// Reads `*`, an address in any spelling, or a CIDR range. Names are never resolved.
+    /// Parses `*`, an IP address in any notation, or a CIDR range. Returns `None` for anything else, since host names
+    /// are never resolved.
     pub fn parse(host: &str) -> Option<Self> {
         if host == "*" {
             return Some(Self::All);
@@ -24,7 +26,7 @@ impl Hosts {
         let written: IpAddr = address.parse().ok()?;
         let bits = bits.map_or(Some(width(written)), |bits| bits.parse().ok())?;
         let host_bits = width(written).checked_sub(bits)?;
-        // An IPv4 address that is written as IPv6 is still IPv4.
+        // An IPv4 address in IPv6 notation, such as `::ffff:10.0.0.1`, must match the IPv4 client.
         let base = written.to_canonical();
         Some(Self::Range { base, bits: width(base).checked_sub(host_bits)? })
     }
@@ -39,6 +41,7 @@ impl Hosts {
     }
 }
 
+/// Returns the number of bits in an address.
 fn width(address: IpAddr) -> u32 {
     if address.is_ipv4() { 32 } else { 128 }
 }

@@ -1,4 +1,4 @@
-//! Access control lists, and the decision that they give, by the rules of Kafka's standard authorizer.
+//! Access control lists, and the decisions that follow from them by the rules of Kafka's `StandardAuthorizer`.
 
 mod filter;
 mod hosts;
@@ -16,13 +16,13 @@ use super::coded::coded;
 use crate::protocol::wire::structs;
 
 pub const MAX_ACLS: usize = 50_000;
-/// For a resource name or a principal, which may be the subject of a certificate.
+/// The longest resource name or principal in an ACL. The limit is large enough for the subject of a certificate.
 pub const MAX_ACL_NAME_BYTES: usize = 512;
 pub const MAX_ACL_HOST_BYTES: usize = 64;
 
 /// The name of the one resource of type [`ResourceType::Cluster`].
 pub const CLUSTER_NAME: &str = "kafka-cluster";
-/// As a literal name, every resource of a type. As a host, every address.
+/// As a literal resource name, this matches every resource of a type. As a host, it matches every address.
 pub const WILDCARD: &str = "*";
 pub const EVERY_PRINCIPAL: &str = "User:*";
 
@@ -63,6 +63,7 @@ coded!(Permission, "permission" {
 });
 
 structs! {
+    /// One ACL, which Kafka calls an ACL binding. `name` is the resource's name or prefix.
     #[derive(Eq, PartialOrd, Ord)]
     Acl {
         resource_type: ResourceType,
@@ -75,23 +76,25 @@ structs! {
     }
 }
 
-/// Who asks.
+/// The client whose request is being authorized.
 #[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
-    /// Such as `User:alice`.
+pub struct Requester<'a> {
+    /// The client's principal, such as `User:alice`.
     pub principal: &'a str,
     pub address: IpAddr,
 }
 
+/// The result of looking a request up in the ACLs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AclDecision {
     Allowed,
     Denied,
-    /// No ACL covers the resource, for this subject or any other.
+    /// No ACL covers the resource, for this client or for any other.
     NoAclForResource,
 }
 
-/// An ACL, with its host parsed. A host that is no address applies to nobody.
+/// An ACL with its host parsed. If the host is neither an address nor a range, `hosts` is `None` and the ACL applies to
+/// nobody.
 #[derive(Debug, PartialEq)]
 struct Rule {
     acl: Acl,
@@ -99,11 +102,13 @@ struct Rule {
 }
 
 impl Rule {
-    fn names(&self, operation: Operation) -> bool {
+    /// Returns whether the ACL is for `operation` or for all operations.
+    fn is_for(&self, operation: Operation) -> bool {
         self.acl.operation == operation || self.acl.operation == Operation::All
     }
 
-    /// Whoever may use or change a resource may also describe it. A denial implies nothing.
+    /// Returns whether allowing the ACL's operation also allows `operation`. A client that may use or change a resource
+    /// may also describe it. This does not apply to an ACL that denies.
     fn implies(&self, operation: Operation) -> bool {
         use Operation::*;
         matches!(
@@ -113,31 +118,36 @@ impl Rule {
     }
 }
 
-/// The rules of one pattern. They are sorted, so those of a principal lie together.
+/// The ACLs of one resource pattern. They are sorted, so that the ACLs of one principal are adjacent.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Rules(Vec<Arc<Rule>>);
 
 impl Rules {
+    /// Returns the position of `acl`, or as the error the position at which to insert it.
     fn position(&self, acl: &Acl) -> Result<usize, usize> {
         self.0.binary_search_by(|rule| rule.acl.cmp(acl))
     }
 
-    fn applying(&self, subject: Subject<'_>) -> impl Iterator<Item = &Rule> {
-        let of_principal = [subject.principal, EVERY_PRINCIPAL].into_iter().flat_map(move |principal| {
+    /// Returns the ACLs whose principal and host match the client.
+    fn matching(&self, requester: Requester<'_>) -> impl Iterator<Item = &Rule> {
+        let of_principal = [requester.principal, EVERY_PRINCIPAL].into_iter().flat_map(move |principal| {
             let first = self.0.partition_point(|rule| rule.acl.principal.as_str() < principal);
             self.0[first..].iter().map(|rule| &**rule).take_while(move |rule| rule.acl.principal == principal)
         });
-        of_principal.filter(move |rule| rule.hosts.is_some_and(|hosts| hosts.contains(subject.address)))
+        of_principal.filter(move |rule| rule.hosts.is_some_and(|hosts| hosts.contains(requester.address)))
     }
 
-    fn has(&self, subject: Subject<'_>, operation: Operation, permission: Permission) -> bool {
-        self.applying(subject).any(|rule| rule.acl.permission == permission && rule.names(operation))
+    /// Returns whether an ACL with `permission` matches both the client and `operation`.
+    fn has(&self, requester: Requester<'_>, operation: Operation, permission: Permission) -> bool {
+        self.matching(requester).any(|rule| rule.acl.permission == permission && rule.is_for(operation))
     }
 }
 
+/// The patterns of one resource type and pattern type, by their name or prefix.
 type ByName = BTreeMap<Arc<str>, Arc<Rules>>;
 
-/// Copies share their unchanged patterns.
+/// All the ACLs in the metadata, indexed by their resource pattern. A clone shares the patterns that have not changed
+/// with the original.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acls {
     patterns: BTreeMap<(ResourceType, PatternType), ByName>,
@@ -145,46 +155,56 @@ pub struct Acls {
 }
 
 impl Acls {
-    /// Allocates nothing, and looks only at the rules of this principal on the patterns that cover `name`.
+    /// Decides whether the client may perform `operation` on the resource `name`. A denial takes precedence over any
+    /// permission.
+    ///
+    /// This runs for every request, so it allocates nothing and examines only the client's own ACLs on the patterns
+    /// that cover `name`.
     pub fn decide(
         &self,
-        subject: Subject<'_>,
+        requester: Requester<'_>,
         operation: Operation,
-        kind: ResourceType,
+        resource_type: ResourceType,
         name: &str,
-    ) -> Verdict {
-        let mut verdict = Verdict::NoAclForResource;
-        for rules in self.covering(kind, name) {
-            if verdict == Verdict::NoAclForResource {
-                verdict = Verdict::Denied;
+    ) -> AclDecision {
+        let mut decision = AclDecision::NoAclForResource;
+        for rules in self.covering(resource_type, name) {
+            if decision == AclDecision::NoAclForResource {
+                decision = AclDecision::Denied;
             }
-            for rule in rules.applying(subject) {
+            for rule in rules.matching(requester) {
                 match rule.acl.permission {
-                    Permission::Deny if rule.names(operation) => return Verdict::Denied,
-                    Permission::Allow if rule.names(operation) || rule.implies(operation) => {
-                        verdict = Verdict::Allowed;
+                    Permission::Deny if rule.is_for(operation) => return AclDecision::Denied,
+                    Permission::Allow if rule.is_for(operation) || rule.implies(operation) => {
+                        decision = AclDecision::Allowed;
                     }
                     _ => {}
                 }
             }
         }
-        verdict
+        decision
     }
 
-    /// Whether an ACL allows `operation` on some resource of a type, and no denial hides all that it covers.
-    /// It may visit every pattern of the type.
-    pub fn allows_some(&self, subject: Subject<'_>, operation: Operation, kind: ResourceType) -> bool {
-        let denies = |rules: &Rules| rules.has(subject, operation, Permission::Deny);
+    /// Returns whether the client may perform `operation` on at least one resource of a type. That takes an ACL which
+    /// allows it, and whose resources are not all covered by a denial. This may examine every pattern of the type.
+    pub fn allows_some(
+        &self,
+        requester: Requester<'_>,
+        operation: Operation,
+        resource_type: ResourceType,
+    ) -> bool {
+        let denies = |rules: &Rules| rules.has(requester, operation, Permission::Deny);
         let allowed = |pattern_type| {
-            let patterns = self.by_name(kind, pattern_type).iter();
-            patterns.filter(move |(_, rules)| rules.has(subject, operation, Permission::Allow))
+            let patterns = self.by_name(resource_type, pattern_type).iter();
+            patterns.filter(move |(_, rules)| rules.has(requester, operation, Permission::Allow))
         };
-        if self.literal(kind, WILDCARD).is_some_and(denies) {
+        if self.literal(resource_type, WILDCARD).is_some_and(denies) {
             return false;
         }
-        allowed(PatternType::Literal)
-            .any(|(name, _)| &**name == WILDCARD || !self.covering(kind, name).any(denies))
-            || allowed(PatternType::Prefixed).any(|(name, _)| !self.prefixes(kind, name).any(denies))
+        let allows_literal = allowed(PatternType::Literal)
+            .any(|(name, _)| &**name == WILDCARD || !self.covering(resource_type, name).any(denies));
+        allows_literal
+            || allowed(PatternType::Prefixed).any(|(name, _)| !self.prefixes(resource_type, name).any(denies))
     }
 
     pub fn len(&self) -> usize {
@@ -200,7 +220,7 @@ impl Acls {
         rules.is_some_and(|rules| rules.position(acl).is_ok())
     }
 
-    /// In order, so the ACLs of a pattern lie together.
+    /// Returns all ACLs in sorted order, so that the ACLs of one pattern are adjacent.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
         self.patterns.values().flat_map(ByName::values).flat_map(|rules| &rules.0).map(|rule| &rule.acl)
     }
@@ -230,23 +250,28 @@ impl Acls {
         }
     }
 
-    fn by_name(&self, kind: ResourceType, pattern_type: PatternType) -> &ByName {
+    fn by_name(&self, resource_type: ResourceType, pattern_type: PatternType) -> &ByName {
         static NONE: ByName = ByName::new();
-        self.patterns.get(&(kind, pattern_type)).unwrap_or(&NONE)
+        self.patterns.get(&(resource_type, pattern_type)).unwrap_or(&NONE)
     }
 
-    fn literal(&self, kind: ResourceType, name: &str) -> Option<&Rules> {
-        self.by_name(kind, PatternType::Literal).get(name).map(|rules| &**rules)
+    fn literal(&self, resource_type: ResourceType, name: &str) -> Option<&Rules> {
+        self.by_name(resource_type, PatternType::Literal).get(name).map(|rules| &**rules)
     }
 
-    fn covering(&self, kind: ResourceType, name: &str) -> impl Iterator<Item = &Rules> {
-        let literals = [self.literal(kind, name), self.literal(kind, WILDCARD)];
-        literals.into_iter().flatten().chain(self.prefixes(kind, name))
+    /// Returns the ACLs of every pattern that covers `name`: the literal name, the wildcard and the prefixes.
+    fn covering(&self, resource_type: ResourceType, name: &str) -> impl Iterator<Item = &Rules> {
+        let literals = [self.literal(resource_type, name), self.literal(resource_type, WILDCARD)];
+        literals.into_iter().flatten().chain(self.prefixes(resource_type, name))
     }
 
-    /// The prefixed patterns that cover `name`, longest first. Each search finds one or shortens the name.
-    fn prefixes(&self, kind: ResourceType, name: &str) -> impl Iterator<Item = &Rules> {
-        let by_name = self.by_name(kind, PatternType::Prefixed);
+    /// Returns the ACLs of the prefixed patterns that cover `name`, the longest prefix first.
+    ///
+    /// Each step looks up the last pattern that sorts no later than what is left of the name. If that pattern is not a
+    /// prefix, the search goes on with the part that the two have in common. So the number of steps is bounded by the
+    /// name's length, and not by the number of patterns.
+    fn prefixes(&self, resource_type: ResourceType, name: &str) -> impl Iterator<Item = &Rules> {
+        let by_name = self.by_name(resource_type, PatternType::Prefixed);
         let mut end = Bound::Included(name);
         std::iter::from_fn(move || {
             loop {

@@ -1,4 +1,4 @@
-//! The decisions that ACLs give, by example and against a plain scan of every ACL.
+//! Tests of the decisions that ACLs give, by example and by comparison with a plain scan of every ACL.
 
 use super::Operation::*;
 use super::PatternType::{Literal, Prefixed};
@@ -19,22 +19,22 @@ fn acls(list: &[Acl]) -> Acls {
     acls
 }
 
-fn alice() -> Subject<'static> {
-    Subject { principal: "User:alice", address: [10, 1, 2, 3].into() }
+fn alice() -> Requester<'static> {
+    Requester { principal: "User:alice", address: [10, 1, 2, 3].into() }
 }
 
 #[test]
 fn a_denial_wins_and_a_resource_with_acls_is_closed_to_everyone_else() {
     let acls = acls(&[acl(Allow, All, Prefixed, "pay"), acl(Deny, Write, Literal, "payroll")]);
-    assert_eq!(acls.decide(alice(), Write, Topic, "payments"), Verdict::Allowed);
-    assert_eq!(acls.decide(alice(), Write, Topic, "payroll"), Verdict::Denied);
-    assert_eq!(acls.decide(alice(), Describe, Topic, "payroll"), Verdict::Allowed);
+    assert_eq!(acls.decide(alice(), Write, Topic, "payments"), AclDecision::Allowed);
+    assert_eq!(acls.decide(alice(), Write, Topic, "payroll"), AclDecision::Denied);
+    assert_eq!(acls.decide(alice(), Describe, Topic, "payroll"), AclDecision::Allowed);
     assert_eq!(
-        acls.decide(Subject { principal: "User:bob", ..alice() }, Read, Topic, "pay"),
-        Verdict::Denied
+        acls.decide(Requester { principal: "User:bob", ..alice() }, Read, Topic, "pay"),
+        AclDecision::Denied
     );
-    assert_eq!(acls.decide(alice(), Write, Topic, "pa"), Verdict::NoAclForResource);
-    assert_eq!(acls.decide(alice(), Read, Group, "payments"), Verdict::NoAclForResource);
+    assert_eq!(acls.decide(alice(), Write, Topic, "pa"), AclDecision::NoAclForResource);
+    assert_eq!(acls.decide(alice(), Read, Group, "payments"), AclDecision::NoAclForResource);
 }
 
 #[test]
@@ -42,7 +42,9 @@ fn using_a_resource_implies_describing_it_and_nothing_else() {
     for &granted in Operation::ALL.iter().filter(|&&operation| operation != All) {
         let acls = acls(&[acl(Allow, granted, Literal, "t")]);
         let implied: Vec<Operation> = (Operation::ALL.iter().copied())
-            .filter(|&asked| asked != granted && acls.decide(alice(), asked, Topic, "t") == Verdict::Allowed)
+            .filter(|&asked| {
+                asked != granted && acls.decide(alice(), asked, Topic, "t") == AclDecision::Allowed
+            })
             .collect();
         let expected = match granted {
             Read | Write | Delete | Alter => vec![Describe],
@@ -73,8 +75,12 @@ fn a_host_is_an_address_in_any_spelling_or_a_range() {
         ("localhost", "127.0.0.1", false),
     ] {
         let acls = acls(&[Acl { host: host.into(), ..acl(Allow, Read, Literal, "t") }]);
-        let subject = Subject { address: address.parse().unwrap(), ..alice() };
-        assert_eq!(acls.decide(subject, Read, Topic, "t") == Verdict::Allowed, applies, "{host} {address}");
+        let requester = Requester { address: address.parse().unwrap(), ..alice() };
+        assert_eq!(
+            acls.decide(requester, Read, Topic, "t") == AclDecision::Allowed,
+            applies,
+            "{host} {address}"
+        );
     }
 }
 
@@ -133,9 +139,9 @@ fn the_index_decides_as_a_scan_of_every_acl_does() {
                     && acl.operation != Write
             });
             let expected = match (covering.count(), applying.map(|acl| acl.permission).min()) {
-                (0, _) => Verdict::NoAclForResource,
-                (_, Some(Allow)) => Verdict::Allowed,
-                _ => Verdict::Denied,
+                (0, _) => AclDecision::NoAclForResource,
+                (_, Some(Allow)) => AclDecision::Allowed,
+                _ => AclDecision::Denied,
             };
             assert_eq!(index.decide(alice(), Read, Topic, &name), expected, "seed {seed}, {name}");
         }

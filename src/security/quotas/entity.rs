@@ -1,11 +1,11 @@
-//! Quota entities as the admin APIs spell them.
+//! Converts quota entities to and from the form that the admin APIs use.
 
 use super::{Entity, Name};
 use crate::protocol::wire::{ApiError, EntityPart, ErrorCode};
 
 pub const USER: &str = "user";
 pub const CLIENT_ID: &str = "client-id";
-/// Kafka limits the rate of connections by it.
+/// The entity type by which Kafka limits the rate of new connections. Raudal has no quotas of this type.
 pub const IP: &str = "ip";
 
 impl Entity {

@@ -1,4 +1,4 @@
-//! The byte rates that users and client ids are held to, and which of them applies to a client.
+//! The byte-rate quotas of users and client ids, and the lookup of the quota that applies to a client.
 
 mod entity;
 
@@ -9,7 +9,7 @@ pub use self::entity::{CLIENT_ID, IP, USER};
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, structs};
 
 pub const MAX_QUOTA_ENTITIES: usize = 10_000;
-/// Room for the subject of a certificate.
+/// The longest user name or client id in a quota. The limit is large enough for the subject of a certificate.
 pub const MAX_ENTITY_NAME_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,7 @@ pub enum QuotaKind {
 impl QuotaKind {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
+    /// Returns the quota's name in Kafka's admin APIs.
     pub fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
@@ -33,30 +34,32 @@ impl QuotaKind {
     }
 }
 
-/// The quota that applies to a client. Clients share one allowance when they agree in what is flagged.
+/// The quota that applies to a client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub bytes_per_second: f64,
+    /// Whether each user gets this rate separately. Otherwise all users share it.
     pub per_user: bool,
+    /// Whether each client id gets this rate separately. Otherwise all client ids share it.
     pub per_client_id: bool,
 }
 
-/// What an entity says about the user, or about the client id.
+/// The user part or the client id part of a quota's entity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
-    /// Nothing, so all share one allowance.
+    /// The entity has no such part, so all users, or all client ids, share the quota.
     #[default]
     Absent,
-    /// Each one that has no quota of its own gets this allowance to itself.
+    /// Kafka's `<default>`. Each user or client id that has no quota of its own gets this rate separately.
     Default,
     Exactly(String),
 }
 
 structs! {
-    /// Whom quotas are set for.
+    /// The user, the client id, or the combination of both for which quotas are set.
     #[derive(Eq, PartialOrd, Ord)]
     Entity { user: Name, client_id: Name }
-    /// In bytes per second.
+    /// An entity's quotas, in bytes per second.
     #[derive(Copy)]
     Rates { produce: Option<u64>, fetch: Option<u64> }
 }
@@ -81,7 +84,7 @@ impl Rates {
     }
 }
 
-/// A map by [`Name`] that is searched without building one.
+/// A map from [`Name`] to `T`. It can be searched with a `&str`, so that a lookup for a request allocates nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct ByName<T> {
     exact: BTreeMap<Arc<str>, T>,
@@ -98,6 +101,7 @@ impl<T: Default + PartialEq> ByName<T> {
         }
     }
 
+    /// Changes the value for `name`. An exact name whose value becomes empty is removed.
     fn change(&mut self, name: &Name, change: impl FnOnce(&mut T)) {
         match name {
             Name::Absent => change(&mut self.absent),
@@ -112,8 +116,9 @@ impl<T: Default + PartialEq> ByName<T> {
         }
     }
 
-    /// What applies to `name`, most specific first, and whether `name` has it to itself.
-    fn applying(&self, name: &str) -> impl Iterator<Item = (&T, bool)> {
+    /// Returns the values that apply to `name`, the most specific first. The flag says whether the value is for `name`
+    /// separately, and not shared with other names.
+    fn matching(&self, name: &str) -> impl Iterator<Item = (&T, bool)> {
         let own = self.exact.get(name).map(|value| (value, true));
         own.into_iter().chain([(&self.default, true), (&self.absent, false)])
     }
@@ -124,10 +129,12 @@ impl<T: Default + PartialEq> ByName<T> {
     }
 }
 
+/// All the quotas in the metadata.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quotas {
-    /// By user, and then by client id.
+    /// The rates by user, and within a user by client id.
     rates: ByName<ByName<Rates>>,
+    /// The number of entities that have a quota.
     len: usize,
 }
 
@@ -140,21 +147,24 @@ impl Quotas {
         self.len == 0
     }
 
-    /// Kafka's order: the user, the default user, no user, and within each the same three for the client id.
+    /// Returns the quota that applies to a client, by Kafka's order of precedence. The user's own entities come first,
+    /// then the default user's, and then those without a user. Within each of these, the client id is looked up in the
+    /// same order.
     pub fn resolve(&self, kind: QuotaKind, user: &str, client_id: &str) -> Option<Limit> {
-        self.rates.applying(user).find_map(|(by_client_id, per_user)| {
-            by_client_id.applying(client_id).find_map(|(rates, per_client_id)| {
+        self.rates.matching(user).find_map(|(by_client_id, per_user)| {
+            by_client_id.matching(client_id).find_map(|(rates, per_client_id)| {
                 Some(Limit { bytes_per_second: rates.get(kind)? as f64, per_user, per_client_id })
             })
         })
     }
 
-    /// What is set for exactly this entity.
+    /// Returns the quotas that are set for exactly this entity, without falling back to defaults.
     pub fn get(&self, entity: &Entity) -> Rates {
         let rates = self.rates.get(&entity.user).and_then(|by_client_id| by_client_id.get(&entity.client_id));
         rates.copied().unwrap_or_default()
     }
 
+    /// Replaces all the quotas of an entity.
     pub fn set(&mut self, entity: &Entity, rates: Rates) {
         self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!self.get(entity).is_empty());
         self.rates

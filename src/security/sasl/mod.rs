@@ -1,3 +1,4 @@
-//! The SASL mechanisms.
+//! The SASL mechanisms. Each submodule has the messages of one mechanism, for both the client and the server.
 
+pub mod plain;
 pub mod scram;

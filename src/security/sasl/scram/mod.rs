@@ -1,6 +1,7 @@
-//! SCRAM (RFC 5802): the salted hashes that stand for a password, and the exchange that proves it.
+//! SASL SCRAM (RFC 5802): the salted hashes that are stored in place of a password, and the exchange in which a client
+//! proves that it knows the password.
 //!
-//! As in Kafka, names and passwords are taken as they come, without SASLprep, and there is no channel binding.
+//! As in Kafka, names and passwords are not normalised with SASLprep, and there is no channel binding.
 
 mod exchange;
 #[cfg(test)]
@@ -16,7 +17,8 @@ pub use self::exchange::{ClientExchange, ClientFirst, ScramError, ServerExchange
 use crate::protocol::wire::{Secret, structs};
 use crate::security::coded::coded;
 
-/// Kafka's range. The upper end bounds the work that one login can ask of either side.
+/// The iteration counts that are accepted, which are the same as in Kafka. The upper end bounds the work that one login
+/// can cause on either side.
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
 coded!(Mechanism, "SCRAM mechanism" {
@@ -25,12 +27,13 @@ coded!(Mechanism, "SCRAM mechanism" {
 });
 
 impl Mechanism {
-    /// The size of its hashes, keys and proofs.
+    /// Returns the size of the mechanism's hashes, keys and proofs.
     pub fn hash_bytes(self) -> usize {
         self.hmac().digest_algorithm().output_len()
     }
 
-    /// Slow on purpose: it takes milliseconds, so it must not run on a shard.
+    /// Computes RFC 5802's `SaltedPassword` with PBKDF2. This takes milliseconds by design, so it must not run on a
+    /// shard.
     pub fn salted_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
         let algorithm = match self {
             Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
@@ -63,16 +66,17 @@ impl Mechanism {
 }
 
 structs! {
-    /// Enough to check a password, and too little to log in with.
+    /// The values that a server stores for a user. They suffice to check a password, but not to log in as the user.
     Credential { salt: Secret, iterations: u32, stored_key: Secret, server_key: Secret }
 }
 
 impl Credential {
-    /// As slow as [`Mechanism::salted_password`].
+    /// Derives the credential for a password. This is as slow as [`Mechanism::salted_password`].
     pub fn from_password(mechanism: Mechanism, password: &[u8], salt: &[u8], iterations: u32) -> Self {
         Self::from_salted(mechanism, &mechanism.salted_password(password, salt, iterations), salt, iterations)
     }
 
+    /// Derives the credential from a password that has already been salted, as in AlterUserScramCredentials.
     pub fn from_salted(mechanism: Mechanism, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
         Self {
             salt: Secret(salt.to_vec()),
@@ -82,14 +86,15 @@ impl Credential {
         }
     }
 
-    /// As slow as [`Mechanism::salted_password`], and equally so whatever the answer.
+    /// Returns whether `password` is the one behind this credential. This is as slow as [`Mechanism::salted_password`],
+    /// and takes the same time for either answer.
     pub fn matches_password(&self, mechanism: Mechanism, password: &[u8]) -> bool {
         let offered = Self::from_password(mechanism, password, &self.salt.0, self.iterations);
-        same(&offered.stored_key.0, &self.stored_key.0)
+        constant_time_eq(&offered.stored_key.0, &self.stored_key.0)
     }
 }
 
-/// Compares in constant time.
-fn same(a: &[u8], b: &[u8]) -> bool {
+/// Compares in constant time, so that the time taken does not reveal how many bytes matched.
+fn constant_time_eq(a: &[u8], b: &[u8]) -> bool {
     a.ct_eq(b).into()
 }

@@ -1,4 +1,4 @@
-//! SCRAM against the example of RFC 7677, and against peers that bend or break the rules.
+//! Tests of SCRAM against the example in RFC 7677, and against clients and servers that deviate from the RFC.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
