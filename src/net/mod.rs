@@ -2,3 +2,4 @@
 
 pub mod channel;
 pub mod internode;
+pub mod record_sender;

@@ -66,8 +66,8 @@ pub use fetch::{FetchState, fetch};
 pub use produce::{ProduceState, produce};
 
 use crate::broker::coordinators::GroupHost;
+pub use crate::broker::session::Close;
 use crate::broker::state::Shard;
-pub use crate::net::channel::Close;
 use crate::protocol::wire::*;
 use crate::runtime::env::Env;
 

@@ -52,7 +52,7 @@ impl<E: Env> Replication<E> {
 
     async fn fetch(&self, source: &Source<E>, stream: &Channel<E>) -> Result<(), PeerError> {
         let storage = &self.shard.storage;
-        let mut link = Link::<E>::new(stream, &storage.buffers, MAX_FRAME_BYTES);
+        let mut link = Link::<E>::new(stream, &self.shard.buffers, MAX_FRAME_BYTES);
         let mut fetcher =
             Fetcher { replication: self, source, asked: BTreeMap::new(), deferred: BTreeSet::new() };
         let mut heard_at = E::now();

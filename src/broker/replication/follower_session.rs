@@ -1,8 +1,8 @@
 //! The leader's side of a connection: takes a follower's asks, and sends it batches from the files.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,11 +12,11 @@ use super::repair::{MAX_REPAIRS_PER_FRAME, supply_repair};
 use super::{Arrival, DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::broker::replicas::{Agenda, PartitionKey, Progress};
 use crate::broker::rpc;
-use crate::broker::session::{Outbox, Peer};
 use crate::broker::state::Phase;
 use crate::metadata::{Image, NodeInEpoch};
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError, until_too_weak};
+use crate::net::record_sender::{RecordSender, SendObserver};
 use crate::protocol::ids::{LeaderEpoch, NodeId};
 use crate::protocol::wire::{DivergingEpoch, Records, encode_message};
 use crate::runtime::env::{Env, race};
@@ -36,6 +36,39 @@ struct Asked {
     told: Option<News>,
 }
 
+/// Tracks whether a follower is still taking the bytes that are sent to it.
+struct SendProgress<'a, E: Env> {
+    last_sent_at: Cell<Instant>,
+    replication: &'a Replication<E>,
+}
+
+impl<E: Env> SendProgress<'_, E> {
+    /// Returns once the socket has taken nothing for [`SILENCE`], not even a keepalive.
+    async fn until_stalled(&self) {
+        while E::now() < self.last_sent_at.get() + SILENCE {
+            E::sleep_until(self.last_sent_at.get() + SILENCE).await;
+        }
+    }
+}
+
+impl<E: Env> SendObserver for &SendProgress<'_, E> {
+    type Error = PeerError;
+
+    fn on_sent(&mut self, _bytes: usize) {
+        self.last_sent_at.set(E::turn_start());
+    }
+
+    fn on_sent_from_file(&mut self, bytes: usize) {
+        self.replication.shard.counters.sendfile_bytes.add(bytes);
+        self.on_sent(bytes);
+    }
+
+    /// A follower's backlog is bounded by what it has requested, so it needs no memory budget.
+    fn on_blocked(&mut self, _held_bytes: usize) -> Result<(), PeerError> {
+        Ok(())
+    }
+}
+
 struct Feed<'a, E: Env> {
     replication: &'a Replication<E>,
     follower: NodeInEpoch,
@@ -44,7 +77,10 @@ struct Feed<'a, E: Env> {
     asked: BTreeMap<PartitionKey, Asked>,
     agenda: Rc<Agenda>,
     deferred: BTreeSet<PartitionKey>,
-    outbox: Outbox<'a, E>,
+    stream: &'a Channel<E>,
+    progress: &'a SendProgress<'a, E>,
+    /// The positions of the record sets in the frame that is being sent.
+    holes: Vec<usize>,
     unsent: Supplies,
     slices: Vec<Option<Slice<E>>>,
 }
@@ -84,26 +120,30 @@ impl<E: Env> Replication<E> {
         if hello.has_errands {
             return rpc::serve_peer(&self.shard, &stream).await;
         }
-        let peer =
-            Peer::new(self.shard.clients.next_connection_id(), stream, Ipv4Addr::UNSPECIFIED.into(), 0);
-        race(self.feed(&peer, hello), peer.idle_for(SILENCE)).await.unwrap_or(Ok(()))
+        let progress = SendProgress { last_sent_at: E::now().into(), replication: self };
+        race(self.feed(&stream, hello, &progress), progress.until_stalled()).await.unwrap_or(Ok(()))
     }
 
-    async fn feed(&self, peer: &Peer<E>, hello: &Hello) -> Result<(), PeerError> {
-        let mut link = Link::<E>::new(&peer.stream, &self.shard.storage.buffers, MAX_ASKS_FRAME_BYTES);
+    async fn feed(
+        &self,
+        stream: &Channel<E>,
+        hello: &Hello,
+        progress: &SendProgress<'_, E>,
+    ) -> Result<(), PeerError> {
+        let mut link = Link::<E>::new(stream, &self.shard.buffers, MAX_ASKS_FRAME_BYTES);
         let follower = NodeInEpoch { id: NodeId::of_raft_id(hello.raft_id), epoch: hello.node_epoch };
-        let (asked, agenda, deferred, unsent, slices) = Default::default();
-        let outbox = Outbox::new(&self.shard, peer);
         let mut feed = Feed {
             replication: self,
             follower,
             image: self.image(),
-            asked,
-            agenda,
-            deferred,
-            outbox,
-            unsent,
-            slices,
+            asked: BTreeMap::new(),
+            agenda: Rc::default(),
+            deferred: BTreeSet::new(),
+            stream,
+            progress,
+            holes: Vec::new(),
+            unsent: Supplies::default(),
+            slices: Vec::new(),
         };
         let _subscription = poll_fn(|cx| self.shard.topics_changed.subscribe(cx.waker()).into()).await;
         let mut heard_at = E::now();
@@ -200,8 +240,12 @@ impl<E: Env> Feed<'_, E> {
     }
 
     async fn send(&mut self) -> Result<(), PeerError> {
-        let encode = |out: &mut _, marks: &mut _| encode_message(&self.unsent, out, marks);
-        self.outbox.send_with_records(encode, self.slices.iter().map(Option::as_ref)).await?;
+        let buffers = &self.replication.shard.buffers;
+        let mut frame = buffers.take(256);
+        self.holes.clear();
+        encode_message(&self.unsent, &mut frame, &mut self.holes);
+        let slices = self.slices.iter().map(Option::as_ref);
+        RecordSender::new(self.stream, buffers, &mut self.progress).send(frame, &self.holes, slices).await?;
         self.unsent.supplies.clear();
         self.slices.clear();
         Ok(())

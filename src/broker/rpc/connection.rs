@@ -94,7 +94,7 @@ fn start<E: Env>(shard: Rc<Shard<E>>, route: Route) -> Rc<Courier> {
 
 async fn carry<E: Env>(shard: &Shard<E>, broker: BrokerId, courier: &Courier) -> Result<(), PeerError> {
     let stream = dial_shard(shard, broker, Purpose::Errands).await?;
-    let mut link = Link::<E>::new(&stream, &shard.storage.buffers, MAX_FRAME_BYTES);
+    let mut link = Link::<E>::new(&stream, &shard.buffers, MAX_FRAME_BYTES);
     loop {
         // Whoever starts this has subscribed its task to `stirred`.
         let input = poll_fn(|cx| link.poll_sending_from(cx, &courier.unsent));
@@ -114,7 +114,7 @@ async fn carry<E: Env>(shard: &Shard<E>, broker: BrokerId, courier: &Courier) ->
 
 /// Carries out the errands that arrive on a connection, many at a time.
 pub async fn serve_peer<E: Env>(shard: &Shard<E>, stream: &Channel<E>) -> Result<(), PeerError> {
-    let mut link = Link::<E>::new(stream, &shard.storage.buffers, MAX_FRAME_BYTES);
+    let mut link = Link::<E>::new(stream, &shard.buffers, MAX_FRAME_BYTES);
     let mut in_hand = FuturesUnordered::new();
     loop {
         while in_hand.len() < MAX_IN_HAND

@@ -11,9 +11,10 @@ use futures_util::future::select;
 use super::entry::{Arrival, enter};
 use super::watchdog::give_up;
 use crate::broker::api::{self, FetchState, ProduceState};
+use crate::broker::session::Close;
 use crate::broker::session::{self, Frame, Holding, Login, Outbox};
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::{Close, Inbox, linger};
+use crate::net::channel::{Inbox, linger};
 use crate::protocol::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};
 use crate::runtime::env::{Env, race};
 
@@ -50,7 +51,7 @@ async fn exchange<'a, E: Env>(
     outbox: &mut Outbox<'a, E>,
 ) -> Result<(), Close> {
     let peer = outbox.peer;
-    let buffers = &shard.storage.buffers;
+    let buffers = &shard.buffers;
     let settings = &shard.config.settings;
     let max_frame_bytes =
         || if peer.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes };
@@ -203,7 +204,7 @@ async fn log_in<E: Env>(shard: &Shard<E>, frame: &[u8], outbox: &mut Outbox<'_, 
         }
         peer.begin_request(shard);
         peer.note_client_id(frame);
-        api::answer(shard, Frame::copy(header, frame, &shard.storage.buffers, None), outbox).await?;
+        api::answer(shard, Frame::copy(header, frame, &shard.buffers, None), outbox).await?;
         peer.finish_request(shard, header);
     }
     peer.login.check_not_failed()

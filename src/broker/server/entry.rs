@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use rustls::server::UnbufferedServerConnection;
 
+use crate::broker::session::Close;
 use crate::broker::session::Peer;
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::{Channel, Close, Side, tls_error};
+use crate::net::channel::{Channel, Side, tls_error};
 use crate::runtime::env::{Env, race};
 use crate::security::principal::ANONYMOUS;
 use crate::security::principal::subject_of;

@@ -18,8 +18,8 @@ use futures_util::future::join_all;
 
 use self::entry::Arrival;
 use self::session::UserChanges;
+use crate::broker::session::Close;
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::Close;
 use crate::runtime::env::{Env, Listener, Signal, race};
 use crate::security::session::{Session, USER_DELETED};
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::select;
 
+use crate::broker::session::Close;
 use crate::broker::session::{Pace, Peer};
 use crate::broker::state::{Clients, Phase, Shard};
-use crate::net::channel::Close;
 use crate::runtime::env::{Env, race};
 
 /// How long a stopping shard waits for a client to take its last replies.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::authorizer::Rights;
 use super::client_session::Peer;
+use super::close::Close;
 use crate::broker::state::Shard;
 use crate::coordinator::group::Caller;
-use crate::net::channel::Close;
 use crate::runtime::env::{Env, Stream, race};
 use crate::security::listener::Door;
 

@@ -13,8 +13,8 @@ use std::task::Poll;
 use futures_util::future::{Either, select};
 
 use super::client_session::Peer;
+use super::close::Close;
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::Close;
 use crate::protocol::wire::{DecodedSize, ProduceRequest, Request, RequestHeader};
 use crate::runtime::env::{Env, Stream, race};
 

@@ -6,8 +6,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::close::Close;
 use crate::broker::state::Shard;
-use crate::net::channel::Close;
 use crate::runtime::env::Env;
 
 /// A tool that asks a few questions in a row is done by then, and a lease that only flickered is back.

@@ -9,8 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ring::rand::SystemRandom;
 
 use super::client_session::Peer;
+use super::close::Close;
 use crate::broker::state::Shard;
-use crate::net::channel::Close;
 use crate::protocol::wire::{ApiVersionsRequest, Request, SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::runtime::env::Env;
 use crate::security::listener::SaslMechanism;

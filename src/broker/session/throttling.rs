@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client_session::Peer;
+use super::close::Close;
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::Close;
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::{Env, race};
 use crate::security::meters::Account;

@@ -4,6 +4,7 @@ mod clients;
 mod controller_client;
 mod fetch_sessions;
 mod meters;
+mod socket_buffers;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ pub use clients::Clients;
 pub use controller_client::{Job, Stage, Update};
 pub use fetch_sessions::{Plan, Sessions, TopicKey, Wanted};
 pub use meters::{Meters, QuorumState, Traffic};
+pub use socket_buffers::SocketBuffers;
 
 use crate::broker::coordinators::Coordinators;
 use crate::broker::replicas::Lease;
@@ -75,6 +77,7 @@ pub struct Shard<E: Env> {
     pub broker_id: BrokerId,
     pub config: Arc<NodeConfig>,
     pub storage: Rc<Storage<E>>,
+    pub buffers: SocketBuffers<E>,
     pub sessions: RefCell<Sessions>,
     pub groups: Coordinators<group::Coordinator, E>,
     pub transactions: Coordinators<transaction::Coordinator, E>,
@@ -111,10 +114,12 @@ impl<E: Env> Shard<E> {
         controller: flume::Sender<Job>,
         post: Post,
     ) -> Rc<Self> {
+        let storage = Storage::new(&config, Some(id));
         Rc::new_cyclic(|own| Self {
             id,
             broker_id: BrokerId::of(config.node_id, id),
-            storage: Storage::new(&config, Some(id)),
+            buffers: SocketBuffers::shared_with(&storage),
+            storage,
             sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
             groups: Coordinators::new(own.clone(), config.clone()),
             transactions: Coordinators::new(own.clone(), config.clone()),

@@ -4,7 +4,6 @@
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use super::Close;
 use crate::runtime::env::{BufferPool, Stream};
 
 const SIZE_BYTES: usize = 4;
@@ -16,6 +15,16 @@ const MAX_READ_BYTES: usize = 2 << 20;
 const SLACK: usize = 32;
 /// A client's connection may hold this much of a frame without room in its shard's budget.
 pub const SMALL_FRAME_BYTES: usize = 32 << 10;
+
+/// A frame declares a size that is negative or above the connection's limit.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it declared a request of {declared_bytes} bytes, and socket.request.max.bytes, or before a login sasl.server.max.receive.size, allows {max_bytes}; is it speaking TLS or HTTP?"
+)]
+pub struct FrameSizeError {
+    declared_bytes: i32,
+    max_bytes: usize,
+}
 
 pub struct Inbox<'a> {
     buffers: &'a BufferPool,
@@ -45,10 +54,10 @@ impl<'a> Inbox<'a> {
 
     /// The next frame, without its size, if all of it has arrived.
     #[inline]
-    pub fn frame(&self) -> Result<Option<&[u8]>, Close> {
+    pub fn frame(&self) -> Result<Option<&[u8]>, FrameSizeError> {
         let Some(size) = self.declared_size() else { return Ok(None) };
         let len = usize::try_from(size).ok().filter(|&len| len <= self.max_frame_bytes);
-        let len = len.ok_or(Close::Size(size, self.max_frame_bytes))?;
+        let len = len.ok_or(FrameSizeError { declared_bytes: size, max_bytes: self.max_frame_bytes })?;
         Ok(self.bytes[self.start + SIZE_BYTES..].get(..len))
     }
 

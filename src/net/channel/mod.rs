@@ -1,7 +1,6 @@
 //! A connection, with or without TLS. It is a [`Stream`] itself, so nothing above it tells the two apart,
 //! except that a file cannot be sent straight from the page cache through TLS.
 
-mod close;
 mod inbox;
 mod session;
 
@@ -11,8 +10,7 @@ use std::io;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-pub use close::Close;
-pub use inbox::{Inbox, SMALL_FRAME_BYTES};
+pub use inbox::{FrameSizeError, Inbox, SMALL_FRAME_BYTES};
 use session::Session;
 pub use session::{Side, tls_error};
 

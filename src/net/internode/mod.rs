@@ -17,7 +17,7 @@ pub use versions::{VersionMismatch, VersionRange};
 use crate::broker::state::Shard;
 use crate::config::Address;
 use crate::metadata::Run;
-use crate::net::channel::{Channel, Close, Inbox, tls_error};
+use crate::net::channel::{Channel, FrameSizeError, Inbox, tls_error};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId, Uuid};
 use crate::protocol::wire::{DecodeError, Reader, Wire, encode_message, structs};
 use crate::runtime::env::{Budget, BufferPool, Env, Stream, race};
@@ -62,7 +62,15 @@ structs! {
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
     #[error(transparent)]
-    Connection(#[from] Close),
+    Network(io::Error),
+    #[error("its request is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error(transparent)]
+    FrameSize(#[from] FrameSizeError),
+    #[error("its TLS handshake failed: {0}")]
+    Tls(rustls::Error),
+    #[error("a reply that had begun could not be finished: {0}")]
+    Storage(#[from] LogError),
     /// No connection came about, or nothing answered on it.
     #[error(transparent)]
     Unreachable(io::Error),
@@ -90,13 +98,7 @@ pub enum PeerError {
 
 impl From<io::Error> for PeerError {
     fn from(error: io::Error) -> Self {
-        tls_error(&error).cloned().map_or(Close::from(error), Close::Tls).into()
-    }
-}
-
-impl From<DecodeError> for PeerError {
-    fn from(error: DecodeError) -> Self {
-        Close::from(error).into()
+        tls_error(&error).cloned().map_or(Self::Network(error), Self::Tls)
     }
 }
 
@@ -114,15 +116,21 @@ impl PeerError {
     pub fn is_routine(&self) -> bool {
         matches!(
             self,
-            Self::Connection(Close::Network(_) | Close::Storage(LogError::Offline))
-                | Self::Unreachable(_)
-                | Self::NotJoined
+            Self::Network(_) | Self::Storage(LogError::Offline) | Self::Unreachable(_) | Self::NotJoined
         )
     }
 
     /// Whether the peer may take another proof. One that speaks protocol version 1 just hangs up.
     fn may_be_about_proof(&self) -> bool {
-        matches!(self, Self::Connection(_) | Self::ProofRefused(_) | Self::OtherSecret)
+        matches!(
+            self,
+            Self::Network(_)
+                | Self::Malformed(_)
+                | Self::FrameSize(_)
+                | Self::Tls(_)
+                | Self::ProofRefused(_)
+                | Self::OtherSecret
+        )
     }
 }
 
@@ -291,7 +299,7 @@ pub async fn dial_shard<E: Env>(
         versions: VersionRange::offered_with(&image),
         ..Hello::default()
     };
-    dial::<E>(node, address, &hello, &config.security, &from.storage.buffers).await.map(|(stream, _)| stream)
+    dial::<E>(node, address, &hello, &config.security, &from.buffers).await.map(|(stream, _)| stream)
 }
 
 /// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more

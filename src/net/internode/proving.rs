@@ -12,7 +12,7 @@ use rustls::pki_types::ServerName;
 use rustls::server::UnbufferedServerConnection;
 
 use super::PeerError;
-use crate::net::channel::{Channel, Close, Side, linger};
+use crate::net::channel::{Channel, Side, linger};
 use crate::runtime::env::{Budget, Env, Stream};
 use crate::security::cluster_secret::is_mismatch;
 use crate::security::nodes::{NodeAuthentication, Proof};
@@ -43,7 +43,7 @@ pub(super) async fn offer<E: Env>(
         _ => return Ok(Channel::plain(stream)),
     };
     let name = ServerName::try_from(host.to_owned()).map_err(|error| PeerError::Other(error.to_string()))?;
-    let side = UnbufferedClientConnection::new(config, name).map_err(Close::Tls)?;
+    let side = UnbufferedClientConnection::new(config, name).map_err(PeerError::Tls)?;
     Ok(Box::pin(Channel::secure(stream, Side::Client(side.into()), &Budget::new(1))).await?)
 }
 
@@ -84,7 +84,7 @@ pub(super) async fn check<E: Env>(
         }
     };
     let config = config.ok_or(rustls::Error::NoCertificatesPresented);
-    let side = Side::Server(config.and_then(UnbufferedServerConnection::new).map_err(Close::Tls)?.into());
+    let side = Side::Server(config.and_then(UnbufferedServerConnection::new).map_err(PeerError::Tls)?.into());
     let secured = Box::pin(Channel::secure_after(read_ahead, stream, side, handshakes)).await;
     let stream = secured.map_err(|error| explain(error.into(), proof))?;
     if let Some(cluster) = nodes.certificate.as_ref().filter(|_| proof == Proof::Certificate) {
@@ -98,12 +98,10 @@ pub(super) async fn check<E: Env>(
 /// Words a failure of TLS by the flag that an operator must look at.
 pub(super) fn explain(error: PeerError, proof: Proof) -> PeerError {
     match &error {
-        PeerError::Connection(Close::Tls(rustls::Error::AlertReceived(
-            AlertDescription::InsufficientSecurity,
-        ))) => PeerError::ProofRefused(proof),
-        PeerError::Connection(Close::Tls(cause)) if proof == Proof::Secret && is_mismatch(cause) => {
-            PeerError::OtherSecret
+        PeerError::Tls(rustls::Error::AlertReceived(AlertDescription::InsufficientSecurity)) => {
+            PeerError::ProofRefused(proof)
         }
+        PeerError::Tls(cause) if proof == Proof::Secret && is_mismatch(cause) => PeerError::OtherSecret,
         _ => error,
     }
 }

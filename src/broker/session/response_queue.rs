@@ -4,8 +4,6 @@
 //! gate for each of them. So requests overlap with no task or allocation of their own, and the replies
 //! that become ready together leave in one send.
 
-mod records;
-
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -13,13 +11,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use super::client_session::{Holding, Peer};
+use super::close::Close;
 use super::rejected_sequences::Refusals;
 use crate::broker::replicas::{Claim, OnlineReplica, Role};
 use crate::broker::state::Shard;
-use crate::net::channel::Close;
+use crate::net::record_sender::{RecordSender, SendObserver};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::{ErrorCode, Request, RequestHeader, encode_response};
 use crate::runtime::env::{Env, Stream, Subscription};
+use crate::storage::log::Slice;
 
 // A connection reads no further request while it is past one of these.
 const MAX_GATES: usize = 1024;
@@ -73,8 +73,6 @@ pub struct Outbox<'a, E: Env> {
     /// Rings no later than the first gate's deadline. It is set anew only then, and not for each gate.
     alarm: Option<Alarm>,
     pub refusals: Refusals,
-    /// The size of the frame that [`Self::send_with_records`] is working through.
-    frame_bytes: usize,
     room: Option<Holding<'a>>,
 }
 
@@ -93,7 +91,6 @@ impl<'a, E: Env> Outbox<'a, E> {
             subscription,
             alarm,
             refusals,
-            frame_bytes: 0,
             room: None,
         }
     }
@@ -123,7 +120,7 @@ impl<'a, E: Env> Outbox<'a, E> {
 
     fn push_frame(&mut self, encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>)) {
         self.marks.clear();
-        self.shard.storage.buffers.reserve(&mut self.bytes, 256);
+        self.shard.buffers.reserve(&mut self.bytes, 256);
         encode(&mut self.bytes, &mut self.marks);
     }
 
@@ -216,7 +213,7 @@ impl<'a, E: Env> Outbox<'a, E> {
 
     fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<Result<(), Close>> {
         if self.sent == until {
-            self.room.take_if(|_| self.frame_bytes == 0);
+            self.room = None;
             return Poll::Ready(Ok(()));
         }
         while self.sent < until {
@@ -225,15 +222,14 @@ impl<'a, E: Env> Outbox<'a, E> {
                 return self.wait_for_reader();
             };
             self.sent += sent_bytes;
-            self.peer.pace.moved(sent_bytes);
-            self.peer.touch();
+            self.on_sent(sent_bytes);
         }
         self.bytes.drain(..until - self.start);
         self.start = until;
         if self.bytes.is_empty() {
-            self.shard.storage.buffers.give(std::mem::take(&mut self.bytes));
+            self.shard.buffers.give(std::mem::take(&mut self.bytes));
         }
-        self.room.take_if(|_| self.frame_bytes == 0);
+        self.room = None;
         Poll::Ready(Ok(()))
     }
 
@@ -248,24 +244,64 @@ impl<'a, E: Env> Outbox<'a, E> {
         self.peer.end_charge(self.shard);
     }
 
-    /// A large backlog may wait only if the shard has room for it, or its request is still charged for that much.
-    /// A follower's is bounded by what it asks for.
+    /// Sends the frame that `encode` makes, whose record sets are `slices`, in order. The queue must be empty.
+    pub async fn send_with_records(
+        &mut self,
+        encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>),
+        slices: impl Iterator<Item = Option<&Slice<E>>>,
+    ) -> Result<(), Close> {
+        self.push_frame(encode);
+        let frame = std::mem::take(&mut self.bytes);
+        let holes = std::mem::take(&mut self.marks);
+        let shard = self.shard;
+        let peer = self.peer;
+        RecordSender::new(&peer.stream, &shard.buffers, self).send(frame, &holes, slices).await?;
+        self.marks = holes;
+        self.room = None;
+        Ok(())
+    }
+
     #[cold]
     fn wait_for_reader<T>(&mut self) -> Poll<Result<T, Close>> {
-        let backlog_bytes = self.bytes.len() + self.frame_bytes;
-        if backlog_bytes > SMALL_BACKLOG_BYTES && self.room.is_none() && self.peer.identity.get().is_some() {
-            let share = self.shard.clients.room_for_reply(backlog_bytes, E::now());
-            match share {
-                Some(share) => self.room = Some(self.peer.pace.hold(share)),
-                None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.peer.charge.bytes() => {}
-                None => return Poll::Ready(Err(Close::Backlog(backlog_bytes))),
-            }
-            // A fetch and a produce hold more than their bytes until the reply has left.
-            if self.room.is_some() && self.frame_bytes == 0 && self.gates.is_empty() {
-                self.end_charge();
-            }
+        let has_reserved = self.reserve_backlog_memory(self.bytes.len())?;
+        // A produce holds more than its bytes until the reply has left, so it stays charged.
+        if has_reserved && self.gates.is_empty() {
+            self.end_charge();
         }
         Poll::Pending
+    }
+
+    /// Reserves memory for a large backlog that waits for a slow reader, and returns whether this call did so. It
+    /// fails if the shard has no memory left, unless the request is still charged for that much.
+    fn reserve_backlog_memory(&mut self, backlog_bytes: usize) -> Result<bool, Close> {
+        if backlog_bytes <= SMALL_BACKLOG_BYTES || self.room.is_some() || self.peer.identity.get().is_none() {
+            return Ok(false);
+        }
+        match self.shard.clients.room_for_reply(backlog_bytes, E::now()) {
+            Some(share) => self.room = Some(self.peer.pace.hold(share)),
+            None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.peer.charge.bytes() => {}
+            None => return Err(Close::Backlog(backlog_bytes)),
+        }
+        Ok(self.room.is_some())
+    }
+}
+
+impl<E: Env> SendObserver for Outbox<'_, E> {
+    type Error = Close;
+
+    #[inline]
+    fn on_sent(&mut self, bytes: usize) {
+        self.peer.pace.moved(bytes);
+        self.peer.touch();
+    }
+
+    fn on_sent_from_file(&mut self, bytes: usize) {
+        self.shard.counters.sendfile_bytes.add(bytes);
+        self.on_sent(bytes);
+    }
+
+    fn on_blocked(&mut self, held_bytes: usize) -> Result<(), Close> {
+        self.reserve_backlog_memory(held_bytes).map(drop)
     }
 }
 

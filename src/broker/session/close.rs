@@ -1,7 +1,8 @@
-//! Why a connection ends, be it a client's or another node's.
+//! The reasons for which the broker closes a client's connection.
 
 use std::io;
 
+use crate::net::channel::FrameSizeError;
 use crate::protocol::wire::{DecodeError, ErrorCode, RequestHeader};
 use crate::storage::log::LogError;
 
@@ -11,10 +12,8 @@ pub enum Close {
     Network(#[from] io::Error),
     #[error("its request is malformed: {0}")]
     Malformed(#[from] DecodeError),
-    #[error(
-        "it declared a request of {0} bytes, and socket.request.max.bytes, or before a login sasl.server.max.receive.size, allows {1}; is it speaking TLS or HTTP?"
-    )]
-    Size(i32, usize),
+    #[error(transparent)]
+    Size(#[from] FrameSizeError),
     #[error("its TLS handshake failed: {0}")]
     Tls(rustls::Error),
     #[error("it failed to authenticate: {0}")]

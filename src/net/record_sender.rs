@@ -1,0 +1,163 @@
+//! Sends a frame that contains record batches, to a consumer or to a follower.
+//!
+//! The frame is encoded with a hole in place of each record set. The sender fills the holes from the logs, with
+//! `sendfile` where that is worthwhile and by copying otherwise.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use super::channel::{Channel, SEALED_BYTES};
+use crate::runtime::env::{BufferPool, Env, Stream};
+use crate::storage::log::{LogError, Slice};
+
+/// A record set below this size is copied into the frame, which is cheaper than a system call of its own.
+const SENDFILE_FROM_BYTES: usize = 24 << 10;
+/// How many bytes are brought into the page cache, and then sent, at a time.
+const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
+
+/// Lets the owner of a connection follow the progress of a send, and give up on a slow reader.
+pub trait SendObserver {
+    type Error: From<io::Error> + From<LogError>;
+
+    /// Is called when the socket has taken `bytes` from memory.
+    fn on_sent(&mut self, bytes: usize);
+
+    /// Is called when the socket has taken `bytes` through `sendfile`.
+    fn on_sent_from_file(&mut self, bytes: usize);
+
+    /// Is called when the socket is full while the sender holds `held_bytes` of memory. An error ends the send.
+    fn on_blocked(&mut self, held_bytes: usize) -> Result<(), Self::Error>;
+}
+
+/// Sends one frame. Nothing else may write to the channel meanwhile.
+pub struct RecordSender<'a, E: Env, O> {
+    channel: &'a Channel<E>,
+    buffers: &'a BufferPool,
+    observer: &'a mut O,
+    /// The bytes that have been copied together for the next send.
+    unsent: Vec<u8>,
+    /// The size of the frame without its records.
+    frame_bytes: usize,
+}
+
+impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
+    pub fn new(channel: &'a Channel<E>, buffers: &'a BufferPool, observer: &'a mut O) -> Self {
+        Self { channel, buffers, observer, unsent: Vec::new(), frame_bytes: 0 }
+    }
+
+    /// Sends `frame` with each of `slices` inserted at the matching position in `holes`, and then returns the
+    /// frame's buffer to the pool.
+    pub async fn send(
+        &mut self,
+        frame: Vec<u8>,
+        holes: &[usize],
+        slices: impl Iterator<Item = Option<&Slice<E>>>,
+    ) -> Result<(), O::Error> {
+        let mut frame_position = 0;
+        let mut is_corked = false;
+        self.frame_bytes = frame.len();
+        for (index, slice) in slices.enumerate() {
+            let Some(slice) = slice else { continue };
+            let before_hole = &frame[frame_position..holes[index]];
+            frame_position = holes[index];
+            let is_copied = slice.len_in_file() < SENDFILE_FROM_BYTES || self.channel.is_encrypted();
+            let sendfile_bytes = if is_copied { 0 } else { slice.len_in_file() };
+            let copy_bytes = if is_copied { slice.len.min(SEALED_BYTES) + 64 } else { 0 };
+            self.buffers.reserve(&mut self.unsent, before_hole.len() + copy_bytes);
+            self.unsent.extend_from_slice(before_hole);
+            if !is_copied {
+                // Without the cork, the header, the records and the trailer would each cost a packet and wake the reader.
+                if !is_corked {
+                    is_corked = true;
+                    self.channel.cork(true)?;
+                }
+                self.flush().await?;
+                self.send_from_file(slice, sendfile_bytes).await?;
+            }
+            self.copy_rest(slice, sendfile_bytes).await?;
+        }
+        self.buffers.reserve(&mut self.unsent, frame.len() - frame_position);
+        self.unsent.extend_from_slice(&frame[frame_position..]);
+        self.buffers.give(frame);
+        self.flush().await?;
+        if is_corked {
+            self.channel.cork(false)?;
+        }
+        Ok(())
+    }
+
+    /// Sends all of `unsent`, and returns its buffer to the pool.
+    async fn flush(&mut self) -> Result<(), O::Error> {
+        if self.unsent.is_empty() {
+            return Ok(());
+        }
+        let mut position = 0;
+        poll_fn(|cx| {
+            while position < self.unsent.len() {
+                let Poll::Ready(sent_bytes) = self.channel.poll_send(cx, &self.unsent[position..])? else {
+                    return self.wait_for_reader();
+                };
+                position += sent_bytes;
+                self.observer.on_sent(sent_bytes);
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await?;
+        self.buffers.give(std::mem::take(&mut self.unsent));
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_for_reader(&mut self) -> Poll<Result<(), O::Error>> {
+        self.observer.on_blocked(self.unsent.len() + self.frame_bytes)?;
+        Poll::Pending
+    }
+
+    /// Copies the part of `slice` that follows its first `sent_bytes`, and sends whenever `unsent` is full.
+    async fn copy_rest(&mut self, slice: &Slice<E>, sent_bytes: usize) -> Result<(), O::Error> {
+        let mut position = slice.start + sent_bytes as u64;
+        let end = slice.start + slice.len as u64;
+        while position < end {
+            if self.unsent.len() >= SEALED_BYTES {
+                self.flush().await?;
+                E::yield_if_needed().await;
+            }
+            let len = (SEALED_BYTES - self.unsent.len()).min((end - position) as usize);
+            self.buffers.reserve(&mut self.unsent, len);
+            slice.copy_part_to(position, len, &mut self.unsent).await?;
+            position += len as u64;
+        }
+        Ok(())
+    }
+
+    /// Sends the first `len` bytes of `slice` with `sendfile`.
+    async fn send_from_file(&mut self, slice: &Slice<E>, len: usize) -> Result<(), O::Error> {
+        let mut position = slice.start;
+        let end = slice.start + len as u64;
+        let channel = self.channel;
+        while position < end {
+            // Wait for the reader before loading the pages. They could be evicted during a long wait, and `sendfile`
+            // would then block the shard on the disk.
+            poll_fn(|cx| match channel.poll_writable(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => self.wait_for_reader(),
+            })
+            .await?;
+            let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
+            let file = slice.warm(position, len).await?;
+            match channel.send_file(&file, position, len) {
+                Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                Ok(sent_bytes) => {
+                    position += sent_bytes as u64;
+                    self.observer.on_sent_from_file(sent_bytes);
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error.into()),
+            }
+            drop(file);
+            E::yield_if_needed().await;
+        }
+        Ok(())
+    }
+}
