@@ -14,7 +14,7 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<AddOffsetsToTxnResponse, Close> {
     shard.create_internal_topic(OFFSETS_TOPIC).await;
-    let error_code = match shard.groups.partition_of(&request.group_id) {
+    let error_code = match shard.coordinators.groups.partition_of(&request.group_id) {
         Some(partition) => {
             let topics =
                 [TransactionTopic { topic: OFFSETS_TOPIC.to_owned(), partitions: vec![partition as i32] }];

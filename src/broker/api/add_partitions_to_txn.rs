@@ -52,7 +52,13 @@ pub async fn add<E: Env>(
 ) -> ErrorCode {
     let added = match id {
         "" => Err(ErrorCode::INVALID_REQUEST),
-        id => shard.transact(id, |coordinator, turn| Ok(coordinator.add(id, producer, topics, turn)?)).await,
+        id => {
+            shard
+                .coordinators
+                .transactions
+                .transact(shard, id, |coordinator, turn| Ok(coordinator.add(id, producer, topics, turn)?))
+                .await
+        }
     };
     fenced_in(version >= FIRST_WITH_PRODUCER_FENCED, added.err())
 }

@@ -16,7 +16,7 @@ pub async fn answer<E: Env>(
 ) -> Result<ConsumerGroupDescribeResponse, Close> {
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids, |id| id) {
-        call.make_room(shard.groups.measure(id, |groups| groups.description_bytes(id))).await?;
+        call.make_room(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id))).await?;
         let authorized_operations =
             call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
         let described = async {

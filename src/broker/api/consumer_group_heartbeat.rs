@@ -15,6 +15,7 @@ pub async fn answer<E: Env>(
     let heard = async {
         check_heartbeat(&request, call.version)?;
         shard
+            .coordinators
             .groups
             .run(&request.group_id, |groups, turn| groups.consumer_heartbeat(&request, call.caller(), turn))
             .await?

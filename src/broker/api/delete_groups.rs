@@ -13,7 +13,8 @@ pub async fn answer<E: Env>(
 ) -> Result<DeleteGroupsResponse, Close> {
     let mut results = Vec::new();
     for id in distinct(&request.groups_names, |id| id) {
-        let deleted = shard.groups.run(id, |groups, turn| groups.delete(id, turn)).await.flatten();
+        let deleted =
+            shard.coordinators.groups.run(id, |groups, turn| groups.delete(id, turn)).await.flatten();
         results.push(DeletedGroup {
             group_id: id.clone(),
             error_code: deleted.err().unwrap_or_default(),

@@ -16,10 +16,11 @@ pub async fn answer<E: Env>(
 ) -> Result<DescribeGroupsResponse, Close> {
     let mut groups = Vec::new();
     for id in distinct(&request.groups, |id| id) {
-        call.make_room(shard.groups.measure(id, |groups| groups.description_bytes(id))).await?;
+        call.make_room(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id))).await?;
         let authorized_operations =
             call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
-        let described = match shard.groups.run(id, |groups, _| groups.describe_classic(id)).await {
+        let described = match shard.coordinators.groups.run(id, |groups, _| groups.describe_classic(id)).await
+        {
             Ok(Ok(described)) => DescribedGroup { authorized_operations, ..described },
             Ok(Err(not_found)) => {
                 let (error_code, error_message) =

@@ -15,11 +15,18 @@ pub async fn answer<E: Env>(
 ) -> Result<DescribeTransactionsResponse, Close> {
     let mut transaction_states = Vec::new();
     for id in distinct(&request.transactional_ids, |id| id) {
-        call.make_room(shard.transactions.measure(id, |coordinator| coordinator.description_bytes(id)))
-            .await?;
+        call.make_room(
+            shard.coordinators.transactions.measure(id, |coordinator| coordinator.description_bytes(id)),
+        )
+        .await?;
         let described = match id.as_str() {
             "" => Err(ErrorCode::INVALID_REQUEST),
-            id => shard.transactions.run(id, |coordinator, _| coordinator.describe(id)).await.flatten(),
+            id => shard
+                .coordinators
+                .transactions
+                .run(id, |coordinator, _| coordinator.describe(id))
+                .await
+                .flatten(),
         };
         let refuse = |error_code| DescribedTransaction {
             error_code,

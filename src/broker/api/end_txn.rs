@@ -21,7 +21,9 @@ pub async fn answer<E: Env>(
         "" => Err(ErrorCode::INVALID_REQUEST),
         id => {
             shard
-                .transact(id, |coordinator, turn| {
+                .coordinators
+                .transactions
+                .transact(shard, id, |coordinator, turn| {
                     coordinator.end(id, producer, request.committed, bumps, turn)
                 })
                 .await

@@ -3,7 +3,7 @@
 use super::Close;
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
-use crate::coordinator::group::partition_for;
+use crate::coordinator::state_machine::partition_for;
 use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{

@@ -22,7 +22,9 @@ pub async fn answer<E: Env>(
         Some("") => Err(ErrorCode::INVALID_REQUEST),
         Some(id) => {
             shard
-                .transact(id, |coordinator, turn| {
+                .coordinators
+                .transactions
+                .transact(shard, id, |coordinator, turn| {
                     coordinator.init(id, request.transaction_timeout_ms, has, turn)
                 })
                 .await

@@ -13,15 +13,22 @@ pub async fn answer<E: Env>(
     request: ListGroupsRequest,
     call: &Call<'_, E>,
 ) -> Result<ListGroupsResponse, Close> {
-    call.make_room(shard.groups.measure_all(|coordinator| coordinator.list_bytes())).await?;
+    call.make_room(shard.coordinators.groups.measure_all(|coordinator| coordinator.list_bytes())).await?;
     let [states, types] = [request.states_filter, request.types_filter]
         .map(|filter| filter.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<BTreeSet<_>>());
     let passes =
         |filter: &BTreeSet<_>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
     let is_wanted =
         |group: &ListedGroup| passes(&states, &group.group_state) && passes(&types, &group.group_type);
-    Ok(match shard.groups.gather(|coordinator| coordinator.list().filter(is_wanted).collect()).await {
-        Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
-        Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
-    })
+    Ok(
+        match shard
+            .coordinators
+            .groups
+            .gather(|coordinator| coordinator.list().filter(is_wanted).collect())
+            .await
+        {
+            Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
+            Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
+        },
+    )
 }

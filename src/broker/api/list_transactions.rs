@@ -16,7 +16,8 @@ pub async fn answer<E: Env>(
     request: ListTransactionsRequest,
     call: &Call<'_, E>,
 ) -> Result<ListTransactionsResponse, Close> {
-    call.make_room(shard.transactions.measure_all(|coordinator| coordinator.list_bytes())).await?;
+    call.make_room(shard.coordinators.transactions.measure_all(|coordinator| coordinator.list_bytes()))
+        .await?;
     let ListTransactionsRequest {
         mut state_filters,
         producer_id_filters,
@@ -38,7 +39,7 @@ pub async fn answer<E: Env>(
     };
     let known = State::ALL.map(State::name);
     state_filters.retain(|name| !known.contains(name) && !OTHER_STATES.contains(&name.as_str()));
-    match shard.transactions.gather(|coordinator| coordinator.list(&filter)).await {
+    match shard.coordinators.transactions.gather(|coordinator| coordinator.list(&filter)).await {
         Ok(transaction_states) => Ok(ListTransactionsResponse {
             unknown_state_filters: state_filters,
             transaction_states,

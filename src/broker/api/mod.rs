@@ -65,7 +65,7 @@ use authorization::Rule;
 pub use fetch::{FetchState, fetch};
 pub use produce::{ProduceState, produce};
 
-use crate::broker::coordinators::GroupHost;
+use crate::broker::coordinators::GroupRuntime;
 pub use crate::broker::session::Close;
 use crate::broker::state::Shard;
 use crate::protocol::wire::*;
@@ -79,8 +79,12 @@ fn distinct<'a, T, K: Ord + 'a>(items: &'a [T], key: impl Fn(&'a T) -> &'a K) ->
 }
 
 /// The coordinator for an API that, unlike those for offsets, takes no empty group id.
-fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
-    if group.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { shard.groups.host_of(group) }
+fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
+    if group.is_empty() {
+        Err(ErrorCode::INVALID_GROUP_ID)
+    } else {
+        shard.coordinators.groups.runtime_for(group)
+    }
 }
 
 /// ACLs that nobody enforces would only look like protection.

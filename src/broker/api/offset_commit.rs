@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Close;
-use crate::broker::coordinators::GroupHost;
+use crate::broker::coordinators::GroupRuntime;
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
@@ -17,7 +17,7 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<OffsetCommitResponse, Close> {
     let committed = async {
-        committing_host(shard, &request.group_id)?
+        committing_coordinator(shard, &request.group_id)?
             .run(|groups, turn| groups.commit(&request, call.version, turn))
             .await
     };
@@ -26,12 +26,15 @@ pub async fn answer<E: Env>(
 }
 
 /// Commits never stop coming, so unlike changes of membership they may not use up the disk's reserve.
-pub fn committing_host<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupHost<E>>, ErrorCode> {
-    let host = shard.groups.host_of(group)?;
-    if shard.storage.room.is_used_up() || !host.log.can_commit() {
+pub fn committing_coordinator<E: Env>(
+    shard: &Shard<E>,
+    group: &str,
+) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
+    let runtime = shard.coordinators.groups.runtime_for(group)?;
+    if shard.storage.room.is_used_up() || !runtime.log.can_commit() {
         Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     } else {
-        Ok(host)
+        Ok(runtime)
     }
 }
 

@@ -54,7 +54,10 @@ pub fn refuse_group(
 
 fn reply_bytes<E: Env>(shard: &Shard<E>, wanted: &OffsetFetchGroup) -> usize {
     let max_metadata_bytes = shard.config.settings.max_offset_metadata_bytes;
-    shard.groups.measure(&wanted.group_id, |groups| groups.offsets_bytes(wanted, max_metadata_bytes))
+    shard
+        .coordinators
+        .groups
+        .measure(&wanted.group_id, |groups| groups.offsets_bytes(wanted, max_metadata_bytes))
 }
 
 async fn fetch<E: Env>(
@@ -63,7 +66,7 @@ async fn fetch<E: Env>(
     require_stable: bool,
     version: i16,
 ) -> CommittedGroup {
-    let fetched = shard.groups.run(&wanted.group_id, |groups, turn| {
+    let fetched = shard.coordinators.groups.run(&wanted.group_id, |groups, turn| {
         let mut topics = groups.fetch_offsets(wanted, version, turn.image)?;
         if require_stable {
             groups.withhold_unstable(&wanted.group_id, &mut topics, turn);

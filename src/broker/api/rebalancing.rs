@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Close;
-use crate::broker::coordinators::GroupHost;
+use crate::broker::coordinators::GroupRuntime;
 use crate::broker::session::Call;
 use crate::coordinator::group::{Answer, Coordinator, Ticket, Turn};
 use crate::protocol::wire::ErrorCode;
@@ -16,7 +16,11 @@ pub async fn make_room_for_reply<E: Env>(
     member: &str,
     instance: Option<&str>,
 ) -> Result<(), Close> {
-    let bytes = call.shard.groups.measure(group, |groups| groups.member_reply_bytes(group, member, instance));
+    let bytes = call
+        .shard
+        .coordinators
+        .groups
+        .measure(group, |groups| groups.member_reply_bytes(group, member, instance));
     call.make_room(bytes).await
 }
 
@@ -24,8 +28,8 @@ pub async fn make_room_for_reply<E: Env>(
 /// when the wait begins, because from then on the group pays for the member.
 pub async fn take_part<E: Env>(
     call: &Call<'_, E>,
-    host: Result<Rc<GroupHost<E>>, ErrorCode>,
+    runtime: Result<Rc<GroupRuntime<E>>, ErrorCode>,
     operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
 ) -> Result<Result<Answer, ErrorCode>, Close> {
-    call.wait(async { host?.run_ticketed(operation, || call.peer.end_charge(call.shard)).await }).await
+    call.wait(async { runtime?.run_ticketed(operation, || call.peer.end_charge(call.shard)).await }).await
 }

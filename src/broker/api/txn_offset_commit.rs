@@ -1,7 +1,7 @@
 //! TxnOffsetCommit: stores offsets that count only once the producer's transaction commits.
 
 use super::Close;
-use super::offset_commit::{committing_host, refuse_all};
+use super::offset_commit::{committing_coordinator, refuse_all};
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
 use crate::broker::transactions::enlist;
@@ -52,10 +52,10 @@ pub async fn answer<E: Env>(
         if let Some(refused) = refuse_if_all_unknown(&commit.topics, like_version, &shard.image()) {
             return Ok(refused);
         }
-        let host = committing_host(shard, &commit.group_id)?;
-        let log = host.log.partition_log();
-        let partition = shard.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
-        host.loaded().await?;
+        let runtime = committing_coordinator(shard, &commit.group_id)?;
+        let log = runtime.log.partition_log();
+        let partition = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
+        runtime.loaded().await?;
         let admission = enlist(
             shard,
             &transactional_id,
@@ -65,8 +65,9 @@ pub async fn answer<E: Env>(
         )
         .await[0];
         admission?.check(log, producer)?;
-        let topics = host.apply(Some(producer), |groups, turn| groups.commit(&commit, like_version, turn))?;
-        host.committed().await.map(|()| topics)
+        let topics =
+            runtime.apply(Some(producer), |groups, turn| groups.commit(&commit, like_version, turn))?;
+        runtime.committed().await.map(|()| topics)
     };
     let topics = committed.await.unwrap_or_else(|code| refuse_all(commit.topics, code));
     let topics = topics.into_iter().map(|TopicOutcome { name, topic_id, mut partitions }| {

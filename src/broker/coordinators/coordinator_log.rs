@@ -1,21 +1,22 @@
-//! A partition of an internal topic, as the log of a coordinator that leads it.
+//! The log of one coordinator: a partition of an internal topic that the shard leads.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
-use crate::broker::replicas::{Claim, OnlineReplica, Role};
-use crate::coordinator::transaction::Producer;
+use crate::broker::replicas::{Claim, OnlineReplica, Replica, Role};
+use crate::coordinator::state_machine::{LogEntry, Producer};
 use crate::protocol::batch::{BatchBuilder, BatchError, Compression, Header, Marker, RecordIter, batches};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::{DecodeError, ErrorCode};
 use crate::runtime::env::{Disk, race};
 use crate::storage::log::{Log, LogError};
 
-/// The records of one operation go into one batch, so that all or none are stored, up to this size.
-const BATCH_BYTES: usize = 8 << 20;
+/// The records of one operation go into a single batch up to this size, so that either all or none are stored.
+const MAX_BATCH_BYTES: usize = 8 << 20;
 const READ_BYTES: usize = 128 << 10;
-/// Buffers that have grown past this are not kept.
-const KEPT_BYTES: usize = 16 << 10;
+/// Scratch buffers that have grown past this size are freed after use.
+const MAX_KEPT_BUFFER_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -27,15 +28,10 @@ pub enum LoadError {
     Record(Offset, DecodeError),
 }
 
-/// Turns a key and a value into a record, or into `None` if it is of a kind to skip.
+/// Decodes a key and a value into a record, or into `None` for a kind of record that should be skipped.
 type Decode<R> = fn(&[u8], Option<&[u8]>) -> Result<Option<R>, DecodeError>;
 
-pub enum Stored<R> {
-    /// With its timestamp.
-    Record(R, i64),
-    Marker(ProducerId, Marker),
-}
-
+/// The buffers for encoding a batch, which are reused so that an append does not allocate.
 #[derive(Default)]
 struct Scratch {
     builder: BatchBuilder,
@@ -46,38 +42,42 @@ struct Scratch {
 
 pub struct CoordinatorLog<D: Disk> {
     leader: OnlineReplica<D>,
+    /// The leader epoch in which the coordinator started. It may append only in this epoch.
     pub epoch: LeaderEpoch,
     scratch: RefCell<Scratch>,
 }
 
 impl<D: Disk> CoordinatorLog<D> {
-    pub fn new(leader: OnlineReplica<D>, epoch: LeaderEpoch) -> Self {
-        Self { leader, epoch, scratch: RefCell::default() }
+    /// Returns the log of `replica` in its current leader epoch, or `None` unless it leads with an open log.
+    pub(super) fn of(replica: &Rc<Replica<D>>) -> Option<Self> {
+        let leader = replica.online().filter(|_| replica.leads())?;
+        Some(Self { leader, epoch: replica.state().leader_epoch, scratch: RefCell::default() })
     }
 
     pub fn partition_log(&self) -> &Log<D> {
         &self.leader.log
     }
 
-    /// `encode` appends a record's key and value, and says whether it has a value.
+    /// Appends `records`, in the transaction of `producer` if there is one. `encode` writes a record's key and value,
+    /// and returns whether it has a value.
     pub fn append<R>(
         &self,
         records: &[R],
         producer: Option<Producer>,
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
-        // The log may have begun to follow before its coordinator has heard of that.
+        // The replica may have become a follower before its coordinator has been told to resign.
         if self.leader.role() == Role::Follower || self.leader.log.epochs().latest() != self.epoch {
             return Err(LogError::Offline);
         }
         let mut scratch = self.scratch.take();
         let Scratch { builder, key, value, batch } = &mut scratch;
-        for (place, record) in records.iter().enumerate() {
+        for (index, record) in records.iter().enumerate() {
             let has_value = encode(record, key, value);
             builder.push(D::wall_ms(), Some(key), has_value.then_some(value), &[]);
             key.clear();
             value.clear();
-            if place + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
+            if index + 1 == records.len() || builder.size_bytes() >= MAX_BATCH_BYTES {
                 let header =
                     builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
                 let header = header.expect("copying cannot fail");
@@ -88,18 +88,18 @@ impl<D: Disk> CoordinatorLog<D> {
                 batch.clear();
             }
         }
-        if batch.capacity() <= KEPT_BYTES {
+        if batch.capacity() <= MAX_KEPT_BUFFER_BYTES {
             self.scratch.replace(scratch);
         }
         Ok(())
     }
 
-    /// What a reply that has seen everything appended so far must wait for.
-    pub fn claim(&self) -> Claim {
+    /// Returns the offset that a reply must wait for if it reflects everything that has been appended so far.
+    pub fn required_offset(&self) -> Claim {
         self.leader.claim(self.leader.log.end_offset(), true)
     }
 
-    /// Fails unless the coordinator is sure to know of everything that its partition has committed.
+    /// Fails if another broker may have become the leader, in which case this coordinator could be missing records.
     pub fn check_lease(&self) -> Result<(), ErrorCode> {
         match self.leader.role() {
             Role::Alone => Ok(()),
@@ -111,23 +111,24 @@ impl<D: Disk> CoordinatorLog<D> {
         }
     }
 
-    /// Whether enough replicas are in sync for an append to be committed.
+    /// Returns whether the ISR is large enough for an append to be committed.
     pub fn can_commit(&self) -> bool {
         self.leader.role() != Role::ShortLeader
     }
 
-    pub async fn committed(&self, claim: Claim, timeout: Duration) -> Result<(), ErrorCode> {
-        let is_decided = || self.leader.outcome(claim).is_some();
-        // Mostly the write is all that it takes, and that needs no timer.
+    /// Waits until the log is committed up to `required_offset`. A failure is returned as a coordinator error code.
+    pub async fn committed(&self, required_offset: Claim, timeout: Duration) -> Result<(), ErrorCode> {
+        let is_decided = || self.leader.outcome(required_offset).is_some();
+        // The local write is often all that a commit needs, so wait for it first and save setting a timer.
         self.leader
             .log
             .progress()
-            .until(|| is_decided() || !self.leader.log.is_writing_below(claim.end))
+            .until(|| is_decided() || !self.leader.log.is_writing_below(required_offset.end))
             .await;
         if !is_decided() {
             Box::pin(race(self.leader.log.progress().until(is_decided), D::sleep(timeout))).await;
         }
-        match self.leader.outcome(claim) {
+        match self.leader.outcome(required_offset) {
             Some(ErrorCode::NONE) => Ok(()),
             None | Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => {
                 Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
@@ -136,14 +137,15 @@ impl<D: Disk> CoordinatorLog<D> {
         }
     }
 
-    /// Gives `replay` everything, with the producer in whose transaction it is, once all of the log is committed.
+    /// Waits until the whole log is committed, and then passes each entry to `replay`, together with the producer in
+    /// whose transaction it was written.
     pub async fn load<R: Send + 'static>(
         &self,
         decode: Decode<R>,
-        mut replay: impl FnMut(Stored<R>, Option<Producer>),
+        mut replay: impl FnMut(LogEntry<R>, Option<Producer>),
     ) -> Result<(), LoadError> {
         let log = &self.leader.log;
-        let end = self.leader.log.end_offset();
+        let end = log.end_offset();
         let mut bytes = Vec::new();
         log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
         let mut offset = log.start_offset();
@@ -156,36 +158,55 @@ impl<D: Disk> CoordinatorLog<D> {
                 .copy_to(&mut bytes)
                 .await?;
             for batch in batches(&bytes) {
-                let damaged = |error| LoadError::Batch(offset, error);
-                let (header, batch) = batch.map_err(damaged)?;
-                header.matches(batch).then_some(()).ok_or(BatchError::Checksum).map_err(damaged)?;
-                if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
-                    replay(Stored::Marker(header.producer_id, marker), None);
-                }
-                let producer =
-                    header.is_transactional().then_some((header.producer_id, header.producer_epoch));
-                let records = log.storage().with_records(header, batch, move |header, _, records| {
-                    let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
-                    let decoded = records.map(|record| {
-                        let record = record?;
-                        let offset = header.base_offset + record.offset_delta.into();
-                        Ok((
-                            offset,
-                            record.timestamp_ms,
-                            decode(record.key.unwrap_or_default(), record.value),
-                        ))
-                    });
-                    decoded.collect::<Result<Vec<_>, _>>()
-                });
-                for (offset, timestamp_ms, decoded) in records.await.map_err(damaged)? {
-                    if let Some(record) = decoded.map_err(|error| LoadError::Record(offset, error))? {
-                        replay(Stored::Record(record, timestamp_ms), producer);
-                    }
-                    D::yield_if_needed().await;
-                }
+                let (header, batch) = batch.map_err(|error| LoadError::Batch(offset, error))?;
+                self.replay_batch(offset, header, batch, decode, &mut replay).await?;
                 offset = header.next_offset().max(offset + 1);
             }
         }
         Ok(())
     }
+
+    /// Checks and decodes the batch that was read at `offset`, and passes its entries to `replay`.
+    async fn replay_batch<R: Send + 'static>(
+        &self,
+        offset: Offset,
+        header: Header,
+        batch: &[u8],
+        decode: Decode<R>,
+        replay: &mut impl FnMut(LogEntry<R>, Option<Producer>),
+    ) -> Result<(), LoadError> {
+        if !header.matches(batch) {
+            return Err(LoadError::Batch(offset, BatchError::Checksum));
+        }
+        if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
+            replay(LogEntry::Marker { producer_id: header.producer_id, marker }, None);
+        }
+        let producer = header.is_transactional().then_some((header.producer_id, header.producer_epoch));
+        let decoding = self.leader.log.storage().with_records(header, batch, move |header, _, records| {
+            let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
+            let decoded = records.map(|record| {
+                let record = record?;
+                Ok(DecodedRecord {
+                    offset: header.base_offset + record.offset_delta.into(),
+                    timestamp_ms: record.timestamp_ms,
+                    result: decode(record.key.unwrap_or_default(), record.value),
+                })
+            });
+            decoded.collect::<Result<Vec<_>, _>>()
+        });
+        let records = decoding.await.map_err(|error| LoadError::Batch(offset, error))?;
+        for DecodedRecord { offset, timestamp_ms, result } in records {
+            if let Some(record) = result.map_err(|error| LoadError::Record(offset, error))? {
+                replay(LogEntry::Record { record, timestamp_ms }, producer);
+            }
+            D::yield_if_needed().await;
+        }
+        Ok(())
+    }
+}
+
+struct DecodedRecord<R> {
+    offset: Offset,
+    timestamp_ms: i64,
+    result: Result<Option<R>, DecodeError>,
 }

@@ -1,104 +1,161 @@
-//! Runs one partition's coordinator: loads it, applies operations to it, and keeps its time.
+//! Runs one partition's state machine: loads it, applies operations to it, and acts on its deadlines.
 //!
-//! An operation changes the coordinator at once and appends its records. Its reply then waits until
-//! the high watermark has passed all that the coordinator had appended, so no client sees state that
-//! could still be lost. A coordinator whose log refuses a record gives up for the rest of its epoch.
+//! An operation changes the state machine at once and appends its records. Its reply then waits until the high
+//! watermark has passed everything that the coordinator had appended, so no client sees state that could still be
+//! lost. If the log refuses a record, the state is ahead of the log, so the runtime resigns and drops that state.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::coordinator_log::{CoordinatorLog, LoadError};
-use super::{Machine, Scene, Shared};
-use crate::broker::state::Shard;
-use crate::coordinator::group::Sweep;
-use crate::coordinator::transaction::Producer;
+use crate::config::NodeConfig;
+use crate::coordinator::state_machine::{
+    ContextInputs, CoordinatorStateMachine, OperationOutput, Producer, Sweep,
+};
+use crate::metadata::Image;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal, race};
 
-const RELOAD_PAUSE: Duration = Duration::from_secs(5);
+/// The pause before a coordinator is loaded again after a failure.
+pub(super) const RELOAD_PAUSE: Duration = Duration::from_secs(5);
 
-/// One partition's coordinator, for one term of leadership.
-pub struct Host<M: Machine, E: Env> {
-    shared: Rc<Shared<E>>,
-    pub log: CoordinatorLog<E>,
-    pub(in crate::broker) desk: M::Desk,
-    /// `None` until it is loaded.
-    machine: RefCell<Option<M>>,
-    has_resigned: Cell<bool>,
-    has_deleted_topics: Cell<bool>,
-    /// Notified when the coordinator comes or goes, or has work for its task sooner than planned.
-    changed: Signal,
-    /// Notified after each operation that wrote something.
-    written: Signal,
+/// Says how the broker performs the side effects of one kind of state machine.
+pub trait PerformSideEffects: CoordinatorStateMachine {
+    /// The requests that wait for a side effect of one coordinator.
+    type Waiters: Default;
+    /// Holds the side effects that another task performs. All of a shard's coordinators of this kind share one.
+    type Queue: Default;
+
+    /// Performs or queues a side effect. The operation's records have been appended, but may not be committed yet.
+    fn perform<E: Env>(side_effect: Self::SideEffect, runtime: &CoordinatorRuntime<Self, E>);
+
+    /// Fails all waiting requests, because the coordinator has resigned or has lost its lease.
+    fn fail_waiters(_waiters: &Self::Waiters) {}
 }
 
-impl<M: Machine, E: Env> Host<M, E> {
-    pub(super) fn start(shared: Rc<Shared<E>>, log: CoordinatorLog<E>) -> Rc<Self> {
-        let (desk, machine, has_resigned, has_deleted_topics, changed, written) = Default::default();
-        let host =
-            Rc::new(Self { shared, log, desk, machine, has_resigned, has_deleted_topics, changed, written });
-        E::spawn(host.clone().keep_running());
-        host
+/// The state that a shard's coordinators of one kind have in common.
+pub(super) struct SharedState<M: PerformSideEffects> {
+    config: Arc<NodeConfig>,
+    /// The image that the shard's replicas have applied.
+    pub image: RefCell<Arc<Image>>,
+    pub queue: M::Queue,
+    /// The memory of all the loaded state machines.
+    used_bytes: Cell<usize>,
+    last_runtime_id: Cell<u64>,
+}
+
+impl<M: PerformSideEffects> SharedState<M> {
+    pub fn new(config: Arc<NodeConfig>) -> Self {
+        Self {
+            config,
+            image: RefCell::default(),
+            queue: M::Queue::default(),
+            used_bytes: Cell::new(0),
+            last_runtime_id: Cell::new(0),
+        }
+    }
+}
+
+/// One partition's coordinator, from the start of its loading until it resigns.
+pub struct CoordinatorRuntime<M: PerformSideEffects, E: Env> {
+    /// Tells this runtime apart from earlier and later ones of the same partition.
+    pub(super) id: u64,
+    pub(super) shared: Rc<SharedState<M>>,
+    pub log: CoordinatorLog<E>,
+    pub(super) waiters: M::Waiters,
+    /// This is `None` before loading has finished and after resigning.
+    state_machine: RefCell<Option<M>>,
+    has_resigned: Cell<bool>,
+    needs_deleted_topics_sweep: Cell<bool>,
+    /// Is notified when the coordinator has loaded or resigned, or when its task has work sooner than planned.
+    changed: Signal,
+    /// Is notified after each operation that has appended records.
+    appended: Signal,
+}
+
+impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
+    pub(super) fn start(shared: Rc<SharedState<M>>, log: CoordinatorLog<E>) -> Rc<Self> {
+        let runtime = Self::new(shared, log);
+        let task_runtime = runtime.clone();
+        E::spawn(async move { task_runtime.run_until_resigned().await });
+        runtime
     }
 
-    pub(in crate::broker) fn note_deleted_topics(&self) {
-        self.has_deleted_topics.set(true);
+    pub(super) fn new(shared: Rc<SharedState<M>>, log: CoordinatorLog<E>) -> Rc<Self> {
+        shared.last_runtime_id.update(|id| id + 1);
+        Rc::new(Self {
+            id: shared.last_runtime_id.get(),
+            shared,
+            log,
+            waiters: M::Waiters::default(),
+            state_machine: RefCell::new(None),
+            has_resigned: Cell::new(false),
+            needs_deleted_topics_sweep: Cell::new(false),
+            changed: Signal::default(),
+            appended: Signal::default(),
+        })
+    }
+
+    pub(super) fn schedule_deleted_topics_sweep(&self) {
+        self.needs_deleted_topics_sweep.set(true);
         self.changed.notify();
     }
 
-    pub(in crate::broker) fn resign(&self) {
+    /// Drops the state machine and fails the waiting requests. This runtime then serves nothing more.
+    pub(super) fn resign(&self) {
         self.has_resigned.set(true);
-        let bytes = self.machine.take().map_or(0, |machine| machine.bytes());
-        self.shared.used_bytes.update(|used| used - bytes);
-        M::clear(&self.desk);
+        let freed_bytes = self.state_machine.take().map_or(0, |state_machine| state_machine.memory_bytes());
+        self.shared.used_bytes.update(|used| used - freed_bytes);
+        M::fail_waiters(&self.waiters);
         self.changed.notify();
-        self.written.notify();
+        self.appended.notify();
     }
 
-    pub(in crate::broker) fn dismiss_waiters_without_lease(&self) {
+    pub(super) fn fail_waiters_without_lease(&self) {
         if self.log.check_lease().is_err() {
-            M::clear(&self.desk);
+            M::fail_waiters(&self.waiters);
         }
     }
 
+    /// Waits until the coordinator has resigned.
     pub fn resigned(&self) -> impl Future<Output = ()> {
         self.changed.until(|| self.has_resigned.get())
     }
 
-    pub(in crate::broker) fn shard(&self) -> Option<Rc<Shard<E>>> {
-        self.shared.shard.upgrade()
-    }
-
     fn is_loaded(&self) -> bool {
-        self.machine.borrow().is_some()
+        self.state_machine.borrow().is_some()
     }
 
-    /// Looks at a loaded coordinator, in which not everything may be committed yet.
-    pub fn peek<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
-        self.machine.borrow().as_ref().map(look)
+    /// Reads the state machine if it is loaded. The state may include changes that are not committed yet.
+    pub fn peek<T>(&self, read: impl FnOnce(&M) -> T) -> Option<T> {
+        self.state_machine.borrow().as_ref().map(read)
     }
 
+    /// Returns how long a request waits for loading, or for its records to be committed.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.shared.config.settings.commit_timeout_ms)
     }
 
-    /// Runs an operation, and gives its reply once everything that it may have seen is committed.
+    /// Runs an operation, and returns its reply once all the state that it may have seen is committed.
     pub async fn run<T>(
         &self,
-        operation: impl FnOnce(&mut M, &mut M::Turn<'_>) -> T,
+        operation: impl FnOnce(&mut M, &mut M::Context<'_>) -> T,
     ) -> Result<T, ErrorCode> {
         self.loaded().await?;
         let reply = self.apply(None, operation)?;
         self.committed().await.map(|()| reply)
     }
 
+    /// Waits until everything that has been appended so far is committed.
     pub async fn committed(&self) -> Result<(), ErrorCode> {
-        self.log.committed(self.log.claim(), self.timeout()).await
+        self.log.committed(self.log.required_offset(), self.timeout()).await
     }
 
-    /// Every request starts here, and goes on only under a lease. Loading is usually quicker than a client's
-    /// retry, so a request waits for it.
+    /// Checks the lease and waits for loading to finish. Every request must call this first.
+    ///
+    /// A request waits instead of failing at once, because loading is usually quicker than a client's retry.
     pub async fn loaded(&self) -> Result<(), ErrorCode> {
         self.log.check_lease()?;
         if self.is_loaded() {
@@ -108,65 +165,75 @@ impl<M: Machine, E: Env> Host<M, E> {
         Box::pin(race(loaded, E::sleep(self.timeout()))).await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     }
 
-    /// Waits for as long as the coordinator is there and `condition` holds.
-    pub(in crate::broker) fn as_long_as(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
-        self.written.until(move || !self.machine.borrow().as_ref().is_some_and(&condition))
+    /// Waits for as long as the state machine is loaded and `condition` holds.
+    pub(super) fn wait_while(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
+        self.appended.until(move || !self.state_machine.borrow().as_ref().is_some_and(&condition))
     }
 
-    fn with_turn<T>(
+    /// Runs `operation` in a new context, and returns its reply and its output.
+    fn with_context<T>(
         &self,
         producer: Option<Producer>,
-        operation: impl FnOnce(&mut M::Turn<'_>) -> T,
-    ) -> (T, Vec<M::Record>, Vec<M::Notice>) {
-        let Shared { config, image, used_bytes, .. } = &*self.shared;
-        let clock = (E::turn_start(), E::wall_ms());
-        let image = &*image.borrow();
+        operation: impl FnOnce(&mut M::Context<'_>) -> T,
+    ) -> (T, OperationOutput<M>) {
+        let image = self.shared.image.borrow();
         let random = &mut E::random;
-        let used_bytes = used_bytes.get();
-        let mut turn =
-            M::turn(Scene { clock, image, settings: &config.settings, random, used_bytes, producer });
-        let reply = operation(&mut turn);
-        let (records, notices) = M::effects(turn);
-        (reply, records, notices)
+        let mut context = M::begin_operation(ContextInputs {
+            now: E::turn_start(),
+            wall_ms: E::wall_ms(),
+            image: &image,
+            settings: &self.shared.config.settings,
+            random,
+            used_bytes: self.shared.used_bytes.get(),
+            producer,
+        });
+        let reply = operation(&mut context);
+        (reply, M::finish_operation(context))
     }
 
-    /// Runs an operation and appends its records, in the transaction of `producer` if there is one. The
-    /// reply holds only once they are [`Self::committed`].
+    /// Runs an operation and appends its records, in the transaction of `producer` if there is one. The caller must
+    /// wait for [`Self::committed`] before it passes the reply on to a client.
     pub fn apply<T>(
         &self,
         producer: Option<Producer>,
-        operation: impl FnOnce(&mut M, &mut M::Turn<'_>) -> T,
+        operation: impl FnOnce(&mut M, &mut M::Context<'_>) -> T,
     ) -> Result<T, ErrorCode> {
-        let mut loaded = self.machine.borrow_mut();
-        let machine = loaded.as_mut().ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let bytes = machine.bytes();
-        let deadline = machine.next_deadline();
-        let (reply, records, notices) = self.with_turn(producer, |turn| operation(machine, turn));
-        self.shared.used_bytes.update(|used| used - bytes + machine.bytes());
-        if machine.next_deadline().is_some_and(|next| deadline.is_none_or(|before| next < before)) {
+        let mut loaded = self.state_machine.borrow_mut();
+        let state_machine = loaded.as_mut().ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let bytes_before = state_machine.memory_bytes();
+        let deadline_before = state_machine.next_deadline();
+        let (reply, output) = self.with_context(producer, |context| operation(state_machine, context));
+        self.shared.used_bytes.update(|used| used - bytes_before + state_machine.memory_bytes());
+        if state_machine
+            .next_deadline()
+            .is_some_and(|next| deadline_before.is_none_or(|before| next < before))
+        {
             self.changed.notify();
         }
         drop(loaded);
-        if self.log.append(&records, producer, M::encode).is_err() {
+        if self.log.append(&output.records, producer, M::encode).is_err() {
             self.resign();
             return Err(ErrorCode::NOT_COORDINATOR);
         }
-        if !records.is_empty() {
-            self.written.notify();
+        if !output.records.is_empty() {
+            self.appended.notify();
         }
-        notices.into_iter().for_each(|notice| M::act_on(notice, self));
+        for side_effect in output.side_effects {
+            M::perform(side_effect, self);
+        }
         Ok(reply)
     }
 
-    async fn keep_running(self: Rc<Self>) {
+    /// Loads the state machine, trying again after a failure, and then runs its timers.
+    pub(super) async fn run_until_resigned(&self) {
         while !self.has_resigned.get() {
             match race(self.load(), self.resigned()).await {
-                Some(Ok(machine)) if !self.has_resigned.get() => {
-                    self.shared.used_bytes.update(|used| used + machine.bytes());
-                    self.machine.replace(Some(machine));
-                    self.has_deleted_topics.set(true);
-                    self.changed.notify();
-                    self.keep_time().await;
+                Some(Ok(state_machine)) if !self.has_resigned.get() => {
+                    self.shared.used_bytes.update(|used| used + state_machine.memory_bytes());
+                    self.state_machine.replace(Some(state_machine));
+                    // Topics may have been deleted while the partition had no coordinator.
+                    self.schedule_deleted_topics_sweep();
+                    self.run_timers().await;
                 }
                 Some(Err(error)) => tracing::error!(
                     "the coordinator of {} cannot load: {error}",
@@ -179,46 +246,47 @@ impl<M: Machine, E: Env> Host<M, E> {
     }
 
     async fn load(&self) -> Result<M, LoadError> {
-        let mut machine = M::default();
-        self.log
-            .load(M::decode, |stored, producer| {
-                drop(self.with_turn(producer, |turn| machine.load(stored, turn)))
-            })
-            .await?;
-        Ok(machine)
+        let mut state_machine = M::default();
+        let replay = |entry, producer| {
+            self.with_context(producer, |context| state_machine.load(entry, context));
+        };
+        self.log.load(M::decode, replay).await?;
+        Ok(state_machine)
     }
 
-    /// Acts on deadlines and sweeps, for as long as the coordinator is loaded.
-    async fn keep_time(&self) {
-        let pause = Duration::from_millis(M::expiry_pause_ms(&self.shared.config.settings));
-        let mut next_expiry = E::now() + pause;
+    /// Acts on deadlines and runs sweeps, for as long as the state machine is loaded.
+    async fn run_timers(&self) {
+        let expiry_interval = Duration::from_millis(M::expiry_interval_ms(&self.shared.config.settings));
+        let mut next_expiry = E::now() + expiry_interval;
         while self.is_loaded() {
             while self.apply(None, M::tick) == Ok(true) {
                 E::yield_if_needed().await;
             }
             if E::now() >= next_expiry {
                 self.sweep(Sweep::Expired).await;
-                next_expiry = E::now() + pause;
-            } else if self.has_deleted_topics.take() {
+                next_expiry = E::now() + expiry_interval;
+            } else if self.needs_deleted_topics_sweep.take() {
                 self.sweep(Sweep::DeletedTopics).await;
             }
             let deadline = || -> Instant {
-                let next = self.machine.borrow().as_ref().and_then(M::next_deadline);
+                let next = self.state_machine.borrow().as_ref().and_then(M::next_deadline);
                 next.map_or(next_expiry, |next| next.min(next_expiry))
             };
             let planned = deadline();
-            let is_sooner = || deadline() < planned || self.has_deleted_topics.get() || !self.is_loaded();
-            race(self.changed.until(is_sooner), E::sleep_until(planned)).await;
+            let must_wake =
+                || deadline() < planned || self.needs_deleted_topics_sweep.get() || !self.is_loaded();
+            race(self.changed.until(must_wake), E::sleep_until(planned)).await;
             E::yield_now().await;
         }
     }
 
+    /// Sweeps all keys, one for each operation, so that other tasks can run in between.
     async fn sweep(&self, sweep: Sweep) {
-        let mut last = None;
-        while let Ok(Some(key)) =
-            self.apply(None, |machine, turn| machine.sweep(sweep, last.as_deref(), turn))
+        let mut last_key = None;
+        while let Ok(Some(key)) = self
+            .apply(None, |state_machine, context| state_machine.sweep(sweep, last_key.as_deref(), context))
         {
-            last = Some(key);
+            last_key = Some(key);
             E::yield_if_needed().await;
         }
     }

@@ -1,137 +1,133 @@
-//! Hosts the transaction coordinator.
+//! Runs operations on the transaction coordinators, and queues the transactions that need their markers.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
 
-use super::coordinator_log::Stored;
-use super::{Host, Machine, Scene};
+use super::coordinator_set::CoordinatorSet;
+use super::runtime::{CoordinatorRuntime, PerformSideEffects};
+use crate::broker::replicas::Claim;
 use crate::broker::state::Shard;
-use crate::broker::transactions;
-use crate::config::Settings;
-use crate::coordinator::group::Sweep;
-use crate::coordinator::transaction::{Coordinator, Ending, Record, Refusal, Turn};
-use crate::metadata::TRANSACTIONS_TOPIC;
-use crate::protocol::wire::{DecodeError, ErrorCode};
-use crate::runtime::env::{Env, race};
+use crate::coordinator::transaction::{Coordinator, Ending, Refusal, Turn};
+use crate::protocol::wire::ErrorCode;
+use crate::runtime::env::{Env, Signal, race};
 
-/// How long a request waits for the previous transaction's markers, which is quicker than a client's retry.
-const ENDING_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request waits for the markers of the producer's previous transaction. Waiting is quicker than
+/// answering `CONCURRENT_TRANSACTIONS`, after which the client would pause before its retry.
+const MAX_WAIT_FOR_MARKERS: Duration = Duration::from_secs(1);
 
-impl Machine for Coordinator {
-    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
-    type Turn<'a> = Turn<'a>;
-    type Record = Record;
-    type Notice = Ending;
-    type Desk = ();
+pub type TransactionRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 
-    fn turn(Scene { clock: (now, wall_ms), settings, used_bytes, .. }: Scene<'_>) -> Turn<'_> {
-        Turn { now, wall_ms, settings, used_bytes, fresh_id: None, records: Vec::new(), endings: Vec::new() }
-    }
+/// A transaction whose commit or abort has been appended to the coordinator's log, and which has no markers yet.
+pub struct DecidedTransaction {
+    pub ending: Ending,
+    /// The offset up to which the coordinator's log must be committed for the decision to be final.
+    pub decision: Claim,
+    runtime_id: u64,
+}
 
-    fn effects(turn: Turn<'_>) -> (Vec<Record>, Vec<Ending>) {
-        (turn.records, turn.endings)
-    }
+/// The decided transactions that the marker sender has yet to pick up.
+///
+/// A coordinator queues each transaction once, so the limit on the coordinators' memory bounds the queue too.
+#[derive(Default)]
+pub struct MarkerQueue {
+    transactions: RefCell<VecDeque<DecidedTransaction>>,
+    pushed: Signal,
+}
 
-    fn act_on<E: Env>(ending: Ending, host: &Host<Self, E>) {
-        let Some(shard) = host.shard() else { return };
-        if let Ok(host) = shard.transactions.host_of(&ending.id) {
-            let decision = host.log.claim();
-            E::spawn(async move {
-                _ = race(transactions::complete(&shard, &host, ending, decision), host.resigned()).await
-            });
-        }
-    }
+impl PerformSideEffects for Coordinator {
+    type Waiters = ();
+    type Queue = MarkerQueue;
 
-    fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
-        record.encode(key, value)
-    }
-
-    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Record>, DecodeError> {
-        Record::decode(key, value)
-    }
-
-    fn load(&mut self, stored: Stored<Record>, turn: &mut Turn<'_>) {
-        if let Stored::Record(record, _) = stored {
-            self.replay(record, turn);
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        self.bytes()
-    }
-
-    fn next_deadline(&self) -> Option<Instant> {
-        self.next_deadline()
-    }
-
-    fn tick(&mut self, turn: &mut Turn<'_>) -> bool {
-        self.tick(turn)
-    }
-
-    fn expiry_pause_ms(settings: &Settings) -> u64 {
-        settings.transactional_id_check_ms
-    }
-
-    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, turn: &mut Turn<'_>) -> Option<Arc<str>> {
-        // A deleted topic's partitions are passed over when the markers are written.
-        (sweep == Sweep::Expired).then(|| self.sweep(after, turn)).flatten()
+    fn perform<E: Env>(ending: Ending, runtime: &TransactionRuntime<E>) {
+        let queue = &runtime.shared.queue;
+        let decided =
+            DecidedTransaction { ending, decision: runtime.log.required_offset(), runtime_id: runtime.id };
+        queue.transactions.borrow_mut().push_back(decided);
+        queue.pushed.notify();
     }
 }
 
-impl<E: Env> Shard<E> {
-    /// Runs an operation on the coordinator of a transactional id, and gives its reply once that is
-    /// committed. It runs again when it has got what it lacked: a producer id, or the end of the previous
-    /// transaction.
-    pub async fn transact<T>(
-        &self,
-        id: &str,
-        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, ErrorCode> {
-        self.transact_or_look(id, operation, |_| false).await
+impl<E: Env> CoordinatorSet<Coordinator, E> {
+    /// Waits for the next transaction that needs its markers, and returns it with the coordinator that decided it.
+    ///
+    /// A transaction whose coordinator has been replaced is skipped. The successor finds the decision in the log.
+    pub async fn next_decided(&self) -> (DecidedTransaction, Rc<TransactionRuntime<E>>) {
+        let queue = &self.shared.queue;
+        loop {
+            queue.pushed.until(|| !queue.transactions.borrow().is_empty()).await;
+            let next = queue.transactions.borrow_mut().pop_front();
+            if let Some(decided) = next
+                && let Ok(runtime) = self.runtime_for(&decided.ending.id)
+                && runtime.id == decided.runtime_id
+            {
+                return (decided, runtime);
+            }
+        }
     }
 
-    /// A coordinator may have been replaced without knowing it, and what it remembers would then acknowledge a
-    /// commit that never happened, or fence a live producer. So an answer that stores nothing waits for a record
-    /// of its own, unless it `may_be_stale`.
-    pub async fn transact_or_look<T>(
+    /// Runs an operation on the coordinator of a transactional id, and returns its reply once that is committed.
+    ///
+    /// If the operation needs a new producer id, or the previous transaction is still ending, this gets the id or
+    /// waits, and then runs the operation again.
+    pub async fn transact<T>(
         &self,
-        id: &str,
+        producer_ids: &Shard<E>,
+        transactional_id: &str,
+        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, ErrorCode> {
+        self.transact_allowing_stale(producer_ids, transactional_id, operation, |_| false).await
+    }
+
+    /// Works like [`Self::transact`], but does not prove leadership for a reply that `may_be_stale`.
+    ///
+    /// A coordinator may have been replaced without knowing it. Its state could then acknowledge a commit that never
+    /// happened, or fence a live producer. So an operation that stores nothing normally appends a dummy record, and
+    /// its reply waits for that to be committed.
+    pub async fn transact_allowing_stale<T>(
+        &self,
+        producer_ids: &Shard<E>,
+        transactional_id: &str,
         operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
         may_be_stale: impl Fn(&T) -> bool,
     ) -> Result<T, ErrorCode> {
-        let host = self.transactions.host_of(id)?;
+        let runtime = self.runtime_for(transactional_id)?;
         let mut fresh_id = None;
         let mut has_waited = false;
-        host.loaded().await?;
+        runtime.loaded().await?;
         loop {
-            let outcome = host.apply(None, |coordinator, turn| {
-                turn.fresh_id = fresh_id.take();
-                let outcome = operation(coordinator, turn);
-                let is_final = match &outcome {
+            let result = runtime.apply(None, |coordinator, context| {
+                context.fresh_id = fresh_id.take();
+                let result = operation(coordinator, context);
+                let needs_proof = match &result {
                     Ok(reply) => !may_be_stale(reply),
                     Err(Refusal::NeedsProducerId | Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) => {
                         false
                     }
                     Err(_) => true,
                 };
-                if is_final && turn.records.is_empty() {
-                    coordinator.prove_leadership(turn);
+                if needs_proof && context.records.is_empty() {
+                    coordinator.prove_leadership(context);
                 }
-                outcome
-            });
-            match outcome? {
+                result
+            })?;
+            match result {
                 Err(Refusal::NeedsProducerId) => {
-                    fresh_id =
-                        Some(self.next_producer_id().await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?);
+                    fresh_id = Some(
+                        producer_ids
+                            .next_producer_id()
+                            .await
+                            .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?,
+                    );
                 }
-                Err(Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS))
-                    if !std::mem::replace(&mut has_waited, true) =>
-                {
-                    race(host.as_long_as(|coordinator| coordinator.is_ending(id)), E::sleep(ENDING_PATIENCE))
-                        .await;
+                Err(Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
+                    has_waited = true;
+                    let ended = runtime.wait_while(|coordinator| coordinator.is_ending(transactional_id));
+                    race(ended, E::sleep(MAX_WAIT_FOR_MARKERS)).await;
                 }
-                Err(Refusal::Error(code)) => return host.committed().await.and(Err(code)),
-                Ok(reply) => return host.committed().await.map(|()| reply),
+                Err(Refusal::Error(code)) => return runtime.committed().await.and(Err(code)),
+                Ok(reply) => return runtime.committed().await.map(|()| reply),
             }
         }
     }

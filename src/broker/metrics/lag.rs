@@ -15,7 +15,7 @@ pub(in crate::broker) async fn of_groups<E: Env>(shard: &Shard<E>, survey: Group
     let image = shard.image();
     let mut allowance = survey.allowance;
     let mut outcome = Outcome::default();
-    for host in shard.groups.hosts() {
+    for host in shard.coordinators.groups.runtimes() {
         outcome.group_count += host.peek(|groups| groups.group_count() as u64).unwrap_or(0);
         let mut last = None;
         while allowance.rows > 0

@@ -9,7 +9,7 @@ use super::replica::{PartitionKey, Replica};
 use super::replica_manager::Hosted;
 use crate::broker::state::Shard;
 use crate::config::TopicSettings;
-use crate::metadata::{Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{Image, Partition, Topic};
 use crate::runtime::env::Env;
 use crate::storage::log::{Held, Log, partition_dir, remove_partition_dirs};
 
@@ -116,7 +116,7 @@ impl<E: Env> Shard<E> {
         }
         topics.image = image.clone();
         drop(topics);
-        self.coordinate(image);
+        self.coordinators.on_leadership_change(&self.topics());
         self.topics_changed.notify();
     }
 
@@ -157,24 +157,6 @@ impl<E: Env> Shard<E> {
         replica.log().inspect(|log| log.reconfigure(settings));
         E::yield_if_needed().await;
         Some(replica)
-    }
-
-    /// Runs a coordinator for each partition of an internal topic that the shard leads.
-    pub(in crate::broker) fn coordinate(&self, image: &Arc<Image>) {
-        let led = |topic| {
-            let hosted = self.topics().named(topic).ok().filter(|_| !self.is_stopping());
-            let replicas = hosted
-                .iter()
-                .flat_map(|hosted| hosted.replicas.iter().flatten())
-                .filter(|replica| replica.leads());
-            replicas
-                .filter_map(|replica| {
-                    Some((replica.key.1 as usize, (replica.online()?, replica.state().leader_epoch)))
-                })
-                .collect()
-        };
-        self.groups.follow(image, led(OFFSETS_TOPIC));
-        self.transactions.follow(image, led(TRANSACTIONS_TOPIC));
     }
 
     /// The logs as they are now, for a loop that awaits while the table may change.

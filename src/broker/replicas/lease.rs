@@ -70,7 +70,7 @@ impl<E: Env> Shard<E> {
             for replica in self.topics().replicas().filter(|replica| !replica.has_lease()) {
                 replica.log().inspect(|log| log.progress().notify());
             }
-            self.groups.hosts().iter().for_each(|host| host.dismiss_waiters_without_lease());
+            self.coordinators.on_lease_expired();
         }
     }
 }

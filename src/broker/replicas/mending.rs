@@ -36,7 +36,7 @@ impl<E: Env> Shard<E> {
         let stuck = Vec::from_iter(self.topics().replicas().filter(|it| self.is_stuck(it)).cloned());
         for replica in stuck {
             replica.give_up_log("no follower can copy the records at its end").await;
-            self.coordinate_again();
+            self.coordinators.on_leadership_change(&self.topics());
         }
     }
 
@@ -66,7 +66,7 @@ impl<E: Env> Shard<E> {
     async fn mend(&self, replica: &Rc<Replica<E>>) {
         let reopen = async |old: Option<Rc<Log<E>>>| {
             // A coordinator must let go of the old log.
-            self.coordinate_again();
+            self.coordinators.on_leadership_change(&self.topics());
             if let Some(old) = old {
                 old.close().await?;
             }
@@ -80,7 +80,7 @@ impl<E: Env> Shard<E> {
         }
         replica.health.awaits_salvage.set(false);
         replica.assign_again().await;
-        self.coordinate_again();
+        self.coordinators.on_leadership_change(&self.topics());
         self.storage.findings.note_change();
     }
 
@@ -98,10 +98,5 @@ impl<E: Env> Shard<E> {
             salvage(&self.storage, &dir, id, epoch, resume_at).await?;
         }
         Log::open(&self.storage, dir, id, TopicSettings::new(&defaults, &topic.overrides)).await
-    }
-
-    fn coordinate_again(&self) {
-        let image = self.topics().image.clone();
-        self.coordinate(&image);
     }
 }

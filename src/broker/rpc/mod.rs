@@ -12,12 +12,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use connection::serve_peer;
-use futures_util::future::join;
+use futures_util::future::join3;
 pub use messages::{Errand, GroupSurvey, LogReading, LogSurvey, Outcome, Probe};
 
 use crate::broker::metrics::lag;
 use crate::broker::state::{Phase, Shard};
-use crate::broker::transactions::{hanging, markers, verification};
+use crate::broker::transactions::{hanging, markers, run_marker_sender, verification};
 use crate::protocol::ids::BrokerId;
 use crate::runtime::env::{Env, Signal, race};
 
@@ -61,7 +61,11 @@ pub async fn run<E: Env>(shard: &Rc<Shard<E>>, parcels: flume::Receiver<Parcel>)
             in_hand.1.until(|| in_hand.0.get() < MAX_IN_HAND).await;
         }
     };
-    race(join(taking, hanging::keep_looking(shard)), shard.reached(Phase::Stopping)).await;
+    race(
+        join3(taking, hanging::keep_looking(shard), run_marker_sender(shard)),
+        shard.reached(Phase::Stopping),
+    )
+    .await;
 }
 
 async fn carry_out<E: Env>(shard: &Shard<E>, errand: Errand) -> Outcome {

@@ -24,7 +24,6 @@ use crate::broker::replicas::Lease;
 use crate::broker::replicas::Topics;
 use crate::broker::rpc::Post;
 use crate::config::NodeConfig;
-use crate::coordinator::{group, transaction};
 use crate::metadata::Image;
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::runtime::env::{Env, Lock, Signal};
@@ -79,8 +78,7 @@ pub struct Shard<E: Env> {
     pub storage: Rc<Storage<E>>,
     pub buffers: SocketBuffers<E>,
     pub sessions: RefCell<Sessions>,
-    pub groups: Coordinators<group::Coordinator, E>,
-    pub transactions: Coordinators<transaction::Coordinator, E>,
+    pub coordinators: Rc<Coordinators<E>>,
     pub post: Post,
     pub clients: Clients,
     own: Weak<Self>,
@@ -121,8 +119,7 @@ impl<E: Env> Shard<E> {
             buffers: SocketBuffers::shared_with(&storage),
             storage,
             sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
-            groups: Coordinators::new(own.clone(), config.clone()),
-            transactions: Coordinators::new(own.clone(), config.clone()),
+            coordinators: Rc::new(Coordinators::new(&config)),
             post,
             clients: Clients::new(id, &config.settings),
             own: own.clone(),
@@ -190,8 +187,7 @@ impl<E: Env> Shard<E> {
     pub fn enter(&self, phase: Phase) {
         self.phase.update(|current| current.max(phase));
         if self.is_stopping() {
-            self.groups.resign_all();
-            self.transactions.resign_all();
+            self.coordinators.shut_down();
         }
         self.phase_changed.notify();
     }

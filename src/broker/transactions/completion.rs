@@ -1,30 +1,26 @@
 //! Sees a decided transaction through: gets a marker into each of its partitions, however long that takes.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::broker::coordinators::Host;
+use crate::broker::coordinators::{DecidedTransaction, TransactionRuntime};
 use crate::broker::replicas::Claim;
 use crate::broker::rpc::messages::{Marked, Markers};
 use crate::broker::rpc::send;
 use crate::broker::state::Shard;
-use crate::coordinator::transaction::{Coordinator, Ending};
+use crate::coordinator::transaction::Ending;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::ErrorCode;
-use crate::runtime::env::Env;
+use crate::runtime::env::{Env, race};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// `decision` is the place in the coordinator's log at which `ending` was stored.
-pub async fn complete<E: Env>(
-    shard: &Shard<E>,
-    host: &Host<Coordinator, E>,
-    ending: Ending,
-    decision: Claim,
-) {
+async fn complete<E: Env>(shard: &Shard<E>, host: &TransactionRuntime<E>, ending: Ending, decision: Claim) {
     // If a marker came first, the next coordinator might decide otherwise for the other partitions.
     while host.log.committed(decision, host.timeout()).await.is_err() {
         E::sleep(LONGEST_PAUSE / 10).await;
@@ -72,5 +68,17 @@ pub async fn complete<E: Env>(
         }
         E::sleep(pause).await;
         pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}
+
+/// Starts a task for each transaction that the shard's coordinators decide.
+pub async fn run_marker_sender<E: Env>(shard: &Rc<Shard<E>>) {
+    loop {
+        let (DecidedTransaction { ending, decision, .. }, runtime) =
+            shard.coordinators.transactions.next_decided().await;
+        let shard = shard.clone();
+        E::spawn(
+            async move { _ = race(complete(&shard, &runtime, ending, decision), runtime.resigned()).await },
+        );
     }
 }

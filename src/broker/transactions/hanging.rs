@@ -131,7 +131,7 @@ pub(in crate::broker) async fn answer<E: Env>(
         .iter()
         .map(|it| ((it.producer_id, it.epoch), it.topic.as_str(), it.partition))
         .collect();
-    let host = shard.transactions.host_at(inquiry.partition as usize)?;
+    let host = shard.coordinators.transactions.runtime_at(inquiry.partition as usize)?;
     let fates = host.run(|coordinator, turn| {
         if inquiry.is_final {
             coordinator.prove_leadership(turn);

@@ -45,7 +45,7 @@ pub(in crate::broker) async fn write<E: Env>(
     let &Markers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = markers;
     let hosted = shard.topics().with_id(partition.topic_id)?;
     let groups = (*hosted.topic.name == *OFFSETS_TOPIC)
-        .then(|| shard.groups.host_at(partition.index as usize))
+        .then(|| shard.coordinators.groups.runtime_at(partition.index as usize))
         .transpose()?;
     if let Some(groups) = &groups {
         groups.loaded().await?;

@@ -4,7 +4,7 @@ use super::hanging;
 use crate::broker::rpc::messages::{Enlistment, Outcome};
 use crate::broker::rpc::send;
 use crate::broker::state::Shard;
-use crate::coordinator::group::partition_for;
+use crate::coordinator::state_machine::partition_for;
 use crate::coordinator::transaction::{Coordinator, Producer, Turn};
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
@@ -134,7 +134,10 @@ pub(in crate::broker) async fn answer<E: Env>(
         Ok(coordinator.verify(id, (*producer_id, *epoch), topics)?)
     };
     // A batch that is let in by mistake opens a transaction that the partition later ends as an orphan.
-    let held = shard.transact_or_look(id, check, |held| !adds && held.iter().all(|is_held| *is_held));
+    let held = shard
+        .coordinators
+        .transactions
+        .transact_allowing_stale(shard, id, check, |held| !adds && held.iter().all(|is_held| *is_held));
     let code = |is_held| if is_held { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
     Ok(Outcome { codes: held.await?.into_iter().map(code).collect(), ..Outcome::default() })
 }

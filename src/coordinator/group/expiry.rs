@@ -4,15 +4,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::{Coordinator, Group, Membership, Turn};
+use crate::coordinator::state_machine::Sweep;
 
 const MINUTE_MS: i64 = 60_000;
-
-/// What a round over the groups looks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sweep {
-    DeletedTopics,
-    Expired,
-}
 
 impl Coordinator {
     /// Sweeps the group that follows `after`, and returns its id if there was one.

@@ -17,6 +17,7 @@ mod offsets;
 mod pending;
 mod record;
 mod reply_sizes;
+mod state_machine;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,7 +27,6 @@ use classic::Classic;
 use consumer::Consumer;
 pub use consumer::check_heartbeat;
 pub use context::{Answer, Caller, Effects, Ticket, Turn};
-pub use expiry::Sweep;
 pub use group_offsets::{Allowance, Standing, TopicStanding};
 pub use offset_import::Adoption;
 use offsets::Offsets;
@@ -41,12 +41,6 @@ use crate::protocol::ids::ProducerId;
 const MAX_MEMBERSHIP_BYTES: usize = 64 << 20;
 /// What a group or a member is taken to cost, apart from its texts and partitions.
 const OVERHEAD_BYTES: usize = 512;
-
-/// The partition that holds `key`. Kafka takes Java's hash of the string, and stored data depends on it.
-pub fn partition_for(key: &str, partitions: usize) -> usize {
-    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) as usize % partitions
-}
 
 enum Membership {
     /// Also what a group has that only commits offsets.

@@ -9,6 +9,7 @@ mod ending;
 mod fencing;
 mod joining;
 mod record;
+mod state_machine;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -19,6 +20,7 @@ pub use admin::{Fate, Filter};
 use record::Txn;
 pub use record::{Record, State};
 
+pub use super::state_machine::Producer;
 use crate::config::Settings;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
@@ -27,9 +29,6 @@ use crate::protocol::wire::{ErrorCode, TransactionTopic};
 const LAST_EPOCH: i16 = i16::MAX;
 /// What an id is taken to cost, apart from its texts and partitions.
 const OVERHEAD_BYTES: usize = 256;
-
-/// A producer id in one of its epochs.
-pub type Producer = (ProducerId, i16);
 
 /// A decision whose markers must be written, once the records so far are committed.
 #[derive(Clone, Debug, PartialEq)]

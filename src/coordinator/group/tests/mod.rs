@@ -11,8 +11,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Answer, Caller, Coordinator, Record, Sweep, Ticket, Turn};
+use super::{Answer, Caller, Coordinator, Record, Ticket, Turn};
 use crate::config::Settings;
+use crate::coordinator::state_machine::Sweep;
 use crate::metadata::{Image, PartitionChange, TopicCreation};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::{CommitPartition, CommitTopic, ErrorCode, OffsetCommitRequest, OffsetFetchGroup};

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::members::{Kind, Member, Reply};
 use super::{Broker, GROUP, Partition, RETENTION_MS, TOPICS, commit_request};
-use crate::coordinator::group::{Answer, Membership, Sweep};
+use crate::coordinator::group::{Answer, Membership};
+use crate::coordinator::state_machine::Sweep;
 use crate::protocol::wire::{DescribedConsumerGroup, DescribedGroup, ErrorCode, OffsetCommitRequest};
 
 const SEATS: usize = 5;

@@ -2,7 +2,7 @@
 
 use super::members::{Kind, Member};
 use super::{Broker, GROUP, RETENTION_MS, SESSION_MS, caller, commit_request, topic_id};
-use crate::coordinator::group::{Sweep, partition_for};
+use crate::coordinator::state_machine::{Sweep, partition_for};
 use crate::metadata::{TopicCreation, TopicDeletion};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode};

@@ -1,0 +1,67 @@
+//! Lets the coordinator runtime run the group coordinator.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Answer, Coordinator, Record, Ticket, Turn};
+use crate::config::Settings;
+use crate::coordinator::state_machine::{
+    ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
+};
+use crate::metadata::OFFSETS_TOPIC;
+use crate::protocol::wire::DecodeError;
+
+impl CoordinatorStateMachine for Coordinator {
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+    type Context<'a> = Turn<'a>;
+    type Record = Record;
+    type SideEffect = (Ticket, Answer);
+
+    fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
+        let ContextInputs { now, wall_ms, image, settings, random, used_bytes, producer } = inputs;
+        let mut context = Turn::new((now, wall_ms), image, settings, random, used_bytes);
+        context.producer_id = producer.map(|(producer_id, _)| producer_id);
+        context
+    }
+
+    fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
+        OperationOutput { records: context.effects.records, side_effects: context.effects.answers }
+    }
+
+    fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
+        record.encode(key, value)
+    }
+
+    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Record>, DecodeError> {
+        Record::decode(key, value)
+    }
+
+    fn load(&mut self, entry: LogEntry<Record>, context: &mut Turn<'_>) {
+        match entry {
+            LogEntry::Record { record, timestamp_ms } => self.replay(&record, timestamp_ms, context),
+            LogEntry::Marker { producer_id, marker } => {
+                self.end_transaction(producer_id, marker.commits, context)
+            }
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.bytes()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+        self.tick(context)
+    }
+
+    fn expiry_interval_ms(settings: &Settings) -> u64 {
+        settings.offsets_retention_check_ms
+    }
+
+    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+        self.sweep(sweep, after, context)
+    }
+}

@@ -1,0 +1,66 @@
+//! Lets the coordinator runtime run the transaction coordinator.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Coordinator, Ending, Record, Turn};
+use crate::config::Settings;
+use crate::coordinator::state_machine::{
+    ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
+};
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::protocol::wire::DecodeError;
+
+impl CoordinatorStateMachine for Coordinator {
+    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+    type Context<'a> = Turn<'a>;
+    type Record = Record;
+    type SideEffect = Ending;
+
+    fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
+        let ContextInputs { now, wall_ms, settings, used_bytes, .. } = inputs;
+        Turn { now, wall_ms, settings, used_bytes, fresh_id: None, records: Vec::new(), endings: Vec::new() }
+    }
+
+    fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
+        OperationOutput { records: context.records, side_effects: context.endings }
+    }
+
+    fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
+        record.encode(key, value)
+    }
+
+    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Record>, DecodeError> {
+        Record::decode(key, value)
+    }
+
+    fn load(&mut self, entry: LogEntry<Record>, context: &mut Turn<'_>) {
+        if let LogEntry::Record { record, .. } = entry {
+            self.replay(record, context);
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.bytes()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+        self.tick(context)
+    }
+
+    fn expiry_interval_ms(settings: &Settings) -> u64 {
+        settings.transactional_id_check_ms
+    }
+
+    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+        match sweep {
+            Sweep::Expired => self.sweep(after, context),
+            // A transaction may keep the partitions of a deleted topic. They are skipped when its markers are written.
+            Sweep::DeletedTopics => None,
+        }
+    }
+}
