@@ -13,7 +13,7 @@ pub async fn answer<E: Env>(
     request: AddOffsetsToTxnRequest,
     call: &Call<'_, E>,
 ) -> Result<AddOffsetsToTxnResponse, Close> {
-    shard.create_internal_topic(OFFSETS_TOPIC).await;
+    shard.controller.create_internal_topic(&shard.metadata, OFFSETS_TOPIC).await;
     let error_code = match shard.coordinators.groups.partition_of(&request.group_id) {
         Some(partition) => {
             let topics =

@@ -21,7 +21,7 @@ pub async fn answer<E: Env>(
     let named = request.v3_and_below_topics.into_iter();
     let topics: Vec<_> =
         named.map(|it| TransactionTopic { topic: it.name, partitions: it.partitions }).collect();
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     // All of them are added, or none.
     let code = match topics
         .iter()
@@ -56,7 +56,9 @@ pub async fn add<E: Env>(
             shard
                 .coordinators
                 .transactions
-                .transact(shard, id, |coordinator, turn| Ok(coordinator.add(id, producer, topics, turn)?))
+                .transact(&shard.producer_ids, id, |coordinator, turn| {
+                    Ok(coordinator.add(id, producer, topics, turn)?)
+                })
                 .await
         }
     };

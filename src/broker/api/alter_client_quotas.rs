@@ -11,7 +11,7 @@ pub async fn answer<E: Env>(
     request: AlterClientQuotasRequest,
     _call: &Call<'_, E>,
 ) -> Result<AlterClientQuotasResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let entries = request.entries.into_iter().map(|entry| AlteredQuotas {
             error_code: error.code,
             error_message: Some(error.reason.clone()),

@@ -11,7 +11,7 @@ pub async fn answer<E: Env>(
     request: AlterConfigsRequest,
     _call: &Call<'_, E>,
 ) -> Result<AlterConfigsResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         refuse_all(request.resources.into_iter().map(|it| (it.resource_type, it.resource_name)), &error)
     }))
 }

@@ -18,8 +18,8 @@ pub async fn answer<E: Env>(
 ) -> Result<AlterUserScramCredentialsResponse, Close> {
     let session = &peer.login.session;
     session.is_changing_users.set(true);
-    let outcome = shard.control(&request).await;
-    if session.is_user_deleted(&shard.topics().image.users) {
+    let outcome = shard.controller.call(&request).await;
+    if session.is_user_deleted(&shard.replicas.topics().applied_image.users) {
         peer.login.fail(USER_DELETED.to_owned(), E::now());
     } else {
         session.is_changing_users.set(false);

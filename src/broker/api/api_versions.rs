@@ -24,8 +24,9 @@ pub async fn answer<E: Env>(
     let is_well_formed = (version < 3
         || is_label(&client_software_name) && is_label(&client_software_version))
         && cluster_id.is_some() == (node_id != BrokerId::NONE);
-    let is_misrouted =
-        |cluster_id| cluster_id != shard.image().cluster_id.to_string() || node_id != shard.broker_id;
+    let is_misrouted = |cluster_id| {
+        cluster_id != shard.metadata.published_image().cluster_id.to_string() || node_id != shard.broker_id
+    };
     let error_code = if !is_well_formed {
         ErrorCode::INVALID_REQUEST
     } else if cluster_id.is_some_and(is_misrouted) {

@@ -13,7 +13,7 @@ pub async fn answer<E: Env>(
 ) -> Result<CreateAclsResponse, Close> {
     let decided = async {
         check_acls_are_on(shard)?;
-        shard.control(&request).await
+        shard.controller.call(&request).await
     };
     Ok(decided.await.unwrap_or_else(|error| {
         let refused = CreatedAcl { error_code: error.code, error_message: Some(error.reason) };

@@ -20,7 +20,7 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<CreateTopicsResponse, Close> {
     call.make_room(reply_bytes(request.topics.len())).await?;
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         let refuse = |name| CreatedTopic {

@@ -11,11 +11,11 @@ pub async fn answer<E: Env>(
     request: DeleteAclsRequest,
     call: &Call<'_, E>,
 ) -> Result<DeleteAclsResponse, Close> {
-    let acls = shard.image().acls.len();
+    let acls = shard.metadata.published_image().acls.len();
     call.make_room(acls * ELEMENT_BYTES).await?;
     let decided = async {
         check_acls_are_on(shard)?;
-        shard.control(&request).await
+        shard.controller.call(&request).await
     };
     Ok(decided.await.unwrap_or_else(|error| {
         let refused =

@@ -73,7 +73,7 @@ async fn delete_on_leader<E: Env>(
     if INTERNAL_TOPICS.contains(&topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
-    let hosted = shard.topics().named(topic)?;
+    let hosted = shard.replicas.topics().named(topic)?;
     let index = wanted.partition_index;
     let leader = hosted.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
     let log = &leader.log;
@@ -91,9 +91,9 @@ async fn delete_on_leader<E: Env>(
 /// Says whether the controller has answered, or had no need to.
 async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<Report>) -> bool {
     let id = shard.config.node_id;
-    let epoch = shard.image().nodes.get(&id).map_or(0, |node| node.epoch);
+    let epoch = shard.metadata.published_image().nodes.get(&id).map_or(0, |node| node.epoch);
     reports.is_empty()
-        || shard.control(&ReportReplicas { sender: NodeInEpoch { id, epoch }, reports }).await.is_ok()
+        || shard.controller.call(&ReportReplicas { sender: NodeInEpoch { id, epoch }, reports }).await.is_ok()
 }
 
 impl<E: Env> Deletion<E> {
@@ -104,7 +104,7 @@ impl<E: Env> Deletion<E> {
         let state = self.leader.replica.state();
         let is_needed = state.replicas.len() > 1
             && state.deleted_below < self.offset
-            && shard.image().protocol_version > ProtocolVersion::FIRST;
+            && shard.metadata.published_image().protocol_version > ProtocolVersion::FIRST;
         is_needed.then(|| Report {
             topic_id,
             index,

@@ -12,7 +12,7 @@ pub async fn answer<E: Env>(
     _call: &Call<'_, E>,
 ) -> Result<DeleteTopicsResponse, Close> {
     request.name_topics_in_one_way();
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         let refuse = |TopicToDelete { name, topic_id }| DeletedTopic {

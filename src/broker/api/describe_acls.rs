@@ -23,7 +23,7 @@ pub async fn answer<E: Env>(
             return Ok(DescribeAclsResponse { error_code, error_message, ..Default::default() });
         }
     };
-    let acls = shard.image().acls.clone();
+    let acls = shard.metadata.published_image().acls.clone();
     let selected = filter.candidates(&acls).filter(|acl| filter.passes(acl));
     call.make_room(selected.map(|acl| ACL_BYTES + 2 * (acl.name.len() + acl.principal.len())).sum()).await?;
     let selected: Vec<_> = filter.candidates(&acls).filter(|acl| filter.passes(acl)).collect();

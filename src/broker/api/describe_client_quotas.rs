@@ -22,7 +22,7 @@ pub async fn answer<E: Env>(
         let error_message = Some(error.reason);
         return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
     }
-    let quotas = shard.image().quotas.clone();
+    let quotas = shard.metadata.published_image().quotas.clone();
     call.make_room(quotas.len() * ELEMENT_BYTES).await?;
     let entries = quotas.iter().filter_map(|(entity, rates)| {
         let entity = entity.to_wire();

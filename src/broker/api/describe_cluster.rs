@@ -24,7 +24,7 @@ pub async fn answer<E: Env>(
         let error_message = Some("this is a broker endpoint".to_owned());
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let brokers = image.replicas().filter_map(|replica| {
         let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker(), door)?;
         let is_fenced = !image.is_live(replica.node);

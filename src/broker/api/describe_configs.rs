@@ -80,7 +80,7 @@ fn describe_resource<E: Env>(
 
 fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
     let name = resource.resource_name.as_str();
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let layers = image.layers(shard.config.node_id, &shard.config.settings);
     match resource.resource_type {
         resource_type::TOPIC => {

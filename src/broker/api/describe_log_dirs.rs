@@ -17,10 +17,10 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<DescribeLogDirsResponse, Close> {
     if request.topics.is_none() {
-        let partitions = shard.image().partition_count;
+        let partitions = shard.metadata.published_image().partition_count;
         call.make_room(partitions * PARTITION_BYTES).await?;
     }
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     match &request.topics {
         Some(topics) => {
@@ -33,7 +33,8 @@ pub async fn answer<E: Env>(
     let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
     for (name, indexes) in wanted {
         let size = |partition_index| {
-            let log = shard.topics().named(name).ok()?.any_log(partition_index, LeaderEpoch::NONE).ok()?;
+            let log =
+                shard.replicas.topics().named(name).ok()?.any_log(partition_index, LeaderEpoch::NONE).ok()?;
             Some(SizedPartition {
                 partition_index,
                 partition_size: log.size_bytes() as i64,

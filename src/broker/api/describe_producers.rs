@@ -28,7 +28,7 @@ pub async fn answer<E: Env>(
         let is_valid = check_topic_name(&wanted.name).map_err(|error| error.code);
         let answered = answered.entry(&wanted.name).or_default();
         for &partition_index in wanted.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
-            let hosted = is_valid.and_then(|()| shard.topics().named(&wanted.name));
+            let hosted = is_valid.and_then(|()| shard.replicas.topics().named(&wanted.name));
             let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
             let count = log.as_ref().map_or(0, |log| log.producers().count());
             call.make_room(count * PRODUCER_BYTES).await?;

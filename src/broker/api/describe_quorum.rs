@@ -11,7 +11,7 @@ pub async fn answer<E: Env>(
     request: DescribeQuorumRequest,
     _call: &Call<'_, E>,
 ) -> Result<DescribeQuorumResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         DescribeQuorumResponse { error_code, error_message, ..Default::default() }

@@ -23,9 +23,9 @@ pub async fn answer<E: Env>(
     let limit = request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions);
     let rights = call.rights;
     let mut room = limit as usize;
-    let partitions = room.min(shard.image().partition_count);
+    let partitions = room.min(shard.metadata.published_image().partition_count);
     call.make_room(partitions * ELEMENT_BYTES).await?;
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let refused = |name: &str, error_code| DescribedTopic {
         error_code,
@@ -91,7 +91,7 @@ fn describe<E: Env>(
 ) -> DescribedPartition {
     DescribedPartition {
         partition_index,
-        leader_id: if shard.may_be_replaced_in(partition) {
+        leader_id: if shard.replicas.may_be_replaced_in(partition) {
             BrokerId::NONE
         } else {
             partition.leader_broker()

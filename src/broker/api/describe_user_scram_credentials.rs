@@ -17,7 +17,7 @@ pub async fn answer<E: Env>(
     request: DescribeUserScramCredentialsRequest,
     call: &Call<'_, E>,
 ) -> Result<DescribeUserScramCredentialsResponse, Close> {
-    let users = shard.image().users.clone();
+    let users = shard.metadata.published_image().users.clone();
     let asked = request.users.unwrap_or_default();
     call.make_room(if asked.is_empty() { users.len() * ELEMENT_BYTES } else { 0 }).await?;
     let twice = repeated(asked.iter().map(|user| user.name.as_str()));

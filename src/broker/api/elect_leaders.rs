@@ -21,11 +21,11 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<ElectLeadersResponse, Close> {
     if request.topic_partitions.is_none() {
-        let partitions = shard.image().partition_count;
+        let partitions = shard.metadata.published_image().partition_count;
         call.make_room(partitions * PARTITION_BYTES).await?;
     }
     let deadline = E::now() + Duration::from_millis(request.timeout_ms.clamp(0, LONGEST_WAIT_MS) as u64);
-    let mut response = match shard.control(&request).await {
+    let mut response = match shard.controller.call(&request).await {
         Ok(response) => response,
         Err(error) => return Ok(refuse_all(request, error)),
     };
@@ -47,7 +47,7 @@ async fn handed_over<E: Env>(
     deadline: Instant,
 ) -> Result<(), ApiError> {
     loop {
-        let image = shard.image();
+        let image = shard.metadata.published_image();
         let partition = image.topics.get(topic).and_then(|topic| topic.partitions.get(index as usize));
         let partition = partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         if partition.leader == partition.replicas[0].node {
@@ -55,7 +55,7 @@ async fn handed_over<E: Env>(
         } else if partition.successors.is_empty() {
             let reason = "the partition changed while its preferred replica was catching up";
             return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE.because(reason));
-        } else if E::now() >= deadline || shard.is_stopping() {
+        } else if E::now() >= deadline || shard.lifecycle.is_stopping() {
             let reason = "the preferred replica is still catching up, and will lead once it has";
             return Err(ErrorCode::REQUEST_TIMED_OUT.because(reason));
         }

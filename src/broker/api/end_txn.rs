@@ -23,7 +23,7 @@ pub async fn answer<E: Env>(
             shard
                 .coordinators
                 .transactions
-                .transact(shard, id, |coordinator, turn| {
+                .transact(&shard.producer_ids, id, |coordinator, turn| {
                     coordinator.end(id, producer, request.committed, bumps, turn)
                 })
                 .await

@@ -86,7 +86,7 @@ pub async fn fetch<E: Env>(
     let rights = Rights::of(shard, peer);
     let quota = Quota::of(shard, peer, QuotaKind::Fetch, &frame.bytes)?;
     drop(frame);
-    let in_session = shard.sessions.borrow().partition_count(state.request.session_id);
+    let in_session = shard.fetch_sessions.borrow().partition_count(state.request.session_id);
     peer.add_charge(shard, in_session * SESSION_PARTITION_BYTES).await?;
     if let Some(quota) = &quota {
         let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
@@ -113,7 +113,7 @@ pub async fn fetch<E: Env>(
     state.compose(shard, peer);
     let record_bytes = || state.outcomes.iter().map(|outcome| outcome.answer.records.len).sum();
     state.response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, peer, record_bytes()));
-    let lives = |id: &i32| shard.sessions.borrow_mut().put_back(*id, std::mem::take(&mut state.plan));
+    let lives = |id: &i32| shard.fetch_sessions.borrow_mut().put_back(*id, std::mem::take(&mut state.plan));
     state.response.session_id = session.filter(lives).unwrap_or(0);
 
     // From here on it is the client that sets the pace.
@@ -151,7 +151,7 @@ impl<E: Env> FetchState<E> {
     /// Brings the plan up to date with the request, and returns its session if it has one.
     fn start(&mut self, shard: &Shard<E>, by_id: bool, now: Instant) -> Result<Option<i32>, ErrorCode> {
         let FetchRequest { session_id, session_epoch, topics, forgotten_topics_data, .. } = &self.request;
-        let mut sessions = shard.sessions.borrow_mut();
+        let mut sessions = shard.fetch_sessions.borrow_mut();
         let is_incremental = ![OPEN_SESSION, NO_SESSION].contains(session_epoch);
         if is_incremental {
             self.plan = sessions.take(*session_id, *session_epoch, by_id, now)?;
@@ -162,7 +162,7 @@ impl<E: Env> FetchState<E> {
         }
         let key = |name: &str, id: Uuid| match by_id {
             true => TopicKey::Id(id),
-            false => TopicKey::Name(match shard.topics().named(name) {
+            false => TopicKey::Name(match shard.replicas.topics().named(name) {
                 Ok(hosted) => hosted.topic.name.clone(),
                 Err(_) => name[..name.floor_char_boundary(MAX_NAME_BYTES)].into(),
             }),
@@ -286,12 +286,12 @@ impl<E: Env> FetchState<E> {
         peer.active_until.set(deadline);
         // They are worked out anew afterwards, and their aborted transactions are not charged for.
         self.outcomes.clear();
-        let lease_alarms = shard.lease_alarms.get();
+        let lease_alarms = shard.replicas.lease_alarms.get();
         let appended = poll_fn(|cx| {
-            if shard.lease_alarms.get() != lease_alarms {
+            if shard.replicas.lease_alarms.get() != lease_alarms {
                 return Poll::Ready(true);
             }
-            if shard.is_stopping() || peer.stream.poll_hangup(cx).is_ready() {
+            if shard.lifecycle.is_stopping() || peer.stream.poll_hangup(cx).is_ready() {
                 return Poll::Ready(false);
             }
             if self.watched.iter().any(|(log, seen)| log.high_watermark() != *seen || !log.is_online()) {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::broker::replicas::{Hosted, Refusal};
+use crate::broker::replicas::{LocalTopic, Refusal};
 use crate::broker::session::{Peer, Rights};
 use crate::broker::state::{Shard, TopicKey};
 use crate::protocol::ids::{BrokerId, LeaderEpoch};
@@ -18,14 +18,14 @@ pub fn readable<E: Env>(
     shard: &Shard<E>,
     rights: &Rights<'_>,
     key: &TopicKey,
-) -> Result<Rc<Hosted<E>>, ErrorCode> {
+) -> Result<Rc<LocalTopic<E>>, ErrorCode> {
     match key {
-        TopicKey::Id(id) => {
-            rights.need_on_topic(Operation::Read, "", Some(*id)).and_then(|()| shard.topics().with_id(*id))
-        }
-        TopicKey::Name(name) => {
-            rights.need_on_topic(Operation::Read, name, None).and_then(|()| shard.topics().named(name))
-        }
+        TopicKey::Id(id) => rights
+            .need_on_topic(Operation::Read, "", Some(*id))
+            .and_then(|()| shard.replicas.topics().with_id(*id)),
+        TopicKey::Name(name) => rights
+            .need_on_topic(Operation::Read, name, None)
+            .and_then(|()| shard.replicas.topics().named(name)),
     }
 }
 
@@ -33,7 +33,7 @@ pub fn readable<E: Env>(
 #[inline]
 pub fn log_for<E: Env>(
     shard: &Shard<E>,
-    hosted: &Hosted<E>,
+    hosted: &LocalTopic<E>,
     request: &FetchPartition,
     version: i16,
 ) -> Result<Rc<Log<E>>, Refusal> {
@@ -54,7 +54,7 @@ pub fn log_for<E: Env>(
 pub fn nearer_replica<E: Env>(
     shard: &Shard<E>,
     peer: &Peer<E>,
-    hosted: &Hosted<E>,
+    hosted: &LocalTopic<E>,
     request: &FetchPartition,
     rack: &str,
 ) -> Option<BrokerId> {
@@ -62,7 +62,7 @@ pub fn nearer_replica<E: Env>(
         return None;
     }
     let leader = hosted.leader(request.partition, LeaderEpoch::NONE).ok()?;
-    let image = shard.published().borrow();
+    let image = shard.metadata.borrow_published_image();
     let door = &shard.config.security.doors[peer.door];
     let in_rack = |node| image.nodes.get(&node).filter(|node| node.rack == rack);
     if in_rack(shard.config.node_id).is_some() {

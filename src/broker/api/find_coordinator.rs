@@ -22,9 +22,9 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<FindCoordinatorResponse, Close> {
     if let Some(topic) = INTERNAL_TOPICS.get(request.key_type as usize) {
-        shard.create_internal_topic(topic).await;
+        shard.controller.create_internal_topic(&shard.metadata, topic).await;
     }
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let mut is_explained = false;
     let mut locate = |key: String| match find(shard, &image, call, request.key_type, &key) {
         Ok(Endpoint { node_id, host, port, .. }) => {
@@ -67,9 +67,11 @@ fn find<E: Env>(
         _ => return Err((ErrorCode::INVALID_REQUEST, "the key type is unknown")),
     };
     let partition = partitions.map(|partitions| &partitions[partition_for(key, partitions.len())]);
-    call.peer.doubts.note(shard, || !partition.is_some_and(|partition| shard.vouches_for(partition)));
+    call.peer
+        .doubts
+        .note(shard, || !partition.is_some_and(|partition| shard.replicas.knows_current_leader(partition)));
     partition
-        .filter(|partition| !shard.may_be_replaced_in(partition))
+        .filter(|partition| !shard.replicas.may_be_replaced_in(partition))
         .and_then(|partition| image.endpoint(partition.leader_broker(), call.door))
         .ok_or(unavailable("the coordinator's partition has no leader"))
 }

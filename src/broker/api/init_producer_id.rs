@@ -24,14 +24,17 @@ pub async fn answer<E: Env>(
             shard
                 .coordinators
                 .transactions
-                .transact(shard, id, |coordinator, turn| {
+                .transact(&shard.producer_ids, id, |coordinator, turn| {
                     coordinator.init(id, request.transaction_timeout_ms, has, turn)
                 })
                 .await
         }
-        None => {
-            shard.next_producer_id().await.map(|id| (id, 0)).ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
-        }
+        None => shard
+            .producer_ids
+            .allocate()
+            .await
+            .map(|id| (id, 0))
+            .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     };
     let (producer_id, producer_epoch) = given.unwrap_or((ProducerId::NONE, -1));
     let error_code = fenced_in(call.version >= FIRST_WITH_PRODUCER_FENCED, given.err());

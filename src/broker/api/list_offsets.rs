@@ -67,7 +67,7 @@ async fn list<E: Env>(
     if version < first_version {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
-    let log = shard.topics().log(topic, wanted.partition_index, wanted.current_leader_epoch)?;
+    let log = shard.replicas.topics().log(topic, wanted.partition_index, wanted.current_leader_epoch)?;
     // An earlier leader's high watermark may have been higher, and an answer must never go back.
     let is_catching_up = log.high_watermark() < log.epoch_start();
     let too_early = if version >= FIRST_WITH_NOT_AVAILABLE {

@@ -16,14 +16,14 @@ pub async fn answer<E: Env>(
     call: &Call<'_, E>,
 ) -> Result<ListPartitionReassignmentsResponse, Close> {
     if request.topics.is_none() {
-        let partitions = shard.image().partition_count;
+        let partitions = shard.metadata.published_image().partition_count;
         call.make_room(partitions * PARTITION_BYTES).await?;
     }
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);
     }
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let topics = image.topics.values().filter_map(|topic| {
         let indexes = wanted.get(&*topic.name);
         let is_wanted = |index| request.topics.is_none() || indexes.is_some_and(|it| it.contains(&index));

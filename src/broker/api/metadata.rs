@@ -37,9 +37,9 @@ pub async fn answer<E: Env>(
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
     let refusals = if may_create { create_missing(shard, &names, call).await? } else { BTreeMap::new() };
 
-    let listed_topics = if wanted.is_none() { shard.image().topics.len() } else { 0 };
+    let listed_topics = if wanted.is_none() { shard.metadata.published_image().topics.len() } else { 0 };
     call.make_room(listed_topics * ELEMENT_BYTES).await?;
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let found: Vec<Found<'_>> = if wanted.is_none() {
         image
             .topics
@@ -56,9 +56,9 @@ pub async fn answer<E: Env>(
     call.make_room(found.iter().flatten().map(|topic| topic.partitions.len() * PARTITION_BYTES).sum())
         .await?;
     let is_doubtful = |topic: &Found<'_>| {
-        !topic
-            .as_ref()
-            .is_ok_and(|topic| topic.partitions.iter().all(|partition| shard.vouches_for(partition)))
+        !topic.as_ref().is_ok_and(|topic| {
+            topic.partitions.iter().all(|partition| shard.replicas.knows_current_leader(partition))
+        })
     };
     peer.doubts.note(shard, || found.iter().any(is_doubtful));
 
@@ -80,7 +80,7 @@ pub async fn answer<E: Env>(
     let is_listed = |node| {
         node == shard.config.node_id
             || image.is_live(node)
-            || peer.is_librdkafka.get() && shard.was_just_live(node)
+            || peer.is_librdkafka.get() && shard.metadata.was_recently_live(node, E::now())
     };
     let listed = image.replicas().filter(|replica| is_listed(replica.node));
     Ok(MetadataResponse {
@@ -152,9 +152,9 @@ async fn create_missing<E: Env>(
     let mut refusals: BTreeMap<_, _> =
         denied.into_iter().map(|name| (name.to_owned(), ErrorCode::TOPIC_AUTHORIZATION_FAILED)).collect();
     for internal in INTERNAL_TOPICS.into_iter().filter(|name| names.contains(name)) {
-        shard.create_internal_topic(internal).await;
+        shard.controller.create_internal_topic(&shard.metadata, internal).await;
     }
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let missing = names.iter().filter(|&&name| {
         !image.topics.contains_key(name) && check_topic_name(name).and(check_not_reserved(name)).is_ok()
     });
@@ -169,8 +169,11 @@ async fn create_missing<E: Env>(
         return Ok(refusals);
     }
     call.make_room(create_topics::reply_bytes(topics.len())).await?;
-    let created =
-        shard.control(&CreateTopicsRequest { topics, ..Default::default() }).await.unwrap_or_default();
+    let created = shard
+        .controller
+        .call(&CreateTopicsRequest { topics, ..Default::default() })
+        .await
+        .unwrap_or_default();
     let lasting = [
         ErrorCode::INVALID_TOPIC_EXCEPTION,
         ErrorCode::INVALID_REPLICATION_FACTOR,
@@ -191,7 +194,9 @@ fn describe<E: Env>(
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
         let (error_code, leader_id) =
             match image.nodes.get(&partition.leader).map(|node| node.addresses_for(door)) {
-                _ if shard.may_be_replaced_in(partition) => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),
+                _ if shard.replicas.may_be_replaced_in(partition) => {
+                    (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE)
+                }
                 Some(Some(_)) => (ErrorCode::NONE, partition.leader_broker()),
                 Some(None) => (ErrorCode::LISTENER_NOT_FOUND, BrokerId::NONE),
                 None => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),

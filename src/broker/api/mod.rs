@@ -109,7 +109,12 @@ fn add_endpoint<E: Env>(
     endpoints: &mut Vec<Endpoint>,
 ) {
     if leader.leader_id.0 >= 0 && endpoints.iter().all(|endpoint| endpoint.node_id != leader.leader_id) {
-        endpoints.extend(shard.image().endpoint(leader.leader_id, &shard.config.security.doors[peer.door]));
+        endpoints.extend(
+            shard
+                .metadata
+                .published_image()
+                .endpoint(leader.leader_id, &shard.config.security.doors[peer.door]),
+        );
     }
 }
 

@@ -22,7 +22,7 @@ pub async fn answer<E: Env>(
 
 fn end_of<E: Env>(shard: &Shard<E>, topic: &str, wanted: &EpochPartition) -> EpochEnd {
     let unknown = EpochEnd { partition: wanted.partition, ..Default::default() };
-    match shard.topics().log(topic, wanted.partition, wanted.current_leader_epoch) {
+    match shard.replicas.topics().log(topic, wanted.partition, wanted.current_leader_epoch) {
         Ok(log) => match log.epochs().end_of(wanted.leader_epoch, log.end_offset()) {
             Some((leader_epoch, end_offset)) => EpochEnd { leader_epoch, end_offset, ..unknown },
             None => unknown,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Close, add_endpoint};
-use crate::broker::replicas::{Hosted, OnlineReplica, Refusal, Role};
+use crate::broker::replicas::{LocalTopic, OnlineReplica, Refusal, Role};
 use crate::broker::session::{Decompression, Gate, Outbox, Peer, Quota, Rights, Stream, decode};
 use crate::broker::state::{Shard, Traffic};
 use crate::broker::transactions::{Admission, admit, check_first_sequence, explain};
@@ -202,7 +202,7 @@ pub async fn produce<E: Env>(
 
 /// With many partitions, most of an append's time goes to waiting for the memory of a log that has left the CPU's
 /// cache. Asking for the next few logs together lets those waits overlap.
-fn prefetch_logs<E: Env>(hosted: &Hosted<E>, partitions: &[ProducePartition], frame: &[u8]) {
+fn prefetch_logs<E: Env>(hosted: &LocalTopic<E>, partitions: &[ProducePartition], frame: &[u8]) {
     let with_logs = || {
         partitions.iter().take(PREFETCHED_PARTITIONS).filter_map(|partition| {
             Some((
@@ -228,12 +228,12 @@ fn writable<E: Env>(
     id: Option<Uuid>,
     acks: i16,
     version: i16,
-) -> Result<Rc<Hosted<E>>, ErrorCode> {
+) -> Result<Rc<LocalTopic<E>>, ErrorCode> {
     let hosted = match (version, acks, id) {
         (..FIRST_VERSION, ..) => Err(ErrorCode::UNSUPPORTED_VERSION),
         (_, ..-1 | 2.., _) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
-        (.., Some(id)) => shard.topics().with_id(id),
-        _ => shard.topics().named(name),
+        (.., Some(id)) => shard.replicas.topics().with_id(id),
+        _ => shard.replicas.topics().named(name),
     }?;
     if hosted.topic.is_internal() { Err(ErrorCode::INVALID_TOPIC_EXCEPTION) } else { Ok(hosted) }
 }

@@ -49,7 +49,9 @@ pub async fn answer<E: Env>(
     let like_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
     let committed = async {
         // A request that can store nothing must not begin a transaction.
-        if let Some(refused) = refuse_if_all_unknown(&commit.topics, like_version, &shard.image()) {
+        if let Some(refused) =
+            refuse_if_all_unknown(&commit.topics, like_version, &shard.metadata.published_image())
+        {
             return Ok(refused);
         }
         let runtime = committing_coordinator(shard, &commit.group_id)?;

@@ -11,7 +11,7 @@ pub async fn answer<E: Env>(
     request: UnregisterBrokerRequest,
     _call: &Call<'_, E>,
 ) -> Result<UnregisterBrokerResponse, Close> {
-    Ok(shard.control(&request).await.unwrap_or_else(|error| {
+    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::coordinator_log::CoordinatorLog;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects, SharedState};
-use crate::broker::replicas::Topics;
+use crate::broker::replicas::LocalTopics;
 use crate::config::NodeConfig;
 use crate::coordinator::state_machine::partition_for;
 use crate::protocol::wire::ErrorCode;
@@ -29,8 +29,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     /// Starts and stops coordinators, so that there is one for each partition of the topic that the shard leads.
-    pub(super) fn follow_leadership(&self, topics: &Topics<E>) {
-        let image = &topics.image;
+    pub(super) fn follow_leadership(&self, topics: &LocalTopics<E>) {
+        let image = &topics.applied_image;
         let previous_image = self.shared.image.replace(image.clone());
         let led = self.led_logs(topics);
         let mut running = self.by_partition.borrow_mut();
@@ -48,7 +48,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     /// Returns the open logs of the topic's partitions that the shard leads, by partition.
-    fn led_logs(&self, topics: &Topics<E>) -> BTreeMap<usize, CoordinatorLog<E>> {
+    fn led_logs(&self, topics: &LocalTopics<E>) -> BTreeMap<usize, CoordinatorLog<E>> {
         let topic = topics.named(M::TOPIC).ok().filter(|_| !self.is_shut_down.get());
         let replicas = topic.iter().flat_map(|topic| topic.replicas().iter().enumerate());
         replicas

@@ -16,7 +16,7 @@ pub use groups::GroupRuntime;
 pub use runtime::{CoordinatorRuntime, PerformSideEffects};
 pub use transactions::{DecidedTransaction, TransactionRuntime};
 
-use crate::broker::replicas::Topics;
+use crate::broker::replicas::{LeadershipListener, LocalTopics};
 use crate::config::NodeConfig;
 use crate::coordinator::{group, transaction};
 use crate::runtime::env::Env;
@@ -40,13 +40,15 @@ impl<E: Env> Coordinators<E> {
         self.groups.shut_down();
         self.transactions.shut_down();
     }
+}
 
-    pub fn on_leadership_change(&self, topics: &Topics<E>) {
+impl<E: Env> LeadershipListener<E> for Coordinators<E> {
+    fn on_leadership_change(&self, topics: &LocalTopics<E>) {
         self.groups.follow_leadership(topics);
         self.transactions.follow_leadership(topics);
     }
 
-    pub fn on_lease_expired(&self) {
+    fn on_lease_expired(&self) {
         self.groups.fail_waiters_without_lease();
         self.transactions.fail_waiters_without_lease();
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::coordinator_set::CoordinatorSet;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects};
 use crate::broker::replicas::Claim;
-use crate::broker::state::Shard;
+use crate::broker::state::ProducerIds;
 use crate::coordinator::transaction::{Coordinator, Ending, Refusal, Turn};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal, race};
@@ -73,7 +73,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
     /// waits, and then runs the operation again.
     pub async fn transact<T>(
         &self,
-        producer_ids: &Shard<E>,
+        producer_ids: &ProducerIds<E>,
         transactional_id: &str,
         operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
     ) -> Result<T, ErrorCode> {
@@ -87,7 +87,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
     /// its reply waits for that to be committed.
     pub async fn transact_allowing_stale<T>(
         &self,
-        producer_ids: &Shard<E>,
+        producer_ids: &ProducerIds<E>,
         transactional_id: &str,
         operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
         may_be_stale: impl Fn(&T) -> bool,
@@ -114,12 +114,8 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
             })?;
             match result {
                 Err(Refusal::NeedsProducerId) => {
-                    fresh_id = Some(
-                        producer_ids
-                            .next_producer_id()
-                            .await
-                            .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?,
-                    );
+                    fresh_id =
+                        Some(producer_ids.allocate().await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?);
                 }
                 Err(Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                     has_waited = true;

@@ -12,7 +12,7 @@ const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
 /// It does not wait for commits, so it also answers while replicas are missing.
 pub(in crate::broker) async fn of_groups<E: Env>(shard: &Shard<E>, survey: GroupSurvey) -> Outcome {
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let mut allowance = survey.allowance;
     let mut outcome = Outcome::default();
     for host in shard.coordinators.groups.runtimes() {
@@ -34,7 +34,7 @@ pub(in crate::broker) async fn of_logs<E: Env>(shard: &Shard<E>, survey: LogSurv
     let mut readings = Vec::new();
     let mut behind = Vec::new();
     for &Probe { topic_id, index, offset } in &survey.probes {
-        let hosted = shard.topics().with_id(topic_id).ok();
+        let hosted = shard.replicas.topics().with_id(topic_id).ok();
         let log = hosted.and_then(|hosted| hosted.log(index, LeaderEpoch::NONE).ok());
         readings.push(log.map_or_else(LogReading::default, |log| {
             let start = log.start_offset();

@@ -51,13 +51,17 @@ pub struct Vitals {
 impl Vitals {
     fn of<E: Env>(shard: &Shard<E>) -> Self {
         Self {
-            counters: shard.counters.clone(),
-            meters: shard.meters.clone(),
+            counters: Counters::clone(&shard.counters),
+            meters: Meters::clone(&shard.meters),
             load: E::load(),
             quorum: shard.quorum.get(),
             sync_times: shard.storage.sync_times.clone(),
             // Recovery's reads are not a reader's.
-            cold_read_bytes: if shard.is_starting() { 0 } else { shard.storage.cold_read_bytes.get() },
+            cold_read_bytes: if shard.lifecycle.is_starting() {
+                0
+            } else {
+                shard.storage.cold_read_bytes.get()
+            },
             held_bytes: shard.clients.held_bytes(),
             queued_bytes: shard.storage.queued_bytes(),
             tail_bytes: shard.storage.tail_bytes(),
@@ -84,12 +88,12 @@ pub async fn answer<E: Env>(shard: &Rc<Shard<E>>, questions: flume::Receiver<Que
             }
         }
     };
-    race(answering, shard.reached(Phase::Stopping)).await;
+    race(answering, shard.lifecycle.reached(Phase::Stopping)).await;
 }
 
 async fn answer_one<E: Env>(shard: &Shard<E>, question: Question) {
     match question {
-        Question::Image(to) => drop(to.try_send(shard.image())),
+        Question::Image(to) => drop(to.try_send(shard.metadata.published_image())),
         Question::Vitals(to) => drop(to.try_send(Box::new(Vitals::of(shard)))),
         // A shard that was stuck finds questions that nobody waits for any more.
         Question::Holdings(to) if to.is_disconnected() => {}

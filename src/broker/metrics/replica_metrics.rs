@@ -44,7 +44,7 @@ pub struct ReplicaFigures {
 
 impl Holdings {
     pub(super) async fn of<E: Env>(shard: &Shard<E>) -> Self {
-        let image = shard.topics().image.clone();
+        let image = shard.replicas.applied_image();
         let settings = &shard.config.settings;
         let findings = &shard.storage.findings;
         let mut all = Self {
@@ -54,7 +54,7 @@ impl Holdings {
             ..Self::default()
         };
         for (rank, topic) in image.topics.values().enumerate() {
-            let Ok(hosted) = shard.topics().with_id(topic.id) else { continue };
+            let Ok(hosted) = shard.replicas.topics().with_id(topic.id) else { continue };
             let online_before = all.online;
             let bytes_before = all.size_bytes;
             for (index, replica) in hosted.replicas().iter().enumerate() {

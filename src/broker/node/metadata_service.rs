@@ -11,12 +11,13 @@ use futures_util::future::{join3, join4};
 use super::leases::{Holder, Promises};
 use super::liveness::Liveness;
 use super::messages::{Note, Ruling};
+use super::metadata_updates::MetadataUpdate;
 use super::quorum_connections::Mesh;
 use super::run_record::RunRecord;
 use super::{NodeError, clean_stop};
 use crate::broker::replicas::Lease;
 use crate::broker::replication::Arrival;
-use crate::broker::state::{Job, QuorumState, Update};
+use crate::broker::state::{Job, QuorumState};
 use crate::config::NodeConfig;
 use crate::metadata::controller::Unreplicated;
 use crate::metadata::raft::{Quorum, RaftPosition};
@@ -33,7 +34,7 @@ pub const MAX_UNREAD_NOTES: usize = 256;
 pub struct Wiring<E: Env> {
     pub jobs: flume::Receiver<Job>,
     /// One for each shard. When they close, the shards stop.
-    pub mailboxes: Vec<flume::Sender<Update>>,
+    pub mailboxes: Vec<flume::Sender<MetadataUpdate>>,
     pub arrivals: Vec<flume::Sender<Arrival<E>>>,
     pub lease: Arc<Lease>,
     /// Closes when the node should stop.
@@ -148,7 +149,7 @@ impl<E: Env> Control<E> {
         outcome.map(|()| (control.published.get() > 0).then_some(epoch))
     }
 
-    async fn work(self: &Rc<Self>, mailboxes: Vec<flume::Sender<Update>>) -> Result<(), NodeError> {
+    async fn work(self: &Rc<Self>, mailboxes: Vec<flume::Sender<MetadataUpdate>>) -> Result<(), NodeError> {
         let Some(quorum) = self.open_quorum().await? else { return Ok(()) };
         self.node.borrow_mut().directory_id = quorum.directory_id;
         self.show(&quorum);

@@ -10,6 +10,7 @@ mod leases;
 mod liveness;
 pub(crate) mod messages;
 mod metadata_service;
+mod metadata_updates;
 mod old_copy;
 mod publishing;
 mod quorum_connections;
@@ -23,11 +24,11 @@ use std::sync::Arc;
 use futures_util::future::{OptionFuture, join3, join5};
 
 use crate::broker::metrics::{self, MAX_QUESTIONS, Question};
-use crate::broker::replicas::{Closed, Lease};
+use crate::broker::replicas::{Cleaner, Closed, Flusher, Lease, LogRepairer, Scrubber};
 use crate::broker::replication::{self, Arrival, Departure};
 use crate::broker::rpc::{self, Parcel, Post, WAITING_ERRANDS};
 use crate::broker::server::{self, Census};
-use crate::broker::state::{Job, Phase, Shard, Update};
+use crate::broker::state::{Job, Phase, Shard};
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::raft::QuorumError;
 use crate::metadata::{Node, NodeListener};
@@ -36,6 +37,7 @@ use crate::runtime::env::{DiskError, Env, race};
 use crate::security::listener::Protocol;
 use crate::storage::journal::ReplayError;
 use metadata_service::{Control, Wiring};
+use metadata_updates::{MetadataUpdate, apply_metadata_updates};
 
 /// How many operations may wait for the controller. Further senders wait for room.
 const WAITING_JOBS: usize = 64;
@@ -61,7 +63,7 @@ pub struct ShardSeed<E: Env> {
     pub lease: Arc<Lease>,
     departure: Departure,
     jobs: flume::Sender<Job>,
-    updates: flume::Receiver<Update>,
+    updates: flume::Receiver<MetadataUpdate>,
     arrivals: flume::Receiver<Arrival<E>>,
     post: Vec<flume::Sender<Parcel>>,
     parcels: flume::Receiver<Parcel>,
@@ -184,9 +186,9 @@ impl<E: Env> ShardSeed<E> {
         } = self;
         let shard = Shard::<E>::new(id, config.clone(), lease, jobs, Post::new(post));
         let serving = async {
-            shard.reached(Phase::Serving).await;
-            if !shard.is_stopping() {
-                let partitions = shard.topics().logs().count();
+            shard.lifecycle.reached(Phase::Serving).await;
+            if !shard.lifecycle.is_stopping() {
+                let partitions = shard.replicas.topics().logs().count();
                 let checked_bytes = shard.storage.recovered_bytes.get();
                 tracing::info!(shard = id.0, partitions, checked_bytes, "shard recovered");
                 // Recovery's reads are not a reader's.
@@ -194,11 +196,11 @@ impl<E: Env> ShardSeed<E> {
                 on_ready();
             }
             server::serve(shard.clone(), listeners, census).await;
-            shard.leave_controller();
+            shard.controller.disconnect();
         };
         let stopping = async {
-            race(E::across_shards(halt.recv_async()), shard.reached(Phase::Stopping)).await;
-            shard.enter(Phase::Stopping);
+            race(E::across_shards(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
+            shard.stop();
         };
         let (controlling, all_closed) = first
             .map(|FirstShard { node, wiring, closed_whole }| {
@@ -218,16 +220,25 @@ impl<E: Env> ShardSeed<E> {
         let replicating = Box::pin(replication::run(shard.clone(), arrivals, departure));
         let background = join5(
             join3(stopping, rpc::run(&shard, parcels), metrics::answer(&shard, questions.1)),
-            shard.keep_house(),
-            shard.keep_retaining(),
-            join3(shard.keep_compacting(), Box::pin(shard.keep_scrubbing()), shard.keep_mending()),
-            shard.keep_measuring_space(),
+            Flusher::new(&shard.replicas).run(),
+            Cleaner::new(&shard.replicas).run_retention(),
+            join3(
+                Cleaner::new(&shard.replicas).run_compaction(),
+                Box::pin(Scrubber::new(&shard.replicas).run()),
+                LogRepairer::new(&shard.replicas).run(),
+            ),
+            Cleaner::new(&shard.replicas).run_space_monitor(&shard.metadata),
         );
-        let (controlled, ..) =
-            join5(OptionFuture::from(controlling), shard.follow(updates), serving, replicating, background)
-                .await;
+        let (controlled, ..) = join5(
+            OptionFuture::from(controlling),
+            apply_metadata_updates(&shard, updates),
+            serving,
+            replicating,
+            background,
+        )
+        .await;
 
-        let closed = shard.close_logs().await;
+        let closed = shard.replicas.close_logs().await;
         if closed.iter().all(|how| *how == Closed::Whole) {
             let _ = closed_whole.try_send(());
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::NodeError;
 use super::metadata_service::Control;
+use super::metadata_updates::{MetadataUpdate, Stage};
 use crate::broker::replicas::UnclosedLog;
-use crate::broker::state::{Stage, Update};
 use crate::metadata::{Image, Topic};
 use crate::runtime::env::Env;
 use crate::storage::journal;
@@ -19,7 +19,7 @@ impl<E: Env> Control<E> {
     pub(super) async fn keep_publishing(
         self: &Rc<Self>,
         stored: Arc<Image>,
-        mailboxes: Vec<flume::Sender<Update>>,
+        mailboxes: Vec<flume::Sender<MetadataUpdate>>,
     ) -> Result<(), NodeError> {
         // A cluster that reports ready must already survive the loss of any node.
         let wants_vote = self.config.peers.contains_key(&self.config.node_id);
@@ -47,8 +47,8 @@ impl<E: Env> Control<E> {
             }
             if !Arc::ptr_eq(&before, &image) {
                 self.keep_promises_before(&image, index).await;
-                let broken = tell::<E>(&mailboxes, &image, Stage::Release).await;
-                tell::<E>(&mailboxes, &image, Stage::Prepare(broken)).await;
+                let broken = tell::<E>(&mailboxes, &image, Stage::CloseReplicas).await;
+                tell::<E>(&mailboxes, &image, Stage::OpenReplicas(broken)).await;
                 self.base_lease_on(&image, index).await;
                 tell::<E>(&mailboxes, &image, Stage::Publish).await;
             }
@@ -102,7 +102,7 @@ impl<E: Env> Control<E> {
 
 /// Waits until every shard is done, and gives the logs that they could not close whole.
 async fn tell<E: Env>(
-    mailboxes: &[flume::Sender<Update>],
+    mailboxes: &[flume::Sender<MetadataUpdate>],
     image: &Arc<Image>,
     stage: Stage,
 ) -> Vec<UnclosedLog> {
@@ -110,7 +110,7 @@ async fn tell<E: Env>(
     let mut broken = Vec::new();
     for mailbox in mailboxes {
         // Only a shard that is gone fails to take it, and then the node is stopping anyway.
-        let _ = E::across_shards(mailbox.send_async(Update {
+        let _ = E::across_shards(mailbox.send_async(MetadataUpdate {
             image: image.clone(),
             stage: stage.clone(),
             done: done.clone(),

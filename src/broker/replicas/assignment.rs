@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
+use super::local_topics::LocalTopic;
 use super::replica::{PartitionKey, Replica};
-use super::replica_manager::Hosted;
-use crate::broker::state::Shard;
+use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
 use crate::runtime::env::Env;
@@ -24,11 +24,11 @@ pub struct UnclosedLog {
     lost: Option<Held>,
 }
 
-impl<E: Env> Shard<E> {
+impl<E: Env> ReplicaManager<E> {
     /// Closes the logs that move to another shard, and deletes those that leave the node. It gives the
     /// ones that could not be closed whole.
-    pub(in crate::broker) async fn release(&self, image: &Image) -> Vec<UnclosedLog> {
-        let is_changed = |hosted: &&Rc<Hosted<E>>| {
+    pub(in crate::broker) async fn close_replicas(&self, image: &Image) -> Vec<UnclosedLog> {
+        let is_changed = |hosted: &&Rc<LocalTopic<E>>| {
             image.topic_by_id(hosted.topic.id).is_none_or(|now| !Arc::ptr_eq(now, &hosted.topic))
         };
         let changed: Vec<_> = self.topics().hosted().filter(is_changed).cloned().collect();
@@ -86,8 +86,8 @@ impl<E: Env> Shard<E> {
     }
 
     /// Opens the logs that `image` puts on this shard, but for `broken`, and gives every replica its role.
-    pub(in crate::broker) async fn host(&self, image: &Arc<Image>, broken: &[UnclosedLog]) {
-        let before = self.topics().image.clone();
+    pub(in crate::broker) async fn open_replicas(&self, image: &Arc<Image>, broken: &[UnclosedLog]) {
+        let before = self.applied_image();
         let node = self.config.node_id;
         let have_defaults_changed =
             [None, Some(node)].iter().any(|&of| image.broker_overrides(of) != before.broker_overrides(of));
@@ -112,12 +112,17 @@ impl<E: Env> Shard<E> {
         for (topic, before) in &changed {
             let replicas = replicas.by_ref().take(topic.partitions.len()).collect();
             let traffic = before.as_ref().map_or_else(Rc::default, |before| before.traffic.clone());
-            topics.insert(Hosted { topic: Arc::clone(topic), broker_id: self.broker_id, replicas, traffic });
+            topics.insert(LocalTopic {
+                topic: Arc::clone(topic),
+                broker_id: self.broker_id,
+                replicas,
+                traffic,
+            });
         }
-        topics.image = image.clone();
+        topics.applied_image = image.clone();
         drop(topics);
-        self.coordinators.on_leadership_change(&self.topics());
-        self.topics_changed.notify();
+        self.notify_leadership_change();
+        self.image_applied.notify();
     }
 
     async fn replica_for(
@@ -125,7 +130,7 @@ impl<E: Env> Shard<E> {
         topic: &Topic,
         index: usize,
         settings: TopicSettings,
-        before: Option<&Hosted<E>>,
+        before: Option<&LocalTopic<E>>,
         broken: &[UnclosedLog],
     ) -> Option<Rc<Replica<E>>> {
         let partition = &topic.partitions[index];
@@ -157,11 +162,6 @@ impl<E: Env> Shard<E> {
         replica.log().inspect(|log| log.reconfigure(settings));
         E::yield_if_needed().await;
         Some(replica)
-    }
-
-    /// The logs as they are now, for a loop that awaits while the table may change.
-    pub(in crate::broker) fn logs(&self) -> Vec<Rc<Log<E>>> {
-        self.topics().logs().collect()
     }
 
     /// Syncs and closes every log and then the journal, and says how that went for each log.

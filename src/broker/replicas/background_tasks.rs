@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::assignment::LOGS_AT_ONCE;
-use crate::broker::state::{Phase, Shard};
+use super::replica_manager::ReplicaManager;
+use crate::broker::state::Phase;
 use crate::config::Fsync;
 use crate::runtime::env::{Env, race};
 
@@ -15,35 +16,44 @@ const CHECKPOINTS_PER_ROUND: usize = 16;
 const LONGEST_PRODUCER_SWEEP: Duration = Duration::from_secs(600);
 const PRODUCER_WARNING_PAUSE: Duration = Duration::from_secs(60);
 
-impl<E: Env> Shard<E> {
+/// Syncs and checkpoints the logs in the background.
+pub struct Flusher<'a, E: Env> {
+    replicas: &'a ReplicaManager<E>,
+}
+
+impl<'a, E: Env> Flusher<'a, E> {
+    pub fn new(replicas: &'a ReplicaManager<E>) -> Self {
+        Self { replicas }
+    }
+
     /// Runs until the shard stops. The pause starts when a round ends, so rounds never pile up.
-    pub async fn keep_house(&self) {
-        let settings = &self.config.settings;
+    pub async fn run(self) {
+        let settings = &self.replicas.config.settings;
         let pause = Duration::from_millis(settings.sync_interval_ms);
         let sweep_pause =
             Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
         let mut next_sweep = E::now();
         let mut next_warning = E::now();
-        while race(E::sleep(pause), self.reached(Phase::Stopping)).await.is_some() {
+        while race(E::sleep(pause), self.replicas.lifecycle.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
-            match self.storage.inventory.store::<E>().await {
+            match self.replicas.storage.inventory.store::<E>().await {
                 Err(error) if !error.is_full() => tracing::error!("{error}; that is tried again"),
                 _ => {}
             }
-            self.storage.journal.tick(E::now());
-            self.storage.buffers.trim();
+            self.replicas.storage.journal.tick(E::now());
+            self.replicas.storage.buffers.trim();
             if E::now() >= next_warning
-                && let Some(reason) = self.storage.producer_room.unreported.take()
+                && let Some(reason) = self.replicas.storage.producer_room.unreported.take()
             {
                 tracing::warn!(
-                    shard = self.id.0,
+                    shard = self.replicas.shard_id.0,
                     "refusing new producers, since {reason}; raise that, lower producer.id.expiration.ms, or let \
                      applications keep their producers for longer"
                 );
                 next_warning = E::now() + PRODUCER_WARNING_PAUSE;
             }
             if E::now() >= next_sweep {
-                for log in self.logs() {
+                for log in self.replicas.logs() {
                     log.forget_silent_producers();
                     E::yield_if_needed().await;
                 }
@@ -54,8 +64,8 @@ impl<E: Env> Shard<E> {
 
     async fn flush_logs(&self) {
         let mut due = Vec::new();
-        for log in self.topics().logs() {
-            let spared_bytes = log.tick().filter(|_| self.config.fsync != Fsync::Never);
+        for log in self.replicas.topics().logs() {
+            let spared_bytes = log.tick().filter(|_| self.replicas.config.fsync != Fsync::Never);
             if spared_bytes.is_some() || log.wants_sync() {
                 due.push((spared_bytes, log));
             }
@@ -64,7 +74,7 @@ impl<E: Env> Shard<E> {
         let flushes = stream::iter(due.iter().enumerate()).for_each_concurrent(
             LOGS_AT_ONCE,
             async |(rank, (spared_bytes, log))| {
-                if !self.is_stopping() {
+                if !self.replicas.lifecycle.is_stopping() {
                     log.flush(spared_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
                 }
             },

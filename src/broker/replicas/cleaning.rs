@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::broker::state::{Phase, Shard};
+use super::replica_manager::ReplicaManager;
+use crate::broker::state::{MetadataCache, Phase};
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, LogError};
 
@@ -24,16 +25,28 @@ fn report<E: Env>(task: &str, log: &Log<E>, outcome: Result<(), LogError>) -> bo
     outcome.is_ok()
 }
 
-impl<E: Env> Shard<E> {
-    /// Says whether the shard is still running after `pause`.
-    async fn rest(&self, pause: impl Future) -> bool {
-        race(pause, self.reached(Phase::Stopping)).await;
-        !self.is_stopping()
+/// Has the tasks that reclaim and measure disk space.
+pub struct Cleaner<'a, E: Env> {
+    replicas: &'a ReplicaManager<E>,
+}
+
+impl<'a, E: Env> Cleaner<'a, E> {
+    pub fn new(replicas: &'a ReplicaManager<E>) -> Self {
+        Self { replicas }
     }
 
-    pub async fn keep_retaining(&self) {
-        while self.rest(E::sleep(Duration::from_millis(self.config.settings.retention_check_ms))).await {
-            for log in self.logs().iter().take_while(|_| !self.is_stopping()) {
+    /// Says whether the shard is still running after `pause`.
+    async fn rest(&self, pause: impl Future) -> bool {
+        race(pause, self.replicas.lifecycle.reached(Phase::Stopping)).await;
+        !self.replicas.lifecycle.is_stopping()
+    }
+
+    pub async fn run_retention(self) {
+        while self
+            .rest(E::sleep(Duration::from_millis(self.replicas.config.settings.retention_check_ms)))
+            .await
+        {
+            for log in self.replicas.logs().iter().take_while(|_| !self.replicas.lifecycle.is_stopping()) {
                 report("retention", log, log.apply_retention().await);
                 E::yield_if_needed().await;
             }
@@ -41,17 +54,21 @@ impl<E: Env> Shard<E> {
     }
 
     /// Compacts one log at a time, the dirtiest first, so that one key map bounds the shard's memory.
-    pub async fn keep_compacting(&self) {
-        let mut pause = Duration::from_millis(self.config.settings.cleaner_backoff_ms);
+    pub async fn run_compaction(self) {
+        let mut pause = Duration::from_millis(self.replicas.config.settings.cleaner_backoff_ms);
         while self.rest(E::sleep(pause)).await {
-            let mut due: Vec<_> =
-                self.logs().into_iter().filter_map(|log| Some((log.compaction_due()?, log))).collect();
+            let mut due: Vec<_> = self
+                .replicas
+                .logs()
+                .into_iter()
+                .filter_map(|log| Some((log.compaction_due()?, log)))
+                .collect();
             due.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut all_went_well = !due.is_empty();
             for (_, log) in due {
                 let start = E::now();
                 let before_bytes = log.size_bytes();
-                if report("compaction", &log, log.compact(&|| self.is_stopping()).await) {
+                if report("compaction", &log, log.compact(&|| self.replicas.lifecycle.is_stopping()).await) {
                     let after_bytes = log.size_bytes();
                     let took_ms = (E::now() - start).as_millis() as u64;
                     tracing::info!(partition = %log.dir().display(), before_bytes, after_bytes, took_ms, "compacted");
@@ -62,22 +79,29 @@ impl<E: Env> Shard<E> {
             pause = Duration::from_millis(if all_went_well {
                 0
             } else {
-                self.config.settings.cleaner_backoff_ms
+                self.replicas.config.settings.cleaner_backoff_ms
             });
         }
     }
 
     /// Keeps the shard's share of the free space up to date. Appends are refused once it is used up.
-    pub async fn keep_measuring_space(&self) {
-        let room = &self.storage.room;
+    pub async fn run_space_monitor(self, metadata: &MetadataCache) {
+        let room = &self.replicas.storage.room;
         let mut was_full = false;
-        self.reached(Phase::Serving).await;
+        self.replicas.lifecycle.reached(Phase::Serving).await;
         loop {
-            match E::space(&self.config.data_dir).await.inspect(|space| self.meters.space.set(Some(*space))) {
+            match E::space(&self.replicas.config.data_dir)
+                .await
+                .inspect(|space| self.replicas.meters.space.set(Some(*space)))
+            {
                 Ok(space) => room.grant(
                     space,
-                    self.image().nodes.get(&self.config.node_id).map_or(1, |node| node.shards.len()),
-                    self.storage.tail_bytes(),
+                    metadata
+                        .published_image()
+                        .nodes
+                        .get(&self.replicas.config.node_id)
+                        .map_or(1, |node| node.shards.len()),
+                    self.replicas.storage.tail_bytes(),
                 ),
                 Err(error) => {
                     tracing::warn!("cannot find out how full the disk is: {error}");
@@ -86,10 +110,10 @@ impl<E: Env> Shard<E> {
             }
             match (std::mem::replace(&mut was_full, room.is_used_up()), was_full) {
                 (false, true) => tracing::warn!(
-                    shard = self.id.0,
+                    shard = self.replicas.shard_id.0,
                     "the disk is nearly full; refusing appends until there is room"
                 ),
-                (true, false) => tracing::info!(shard = self.id.0, "the disk has room again"),
+                (true, false) => tracing::info!(shard = self.replicas.shard_id.0, "the disk has room again"),
                 _ => {}
             }
             let pause = async {

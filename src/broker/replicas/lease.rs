@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::leadership::Role;
 use super::replica::Replica;
-use crate::broker::state::Shard;
+use super::replica_manager::ReplicaManager;
 use crate::metadata::Partition;
 use crate::runtime::env::{Disk, Env};
 
@@ -45,9 +45,9 @@ impl<D: Disk> Replica<D> {
     }
 }
 
-impl<E: Env> Shard<E> {
+impl<E: Env> ReplicaManager<E> {
     /// Whether what this node knows of a partition's leader is sure to be recent.
-    pub fn vouches_for(&self, partition: &Partition) -> bool {
+    pub fn knows_current_leader(&self, partition: &Partition) -> bool {
         let now = E::now();
         let own = self.config.node_id;
         self.lease.is_held(now)
@@ -56,11 +56,11 @@ impl<E: Env> Shard<E> {
 
     /// Whether the metadata names this node as the leader of a partition that another may have taken over.
     pub fn may_be_replaced_in(&self, partition: &Partition) -> bool {
-        partition.leader == self.config.node_id && !self.vouches_for(partition)
+        partition.leader == self.config.node_id && !self.knows_current_leader(partition)
     }
 
     /// Wakes the requests that wait at a leader whose lease has run out, so that they are refused.
-    pub async fn keep_watching_lease(&self) {
+    pub async fn run_lease_watcher(&self) {
         loop {
             E::sleep(self.lease.remaining(E::now()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             if self.lease.is_held(E::now()) {
@@ -70,7 +70,7 @@ impl<E: Env> Shard<E> {
             for replica in self.topics().replicas().filter(|replica| !replica.has_lease()) {
                 replica.log().inspect(|log| log.progress().notify());
             }
-            self.coordinators.on_lease_expired();
+            self.listener.on_lease_expired();
         }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::replica::{PartitionKey, Replica};
-use crate::broker::state::Shard;
+use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
 use crate::protocol::ids::{LeaderEpoch, Offset};
@@ -12,7 +12,7 @@ use crate::runtime::env::Env;
 use crate::storage::journal::LogId;
 use crate::storage::log::{Held, Log, LogError, ReplacedDir, partition_dir, segment_bytes_in, set_aside};
 
-impl<E: Env> Shard<E> {
+impl<E: Env> ReplicaManager<E> {
     /// At the node's start, takes what its last run knew of the logs that are now this shard's.
     pub(in crate::broker) fn take_inventory(&self, image: &Image, all: &[Held]) {
         let is_here = |held: &&Held| {

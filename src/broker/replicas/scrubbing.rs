@@ -3,7 +3,8 @@
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use crate::broker::state::{Phase, Shard};
+use super::replica_manager::ReplicaManager;
+use crate::broker::state::Phase;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, LogError};
@@ -43,15 +44,24 @@ impl<E: Env> Stretch<E> {
     }
 }
 
-impl<E: Env> Shard<E> {
-    pub async fn keep_scrubbing(&self) {
-        self.reached(Phase::Serving).await;
-        race(self.scrub(), self.reached(Phase::Stopping)).await;
+/// Reads all logs slowly, in order to find damage.
+pub struct Scrubber<'a, E: Env> {
+    replicas: &'a ReplicaManager<E>,
+}
+
+impl<'a, E: Env> Scrubber<'a, E> {
+    pub fn new(replicas: &'a ReplicaManager<E>) -> Self {
+        Self { replicas }
+    }
+
+    pub async fn run(self) {
+        self.replicas.lifecycle.reached(Phase::Serving).await;
+        race(self.scrub(), self.replicas.lifecycle.reached(Phase::Stopping)).await;
     }
 
     async fn scrub(&self) {
-        let findings = &self.storage.findings;
-        let interval = Duration::from_millis(self.config.settings.scrub_interval_ms);
+        let findings = &self.replicas.storage.findings;
+        let interval = Duration::from_millis(self.replicas.config.settings.scrub_interval_ms);
         let mut pass_at = E::now() + FIRST_PASS_AFTER.min(interval);
         let mut seen_changes = 0;
         // Both are worked off from their ends, and have at most one entry for each log and one more.
@@ -60,7 +70,8 @@ impl<E: Env> Shard<E> {
         loop {
             if urgent.is_empty() && seen_changes != findings.changes() {
                 seen_changes = findings.changes();
-                urgent.extend(self.logs().iter().filter(|log| log.is_scrub_due()).map(Stretch::whole));
+                urgent
+                    .extend(self.replicas.logs().iter().filter(|log| log.is_scrub_due()).map(Stretch::whole));
             }
             if routine.is_empty() && E::now() >= pass_at {
                 (pass_at, routine) = (E::now() + interval, self.plan_pass());
@@ -88,7 +99,7 @@ impl<E: Env> Shard<E> {
 
     /// A pass begins at a random place, so that a node which restarts often still comes to read everything.
     fn plan_pass(&self) -> Vec<Stretch<E>> {
-        let mut logs = self.logs();
+        let mut logs = self.replicas.logs();
         logs.retain(|log| log.start_offset() < log.end_offset());
         let first = E::random() as usize % logs.len().max(1);
         logs.rotate_left(first);
@@ -105,8 +116,14 @@ impl<E: Env> Shard<E> {
 
     /// The node's shards share one disk, and so the rate.
     fn scrub_time(&self, bytes: u64, speed: u64) -> Duration {
-        let shards = self.topics().image.nodes.get(&self.config.node_id).map_or(1, |node| node.shards.len());
-        let rate = self.config.settings.scrub_bytes_per_second as f64 * speed as f64 / shards as f64;
+        let shards = self
+            .replicas
+            .topics()
+            .applied_image
+            .nodes
+            .get(&self.replicas.config.node_id)
+            .map_or(1, |node| node.shards.len());
+        let rate = self.replicas.config.settings.scrub_bytes_per_second as f64 * speed as f64 / shards as f64;
         Duration::from_secs_f64(bytes as f64 / rate)
     }
 }

@@ -189,7 +189,7 @@ impl<E: Env> Fetcher<'_, E> {
     fn lacks_room(&self, (topic_id, _): PartitionKey) -> bool {
         let shard = &self.replication.shard;
         shard.storage.room.is_used_up()
-            && !shard.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
+            && !shard.replicas.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
     }
 
     async fn take(&mut self, supply: &Supply, frame: &[u8]) -> Result<(), PeerError> {

@@ -100,7 +100,7 @@ impl<E: Env> Replication<E> {
             E::spawn(async move {
                 let shard = &replication.shard;
                 let is_over = race(
-                    shard.reached(Phase::Stopping),
+                    shard.lifecycle.reached(Phase::Stopping),
                     until_too_weak::<E>(proof, &shard.config.security.nodes),
                 );
                 if let Some(Err(error)) = race(replication.serve(stream, &hello), is_over).await
@@ -145,7 +145,8 @@ impl<E: Env> Replication<E> {
             unsent: Supplies::default(),
             slices: Vec::new(),
         };
-        let _subscription = poll_fn(|cx| self.shard.topics_changed.subscribe(cx.waker()).into()).await;
+        let _subscription =
+            poll_fn(|cx| self.shard.replicas.image_applied.subscribe(cx.waker()).into()).await;
         let mut heard_at = E::now();
         let mut keepalive_at = E::now() + KEEPALIVE;
         let mut deferred_until = None::<Instant>;
@@ -255,7 +256,7 @@ impl<E: Env> Feed<'_, E> {
     async fn supply(&mut self, key: PartitionKey, is_overdue: bool) -> Option<(Supply, Option<Slice<E>>)> {
         let Replication { shard, sending, .. } = self.replication;
         let asked = self.asked.get_mut(&key)?;
-        let replica = shard.topics().replica(key)?;
+        let replica = shard.replicas.topics().replica(key)?;
         let ask = asked.ask;
         let node = self.image.nodes.get(&self.follower.id)?;
         let is_led_for_it = || replica.leads_for(node.id, ask.leader_epoch);

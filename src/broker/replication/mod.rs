@@ -60,28 +60,29 @@ struct Replication<E: Env> {
 pub async fn run<E: Env>(shard: Rc<Shard<E>>, arrivals: flume::Receiver<Arrival<E>>, departure: Departure) {
     let (sending, receiving, has_proposals, proposed, departing) = Default::default();
     let replication = Rc::new(Replication { shard, sending, receiving, has_proposals, proposed, departing });
-    replication.shard.reached(Phase::Serving).await;
+    replication.shard.lifecycle.reached(Phase::Serving).await;
     if replication.shard.config.is_standalone() {
-        race(replication.keep_reporting(), replication.shard.reached(Phase::Stopping)).await;
+        race(replication.keep_reporting(), replication.shard.lifecycle.reached(Phase::Stopping)).await;
         return;
     }
     let leading = join4(
         replication.keep_feeding(arrivals),
         replication.keep_reporting(),
         replication.depart(departure),
-        replication.shard.keep_watching_lease(),
+        replication.shard.replicas.run_lease_watcher(),
     );
-    join(race(leading, replication.shard.reached(Phase::Stopping)), replication.keep_fetching()).await;
+    join(race(leading, replication.shard.lifecycle.reached(Phase::Stopping)), replication.keep_fetching())
+        .await;
 }
 
 impl<E: Env> Replication<E> {
     /// The image that the shard's replicas follow.
     fn image(&self) -> Arc<Image> {
-        self.shard.topics().image.clone()
+        self.shard.replicas.applied_image()
     }
 
     fn has_other_image(&self, seen: &Arc<Image>) -> bool {
-        !Arc::ptr_eq(&self.shard.topics().image, seen)
+        !Arc::ptr_eq(&self.shard.replicas.topics().applied_image, seen)
     }
 
     /// Waits for input, for work on the agenda, or until `deadline`, and says whether there was input.

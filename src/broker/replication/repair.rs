@@ -22,7 +22,7 @@ pub fn repair_ask<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairAs
 
 /// The leader's answer to `follower`, if it has one.
 pub async fn supply_repair<E: Env>(shard: &Shard<E>, follower: NodeId, ask: RepairAsk) -> Option<Repair> {
-    let replica = shard.topics().replica(ask.key.into())?;
+    let replica = shard.replicas.topics().replica(ask.key.into())?;
     let is_led_for_it = || replica.leads_for(follower, ask.leader_epoch);
     let log = replica.log().filter(|_| is_led_for_it())?;
     let mut records = Bytes::default();

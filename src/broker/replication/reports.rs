@@ -29,7 +29,7 @@ impl<E: Env> Replication<E> {
             let mut are_producers_waiting = false;
             let findings = shard.storage.findings.changes();
             self.has_proposals.set(false);
-            let replicas: Vec<_> = shard.topics().replicas().cloned().collect();
+            let replicas: Vec<_> = shard.replicas.topics().replicas().cloned().collect();
             for some in replicas.chunks(256) {
                 let now = E::now();
                 for replica in some {
@@ -44,7 +44,8 @@ impl<E: Env> Replication<E> {
             if let Some(node) = image.nodes.get(&id).filter(|_| !reports.is_empty()) {
                 // Whatever is not granted comes up again in the next round.
                 let _ = shard
-                    .control(&ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports })
+                    .controller
+                    .call(&ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports })
                     .await;
             }
             E::sleep(SHORTEST_PAUSE).await;
@@ -56,7 +57,7 @@ impl<E: Env> Replication<E> {
                     self.proposed.until(|| self.has_proposals.get()),
                     shard.storage.findings.changed_since(findings),
                 ),
-                shard.topics_changed.until(|| self.has_other_image(&image)),
+                shard.replicas.image_applied.until(|| self.has_other_image(&image)),
             );
             if needs_clock {
                 race(news, E::sleep(LONGEST_PAUSE.min(max_lag / 4))).await;

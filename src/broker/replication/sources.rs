@@ -39,14 +39,14 @@ impl<E: Env> Replication<E> {
         let running = Rc::new((Cell::new(0usize), Signal::default()));
         // By broker and node epoch, so that a leader that has restarted gets a new connection at once.
         let mut sources = BTreeMap::<(BrokerId, u64), Rc<Source<E>>>::new();
-        while !shard.is_stopping() {
+        while !shard.lifecycle.is_stopping() {
             let image = self.image();
             let settings = image.layers(shard.config.node_id, &shard.config.settings).settings();
             self.sending.set_rate(settings.leader_throttle_bytes);
             self.receiving.set_rate(settings.follower_throttle_bytes);
 
             let mut wanted = BTreeMap::<_, Followed<E>>::new();
-            for replica in shard.topics().replicas() {
+            for replica in shard.replicas.topics().replicas() {
                 let state = replica.state();
                 if let Some(leader) =
                     image.nodes.get(&state.leader).filter(|leader| leader.id != shard.config.node_id)
@@ -80,8 +80,11 @@ impl<E: Env> Replication<E> {
                 };
                 sources.entry(key).or_insert_with(start).set(replicas);
             }
-            race(shard.topics_changed.until(|| self.has_other_image(&image)), shard.reached(Phase::Stopping))
-                .await;
+            race(
+                shard.replicas.image_applied.until(|| self.has_other_image(&image)),
+                shard.lifecycle.reached(Phase::Stopping),
+            )
+            .await;
         }
         sources.values().for_each(|source| source.set(Followed::new()));
         running.1.until(|| running.0.get() == 0).await;

@@ -84,7 +84,7 @@ fn start<E: Env>(shard: Rc<Shard<E>>, route: Route) -> Rc<Courier> {
     let courier = Rc::<Courier>::default();
     let own = courier.clone();
     E::spawn(async move {
-        let is_over = race(own.stirred.until(|| own.is_over.get()), shard.reached(Phase::Stopping));
+        let is_over = race(own.stirred.until(|| own.is_over.get()), shard.lifecycle.reached(Phase::Stopping));
         race(carry(&shard, route.0, &own), is_over).await;
         shard.post.couriers.0.borrow_mut().remove(&route);
         own.awaited.take().into_values().for_each(|awaited| awaited.finish(None));

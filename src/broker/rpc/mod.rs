@@ -63,7 +63,7 @@ pub async fn run<E: Env>(shard: &Rc<Shard<E>>, parcels: flume::Receiver<Parcel>)
     };
     race(
         join3(taking, hanging::keep_looking(shard), run_marker_sender(shard)),
-        shard.reached(Phase::Stopping),
+        shard.lifecycle.reached(Phase::Stopping),
     )
     .await;
 }

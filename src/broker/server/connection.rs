@@ -127,7 +127,7 @@ async fn receive<E: Env>(
     let peer = outbox.peer;
     let received = poll_fn(|cx| {
         let _ = outbox.poll_flush(cx)?;
-        if shard.is_stopping() {
+        if shard.lifecycle.is_stopping() {
             return Poll::Ready(Ok(0));
         }
         let is_frugal = shard.clients.are_requests_waiting();
@@ -152,7 +152,8 @@ async fn make_room<'a, E: Env>(
     inbox: &mut Inbox<'_>,
     outbox: &mut Outbox<'a, E>,
 ) -> Result<Holding<'a>, Close> {
-    let mut room = pin!(race(shard.clients.room_for_request(frame_bytes), shard.reached(Phase::Stopping)));
+    let mut room =
+        pin!(race(shard.clients.room_for_request(frame_bytes), shard.lifecycle.reached(Phase::Stopping)));
     let share = poll_fn(|cx| {
         let _ = outbox.poll_flush(cx)?;
         let share = room.as_mut().poll(cx);

@@ -38,7 +38,8 @@ pub async fn enter<E: Env>(
             let side = config.and_then(UnbufferedServerConnection::new).map_err(Close::Tls)?;
             let secured =
                 Box::pin(Channel::secure(stream, Side::Server(side.into()), &shard.clients.handshakes));
-            let in_time = race(race(secured, E::sleep_until(deadline)), shard.reached(Phase::Stopping)).await;
+            let in_time =
+                race(race(secured, E::sleep_until(deadline)), shard.lifecycle.reached(Phase::Stopping)).await;
             let secured = in_time.ok_or(Close::Stopping)?.ok_or(Close::HandshakeTimeout)?;
             secured.map_err(|error| tls_error(&error).cloned().map_or(error.into(), Close::Tls))?
         }

@@ -54,8 +54,10 @@ impl<E: Env> Server<E> {
     }
 
     async fn keep_accepting(self: &Rc<Self>, door: usize, listener: E::Listener) {
-        while !self.shard.is_stopping() {
-            match race(poll_fn(|cx| listener.poll_accept(cx)), self.shard.reached(Phase::Stopping)).await {
+        while !self.shard.lifecycle.is_stopping() {
+            match race(poll_fn(|cx| listener.poll_accept(cx)), self.shard.lifecycle.reached(Phase::Stopping))
+                .await
+            {
                 Some(Ok((stream, from))) => self.take(stream, from, door),
                 Some(Err(error)) => {
                     self.warn(None, false, format_args!("cannot accept a connection: {error}"));

@@ -17,15 +17,21 @@ pub struct UserChanges {
 impl UserChanges {
     pub async fn keep_counting<E: Env>(&self, shard: &Shard<E>) {
         loop {
-            let known = shard.topics().image.users.clone();
-            shard.topics_changed.until(|| !Arc::ptr_eq(&known, &shard.topics().image.users)).await;
+            let known = shard.replicas.topics().applied_image.users.clone();
+            shard
+                .replicas
+                .image_applied
+                .until(|| !Arc::ptr_eq(&known, &shard.replicas.topics().applied_image.users))
+                .await;
             self.count.update(|count| count + 1);
             self.counted.notify();
         }
     }
 
     pub async fn until_deleted<E: Env>(&self, shard: &Shard<E>, session: &Session) {
-        while session.is_changing_users.get() || !session.is_user_deleted(&shard.topics().image.users) {
+        while session.is_changing_users.get()
+            || !session.is_user_deleted(&shard.replicas.topics().applied_image.users)
+        {
             let seen = self.count.get();
             self.counted.until(|| self.count.get() != seen).await;
         }

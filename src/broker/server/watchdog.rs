@@ -29,7 +29,7 @@ pub async fn give_up<E: Env>(shard: &Shard<E>, peer: &Peer<E>, login_deadline: I
         Ok(())
     };
     let stalling = async { Err(Close::Stalled(stall::<E>(&shard.clients, &peer.pace).await)) };
-    match race(select(pin!(patience), pin!(stalling)), shard.reached(Phase::Stopping)).await {
+    match race(select(pin!(patience), pin!(stalling)), shard.lifecycle.reached(Phase::Stopping)).await {
         Some(ended) => ended.factor_first().0,
         None => race(pending(), E::sleep(DRAIN)).await.unwrap_or(Ok(())),
     }

@@ -1,13 +1,11 @@
 //! What the client behind a request may do, by the ACLs that its shard has now.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::client_session::Peer;
-use crate::broker::state::{Clients, Counter, Shard};
-use crate::metadata::Image;
+use crate::broker::state::{Clients, Counter, MetadataCache, Shard};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ErrorCode, OPERATIONS_OMITTED};
 use crate::runtime::env::Env;
@@ -19,7 +17,7 @@ use crate::security::policy::Identity;
 pub struct Rights<'a> {
     /// Without one, nothing is allowed.
     identity: Option<&'a Rc<Identity>>,
-    image: &'a RefCell<Arc<Image>>,
+    metadata: &'a MetadataCache,
     connection: u64,
     clients: &'a Clients,
     denials: &'a Counter,
@@ -31,7 +29,7 @@ impl<'a> Rights<'a> {
     pub fn of<E: Env>(shard: &'a Shard<E>, peer: &'a Peer<E>) -> Self {
         Self {
             identity: peer.identity.get(),
-            image: shard.published(),
+            metadata: &shard.metadata,
             connection: peer.id,
             clients: &shard.clients,
             denials: &shard.counters.denials,
@@ -48,9 +46,9 @@ impl<'a> Rights<'a> {
     #[inline]
     pub fn may(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         !self.are_limited()
-            || self
-                .identity
-                .is_some_and(|identity| identity.may(&self.image.borrow().acls, operation, kind, name))
+            || self.identity.is_some_and(|identity| {
+                identity.may(&self.metadata.borrow_published_image().acls, operation, kind, name)
+            })
     }
 
     pub fn may_see_topic(&self, name: &str) -> bool {
@@ -63,7 +61,7 @@ impl<'a> Rights<'a> {
 
     pub fn may_write_some_topic(&self) -> bool {
         self.identity.is_some_and(|identity| {
-            identity.may_on_some(&self.image.borrow().acls, Write, ResourceType::Topic)
+            identity.may_on_some(&self.metadata.borrow_published_image().acls, Write, ResourceType::Topic)
         })
     }
 
@@ -91,11 +89,11 @@ impl<'a> Rights<'a> {
     }
 
     pub fn name_of(&self, id: Uuid) -> Option<Arc<str>> {
-        Some(self.image.borrow().topic_by_id(id)?.name.clone())
+        Some(self.metadata.borrow_published_image().topic_by_id(id)?.name.clone())
     }
 
     pub fn has_topic(&self, name: &str) -> bool {
-        self.image.borrow().topics.contains_key(name)
+        self.metadata.borrow_published_image().topics.contains_key(name)
     }
 
     #[cold]

@@ -122,12 +122,12 @@ impl<E: Env> Peer<E> {
         });
         let overdraft = pin!(clients.overdraft.take(1));
         let hangup = poll_fn(|cx| if ends_at_hangup { self.stream.poll_hangup(cx) } else { Poll::Pending });
-        let interruption = race(hangup, shard.reached(Phase::Stopping));
+        let interruption = race(hangup, shard.lifecycle.reached(Phase::Stopping));
         clients.shortage.notify();
         match race(select(shared, overdraft), interruption).await {
             Some(Either::Left((share, _))) => charge.shared_bytes.update(|shared| shared + share.keep()),
             Some(Either::Right((overdraft, _))) => charge.has_overdraft.set(overdraft.keep() > 0),
-            None if shard.is_stopping() => return Err(Close::Stopping),
+            None if shard.lifecycle.is_stopping() => return Err(Close::Stopping),
             None => return Err(Close::Abandoned),
         }
         self.set_charge(needed_bytes);

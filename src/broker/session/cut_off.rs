@@ -24,7 +24,7 @@ impl Doubts {
     /// Takes note of an answer about leaders. `is_doubtful` is called only if the node has no lease.
     pub fn note<E: Env>(&self, shard: &Shard<E>, is_doubtful: impl FnOnce() -> bool) {
         let now = E::now();
-        if shard.lease.is_held(now) {
+        if shard.replicas.lease.is_held(now) {
             self.first_at.take();
         } else if is_doubtful() {
             let first_at = self.first_at.get().unwrap_or(now);

@@ -130,7 +130,7 @@ async fn plain<E: Env>(shard: &Shard<E>, peer: &Peer<E>, token: &[u8]) -> Result
         return Err(ScramError::OtherIdentity.into());
     }
     let config = shard.config.clone();
-    let users = shard.image().users.clone();
+    let users = shard.metadata.published_image().users.clone();
     let name = user.to_owned();
     let password = password.to_owned();
     let check = move || config.security.check_password(&users, &name, password.as_bytes());
@@ -147,7 +147,7 @@ fn challenge<E: Env>(
     token: &[u8],
 ) -> Result<Vec<u8>, Failure> {
     let first = ClientFirst::parse(token)?;
-    let image = shard.image();
+    let image = shard.metadata.published_image();
     let known = shard.config.security.credential(&image.users, &first.user, mechanism).cloned();
     let stand_in = shard.config.security.decoy(&image.users, &first.user, mechanism);
     let nonce = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
@@ -160,7 +160,7 @@ fn challenge<E: Env>(
 
 fn admit<E: Env>(shard: &Shard<E>, peer: &Peer<E>, user: &str) -> Result<(), Failure> {
     // The user may have been deleted since its login began.
-    let users = shard.topics().image.users.clone();
+    let users = shard.replicas.topics().applied_image.users.clone();
     if !shard.config.security.has_user(&users, user) {
         return Err(Failure(ScramError::WrongPassword.to_string(), Some(user.to_owned())));
     }

@@ -28,7 +28,7 @@ impl Quota {
         kind: QuotaKind,
         frame: &[u8],
     ) -> Result<Option<Box<Self>>, Close> {
-        let quotas = &shard.published().borrow().quotas;
+        let quotas = &shard.metadata.borrow_published_image().quotas;
         if quotas.is_empty() {
             return Ok(None);
         }
@@ -45,7 +45,7 @@ impl Quota {
     /// What all who share the quota owe together.
     fn debt<E: Env>(&self, shard: &Shard<E>, more_bytes: usize) -> Duration {
         // A request that has waited may hold quotas that have since been replaced.
-        let is_current = Arc::ptr_eq(&self.0, &shard.published().borrow().quotas);
+        let is_current = Arc::ptr_eq(&self.0, &shard.metadata.borrow_published_image().quotas);
         if is_current {
             shard.clients.meters.charge(&self.0, &self.1, more_bytes, E::now())
         } else {
@@ -87,10 +87,10 @@ async fn pause_holding<E: Env>(
     held_bytes: usize,
 ) -> Result<(), Close> {
     let end = E::now() + pause;
-    let quotas = shard.image().quotas.clone();
+    let quotas = shard.metadata.published_image().quotas.clone();
     peer.active_until.set(end);
     let paused = async {
-        while E::now() < end && Arc::ptr_eq(&quotas, &shard.image().quotas) {
+        while E::now() < end && Arc::ptr_eq(&quotas, &shard.metadata.published_image().quotas) {
             if peer.has_hung_up().await && E::now() + LINGER < end {
                 return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
             } else if held_bytes > 0 && shard.clients.are_requests_waiting() {
@@ -102,7 +102,7 @@ async fn pause_holding<E: Env>(
         }
         Ok(())
     };
-    let outcome = race(paused, shard.reached(Phase::Stopping)).await;
+    let outcome = race(paused, shard.lifecycle.reached(Phase::Stopping)).await;
     peer.touch();
     outcome.unwrap_or(Ok(()))
 }

@@ -1,98 +1,59 @@
-//! What crosses shards for the metadata: operations on their way to the controller, and images on their
-//! way back.
+//! Sends a shard's operations to the controller. They go through shard 0, which knows where the controller is.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::rc::Rc;
 
-use super::{Phase, Shard};
-use crate::broker::replicas::UnclosedLog;
-use crate::metadata::Image;
-use crate::metadata::controller::{CreateInternalTopic, Envelope, Posted, ReserveProducerIds};
-use crate::protocol::ids::ProducerId;
+use super::{Counters, MetadataCache};
+use crate::metadata::controller::{CreateInternalTopic, Envelope, Posted};
 use crate::protocol::wire::{ApiError, Bytes, ErrorCode};
 use crate::runtime::env::Env;
-use crate::storage::log::Held;
 
 pub struct Job {
     pub envelope: Envelope,
-    /// Gets the reply once every shard of this node has applied the operation's records.
     pub reply_to: flume::Sender<Bytes>,
 }
 
-/// An image reaches the shards in stages. So a log is closed on one shard before another opens it, and
-/// this node tells no client of a partition before it has opened that.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// Only before the first image: take note of what the logs held when the node last ran.
-    TakeInventory(Arc<[Held]>),
-    /// Close the logs that leave the shard.
-    Release,
-    /// Open those that come, but for the ones that did not close whole.
-    Prepare(Vec<UnclosedLog>),
-    /// Answer metadata requests from it.
-    Publish,
+pub struct ControllerClient<E: Env> {
+    /// This is `None` once the shard has disconnected.
+    to_first_shard: RefCell<Option<flume::Sender<Job>>>,
+    counters: Rc<Counters>,
+    env: PhantomData<E>,
 }
 
-pub struct Update {
-    pub image: Arc<Image>,
-    pub stage: Stage,
-    /// Gets the logs that did not close whole, and is dropped when the shard is done.
-    pub done: flume::Sender<Vec<UnclosedLog>>,
-}
+impl<E: Env> ControllerClient<E> {
+    pub(super) fn new(to_first_shard: flume::Sender<Job>, counters: Rc<Counters>) -> Self {
+        Self { to_first_shard: Some(to_first_shard).into(), counters, env: PhantomData }
+    }
 
-impl<E: Env> Shard<E> {
-    /// Has the controller run `operation`. After an error, it may or may not have.
-    pub async fn control<O: Posted>(&self, operation: &O) -> Result<O::Reply, ApiError> {
-        let asked = async {
-            let controller = self.controller.borrow().clone()?;
-            let (reply_to, replies) = flume::bounded(1);
+    /// Has the controller run `operation`, and returns the reply once every shard of this node has applied the
+    /// resulting records. After an error, the operation may or may not have taken effect.
+    pub async fn call<O: Posted>(&self, operation: &O) -> Result<O::Reply, ApiError> {
+        let reply = async {
+            let to_first_shard = self.to_first_shard.borrow().clone()?;
             self.counters.cross_shard_messages.add(1);
-            E::across_shards(controller.into_send_async(Job { envelope: operation.envelope(), reply_to }))
-                .await
-                .ok()?;
+            let (reply_to, replies) = flume::bounded(1);
+            E::across_shards(
+                to_first_shard.into_send_async(Job { envelope: operation.envelope(), reply_to }),
+            )
+            .await
+            .ok()?;
             O::read_reply(&E::across_shards(replies.recv_async()).await.ok()?).ok()
         };
         let reason =
             "the controller did not answer; most of the nodes in --peers must be up and reach each other";
-        asked.await.ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
+        reply.await.ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
     }
 
-    /// Creates one of the internal topics if it is missing. Should that fail, the client asks again.
-    pub async fn create_internal_topic(&self, name: &str) {
-        if !self.image().topics.contains_key(name) {
-            let _ = self.control(&CreateInternalTopic { name: name.to_owned() }).await;
+    /// Creates an internal topic if `metadata` lacks it. A failure is ignored, because the client will retry.
+    pub async fn create_internal_topic(&self, metadata: &MetadataCache, name: &str) {
+        if !metadata.published_image().topics.contains_key(name) {
+            let _ = self.call(&CreateInternalTopic { name: name.to_owned() }).await;
         }
     }
 
-    /// The node's link to the controller ends once every shard has done this.
-    pub fn leave_controller(&self) {
-        self.controller.take();
-    }
-
-    pub async fn next_producer_id(&self) -> Option<ProducerId> {
-        let _reserving = self.reserving_ids.hold().await;
-        if self.producer_ids.borrow().is_empty() {
-            let first = self.control(&ReserveProducerIds {}).await.ok()?.0;
-            // Nobody gets the id 0, because some clients send it for "none" and would pass for its owner.
-            self.producer_ids.replace(first.max(1)..first + ReserveProducerIds::BLOCK);
-        }
-        self.producer_ids.borrow_mut().next().map(ProducerId)
-    }
-
-    /// Applies images until there are no more. This task never sends to the controller, so the two
-    /// cannot wait on each other's queues.
-    pub async fn follow(&self, updates: flume::Receiver<Update>) {
-        while let Ok(Update { image, stage, done }) = E::across_shards(updates.recv_async()).await {
-            self.counters.cross_shard_messages.add(1);
-            match stage {
-                Stage::TakeInventory(held) => self.take_inventory(&image, &held),
-                Stage::Release => drop(done.try_send(self.release(&image).await)),
-                Stage::Prepare(broken) => self.host(&image, &broken).await,
-                Stage::Publish => {
-                    self.publish(image);
-                    self.enter(Phase::Serving);
-                }
-            }
-        }
-        self.enter(Phase::Stopping);
+    /// Makes all further calls fail. The node's metadata service ends once every shard has disconnected.
+    pub fn disconnect(&self) {
+        self.to_first_shard.take();
     }
 }

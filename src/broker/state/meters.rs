@@ -3,7 +3,6 @@
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
-use super::Counter;
 use crate::metadata::Partition;
 use crate::protocol::ids::{BrokerId, NodeId};
 use crate::runtime::env::Space;
@@ -11,6 +10,36 @@ use crate::util::histogram::Histogram;
 
 /// Above every API's key.
 const API_KEYS: usize = 128;
+
+#[derive(Clone, Default)]
+pub struct Counter(Cell<u64>);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: usize) {
+        self.0.update(|count| count + amount as u64);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.get()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Counters {
+    pub requests: Counter,
+    pub produce_requests: Counter,
+    pub produce_bytes: Counter,
+    /// Requests sent to the controller, images received from it, connections taken over, and errands from other shards.
+    pub cross_shard_messages: Counter,
+    pub sendfile_bytes: Counter,
+    pub refused_connections: Counter,
+    pub failed_authentications: Counter,
+    /// Operations that ACLs have refused.
+    pub denials: Counter,
+    /// The pauses that quotas have imposed.
+    pub throttled_ms: Counter,
+}
 
 #[derive(Clone, Default)]
 pub struct Flow {

@@ -30,7 +30,7 @@ async fn complete<E: Env>(shard: &Shard<E>, host: &TransactionRuntime<E>, ending
         topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index))).collect();
     let mut pause = FIRST_PAUSE;
     loop {
-        let image = shard.topics().image.clone();
+        let image = shard.replicas.applied_image();
         let mut by_leader = BTreeMap::<BrokerId, (Vec<_>, Vec<_>)>::new();
         for (name, index) in unmarked {
             // A topic that has been deleted needs none.

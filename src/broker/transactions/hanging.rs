@@ -41,7 +41,7 @@ pub(in crate::broker) async fn keep_looking<E: Env>(shard: &Shard<E>) {
 }
 
 fn suspects<E: Env>(shard: &Shard<E>, begun_before_ms: i64) -> Vec<Suspect> {
-    let topics = shard.topics();
+    let topics = shard.replicas.topics();
     let mut suspects = Vec::new();
     for replica in topics.replicas().filter(|replica| replica.leads()) {
         let ((topic_id, index), Some(log)) = (replica.key, replica.log()) else { continue };
@@ -70,7 +70,7 @@ fn suspects<E: Env>(shard: &Shard<E>, begun_before_ms: i64) -> Vec<Suspect> {
 /// The suspects that no coordinator will end, with their fates. A partition does not know a producer's
 /// transactional id, so it asks them all, and gives none unless all have answered.
 async fn inquire<E: Env>(shard: &Shard<E>, suspects: Vec<Suspect>, is_final: bool) -> Vec<(Suspect, u8)> {
-    let topic = shard.topics().image.topics.get(TRANSACTIONS_TOPIC).cloned();
+    let topic = shard.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).cloned();
     let mut left: Vec<_> = suspects.into_iter().map(|suspect| (suspect, Fate::Unknown as u8)).collect();
     for (partition, state) in (0..).zip(topic.iter().flat_map(|topic| &topic.partitions)) {
         if left.is_empty() {
@@ -95,7 +95,7 @@ pub(in crate::broker) async fn abort<E: Env>(
     (producer_id, epoch): Producer,
     seal: Seal,
 ) {
-    let Ok(topic_id) = shard.topics().named(topic).map(|hosted| hosted.topic.id) else { return };
+    let Ok(topic_id) = shard.replicas.topics().named(topic).map(|hosted| hosted.topic.id) else { return };
     let doubt = Doubt { producer_id, epoch, topic: topic.to_owned(), partition: index };
     end(shard, Suspect { doubt, partition: Marked { topic_id, index, leader_epoch: seal.0 }, seal }, false)
         .await;

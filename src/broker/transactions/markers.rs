@@ -43,7 +43,7 @@ pub(in crate::broker) async fn write<E: Env>(
     seal: Option<Seal>,
 ) -> Result<(OnlineReplica<E>, Claim), ErrorCode> {
     let &Markers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = markers;
-    let hosted = shard.topics().with_id(partition.topic_id)?;
+    let hosted = shard.replicas.topics().with_id(partition.topic_id)?;
     let groups = (*hosted.topic.name == *OFFSETS_TOPIC)
         .then(|| shard.coordinators.groups.runtime_at(partition.index as usize))
         .transpose()?;

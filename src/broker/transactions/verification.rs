@@ -86,7 +86,7 @@ async fn ask<E: Env>(
     if places.is_empty() {
         return admissions;
     }
-    let coordinator = shard.topics().image.topics.get(TRANSACTIONS_TOPIC).map(|topic| {
+    let coordinator = shard.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).map(|topic| {
         topic.partitions[partition_for(transactional_id, topic.partitions.len())].leader_broker()
     });
     let enlistment = Enlistment {
@@ -121,10 +121,11 @@ pub(in crate::broker) async fn answer<E: Env>(
 ) -> Result<Outcome, ErrorCode> {
     let Enlistment { transactional_id: id, producer_id, epoch, adds, topics } = &enlistment;
     // A partition that the coordinator has not heard of yet would be taken for deleted, and get no marker.
-    if !topics
-        .iter()
-        .all(|it| it.partitions.iter().all(|&index| shard.topics().image.has_partition(&it.topic, index)))
-    {
+    if !topics.iter().all(|it| {
+        it.partitions
+            .iter()
+            .all(|&index| shard.replicas.topics().applied_image.has_partition(&it.topic, index))
+    }) {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
     let check = |coordinator: &mut Coordinator, turn: &mut Turn<'_>| {
@@ -134,10 +135,10 @@ pub(in crate::broker) async fn answer<E: Env>(
         Ok(coordinator.verify(id, (*producer_id, *epoch), topics)?)
     };
     // A batch that is let in by mistake opens a transaction that the partition later ends as an orphan.
-    let held = shard
-        .coordinators
-        .transactions
-        .transact_allowing_stale(shard, id, check, |held| !adds && held.iter().all(|is_held| *is_held));
+    let held =
+        shard.coordinators.transactions.transact_allowing_stale(&shard.producer_ids, id, check, |held| {
+            !adds && held.iter().all(|is_held| *is_held)
+        });
     let code = |is_held| if is_held { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
     Ok(Outcome { codes: held.await?.into_iter().map(code).collect(), ..Outcome::default() })
 }

@@ -28,9 +28,9 @@ pub async fn admit<E: Env>(
     let mut wanted = Vec::new();
     for topic in &request.topic_data {
         let hosted = if version >= FIRST_WITH_TOPIC_IDS {
-            shard.topics().with_id(topic.topic_id)
+            shard.replicas.topics().with_id(topic.topic_id)
         } else {
-            shard.topics().named(&topic.name)
+            shard.replicas.topics().named(&topic.name)
         };
         let hosted = hosted.ok().filter(|it| {
             !it.topic.is_internal() && rights.may(Operation::Write, ResourceType::Topic, &it.topic.name)

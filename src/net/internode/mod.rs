@@ -283,7 +283,7 @@ pub async fn dial_shard<E: Env>(
     to: BrokerId,
     purpose: Purpose,
 ) -> Result<Channel<E>, PeerError> {
-    let image = from.topics().image.clone();
+    let image = from.replicas.applied_image();
     let config = &from.config;
     let route = to.split().and_then(|(node, shard)| {
         let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
