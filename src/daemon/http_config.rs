@@ -37,7 +37,7 @@ pub(super) fn serve_http(
         bootstraps
             .push(format!("{advertised},{}", from_here(socket.local_addr().map_err(failed("read a port"))?)));
     }
-    let shards = cores.iter().copied().zip(seeds.iter().map(ShardSeed::inquiries)).collect();
+    let shards = cores.iter().copied().zip(seeds.iter().map(ShardSeed::metrics_requests)).collect();
     http::spawn(listener, Site { config, is_ready, lease: seeds[0].lease.clone(), shards, names, bootstraps })
         .map_err(failed("start the HTTP thread"))
 }

@@ -3,3 +3,4 @@
 pub mod channel;
 pub mod internode;
 pub mod record_sender;
+pub mod rpc;

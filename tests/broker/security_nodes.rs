@@ -26,7 +26,7 @@ fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<T
     let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
     send_to_node(
         &mut stream,
-        &Hello { cluster_id, raft_id, versions, shard, has_errands: true, ..Hello::default() },
+        &Hello { cluster_id, raft_id, versions, shard, is_for_requests: true, ..Hello::default() },
     );
     stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     // A `Welcome` starts with its size, while a refusal is a TLS alert.

@@ -7,7 +7,9 @@ use super::{Close, add_endpoint};
 use crate::broker::replicas::{LocalTopic, OnlineReplica, Refusal, Role};
 use crate::broker::session::{Decompression, Gate, Outbox, Peer, Quota, Rights, Stream, decode};
 use crate::broker::state::{Shard, Traffic};
-use crate::broker::transactions::{Admission, admit, check_first_sequence, explain};
+use crate::broker::transactions::{
+    VerificationGuard, check_first_sequence, explain_verification_error, verify_produce,
+};
 use crate::config::TopicSettings;
 use crate::protocol::batch::{
     BatchError, Compression, Header, Rules, check_envelope, check_records, faulty_records, recompress,
@@ -86,7 +88,9 @@ pub async fn produce<E: Env>(
     let may_transact = transactional_id
         .map_or(Ok(()), |id| rights.need(Operation::Write, ResourceType::TransactionalId, id));
     let admissions = match transactional_id.filter(|_| may_transact.is_ok()) {
-        Some(id) => Box::pin(admit(shard, &rights, id, request, frame, version)).await,
+        Some(id) => {
+            Box::pin(verify_produce(&shard.transaction_verifier, &rights, id, request, frame, version)).await
+        }
         None => Vec::new(),
     };
     let needs_replicas = request.acks == -1;
@@ -251,7 +255,7 @@ async fn append<E: Env>(
     leader: &OnlineReplica<E>,
     topic_traffic: Option<&Traffic>,
     batch: &[u8],
-    admission: Option<Result<Admission, ErrorCode>>,
+    admission: Option<Result<VerificationGuard, ErrorCode>>,
     Sender { peer, version, decompression }: Sender<'_, E>,
 ) -> Result<Header, ApiError> {
     let log = &leader.log;
@@ -262,8 +266,10 @@ async fn append<E: Env>(
         ErrorCode::INVALID_TXN_STATE
             .because("a request's transactional batches need its transactional id, and one producer")
     };
-    let admission =
-        header.is_transactional().then(|| admission.ok_or_else(unnamed)?.map_err(explain)).transpose()?;
+    let admission = header
+        .is_transactional()
+        .then(|| admission.ok_or_else(unnamed)?.map_err(explain_verification_error))
+        .transpose()?;
     let codec = header.compression()?;
     if codec == Compression::Zstd && version < FIRST_WITH_ZSTD {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
@@ -298,7 +304,9 @@ async fn append<E: Env>(
         Box::pin(log.catch_up()).await;
     }
     if let Some(admission) = admission {
-        admission.check(log, (header.producer_id, header.producer_epoch)).map_err(explain)?;
+        admission
+            .check(log, (header.producer_id, header.producer_epoch))
+            .map_err(explain_verification_error)?;
         check_first_sequence(log, &header, version)?;
     }
     let end = log.end_offset();

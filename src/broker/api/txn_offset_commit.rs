@@ -4,7 +4,7 @@ use super::Close;
 use super::offset_commit::{committing_coordinator, refuse_all};
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
-use crate::broker::transactions::enlist;
+use crate::broker::transactions::PartitionToVerify;
 use crate::coordinator::group::refuse_if_all_unknown;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::wire::{
@@ -58,15 +58,16 @@ pub async fn answer<E: Env>(
         let log = runtime.log.partition_log();
         let partition = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
         runtime.loaded().await?;
-        let admission = enlist(
-            shard,
-            &transactional_id,
-            producer,
-            version >= FIRST_THAT_ADDS,
-            &[(OFFSETS_TOPIC, partition, log)],
-        )
-        .await[0];
-        admission?.check(log, producer)?;
+        let guard = shard
+            .transaction_verifier
+            .verify_partitions(
+                &transactional_id,
+                producer,
+                version >= FIRST_THAT_ADDS,
+                &[PartitionToVerify { topic: OFFSETS_TOPIC, index: partition, log }],
+            )
+            .await[0];
+        guard?.check(log, producer)?;
         let topics =
             runtime.apply(Some(producer), |groups, turn| groups.commit(&commit, like_version, turn))?;
         runtime.committed().await.map(|()| topics)

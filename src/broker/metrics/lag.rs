@@ -1,61 +1,86 @@
-//! The errands that only look: at a coordinator's groups, and at a leader's logs.
+//! Answers the two shard requests from which consumer lag is computed: committed offsets, and the ends of logs.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use crate::broker::rpc::messages::{GroupSurvey, LogReading, LogSurvey, Outcome, Probe};
-use crate::broker::state::Shard;
+use crate::broker::coordinators::CoordinatorSet;
+use crate::broker::replicas::ReplicaManager;
+use crate::broker::rpc::{
+    GroupOffsetsReply, GroupOffsetsRequest, LogOffsets, LogOffsetsReply, LogOffsetsRequest, OffsetQuery,
+};
+use crate::coordinator::group::Coordinator;
+use crate::metadata::Image;
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Env, race};
+use crate::storage::log::Log;
 
-/// The ages that the disk has not given by then stay unknown.
-const TIME_FOR_AGES: Duration = Duration::from_secs(1);
+/// How long one request may spend reading timestamps from the disk. The ages that are missing then stay unknown.
+const MAX_TIME_FOR_AGES: Duration = Duration::from_secs(1);
+const UNKNOWN_AGE: i64 = -1;
 
-/// It does not wait for commits, so it also answers while replicas are missing.
-pub(in crate::broker) async fn of_groups<E: Env>(shard: &Shard<E>, survey: GroupSurvey) -> Outcome {
-    let image = shard.metadata.published_image();
-    let mut allowance = survey.allowance;
-    let mut outcome = Outcome::default();
-    for host in shard.coordinators.groups.runtimes() {
-        outcome.group_count += host.peek(|groups| groups.group_count() as u64).unwrap_or(0);
-        let mut last = None;
-        while allowance.rows > 0
-            && let Some(Some((id, standing))) =
-                host.peek(|groups| groups.standing_after(last.as_deref(), &image, &mut allowance))
+/// Lists the committed offsets of the shard's groups. It does not wait for the coordinators' logs to be committed, so
+/// lag can still be measured while replicas are down.
+pub async fn handle_group_offsets<E: Env>(
+    coordinators: &CoordinatorSet<Coordinator, E>,
+    image: &Image,
+    request: GroupOffsetsRequest,
+) -> GroupOffsetsReply {
+    let mut limits = request.allowance;
+    let mut reply = GroupOffsetsReply::default();
+    for runtime in coordinators.runtimes() {
+        reply.group_count += runtime.peek(|groups| groups.group_count() as u64).unwrap_or(0);
+        let mut last_id = None;
+        while limits.rows > 0
+            && let Some(Some((id, offsets))) =
+                runtime.peek(|groups| groups.standing_after(last_id.as_deref(), image, &mut limits))
         {
-            outcome.groups.extend(standing);
-            last = Some(id);
+            reply.groups.extend(offsets);
+            last_id = Some(id);
             E::yield_if_needed().await;
         }
     }
-    outcome
+    reply
 }
 
-pub(in crate::broker) async fn of_logs<E: Env>(shard: &Shard<E>, survey: LogSurvey) -> Outcome {
-    let mut readings = Vec::new();
-    let mut behind = Vec::new();
-    for &Probe { topic_id, index, offset } in &survey.probes {
-        let hosted = shard.replicas.topics().with_id(topic_id).ok();
-        let log = hosted.and_then(|hosted| hosted.log(index, LeaderEpoch::NONE).ok());
-        readings.push(log.map_or_else(LogReading::default, |log| {
-            let start = log.start_offset();
-            let end = log.high_watermark();
-            let size_bytes = log.size_bytes();
-            let is_behind = (Offset(0)..end).contains(&offset);
-            behind.extend(is_behind.then_some((readings.len(), log, offset)));
-            LogReading { start, end, size_bytes, age_ms: if is_behind { -1 } else { 0 } }
-        }));
+/// A query whose offset is below the high watermark, so that a record's timestamp must be read for it.
+struct AgeLookup<E: Env> {
+    position_in_reply: usize,
+    log: Rc<Log<E>>,
+    offset: Offset,
+}
+
+/// Reads the offsets of all queried logs from memory, and then as many ages from the disk as time allows.
+pub async fn handle_log_offsets<E: Env>(
+    replicas: &ReplicaManager<E>,
+    request: LogOffsetsRequest,
+) -> LogOffsetsReply {
+    let mut logs = Vec::new();
+    let mut lookups = Vec::new();
+    for &OffsetQuery { topic_id, index, offset } in &request.queries {
+        let topic = replicas.topics().with_id(topic_id).ok();
+        let mut offsets = LogOffsets::default();
+        if let Some(log) = topic.and_then(|topic| topic.log(index, LeaderEpoch::NONE).ok()) {
+            offsets.start = log.start_offset();
+            offsets.end = log.high_watermark();
+            offsets.size_bytes = log.size_bytes();
+            if (Offset(0)..offsets.end).contains(&offset) {
+                offsets.age_ms = UNKNOWN_AGE;
+                lookups.push(AgeLookup { position_in_reply: logs.len(), log, offset });
+            }
+        }
+        logs.push(offsets);
         E::yield_if_needed().await;
     }
-    let ageing = async {
-        for (place, log, offset) in behind {
-            readings[place].age_ms = match log.first_timestamp_from(offset).await {
+    let read_ages = async {
+        for AgeLookup { position_in_reply, log, offset } in lookups {
+            logs[position_in_reply].age_ms = match log.first_timestamp_from(offset).await {
                 Ok(Some(timestamp_ms @ 0..)) => (E::wall_ms() - timestamp_ms).max(0),
                 Ok(None) => 0,
-                Ok(Some(_)) | Err(_) => -1,
+                Ok(Some(_)) | Err(_) => UNKNOWN_AGE,
             };
             E::yield_if_needed().await;
         }
     };
-    race(ageing, E::sleep(TIME_FOR_AGES)).await;
-    Outcome { readings, ..Outcome::default() }
+    race(read_ages, E::sleep(MAX_TIME_FOR_AGES)).await;
+    LogOffsetsReply { logs }
 }

@@ -7,31 +7,37 @@ mod replica_metrics;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use replica_metrics::{Holdings, ReplicaFigures, TopicFigures};
+pub use replica_metrics::{PartitionMetrics, ReplicaMetrics, TopicMetrics};
 
-use crate::broker::rpc::{self, Errand, Outcome};
-use crate::broker::state::{Counters, Meters, Phase, QuorumState, Shard};
+use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::state::{Counters, Meters, QuorumState, Shard};
 use crate::metadata::Image;
+use crate::net::rpc::ReplyTo;
 use crate::protocol::ids::BrokerId;
-use crate::runtime::env::{Env, Load, race};
+use crate::runtime::env::{Env, Load, TaskLimit};
 use crate::storage::journal::JournalMetrics;
 use crate::util::histogram::Histogram;
 
-/// How many questions may wait for a shard, and how many it works on. Further ones get no answer.
-pub const MAX_QUESTIONS: usize = 64;
+/// How many requests may wait for a shard, and also how many it works on at once. Further ones get no reply.
+pub const MAX_METRICS_REQUESTS: usize = 64;
 
-/// Each comes with the place for its answer.
-pub enum Question {
-    Image(flume::Sender<Arc<Image>>),
-    Vitals(flume::Sender<Box<Vitals>>),
-    Holdings(flume::Sender<Holdings>),
-    /// For any broker of the cluster.
-    Errand(BrokerId, Errand, flume::Sender<Outcome>),
+/// A request from the HTTP thread to a shard.
+pub enum MetricsRequest {
+    /// Asks for the published metadata image.
+    Image(ReplyTo<Arc<Image>>),
+    ShardMetrics(ReplyTo<Box<ShardMetrics>>),
+    ReplicaMetrics(ReplyTo<ReplicaMetrics>),
+    /// Asks the shard to pass a lag query on to `broker`, which may be on any node.
+    Forward {
+        broker: BrokerId,
+        request: ShardRequest,
+        reply_to: ReplyTo<ShardResponse>,
+    },
 }
 
 /// The figures whose number does not grow with the shard's partitions.
 #[derive(Default)]
-pub struct Vitals {
+pub struct ShardMetrics {
     pub counters: Counters,
     pub meters: Meters,
     pub load: Load,
@@ -45,10 +51,10 @@ pub struct Vitals {
     pub producer_bytes: usize,
     pub producer_refusals: u64,
     pub journal: JournalMetrics,
-    pub is_out_of_room: bool,
+    pub is_disk_full: bool,
 }
 
-impl Vitals {
+impl ShardMetrics {
     fn of<E: Env>(shard: &Shard<E>) -> Self {
         Self {
             counters: Counters::clone(&shard.counters),
@@ -68,40 +74,36 @@ impl Vitals {
             producer_bytes: shard.storage.producer_room.used_bytes(),
             producer_refusals: shard.storage.producer_room.refusals.get(),
             journal: shard.storage.journal.metrics(),
-            is_out_of_room: shard.storage.room.is_used_up(),
+            is_disk_full: shard.storage.room.is_used_up(),
         }
     }
 }
 
-/// Runs until the shard stops.
-pub async fn answer<E: Env>(shard: &Rc<Shard<E>>, questions: flume::Receiver<Question>) {
-    let tickets = Rc::new(());
-    let answering = async {
-        while let Ok(question) = E::across_shards(questions.recv_async()).await {
-            if Rc::strong_count(&tickets) <= MAX_QUESTIONS {
-                let shard = shard.clone();
-                let ticket = tickets.clone();
-                E::spawn(async move {
-                    answer_one(&shard, question).await;
-                    drop(ticket);
-                });
-            }
+/// Answers each request in a task of its own.
+pub async fn serve_metrics_requests<E: Env>(shard: &Rc<Shard<E>>, requests: flume::Receiver<MetricsRequest>) {
+    let tasks = TaskLimit::<MAX_METRICS_REQUESTS>::default();
+    while let Ok(request) = E::across_shards(requests.recv_async()).await {
+        if !tasks.is_full() {
+            let shard = shard.clone();
+            tasks.spawn::<E>(async move || handle(&shard, request).await);
         }
-    };
-    race(answering, shard.lifecycle.reached(Phase::Stopping)).await;
+    }
 }
 
-async fn answer_one<E: Env>(shard: &Shard<E>, question: Question) {
-    match question {
-        Question::Image(to) => drop(to.try_send(shard.metadata.published_image())),
-        Question::Vitals(to) => drop(to.try_send(Box::new(Vitals::of(shard)))),
-        // A shard that was stuck finds questions that nobody waits for any more.
-        Question::Holdings(to) if to.is_disconnected() => {}
-        Question::Errand(.., to) if to.is_disconnected() => {}
-        Question::Holdings(to) => drop(to.try_send(Holdings::of(shard).await)),
-        Question::Errand(broker, errand, to) => {
-            if let Some(outcome) = rpc::send(shard, broker, errand).await {
-                let _ = to.try_send(outcome);
+async fn handle<E: Env>(shard: &Shard<E>, request: MetricsRequest) {
+    match request {
+        MetricsRequest::Image(reply_to) => reply_to.send(shard.metadata.published_image()),
+        MetricsRequest::ShardMetrics(reply_to) => reply_to.send(Box::new(ShardMetrics::of(shard))),
+        // A shard that was stalled finds requests that have timed out. Skip the expensive ones.
+        MetricsRequest::ReplicaMetrics(reply_to) if reply_to.is_abandoned() => {}
+        MetricsRequest::Forward { reply_to, .. } if reply_to.is_abandoned() => {}
+        MetricsRequest::ReplicaMetrics(reply_to) => {
+            reply_to
+                .send(ReplicaMetrics::collect(&shard.replicas, &shard.storage, &shard.config.settings).await);
+        }
+        MetricsRequest::Forward { broker, request, reply_to } => {
+            if let Some(response) = shard.rpc.send(broker, request).await {
+                reply_to.send(response);
             }
         }
     }

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use crate::broker::state::{Shard, Traffic};
+use crate::broker::replicas::ReplicaManager;
+use crate::broker::state::Traffic;
+use crate::config::Settings;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Env;
+use crate::storage::log::Storage;
 
 /// How many partitions are passed between two looks at the clock.
 const STRIDE: usize = 32;
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct ReplicaMetrics {
     /// Among the cluster's first `raudal.metrics.max.topics` by name, those that the shard has had to do with.
-    pub topics: Vec<(Arc<str>, TopicFigures)>,
+    pub topics: Vec<(Arc<str>, TopicMetrics)>,
     /// The first `raudal.metrics.max.partitions` that are online, by topic and index.
-    pub replicas: Vec<ReplicaFigures>,
+    pub replicas: Vec<PartitionMetrics>,
     pub online: usize,
     pub offline: usize,
     pub damaged: usize,
@@ -27,12 +30,12 @@ pub struct Holdings {
 }
 
 #[derive(Default)]
-pub struct TopicFigures {
+pub struct TopicMetrics {
     pub traffic: Traffic,
     pub size_bytes: u64,
 }
 
-pub struct ReplicaFigures {
+pub struct PartitionMetrics {
     pub topic: Arc<str>,
     pub index: usize,
     pub leads: bool,
@@ -42,11 +45,14 @@ pub struct ReplicaFigures {
     pub end: Offset,
 }
 
-impl Holdings {
-    pub(super) async fn of<E: Env>(shard: &Shard<E>) -> Self {
-        let image = shard.replicas.applied_image();
-        let settings = &shard.config.settings;
-        let findings = &shard.storage.findings;
+impl ReplicaMetrics {
+    pub(super) async fn collect<E: Env>(
+        replicas: &ReplicaManager<E>,
+        storage: &Storage<E>,
+        settings: &Settings,
+    ) -> Self {
+        let image = replicas.applied_image();
+        let findings = &storage.findings;
         let mut all = Self {
             scrubbed_bytes: findings.scrubbed_bytes.get(),
             repaired_bytes: findings.repaired_bytes.get(),
@@ -54,7 +60,7 @@ impl Holdings {
             ..Self::default()
         };
         for (rank, topic) in image.topics.values().enumerate() {
-            let Ok(hosted) = shard.replicas.topics().with_id(topic.id) else { continue };
+            let Ok(hosted) = replicas.topics().with_id(topic.id) else { continue };
             let online_before = all.online;
             let bytes_before = all.size_bytes;
             for (index, replica) in hosted.replicas().iter().enumerate() {
@@ -78,7 +84,7 @@ impl Holdings {
                     let high_watermark = log.high_watermark();
                     let end = log.end_offset();
                     let topic = topic.name.clone();
-                    all.replicas.push(ReplicaFigures {
+                    all.replicas.push(PartitionMetrics {
                         topic,
                         index,
                         leads,
@@ -94,7 +100,7 @@ impl Holdings {
             let has_counts = traffic.produced.bytes.get() + traffic.fetched.bytes.get() > 0;
             if rank < settings.metrics_max_topics && (all.online > online_before || has_counts) {
                 let size_bytes = all.size_bytes - bytes_before;
-                all.topics.push((topic.name.clone(), TopicFigures { traffic, size_bytes }));
+                all.topics.push((topic.name.clone(), TopicMetrics { traffic, size_bytes }));
             }
         }
         all

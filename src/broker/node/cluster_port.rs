@@ -4,27 +4,29 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::dispatch::PeerConnection;
 use super::messages::Note;
 use super::metadata_service::{Control, MAX_UNREAD_NOTES};
 use super::quorum_connections::{RECEIPT, SILENCE};
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet, until_too_weak};
 use crate::protocol::ids::NodeId;
-use crate::runtime::env::{Budget, Env, Listener, race};
+use crate::runtime::env::{Budget, Env, Listener, TaskLimit, race};
 
 /// One for each node that there can be, and some that have yet to greet.
 const MAX_CONNECTIONS: usize = 1100;
 
 impl<E: Env> Control<E> {
     pub(super) async fn keep_accepting(self: &Rc<Self>, listener: Option<E::Listener>) {
-        // Each connection holds this, which also counts them.
-        let (Some(listener), handshakes) = (listener, Rc::new(Budget::new(1))) else { return };
+        let Some(listener) = listener else { return };
+        let handshakes = Rc::new(Budget::new(1));
+        let connections = TaskLimit::<MAX_CONNECTIONS>::default();
         while let Some(accepted) = self.unless_over(poll_fn(|cx| listener.poll_accept(cx))).await {
             match accepted {
-                Ok((stream, from)) if Rc::strong_count(&handshakes) <= MAX_CONNECTIONS => {
+                Ok((stream, from)) if !connections.is_full() => {
                     let control = self.clone();
                     let handshakes = handshakes.clone();
-                    E::spawn(async move {
+                    connections.spawn::<E>(async move || {
                         if let Some(Err(error)) =
                             control.unless_over(control.take_connection(stream, &handshakes)).await
                         {
@@ -61,8 +63,10 @@ impl<E: Env> Control<E> {
         if let Some(shard) = hello.shard {
             // The follower comes again if the shard is too busy, or does not exist in this run.
             let detached = stream.detach()?;
-            let _ =
-                self.arrivals.get(usize::from(shard.0)).map(|shard| shard.try_send((hello, proof, detached)));
+            let _ = self
+                .peer_connections
+                .get(usize::from(shard.0))
+                .map(|shard| shard.try_send(PeerConnection { hello, proof, channel: detached }));
             return Ok(());
         }
         self.mesh.learn(&hello);

@@ -1,19 +1,18 @@
 //! Takes operations to the controller, wherever that is: the shards', and the node's own at start and stop.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::discovery::REMINDER;
 use super::messages::{Petition, Ruling};
 use super::metadata_service::Control;
-use crate::broker::state::Job;
 use crate::metadata::controller::{Envelope, Posted, RegisterNode, StopNode, Unreplicated};
+use crate::net::rpc::LocalServer;
 use crate::protocol::wire::Bytes;
-use crate::runtime::env::{Env, race};
+use crate::runtime::env::{Env, TaskLimit, race};
 
 /// How many of the shards' operations may be under way. Further ones wait in their channel.
-const MAX_JOBS: usize = 64;
+const MAX_CONTROLLER_CALLS: usize = 64;
 /// How long a petition may go without a ruling, unless this node is the controller.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -23,21 +22,12 @@ const FAREWELL: Duration = Duration::from_millis(200);
 
 impl<E: Env> Control<E> {
     /// Ends the node's part once every shard has left.
-    pub(super) async fn take_jobs(self: &Rc<Self>, jobs: flume::Receiver<Job>) {
-        let running = Rc::new(Cell::new(0));
-        while let Ok(Job { envelope, reply_to }) = E::across_shards(jobs.recv_async()).await {
-            running.update(|count| count + 1);
+    pub(super) async fn serve_controller_calls(self: &Rc<Self>, calls: LocalServer<Envelope, Bytes>) {
+        let handle = |envelope| {
             let control = self.clone();
-            let counted = running.clone();
-            E::spawn(async move {
-                if let Some(reply) = control.unless_over(control.carry_out(envelope)).await.flatten() {
-                    let _ = reply_to.try_send(reply);
-                }
-                counted.update(|count| count - 1);
-                control.changed.notify();
-            });
-            self.changed.until(|| running.get() < MAX_JOBS).await;
-        }
+            async move { control.unless_over(control.carry_out(envelope)).await.flatten() }
+        };
+        calls.serve::<E, MAX_CONTROLLER_CALLS, _>(TaskLimit::default(), handle).await;
         self.finish();
     }
 

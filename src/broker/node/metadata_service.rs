@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::{join3, join4};
 
+use super::dispatch::PeerConnection;
 use super::leases::{Holder, Promises};
 use super::liveness::Liveness;
 use super::messages::{Note, Ruling};
@@ -16,14 +17,15 @@ use super::quorum_connections::Mesh;
 use super::run_record::RunRecord;
 use super::{NodeError, clean_stop};
 use crate::broker::replicas::Lease;
-use crate::broker::replication::Arrival;
-use crate::broker::state::{Job, QuorumState};
+use crate::broker::state::QuorumState;
 use crate::config::NodeConfig;
-use crate::metadata::controller::Unreplicated;
+use crate::metadata::controller::{Envelope, Unreplicated};
 use crate::metadata::raft::{Quorum, RaftPosition};
 use crate::metadata::{Image, Node};
 use crate::net::internode::VersionRange;
+use crate::net::rpc::LocalServer;
 use crate::protocol::ids::Uuid;
+use crate::protocol::wire::Bytes;
 use crate::runtime::env::{BufferPool, Env, Lock, Signal, race};
 
 /// How many notes may wait for the Raft loop. Further messages of Raft are dropped, and at twice
@@ -32,10 +34,10 @@ pub const MAX_UNREAD_NOTES: usize = 256;
 
 /// The channels between shard 0 and the rest of the node.
 pub struct Wiring<E: Env> {
-    pub jobs: flume::Receiver<Job>,
+    pub controller_calls: LocalServer<Envelope, Bytes>,
     /// One for each shard. When they close, the shards stop.
     pub mailboxes: Vec<flume::Sender<MetadataUpdate>>,
-    pub arrivals: Vec<flume::Sender<Arrival<E>>>,
+    pub peer_connections: Vec<flume::Sender<PeerConnection<E>>>,
     pub lease: Arc<Lease>,
     /// Closes when the node should stop.
     pub stop: flume::Receiver<()>,
@@ -71,7 +73,7 @@ pub struct Control<E: Env> {
     pub promises: RefCell<Promises>,
     pub mesh: Mesh,
     pub buffers: BufferPool,
-    pub arrivals: Vec<flume::Sender<Arrival<E>>>,
+    pub peer_connections: Vec<flume::Sender<PeerConnection<E>>>,
     /// For the Raft loop, with each sender's Raft id.
     pub unread: RefCell<VecDeque<(u64, Note)>>,
     pub unread_changed: Signal,
@@ -98,7 +100,8 @@ impl<E: Env> Control<E> {
         listener: Option<E::Listener>,
         quorum_state: Rc<Cell<Option<QuorumState>>>,
     ) -> Result<Option<u64>, NodeError> {
-        let Wiring { jobs, mailboxes, arrivals, lease, stop, depart, departed, halt } = wiring;
+        let Wiring { controller_calls, mailboxes, peer_connections, lease, stop, depart, departed, halt } =
+            wiring;
         let timeout = Duration::from_millis(config.settings.node_timeout_ms);
         let liveness = Liveness::new(timeout).into();
         let promises = Promises::new(E::now(), timeout).into();
@@ -120,7 +123,7 @@ impl<E: Env> Control<E> {
             promises,
             mesh,
             buffers,
-            arrivals,
+            peer_connections,
             unread,
             unread_changed,
             rulings,
@@ -143,8 +146,13 @@ impl<E: Env> Control<E> {
             control.keep_promises_to_the_end().await;
             drop(halt);
         };
-        let (outcome, ..) =
-            join4(working, stopping, control.take_jobs(jobs), control.keep_accepting(listener)).await;
+        let (outcome, ..) = join4(
+            working,
+            stopping,
+            control.serve_controller_calls(controller_calls),
+            control.keep_accepting(listener),
+        )
+        .await;
         let epoch = control.node.borrow().epoch;
         outcome.map(|()| (control.published.get() > 0).then_some(epoch))
     }

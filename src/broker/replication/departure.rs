@@ -25,9 +25,8 @@ impl<E: Env> Replication<E> {
         let _ = E::across_shards(begun.recv_async()).await;
         // A partition that arrives later takes no records here. Passing it on too might never end, since
         // the node that it came from may be stopping as well.
-        self.departing.replace(
-            self.shard.replicas.topics().replicas().filter(|it| it.leads()).map(|it| it.key).collect(),
-        );
+        self.departing
+            .replace(self.replicas.topics().replicas().filter(|it| it.leads()).map(|it| it.key).collect());
         self.note_proposal();
         let deadline = E::now() + PATIENCE;
         loop {
@@ -42,7 +41,7 @@ impl<E: Env> Replication<E> {
     }
 
     fn is_handing_over(&self, key: PartitionKey) -> bool {
-        let topics = self.shard.replicas.topics();
+        let topics = self.replicas.topics();
         topics.replica(key).is_some_and(|replica| {
             // The controller of an older cluster may ignore an offer, and elects a follower when the node stops.
             let is_as_good_as_done = !topics.applied_image.has_leases() && replica.has_offered_leadership();
@@ -51,7 +50,7 @@ impl<E: Env> Replication<E> {
     }
 
     fn unreplicated(&self) -> Vec<Unreplicated> {
-        let topics = self.shard.replicas.topics();
+        let topics = self.replicas.topics();
         let replicas =
             topics.replicas().filter(|it| it.has_unreplicated_records() && !it.has_offered_leadership());
         replicas.map(|replica| Unreplicated { topic_id: replica.key.0, index: replica.key.1 }).collect()

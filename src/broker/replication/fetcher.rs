@@ -9,9 +9,10 @@ use super::repair::{MAX_REPAIRS_PER_FRAME, repair_ask, take_repair};
 use super::sources::Source;
 use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::broker::replicas::{PartitionKey, Replica};
+use crate::broker::state::Purpose;
 use crate::metadata::ProtocolVersion;
 use crate::net::channel::Channel;
-use crate::net::internode::{Link, MAX_FRAME_BYTES, PeerError, Purpose, dial_shard};
+use crate::net::internode::{Link, MAX_FRAME_BYTES, PeerError};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::DivergingEpoch;
 use crate::runtime::env::{Env, race};
@@ -37,12 +38,12 @@ impl<E: Env> Replication<E> {
     pub(super) async fn fetch_from(&self, source: &Source<E>) {
         let is_over = || source.agenda.filled.until(|| source.is_over());
         while !source.is_over() {
-            let outcome =
-                match race(dial_shard(&self.shard, source.leader, Purpose::Following), is_over()).await {
-                    Some(Ok(stream)) => self.fetch(source, &stream).await,
-                    Some(Err(error)) => Err(error),
-                    None => return,
-                };
+            let outcome = match race(self.dialer.dial(source.leader, Purpose::ReplicaFetch), is_over()).await
+            {
+                Some(Ok(stream)) => self.fetch(source, &stream).await,
+                Some(Err(error)) => Err(error),
+                None => return,
+            };
             let news = outcome.err().filter(|error| !error.is_routine());
             news.iter()
                 .for_each(|error| tracing::warn!("cannot fetch from broker {}: {error}", source.leader));
@@ -51,8 +52,8 @@ impl<E: Env> Replication<E> {
     }
 
     async fn fetch(&self, source: &Source<E>, stream: &Channel<E>) -> Result<(), PeerError> {
-        let storage = &self.shard.storage;
-        let mut link = Link::<E>::new(stream, &self.shard.buffers, MAX_FRAME_BYTES);
+        let storage = &self.storage;
+        let mut link = Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES);
         let mut fetcher =
             Fetcher { replication: self, source, asked: BTreeMap::new(), deferred: BTreeSet::new() };
         let mut heard_at = E::now();
@@ -107,7 +108,7 @@ impl<E: Env> Fetcher<'_, E> {
     /// Damage that the leader shares gets no answer, so the choice is random, lest that hold up all the rest.
     fn repair_asks(&self) -> Asks {
         let mut repairs = Vec::new();
-        if self.replication.shard.storage.findings.damaged_ranges.get() > 0 {
+        if self.replication.storage.findings.damaged_ranges.get() > 0 {
             let followed =
                 Vec::from_iter(self.source.replicas.borrow().keys().filter_map(|key| self.replica(*key)));
             repairs.extend(followed.iter().filter_map(|(replica, log)| repair_ask(replica, log)));
@@ -174,8 +175,8 @@ impl<E: Env> Fetcher<'_, E> {
         if self.asked.get(&replica.key) == Some(&(ask, true)) || log.secured_offset() < ask.end {
             return None;
         }
-        let Replication { shard, receiving, .. } = self.replication;
-        if replica.may_throttle(shard.config.node_id) && !receiving.is_open(E::now())
+        let Replication { config, receiving, .. } = self.replication;
+        if replica.may_throttle(config.node_id) && !receiving.is_open(E::now())
             || self.lacks_room(replica.key)
         {
             self.deferred.insert(replica.key);
@@ -187,9 +188,9 @@ impl<E: Env> Fetcher<'_, E> {
 
     /// Internal topics may use the disk's reserve, as they do on their leader.
     fn lacks_room(&self, (topic_id, _): PartitionKey) -> bool {
-        let shard = &self.replication.shard;
-        shard.storage.room.is_used_up()
-            && !shard.replicas.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
+        let Replication { storage, replicas, .. } = self.replication;
+        storage.room.is_used_up()
+            && !replicas.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
     }
 
     async fn take(&mut self, supply: &Supply, frame: &[u8]) -> Result<(), PeerError> {
@@ -243,10 +244,10 @@ impl<E: Env> Fetcher<'_, E> {
             tracing::info!(partition = %log.dir().display(), "copying a compacted partition afresh");
             replica.replace_log((&log, epoch), async |log| log.restart_at(Offset(0)).await).await;
         } else {
-            if replica.may_throttle(self.replication.shard.config.node_id) {
+            if replica.may_throttle(self.replication.config.node_id) {
                 self.replication.receiving.spend(records.len(), E::now());
             }
-            self.replication.shard.meters.bytes_from_leaders.add(records.len());
+            self.replication.meters.bytes_from_leaders.add(records.len());
             let copied = log.append_copies(records, epoch);
             copied.map_err(|error| {
                 PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))

@@ -9,20 +9,17 @@ use std::time::Instant;
 
 use super::messages::{Ask, Asks, News, RepairAsk, Supplies, Supply};
 use super::repair::{MAX_REPAIRS_PER_FRAME, supply_repair};
-use super::{Arrival, DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
+use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
 use crate::broker::replicas::{Agenda, PartitionKey, Progress};
-use crate::broker::rpc;
-use crate::broker::state::Phase;
 use crate::metadata::{Image, NodeInEpoch};
 use crate::net::channel::Channel;
-use crate::net::internode::{Hello, Link, PeerError, until_too_weak};
+use crate::net::internode::{Hello, Link, PeerError};
 use crate::net::record_sender::{RecordSender, SendObserver};
 use crate::protocol::ids::{LeaderEpoch, NodeId};
 use crate::protocol::wire::{DivergingEpoch, Records, encode_message};
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, Slice};
 
-const MAX_FEEDS: usize = 4096;
 const MAX_ASKS_FRAME_BYTES: usize = 1 << 20;
 /// A partition's share of a frame, unless its next batch is larger, and the size at which a frame leaves.
 const PARTITION_BYTES: usize = 1 << 20;
@@ -59,7 +56,7 @@ impl<E: Env> SendObserver for &SendProgress<'_, E> {
     }
 
     fn on_sent_from_file(&mut self, bytes: usize) {
-        self.replication.shard.counters.sendfile_bytes.add(bytes);
+        self.replication.counters.sendfile_bytes.add(bytes);
         self.on_sent(bytes);
     }
 
@@ -86,42 +83,10 @@ struct Feed<'a, E: Env> {
 }
 
 impl<E: Env> Replication<E> {
-    pub(super) async fn keep_feeding(self: &Rc<Self>, arrivals: flume::Receiver<Arrival<E>>) {
-        let tickets = Rc::new(());
-        while let Ok((hello, proof, detached)) = E::across_shards(arrivals.recv_async()).await {
-            self.shard.counters.cross_shard_messages.add(1);
-            let Some(stream) =
-                Channel::attach(detached).ok().filter(|_| Rc::strong_count(&tickets) <= MAX_FEEDS)
-            else {
-                continue;
-            };
-            let replication = self.clone();
-            let ticket = tickets.clone();
-            E::spawn(async move {
-                let shard = &replication.shard;
-                let is_over = race(
-                    shard.lifecycle.reached(Phase::Stopping),
-                    until_too_weak::<E>(proof, &shard.config.security.nodes),
-                );
-                if let Some(Err(error)) = race(replication.serve(stream, &hello), is_over).await
-                    && !error.is_routine()
-                {
-                    tracing::warn!(
-                        "closed the connection from node {}: {error}",
-                        NodeId::of_raft_id(hello.raft_id)
-                    );
-                }
-                drop(ticket);
-            });
-        }
-    }
-
-    async fn serve(&self, stream: Channel<E>, hello: &Hello) -> Result<(), PeerError> {
-        if hello.has_errands {
-            return rpc::serve_peer(&self.shard, &stream).await;
-        }
+    /// Serves a follower's connection until it fails or falls silent.
+    pub async fn serve_follower(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         let progress = SendProgress { last_sent_at: E::now().into(), replication: self };
-        race(self.feed(&stream, hello, &progress), progress.until_stalled()).await.unwrap_or(Ok(()))
+        race(self.feed(stream, hello, &progress), progress.until_stalled()).await.unwrap_or(Ok(()))
     }
 
     async fn feed(
@@ -130,7 +95,7 @@ impl<E: Env> Replication<E> {
         hello: &Hello,
         progress: &SendProgress<'_, E>,
     ) -> Result<(), PeerError> {
-        let mut link = Link::<E>::new(stream, &self.shard.buffers, MAX_ASKS_FRAME_BYTES);
+        let mut link = Link::<E>::new(stream, &self.buffers, MAX_ASKS_FRAME_BYTES);
         let follower = NodeInEpoch { id: NodeId::of_raft_id(hello.raft_id), epoch: hello.node_epoch };
         let mut feed = Feed {
             replication: self,
@@ -145,8 +110,7 @@ impl<E: Env> Replication<E> {
             unsent: Supplies::default(),
             slices: Vec::new(),
         };
-        let _subscription =
-            poll_fn(|cx| self.shard.replicas.image_applied.subscribe(cx.waker()).into()).await;
+        let _subscription = poll_fn(|cx| self.replicas.image_applied.subscribe(cx.waker()).into()).await;
         let mut heard_at = E::now();
         let mut keepalive_at = E::now() + KEEPALIVE;
         let mut deferred_until = None::<Instant>;
@@ -201,7 +165,7 @@ impl<E: Env> Feed<'_, E> {
             self.asked.insert(ask.key.into(), Asked { ask, is_open: true, told });
             self.agenda.add(ask.key.into());
         }
-        if self.asked.len() > 2 * self.replication.shard.config.settings.max_partitions {
+        if self.asked.len() > 2 * self.replication.config.settings.max_partitions {
             return Err(PeerError::Other(
                 "it asks for more partitions than raudal.max.partitions allows".to_owned(),
             ));
@@ -214,7 +178,7 @@ impl<E: Env> Feed<'_, E> {
         for (place, key) in keys.into_iter().enumerate() {
             if let Some((supply, slice)) = self.supply(key, are_overdue).await {
                 unsent_bytes += supply.records.len;
-                self.replication.shard.meters.bytes_to_followers.add(supply.records.len);
+                self.replication.meters.bytes_to_followers.add(supply.records.len);
                 self.unsent.supplies.push(supply);
                 self.slices.push(slice);
             }
@@ -231,7 +195,7 @@ impl<E: Env> Feed<'_, E> {
 
     async fn serve_repairs(&mut self, asks: Vec<RepairAsk>) -> Result<(), PeerError> {
         for ask in asks.into_iter().take(MAX_REPAIRS_PER_FRAME) {
-            if let Some(repair) = supply_repair(&self.replication.shard, self.follower.id, ask).await {
+            if let Some(repair) = supply_repair(&self.replication.replicas, self.follower.id, ask).await {
                 self.unsent.repairs.push(repair);
                 self.send().await?;
                 self.unsent.repairs.clear();
@@ -241,7 +205,7 @@ impl<E: Env> Feed<'_, E> {
     }
 
     async fn send(&mut self) -> Result<(), PeerError> {
-        let buffers = &self.replication.shard.buffers;
+        let buffers = &self.replication.buffers;
         let mut frame = buffers.take(256);
         self.holes.clear();
         encode_message(&self.unsent, &mut frame, &mut self.holes);
@@ -254,9 +218,9 @@ impl<E: Env> Feed<'_, E> {
 
     /// What to tell the follower about one partition now, if anything.
     async fn supply(&mut self, key: PartitionKey, is_overdue: bool) -> Option<(Supply, Option<Slice<E>>)> {
-        let Replication { shard, sending, .. } = self.replication;
+        let Replication { replicas, sending, .. } = self.replication;
         let asked = self.asked.get_mut(&key)?;
-        let replica = shard.replicas.topics().replica(key)?;
+        let replica = replicas.topics().replica(key)?;
         let ask = asked.ask;
         let node = self.image.nodes.get(&self.follower.id)?;
         let is_led_for_it = || replica.leads_for(node.id, ask.leader_epoch);

@@ -24,15 +24,17 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 pub use departure::Departure;
-use futures_util::future::{join, join4};
+use futures_util::future::{join, join3};
 
-use crate::broker::replicas::{Agenda, PartitionKey};
-use crate::broker::state::{Phase, Shard};
+use crate::broker::replicas::{Agenda, PartitionKey, ReplicaManager};
+use crate::broker::state::{
+    ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer, SocketBuffers,
+};
+use crate::config::NodeConfig;
 use crate::metadata::Image;
-use crate::net::channel::Detached;
-use crate::net::internode::{Hello, Link, PeerError};
+use crate::net::internode::{Link, PeerError};
 use crate::runtime::env::{Env, Signal, race};
-use crate::security::nodes::Proof;
+use crate::storage::log::Storage;
 use throttle::Throttle;
 
 /// Each side of a connection sends something this often, and gives up after this much silence.
@@ -42,12 +44,17 @@ const SILENCE: Duration = Duration::from_secs(5);
 const DEFERRAL: Duration = Duration::from_millis(25);
 const MAX_PARTITIONS_PER_FRAME: usize = 4096;
 
-/// A follower's connection, on its way from the cluster port to the shard that it asked for.
-pub type Arrival<E> = (Hello, Proof, Detached<E>);
-
-/// What the replication tasks of one shard share.
-struct Replication<E: Env> {
-    shard: Rc<Shard<E>>,
+/// The state that the replication tasks of one shard share.
+pub struct Replication<E: Env> {
+    config: Arc<NodeConfig>,
+    lifecycle: Rc<Lifecycle>,
+    replicas: Rc<ReplicaManager<E>>,
+    storage: Rc<Storage<E>>,
+    buffers: SocketBuffers<E>,
+    controller: Rc<ControllerClient<E>>,
+    dialer: Rc<ShardDialer<E>>,
+    counters: Rc<Counters>,
+    meters: Rc<Meters>,
     sending: Throttle,
     receiving: Throttle,
     has_proposals: Cell<bool>,
@@ -56,33 +63,45 @@ struct Replication<E: Env> {
     departing: RefCell<BTreeSet<PartitionKey>>,
 }
 
-/// Runs until the shard stops. A standalone node copies nothing, and only reports harm to its logs.
-pub async fn run<E: Env>(shard: Rc<Shard<E>>, arrivals: flume::Receiver<Arrival<E>>, departure: Departure) {
-    let (sending, receiving, has_proposals, proposed, departing) = Default::default();
-    let replication = Rc::new(Replication { shard, sending, receiving, has_proposals, proposed, departing });
-    replication.shard.lifecycle.reached(Phase::Serving).await;
-    if replication.shard.config.is_standalone() {
-        race(replication.keep_reporting(), replication.shard.lifecycle.reached(Phase::Stopping)).await;
-        return;
-    }
-    let leading = join4(
-        replication.keep_feeding(arrivals),
-        replication.keep_reporting(),
-        replication.depart(departure),
-        replication.shard.replicas.run_lease_watcher(),
-    );
-    join(race(leading, replication.shard.lifecycle.reached(Phase::Stopping)), replication.keep_fetching())
-        .await;
-}
-
 impl<E: Env> Replication<E> {
+    /// Takes from `shard` the parts that replication needs.
+    pub fn new(shard: &Shard<E>) -> Rc<Self> {
+        Rc::new(Self {
+            config: shard.config.clone(),
+            lifecycle: shard.lifecycle.clone(),
+            replicas: shard.replicas.clone(),
+            storage: shard.storage.clone(),
+            buffers: shard.buffers.clone(),
+            controller: shard.controller.clone(),
+            dialer: shard.dialer.clone(),
+            counters: shard.counters.clone(),
+            meters: shard.meters.clone(),
+            sending: Throttle::default(),
+            receiving: Throttle::default(),
+            has_proposals: Cell::new(false),
+            proposed: Signal::default(),
+            departing: RefCell::default(),
+        })
+    }
+
+    /// Runs until the shard stops. A standalone node copies nothing, and only reports damage to its logs.
+    pub async fn run(self: &Rc<Self>, departure: Departure) {
+        self.lifecycle.reached(Phase::Serving).await;
+        if self.config.is_standalone() {
+            race(self.keep_reporting(), self.lifecycle.reached(Phase::Stopping)).await;
+            return;
+        }
+        let leading = join3(self.keep_reporting(), self.depart(departure), self.replicas.run_lease_watcher());
+        join(race(leading, self.lifecycle.reached(Phase::Stopping)), self.keep_fetching()).await;
+    }
+
     /// The image that the shard's replicas follow.
     fn image(&self) -> Arc<Image> {
-        self.shard.replicas.applied_image()
+        self.replicas.applied_image()
     }
 
     fn has_other_image(&self, seen: &Arc<Image>) -> bool {
-        !Arc::ptr_eq(&self.shard.replicas.topics().applied_image, seen)
+        !Arc::ptr_eq(&self.replicas.topics().applied_image, seen)
     }
 
     /// Waits for input, for work on the agenda, or until `deadline`, and says whether there was input.

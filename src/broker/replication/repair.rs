@@ -4,8 +4,7 @@
 //! different places can all be made whole, each from whichever leads.
 
 use super::messages::{Repair, RepairAsk};
-use crate::broker::replicas::Replica;
-use crate::broker::state::Shard;
+use crate::broker::replicas::{Replica, ReplicaManager};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::Bytes;
 use crate::runtime::env::Env;
@@ -21,8 +20,12 @@ pub fn repair_ask<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairAs
 }
 
 /// The leader's answer to `follower`, if it has one.
-pub async fn supply_repair<E: Env>(shard: &Shard<E>, follower: NodeId, ask: RepairAsk) -> Option<Repair> {
-    let replica = shard.replicas.topics().replica(ask.key.into())?;
+pub async fn supply_repair<E: Env>(
+    replicas: &ReplicaManager<E>,
+    follower: NodeId,
+    ask: RepairAsk,
+) -> Option<Repair> {
+    let replica = replicas.topics().replica(ask.key.into())?;
     let is_led_for_it = || replica.leads_for(follower, ask.leader_epoch);
     let log = replica.log().filter(|_| is_led_for_it())?;
     let mut records = Bytes::default();

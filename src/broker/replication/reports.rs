@@ -20,16 +20,15 @@ impl<E: Env> Replication<E> {
     }
 
     pub(super) async fn keep_reporting(&self) {
-        let shard = &self.shard;
-        let id = self.shard.config.node_id;
-        let max_lag = Duration::from_millis(shard.config.settings.max_replica_lag_ms);
+        let id = self.config.node_id;
+        let max_lag = Duration::from_millis(self.config.settings.max_replica_lag_ms);
         loop {
             let image = self.image();
             let mut reports = Vec::new();
             let mut are_producers_waiting = false;
-            let findings = shard.storage.findings.changes();
+            let findings = self.storage.findings.changes();
             self.has_proposals.set(false);
-            let replicas: Vec<_> = shard.replicas.topics().replicas().cloned().collect();
+            let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
             for some in replicas.chunks(256) {
                 let now = E::now();
                 for replica in some {
@@ -40,10 +39,10 @@ impl<E: Env> Replication<E> {
                 E::yield_if_needed().await;
             }
             // With nothing ever found, a standalone node has no reason to wake up.
-            let needs_clock = !shard.config.is_standalone() || findings > 0 || !reports.is_empty();
+            let needs_clock = !self.config.is_standalone() || findings > 0 || !reports.is_empty();
             if let Some(node) = image.nodes.get(&id).filter(|_| !reports.is_empty()) {
                 // Whatever is not granted comes up again in the next round.
-                let _ = shard
+                let _ = self
                     .controller
                     .call(&ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports })
                     .await;
@@ -55,9 +54,9 @@ impl<E: Env> Replication<E> {
             let news = race(
                 race(
                     self.proposed.until(|| self.has_proposals.get()),
-                    shard.storage.findings.changed_since(findings),
+                    self.storage.findings.changed_since(findings),
                 ),
-                shard.replicas.image_applied.until(|| self.has_other_image(&image)),
+                self.replicas.image_applied.until(|| self.has_other_image(&image)),
             );
             if needs_clock {
                 race(news, E::sleep(LONGEST_PAUSE.min(max_lag / 4))).await;

@@ -1,6 +1,6 @@
 //! Keeps one fetcher running for each broker that leads a partition that this shard follows.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use super::Replication;
 use crate::broker::replicas::{Agenda, PartitionKey, Replica};
 use crate::broker::state::Phase;
 use crate::protocol::ids::BrokerId;
-use crate::runtime::env::{Env, Signal, race};
+use crate::runtime::env::{Env, TaskGroup, race};
 
 type Followed<E> = BTreeMap<PartitionKey, Rc<Replica<E>>>;
 
@@ -35,21 +35,20 @@ impl<E: Env> Source<E> {
 impl<E: Env> Replication<E> {
     /// Ends when the shard stops and every fetcher has ended, so that none is still changing a log.
     pub(super) async fn keep_fetching(self: &Rc<Self>) {
-        let shard = &self.shard;
-        let running = Rc::new((Cell::new(0usize), Signal::default()));
+        let running = TaskGroup::default();
         // By broker and node epoch, so that a leader that has restarted gets a new connection at once.
         let mut sources = BTreeMap::<(BrokerId, u64), Rc<Source<E>>>::new();
-        while !shard.lifecycle.is_stopping() {
+        while !self.lifecycle.is_stopping() {
             let image = self.image();
-            let settings = image.layers(shard.config.node_id, &shard.config.settings).settings();
+            let settings = image.layers(self.config.node_id, &self.config.settings).settings();
             self.sending.set_rate(settings.leader_throttle_bytes);
             self.receiving.set_rate(settings.follower_throttle_bytes);
 
             let mut wanted = BTreeMap::<_, Followed<E>>::new();
-            for replica in shard.replicas.topics().replicas() {
+            for replica in self.replicas.topics().replicas() {
                 let state = replica.state();
                 if let Some(leader) =
-                    image.nodes.get(&state.leader).filter(|leader| leader.id != shard.config.node_id)
+                    image.nodes.get(&state.leader).filter(|leader| leader.id != self.config.node_id)
                 {
                     wanted
                         .entry((state.leader_broker(), leader.epoch))
@@ -69,24 +68,18 @@ impl<E: Env> Replication<E> {
                     });
                     let replication = self.clone();
                     let fetched = source.clone();
-                    let running = running.clone();
-                    running.0.update(|count| count + 1);
-                    E::spawn(async move {
-                        replication.fetch_from(&fetched).await;
-                        running.0.update(|count| count - 1);
-                        running.1.notify();
-                    });
+                    running.spawn::<E>(async move || replication.fetch_from(&fetched).await);
                     source
                 };
                 sources.entry(key).or_insert_with(start).set(replicas);
             }
             race(
-                shard.replicas.image_applied.until(|| self.has_other_image(&image)),
-                shard.lifecycle.reached(Phase::Stopping),
+                self.replicas.image_applied.until(|| self.has_other_image(&image)),
+                self.lifecycle.reached(Phase::Stopping),
             )
             .await;
         }
         sources.values().for_each(|source| source.set(Followed::new()));
-        running.1.until(|| running.0.get() == 0).await;
+        running.until_all_ended().await;
     }
 }

@@ -6,7 +6,6 @@ mod entry;
 mod session;
 mod watchdog;
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -20,26 +19,30 @@ use self::entry::Arrival;
 use self::session::UserChanges;
 use crate::broker::session::Close;
 use crate::broker::state::{Phase, Shard};
-use crate::runtime::env::{Env, Listener, Signal, race};
+use crate::runtime::env::{Env, Listener, TaskGroup, race};
 use crate::security::session::{Session, USER_DELETED};
 
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
     census: Census,
     producing: connection::Producing<E>,
-    open: Cell<usize>,
-    closed: Signal,
+    connections: TaskGroup,
     user_changes: UserChanges,
 }
 
 /// Serves until the shard stops and its connections have drained. There is a listener for each door.
 pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, census: Census) {
-    let (producing, open, closed, user_changes) = Default::default();
-    let server = Rc::new(Server { shard, census, producing, open, closed, user_changes });
+    let server = Rc::new(Server {
+        shard,
+        census,
+        producing: Default::default(),
+        connections: TaskGroup::default(),
+        user_changes: UserChanges::default(),
+    });
     let serving = async {
         let listeners = listeners.into_iter().enumerate();
         join_all(listeners.map(|(door, listener)| server.keep_accepting(door, listener))).await;
-        server.closed.until(|| server.open.get() == 0).await;
+        server.connections.until_all_ended().await;
     };
     race(serving, server.user_changes.keep_counting(&server.shard)).await;
 }
@@ -78,7 +81,7 @@ impl<E: Env> Server<E> {
                 return self.warn(None, false, format_args!("refused {from}: {limit}"));
             }
         };
-        self.open.update(|open| open + 1);
+        let slot = self.connections.take_slot();
         let server = self.clone();
         let id = self.shard.clients.next_connection_id();
         E::spawn(async move {
@@ -101,8 +104,7 @@ impl<E: Env> Server<E> {
                 }
             }
             drop(counted);
-            server.open.update(|open| open - 1);
-            server.closed.notify();
+            drop(slot);
         });
     }
 }

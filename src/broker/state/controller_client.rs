@@ -6,23 +6,19 @@ use std::rc::Rc;
 
 use super::{Counters, MetadataCache};
 use crate::metadata::controller::{CreateInternalTopic, Envelope, Posted};
+use crate::net::rpc::LocalClient;
 use crate::protocol::wire::{ApiError, Bytes, ErrorCode};
 use crate::runtime::env::Env;
 
-pub struct Job {
-    pub envelope: Envelope,
-    pub reply_to: flume::Sender<Bytes>,
-}
-
 pub struct ControllerClient<E: Env> {
     /// This is `None` once the shard has disconnected.
-    to_first_shard: RefCell<Option<flume::Sender<Job>>>,
+    to_first_shard: RefCell<Option<LocalClient<Envelope, Bytes>>>,
     counters: Rc<Counters>,
     env: PhantomData<E>,
 }
 
 impl<E: Env> ControllerClient<E> {
-    pub(super) fn new(to_first_shard: flume::Sender<Job>, counters: Rc<Counters>) -> Self {
+    pub(super) fn new(to_first_shard: LocalClient<Envelope, Bytes>, counters: Rc<Counters>) -> Self {
         Self { to_first_shard: Some(to_first_shard).into(), counters, env: PhantomData }
     }
 
@@ -32,13 +28,7 @@ impl<E: Env> ControllerClient<E> {
         let reply = async {
             let to_first_shard = self.to_first_shard.borrow().clone()?;
             self.counters.cross_shard_messages.add(1);
-            let (reply_to, replies) = flume::bounded(1);
-            E::across_shards(
-                to_first_shard.into_send_async(Job { envelope: operation.envelope(), reply_to }),
-            )
-            .await
-            .ok()?;
-            O::read_reply(&E::across_shards(replies.recv_async()).await.ok()?).ok()
+            O::read_reply(&to_first_shard.call::<E>(operation.envelope()).await?).ok()
         };
         let reason =
             "the controller did not answer; most of the nodes in --peers must be up and reach each other";

@@ -7,26 +7,33 @@ mod lifecycle;
 mod metadata_cache;
 mod meters;
 mod producer_ids;
+mod shard_dialer;
 mod socket_buffers;
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub use clients::Clients;
-pub use controller_client::{ControllerClient, Job};
+pub use controller_client::ControllerClient;
 pub use fetch_sessions::{Plan, Sessions, TopicKey, Wanted};
 pub use lifecycle::{Lifecycle, Phase};
 pub use metadata_cache::MetadataCache;
 pub use meters::{Counter, Counters, Meters, QuorumState, Traffic};
 pub use producer_ids::ProducerIds;
+pub use shard_dialer::{Purpose, ShardDialer};
 pub use socket_buffers::SocketBuffers;
 
 use crate::broker::coordinators::Coordinators;
+use crate::broker::node::{ShardClient, ShardService};
 use crate::broker::replicas::{Lease, ReplicaManager};
-use crate::broker::rpc::Post;
+use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::transactions::{HangingTransactions, MarkerWriter, TransactionVerifier};
 use crate::config::NodeConfig;
+use crate::metadata::controller::Envelope;
+use crate::net::rpc::{LocalClient, RpcClient};
 use crate::protocol::ids::{BrokerId, ShardId};
+use crate::protocol::wire::Bytes;
 use crate::runtime::env::Env;
 use crate::storage::log::Storage;
 
@@ -46,8 +53,13 @@ pub struct Shard<E: Env> {
     pub coordinators: Rc<Coordinators<E>>,
     pub controller: Rc<ControllerClient<E>>,
     pub producer_ids: Rc<ProducerIds<E>>,
-    pub post: Post,
-    own: Weak<Self>,
+    pub dialer: Rc<ShardDialer<E>>,
+    /// Sends requests to any shard of the cluster.
+    pub rpc: Rc<ShardClient<E>>,
+    /// Answers the requests of other shards.
+    pub service: Rc<ShardService<E>>,
+    pub transaction_verifier: TransactionVerifier<E>,
+    pub hanging_transactions: Rc<HangingTransactions<E>>,
     pub clients: Clients,
     pub fetch_sessions: RefCell<Sessions>,
     pub counters: Rc<Counters>,
@@ -57,12 +69,13 @@ pub struct Shard<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
+    /// Builds the parts, each from those before it. `local_shards` reaches the node's shards, by shard id.
     pub fn new(
         id: ShardId,
         config: Arc<NodeConfig>,
         lease: Arc<Lease>,
-        controller: flume::Sender<Job>,
-        post: Post,
+        controller: LocalClient<Envelope, Bytes>,
+        local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
     ) -> Rc<Self> {
         let broker_id = BrokerId::of(config.node_id, id);
         let lifecycle = Rc::<Lifecycle>::default();
@@ -83,7 +96,26 @@ impl<E: Env> Shard<E> {
             meters.clone(),
             coordinators.clone(),
         ));
-        Rc::new_cyclic(|own| Self {
+        let marker_writer = Rc::new(MarkerWriter::new(replicas.clone(), coordinators.clone()));
+        let service = Rc::new(ShardService {
+            metadata: metadata.clone(),
+            replicas: replicas.clone(),
+            coordinators: coordinators.clone(),
+            producer_ids: producer_ids.clone(),
+            marker_writer: marker_writer.clone(),
+        });
+        let dialer = Rc::new(ShardDialer {
+            config: config.clone(),
+            lifecycle: lifecycle.clone(),
+            replicas: replicas.clone(),
+            buffers: buffers.clone(),
+        });
+        let rpc = Rc::new(RpcClient::new(broker_id, service.clone(), local_shards, dialer.clone()));
+        let hanging_transactions =
+            Rc::new(HangingTransactions::new(replicas.clone(), rpc.clone(), marker_writer));
+        let transaction_verifier =
+            TransactionVerifier::new(replicas.clone(), rpc.clone(), hanging_transactions.clone());
+        Rc::new(Self {
             id,
             broker_id,
             lifecycle,
@@ -94,8 +126,11 @@ impl<E: Env> Shard<E> {
             coordinators,
             controller,
             producer_ids,
-            post,
-            own: own.clone(),
+            dialer,
+            rpc,
+            service,
+            transaction_verifier,
+            hanging_transactions,
             clients: Clients::new(id, &config.settings),
             fetch_sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
             counters,
@@ -103,10 +138,6 @@ impl<E: Env> Shard<E> {
             quorum: Rc::default(),
             config,
         })
-    }
-
-    pub fn share(&self) -> Option<Rc<Self>> {
-        self.own.upgrade()
     }
 
     /// Stops the coordinators, and tells every task of the shard to finish.

@@ -1,142 +1,172 @@
-//! Ends the transactions that are open in a partition although no coordinator will ever end them.
+//! Finds and ends hanging transactions, which are open in a partition although no coordinator will ever end them.
 //!
-//! That takes lost data, as after a power cut or an unclean election, or a coordinator that vouched for a
-//! write without knowing that it had been replaced. Left alone, one would stop every reader of committed
-//! records for good.
+//! A transaction hangs only after data was lost, as in a power cut or an unclean election, or after a coordinator
+//! verified a write without knowing that it had been replaced. Left open, it would hold back the last stable offset
+//! forever, and with it every `read_committed` consumer.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::markers;
-use crate::broker::rpc::messages::{Doubt, Inquiry, Marked, Markers, Outcome};
-use crate::broker::rpc::send;
-use crate::broker::state::Shard;
-use crate::coordinator::transaction::{Fate, Producer};
+use super::marker_writer::MarkerWriter;
+use crate::broker::coordinators::CoordinatorSet;
+use crate::broker::node::ShardClient;
+use crate::broker::replicas::ReplicaManager;
+use crate::broker::rpc::{MarkerPartition, OpenTxn, TxnStatusReply, TxnStatusRequest, WriteTxnMarkers};
+use crate::coordinator::transaction::{Coordinator, TxnStatus};
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
 use crate::storage::log::Seal;
 
-const MAX_DOUBTS: usize = 4096;
+const MAX_TRANSACTIONS_PER_REQUEST: usize = 4096;
 
-struct Suspect {
-    doubt: Doubt,
-    partition: Marked,
-    seal: Seal,
+pub struct HangingTransactions<E: Env> {
+    replicas: Rc<ReplicaManager<E>>,
+    rpc: Rc<ShardClient<E>>,
+    marker_writer: Rc<MarkerWriter<E>>,
 }
 
-pub(in crate::broker) async fn keep_looking<E: Env>(shard: &Shard<E>) {
-    let pause_ms = shard.config.settings.orphan_check_ms;
-    loop {
-        E::sleep(Duration::from_millis(pause_ms as u64)).await;
-        let mut suspects = suspects(shard, E::wall_ms() - pause_ms);
-        while !suspects.is_empty() {
-            let some = suspects.split_off(suspects.len().saturating_sub(MAX_DOUBTS));
-            let doubted = inquire(shard, some, false).await.into_iter().map(|(suspect, _)| suspect).collect();
-            for (suspect, fate) in inquire(shard, doubted, true).await {
-                end(shard, suspect, fate == Fate::Committed as u8).await;
+/// A transaction that is open in a partition which this shard leads, and that may be hanging.
+struct Candidate {
+    transaction: OpenTxn,
+    partition: MarkerPartition,
+    /// The producer's transaction state when the candidate was found. If that changes, it is left alone.
+    version: Seal,
+    /// The highest status that a coordinator has reported in the current round of requests.
+    status: TxnStatus,
+}
+
+impl<E: Env> HangingTransactions<E> {
+    pub fn new(
+        replicas: Rc<ReplicaManager<E>>,
+        rpc: Rc<ShardClient<E>>,
+        marker_writer: Rc<MarkerWriter<E>>,
+    ) -> Self {
+        Self { replicas, rpc, marker_writer }
+    }
+
+    /// Checks, every `interval_ms`, the transactions that have been open for at least that long.
+    pub async fn run(&self, interval_ms: i64) {
+        loop {
+            E::sleep(Duration::from_millis(interval_ms as u64)).await;
+            let mut candidates = self.find_candidates(E::wall_ms() - interval_ms);
+            while !candidates.is_empty() {
+                let batch =
+                    candidates.split_off(candidates.len().saturating_sub(MAX_TRANSACTIONS_PER_REQUEST));
+                // A final request makes each coordinator write a record, so a cheap first round rules most out.
+                let probably_hanging = self.retain_hanging(batch, false).await;
+                for hanging in self.retain_hanging(probably_hanging, true).await {
+                    self.end(hanging).await;
+                }
             }
         }
     }
-}
 
-fn suspects<E: Env>(shard: &Shard<E>, begun_before_ms: i64) -> Vec<Suspect> {
-    let topics = shard.replicas.topics();
-    let mut suspects = Vec::new();
-    for replica in topics.replicas().filter(|replica| replica.leads()) {
-        let ((topic_id, index), Some(log)) = (replica.key, replica.log()) else { continue };
-        for open in log.producers().transactions.open().filter(|open| open.begun_ms <= begun_before_ms) {
-            let topic =
-                topics.with_id(topic_id).map(|hosted| hosted.topic.name.to_string()).unwrap_or_default();
-            suspects.push(Suspect {
-                doubt: Doubt {
-                    producer_id: open.producer_id,
-                    epoch: open.epoch,
-                    topic,
-                    partition: index as i32,
-                },
-                partition: Marked {
-                    topic_id,
-                    index: index as i32,
-                    leader_epoch: replica.state().leader_epoch,
-                },
-                seal: log.seal_of(open.producer_id),
-            });
+    fn find_candidates(&self, begun_before_ms: i64) -> Vec<Candidate> {
+        let topics = self.replicas.topics();
+        let mut candidates = Vec::new();
+        for replica in topics.replicas().filter(|replica| replica.leads()) {
+            let Some(log) = replica.log() else { continue };
+            let (topic_id, index) = replica.key;
+            let index = index as i32;
+            for open in log.producers().transactions.open().filter(|open| open.begun_ms <= begun_before_ms) {
+                let topic =
+                    topics.with_id(topic_id).map(|local| local.topic.name.to_string()).unwrap_or_default();
+                candidates.push(Candidate {
+                    transaction: OpenTxn {
+                        producer_id: open.producer_id,
+                        epoch: open.epoch,
+                        topic,
+                        partition: index,
+                    },
+                    partition: MarkerPartition {
+                        topic_id,
+                        index,
+                        leader_epoch: replica.state().leader_epoch,
+                    },
+                    version: log.seal_of(open.producer_id),
+                    status: TxnStatus::Unknown,
+                });
+            }
         }
+        candidates
     }
-    suspects
-}
 
-/// The suspects that no coordinator will end, with their fates. A partition does not know a producer's
-/// transactional id, so it asks them all, and gives none unless all have answered.
-async fn inquire<E: Env>(shard: &Shard<E>, suspects: Vec<Suspect>, is_final: bool) -> Vec<(Suspect, u8)> {
-    let topic = shard.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).cloned();
-    let mut left: Vec<_> = suspects.into_iter().map(|suspect| (suspect, Fate::Unknown as u8)).collect();
-    for (partition, state) in (0..).zip(topic.iter().flat_map(|topic| &topic.partitions)) {
-        if left.is_empty() {
-            break;
+    /// Returns the candidates that no coordinator is going to end, each with its status.
+    ///
+    /// A partition does not know a producer's transactional id, and so does not know its coordinator either. All
+    /// coordinators are therefore asked, and nothing is returned unless all of them answer.
+    async fn retain_hanging(&self, mut candidates: Vec<Candidate>, is_final: bool) -> Vec<Candidate> {
+        let topic = self.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).cloned();
+        candidates.iter_mut().for_each(|candidate| candidate.status = TxnStatus::Unknown);
+        for (partition, state) in (0..).zip(topic.iter().flat_map(|topic| &topic.partitions)) {
+            if candidates.is_empty() {
+                break;
+            }
+            let transactions = candidates.iter().map(|candidate| candidate.transaction.clone()).collect();
+            let request = TxnStatusRequest { partition, is_final, transactions };
+            let statuses = self.rpc.call(state.leader_broker(), request).await.unwrap_or_default().statuses;
+            candidates.truncate(statuses.len());
+            for (candidate, status) in candidates.iter_mut().zip(statuses) {
+                candidate.status = candidate.status.max(status);
+            }
+            candidates.retain(|candidate| candidate.status != TxnStatus::Pending);
         }
-        let doubts = left.iter().map(|(suspect, _)| suspect.doubt.clone()).collect();
-        let fates = send(shard, state.leader_broker(), Inquiry { partition, is_final, doubts })
-            .await
-            .unwrap_or_default()
-            .fates;
-        let updated = left.into_iter().zip(fates).map(|((suspect, known), fate)| (suspect, fate.max(known)));
-        left = updated.filter(|(_, fate)| *fate < Fate::Pending as u8).collect();
+        candidates
     }
-    left
-}
 
-/// Aborts a transaction that is still open although its coordinator has begun the producer's next.
-pub(in crate::broker) async fn abort<E: Env>(
-    shard: &Shard<E>,
-    topic: &str,
-    index: i32,
-    (producer_id, epoch): Producer,
-    seal: Seal,
-) {
-    let Ok(topic_id) = shard.replicas.topics().named(topic).map(|hosted| hosted.topic.id) else { return };
-    let doubt = Doubt { producer_id, epoch, topic: topic.to_owned(), partition: index };
-    end(shard, Suspect { doubt, partition: Marked { topic_id, index, leader_epoch: seal.0 }, seal }, false)
-        .await;
-}
+    /// Aborts a transaction that is still open although its coordinator has begun the producer's next one.
+    pub(super) async fn abort(&self, transaction: OpenTxn, version: Seal) {
+        let Ok(topic_id) = self.replicas.topics().named(&transaction.topic).map(|local| local.topic.id)
+        else {
+            return;
+        };
+        let partition = MarkerPartition { topic_id, index: transaction.partition, leader_epoch: version.0 };
+        self.end(Candidate { transaction, partition, version, status: TxnStatus::Unknown }).await;
+    }
 
-async fn end<E: Env>(shard: &Shard<E>, Suspect { doubt, partition, seal }: Suspect, commits: bool) {
-    let Doubt { producer_id, epoch, topic, .. } = doubt;
-    let markers = Markers {
-        producer_id,
-        epoch,
-        commits,
-        coordinator_epoch: -1,
-        decision: Offset::NONE,
-        partitions: Vec::new(),
-    };
-    if markers::write(shard, &markers, partition, Some(seal)).await.is_ok() {
-        tracing::warn!(
-            topic,
-            partition = partition.index,
-            producer_id = producer_id.0,
+    /// Writes a commit marker if a coordinator remembers committing the transaction, and an abort marker otherwise.
+    async fn end(&self, hanging: Candidate) {
+        let Candidate { transaction, partition, version, status } = hanging;
+        let OpenTxn { producer_id, epoch, topic, .. } = transaction;
+        let commits = status == TxnStatus::Committed;
+        let request = WriteTxnMarkers {
+            producer_id,
+            epoch,
             commits,
-            "ended a transaction that no coordinator was going to end"
-        );
+            coordinator_epoch: -1,
+            decision: Offset::NONE,
+            partitions: Vec::new(),
+        };
+        if self.marker_writer.append(&request, partition, Some(version)).await.is_ok() {
+            tracing::warn!(
+                topic,
+                partition = partition.index,
+                producer_id = producer_id.0,
+                commits,
+                "ended a transaction that no coordinator was going to end"
+            );
+        }
     }
 }
 
-pub(in crate::broker) async fn answer<E: Env>(
-    shard: &Shard<E>,
-    inquiry: Inquiry,
-) -> Result<Outcome, ErrorCode> {
-    let doubted: Vec<_> = inquiry
-        .doubts
+/// Answers a [`TxnStatusRequest`] on the coordinator's shard.
+pub async fn handle_txn_status<E: Env>(
+    coordinators: &CoordinatorSet<Coordinator, E>,
+    request: TxnStatusRequest,
+) -> Result<TxnStatusReply, ErrorCode> {
+    let transactions: Vec<_> = request
+        .transactions
         .iter()
         .map(|it| ((it.producer_id, it.epoch), it.topic.as_str(), it.partition))
         .collect();
-    let host = shard.coordinators.transactions.runtime_at(inquiry.partition as usize)?;
-    let fates = host.run(|coordinator, turn| {
-        if inquiry.is_final {
-            coordinator.prove_leadership(turn);
+    let runtime = coordinators.runtime_at(request.partition as usize)?;
+    let statuses = runtime.run(|coordinator, context| {
+        if request.is_final {
+            coordinator.prove_leadership(context);
         }
-        coordinator.fates(&doubted)
+        coordinator.statuses(&transactions)
     });
-    Ok(Outcome { fates: fates.await?.into_iter().map(|fate| fate as u8).collect(), ..Outcome::default() })
+    Ok(TxnStatusReply { statuses: statuses.await? })
 }

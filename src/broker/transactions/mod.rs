@@ -1,11 +1,16 @@
-//! What partition leaders and transaction coordinators ask of each other.
+//! The parts of a transaction that involve both a partition's leader and the transaction coordinator.
+//!
+//! A leader verifies with the coordinator that a write belongs to an open transaction. When the transaction ends, the
+//! coordinator's shard sends markers, and each leader writes them. A leader also looks for hanging transactions.
 
-mod completion;
-pub(super) mod hanging;
-pub(super) mod markers;
-pub(super) mod verification;
-mod verified_partitions;
+mod hanging;
+mod marker_sender;
+mod marker_writer;
+mod produce_verification;
+mod verification;
 
-pub use completion::run_marker_sender;
-pub use verification::{Admission, enlist};
-pub use verified_partitions::{admit, check_first_sequence, explain};
+pub use hanging::{HangingTransactions, handle_txn_status};
+pub use marker_sender::MarkerSender;
+pub use marker_writer::MarkerWriter;
+pub use produce_verification::{check_first_sequence, explain_verification_error, verify_produce};
+pub use verification::{PartitionToVerify, TransactionVerifier, VerificationGuard, handle_verify_partitions};

@@ -1,144 +1,204 @@
 //! Makes sure that a transactional write belongs to a transaction that its coordinator will end (KIP-890).
 
-use super::hanging;
-use crate::broker::rpc::messages::{Enlistment, Outcome};
-use crate::broker::rpc::send;
-use crate::broker::state::Shard;
+use std::rc::Rc;
+
+use super::hanging::HangingTransactions;
+use crate::broker::coordinators::CoordinatorSet;
+use crate::broker::node::ShardClient;
+use crate::broker::replicas::ReplicaManager;
+use crate::broker::rpc::{OpenTxn, VerifyTxnPartitions, VerifyTxnPartitionsReply};
+use crate::broker::state::ProducerIds;
 use crate::coordinator::state_machine::partition_for;
 use crate::coordinator::transaction::{Coordinator, Producer, Turn};
 use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
 use crate::storage::log::{Log, Seal};
 
-/// A marker outdates one answer, and only an unusual race the next.
-const MAX_ASKS: usize = 3;
+/// How often to try verification. The previous transaction's marker often arrives while we wait for the coordinator,
+/// which invalidates its reply, so one retry is normal. A second is rare.
+const MAX_ATTEMPTS: usize = 3;
 
-/// Leave for a producer to write to one log.
+/// Shows that a producer's write to one log has been verified, and detects when that no longer holds.
 #[derive(Clone, Copy, Debug)]
-pub struct Admission(Producer, Seal);
+pub struct VerificationGuard {
+    producer: Producer,
+    /// The producer's transaction state in the log, as it was before the coordinator was asked.
+    version: Seal,
+}
 
-impl Admission {
-    /// To be called just before the append. A marker may have ended the transaction since it was given.
+impl VerificationGuard {
+    /// Checks that the verification still holds. Call this just before the append, with no await in between. If a
+    /// marker has ended the transaction meanwhile, the batch would open a new one that nobody closes.
     pub fn check<E: Env>(self, log: &Log<E>, producer: Producer) -> Result<(), ErrorCode> {
-        match log.seal_of(producer.0) {
-            _ if log.producers().is_fenced(producer) => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
-            seal if seal.0 != self.1.0 => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-            seal if seal != self.1 || producer != self.0 => Err(ErrorCode::INVALID_TXN_STATE),
-            _ => Ok(()),
+        let (producer_id, _) = producer;
+        let current = log.seal_of(producer_id);
+        let has_leader_epoch_changed = current.0 != self.version.0;
+        if log.producers().is_fenced(producer) {
+            Err(ErrorCode::INVALID_PRODUCER_EPOCH)
+        } else if has_leader_epoch_changed {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        } else if current != self.version || producer != self.producer {
+            Err(ErrorCode::INVALID_TXN_STATE)
+        } else {
+            Ok(())
         }
     }
 }
 
-/// Gets leave for each of the logs, which are named by topic and partition. The coordinator is asked only
-/// about those in which the transaction is not open yet. With `adds`, it adds them to the transaction.
-///
-/// `COORDINATOR_NOT_AVAILABLE` stands for every refusal that a retry may cure.
-pub async fn enlist<E: Env>(
-    shard: &Shard<E>,
-    transactional_id: &str,
-    producer: Producer,
-    adds: bool,
-    logs: &[(&str, i32, &Log<E>)],
-) -> Vec<Result<Admission, ErrorCode>> {
-    for _ in 0..MAX_ASKS {
-        let admissions = ask(shard, transactional_id, producer, adds, logs).await;
-        let mut is_outdated = false;
-        for (admission, &(topic, index, log)) in admissions.iter().zip(logs) {
-            let Ok(admission) = admission else { continue };
-            let open = log.producers().transactions.open_of(producer.0).copied();
-            if let Some(open) =
-                open.filter(|it| it.epoch < producer.1 && admission.check(log, producer).is_ok())
-            {
-                // Its marker was lost. Left open, it would share the fate of the new transaction.
-                Box::pin(hanging::abort(shard, topic, index, (producer.0, open.epoch), admission.1)).await;
-                is_outdated = true;
+/// A partition that this shard leads, and that a transactional producer wants to write to.
+pub struct PartitionToVerify<'a, E: Env> {
+    pub topic: &'a str,
+    pub index: i32,
+    pub log: &'a Log<E>,
+}
+
+/// The leader's side of verification, like Kafka's `AddPartitionsToTxnManager`.
+pub struct TransactionVerifier<E: Env> {
+    pub(super) replicas: Rc<ReplicaManager<E>>,
+    rpc: Rc<ShardClient<E>>,
+    hanging: Rc<HangingTransactions<E>>,
+}
+
+impl<E: Env> TransactionVerifier<E> {
+    pub fn new(
+        replicas: Rc<ReplicaManager<E>>,
+        rpc: Rc<ShardClient<E>>,
+        hanging: Rc<HangingTransactions<E>>,
+    ) -> Self {
+        Self { replicas, rpc, hanging }
+    }
+
+    /// Verifies that each partition belongs to the producer's open transaction, and returns the results in order.
+    /// With `adds_partitions`, the coordinator first adds them to the transaction.
+    ///
+    /// Every failure that a retry may cure is returned as `COORDINATOR_NOT_AVAILABLE`.
+    pub async fn verify_partitions(
+        &self,
+        transactional_id: &str,
+        producer: Producer,
+        adds_partitions: bool,
+        partitions: &[PartitionToVerify<'_, E>],
+    ) -> Vec<Result<VerificationGuard, ErrorCode>> {
+        let (producer_id, epoch) = producer;
+        for _ in 0..MAX_ATTEMPTS {
+            let results = self.verify_once(transactional_id, producer, adds_partitions, partitions).await;
+            let mut must_retry = false;
+            for (result, &PartitionToVerify { topic, index, log }) in results.iter().zip(partitions) {
+                let Ok(guard) = result else { continue };
+                let open = log.producers().transactions.open_of(producer_id).copied();
+                if let Some(open) =
+                    open.filter(|open| open.epoch < epoch && guard.check(log, producer).is_ok())
+                {
+                    // The marker of an earlier transaction was lost. If that stayed open, its records would be
+                    // committed or aborted together with the new transaction.
+                    let earlier =
+                        OpenTxn { producer_id, epoch: open.epoch, topic: topic.to_owned(), partition: index };
+                    Box::pin(self.hanging.abort(earlier, guard.version)).await;
+                    must_retry = true;
+                }
+                // EndTxn is answered before its markers are written, so one often arrives during the next verification.
+                must_retry |= guard.check(log, producer) == Err(ErrorCode::INVALID_TXN_STATE);
             }
-            // EndTxn is answered before its markers are written, so the next transaction often overtakes them.
-            is_outdated |= admission.check(log, producer) == Err(ErrorCode::INVALID_TXN_STATE);
+            if !must_retry {
+                return results;
+            }
         }
-        if !is_outdated {
-            return admissions;
-        }
+        vec![Err(ErrorCode::COORDINATOR_NOT_AVAILABLE); partitions.len()]
     }
-    vec![Err(ErrorCode::COORDINATOR_NOT_AVAILABLE); logs.len()]
-}
 
-async fn ask<E: Env>(
-    shard: &Shard<E>,
-    transactional_id: &str,
-    producer: Producer,
-    adds: bool,
-    logs: &[(&str, i32, &Log<E>)],
-) -> Vec<Result<Admission, ErrorCode>> {
-    let is_new = |log: &Log<E>| {
-        let producers = log.producers();
-        !producers.is_fenced(producer)
-            && producers.transactions.open_of(producer.0).is_none_or(|open| open.epoch != producer.1)
-    };
-    let mut admissions: Vec<_> =
-        logs.iter().map(|(.., log)| Ok(Admission(producer, log.seal_of(producer.0)))).collect();
-    let (places, topics): (Vec<_>, Vec<_>) = (logs.iter().enumerate().filter(|(_, (.., log))| is_new(log)))
-        .map(|(place, &(topic, index, _))| {
-            (place, TransactionTopic { topic: topic.to_owned(), partitions: vec![index] })
-        })
-        .unzip();
-    if places.is_empty() {
-        return admissions;
-    }
-    let coordinator = shard.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).map(|topic| {
-        topic.partitions[partition_for(transactional_id, topic.partitions.len())].leader_broker()
-    });
-    let enlistment = Enlistment {
-        transactional_id: transactional_id.to_owned(),
-        producer_id: producer.0,
-        epoch: producer.1,
-        adds,
-        topics,
-    };
-    let outcome = match coordinator {
-        Some(coordinator) => send(shard, coordinator, enlistment).await,
-        None => None,
-    };
-    for (rank, place) in places.into_iter().enumerate() {
-        let code =
-            outcome.as_ref().map(|outcome| outcome.codes.get(rank).copied().unwrap_or(outcome.error_code));
-        admissions[place] = match code.unwrap_or(ErrorCode::NOT_COORDINATOR) {
-            ErrorCode::NONE => continue,
-            ErrorCode::PRODUCER_FENCED => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
-            code @ (ErrorCode::INVALID_PRODUCER_ID_MAPPING
-            | ErrorCode::TRANSACTION_ABORTABLE
-            | ErrorCode::POLICY_VIOLATION) => Err(code),
-            _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+    /// Makes a guard for each partition, and asks the coordinator about those in which the transaction is not open yet.
+    async fn verify_once(
+        &self,
+        transactional_id: &str,
+        producer: Producer,
+        adds_partitions: bool,
+        partitions: &[PartitionToVerify<'_, E>],
+    ) -> Vec<Result<VerificationGuard, ErrorCode>> {
+        let (producer_id, epoch) = producer;
+        let mut results = Vec::with_capacity(partitions.len());
+        let mut requested_positions = Vec::new();
+        let mut topics = Vec::new();
+        for (position, &PartitionToVerify { topic, index, log }) in partitions.iter().enumerate() {
+            results.push(Ok(VerificationGuard { producer, version: log.seal_of(producer_id) }));
+            let producers = log.producers();
+            let is_open = producers.transactions.open_of(producer_id).is_some_and(|open| open.epoch == epoch);
+            if !is_open && !producers.is_fenced(producer) {
+                requested_positions.push(position);
+                topics.push(TransactionTopic { topic: topic.to_owned(), partitions: vec![index] });
+            }
+        }
+        if topics.is_empty() {
+            return results;
+        }
+        let request = VerifyTxnPartitions {
+            transactional_id: transactional_id.to_owned(),
+            producer_id,
+            epoch,
+            adds_partitions,
+            topics,
         };
+        let reply = match self.coordinator_of(transactional_id) {
+            Some(coordinator) => self.rpc.call(coordinator, request).await,
+            None => None,
+        };
+        for (position_in_request, position) in requested_positions.into_iter().enumerate() {
+            let code = reply.as_ref().map_or(ErrorCode::NOT_COORDINATOR, |reply| {
+                reply.partition_codes.get(position_in_request).copied().unwrap_or(reply.error_code)
+            });
+            results[position] = match code {
+                ErrorCode::NONE => continue,
+                ErrorCode::PRODUCER_FENCED => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+                ErrorCode::INVALID_PRODUCER_ID_MAPPING
+                | ErrorCode::TRANSACTION_ABORTABLE
+                | ErrorCode::POLICY_VIOLATION => Err(code),
+                _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            };
+        }
+        results
     }
-    admissions
+
+    fn coordinator_of(&self, transactional_id: &str) -> Option<BrokerId> {
+        let topics = self.replicas.topics();
+        let partitions = &topics.applied_image.topics.get(TRANSACTIONS_TOPIC)?.partitions;
+        Some(partitions[partition_for(transactional_id, partitions.len())].leader_broker())
+    }
 }
 
-pub(in crate::broker) async fn answer<E: Env>(
-    shard: &Shard<E>,
-    enlistment: Enlistment,
-) -> Result<Outcome, ErrorCode> {
-    let Enlistment { transactional_id: id, producer_id, epoch, adds, topics } = &enlistment;
-    // A partition that the coordinator has not heard of yet would be taken for deleted, and get no marker.
-    if !topics.iter().all(|it| {
-        it.partitions
+/// Answers a [`VerifyTxnPartitions`] request on the coordinator's shard.
+pub async fn handle_verify_partitions<E: Env>(
+    replicas: &ReplicaManager<E>,
+    coordinators: &CoordinatorSet<Coordinator, E>,
+    producer_ids: &ProducerIds<E>,
+    request: VerifyTxnPartitions,
+) -> Result<VerifyTxnPartitionsReply, ErrorCode> {
+    let VerifyTxnPartitions { transactional_id, producer_id, epoch, adds_partitions, topics } = request;
+    let producer = (producer_id, epoch);
+    // The marker sender would take a partition that this shard has not heard of yet for deleted, and skip its marker.
+    let is_known = |topic: &TransactionTopic| {
+        topic
+            .partitions
             .iter()
-            .all(|&index| shard.replicas.topics().applied_image.has_partition(&it.topic, index))
-    }) {
+            .all(|&index| replicas.topics().applied_image.has_partition(&topic.topic, index))
+    };
+    if !topics.iter().all(is_known) {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
-    let check = |coordinator: &mut Coordinator, turn: &mut Turn<'_>| {
-        if *adds {
-            coordinator.add(id, (*producer_id, *epoch), topics, turn)?;
+    let verify = |coordinator: &mut Coordinator, context: &mut Turn<'_>| {
+        if adds_partitions {
+            coordinator.add(&transactional_id, producer, &topics, context)?;
         }
-        Ok(coordinator.verify(id, (*producer_id, *epoch), topics)?)
+        Ok(coordinator.verify(&transactional_id, producer, &topics)?)
     };
-    // A batch that is let in by mistake opens a transaction that the partition later ends as an orphan.
-    let held =
-        shard.coordinators.transactions.transact_allowing_stale(&shard.producer_ids, id, check, |held| {
-            !adds && held.iter().all(|is_held| *is_held)
-        });
-    let code = |is_held| if is_held { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
-    Ok(Outcome { codes: held.await?.into_iter().map(code).collect(), ..Outcome::default() })
+    // A stale success is tolerable. At worst it opens a transaction that the leader later finds hanging, and ends.
+    let may_be_stale =
+        |verified: &Vec<bool>| !adds_partitions && verified.iter().all(|is_verified| *is_verified);
+    let verified =
+        coordinators.transact_allowing_stale(producer_ids, &transactional_id, verify, may_be_stale).await?;
+    let code_for = |is_verified| if is_verified { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
+    Ok(VerifyTxnPartitionsReply {
+        error_code: ErrorCode::NONE,
+        partition_codes: verified.into_iter().map(code_for).collect(),
+    })
 }

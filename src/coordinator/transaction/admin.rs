@@ -21,7 +21,7 @@ pub struct Filter {
 
 /// What a coordinator knows of a transaction that is open in some partition. The highest one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum TxnStatus {
     Unknown,
     Committed,
     /// The coordinator will send its marker.
@@ -69,19 +69,19 @@ impl Coordinator {
     }
 
     /// The fate of each transaction, which is named by its producer and a partition in which it is open.
-    pub fn fates(&self, doubted: &[(Producer, &str, i32)]) -> Vec<Fate> {
+    pub fn statuses(&self, doubted: &[(Producer, &str, i32)]) -> Vec<TxnStatus> {
         let mut txns: BTreeMap<_, _> =
             doubted.iter().map(|((producer_id, _), ..)| (*producer_id, None)).collect();
         for entry in self.entries.values() {
             txns.entry(entry.txn.producer_id).and_modify(|txn| *txn = Some(&entry.txn));
         }
-        let fates =
+        let statuses =
             doubted.iter().map(|&((producer_id, epoch), topic, partition)| match txns[&producer_id] {
-                Some(txn) if txn.holds(topic, partition) => Fate::Pending,
-                Some(txn) if txn.has_committed(epoch) => Fate::Committed,
-                _ => Fate::Unknown,
+                Some(txn) if txn.holds(topic, partition) => TxnStatus::Pending,
+                Some(txn) if txn.has_committed(epoch) => TxnStatus::Committed,
+                _ => TxnStatus::Unknown,
             });
-        fates.collect()
+        statuses.collect()
     }
 
     /// Writes a record that changes nothing. Its commit proves that no other coordinator has taken over.

@@ -16,7 +16,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use admin::{Fate, Filter};
+pub use admin::{Filter, TxnStatus};
 use record::Txn;
 pub use record::{Record, State};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Coordinator, Ending, Fate, LAST_EPOCH, Producer, Record, Refusal, State, Turn, Txn};
+use super::{Coordinator, Ending, LAST_EPOCH, Producer, Record, Refusal, State, Turn, Txn, TxnStatus};
 use crate::config::Settings;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
@@ -295,12 +295,12 @@ fn a_timeout_out_of_range_is_refused() {
 
 #[test]
 fn a_doubting_partition_is_told_of_a_commit_only_if_the_epoch_proves_it() {
-    for (bumps, fate) in [(NEWER, Fate::Committed), (OLDER, Fate::Unknown)] {
+    for (bumps, fate) in [(NEWER, TxnStatus::Committed), (OLDER, TxnStatus::Unknown)] {
         let (mut rig, producer) = Rig::open_in(0);
         rig.end(producer, COMMIT, bumps).unwrap();
-        assert_eq!(rig.coordinator.fates(&[(producer, TOPIC, 0)]), [Fate::Pending]);
+        assert_eq!(rig.coordinator.statuses(&[(producer, TOPIC, 0)]), [TxnStatus::Pending]);
         rig.mark();
-        assert_eq!(rig.coordinator.fates(&[(producer, TOPIC, 0)]), [fate]);
+        assert_eq!(rig.coordinator.statuses(&[(producer, TOPIC, 0)]), [fate]);
     }
 }
 

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::observer::{Observer, ROUND};
-use crate::broker::rpc::{GroupSurvey, LogReading, LogSurvey, Probe};
+use crate::broker::rpc::{GroupOffsetsRequest, LogOffsets, LogOffsetsRequest, OffsetQuery};
 use crate::coordinator::group::{Allowance, Standing, TopicStanding};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::protocol::ids::{BrokerId, NodeId, Offset};
@@ -19,7 +19,7 @@ const MAX_OFFSETS: u32 = 50_000;
 const BROKERS_AT_ONCE: usize = 16;
 
 /// What each leader has answered.
-pub type Readings = BTreeMap<Probe, LogReading>;
+pub type Readings = BTreeMap<OffsetQuery, LogOffsets>;
 
 #[derive(Default)]
 pub struct Groups {
@@ -37,8 +37,9 @@ pub async fn groups(observer: &Observer, image: &Image, node: Option<NodeId>, ro
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
     let allowance = Allowance { rows, offsets: MAX_OFFSETS };
     let deadline = Instant::now() + ROUND;
-    let surveys =
-        coordinators.into_iter().map(|broker| observer.send(deadline, broker, GroupSurvey { allowance }));
+    let surveys = coordinators
+        .into_iter()
+        .map(|broker| observer.send(deadline, broker, GroupOffsetsRequest { allowance }));
     let mut outcomes = stream::iter(surveys).buffer_unordered(BROKERS_AT_ONCE);
     let mut listed = Vec::new();
     let mut count = 0u64;
@@ -59,17 +60,17 @@ pub async fn groups(observer: &Observer, image: &Image, node: Option<NodeId>, ro
     Groups { omitted: count.saturating_sub(listed.len() as u64), listed, silent }
 }
 
-pub fn probe(topic: &Topic, index: i32, offset: Offset) -> Probe {
-    Probe { topic_id: topic.id, index, offset }
+pub fn probe(topic: &Topic, index: i32, offset: Offset) -> OffsetQuery {
+    OffsetQuery { topic_id: topic.id, index, offset }
 }
 
 /// Looks up the groups' offsets, and `others`. What no leader answers for in time is left out.
-pub async fn read(observer: &Observer, image: &Image, groups: &Groups, others: Vec<Probe>) -> Readings {
+pub async fn read(observer: &Observer, image: &Image, groups: &Groups, others: Vec<OffsetQuery>) -> Readings {
     let committed = groups.listed.iter().flat_map(|group| &group.topics).flat_map(|standing| {
         let topic = image.topics.get(standing.name.as_str());
         standing.partitions.iter().filter_map(move |it| Some(probe(topic?, it.index, it.committed)))
     });
-    let mut by_leader = BTreeMap::<BrokerId, BTreeSet<Probe>>::new();
+    let mut by_leader = BTreeMap::<BrokerId, BTreeSet<OffsetQuery>>::new();
     for probe in committed.chain(others) {
         let partition =
             image.topic_by_id(probe.topic_id).and_then(|it| it.partitions.get(probe.index as usize));
@@ -79,9 +80,10 @@ pub async fn read(observer: &Observer, image: &Image, groups: &Groups, others: V
     }
     let deadline = Instant::now() + ROUND;
     let surveys = by_leader.into_iter().map(async |(leader, probes)| {
-        let outcome =
-            observer.send(deadline, leader, LogSurvey { probes: probes.iter().copied().collect() }).await;
-        let readings = probes.into_iter().zip(outcome.unwrap_or_default().readings);
+        let outcome = observer
+            .send(deadline, leader, LogOffsetsRequest { queries: probes.iter().copied().collect() })
+            .await;
+        let readings = probes.into_iter().zip(outcome.unwrap_or_default().logs);
         stream::iter(readings.filter(|(_, reading)| reading.end != Offset::NONE))
     });
     stream::iter(surveys).buffer_unordered(BROKERS_AT_ONCE).flatten().collect().await

@@ -3,7 +3,6 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::access::Refusal;
 use crate::config::NodeConfig;
-use crate::runtime::env::Lock;
+use crate::runtime::env::{Lock, TaskLimit};
 use crate::security::users::Users;
 
 /// No password is checked for this long after a wrong one. Remembered ones go on working.
@@ -37,7 +36,7 @@ pub struct Logins {
     /// that others cannot try their guesses against it at full speed.
     remembered: RefCell<(Arc<Users>, VecDeque<Vec<u8>>)>,
     turn: Lock,
-    waiting: Rc<()>,
+    waiting: TaskLimit<MAX_WAITING>,
 }
 
 impl Logins {
@@ -59,11 +58,11 @@ impl Logins {
         };
         if is_remembered() {
             return Ok(true);
-        } else if Rc::strong_count(&self.waiting) > MAX_WAITING {
+        } else if self.waiting.is_full() {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many logins at once"));
         }
-        let _ticket = self.waiting.clone();
+        let _slot = self.waiting.take_slot();
         let _turn = self.turn.hold().await;
         if is_remembered() {
             return Ok(true);

@@ -10,7 +10,7 @@ use super::lag::{self, Groups, Lag, Readings};
 use super::metric_set::{Family, Sheet, Value};
 use super::observer::{Observer, ShardView, merged};
 use crate::broker::api;
-use crate::broker::metrics::{Holdings, ReplicaFigures, TopicFigures, Vitals};
+use crate::broker::metrics::{PartitionMetrics, ReplicaMetrics, ShardMetrics, TopicMetrics};
 use crate::config::NodeConfig;
 use crate::metadata::{Image, Partition, ProtocolVersion};
 
@@ -20,7 +20,7 @@ struct Scrape {
     started_seconds: f64,
     image: Arc<Image>,
     shards: Vec<ShardView>,
-    holdings: Vec<Rc<Holdings>>,
+    holdings: Vec<Rc<ReplicaMetrics>>,
     groups: Groups,
     readings: Readings,
 }
@@ -54,7 +54,7 @@ fn resident_bytes() -> Option<usize> {
 type Row<T> = (&'static str, &'static str, fn(&T) -> Value);
 
 #[rustfmt::skip]
-const OF_SHARD: &[Row<Vitals>] = &[
+const OF_SHARD: &[Row<ShardMetrics>] = &[
     ("raudal_produced_records_total", "Records that producers have stored, without retries.", |it| it.meters.traffic.produced.records.get().into()),
     ("raudal_produced_bytes_total", "Bytes of those records' batches, as sent.", |it| it.meters.traffic.produced.bytes.get().into()),
     ("raudal_fetched_records_total", "Offsets sent to consumers, which include markers and what compaction has removed.", |it| it.meters.traffic.fetched.records.get().into()),
@@ -89,14 +89,14 @@ const OF_SHARD: &[Row<Vitals>] = &[
     ("raudal_shard_client_buffer_bytes", "Memory set aside for large requests and replies.", |it| it.held_bytes.into()),
     ("raudal_shard_write_queue_bytes", "Bytes accepted and not yet written.", |it| it.queued_bytes.into()),
     ("raudal_shard_ring_operations", "Disk operations in flight on the ring and the helper threads.", |it| it.load.ring_operations.into()),
-    ("raudal_shard_out_of_disk", "1 while appends are refused because the disk is nearly full.", |it| it.is_out_of_room.into()),
+    ("raudal_shard_out_of_disk", "1 while appends are refused because the disk is nearly full.", |it| it.is_disk_full.into()),
     ("raudal_isr_shrinks_total", "Replicas that left the in-sync set of a partition led here.", |it| it.meters.isr_shrinks.get().into()),
     ("raudal_isr_expansions_total", "Replicas that joined the in-sync set of a partition led here.", |it| it.meters.isr_expansions.get().into()),
     ("raudal_leader_changes_total", "Times that a replica here took over as the leader.", |it| it.meters.leader_changes.get().into()),
 ];
 
 #[rustfmt::skip]
-const OF_HOLDINGS: &[Row<Holdings>] = &[
+const OF_HOLDINGS: &[Row<ReplicaMetrics>] = &[
     ("raudal_replicas", "Replicas held.", |it| (it.online + it.offline).into()),
     ("raudal_leader_replicas", "Replicas that lead.", |it| it.led.into()),
     ("raudal_offline_replicas", "Replicas whose log has failed.", |it| it.offline.into()),
@@ -109,7 +109,7 @@ const OF_HOLDINGS: &[Row<Holdings>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_TOPIC: &[Row<TopicFigures>] = &[
+const OF_TOPIC: &[Row<TopicMetrics>] = &[
     ("raudal_topic_produced_records_total", "Records that producers have stored on this node.", |it| it.traffic.produced.records.get().into()),
     ("raudal_topic_produced_bytes_total", "Bytes of those records' batches, as sent.", |it| it.traffic.produced.bytes.get().into()),
     ("raudal_topic_fetched_records_total", "Offsets that this node sent to consumers.", |it| it.traffic.fetched.records.get().into()),
@@ -118,7 +118,7 @@ const OF_TOPIC: &[Row<TopicFigures>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_REPLICA: &[Row<ReplicaFigures>] = &[
+const OF_REPLICA: &[Row<PartitionMetrics>] = &[
     ("raudal_partition_size_bytes", "Size of this node's replica.", |it| it.size_bytes.into()),
     ("raudal_partition_start_offset", "Its first offset.", |it| it.start.0.into()),
     ("raudal_partition_high_watermark", "The offset below which its records are committed.", |it| it.high_watermark.0.into()),
@@ -227,7 +227,7 @@ impl Scrape {
 
     fn of_topics(&self, sheet: &mut Sheet) -> [(&'static str, u64); 2] {
         let settings = &self.config.settings;
-        let mut topics = BTreeMap::<&str, TopicFigures>::new();
+        let mut topics = BTreeMap::<&str, TopicMetrics>::new();
         for (name, figures) in self.holdings.iter().flat_map(|it| &it.topics) {
             let sum = topics.entry(name).or_default();
             sum.traffic.add(&figures.traffic);

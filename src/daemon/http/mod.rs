@@ -31,7 +31,7 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::broker::metrics::Question;
+use crate::broker::metrics::MetricsRequest;
 use crate::broker::replicas::Lease;
 use crate::config::NodeConfig;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
@@ -52,7 +52,7 @@ pub struct Site {
     pub is_ready: Arc<AtomicBool>,
     pub lease: Arc<Lease>,
     /// Each shard's core, and where it takes questions.
-    pub shards: Vec<(usize, flume::Sender<Question>)>,
+    pub shards: Vec<(usize, flume::Sender<MetricsRequest>)>,
     /// What a browser may call the node, besides `localhost` and any IP address.
     pub names: Vec<String>,
     /// For each listener, where a client on this host may start.

@@ -11,10 +11,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
 
 use super::rate_limited_cache::Paced;
-use crate::broker::metrics::{Holdings, Question, Vitals};
-use crate::broker::rpc::{Errand, Outcome};
+use crate::broker::metrics::{MetricsRequest, ReplicaMetrics, ShardMetrics};
+use crate::broker::rpc::ShardRequest;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::net::rpc::{Call, ReplyTo, reply_channel};
 use crate::protocol::ids::BrokerId;
 use crate::util::histogram::Histogram;
 
@@ -23,33 +24,36 @@ pub const ROUND: Duration = Duration::from_secs(2);
 
 struct Watched {
     core: usize,
-    questions: flume::Sender<Question>,
+    questions: flume::Sender<MetricsRequest>,
     is_responsive: Cell<bool>,
     /// Its last answers stand in for missing ones, since a sum of counters must never fall.
-    vitals: RefCell<Option<Rc<Vitals>>>,
-    holdings: RefCell<Rc<Holdings>>,
+    vitals: RefCell<Option<Rc<ShardMetrics>>>,
+    holdings: RefCell<Rc<ReplicaMetrics>>,
 }
 
 impl Watched {
     async fn ask<T>(
         &self,
         deadline: Instant,
-        question: impl FnOnce(flume::Sender<T>) -> Question,
+        question: impl FnOnce(ReplyTo<T>) -> MetricsRequest,
     ) -> Option<T> {
-        let (answer_to, answer) = flume::bounded(1);
+        let (answer_to, answer) = reply_channel();
         self.questions.try_send(question(answer_to)).ok()?;
-        timeout_at(deadline, answer.recv_async()).await.ok()?.ok()
+        timeout_at(deadline, answer).await.ok()?
     }
 }
 
 pub struct ShardView {
     pub core: usize,
     pub is_responsive: bool,
-    pub vitals: Rc<Vitals>,
+    pub vitals: Rc<ShardMetrics>,
 }
 
 /// Adds up one histogram of all shards.
-pub fn merged<'a>(shards: &'a [ShardView], of: impl Fn(&'a Vitals) -> Option<&'a Histogram>) -> Histogram {
+pub fn merged<'a>(
+    shards: &'a [ShardView],
+    of: impl Fn(&'a ShardMetrics) -> Option<&'a Histogram>,
+) -> Histogram {
     let all = Histogram::default();
     shards.iter().filter_map(|shard| of(&shard.vitals)).for_each(|histogram| all.add(histogram));
     all
@@ -65,7 +69,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn new(config: Arc<NodeConfig>, shards: Vec<(usize, flume::Sender<Question>)>) -> Self {
+    pub fn new(config: Arc<NodeConfig>, shards: Vec<(usize, flume::Sender<MetricsRequest>)>) -> Self {
         let shards = shards.into_iter().map(|(core, questions)| {
             let (vitals, holdings) = Default::default();
             Watched { core, questions, is_responsive: Cell::new(true), vitals, holdings }
@@ -87,7 +91,7 @@ impl Observer {
         let refresh = async || {
             let deadline = Instant::now() + ROUND;
             let mut answers: FuturesUnordered<_> =
-                self.shards.iter().map(|shard| shard.ask(deadline, Question::Image)).collect();
+                self.shards.iter().map(|shard| shard.ask(deadline, MetricsRequest::Image)).collect();
             while let Some(answer) = answers.next().await {
                 if let Some(image) = answer {
                     return drop(self.last_image.replace(image));
@@ -102,7 +106,7 @@ impl Observer {
     pub async fn vitals(&self) -> Vec<ShardView> {
         let deadline = Instant::now() + ROUND;
         let views = self.shards.iter().map(async |shard| {
-            let answer = shard.ask(deadline, Question::Vitals).await;
+            let answer = shard.ask(deadline, MetricsRequest::ShardMetrics).await;
             shard.is_responsive.set(answer.is_some());
             let vitals = answer.map(Rc::from).or(shard.vitals.take()).unwrap_or_default();
             shard.vitals.replace(Some(vitals.clone()));
@@ -112,11 +116,14 @@ impl Observer {
     }
 
     /// By shard, each with whether it is new.
-    pub async fn holdings(&self) -> Vec<(bool, Rc<Holdings>)> {
+    pub async fn holdings(&self) -> Vec<(bool, Rc<ReplicaMetrics>)> {
         let deadline = Instant::now() + ROUND;
         let all = self.shards.iter().map(async |shard| {
-            let answer =
-                if shard.is_responsive.get() { shard.ask(deadline, Question::Holdings).await } else { None };
+            let answer = if shard.is_responsive.get() {
+                shard.ask(deadline, MetricsRequest::ReplicaMetrics).await
+            } else {
+                None
+            };
             let is_new = answer.map(|holdings| shard.holdings.replace(holdings.into())).is_some();
             (is_new, shard.holdings.borrow().clone())
         });
@@ -125,16 +132,17 @@ impl Observer {
 
     /// A broker of another node is reached through one of this node's, and always through the same while
     /// that responds.
-    pub async fn send(
+    pub async fn send<C: Call<Request = ShardRequest>>(
         &self,
         deadline: Instant,
         broker: BrokerId,
-        errand: impl Into<Errand>,
-    ) -> Option<Outcome> {
+        request: C,
+    ) -> Option<C::Reply> {
         let (node, shard) = broker.split()?;
         let choices = if node == self.config.node_id { 1 } else { self.shards.len() };
         let mut shards = self.shards.iter().cycle().skip(shard.0.into()).take(choices);
         let shard = shards.find(|shard| shard.is_responsive.get()).filter(|_| Instant::now() < deadline)?;
-        shard.ask(deadline, |to| Question::Errand(broker, errand.into(), to)).await
+        let forward = |reply_to| MetricsRequest::Forward { broker, request: request.into(), reply_to };
+        shard.ask(deadline, forward).await.map(Into::into)
     }
 }

@@ -18,6 +18,7 @@ use super::observer::Observer;
 use super::rate_limited_cache::Paced;
 use super::{Site, Visitor, live, metrics, overview};
 use crate::broker::replicas::Lease;
+use crate::runtime::env::TaskLimit;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
 
 /// The other connections stay free for probes.
@@ -52,7 +53,7 @@ pub struct Routes {
     metrics: Paced<Bytes>,
     live: Paced<Bytes>,
     overview: Paced<Bytes>,
-    waiting: Rc<()>,
+    waiting: TaskLimit<MAX_WAITING>,
 }
 
 impl Routes {
@@ -79,7 +80,7 @@ impl Routes {
             }
             "/ready" if self.lease.is_held(Instant::now()) => reply(StatusCode::OK, TEXT, "ready\n"),
             "/ready" => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "cut off from the cluster\n"),
-            _ if Rc::strong_count(&self.waiting) > MAX_WAITING => {
+            _ if self.waiting.is_full() => {
                 reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many requests at once\n")
             }
             // Boxed, so that a probe takes no memory for it.
@@ -88,7 +89,7 @@ impl Routes {
     }
 
     async fn show(&self, request: &Parts, visitor: &Visitor) -> Result<Reply, Refusal> {
-        let _ticket = self.waiting.clone();
+        let _slot = self.waiting.take_slot();
         let observer = &self.observer;
         let admit = || self.access.admit(request, visitor, observer);
         let json = |value: Value| Bytes::from(value.to_string());

@@ -14,11 +14,10 @@ use proving::Checked;
 pub use proving::until_too_weak;
 pub use versions::{VersionMismatch, VersionRange};
 
-use crate::broker::state::Shard;
 use crate::config::Address;
 use crate::metadata::Run;
 use crate::net::channel::{Channel, FrameSizeError, Inbox, tls_error};
-use crate::protocol::ids::{BrokerId, NodeId, ShardId, Uuid};
+use crate::protocol::ids::{NodeId, ShardId, Uuid};
 use crate::protocol::wire::{DecodeError, Reader, Wire, encode_message, structs};
 use crate::runtime::env::{Budget, BufferPool, Env, Stream, race};
 use crate::security::nodes::{NodeAuthentication, Proof};
@@ -44,7 +43,7 @@ structs! {
         /// The shard that it wants, or none for metadata.
         shard: Option<ShardId>,
         /// It has errands for that shard, and is no follower.
-        has_errands: bool,
+        is_for_requests: bool,
     } + {
         0 => versions: VersionRange [0..],
         // It would go on without TLS with this node. Naming that keeps a relay from leading the greeting to another.
@@ -269,37 +268,6 @@ pub async fn dial_with<E: Env>(
     outcome
         .ok_or(PeerError::Unreachable(ErrorKind::TimedOut.into()))?
         .map_err(|error| proving::explain(error, proof))
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Following,
-    Errands,
-}
-
-/// Connects a shard to one of another node's.
-pub async fn dial_shard<E: Env>(
-    from: &Shard<E>,
-    to: BrokerId,
-    purpose: Purpose,
-) -> Result<Channel<E>, PeerError> {
-    let image = from.replicas.applied_image();
-    let config = &from.config;
-    let route = to.split().and_then(|(node, shard)| {
-        let address = config.peers.get(&node).or(image.nodes.get(&node)?.cluster_address.as_ref())?;
-        Some((node, shard, address, image.nodes.get(&config.node_id)?))
-    });
-    let (node, shard, address, own) = route.ok_or(PeerError::NotJoined)?;
-    let hello = Hello {
-        cluster_id: image.cluster_id,
-        raft_id: own.raft_id(),
-        node_epoch: own.epoch,
-        shard: Some(shard),
-        has_errands: purpose == Purpose::Errands,
-        versions: VersionRange::offered_with(&image),
-        ..Hello::default()
-    };
-    dial::<E>(node, address, &hello, &config.security, &from.buffers).await.map(|(stream, _)| stream)
 }
 
 /// Answers a greeting, and gives it if it comes from the same cluster. The peer sends nothing more

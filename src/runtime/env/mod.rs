@@ -11,6 +11,7 @@ mod buffers;
 mod files;
 mod prefetch;
 mod signal;
+mod task_limit;
 
 use std::io;
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
 pub use files::{At, DiskError, draft_of, read_file, replace_file, sync_dir, write_file};
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
+pub use task_limit::{TaskGroup, TaskLimit, TaskSlot};
 
 /// A shard's clock, randomness and task scheduling.
 pub trait Runtime: 'static {

@@ -7,8 +7,11 @@ mod replication;
 
 use super::{SEPARATOR, parts};
 use crate::broker::node::messages::{LeaseExpiry, LeaseGrant, LeaseRequest, Note, Petition, Pulse, Ruling};
-use crate::broker::rpc::messages::{Enlistment, Errand, Inquiry, Markers, Returned, Sent};
+use crate::broker::rpc::{
+    ShardRequest, ShardResponse, TxnStatusRequest, VerifyTxnPartitions, WriteTxnMarkers,
+};
 use crate::net::internode::{Hello, Welcome};
+use crate::net::rpc::RpcFrame;
 use crate::protocol::wire::{Reader, Wire, encode_message};
 
 pub fn run(input: &[u8]) -> bool {
@@ -16,8 +19,8 @@ pub fn run(input: &[u8]) -> bool {
         [0, frame @ ..] => round_trips::<Hello>(frame),
         [1, frame @ ..] => round_trips::<Welcome>(frame),
         [2, frame @ ..] => round_trips::<Note>(frame),
-        [3, frame @ ..] => round_trips::<Sent>(frame),
-        [4, frame @ ..] => round_trips::<Returned>(frame),
+        [3, frame @ ..] => round_trips::<RpcFrame<ShardRequest>>(frame),
+        [4, frame @ ..] => round_trips::<RpcFrame<ShardResponse>>(frame),
         [5, steps @ ..] => raft::run(parts(steps)),
         [6, envelopes @ ..] => operations::run(parts(envelopes)),
         [7, frames @ ..] => replication::run(parts(frames)),
@@ -47,7 +50,7 @@ fn round_trips<T: Wire + PartialEq>(frame: &[u8]) -> bool {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let message = |message: Note| (2, encode(&message, &[]));
-    let shard_request = |request: Errand| (3, encode(&Sent { id: 1, errand: request }, &[]));
+    let request = |request: ShardRequest| (3, encode(&RpcFrame { id: 1, body: request }, &[]));
     let mut seeds = vec![
         (0, encode(&Hello { shard: Some(Default::default()), ..Hello::default() }, &[])),
         (1, encode(&Welcome::default(), &[])),
@@ -57,10 +60,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
         message(LeaseGrant::default().into()),
         message(LeaseExpiry::default().into()),
         message(Ruling { reply: Some(Default::default()), ..Ruling::default() }.into()),
-        shard_request(Enlistment { topics: vec![Default::default()], ..Enlistment::default() }.into()),
-        shard_request(Markers { partitions: vec![Default::default()], ..Markers::default() }.into()),
-        shard_request(Inquiry { doubts: vec![Default::default()], ..Inquiry::default() }.into()),
-        (4, encode(&Returned::default(), &[])),
+        request(
+            VerifyTxnPartitions { topics: vec![Default::default()], ..VerifyTxnPartitions::default() }.into(),
+        ),
+        request(
+            WriteTxnMarkers { partitions: vec![Default::default()], ..WriteTxnMarkers::default() }.into(),
+        ),
+        request(
+            TxnStatusRequest { transactions: vec![Default::default()], ..TxnStatusRequest::default() }.into(),
+        ),
+        (4, encode(&RpcFrame::<ShardResponse>::default(), &[])),
     ];
     for (kind, conversations) in [(5, raft::seeds()), (6, operations::seeds()), (7, replication::seeds())] {
         seeds.extend(conversations.into_iter().map(|parts| (kind, parts.join(SEPARATOR))));

@@ -1,0 +1,228 @@
+//! The requests that one shard sends to another, on this node or on a peer, and their replies.
+//!
+//! `net/rpc` carries them, and `node/dispatch.rs` routes each to its handler. The numbers of the requests, and the
+//! order and tags of their fields, are part of the protocol between nodes.
+
+use crate::coordinator::group::{Allowance, Standing};
+use crate::coordinator::transaction::TxnStatus;
+use crate::net::rpc::{Call, Request};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::wire::{ErrorCode, TransactionTopic, one_of, structs};
+
+one_of!(ShardRequest, "kind of shard request" {
+    0 => VerifyTxnPartitions,
+    1 => WriteTxnMarkers,
+    2 => TxnStatusRequest,
+    3 => GroupOffsetsRequest,
+    4 => LogOffsetsRequest,
+});
+
+structs! {
+    /// Asks a transaction coordinator whether these partitions belong to the producer's open transaction (KIP-890).
+    VerifyTxnPartitions {
+        transactional_id: String,
+        producer_id: ProducerId,
+        epoch: i16,
+        /// Whether to add the partitions first. An older client adds them itself, with AddPartitionsToTxn.
+        adds_partitions: bool,
+        topics: Vec<TransactionTopic>,
+    }
+
+    /// Asks the leader of these partitions to end the producer's transaction in them.
+    WriteTxnMarkers {
+        producer_id: ProducerId,
+        epoch: i16,
+        commits: bool,
+        coordinator_epoch: i32,
+        /// The position of the decision in the coordinator's log. It lets the leader recognise a repeated request.
+        decision: Offset,
+        partitions: Vec<MarkerPartition>,
+    }
+    #[derive(Copy)]
+    MarkerPartition {
+        topic_id: Uuid,
+        index: i32,
+        /// Only the leader of this epoch may write the marker. A later leader would not know which decisions have been
+        /// written already, so a late request could end the producer's next transaction.
+        leader_epoch: LeaderEpoch,
+    }
+
+    /// Asks a transaction coordinator what it knows of transactions that have long been open in some partitions.
+    TxnStatusRequest {
+        /// The coordinator's partition of `__transaction_state`.
+        partition: u32,
+        /// The sender will act on the reply, so the coordinator must first prove that it has not been replaced.
+        is_final: bool,
+        transactions: Vec<OpenTxn>,
+    }
+    OpenTxn { producer_id: ProducerId, epoch: i16, topic: String, partition: i32 }
+
+    /// Asks a broker for the committed offsets of the groups that it coordinates, up to the given limits.
+    GroupOffsetsRequest { allowance: Allowance }
+
+    /// Asks a leader where its logs start and end, and how old the record at a given offset is.
+    LogOffsetsRequest { queries: Vec<OffsetQuery> }
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    OffsetQuery { topic_id: Uuid, index: i32, offset: Offset }
+    #[derive(Copy)]
+    LogOffsets {
+        start: Offset,
+        /// The high watermark, or `Offset::NONE` if the broker does not lead the partition.
+        end: Offset = Offset::NONE,
+        size_bytes: u64,
+        /// The age of the first record at or after the queried offset. It is 0 if there is none, and -1 if unknown.
+        age_ms: i64,
+    }
+
+    /// The form in which every reply travels. Handlers and callers use the reply types below, each of which fills
+    /// some of these fields.
+    ShardResponse {
+        error_code: ErrorCode,
+        partition_codes: Vec<ErrorCode>,
+        /// See `encode_status`.
+        txn_statuses: Vec<u8>,
+    } + {
+        0 => logs: Vec<LogOffsets> [0..],
+        1 => groups: Vec<Standing> [0..],
+        2 => group_count: u64 [0..],
+    }
+}
+
+impl Request for ShardRequest {
+    type Response = ShardResponse;
+
+    fn is_bulk(&self) -> bool {
+        matches!(self, Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_))
+    }
+}
+
+impl ShardResponse {
+    /// Makes the response to a request that has failed as a whole.
+    pub fn failed(error_code: ErrorCode) -> Self {
+        Self { error_code, ..Self::default() }
+    }
+}
+
+/// The reply to [`VerifyTxnPartitions`].
+pub struct VerifyTxnPartitionsReply {
+    /// The reason why the whole request has failed, in which case `partition_codes` is empty.
+    pub error_code: ErrorCode,
+    /// One code for each partition of the request, in order.
+    pub partition_codes: Vec<ErrorCode>,
+}
+
+/// The reply to [`WriteTxnMarkers`].
+#[derive(Default)]
+pub struct WriteTxnMarkersReply {
+    /// One code for each partition of the request, in order. It is `NONE` only if the marker is committed.
+    pub partition_codes: Vec<ErrorCode>,
+}
+
+/// The reply to a [`TxnStatusRequest`].
+#[derive(Default)]
+pub struct TxnStatusReply {
+    /// One status for each transaction of the request, in order. The list is empty if the request has failed.
+    pub statuses: Vec<TxnStatus>,
+}
+
+/// The reply to a [`GroupOffsetsRequest`].
+#[derive(Default)]
+pub struct GroupOffsetsReply {
+    /// The groups that fit in the request's limits.
+    pub groups: Vec<Standing>,
+    /// The number of the broker's groups, including those that did not fit.
+    pub group_count: u64,
+}
+
+/// The reply to a [`LogOffsetsRequest`].
+#[derive(Default)]
+pub struct LogOffsetsReply {
+    /// One entry for each query of the request, in order.
+    pub logs: Vec<LogOffsets>,
+}
+
+/// Pairs a request with its reply, whose fields travel in the fields of [`ShardResponse`] that have the same names.
+macro_rules! call {
+    ($request:ident => $reply:ident { $($field:ident),* }) => {
+        impl Call for $request {
+            type Request = ShardRequest;
+            type Reply = $reply;
+        }
+
+        impl From<$reply> for ShardResponse {
+            fn from(reply: $reply) -> Self {
+                Self { $($field: reply.$field,)* ..Self::default() }
+            }
+        }
+
+        impl From<ShardResponse> for $reply {
+            fn from(response: ShardResponse) -> Self {
+                Self { $($field: response.$field),* }
+            }
+        }
+    };
+}
+
+call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_codes });
+call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
+call!(GroupOffsetsRequest => GroupOffsetsReply { groups, group_count });
+call!(LogOffsetsRequest => LogOffsetsReply { logs });
+
+impl Call for TxnStatusRequest {
+    type Request = ShardRequest;
+    type Reply = TxnStatusReply;
+}
+
+impl From<TxnStatusReply> for ShardResponse {
+    fn from(reply: TxnStatusReply) -> Self {
+        Self { txn_statuses: reply.statuses.into_iter().map(encode_status).collect(), ..Self::default() }
+    }
+}
+
+impl From<ShardResponse> for TxnStatusReply {
+    fn from(response: ShardResponse) -> Self {
+        Self { statuses: response.txn_statuses.into_iter().map(decode_status).collect() }
+    }
+}
+
+fn encode_status(status: TxnStatus) -> u8 {
+    match status {
+        TxnStatus::Unknown => 0,
+        TxnStatus::Committed => 1,
+        TxnStatus::Pending => 2,
+    }
+}
+
+/// Decodes a status. A code from a later release counts as pending, which leaves the transaction alone.
+fn decode_status(code: u8) -> TxnStatus {
+    match code {
+        0 => TxnStatus::Unknown,
+        1 => TxnStatus::Committed,
+        _ => TxnStatus::Pending,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::rpc::RpcFrame;
+    use crate::protocol::wire::{Wire, encode_message};
+
+    fn encode(message: &impl Wire) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        encode_message(message, &mut bytes, &mut Vec::new());
+        bytes
+    }
+
+    #[test]
+    fn a_reply_keeps_the_encoding_that_other_releases_expect() {
+        structs! {
+            Frame { id: u64, body: Body }
+            Body { error_code: ErrorCode, codes: Vec<ErrorCode>, statuses: Vec<u8> }
+        }
+        let reply =
+            TxnStatusReply { statuses: vec![TxnStatus::Unknown, TxnStatus::Committed, TxnStatus::Pending] };
+        let expected = Frame { id: 7, body: Body { statuses: vec![0, 1, 2], ..Body::default() } };
+        assert_eq!(encode(&RpcFrame { id: 7, body: ShardResponse::from(reply) }), encode(&expected));
+    }
+}

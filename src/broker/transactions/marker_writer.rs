@@ -1,0 +1,96 @@
+//! Writes a transaction's commit or abort markers into the partitions that the shard leads.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use crate::broker::coordinators::Coordinators;
+use crate::broker::replicas::{Claim, OnlineReplica, ReplicaManager, Role};
+use crate::broker::rpc::{MarkerPartition, WriteTxnMarkers, WriteTxnMarkersReply};
+use crate::metadata::OFFSETS_TOPIC;
+use crate::net::rpc;
+use crate::protocol::batch::Marker;
+use crate::protocol::wire::ErrorCode;
+use crate::runtime::env::{Env, race};
+use crate::storage::log::Seal;
+
+pub struct MarkerWriter<E: Env> {
+    replicas: Rc<ReplicaManager<E>>,
+    /// A marker in `__consumer_offsets` must also reach that partition's group coordinator.
+    coordinators: Rc<Coordinators<E>>,
+}
+
+/// A marker that is in its leader's log, but may not be committed yet.
+pub(super) struct AppendedMarker<E: Env> {
+    leader: OnlineReplica<E>,
+    required_offset: Claim,
+}
+
+impl<E: Env> AppendedMarker<E> {
+    /// Returns `NONE` once the marker is committed, or the error that prevents that.
+    async fn wait_for_commit(&self, deadline: Instant) -> ErrorCode {
+        let ack_status = || self.leader.outcome(self.required_offset);
+        race(self.leader.log.progress().until(|| ack_status().is_some()), E::sleep_until(deadline)).await;
+        ack_status().unwrap_or(ErrorCode::REQUEST_TIMED_OUT)
+    }
+}
+
+impl<E: Env> MarkerWriter<E> {
+    pub fn new(replicas: Rc<ReplicaManager<E>>, coordinators: Rc<Coordinators<E>>) -> Self {
+        Self { replicas, coordinators }
+    }
+
+    /// Appends all of a request's markers, and then waits for them to be committed.
+    pub async fn write_all(&self, request: WriteTxnMarkers) -> WriteTxnMarkersReply {
+        let mut appended = Vec::new();
+        for &partition in &request.partitions {
+            appended.push(self.append(&request, partition, None).await);
+            E::yield_if_needed().await;
+        }
+        // Answer before the sender's timeout, so that one slow partition does not make it repeat all of them.
+        let deadline = E::now() + rpc::TIMEOUT / 2;
+        let mut partition_codes = Vec::new();
+        for result in appended {
+            partition_codes.push(match result {
+                Ok(marker) => marker.wait_for_commit(deadline).await,
+                Err(code) => code,
+            });
+        }
+        WriteTxnMarkersReply { partition_codes }
+    }
+
+    /// Appends one marker. With an `expected_version`, it fails if the producer's transaction state has changed since
+    /// that version was read.
+    pub(super) async fn append(
+        &self,
+        request: &WriteTxnMarkers,
+        partition: MarkerPartition,
+        expected_version: Option<Seal>,
+    ) -> Result<AppendedMarker<E>, ErrorCode> {
+        let &WriteTxnMarkers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = request;
+        let local_topic = self.replicas.topics().with_id(partition.topic_id)?;
+        let mut group_runtime = None;
+        if *local_topic.topic.name == *OFFSETS_TOPIC {
+            let runtime = self.coordinators.groups.runtime_at(partition.index as usize)?;
+            runtime.loaded().await?;
+            // This empty operation fails if the coordinator has resigned meanwhile. Its successor may already be
+            // loading the log, and would miss a marker that was appended now.
+            runtime.apply(None, |_, _| ())?;
+            group_runtime = Some(runtime);
+        }
+        let leader =
+            local_topic.leader(partition.index, partition.leader_epoch).map_err(|refusal| refusal.code)?;
+        if leader.role() == Role::ShortLeader {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        }
+        if expected_version.is_some_and(|expected| expected != leader.log.seal_of(producer_id)) {
+            return Err(ErrorCode::INVALID_TXN_STATE);
+        }
+        let was_appended =
+            leader.append_marker((producer_id, epoch), Marker { commits, coordinator_epoch }, decision)?;
+        if was_appended && let Some(runtime) = group_runtime {
+            runtime.apply(None, |groups, context| groups.end_transaction(producer_id, commits, context))?;
+        }
+        let required_offset = leader.claim(leader.log.end_offset(), true);
+        Ok(AppendedMarker { leader, required_offset })
+    }
+}
