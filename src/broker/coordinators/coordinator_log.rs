@@ -54,6 +54,16 @@ impl<D: Disk> CoordinatorLog<D> {
         Some(Self { leader, epoch: replica.state().leader_epoch, scratch: RefCell::default() })
     }
 
+    /// Returns the replica's present log, which may have been reopened, if it takes records in this leader epoch.
+    pub(super) fn current_if_usable(&self) -> Option<Self> {
+        Self::of(&self.leader.replica)
+            .filter(|current| current.epoch == self.epoch && current.leads_in_its_epoch())
+    }
+
+    fn leads_in_its_epoch(&self) -> bool {
+        self.leader.role() != Role::Follower && self.leader.log.epochs().latest() == self.epoch
+    }
+
     pub fn partition_log(&self) -> &Log<D> {
         &self.leader.log
     }
@@ -67,7 +77,7 @@ impl<D: Disk> CoordinatorLog<D> {
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
         // The replica may have become a follower before its coordinator has been told to resign.
-        if self.leader.role() == Role::Follower || self.leader.log.epochs().latest() != self.epoch {
+        if !self.leads_in_its_epoch() {
             return Err(LogError::Offline);
         }
         let mut scratch = self.scratch.take();

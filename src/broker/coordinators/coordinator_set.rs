@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::coordinator_log::CoordinatorLog;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects, SharedState};
+use super::supervisor::Supervisor;
 use crate::broker::replicas::LocalTopics;
 use crate::config::NodeConfig;
 use crate::coordinator::state_machine::partition_for;
@@ -15,7 +16,7 @@ use crate::runtime::env::Env;
 
 pub struct CoordinatorSet<M: PerformSideEffects, E: Env> {
     pub(super) shared: Rc<SharedState<M>>,
-    by_partition: RefCell<BTreeMap<usize, Rc<CoordinatorRuntime<M, E>>>>,
+    by_partition: RefCell<BTreeMap<usize, Rc<Supervisor<M, E>>>>,
     is_shut_down: Cell<bool>,
 }
 
@@ -34,16 +35,16 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
         let previous_image = self.shared.image.replace(image.clone());
         let led = self.led_logs(topics);
         let mut running = self.by_partition.borrow_mut();
-        let deposed =
-            running.extract_if(.., |index, it| led.get(index).is_none_or(|log| log.epoch != it.log.epoch));
-        deposed.for_each(|(_, it)| it.resign());
+        let deposed = running
+            .extract_if(.., |index, it| led.get(index).is_none_or(|log| log.epoch != it.runtime().log.epoch));
+        deposed.for_each(|(_, it)| it.stop());
         let was_topic_deleted =
             || previous_image.topics.values().any(|topic| image.topic_by_id(topic.id).is_none());
         if !running.is_empty() && was_topic_deleted() {
-            running.values().for_each(|it| it.schedule_deleted_topics_sweep());
+            running.values().for_each(|it| it.runtime().schedule_deleted_topics_sweep());
         }
         for (index, log) in led {
-            running.entry(index).or_insert_with(|| CoordinatorRuntime::start(self.shared.clone(), log));
+            running.entry(index).or_insert_with(|| Supervisor::start(self.shared.clone(), log));
         }
     }
 
@@ -58,7 +59,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
 
     pub(super) fn shut_down(&self) {
         self.is_shut_down.set(true);
-        self.by_partition.take().into_values().for_each(|it| it.resign());
+        self.by_partition.take().into_values().for_each(|it| it.stop());
     }
 
     pub(super) fn fail_waiters_without_lease(&self) {
@@ -67,7 +68,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
 
     /// Returns the coordinator of a partition, or `NOT_COORDINATOR` if the shard does not lead it.
     pub fn runtime_at(&self, partition: usize) -> Result<Rc<CoordinatorRuntime<M, E>>, ErrorCode> {
-        self.by_partition.borrow().get(&partition).cloned().ok_or(ErrorCode::NOT_COORDINATOR)
+        self.by_partition.borrow().get(&partition).map(|it| it.runtime()).ok_or(ErrorCode::NOT_COORDINATOR)
     }
 
     /// Returns the partition that holds `key`, or `None` if the internal topic does not exist yet.
@@ -82,7 +83,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     pub fn runtimes(&self) -> Vec<Rc<CoordinatorRuntime<M, E>>> {
-        self.by_partition.borrow().values().cloned().collect()
+        self.by_partition.borrow().values().map(|it| it.runtime()).collect()
     }
 
     /// Returns `size` of the state machine that holds `key`, or zero if that is not loaded on this shard.
@@ -92,7 +93,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
 
     /// Returns the sum of `size` over all loaded state machines.
     pub fn measure_all(&self, size: impl Fn(&M) -> usize) -> usize {
-        self.by_partition.borrow().values().filter_map(|it| it.peek(&size)).sum()
+        self.by_partition.borrow().values().filter_map(|it| it.runtime().peek(&size)).sum()
     }
 
     /// Runs `list` on every coordinator and joins the results. A coordinator that has just resigned is skipped.

@@ -3,6 +3,7 @@
 //! An operation changes the state machine at once and appends its records. Its reply then waits until the high
 //! watermark has passed everything that the coordinator had appended, so no client sees state that could still be
 //! lost. If the log refuses a record, the state is ahead of the log, so the runtime resigns and drops that state.
+//! Its supervisor then loads the coordinator again.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -76,13 +77,6 @@ pub struct CoordinatorRuntime<M: PerformSideEffects, E: Env> {
 }
 
 impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
-    pub(super) fn start(shared: Rc<SharedState<M>>, log: CoordinatorLog<E>) -> Rc<Self> {
-        let runtime = Self::new(shared, log);
-        let task_runtime = runtime.clone();
-        E::spawn(async move { task_runtime.run_until_resigned().await });
-        runtime
-    }
-
     pub(super) fn new(shared: Rc<SharedState<M>>, log: CoordinatorLog<E>) -> Rc<Self> {
         shared.last_runtime_id.update(|id| id + 1);
         Rc::new(Self {
