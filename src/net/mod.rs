@@ -1,4 +1,4 @@
-//! Connections: with or without TLS, to clients and between nodes.
+//! Connections to clients and between nodes, and the frames, requests and records that travel on them.
 
 pub mod channel;
 pub mod internode;

@@ -9,7 +9,7 @@ use super::fetch_source::{divergence, log_for, nearer_replica, readable};
 use super::{Close, add_endpoint};
 use crate::broker::replicas::Refusal;
 use crate::broker::session::{ELEMENT_BYTES, FREE_BYTES, Frame, Outbox, Peer, Quota, Rights, decode};
-use crate::broker::state::{Plan, Shard, TopicKey, Traffic, Wanted};
+use crate::broker::state::{CachedPartition, FetchPlan, SentOffsets, Shard, TopicKey, Traffic};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::protocol::wire::{
     AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchResponse,
@@ -47,7 +47,7 @@ pub struct FetchState<E: Env> {
     request: FetchRequest,
     response: FetchResponse,
     spare_topics: Vec<FetchedTopic>,
-    plan: Plan,
+    plan: FetchPlan,
     outcomes: Vec<Outcome<E>>,
     /// The first partition whose next batch did not fit. It leads the next fetch, where any size fits.
     passed_over: Option<usize>,
@@ -143,7 +143,7 @@ impl<E: Env> FetchState<E> {
         let outer = [
             room(topics) + room(forgotten) + room(&self.response.responses) + room(&self.spare_topics),
             room(&self.outcomes) + room(&self.watched) + room(&self.subscriptions),
-            self.plan.partitions.capacity() * size_of::<((TopicKey, i32), Wanted)>(),
+            self.plan.partitions.capacity() * size_of::<((TopicKey, i32), CachedPartition)>(),
         ];
         nested.chain(outer).sum::<usize>() <= KEPT_BYTES
     }
@@ -158,7 +158,7 @@ impl<E: Env> FetchState<E> {
         } else {
             sessions.close(*session_id);
             self.plan.partitions.clear();
-            self.plan.first = 0;
+            self.plan.first_index = 0;
         }
         let key = |name: &str, id: Uuid| match by_id {
             true => TopicKey::Id(id),
@@ -171,8 +171,12 @@ impl<E: Env> FetchState<E> {
             let key = key(&topic.topic, topic.topic_id);
             for request in &topic.partitions {
                 let wanted = self.plan.partitions.entry((key.clone(), request.partition));
-                wanted.or_insert(Wanted { request: FetchPartition::default(), told: None }).request =
-                    request.clone();
+                wanted
+                    .or_insert(CachedPartition {
+                        request: FetchPartition::default(),
+                        last_sent_offsets: None,
+                    })
+                    .request = request.clone();
             }
         }
         if is_incremental {
@@ -202,7 +206,7 @@ impl<E: Env> FetchState<E> {
         let reads_committed = self.request.isolation_level == READ_COMMITTED;
         let mut topic: Option<(&TopicKey, _)> = None;
         for step in 0..count {
-            let place = (self.plan.first + step) % count;
+            let place = (self.plan.first_index + step) % count;
             let Some(((key, index), wanted)) = self.plan.partitions.get_index(place) else { break };
             topic.take_if(|(known, _)| *known != key);
             let (_, hosted) = topic.get_or_insert_with(|| (key, readable(shard, rights, key)));
@@ -267,7 +271,11 @@ impl<E: Env> FetchState<E> {
             });
             answer.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             taken_bytes += answer.records.len;
-            let is_news = wanted.told != Some((answer.high_watermark, answer.log_start_offset));
+            let is_news = wanted.last_sent_offsets
+                != Some(SentOffsets {
+                    high_watermark: answer.high_watermark,
+                    log_start_offset: answer.log_start_offset,
+                });
             let redirects = answer.diverging_epoch != DivergingEpoch::default()
                 || answer.preferred_read_replica != BrokerId::NONE;
             if is_news || slice.is_some() || redirects {
@@ -324,10 +332,12 @@ impl<E: Env> FetchState<E> {
         let mut current = None;
         for Outcome { place, answer, slice, traffic } in &self.outcomes {
             let Some(((key, _), wanted)) = self.plan.partitions.get_index_mut(*place) else { continue };
-            wanted.told =
-                (!answer.error_code.is_error()).then_some((answer.high_watermark, answer.log_start_offset));
+            wanted.last_sent_offsets = (!answer.error_code.is_error()).then_some(SentOffsets {
+                high_watermark: answer.high_watermark,
+                log_start_offset: answer.log_start_offset,
+            });
             if let Some((slice, traffic)) = slice.as_ref().zip(traffic.as_ref()) {
-                self.plan.first = place + 1;
+                self.plan.first_index = place + 1;
                 let records = (slice.next_offset - wanted.request.fetch_offset).max(0) as usize;
                 traffic.fetched.add(records, slice.len);
                 shard.meters.traffic.fetched.add(records, slice.len);
@@ -345,6 +355,6 @@ impl<E: Env> FetchState<E> {
             }
             responses.last_mut().into_iter().for_each(|topic| topic.partitions.push(answer.clone()));
         }
-        self.plan.first = self.passed_over.unwrap_or(self.plan.first);
+        self.plan.first_index = self.passed_over.unwrap_or(self.plan.first_index);
     }
 }

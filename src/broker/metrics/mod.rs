@@ -1,5 +1,7 @@
-//! Answers an observer on another thread. A shard copies its figures only when it is asked, so they need
-//! no lock, and cost nothing while nobody looks.
+//! Answers the HTTP thread's requests for metrics.
+//!
+//! A shard copies its metrics only when it is asked. So they need no lock, and cost almost nothing while nobody reads
+//! them.
 
 pub(super) mod lag;
 mod replica_metrics;
@@ -35,19 +37,23 @@ pub enum MetricsRequest {
     },
 }
 
-/// The figures whose number does not grow with the shard's partitions.
+/// A snapshot of the metrics whose number does not grow with the number of partitions.
 #[derive(Default)]
 pub struct ShardMetrics {
     pub counters: Counters,
     pub meters: Meters,
     pub load: Load,
-    /// Only shard 0 has it.
+    /// Only shard 0 knows the state of the quorum.
     pub quorum: Option<QuorumState>,
     pub sync_times: Histogram,
     pub cold_read_bytes: u64,
+    /// The memory that client connections have reserved.
     pub held_bytes: usize,
+    /// The memory of writes that wait for the disk.
     pub queued_bytes: usize,
+    /// The memory of batches that are not in their segments' files yet.
     pub tail_bytes: usize,
+    /// The memory of producer state, and the number of new producers that were refused for lack of it.
     pub producer_bytes: usize,
     pub producer_refusals: u64,
     pub journal: JournalMetrics,
@@ -62,7 +68,7 @@ impl ShardMetrics {
             load: E::load(),
             quorum: shard.quorum.get(),
             sync_times: shard.storage.sync_times.clone(),
-            // Recovery's reads are not a reader's.
+            // The metric is about clients' reads, so leave out those of recovery.
             cold_read_bytes: if shard.lifecycle.is_starting() {
                 0
             } else {

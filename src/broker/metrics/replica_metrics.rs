@@ -1,4 +1,4 @@
-//! Walks a shard's replicas for their sizes and offsets, giving way to other tasks as it goes.
+//! Collects the sizes and offsets of a shard's replicas, and lets other tasks run while it does.
 
 use std::sync::Arc;
 
@@ -9,14 +9,16 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::Env;
 use crate::storage::log::Storage;
 
-/// How many partitions are passed between two looks at the clock.
-const STRIDE: usize = 32;
+/// How many partitions are visited between two checks whether other tasks should run.
+const PARTITIONS_PER_YIELD: usize = 32;
 
+/// A snapshot of a shard's replicas. The counts and sums cover all of them, even where the lists are cut short.
 #[derive(Default)]
 pub struct ReplicaMetrics {
-    /// Among the cluster's first `raudal.metrics.max.topics` by name, those that the shard has had to do with.
+    /// The topics that have an online replica or past traffic on this shard. Only the cluster's first
+    /// `raudal.metrics.max.topics` topics by name are considered.
     pub topics: Vec<(Arc<str>, TopicMetrics)>,
-    /// The first `raudal.metrics.max.partitions` that are online, by topic and index.
+    /// The first `raudal.metrics.max.partitions` online replicas, ordered by topic and partition.
     pub replicas: Vec<PartitionMetrics>,
     pub online: usize,
     pub offline: usize,
@@ -53,38 +55,38 @@ impl ReplicaMetrics {
     ) -> Self {
         let image = replicas.applied_image();
         let findings = &storage.findings;
-        let mut all = Self {
+        let mut metrics = Self {
             scrubbed_bytes: findings.scrubbed_bytes.get(),
             repaired_bytes: findings.repaired_bytes.get(),
             damaged_ranges: findings.damaged_ranges.get(),
             ..Self::default()
         };
         for (rank, topic) in image.topics.values().enumerate() {
-            let Ok(hosted) = replicas.topics().with_id(topic.id) else { continue };
-            let online_before = all.online;
-            let bytes_before = all.size_bytes;
-            for (index, replica) in hosted.replicas().iter().enumerate() {
-                if index % STRIDE == 0 {
+            let Ok(local_topic) = replicas.topics().with_id(topic.id) else { continue };
+            let online_before = metrics.online;
+            let bytes_before = metrics.size_bytes;
+            for (index, replica) in local_topic.replicas().iter().enumerate() {
+                if index % PARTITIONS_PER_YIELD == 0 {
                     E::yield_if_needed().await;
                 }
                 let Some(replica) = replica.as_ref().filter(|replica| replica.is_here()) else { continue };
                 let Some(log) = replica.log() else {
-                    all.offline += usize::from(!replica.is_changing());
+                    metrics.offline += usize::from(!replica.is_changing());
                     continue;
                 };
                 let leads = replica.leads();
                 let size_bytes = log.size_bytes();
-                all.online += 1;
-                all.damaged += usize::from(log.is_damaged());
-                all.led += usize::from(leads);
-                all.size_bytes += size_bytes;
-                all.uncompacted_bytes += log.uncompacted_bytes();
-                if all.replicas.len() < settings.metrics_max_partitions {
+                metrics.online += 1;
+                metrics.damaged += usize::from(log.is_damaged());
+                metrics.led += usize::from(leads);
+                metrics.size_bytes += size_bytes;
+                metrics.uncompacted_bytes += log.uncompacted_bytes();
+                if metrics.replicas.len() < settings.metrics_max_partitions {
                     let start = log.start_offset();
                     let high_watermark = log.high_watermark();
                     let end = log.end_offset();
                     let topic = topic.name.clone();
-                    all.replicas.push(PartitionMetrics {
+                    metrics.replicas.push(PartitionMetrics {
                         topic,
                         index,
                         leads,
@@ -95,14 +97,14 @@ impl ReplicaMetrics {
                     });
                 }
             }
-            // A topic's counts must not fall when its last partition leaves the shard.
-            let traffic = Traffic::clone(&hosted.traffic);
+            // Keep reporting a topic whose last partition has left the shard, or the node's counters for it would fall.
+            let traffic = Traffic::clone(&local_topic.traffic);
             let has_counts = traffic.produced.bytes.get() + traffic.fetched.bytes.get() > 0;
-            if rank < settings.metrics_max_topics && (all.online > online_before || has_counts) {
-                let size_bytes = all.size_bytes - bytes_before;
-                all.topics.push((topic.name.clone(), TopicMetrics { traffic, size_bytes }));
+            if rank < settings.metrics_max_topics && (metrics.online > online_before || has_counts) {
+                let size_bytes = metrics.size_bytes - bytes_before;
+                metrics.topics.push((topic.name.clone(), TopicMetrics { traffic, size_bytes }));
             }
         }
-        all
+        metrics
     }
 }

@@ -9,7 +9,9 @@ use super::messages::Note;
 use super::metadata_service::{Control, MAX_UNREAD_NOTES};
 use super::quorum_connections::{RECEIPT, SILENCE};
 use crate::net::channel::Channel;
-use crate::net::internode::{Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, greet, until_too_weak};
+use crate::net::internode::{
+    GreetedPeer, Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, accept_greeting, until_proof_rejected,
+};
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::{Budget, Env, Listener, TaskLimit, race};
 
@@ -52,8 +54,8 @@ impl<E: Env> Control<E> {
             versions: self.offered_versions(),
             ..Welcome::default()
         };
-        let (stream, hello, proof) =
-            greet::<E>(stream, welcome, (&self.config.security, handshakes), &self.buffers).await?;
+        let GreetedPeer { stream, hello, proof } =
+            accept_greeting::<E>(stream, welcome, &self.config.security, handshakes, &self.buffers).await?;
         let node = NodeId::of_raft_id(hello.raft_id);
         if node == self.config.node_id || node > NodeId::MAX {
             return Err(PeerError::Other(format!(
@@ -71,7 +73,7 @@ impl<E: Env> Control<E> {
         }
         self.mesh.learn(&hello);
         self.liveness.borrow_mut().count_connection(node, true);
-        let too_weak = until_too_weak::<E>(proof, &self.config.security.nodes);
+        let too_weak = until_proof_rejected::<E>(proof, &self.config.security.nodes);
         let outcome = race(self.read_notes(&stream, &hello), too_weak).await.unwrap_or(Ok(()));
         self.liveness.borrow_mut().count_connection(node, false);
         outcome
@@ -90,7 +92,7 @@ impl<E: Env> Control<E> {
                 receipt_at = E::now() + RECEIPT;
                 link.queue(&());
             }
-            while let Some((note, _)) = link.arrived::<Note>()? {
+            while let Some((note, _)) = link.next_message::<Note>()? {
                 // Raft sends again what is dropped, and the pulses behind it must get through.
                 let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
                 match note {

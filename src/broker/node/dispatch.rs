@@ -10,7 +10,7 @@ use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::state::{MetadataCache, Phase, ProducerIds, Shard, ShardDialer};
 use crate::broker::transactions::{MarkerWriter, handle_txn_status, handle_verify_partitions};
 use crate::net::channel::{Channel, Detached};
-use crate::net::internode::{Hello, until_too_weak};
+use crate::net::internode::{Hello, until_proof_rejected};
 use crate::net::rpc::{LocalServer, MAX_CONCURRENT_REQUESTS, RpcClient, Service, serve_connection};
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::{Env, TaskLimit, race};
@@ -117,7 +117,7 @@ async fn serve_peer<E: Env>(
     };
     let must_close = race(
         shard.lifecycle.reached(Phase::Stopping),
-        until_too_weak::<E>(proof, &shard.config.security.nodes),
+        until_proof_rejected::<E>(proof, &shard.config.security.nodes),
     );
     if let Some(Err(error)) = race(serving, must_close).await
         && !error.is_routine()

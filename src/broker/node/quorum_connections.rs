@@ -13,7 +13,7 @@ use super::metadata_service::Control;
 use crate::config::Address;
 use crate::metadata::ProtocolVersion;
 use crate::net::channel::Channel;
-use crate::net::internode::{Hello, Link, PeerError, dial, until_too_weak};
+use crate::net::internode::{Hello, Link, PeerError, dial, until_proof_rejected};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::encode_message;
 use crate::runtime::env::{Env, Signal, race};
@@ -117,14 +117,14 @@ impl<E: Env> Control<E> {
             let dialled = dial::<E>(*node, address, &hello, &self.config.security, &self.buffers).await;
             self.liveness
                 .borrow_mut()
-                .set_refusing(*node, dialled.as_ref().is_err_and(PeerError::is_refusal));
+                .set_refusing(*node, dialled.as_ref().is_err_and(PeerError::is_connection_refused));
             match dialled {
                 Ok((stream, proof)) => {
                     outgoing.is_up.set(true);
                     self.changed.notify();
                     race(
                         self.pump(&stream, outgoing),
-                        until_too_weak::<E>(proof, &self.config.security.nodes),
+                        until_proof_rejected::<E>(proof, &self.config.security.nodes),
                     )
                     .await;
                     outgoing.is_up.set(false);
@@ -148,7 +148,7 @@ impl<E: Env> Control<E> {
         loop {
             let receipt = poll_fn(|cx| link.poll_sending_from(cx, &outgoing.unsent));
             race(receipt, E::sleep(SILENCE)).await.ok_or_else(PeerError::timed_out)??;
-            while link.arrived::<()>()?.is_some() {}
+            while link.next_message::<()>()?.is_some() {}
         }
     }
 

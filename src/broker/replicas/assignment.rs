@@ -157,7 +157,7 @@ impl<E: Env> ReplicaManager<E> {
         if partition.has_just_accepted_loss() && partition.leader == self.config.node_id {
             replica.note_accepted_loss(partition, &self.storage);
         }
-        self.meters.note_change(self.broker_id, &replica.state(), partition);
+        self.meters.record_partition_change(self.broker_id, &replica.state(), partition);
         replica.assign(partition).await;
         replica.log().inspect(|log| log.reconfigure(settings));
         E::yield_if_needed().await;

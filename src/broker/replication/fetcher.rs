@@ -76,7 +76,7 @@ impl<E: Env> Replication<E> {
             }
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
             if Self::wait(&mut link, &source.agenda, || source.is_over(), deadline).await? {
-                while let Some((Supplies { supplies, repairs }, frame)) = link.arrived()? {
+                while let Some((Supplies { supplies, repairs }, frame)) = link.next_message()? {
                     for supply in &supplies {
                         fetcher.take(supply, frame).await?;
                     }

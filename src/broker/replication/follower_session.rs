@@ -124,7 +124,7 @@ impl<E: Env> Replication<E> {
             } else if now > heard_at + SILENCE {
                 return Err(PeerError::timed_out());
             }
-            while let Some((mut asks, _)) = link.arrived::<Asks>()? {
+            while let Some((mut asks, _)) = link.next_message::<Asks>()? {
                 let repairs = std::mem::take(&mut asks.repairs);
                 feed.take_asks(asks)?;
                 if !repairs.is_empty() {

@@ -59,7 +59,7 @@ async fn exchange<'a, E: Env>(
     let mut fetching = None::<Box<FetchState<E>>>;
     let mut room = None;
     loop {
-        if let Some(frame_bytes) = inbox.needs_room() {
+        if let Some(frame_bytes) = inbox.frame_bytes_to_reserve() {
             room = Some(make_room(shard, frame_bytes, &mut inbox, outbox).await?);
         }
         if !receive(shard, &mut inbox, outbox).await? {
@@ -152,8 +152,10 @@ async fn make_room<'a, E: Env>(
     inbox: &mut Inbox<'_>,
     outbox: &mut Outbox<'a, E>,
 ) -> Result<Holding<'a>, Close> {
-    let mut room =
-        pin!(race(shard.clients.room_for_request(frame_bytes), shard.lifecycle.reached(Phase::Stopping)));
+    let mut room = pin!(race(
+        shard.clients.reserve_request_memory(frame_bytes),
+        shard.lifecycle.reached(Phase::Stopping)
+    ));
     let share = poll_fn(|cx| {
         let _ = outbox.poll_flush(cx)?;
         let share = room.as_mut().poll(cx);
@@ -163,7 +165,7 @@ async fn make_room<'a, E: Env>(
         share.map(|share| share.ok_or(Close::Stopping))
     });
     let share = share.await?;
-    inbox.has_room = true;
+    inbox.has_reserved_memory = true;
     Ok(outbox.peer.pace.hold(share))
 }
 

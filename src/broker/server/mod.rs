@@ -50,7 +50,7 @@ pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, cen
 impl<E: Env> Server<E> {
     fn warn(&self, connection: Option<u64>, is_refusal: bool, message: std::fmt::Arguments<'_>) {
         let clients = &self.shard.clients;
-        let allowance = if is_refusal { &clients.refusals } else { &clients.warnings };
+        let allowance = if is_refusal { &clients.security_warnings } else { &clients.warnings };
         if allowance.may_warn(E::now()) {
             tracing::warn!(shard = self.shard.id.0, connection, "{message}");
         }

@@ -100,7 +100,7 @@ impl<'a> Rights<'a> {
     fn deny(&self, operation: Operation, kind: ResourceType, name: &str) -> ErrorCode {
         self.denials.add(1);
         if let Some(Identity { principal, address, .. }) = self.identity.map(AsRef::as_ref)
-            && self.clients.refusals.may_warn((self.now)())
+            && self.clients.security_warnings.may_warn((self.now)())
         {
             let name = &name[..name.floor_char_boundary(255)];
             tracing::warn!(

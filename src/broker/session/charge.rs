@@ -93,7 +93,7 @@ impl<E: Env> Peer<E> {
         }
         if needed_bytes > FREE_BYTES.max(charge.shared_bytes.get()) && !charge.has_overdraft.get() {
             let step = self.next_step(shard, needed_bytes);
-            let Some(share) = step.and_then(|step| shard.clients.answers.try_take(step)) else {
+            let Some(share) = step.and_then(|step| shard.clients.answer_memory.try_take(step)) else {
                 return Ok(false);
             };
             charge.shared_bytes.update(|shared| shared + share.keep());
@@ -116,7 +116,7 @@ impl<E: Env> Peer<E> {
         let needed_bytes = charge.needed_bytes.get() + bytes;
         let shared = pin!(async {
             match self.next_step(shard, needed_bytes) {
-                Some(step) => clients.answers.take(step).await,
+                Some(step) => clients.answer_memory.take(step).await,
                 None => std::future::pending().await,
             }
         });
@@ -145,7 +145,7 @@ impl<E: Env> Peer<E> {
     #[inline]
     pub fn end_charge(&self, shard: &Shard<E>) {
         if self.charge.bytes() > 0 {
-            shard.clients.answers.give_back(self.charge.shared_bytes.take());
+            shard.clients.answer_memory.give_back(self.charge.shared_bytes.take());
             shard.clients.overdraft.give_back(self.charge.has_overdraft.take().into());
             self.pace.releases.update(|count| count + 1);
         }

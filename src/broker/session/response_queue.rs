@@ -277,7 +277,7 @@ impl<'a, E: Env> Outbox<'a, E> {
         if backlog_bytes <= SMALL_BACKLOG_BYTES || self.room.is_some() || self.peer.identity.get().is_none() {
             return Ok(false);
         }
-        match self.shard.clients.room_for_reply(backlog_bytes, E::now()) {
+        match self.shard.clients.try_reserve_reply_memory(backlog_bytes, E::now()) {
             Some(share) => self.room = Some(self.peer.pace.hold(share)),
             None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.peer.charge.bytes() => {}
             None => return Err(Close::Backlog(backlog_bytes)),

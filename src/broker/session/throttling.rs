@@ -47,7 +47,7 @@ impl Quota {
         // A request that has waited may hold quotas that have since been replaced.
         let is_current = Arc::ptr_eq(&self.0, &shard.metadata.borrow_published_image().quotas);
         if is_current {
-            shard.clients.meters.charge(&self.0, &self.1, more_bytes, E::now())
+            shard.clients.quota_meters.charge(&self.0, &self.1, more_bytes, E::now())
         } else {
             Duration::ZERO
         }

@@ -69,7 +69,7 @@ impl<E: Env> Peer<E> {
     pub(in crate::broker) fn note_answer(&self, shard: &Shard<E>, api_key: i16, took: Duration) {
         self.timing.unanswered.update(|count| count - 1);
         shard.meters.unanswered.update(|count| count - 1);
-        shard.meters.latencies.note(api_key, took);
+        shard.meters.latencies.record(api_key, took);
         if took >= Duration::from_millis(shard.config.settings.slow_request_ms) {
             self.note_slow(shard, api_key, took);
         }

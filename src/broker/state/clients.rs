@@ -1,4 +1,4 @@
-//! What a shard's client connections share: memory, turns for handshakes, quotas and room in the log.
+//! The resources that a shard's client connections share: memory, TLS handshakes, quotas and log messages.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -8,42 +8,52 @@ use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Budget, Share, Signal};
 use crate::security::meters::Meters;
 
-/// Clients can cause warnings at will, so a shard logs at most this many each second.
+/// Clients can cause warnings at will, so a shard logs at most this many of one kind each second.
 const WARNINGS_PER_SECOND: u32 = 10;
-/// How long memory counts as short after a reply has found no room.
-const SHORT_FOR: Duration = Duration::from_secs(3);
+/// How long memory counts as short after a response has failed to reserve any.
+const SHORTAGE_DURATION: Duration = Duration::from_secs(3);
 
 pub struct Clients {
     shard: ShardId,
-    /// For requests that have not arrived whole.
-    requests: Budget,
-    /// For requests from their decoding to their reply.
-    pub answers: Budget,
-    /// Lets one request go on that finds no room in `answers`. Every request that waits is in its line.
+    /// The memory for large requests that are still being received.
+    request_memory: Budget,
+    /// The memory for handling requests, from their decoding until their response.
+    pub answer_memory: Budget,
+    /// Lets one request at a time continue although `answer_memory` is used up, so that requests which each hold some
+    /// cannot deadlock. Every request that waits for that memory also queues here.
     pub overdraft: Budget,
-    /// For replies that wait for their reader.
-    replies: Budget,
+    /// The memory for responses that wait for a slow client to read them.
+    reply_memory: Budget,
     replies_short_until: Cell<Option<Instant>>,
-    /// Notified when memory becomes short.
+    /// Is notified when memory becomes short.
     pub shortage: Signal,
+    /// Lets one TLS handshake compute at a time.
     pub handshakes: Budget,
-    pub meters: Meters,
-    connections_so_far: Cell<u64>,
-    pub warnings: Allowance,
-    /// For denials and failed logins, which other warnings must not crowd out of the log.
-    pub refusals: Allowance,
+    /// The clients' usage of their quotas.
+    pub quota_meters: Meters,
+    connection_count: Cell<u64>,
+    pub warnings: WarningLimiter,
+    /// Limits the warnings about denied operations and failed logins separately, so that others cannot crowd them out.
+    pub security_warnings: WarningLimiter,
 }
 
-/// When the current second began, and the warnings in it.
+/// Limits how many warnings are logged each second.
 #[derive(Default)]
-pub struct Allowance(Cell<Option<(Instant, u32)>>);
+pub struct WarningLimiter {
+    second_start: Cell<Option<Instant>>,
+    count_in_second: Cell<u32>,
+}
 
-impl Allowance {
+impl WarningLimiter {
+    /// Counts a warning, and returns whether it may be logged.
     pub fn may_warn(&self, now: Instant) -> bool {
-        let current = self.0.get().filter(|(since, _)| now - *since < Duration::from_secs(1));
-        let (since, count) = current.unwrap_or((now, 0));
-        self.0.set(Some((since, count.saturating_add(1))));
-        count < WARNINGS_PER_SECOND
+        if self.second_start.get().is_none_or(|start| now - start >= Duration::from_secs(1)) {
+            self.second_start.set(Some(now));
+            self.count_in_second.set(0);
+        }
+        let earlier_count = self.count_in_second.get();
+        self.count_in_second.set(earlier_count.saturating_add(1));
+        earlier_count < WARNINGS_PER_SECOND
     }
 }
 
@@ -51,33 +61,34 @@ impl Clients {
     pub fn new(shard: ShardId, settings: &Settings) -> Self {
         Self {
             shard,
-            requests: Budget::new(settings.request_memory_bytes),
-            answers: Budget::new(settings.answer_memory_bytes),
+            request_memory: Budget::new(settings.request_memory_bytes),
+            answer_memory: Budget::new(settings.answer_memory_bytes),
             overdraft: Budget::new(1),
-            replies: Budget::new(settings.reply_memory_bytes),
+            reply_memory: Budget::new(settings.reply_memory_bytes),
             replies_short_until: Cell::new(None),
             shortage: Signal::default(),
             handshakes: Budget::new(1),
-            meters: Meters::default(),
-            connections_so_far: Cell::new(0),
-            warnings: Allowance::default(),
-            refusals: Allowance::default(),
+            quota_meters: Meters::default(),
+            connection_count: Cell::new(0),
+            warnings: WarningLimiter::default(),
+            security_warnings: WarningLimiter::default(),
         }
     }
 
-    /// Unique in a run of the node. Its last four digits are the shard.
+    /// Returns an id that is unique within this run of the node. Its last four decimal digits are the shard.
     pub fn next_connection_id(&self) -> u64 {
-        self.connections_so_far.update(|count| count + 1);
-        self.connections_so_far.get() * 10_000 + u64::from(self.shard.0)
+        self.connection_count.update(|count| count + 1);
+        self.connection_count.get() * 10_000 + u64::from(self.shard.0)
     }
 
+    /// Returns the memory that connections have reserved.
     pub fn held_bytes(&self) -> usize {
-        self.requests.used() + self.answers.used() + self.replies.used()
+        self.request_memory.used() + self.answer_memory.used() + self.reply_memory.used()
     }
 
     #[inline]
     pub fn are_requests_waiting(&self) -> bool {
-        self.requests.has_waiters()
+        self.request_memory.has_waiters()
     }
 
     pub fn are_answers_waiting(&self) -> bool {
@@ -90,19 +101,20 @@ impl Clients {
             || self.replies_short_until.get().is_some_and(|until| now < until)
     }
 
-    pub async fn room_for_request(&self, bytes: usize) -> Share<'_> {
-        if let Some(share) = self.requests.try_take(bytes) {
+    /// Reserves memory for receiving a request, and waits if there is too little.
+    pub async fn reserve_request_memory(&self, bytes: usize) -> Share<'_> {
+        if let Some(share) = self.request_memory.try_take(bytes) {
             return share;
         }
         self.shortage.notify();
-        self.requests.take(bytes).await
+        self.request_memory.take(bytes).await
     }
 
-    /// A reply exists already, so it cannot wait for room.
-    pub fn room_for_reply(&self, bytes: usize, now: Instant) -> Option<Share<'_>> {
-        let share = self.replies.try_take(bytes);
+    /// Reserves memory for a response, or returns `None`. The response already takes that memory, so waiting is no use.
+    pub fn try_reserve_reply_memory(&self, bytes: usize, now: Instant) -> Option<Share<'_>> {
+        let share = self.reply_memory.try_take(bytes);
         if share.is_none() {
-            self.replies_short_until.set(Some(now + SHORT_FOR));
+            self.replies_short_until.set(Some(now + SHORTAGE_DURATION));
             self.shortage.notify();
         }
         share

@@ -1,4 +1,4 @@
-//! Incremental fetch sessions: what each consumer wants, and what it was last told.
+//! The cache of incremental fetch sessions (KIP-227): each consumer's partitions, and what it was last sent.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,52 +9,62 @@ use rustc_hash::FxHashMap;
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::{ErrorCode, FetchPartition, MAX_ELEMENTS};
 
-/// The most partitions in all of a shard's sessions together, at about 130 bytes each.
+/// The limit on the partitions of all of a shard's sessions together. Each takes about 130 bytes.
 const MAX_PARTITIONS: usize = 2 * MAX_ELEMENTS;
-/// A session that has been used this recently is not evicted to make room for another.
+/// A session that has been used this recently is not evicted in favour of a new one.
 const PROTECTED_FOR: Duration = Duration::from_secs(120);
 
+/// A topic as a Fetch request names it, which depends on the version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicKey {
     Name(Arc<str>),
     Id(Uuid),
 }
 
-pub struct Wanted {
+/// One partition of a fetch, as the consumer has last requested it.
+pub struct CachedPartition {
     pub request: FetchPartition,
-    /// The high watermark and start offset in the last reply that named this partition without error.
-    pub told: Option<(Offset, Offset)>,
+    /// The offsets in the last response that had this partition without an error.
+    pub last_sent_offsets: Option<SentOffsets>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SentOffsets {
+    pub high_watermark: Offset,
+    pub log_start_offset: Offset,
 }
 
 /// The partitions of one fetch, or of a whole session.
 #[derive(Default)]
-pub struct Plan {
-    pub partitions: IndexMap<(TopicKey, i32), Wanted>,
-    /// Where the next fetch starts, so that a size limit does not always starve the same partitions.
-    pub first: usize,
+pub struct FetchPlan {
+    pub partitions: IndexMap<(TopicKey, i32), CachedPartition>,
+    /// The index at which the next fetch starts. It rotates, so that the size limit does not always starve the same
+    /// partitions.
+    pub first_index: usize,
 }
 
-struct Session {
+struct FetchSession {
     next_epoch: i32,
     by_topic_id: bool,
     last_used: Instant,
     partition_count: usize,
-    /// `None` while a fetch is using it.
-    plan: Option<Plan>,
+    /// This is `None` while a fetch is using the plan.
+    plan: Option<FetchPlan>,
 }
 
-pub struct Sessions {
-    by_id: FxHashMap<i32, Session>,
-    limit: usize,
+pub struct FetchSessionCache {
+    by_id: FxHashMap<i32, FetchSession>,
+    max_sessions: usize,
     partition_count: usize,
 }
 
-impl Sessions {
-    pub fn new(limit: usize) -> Self {
-        Self { by_id: FxHashMap::default(), limit, partition_count: 0 }
+impl FetchSessionCache {
+    pub fn new(max_sessions: usize) -> Self {
+        Self { by_id: FxHashMap::default(), max_sessions, partition_count: 0 }
     }
 
-    /// Starts a session if there is room, and returns its id. [`Self::put_back`] gives it its plan.
+    /// Starts a session and returns its id, or returns `None` if the cache is full of sessions that are in use. The
+    /// caller then gives the session its plan with [`Self::put_back`].
     pub fn open(
         &mut self,
         partition_count: usize,
@@ -62,7 +72,8 @@ impl Sessions {
         now: Instant,
         mut random: impl FnMut() -> u64,
     ) -> Option<i32> {
-        while self.by_id.len() >= self.limit || self.partition_count + partition_count > MAX_PARTITIONS {
+        while self.by_id.len() >= self.max_sessions || self.partition_count + partition_count > MAX_PARTITIONS
+        {
             let (&id, oldest) = self.by_id.iter().min_by_key(|(_, session)| session.last_used)?;
             if now - oldest.last_used < PROTECTED_FOR {
                 return None;
@@ -71,8 +82,10 @@ impl Sessions {
         }
         let mut ids = std::iter::repeat_with(|| (random() >> 33) as i32);
         let id = ids.find(|id| *id != 0 && !self.by_id.contains_key(id))?;
-        self.by_id
-            .insert(id, Session { next_epoch: 1, by_topic_id, last_used: now, partition_count, plan: None });
+        self.by_id.insert(
+            id,
+            FetchSession { next_epoch: 1, by_topic_id, last_used: now, partition_count, plan: None },
+        );
         self.partition_count += partition_count;
         Some(id)
     }
@@ -85,8 +98,14 @@ impl Sessions {
         self.partition_count -= self.by_id.remove(&id).map_or(0, |session| session.partition_count);
     }
 
-    /// Lends a session's plan to its next fetch.
-    pub fn take(&mut self, id: i32, epoch: i32, by_topic_id: bool, now: Instant) -> Result<Plan, ErrorCode> {
+    /// Checks a fetch's epoch, and lends it the session's plan until [`Self::put_back`].
+    pub fn take(
+        &mut self,
+        id: i32,
+        epoch: i32,
+        by_topic_id: bool,
+        now: Instant,
+    ) -> Result<FetchPlan, ErrorCode> {
         let session = self.by_id.get_mut(&id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         if session.next_epoch != epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
@@ -95,23 +114,26 @@ impl Sessions {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
         let plan = session.plan.take().ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
-        (session.next_epoch, session.last_used) = (epoch.checked_add(1).unwrap_or(1), now);
+        session.next_epoch = epoch.checked_add(1).unwrap_or(1);
+        session.last_used = now;
         Ok(plan)
     }
 
-    /// Says whether the session lives on. One that has become empty or too large ends.
-    pub fn put_back(&mut self, id: i32, mut plan: Plan) -> bool {
+    /// Returns a plan to its session, and returns whether the session stays open. One that is empty or too large is
+    /// closed.
+    pub fn put_back(&mut self, id: i32, mut plan: FetchPlan) -> bool {
         let Some(session) = self.by_id.get_mut(&id) else { return false };
         let count = plan.partitions.len();
-        // The bound counts partitions, so a plan must not keep the room of those that it has forgotten.
+        // The limit counts partitions, so a plan must not keep the memory of those that have been removed from it.
         plan.partitions.shrink_to(2 * count);
         self.partition_count = self.partition_count - session.partition_count + count;
-        (session.partition_count, session.plan) = (count, Some(plan));
-        let lives = count > 0 && self.partition_count <= MAX_PARTITIONS;
-        if !lives {
+        session.partition_count = count;
+        session.plan = Some(plan);
+        let stays_open = count > 0 && self.partition_count <= MAX_PARTITIONS;
+        if !stays_open {
             self.close(id);
         }
-        lives
+        stays_open
     }
 }
 
@@ -121,11 +143,12 @@ mod tests {
 
     #[test]
     fn a_full_cache_evicts_only_sessions_that_have_gone_unused() {
-        let mut sessions = Sessions::new(2);
+        let mut sessions = FetchSessionCache::new(2);
         let start = Instant::now();
         let mut random = fastrand::Rng::with_seed(1);
-        let mut open =
-            |sessions: &mut Sessions, count, age| sessions.open(count, true, start + age, || random.u64(..));
+        let mut open = |sessions: &mut FetchSessionCache, count, age| {
+            sessions.open(count, true, start + age, || random.u64(..))
+        };
         let old = open(&mut sessions, 1, Duration::ZERO).unwrap();
         assert_eq!(open(&mut sessions, MAX_PARTITIONS, Duration::ZERO), None);
         let young = open(&mut sessions, 1, PROTECTED_FOR / 2).unwrap();
@@ -136,13 +159,15 @@ mod tests {
     }
 
     #[test]
-    fn a_session_keeps_no_room_for_partitions_that_it_has_forgotten() {
-        let mut sessions = Sessions::new(1);
+    fn a_session_keeps_no_memory_for_partitions_that_it_has_forgotten() {
+        let mut sessions = FetchSessionCache::new(1);
         let now = Instant::now();
         let id = sessions.open(1, true, now, || u64::MAX).unwrap();
-        let mut plan = Plan { partitions: IndexMap::with_capacity(100_000), first: 0 };
-        plan.partitions
-            .insert((TopicKey::Id(Uuid::NONE), 0), Wanted { request: Default::default(), told: None });
+        let mut plan = FetchPlan { partitions: IndexMap::with_capacity(100_000), first_index: 0 };
+        plan.partitions.insert(
+            (TopicKey::Id(Uuid::NONE), 0),
+            CachedPartition { request: Default::default(), last_sent_offsets: None },
+        );
         assert!(sessions.put_back(id, plan));
         assert!(sessions.take(id, 1, true, now).unwrap().partitions.capacity() < 10);
     }

@@ -1,4 +1,4 @@
-//! What a shard measures about itself, in plain cells that only its own thread touches.
+//! The counters and gauges of one shard. They are plain cells, because only the shard's own thread touches them.
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crate::protocol::ids::{BrokerId, NodeId};
 use crate::runtime::env::Space;
 use crate::util::histogram::Histogram;
 
-/// Above every API's key.
+/// A number above every API key.
 const API_KEYS: usize = 128;
 
 #[derive(Clone, Default)]
@@ -25,26 +25,29 @@ impl Counter {
     }
 }
 
+/// Counts of a shard's requests and connections since it started.
 #[derive(Clone, Default)]
 pub struct Counters {
     pub requests: Counter,
     pub produce_requests: Counter,
     pub produce_bytes: Counter,
-    /// Requests sent to the controller, images received from it, connections taken over, and errands from other shards.
+    /// Controller calls, metadata updates, connections taken over from shard 0, and requests from other shards of the
+    /// node.
     pub cross_shard_messages: Counter,
     pub sendfile_bytes: Counter,
     pub refused_connections: Counter,
     pub failed_authentications: Counter,
-    /// Operations that ACLs have refused.
+    /// The operations that ACLs have denied.
     pub denials: Counter,
-    /// The pauses that quotas have imposed.
+    /// The total time for which quotas have throttled clients.
     pub throttled_ms: Counter,
 }
 
+/// The records and bytes that have moved in one direction.
 #[derive(Clone, Default)]
 pub struct Flow {
     pub records: Counter,
-    /// Of whole batches, as they are on the wire.
+    /// The size of the whole batches, as they are on the wire.
     pub bytes: Counter,
 }
 
@@ -56,7 +59,7 @@ impl Flow {
     }
 }
 
-/// What producers have stored, and what consumers were sent.
+/// The data that producers have appended and that consumers have fetched.
 #[derive(Clone, Default)]
 pub struct Traffic {
     pub produced: Flow,
@@ -71,7 +74,7 @@ impl Traffic {
     }
 }
 
-/// By API key. An API that nobody calls takes no memory.
+/// A histogram of request latencies for each API key. An API that nobody calls has none allocated.
 #[derive(Clone)]
 pub struct Latencies([OnceCell<Box<Histogram>>; API_KEYS]);
 
@@ -83,7 +86,7 @@ impl Default for Latencies {
 
 impl Latencies {
     #[inline]
-    pub fn note(&self, api_key: i16, took: Duration) {
+    pub fn record(&self, api_key: i16, took: Duration) {
         if let Some(slot) = self.0.get(api_key as usize) {
             slot.get_or_init(Box::default).note(took);
         }
@@ -104,29 +107,38 @@ pub struct QuorumState {
     pub is_voter: bool,
 }
 
+/// Measurements of a shard's traffic, replication and disk.
 #[derive(Clone, Default)]
 pub struct Meters {
     pub traffic: Traffic,
     pub latencies: Latencies,
     pub slow_requests: Counter,
     pub connections: Cell<usize>,
-    /// Requests that have been read and not answered.
+    /// The number of requests that have been read and not answered yet.
     pub unanswered: Cell<usize>,
     pub bytes_to_followers: Counter,
     pub bytes_from_leaders: Counter,
     pub isr_shrinks: Counter,
     pub isr_expansions: Counter,
     pub leader_changes: Counter,
+    /// The size and free space of the data directory's file system, as last measured.
     pub space: Cell<Option<Space>>,
 }
 
 impl Meters {
-    /// Only a partition's new leader counts its change, so that the nodes' counts add up.
-    pub(in crate::broker) fn note_change(&self, own: BrokerId, before: &Partition, after: &Partition) {
+    /// Counts the changes to a partition's ISR and leader. Only the new leader counts them, so that a sum over all
+    /// nodes counts each change once.
+    pub(in crate::broker) fn record_partition_change(
+        &self,
+        own: BrokerId,
+        before: &Partition,
+        after: &Partition,
+    ) {
         if after.leader_broker() == own && !before.replicas.is_empty() {
-            let lost = |from: &[NodeId], to: &[NodeId]| from.iter().filter(|node| !to.contains(node)).count();
-            self.isr_shrinks.add(lost(&before.in_sync, &after.in_sync));
-            self.isr_expansions.add(lost(&after.in_sync, &before.in_sync));
+            let count_missing =
+                |from: &[NodeId], to: &[NodeId]| from.iter().filter(|node| !to.contains(node)).count();
+            self.isr_shrinks.add(count_missing(&before.in_sync, &after.in_sync));
+            self.isr_expansions.add(count_missing(&after.in_sync, &before.in_sync));
             self.leader_changes.add((before.leader_broker() != own).into());
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use clients::Clients;
 pub use controller_client::ControllerClient;
-pub use fetch_sessions::{Plan, Sessions, TopicKey, Wanted};
+pub use fetch_sessions::{CachedPartition, FetchPlan, FetchSessionCache, SentOffsets, TopicKey};
 pub use lifecycle::{Lifecycle, Phase};
 pub use metadata_cache::MetadataCache;
 pub use meters::{Counter, Counters, Meters, QuorumState, Traffic};
@@ -61,7 +61,7 @@ pub struct Shard<E: Env> {
     pub transaction_verifier: TransactionVerifier<E>,
     pub hanging_transactions: Rc<HangingTransactions<E>>,
     pub clients: Clients,
-    pub fetch_sessions: RefCell<Sessions>,
+    pub fetch_sessions: RefCell<FetchSessionCache>,
     pub counters: Rc<Counters>,
     pub meters: Rc<Meters>,
     /// The state of the metadata quorum, for metrics. Only shard 0 has it.
@@ -132,7 +132,7 @@ impl<E: Env> Shard<E> {
             transaction_verifier,
             hanging_transactions,
             clients: Clients::new(id, &config.settings),
-            fetch_sessions: Sessions::new(config.settings.max_fetch_sessions).into(),
+            fetch_sessions: FetchSessionCache::new(config.settings.max_fetch_sessions).into(),
             counters,
             meters,
             quorum: Rc::default(),

@@ -1,5 +1,8 @@
-//! Cuts a connection's bytes into frames. Its buffer grows with what has arrived, never with what a
-//! frame declares, and goes back to the shard's pool whenever the connection waits.
+//! Splits the bytes of a connection into frames, each of which starts with its 4-byte size.
+//!
+//! The buffer grows with the bytes that have arrived, never with the size that a frame declares, so a peer cannot make
+//! the node allocate memory by sending a size alone. An empty buffer goes back to the shard's pool while the connection
+//! waits.
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -7,13 +10,13 @@ use std::task::{Context, Poll, ready};
 use crate::runtime::env::{BufferPool, Stream};
 
 const SIZE_BYTES: usize = 4;
-/// The least that one read asks for.
+/// The fewest bytes that one read normally asks for.
 const READ_BYTES: usize = 128 << 10;
-/// The most that one read takes. It bounds how long that holds the shard.
+/// The most bytes that one read takes. This bounds how long a read keeps the shard from other work.
 const MAX_READ_BYTES: usize = 2 << 20;
-/// A waiting connection's buffer is at most this many times what it holds.
-const SLACK: usize = 32;
-/// A client's connection may hold this much of a frame without room in its shard's budget.
+/// While a connection waits, its buffer is at most this many times the size of its contents.
+const MAX_CAPACITY_RATIO: usize = 32;
+/// A client's connection may hold this much of a frame without reserving memory from its shard's budget.
 pub const SMALL_FRAME_BYTES: usize = 32 << 10;
 
 /// A frame declares a size that is negative or above the connection's limit.
@@ -26,24 +29,32 @@ pub struct FrameSizeError {
     max_bytes: usize,
 }
 
+/// The bytes that have been received on one connection and not consumed yet.
 pub struct Inbox<'a> {
     buffers: &'a BufferPool,
     pub max_frame_bytes: usize,
-    /// Memory has been set aside for all of the next frame.
-    pub has_room: bool,
+    /// Whether the owner has reserved memory for all of the next frame.
+    pub has_reserved_memory: bool,
     bytes: Vec<u8>,
-    /// Where the next frame starts.
+    /// The position in `bytes` at which the next frame starts.
     start: usize,
-    /// The size of the last whole frame. A connection that has sent one may be expected to send another.
-    proven_bytes: usize,
+    /// The size of the last complete frame. A peer that has sent that much is trusted with reads of that size.
+    last_frame_bytes: usize,
 }
 
 impl<'a> Inbox<'a> {
     pub fn new(buffers: &'a BufferPool, max_frame_bytes: usize) -> Self {
-        Self { buffers, max_frame_bytes, has_room: false, bytes: Vec::new(), start: 0, proven_bytes: 0 }
+        Self {
+            buffers,
+            max_frame_bytes,
+            has_reserved_memory: false,
+            bytes: Vec::new(),
+            start: 0,
+            last_frame_bytes: 0,
+        }
     }
 
-    /// For a new inbox whose connection's first bytes have been read already.
+    /// Gives a new inbox the bytes that have already been read from its connection.
     pub fn start_with(&mut self, read_ahead: Vec<u8>) {
         self.bytes = read_ahead;
     }
@@ -52,7 +63,7 @@ impl<'a> Inbox<'a> {
         self.bytes[self.start..].first_chunk().map(|size| i32::from_be_bytes(*size))
     }
 
-    /// The next frame, without its size, if all of it has arrived.
+    /// Returns the next frame without its size prefix, or `None` if some of it has yet to arrive.
     #[inline]
     pub fn frame(&self) -> Result<Option<&[u8]>, FrameSizeError> {
         let Some(size) = self.declared_size() else { return Ok(None) };
@@ -61,43 +72,49 @@ impl<'a> Inbox<'a> {
         Ok(self.bytes[self.start + SIZE_BYTES..].get(..len))
     }
 
+    /// Moves past the frame that [`Self::frame`] has returned, whose length is `frame_bytes`.
     #[inline]
     pub fn consume(&mut self, frame_bytes: usize) {
         self.start += SIZE_BYTES + frame_bytes;
-        self.proven_bytes = frame_bytes;
-        self.has_room = false;
+        self.last_frame_bytes = frame_bytes;
+        self.has_reserved_memory = false;
     }
 
-    /// The size of an unfinished frame, once it takes more memory than a connection may hold by itself.
+    /// Returns the declared size of the next frame if so much of it has arrived that memory must now be reserved.
     #[inline]
-    pub fn needs_room(&self) -> Option<usize> {
-        let is_large = !self.has_room && self.bytes.len() - self.start >= SMALL_FRAME_BYTES;
+    pub fn frame_bytes_to_reserve(&self) -> Option<usize> {
+        let is_large = !self.has_reserved_memory && self.bytes.len() - self.start >= SMALL_FRAME_BYTES;
         is_large.then(|| self.declared_size()).flatten().map(|size| size as usize)
     }
 
-    /// Reads once, and gives 0 when the peer has finished sending. A frugal read takes no more than there is room for.
+    /// Reads once, and returns the number of bytes, which is 0 when the peer has finished sending.
+    ///
+    /// With `is_memory_short`, it reads no more than has been reserved, or than a connection may hold without a
+    /// reservation.
     pub fn poll_fill(
         &mut self,
         cx: &mut Context<'_>,
         stream: &impl Stream,
-        is_frugal: bool,
+        is_memory_short: bool,
     ) -> Poll<io::Result<usize>> {
         ready!(stream.poll_readable(cx));
         let held = self.bytes.len() - self.start;
         let missing =
             self.declared_size().map_or(0, |size| (SIZE_BYTES + size as usize).saturating_sub(held));
-        // Reading little beyond a large frame leaves little to move when the buffer is reused.
+        // Read little beyond the end of a large frame, because the excess must be copied when the buffer is replaced.
         let wanted = (missing + SIZE_BYTES).clamp(READ_BYTES, MAX_READ_BYTES);
-        let earned = (SLACK / 2 * held).max(self.proven_bytes.min(MAX_READ_BYTES)).max(READ_BYTES);
-        let len = match (is_frugal, self.has_room) {
-            (false, _) => wanted.min(earned),
+        let trusted =
+            (MAX_CAPACITY_RATIO / 2 * held).max(self.last_frame_bytes.min(MAX_READ_BYTES)).max(READ_BYTES);
+        let len = match (is_memory_short, self.has_reserved_memory) {
+            (false, _) => wanted.min(trusted),
             (true, true) => missing.min(MAX_READ_BYTES),
             (true, false) => SMALL_FRAME_BYTES.saturating_sub(held),
         };
         let len = len.max(SIZE_BYTES);
         if self.bytes.capacity() - self.bytes.len() < len {
-            // Pages cost nothing until they are written, and one buffer saves the copies of doubling.
-            let ahead = if self.has_room && held >= MAX_READ_BYTES {
+            // Allocate for the whole of a reserved frame at once. Untouched pages cost nothing, and growing in steps
+            // would copy the frame several times.
+            let ahead = if self.has_reserved_memory && held >= MAX_READ_BYTES {
                 missing + MAX_READ_BYTES
             } else {
                 missing.min(held)
@@ -108,13 +125,13 @@ impl<'a> Inbox<'a> {
         stream.poll_recv(cx, len, &mut self.bytes)
     }
 
-    /// Gives up the buffer, or swaps it for one that fits the bytes still held.
+    /// Returns an empty buffer to the pool, or replaces one that is far too large for its contents.
     pub fn shrink(&mut self) {
         let held = self.bytes.len() - self.start;
         if held == 0 {
             self.buffers.give(std::mem::take(&mut self.bytes));
             self.start = 0;
-        } else if !self.has_room && self.bytes.capacity() > SLACK * held.max(64) {
+        } else if !self.has_reserved_memory && self.bytes.capacity() > MAX_CAPACITY_RATIO * held.max(64) {
             self.buffers.rehouse(&mut self.bytes, self.start, held);
             self.start = 0;
         }

@@ -1,8 +1,10 @@
-//! A connection, with or without TLS. It is a [`Stream`] itself, so nothing above it tells the two apart,
-//! except that a file cannot be sent straight from the page cache through TLS.
+//! A connection with or without TLS.
+//!
+//! A [`Channel`] is itself a [`Stream`], so the code above it treats both kinds alike. The one difference is that
+//! `sendfile` cannot be used with TLS.
 
 mod inbox;
-mod session;
+mod tls_session;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -11,20 +13,21 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 pub use inbox::{FrameSizeError, Inbox, SMALL_FRAME_BYTES};
-use session::Session;
-pub use session::{Side, tls_error};
+use tls_session::TlsSession;
+pub use tls_session::{Side, tls_error};
 
 use crate::runtime::env::{Budget, Env, Stream, race};
 
-/// The most that one send encrypts, and so the most that waits here for a slow reader.
+/// The most bytes that one send encrypts, and so the most that a channel buffers for a slow reader.
 pub const SEALED_BYTES: usize = 64 << 10;
-/// The least and the most that one read asks for. More would leave the CPU's cache before it is decrypted.
+/// The fewest and the most bytes that one read asks for. A larger read would leave the CPU's cache before it is
+/// decrypted.
 const READ_BYTES: usize = 8 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 const LINGER: Duration = Duration::from_millis(100);
 
-/// Finishes sending, and discards input for a moment. Closing on unread input sends a reset, which can
-/// destroy what the peer has not read yet.
+/// Finishes sending, and then discards input for a moment. Closing a socket with unread input sends a TCP reset, which
+/// can destroy responses that the peer has not read yet.
 pub async fn linger<E: Env>(stream: &impl Stream) {
     stream.finish_sending();
     let discard = async {
@@ -37,42 +40,48 @@ pub async fn linger<E: Env>(stream: &impl Stream) {
     race(discard, E::sleep(LINGER)).await;
 }
 
+/// A TCP stream, and its TLS session if it has one.
 pub struct Channel<E: Env> {
     stream: E::Stream,
-    session: Option<Box<RefCell<Session>>>,
+    session: Option<Box<RefCell<TlsSession>>>,
 }
 
-/// A channel on its way to another shard.
-pub struct Detached<E: Env>(E::Detached, Option<Box<RefCell<Session>>>);
+/// A channel in a form that can be sent to another shard.
+pub struct Detached<E: Env> {
+    stream: E::Detached,
+    session: Option<Box<RefCell<TlsSession>>>,
+}
 
 impl<E: Env> Channel<E> {
     pub fn plain(stream: E::Stream) -> Self {
         Self { stream, session: None }
     }
 
-    /// Runs the TLS handshake, with no timeout. Its signatures take a millisecond or more, so a shard's
-    /// handshakes queue for `turns`, and only one of them computes in each turn.
-    pub async fn secure(stream: E::Stream, side: Side, turns: &Budget) -> io::Result<Self> {
-        Self::secure_after(Vec::new(), stream, side, turns).await
+    /// Runs the TLS handshake, with no timeout.
+    ///
+    /// A handshake's signatures take a millisecond or more. So a shard's handshakes queue for `handshakes`, and only
+    /// one of them computes in each loop iteration, which keeps a burst of connections from stalling the shard.
+    pub async fn secure(stream: E::Stream, side: Side, handshakes: &Budget) -> io::Result<Self> {
+        Self::secure_after(Vec::new(), stream, side, handshakes).await
     }
 
-    /// Like [`Self::secure`], for a handshake whose first bytes have been read already.
+    /// Works like [`Self::secure`], for a handshake whose first bytes have already been read.
     pub async fn secure_after(
         read_ahead: Vec<u8>,
         stream: E::Stream,
         side: Side,
-        turns: &Budget,
+        handshakes: &Budget,
     ) -> io::Result<Self> {
-        let mut session = Session::new(side);
+        let mut session = TlsSession::new(side);
         session.incoming = read_ahead;
         loop {
-            let turn = if session.incoming.is_empty() { None } else { Some(turns.take(1).await) };
+            let permit = if session.incoming.is_empty() { None } else { Some(handshakes.take(1).await) };
             let advanced = session.advance(None, None);
-            if turn.is_some() {
+            if permit.is_some() {
                 E::yield_now().await;
             }
-            drop(turn);
-            // After a failure, what is sent is the alert that tells the peer why.
+            drop(permit);
+            // After a failure, this sends the alert that tells the peer the reason.
             let sent = poll_fn(|cx| session.poll_flush(cx, &stream)).await;
             if advanced.is_err() {
                 linger::<E>(&stream).await;
@@ -89,7 +98,7 @@ impl<E: Env> Channel<E> {
         }
     }
 
-    /// Both sides must do this at the same point, with nothing on its way between them.
+    /// Drops TLS and continues in plaintext. Both sides must do this at the same point, with no bytes in flight.
     pub fn without_tls(self) -> Self {
         Self::plain(self.stream)
     }
@@ -99,28 +108,29 @@ impl<E: Env> Channel<E> {
         self.session.is_some()
     }
 
-    /// The certificate that the peer has proved to be its own.
+    /// Returns the certificate with which the peer has authenticated, in DER form.
     pub fn peer_certificate(&self) -> Option<Vec<u8>> {
         self.session.as_ref()?.borrow().peer_certificate()
     }
 
     pub fn detach(self) -> io::Result<Detached<E>> {
-        Ok(Detached(E::detach(self.stream)?, self.session))
+        Ok(Detached { stream: E::detach(self.stream)?, session: self.session })
     }
 
-    pub fn attach(Detached(stream, session): Detached<E>) -> io::Result<Self> {
+    pub fn attach(Detached { stream, session }: Detached<E>) -> io::Result<Self> {
         Ok(Self { stream: E::attach(stream)?, session })
     }
 
+    /// Reads until at least one TLS record is complete, and appends its plaintext to `out`.
     fn poll_decrypt(
         &self,
-        session: &mut Session,
+        session: &mut TlsSession,
         cx: &mut Context<'_>,
         len: usize,
         out: &mut Vec<u8>,
     ) -> Poll<io::Result<usize>> {
         let before = out.len();
-        out.extend(std::mem::take(&mut session.early));
+        out.extend(std::mem::take(&mut session.unread_plaintext));
         while out.len() == before && !session.has_ended {
             let wanted = len.saturating_sub(session.incoming.len()).clamp(READ_BYTES, MAX_READ_BYTES);
             let received = self.stream.poll_recv(cx, wanted, &mut session.incoming);
@@ -133,10 +143,11 @@ impl<E: Env> Channel<E> {
         Poll::Ready(Ok(out.len() - before))
     }
 
-    /// Bytes count as sent only once all their records have left, so none ever wait for a flush.
+    /// Encrypts and sends the start of `bytes`. It reports them as sent only when the socket has taken all their TLS
+    /// records, so callers never need to flush.
     fn poll_encrypt(
         &self,
-        session: &mut Session,
+        session: &mut TlsSession,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
@@ -158,14 +169,14 @@ impl<E: Env> Stream for Channel<E> {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(session) = &self.session else { return self.stream.poll_readable(cx) };
         let mut session = session.borrow_mut();
-        if session.has_news() || self.stream.poll_readable(cx).is_ready() {
+        if session.is_readable() || self.stream.poll_readable(cx).is_ready() {
             return Poll::Ready(());
         }
         session.incoming.shrink_to_fit();
         Poll::Pending
     }
 
-    /// With TLS, it may add up to one record more than `len`.
+    /// With TLS, this may append up to one TLS record more than `len`.
     #[inline]
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>> {
         match &self.session {
@@ -174,7 +185,7 @@ impl<E: Env> Stream for Channel<E> {
         }
     }
 
-    /// After `Pending`, the next call's bytes must start with the same ones.
+    /// After `Pending`, the next call must start with the same bytes, because TLS has already encrypted them.
     #[inline]
     fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         match &self.session {
@@ -205,7 +216,7 @@ impl<E: Env> Stream for Channel<E> {
         if let Some(session) = &self.session {
             let mut session = session.borrow_mut();
             session.close();
-            // The notice is a courtesy, and not worth a wait.
+            // The `close_notify` alert is sent if the socket takes it at once. It is not worth waiting for.
             let _ = session.poll_flush(&mut Context::from_waker(Waker::noop()), &self.stream);
         }
         self.stream.finish_sending();

@@ -6,7 +6,7 @@ use crate::metadata::{Image, ProtocolVersion};
 use crate::protocol::wire::structs;
 
 structs! {
-    /// Both ends are included. The default is what a node speaks that sends no range.
+    /// An inclusive range of protocol versions. The default stands for a node so old that it sends no range.
     #[derive(Copy)]
     VersionRange { lowest: ProtocolVersion, highest: ProtocolVersion }
 }
@@ -24,11 +24,13 @@ pub enum VersionMismatch {
 }
 
 impl VersionRange {
-    /// A node offers nothing below its cluster's version, which keeps out the nodes that do not speak that.
+    /// Returns the versions to offer. None is below the cluster's current version, which keeps out the nodes that are
+    /// too old for the cluster.
     pub fn offered_with(image: &Image) -> Self {
         Self { lowest: image.protocol_version, highest: ProtocolVersion::NEWEST }
     }
 
+    /// Fails unless the two ranges have a version in common.
     pub fn check_overlap(self, theirs: Self) -> Result<(), VersionMismatch> {
         if theirs.highest < self.lowest {
             Err(VersionMismatch::PeerIsTooOld { ours: self, theirs })

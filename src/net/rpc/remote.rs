@@ -151,7 +151,7 @@ impl<R: Wire> RpcConnection<R> {
                 None if self.pending.borrow().is_empty() => return Ok(()),
                 None => {}
             }
-            while let Some((RpcFrame { id, body }, _)) = link.arrived::<RpcFrame<R>>()? {
+            while let Some((RpcFrame { id, body }, _)) = link.next_message::<RpcFrame<R>>()? {
                 if let Some(call) = self.pending.borrow_mut().remove(&id) {
                     call.finish(Some(body));
                 }
@@ -171,7 +171,7 @@ pub async fn serve_connection<E: Env, S: Service>(
     let mut running = FuturesUnordered::new();
     loop {
         while running.len() < MAX_CONCURRENT_REQUESTS
-            && let Some((RpcFrame { id, body }, _)) = link.arrived::<RpcFrame<S::Request>>()?
+            && let Some((RpcFrame { id, body }, _)) = link.next_message::<RpcFrame<S::Request>>()?
         {
             running.push(async move { RpcFrame { id, body: service.handle(body).await } });
         }

@@ -1,6 +1,7 @@
 //! The start of a connection between nodes, in which each proves that it belongs to the cluster.
 //!
-//! The first byte tells which proof is on offer, so one port serves all kinds during a rolling restart.
+//! The first byte says which kind of proof the dialling node offers: a certificate, the shared secret, or nothing. So
+//! one port can serve all kinds while a rolling restart switches from one to another.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -19,16 +20,17 @@ use crate::security::nodes::{NodeAuthentication, Proof};
 use crate::security::policy::Policy;
 use crate::security::tls::ClientAuth;
 
-/// Every TLS handshake starts with this byte, and a plain greeting with 0.
+/// Every TLS handshake starts with this byte. A greeting without TLS starts with 0.
 const TLS_HANDSHAKE: u8 = 22;
-/// Goes ahead of a handshake that proves the secret.
+/// This byte is sent before a TLS handshake that proves the shared secret.
 const SECRET_FOLLOWS: u8 = b'S';
 /// The TLS record of the fatal alert `insufficient_security`.
-const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 71];
-const RECHECK: Duration = Duration::from_millis(100);
+const INSUFFICIENT_SECURITY_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 71];
+/// How often an open connection checks whether its kind of proof is still accepted.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// `host` is what the peer's certificate must name.
-pub(super) async fn offer<E: Env>(
+/// Authenticates a connection that this node has dialled. With certificates, the peer's must name `host`.
+pub(super) async fn offer_proof<E: Env>(
     stream: E::Stream,
     proof: Proof,
     host: &str,
@@ -47,19 +49,20 @@ pub(super) async fn offer<E: Env>(
     Ok(Box::pin(Channel::secure(stream, Side::Client(side.into()), &Budget::new(1))).await?)
 }
 
-/// A connection whose peer has given a proof that this node accepts.
-pub(super) struct Checked<E: Env> {
+/// An accepted connection whose peer has given a proof that this node accepts.
+pub(super) struct Authenticated<E: Env> {
     pub stream: Channel<E>,
     pub proof: Proof,
-    /// The start of its greeting, if that has been read already.
+    /// The first bytes of the greeting, if they have already been read.
     pub read_ahead: Vec<u8>,
 }
 
-pub(super) async fn check<E: Env>(
+/// Authenticates a connection that this node has accepted.
+pub(super) async fn check_proof<E: Env>(
     stream: E::Stream,
     policy: &Policy,
     handshakes: &Budget,
-) -> Result<Checked<E>, PeerError> {
+) -> Result<Authenticated<E>, PeerError> {
     let nodes = &policy.nodes;
     let mut read_ahead = Vec::new();
     poll_fn(|cx| stream.poll_recv(cx, 1, &mut read_ahead)).await?;
@@ -69,12 +72,12 @@ pub(super) async fn check<E: Env>(
         _ => Proof::Nothing,
     };
     if !nodes.accepts(proof) {
-        poll_fn(|cx| stream.poll_send(cx, &REFUSAL)).await?;
+        poll_fn(|cx| stream.poll_send(cx, &INSUFFICIENT_SECURITY_ALERT)).await?;
         linger::<E>(&stream).await;
         return Err(PeerError::OtherProof { theirs: proof, ours: nodes.own_proof() });
     }
     let config = match proof {
-        Proof::Nothing => return Ok(Checked { stream: Channel::plain(stream), proof, read_ahead }),
+        Proof::Nothing => return Ok(Authenticated { stream: Channel::plain(stream), proof, read_ahead }),
         Proof::Secret => {
             read_ahead.clear();
             nodes.secret.as_ref().map(|secret| secret.server.clone())
@@ -86,17 +89,17 @@ pub(super) async fn check<E: Env>(
     let config = config.ok_or(rustls::Error::NoCertificatesPresented);
     let side = Side::Server(config.and_then(UnbufferedServerConnection::new).map_err(PeerError::Tls)?.into());
     let secured = Box::pin(Channel::secure_after(read_ahead, stream, side, handshakes)).await;
-    let stream = secured.map_err(|error| explain(error.into(), proof))?;
+    let stream = secured.map_err(|error| explain_tls_error(error.into(), proof))?;
     if let Some(cluster) = nodes.certificate.as_ref().filter(|_| proof == Proof::Certificate) {
         policy
             .admit_node(cluster, &stream.peer_certificate().unwrap_or_default())
             .map_err(PeerError::Other)?;
     }
-    Ok(Checked { stream, proof, read_ahead: Vec::new() })
+    Ok(Authenticated { stream, proof, read_ahead: Vec::new() })
 }
 
-/// Words a failure of TLS by the flag that an operator must look at.
-pub(super) fn explain(error: PeerError, proof: Proof) -> PeerError {
+/// Replaces a TLS error with one that names the flag which the operator must check, where there is one.
+pub(super) fn explain_tls_error(error: PeerError, proof: Proof) -> PeerError {
     match &error {
         PeerError::Tls(rustls::Error::AlertReceived(AlertDescription::InsufficientSecurity)) => {
             PeerError::ProofRefused(proof)
@@ -106,12 +109,12 @@ pub(super) fn explain(error: PeerError, proof: Proof) -> PeerError {
     }
 }
 
-/// Ends when the node no longer accepts `proof`. A connection that rests on it must then be closed.
-pub async fn until_too_weak<E: Env>(proof: Proof, nodes: &NodeAuthentication) {
+/// Returns when the node no longer accepts `proof`. A connection that was authenticated with it must then be closed.
+pub async fn until_proof_rejected<E: Env>(proof: Proof, nodes: &NodeAuthentication) {
     if proof == nodes.own_proof() {
         std::future::pending::<()>().await;
     }
     while nodes.accepts(proof) {
-        E::sleep(RECHECK).await;
+        E::sleep(RECHECK_INTERVAL).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Drives rustls over buffers of our own, which exist only while they hold bytes.
+//! Drives rustls's unbuffered API. The buffers are freed whenever they are empty, so an idle connection is cheap.
 
 use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, ready};
@@ -10,37 +10,42 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedS
 
 use crate::runtime::env::Stream;
 
-/// rustls joins the records of a handshake message in this buffer, and takes none above 64 KiB.
-const MAX_UNUSED_BYTES: usize = 128 << 10;
+/// The limit on received bytes that rustls has not consumed. It assembles a handshake message from several records in
+/// that buffer, and accepts no message above 64 KiB.
+const MAX_UNCONSUMED_BYTES: usize = 128 << 10;
 
+/// The rustls connection for our end of the handshake.
 pub enum Side {
     Client(Box<UnbufferedClientConnection>),
     Server(Box<UnbufferedServerConnection>),
 }
 
-/// What a failed handshake or a bad record comes as, in contrast to a failure of the network.
+/// Returns the TLS error inside `error` if a handshake failed or a record was bad, and `None` for a network error.
 pub fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()
 }
 
-pub struct Session {
+pub struct TlsSession {
     side: Side,
-    /// As it came, up to the end of a record that is not whole yet.
+    /// Received ciphertext that has not been consumed, which usually is an incomplete record.
     pub incoming: Vec<u8>,
-    /// What came behind the handshake, before anyone was reading.
-    pub early: Vec<u8>,
+    /// Plaintext that was decrypted while nobody was reading, such as a request right behind the handshake.
+    pub unread_plaintext: Vec<u8>,
+    /// Whether the peer has finished sending, or the session has failed.
     pub has_ended: bool,
+    /// Ciphertext, of which the socket has taken the first `sent_bytes`.
     outgoing: Vec<u8>,
     sent_bytes: usize,
-    /// How many of the caller's bytes `outgoing` stands for.
+    /// The length of the plaintext that has been encrypted into `outgoing`.
     pub sealed_bytes: usize,
 }
 
+/// The data to encrypt once rustls is ready to write.
 #[derive(Clone, Copy)]
-enum Say<'a> {
+enum Output<'a> {
     Nothing,
     Bytes(&'a [u8]),
-    Goodbye,
+    CloseNotify,
 }
 
 enum Step {
@@ -49,10 +54,17 @@ enum Step {
     PeerEnded,
 }
 
-impl Session {
+impl TlsSession {
     pub fn new(side: Side) -> Self {
-        let (incoming, early, has_ended, outgoing, sent_bytes, sealed_bytes) = Default::default();
-        Self { side, incoming, early, has_ended, outgoing, sent_bytes, sealed_bytes }
+        Self {
+            side,
+            incoming: Vec::new(),
+            unread_plaintext: Vec::new(),
+            has_ended: false,
+            outgoing: Vec::new(),
+            sent_bytes: 0,
+            sealed_bytes: 0,
+        }
     }
 
     fn state(&self) -> &CommonState {
@@ -66,37 +78,40 @@ impl Session {
         self.state().is_handshaking()
     }
 
-    pub fn has_news(&self) -> bool {
-        self.has_ended || !self.early.is_empty()
+    /// Returns whether a read has something to report without any further bytes from the socket.
+    pub fn is_readable(&self) -> bool {
+        self.has_ended || !self.unread_plaintext.is_empty()
     }
 
     pub fn peer_certificate(&self) -> Option<Vec<u8>> {
         Some(self.state().peer_certificates()?.first()?.to_vec())
     }
 
-    /// Opens every whole record into `plain`, and seals `bytes`.
+    /// Decrypts every complete record into `plain`, and encrypts `bytes` for the next flush.
     pub fn advance(&mut self, plain: Option<&mut Vec<u8>>, bytes: Option<&[u8]>) -> io::Result<()> {
         let is_handshaking = self.is_handshaking();
-        let outcome = self.run(plain, bytes.map_or(Say::Nothing, Say::Bytes));
-        if outcome.is_err() {
+        let result = self.run(plain, bytes.map_or(Output::Nothing, Output::Bytes));
+        if result.is_err() {
             self.has_ended = true;
             self.incoming.clear();
             if is_handshaking && self.state().wants_write() {
-                // This only takes the alert that rustls has queued.
-                let _ = self.step(0, None, Say::Nothing);
+                // This step only moves the alert that rustls has queued into `outgoing`.
+                let _ = self.step(0, None, Output::Nothing);
             }
         }
-        outcome
+        result
     }
 
+    /// Queues the `close_notify` alert.
     pub fn close(&mut self) {
-        let _ = self.run(None, Say::Goodbye);
+        let _ = self.run(None, Output::CloseNotify);
     }
 
-    fn run(&mut self, mut plain: Option<&mut Vec<u8>>, say: Say<'_>) -> io::Result<()> {
+    /// Takes steps until rustls needs more input, and then drops the input that it has consumed.
+    fn run(&mut self, mut plain: Option<&mut Vec<u8>>, output: Output<'_>) -> io::Result<()> {
         let mut used_bytes = 0;
         loop {
-            let (discarded, step) = self.step(used_bytes, plain.as_deref_mut(), say);
+            let (discarded, step) = self.step(used_bytes, plain.as_deref_mut(), output);
             used_bytes += discarded;
             match step? {
                 Step::Again => {}
@@ -107,7 +122,7 @@ impl Session {
         self.incoming.drain(..used_bytes);
         match self.incoming.len() {
             0 => self.incoming = Vec::new(),
-            MAX_UNUSED_BYTES.. => return Err(broken(rustls::Error::PeerSentOversizedRecord)),
+            MAX_UNCONSUMED_BYTES.. => return Err(to_io_error(rustls::Error::PeerSentOversizedRecord)),
             _ => {}
         }
         Ok(())
@@ -117,16 +132,16 @@ impl Session {
         &mut self,
         used_bytes: usize,
         plain: Option<&mut Vec<u8>>,
-        say: Say<'_>,
+        output: Output<'_>,
     ) -> (usize, io::Result<Step>) {
         let unused = &mut self.incoming[used_bytes..];
-        let plain = plain.unwrap_or(&mut self.early);
+        let plain = plain.unwrap_or(&mut self.unread_plaintext);
         match &mut self.side {
             Side::Client(connection) => {
-                follow(connection.process_tls_records(unused), plain, say, &mut self.outgoing)
+                handle_state(connection.process_tls_records(unused), plain, output, &mut self.outgoing)
             }
             Side::Server(connection) => {
-                follow(connection.process_tls_records(unused), plain, say, &mut self.outgoing)
+                handle_state(connection.process_tls_records(unused), plain, output, &mut self.outgoing)
             }
         }
     }
@@ -135,33 +150,34 @@ impl Session {
         while self.sent_bytes < self.outgoing.len() {
             self.sent_bytes += ready!(stream.poll_send(cx, &self.outgoing[self.sent_bytes..]))?;
         }
-        (self.outgoing, self.sent_bytes) = Default::default();
+        self.outgoing = Vec::new();
+        self.sent_bytes = 0;
         Poll::Ready(Ok(()))
     }
 }
 
-fn broken(error: rustls::Error) -> io::Error {
+fn to_io_error(error: rustls::Error) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, error)
 }
 
-/// Does what rustls asks for next, and also gives how many incoming bytes it is done with.
-fn follow<Data>(
+/// Does what rustls asks for next. Also returns the number of incoming bytes that rustls has consumed.
+fn handle_state<Data>(
     UnbufferedStatus { mut discard, state }: UnbufferedStatus<'_, '_, Data>,
     plain: &mut Vec<u8>,
-    say: Say<'_>,
+    output: Output<'_>,
     outgoing: &mut Vec<u8>,
 ) -> (usize, io::Result<Step>) {
-    let step = state.map_err(broken).and_then(|state| match (state, say) {
+    let step = state.map_err(to_io_error).and_then(|state| match (state, output) {
         (ConnectionState::ReadTraffic(mut traffic), _) => {
-            while let Some(record) = traffic.next_record().transpose().map_err(broken)? {
+            while let Some(record) = traffic.next_record().transpose().map_err(to_io_error)? {
                 plain.extend_from_slice(record.payload);
                 discard += record.discard;
             }
             Ok(Step::Again)
         }
         (ConnectionState::EncodeTlsData(mut data), _) => {
-            let encode = |room: &mut [u8]| {
-                data.encode(room).map_err(|error| match error {
+            let encode = |space: &mut [u8]| {
+                data.encode(space).map_err(|error| match error {
                     EncodeError::InsufficientSize(short) => Some(short.required_size),
                     EncodeError::AlreadyEncoded => None,
                 })
@@ -173,42 +189,45 @@ fn follow<Data>(
             Ok(Step::Again)
         }
         (ConnectionState::PeerClosed, _) => Ok(Step::PeerEnded),
-        (ConnectionState::WriteTraffic(mut traffic), Say::Bytes(bytes)) => {
+        (ConnectionState::WriteTraffic(mut traffic), Output::Bytes(bytes)) => {
             let likely_bytes = bytes.len() + bytes.len() / 512 + 64;
-            append(outgoing, likely_bytes, |room| traffic.encrypt(bytes, room).map_err(needed))
+            append(outgoing, likely_bytes, |space| traffic.encrypt(bytes, space).map_err(required_size))
                 .map(|()| Step::Done)
         }
-        (ConnectionState::WriteTraffic(mut traffic), Say::Goodbye) => {
-            append(outgoing, 64, |room| traffic.queue_close_notify(room).map_err(needed)).map(|()| Step::Done)
+        (ConnectionState::WriteTraffic(mut traffic), Output::CloseNotify) => {
+            append(outgoing, 64, |space| traffic.queue_close_notify(space).map_err(required_size))
+                .map(|()| Step::Done)
         }
-        (_, Say::Bytes(_)) => Err(ErrorKind::BrokenPipe.into()),
+        (_, Output::Bytes(_)) => Err(ErrorKind::BrokenPipe.into()),
         _ => Ok(Step::Done),
     });
     (discard, step)
 }
 
-fn needed(error: EncryptError) -> Option<usize> {
+/// Returns the buffer size that rustls needs, if a small buffer is the reason for `error`.
+fn required_size(error: EncryptError) -> Option<usize> {
     match error {
         EncryptError::InsufficientSize(short) => Some(short.required_size),
         EncryptError::EncryptExhausted => None,
     }
 }
 
-/// Lets `write` fill the end of `out`. If there is too little room, it says how much it needs.
+/// Lets `write` append to `out`, first with `space_bytes` of space. If `write` fails with the size that it needs, it is
+/// called again with that much.
 fn append(
     out: &mut Vec<u8>,
-    mut room_bytes: usize,
+    mut space_bytes: usize,
     mut write: impl FnMut(&mut [u8]) -> Result<usize, Option<usize>>,
 ) -> io::Result<()> {
     let start = out.len();
     loop {
-        out.resize(start + room_bytes, 0);
+        out.resize(start + space_bytes, 0);
         let written = write(&mut out[start..]);
         out.truncate(start + written.unwrap_or(0));
         match written {
             Ok(_) => return Ok(()),
-            Err(Some(needed_bytes)) if needed_bytes > room_bytes => room_bytes = needed_bytes,
-            Err(_) => return Err(broken(rustls::Error::EncryptError)),
+            Err(Some(needed_bytes)) if needed_bytes > space_bytes => space_bytes = needed_bytes,
+            Err(_) => return Err(to_io_error(rustls::Error::EncryptError)),
         }
     }
 }
