@@ -244,7 +244,10 @@ impl<'a, E: Env> Leading<'a, E> {
             }
         });
         newcomer.or_else(|| {
-            quorum.members().filter(|&member| member != quorum.id()).find_map(|member| {
+            // The controller never gives up its own vote. It may have to ask for it, since Raft can elect a node before
+            // that node has applied the entry which took its vote away.
+            let may_change = |member: &u64| *member != quorum.id() || !quorum.voters().contains(member);
+            quorum.members().filter(may_change).find_map(|member| {
                 let node = nodes.get(&NodeId::of_raft_id(member));
                 let is_voter = quorum.voters().contains(&member);
                 let is_ready = node.is_some_and(|node| node.raft_id() == member)

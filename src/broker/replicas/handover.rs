@@ -58,6 +58,9 @@ impl<D: Disk> Replica<D> {
             }
             let furthest = successors.iter().copied().max_by_key(|&node| followers.end_of(node));
             let furthest = furthest.unwrap_or(NodeId::NONE);
+            let copied_end = followers.end_of(furthest);
+            let is_at_damage =
+                log.first_damage_from(copied_end).is_some_and(|damage| damage.from.offset <= copied_end);
             let settled_below = if state.is_short() { Offset(i64::MAX) } else { log.high_watermark() };
             match step.advance(
                 now,
@@ -72,6 +75,7 @@ impl<D: Disk> Replica<D> {
                 {
                     Handover::Offered { successor: furthest }
                 }
+                Handover::Paused { .. } if is_at_damage => Handover::Offered { successor: furthest },
                 next => next,
             }
         });
