@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use raudal::broker::replicas::SoleReplica;
 use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
-use raudal::protocol::batch::{BatchBuilder, Compression, Header, Inflater, check_envelope, check_records};
+use raudal::protocol::batch::{
+    BatchBuilder, Compression, Decompressor, Header, check_envelope, check_records,
+};
 use raudal::protocol::ids::{LeaderEpoch, Offset, Uuid};
 use raudal::protocol::wire::*;
 use raudal::runtime::uring::{self, Uring};
@@ -58,7 +60,7 @@ fn codec(criterion: &mut Criterion) {
 
 fn validation(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("validation");
-    let mut inflater = Inflater::new(4 << 20);
+    let mut inflater = Decompressor::new(4 << 20);
     let plain = [(1, 100), (150, 100), (1000, 1000)].map(|(count, bytes)| (count, bytes, Compression::None));
     for (count, record_bytes, codec) in
         plain.into_iter().chain(Compression::ALL.map(|codec| (16, 1000, codec)))

@@ -14,7 +14,7 @@ fn the_settings_table_matches_their_declaration() {
         vec![
             format!("`{}`", setting.name),
             setting.flag.map(|flag| format!("`--{flag}`")).unwrap_or_default(),
-            setting.show(setting.default),
+            setting.format_value(setting.default),
             setting.expected().replace("a whole number from ", ""),
             setting.help.to_owned(),
         ]

@@ -15,7 +15,7 @@ use super::text::{write_json, write_line};
 use crate::client::{self, Cluster};
 use crate::config::units;
 use crate::tools::doctor::{self, Options, Report, Severity};
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 /// The exit status when there are findings. Status 1 means that the examination failed, and 2 that the
 /// arguments were invalid.
@@ -88,6 +88,6 @@ fn write_report(report: &Report, out: &mut Stdout) -> io::Result<()> {
     match (report.findings.len(), report.unchecked.is_empty()) {
         (0, true) => writeln!(out, "No findings."),
         (0, false) => writeln!(out, "\nNo findings in what was checked."),
-        (count, _) => writeln!(out, "\n{}.", counted(count as u64, "finding", "findings")),
+        (count, _) => writeln!(out, "\n{}.", count_with_plural(count as u64, "finding", "findings")),
     }
 }

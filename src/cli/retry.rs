@@ -133,7 +133,7 @@ pub fn refresh_leaders(cluster: &mut Cluster, topic: &mut Topic) -> client::Resu
     let found = cluster.topic(&topic.name)?;
     if found.id != topic.id || found.leaders.len() < topic.leaders.len() {
         let problem = format!("reports that topic {} was deleted and created again", topic.name);
-        return Err(ClientError::Protocol { address: cluster.any()?.address().to_owned(), problem });
+        return Err(ClientError::Protocol { address: cluster.any_broker()?.address().to_owned(), problem });
     }
     *topic = found;
     Ok(())

@@ -8,7 +8,7 @@ use crate::security::quotas::{Entity, QuotaKind, Rates};
 impl Cluster {
     /// Returns the users that have a SCRAM credential, sorted by name.
     pub fn list_users(&mut self) -> Result<Vec<DescribedUser>> {
-        let mut response = self.any()?.call(&DescribeUserScramCredentialsRequest { users: None })?;
+        let mut response = self.any_broker()?.call(&DescribeUserScramCredentialsRequest { users: None })?;
         check(response.error_code, response.error_message.as_deref(), || "list the users".to_owned())?;
         response.results.sort_by(|a, b| a.user.cmp(&b.user));
         Ok(response.results)
@@ -46,7 +46,7 @@ impl Cluster {
 
     /// Returns the ACLs that match `filter`.
     pub fn list_acls(&mut self, filter: &AclFilter) -> Result<Vec<Acl>> {
-        let broker = self.any()?;
+        let broker = self.any_broker()?;
         let response = broker.call(filter)?;
         check(response.error_code, response.error_message.as_deref(), || "list the ACLs".to_owned())?;
         let mut found = Vec::new();
@@ -112,7 +112,7 @@ impl Cluster {
     /// Returns the byte rate quotas of users and client ids, sorted by entity. Kafka's other kinds of quota
     /// are left out.
     pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
-        let response = self.any()?.call(&DescribeClientQuotasRequest::default())?;
+        let response = self.any_broker()?.call(&DescribeClientQuotasRequest::default())?;
         check(response.error_code, response.error_message.as_deref(), || "list the quotas".to_owned())?;
         let mut quotas = Vec::new();
         for DescribedQuotas { entity, values } in response.entries.into_iter().flatten() {

@@ -183,7 +183,7 @@ impl Cluster {
     pub fn init_producer_id(&mut self) -> Result<(ProducerId, i16)> {
         let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
         self.retry(|cluster| {
-            let response = cluster.any()?.call(&request)?;
+            let response = cluster.any_broker()?.call(&request)?;
             let is_denied = response.error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
             let reason = is_denied.then_some("the ACLs let this user write to no topic");
             check(response.error_code, reason, || "get a producer id".to_owned())?;

@@ -73,8 +73,7 @@ impl Cluster {
     }
 
     /// Returns the connection for requests that any broker can answer. A broken connection is replaced first.
-    #[deprecated = "any_broker"]
-    pub fn any(&mut self) -> Result<&mut Connection> {
+    pub fn any_broker(&mut self) -> Result<&mut Connection> {
         if self.metadata_connection.is_broken() {
             self.switch_metadata_broker()?;
         }
@@ -106,11 +105,15 @@ impl Cluster {
     /// A broker that supports DescribeQuorum forwards such requests to the controller, so any broker will do.
     /// With an older broker, the client connects to the controller itself.
     pub fn controller(&mut self) -> Result<&mut Connection> {
-        if self.any()?.version::<DescribeQuorumRequest>().is_ok() {
-            return self.any();
+        if self.any_broker()?.version::<DescribeQuorumRequest>().is_ok() {
+            return self.any_broker();
         }
         self.metadata(Some(&[]))?;
-        if self.addresses.contains_key(&self.controller) { self.broker(self.controller) } else { self.any() }
+        if self.addresses.contains_key(&self.controller) {
+            self.broker(self.controller)
+        } else {
+            self.any_broker()
+        }
     }
 
     /// Opens a new connection to a broker, which belongs to the caller and is not shared.
@@ -133,7 +136,7 @@ impl Cluster {
     /// Fetches the metadata of `topics`, or of all topics for `None`, without creating any. It also refreshes
     /// the brokers' addresses, which is all that an empty list does.
     pub fn metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
-        let response = self.any()?.call(&metadata_request(topics))?;
+        let response = self.any_broker()?.call(&metadata_request(topics))?;
         check(response.error_code, None, || "read the cluster's metadata".to_owned())?;
         self.controller = response.controller_id;
         self.addresses.clear();

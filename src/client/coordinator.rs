@@ -33,7 +33,7 @@ impl Cluster {
             return Ok(known);
         }
         let request = FindCoordinatorRequest { key: group.to_owned(), ..Default::default() };
-        let found = self.any()?.call_up_to(&request, FIND_COORDINATOR_VERSION)?;
+        let found = self.any_broker()?.call_up_to(&request, FIND_COORDINATOR_VERSION)?;
         check(found.error_code, found.error_message.as_deref(), || {
             format!("find the coordinator of group {group}")
         })?;

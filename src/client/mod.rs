@@ -70,14 +70,13 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
         return Ok(());
     }
     let reason = reason.filter(|reason| !reason.is_empty()).map(str::to_owned);
-    let reason =
-        reason.or_else(|| is_denial(code).then(|| "the ACLs do not allow it to this user".to_owned()));
+    let reason = reason
+        .or_else(|| is_authorization_error(code).then(|| "the ACLs do not allow it to this user".to_owned()));
     Err(ClientError::Refused { action: action(), code, reason })
 }
 
 /// Returns whether `code` means that the ACLs do not allow the request.
-#[deprecated = "is_authorization_error"]
-pub fn is_denial(code: ErrorCode) -> bool {
+pub fn is_authorization_error(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::TOPIC_AUTHORIZATION_FAILED

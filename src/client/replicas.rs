@@ -48,7 +48,7 @@ impl Cluster {
     /// Describes every registered broker, including those that are fenced.
     pub fn describe_brokers(&mut self) -> Result<DescribeClusterResponse> {
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
-        let found = self.any()?.call(&request)?;
+        let found = self.any_broker()?.call(&request)?;
         check(found.error_code, found.error_message.as_deref(), || "list the brokers".to_owned())?;
         Ok(found)
     }
@@ -58,7 +58,7 @@ impl Cluster {
         let action = || "describe the controller quorum".to_owned();
         let partitions = vec![QuorumPartition { partition_index: 0 }];
         let topics = vec![QuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions }];
-        let broker = self.any()?;
+        let broker = self.any_broker()?;
         let mut response = broker.call(&DescribeQuorumRequest { topics })?;
         check(response.error_code, response.error_message.as_deref(), action)?;
         let found = response.topics.pop().and_then(|mut topic| topic.partitions.pop());

@@ -21,8 +21,7 @@ pub enum Source {
 
 /// One setting, as DescribeConfigs reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[deprecated = "DescribedSetting"]
-pub struct Described {
+pub struct DescribedSetting {
     pub name: &'static str,
     pub kind: Kind,
     pub help: &'static str,
@@ -34,8 +33,7 @@ pub struct Described {
 
 /// The layers that make up a node's broker settings. Each field overrides the ones before it.
 #[derive(Clone, Copy)]
-#[deprecated = "SettingLayers"]
-pub struct Layers<'a> {
+pub struct SettingLayers<'a> {
     /// The settings that the node started with.
     pub started: &'a Settings,
     /// The settings that have been altered for the whole cluster.
@@ -44,7 +42,7 @@ pub struct Layers<'a> {
     pub node: &'a Overrides,
 }
 
-impl Layers<'_> {
+impl SettingLayers<'_> {
     /// Returns the broker settings that are in force.
     pub fn settings(&self) -> Settings {
         overlay(
@@ -53,29 +51,29 @@ impl Layers<'_> {
         )
     }
 
-    fn describe(&self, setting: &'static Setting) -> Described {
+    fn describe(&self, setting: &'static Setting) -> DescribedSetting {
         let Setting { name, kind, help, .. } = *setting;
         let values = [
             (Source::Node, self.node.get(name).cloned()),
             (Source::Cluster, self.cluster.get(name).cloned()),
             (
                 Source::Broker,
-                self.started.is_given(name).then(|| setting.show(setting.value_in(self.started))),
+                self.started.is_given(name).then(|| setting.format_value(setting.value_in(self.started))),
             ),
-            (Source::Default, Some(setting.show(setting.default))),
+            (Source::Default, Some(setting.format_value(setting.default))),
         ];
         let sources = values.into_iter().filter_map(|(source, value)| Some((source, name, value?))).collect();
-        Described { name, kind, help, is_alterable: setting.is_alterable(), sources }
+        DescribedSetting { name, kind, help, is_alterable: setting.is_alterable(), sources }
     }
 
     /// Describes every setting of a topic that has these `overrides`.
-    pub fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
+    pub fn describe_topic(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
         let effective = TOPIC_SETTINGS.iter().filter_map(|&(name, broker_name)| {
-            Some(Described { name, ..self.describe(Setting::named(broker_name).ok()?) })
+            Some(DescribedSetting { name, ..self.describe(Setting::named(broker_name).ok()?) })
         });
         let inert = INERT_SETTINGS.iter().map(|&(name, kind, value)| {
             let sources = vec![(Source::Default, name, value.to_owned())];
-            Described { name, kind, help: "Has no effect in Raudal.", is_alterable: true, sources }
+            DescribedSetting { name, kind, help: "Has no effect in Raudal.", is_alterable: true, sources }
         });
         let mut all: Vec<_> = effective.chain(inert).collect();
         for described in &mut all {
@@ -87,13 +85,13 @@ impl Layers<'_> {
     }
 
     /// Describes the settings that have been altered for the whole cluster.
-    pub fn describe_cluster(&self) -> Vec<Described> {
-        let layers = Layers { node: &Overrides::new(), ..*self };
+    pub fn describe_cluster(&self) -> Vec<DescribedSetting> {
+        let layers = SettingLayers { node: &Overrides::new(), ..*self };
         self.cluster.keys().filter_map(|name| Some(layers.describe(Setting::named(name).ok()?))).collect()
     }
 
     /// Describes every broker setting, and the ids and the directory that Kafka also reports as settings.
-    pub fn describe_broker(&self, config: &NodeConfig, broker: BrokerId) -> Vec<Described> {
+    pub fn describe_broker(&self, config: &NodeConfig, broker: BrokerId) -> Vec<DescribedSetting> {
         let identity = [
             ("broker.id", Kind::Int, "The id of the shard that answers.", broker.to_string()),
             ("node.id", Kind::Int, "The id of the node that answers.", config.node_id.to_string()),
@@ -101,7 +99,7 @@ impl Layers<'_> {
         ];
         let identity = identity.into_iter().map(|(name, kind, help, value)| {
             let sources = vec![(Source::Broker, name, value)];
-            Described { name, kind, help, is_alterable: false, sources }
+            DescribedSetting { name, kind, help, is_alterable: false, sources }
         });
         identity.chain(Settings::ALL.iter().map(|setting| self.describe(setting))).collect()
     }
@@ -122,7 +120,7 @@ mod tests {
         started.set("log.roll.ms", "5").unwrap();
         let cluster = overrides("log.roll.ms", "6");
         let node = overrides("log.roll.ms", "7");
-        let layers = Layers { started: &started, cluster: &cluster, node: &node };
+        let layers = SettingLayers { started: &started, cluster: &cluster, node: &node };
         let own = overrides("segment.ms", "9");
         assert_eq!(TopicSettings::new(&layers.settings(), &own).segment_ms, 9);
         assert_eq!(TopicSettings::new(&layers.settings(), &Overrides::new()).segment_ms, 7);

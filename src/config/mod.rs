@@ -15,9 +15,9 @@ use std::path::PathBuf;
 
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
-    ConfigFile, ConfigFileError, NamedListener, Property, SAID_BY_FLAG, parse_properties, read_properties,
+    ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, parse_properties, read_properties,
 };
-pub use layers::{Described, Layers, Source};
+pub use layers::{DescribedSetting, SettingLayers, Source};
 pub use peers::Address;
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;

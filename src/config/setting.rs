@@ -45,8 +45,7 @@ pub enum SettingError {
     #[error("{name} must be {expected}, not '{value}'")]
     Value { name: String, value: String, expected: String },
     #[error("{0} can be set only when the node starts")]
-    #[deprecated = "NotAlterable"]
-    Fixed(&'static str),
+    NotAlterable(&'static str),
 }
 
 impl SettingError {
@@ -107,8 +106,7 @@ impl Setting {
     }
 
     /// Returns a value in the text form that `parse` accepts.
-    #[deprecated = "format_value"]
-    pub fn show(&self, value: i64) -> String {
+    pub fn format_value(&self, value: i64) -> String {
         match self.kind {
             Kind::Boolean => (value != 0).to_string(),
             Kind::String => self.words[value as usize].to_owned(),

@@ -247,7 +247,7 @@ settings! {
     /// The pause between two rounds of removing expired transactional ids.
     transactional_id_check_ms: u64 = "transaction.remove.expired.transaction.cleanup.interval.ms", Int 3_600_000, 1..=INT_MAX;
     /// How often, and after how long, a partition checks that a coordinator knows of each open transaction.
-    orphan_check_ms: i64 = "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int 10_000, 10..=INT_MAX;
+    hanging_check_ms: i64 = "transaction.abort.timed.out.transaction.cleanup.interval.ms", Int 10_000, 10..=INT_MAX;
     /// The most memory that each shard's transactional ids may take.
     transaction_memory_bytes: usize = "raudal.transaction.memory.bytes", Long 256 * MIB, KIB..=i64::MAX;
     /// The partitions that `__transaction_state` is created with.
@@ -283,7 +283,7 @@ mod tests {
             assert_eq!(setting.value_in(&Settings::default()), setting.default);
             for value in [*setting.range.start(), *setting.range.end(), setting.default] {
                 let mut settings = Settings::default();
-                settings.set(setting.name, &setting.show(value)).unwrap();
+                settings.set(setting.name, &setting.format_value(value)).unwrap();
                 assert_eq!(setting.value_in(&settings), value, "{}", setting.name);
             }
         }

@@ -90,8 +90,7 @@ pub struct TopicSettings {
     pub flush_records: i64,
     pub flush_ms: u64,
     /// The value of `min.insync.replicas`.
-    #[deprecated = "min_isr"]
-    pub min_in_sync: usize,
+    pub min_isr: usize,
     /// The value of `unclean.leader.election.enable`.
     pub may_elect_unclean: bool,
 }
@@ -125,7 +124,7 @@ impl TopicSettings {
             max_timestamp_lead_ms: merged.max_timestamp_lead_ms,
             flush_records: merged.flush_records,
             flush_ms: merged.flush_ms,
-            min_in_sync: merged.min_in_sync_replicas,
+            min_isr: merged.min_in_sync_replicas,
             may_elect_unclean: merged.may_elect_unclean,
         }
     }
@@ -157,7 +156,7 @@ pub(super) fn overlay<'a>(base: &Settings, values: impl Iterator<Item = (&'a str
 pub fn check_topic_override(name: &str, value: &str) -> Result<String, SettingError> {
     if let Some((_, broker_name)) = TOPIC_SETTINGS.iter().find(|(known, _)| *known == name) {
         let setting = Setting::named(broker_name)?;
-        return Ok(setting.show(setting.parse(name, value)?));
+        return Ok(setting.format_value(setting.parse(name, value)?));
     }
     let Some((_, kind, _)) = INERT_SETTINGS.iter().find(|(known, ..)| *known == name) else {
         let known =
@@ -185,9 +184,9 @@ pub fn check_topic_override(name: &str, value: &str) -> Result<String, SettingEr
 pub fn check_broker_override(name: &str, value: &str) -> Result<String, SettingError> {
     let setting = Setting::named(name)?;
     if !setting.is_alterable() {
-        return Err(SettingError::Fixed(setting.name));
+        return Err(SettingError::NotAlterable(setting.name));
     }
-    Ok(setting.show(setting.parse(name, value)?))
+    Ok(setting.format_value(setting.parse(name, value)?))
 }
 
 impl Setting {
@@ -235,6 +234,9 @@ mod tests {
         assert!(
             check_topic_override("segment.byte", "1").unwrap_err().to_string().contains("segment.bytes?")
         );
-        assert_eq!(check_broker_override("num.partitions", "2"), Err(SettingError::Fixed("num.partitions")));
+        assert_eq!(
+            check_broker_override("num.partitions", "2"),
+            Err(SettingError::NotAlterable("num.partitions"))
+        );
     }
 }

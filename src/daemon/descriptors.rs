@@ -3,16 +3,16 @@
 use rustix::process::Resource;
 
 use crate::config::NodeConfig;
-use crate::runtime::host_error::{HostError, failed};
-use crate::runtime::limits::{RAISE_NOFILE, descriptors, raise};
+use crate::runtime::host_error::{HostError, failed_to};
+use crate::runtime::limits::{RAISE_NOFILE, descriptors_needed, raise_soft_limit};
 
 /// Divides the open-file limit between connections and each shard's files, so that neither can
 /// starve the other.
 pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
     const MAX_CONNECTIONS: &str = "max.connections";
-    let limit = raise(Resource::Nofile).min(i32::MAX as u64);
+    let limit = raise_soft_limit(Resource::Nofile).min(i32::MAX as u64);
     let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
-    let (fixed, need) = descriptors(shards, config.peers.len(), given);
+    let (fixed, need) = descriptors_needed(shards, config.peers.len(), given);
     if limit < need {
         let advice = if given.is_some() { ", or lower max.connections" } else { "" };
         return Err(HostError(format!(
@@ -20,7 +20,7 @@ pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), H
         )));
     }
     let connections = given.unwrap_or(limit * 2 / 5);
-    config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed("limit connections"))?;
+    config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed_to("limit connections"))?;
     config.open_files_per_shard = ((limit - fixed - connections) / shards as u64) as usize;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::HostError;
-use crate::security::listener::Door;
+use crate::security::listener::ListenerConfig;
 use crate::security::nodes::Proof;
 use crate::security::policy::Policy;
 
@@ -11,7 +11,7 @@ fn is_local(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 
-pub fn check_door(door: &Door, address: SocketAddr) {
+pub fn check_door(door: &ListenerConfig, address: SocketAddr) {
     if is_local(address) {
     } else if !door.requires_authentication() {
         tracing::warn!("the listener {door} on {address} is open beyond loopback with no authentication");

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::{HostConfig, HostError, failed, ports};
+use super::{HostConfig, HostError, failed_to, ports};
 use crate::broker::node::ShardSeed;
 use crate::daemon::http::{self, Site};
 use crate::runtime::uring::Uring;
@@ -25,7 +25,7 @@ pub(super) fn serve_http(
             return Ok(());
         }
     };
-    tracing::info!(address = %listener.local_addr().map_err(failed("read the HTTP port"))?, "http listening");
+    tracing::info!(address = %listener.local_addr().map_err(failed_to("read the HTTP port"))?, "http listening");
     let config = seeds[0].config.clone();
     let mut names = host.http_hosts.clone();
     names.extend([address.host.clone(), rustix::system::uname().nodename().to_string_lossy().into()]);
@@ -34,12 +34,14 @@ pub(super) fn serve_http(
         let advertised = &config.advertised[&listen.name][0];
         names.push(advertised.host.clone());
         // A certificate names the first. The second lets doctor say that the first cannot be reached.
-        bootstraps
-            .push(format!("{advertised},{}", from_here(socket.local_addr().map_err(failed("read a port"))?)));
+        bootstraps.push(format!(
+            "{advertised},{}",
+            from_here(socket.local_addr().map_err(failed_to("read a port"))?)
+        ));
     }
     let shards = cores.iter().copied().zip(seeds.iter().map(ShardSeed::metrics_requests)).collect();
     http::spawn(listener, Site { config, is_ready, lease: seeds[0].lease.clone(), shards, names, bootstraps })
-        .map_err(failed("start the HTTP thread"))
+        .map_err(failed_to("start the HTTP thread"))
 }
 
 fn from_here(mut bound: SocketAddr) -> SocketAddr {

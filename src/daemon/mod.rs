@@ -20,7 +20,7 @@ pub use ports::{HostPort, Listen};
 use crate::broker::node::{self, ShardSeed, StopOnDrop};
 use crate::config::NodeConfig;
 use crate::protocol::ids::BrokerId;
-use crate::runtime::host_error::{HostError, failed, patiently};
+use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
 use crate::runtime::uring::{self, Uring};
 use crate::runtime::{limits, notify};
 use crate::storage::lock;
@@ -58,7 +58,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         std::process::abort();
     }));
 
-    let cores = limits::cores(host.cpus.clone(), host.shards)?;
+    let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
     let http = host.http.as_ref().filter(|_| host.http_is_given);
     ports::check_overlaps(
         &host.listens,
@@ -75,14 +75,14 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     limits::check_io_uring(cores.len())?;
     descriptors::share_descriptors(&mut config, cores.len())?;
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
-    forward_signals(events_to.clone()).map_err(failed("watch for signals"))?;
+    forward_signals(events_to.clone()).map_err(failed_to("watch for signals"))?;
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
-    lock::check_whole(&data_dir)?;
+    lock::check_no_unfinished_import(&data_dir)?;
     config.data_dir = data_dir;
     let listeners = open_doors(&mut config, &host.listens, cores.len())?;
     let advertised = config.advertised.clone();
     let addresses = config.advertised[&host.listens[0].name].clone();
-    certificates::watch(&config.security).map_err(failed("start the certificates' thread"))?;
+    certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
     let mut cluster_listener = None;
     if let Some(address) = &host.cluster_listen {
         let (listener, reachable) = ports::bind_cluster(address, &addresses[0].host)?;
@@ -94,7 +94,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let version = env!("CARGO_PKG_VERSION");
     let NodeConfig { data_dir, fsync, append_io, .. } = &config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
-    notify::tell(notify::STARTING);
+    notify::report_state(notify::STARTING);
     let (seeds, stopper) = node::plan::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
     http_config::serve_http(&host, (&seeds, &cores), &listeners[0], is_ready.clone())?;
@@ -102,7 +102,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         let shard = seed.id.0;
         let broker_id = BrokerId::of(node_id, seed.id).0;
         for (place, (socket, Listen { name, .. })) in listeners.iter().zip(&host.listens).enumerate() {
-            let port = socket.local_addr().map_err(failed("read a port"))?.port();
+            let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
             let advertised = &advertised[name][usize::from(shard)];
             let message = if place == 0 { "shard listening" } else { "shard also listening" };
             tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
@@ -111,7 +111,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         let listeners = (listeners, cluster_listener.take());
         let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
         let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
-        thread.spawn(run).map_err(failed("start a shard's thread"))?;
+        thread.spawn(run).map_err(failed_to("start a shard's thread"))?;
     }
     supervise(&events, cores.len(), stopper, &is_ready)
 }
@@ -128,11 +128,11 @@ fn supervise(
     let mut running = shards;
     let mut outcome = Ok(());
     while running > 0 {
-        match events.recv().map_err(failed("hear from the shards"))? {
+        match events.recv().map_err(failed_to("hear from the shards"))? {
             Event::Ready => starting -= 1,
             Event::Signal if stopper.take().is_some() => {
                 tracing::info!("stopping");
-                notify::tell(notify::STOPPING);
+                notify::report_state(notify::STOPPING);
             }
             Event::Signal => tracing::info!("still draining and syncing; only SIGKILL cuts that short"),
             Event::Stopped(stopped) => {
@@ -142,7 +142,7 @@ fn supervise(
         let ready_now = starting == 0 && stopper.is_some();
         if !is_ready.swap(ready_now, Ordering::Relaxed) && ready_now {
             tracing::info!("ready");
-            notify::tell(notify::READY);
+            notify::report_state(notify::READY);
         }
     }
     outcome
@@ -155,9 +155,9 @@ fn open_doors(
     shards: usize,
 ) -> Result<Vec<Vec<TcpListener>>, HostError> {
     let mut by_shard: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
-    for (listen, door) in listens.iter().zip(&config.security.doors) {
+    for (listen, door) in listens.iter().zip(&config.security.listeners) {
         let (sockets, addresses) = listen.bind(shards, &config.settings, listens)?;
-        exposure::check_door(door, sockets[0].local_addr().map_err(failed("read a port"))?);
+        exposure::check_door(door, sockets[0].local_addr().map_err(failed_to("read a port"))?);
         by_shard.iter_mut().zip(sockets).for_each(|(own, socket)| own.push(socket));
         config.advertised.insert(door.name.clone(), addresses);
     }
@@ -181,9 +181,9 @@ fn run_shard(
             .into_iter()
             .map(uring::TcpListener::new)
             .collect::<io::Result<_>>()
-            .map_err(failed("listen"))?;
+            .map_err(failed_to("listen"))?;
         let cluster_listener =
-            cluster_listener.map(uring::TcpListener::new).transpose().map_err(failed("listen"))?;
+            cluster_listener.map(uring::TcpListener::new).transpose().map_err(failed_to("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
         seed.run(listeners, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
     };

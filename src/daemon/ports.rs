@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::{HostError, failed, patiently};
+use super::{HostError, failed_to, retry_while_in_use};
 use crate::config::{Address, Settings};
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -53,7 +53,7 @@ impl fmt::Display for HostPort {
 impl HostPort {
     pub(super) fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
         let addresses = crate::runtime::uring::look_up(&self.host)
-            .map_err(failed(format_args!("resolve {flag} {self}")))?;
+            .map_err(failed_to(format_args!("resolve {flag} {self}")))?;
         let mut first = addresses[0];
         first.set_port(self.port.unwrap_or(0));
         Ok(first)
@@ -112,13 +112,14 @@ impl Listen {
         };
         let bound = (0..shards).map(|shard| {
             let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
-            let listener = patiently(ErrorKind::AddrInUse, || listen(address, Some(settings), is_ipv6_only))
-                .map_err(|error| {
-                    explain(&error, address, &format!("shard {shard}"), "--listen or --shard-port-step")
-                })?;
+            let listener =
+                retry_while_in_use(ErrorKind::AddrInUse, || listen(address, Some(settings), is_ipv6_only))
+                    .map_err(|error| {
+                        explain(&error, address, &format!("shard {shard}"), "--listen or --shard-port-step")
+                    })?;
             let port = match self.advertise.as_ref().and_then(|given| given.port) {
                 Some(first) => self.port_of(first, shard)?,
-                None => listener.local_addr().map_err(failed("read a port"))?.port(),
+                None => listener.local_addr().map_err(failed_to("read a port"))?.port(),
             };
             Ok((listener, Address { host: host.clone(), port }))
         });
@@ -165,17 +166,18 @@ pub fn check_overlaps(
 pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
     let address = address.resolve("--http")?;
     let attempt = || listen(address, None, false);
-    let listener = if is_given { patiently(ErrorKind::AddrInUse, attempt) } else { attempt() };
+    let listener = if is_given { retry_while_in_use(ErrorKind::AddrInUse, attempt) } else { attempt() };
     listener.map_err(|error| explain(&error, address, "HTTP", "--http"))
 }
 
 /// Also gives the address at which other nodes can reach it, taking `advertised_host` for a wildcard.
 pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListener, Address), HostError> {
     let address = given.resolve("the cluster address")?;
-    let listener = patiently(ErrorKind::AddrInUse, || listen(address, None, false)).map_err(|error| {
-        explain(&error, address, "the cluster", "--cluster-listen or this node's entry in --peers")
-    })?;
-    let port = listener.local_addr().map_err(failed("read the cluster port"))?.port();
+    let listener =
+        retry_while_in_use(ErrorKind::AddrInUse, || listen(address, None, false)).map_err(|error| {
+            explain(&error, address, "the cluster", "--cluster-listen or this node's entry in --peers")
+        })?;
+    let port = listener.local_addr().map_err(failed_to("read the cluster port"))?.port();
     let host = if given.is_wildcard() { advertised_host } else { &given.host };
     Ok((listener, Address { host: host.to_owned(), port }))
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::record::*;
 use super::{Address, Node, Partition, ProtocolVersion, Replica};
-use crate::config::{Layers, Overrides, Settings};
+use crate::config::{Overrides, SettingLayers, Settings};
 use crate::protocol::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
 use crate::protocol::wire::Endpoint;
 use crate::security::acl::Acls;
-use crate::security::listener::Door;
+use crate::security::listener::ListenerConfig;
 use crate::security::quotas::Quotas;
 use crate::security::users::Users;
 
@@ -90,7 +90,7 @@ impl Image {
                 self.unregistered.insert(*id);
                 self.broker_overrides.remove(&Some(*id));
             }
-            Record::Succession(succession) => self.controller = succession.controller,
+            Record::ControllerChange(succession) => self.controller = succession.controller,
             Record::TopicCreation(creation) => self.create_topic(creation)?,
             Record::TopicDeletion(deletion) => {
                 let name = self.topic_names.remove(&deletion.id)?;
@@ -160,11 +160,10 @@ impl Image {
     }
 
     /// Returns the fewest records that rebuild this image when they are replayed. A snapshot consists of these records.
-    #[deprecated = "snapshot_records"]
-    pub fn records(&self) -> Vec<Record> {
+    pub fn snapshot_records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             Founding { cluster_id: self.cluster_id }.into(),
-            Succession { controller: self.controller }.into(),
+            ControllerChange { controller: self.controller }.into(),
             ProducerIdReservation { next: self.next_producer_id }.into(),
         ];
         // The snapshot may be sent to a node that speaks only the first version and cannot read this record. So the
@@ -205,8 +204,12 @@ impl Image {
 
     /// Returns the layers of broker settings that apply to `node`. `started` holds the settings that the node started
     /// with.
-    pub fn layers<'a>(&'a self, node: NodeId, started: &'a Settings) -> Layers<'a> {
-        Layers { started, cluster: self.broker_overrides(None), node: self.broker_overrides(Some(node)) }
+    pub fn layers<'a>(&'a self, node: NodeId, started: &'a Settings) -> SettingLayers<'a> {
+        SettingLayers {
+            started,
+            cluster: self.broker_overrides(None),
+            node: self.broker_overrides(Some(node)),
+        }
     }
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
@@ -218,8 +221,7 @@ impl Image {
     }
 
     /// Returns every shard of every registered node. These are the places where a replica can be put.
-    #[deprecated = "all_shards"]
-    pub fn replicas(&self) -> impl Iterator<Item = Replica> {
+    pub fn all_shards(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
             (0..node.shards.len() as u16).map(|shard| Replica { node: node.id, shard: ShardId(shard) })
         })
@@ -234,7 +236,7 @@ impl Image {
 
     /// Returns the address of a registered broker for a client that is connected through `listener`. The broker may be
     /// fenced.
-    pub fn endpoint(&self, broker: BrokerId, listener: &Door) -> Option<Endpoint> {
+    pub fn endpoint(&self, broker: BrokerId, listener: &ListenerConfig) -> Option<Endpoint> {
         let (node, shard) = broker.split()?;
         let node = self.nodes.get(&node)?;
         let Address { host, port } = node.addresses_for(listener)?.get(usize::from(shard.0))?;
@@ -266,7 +268,7 @@ impl Image {
     ///
     /// Every broker forwards those requests, but the active controller's node saves a hop. If the client cannot reach
     /// that node, the answer is `this_node`.
-    pub fn admin_broker(&self, this_node: NodeId, listener: &Door) -> BrokerId {
+    pub fn admin_broker(&self, this_node: NodeId, listener: &ListenerConfig) -> BrokerId {
         let is_controller_reachable =
             self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(listener).is_some();
         BrokerId::of(if is_controller_reachable { self.controller } else { this_node }, ShardId(0))
@@ -276,7 +278,9 @@ impl Image {
     /// damaged or lost.
     pub fn offline_brokers(&self, partition: &Partition) -> Vec<BrokerId> {
         let is_offline = |&&Replica { node, .. }: &&Replica| {
-            !self.is_live(node) || partition.damaged.contains(&node) || partition.has_lost_log_on(node)
+            !self.is_live(node)
+                || partition.damaged_replicas.contains(&node)
+                || partition.has_lost_log_on(node)
         };
         partition.replicas.iter().filter(is_offline).map(Replica::broker).collect()
     }

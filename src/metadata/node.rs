@@ -3,7 +3,7 @@
 use crate::config::Address;
 use crate::protocol::ids::{NodeId, Uuid};
 use crate::protocol::wire::structs;
-use crate::security::listener::{Door, Protocol};
+use crate::security::listener::{ListenerConfig, Protocol};
 
 structs! {
     /// A node's latest registration and its state since, like Kafka's `BrokerRegistration`.
@@ -72,14 +72,14 @@ impl Node {
     ///
     /// This node's listener must have the same protocol. It must also have the same name, unless one of the two nodes
     /// has only a single listener.
-    pub fn addresses_for(&self, client_listener: &Door) -> Option<&[Address]> {
+    pub fn addresses_for(&self, client_listener: &ListenerConfig) -> Option<&[Address]> {
         if self.listeners.is_empty() {
             return (client_listener.protocol == Protocol::Plaintext).then_some(&self.shards);
         }
         let mut same_protocol =
             self.listeners.iter().filter(|listener| listener.protocol == client_listener.protocol as u8);
         let same_name = same_protocol.clone().find(|listener| listener.name == client_listener.name);
-        let may_ignore_name = client_listener.is_only || self.listeners.len() == 1;
+        let may_ignore_name = client_listener.is_only_listener || self.listeners.len() == 1;
         let listener = if may_ignore_name { same_name.or_else(|| same_protocol.next()) } else { same_name };
         Some(&listener?.shards)
     }

@@ -12,38 +12,29 @@ structs! {
         /// The replicas, of which there is at least one. The first is the preferred leader.
         replicas: Vec<Replica>,
         /// The in-sync replicas.
-        #[deprecated = "isr"]
-        in_sync: Vec<NodeId>,
+        isr: Vec<NodeId>,
     } + {
         /// Rises with every change to the partition. A leader names this epoch when it proposes an ISR, so that the
         /// controller can refuse a proposal that is based on an older state.
-        #[deprecated = "partition_epoch"]
-        0 => epoch: i32 [0..],
+        0 => partition_epoch: i32 [0..],
         /// `min.insync.replicas`, capped at the number of replicas. Replicas that a reassignment is adding do not count.
-        #[deprecated = "min_isr"]
-        1 => min_in_sync: u16 [0..] = 1,
+        1 => min_isr: u16 [0..] = 1,
         /// The eligible leader replicas (KIP-966), which have left the ISR but still have every committed record.
-        #[deprecated = "elr"]
-        2 => eligible: Vec<NodeId> [0..],
+        2 => elr: Vec<NodeId> [0..],
         /// The replicas that were in the ISR or the ELR, but may since have lost the tail of their logs, as in a crash.
-        #[deprecated = "last_known_elr"]
-        3 => last_known: Vec<NodeId> [0..],
+        3 => last_known_elr: Vec<NodeId> [0..],
         /// The replicas that a reassignment is adding.
-        #[deprecated = "adding_replicas"]
-        4 => adding: Vec<NodeId> [0..],
+        4 => adding_replicas: Vec<NodeId> [0..],
         /// The replicas that a reassignment will remove when it finishes.
-        #[deprecated = "removing_replicas"]
-        5 => removing: Vec<NodeId> [0..],
+        5 => removing_replicas: Vec<NodeId> [0..],
         /// The log ends that the replicas have reported since the partition lost its leader. The controller compares them
         /// to elect a leader when the ISR and the ELR are empty.
         6 => log_ends: Vec<LogEnd> [0..],
         /// The logs that once had every committed record and are known to have lost some. The list is emptied once a
         /// leader has opened its own log.
-        #[deprecated = "lost_logs"]
-        10 => lost: Vec<LostLog> [0..],
+        10 => lost_logs: Vec<LostLog> [0..],
         /// The replicas that have unreadable batches and are waiting for repair. They stay in the ISR meanwhile.
-        #[deprecated = "damaged_replicas"]
-        11 => damaged: Vec<NodeId> [0..],
+        11 => damaged_replicas: Vec<NodeId> [0..],
         /// The latest unclean election, if there has been one.
         12 => unclean_election: Option<UncleanElection> [0..],
         /// The candidates in a planned change of leader, all of which are in the ISR. The leader hands the partition over
@@ -125,9 +116,8 @@ impl Partition {
 
     /// Returns whether `node` is in the ISR or the ELR. Such a replica has every committed record, so electing it is
     /// clean.
-    #[deprecated = "is_electable"]
-    pub fn is_trusted(&self, node: NodeId) -> bool {
-        self.in_sync.contains(&node) || self.eligible.contains(&node)
+    pub fn is_electable(&self, node: NodeId) -> bool {
+        self.isr.contains(&node) || self.elr.contains(&node)
     }
 
     /// Returns whether the current leader epoch began with an unclean election that accepted a loss.
@@ -143,38 +133,34 @@ impl Partition {
     }
 
     pub fn has_lost_log_on(&self, node: NodeId) -> bool {
-        self.lost.iter().any(|lost| lost.node == node)
+        self.lost_logs.iter().any(|lost| lost.node == node)
     }
 
     /// Returns whether the ISR is smaller than `min.insync.replicas`. The high watermark does not advance while that is
     /// so.
-    #[deprecated = "is_under_min_isr"]
-    pub fn is_short(&self) -> bool {
-        self.in_sync.len() < self.min_in_sync.into()
+    pub fn is_under_min_isr(&self) -> bool {
+        self.isr.len() < self.min_isr.into()
     }
 
     /// Returns whether some replica is outside the ISR. A replica that a reassignment is adding does not count.
     pub fn is_under_replicated(&self) -> bool {
         self.replicas
             .iter()
-            .any(|replica| !self.in_sync.contains(&replica.node) && !self.adding.contains(&replica.node))
+            .any(|replica| !self.isr.contains(&replica.node) && !self.adding_replicas.contains(&replica.node))
     }
 
     /// Returns whether a reassignment is in progress.
-    #[deprecated = "is_reassigning"]
-    pub fn is_moving(&self) -> bool {
-        !self.adding.is_empty() || !self.removing.is_empty()
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty()
     }
 
     /// Returns whether a reassignment is adding `node`, and its replica has not joined the ISR yet.
-    #[deprecated = "is_new_replica_catching_up"]
-    pub fn is_filling(&self, node: NodeId) -> bool {
-        self.adding.contains(&node) && !self.in_sync.contains(&node)
+    pub fn is_new_replica_catching_up(&self, node: NodeId) -> bool {
+        self.adding_replicas.contains(&node) && !self.isr.contains(&node)
     }
 
     /// Returns the replicas that the partition will have once any reassignment in progress has finished.
-    #[deprecated = "target_replicas"]
-    pub fn target(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.iter().filter(|replica| !self.removing.contains(&replica.node))
+    pub fn target_replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| !self.removing_replicas.contains(&replica.node))
     }
 }

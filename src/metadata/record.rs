@@ -14,7 +14,7 @@ structs! {
     /// Unregisters a node.
     NodeRemoval { id: NodeId }
     /// Names the node that has become the active controller.
-    Succession { controller: NodeId }
+    ControllerChange { controller: NodeId }
     /// Creates a topic without partitions. A [`PartitionChange`] follows for each partition.
     TopicCreation { id: Uuid, name: String, settings: Vec<Override> }
     /// One setting that was given a value for a topic or a broker.
@@ -62,7 +62,7 @@ one_of!(Record, "kind of metadata record" {
     6 => TopicOverrides,
     7 => BrokerOverrides,
     8 => NodeRemoval,
-    9 => Succession,
+    9 => ControllerChange,
     10 => AclCreation,
     11 => AclDeletion,
     12 => CredentialChange,

@@ -79,7 +79,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
         }
         self.buffers.reserve(&mut self.unsent, frame.len() - frame_position);
         self.unsent.extend_from_slice(&frame[frame_position..]);
-        self.buffers.give(frame);
+        self.buffers.give_back(frame);
         self.flush().await?;
         if is_corked {
             self.channel.cork(false)?;
@@ -104,7 +104,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             Poll::Ready(Ok(()))
         })
         .await?;
-        self.buffers.give(std::mem::take(&mut self.unsent));
+        self.buffers.give_back(std::mem::take(&mut self.unsent));
         Ok(())
     }
 
@@ -145,7 +145,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             })
             .await?;
             let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
-            let file = slice.warm(position, len).await?;
+            let file = slice.load_into_page_cache(position, len).await?;
             match channel.send_file(&file, position, len) {
                 Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
                 Ok(sent_bytes) => {

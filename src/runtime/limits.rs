@@ -20,8 +20,7 @@ const MIN_FILES_PER_SHARD: u64 = 32;
 
 /// Returns the CPU to pin each shard to. `chosen` and `shards` are the values of `--cpus` and `--shards`. By default
 /// there is one shard for each usable CPU. If there are more shards than CPUs, the CPUs repeat.
-#[deprecated = "shard_cpus"]
-pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
+pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
     let allowed: Vec<_> =
         core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
     if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
@@ -42,8 +41,7 @@ pub fn cores(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usiz
 }
 
 /// Raises a resource's soft limit to its hard limit, and returns the limit that is then in force.
-#[deprecated = "raise_soft_limit"]
-pub fn raise(resource: Resource) -> u64 {
+pub fn raise_soft_limit(resource: Resource) -> u64 {
     let Rlimit { maximum, .. } = getrlimit(resource);
     // If the kernel refuses, the caller checks the unchanged limit and reports it if it is too low.
     let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
@@ -60,7 +58,7 @@ pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: us
 
 /// Checks that the process may use io_uring, and may lock the memory that glommio requires.
 pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
-    let have_kib = raise(Resource::Memlock) >> 10;
+    let have_kib = raise_soft_limit(Resource::Memlock) >> 10;
     let need_kib = (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64;
     if have_kib < uring::MEMLOCK_BYTES_PER_SHARD >> 10 {
         return Err(HostError(format!(
@@ -71,14 +69,12 @@ pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
 }
 
 /// Returns whether setting up a ring failed because io_uring is forbidden or missing, as opposed to a lack of memory.
-#[deprecated = "is_io_uring_blocked"]
-pub fn is_blocked(error: &io::Error) -> bool {
+pub fn is_io_uring_blocked(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
 }
 
 /// Runs a tool's async work on the calling thread, with the same runtime and disk access that a shard has.
-#[deprecated = "run_with_ring"]
-pub fn on_ring<F: Future<Output: 'static> + 'static>(
+pub fn run_with_ring<F: Future<Output: 'static> + 'static>(
     work: impl FnOnce() -> F,
 ) -> Result<F::Output, HostError> {
     uring::run(work).map_err(explain_ring_failure)
@@ -86,7 +82,7 @@ pub fn on_ring<F: Future<Output: 'static> + 'static>(
 
 /// Turns a failure to set up io_uring into a message that says what the operator can do about it.
 pub fn explain_ring_failure(error: io::Error) -> HostError {
-    HostError(match is_blocked(&error) {
+    HostError(match is_io_uring_blocked(&error) {
         true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),
         false => format!(
             "cannot set up io_uring: {error}. If that is about memory, the memlock limit is too low for this many shards; {RAISE_MEMLOCK}"
@@ -96,8 +92,7 @@ pub fn explain_ring_failure(error: io::Error) -> HostError {
 
 /// Returns two counts of file descriptors: those that a node uses apart from client connections and logs, and the
 /// lowest open-file limit that it can start with. `connections` is `max.connections`, if the operator set it.
-#[deprecated = "descriptors_needed"]
-pub fn descriptors(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
+pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
     let shards = shards as u64;
     // Each pair of shards has two connections in each direction. This assumes that the other nodes have as many shards
     // as this one.

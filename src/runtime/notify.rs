@@ -16,8 +16,7 @@ pub const STOPPING: &str = "STOPPING=1\nSTATUS=Handing over and syncing";
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends `state` to the socket named by `NOTIFY_SOCKET`, if that variable is set. A failure is only logged.
-#[deprecated = "report_state"]
-pub fn tell(state: &str) {
+pub fn report_state(state: &str) {
     if let Some(name) = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty())
         && let Err(error) = send(&name, state)
     {

@@ -86,8 +86,7 @@ impl FromStr for SaslMechanism {
 
 /// The name and the security settings of one listener.
 #[derive(Clone, Debug)]
-#[deprecated = "ListenerConfig"]
-pub struct Door {
+pub struct ListenerConfig {
     /// The name, in upper case. A client is given the other nodes' addresses on their listeners of this name.
     pub name: String,
     pub protocol: Protocol,
@@ -102,11 +101,10 @@ pub struct Door {
     /// The mechanisms for which this listener overrides the node's `connections.max.reauth.ms`, each with its value.
     pub session_lifetimes_ms: Vec<(SaslMechanism, u64)>,
     /// Whether this is the node's only listener.
-    #[deprecated = "is_only_listener"]
-    pub is_only: bool,
+    pub is_only_listener: bool,
 }
 
-impl Default for Door {
+impl Default for ListenerConfig {
     fn default() -> Self {
         Self {
             name: Protocol::Plaintext.name().to_owned(),
@@ -116,15 +114,14 @@ impl Default for Door {
             name_rules: NameRules::default(),
             mechanisms: Vec::new(),
             session_lifetimes_ms: Vec::new(),
-            is_only: true,
+            is_only_listener: true,
         }
     }
 }
 
-impl Door {
+impl ListenerConfig {
     /// Returns this listener's override of `connections.max.reauth.ms` for `mechanism`, if it has one.
-    #[deprecated = "session_lifetime_override_ms"]
-    pub fn own_session_lifetime_ms(&self, mechanism: SaslMechanism) -> Option<u64> {
+    pub fn session_lifetime_override_ms(&self, mechanism: SaslMechanism) -> Option<u64> {
         let mut overrides = self.session_lifetimes_ms.iter();
         overrides.find_map(|&(overridden, lifetime_ms)| (overridden == mechanism).then_some(lifetime_ms))
     }
@@ -134,7 +131,7 @@ impl Door {
     }
 }
 
-impl fmt::Display for Door {
+impl fmt::Display for ListenerConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }

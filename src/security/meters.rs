@@ -22,8 +22,7 @@ const KEY_SEPARATOR: u8 = 0xff;
 
 /// A quota together with the group of clients that shares it.
 #[derive(Clone, Debug)]
-#[deprecated = "QuotaAccount"]
-pub struct Account {
+pub struct QuotaAccount {
     /// Identifies the account by the kind of quota, the user and the client id.
     key: Vec<u8>,
     /// The length of the start of `key` that leaves out the client id.
@@ -31,7 +30,7 @@ pub struct Account {
     bytes_per_second: f64,
 }
 
-impl Account {
+impl QuotaAccount {
     /// Returns the account to which a client's bytes are charged, or `None` if no quota applies to the client.
     pub fn of(quotas: &Quotas, kind: QuotaKind, user: &str, client_id: &str) -> Option<Self> {
         let limit = quotas.resolve(kind, user, client_id)?;
@@ -75,13 +74,18 @@ impl Debts {
 
 /// Tracks the use of quotas on one shard.
 #[derive(Default)]
-#[deprecated = "ClientQuotaManager"]
-pub struct Meters(RefCell<Debts>);
+pub struct ClientQuotaManager(RefCell<Debts>);
 
-impl Meters {
+impl ClientQuotaManager {
     /// Charges `bytes` to the account, and returns how long its client must be throttled. A change to any quota cancels
     /// the debts of all accounts.
-    pub fn charge(&self, quotas: &Arc<Quotas>, account: &Account, bytes: usize, now: Instant) -> Duration {
+    pub fn charge(
+        &self,
+        quotas: &Arc<Quotas>,
+        account: &QuotaAccount,
+        bytes: usize,
+        now: Instant,
+    ) -> Duration {
         let debts = &mut *self.0.borrow_mut();
         if debts.quotas.as_ptr() != Arc::as_ptr(quotas) {
             *debts = Debts { quotas: Arc::downgrade(quotas), ..Debts::default() };
@@ -106,13 +110,17 @@ impl Meters {
 mod tests {
     use super::*;
 
-    fn account(client_id: &str) -> Account {
-        Account { key: [b"user", client_id.as_bytes()].concat(), user_key_len: 4, bytes_per_second: 1000.0 }
+    fn account(client_id: &str) -> QuotaAccount {
+        QuotaAccount {
+            key: [b"user", client_id.as_bytes()].concat(),
+            user_key_len: 4,
+            bytes_per_second: 1000.0,
+        }
     }
 
     #[test]
     fn a_client_pauses_for_what_it_takes_beyond_one_second_of_its_rate() {
-        let manager = Meters::default();
+        let manager = ClientQuotaManager::default();
         let quotas = Arc::default();
         let start = Instant::now();
         let pause_ms = |bytes, at_ms| {
@@ -128,7 +136,7 @@ mod tests {
 
     #[test]
     fn ever_new_client_ids_neither_grow_the_map_nor_escape_the_quota() {
-        let manager = Meters::default();
+        let manager = ClientQuotaManager::default();
         let quotas = Arc::default();
         let now = Instant::now();
         let pauses: Vec<_> = (0..MAX_ACCOUNTS + 3)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::acl::{AclDecision, Acls, Operation, Requester, ResourceType};
 use super::decoy::{self, DEFAULT_ITERATIONS, RealUser};
-use super::listener::Door;
+use super::listener::ListenerConfig;
 use super::nodes::{ClusterTls, NodeAuthentication};
 use super::principal::PrincipalError;
 use super::sasl::scram::{Credential, Mechanism};
@@ -18,14 +18,13 @@ use crate::protocol::wire::Secret;
 /// The superuser from `--superuser-password-file`, which lets an operator log in before the metadata has any user. The
 /// node holds the password only in memory, as salted hashes.
 #[derive(Clone, Debug)]
-#[deprecated = "BootstrapUser"]
-pub struct FirstUser {
+pub struct BootstrapUser {
     name: String,
     sha256: Credential,
     sha512: Credential,
 }
 
-impl FirstUser {
+impl BootstrapUser {
     /// Hashes the password for both SCRAM mechanisms. The salts are derived from `run_key`, which is
     /// [`Policy::run_key`].
     pub fn new(name: String, password: &[u8], run_key: &Secret) -> Self {
@@ -47,8 +46,7 @@ pub struct Identity {
     pub principal: String,
     pub address: IpAddr,
     /// Whether ACLs apply to the principal. They do not if it is a superuser, or if the node runs without `--acls`.
-    #[deprecated = "is_subject_to_acls"]
-    pub is_limited: bool,
+    pub is_subject_to_acls: bool,
     allows_without_acl: bool,
 }
 
@@ -58,9 +56,14 @@ impl Identity {
     }
 
     /// Returns whether the principal may perform `operation` on the resource `name`.
-    #[deprecated = "is_allowed"]
-    pub fn may(&self, acls: &Acls, operation: Operation, resource_type: ResourceType, name: &str) -> bool {
-        !self.is_limited
+    pub fn is_allowed(
+        &self,
+        acls: &Acls,
+        operation: Operation,
+        resource_type: ResourceType,
+        name: &str,
+    ) -> bool {
+        !self.is_subject_to_acls
             || match acls.decide(self.requester(), operation, resource_type, name) {
                 AclDecision::Allowed => true,
                 AclDecision::Denied => false,
@@ -70,10 +73,9 @@ impl Identity {
 
     /// Returns whether the principal may perform `operation` on at least one resource of a type, like Kafka's
     /// `authorizeByResourceType`.
-    #[deprecated = "is_allowed_on_any"]
-    pub fn may_on_some(&self, acls: &Acls, operation: Operation, resource_type: ResourceType) -> bool {
+    pub fn is_allowed_on_any(&self, acls: &Acls, operation: Operation, resource_type: ResourceType) -> bool {
         // No ACL can name the empty name, so that name stands for the resources without an ACL of their own.
-        self.may(acls, operation, resource_type, "")
+        self.is_allowed(acls, operation, resource_type, "")
             || acls.allows_some(self.requester(), operation, resource_type)
     }
 }
@@ -82,8 +84,7 @@ impl Identity {
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// The listeners, of which there is at least one.
-    #[deprecated = "listeners"]
-    pub doors: Vec<Door>,
+    pub listeners: Vec<ListenerConfig>,
     /// The certificate of the first listener that has one. The HTTP server uses it too.
     pub tls: Option<Arc<Tls>>,
     pub nodes: NodeAuthentication,
@@ -93,8 +94,7 @@ pub struct Policy {
     pub superusers: BTreeSet<String>,
     /// Whether a resource that no ACL covers is open to everyone, as in `allow.everyone.if.no.acl.found`.
     pub allows_without_acl: bool,
-    #[deprecated = "bootstrap_user"]
-    pub first_user: Option<FirstUser>,
+    pub bootstrap_user: Option<BootstrapUser>,
     /// A random key that is generated at each start. The salts of the bootstrap user, and of the decoys that imitate
     /// that user, are derived from it.
     pub run_key: Secret,
@@ -103,13 +103,13 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            doors: vec![Door::default()],
+            listeners: vec![ListenerConfig::default()],
             tls: None,
             nodes: NodeAuthentication::default(),
             has_acls: false,
             superusers: BTreeSet::new(),
             allows_without_acl: false,
-            first_user: None,
+            bootstrap_user: None,
             run_key: Secret::default(),
         }
     }
@@ -118,26 +118,31 @@ impl Default for Policy {
 impl Policy {
     /// Returns whether any listener requires its clients to authenticate.
     pub fn requires_authentication(&self) -> bool {
-        self.doors.iter().any(Door::requires_authentication)
+        self.listeners.iter().any(ListenerConfig::requires_authentication)
     }
 
     /// Returns every certificate in use, with the name of its listener. The cluster port's is named `cluster`, which
     /// cannot collide with a listener's name because those are in upper case.
     pub fn certificates(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
         let of_listeners =
-            self.doors.iter().filter_map(|listener| Some((&*listener.name, listener.tls.as_ref()?)));
+            self.listeners.iter().filter_map(|listener| Some((&*listener.name, listener.tls.as_ref()?)));
         of_listeners.chain(self.nodes.certificate.iter().map(|cluster| ("cluster", &cluster.tls)))
     }
 
     /// Returns the identity of a client at `address` that has authenticated as `principal`.
     pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
         let is_limited = self.has_acls && !self.superusers.contains(&principal);
-        Identity { principal, address, is_limited, allows_without_acl: self.allows_without_acl }
+        Identity {
+            principal,
+            address,
+            is_subject_to_acls: is_limited,
+            allows_without_acl: self.allows_without_acl,
+        }
     }
 
     /// Returns whether `name` is a user in the metadata, or the bootstrap user.
     pub fn has_user(&self, users: &Users, name: &str) -> bool {
-        users.contains(name) || self.first_user.as_ref().is_some_and(|user| user.name == name)
+        users.contains(name) || self.bootstrap_user.as_ref().is_some_and(|user| user.name == name)
     }
 
     /// Returns a user's credential for `mechanism`. Once the metadata has a credential for the bootstrap user, for any
@@ -148,7 +153,7 @@ impl Policy {
         name: &str,
         mechanism: Mechanism,
     ) -> Option<&'a Credential> {
-        match self.first_user.as_ref().filter(|user| user.name == name && !users.contains(name)) {
+        match self.bootstrap_user.as_ref().filter(|user| user.name == name && !users.contains(name)) {
             Some(user) => Some(user.credential(mechanism)),
             None => users.credential(name, mechanism),
         }
@@ -159,7 +164,7 @@ impl Policy {
         let key = &users.decoy_key.as_ref().unwrap_or(&self.run_key).0;
         let stored = users.iter().filter(|(_, user_mechanism, _)| *user_mechanism == mechanism);
         let stored = stored.map(|(name, _, credential)| RealUser { name, credential, key });
-        let bootstrap = self.first_user.iter().filter(|user| !users.contains(&user.name)).map(|user| {
+        let bootstrap = self.bootstrap_user.iter().filter(|user| !users.contains(&user.name)).map(|user| {
             RealUser { name: &user.name, credential: user.credential(mechanism), key: &self.run_key.0 }
         });
         decoy::decoy(key, name, mechanism, stored.chain(bootstrap))
@@ -185,9 +190,8 @@ impl Policy {
     /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If the same
     /// authority also signs the clients' certificates, the peer must be a superuser, or else any client could join as a
     /// node.
-    #[deprecated = "check_node_certificate"]
-    pub fn admit_node(&self, cluster: &ClusterTls, certificate: &[u8]) -> Result<(), String> {
-        if !self.signs_clients_and_nodes_alike() {
+    pub fn check_node_certificate(&self, cluster: &ClusterTls, certificate: &[u8]) -> Result<(), String> {
+        if !self.clients_and_nodes_share_authority() {
             return Ok(());
         }
         let principal = cluster.name_rules.principal_of(&subject_of(certificate)?)?;
@@ -199,10 +203,10 @@ impl Policy {
 
     /// Returns whether some certificate authority is trusted both for the cluster port and for the clients of a
     /// listener.
-    #[deprecated = "clients_and_nodes_share_authority"]
-    pub fn signs_clients_and_nodes_alike(&self) -> bool {
+    pub fn clients_and_nodes_share_authority(&self) -> bool {
         let Some(cluster) = &self.nodes.certificate else { return false };
-        let checking_clients = self.doors.iter().filter(|listener| listener.client_auth != ClientAuth::None);
+        let checking_clients =
+            self.listeners.iter().filter(|listener| listener.client_auth != ClientAuth::None);
         checking_clients
             .filter_map(|listener| listener.tls.as_ref())
             .any(|tls| tls.shares_an_authority_with(&cluster.tls))

@@ -9,8 +9,7 @@ pub const USER_DELETED: &str = "its user has been deleted";
 
 /// The link between one connection and its user in the metadata.
 #[derive(Default)]
-#[deprecated = "UserSession"]
-pub struct Session {
+pub struct UserSession {
     /// The user's name. This is `None` before a login, and for the bootstrap user, who is not in the metadata.
     stored_user: RefCell<Option<String>>,
     /// Whether the connection is waiting for its own AlterUserScramCredentials. A user that deletes itself must still
@@ -18,7 +17,7 @@ pub struct Session {
     pub is_changing_users: Cell<bool>,
 }
 
-impl Session {
+impl UserSession {
     /// Records a successful login as `user`.
     pub fn begin(&self, user: &str, users: &Users) {
         self.stored_user.replace(users.contains(user).then(|| user.to_owned()));

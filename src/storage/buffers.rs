@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::protocol::batch::{BatchError, Compression, Header, Inflater};
+use crate::protocol::batch::{BatchError, Compression, Decompressor, Header};
 use crate::runtime::env::{BufferPool, Disk, Lock};
 
 /// The most that is decompressed on the shard's own thread, which takes a few milliseconds. A batch with more goes to a
@@ -19,7 +19,7 @@ const INLINE_HEAVY_WORK_BYTES: usize = 32 << 10;
 pub struct ShardBuffers<D: Disk> {
     pool: BufferPool,
     /// Decompresses small batches into a buffer that it reuses.
-    inflater: RefCell<Inflater>,
+    inflater: RefCell<Decompressor>,
     /// The most that one batch may decompress to.
     max_decompressed_bytes: usize,
     /// Held while a helper thread has a batch, so that a shard holds only one large decompressed batch at a time.
@@ -40,7 +40,7 @@ impl<D: Disk> ShardBuffers<D> {
     pub fn new(max_decompressed_bytes: usize) -> Self {
         Self {
             pool: BufferPool::default(),
-            inflater: Inflater::new(INLINE_INFLATE_BYTES.min(max_decompressed_bytes)).into(),
+            inflater: Decompressor::new(INLINE_INFLATE_BYTES.min(max_decompressed_bytes)).into(),
             max_decompressed_bytes,
             offloading: Lock::default(),
             runtime: PhantomData,
@@ -56,7 +56,8 @@ impl<D: Disk> ShardBuffers<D> {
         inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
     ) -> Result<T, BatchError> {
         match self.inflater.borrow_mut().records(&header, batch) {
-            Err(BatchError::InflatesPast(tried_bytes)) if tried_bytes < self.max_decompressed_bytes => {}
+            Err(BatchError::DecompressedTooLarge(tried_bytes))
+                if tried_bytes < self.max_decompressed_bytes => {}
             records => return inspect(header, batch, records?),
         }
         self.on_helper_thread(header, batch, inspect).await
@@ -88,8 +89,8 @@ impl<D: Disk> ShardBuffers<D> {
         work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
     ) -> Result<T, BatchError> {
         let max_bytes = self.max_decompressed_bytes;
-        let _only_one = self.offloading.hold().await;
+        let _only_one = self.offloading.acquire().await;
         let batch = batch.to_vec();
-        D::offload(move || work(header, &batch, Inflater::new(max_bytes).records(&header, &batch)?)).await
+        D::offload(move || work(header, &batch, Decompressor::new(max_bytes).records(&header, &batch)?)).await
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::privacy;
-use crate::runtime::host_error::{HostError, patiently};
+use crate::runtime::host_error::{HostError, retry_while_in_use};
 
 /// How long to wait for a killed process to release the lock. It keeps the lock until any sync that it had started has
 /// finished.
@@ -16,8 +16,7 @@ const MAX_WAIT_FOR_EXIT: Duration = Duration::from_secs(120);
 pub const UNFINISHED_IMPORT: &str = "import.unfinished";
 
 /// Fails if an import into the directory was interrupted.
-#[deprecated = "check_no_unfinished_import"]
-pub fn check_whole(data_dir: &Path) -> Result<(), HostError> {
+pub fn check_no_unfinished_import(data_dir: &Path) -> Result<(), HostError> {
     if data_dir.join(UNFINISHED_IMPORT).exists() {
         let dir = data_dir.display();
         return Err(HostError(format!(
@@ -35,7 +34,7 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
         let path = dir.join(".lock");
         let file = File::options().create(true).append(true).open(&path)?;
         let deadline = Instant::now() + MAX_WAIT_FOR_EXIT;
-        while let Err(error) = patiently(ErrorKind::WouldBlock, || Ok(file.try_lock()?)) {
+        while let Err(error) = retry_while_in_use(ErrorKind::WouldBlock, || Ok(file.try_lock()?)) {
             if !is_holder_exiting(&path) || Instant::now() > deadline {
                 return Err(error);
             }

@@ -14,4 +14,4 @@ pub mod stored;
 mod transactions;
 
 pub use epochs::LeaderEpochs;
-pub use transactions::Aborted;
+pub use transactions::AbortedTxn;

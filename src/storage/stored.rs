@@ -38,8 +38,7 @@ pub fn decode_received<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
 }
 
 /// Returns the content of a file that holds `value` in the checksummed envelope.
-#[deprecated = "encode_checksummed"]
-pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
+pub fn encode_checksummed(magic: Magic, value: &impl Wire) -> Vec<u8> {
     let mut bytes = [&magic[..], &ENCODING_VERSION.to_be_bytes()].concat();
     encode(value, &mut bytes);
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
@@ -47,8 +46,7 @@ pub fn seal(magic: Magic, value: &impl Wire) -> Vec<u8> {
 }
 
 /// Checks the magic, the checksum and the version of a file that [`encode_checksummed`] wrote, and returns its value.
-#[deprecated = "decode_checksummed"]
-pub fn unseal<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
+pub fn decode_checksummed<T: Wire>(magic: Magic, bytes: &[u8]) -> Result<T, StoredError> {
     let (covered, checksum) = bytes.split_last_chunk().ok_or(StoredError::Magic)?;
     let rest = covered.strip_prefix(&magic).ok_or(StoredError::Magic)?;
     let (version, content) = rest.split_first_chunk().ok_or(StoredError::Magic)?;
@@ -67,14 +65,14 @@ mod tests {
 
     #[test]
     fn any_change_to_a_checksummed_file_is_noticed() {
-        let file = seal(*b"EXAMPLE1", &"content".to_owned());
-        assert_eq!(unseal(*b"EXAMPLE1", &file), Ok("content".to_owned()));
-        assert_eq!(unseal::<String>(*b"EXAMPLE2", &file), Err(StoredError::Magic));
+        let file = encode_checksummed(*b"EXAMPLE1", &"content".to_owned());
+        assert_eq!(decode_checksummed(*b"EXAMPLE1", &file), Ok("content".to_owned()));
+        assert_eq!(decode_checksummed::<String>(*b"EXAMPLE2", &file), Err(StoredError::Magic));
         for at in 0..file.len() {
             let mut damaged = file.clone();
             damaged[at] ^= 0x10;
-            assert!(unseal::<String>(*b"EXAMPLE1", &damaged).is_err());
-            assert!(unseal::<String>(*b"EXAMPLE1", &file[..at]).is_err());
+            assert!(decode_checksummed::<String>(*b"EXAMPLE1", &damaged).is_err());
+            assert!(decode_checksummed::<String>(*b"EXAMPLE1", &file[..at]).is_err());
         }
     }
 }

@@ -20,11 +20,9 @@ structs! {
         producer_id: ProducerId,
         /// The producer's epoch.
         epoch: i16,
-        #[deprecated = "first_offset"]
-        first: Offset,
+        first_offset: Offset,
         /// The offset of the commit or abort marker, or `NONE` while the transaction is open.
-        #[deprecated = "marker_offset"]
-        marker: Offset = Offset::NONE,
+        marker_offset: Offset = Offset::NONE,
         /// The wall-clock time at which this replica got the transaction's first batch.
         begun_ms: i64,
     }
@@ -32,26 +30,24 @@ structs! {
 
 /// An aborted transaction, as an entry of Kafka's `.txnindex` describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated = "AbortedTxn"]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer_id: ProducerId,
-    #[deprecated = "first_offset"]
-    pub first: Offset,
+    pub first_offset: Offset,
     /// The offset of the abort marker.
-    #[deprecated = "marker_offset"]
-    pub marker: Offset,
+    pub marker_offset: Offset,
     /// Every transaction that began below this offset had ended when the marker was written.
     pub last_stable_offset: Offset,
 }
 
-impl Aborted {
+impl AbortedTxn {
     /// The size of an entry in bytes.
     pub const LEN: usize = 34;
 
     /// Returns the entry's bytes: a 16-bit version of 0, and then the four fields.
     pub fn encode(self) -> [u8; Self::LEN] {
         let mut entry = [0; Self::LEN];
-        let numbers = [self.producer_id.0, self.first.0, self.marker.0, self.last_stable_offset.0];
+        let numbers =
+            [self.producer_id.0, self.first_offset.0, self.marker_offset.0, self.last_stable_offset.0];
         entry[2..].copy_from_slice(numbers.map(i64::to_be_bytes).as_flattened());
         entry
     }
@@ -60,8 +56,8 @@ impl Aborted {
         let number = |index: usize| i64::from_be_bytes(entry[2..].as_chunks().0[index]);
         Self {
             producer_id: ProducerId(number(0)),
-            first: Offset(number(1)),
-            marker: Offset(number(2)),
+            first_offset: Offset(number(1)),
+            marker_offset: Offset(number(2)),
             last_stable_offset: Offset(number(3)),
         }
     }
@@ -85,9 +81,9 @@ impl Transactions {
     /// Restores the state that a checkpoint holds.
     pub fn new(stored: &StoredTransactions) -> Self {
         let (open, unreplicated): (VecDeque<_>, _) =
-            stored.all.iter().partition(|txn| txn.marker == Offset::NONE);
+            stored.all.iter().partition(|txn| txn.marker_offset == Offset::NONE);
         Self {
-            open_first_offsets: open.iter().map(|txn: &Transaction| txn.first).collect(),
+            open_first_offsets: open.iter().map(|txn: &Transaction| txn.first_offset).collect(),
             open: open.into_iter().map(|txn| (txn.producer_id, txn)).collect(),
             unreplicated,
             forgotten_below: stored.forgotten_below,
@@ -115,13 +111,18 @@ impl Transactions {
 
     /// Opens a transaction for a transactional batch, unless its producer has one open. A batch that compaction has
     /// emptied opens none, because its marker may be gone too and the transaction would never end.
-    #[deprecated = "note_batch"]
-    pub fn extend(&mut self, header: &Header, now_ms: i64) {
+    pub fn note_batch(&mut self, header: &Header, now_ms: i64) {
         if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
             let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
             self.open.insert(
                 producer_id,
-                Transaction { producer_id, epoch, first, marker: Offset::NONE, begun_ms: now_ms },
+                Transaction {
+                    producer_id,
+                    epoch,
+                    first_offset: first,
+                    marker_offset: Offset::NONE,
+                    begun_ms: now_ms,
+                },
             );
             self.open_first_offsets.insert(first);
         }
@@ -129,23 +130,28 @@ impl Transactions {
 
     /// Ends the producer's open transaction with the marker at offset `marker`. Returns the `.txnindex` entry, which
     /// the caller stores if the marker aborts, or `None` if no transaction was open.
-    pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<Aborted> {
+    pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<AbortedTxn> {
         let ended = self.open.remove(&producer_id)?;
-        self.open_first_offsets.remove(&ended.first);
-        self.unreplicated.push_back(Transaction { marker, ..ended });
+        self.open_first_offsets.remove(&ended.first_offset);
+        self.unreplicated.push_back(Transaction { marker_offset: marker, ..ended });
         if self.unreplicated.len() > MAX_UNREPLICATED {
-            self.forget_committed(self.unreplicated[0].marker + 1);
+            self.forget_committed(self.unreplicated[0].marker_offset + 1);
         }
         let last_stable_offset = self.open_first_offsets.first().copied().unwrap_or(marker + 1);
-        Some(Aborted { producer_id, first: ended.first, marker, last_stable_offset })
+        Some(AbortedTxn {
+            producer_id,
+            first_offset: ended.first_offset,
+            marker_offset: marker,
+            last_stable_offset,
+        })
     }
 
     /// Forgets the ended transactions whose markers are below the high watermark, since a normal truncation cannot
     /// reopen them.
     #[inline]
     pub fn forget_committed(&mut self, high_watermark: Offset) {
-        while let Some(committed) = self.unreplicated.pop_front_if(|txn| txn.marker < high_watermark) {
-            self.forgotten_below = committed.marker + 1;
+        while let Some(committed) = self.unreplicated.pop_front_if(|txn| txn.marker_offset < high_watermark) {
+            self.forgotten_below = committed.marker_offset + 1;
         }
     }
 
@@ -154,8 +160,11 @@ impl Transactions {
     #[inline]
     pub fn last_stable_offset(&mut self, high_watermark: Offset) -> Offset {
         self.forget_committed(high_watermark);
-        let firsts =
-            self.unreplicated.iter().map(|txn| txn.first).chain(self.open_first_offsets.first().copied());
+        let firsts = self
+            .unreplicated
+            .iter()
+            .map(|txn| txn.first_offset)
+            .chain(self.open_first_offsets.first().copied());
         firsts.fold(high_watermark, Offset::min)
     }
 
@@ -168,9 +177,9 @@ impl Transactions {
 impl StoredTransactions {
     /// Undoes the batches from `offset` on, for a truncation. A transaction that loses its marker is open again.
     pub fn rewind(&mut self, offset: Offset) {
-        self.all.retain(|txn| txn.first < offset);
-        for txn in self.all.iter_mut().filter(|txn| txn.marker >= offset) {
-            txn.marker = Offset::NONE;
+        self.all.retain(|txn| txn.first_offset < offset);
+        for txn in self.all.iter_mut().filter(|txn| txn.marker_offset >= offset) {
+            txn.marker_offset = Offset::NONE;
         }
     }
 }
@@ -190,7 +199,7 @@ mod tests {
     /// Returns the state after producer 1 has written at offsets 10 and 12, and producer 2 at 11.
     fn interleaved() -> Transactions {
         let mut transactions = Transactions::default();
-        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|txn| transactions.extend(txn, 0));
+        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|txn| transactions.note_batch(txn, 0));
         transactions
     }
 
@@ -209,16 +218,16 @@ mod tests {
     fn an_index_entry_names_the_whole_transaction_and_what_was_still_open() {
         let aborted = interleaved().end(ProducerId(1), Offset(13)).unwrap();
         assert_eq!(
-            (aborted.first, aborted.marker, aborted.last_stable_offset),
+            (aborted.first_offset, aborted.marker_offset, aborted.last_stable_offset),
             (Offset(10), Offset(13), Offset(11))
         );
-        assert_eq!(Aborted::decode(aborted.encode()), aborted);
+        assert_eq!(AbortedTxn::decode(aborted.encode()), aborted);
     }
 
     #[test]
     fn an_emptied_batch_opens_nothing() {
         let mut transactions = Transactions::default();
-        transactions.extend(&Header { record_count: 0, ..batch(1, 10) }, 0);
+        transactions.note_batch(&Header { record_count: 0, ..batch(1, 10) }, 0);
         assert_eq!(transactions.end(ProducerId(1), Offset(11)), None);
     }
 
@@ -229,7 +238,7 @@ mod tests {
         let mut stored = transactions.stored();
         stored.rewind(Offset(11));
         let open: Vec<_> =
-            Transactions::new(&stored).open().map(|txn| (txn.producer_id, txn.first)).collect();
+            Transactions::new(&stored).open().map(|txn| (txn.producer_id, txn.first_offset)).collect();
         assert_eq!(open, [(ProducerId(1), Offset(10))]);
     }
 

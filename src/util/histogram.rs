@@ -20,8 +20,7 @@ pub struct Histogram {
 
 impl Histogram {
     #[inline]
-    #[deprecated = "record"]
-    pub fn note(&self, took: Duration) {
+    pub fn record(&self, took: Duration) {
         let ns = took.as_nanos();
         let bucket = BOUNDS_US.iter().take_while(|&&bound_us| ns > u128::from(bound_us * 1000)).count();
         self.counts[bucket].update(|count| count + 1);
@@ -29,8 +28,7 @@ impl Histogram {
     }
 
     /// Adds the counts and the sum of `other` to this histogram.
-    #[deprecated = "merge"]
-    pub fn add(&self, other: &Self) {
+    pub fn merge(&self, other: &Self) {
         self.counts.iter().zip(other.counts()).for_each(|(count, more)| count.update(|count| count + more));
         self.sum.update(|sum| sum.saturating_add(other.sum()));
     }
@@ -54,10 +52,10 @@ mod tests {
         let histogram = Histogram::default();
         let total = Histogram::default();
         for ns in [0, 10_000, 10_001, 10_000_000_000, 10_000_000_001] {
-            histogram.note(Duration::from_nanos(ns));
+            histogram.record(Duration::from_nanos(ns));
         }
-        total.add(&histogram);
-        total.add(&histogram);
+        total.merge(&histogram);
+        total.merge(&histogram);
         let filled: Vec<_> = total.counts().enumerate().filter(|(_, count)| *count > 0).collect();
         assert_eq!(filled, [(0, 4), (1, 2), (18, 2), (19, 2)]);
         assert_eq!(total.sum(), Duration::from_nanos(2 * 20_000_020_002));

@@ -8,8 +8,7 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Splits `KEY=VALUE` at the first equals sign.
-#[deprecated = "parse_key_value"]
-pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
 

@@ -4,20 +4,18 @@ use std::fmt::Display;
 
 /// Returns a number with a noun whose plural just adds an "s", such as "1 topic" or "2 topics".
 pub fn count(number: impl Display, noun: &str) -> String {
-    counted(number, noun, &format!("{noun}s"))
+    count_with_plural(number, noun, &format!("{noun}s"))
 }
 
 /// Returns a number with the singular or the plural that is given, such as "1 batch" or "2 batches".
-#[deprecated = "count_with_plural"]
-pub fn counted(number: impl Display, singular: &str, plural: &str) -> String {
+pub fn count_with_plural(number: impl Display, singular: &str, plural: &str) -> String {
     let number = number.to_string();
     let noun = if number == "1" { singular } else { plural };
     format!("{number} {noun}")
 }
 
 /// Formats a number of bytes in the largest binary unit that it reaches, such as "512 B" or "1.5 GiB".
-#[deprecated = "format_size"]
-pub fn size(bytes: f64) -> String {
+pub fn format_size(bytes: f64) -> String {
     let units = [(1u64 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
     match units.into_iter().find(|&(scale, _)| bytes >= scale as f64) {
         Some((scale, unit)) => format!("{:.1} {unit}", bytes / scale as f64),
@@ -26,8 +24,7 @@ pub fn size(bytes: f64) -> String {
 }
 
 /// Formats a duration in the largest unit of which it has at least two, such as "90 s" or "2.5 hours".
-#[deprecated = "format_duration"]
-pub fn span(seconds: f64) -> String {
+pub fn format_duration(seconds: f64) -> String {
     let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
     match units.into_iter().find(|&(scale, _)| seconds >= 2.0 * scale) {
         Some((scale, unit)) => format!("{:.1} {unit}", seconds / scale),
@@ -36,8 +33,7 @@ pub fn span(seconds: f64) -> String {
 }
 
 /// Lists the first few items and says how many more there are, such as "a, b, c, d, e and 3 more".
-#[deprecated = "list_briefly"]
-pub fn some(items: impl IntoIterator<Item = impl Display>) -> String {
+pub fn list_briefly(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
@@ -49,8 +45,7 @@ pub fn some(items: impl IntoIterator<Item = impl Display>) -> String {
 
 /// Quotes a name for use as the last argument of a shell command. Operators paste suggested commands into a shell, and
 /// clients choose the names, so a name must not be able to run a command or pass for a flag.
-#[deprecated = "shell_operand"]
-pub fn operand(name: &str) -> String {
+pub fn shell_operand(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let end_of_flags = if name.starts_with('-') { "-- " } else { "" };
     if !name.is_empty() && name.bytes().all(is_plain) {

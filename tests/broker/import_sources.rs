@@ -90,7 +90,7 @@ fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
     let (mut kafka, _) = with_one_record();
     let control = |offset| {
         let empty = filler(Offset(offset), Offset(offset), LeaderEpoch(0));
-        Header { attributes: 0x20, ..empty }.sealed(&[]).encode().to_vec()
+        Header { attributes: 0x20, ..empty }.checksummed(&[]).encode().to_vec()
     };
     let records = fs::read(kafka.path(METADATA_LOG)).unwrap();
     let name = "00000000000000000040-0000000000.checkpoint";

@@ -75,7 +75,7 @@ impl Kafka {
 pub fn prepared(address: String) -> String {
     let mut cluster = Cluster::connect(&address, Options::default()).unwrap();
     cluster.retry(|cluster| cluster.committed_offsets("first")).unwrap();
-    let broker = cluster.any().unwrap();
+    let broker = cluster.any_broker().unwrap();
     wait_for("the transaction coordinator", || {
         let find = FindCoordinatorRequest {
             key_type: 1,

@@ -104,7 +104,7 @@ impl World {
         let epoch = self.producer.epoch;
         let producer_epoch = self.mostly(epoch, &[(epoch - 1).max(0), epoch + 1]);
         let batch = altered(&self.batch(version, count), |header, _| {
-            let kind = if transactional_id.is_some() { header.in_transaction() } else { *header };
+            let kind = if transactional_id.is_some() { header.with_transactional() } else { *header };
             *header = Header { producer_id, producer_epoch, base_sequence, ..kind };
         });
         let partition_data = vec![ProducePartition { index, records: Records::hole(batch.len()) }];
@@ -163,7 +163,7 @@ fn produce_damaged(w: &mut World) {
                 producer_id: ProducerId(9),
                 producer_epoch: 0,
                 base_sequence: 0,
-                ..header.in_transaction()
+                ..header.with_transactional()
             }
         }),
         altered(&plain, |header, _| header.attributes |= 0x08),

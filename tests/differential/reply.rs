@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use raudal::protocol::batch::{Inflater, RecordIter, batches};
+use raudal::protocol::batch::{Decompressor, RecordIter, batches};
 use raudal::protocol::ids::Uuid;
 use serde_json::{Map, Value, json};
 
@@ -125,10 +125,10 @@ impl Context {
     }
 
     fn records(&mut self, bytes: &[u8]) -> Value {
-        let mut inflater = Inflater::new(MIB);
+        let mut inflater = Decompressor::new(MIB);
         let mut all = Vec::new();
         for (header, batch) in batches(bytes).map(Result::unwrap) {
-            assert!(header.matches(batch));
+            assert!(header.checksum_matches(batch));
             let producer = self.alias(header.producer_id.0.into());
             let text = |bytes: Option<&[u8]>| bytes.map(|bytes| bytes.escape_ascii().to_string());
             let records =

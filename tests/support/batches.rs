@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::SystemTime;
 
 use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
-use raudal::protocol::batch::{BatchBuilder, Compression, Header, Inflater, RecordIter, batches};
+use raudal::protocol::batch::{BatchBuilder, Compression, Decompressor, Header, RecordIter, batches};
 use raudal::protocol::ids::ProducerId;
 
 pub fn now_ms() -> i64 {
@@ -92,7 +92,7 @@ pub fn unreadable_frames(plain: &[u8]) -> [(&'static str, Vec<u8>); 4] {
 /// Returns the headers of fetched batches. Panics unless every batch is complete and matches its checksum.
 pub fn headers(bytes: &[u8]) -> Vec<Header> {
     let checked =
-        |(header, batch): (Header, &[u8])| header.matches(batch).then_some(header).expect("the CRC");
+        |(header, batch): (Header, &[u8])| header.checksum_matches(batch).then_some(header).expect("the CRC");
     let headers: Vec<_> = batches(bytes).map(|batch| checked(batch.unwrap())).collect();
     assert_eq!(headers.iter().map(|header| header.size_bytes).sum::<usize>(), bytes.len(), "a cut batch");
     headers
@@ -104,7 +104,7 @@ pub fn base_offsets(bytes: &[u8]) -> Vec<i64> {
 
 /// Returns the values of all records in fetched batches, as text that an assertion can show.
 pub fn values(bytes: &[u8]) -> Vec<String> {
-    let mut inflater = Inflater::new(16 * super::MIB);
+    let mut inflater = Decompressor::new(16 * super::MIB);
     let mut values = Vec::new();
     for (header, batch) in batches(bytes).map(Result::unwrap) {
         let records = RecordIter::new(&header, inflater.records(&header, batch).unwrap());

@@ -58,7 +58,7 @@ pub fn batch_at(offset: i64, words: &str) -> Vec<u8> {
 pub fn in_transaction(batch: &[u8], producer_id: i64) -> Vec<u8> {
     altered(batch, |header, _| {
         let producer_id = ProducerId(producer_id);
-        *header = Header { producer_id, producer_epoch: 0, base_sequence: 0, ..header.in_transaction() };
+        *header = Header { producer_id, producer_epoch: 0, base_sequence: 0, ..header.with_transactional() };
     })
 }
 

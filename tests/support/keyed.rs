@@ -1,6 +1,6 @@
 //! Builds batches of keyed records, and decodes every field of the records that a fetch returns.
 
-use raudal::protocol::batch::{BatchBuilder, Compression, Inflater, RecordIter, batches};
+use raudal::protocol::batch::{BatchBuilder, Compression, Decompressor, RecordIter, batches};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredRecord {
@@ -28,7 +28,7 @@ pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> 
 /// Decodes the records of fetched batches.
 pub fn stored(bytes: &[u8]) -> Vec<StoredRecord> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut inflater = Inflater::new(16 * super::MIB);
+    let mut inflater = Decompressor::new(16 * super::MIB);
     let mut all = Vec::new();
     for (header, batch) in batches(bytes).map(Result::unwrap) {
         let before = all.len();

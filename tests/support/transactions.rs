@@ -159,7 +159,8 @@ impl TransactionalProducer {
         let next =
             self.sequences.entry((self.identity, partition.topic.name.clone(), partition.index)).or_default();
         altered(&keyed_batch(Compression::None, now_ms(), words), |header, _| {
-            *header = Header { producer_id, producer_epoch, base_sequence: *next, ..header.in_transaction() };
+            *header =
+                Header { producer_id, producer_epoch, base_sequence: *next, ..header.with_transactional() };
             *next += header.record_count;
         })
     }

@@ -9,7 +9,7 @@ use super::Close;
 use crate::broker::replicas::{OnlineReplica, Role};
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
-use crate::metadata::controller::{Report, ReportReplicas};
+use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{INTERNAL_TOPICS, NodeInEpoch, ProtocolVersion};
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::{
@@ -84,12 +84,12 @@ async fn delete_on_leader<E: Env>(
     if !(Offset(0)..=log.high_watermark()).contains(&offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
-    log.trim(offset).await.map_err(|error| error.code())?;
+    log.delete_records_before(offset).await.map_err(|error| error.code())?;
     Ok(Deletion { leader, offset })
 }
 
 /// Says whether the controller has answered, or had no need to.
-async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<Report>) -> bool {
+async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
     let id = shard.config.node_id;
     let epoch = shard.metadata.published_image().nodes.get(&id).map_or(0, |node| node.epoch);
     reports.is_empty()
@@ -99,18 +99,18 @@ async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<Report>) -> bool
 impl<E: Env> Deletion<E> {
     /// What the controller has yet to record. A sole replica has made its start durable by itself, and the metadata
     /// of the first protocol version has no place for it.
-    fn report(&self, shard: &Shard<E>) -> Option<Report> {
+    fn report(&self, shard: &Shard<E>) -> Option<ReplicaReport> {
         let (topic_id, index) = self.leader.replica.key;
         let state = self.leader.replica.state();
         let is_needed = state.replicas.len() > 1
             && state.deleted_below < self.offset
             && shard.metadata.published_image().protocol_version > ProtocolVersion::FIRST;
-        is_needed.then(|| Report {
+        is_needed.then(|| ReplicaReport {
             topic_id,
             index,
             leader_epoch: state.leader_epoch,
             deleted_below: self.offset,
-            ..Report::default()
+            ..ReplicaReport::default()
         })
     }
 

@@ -24,9 +24,9 @@ pub async fn answer<E: Env>(
         }
     };
     let acls = shard.metadata.published_image().acls.clone();
-    let selected = filter.candidates(&acls).filter(|acl| filter.passes(acl));
+    let selected = filter.candidates(&acls).filter(|acl| filter.matches(acl));
     call.make_room(selected.map(|acl| ACL_BYTES + 2 * (acl.name.len() + acl.principal.len())).sum()).await?;
-    let selected: Vec<_> = filter.candidates(&acls).filter(|acl| filter.passes(acl)).collect();
+    let selected: Vec<_> = filter.candidates(&acls).filter(|acl| filter.matches(acl)).collect();
     let mut resources = Vec::new();
     for pattern in selected.chunk_by(|a, b| {
         (a.resource_type, a.pattern_type, &a.name) == (b.resource_type, b.pattern_type, &b.name)

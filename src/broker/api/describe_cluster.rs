@@ -25,7 +25,7 @@ pub async fn answer<E: Env>(
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
     let image = shard.metadata.published_image();
-    let brokers = image.replicas().filter_map(|replica| {
+    let brokers = image.all_shards().filter_map(|replica| {
         let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker(), door)?;
         let is_fenced = !image.is_live(replica.node);
         let is_listed = !is_fenced || request.include_fenced_brokers || replica.node == shard.config.node_id;

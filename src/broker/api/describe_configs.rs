@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Close;
 use crate::broker::session::Call;
 use crate::broker::state::Shard;
-use crate::config::Described;
+use crate::config::DescribedSetting;
 use crate::metadata::controller::check_topic_name;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{
@@ -78,7 +78,10 @@ fn describe_resource<E: Env>(
     Ok(settings.iter().map(|setting| describe(setting, request)).collect())
 }
 
-fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Vec<Described>, ApiError> {
+fn settings_of<E: Env>(
+    shard: &Shard<E>,
+    resource: &ConfigResource,
+) -> Result<Vec<DescribedSetting>, ApiError> {
     let name = resource.resource_name.as_str();
     let image = shard.metadata.published_image();
     let layers = image.layers(shard.config.node_id, &shard.config.settings);
@@ -103,7 +106,7 @@ fn settings_of<E: Env>(shard: &Shard<E>, resource: &ConfigResource) -> Result<Ve
     }
 }
 
-fn describe(setting: &Described, request: &DescribeConfigsRequest) -> DescribedConfig {
+fn describe(setting: &DescribedSetting, request: &DescribeConfigsRequest) -> DescribedConfig {
     let sources = setting.sources.iter();
     let mut synonyms = sources
         .map(|(source, name, value)| ConfigSynonym {

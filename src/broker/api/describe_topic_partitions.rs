@@ -98,9 +98,9 @@ fn describe<E: Env>(
         },
         leader_epoch: partition.leader_epoch,
         replica_nodes: partition.replica_brokers(),
-        isr_nodes: partition.brokers_on(&partition.in_sync),
-        eligible_leader_replicas: Some(partition.brokers_on(&partition.eligible)),
-        last_known_elr: Some(partition.brokers_on(&partition.last_known)),
+        isr_nodes: partition.brokers_on(&partition.isr),
+        eligible_leader_replicas: Some(partition.brokers_on(&partition.elr)),
+        last_known_elr: Some(partition.brokers_on(&partition.last_known_elr)),
         offline_replicas: image.offline_brokers(partition),
         ..Default::default()
     }

@@ -242,7 +242,7 @@ impl<E: Env> FetchState<E> {
                             .map_err(|error| error.code())?;
                         let named = aborted.iter().map(|it| AbortedTransaction {
                             producer_id: it.producer_id,
-                            first_offset: it.first,
+                            first_offset: it.first_offset,
                         });
                         answer.aborted_transactions = Some(named.collect());
                         (found, log.last_stable_offset())

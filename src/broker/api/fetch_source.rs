@@ -42,7 +42,7 @@ pub fn log_for<E: Env>(
     hosted.log(request.partition, epoch).or_else(|refusal| {
         let replica = hosted.replica(request.partition, epoch)?;
         let is_in_sync =
-            version >= FIRST_FROM_FOLLOWERS && replica.state().in_sync.contains(&shard.config.node_id);
+            version >= FIRST_FROM_FOLLOWERS && replica.state().isr.contains(&shard.config.node_id);
         let log = replica.log().filter(|_| replica.has_lease());
         log.filter(|log| is_in_sync && divergence(log, request) == Ok(None)).ok_or(refusal)
     })
@@ -63,13 +63,13 @@ pub fn nearer_replica<E: Env>(
     }
     let leader = hosted.leader(request.partition, LeaderEpoch::NONE).ok()?;
     let image = shard.metadata.borrow_published_image();
-    let door = &shard.config.security.doors[peer.door];
+    let door = &shard.config.security.listeners[peer.door];
     let in_rack = |node| image.nodes.get(&node).filter(|node| node.rack == rack);
     if in_rack(shard.config.node_id).is_some() {
         return None;
     }
     let partition = leader.replica.state();
-    let near = partition.in_sync.iter().copied().find(|&node| {
+    let near = partition.isr.iter().copied().find(|&node| {
         in_rack(node).is_some_and(|node| node.addresses_for(door).is_some())
             && leader.replica.follower_holds(node, request.fetch_offset)
     })?;

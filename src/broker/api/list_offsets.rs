@@ -85,7 +85,7 @@ async fn list<E: Env>(
         MAX_TIMESTAMP => log.first_with_max_timestamp().await.map(readable),
         // Nothing is ever in remote storage, or on its way there.
         LATEST_TIERED | EARLIEST_PENDING_UPLOAD => Ok(None),
-        timestamp_ms => log.first_from(timestamp_ms).await.map(readable),
+        timestamp_ms => log.offset_for_timestamp(timestamp_ms).await.map(readable),
     };
     let listed = |(offset, timestamp)| ListedPartition {
         offset,

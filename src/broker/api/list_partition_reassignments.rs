@@ -29,12 +29,12 @@ pub async fn answer<E: Env>(
         let is_wanted = |index| request.topics.is_none() || indexes.is_some_and(|it| it.contains(&index));
         let moving = (0..)
             .zip(&topic.partitions)
-            .filter(|(index, partition)| partition.is_moving() && is_wanted(*index));
+            .filter(|(index, partition)| partition.is_reassigning() && is_wanted(*index));
         let partitions = moving.map(|(partition_index, partition)| MovingPartition {
             partition_index,
             replicas: partition.replica_brokers(),
-            adding_replicas: partition.brokers_on(&partition.adding),
-            removing_replicas: partition.brokers_on(&partition.removing),
+            adding_replicas: partition.brokers_on(&partition.adding_replicas),
+            removing_replicas: partition.brokers_on(&partition.removing_replicas),
         });
         let partitions: Vec<_> = partitions.collect();
         (!partitions.is_empty()).then(|| MovingTopic { name: topic.name.to_string(), partitions })

@@ -14,7 +14,7 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
-use crate::security::listener::Door;
+use crate::security::listener::ListenerConfig;
 
 const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 
@@ -82,7 +82,7 @@ pub async fn answer<E: Env>(
             || image.is_live(node)
             || peer.is_librdkafka.get() && shard.metadata.was_recently_live(node, E::now())
     };
-    let listed = image.replicas().filter(|replica| is_listed(replica.node));
+    let listed = image.all_shards().filter(|replica| is_listed(replica.node));
     Ok(MetadataResponse {
         brokers: listed.filter_map(|replica| image.endpoint(replica.broker(), door)).collect(),
         cluster_id: Some(image.cluster_id.to_string()),
@@ -188,7 +188,7 @@ fn describe<E: Env>(
     shard: &Shard<E>,
     topic: &Topic,
     image: &Image,
-    door: &Door,
+    door: &ListenerConfig,
     topic_authorized_operations: i32,
 ) -> MetadataTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
@@ -207,7 +207,7 @@ fn describe<E: Env>(
             leader_id,
             leader_epoch: partition.leader_epoch,
             replica_nodes: partition.replica_brokers(),
-            isr_nodes: partition.brokers_on(&partition.in_sync),
+            isr_nodes: partition.brokers_on(&partition.isr),
             offline_replicas: image.offline_brokers(partition),
         }
     });

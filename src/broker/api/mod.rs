@@ -113,7 +113,7 @@ fn add_endpoint<E: Env>(
             shard
                 .metadata
                 .published_image()
-                .endpoint(leader.leader_id, &shard.config.security.doors[peer.door]),
+                .endpoint(leader.leader_id, &shard.config.security.listeners[peer.door]),
         );
     }
 }
@@ -161,7 +161,7 @@ async fn by_the_rule<E: Env, R: Rule>(
     decode(shard, peer, header, &frame.bytes, &mut request).await?;
     let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
     drop(frame);
-    let door = &shard.config.security.doors[peer.door];
+    let door = &shard.config.security.listeners[peer.door];
     let rights = Rights::of(shard, peer);
     let call = Call { shard, version: header.version, client_id: &client_id, peer, door, rights };
     let response = match rights.are_limited().then(|| request.screen(&rights, header.version)).transpose() {

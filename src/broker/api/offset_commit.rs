@@ -31,7 +31,7 @@ pub fn committing_coordinator<E: Env>(
     group: &str,
 ) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
     let runtime = shard.coordinators.groups.runtime_for(group)?;
-    if shard.storage.room.is_used_up() || !runtime.log.can_commit() {
+    if shard.storage.disk_budget.is_used_up() || !runtime.log.can_commit() {
         Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     } else {
         Ok(runtime)

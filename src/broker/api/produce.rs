@@ -12,7 +12,7 @@ use crate::broker::transactions::{
 };
 use crate::config::TopicSettings;
 use crate::protocol::batch::{
-    BatchError, Compression, Header, Rules, check_envelope, check_records, faulty_records, recompress,
+    BatchError, Compression, Header, RecordRules, check_envelope, check_records, faulty_records, recompress,
 };
 use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
 use crate::protocol::wire::{
@@ -127,7 +127,11 @@ pub async fn produce<E: Env>(
             let leader = leader.and_then(|leader| {
                 let is_ahead = |header: Header| {
                     !leader.log.producers().knows(header.producer_id)
-                        && outbox.refusals.holds_back(&stream(&header), header.base_sequence, E::turn_start())
+                        && outbox.refusals.holds_back(
+                            &stream(&header),
+                            header.base_sequence,
+                            E::iteration_start(),
+                        )
                 };
                 if needs_replicas && leader.role() == Role::ShortLeader {
                     Err(ErrorCode::NOT_ENOUGH_REPLICAS.into())
@@ -174,7 +178,7 @@ pub async fn produce<E: Env>(
             if MAY_PASS.contains(&code)
                 && let Some(first) = sequenced()
             {
-                outbox.refusals.remember(stream(&first), first.base_sequence, E::turn_start());
+                outbox.refusals.remember(stream(&first), first.base_sequence, E::iteration_start());
             }
             answer.error_code =
                 LateError(if code == ErrorCode::KAFKA_STORAGE_ERROR { storage_error } else { code });
@@ -190,8 +194,8 @@ pub async fn produce<E: Env>(
     response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, peer, frame.len()));
     let reply = (request.acks != 0).then_some(&*response);
     // Only followers may take long, so the leader's own copy is waited for whatever the timeout.
-    let deadline =
-        needs_replicas.then(|| E::turn_start() + Duration::from_millis(request.timeout_ms.max(0) as u64));
+    let deadline = needs_replicas
+        .then(|| E::iteration_start() + Duration::from_millis(request.timeout_ms.max(0) as u64));
     outbox.push_gated::<ProduceRequest>(reply, header, gates.drain(..), storage_error, deadline);
     let unreported = failure.filter(|_| request.acks == 0);
     if place + blamed + request.topic_data.len() > KEPT_ELEMENTS {
@@ -291,7 +295,7 @@ async fn append<E: Env>(
             Ok((records.len(), checked))
         };
         let outcome = match wanted {
-            Some(_) => Box::pin(shard.storage.rework(header, batch, check)).await,
+            Some(_) => Box::pin(shard.storage.with_records_heavy(header, batch, check)).await,
             None => shard.storage.with_records(header, batch, check).await,
         };
         // A codec that fails does not say how far it got.
@@ -344,11 +348,15 @@ fn check_size(batch_bytes: usize, settings: &TopicSettings) -> Result<(), ApiErr
     Ok(())
 }
 
-fn rules(settings: &TopicSettings, now_ms: i64) -> Rules {
+fn rules(settings: &TopicSettings, now_ms: i64) -> RecordRules {
     if settings.stamps_append_time {
-        return Rules { needs_keys: settings.compacts, append_time_ms: Some(now_ms), ..Rules::default() };
+        return RecordRules {
+            needs_keys: settings.compacts,
+            append_time_ms: Some(now_ms),
+            ..RecordRules::default()
+        };
     }
-    Rules {
+    RecordRules {
         needs_keys: settings.compacts,
         earliest_ms: now_ms.saturating_sub(settings.max_timestamp_lag_ms),
         latest_ms: now_ms.saturating_add(settings.max_timestamp_lead_ms),

@@ -92,9 +92,10 @@ impl<D: Disk> CoordinatorLog<D> {
                     builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
                 let header = header.expect("copying cannot fail");
                 let body = &batch[Header::LEN..];
-                self.leader
-                    .log
-                    .append_own(producer.map_or(header, |_| header.in_transaction().sealed(body)), body)?;
+                self.leader.log.append_internal(
+                    producer.map_or(header, |_| header.with_transactional().checksummed(body)),
+                    body,
+                )?;
                 batch.clear();
             }
         }
@@ -185,7 +186,7 @@ impl<D: Disk> CoordinatorLog<D> {
         decode: Decode<R>,
         replay: &mut impl FnMut(LogEntry<R>, Option<Producer>),
     ) -> Result<(), LoadError> {
-        if !header.matches(batch) {
+        if !header.checksum_matches(batch) {
             return Err(LoadError::Batch(offset, BatchError::Checksum));
         }
         if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {

@@ -173,7 +173,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
         let image = self.shared.image.borrow();
         let random = &mut E::random;
         let mut context = M::begin_operation(ContextInputs {
-            now: E::turn_start(),
+            now: E::iteration_start(),
             wall_ms: E::wall_ms(),
             image: &image,
             settings: &self.shared.config.settings,

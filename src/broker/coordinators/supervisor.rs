@@ -102,7 +102,7 @@ mod tests {
             let replica = Replica::new((TOPIC_ID, 0), BrokerId::of(node, shard), lease, Some(log.clone()));
             let partition = Partition {
                 replicas: vec![metadata::Replica { node, shard }],
-                in_sync: vec![node],
+                isr: vec![node],
                 leader: node,
                 leader_epoch: LeaderEpoch(0),
                 ..Partition::default()

@@ -77,10 +77,10 @@ impl ShardMetrics {
             held_bytes: shard.clients.held_bytes(),
             queued_bytes: shard.storage.queued_bytes(),
             tail_bytes: shard.storage.tail_bytes(),
-            producer_bytes: shard.storage.producer_room.used_bytes(),
-            producer_refusals: shard.storage.producer_room.refusals.get(),
+            producer_bytes: shard.storage.producer_budget.used_bytes(),
+            producer_refusals: shard.storage.producer_budget.refusals.get(),
             journal: shard.storage.journal.metrics(),
-            is_disk_full: shard.storage.room.is_used_up(),
+            is_disk_full: shard.storage.disk_budget.is_used_up(),
         }
     }
 }
@@ -88,7 +88,7 @@ impl ShardMetrics {
 /// Answers each request in a task of its own.
 pub async fn serve_metrics_requests<E: Env>(shard: &Rc<Shard<E>>, requests: flume::Receiver<MetricsRequest>) {
     let tasks = TaskLimit::<MAX_METRICS_REQUESTS>::default();
-    while let Ok(request) = E::across_shards(requests.recv_async()).await {
+    while let Ok(request) = E::await_other_thread(requests.recv_async()).await {
         if !tasks.is_full() {
             let shard = shard.clone();
             tasks.spawn::<E>(async move || handle(&shard, request).await);

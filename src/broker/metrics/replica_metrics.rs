@@ -54,7 +54,7 @@ impl ReplicaMetrics {
         settings: &Settings,
     ) -> Self {
         let image = replicas.applied_image();
-        let findings = &storage.findings;
+        let findings = &storage.damage_stats;
         let mut metrics = Self {
             scrubbed_bytes: findings.scrubbed_bytes.get(),
             repaired_bytes: findings.repaired_bytes.get(),

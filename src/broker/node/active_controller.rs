@@ -11,7 +11,7 @@ use super::metadata_service::Control;
 use super::upgrading::next_protocol_version;
 use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
-use crate::metadata::{Node, ProtocolUpgrade, ProtocolVersion, Succession};
+use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::Env;
 
@@ -70,7 +70,7 @@ impl<'a, E: Env> Leading<'a, E> {
         // If the term has ended first, nobody can tell yet what becomes of the records.
         self.pending.take_if(|pending| pending.term != quorum.term() || !leads);
         let is_due = |it: &mut Pending| {
-            it.ruling.index <= quorum.applied() && quorum.is_confirmed(it.leadership_check)
+            it.ruling.index <= quorum.applied_index() && quorum.is_leadership_confirmed(it.leadership_check)
         };
         if let Some(Pending { to, ruling, .. }) = self.pending.take_if(is_due) {
             self.control.send(to, ruling);
@@ -93,7 +93,8 @@ impl<'a, E: Env> Leading<'a, E> {
         let (reply, index) = self.decide(quorum, |proposal| envelope.decide(proposal))?;
         match reply {
             Ok(reply) => {
-                let leadership_check = if index > quorum.applied() { 0 } else { quorum.check_leadership() };
+                let leadership_check =
+                    if index > quorum.applied_index() { 0 } else { quorum.check_leadership() };
                 let ruling = Ruling { id, reply: Some(reply), index };
                 self.pending = Some(Pending { to: from, ruling, term: quorum.term(), leadership_check });
             }
@@ -116,18 +117,21 @@ impl<'a, E: Env> Leading<'a, E> {
         let members = quorum.members().map(|raft_id| QuorumMember {
             raft_id,
             is_voter: quorum.voters().contains(&raft_id),
-            matched: quorum.matched(raft_id),
-            heard_ms: if raft_id == quorum.id() {
+            matched_index: quorum.matched_index(raft_id),
+            last_heartbeat_ms: if raft_id == quorum.id() {
                 E::wall_ms()
             } else {
                 self.control.liveness.borrow().heard_ms(raft_id)
             },
         });
-        proposal.quorum =
-            QuorumStatus { term: quorum.term(), committed: quorum.applied(), members: members.collect() };
+        proposal.quorum = QuorumStatus {
+            term: quorum.term(),
+            committed: quorum.applied_index(),
+            members: members.collect(),
+        };
         let reply = operation(&mut proposal);
         let records = proposal.into_records();
-        Ok((reply, if records.is_empty() { quorum.applied() } else { quorum.propose(&records)? }))
+        Ok((reply, if records.is_empty() { quorum.applied_index() } else { quorum.propose(&records)? }))
     }
 
     /// Does the most urgent of what a controller does unasked, and says whether there was anything.
@@ -141,7 +145,7 @@ impl<'a, E: Env> Leading<'a, E> {
             self.decide(quorum, |proposal| {
                 if image.controller != config.node_id {
                     tracing::info!(node = config.node_id.0, "this node is the controller now");
-                    proposal.add(Succession { controller: config.node_id });
+                    proposal.add(ControllerChange { controller: config.node_id });
                 }
                 for (id, change) in changes {
                     match change {
@@ -159,7 +163,7 @@ impl<'a, E: Env> Leading<'a, E> {
             })?;
         } else if let Some(successor) = self.successor(quorum) {
             self.handed_over_in_term = quorum.term();
-            quorum.hand_over(successor);
+            quorum.transfer_leadership(successor);
         } else if let Some(change) = self.next_membership(quorum) {
             let Membership { raft_id, is_member, is_voter } = change;
             tracing::info!(node = NodeId::of_raft_id(raft_id).0, is_member, is_voter, "changing the quorum");
@@ -169,7 +173,7 @@ impl<'a, E: Env> Leading<'a, E> {
             self.decide(quorum, |proposal| proposal.add(ProtocolUpgrade { version }))?;
         } else if E::now() >= self.tidy_at {
             self.tidy_at = E::now() + pause;
-            self.decide(quorum, |proposal| proposal.tidy_up())?;
+            self.decide(quorum, |proposal| proposal.run_periodic_maintenance())?;
         } else {
             return Ok(false);
         }
@@ -210,7 +214,7 @@ impl<'a, E: Env> Leading<'a, E> {
             .iter()
             .copied()
             .filter(|&voter| is_due && image.is_live(NodeId::of_raft_id(voter)));
-        live.max_by_key(|&voter| quorum.matched(voter))
+        live.max_by_key(|&voter| quorum.matched_index(voter))
     }
 
     fn next_protocol_version(&self, quorum: &Quorum<E>) -> Option<ProtocolVersion> {
@@ -251,7 +255,7 @@ impl<'a, E: Env> Leading<'a, E> {
                 let node = nodes.get(&NodeId::of_raft_id(member));
                 let is_voter = quorum.voters().contains(&member);
                 let is_ready = node.is_some_and(|node| node.raft_id() == member)
-                    && quorum.matched(member) == quorum.applied();
+                    && quorum.matched_index(member) == quorum.applied_index();
                 match liveness.pulse(member) {
                     None if node.is_none() && liveness.is_dead(member) => change(member, false, false),
                     Some(pulse) if pulse.wants_vote != is_voter && is_ready => {

@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file};
 use crate::storage::log::parse_dir_name;
-use crate::storage::stored::{Magic, seal, unseal};
+use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
 const FILE: &str = "clean.mark";
 const MAGIC: Magic = *b"RAUDALCS";
@@ -29,13 +29,13 @@ async fn count_partitions<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
 /// Every log has been synced and closed.
 pub async fn store<D: Disk>(data_dir: &Path, epoch: u64) -> Result<(), DiskError> {
     let mark = Mark { epoch, partitions: count_partitions::<D>(data_dir).await? };
-    replace_file::<D>(&data_dir.join(FILE), seal(MAGIC, &mark)).await
+    replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &mark)).await
 }
 
 /// The epoch that last stopped cleanly, or 0.
 pub async fn load<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
-    Ok(match bytes.and_then(|bytes| unseal::<Mark>(MAGIC, &bytes).ok()) {
+    Ok(match bytes.and_then(|bytes| decode_checksummed::<Mark>(MAGIC, &bytes).ok()) {
         Some(mark) if mark.partitions == count_partitions::<D>(data_dir).await? => mark.epoch,
         _ => 0,
     })

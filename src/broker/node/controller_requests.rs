@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::discovery::REMINDER;
 use super::messages::{Petition, Ruling};
 use super::metadata_service::Control;
-use crate::metadata::controller::{Envelope, Posted, RegisterNode, StopNode, Unreplicated};
+use crate::metadata::controller::{Envelope, RegisterNode, StopNode, UnreplicatedPartition, WireOperation};
 use crate::net::rpc::LocalServer;
 use crate::protocol::wire::Bytes;
 use crate::runtime::env::{Env, TaskLimit, race};
@@ -99,7 +99,7 @@ impl<E: Env> Control<E> {
     pub(super) async fn hand_over(
         self: &Rc<Self>,
         depart: flume::Sender<()>,
-        departed: flume::Receiver<Vec<Unreplicated>>,
+        departed: flume::Receiver<Vec<UnreplicatedPartition>>,
     ) {
         self.is_leaving.set(true);
         if self.config.is_standalone() || self.published.get() == 0 {
@@ -111,7 +111,7 @@ impl<E: Env> Control<E> {
             self.lease.begin_leaving();
             drop(depart);
             let mut unreplicated = Vec::new();
-            while let Ok(partitions) = E::across_shards(departed.recv_async()).await {
+            while let Ok(partitions) = E::await_other_thread(departed.recv_async()).await {
                 unreplicated.extend(partitions);
             }
             if !unreplicated.is_empty() {

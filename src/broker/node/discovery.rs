@@ -30,7 +30,8 @@ impl<E: Env> Control<E> {
             self.check_not_foreign().await?;
             self.rejoin_if_outdated().await?;
         }
-        let quorum = Quorum::<E>::open(dir, node).await?;
+        let mut quorum = Quorum::<E>::open(dir, node).await?;
+        quorum.set_snapshot_after_bytes(self.config.metadata_snapshot_bytes);
         self.cluster_id.set(quorum.image().cluster_id);
         if self.config.is_standalone() && !quorum.members().eq([quorum.id()]) {
             let reason = format!("{} belongs to a cluster of several nodes; pass its --peers", dir.display());

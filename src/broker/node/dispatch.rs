@@ -87,7 +87,8 @@ pub async fn serve_peer_connections<E: Env>(
     }
     shard.lifecycle.reached(Phase::Serving).await;
     let tasks = TaskLimit::<MAX_PEER_CONNECTIONS>::default();
-    while let Ok(PeerConnection { hello, proof, channel }) = E::across_shards(connections.recv_async()).await
+    while let Ok(PeerConnection { hello, proof, channel }) =
+        E::await_other_thread(connections.recv_async()).await
     {
         shard.counters.cross_shard_messages.add(1);
         if let Ok(channel) = Channel::attach(channel)

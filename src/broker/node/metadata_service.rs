@@ -19,7 +19,7 @@ use super::{NodeError, clean_stop};
 use crate::broker::replicas::Lease;
 use crate::broker::state::QuorumState;
 use crate::config::NodeConfig;
-use crate::metadata::controller::{Envelope, Unreplicated};
+use crate::metadata::controller::{Envelope, UnreplicatedPartition};
 use crate::metadata::raft::{Quorum, RaftPosition};
 use crate::metadata::{Image, Node};
 use crate::net::internode::VersionRange;
@@ -43,7 +43,7 @@ pub struct Wiring<E: Env> {
     pub stop: flume::Receiver<()>,
     /// Closing this makes the shards hand over their partitions. Each then answers on `departed`.
     pub depart: flume::Sender<()>,
-    pub departed: flume::Receiver<Vec<Unreplicated>>,
+    pub departed: flume::Receiver<Vec<UnreplicatedPartition>>,
     /// Closing this makes the shards stop serving.
     pub halt: flume::Sender<()>,
 }
@@ -141,7 +141,7 @@ impl<E: Env> Control<E> {
             outcome
         };
         let stopping = async {
-            control.unless_over(E::across_shards(stop.recv_async())).await;
+            control.unless_over(E::await_other_thread(stop.recv_async())).await;
             control.hand_over(depart, departed).await;
             control.keep_promises_to_the_end().await;
             drop(halt);

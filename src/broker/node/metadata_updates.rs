@@ -6,14 +6,14 @@ use crate::broker::replicas::UnclosedLog;
 use crate::broker::state::{Phase, Shard};
 use crate::metadata::Image;
 use crate::runtime::env::Env;
-use crate::storage::log::Held;
+use crate::storage::log::InventoryEntry;
 
 /// An image reaches the shards in stages, and all shards finish one stage before any starts the next. So a log is
 /// closed on one shard before another opens it, and no client is told of a partition before its log is open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Record what the logs held when the node last ran. This stage comes only before the first image.
-    TakeInventory(Arc<[Held]>),
+    TakeInventory(Arc<[InventoryEntry]>),
     /// Close the logs that are no longer assigned to this shard.
     CloseReplicas,
     /// Open the logs newly assigned to this shard. Skip the listed partitions, which their previous shard failed to
@@ -34,14 +34,14 @@ pub struct MetadataUpdate {
 ///
 /// This task must never call the controller. A call waits for its records to be applied, which this task does.
 pub async fn apply_metadata_updates<E: Env>(shard: &Shard<E>, updates: flume::Receiver<MetadataUpdate>) {
-    while let Ok(MetadataUpdate { image, stage, done }) = E::across_shards(updates.recv_async()).await {
+    while let Ok(MetadataUpdate { image, stage, done }) = E::await_other_thread(updates.recv_async()).await {
         shard.counters.cross_shard_messages.add(1);
         match stage {
             Stage::TakeInventory(held) => shard.replicas.take_inventory(&image, &held),
             Stage::CloseReplicas => drop(done.try_send(shard.replicas.close_replicas(&image).await)),
             Stage::OpenReplicas(unclosed) => shard.replicas.open_replicas(&image, &unclosed).await,
             Stage::Publish => {
-                shard.metadata.publish(image, E::turn_start());
+                shard.metadata.publish(image, E::iteration_start());
                 shard.lifecycle.enter(Phase::Serving);
             }
         }

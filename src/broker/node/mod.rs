@@ -117,8 +117,11 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
     let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
     let epoch = E::random().max(1);
     let cluster_address = config.cluster_address.clone();
-    let listeners =
-        config.security.doors.iter().filter(|door| !door.is_only || door.protocol != Protocol::Plaintext);
+    let listeners = config
+        .security
+        .listeners
+        .iter()
+        .filter(|door| !door.is_only_listener || door.protocol != Protocol::Plaintext);
     let listeners = listeners
         .map(|door| NodeListener {
             name: door.name.clone(),
@@ -224,7 +227,7 @@ impl<E: Env> ShardSeed<E> {
             controlled.transpose()?.flatten().zip(all_closed).filter(|_| !config.is_standalone())
         {
             let mut whole = 0;
-            while E::across_shards(all_closed.recv_async()).await.is_ok() {
+            while E::await_other_thread(all_closed.recv_async()).await.is_ok() {
                 whole += 1;
             }
             if whole == shards {
@@ -259,7 +262,7 @@ async fn run_tasks<E: Env>(
         replication.run(departure).boxed_local(),
         stop_when_halted(shard, halt).boxed_local(),
         cancel_on_stop(shard, serve_local_requests(shard, local_requests)),
-        cancel_on_stop(shard, shard.hanging_transactions.run(shard.config.settings.orphan_check_ms)),
+        cancel_on_stop(shard, shard.hanging_transactions.run(shard.config.settings.hanging_check_ms)),
         cancel_on_stop(shard, marker_sender.run(&shard.coordinators)),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         Flusher::new(replicas).run().boxed_local(),
@@ -301,7 +304,7 @@ async fn serve_clients<E: Env>(
 }
 
 async fn stop_when_halted<E: Env>(shard: &Shard<E>, halt: flume::Receiver<()>) {
-    race(E::across_shards(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
+    race(E::await_other_thread(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
     shard.stop();
 }
 

@@ -66,7 +66,7 @@ impl<E: Env> Control<E> {
     }
 
     async fn store_run_record(&self) -> Result<(), DiskError> {
-        let _storing = self.storing_run_record.hold().await;
+        let _storing = self.storing_run_record.acquire().await;
         self.run_record.get().store::<E>(&self.config.data_dir).await
     }
 
@@ -124,7 +124,7 @@ impl<E: Env> Control<E> {
 
     /// Whether a message of Raft may be taken or sent.
     pub(super) fn may_pass(&self, message: &RaftMessage) -> bool {
-        self.forgotten_progress().is_some_and(|floor| message.respects(floor))
+        self.forgotten_progress().is_some_and(|floor| message.is_safe_after_forgetting(floor))
     }
 
     /// Why the node is still waiting, if the reason is that it runs on a copy.

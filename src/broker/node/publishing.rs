@@ -11,7 +11,8 @@ use crate::metadata::{Image, Topic};
 use crate::runtime::env::Env;
 use crate::storage::journal;
 use crate::storage::log::{
-    Assignment, Held, add_journal_ends, load_inventories, partition_dir, remove_partitions_of, sweep,
+    Assignment, InventoryEntry, add_journal_ends, clean_data_dir, load_inventories, partition_dir,
+    remove_partitions_of,
 };
 
 impl<E: Env> Control<E> {
@@ -61,7 +62,11 @@ impl<E: Env> Control<E> {
 
     /// Restores from the last run's journals the partitions that the node still has, and gives what each
     /// of its logs is known to have held.
-    async fn replay_journals(&self, image: &Image, shard_count: u16) -> Result<Arc<[Held]>, NodeError> {
+    async fn replay_journals(
+        &self,
+        image: &Image,
+        shard_count: u16,
+    ) -> Result<Arc<[InventoryEntry]>, NodeError> {
         let dir = &self.config.data_dir;
         let node = self.config.node_id;
         let dir_if_held = |topic_id, index| {
@@ -96,7 +101,7 @@ impl<E: Env> Control<E> {
             },
             _ => Assignment::Unknown,
         };
-        Ok(sweep::<E>(dir, assignment).await?)
+        Ok(clean_data_dir::<E>(dir, assignment).await?)
     }
 }
 
@@ -110,7 +115,7 @@ async fn tell<E: Env>(
     let mut broken = Vec::new();
     for mailbox in mailboxes {
         // Only a shard that is gone fails to take it, and then the node is stopping anyway.
-        let _ = E::across_shards(mailbox.send_async(MetadataUpdate {
+        let _ = E::await_other_thread(mailbox.send_async(MetadataUpdate {
             image: image.clone(),
             stage: stage.clone(),
             done: done.clone(),
@@ -118,7 +123,7 @@ async fn tell<E: Env>(
         .await;
     }
     drop(done);
-    while let Ok(keys) = E::across_shards(all_done.recv_async()).await {
+    while let Ok(keys) = E::await_other_thread(all_done.recv_async()).await {
         broken.extend(keys);
     }
     broken

@@ -60,7 +60,7 @@ impl<E: Env> Control<E> {
     pub(super) fn show(&self, quorum: &Quorum<E>) {
         let leader = quorum.leader();
         let term = quorum.term();
-        let applied = quorum.applied();
+        let applied = quorum.applied_index();
         self.liveness.borrow_mut().set_leading(leader == Some(quorum.id()));
         self.raft_position.set(quorum.position());
         let mut view = self.view.borrow_mut();

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::metadata::Run;
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::structs;
-use crate::runtime::env::{At, Disk, DiskError, Open, draft_of, read_file, replace_file};
-use crate::storage::stored::{Magic, seal, unseal};
+use crate::runtime::env::{At, Disk, DiskError, Open, read_file, replace_file, temporary_path_of};
+use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
 const MAGIC: Magic = *b"RAUDALRN";
 
@@ -36,7 +36,8 @@ impl RunRecord {
     pub async fn load<D: Disk>(data_dir: &Path, cluster_id: Uuid) -> Result<Option<Self>, DiskError> {
         let path = path_in(data_dir);
         let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
-        let mut record: Self = unseal(MAGIC, &bytes).unwrap_or(Self { cluster_id, ..Self::default() });
+        let mut record: Self =
+            decode_checksummed(MAGIC, &bytes).unwrap_or(Self { cluster_id, ..Self::default() });
         record.is_copy |= record.fingerprint != D::fingerprint(&path).await.at("examine", &path)?;
         Ok(Some(record).filter(|record| record.cluster_id == cluster_id))
     }
@@ -55,9 +56,9 @@ impl RunRecord {
 
     pub async fn store<D: Disk>(mut self, data_dir: &Path) -> Result<(), DiskError> {
         let path = path_in(data_dir);
-        let draft = draft_of(&path);
+        let draft = temporary_path_of(&path);
         D::open(&draft, Open::Create).await.at("create", &draft)?;
         self.fingerprint = D::fingerprint(&draft).await.at("examine", &draft)?;
-        replace_file::<D>(&path, seal(MAGIC, &self)).await
+        replace_file::<D>(&path, encode_checksummed(MAGIC, &self)).await
     }
 }

@@ -17,7 +17,7 @@ use crate::protocol::ids::NodeId;
 use crate::protocol::wire::structs;
 use crate::runtime::env::{DiskError, Env, read_file, replace_file};
 use crate::security::nodes::Proof;
-use crate::storage::stored::{Magic, seal, unseal};
+use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
 const FILE: &str = "metadata/authentication";
 const MAGIC: Magic = *b"RAUDALNA";
@@ -34,7 +34,11 @@ impl<E: Env> Control<E> {
     }
 
     async fn store_weakest_accepted(&self, weakest_accepted: Proof) -> Result<(), DiskError> {
-        replace_file::<E>(&self.authentication_file(), seal(MAGIC, &Stored { weakest_accepted })).await
+        replace_file::<E>(
+            &self.authentication_file(),
+            encode_checksummed(MAGIC, &Stored { weakest_accepted }),
+        )
+        .await
     }
 
     /// Accepts what the last run did. Without word of that, the node accepts only its own proof.
@@ -48,8 +52,9 @@ impl<E: Env> Control<E> {
         let is_upgrading = bytes.is_none()
             && image.protocol_version == ProtocolVersion::FIRST
             && image.nodes.keys().any(|node| *node != self.config.node_id);
-        let stored =
-            bytes.and_then(|bytes| unseal::<Stored>(MAGIC, &bytes).ok()).map(|it| it.weakest_accepted);
+        let stored = bytes
+            .and_then(|bytes| decode_checksummed::<Stored>(MAGIC, &bytes).ok())
+            .map(|it| it.weakest_accepted);
         let weakest = match (stored, nodes.own_proof()) {
             (Some(stored), own) => stored.min(own),
             (None, Proof::Secret) if is_upgrading => Proof::Nothing,

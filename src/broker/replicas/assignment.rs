@@ -11,7 +11,7 @@ use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
 use crate::runtime::env::Env;
-use crate::storage::log::{Held, Log, partition_dir, remove_partition_dirs};
+use crate::storage::log::{InventoryEntry, Log, partition_dir, remove_partition_dirs};
 
 /// How many logs are opened, synced or closed at once.
 pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
@@ -21,7 +21,7 @@ pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
 pub struct UnclosedLog {
     key: PartitionKey,
     /// The inventory's entry, if the log has lost records. Any other log stays offline until a restart.
-    lost: Option<Held>,
+    lost: Option<InventoryEntry>,
 }
 
 impl<E: Env> ReplicaManager<E> {

@@ -43,7 +43,7 @@ impl<'a, E: Env> Flusher<'a, E> {
             self.replicas.storage.journal.tick(E::now());
             self.replicas.storage.buffers.trim();
             if E::now() >= next_warning
-                && let Some(reason) = self.replicas.storage.producer_room.unreported.take()
+                && let Some(reason) = self.replicas.storage.producer_budget.unreported.take()
             {
                 tracing::warn!(
                     shard = self.replicas.shard_id.0,
@@ -54,7 +54,7 @@ impl<'a, E: Env> Flusher<'a, E> {
             }
             if E::now() >= next_sweep {
                 for log in self.replicas.logs() {
-                    log.forget_silent_producers();
+                    log.expire_producers();
                     E::yield_if_needed().await;
                 }
                 next_sweep = E::now() + sweep_pause;

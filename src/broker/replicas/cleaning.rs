@@ -86,7 +86,7 @@ impl<'a, E: Env> Cleaner<'a, E> {
 
     /// Keeps the shard's share of the free space up to date. Appends are refused once it is used up.
     pub async fn run_space_monitor(self, metadata: &MetadataCache) {
-        let room = &self.replicas.storage.room;
+        let room = &self.replicas.storage.disk_budget;
         let mut was_full = false;
         self.replicas.lifecycle.reached(Phase::Serving).await;
         loop {

@@ -45,7 +45,7 @@ pub struct Followers {
 impl Followers {
     /// Follows a change of the partition within the leader's epoch.
     pub fn reassign(&mut self, before: &Partition, after: &Partition) {
-        self.proposed.take_if(|_| before.epoch != after.epoch);
+        self.proposed.take_if(|_| before.partition_epoch != after.partition_epoch);
         for replica in after.replicas.iter().filter(|replica| replica.node != after.leader) {
             if self.get(replica.node).is_none() {
                 let progress = Progress { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE };
@@ -62,7 +62,7 @@ impl Followers {
         for follower in self
             .all
             .iter_mut()
-            .filter(|it| before.in_sync.contains(&it.node.id) != after.in_sync.contains(&it.node.id))
+            .filter(|it| before.isr.contains(&it.node.id) != after.isr.contains(&it.node.id))
         {
             (follower.is_joining, follower.chasing) = (false, None);
         }
@@ -73,7 +73,7 @@ impl Followers {
     }
 
     fn in_sync<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Follower> {
-        self.all.iter().filter(|follower| partition.in_sync.contains(&follower.node.id))
+        self.all.iter().filter(|follower| partition.isr.contains(&follower.node.id))
     }
 
     /// Takes a follower's report, and says whether that has led to a proposal.
@@ -88,7 +88,7 @@ impl Followers {
         let Some(follower) = self.all.iter_mut().find(|follower| follower.node.id == node.id) else {
             return false;
         };
-        let may_join = is_live && !partition.in_sync.contains(&node.id);
+        let may_join = is_live && !partition.isr.contains(&node.id);
         if (follower.node, follower.progress.end) != (node, progress.end) {
             follower.is_joining = may_join && progress.end >= follower.end_when_heard;
             follower.end_when_heard = own.end;
@@ -112,7 +112,7 @@ impl Followers {
 
     /// Whether the high watermark waits for `node`.
     pub fn is_awaited(&self, node: NodeId, partition: &Partition) -> bool {
-        partition.in_sync.contains(&node)
+        partition.isr.contains(&node)
             || self.proposed.iter().flatten().any(|proposed| proposed.id == node)
             || self.get(node).is_some_and(|follower| follower.is_joining)
     }
@@ -122,7 +122,7 @@ impl Followers {
     pub fn committable(&self, partition: &Partition) -> Offset {
         let awaited = self.all.iter().filter(|follower| self.is_awaited(follower.node.id, partition));
         let reached = awaited.map(|follower| follower.progress.end).min().unwrap_or(Offset(i64::MAX));
-        if partition.is_short() { Offset::NONE } else { reached }
+        if partition.is_under_min_isr() { Offset::NONE } else { reached }
     }
 
     /// The followers that should be in sync, if that is news to the controller. Called now and then, it

@@ -23,9 +23,10 @@ impl<D: Disk> Replica<D> {
         let state = self.state();
         let may_any_lead = log.settings().may_elect_unclean;
         let others = state.replicas.iter().map(|replica| replica.node).filter(|&node| node != state.leader);
-        let mut electable: Vec<_> =
-            others.filter(|&node| image.is_live(node) && (may_any_lead || state.is_trusted(node))).collect();
-        electable.sort_by_key(|node| state.damaged.contains(node));
+        let mut electable: Vec<_> = others
+            .filter(|&node| image.is_live(node) && (may_any_lead || state.is_electable(node)))
+            .collect();
+        electable.sort_by_key(|node| state.damaged_replicas.contains(node));
         electable
     }
 
@@ -50,7 +51,7 @@ impl<D: Disk> Replica<D> {
                 successors
                     .iter()
                     .copied()
-                    .find(|node| state.in_sync.contains(node) && followers.end_of(*node) >= offset)
+                    .find(|node| state.isr.contains(node) && followers.end_of(*node) >= offset)
             };
             #[cfg(test)]
             if crate::testing::sim::Bug::HandsOverAtOnce.is_planted() {
@@ -61,7 +62,8 @@ impl<D: Disk> Replica<D> {
             let copied_end = followers.end_of(furthest);
             let is_at_damage =
                 log.first_damage_from(copied_end).is_some_and(|damage| damage.from.offset <= copied_end);
-            let settled_below = if state.is_short() { Offset(i64::MAX) } else { log.high_watermark() };
+            let settled_below =
+                if state.is_under_min_isr() { Offset(i64::MAX) } else { log.high_watermark() };
             match step.advance(
                 now,
                 !is_departing,

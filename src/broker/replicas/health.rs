@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::metadata::Partition;
-use crate::metadata::controller::Report;
+use crate::metadata::controller::ReplicaReport;
 use crate::protocol::ids::{NodeId, Offset};
 use crate::runtime::env::Disk;
 use crate::storage::log::{Log, ReplacedDir};
@@ -35,16 +35,16 @@ impl Health {
         node: NodeId,
         state: &Partition,
         log: Option<&Log<D>>,
-        report: &mut Report,
+        report: &mut ReplicaReport,
     ) {
-        let is_listed_as_damaged = state.damaged.contains(&node);
+        let is_listed_as_damaged = state.damaged_replicas.contains(&node);
         let is_counted_on =
-            state.is_trusted(node) || state.last_known.contains(&node) || is_listed_as_damaged;
+            state.is_electable(node) || state.last_known_elr.contains(&node) || is_listed_as_damaged;
         // Under a leader the log is copied afresh with the next change to the partition, which the report brings about.
         let awaits_change = state.has_leader() && !state.has_lost_log_on(node);
         report.lost_end = self.lost_end.get().filter(|_| is_counted_on || awaits_change);
         let Some(log) = log else { return };
-        report.is_log_open = state.leader == node && !state.lost.is_empty();
+        report.is_log_open = state.leader == node && !state.lost_logs.is_empty();
         if log.is_damaged() {
             report.is_damaged = (!is_listed_as_damaged).then_some(true);
         } else if is_listed_as_damaged && log.is_scrubbed() {

@@ -105,7 +105,7 @@ impl Leadership {
             Some(ErrorCode::NONE)
         } else if is_over || !has_lease() {
             Some(ErrorCode::NOT_LEADER_OR_FOLLOWER)
-        } else if !claim.needs_replicas && log.secured_offset() >= claim.end {
+        } else if !claim.needs_replicas && log.local_ack_offset() >= claim.end {
             Some(ErrorCode::NONE)
         } else if !log.is_online() {
             Some(ErrorCode::KAFKA_STORAGE_ERROR)
@@ -129,7 +129,7 @@ impl SoleReplica {
 
 impl<D: Disk> LogOwner<D> for SoleReplica {
     fn log_advanced(&self, log: &Log<D>) {
-        log.raise_high_watermark(log.secured_offset());
+        log.raise_high_watermark(log.local_ack_offset());
     }
 
     fn has_other_replicas(&self) -> bool {

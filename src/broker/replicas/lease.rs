@@ -38,7 +38,7 @@ impl<D: Disk> Replica<D> {
         // The controller may already have accepted a follower that the leader has proposed.
         let may_lead = |node| {
             may_any_lead
-                || state.is_trusted(node)
+                || state.is_electable(node)
                 || followers.as_ref().is_some_and(|it| it.is_awaited(node, &state))
         };
         self.lease.is_backed_by_replicas(now, self.node(), &state, may_lead)
@@ -51,7 +51,7 @@ impl<E: Env> ReplicaManager<E> {
         let now = E::now();
         let own = self.config.node_id;
         self.lease.is_held(now)
-            || self.lease.is_backed_by_replicas(now, own, partition, |it| partition.is_trusted(it))
+            || self.lease.is_backed_by_replicas(now, own, partition, |it| partition.is_electable(it))
     }
 
     /// Whether the metadata names this node as the leader of a partition that another may have taken over.

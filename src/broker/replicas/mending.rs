@@ -24,7 +24,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
 
     /// Salvages the logs whose loss has been accepted, and rebuilds damaged indexes of aborted transactions.
     pub async fn run(self) {
-        let findings = &self.replicas.storage.findings;
+        let findings = &self.replicas.storage.damage_stats;
         while !self.replicas.lifecycle.is_stopping() {
             let changes = findings.changes();
             let image = self.replicas.applied_image();
@@ -54,7 +54,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
 
     /// A rebuild waits until the controller knows of the damage, and so has moved the leadership if it can.
     fn needs_mending(&self, replica: &Replica<E>) -> bool {
-        let is_known = replica.state().damaged.contains(&self.replicas.config.node_id);
+        let is_known = replica.state().damaged_replicas.contains(&self.replicas.config.node_id);
         let is_handing_over = replica.leads() && !replica.state().successors.is_empty();
         replica.health.awaits_salvage.get()
             || is_known && !is_handing_over && replica.log().is_some_and(|log| log.has_damaged_abort_index())
@@ -66,13 +66,13 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         let state = replica.state();
         let topics = self.replicas.topics();
         let is_sound_and_up =
-            |node: &NodeId| topics.applied_image.is_live(*node) && !state.damaged.contains(node);
+            |node: &NodeId| topics.applied_image.is_live(*node) && !state.damaged_replicas.contains(node);
         let is_uncommitted =
             |log: Rc<Log<E>>| log.first_damage().is_some_and(|it| it.to.offset > log.high_watermark());
         replica.leads()
-            && state.in_sync.len() == 1
-            && state.damaged.contains(&self.replicas.config.node_id)
-            && state.eligible.iter().chain(&state.last_known).any(is_sound_and_up)
+            && state.isr.len() == 1
+            && state.damaged_replicas.contains(&self.replicas.config.node_id)
+            && state.elr.iter().chain(&state.last_known_elr).any(is_sound_and_up)
             && replica.log().is_some_and(is_uncommitted)
     }
 
@@ -94,7 +94,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         replica.health.awaits_salvage.set(false);
         replica.assign_again().await;
         self.replicas.notify_leadership_change();
-        self.replicas.storage.findings.note_change();
+        self.replicas.storage.damage_stats.note_change();
     }
 
     async fn reopen(&self, replica: &Replica<E>) -> Result<Rc<Log<E>>, LogError> {

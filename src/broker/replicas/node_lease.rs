@@ -105,7 +105,7 @@ mod tests {
     fn partition(replicas: &[u16], in_sync: &[u16]) -> Partition {
         Partition {
             replicas: replicas.iter().map(|&id| Replica { node: NodeId(id), shard: ShardId(0) }).collect(),
-            in_sync: in_sync.iter().copied().map(NodeId).collect(),
+            isr: in_sync.iter().copied().map(NodeId).collect(),
             ..Partition::default()
         }
     }
@@ -117,7 +117,7 @@ mod tests {
         lease.set_replica_end_micros(NodeId(2), 1_000_000);
         let is_backed = |after_ms, partition: Partition| {
             let now = start + Duration::from_millis(after_ms);
-            lease.is_backed_by_replicas(now, NodeId(1), &partition, |node| partition.is_trusted(node))
+            lease.is_backed_by_replicas(now, NodeId(1), &partition, |node| partition.is_electable(node))
         };
         assert!(is_backed(999, partition(&[1, 2, 3], &[1, 2])));
         assert!(!is_backed(1000, partition(&[1, 2, 3], &[1, 2])));

@@ -10,12 +10,14 @@ use crate::metadata::{Image, Partition, Topic};
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::Env;
 use crate::storage::journal::LogId;
-use crate::storage::log::{Held, Log, LogError, ReplacedDir, partition_dir, segment_bytes_in, set_aside};
+use crate::storage::log::{
+    InventoryEntry, Log, LogError, ReplacedDir, partition_dir, segment_bytes_in, set_aside,
+};
 
 impl<E: Env> ReplicaManager<E> {
     /// At the node's start, takes what its last run knew of the logs that are now this shard's.
-    pub(in crate::broker) fn take_inventory(&self, image: &Image, all: &[Held]) {
-        let is_here = |held: &&Held| {
+    pub(in crate::broker) fn take_inventory(&self, image: &Image, all: &[InventoryEntry]) {
+        let is_here = |held: &&InventoryEntry| {
             let partition =
                 image.topic_by_id(held.topic_id).and_then(|it| it.partitions.get(held.partition as usize));
             partition.is_some_and(|it| it.broker_on(self.config.node_id) == self.broker_id)
@@ -28,8 +30,8 @@ impl<E: Env> ReplicaManager<E> {
     /// committed record is kept until the leader has opened its own, which may turn out to have lost even more.
     pub(in crate::broker) fn can_refill(&self, partition: &Partition) -> bool {
         let node = self.config.node_id;
-        let was_complete = partition.last_known.contains(&node) || partition.has_lost_log_on(node);
-        partition.has_leader() && !partition.is_trusted(node) && !was_complete
+        let was_complete = partition.last_known_elr.contains(&node) || partition.has_lost_log_on(node);
+        partition.has_leader() && !partition.is_electable(node) && !was_complete
     }
 
     /// Makes a replica with its log. If the partition `may_have_been_open` on some shard since the node started, a
@@ -78,16 +80,16 @@ impl<E: Env> ReplicaManager<E> {
     }
 
     /// Gives the entry as it was. The controller's record of a loss counts too, should the inventory itself be gone.
-    fn enter_in_inventory(&self, key: PartitionKey, partition: &Partition) -> Option<Held> {
+    fn enter_in_inventory(&self, key: PartitionKey, partition: &Partition) -> Option<InventoryEntry> {
         let before = self.storage.inventory.get(key);
         let (topic_id, index) = key;
-        let mut held = Held {
+        let mut held = InventoryEntry {
             topic_id,
             partition: index,
             opened_in: partition.leader_epoch,
             ..before.unwrap_or_default()
         };
-        let lost_here = partition.lost.iter().filter(|lost| lost.node == self.config.node_id);
+        let lost_here = partition.lost_logs.iter().filter(|lost| lost.node == self.config.node_id);
         lost_here.for_each(|lost| held.raise_end(lost.end));
         self.storage.inventory.insert(held);
         before
@@ -121,7 +123,7 @@ impl<E: Env> ReplicaManager<E> {
                 tracing::warn!("{} {why}", dir.display());
                 replaced_dir.set(ReplacedDir::take::<E>(&dir).await?);
             }
-            self.storage.inventory.update(first_id.key(), Held::clear);
+            self.storage.inventory.update(first_id.key(), InventoryEntry::clear);
             self.storage.inventory.store::<E>().await?;
             open().await
         };
@@ -136,7 +138,7 @@ impl<E: Env> ReplicaManager<E> {
             Ok(log)
                 if settings.compacts
                     && !log.is_new
-                    && partition.is_filling(self.config.node_id)
+                    && partition.is_new_replica_catching_up(self.config.node_id)
                     && self.can_refill(partition) =>
             {
                 log.restart_at(Offset(0)).await

@@ -12,7 +12,7 @@ use super::health::Health;
 use super::leadership::{Leadership, Role, SoleReplica};
 use super::node_lease::Lease;
 use super::online_replica::OnlineReplica;
-use crate::metadata::controller::Report;
+use crate::metadata::controller::ReplicaReport;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
 use crate::runtime::env::{Disk, Lock, Signal};
@@ -124,7 +124,7 @@ impl<D: Disk> Replica<D> {
     pub(in crate::broker) fn note_lost(&self, storage: &Storage<D>, remaining_bytes: u64) {
         self.health.remaining_bytes.set(remaining_bytes);
         self.health.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
-        storage.findings.note_change();
+        storage.damage_stats.note_change();
     }
 
     /// Has the log salvaged if it needs that, the first time that `partition` names it the leader after a loss.
@@ -135,14 +135,14 @@ impl<D: Disk> Replica<D> {
         };
         if needs_it && self.state().leader_epoch != partition.leader_epoch {
             self.health.awaits_salvage.set(true);
-            storage.findings.note_change();
+            storage.damage_stats.note_change();
         }
     }
 
     /// Closes a log whose damage cannot be repaired in place, so that it is copied afresh.
     pub async fn give_up_log(&self, why: &str) {
         let epoch = self.state().leader_epoch;
-        let _changing = self.changing.hold().await;
+        let _changing = self.changing.acquire().await;
         if let Some(log) = self.log().filter(|_| self.state().leader_epoch == epoch) {
             tracing::warn!("giving up the damaged log in {}, since {why}", log.dir().display());
             self.log.take();
@@ -157,7 +157,7 @@ impl<D: Disk> Replica<D> {
         &self,
         reopen: impl AsyncFnOnce(Option<Rc<Log<D>>>) -> Result<Rc<Log<D>>, LogError>,
     ) -> Result<(), LogError> {
-        let _changing = self.changing.hold().await;
+        let _changing = self.changing.acquire().await;
         if self.has_left.get() {
             return Ok(());
         }
@@ -198,13 +198,14 @@ impl<D: Disk> Replica<D> {
     /// Takes the role that `partition` gives it.
     pub(in crate::broker) async fn assign(self: &Rc<Self>, partition: &Partition) {
         // The node's other partitions must not wait for a log that is being reopened. It gets its role afterwards.
-        let _changing = if self.health.is_reopening.get() { None } else { Some(self.changing.hold().await) };
+        let _changing =
+            if self.health.is_reopening.get() { None } else { Some(self.changing.acquire().await) };
         self.take_role(partition);
     }
 
     /// Gives a log that has been opened again its role.
     pub(in crate::broker) async fn assign_again(self: &Rc<Self>) {
-        let _changing = self.changing.hold().await;
+        let _changing = self.changing.acquire().await;
         let partition = self.state().clone();
         self.take_role(&partition);
     }
@@ -218,10 +219,10 @@ impl<D: Disk> Replica<D> {
             self.leader_committed.set(Offset(0));
             self.leader_start.set(Offset(0));
         }
-        if partition.in_sync.contains(&self.node()) {
+        if partition.isr.contains(&self.node()) {
             self.health.remove_replaced_dir::<D>();
         }
-        if before.epoch != partition.epoch {
+        if before.partition_epoch != partition.partition_epoch {
             // The controller now refuses any offer that was made in the earlier state.
             self.handover.take();
         }
@@ -232,7 +233,7 @@ impl<D: Disk> Replica<D> {
         let Some(log) = self.log() else { return };
         let role = match self.leads() {
             true if is_alone => Role::Alone,
-            true if partition.is_short() => Role::ShortLeader,
+            true if partition.is_under_min_isr() => Role::ShortLeader,
             true => Role::Leader,
             false => Role::Follower,
         };
@@ -245,7 +246,7 @@ impl<D: Disk> Replica<D> {
             _ => log.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self)))),
         }
         if role != Role::Follower {
-            if before.in_sync.contains(&before.leader) && before.leader != partition.leader {
+            if before.isr.contains(&before.leader) && before.leader != partition.leader {
                 self.leadership.inherit_promises(&log);
             }
             log.skip_to(partition.resume_at());
@@ -255,7 +256,7 @@ impl<D: Disk> Replica<D> {
 
     /// Gives up the log, with the partition's new state if it has one. `None` means that it has failed.
     pub(in crate::broker) async fn leave(&self, partition: Option<&Partition>) -> Option<Rc<Log<D>>> {
-        let _changing = self.changing.hold().await;
+        let _changing = self.changing.acquire().await;
         if let Some(partition) = partition {
             self.state.replace(partition.clone());
         }
@@ -321,7 +322,7 @@ impl<D: Disk> Replica<D> {
     /// Whether `node` is being filled by a reassignment, and nothing waits for it.
     pub fn may_throttle(&self, node: NodeId) -> bool {
         let state = self.state();
-        state.is_filling(node)
+        state.is_new_replica_catching_up(node)
             && !self.followers.borrow().as_ref().is_some_and(|it| it.is_awaited(node, &state))
     }
 
@@ -350,7 +351,7 @@ impl<D: Disk> Replica<D> {
         (log, epoch): (&Rc<Log<D>>, LeaderEpoch),
         replace: impl AsyncFnOnce(&Log<D>) -> Result<Rc<Log<D>>, LogError>,
     ) {
-        let _changing = self.changing.hold().await;
+        let _changing = self.changing.acquire().await;
         let is_current = |old: &Rc<Log<D>>| Rc::ptr_eq(old, log) && self.state().leader_epoch == epoch;
         let Some(old) = self.log().filter(is_current) else { return };
         match Box::pin(replace(&old)).await {
@@ -376,18 +377,18 @@ impl<D: Disk> Replica<D> {
     }
 
     /// What the controller should hear of this replica, if anything.
-    pub fn review(&self, now: Instant, max_lag: Duration) -> Option<Report> {
+    pub fn review(&self, now: Instant, max_lag: Duration) -> Option<ReplicaReport> {
         let state = self.state();
         let node = self.node();
         let log = self.log();
         if self.changing.is_held() || self.health.awaits_salvage.get() || !self.is_here() {
             return None;
         }
-        let has_failed = log.is_none() && state.is_trusted(node) && state.replicas.len() > 1;
-        let mut report = Report { has_failed, ..Report::default() };
+        let has_failed = log.is_none() && state.is_electable(node) && state.replicas.len() > 1;
+        let mut report = ReplicaReport { has_failed, ..ReplicaReport::default() };
         self.health.review(node, &state, log.as_deref(), &mut report);
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
-            report.in_sync = followers.review(&state, log.end_offset(), now, max_lag);
+            report.new_isr = followers.review(&state, log.end_offset(), now, max_lag);
         }
         report.hands_over_to = self.handover.get().offered_to().unwrap_or(NodeId::NONE);
         if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.commit(log)) {
@@ -402,8 +403,8 @@ impl<D: Disk> Replica<D> {
         }
         let (topic_id, index) = self.key;
         let leader_epoch = state.leader_epoch;
-        let partition_epoch = state.epoch;
-        (report != Report::default()).then_some(Report {
+        let partition_epoch = state.partition_epoch;
+        (report != ReplicaReport::default()).then_some(ReplicaReport {
             topic_id,
             index,
             leader_epoch,

@@ -60,7 +60,7 @@ impl<'a, E: Env> Scrubber<'a, E> {
     }
 
     async fn scrub(&self) {
-        let findings = &self.replicas.storage.findings;
+        let findings = &self.replicas.storage.damage_stats;
         let interval = Duration::from_millis(self.replicas.config.settings.scrub_interval_ms);
         let mut pass_at = E::now() + FIRST_PASS_AFTER.min(interval);
         let mut seen_changes = 0;

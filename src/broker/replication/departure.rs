@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Replication;
 use crate::broker::replicas::PartitionKey;
-use crate::metadata::controller::Unreplicated;
+use crate::metadata::controller::UnreplicatedPartition;
 use crate::runtime::env::Env;
 
 /// How long the followers get to catch up. A partition that still has records for them then waits for the node.
@@ -17,12 +17,12 @@ pub struct Departure {
     /// Closes when the node has begun to leave, and so refuses producers.
     pub begun: flume::Receiver<()>,
     /// Gets the partitions that no other replica should lead.
-    pub done: flume::Sender<Vec<Unreplicated>>,
+    pub done: flume::Sender<Vec<UnreplicatedPartition>>,
 }
 
 impl<E: Env> Replication<E> {
     pub(super) async fn depart(&self, Departure { begun, done }: Departure) {
-        let _ = E::across_shards(begun.recv_async()).await;
+        let _ = E::await_other_thread(begun.recv_async()).await;
         // A partition that arrives later takes no records here. Passing it on too might never end, since
         // the node that it came from may be stopping as well.
         self.departing
@@ -49,10 +49,12 @@ impl<E: Env> Replication<E> {
         })
     }
 
-    fn unreplicated(&self) -> Vec<Unreplicated> {
+    fn unreplicated(&self) -> Vec<UnreplicatedPartition> {
         let topics = self.replicas.topics();
         let replicas =
             topics.replicas().filter(|it| it.has_unreplicated_records() && !it.has_offered_leadership());
-        replicas.map(|replica| Unreplicated { topic_id: replica.key.0, index: replica.key.1 }).collect()
+        replicas
+            .map(|replica| UnreplicatedPartition { topic_id: replica.key.0, index: replica.key.1 })
+            .collect()
     }
 }

@@ -108,7 +108,7 @@ impl<E: Env> Fetcher<'_, E> {
     /// Damage that the leader shares gets no answer, so the choice is random, lest that hold up all the rest.
     fn repair_asks(&self) -> Asks {
         let mut repairs = Vec::new();
-        if self.replication.storage.findings.damaged_ranges.get() > 0 {
+        if self.replication.storage.damage_stats.damaged_ranges.get() > 0 {
             let followed =
                 Vec::from_iter(self.source.replicas.borrow().keys().filter_map(|key| self.replica(*key)));
             repairs.extend(followed.iter().filter_map(|(replica, log)| repair_ask(replica, log)));
@@ -172,7 +172,7 @@ impl<E: Env> Fetcher<'_, E> {
             clean_below: log.clean_below(),
         };
         // An ask acknowledges the whole log, so it waits for the writer, which then puts it on the agenda.
-        if self.asked.get(&replica.key) == Some(&(ask, true)) || log.secured_offset() < ask.end {
+        if self.asked.get(&replica.key) == Some(&(ask, true)) || log.local_ack_offset() < ask.end {
             return None;
         }
         let Replication { config, receiving, .. } = self.replication;
@@ -189,7 +189,7 @@ impl<E: Env> Fetcher<'_, E> {
     /// Internal topics may use the disk's reserve, as they do on their leader.
     fn lacks_room(&self, (topic_id, _): PartitionKey) -> bool {
         let Replication { storage, replicas, .. } = self.replication;
-        storage.room.is_used_up()
+        storage.disk_budget.is_used_up()
             && !replicas.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
     }
 
@@ -248,7 +248,7 @@ impl<E: Env> Fetcher<'_, E> {
                 self.replication.receiving.spend(records.len(), E::now());
             }
             self.replication.meters.bytes_from_leaders.add(records.len());
-            let copied = log.append_copies(records, epoch);
+            let copied = log.append_as_follower(records, epoch);
             copied.map_err(|error| {
                 PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
             })?;

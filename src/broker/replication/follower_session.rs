@@ -52,7 +52,7 @@ impl<E: Env> SendObserver for &SendProgress<'_, E> {
     type Error = PeerError;
 
     fn on_sent(&mut self, _bytes: usize) {
-        self.last_sent_at.set(E::turn_start());
+        self.last_sent_at.set(E::iteration_start());
     }
 
     fn on_sent_from_file(&mut self, bytes: usize) {
@@ -231,7 +231,7 @@ impl<E: Env> Feed<'_, E> {
             Supply { key: ask.key, leader_epoch: ask.leader_epoch, asked_end: ask.end, ..Supply::default() };
         let mut slice = None;
         if asked.is_open {
-            if !fits(&log, &ask, replica.state().is_trusted(node.id), &mut supply) {
+            if !fits(&log, &ask, replica.state().is_electable(node.id), &mut supply) {
                 (asked.is_open, asked.told) = (false, None);
                 return Some((supply, None));
             }

@@ -42,7 +42,7 @@ pub async fn take_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &Re
     }
     let outcome = log.repair(repair.ask.from, &repair.records.0).await;
     // A copy from a damaged leader would stop halfway, and this log may hold what that one lacks.
-    let is_leader_sound = !replica.state().damaged.contains(&replica.state().leader);
+    let is_leader_sound = !replica.state().damaged_replicas.contains(&replica.state().leader);
     match outcome {
         _ if replica.state().leader_epoch != repair.ask.leader_epoch => {}
         Ok(has_written) => return has_written,

@@ -26,7 +26,7 @@ impl<E: Env> Replication<E> {
             let image = self.image();
             let mut reports = Vec::new();
             let mut are_producers_waiting = false;
-            let findings = self.storage.findings.changes();
+            let findings = self.storage.damage_stats.changes();
             self.has_proposals.set(false);
             let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
             for some in replicas.chunks(256) {
@@ -54,7 +54,7 @@ impl<E: Env> Replication<E> {
             let news = race(
                 race(
                     self.proposed.until(|| self.has_proposals.get()),
-                    self.storage.findings.changed_since(findings),
+                    self.storage.damage_stats.changed_since(findings),
                 ),
                 self.replicas.image_applied.until(|| self.has_other_image(&image)),
             );

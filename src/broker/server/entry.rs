@@ -13,14 +13,14 @@ use crate::net::channel::{Channel, Side, tls_error};
 use crate::runtime::env::{Env, race};
 use crate::security::principal::ANONYMOUS;
 use crate::security::principal::subject_of;
-use crate::security::session::Session;
+use crate::security::session::UserSession;
 
 pub struct Arrival<E: Env> {
     pub id: u64,
     pub stream: E::Stream,
     pub address: IpAddr,
     pub door: usize,
-    pub session: Rc<Session>,
+    pub session: Rc<UserSession>,
 }
 
 pub async fn enter<E: Env>(
@@ -30,7 +30,7 @@ pub async fn enter<E: Env>(
 ) -> Result<Peer<E>, Close> {
     let Arrival { id, stream, address, door: place, session } = arrival;
     let policy = &shard.config.security;
-    let door = &policy.doors[place];
+    let door = &policy.listeners[place];
     let stream = match &door.tls {
         None => Channel::plain(stream),
         Some(tls) => {

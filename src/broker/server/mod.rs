@@ -20,7 +20,7 @@ use self::session::UserChanges;
 use crate::broker::session::Close;
 use crate::broker::state::{Phase, Shard};
 use crate::runtime::env::{Env, Listener, TaskGroup, race};
-use crate::security::session::{Session, USER_DELETED};
+use crate::security::session::{USER_DELETED, UserSession};
 
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
@@ -85,7 +85,7 @@ impl<E: Env> Server<E> {
         let server = self.clone();
         let id = self.shard.clients.next_connection_id();
         E::spawn(async move {
-            let session = Rc::<Session>::default();
+            let session = Rc::<UserSession>::default();
             let arrival = Arrival { id, stream, address, door, session: session.clone() };
             // Pinned here, the connection's state is not stored a second time inside `race`.
             let running = pin!(connection::run(&server.shard, &server.producing, arrival));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::broker::state::Shard;
 use crate::runtime::env::{Env, Signal};
-use crate::security::session::Session;
+use crate::security::session::UserSession;
 
 /// Most images leave the users as they are, and those wake no connection.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl UserChanges {
         }
     }
 
-    pub async fn until_deleted<E: Env>(&self, shard: &Shard<E>, session: &Session) {
+    pub async fn until_deleted<E: Env>(&self, shard: &Shard<E>, session: &UserSession) {
         while session.is_changing_users.get()
             || !session.is_user_deleted(&shard.replicas.topics().applied_image.users)
         {

@@ -44,7 +44,7 @@ async fn stall<E: Env>(clients: &Clients, pace: &Pace) -> usize {
         let in_the_way = poll_fn(|cx| {
             if !holds() {
                 subscription = None;
-            } else if clients.is_short_of_memory(E::turn_start()) {
+            } else if clients.is_short_of_memory(E::iteration_start()) {
                 return Poll::Ready(());
             } else {
                 subscription.get_or_insert_with(|| clients.shortage.subscribe(cx.waker()));

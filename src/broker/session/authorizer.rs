@@ -33,13 +33,13 @@ impl<'a> Rights<'a> {
             connection: peer.id,
             clients: &shard.clients,
             denials: &shard.counters.denials,
-            now: E::turn_start,
+            now: E::iteration_start,
         }
     }
 
     #[inline]
     pub fn are_limited(&self) -> bool {
-        self.identity.is_none_or(|identity| identity.is_limited)
+        self.identity.is_none_or(|identity| identity.is_subject_to_acls)
     }
 
     /// For deciding what to show. Unlike [`Self::need`], it does not count as a denial.
@@ -47,7 +47,7 @@ impl<'a> Rights<'a> {
     pub fn may(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         !self.are_limited()
             || self.identity.is_some_and(|identity| {
-                identity.may(&self.metadata.borrow_published_image().acls, operation, kind, name)
+                identity.is_allowed(&self.metadata.borrow_published_image().acls, operation, kind, name)
             })
     }
 
@@ -61,7 +61,11 @@ impl<'a> Rights<'a> {
 
     pub fn may_write_some_topic(&self) -> bool {
         self.identity.is_some_and(|identity| {
-            identity.may_on_some(&self.metadata.borrow_published_image().acls, Write, ResourceType::Topic)
+            identity.is_allowed_on_any(
+                &self.metadata.borrow_published_image().acls,
+                Write,
+                ResourceType::Topic,
+            )
         })
     }
 

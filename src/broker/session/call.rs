@@ -10,7 +10,7 @@ use super::close::Close;
 use crate::broker::state::Shard;
 use crate::coordinator::group::Caller;
 use crate::runtime::env::{Env, Stream, race};
-use crate::security::listener::Door;
+use crate::security::listener::ListenerConfig;
 
 /// Longer than any timeout that a request can name.
 const LONGEST_WAIT: Duration = Duration::from_millis(u32::MAX as u64);
@@ -22,13 +22,13 @@ pub struct Call<'a, E: Env> {
     pub version: i16,
     pub client_id: &'a str,
     pub peer: &'a Peer<E>,
-    pub door: &'a Door,
+    pub door: &'a ListenerConfig,
     pub rights: Rights<'a>,
 }
 
 impl<E: Env> Call<'_, E> {
     pub fn caller(&self) -> Caller<'_> {
-        let limited = self.peer.identity.get().filter(|identity| identity.is_limited);
+        let limited = self.peer.identity.get().filter(|identity| identity.is_subject_to_acls);
         Caller { version: self.version, client_id: self.client_id, address: self.peer.address, limited }
     }
 
@@ -41,7 +41,7 @@ impl<E: Env> Call<'_, E> {
 
     /// Ends a long piece of work whose client has left.
     pub async fn check_wanted(&self) -> Result<(), Close> {
-        let is_long = E::turn_start() >= self.peer.timing.began.get() + WORK_AFTER_HANGUP;
+        let is_long = E::iteration_start() >= self.peer.timing.began.get() + WORK_AFTER_HANGUP;
         if is_long && self.peer.has_hung_up().await { Err(Close::Abandoned) } else { Ok(()) }
     }
 

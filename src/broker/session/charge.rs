@@ -96,7 +96,7 @@ impl<E: Env> Peer<E> {
             let Some(share) = step.and_then(|step| shard.clients.answer_memory.try_take(step)) else {
                 return Ok(false);
             };
-            charge.shared_bytes.update(|shared| shared + share.keep());
+            charge.shared_bytes.update(|shared| shared + share.into_amount());
         }
         self.set_charge(needed_bytes);
         Ok(true)
@@ -125,8 +125,10 @@ impl<E: Env> Peer<E> {
         let interruption = race(hangup, shard.lifecycle.reached(Phase::Stopping));
         clients.shortage.notify();
         match race(select(shared, overdraft), interruption).await {
-            Some(Either::Left((share, _))) => charge.shared_bytes.update(|shared| shared + share.keep()),
-            Some(Either::Right((overdraft, _))) => charge.has_overdraft.set(overdraft.keep() > 0),
+            Some(Either::Left((share, _))) => {
+                charge.shared_bytes.update(|shared| shared + share.into_amount())
+            }
+            Some(Either::Right((overdraft, _))) => charge.has_overdraft.set(overdraft.into_amount() > 0),
             None if shard.lifecycle.is_stopping() => return Err(Close::Stopping),
             None => return Err(Close::Abandoned),
         }
@@ -145,8 +147,8 @@ impl<E: Env> Peer<E> {
     #[inline]
     pub fn end_charge(&self, shard: &Shard<E>) {
         if self.charge.bytes() > 0 {
-            shard.clients.answer_memory.give_back(self.charge.shared_bytes.take());
-            shard.clients.overdraft.give_back(self.charge.has_overdraft.take().into());
+            shard.clients.answer_memory.release(self.charge.shared_bytes.take());
+            shard.clients.overdraft.release(self.charge.has_overdraft.take().into());
             self.pace.releases.update(|count| count + 1);
         }
         self.set_charge(0);

@@ -54,13 +54,13 @@ impl<E: Env> Peer<E> {
             doubts: Doubts::default(),
             pace,
             charge: Charge::default(),
-            timing: Timing::new(E::turn_start()),
+            timing: Timing::new(E::iteration_start()),
         }
     }
 
     #[inline]
     pub fn touch(&self) {
-        self.active_until.set(E::turn_start());
+        self.active_until.set(E::iteration_start());
     }
 
     /// Whether the client has finished sending, which nearly always means that it has left.

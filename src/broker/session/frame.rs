@@ -27,6 +27,6 @@ impl<'a> Frame<'a> {
 
 impl Drop for Frame<'_> {
     fn drop(&mut self) {
-        self.buffers.give(std::mem::take(&mut self.bytes));
+        self.buffers.give_back(std::mem::take(&mut self.bytes));
     }
 }

@@ -16,7 +16,7 @@ use crate::runtime::env::Env;
 use crate::security::listener::SaslMechanism;
 use crate::security::principal::USER_PREFIX;
 use crate::security::sasl::scram::{ClientFirst, Mechanism, ScramError, ServerExchange};
-use crate::security::session::Session;
+use crate::security::session::UserSession;
 
 enum Stage {
     Chosen(SaslMechanism),
@@ -34,7 +34,7 @@ pub struct Login {
     is_bare: Cell<bool>,
     /// How long the latest login lasts, or 0 for as long as the connection.
     pub(in crate::broker) lifetime_ms: Cell<u64>,
-    pub session: Rc<Session>,
+    pub session: Rc<UserSession>,
 }
 
 impl Login {
@@ -93,7 +93,7 @@ impl From<ScramError> for Failure {
 pub async fn step<E: Env>(shard: &Shard<E>, peer: &Peer<E>, token: &[u8]) -> Result<Vec<u8>, String> {
     let stage = peer.login.stage.take();
     if let Some(Stage::Chosen(mechanism)) = stage {
-        let own = shard.config.security.doors[peer.door].own_session_lifetime_ms(mechanism);
+        let own = shard.config.security.listeners[peer.door].session_lifetime_override_ms(mechanism);
         peer.login.lifetime_ms.set(own.unwrap_or(shard.config.settings.session_lifetime_ms));
     }
     let outcome = match stage {
@@ -134,7 +134,7 @@ async fn plain<E: Env>(shard: &Shard<E>, peer: &Peer<E>, token: &[u8]) -> Result
     let name = user.to_owned();
     let password = password.to_owned();
     let check = move || config.security.check_password(&users, &name, password.as_bytes());
-    match E::off_core(check).await {
+    match E::offload_low_priority(check).await {
         Some(true) => admit(shard, peer, user).map(|()| Vec::new()),
         _ => Err(Failure(ScramError::WrongPassword.to_string(), Some(user.to_owned()))),
     }

@@ -227,7 +227,7 @@ impl<'a, E: Env> Outbox<'a, E> {
         self.bytes.drain(..until - self.start);
         self.start = until;
         if self.bytes.is_empty() {
-            self.shard.buffers.give(std::mem::take(&mut self.bytes));
+            self.shard.buffers.give_back(std::mem::take(&mut self.bytes));
         }
         self.room = None;
         Poll::Ready(Ok(()))

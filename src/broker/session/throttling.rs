@@ -9,7 +9,7 @@ use super::close::Close;
 use crate::broker::state::{Phase, Shard};
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::{Env, race};
-use crate::security::meters::Account;
+use crate::security::meters::QuotaAccount;
 use crate::security::principal::USER_PREFIX;
 use crate::security::quotas::{QuotaKind, Quotas};
 
@@ -18,7 +18,7 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// What a client that has hung up had sent is still read, if its pause ends this soon.
 const LINGER: Duration = Duration::from_secs(30);
 
-pub struct Quota(Arc<Quotas>, Account);
+pub struct Quota(Arc<Quotas>, QuotaAccount);
 
 impl Quota {
     #[inline]
@@ -34,7 +34,7 @@ impl Quota {
         }
         let user =
             peer.identity.get().and_then(|it| it.principal.strip_prefix(USER_PREFIX)).unwrap_or_default();
-        let account = Account::of(quotas, kind, user, &RequestHeader::client_id(frame)?);
+        let account = QuotaAccount::of(quotas, kind, user, &RequestHeader::client_id(frame)?);
         Ok(account.map(|account| Box::new(Self(quotas.clone(), account))))
     }
 

@@ -46,7 +46,7 @@ impl<E: Env> Peer<E> {
 
     #[inline]
     pub fn begin_request(&self, shard: &Shard<E>) {
-        self.timing.began.set(E::turn_start());
+        self.timing.began.set(E::iteration_start());
         self.timing.unanswered.update(|count| count + 1);
         shard.meters.unanswered.update(|count| count + 1);
     }

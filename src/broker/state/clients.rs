@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::config::Settings;
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Budget, Share, Signal};
-use crate::security::meters::Meters;
+use crate::security::meters::ClientQuotaManager;
 
 /// Clients can cause warnings at will, so a shard logs at most this many of one kind each second.
 const WARNINGS_PER_SECOND: u32 = 10;
@@ -30,7 +30,7 @@ pub struct Clients {
     /// Lets one TLS handshake compute at a time.
     pub handshakes: Budget,
     /// The clients' usage of their quotas.
-    pub quota_meters: Meters,
+    pub quota_meters: ClientQuotaManager,
     connection_count: Cell<u64>,
     pub warnings: WarningLimiter,
     /// Limits the warnings about denied operations and failed logins separately, so that others cannot crowd them out.
@@ -68,7 +68,7 @@ impl Clients {
             replies_short_until: Cell::new(None),
             shortage: Signal::default(),
             handshakes: Budget::new(1),
-            quota_meters: Meters::default(),
+            quota_meters: ClientQuotaManager::default(),
             connection_count: Cell::new(0),
             warnings: WarningLimiter::default(),
             security_warnings: WarningLimiter::default(),

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 
 use super::{Counters, MetadataCache};
-use crate::metadata::controller::{CreateInternalTopic, Envelope, Posted};
+use crate::metadata::controller::{CreateInternalTopic, Envelope, WireOperation};
 use crate::net::rpc::LocalClient;
 use crate::protocol::wire::{ApiError, Bytes, ErrorCode};
 use crate::runtime::env::Env;
@@ -24,7 +24,7 @@ impl<E: Env> ControllerClient<E> {
 
     /// Has the controller run `operation`, and returns the reply once every shard of this node has applied the
     /// resulting records. After an error, the operation may or may not have taken effect.
-    pub async fn call<O: Posted>(&self, operation: &O) -> Result<O::Reply, ApiError> {
+    pub async fn call<O: WireOperation>(&self, operation: &O) -> Result<O::Reply, ApiError> {
         let reply = async {
             let to_first_shard = self.to_first_shard.borrow().clone()?;
             self.counters.cross_shard_messages.add(1);

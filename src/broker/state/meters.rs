@@ -88,7 +88,7 @@ impl Latencies {
     #[inline]
     pub fn record(&self, api_key: i16, took: Duration) {
         if let Some(slot) = self.0.get(api_key as usize) {
-            slot.get_or_init(Box::default).note(took);
+            slot.get_or_init(Box::default).record(took);
         }
     }
 
@@ -137,8 +137,8 @@ impl Meters {
         if after.leader_broker() == own && !before.replicas.is_empty() {
             let count_missing =
                 |from: &[NodeId], to: &[NodeId]| from.iter().filter(|node| !to.contains(node)).count();
-            self.isr_shrinks.add(count_missing(&before.in_sync, &after.in_sync));
-            self.isr_expansions.add(count_missing(&after.in_sync, &before.in_sync));
+            self.isr_shrinks.add(count_missing(&before.isr, &after.isr));
+            self.isr_expansions.add(count_missing(&after.isr, &before.isr));
             self.leader_changes.add((before.leader_broker() != own).into());
         }
     }

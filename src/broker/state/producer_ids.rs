@@ -23,7 +23,7 @@ impl<E: Env> ProducerIds<E> {
 
     /// Returns an id that has never been used, or `None` if a new block is needed and the controller does not answer.
     pub async fn allocate(&self) -> Option<ProducerId> {
-        let _reserving = self.reserving.hold().await;
+        let _reserving = self.reserving.acquire().await;
         if self.unused.borrow().is_empty() {
             let first = self.controller.call(&ReserveProducerIds {}).await.ok()?.0;
             // The id 0 is skipped, because some clients send it for "none" and would be mistaken for its owner.

@@ -17,7 +17,7 @@ use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
-use crate::storage::log::Seal;
+use crate::storage::log::TxnStateVersion;
 
 const MAX_TRANSACTIONS_PER_REQUEST: usize = 4096;
 
@@ -32,7 +32,7 @@ struct Candidate {
     transaction: OpenTxn,
     partition: MarkerPartition,
     /// The producer's transaction state when the candidate was found. If that changes, it is left alone.
-    version: Seal,
+    version: TxnStateVersion,
     /// The highest status that a coordinator has reported in the current round of requests.
     status: TxnStatus,
 }
@@ -85,7 +85,7 @@ impl<E: Env> HangingTransactions<E> {
                         index,
                         leader_epoch: replica.state().leader_epoch,
                     },
-                    version: log.seal_of(open.producer_id),
+                    version: log.txn_state_version(open.producer_id),
                     status: TxnStatus::Unknown,
                 });
             }
@@ -117,7 +117,7 @@ impl<E: Env> HangingTransactions<E> {
     }
 
     /// Aborts a transaction that is still open although its coordinator has begun the producer's next one.
-    pub(super) async fn abort(&self, transaction: OpenTxn, version: Seal) {
+    pub(super) async fn abort(&self, transaction: OpenTxn, version: TxnStateVersion) {
         let Ok(topic_id) = self.replicas.topics().named(&transaction.topic).map(|local| local.topic.id)
         else {
             return;

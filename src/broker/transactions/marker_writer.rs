@@ -11,7 +11,7 @@ use crate::net::rpc;
 use crate::protocol::batch::Marker;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
-use crate::storage::log::Seal;
+use crate::storage::log::TxnStateVersion;
 
 pub struct MarkerWriter<E: Env> {
     replicas: Rc<ReplicaManager<E>>,
@@ -64,7 +64,7 @@ impl<E: Env> MarkerWriter<E> {
         &self,
         request: &WriteTxnMarkers,
         partition: MarkerPartition,
-        expected_version: Option<Seal>,
+        expected_version: Option<TxnStateVersion>,
     ) -> Result<AppendedMarker<E>, ErrorCode> {
         let &WriteTxnMarkers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = request;
         let local_topic = self.replicas.topics().with_id(partition.topic_id)?;
@@ -82,7 +82,7 @@ impl<E: Env> MarkerWriter<E> {
         if leader.role() == Role::ShortLeader {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
-        if expected_version.is_some_and(|expected| expected != leader.log.seal_of(producer_id)) {
+        if expected_version.is_some_and(|expected| expected != leader.log.txn_state_version(producer_id)) {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
         let was_appended =

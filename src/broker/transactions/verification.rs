@@ -14,7 +14,7 @@ use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
-use crate::storage::log::{Log, Seal};
+use crate::storage::log::{Log, TxnStateVersion};
 
 /// How often to try verification. The previous transaction's marker often arrives while we wait for the coordinator,
 /// which invalidates its reply, so one retry is normal. A second is rare.
@@ -25,7 +25,7 @@ const MAX_ATTEMPTS: usize = 3;
 pub struct VerificationGuard {
     producer: Producer,
     /// The producer's transaction state in the log, as it was before the coordinator was asked.
-    version: Seal,
+    version: TxnStateVersion,
 }
 
 impl VerificationGuard {
@@ -33,7 +33,7 @@ impl VerificationGuard {
     /// marker has ended the transaction meanwhile, the batch would open a new one that nobody closes.
     pub fn check<E: Env>(self, log: &Log<E>, producer: Producer) -> Result<(), ErrorCode> {
         let (producer_id, _) = producer;
-        let current = log.seal_of(producer_id);
+        let current = log.txn_state_version(producer_id);
         let has_leader_epoch_changed = current.0 != self.version.0;
         if log.producers().is_fenced(producer) {
             Err(ErrorCode::INVALID_PRODUCER_EPOCH)
@@ -121,7 +121,7 @@ impl<E: Env> TransactionVerifier<E> {
         let mut requested_positions = Vec::new();
         let mut topics = Vec::new();
         for (position, &PartitionToVerify { topic, index, log }) in partitions.iter().enumerate() {
-            results.push(Ok(VerificationGuard { producer, version: log.seal_of(producer_id) }));
+            results.push(Ok(VerificationGuard { producer, version: log.txn_state_version(producer_id) }));
             let producers = log.producers();
             let is_open = producers.transactions.open_of(producer_id).is_some_and(|open| open.epoch == epoch);
             if !is_open && !producers.is_fenced(producer) {

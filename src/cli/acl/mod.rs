@@ -15,7 +15,7 @@ use crate::client::{self, Cluster};
 use crate::protocol::wire::AclFilter;
 use crate::security::acl::{ANY, Acl, Hosts, MATCH, PatternType};
 use crate::util::text::printable;
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 pub struct AclArgs {
@@ -152,7 +152,7 @@ fn report(verb: &str, results: Vec<client::Result<Acl>>, json: bool, out: &mut S
 
 fn write_changed(verb: &str, changed: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
     if !json {
-        write_line(format!("{verb} {}.", counted(changed.len() as u64, "ACL", "ACLs")), out)?;
+        write_line(format!("{verb} {}.", count_with_plural(changed.len() as u64, "ACL", "ACLs")), out)?;
     }
     if json || !changed.is_empty() { write_acls(changed, json, out) } else { Ok(()) }
 }

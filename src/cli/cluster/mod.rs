@@ -18,7 +18,7 @@ use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::tools::rebalance;
 use crate::tools::rebalance::layout::{self, Layout};
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 pub struct ClusterArgs {
@@ -129,7 +129,7 @@ fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> 
     if !dry_run && !names.is_empty() {
         with_retries(cluster, |cluster| cluster.reassign(names.iter().map(|&name| (name, None))))?;
     }
-    let count = counted(names.len() as u64, "reassignment", "reassignments");
+    let count = count_with_plural(names.len() as u64, "reassignment", "reassignments");
     print_line(match (json, dry_run) {
         (true, _) => json!({ "cancelled": names, "dry_run": dry_run }).to_string(),
         (false, true) => format!("Would cancel {count}."),
@@ -158,7 +158,7 @@ fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> CommandResult 
     let layout = with_retries(cluster, Layout::read)?;
     let held = layout.partitions.iter().filter(|partition| partition.involves(node)).count();
     if held > 0 {
-        let held = counted(held as u64, "replica", "replicas");
+        let held = count_with_plural(held as u64, "replica", "replicas");
         return Err(format!("node {node} still holds {held}; run `raudal cluster drain {node}` first").into());
     }
     cluster.unregister(BrokerId::of(node, ShardId(0)))?;

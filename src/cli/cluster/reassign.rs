@@ -16,8 +16,8 @@ use crate::cli::text::{joined, write_table};
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::BrokerId;
 use crate::tools::rebalance::Change;
-use crate::tools::rebalance::layout::{Layout, Partition, has_node, node_of, numbers};
-use crate::util::words::counted;
+use crate::tools::rebalance::layout::{Layout, Partition, broker_numbers, has_node, node_of};
+use crate::util::words::count_with_plural;
 
 /// The first pause between two checks of the progress. The pause grows up to [`MAX_POLL_INTERVAL`].
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -74,14 +74,14 @@ pub fn execute_plan(
     };
     let copies: usize = changes.iter().map(Change::copies).sum();
     print_line(if json {
-        let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": numbers(from), "to": numbers(to) });
+        let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": broker_numbers(from), "to": broker_numbers(to) });
         json!({ "state": state, "copies": copies, "changes": Value::from_iter(changes.iter().map(entry)) })
             .to_string()
     } else if targets.is_empty() {
         "Nothing needs to move.".to_owned()
     } else {
-        let partitions = counted(targets.len() as u64, "partition", "partitions");
-        format!("{verb} {partitions}, with {}.", counted(copies as u64, "new copy", "new copies"))
+        let partitions = count_with_plural(targets.len() as u64, "partition", "partitions");
+        format!("{verb} {partitions}, with {}.", count_with_plural(copies as u64, "new copy", "new copies"))
     })
 }
 

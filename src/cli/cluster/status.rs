@@ -13,8 +13,8 @@ use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, PartitionName, QuorumDescription};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
-use crate::tools::rebalance::layout::{Layout, Partition, node_of, numbers};
-use crate::util::words::counted;
+use crate::tools::rebalance::layout::{Layout, Partition, broker_numbers, node_of};
+use crate::util::words::count_with_plural;
 
 /// The pause between two checks under `--wait`.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -148,11 +148,11 @@ impl From<&Partition> for PartitionStatus {
         Self {
             name: partition.name.clone(),
             leader: partition.leader.map(|leader| leader.0),
-            replicas: numbers(&partition.replicas),
-            isr: numbers(&partition.in_sync),
-            damaged: numbers(&partition.damaged),
-            adding: numbers(&partition.adding),
-            removing: numbers(&partition.removing),
+            replicas: broker_numbers(&partition.replicas),
+            isr: broker_numbers(&partition.isr),
+            damaged: broker_numbers(&partition.damaged),
+            adding: broker_numbers(&partition.adding),
+            removing: broker_numbers(&partition.removing),
         }
     }
 }
@@ -187,8 +187,10 @@ impl Status {
             );
         }
         for (state, list) in self.partition_lists().into_iter().filter(|(_, list)| !list.is_empty()) {
-            problems
-                .push(format!("{} {state}", counted(list.len() as u64, "partition is", "partitions are")));
+            problems.push(format!(
+                "{} {state}",
+                count_with_plural(list.len() as u64, "partition is", "partitions are")
+            ));
         }
         problems
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::fetched::{AbortFilter, Fetched};
 use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
-use crate::protocol::batch::{BatchError, Inflater, Record, RecordIter, batches};
+use crate::protocol::batch::{BatchError, Decompressor, Record, RecordIter, batches};
 use crate::protocol::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
@@ -28,12 +28,12 @@ pub struct Printer {
     topic: String,
     format: Format,
     records_left: u64,
-    inflater: Inflater,
+    inflater: Decompressor,
 }
 
 impl Printer {
     pub fn new(topic: String, format: Format, max_records: u64) -> Self {
-        Self { topic, format, records_left: max_records, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES) }
+        Self { topic, format, records_left: max_records, inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES) }
     }
 
     /// Returns whether `--count` records have been printed.
@@ -63,7 +63,7 @@ impl Printer {
         {
             let damaged = |cause| damaged(wanted.start, cause);
             let (header, batch) = batch.map_err(damaged)?;
-            if !header.matches(batch) {
+            if !header.checksum_matches(batch) {
                 return Err(damaged(BatchError::Checksum).into());
             }
             let is_hidden = filter.is_aborted(&header, batch) || header.is_control();

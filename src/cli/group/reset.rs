@@ -18,7 +18,7 @@ use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::util::text::printable;
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]
@@ -111,7 +111,7 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
 fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> CommandResult {
     let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
     let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else { return Ok(()) };
-    let members = counted(count, "live member", "live members");
+    let members = count_with_plural(count, "live member", "live members");
     let problem = format!("group {group} has {members}; its offsets can be reset only when all have stopped");
     if !dry_run {
         return Err(problem.into());
@@ -162,7 +162,7 @@ fn new_offset(
 }
 
 fn write_changes(args: &ResetArgs, changes: Vec<OffsetChange>, out: &mut Stdout) -> io::Result<()> {
-    let count = counted(changes.len() as u64, "offset", "offsets");
+    let count = count_with_plural(changes.len() as u64, "offset", "offsets");
     let rows = changes.into_iter().map(|OffsetChange { topic, partition, old_offset, new_offset }| {
         [topic, partition.to_string(), cell(old_offset), new_offset.to_string()]
     });

@@ -13,7 +13,7 @@ use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::protocol::ids::NodeId;
 use crate::tools::import::{Import, Options, Report, TopicReport, Totals};
 use crate::util::text::printable;
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 pub struct ImportArgs {
@@ -83,18 +83,18 @@ fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdou
     let summary = format!(
         "{} {} with {}, and {} with {}, into {destination}.",
         if dry_run { "Would import" } else { "Imported" },
-        counted(topics, "topic", "topics"),
-        counted(records, "record", "records"),
-        counted(groups, "group", "groups"),
-        counted(offsets, "offset", "offsets"),
+        count_with_plural(topics, "topic", "topics"),
+        count_with_plural(records, "record", "records"),
+        count_with_plural(groups, "group", "groups"),
+        count_with_plural(offsets, "offset", "offsets"),
     );
     write_line(summary, out)?;
     if users + acls + quotas > 0 {
         let access = format!(
             "With them come {}, {} and {}.{}",
-            counted(users, "user", "users"),
-            counted(acls, "ACL", "ACLs"),
-            counted(quotas, "quota", "quotas"),
+            count_with_plural(users, "user", "users"),
+            count_with_plural(acls, "ACL", "ACLs"),
+            count_with_plural(quotas, "quota", "quotas"),
             if acls > 0 { " Start the node with --acls, or with Kafka's authorizer.class.name." } else { "" },
         );
         write_line(access, out)?;

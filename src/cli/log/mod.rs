@@ -13,8 +13,10 @@ use serde_json::json;
 
 use super::CommandResult;
 use super::stdout::{Stdout, print};
-use crate::tools::inspect::{Damage, Event, Found, SegmentFile, find_partitions, locked_data_dir, walk};
-use crate::util::words::counted;
+use crate::tools::inspect::{
+    Damage, Event, FoundPartitions, SegmentFile, find_partitions, locked_data_dir, walk,
+};
+use crate::util::words::count_with_plural;
 
 /// The least input that gets a progress bar. Anything smaller is read too quickly for one to be useful.
 const MIN_PROGRESS_BAR_BYTES: u64 = 64 << 20;
@@ -67,7 +69,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> CommandResult {
     })?;
     match totals.damaged {
         0 => Ok(()),
-        places => Err(format!("found damage in {}", counted(places, "place", "places")).into()),
+        places => Err(format!("found damage in {}", count_with_plural(places, "place", "places")).into()),
     }
 }
 
@@ -113,10 +115,10 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Com
         writeln!(
             out,
             "Checked {}, {}, {} and {}: {}.",
-            counted(totals.partitions, "partition", "partitions"),
-            counted(totals.segments, "segment", "segments"),
-            counted(totals.batches, "batch", "batches"),
-            counted(totals.records, "record", "records"),
+            count_with_plural(totals.partitions, "partition", "partitions"),
+            count_with_plural(totals.segments, "segment", "segments"),
+            count_with_plural(totals.batches, "batch", "batches"),
+            count_with_plural(totals.records, "record", "records"),
             if totals.damaged == 0 { "no damage" } else { "damaged" },
         )?;
     }
@@ -125,7 +127,7 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Com
 
 /// Reads every partition, passes each event to `visit`, and keeps `progress` and `totals` up to date.
 fn read(
-    Found { partitions, other_damage }: Found,
+    FoundPartitions { partitions, other_damage }: FoundPartitions,
     progress: &ProgressBar,
     totals: &mut Totals,
     mut visit: impl FnMut(Event<'_>) -> io::Result<()>,

@@ -67,7 +67,7 @@ pub fn run(args: ProduceArgs) -> CommandResult {
 /// Looks the topic up, after asking the broker to create it if it is missing.
 fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     let topics = Some(vec![MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() }]);
-    cluster.any()?.call(&MetadataRequest {
+    cluster.any_broker()?.call(&MetadataRequest {
         topics,
         allow_auto_topic_creation: true,
         ..Default::default()

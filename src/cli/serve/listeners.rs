@@ -62,7 +62,7 @@ impl Listener {
 
     /// Converts a listener of the configuration file. An error names its line.
     fn from_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
-        let parsed = parse_host_and_port(&address.value).map_err(|reason| address.refusal(reason))?;
+        let parsed = parse_host_and_port(&address.value).map_err(|reason| address.error_with_name(reason))?;
         Ok(Self { name: name.clone(), protocol: *protocol, address: parsed })
     }
 }
@@ -136,7 +136,7 @@ impl ListenerArgs {
             let index = index.ok_or_else(|| format!("no listener is named {}", named.name));
             let address = Listener::from_file(&named)?.address;
             index.and_then(|index| advertise(index, address)).map_err(|reason| {
-                named.address.refusal(format_args!("{reason}; change the line, or pass --advertise"))
+                named.address.error_with_name(format_args!("{reason}; change the line, or pass --advertise"))
             })?;
         }
         Ok(advertised)
@@ -159,7 +159,7 @@ impl ListenerArgs {
         {
             return Err(secure
                 .address
-                .refusal("--listen would replace TLS or SASL with plaintext; use --listener"));
+                .error_with_name("--listen would replace TLS or SASL with plaintext; use --listener"));
         }
         let problem = match repeated(listeners.iter().map(|listener| &listener.name)).first() {
             Some(name) => {
@@ -170,6 +170,6 @@ impl ListenerArgs {
             }
             None => return Ok(listeners),
         };
-        Err(if is_from_file { in_file[0].address.refusal(problem) } else { problem })
+        Err(if is_from_file { in_file[0].address.error_with_name(problem) } else { problem })
     }
 }

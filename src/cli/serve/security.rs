@@ -13,9 +13,9 @@ use crate::config::ConfigFile;
 use crate::daemon::load_certificate;
 use crate::protocol::wire::Secret;
 use crate::security::decoy::KEY_BYTES;
-use crate::security::listener::{Door, Protocol, SaslMechanism};
+use crate::security::listener::{ListenerConfig, Protocol, SaslMechanism};
 use crate::security::nodes::{ClusterTls, NodeAuthentication};
-use crate::security::policy::{FirstUser, Policy};
+use crate::security::policy::{BootstrapUser, Policy};
 use crate::security::principal::{NameRules, USER_PREFIX};
 use crate::security::tls::{ClientAuth, TlsFiles};
 
@@ -89,7 +89,7 @@ impl SecurityArgs {
         let mut configs = Vec::new();
         for ResolvedListener { listen, protocol } in listeners {
             let config = self.listener_config(file, &listen.name, *protocol)?;
-            configs.push(Door { is_only: listeners.len() == 1, ..config });
+            configs.push(ListenerConfig { is_only_listener: listeners.len() == 1, ..config });
         }
         self.check_all_used(&configs)?;
         if configs.iter().any(|config| config.protocol != Protocol::Plaintext) {
@@ -105,17 +105,17 @@ impl SecurityArgs {
                 cluster_secret::load(&self.cluster_secret_file)?,
                 self.cluster_plaintext,
             ),
-            doors: configs,
+            listeners: configs,
             has_acls: file.has_acls()? || self.acls,
             allows_without_acl: self.allow_without_acl || file.allows_without_acl()?,
-            first_user: match &self.superuser_password_file {
+            bootstrap_user: match &self.superuser_password_file {
                 Some(path) => Some(first_user(&superusers, path, &run_key)?),
                 None => None,
             },
             run_key,
             superusers: superusers.into_iter().collect(),
         };
-        if policy.signs_clients_and_nodes_alike() && policy.superusers.is_empty() {
+        if policy.clients_and_nodes_share_authority() && policy.superusers.is_empty() {
             return Err("one authority signs both clients and nodes, so any client could join as a node; give the nodes \
                         their own with --cluster-ca, or name each node's certificate with --superuser"
                 .to_owned());
@@ -136,8 +136,13 @@ impl SecurityArgs {
     }
 
     /// Returns the SASL and TLS configuration of one listener.
-    fn listener_config(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<Door, String> {
-        let mut config = Door { name: name.to_owned(), protocol, ..Door::default() };
+    fn listener_config(
+        &self,
+        file: &ConfigFile,
+        name: &str,
+        protocol: Protocol,
+    ) -> Result<ListenerConfig, String> {
+        let mut config = ListenerConfig { name: name.to_owned(), protocol, ..ListenerConfig::default() };
         if protocol.has_sasl() {
             config.mechanisms = match &self.sasl_mechanisms[..] {
                 [] => file.mechanisms(name)?.unwrap_or(SaslMechanism::ALL.into()),
@@ -198,7 +203,11 @@ impl SecurityArgs {
 
     /// Returns the mutual TLS between nodes, if `--cluster-ca` turns it on. The node presents `--cluster-cert`,
     /// or else `--tls-cert`, or else the certificate of its first TLS listener.
-    fn cluster_tls(&self, file: &ConfigFile, listeners: &[Door]) -> Result<Option<ClusterTls>, String> {
+    fn cluster_tls(
+        &self,
+        file: &ConfigFile,
+        listeners: &[ListenerConfig],
+    ) -> Result<Option<ClusterTls>, String> {
         let Some(authorities) = self.cluster_ca.clone() else { return Ok(None) };
         let of_first_listener = listeners
             .iter()
@@ -216,7 +225,7 @@ impl SecurityArgs {
 
     /// Fails if a security flag is given that no listener would use. The operator would otherwise believe that
     /// the flag protects the node.
-    fn check_all_used(&self, listeners: &[Door]) -> Result<(), String> {
+    fn check_all_used(&self, listeners: &[ListenerConfig]) -> Result<(), String> {
         let has_tls = listeners.iter().any(|listener| listener.protocol.has_tls());
         let has_ssl = listeners.iter().any(|listener| listener.protocol == Protocol::Ssl);
         let has_sasl = listeners.iter().any(|listener| listener.protocol.has_sasl());
@@ -243,9 +252,9 @@ impl SecurityArgs {
 }
 
 /// Returns the first superuser with the password in `path`, who can log in before any user has been created.
-fn first_user(superusers: &[String], path: &Path, run_key: &Secret) -> Result<FirstUser, String> {
+fn first_user(superusers: &[String], path: &Path, run_key: &Secret) -> Result<BootstrapUser, String> {
     let name = superusers.first().and_then(|principal| principal.strip_prefix(USER_PREFIX));
     let name = name.ok_or("--superuser-password-file needs --superuser, to say whose password it is")?;
     let password = crate::cli::password::read(Some(path), name)?;
-    Ok(FirstUser::new(name.to_owned(), password.as_bytes(), run_key))
+    Ok(BootstrapUser::new(name.to_owned(), password.as_bytes(), run_key))
 }

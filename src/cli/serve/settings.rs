@@ -4,7 +4,7 @@
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::config::{SAID_BY_FLAG, Setting, Settings, spelling};
+use crate::config::{FLAG_EQUIVALENTS, Setting, Settings, spelling};
 
 const SET_VARIABLE: &str = "RAUDAL_SET";
 
@@ -22,7 +22,7 @@ impl SettingArgs {
     /// Applies the assignments to `settings`. Fails for a Kafka setting that Raudal takes only as a flag.
     pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
         for Assignment { name, value } in &self.0 {
-            if let Some((_, flag)) = SAID_BY_FLAG.iter().find(|(kafka_name, _)| kafka_name == name) {
+            if let Some((_, flag)) = FLAG_EQUIVALENTS.iter().find(|(kafka_name, _)| kafka_name == name) {
                 return Err(format!("use {flag} in place of the setting {name}"));
             }
             spelling::assign(settings, name, value)?;
@@ -90,7 +90,7 @@ impl Args for SettingArgs {
                     "{} [{}, default: {}]",
                     setting.help,
                     setting.name,
-                    setting.show(setting.default)
+                    setting.format_value(setting.default)
                 ))
         });
         command.next_help_heading("Settings").arg(set).args(flags)

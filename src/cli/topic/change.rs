@@ -13,15 +13,15 @@ use crate::cli::stdout::Stdout;
 use crate::client::Cluster;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::LATEST;
-use crate::util::text::key_value;
-use crate::util::words::counted;
+use crate::util::text::parse_key_value;
+use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
 pub struct AlterArgs {
     name: String,
     /// Give a setting a value, such as retention.ms=86400000; may be repeated
-    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = key_value, group = "changes")]
+    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = parse_key_value, group = "changes")]
     config: Vec<(String, String)>,
     /// Return a setting to the broker's default; may be repeated
     #[arg(long, short, value_name = "KEY", group = "changes")]
@@ -58,7 +58,7 @@ pub fn alter(cluster: &mut Cluster, args: &AlterArgs, json: bool, out: &mut Stdo
         let set: BTreeMap<_, _> = config.iter().cloned().collect();
         writeln!(out, "{}", json!({ "name": name, "set": set, "unset": unset }))?;
     } else {
-        let count = counted((config.len() + unset.len()) as u64, "setting", "settings");
+        let count = count_with_plural((config.len() + unset.len()) as u64, "setting", "settings");
         writeln!(out, "Changed {count} of topic {name}.")?;
     }
     Ok(())

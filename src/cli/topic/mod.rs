@@ -20,7 +20,7 @@ use crate::protocol::wire::{
     ConfigResource, DescribeConfigsRequest, ErrorCode, MetadataPartition, MetadataTopic, config_source,
     resource_type,
 };
-use crate::util::text::key_value;
+use crate::util::text::parse_key_value;
 
 #[derive(Args)]
 pub struct TopicArgs {
@@ -63,7 +63,7 @@ struct CreateArgs {
     #[arg(long, short, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
     /// A topic setting, such as segment.bytes=1048576; may be repeated
-    #[arg(long, short, value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = parse_key_value)]
     config: Vec<(String, String)>,
     /// Succeed if the topic exists already
     #[arg(long)]
@@ -175,7 +175,7 @@ fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTre
         configuration_keys: None,
     };
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
-    let found = cluster.any()?.call(&request)?.results.pop().unwrap_or_default();
+    let found = cluster.any_broker()?.call(&request)?.results.pop().unwrap_or_default();
     check(found.error_code, found.error_message.as_deref(), || format!("read the settings of topic {name}"))?;
     let overridden = found.configs.into_iter().filter(|config| config.config_source == config_source::TOPIC);
     Ok(overridden.map(|config| (config.name, config.value.unwrap_or_default())).collect())

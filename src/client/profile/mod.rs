@@ -58,7 +58,7 @@ pub enum ProfileError {
 
 impl ProfileError {
     fn invalid(property: &Property, reason: &str) -> Self {
-        Self::InvalidProperty(property.refusal(reason))
+        Self::InvalidProperty(property.error_with_name(reason))
     }
 }
 
@@ -160,7 +160,7 @@ impl Profile {
             name if ["ssl.", "sasl.", "security."].iter().any(|prefix| name.starts_with(prefix))
                 && !SILENTLY_IGNORED.contains(&name) =>
             {
-                self.warnings.push(property.refusal("it is not supported, and is ignored"));
+                self.warnings.push(property.error_with_name("it is not supported, and is ignored"));
             }
             _ => {}
         }

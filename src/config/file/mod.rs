@@ -16,8 +16,7 @@ use super::{SettingError, Settings, spelling};
 use crate::protocol::ids::NodeId;
 
 /// The Kafka settings that are flags in Raudal, each with its flag.
-#[deprecated = "FLAG_EQUIVALENTS"]
-pub const SAID_BY_FLAG: [(&str, &str); 15] = [
+pub const FLAG_EQUIVALENTS: [(&str, &str); 15] = [
     ("advertised.listeners", "--advertise"),
     ("allow.everyone.if.no.acl.found", "--allow-without-acl"),
     ("authorizer.class.name", "--acls"),
@@ -53,7 +52,7 @@ pub struct ConfigFile {
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
-    SAID_BY_FLAG.into_iter().map(|(name, _)| name).chain(LISTENER_SETTINGS)
+    FLAG_EQUIVALENTS.into_iter().map(|(name, _)| name).chain(LISTENER_SETTINGS)
 }
 
 /// Reads the entries of any properties file, such as a client's.
@@ -119,7 +118,10 @@ impl ConfigFile {
         let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else { return Ok(None) };
         match dirs.items().collect::<Vec<_>>()[..] {
             [dir] => Ok(Some(dir.into())),
-            _ => Err(dirs.refusal("Raudal keeps its data in one directory; name one, or pass --data-dir")),
+            _ => {
+                Err(dirs
+                    .error_with_name("Raudal keeps its data in one directory; name one, or pass --data-dir"))
+            }
         }
     }
 
@@ -132,10 +134,11 @@ impl ConfigFile {
             let text = &property.value;
             let max = NodeId::MAX.0;
             let id = text.parse().ok().filter(|id| *id <= max).map(NodeId).ok_or_else(|| {
-                property.refusal(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
+                property
+                    .error_with_name(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
             })?;
             if found.replace(id).is_some_and(|other| other != id) {
-                return Err(property.refusal("it differs from node.id; keep one of them"));
+                return Err(property.error_with_name("it differs from node.id; keep one of them"));
             }
         }
         Ok(found)

@@ -25,14 +25,13 @@ impl Property {
     }
 
     /// Returns the error message `FILE:LINE: name: reason`.
-    #[deprecated = "error_with_name"]
-    pub fn refusal(&self, reason: impl Display) -> String {
+    pub fn error_with_name(&self, reason: impl Display) -> String {
         self.error(format_args!("{}: {reason}", self.name))
     }
 
     /// Returns the same message as an error value.
     pub(super) fn invalid(&self, reason: impl Display) -> ConfigFileError {
-        ConfigFileError::Entry(self.refusal(reason))
+        ConfigFileError::Entry(self.error_with_name(reason))
     }
 
     /// Returns the items of the value, read as a comma-separated list.

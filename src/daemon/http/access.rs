@@ -16,7 +16,7 @@ use super::logins::{Logins, Password};
 use super::observer::Observer;
 use crate::config::NodeConfig;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
-use crate::security::listener::Door;
+use crate::security::listener::ListenerConfig;
 use crate::security::principal::subject_of;
 use crate::security::principal::{ANONYMOUS, USER_PREFIX};
 use crate::security::tls::ClientAuth;
@@ -71,8 +71,8 @@ impl Access {
     }
 
     /// The listener whose authorities and rules apply to a visitor's certificate.
-    fn certificate_door(&self) -> Option<&Door> {
-        let doors = self.config.security.doors.iter().filter(|door| door.tls.is_some());
+    fn certificate_door(&self) -> Option<&ListenerConfig> {
+        let doors = self.config.security.listeners.iter().filter(|door| door.tls.is_some());
         doors.filter(|door| door.client_auth != ClientAuth::None).min_by_key(|door| door.protocol.has_sasl())
     }
 
@@ -118,10 +118,10 @@ impl Access {
             return Err(self.challenge(visitor));
         }
         let who = policy.identify(principal, visitor.address);
-        if !who.may(&image.acls, Operation::Describe, ResourceType::Cluster, CLUSTER_NAME) {
+        if !who.is_allowed(&image.acls, Operation::Describe, ResourceType::Cluster, CLUSTER_NAME) {
             return Err(forbidden("this needs an ACL that allows Describe on the cluster"));
         }
-        Ok(Viewer { principal: Some(who.principal), is_limited: who.is_limited, password })
+        Ok(Viewer { principal: Some(who.principal), is_limited: who.is_subject_to_acls, password })
     }
 
     /// Any web page can point a name of its own at this address, and its scripts could then read the answers.
@@ -159,11 +159,11 @@ impl Access {
     /// Only where a listener would: one with SASL, whose wish for a certificate is met.
     fn takes_password_from(&self, visitor: &Visitor) -> bool {
         let checked_by = self.certificate_door().filter(|_| visitor.certificate.is_some());
-        let is_vouched_for = |door: &Door| {
+        let is_vouched_for = |door: &ListenerConfig| {
             let both = checked_by.and_then(|it| it.tls.as_ref()).zip(door.tls.as_ref());
             both.is_some_and(|(used, own)| used.files.authorities == own.files.authorities)
         };
-        let mut doors = self.config.security.doors.iter().filter(|door| door.protocol.has_sasl());
+        let mut doors = self.config.security.listeners.iter().filter(|door| door.protocol.has_sasl());
         doors.any(|door| door.client_auth != ClientAuth::Required || is_vouched_for(door))
     }
 

@@ -13,7 +13,7 @@ use super::access::Viewer;
 use crate::client::{self, Cluster, Login, Mechanism, Pem, TlsSettings};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
-use crate::security::listener::{Door, SaslMechanism};
+use crate::security::listener::{ListenerConfig, SaslMechanism};
 use crate::security::tls::{ClientAuth, Tls};
 use crate::tools::doctor::{self, Report};
 
@@ -85,7 +85,7 @@ fn examine(
     image: &Image,
 ) -> Result<Report, String> {
     let policy = &config.security;
-    let login_at = |door: &Door| {
+    let login_at = |door: &ListenerConfig| {
         let given = viewer.password.as_ref()?;
         let fits = |offered: &&SaslMechanism| match offered {
             SaslMechanism::Plain => true,
@@ -95,7 +95,8 @@ fn examine(
         let mechanism: Mechanism = best.name().parse().ok()?;
         Some(Login { mechanism, user: given.user.clone(), password: given.password.clone() })
     };
-    let ways = policy.doors.iter().zip(bootstraps).map(|(door, bootstrap)| (door, bootstrap, login_at(door)));
+    let ways =
+        policy.listeners.iter().zip(bootstraps).map(|(door, bootstrap)| (door, bootstrap, login_at(door)));
     let (door, bootstrap, login) = ways
         .filter(
             |(door, _, login)| {

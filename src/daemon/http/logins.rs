@@ -63,7 +63,7 @@ impl Logins {
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many logins at once"));
         }
         let _slot = self.waiting.take_slot();
-        let _turn = self.turn.hold().await;
+        let _turn = self.turn.acquire().await;
         if is_remembered() {
             return Ok(true);
         }

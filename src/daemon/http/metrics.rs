@@ -207,7 +207,7 @@ impl Scrape {
         };
         let nodes = |are_fenced| image.map(|image| image.nodes.values().filter(|it| it.is_fenced == are_fenced).count());
         sheet.one("raudal_under_replicated_partitions", "Partitions led here that have a replica out of sync, other than one being added.", count(&|it| it.leader == node && it.is_under_replicated()));
-        sheet.one("raudal_under_min_isr_partitions", "Partitions led here with fewer replicas in sync than min.insync.replicas.", count(&|it| it.leader == node && it.is_short()));
+        sheet.one("raudal_under_min_isr_partitions", "Partitions led here with fewer replicas in sync than min.insync.replicas.", count(&|it| it.leader == node && it.is_under_min_isr()));
         sheet.one("raudal_cluster_offline_partitions", "The cluster's partitions that have no leader.", count(&|it| !it.has_leader()));
         sheet.one("raudal_cluster_partitions", "The cluster's partitions.", image.map(|image| image.partition_count));
         sheet.one("raudal_cluster_topics", "The cluster's topics.", image.map(|image| image.topics.len()));

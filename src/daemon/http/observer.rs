@@ -55,7 +55,7 @@ pub fn merged<'a>(
     of: impl Fn(&'a ShardMetrics) -> Option<&'a Histogram>,
 ) -> Histogram {
     let all = Histogram::default();
-    shards.iter().filter_map(|shard| of(&shard.vitals)).for_each(|histogram| all.add(histogram));
+    shards.iter().filter_map(|shard| of(&shard.vitals)).for_each(|histogram| all.merge(histogram));
     all
 }
 

@@ -92,7 +92,7 @@ fn topic(topic: &Topic, chosen: &[i32], readings: &Readings) -> Value {
             "index": index,
             "leader": partition.has_leader().then(|| partition.leader_broker().0),
             "replicas": partition.replica_brokers().iter().map(|it| it.0).collect::<Vec<_>>(),
-            "in_sync": partition.brokers_on(&partition.in_sync).iter().map(|it| it.0).collect::<Vec<_>>(),
+            "in_sync": partition.brokers_on(&partition.isr).iter().map(|it| it.0).collect::<Vec<_>>(),
             "start": log.map(|log| log.start.0),
             "end": log.map(|log| log.end.0),
             "size_bytes": log.map(|log| log.size_bytes),
@@ -102,7 +102,7 @@ fn topic(topic: &Topic, chosen: &[i32], readings: &Readings) -> Value {
     json!({
         "name": &*topic.name,
         "partition_count": topic.partitions.len(),
-        "copies": all().map(|it| it.target().count()).min(),
+        "copies": all().map(|it| it.target_replicas().count()).min(),
         "offline": all().filter(|it| !it.has_leader()).count(),
         "under_replicated": all().filter(|it| it.has_leader() && it.is_under_replicated()).count(),
         "partitions": partitions.collect::<Vec<_>>(),
@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn the_lists_are_bounded_and_never_crowd_out_a_partition_in_trouble() {
         let sound =
-            Partition { replicas: vec![Replica::default()], in_sync: vec![NodeId(0)], ..Default::default() };
+            Partition { replicas: vec![Replica::default()], isr: vec![NodeId(0)], ..Default::default() };
         let mut image = Image::default();
         for number in 0..=MAX_TOPICS {
             let name: Arc<str> = format!("{number:04}").into();

@@ -24,7 +24,7 @@ pub struct Paced<T> {
 impl<T: Clone> Paced<T> {
     pub async fn get(&self, gather: impl AsyncFnOnce() -> T) -> T {
         let came = Instant::now();
-        let turn = self.turn.hold().await;
+        let turn = self.turn.acquire().await;
         let (began, value) = match self.latest.take().filter(|(began, _)| *began > came) {
             Some(shared) => shared,
             None => {

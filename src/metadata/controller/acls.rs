@@ -90,7 +90,7 @@ impl<'a> AclSearch<'a> {
             return Err(ErrorCode::INVALID_REQUEST.because(reason));
         }
         let candidates = filter.candidates(self.acls).inspect(|_| self.examined += 1);
-        let selected: Vec<_> = candidates.filter(|acl| filter.passes(acl)).collect();
+        let selected: Vec<_> = candidates.filter(|acl| filter.matches(acl)).collect();
         if self.matched + selected.len() > MAX_CHANGES {
             let reason = format!("a request deletes at most {MAX_CHANGES} ACLs; narrow the filter");
             return Err(ErrorCode::INVALID_REQUEST.because(reason));

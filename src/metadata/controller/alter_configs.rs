@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Operation, Proposal, check_topic_name, internal_topics};
 use crate::config::{
-    Described, Kind, Overrides, SettingError, TopicSettings, check_broker_override, check_topic_override,
+    DescribedSetting, Kind, Overrides, SettingError, TopicSettings, check_broker_override,
+    check_topic_override,
 };
 use crate::metadata::{BrokerOverrides, Override, TopicOverrides};
 use crate::protocol::ids::BrokerId;
@@ -159,7 +160,7 @@ fn alter_broker(
 fn apply_changes(
     mut overrides: Overrides,
     changes: &[ConfigChange],
-    defaults: &[Described],
+    defaults: &[DescribedSetting],
     check: fn(&str, &str) -> Result<String, SettingError>,
 ) -> Result<Overrides, ApiError> {
     let refuse = |reason: String| ErrorCode::INVALID_REQUEST.because(reason);
@@ -193,7 +194,7 @@ fn apply_changes(
 }
 
 /// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker setting.
-fn default_of_list<'a>(name: &str, defaults: &'a [Described]) -> Result<&'a String, ApiError> {
+fn default_of_list<'a>(name: &str, defaults: &'a [DescribedSetting]) -> Result<&'a String, ApiError> {
     for setting in defaults.iter().filter(|setting| setting.kind == Kind::List) {
         let (_, broker_setting_name, default) = &setting.sources[0];
         if setting.name == name || *broker_setting_name == name {
@@ -205,7 +206,7 @@ fn default_of_list<'a>(name: &str, defaults: &'a [Described]) -> Result<&'a Stri
 
 impl From<SettingError> for ApiError {
     fn from(error: SettingError) -> Self {
-        let is_fixed = matches!(error, SettingError::Fixed(_));
+        let is_fixed = matches!(error, SettingError::NotAlterable(_));
         let code = if is_fixed { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
         code.because(error.to_string())
     }

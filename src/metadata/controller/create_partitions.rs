@@ -47,7 +47,7 @@ fn grow(
     };
     check_not_internal(&topic, "add partitions")?;
     let existing = topic.partitions.len();
-    let factor = topic.partitions[0].target().count();
+    let factor = topic.partitions[0].target_replicas().count();
     let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(existing);
     if count == 0 {
         let reason =

@@ -105,8 +105,11 @@ impl TopicCreator<'_, '_> {
         // A standalone node accepts a factor up to its number of shards, and keeps one copy. Some tools ask for a
         // factor of min(3, brokers), and each shard counts as a broker, so those tools would otherwise fail to start.
         let is_standalone = self.proposal.config.is_standalone();
-        let max_factor =
-            if is_standalone { self.proposal.draft.replicas().count() } else { self.placement.node_count() };
+        let max_factor = if is_standalone {
+            self.proposal.draft.all_shards().count()
+        } else {
+            self.placement.node_count()
+        };
         let unit = if is_standalone { "broker" } else { "node" };
         let factor = if topic.replication_factor == -1 {
             settings.default_replication_factor

@@ -21,11 +21,9 @@ pub struct QuorumMember {
     pub raft_id: u64,
     pub is_voter: bool,
     /// The index of the last entry that the member is known to have.
-    #[deprecated = "matched_index"]
-    pub matched: u64,
+    pub matched_index: u64,
     /// The wall-clock time of the member's last heartbeat.
-    #[deprecated = "last_heartbeat_ms"]
-    pub heard_ms: i64,
+    pub last_heartbeat_ms: i64,
 }
 
 impl Operation for DescribeQuorumRequest {
@@ -84,13 +82,13 @@ fn refuse_all(topics: Vec<QuorumTopic>) -> DescribeQuorumResponse {
 fn describe_member(member: &QuorumMember, proposal: &Proposal<'_>) -> QuorumReplica {
     let node = NodeId::of_raft_id(member.raft_id);
     let registered = proposal.draft.nodes.get(&node).filter(|node| node.raft_id() == member.raft_id);
-    let is_caught_up = member.matched >= proposal.quorum.committed;
+    let is_caught_up = member.matched_index >= proposal.quorum.committed;
     QuorumReplica {
         replica_id: first_broker(node),
         replica_directory_id: registered.map_or(Uuid::NONE, |node| node.directory_id),
-        log_end_offset: Offset(member.matched as i64),
-        last_fetch_timestamp: member.heard_ms,
-        last_caught_up_timestamp: if is_caught_up { member.heard_ms } else { -1 },
+        log_end_offset: Offset(member.matched_index as i64),
+        last_fetch_timestamp: member.last_heartbeat_ms,
+        last_caught_up_timestamp: if is_caught_up { member.last_heartbeat_ms } else { -1 },
     }
 }
 

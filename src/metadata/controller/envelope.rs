@@ -9,8 +9,7 @@ structs! {
 }
 
 /// An operation that can be sent to the controller. Nodes of other releases rely on its number and its version.
-#[deprecated = "WireOperation"]
-pub trait Posted: Operation {
+pub trait WireOperation: Operation {
     /// The number that identifies the operation in an [`Envelope`].
     const KIND: u8;
     /// The version in which the operation and its reply are encoded. For a Kafka request, this is a version of its API.
@@ -35,7 +34,7 @@ fn encode(value: &impl Wire, version: i16) -> Bytes {
 
 /// Decodes an operation, which may hold as many elements as a client's request. Only [`ReportReplicas`] may hold more,
 /// because a shard may report on all of its partitions at once.
-fn decode<O: Posted>(bytes: &Bytes) -> Result<O, DecodeError> {
+fn decode<O: WireOperation>(bytes: &Bytes) -> Result<O, DecodeError> {
     let reader = Reader::new(&bytes.0, O::VERSION, true);
     let mut reader = if O::KIND == ReportReplicas::KIND { reader.bulk() } else { reader };
     reader.value()
@@ -43,7 +42,7 @@ fn decode<O: Posted>(bytes: &Bytes) -> Result<O, DecodeError> {
 
 macro_rules! operations {
     ($($kind:literal => $operation:ty, version $version:literal;)*) => {
-        $(impl Posted for $operation {
+        $(impl WireOperation for $operation {
             const KIND: u8 = $kind;
             const VERSION: i16 = $version;
         })*

@@ -69,12 +69,13 @@ pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
     for name in INTERNAL_TOPICS {
         let factor = InternalTopicSettings::of(name, proposal.settings)
             .map_or(1, |settings| settings.replication_factor.min(live_nodes));
-        let lacks_replicas =
-            |topic: &Arc<Topic>| topic.partitions.iter().any(|partition| partition.target().count() < factor);
+        let lacks_replicas = |topic: &Arc<Topic>| {
+            topic.partitions.iter().any(|partition| partition.target_replicas().count() < factor)
+        };
         let Some(topic) = proposal.draft.topics.get(name).cloned().filter(lacks_replicas) else { continue };
         let mut placement = Placement::new(proposal);
         proposal.change_topic(&topic, |partition, _| {
-            let mut target: Vec<_> = partition.target().copied().collect();
+            let mut target: Vec<_> = partition.target_replicas().copied().collect();
             placement.add_followers(&mut target, factor);
             partition.reassign(target);
         });

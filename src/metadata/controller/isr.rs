@@ -11,16 +11,16 @@ impl Partition {
     /// Replaces the ISR, and moves the replicas that leave it to the ELR. Reconciling the partition empties the ELR again
     /// if the new ISR is large enough.
     pub(super) fn set_isr(&mut self, isr: Vec<NodeId>) {
-        let old_isr = std::mem::replace(&mut self.in_sync, isr);
-        self.eligible.extend(old_isr);
-        self.eligible.retain(|node| !self.in_sync.contains(node));
-        self.last_known.retain(|node| !self.in_sync.contains(node));
+        let old_isr = std::mem::replace(&mut self.isr, isr);
+        self.elr.extend(old_isr);
+        self.elr.retain(|node| !self.isr.contains(node));
+        self.last_known_elr.retain(|node| !self.isr.contains(node));
     }
 
     /// Empties the ELR and the last known ELR.
     pub(super) fn clear_elr(&mut self) {
-        self.eligible.clear();
-        self.last_known.clear();
+        self.elr.clear();
+        self.last_known_elr.clear();
     }
 
     /// Removes `node` from the ISR, the ELR and the last known ELR, and discards the log end that it has reported.
@@ -28,7 +28,7 @@ impl Partition {
     pub(super) fn remove_from_isr_and_elr(&mut self, node: NodeId) -> bool {
         self.log_ends.retain(|end| end.node != node);
         let mut was_listed = false;
-        for list in [&mut self.in_sync, &mut self.eligible, &mut self.last_known] {
+        for list in [&mut self.isr, &mut self.elr, &mut self.last_known_elr] {
             was_listed |= list.contains(&node);
             list.retain(|other| *other != node);
         }
@@ -39,7 +39,7 @@ impl Partition {
     /// none of these lists is not added.
     pub(super) fn move_to_last_known_elr(&mut self, node: NodeId) {
         if self.remove_from_isr_and_elr(node) {
-            self.last_known.push(node);
+            self.last_known_elr.push(node);
         }
     }
 

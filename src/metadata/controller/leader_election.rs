@@ -29,13 +29,13 @@ impl Partition {
     /// qualify, the partition is left without a leader.
     pub(super) fn elect(&mut self, image: &Image) {
         let leader = self
-            .best_live_candidate(&self.in_sync, image)
-            .or_else(|| self.best_live_candidate(&self.eligible, image))
+            .best_live_candidate(&self.isr, image)
+            .or_else(|| self.best_live_candidate(&self.elr, image))
             .or_else(|| self.sole_live_replica(image))
             .or_else(|| self.leader_from_log_ends(image));
         self.set_leader(leader.unwrap_or(NodeId::NONE));
         if let Some(leader) = leader
-            && self.in_sync.is_empty()
+            && self.isr.is_empty()
         {
             self.restart_isr_from(leader, image);
         }
@@ -44,12 +44,16 @@ impl Partition {
     /// Returns the first live replica among `candidates`, preferring one that is not damaged.
     fn best_live_candidate(&self, candidates: &[NodeId], image: &Image) -> Option<NodeId> {
         let live_candidates = self.live_nodes(image).filter(|node| candidates.contains(node));
-        live_candidates.min_by_key(|node| self.damaged.contains(node))
+        live_candidates.min_by_key(|node| self.damaged_replicas.contains(node))
     }
 
     /// Returns the partition's only replica, if that is live and no log is known to have lost records.
     fn sole_live_replica(&self, image: &Image) -> Option<NodeId> {
-        if self.replicas.len() == 1 && self.lost.is_empty() { self.live_nodes(image).next() } else { None }
+        if self.replicas.len() == 1 && self.lost_logs.is_empty() {
+            self.live_nodes(image).next()
+        } else {
+            None
+        }
     }
 
     /// Chooses a leader when every replica that had all the committed records may have lost its tail, as after a power
@@ -61,7 +65,7 @@ impl Partition {
         // A replica outside the last known ELR may have kept more of the same leader epoch, and is then the better choice.
         // But a later epoch in its log may be that of a leader that committed nothing. Electing that replica would erase
         // records that the others committed afterwards.
-        let last_epoch = self.last_known.iter().filter_map(|&node| self.log_end_of(node)).max()?.epoch;
+        let last_epoch = self.last_known_elr.iter().filter_map(|&node| self.log_end_of(node)).max()?.epoch;
         let is_safe = |&node: &NodeId| {
             last_epoch == LeaderEpoch::NONE
                 || self.log_end_of(node).is_some_and(|end| end.epoch == last_epoch)
@@ -75,9 +79,9 @@ impl Partition {
         let is_back = |&node: &NodeId| {
             image.is_live(node) && self.log_end_of(node).is_some_and(EpochAndOffset::is_usable)
         };
-        self.eligible.is_empty()
-            && !self.last_known.is_empty()
-            && self.last_known.iter().all(is_back)
+        self.elr.is_empty()
+            && !self.last_known_elr.is_empty()
+            && self.last_known_elr.iter().all(is_back)
             && self.live_nodes(image).all(|node| self.log_end_of(node).is_some())
     }
 
@@ -89,11 +93,11 @@ impl Partition {
         #[cfg(test)]
         tracing::info!(
             "election {}",
-            if self.eligible.contains(&leader) { "from the ELR" } else { "of the longest log" }
+            if self.elr.contains(&leader) { "from the ELR" } else { "of the longest log" }
         );
-        let is_by_log_ends = self.replicas.len() > 1 && !self.is_trusted(leader);
+        let is_by_log_ends = self.replicas.len() > 1 && !self.is_electable(leader);
         let syncs_always = |node| image.nodes.get(node).is_some_and(|node| node.syncs_always);
-        if is_by_log_ends && !self.last_known.iter().all(syncs_always) {
+        if is_by_log_ends && !self.last_known_elr.iter().all(syncs_always) {
             // A power cut may have taken committed records from all the replicas that are back, while a replica that is
             // still down has them. That replica must be allowed to truncate them when it returns.
             self.record_unclean_election(false, Offset(0));
@@ -135,7 +139,7 @@ impl Partition {
     /// Makes `leader` the leader and the only member of the ISR, and empties the ELR. This is part of an unclean election.
     pub(super) fn force_leader(&mut self, leader: NodeId) {
         self.leader = leader;
-        self.in_sync = vec![leader];
+        self.isr = vec![leader];
         self.clear_elr();
     }
 
@@ -143,7 +147,7 @@ impl Partition {
     /// replica leads now, or will once the current leader has handed over.
     pub(super) fn elect_preferred(&mut self, image: &Image) -> bool {
         let preferred = self.replicas[0].node;
-        let can_lead = self.in_sync.contains(&preferred) && !self.damaged.contains(&preferred);
+        let can_lead = self.isr.contains(&preferred) && !self.damaged_replicas.contains(&preferred);
         if can_lead && self.leader != preferred {
             if self.needs_handover(image) {
                 self.successors = vec![preferred];
@@ -157,7 +161,7 @@ impl Partition {
     /// Returns whether a change of leader must wait for a handover. A leader that is still serving may have acknowledged
     /// `acks=1` records that no follower has yet, and only that leader can tell when a successor has caught up.
     pub(super) fn needs_handover(&self, image: &Image) -> bool {
-        image.has_leases() && self.in_sync.contains(&self.leader)
+        image.has_leases() && self.isr.contains(&self.leader)
     }
 
     /// Sets the leader, which ends any planned handover.

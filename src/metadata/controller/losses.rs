@@ -14,13 +14,13 @@ impl Partition {
     /// Records that the log which `node` had in a data directory has lost records or is gone. The log had reached at
     /// least `end`. The loss is remembered only if the replica was believed to have every committed record.
     pub(super) fn record_lost_log(&mut self, node: NodeId, directory_id: Uuid, end: Offset) {
-        self.damaged.retain(|other| *other != node);
-        if self.is_trusted(node) || self.last_known.contains(&node) {
+        self.damaged_replicas.retain(|other| *other != node);
+        if self.is_electable(node) || self.last_known_elr.contains(&node) {
             self.remove_from_isr_and_elr(node);
             let is_same = |lost: &&mut LostLog| (lost.node, lost.directory_id) == (node, directory_id);
-            match self.lost.iter_mut().find(is_same) {
+            match self.lost_logs.iter_mut().find(is_same) {
                 Some(known) => known.end = known.end.max(end),
-                None => self.lost.push(LostLog { node, directory_id, end }),
+                None => self.lost_logs.push(LostLog { node, directory_id, end }),
             }
         }
     }
@@ -28,28 +28,28 @@ impl Partition {
     /// Records that `node` has opened its log in this data directory and found it complete, as when the files were put
     /// back. If that log was listed as lost, the replica enters the last known ELR.
     pub(super) fn record_found_log(&mut self, node: NodeId, directory_id: Uuid) {
-        let lost_before = self.lost.len();
-        self.lost.retain(|lost| (lost.node, lost.directory_id) != (node, directory_id));
-        if self.lost.len() < lost_before {
-            self.last_known.push(node);
+        let lost_before = self.lost_logs.len();
+        self.lost_logs.retain(|lost| (lost.node, lost.directory_id) != (node, directory_id));
+        if self.lost_logs.len() < lost_before {
+            self.last_known_elr.push(node);
         }
     }
 
     pub(super) fn set_damaged(&mut self, node: NodeId, is_damaged: bool) {
-        self.damaged.retain(|other| *other != node);
-        self.damaged.extend(is_damaged.then_some(node));
+        self.damaged_replicas.retain(|other| *other != node);
+        self.damaged_replicas.extend(is_damaged.then_some(node));
     }
 
     /// Moves the leadership from a damaged leader to an undamaged member of the ISR, from which the old leader can then
     /// repair its log. Also forgets the damage of nodes that are no longer replicas.
     pub(super) fn replace_damaged_leader(&mut self, image: &Image) {
         let replicas = &self.replicas;
-        self.damaged.retain(|node| replicas.iter().any(|replica| replica.node == *node));
-        if !self.damaged.contains(&self.leader) {
+        self.damaged_replicas.retain(|node| replicas.iter().any(|replica| replica.node == *node));
+        if !self.damaged_replicas.contains(&self.leader) {
             return;
         }
         let undamaged: Vec<_> =
-            self.in_sync.iter().copied().filter(|node| !self.damaged.contains(node)).collect();
+            self.isr.iter().copied().filter(|node| !self.damaged_replicas.contains(node)).collect();
         match undamaged.first() {
             Some(_) if self.needs_handover(image) => self.successors = undamaged,
             Some(&successor) => self.set_leader(successor),
@@ -63,7 +63,7 @@ impl Partition {
         let mut resume_at = resume_at.max(self.resume_at());
         if is_loss_accepted {
             // Clients may have seen the offsets that the lost logs had reached.
-            resume_at = self.lost.iter().map(|lost| lost.end).fold(resume_at, Offset::max);
+            resume_at = self.lost_logs.iter().map(|lost| lost.end).fold(resume_at, Offset::max);
         }
         let resume_at = resume_at.min(MAX_RESUME_AT);
         self.unclean_election =

@@ -26,15 +26,15 @@ mod topic_name;
 mod users;
 
 pub use describe_quorum::{QuorumMember, QuorumStatus};
-pub use envelope::{Envelope, Posted};
+pub use envelope::{Envelope, WireOperation};
 pub use internal_topics::CreateInternalTopic;
-pub use nodes::{RegisterNode, StopNode, Unreplicated};
+pub use nodes::{RegisterNode, StopNode, UnreplicatedPartition};
 use placement::Placement;
 pub use producer_ids::ReserveProducerIds;
-pub use reports::{Report, ReportReplicas};
+pub use reports::{ReplicaReport, ReportReplicas};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
-use crate::config::{Layers, NodeConfig, Settings};
+use crate::config::{NodeConfig, SettingLayers, Settings};
 use crate::metadata::{Image, Record};
 use crate::protocol::wire::Wire;
 
@@ -80,7 +80,7 @@ impl<'a> Proposal<'a> {
     }
 
     /// Returns the layers of broker settings that apply to the node that runs the controller.
-    fn layers(&self) -> Layers<'_> {
+    fn layers(&self) -> SettingLayers<'_> {
         self.draft.layers(self.config.node_id, self.settings)
     }
 

@@ -18,10 +18,9 @@ structs! {
         clean_epoch: u64,
     }
     /// Fences a node that is about to stop. The node has handed over the partitions that it could, and has given up its lease.
-    StopNode { id: NodeId, epoch: u64 } + { 0 => unreplicated: Vec<Unreplicated> [0..] }
+    StopNode { id: NodeId, epoch: u64 } + { 0 => unreplicated: Vec<UnreplicatedPartition> [0..] }
     /// A partition in which a stopping leader has acknowledged records that no other replica is known to have.
-    #[deprecated = "UnreplicatedPartition"]
-    Unreplicated { topic_id: Uuid, index: u32 }
+    UnreplicatedPartition { topic_id: Uuid, index: u32 }
 }
 
 impl Operation for RegisterNode {
@@ -97,7 +96,7 @@ impl Start {
             // follower has.
             Self::AfterCleanShutdown if is_leader => partition.set_isr(vec![node]),
             Self::AfterCleanShutdown => {
-                let others = partition.in_sync.iter().copied().filter(|other| *other != node).collect();
+                let others = partition.isr.iter().copied().filter(|other| *other != node).collect();
                 partition.set_isr(others);
             }
             Self::AfterCrash => partition.move_to_last_known_elr(node),
@@ -136,7 +135,7 @@ impl Operation for StopNode {
             return;
         };
         proposal.add(Node { is_fenced: true, has_stopped: true, is_lease_revoked: false, ..node.clone() });
-        for Unreplicated { topic_id, index } in self.unreplicated {
+        for UnreplicatedPartition { topic_id, index } in self.unreplicated {
             let index = index as usize;
             let Some(topic) = proposal.draft.topic_by_id(topic_id) else { continue };
             if topic.partitions.get(index).is_some_and(|partition| partition.leader == self.id) {
@@ -169,12 +168,11 @@ impl Proposal<'_> {
 
     /// Does the controller's periodic work. Leadership moves back to the preferred replicas if
     /// `auto.leader.rebalance.enable` is set, and the internal topics get the replicas that they lack.
-    #[deprecated = "run_periodic_maintenance"]
-    pub fn tidy_up(&mut self) {
+    pub fn run_periodic_maintenance(&mut self) {
         if self.settings.rebalances_leaders {
             let could_move_to_preferred = |partition: &Partition| {
                 let preferred = partition.replicas[0].node;
-                partition.leader != preferred && partition.in_sync.contains(&preferred)
+                partition.leader != preferred && partition.isr.contains(&preferred)
             };
             self.change_affected_topics(could_move_to_preferred, |partition, image| {
                 _ = partition.elect_preferred(image)

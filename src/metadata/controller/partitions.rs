@@ -21,7 +21,7 @@ pub(super) struct ReplicationSettings {
 impl Proposal<'_> {
     pub(super) fn replication_settings(&self, topic: &Topic) -> ReplicationSettings {
         let settings = TopicSettings::new(&self.layers().settings(), &topic.overrides);
-        ReplicationSettings { min_isr: settings.min_in_sync, may_elect_unclean: settings.may_elect_unclean }
+        ReplicationSettings { min_isr: settings.min_isr, may_elect_unclean: settings.may_elect_unclean }
     }
 
     /// Runs `edit` on a partition and reconciles the result. If the partition has changed, raises its epochs and adds a
@@ -57,7 +57,7 @@ impl Proposal<'_> {
             if partition.leader != before.leader || has_replica_left {
                 partition.leader_epoch = before.leader_epoch.next();
             }
-            partition.epoch = before.epoch.wrapping_add(1);
+            partition.partition_epoch = before.partition_epoch.wrapping_add(1);
             self.add(PartitionChange { topic_id, index: index as u32, partition });
         }
         outcome
@@ -108,29 +108,29 @@ impl ReplicationSettings {
     /// Makes a partition consistent after a change. Fenced nodes leave the ISR, a reassignment that is ready finishes, a
     /// leader is elected if one is needed, and state that is no longer needed is dropped.
     pub(super) fn reconcile(self, partition: &mut Partition, image: &Image) {
-        let live_isr = partition.in_sync.iter().copied().filter(|&node| image.is_live(node)).collect();
+        let live_isr = partition.isr.iter().copied().filter(|&node| image.is_live(node)).collect();
         partition.set_isr(live_isr);
         self.finish_reassignment_if_ready(partition, image);
-        let established_replicas = partition.replicas.len() - partition.adding.len();
-        partition.min_in_sync = self.min_isr.min(established_replicas).max(1) as u16;
-        if !partition.in_sync.contains(&partition.leader) {
+        let established_replicas = partition.replicas.len() - partition.adding_replicas.len();
+        partition.min_isr = self.min_isr.min(established_replicas).max(1) as u16;
+        if !partition.isr.contains(&partition.leader) {
             partition.elect(image);
         }
         if self.may_elect_unclean {
             partition.elect_unclean(image);
         }
-        partition.successors.retain(|node| partition.in_sync.contains(node));
+        partition.successors.retain(|node| partition.isr.contains(node));
         partition.replace_damaged_leader(image);
         if partition.has_leader() {
             partition.log_ends.clear();
             // The lost logs are remembered until the leader has opened its own log. A follower in the ISR proves that it
             // has. Under the first protocol version a leader never reports an open log, so there is nothing to wait for.
-            if partition.in_sync.len() > 1 || image.protocol_version == ProtocolVersion::FIRST {
-                partition.lost.clear();
+            if partition.isr.len() > 1 || image.protocol_version == ProtocolVersion::FIRST {
+                partition.lost_logs.clear();
             }
         }
         // The high watermark can advance now, so a replica outside the ISR may come to lack committed records.
-        if !partition.is_short() {
+        if !partition.is_under_min_isr() {
             partition.clear_elr();
         }
     }
@@ -138,21 +138,21 @@ impl ReplicationSettings {
     /// Finishes a reassignment once all the new replicas are in the ISR, and the ISR stays large enough without the old
     /// ones. If the leader is among the old replicas, it is first asked to hand the partition over.
     fn finish_reassignment_if_ready(self, partition: &mut Partition, image: &Image) {
-        if !partition.is_moving() {
+        if !partition.is_reassigning() {
             return;
         }
-        let target_nodes = partition.target().map(|replica| replica.node);
+        let target_nodes = partition.target_replicas().map(|replica| replica.node);
         let (target_isr, lagging): (Vec<NodeId>, Vec<NodeId>) =
-            target_nodes.partition(|node| partition.in_sync.contains(node));
-        let is_new_replica_lagging = lagging.iter().any(|node| partition.adding.contains(node));
+            target_nodes.partition(|node| partition.isr.contains(node));
+        let is_new_replica_lagging = lagging.iter().any(|node| partition.adding_replicas.contains(node));
         let target_min_isr = self.min_isr.min(target_isr.len() + lagging.len());
         if is_new_replica_lagging || target_isr.len() < target_min_isr {
             return;
         }
-        if partition.removing.contains(&partition.leader) && partition.needs_handover(image) {
+        if partition.removing_replicas.contains(&partition.leader) && partition.needs_handover(image) {
             partition.successors = target_isr;
         } else {
-            let removed = std::mem::take(&mut partition.removing);
+            let removed = std::mem::take(&mut partition.removing_replicas);
             partition.end_reassignment(&removed);
         }
     }

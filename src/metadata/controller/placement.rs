@@ -76,7 +76,7 @@ impl Placement {
         let mut add = |replica: Replica, node_state, rack| {
             shards.insert(replica.broker(), Candidate { replica, node_state, rack, leaders: 0, replicas: 0 });
         };
-        for replica in image.replicas() {
+        for replica in image.all_shards() {
             let node = &image.nodes[&replica.node];
             let rack = *racks.entry(&node.rack).or_insert(node.id);
             add(replica, if node.is_fenced { NodeState::Fenced } else { NodeState::Live }, rack);
@@ -88,7 +88,7 @@ impl Placement {
         }
         let mut placement = Self { shards, node_count: image.nodes.len() + expected.len(), added: 0 };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
-            for (position, replica) in partition.target().enumerate() {
+            for (position, replica) in partition.target_replicas().enumerate() {
                 placement.count_replica(replica, position == 0);
             }
         }
@@ -250,8 +250,7 @@ impl Proposal<'_> {
             // A new partition has no records, so even a replica that is down lacks nothing. Every replica therefore
             // starts in the ISR, and reconciling moves those that are down out of it.
             let isr = replicas.iter().map(|replica| replica.node).collect();
-            let mut partition =
-                Partition { leader: NodeId::NONE, replicas, in_sync: isr, ..Partition::default() };
+            let mut partition = Partition { leader: NodeId::NONE, replicas, isr, ..Partition::default() };
             settings.reconcile(&mut partition, &self.draft);
             self.add(PartitionChange { topic_id: topic.id, index, partition });
         }

@@ -43,7 +43,7 @@ fn alter(
 ) -> Result<(), ApiError> {
     let Some(brokers) = &requested.replicas else { return partition.cancel_reassignment(image) };
     let target = placement::check_assignment(image, brokers)?;
-    let factor = partition.target().count();
+    let factor = partition.target_replicas().count();
     if !may_change_factor && target.len() != factor {
         let reason = format!("the replication factor would change from {factor} to {}", target.len());
         return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
@@ -58,9 +58,9 @@ impl Partition {
     pub(super) fn reassign(&mut self, target: Vec<Replica>) {
         let new_nodes: Vec<_> =
             target.iter().map(|replica| replica.node).filter(|&node| !self.has_replica_on(node)).collect();
-        self.adding.extend(new_nodes);
+        self.adding_replicas.extend(new_nodes);
         self.replicas.retain(|replica| target.iter().all(|kept| kept.node != replica.node));
-        self.removing = self.replicas.iter().map(|replica| replica.node).collect();
+        self.removing_replicas = self.replicas.iter().map(|replica| replica.node).collect();
         self.replicas.splice(..0, target);
         self.successors.clear();
     }
@@ -71,21 +71,21 @@ impl Partition {
             self.remove_from_isr_and_elr(node);
         }
         self.replicas.retain(|replica| !removed.contains(&replica.node));
-        self.adding.clear();
-        self.removing.clear();
+        self.adding_replicas.clear();
+        self.removing_replicas.clear();
     }
 
     /// Removes the replicas that the reassignment in progress has added, unless only they have all the committed
     /// records.
     fn cancel_reassignment(&mut self, image: &Image) -> Result<(), ApiError> {
-        if !self.is_moving() {
+        if !self.is_reassigning() {
             return Err(
                 ErrorCode::NO_REASSIGNMENT_IN_PROGRESS.because("the partition is not being reassigned")
             );
         }
-        let added = self.adding.clone();
-        let electable = [&self.in_sync[..], &self.eligible].concat();
-        let most_complete = if electable.is_empty() { &self.last_known } else { &electable };
+        let added = self.adding_replicas.clone();
+        let electable = [&self.isr[..], &self.elr].concat();
+        let most_complete = if electable.is_empty() { &self.last_known_elr } else { &electable };
         if !most_complete.is_empty() && most_complete.iter().all(|node| added.contains(node)) {
             let reason = "only the new replicas have all the records, so they cannot be dropped";
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));

@@ -9,10 +9,9 @@ use crate::protocol::wire::structs;
 
 structs! {
     /// The reports of one shard. They are ignored if the sender's node has restarted since it sent them.
-    ReportReplicas { sender: NodeInEpoch, reports: Vec<Report> }
+    ReportReplicas { sender: NodeInEpoch, reports: Vec<ReplicaReport> }
     /// A shard's report about its replica of one partition.
-    #[deprecated = "ReplicaReport"]
-    Report {
+    ReplicaReport {
         topic_id: Uuid,
         index: u32,
         /// The leader epoch that the sender knows. A report from another leader epoch is ignored.
@@ -20,8 +19,7 @@ structs! {
         /// The partition epoch that the sender knows. A new ISR or a handover from another partition epoch is ignored.
         partition_epoch: i32,
         /// The ISR that the leader proposes. The leader itself need not be listed.
-        #[deprecated = "new_isr"]
-        in_sync: Option<Vec<NodeInEpoch>>,
+        new_isr: Option<Vec<NodeInEpoch>>,
         /// Whether the sender's log has failed, and is offline until its node restarts.
         has_failed: bool,
         /// The end of the sender's log, which is reported while the partition has no leader.
@@ -64,7 +62,7 @@ impl Operation for ReportReplicas {
     }
 }
 
-impl Report {
+impl ReplicaReport {
     fn apply(&self, sender: NodeId, partition: &mut Partition, image: &Image) {
         if self.leader_epoch != partition.leader_epoch || !partition.has_replica_on(sender) {
             return;
@@ -82,12 +80,12 @@ impl Report {
             partition.record_lost_log(sender, directory_id, end);
             // The sender waits for a new partition epoch, which shows it that the controller no longer relies on its log.
             // So the epoch must rise even if nothing else has changed.
-            partition.epoch = partition.epoch.wrapping_add(1);
+            partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }
         if let Some(is_damaged) = self.is_damaged {
             partition.set_damaged(sender, is_damaged);
         }
-        if self.has_failed && partition.replicas.len() > 1 && partition.is_trusted(sender) {
+        if self.has_failed && partition.replicas.len() > 1 && partition.is_electable(sender) {
             partition.move_to_last_known_elr(sender);
         }
         if let Some(end) = self.log_end
@@ -104,22 +102,22 @@ impl Report {
     /// Applies what only the leader may report.
     fn apply_from_leader(&self, partition: &mut Partition, image: &Image) {
         if self.is_log_open {
-            partition.lost.clear();
+            partition.lost_logs.clear();
         }
         partition.deleted_below = partition.deleted_below.max(self.deleted_below.min(MAX_RESUME_AT));
-        if self.partition_epoch != partition.epoch {
+        if self.partition_epoch != partition.partition_epoch {
             return;
         }
-        if let Some(proposed) = &self.in_sync {
+        if let Some(proposed) = &self.new_isr {
             partition.set_isr(accepted_isr(proposed, partition, image));
         }
-        if partition.in_sync.contains(&self.hands_over_to) {
+        if partition.isr.contains(&self.hands_over_to) {
             partition.set_leader(self.hands_over_to);
         }
-        if self.in_sync.is_some() || self.hands_over_to != NodeId::NONE {
+        if self.new_isr.is_some() || self.hands_over_to != NodeId::NONE {
             // The epoch rises even if the proposal was refused. Otherwise a delayed copy of the report could be granted
             // later, when the leader no longer expects that.
-            partition.epoch = partition.epoch.wrapping_add(1);
+            partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }
     }
 }
@@ -130,7 +128,7 @@ fn accepted_isr(proposed: &[NodeInEpoch], partition: &Partition, image: &Image) 
     let is_accepted = |node: &NodeId| {
         let follower = proposed.iter().find(|follower| follower.id == *node);
         *node == partition.leader
-            || follower.is_some_and(|follower| partition.in_sync.contains(node) || follower.is_live(image))
+            || follower.is_some_and(|follower| partition.isr.contains(node) || follower.is_live(image))
     };
     partition.replicas.iter().map(|replica| replica.node).filter(is_accepted).collect()
 }

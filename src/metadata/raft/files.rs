@@ -34,13 +34,14 @@ pub async fn read_meta_properties<D: Disk>(
 pub async fn read_snapshot<D: Disk>(dir: &Path) -> Result<(StoredSnapshot, u64), QuorumError> {
     let path = dir.join(SNAPSHOT_FILE);
     let bytes = read_required::<D>(&path).await?;
-    let snapshot = stored::unseal(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
+    let snapshot =
+        stored::decode_checksummed(SNAPSHOT_MAGIC, &bytes).map_err(|error| damaged(&path, error))?;
     Ok((snapshot, bytes.len() as u64))
 }
 
 /// Returns the contents of the file for `snapshot`.
 pub fn encode_snapshot(snapshot: &StoredSnapshot) -> Vec<u8> {
-    stored::seal(SNAPSHOT_MAGIC, snapshot)
+    stored::encode_checksummed(SNAPSHOT_MAGIC, snapshot)
 }
 
 /// Replaces the snapshot in `dir`, and then replaces the log with an empty one.
@@ -59,7 +60,9 @@ pub fn find_damaged_files(
     let dir = data_dir.join(METADATA_DIR);
     let mark = read(&dir.join(wal::MARK_FILE)).unwrap_or_default();
     let check_snapshot = |bytes: &[u8]| {
-        stored::unseal::<StoredSnapshot>(SNAPSHOT_MAGIC, bytes).err().map(|error| error.to_string())
+        stored::decode_checksummed::<StoredSnapshot>(SNAPSHOT_MAGIC, bytes)
+            .err()
+            .map(|error| error.to_string())
     };
     let check_log = |bytes: &[u8]| wal::parse(bytes, &mark).err().map(|error| error.to_string());
     let find_damage = |name: &str, check: &dyn Fn(&[u8]) -> Option<String>| {

@@ -64,8 +64,7 @@ impl RaftMessage {
     ///
     /// That is the case for a node whose data directory is a copy. Such a node must not vote again in a term in which
     /// it may have voted, nor for a candidate that lacks an entry which it may have acknowledged.
-    #[deprecated = "is_safe_after_forgetting"]
-    pub fn respects(&self, floor: RaftPosition) -> bool {
+    pub fn is_safe_after_forgetting(&self, floor: RaftPosition) -> bool {
         if self.has_type(MessageType::MsgRequestVote) || self.has_type(MessageType::MsgRequestPreVote) {
             self.term > floor.term && (self.log_term, self.index) >= (floor.last_term, floor.last_index)
         } else {

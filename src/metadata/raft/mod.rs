@@ -116,8 +116,7 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns the index of the last entry that has been applied to the image.
-    #[deprecated = "applied_index"]
-    pub fn applied(&self) -> u64 {
+    pub fn applied_index(&self) -> u64 {
         self.raft.store().applied
     }
 
@@ -152,8 +151,7 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns the index of the last entry that `member` is known to have. Only the leader knows this.
-    #[deprecated = "matched_index"]
-    pub fn matched(&self, member: u64) -> u64 {
+    pub fn matched_index(&self, member: u64) -> u64 {
         self.raft.raft.prs().get(member).map_or(0, |progress| progress.matched)
     }
 
@@ -163,7 +161,7 @@ impl<D: Disk> Quorum<D> {
         let raft = &self.raft.raft;
         raft.state == StateRole::Leader
             && raft.lead_transferee.is_none()
-            && self.applied() == raft.raft_log.last_index()
+            && self.applied_index() == raft.raft_log.last_index()
     }
 
     /// Appends the records as one entry, and returns its index. If this node loses the leadership before the entry is
@@ -190,14 +188,12 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns whether a majority of the voters has answered the given leadership check, or a later one.
-    #[deprecated = "is_leadership_confirmed"]
-    pub fn is_confirmed(&self, check: u64) -> bool {
+    pub fn is_leadership_confirmed(&self, check: u64) -> bool {
         check <= self.confirmed_check
     }
 
     /// Begins to transfer the Raft leadership to the voter `successor`.
-    #[deprecated = "transfer_leadership"]
-    pub fn hand_over(&mut self, successor: u64) {
+    pub fn transfer_leadership(&mut self, successor: u64) {
         self.raft.transfer_leader(successor);
     }
 
@@ -289,12 +285,12 @@ impl<D: Disk> Quorum<D> {
     /// Replaces the log with a snapshot if the log has grown large and all of its entries have been applied.
     async fn compact_if_due(&mut self) -> Result<(), QuorumError> {
         let is_large = self.wal.size_bytes() > self.snapshot_after_bytes.max(self.snapshot_bytes);
-        if !is_large || self.applied() != self.raft.raft.raft_log.last_index() {
+        if !is_large || self.applied_index() != self.raft.raft.raft_log.last_index() {
             return Ok(());
         }
         match self.compact().await {
             // The disk is full and the old file is still in place, so the log can go on growing for now.
-            Err(QuorumError::Disk(error)) if error.left_no_trace() => Ok(()),
+            Err(QuorumError::Disk(error)) if error.is_full_before_rename() => Ok(()),
             other => other,
         }
     }

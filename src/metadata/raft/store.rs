@@ -192,7 +192,7 @@ impl Store {
             index,
             term: raft::Storage::term(self, index)?,
             voters,
-            records: self.image.records(),
+            records: self.image.snapshot_records(),
             learners,
         })
     }

@@ -95,7 +95,7 @@ impl<D: Disk> Survivor<D> {
             index: self.index + 1,
             term: self.term + 1,
             voters: vec![self.properties.raft_id()],
-            records: image.records(),
+            records: image.snapshot_records(),
             learners: Vec::new(),
         };
         Ok(reset_to_snapshot::<D>(&self.data_dir.join(METADATA_DIR), &snapshot).await?)

@@ -55,12 +55,12 @@ pub struct Wal<D: Disk> {
 }
 
 fn header() -> Vec<u8> {
-    stored::seal(FILE_MAGIC, &Header {})
+    stored::encode_checksummed(FILE_MAGIC, &Header {})
 }
 
 /// Returns the bytes of a frame: its length, and then its checksummed contents.
 fn encode(frame: &Frame) -> Vec<u8> {
-    let checksummed = stored::seal(FRAME_MAGIC, frame);
+    let checksummed = stored::encode_checksummed(FRAME_MAGIC, frame);
     [&(checksummed.len() as u32).to_be_bytes()[..], &checksummed].concat()
 }
 
@@ -68,7 +68,7 @@ fn encode(frame: &Frame) -> Vec<u8> {
 fn decode(bytes: &[u8]) -> Option<(Frame, &[u8])> {
     let (len, rest) = bytes.split_first_chunk()?;
     let (checksummed, rest) = rest.split_at_checked(u32::from_be_bytes(*len) as usize)?;
-    Some((stored::unseal(FRAME_MAGIC, checksummed).ok()?, rest))
+    Some((stored::decode_checksummed(FRAME_MAGIC, checksummed).ok()?, rest))
 }
 
 /// Returns the frames of a whole log file, and the bytes of the torn write that follows them, if any. `mark` is the
@@ -85,7 +85,7 @@ pub fn parse<'a>(bytes: &'a [u8], mark: &[u8]) -> Result<(Vec<Frame>, &'a [u8]),
     if has_later_frame {
         return Err(WalDamage::BadFrame { position: valid_bytes });
     }
-    match stored::unseal(MARK_MAGIC, mark) {
+    match stored::decode_checksummed(MARK_MAGIC, mark) {
         Ok(Mark { synced_bytes }) if synced_bytes > valid_bytes => {
             Err(WalDamage::Truncated { synced_bytes, valid_bytes })
         }
@@ -176,7 +176,7 @@ impl<D: Disk> Wal<D> {
         // The mark is not synced. It is written only after the frame is on disk, so it can lag behind the log but never
         // be ahead.
         let Some(mark) = &self.mark else { return Ok(()) };
-        let checksummed = stored::seal(MARK_MAGIC, &Mark { synced_bytes: self.size_bytes });
+        let checksummed = stored::encode_checksummed(MARK_MAGIC, &Mark { synced_bytes: self.size_bytes });
         match mark.write(0, checksummed.into()).await.at("write", &self.path.with_file_name(MARK_FILE)) {
             Err(error) if error.is_full() => Ok(()),
             other => other,

@@ -119,7 +119,7 @@ impl<'a> Inbox<'a> {
             } else {
                 missing.min(held)
             };
-            self.buffers.rehouse(&mut self.bytes, self.start, held + len.max(ahead));
+            self.buffers.reallocate(&mut self.bytes, self.start, held + len.max(ahead));
             self.start = 0;
         }
         stream.poll_recv(cx, len, &mut self.bytes)
@@ -129,10 +129,10 @@ impl<'a> Inbox<'a> {
     pub fn shrink(&mut self) {
         let held = self.bytes.len() - self.start;
         if held == 0 {
-            self.buffers.give(std::mem::take(&mut self.bytes));
+            self.buffers.give_back(std::mem::take(&mut self.bytes));
             self.start = 0;
         } else if !self.has_reserved_memory && self.bytes.capacity() > MAX_CAPACITY_RATIO * held.max(64) {
-            self.buffers.rehouse(&mut self.bytes, self.start, held);
+            self.buffers.reallocate(&mut self.bytes, self.start, held);
             self.start = 0;
         }
     }

@@ -92,7 +92,7 @@ pub(super) async fn check_proof<E: Env>(
     let stream = secured.map_err(|error| explain_tls_error(error.into(), proof))?;
     if let Some(cluster) = nodes.certificate.as_ref().filter(|_| proof == Proof::Certificate) {
         policy
-            .admit_node(cluster, &stream.peer_certificate().unwrap_or_default())
+            .check_node_certificate(cluster, &stream.peer_certificate().unwrap_or_default())
             .map_err(PeerError::Other)?;
     }
     Ok(Authenticated { stream, proof, read_ahead: Vec::new() })

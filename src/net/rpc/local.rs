@@ -52,7 +52,7 @@ impl<Q: 'static, R: 'static> LocalClient<Q, R> {
     /// The client is dropped as soon as the request is queued, so a call in progress does not keep the server running.
     pub async fn call<E: Runtime>(self, request: Q) -> Option<R> {
         let (reply_to, reply) = reply_channel();
-        E::across_shards(async {
+        E::await_other_thread(async {
             self.0.into_send_async(LocalCall { request, reply_to }).await.ok()?;
             reply.await
         })
@@ -68,7 +68,7 @@ impl<Q, R: 'static> LocalServer<Q, R> {
         tasks: TaskLimit<MAX>,
         handle: impl Fn(Q) -> F,
     ) {
-        while let Ok(LocalCall { request, reply_to }) = E::across_shards(self.0.recv_async()).await {
+        while let Ok(LocalCall { request, reply_to }) = E::await_other_thread(self.0.recv_async()).await {
             let handling = handle(request);
             tasks.spawn::<E>(async move || {
                 if let Some(reply) = handling.await {

@@ -74,14 +74,13 @@ impl FromStr for Compression {
 }
 
 /// Decompresses batches into one reused buffer, and rejects a batch that expands beyond a size limit.
-#[deprecated = "Decompressor"]
-pub struct Inflater {
+pub struct Decompressor {
     max_bytes: usize,
     buffer: Vec<u8>,
     zstd: Option<DCtx<'static>>,
 }
 
-impl Inflater {
+impl Decompressor {
     pub fn new(max_bytes: usize) -> Self {
         Self { max_bytes, buffer: Vec::new(), zstd: None }
     }
@@ -101,7 +100,7 @@ impl Inflater {
         };
         match fits {
             Ok(true) => Ok(&self.buffer),
-            Ok(false) => Err(BatchError::InflatesPast(self.max_bytes)),
+            Ok(false) => Err(BatchError::DecompressedTooLarge(self.max_bytes)),
             Err(error) => Err(BatchError::Undecodable(codec, error.to_string())),
         }
     }

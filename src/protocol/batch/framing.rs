@@ -124,7 +124,7 @@ mod tests {
     use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
     use super::*;
-    use crate::protocol::batch::{Inflater, filler};
+    use crate::protocol::batch::{Decompressor, filler};
     use crate::protocol::ids::{LeaderEpoch, Offset};
 
     /// Returns bytes that fill several blocks, some of which do not compress.
@@ -154,8 +154,8 @@ mod tests {
     }
 
     fn read_stored(codec: Compression, body: &[u8]) -> Vec<u8> {
-        let header = filler(Offset(0), Offset(0), LeaderEpoch(0)).with_compression(codec).sealed(body);
-        Inflater::new(1 << 20).records(&header, &[&header.encode()[..], body].concat()).unwrap().to_vec()
+        let header = filler(Offset(0), Offset(0), LeaderEpoch(0)).with_compression(codec).checksummed(body);
+        Decompressor::new(1 << 20).records(&header, &[&header.encode()[..], body].concat()).unwrap().to_vec()
     }
 
     #[test]

@@ -107,8 +107,7 @@ impl Header {
     }
 
     /// Returns whether the content of `batch`, which this header was parsed from, matches the header's checksum.
-    #[deprecated = "checksum_matches"]
-    pub fn matches(&self, batch: &[u8]) -> bool {
+    pub fn checksum_matches(&self, batch: &[u8]) -> bool {
         batch.get(CHECKSUMMED_FROM..self.size_bytes).is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
     }
 
@@ -150,8 +149,7 @@ impl Header {
     }
 
     /// Returns the header with the transactional flag set.
-    #[deprecated = "with_transactional"]
-    pub fn in_transaction(self) -> Self {
+    pub fn with_transactional(self) -> Self {
         Self { attributes: self.attributes | TRANSACTIONAL, ..self }
     }
 
@@ -161,8 +159,7 @@ impl Header {
 
     /// Returns the header with its size and checksum computed for `body`. Call this last, since the checksum covers the
     /// attributes that the other `with_` methods change.
-    #[deprecated = "checksummed"]
-    pub fn sealed(self, body: &[u8]) -> Self {
+    pub fn checksummed(self, body: &[u8]) -> Self {
         Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }
     }
 

@@ -45,6 +45,6 @@ impl Marker {
             .finish(Compression::None, Some((producer_id, epoch, -1)), &mut bytes)
             .expect("copying cannot fail");
         let body = bytes.split_off(Header::LEN);
-        (header.in_transaction().with_control().sealed(&body), body)
+        (header.with_transactional().with_control().checksummed(&body), body)
     }
 }

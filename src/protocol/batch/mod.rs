@@ -10,13 +10,13 @@ mod rewrite;
 mod validate;
 
 pub use builder::BatchBuilder;
-pub use compression::{Compression, Inflater};
+pub use compression::{Compression, Decompressor};
 pub use framing::check_framing;
 pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
 pub use rewrite::{filler, recompress, retain};
-pub use validate::{Rules, check_envelope, check_records, faulty_records, first_record_from};
+pub use validate::{RecordRules, check_envelope, check_records, faulty_records, first_record_from};
 
 use crate::protocol::wire::{ApiError, ErrorCode};
 
@@ -39,8 +39,7 @@ pub enum BatchError {
     #[error("consumers could not read the batch's {0} data, since {1}")]
     Framing(Compression, &'static str),
     #[error("the batch decompresses to more than {0} bytes")]
-    #[deprecated = "DecompressedTooLarge"]
-    InflatesPast(usize),
+    DecompressedTooLarge(usize),
     #[error("{0}")]
     Invalid(&'static str),
     #[error("record {0} of the batch is malformed")]
@@ -62,7 +61,7 @@ impl From<BatchError> for ApiError {
                 ErrorCode::CORRUPT_MESSAGE
             }
             BatchError::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
-            BatchError::InflatesPast(_) => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::DecompressedTooLarge(_) => ErrorCode::MESSAGE_TOO_LARGE,
             BatchError::Timestamp(..) => ErrorCode::INVALID_TIMESTAMP,
             _ => ErrorCode::INVALID_RECORD,
         };

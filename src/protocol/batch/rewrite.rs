@@ -10,7 +10,7 @@ pub type Parts = (Header, Vec<u8>);
 pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<Parts, BatchError> {
     let mut body = Vec::new();
     codec.compress(records, &mut body).map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
-    Ok((header.with_compression(codec).sealed(&body), body))
+    Ok((header.with_compression(codec).checksummed(&body), body))
 }
 
 /// Returns the batch with only the records that `keep` accepts, or `None` if it accepts all of them. The batch's range
@@ -60,5 +60,5 @@ pub fn filler(first: Offset, last: Offset, leader_epoch: LeaderEpoch) -> Header 
         base_sequence: -1,
         record_count: 0,
     };
-    header.sealed(&[])
+    header.checksummed(&[])
 }

@@ -17,7 +17,12 @@ fn sample(codec: Compression) -> Vec<u8> {
 
 fn validate(batch: &[u8]) -> Result<Header, BatchError> {
     let header = check_envelope(batch)?;
-    check_records(header, batch, Inflater::new(MAX_BYTES).records(&header, batch)?, &Rules::default())
+    check_records(
+        header,
+        batch,
+        Decompressor::new(MAX_BYTES).records(&header, batch)?,
+        &RecordRules::default(),
+    )
 }
 
 /// Changes a batch and then corrects its length and checksum, so that only the change itself is wrong.
@@ -36,7 +41,7 @@ fn every_codec_gives_back_the_records() {
         let batch = sample(codec);
         let header = validate(&batch).unwrap();
         assert_eq!(header.encode(), batch[..Header::LEN]);
-        let mut decompressor = Inflater::new(MAX_BYTES);
+        let mut decompressor = Decompressor::new(MAX_BYTES);
         let bytes = decompressor.records(&header, &batch).unwrap();
         let records: Vec<_> = RecordIter::new(&header, bytes).map(Result::unwrap).collect();
         assert_eq!(records.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [1000, 3000, 2000]);
@@ -70,8 +75,11 @@ fn decompression_stops_exactly_at_the_limit() {
         let len = builder.size_bytes() - Header::LEN;
         let mut batch = Vec::new();
         let header = builder.finish(*codec, None, &mut batch).unwrap();
-        assert_eq!(Inflater::new(len).records(&header, &batch).map(<[u8]>::len), Ok(len), "{codec}");
-        assert_eq!(Inflater::new(len - 1).records(&header, &batch), Err(BatchError::InflatesPast(len - 1)));
+        assert_eq!(Decompressor::new(len).records(&header, &batch).map(<[u8]>::len), Ok(len), "{codec}");
+        assert_eq!(
+            Decompressor::new(len - 1).records(&header, &batch),
+            Err(BatchError::DecompressedTooLarge(len - 1))
+        );
     }
 }
 

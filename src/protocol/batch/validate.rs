@@ -7,8 +7,7 @@ const NO_TIMESTAMP: i64 = -1;
 
 /// The requirements that a topic's settings place on each record.
 #[derive(Clone, Copy, Debug)]
-#[deprecated = "RecordRules"]
-pub struct Rules {
+pub struct RecordRules {
     /// Whether every record must have a key, as in a compacted topic.
     pub needs_keys: bool,
     /// The earliest timestamp that a record may have. A record with no timestamp (-1) always passes.
@@ -19,7 +18,7 @@ pub struct Rules {
     pub append_time_ms: Option<i64>,
 }
 
-impl Default for Rules {
+impl Default for RecordRules {
     fn default() -> Self {
         Self { needs_keys: false, earliest_ms: i64::MIN, latest_ms: i64::MAX, append_time_ms: None }
     }
@@ -32,7 +31,7 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
     if header.size_bytes != batch.len() {
         return Err(BatchError::NotOneBatch);
     }
-    if !header.matches(batch) {
+    if !header.checksum_matches(batch) {
         return Err(BatchError::Checksum);
     }
     check_framing(header.compression()?, &batch[Header::LEN..])?;
@@ -62,7 +61,7 @@ pub fn check_records(
     sent: Header,
     batch: &[u8],
     records: &[u8],
-    rules: &Rules,
+    rules: &RecordRules,
 ) -> Result<Header, BatchError> {
     let mut header = sent.with_create_time();
     let mut count = 0;
@@ -88,7 +87,7 @@ pub fn check_records(
 
 /// Checks the record that has position `index` in its batch.
 #[inline]
-fn check_record(record: &Record<'_>, index: i32, rules: &Rules) -> Result<(), BatchError> {
+fn check_record(record: &Record<'_>, index: i32, rules: &RecordRules) -> Result<(), BatchError> {
     if record.offset_delta != index {
         Err(BatchError::OffsetDelta(index, record.offset_delta))
     } else if rules.needs_keys && record.key.is_none() {
@@ -107,7 +106,7 @@ fn check_record(record: &Record<'_>, index: i32, rules: &Rules) -> Result<(), Ba
 pub fn faulty_records(
     header: &Header,
     records: &[u8],
-    rules: &Rules,
+    rules: &RecordRules,
     limit: usize,
 ) -> Vec<(i32, BatchError)> {
     let header = header.with_create_time();

@@ -88,8 +88,7 @@ impl Budget {
     }
 
     /// Releases an amount that [`Share::into_amount`] has left in use.
-    #[deprecated = "release"]
-    pub fn give_back(&self, amount: usize) {
+    pub fn release(&self, amount: usize) {
         self.used.update(|used| used - amount);
         self.wake_next();
     }
@@ -104,15 +103,14 @@ impl Budget {
 impl Share<'_> {
     /// Ends the share but leaves its amount in use, for a holder that cannot keep a borrow of the budget. The holder
     /// must later pass the amount to [`Budget::release`].
-    #[deprecated = "into_amount"]
-    pub fn keep(self) -> usize {
+    pub fn into_amount(self) -> usize {
         std::mem::ManuallyDrop::new(self).amount
     }
 }
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.budget.give_back(self.amount);
+        self.budget.release(self.amount);
     }
 }
 

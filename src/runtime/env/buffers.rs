@@ -44,8 +44,7 @@ impl BufferPool {
     }
 
     /// Keeps a buffer for reuse. The buffer is freed instead if the pool is full or has no class for its size.
-    #[deprecated = "give_back"]
-    pub fn give(&self, mut buffer: Vec<u8>) {
+    pub fn give_back(&self, mut buffer: Vec<u8>) {
         let capacity = buffer.capacity();
         if (SMALLEST_BYTES..=LARGEST_BYTES).contains(&capacity)
             && self.spare_bytes.get() + capacity <= MAX_SPARE_BYTES
@@ -60,17 +59,16 @@ impl BufferPool {
     #[inline]
     pub fn reserve(&self, buffer: &mut Vec<u8>, more: usize) {
         if buffer.capacity() - buffer.len() < more {
-            self.rehouse(buffer, 0, (buffer.len() + more).max(2 * buffer.len()));
+            self.reallocate(buffer, 0, (buffer.len() + more).max(2 * buffer.len()));
         }
     }
 
     /// Moves the bytes of `buffer` from `start` on into a pooled buffer with a capacity of at least `len`, which takes
     /// its place. The old buffer goes back to the pool.
-    #[deprecated = "reallocate"]
-    pub fn rehouse(&self, buffer: &mut Vec<u8>, start: usize, len: usize) {
+    pub fn reallocate(&self, buffer: &mut Vec<u8>, start: usize, len: usize) {
         let mut replacement = self.take(len);
         replacement.extend_from_slice(&buffer[start..]);
-        self.give(std::mem::replace(buffer, replacement));
+        self.give_back(std::mem::replace(buffer, replacement));
     }
 
     /// Frees the buffers that nobody has borrowed since the last call.
@@ -102,13 +100,13 @@ mod tests {
         let pool = BufferPool::default();
         let buffer = pool.take(1000);
         let address = buffer.as_ptr();
-        pool.give(buffer);
+        pool.give_back(buffer);
         let again = pool.take(600);
         assert_eq!(again.as_ptr(), address);
-        (0..100).for_each(|_| pool.give(Vec::with_capacity(1 << 20)));
+        (0..100).for_each(|_| pool.give_back(Vec::with_capacity(1 << 20)));
         pool.trim();
         assert_eq!(pool.spare_bytes.get(), MAX_SPARE_BYTES);
-        pool.give(pool.take(1 << 20));
+        pool.give_back(pool.take(1 << 20));
         pool.trim();
         assert_eq!(pool.spare_bytes.get(), 1 << 20);
         pool.trim();

@@ -38,8 +38,7 @@ impl DiskError {
 
     /// Returns whether [`replace_file`] failed for lack of disk space before its rename, so that the old file is still
     /// in place.
-    #[deprecated = "is_full_before_rename"]
-    pub fn left_no_trace(&self) -> bool {
+    pub fn is_full_before_rename(&self) -> bool {
         self.is_full() && ["open", "create", "write"].contains(&self.action)
     }
 }
@@ -84,14 +83,13 @@ pub async fn write_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<D::File,
 }
 
 /// Returns the path of the temporary file that [`replace_file`] writes and then renames to `path`.
-#[deprecated = "temporary_path_of"]
-pub fn draft_of(path: &Path) -> PathBuf {
+pub fn temporary_path_of(path: &Path) -> PathBuf {
     path.with_added_extension("tmp")
 }
 
 /// Replaces a file durably. A crash leaves either the old content or the new.
 pub async fn replace_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<(), DiskError> {
-    let temporary = draft_of(path);
+    let temporary = temporary_path_of(path);
     write_file::<D>(&temporary, bytes).await?.sync().await.at("sync", &temporary)?;
     D::rename(&temporary, path).await.at("rename", &temporary)?;
     sync_dir::<D>(path.parent().unwrap_or(path)).await

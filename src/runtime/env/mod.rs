@@ -23,7 +23,7 @@ use bytes::Bytes;
 
 pub use budget::{Budget, Share};
 pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
-pub use files::{At, DiskError, draft_of, read_file, replace_file, sync_dir, write_file};
+pub use files::{At, DiskError, read_file, replace_file, sync_dir, temporary_path_of, write_file};
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
 pub use task_limit::{TaskGroup, TaskLimit, TaskSlot};
@@ -33,7 +33,7 @@ pub trait Runtime: 'static {
     fn now() -> Instant;
     /// Returns the time at which the shard's current loop iteration began. Unlike [`Runtime::now`], this does not read
     /// the clock.
-    fn turn_start() -> Instant {
+    fn iteration_start() -> Instant {
         Self::now()
     }
     /// Returns the wall-clock time, in milliseconds since the Unix epoch.
@@ -51,12 +51,12 @@ pub trait Runtime: 'static {
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T;
     /// Runs CPU work that an unauthenticated client can cause, such as hashing a password, on a low-priority thread, so
     /// that it cannot slow a shard down. Returns `None` if that thread could not be started.
-    async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    async fn offload_low_priority<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         Some(Self::offload(work).await)
     }
     /// Awaits a future that another thread completes, such as a channel's receive. Every such future must go through
     /// this function, because a shard's ordinary wakers must not be called from another thread.
-    async fn across_shards<F: Future>(future: F) -> F::Output;
+    async fn await_other_thread<F: Future>(future: F) -> F::Output;
 
     /// Returns how busy this shard's thread has been. The default, all zeros, suits the simulator, where work takes no
     /// time.

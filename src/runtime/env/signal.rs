@@ -73,8 +73,7 @@ impl Lock {
     }
 
     /// Waits for the lock, and returns a guard that releases it when dropped.
-    #[deprecated = "acquire"]
-    pub async fn hold(&self) -> impl Drop {
+    pub async fn acquire(&self) -> impl Drop {
         /// Leaves the queue when dropped, whether its task holds the lock or has given up waiting.
         struct Ticket<'a> {
             lock: &'a Lock,
@@ -123,10 +122,10 @@ mod tests {
     fn a_lock_goes_to_the_longest_waiter_that_still_wants_it() {
         let lock = Lock::default();
         let mut cx = Context::from_waker(Waker::noop());
-        let mut holder = Box::pin(lock.hold());
-        let mut leaver = Box::pin(lock.hold());
-        let mut waiter = Box::pin(lock.hold());
-        let mut newcomer = Box::pin(lock.hold());
+        let mut holder = Box::pin(lock.acquire());
+        let mut leaver = Box::pin(lock.acquire());
+        let mut waiter = Box::pin(lock.acquire());
+        let mut newcomer = Box::pin(lock.acquire());
         let held = holder.as_mut().poll(&mut cx);
         assert!(held.is_ready());
         assert!(leaver.as_mut().poll(&mut cx).is_pending() && waiter.as_mut().poll(&mut cx).is_pending());

@@ -69,7 +69,7 @@ impl Runtime for Uring {
     }
 
     #[inline]
-    fn turn_start() -> Instant {
+    fn iteration_start() -> Instant {
         Reactor::get().iteration_start()
     }
 
@@ -112,15 +112,15 @@ impl Runtime for Uring {
         Reactor::get().on_ring(glommio::executor().spawn_blocking(work)).await
     }
 
-    async fn off_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    async fn offload_low_priority<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (result_sender, result) = flume::bounded(1);
         let job = Box::new(move || drop(result_sender.send(work())));
-        Self::across_shards(side_thread::jobs().send_async(job)).await.ok()?;
-        Self::across_shards(result.recv_async()).await.ok()
+        Self::await_other_thread(side_thread::jobs().send_async(job)).await.ok()?;
+        Self::await_other_thread(result.recv_async()).await.ok()
     }
 
-    async fn across_shards<F: Future>(future: F) -> F::Output {
-        Reactor::get().across_shards(future).await
+    async fn await_other_thread<F: Future>(future: F) -> F::Output {
+        Reactor::get().await_other_thread(future).await
     }
 }
 

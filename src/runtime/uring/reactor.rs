@@ -69,7 +69,7 @@ pub struct Reactor {
 
     /// The waker that other threads get. It writes to the shard's [`WakeupFd`].
     remote_waker: Waker,
-    /// Notified when another thread has woken the shard. Every task in `across_shards` then polls again.
+    /// Notified when another thread has woken the shard. Every task in `await_other_thread` then polls again.
     remote_wakeup: Signal,
 
     /// The number of task polls so far. If it does not change while the reactor yields, no task is runnable.
@@ -297,7 +297,7 @@ impl Reactor {
     }
 
     /// Awaits a future that another thread completes. The future gets the thread-safe waker, not the task's own.
-    pub async fn across_shards<F: Future>(&self, future: F) -> F::Output {
+    pub async fn await_other_thread<F: Future>(&self, future: F) -> F::Output {
         let mut future = pin!(future);
         let mut subscription: Option<Subscription> = None;
         poll_fn(|cx| {

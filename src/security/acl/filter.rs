@@ -118,8 +118,7 @@ impl<'a> Filter<'a> {
 
     /// Returns whether a candidate's principal, host, operation and permission match the filter. Principals and hosts
     /// are compared as text, so a wildcard in the filter matches only an ACL with that same wildcard.
-    #[deprecated = "matches"]
-    pub fn passes(&self, candidate: &Acl) -> bool {
+    pub fn matches(&self, candidate: &Acl) -> bool {
         let filter = self.0;
         filter.principal_filter.as_ref().is_none_or(|principal| *principal == candidate.principal)
             && filter.host_filter.as_ref().is_none_or(|host| *host == candidate.host)

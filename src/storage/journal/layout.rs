@@ -6,7 +6,7 @@ use super::format::LogId;
 use crate::protocol::ids::ShardId;
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, replace_file, sync_dir};
-use crate::storage::stored::{Magic, seal};
+use crate::storage::stored::{Magic, encode_checksummed};
 
 pub const SHARD_COUNT_MAGIC: Magic = *b"RAUDALJS";
 pub const MANIFEST_MAGIC: Magic = *b"RAUDALJM";
@@ -68,7 +68,7 @@ impl JournalDir {
     /// Creates a journal directory with nothing to replay, for a data directory that has never had one.
     pub async fn create<D: Disk>(&self) -> Result<(), DiskError> {
         D::create_dir(&self.0).await.at("create", &self.0)?;
-        replace_file::<D>(&self.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)).await?;
+        replace_file::<D>(&self.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &0u16)).await?;
         sync_dir::<D>(self.0.parent().unwrap_or(&self.0)).await
     }
 
@@ -84,6 +84,6 @@ impl JournalDir {
         shard: ShardId,
         manifest: &Manifest,
     ) -> Result<(), DiskError> {
-        replace_file::<D>(&self.manifest(shard), seal(MANIFEST_MAGIC, manifest)).await
+        replace_file::<D>(&self.manifest(shard), encode_checksummed(MANIFEST_MAGIC, manifest)).await
     }
 }

@@ -29,7 +29,7 @@ use super::log::{Log, Storage};
 use crate::config::{Fsync, NodeConfig};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Disk, DiskError, Signal, replace_file};
-use crate::storage::stored::seal;
+use crate::storage::stored::encode_checksummed;
 use crate::util::histogram::Histogram;
 use files::JournalFiles;
 use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
@@ -226,7 +226,11 @@ impl<D: Disk> Journal<D> {
         // A closed journal needs no record. It belongs either to a tool, which has no entries, or to a stopping shard,
         // which changes no more logs.
         if !self.is_closed() {
-            replace_file::<D>(&self.dir.incarnation(log), seal(INCARNATION_MAGIC, &incarnation)).await?;
+            replace_file::<D>(
+                &self.dir.incarnation(log),
+                encode_checksummed(INCARNATION_MAGIC, &incarnation),
+            )
+            .await?;
         }
         self.release_entries_of(log);
         Ok(LogId { incarnation, ..log })

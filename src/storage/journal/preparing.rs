@@ -51,7 +51,7 @@ impl<D: Disk> Journal<D> {
     pub(super) fn report_failure(&self, storage: &Storage<D>, error: &DiskError) {
         self.metrics.failures.update(|count| count + 1);
         if error.is_full() {
-            storage.room.exhaust();
+            storage.disk_budget.exhaust();
         } else if !self.preparing.has_failed.get() {
             tracing::error!(
                 "{error}; shard {} writes straight to its segments until its journal works again",
@@ -107,7 +107,7 @@ impl<D: Disk> Journal<D> {
 
     /// Creates or reuses a file, lists it in the manifest with a new generation, and makes it the ready file.
     async fn prepare_next_file(&self, storage: &Storage<D>) -> Result<(), DiskError> {
-        let chosen = self.files.borrow_mut().choose_next(storage.room.left_bytes());
+        let chosen = self.files.borrow_mut().choose_next(storage.disk_budget.left_bytes());
         self.preparing.is_at_limit.set(chosen.is_none());
         let Some((chosen, is_new)) = chosen else {
             let has_unwanted_files = !self.files.borrow().unwanted().is_empty();
@@ -115,7 +115,7 @@ impl<D: Disk> Journal<D> {
         };
         let listed = ListedFile { generation: D::random().max(1), ..chosen };
         if is_new {
-            storage.room.take(listed.size_bytes);
+            storage.disk_budget.take(listed.size_bytes);
         }
         let prepared = async {
             let file = self.open_file(&listed, is_new).await?;

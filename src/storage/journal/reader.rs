@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::format::{Entry, Group, LogId, block_bytes};
 use super::layout::{INCARNATION_MAGIC, ListedFile, Manifest};
 use crate::protocol::wire::Wire;
-use crate::storage::stored::{Magic, unseal};
+use crate::storage::stored::{Magic, decode_checksummed};
 
 /// A part of a journal that should exist and cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,7 +35,7 @@ pub fn parse_small_file<T: Wire>(
     bytes: Option<Vec<u8>>,
 ) -> Result<T, JournalDamage> {
     let damage = |error| JournalDamage { path: path.to_owned(), byte: 0, reason: format!("{error}") };
-    unseal(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
+    decode_checksummed(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
 }
 
 /// Decodes the file with a partition's latest incarnation. The file exists only once that is not zero, and is stored

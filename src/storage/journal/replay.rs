@@ -16,7 +16,7 @@ use crate::protocol::wire::Wire;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::storage::log::replace::remove_if_present;
 use crate::storage::log::restore::LogRestorer;
-use crate::storage::stored::{Magic, seal};
+use crate::storage::stored::{Magic, encode_checksummed};
 use crate::util::fault_point::fault_point;
 
 const MAX_SMALL_FILE_BYTES: usize = 16 << 20;
@@ -79,7 +79,8 @@ pub async fn replay<D: Disk>(
         replay.dir.store_manifest::<D>(shard, &Manifest::default()).await?;
     }
     if old_count != Some(shard_count) {
-        replace_file::<D>(&replay.dir.shard_count(), seal(SHARD_COUNT_MAGIC, &shard_count)).await?;
+        replace_file::<D>(&replay.dir.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &shard_count))
+            .await?;
     }
     replay.remove_leftovers(shard_count).await?;
     if is_loss_accepted {

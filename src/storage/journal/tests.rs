@@ -9,7 +9,7 @@ use crate::protocol::batch::{Compression, Header, batches};
 use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
 use crate::runtime::env::Runtime;
 use crate::storage::log::tests::{batch, config, read, settings, start_shard};
-use crate::storage::stored::unseal;
+use crate::storage::stored::decode_checksummed;
 use crate::testing::sim::{self, Bug, Sim, world};
 
 const TOPIC_ID: Uuid = Uuid([7; 16]);
@@ -61,7 +61,7 @@ fn content(path: impl AsRef<Path>) -> Vec<u8> {
 }
 
 fn manifest() -> Manifest {
-    unseal(MANIFEST_MAGIC, &content(MANIFEST)).unwrap()
+    decode_checksummed(MANIFEST_MAGIC, &content(MANIFEST)).unwrap()
 }
 
 fn first_file() -> PathBuf {

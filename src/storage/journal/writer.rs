@@ -77,7 +77,7 @@ impl<D: Disk> Journal<D> {
         }
         // Holding back groups, and so acknowledgements, is what bounds the memory of tails. On a full disk no tail can
         // be written, so waiting would not help, and appends are refused instead.
-        let has_memory = !storage.tails.is_over_budget() || storage.room.is_used_up();
+        let has_memory = !storage.tails.is_over_budget() || storage.disk_budget.is_used_up();
         let files = self.files.borrow();
         let is_too_fast =
             self.is_synced && self.freeing.is_outpaced(files.used_bytes(), files.capacity_bytes());
@@ -109,7 +109,7 @@ impl<D: Disk> Journal<D> {
             .finish(GroupHeader { generation: open.listed.generation, sequence, durable_below }, block_bytes);
         if !group.entry_ends.is_empty() {
             self.progress.entries_below.set(sequence + 1);
-            self.progress.last_write_at.set(D::turn_start());
+            self.progress.last_write_at.set(D::iteration_start());
         }
         if fault_point!(AcknowledgesBeforeJournalWrite) {
             group.acknowledge();
@@ -119,7 +119,7 @@ impl<D: Disk> Journal<D> {
             open.file
                 .write_synced(byte, bytes)
                 .await
-                .inspect(|()| self.metrics.write_times.note(D::now() - began))
+                .inspect(|()| self.metrics.write_times.record(D::now() - began))
         } else {
             match storage.try_write_inline(&open.file, byte, &[], &bytes) {
                 Some(written) => written,

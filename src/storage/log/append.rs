@@ -40,7 +40,7 @@ impl<D: Disk> Log<D> {
         if let Some(first_attempt) = self.producers.borrow().check(&header)? {
             return Ok(first_attempt);
         }
-        if self.storage.room.is_used_up() {
+        if self.storage.disk_budget.is_used_up() {
             return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
         }
         Ok(self.assign_offsets_and_accept(header, body))
@@ -48,8 +48,7 @@ impl<D: Disk> Log<D> {
 
     /// Appends a batch that the broker itself made, such as a marker. The batch may have any size, and may use the
     /// disk's reserve.
-    #[deprecated = "append_internal"]
-    pub fn append_own(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
+    pub fn append_internal(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
         if self.state.get() == State::Open {
             Ok(self.assign_offsets_and_accept(header, body))
         } else {
@@ -73,18 +72,17 @@ impl<D: Disk> Log<D> {
         if segment.must_roll_for(header, &self.settings(), now_ms) {
             segment = self.roll();
         }
-        self.count(&segment, header, body, now_ms);
+        self.register_batch(&segment, header, body, now_ms);
         self.submit(&segment, start, &header.encode(), body, body.len() >= UNCOPIED_BYTES);
     }
 
     /// Updates the indexes, the producer state and the log end for a batch. The caller must pass the batch's bytes to
     /// [`Self::submit`] before any other task runs.
     #[inline]
-    #[deprecated = "register_batch"]
-    pub(super) fn count(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
+    pub(super) fn register_batch(&self, segment: &Segment<D>, header: &Header, body: &[u8], now_ms: i64) {
         let settings = self.settings();
-        self.storage.room.take(header.size_bytes as u64);
-        segment.note(header, &settings, now_ms);
+        self.storage.disk_budget.take(header.size_bytes as u64);
+        segment.index_batch(header, &settings, now_ms);
         let mut producers = self.producers.borrow_mut();
         if let Some(aborted) = producers.remember(header, Marker::parse(header, body), now_ms) {
             segment.index_abort(aborted);
@@ -106,7 +104,7 @@ impl<D: Disk> Log<D> {
 
     /// Ends the active segment and returns a new, empty one. The writer task creates the new file.
     fn roll(&self) -> Rc<Segment<D>> {
-        self.segments.at(self.end_offset()).seal();
+        self.segments.at(self.end_offset()).on_become_inactive();
         self.checkpoints.at_roll.replace(Some(self.capture_checkpoint()));
         let next = Rc::new(Segment::new(&self.storage, &self.dir, self.end_offset(), Open::Create));
         self.segments.push(next.clone());

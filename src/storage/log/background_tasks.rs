@@ -112,7 +112,7 @@ impl<D: Disk> Log<D> {
 
     /// Uses up the disk budget, so that producers are refused, and pauses before the caller retries on a full disk.
     pub(super) async fn wait_for_disk_space(&self) {
-        self.storage.room.exhaust();
+        self.storage.disk_budget.exhaust();
         D::sleep(Duration::from_millis(100)).await;
     }
 
@@ -132,8 +132,8 @@ impl<D: Disk> Log<D> {
     pub(super) async fn wait_for_tasks(&self) {
         self.progress.until(|| self.tasks.running.get() == 0).await;
         // The shard's own loops may be in the middle of a compaction, a checkpoint or a sync of this log.
-        drop(self.rewriting.hold().await);
-        drop(self.checkpoints.lock.hold().await);
+        drop(self.rewriting.acquire().await);
+        drop(self.checkpoints.lock.acquire().await);
         self.durability.wait_for_syncs().await;
     }
 
@@ -188,7 +188,7 @@ impl<D: Disk> Log<D> {
                     .reserved
                     .replace(Some(Reservation { segment: segment.clone(), until_byte: until }));
                 let file = self.storage.files.get(&segment.file).await?;
-                self.storage.room.take(until.saturating_sub(written.byte));
+                self.storage.disk_budget.take(until.saturating_sub(written.byte));
                 self.writes.set_paused(true);
                 // Preallocating only saves time. If the file system lacks support or space for it, appends go on
                 // regardless.
@@ -215,7 +215,7 @@ impl<D: Disk> Log<D> {
         let recent_bytes = self.tasks.recent_bytes.get();
         let ahead = recent_bytes
             .min(self.storage.settings.preallocate_bytes)
-            .min(self.storage.room.left_bytes() / 64);
+            .min(self.storage.disk_budget.left_bytes() / 64);
         let min_ahead = BUSY_BYTES.min(self.storage.settings.preallocate_bytes).max(1);
         let is_wanted = recent_bytes >= BUSY_BYTES && ahead >= min_ahead && self.storage.syncs.get() == 0;
         is_wanted.then(|| (self.writes.written().byte + ahead).min(self.settings().segment_bytes))
@@ -285,8 +285,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Forgets the producers that have appended nothing for longer than the producer expiration.
-    #[deprecated = "expire_producers"]
-    pub fn forget_silent_producers(&self) {
+    pub fn expire_producers(&self) {
         let expiration_ms = self.storage.settings.producer_expiration_ms;
         self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
     }

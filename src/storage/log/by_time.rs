@@ -32,8 +32,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the offset and the timestamp of the first record whose timestamp is `timestamp_ms` or later, if that
     /// record is below the high watermark.
-    #[deprecated = "offset_for_timestamp"]
-    pub async fn first_from(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
+    pub async fn offset_for_timestamp(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
         self.offset_for_timestamp_from(self.start_offset(), timestamp_ms).await
     }
 
@@ -57,7 +56,7 @@ impl<D: Disk> Log<D> {
         // The indexes also describe batches that are not stored yet. After this wait, every batch that they described
         // is readable.
         let known = self.writes.accepted();
-        self.reached(|| self.durability.local_ack_position(), known).await?;
+        self.wait_until_reached(|| self.durability.local_ack_position(), known).await?;
         while min_offset < known.offset {
             let reaches = |summary: &SegmentSummary| {
                 summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset

@@ -164,7 +164,7 @@ impl<D: Disk> Log<D> {
                 let last = range.to.offset + -1;
                 tracing::error!("{error}; offsets {first} to {last} cannot be read from this replica");
                 segment.integrity.note_damage(range.clone());
-                self.storage.findings.damaged_ranges.update(|count| count + 1);
+                self.storage.damage_stats.damaged_ranges.update(|count| count + 1);
                 self.note_damage();
             }
             CheckOutcome::Damage(_) => {}

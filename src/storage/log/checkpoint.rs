@@ -10,7 +10,7 @@ use crate::protocol::wire::structs;
 use crate::runtime::env::{Disk, Lock, replace_file};
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::producers::StoredProducer;
-use crate::storage::stored::{Magic, seal};
+use crate::storage::stored::{Magic, encode_checksummed};
 use crate::storage::transactions::StoredTransactions;
 
 pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
@@ -112,7 +112,7 @@ impl<D: Disk> Log<D> {
 
     /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
-        let _only_one = self.checkpoints.lock.hold().await;
+        let _only_one = self.checkpoints.lock.acquire().await;
         if self.has_other_replicas() && self.cleanup.borrow().high_watermark != self.high_watermark() {
             self.cleanup.borrow_mut().high_watermark = self.high_watermark();
             self.checkpoints.stale.set(true);
@@ -122,7 +122,7 @@ impl<D: Disk> Log<D> {
             || index_damaged
             || self.checkpoints.end.get() < self.writes.accepted()
         {
-            self.store(self.capture_checkpoint(), |_| {})
+            self.store_checkpoint(self.capture_checkpoint(), |_| {})
                 .await
                 .inspect_err(|_| self.checkpoints.stale.set(true))?;
         }
@@ -132,26 +132,27 @@ impl<D: Disk> Log<D> {
     /// Stores the checkpoint that was captured at the latest roll. It does not sync the active segment, because that
     /// would stall appends: they wait for any page for which the file system is allocating disk blocks.
     pub(super) async fn checkpoint_roll(&self) -> Result<(), LogError> {
-        let _only_one = self.checkpoints.lock.hold().await;
+        let _only_one = self.checkpoints.lock.acquire().await;
         match self.checkpoints.at_roll.take() {
             // A stored checkpoint with the same end is replaced too, because it lacks the time index entry that the
             // roll added.
-            Some(pending) if pending.end >= self.checkpoints.end.get() => self.store(pending, |_| {}).await,
+            Some(pending) if pending.end >= self.checkpoints.end.get() => {
+                self.store_checkpoint(pending, |_| {}).await
+            }
             _ => Ok(()),
         }
     }
 
     /// Syncs the log up to the end of `pending`, and stores that as the checkpoint. `edit` may change the list of
     /// segments that is recorded. The caller must hold the checkpoint lock.
-    #[deprecated = "store_checkpoint"]
-    pub(super) async fn store(
+    pub(super) async fn store_checkpoint(
         &self,
         pending: PendingCheckpoint,
         edit: impl FnOnce(&mut Vec<SegmentSummary>),
     ) -> Result<(), LogError> {
         let PendingCheckpoint { end, last, producers, transactions, cleanup, epochs } = pending;
         self.request_write(self.writes.accepted());
-        self.reached(|| self.writes.written(), end).await?;
+        self.wait_until_reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();
         for index in 0..=self.segments.index_of(end.segment) {
@@ -170,7 +171,7 @@ impl<D: Disk> Log<D> {
                 .await?;
             self.checkpoints.epochs.replace(epochs);
         }
-        let bytes = seal(CHECKPOINT_MAGIC, &checkpoint);
+        let bytes = encode_checksummed(CHECKPOINT_MAGIC, &checkpoint);
         files.with_descriptor(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), bytes)).await?;
         self.storage.inventory.update(self.id.key(), |entry| {
             entry.first_segment = checkpoint.segments[0].base;

@@ -40,7 +40,7 @@ impl CleanedTransactions {
             self.aborted.clear();
             let segments = log.segments_with_aborts(offset);
             for txn in log.aborted_in(&segments, offset..self.known_below).await? {
-                let range = AbortedRange { first: txn.first, marker: txn.marker };
+                let range = AbortedRange { first: txn.first_offset, marker: txn.marker_offset };
                 self.aborted.entry(txn.producer_id).or_default().push(range);
             }
         }

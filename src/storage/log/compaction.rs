@@ -191,7 +191,7 @@ impl<D: Disk> Log<D> {
     /// Runs one compaction pass. After an error the log is as it was, except for the segments that were already
     /// replaced.
     pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
-        let _rewriting = self.rewriting.hold().await;
+        let _rewriting = self.rewriting.acquire().await;
         let mut throttler = Throttler { log: self, is_stopping, paid_until: D::now(), unpaid_bytes: 0 };
         throttler.throttle(0).await?;
         let dirty_range = self.dirty_range();

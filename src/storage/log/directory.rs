@@ -241,8 +241,7 @@ fn is_deleted_dir_name(name: &str) -> bool {
 
 /// Cleans the data directory at start-up. It finishes interrupted removals, and sets aside the directories that no
 /// partition of this node may use.
-#[deprecated = "clean_data_dir"]
-pub async fn sweep<D: Disk>(
+pub async fn clean_data_dir<D: Disk>(
     data_dir: &Path,
     assignment: impl Fn(&str, usize) -> Assignment,
 ) -> Result<(), DiskError> {

@@ -15,7 +15,7 @@ use crate::config::Fsync;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Disk, DiskError, Lock, Open, sync_dir};
 use crate::storage::journal::EntryHeader;
-use crate::storage::stored::{Magic, seal};
+use crate::storage::stored::{Magic, encode_checksummed};
 
 /// The name of the sync mark, a small file with the position up to which the log is known to be on the disk.
 pub const SYNC_MARK_FILE: &str = "synced.mark";
@@ -102,13 +102,13 @@ impl<D: Disk> Durability<D> {
 
     /// Waits for the sync that is in progress, if any.
     pub async fn wait_for_syncs(&self) {
-        drop(self.syncing.hold().await);
+        drop(self.syncing.acquire().await);
     }
 
     /// Durably moves the sync mark back to `cut` before a truncation. Otherwise recovery would take the removed batches
     /// for lost.
     pub async fn move_mark_back(&self, storage: &Storage<D>, cut: Position) -> Result<(), DiskError> {
-        storage.write(&self.mark, 0, &seal(SYNC_MARK_MAGIC, &cut)).await?;
+        storage.write(&self.mark, 0, &encode_checksummed(SYNC_MARK_MAGIC, &cut)).await?;
         storage.files.sync(&self.mark).await
     }
 }
@@ -201,7 +201,7 @@ impl<D: Disk> Log<D> {
     /// Fails if some acknowledged records are on the disk neither in a segment nor in the journal.
     pub(super) fn check_acknowledged_are_synced(&self) -> Result<(), LogError> {
         let synced = self.durability.synced().offset;
-        if self.storage.fsync != Fsync::Always && synced < self.secured_offset() {
+        if self.storage.fsync != Fsync::Always && synced < self.local_ack_offset() {
             return Err(LogError::Unsynced { dir: self.dir.clone(), from: synced });
         }
         Ok(())
@@ -214,7 +214,7 @@ impl<D: Disk> Log<D> {
 
     /// Syncs at least up to `wanted`, which must have been written, and does not touch any later segment.
     pub(super) async fn sync_up_to(&self, wanted: Position) -> Result<(), LogError> {
-        let _syncing = self.durability.syncing.hold().await;
+        let _syncing = self.durability.syncing.acquire().await;
         self.check_online()?;
         let from = self.durability.synced();
         let written = self.writes.written();
@@ -232,7 +232,7 @@ impl<D: Disk> Log<D> {
 
     /// Syncs a segment in which a repair has overwritten bytes.
     pub(super) async fn sync_segment(&self, segment: &Segment<D>) -> Result<(), LogError> {
-        let _syncing = self.durability.syncing.hold().await;
+        let _syncing = self.durability.syncing.acquire().await;
         let synced = self.storage.files.sync(&segment.file).await;
         synced.map_err(LogError::from).inspect_err(|error| self.fail(error))
     }
@@ -267,7 +267,7 @@ impl<D: Disk> Log<D> {
         }
         // The sync mark itself needs no sync. It is written after the data is on the disk, so it can be behind but
         // never ahead.
-        match self.storage.write(&self.durability.mark, 0, &seal(SYNC_MARK_MAGIC, &to)).await {
+        match self.storage.write(&self.durability.mark, 0, &encode_checksummed(SYNC_MARK_MAGIC, &to)).await {
             Err(error) if error.is_full() => {}
             other => other?,
         }
@@ -284,7 +284,7 @@ impl<D: Disk> Log<D> {
         }
         self.durability.synced.set(to);
         self.durability.synced_at.set(D::now());
-        self.storage.sync_times.note(self.durability.synced_at() - began);
+        self.storage.sync_times.record(self.durability.synced_at() - began);
         self.advance_local_ack_position();
         Ok(())
     }

@@ -24,8 +24,7 @@ impl<D: Disk> Log<D> {
 
     /// Appends the batches in `bytes`, which come from the leader of `epoch`. After an error, the batches before the
     /// bad one stay in the log.
-    #[deprecated = "append_as_follower"]
-    pub fn append_copies(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
+    pub fn append_as_follower(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
         // A run of batches that go into one segment unchanged is submitted together, straight from `bytes`.
         let mut start = self.writes.accepted();
         let mut run = 0..0;
@@ -44,7 +43,7 @@ impl<D: Disk> Log<D> {
             let now_ms = D::wall_ms();
             let next = run.end + batch.len();
             if checked == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
-                self.count(&segment, &header, &batch[Header::LEN..], now_ms);
+                self.register_batch(&segment, &header, &batch[Header::LEN..], now_ms);
                 run.end = next;
             } else {
                 submit(start, &bytes[run.clone()]);
@@ -66,7 +65,7 @@ impl<D: Disk> Log<D> {
         batch: &[u8],
         epoch: LeaderEpoch,
     ) -> Result<Header, CopyError> {
-        if !header.matches(batch) {
+        if !header.checksum_matches(batch) {
             return Err(BatchError::Checksum.into());
         }
         let end = self.end_offset();

@@ -230,7 +230,7 @@ impl<D: Disk, const N: usize> Index<D, N> {
 
     /// Moves the entries in memory to the file.
     pub async fn write(&self, storage: &Storage<D>) -> Result<(), DiskError> {
-        let _writing = self.writing.hold().await;
+        let _writing = self.writing.acquire().await;
         let bytes = self.unwritten.borrow().as_flattened().to_vec();
         let count = bytes.len() / N;
         if count > 0 {

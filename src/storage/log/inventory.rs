@@ -14,7 +14,7 @@ use crate::protocol::ids::{LeaderEpoch, Offset, ShardId, Uuid};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file};
 use crate::storage::journal::LogId;
-use crate::storage::stored::{Magic, seal, unseal};
+use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
 pub const INVENTORY_DIR: &str = "metadata";
 pub const INVENTORY_PREFIX: &str = "inventory-";
@@ -24,8 +24,7 @@ const MAX_FILE_BYTES: usize = 256 << 20;
 structs! {
     /// What one log is known to hold.
     #[derive(Copy, Eq)]
-    #[deprecated = "InventoryEntry"]
-    Held {
+    InventoryEntry {
         topic_id: Uuid,
         partition: u32,
         /// The partition's leader epoch when the shard took over the log. Every move between shards raises the epoch,
@@ -45,7 +44,7 @@ structs! {
 /// A topic id and a partition index.
 type PartitionKey = (Uuid, u32);
 
-impl Held {
+impl InventoryEntry {
     pub fn key(&self) -> PartitionKey {
         (self.topic_id, self.partition)
     }
@@ -66,8 +65,9 @@ impl Held {
 }
 
 /// Returns the latest of the entries for each partition.
-#[deprecated = "latest_inventory_entries"]
-pub fn latest_held(entries: impl IntoIterator<Item = Held>) -> BTreeMap<PartitionKey, Held> {
+pub fn latest_inventory_entries(
+    entries: impl IntoIterator<Item = InventoryEntry>,
+) -> BTreeMap<PartitionKey, InventoryEntry> {
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|entry| entry.opened_in);
     entries.into_iter().map(|entry| (entry.key(), entry)).collect()
@@ -82,7 +82,7 @@ fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
 pub async fn load_inventories<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
-) -> Result<BTreeMap<PartitionKey, Held>, DiskError> {
+) -> Result<BTreeMap<PartitionKey, InventoryEntry>, DiskError> {
     let dir = data_dir.join(INVENTORY_DIR);
     let mut entries = Vec::new();
     let mut surplus = Vec::new();
@@ -92,7 +92,7 @@ pub async fn load_inventories<D: Disk>(
         };
         let path = dir.join(&entry.name);
         let bytes = read_file::<D>(&path, MAX_FILE_BYTES).await?.unwrap_or_default();
-        match unseal::<Vec<Held>>(INVENTORY_MAGIC, &bytes) {
+        match decode_checksummed::<Vec<InventoryEntry>>(INVENTORY_MAGIC, &bytes) {
             Ok(stored) => entries.extend(stored),
             Err(_) => tracing::warn!("{} is damaged, so it is ignored", path.display()),
         }
@@ -100,9 +100,9 @@ pub async fn load_inventories<D: Disk>(
             surplus.push(path);
         }
     }
-    let latest = latest_held(entries);
+    let latest = latest_inventory_entries(entries);
     if !surplus.is_empty() {
-        let bytes = seal(INVENTORY_MAGIC, &Vec::from_iter(latest.values().copied()));
+        let bytes = encode_checksummed(INVENTORY_MAGIC, &Vec::from_iter(latest.values().copied()));
         replace_file::<D>(&path_of(data_dir, ShardId(0)), bytes).await?;
     }
     for path in surplus {
@@ -113,11 +113,12 @@ pub async fn load_inventories<D: Disk>(
 
 /// Adds the log ends that only a journal has shown, because the logs' directories were missing when it was replayed.
 pub fn add_journal_ends(
-    entries: &mut BTreeMap<PartitionKey, Held>,
+    entries: &mut BTreeMap<PartitionKey, InventoryEntry>,
     ends: impl IntoIterator<Item = (LogId, Offset)>,
 ) {
     for (log, end) in ends {
-        let unlisted = Held { topic_id: log.topic_id, partition: log.partition, ..Held::default() };
+        let unlisted =
+            InventoryEntry { topic_id: log.topic_id, partition: log.partition, ..InventoryEntry::default() };
         entries.entry(log.key()).or_insert(unlisted).raise_end(end);
     }
 }
@@ -131,19 +132,19 @@ pub async fn list_missing_logs<D: Disk>(
     let mut missing = Vec::new();
     for ((topic_id, partition), dir) in logs {
         if find_mismatch::<D>(&dir, topic_id).await?.is_some() {
-            missing.push(Held { topic_id, partition, end: Offset(1), ..Held::default() });
+            missing.push(InventoryEntry { topic_id, partition, end: Offset(1), ..InventoryEntry::default() });
         }
     }
     if missing.is_empty() {
         return Ok(());
     }
-    replace_file::<D>(&path_of(data_dir, ShardId(0)), seal(INVENTORY_MAGIC, &missing)).await
+    replace_file::<D>(&path_of(data_dir, ShardId(0)), encode_checksummed(INVENTORY_MAGIC, &missing)).await
 }
 
 /// One shard's inventory. It has at most one entry for each partition that has been on the shard in this run.
 pub struct Inventory {
     path: PathBuf,
-    logs: RefCell<BTreeMap<PartitionKey, Held>>,
+    logs: RefCell<BTreeMap<PartitionKey, InventoryEntry>>,
     /// Counts the changes to `logs`.
     changes: Cell<u64>,
     /// The value of `changes` that the file reflects.
@@ -163,11 +164,11 @@ impl Inventory {
         }
     }
 
-    pub fn get(&self, key: PartitionKey) -> Option<Held> {
+    pub fn get(&self, key: PartitionKey) -> Option<InventoryEntry> {
         self.logs.borrow().get(&key).copied()
     }
 
-    pub fn insert(&self, entry: Held) {
+    pub fn insert(&self, entry: InventoryEntry) {
         if self.logs.borrow_mut().insert(entry.key(), entry) != Some(entry) {
             self.changes.update(|count| count + 1);
         }
@@ -186,7 +187,7 @@ impl Inventory {
     }
 
     /// Changes a log's entry if it has one. A log that a tool has opened has none.
-    pub fn update(&self, key: PartitionKey, change: impl FnOnce(&mut Held)) {
+    pub fn update(&self, key: PartitionKey, change: impl FnOnce(&mut InventoryEntry)) {
         if let Some(mut entry) = self.get(key) {
             change(&mut entry);
             self.insert(entry);
@@ -196,11 +197,11 @@ impl Inventory {
     /// Makes the changes so far durable. Callers that arrive during a write share the next one.
     pub async fn store<D: Disk>(&self) -> Result<(), DiskError> {
         let wanted = self.changes.get();
-        let _storing = self.storing.hold().await;
+        let _storing = self.storing.acquire().await;
         if self.stored_changes.get() < wanted {
             let changes = self.changes.get();
             let logs = Vec::from_iter(self.logs.borrow().values().copied());
-            replace_file::<D>(&self.path, seal(INVENTORY_MAGIC, &logs)).await?;
+            replace_file::<D>(&self.path, encode_checksummed(INVENTORY_MAGIC, &logs)).await?;
             self.stored_changes.set(changes);
         }
         Ok(())

@@ -54,21 +54,21 @@ use std::rc::Rc;
 
 pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE};
 pub use directory::{
-    Assignment, IDENTITY_FILE, ReplacedDir, parse_dir_name, parse_identity, partition_dir,
-    remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside, sweep,
+    Assignment, IDENTITY_FILE, ReplacedDir, clean_data_dir, parse_dir_name, parse_identity, partition_dir,
+    remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside,
 };
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 pub use inventory::{
-    Held, INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, add_journal_ends, latest_held, list_missing_logs,
-    load_inventories,
+    INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, InventoryEntry, add_journal_ends,
+    latest_inventory_entries, list_missing_logs, load_inventories,
 };
-pub use read::{Found, Slice};
+pub use read::{ReadResult, Slice};
 pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use salvage::salvage;
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
 pub use storage::Storage;
-pub use transactions::Seal;
+pub use transactions::TxnStateVersion;
 
 use crate::config::TopicSettings;
 use crate::protocol::ids::Offset;
@@ -122,7 +122,8 @@ impl LogError {
 
     /// Returns whether a checkpoint failed for lack of disk space before it replaced the previous one.
     fn left_no_trace(&self) -> bool {
-        matches!(self, Self::AwaitsDiskSpace) || matches!(self, Self::Disk(error) if error.left_no_trace())
+        matches!(self, Self::AwaitsDiskSpace)
+            || matches!(self, Self::Disk(error) if error.is_full_before_rename())
     }
 
     /// Returns the error code that a client gets for this failure.
@@ -231,8 +232,7 @@ impl<D: Disk> Log<D> {
     /// Returns the offset below which every batch is stored locally, as durably as `--fsync` and the topic's settings
     /// demand.
     #[inline]
-    #[deprecated = "local_ack_offset"]
-    pub fn secured_offset(&self) -> Offset {
+    pub fn local_ack_offset(&self) -> Offset {
         self.durability.local_ack_position().offset
     }
 
@@ -243,7 +243,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns whether some batches below `end` are not stored locally yet, and are not held up by a full disk.
     pub fn is_writing_below(&self, end: Offset) -> bool {
-        self.secured_offset() < end && !self.writes.awaits_disk_space()
+        self.local_ack_offset() < end && !self.writes.awaits_disk_space()
     }
 
     /// Returns the signal that is notified whenever the high watermark rises, the replica's role changes or the log
@@ -310,13 +310,16 @@ impl<D: Disk> Log<D> {
 
     /// Like [`Self::fail`], except that a full disk only uses up the disk budget. The operation is retried later.
     fn fail_unless_full(&self, error: &LogError) {
-        if error.is_full() { self.storage.room.exhaust() } else { self.fail(error) }
+        if error.is_full() { self.storage.disk_budget.exhaust() } else { self.fail(error) }
     }
 
     /// Waits until the position that `point` returns has reached `wanted`. Fails if the log goes offline or the disk is
     /// full.
-    #[deprecated = "wait_until_reached"]
-    async fn reached(&self, point: impl Fn() -> Position, wanted: Position) -> Result<(), LogError> {
+    async fn wait_until_reached(
+        &self,
+        point: impl Fn() -> Position,
+        wanted: Position,
+    ) -> Result<(), LogError> {
         // Only the appends themselves may wait for a full disk. If other work waited too, the shard could not even
         // stop.
         self.progress

@@ -107,7 +107,7 @@ impl<D: Disk> OpenFiles<D> {
         file.sync().await.at("sync", lazy.path())?;
         // If two syncs share a descriptor, the kernel reports a failure to only one of them. So wait for any sync that
         // is closing a file, and look at its outcome too.
-        drop(self.closing.hold().await);
+        drop(self.closing.acquire().await);
         lazy.0.check_no_failed_sync()
     }
 
@@ -176,7 +176,7 @@ impl<D: Disk> OpenFiles<D> {
     /// Syncs a file so that it can be closed. A failure is kept in its slot for the file's next user.
     async fn sync_to_close(&self, slot: &Slot<D>) {
         let Some(file) = slot.file.borrow().clone() else { return };
-        let _closing = self.closing.hold().await;
+        let _closing = self.closing.acquire().await;
         if slot.is_unsynced.take()
             && let Err(error) = file.sync().await
         {

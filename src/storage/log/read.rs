@@ -59,8 +59,7 @@ pub struct Slice<D: Disk> {
 }
 
 /// The outcome of a read.
-#[deprecated = "ReadResult"]
-pub struct Found<D: Disk> {
+pub struct ReadResult<D: Disk> {
     /// The batches, or `None` if there is nothing to read or the first batch is over the size limit.
     pub slice: Option<Slice<D>>,
     /// The number of bytes that count towards a fetch's `min_bytes`.
@@ -76,7 +75,7 @@ impl<D: Disk> Log<D> {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Found<D>, LogError> {
+    ) -> Result<ReadResult<D>, LogError> {
         self.read_below(
             self.durability.local_ack_position(),
             self.high_watermark(),
@@ -110,10 +109,10 @@ impl<D: Disk> Log<D> {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Found<D>, LogError> {
+    ) -> Result<ReadResult<D>, LogError> {
         self.check_online()?;
         if offset >= below {
-            return Ok(Found { slice: None, available_bytes: 0 });
+            return Ok(ReadResult { slice: None, available_bytes: 0 });
         }
         let (segment, readable) = self.segments.within(offset, limit);
         let mut end = readable;
@@ -148,7 +147,7 @@ impl<D: Disk> Log<D> {
         } else {
             len.max(max_bytes.min(end.byte.saturating_sub(start) as usize))
         };
-        Ok(Found {
+        Ok(ReadResult {
             slice: (len > 0).then(|| Slice {
                 storage: self.storage.clone(),
                 segment,
@@ -252,8 +251,7 @@ impl<D: Disk> Slice<D> {
 
     /// Brings `len` bytes from `position` on into the page cache, so that `sendfile` will not block, and returns the
     /// file.
-    #[deprecated = "load_into_page_cache"]
-    pub async fn warm(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
+    pub async fn load_into_page_cache(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
         let file = self.storage.files.get(&self.segment.file).await;
         self.segment.check_not_truncated()?;
         let file = file?;
@@ -261,7 +259,7 @@ impl<D: Disk> Slice<D> {
             let buffers = &self.storage.buffers;
             let mut discarded = buffers.take(len);
             self.copy_part_to(position, len, &mut discarded).await?;
-            buffers.give(discarded);
+            buffers.give_back(discarded);
         }
         Ok(file)
     }

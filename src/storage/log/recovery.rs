@@ -12,7 +12,7 @@ use super::checkpoint::*;
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::scan::Scan;
 use super::segment::*;
-use super::{Held, LogError, Position, Storage, directory, recorded_sync, replace};
+use super::{InventoryEntry, LogError, Position, Storage, directory, recorded_sync, replace};
 use crate::config::TopicSettings;
 use crate::protocol::batch::{Header, MAX_MARKER_BYTES, Marker};
 use crate::protocol::ids::{LeaderEpoch, Offset};
@@ -20,8 +20,8 @@ use crate::runtime::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::journal::LogId;
 use crate::storage::producers::Producers;
-use crate::storage::stored::unseal;
-use crate::storage::transactions::Aborted;
+use crate::storage::stored::decode_checksummed;
+use crate::storage::transactions::AbortedTxn;
 
 /// How much of a segment is read at a time.
 const WINDOW_BYTES: usize = 256 << 10;
@@ -54,7 +54,7 @@ impl FileSizes {
             index(OFFSET_INDEX, self.offsets, summary.offset_entries, OFFSET_ENTRY_BYTES),
             index(TIME_INDEX, self.times, summary.time_entries, TIME_ENTRY_BYTES),
             // A segment without aborted transactions has no such file.
-            index(ABORT_INDEX, self.aborts.or(Some(0)), summary.abort_entries, Aborted::LEN),
+            index(ABORT_INDEX, self.aborts.or(Some(0)), summary.abort_entries, AbortedTxn::LEN),
         ]
     }
 
@@ -120,7 +120,9 @@ pub(super) async fn recover<D: Disk>(
         storage.files.with_descriptor(directory::create_or_claim::<D>(dir, id.topic_id, Offset(0))).await?;
     let is_new = entries.is_empty();
     let mut recovery = Recovery::new(storage, dir, settings, entries);
-    let mark = recovery.load(SYNC_MARK_FILE, |bytes| unseal::<Position>(SYNC_MARK_MAGIC, bytes).ok()).await?;
+    let mark = recovery
+        .load(SYNC_MARK_FILE, |bytes| decode_checksummed::<Position>(SYNC_MARK_MAGIC, bytes).ok())
+        .await?;
     let stored_epochs =
         recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
     let checkpoint = recovery.load(CHECKPOINT_FILE, parse_checkpoint).await?;
@@ -131,7 +133,7 @@ pub(super) async fn recover<D: Disk>(
     storage.inventory.update(id.key(), |entry| entry.raise_end(synced.offset));
     if storage
         .files
-        .with_descriptor(replace::finish::<D>(dir, &recovery.entries, checkpoint.as_ref()))
+        .with_descriptor(replace::finish_interrupted::<D>(dir, &recovery.entries, checkpoint.as_ref()))
         .await?
     {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
@@ -192,7 +194,7 @@ async fn check_directory_survives<D: Disk>(
 }
 
 fn parse_checkpoint(bytes: &[u8]) -> Option<Checkpoint> {
-    unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+    decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
 }
 
 fn lost(dir: &Path, reason: String) -> LogError {
@@ -211,7 +213,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
                 _ => {}
             }
         }
-        let producers = Producers::new(&storage.producer_room, &[], &Default::default());
+        let producers = Producers::new(&storage.producer_budget, &[], &Default::default());
         Self {
             storage,
             dir,
@@ -275,7 +277,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
     ///
     /// The last epoch decides elections, and neither a checksum nor a later batch would reveal a wrong one. Also, an
     /// old copy of the directory can be long enough, and yet hold records that a truncation has since replaced.
-    fn check_last_epoch(&self, listed: &Held, current: Option<LeaderEpoch>) -> Result<(), LogError> {
+    fn check_last_epoch(
+        &self,
+        listed: &InventoryEntry,
+        current: Option<LeaderEpoch>,
+    ) -> Result<(), LogError> {
         let latest = self.epochs.latest();
         if current.is_some_and(|current| latest > current) {
             return Err(lost(
@@ -334,7 +340,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
             }
         }
         self.producers =
-            Producers::new(&self.storage.producer_room, &checkpoint.producers, &checkpoint.transactions);
+            Producers::new(&self.storage.producer_budget, &checkpoint.producers, &checkpoint.transactions);
         self.epochs = epochs;
         self.end = checkpoint.end;
         // The leader epochs file is replaced before the checkpoint, so it may name later epochs.
@@ -385,7 +391,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
         )
         .await?;
         if !is_last {
-            segment.seal();
+            segment.on_become_inactive();
         }
         self.rebuilt_index = true;
         Ok(segment)
@@ -460,7 +466,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
                     fault = Some(self.damage(base, 0, reason));
                     break;
                 }
-                self.segments.last().inspect(|last| last.seal());
+                self.segments.last().inspect(|last| last.on_become_inactive());
                 self.segments.push(Rc::new(self.segment_without_indexes(base, sizes).await?));
             }
             self.unread.remove(&base);
@@ -547,7 +553,7 @@ async fn index_batches<D: Disk>(
         }
         let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
         scan.verify(position, &header, control.as_mut()).await?;
-        segment.note(&header, settings, now_ms);
+        segment.index_batch(&header, settings, now_ms);
         on_batch(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
         *next = header.next_offset();
         storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);

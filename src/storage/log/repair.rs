@@ -10,8 +10,7 @@ pub enum RepairError {
     /// The leader's batches do not fit the range. Replicas compact and delete at their own pace, so they do not always
     /// hold the same bytes.
     #[error("the leader's batches differ from those that are damaged here")]
-    #[deprecated = "BatchesDiffer"]
-    Misfit,
+    BatchesDiffer,
     #[error(transparent)]
     Log(#[from] LogError),
 }
@@ -25,13 +24,15 @@ impl<D: Disk> Log<D> {
         let Some(range) = self.first_damage().filter(|range| is_free && range.from.offset == from) else {
             return Ok(false);
         };
-        let _rewriting = self.rewriting.hold().await;
+        let _rewriting = self.rewriting.acquire().await;
         let mut end = range.from;
         for batch in batches(bytes) {
-            let (header, batch) = batch.map_err(|_| RepairError::Misfit)?;
-            if header.base_offset != end.offset || !header.matches(batch) || !self.has_expected_epoch(&header)
+            let (header, batch) = batch.map_err(|_| RepairError::BatchesDiffer)?;
+            if header.base_offset != end.offset
+                || !header.checksum_matches(batch)
+                || !self.has_expected_epoch(&header)
             {
-                return Err(RepairError::Misfit);
+                return Err(RepairError::BatchesDiffer);
             }
             end = end.after(&header);
             if end.offset >= range.to.offset {
@@ -40,7 +41,7 @@ impl<D: Disk> Log<D> {
         }
         let is_inside = range.from < end && end.offset < range.to.offset && end.byte < range.to.byte;
         if !is_inside && end != range.to {
-            return Err(RepairError::Misfit);
+            return Err(RepairError::BatchesDiffer);
         }
         let segment = self.segments.at(from);
         let len = end.byte - range.from.byte;
@@ -50,8 +51,8 @@ impl<D: Disk> Log<D> {
             .map_err(LogError::from)?;
         self.sync_segment(&segment).await?;
         segment.integrity.note_repaired(range.from, end);
-        self.storage.findings.repaired_bytes.update(|bytes| bytes + len);
-        self.storage.findings.note_change();
+        self.storage.damage_stats.repaired_bytes.update(|bytes| bytes + len);
+        self.storage.damage_stats.note_change();
         tracing::info!(
             "repaired offsets {from} to {} of {} from the leader",
             end.offset + -1,

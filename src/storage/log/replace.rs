@@ -17,14 +17,13 @@ use crate::runtime::env::{At, DirEntry, Disk, DiskError, sync_dir};
 impl<D: Disk> Log<D> {
     /// Replaces the consecutive segments `old` by `new`, or only removes them. The files of `new` must be synced
     /// drafts, and it must start where `old` does.
-    #[deprecated = "replace_segments"]
-    pub(in crate::storage) async fn replace(
+    pub(in crate::storage) async fn replace_segments(
         &self,
         old: Vec<Rc<Segment<D>>>,
         new: Option<SegmentSummary>,
     ) -> Result<(), LogError> {
         let Some(first) = old.first().map(|first| first.base) else { return Ok(()) };
-        let checkpoint_lock = self.checkpoints.lock.hold().await;
+        let checkpoint_lock = self.checkpoints.lock.acquire().await;
         let index = self.segments.index_of(first);
         let indexes = index..index + old.len();
         if new.is_some() {
@@ -34,7 +33,7 @@ impl<D: Disk> Log<D> {
         }
         let edit = |summaries: &mut Vec<_>| drop(summaries.splice(indexes.clone(), new));
         let committed = async {
-            self.store(self.capture_checkpoint(), edit).await?;
+            self.store_checkpoint(self.capture_checkpoint(), edit).await?;
             if let Some(summary) = new {
                 for extension in EXTENSIONS {
                     let draft = draft_path(&self.dir, &summary, extension);
@@ -90,8 +89,7 @@ pub(in crate::storage) async fn remove_if_present<D: Disk>(path: &Path) -> Resul
 /// Finishes or undoes a replacement that a crash interrupted, so that the directory agrees with its checkpoint.
 /// Committed drafts are renamed into place. Other drafts, and segments that the checkpoint no longer lists, are
 /// removed. Returns whether anything changed.
-#[deprecated = "finish_interrupted"]
-pub(in crate::storage) async fn finish<D: Disk>(
+pub(in crate::storage) async fn finish_interrupted<D: Disk>(
     dir: &Path,
     entries: &[DirEntry],
     checkpoint: Option<&Checkpoint>,

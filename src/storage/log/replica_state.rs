@@ -61,7 +61,7 @@ impl<D: Disk> Log<D> {
     /// Raises the high watermark to `offset`, or only as far as this log has stored locally. Returns whether it rose.
     #[inline]
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
-        let offset = offset.min(self.secured_offset());
+        let offset = offset.min(self.local_ack_offset());
         let rises = offset > self.high_watermark();
         if rises {
             self.replica.high_watermark.set(offset);

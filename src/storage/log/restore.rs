@@ -11,7 +11,7 @@ use super::{LOG, Position, parse_segment_name, segment_path};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, File, Open, read_file, sync_dir};
 use crate::storage::journal::Entry;
-use crate::storage::stored::{seal, unseal};
+use crate::storage::stored::{decode_checksummed, encode_checksummed};
 
 /// The files in a partition's directory that record how far its segments are synced.
 pub const SYNC_RECORDS: [&str; 2] = [SYNC_MARK_FILE, CHECKPOINT_FILE];
@@ -20,8 +20,9 @@ pub const SYNC_RECORDS: [&str; 2] = [SYNC_MARK_FILE, CHECKPOINT_FILE];
 /// journal's entries up to there must not be written again, because retention or compaction may have replaced their
 /// segments since.
 pub fn recorded_sync(bytes: &[u8]) -> Position {
-    let of_checkpoint = || unseal::<Checkpoint>(CHECKPOINT_MAGIC, bytes).map(|checkpoint| checkpoint.end);
-    unseal(SYNC_MARK_MAGIC, bytes).or_else(|_| of_checkpoint()).unwrap_or_default()
+    let of_checkpoint =
+        || decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, bytes).map(|checkpoint| checkpoint.end);
+    decode_checksummed(SYNC_MARK_MAGIC, bytes).or_else(|_| of_checkpoint()).unwrap_or_default()
 }
 
 /// Restores one partition's segments from journal entries.
@@ -175,7 +176,9 @@ impl<D: Disk> LogRestorer<D> {
         if is_complete && self.complete_to > self.already_synced {
             let path = self.dir.join(SYNC_MARK_FILE);
             let mark = D::open(&path, Open::Create).await.at("open", &path)?;
-            mark.write(0, seal(SYNC_MARK_MAGIC, &self.complete_to).into()).await.at("write", &path)?;
+            mark.write(0, encode_checksummed(SYNC_MARK_MAGIC, &self.complete_to).into())
+                .await
+                .at("write", &path)?;
         }
         Ok(())
     }

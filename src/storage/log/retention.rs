@@ -9,8 +9,7 @@ use crate::runtime::env::Disk;
 impl<D: Disk> Log<D> {
     /// Raises the log start offset to `offset` and makes that durable, as DeleteRecords asks. `offset` must not exceed
     /// the high watermark. Retention removes the segments later.
-    #[deprecated = "delete_records_before"]
-    pub async fn trim(&self, offset: Offset) -> Result<(), LogError> {
+    pub async fn delete_records_before(&self, offset: Offset) -> Result<(), LogError> {
         self.raise_start(offset);
         self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
     }
@@ -30,7 +29,7 @@ impl<D: Disk> Log<D> {
         if self.rewriting.is_held() || self.state.get() != State::Open {
             return Ok(());
         }
-        let _rewriting = self.rewriting.hold().await;
+        let _rewriting = self.rewriting.acquire().await;
         let count = self.expired_count();
         // As in Kafka, a compacted log's active segment is rolled only by an append or by `max.compaction.lag.ms`.
         let has_aged = !self.settings().compacts
@@ -40,7 +39,7 @@ impl<D: Disk> Log<D> {
             self.roll_now();
         }
         let expired = self.segments.all()[..count].to_vec();
-        self.replace(expired, None).await
+        self.replace_segments(expired, None).await
     }
 
     /// Returns how many segments at the start of the log are due for deletion. A segment that reaches beyond the high

@@ -29,7 +29,7 @@ struct DraftWriter<'a, D: Disk> {
 impl<D: Disk> DraftWriter<'_, D> {
     /// Indexes a batch and queues its bytes.
     fn append(&mut self, header: &Header, body: &[u8]) {
-        self.segment.note(header, &self.log.settings(), D::wall_ms());
+        self.segment.index_batch(header, &self.log.settings(), D::wall_ms());
         self.unwritten.extend(header.encode());
         self.unwritten.extend_from_slice(body);
     }
@@ -127,7 +127,7 @@ impl<D: Disk> DraftWriter<'_, D> {
 
     /// Writes and syncs the rest of the draft, and returns its summary.
     async fn finish(mut self) -> Result<SegmentSummary, LogError> {
-        self.segment.seal();
+        self.segment.on_become_inactive();
         self.write().await?;
         let storage = &*self.log.storage;
         storage.files.sync(&self.segment.file).await?;
@@ -167,7 +167,7 @@ impl<D: Disk> Log<D> {
             if is_changed { draft.finish().await.map(Some) } else { Ok(None) }
         };
         let outcome = match drafted.await {
-            Ok(Some(summary)) => match self.replace(group, Some(summary)).await {
+            Ok(Some(summary)) => match self.replace_segments(group, Some(summary)).await {
                 // The checkpoint may have committed the draft before the log failed. Recovery then needs its files, so
                 // they stay.
                 Err(error) if !self.is_online() => return Err(error),

@@ -18,8 +18,8 @@ use crate::protocol::batch::{Header, Marker, filler};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::runtime::env::{At, Disk, File, Open, read_file, sync_dir, write_file};
 use crate::storage::journal::LogId;
-use crate::storage::stored::unseal;
-use crate::storage::transactions::Aborted;
+use crate::storage::stored::decode_checksummed;
+use crate::storage::transactions::AbortedTxn;
 
 /// The most offsets that one batch or one segment can cover.
 const MAX_SPAN: i64 = i32::MAX as i64;
@@ -43,7 +43,7 @@ impl<D: Disk> Log<D> {
     pub fn skip_to(self: &Rc<Self>, offset: Offset) {
         if self.can_skip_to(offset) {
             for header in fillers(self.end_offset(), offset, LeaderEpoch::NONE) {
-                let _ = self.append_own(header, &[]);
+                let _ = self.append_internal(header, &[]);
             }
         }
     }
@@ -103,7 +103,7 @@ pub async fn salvage<D: Disk>(
     }
     sizes.retain(|_, sizes| sizes.log_bytes > 0);
     let bytes = read_file::<D>(&dir.join(CHECKPOINT_FILE), MAX_CHECKPOINT_BYTES).await?;
-    let checkpoint = bytes.and_then(|bytes| unseal::<Checkpoint>(CHECKPOINT_MAGIC, &bytes).ok());
+    let checkpoint = bytes.and_then(|bytes| decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, &bytes).ok());
     let start =
         checkpoint.as_ref().map_or(listed.start, |checkpoint| checkpoint.cleanup.start.max(listed.start));
     let first_left = sizes.keys().next().copied();
@@ -188,15 +188,15 @@ impl<D: Disk> Salvage<'_, D> {
         for &base in self.abort_indexes.range(first_index..to) {
             let index =
                 read_file::<D>(&segment_path(self.dir, base, ABORT_INDEX), MAX_CHECKPOINT_BYTES).await?;
-            for aborted in index.unwrap_or_default().as_chunks().0.iter().copied().map(Aborted::decode) {
-                if (next..to).contains(&aborted.marker)
+            for aborted in index.unwrap_or_default().as_chunks().0.iter().copied().map(AbortedTxn::decode) {
+                if (next..to).contains(&aborted.marker_offset)
                     && let Some(epoch) = self.open_transactions.remove(&aborted.producer_id)
                 {
                     let marker = Marker { commits: false, coordinator_epoch: -1 };
                     let (header, body) = marker.batch((aborted.producer_id, epoch), D::wall_ms());
-                    let header = Header { base_offset: aborted.marker, leader_epoch, ..header };
-                    batches.extend(encoded_fillers(next, aborted.marker));
-                    batches.push((aborted.marker, [&header.encode()[..], &body].concat()));
+                    let header = Header { base_offset: aborted.marker_offset, leader_epoch, ..header };
+                    batches.extend(encoded_fillers(next, aborted.marker_offset));
+                    batches.push((aborted.marker_offset, [&header.encode()[..], &body].concat()));
                     next = header.next_offset();
                 }
             }

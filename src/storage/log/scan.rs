@@ -252,6 +252,6 @@ impl<'a, D: Disk> Scan<'a, D> {
 
 impl<D: Disk> Drop for Scan<'_, D> {
     fn drop(&mut self) {
-        self.storage.buffers.give(std::mem::take(&mut self.window));
+        self.storage.buffers.give_back(std::mem::take(&mut self.window));
     }
 }

@@ -69,13 +69,13 @@ impl<D: Disk> Log<D> {
     pub(super) fn note_damage(&self) {
         self.scrub.has_found_damage.set(true);
         self.scrub.status.set(ScrubStatus::Due);
-        self.storage.findings.note_change();
+        self.storage.damage_stats.note_change();
     }
 
     /// Has the scrub take this log before the others.
     pub fn request_scrub(&self) {
         if self.scrub.status.replace(ScrubStatus::Due) != ScrubStatus::Due {
-            self.storage.findings.note_change();
+            self.storage.damage_stats.note_change();
         }
     }
 
@@ -91,7 +91,7 @@ impl<D: Disk> Log<D> {
     /// Records that the scrub has taken every step from the log's start to its end.
     pub fn note_scrubbed(&self) {
         if self.scrub.status.replace(ScrubStatus::Complete) == ScrubStatus::Due {
-            self.storage.findings.note_change();
+            self.storage.damage_stats.note_change();
         }
     }
 
@@ -119,7 +119,7 @@ impl<D: Disk> Log<D> {
             self.verify_abort_index(&segment).await?;
         }
         let read_bytes = at.byte - first.byte;
-        self.storage.findings.scrubbed_bytes.update(|bytes| bytes + read_bytes);
+        self.storage.damage_stats.scrubbed_bytes.update(|bytes| bytes + read_bytes);
         Ok(ScrubStep { read_bytes, next: Some(at.offset).filter(|next| *next < written.offset) })
     }
 }

@@ -16,7 +16,7 @@ use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::structs;
 use crate::runtime::env::{Disk, DiskError, File, Open};
-use crate::storage::transactions::Aborted;
+use crate::storage::transactions::AbortedTxn;
 
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
@@ -108,7 +108,7 @@ pub struct Segment<D: Disk> {
     /// The time index. Each entry is the largest timestamp so far, and the last offset of its batch, less `base`.
     pub times: Index<D, TIME_ENTRY_BYTES>,
     /// The `.txnindex`. Each entry is a transaction that a marker in this segment aborted.
-    pub aborts: Index<D, { Aborted::LEN }>,
+    pub aborts: Index<D, { AbortedTxn::LEN }>,
     pub(super) integrity: Integrity,
     pub(super) is_abort_index_damaged: Cell<bool>,
     /// The summary as of the last accepted batch.
@@ -296,8 +296,7 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Adds the next batch to the summary, and to the indexes if an entry is due.
-    #[deprecated = "index_batch"]
-    pub fn note(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
+    pub fn index_batch(&self, header: &Header, settings: &TopicSettings, now_ms: i64) {
         let mut summary = self.summary.get();
         if summary.size_bytes == 0 {
             summary.first_timestamp_ms = timestamp_or(header, now_ms);
@@ -319,7 +318,7 @@ impl<D: Disk> Segment<D> {
     }
 
     /// Adds an aborted transaction to the `.txnindex`, and extends that index's checksum.
-    pub fn index_abort(&self, aborted: Aborted) {
+    pub fn index_abort(&self, aborted: AbortedTxn) {
         let entry = aborted.encode();
         let mut summary = self.summary.get();
         self.aborts.push(entry);
@@ -351,8 +350,7 @@ impl<D: Disk> Segment<D> {
 
     /// Finishes a segment that stops being the active one. It ends the time index with the segment's largest timestamp,
     /// because Kafka looks for it there.
-    #[deprecated = "on_become_inactive"]
-    pub fn seal(&self) {
+    pub fn on_become_inactive(&self) {
         let mut summary = self.summary.get();
         self.index_time(&mut summary);
         self.summary.set(summary);

@@ -40,10 +40,8 @@ const RING_READ_BYTES: usize = 1 << 20;
 /// The state that the logs of one shard share.
 pub struct Storage<D: Disk> {
     pub buffers: ShardBuffers<D>,
-    #[deprecated = "disk_budget"]
-    pub room: DiskBudget,
-    #[deprecated = "producer_budget"]
-    pub producer_room: Rc<ProducerBudget>,
+    pub disk_budget: DiskBudget,
+    pub producer_budget: Rc<ProducerBudget>,
     /// The bytes that readers needed and the page cache did not have.
     pub cold_read_bytes: Cell<u64>,
     /// The bytes that recovery had to verify.
@@ -51,8 +49,7 @@ pub struct Storage<D: Disk> {
     pub sync_times: Histogram,
     pub journal: Journal<D>,
     pub inventory: Inventory,
-    #[deprecated = "damage_stats"]
-    pub findings: DamageStats,
+    pub damage_stats: DamageStats,
     pub(in crate::storage) tails: TailMemory<D>,
     /// The permits for segment writes on the ring.
     pub(super) ring_writes: Budget,
@@ -82,14 +79,14 @@ impl<D: Disk> Storage<D> {
         };
         Rc::new(Self {
             buffers: ShardBuffers::new(config.settings.max_decompressed_bytes),
-            room: DiskBudget::new(config.settings.disk_reserve_bytes),
-            producer_room: Rc::new(ProducerBudget::new(&config.settings)),
+            disk_budget: DiskBudget::new(config.settings.disk_reserve_bytes),
+            producer_budget: Rc::new(ProducerBudget::new(&config.settings)),
             cold_read_bytes: Cell::new(0),
             recovered_bytes: Cell::new(0),
             sync_times: Histogram::default(),
             journal: Journal::new(config, shard),
             inventory: Inventory::new(&config.data_dir, shard.unwrap_or_default()),
-            findings: DamageStats::default(),
+            damage_stats: DamageStats::default(),
             tails: TailMemory::new(config.settings.tail_memory_bytes),
             ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
@@ -151,8 +148,7 @@ impl<D: Disk> Storage<D> {
     }
 
     /// Forwards to [`ShardBuffers::with_records_heavy`].
-    #[deprecated = "with_records_heavy"]
-    pub fn rework<T: Send + 'static>(
+    pub fn with_records_heavy<T: Send + 'static>(
         &self,
         header: Header,
         batch: &[u8],

@@ -145,8 +145,10 @@ impl Tail {
         let first = chunks.pop_front().expect("a chunk was written");
         self.file_end.set((!chunks.is_empty()).then_some(first.end.byte));
         match first.buffer {
-            Buffer::Growing(bytes) => buffers.give(bytes),
-            Buffer::Shared(bytes) => buffers.give(bytes.try_into_mut().map(Vec::from).unwrap_or_default()),
+            Buffer::Growing(bytes) => buffers.give_back(bytes),
+            Buffer::Shared(bytes) => {
+                buffers.give_back(bytes.try_into_mut().map(Vec::from).unwrap_or_default())
+            }
         }
         (first.end, first.capacity_bytes)
     }

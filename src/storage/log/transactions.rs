@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::checking::none_if_damaged;
-use super::read::Found;
+use super::read::ReadResult;
 use super::segment::{Segment, SegmentSummary};
 use super::{Log, LogError, Storage};
 use crate::protocol::batch::Marker;
@@ -13,14 +13,13 @@ use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Disk;
 use crate::storage::producers::Producers;
-use crate::storage::transactions::Aborted;
+use crate::storage::transactions::AbortedTxn;
 
 /// The leader epoch and the offset of a producer's last marker. Read it before verifying a transaction with the
 /// coordinator, and compare it just before the append. If it changed, the transaction may have ended, and the batch
 /// would open one that nobody closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated = "TxnStateVersion"]
-pub struct Seal(pub LeaderEpoch, Offset);
+pub struct TxnStateVersion(pub LeaderEpoch, Offset);
 
 impl<D: Disk> Log<D> {
     pub fn producers(&self) -> Ref<'_, Producers> {
@@ -38,9 +37,8 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the current [`TxnStateVersion`] of a producer.
-    #[deprecated = "txn_state_version"]
-    pub fn seal_of(&self, producer_id: ProducerId) -> Seal {
-        Seal(self.epochs().latest(), self.producers().last_marker(producer_id))
+    pub fn txn_state_version(&self, producer_id: ProducerId) -> TxnStateVersion {
+        TxnStateVersion(self.epochs().latest(), self.producers().last_marker(producer_id))
     }
 
     /// Appends a marker that ends the producer's transaction. Returns `false` if the marker is a repeat or outdated,
@@ -56,7 +54,7 @@ impl<D: Disk> Log<D> {
             return Ok(false);
         }
         let (header, body) = marker.batch(producer, D::wall_ms());
-        self.append_own(header, &body).map_err(|error| error.code())?;
+        self.append_internal(header, &body).map_err(|error| error.code())?;
         self.producers.borrow_mut().note_decision(producer.0, decision);
         Ok(true)
     }
@@ -67,7 +65,7 @@ impl<D: Disk> Log<D> {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<(Found<D>, Vec<Aborted>), LogError> {
+    ) -> Result<(ReadResult<D>, Vec<AbortedTxn>), LogError> {
         // Take the indexes in the same step as the segment to read, with no await between. Compaction drops aborted
         // records and their index entries together, so a later look could miss entries for the records that were read.
         let stable = self.last_stable_offset();
@@ -97,7 +95,7 @@ impl<D: Disk> Log<D> {
         &self,
         segments: &[Rc<Segment<D>>],
         offsets: Range<Offset>,
-    ) -> Result<Vec<Aborted>, LogError> {
+    ) -> Result<Vec<AbortedTxn>, LogError> {
         let mut found = Vec::new();
         for segment in segments {
             let is_complete = collect_aborted(&self.storage, segment, &offsets, &mut found).await;
@@ -149,12 +147,13 @@ async fn collect_aborted<D: Disk>(
     storage: &Storage<D>,
     Segment { aborts, .. }: &Segment<D>,
     offsets: &Range<Offset>,
-    found: &mut Vec<Aborted>,
+    found: &mut Vec<AbortedTxn>,
 ) -> Result<bool, LogError> {
-    let bisection = aborts.bisect(storage, |entry| Aborted::decode(entry).marker < offsets.start).await?;
+    let bisection =
+        aborts.bisect(storage, |entry| AbortedTxn::decode(entry).marker_offset < offsets.start).await?;
     for number in bisection.count_before..aborts.len() {
-        let aborted = Aborted::decode(aborts.entry(storage, number).await?);
-        if aborted.first < offsets.end {
+        let aborted = AbortedTxn::decode(aborts.entry(storage, number).await?);
+        if aborted.first_offset < offsets.end {
             found.push(aborted);
         }
         if aborted.last_stable_offset >= offsets.end {

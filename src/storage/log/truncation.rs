@@ -9,11 +9,11 @@ use super::checkpoint::PendingCheckpoint;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{ALL_EXTENSIONS, Segment, SegmentSummary, TimeEntry, segment_path};
-use super::{Held, Log, LogError, Position, State, directory};
+use super::{InventoryEntry, Log, LogError, Position, State, directory};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{At, Disk, File, sync_dir};
 use crate::storage::journal::LogId;
-use crate::storage::transactions::Aborted;
+use crate::storage::transactions::AbortedTxn;
 
 impl<D: Disk> Log<D> {
     /// Takes this log offline, and returns a new `Log` without the batches from `offset` on. `offset` must be below the
@@ -27,7 +27,7 @@ impl<D: Disk> Log<D> {
             return self.restart_at(Offset(0)).await;
         }
         let id = self.leave_journal().await?;
-        let checkpoint_lock = self.checkpoints.lock.hold().await;
+        let checkpoint_lock = self.checkpoints.lock.acquire().await;
         let cut = self.truncate_files(offset).await;
         self.enter(State::Offline);
         drop(checkpoint_lock);
@@ -70,7 +70,7 @@ impl<D: Disk> Log<D> {
 
     /// Changes the log's inventory entry and stores it. This must happen before records are removed, or the next start
     /// would take their removal for a loss.
-    async fn lower_inventory_entry(&self, change: impl FnOnce(&mut Held)) -> Result<(), LogError> {
+    async fn lower_inventory_entry(&self, change: impl FnOnce(&mut InventoryEntry)) -> Result<(), LogError> {
         self.storage.inventory.update(self.id.key(), change);
         Ok(self.storage.files.with_descriptor(self.storage.inventory.store::<D>()).await?)
     }
@@ -87,7 +87,7 @@ impl<D: Disk> Log<D> {
 
         // First take the batches out of the checkpoint, the sync mark and the inventory. Otherwise recovery after a
         // crash would take their absence for damage.
-        self.store(self.checkpoint_at(&mut scan, cut).await?, |_| {}).await?;
+        self.store_checkpoint(self.checkpoint_at(&mut scan, cut).await?, |_| {}).await?;
         let files = &self.storage.files;
         self.durability.move_mark_back(&self.storage, cut).await?;
         let last_epoch = self.epochs().epoch_at(cut.offset + -1);
@@ -142,8 +142,10 @@ impl<D: Disk> Log<D> {
             .await?;
         let times =
             segment.times.bisect(storage, |entry| segment.time_entry(entry).offset < indexed_below).await?;
-        let aborts =
-            segment.aborts.bisect(storage, |entry| Aborted::decode(entry).marker < end.offset).await?;
+        let aborts = segment
+            .aborts
+            .bisect(storage, |entry| AbortedTxn::decode(entry).marker_offset < end.offset)
+            .await?;
         let mut abort_entries = aborts.count_before;
         let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
         // Verify the `.txnindex` last, so that the check covers what was just read. If it is damaged, the summary says

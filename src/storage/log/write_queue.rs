@@ -201,7 +201,7 @@ impl<D: Disk> Log<D> {
     pub(super) async fn write_accepted(&self) -> Result<(), LogError> {
         let accepted = self.writes.accepted();
         self.request_write(accepted);
-        self.reached(|| self.writes.written(), accepted).await
+        self.wait_until_reached(|| self.writes.written(), accepted).await
     }
 
     /// Runs the writer task until the log closes. It has one write in flight at a time, so that the segments have no

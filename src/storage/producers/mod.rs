@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::producer_budget::ProducerBudget;
-use super::transactions::{Aborted, StoredTransactions, Transactions};
+use super::transactions::{AbortedTxn, StoredTransactions, Transactions};
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
@@ -227,7 +227,7 @@ impl Producers {
             current_txn_start_offset: self
                 .transactions
                 .open_of(producer_id)
-                .map_or(Offset::NONE, |open| open.first),
+                .map_or(Offset::NONE, |open| open.first_offset),
         });
         described.collect()
     }
@@ -283,7 +283,7 @@ impl Producers {
 
     /// Updates the state for a batch that is now in the log. `marker` is the batch's content if it is a transaction
     /// marker. Returns the `.txnindex` entry if the batch aborts a transaction.
-    pub fn remember(&mut self, header: &Header, marker: Option<Marker>, now_ms: i64) -> Option<Aborted> {
+    pub fn remember(&mut self, header: &Header, marker: Option<Marker>, now_ms: i64) -> Option<AbortedTxn> {
         if !header.has_producer() {
             return None;
         }
@@ -317,7 +317,7 @@ impl Producers {
                 now_ms,
             );
             if header.is_transactional() {
-                self.transactions.extend(header, now_ms);
+                self.transactions.note_batch(header, now_ms);
             }
         }
         None

@@ -60,7 +60,7 @@ fn the_last_five_batches_are_remembered_through_a_checkpoint() {
 #[test]
 fn a_producer_with_an_open_transaction_does_not_expire() {
     let mut producers = Producers::new(&budget(10), &[], &Default::default());
-    producers.remember(&batch(1, 0, 0, 7).in_transaction(), None, 0);
+    producers.remember(&batch(1, 0, 0, 7).with_transactional(), None, 0);
     producers.expire(100, 1, Offset(9));
     assert_eq!(check(&producers, 1, 0, 0), Ok(Some(7)));
 }
@@ -122,7 +122,7 @@ fn a_marker_gets_no_producer_past_the_bound_and_the_reserve_for_markers_empties_
 #[test]
 fn a_follower_keeps_more_than_its_bound_but_not_what_has_expired_at_its_leader() {
     let mut producers = written_by(0..20, &budget(10));
-    producers.remember(&batch(0, 0, 2, 20).in_transaction(), None, 0);
+    producers.remember(&batch(0, 0, 2, 20).with_transactional(), None, 0);
     assert_eq!(producers.count(), 20);
     producers.apply_leader_expiry(Offset(18), Offset(22));
     assert_eq!(known(&producers), [0, 18, 19]);

@@ -17,17 +17,17 @@ pub fn run(input: &[u8]) -> bool {
         fix_checksums(&mut batch);
     }
     let rules = match choice & 2 {
-        0 => Rules::default(),
-        _ => Rules { needs_keys: true, earliest_ms: 0, latest_ms: 1 << 40, append_time_ms: Some(7) },
+        0 => RecordRules::default(),
+        _ => RecordRules { needs_keys: true, earliest_ms: 0, latest_ms: 1 << 40, append_time_ms: Some(7) },
     };
     validate(&batch, &rules).is_ok()
 }
 
 /// Validates a batch as a produce does. If it is valid, checks that filtering it as compaction does keeps exactly the
 /// selected records.
-fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
+fn validate(batch: &[u8], rules: &RecordRules) -> Result<(), BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
-    let mut inflater = Inflater::new(MAX_DECOMPRESSED_BYTES);
+    let mut inflater = Decompressor::new(MAX_DECOMPRESSED_BYTES);
     // Followers and recovery also handle batches that no producer may send, so parse the batch before validating it.
     Marker::parse(&header, &batch[Header::LEN..]);
     let records = inflater.records(&header, batch)?;
@@ -39,10 +39,10 @@ fn validate(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
     let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
     if let Some((header, body)) = retain(stored, records, is_kept).expect("valid records can be filtered") {
         let rewritten = [&header.encode()[..], &body].concat();
-        let mut inflater = Inflater::new(MAX_DECOMPRESSED_BYTES);
+        let mut inflater = Decompressor::new(MAX_DECOMPRESSED_BYTES);
         let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
         let expected = RecordIter::new(&stored, records).filter(|record| record.as_ref().is_ok_and(is_kept));
-        assert!(header.matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
+        assert!(header.checksum_matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
     }
     Ok(())
 }
@@ -54,7 +54,7 @@ pub(super) fn fix_checksums(mut bytes: &mut [u8]) {
         && let Some(batch) = bytes.split_off_mut(..header.size_bytes)
     {
         let (head, body) = batch.split_at_mut(Header::LEN);
-        head.copy_from_slice(&header.sealed(body).encode());
+        head.copy_from_slice(&header.checksummed(body).encode());
     }
 }
 
@@ -78,7 +78,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let (header, block) = sample(Compression::Snappy, None, 1);
     let xerial =
         [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat();
-    batches.push((header.sealed(&xerial), xerial));
+    batches.push((header.checksummed(&xerial), xerial));
     let with_choices = |(header, body): &(Header, Vec<u8>)| {
         [0, 1, 2].map(|choice| [&[choice][..], &header.encode(), body].concat())
     };

@@ -91,7 +91,7 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
 /// Runs every kind of lookup, and reads at the start of the log, at its end and in between.
 pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     log.first_with_max_timestamp().await?;
-    log.first_from(Sim::wall_ms() - 1000).await?;
+    log.offset_for_timestamp(Sim::wall_ms() - 1000).await?;
     log.producers().describe();
     let start = log.start_offset();
     let span = log.end_offset() - log.start_offset();
@@ -111,7 +111,7 @@ fn write(log: &Rc<Log<Sim>>, round: i32) {
     let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);
     let _ = log.append(header, &body);
     let (header, body) = sample(Compression::None, Some((producer, 0, 3 * round)), now_ms);
-    let _ = log.append(header.in_transaction().sealed(&body), &body);
+    let _ = log.append(header.with_transactional().checksummed(&body), &body);
     let marker = Marker { commits: round % 2 == 1, coordinator_epoch: 0 };
     let _ = log.append_marker((producer, 0), marker, Offset(round.into()));
 }
@@ -131,7 +131,7 @@ fn directory(rounds: i32, shutdown: Shutdown) -> Vec<Vec<u8>> {
         for round in 0..rounds {
             SoleReplica::lead(&log, LeaderEpoch(round));
             write(&log, round);
-            log.first_from(0).await?;
+            log.offset_for_timestamp(0).await?;
         }
         log.flush(false).await;
         if shutdown == Shutdown::CompactedAndClosed {

@@ -12,6 +12,7 @@ mod host;
 #[cfg(test)]
 mod log_ends;
 mod network;
+#[cfg(test)]
 mod planted;
 mod skew;
 mod tasks;
@@ -27,6 +28,7 @@ pub use file_system::{Faults, FileSystem};
 pub use host::SimHost;
 #[cfg(test)]
 pub use log_ends::LogEnds;
+#[cfg(test)]
 pub use planted::Bug;
 pub use tasks::run;
 
@@ -215,7 +217,7 @@ impl Runtime for Sim {
         work()
     }
 
-    async fn across_shards<F: Future>(future: F) -> F::Output {
+    async fn await_other_thread<F: Future>(future: F) -> F::Output {
         future.await
     }
 }

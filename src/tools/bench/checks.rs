@@ -89,7 +89,7 @@ impl Cursor {
                 format!("returned offset {} where {} was due", header.base_offset, self.next),
             );
         }
-        if !header.matches(batch) {
+        if !header.checksum_matches(batch) {
             return fail(self.partition, format!("returned a bad checksum at offset {}", self.next));
         }
         if header.last_offset_delta < 0 || header.record_count < 0 {

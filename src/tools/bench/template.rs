@@ -168,7 +168,7 @@ mod tests {
     use clap::{Args, Command, FromArgMatches};
 
     use super::*;
-    use crate::protocol::batch::{Inflater, check_envelope, check_records};
+    use crate::protocol::batch::{Decompressor, check_envelope, check_records};
     use crate::protocol::ids::Uuid;
     use crate::protocol::wire::RequestHeader;
 
@@ -221,7 +221,7 @@ mod tests {
                 let sent = request.topic_data[0].partition_data.iter().map(|partition| {
                     let bytes = partition.records.in_frame(frame);
                     let header = check_envelope(bytes).unwrap();
-                    let mut inflater = Inflater::new(1 << 20);
+                    let mut inflater = Decompressor::new(1 << 20);
                     assert_eq!(
                         check_records(
                             header,

@@ -10,7 +10,7 @@ use super::report::{Cause, Finding, Report, Severity, UncheckedList};
 use crate::runtime::host_error::HostError;
 use crate::runtime::limits::{self, ALLOW_IO_URING, RAISE_MEMLOCK, RAISE_NOFILE};
 use crate::runtime::uring;
-use crate::util::words::{count, some};
+use crate::util::words::{count, list_briefly};
 
 /// An open file limit that is enough for some thousands of connections and as many busy partitions.
 const AMPLE_DESCRIPTORS: u64 = 16_384;
@@ -48,7 +48,7 @@ fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
 /// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
 /// way as the node. Like the node, it first raises its soft limits to the hard ones.
 pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
-    let cores = limits::cores(None, shards)?;
+    let cores = limits::shard_cpus(None, shards)?;
     let mut unchecked = UncheckedList::default();
     let findings = [
         locked_memory(cores.len()),
@@ -75,12 +75,12 @@ fn io_uring() -> Option<Finding> {
         subject: "io_uring".to_owned(),
         evidence: format!("a node cannot start, since setting up a ring fails: {error}"),
         figures: error.raw_os_error().map(|errno| ("errno", errno.into())).into_iter().collect(),
-        remedy: as_sentence(if limits::is_blocked(&error) { ALLOW_IO_URING } else { RAISE_MEMLOCK }),
+        remedy: as_sentence(if limits::is_io_uring_blocked(&error) { ALLOW_IO_URING } else { RAISE_MEMLOCK }),
     })
 }
 
 fn locked_memory(shards: usize) -> Option<Finding> {
-    let limit = limits::raise(Resource::Memlock);
+    let limit = limits::raise_soft_limit(Resource::Memlock);
     let needed = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
     (limit < needed).then(|| Finding {
         id: "memlock-low",
@@ -98,8 +98,8 @@ fn locked_memory(shards: usize) -> Option<Finding> {
 }
 
 fn open_files(shards: usize) -> Option<Finding> {
-    let limit = limits::raise(Resource::Nofile);
-    let needed = limits::descriptors(shards, 0, None).1;
+    let limit = limits::raise_soft_limit(Resource::Nofile);
+    let needed = limits::descriptors_needed(shards, 0, None).1;
     (limit < needed.max(AMPLE_DESCRIPTORS)).then(|| Finding {
         id: "open-files-low",
         severity: Severity::critical_if(limit < needed),
@@ -159,7 +159,7 @@ fn governor(cores: &[usize], unchecked: &mut UncheckedList) -> Option<Finding> {
     Some(Finding {
         id: "cpu-governor-slow",
         severity: Severity::Warning,
-        subject: format!("CPU {}", some(slow.keys())),
+        subject: format!("CPU {}", list_briefly(slow.keys())),
         evidence: format!(
             "the governor of {} for shards is {name}, which slows an idle core down and so delays the next request",
             count(slow.len(), "CPU")

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::client::{ClientError, is_denial};
+use crate::client::{ClientError, is_authorization_error};
 
 const MAX_FINDINGS_OF_A_KIND: usize = 25;
 
@@ -125,7 +125,7 @@ impl UncheckedList {
         };
         let cause = match error {
             ClientError::Connect { .. } | ClientError::Io { .. } => Cause::Unreachable,
-            ClientError::Refused { code, .. } if is_denial(code) => Cause::Denied,
+            ClientError::Refused { code, .. } if is_authorization_error(code) => Cause::Denied,
             _ => Cause::Failed,
         };
         self.add(what, cause, count, error);

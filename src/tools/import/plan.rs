@@ -9,7 +9,7 @@ use super::kraft::{KafkaPartition, KafkaTopic, Metadata, TOPIC_RESOURCE};
 use super::retention::DefaultRetention;
 use super::source::{Replica as KafkaReplica, Source};
 use super::{ImportError, Options, Report, Result, Warning, settings};
-use crate::config::{Layers, Overrides, Settings, TopicSettings};
+use crate::config::{Overrides, SettingLayers, Settings, TopicSettings};
 use crate::metadata::controller::{check_not_reserved, check_topic_name};
 use crate::metadata::{
     BrokerOverrides, OFFSETS_TOPIC, Override, Partition, PartitionChange, ProducerIdReservation, Record,
@@ -67,9 +67,12 @@ impl Plan {
         let access = metadata.access.records(report)?;
         settings::warn_of_unsupported(metadata, report);
         let broker_overrides = settings::broker_overrides(metadata, &source.brokers, report);
-        let defaults =
-            Layers { started: &Settings::default(), cluster: &broker_overrides, node: &Overrides::new() }
-                .settings();
+        let defaults = SettingLayers {
+            started: &Settings::default(),
+            cluster: &broker_overrides,
+            node: &Overrides::new(),
+        }
+        .settings();
         let retention =
             DefaultRetention::new(options.config.as_deref(), &broker_overrides, metadata, &source.brokers)?;
         let mut plan =
@@ -140,7 +143,7 @@ impl Plan {
                     leader: node,
                     leader_epoch: planned.leader_epoch.next(),
                     replicas: vec![Replica { node, shard: ShardId(0) }],
-                    in_sync: vec![node],
+                    isr: vec![node],
                     ..Partition::default()
                 };
                 PartitionChange { topic_id: topic.id, index, partition }.into()

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{ImportError, Result};
-use crate::protocol::batch::{Header, Inflater, Record, RecordIter};
+use crate::protocol::batch::{Decompressor, Header, Record, RecordIter};
 use crate::protocol::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
@@ -11,12 +11,12 @@ const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 /// Decompresses batches and reads their records. It is used for Kafka's internal logs and its metadata.
 pub struct RecordReader<'a> {
     path: &'a Path,
-    inflater: Inflater,
+    inflater: Decompressor,
 }
 
 impl<'a> RecordReader<'a> {
     pub fn new(path: &'a Path) -> Self {
-        Self { path, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES) }
+        Self { path, inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES) }
     }
 
     /// Calls `visit` with each record and its offset. The records of a control batch are skipped.

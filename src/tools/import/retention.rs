@@ -50,7 +50,7 @@ impl DefaultRetention {
         let from_file = not_altered.filter_map(|(name, broker_name)| {
             let setting = Setting::named(broker_name).ok()?;
             let value = setting.value_in(&file_settings);
-            (value != setting.default).then(|| (name.to_owned(), setting.show(value)))
+            (value != setting.default).then(|| (name.to_owned(), setting.format_value(value)))
         });
         let has_own_retention = |broker: &BrokerId| {
             let overrides = metadata.settings.get(&(BROKER_RESOURCE, broker.to_string()));

@@ -88,7 +88,7 @@ impl Target {
     pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
         let dir = self.dir.clone();
         let progress = report.progress.clone();
-        limits::on_ring(async move || {
+        limits::run_with_ring(async move || {
             let storage = Storage::<Uring>::new(
                 &NodeConfig {
                     open_files_per_shard: OPEN_FILES,

@@ -55,8 +55,7 @@ impl SegmentFile {
 }
 
 /// The result of [`find_partitions`].
-#[deprecated = "FoundPartitions"]
-pub struct Found {
+pub struct FoundPartitions {
     /// The segments of each partition, in order, as they will be once the journal has been replayed.
     pub partitions: Vec<Vec<SegmentFile>>,
     /// The damage in the journal, the metadata and the other files that are not part of a segment.
@@ -65,7 +64,7 @@ pub struct Found {
 
 /// Finds the partitions under `path`, which may be a segment, a partition's directory or a data directory. For a
 /// directory, also checks the small files that describe the logs.
-pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
+pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
     let not_a_log = || FindError::NotALog(path.to_owned());
     let is_dir = metadata(path)?.is_dir();
     let mut journals = Journals::of_enclosing_data_dir(path);
@@ -101,7 +100,7 @@ pub fn find_partitions(path: &Path) -> Result<Found, FindError> {
         return Err(not_a_log());
     }
     check.damage.extend(journals.into_iter().flat_map(|journals| journals.damage));
-    Ok(Found { partitions, other_damage: check.damage })
+    Ok(FoundPartitions { partitions, other_damage: check.damage })
 }
 
 /// Returns the partition directories in a data directory, sorted by topic and partition.

@@ -12,7 +12,7 @@ mod walk;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use files::{FindError, Found, SegmentFile, find_partitions, locked_data_dir};
+pub use files::{FindError, FoundPartitions, SegmentFile, find_partitions, locked_data_dir};
 pub use reader::SegmentReader;
 pub use walk::walk;
 

@@ -11,8 +11,8 @@ use crate::metadata::raft::find_damaged_files;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::Wire;
 use crate::storage::log::*;
-use crate::storage::stored::{Magic, unseal};
-use crate::storage::{Aborted, LeaderEpochs};
+use crate::storage::stored::{Magic, decode_checksummed};
+use crate::storage::{AbortedTxn, LeaderEpochs};
 
 /// Collects the damage that the checks find.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl FileCheck {
 
     /// Reads and decodes a checksummed file, and reports it if it is damaged.
     fn read_checksummed<T: Wire>(&mut self, path: PathBuf, magic: Magic) -> Option<T> {
-        unseal(magic, &self.read(&path)?).map_err(|error| self.report(path, error)).ok()
+        decode_checksummed(magic, &self.read(&path)?).map_err(|error| self.report(path, error)).ok()
     }
 
     /// Checks a partition's directory, and records in `segments` which leader epochs their batches must have.
@@ -103,7 +103,7 @@ impl FileCheck {
             if let Some(expected) = listed.abort_checksum.filter(|_| listed.abort_entries > 0) {
                 let path = segment_path(dir, listed.base, ABORT_INDEX);
                 let bytes = self.read(&path).unwrap_or_default();
-                let entries = bytes.get(..listed.abort_entries as usize * Aborted::LEN);
+                let entries = bytes.get(..listed.abort_entries as usize * AbortedTxn::LEN);
                 if entries.map(crc32fast::hash) != Some(expected) {
                     self.report(path, "its entries do not match the checksum in the checkpoint");
                 }
@@ -122,9 +122,9 @@ impl FileCheck {
             name.strip_prefix(INVENTORY_PREFIX).is_some_and(|shard| shard.parse::<u16>().is_ok())
         };
         let files = names.filter(|name| name.to_str().is_some_and(is_inventory));
-        let entries: Vec<Vec<Held>> =
+        let entries: Vec<Vec<InventoryEntry>> =
             files.filter_map(|name| self.read_checksummed(dir.join(name), INVENTORY_MAGIC)).collect();
-        let mut missing = latest_held(entries.concat());
+        let mut missing = latest_inventory_entries(entries.concat());
         for (dir, segments) in logs {
             let topic_id = fs::read(dir.join(IDENTITY_FILE)).ok().and_then(|text| parse_identity(&text));
             let index = dir
@@ -135,7 +135,8 @@ impl FileCheck {
                 missing.remove(&key);
             }
         }
-        for Held { topic_id, partition, end, .. } in missing.into_values().filter(|held| held.end > Offset(0))
+        for InventoryEntry { topic_id, partition, end, .. } in
+            missing.into_values().filter(|held| held.end > Offset(0))
         {
             let problem = format!(
                 "no directory holds partition {partition} of the topic with the id {topic_id}, which had offsets below {end}"

@@ -5,7 +5,7 @@ use std::io;
 use super::indexes::IndexCheck;
 use super::reader::{SegmentPart, SegmentReader};
 use super::{Damage, Event, SegmentFile};
-use crate::protocol::batch::{BatchError, Header, Inflater, RecordIter};
+use crate::protocol::batch::{BatchError, Decompressor, Header, RecordIter};
 use crate::protocol::ids::Offset;
 
 const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
@@ -13,14 +13,18 @@ const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 /// Calls `visit` for every segment, batch and piece of damage in `segments`. Fails only if `visit` does, because a file
 /// that cannot be read is reported as damage.
 pub fn walk(segments: &[SegmentFile], visit: impl FnMut(Event<'_>) -> io::Result<()>) -> io::Result<()> {
-    let mut walk =
-        Walk { visit, inflater: Inflater::new(MAX_DECOMPRESSED_BYTES), next: None, alternative_next: None };
+    let mut walk = Walk {
+        visit,
+        inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+        next: None,
+        alternative_next: None,
+    };
     segments.iter().try_for_each(|segment| walk.segment(segment))
 }
 
 struct Walk<V> {
     visit: V,
-    inflater: Inflater,
+    inflater: Decompressor,
     /// The offset that must come next, if that is known.
     next: Option<Offset>,
     /// After a batch with an unexpected base offset, the offset that comes next if that base offset was right and the
@@ -126,7 +130,7 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
 /// Decompresses and checks the records of `batch`, and returns their bytes. Offsets may be missing, because compaction
 /// can remove any or all of the records.
 fn checked_records<'a>(
-    inflater: &'a mut Inflater,
+    inflater: &'a mut Decompressor,
     header: &Header,
     batch: &'a [u8],
 ) -> Result<&'a [u8], BatchError> {

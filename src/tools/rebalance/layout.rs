@@ -35,8 +35,7 @@ pub struct Partition {
     pub leader: Option<BrokerId>,
     /// The replicas as they will be once any reassignment is over. The first is the preferred leader.
     pub replicas: Vec<BrokerId>,
-    #[deprecated = "isr"]
-    pub in_sync: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
     /// The members of the ISR that have batches which cannot be read.
     pub damaged: Vec<BrokerId>,
     /// The replicas that a reassignment is adding.
@@ -56,8 +55,7 @@ pub fn has_node(brokers: &[BrokerId], node: NodeId) -> bool {
 }
 
 /// Returns the ids as plain integers, for printing.
-#[deprecated = "broker_numbers"]
-pub fn numbers(brokers: &[BrokerId]) -> Vec<i32> {
+pub fn broker_numbers(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|broker| broker.0).collect()
 }
 
@@ -81,7 +79,7 @@ impl Partition {
     /// Returns whether a replica is missing from the ISR. Replicas that a reassignment is still adding do not count.
     pub fn is_under_replicated(&self) -> bool {
         let mut expected = self.replicas.iter().chain(&self.removing);
-        expected.any(|broker| !self.adding.contains(broker) && !self.in_sync.contains(broker))
+        expected.any(|broker| !self.adding.contains(broker) && !self.isr.contains(broker))
     }
 }
 
@@ -118,7 +116,7 @@ impl Layout {
                         .into_iter()
                         .filter(|id| found.isr_nodes.contains(id))
                         .collect(),
-                    in_sync: found.isr_nodes,
+                    isr: found.isr_nodes,
                     adding,
                     removing,
                 });

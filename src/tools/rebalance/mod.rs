@@ -12,7 +12,7 @@ use self::draft::DraftPlan;
 use crate::client::PartitionName;
 use crate::protocol::ids::{BrokerId, NodeId};
 use crate::tools::rebalance::layout::{Layout, Partition, has_node, node_of};
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 /// Why a plan cannot be made.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,14 +33,14 @@ pub enum PlanError {
     NotReplica { node: NodeId, partition: PartitionName },
     #[error(
         "a replication factor of {factor} needs as many nodes, and only {} live",
-        counted(*.live_nodes as u64, "node is", "nodes are")
+        count_with_plural(*.live_nodes as u64, "node is", "nodes are")
     )]
     TooFewNodes { factor: usize, live_nodes: usize },
     #[error(
         "topic {topic} has {}, and only {} would be left; add a node, or lower its replication \
          factor with `raudal cluster rebalance --topic {topic} --replication-factor N`",
-        counted(*.replicas as u64, "replica", "replicas"),
-        counted(*.nodes_left as u64, "live node", "live nodes")
+        count_with_plural(*.replicas as u64, "replica", "replicas"),
+        count_with_plural(*.nodes_left as u64, "live node", "live nodes")
     )]
     TooFewNodesAfterDrain { topic: String, replicas: usize, nodes_left: usize },
 }

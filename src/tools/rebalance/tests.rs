@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::tools::rebalance::layout::{Node, numbers};
+use crate::tools::rebalance::layout::{Node, broker_numbers};
 
 /// Returns a layout with nodes numbered from 1, each with the given rack and number of shards.
 fn layout(nodes: &[(&str, usize)]) -> Layout {
@@ -31,7 +31,7 @@ impl Layout {
                 is_internal: false,
                 leader: Some(replicas[0]),
                 replicas: replicas.clone(),
-                in_sync: replicas.clone(),
+                isr: replicas.clone(),
                 damaged: Vec::new(),
                 adding: Vec::new(),
                 removing: Vec::new(),
@@ -46,7 +46,7 @@ impl Layout {
         for Change { name, to, .. } in &changes {
             let partition = &mut self.partitions[name.partition as usize];
             partition.replicas = to.clone();
-            partition.in_sync = to.clone();
+            partition.isr = to.clone();
         }
         changes.iter().map(Change::copies).sum()
     }
@@ -145,7 +145,7 @@ fn a_move_replaces_the_replica_on_the_same_node_or_else_the_preferred_leader() {
     let moved = |from: Option<u16>, to| {
         let change = move_one(&layout, &layout.partitions[0], from.map(NodeId), BrokerId(to))
             .map_err(|error| error.to_string());
-        change.map(|change| change.map(|change| (numbers(&change.to), change.copies())))
+        change.map(|change| change.map(|change| (broker_numbers(&change.to), change.copies())))
     };
     assert_eq!(moved(None, 1002), Ok(Some((vec![1, 1002], 0))));
     assert_eq!(moved(None, 3), Ok(Some((vec![3, 2], 1))));

@@ -21,7 +21,7 @@ use crate::protocol::ids::{NodeId, Offset, ProducerId, Uuid};
 use crate::runtime::env::Runtime;
 use crate::runtime::uring::Uring;
 use crate::storage::journal::{self, LogId};
-use crate::storage::log::{Held, Log, Storage, add_journal_ends, load_inventories, partition_dir};
+use crate::storage::log::{InventoryEntry, Log, Storage, add_journal_ends, load_inventories, partition_dir};
 use crate::tools::inspect::{self, Event};
 
 const CONCURRENT_LOGS: usize = 8;
@@ -54,7 +54,7 @@ pub async fn prepare(
     data_dir: &Path,
     node: NodeId,
     after: &Image,
-    held: Vec<Held>,
+    held: Vec<InventoryEntry>,
     findings: &mut [Finding],
 ) -> Result<()> {
     let config = NodeConfig {
@@ -84,7 +84,7 @@ pub async fn prepare(
 
 /// Replays the node's journals into its segments. Returns an inventory entry for each log, which says how far
 /// the log is known to have reached.
-pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<Held>> {
+pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<InventoryEntry>> {
     let dir_if_held = |topic_id, index| {
         let topic = image.topic_by_id(topic_id)?;
         let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
@@ -191,7 +191,7 @@ impl LogPreparer<'_> {
             if latest.is_empty() || builder.size_bytes() >= BATCH_BYTES {
                 let mut batch = Vec::new();
                 let header = builder.finish(Compression::None, None, &mut batch)?;
-                log.append_own(header, &batch[Header::LEN..])?;
+                log.append_internal(header, &batch[Header::LEN..])?;
             }
         }
         Ok(())

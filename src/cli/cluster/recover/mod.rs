@@ -27,7 +27,7 @@ use crate::protocol::ids::NodeId;
 use crate::runtime::limits;
 use crate::runtime::uring::Uring;
 use crate::storage;
-use crate::util::words::counted;
+use crate::util::words::count_with_plural;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -60,7 +60,7 @@ pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) 
     check_owner(&data_dir)?;
     limits::check_io_uring(1)?;
     let (data_dir, lock) = storage::lock::lock(&data_dir)?;
-    let report = limits::on_ring(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
+    let report = limits::run_with_ring(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
     print(|out| Ok(if json { write_json(&report, out) } else { write_text(&report, out) }?))
 }
 
@@ -143,7 +143,7 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
         write_line("", out)?;
     }
     let in_sync = partitions.len() - incomplete.len();
-    let all = counted(partitions.len() as u64, "partition", "partitions");
+    let all = count_with_plural(partitions.len() as u64, "partition", "partitions");
     write_line(
         format!("At entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."),
         out,

@@ -45,7 +45,7 @@ pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
             let dir = partition_dir(data_dir, &topic.name, index);
             let copy = if !partition.has_replica_on(node) || topic_id_of(&dir) != Some(topic.id) {
                 ReplicaState::Missing
-            } else if partition.is_trusted(node) || partition.replicas.len() == 1 {
+            } else if partition.is_electable(node) || partition.replicas.len() == 1 {
                 ReplicaState::InSync
             } else {
                 ReplicaState::OutOfSync
@@ -82,8 +82,8 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
                 leader: node,
                 leader_epoch: LeaderEpoch(old.leader_epoch.0.saturating_add(SKIPPED_EPOCHS)),
                 replicas: vec![own.unwrap_or(round_robin)],
-                in_sync: vec![node],
-                epoch: old.epoch.saturating_add(SKIPPED_EPOCHS),
+                isr: vec![node],
+                partition_epoch: old.partition_epoch.saturating_add(SKIPPED_EPOCHS),
                 deleted_below: old.deleted_below,
                 ..Partition::default()
             };

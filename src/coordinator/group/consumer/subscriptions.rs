@@ -93,7 +93,7 @@ impl Consumer {
             let matches = |name: &&Arc<str>| {
                 let mut limited = viewers.iter().copied().flatten();
                 compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()))
-                    && limited.all(|it| it.may(acls, Operation::Describe, ResourceType::Topic, name))
+                    && limited.all(|it| it.is_allowed(acls, Operation::Describe, ResourceType::Topic, name))
             };
             let topics: Vec<_> = turn.image.topics.keys().filter(matches).map(ToString::to_string).collect();
             if self.regexes.get(regex) != Some(&topics) {

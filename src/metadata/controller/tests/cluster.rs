@@ -114,10 +114,10 @@ impl Cluster {
         NodeInEpoch { id: NodeId(id), epoch: self.node(id).epoch }
     }
 
-    fn report(&mut self, sender: u16, report: Report) {
+    fn report(&mut self, sender: u16, report: ReplicaReport) {
         let topic_id = self.image.topics[TOPIC].id;
-        let &Partition { leader_epoch, epoch, .. } = self.partition();
-        let reports = vec![Report { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
+        let &Partition { leader_epoch, partition_epoch: epoch, .. } = self.partition();
+        let reports = vec![ReplicaReport { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
         let sender = self.in_epoch(sender);
         self.run(|proposal| ReportReplicas { sender, reports }.decide(proposal));
     }
@@ -125,30 +125,33 @@ impl Cluster {
     pub fn propose_isr(&mut self, followers: &[NodeInEpoch]) {
         self.report(
             self.leader().unwrap(),
-            Report { in_sync: Some(followers.to_vec()), ..Report::default() },
+            ReplicaReport { new_isr: Some(followers.to_vec()), ..ReplicaReport::default() },
         );
     }
 
     /// Reports that the leader offers the partition to the node `id`.
     pub fn hand_over(&mut self, id: u16) {
-        self.report(self.leader().unwrap(), Report { hands_over_to: NodeId(id), ..Report::default() });
+        self.report(
+            self.leader().unwrap(),
+            ReplicaReport { hands_over_to: NodeId(id), ..ReplicaReport::default() },
+        );
     }
 
     /// Stops a node that has acknowledged records which no follower has.
     pub fn stop_ahead_of_followers(&mut self, id: u16) {
-        let unreplicated = vec![Unreplicated { topic_id: self.image.topics[TOPIC].id, index: 0 }];
+        let unreplicated = vec![UnreplicatedPartition { topic_id: self.image.topics[TOPIC].id, index: 0 }];
         let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
         self.run(|proposal| stop.decide(proposal));
     }
 
     pub fn run_maintenance(&mut self) {
-        self.run(|proposal| proposal.tidy_up());
+        self.run(|proposal| proposal.run_periodic_maintenance());
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
         let end =
             LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset), size_bytes: 0 };
-        self.report(id, Report { log_end: Some(end), ..Report::default() });
+        self.report(id, ReplicaReport { log_end: Some(end), ..ReplicaReport::default() });
     }
 
     /// Reports that the log on the node `id` had reached offset 100, and has lost records since.
@@ -156,15 +159,18 @@ impl Cluster {
         let epoch = LeaderEpoch::NONE;
         let offset = Offset::NONE;
         let end = LogEnd { node: NodeId(id), epoch, offset, size_bytes: remaining_bytes };
-        self.report(id, Report { lost_end: Some(Offset(100)), log_end: Some(end), ..Report::default() });
+        self.report(
+            id,
+            ReplicaReport { lost_end: Some(Offset(100)), log_end: Some(end), ..ReplicaReport::default() },
+        );
     }
 
     pub fn report_damage(&mut self, id: u16) {
-        self.report(id, Report { is_damaged: Some(true), ..Report::default() });
+        self.report(id, ReplicaReport { is_damaged: Some(true), ..ReplicaReport::default() });
     }
 
     pub fn report_open_log(&mut self, id: u16) {
-        self.report(id, Report { is_log_open: true, ..Report::default() });
+        self.report(id, ReplicaReport { is_log_open: true, ..ReplicaReport::default() });
     }
 
     pub fn elect_uncleanly(&mut self) {

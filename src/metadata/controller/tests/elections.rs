@@ -66,7 +66,7 @@ fn a_wiped_node_does_not_lead_though_it_was_the_last_in_sync() {
     cluster.fence(&[3, 2, 1]);
     cluster.restart_wiped(1);
     cluster.report_end(1, -1, 0);
-    assert_eq!((cluster.leader(), &cluster.partition().eligible[..]), (None, &[NodeId(2)][..]));
+    assert_eq!((cluster.leader(), &cluster.partition().elr[..]), (None, &[NodeId(2)][..]));
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn an_undamaged_follower_takes_over_before_a_damaged_one() {
 fn a_leader_that_stopped_cleanly_without_a_controller_goes_on_leading() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.restart_cleanly(1);
-    assert_eq!((cluster.leader(), &cluster.partition().in_sync[..]), (Some(1), &[NodeId(1)][..]));
+    assert_eq!((cluster.leader(), &cluster.partition().isr[..]), (Some(1), &[NodeId(1)][..]));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_lost_log_is_remembered_until_the_next_leader_has_opened_its_own() {
     cluster.report_loss(1, 5000);
     assert_eq!((cluster.leader(), cluster.partition().has_lost_log_on(NodeId(1))), (Some(2), true));
     cluster.report_open_log(2);
-    assert_eq!(cluster.partition().lost, []);
+    assert_eq!(cluster.partition().lost_logs, []);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_follower_that_has_restarted_since_it_caught_up_is_not_let_in() {
     let seen = [2, 3].map(|id| cluster.in_epoch(id));
     cluster.restart_uncleanly(3);
     cluster.propose_isr(&seen);
-    assert_eq!(cluster.partition().in_sync, [1, 2].map(NodeId));
+    assert_eq!(cluster.partition().isr, [1, 2].map(NodeId));
 }
 
 #[test]

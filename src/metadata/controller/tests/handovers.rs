@@ -20,10 +20,10 @@ fn an_offer_to_a_successor_that_has_been_fenced_is_refused_in_a_way_that_the_lea
     cluster.reassign(Some(&[2, 1, 3]));
     cluster.run_maintenance();
     cluster.fence(&[2]);
-    let epoch = cluster.partition().epoch;
+    let epoch = cluster.partition().partition_epoch;
     cluster.hand_over(2);
     assert_eq!((cluster.leader(), cluster.partition().successors.len()), (Some(1), 0));
-    assert_ne!(cluster.partition().epoch, epoch);
+    assert_ne!(cluster.partition().partition_epoch, epoch);
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_reassignment_drops_its_leader_only_after_a_handover_or_its_death() {
         let mut cluster = Cluster::with_partition(&[1]).with_leases();
         cluster.reassign(Some(&[2]));
         cluster.propose_isr(&[cluster.in_epoch(2)]);
-        assert_eq!((cluster.leader(), cluster.partition().is_moving()), (Some(1), true));
+        assert_eq!((cluster.leader(), cluster.partition().is_reassigning()), (Some(1), true));
         leave(&mut cluster);
         assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(2)]));
     }
@@ -48,7 +48,7 @@ fn a_cancellation_drops_a_new_replica_that_leads_only_after_a_handover() {
     assert_eq!((cluster.reassign(None), cluster.leader()), (ErrorCode::NONE, Some(2)));
     cluster.hand_over(1);
     assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(1), vec![BrokerId(1)]));
-    assert!(!cluster.partition().is_moving());
+    assert!(!cluster.partition().is_reassigning());
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn imbalance(image: &Image, topics: &[&Topic]) -> usize {
         .map(|partition| partition.leader_broker())
         .collect();
     let loads: Vec<_> = image
-        .replicas()
+        .all_shards()
         .map(|shard| leaders.iter().filter(|&&leader| leader == shard.broker()).count())
         .collect();
     assert_eq!(loads.iter().sum::<usize>(), leaders.len(), "a leader is no shard");
@@ -80,7 +80,7 @@ fn leaders_stay_even_in_each_topic_and_overall_across_restarts() {
     assert_eq!(image.topics["t0-0"].partitions[0].leader_epoch, LeaderEpoch(19));
 
     let mut replayed = Image::default();
-    image.records().iter().for_each(|record| replayed.replay(record).unwrap());
+    image.snapshot_records().iter().for_each(|record| replayed.replay(record).unwrap());
     assert_eq!(replayed, image);
 }
 
@@ -116,6 +116,6 @@ fn an_envelope_holds_no_more_than_a_request_unless_it_is_a_report() {
     let topics = vec![NewTopic::default(); MAX_ELEMENTS + 1];
     let creation = CreateTopicsRequest { topics, ..Default::default() };
     assert_eq!(decide(creation.envelope()), Some(DecodeError::TooManyElements));
-    let reports = vec![Report::default(); MAX_ELEMENTS + 1];
+    let reports = vec![ReplicaReport::default(); MAX_ELEMENTS + 1];
     assert_eq!(decide(ReportReplicas { reports, ..Default::default() }.envelope()), None);
 }

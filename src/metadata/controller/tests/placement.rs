@@ -15,7 +15,7 @@ fn leaders_and_replicas_are_even_over_nodes_and_shards() {
         let image = &cluster.image;
         let topic = &cluster.image.topics[TOPIC];
         assert_eq!(imbalance(image, &[topic]), 0);
-        for shard in image.replicas() {
+        for shard in image.all_shards() {
             let held =
                 topic.partitions.iter().filter(|partition| partition.replicas.contains(&shard)).count();
             assert!(held.abs_diff(18) <= 2, "{shard:?} holds {held} with racks {racks} and {shards} shards");
@@ -51,7 +51,7 @@ fn a_peer_that_has_not_started_yet_gets_its_copy_but_is_not_in_sync() {
     let mut cluster = Cluster::new("ab", 1);
     cluster.create(1, -1, vec![]);
     assert_eq!(cluster.partition().replica_brokers(), [1, 2, 3].map(BrokerId));
-    assert_eq!(cluster.partition().in_sync, [1, 2].map(NodeId));
+    assert_eq!(cluster.partition().isr, [1, 2].map(NodeId));
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_peer_that_was_unregistered_gets_no_replica_even_after_a_snapshot() {
     let mut cluster = Cluster::new("abcd", 1);
     cluster.fence(&[3]);
     cluster.unregister(3);
-    let records = std::mem::take(&mut cluster.image).records();
+    let records = std::mem::take(&mut cluster.image).snapshot_records();
     records.iter().for_each(|record| cluster.image.replay(record).unwrap());
     assert_eq!(cluster.try_create(1, 4, vec![]), ErrorCode::INVALID_REPLICATION_FACTOR);
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::*;
 use crate::config::Fsync;
 use crate::runtime::env::Open;
-use crate::storage::log::Held;
+use crate::storage::log::InventoryEntry;
 use crate::storage::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
 use crate::storage::log::open_files::LazyFile;
-use crate::storage::stored::unseal;
+use crate::storage::stored::decode_checksummed;
 use crate::testing::sim;
 
 const FIRST_LOG: &str = "/topic-0/00000000000000000000.log";
@@ -76,7 +76,7 @@ fn the_first_segment_is_missed_even_if_nothing_records_a_sync() {
             Sim::remove_file(Path::new(lost)).await.unwrap();
         }
         let storage = start_shard(&config()).await.unwrap();
-        storage.inventory.insert(Held { topic_id: TOPIC_ID, ..Held::default() });
+        storage.inventory.insert(InventoryEntry { topic_id: TOPIC_ID, ..InventoryEntry::default() });
         Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, 0), settings()).await.err()
     });
     assert_eq!(error.unwrap().to_string(), format!("{FIRST_LOG} is damaged at byte 0: the file is missing"));
@@ -122,9 +122,9 @@ fn a_checkpoint_that_contradicts_itself_is_ignored() {
     ];
     for change in changes {
         prepare(600, true);
-        let mut checkpoint = unseal(CHECKPOINT_MAGIC, &content(PATH)).unwrap();
+        let mut checkpoint = decode_checksummed(CHECKPOINT_MAGIC, &content(PATH)).unwrap();
         change(&mut checkpoint);
-        world(|world| world.files.file(PATH).cached = seal(CHECKPOINT_MAGIC, &checkpoint));
+        world(|world| world.files.file(PATH).cached = encode_checksummed(CHECKPOINT_MAGIC, &checkpoint));
         let log = sim::run(open(&config(), settings(), 1)).unwrap();
         assert_eq!((log.end_offset(), log.storage.recovered_bytes.get()), (Offset(600), 600 * BATCH_BYTES));
     }
@@ -138,7 +138,7 @@ fn a_synced_batch_with_impossible_offsets_is_damage_whatever_its_checksum() {
             let bytes = &mut world.files.file(FIRST_LOG).cached[..BATCH_BYTES as usize];
             let (head, body) = bytes.split_at_mut(Header::LEN);
             let header = Header { last_offset_delta, ..Header::parse(head).unwrap().unwrap() };
-            head.copy_from_slice(&header.sealed(body).encode());
+            head.copy_from_slice(&header.checksummed(body).encode());
         });
         assert!(open_error().contains(reason));
     }
@@ -165,7 +165,7 @@ fn a_wrong_index_is_bypassed_and_then_rebuilt() {
             let log = open(&config(), settings(), 1).await.unwrap();
             let found = Header::parse(&read(&log, Offset(150), 1).await.unwrap()).unwrap().unwrap();
             assert_eq!(found.base_offset, Offset(150));
-            assert_eq!(log.first_from(120).await.unwrap(), Some((Offset(120), 120)));
+            assert_eq!(log.offset_for_timestamp(120).await.unwrap(), Some((Offset(120), 120)));
             log.close().await.unwrap();
         });
         sim::run(open(&config(), settings(), 2)).unwrap();

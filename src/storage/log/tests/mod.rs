@@ -14,7 +14,7 @@ use crate::protocol::batch::{BatchBuilder, Compression, Header};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ShardId, Uuid};
 use crate::runtime::env::Disk;
 use crate::storage::journal::{self, JournalDir, LogId, ReplayError, SHARD_COUNT_MAGIC};
-use crate::storage::stored::seal;
+use crate::storage::stored::encode_checksummed;
 use crate::testing::sim::{Sim, world};
 
 const DIR: &str = "/topic-0";
@@ -43,7 +43,9 @@ pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<St
     let journal = JournalDir::of(&config.data_dir);
     if Sim::list_dir(journal.path()).await.is_err() {
         world(|world| world.files.create_durably(journal.path()));
-        world(|world| world.files.put_durably(&journal.shard_count(), seal(SHARD_COUNT_MAGIC, &0u16)));
+        world(|world| {
+            world.files.put_durably(&journal.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &0u16))
+        });
     }
     let dir_of = |_, index| Some(format!("/topic-{index}").into());
     journal::replay::<Sim>(&config.data_dir, 1, config.open_files_per_shard, &dir_of).await?;
@@ -84,7 +86,7 @@ pub(in crate::storage) async fn read(
     let mut bytes = Vec::new();
     if let Some(slice) = log.read(offset, max_bytes, true).await?.slice {
         if slice.len_in_file() > 0 {
-            slice.warm(slice.start, slice.len_in_file()).await?;
+            slice.load_into_page_cache(slice.start, slice.len_in_file()).await?;
         }
         slice.copy_to(&mut bytes).await?;
     }

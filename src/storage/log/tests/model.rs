@@ -93,9 +93,9 @@ impl Model {
                 let header = Header { base_offset, leader_epoch: LeaderEpoch(epoch), ..header };
                 self.batches.push(Stored { header, body, timestamps_ms });
             }
-            Err(error) if log.storage.room.is_used_up() => {
+            Err(error) if log.storage.disk_budget.is_used_up() => {
                 assert!(error.reason.contains("full") || !log.is_online(), "{error}");
-                log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
+                log.storage.disk_budget.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
             }
             Err(error) => assert!(!log.is_online(), "{error}"),
         }
@@ -154,7 +154,10 @@ impl Model {
             .nth(random.usize(..=self.end().0 as usize))
             .map_or(self.clock_ms + 20, |record| record.1);
         let wanted_ms = (some_ms + random.i64(-1..=1)).max(0);
-        assert_eq!(log.first_from(wanted_ms).await?, records.clone().find(|record| record.1 >= wanted_ms));
+        assert_eq!(
+            log.offset_for_timestamp(wanted_ms).await?,
+            records.clone().find(|record| record.1 >= wanted_ms)
+        );
         assert_eq!(log.first_with_max_timestamp().await?, records.min_by_key(|record| -record.1));
         Ok(())
     }

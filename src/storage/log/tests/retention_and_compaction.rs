@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::config::{AppendIo, Fsync};
-use crate::protocol::batch::{Inflater, RecordIter, batches};
+use crate::protocol::batch::{Decompressor, RecordIter, batches};
 use crate::runtime::env::{Runtime, Space, race};
 use crate::testing::sim::{self, Faults};
 
@@ -52,7 +52,7 @@ async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMa
     let mut found = BTreeMap::new();
     let mut offset = log.start_offset();
     let end = log.high_watermark();
-    let mut inflater = Inflater::new(1 << 20);
+    let mut inflater = Decompressor::new(1 << 20);
     while offset < end {
         if offset < log.start_offset() {
             return Ok(None);
@@ -61,7 +61,10 @@ async fn read_all(log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<Option<BTreeMa
         log.check_online()?;
         assert!(!bytes.is_empty(), "the reader is stuck at {offset}");
         for (header, batch) in batches(&bytes).map(Result::unwrap) {
-            assert!(header.matches(batch) && (header.base_offset..header.next_offset()).contains(&offset));
+            assert!(
+                header.checksum_matches(batch)
+                    && (header.base_offset..header.next_offset()).contains(&offset)
+            );
             for record in
                 RecordIter::new(&header, inflater.records(&header, batch).unwrap()).map(Result::unwrap)
             {
@@ -113,7 +116,7 @@ impl Model {
             .map_or(0, |last| last.header.base_sequence + last.header.record_count);
         let codec = if random.u8(..8) == 0 { Compression::ALL[random.usize(..5)] } else { Compression::None };
         let header = builder.finish(codec, Some((ProducerId(id), 0, sequence)), &mut bytes).unwrap();
-        log.storage.room.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
+        log.storage.disk_budget.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
         let body = bytes.split_off(Header::LEN);
         if let Ok(offset) =
             log.append(header, &body).inspect_err(|error| assert!(!log.is_online(), "{error}"))
@@ -166,7 +169,7 @@ impl Model {
             found.values().nth(random.usize(..=found.len())).map_or(0, |entry| entry.timestamp_ms);
         let first = found.iter().find(|(_, entry)| entry.timestamp_ms >= wanted_ms);
         assert_eq!(
-            log.first_from(wanted_ms).await?,
+            log.offset_for_timestamp(wanted_ms).await?,
             first.map(|(offset, entry)| (*offset, entry.timestamp_ms))
         );
         for Sent { header, body, offset } in
@@ -244,7 +247,7 @@ impl Model {
                 0 if settings.deletes => {
                     let offset = Offset(random.i64(0..=log.high_watermark().0));
                     self.allowed_start.set(self.allowed_start.get().max(offset));
-                    log.trim(offset).await?;
+                    log.delete_records_before(offset).await?;
                     self.promised_start.set(self.promised_start.get().max(offset));
                 }
                 1 | 2 => drop(self.check(&log, &mut random).await?),
@@ -410,7 +413,7 @@ fn only_appends_wait_for_a_full_disk() {
         model.append(&log, &mut Rng::with_seed(2));
         let background = async {
             log.flush(true).await;
-            (log.apply_retention().await.is_err(), log.first_from(0).await.is_err())
+            (log.apply_retention().await.is_err(), log.offset_for_timestamp(0).await.is_err())
         };
         assert_eq!(race(background, Sim::sleep(Duration::from_secs(60))).await, Some((true, true)));
         assert!(log.is_online() && log.high_watermark() < log.end_offset());

@@ -54,10 +54,10 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
     });
     decide(&mut image, |proposal| {
         proposal.set_fenced(NodeId(2), true);
-        proposal.tidy_up();
+        proposal.run_periodic_maintenance();
     });
     let mut restored = Image::default();
-    image.records().iter().for_each(|record| restored.replay(record).expect("a snapshot replays"));
+    image.snapshot_records().iter().for_each(|record| restored.replay(record).expect("a snapshot replays"));
     assert!(restored == image, "a snapshot gives the image back");
     are_accepted
 }
@@ -80,7 +80,7 @@ fn creation(name: &str) -> CreateTopicsRequest {
     CreateTopicsRequest { topics: vec![topic], ..Default::default() }
 }
 
-fn sampled<O: Posted + Sample>() -> Envelope {
+fn sampled<O: WireOperation + Sample>() -> Envelope {
     Source::new(O::KIND.into(), O::VERSION).draw::<O>().envelope()
 }
 
@@ -89,13 +89,13 @@ fn isr_report() -> Envelope {
     let topic = &START.topics[TOPIC];
     let partition = &topic.partitions[0];
     let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 };
-    let report = Report {
+    let report = ReplicaReport {
         topic_id: topic.id,
         leader_epoch: partition.leader_epoch,
-        partition_epoch: partition.epoch,
-        in_sync: Some(vec![sender]),
+        partition_epoch: partition.partition_epoch,
+        new_isr: Some(vec![sender]),
         log_end: Some(LogEnd::default()),
-        ..Report::default()
+        ..ReplicaReport::default()
     };
     ReportReplicas { sender, reports: vec![report] }.envelope()
 }

@@ -28,7 +28,9 @@ async fn start(node: u16, cluster: Option<&Quorum<Sim>>) -> Quorum<Sim> {
     Quorum::<Sim>::create(&dir, node, cluster.map(|founder| founder.image().cluster_id))
         .await
         .expect("it is unused");
-    Quorum::open(&dir, node).await.expect("it is new")
+    let mut quorum = Quorum::open(&dir, node).await.expect("it is new");
+    quorum.set_snapshot_after_bytes(2 << 10);
+    quorum
 }
 
 async fn pair() -> [Quorum<Sim>; 2] {
@@ -48,7 +50,7 @@ async fn run_step(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8
         TICKS => (0..2).for_each(|_| quorum.tick(!frame.is_empty())),
         _ if !quorum.may_propose() => return None,
         PROPOSAL => _ = quorum.propose(&vec![ProducerIdReservation { next: ProducerId(9) }.into()]).ok()?,
-        HAND_OVER => quorum.hand_over(raft_id),
+        HAND_OVER => quorum.transfer_leadership(raft_id),
         _ => quorum
             .propose_membership(Membership { raft_id, is_member: true, is_voter: *action == NEW_VOTER })
             .ok()?,

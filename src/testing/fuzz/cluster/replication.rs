@@ -57,8 +57,8 @@ async fn apply_response(log: Rc<Log<Sim>>, response: &Supply, frame: &[u8]) -> O
     }
     let mut records = response.records.in_frame(frame).to_vec();
     fix_checksums(&mut records);
-    log.append_copies(&records, response.leader_epoch).ok()?;
-    log.first_from(0).await.ok()?;
+    log.append_as_follower(&records, response.leader_epoch).ok()?;
+    log.offset_for_timestamp(0).await.ok()?;
     log.raise_high_watermark(response.news.high_watermark);
     log.raise_start(response.news.start.min(log.high_watermark()));
     Some(log)
@@ -77,7 +77,7 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
             let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..header };
             [&header.encode()[..], &body].concat()
         };
-        let records = [placed((header.in_transaction(), body), base), placed(marker, base + 3)].concat();
+        let records = [placed((header.with_transactional(), body), base), placed(marker, base + 3)].concat();
         let offsets = News { high_watermark: Offset(base), ..News::default() };
         from_leader(Supply { leader_epoch: LeaderEpoch(epoch), news: offsets, ..Supply::default() }, &records)
     };

@@ -152,7 +152,11 @@ impl History {
 
     /// Records a batch that a consumer has fetched, and checks its checksum, its records and its leader epoch.
     pub fn record_fetched_batch(&mut self, partition: Partition, header: Header, batch: &[u8]) {
-        assert!(header.matches(batch), "{partition:?} has a damaged batch at {}", header.base_offset);
+        assert!(
+            header.checksum_matches(batch),
+            "{partition:?} has a damaged batch at {}",
+            header.base_offset
+        );
         for (offset, record) in TestRecord::all_in(header, batch) {
             self.record_committed(partition, offset, record);
             let first = *self.batch_epochs.entry((partition, offset)).or_insert(header.leader_epoch);

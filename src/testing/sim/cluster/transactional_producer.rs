@@ -167,7 +167,7 @@ impl TransactionalProducer<'_> {
         builder.push(Sim::wall_ms(), Some(&id.key()), Some(&vec![0; draw(0..300)]), &[]);
         let header =
             builder.finish(Compression::None, Some((producer_id, epoch, sequence)), &mut batch).unwrap();
-        let header = header.in_transaction().sealed(&batch[Header::LEN..]);
+        let header = header.with_transactional().checksummed(&batch[Header::LEN..]);
         batch[..Header::LEN].copy_from_slice(&header.encode());
         let partition_data =
             vec![ProducePartition { index: partition.index, records: Records::hole(batch.len()) }];

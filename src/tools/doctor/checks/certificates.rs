@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{DAY_S, HOUR_S};
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::ClusterSnapshot;
-use crate::util::words::span;
+use crate::util::words::format_duration;
 
 /// How long before the expiry to warn. Let's Encrypt and cert-manager renew a 90-day certificate well before this, so a
 /// warning means that the renewal has failed.
@@ -32,7 +32,7 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         subject: format!("node {node}"),
         evidence: format!(
             "the certificate at {address} expires in {}, and then no client can connect",
-            span(left_s)
+            format_duration(left_s)
         ),
         figures: [("seconds_left", left_s as i64)].into(),
         remedy: remedy.to_owned(),

@@ -3,7 +3,7 @@
 use super::DAY_S;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{BatchSummary, ClusterSnapshot, Partition, Topic};
-use crate::util::words::{operand, size};
+use crate::util::words::{format_size, shell_operand};
 
 /// A sample with fewer keys than this is too small to draw a conclusion from.
 const MIN_KEYS: i64 = 1000;
@@ -50,13 +50,13 @@ fn check_topic(snapshot: &ClusterSnapshot, name: &str, topic: &Topic) -> Option<
              removed none of them, so nothing bounds the topic",
             head.keyed,
             log.records(),
-            size(head.bytes as f64),
+            format_size(head.bytes as f64),
         ),
         figures: [("keys", head.keyed), ("records", log.records())].into(),
         remedy: format!(
             "Key the records by what they replace. If they are events and the old ones may go, run \
              `raudal topic alter --config cleanup.policy=delete {}`.",
-            operand(name)
+            shell_operand(name)
         ),
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition};
-use crate::util::words::{count, some};
+use crate::util::words::{count, list_briefly};
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let found: Vec<_> =
@@ -31,9 +31,12 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         subject: count(found.len(), "partition"),
         evidence: format!(
             "a replica cannot read some of its batches: {}",
-            some(found.iter().map(|(name, ..)| name))
+            list_briefly(found.iter().map(|(name, ..)| name))
         ),
         figures: [("partitions", found.len() as i64), ("nodes", nodes.len() as i64)].into(),
-        remedy: format!("{next_step}. Check the disk of node {}, whose log names the files.", some(&nodes)),
+        remedy: format!(
+            "{next_step}. Check the disk of node {}, whose log names the files.",
+            list_briefly(&nodes)
+        ),
     }]
 }

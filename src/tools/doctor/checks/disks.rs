@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{DAY_S, HOUR_S};
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Disk, GrowingReplica};
-use crate::util::words::{operand, size, span};
+use crate::util::words::{format_duration, format_size, shell_operand};
 
 /// A disk is reported if it will be full within this time. The rate is measured over only a few seconds, so a longer
 /// forecast would be unreliable.
@@ -63,14 +63,14 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) -> Option<Finding> {
     let NodeDisk { disk, reserve_bytes, growing } = node_disk;
     let subject = format!("node {node}, {}", disk.path);
-    let space = format!("{} of {} are free", size(disk.free_bytes), size(disk.total_bytes));
+    let space = format!("{} of {} are free", format_size(disk.free_bytes), format_size(disk.total_bytes));
     let available_bytes = disk.free_bytes - reserve_bytes;
     if available_bytes <= 0.0 {
         return Some(Finding {
             id: "disk-full",
             severity: Severity::Critical,
             subject,
-            evidence: format!("{space}, and appends are refused at {}", size(reserve_bytes)),
+            evidence: format!("{space}, and appends are refused at {}", format_size(reserve_bytes)),
             figures: [("free_bytes", disk.free_bytes as i64)].into(),
             remedy: "Enlarge the disk, or make room with `raudal topic trim TOPIC --before OFFSET` or \
                      `raudal topic alter TOPIC --config retention.bytes=BYTES`."
@@ -106,9 +106,9 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
         evidence: format!(
             "it will be full in {}, before retention bounds the logs: {space}, and they grow by {} a second, \
              {} of that in topic {topic}",
-            span(left_s),
-            size(rate),
-            size(topic_rate),
+            format_duration(left_s),
+            format_size(rate),
+            format_size(topic_rate),
         ),
         figures: [
             ("seconds_left", left_s as i64),
@@ -119,7 +119,7 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
         remedy: format!(
             "Enlarge the disk, or give up the oldest records with \
              `raudal topic alter --config retention.bytes={suggested_retention_bytes:.0} --config segment.bytes={suggested_segment_bytes:.0} {}`.",
-            operand(topic)
+            shell_operand(topic)
         ),
     })
 }

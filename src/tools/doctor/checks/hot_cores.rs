@@ -7,7 +7,7 @@ use crate::client::PartitionName;
 use crate::protocol::ids::BrokerId;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition};
-use crate::util::words::{operand, size};
+use crate::util::words::{format_size, shell_operand};
 
 const MIN_RECENT_BYTES: f64 = 64.0 * MIB;
 const TIMES_THE_OTHERS: f64 = 3.0;
@@ -55,9 +55,9 @@ fn find_hot_core(snapshot: &ClusterSnapshot) -> Option<Finding> {
         subject: format!("broker {hottest}"),
         evidence: format!(
             "it took about {} in the last minute, {} of that in {name}; the mean of the other brokers is {}",
-            size(bytes),
-            size(partition_bytes),
-            size(mean_bytes),
+            format_size(bytes),
+            format_size(partition_bytes),
+            format_size(mean_bytes),
         ),
         figures: [("bytes", bytes as i64), ("mean_bytes", mean_bytes as i64)].into(),
         remedy: remedy(snapshot, hottest, &name, partition, cooler.iter().map(|&(id, _)| id).collect()),
@@ -82,7 +82,7 @@ fn remedy(
         Some(to) => format!(
             "Run `raudal cluster move --from {} --to {to} {} {}`.",
             snapshot.node_of(hottest),
-            operand(&name.topic),
+            shell_operand(&name.topic),
             name.partition
         ),
         None => format!(

@@ -3,7 +3,7 @@
 use super::MIB;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition, TopKey, Topic};
-use crate::util::words::{count, operand, size};
+use crate::util::words::{count, format_size, shell_operand};
 
 /// Less traffic than this may be a few large batches that happened to go to one partition.
 const MIN_RECENT_BYTES: f64 = 8.0 * MIB;
@@ -41,7 +41,7 @@ fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
         None => format!(
             "If many keys meet here, `raudal topic add-partitions --total {} {}` spreads them anew",
             2 * rates.len(),
-            operand(name)
+            shell_operand(name)
         ),
     };
     let hot = Finding {
@@ -51,9 +51,9 @@ fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
         evidence: format!(
             "it took {} or about {} in the last minute, {percent}% of its topic; the mean of the {} is {}",
             count(records, "record"),
-            size(bytes),
+            format_size(bytes),
             count(rates.len() - 1, "other"),
-            size(mean_bytes),
+            format_size(mean_bytes),
         ),
         figures: [("records", records), ("bytes", bytes as i64), ("percent", percent)].into(),
         remedy: format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Group};
-use crate::util::words::{count, operand};
+use crate::util::words::{count, shell_operand};
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     snapshot.groups.iter().filter_map(|group| check_group(snapshot, group)).collect()
@@ -32,7 +32,7 @@ fn check_group(snapshot: &ClusterSnapshot, group: &Group) -> Option<Finding> {
         remedy: format!(
             "Unless they are spares, stop {}, or run `raudal topic add-partitions --total {members} {}`, which moves keys.",
             count(idle, "member"),
-            operand(topic)
+            shell_operand(topic)
         ),
     })
 }

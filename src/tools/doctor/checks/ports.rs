@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::protocol::ids::BrokerId;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::ClusterSnapshot;
-use crate::util::words::{count, some};
+use crate::util::words::{count, list_briefly};
 
 /// A broker whose advertised address is unreachable, or is also that of another broker.
 struct UnusablePort<'a> {
@@ -36,7 +36,7 @@ fn finding(snapshot: &ClusterSnapshot, node: i32, failed: &[UnusablePort<'_>]) -
     let led = snapshot.partitions().filter(|(_, _, partition)| ids.contains(&partition.leader)).count();
     let ports = snapshot.brokers.keys().filter(|&&id| snapshot.node_of(id) == node).count();
     let failure = &failed[0].reason;
-    let addresses = some(failed.iter().map(|port| port.address));
+    let addresses = list_briefly(failed.iter().map(|port| port.address));
     let otherwise = match snapshot.is_kafka() {
         true => "correct its advertised.listeners",
         false => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::client::PartitionName;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition, Topic};
-use crate::util::words::{count, some};
+use crate::util::words::{count, list_briefly};
 
 /// The ways in which a partition can be unhealthy, from the worst to the mildest.
 #[derive(Clone, Copy, PartialEq)]
@@ -101,11 +101,15 @@ fn partitions_in_state(snapshot: &ClusterSnapshot, state: State) -> Option<Findi
         id,
         severity: Severity::critical_if(state != State::UnderReplicated),
         subject: count(found.len(), "partition"),
-        evidence: format!("{} of {total} had {effect}: {}", found.len(), some(found.iter().map(describe))),
+        evidence: format!(
+            "{} of {total} had {effect}: {}",
+            found.len(),
+            list_briefly(found.iter().map(describe))
+        ),
         figures: [("partitions", found.len() as i64), ("nodes", nodes.len() as i64)].into(),
         remedy: format!(
             "Start node {}, or look in its log for a full disk or a lost link. {next_step}.",
-            some(&nodes)
+            list_briefly(&nodes)
         ),
     })
 }

@@ -7,7 +7,7 @@ use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{
     ClusterSnapshot, CommittedOffset, Group, LogOffsets, Partition, Unread,
 };
-use crate::util::words::{count, operand, size, span};
+use crate::util::words::{count, format_duration, format_size, shell_operand};
 
 /// A group whose lag has reached this share of a retention limit is at risk, unless it is catching up.
 const USED_SHARE: f64 = 0.5;
@@ -59,7 +59,7 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 fn delete_offsets_advice(group: &Group, topic: &str) -> String {
     format!(
         "If it no longer needs the topic, run `raudal group delete --topic={topic} {}`.",
-        operand(&group.name)
+        shell_operand(&group.name)
     )
 }
 
@@ -86,7 +86,7 @@ fn overtaken(group: &Group, topic: &str, committed_offsets: &[OffsetInLog<'_>]) 
         remedy: format!(
             "Stop its members and run `raudal group reset-offsets --topic={topic} --shift-by 0 {}`, which moves \
              only the offsets that are outside their logs. {}",
-            operand(&group.name),
+            shell_operand(&group.name),
             delete_offsets_advice(group, topic),
         ),
     })
@@ -150,8 +150,10 @@ fn at_risk(
     let soonest: Vec<_> = soonest.collect();
     let (risk, position, log) = soonest.iter().min_by(|a, b| a.0.left_s.total_cmp(&b.0.left_s))?;
     let RetentionRisk { setting, limit, used, left_s } = *risk;
-    let in_units = |value| if setting == "retention.ms" { span(value / 1000.0) } else { size(value) };
-    let when = if left_s < 1.0 { "at any moment".to_owned() } else { format!("in {}", span(left_s)) };
+    let in_units =
+        |value| if setting == "retention.ms" { format_duration(value / 1000.0) } else { format_size(value) };
+    let when =
+        if left_s < 1.0 { "at any moment".to_owned() } else { format!("in {}", format_duration(left_s)) };
     let lag = log.end - position.committed;
     let read_per_s = position.records_per_s;
     let (activity, speed_up) = match group.has_members {
@@ -178,7 +180,7 @@ fn at_risk(
         remedy: format!(
             "{speed_up}, and gain time with `raudal topic alter --config {setting}={} {}`. {}",
             suggested_limit,
-            operand(topic),
+            shell_operand(topic),
             delete_offsets_advice(group, topic),
         ),
     })

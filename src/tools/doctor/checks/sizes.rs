@@ -3,7 +3,7 @@
 use crate::protocol::ids::BrokerId;
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Topic};
-use crate::util::words::{operand, size};
+use crate::util::words::{format_size, shell_operand};
 
 /// A record is reported if it takes at least this share of `max.message.bytes`.
 const NEAR_THE_LIMIT: f64 = 0.8;
@@ -57,14 +57,14 @@ fn oversized(name: &str, topic: &Topic, limit: f64) -> Option<Finding> {
         subject: format!("topic {name}"),
         evidence: format!(
             "a record in partition {index} takes {}, and max.message.bytes refuses a batch above {}",
-            size(bytes as f64),
-            size(limit)
+            format_size(bytes as f64),
+            format_size(limit)
         ),
         figures: [("record_bytes", bytes), ("limit_bytes", limit as i64)].into(),
         remedy: format!(
             "Split or compress the records, or run `raudal topic alter --config max.message.bytes={suggested_limit} {}` and \
              raise the producers' max.request.size (message.max.bytes in librdkafka) to match.",
-            operand(name)
+            shell_operand(name)
         ),
     })
 }
@@ -90,7 +90,7 @@ fn contradicted(name: &str, topic: &Topic, limit: f64, lowest: [Option<BrokerVal
         figures: [("limit_bytes", limit as i64), ("lowest_bytes", bytes)].into(),
         remedy: format!(
             "Raise {setting} above {limit}, or run `raudal topic alter --config max.message.bytes={bytes} {}`.",
-            operand(name)
+            shell_operand(name)
         ),
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::tools::doctor::report::{Finding, Severity};
 use crate::tools::doctor::snapshot::{BatchSummary, ClusterSnapshot, Topic};
-use crate::util::words::size;
+use crate::util::words::format_size;
 
 const MIN_BATCHES: i64 = 500;
 const MAX_MEAN_RECORDS: f64 = 2.0;
@@ -37,7 +37,7 @@ let records = tail.records as f64 / tail.batches as f64; let bytes = tail.bytes 
                 "{} recent batches of partition {index} came at {rate:.0} a second, with {records:.1} records and {} \
                  each; every batch costs a header of 61 B and most cost a request",
                 tail.batches,
-                size(bytes),
+                format_size(bytes),
             ),
             figures: [("batches", tail.batches), ("mean_bytes", bytes as i64), ("batches_per_second", rate as i64)]
                 .into(),

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 
-use crate::protocol::batch::{Header, Inflater, RecordIter, batches};
+use crate::protocol::batch::{Decompressor, Header, RecordIter, batches};
 use crate::protocol::ids::{Offset, ProducerId};
 use crate::tools::doctor::snapshot::{BatchSummary, TopKey};
 
@@ -20,7 +20,7 @@ pub struct BatchSummarizer {
     producers: HashSet<ProducerId>,
     /// How often each key occurred. Keys are stored as hashes, so that long ones take no more memory.
     key_counts: HashMap<u64, i64>,
-    inflater: Inflater,
+    inflater: Decompressor,
     decoded_bytes: usize,
 }
 
@@ -31,7 +31,7 @@ impl BatchSummarizer {
             next: from,
             producers: HashSet::new(),
             key_counts: HashMap::new(),
-            inflater: Inflater::new(MAX_DECODED_BYTES),
+            inflater: Decompressor::new(MAX_DECODED_BYTES),
             decoded_bytes: 0,
         }
     }

@@ -110,7 +110,7 @@ fn query_cluster(query: ClusterQuery, context: &mut JobContext) -> ClusterSample
     for names in query.topics.chunks(TOPICS_PER_REQUEST) {
         let request = settings_request(resource_type::TOPIC, names.iter(), &TOPIC_SETTINGS);
         for found in context
-            .try_request(SETTINGS, names.len(), || cluster.any()?.call(&request))
+            .try_request(SETTINGS, names.len(), || cluster.any_broker()?.call(&request))
             .unwrap_or_default()
             .results
         {

@@ -34,7 +34,7 @@ const MAX_PARTITIONS: usize = 200_000;
 pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(ClusterSnapshot, UncheckedList)> {
     let mut unchecked = UncheckedList::default();
     let mut snapshot = snapshot_from_metadata(cluster.metadata(None)?, &mut unchecked);
-    let bootstrap = cluster.any()?.address().to_owned();
+    let bootstrap = cluster.any_broker()?.address().to_owned();
     let pool = WorkerPool::new(cluster.options(), options.timeout);
 
     let mut first = sample_brokers(&pool, &snapshot, Round::First, &mut unchecked);
