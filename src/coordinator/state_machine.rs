@@ -27,7 +27,9 @@ pub fn partition_for(key: &str, partitions: usize) -> usize {
 /// The kind of state that a pass over all of a coordinator's keys removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sweep {
+    /// Removes the committed offsets of topics that no longer exist.
     DeletedTopics,
+    /// Removes the offsets, groups or transactional ids whose retention time has passed.
     Expired,
 }
 

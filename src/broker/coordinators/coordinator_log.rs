@@ -193,18 +193,19 @@ impl<D: Disk> CoordinatorLog<D> {
             replay(LogEntry::Marker { producer_id: header.producer_id, marker }, None);
         }
         let producer = header.is_transactional().then_some((header.producer_id, header.producer_epoch));
-        let decoding = self.leader.log.storage().with_records(header, batch, move |header, _, records| {
-            let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
-            let decoded = records.map(|record| {
-                let record = record?;
-                Ok(DecodedRecord {
-                    offset: header.base_offset + record.offset_delta.into(),
-                    timestamp_ms: record.timestamp_ms,
-                    result: decode(record.key.unwrap_or_default(), record.value),
-                })
+        let decoding =
+            self.leader.log.storage().buffers.with_records(header, batch, move |header, _, records| {
+                let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
+                let decoded = records.map(|record| {
+                    let record = record?;
+                    Ok(DecodedRecord {
+                        offset: header.base_offset + record.offset_delta.into(),
+                        timestamp_ms: record.timestamp_ms,
+                        result: decode(record.key.unwrap_or_default(), record.value),
+                    })
+                });
+                decoded.collect::<Result<Vec<_>, _>>()
             });
-            decoded.collect::<Result<Vec<_>, _>>()
-        });
         let records = decoding.await.map_err(|error| LoadError::Batch(offset, error))?;
         for DecodedRecord { offset, timestamp_ms, result } in records {
             if let Some(record) = result.map_err(|error| LoadError::Record(offset, error))? {

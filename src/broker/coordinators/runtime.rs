@@ -225,7 +225,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
                 Some(Ok(state_machine)) if !self.has_resigned.get() => {
                     self.shared.used_bytes.update(|used| used + state_machine.memory_bytes());
                     self.state_machine.replace(Some(state_machine));
-                    // LocalTopics may have been deleted while the partition had no coordinator.
+                    // Topics may have been deleted while the partition had no coordinator.
                     self.schedule_deleted_topics_sweep();
                     self.run_timers().await;
                 }

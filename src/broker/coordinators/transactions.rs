@@ -9,7 +9,7 @@ use super::coordinator_set::CoordinatorSet;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects};
 use crate::broker::replicas::Claim;
 use crate::broker::state::ProducerIds;
-use crate::coordinator::transaction::{Coordinator, Ending, Refusal, Turn};
+use crate::coordinator::transaction::{Coordinator, Ending, Turn, TxnError};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal, race};
 
@@ -21,8 +21,10 @@ pub type TransactionRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 
 /// A transaction whose commit or abort has been appended to the coordinator's log, and which has no markers yet.
 pub struct DecidedTransaction {
+    #[deprecated = "txn"]
     pub ending: Ending,
     /// The offset up to which the coordinator's log must be committed for the decision to be final.
+    #[deprecated = "required_offset"]
     pub decision: Claim,
     runtime_id: u64,
 }
@@ -40,10 +42,13 @@ impl PerformSideEffects for Coordinator {
     type Waiters = ();
     type Queue = MarkerQueue;
 
-    fn perform<E: Env>(ending: Ending, runtime: &TransactionRuntime<E>) {
+    fn perform<E: Env>(txn: Ending, runtime: &TransactionRuntime<E>) {
         let queue = &runtime.shared.queue;
-        let decided =
-            DecidedTransaction { ending, decision: runtime.log.required_offset(), runtime_id: runtime.id };
+        let decided = DecidedTransaction {
+            ending: txn,
+            decision: runtime.log.required_offset(),
+            runtime_id: runtime.id,
+        };
         queue.transactions.borrow_mut().push_back(decided);
         queue.pushed.notify();
     }
@@ -75,7 +80,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         &self,
         producer_ids: &ProducerIds<E>,
         transactional_id: &str,
-        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
+        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, TxnError>,
     ) -> Result<T, ErrorCode> {
         self.transact_allowing_stale(producer_ids, transactional_id, operation, |_| false).await
     }
@@ -89,20 +94,20 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         &self,
         producer_ids: &ProducerIds<E>,
         transactional_id: &str,
-        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, Refusal>,
+        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, TxnError>,
         may_be_stale: impl Fn(&T) -> bool,
     ) -> Result<T, ErrorCode> {
         let runtime = self.runtime_for(transactional_id)?;
-        let mut fresh_id = None;
+        let mut new_producer_id = None;
         let mut has_waited = false;
         runtime.loaded().await?;
         loop {
             let result = runtime.apply(None, |coordinator, context| {
-                context.fresh_id = fresh_id.take();
+                context.new_producer_id = new_producer_id.take();
                 let result = operation(coordinator, context);
                 let needs_proof = match &result {
                     Ok(reply) => !may_be_stale(reply),
-                    Err(Refusal::NeedsProducerId | Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) => {
+                    Err(TxnError::NeedsProducerId | TxnError::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) => {
                         false
                     }
                     Err(_) => true,
@@ -113,16 +118,16 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
                 result
             })?;
             match result {
-                Err(Refusal::NeedsProducerId) => {
-                    fresh_id =
+                Err(TxnError::NeedsProducerId) => {
+                    new_producer_id =
                         Some(producer_ids.allocate().await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?);
                 }
-                Err(Refusal::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
+                Err(TxnError::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                     has_waited = true;
                     let ended = runtime.wait_while(|coordinator| coordinator.is_ending(transactional_id));
                     race(ended, E::sleep(MAX_WAIT_FOR_MARKERS)).await;
                 }
-                Err(Refusal::Error(code)) => return runtime.committed().await.and(Err(code)),
+                Err(TxnError::Error(code)) => return runtime.committed().await.and(Err(code)),
                 Ok(reply) => return runtime.committed().await.map(|()| reply),
             }
         }

@@ -5,14 +5,16 @@ use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::PROTOCOL_TYPE;
 use crate::protocol::wire::{ApiError, DescribedConsumerGroup, DescribedGroup, ErrorCode, ListedGroup};
 
+/// Returns a `GROUP_ID_NOT_FOUND` error with `reason` as its message.
 fn not_found(reason: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(reason)
 }
 
 impl Coordinator {
+    /// Returns an entry for each group, for ListGroups.
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.groups.iter().map(|(id, group)| {
-            let (protocol_type, state, kind) = match &group.membership {
+            let (protocol_type, state, group_type) = match &group.membership {
                 Membership::Classic(classic) => {
                     (classic.protocol_type.as_str(), classic.state.name(), "classic")
                 }
@@ -22,7 +24,7 @@ impl Coordinator {
                 group_id: id.to_string(),
                 protocol_type: protocol_type.to_owned(),
                 group_state: state.to_owned(),
-                group_type: kind.to_owned(),
+                group_type: group_type.to_owned(),
             }
         })
     }
@@ -31,6 +33,7 @@ impl Coordinator {
         self.groups.get(id).map(|group| &group.membership).ok_or_else(|| not_found("there is no such group"))
     }
 
+    /// Describes a classic group, for DescribeGroups.
     pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
         match self.membership(id)? {
             Membership::Classic(classic) => Ok(classic.describe()),
@@ -38,6 +41,7 @@ impl Coordinator {
         }
     }
 
+    /// Describes a consumer-protocol group, for ConsumerGroupDescribe.
     pub fn describe_consumer(&self, id: &str, image: &Image) -> Result<DescribedConsumerGroup, ApiError> {
         match self.membership(id)? {
             Membership::Consumer(consumer) => Ok(consumer.describe(image)),
@@ -45,21 +49,25 @@ impl Coordinator {
         }
     }
 
-    pub fn delete(&mut self, id: &str, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
-        self.change_members(id, turn, Group::delete)
+    /// Deletes a group with its offsets, for DeleteGroups. The group must have no members and no pending offsets.
+    #[deprecated = "delete_group"]
+    pub fn delete(&mut self, id: &str, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        self.change_members(id, context, Group::delete)
     }
 }
 
 impl Group {
-    fn delete(&mut self, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
-        if self.is_vacant() {
+    fn delete(&mut self, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        if self.is_blank() {
             return Err(ErrorCode::GROUP_ID_NOT_FOUND);
         }
-        if self.has_members() || !self.pending.is_empty() {
+        if self.has_members() || !self.pending_offsets.is_empty() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
-        self.offsets.tombstones(|_, _| true).into_iter().for_each(|tombstone| self.emit(tombstone, turn));
-        self.clear_membership(turn);
+        for tombstone in self.offsets.tombstones(|_, _| true) {
+            self.emit(tombstone, context);
+        }
+        self.clear_membership(context);
         Ok(())
     }
 }

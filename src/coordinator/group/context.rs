@@ -1,4 +1,4 @@
-//! What one operation of a coordinator is given, and what it leaves behind.
+//! The inputs of one operation on the group coordinator, and the records and responses that the operation produces.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -7,126 +7,131 @@ use std::time::{Duration, Instant};
 
 use super::record::{Change, Record};
 use crate::config::Settings;
+use crate::coordinator::state_machine::ContextInputs;
 use crate::metadata::Image;
 use crate::protocol::ids::{ProducerId, Uuid};
 use crate::protocol::wire::{JoinGroupResponse, SyncGroupResponse};
 use crate::security::policy::Identity;
 
-/// How much of a client's id goes into the member ids made for it.
+/// The most bytes of a client id or instance id that are copied into a generated member id.
 const MAX_PREFIX_BYTES: usize = 255;
 
-/// Names a request whose answer may come in a later turn.
+/// Identifies a JoinGroup or SyncGroup request, whose response may be produced by a later operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[deprecated = "WaiterId"]
 pub struct Ticket(pub u64);
 
+/// The response to a request that may have had to wait for the group's other members.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
+pub enum DelayedResponse {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
 }
 
-/// Who sent a request, and in which version.
+/// The client that sent a request, and the request's API version.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller<'a> {
     pub version: i16,
     pub client_id: &'a str,
     pub address: IpAddr,
-    /// Who it is, if ACLs apply to it.
+    /// The client's identity, or `None` if ACLs do not restrict the client.
+    #[deprecated = "acl_identity"]
     pub limited: Option<&'a Rc<Identity>>,
 }
 
 impl Caller<'_> {
-    /// The address as Kafka's tools show it.
+    /// Returns the client's address in the form that Kafka's tools show.
     pub(super) fn host(&self) -> String {
         format!("/{}", self.address)
     }
 }
 
-#[derive(Debug, Default)]
-pub struct Effects {
-    pub records: Vec<Record>,
-    /// Each ticket gets exactly one.
-    pub answers: Vec<(Ticket, Answer)>,
-}
-
+/// Gives one operation its inputs, and collects its records and responses.
+#[deprecated = "OperationContext"]
 pub struct Turn<'a> {
     pub(super) now: Instant,
     pub(super) wall_ms: i64,
     pub image: &'a Arc<Image>,
     pub(super) settings: &'a Settings,
     random: &'a mut dyn FnMut() -> u64,
-    /// How much more memory the shard's groups may take.
-    pub(super) room_bytes: usize,
-    /// The group in hand, the room left for its members, and the earliest deadline set in it.
-    group: Arc<str>,
-    member_room_bytes: usize,
-    pub(super) wake: Option<Instant>,
-    /// Whose transaction the offsets are committed in.
+    /// How much more memory the shard's groups may take under `raudal.group.memory.bytes`.
+    pub(super) free_bytes: usize,
+    /// The group that the operation is working on.
+    group_id: Arc<str>,
+    /// How much more memory that group's members may take under the limit for one group.
+    free_membership_bytes: usize,
+    /// The earliest deadline that the operation has set in that group.
+    pub(super) next_tick: Option<Instant>,
+    /// The producer in whose transaction offsets are committed, or `None` outside a transaction.
     pub producer_id: Option<ProducerId>,
-    pub effects: Effects,
+    /// The records to append to the log.
+    pub(super) records: Vec<Record>,
+    /// The responses to waiting requests. Over all operations, each waiter gets exactly one.
+    pub(super) responses: Vec<(Ticket, DelayedResponse)>,
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(
-        (now, wall_ms): (Instant, i64),
-        image: &'a Arc<Image>,
-        settings: &'a Settings,
-        random: &'a mut dyn FnMut() -> u64,
-        used_bytes: usize,
-    ) -> Self {
-        let room_bytes = settings.group_memory_bytes.saturating_sub(used_bytes);
-        let (group, effects) = Default::default();
+    pub(super) fn new(inputs: ContextInputs<'a>) -> Self {
+        let ContextInputs { now, wall_ms, image, settings, random, used_bytes, producer } = inputs;
         Self {
             now,
             wall_ms,
             image,
             settings,
             random,
-            room_bytes,
-            group,
-            member_room_bytes: 0,
-            wake: None,
-            producer_id: None,
-            effects,
+            free_bytes: settings.group_memory_bytes.saturating_sub(used_bytes),
+            group_id: Arc::default(),
+            free_membership_bytes: 0,
+            next_tick: None,
+            producer_id: producer.map(|(producer_id, _)| producer_id),
+            records: Vec::new(),
+            responses: Vec::new(),
         }
     }
 
-    pub(super) fn begin(&mut self, group: Arc<str>, member_room_bytes: usize) {
-        (self.group, self.member_room_bytes, self.wake) = (group, member_room_bytes, None);
+    /// Selects the group to which the following records and deadlines belong.
+    pub(super) fn select_group(&mut self, group_id: Arc<str>, free_membership_bytes: usize) {
+        self.group_id = group_id;
+        self.free_membership_bytes = free_membership_bytes;
+        self.next_tick = None;
     }
 
     pub(super) fn group_id(&self) -> &str {
-        &self.group
+        &self.group_id
     }
 
-    /// Whether the group's members may go from `before_bytes` to `after_bytes`.
+    /// Returns whether the memory limits allow some of the group's member state to grow from `before_bytes` to
+    /// `after_bytes`.
     pub(super) fn members_may_grow(&self, before_bytes: usize, after_bytes: usize) -> bool {
-        after_bytes.saturating_sub(before_bytes) <= self.room_bytes.min(self.member_room_bytes)
+        after_bytes.saturating_sub(before_bytes) <= self.free_bytes.min(self.free_membership_bytes)
     }
 
-    pub(super) fn record(&mut self, change: Change) {
-        self.effects.records.push(Record { group: self.group.clone(), change });
+    /// Queues a record for the selected group. The caller must make the same change in memory.
+    pub(super) fn add_record(&mut self, change: Change) {
+        self.records.push(Record { group: self.group_id.clone(), change });
     }
 
-    pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer) {
-        self.effects.answers.push((ticket, answer));
+    /// Queues the response to a waiting request. The runtime sends it once the records so far are committed.
+    pub(super) fn respond(&mut self, waiter: Ticket, response: DelayedResponse) {
+        self.responses.push((waiter, response));
     }
 
-    pub(super) fn wake_by(&mut self, deadline: Instant) {
-        self.wake = Some(self.wake.map_or(deadline, |wake| wake.min(deadline)));
+    /// Makes sure that the selected group gets a tick no later than `deadline`.
+    pub(super) fn schedule_tick(&mut self, deadline: Instant) {
+        self.next_tick = Some(self.next_tick.map_or(deadline, |scheduled| scheduled.min(deadline)));
     }
 
-    /// A deadline at which the group will get a tick.
+    /// Returns the time that is `millis` from now, and schedules a tick for that time.
     pub(super) fn deadline_in(&mut self, millis: i32) -> Instant {
         let deadline = self.now + Duration::from_millis(millis.max(0) as u64);
-        self.wake_by(deadline);
+        self.schedule_tick(deadline);
         deadline
     }
 
-    /// Whether `deadline` has passed. If it has not, the group will get a tick when it does.
+    /// Returns whether `deadline` has passed. If it has not, schedules a tick for that time.
     pub(super) fn has_passed(&mut self, deadline: Instant) -> bool {
         if deadline > self.now {
-            self.wake_by(deadline);
+            self.schedule_tick(deadline);
         }
         deadline <= self.now
     }
@@ -135,7 +140,7 @@ impl<'a> Turn<'a> {
         Uuid::generate(&mut self.random)
     }
 
-    /// A classic member's id: `prefix`, and a UUID in its usual form.
+    /// Generates a classic member's id, which is `prefix` followed by a random UUID in hyphenated form.
     pub(super) fn new_member_id(&mut self, prefix: &str) -> String {
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
         let hex = format!("{:032x}", u128::from_be_bytes(self.new_id().0));

@@ -1,48 +1,63 @@
-//! How far each group has read, for whoever measures its lag.
+//! Reports each group's committed offsets, from which the metrics endpoint computes consumer lag.
 
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::{Coordinator, Membership};
+use super::{Coordinator, Group, Membership};
 use crate::metadata::Image;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::structs;
 
-/// A longer name is cut, and ends in a checksum of all of it.
+/// The longest group name in a report.
 const MAX_NAME_BYTES: usize = 255;
+/// The length of the tilde and the eight hexadecimal digits that end a shortened name.
+const CHECKSUM_SUFFIX_BYTES: usize = 9;
 
 structs! {
+    /// One group's state, its number of members and its committed offsets.
+    #[deprecated = "GroupOffsets"]
     Standing { name: String, state: String, members: u32, topics: Vec<TopicStanding> }
-    TopicStanding { name: String, partitions: Vec<PartitionStanding> }
+    /// A group's committed offsets in one topic.
+    #[deprecated = "TopicOffsets"]
+    TopicStanding { name: String, partitions: Vec<PartitionOffset> }
+    /// A group's committed offset in one partition.
     #[derive(Copy)]
-    PartitionStanding { index: i32, committed: Offset }
-    /// What is left for further standings.
+    PartitionOffset { index: i32, committed: Offset }
+    /// How much more a report of [`GroupOffsets`] may contain.
     #[derive(Copy)]
+    #[deprecated = "GroupOffsetsLimits"]
     Allowance {
-        /// A group takes one for each topic that it has offsets in, and at least one.
+        /// The remaining rows. A group takes one row for each topic that it has offsets in, and at least one.
         rows: u32,
+        /// The remaining offsets, in all groups together.
         offsets: u32,
     }
 }
 
 impl Allowance {
-    fn take(&mut self, topics: usize, offsets: usize) -> Option<()> {
-        let less = |left: u32, wanted: usize| left.checked_sub(wanted.try_into().ok()?);
-        *self = Self { rows: less(self.rows, topics.max(1))?, offsets: less(self.offsets, offsets)? };
+    /// Deducts one group's rows and offsets. Returns `None`, and deducts nothing, if either does not fit.
+    fn deduct(&mut self, topics: usize, offsets: usize) -> Option<()> {
+        let rows = self.rows.checked_sub(topics.max(1).try_into().ok()?)?;
+        let offsets = self.offsets.checked_sub(offsets.try_into().ok()?)?;
+        *self = Self { rows, offsets };
         Some(())
     }
 
-    /// Says whether there was room.
+    /// Deducts the group's rows and offsets if they fit within the limits, and returns whether they did.
+    #[deprecated = "try_deduct"]
     pub fn admit(&mut self, group: &Standing) -> bool {
-        self.take(group.topics.len(), group.topics.iter().map(|topic| topic.partitions.len()).sum()).is_some()
+        let offsets = group.topics.iter().map(|topic| topic.partitions.len()).sum();
+        self.deduct(group.topics.len(), offsets).is_some()
     }
 }
 
+/// Cuts a name to [`MAX_NAME_BYTES`]. A name that was cut ends in a checksum of the whole name, so that groups with the
+/// same prefix stay distinct.
 fn shortened(name: &str) -> String {
     if name.len() <= MAX_NAME_BYTES {
         return name.to_owned();
     }
-    let start = &name[..name.floor_char_boundary(MAX_NAME_BYTES - 9)];
+    let start = &name[..name.floor_char_boundary(MAX_NAME_BYTES - CHECKSUM_SUFFIX_BYTES)];
     format!("{start}~{:08x}", crc32fast::hash(name.as_bytes()))
 }
 
@@ -51,35 +66,43 @@ impl Coordinator {
         self.groups.len()
     }
 
-    /// The id of the group that follows `after`, and its standing if `allowance` has room for it.
+    /// Returns the first group id that follows `after`, with that group's offsets if they fit within `limits`. Returns
+    /// `None` after the last group.
+    #[deprecated = "offsets_of_next_group"]
     pub fn standing_after(
         &self,
         after: Option<&str>,
         image: &Image,
-        allowance: &mut Allowance,
+        limits: &mut Allowance,
     ) -> Option<(Arc<str>, Option<Standing>)> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, group) = self.groups.range::<str, _>((from, Bound::Unbounded)).next()?;
         let by_topic = &group.offsets.by_topic;
-        let has_room = allowance.take(by_topic.len(), by_topic.values().map(|it| it.len()).sum());
-        let standing = has_room.map(|()| {
-            let (state, members) = match &group.membership {
-                Membership::Classic(classic) => (classic.state.name(), classic.members.len()),
-                Membership::Consumer(consumer) => (consumer.state_name(), consumer.members.len()),
-            };
-            let topics = by_topic.iter().filter_map(|(name, offsets)| {
-                let topic = image.topics.get(name.as_str()).map(|topic| &**topic);
-                let partitions: Vec<_> = (offsets.iter())
-                    .filter(|(_, value)| value.is_for(topic) && value.offset >= Offset(0))
-                    .map(|(&index, value)| PartitionStanding { index, committed: value.offset })
-                    .collect();
-                (!partitions.is_empty()).then(|| TopicStanding { name: name.clone(), partitions })
-            });
-            let name = shortened(id);
-            let state = state.to_owned();
-            let members = members as u32;
-            Standing { name, state, members, topics: topics.collect() }
-        });
-        Some((id.clone(), standing))
+        let offset_count = by_topic.values().map(|partitions| partitions.len()).sum();
+        let fits = limits.deduct(by_topic.len(), offset_count).is_some();
+        Some((id.clone(), fits.then(|| group.report_offsets(id, image))))
+    }
+}
+
+impl Group {
+    /// Returns the group's entry in a report. Negative offsets and those of deleted topics are left out.
+    fn report_offsets(&self, id: &str, image: &Image) -> Standing {
+        let (state, members) = match &self.membership {
+            Membership::Classic(classic) => (classic.state.name(), classic.members.len()),
+            Membership::Consumer(consumer) => (consumer.state_name(), consumer.members.len()),
+        };
+        let mut topics = Vec::new();
+        for (name, offsets) in &self.offsets.by_topic {
+            let topic = image.topics.get(name.as_str()).map(|topic| &**topic);
+            let partitions: Vec<_> = offsets
+                .iter()
+                .filter(|(_, value)| value.belongs_to(topic) && value.offset >= Offset(0))
+                .map(|(&index, value)| PartitionOffset { index, committed: value.offset })
+                .collect();
+            if !partitions.is_empty() {
+                topics.push(TopicStanding { name: name.clone(), partitions });
+            }
+        }
+        Standing { name: shortened(id), state: state.to_owned(), members: members as u32, topics }
     }
 }

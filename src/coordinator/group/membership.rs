@@ -1,14 +1,14 @@
-//! Takes each membership request to the protocol that its group runs.
+//! Dispatches each membership request to the code for its group's protocol, classic or consumer.
 
-use super::consumer::Consumer;
-use super::{Answer, Caller, Coordinator, Group, Membership, Ticket, Turn};
+use super::consumer::ConsumerGroup;
+use super::{Caller, Coordinator, DelayedResponse, Group, Membership, Ticket, Turn};
 use crate::protocol::wire::{
     ApiError, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode, HeartbeatRequest,
     JoinGroupRequest, JoinGroupResponse, LeavingMember, LeftMember, SyncGroupRequest, SyncGroupResponse,
     special_epoch,
 };
 
-impl Answer {
+impl DelayedResponse {
     pub(super) fn join_error(error_code: ErrorCode, member_id: &str) -> Self {
         Self::Join(JoinGroupResponse { error_code, member_id: member_id.to_owned(), ..Default::default() })
     }
@@ -19,51 +19,57 @@ impl Answer {
 }
 
 impl Coordinator {
-    /// The answer comes under `ticket`, in this turn or a later one.
+    /// Handles JoinGroup. The response goes to `waiter`, from this operation or from a later one.
+    #[deprecated = "join_group"]
     pub fn join(
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        ticket: Ticket,
-        turn: &mut Turn<'_>,
+        waiter: Ticket,
+        context: &mut Turn<'_>,
     ) {
-        let joined = self
-            .change_members(&request.group_id, turn, |group, turn| group.join(request, caller, ticket, turn));
+        let joined = self.change_members(&request.group_id, context, |group, context| {
+            group.join(request, caller, waiter, context)
+        });
         if let Err(code) = joined {
-            turn.answer(ticket, Answer::join_error(code, &request.member_id));
+            context.respond(waiter, DelayedResponse::join_error(code, &request.member_id));
         }
     }
 
-    /// The answer comes under `ticket`, in this turn or a later one.
-    pub fn sync(&mut self, request: &SyncGroupRequest, ticket: Ticket, turn: &mut Turn<'_>) {
+    /// Handles SyncGroup. The response goes to `waiter`, from this operation or from a later one.
+    #[deprecated = "sync_group"]
+    pub fn sync(&mut self, request: &SyncGroupRequest, waiter: Ticket, context: &mut Turn<'_>) {
         let synced =
-            self.change_members(&request.group_id, turn, |group, turn| match &mut group.membership {
-                Membership::Classic(classic) => classic.sync(request, ticket, turn),
+            self.change_members(&request.group_id, context, |group, context| match &mut group.membership {
+                Membership::Classic(classic) => classic.sync(request, waiter, context),
                 Membership::Consumer(consumer) => consumer
-                    .classic_sync(request, turn)
-                    .map(|response| turn.answer(ticket, Answer::Sync(response))),
+                    .classic_sync(request, context)
+                    .map(|response| context.respond(waiter, DelayedResponse::Sync(response))),
             });
         if let Err(code) = synced {
-            turn.answer(ticket, Answer::sync_error(code));
+            context.respond(waiter, DelayedResponse::sync_error(code));
         }
     }
 
-    pub fn heartbeat(&mut self, request: &HeartbeatRequest, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
-        self.with_group(&request.group_id, turn, |group, turn| match &mut group.membership {
-            Membership::Classic(classic) => classic.heartbeat(request, turn),
-            Membership::Consumer(consumer) => consumer.classic_heartbeat(request, turn),
+    /// Handles the classic protocol's Heartbeat.
+    pub fn heartbeat(&mut self, request: &HeartbeatRequest, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        self.with_group(&request.group_id, context, |group, context| match &mut group.membership {
+            Membership::Classic(classic) => classic.heartbeat(request, context),
+            Membership::Consumer(consumer) => consumer.classic_heartbeat(request, context),
         })
     }
 
+    /// Handles LeaveGroup, and returns a result for each member that it names.
+    #[deprecated = "leave_group"]
     pub fn leave(
         &mut self,
         group_id: &str,
         members: Vec<LeavingMember>,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
     ) -> Vec<LeftMember> {
-        let outcomes = self.change_members(group_id, turn, |group, turn| match &mut group.membership {
-            Membership::Classic(classic) => classic.leave(&members, turn),
-            Membership::Consumer(consumer) => consumer.classic_leave(&members, turn),
+        let outcomes = self.change_members(group_id, context, |group, context| match &mut group.membership {
+            Membership::Classic(classic) => classic.leave(&members, context),
+            Membership::Consumer(consumer) => consumer.classic_leave(&members, context),
         });
         let left = members.into_iter().zip(outcomes).map(|(member, outcome)| LeftMember {
             member_id: member.member_id,
@@ -73,32 +79,34 @@ impl Coordinator {
         left.collect()
     }
 
-    /// `request` has passed [`super::check_heartbeat`].
+    /// Handles ConsumerGroupHeartbeat. A join converts a classic group to the consumer protocol. The request must have
+    /// passed [`super::check_heartbeat`].
     pub fn consumer_heartbeat(
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         caller: Caller<'_>,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
-        self.with_group(&request.group_id, turn, |group, turn| {
-            let records_before = turn.effects.records.len();
+        self.with_group(&request.group_id, context, |group, context| {
+            let records_before = context.records.len();
             if request.member_epoch == special_epoch::JOIN
                 && matches!(group.membership, Membership::Classic(_))
             {
-                // A join that is bound to fail must not convert the group.
-                Consumer::default().check_regex(request.subscribed_topic_regex.as_deref())?;
-                group.upgrade(turn)?;
+                // A join with an invalid regular expression will be refused, so it must not convert the group first.
+                ConsumerGroup::default().check_regex(request.subscribed_topic_regex.as_deref())?;
+                group.upgrade(context)?;
             }
             let Membership::Consumer(consumer) = &mut group.membership else {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND.because("there is no such consumer group"));
             };
-            let response = consumer.heartbeat(request, caller, turn);
+            let response = consumer.heartbeat(request, caller, context);
+            // If the join that created the consumer group was refused, the log has no record of that group.
             if !consumer.is_stored {
                 group.membership = Membership::default();
             }
-            // Most heartbeats change nothing, and must not cost a look at every member.
-            if turn.effects.records.len() > records_before {
-                group.after_member_changes(turn);
+            // Most heartbeats change nothing. Skip this step for those, because it visits every member.
+            if context.records.len() > records_before {
+                group.after_member_changes(context);
             }
             response
         })
@@ -106,26 +114,27 @@ impl Coordinator {
 }
 
 impl Group {
+    /// Passes a JoinGroup to the group's protocol. A consumer group without members first becomes a classic group.
     fn join(
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        ticket: Ticket,
-        turn: &mut Turn<'_>,
+        waiter: Ticket,
+        context: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        let allowed_ms = turn.settings.min_session_timeout_ms..=turn.settings.max_session_timeout_ms;
+        let allowed_ms = context.settings.min_session_timeout_ms..=context.settings.max_session_timeout_ms;
         if !allowed_ms.contains(&request.session_timeout_ms) {
             return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
         }
         match &mut self.membership {
-            Membership::Classic(classic) => classic.join(request, caller, ticket, turn),
-            Membership::Consumer(consumer) if !consumer.members.is_empty() => {
-                consumer.classic_join(request, caller, turn).map(|answer| turn.answer(ticket, answer))
-            }
+            Membership::Classic(classic) => classic.join(request, caller, waiter, context),
+            Membership::Consumer(consumer) if !consumer.members.is_empty() => consumer
+                .classic_join(request, caller, context)
+                .map(|response| context.respond(waiter, response)),
             Membership::Consumer(_) if !request.member_id.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Membership::Consumer(_) => {
-                self.clear_membership(turn);
-                self.join(request, caller, ticket, turn)
+                self.clear_membership(context);
+                self.join(request, caller, waiter, context)
             }
         }
     }

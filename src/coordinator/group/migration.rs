@@ -1,11 +1,12 @@
-//! Moves a group between the two protocols, with its offsets and its live members.
+//! Converts a group between the classic and the consumer protocol. The group keeps its offsets and its members.
 
 use std::collections::BTreeSet;
 
-use super::classic::{self, Classic};
-use super::consumer::{Consumer, Partition, by_topic, numbered};
+use super::classic::{self, ClassicGroup};
+use super::consumer::{ConsumerGroup, Partition, by_topic, with_topic_ids};
 use super::record::{
-    Change, ClassicGroup, ClassicMember, ClassicProfile, Current, GroupEpoch, Profile, Target, TargetEpoch,
+    Change, ClassicMemberMetadata, CurrentAssignment, GroupEpoch, MemberMetadata, StoredClassicGroup,
+    StoredClassicMember, TargetAssignment, TargetEpoch,
 };
 use super::{Group, Membership, Turn};
 use crate::metadata::Image;
@@ -13,78 +14,85 @@ use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
 use crate::protocol::wire::{ApiError, ErrorCode};
 
 impl Group {
-    /// Makes a classic group a consumer group, in which its members keep what they have.
-    pub(super) fn upgrade(&mut self, turn: &mut Turn<'_>) -> Result<(), ApiError> {
+    /// Converts a classic group to a consumer group, in which each member keeps its partitions.
+    pub(super) fn upgrade(&mut self, context: &mut Turn<'_>) -> Result<(), ApiError> {
         let Membership::Classic(classic) = &mut self.membership else { return Ok(()) };
-        let changes = upgraded(classic, turn.image).ok_or_else(|| {
+        let changes = upgrade_records(classic, context.image).ok_or_else(|| {
             ErrorCode::GROUP_ID_NOT_FOUND.because(
                 "the group is a classic group whose members are not consumers, or whose assignor keeps data of its \
                  own; stop them before using the consumer protocol",
             )
         })?;
         if !changes.is_empty() {
-            tracing::info!(group = ?turn.group_id(), "the group moves to the consumer protocol");
+            tracing::info!(group = ?context.group_id(), "the group moves to the consumer protocol");
         }
         for (id, member) in &mut classic.members {
-            member.release(id, ErrorCode::REBALANCE_IN_PROGRESS, turn);
+            member.fail_waiters(id, ErrorCode::REBALANCE_IN_PROGRESS, context);
         }
-        self.clear_membership(turn);
-        self.membership = Membership::Consumer(Consumer::default());
-        changes.into_iter().for_each(|change| self.emit(change, turn));
-        turn.wake_by(turn.now);
+        self.clear_membership(context);
+        self.membership = Membership::Consumer(ConsumerGroup::default());
+        for change in changes {
+            self.emit(change, context);
+        }
+        // The members' session timeouts start at the next tick.
+        context.schedule_tick(context.now);
         Ok(())
     }
 
-    /// Makes a consumer group whose last consumer-protocol member has gone a classic group again.
-    pub(super) fn downgrade_if_all_classic(&mut self, turn: &mut Turn<'_>) {
+    /// Converts a consumer group back to a classic group if it has members and all of them use the classic protocol.
+    pub(super) fn downgrade_if_all_classic(&mut self, context: &mut Turn<'_>) {
         let Membership::Consumer(consumer) = &self.membership else { return };
-        let Some((stored, protocols)) = downgraded(consumer, turn) else { return };
-        tracing::info!(group = ?turn.group_id(), "the group moves to the classic protocol");
-        self.clear_membership(turn);
-        self.emit(Change::Classic(Some(stored)), turn);
+        let Some(Downgrade { stored, classic_metadata }) = plan_downgrade(consumer, context) else { return };
+        tracing::info!(group = ?context.group_id(), "the group moves to the classic protocol");
+        self.clear_membership(context);
+        self.emit(Change::Classic(Some(stored)), context);
         if let Membership::Classic(classic) = &mut self.membership {
-            // The record has room only for the protocol in use.
-            classic
-                .members
-                .values_mut()
-                .zip(protocols)
-                .for_each(|(member, all)| member.protocols = all.protocols);
-            classic.tick(turn);
+            // The record stores only the protocol in use, but the next rebalance chooses among all that the members
+            // support.
+            for (member, metadata) in classic.members.values_mut().zip(classic_metadata) {
+                member.protocols = metadata.protocols;
+            }
+            classic.tick(context);
         }
     }
 }
 
-fn upgraded(classic: &Classic, image: &Image) -> Option<Vec<Change>> {
+/// Returns the records that describe `classic` as a consumer group. Returns `None` if the group cannot be converted,
+/// because its members are not consumers or their assignments cannot be carried over.
+fn upgrade_records(classic: &ClassicGroup, image: &Image) -> Option<Vec<Change>> {
     if classic.members.is_empty() {
         return Some(Vec::new());
     }
-    // Epoch 0 means joining, and a group in its first rebalance still has generation 0.
+    // Epoch 0 means that a member is joining, so it cannot be used. A group in its first rebalance still has generation
+    // 0.
     let epoch = classic.generation.max(1);
     let mut changes = Vec::new();
-    let shares: Vec<_> =
-        classic.members.values().map(|member| assigned(member, image)).collect::<Option<_>>()?;
-    let all_assigned: BTreeSet<_> = shares.iter().flatten().copied().collect();
-    for ((id, member), assigned) in classic.members.iter().zip(&shares) {
-        let subscription = member
-            .subscription(classic.protocol.as_deref())
-            .filter(|_| classic.protocol_type == PROTOCOL_TYPE)?;
-        // A cooperative member may still read what it joined with and the leader gave to nobody.
-        let revoking = &numbered(&subscription.owned_partitions, image) - &all_assigned;
-        let spoken = ClassicProfile {
+    let assignments: Vec<_> =
+        classic.members.values().map(|member| decode_assignment(member, image)).collect::<Option<_>>()?;
+    let all_assigned: BTreeSet<_> = assignments.iter().flatten().copied().collect();
+    for ((id, member), assigned) in classic.members.iter().zip(&assignments) {
+        let subscription = classic.consumer_subscription(member)?;
+        // A cooperative member may still be reading partitions that it owned when it joined, and that the leader then
+        // assigned to nobody. The member remains their owner until it has revoked them.
+        let revoking = &with_topic_ids(&subscription.owned_partitions, image) - &all_assigned;
+        let classic_metadata = ClassicMemberMetadata {
             session_timeout_ms: member.session_timeout_ms,
             protocols: member.protocols.clone(),
         };
-        let profile = Profile {
+        let metadata = MemberMetadata {
             instance_id: member.instance_id.clone(),
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),
             rebalance_timeout_ms: member.rebalance_timeout_ms,
-            ..Profile::of_classic(subscription, spoken)
+            ..MemberMetadata::from_classic(subscription, classic_metadata)
         };
         changes.extend([
-            Change::Profile(id.clone(), Some(profile)),
-            Change::Target(id.clone(), Some(Target { topics: by_topic(assigned) })),
-            Change::Current(id.clone(), Some(Current::holding(epoch, assigned, &revoking))),
+            Change::MemberMetadata(id.clone(), Some(metadata)),
+            Change::TargetAssignment(id.clone(), Some(TargetAssignment { topics: by_topic(assigned) })),
+            Change::CurrentAssignment(
+                id.clone(),
+                Some(CurrentAssignment::assigned_in(epoch, assigned, &revoking)),
+            ),
         ]);
     }
     changes.push(Change::Epoch(Some(GroupEpoch { epoch, metadata_hash: 0 })));
@@ -92,45 +100,58 @@ fn upgraded(classic: &Classic, image: &Image) -> Option<Vec<Change>> {
     Some(changes)
 }
 
-fn assigned(member: &classic::Member, image: &Image) -> Option<BTreeSet<Partition>> {
+/// Decodes the partitions that the leader assigned to a member. Returns `None` if the assignment is malformed, or if it
+/// has user data, which the broker's assignors could not keep up to date.
+fn decode_assignment(member: &classic::Member, image: &Image) -> Option<BTreeSet<Partition>> {
     if member.assignment.0.is_empty() {
         return Some(BTreeSet::new());
     }
     let (assignment, _) = consumer_protocol::decode::<Assignment>(&member.assignment).ok()?;
-    assignment
-        .user_data
-        .is_none_or(|data| data.0.is_empty())
-        .then(|| numbered(&assignment.assigned_partitions, image))
+    let has_user_data = assignment.user_data.is_some_and(|data| !data.0.is_empty());
+    (!has_user_data).then(|| with_topic_ids(&assignment.assigned_partitions, image))
 }
 
-/// The classic group, and each member's protocols. It has no leader, which makes it rebalance.
-fn downgraded(consumer: &Consumer, turn: &Turn<'_>) -> Option<(ClassicGroup, Vec<ClassicProfile>)> {
-    let spoken: Vec<_> = consumer.members.values().map(|member| member.classic()).collect::<Option<_>>()?;
+/// A consumer group in the form of a classic group.
+struct Downgrade {
+    /// The record of the classic group. It names no leader, which makes the group rebalance.
+    stored: StoredClassicGroup,
+    /// Each member's full list of protocols, in the order of the member ids.
+    classic_metadata: Vec<ClassicMemberMetadata>,
+}
+
+/// Returns `consumer` as a classic group. Returns `None` if it has no members, if any member uses the consumer
+/// protocol, or if the members have no classic protocol in common.
+fn plan_downgrade(consumer: &ConsumerGroup, context: &Turn<'_>) -> Option<Downgrade> {
+    let classic_metadata: Vec<_> =
+        consumer.members.values().map(|member| member.classic()).collect::<Option<_>>()?;
+    let candidates = &classic_metadata.first()?.protocols;
     let protocol =
-        &spoken.first()?.protocols.iter().find(|it| consumer.all_classic_members_support(&it.name))?.name;
-    let members = consumer.members.iter().zip(&spoken).map(|((id, member), spoken)| ClassicMember {
-        member_id: id.clone(),
-        instance_id: member.profile.instance_id.clone(),
-        client_id: member.profile.client_id.clone(),
-        client_host: member.profile.client_host.clone(),
-        rebalance_timeout_ms: member.profile.rebalance_timeout_ms,
-        session_timeout_ms: spoken.session_timeout_ms,
-        subscription: spoken
-            .protocols
-            .iter()
-            .find(|it| it.name == *protocol)
-            .map(|it| it.metadata.clone())
-            .unwrap_or_default(),
-        assignment: member.classic_assignment(turn.image),
+        &candidates.iter().find(|candidate| consumer.all_classic_members_support(&candidate.name))?.name;
+    let members = consumer.members.iter().zip(&classic_metadata).map(|((id, member), classic_metadata)| {
+        StoredClassicMember {
+            member_id: id.clone(),
+            instance_id: member.metadata.instance_id.clone(),
+            client_id: member.metadata.client_id.clone(),
+            client_host: member.metadata.client_host.clone(),
+            rebalance_timeout_ms: member.metadata.rebalance_timeout_ms,
+            session_timeout_ms: classic_metadata.session_timeout_ms,
+            subscription: classic_metadata
+                .protocols
+                .iter()
+                .find(|offered| offered.name == *protocol)
+                .map(|offered| offered.metadata.clone())
+                .unwrap_or_default(),
+            assignment: member.classic_assignment(context.image),
+        }
     });
-    let stored = ClassicGroup {
+    let stored = StoredClassicGroup {
         protocol_type: PROTOCOL_TYPE.to_owned(),
-        // The members that are up to date keep their generation, so they can still commit.
+        // With the highest member epoch as the generation, the members that are up to date can still commit.
         generation: consumer.members.values().map(|member| member.epoch).max()?,
         protocol: Some(protocol.clone()),
         leader: None,
-        state_ms: turn.wall_ms,
+        state_changed_ms: context.wall_ms,
         members: members.collect(),
     };
-    Some((stored, spoken.into_iter().cloned().collect()))
+    Some(Downgrade { stored, classic_metadata: classic_metadata.into_iter().cloned().collect() })
 }

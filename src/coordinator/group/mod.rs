@@ -1,8 +1,8 @@
-//! The group coordinator of one `__consumer_offsets` partition, as a pure state machine.
+//! The group coordinator for one partition of `__consumer_offsets`, as a state machine that does no I/O.
 //!
-//! An operation takes a [`Turn`], changes the state, leaves in the turn the records that say so, and
-//! returns a reply. That reply holds only once those records are committed. Replaying the records,
-//! or what compaction leaves of them, gives the same state again.
+//! An operation takes an [`OperationContext`], changes the state, adds the records that describe the change to the
+//! context, and returns a reply. The reply may be sent only once those records are committed. Replaying the records, or
+//! those that compaction has kept, rebuilds the same state.
 
 mod admin;
 mod classic;
@@ -12,9 +12,12 @@ mod expiry;
 mod group_offsets;
 mod membership;
 mod migration;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_import;
 mod offsets;
-mod pending;
+mod pending_offsets;
 mod record;
 mod reply_sizes;
 mod state_machine;
@@ -23,142 +26,154 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use classic::Classic;
-use consumer::Consumer;
+use classic::ClassicGroup;
+use consumer::ConsumerGroup;
 pub use consumer::check_heartbeat;
-pub use context::{Answer, Caller, Effects, Ticket, Turn};
+pub use context::DelayedResponse as Answer;
+pub use context::{Caller, DelayedResponse, Ticket, Turn};
 pub use group_offsets::{Allowance, Standing, TopicStanding};
+pub use offset_commit::refuse_if_all_unknown;
 pub use offset_import::Adoption;
+pub use offsets::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use offsets::Offsets;
-pub use offsets::{FIRST_OFFSETS_WITH_TOPIC_IDS, refuse_if_all_unknown};
-use pending::Pending;
+use pending_offsets::PendingOffsets;
 use record::Change;
 pub use record::Record;
 
 use crate::protocol::ids::ProducerId;
 
-/// The most that the members of one group may take in memory. It also bounds the group's records.
+/// The most memory that the members of one group may take. This also limits the size of the group's records.
 const MAX_MEMBERSHIP_BYTES: usize = 64 << 20;
-/// What a group or a member is taken to cost, apart from its texts and partitions.
+/// The estimated memory of a group, a member or a similar entry, apart from its strings and partitions.
 const OVERHEAD_BYTES: usize = 512;
 
+/// A group's members, under the protocol that the group uses.
 enum Membership {
-    /// Also what a group has that only commits offsets.
-    Classic(Classic),
-    Consumer(Consumer),
+    /// A classic group. A group that only stores offsets counts as an empty classic group.
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
 }
 
 impl Default for Membership {
     fn default() -> Self {
-        Self::Classic(Classic::default())
+        Self::Classic(ClassicGroup::default())
     }
 }
 
+/// The members and the offsets that belong to one group id.
 #[derive(Default)]
 struct Group {
     membership: Membership,
     offsets: Offsets,
-    pending: Pending,
-    /// No deadline of the group is earlier than this.
-    wake: Option<Instant>,
-    /// What the membership weighed when it last changed.
+    pending_offsets: PendingOffsets,
+    /// The time of the group's next tick. None of the group's deadlines is earlier.
+    next_tick: Option<Instant>,
+    /// The estimated memory of `membership`. It is cached because computing it visits every member.
     membership_bytes: usize,
-    /// The group's part of the coordinator's total.
+    /// The amount that this group currently adds to the coordinator's `bytes`.
     counted_bytes: usize,
 }
 
-/// `raudal.group.memory.bytes` bounds the coordinators of a shard together.
+/// The groups of one partition. `raudal.group.memory.bytes` limits the memory of all of a shard's group coordinators
+/// together.
 #[derive(Default)]
 pub struct Coordinator {
     groups: BTreeMap<Arc<str>, Group>,
-    wakes: BTreeSet<(Instant, Arc<str>)>,
-    /// The groups in which each producer has offsets pending.
-    in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
+    /// The time of each group's next tick, earliest first.
+    ticks: BTreeSet<(Instant, Arc<str>)>,
+    /// For each producer with an open transaction, the groups in which it has pending offsets.
+    groups_by_producer: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
     bytes: usize,
 }
 
 impl Coordinator {
-    /// Roughly what the groups take in memory.
+    /// Returns an estimate of the memory that the groups take.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Applies a stored record. The sessions of the members that it brings start at the next tick.
-    pub fn replay(&mut self, record: &Record, timestamp_ms: i64, turn: &mut Turn<'_>) {
-        self.with_group(&record.group, turn, |group, turn| {
-            group.replay(&record.change, timestamp_ms, turn.producer_id);
-            turn.wake_by(turn.now);
+    /// Applies a stored record during loading. The session timeouts of loaded members start at the next tick.
+    pub fn replay(&mut self, record: &Record, timestamp_ms: i64, context: &mut Turn<'_>) {
+        self.with_group(&record.group, context, |group, context| {
+            group.replay(&record.change, timestamp_ms, context.producer_id);
+            context.schedule_tick(context.now);
         });
     }
 
-    /// When [`Self::tick`] next has something to do.
+    /// Returns the time at which [`Self::tick`] next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.wakes.first().map(|(deadline, _)| *deadline)
+        self.ticks.first().map(|(deadline, _)| *deadline)
     }
 
-    /// Acts on the deadlines that have passed in one group, and says whether there was such a group.
-    pub fn tick(&mut self, turn: &mut Turn<'_>) -> bool {
-        let Some((_, id)) = self.wakes.first().filter(|(deadline, _)| *deadline <= turn.now).cloned() else {
+    /// Acts on the deadlines that have passed in one group. Returns `false` if no group is due for a tick.
+    pub fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+        let Some((_, id)) = self.ticks.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
+        else {
             return false;
         };
-        self.wakes.pop_first();
-        self.change_members(&id, turn, |group, turn| {
-            group.wake = None;
+        self.ticks.pop_first();
+        self.change_members(&id, context, |group, context| {
+            group.next_tick = None;
             match &mut group.membership {
-                Membership::Classic(classic) => classic.tick(turn),
-                Membership::Consumer(consumer) => consumer.tick(turn),
+                Membership::Classic(classic) => classic.tick(context),
+                Membership::Consumer(consumer) => consumer.tick(context),
             }
         });
         true
     }
 
-    /// Like [`Self::with_group`], for an operation that may add, change or remove members.
+    /// Works like [`Self::with_group`], for an operation that may add, change or remove members.
     fn change_members<T>(
         &mut self,
         id: &str,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
         operation: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
     ) -> T {
-        self.with_group(id, turn, |group, turn| {
-            let reply = operation(group, turn);
-            group.after_member_changes(turn);
+        self.with_group(id, context, |group, context| {
+            let reply = operation(group, context);
+            group.after_member_changes(context);
             reply
         })
     }
 
-    /// Runs `operation` on a group. One that does not exist is vacant, and stays only if that changes.
+    /// Runs `operation` on a group, and then updates the group's next tick and the memory count.
+    ///
+    /// If the group does not exist, the operation gets a blank one. A group that is blank afterwards is removed.
     fn with_group<T>(
         &mut self,
         id: &str,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
         operation: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
     ) -> T {
         let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
-        turn.begin(id.clone(), MAX_MEMBERSHIP_BYTES.saturating_sub(group.membership_bytes));
-        let pending_bytes = group.pending.bytes();
-        let reply = operation(group, turn);
-        if let Some(producer_id) = turn.producer_id.filter(|_| group.pending.bytes() > pending_bytes) {
-            self.in_transaction.entry(producer_id).or_default().insert(id.clone());
+        context.select_group(id.clone(), MAX_MEMBERSHIP_BYTES.saturating_sub(group.membership_bytes));
+        let pending_bytes_before = group.pending_offsets.bytes();
+        let reply = operation(group, context);
+        if let Some(producer_id) = context.producer_id
+            && group.pending_offsets.bytes() > pending_bytes_before
+        {
+            self.groups_by_producer.entry(producer_id).or_default().insert(id.clone());
         }
 
-        let is_vacant = group.is_vacant();
-        let wake = [group.wake, turn.wake].into_iter().flatten().min().filter(|_| !is_vacant);
-        if wake != group.wake {
-            if let Some(earlier) = std::mem::replace(&mut group.wake, wake) {
-                self.wakes.remove(&(earlier, id.clone()));
+        let is_blank = group.is_blank();
+        let earliest_tick = [group.next_tick, context.next_tick].into_iter().flatten().min();
+        let next_tick = if is_blank { None } else { earliest_tick };
+        if next_tick != group.next_tick {
+            if let Some(previous) = std::mem::replace(&mut group.next_tick, next_tick) {
+                self.ticks.remove(&(previous, id.clone()));
             }
-            self.wakes.extend(wake.map(|wake| (wake, id.clone())));
+            if let Some(next_tick) = next_tick {
+                self.ticks.insert((next_tick, id.clone()));
+            }
         }
+
         self.bytes -= group.counted_bytes;
-        if is_vacant {
+        if is_blank {
             self.groups.remove(&id);
         } else {
-            group.counted_bytes = OVERHEAD_BYTES
-                + id.len()
-                + group.membership_bytes
-                + group.offsets.bytes()
-                + group.pending.bytes();
+            let offsets_bytes = group.offsets.bytes() + group.pending_offsets.bytes();
+            group.counted_bytes = OVERHEAD_BYTES + id.len() + group.membership_bytes + offsets_bytes;
             self.bytes += group.counted_bytes;
         }
         reply
@@ -166,11 +181,11 @@ impl Coordinator {
 }
 
 impl Group {
-    /// Whether nothing of it is in memory or in the log.
-    fn is_vacant(&self) -> bool {
+    /// Returns whether the group has no state, in memory or in the log. Such a group does not exist for clients.
+    fn is_blank(&self) -> bool {
         self.offsets.is_empty()
-            && self.pending.is_empty()
-            && matches!(&self.membership, Membership::Classic(it) if it.is_vacant())
+            && self.pending_offsets.is_empty()
+            && matches!(&self.membership, Membership::Classic(classic) if classic.is_blank())
     }
 
     fn has_members(&self) -> bool {
@@ -180,31 +195,45 @@ impl Group {
         }
     }
 
-    fn after_member_changes(&mut self, turn: &mut Turn<'_>) {
-        self.downgrade_if_all_classic(turn);
+    /// Returns the topics that the members subscribe to, or `None` if some member's subscription cannot be read.
+    fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        match &self.membership {
+            Membership::Classic(classic) => classic.subscribed_topics(),
+            Membership::Consumer(consumer) => {
+                Some(consumer.subscribed_topics().into_iter().map(str::to_owned).collect())
+            }
+        }
+    }
+
+    /// Converts the group to the classic protocol if only classic members remain, and recomputes the members' memory.
+    fn after_member_changes(&mut self, context: &mut Turn<'_>) {
+        self.downgrade_if_all_classic(context);
         self.membership_bytes = match &self.membership {
             Membership::Classic(classic) => classic.bytes(),
             Membership::Consumer(consumer) => consumer.bytes(),
         };
     }
 
-    fn emit(&mut self, change: Change, turn: &mut Turn<'_>) {
-        self.replay(&change, turn.wall_ms, turn.producer_id);
-        turn.record(change);
+    /// Applies a change in memory, and queues its record.
+    fn emit(&mut self, change: Change, context: &mut Turn<'_>) {
+        self.replay(&change, context.wall_ms, context.producer_id);
+        context.add_record(change);
     }
 
-    /// Compaction may have removed any earlier record, so none is taken for granted.
+    /// Applies one record's change. Compaction may have removed any earlier record, so this must not rely on one.
     fn replay(&mut self, change: &Change, timestamp_ms: i64, producer_id: Option<ProducerId>) {
         match (change, &mut self.membership) {
             (Change::Offset(topic, partition, value), _) => match producer_id.zip(value.as_ref()) {
-                Some((producer_id, value)) => self.pending.add(topic, *partition, producer_id, value.clone()),
+                Some((producer_id, value)) => {
+                    self.pending_offsets.add(topic, *partition, producer_id, value.clone())
+                }
                 None => {
-                    self.pending.supersede(topic, *partition);
+                    self.pending_offsets.supersede(topic, *partition);
                     self.offsets.set(topic, *partition, value.clone());
                 }
             },
             (Change::Classic(Some(value)), membership) => {
-                *membership = Membership::Classic(Classic::restore(value, timestamp_ms));
+                *membership = Membership::Classic(ClassicGroup::restore(value, timestamp_ms));
             }
             (Change::Classic(None), Membership::Classic(_))
             | (Change::Epoch(None), Membership::Consumer(_)) => {
@@ -212,22 +241,25 @@ impl Group {
             }
             (_, Membership::Consumer(consumer)) => consumer.replay(change, timestamp_ms),
             (_, Membership::Classic(_)) if change.is_tombstone() => {}
+            // Any record of a consumer group may be the first one that compaction has kept.
             (_, membership) => {
-                let mut consumer = Consumer::default();
+                let mut consumer = ConsumerGroup::default();
                 consumer.replay(change, timestamp_ms);
                 *membership = Membership::Consumer(consumer);
             }
         }
     }
 
-    /// Removes the membership, of either kind, and keeps the offsets.
-    fn clear_membership(&mut self, turn: &mut Turn<'_>) {
+    /// Removes the members and the group's metadata under either protocol, and keeps the offsets.
+    fn clear_membership(&mut self, context: &mut Turn<'_>) {
         let tombstones = match &self.membership {
-            Membership::Classic(classic) if classic.is_vacant() => vec![],
+            Membership::Classic(classic) if classic.is_blank() => vec![],
             Membership::Classic(_) => vec![Change::Classic(None)],
             Membership::Consumer(consumer) => consumer.tombstones(),
         };
-        tombstones.into_iter().for_each(|tombstone| self.emit(tombstone, turn));
+        for tombstone in tombstones {
+            self.emit(tombstone, context);
+        }
     }
 }
 

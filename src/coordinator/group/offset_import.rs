@@ -1,39 +1,42 @@
-//! Reduces a partition of Kafka's `__consumer_offsets` to the offsets that are in force.
+//! Extracts the current committed offsets from a partition of Kafka's `__consumer_offsets`, for `raudal import`.
 //!
-//! Members are left out: they join again, and need not wait for their old sessions to run out.
+//! Members are not imported. They join again, and then need not wait for their old sessions to time out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::OVERHEAD_BYTES;
 use super::offsets::Offsets;
-use super::pending::Pending;
-use super::record::{Change, ClassicGroup, Committed, Record};
+use super::pending_offsets::PendingOffsets;
+use super::record::{Change, CommittedOffset, Record, StoredClassicGroup};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::protocol::wire::{DecodeError, Reader};
 
 #[derive(Default)]
 struct Group {
     offsets: Offsets,
-    pending: Pending,
+    pending_offsets: PendingOffsets,
 }
 
+/// The offsets that the records replayed so far add up to.
 #[derive(Default)]
+#[deprecated = "OffsetImport"]
 pub struct Adoption {
     groups: BTreeMap<Arc<str>, Group>,
-    in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
+    /// For each producer with an open transaction, the groups in which it has pending offsets.
+    groups_by_producer: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
     bytes: usize,
-    /// The types of the records that belong to neither a classic nor a consumer group.
+    /// The key types of the skipped records that belong to neither a classic nor a consumer group.
     pub unknown_kinds: BTreeSet<i16>,
 }
 
 impl Adoption {
-    /// Roughly what it takes in memory.
+    /// Returns an estimate of the memory that the offsets take.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Applies a stored record, which may be part of a producer's transaction.
+    /// Applies one of Kafka's records. `producer_id` is set if the record was written in a transaction.
     pub fn replay(
         &mut self,
         key: &[u8],
@@ -41,7 +44,9 @@ impl Adoption {
         producer_id: Option<ProducerId>,
     ) -> Result<(), DecodeError> {
         let record = match Reader::new(key, 0, false).value()? {
+            // Key types 0 and 1 are offset commits.
             0 | 1 => Record::decode(key, value)?,
+            // These key types describe classic and consumer groups and their members.
             2..=8 | 16 => None,
             kind => {
                 self.unknown_kinds.insert(kind);
@@ -53,45 +58,51 @@ impl Adoption {
         };
         match (producer_id, value) {
             (Some(producer_id), Some(value)) => {
-                self.change(&id, |group| group.pending.add(&topic, partition, producer_id, value));
-                self.in_transaction.entry(producer_id).or_default().insert(id);
+                self.change(&id, |group| group.pending_offsets.add(&topic, partition, producer_id, value));
+                self.groups_by_producer.entry(producer_id).or_default().insert(id);
             }
             (_, value) => self.change(&id, |group| {
-                group.pending.supersede(&topic, partition);
+                group.pending_offsets.supersede(&topic, partition);
                 group.offsets.set(&topic, partition, value);
             }),
         }
         Ok(())
     }
 
+    /// Returns the producers whose offsets still wait for a transaction marker.
     pub fn open_transactions(&self) -> Vec<ProducerId> {
-        self.in_transaction.keys().copied().collect()
+        self.groups_by_producer.keys().copied().collect()
     }
 
+    /// Commits or aborts a producer's pending offsets.
     pub fn end_transaction(&mut self, producer_id: ProducerId, commits: bool) {
-        for id in self.in_transaction.remove(&producer_id).unwrap_or_default() {
+        for id in self.groups_by_producer.remove(&producer_id).unwrap_or_default() {
             self.change(&id, |group| {
-                for ((topic, partition), value) in group.pending.end(producer_id, commits) {
-                    group.offsets.set(&topic, partition, Some(value));
-                }
+                group.pending_offsets.end_transaction(producer_id, commits, &mut group.offsets);
             });
         }
     }
 
+    /// Runs `change` on a group and updates the memory count. The group is kept only if it has offsets afterwards.
     fn change(&mut self, id: &Arc<str>, change: impl FnOnce(&mut Group)) {
-        let weigh = |group: &Group| OVERHEAD_BYTES + id.len() + group.offsets.bytes() + group.pending.bytes();
-        let mut group =
-            self.groups.remove(id).inspect(|group| self.bytes -= weigh(group)).unwrap_or_default();
+        let bytes_of =
+            |group: &Group| OVERHEAD_BYTES + id.len() + group.offsets.bytes() + group.pending_offsets.bytes();
+        let existing = self.groups.remove(id);
+        self.bytes -= existing.as_ref().map_or(0, bytes_of);
+        let mut group = existing.unwrap_or_default();
         change(&mut group);
-        if !group.offsets.is_empty() || !group.pending.is_empty() {
-            self.bytes += weigh(&group);
+        if !group.offsets.is_empty() || !group.pending_offsets.is_empty() {
+            self.bytes += bytes_of(&group);
             self.groups.insert(id.clone(), group);
         }
     }
 
-    /// Each group's offsets for the partitions that `topic_id` knows, and then one record that makes it an
-    /// empty group as of `now_ms`. Its offsets' retention counts from then.
-    /// An offset beyond the end that `imported` gives moves back to it, and the flag says that one did.
+    /// Returns, for each group, its id, the records to store, and whether any of its offsets was moved back.
+    ///
+    /// `imported` returns the topic id and the end offset of a partition that was imported. Offsets for other
+    /// partitions are dropped, as is a group that has none left. An offset beyond the end moves back to the end. A
+    /// group's last record says that the group became empty at `now_ms`, so the retention of its offsets counts from
+    /// then.
     pub fn into_records(
         self,
         now_ms: i64,
@@ -99,20 +110,31 @@ impl Adoption {
     ) -> impl Iterator<Item = (Arc<str>, Vec<Record>, bool)> {
         self.groups.into_iter().filter_map(move |(id, group)| {
             let mut was_ahead = false;
-            let kept = group.offsets.iter().filter_map(|(topic, partition, value)| {
-                let (topic_id, end) = imported(topic, partition)
-                    .filter(|(id, _)| [*id, Uuid::NONE].contains(&value.topic_id))?;
-                let mut value = Committed { topic_id, ..value.clone() };
-                if value.offset > end {
-                    (value.offset, value.leader_epoch, was_ahead) = (end, LeaderEpoch::NONE, true);
+            let mut records = Vec::new();
+            for (topic, partition, value) in group.offsets.iter() {
+                let Some((topic_id, end)) = imported(topic, partition) else { continue };
+                if !value.matches_topic_id(topic_id) {
+                    continue;
                 }
-                Some(Change::Offset(topic.clone(), partition, Some(value)))
-            });
-            let empty =
-                ClassicGroup { protocol_type: "consumer".into(), state_ms: now_ms, ..Default::default() };
-            let changes = kept.chain([Change::Classic(Some(empty))]);
-            let records: Vec<_> = changes.map(|change| Record { group: id.clone(), change }).collect();
-            (records.len() > 1).then_some((id, records, was_ahead))
+                let mut value = CommittedOffset { topic_id, ..value.clone() };
+                if value.offset > end {
+                    value.offset = end;
+                    value.leader_epoch = LeaderEpoch::NONE;
+                    was_ahead = true;
+                }
+                let change = Change::Offset(topic.clone(), partition, Some(value));
+                records.push(Record { group: id.clone(), change });
+            }
+            if records.is_empty() {
+                return None;
+            }
+            let empty = StoredClassicGroup {
+                protocol_type: "consumer".into(),
+                state_changed_ms: now_ms,
+                ..Default::default()
+            };
+            records.push(Record { group: id.clone(), change: Change::Classic(Some(empty)) });
+            Some((id, records, was_ahead))
         })
     }
 }

@@ -1,5 +1,4 @@
-//! The records of `__consumer_offsets`, in Kafka's format. A key opens with its type and a value with
-//! its version.
+//! The records of `__consumer_offsets`, in Kafka's format. A key starts with its type, and a value with its version.
 
 use std::sync::Arc;
 
@@ -10,26 +9,29 @@ use crate::protocol::wire::{
 };
 
 structs! {
-    Committed {
+    /// A committed offset. This is Kafka's `OffsetCommitValue`.
+    CommittedOffset {
         offset: Offset,
         leader_epoch: LeaderEpoch [3..] = LeaderEpoch::NONE,
         metadata: String,
         commit_ms: i64,
-        /// Set only by the old clients that choose their own retention.
+        /// The expiry time, or -1 for the broker's retention. Only OffsetCommit versions 2 to 4 can choose one.
         expire_ms: i64 [1..=1] = -1,
     } + {
         0 => topic_id: Uuid [4..],
     }
 
-    ClassicGroup {
+    /// A whole classic group. This is Kafka's `GroupMetadataValue`.
+    StoredClassicGroup {
         protocol_type: String,
         generation: i32,
         protocol: Option<String>,
         leader: Option<String>,
-        state_ms: i64 [2..] = -1,
-        members: Vec<ClassicMember>,
+        /// The time of the group's last change of state.
+        state_changed_ms: i64 [2..] = -1,
+        members: Vec<StoredClassicMember>,
     }
-    ClassicMember {
+    StoredClassicMember {
         member_id: String,
         instance_id: Option<String> [3..],
         client_id: String,
@@ -40,9 +42,10 @@ structs! {
         assignment: Bytes,
     }
 
+    /// A consumer group's epoch, with a hash of the subscribed topics and their partition counts in that epoch.
     GroupEpoch { epoch: i32 } + { 0 => metadata_hash: i64 [0..] }
-    /// What a member of a consumer group has said about itself.
-    Profile {
+    /// The identity and subscription that a member of a consumer group has sent.
+    MemberMetadata {
         instance_id: Option<String>,
         rack_id: Option<String>,
         client_id: String,
@@ -52,32 +55,49 @@ structs! {
         rebalance_timeout_ms: i32 = -1,
         assignor: Option<String>,
     } + {
-        // Kafka's default is an empty structure, so the null of a consumer-protocol member is written out.
-        0 => classic: TaggedOption<ClassicProfile> [0..] = TaggedOption(Some(ClassicProfile::default())),
+        /// The classic protocol's details, or null for a consumer-protocol member. Kafka's default for this tag is an
+        /// empty structure, so the null must be written explicitly.
+        0 => classic: TaggedOption<ClassicMemberMetadata> [0..] = TaggedOption(Some(ClassicMemberMetadata::default())),
     }
-    ClassicProfile { session_timeout_ms: i32, protocols: Vec<GroupProtocol> }
+    /// The extra metadata of a classic member in a consumer group.
+    ClassicMemberMetadata { session_timeout_ms: i32, protocols: Vec<GroupProtocol> }
+    /// The group epoch for which the target assignment was computed.
     TargetEpoch { epoch: i32 } + { 0 => timestamp_ms: i64 [0..] }
-    Target { topics: Vec<TopicPartitions> }
-    Current { epoch: i32, previous_epoch: i32, state: i8, assigned: Vec<HeldTopic>, revoking: Vec<HeldTopic> }
-    HeldTopic { topic_id: Uuid, partitions: Vec<i32> } + {
-        0 => since_epochs: Option<Vec<i32>> [0..],
+    /// The partitions that the assignor wants one member to own.
+    TargetAssignment { topics: Vec<TopicPartitions> }
+    /// One member's epoch and the partitions that it owns now. `state` is a `MemberState`.
+    CurrentAssignment {
+        epoch: i32,
+        previous_epoch: i32,
+        state: i8,
+        assigned: Vec<OwnedPartitions>,
+        revoking: Vec<OwnedPartitions>,
     }
+    /// The partitions of one topic that a member owns.
+    OwnedPartitions { topic_id: Uuid, partitions: Vec<i32> } + {
+        /// For each of the partitions, the member epoch in which it was assigned.
+        0 => assignment_epochs: Option<Vec<i32>> [0..],
+    }
+    /// The topics that a subscribed regular expression matches.
     ResolvedRegex { topics: Vec<String>, version: i64, timestamp_ms: i64 }
 }
 
-/// A nullable structure in a tagged field, where the marker of null is 0 and not -1.
+/// A nullable structure in a tagged field. Kafka encodes its null as the byte 0, and not as the usual -1.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaggedOption<T>(pub Option<T>);
 
 impl<T: Wire> Wire for TaggedOption<T> {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
-        self.0 = from.value::<bool>()?.then(|| from.value()).transpose()?;
+        let is_present = from.value::<bool>()?;
+        self.0 = if is_present { Some(from.value()?) } else { None };
         Ok(())
     }
 
     fn write(&self, to: &mut Writer<'_>) {
         self.0.is_some().write(to);
-        self.0.iter().for_each(|value| value.write(to));
+        if let Some(value) = &self.0 {
+            value.write(to);
+        }
     }
 }
 
@@ -92,20 +112,27 @@ impl<T: crate::protocol::wire::sample::Sample> crate::protocol::wire::sample::Sa
     }
 }
 
-/// The rest of a key, and its value or `None` for a tombstone. A lone text is a member's id, except in
-/// `Regex`.
+/// The change that a record makes to its group. Each variant holds the parts of the key that follow the group id, and
+/// then the value, which is `None` for a tombstone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
-    Offset(String, i32, Option<Committed>),
-    Classic(Option<ClassicGroup>),
+    /// A committed offset, keyed by topic name and partition index.
+    Offset(String, i32, Option<CommittedOffset>),
+    /// A whole classic group. The variants that follow all belong to consumer groups.
+    Classic(Option<StoredClassicGroup>),
     Epoch(Option<GroupEpoch>),
-    Profile(String, Option<Profile>),
+    /// A member's metadata, keyed by member id.
+    MemberMetadata(String, Option<MemberMetadata>),
     TargetEpoch(Option<TargetEpoch>),
-    Target(String, Option<Target>),
-    Current(String, Option<Current>),
+    /// A member's target assignment, keyed by member id.
+    TargetAssignment(String, Option<TargetAssignment>),
+    /// A member's current assignment, keyed by member id.
+    CurrentAssignment(String, Option<CurrentAssignment>),
+    /// The topics that match a regular expression, keyed by the expression.
     Regex(String, Option<ResolvedRegex>),
 }
 
+/// One record of `__consumer_offsets`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub(super) group: Arc<str>,
@@ -113,21 +140,23 @@ pub struct Record {
 }
 
 impl Record {
-    /// The topic, partition and offset, if this commits an offset for a partition that `image` has.
+    /// Returns the topic id, the partition index and the offset, if this record commits an offset for a partition that
+    /// exists in `image`.
+    #[deprecated = "committed_offset_in"]
     pub fn commit_in(&self, image: &Image) -> Option<(Uuid, usize, Offset)> {
         let Change::Offset(name, index, Some(committed)) = &self.change else { return None };
         let topic = image.topics.get(name.as_str()).filter(|_| image.has_partition(name, *index))?;
-        [topic.id, Uuid::NONE].contains(&committed.topic_id).then_some((
-            topic.id,
-            *index as usize,
-            committed.offset,
-        ))
+        committed.matches_topic_id(topic.id).then_some((topic.id, *index as usize, committed.offset))
     }
 }
 
-/// The first flexible version of an offset's value and of a classic group's. All others always are.
-const OLD_KINDS_FLEXIBLE: i16 = 4;
+/// The first flexible version of the values of offsets and of classic groups. All other values are flexible from
+/// version 0.
+const FIRST_FLEXIBLE_VERSION: i16 = 4;
 
+/// Generates the encoder and the decoder from a table with one row for each kind of record. A row gives the key type
+/// and any older type that is still read, the [`Change`] variant with the parts of its key, a function that picks the
+/// version of the value to write, and the first flexible version.
 macro_rules! kinds {
     ($($number:literal $(| $older:literal)? => $kind:ident($($part:ident),*), version $version:expr, flexible $flexible:expr;)*) => {
         impl Change {
@@ -139,7 +168,7 @@ macro_rules! kinds {
         }
 
         impl Record {
-            /// Appends the key and the value, and says whether there is a value.
+            /// Appends the key and the value to the buffers. Returns `false` for a tombstone, which has no value.
             pub fn encode(&self, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
                 let marks = &mut Vec::new();
                 match &self.change {
@@ -158,7 +187,8 @@ macro_rules! kinds {
                 true
             }
 
-            /// Gives `None` for the kinds that only share groups, streams groups or older brokers use.
+            /// Decodes a record. Returns `None` for the kinds that only share groups, streams groups or older Kafka
+            /// brokers use.
             pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, DecodeError> {
                 let mut key = Reader::new(key, 0, false);
                 let (group, change): (String, _) = match key.value::<i16>()? {
@@ -177,22 +207,23 @@ macro_rules! kinds {
 }
 
 kinds! {
-    1 | 0 => Offset(topic, partition), version Committed::version, flexible OLD_KINDS_FLEXIBLE;
-    2 => Classic(), version always::<3>, flexible OLD_KINDS_FLEXIBLE;
+    1 | 0 => Offset(topic, partition), version CommittedOffset::version, flexible FIRST_FLEXIBLE_VERSION;
+    2 => Classic(), version always::<3>, flexible FIRST_FLEXIBLE_VERSION;
     3 => Epoch(), version always::<0>, flexible 0;
-    5 => Profile(member), version always::<0>, flexible 0;
+    5 => MemberMetadata(member), version always::<0>, flexible 0;
     6 => TargetEpoch(), version always::<0>, flexible 0;
-    7 => Target(member), version always::<0>, flexible 0;
-    8 => Current(member), version always::<0>, flexible 0;
+    7 => TargetAssignment(member), version always::<0>, flexible 0;
+    8 => CurrentAssignment(member), version always::<0>, flexible 0;
     16 => Regex(pattern), version always::<0>, flexible 0;
 }
 
+/// Picks the same version for every value.
 fn always<const VERSION: i16>(_: &dyn std::any::Any) -> i16 {
     VERSION
 }
 
-impl Committed {
-    /// Only version 1 has room for an expiry time.
+impl CommittedOffset {
+    /// Returns the version to write. Only version 1 has a field for the expiry time.
     fn version(&self) -> i16 {
         if self.expire_ms == -1 { 4 } else { 1 }
     }

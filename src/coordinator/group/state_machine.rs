@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Answer, Coordinator, Record, Ticket, Turn};
+use super::{Coordinator, DelayedResponse, Record, Ticket, Turn};
 use crate::config::Settings;
 use crate::coordinator::state_machine::{
     ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
@@ -15,17 +15,14 @@ impl CoordinatorStateMachine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
     type Context<'a> = Turn<'a>;
     type Record = Record;
-    type SideEffect = (Ticket, Answer);
+    type SideEffect = (Ticket, DelayedResponse);
 
     fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
-        let ContextInputs { now, wall_ms, image, settings, random, used_bytes, producer } = inputs;
-        let mut context = Turn::new((now, wall_ms), image, settings, random, used_bytes);
-        context.producer_id = producer.map(|(producer_id, _)| producer_id);
-        context
+        Turn::new(inputs)
     }
 
     fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
-        OperationOutput { records: context.effects.records, side_effects: context.effects.answers }
+        OperationOutput { records: context.records, side_effects: context.responses }
     }
 
     fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {

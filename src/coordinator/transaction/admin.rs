@@ -1,17 +1,18 @@
-//! Looking at transactions: for tools, and for a partition that doubts one of its own.
+//! Reports on transactions: for DescribeTransactions and ListTransactions, and for partition leaders that look for
+//! hanging transactions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::Regex;
 
-use super::{Coordinator, Producer, State, Turn};
+use super::{Coordinator, Producer, State, Turn, TxnMetadata};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{DescribedTransaction, ErrorCode, ListedTransaction};
 
-/// An id in a list, apart from its text.
+/// The size of a transactional id's entry in a ListTransactions response, apart from the id itself.
 const LISTED_BYTES: usize = 128;
 
-/// What ListTransactions asks for. `None` lets anything pass.
+/// The filters of a ListTransactions request. A filter that is `None` matches every transaction.
 pub struct Filter {
     pub states: Option<Vec<State>>,
     pub producer_ids: Option<BTreeSet<ProducerId>>,
@@ -19,16 +20,29 @@ pub struct Filter {
     pub pattern: Option<Regex>,
 }
 
-/// What a coordinator knows of a transaction that is open in some partition. The highest one counts.
+impl Filter {
+    fn matches(&self, id: &str, txn: &TxnMetadata) -> bool {
+        self.states.as_ref().is_none_or(|states| states.contains(&txn.state))
+            && self.producer_ids.as_ref().is_none_or(|ids| ids.contains(&txn.producer_id))
+            && self.begun_before_ms.is_none_or(|before_ms| txn.begun_ms < before_ms)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
+    }
+}
+
+/// A coordinator's knowledge of a transaction that is open in some partition. When several coordinators are asked, the
+/// greatest of their answers applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TxnStatus {
+    /// The coordinator will send no marker, and does not know the transaction to have committed.
     Unknown,
+    /// The transaction has committed, and the coordinator will send no further marker.
     Committed,
-    /// The coordinator will send its marker.
+    /// The coordinator will still send the transaction's marker.
     Pending,
 }
 
 impl Coordinator {
+    /// Describes a transactional id, for DescribeTransactions.
     pub fn describe(&self, id: &str) -> Result<DescribedTransaction, ErrorCode> {
         let txn = self.get(id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)?;
         Ok(DescribedTransaction {
@@ -43,23 +57,20 @@ impl Coordinator {
         })
     }
 
-    /// The most memory that a reply takes which describes `id`.
+    /// Returns the most memory that a response takes to describe `id`.
     pub fn description_bytes(&self, id: &str) -> usize {
         self.get(id).map_or(0, |txn| 2 * txn.bytes(id))
     }
 
-    /// The most memory that a reply takes which lists every id.
+    /// Returns the most memory that a response takes to list every transactional id.
     pub fn list_bytes(&self) -> usize {
         self.entries.keys().map(|id| LISTED_BYTES + 2 * id.len()).sum()
     }
 
+    /// Returns the transactional ids that match `filter`, for ListTransactions.
     pub fn list(&self, filter: &Filter) -> Vec<ListedTransaction> {
-        let wanted = self.entries.iter().map(|(id, entry)| (id, &entry.txn)).filter(|(id, txn)| {
-            filter.states.as_ref().is_none_or(|states| states.contains(&txn.state))
-                && filter.producer_ids.as_ref().is_none_or(|ids| ids.contains(&txn.producer_id))
-                && filter.begun_before_ms.is_none_or(|before_ms| txn.begun_ms < before_ms)
-                && filter.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
-        });
+        let all = self.entries.iter().map(|(id, entry)| (id, &entry.txn));
+        let wanted = all.filter(|(id, txn)| filter.matches(id, txn));
         let listed = wanted.map(|(id, txn)| ListedTransaction {
             transactional_id: id.to_string(),
             producer_id: txn.producer_id,
@@ -68,24 +79,28 @@ impl Coordinator {
         listed.collect()
     }
 
-    /// The fate of each transaction, which is named by its producer and a partition in which it is open.
-    pub fn statuses(&self, doubted: &[(Producer, &str, i32)]) -> Vec<TxnStatus> {
+    /// Returns the status of each open transaction, which is given as its producer and the topic and partition in which
+    /// it is open.
+    pub fn statuses(&self, open_transactions: &[(Producer, &str, i32)]) -> Vec<TxnStatus> {
+        // The entries are keyed by transactional id, so find all of the producer ids in a single pass.
         let mut txns: BTreeMap<_, _> =
-            doubted.iter().map(|((producer_id, _), ..)| (*producer_id, None)).collect();
+            open_transactions.iter().map(|((producer_id, _), ..)| (*producer_id, None)).collect();
         for entry in self.entries.values() {
             txns.entry(entry.txn.producer_id).and_modify(|txn| *txn = Some(&entry.txn));
         }
-        let statuses =
-            doubted.iter().map(|&((producer_id, epoch), topic, partition)| match txns[&producer_id] {
-                Some(txn) if txn.holds(topic, partition) => TxnStatus::Pending,
+        let statuses = open_transactions.iter().map(|&((producer_id, epoch), topic, partition)| {
+            match txns[&producer_id] {
+                Some(txn) if txn.has_partition(topic, partition) => TxnStatus::Pending,
                 Some(txn) if txn.has_committed(epoch) => TxnStatus::Committed,
                 _ => TxnStatus::Unknown,
-            });
+            }
+        });
         statuses.collect()
     }
 
-    /// Writes a record that changes nothing. Its commit proves that no other coordinator has taken over.
-    pub fn prove_leadership(&mut self, turn: &mut Turn<'_>) {
-        self.store("", None, turn);
+    /// Writes a tombstone for the empty transactional id, which changes nothing. Once that record is committed, it
+    /// proves that no other coordinator had taken over.
+    pub fn prove_leadership(&mut self, context: &mut Turn<'_>) {
+        self.store("", None, context);
     }
 }

@@ -1,14 +1,16 @@
-//! The transaction coordinator of one `__transaction_state` partition, as a pure state machine.
+//! The transaction coordinator for one partition of `__transaction_state`, as a state machine that does no I/O.
 //!
-//! Like the group coordinator, it turns an operation into records plus a reply, and changes only by
-//! replaying records. A transaction ends in two steps. Its decision is stored first, which leaves an
-//! [`Ending`] for the driver. Only when every partition has its marker is it stored as complete.
+//! Like the group coordinator, it turns an operation into records and a reply. Its stored state changes only by
+//! replaying records. A transaction ends in two steps. First the decision to commit or abort is stored, and the runtime
+//! gets a [`TxnDecision`] whose markers it must write. Once every partition has its marker, the transaction is stored
+//! as complete.
 
+mod add_partitions_to_txn;
 mod admin;
-mod ending;
-mod fencing;
-mod joining;
+mod end_txn;
+mod init_producer_id;
 mod record;
+mod recovery;
 mod state_machine;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use admin::{Filter, TxnStatus};
-use record::Txn;
+use record::TxnMetadata;
 pub use record::{Record, State};
 
 pub use super::state_machine::Producer;
@@ -25,153 +27,195 @@ use crate::config::Settings;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
-/// A producer is never given this epoch, so that its transaction can always be aborted with a higher one.
+/// The highest producer epoch. No producer is given this epoch, so its transaction can always be aborted with an epoch
+/// above its own.
 const LAST_EPOCH: i16 = i16::MAX;
-/// What an id is taken to cost, apart from its texts and partitions.
+/// The estimated memory of a transactional id, apart from its strings and partitions.
 const OVERHEAD_BYTES: usize = 256;
 
-/// A decision whose markers must be written, once the records so far are committed.
+/// The decision to commit or abort a transaction. Its markers must be written once the coordinator's records so far are
+/// committed.
 #[derive(Clone, Debug, PartialEq)]
+#[deprecated = "TxnDecision"]
 pub struct Ending {
+    /// The transactional id.
     pub id: Arc<str>,
+    /// The producer id and epoch to write in the markers.
     pub producer: Producer,
     pub commits: bool,
     pub topics: Vec<TransactionTopic>,
 }
 
+/// The reason why an operation did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum TxnError {
     Error(ErrorCode),
-    /// The operation should be tried again with [`Turn::fresh_id`] set.
+    /// The operation needs an unused producer id. Run it again with [`OperationContext::new_producer_id`] set.
     NeedsProducerId,
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for TxnError {
     fn from(code: ErrorCode) -> Self {
         Self::Error(code)
     }
 }
 
+/// Gives one operation its inputs, and collects its records and decisions.
+#[deprecated = "OperationContext"]
 pub struct Turn<'a> {
     pub now: Instant,
     pub wall_ms: i64,
     pub settings: &'a Settings,
-    /// What the shard's transactions take in memory.
+    /// The memory that all of the shard's transaction coordinators use together.
     pub used_bytes: usize,
-    pub fresh_id: Option<ProducerId>,
+    /// An unused producer id, which the caller supplies after [`TxnError::NeedsProducerId`].
+    pub new_producer_id: Option<ProducerId>,
+    /// The records to append to the log.
     pub records: Vec<Record>,
-    pub endings: Vec<Ending>,
+    /// The transactions whose markers must be written.
+    pub decisions: Vec<Ending>,
 }
 
 impl Turn<'_> {
-    fn take_id(&mut self) -> Result<ProducerId, Refusal> {
-        self.fresh_id.take().ok_or(Refusal::NeedsProducerId)
+    fn take_producer_id(&mut self) -> Result<ProducerId, TxnError> {
+        self.new_producer_id.take().ok_or(TxnError::NeedsProducerId)
     }
 
-    fn check_room(&self, more_bytes: usize) -> Result<(), ErrorCode> {
-        let has_room = self.used_bytes + more_bytes <= self.settings.transaction_memory_bytes;
-        has_room.then_some(()).ok_or(ErrorCode::POLICY_VIOLATION)
+    /// Checks that the shard's transactional ids may take `more_bytes` under `raudal.transaction.memory.bytes`.
+    fn check_memory(&self, more_bytes: usize) -> Result<(), ErrorCode> {
+        let fits = self.used_bytes + more_bytes <= self.settings.transaction_memory_bytes;
+        if fits { Ok(()) } else { Err(ErrorCode::POLICY_VIOLATION) }
     }
 }
 
+/// One transactional id's stored state, with its deadline.
 struct Entry {
-    txn: Txn,
-    /// When it times out, or when its markers should be started on.
+    txn: TxnMetadata,
+    /// The time at which an open transaction times out. For a decided one whose markers have not been requested, the
+    /// deadline is due at once.
     deadline: Option<Instant>,
 }
 
-/// `raudal.transaction.memory.bytes` bounds the coordinators of a shard together.
+/// The transactional ids of one partition. `raudal.transaction.memory.bytes` limits the memory of all of a shard's
+/// transaction coordinators together.
 #[derive(Default)]
 pub struct Coordinator {
     entries: BTreeMap<Arc<str>, Entry>,
+    /// The deadline of each entry that has one, earliest first.
     deadlines: BTreeSet<(Instant, Arc<str>)>,
     bytes: usize,
 }
 
-impl Txn {
+impl TxnMetadata {
     fn topics(&self) -> &[TransactionTopic] {
         self.topics.as_deref().unwrap_or_default()
     }
 
+    /// Returns an estimate of the memory that the transactional id `id` takes in this state.
     fn bytes(&self, id: &str) -> usize {
-        let topics =
-            self.topics().iter().map(|it| size_of_val(it) + it.topic.len() + size_of_val(&it.partitions[..]));
+        let topics = self
+            .topics()
+            .iter()
+            .map(|listed| size_of_val(listed) + listed.topic.len() + size_of_val(&listed.partitions[..]));
         OVERHEAD_BYTES + id.len() + topics.sum::<usize>()
     }
 
-    fn holds(&self, topic: &str, partition: i32) -> bool {
-        let place = self.topics().binary_search_by(|it| it.topic.as_str().cmp(topic));
-        place.is_ok_and(|place| self.topics()[place].partitions.binary_search(&partition).is_ok())
+    /// Returns whether the partition has been added to the transaction.
+    fn has_partition(&self, topic: &str, partition: i32) -> bool {
+        let position = self.topics().binary_search_by(|listed| listed.topic.as_str().cmp(topic));
+        position.is_ok_and(|position| self.topics()[position].partitions.binary_search(&partition).is_ok())
+    }
+
+    /// Returns whether the current epoch came from bumping the given producer's epoch. A request from that producer is
+    /// then a retry, or follows a timeout, and does not come from a zombie.
+    fn was_bumped_from(&self, (producer_id, epoch): Producer) -> bool {
+        let has_raised_epoch = producer_id == self.producer_id && (0..self.epoch).contains(&epoch);
+        let has_used_up_id =
+            producer_id == self.previous_producer_id && epoch >= LAST_EPOCH - 1 && self.epoch == 0;
+        (has_raised_epoch || has_used_up_id) && epoch == self.last_epoch
+    }
+
+    /// Returns the time until an open transaction times out. This is never more than its timeout, even if the clock has
+    /// gone back since the transaction began.
+    fn time_left(&self, wall_ms: i64) -> Duration {
+        let elapsed_ms = wall_ms.saturating_sub(self.begun_ms).max(0);
+        let left_ms = i64::from(self.timeout_ms).saturating_sub(elapsed_ms);
+        Duration::from_millis(left_ms.max(0) as u64)
     }
 }
 
 impl Coordinator {
+    /// Returns an estimate of the memory that the transactional ids take.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    fn get(&self, id: &str) -> Option<&Txn> {
+    fn get(&self, id: &str) -> Option<&TxnMetadata> {
         self.entries.get(id).map(|entry| &entry.txn)
     }
 
-    /// Whether the id's last transaction is still getting its markers.
+    /// Returns whether the transactional id has a decided transaction whose markers are still being written.
     pub fn is_ending(&self, id: &str) -> bool {
         self.get(id).is_some_and(|txn| txn.state.is_ending())
     }
 
-    pub fn replay(&mut self, Record { id, txn }: Record, turn: &Turn<'_>) {
+    /// Applies a record, which replaces or removes the whole state of its transactional id.
+    pub fn replay(&mut self, Record { id, txn }: Record, context: &Turn<'_>) {
         if let Some(before) = self.entries.remove(&id) {
             self.bytes -= before.txn.bytes(&id);
-            before.deadline.inspect(|&deadline| _ = self.deadlines.remove(&(deadline, id.clone())));
+            if let Some(deadline) = before.deadline {
+                self.deadlines.remove(&(deadline, id.clone()));
+            }
         }
         let Some(txn) = txn else { return };
-        let left_ms = txn.begun_ms.saturating_sub(turn.wall_ms).min(0).saturating_add(txn.timeout_ms.into());
         let deadline = match txn.state {
-            State::Ongoing => Some(turn.now + Duration::from_millis(left_ms.max(0) as u64)),
-            state => state.is_ending().then_some(turn.now),
+            State::Ongoing => Some(context.now + txn.time_left(context.wall_ms)),
+            state => state.is_ending().then_some(context.now),
         };
         self.bytes += txn.bytes(&id);
         self.deadlines.extend(deadline.map(|deadline| (deadline, id.clone())));
         self.entries.insert(id, Entry { txn, deadline });
     }
 
-    fn store(&mut self, id: &str, txn: Option<Txn>, turn: &mut Turn<'_>) {
+    /// Queues a record with a transactional id's new state, or a tombstone for `None`, and applies it.
+    fn store(&mut self, id: &str, txn: Option<TxnMetadata>, context: &mut Turn<'_>) {
         let id = self.entries.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
-        let record = Record { id, txn: txn.map(|txn| Txn { updated_ms: turn.wall_ms, ..txn }) };
-        turn.records.push(record.clone());
-        self.replay(record, turn);
+        let record = Record { id, txn: txn.map(|txn| TxnMetadata { updated_ms: context.wall_ms, ..txn }) };
+        context.records.push(record.clone());
+        self.replay(record, context);
     }
 
-    /// When [`Self::tick`] next has something to do.
+    /// Returns the time at which [`Self::tick`] next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
-    /// Aborts one transaction that has timed out, or resumes one that an earlier coordinator had decided.
-    /// It says whether there was one.
-    pub fn tick(&mut self, turn: &mut Turn<'_>) -> bool {
-        let Some((_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= turn.now).cloned()
+    /// Aborts one transaction that has timed out, or requests the markers for one that an earlier coordinator decided.
+    /// Returns `false` if no deadline has passed.
+    pub fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+        let Some((_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
         else {
             return false;
         };
         match self.get(&id).filter(|txn| txn.state == State::Ongoing).cloned() {
-            // The producer may be merely slow, and can then start afresh.
-            Some(txn) => self.abort_and_fence(&id, Txn { last_epoch: txn.epoch, ..txn }, turn),
-            None => self.start_ending(&id, turn),
+            // The producer may just be slow. Remember its epoch, so that it can ask for the new one and continue.
+            Some(txn) => self.abort_and_fence(&id, TxnMetadata { last_epoch: txn.epoch, ..txn }, context),
+            None => self.request_markers(&id, context),
         }
         true
     }
 
-    /// Forgets the id that follows `after` if it has been unused for long, and returns it if there was one.
-    pub fn sweep(&mut self, after: Option<&str>, turn: &mut Turn<'_>) -> Option<Arc<str>> {
+    /// Removes the first transactional id that follows `after` if it has expired, and returns that id either way.
+    /// Returns `None` after the last id.
+    pub fn sweep(&mut self, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, entry) = self.entries.range::<str, _>((from, Bound::Unbounded)).next()?;
         let id = id.clone();
-        let Txn { state, updated_ms, .. } = &entry.txn;
+        let TxnMetadata { state, updated_ms, .. } = &entry.txn;
         let is_idle = *state != State::Ongoing && !state.is_ending();
-        if is_idle && turn.wall_ms.saturating_sub(*updated_ms) >= turn.settings.transactional_id_expiration_ms
-        {
-            self.store(&id, None, turn);
+        let idle_ms = context.wall_ms.saturating_sub(*updated_ms);
+        if is_idle && idle_ms >= context.settings.transactional_id_expiration_ms {
+            self.store(&id, None, context);
         }
         Some(id)
     }

@@ -1,4 +1,4 @@
-//! The records of `__transaction_state`, in Kafka's format. Each holds all that is known of one id.
+//! The records of `__transaction_state`, in Kafka's format. Each record holds the whole state of one transactional id.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::protocol::wire::{DecodeError, Reader, TransactionTopic, Wire, Writer,
 const KEY_TYPE: i16 = 0;
 const VALUE_VERSION: i16 = 1;
 
-/// The discriminants are stored.
+/// The state of a transactional id, as in Kafka. The discriminants are stored in records, so they must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
@@ -31,15 +31,17 @@ impl State {
         Self::CompleteAbort,
     ];
 
+    /// Returns Kafka's name for the state, which is also the name of the variant.
     pub fn name(self) -> String {
         format!("{self:?}")
     }
 
-    /// It is decided, and its markers are being written.
+    /// Returns whether the transaction is decided and its markers are still being written.
     pub fn is_ending(self) -> bool {
         matches!(self, Self::PrepareCommit | Self::PrepareAbort)
     }
 
+    /// Returns whether the decision was to commit.
     pub fn commits(self) -> bool {
         matches!(self, Self::PrepareCommit | Self::CompleteCommit)
     }
@@ -47,9 +49,8 @@ impl State {
 
 impl Wire for State {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
-        *self = *Self::ALL
-            .get(usize::from(from.value::<u8>()?))
-            .ok_or(DecodeError::Unknown("state of a transaction"))?;
+        let discriminant = usize::from(from.value::<u8>()?);
+        *self = *Self::ALL.get(discriminant).ok_or(DecodeError::Unknown("state of a transaction"))?;
         Ok(())
     }
 
@@ -59,34 +60,38 @@ impl Wire for State {
 }
 
 structs! {
-    Txn {
+    /// The state of one transactional id. This is Kafka's `TransactionLogValue`.
+    TxnMetadata {
         producer_id: ProducerId,
         epoch: i16,
         timeout_ms: i32,
         state: State,
-        /// Sorted, as are the partitions of each.
+        /// The transaction's partitions, sorted by topic name and then by index.
         topics: Option<Vec<TransactionTopic>>,
         updated_ms: i64,
         begun_ms: i64 = -1,
     } + {
-        // The ids before and after the epoch ran out.
+        /// The producer id that was in use until its epochs ran out.
         0 => previous_producer_id: ProducerId [1..] = ProducerId::NONE,
+        /// The producer id that takes over when this transaction completes, because the epochs have run out.
         1 => next_producer_id: ProducerId [1..] = ProducerId::NONE,
-        // 2 if ending it raised the epoch.
+        /// This is 2 if the producer's EndTxn bumped the epoch (KIP-890), and otherwise 0.
         2 => client_version: i16 [1..],
-        // Raudal's own: the epoch with which the producer that lost the current one may ask for it.
+        /// The producer's epoch before the last bump, or -1. A producer that missed the bump may send this epoch to get
+        /// the current one. Kafka does not have this tag.
         10_000 => last_epoch: i16 [1..] = -1,
     }
 }
 
+/// One record of `__transaction_state`: a transactional id with its state, or with `None` for a tombstone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub(super) id: Arc<str>,
-    pub(super) txn: Option<Txn>,
+    pub(super) txn: Option<TxnMetadata>,
 }
 
 impl Record {
-    /// Appends the key and the value, and says whether there is a value.
+    /// Appends the key and the value to the buffers. Returns `false` for a tombstone, which has no value.
     pub fn encode(&self, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {
         let marks = &mut Vec::new();
         let to = &mut Writer::new(key, marks, 0, false);
@@ -99,18 +104,19 @@ impl Record {
         true
     }
 
-    /// Its id, and the decision in it if that still awaits its markers.
+    /// Returns the transactional id, with the decision if the record has one whose markers were not yet complete.
+    #[deprecated = "into_decision"]
     pub fn into_ending(self) -> (Arc<str>, Option<Ending>) {
-        let ending = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| Ending {
+        let decision = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| Ending {
             id: self.id.clone(),
             producer: (txn.producer_id, txn.epoch),
             commits: txn.state.commits(),
             topics: txn.topics.unwrap_or_default(),
         });
-        (self.id, ending)
+        (self.id, decision)
     }
 
-    /// Gives `None` for a kind of key that is not known.
+    /// Decodes a record. Returns `None` for an unknown type of key.
     pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, DecodeError> {
         let mut key = Reader::new(key, 0, false);
         if key.value::<i16>()? != KEY_TYPE {

@@ -19,11 +19,19 @@ impl CoordinatorStateMachine for Coordinator {
 
     fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
         let ContextInputs { now, wall_ms, settings, used_bytes, .. } = inputs;
-        Turn { now, wall_ms, settings, used_bytes, fresh_id: None, records: Vec::new(), endings: Vec::new() }
+        Turn {
+            now,
+            wall_ms,
+            settings,
+            used_bytes,
+            new_producer_id: None,
+            records: Vec::new(),
+            decisions: Vec::new(),
+        }
     }
 
     fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
-        OperationOutput { records: context.records, side_effects: context.endings }
+        OperationOutput { records: context.records, side_effects: context.decisions }
     }
 
     fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {

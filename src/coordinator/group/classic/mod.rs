@@ -1,33 +1,35 @@
-//! A group that runs the classic protocol: all members join, one of them assigns, and all sync.
+//! A group that uses the classic protocol. In a rebalance all members send JoinGroup, the leader computes an
+//! assignment, and all members send SyncGroup to get their part of it.
 //!
-//! As in Kafka, it is stored when it becomes stable or empty. No assignment is handed out before that, so
-//! a generation that a restart forgets never owned anything. It is also stored before a static member learns
-//! a new id, since after a restart its instance would otherwise belong to the old id, and fence the new one.
+//! As in Kafka, the group is stored when it becomes stable or empty. No assignment is sent out before that, so a
+//! generation that is lost in a restart never owned any partitions. The group is also stored before a static member
+//! learns a new member id. Otherwise a restart would map the instance id back to the old id, and fence the new one.
 
-mod join;
+mod join_group;
 mod rebalance;
-mod sync;
+mod sync_group;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-pub use join::{FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, protocols_bytes, rebalance_timeout_ms};
+pub use join_group::{FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, protocols_bytes, rebalance_timeout_ms};
 
-use super::record::{Change, ClassicGroup, ClassicMember};
+use super::record::{Change, StoredClassicGroup, StoredClassicMember};
 use super::{OVERHEAD_BYTES, Ticket, Turn};
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::protocol::wire::{
     Bytes, DescribedGroup, DescribedMember, ErrorCode, GroupProtocol, HeartbeatRequest, OffsetCommitRequest,
 };
 
+/// The state of a classic group, as in Kafka.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
     Empty,
-    /// Waits for the members to join.
-    Preparing,
-    /// Waits for the leader's assignment.
-    Completing,
+    /// The join phase, in which the group waits for its members to send JoinGroup.
+    PreparingRebalance,
+    /// The sync phase, in which the group waits for the leader's assignment.
+    CompletingRebalance,
     Stable,
 }
 
@@ -35,8 +37,8 @@ impl State {
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
-            Self::Preparing => "PreparingRebalance",
-            Self::Completing => "CompletingRebalance",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
             Self::Stable => "Stable",
         }
     }
@@ -49,83 +51,101 @@ pub struct Member {
     pub client_host: String,
     pub rebalance_timeout_ms: i32,
     pub session_timeout_ms: i32,
-    /// In order of preference.
+    /// The protocols that the member supports, in order of preference.
     pub protocols: Vec<GroupProtocol>,
     pub assignment: Bytes,
-    /// The requests that it is waiting on. Its session does not run out meanwhile.
-    joining: Option<Ticket>,
-    syncing: Option<Ticket>,
-    owes_sync: bool,
-    /// `None` until the first tick after it was loaded.
-    session_end: Option<Instant>,
+    /// The member's JoinGroup request, while it waits for its response. The session does not time out meanwhile.
+    join_waiter: Option<Ticket>,
+    /// The member's SyncGroup request, while it waits for its response. The session does not time out meanwhile.
+    sync_waiter: Option<Ticket>,
+    /// Whether the member has yet to send SyncGroup in the current generation.
+    must_sync: bool,
+    /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
+    session_deadline: Option<Instant>,
 }
 
 #[derive(Default)]
-pub struct Classic {
+pub struct ClassicGroup {
     pub state: State,
-    /// When the state last changed.
-    pub state_ms: i64,
-    /// Empty if the group never had a member.
+    /// The time of the last change of `state`.
+    pub state_changed_ms: i64,
+    /// The members' protocol type, such as `consumer`. It is empty if the group has never had a member.
     pub protocol_type: String,
+    /// The protocol that was chosen for the current generation. For consumers, this names an assignor.
     pub protocol: Option<String>,
     pub generation: i32,
     leader: Option<String>,
     pub members: BTreeMap<String, Member>,
-    /// The member id of each static member.
-    instances: BTreeMap<String, String>,
-    /// The ids that were handed out and have not been used yet, with when they lapse.
-    pub pending: BTreeMap<String, Instant>,
-    /// When the members that have not joined, or not synced, are given up on.
-    phase_end: Option<Instant>,
-    /// A new group waits until no member has arrived for a while.
-    gathering_until: Option<Instant>,
+    /// The member id of each static member, by instance id.
+    static_members: BTreeMap<String, String>,
+    /// The member ids that were sent with `MEMBER_ID_REQUIRED` and have not joined yet, each with its expiry time.
+    pub pending_members: BTreeMap<String, Instant>,
+    /// The end of the rebalance timeout, after which the group stops waiting for members to join or to sync.
+    rebalance_deadline: Option<Instant>,
+    /// The end of `group.initial.rebalance.delay.ms`, during which a group that was empty waits for more members.
+    initial_delay_deadline: Option<Instant>,
+    /// Whether the log has a record of this group.
     is_stored: bool,
-    /// A static member has an id that the stored group does not know.
+    /// Whether a static member has a member id that is not in the stored group.
     has_unstored_instance: bool,
 }
 
 impl Member {
+    /// Returns an estimate of the memory that the member takes. An instance id counts twice, because the group also
+    /// indexes it.
     fn bytes(&self) -> usize {
         let texts = self.client_id.len() + self.instance_id.as_ref().map_or(0, |id| 2 * id.len());
         OVERHEAD_BYTES + texts + protocols_bytes(&self.protocols) + self.assignment.0.len()
     }
 
+    /// Returns the metadata that the member sent for `protocol`, if it supports that protocol.
     fn metadata(&self, protocol: Option<&str>) -> Option<&Bytes> {
-        self.protocols.iter().find(|it| Some(it.name.as_str()) == protocol).map(|it| &it.metadata)
+        self.protocols
+            .iter()
+            .find(|offered| Some(offered.name.as_str()) == protocol)
+            .map(|offered| &offered.metadata)
     }
 
-    /// What a consumer has subscribed to, under `protocol` or else under its first.
+    /// Decodes a consumer's subscription from its metadata for `protocol`, or else for its first protocol.
     pub fn subscription(&self, protocol: Option<&str>) -> Option<Subscription> {
-        let metadata = self.metadata(protocol).or(self.protocols.first().map(|it| &it.metadata))?;
+        let metadata = self.metadata(protocol).or(self.protocols.first().map(|offered| &offered.metadata))?;
         consumer_protocol::decode(metadata).ok().map(|(subscription, _)| subscription)
     }
 
-    fn renew_session(&mut self, turn: &mut Turn<'_>) {
-        self.session_end = Some(turn.deadline_in(self.session_timeout_ms));
+    fn renew_session(&mut self, context: &mut Turn<'_>) {
+        self.session_deadline = Some(context.deadline_in(self.session_timeout_ms));
     }
 }
 
-impl Classic {
-    pub fn is_vacant(&self) -> bool {
-        !self.is_stored && self.state == State::Empty && self.pending.is_empty()
+impl ClassicGroup {
+    /// Returns whether the group has no state, in memory or in the log.
+    pub fn is_blank(&self) -> bool {
+        !self.is_stored && self.state == State::Empty && self.pending_members.is_empty()
     }
 
+    /// Returns an estimate of the memory that the members take.
     pub fn bytes(&self) -> usize {
         let members = self.members.values().map(Member::bytes).sum::<usize>();
-        self.protocol_type.len() + members + self.pending.len() * OVERHEAD_BYTES
+        self.protocol_type.len() + members + self.pending_members.len() * OVERHEAD_BYTES
     }
 
-    /// The size of a member's assignment, or `all_bytes` for the leader.
+    /// Returns the size of a member's largest response: its assignment, or `all_bytes` if it is the leader.
     pub fn reply_bytes(&self, id: &str, instance_id: Option<&str>, all_bytes: usize) -> usize {
-        let id = instance_id.and_then(|instance| self.instances.get(instance)).map_or(id, String::as_str);
+        let id =
+            instance_id.and_then(|instance| self.static_members.get(instance)).map_or(id, String::as_str);
         let own_bytes = self.members.get(id).map_or(0, |member| member.assignment.0.len());
         if self.leader.as_deref() == Some(id) { all_bytes } else { own_bytes }
     }
 
-    pub fn restore(stored: &ClassicGroup, timestamp_ms: i64) -> Self {
+    /// Rebuilds a group from its record, which was written at `timestamp_ms`.
+    pub fn restore(stored: &StoredClassicGroup, timestamp_ms: i64) -> Self {
         let mut group = Self {
             state: if stored.members.is_empty() { State::Empty } else { State::Stable },
-            state_ms: if stored.state_ms == -1 { timestamp_ms } else { stored.state_ms },
+            state_changed_ms: if stored.state_changed_ms == -1 {
+                timestamp_ms
+            } else {
+                stored.state_changed_ms
+            },
             protocol_type: stored.protocol_type.clone(),
             protocol: stored.protocol.clone(),
             generation: stored.generation,
@@ -153,8 +173,9 @@ impl Classic {
         group
     }
 
-    fn store(&mut self, turn: &mut Turn<'_>) {
-        let members = self.members.iter().map(|(id, member)| ClassicMember {
+    /// Queues a record of the whole group.
+    fn store(&mut self, context: &mut Turn<'_>) {
+        let members = self.members.iter().map(|(id, member)| StoredClassicMember {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
             client_id: member.client_id.clone(),
@@ -164,109 +185,138 @@ impl Classic {
             subscription: member.metadata(self.protocol.as_deref()).cloned().unwrap_or_default(),
             assignment: member.assignment.clone(),
         });
-        turn.record(Change::Classic(Some(ClassicGroup {
+        context.add_record(Change::Classic(Some(StoredClassicGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
-            // A group that is loaded without a leader starts a rebalance, which one in a rebalance must.
+            // During a rebalance, store no leader. A coordinator that loads such a group then starts the rebalance
+            // again.
             leader: self.leader.clone().filter(|_| self.state == State::Stable),
-            state_ms: self.state_ms,
+            state_changed_ms: self.state_changed_ms,
             members: members.collect(),
         })));
-        (self.is_stored, self.has_unstored_instance) = (true, false);
+        self.is_stored = true;
+        self.has_unstored_instance = false;
     }
 
+    /// Adds a member, and indexes its instance id if it is static.
     fn insert(&mut self, id: String, member: Member) {
-        self.instances.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
+        self.static_members.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
         self.members.insert(id, member);
     }
 
-    fn enter(&mut self, state: State, turn: &Turn<'_>) {
-        (self.state, self.state_ms) = (state, turn.wall_ms);
+    fn transition_to(&mut self, state: State, context: &Turn<'_>) {
+        self.state = state;
+        self.state_changed_ms = context.wall_ms;
     }
 
+    /// Looks up a member. If the request has an instance id, that must belong to the same member.
     fn member(&mut self, id: &str, instance_id: Option<&str>) -> Result<&mut Member, ErrorCode> {
-        match instance_id.map(|instance| self.instances.get(instance)) {
+        match instance_id.map(|instance| self.static_members.get(instance)) {
             Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Some(Some(holder)) if holder != id => Err(ErrorCode::FENCED_INSTANCE_ID),
             _ => self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID),
         }
     }
 
-    /// Finds a member of the current generation, and takes the request as a sign of life.
-    fn hear_from(
+    /// Looks up a member, checks that its request is for the current generation, and renews its session.
+    fn validate_and_renew(
         &mut self,
         id: &str,
         instance_id: Option<&str>,
         generation: i32,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
     ) -> Result<&mut Member, ErrorCode> {
         let is_current = generation == self.generation;
         let member = self.member(id, instance_id)?;
-        is_current.then_some(()).ok_or(ErrorCode::ILLEGAL_GENERATION)?;
-        member.renew_session(turn);
+        if !is_current {
+            return Err(ErrorCode::ILLEGAL_GENERATION);
+        }
+        member.renew_session(context);
         Ok(member)
     }
 
-    fn unless_in(&self, state: State) -> Result<(), ErrorCode> {
+    /// Returns `REBALANCE_IN_PROGRESS` if the group is in `state`.
+    fn fail_if_in_state(&self, state: State) -> Result<(), ErrorCode> {
         if self.state == state { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
     }
 
-    pub fn heartbeat(&mut self, request: &HeartbeatRequest, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
-        self.hear_from(
+    /// Renews a member's session. During the join phase, the error tells the member to join again.
+    pub fn heartbeat(&mut self, request: &HeartbeatRequest, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        self.validate_and_renew(
             &request.member_id,
             request.group_instance_id.as_deref(),
             request.generation_id,
-            turn,
+            context,
         )?;
-        self.unless_in(State::Preparing)
+        self.fail_if_in_state(State::PreparingRebalance)
     }
 
-    /// A member may commit until it has joined again, but not between that and getting its partitions.
+    /// Checks that a member may commit offsets. It may do so during the join phase, but not in the sync phase, when it
+    /// has the new generation and does not yet know its partitions.
     pub fn check_committer(
         &mut self,
         request: &OffsetCommitRequest,
-        turn: &mut Turn<'_>,
+        context: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
         let instance_id = request.group_instance_id.as_deref();
         let generation = request.generation_id_or_member_epoch;
-        self.hear_from(&request.member_id, instance_id, generation, turn)?;
-        // A producer commits beside its consumer, and does not know when that is between the two.
-        turn.producer_id.map_or_else(|| self.unless_in(State::Completing), |_| Ok(()))
+        self.validate_and_renew(&request.member_id, instance_id, generation, context)?;
+        // A transactional producer commits on behalf of its consumer, and cannot tell when that is in the sync phase.
+        if context.producer_id.is_some() {
+            return Ok(());
+        }
+        self.fail_if_in_state(State::CompletingRebalance)
     }
 
-    /// `None` unless every member is a consumer whose subscription can be read.
+    /// Decodes a member's subscription. Returns `None` if that is malformed, or if the members are not consumers.
+    pub fn consumer_subscription(&self, member: &Member) -> Option<Subscription> {
+        if self.protocol_type != PROTOCOL_TYPE {
+            return None;
+        }
+        member.subscription(self.protocol.as_deref())
+    }
+
+    /// Returns the topics that the members subscribe to, or `None` unless every member is a consumer with a valid
+    /// subscription.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
-            let subscription = member.subscription(self.protocol.as_deref());
-            topics.extend(subscription.filter(|_| self.protocol_type == PROTOCOL_TYPE)?.topics);
+            topics.extend(self.consumer_subscription(member)?.topics);
         }
         Some(topics)
     }
 
-    /// The partitions that are assigned to anyone, by topic name.
-    fn assigned(&self) -> BTreeSet<(String, i32)> {
-        let assignments = self
-            .members
-            .values()
-            .filter_map(|it| consumer_protocol::decode::<Assignment>(&it.assignment).ok());
-        let topics = assignments.flat_map(|(assignment, _)| assignment.assigned_partitions);
-        topics.flat_map(|it| it.partitions.into_iter().map(move |index| (it.topic.clone(), index))).collect()
+    /// Returns the topic name and index of every partition that is assigned to some member.
+    fn assigned_partitions(&self) -> BTreeSet<(String, i32)> {
+        let mut assigned = BTreeSet::new();
+        for member in self.members.values() {
+            let Ok((assignment, _)) = consumer_protocol::decode::<Assignment>(&member.assignment) else {
+                continue;
+            };
+            for named in assignment.assigned_partitions {
+                assigned.extend(named.partitions.iter().map(|&index| (named.topic.clone(), index)));
+            }
+        }
+        assigned
     }
 
-    /// Whether a consumer joined with partitions that then went to nobody. A cooperative assignor does that
-    /// to move them, and counts on the member to start another rebalance once it has let go.
-    fn owes_rebalance(&self, id: &str) -> bool {
-        let subscription = self.members.get(id).and_then(|it| it.subscription(self.protocol.as_deref()));
-        let owned =
-            subscription.filter(|_| self.protocol_type == PROTOCOL_TYPE).unwrap_or_default().owned_partitions;
-        let assigned = std::cell::LazyCell::new(|| self.assigned());
-        owned
-            .iter()
-            .any(|it| it.partitions.iter().any(|&index| !assigned.contains(&(it.topic.clone(), index))))
+    /// Returns whether a consumer joined with partitions that the leader then assigned to nobody. A cooperative
+    /// assignor does that to move partitions, and relies on the member to start another rebalance once it has revoked
+    /// them.
+    fn needs_follow_up_rebalance(&self, id: &str) -> bool {
+        let Some(subscription) = self.members.get(id).and_then(|member| self.consumer_subscription(member))
+        else {
+            return false;
+        };
+        let assigned = std::cell::LazyCell::new(|| self.assigned_partitions());
+        subscription.owned_partitions.iter().any(|owned| {
+            owned.partitions.iter().any(|&index| !assigned.contains(&(owned.topic.clone(), index)))
+        })
     }
 
+    /// Describes the group for DescribeGroups. The protocol and the members' metadata are shown only while it is
+    /// stable.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol.as_deref().filter(|_| self.state == State::Stable);
         let members = self.members.iter().map(|(id, member)| DescribedMember {

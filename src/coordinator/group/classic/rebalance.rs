@@ -1,165 +1,216 @@
-//! How a classic group gets from one generation to the next, and how members leave or time out.
+//! Moves a classic group from one generation to the next, and removes the members that leave or time out.
 
-use super::{Classic, Member, State};
-use crate::coordinator::group::{Answer, Turn};
+use super::{ClassicGroup, Member, State};
+use crate::coordinator::group::{DelayedResponse, Turn};
 use crate::protocol::wire::{ErrorCode, LeavingMember};
 
-impl Classic {
-    /// Starts a rebalance unless one is gathering members, and ends it if nobody is missing.
-    pub fn rebalance(&mut self, turn: &mut Turn<'_>) {
-        if self.state != State::Preparing {
+/// The shortest rebalance timeout. With a timeout of zero, a group that waits for a static member would be due for a
+/// tick again at once, and would keep the shard busy.
+const MIN_REBALANCE_TIMEOUT_MS: i32 = 10;
+
+impl ClassicGroup {
+    /// Starts the join phase unless the group is in it already, and ends that phase if all members have joined.
+    pub fn rebalance(&mut self, context: &mut Turn<'_>) {
+        if self.state != State::PreparingRebalance {
             for member in self.members.values_mut() {
-                member.owes_sync = false;
-                if let Some(ticket) = member.syncing.take() {
-                    turn.answer(ticket, Answer::sync_error(ErrorCode::REBALANCE_IN_PROGRESS));
-                    member.renew_session(turn);
+                member.must_sync = false;
+                if let Some(waiter) = member.sync_waiter.take() {
+                    context.respond(waiter, DelayedResponse::sync_error(ErrorCode::REBALANCE_IN_PROGRESS));
+                    member.renew_session(context);
                 }
             }
-            self.enter(State::Preparing, turn);
-            self.start_phase(turn);
+            self.transition_to(State::PreparingRebalance, context);
+            self.start_rebalance_timeout(context);
         }
-        self.end_join_if_complete(turn);
+        self.try_complete_join(context);
     }
 
-    fn start_phase(&mut self, turn: &mut Turn<'_>) {
+    /// Starts the timeout of the join or sync phase, which is the longest rebalance timeout of any member.
+    fn start_rebalance_timeout(&mut self, context: &mut Turn<'_>) {
         let longest_ms = self.members.values().map(|member| member.rebalance_timeout_ms).max();
-        // A timeout of zero must not make the group's deadline come round without a pause.
-        self.phase_end = Some(turn.deadline_in(longest_ms.unwrap_or(0).max(10)));
+        let timeout_ms = longest_ms.unwrap_or(0).max(MIN_REBALANCE_TIMEOUT_MS);
+        self.rebalance_deadline = Some(context.deadline_in(timeout_ms));
     }
 
-    fn end_join_if_complete(&mut self, turn: &mut Turn<'_>) {
-        let nobody_is_missing = || {
-            self.gathering_until.is_none()
-                && self.pending.is_empty()
-                && self.members.values().all(|member| member.joining.is_some())
+    /// Ends the join phase if the group has no members, or if the initial delay is over and everyone has joined.
+    fn try_complete_join(&mut self, context: &mut Turn<'_>) {
+        let have_all_joined = || {
+            self.initial_delay_deadline.is_none()
+                && self.pending_members.is_empty()
+                && self.members.values().all(|member| member.join_waiter.is_some())
         };
-        if self.state == State::Preparing && (self.members.is_empty() || nobody_is_missing()) {
-            self.end_join(turn);
+        if self.state == State::PreparingRebalance && (self.members.is_empty() || have_all_joined()) {
+            self.complete_join(context);
         }
     }
 
-    /// Starts the next generation with those who have joined. Static members stay while their session lasts.
-    fn end_join(&mut self, turn: &mut Turn<'_>) {
-        self.gathering_until = None;
-        self.dismiss_all(turn, |member, _| member.joining.is_none() && member.instance_id.is_none());
-        let has_joined = |id: &&String| self.members.get(*id).is_some_and(|member| member.joining.is_some());
+    /// Ends the join phase, and starts the next generation. Dynamic members that have not joined are removed, while
+    /// static members stay until their sessions expire.
+    fn complete_join(&mut self, context: &mut Turn<'_>) {
+        self.initial_delay_deadline = None;
+        self.remove_members_if(context, |member, _| {
+            member.join_waiter.is_none() && member.instance_id.is_none()
+        });
+        // The leader stays the same if it has joined. Otherwise the first member that has joined takes over.
+        let has_joined =
+            |id: &&String| self.members.get(*id).is_some_and(|member| member.join_waiter.is_some());
         let leader = self.leader.iter().chain(self.members.keys()).find(has_joined).cloned();
+        // Only absent static members are left, so nobody can compute an assignment. Wait for one of them.
         if leader.is_none() && !self.members.is_empty() {
-            return self.start_phase(turn);
+            return self.start_rebalance_timeout(context);
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.leader = leader;
         self.protocol = self.choose_protocol();
         if self.members.is_empty() {
-            self.phase_end = None;
-            self.enter(State::Empty, turn);
-            return self.store(turn);
+            self.rebalance_deadline = None;
+            self.transition_to(State::Empty, context);
+            return self.store(context);
         }
-        self.enter(State::Completing, turn);
-        self.start_phase(turn);
+        self.transition_to(State::CompletingRebalance, context);
+        self.start_rebalance_timeout(context);
         if self.has_unstored_instance {
-            self.store(turn);
+            self.store(context);
         }
-        let mut joined = Vec::new();
-        for (id, member) in &mut self.members {
-            member.owes_sync = true;
-            if let Some(ticket) = member.joining.take() {
-                member.renew_session(turn);
-                joined.push((ticket, id.clone()));
-            }
-        }
-        joined.into_iter().for_each(|(ticket, id)| turn.answer(ticket, Answer::Join(self.joined(&id))));
+        self.send_join_responses(context);
     }
 
+    /// Responds to every waiting JoinGroup, and notes that each member must now send SyncGroup.
+    fn send_join_responses(&mut self, context: &mut Turn<'_>) {
+        let mut waiting = Vec::new();
+        for (id, member) in &mut self.members {
+            member.must_sync = true;
+            if let Some(waiter) = member.join_waiter.take() {
+                member.renew_session(context);
+                waiting.push((waiter, id.clone()));
+            }
+        }
+        for (waiter, id) in waiting {
+            context.respond(waiter, DelayedResponse::Join(self.join_response(&id)));
+        }
+    }
+
+    /// Returns whether every member supports `protocol`.
     pub(super) fn all_support(&self, protocol: &str) -> bool {
         self.members.values().all(|member| member.metadata(Some(protocol)).is_some())
     }
 
-    /// Of the protocols that all members have, the one that most of them prefer.
+    /// Chooses among the protocols that all members support. Each member votes for the one that it prefers, and a tie
+    /// goes to the leader's preference.
     pub(super) fn choose_protocol(&self) -> Option<String> {
-        let first =
-            self.leader.as_ref().and_then(|id| self.members.get(id)).or(self.members.values().next())?;
-        let shared = first.protocols.iter().map(|it| &it.name).filter(|name| self.all_support(name));
-        let mut votes: Vec<_> = shared.map(|name| (name, 0)).collect();
+        let leader = self.leader.as_ref().and_then(|id| self.members.get(id));
+        let tie_breaker = leader.or(self.members.values().next())?;
+        let offered = tie_breaker.protocols.iter().map(|protocol| &protocol.name);
+        let candidates: Vec<_> = offered.filter(|name| self.all_support(name)).collect();
+        let mut votes = vec![0; candidates.len()];
         for member in self.members.values() {
-            let choice =
-                member.protocols.iter().find_map(|it| votes.iter().position(|vote| *vote.0 == it.name));
-            choice.into_iter().for_each(|place| votes[place].1 += 1);
+            let position_of = |name: &String| candidates.iter().position(|candidate| *candidate == name);
+            if let Some(choice) = member.protocols.iter().find_map(|protocol| position_of(&protocol.name)) {
+                votes[choice] += 1;
+            }
         }
-        votes.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name.clone())
+        // `max_by_key` returns the last of equal elements, so search backwards to favour the first.
+        let winner = (0..candidates.len()).rev().max_by_key(|&position| votes[position])?;
+        Some(candidates[winner].clone())
     }
 
-    /// Removes a member, and answers what it was waiting for with `code`.
-    pub(super) fn dismiss(&mut self, id: &str, code: ErrorCode, turn: &mut Turn<'_>) -> Option<Member> {
+    /// Removes and returns a member, and fails its waiting requests with `code`.
+    pub(super) fn remove_member(
+        &mut self,
+        id: &str,
+        code: ErrorCode,
+        context: &mut Turn<'_>,
+    ) -> Option<Member> {
         let mut member = self.members.remove(id)?;
-        member.instance_id.iter().for_each(|instance| drop(self.instances.remove(instance)));
+        if let Some(instance) = &member.instance_id {
+            self.static_members.remove(instance);
+        }
         self.leader.take_if(|leader| leader == id);
-        member.release(id, code, turn);
+        member.fail_waiters(id, code, context);
         Some(member)
     }
 
-    /// Says whether anyone was removed.
-    fn dismiss_all(
+    /// Removes the members that `should_remove` selects, and returns whether there were any.
+    fn remove_members_if(
         &mut self,
-        turn: &mut Turn<'_>,
-        is_due: impl Fn(&mut Member, &mut Turn<'_>) -> bool,
+        context: &mut Turn<'_>,
+        should_remove: impl Fn(&mut Member, &mut Turn<'_>) -> bool,
     ) -> bool {
-        let due = self.members.iter_mut().filter_map(|(id, member)| is_due(member, turn).then(|| id.clone()));
-        let due: Vec<_> = due.collect();
-        due.iter().for_each(|id| drop(self.dismiss(id, ErrorCode::UNKNOWN_MEMBER_ID, turn)));
-        !due.is_empty()
+        let mut ids = Vec::new();
+        for (id, member) in &mut self.members {
+            if should_remove(member, context) {
+                ids.push(id.clone());
+            }
+        }
+        for id in &ids {
+            self.remove_member(id, ErrorCode::UNKNOWN_MEMBER_ID, context);
+        }
+        !ids.is_empty()
     }
 
-    pub fn leave(&mut self, leaving: &[LeavingMember], turn: &mut Turn<'_>) -> Vec<Result<(), ErrorCode>> {
+    /// Removes one member or pending member id that a LeaveGroup names.
+    fn leave_one(&mut self, leaving: &LeavingMember, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+        let LeavingMember { member_id, group_instance_id, .. } = leaving;
+        if self.pending_members.remove(member_id).is_some() {
+            return Ok(());
+        }
+        // An admin client may name a static member by its instance id alone.
+        let by_instance = group_instance_id.as_ref().filter(|_| member_id.is_empty());
+        let id =
+            by_instance.and_then(|instance| self.static_members.get(instance)).unwrap_or(member_id).clone();
+        self.member(&id, group_instance_id.as_deref())?;
+        self.remove_member(&id, ErrorCode::UNKNOWN_MEMBER_ID, context);
+        Ok(())
+    }
+
+    /// Handles LeaveGroup, and returns a result for each member that it names. The remaining members rebalance.
+    pub fn leave(&mut self, leaving: &[LeavingMember], context: &mut Turn<'_>) -> Vec<Result<(), ErrorCode>> {
         let members_before = self.members.len();
-        let outcomes = leaving.iter().map(|LeavingMember { member_id, group_instance_id, .. }| {
-            if self.pending.remove(member_id).is_some() {
-                return Ok(());
-            }
-            // A tool removes a static member by its instance id alone.
-            let by_instance = group_instance_id.as_ref().filter(|_| member_id.is_empty());
-            let id =
-                by_instance.and_then(|instance| self.instances.get(instance)).unwrap_or(member_id).clone();
-            self.member(&id, group_instance_id.as_deref())?;
-            self.dismiss(&id, ErrorCode::UNKNOWN_MEMBER_ID, turn);
-            Ok(())
-        });
-        let outcomes = outcomes.collect();
+        let outcomes = leaving.iter().map(|member| self.leave_one(member, context)).collect();
         if self.members.len() < members_before {
-            self.rebalance(turn)
+            self.rebalance(context)
         } else {
-            self.end_join_if_complete(turn)
+            self.try_complete_join(context)
         }
         outcomes
     }
 
-    pub fn tick(&mut self, turn: &mut Turn<'_>) {
-        self.pending.retain(|_, lapse| !turn.has_passed(*lapse));
-        self.gathering_until.take_if(|end| turn.has_passed(*end));
-        let is_phase_over = self.phase_end.take_if(|end| turn.has_passed(*end)).is_some();
-        let was_preparing = self.state == State::Preparing;
-        let lost_members = self.dismiss_all(turn, |member, turn| {
-            let session_end =
-                *member.session_end.get_or_insert_with(|| turn.deadline_in(member.session_timeout_ms));
-            let is_waiting = member.joining.is_some() || member.syncing.is_some();
-            !is_waiting && turn.has_passed(session_end) || is_phase_over && member.owes_sync
+    /// Acts on the deadlines that have passed, and schedules a tick for the next one.
+    pub fn tick(&mut self, context: &mut Turn<'_>) {
+        self.pending_members.retain(|_, expiry| !context.has_passed(*expiry));
+        self.initial_delay_deadline.take_if(|end| context.has_passed(*end));
+        let is_phase_over = self.rebalance_deadline.take_if(|end| context.has_passed(*end)).is_some();
+        let was_preparing = self.state == State::PreparingRebalance;
+        let lost_members = self.remove_members_if(context, |member, context| {
+            let session_deadline = *member
+                .session_deadline
+                .get_or_insert_with(|| context.deadline_in(member.session_timeout_ms));
+            let is_waiting = member.join_waiter.is_some() || member.sync_waiter.is_some();
+            let has_session_expired = !is_waiting && context.has_passed(session_deadline);
+            let has_missed_sync = is_phase_over && member.must_sync;
+            has_session_expired || has_missed_sync
         });
-        // A group is stored without a leader when it owes a rebalance: in one, or coming from the consumer protocol.
+        // A stable group without a leader must rebalance. It was either stored during a rebalance, or converted from
+        // the consumer protocol.
         let has_no_leader = self.state == State::Stable && self.leader.is_none();
         if was_preparing && is_phase_over {
-            self.end_join(turn);
+            self.complete_join(context);
         } else if lost_members || has_no_leader {
-            self.rebalance(turn);
+            self.rebalance(context);
         } else {
-            self.end_join_if_complete(turn);
+            self.try_complete_join(context);
         }
     }
 }
 
 impl Member {
-    /// Answers the requests that it is waiting on with `code`.
-    pub fn release(&mut self, id: &str, code: ErrorCode, turn: &mut Turn<'_>) {
-        self.joining.take().into_iter().for_each(|ticket| turn.answer(ticket, Answer::join_error(code, id)));
-        self.syncing.take().into_iter().for_each(|ticket| turn.answer(ticket, Answer::sync_error(code)));
+    /// Fails the member's waiting JoinGroup and SyncGroup requests with `code`.
+    pub fn fail_waiters(&mut self, id: &str, code: ErrorCode, context: &mut Turn<'_>) {
+        if let Some(waiter) = self.join_waiter.take() {
+            context.respond(waiter, DelayedResponse::join_error(code, id));
+        }
+        if let Some(waiter) = self.sync_waiter.take() {
+            context.respond(waiter, DelayedResponse::sync_error(code));
+        }
     }
 }

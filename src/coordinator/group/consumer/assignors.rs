@@ -1,4 +1,4 @@
-//! The broker's assignors, which share the partitions of a consumer group among its members.
+//! The broker's assignors, which divide the partitions of a consumer group among its members.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,23 +7,25 @@ use rustc_hash::FxHashMap;
 use super::Partition;
 use crate::metadata::Topic;
 
-/// Members with overlapping subscriptions even each other out in rounds. Equal ones need only one.
+/// The most rounds of balancing. If subscriptions overlap, balancing one pool can unbalance another, so it takes
+/// several rounds. If all members have the same subscription, one round is enough.
 const MAX_ROUNDS: usize = 10;
 
-/// A member, by its place in the list of members.
+/// A member's index in the list of members that is passed to the assignor.
 pub type Subscriber = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Assignor {
-    /// Each topic in runs of partitions, so that topics of one size share their members.
+    /// Gives each member a consecutive range of each topic. Topics with the same size and subscribers are divided
+    /// alike.
     Range,
-    /// As even as the subscriptions allow, moving as few partitions as it can.
+    /// Balances the members as evenly as their subscriptions allow, and moves as few partitions as it can.
     Uniform,
 }
 
-/// The partitions of all topics that have the same subscribers. Any of those may take any of these.
+/// The partitions of all topics that have the same subscribers. Any of these subscribers may own any of them.
 struct Pool {
-    /// What each subscriber has of it.
+    /// The pool's partitions that each subscriber owns.
     shares: BTreeMap<Subscriber, Vec<Partition>>,
     unowned: Vec<Partition>,
 }
@@ -44,7 +46,8 @@ impl Assignor {
         }
     }
 
-    /// Gives each member's partitions. Every topic has subscribers, in ascending order.
+    /// Returns each member's new partitions, in the same order as their current ones in `before`. Every topic must have
+    /// at least one subscriber, and its subscribers must be in ascending order.
     pub fn assign<'a>(
         self,
         topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
@@ -63,14 +66,18 @@ impl Assignor {
                 }
             }
             Self::Uniform => {
-                let shares = uniform(topics, before).into_iter().flat_map(|pool| pool.shares);
-                shares.for_each(|(member, share)| after[member].extend(share));
+                for pool in uniform(topics, before) {
+                    for (member, share) in pool.shares {
+                        after[member].extend(share);
+                    }
+                }
             }
         }
         after
     }
 }
 
+/// Sorts the partitions into pools, leaves each with its owner if that still subscribes, and then balances the pools.
 fn uniform<'a>(
     topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
     before: &[&BTreeSet<Partition>],
@@ -78,12 +85,13 @@ fn uniform<'a>(
     let owners: FxHashMap<_, _> = before
         .iter()
         .enumerate()
-        .flat_map(|(member, owned)| owned.iter().map(move |it| (*it, member)))
+        .flat_map(|(member, owned)| owned.iter().map(move |partition| (*partition, member)))
         .collect();
     let mut pools = BTreeMap::new();
+    // A member's load is the number of partitions that it owns in all pools together.
     let mut loads = vec![0; before.len()];
     for (topic, subscribers) in topics {
-        // The pools with the least choice go first.
+        // The key sorts pools by their number of subscribers, so that those with the fewest choices are balanced first.
         let pool =
             pools.entry((subscribers.len(), subscribers)).or_insert_with_key(|(_, subscribers)| Pool {
                 shares: subscribers.iter().map(|&member| (member, Vec::new())).collect(),
@@ -101,7 +109,8 @@ fn uniform<'a>(
     }
     let mut pools: Vec<_> = pools.into_values().collect();
     for _ in 0..MAX_ROUNDS {
-        if pools.iter_mut().map(|pool| pool.even_out(&mut loads)).sum::<usize>() == 0 {
+        let moved: usize = pools.iter_mut().map(|pool| pool.balance(&mut loads)).sum();
+        if moved == 0 {
             break;
         }
     }
@@ -109,28 +118,39 @@ fn uniform<'a>(
 }
 
 impl Pool {
-    /// Gives to the least loaded member: first what nobody has, and then from the most loaded for as
-    /// long as that helps. It says how many partitions moved.
-    fn even_out(&mut self, loads: &mut [usize]) -> usize {
+    /// Moves partitions, one at a time, to the least loaded subscriber, and returns how many moved. The unowned
+    /// partitions go first. After that they come from the most loaded owner, for as long as it has at least two more
+    /// than the receiver.
+    fn balance(&mut self, loads: &mut [usize]) -> usize {
+        // Both sets are ordered by load. All subscribers can take a partition, but only owners can give one.
         let mut takers: BTreeSet<_> = self.shares.keys().map(|&member| (loads[member], member)).collect();
         let mut givers: BTreeSet<_> =
             takers.iter().copied().filter(|(_, member)| !self.shares[member].is_empty()).collect();
         let mut unowned = std::mem::take(&mut self.unowned).into_iter();
         let mut moved = 0;
-        while let Some(&(least, taker)) = takers.first() {
-            let giver =
-                givers.last().filter(|(most, _)| unowned.len() == 0 && *most > least + 1).map(|(_, it)| *it);
-            let Some(partition) = unowned.next().or_else(|| self.shares.get_mut(&giver?)?.pop()) else {
-                break;
+        while let Some(&(lowest_load, taker)) = takers.first() {
+            let (partition, giver) = match (unowned.next(), givers.last()) {
+                (Some(partition), _) => (partition, None),
+                (None, Some(&(highest_load, giver))) if highest_load > lowest_load + 1 => {
+                    let Some(partition) = self.shares.get_mut(&giver).and_then(Vec::pop) else { break };
+                    (partition, Some(giver))
+                }
+                (None, _) => break,
             };
             self.shares.entry(taker).or_default().push(partition);
-            for (member, change) in giver.map(|giver| (giver, -1)).into_iter().chain([(taker, 1)]) {
+            let mut change_load = |member: Subscriber, change: isize| {
                 takers.remove(&(loads[member], member));
                 givers.remove(&(loads[member], member));
                 loads[member] = loads[member].saturating_add_signed(change);
                 takers.insert((loads[member], member));
-                givers.extend((!self.shares[&member].is_empty()).then_some((loads[member], member)));
+                if !self.shares[&member].is_empty() {
+                    givers.insert((loads[member], member));
+                }
+            };
+            if let Some(giver) = giver {
+                change_load(giver, -1);
             }
+            change_load(taker, 1);
             moved += 1;
         }
         moved

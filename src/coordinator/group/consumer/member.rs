@@ -1,95 +1,90 @@
-//! One member of a consumer group, and the steps by which it reaches its target.
+//! One member of a consumer group, and the reconciliation of its current assignment with its target assignment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::partitions::{Partition, by_topic};
 use crate::coordinator::group::classic::protocols_bytes;
-use crate::coordinator::group::record::{ClassicProfile, Current, HeldTopic, Profile};
+use crate::coordinator::group::record::{
+    ClassicMemberMetadata, CurrentAssignment, MemberMetadata, OwnedPartitions,
+};
 use crate::coordinator::group::{OVERHEAD_BYTES, Turn};
-use crate::metadata::Image;
-use crate::protocol::ids::Uuid;
-use crate::protocol::wire::consumer_protocol::NamedPartitions;
 use crate::protocol::wire::{ErrorCode, TopicPartitions};
 
-/// What one partition in one of a member's sets is taken to cost.
+/// The estimated memory of one partition in one of a member's sets.
 const PARTITION_BYTES: usize = 48;
 
-pub type Partition = (Uuid, i32);
-/// Partitions, each with the epoch in which the member got it.
-type Held = BTreeMap<Partition, i32>;
+/// A set of partitions, each with the member epoch in which it was assigned.
+type PartitionEpochs = BTreeMap<Partition, i32>;
 
-/// The discriminants are stored.
+/// A member's reconciliation state, as in Kafka. The discriminants are stored in records, so they must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Progress {
+pub enum MemberState {
+    /// The member owns its whole target assignment for its epoch.
     #[default]
     Stable = 0,
-    /// Must give up partitions before it gets the next epoch.
-    Revoking = 1,
-    /// Waits for others to give up partitions.
-    Waiting = 2,
+    /// The member must revoke partitions before it gets the next epoch.
+    UnrevokedPartitions = 1,
+    /// The member waits for other members to release partitions of its target assignment.
+    UnreleasedPartitions = 2,
 }
 
 #[derive(Default)]
 pub struct Member {
-    pub profile: Profile,
+    pub metadata: MemberMetadata,
     pub epoch: i32,
+    /// The epoch before the current one. A member that missed the response with its new epoch still sends this one.
     pub previous_epoch: i32,
-    pub progress: Progress,
-    pub assigned: Held,
-    pub revoking: Held,
+    pub state: MemberState,
+    /// The partitions that the member may own now.
+    pub assigned: PartitionEpochs,
+    /// The partitions that the member must give up, and has not yet reported as revoked.
+    pub revoking: PartitionEpochs,
+    /// The partitions that the assignor wants the member to own.
     pub target: BTreeSet<Partition>,
-    /// `None` until the first tick after it was loaded.
-    session_end: Option<Instant>,
-    /// By when it must have revoked, or as a classic member have joined or synced.
-    pub action_end: Option<Instant>,
+    /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
+    session_deadline: Option<Instant>,
+    /// The time by which the member must have revoked its partitions, or as a classic member have joined or synced.
+    pub rebalance_deadline: Option<Instant>,
 }
 
-pub fn flatten(topics: &[TopicPartitions]) -> BTreeSet<Partition> {
-    topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_id, index))).collect()
-}
-
-/// `partitions` come in order.
-pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<TopicPartitions> {
-    let mut topics: Vec<TopicPartitions> = Vec::new();
-    for &(topic_id, index) in partitions {
-        match topics.last_mut().filter(|last| last.topic_id == topic_id) {
-            Some(last) => last.partitions.push(index),
-            None => topics.push(TopicPartitions { topic_id, partitions: vec![index] }),
-        }
-    }
-    topics
-}
-
-/// Partitions as the classic protocol gives them. Those of deleted topics drop out, here and in [`numbered`].
-pub fn named<'a>(partitions: impl IntoIterator<Item = &'a Partition>, image: &Image) -> Vec<NamedPartitions> {
-    let named = by_topic(partitions).into_iter().filter_map(|TopicPartitions { topic_id, partitions }| {
-        Some(NamedPartitions { topic: image.topic_by_id(topic_id)?.name.to_string(), partitions })
-    });
-    named.collect()
-}
-
-pub fn numbered(topics: &[NamedPartitions], image: &Image) -> BTreeSet<Partition> {
-    let known =
-        topics.iter().filter_map(|it| Some((image.topics.get(it.topic.as_str())?.id, &it.partitions)));
-    known.flat_map(|(id, partitions)| partitions.iter().map(move |&index| (id, index))).collect()
-}
-
+/// Returns an estimate of the memory that a list of topic names takes.
 pub fn names_bytes(names: &[String]) -> usize {
     names.iter().map(|name| size_of_val(name) + name.len()).sum()
 }
 
-fn stored(held: &Held) -> Vec<HeldTopic> {
-    let mut epochs = held.values().copied();
-    let topics =
-        by_topic(held.keys()).into_iter().map(|TopicPartitions { topic_id, partitions }| HeldTopic {
+/// Converts partitions and their epochs to the form that a record stores.
+fn to_stored(partitions: &PartitionEpochs) -> Vec<OwnedPartitions> {
+    let mut epochs = partitions.values().copied();
+    let topics = by_topic(partitions.keys()).into_iter().map(|TopicPartitions { topic_id, partitions }| {
+        OwnedPartitions {
             topic_id,
-            since_epochs: Some(epochs.by_ref().take(partitions.len()).collect()),
+            assignment_epochs: Some(epochs.by_ref().take(partitions.len()).collect()),
             partitions,
-        });
+        }
+    });
     topics.collect()
 }
 
-impl Profile {
+/// Reads partitions and their epochs from a record. A partition that is stored without an epoch gets `default_epoch`.
+fn from_stored(topics: &[OwnedPartitions], default_epoch: i32) -> PartitionEpochs {
+    let mut partitions = PartitionEpochs::new();
+    for topic in topics {
+        let mut epochs = topic.assignment_epochs.iter().flatten().copied();
+        for &index in &topic.partitions {
+            partitions.insert((topic.topic_id, index), epochs.next().unwrap_or(default_epoch));
+        }
+    }
+    partitions
+}
+
+impl MemberMetadata {
+    /// Returns whether both have the same topics, regular expression and assignor.
+    pub fn has_same_subscription(&self, other: &Self) -> bool {
+        self.topics == other.topics && self.regex == other.regex && self.assignor == other.assignor
+    }
+
+    /// Returns an estimate of the memory that the metadata takes.
     pub fn bytes(&self) -> usize {
         let texts = [&self.instance_id, &self.rack_id, &self.regex].into_iter().flatten().map(String::len);
         let protocols = self.classic.0.as_ref().map_or(0, |classic| protocols_bytes(&classic.protocols));
@@ -97,128 +92,149 @@ impl Profile {
     }
 }
 
-impl Current {
-    /// A member that has been given its partitions in `epoch`.
-    pub fn holding(epoch: i32, assigned: &BTreeSet<Partition>, revoking: &BTreeSet<Partition>) -> Self {
-        let state = if revoking.is_empty() { Progress::Stable } else { Progress::Revoking } as i8;
-        let [assigned, revoking] = [assigned, revoking]
-            .map(|set| stored(&set.iter().map(|&partition| (partition, epoch)).collect()));
-        Self { epoch, previous_epoch: epoch, state, assigned, revoking }
+impl CurrentAssignment {
+    /// Returns the assignment of a member that is in `epoch`, and that got all of its partitions in that epoch.
+    pub fn assigned_in(epoch: i32, assigned: &BTreeSet<Partition>, revoking: &BTreeSet<Partition>) -> Self {
+        let state =
+            if revoking.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions } as i8;
+        let in_epoch =
+            |set: &BTreeSet<Partition>| to_stored(&set.iter().map(|&partition| (partition, epoch)).collect());
+        Self {
+            epoch,
+            previous_epoch: epoch,
+            state,
+            assigned: in_epoch(assigned),
+            revoking: in_epoch(revoking),
+        }
     }
 }
 
 impl Member {
+    /// Returns an estimate of the memory that the member takes.
     pub fn bytes(&self) -> usize {
-        self.profile.bytes()
+        self.metadata.bytes()
             + PARTITION_BYTES * (2 * self.assigned.len() + self.revoking.len() + self.target.len())
     }
 
-    pub fn classic(&self) -> Option<&ClassicProfile> {
-        self.profile.classic.0.as_ref()
+    /// Returns the member's classic metadata, or `None` if it uses the consumer protocol.
+    pub fn classic(&self) -> Option<&ClassicMemberMetadata> {
+        self.metadata.classic.0.as_ref()
     }
 
+    /// Returns the error that the member's protocol uses for a request with the wrong epoch.
     pub fn stale_epoch_error(&self) -> ErrorCode {
         if self.classic().is_some() { ErrorCode::ILLEGAL_GENERATION } else { ErrorCode::STALE_MEMBER_EPOCH }
     }
 
-    /// What nobody else may be given.
-    pub fn held(&self) -> impl Iterator<Item = Partition> {
+    /// Returns the partitions that no other member may get: those that are assigned, and those not yet revoked.
+    pub fn owned_partitions(&self) -> impl Iterator<Item = Partition> {
         self.assigned.keys().chain(self.revoking.keys()).copied()
     }
 
-    pub fn has_held_since(&self, partition: Partition, epoch: i32) -> bool {
+    /// Returns whether the member has owned `partition` without interruption since `epoch` or earlier.
+    pub fn has_owned_since(&self, partition: Partition, epoch: i32) -> bool {
         self.assigned.get(&partition).or(self.revoking.get(&partition)).is_some_and(|since| *since <= epoch)
     }
 
-    pub fn restore(&mut self, current: &Current) {
-        let held = |topics: &[HeldTopic]| {
-            let partitions = topics.iter().flat_map(|topic| {
-                let epochs = topic
-                    .since_epochs
-                    .iter()
-                    .flatten()
-                    .copied()
-                    .chain(std::iter::repeat(current.epoch.max(0)));
-                topic.partitions.iter().map(|&index| (topic.topic_id, index)).zip(epochs)
-            });
-            partitions.collect()
-        };
-        (self.epoch, self.previous_epoch) = (current.epoch, current.previous_epoch);
-        (self.assigned, self.revoking) = (held(&current.assigned), held(&current.revoking));
-        self.progress = match current.state {
-            0 => Progress::Stable,
-            1 => Progress::Revoking,
-            _ => Progress::Waiting,
+    /// Sets the member's epochs, state and partitions from a record.
+    pub fn restore(&mut self, current: &CurrentAssignment) {
+        self.epoch = current.epoch;
+        self.previous_epoch = current.previous_epoch;
+        self.assigned = from_stored(&current.assigned, current.epoch.max(0));
+        self.revoking = from_stored(&current.revoking, current.epoch.max(0));
+        self.state = match current.state {
+            0 => MemberState::Stable,
+            1 => MemberState::UnrevokedPartitions,
+            _ => MemberState::UnreleasedPartitions,
         };
     }
 
-    /// The state of a static member that is away, or that has just come back under a new member id. Its
-    /// process has ended, so it has nothing left to revoke.
-    pub fn parked(&self, epoch: i32) -> Current {
+    /// Returns the assignment of a static member that has left temporarily, or has just come back. The member keeps its
+    /// assigned partitions. It has none to revoke, because its old process has stopped reading.
+    pub fn assignment_across_restart(&self, epoch: i32) -> CurrentAssignment {
         let partitions = self.assigned.keys().copied().collect();
-        Current { epoch, previous_epoch: epoch.max(0), ..Current::holding(0, &partitions, &BTreeSet::new()) }
+        CurrentAssignment {
+            epoch,
+            previous_epoch: epoch.max(0),
+            ..CurrentAssignment::assigned_in(0, &partitions, &BTreeSet::new())
+        }
     }
 
-    /// The member's next state on its way to its target, if it can take a step. `owned` is what it says
-    /// that it still reads.
-    pub fn step(
+    /// Returns the member's next assignment on the way to its target, or `None` if nothing can change yet.
+    ///
+    /// The member first revokes the partitions that are not in its target. It then moves to `target_epoch`, and gets
+    /// each new partition as soon as `has_owner` says that no other member owns it. `owned` lists the partitions that
+    /// the member reports owning. Without that list, it is assumed to have revoked nothing.
+    pub fn next_assignment(
         &self,
         target_epoch: i32,
         owned: Option<&BTreeSet<Partition>>,
-        is_held: impl Fn(&Partition) -> bool,
-    ) -> Option<Current> {
-        let still_reads = |held: &Held| {
-            !held.is_empty()
-                && owned.is_none_or(|owned| held.keys().any(|partition| owned.contains(partition)))
+        has_owner: impl Fn(&Partition) -> bool,
+    ) -> Option<CurrentAssignment> {
+        let still_owns = |partitions: &PartitionEpochs| {
+            !partitions.is_empty()
+                && owned.is_none_or(|owned| partitions.keys().any(|partition| owned.contains(partition)))
         };
-        if self.progress == Progress::Stable && self.epoch == target_epoch || still_reads(&self.revoking) {
+        let is_reconciled = self.state == MemberState::Stable && self.epoch == target_epoch;
+        if is_reconciled || still_owns(&self.revoking) {
             return None;
         }
-        let (mut assigned, mut revoking): (Held, Held) =
+        let (mut assigned, mut revoking): (PartitionEpochs, PartitionEpochs) =
             self.assigned.iter().partition(|(partition, _)| self.target.contains(partition));
         let mut epoch = self.epoch;
-        let mut progress = Progress::Revoking;
-        if !still_reads(&revoking) {
-            (epoch, progress, revoking) = (target_epoch, Progress::Stable, Held::new());
+        let mut state = MemberState::UnrevokedPartitions;
+        if !still_owns(&revoking) {
+            epoch = target_epoch;
+            state = MemberState::Stable;
+            revoking = PartitionEpochs::new();
             for partition in self.target.iter().filter(|partition| !self.assigned.contains_key(partition)) {
-                if is_held(partition) && !self.revoking.contains_key(partition) {
-                    progress = Progress::Waiting;
+                if has_owner(partition) && !self.revoking.contains_key(partition) {
+                    state = MemberState::UnreleasedPartitions;
                 } else {
                     assigned.insert(*partition, epoch);
                 }
             }
         }
-        let is_same = (epoch, progress, &assigned, &revoking)
-            == (self.epoch, self.progress, &self.assigned, &self.revoking);
-        // The previous epoch lets in a member that missed the reply with its new one.
+        let is_same = epoch == self.epoch
+            && state == self.state
+            && assigned == self.assigned
+            && revoking == self.revoking;
         let previous_epoch = if epoch == self.epoch { self.previous_epoch } else { self.epoch };
-        (!is_same).then(|| Current {
+        (!is_same).then(|| CurrentAssignment {
             epoch,
             previous_epoch,
-            state: progress as i8,
-            assigned: stored(&assigned),
-            revoking: stored(&revoking),
+            state: state as i8,
+            assigned: to_stored(&assigned),
+            revoking: to_stored(&revoking),
         })
     }
 
-    pub fn renew_session(&mut self, turn: &mut Turn<'_>) {
-        let timeout_ms =
-            self.classic().map_or(turn.settings.consumer_session_timeout_ms, |it| it.session_timeout_ms);
-        self.session_end = Some(turn.deadline_in(timeout_ms));
+    /// Restarts the session timeout. A classic member chooses its own, and the others use the broker's setting.
+    pub fn renew_session(&mut self, context: &mut Turn<'_>) {
+        let timeout_ms = self
+            .classic()
+            .map_or(context.settings.consumer_session_timeout_ms, |classic| classic.session_timeout_ms);
+        self.session_deadline = Some(context.deadline_in(timeout_ms));
     }
 
-    /// Starts the rebalance timeout, unless it is running.
-    pub fn await_action(&mut self, turn: &mut Turn<'_>) {
-        self.action_end.get_or_insert_with(|| turn.deadline_in(self.profile.rebalance_timeout_ms));
+    /// Starts the rebalance timeout, unless it is running already.
+    pub fn start_rebalance_timeout(&mut self, context: &mut Turn<'_>) {
+        self.rebalance_deadline
+            .get_or_insert_with(|| context.deadline_in(self.metadata.rebalance_timeout_ms));
     }
 
-    pub fn is_overdue(&mut self, turn: &mut Turn<'_>) -> bool {
-        if self.session_end.is_none() {
-            self.renew_session(turn);
-            if self.progress == Progress::Revoking {
-                self.await_action(turn);
+    /// Returns whether the session timeout or the rebalance timeout has expired. If neither has, schedules a tick for
+    /// them. For a member that was just loaded, this starts the timeouts.
+    pub fn has_timed_out(&mut self, context: &mut Turn<'_>) -> bool {
+        if self.session_deadline.is_none() {
+            self.renew_session(context);
+            if self.state == MemberState::UnrevokedPartitions {
+                self.start_rebalance_timeout(context);
             }
         }
-        [self.session_end, self.action_end].into_iter().flatten().any(|deadline| turn.has_passed(deadline))
+        [self.session_deadline, self.rebalance_deadline]
+            .into_iter()
+            .flatten()
+            .any(|deadline| context.has_passed(deadline))
     }
 }

@@ -1,13 +1,14 @@
-//! A group that runs the consumer protocol of KIP-848.
+//! A group that uses the consumer protocol of KIP-848.
 //!
-//! Any change of members, subscriptions or topics raises the group's epoch, and the broker computes a
-//! target assignment for it. Each member then moves to its target by itself, through its heartbeats.
-//! Apart from deadlines, this state changes only by replaying records.
+//! Any change of members, subscriptions or topics raises the group epoch, and the broker computes a target assignment
+//! for the new epoch. Each member then reconciles with its target independently, through its heartbeats. All of the
+//! stored state changes only by replaying records.
 
 mod assignors;
 mod classic_members;
 mod heartbeat;
 mod member;
+mod partitions;
 mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,11 +16,12 @@ use std::rc::Rc;
 use std::sync::Weak;
 
 pub use heartbeat::check_heartbeat;
-pub use member::{Member, Partition, Progress, by_topic, named, numbered};
+pub use member::{Member, MemberState};
+pub use partitions::{Partition, by_topic, with_topic_ids, with_topic_names};
 use rustc_hash::FxHashMap;
 
 use super::Turn;
-use super::record::Change;
+use super::record::{Change, MemberMetadata};
 use crate::metadata::Image;
 use crate::protocol::wire::{
     AssignedTopic, DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, ErrorCode,
@@ -27,160 +29,197 @@ use crate::protocol::wire::{
 };
 use crate::security::policy::Identity;
 
+/// The first version of OffsetCommit that a consumer-protocol member may use.
 const FIRST_COMMIT_WITH_MEMBER_EPOCH: i16 = 9;
 
-pub struct Consumer {
+pub struct ConsumerGroup {
+    /// The group epoch.
     pub epoch: i32,
-    /// When the epoch last rose.
-    pub epoch_ms: i64,
-    /// Stands for the subscribed topics and their partition counts at that epoch.
+    /// The time at which the group epoch last rose.
+    pub epoch_changed_ms: i64,
+    /// A hash of the subscribed topics and their partition counts in this epoch. A different hash raises the epoch.
     metadata_hash: i64,
+    /// The group epoch for which the members' target assignments were computed.
     target_epoch: i32,
     pub members: BTreeMap<String, Member>,
-    /// The member id of each static member.
-    instances: BTreeMap<String, String>,
+    /// The member id of each static member, by instance id.
+    static_members: BTreeMap<String, String>,
     /// The topics that each subscribed regular expression matches.
     regexes: BTreeMap<String, Vec<String>>,
-    /// For each member with such an expression that has called since the group was loaded: who it is, if ACLs
-    /// apply to it. An expression matches only topics that all of its members may describe.
-    viewers: BTreeMap<String, Option<Rc<Identity>>>,
-    /// How many members hold each partition. Only the replay of a compacted log can take that past one.
-    holders: FxHashMap<Partition, u32>,
-    /// The image that the subscriptions were last checked against.
+    /// The identity of each member that subscribes with a regular expression, by member id, or `None` if ACLs do not
+    /// restrict it. An expression matches only the topics that all of its subscribers may describe. Identities are not
+    /// stored, so a loaded member is missing here until its next heartbeat.
+    regex_subscribers: BTreeMap<String, Option<Rc<Identity>>>,
+    /// The number of members that own each partition. It can exceed one only while a compacted log is being replayed.
+    owner_counts: FxHashMap<Partition, u32>,
+    /// The metadata image that the subscriptions were last checked against.
     checked_image: Weak<Image>,
+    /// Whether the log has any record of this group.
     pub is_stored: bool,
 }
 
-impl Default for Consumer {
+impl Default for ConsumerGroup {
     fn default() -> Self {
-        let (members, instances, regexes, viewers, holders, checked_image) = Default::default();
-        let epoch = 1;
-        let target_epoch = 1;
-        let is_stored = false;
         Self {
-            epoch,
-            epoch_ms: 0,
+            epoch: 1,
+            epoch_changed_ms: 0,
             metadata_hash: 0,
-            target_epoch,
-            members,
-            instances,
-            regexes,
-            viewers,
-            holders,
-            checked_image,
-            is_stored,
+            target_epoch: 1,
+            members: BTreeMap::new(),
+            static_members: BTreeMap::new(),
+            regexes: BTreeMap::new(),
+            regex_subscribers: BTreeMap::new(),
+            owner_counts: FxHashMap::default(),
+            checked_image: Weak::new(),
+            is_stored: false,
         }
     }
 }
 
-impl Consumer {
+impl ConsumerGroup {
+    /// Returns an estimate of the memory that the members and their regular expressions take.
     pub fn bytes(&self) -> usize {
         let regexes = self.regexes.iter().map(|(regex, topics)| regex.len() + member::names_bytes(topics));
         self.members.iter().map(|(id, member)| id.len() + member.bytes()).chain(regexes).sum()
     }
 
-    pub fn emit(&mut self, change: Change, turn: &mut Turn<'_>) {
-        self.replay(&change, turn.wall_ms);
-        turn.record(change);
+    /// Applies a change in memory, and queues its record.
+    pub fn emit(&mut self, change: Change, context: &mut Turn<'_>) {
+        self.replay(&change, context.wall_ms);
+        context.add_record(change);
     }
 
+    /// Applies one record's change. Any of a member's records creates the member, since compaction may have removed the
+    /// earlier ones.
     pub fn replay(&mut self, change: &Change, timestamp_ms: i64) {
         self.is_stored = true;
         match change {
             Change::Epoch(Some(value)) => {
-                (self.epoch, self.metadata_hash, self.epoch_ms) =
-                    (value.epoch, value.metadata_hash, timestamp_ms);
+                self.epoch = value.epoch;
+                self.metadata_hash = value.metadata_hash;
+                self.epoch_changed_ms = timestamp_ms;
             }
             Change::TargetEpoch(value) => self.target_epoch = value.as_ref().map_or(0, |value| value.epoch),
             Change::Regex(regex, Some(value)) => {
-                drop(self.regexes.insert(regex.clone(), value.topics.clone()))
+                self.regexes.insert(regex.clone(), value.topics.clone());
             }
-            Change::Regex(regex, None) => drop(self.regexes.remove(regex)),
-            Change::Profile(id, profile) => {
-                let known = self.members.get(id).and_then(|member| member.profile.instance_id.as_ref());
-                if let Some(instance) = known.filter(|instance| self.instances.get(*instance) == Some(id)) {
-                    self.instances.remove(instance);
-                }
-                if let Some(profile) = profile {
-                    self.instances.extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
-                    self.members.entry(id.clone()).or_default().profile = profile.clone();
-                } else {
-                    self.release(id);
-                    self.members.remove(id);
-                }
+            Change::Regex(regex, None) => {
+                self.regexes.remove(regex);
             }
-            Change::Target(id, Some(target)) => {
-                self.members.entry(id.clone()).or_default().target = member::flatten(&target.topics);
+            Change::MemberMetadata(id, metadata) => self.replay_member_metadata(id, metadata.as_ref()),
+            Change::TargetAssignment(id, Some(target)) => {
+                self.members.entry(id.clone()).or_default().target = partitions::flatten(&target.topics);
             }
-            Change::Current(id, Some(current)) => {
-                self.release(id);
+            Change::CurrentAssignment(id, Some(current)) => {
+                self.release_partitions(id);
                 let member = self.members.entry(id.clone()).or_default();
                 member.restore(current);
-                member.held().for_each(|partition| *self.holders.entry(partition).or_default() += 1);
+                for partition in member.owned_partitions() {
+                    *self.owner_counts.entry(partition).or_default() += 1;
+                }
             }
-            // The tombstone of its profile follows, unless the member came back and compaction removed that.
-            Change::Target(id, None) => self.members.get_mut(id).into_iter().for_each(|it| it.target.clear()),
-            Change::Current(id, None) => {
-                self.release(id);
-                self.members.get_mut(id).into_iter().for_each(|it| it.restore(&Default::default()));
+            // The tombstone of the member's metadata normally follows these two, and removes the member. If the member
+            // has joined again since, compaction may have removed that tombstone, so these must clear their own parts.
+            Change::TargetAssignment(id, None) => {
+                if let Some(member) = self.members.get_mut(id) {
+                    member.target.clear();
+                }
+            }
+            Change::CurrentAssignment(id, None) => {
+                self.release_partitions(id);
+                if let Some(member) = self.members.get_mut(id) {
+                    member.restore(&Default::default());
+                }
             }
             Change::Offset(..) | Change::Classic(_) | Change::Epoch(None) => {}
         }
     }
 
-    fn release(&mut self, id: &str) {
-        for partition in self.members.get(id).into_iter().flat_map(Member::held) {
-            match self.holders.get_mut(&partition) {
+    /// Sets a member's metadata, or removes the member for a tombstone, and updates the index of instance ids.
+    fn replay_member_metadata(&mut self, id: &str, metadata: Option<&MemberMetadata>) {
+        let old_instance = self.members.get(id).and_then(|member| member.metadata.instance_id.as_ref());
+        if let Some(instance) = old_instance
+            && self.static_members.get(instance).is_some_and(|holder| holder == id)
+        {
+            self.static_members.remove(instance);
+        }
+        let Some(metadata) = metadata else {
+            self.release_partitions(id);
+            self.members.remove(id);
+            return;
+        };
+        if let Some(instance) = &metadata.instance_id {
+            self.static_members.insert(instance.clone(), id.to_owned());
+        }
+        self.members.entry(id.to_owned()).or_default().metadata = metadata.clone();
+    }
+
+    /// Stops counting a member as an owner of its partitions.
+    fn release_partitions(&mut self, id: &str) {
+        for partition in self.members.get(id).into_iter().flat_map(Member::owned_partitions) {
+            match self.owner_counts.get_mut(&partition) {
                 Some(count @ 2..) => *count -= 1,
-                _ => drop(self.holders.remove(&partition)),
+                _ => {
+                    self.owner_counts.remove(&partition);
+                }
             }
         }
     }
 
     fn member_tombstones(id: &str) -> [Change; 3] {
         [
-            Change::Current(id.to_owned(), None),
-            Change::Target(id.to_owned(), None),
-            Change::Profile(id.to_owned(), None),
+            Change::CurrentAssignment(id.to_owned(), None),
+            Change::TargetAssignment(id.to_owned(), None),
+            Change::MemberMetadata(id.to_owned(), None),
         ]
     }
 
-    /// The records that remove the whole group.
+    /// Returns the tombstones that remove the whole group, apart from its offsets.
     pub fn tombstones(&self) -> Vec<Change> {
         let members = self.members.keys().flat_map(|id| Self::member_tombstones(id));
         let regexes = self.regexes.keys().map(|regex| Change::Regex(regex.clone(), None));
         members.chain(regexes).chain([Change::TargetEpoch(None), Change::Epoch(None)]).collect()
     }
 
-    fn remove(&mut self, id: &str, turn: &mut Turn<'_>) {
-        Self::member_tombstones(id).into_iter().for_each(|tombstone| self.emit(tombstone, turn));
-    }
-
-    /// Removes members, whose partitions the next heartbeat then shares out.
-    fn fence(&mut self, ids: &[String], turn: &mut Turn<'_>) {
-        ids.iter().for_each(|id| self.remove(id, turn));
-        if !ids.is_empty() {
-            self.check_subscriptions(true, turn);
+    /// Removes a member without raising the group epoch.
+    fn remove(&mut self, id: &str, context: &mut Turn<'_>) {
+        for tombstone in Self::member_tombstones(id) {
+            self.emit(tombstone, context);
         }
     }
 
-    pub fn tick(&mut self, turn: &mut Turn<'_>) {
-        let overdue =
-            self.members.iter_mut().filter_map(|(id, member)| member.is_overdue(turn).then(|| id.clone()));
-        let overdue: Vec<_> = overdue.collect();
-        self.fence(&overdue, turn);
+    /// Removes members and raises the group epoch. The next heartbeat of any member then reassigns their partitions.
+    fn fence(&mut self, ids: &[String], context: &mut Turn<'_>) {
+        for id in ids {
+            self.remove(id, context);
+        }
+        if !ids.is_empty() {
+            self.update_group_epoch(true, context);
+        }
     }
 
+    /// Removes the members whose session timeout or rebalance timeout has expired.
+    pub fn tick(&mut self, context: &mut Turn<'_>) {
+        let timed_out = self
+            .members
+            .iter_mut()
+            .filter_map(|(id, member)| member.has_timed_out(context).then(|| id.clone()));
+        let timed_out: Vec<_> = timed_out.collect();
+        self.fence(&timed_out, context);
+    }
+
+    /// Looks up a member. If the request has an instance id, that must belong to the same member.
     fn member(&self, id: &str, instance_id: Option<&str>) -> Result<&Member, ErrorCode> {
-        match instance_id.map(|instance| self.instances.get(instance)) {
+        match instance_id.map(|instance| self.static_members.get(instance)) {
             Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Some(Some(holder)) if holder != id => Err(ErrorCode::FENCED_INSTANCE_ID),
             _ => self.members.get(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID),
         }
     }
 
-    /// A reader that names no member is a tool, and always may.
-    pub fn check_reader(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
+    /// Checks the member id and epoch of an OffsetFetch. A request that names no member comes from an admin client, and
+    /// is always allowed.
+    pub fn check_offset_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
         if member_id.is_none() && epoch < 0 {
             return Ok(());
         }
@@ -188,45 +227,55 @@ impl Consumer {
         if epoch == member.epoch { Ok(()) } else { Err(member.stale_epoch_error()) }
     }
 
-    /// A commit may cross with a new epoch. It still counts if the member has held its partitions since.
+    /// Checks that a member may commit offsets. The member's epoch may rise while its commit is on the way, so an older
+    /// epoch is accepted if the member has owned all of the commit's partitions since that epoch.
     pub fn check_committer(
         &self,
         request: &OffsetCommitRequest,
         version: i16,
-        turn: &Turn<'_>,
+        context: &Turn<'_>,
     ) -> Result<(), ErrorCode> {
         let member = self.member(&request.member_id, None)?;
         let epoch = request.generation_id_or_member_epoch;
         if member.classic().is_none()
             && version < FIRST_COMMIT_WITH_MEMBER_EPOCH
-            && turn.producer_id.is_none()
+            && context.producer_id.is_none()
         {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
-        let has_held_all = || {
+        let has_owned_all = || {
             request.topics.iter().all(|topic| {
-                let id = turn.image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |named| named.id);
-                topic.partitions.iter().all(|it| member.has_held_since((id, it.partition_index), epoch))
+                let id =
+                    context.image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |found| found.id);
+                topic
+                    .partitions
+                    .iter()
+                    .all(|commit| member.has_owned_since((id, commit.partition_index), epoch))
             })
         };
-        if epoch == member.epoch || epoch < member.epoch && has_held_all() {
+        if epoch == member.epoch || (epoch < member.epoch && has_owned_all()) {
             Ok(())
         } else {
             Err(member.stale_epoch_error())
         }
     }
 
+    /// Returns Kafka's name for the group's state.
     pub fn state_name(&self) -> &'static str {
-        let has_arrived =
-            |member: &Member| member.progress == Progress::Stable && member.epoch == self.target_epoch;
-        match () {
-            () if self.members.is_empty() => "Empty",
-            () if self.epoch > self.target_epoch => "Assigning",
-            () if self.members.values().all(has_arrived) => "Stable",
-            () => "Reconciling",
+        let is_reconciled =
+            |member: &Member| member.state == MemberState::Stable && member.epoch == self.target_epoch;
+        if self.members.is_empty() {
+            "Empty"
+        } else if self.epoch > self.target_epoch {
+            "Assigning"
+        } else if self.members.values().all(is_reconciled) {
+            "Stable"
+        } else {
+            "Reconciling"
         }
     }
 
+    /// Describes the group for ConsumerGroupDescribe. Partitions of deleted topics are left out.
     pub fn describe(&self, image: &Image) -> DescribedConsumerGroup {
         let described = |topics: Vec<TopicPartitions>| {
             let named = topics.into_iter().filter_map(|TopicPartitions { topic_id, partitions }| {
@@ -239,17 +288,17 @@ impl Consumer {
             DescribedAssignment { topic_partitions: named.collect() }
         };
         let members = self.members.iter().map(|(id, member)| {
-            let profile = member.profile.clone();
+            let metadata = member.metadata.clone();
             DescribedConsumer {
                 member_id: id.clone(),
-                instance_id: profile.instance_id,
-                rack_id: profile.rack_id,
+                instance_id: metadata.instance_id,
+                rack_id: metadata.rack_id,
                 member_epoch: member.epoch,
-                client_id: profile.client_id,
-                client_host: profile.client_host,
-                subscribed_topic_names: profile.topics,
-                subscribed_topic_regex: Some(profile.regex.unwrap_or_default()),
-                // It reads what it must give up until it says that it has done so.
+                client_id: metadata.client_id,
+                client_host: metadata.client_host,
+                subscribed_topic_names: metadata.topics,
+                subscribed_topic_regex: Some(metadata.regex.unwrap_or_default()),
+                // A member still owns the partitions that it must revoke, until it reports that it has done so.
                 assignment: described(by_topic(BTreeSet::from_iter(
                     member.assigned.keys().chain(member.revoking.keys()),
                 ))),

@@ -1,4 +1,5 @@
-//! What a consumer group reads: follows its subscriptions and topics, and keeps its target up to date.
+//! Tracks the topics that a consumer group subscribes to, and keeps the group epoch and the target assignment up to
+//! date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -7,23 +8,26 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxBuildHasher;
 
 use super::assignors::{Assignor, Subscriber};
-use super::{Consumer, Member, by_topic};
-use crate::coordinator::group::record::{Change, GroupEpoch, ResolvedRegex, Target, TargetEpoch};
+use super::{ConsumerGroup, Member, by_topic};
+use crate::coordinator::group::record::{Change, GroupEpoch, ResolvedRegex, TargetAssignment, TargetEpoch};
 use crate::coordinator::group::{Caller, Turn};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::security::acl::{Operation, ResourceType};
 use crate::util::pattern::compile;
 
-/// Each of a group's expressions is compiled and run over all topics whenever the metadata changes.
+/// The most regular expressions in one group. Each is compiled and matched against all topics whenever the metadata
+/// changes.
 const MAX_REGEXES: usize = 64;
 
+/// Sorts topic names and removes duplicates, so that equal subscriptions compare as equal.
 pub fn sorted(mut topics: Vec<String>) -> Vec<String> {
     topics.sort();
     topics.dedup();
     topics
 }
 
-impl Consumer {
+impl ConsumerGroup {
+    /// Checks that a regular expression is valid and within the group's limit, unless the group has it already.
     pub fn check_regex(&self, regex: Option<&str>) -> Result<(), ApiError> {
         let Some(regex) = regex.filter(|regex| !self.regexes.contains_key(*regex)) else { return Ok(()) };
         let refuse = |reason: String| ErrorCode::INVALID_REGULAR_EXPRESSION.because(reason);
@@ -37,116 +41,148 @@ impl Consumer {
             .map_err(|error| refuse(format!("the subscription is not a valid regular expression: {error}")))
     }
 
-    pub(super) fn note_viewer(&mut self, id: &str, caller: Caller<'_>) {
-        if self.viewers.get(id).is_none_or(|known| known.as_ref() != caller.limited) {
-            self.viewers.insert(id.to_owned(), caller.limited.cloned());
+    /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, the
+    /// expressions are matched again, because the member's ACLs may allow other topics.
+    pub(super) fn track_regex_subscriber(&mut self, id: &str, caller: Caller<'_>) {
+        if self.regex_subscribers.get(id).is_none_or(|known| known.as_ref() != caller.limited) {
+            self.regex_subscribers.insert(id.to_owned(), caller.limited.cloned());
             self.checked_image = Weak::new();
         }
     }
 
+    /// Returns the topics that a member subscribes to, by name or by regular expression. A topic may appear twice.
     fn topics_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a str> {
-        let matched = member.profile.regex.as_ref().and_then(|regex| self.regexes.get(regex));
-        member.profile.topics.iter().chain(matched.into_iter().flatten()).map(String::as_str)
+        let matched = member.metadata.regex.as_ref().and_then(|regex| self.regexes.get(regex));
+        member.metadata.topics.iter().chain(matched.into_iter().flatten()).map(String::as_str)
     }
 
+    /// Returns the topics that any member subscribes to, by name or by regular expression.
     pub fn subscribed_topics(&self) -> BTreeSet<&str> {
         let mut topics = BTreeSet::new();
-        topics.extend(self.members.values().flat_map(|member| &member.profile.topics).map(String::as_str));
+        topics.extend(self.members.values().flat_map(|member| &member.metadata.topics).map(String::as_str));
         topics.extend(self.regexes.values().flatten().map(String::as_str));
         topics
     }
 
-    /// Raises the epoch if the members have changed, or the topics that they read have.
-    pub(super) fn check_subscriptions(&mut self, have_members_changed: bool, turn: &mut Turn<'_>) {
-        let is_new_image = self.checked_image.as_ptr() != Arc::as_ptr(turn.image);
+    /// Raises the group epoch if `have_members_changed`, or if the subscribed topics or their partition counts have
+    /// changed.
+    pub(super) fn update_group_epoch(&mut self, have_members_changed: bool, context: &mut Turn<'_>) {
+        let is_new_image = self.checked_image.as_ptr() != Arc::as_ptr(context.image);
         if !have_members_changed && !is_new_image {
             return;
         }
-        self.checked_image = Arc::downgrade(turn.image);
-        let have_matches_changed = self.resolve_regexes(is_new_image, turn);
-        let topics = self.subscribed_topics().into_iter().filter_map(|name| turn.image.topics.get(name));
+        self.checked_image = Arc::downgrade(context.image);
+        let have_matches_changed = self.resolve_regexes(is_new_image, context);
+        let topics = self.subscribed_topics().into_iter().filter_map(|name| context.image.topics.get(name));
         let sizes: Vec<_> = topics.map(|topic| (topic.id, topic.partitions.len())).collect();
         let metadata_hash = FxBuildHasher.hash_one(sizes) as i64;
         if have_members_changed || have_matches_changed || metadata_hash != self.metadata_hash {
             let epoch = self.epoch.saturating_add(1);
-            self.emit(Change::Epoch(Some(GroupEpoch { epoch, metadata_hash })), turn);
+            self.emit(Change::Epoch(Some(GroupEpoch { epoch, metadata_hash })), context);
         }
     }
 
-    fn resolve_regexes(&mut self, is_new_image: bool, turn: &mut Turn<'_>) -> bool {
-        self.viewers
-            .retain(|id, _| self.members.get(id).is_some_and(|member| member.profile.regex.is_some()));
+    /// Drops the regular expressions that no member uses, and matches the new ones against the topics. With
+    /// `is_new_image`, all expressions are matched again. Returns whether anything changed.
+    fn resolve_regexes(&mut self, is_new_image: bool, context: &mut Turn<'_>) -> bool {
+        self.regex_subscribers
+            .retain(|id, _| self.members.get(id).is_some_and(|member| member.metadata.regex.is_some()));
         let wanted: BTreeSet<_> =
-            self.members.values().filter_map(|member| member.profile.regex.as_ref()).collect();
+            self.members.values().filter_map(|member| member.metadata.regex.as_ref()).collect();
         let unused = self.regexes.keys().filter(|regex| !wanted.contains(regex));
         let mut changes: Vec<_> = unused.map(|regex| Change::Regex(regex.clone(), None)).collect();
         for regex in wanted.into_iter().filter(|regex| is_new_image || !self.regexes.contains_key(*regex)) {
-            let uses_it = |id: &String| self.members[id].profile.regex.as_ref() == Some(regex);
-            let mut viewers: Vec<_> =
-                self.viewers.iter().filter(|(id, _)| uses_it(id)).map(|(_, it)| it).collect();
-            if viewers.is_empty() {
-                continue;
-            }
-            viewers.dedup();
-            let compiled = compile(regex).ok();
-            let acls = &turn.image.acls;
-            let matches = |name: &&Arc<str>| {
-                let mut limited = viewers.iter().copied().flatten();
-                compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()))
-                    && limited.all(|it| it.is_allowed(acls, Operation::Describe, ResourceType::Topic, name))
-            };
-            let topics: Vec<_> = turn.image.topics.keys().filter(matches).map(ToString::to_string).collect();
+            let Some(topics) = self.matching_topics(regex, context) else { continue };
             if self.regexes.get(regex) != Some(&topics) {
-                let resolved = ResolvedRegex { topics, version: 0, timestamp_ms: turn.wall_ms };
+                let resolved = ResolvedRegex { topics, version: 0, timestamp_ms: context.wall_ms };
                 changes.push(Change::Regex(regex.clone(), Some(resolved)));
             }
         }
         let has_changed = !changes.is_empty();
-        changes.into_iter().for_each(|change| self.emit(change, turn));
+        for change in changes {
+            self.emit(change, context);
+        }
         has_changed
     }
 
-    /// The assignor that most members ask for.
+    /// Returns the topics that match `regex` and that all of its known subscribers may describe. Returns `None` if no
+    /// subscriber has sent a heartbeat since the group was loaded, because their ACLs cannot be checked until then.
+    fn matching_topics(&self, regex: &str, context: &Turn<'_>) -> Option<Vec<String>> {
+        let uses_regex = |id: &String| self.members[id].metadata.regex.as_deref() == Some(regex);
+        let mut identities: Vec<_> = self
+            .regex_subscribers
+            .iter()
+            .filter(|(id, _)| uses_regex(id))
+            .map(|(_, identity)| identity)
+            .collect();
+        if identities.is_empty() {
+            return None;
+        }
+        identities.dedup();
+        let Ok(compiled) = compile(regex) else { return Some(Vec::new()) };
+        let acls = &context.image.acls;
+        let all_may_describe = |name: &str| {
+            let mut restricted = identities.iter().copied().flatten();
+            restricted
+                .all(|identity| identity.is_allowed(acls, Operation::Describe, ResourceType::Topic, name))
+        };
+        let matching = context
+            .image
+            .topics
+            .keys()
+            .filter(|name| compiled.is_match(name.as_bytes()) && all_may_describe(name));
+        Some(matching.map(ToString::to_string).collect())
+    }
+
+    /// Returns the assignor that most members ask for. `uniform` wins a tie, and is used if no member names one.
     pub(super) fn assignor(&self) -> Assignor {
         let mut votes = BTreeMap::<_, usize>::new();
         for assignor in
-            self.members.values().filter_map(|member| Assignor::named(member.profile.assignor.as_ref()?))
+            self.members.values().filter_map(|member| Assignor::named(member.metadata.assignor.as_ref()?))
         {
             *votes.entry(assignor).or_default() += 1;
         }
         votes.into_iter().max_by_key(|(_, count)| *count).map_or(Assignor::Uniform, |(assignor, _)| assignor)
     }
 
-    pub(super) fn update_target(&mut self, turn: &mut Turn<'_>) {
+    /// Computes a new target assignment if the group epoch has risen since the last one.
+    pub(super) fn update_target(&mut self, context: &mut Turn<'_>) {
         if self.target_epoch >= self.epoch {
             return;
         }
-        // Static members go by their instance id, so that a restart does not change their range.
+        // Sort static members by instance id, so that a restart with a new member id does not change their ranges.
         let mut members: Vec<_> = self.members.iter().collect();
         members
-            .sort_by_key(|(_, member)| (member.profile.instance_id.is_none(), &member.profile.instance_id));
+            .sort_by_key(|(_, member)| (member.metadata.instance_id.is_none(), &member.metadata.instance_id));
         let mut topics = BTreeMap::<&str, Vec<Subscriber>>::new();
-        for (place, (_, member)) in members.iter().enumerate() {
+        for (position, (_, member)) in members.iter().enumerate() {
             for name in self.topics_of(member) {
                 let subscribers = topics.entry(name).or_default();
-                if subscribers.last() != Some(&place) {
-                    subscribers.push(place);
+                if subscribers.last() != Some(&position) {
+                    subscribers.push(position);
                 }
             }
         }
         let known = topics
             .into_iter()
-            .filter_map(|(name, subscribers)| Some((&**turn.image.topics.get(name)?, subscribers)));
+            .filter_map(|(name, subscribers)| Some((&**context.image.topics.get(name)?, subscribers)));
         let before: Vec<_> = members.iter().map(|(_, member)| &member.target).collect();
         let after = self.assignor().assign(known, &before);
-        let changed = members.iter().zip(after).filter(|((_, member), target)| member.target != *target);
-        let mut changes: Vec<_> = changed
-            .map(|((id, _), target)| {
-                Change::Target((*id).clone(), Some(Target { topics: by_topic(&target) }))
-            })
-            .collect();
-        changes
-            .push(Change::TargetEpoch(Some(TargetEpoch { epoch: self.epoch, timestamp_ms: turn.wall_ms })));
-        changes.into_iter().for_each(|change| self.emit(change, turn));
+        let mut changes = Vec::new();
+        for ((id, member), target) in members.into_iter().zip(after) {
+            if member.target != target {
+                changes.push(Change::TargetAssignment(
+                    id.clone(),
+                    Some(TargetAssignment { topics: by_topic(&target) }),
+                ));
+            }
+        }
+        changes.push(Change::TargetEpoch(Some(TargetEpoch {
+            epoch: self.epoch,
+            timestamp_ms: context.wall_ms,
+        })));
+        for change in changes {
+            self.emit(change, context);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Loading a log that is being compacted.
+//! Tests loading a log while it is being compacted.
 
 use super::members::{Kind, Member};
 use super::{Broker, GROUP};

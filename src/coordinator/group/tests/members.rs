@@ -1,9 +1,9 @@
-//! Simulated members, which do what Kafka's clients do with each reply.
+//! Simulated group members, which react to each reply as Kafka's clients do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Broker, GROUP, Partition, SESSION_MS, TOPICS, caller, topic_id, topic_named};
-use crate::coordinator::group::{Answer, Ticket, check_heartbeat};
+use crate::coordinator::group::{DelayedResponse, Ticket, check_heartbeat};
 use crate::protocol::wire::consumer_protocol::{
     self, Assignment, NamedPartitions, PROTOCOL_TYPE, Subscription,
 };
@@ -17,6 +17,7 @@ use crate::protocol::wire::{
 const REBALANCE_MS: i32 = 5000;
 const ASSIGNOR: &str = "spread";
 
+/// The protocol that a member uses: classic with an eager or a cooperative assignor, or the consumer protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Kind {
     #[default]
@@ -25,10 +26,12 @@ pub enum Kind {
     Consumer,
 }
 
+/// The coordinator's reaction to a member's request.
 #[derive(Debug)]
 pub enum Reply {
+    /// The JoinGroup or SyncGroup is waiting for its response.
     Later(Ticket),
-    Answer(Answer),
+    Delayed(DelayedResponse),
     Heartbeat(ConsumerGroupHeartbeatResponse),
     Code(ErrorCode),
 }
@@ -38,7 +41,8 @@ pub enum Reply {
 enum Phase {
     #[default]
     Join,
-    /// With the number of partitions that a leader has shared out.
+    /// A SyncGroup. The leader has the assignment to send, and the number of partitions that existed when it was
+    /// computed.
     Sync(Vec<MemberAssignment>, Option<usize>),
     Heartbeat,
 }
@@ -50,46 +54,57 @@ pub struct Member {
     pub id: String,
     pub epoch: i32,
     pub topics: BTreeSet<usize>,
-    /// What it reads.
+    /// The partitions that the member is reading.
     pub owned: BTreeSet<Partition>,
     phase: Phase,
     is_leader: bool,
-    /// How many partitions there were when it last assigned.
+    /// The number of partitions that existed when the member last computed an assignment.
     pub partitions_seen: usize,
-    /// In the consumer protocol: what it may keep, and what the coordinator is known to have heard.
+    /// In the consumer protocol, the last assignment that the member received.
     given: BTreeSet<Partition>,
+    /// In the consumer protocol, the owned partitions that the member last reported.
     reported: Option<BTreeSet<Partition>>,
-    has_told_all: bool,
+    /// In the consumer protocol, whether the member may omit unchanged fields from its next heartbeat.
+    has_sent_all_fields: bool,
 }
 
-fn named(partitions: &BTreeSet<Partition>) -> Vec<NamedPartitions> {
+fn with_topic_names(partitions: &BTreeSet<Partition>) -> Vec<NamedPartitions> {
     partitions
         .iter()
         .map(|&(topic, index)| NamedPartitions { topic: TOPICS[topic].to_owned(), partitions: vec![index] })
         .collect()
 }
 
-fn numbered(topics: &[NamedPartitions]) -> BTreeSet<Partition> {
-    topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (topic_named(&it.topic), index))).collect()
+fn with_topic_ids(topics: &[NamedPartitions]) -> BTreeSet<Partition> {
+    topics
+        .iter()
+        .flat_map(|listed| listed.partitions.iter().map(|&index| (topic_named(&listed.topic), index)))
+        .collect()
 }
 
-/// Deals each topic out in turn. What must change hands goes to nobody until its owner has let go.
+/// Assigns each topic's partitions round-robin. A partition that must change owners goes to nobody until its owner has
+/// revoked it.
 fn assign(members: &[JoinedMember], broker: &Broker) -> Vec<MemberAssignment> {
-    let wishes: Vec<Subscription> =
-        members.iter().map(|it| consumer_protocol::decode(&it.metadata).unwrap().0).collect();
-    let claims: Vec<_> = wishes.iter().map(|it| numbered(&it.owned_partitions)).collect();
+    let subscriptions: Vec<Subscription> =
+        members.iter().map(|member| consumer_protocol::decode(&member.metadata).unwrap().0).collect();
+    let claims: Vec<_> =
+        subscriptions.iter().map(|subscription| with_topic_ids(&subscription.owned_partitions)).collect();
     let mut shares = BTreeMap::<usize, BTreeSet<_>>::new();
     for (topic, name) in TOPICS.iter().enumerate() {
-        let readers = (0..members.len()).filter(|&place| wishes[place].topics.iter().any(|it| it == name));
+        let readers = (0..members.len())
+            .filter(|&position| subscriptions[position].topics.iter().any(|subscribed| subscribed == name));
         for (partition, reader) in broker.partitions(topic).zip(readers.cycle()) {
-            if claims.iter().enumerate().all(|(place, claim)| place == reader || !claim.contains(&partition))
+            if claims
+                .iter()
+                .enumerate()
+                .all(|(position, claim)| position == reader || !claim.contains(&partition))
             {
                 shares.entry(reader).or_default().insert(partition);
             }
         }
     }
-    let assignments = members.iter().enumerate().map(|(place, member)| {
-        let assigned_partitions = named(shares.entry(place).or_default());
+    let assignments = members.iter().enumerate().map(|(position, member)| {
+        let assigned_partitions = with_topic_names(shares.entry(position).or_default());
         let assignment = consumer_protocol::encode(&Assignment { assigned_partitions, user_data: None }, 3);
         MemberAssignment { member_id: member.member_id.clone(), assignment }
     });
@@ -102,14 +117,16 @@ impl Member {
     }
 
     pub fn subscribe(&mut self, topics: BTreeSet<usize>) {
-        (self.topics, self.phase, self.has_told_all) = (topics, Phase::Join, false);
+        self.topics = topics;
+        self.phase = Phase::Join;
+        self.has_sent_all_fields = false;
     }
 
     pub fn may_commit(&self) -> bool {
         self.kind == Kind::Consumer || matches!(self.phase, Phase::Heartbeat)
     }
 
-    /// Stops reading what a consumer-protocol member has been told to give up.
+    /// Makes a consumer-protocol member stop reading the partitions that it was told to revoke.
     pub fn revoke(&mut self) {
         if self.kind == Kind::Consumer {
             self.owned = self.given.clone();
@@ -120,6 +137,7 @@ impl Member {
         self.topics.iter().map(|&topic| TOPICS[topic].to_owned()).collect()
     }
 
+    /// Sends the member's next request.
     pub fn send(&mut self, broker: &mut Broker) -> Reply {
         if self.kind == Kind::Consumer {
             return self.consumer_heartbeat(self.epoch, broker);
@@ -133,7 +151,10 @@ impl Member {
             Phase::Heartbeat if !has_grown => {
                 let request = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
                 Reply::Code(
-                    broker.run(|groups, turn| groups.heartbeat(&request, turn)).err().unwrap_or_default(),
+                    broker
+                        .run(|groups, context| groups.heartbeat(&request, context))
+                        .err()
+                        .unwrap_or_default(),
                 )
             }
             Phase::Sync(assignments, _) => {
@@ -146,9 +167,9 @@ impl Member {
                     protocol_name: Some(ASSIGNOR.to_owned()),
                     assignments: assignments.clone(),
                 };
-                let ticket = broker.ticket();
-                broker.run(|groups, turn| groups.sync(&request, ticket, turn));
-                Reply::Later(ticket)
+                let waiter = broker.new_waiter();
+                broker.run(|groups, context| groups.sync(&request, waiter, context));
+                Reply::Later(waiter)
             }
             _ => self.join(broker),
         }
@@ -159,7 +180,7 @@ impl Member {
         self.owned.retain(|_| self.kind == Kind::Cooperative);
         let subscription = Subscription {
             topics: self.topic_names(),
-            owned_partitions: named(&self.owned),
+            owned_partitions: with_topic_names(&self.owned),
             ..Default::default()
         };
         let metadata = consumer_protocol::encode(&subscription, 3);
@@ -173,22 +194,23 @@ impl Member {
             protocols: vec![GroupProtocol { name: ASSIGNOR.to_owned(), metadata }],
             reason: None,
         };
-        let ticket = broker.ticket();
-        broker.run(|groups, turn| groups.join(&request, caller(9), ticket, turn));
-        Reply::Later(ticket)
+        let waiter = broker.new_waiter();
+        broker.run(|groups, context| groups.join(&request, caller(9), waiter, context));
+        Reply::Later(waiter)
     }
 
     fn consumer_heartbeat(&mut self, member_epoch: i32, broker: &mut Broker) -> Reply {
         if self.id.is_empty() {
             self.id = format!("member-{}", broker.random.u32(..));
         }
-        let tells_all = !std::mem::replace(&mut self.has_told_all, true);
-        let has_news = self.reported.replace(self.owned.clone()).as_ref() != Some(&self.owned);
+        let sends_all_fields = !std::mem::replace(&mut self.has_sent_all_fields, true);
+        let has_owned_changed = self.reported.replace(self.owned.clone()).as_ref() != Some(&self.owned);
         let owned = self
             .owned
             .iter()
             .map(|&(topic, index)| TopicPartitions { topic_id: topic_id(topic), partitions: vec![index] });
-        // So that both forms of subscription are used.
+        // A member with two topics subscribes by regular expression, so that the tests cover both kinds of
+        // subscription.
         let (names, regex) = match self.topics.len() {
             2 => (Vec::new(), self.topic_names().join("|")),
             _ => (self.topic_names(), String::new()),
@@ -199,19 +221,19 @@ impl Member {
             member_epoch,
             instance_id: self.instance_id.clone(),
             rack_id: None,
-            rebalance_timeout_ms: if tells_all { REBALANCE_MS } else { -1 },
-            subscribed_topic_names: tells_all.then_some(names),
-            subscribed_topic_regex: tells_all.then_some(regex),
-            server_assignor: (tells_all && self.topics.len() == 1).then(|| "range".to_owned()),
-            topic_partitions: (tells_all || has_news).then(|| owned.collect()),
+            rebalance_timeout_ms: if sends_all_fields { REBALANCE_MS } else { -1 },
+            subscribed_topic_names: sends_all_fields.then_some(names),
+            subscribed_topic_regex: sends_all_fields.then_some(regex),
+            server_assignor: (sends_all_fields && self.topics.len() == 1).then(|| "range".to_owned()),
+            topic_partitions: (sends_all_fields || has_owned_changed).then(|| owned.collect()),
         };
         assert!(check_heartbeat(&request, 1).is_ok());
         broker
-            .run(|groups, turn| groups.consumer_heartbeat(&request, caller(1), turn))
+            .run(|groups, context| groups.consumer_heartbeat(&request, caller(1), context))
             .map_or_else(|error| Reply::Code(error.code), Reply::Heartbeat)
     }
 
-    /// A classic static member goes without a word.
+    /// Leaves the group. A classic static member sends no request, like a real one.
     pub fn leave(mut self, broker: &mut Broker) {
         match (self.kind, self.instance_id.is_some()) {
             (Kind::Consumer, is_static) => {
@@ -219,26 +241,27 @@ impl Member {
             }
             (_, false) => {
                 let leaving = vec![LeavingMember { member_id: self.id, ..Default::default() }];
-                broker.run(|groups, turn| groups.leave(GROUP, leaving, turn));
+                broker.run(|groups, context| groups.leave(GROUP, leaving, context));
             }
             (_, true) => {}
         }
     }
 
-    /// Says whether the reply has told it what to read.
-    pub fn hear(&mut self, reply: Reply, broker: &Broker) -> bool {
+    /// Handles a reply, and returns whether the member now owns exactly the assignment in that reply.
+    pub fn handle_reply(&mut self, reply: Reply, broker: &Broker) -> bool {
         match reply {
             Reply::Later(_) => unreachable!("a member waits for its answer"),
             Reply::Code(ErrorCode::NONE) => {}
             Reply::Code(code) => self.fail(code),
-            Reply::Answer(Answer::Join(joined)) => self.joined(joined, broker),
-            Reply::Answer(Answer::Sync(synced)) if synced.error_code.is_error() => {
+            Reply::Delayed(DelayedResponse::Join(joined)) => self.joined(joined, broker),
+            Reply::Delayed(DelayedResponse::Sync(synced)) if synced.error_code.is_error() => {
                 self.fail(synced.error_code)
             }
-            Reply::Answer(Answer::Sync(synced)) => {
+            Reply::Delayed(DelayedResponse::Sync(synced)) => {
                 let (assignment, _) =
                     consumer_protocol::decode::<Assignment>(&synced.assignment).unwrap_or_default();
-                let before = std::mem::replace(&mut self.owned, numbered(&assignment.assigned_partitions));
+                let before =
+                    std::mem::replace(&mut self.owned, with_topic_ids(&assignment.assigned_partitions));
                 if let Phase::Sync(_, Some(seen)) = self.phase {
                     self.partitions_seen = seen;
                 }
@@ -248,8 +271,8 @@ impl Member {
             Reply::Heartbeat(response) => {
                 self.epoch = response.member_epoch;
                 let Some(assignment) = response.assignment else { return false };
-                let given = assignment.topic_partitions.iter().flat_map(|it| {
-                    it.partitions.iter().map(|&index| (usize::from(it.topic_id.0[0]) - 1, index))
+                let given = assignment.topic_partitions.iter().flat_map(|topic| {
+                    topic.partitions.iter().map(|&index| (usize::from(topic.topic_id.0[0]) - 1, index))
                 });
                 self.given = given.collect();
                 self.owned.extend(&self.given);
@@ -264,7 +287,8 @@ impl Member {
             ErrorCode::MEMBER_ID_REQUIRED => self.id = joined.member_id,
             ErrorCode::NONE => {
                 self.is_leader = joined.leader == joined.member_id;
-                (self.id, self.epoch) = (joined.member_id, joined.generation_id);
+                self.id = joined.member_id;
+                self.epoch = joined.generation_id;
                 self.phase = match self.is_leader && !joined.skip_assignment {
                     true => Phase::Sync(assign(&joined.members, broker), Some(broker.image.partition_count)),
                     false => Phase::Sync(Vec::new(), None),
@@ -275,15 +299,15 @@ impl Member {
     }
 
     fn fail(&mut self, code: ErrorCode) {
-        self.has_told_all = false;
+        self.has_sent_all_fields = false;
         match code {
-            // A reply that was lost.
+            // The tests use this error to simulate a lost reply.
             ErrorCode::NOT_COORDINATOR if matches!(self.phase, Phase::Heartbeat) => {}
             ErrorCode::NOT_COORDINATOR | ErrorCode::REBALANCE_IN_PROGRESS => self.phase = Phase::Join,
             ErrorCode::STALE_MEMBER_EPOCH => {}
             ErrorCode::ILLEGAL_GENERATION | ErrorCode::FENCED_MEMBER_EPOCH => self.start_over(),
             ErrorCode::UNKNOWN_MEMBER_ID if self.kind == Kind::Consumer => self.start_over(),
-            // All but the first end a real process, which is then started again.
+            // All of these but `UNKNOWN_MEMBER_ID` are fatal to a real client, whose process is then restarted.
             ErrorCode::UNKNOWN_MEMBER_ID
             | ErrorCode::FENCED_INSTANCE_ID
             | ErrorCode::UNRELEASED_INSTANCE_ID
@@ -296,7 +320,9 @@ impl Member {
     }
 
     fn start_over(&mut self) {
-        (self.epoch, self.phase, self.owned, self.given) =
-            (JOIN, Phase::Join, BTreeSet::new(), BTreeSet::new());
+        self.epoch = JOIN;
+        self.phase = Phase::Join;
+        self.owned = BTreeSet::new();
+        self.given = BTreeSet::new();
     }
 }

@@ -1,19 +1,19 @@
-//! A coordinator with a clock, topics and a log of its own, for the tests to drive.
+//! A test harness that gives a group coordinator a simulated clock, topics and a log.
 
-mod handover;
 mod loading;
 mod members;
 mod model;
 mod offsets;
+mod revocation;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Answer, Caller, Coordinator, Record, Ticket, Turn};
+use super::{Caller, Coordinator, DelayedResponse, Record, Ticket, Turn};
 use crate::config::Settings;
-use crate::coordinator::state_machine::Sweep;
+use crate::coordinator::state_machine::{ContextInputs, Sweep};
 use crate::metadata::{Image, PartitionChange, TopicCreation};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::{CommitPartition, CommitTopic, ErrorCode, OffsetCommitRequest, OffsetFetchGroup};
@@ -23,7 +23,7 @@ const TOPICS: [&str; 3] = ["a", "b", "c"];
 const SESSION_MS: i32 = 3000;
 const RETENTION_MS: i64 = 600_000;
 
-/// A topic's place in [`TOPICS`], and an index.
+/// A topic's index in [`TOPICS`], and a partition index.
 type Partition = (usize, i32);
 
 fn topic_id(topic: usize) -> Uuid {
@@ -55,6 +55,7 @@ fn commit_request(
     }
 }
 
+/// An encoded record in the simulated log.
 #[derive(Clone)]
 struct Stored {
     key: Vec<u8>,
@@ -69,38 +70,36 @@ struct Broker {
     random: fastrand::Rng,
     start: Instant,
     now_ms: i64,
-    /// One batch for each operation that left records.
+    /// The log, with one batch for each operation that wrote records.
     log: Vec<Vec<Stored>>,
-    last_ticket: u64,
+    last_waiter_id: u64,
     unanswered: BTreeSet<Ticket>,
-    answers: Vec<(Ticket, Answer)>,
+    responses: Vec<(Ticket, DelayedResponse)>,
 }
 
 impl Broker {
-    /// Every topic starts with two partitions.
+    /// Creates a broker whose topics each have two partitions.
     fn new(seed: u64) -> Self {
         let mut settings = Settings::default();
-        (settings.min_session_timeout_ms, settings.consumer_session_timeout_ms) = (SESSION_MS, SESSION_MS);
-        (settings.initial_rebalance_delay_ms, settings.offsets_retention_minutes) =
-            (0, RETENTION_MS / 60_000);
-        let (coordinator, image, now_ms, log, last_ticket, unanswered, answers) = Default::default();
-        let random = fastrand::Rng::with_seed(seed);
-        let start = Instant::now();
+        settings.min_session_timeout_ms = SESSION_MS;
+        settings.consumer_session_timeout_ms = SESSION_MS;
+        settings.initial_rebalance_delay_ms = 0;
+        settings.offsets_retention_minutes = RETENTION_MS / 60_000;
         let mut broker = Self {
-            coordinator,
-            image,
+            coordinator: Coordinator::default(),
+            image: Arc::default(),
             settings,
-            random,
-            start,
-            now_ms,
-            log,
-            last_ticket,
-            unanswered,
-            answers,
+            random: fastrand::Rng::with_seed(seed),
+            start: Instant::now(),
+            now_ms: 0,
+            log: Vec::new(),
+            last_waiter_id: 0,
+            unanswered: BTreeSet::new(),
+            responses: Vec::new(),
         };
         for (topic, name) in TOPICS.iter().enumerate() {
             broker.change_metadata(TopicCreation::new(topic_id(topic), name, &Default::default()));
-            (0..2).for_each(|_| broker.grow(topic));
+            (0..2).for_each(|_| broker.add_partition(topic));
         }
         broker
     }
@@ -113,68 +112,82 @@ impl Broker {
         (0..self.image.topics[TOPICS[topic]].partitions.len() as i32).map(move |index| (topic, index))
     }
 
-    fn grow(&mut self, topic: usize) {
+    /// Adds a partition to a topic.
+    fn add_partition(&mut self, topic: usize) {
         let index = self.partitions(topic).count() as u32;
         let partition =
             crate::metadata::Partition { replicas: vec![Default::default()], ..Default::default() };
         self.change_metadata(PartitionChange { topic_id: topic_id(topic), index, partition });
     }
 
+    /// Runs one operation, appends its records to the log, and collects its responses.
     fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut Turn<'_>) -> T) -> T {
-        let time = (self.start + Duration::from_millis(self.now_ms as u64), self.now_ms);
         let mut random = || self.random.u64(..);
-        let mut turn = Turn::new(time, &self.image, &self.settings, &mut random, self.coordinator.bytes());
-        let reply = operation(&mut self.coordinator, &mut turn);
-        let batch = turn.effects.records.iter().map(|record| {
-            let (mut key, mut value) = Default::default();
+        let mut context = Turn::new(ContextInputs {
+            now: self.start + Duration::from_millis(self.now_ms as u64),
+            wall_ms: self.now_ms,
+            image: &self.image,
+            settings: &self.settings,
+            random: &mut random,
+            used_bytes: self.coordinator.bytes(),
+            producer: None,
+        });
+        let reply = operation(&mut self.coordinator, &mut context);
+        let batch = context.records.iter().map(|record| {
+            let mut key = Vec::new();
+            let mut value = Vec::new();
             let has_value = record.encode(&mut key, &mut value);
             Stored { key, value: has_value.then_some(value), timestamp_ms: self.now_ms }
         });
         self.log.extend(Some(batch.collect::<Vec<_>>()).filter(|batch| !batch.is_empty()));
-        for (ticket, answer) in turn.effects.answers {
-            assert!(self.unanswered.remove(&ticket), "{ticket:?} is answered twice");
-            self.answers.push((ticket, answer));
+        for (waiter, response) in context.responses {
+            assert!(self.unanswered.remove(&waiter), "{waiter:?} is answered twice");
+            self.responses.push((waiter, response));
         }
         reply
     }
 
-    fn ticket(&mut self) -> Ticket {
-        self.last_ticket += 1;
-        self.unanswered.insert(Ticket(self.last_ticket));
-        Ticket(self.last_ticket)
+    fn new_waiter(&mut self) -> Ticket {
+        self.last_waiter_id += 1;
+        self.unanswered.insert(Ticket(self.last_waiter_id));
+        Ticket(self.last_waiter_id)
     }
 
-    fn pass(&mut self, millis: i64) {
+    /// Advances the clock, and runs the ticks that are due.
+    fn advance_clock(&mut self, millis: i64) {
         self.now_ms += millis;
-        assert!((0..5).any(|_| !self.run(Coordinator::tick)), "a deadline comes round without a pause");
+        assert!((0..5).any(|_| !self.run(Coordinator::tick)), "a deadline is due again at once");
     }
 
     fn sweep(&mut self, sweep: Sweep) {
-        self.run(|coordinator, turn| coordinator.sweep(sweep, None, turn));
+        self.run(|coordinator, context| coordinator.sweep(sweep, None, context));
     }
 
+    /// Replaces the coordinator with one that is loaded from the log.
     fn restart(&mut self) {
         self.coordinator = Coordinator::default();
         self.unanswered.clear();
         for Stored { key, value, timestamp_ms } in self.log.concat() {
             let record = Record::decode(&key, value.as_deref()).unwrap().unwrap();
-            self.run(|coordinator, turn| coordinator.replay(&record, timestamp_ms, turn));
+            self.run(|coordinator, context| coordinator.replay(&record, timestamp_ms, context));
         }
     }
 
-    /// Keeps the last record of each key in a range of batches. A range that starts after the first
-    /// batch is what a load sees when the cleaner overtakes it.
+    /// Keeps only the last record of each key within a range of batches. A range that starts after the first batch
+    /// simulates a load that the cleaner overtakes.
     fn compact(&mut self, batches: std::ops::Range<usize>, drops_tombstones: bool) {
         let mut seen = BTreeSet::new();
         for batch in self.log[batches].iter_mut().rev() {
             batch.reverse();
-            batch.retain(|it| seen.insert(it.key.clone()) && (it.value.is_some() || !drops_tombstones));
+            batch.retain(|record| {
+                seen.insert(record.key.clone()) && (record.value.is_some() || !drops_tombstones)
+            });
             batch.reverse();
         }
     }
 
     fn commit(&mut self, request: &OffsetCommitRequest) -> ErrorCode {
-        self.run(|coordinator, turn| coordinator.commit(request, 9, turn))[0].partitions[0].error_code
+        self.run(|coordinator, context| coordinator.commit(request, 9, context))[0].partitions[0].error_code
     }
 
     fn offsets(&self) -> Vec<(Partition, i64)> {
@@ -184,7 +197,7 @@ impl Broker {
             topic
                 .partitions
                 .iter()
-                .map(|it| ((topic_named(&topic.name), it.partition_index), it.committed_offset.0))
+                .map(|found| ((topic_named(&topic.name), found.partition_index), found.committed_offset.0))
         });
         offsets.collect()
     }

@@ -1,4 +1,4 @@
-//! Where a group's offsets are kept, and for how long.
+//! Tests which partition stores a group's offsets, and how long the offsets are kept.
 
 use super::members::{Kind, Member};
 use super::{Broker, GROUP, RETENTION_MS, SESSION_MS, caller, commit_request, topic_id};
@@ -8,7 +8,7 @@ use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode};
 
 impl Broker {
-    /// With offset 7 in the first partition of the first two topics.
+    /// Creates a broker with offset 7 committed for partition 0 of the first two topics.
     fn with_offsets() -> Self {
         let mut broker = Self::new(0);
         (0..2).for_each(|topic| {
@@ -17,26 +17,27 @@ impl Broker {
         broker
     }
 
-    /// The topics that still have offsets after that long.
+    /// Advances the clock, removes expired offsets, and returns the topics that still have offsets.
     fn kept_after(&mut self, millis: i64) -> Vec<usize> {
         self.now_ms += millis;
         self.sweep(Sweep::Expired);
         self.offsets().into_iter().map(|((topic, _), _)| topic).collect()
     }
 
-    /// A member reads the first topic for the retention time without committing, and then dies.
+    /// Creates a broker on which a member subscribed to the first topic for the retention time without committing, and
+    /// then died.
     fn after_idle_reader(kind: Kind) -> Self {
         let mut broker = Self::with_offsets();
         Member::new(kind, Some("idle".to_owned()), [0].into()).send(&mut broker);
         assert_eq!(broker.kept_after(RETENTION_MS), [0]);
-        broker.pass(SESSION_MS.into());
+        broker.advance_clock(SESSION_MS.into());
         broker
     }
 }
 
 #[test]
 fn a_group_is_placed_by_javas_hash_of_its_id() {
-    // Hashes: 99162322, -862545276, the least integer, and 1772899 from a pair of surrogates.
+    // The hashes are 99162322, -862545276, `i32::MIN`, 1772899 (from a surrogate pair) and 0.
     let placed =
         ["hello", "Hello World", "polygenelubricants", "\u{1f600}", ""].map(|id| partition_for(id, 50));
     assert_eq!(placed, [22, 26, 0, 49, 0]);
@@ -77,7 +78,7 @@ fn a_refused_regular_expression_leaves_a_classic_group_as_it_was() {
         subscribed_topic_regex: Some("[".to_owned()),
         ..Default::default()
     };
-    let refusal = broker.run(|groups, turn| groups.consumer_heartbeat(&request, caller(1), turn));
+    let refusal = broker.run(|groups, context| groups.consumer_heartbeat(&request, caller(1), context));
     assert_eq!(refusal.unwrap_err().code, ErrorCode::INVALID_REGULAR_EXPRESSION);
     assert_eq!(broker.kept_after(1), [0]);
 }
