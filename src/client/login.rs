@@ -10,6 +10,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{ClientError, Connection, Options, Result, check};
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
+use crate::security::sasl::plain::{self, PlainLogin};
 use crate::security::sasl::scram::{self, ClientExchange};
 
 /// A SASL mechanism that the client supports.
@@ -26,7 +27,7 @@ impl Mechanism {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Plain => "PLAIN",
+            Self::Plain => plain::MECHANISM_NAME,
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::ScramSha512 => "SCRAM-SHA-512",
         }
@@ -69,8 +70,8 @@ impl Connection {
         self.sasl_handshake(login.mechanism)?;
         match login.mechanism {
             Mechanism::Plain => {
-                let message = format!("\0{}\0{}", login.user, login.password);
-                Ok(self.authenticate(login, message.into())?.session_lifetime)
+                let message = PlainLogin::new(&login.user, &login.password).encode();
+                Ok(self.authenticate(login, message)?.session_lifetime)
             }
             Mechanism::ScramSha256 => self.log_in_with_scram(login, scram::Mechanism::Sha256),
             Mechanism::ScramSha512 => self.log_in_with_scram(login, scram::Mechanism::Sha512),
