@@ -1,31 +1,25 @@
-//! AddOffsetsToTxn: an older client adds a group's partition of `__consumer_offsets` to its transaction.
+//! AddOffsetsToTxn adds a group's partition of `__consumer_offsets` to a transaction. Only older clients send it. For
+//! newer ones, TxnOffsetCommit adds the partition itself.
 
-use super::Close;
-use super::add_partitions_to_txn::add;
-use crate::broker::session::Call;
+use super::add_partitions_to_txn::add_to_transaction;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::wire::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AddOffsetsToTxnRequest,
-    call: &Call<'_, E>,
-) -> Result<AddOffsetsToTxnResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<AddOffsetsToTxnResponse, CloseReason> {
     shard.controller.create_internal_topic(&shard.metadata, OFFSETS_TOPIC).await;
     let error_code = match shard.coordinators.groups.partition_of(&request.group_id) {
         Some(partition) => {
             let topics =
                 [TransactionTopic { topic: OFFSETS_TOPIC.to_owned(), partitions: vec![partition as i32] }];
-            add(
-                shard,
-                &request.transactional_id,
-                (request.producer_id, request.producer_epoch),
-                &topics,
-                call.version,
-            )
-            .await
+            let producer = (request.producer_id, request.producer_epoch);
+            add_to_transaction(shard, &request.transactional_id, producer, &topics, context.version).await
         }
         None => ErrorCode::COORDINATOR_NOT_AVAILABLE,
     };

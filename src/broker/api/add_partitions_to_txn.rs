@@ -1,7 +1,8 @@
-//! AddPartitionsToTxn: an older client names the partitions that its transaction is about to write to.
+//! AddPartitionsToTxn adds partitions to a transaction before the producer writes to them. Only older clients send it.
+//! For newer ones, Produce adds the partitions itself.
 
-use super::{Close, fenced_in};
-use crate::broker::session::Call;
+use super::init_producer_id::producer_error_code;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::coordinator::transaction::Producer;
 use crate::protocol::wire::{
@@ -12,23 +13,27 @@ use crate::runtime::env::Env;
 
 const FIRST_WITH_PRODUCER_FENCED: i16 = 2;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AddPartitionsToTxnRequest,
-    call: &Call<'_, E>,
-) -> Result<AddPartitionsToTxnResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<AddPartitionsToTxnResponse, CloseReason> {
     let producer = (request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-    let named = request.v3_and_below_topics.into_iter();
-    let topics: Vec<_> =
-        named.map(|it| TransactionTopic { topic: it.name, partitions: it.partitions }).collect();
+    let topics: Vec<_> = request
+        .v3_and_below_topics
+        .into_iter()
+        .map(|topic| TransactionTopic { topic: topic.name, partitions: topic.partitions })
+        .collect();
     let image = shard.metadata.published_image();
-    // All of them are added, or none.
-    let code = match topics
+    // If any partition does not exist, none is added.
+    let all_exist = topics
         .iter()
-        .all(|it| it.partitions.iter().all(|&index| image.has_partition(&it.topic, index)))
-    {
-        true => add(shard, &request.v3_and_below_transactional_id, producer, &topics, call.version).await,
-        false => ErrorCode::OPERATION_NOT_ATTEMPTED,
+        .all(|topic| topic.partitions.iter().all(|&index| image.has_partition(&topic.topic, index)));
+    let code = if all_exist {
+        add_to_transaction(shard, &request.v3_and_below_transactional_id, producer, &topics, context.version)
+            .await
+    } else {
+        ErrorCode::OPERATION_NOT_ATTEMPTED
     };
     let results = topics.into_iter().map(|TransactionTopic { topic, partitions }| {
         let results = partitions.into_iter().map(|partition_index| {
@@ -43,24 +48,23 @@ pub async fn answer<E: Env>(
     Ok(AddPartitionsToTxnResponse { throttle_time_ms: 0, results_by_topic_v3_and_below: results.collect() })
 }
 
-pub async fn add<E: Env>(
+/// Asks the transaction coordinator to add `topics` to the transaction of `id`, and returns the code for the response.
+pub(super) async fn add_to_transaction<E: Env>(
     shard: &Shard<E>,
     id: &str,
     producer: Producer,
     topics: &[TransactionTopic],
     version: i16,
 ) -> ErrorCode {
-    let added = match id {
-        "" => Err(ErrorCode::INVALID_REQUEST),
-        id => {
-            shard
-                .coordinators
-                .transactions
-                .transact(&shard.producer_ids, id, |coordinator, turn| {
-                    Ok(coordinator.add(id, producer, topics, turn)?)
-                })
-                .await
-        }
-    };
-    fenced_in(version >= FIRST_WITH_PRODUCER_FENCED, added.err())
+    if id.is_empty() {
+        return ErrorCode::INVALID_REQUEST;
+    }
+    let added = shard
+        .coordinators
+        .transactions
+        .transact(&shard.producer_ids, id, |coordinator, operation_context| {
+            Ok(coordinator.add(id, producer, topics, operation_context)?)
+        })
+        .await;
+    producer_error_code(version >= FIRST_WITH_PRODUCER_FENCED, added.err())
 }

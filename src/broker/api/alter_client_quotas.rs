@@ -1,16 +1,16 @@
-//! AlterClientQuotas: the controller decides, and the reply waits until every shard has applied that.
+//! AlterClientQuotas sets or removes the quotas of users and client ids. The request is forwarded to the controller,
+//! and is answered once every shard of this node has applied the change.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{AlterClientQuotasRequest, AlterClientQuotasResponse, AlteredQuotas};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterClientQuotasRequest,
-    _call: &Call<'_, E>,
-) -> Result<AlterClientQuotasResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<AlterClientQuotasResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let entries = request.entries.into_iter().map(|entry| AlteredQuotas {
             error_code: error.code,

@@ -1,22 +1,29 @@
-//! AlterConfigs: the controller decides, and the reply waits until every shard has applied that.
+//! AlterConfigs replaces all the settings of each resource. The request is forwarded to the controller, and is answered
+//! once every shard of this node has applied the change.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{AlterConfigsRequest, AlterConfigsResponse, AlteredResource, ApiError};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterConfigsRequest,
-    _call: &Call<'_, E>,
-) -> Result<AlterConfigsResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<AlterConfigsResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
-        refuse_all(request.resources.into_iter().map(|it| (it.resource_type, it.resource_name)), &error)
+        refuse_all(
+            request.resources.into_iter().map(|resource| (resource.resource_type, resource.resource_name)),
+            &error,
+        )
     }))
 }
 
-pub fn refuse_all(resources: impl Iterator<Item = (i8, String)>, error: &ApiError) -> AlterConfigsResponse {
+/// Returns a response that fails every resource, given by its type and name, with `error`.
+pub(super) fn refuse_all(
+    resources: impl Iterator<Item = (i8, String)>,
+    error: &ApiError,
+) -> AlterConfigsResponse {
     let responses = resources.map(|(resource_type, resource_name)| AlteredResource {
         error_code: error.code,
         error_message: Some(error.reason.clone()),

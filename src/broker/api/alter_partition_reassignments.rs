@@ -1,16 +1,16 @@
-//! AlterPartitionReassignments: starts or cancels moves of replicas. It does not wait for them.
+//! AlterPartitionReassignments asks the controller to start or cancel reassignments. The response does not wait for the
+//! replicas to move.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterPartitionReassignmentsRequest,
-    _call: &Call<'_, E>,
-) -> Result<AlterPartitionReassignmentsResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<AlterPartitionReassignmentsResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);

@@ -1,9 +1,9 @@
-//! AlterUserScramCredentials: the controller decides, and the reply waits until every shard has applied that.
+//! AlterUserScramCredentials sets or deletes the SCRAM credentials of users. The request is forwarded to the
+//! controller, and is answered once every shard of this node has applied the change.
 
 use std::collections::BTreeSet;
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlteredUser,
@@ -11,16 +11,18 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::security::session::USER_DELETED;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterUserScramCredentialsRequest,
-    &Call { peer, .. }: &Call<'_, E>,
-) -> Result<AlterUserScramCredentialsResponse, Close> {
-    let session = &peer.login.session;
+    &RequestContext { client, .. }: &RequestContext<'_, E>,
+) -> Result<AlterUserScramCredentialsResponse, CloseReason> {
+    // A client may delete its own user, and must still get the response. So the server leaves this connection open
+    // during the call, and the handler makes it close after the response.
+    let session = &client.login.user_session;
     session.is_changing_users.set(true);
     let outcome = shard.controller.call(&request).await;
     if session.is_user_deleted(&shard.replicas.topics().applied_image.users) {
-        peer.login.fail(USER_DELETED.to_owned(), E::now());
+        client.login.fail(USER_DELETED.to_owned(), E::now());
     } else {
         session.is_changing_users.set(false);
     }

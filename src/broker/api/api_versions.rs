@@ -1,7 +1,6 @@
-//! ApiVersions: tells a client what it may ask.
+//! ApiVersions tells a client which APIs, versions and features the broker supports.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{
@@ -10,63 +9,77 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 
-/// A client gives each transaction an epoch of its own only if it finds the second here.
+/// The features that the broker advertises, each with its only level. A client bumps its producer epoch for every
+/// transaction (KIP-890) only if it finds `transaction.version` 2 here.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+const FIRST_WITH_SOFTWARE_NAME: i16 = 3;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: ApiVersionsRequest,
-    &Call { version, peer, .. }: &Call<'_, E>,
-) -> Result<ApiVersionsResponse, Close> {
-    let ApiVersionsRequest { client_software_name, client_software_version, cluster_id, node_id } = request;
-    peer.is_librdkafka
-        .set(client_software_name.contains("rdkafka") || client_software_name.starts_with("confluent-kafka"));
-    let is_well_formed = (version < 3
-        || is_label(&client_software_name) && is_label(&client_software_version))
-        && cluster_id.is_some() == (node_id != BrokerId::NONE);
-    let is_misrouted = |cluster_id| {
-        cluster_id != shard.metadata.published_image().cluster_id.to_string() || node_id != shard.broker_id
-    };
-    let error_code = if !is_well_formed {
-        ErrorCode::INVALID_REQUEST
-    } else if cluster_id.is_some_and(is_misrouted) {
-        ErrorCode::REBOOTSTRAP_REQUIRED
-    } else {
-        let api_keys = super::versions().into_iter().map(|(_, api)| api).collect();
-        let supported = FEATURES.map(|(name, level)| SupportedFeature {
-            name: name.to_owned(),
-            min_version: level,
-            max_version: level,
-        });
-        let finalized = FEATURES.map(|(name, level)| FinalizedFeature {
-            name: name.to_owned(),
-            max_version_level: level,
-            min_version_level: level,
-        });
-        let supported_features = supported.into();
-        let finalized_features = finalized.into();
-        return Ok(ApiVersionsResponse {
-            api_keys,
-            supported_features,
-            finalized_features_epoch: 0,
-            finalized_features,
-            ..Default::default()
-        });
-    };
-    Ok(ApiVersionsResponse { error_code, ..Default::default() })
+    &RequestContext { version, client, .. }: &RequestContext<'_, E>,
+) -> Result<ApiVersionsResponse, CloseReason> {
+    let software = &request.client_software_name;
+    client.is_librdkafka.set(software.contains("rdkafka") || software.starts_with("confluent-kafka"));
+    Ok(match check_request(shard, &request, version) {
+        Ok(()) => supported_versions_response(),
+        Err(error_code) => ApiVersionsResponse { error_code, ..Default::default() },
+    })
 }
 
-/// The answer, in version 0, to a version that is too new. The client tries again within our range.
-pub fn unsupported() -> ApiVersionsResponse {
-    let api_keys = vec![entry::<ApiVersionsRequest>()];
+/// Checks that the request is well formed. A client may also name the cluster and the broker that it means to reach. If
+/// it has reached another, its metadata is out of date, and it is told to bootstrap again.
+fn check_request<E: Env>(
+    shard: &Shard<E>,
+    request: &ApiVersionsRequest,
+    version: i16,
+) -> Result<(), ErrorCode> {
+    let has_valid_software = version < FIRST_WITH_SOFTWARE_NAME
+        || (is_label(&request.client_software_name) && is_label(&request.client_software_version));
+    let has_both_ids_or_neither = request.cluster_id.is_some() == (request.node_id != BrokerId::NONE);
+    if !has_valid_software || !has_both_ids_or_neither {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    let is_misrouted = request.cluster_id.as_ref().is_some_and(|cluster_id| {
+        *cluster_id != shard.metadata.published_image().cluster_id.to_string()
+            || request.node_id != shard.broker_id
+    });
+    if is_misrouted { Err(ErrorCode::REBOOTSTRAP_REQUIRED) } else { Ok(()) }
+}
+
+fn supported_versions_response() -> ApiVersionsResponse {
+    let supported = FEATURES.map(|(name, level)| SupportedFeature {
+        name: name.to_owned(),
+        min_version: level,
+        max_version: level,
+    });
+    let finalized = FEATURES.map(|(name, level)| FinalizedFeature {
+        name: name.to_owned(),
+        max_version_level: level,
+        min_version_level: level,
+    });
+    ApiVersionsResponse {
+        api_keys: super::versions().into_iter().map(|(_, api)| api).collect(),
+        supported_features: supported.into(),
+        finalized_features_epoch: 0,
+        finalized_features: finalized.into(),
+        ..Default::default()
+    }
+}
+
+/// Returns the response to an ApiVersions request whose version is too new. It must be sent in version 0, which every
+/// client can read. It lists the supported versions of ApiVersions, so that the client can retry with one of them.
+pub(super) fn unsupported_version_response() -> ApiVersionsResponse {
+    let api_keys = vec![version_range::<ApiVersionsRequest>()];
     ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() }
 }
 
-pub fn entry<R: Request>() -> ApiVersion {
+/// Returns the versions of one API that the broker supports.
+pub(super) fn version_range<R: Request>() -> ApiVersion {
     ApiVersion { api_key: R::KEY, min_version: *R::VERSIONS.start(), max_version: *R::VERSIONS.end() }
 }
 
-/// Letters and digits, with dots and dashes allowed between them.
+/// Returns whether `text` consists of letters and digits, with dots and dashes allowed between them.
 fn is_label(text: &str) -> bool {
     let alphanumeric = |character: char| character.is_ascii_alphanumeric();
     text.starts_with(alphanumeric)

@@ -1,7 +1,8 @@
-//! ConsumerGroupDescribe: the members of consumer-protocol groups, with what they have and should have.
+//! ConsumerGroupDescribe lists the members of consumer-protocol groups (KIP-848), with their current and target
+//! assignments.
 
-use super::{Close, distinct, named_group};
-use crate::broker::session::Call;
+use super::find_coordinator::local_group_coordinator;
+use crate::broker::session::{CloseReason, RequestContext, distinct};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     ApiError, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribedConsumerGroup,
@@ -9,18 +10,25 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::security::acl::ResourceType;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: ConsumerGroupDescribeRequest,
-    call: &Call<'_, E>,
-) -> Result<ConsumerGroupDescribeResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<ConsumerGroupDescribeResponse, CloseReason> {
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids, |id| id) {
-        call.make_room(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id))).await?;
-        let authorized_operations =
-            call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
+        context
+            .charge_memory(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id)))
+            .await?;
+        let authorized_operations = context.authorizer.authorized_operations(
+            request.include_authorized_operations,
+            ResourceType::Group,
+            id,
+        );
         let described = async {
-            named_group(shard, id)?.run(|groups, turn| groups.describe_consumer(id, turn.image)).await?
+            local_group_coordinator(shard, id)?
+                .run(|groups, operation_context| groups.describe_consumer(id, operation_context.image))
+                .await?
         };
         let described = match described.await {
             Ok(described) => DescribedConsumerGroup { authorized_operations, ..described },

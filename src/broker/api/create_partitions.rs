@@ -1,16 +1,16 @@
-//! CreatePartitions: the controller decides, and the reply waits until every shard has applied that.
+//! CreatePartitions adds partitions to topics. The request is forwarded to the controller, and is answered once every
+//! shard of this node has applied the change.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{CreatePartitionsRequest, CreatePartitionsResponse, GrownTopic};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: CreatePartitionsRequest,
-    _call: &Call<'_, E>,
-) -> Result<CreatePartitionsResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<CreatePartitionsResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);

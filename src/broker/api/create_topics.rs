@@ -1,25 +1,27 @@
-//! CreateTopics: the controller decides, and the reply waits until every shard has applied that.
+//! CreateTopics creates topics. The request is forwarded to the controller, and is answered once every shard of this
+//! node has applied the change.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{CreateTopicsRequest, CreateTopicsResponse, CreatedTopic};
 use crate::runtime::env::Env;
 
-/// The reply lists the settings of each topic that was created, and a request creates no more than this.
+/// The most topics that one request can create.
 const MAX_CREATED: usize = 10_000;
+/// The memory charge for a created topic, whose entry in the response lists all its settings.
 const CREATED_TOPIC_BYTES: usize = 6 << 10;
 
-pub fn reply_bytes(topics: usize) -> usize {
+/// Returns the memory to charge for the response to a request that creates this many topics.
+pub(super) fn response_bytes(topics: usize) -> usize {
     topics.min(MAX_CREATED) * CREATED_TOPIC_BYTES
 }
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: CreateTopicsRequest,
-    call: &Call<'_, E>,
-) -> Result<CreateTopicsResponse, Close> {
-    call.make_room(reply_bytes(request.topics.len())).await?;
+    context: &RequestContext<'_, E>,
+) -> Result<CreateTopicsResponse, CloseReason> {
+    context.charge_memory(response_bytes(request.topics.len())).await?;
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);

@@ -1,23 +1,25 @@
-//! DeleteAcls: the controller decides, and the reply waits until every shard has applied that.
+//! DeleteAcls removes the ACLs that match its filters. The request is forwarded to the controller, and is answered once
+//! every shard of this node has applied the change.
 
-use super::{Close, check_acls_are_on};
-use crate::broker::session::{Call, ELEMENT_BYTES};
+use super::authorization::check_acls_enabled;
+use crate::broker::session::{CloseReason, ELEMENT_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{DeleteAclsRequest, DeleteAclsResponse, DeletedAcls};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DeleteAclsRequest,
-    call: &Call<'_, E>,
-) -> Result<DeleteAclsResponse, Close> {
-    let acls = shard.metadata.published_image().acls.len();
-    call.make_room(acls * ELEMENT_BYTES).await?;
-    let decided = async {
-        check_acls_are_on(shard)?;
+    context: &RequestContext<'_, E>,
+) -> Result<DeleteAclsResponse, CloseReason> {
+    // The response lists the deleted ACLs, which may be all of them.
+    let acl_count = shard.metadata.published_image().acls.len();
+    context.charge_memory(acl_count * ELEMENT_BYTES).await?;
+    let result = async {
+        check_acls_enabled(shard)?;
         shard.controller.call(&request).await
     };
-    Ok(decided.await.unwrap_or_else(|error| {
+    Ok(result.await.unwrap_or_else(|error| {
         let refused =
             DeletedAcls { error_code: error.code, error_message: Some(error.reason), matching_acls: vec![] };
         DeleteAclsResponse { throttle_time_ms: 0, filter_results: vec![refused; request.filters.len()] }

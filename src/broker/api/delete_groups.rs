@@ -1,20 +1,23 @@
-//! DeleteGroups: removes groups that have no members, with their offsets.
+//! DeleteGroups removes groups that have no members, together with their committed offsets.
 
-use super::{Close, distinct};
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext, distinct};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DeleteGroupsRequest,
-    _call: &Call<'_, E>,
-) -> Result<DeleteGroupsResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<DeleteGroupsResponse, CloseReason> {
     let mut results = Vec::new();
     for id in distinct(&request.groups_names, |id| id) {
-        let deleted =
-            shard.coordinators.groups.run(id, |groups, turn| groups.delete(id, turn)).await.flatten();
+        let deleted = shard
+            .coordinators
+            .groups
+            .run(id, |groups, operation_context| groups.delete(id, operation_context))
+            .await
+            .flatten();
         results.push(DeletedGroup {
             group_id: id.clone(),
             error_code: deleted.err().unwrap_or_default(),

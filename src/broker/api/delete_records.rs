@@ -1,13 +1,12 @@
-//! DeleteRecords: moves a partition's start offset forward, on every replica.
+//! DeleteRecords moves a partition's log start offset forward, on every replica.
 //!
-//! Followers store their start lazily, and some may be away. So the controller records the new start before the
-//! client is answered, and no later leader can bring the records back.
+//! Followers store their start offset lazily, and some may be offline. If one of them became the leader, the deleted
+//! records would come back. So the controller records the new start offset before the client gets its response.
 
 use std::time::{Duration, Instant};
 
-use super::Close;
 use crate::broker::replicas::{OnlineReplica, Role};
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{INTERNAL_TOPICS, NodeInEpoch, ProtocolVersion};
@@ -23,38 +22,34 @@ struct Deletion<E: Env> {
     offset: Offset,
 }
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DeleteRecordsRequest,
-    _call: &Call<'_, E>,
-) -> Result<DeleteRecordsResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<DeleteRecordsResponse, CloseReason> {
     let deadline = E::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let mut deletions = Vec::new();
     for topic in &request.topics {
-        for wanted in &topic.partitions {
-            deletions.push(delete_on_leader(shard, &topic.name, wanted).await);
+        for requested in &topic.partitions {
+            deletions.push(delete_on_leader(shard, &topic.name, requested).await);
             E::yield_if_needed().await;
         }
     }
     let reports = deletions.iter().flatten().filter_map(|deletion| deletion.report(shard)).collect();
-    let has_timed_out = race(tell_controller(shard, reports), E::sleep_until(deadline)).await != Some(true);
+    let has_timed_out =
+        race(report_to_controller(shard, reports), E::sleep_until(deadline)).await != Some(true);
 
     let mut deletions = deletions.into_iter();
     let mut topics = Vec::new();
     for topic in request.topics {
         let mut partitions = Vec::new();
-        for (wanted, deletion) in topic.partitions.iter().zip(&mut deletions) {
+        for (requested, deletion) in topic.partitions.iter().zip(&mut deletions) {
             let low_watermark = match deletion {
+                Ok(deletion) => deletion.confirm(shard, has_timed_out, deadline).await,
                 Err(code) => Err(code),
-                Ok(deletion) if deletion.report(shard).is_none() => {
-                    deletion.wait_for_followers(deadline).await
-                }
-                Ok(_) if has_timed_out => Err(ErrorCode::REQUEST_TIMED_OUT),
-                // The controller ignores the report of a leader that it has replaced.
-                Ok(_) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
             };
             partitions.push(TrimmedPartition {
-                partition_index: wanted.partition_index,
+                partition_index: requested.partition_index,
                 low_watermark: low_watermark.unwrap_or(Offset::NONE),
                 error_code: low_watermark.err().unwrap_or_default(),
             });
@@ -65,22 +60,23 @@ pub async fn answer<E: Env>(
     Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics })
 }
 
+/// Moves the log start offset of a partition that this shard leads. An offset of -1 stands for the high watermark.
 async fn delete_on_leader<E: Env>(
     shard: &Shard<E>,
     topic: &str,
-    wanted: &PartitionToTrim,
+    requested: &PartitionToTrim,
 ) -> Result<Deletion<E>, ErrorCode> {
     if INTERNAL_TOPICS.contains(&topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
-    let hosted = shard.replicas.topics().named(topic)?;
-    let index = wanted.partition_index;
-    let leader = hosted.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+    let local_topic = shard.replicas.topics().named(topic)?;
+    let index = requested.partition_index;
+    let leader = local_topic.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
-    let offset = if wanted.offset == Offset::NONE { log.high_watermark() } else { wanted.offset };
+    let offset = if requested.offset == Offset::NONE { log.high_watermark() } else { requested.offset };
     if !(Offset(0)..=log.high_watermark()).contains(&offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
@@ -88,8 +84,9 @@ async fn delete_on_leader<E: Env>(
     Ok(Deletion { leader, offset })
 }
 
-/// Says whether the controller has answered, or had no need to.
-async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
+/// Sends the new start offsets to the controller. Returns whether it has answered, or `true` if there is nothing to
+/// send.
+async fn report_to_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
     let id = shard.config.node_id;
     let epoch = shard.metadata.published_image().nodes.get(&id).map_or(0, |node| node.epoch);
     reports.is_empty()
@@ -97,8 +94,9 @@ async fn tell_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) 
 }
 
 impl<E: Env> Deletion<E> {
-    /// What the controller has yet to record. A sole replica has made its start durable by itself, and the metadata
-    /// of the first protocol version has no place for it.
+    /// Returns the report that the controller has yet to record for this deletion, if any. A sole replica needs none,
+    /// because it has made its start offset durable itself. Nor is there one while the cluster is on the first
+    /// inter-node protocol version, whose metadata has no field for the offset.
     fn report(&self, shard: &Shard<E>) -> Option<ReplicaReport> {
         let (topic_id, index) = self.leader.replica.key;
         let state = self.leader.replica.state();
@@ -114,14 +112,32 @@ impl<E: Env> Deletion<E> {
         })
     }
 
-    /// Gives the lowest start offset among the in-sync replicas, once all of them have moved theirs.
+    /// Returns the partition's low watermark once the deletion is safe on all replicas. Call this after the reports
+    /// have been sent. It fails if the controller has not recorded this one.
+    async fn confirm(
+        &self,
+        shard: &Shard<E>,
+        has_controller_timed_out: bool,
+        deadline: Instant,
+    ) -> Result<Offset, ErrorCode> {
+        if self.report(shard).is_none() {
+            self.wait_for_followers(deadline).await
+        } else if has_controller_timed_out {
+            Err(ErrorCode::REQUEST_TIMED_OUT)
+        } else {
+            // The controller answered without recording the offset, as it does for a leader that it has replaced.
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        }
+    }
+
+    /// Waits until every ISR member has moved its log start offset, and returns the lowest of those offsets.
     async fn wait_for_followers(&self, deadline: Instant) -> Result<Offset, ErrorCode> {
         let replica = &self.leader.replica;
         let log = &self.leader.log;
         let has_resigned = || self.leader.role() == Role::Follower || !log.is_online();
-        let is_everywhere =
+        let all_have_deleted =
             log.progress().until(|| replica.lowest_start(log) >= self.offset || has_resigned());
-        race(is_everywhere, E::sleep_until(deadline)).await.ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
+        race(all_have_deleted, E::sleep_until(deadline)).await.ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
         if has_resigned() { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(replica.lowest_start(log)) }
     }
 }

@@ -1,17 +1,17 @@
-//! DeleteTopics: the controller decides, and the reply waits until every shard has applied that.
+//! DeleteTopics deletes topics by name or by id. The request is forwarded to the controller, and is answered once every
+//! shard of this node has applied the change.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{DeleteTopicsRequest, DeleteTopicsResponse, DeletedTopic, TopicToDelete};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     mut request: DeleteTopicsRequest,
-    _call: &Call<'_, E>,
-) -> Result<DeleteTopicsResponse, Close> {
-    request.name_topics_in_one_way();
+    _context: &RequestContext<'_, E>,
+) -> Result<DeleteTopicsResponse, CloseReason> {
+    request.merge_topic_names();
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
@@ -29,8 +29,9 @@ pub async fn answer<E: Env>(
 }
 
 impl DeleteTopicsRequest {
-    /// Moves the names of the older versions to where the newest has them.
-    pub(super) fn name_topics_in_one_way(&mut self) {
+    /// Moves the entries of `topic_names`, which older versions use, into `topics`, so that later code reads only one
+    /// list.
+    pub(super) fn merge_topic_names(&mut self) {
         self.topics.extend(
             self.topic_names.drain(..).map(|name| TopicToDelete { name: Some(name), ..Default::default() }),
         );

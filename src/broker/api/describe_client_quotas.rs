@@ -1,7 +1,6 @@
-//! DescribeClientQuotas: the entities that a filter selects, with what is set for each.
+//! DescribeClientQuotas lists the quota entities that match a filter, with the quotas that are set for each.
 
-use super::Close;
-use crate::broker::session::{Call, ELEMENT_BYTES};
+use crate::broker::session::{CloseReason, ELEMENT_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::match_type::{ANY, DEFAULT, EXACT};
 use crate::protocol::wire::{
@@ -12,26 +11,23 @@ use crate::runtime::env::Env;
 use crate::security::quotas::{CLIENT_ID, IP, QuotaKind, USER};
 use crate::util::lists::repeated;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeClientQuotasRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeClientQuotasResponse, Close> {
-    if let Err(error) = check(&request.components) {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeClientQuotasResponse, CloseReason> {
+    if let Err(error) = validate_filters(&request.components) {
         let error_code = error.code;
         let error_message = Some(error.reason);
         return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
     }
     let quotas = shard.metadata.published_image().quotas.clone();
-    call.make_room(quotas.len() * ELEMENT_BYTES).await?;
+    context.charge_memory(quotas.len() * ELEMENT_BYTES).await?;
     let entries = quotas.iter().filter_map(|(entity, rates)| {
         let entity = entity.to_wire();
-        let is_selected =
-            request.components.iter().all(|filter| entity.iter().any(|part| passes(filter, part)))
-                && (!request.strict || entity.len() == request.components.len());
         let value =
             |kind: QuotaKind| Some(QuotaValue { key: kind.key().into(), value: rates.get(kind)? as f64 });
-        is_selected.then(|| DescribedQuotas {
+        is_selected(&request, &entity).then(|| DescribedQuotas {
             entity,
             values: QuotaKind::ALL.into_iter().filter_map(value).collect(),
         })
@@ -39,11 +35,20 @@ pub async fn answer<E: Env>(
     Ok(DescribeClientQuotasResponse { entries: Some(entries.collect()), ..Default::default() })
 }
 
-fn passes(filter: &QuotaFilter, part: &EntityPart) -> bool {
+/// Returns whether every filter of the request matches a part of the entity. A strict request also demands that the
+/// entity has no further parts.
+fn is_selected(request: &DescribeClientQuotasRequest, entity: &[EntityPart]) -> bool {
+    let matches_all =
+        request.components.iter().all(|filter| entity.iter().any(|part| matches_part(filter, part)));
+    matches_all && (!request.strict || entity.len() == request.components.len())
+}
+
+fn matches_part(filter: &QuotaFilter, part: &EntityPart) -> bool {
     filter.entity_type == part.entity_type && (filter.match_type == ANY || filter._match == part.entity_name)
 }
 
-fn check(components: &[QuotaFilter]) -> Result<(), ApiError> {
+/// Fails if a filter is malformed, or if the filters cannot be combined.
+fn validate_filters(components: &[QuotaFilter]) -> Result<(), ApiError> {
     let refuse = |reason: String| Err(ErrorCode::INVALID_REQUEST.because(reason));
     for QuotaFilter { entity_type, match_type, _match: name } in components {
         match entity_type.as_str() {

@@ -1,7 +1,6 @@
-//! DescribeCluster: lists every shard as a broker.
+//! DescribeCluster returns the cluster's id and its brokers. Every shard is listed as a broker.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     DescribeClusterRequest, DescribeClusterResponse, DescribedBroker, Endpoint, ErrorCode,
@@ -9,13 +8,15 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::security::acl::{CLUSTER_NAME, ResourceType};
 
-pub async fn answer<E: Env>(
+// The values of the request's `endpoint_type`.
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeClusterRequest,
-    &Call { door, rights, .. }: &Call<'_, E>,
-) -> Result<DescribeClusterResponse, Close> {
-    const BROKERS: i8 = 1;
-    const CONTROLLERS: i8 = 2;
+    &RequestContext { listener, authorizer, .. }: &RequestContext<'_, E>,
+) -> Result<DescribeClusterResponse, CloseReason> {
     if request.endpoint_type != BROKERS {
         let error_code = match request.endpoint_type {
             CONTROLLERS => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
@@ -25,17 +26,18 @@ pub async fn answer<E: Env>(
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
     let image = shard.metadata.published_image();
-    let brokers = image.all_shards().filter_map(|replica| {
-        let Endpoint { node_id, host, port, rack } = image.endpoint(replica.broker(), door)?;
-        let is_fenced = !image.is_live(replica.node);
-        let is_listed = !is_fenced || request.include_fenced_brokers || replica.node == shard.config.node_id;
+    let brokers = image.all_shards().filter_map(|listed_shard| {
+        let Endpoint { node_id, host, port, rack } = image.endpoint(listed_shard.broker(), listener)?;
+        let is_fenced = !image.is_live(listed_shard.node);
+        let is_listed =
+            !is_fenced || request.include_fenced_brokers || listed_shard.node == shard.config.node_id;
         is_listed.then_some(DescribedBroker { broker_id: node_id, host, port, rack, is_fenced })
     });
     Ok(DescribeClusterResponse {
         cluster_id: image.cluster_id.to_string(),
-        controller_id: image.admin_broker(shard.config.node_id, door),
+        controller_id: image.admin_broker(shard.config.node_id, listener),
         brokers: brokers.collect(),
-        cluster_authorized_operations: rights.operations_if(
+        cluster_authorized_operations: authorizer.authorized_operations(
             request.include_cluster_authorized_operations,
             ResourceType::Cluster,
             CLUSTER_NAME,

@@ -1,9 +1,8 @@
-//! DescribeConfigs: the settings of topics and of this node, each with the source of its value.
+//! DescribeConfigs lists the settings of topics and of this node, each with the source of its value.
 
 use std::collections::BTreeSet;
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::config::DescribedSetting;
 use crate::metadata::controller::check_topic_name;
@@ -14,14 +13,14 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeConfigsRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeConfigsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeConfigsResponse, CloseReason> {
     let mut results = Vec::new();
     let mut is_too_large = false;
-    // Each resource is answered once, so that a small request cannot ask for a huge reply.
+    // // A repeated resource is described only once. Otherwise a small request could ask for a huge response.
     let mut answered = BTreeSet::new();
     for resource in &request.resources {
         if !answered.insert((resource.resource_type, &resource.resource_name)) {
@@ -29,11 +28,11 @@ pub async fn answer<E: Env>(
         }
         let described =
             if is_too_large { Err(too_large()) } else { describe_resource(shard, resource, &request) };
-        // One resource is small, so it may be built before its size is charged.
+        // // The description of one resource is small, so it is safe to build it first and charge for it afterwards.
         let bytes = described.iter().flatten().map(memory_bytes).sum();
-        let (configs, error) = match call.make_room(bytes).await {
+        let (configs, error) = match context.charge_memory(bytes).await {
             Ok(()) => described.map_or_else(|error| (vec![], Some(error)), |configs| (configs, None)),
-            Err(Close::TooLarge(_)) => {
+            Err(CloseReason::TooLarge(_)) => {
                 is_too_large = true;
                 (vec![], Some(too_large()))
             }
@@ -57,16 +56,18 @@ fn too_large() -> ApiError {
         .because("the reply has reached raudal.answer.max.bytes; describe fewer resources at once")
 }
 
-/// In the reply and in its encoding.
+/// Returns the memory that one setting takes in the response and in the response's encoding.
 fn memory_bytes(config: &DescribedConfig) -> usize {
     let text = |name: &str, value: &Option<String>| 2 * (name.len() + value.as_ref().map_or(0, String::len));
-    let synonyms = config.synonyms.iter().map(|it| size_of_val(it) + text(&it.name, &it.value));
+    let synonyms =
+        config.synonyms.iter().map(|synonym| size_of_val(synonym) + text(&synonym.name, &synonym.value));
     size_of_val(config)
         + text(&config.name, &config.value)
         + text("", &config.documentation)
         + synonyms.sum::<usize>()
 }
 
+/// Describes the settings of a resource that the request names, or all of them if it names none.
 fn describe_resource<E: Env>(
     shard: &Shard<E>,
     resource: &ConfigResource,
@@ -78,6 +79,8 @@ fn describe_resource<E: Env>(
     Ok(settings.iter().map(|setting| describe(setting, request)).collect())
 }
 
+/// Returns all the settings of a topic, of one of this node's brokers, or, for an empty broker name, the cluster's
+/// defaults.
 fn settings_of<E: Env>(
     shard: &Shard<E>,
     resource: &ConfigResource,
@@ -106,6 +109,7 @@ fn settings_of<E: Env>(
     }
 }
 
+/// Converts a setting for the response. Its sources are in order of precedence, so the first gives the effective value.
 fn describe(setting: &DescribedSetting, request: &DescribeConfigsRequest) -> DescribedConfig {
     let sources = setting.sources.iter();
     let mut synonyms = sources

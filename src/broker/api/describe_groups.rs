@@ -1,30 +1,35 @@
-//! DescribeGroups: the state and members of classic groups.
+//! DescribeGroups returns the state and the members of classic groups.
 
-use super::{Close, distinct};
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext, distinct};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ApiError, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup};
 use crate::runtime::env::Env;
 use crate::security::acl::ResourceType;
 
+/// Older versions report a group that does not exist as `Dead`, without an error.
 const FIRST_WITH_NOT_FOUND: i16 = 6;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeGroupsRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeGroupsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeGroupsResponse, CloseReason> {
     let mut groups = Vec::new();
     for id in distinct(&request.groups, |id| id) {
-        call.make_room(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id))).await?;
-        let authorized_operations =
-            call.rights.operations_if(request.include_authorized_operations, ResourceType::Group, id);
+        context
+            .charge_memory(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id)))
+            .await?;
+        let authorized_operations = context.authorizer.authorized_operations(
+            request.include_authorized_operations,
+            ResourceType::Group,
+            id,
+        );
         let described = match shard.coordinators.groups.run(id, |groups, _| groups.describe_classic(id)).await
         {
             Ok(Ok(described)) => DescribedGroup { authorized_operations, ..described },
             Ok(Err(not_found)) => {
                 let (error_code, error_message) =
-                    ApiError::parts((call.version >= FIRST_WITH_NOT_FOUND).then_some(not_found));
+                    ApiError::parts((context.version >= FIRST_WITH_NOT_FOUND).then_some(not_found));
                 let dead = DescribedGroup {
                     error_code,
                     error_message,

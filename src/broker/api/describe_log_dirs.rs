@@ -1,9 +1,8 @@
-//! DescribeLogDirs: the sizes of this shard's replicas. Tools add up the brokers' answers.
+//! DescribeLogDirs returns the sizes of this shard's replicas. Tools ask every broker and combine the responses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Close;
-use crate::broker::session::{Call, PARTITION_BYTES};
+use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::ids::LeaderEpoch;
 use crate::protocol::wire::{
@@ -11,28 +10,30 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeLogDirsRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeLogDirsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeLogDirsResponse, CloseReason> {
     if request.topics.is_none() {
         let partitions = shard.metadata.published_image().partition_count;
-        call.make_room(partitions * PARTITION_BYTES).await?;
+        context.charge_memory(partitions * PARTITION_BYTES).await?;
     }
     let image = shard.metadata.published_image();
-    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
+    let mut requested = BTreeMap::<&str, BTreeSet<i32>>::new();
     match &request.topics {
         Some(topics) => {
-            topics.iter().for_each(|topic| wanted.entry(&topic.topic).or_default().extend(&topic.partitions))
+            for topic in topics {
+                requested.entry(&topic.topic).or_default().extend(&topic.partitions);
+            }
         }
-        None => wanted.extend(
+        None => requested.extend(
             image.topics.values().map(|topic| (&*topic.name, (0..topic.partitions.len() as i32).collect())),
         ),
     }
     let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
-    for (name, indexes) in wanted {
-        let size = |partition_index| {
+    for (name, indexes) in requested {
+        let describe_partition = |partition_index| {
             let log =
                 shard.replicas.topics().named(name).ok()?.any_log(partition_index, LeaderEpoch::NONE).ok()?;
             Some(SizedPartition {
@@ -41,14 +42,15 @@ pub async fn answer<E: Env>(
                 ..Default::default()
             })
         };
-        let partitions: Vec<_> = indexes.into_iter().filter_map(size).collect();
+        let partitions: Vec<_> = indexes.into_iter().filter_map(describe_partition).collect();
         if !partitions.is_empty() {
             dir.topics.push(SizedTopic { name: name.to_owned(), partitions });
         }
         E::yield_if_needed().await;
     }
     if let Ok(space) = E::space(&shard.config.data_dir).await {
-        (dir.total_bytes, dir.usable_bytes) = (space.total_bytes as i64, space.free_bytes as i64);
+        dir.total_bytes = space.total_bytes as i64;
+        dir.usable_bytes = space.free_bytes as i64;
     }
     Ok(DescribeLogDirsResponse { results: vec![dir], ..Default::default() })
 }

@@ -1,9 +1,8 @@
-//! DescribeProducers: the idempotent and transactional producers that each partition remembers.
+//! DescribeProducers lists the idempotent and transactional producers whose state each partition holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::check_topic_name;
 use crate::protocol::ids::LeaderEpoch;
@@ -12,26 +11,27 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 
-/// In the reply and in its encoding.
+/// The memory that one producer takes in the response and in the response's encoding.
 const PRODUCER_BYTES: usize = 96;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeProducersRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeProducersResponse, Close> {
-    // Each partition is answered once, so that a small request cannot ask for a huge reply.
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeProducersResponse, CloseReason> {
     let mut topics = Vec::new();
+    // A repeated partition is described only once. Otherwise a small request could ask for a huge response.
     let mut answered = BTreeMap::<_, BTreeSet<_>>::new();
-    for wanted in &request.topics {
+    for requested in &request.topics {
         let mut partitions = Vec::new();
-        let is_valid = check_topic_name(&wanted.name).map_err(|error| error.code);
-        let answered = answered.entry(&wanted.name).or_default();
-        for &partition_index in wanted.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
-            let hosted = is_valid.and_then(|()| shard.replicas.topics().named(&wanted.name));
-            let log = hosted.and_then(|it| it.any_log(partition_index, LeaderEpoch::NONE));
+        let name_check = check_topic_name(&requested.name).map_err(|error| error.code);
+        let answered = answered.entry(&requested.name).or_default();
+        for &partition_index in requested.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
+            let local_topic = name_check.and_then(|()| shard.replicas.topics().named(&requested.name));
+            let log =
+                local_topic.and_then(|local_topic| local_topic.any_log(partition_index, LeaderEpoch::NONE));
             let count = log.as_ref().map_or(0, |log| log.producers().count());
-            call.make_room(count * PRODUCER_BYTES).await?;
+            context.charge_memory(count * PRODUCER_BYTES).await?;
             let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();
             partitions.push(ProducersOfPartition {
                 partition_index,
@@ -41,7 +41,7 @@ pub async fn answer<E: Env>(
             });
             E::yield_if_needed().await;
         }
-        topics.push(ProducersOfTopic { name: wanted.name.clone(), partitions });
+        topics.push(ProducersOfTopic { name: requested.name.clone(), partitions });
     }
     Ok(DescribeProducersResponse { throttle_time_ms: 0, topics })
 }

@@ -1,9 +1,9 @@
-//! DescribeTopicPartitions: topics in order of name, a page of partitions at a time.
+//! DescribeTopicPartitions describes topics in the order of their names, one page of partitions at a time. The
+//! response's cursor says where the next page starts.
 
 use std::collections::BTreeSet;
 
-use super::Close;
-use crate::broker::session::{Call, ELEMENT_BYTES};
+use crate::broker::session::{CloseReason, ELEMENT_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::check_topic_name;
 use crate::metadata::{Image, Partition};
@@ -15,16 +15,16 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::security::acl::{Operation, ResourceType};
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeTopicPartitionsRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeTopicPartitionsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeTopicPartitionsResponse, CloseReason> {
     let limit = request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions);
-    let rights = call.rights;
-    let mut room = limit as usize;
-    let partitions = room.min(shard.metadata.published_image().partition_count);
-    call.make_room(partitions * ELEMENT_BYTES).await?;
+    let authorizer = context.authorizer;
+    let mut remaining_in_page = limit as usize;
+    let partitions = remaining_in_page.min(shard.metadata.published_image().partition_count);
+    context.charge_memory(partitions * ELEMENT_BYTES).await?;
     let image = shard.metadata.published_image();
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let refused = |name: &str, error_code| DescribedTopic {
@@ -33,23 +33,27 @@ pub async fn answer<E: Env>(
         ..Default::default()
     };
     let mut response = DescribeTopicPartitionsResponse::default();
-    let is_astray = |cursor: &Cursor| {
-        cursor.partition_index < 0 || !names.is_empty() && !names.contains(cursor.topic_name.as_str())
+    let is_invalid = |cursor: &Cursor| {
+        let is_on_unrequested_topic = !names.is_empty() && !names.contains(cursor.topic_name.as_str());
+        cursor.partition_index < 0 || is_on_unrequested_topic
     };
-    if request.cursor.as_ref().is_some_and(is_astray) {
+    if request.cursor.as_ref().is_some_and(is_invalid) {
         response.topics.extend(names.iter().map(|name| refused(name, ErrorCode::INVALID_REQUEST)));
         return Ok(response);
     }
+    // A request without topics asks for all those that the client may describe.
     if names.is_empty() {
-        names.extend(image.topics.keys().map(AsRef::as_ref).filter(|name| rights.may_see_topic(name)));
+        names.extend(
+            image.topics.keys().map(AsRef::as_ref).filter(|name| authorizer.may_describe_topic(name)),
+        );
     }
     let cursor = request.cursor.clone().unwrap_or_default();
     for &name in names.range(cursor.topic_name.as_str()..) {
-        if room == 0 {
+        if remaining_in_page == 0 {
             response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: 0 });
             break;
         }
-        if let Err(code) = rights.need(Operation::Describe, ResourceType::Topic, name) {
+        if let Err(code) = authorizer.authorize(Operation::Describe, ResourceType::Topic, name) {
             response.topics.push(refused(name, code));
             continue;
         }
@@ -63,17 +67,17 @@ pub async fn answer<E: Env>(
         let partitions: Vec<_> = (0..)
             .zip(&topic.partitions)
             .skip(first)
-            .take(room)
-            .map(|it| describe(shard, it, &image))
+            .take(remaining_in_page)
+            .map(|(index, partition)| describe_partition(shard, index, partition, &image))
             .collect();
         let next = first + partitions.len();
-        room -= partitions.len();
+        remaining_in_page -= partitions.len();
         response.topics.push(DescribedTopic {
             name: Some(name.to_owned()),
             topic_id: topic.id,
             is_internal: topic.is_internal(),
             partitions,
-            topic_authorized_operations: rights.operations_if(true, ResourceType::Topic, name),
+            topic_authorized_operations: authorizer.authorized_operations(true, ResourceType::Topic, name),
             ..Default::default()
         });
         if next < topic.partitions.len() {
@@ -84,9 +88,11 @@ pub async fn answer<E: Env>(
     Ok(response)
 }
 
-fn describe<E: Env>(
+/// Describes one partition. Its leader is left out if this node cannot be sure that the leader is still current.
+fn describe_partition<E: Env>(
     shard: &Shard<E>,
-    (partition_index, partition): (i32, &Partition),
+    partition_index: i32,
+    partition: &Partition,
     image: &Image,
 ) -> DescribedPartition {
     DescribedPartition {

@@ -1,32 +1,27 @@
-//! DescribeTransactions: the state of transactional ids that this shard coordinates.
+//! DescribeTransactions returns the state of transactional ids that this shard coordinates.
 
-use super::{Close, distinct};
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext, distinct};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, DescribedTransaction, ErrorCode,
 };
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeTransactionsRequest,
-    call: &Call<'_, E>,
-) -> Result<DescribeTransactionsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<DescribeTransactionsResponse, CloseReason> {
     let mut transaction_states = Vec::new();
     for id in distinct(&request.transactional_ids, |id| id) {
-        call.make_room(
-            shard.coordinators.transactions.measure(id, |coordinator| coordinator.description_bytes(id)),
-        )
-        .await?;
-        let described = match id.as_str() {
-            "" => Err(ErrorCode::INVALID_REQUEST),
-            id => shard
-                .coordinators
-                .transactions
-                .run(id, |coordinator, _| coordinator.describe(id))
-                .await
-                .flatten(),
+        let coordinators = &shard.coordinators.transactions;
+        context
+            .charge_memory(coordinators.measure(id, |coordinator| coordinator.description_bytes(id)))
+            .await?;
+        let described = if id.is_empty() {
+            Err(ErrorCode::INVALID_REQUEST)
+        } else {
+            coordinators.run(id, |coordinator, _| coordinator.describe(id)).await.flatten()
         };
         let refuse = |error_code| DescribedTransaction {
             error_code,

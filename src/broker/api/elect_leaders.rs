@@ -1,9 +1,9 @@
-//! ElectLeaders: the controller decides, and the reply waits until the new leaders have taken over.
+//! ElectLeaders asks the controller to elect new leaders. For a preferred election, the response also waits until each
+//! preferred replica has caught up and taken over.
 
 use std::time::{Duration, Instant};
 
-use super::Close;
-use crate::broker::session::{Call, PARTITION_BYTES};
+use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::election_type::PREFERRED;
 use crate::protocol::wire::{
@@ -11,36 +11,40 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 
-const PAUSE: Duration = Duration::from_millis(5);
-/// As long as a successor that is stuck stays in sync by default.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// The longest wait for a handover. By default, a successor that is stuck has left the ISR after this time.
 const LONGEST_WAIT_MS: i32 = 30_000;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: ElectLeadersRequest,
-    call: &Call<'_, E>,
-) -> Result<ElectLeadersResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<ElectLeadersResponse, CloseReason> {
     if request.topic_partitions.is_none() {
         let partitions = shard.metadata.published_image().partition_count;
-        call.make_room(partitions * PARTITION_BYTES).await?;
+        context.charge_memory(partitions * PARTITION_BYTES).await?;
     }
     let deadline = E::now() + Duration::from_millis(request.timeout_ms.clamp(0, LONGEST_WAIT_MS) as u64);
     let mut response = match shard.controller.call(&request).await {
         Ok(response) => response,
         Err(error) => return Ok(refuse_all(request, error)),
     };
-    for elected in response.replica_election_results.iter_mut().filter(|_| request.election_type == PREFERRED)
-    {
+    if request.election_type != PREFERRED {
+        return Ok(response);
+    }
+    for elected in &mut response.replica_election_results {
         for result in elected.partition_result.iter_mut().filter(|result| !result.error_code.is_error()) {
-            let outcome = handed_over(shard, &elected.topic, result.partition_id, deadline).await;
+            let outcome =
+                wait_for_preferred_leader(shard, &elected.topic, result.partition_id, deadline).await;
             (result.error_code, result.error_message) = ApiError::parts(outcome.err());
         }
     }
     Ok(response)
 }
 
-/// Waits until the partition's preferred replica leads it.
-async fn handed_over<E: Env>(
+/// Waits until the partition's preferred replica is its leader. Fails if the handover is cancelled or `deadline`
+/// passes.
+async fn wait_for_preferred_leader<E: Env>(
     shard: &Shard<E>,
     topic: &str,
     index: i32,
@@ -59,19 +63,20 @@ async fn handed_over<E: Env>(
             let reason = "the preferred replica is still catching up, and will lead once it has";
             return Err(ErrorCode::REQUEST_TIMED_OUT.because(reason));
         }
-        E::sleep(PAUSE).await;
+        E::sleep(POLL_INTERVAL).await;
     }
 }
 
-pub fn refuse_all(
+/// Returns a response that fails the request, and each partition that it names, with one error.
+pub(super) fn refuse_all(
     request: ElectLeadersRequest,
     ApiError { code: error_code, reason }: ApiError,
 ) -> ElectLeadersResponse {
     let refuse =
         |partition_id| ElectedPartition { partition_id, error_code, error_message: Some(reason.clone()) };
-    let topics = request.topic_partitions.into_iter().flatten().map(|wanted| ElectedTopic {
-        topic: wanted.topic,
-        partition_result: wanted.partitions.into_iter().map(refuse).collect(),
+    let topics = request.topic_partitions.into_iter().flatten().map(|requested| ElectedTopic {
+        topic: requested.topic,
+        partition_result: requested.partitions.into_iter().map(refuse).collect(),
     });
     ElectLeadersResponse { throttle_time_ms: 0, error_code, replica_election_results: topics.collect() }
 }

@@ -1,35 +1,37 @@
-//! EndTxn: stores the decision to commit or abort. The markers follow in the background.
+//! EndTxn stores the decision to commit or abort a transaction. The markers are written to its partitions afterwards,
+//! in the background.
 
-use super::{Close, fenced_in};
-use crate::broker::session::Call;
+use super::init_producer_id::producer_error_code;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{EndTxnRequest, EndTxnResponse, ErrorCode};
 use crate::runtime::env::Env;
 
 const FIRST_WITH_PRODUCER_FENCED: i16 = 2;
+/// From this version on, ending a transaction bumps the producer's epoch, and the response carries the new one.
 const FIRST_WITH_NEW_EPOCH: i16 = 5;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: EndTxnRequest,
-    call: &Call<'_, E>,
-) -> Result<EndTxnResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<EndTxnResponse, CloseReason> {
     let producer = (request.producer_id, request.producer_epoch);
-    let bumps = call.version >= FIRST_WITH_NEW_EPOCH;
-    let next = match request.transactional_id.as_str() {
+    let bumps_epoch = context.version >= FIRST_WITH_NEW_EPOCH;
+    let next_producer = match request.transactional_id.as_str() {
         "" => Err(ErrorCode::INVALID_REQUEST),
         id => {
             shard
                 .coordinators
                 .transactions
-                .transact(&shard.producer_ids, id, |coordinator, turn| {
-                    coordinator.end(id, producer, request.committed, bumps, turn)
+                .transact(&shard.producer_ids, id, |coordinator, operation_context| {
+                    coordinator.end(id, producer, request.committed, bumps_epoch, operation_context)
                 })
                 .await
         }
     };
-    let (producer_id, producer_epoch) = next.unwrap_or((ProducerId::NONE, -1));
-    let error_code = fenced_in(call.version >= FIRST_WITH_PRODUCER_FENCED, next.err());
+    let (producer_id, producer_epoch) = next_producer.unwrap_or((ProducerId::NONE, -1));
+    let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, next_producer.err());
     Ok(EndTxnResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
 }

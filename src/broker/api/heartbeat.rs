@@ -1,20 +1,23 @@
-//! Heartbeat: keeps a classic member's session alive, and tells it when to join again.
+//! Heartbeat keeps the session of a classic group's member alive, and tells the member when it must rejoin.
 
-use super::{Close, named_group};
-use crate::broker::session::Call;
+use super::find_coordinator::local_group_coordinator;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ErrorCode, HeartbeatRequest, HeartbeatResponse};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: HeartbeatRequest,
-    _call: &Call<'_, E>,
-) -> Result<HeartbeatResponse, Close> {
-    let heard = async {
-        named_group(shard, &request.group_id)?.run(|groups, turn| groups.heartbeat(&request, turn)).await?
+    _context: &RequestContext<'_, E>,
+) -> Result<HeartbeatResponse, CloseReason> {
+    let result = async {
+        local_group_coordinator(shard, &request.group_id)?
+            .run(|groups, operation_context| groups.heartbeat(&request, operation_context))
+            .await?
     };
-    // Sessions start only once the coordinator has loaded, and clients do not expect to hear of that here.
-    let error_code = heard.await.err().filter(|code| *code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+    // // Clients do not expect COORDINATOR_LOAD_IN_PROGRESS from a heartbeat, so it is reported as success. That is
+    // safe, because session timeouts start only once the coordinator has loaded.
+    let error_code = result.await.err().filter(|code| *code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
     Ok(HeartbeatResponse { throttle_time_ms: 0, error_code: error_code.unwrap_or_default() })
 }

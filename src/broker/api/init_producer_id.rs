@@ -1,8 +1,7 @@
-//! InitProducerId: gives an idempotent producer an id that has never been used, and a transactional one
-//! the next epoch of its own.
+//! InitProducerId gives an idempotent producer an id that has never been used. A transactional producer gets the next
+//! epoch of its transactional id, which fences earlier producers with that id.
 
-use super::{Close, fenced_in};
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
@@ -10,22 +9,23 @@ use crate::runtime::env::Env;
 
 const FIRST_WITH_PRODUCER_FENCED: i16 = 4;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: InitProducerIdRequest,
-    call: &Call<'_, E>,
-) -> Result<InitProducerIdResponse, Close> {
-    let has =
+    context: &RequestContext<'_, E>,
+) -> Result<InitProducerIdResponse, CloseReason> {
+    let current_producer =
         (request.producer_id != ProducerId::NONE).then_some((request.producer_id, request.producer_epoch));
-    let given = match request.transactional_id.as_deref() {
-        _ if has.is_some() == (request.producer_epoch == -1) => Err(ErrorCode::INVALID_REQUEST),
+    let has_both_or_neither = current_producer.is_some() == (request.producer_epoch != -1);
+    let new_producer = match request.transactional_id.as_deref() {
+        _ if !has_both_or_neither => Err(ErrorCode::INVALID_REQUEST),
         Some("") => Err(ErrorCode::INVALID_REQUEST),
         Some(id) => {
             shard
                 .coordinators
                 .transactions
-                .transact(&shard.producer_ids, id, |coordinator, turn| {
-                    coordinator.init(id, request.transaction_timeout_ms, has, turn)
+                .transact(&shard.producer_ids, id, |coordinator, operation_context| {
+                    coordinator.init(id, request.transaction_timeout_ms, current_producer, operation_context)
                 })
                 .await
         }
@@ -36,7 +36,16 @@ pub async fn answer<E: Env>(
             .map(|id| (id, 0))
             .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     };
-    let (producer_id, producer_epoch) = given.unwrap_or((ProducerId::NONE, -1));
-    let error_code = fenced_in(call.version >= FIRST_WITH_PRODUCER_FENCED, given.err());
+    let (producer_id, producer_epoch) = new_producer.unwrap_or((ProducerId::NONE, -1));
+    let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, new_producer.err());
     Ok(InitProducerIdResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
+}
+
+/// Returns the code that reports `error`, or success, to a transactional producer. A fenced producer whose request
+/// version predates `PRODUCER_FENCED` gets `INVALID_PRODUCER_EPOCH` instead.
+pub(super) fn producer_error_code(knows_producer_fenced: bool, error: Option<ErrorCode>) -> ErrorCode {
+    match error {
+        Some(ErrorCode::PRODUCER_FENCED) if !knows_producer_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+        other => other.unwrap_or_default(),
+    }
 }

@@ -1,33 +1,65 @@
-//! JoinGroup: answers once the group's next generation has formed.
+//! JoinGroup adds a member to a classic group. The response waits until the group's next generation has formed, which
+//! may take minutes. SyncGroup waits for the other members in the same way, and shares the functions for that.
 
-use super::rebalancing::{make_room_for_reply, take_part};
-use super::{Close, named_group};
-use crate::broker::session::Call;
+use std::rc::Rc;
+
+use super::find_coordinator::local_group_coordinator;
+use crate::broker::coordinators::GroupRuntime;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::coordinator::group::Answer;
-use crate::protocol::wire::{JoinGroupRequest, JoinGroupResponse};
+use crate::coordinator::group::{Answer, Coordinator, Ticket, Turn};
+use crate::protocol::wire::{ErrorCode, JoinGroupRequest, JoinGroupResponse};
 use crate::runtime::env::Env;
 
-pub const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
+pub(super) const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: JoinGroupRequest,
-    call: &Call<'_, E>,
-) -> Result<JoinGroupResponse, Close> {
-    make_room_for_reply(call, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
+    context: &RequestContext<'_, E>,
+) -> Result<JoinGroupResponse, CloseReason> {
+    charge_for_response(context, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
         .await?;
-    let host = named_group(shard, &request.group_id);
+    let runtime = local_group_coordinator(shard, &request.group_id);
     let member_id = request.member_id.clone();
-    let joined =
-        take_part(call, host, move |groups, ticket, turn| groups.join(&request, call.caller(), ticket, turn));
+    let joined = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
+        groups.join(&request, context.caller(), ticket, operation_context)
+    });
     let mut response = match joined.await? {
         Ok(Answer::Join(response)) => response,
         Ok(Answer::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
         Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
     };
-    if call.version < FIRST_WITH_NULL_PROTOCOL {
+    if context.version < FIRST_WITH_NULL_PROTOCOL {
         response.protocol_name.get_or_insert_default();
     }
     Ok(response)
+}
+
+/// Charges a JoinGroup or SyncGroup request for the largest response that the member can get without waiting for the
+/// other members.
+pub(super) async fn charge_for_response<E: Env>(
+    context: &RequestContext<'_, E>,
+    group_id: &str,
+    member_id: &str,
+    instance_id: Option<&str>,
+) -> Result<(), CloseReason> {
+    let coordinators = &context.shard.coordinators.groups;
+    let bytes =
+        coordinators.measure(group_id, |groups| groups.member_reply_bytes(group_id, member_id, instance_id));
+    context.charge_memory(bytes).await
+}
+
+/// Runs a JoinGroup or SyncGroup `operation` on the coordinator, and waits for its response. The outer error means that
+/// the client has hung up, and the inner one is for the response.
+///
+/// The request's memory charge is released when the wait begins, because the group accounts for the member from then
+/// on. `operation` must therefore own its request, so that the request is freed before the wait.
+pub(super) async fn run_rebalance_step<E: Env>(
+    context: &RequestContext<'_, E>,
+    runtime: Result<Rc<GroupRuntime<E>>, ErrorCode>,
+    operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
+) -> Result<Result<Answer, ErrorCode>, CloseReason> {
+    let on_wait = || context.client.release_charge(context.shard);
+    context.wait_unless_hung_up(async { runtime?.run_ticketed(operation, on_wait).await }).await
 }

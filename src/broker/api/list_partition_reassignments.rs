@@ -1,35 +1,35 @@
-//! ListPartitionReassignments: the partitions whose replicas are being moved.
+//! ListPartitionReassignments lists the partitions whose replicas are being reassigned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Close;
-use crate::broker::session::{Call, PARTITION_BYTES};
+use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, MovingPartition, MovingTopic,
 };
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: ListPartitionReassignmentsRequest,
-    call: &Call<'_, E>,
-) -> Result<ListPartitionReassignmentsResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<ListPartitionReassignmentsResponse, CloseReason> {
     if request.topics.is_none() {
         let partitions = shard.metadata.published_image().partition_count;
-        call.make_room(partitions * PARTITION_BYTES).await?;
+        context.charge_memory(partitions * PARTITION_BYTES).await?;
     }
-    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
+    let mut requested = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
-        wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);
+        requested.entry(&topic.name).or_default().extend(&topic.partition_indexes);
     }
     let image = shard.metadata.published_image();
     let topics = image.topics.values().filter_map(|topic| {
-        let indexes = wanted.get(&*topic.name);
-        let is_wanted = |index| request.topics.is_none() || indexes.is_some_and(|it| it.contains(&index));
+        let indexes = requested.get(&*topic.name);
+        let is_requested =
+            |index| request.topics.is_none() || indexes.is_some_and(|indexes| indexes.contains(&index));
         let moving = (0..)
             .zip(&topic.partitions)
-            .filter(|(index, partition)| partition.is_reassigning() && is_wanted(*index));
+            .filter(|(index, partition)| partition.is_reassigning() && is_requested(*index));
         let partitions = moving.map(|(partition_index, partition)| MovingPartition {
             partition_index,
             replicas: partition.replica_brokers(),

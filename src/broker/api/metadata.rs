@@ -1,16 +1,17 @@
-//! Metadata: brokers, topics and leaders. It creates the missing topics that it may.
+//! Metadata describes the brokers, and the topics with their partitions' leaders. It also creates requested topics that
+//! do not exist, if the request, the settings and the ACLs allow that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Close, create_topics};
-use crate::broker::session::{Call, ELEMENT_BYTES, PARTITION_BYTES, Rights};
+use super::create_topics;
+use crate::broker::session::{CloseReason, ELEMENT_BYTES, PARTITION_BYTES, RequestContext, Rights};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{check_not_reserved, check_topic_name};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 use crate::protocol::ids::{BrokerId, Uuid};
 use crate::protocol::wire::{
-    CreateTopicsRequest, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse, MetadataTopic,
-    NewTopic,
+    CreateTopicsRequest, Endpoint, ErrorCode, MetadataPartition, MetadataRequest, MetadataResponse,
+    MetadataTopic, NewTopic,
 };
 use crate::runtime::env::Env;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
@@ -18,77 +19,68 @@ use crate::security::listener::ListenerConfig;
 
 const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 
-/// A topic, or the answer that refuses it.
-type Found<'a> = Result<&'a Topic, MetadataTopic>;
+/// A topic that was found, or the response entry that reports why it was not.
+type TopicLookup<'a> = Result<&'a Topic, MetadataTopic>;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: MetadataRequest,
-    call: &Call<'_, E>,
-) -> Result<MetadataResponse, Close> {
-    let &Call { version, peer, door, rights, .. } = call;
-    let wanted = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
-    // As in Kafka, one topic id makes the whole request a lookup by id.
+    context: &RequestContext<'_, E>,
+) -> Result<MetadataResponse, CloseReason> {
+    let &RequestContext { version, client, listener, authorizer, .. } = context;
+    // `None` asks for all topics. So does an empty list in version 0.
+    let requested = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
+    // // As in Kafka, a single topic id makes the whole request a lookup by id.
     let ids: BTreeSet<_> =
-        wanted.into_iter().flatten().map(|topic| topic.topic_id).filter(|&id| id != Uuid::NONE).collect();
+        requested.into_iter().flatten().map(|topic| topic.topic_id).filter(|&id| id != Uuid::NONE).collect();
     let names: BTreeSet<_> =
-        wanted.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
+        requested.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
     let may_create =
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
-    let refusals = if may_create { create_missing(shard, &names, call).await? } else { BTreeMap::new() };
+    let creation_errors =
+        if may_create { create_missing(shard, &names, context).await? } else { BTreeMap::new() };
 
-    let listed_topics = if wanted.is_none() { shard.metadata.published_image().topics.len() } else { 0 };
-    call.make_room(listed_topics * ELEMENT_BYTES).await?;
+    let listed_topics = if requested.is_none() { shard.metadata.published_image().topics.len() } else { 0 };
+    context.charge_memory(listed_topics * ELEMENT_BYTES).await?;
     let image = shard.metadata.published_image();
-    let found: Vec<Found<'_>> = if wanted.is_none() {
+    let found: Vec<TopicLookup<'_>> = if requested.is_none() {
         image
             .topics
             .values()
-            .filter(|topic| rights.may_see_topic(&topic.name))
+            .filter(|topic| authorizer.may_describe_topic(&topic.name))
             .map(|topic| Ok(&**topic))
             .collect()
     } else if ids.is_empty() {
-        find_by_name(&image, &names, &refusals, &rights)
+        find_by_name(&image, &names, &creation_errors, &authorizer)
     } else {
-        find_by_id(&image, &ids, version, &rights)
+        find_by_id(&image, &ids, version, &authorizer)
     };
 
-    call.make_room(found.iter().flatten().map(|topic| topic.partitions.len() * PARTITION_BYTES).sum())
-        .await?;
-    let is_doubtful = |topic: &Found<'_>| {
-        !topic.as_ref().is_ok_and(|topic| {
-            topic.partitions.iter().all(|partition| shard.replicas.knows_current_leader(partition))
-        })
-    };
-    peer.doubts.note(shard, || found.iter().any(is_doubtful));
+    let partition_count: usize = found.iter().flatten().map(|topic| topic.partitions.len()).sum();
+    context.charge_memory(partition_count * PARTITION_BYTES).await?;
+    client.stale_metadata.record_response(shard, || found.iter().any(|topic| may_be_stale(shard, topic)));
 
     let operations = |topic: &Topic| {
-        rights.operations_if(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name)
+        authorizer.authorized_operations(
+            request.include_topic_authorized_operations,
+            ResourceType::Topic,
+            &topic.name,
+        )
     };
     let mut topics = Vec::new();
     for topic in found {
-        topics.push(
-            topic.map_or_else(
-                |refusal| refusal,
-                |topic| describe(shard, topic, &image, door, operations(topic)),
-            ),
-        );
+        topics.push(match topic {
+            Ok(topic) => describe_topic(shard, topic, &image, listener, operations(topic)),
+            Err(error_entry) => error_entry,
+        });
         E::yield_if_needed().await;
     }
-    // If a transactional producer's cached group coordinator leaves the list before a connection to it has
-    // failed, librdkafka waits for that broker for ever. Kafka is slow enough to fence for this to be rare.
-    let is_listed = |node| {
-        node == shard.config.node_id
-            || image.is_live(node)
-            || peer.is_librdkafka.get() && shard.metadata.was_recently_live(node, E::now())
-    };
-    let listed = image.all_shards().filter(|replica| is_listed(replica.node));
     Ok(MetadataResponse {
-        brokers: listed.filter_map(|replica| image.endpoint(replica.broker(), door)).collect(),
+        brokers: list_brokers(shard, &image, context),
         cluster_id: Some(image.cluster_id.to_string()),
-        controller_id: image.admin_broker(shard.config.node_id, door),
+        controller_id: image.admin_broker(shard.config.node_id, listener),
         topics,
-        cluster_authorized_operations: rights.operations_if(
+        cluster_authorized_operations: authorizer.authorized_operations(
             request.include_cluster_authorized_operations,
             ResourceType::Cluster,
             CLUSTER_NAME,
@@ -97,16 +89,42 @@ pub async fn answer<E: Env>(
     })
 }
 
+/// Returns the address, on the client's listener, of every shard of this node and of the other live nodes.
+fn list_brokers<E: Env>(shard: &Shard<E>, image: &Image, context: &RequestContext<'_, E>) -> Vec<Endpoint> {
+    // librdkafka is also told of nodes that were live until recently. If a transactional producer's cached group
+    // coordinator leaves the list before a connection to it has failed, librdkafka waits for that broker forever. Kafka
+    // fences brokers so slowly that this is rare there.
+    let is_listed = |node| {
+        node == shard.config.node_id
+            || image.is_live(node)
+            || (context.client.is_librdkafka.get() && shard.metadata.was_recently_live(node, E::now()))
+    };
+    let listed = image.all_shards().filter(|listed| is_listed(listed.node));
+    listed.filter_map(|listed| image.endpoint(listed.broker(), context.listener)).collect()
+}
+
+/// Returns whether a node without a lease could be wrong about this topic. It could be about a missing topic too, which
+/// may have been created since.
+fn may_be_stale<E: Env>(shard: &Shard<E>, topic: &TopicLookup<'_>) -> bool {
+    match topic {
+        Ok(topic) => !topic.partitions.iter().all(|partition| shard.replicas.knows_current_leader(partition)),
+        Err(_) => true,
+    }
+}
+
+/// Looks topics up by name. `creation_errors` says why missing topics could not be created.
 fn find_by_name<'a>(
     image: &'a Image,
     names: &BTreeSet<&str>,
-    refusals: &BTreeMap<String, ErrorCode>,
-    rights: &Rights<'_>,
-) -> Vec<Found<'a>> {
+    creation_errors: &BTreeMap<String, ErrorCode>,
+    authorizer: &Rights<'_>,
+) -> Vec<TopicLookup<'a>> {
     let find = |name: &str| {
-        rights.need(Operation::Describe, ResourceType::Topic, name)?;
-        let refusal = || check_topic_name(name).err().map(|error| error.code).or(refusals.get(name).copied());
-        image.topics.get(name).ok_or_else(|| refusal().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
+        authorizer.authorize(Operation::Describe, ResourceType::Topic, name)?;
+        image.topics.get(name).ok_or_else(|| match check_topic_name(name) {
+            Err(error) => error.code,
+            Ok(()) => creation_errors.get(name).copied().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        })
     };
     let refuse = |name: &str, error_code| MetadataTopic {
         error_code,
@@ -120,8 +138,8 @@ fn find_by_id<'a>(
     image: &'a Image,
     ids: &BTreeSet<Uuid>,
     version: i16,
-    rights: &Rights<'_>,
-) -> Vec<Found<'a>> {
+    authorizer: &Rights<'_>,
+) -> Vec<TopicLookup<'a>> {
     if version < FIRST_WITH_LOOKUP_BY_ID {
         let error_code = ErrorCode::INVALID_REQUEST;
         let name = Some(String::new());
@@ -132,7 +150,7 @@ fn find_by_id<'a>(
             .collect()
     } else {
         let find = |id| {
-            rights.need_on_topic(Operation::Describe, "", Some(id))?;
+            authorizer.authorize_on_topic(Operation::Describe, "", Some(id))?;
             image.topic_by_id(id).map(AsRef::as_ref).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
         };
         let refuse = |topic_id, error_code| MetadataTopic { error_code, topic_id, ..Default::default() };
@@ -140,16 +158,21 @@ fn find_by_id<'a>(
     }
 }
 
-/// Returns why a topic could not be created, for those where a retry would not help.
+/// Creates those of the named topics that do not exist, with default settings. Returns the error for each topic whose
+/// creation failed in a way that a retry would not fix.
 async fn create_missing<E: Env>(
     shard: &Shard<E>,
     names: &BTreeSet<&str>,
-    call: &Call<'_, E>,
-) -> Result<BTreeMap<String, ErrorCode>, Close> {
-    let rights = &call.rights;
-    let absent = names.iter().copied().filter(|name| !rights.has_topic(name) && rights.may_see_topic(name));
-    let (names, denied): (Vec<_>, Vec<_>) = absent.partition(|name| rights.need_to_create(name).is_ok());
-    let mut refusals: BTreeMap<_, _> =
+    context: &RequestContext<'_, E>,
+) -> Result<BTreeMap<String, ErrorCode>, CloseReason> {
+    let authorizer = &context.authorizer;
+    let absent = names
+        .iter()
+        .copied()
+        .filter(|name| !authorizer.topic_exists(name) && authorizer.may_describe_topic(name));
+    let (names, denied): (Vec<_>, Vec<_>) =
+        absent.partition(|name| authorizer.authorize_topic_creation(name).is_ok());
+    let mut creation_errors: BTreeMap<_, _> =
         denied.into_iter().map(|name| (name.to_owned(), ErrorCode::TOPIC_AUTHORIZATION_FAILED)).collect();
     for internal in INTERNAL_TOPICS.into_iter().filter(|name| names.contains(name)) {
         shard.controller.create_internal_topic(&shard.metadata, internal).await;
@@ -158,42 +181,43 @@ async fn create_missing<E: Env>(
     let missing = names.iter().filter(|&&name| {
         !image.topics.contains_key(name) && check_topic_name(name).and(check_not_reserved(name)).is_ok()
     });
-    let new = |name: &&str| NewTopic {
+    let new_topic = |name: &&str| NewTopic {
         name: (*name).to_owned(),
         num_partitions: -1,
         replication_factor: -1,
         ..Default::default()
     };
-    let topics: Vec<_> = missing.map(new).collect();
+    let topics: Vec<_> = missing.map(new_topic).collect();
     if topics.is_empty() {
-        return Ok(refusals);
+        return Ok(creation_errors);
     }
-    call.make_room(create_topics::reply_bytes(topics.len())).await?;
+    context.charge_memory(create_topics::response_bytes(topics.len())).await?;
     let created = shard
         .controller
         .call(&CreateTopicsRequest { topics, ..Default::default() })
         .await
         .unwrap_or_default();
-    let lasting = [
+    let permanent_errors = [
         ErrorCode::INVALID_TOPIC_EXCEPTION,
         ErrorCode::INVALID_REPLICATION_FACTOR,
         ErrorCode::POLICY_VIOLATION,
     ];
-    let refused = created.topics.into_iter().filter(|topic| lasting.contains(&topic.error_code));
-    refusals.extend(refused.map(|topic| (topic.name, topic.error_code)));
-    Ok(refusals)
+    let refused = created.topics.into_iter().filter(|topic| permanent_errors.contains(&topic.error_code));
+    creation_errors.extend(refused.map(|topic| (topic.name, topic.error_code)));
+    Ok(creation_errors)
 }
 
-fn describe<E: Env>(
+/// Describes a topic. A partition's leader is named only if it is known to be current and has the client's listener.
+fn describe_topic<E: Env>(
     shard: &Shard<E>,
     topic: &Topic,
     image: &Image,
-    door: &ListenerConfig,
+    listener: &ListenerConfig,
     topic_authorized_operations: i32,
 ) -> MetadataTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
         let (error_code, leader_id) =
-            match image.nodes.get(&partition.leader).map(|node| node.addresses_for(door)) {
+            match image.nodes.get(&partition.leader).map(|node| node.addresses_for(listener)) {
                 _ if shard.replicas.may_be_replaced_in(partition) => {
                     (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE)
                 }

@@ -1,4 +1,7 @@
-//! The Kafka APIs: one file each, and one table that both dispatches and advertises them.
+//! The Kafka APIs, with one file or folder for each, and the table that both dispatches and advertises them.
+//!
+//! Produce and Fetch are the data path, and the connection calls them directly. Every other API has a `handle` function
+//! that turns a decoded request into its response. `authorization` checks the ACLs around that function.
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
@@ -31,7 +34,6 @@ mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
-mod fetch_source;
 mod find_coordinator;
 mod heartbeat;
 mod incremental_alter_configs;
@@ -48,137 +50,60 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 pub(super) mod produce;
-mod rebalancing;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
 
-use std::collections::BTreeSet;
 use std::pin::Pin;
-use std::rc::Rc;
 
-use super::session::{Call, Rights, decode};
-use crate::broker::session::{Frame, Outbox, Peer};
-use authorization::Rule;
 pub use fetch::{FetchState, fetch};
 pub use produce::{ProduceState, produce};
 
-use crate::broker::coordinators::GroupRuntime;
-pub use crate::broker::session::Close;
+use self::authorization::handle_authorized;
+use crate::broker::session::{CloseReason, RequestFrame, ResponseQueue};
 use crate::broker::state::Shard;
 use crate::protocol::wire::*;
 use crate::runtime::env::Env;
 
-/// Each item whose key has not come before. Answering those alone keeps a small request from asking
-/// for a huge reply.
-fn distinct<'a, T, K: Ord + 'a>(items: &'a [T], key: impl Fn(&'a T) -> &'a K) -> impl Iterator<Item = &'a T> {
-    let mut seen = BTreeSet::new();
-    items.iter().filter(move |item| seen.insert(key(item)))
-}
-
-/// The coordinator for an API that, unlike those for offsets, takes no empty group id.
-fn named_group<E: Env>(shard: &Shard<E>, group: &str) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
-    if group.is_empty() {
-        Err(ErrorCode::INVALID_GROUP_ID)
-    } else {
-        shard.coordinators.groups.runtime_for(group)
-    }
-}
-
-/// ACLs that nobody enforces would only look like protection.
-fn check_acls_are_on<E: Env>(shard: &Shard<E>) -> Result<(), ApiError> {
-    let reason = "this node enforces no ACLs; start it with --acls";
-    shard.config.security.has_acls.then_some(()).ok_or_else(|| ErrorCode::SECURITY_DISABLED.because(reason))
-}
-
-/// The code for a transactional producer, whose version may predate `PRODUCER_FENCED`.
-fn fenced_in(knows_fenced: bool, error: Option<ErrorCode>) -> ErrorCode {
-    match error {
-        Some(ErrorCode::PRODUCER_FENCED) if !knows_fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
-        other => other.unwrap_or_default(),
-    }
-}
-
-/// Adds the address of a hinted leader to a reply's list, once.
-fn add_endpoint<E: Env>(
-    shard: &Shard<E>,
-    peer: &Peer<E>,
-    leader: &CurrentLeader,
-    endpoints: &mut Vec<Endpoint>,
-) {
-    if leader.leader_id.0 >= 0 && endpoints.iter().all(|endpoint| endpoint.node_id != leader.leader_id) {
-        endpoints.extend(
-            shard
-                .metadata
-                .published_image()
-                .endpoint(leader.leader_id, &shard.config.security.listeners[peer.door]),
-        );
-    }
-}
-
+/// Defines [`versions`] and [`dispatch`] from one list, so that the broker advertises exactly the APIs that it handles.
 macro_rules! apis {
-    (streamed: $($streamed:ty),*; answered: $($request:ty => $module:ident),*,) => {
-        /// Every API by name, with its versions.
+    (data_path: $($data_path:ty),*; dispatched: $($request:ty => $module:ident),*,) => {
+        /// Returns the name and the supported versions of every API.
         pub fn versions() -> Vec<(&'static str, ApiVersion)> {
             vec![
-                $((<$streamed>::NAME, api_versions::entry::<$streamed>()),)*
-                $((<$request>::NAME, api_versions::entry::<$request>()),)*
+                $((<$data_path>::NAME, api_versions::version_range::<$data_path>()),)*
+                $((<$request>::NAME, api_versions::version_range::<$request>()),)*
             ]
         }
 
-        /// Answers any request other than Produce and Fetch, which the connection calls itself. Each API
-        /// gets a future of its own size.
-        pub fn answer<'a, E: Env>(
+        /// Handles any request other than Produce and Fetch, and queues its response. The future is boxed, so that a
+        /// connection does not permanently hold the memory of the largest handler.
+        pub fn dispatch<'a, E: Env>(
             shard: &'a Shard<E>,
-            frame: Frame<'a>,
-            outbox: &'a mut Outbox<'_, E>,
-        ) -> Pin<Box<dyn Future<Output = Result<(), Close>> + 'a>> {
+            frame: RequestFrame<'a>,
+            response_queue: &'a mut ResponseQueue<'_, E>,
+        ) -> Pin<Box<dyn Future<Output = Result<(), CloseReason>> + 'a>> {
             let header = frame.header;
             match header.api_key {
                 ApiVersionsRequest::KEY if !ApiVersionsRequest::VERSIONS.contains(&header.version) => {
-                    outbox.push::<ApiVersionsRequest>(&api_versions::unsupported(), RequestHeader { version: 0, ..header });
+                    let response = api_versions::unsupported_version_response();
+                    response_queue.push::<ApiVersionsRequest>(&response, RequestHeader { version: 0, ..header });
                     Box::pin(std::future::ready(Ok(())))
                 }
-                $(<$request>::KEY => Box::pin(by_the_rule::<E, $request>(shard, frame, outbox, $module::answer)),)*
-                _ => Box::pin(std::future::ready(Err(Close::Unsupported(header)))),
+                $(<$request>::KEY => {
+                    Box::pin(handle_authorized::<E, $request>(shard, frame, response_queue, $module::handle))
+                })*
+                _ => Box::pin(std::future::ready(Err(CloseReason::Unsupported(header)))),
             }
         }
     };
 }
 
-/// Has `api` answer what the client's ACLs allow.
-async fn by_the_rule<E: Env, R: Rule>(
-    shard: &Shard<E>,
-    frame: Frame<'_>,
-    outbox: &mut Outbox<'_, E>,
-    api: impl AsyncFnOnce(&Shard<E>, R, &Call<'_, E>) -> Result<R::Response, Close>,
-) -> Result<(), Close> {
-    let mut request = R::default();
-    let header = frame.header;
-    let peer = outbox.peer;
-    decode(shard, peer, header, &frame.bytes, &mut request).await?;
-    let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
-    drop(frame);
-    let door = &shard.config.security.listeners[peer.door];
-    let rights = Rights::of(shard, peer);
-    let call = Call { shard, version: header.version, client_id: &client_id, peer, door, rights };
-    let response = match rights.are_limited().then(|| request.screen(&rights, header.version)).transpose() {
-        Ok(refused) => {
-            let mut response = api(shard, request, &call).await?;
-            refused.into_iter().for_each(|refused| R::finish(&mut response, refused, &rights));
-            response
-        }
-        Err(refused) => refused,
-    };
-    outbox.push::<R>(&response, header);
-    Ok(())
-}
-
 apis! {
-    streamed: ProduceRequest, FetchRequest;
-    answered:
+    data_path: ProduceRequest, FetchRequest;
+    dispatched:
     ListOffsetsRequest => list_offsets,
     MetadataRequest => metadata,
     SaslHandshakeRequest => sasl_handshake,

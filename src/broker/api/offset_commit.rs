@@ -1,32 +1,32 @@
-//! OffsetCommit: stores how far a group has read.
+//! OffsetCommit stores the offsets up to which a group has consumed.
 
 use std::rc::Rc;
 
-use super::Close;
 use crate::broker::coordinators::GroupRuntime;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     CommitTopic, ErrorCode, OffsetCommitRequest, OffsetCommitResponse, PartitionOutcome, TopicOutcome,
 };
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: OffsetCommitRequest,
-    call: &Call<'_, E>,
-) -> Result<OffsetCommitResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<OffsetCommitResponse, CloseReason> {
     let committed = async {
-        committing_coordinator(shard, &request.group_id)?
-            .run(|groups, turn| groups.commit(&request, call.version, turn))
+        coordinator_for_commit(shard, &request.group_id)?
+            .run(|groups, operation_context| groups.commit(&request, context.version, operation_context))
             .await
     };
     let topics = committed.await.unwrap_or_else(|code| refuse_all(request.topics, code));
     Ok(OffsetCommitResponse { throttle_time_ms: 0, topics })
 }
 
-/// Commits never stop coming, so unlike changes of membership they may not use up the disk's reserve.
-pub fn committing_coordinator<E: Env>(
+/// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused once the disk budget is
+/// used up. Unlike changes of membership they never stop coming, so they would use up the disk's reserve.
+pub(super) fn coordinator_for_commit<E: Env>(
     shard: &Shard<E>,
     group: &str,
 ) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
@@ -38,7 +38,8 @@ pub fn committing_coordinator<E: Env>(
     }
 }
 
-pub fn refuse_all(topics: Vec<CommitTopic>, error_code: ErrorCode) -> Vec<TopicOutcome> {
+/// Returns response entries that fail every partition of `topics` with `error_code`.
+pub(super) fn refuse_all(topics: Vec<CommitTopic>, error_code: ErrorCode) -> Vec<TopicOutcome> {
     let refused = topics.into_iter().map(|topic| {
         let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
         let partitions =

@@ -1,19 +1,19 @@
-//! OffsetDelete: forgets a group's offsets in topics that it no longer reads.
+//! OffsetDelete removes a group's committed offsets for topics that it no longer consumes.
 
-use super::{Close, named_group};
-use crate::broker::session::Call;
+use super::find_coordinator::local_group_coordinator;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{OffsetDeleteRequest, OffsetDeleteResponse};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: OffsetDeleteRequest,
-    _call: &Call<'_, E>,
-) -> Result<OffsetDeleteResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<OffsetDeleteResponse, CloseReason> {
     let deleted = async {
-        named_group(shard, &request.group_id)?
-            .run(|groups, turn| groups.delete_offsets(&request, turn))
+        local_group_coordinator(shard, &request.group_id)?
+            .run(|groups, operation_context| groups.delete_offsets(&request, operation_context))
             .await?
     };
     Ok(match deleted.await {

@@ -1,38 +1,39 @@
-//! SaslAuthenticate: carries one token of the chosen mechanism each way.
+//! SaslAuthenticate carries one token of the chosen SASL mechanism from the client, and one back.
 
-use super::Close;
-use crate::broker::session::{self, Call};
+use crate::broker::session::{CloseReason, RequestContext, handle_sasl_token};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslAuthenticateResponse, Secret};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: SaslAuthenticateRequest,
-    &Call { peer, .. }: &Call<'_, E>,
-) -> Result<SaslAuthenticateResponse, Close> {
+    &RequestContext { client, .. }: &RequestContext<'_, E>,
+) -> Result<SaslAuthenticateResponse, CloseReason> {
     let refuse = |error_code, reason| SaslAuthenticateResponse {
         error_code,
         error_message: Some(reason),
         ..Default::default()
     };
-    if !peer.login.is_under_way() {
+    if !client.login.is_in_progress() {
         let reason = "no login is under way; one begins with SaslHandshake, on a SASL listener";
-        if peer.login.is_barred::<E>() {
-            peer.login.fail(reason.to_owned(), E::now());
+        if client.login.needs_authentication::<E>() {
+            client.login.fail(reason.to_owned(), E::now());
         }
         return Ok(refuse(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned()));
     }
-    Ok(match session::step(shard, peer, &request.auth_bytes.0).await {
+    Ok(match handle_sasl_token(shard, client, &request.auth_bytes.0).await {
         Ok(token) => SaslAuthenticateResponse {
             auth_bytes: Secret(token),
-            session_lifetime_ms: if peer.login.is_under_way() {
+            session_lifetime_ms: if client.login.is_in_progress() {
                 0
             } else {
-                peer.login.lifetime_ms.get() as i64
+                client.login.lifetime_ms.get() as i64
             },
             ..Default::default()
         },
-        Err(reason) => refuse(ErrorCode::SASL_AUTHENTICATION_FAILED, reason),
+        Err(error) => {
+            refuse(ErrorCode::SASL_AUTHENTICATION_FAILED, format!("Authentication failed: {error}"))
+        }
     })
 }

@@ -1,8 +1,9 @@
-//! SyncGroup: answers once the leader's assignment is stored.
+//! SyncGroup gives a member of a classic group its assignment. The response waits until the group's leader has sent the
+//! assignments and they are stored.
 
-use super::rebalancing::{make_room_for_reply, take_part};
-use super::{Close, named_group};
-use crate::broker::session::Call;
+use super::find_coordinator::local_group_coordinator;
+use super::join_group::{charge_for_response, run_rebalance_step};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::coordinator::group::Answer;
 use crate::protocol::wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
@@ -10,22 +11,24 @@ use crate::runtime::env::Env;
 
 const FIRST_WITH_PROTOCOL: i16 = 5;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: SyncGroupRequest,
-    call: &Call<'_, E>,
-) -> Result<SyncGroupResponse, Close> {
+    context: &RequestContext<'_, E>,
+) -> Result<SyncGroupResponse, CloseReason> {
     let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
-    if call.version >= FIRST_WITH_PROTOCOL && !names_protocol {
+    if context.version >= FIRST_WITH_PROTOCOL && !names_protocol {
         return Ok(SyncGroupResponse {
             error_code: ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
             ..Default::default()
         });
     }
-    make_room_for_reply(call, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
+    charge_for_response(context, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
         .await?;
-    let host = named_group(shard, &request.group_id);
-    let synced = take_part(call, host, move |groups, ticket, turn| groups.sync(&request, ticket, turn));
+    let runtime = local_group_coordinator(shard, &request.group_id);
+    let synced = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
+        groups.sync(&request, ticket, operation_context)
+    });
     Ok(match synced.await? {
         Ok(Answer::Sync(response)) => response,
         Ok(Answer::Join(_)) => unreachable!("a sync's ticket gets a sync's answer"),
@@ -33,7 +36,8 @@ pub async fn answer<E: Env>(
     })
 }
 
-/// Clients do not expect to hear of loading here.
+/// Replaces COORDINATOR_LOAD_IN_PROGRESS, which clients do not expect from SyncGroup, with a code that makes them
+/// rejoin.
 fn rejoin_if_loading(code: ErrorCode) -> ErrorCode {
     if code == ErrorCode::COORDINATOR_LOAD_IN_PROGRESS { ErrorCode::REBALANCE_IN_PROGRESS } else { code }
 }

@@ -1,11 +1,11 @@
-//! TxnOffsetCommit: stores offsets that count only once the producer's transaction commits.
+//! TxnOffsetCommit stores a group's offsets as part of a transaction. They take effect only if the transaction commits.
 
-use super::Close;
-use super::offset_commit::{committing_coordinator, refuse_all};
-use crate::broker::session::Call;
+use super::offset_commit::{coordinator_for_commit, refuse_all};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::broker::transactions::PartitionToVerify;
 use crate::coordinator::group::refuse_if_all_unknown;
+use crate::coordinator::transaction::Producer;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::wire::{
     CommitTopic, ErrorCode, OffsetCommitRequest, TopicOutcome, TxnCommittedTopic, TxnOffsetCommitRequest,
@@ -14,14 +14,16 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 
 const FIRST_WITH_ABORTABLE: i16 = 4;
+/// From this version on, the broker adds the group's partition to the transaction, and the client sends no
+/// AddOffsetsToTxn.
 const FIRST_THAT_ADDS: i16 = 5;
-pub const FIRST_WITH_TOPIC_IDS: i16 = 6;
+pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 6;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: TxnOffsetCommitRequest,
-    &Call { version, .. }: &Call<'_, E>,
-) -> Result<TxnOffsetCommitResponse, Close> {
+    &RequestContext { version, .. }: &RequestContext<'_, E>,
+) -> Result<TxnOffsetCommitResponse, CloseReason> {
     let TxnOffsetCommitRequest {
         transactional_id,
         group_id,
@@ -31,10 +33,10 @@ pub async fn answer<E: Env>(
         topics,
         ..
     } = request;
-    let topics = topics.into_iter().map(|it| CommitTopic {
-        name: it.name,
-        topic_id: it.topic_id,
-        partitions: it.partitions.into_iter().map(Into::into).collect(),
+    let topics = topics.into_iter().map(|topic| CommitTopic {
+        name: topic.name,
+        topic_id: topic.topic_id,
+        partitions: topic.partitions.into_iter().map(Into::into).collect(),
     });
     let commit = OffsetCommitRequest {
         group_id,
@@ -44,45 +46,56 @@ pub async fn answer<E: Env>(
         retention_time_ms: -1,
         topics: topics.collect(),
     };
-    // The version of OffsetCommit that names topics, and a missing group, in the same way.
     let producer = (request.producer_id, request.producer_epoch);
-    let like_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
-    let committed = async {
-        // A request that can store nothing must not begin a transaction.
-        if let Some(refused) =
-            refuse_if_all_unknown(&commit.topics, like_version, &shard.metadata.published_image())
-        {
-            return Ok(refused);
-        }
-        let runtime = committing_coordinator(shard, &commit.group_id)?;
-        let log = runtime.log.partition_log();
-        let partition = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
-        runtime.loaded().await?;
-        let guard = shard
-            .transaction_verifier
-            .verify_partitions(
-                &transactional_id,
-                producer,
-                version >= FIRST_THAT_ADDS,
-                &[PartitionToVerify { topic: OFFSETS_TOPIC, index: partition, log }],
-            )
-            .await[0];
-        guard?.check(log, producer)?;
-        let topics =
-            runtime.apply(Some(producer), |groups, turn| groups.commit(&commit, like_version, turn))?;
-        runtime.committed().await.map(|()| topics)
-    };
-    let topics = committed.await.unwrap_or_else(|code| refuse_all(commit.topics, code));
+    let committed = commit_in_transaction(shard, &transactional_id, producer, &commit, version).await;
+    let topics = committed.unwrap_or_else(|code| refuse_all(commit.topics, code));
     let topics = topics.into_iter().map(|TopicOutcome { name, topic_id, mut partitions }| {
-        partitions
-            .iter_mut()
-            .for_each(|partition| partition.error_code = in_version(partition.error_code, version));
+        for partition in &mut partitions {
+            partition.error_code = error_code_for_version(partition.error_code, version);
+        }
         TxnCommittedTopic { name, topic_id, partitions }
     });
     Ok(TxnOffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
-fn in_version(code: ErrorCode, version: i16) -> ErrorCode {
+/// Verifies that the group's partition of `__consumer_offsets` is in the producer's transaction, appends the offsets to
+/// it, and waits until they are replicated.
+async fn commit_in_transaction<E: Env>(
+    shard: &Shard<E>,
+    transactional_id: &str,
+    producer: Producer,
+    commit: &OffsetCommitRequest,
+    version: i16,
+) -> Result<Vec<TopicOutcome>, ErrorCode> {
+    // The coordinator handles the request as an OffsetCommit, of a version that identifies topics and reports a missing
+    // group in the same way as this version of TxnOffsetCommit.
+    let commit_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
+    // Verification may begin a transaction, which must not happen for a request that has no offset to store.
+    if let Some(refused) =
+        refuse_if_all_unknown(&commit.topics, commit_version, &shard.metadata.published_image())
+    {
+        return Ok(refused);
+    }
+    let runtime = coordinator_for_commit(shard, &commit.group_id)?;
+    let log = runtime.log.partition_log();
+    let index = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
+    runtime.loaded().await?;
+    let partitions = [PartitionToVerify { topic: OFFSETS_TOPIC, index, log }];
+    let adds_partition = version >= FIRST_THAT_ADDS;
+    let guard = shard
+        .transaction_verifier
+        .verify_partitions(transactional_id, producer, adds_partition, &partitions)
+        .await[0]?;
+    guard.check(log, producer)?;
+    let topics = runtime.apply(Some(producer), |groups, operation_context| {
+        groups.commit(commit, commit_version, operation_context)
+    })?;
+    runtime.committed().await?;
+    Ok(topics)
+}
+
+/// Translates an error into one that a client expects from this version of TxnOffsetCommit.
+fn error_code_for_version(code: ErrorCode, version: i16) -> ErrorCode {
     match code {
         ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
         ErrorCode::TRANSACTION_ABORTABLE if version < FIRST_WITH_ABORTABLE => ErrorCode::INVALID_TXN_STATE,

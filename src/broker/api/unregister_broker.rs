@@ -1,16 +1,15 @@
-//! UnregisterBroker: makes the cluster forget a node that has stopped.
+//! UnregisterBroker asks the controller to remove a stopped node from the cluster.
 
-use super::Close;
-use crate::broker::session::Call;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use crate::runtime::env::Env;
 
-pub async fn answer<E: Env>(
+pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: UnregisterBrokerRequest,
-    _call: &Call<'_, E>,
-) -> Result<UnregisterBrokerResponse, Close> {
+    _context: &RequestContext<'_, E>,
+) -> Result<UnregisterBrokerResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);

@@ -1,4 +1,7 @@
-//! One connection. Produce requests overlap. Any other waits for those before it, as in Kafka.
+//! Serves one client connection: reads its requests, passes each to its API handler, and sends the responses.
+//!
+//! Produce requests overlap, so the next request is read while earlier appends wait to be acknowledged. Any other
+//! request is handled only after all earlier responses have been sent, as in Kafka.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -8,207 +11,261 @@ use std::time::Duration;
 
 use futures_util::future::select;
 
-use super::entry::{Arrival, enter};
-use super::watchdog::give_up;
+use super::handshake::{AcceptedConnection, establish_session};
+use super::watchdog::run_watchdog;
 use crate::broker::api::{self, FetchState, ProduceState};
-use crate::broker::session::Close;
-use crate::broker::session::{self, Frame, Holding, Login, Outbox};
+use crate::broker::session::{
+    ClientSession, CloseReason, Login, MemoryPermit, RequestFrame, ResponseQueue, handle_sasl_token, throttle,
+};
 use crate::broker::state::{Phase, Shard};
 use crate::net::channel::{Inbox, linger};
 use crate::protocol::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};
 use crate::runtime::env::{Env, race};
 
-/// A shard's connections pass one state around, which then stays in the CPU's cache. A second exists
-/// only while a produce is suspended.
-pub type Producing<E> = Cell<Option<Box<ProduceState<E>>>>;
+/// The one [`ProduceState`] that all of a shard's connections take turns to use, so that it stays in the CPU's cache. A
+/// connection makes another only if it finds the cell empty, because a different Produce request is suspended.
+pub type SharedProduceState<E> = Cell<Option<Box<ProduceState<E>>>>;
 
+/// Serves a connection from its handshake until it closes. Returns `Ok` if the client left or was idle for too long, or
+/// if the shard stopped in good order.
 pub async fn run<E: Env>(
     shard: &Shard<E>,
-    producing: &Producing<E>,
-    arrival: Arrival<E>,
-) -> Result<(), Close> {
-    let deadline = E::now() + Duration::from_millis(shard.config.settings.handshake_timeout_ms);
-    let peer = enter(shard, arrival, deadline).await?;
-    let _counted = peer.count_in(shard);
-    let served = async {
-        let mut outbox = Outbox::new(shard, &peer);
-        let outcome = exchange(shard, producing, &mut outbox).await;
-        peer.pace.is_excused.set(false);
-        if !matches!(outcome, Err(Close::Network(_) | Close::Storage(_) | Close::Backlog(_)))
-            && outbox.flush().await.is_ok()
-        {
-            outbox.end_charge();
-            Box::pin(linger::<E>(&peer.stream)).await;
+    produce_state: &SharedProduceState<E>,
+    accepted: AcceptedConnection<E>,
+) -> Result<(), CloseReason> {
+    let login_deadline = E::now() + Duration::from_millis(shard.config.settings.handshake_timeout_ms);
+    let client = establish_session(shard, accepted, login_deadline).await?;
+    let _gauge_guard = client.register_in_gauges(shard);
+    let serving = async {
+        let mut response_queue = ResponseQueue::new(shard, &client);
+        let result = RequestLoop::new(shard, produce_state, &mut response_queue).run().await;
+        client.progress.is_waiting_on_broker.set(false);
+        // The client still gets the responses to its earlier requests, unless sending is what has failed.
+        let has_send_failed = matches!(
+            result,
+            Err(CloseReason::Network(_) | CloseReason::Storage(_) | CloseReason::Backlog(_))
+        );
+        if !has_send_failed && response_queue.flush().await.is_ok() {
+            response_queue.release_charge();
+            Box::pin(linger::<E>(&client.stream)).await;
         }
-        outcome
+        result
     };
-    select(pin!(served), pin!(give_up(shard, &peer, deadline))).await.factor_first().0
+    select(pin!(serving), pin!(run_watchdog(shard, &client, login_deadline))).await.factor_first().0
 }
 
-async fn exchange<'a, E: Env>(
+/// The loop that reads and handles the requests of one connection.
+struct RequestLoop<'a, 'q, E: Env> {
     shard: &'a Shard<E>,
-    producing: &Producing<E>,
-    outbox: &mut Outbox<'a, E>,
-) -> Result<(), Close> {
-    let peer = outbox.peer;
-    let buffers = &shard.buffers;
-    let settings = &shard.config.settings;
-    let max_frame_bytes =
-        || if peer.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes };
-    let mut inbox = Inbox::new(buffers, max_frame_bytes());
-    let mut fetching = None::<Box<FetchState<E>>>;
-    let mut room = None;
-    loop {
-        if let Some(frame_bytes) = inbox.frame_bytes_to_reserve() {
-            room = Some(make_room(shard, frame_bytes, &mut inbox, outbox).await?);
+    client: &'a ClientSession<E>,
+    inbox: Inbox<'a>,
+    /// The memory that is reserved for the request being received, if that is a large one.
+    request_permit: Option<MemoryPermit<'a>>,
+    response_queue: &'q mut ResponseQueue<'a, E>,
+    produce_state: &'q SharedProduceState<E>,
+    fetch_state: Option<Box<FetchState<E>>>,
+}
+
+impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
+    fn new(
+        shard: &'a Shard<E>,
+        produce_state: &'q SharedProduceState<E>,
+        response_queue: &'q mut ResponseQueue<'a, E>,
+    ) -> Self {
+        let client = response_queue.client;
+        Self {
+            shard,
+            client,
+            inbox: Inbox::new(&shard.buffers, max_frame_bytes(shard, client)),
+            request_permit: None,
+            response_queue,
+            produce_state,
+            fetch_state: None,
         }
-        if !receive(shard, &mut inbox, outbox).await? {
-            return Ok(());
-        }
-        E::yield_if_needed().await;
-        while let Some(frame) = inbox.frame()? {
-            let frame_bytes = frame.len();
-            shard.counters.requests.add(1);
-            if peer.login.is_barred::<E>() {
-                Box::pin(log_in(shard, frame, outbox)).await?;
-                inbox.consume(frame_bytes);
-                inbox.max_frame_bytes = max_frame_bytes();
-            } else if let header @ RequestHeader { api_key: ProduceRequest::KEY, .. } =
-                RequestHeader::decode(frame)?
-            {
-                peer.begin_request(shard);
-                let mut state = producing.take().unwrap_or_default();
-                peer.pace.is_excused.set(true);
-                api::produce(shard, header, frame, &mut state, outbox).await?;
-                peer.pace.is_excused.set(false);
-                producing.set(Some(state));
-                inbox.consume(frame_bytes);
-            } else {
-                // This one may wait for long, so it must not hold on to the read buffer.
-                let header = RequestHeader::decode(frame)?;
-                peer.begin_request(shard);
-                peer.note_client_id(frame);
-                let frame = Frame::copy(header, frame, buffers, room.take());
-                inbox.consume(frame_bytes);
-                inbox.shrink();
-                peer.pace.is_excused.set(false);
-                outbox.flush().await?;
-                peer.pace.is_excused.set(true);
-                if header.api_key == FetchRequest::KEY {
-                    api::fetch(shard, frame, fetching.get_or_insert_default(), outbox).await?;
-                    fetching.take_if(|state| !state.is_small());
-                } else {
-                    api::answer(shard, frame, outbox).await?;
-                    peer.login.check_not_failed()?;
-                    peer.doubts.check()?;
+    }
+
+    /// Handles requests until the client has finished sending, the shard stops, or the connection must be closed.
+    async fn run(&mut self) -> Result<(), CloseReason> {
+        loop {
+            if let Some(frame_bytes) = self.inbox.frame_bytes_to_reserve() {
+                self.reserve_request_memory(frame_bytes).await?;
+            }
+            if !self.receive().await? {
+                return Ok(());
+            }
+            E::yield_if_needed().await;
+            while self.handle_next_request().await? {
+                self.request_permit = None;
+                if self.response_queue.is_full() || self.client.throttle.is_pending() {
+                    Box::pin(self.pause_reading()).await?;
                 }
-                peer.pace.is_excused.set(false);
-                peer.finish_request(shard, header);
-            }
-            room = None;
-            if outbox.is_full() || peer.pause.get().is_some() {
-                inbox.shrink();
-                Box::pin(hold_back(shard, outbox)).await?;
-            }
-            outbox.end_charge();
-            if inbox.frame()?.is_some() {
-                E::yield_if_needed().await;
+                self.response_queue.release_charge();
+                if self.inbox.frame()?.is_some() {
+                    E::yield_if_needed().await;
+                }
             }
         }
     }
+
+    /// Waits until the shard has memory for all of a large request, and sends responses meanwhile. Reserving the whole
+    /// size at once keeps half-received requests from waiting for each other's memory.
+    async fn reserve_request_memory(&mut self, frame_bytes: usize) -> Result<(), CloseReason> {
+        let shard = self.shard;
+        let mut reservation = pin!(race(
+            shard.clients.reserve_request_memory(frame_bytes),
+            shard.lifecycle.reached(Phase::Stopping)
+        ));
+        let reserved = poll_fn(|cx| {
+            let _ = self.response_queue.poll_flush(cx)?;
+            let share = reservation.as_mut().poll(cx);
+            if share.is_pending() {
+                self.inbox.shrink();
+            }
+            share.map(|share| share.ok_or(CloseReason::Stopping))
+        });
+        let share = reserved.await?;
+        self.inbox.has_reserved_memory = true;
+        self.request_permit = Some(self.client.progress.hold(share));
+        Ok(())
+    }
+
+    /// Waits until more bytes have arrived, and sends responses as they become ready meanwhile. Returns `false` if the
+    /// client has finished sending or the shard is stopping.
+    #[inline]
+    async fn receive(&mut self) -> Result<bool, CloseReason> {
+        let received_bytes = poll_fn(|cx| {
+            let _ = self.response_queue.poll_flush(cx)?;
+            if self.shard.lifecycle.is_stopping() {
+                return Poll::Ready(Ok(0));
+            }
+            let is_memory_short = self.shard.clients.are_requests_waiting();
+            let filled = if self.response_queue.is_full() {
+                Poll::Pending
+            } else {
+                self.inbox.poll_fill(cx, &self.client.stream, is_memory_short)
+            };
+            let is_waiting_for_appends = filled.is_pending() && self.response_queue.is_full_of_appends();
+            self.client.progress.is_waiting_on_broker.set(is_waiting_for_appends);
+            if filled.is_pending() {
+                self.inbox.shrink();
+            }
+            filled.map_err(CloseReason::from)
+        })
+        .await?;
+        self.client.mark_active();
+        self.client.progress.record_transfer(received_bytes);
+        Ok(received_bytes > 0)
+    }
+
+    /// Handles the next request in the inbox. Returns `false` if no whole request has arrived.
+    #[inline]
+    async fn handle_next_request(&mut self) -> Result<bool, CloseReason> {
+        let shard = self.shard;
+        let client = self.client;
+        let Some(frame) = self.inbox.frame()? else { return Ok(false) };
+        let frame_bytes = frame.len();
+        shard.counters.requests.add(1);
+        if client.login.needs_authentication::<E>() {
+            Box::pin(handle_before_login(shard, frame, self.response_queue)).await?;
+            self.inbox.consume(frame_bytes);
+            self.inbox.max_frame_bytes = max_frame_bytes(shard, client);
+            return Ok(true);
+        }
+
+        let header = RequestHeader::decode(frame)?;
+        client.begin_request(shard);
+        if header.api_key == ProduceRequest::KEY {
+            // Produce validates and appends its batches straight from the read buffer.
+            let mut state = self.produce_state.take().unwrap_or_default();
+            client.progress.is_waiting_on_broker.set(true);
+            api::produce(shard, header, frame, &mut state, self.response_queue).await?;
+            client.progress.is_waiting_on_broker.set(false);
+            self.produce_state.set(Some(state));
+            self.inbox.consume(frame_bytes);
+        } else {
+            // Any other request may wait for long, so it is copied, and the read buffer can go back to the pool.
+            client.remember_client_id(frame);
+            let frame = RequestFrame::copy(header, frame, &shard.buffers, self.request_permit.take());
+            self.inbox.consume(frame_bytes);
+            self.inbox.shrink();
+            self.handle_in_order(frame).await?;
+        }
+        Ok(true)
+    }
+
+    /// Handles a request other than Produce, after all earlier responses have been sent.
+    #[inline]
+    async fn handle_in_order(&mut self, frame: RequestFrame<'a>) -> Result<(), CloseReason> {
+        let header = frame.header;
+        self.client.progress.is_waiting_on_broker.set(false);
+        self.response_queue.flush().await?;
+        self.client.progress.is_waiting_on_broker.set(true);
+        if header.api_key == FetchRequest::KEY {
+            api::fetch(self.shard, frame, self.fetch_state.get_or_insert_default(), self.response_queue)
+                .await?;
+            self.fetch_state.take_if(|state| !state.is_small());
+        } else {
+            api::dispatch(self.shard, frame, self.response_queue).await?;
+            self.client.login.check_not_failed()?;
+            self.client.stale_metadata.check()?;
+        }
+        self.client.progress.is_waiting_on_broker.set(false);
+        self.client.finish_request(self.shard, header);
+        Ok(())
+    }
+
+    /// Waits until the client's throttle time is over and the response queue is no longer full.
+    async fn pause_reading(&mut self) -> Result<(), CloseReason> {
+        self.inbox.shrink();
+        throttle(self.shard, self.response_queue).await?;
+        poll_fn(|cx| match self.response_queue.poll_flush(cx)? {
+            Poll::Pending if self.response_queue.is_full() => {
+                self.client.progress.is_waiting_on_broker.set(self.response_queue.is_full_of_appends());
+                Poll::Pending
+            }
+            _ => Poll::Ready(Ok(())),
+        })
+        .await
+    }
 }
 
-/// Sends replies until more bytes have arrived. It gives `false` if no more requests are to be read.
-async fn receive<E: Env>(
+/// Returns the size limit for the client's frames. A client that has not authenticated has a limit of its own, so that
+/// it cannot make the broker hold much memory.
+fn max_frame_bytes<E: Env>(shard: &Shard<E>, client: &ClientSession<E>) -> usize {
+    let settings = &shard.config.settings;
+    if client.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes }
+}
+
+/// Handles a frame from a client that has not authenticated, or whose session has expired. Any frame that is not part
+/// of a login closes the connection.
+async fn handle_before_login<E: Env>(
     shard: &Shard<E>,
-    inbox: &mut Inbox<'_>,
-    outbox: &mut Outbox<'_, E>,
-) -> Result<bool, Close> {
-    let peer = outbox.peer;
-    let received = poll_fn(|cx| {
-        let _ = outbox.poll_flush(cx)?;
-        if shard.lifecycle.is_stopping() {
-            return Poll::Ready(Ok(0));
+    frame: &[u8],
+    response_queue: &mut ResponseQueue<'_, E>,
+) -> Result<(), CloseReason> {
+    let client = response_queue.client;
+    response_queue.flush().await?;
+    if client.login.expects_bare_token() {
+        // A bare token has no field for an error, so the client learns of a failure only from the closed connection.
+        if let Ok(token) = handle_sasl_token(shard, client, frame).await {
+            response_queue.push_bare_token(&token);
         }
-        let is_frugal = shard.clients.are_requests_waiting();
-        let filled =
-            if outbox.is_full() { Poll::Pending } else { inbox.poll_fill(cx, &peer.stream, is_frugal) };
-        peer.pace.is_excused.set(filled.is_pending() && outbox.is_full_of_appends());
-        if filled.is_pending() {
-            inbox.shrink();
-        }
-        filled.map_err(Close::from)
-    });
-    let received_bytes = received.await?;
-    peer.touch();
-    peer.pace.moved(received_bytes);
-    Ok(received_bytes > 0)
-}
-
-/// Reads no further in a large request until the shard has memory for all of it.
-async fn make_room<'a, E: Env>(
-    shard: &'a Shard<E>,
-    frame_bytes: usize,
-    inbox: &mut Inbox<'_>,
-    outbox: &mut Outbox<'a, E>,
-) -> Result<Holding<'a>, Close> {
-    let mut room = pin!(race(
-        shard.clients.reserve_request_memory(frame_bytes),
-        shard.lifecycle.reached(Phase::Stopping)
-    ));
-    let share = poll_fn(|cx| {
-        let _ = outbox.poll_flush(cx)?;
-        let share = room.as_mut().poll(cx);
-        if share.is_pending() {
-            inbox.shrink();
-        }
-        share.map(|share| share.ok_or(Close::Stopping))
-    });
-    let share = share.await?;
-    inbox.has_reserved_memory = true;
-    Ok(outbox.peer.pace.hold(share))
-}
-
-/// Waits until the outbox has room again, and any pause for a quota is over.
-async fn hold_back<E: Env>(shard: &Shard<E>, outbox: &mut Outbox<'_, E>) -> Result<(), Close> {
-    if let Some(pause) = outbox.peer.pause.take() {
-        let start = E::now();
-        outbox.flush().await?;
-        outbox.end_charge();
-        session::sit_out(shard, outbox.peer, pause.saturating_sub(E::now() - start)).await?;
-    }
-    poll_fn(|cx| match outbox.poll_flush(cx)? {
-        Poll::Pending if outbox.is_full() => {
-            outbox.peer.pace.is_excused.set(outbox.is_full_of_appends());
-            Poll::Pending
-        }
-        _ => Poll::Ready(Ok(())),
-    })
-    .await
-}
-
-/// Takes a frame from a client that has not authenticated, or whose session has run out.
-async fn log_in<E: Env>(shard: &Shard<E>, frame: &[u8], outbox: &mut Outbox<'_, E>) -> Result<(), Close> {
-    let peer = outbox.peer;
-    outbox.flush().await?;
-    if peer.login.expects_bare_token() {
-        session::step(shard, peer, frame).await.iter().for_each(|token| outbox.push_bare(token));
     } else {
         let header = RequestHeader::decode(frame)?;
-        if !Login::needs_no_login(header.api_key) {
-            let reason = match peer.identity.get() {
+        if !Login::is_allowed_before_login(header.api_key) {
+            let reason = match client.identity.get() {
                 Some(_) => "its session has outlasted connections.max.reauth.ms".to_owned(),
                 None => format!(
                     "it called API {} before logging in, and this listener needs SASL",
                     header.api_key
                 ),
             };
-            return Err(Close::Authentication(reason));
+            return Err(CloseReason::Authentication(reason));
         }
-        peer.begin_request(shard);
-        peer.note_client_id(frame);
-        api::answer(shard, Frame::copy(header, frame, &shard.buffers, None), outbox).await?;
-        peer.finish_request(shard, header);
+        client.begin_request(shard);
+        client.remember_client_id(frame);
+        api::dispatch(shard, RequestFrame::copy(header, frame, &shard.buffers, None), response_queue).await?;
+        client.finish_request(shard, header);
     }
-    peer.login.check_not_failed()
+    client.login.check_not_failed()
 }

@@ -1,64 +1,92 @@
-//! Says when to give up on a connection, whatever it is waiting for.
+//! Decides when to close a connection regardless of what it is waiting for: when its client does not log in, is idle,
+//! or is too slow while it holds memory that others need, and when the shard stops.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::future::select;
 
-use crate::broker::session::Close;
-use crate::broker::session::{Pace, Peer};
+use crate::broker::session::{ClientSession, CloseReason, TransferProgress};
 use crate::broker::state::{Clients, Phase, Shard};
 use crate::runtime::env::{Env, race};
 
-/// How long a stopping shard waits for a client to take its last replies.
-const DRAIN: Duration = Duration::from_secs(5);
-/// While memory is short, whoever holds some must move one part of it in each such time.
-const PROBATION: Duration = Duration::from_secs(1);
-const PARTS: u64 = 32;
+/// How long a stopping shard waits for a client to read its last responses.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The time over which a client's speed is measured while memory is short.
+const MEASURING_INTERVAL: Duration = Duration::from_secs(1);
+/// A client is too slow if it would need more than this many intervals to transfer as many bytes as it holds.
+const MAX_INTERVALS_TO_TRANSFER: u64 = 32;
 
-/// It also wakes the connection's task when the shard starts to stop.
-pub async fn give_up<E: Env>(shard: &Shard<E>, peer: &Peer<E>, login_deadline: Instant) -> Result<(), Close> {
-    let patience = async {
-        if peer.identity.get().is_none() {
+/// Returns when the connection must be closed. It runs in the connection's task, so it also wakes that task when the
+/// shard starts to stop, which lets the request loop notice.
+pub async fn run_watchdog<E: Env>(
+    shard: &Shard<E>,
+    client: &ClientSession<E>,
+    login_deadline: Instant,
+) -> Result<(), CloseReason> {
+    let timed_out = async {
+        if client.identity.get().is_none() {
             E::sleep_until(login_deadline).await;
-            peer.identity.get().ok_or(Close::HandshakeTimeout)?;
+            client.identity.get().ok_or(CloseReason::HandshakeTimeout)?;
         }
-        peer.idle_for(Duration::from_millis(shard.config.settings.max_idle_ms)).await;
+        client.wait_until_idle_for(Duration::from_millis(shard.config.settings.max_idle_ms)).await;
         Ok(())
     };
-    let stalling = async { Err(Close::Stalled(stall::<E>(&shard.clients, &peer.pace).await)) };
-    match race(select(pin!(patience), pin!(stalling)), shard.lifecycle.reached(Phase::Stopping)).await {
+    let stalled = async {
+        let held_bytes = wait_until_stalled::<E>(&shard.clients, &client.progress).await;
+        Err(CloseReason::Stalled(held_bytes))
+    };
+    match race(select(pin!(timed_out), pin!(stalled)), shard.lifecycle.reached(Phase::Stopping)).await {
         Some(ended) => ended.factor_first().0,
-        None => race(pending(), E::sleep(DRAIN)).await.unwrap_or(Ok(())),
+        None => {
+            E::sleep(DRAIN_TIMEOUT).await;
+            Ok(())
+        }
     }
 }
 
-/// Ends, with the bytes that the connection holds, once it is too slow with memory that others need.
-/// Only the connection's own task changes what it holds, so that needs no wake-up.
-async fn stall<E: Env>(clients: &Clients, pace: &Pace) -> usize {
-    let holds = || pace.held_bytes.get() > 0 && !pace.is_excused.get();
+/// Waits until the client has been too slow for one interval while it held memory that others need. Returns how many
+/// bytes the connection holds.
+async fn wait_until_stalled<E: Env>(clients: &Clients, progress: &TransferProgress) -> usize {
     loop {
-        let mut subscription = None;
-        let in_the_way = poll_fn(|cx| {
-            if !holds() {
-                subscription = None;
-            } else if clients.is_short_of_memory(E::iteration_start()) {
-                return Poll::Ready(());
-            } else {
-                subscription.get_or_insert_with(|| clients.shortage.subscribe(cx.waker()));
-            }
-            Poll::Pending
-        });
-        in_the_way.await;
-        drop(subscription);
-        let releases = pace.releases.get();
-        let moved_bytes = pace.moved_bytes.get();
-        E::sleep(PROBATION).await;
-        let is_slow = (pace.moved_bytes.get() - moved_bytes) * PARTS < pace.held_bytes.get() as u64;
-        if is_slow && holds() && pace.releases.get() == releases && clients.is_short_of_memory(E::now()) {
-            return pace.held_bytes.get();
+        wait_until_holding_scarce_memory::<E>(clients, progress).await;
+        let earlier_release_count = progress.release_count.get();
+        let earlier_transferred_bytes = progress.transferred_bytes.get();
+        E::sleep(MEASURING_INTERVAL).await;
+        let transferred_bytes = progress.transferred_bytes.get() - earlier_transferred_bytes;
+        let held_bytes = progress.held_bytes.get();
+        let is_slow = transferred_bytes * MAX_INTERVALS_TO_TRANSFER < held_bytes as u64;
+        let has_released = progress.release_count.get() != earlier_release_count;
+        if is_slow
+            && !has_released
+            && is_client_holding_memory(progress)
+            && clients.is_short_of_memory(E::now())
+        {
+            return held_bytes;
         }
     }
+}
+
+/// Waits until the client holds memory while the shard is short of it. Only the shortage needs a subscription. The held
+/// memory is changed by the connection's own task, which polls this future afterwards.
+async fn wait_until_holding_scarce_memory<E: Env>(clients: &Clients, progress: &TransferProgress) {
+    let mut subscription = None;
+    poll_fn(|cx| {
+        if !is_client_holding_memory(progress) {
+            subscription = None;
+        } else if clients.is_short_of_memory(E::iteration_start()) {
+            return Poll::Ready(());
+        } else {
+            subscription.get_or_insert_with(|| clients.shortage.subscribe(cx.waker()));
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+/// Returns whether the connection holds memory whose release depends on the client, and not on the broker.
+fn is_client_holding_memory(progress: &TransferProgress) -> bool {
+    progress.held_bytes.get() > 0 && !progress.is_waiting_on_broker.get()
 }

@@ -1,10 +1,10 @@
-//! What the client behind a request may do, by the ACLs that its shard has now.
+//! Decides what a client may do, by the ACLs in its shard's current metadata image.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::client_session::Peer;
+use super::client_session::ClientSession;
 use crate::broker::state::{Clients, Counter, MetadataCache, Shard};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ErrorCode, OPERATIONS_OMITTED};
@@ -13,12 +13,20 @@ use crate::security::acl::Operation::*;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
 use crate::security::policy::Identity;
 
+/// A client chooses the names in its request, so the log shows only this much of one.
+const MAX_LOGGED_NAME_BYTES: usize = 255;
+
+/// Checks the operations of one client against the ACLs.
+///
+/// The `authorize` methods are for operations that the client has asked for, and they count and log a denial. The
+/// methods that return a `bool` do neither, so they suit decisions such as which topics to list.
 #[derive(Clone, Copy)]
+#[deprecated = "Authorizer"]
 pub struct Rights<'a> {
-    /// Without one, nothing is allowed.
+    /// The client's identity. This is `None` until the client has authenticated, and then nothing is allowed.
     identity: Option<&'a Rc<Identity>>,
     metadata: &'a MetadataCache,
-    connection: u64,
+    connection_id: u64,
     clients: &'a Clients,
     denials: &'a Counter,
     now: fn() -> Instant,
@@ -26,89 +34,104 @@ pub struct Rights<'a> {
 
 impl<'a> Rights<'a> {
     #[inline]
-    pub fn of<E: Env>(shard: &'a Shard<E>, peer: &'a Peer<E>) -> Self {
+    pub fn new<E: Env>(shard: &'a Shard<E>, client: &'a ClientSession<E>) -> Self {
         Self {
-            identity: peer.identity.get(),
+            identity: client.identity.get(),
             metadata: &shard.metadata,
-            connection: peer.id,
+            connection_id: client.id,
             clients: &shard.clients,
             denials: &shard.counters.denials,
             now: E::iteration_start,
         }
     }
 
+    /// Returns `false` if the client may do anything, because it is a super user or the node enforces no ACLs.
     #[inline]
-    pub fn are_limited(&self) -> bool {
+    pub fn is_subject_to_acls(&self) -> bool {
         self.identity.is_none_or(|identity| identity.is_subject_to_acls)
     }
 
-    /// For deciding what to show. Unlike [`Self::need`], it does not count as a denial.
+    /// Returns whether the operation is allowed. Unlike [`Self::authorize`], this does not count or log a denial.
     #[inline]
+    #[deprecated = "is_allowed"]
     pub fn may(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
-        !self.are_limited()
+        !self.is_subject_to_acls()
             || self.identity.is_some_and(|identity| {
                 identity.is_allowed(&self.metadata.borrow_published_image().acls, operation, kind, name)
             })
     }
 
-    pub fn may_see_topic(&self, name: &str) -> bool {
+    pub fn may_describe_topic(&self, name: &str) -> bool {
         self.may(Describe, ResourceType::Topic, name)
     }
 
-    pub fn may_on_cluster(&self, operation: Operation) -> bool {
+    pub fn is_allowed_on_cluster(&self, operation: Operation) -> bool {
         self.may(operation, ResourceType::Cluster, CLUSTER_NAME)
     }
 
     pub fn may_write_some_topic(&self) -> bool {
-        self.identity.is_some_and(|identity| {
-            identity.is_allowed_on_any(
-                &self.metadata.borrow_published_image().acls,
-                Write,
-                ResourceType::Topic,
-            )
-        })
+        let acls = &self.metadata.borrow_published_image().acls;
+        self.identity.is_some_and(|identity| identity.is_allowed_on_any(acls, Write, ResourceType::Topic))
     }
 
+    /// Returns the resource type's authorization error if the operation is not allowed.
     #[inline]
-    pub fn need(&self, operation: Operation, kind: ResourceType, name: &str) -> Result<(), ErrorCode> {
+    pub fn authorize(&self, operation: Operation, kind: ResourceType, name: &str) -> Result<(), ErrorCode> {
         if self.may(operation, kind, name) { Ok(()) } else { Err(self.deny(operation, kind, name)) }
     }
 
-    pub fn need_on_cluster(&self, operation: Operation) -> Result<(), ErrorCode> {
-        self.need(operation, ResourceType::Cluster, CLUSTER_NAME)
+    pub fn authorize_on_cluster(&self, operation: Operation) -> Result<(), ErrorCode> {
+        self.authorize(operation, ResourceType::Cluster, CLUSTER_NAME)
     }
 
-    /// For a topic that a request names in one way or the other. Whether a name exists is not given away.
+    /// Authorizes an operation on a topic that a request gives by `id`, or by `name` if there is no id. A name is
+    /// checked without looking the topic up, so a denied client cannot learn whether the topic exists.
     #[inline]
-    pub fn need_on_topic(&self, operation: Operation, name: &str, id: Option<Uuid>) -> Result<(), ErrorCode> {
+    pub fn authorize_on_topic(
+        &self,
+        operation: Operation,
+        name: &str,
+        id: Option<Uuid>,
+    ) -> Result<(), ErrorCode> {
+        if !self.is_subject_to_acls() {
+            return Ok(());
+        }
         match id {
-            _ if !self.are_limited() => Ok(()),
-            Some(id) => self.need(
-                operation,
-                ResourceType::Topic,
-                &self.name_of(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
-            ),
-            None => self.need(operation, ResourceType::Topic, name),
+            Some(id) => {
+                let name = self.topic_name(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+                self.authorize(operation, ResourceType::Topic, &name)
+            }
+            None => self.authorize(operation, ResourceType::Topic, name),
         }
     }
 
-    pub fn name_of(&self, id: Uuid) -> Option<Arc<str>> {
+    /// Authorizes the creation of a topic, which needs `Create` on either the cluster or the topic.
+    pub fn authorize_topic_creation(&self, name: &str) -> Result<(), ErrorCode> {
+        if self.is_allowed_on_cluster(Create) {
+            Ok(())
+        } else {
+            self.authorize(Create, ResourceType::Topic, name)
+        }
+    }
+
+    pub fn topic_name(&self, id: Uuid) -> Option<Arc<str>> {
         Some(self.metadata.borrow_published_image().topic_by_id(id)?.name.clone())
     }
 
-    pub fn has_topic(&self, name: &str) -> bool {
+    pub fn topic_exists(&self, name: &str) -> bool {
         self.metadata.borrow_published_image().topics.contains_key(name)
     }
 
+    /// Counts and logs a denial, and returns its error code.
     #[cold]
     fn deny(&self, operation: Operation, kind: ResourceType, name: &str) -> ErrorCode {
         self.denials.add(1);
         if let Some(Identity { principal, address, .. }) = self.identity.map(AsRef::as_ref)
             && self.clients.security_warnings.may_warn((self.now)())
         {
-            let name = &name[..name.floor_char_boundary(255)];
+            let name = &name[..name.floor_char_boundary(MAX_LOGGED_NAME_BYTES)];
             tracing::warn!(
-                connection = self.connection,
+                connection = self.connection_id,
                 "denied {operation} on {kind} {name:?} to {principal:?} at {address}"
             );
         }
@@ -120,17 +143,21 @@ impl<'a> Rights<'a> {
         }
     }
 
-    /// A bit for each operation that applies to the resource and is allowed, if the client has asked.
-    pub fn operations_if(&self, is_asked: bool, kind: ResourceType, name: &str) -> i32 {
-        let applying: &[_] = match kind {
-            _ if !is_asked => return OPERATIONS_OMITTED,
+    /// Returns a response's `authorized_operations` field, which has one bit for each operation that the client may
+    /// perform on the resource. Returns `OPERATIONS_OMITTED` if the request did not ask for the field.
+    pub fn authorized_operations(&self, is_requested: bool, kind: ResourceType, name: &str) -> i32 {
+        if !is_requested {
+            return OPERATIONS_OMITTED;
+        }
+        let applicable: &[_] = match kind {
             ResourceType::Topic => {
                 &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
             }
             ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            _ if !self.may_on_cluster(Describe) => &[],
+            _ if !self.is_allowed_on_cluster(Describe) => &[],
             _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
         };
-        applying.iter().filter(|it| self.may(**it, kind, name)).fold(0, |bits, it| bits | 1 << it.code())
+        let allowed = applicable.iter().filter(|&&operation| self.may(operation, kind, name));
+        allowed.fold(0, |bits, operation| bits | (1 << operation.code()))
     }
 }

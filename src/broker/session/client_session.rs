@@ -1,4 +1,4 @@
-//! The other end of a connection: who it is, and whether it keeps up.
+//! The [`ClientSession`], which is the broker's state for one client connection.
 
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -7,107 +7,82 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::charge::Charge;
-use super::cut_off::Doubts;
 use super::login::Login;
-use super::timing::Timing;
+use super::memory_charge::MemoryCharge;
+use super::stale_metadata::StaleMetadataTracker;
+use super::throttling::ThrottleState;
+use super::timing::RequestTiming;
+use super::transfer_progress::TransferProgress;
+use crate::broker::state::Shard;
 use crate::net::channel::Channel;
-use crate::runtime::env::{Env, Share, Stream};
+use crate::runtime::env::{Env, Stream};
+use crate::security::listener::ListenerConfig;
 use crate::security::policy::Identity;
 
-pub struct Peer<E: Env> {
-    /// Names the connection in the log.
+/// One client connection: its socket, who the client is, and the resources that it uses. The request loop, the handlers
+/// and the watchdog all run in the connection's task and share this by reference, so its mutable parts are cells.
+pub struct ClientSession<E: Env> {
+    /// The number that identifies the connection in the log.
     pub id: u64,
     pub stream: Channel<E>,
     pub address: IpAddr,
-    /// Which of the node's listeners it came by.
-    pub door: usize,
-    /// Unset until it has authenticated.
+    /// The position, among the node's listeners, of the one that the client connected to.
+    listener_index: usize,
+    /// The client's identity, which is unset until the client has authenticated.
     pub identity: OnceCell<Rc<Identity>>,
     pub login: Login,
+    /// Whether the client's ApiVersions request named librdkafka, for which Metadata has a workaround.
     pub is_librdkafka: Cell<bool>,
-    /// The connection counts as idle from here on.
+    /// The time from which the connection counts as idle. It is in the future while the client waits for the broker.
     pub active_until: Cell<Instant>,
-    /// It is past a quota, and is not read for this long after its replies have left.
-    pub pause: Cell<Option<Duration>>,
-    pub has_met_produce_quota: Cell<bool>,
-    pub doubts: Doubts,
-    pub pace: Pace,
-    pub charge: Charge,
-    pub timing: Timing,
+    pub throttle: ThrottleState,
+    pub stale_metadata: StaleMetadataTracker,
+    pub progress: TransferProgress,
+    pub charge: MemoryCharge,
+    pub timing: RequestTiming,
 }
 
-impl<E: Env> Peer<E> {
-    pub fn new(id: u64, stream: Channel<E>, address: IpAddr, door: usize) -> Self {
-        let (identity, login, is_librdkafka, pause, has_met_produce_quota, pace) = Default::default();
+impl<E: Env> ClientSession<E> {
+    pub fn new(id: u64, stream: Channel<E>, address: IpAddr, listener_index: usize) -> Self {
         Self {
             id,
             stream,
             address,
-            door,
-            identity,
-            login,
-            is_librdkafka,
-            active_until: E::now().into(),
-            pause,
-            has_met_produce_quota,
-            doubts: Doubts::default(),
-            pace,
-            charge: Charge::default(),
-            timing: Timing::new(E::iteration_start()),
+            listener_index,
+            identity: OnceCell::new(),
+            login: Login::default(),
+            is_librdkafka: Cell::new(false),
+            active_until: Cell::new(E::now()),
+            throttle: ThrottleState::default(),
+            stale_metadata: StaleMetadataTracker::default(),
+            progress: TransferProgress::default(),
+            charge: MemoryCharge::default(),
+            timing: RequestTiming::new(E::iteration_start()),
         }
     }
 
+    /// Returns the listener that the client connected to.
     #[inline]
-    pub fn touch(&self) {
+    pub fn listener<'a>(&self, shard: &'a Shard<E>) -> &'a ListenerConfig {
+        &shard.config.security.listeners[self.listener_index]
+    }
+
+    /// Restarts the connection's idle timeout.
+    #[inline]
+    pub fn mark_active(&self) {
         self.active_until.set(E::iteration_start());
     }
 
-    /// Whether the client has finished sending, which nearly always means that it has left.
+    /// Returns at once whether the client has closed its sending side, which nearly always means that it has left.
     pub async fn has_hung_up(&self) -> bool {
         poll_fn(|cx| Poll::Ready(self.stream.poll_hangup(cx).is_ready())).await
     }
 
-    pub async fn idle_for(&self, max_idle: Duration) {
+    /// Waits until the connection has been idle for `max_idle`.
+    pub async fn wait_until_idle_for(&self, max_idle: Duration) {
         while E::now() < self.active_until.get() + max_idle {
+            // `active_until` moves back when a wait ends early, so a value in the future is not relied on.
             E::sleep_until(self.active_until.get().min(E::now()) + max_idle).await;
         }
-    }
-}
-
-/// How much of its shard's memory a connection holds, and how fast it works that off.
-#[derive(Default)]
-pub struct Pace {
-    pub held_bytes: Cell<usize>,
-    /// Received and sent.
-    pub moved_bytes: Cell<u64>,
-    /// Rises whenever it gives memory back.
-    pub releases: Cell<u64>,
-    /// It is the node that is slow, with its appends or with the request in hand.
-    pub is_excused: Cell<bool>,
-}
-
-/// A share of memory that counts against a connection's pace.
-pub struct Holding<'a> {
-    pace: &'a Pace,
-    share: Share<'a>,
-}
-
-impl Pace {
-    #[inline]
-    pub fn moved(&self, bytes: usize) {
-        self.moved_bytes.update(|moved| moved + bytes as u64);
-    }
-
-    pub fn hold<'a>(&'a self, share: Share<'a>) -> Holding<'a> {
-        self.held_bytes.update(|held| held + share.amount);
-        Holding { pace: self, share }
-    }
-}
-
-impl Drop for Holding<'_> {
-    fn drop(&mut self) {
-        self.pace.held_bytes.update(|held| held - self.share.amount);
-        self.pace.releases.update(|count| count + 1);
     }
 }

@@ -6,8 +6,9 @@ use crate::net::channel::FrameSizeError;
 use crate::protocol::wire::{DecodeError, ErrorCode, RequestHeader};
 use crate::storage::log::LogError;
 
+/// Why a connection ends. Each message completes the log line "closed the connection from ADDRESS: ".
 #[derive(Debug, thiserror::Error)]
-pub enum Close {
+pub enum CloseReason {
     #[error(transparent)]
     Network(#[from] io::Error),
     #[error("its request is malformed: {0}")]
@@ -31,11 +32,11 @@ pub enum Close {
     #[error("API {} version {} is not supported", .0.api_key, .0.version)]
     Unsupported(RequestHeader),
     #[error("a produce with acks=0 failed with {0}, and closing is the only way to say so")]
-    Unacknowledged(ErrorCode),
+    FailedWithoutAcks(ErrorCode),
     #[error("a reply that had begun could not be finished: {0}")]
     Storage(#[from] LogError),
     #[error("it keeps asking who leads, which this node cannot know while it has no lease")]
-    CutOff,
+    StaleMetadata,
     #[error("the node is stopping")]
     Stopping,
 }

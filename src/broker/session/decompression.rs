@@ -1,30 +1,34 @@
-//! Bounds how much one produce request has the node decompress, since a few kilobytes can hold gigabytes.
+//! Limits how much one Produce request makes the node decompress, since a few kilobytes can expand to gigabytes.
 
-use super::client_session::Peer;
+use super::client_session::ClientSession;
 use crate::config::Settings;
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Env;
 
-/// Real records rarely compress this well, so up to here the work is in proportion to what the client has sent.
+/// A request that decompresses to at most this many times its size is ordinary. Real records rarely compress better.
 const ORDINARY_RATIO: usize = 64;
+/// A request that decompresses to at most this many bytes is ordinary, however small it is.
 const ORDINARY_BYTES: usize = 4 << 20;
-/// What a request may take beyond that, in batches of `raudal.max.decompressed.bytes`.
-const LARGEST_BATCHES: usize = 2;
+/// How far a request may go beyond the ordinary amount, in multiples of `raudal.max.decompressed.bytes`.
+const EXTRA_LARGEST_BATCHES: usize = 2;
 
-pub struct Decompression {
+/// Counts the bytes that have been decompressed for one Produce request.
+pub struct DecompressionBudget {
     spent_bytes: usize,
+    /// The amount above which the work stops if the client has hung up.
     ordinary_bytes: usize,
+    /// The amount at which the work stops in any case.
     limit_bytes: usize,
-    /// Under `acks=0` a client may hang up and still expect its records to be stored.
-    awaits_reply: bool,
+    /// This is `false` under `acks=0`, where a client may hang up and still expect its records to be stored.
+    expects_response: bool,
 }
 
-impl Decompression {
+impl DecompressionBudget {
     #[inline]
-    pub fn new(frame_bytes: usize, awaits_reply: bool, settings: &Settings) -> Self {
+    pub fn new(frame_bytes: usize, expects_response: bool, settings: &Settings) -> Self {
         let ordinary_bytes = ORDINARY_BYTES.max(frame_bytes * ORDINARY_RATIO);
-        let limit_bytes = ordinary_bytes + LARGEST_BATCHES * settings.max_decompressed_bytes;
-        Self { spent_bytes: 0, ordinary_bytes, limit_bytes, awaits_reply }
+        let limit_bytes = ordinary_bytes + EXTRA_LARGEST_BATCHES * settings.max_decompressed_bytes;
+        Self { spent_bytes: 0, ordinary_bytes, limit_bytes, expects_response }
     }
 
     #[inline]
@@ -32,18 +36,19 @@ impl Decompression {
         self.spent_bytes += bytes;
     }
 
-    /// Whether the request has taken extraordinary work, and nobody waits for the result.
+    /// Returns whether the request has taken more than the ordinary amount, and its client has left without the
+    /// response.
     #[inline]
-    pub async fn is_abandoned<E: Env>(&self, peer: &Peer<E>) -> bool {
-        self.spent_bytes > self.ordinary_bytes && self.awaits_reply && peer.has_hung_up().await
+    pub async fn is_abandoned<E: Env>(&self, client: &ClientSession<E>) -> bool {
+        self.spent_bytes > self.ordinary_bytes && self.expects_response && client.has_hung_up().await
     }
 
-    /// To be called before each compressed batch.
-    pub async fn check<E: Env>(&self, peer: &Peer<E>) -> Result<(), ApiError> {
-        if self.spent_bytes < self.limit_bytes && !self.is_abandoned(peer).await {
+    /// Fails if the request may not decompress another batch. Call this before each batch that needs a codec.
+    pub async fn check<E: Env>(&self, client: &ClientSession<E>) -> Result<(), ApiError> {
+        if self.spent_bytes < self.limit_bytes && !self.is_abandoned(client).await {
             return Ok(());
         }
-        // The batch itself may be sound, so its producer gets a code after which it sends the batch again.
+        // The batch itself may be valid, so the error is a retriable one, after which the producer sends it again.
         Err(ErrorCode::NOT_ENOUGH_REPLICAS.because("the request's earlier batches decompress to too much"))
     }
 }

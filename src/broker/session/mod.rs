@@ -1,27 +1,36 @@
-//! The state of one client's connection.
+//! The state of one client connection, and the services that it offers to the handlers of its requests.
+//!
+//! [`ClientSession`] holds who the client is and which resources it uses. [`ResponseQueue`] holds its responses until
+//! they may be sent. The loop that reads requests is in `server`, and the handlers are in `api`.
 
 mod authorizer;
-mod call;
-mod charge;
 mod client_session;
 mod close;
-mod cut_off;
 mod decompression;
-mod frame;
+mod leader_hints;
 mod login;
+mod memory_charge;
 mod rejected_sequences;
+mod request_context;
+mod request_frame;
 mod response_queue;
+mod sasl_exchange;
+mod stale_metadata;
 mod throttling;
 mod timing;
+mod transfer_progress;
 
 pub use authorizer::Rights;
-pub use call::Call;
-pub use charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode};
-pub use client_session::{Holding, Pace, Peer};
-pub use close::Close;
-pub use decompression::Decompression;
-pub use frame::Frame;
-pub use login::{Login, step};
-pub use rejected_sequences::Stream;
-pub use response_queue::{Gate, Outbox};
-pub use throttling::{Quota, sit_out};
+pub use client_session::ClientSession;
+pub use close::CloseReason;
+pub use decompression::DecompressionBudget;
+pub use leader_hints::add_leader_endpoint;
+pub use login::Login;
+pub use memory_charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode_request, distinct};
+pub use rejected_sequences::{ProducerPartition, RejectedSequences};
+pub use request_context::RequestContext;
+pub use request_frame::RequestFrame;
+pub use response_queue::{PendingAppend, ResponseQueue};
+pub use sasl_exchange::handle_sasl_token;
+pub use throttling::{Quota, throttle};
+pub use transfer_progress::{MemoryPermit, TransferProgress};

@@ -1,9 +1,9 @@
-//! Keeps in order the batches of an idempotent producer that a log does not know.
+//! Stops an idempotent producer's second batch from overtaking a first one that was rejected.
 //!
-//! A log lets a producer that it does not know start at any sequence number, since it may have forgotten
-//! it. So if a first batch is refused because the shard does not lead yet, and the second, already on its
-//! way, finds that it does, the second would be stored ahead. A connection therefore remembers what it
-//! has refused.
+//! A log lets a producer that it does not know start at any sequence number, because the producer's state may have
+//! expired. Suppose that the first batch is rejected because the shard is not the leader yet, and that the second,
+//! which was already on its way, arrives once the shard leads. The log would store the second batch ahead of the
+//! first. So each connection remembers the batches that it has rejected, and rejects their successors too.
 
 use std::time::{Duration, Instant};
 
@@ -12,56 +12,76 @@ use crate::protocol::ids::{ProducerId, Uuid};
 
 const MAX_REMEMBERED: usize = 1024;
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+/// No valid topic name is longer than this. A longer name is cut, so that a client cannot fill memory with names.
+const MAX_NAME_BYTES: usize = 255;
 
-/// A partition as a request names it, and a producer in one epoch.
+/// One producer, in one epoch, writing to one partition. Sequence numbers are counted separately for each of these.
+/// The topic is identified as in the request, either by name or by id.
 #[derive(PartialEq)]
-pub struct Stream(Box<str>, Uuid, i32, ProducerId, i16);
+pub struct ProducerPartition {
+    topic_name: Box<str>,
+    topic_id: Uuid,
+    partition_index: i32,
+    producer_id: ProducerId,
+    producer_epoch: i16,
+}
 
-impl Stream {
-    pub fn of(name: &str, topic_id: Uuid, index: i32, header: &Header) -> Self {
-        Self(
-            name[..name.floor_char_boundary(255)].into(),
+impl ProducerPartition {
+    pub fn new(topic_name: &str, topic_id: Uuid, partition_index: i32, header: &Header) -> Self {
+        Self {
+            topic_name: topic_name[..topic_name.floor_char_boundary(MAX_NAME_BYTES)].into(),
             topic_id,
-            index,
-            header.producer_id,
-            header.producer_epoch,
-        )
+            partition_index,
+            producer_id: header.producer_id,
+            producer_epoch: header.producer_epoch,
+        }
     }
 }
 
-struct Refused {
-    stream: Stream,
-    /// That of the earliest batch.
+struct Rejection {
+    key: ProducerPartition,
+    /// The base sequence of the earliest batch that was rejected.
     sequence: i32,
-    until: Instant,
+    expires_at: Instant,
 }
 
+/// The batches that one connection has recently rejected with a retriable error.
 #[derive(Default)]
-pub struct Refusals(Vec<Refused>);
+pub struct RejectedSequences {
+    rejections: Vec<Rejection>,
+}
 
-impl Refusals {
+impl RejectedSequences {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rejections.is_empty()
     }
 
-    pub fn remember(&mut self, stream: Stream, sequence: i32, now: Instant) {
-        if self.holds_back(&stream, sequence, now) {
+    /// Records that the batch with this base sequence was rejected, unless an earlier batch is already recorded.
+    pub fn remember(&mut self, key: ProducerPartition, sequence: i32, now: Instant) {
+        if self.has_rejected_earlier(&key, sequence, now) {
             return;
         }
-        self.0.retain(|refused| refused.stream != stream);
-        if self.0.len() < MAX_REMEMBERED {
-            self.0.push(Refused { stream, sequence, until: now + REMEMBERED_FOR });
+        self.rejections.retain(|rejection| rejection.key != key);
+        if self.rejections.len() < MAX_REMEMBERED {
+            self.rejections.push(Rejection { key, sequence, expires_at: now + REMEMBERED_FOR });
         }
     }
 
-    /// Whether an earlier batch of the stream was refused. Sequence numbers wrap from the largest to zero.
-    pub fn holds_back(&mut self, stream: &Stream, sequence: i32, now: Instant) -> bool {
-        self.0.retain(|refused| now < refused.until);
-        let is_earlier =
-            |refused: &Refused| (1..1 << 30).contains(&(sequence.wrapping_sub(refused.sequence) & i32::MAX));
-        self.0.iter().any(|refused| is_earlier(refused) && refused.stream == *stream)
+    /// Returns whether a batch of the same producer and partition, with an earlier sequence, was recently rejected.
+    pub fn has_rejected_earlier(&mut self, key: &ProducerPartition, sequence: i32, now: Instant) -> bool {
+        self.rejections.retain(|rejection| now < rejection.expires_at);
+        self.rejections
+            .iter()
+            .any(|rejection| precedes(rejection.sequence, sequence) && rejection.key == *key)
     }
+}
+
+/// Returns whether sequence `first` comes before `second`. Sequences wrap from `i32::MAX` to zero, so this holds if
+/// `second` is less than half of that range ahead.
+fn precedes(first: i32, second: i32) -> bool {
+    let distance = second.wrapping_sub(first) & i32::MAX;
+    (1..1 << 30).contains(&distance)
 }
 
 #[cfg(test)]
@@ -69,16 +89,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_follows_the_earliest_refused_batch_is_held_back_for_a_while() {
-        let stream = |index| Stream("t".into(), Uuid::NONE, index, ProducerId(1), 0);
-        let mut refusals = Refusals::default();
+    fn batches_after_the_earliest_rejected_one_are_rejected_until_it_expires() {
+        let key = |partition_index| ProducerPartition {
+            topic_name: "t".into(),
+            topic_id: Uuid::NONE,
+            partition_index,
+            producer_id: ProducerId(1),
+            producer_epoch: 0,
+        };
+        let mut rejected = RejectedSequences::default();
         let start = Instant::now();
-        refusals.remember(stream(0), i32::MAX - 1, start);
-        refusals.remember(stream(0), 3, start + REMEMBERED_FOR / 2);
-        let held =
-            [i32::MAX - 2, i32::MAX - 1, i32::MAX, 3].map(|it| refusals.holds_back(&stream(0), it, start));
-        assert_eq!(held, [false, false, true, true]);
-        assert!(!refusals.holds_back(&stream(1), 3, start));
-        assert!(!refusals.holds_back(&stream(0), 5, start + REMEMBERED_FOR));
+        rejected.remember(key(0), i32::MAX - 1, start);
+        rejected.remember(key(0), 3, start + REMEMBERED_FOR / 2);
+        let would_overtake = [i32::MAX - 2, i32::MAX - 1, i32::MAX, 3]
+            .map(|sequence| rejected.has_rejected_earlier(&key(0), sequence, start));
+        assert_eq!(would_overtake, [false, false, true, true]);
+        assert!(!rejected.has_rejected_earlier(&key(1), 3, start));
+        assert!(!rejected.has_rejected_earlier(&key(0), 5, start + REMEMBERED_FOR));
     }
 }

@@ -1,8 +1,10 @@
-//! A connection's replies, in the order of its requests.
+//! Sends a connection's responses in the order of its requests.
 //!
-//! A produce reply is encoded at once, as if its appends had succeeded, and then held back by one
-//! gate for each of them. So requests overlap with no task or allocation of their own, and the replies
-//! that become ready together leave in one send.
+//! A Produce response is encoded at once, as if all its appends had succeeded. It then stays in the queue until each of
+//! them can be acknowledged, and the error code of any that fails is overwritten in the encoded bytes. So Produce
+//! requests overlap without a task or an allocation each, and responses that become ready together leave in one send.
+//!
+//! A *position* in this file counts bytes from the start of the connection's first queued response.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -10,9 +12,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use super::client_session::{Holding, Peer};
-use super::close::Close;
-use super::rejected_sequences::Refusals;
+use super::client_session::ClientSession;
+use super::close::CloseReason;
+use super::rejected_sequences::RejectedSequences;
+use super::transfer_progress::MemoryPermit;
 use crate::broker::replicas::{Claim, OnlineReplica, Role};
 use crate::broker::state::Shard;
 use crate::net::record_sender::{RecordSender, SendObserver};
@@ -21,278 +24,337 @@ use crate::protocol::wire::{ErrorCode, Request, RequestHeader, encode_response};
 use crate::runtime::env::{Env, Stream, Subscription};
 use crate::storage::log::Slice;
 
-// A connection reads no further request while it is past one of these.
-const MAX_GATES: usize = 1024;
-const MAX_GATED_BYTES: usize = 8 << 20;
+// A connection reads no further request while it has reached one of these four limits.
+const MAX_PENDING_APPENDS: usize = 1024;
+const MAX_PENDING_BATCH_BYTES: usize = 8 << 20;
 const MAX_UNSENT_BYTES: usize = 64 << 10;
-/// Counts the whole shard's write queues. It holds back only connections that have a share in them.
-const MAX_QUEUED_BYTES: usize = 64 << 20;
+/// The limit for all the write queues of the shard together. It stops only connections that have appends pending.
+const MAX_SHARD_QUEUED_BYTES: usize = 64 << 20;
 
-/// What may wait for a slow reader without room in the shard's budget.
+/// The response bytes that may wait for a slow client without a reservation from the shard's budget.
 const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
 
-/// One for each partition in a reply.
+/// The capacity that the list of marks keeps after a large response, which needs one mark for each partition.
 const MAX_KEPT_MARKS: usize = 4096;
 
-/// An append that a reply waits for.
-pub struct Gate<E: Env> {
+/// A batch that has been appended to a leader's log, and cannot be acknowledged yet.
+pub struct PendingAppend<E: Env> {
     pub leader: OnlineReplica<E>,
-    pub claim: Claim,
+    pub required_offset: Claim,
     pub batch_bytes: usize,
-    /// Which of the reply's partitions this is.
-    pub place: usize,
+    /// The index of the batch's partition among all the partitions of the response.
+    pub index_in_response: usize,
 }
 
-struct Held<E: Env> {
-    gate: Gate<E>,
-    /// Positions in the stream of all reply bytes: of the reply, and of this partition's error code.
-    reply_at: usize,
-    error_at: Option<usize>,
-    /// What the request's version calls a storage error.
+/// A pending append and the queued response that waits for it. It does the job of Kafka's `DelayedProduce`, but for one
+/// partition, so a request has one of these for each batch that it appended.
+struct DelayedProduce<E: Env> {
+    append: PendingAppend<E>,
+    /// The position at which the response starts. Nothing from there on is sent until the append has completed.
+    response_position: usize,
+    /// The position of the partition's error code, or `None` under `acks=0`, where there is no response.
+    error_code_position: Option<usize>,
+    /// The code that reports a storage error in the request's version.
     storage_error: ErrorCode,
-    /// When it stops waiting for followers.
+    /// The time at which the wait for followers times out. Only `acks=all` has one.
     deadline: Option<Instant>,
-    /// Only a request's last gate has its API key, and the time at which it began.
-    request: Option<(i16, Instant)>,
+    /// The request to count as answered when this append completes. Only a request's last append has it.
+    completes: Option<TimedRequest>,
 }
 
-type Alarm = (Instant, Pin<Box<dyn Future<Output = ()>>>);
+/// The facts that the latency metrics need about a request.
+#[derive(Clone, Copy)]
+struct TimedRequest {
+    api_key: i16,
+    start: Instant,
+}
 
-pub struct Outbox<'a, E: Env> {
+/// One timer for all the deadlines of a connection. It is replaced only after it has fired, or for an earlier deadline,
+/// because a new timer for every request would cost an allocation each time.
+#[derive(Default)]
+struct DeadlineTimer {
+    running: Option<RunningTimer>,
+}
+
+struct RunningTimer {
+    fires_at: Instant,
+    sleep: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+impl DeadlineTimer {
+    /// Returns whether `deadline` has passed. If it has not, the task will be woken no later than the deadline.
+    fn has_passed<E: Env>(&mut self, deadline: Instant, cx: &mut Context<'_>) -> bool {
+        loop {
+            self.running.take_if(|timer| timer.fires_at > deadline);
+            let timer = self.running.get_or_insert_with(|| RunningTimer {
+                fires_at: deadline,
+                sleep: Box::pin(E::sleep_until(deadline)),
+            });
+            let is_for_this_deadline = timer.fires_at == deadline;
+            if timer.sleep.as_mut().poll(cx).is_pending() {
+                return false;
+            }
+            self.running = None;
+            if is_for_this_deadline {
+                return true;
+            }
+        }
+    }
+}
+
+/// The encoded responses of one connection that have not been sent yet, and the appends that they wait for.
+pub struct ResponseQueue<'a, E: Env> {
     shard: &'a Shard<E>,
-    pub peer: &'a Peer<E>,
-    bytes: Vec<u8>,
-    /// The position of `bytes[0]`, and of the first byte not yet sent.
-    start: usize,
-    sent: usize,
+    pub client: &'a ClientSession<E>,
+    buffer: Vec<u8>,
+    /// The position of `buffer[0]`.
+    buffer_position: usize,
+    /// The position of the first byte that has not been sent.
+    send_position: usize,
+    /// The indexes in `buffer` that the encoder marked in the latest response, one for each partition. They locate the
+    /// error codes of a Produce response, and the holes for the records of a Fetch response.
     marks: Vec<usize>,
-    gates: VecDeque<Held<E>>,
-    gated_bytes: usize,
-    /// To the log of the first gate.
-    subscription: Option<Subscription>,
-    /// Rings no later than the first gate's deadline. It is set anew only then, and not for each gate.
-    alarm: Option<Alarm>,
-    pub refusals: Refusals,
-    room: Option<Holding<'a>>,
+    delayed: VecDeque<DelayedProduce<E>>,
+    /// The total size of the batches in `delayed`.
+    pending_batch_bytes: usize,
+    /// The subscription that wakes the task when the log of the oldest pending append makes progress.
+    log_subscription: Option<Subscription>,
+    timer: DeadlineTimer,
+    pub rejected_sequences: RejectedSequences,
+    /// The memory reserved for a large backlog, while the client is slow to read it.
+    backlog_permit: Option<MemoryPermit<'a>>,
 }
 
-impl<'a, E: Env> Outbox<'a, E> {
-    pub fn new(shard: &'a Shard<E>, peer: &'a Peer<E>) -> Self {
-        let (bytes, marks, gates, subscription, alarm, refusals) = Default::default();
+impl<'a, E: Env> ResponseQueue<'a, E> {
+    pub fn new(shard: &'a Shard<E>, client: &'a ClientSession<E>) -> Self {
         Self {
             shard,
-            peer,
-            bytes,
-            start: 0,
-            sent: 0,
-            marks,
-            gates,
-            gated_bytes: 0,
-            subscription,
-            alarm,
-            refusals,
-            room: None,
+            client,
+            buffer: Vec::new(),
+            buffer_position: 0,
+            send_position: 0,
+            marks: Vec::new(),
+            delayed: VecDeque::new(),
+            pending_batch_bytes: 0,
+            log_subscription: None,
+            timer: DeadlineTimer::default(),
+            rejected_sequences: RejectedSequences::default(),
+            backlog_permit: None,
         }
     }
 
-    fn end(&self) -> usize {
-        self.start + self.bytes.len()
+    fn end_position(&self) -> usize {
+        self.buffer_position + self.buffer.len()
     }
 
+    /// Returns whether the connection must stop reading requests until some responses have been sent.
     pub fn is_full(&self) -> bool {
-        self.end() - self.sent >= MAX_UNSENT_BYTES || self.is_full_of_appends()
+        self.end_position() - self.send_position >= MAX_UNSENT_BYTES || self.is_full_of_appends()
     }
 
+    /// Returns whether the queue is full because appends are pending, which is not the client's fault.
     pub fn is_full_of_appends(&self) -> bool {
-        self.gates.len() >= MAX_GATES
-            || self.gated_bytes >= MAX_GATED_BYTES
-            || !self.gates.is_empty() && self.shard.storage.queued_bytes() >= MAX_QUEUED_BYTES
+        self.delayed.len() >= MAX_PENDING_APPENDS
+            || self.pending_batch_bytes >= MAX_PENDING_BATCH_BYTES
+            || (!self.delayed.is_empty() && self.shard.storage.queued_bytes() >= MAX_SHARD_QUEUED_BYTES)
     }
 
-    /// Queues a frame with no header.
-    pub fn push_bare(&mut self, bytes: &[u8]) {
-        self.push_frame(|out, _| out.extend([&(bytes.len() as u32).to_be_bytes(), bytes].concat()));
+    /// Queues a SASL token in a frame without a Kafka header.
+    pub fn push_bare_token(&mut self, token: &[u8]) {
+        self.push_frame(|out, _| out.extend([&(token.len() as u32).to_be_bytes(), token].concat()));
     }
 
+    /// Queues a response that waits only for the responses before it.
     pub fn push<R: Request>(&mut self, response: &R::Response, header: RequestHeader) {
         self.push_frame(|out, marks| encode_response::<R>(response, header, out, marks));
     }
 
     fn push_frame(&mut self, encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>)) {
         self.marks.clear();
-        self.shard.buffers.reserve(&mut self.bytes, 256);
-        encode(&mut self.bytes, &mut self.marks);
+        self.shard.buffers.reserve(&mut self.buffer, 256);
+        encode(&mut self.buffer, &mut self.marks);
     }
 
-    /// Queues a reply, or under `acks=0` none, behind `gates`.
-    pub fn push_gated<R: Request>(
+    /// Queues a Produce response that is sent only after all of `appends` have completed. Under `acks=0` the response
+    /// is `None`. The appends are tracked all the same, so that a failed one closes the connection.
+    pub fn push_delayed<R: Request>(
         &mut self,
         response: Option<&R::Response>,
         header: RequestHeader,
-        gates: impl Iterator<Item = Gate<E>>,
+        appends: impl Iterator<Item = PendingAppend<E>>,
         storage_error: ErrorCode,
         deadline: Option<Instant>,
     ) {
-        let reply_at = self.end();
-        let gates_before = self.gates.len();
+        let response_position = self.end_position();
+        let earlier_count = self.delayed.len();
         if let Some(response) = response {
             self.push::<R>(response, header);
         }
-        for gate in gates {
-            let error_at = response.map(|_| self.start + self.marks[gate.place]);
-            self.gated_bytes += gate.batch_bytes;
-            self.gates.push_back(Held { gate, reply_at, error_at, storage_error, deadline, request: None });
+        for append in appends {
+            let error_code_position =
+                response.map(|_| self.buffer_position + self.marks[append.index_in_response]);
+            self.pending_batch_bytes += append.batch_bytes;
+            self.delayed.push_back(DelayedProduce {
+                append,
+                response_position,
+                error_code_position,
+                storage_error,
+                deadline,
+                completes: None,
+            });
         }
-        let began = self.peer.timing.began.get();
-        match self.gates.range_mut(gates_before..).next_back() {
-            Some(last) => last.request = Some((header.api_key, began)),
-            None => self.peer.note_answer(self.shard, header.api_key, E::now() - began),
+        let start = self.client.timing.request_start.get();
+        match self.delayed.range_mut(earlier_count..).next_back() {
+            Some(last) => last.completes = Some(TimedRequest { api_key: header.api_key, start }),
+            None => self.client.record_response(self.shard, header.api_key, E::now() - start),
         }
     }
 
-    /// Sends what may be sent. It is ready when nothing is left.
-    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Close>> {
-        self.open_gates(cx)?;
-        ready!(self.poll_send(cx, self.gates.front().map_or(self.end(), |held| held.reply_at)))?;
-        if self.gates.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    /// Sends the responses that no longer wait for an append. Returns `Ready` once the queue is empty.
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CloseReason>> {
+        self.complete_appends(cx)?;
+        let sendable_end =
+            self.delayed.front().map_or(self.end_position(), |delayed| delayed.response_position);
+        ready!(self.poll_send(cx, sendable_end))?;
+        if self.delayed.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    pub async fn flush(&mut self) -> Result<(), Close> {
+    /// Waits until every pending append has completed and every response has been sent.
+    pub async fn flush(&mut self) -> Result<(), CloseReason> {
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
-    fn open_gates(&mut self, cx: &mut Context<'_>) -> Result<(), Close> {
+    /// Removes the oldest appends for as long as they have succeeded, failed or timed out. At the first that is still
+    /// pending, it arranges for the task to be woken when that may have changed.
+    fn complete_appends(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
         let mut now = None;
-        while let Some(&Held { ref gate, error_at, storage_error, deadline, request, .. }) =
-            self.gates.front()
-        {
-            let code = match gate.leader.outcome(gate.claim) {
-                Some(ErrorCode::KAFKA_STORAGE_ERROR) => storage_error,
+        while let Some(delayed) = self.delayed.front() {
+            let PendingAppend { ref leader, required_offset, batch_bytes, .. } = delayed.append;
+            let code = match leader.outcome(required_offset) {
+                Some(ErrorCode::KAFKA_STORAGE_ERROR) => delayed.storage_error,
                 Some(code) => code,
-                None if gate.leader.role() != Role::Alone
-                    && deadline.is_some_and(|deadline| Self::has_passed(&mut self.alarm, deadline, cx)) =>
+                // The deadline limits only the wait for followers, and a sole replica has none.
+                None if leader.role() != Role::Alone
+                    && delayed.deadline.is_some_and(|deadline| self.timer.has_passed::<E>(deadline, cx)) =>
                 {
                     ErrorCode::REQUEST_TIMED_OUT
                 }
                 None => {
-                    self.subscription.get_or_insert_with(|| gate.leader.log.progress().subscribe(cx.waker()));
+                    self.log_subscription.get_or_insert_with(|| leader.log.progress().subscribe(cx.waker()));
                     break;
                 }
             };
             if code.is_error() {
-                // The base offset follows the error code.
-                let at = error_at.ok_or(Close::Unacknowledged(code))? - self.start;
-                self.bytes[at..at + 2].copy_from_slice(&code.0.to_be_bytes());
-                self.bytes[at + 2..at + 10].copy_from_slice(&Offset::NONE.0.to_be_bytes());
+                let position = delayed.error_code_position.ok_or(CloseReason::FailedWithoutAcks(code))?;
+                overwrite_with_error(&mut self.buffer[position - self.buffer_position..], code);
             }
-            self.gated_bytes -= gate.batch_bytes;
-            self.subscription = None;
-            self.gates.pop_front();
-            if let Some((api_key, began)) = request {
-                self.peer.note_answer(self.shard, api_key, *now.get_or_insert_with(E::now) - began);
+            let completed_request = delayed.completes;
+            self.pending_batch_bytes -= batch_bytes;
+            self.log_subscription = None;
+            self.delayed.pop_front();
+            if let Some(TimedRequest { api_key, start }) = completed_request {
+                self.client.record_response(self.shard, api_key, *now.get_or_insert_with(E::now) - start);
             }
         }
         Ok(())
     }
 
-    fn has_passed(alarm: &mut Option<Alarm>, deadline: Instant, cx: &mut Context<'_>) -> bool {
-        loop {
-            alarm.take_if(|(rings_at, _)| *rings_at > deadline);
-            let (rings_at, ringing) =
-                alarm.get_or_insert_with(|| (deadline, Box::pin(E::sleep_until(deadline))));
-            let is_this_one = *rings_at == deadline;
-            if ringing.as_mut().poll(cx).is_pending() {
-                return false;
-            }
-            *alarm = None;
-            if is_this_one {
-                return true;
-            }
-        }
-    }
-
-    fn poll_send(&mut self, cx: &mut Context<'_>, until: usize) -> Poll<Result<(), Close>> {
-        if self.sent == until {
-            self.room = None;
+    /// Sends the queued bytes up to `end_position`, and then removes them from the buffer.
+    fn poll_send(&mut self, cx: &mut Context<'_>, end_position: usize) -> Poll<Result<(), CloseReason>> {
+        if self.send_position == end_position {
+            self.backlog_permit = None;
             return Poll::Ready(Ok(()));
         }
-        while self.sent < until {
-            let unsent = &self.bytes[self.sent - self.start..until - self.start];
-            let Poll::Ready(sent_bytes) = self.peer.stream.poll_send(cx, unsent)? else {
-                return self.wait_for_reader();
+        let end_index = end_position - self.buffer_position;
+        while self.send_position < end_position {
+            let unsent = &self.buffer[self.send_position - self.buffer_position..end_index];
+            let Poll::Ready(sent_bytes) = self.client.stream.poll_send(cx, unsent)? else {
+                return self.wait_for_slow_client();
             };
-            self.sent += sent_bytes;
+            self.send_position += sent_bytes;
             self.on_sent(sent_bytes);
         }
-        self.bytes.drain(..until - self.start);
-        self.start = until;
-        if self.bytes.is_empty() {
-            self.shard.buffers.give_back(std::mem::take(&mut self.bytes));
+        self.buffer.drain(..end_index);
+        self.buffer_position = end_position;
+        if self.buffer.is_empty() {
+            self.shard.buffers.give_back(std::mem::take(&mut self.buffer));
         }
-        self.room = None;
+        self.backlog_permit = None;
         Poll::Ready(Ok(()))
     }
 
-    /// Ends the charge for the last request, whose reply has left or is small.
+    /// Releases the memory charge of the latest request. Its response must have been sent, or be small, or be covered
+    /// by a reservation for the backlog.
     #[inline]
-    pub fn end_charge(&mut self) {
-        if self.peer.charge.bytes() > 0 {
-            // Nothing else would pay for what a large request has made these grow to.
+    pub fn release_charge(&mut self) {
+        if self.client.charge.bytes() > 0 {
+            // A large request may have grown these lists, and no budget would account for them from now on.
             self.marks.shrink_to(MAX_KEPT_MARKS);
-            self.gates.shrink_to(2 * MAX_GATES);
+            self.delayed.shrink_to(2 * MAX_PENDING_APPENDS);
         }
-        self.peer.end_charge(self.shard);
+        self.client.release_charge(self.shard);
     }
 
-    /// Sends the frame that `encode` makes, whose record sets are `slices`, in order. The queue must be empty.
+    /// Sends a Fetch response. `encode` writes the frame with a hole for each partition's records, and `slices` has the
+    /// log range for each hole, in order. The queue must be empty.
     pub async fn send_with_records(
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>, &mut Vec<usize>),
         slices: impl Iterator<Item = Option<&Slice<E>>>,
-    ) -> Result<(), Close> {
+    ) -> Result<(), CloseReason> {
         self.push_frame(encode);
-        let frame = std::mem::take(&mut self.bytes);
+        let frame = std::mem::take(&mut self.buffer);
         let holes = std::mem::take(&mut self.marks);
         let shard = self.shard;
-        let peer = self.peer;
-        RecordSender::new(&peer.stream, &shard.buffers, self).send(frame, &holes, slices).await?;
+        let client = self.client;
+        RecordSender::new(&client.stream, &shard.buffers, self).send(frame, &holes, slices).await?;
         self.marks = holes;
-        self.room = None;
+        self.backlog_permit = None;
         Ok(())
     }
 
+    /// Accounts for the responses that a full socket has left in the buffer. Returns `Pending` unless that fails.
     #[cold]
-    fn wait_for_reader<T>(&mut self) -> Poll<Result<T, Close>> {
-        let has_reserved = self.reserve_backlog_memory(self.bytes.len())?;
-        // A produce holds more than its bytes until the reply has left, so it stays charged.
-        if has_reserved && self.gates.is_empty() {
-            self.end_charge();
+    fn wait_for_slow_client<T>(&mut self) -> Poll<Result<T, CloseReason>> {
+        let has_reserved = self.reserve_backlog_memory(self.buffer.len())?;
+        // The reservation covers only the encoded bytes. A request with pending appends holds more, so it stays
+        // charged.
+        if has_reserved && self.delayed.is_empty() {
+            self.release_charge();
         }
         Poll::Pending
     }
 
-    /// Reserves memory for a large backlog that waits for a slow reader, and returns whether this call did so. It
-    /// fails if the shard has no memory left, unless the request is still charged for that much.
-    fn reserve_backlog_memory(&mut self, backlog_bytes: usize) -> Result<bool, Close> {
-        if backlog_bytes <= SMALL_BACKLOG_BYTES || self.room.is_some() || self.peer.identity.get().is_none() {
+    /// Reserves memory for a large backlog that waits for a slow client, and returns whether this call did so. Fails if
+    /// the shard has no such memory left, unless the request's own charge still covers the backlog.
+    fn reserve_backlog_memory(&mut self, backlog_bytes: usize) -> Result<bool, CloseReason> {
+        let is_authenticated = self.client.identity.get().is_some();
+        if backlog_bytes <= SMALL_BACKLOG_BYTES || self.backlog_permit.is_some() || !is_authenticated {
             return Ok(false);
         }
         match self.shard.clients.try_reserve_reply_memory(backlog_bytes, E::now()) {
-            Some(share) => self.room = Some(self.peer.pace.hold(share)),
-            None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.peer.charge.bytes() => {}
-            None => return Err(Close::Backlog(backlog_bytes)),
+            Some(share) => self.backlog_permit = Some(self.client.progress.hold(share)),
+            None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.client.charge.bytes() => {}
+            None => return Err(CloseReason::Backlog(backlog_bytes)),
         }
-        Ok(self.room.is_some())
+        Ok(self.backlog_permit.is_some())
     }
 }
 
-impl<E: Env> SendObserver for Outbox<'_, E> {
-    type Error = Close;
+/// Turns one partition of an encoded Produce response into a failure. `encoded` starts at the partition's error code,
+/// which is followed by its base offset.
+fn overwrite_with_error(encoded: &mut [u8], code: ErrorCode) {
+    encoded[..2].copy_from_slice(&code.0.to_be_bytes());
+    encoded[2..10].copy_from_slice(&Offset::NONE.0.to_be_bytes());
+}
+
+impl<E: Env> SendObserver for ResponseQueue<'_, E> {
+    type Error = CloseReason;
 
     #[inline]
     fn on_sent(&mut self, bytes: usize) {
-        self.peer.pace.moved(bytes);
-        self.peer.touch();
+        self.client.progress.record_transfer(bytes);
+        self.client.mark_active();
     }
 
     fn on_sent_from_file(&mut self, bytes: usize) {
@@ -300,13 +362,13 @@ impl<E: Env> SendObserver for Outbox<'_, E> {
         self.on_sent(bytes);
     }
 
-    fn on_blocked(&mut self, held_bytes: usize) -> Result<(), Close> {
+    fn on_blocked(&mut self, held_bytes: usize) -> Result<(), CloseReason> {
         self.reserve_backlog_memory(held_bytes).map(drop)
     }
 }
 
-impl<E: Env> Drop for Outbox<'_, E> {
+impl<E: Env> Drop for ResponseQueue<'_, E> {
     fn drop(&mut self) {
-        self.peer.end_charge(self.shard);
+        self.client.release_charge(self.shard);
     }
 }

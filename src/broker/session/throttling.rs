@@ -1,11 +1,16 @@
-//! Byte quotas. A client past its quota is told how long to pause, and is not read for that long.
+//! Enforces the byte-rate quotas of Produce and Fetch.
+//!
+//! A handler charges its request to the client's [`Quota`]. If the client is over the quota, the response says for how
+//! long it is throttled, and the connection calls [`throttle`] to read nothing from it for that time (KIP-219).
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client_session::Peer;
-use super::close::Close;
+use super::client_session::ClientSession;
+use super::close::CloseReason;
+use super::response_queue::ResponseQueue;
 use crate::broker::state::{Phase, Shard};
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::{Env, race};
@@ -13,96 +18,137 @@ use crate::security::meters::QuotaAccount;
 use crate::security::principal::USER_PREFIX;
 use crate::security::quotas::{QuotaKind, Quotas};
 
-/// How often a paused connection looks whether the quotas have changed.
-const RECHECK: Duration = Duration::from_millis(500);
-/// What a client that has hung up had sent is still read, if its pause ends this soon.
-const LINGER: Duration = Duration::from_secs(30);
+/// How often a throttled connection checks for changed quotas, a disconnected client and a shortage of memory.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// If a throttled client disconnects, the requests that it has already sent are still processed, provided that the
+/// throttle ends within this time. Otherwise the connection is dropped.
+const MAX_THROTTLE_AFTER_HANGUP: Duration = Duration::from_secs(30);
 
-pub struct Quota(Arc<Quotas>, QuotaAccount);
+/// The throttling state of one connection.
+#[derive(Default)]
+pub struct ThrottleState {
+    /// The throttle time in the latest response, until the connection starts to wait for it.
+    pending: Cell<Option<Duration>>,
+    /// Whether an earlier Produce request on this connection has called [`Quota::wait_for_quota`].
+    pub has_waited_for_produce_quota: Cell<bool>,
+}
+
+impl ThrottleState {
+    /// Returns whether the latest request has put the client over its quota.
+    #[inline]
+    pub fn is_pending(&self) -> bool {
+        self.pending.get().is_some()
+    }
+}
+
+/// The quota that applies to one request.
+pub struct Quota {
+    /// All the cluster's quotas, as they were when the request arrived.
+    quotas: Arc<Quotas>,
+    account: QuotaAccount,
+}
 
 impl Quota {
+    /// Returns the quota for the client's user and for the client id in `frame`, or `None` if none applies.
     #[inline]
-    pub fn of<E: Env>(
+    pub fn find<E: Env>(
         shard: &Shard<E>,
-        peer: &Peer<E>,
+        client: &ClientSession<E>,
         kind: QuotaKind,
         frame: &[u8],
-    ) -> Result<Option<Box<Self>>, Close> {
+    ) -> Result<Option<Box<Self>>, CloseReason> {
         let quotas = &shard.metadata.borrow_published_image().quotas;
         if quotas.is_empty() {
             return Ok(None);
         }
-        let user =
-            peer.identity.get().and_then(|it| it.principal.strip_prefix(USER_PREFIX)).unwrap_or_default();
-        let account = QuotaAccount::of(quotas, kind, user, &RequestHeader::client_id(frame)?);
-        Ok(account.map(|account| Box::new(Self(quotas.clone(), account))))
+        let user = client.identity.get().and_then(|identity| identity.principal.strip_prefix(USER_PREFIX));
+        let account =
+            QuotaAccount::of(quotas, kind, user.unwrap_or_default(), &RequestHeader::client_id(frame)?);
+        Ok(account.map(|account| Box::new(Self { quotas: quotas.clone(), account })))
     }
 
+    /// Returns how many bytes the quota allows in one burst.
     pub fn burst_bytes(&self) -> usize {
-        self.1.burst_bytes()
+        self.account.burst_bytes()
     }
 
-    /// What all who share the quota owe together.
-    fn debt<E: Env>(&self, shard: &Shard<E>, more_bytes: usize) -> Duration {
-        // A request that has waited may hold quotas that have since been replaced.
-        let is_current = Arc::ptr_eq(&self.0, &shard.metadata.borrow_published_image().quotas);
+    /// Sends the queued responses, and then waits until the clients that share this quota are no longer over it. A
+    /// connection's first request under a quota calls this, because a client could otherwise escape its throttle by
+    /// reconnecting. `held_bytes` is the size of the request's frame, if the caller still holds that.
+    pub async fn wait_for_quota<E: Env>(
+        &self,
+        shard: &Shard<E>,
+        response_queue: &mut ResponseQueue<'_, E>,
+        held_bytes: usize,
+    ) -> Result<(), CloseReason> {
+        let client = response_queue.client;
+        response_queue.flush().await?;
+        pause(shard, client, self.record_usage(shard, 0), held_bytes).await?;
+        client.timing.request_start.set(E::now());
+        Ok(())
+    }
+
+    /// Charges `bytes` to the quota, and returns the response's `throttle_time_ms`. If that is not zero, the connection
+    /// will be throttled after this request.
+    pub fn charge<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, bytes: usize) -> i32 {
+        let throttle_time = self.record_usage(shard, bytes);
+        let throttle_time_ms = throttle_time.as_millis() as i32;
+        client.throttle.pending.set((throttle_time_ms > 0).then_some(throttle_time));
+        shard.counters.throttled_ms.add(throttle_time_ms as usize);
+        throttle_time_ms
+    }
+
+    /// Adds `bytes` to the usage of all the clients that share the quota, and returns how long they must now wait.
+    fn record_usage<E: Env>(&self, shard: &Shard<E>, bytes: usize) -> Duration {
+        // The quotas may have been replaced while the request waited, and then the old limit no longer applies.
+        let is_current = Arc::ptr_eq(&self.quotas, &shard.metadata.borrow_published_image().quotas);
         if is_current {
-            shard.clients.quota_meters.charge(&self.0, &self.1, more_bytes, E::now())
+            shard.clients.quota_meters.charge(&self.quotas, &self.account, bytes, E::now())
         } else {
             Duration::ZERO
         }
     }
-
-    /// For a connection's first request under a quota, since a new connection must be no way round a pause.
-    pub async fn wait_out_debt<E: Env>(
-        &self,
-        shard: &Shard<E>,
-        peer: &Peer<E>,
-        held_bytes: usize,
-    ) -> Result<(), Close> {
-        pause_holding(shard, peer, self.debt(shard, 0), held_bytes).await?;
-        peer.timing.began.set(E::now());
-        Ok(())
-    }
-
-    /// Gives the reply's `throttle_time_ms`.
-    pub fn charge<E: Env>(&self, shard: &Shard<E>, peer: &Peer<E>, bytes: usize) -> i32 {
-        let pause = self.debt(shard, bytes);
-        let pause_ms = pause.as_millis() as i32;
-        peer.pause.set((pause_ms > 0).then_some(pause));
-        shard.counters.throttled_ms.add(pause_ms as usize);
-        pause_ms
-    }
 }
 
-/// Ends early if the quotas change or the shard stops.
-pub async fn sit_out<E: Env>(shard: &Shard<E>, peer: &Peer<E>, pause: Duration) -> Result<(), Close> {
-    pause_holding(shard, peer, pause, 0).await
-}
-
-async fn pause_holding<E: Env>(
+/// If the latest request has put the client over its quota, sends the queued responses and then waits for the rest of
+/// the throttle time.
+pub async fn throttle<E: Env>(
     shard: &Shard<E>,
-    peer: &Peer<E>,
-    pause: Duration,
+    response_queue: &mut ResponseQueue<'_, E>,
+) -> Result<(), CloseReason> {
+    let client = response_queue.client;
+    let Some(throttle_time) = client.throttle.pending.take() else { return Ok(()) };
+    let start = E::now();
+    response_queue.flush().await?;
+    response_queue.release_charge();
+    pause(shard, client, throttle_time.saturating_sub(E::now() - start), 0).await
+}
+
+/// Waits for `duration`, or until the quotas change or the shard stops. Fails if other connections need memory that
+/// this one holds meanwhile, which is the `held_bytes` of a received request and that request's charge.
+async fn pause<E: Env>(
+    shard: &Shard<E>,
+    client: &ClientSession<E>,
+    duration: Duration,
     held_bytes: usize,
-) -> Result<(), Close> {
-    let end = E::now() + pause;
+) -> Result<(), CloseReason> {
+    let end = E::now() + duration;
     let quotas = shard.metadata.published_image().quotas.clone();
-    peer.active_until.set(end);
+    client.active_until.set(end);
     let paused = async {
         while E::now() < end && Arc::ptr_eq(&quotas, &shard.metadata.published_image().quotas) {
-            if peer.has_hung_up().await && E::now() + LINGER < end {
+            if client.has_hung_up().await && E::now() + MAX_THROTTLE_AFTER_HANGUP < end {
                 return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
             } else if held_bytes > 0 && shard.clients.are_requests_waiting() {
-                return Err(Close::Stalled(held_bytes));
-            } else if peer.charge.bytes() > 0 && shard.clients.are_answers_waiting() {
-                return Err(Close::Stalled(peer.charge.bytes()));
+                return Err(CloseReason::Stalled(held_bytes));
+            } else if client.charge.bytes() > 0 && shard.clients.are_answers_waiting() {
+                return Err(CloseReason::Stalled(client.charge.bytes()));
             }
-            E::sleep_until(end.min(E::now() + RECHECK)).await;
+            E::sleep_until(end.min(E::now() + RECHECK_INTERVAL)).await;
         }
         Ok(())
     };
-    let outcome = race(paused, shard.lifecycle.reached(Phase::Stopping)).await;
-    peer.touch();
-    outcome.unwrap_or(Ok(()))
+    let result = race(paused, shard.lifecycle.reached(Phase::Stopping)).await;
+    client.mark_active();
+    result.unwrap_or(Ok(()))
 }

@@ -1,82 +1,90 @@
-//! Times a connection's requests, and logs the slow ones.
+//! Counts and times a connection's requests for the shard's metrics, and logs the slow ones.
 //!
-//! A request's time begins with the turn in which it is read, which costs no reading of the clock. It
-//! begins anew after a wait that the client asked for.
+//! A request is timed from the start of the loop iteration that reads it. The reactor already has that time, so this
+//! saves a reading of the clock. The timing restarts after a deliberate wait, such as a Fetch's wait for records.
 
 use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
-use super::client_session::Peer;
+use super::client_session::ClientSession;
 use crate::broker::api::versions;
-use crate::broker::state::Shard;
+use crate::broker::state::{Meters, Shard};
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::Env;
 
 const MAX_CLIENT_ID_BYTES: usize = 128;
 
-pub struct Timing {
-    /// Of the latest request.
-    pub began: Cell<Instant>,
-    unanswered: Cell<usize>,
-    /// As the first request other than a produce gave it.
+pub struct RequestTiming {
+    /// The time from which the latest request's latency is measured.
+    pub request_start: Cell<Instant>,
+    unanswered_count: Cell<usize>,
+    /// The client id for the log of slow requests. It comes from the connection's first request other than Produce.
     client_id: OnceCell<Box<str>>,
 }
 
-impl Timing {
+impl RequestTiming {
     pub fn new(now: Instant) -> Self {
-        Self { began: now.into(), unanswered: Cell::new(0), client_id: OnceCell::new() }
+        Self { request_start: Cell::new(now), unanswered_count: Cell::new(0), client_id: OnceCell::new() }
     }
 }
 
-impl<E: Env> Peer<E> {
-    /// Counts the connection and its unanswered requests among the shard's, until the result is dropped.
-    pub fn count_in<'a>(&'a self, shard: &'a Shard<E>) -> impl Drop + 'a {
-        struct Counted<'a, E: Env>(&'a Timing, &'a Shard<E>);
+/// Removes a connection, and the requests that it leaves unanswered, from the shard's gauges when it is dropped.
+struct GaugeGuard<'a> {
+    timing: &'a RequestTiming,
+    meters: &'a Meters,
+}
 
-        impl<E: Env> Drop for Counted<'_, E> {
-            fn drop(&mut self) {
-                self.1.meters.connections.update(|count| count - 1);
-                self.1.meters.unanswered.update(|count| count - self.0.unanswered.get());
-            }
-        }
+impl Drop for GaugeGuard<'_> {
+    fn drop(&mut self) {
+        self.meters.connections.update(|count| count - 1);
+        self.meters.unanswered.update(|count| count - self.timing.unanswered_count.get());
+    }
+}
 
+impl<E: Env> ClientSession<E> {
+    /// Counts the connection in the shard's gauges, until the returned guard is dropped.
+    pub fn register_in_gauges<'a>(&'a self, shard: &'a Shard<E>) -> impl Drop + 'a {
         shard.meters.connections.update(|count| count + 1);
-        Counted(&self.timing, shard)
+        GaugeGuard { timing: &self.timing, meters: &shard.meters }
     }
 
+    /// Starts to time a request, and counts it as unanswered.
     #[inline]
     pub fn begin_request(&self, shard: &Shard<E>) {
-        self.timing.began.set(E::iteration_start());
-        self.timing.unanswered.update(|count| count + 1);
+        self.timing.request_start.set(E::iteration_start());
+        self.timing.unanswered_count.update(|count| count + 1);
         shard.meters.unanswered.update(|count| count + 1);
     }
 
+    /// Keeps the client id in `frame` for the log of slow requests, unless one is already known.
     #[inline]
-    pub fn note_client_id(&self, frame: &[u8]) {
+    pub fn remember_client_id(&self, frame: &[u8]) {
         self.timing.client_id.get_or_init(|| {
             let id = RequestHeader::client_id(frame).unwrap_or_default();
             id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into()
         });
     }
 
-    /// For the latest request, which no other overlaps.
+    /// Counts the latest request as answered. This is not for Produce requests, which overlap. The response queue keeps
+    /// their start times, and records each one when its appends have completed.
     #[inline]
     pub fn finish_request(&self, shard: &Shard<E>, header: RequestHeader) {
-        self.note_answer(shard, header.api_key, E::now() - self.timing.began.get());
+        self.record_response(shard, header.api_key, E::now() - self.timing.request_start.get());
     }
 
+    /// Counts a request as answered, and records its latency.
     #[inline]
-    pub(in crate::broker) fn note_answer(&self, shard: &Shard<E>, api_key: i16, took: Duration) {
-        self.timing.unanswered.update(|count| count - 1);
+    pub(super) fn record_response(&self, shard: &Shard<E>, api_key: i16, latency: Duration) {
+        self.timing.unanswered_count.update(|count| count - 1);
         shard.meters.unanswered.update(|count| count - 1);
-        shard.meters.latencies.record(api_key, took);
-        if took >= Duration::from_millis(shard.config.settings.slow_request_ms) {
-            self.note_slow(shard, api_key, took);
+        shard.meters.latencies.record(api_key, latency);
+        if latency >= Duration::from_millis(shard.config.settings.slow_request_ms) {
+            self.report_slow_request(shard, api_key, latency);
         }
     }
 
     #[cold]
-    fn note_slow(&self, shard: &Shard<E>, api_key: i16, took: Duration) {
+    fn report_slow_request(&self, shard: &Shard<E>, api_key: i16, latency: Duration) {
         shard.meters.slow_requests.add(1);
         if shard.clients.warnings.may_warn(E::now()) {
             tracing::warn!(
@@ -85,7 +93,7 @@ impl<E: Env> Peer<E> {
                 address = %self.address,
                 client_id = self.timing.client_id.get().map(|id| &**id),
                 api = versions().into_iter().find(|(_, api)| api.api_key == api_key).map(|(name, _)| name),
-                took_ms = took.as_millis() as u64,
+                took_ms = latency.as_millis() as u64,
                 "slow request"
             );
         }

@@ -1,10 +1,12 @@
-//! The rules of the APIs about groups and their offsets.
+//! The ACLs that the APIs for groups and their offsets need.
 
 use std::collections::BTreeMap;
 
-use super::{Rule, Screened, all_or_nothing, each, sift, whole};
+use super::{
+    Authorize, Filtered, all_or_nothing, authorize_each_item, authorize_whole_request, remove_denied,
+};
 use crate::broker::api::offset_commit::refuse_all;
-use crate::broker::api::offset_fetch;
+use crate::broker::api::{find_coordinator, join_group, offset_fetch};
 use crate::broker::session::Rights;
 use crate::coordinator::group::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use crate::protocol::ids::{BrokerId, Uuid};
@@ -12,81 +14,90 @@ use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{Group, Topic, TransactionalId};
 
-whole!(
-    SyncGroupRequest, HeartbeatRequest, LeaveGroupRequest: |rights, asked| rights.need(Read, Group, &asked.group_id)
+authorize_whole_request!(
+    SyncGroupRequest, HeartbeatRequest, LeaveGroupRequest:
+    |authorizer, request| authorizer.authorize(Read, Group, &request.group_id)
 );
-whole!(ConsumerGroupHeartbeatRequest: |rights, asked| {
-    let mut topics = asked.subscribed_topic_names.iter().flatten();
-    rights.need(Read, Group, &asked.group_id).and_then(|()| topics.try_for_each(|it| rights.need(Describe, Topic, it)))
+authorize_whole_request!(ConsumerGroupHeartbeatRequest: |authorizer, request| {
+    let mut topics = request.subscribed_topic_names.iter().flatten();
+    authorizer
+        .authorize(Read, Group, &request.group_id)
+        .and_then(|()| topics.try_for_each(|name| authorizer.authorize(Describe, Topic, name)))
 });
-each!(
+authorize_each_item!(
     DescribeGroupsRequest: groups => groups,
-    |rights, group_id| rights.need(Describe, Group, group_id),
+    |authorizer, group_id| authorizer.authorize(Describe, Group, group_id),
     |error_code| DescribedGroup { error_code, group_id, ..Default::default() }
 );
-each!(
+authorize_each_item!(
     DeleteGroupsRequest: groups_names => results,
-    |rights, group_id| rights.need(Delete, Group, group_id),
+    |authorizer, group_id| authorizer.authorize(Delete, Group, group_id),
     |error_code| DeletedGroup { error_code, group_id, error_message: None }
 );
 
-impl Rule for FindCoordinatorRequest {
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
-        let kind = if self.key_type == 1 { TransactionalId } else { Group };
-        let check = |key: &String| rights.need(Describe, kind, key);
+impl Authorize for FindCoordinatorRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+        let kind = if self.key_type == find_coordinator::TRANSACTION { TransactionalId } else { Group };
+        let check = |key: &String| authorizer.authorize(Describe, kind, key);
         let node_id = BrokerId::NONE;
         let port = -1;
-        if version < crate::broker::api::find_coordinator::FIRST_WITH_MANY_KEYS {
-            let refuse =
+        if version < find_coordinator::FIRST_WITH_MANY_KEYS {
+            let deny =
                 |error_code| FindCoordinatorResponse { error_code, node_id, port, ..Default::default() };
-            return all_or_nothing(check(&self.key), refuse);
+            return all_or_nothing(check(&self.key), deny);
         }
-        let refuse = |key, error_code| Coordinator { key, error_code, node_id, port, ..Default::default() };
-        let refused = FindCoordinatorResponse {
-            coordinators: sift(&mut self.coordinator_keys, check, refuse),
+        let deny = |key, error_code| Coordinator { key, error_code, node_id, port, ..Default::default() };
+        let denied = FindCoordinatorResponse {
+            coordinators: remove_denied(&mut self.coordinator_keys, check, deny),
             ..Default::default()
         };
-        // Looking a key up may create an internal topic.
-        if self.coordinator_keys.is_empty() { Err(refused) } else { Ok(refused) }
+        // // The handler may create an internal topic, so it must not run for a client whose keys were all denied.
+        if self.coordinator_keys.is_empty() { Err(denied) } else { Ok(denied) }
     }
 
-    fn finish(response: &mut FindCoordinatorResponse, refused: FindCoordinatorResponse, _: &Rights<'_>) {
-        response.coordinators.extend(refused.coordinators);
+    fn filter_response(
+        response: &mut FindCoordinatorResponse,
+        denied: FindCoordinatorResponse,
+        _: &Rights<'_>,
+    ) {
+        response.coordinators.extend(denied.coordinators);
     }
 }
 
-impl Rule for JoinGroupRequest {
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
-        all_or_nothing(rights.need(Read, Group, &self.group_id), |error_code| JoinGroupResponse {
+impl Authorize for JoinGroupRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+        all_or_nothing(authorizer.authorize(Read, Group, &self.group_id), |error_code| JoinGroupResponse {
             error_code,
-            protocol_name: (version < crate::broker::api::join_group::FIRST_WITH_NULL_PROTOCOL)
-                .then(String::new),
+            protocol_name: (version < join_group::FIRST_WITH_NULL_PROTOCOL).then(String::new),
             ..Default::default()
         })
     }
 }
 
-impl Rule for ListGroupsRequest {
-    fn screen(&mut self, _: &Rights<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ListGroupsRequest {
+    fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> Filtered<Self> {
         Ok(ListGroupsResponse::default())
     }
 
-    fn finish(response: &mut ListGroupsResponse, _: ListGroupsResponse, rights: &Rights<'_>) {
-        if !rights.may_on_cluster(Describe) {
-            response.groups.retain(|group| rights.may(Describe, Group, &group.group_id));
+    /// Hides the groups that the client may not describe. A client that may describe the cluster sees them all.
+    fn filter_response(response: &mut ListGroupsResponse, _: ListGroupsResponse, authorizer: &Rights<'_>) {
+        if !authorizer.is_allowed_on_cluster(Describe) {
+            response.groups.retain(|group| authorizer.may(Describe, Group, &group.group_id));
         }
     }
 }
 
-impl Rule for ConsumerGroupDescribeRequest {
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        let refuse =
+impl Authorize for ConsumerGroupDescribeRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        let deny =
             |group_id, error_code| DescribedConsumerGroup { error_code, group_id, ..Default::default() };
-        let groups = sift(&mut self.group_ids, |id| rights.need(Describe, Group, id), refuse);
+        let groups = remove_denied(&mut self.group_ids, |id| authorizer.authorize(Describe, Group, id), deny);
         Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups })
     }
 
-    fn finish(response: &mut Self::Response, refused: Self::Response, rights: &Rights<'_>) {
+    /// Replaces a group with an error if its members' assignments or subscriptions name a topic that the client may not
+    /// describe.
+    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Rights<'_>) {
         for group in &mut response.groups {
             let check = |member: &DescribedConsumer| {
                 let assigned = member
@@ -94,8 +105,9 @@ impl Rule for ConsumerGroupDescribeRequest {
                     .topic_partitions
                     .iter()
                     .chain(&member.target_assignment.topic_partitions);
-                let mut topics = assigned.map(|it| &it.topic_name).chain(&member.subscribed_topic_names);
-                topics.try_for_each(|name| rights.need(Describe, Topic, name))
+                let mut topics =
+                    assigned.map(|topic| &topic.topic_name).chain(&member.subscribed_topic_names);
+                topics.try_for_each(|name| authorizer.authorize(Describe, Topic, name))
             };
             if let Err(error_code) = group.members.iter().try_for_each(check) {
                 let error_message =
@@ -104,105 +116,126 @@ impl Rule for ConsumerGroupDescribeRequest {
                 *group = DescribedConsumerGroup { error_code, error_message, group_id, ..Default::default() };
             }
         }
-        response.groups.extend(refused.groups);
+        response.groups.extend(denied.groups);
     }
 }
 
-impl Rule for OffsetCommitRequest {
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
-        let reply = |topics| OffsetCommitResponse { throttle_time_ms: 0, topics };
-        rights
-            .need(Read, Group, &self.group_id)
-            .map_err(|code| reply(refuse_all(std::mem::take(&mut self.topics), code)))?;
-        let check = |it: &CommitTopic| {
-            rights.need_on_topic(
+impl Authorize for OffsetCommitRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+        let response_with = |topics| OffsetCommitResponse { throttle_time_ms: 0, topics };
+        authorizer
+            .authorize(Read, Group, &self.group_id)
+            .map_err(|code| response_with(refuse_all(std::mem::take(&mut self.topics), code)))?;
+        let check = |topic: &CommitTopic| {
+            authorizer.authorize_on_topic(
                 Read,
-                &it.name,
-                (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(it.topic_id),
+                &topic.name,
+                (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(topic.topic_id),
             )
         };
-        let refused = reply(sift(&mut self.topics, check, |it, code| refuse_all(vec![it], code)).concat());
-        if self.topics.is_empty() { Err(refused) } else { Ok(refused) }
+        let denied = response_with(
+            remove_denied(&mut self.topics, check, |topic, code| refuse_all(vec![topic], code)).concat(),
+        );
+        if self.topics.is_empty() { Err(denied) } else { Ok(denied) }
     }
 
-    fn finish(response: &mut OffsetCommitResponse, refused: OffsetCommitResponse, _: &Rights<'_>) {
-        response.topics.extend(refused.topics);
+    fn filter_response(response: &mut OffsetCommitResponse, denied: OffsetCommitResponse, _: &Rights<'_>) {
+        response.topics.extend(denied.topics);
     }
 }
 
-impl Rule for OffsetDeleteRequest {
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        rights
-            .need(Delete, Group, &self.group_id)
+impl Authorize for OffsetDeleteRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        authorizer
+            .authorize(Delete, Group, &self.group_id)
             .map_err(|error_code| OffsetDeleteResponse { error_code, ..Default::default() })?;
-        let refuse = |it: OffsetDeleteTopic, error_code| {
-            let partitions = it
+        let deny = |topic: OffsetDeleteTopic, error_code| {
+            let partitions = topic
                 .partitions
                 .iter()
-                .map(|it| PartitionOutcome { partition_index: it.partition_index, error_code });
-            TopicOutcome { partitions: partitions.collect(), name: it.name, topic_id: Uuid::NONE }
+                .map(|partition| PartitionOutcome { partition_index: partition.partition_index, error_code });
+            TopicOutcome { partitions: partitions.collect(), name: topic.name, topic_id: Uuid::NONE }
         };
-        let topics = sift(&mut self.topics, |it| rights.need(Read, Topic, &it.name), refuse);
+        let topics =
+            remove_denied(&mut self.topics, |topic| authorizer.authorize(Read, Topic, &topic.name), deny);
         Ok(OffsetDeleteResponse { topics, ..Default::default() })
     }
 
-    fn finish(response: &mut OffsetDeleteResponse, refused: OffsetDeleteResponse, _: &Rights<'_>) {
+    fn filter_response(response: &mut OffsetDeleteResponse, denied: OffsetDeleteResponse, _: &Rights<'_>) {
         if !response.error_code.is_error() {
-            response.topics.extend(refused.topics);
+            response.topics.extend(denied.topics);
         }
     }
 }
 
-impl Rule for OffsetFetchRequest {
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
-        let sift_topics = |topics: &mut Option<Vec<OffsetFetchTopic>>| {
-            let check = |it: &OffsetFetchTopic| {
-                rights.need_on_topic(
+impl Authorize for OffsetFetchRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+        let remove_denied_topics = |topics: &mut Option<Vec<OffsetFetchTopic>>| {
+            let check = |topic: &OffsetFetchTopic| {
+                authorizer.authorize_on_topic(
                     Describe,
-                    &it.name,
-                    (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(it.topic_id),
+                    &topic.name,
+                    (version >= FIRST_OFFSETS_WITH_TOPIC_IDS).then_some(topic.topic_id),
                 )
             };
-            topics.as_mut().map(|topics| sift(topics, check, offset_fetch::refuse)).unwrap_or_default()
+            topics
+                .as_mut()
+                .map(|topics| remove_denied(topics, check, offset_fetch::refuse_topic))
+                .unwrap_or_default()
         };
         if version < offset_fetch::FIRST_WITH_MANY_GROUPS {
-            let verdict = rights.need(Describe, Group, &self.group_id);
+            let verdict = authorizer.authorize(Describe, Group, &self.group_id);
             verdict.map_err(|code| offset_fetch::refuse_group(self.topics.take(), code, version))?;
-            return Ok(OffsetFetchResponse { topics: sift_topics(&mut self.topics), ..Default::default() });
+            return Ok(OffsetFetchResponse {
+                topics: remove_denied_topics(&mut self.topics),
+                ..Default::default()
+            });
         }
-        let refuse = |it: OffsetFetchGroup, error_code| CommittedGroup {
-            group_id: it.group_id,
+        let deny = |group: OffsetFetchGroup, error_code| CommittedGroup {
+            group_id: group.group_id,
             topics: Vec::new(),
             error_code,
         };
-        let mut groups = sift(&mut self.groups, |it| rights.need(Describe, Group, &it.group_id), refuse);
-        groups.extend(self.groups.iter_mut().map(|it| CommittedGroup {
-            group_id: it.group_id.clone(),
-            topics: sift_topics(&mut it.topics),
+        let mut groups = remove_denied(
+            &mut self.groups,
+            |group| authorizer.authorize(Describe, Group, &group.group_id),
+            deny,
+        );
+        groups.extend(self.groups.iter_mut().map(|group| CommittedGroup {
+            group_id: group.group_id.clone(),
+            topics: remove_denied_topics(&mut group.topics),
             error_code: ErrorCode::NONE,
         }));
         Ok(OffsetFetchResponse { groups, ..Default::default() })
     }
 
-    /// A request for all of a group's topics gets those that the client may describe.
-    fn finish(response: &mut OffsetFetchResponse, refused: OffsetFetchResponse, rights: &Rights<'_>) {
-        let is_visible = |it: &CommittedTopic| match it.name.as_str() {
-            "" => rights.name_of(it.topic_id).is_some_and(|name| rights.may_see_topic(&name)),
-            name => rights.may_see_topic(name),
+    /// Adds the errors for denied groups and topics. It also hides topics that the client may not describe, which the
+    /// handler returns when a request asks for all of a group's offsets.
+    fn filter_response(
+        response: &mut OffsetFetchResponse,
+        denied: OffsetFetchResponse,
+        authorizer: &Rights<'_>,
+    ) {
+        let is_visible = |topic: &CommittedTopic| match topic.name.as_str() {
+            "" => {
+                authorizer.topic_name(topic.topic_id).is_some_and(|name| authorizer.may_describe_topic(&name))
+            }
+            name => authorizer.may_describe_topic(name),
         };
         response.topics.retain(is_visible);
         if !response.error_code.is_error() {
-            response.topics.extend(refused.topics);
+            response.topics.extend(denied.topics);
         }
-        let (denied, partly): (Vec<_>, Vec<_>) =
-            refused.groups.into_iter().partition(|it| it.error_code.is_error());
-        // Of a group that is named twice, the first is answered.
-        let mut partly: BTreeMap<_, _> =
-            partly.into_iter().rev().map(|it| (it.group_id, it.topics)).collect();
-        for group in response.groups.iter_mut().filter(|it| !it.error_code.is_error()) {
+        let (denied_groups, allowed_groups): (Vec<_>, Vec<_>) =
+            denied.groups.into_iter().partition(|group| group.error_code.is_error());
+        // If a group is named twice, the handler answers only its first entry. Reversing lets that entry win in the map
+        // too.
+        let mut denied_topics: BTreeMap<_, _> =
+            allowed_groups.into_iter().rev().map(|group| (group.group_id, group.topics)).collect();
+        for group in response.groups.iter_mut().filter(|group| !group.error_code.is_error()) {
             group.topics.retain(is_visible);
-            group.topics.extend(partly.remove(&group.group_id).unwrap_or_default());
+            group.topics.extend(denied_topics.remove(&group.group_id).unwrap_or_default());
         }
-        response.groups.extend(denied);
+        response.groups.extend(denied_groups);
     }
 }

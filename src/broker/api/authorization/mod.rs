@@ -1,103 +1,174 @@
-//! Which ACLs each API needs, as in Kafka. An API without a rule does not compile.
+//! Says which ACLs each API needs, as in Kafka, and enforces them around the API's handler.
+//!
+//! Every API in the dispatch table must implement [`Authorize`], so one cannot be added without deciding its ACLs.
+//! Produce and Fetch are not dispatched through that table, and check each topic as they look it up.
 
 mod cluster;
 mod groups;
 mod topics;
 mod transactions;
 
-use crate::broker::session::Rights;
-use crate::protocol::wire::{ErrorCode, Request};
+use crate::broker::session::{
+    CloseReason, RequestContext, RequestFrame, ResponseQueue, Rights, decode_request,
+};
+use crate::broker::state::Shard;
+use crate::protocol::wire::{ApiError, ErrorCode, Request, RequestHeader};
+use crate::runtime::env::Env;
 
-/// What a refusal says where a reply has room for words.
+/// The error message for a denial, in the responses that have a field for one.
 const DENIED: &str = "Authorization failed.";
 
-/// Runs around an API for a client to whom ACLs apply.
-pub trait Rule: Request {
-    /// Takes out of the request what the client may not ask for, and gives the reply to that part. An
-    /// error is the reply to the whole.
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self>;
+/// The authorization of one API. Its methods are called only for a client that is subject to ACLs.
+pub(super) trait Authorize: Request {
+    /// Removes from the request whatever the client may not ask for, so that the handler never sees it.
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self>;
 
-    /// Adds what `screen` refused, and takes out what the client may not see.
-    fn finish(_response: &mut Self::Response, _refused: Self::Response, _rights: &Rights<'_>) {}
+    /// Completes the handler's response: adds the errors in `denied`, which [`Self::filter_request`] returned, and
+    /// removes whatever the client may not see.
+    fn filter_response(_response: &mut Self::Response, _denied: Self::Response, _authorizer: &Rights<'_>) {}
 }
 
-type Screened<R> = Result<<R as Request>::Response, <R as Request>::Response>;
+/// The result of filtering a request. `Ok` holds the errors for the removed parts, if any, and the handler runs on the
+/// rest. `Err` holds the complete response, and the handler does not run.
+type Filtered<R> = Result<<R as Request>::Response, <R as Request>::Response>;
 
-/// The whole request passes, or none of it.
+/// Decodes a request, runs `handler` on the parts that the client's ACLs allow, and queues the response.
+pub(super) async fn handle_authorized<E: Env, R: Authorize>(
+    shard: &Shard<E>,
+    frame: RequestFrame<'_>,
+    response_queue: &mut ResponseQueue<'_, E>,
+    handler: impl AsyncFnOnce(&Shard<E>, R, &RequestContext<'_, E>) -> Result<R::Response, CloseReason>,
+) -> Result<(), CloseReason> {
+    let header = frame.header;
+    let client = response_queue.client;
+    let mut request = R::default();
+    decode_request(shard, client, header, &frame.bytes, &mut request).await?;
+    let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
+    drop(frame);
+
+    let authorizer = Rights::new(shard, client);
+    let listener = client.listener(shard);
+    let context = RequestContext {
+        shard,
+        version: header.version,
+        client_id: &client_id,
+        client,
+        listener,
+        authorizer,
+    };
+    let filtered =
+        authorizer.is_subject_to_acls().then(|| request.filter_request(&authorizer, header.version));
+    let response = match filtered.transpose() {
+        Ok(denied) => {
+            let mut response = handler(shard, request, &context).await?;
+            if let Some(denied) = denied {
+                R::filter_response(&mut response, denied, &authorizer);
+            }
+            response
+        }
+        Err(response) => response,
+    };
+    response_queue.push::<R>(&response, header);
+    Ok(())
+}
+
+/// Fails unless the node enforces ACLs. The ACL APIs call this, because ACLs that could be stored and listed without
+/// being enforced would give a false sense of protection.
+pub(super) fn check_acls_enabled<E: Env>(shard: &Shard<E>) -> Result<(), ApiError> {
+    if shard.config.security.has_acls {
+        Ok(())
+    } else {
+        Err(ErrorCode::SECURITY_DISABLED.because("this node enforces no ACLs; start it with --acls"))
+    }
+}
+
+/// Lets the whole request through if `verdict` is `Ok`, and otherwise answers it with the response that `deny` builds.
 fn all_or_nothing<T: Default>(
     verdict: Result<(), ErrorCode>,
-    refuse: impl FnOnce(ErrorCode) -> T,
+    deny: impl FnOnce(ErrorCode) -> T,
 ) -> Result<T, T> {
-    verdict.map(|()| T::default()).map_err(refuse)
+    verdict.map(|()| T::default()).map_err(deny)
 }
 
-/// Removes the items that `check` refuses, and gives the answer to each.
-fn sift<T, A>(
+/// Removes the items for which `check` fails, and returns the response entry that `deny` builds for each of them.
+fn remove_denied<T, A>(
     items: &mut Vec<T>,
     check: impl Fn(&T) -> Result<(), ErrorCode>,
-    refuse: impl Fn(T, ErrorCode) -> A,
+    deny: impl Fn(T, ErrorCode) -> A,
 ) -> Vec<A> {
-    let mut refused = Vec::new();
+    let mut denied = Vec::new();
     for item in std::mem::take(items) {
         match check(&item) {
             Ok(()) => items.push(item),
-            Err(code) => refused.push(refuse(item, code)),
+            Err(code) => denied.push(deny(item, code)),
         }
     }
-    refused
+    denied
 }
 
-/// A rule for an API whose every item is checked and answered by itself.
-macro_rules! each {
-    ($request:ty: $items:ident => $answers:ident, |$rights:ident, $item:ident| $check:expr, |$code:ident| $refuse:expr) => {
-        impl $crate::broker::api::authorization::Rule for $request {
-            fn screen(
+/// Implements [`Authorize`] for an API whose request is a list of items that are each allowed or denied separately.
+///
+/// The arguments are the request type, its list, the response's list, the check of one item, and the response entry for
+/// a denied item. The last of these can also use the item, under the name that the check gave it.
+macro_rules! authorize_each_item {
+    (
+        $request:ty: $items:ident => $results:ident,
+        |$authorizer:ident, $item:ident| $check:expr,
+        |$code:ident| $deny:expr
+    ) => {
+        impl $crate::broker::api::authorization::Authorize for $request {
+            fn filter_request(
                 &mut self,
-                $rights: &Rights<'_>,
+                $authorizer: &Rights<'_>,
                 _: i16,
-            ) -> $crate::broker::api::authorization::Screened<Self> {
-                let mut refused = Self::Response::default();
-                refused.$answers = $crate::broker::api::authorization::sift(
+            ) -> $crate::broker::api::authorization::Filtered<Self> {
+                let mut denied = Self::Response::default();
+                denied.$results = $crate::broker::api::authorization::remove_denied(
                     &mut self.$items,
                     |$item| $check,
-                    |$item, $code| $refuse,
+                    |$item, $code| $deny,
                 );
-                Ok(refused)
+                Ok(denied)
             }
 
-            fn finish(response: &mut Self::Response, refused: Self::Response, _: &Rights<'_>) {
-                response.$answers.extend(refused.$answers);
+            fn filter_response(response: &mut Self::Response, denied: Self::Response, _: &Rights<'_>) {
+                response.$results.extend(denied.$results);
             }
         }
     };
 }
-use each;
+use authorize_each_item;
 
-/// A rule for an API that passes whole or not at all, and whose reply has one error code.
-macro_rules! whole {
-    ($($request:ty),*: |$rights:ident, $asked:pat_param| $check:expr) => {$(
-        impl $crate::broker::api::authorization::Rule for $request {
-            fn screen(&mut self, $rights: &Rights<'_>, _: i16) -> $crate::broker::api::authorization::Screened<Self> {
-                let $asked = &*self;
-                let mut refused = Self::Response::default();
+/// Implements [`Authorize`] for APIs that are allowed or denied as a whole, and whose response has one error code.
+macro_rules! authorize_whole_request {
+    ($($request:ty),*: |$authorizer:ident, $binding:pat_param| $check:expr) => {$(
+        impl $crate::broker::api::authorization::Authorize for $request {
+            fn filter_request(
+                &mut self,
+                $authorizer: &Rights<'_>,
+                _: i16,
+            ) -> $crate::broker::api::authorization::Filtered<Self> {
+                let $binding = &*self;
+                let mut response = Self::Response::default();
                 let verdict: Result<(), ErrorCode> = $check;
-                let Err(code) = verdict else { return Ok(refused) };
-                refused.error_code = code;
-                Err(refused)
+                let Err(code) = verdict else { return Ok(response) };
+                response.error_code = code;
+                Err(response)
             }
         }
     )*};
 }
-use whole;
+use authorize_whole_request;
 
-/// For the APIs that anyone may call, and those that check for themselves as they go.
-macro_rules! unscreened {
+/// Implements [`Authorize`] without any check, for APIs that anyone may call or whose handlers check the ACLs
+/// themselves.
+macro_rules! pass_unfiltered {
     ($($request:ty),*) => {$(
-        impl $crate::broker::api::authorization::Rule for $request {
-            fn screen(&mut self, _: &Rights<'_>, _: i16) -> $crate::broker::api::authorization::Screened<Self> {
+        impl $crate::broker::api::authorization::Authorize for $request {
+            fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> $crate::broker::api::authorization::Filtered<Self> {
                 Ok(Default::default())
             }
         }
     )*};
 }
-use unscreened;
+use pass_unfiltered;

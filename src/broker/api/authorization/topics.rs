@@ -1,74 +1,85 @@
-//! The rules of the APIs about topics. A client that may not describe a topic cannot tell whether it exists.
+//! The ACLs that the APIs for topics need. A client that may not describe a topic must not be able to tell whether it
+//! exists.
 
-use super::{DENIED, Rule, Screened, each, sift, unscreened};
+use super::{Authorize, DENIED, Filtered, authorize_each_item, pass_unfiltered, remove_denied};
 use crate::broker::session::Rights;
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::Topic;
 
-// These check as they look topics up, as Produce and Fetch do.
-unscreened!(MetadataRequest, DescribeTopicPartitionsRequest);
+// The handlers of these APIs authorize each topic as they look it up, as Produce and Fetch do.
+pass_unfiltered!(MetadataRequest, DescribeTopicPartitionsRequest);
 
-each!(
+authorize_each_item!(
     ListOffsetsRequest: topics => topics,
-    |rights, it| rights.need(Describe, Topic, &it.name),
+    |authorizer, topic| authorizer.authorize(Describe, Topic, &topic.name),
     |error_code| {
-        let refuse = |partition_index| ListedPartition { partition_index, error_code, ..Default::default() };
-        ListedTopic { partitions: it.partitions.iter().map(|it| refuse(it.partition_index)).collect(), name: it.name }
+        let deny = |partition_index| ListedPartition { partition_index, error_code, ..Default::default() };
+        let partitions = topic.partitions.iter().map(|partition| deny(partition.partition_index)).collect();
+        ListedTopic { name: topic.name, partitions }
     }
 );
-each!(
+authorize_each_item!(
     OffsetForLeaderEpochRequest: topics => topics,
-    |rights, it| if rights.may_on_cluster(ClusterAction) { Ok(()) } else { rights.need(Describe, Topic, &it.topic) },
+    |authorizer, topic| {
+        if authorizer.is_allowed_on_cluster(ClusterAction) {
+            Ok(())
+        } else {
+            authorizer.authorize(Describe, Topic, &topic.topic)
+        }
+    },
     |error_code| {
-        let refuse = |partition| EpochEnd { partition, error_code, ..Default::default() };
-        EpochEndTopic { partitions: it.partitions.iter().map(|it| refuse(it.partition)).collect(), topic: it.topic }
+        let deny = |partition| EpochEnd { partition, error_code, ..Default::default() };
+        let partitions = topic.partitions.iter().map(|partition| deny(partition.partition)).collect();
+        EpochEndTopic { topic: topic.topic, partitions }
     }
 );
-each!(
+authorize_each_item!(
     DeleteRecordsRequest: topics => topics,
-    |rights, it| rights.need(Delete, Topic, &it.name),
+    |authorizer, topic| authorizer.authorize(Delete, Topic, &topic.name),
     |error_code| {
-        let refuse = |partition_index| TrimmedPartition { partition_index, low_watermark: Offset::NONE, error_code };
-        TrimmedTopic { partitions: it.partitions.iter().map(|it| refuse(it.partition_index)).collect(), name: it.name }
+        let deny = |partition_index| TrimmedPartition { partition_index, low_watermark: Offset::NONE, error_code };
+        let partitions = topic.partitions.iter().map(|partition| deny(partition.partition_index)).collect();
+        TrimmedTopic { name: topic.name, partitions }
     }
 );
-each!(
+authorize_each_item!(
     DescribeProducersRequest: topics => topics,
-    |rights, it| rights.need(Read, Topic, &it.name),
+    |authorizer, topic| authorizer.authorize(Read, Topic, &topic.name),
     |error_code| {
-        let refuse = |partition_index| ProducersOfPartition { partition_index, error_code, ..Default::default() };
-        ProducersOfTopic { partitions: it.partition_indexes.into_iter().map(refuse).collect(), name: it.name }
+        let deny = |partition_index| ProducersOfPartition { partition_index, error_code, ..Default::default() };
+        let partitions = topic.partition_indexes.into_iter().map(deny).collect();
+        ProducersOfTopic { name: topic.name, partitions }
     }
 );
-each!(
+authorize_each_item!(
     CreatePartitionsRequest: topics => results,
-    |rights, it| rights.need(Alter, Topic, &it.name),
-    |error_code| GrownTopic { name: it.name, error_code, error_message: Some(DENIED.to_owned()) }
+    |authorizer, topic| authorizer.authorize(Alter, Topic, &topic.name),
+    |error_code| GrownTopic { name: topic.name, error_code, error_message: Some(DENIED.to_owned()) }
 );
 
-impl Rights<'_> {
-    pub fn need_to_create(&self, topic: &str) -> Result<(), ErrorCode> {
-        if self.may_on_cluster(Create) { Ok(()) } else { self.need(Create, Topic, topic) }
-    }
-}
-
-impl Rule for CreateTopicsRequest {
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        let refuse = |it: NewTopic, error_code| CreatedTopic {
-            name: it.name,
+impl Authorize for CreateTopicsRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        let deny = |topic: NewTopic, error_code| CreatedTopic {
+            name: topic.name,
             error_code,
             error_message: Some(DENIED.to_owned()),
             ..Default::default()
         };
-        let topics = sift(&mut self.topics, |it| rights.need_to_create(&it.name), refuse);
+        let topics =
+            remove_denied(&mut self.topics, |topic| authorizer.authorize_topic_creation(&topic.name), deny);
         Ok(CreateTopicsResponse { throttle_time_ms: 0, topics })
     }
 
-    fn finish(response: &mut CreateTopicsResponse, refused: CreateTopicsResponse, rights: &Rights<'_>) {
-        let created = response.topics.iter_mut().filter(|it| !it.error_code.is_error());
-        for topic in created.filter(|it| !rights.may(DescribeConfigs, Topic, &it.name)) {
+    /// Hides the settings of created topics from a client that may not describe them, and adds the denied topics.
+    fn filter_response(
+        response: &mut CreateTopicsResponse,
+        denied: CreateTopicsResponse,
+        authorizer: &Rights<'_>,
+    ) {
+        let created = response.topics.iter_mut().filter(|topic| !topic.error_code.is_error());
+        for topic in created.filter(|topic| !authorizer.may(DescribeConfigs, Topic, &topic.name)) {
             *topic = CreatedTopic {
                 name: std::mem::take(&mut topic.name),
                 topic_id: topic.topic_id,
@@ -76,36 +87,42 @@ impl Rule for CreateTopicsRequest {
                 ..Default::default()
             };
         }
-        response.topics.extend(refused.topics);
+        response.topics.extend(denied.topics);
     }
 }
 
-impl Rule for DeleteTopicsRequest {
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        self.name_topics_in_one_way();
-        let check = |it: &TopicToDelete| match &it.name {
-            _ if rights.may_on_cluster(Delete) => Ok(()),
-            Some(name) if it.topic_id == Uuid::NONE => {
-                rights.need(Describe, Topic, name)?;
-                let exists = rights.has_topic(name) || rights.may(Delete, Topic, name);
-                if exists {
-                    rights.need(Delete, Topic, name)
-                } else {
-                    Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+impl Authorize for DeleteTopicsRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        self.merge_topic_names();
+        let check = |topic: &TopicToDelete| match &topic.name {
+            _ if authorizer.is_allowed_on_cluster(Delete) => Ok(()),
+            Some(name) if topic.topic_id == Uuid::NONE => {
+                authorizer.authorize(Describe, Topic, name)?;
+                // A client that may describe the topic is allowed to learn that it does not exist.
+                if !authorizer.topic_exists(name) && !authorizer.may(Delete, Topic, name) {
+                    return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                 }
+                authorizer.authorize(Delete, Topic, name)
             }
-            None if it.topic_id != Uuid::NONE => rights.need_on_topic(Delete, "", Some(it.topic_id)),
+            None if topic.topic_id != Uuid::NONE => {
+                authorizer.authorize_on_topic(Delete, "", Some(topic.topic_id))
+            }
             _ => Err(ErrorCode::INVALID_REQUEST),
         };
-        let refuse = |TopicToDelete { name, topic_id }, error_code| {
-            let visible = || rights.name_of(topic_id).filter(|name| rights.may_see_topic(name));
+        let deny = |TopicToDelete { name, topic_id }, error_code| {
+            // The response names a topic that was given by id only if the client may describe it.
+            let visible =
+                || authorizer.topic_name(topic_id).filter(|name| authorizer.may_describe_topic(name));
             let name = name.or_else(|| Some(visible()?.to_string()));
             DeletedTopic { name, topic_id, error_code, error_message: None }
         };
-        Ok(DeleteTopicsResponse { throttle_time_ms: 0, responses: sift(&mut self.topics, check, refuse) })
+        Ok(DeleteTopicsResponse {
+            throttle_time_ms: 0,
+            responses: remove_denied(&mut self.topics, check, deny),
+        })
     }
 
-    fn finish(response: &mut DeleteTopicsResponse, refused: DeleteTopicsResponse, _: &Rights<'_>) {
-        response.responses.extend(refused.responses);
+    fn filter_response(response: &mut DeleteTopicsResponse, denied: DeleteTopicsResponse, _: &Rights<'_>) {
+        response.responses.extend(denied.responses);
     }
 }

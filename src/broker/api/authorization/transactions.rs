@@ -1,40 +1,49 @@
-//! The rules of the APIs about producer ids and transactions.
+//! The ACLs that the APIs for producer ids and transactions need.
 
-use super::{Rule, Screened, sift, whole};
+use super::{Authorize, Filtered, authorize_whole_request, remove_denied};
+use crate::broker::api::txn_offset_commit;
 use crate::broker::session::Rights;
 use crate::metadata::INTERNAL_TOPICS;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{Group, Topic, TransactionalId};
 
-whole!(EndTxnRequest: |rights, asked| rights.need(Write, TransactionalId, &asked.transactional_id));
-whole!(AddOffsetsToTxnRequest: |rights, asked| {
-    rights.need(Write, TransactionalId, &asked.transactional_id).and_then(|()| rights.need(Read, Group, &asked.group_id))
+authorize_whole_request!(
+    EndTxnRequest: |authorizer, request| authorizer.authorize(Write, TransactionalId, &request.transactional_id)
+);
+authorize_whole_request!(AddOffsetsToTxnRequest: |authorizer, request| {
+    authorizer
+        .authorize(Write, TransactionalId, &request.transactional_id)
+        .and_then(|()| authorizer.authorize(Read, Group, &request.group_id))
 });
-whole!(InitProducerIdRequest: |rights, asked| match &asked.transactional_id {
-    Some(id) => rights.need(Write, TransactionalId, id),
-    None if rights.may_write_some_topic() => Ok(()),
-    None => rights.need_on_cluster(IdempotentWrite),
+authorize_whole_request!(InitProducerIdRequest: |authorizer, request| match &request.transactional_id {
+    Some(id) => authorizer.authorize(Write, TransactionalId, id),
+    None if authorizer.may_write_some_topic() => Ok(()),
+    None => authorizer.authorize_on_cluster(IdempotentWrite),
 });
 
-impl Rule for AddPartitionsToTxnRequest {
-    /// All the partitions are added, or none.
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        let own = rights.need(Write, TransactionalId, &self.v3_and_below_transactional_id);
-        let check = |it: &TopicToAdd| match INTERNAL_TOPICS.contains(&it.name.as_str()) {
-            true => own.and(Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)),
-            false => own.and_then(|()| rights.need(Write, Topic, &it.name)),
+impl Authorize for AddPartitionsToTxnRequest {
+    /// Denies the whole request if any topic is denied, because either all the partitions are added or none.
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        let request_verdict =
+            authorizer.authorize(Write, TransactionalId, &self.v3_and_below_transactional_id);
+        let check = |topic: &TopicToAdd| {
+            request_verdict?;
+            if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
+                return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+            }
+            authorizer.authorize(Write, Topic, &topic.name)
         };
         let verdicts: Vec<_> = self.v3_and_below_topics.iter().map(check).collect();
-        if own.is_ok() && verdicts.iter().all(Result::is_ok) {
+        if request_verdict.is_ok() && verdicts.iter().all(Result::is_ok) {
             return Ok(AddPartitionsToTxnResponse::default());
         }
         let results = self.v3_and_below_topics.drain(..).zip(verdicts).map(|(topic, verdict)| {
             let partition_error_code = verdict.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED);
-            let refuse = |partition_index| AddedPartition { partition_index, partition_error_code };
+            let deny = |partition_index| AddedPartition { partition_index, partition_error_code };
             AddedTopic {
                 name: topic.name,
-                results_by_partition: topic.partitions.into_iter().map(refuse).collect(),
+                results_by_partition: topic.partitions.into_iter().map(deny).collect(),
             }
         });
         Err(AddPartitionsToTxnResponse {
@@ -44,57 +53,72 @@ impl Rule for AddPartitionsToTxnRequest {
     }
 }
 
-impl Rule for TxnOffsetCommitRequest {
-    fn screen(&mut self, rights: &Rights<'_>, version: i16) -> Screened<Self> {
-        let own = (rights.need(Write, TransactionalId, &self.transactional_id))
-            .and_then(|()| rights.need(Read, Group, &self.group_id));
-        let by_id = version >= crate::broker::api::txn_offset_commit::FIRST_WITH_TOPIC_IDS;
-        let check = |it: &TxnCommitTopic| {
-            own.and_then(|()| rights.need_on_topic(Read, &it.name, by_id.then_some(it.topic_id)))
+impl Authorize for TxnOffsetCommitRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+        let request_verdict = authorizer
+            .authorize(Write, TransactionalId, &self.transactional_id)
+            .and_then(|()| authorizer.authorize(Read, Group, &self.group_id));
+        let by_id = version >= txn_offset_commit::FIRST_WITH_TOPIC_IDS;
+        let check = |topic: &TxnCommitTopic| {
+            request_verdict.and_then(|()| {
+                authorizer.authorize_on_topic(Read, &topic.name, by_id.then_some(topic.topic_id))
+            })
         };
-        let refuse = |it: TxnCommitTopic, error_code| {
-            let partitions = it
+        let deny = |topic: TxnCommitTopic, error_code| {
+            let partitions = topic
                 .partitions
                 .iter()
-                .map(|it| PartitionOutcome { partition_index: it.partition_index, error_code });
-            TxnCommittedTopic { partitions: partitions.collect(), name: it.name, topic_id: it.topic_id }
+                .map(|partition| PartitionOutcome { partition_index: partition.partition_index, error_code });
+            TxnCommittedTopic { partitions: partitions.collect(), name: topic.name, topic_id: topic.topic_id }
         };
-        let refused =
-            TxnOffsetCommitResponse { throttle_time_ms: 0, topics: sift(&mut self.topics, check, refuse) };
-        if self.topics.is_empty() { Err(refused) } else { Ok(refused) }
+        let denied = TxnOffsetCommitResponse {
+            throttle_time_ms: 0,
+            topics: remove_denied(&mut self.topics, check, deny),
+        };
+        if self.topics.is_empty() { Err(denied) } else { Ok(denied) }
     }
 
-    fn finish(response: &mut TxnOffsetCommitResponse, refused: TxnOffsetCommitResponse, _: &Rights<'_>) {
-        response.topics.extend(refused.topics);
+    fn filter_response(
+        response: &mut TxnOffsetCommitResponse,
+        denied: TxnOffsetCommitResponse,
+        _: &Rights<'_>,
+    ) {
+        response.topics.extend(denied.topics);
     }
 }
 
-impl Rule for DescribeTransactionsRequest {
-    fn screen(&mut self, rights: &Rights<'_>, _: i16) -> Screened<Self> {
-        let refuse = |transactional_id, error_code| DescribedTransaction {
+impl Authorize for DescribeTransactionsRequest {
+    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+        let deny = |transactional_id, error_code| DescribedTransaction {
             error_code,
             transactional_id,
             ..Default::default()
         };
-        let transaction_states =
-            sift(&mut self.transactional_ids, |id| rights.need(Describe, TransactionalId, id), refuse);
+        let transaction_states = remove_denied(
+            &mut self.transactional_ids,
+            |id| authorizer.authorize(Describe, TransactionalId, id),
+            deny,
+        );
         Ok(DescribeTransactionsResponse { throttle_time_ms: 0, transaction_states })
     }
 
-    fn finish(response: &mut Self::Response, refused: Self::Response, rights: &Rights<'_>) {
+    /// Hides each transaction's topics that the client may not describe, and adds the denied transactional ids.
+    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Rights<'_>) {
         for transaction in &mut response.transaction_states {
-            transaction.topics.retain(|it| rights.may_see_topic(&it.topic));
+            transaction.topics.retain(|topic| authorizer.may_describe_topic(&topic.topic));
         }
-        response.transaction_states.extend(refused.transaction_states);
+        response.transaction_states.extend(denied.transaction_states);
     }
 }
 
-impl Rule for ListTransactionsRequest {
-    fn screen(&mut self, _: &Rights<'_>, _: i16) -> Screened<Self> {
+impl Authorize for ListTransactionsRequest {
+    fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> Filtered<Self> {
         Ok(ListTransactionsResponse::default())
     }
 
-    fn finish(response: &mut Self::Response, _: Self::Response, rights: &Rights<'_>) {
-        response.transaction_states.retain(|it| rights.may(Describe, TransactionalId, &it.transactional_id));
+    fn filter_response(response: &mut Self::Response, _: Self::Response, authorizer: &Rights<'_>) {
+        response
+            .transaction_states
+            .retain(|transaction| authorizer.may(Describe, TransactionalId, &transaction.transactional_id));
     }
 }
