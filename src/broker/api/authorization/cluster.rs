@@ -19,8 +19,14 @@ authorize_whole_request!(
     DescribeLogDirsRequest, DescribeQuorumRequest, ListPartitionReassignmentsRequest, DescribeAclsRequest:
     |authorizer, _| authorizer.authorize_on_cluster(Describe)
 );
-authorize_whole_request!(DescribeClientQuotasRequest: |authorizer, _| authorizer.authorize_on_cluster(DescribeConfigs));
-authorize_whole_request!(AlterPartitionReassignmentsRequest, UnregisterBrokerRequest: |authorizer, _| authorizer.authorize_on_cluster(Alter));
+authorize_whole_request!(
+    DescribeClientQuotasRequest:
+    |authorizer, _| authorizer.authorize_on_cluster(DescribeConfigs)
+);
+authorize_whole_request!(
+    AlterPartitionReassignmentsRequest, UnregisterBrokerRequest:
+    |authorizer, _| authorizer.authorize_on_cluster(Alter)
+);
 
 /// Authorizes an operation on a resource's settings. A topic's need an ACL on the topic, and all others one on the
 /// cluster.
@@ -44,7 +50,9 @@ fn denied_resource(resource_type: i8, resource_name: String, error_code: ErrorCo
 
 authorize_each_item!(
     DescribeConfigsRequest: resources => results,
-    |authorizer, resource| authorize_on_settings(authorizer, DescribeConfigs, resource.resource_type, &resource.resource_name),
+    |authorizer, resource| {
+        authorize_on_settings(authorizer, DescribeConfigs, resource.resource_type, &resource.resource_name)
+    },
     |error_code| DescribedResource {
         error_code,
         error_message: Some(DENIED.to_owned()),
@@ -55,12 +63,16 @@ authorize_each_item!(
 );
 authorize_each_item!(
     AlterConfigsRequest: resources => responses,
-    |authorizer, resource| authorize_on_settings(authorizer, AlterConfigs, resource.resource_type, &resource.resource_name),
+    |authorizer, resource| {
+        authorize_on_settings(authorizer, AlterConfigs, resource.resource_type, &resource.resource_name)
+    },
     |code| denied_resource(resource.resource_type, resource.resource_name, code)
 );
 authorize_each_item!(
     IncrementalAlterConfigsRequest: resources => responses,
-    |authorizer, resource| authorize_on_settings(authorizer, AlterConfigs, resource.resource_type, &resource.resource_name),
+    |authorizer, resource| {
+        authorize_on_settings(authorizer, AlterConfigs, resource.resource_type, &resource.resource_name)
+    },
     |code| denied_resource(resource.resource_type, resource.resource_name, code)
 );
 
