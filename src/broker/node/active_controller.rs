@@ -1,119 +1,182 @@
-//! The controller, which is whoever leads the quorum. It does one thing at a time, and decides the next
-//! only on an image that holds all before it.
+//! The active controller, which runs on the leader of the metadata quorum.
+//!
+//! The controller handles one operation at a time. It decides an operation only when the image includes the records of
+//! all earlier ones.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::leases::Expiries;
-use super::messages::{Petition, Ruling};
-use super::metadata_service::Control;
-use super::upgrading::next_protocol_version;
+use super::leases::ExpiryReports;
+use super::liveness::Liveness;
+use super::local_node::LocalNode;
+use super::membership::next_membership_change;
+use super::messages::{ControllerRequest, ControllerResponse, LeaseExpiry};
+use super::protocol_upgrade::next_protocol_version;
+use super::quorum_connections::QuorumConnections;
 use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
 use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::Env;
 
-/// Further petitions are sent back, and come again.
-const MAX_PETITIONS: usize = 1024;
+/// How many requests may wait for the controller. The senders of further ones are told to try again.
+const MAX_QUEUED_REQUESTS: usize = 1024;
 
-/// A ruling that waits for its records to be committed. One without records waits for a check that this node still
-/// leads instead, because a controller that has been replaced would answer from an image that is out of date.
-struct Pending {
+struct QueuedRequest {
+    /// The Raft id of the sender.
+    from: u64,
+    request: ControllerRequest,
+}
+
+/// A response that waits for its operation's records to be committed.
+///
+/// If the operation has no records, the response waits instead for a check that this node still leads the quorum. A
+/// controller that has been replaced would otherwise answer from an image that is out of date.
+struct PendingResponse {
+    /// The Raft id of the recipient.
     to: u64,
-    ruling: Ruling,
+    response: ControllerResponse,
+    /// The term in which the operation was decided.
     term: u64,
+    /// The number of the leadership check to wait for, or 0 if the operation has records.
     leadership_check: u64,
 }
 
-pub struct Leading<'a, E: Env> {
-    control: &'a Rc<Control<E>>,
-    /// With each sender's Raft id.
-    petitions: VecDeque<(u64, Petition)>,
-    pending: Option<Pending>,
-    tidy_at: Instant,
-    handed_over_in_term: u64,
-    pub expiries: Expiries,
+/// The result of an operation whose records have been proposed.
+struct Decision<T> {
+    reply: T,
+    /// The index of the metadata entry from which every image reflects the reply.
+    index: u64,
 }
 
-/// A silent node loses its partitions in two steps, so that its lease ends before they get other leaders.
+/// A change to a node's standing. A silent node first has its lease revoked and is fenced only later, so that its
+/// lease has ended before its partitions get other leaders.
 enum NodeChange {
     RevokeLease,
     Fence,
-    Readmit,
+    Unfence,
 }
 
-impl<'a, E: Env> Leading<'a, E> {
-    pub fn new(control: &'a Rc<Control<E>>) -> Self {
+/// The controller's state. Every node has one, but it only turns requests away unless the node leads the quorum.
+pub struct ActiveController<'a, E: Env> {
+    node: &'a LocalNode,
+    liveness: &'a RefCell<Liveness>,
+    connections: &'a Rc<QuorumConnections<E>>,
+    requests: VecDeque<QueuedRequest>,
+    pending: Option<PendingResponse>,
+    next_maintenance_at: Instant,
+    /// The last term in which this node tried to pass on the quorum's leadership. It tries once in each term.
+    transferred_in_term: u64,
+    expiry_reports: ExpiryReports,
+}
+
+impl<'a, E: Env> ActiveController<'a, E> {
+    pub fn new(
+        node: &'a LocalNode,
+        liveness: &'a RefCell<Liveness>,
+        connections: &'a Rc<QuorumConnections<E>>,
+    ) -> Self {
         Self {
-            control,
-            petitions: VecDeque::new(),
+            node,
+            liveness,
+            connections,
+            requests: VecDeque::new(),
             pending: None,
-            tidy_at: E::now(),
-            handed_over_in_term: 0,
-            expiries: Expiries::default(),
+            next_maintenance_at: E::now(),
+            transferred_in_term: 0,
+            expiry_reports: ExpiryReports::default(),
         }
     }
 
-    pub fn take_petition(&mut self, from: u64, petition: Petition, quorum: &Quorum<E>) {
-        if self.petitions.len() < MAX_PETITIONS && quorum.members().any(|member| member == from) {
-            self.petitions.push_back((from, petition));
+    /// Queues a request. If the queue is full or the sender is not a member of the quorum yet, the sender must retry.
+    pub fn enqueue(&mut self, from: u64, request: ControllerRequest, quorum: &Quorum<E>) {
+        if self.requests.len() < MAX_QUEUED_REQUESTS && quorum.members().any(|member| member == from) {
+            self.requests.push_back(QueuedRequest { from, request });
         } else {
-            self.control.send(from, Ruling { id: petition.id, ..Ruling::default() });
+            self.connections.send(from, ControllerResponse::retry(request.id));
         }
     }
 
-    /// Does the next thing that is due, and says whether there was one.
-    pub fn act(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
-        let leads = quorum.leader() == Some(quorum.id());
-        // If the term has ended first, nobody can tell yet what becomes of the records.
-        self.pending.take_if(|pending| pending.term != quorum.term() || !leads);
-        let is_due = |it: &mut Pending| {
-            it.ruling.index <= quorum.applied_index() && quorum.is_leadership_confirmed(it.leadership_check)
-        };
-        if let Some(Pending { to, ruling, .. }) = self.pending.take_if(is_due) {
-            self.control.send(to, ruling);
-        }
-        if !leads {
-            self.petitions
-                .drain(..)
-                .for_each(|(from, it)| self.control.send(from, Ruling { id: it.id, ..Ruling::default() }));
-        }
+    pub fn record_lease_expiry(&mut self, from: u64, expiry: LeaseExpiry, quorum: &Quorum<E>) {
+        self.expiry_reports.record(from, expiry, quorum.image(), quorum.voters());
+    }
+
+    /// Sends the responses that are due, and starts the next piece of work. Returns whether there was any to start.
+    pub fn step(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
+        self.send_due_responses(quorum);
         if !quorum.may_propose() {
             return Ok(false);
         }
-        if !self.control.config.is_standalone() && self.do_duty(quorum)? {
+        if !self.node.config.is_standalone() && self.do_background_work(quorum)? {
             return Ok(true);
         }
         if self.pending.is_some() {
             return Ok(false);
         }
-        let Some((from, Petition { id, envelope })) = self.petitions.pop_front() else { return Ok(false) };
-        let (reply, index) = self.decide(quorum, |proposal| envelope.decide(proposal))?;
+        let Some(request) = self.requests.pop_front() else { return Ok(false) };
+        self.decide_request(request, quorum)?;
+        Ok(true)
+    }
+
+    /// Sends the pending response once it is safe, and turns the queued requests away if this node does not lead.
+    fn send_due_responses(&mut self, quorum: &Quorum<E>) {
+        let is_leader = quorum.leader() == Some(quorum.id());
+        // If the term has ended, it is unknown whether the records will be committed, so no response can be given. The
+        // sender sees the new term and sends its request again.
+        self.pending.take_if(|pending| pending.term != quorum.term() || !is_leader);
+        let is_due = |pending: &mut PendingResponse| {
+            pending.response.index <= quorum.applied_index()
+                && quorum.is_leadership_confirmed(pending.leadership_check)
+        };
+        if let Some(PendingResponse { to, response, .. }) = self.pending.take_if(is_due) {
+            self.connections.send(to, response);
+        }
+        if !is_leader {
+            for QueuedRequest { from, request } in self.requests.drain(..) {
+                self.connections.send(from, ControllerResponse::retry(request.id));
+            }
+        }
+    }
+
+    /// Decides a request's operation, and makes its response the pending one.
+    fn decide_request(&mut self, queued: QueuedRequest, quorum: &mut Quorum<E>) -> Result<(), QuorumError> {
+        let QueuedRequest { from, request: ControllerRequest { id, envelope } } = queued;
+        let Decision { reply, index } = self.decide(quorum, |proposal| envelope.decide(proposal))?;
         match reply {
             Ok(reply) => {
-                let leadership_check =
-                    if index > quorum.applied_index() { 0 } else { quorum.check_leadership() };
-                let ruling = Ruling { id, reply: Some(reply), index };
-                self.pending = Some(Pending { to: from, ruling, term: quorum.term(), leadership_check });
+                let has_records = index > quorum.applied_index();
+                let leadership_check = if has_records { 0 } else { quorum.check_leadership() };
+                let response = ControllerResponse { id, reply: Some(reply), index };
+                self.pending =
+                    Some(PendingResponse { to: from, response, term: quorum.term(), leadership_check });
             }
             Err(error) => tracing::warn!(
                 "node {} sent an operation that cannot be read: {error}",
                 NodeId::of_raft_id(from)
             ),
         }
-        Ok(true)
+        Ok(())
     }
 
-    /// Proposes an operation's records, and gives its reply with the entry from which that holds.
+    /// Runs an operation on the current image, and proposes its records to the quorum if it has any.
     fn decide<T>(
         &self,
         quorum: &mut Quorum<E>,
         operation: impl FnOnce(&mut Proposal<'_>) -> T,
-    ) -> Result<(T, u64), QuorumError> {
+    ) -> Result<Decision<T>, QuorumError> {
         let mut random = E::random;
-        let mut proposal = Proposal::new(quorum.image(), &self.control.config, &mut random);
+        let mut proposal = Proposal::new(quorum.image(), &self.node.config, &mut random);
+        proposal.quorum = self.quorum_status(quorum);
+        let reply = operation(&mut proposal);
+        let records = proposal.into_records();
+        let index = if records.is_empty() { quorum.applied_index() } else { quorum.propose(&records)? };
+        Ok(Decision { reply, index })
+    }
+
+    /// Describes the quorum for the operations that need more than the image, such as DescribeQuorum.
+    fn quorum_status(&self, quorum: &Quorum<E>) -> QuorumStatus {
         let members = quorum.members().map(|raft_id| QuorumMember {
             raft_id,
             is_voter: quorum.voters().contains(&raft_id),
@@ -121,58 +184,41 @@ impl<'a, E: Env> Leading<'a, E> {
             last_heartbeat_ms: if raft_id == quorum.id() {
                 E::wall_ms()
             } else {
-                self.control.liveness.borrow().heard_ms(raft_id)
+                self.liveness.borrow().last_heartbeat_ms(raft_id)
             },
         });
-        proposal.quorum = QuorumStatus {
-            term: quorum.term(),
-            committed: quorum.applied_index(),
-            members: members.collect(),
-        };
-        let reply = operation(&mut proposal);
-        let records = proposal.into_records();
-        Ok((reply, if records.is_empty() { quorum.applied_index() } else { quorum.propose(&records)? }))
+        QuorumStatus { term: quorum.term(), committed: quorum.applied_index(), members: members.collect() }
     }
 
-    /// Does the most urgent of what a controller does unasked, and says whether there was anything.
-    fn do_duty(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
-        let config = &self.control.config;
-        let image = quorum.image().clone();
-        let pause = Duration::from_secs(config.settings.leader_check_seconds);
-        let changes: Vec<_> =
-            image.nodes.values().filter_map(|node| Some((node.id, self.change_for(node, quorum)?))).collect();
-        if !changes.is_empty() || image.controller != config.node_id {
+    /// Starts the most urgent of the jobs that need no request. Returns whether any was due.
+    fn do_background_work(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
+        let nodes = quorum.image().nodes.values();
+        let node_changes: Vec<_> =
+            nodes.filter_map(|node| Some((node.id, self.change_for(node, quorum)?))).collect();
+        let is_new_controller = quorum.image().controller != self.node.id();
+        if !node_changes.is_empty() || is_new_controller {
             self.decide(quorum, |proposal| {
-                if image.controller != config.node_id {
-                    tracing::info!(node = config.node_id.0, "this node is the controller now");
-                    proposal.add(ControllerChange { controller: config.node_id });
+                if is_new_controller {
+                    tracing::info!(node = self.node.id().0, "this node is the controller now");
+                    proposal.add(ControllerChange { controller: self.node.id() });
                 }
-                for (id, change) in changes {
-                    match change {
-                        NodeChange::RevokeLease => proposal.revoke_lease(id),
-                        NodeChange::Fence => {
-                            tracing::warn!("node {id} is gone, and is fenced");
-                            proposal.set_fenced(id, true);
-                        }
-                        NodeChange::Readmit => {
-                            tracing::warn!("node {id} is heard again");
-                            proposal.set_fenced(id, false);
-                        }
-                    }
+                for (id, change) in node_changes {
+                    change.add_to(proposal, id);
                 }
             })?;
         } else if let Some(successor) = self.successor(quorum) {
-            self.handed_over_in_term = quorum.term();
+            self.transferred_in_term = quorum.term();
             quorum.transfer_leadership(successor);
-        } else if let Some(change) = self.next_membership(quorum) {
+        } else if let Some(change) = self.next_membership_change(quorum) {
             let Membership { raft_id, is_member, is_voter } = change;
             tracing::info!(node = NodeId::of_raft_id(raft_id).0, is_member, is_voter, "changing the quorum");
             quorum.propose_membership(change)?;
         } else if let Some(version) = self.next_protocol_version(quorum) {
             tracing::info!(%version, "raising the cluster's protocol version, since every node speaks it");
             self.decide(quorum, |proposal| proposal.add(ProtocolUpgrade { version }))?;
-        } else if E::now() >= self.tidy_at {
-            self.tidy_at = E::now() + pause;
+        } else if E::now() >= self.next_maintenance_at {
+            let interval = Duration::from_secs(self.node.config.settings.leader_check_seconds);
+            self.next_maintenance_at = E::now() + interval;
             self.decide(quorum, |proposal| proposal.run_periodic_maintenance())?;
         } else {
             return Ok(false);
@@ -180,90 +226,71 @@ impl<'a, E: Env> Leading<'a, E> {
         Ok(true)
     }
 
+    /// Returns the next step towards fencing or unfencing `node`, if one is due.
     fn change_for(&self, node: &Node, quorum: &Quorum<E>) -> Option<NodeChange> {
         if !self.should_be_fenced(node, quorum) {
-            (node.is_fenced || node.is_lease_revoked).then_some(NodeChange::Readmit)
+            (node.is_fenced || node.is_lease_revoked).then_some(NodeChange::Unfence)
         } else if node.is_fenced {
             None
-        } else if !quorum.image().has_leases() || self.expiries.is_over(node, quorum.voters()) {
+        } else if !quorum.image().has_leases() || self.expiry_reports.has_lease_expired(node, quorum.voters())
+        {
             Some(NodeChange::Fence)
         } else {
             (!node.is_lease_revoked).then_some(NodeChange::RevokeLease)
         }
     }
 
+    /// Returns whether `node` has stopped or failed. A fenced node stays fenced until its registered run sends a
+    /// heartbeat.
     fn should_be_fenced(&self, node: &Node, quorum: &Quorum<E>) -> bool {
-        let liveness = self.control.liveness.borrow();
+        let liveness = self.liveness.borrow();
         let raft_id = node.raft_id();
-        // A registration from before there were epochs names no Raft id. Its node is about to register anew.
-        let is_lost = node.epoch != 0
+        // A registration from a release without node epochs names no Raft id, so its liveness is unknown. Its node is
+        // about to register again.
+        let has_failed = node.epoch != 0
             && raft_id != quorum.id()
-            && (liveness.is_dead(raft_id) || liveness.is_deaf(raft_id));
-        let is_heard = liveness.pulse(raft_id).is_some_and(|pulse| pulse.node_epoch == node.epoch);
-        node.has_stopped || is_lost || node.is_fenced && !is_heard
+            && (liveness.is_dead(raft_id) || liveness.is_ignoring_raft(raft_id));
+        let is_heartbeating =
+            liveness.last_heartbeat(raft_id).is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch);
+        node.has_stopped || has_failed || (node.is_fenced && !is_heartbeating)
     }
 
-    /// Whom a controller that is stopping hands over to.
+    /// Returns the voter that should become the controller, if this node is stopping and has already been fenced. That
+    /// is the live voter with the most of the metadata log.
     fn successor(&self, quorum: &Quorum<E>) -> Option<u64> {
         let image = quorum.image();
-        let is_due = self.control.is_leaving.get()
-            && !image.is_live(self.control.config.node_id)
-            && self.handed_over_in_term != quorum.term();
-        let live = quorum
-            .voters()
-            .iter()
-            .copied()
-            .filter(|&voter| is_due && image.is_live(NodeId::of_raft_id(voter)));
-        live.max_by_key(|&voter| quorum.matched_index(voter))
+        let has_left = self.node.is_leaving.get() && !image.is_live(self.node.id());
+        if !has_left || self.transferred_in_term == quorum.term() {
+            return None;
+        }
+        let live_voters =
+            quorum.voters().iter().copied().filter(|&voter| image.is_live(NodeId::of_raft_id(voter)));
+        live_voters.max_by_key(|&voter| quorum.matched_index(voter))
+    }
+
+    fn next_membership_change(&self, quorum: &Quorum<E>) -> Option<Membership> {
+        next_membership_change(quorum, &self.liveness.borrow())
     }
 
     fn next_protocol_version(&self, quorum: &Quorum<E>) -> Option<ProtocolVersion> {
-        let peers = self.control.config.peers.keys().copied();
-        next_protocol_version(quorum.image(), quorum.members(), peers, &self.control.liveness.borrow())
+        let peers = self.node.config.peers.keys().copied();
+        next_protocol_version(quorum.image(), quorum.members(), peers, &self.liveness.borrow())
     }
+}
 
-    /// Every node follows the log as a learner, and votes if it lists itself in `--peers`.
-    fn next_membership(&self, quorum: &Quorum<E>) -> Option<Membership> {
-        let liveness = self.control.liveness.borrow();
-        let nodes = &quorum.image().nodes;
-        // A revoked lease is counted out among the voters that granted it, and before a wiped node replaces its old self.
-        if nodes.values().any(|node| node.is_lease_revoked) {
-            return None;
-        }
-        let change = |raft_id, is_member, is_voter| Some(Membership { raft_id, is_member, is_voter });
-        // An older node's pulse may have come just before the cluster's version rose.
-        let may_join = |&raft_id: &u64| {
-            quorum.members().all(|member| member != raft_id)
-                && liveness
-                    .pulse(raft_id)
-                    .is_some_and(|pulse| pulse.highest_version >= quorum.image().protocol_version)
-        };
-        let newcomer = liveness.alive().filter(may_join).find_map(|newcomer| {
-            match quorum.members().find(|&member| NodeId::of_raft_id(member) == NodeId::of_raft_id(newcomer))
-            {
-                None => change(newcomer, true, false),
-                // A node that was wiped replaces its old self, but never one that is still running.
-                Some(old) if liveness.is_dead(old) => change(old, false, false),
-                Some(_) => None,
+impl NodeChange {
+    /// Adds the records that make this change to the node `id`.
+    fn add_to(self, proposal: &mut Proposal<'_>, id: NodeId) {
+        match self {
+            Self::RevokeLease => proposal.revoke_lease(id),
+            Self::Fence => {
+                tracing::warn!("node {id} is gone, and is fenced");
+                proposal.set_fenced(id, true);
             }
-        });
-        newcomer.or_else(|| {
-            // The controller never gives up its own vote. It may have to ask for it, since Raft can elect a node before
-            // that node has applied the entry which took its vote away.
-            let may_change = |member: &u64| *member != quorum.id() || !quorum.voters().contains(member);
-            quorum.members().filter(may_change).find_map(|member| {
-                let node = nodes.get(&NodeId::of_raft_id(member));
-                let is_voter = quorum.voters().contains(&member);
-                let is_ready = node.is_some_and(|node| node.raft_id() == member)
-                    && quorum.matched_index(member) == quorum.applied_index();
-                match liveness.pulse(member) {
-                    None if node.is_none() && liveness.is_dead(member) => change(member, false, false),
-                    Some(pulse) if pulse.wants_vote != is_voter && is_ready => {
-                        change(member, true, pulse.wants_vote)
-                    }
-                    _ => None,
-                }
-            })
-        })
+            Self::Unfence => {
+                tracing::warn!("node {id} is sending heartbeats again");
+                proposal.set_fenced(id, false);
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
-//! The mark by which a node shows the controller that its logs have lost nothing since its last run.
+//! The clean shutdown marker, by which a node shows the controller that its logs have lost nothing since its last run.
 //!
-//! It names that run's epoch. No log is touched before the next epoch is registered, so it is never
-//! removed: it just stops matching.
+//! The marker names the node epoch of that run. No log is touched before the next epoch is registered, and the marker
+//! then no longer matches the registration. So the file never needs to be removed.
 
 use std::path::Path;
 
@@ -14,9 +14,9 @@ const FILE: &str = "clean.mark";
 const MAGIC: Magic = *b"RAUDALCS";
 
 structs! {
-    Mark {
+    CleanStopMarker {
         epoch: u64,
-        /// So that a directory that has been removed since does not go unnoticed.
+        /// The number of partition directories, which reveals if one has been removed since the stop.
         partitions: u64,
     }
 }
@@ -26,17 +26,17 @@ async fn count_partitions<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
     Ok(entries.iter().filter(|entry| parse_dir_name(&entry.name).is_some()).count() as u64)
 }
 
-/// Every log has been synced and closed.
+/// Writes the marker for the run with this node epoch. Every log must have been synced and closed.
 pub async fn store<D: Disk>(data_dir: &Path, epoch: u64) -> Result<(), DiskError> {
-    let mark = Mark { epoch, partitions: count_partitions::<D>(data_dir).await? };
-    replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &mark)).await
+    let marker = CleanStopMarker { epoch, partitions: count_partitions::<D>(data_dir).await? };
+    replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &marker)).await
 }
 
-/// The epoch that last stopped cleanly, or 0.
+/// Returns the node epoch of the last run that stopped cleanly, or 0 if there is no valid marker.
 pub async fn load<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
-    Ok(match bytes.and_then(|bytes| decode_checksummed::<Mark>(MAGIC, &bytes).ok()) {
-        Some(mark) if mark.partitions == count_partitions::<D>(data_dir).await? => mark.epoch,
+    Ok(match bytes.and_then(|bytes| decode_checksummed::<CleanStopMarker>(MAGIC, &bytes).ok()) {
+        Some(marker) if marker.partitions == count_partitions::<D>(data_dir).await? => marker.epoch,
         _ => 0,
     })
 }

@@ -1,112 +1,145 @@
-//! Accepts other nodes' connections. It reads the notes of some, and hands followers' to their shard.
+//! Accepts other nodes' connections. It reads those that carry quorum messages, and hands those that name a shard to
+//! that shard.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::dispatch::PeerConnection;
-use super::messages::Note;
-use super::metadata_service::{Control, MAX_UNREAD_NOTES};
-use super::quorum_connections::{RECEIPT, SILENCE};
+use super::liveness::Liveness;
+use super::local_node::LocalNode;
+use super::message_router::MessageRouter;
+use super::messages::QuorumMessage;
+use super::old_copy::OldCopyGuard;
+use super::quorum_connections::{ACK_INTERVAL, ACK_TIMEOUT, MessageHandler, QuorumConnections};
+use super::quorum_view::QuorumView;
+use super::raft_inbox::RaftInbox;
 use crate::net::channel::Channel;
 use crate::net::internode::{
     GreetedPeer, Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, accept_greeting, until_proof_rejected,
 };
 use crate::protocol::ids::NodeId;
-use crate::runtime::env::{Budget, Env, Listener, TaskLimit, race};
+use crate::runtime::env::{Budget, BufferPool, Env, Listener, TaskLimit, race};
 
-/// One for each node that there can be, and some that have yet to greet.
+/// The limit allows one connection for each possible node id, and some more that have not sent their greeting yet.
 const MAX_CONNECTIONS: usize = 1100;
+/// The pause after a failed accept. A lasting failure, such as a lack of file descriptors, would otherwise spin.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
-impl<E: Env> Control<E> {
-    pub(super) async fn keep_accepting(self: &Rc<Self>, listener: Option<E::Listener>) {
+pub struct ClusterPort<E: Env> {
+    pub node: Rc<LocalNode>,
+    pub view: Rc<QuorumView>,
+    pub liveness: Rc<RefCell<Liveness>>,
+    pub buffers: Rc<BufferPool>,
+    pub connections: Rc<QuorumConnections<E>>,
+    pub old_copy_guard: Rc<OldCopyGuard<E>>,
+    pub inbox: Rc<RaftInbox>,
+    pub router: Rc<MessageRouter<E>>,
+    /// The channels that take a connection to its shard, by shard id.
+    pub shards: Vec<flume::Sender<PeerConnection<E>>>,
+}
+
+impl<E: Env> ClusterPort<E> {
+    /// Accepts connections until the metadata service stops. A standalone node has no `listener`.
+    pub async fn run(self: &Rc<Self>, listener: Option<E::Listener>) {
         let Some(listener) = listener else { return };
         let handshakes = Rc::new(Budget::new(1));
-        let connections = TaskLimit::<MAX_CONNECTIONS>::default();
-        while let Some(accepted) = self.unless_over(poll_fn(|cx| listener.poll_accept(cx))).await {
+        let tasks = TaskLimit::<MAX_CONNECTIONS>::default();
+        while let Some(accepted) = self.node.unless_stopped(poll_fn(|cx| listener.poll_accept(cx))).await {
             match accepted {
-                Ok((stream, from)) if !connections.is_full() => {
-                    let control = self.clone();
+                Ok((stream, from)) if !tasks.is_full() => {
+                    let port = self.clone();
                     let handshakes = handshakes.clone();
-                    connections.spawn::<E>(async move || {
-                        if let Some(Err(error)) =
-                            control.unless_over(control.take_connection(stream, &handshakes)).await
-                        {
-                            control.mesh.warn(E::now(), format_args!("from {from}"), &error);
+                    tasks.spawn::<E>(async move || {
+                        let outcome =
+                            port.node.unless_stopped(port.serve_connection(stream, &handshakes)).await;
+                        if let Some(Err(error)) = outcome {
+                            port.connections.log_failure(format_args!("from {from}"), &error);
                         }
                     });
                 }
                 Ok(_) => {}
-                Err(_) => E::sleep(Duration::from_millis(100)).await,
+                Err(_) => E::sleep(ACCEPT_BACKOFF).await,
             }
             E::yield_if_needed().await;
         }
     }
 
-    async fn take_connection(
-        self: &Rc<Self>,
-        stream: E::Stream,
-        handshakes: &Budget,
-    ) -> Result<(), PeerError> {
+    /// Answers a peer's greeting, and then either hands the connection to a shard or reads its quorum messages.
+    async fn serve_connection(&self, stream: E::Stream, handshakes: &Budget) -> Result<(), PeerError> {
+        let security = &self.node.config.security;
         let welcome = || Welcome {
-            cluster_id: self.cluster_id.get(),
-            node: self.config.node_id,
-            versions: self.offered_versions(),
+            cluster_id: self.node.cluster_id.get(),
+            node: self.node.id(),
+            versions: self.view.offered_versions(),
             ..Welcome::default()
         };
         let GreetedPeer { stream, hello, proof } =
-            accept_greeting::<E>(stream, welcome, &self.config.security, handshakes, &self.buffers).await?;
-        let node = NodeId::of_raft_id(hello.raft_id);
-        if node == self.config.node_id || node > NodeId::MAX {
+            accept_greeting::<E>(stream, welcome, security, handshakes, &self.buffers).await?;
+        let peer = NodeId::of_raft_id(hello.raft_id);
+        if peer == self.node.id() || peer > NodeId::MAX {
             return Err(PeerError::Other(format!(
-                "it claims to be node {node}; every node needs a --node-id of its own"
+                "it claims to be node {peer}; every node needs a --node-id of its own"
             )));
         }
-        if let Some(shard) = hello.shard {
-            // The follower comes again if the shard is too busy, or does not exist in this run.
-            let detached = stream.detach()?;
-            let _ = self
-                .peer_connections
-                .get(usize::from(shard.0))
-                .map(|shard| shard.try_send(PeerConnection { hello, proof, channel: detached }));
+        if let Some(shard_id) = hello.shard {
+            let channel = stream.detach()?;
+            // The connection is closed if the shard is too busy or does not exist in this run. The peer then retries.
+            if let Some(shard) = self.shards.get(usize::from(shard_id.0)) {
+                let _ = shard.try_send(PeerConnection { hello, proof, channel });
+            }
             return Ok(());
         }
-        self.mesh.learn(&hello);
-        self.liveness.borrow_mut().count_connection(node, true);
-        let too_weak = until_proof_rejected::<E>(proof, &self.config.security.nodes);
-        let outcome = race(self.read_notes(&stream, &hello), too_weak).await.unwrap_or(Ok(()));
-        self.liveness.borrow_mut().count_connection(node, false);
+        self.connections.learn_address(&hello);
+        self.liveness.borrow_mut().record_connection_opened(peer);
+        let proof_rejected = until_proof_rejected::<E>(proof, &security.nodes);
+        let outcome = race(self.read_messages(&stream, &hello), proof_rejected).await.unwrap_or(Ok(()));
+        self.liveness.borrow_mut().record_connection_closed(peer);
         outcome
     }
 
-    async fn read_notes(self: &Rc<Self>, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
+    /// Reads and acknowledges a peer's quorum messages, until the connection fails or falls silent.
+    async fn read_messages(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         let mut link = Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES);
-        let mut receipt_at = E::now();
+        let mut next_ack_at = E::now();
         loop {
-            race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * SILENCE))
+            race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * ACK_TIMEOUT))
                 .await
                 .ok_or_else(PeerError::timed_out)??;
-            // The cluster's version may have risen since the greeting, or the metadata was not open yet.
-            self.offered_versions().check_overlap(hello.versions)?;
-            if E::now() >= receipt_at && link.unsent.is_empty() {
-                receipt_at = E::now() + RECEIPT;
+            // The greeting's check is not enough. The cluster's version may have risen since, or the metadata log may
+            // not have been open then.
+            self.view.offered_versions().check_overlap(hello.versions)?;
+            if E::now() >= next_ack_at && link.unsent.is_empty() {
+                next_ack_at = E::now() + ACK_INTERVAL;
                 link.queue(&());
             }
-            while let Some((note, _)) = link.next_message::<Note>()? {
-                // Raft sends again what is dropped, and the pulses behind it must get through.
-                let is_full = self.unread.borrow().len() >= MAX_UNREAD_NOTES;
-                match note {
-                    _ if self.turn_away_if_outdated(hello) => continue,
-                    Note::RaftMessage(_) | Note::Outdated(_) | Note::LeaseExpiry(_) if is_full => continue,
-                    Note::RaftMessage(_) => self.liveness.borrow_mut().hear_raft(hello.raft_id),
-                    Note::Petition(_) => {
-                        self.unread_changed.until(|| self.unread.borrow().len() < 2 * MAX_UNREAD_NOTES).await
-                    }
-                    _ => {}
-                }
-                self.deliver(hello.raft_id, note);
+            while let Some((message, _)) = link.next_message::<QuorumMessage>()? {
+                self.receive(hello, message).await;
             }
             E::yield_if_needed().await;
         }
+    }
+
+    /// Passes a message to the router, unless its sender runs on an old copy or the Raft loop has too much to do.
+    async fn receive(&self, hello: &Hello, message: QuorumMessage) {
+        if self.old_copy_guard.reject_if_old_copy(hello) {
+            return;
+        }
+        match message {
+            // The sender repeats these messages if they are lost. Waiting for space would delay the heartbeats behind
+            // them, and the sender would be taken for dead.
+            QuorumMessage::RaftMessage(_)
+            | QuorumMessage::OldCopyNotice(_)
+            | QuorumMessage::LeaseExpiry(_)
+                if self.inbox.is_full() =>
+            {
+                return;
+            }
+            QuorumMessage::RaftMessage(_) => self.liveness.borrow_mut().record_raft_message(hello.raft_id),
+            QuorumMessage::ControllerRequest(_) => self.inbox.wait_for_request_space().await,
+            _ => {}
+        }
+        self.router.handle_message(hello.raft_id, message);
     }
 }

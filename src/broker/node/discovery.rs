@@ -1,112 +1,119 @@
 //! Finds out at start-up whether to found a cluster, to join one, or to stay out of a foreign one.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::metadata_service::Control;
+use super::WARNING_INTERVAL;
+use super::local_node::LocalNode;
+use super::old_copy::OldCopyGuard;
+use super::quorum_view::QuorumView;
+use crate::config::NodeConfig;
 use crate::metadata::Image;
 use crate::metadata::raft::{Quorum, QuorumError, Survivor};
 use crate::net::internode::{Hello, PeerError, dial};
 use crate::protocol::ids::{NodeId, Uuid};
-use crate::runtime::env::Env;
+use crate::runtime::env::{BufferPool, Env};
 
-const PAUSE: Duration = Duration::from_millis(50);
-pub const REMINDER: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const FIRST_WARNING_AFTER: Duration = Duration::from_secs(1);
 
-impl<E: Env> Control<E> {
-    /// `None` if the node is stopped before it has found its cluster.
-    pub(super) async fn open_quorum(&self) -> Result<Option<Quorum<E>>, QuorumError> {
-        let dir = &self.config.data_dir;
-        let node = self.config.node_id;
-        if self.cluster_id.get() == Uuid::NONE {
-            let Some(cluster) = self.unless_over(self.discover()).await else { return Ok(None) };
+pub struct Discovery<E: Env> {
+    pub node: Rc<LocalNode>,
+    pub view: Rc<QuorumView>,
+    pub buffers: Rc<BufferPool>,
+    pub old_copy_guard: Rc<OldCopyGuard<E>>,
+}
+
+impl<E: Env> Discovery<E> {
+    /// Opens the metadata log, after creating it if the data directory is empty. Returns `None` if the node is stopped
+    /// before it has found its cluster.
+    pub async fn open_quorum(&self) -> Result<Option<Quorum<E>>, QuorumError> {
+        let dir = &self.node.config.data_dir;
+        let node = self.node.id();
+        if self.node.cluster_id.get() == Uuid::NONE {
+            let Some(cluster) = self.node.unless_stopped(self.discover()).await else { return Ok(None) };
             if cluster.is_none() {
                 tracing::info!("founding a new cluster, since {} is empty", dir.display());
             }
             Quorum::<E>::create(dir, node, cluster).await?;
         } else {
             self.check_not_foreign().await?;
-            self.rejoin_if_outdated().await?;
+            self.old_copy_guard.rejoin_if_old_copy().await?;
         }
         let mut quorum = Quorum::<E>::open(dir, node).await?;
-        quorum.set_snapshot_after_bytes(self.config.metadata_snapshot_bytes);
-        self.cluster_id.set(quorum.image().cluster_id);
-        if self.config.is_standalone() && !quorum.members().eq([quorum.id()]) {
+        quorum.set_snapshot_after_bytes(self.node.config.metadata_snapshot_bytes);
+        self.node.cluster_id.set(quorum.image().cluster_id);
+        if self.node.config.is_standalone() && !quorum.members().eq([quorum.id()]) {
             let reason = format!("{} belongs to a cluster of several nodes; pass its --peers", dir.display());
             return Err(QuorumError::Refused(reason));
         }
-        self.check_acls_enforced(quorum.image())?;
+        check_acls_enforced(&self.node.config, quorum.image())?;
         Ok(Some(quorum))
     }
 
-    /// One forgotten flag must not open everything that the cluster's ACLs protect.
-    pub(super) fn check_acls_enforced(&self, image: &Image) -> Result<(), QuorumError> {
-        if image.acls.is_empty() || self.config.security.has_acls || self.config.may_ignore_acls {
-            return Ok(());
-        }
-        let reason = "the cluster has ACLs, and this node would not enforce them; pass --acls, or --ignore-acls to let \
-                      every client do everything";
-        Err(QuorumError::Refused(reason.to_owned()))
-    }
-
-    /// Asks every other peer which cluster it belongs to. An empty one answers with none.
-    async fn ask_peers(&self) -> BTreeMap<NodeId, Result<Uuid, PeerError>> {
-        let others = self.config.peers.iter().filter(|(node, _)| **node != self.config.node_id);
-        let hello = Hello { versions: self.offered_versions(), ..Hello::default() };
+    /// Asks every other node in `--peers` for its cluster id. A node with an empty data directory answers `Uuid::NONE`.
+    async fn query_cluster_ids(&self) -> BTreeMap<NodeId, Result<Uuid, PeerError>> {
+        let others = self.node.config.peers.iter().filter(|(node, _)| **node != self.node.id());
+        let hello = Hello { versions: self.view.offered_versions(), ..Hello::default() };
         let answers = others.map(async |(&node, address)| {
-            let answer = match dial::<E>(node, address, &hello, &self.config.security, &self.buffers).await {
-                Err(PeerError::OtherCluster(cluster_id)) => Ok(cluster_id),
-                Ok(_) | Err(PeerError::NotJoined) => Ok(Uuid::NONE),
-                Err(error) => Err(error),
-            };
+            let answer =
+                match dial::<E>(node, address, &hello, &self.node.config.security, &self.buffers).await {
+                    Err(PeerError::OtherCluster(cluster_id)) => Ok(cluster_id),
+                    Ok(_) | Err(PeerError::NotJoined) => Ok(Uuid::NONE),
+                    Err(error) => Err(error),
+                };
             (node, answer)
         });
         join_all(answers).await.into_iter().collect()
     }
 
-    /// The cluster to join, or `None` to found one. The first peer founds it, and only if all are empty.
+    /// Returns the id of the cluster to join, or `None` if this node should found one. Only the peer with the lowest
+    /// id founds a cluster, and only once all the others have answered that they are empty.
     async fn discover(&self) -> Option<Uuid> {
-        let mut remind_at = E::now() + REMINDER / 5;
+        let mut next_warning_at = E::now() + FIRST_WARNING_AFTER;
         loop {
-            let answers = self.ask_peers().await;
+            let answers = self.query_cluster_ids().await;
             if let Some(&cluster_id) = answers.values().flatten().find(|id| **id != Uuid::NONE) {
                 tracing::info!(%cluster_id, "joining the cluster");
                 return Some(cluster_id);
             }
-            let is_first = self.config.peers.keys().next().is_none_or(|first| *first == self.config.node_id);
+            let is_first = self.node.config.peers.keys().next().is_none_or(|first| *first == self.node.id());
             if is_first && answers.values().all(Result::is_ok) {
                 return None;
             }
-            if E::now() >= remind_at {
-                remind_at = E::now() + REMINDER;
-                for (node, error) in
-                    answers.iter().filter_map(|(node, answer)| Some((node, answer.as_ref().err()?)))
-                {
-                    tracing::warn!(
-                        "waiting for node {node} at {}, since a cluster is founded only with all its peers: {error}",
-                        self.config.peers[node]
-                    );
+            if E::now() >= next_warning_at {
+                next_warning_at = E::now() + WARNING_INTERVAL;
+                for (node, answer) in &answers {
+                    if let Err(error) = answer {
+                        tracing::warn!(
+                            "waiting for node {node} at {}, since a cluster is founded only with all its peers: {error}",
+                            self.node.config.peers[node]
+                        );
+                    }
                 }
             }
-            E::sleep(PAUSE).await;
+            E::sleep(POLL_INTERVAL).await;
         }
     }
 
+    /// Fails if most of the other peers belong to a different cluster than this data directory does.
     async fn check_not_foreign(&self) -> Result<(), QuorumError> {
-        let own = self.cluster_id.get();
-        let answers = self.ask_peers().await;
-        let others: Vec<_> =
+        let own = self.node.cluster_id.get();
+        let answers = self.query_cluster_ids().await;
+        let foreign_ids: Vec<_> =
             answers.values().flatten().filter(|id| ![own, Uuid::NONE].contains(id)).collect();
-        // Of two nodes that disagree, the one that starts later gives way.
-        if 2 * others.len() > answers.len() {
-            let dir = self.config.data_dir.display();
-            let theirs = others[0];
-            // The usual advice would wipe the only copy of the data.
-            if Survivor::<E>::former_cluster(&self.config.data_dir, self.config.node_id).await?
-                == Some(*theirs)
-            {
+        // If a cluster has only two nodes and they disagree, the one that starts later exits.
+        if 2 * foreign_ids.len() > answers.len() {
+            let dir = self.node.config.data_dir.display();
+            let theirs = foreign_ids[0];
+            // After `raudal cluster recover`, the usual advice to empty this directory would destroy the only copy of
+            // the data.
+            let former_cluster =
+                Survivor::<E>::former_cluster(&self.node.config.data_dir, self.node.id()).await?;
+            if former_cluster == Some(*theirs) {
                 return Err(QuorumError::Refused(format!(
                     "{dir} was recovered from the cluster {theirs}, to which the nodes in --peers still belong; stop them, and empty their data directories"
                 )));
@@ -117,4 +124,15 @@ impl<E: Env> Control<E> {
         }
         Ok(())
     }
+}
+
+/// Fails if the cluster has ACLs that this node would not enforce. One forgotten flag would otherwise give every client
+/// access to all that the ACLs protect.
+pub fn check_acls_enforced(config: &NodeConfig, image: &Image) -> Result<(), QuorumError> {
+    if image.acls.is_empty() || config.security.has_acls || config.may_ignore_acls {
+        return Ok(());
+    }
+    let reason = "the cluster has ACLs, and this node would not enforce them; pass --acls, or --ignore-acls to let \
+                  every client do everything";
+    Err(QuorumError::Refused(reason.to_owned()))
 }

@@ -19,6 +19,7 @@ use crate::security::nodes::Proof;
 /// How many connections from other nodes one shard serves. Further ones are closed.
 const MAX_PEER_CONNECTIONS: usize = 4096;
 
+/// Sends shard requests to any shard of the cluster.
 pub type ShardClient<E> = RpcClient<ShardService<E>, ShardDialer<E>>;
 
 /// Answers shard requests, with the parts of the shard that their handlers need.

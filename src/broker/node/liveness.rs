@@ -1,127 +1,156 @@
-//! Which nodes are alive, by their pulses and their connections.
+//! Tracks which nodes are alive, from their heartbeats and their connections.
 //!
-//! Silence is counted in this node's own pulses and not by the clock, so that after a pause it does not
-//! take everyone else for dead.
+//! A node's timeout is measured in this node's own heartbeat ticks, and not by the clock. If this process is paused,
+//! the ticks pause too, so it does not wake up and take every other node for dead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::messages::Pulse;
+use super::messages::NodeHeartbeat;
 use crate::protocol::ids::NodeId;
 
-pub const PULSE: Duration = Duration::from_millis(200);
-/// Raft's answers wait for the disk, so they may be this many times as late as a pulse.
-const RAFT_PATIENCE: u64 = 3;
-const MAX_HEARD: usize = 4096;
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
+/// A node answers Raft only after a write to its disk, so its answers get this multiple of the heartbeat timeout.
+const RAFT_TIMEOUT_FACTOR: u64 = 3;
+/// How many Raft ids are tracked. At this limit the silent ones are forgotten, and new ones are ignored if none is.
+const MAX_TRACKED_NODES: usize = 4096;
 
-struct Heard {
-    pulse: Pulse,
-    /// When it was, in beats and by the wall clock.
-    beat: u64,
-    at_ms: i64,
-    raft_beat: u64,
-    /// Its process has ended since. A successor that opens the port again does not bring it back.
-    has_ended: bool,
+/// The latest signs of life from one Raft id.
+struct LastContact {
+    heartbeat: NodeHeartbeat,
+    heartbeat_tick: u64,
+    /// The arrival of the heartbeat by the wall clock, which is only reported to clients.
+    heartbeat_ms: i64,
+    /// The tick of the last Raft message, or of the first heartbeat of this run if no such message has followed it.
+    raft_message_tick: u64,
+    /// Whether the process has exited since the heartbeat. This stays set when another process opens the same port.
+    has_exited: bool,
 }
 
 #[derive(Default)]
 pub struct Liveness {
-    timeout_beats: u64,
-    beat: u64,
-    /// By Raft id.
-    heard: BTreeMap<u64, Heard>,
-    /// The connections that each node has open to this one.
-    connections: BTreeMap<NodeId, usize>,
-    /// The nodes whose port has refused the latest connection.
+    timeout_ticks: u64,
+    current_tick: u64,
+    /// The last contact with each Raft id.
+    contacts: BTreeMap<u64, LastContact>,
+    /// The number of connections that each node has open to this one. A node without any has no entry.
+    incoming_connections: BTreeMap<NodeId, usize>,
+    /// The nodes whose port refused the latest attempt to connect.
     refusing: BTreeSet<NodeId>,
-    leading_since_beat: Option<u64>,
+    /// The tick at which this node became the controller, if it is the controller.
+    controller_since_tick: Option<u64>,
 }
 
 impl Liveness {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout_beats: timeout.as_millis().div_ceil(PULSE.as_millis()) as u64, ..Self::default() }
+        let timeout_ticks = timeout.as_millis().div_ceil(HEARTBEAT_INTERVAL.as_millis()) as u64;
+        Self { timeout_ticks, ..Self::default() }
     }
 
-    pub fn beat(&mut self) {
-        self.beat += 1;
+    /// Advances the time by one [`HEARTBEAT_INTERVAL`].
+    pub fn tick(&mut self) {
+        self.current_tick += 1;
     }
 
-    pub fn hear_pulse(&mut self, raft_id: u64, pulse: Pulse, at_ms: i64) {
-        if self.heard.len() >= MAX_HEARD {
-            self.heard.retain(|_, heard| self.beat - heard.beat <= self.timeout_beats);
+    pub fn record_heartbeat(&mut self, raft_id: u64, heartbeat: NodeHeartbeat, wall_ms: i64) {
+        let now = self.current_tick;
+        if self.contacts.len() >= MAX_TRACKED_NODES {
+            self.contacts.retain(|_, contact| now - contact.heartbeat_tick <= self.timeout_ticks);
         }
-        let before = self.heard.get(&raft_id);
-        if before.is_some() || self.heard.len() < MAX_HEARD {
-            let same_run = before.filter(|before| before.pulse.node_epoch == pulse.node_epoch);
-            let raft_beat = same_run.map_or(self.beat, |before| before.raft_beat);
-            self.heard.insert(raft_id, Heard { pulse, beat: self.beat, at_ms, raft_beat, has_ended: false });
+        let previous = self.contacts.get(&raft_id);
+        if previous.is_none() && self.contacts.len() >= MAX_TRACKED_NODES {
+            return;
         }
+        let in_same_run = previous.filter(|previous| previous.heartbeat.node_epoch == heartbeat.node_epoch);
+        let contact = LastContact {
+            heartbeat,
+            heartbeat_tick: now,
+            heartbeat_ms: wall_ms,
+            raft_message_tick: in_same_run.map_or(now, |previous| previous.raft_message_tick),
+            has_exited: false,
+        };
+        self.contacts.insert(raft_id, contact);
     }
 
-    pub fn hear_raft(&mut self, raft_id: u64) {
-        self.heard.entry(raft_id).and_modify(|heard| heard.raft_beat = self.beat);
+    pub fn record_raft_message(&mut self, raft_id: u64) {
+        self.contacts.entry(raft_id).and_modify(|contact| contact.raft_message_tick = self.current_tick);
     }
 
-    pub fn set_leading(&mut self, leads: bool) {
-        self.leading_since_beat = leads.then(|| self.leading_since_beat.unwrap_or(self.beat));
+    /// Records whether this node is the controller.
+    pub fn set_controller(&mut self, is_controller: bool) {
+        self.controller_since_tick =
+            is_controller.then(|| self.controller_since_tick.unwrap_or(self.current_tick));
     }
 
+    /// Records whether the port of `node` refused the latest attempt to connect.
     pub fn set_refusing(&mut self, node: NodeId, is_refusing: bool) {
         if is_refusing {
             self.refusing.insert(node);
         } else {
-            self.note_return(node);
+            self.clear_refusal(node);
         }
     }
 
-    fn note_return(&mut self, node: NodeId) {
-        if self.refusing.remove(&node) && !self.connections.contains_key(&node) {
-            let earlier = self.heard.iter_mut().filter(|(raft_id, _)| NodeId::of_raft_id(**raft_id) == node);
-            earlier.for_each(|(_, heard)| heard.has_ended = true);
+    /// Forgets that `node` refused a connection. If the refusal showed that its process had exited, the heartbeats of
+    /// that process are marked, so that they do not make it look alive again.
+    fn clear_refusal(&mut self, node: NodeId) {
+        if self.refusing.remove(&node) && !self.incoming_connections.contains_key(&node) {
+            for (raft_id, contact) in &mut self.contacts {
+                if NodeId::of_raft_id(*raft_id) == node {
+                    contact.has_exited = true;
+                }
+            }
         }
     }
 
-    pub fn count_connection(&mut self, node: NodeId, is_opening: bool) {
-        if is_opening {
-            self.note_return(node);
-        }
-        let count = self.connections.remove(&node).unwrap_or(0);
-        let count = if is_opening { count + 1 } else { count - 1 };
-        self.connections.extend((count > 0).then_some((node, count)));
+    /// Counts a new connection from `node` to this one.
+    pub fn record_connection_opened(&mut self, node: NodeId) {
+        self.clear_refusal(node);
+        *self.incoming_connections.entry(node).or_default() += 1;
     }
 
-    /// Whether its host says that its process has ended. That needs no timeout.
-    pub fn is_gone(&self, raft_id: u64) -> bool {
+    pub fn record_connection_closed(&mut self, node: NodeId) {
+        if let Some(count) = self.incoming_connections.remove(&node).filter(|count| *count > 1) {
+            self.incoming_connections.insert(node, count - 1);
+        }
+    }
+
+    /// Returns whether the node's process is known to have exited, because its connections have ended and its port
+    /// has refused a new one. This needs no timeout.
+    pub fn has_exited(&self, raft_id: u64) -> bool {
         let node = NodeId::of_raft_id(raft_id);
-        self.refusing.contains(&node) && !self.connections.contains_key(&node)
-            || self.heard.get(&raft_id).is_some_and(|heard| heard.has_ended)
+        let is_port_closed = self.refusing.contains(&node) && !self.incoming_connections.contains_key(&node);
+        is_port_closed || self.contacts.get(&raft_id).is_some_and(|contact| contact.has_exited)
     }
 
+    /// Returns whether the node has exited or its heartbeats have timed out. The timeout of a node that has never sent
+    /// a heartbeat counts from this node's start.
     pub fn is_dead(&self, raft_id: u64) -> bool {
-        self.is_gone(raft_id)
-            || self.beat - self.heard.get(&raft_id).map_or(0, |heard| heard.beat) > self.timeout_beats
+        let heartbeat_tick = self.contacts.get(&raft_id).map_or(0, |contact| contact.heartbeat_tick);
+        self.has_exited(raft_id) || self.current_tick - heartbeat_tick > self.timeout_ticks
     }
 
-    /// Whether a member sends pulses but does not answer the leader, as when only one direction works.
-    pub fn is_deaf(&self, raft_id: u64) -> bool {
-        let since = self
-            .heard
-            .get(&raft_id)
-            .zip(self.leading_since_beat)
-            .map(|(heard, leading)| heard.raft_beat.max(leading));
-        since.is_some_and(|since| self.beat - since > RAFT_PATIENCE * self.timeout_beats)
+    /// Returns whether a member sends heartbeats but does not answer this controller's Raft messages. That happens when
+    /// the network works in only one direction.
+    pub fn is_ignoring_raft(&self, raft_id: u64) -> bool {
+        let Some(contact) = self.contacts.get(&raft_id) else { return false };
+        let Some(controller_since_tick) = self.controller_since_tick else { return false };
+        let silent_since_tick = contact.raft_message_tick.max(controller_since_tick);
+        self.current_tick - silent_since_tick > RAFT_TIMEOUT_FACTOR * self.timeout_ticks
     }
 
-    /// The latest pulse of a node that is alive.
-    pub fn pulse(&self, raft_id: u64) -> Option<Pulse> {
-        self.heard.get(&raft_id).filter(|_| !self.is_dead(raft_id)).map(|heard| heard.pulse)
+    /// Returns the node's latest heartbeat, unless the node is dead.
+    pub fn last_heartbeat(&self, raft_id: u64) -> Option<NodeHeartbeat> {
+        self.contacts.get(&raft_id).filter(|_| !self.is_dead(raft_id)).map(|contact| contact.heartbeat)
     }
 
+    /// Returns the Raft ids that have sent a heartbeat and are not dead.
     pub fn alive(&self) -> impl Iterator<Item = u64> {
-        self.heard.keys().copied().filter(|&raft_id| !self.is_dead(raft_id))
+        self.contacts.keys().copied().filter(|&raft_id| !self.is_dead(raft_id))
     }
 
-    pub fn heard_ms(&self, raft_id: u64) -> i64 {
-        self.heard.get(&raft_id).map_or(-1, |heard| heard.at_ms)
+    /// Returns the wall-clock time of the node's latest heartbeat, or -1 if there has been none.
+    pub fn last_heartbeat_ms(&self, raft_id: u64) -> i64 {
+        self.contacts.get(&raft_id).map_or(-1, |contact| contact.heartbeat_ms)
     }
 }

@@ -1,4 +1,4 @@
-//! Applies new metadata images to one shard. `publishing.rs` sends them from shard 0.
+//! Applies new metadata images to one shard. `publisher.rs` sends them from shard 0.
 
 use std::sync::Arc;
 
@@ -23,6 +23,7 @@ pub enum Stage {
     Publish,
 }
 
+/// Tells a shard to carry out one stage of an image.
 pub struct MetadataUpdate {
     pub image: Arc<Image>,
     pub stage: Stage,
@@ -37,7 +38,7 @@ pub async fn apply_metadata_updates<E: Env>(shard: &Shard<E>, updates: flume::Re
     while let Ok(MetadataUpdate { image, stage, done }) = E::await_other_thread(updates.recv_async()).await {
         shard.counters.cross_shard_messages.add(1);
         match stage {
-            Stage::TakeInventory(held) => shard.replicas.take_inventory(&image, &held),
+            Stage::TakeInventory(inventory) => shard.replicas.take_inventory(&image, &inventory),
             Stage::CloseReplicas => drop(done.try_send(shard.replicas.close_replicas(&image).await)),
             Stage::OpenReplicas(unclosed) => shard.replicas.open_replicas(&image, &unclosed).await,
             Stage::Publish => {

@@ -1,52 +1,63 @@
-//! Wires a node's shards together and runs each from start to stop. Shard 0 also runs the node's part in
-//! the cluster's metadata, which starts in `control.rs`.
+//! Connects a node's shards to each other, and runs each from start to stop.
+//!
+//! `shard_tasks.rs` lists the tasks that every shard runs. Shard 0 also runs the node's metadata service, whose parts
+//! and tasks are listed in `metadata_service.rs`.
 
 mod active_controller;
+mod authentication_switch;
 mod clean_stop;
 mod cluster_port;
+mod controlled_shutdown;
 mod controller_requests;
 mod discovery;
 mod dispatch;
+mod heartbeats;
 mod leases;
 mod liveness;
+mod local_node;
+mod membership;
+mod message_router;
 pub(crate) mod messages;
 mod metadata_service;
 mod metadata_updates;
 mod old_copy;
-mod publishing;
+mod protocol_upgrade;
+mod publisher;
 mod quorum_connections;
+mod quorum_view;
+mod raft_inbox;
 mod raft_loop;
+mod recovery;
+mod registration;
 mod run_record;
-mod switching;
-mod upgrading;
+mod shard_tasks;
 
-use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use dispatch::{PeerConnection, serve_local_requests, serve_peer_connections};
+use controlled_shutdown::ShutdownChannels;
+use dispatch::PeerConnection;
 pub use dispatch::{ShardClient, ShardService};
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, OptionFuture, join, join_all};
-use metadata_updates::{MetadataUpdate, apply_metadata_updates};
+use futures_util::future::join;
+use metadata_service::{MetadataService, ServiceChannels};
+use shard_tasks::{ShardInputs, run_tasks, serve_clients};
 
-use crate::broker::metrics::{MAX_METRICS_REQUESTS, MetricsRequest, serve_metrics_requests};
-use crate::broker::replicas::{Cleaner, Closed, Flusher, Lease, LogRepairer, Scrubber};
-use crate::broker::replication::{Departure, Replication};
+use crate::broker::metrics::{MAX_METRICS_REQUESTS, MetricsRequest};
+use crate::broker::replicas::{Closed, Lease};
+use crate::broker::replication::HandoverChannels;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
-use crate::broker::server::{self, Census};
-use crate::broker::state::{Phase, Shard};
-use crate::broker::transactions::MarkerSender;
+use crate::broker::server::Census;
+use crate::broker::state::Shard;
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
 use crate::metadata::{Node, NodeListener};
-use crate::net::rpc::{LocalClient, LocalServer, local_channel};
+use crate::net::rpc::{LocalClient, local_channel};
 use crate::protocol::ids::ShardId;
 use crate::protocol::wire::Bytes;
-use crate::runtime::env::{DiskError, Env, race};
+use crate::runtime::env::{DiskError, Env};
 use crate::security::listener::Protocol;
 use crate::storage::journal::ReplayError;
-use metadata_service::{Control, Wiring};
 
 /// How many calls may wait for the controller. Further callers wait until there is space.
 const MAX_QUEUED_CONTROLLER_CALLS: usize = 64;
@@ -54,7 +65,10 @@ const MAX_QUEUED_CONTROLLER_CALLS: usize = 64;
 const MAX_QUEUED_SHARD_REQUESTS: usize = 256;
 /// How many connections from other nodes may wait for a shard. Further ones are closed.
 const MAX_QUEUED_PEER_CONNECTIONS: usize = 64;
+/// How often a warning is repeated while the node waits for a peer or for the controller.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The reason why a node cannot start, cannot go on, or has not stopped cleanly.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
@@ -67,7 +81,8 @@ pub enum NodeError {
     Unsynced(usize),
 }
 
-/// Everything that one shard needs, ready to be sent to its thread.
+/// Everything that one shard needs in order to run, ready to be sent to its thread.
+#[deprecated = "ShardLauncher"]
 pub struct ShardSeed<E: Env> {
     pub id: ShardId,
     pub config: Arc<NodeConfig>,
@@ -76,90 +91,69 @@ pub struct ShardSeed<E: Env> {
     local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
     inputs: ShardInputs<E>,
     metrics_sender: flume::Sender<MetricsRequest>,
-    census: Census,
-    /// Gets a message if all the shard's logs have closed whole.
-    closed_whole: flume::Sender<()>,
-    first: Option<FirstShard<E>>,
+    connection_quotas: Census,
+    /// The shard sends one message here if all its logs have closed cleanly.
+    closed_cleanly: flume::Sender<()>,
+    shard_zero: Option<ShardZeroInputs<E>>,
 }
 
-/// The channels on which a shard's tasks receive work from other threads.
-struct ShardInputs<E: Env> {
-    metadata_updates: flume::Receiver<MetadataUpdate>,
-    local_requests: LocalServer<ShardRequest, ShardResponse>,
-    peer_connections: flume::Receiver<PeerConnection<E>>,
-    metrics_requests: flume::Receiver<MetricsRequest>,
-    departure: Departure,
-    /// Closes when the shard should stop serving.
-    halt: flume::Receiver<()>,
+/// The inputs for the work that shard 0 does on behalf of the whole node.
+struct ShardZeroInputs<E: Env> {
+    registration: Node,
+    channels: ServiceChannels,
+    /// The channels that take a peer's connection to a shard, by shard id.
+    peer_connections: Vec<flume::Sender<PeerConnection<E>>>,
+    clean_shards: CleanShards,
 }
 
-struct FirstShard<E: Env> {
-    node: Node,
-    wiring: Wiring<E>,
-    closed_whole: flume::Receiver<()>,
+/// Counts the shards whose logs have all closed cleanly.
+struct CleanShards {
+    reports: flume::Receiver<()>,
+    shard_count: usize,
 }
 
-/// Dropping this stops the node.
+impl CleanShards {
+    /// Waits until every shard has closed its logs, and returns whether all of them did so cleanly.
+    async fn are_all_clean<E: Env>(&self) -> bool {
+        let mut clean_count = 0;
+        while E::await_other_thread(self.reports.recv_async()).await.is_ok() {
+            clean_count += 1;
+        }
+        clean_count == self.shard_count
+    }
+}
+
+/// A handle that stops the node when it is dropped.
 pub struct StopOnDrop(#[expect(dead_code, reason = "shard 0 watches for its drop")] flume::Sender<()>);
 
-/// Makes one shard for each address, which is what its first listener advertises.
-pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
+/// Prepares a node's shards and the channels between them. There is one shard for each of the `addresses`, which are
+/// those that the shards advertise for the first listener.
+#[deprecated = "prepare_shards"]
+pub fn plan<E: Env>(config: NodeConfig, addresses: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
     let config = Arc::new(config);
-    let (controller, controller_calls) = local_channel(MAX_QUEUED_CONTROLLER_CALLS);
-    let (closed_whole, all_closed) = flume::bounded(shards.len());
-    let (stopper, stop) = flume::bounded(0);
-    let (halter, halt) = flume::bounded(0);
-    let (mailboxes, updates): (Vec<_>, Vec<_>) = shards.iter().map(|_| flume::bounded(1)).unzip();
-    let (peer_connection_senders, peer_connections): (Vec<_>, Vec<_>) =
-        shards.iter().map(|_| flume::bounded(MAX_QUEUED_PEER_CONNECTIONS)).unzip();
-    let (local_shards, local_requests): (Vec<_>, Vec<_>) =
-        shards.iter().map(|_| local_channel(MAX_QUEUED_SHARD_REQUESTS)).unzip();
-    let rack = config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id));
-    let epoch = E::random().max(1);
-    let cluster_address = config.cluster_address.clone();
-    let listeners = config
-        .security
-        .listeners
-        .iter()
-        .filter(|door| !door.is_only_listener || door.protocol != Protocol::Plaintext);
-    let listeners = listeners
-        .map(|door| NodeListener {
-            name: door.name.clone(),
-            protocol: door.protocol as u8,
-            shards: config.advertised.get(&door.name).cloned().unwrap_or_default(),
-        })
-        .collect();
-    let syncs_always = config.fsync == Fsync::Always;
-    let node = Node {
-        id: config.node_id,
-        rack,
-        shards,
-        listeners,
-        epoch,
-        cluster_address,
-        syncs_always,
-        ..Node::default()
-    };
+    let shard_count = addresses.len();
+    let registration = new_registration::<E>(&config, addresses);
     let lease = Arc::new(Lease::new(E::now()));
-    let (depart, begun) = flume::bounded(0);
-    let (done, departed) = flume::bounded(mailboxes.len());
-    let departure = Departure { begun, done };
-    let wiring = Wiring {
-        controller_calls,
-        mailboxes,
-        peer_connections: peer_connection_senders,
-        lease: lease.clone(),
-        stop,
-        depart,
-        departed,
-        halt: halter,
-    };
-    let mut first = Some(FirstShard { node, wiring, closed_whole: all_closed });
-    let census = Census::default();
-    let receivers = updates.into_iter().zip(peer_connections).zip(local_requests);
-    let seeds = (0..).zip(receivers).map(|(id, ((metadata_updates, peer_connections), local_requests))| {
+    let connection_quotas = Census::default();
+    let (controller, controller_calls) = local_channel(MAX_QUEUED_CONTROLLER_CALLS);
+    let (local_shards, local_servers): (Vec<_>, Vec<_>) =
+        (0..shard_count).map(|_| local_channel(MAX_QUEUED_SHARD_REQUESTS)).unzip();
+    let (stop_sender, stop_requested) = flume::bounded(0);
+    let (begin_handover, handover_begun) = flume::bounded(0);
+    let (handover_done, handover_results) = flume::bounded(shard_count);
+    let (halt_sender, halt) = flume::bounded(0);
+    let (closed_cleanly, clean_reports) = flume::bounded(shard_count);
+
+    let mut update_senders = Vec::new();
+    let mut connection_senders = Vec::new();
+    let mut shards = Vec::new();
+    for (id, local_requests) in (0..).zip(local_servers) {
+        let (update_sender, metadata_updates) = flume::bounded(1);
+        let (connection_sender, peer_connections) = flume::bounded(MAX_QUEUED_PEER_CONNECTIONS);
         let (metrics_sender, metrics_requests) = flume::bounded(MAX_METRICS_REQUESTS);
-        ShardSeed {
+        update_senders.push(update_sender);
+        connection_senders.push(connection_sender);
+        shards.push(ShardSeed {
             id: ShardId(id),
             config: config.clone(),
             lease: lease.clone(),
@@ -170,16 +164,51 @@ pub fn plan<E: Env>(config: NodeConfig, shards: Vec<Address>) -> (Vec<ShardSeed<
                 local_requests,
                 peer_connections,
                 metrics_requests,
-                departure: departure.clone(),
+                handover: HandoverChannels { begun: handover_begun.clone(), done: handover_done.clone() },
                 halt: halt.clone(),
             },
             metrics_sender,
-            census: census.clone(),
-            closed_whole: closed_whole.clone(),
-            first: first.take(),
-        }
-    });
-    (seeds.collect(), StopOnDrop(stopper))
+            connection_quotas: connection_quotas.clone(),
+            closed_cleanly: closed_cleanly.clone(),
+            shard_zero: None,
+        });
+    }
+    if let Some(first) = shards.first_mut() {
+        let shutdown =
+            ShutdownChannels { stop_requested, begin_handover, handover_results, halt: halt_sender };
+        first.shard_zero = Some(ShardZeroInputs {
+            registration,
+            channels: ServiceChannels { controller_calls, metadata_updates: update_senders, shutdown },
+            peer_connections: connection_senders,
+            clean_shards: CleanShards { reports: clean_reports, shard_count },
+        });
+    }
+    (shards, StopOnDrop(stop_sender))
+}
+
+/// Makes the record with which this run registers, under a new random node epoch.
+fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) -> Node {
+    // A node whose only listener is plaintext lists none, since the shards' addresses already describe that listener.
+    let listeners = config
+        .security
+        .listeners
+        .iter()
+        .filter(|listener| !listener.is_only_listener || listener.protocol != Protocol::Plaintext)
+        .map(|listener| NodeListener {
+            name: listener.name.clone(),
+            protocol: listener.protocol as u8,
+            shards: config.advertised.get(&listener.name).cloned().unwrap_or_default(),
+        });
+    Node {
+        id: config.node_id,
+        rack: config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id)),
+        shards: shard_addresses,
+        listeners: listeners.collect(),
+        epoch: E::random().max(1),
+        cluster_address: config.cluster_address.clone(),
+        syncs_always: config.fsync == Fsync::Always,
+        ..Node::default()
+    }
 }
 
 impl<E: Env> ShardSeed<E> {
@@ -188,124 +217,59 @@ impl<E: Env> ShardSeed<E> {
         self.metrics_sender.clone()
     }
 
-    /// Recovers, calls `on_ready`, serves until told to stop, drains, and syncs. Only shard 0 of a node
-    /// with peers has a `cluster_listener`.
+    /// Recovers the shard's logs, calls `on_ready`, and serves clients until the node stops. It then syncs and closes
+    /// the logs. Only shard 0 of a node with peers has a `cluster_listener`.
     pub async fn run(
         self,
         listeners: Vec<E::Listener>,
         cluster_listener: Option<E::Listener>,
         on_ready: impl FnOnce(),
     ) -> Result<(), NodeError> {
-        let Self { id, config, lease, controller, local_shards, inputs, census, closed_whole, first, .. } =
-            self;
-        let shard = Shard::<E>::new(id, config.clone(), lease, controller, local_shards);
-        let (controlling, all_closed) = first
-            .map(|FirstShard { node, wiring, closed_whole }| {
-                let shards = node.shards.len();
-                (
-                    Box::pin(Control::run(
-                        config.clone(),
-                        node,
-                        wiring,
-                        cluster_listener,
-                        shard.quorum.clone(),
-                    )),
-                    (closed_whole, shards),
-                )
-            })
-            .unzip();
-        let serving = serve_clients(&shard, listeners, census, on_ready);
-        let (controlled, ()) =
-            join(OptionFuture::from(controlling), run_tasks(&shard, inputs, serving)).await;
+        let Self {
+            id,
+            config,
+            lease,
+            controller,
+            local_shards,
+            inputs,
+            connection_quotas,
+            closed_cleanly,
+            shard_zero,
+            ..
+        } = self;
+        let shard = Shard::<E>::new(id, config.clone(), lease.clone(), controller, local_shards);
+        let tasks = run_tasks(&shard, inputs, serve_clients(&shard, listeners, connection_quotas, on_ready));
+        let metadata_service = async {
+            let ShardZeroInputs { registration, channels, peer_connections, clean_shards } = shard_zero?;
+            let service = MetadataService::new(
+                config.clone(),
+                registration,
+                lease,
+                peer_connections,
+                shard.quorum.clone(),
+            );
+            Some((Box::pin(service.run(channels, cluster_listener)).await, clean_shards))
+        };
+        let (service_outcome, ()) = join(metadata_service, tasks).await;
 
-        let closed = shard.replicas.close_logs().await;
-        if closed.iter().all(|how| *how == Closed::Whole) {
-            let _ = closed_whole.try_send(());
+        let outcomes = shard.replicas.close_logs().await;
+        if outcomes.iter().all(|outcome| *outcome == Closed::Whole) {
+            let _ = closed_cleanly.try_send(());
         }
-        drop(closed_whole);
-        if let Some((epoch, (all_closed, shards))) =
-            controlled.transpose()?.flatten().zip(all_closed).filter(|_| !config.is_standalone())
+        drop(closed_cleanly);
+        if let Some((service_result, clean_shards)) = service_outcome
+            && let Some(node_epoch) = service_result?
+            && !config.is_standalone()
+            && clean_shards.are_all_clean::<E>().await
         {
-            let mut whole = 0;
-            while E::await_other_thread(all_closed.recv_async()).await.is_ok() {
-                whole += 1;
-            }
-            if whole == shards {
-                clean_stop::store::<E>(&config.data_dir, epoch).await?;
-            }
+            clean_stop::store::<E>(&config.data_dir, node_epoch).await?;
         }
         log_counters(&shard);
-        match closed.iter().filter(|how| **how == Closed::Unsynced).count() {
+        match outcomes.iter().filter(|outcome| **outcome == Closed::Unsynced).count() {
             0 => Ok(()),
             unsynced => Err(NodeError::Unsynced(unsynced)),
         }
     }
-}
-
-/// Runs all of a shard's long-lived tasks until each has ended.
-///
-/// They are polled in the order of this list, which keeps a run of the simulator reproducible.
-async fn run_tasks<E: Env>(
-    shard: &Rc<Shard<E>>,
-    inputs: ShardInputs<E>,
-    serve_clients: impl Future<Output = ()>,
-) {
-    let ShardInputs { metadata_updates, local_requests, peer_connections, metrics_requests, departure, halt } =
-        inputs;
-    let replicas = &*shard.replicas;
-    let replication = Replication::new(shard);
-    let marker_sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
-    let tasks = [
-        apply_metadata_updates(shard, metadata_updates).boxed_local(),
-        serve_clients.boxed_local(),
-        cancel_on_stop(shard, serve_peer_connections(shard, &replication, peer_connections)),
-        replication.run(departure).boxed_local(),
-        stop_when_halted(shard, halt).boxed_local(),
-        cancel_on_stop(shard, serve_local_requests(shard, local_requests)),
-        cancel_on_stop(shard, shard.hanging_transactions.run(shard.config.settings.hanging_check_ms)),
-        cancel_on_stop(shard, marker_sender.run(&shard.coordinators)),
-        cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
-        Flusher::new(replicas).run().boxed_local(),
-        Cleaner::new(replicas).run_retention().boxed_local(),
-        Cleaner::new(replicas).run_compaction().boxed_local(),
-        Scrubber::new(replicas).run().boxed_local(),
-        LogRepairer::new(replicas).run().boxed_local(),
-        Cleaner::new(replicas).run_space_monitor(&shard.metadata).boxed_local(),
-    ];
-    join_all(tasks).await;
-}
-
-/// Wraps a task that has nothing to finish, so that it is dropped when the shard stops.
-fn cancel_on_stop<'a, E: Env>(
-    shard: &'a Shard<E>,
-    task: impl Future<Output = ()> + 'a,
-) -> LocalBoxFuture<'a, ()> {
-    race(task, shard.lifecycle.reached(Phase::Stopping)).map(drop).boxed_local()
-}
-
-/// Waits for recovery, calls `on_ready`, and serves clients until the shard has stopped and its connections have ended.
-async fn serve_clients<E: Env>(
-    shard: &Rc<Shard<E>>,
-    listeners: Vec<E::Listener>,
-    census: Census,
-    on_ready: impl FnOnce(),
-) {
-    shard.lifecycle.reached(Phase::Serving).await;
-    if !shard.lifecycle.is_stopping() {
-        let partitions = shard.replicas.topics().logs().count();
-        let checked_bytes = shard.storage.recovered_bytes.get();
-        tracing::info!(shard = shard.id.0, partitions, checked_bytes, "shard recovered");
-        // The metric is about clients' reads, so leave out those of recovery.
-        shard.storage.cold_read_bytes.set(0);
-        on_ready();
-    }
-    server::serve(shard.clone(), listeners, census).await;
-    shard.controller.disconnect();
-}
-
-async fn stop_when_halted<E: Env>(shard: &Shard<E>, halt: flume::Receiver<()>) {
-    race(E::await_other_thread(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
-    shard.stop();
 }
 
 fn log_counters<E: Env>(shard: &Shard<E>) {

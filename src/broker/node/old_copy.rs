@@ -1,135 +1,188 @@
-//! Keeps a node whose data directory has gone back in time from voting with metadata that is out of date.
+//! Keeps a node that starts from an old copy of its data directory from voting with metadata that is out of date.
 //!
-//! Raft trusts a voter to remember what it has acknowledged. An old copy of a directory does not, and with a voter that
-//! lags it would make a majority that lacks committed entries. Two things guard against that:
+//! Raft relies on a voter to remember what it has acknowledged. An old copy has forgotten some of that, and together
+//! with a lagging voter it could form a majority that lacks committed entries. There are two defences:
 //!
-//! - A peer that knows of a later run of the directory, or a controller that has had more entries acknowledged by it,
-//!   proves it old. The node exits, and its next start joins the cluster as a new member.
-//! - Any copy may be old, even if no node that is up can tell. So it votes only once it has heard how far enough of the
-//!   other voters have come, and then only for a candidate that has come as far.
+//! - A peer may know of a later run of the directory, or the controller may know that it acknowledged more entries.
+//!   Either proves that the copy is old. The node then exits, and joins the cluster as a new member at its next start.
+//! - A copy may be old even if no running node can prove it. So a node on any copy votes only after it has learnt the
+//!   Raft positions of enough other voters, and only for a candidate whose log is at least as up to date as theirs.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::messages::Outdated;
-use super::metadata_service::Control;
+use super::liveness::Liveness;
+use super::local_node::LocalNode;
+use super::messages::OldCopyNotice;
+use super::quorum_connections::QuorumConnections;
+use super::quorum_view::QuorumView;
 use super::run_record::{self, RunRecord};
 use crate::metadata::raft::{Quorum, QuorumError, RaftMessage, RaftPosition};
 use crate::net::internode::Hello;
 use crate::protocol::ids::NodeId;
-use crate::runtime::env::{DiskError, Env};
+use crate::runtime::env::{DiskError, Env, Lock};
 
-impl<E: Env> Control<E> {
-    /// Gives up the identity of a directory that its last start found to be an old copy.
-    pub(super) async fn rejoin_if_outdated(&self) -> Result<(), QuorumError> {
-        let dir = &self.config.data_dir;
-        if !self.config.is_standalone()
-            && RunRecord::load::<E>(dir, self.cluster_id.get()).await?.is_some_and(|it| it.is_outdated)
+pub struct OldCopyGuard<E: Env> {
+    node: Rc<LocalNode>,
+    view: Rc<QuorumView>,
+    liveness: Rc<RefCell<Liveness>>,
+    connections: Rc<QuorumConnections<E>>,
+    run_record: Cell<RunRecord>,
+    /// Held while the run record is written, since both the Raft loop and the publisher may write it.
+    store_lock: Lock,
+    /// The result of [`Self::forgotten_position`] on a copy, which does not change once it is known.
+    forgotten_position: Cell<Option<RaftPosition>>,
+}
+
+impl<E: Env> OldCopyGuard<E> {
+    pub fn new(
+        node: Rc<LocalNode>,
+        view: Rc<QuorumView>,
+        liveness: Rc<RefCell<Liveness>>,
+        connections: Rc<QuorumConnections<E>>,
+    ) -> Self {
+        Self {
+            node,
+            view,
+            liveness,
+            connections,
+            run_record: Cell::default(),
+            store_lock: Lock::default(),
+            forgotten_position: Cell::new(None),
+        }
+    }
+
+    /// Gives the data directory a new identity in the quorum if the previous run found that it is an old copy.
+    pub async fn rejoin_if_old_copy(&self) -> Result<(), QuorumError> {
+        let dir = &self.node.config.data_dir;
+        if !self.node.config.is_standalone()
+            && self.load_run_record().await?.is_some_and(|record| record.is_old_copy)
         {
             tracing::warn!(
                 "{} is an old copy, so this node joins the cluster as a new member",
                 dir.display()
             );
-            Quorum::<E>::rejoin(dir, self.config.node_id).await?;
+            Quorum::<E>::rejoin(dir, self.node.id()).await?;
             RunRecord::default().store::<E>(dir).await?;
         }
         Ok(())
     }
 
-    /// Numbers this run, before the node says anything to another. A standalone node has nobody to disagree with.
-    pub(super) async fn begin_run(&self) -> Result<(), DiskError> {
-        if self.config.is_standalone() {
+    /// Gives this run its number and stores it. This must happen before the node sends any quorum message. A standalone
+    /// node does not number its runs, since no peer could compare them.
+    pub async fn begin_run(&self) -> Result<(), DiskError> {
+        if self.node.config.is_standalone() {
             return Ok(());
         }
-        let dir = &self.config.data_dir;
-        let raft_id = self.raft_id();
-        let known = self.view.borrow().image.nodes.get(&self.config.node_id).cloned();
-        let registered = known.filter(|known| known.raft_id() == raft_id).unwrap_or_default().run;
-        let record =
-            RunRecord::next::<E>(RunRecord::load::<E>(dir, self.cluster_id.get()).await?, registered);
-        self.run_record.set(RunRecord { cluster_id: self.cluster_id.get(), ..record });
+        let raft_id = self.node.raft_id();
+        let registration = self.view.snapshot().image.nodes.get(&self.node.id()).cloned();
+        let registered_run = registration.filter(|node| node.raft_id() == raft_id).unwrap_or_default().run;
+        let record = RunRecord::next::<E>(self.load_run_record().await?, registered_run);
+        self.run_record.set(RunRecord { cluster_id: self.node.cluster_id.get(), ..record });
         match self.store_run_record().await {
-            Ok(()) => self.node.borrow_mut().run = record.run,
-            // The node must start on a full disk, so that a topic can be deleted. This run then has no number.
+            Ok(()) => self.node.registration.borrow_mut().run = record.run,
+            // The node must be able to start on a full disk, so that a topic can be deleted. The run then has no
+            // number.
             Err(error) if error.is_full() => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// The node has applied this run's registration, and so has every entry that was committed before it.
-    pub(super) async fn confirm_run(&self) -> Result<(), DiskError> {
-        if self.config.is_standalone() {
+    /// Records that the node has applied this run's registration. It then has every entry that was committed before,
+    /// so the directory no longer counts as a copy.
+    pub async fn confirm_run(&self) -> Result<(), DiskError> {
+        if self.node.config.is_standalone() {
             return Ok(());
         }
         self.run_record.update(|record| RunRecord { is_registered: true, is_copy: false, ..record });
-        self.store_run_record().await.or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })
+        match self.store_run_record().await {
+            Err(error) if error.is_full() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn load_run_record(&self) -> Result<Option<RunRecord>, DiskError> {
+        RunRecord::load::<E>(&self.node.config.data_dir, self.node.cluster_id.get()).await
     }
 
     async fn store_run_record(&self) -> Result<(), DiskError> {
-        let _storing = self.storing_run_record.acquire().await;
-        self.run_record.get().store::<E>(&self.config.data_dir).await
+        let _guard = self.store_lock.acquire().await;
+        self.run_record.get().store::<E>(&self.node.config.data_dir).await
     }
 
-    /// Whether the sender of `hello` runs on an old copy of its directory. If so, it is told.
-    pub(super) fn turn_away_if_outdated(self: &Rc<Self>, hello: &Hello) -> bool {
-        let view = self.view.borrow();
-        let known = view.image.nodes.get(&NodeId::of_raft_id(hello.raft_id));
-        let is_outdated =
-            known.is_some_and(|it| it.raft_id() == hello.raft_id && hello.run.has_missed(it.run));
-        drop(view);
-        // A greeting names this node's own run, so it can send nothing before it has numbered that.
-        if is_outdated && self.node.borrow().run.number > 0 {
-            self.send(hello.raft_id, Outdated { node_epoch: hello.node_epoch });
+    /// Returns whether the sender of `hello` runs on an old copy of its data directory, and notifies it if so.
+    pub fn reject_if_old_copy(&self, hello: &Hello) -> bool {
+        let quorum = self.view.snapshot();
+        let registration = quorum.image.nodes.get(&NodeId::of_raft_id(hello.raft_id));
+        let is_old_copy = registration
+            .is_some_and(|node| node.raft_id() == hello.raft_id && hello.run.has_missed(node.run));
+        drop(quorum);
+        // Sending opens a connection whose greeting names this node's own run, so that run must have its number first.
+        if is_old_copy && self.node.registration.borrow().run.number > 0 {
+            self.connections.send(hello.raft_id, OldCopyNotice { node_epoch: hello.node_epoch });
         }
-        is_outdated
+        is_old_copy
     }
 
-    /// Records the verdict of the node with the Raft id `witness`, and gives the error with which this node exits.
-    pub(super) async fn exit_as_outdated(&self, witness: u64) -> QuorumError {
-        self.run_record.update(|record| RunRecord { is_outdated: true, ..record });
+    /// Stores that this node's directory is an old copy, as the node with the Raft id `witness` has proved. Returns the
+    /// error with which this node must exit.
+    pub async fn record_old_copy(&self, witness: u64) -> QuorumError {
+        self.run_record.update(|record| RunRecord { is_old_copy: true, ..record });
         if let Err(error) = self.store_run_record().await {
             return error.into();
         }
         QuorumError::Refused(format!(
             "{} is an old copy: node {} knows that this node has come further since. Put the current directory back, or \
              start the node again. It then joins the cluster as a new member, and copies what it lacks from the others",
-            self.config.data_dir.display(),
+            self.node.config.data_dir.display(),
             NodeId::of_raft_id(witness),
         ))
     }
 
-    /// The latest term and entry that this node may have acknowledged and then forgotten. It is `None` until enough
-    /// of the other voters have sent their positions, and zero for a directory that is no copy.
-    pub(super) fn forgotten_progress(&self) -> Option<RaftPosition> {
-        let node = self.config.node_id;
-        let peers = &self.config.peers;
-        if !self.run_record.get().is_copy || !peers.contains_key(&node) {
+    /// Returns whether this node may send or receive a Raft message, given what it may have forgotten.
+    pub fn allows(&self, message: &RaftMessage) -> bool {
+        self.forgotten_position().is_some_and(|floor| message.is_safe_after_forgetting(floor))
+    }
+
+    /// Returns the latest term and entry that this node may have acknowledged and then forgotten. The position is zero
+    /// unless the node is a voter on a copy, and is then `None` until enough other voters have sent theirs.
+    fn forgotten_position(&self) -> Option<RaftPosition> {
+        let is_voter = self.node.config.peers.contains_key(&self.node.id());
+        if !self.run_record.get().is_copy || !is_voter {
             return Some(RaftPosition::default());
         }
-        if self.forgotten_progress.get().is_none() {
-            let liveness = self.liveness.borrow();
-            let mut others: Vec<_> =
-                liveness.alive().map(|raft_id| (NodeId::of_raft_id(raft_id), raft_id)).collect();
-            others.retain(|(other, _)| *other != node && peers.contains_key(other));
-            let positions = others.iter().filter_map(|(_, raft_id)| Some(liveness.pulse(*raft_id)?.position));
-            let furthest = positions.fold(RaftPosition::default(), RaftPosition::furthest);
-            others.sort();
-            others.dedup_by_key(|(other, _)| *other);
-            // So many that every majority which this node was part of has another member among them.
-            let needed = (peers.len() - peers.len() / 2).min(peers.len() - 1);
-            self.forgotten_progress.set((others.len() >= needed).then_some(furthest));
+        if self.forgotten_position.get().is_none() {
+            self.forgotten_position.set(self.furthest_position_of_other_voters());
         }
-        self.forgotten_progress.get()
+        self.forgotten_position.get()
     }
 
-    /// Whether a message of Raft may be taken or sent.
-    pub(super) fn may_pass(&self, message: &RaftMessage) -> bool {
-        self.forgotten_progress().is_some_and(|floor| message.is_safe_after_forgetting(floor))
+    /// Returns the furthest position in the other voters' heartbeats, or `None` if too few of those voters are alive.
+    fn furthest_position_of_other_voters(&self) -> Option<RaftPosition> {
+        let peers = &self.node.config.peers;
+        let liveness = self.liveness.borrow();
+        let mut live_voters = BTreeSet::new();
+        let mut furthest = RaftPosition::default();
+        for raft_id in liveness.alive() {
+            let other = NodeId::of_raft_id(raft_id);
+            if other != self.node.id()
+                && peers.contains_key(&other)
+                && let Some(heartbeat) = liveness.last_heartbeat(raft_id)
+            {
+                live_voters.insert(other);
+                furthest = RaftPosition::furthest(furthest, heartbeat.position);
+            }
+        }
+        // With this many, every majority that included this node has another member among the live voters.
+        let needed = (peers.len() - peers.len() / 2).min(peers.len() - 1);
+        (live_voters.len() >= needed).then_some(furthest)
     }
 
-    /// Why the node is still waiting, if the reason is that it runs on a copy.
-    pub(super) fn why_copy_waits(&self) -> Option<String> {
-        let dir = &self.config.data_dir;
+    /// Returns the warning that explains why the node cannot register yet, if it runs on a copy.
+    pub fn waiting_warning(&self) -> Option<String> {
+        let dir = &self.node.config.data_dir;
         self.run_record.get().is_copy.then(|| {
             format!(
                 "waiting for the other nodes in --peers: {} is a copy, and may lack what this node has acknowledged. If \

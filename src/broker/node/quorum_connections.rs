@@ -1,111 +1,182 @@
-//! Sends notes to other nodes, over one connection to each. A note that finds none is dropped.
+//! Sends quorum messages to other nodes, over one connection to each. Messages for an unreachable node are dropped.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::rc::Rc;
+use std::marker::PhantomData;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use super::discovery::REMINDER;
-use super::liveness::PULSE;
-use super::messages::{Note, Pulse};
-use super::metadata_service::Control;
+use super::WARNING_INTERVAL;
+use super::liveness::Liveness;
+use super::local_node::LocalNode;
+use super::messages::QuorumMessage;
+use super::quorum_view::QuorumView;
 use crate::config::Address;
-use crate::metadata::ProtocolVersion;
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError, dial, until_proof_rejected};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::encode_message;
-use crate::runtime::env::{Env, Signal, race};
+use crate::runtime::env::{BufferPool, Env, Signal, race};
 
-/// The receiver answers with an empty frame this often while anything arrives, and a sender that hears
-/// nothing for much longer connects anew. TCP alone may take minutes to notice that a network has healed.
-pub const RECEIPT: Duration = Duration::from_millis(500);
-pub const SILENCE: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// Notes are dropped while this much waits for a node.
+/// How often the receiving node acknowledges with an empty frame, as long as messages arrive.
+pub const ACK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long the sending node waits for an acknowledgement before it connects again. TCP alone may take minutes to
+/// resume after a network has healed.
+pub const ACK_TIMEOUT: Duration = Duration::from_secs(3);
+const RECONNECT_BACKOFF: Duration = Duration::from_millis(50);
+/// Further messages for a node are dropped while this many bytes wait to be sent to it.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
-const MAX_LEARNED: usize = 4096;
+/// How many addresses from greetings are remembered. All are forgotten when this limit is reached.
+const MAX_LEARNED_ADDRESSES: usize = 4096;
 
+/// Receives the messages for this node, and learns of lost connections.
+pub trait MessageHandler {
+    /// Handles a message from the node with the Raft id `from`, which may be this node.
+    fn handle_message(&self, from: u64, message: QuorumMessage);
+
+    /// Reacts to the end of this node's connection to `peer`.
+    fn handle_disconnection(&self, peer: NodeId);
+}
+
+/// A node and the address of its cluster port.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub node: NodeId,
+    pub address: Address,
+}
+
+/// The state of the connection on one route.
 #[derive(Default)]
-struct Outgoing {
+struct Connection {
+    /// The encoded messages that wait to be sent.
     unsent: RefCell<Vec<u8>>,
-    filled: Signal,
-    is_up: Cell<bool>,
+    message_queued: Signal,
+    is_open: Cell<bool>,
 }
 
-#[derive(Default)]
-pub struct Mesh {
-    /// Each has a task, which ends when its connection does and nothing more is to be sent.
-    outgoing: RefCell<BTreeMap<(NodeId, Address), Rc<Outgoing>>>,
-    /// The addresses that nodes have greeted with, by Raft id.
-    learned: RefCell<BTreeMap<u64, Address>>,
-    warned_at: Cell<Option<Instant>>,
+/// This node's outgoing connections for quorum messages. `cluster_port.rs` reads the incoming ones.
+pub struct QuorumConnections<E: Env> {
+    node: Rc<LocalNode>,
+    view: Rc<QuorumView>,
+    liveness: Rc<RefCell<Liveness>>,
+    buffers: Rc<BufferPool>,
+    /// The reference is weak because the handler's parts send messages too, and so refer back to this struct.
+    handler: OnceCell<Weak<dyn MessageHandler>>,
+    /// Each entry has a task, which removes the entry once the connection has ended and no message waits.
+    connections: RefCell<BTreeMap<Route, Rc<Connection>>>,
+    /// The addresses that peers have named in their greetings, by Raft id.
+    learned_addresses: RefCell<BTreeMap<u64, Address>>,
+    last_warning_at: Cell<Option<Instant>>,
+    env: PhantomData<E>,
 }
 
-impl Mesh {
-    pub fn learn(&self, hello: &Hello) {
-        let mut learned = self.learned.borrow_mut();
-        if learned.len() >= MAX_LEARNED {
-            learned.clear();
+impl<E: Env> QuorumConnections<E> {
+    pub fn new(
+        node: Rc<LocalNode>,
+        view: Rc<QuorumView>,
+        liveness: Rc<RefCell<Liveness>>,
+        buffers: Rc<BufferPool>,
+    ) -> Self {
+        Self {
+            node,
+            view,
+            liveness,
+            buffers,
+            handler: OnceCell::new(),
+            connections: RefCell::default(),
+            learned_addresses: RefCell::default(),
+            last_warning_at: Cell::new(None),
+            env: PhantomData,
         }
-        learned.insert(hello.raft_id, hello.address.clone());
     }
 
-    /// Logs a failure that an operator should know of, but not at every attempt.
-    pub fn warn(&self, now: Instant, with: std::fmt::Arguments<'_>, error: &PeerError) {
-        if !error.is_routine() && self.warned_at.get().is_none_or(|at| now >= at + REMINDER) {
-            self.warned_at.set(Some(now));
-            tracing::warn!("no cluster connection {with}: {error}");
+    /// Sets the handler of lost connections and of the messages that this node sends to itself.
+    pub fn set_handler(&self, handler: Weak<dyn MessageHandler>) {
+        assert!(self.handler.set(handler).is_ok(), "the handler is set only once");
+    }
+
+    /// Returns the handler, unless the metadata service has ended.
+    fn handler(&self) -> Option<Rc<dyn MessageHandler>> {
+        self.handler.get()?.upgrade()
+    }
+
+    /// Remembers a peer's address, so that a node which is neither in `--peers` nor registered can be answered.
+    pub fn learn_address(&self, hello: &Hello) {
+        let mut addresses = self.learned_addresses.borrow_mut();
+        if addresses.len() >= MAX_LEARNED_ADDRESSES {
+            addresses.clear();
+        }
+        addresses.insert(hello.raft_id, hello.address.clone());
+    }
+
+    /// Logs a connection's failure unless it is routine, but at most once in each [`WARNING_INTERVAL`].
+    pub fn log_failure(&self, connection: std::fmt::Arguments<'_>, error: &PeerError) {
+        let now = E::now();
+        if !error.is_routine() && self.last_warning_at.get().is_none_or(|at| now >= at + WARNING_INTERVAL) {
+            self.last_warning_at.set(Some(now));
+            tracing::warn!("no cluster connection {connection}: {error}");
         }
     }
-}
 
-impl<E: Env> Control<E> {
-    fn route(&self, raft_id: u64) -> Option<(NodeId, Address)> {
+    /// Finds a node's address in `--peers`, or else in its greeting, or else in its registration.
+    pub fn route(&self, raft_id: u64) -> Option<Route> {
         let node = NodeId::of_raft_id(raft_id);
-        let learned = || self.mesh.learned.borrow().get(&raft_id).cloned();
-        let registered = || self.view.borrow().image.nodes.get(&node)?.cluster_address.clone();
-        Some((node, self.config.peers.get(&node).cloned().or_else(learned).or_else(registered)?))
+        let configured = self.node.config.peers.get(&node).cloned();
+        let learned = || self.learned_addresses.borrow().get(&raft_id).cloned();
+        let registered = || self.view.snapshot().image.nodes.get(&node)?.cluster_address.clone();
+        Some(Route { node, address: configured.or_else(learned).or_else(registered)? })
     }
 
-    pub(super) fn reaches(&self, raft_id: u64) -> bool {
-        let is_up =
-            |route| self.mesh.outgoing.borrow().get(&route).is_some_and(|outgoing| outgoing.is_up.get());
-        raft_id == self.raft_id() || self.route(raft_id).is_some_and(is_up)
+    /// Returns whether `raft_id` is this node, or a node to which a connection is open.
+    pub fn is_connected_to(&self, raft_id: u64) -> bool {
+        let is_open =
+            |route| self.connections.borrow().get(&route).is_some_and(|connection| connection.is_open.get());
+        raft_id == self.node.raft_id() || self.route(raft_id).is_some_and(is_open)
     }
 
-    pub(super) fn send(self: &Rc<Self>, raft_id: u64, note: impl Into<Note>) {
-        if raft_id == self.raft_id() {
-            self.deliver(raft_id, note.into());
-        } else if let Some(route) = self.route(raft_id).filter(|_| !self.config.is_standalone()) {
-            self.send_to(route, &note.into());
+    /// Sends a message to the node with this Raft id. A message to this node itself is handled before the call returns.
+    pub fn send(self: &Rc<Self>, raft_id: u64, message: impl Into<QuorumMessage>) {
+        if raft_id == self.node.raft_id() {
+            if let Some(handler) = self.handler() {
+                handler.handle_message(raft_id, message.into());
+            }
+        } else if !self.node.config.is_standalone()
+            && let Some(route) = self.route(raft_id)
+        {
+            self.send_on_route(route, &message.into());
         }
     }
 
-    fn send_to(self: &Rc<Self>, route: (NodeId, Address), note: &Note) {
-        let mut all = self.mesh.outgoing.borrow_mut();
-        let outgoing = all.entry(route).or_insert_with_key(|route| {
-            let control = self.clone();
-            let route = route.clone();
-            let outgoing = Rc::<Outgoing>::default();
-            let own = outgoing.clone();
-            E::spawn(async move {
-                control.unless_over(control.keep_sending(&route, &own)).await;
-                control.mesh.outgoing.borrow_mut().remove(&route);
-            });
-            outgoing
+    /// Queues a message for another node, and starts to connect to that node if necessary.
+    pub fn send_on_route(self: &Rc<Self>, route: Route, message: &QuorumMessage) {
+        let mut connections = self.connections.borrow_mut();
+        let connection =
+            connections.entry(route).or_insert_with_key(|route| self.spawn_connection(route.clone()));
+        if connection.unsent.borrow().len() < MAX_UNSENT_BYTES {
+            encode_message(message, &mut connection.unsent.borrow_mut(), &mut Vec::new());
+            connection.message_queued.notify();
+        }
+    }
+
+    fn spawn_connection(self: &Rc<Self>, route: Route) -> Rc<Connection> {
+        let connection = Rc::<Connection>::default();
+        let task_connection = connection.clone();
+        let this = self.clone();
+        E::spawn(async move {
+            this.node.unless_stopped(this.run_connection(&route, &task_connection)).await;
+            this.connections.borrow_mut().remove(&route);
         });
-        if outgoing.unsent.borrow().len() < MAX_UNSENT_BYTES {
-            encode_message(note, &mut outgoing.unsent.borrow_mut(), &mut Vec::new());
-            outgoing.filled.notify();
-        }
+        connection
     }
 
-    async fn keep_sending(self: &Rc<Self>, (node, address): &(NodeId, Address), outgoing: &Outgoing) {
-        let own = self.node.borrow().clone();
+    /// Connects and sends the queued messages. After a failure it connects again only if messages are waiting.
+    async fn run_connection(&self, route: &Route, connection: &Connection) {
+        let Route { node: peer, address } = route;
+        let security = &self.node.config.security;
+        let own = self.node.registration.borrow().clone();
         let mut hello = Hello {
-            cluster_id: self.cluster_id.get(),
+            cluster_id: self.node.cluster_id.get(),
             raft_id: own.raft_id(),
             node_epoch: own.epoch,
             run: own.run,
@@ -113,86 +184,45 @@ impl<E: Env> Control<E> {
             ..Hello::default()
         };
         loop {
-            hello.versions = self.offered_versions();
-            let dialled = dial::<E>(*node, address, &hello, &self.config.security, &self.buffers).await;
-            self.liveness
-                .borrow_mut()
-                .set_refusing(*node, dialled.as_ref().is_err_and(PeerError::is_connection_refused));
+            hello.versions = self.view.offered_versions();
+            let dialled = dial::<E>(*peer, address, &hello, security, &self.buffers).await;
+            let is_refused = dialled.as_ref().is_err_and(PeerError::is_connection_refused);
+            self.liveness.borrow_mut().set_refusing(*peer, is_refused);
             match dialled {
                 Ok((stream, proof)) => {
-                    outgoing.is_up.set(true);
-                    self.changed.notify();
-                    race(
-                        self.pump(&stream, outgoing),
-                        until_proof_rejected::<E>(proof, &self.config.security.nodes),
-                    )
-                    .await;
-                    outgoing.is_up.set(false);
-                    self.shorten_lease_from(*node);
+                    connection.is_open.set(true);
+                    self.node.changed.notify();
+                    let sending = self.send_until_failure(&stream, connection);
+                    race(sending, until_proof_rejected::<E>(proof, &security.nodes)).await;
+                    connection.is_open.set(false);
+                    if let Some(handler) = self.handler() {
+                        handler.handle_disconnection(*peer);
+                    }
                 }
                 Err(error) => {
-                    self.mesh.warn(E::now(), format_args!("to node {node} at {address}"), &error);
-                    outgoing.unsent.take();
-                    E::sleep(RETRY_PAUSE).await;
+                    self.log_failure(format_args!("to node {peer} at {address}"), &error);
+                    connection.unsent.take();
+                    E::sleep(RECONNECT_BACKOFF).await;
                 }
             }
-            if outgoing.unsent.borrow().is_empty() {
+            if connection.unsent.borrow().is_empty() {
                 return;
             }
         }
     }
 
-    async fn pump(&self, stream: &Channel<E>, outgoing: &Outgoing) -> Result<(), PeerError> {
+    /// Sends messages as they are queued, until the connection fails or the peer stops acknowledging.
+    async fn send_until_failure(
+        &self,
+        stream: &Channel<E>,
+        connection: &Connection,
+    ) -> Result<(), PeerError> {
         let mut link = Link::<E>::new(stream, &self.buffers, 0);
-        let _subscription = poll_fn(|cx| outgoing.filled.subscribe(cx.waker()).into()).await;
+        let _subscription = poll_fn(|cx| connection.message_queued.subscribe(cx.waker()).into()).await;
         loop {
-            let receipt = poll_fn(|cx| link.poll_sending_from(cx, &outgoing.unsent));
-            race(receipt, E::sleep(SILENCE)).await.ok_or_else(PeerError::timed_out)??;
+            let acknowledgement = poll_fn(|cx| link.poll_sending_from(cx, &connection.unsent));
+            race(acknowledgement, E::sleep(ACK_TIMEOUT)).await.ok_or_else(PeerError::timed_out)??;
             while link.next_message::<()>()?.is_some() {}
-        }
-    }
-
-    pub(super) fn pulse(&self) -> Pulse {
-        let peers = &self.config.peers;
-        Pulse {
-            node_epoch: self.node.borrow().epoch,
-            wants_vote: peers.is_empty() || peers.contains_key(&self.config.node_id),
-            highest_version: ProtocolVersion::NEWEST,
-            position: self.raft_position.get(),
-        }
-    }
-
-    /// Who gets pulses besides the nodes in `--peers`, which lag behind a change of voters. A node that has lost its
-    /// metadata may not know the controller or a new voter, so the controller calls every node, and every node answers.
-    fn pulse_receivers(&self) -> Vec<u64> {
-        let view = self.view.borrow();
-        let mut receivers = view.voters.clone();
-        receivers.extend(view.leader);
-        receivers.extend(self.liveness.borrow().alive());
-        if view.leader == Some(self.raft_id()) {
-            receivers.extend(view.image.nodes.values().map(|node| node.raft_id()));
-        }
-        receivers
-    }
-
-    pub(super) async fn keep_pulsing(self: &Rc<Self>) {
-        let id = self.config.node_id;
-        let peers = &self.config.peers;
-        let mut pulse = self.pulse();
-        self.send(self.raft_id(), pulse);
-        while !peers.is_empty() {
-            let mut routes = peers.clone();
-            routes.extend(self.pulse_receivers().into_iter().filter_map(|raft_id| self.route(raft_id)));
-            routes
-                .into_iter()
-                .filter(|(node, _)| *node != id)
-                .for_each(|route| self.send_to(route, &pulse.into()));
-            self.ask_for_lease();
-            self.log_lease();
-            E::sleep(PULSE).await;
-            pulse.position = self.raft_position.get();
-            self.liveness.borrow_mut().beat();
-            self.send(self.raft_id(), pulse);
         }
     }
 }

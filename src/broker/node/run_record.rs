@@ -1,4 +1,4 @@
-//! `metadata/run`: which run of its data directory a node is in, and whether that directory is a copy.
+//! The file `metadata/run`, which numbers the runs of a data directory and shows whether the directory is a copy.
 
 use std::path::{Path, PathBuf};
 
@@ -13,16 +13,20 @@ const MAGIC: Magic = *b"RAUDALRN";
 structs! {
     #[derive(Copy)]
     RunRecord {
-        /// `raudal cluster recover` makes the directory another cluster's, in which none of this holds.
+        /// The cluster in which the record was written. `raudal cluster recover` moves the directory to a new cluster,
+        /// where the record no longer applies.
         cluster_id: Uuid,
         run: Run,
-        /// The node has seen this run's registration committed, and so had all the metadata up to that.
+        /// Whether the node has applied this run's registration, and so had all the metadata that was committed before
+        /// it.
         is_registered: bool,
-        /// The directory has been copied or restored since then, so it may lack votes and entries that it once had.
+        /// Whether the directory has been copied or restored since its last registration. It may then lack votes and
+        /// entries that it once had.
         is_copy: bool,
-        /// It is known to be an old copy. The next start gives up its identity.
-        is_outdated: bool,
-        /// That of the file itself. Only a copy of the file has another.
+        /// Whether another node has proved that the directory is an old copy. The next run then joins as a new member.
+        is_old_copy: bool,
+        /// The file system's identity of this file, which is based on its inode. A copy of the file has a different
+        /// one.
         fingerprint: u64,
     }
 }
@@ -32,7 +36,8 @@ pub fn path_in(data_dir: &Path) -> PathBuf {
 }
 
 impl RunRecord {
-    /// `None` if there is no such file. One that cannot be read proves nothing, and so counts as a copy.
+    /// Reads the record. Returns `None` if there is no file, or if the record is from another cluster. A file that
+    /// cannot be decoded does not show that the directory is the original, so it counts as a copy.
     pub async fn load<D: Disk>(data_dir: &Path, cluster_id: Uuid) -> Result<Option<Self>, DiskError> {
         let path = path_in(data_dir);
         let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
@@ -42,10 +47,11 @@ impl RunRecord {
         Ok(Some(record).filter(|record| record.cluster_id == cluster_id))
     }
 
-    /// The record for a start. `registered` is the node's last run according to its own metadata.
+    /// Returns the record for a new run. `registered` is the node's last run according to its own metadata.
     pub fn next<D: Disk>(last: Option<Self>, registered: Run) -> Self {
         match last.unwrap_or_default() {
-            // Its registration may have been committed without the node's hearing of it.
+            // The last run's registration may have been committed without this node learning of it, so the node
+            // continues that run.
             last if last.run.number > 0 && !last.is_registered => last,
             last => {
                 let run = Run { number: last.run.number.max(registered.number) + 1, token: D::random() };
@@ -54,11 +60,13 @@ impl RunRecord {
         }
     }
 
+    /// Writes the record with the fingerprint of its new file. The temporary file is created first to learn that
+    /// fingerprint, which the rename preserves.
     pub async fn store<D: Disk>(mut self, data_dir: &Path) -> Result<(), DiskError> {
         let path = path_in(data_dir);
-        let draft = temporary_path_of(&path);
-        D::open(&draft, Open::Create).await.at("create", &draft)?;
-        self.fingerprint = D::fingerprint(&draft).await.at("examine", &draft)?;
+        let temporary_path = temporary_path_of(&path);
+        D::open(&temporary_path, Open::Create).await.at("create", &temporary_path)?;
+        self.fingerprint = D::fingerprint(&temporary_path).await.at("examine", &temporary_path)?;
         replace_file::<D>(&path, encode_checksummed(MAGIC, &self)).await
     }
 }

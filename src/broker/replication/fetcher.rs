@@ -1,13 +1,15 @@
-//! The follower's side of a connection: asks for partitions, and appends or truncates as it is told.
+//! The follower's side of a connection, which sends replica fetches and appends or truncates as the leader responds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::messages::{Ask, Asks, Repair, Supplies, Supply};
-use super::repair::{MAX_REPAIRS_PER_FRAME, repair_ask, take_repair};
-use super::sources::Source;
-use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
+use super::fetcher_manager::FetcherAssignment;
+use super::messages::{FollowerMessage, LeaderMessage, RepairResponse, ReplicaFetch, ReplicaFetchResponse};
+use super::repair::{MAX_REPAIRS_PER_FRAME, apply_repair, next_repair_request};
+use super::{
+    DEFERRAL, IDLE_TIMEOUT, KEEPALIVE_INTERVAL, MAX_PARTITIONS_PER_FRAME, Replication, wait_for_work,
+};
 use crate::broker::replicas::{PartitionKey, Replica};
 use crate::broker::state::Purpose;
 use crate::metadata::ProtocolVersion;
@@ -17,153 +19,184 @@ use crate::protocol::ids::Offset;
 use crate::protocol::wire::DivergingEpoch;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::Log;
+use crate::util::fault_point::fault_point;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// After a failure that an operator should know of, so that the log is not flooded.
-const WARNING_PAUSE: Duration = Duration::from_secs(1);
-/// No more is read while the shard's write queues hold this much.
+const RECONNECT_BACKOFF: Duration = Duration::from_millis(50);
+/// The longer backoff after a failure that is logged, which keeps the warnings from flooding the log.
+const BACKOFF_AFTER_WARNING: Duration = Duration::from_secs(1);
+/// The fetcher stops reading while the shard's write queues hold this many bytes, so a slow disk cannot exhaust memory.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
+const PARTITIONS_PER_YIELD: usize = 256;
 
-type Followed<E> = (Rc<Replica<E>>, Rc<Log<E>>);
+/// A follower replica together with its open log.
+struct Follower<E: Env> {
+    replica: Rc<Replica<E>>,
+    log: Rc<Log<E>>,
+}
 
+/// The latest replica fetch that was sent for a partition.
+struct SentFetch {
+    fetch: ReplicaFetch,
+    /// Whether the leader has yet to answer the fetch.
+    is_pending: bool,
+}
+
+/// The state of one connection to a leader.
 struct Fetcher<'a, E: Env> {
     replication: &'a Replication<E>,
-    source: &'a Source<E>,
-    /// The latest ask for each partition, and whether the leader has yet to answer it.
-    asked: BTreeMap<PartitionKey, (Ask, bool)>,
+    assignment: &'a FetcherAssignment<E>,
+    sent: BTreeMap<PartitionKey, SentFetch>,
+    /// The partitions whose next fetch is put off, because they are throttled or the disk is full.
     deferred: BTreeSet<PartitionKey>,
 }
 
-impl<E: Env> Replication<E> {
-    pub(super) async fn fetch_from(&self, source: &Source<E>) {
-        let is_over = || source.agenda.filled.until(|| source.is_over());
-        while !source.is_over() {
-            let outcome = match race(self.dialer.dial(source.leader, Purpose::ReplicaFetch), is_over()).await
-            {
-                Some(Ok(stream)) => self.fetch(source, &stream).await,
-                Some(Err(error)) => Err(error),
-                None => return,
-            };
-            let news = outcome.err().filter(|error| !error.is_routine());
-            news.iter()
-                .for_each(|error| tracing::warn!("cannot fetch from broker {}: {error}", source.leader));
-            race(E::sleep(if news.is_some() { WARNING_PAUSE } else { RETRY_PAUSE }), is_over()).await;
-        }
+/// Fetches from one leader until the assignment is empty, and connects again whenever the connection fails.
+pub(super) async fn run_fetcher<E: Env>(replication: &Replication<E>, assignment: &FetcherAssignment<E>) {
+    while !assignment.is_empty() {
+        let dialling = replication.dialer.dial(assignment.leader, Purpose::ReplicaFetch);
+        let outcome = match race(dialling, assignment.until_empty()).await {
+            Some(Ok(stream)) => {
+                let mut fetcher =
+                    Fetcher { replication, assignment, sent: BTreeMap::new(), deferred: BTreeSet::new() };
+                fetcher.run(&stream).await
+            }
+            Some(Err(error)) => Err(error),
+            None => return,
+        };
+        let backoff = match outcome {
+            Err(error) if !error.is_routine() => {
+                tracing::warn!("cannot fetch from broker {}: {error}", assignment.leader);
+                BACKOFF_AFTER_WARNING
+            }
+            _ => RECONNECT_BACKOFF,
+        };
+        race(E::sleep(backoff), assignment.until_empty()).await;
     }
+}
 
-    async fn fetch(&self, source: &Source<E>, stream: &Channel<E>) -> Result<(), PeerError> {
-        let storage = &self.storage;
-        let mut link = Link::<E>::new(stream, &self.buffers, MAX_FRAME_BYTES);
-        let mut fetcher =
-            Fetcher { replication: self, source, asked: BTreeMap::new(), deferred: BTreeSet::new() };
-        let mut heard_at = E::now();
+impl<E: Env> Fetcher<'_, E> {
+    /// Sends fetches and applies their responses, until the connection fails or the assignment is empty.
+    async fn run(&mut self, stream: &Channel<E>) -> Result<(), PeerError> {
+        let replication = self.replication;
+        let assignment = self.assignment;
+        let mut link = Link::<E>::new(stream, &replication.buffers, MAX_FRAME_BYTES);
+        let mut last_received_at = E::now();
         let mut keepalive_at = E::now();
         let mut deferred_until = None::<Instant>;
-        while !source.is_over() {
+        while !assignment.is_empty() {
             let now = E::now();
             if now >= keepalive_at {
-                keepalive_at = now + KEEPALIVE;
-                link.queue(&fetcher.repair_asks());
-                // Retention and compaction do not put a partition on the agenda.
-                source.replicas.borrow().keys().for_each(|key| source.agenda.add(*key));
+                keepalive_at = now + KEEPALIVE_INTERVAL;
+                link.queue(&self.keepalive());
+                // Retention and compaction change a log's offsets without marking the partition as dirty.
+                assignment.replicas.borrow().keys().for_each(|key| assignment.dirty.add(*key));
             }
             if deferred_until.take_if(|until| *until <= now).is_some() {
-                std::mem::take(&mut fetcher.deferred).into_iter().for_each(|key| source.agenda.add(key));
+                std::mem::take(&mut self.deferred).into_iter().for_each(|key| assignment.dirty.add(key));
             }
-            fetcher.ask(&mut link).await;
-            if !fetcher.deferred.is_empty() {
+            self.send_fetches(&mut link).await;
+            if !self.deferred.is_empty() {
                 deferred_until.get_or_insert(now + DEFERRAL);
             }
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
-            if Self::wait(&mut link, &source.agenda, || source.is_over(), deadline).await? {
-                while let Some((Supplies { supplies, repairs }, frame)) = link.next_message()? {
-                    for supply in &supplies {
-                        fetcher.take(supply, frame).await?;
-                    }
-                    for repair in &repairs {
-                        Box::pin(fetcher.take_repair(repair, &mut link)).await;
-                    }
-                }
-                while storage.queued_bytes() >= MAX_QUEUED_BYTES && !source.is_over() {
-                    E::sleep(Duration::from_millis(1)).await;
-                }
-                heard_at = E::now();
-            } else if E::now() > heard_at + SILENCE {
+            let has_input =
+                wait_for_work(&mut link, &assignment.dirty, || assignment.is_empty(), deadline).await?;
+            if has_input {
+                self.handle_input(&mut link).await?;
+                last_received_at = E::now();
+            } else if E::now() > last_received_at + IDLE_TIMEOUT {
                 return Err(PeerError::timed_out());
             }
             E::yield_if_needed().await;
         }
         Ok(())
     }
-}
 
-impl<E: Env> Fetcher<'_, E> {
-    /// A replica that still follows this source, with its log.
-    fn replica(&self, key: PartitionKey) -> Option<Followed<E>> {
-        let replica = self.source.replicas.borrow().get(&key)?.clone();
-        let log = replica.log().filter(|_| replica.state().leader_broker() == self.source.leader)?;
-        Some((replica, log))
+    /// Applies the frames that have arrived, and then waits until the write queues can take more.
+    async fn handle_input(&mut self, link: &mut Link<'_, E>) -> Result<(), PeerError> {
+        while let Some((LeaderMessage { responses, repairs }, frame)) = link.next_message()? {
+            for response in &responses {
+                self.handle_response(response, frame).await?;
+            }
+            for repair in &repairs {
+                Box::pin(self.handle_repair(repair, link)).await;
+            }
+        }
+        while self.replication.storage.queued_bytes() >= MAX_QUEUED_BYTES && !self.assignment.is_empty() {
+            E::sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
     }
 
-    /// Damage that the leader shares gets no answer, so the choice is random, lest that hold up all the rest.
-    fn repair_asks(&self) -> Asks {
+    /// Returns the partition's replica, if its log is open and it still follows this fetcher's leader.
+    fn follower(&self, key: PartitionKey) -> Option<Follower<E>> {
+        let replica = self.assignment.replicas.borrow().get(&key)?.clone();
+        let log = replica.log().filter(|_| replica.state().leader_broker() == self.assignment.leader)?;
+        Some(Follower { replica, log })
+    }
+
+    /// Returns a keepalive message, which also requests repairs for some of the damaged logs.
+    ///
+    /// The logs are chosen from a random starting point. A leader does not answer for a range that is damaged in its
+    /// own log too, so always choosing the same logs could block the repair of all the others.
+    fn keepalive(&self) -> FollowerMessage {
         let mut repairs = Vec::new();
         if self.replication.storage.damage_stats.damaged_ranges.get() > 0 {
-            let followed =
-                Vec::from_iter(self.source.replicas.borrow().keys().filter_map(|key| self.replica(*key)));
-            repairs.extend(followed.iter().filter_map(|(replica, log)| repair_ask(replica, log)));
+            let replicas = self.assignment.replicas.borrow();
+            let followers = replicas.keys().filter_map(|key| self.follower(*key));
+            repairs.extend(
+                followers.filter_map(|follower| next_repair_request(&follower.replica, &follower.log)),
+            );
             let first = E::random() as usize % repairs.len().max(1);
             repairs.rotate_left(first);
             repairs.truncate(MAX_REPAIRS_PER_FRAME);
         }
-        Asks { repairs, ..Asks::default() }
+        FollowerMessage { repairs, ..FollowerMessage::default() }
     }
 
-    async fn take_repair(&self, repair: &Repair, link: &mut Link<'_, E>) {
-        let Some((replica, log)) = self.replica(repair.ask.key.into()) else { return };
-        if take_repair(&replica, &log, repair).await {
-            link.queue(&Asks { repairs: Vec::from_iter(repair_ask(&replica, &log)), ..Asks::default() });
+    /// Applies a repair, and requests the log's next one at once if this one has helped.
+    async fn handle_repair(&self, repair: &RepairResponse, link: &mut Link<'_, E>) {
+        let Some(Follower { replica, log }) = self.follower(repair.request.key.into()) else { return };
+        if apply_repair(&replica, &log, repair).await {
+            let repairs = Vec::from_iter(next_repair_request(&replica, &log));
+            link.queue(&FollowerMessage { repairs, ..FollowerMessage::default() });
         }
     }
 
-    /// Whether cutting the log at `offset` would destroy committed records, with no unclean election to account for it.
-    fn must_keep(&self, replica: &Replica<E>, log: &Log<E>, offset: Offset) -> bool {
-        let committed = log.high_watermark();
-        let their_epoch = log.epochs().epoch_at(committed + -1);
-        // A controller of the first version does not record its unclean elections.
-        let is_excused = self.replication.image().protocol_version == ProtocolVersion::FIRST
-            || replica.state().unclean_election.is_some_and(|election| election.epoch > their_epoch);
-        offset.max(log.start_offset()) < committed && !is_excused
-    }
-
-    async fn ask(&mut self, link: &mut Link<'_, E>) {
-        let mut message = Asks::default();
-        for (place, key) in self.source.agenda.take().into_iter().enumerate() {
-            #[cfg(test)]
-            crate::testing::sim::Bug::truncate_to_high_watermark(
-                self.replica(key),
-                self.asked.contains_key(&key),
-            )
-            .await;
-            match self.replica(key) {
-                Some((replica, log)) => message.asks.extend(self.next_ask(&replica, &log)),
-                None => message.withdrawn.extend(self.asked.remove(&key).map(|(ask, _)| ask.key)),
+    /// Queues a fetch for each dirty partition that needs one, and withdraws those that are no longer followed.
+    async fn send_fetches(&mut self, link: &mut Link<'_, E>) {
+        let mut message = FollowerMessage::default();
+        for (position, key) in self.assignment.dirty.take().into_iter().enumerate() {
+            if fault_point!(TruncatesToHighWatermark)
+                && !self.sent.contains_key(&key)
+                && let Some(Follower { replica, log }) = self.follower(key)
+                && log.high_watermark() < log.end_offset()
+            {
+                let epoch = replica.state().leader_epoch;
+                replica
+                    .replace_log((&log, epoch), async |log| log.truncate(log.high_watermark()).await)
+                    .await;
             }
-            if message.asks.len() + message.withdrawn.len() >= MAX_PARTITIONS_PER_FRAME {
+            match self.follower(key) {
+                Some(follower) => message.fetches.extend(self.next_fetch(&follower)),
+                None => message.forgotten.extend(self.sent.remove(&key).map(|sent| sent.fetch.key)),
+            }
+            if message.fetches.len() + message.forgotten.len() >= MAX_PARTITIONS_PER_FRAME {
                 link.queue(&std::mem::take(&mut message));
             }
-            if place % 256 == 255 {
+            if (position + 1) % PARTITIONS_PER_YIELD == 0 {
                 E::yield_if_needed().await;
             }
         }
-        if message != Asks::default() {
+        if message != FollowerMessage::default() {
             link.queue(&message);
         }
     }
 
-    fn next_ask(&mut self, replica: &Replica<E>, log: &Log<E>) -> Option<Ask> {
-        replica.listen(&self.source.agenda);
-        let ask = Ask {
+    /// Returns the fetch to send for a partition now, if any, and records it as pending.
+    fn next_fetch(&mut self, Follower { replica, log }: &Follower<E>) -> Option<ReplicaFetch> {
+        replica.listen(&self.assignment.dirty);
+        let fetch = ReplicaFetch {
             key: replica.key.into(),
             leader_epoch: replica.state().leader_epoch,
             last_epoch: log.last_epoch(),
@@ -171,67 +204,110 @@ impl<E: Env> Fetcher<'_, E> {
             start: log.start_offset(),
             clean_below: log.clean_below(),
         };
-        // An ask acknowledges the whole log, so it waits for the writer, which then puts it on the agenda.
-        if self.asked.get(&replica.key) == Some(&(ask, true)) || log.local_ack_offset() < ask.end {
+        let is_already_pending =
+            self.sent.get(&replica.key).is_some_and(|sent| sent.is_pending && sent.fetch == fetch);
+        // A fetch acknowledges the whole log, so it must wait until all of the log is stored locally. The log's writer
+        // marks the partition as dirty again when it is.
+        if is_already_pending || log.local_ack_offset() < fetch.end {
             return None;
         }
-        let Replication { config, receiving, .. } = self.replication;
-        if replica.may_throttle(config.node_id) && !receiving.is_open(E::now())
-            || self.lacks_room(replica.key)
-        {
+        let Replication { config, follower_throttle, .. } = self.replication;
+        let is_throttled = replica.may_throttle(config.node_id) && !follower_throttle.has_quota(E::now());
+        if is_throttled || self.lacks_disk_space(replica.key) {
             self.deferred.insert(replica.key);
             return None;
         }
-        self.asked.insert(replica.key, (ask, true));
-        Some(ask)
+        self.sent.insert(replica.key, SentFetch { fetch, is_pending: true });
+        Some(fetch)
     }
 
-    /// Internal topics may use the disk's reserve, as they do on their leader.
-    fn lacks_room(&self, (topic_id, _): PartitionKey) -> bool {
+    /// Returns whether the disk budget is used up. Internal topics may use the disk's reserve, as on their leader.
+    fn lacks_disk_space(&self, (topic_id, _): PartitionKey) -> bool {
         let Replication { storage, replicas, .. } = self.replication;
         storage.disk_budget.is_used_up()
-            && !replicas.topics().with_id(topic_id).is_ok_and(|it| it.topic.is_internal())
+            && !replicas.topics().with_id(topic_id).is_ok_and(|local| local.topic.is_internal())
     }
 
-    async fn take(&mut self, supply: &Supply, frame: &[u8]) -> Result<(), PeerError> {
-        let key = supply.key.into();
-        let epoch = supply.leader_epoch;
-        let Some((replica, log)) =
-            self.replica(key).filter(|(replica, _)| replica.state().leader_epoch == epoch)
-        else {
+    /// Applies one response, unless it is out of date or would destroy committed records.
+    async fn handle_response(
+        &mut self,
+        response: &ReplicaFetchResponse,
+        frame: &[u8],
+    ) -> Result<(), PeerError> {
+        let key = response.key.into();
+        let Some(follower) = self.follower(key) else { return Ok(()) };
+        if follower.replica.state().leader_epoch != response.leader_epoch {
             return Ok(());
-        };
-        let records = supply.records.in_frame(frame);
-        let is_news_only = records.is_empty() && supply.diverging.is_none() && supply.restart_at.is_none();
-        // An ask that was renewed while its answer was on the way is answered twice.
-        let is_current = |(ask, is_open): &&mut (Ask, bool)| {
-            *is_open && (ask.end, log.end_offset()) == (supply.asked_end, ask.end)
-        };
-        // Never the high watermark, which a follower learns late (KIP-101, KIP-279).
-        let parting = supply.diverging.as_ref().map(|&DivergingEpoch { epoch: shared, end_offset }| {
-            log.epochs().end_of(shared, log.end_offset()).map_or(end_offset, |(_, end)| end.min(end_offset))
-        });
-        let refused = supply.restart_at.or(parting).filter(|&offset| self.must_keep(&replica, &log, offset));
-        match (self.asked.get_mut(&key).filter(is_current), refused) {
-            _ if is_news_only => {}
-            (None, _) => return Ok(()),
-            (Some((_, is_open)), None) => *is_open = false,
-            // The ask stays open, so that it is not made again before something changes.
-            (Some(_), Some(offset)) => {
-                tracing::error!(
-                    "the leader of {} lacks the committed records from offset {offset} to {}. This replica keeps them, \
-                     and stays out of sync. Copy what you need, and then run `raudal cluster accept-loss` on the partition",
-                    log.dir().display(),
-                    log.high_watermark() + -1,
-                );
-                return Ok(());
-            }
         }
-        self.source.agenda.add(key);
-        if let Some(offset) = supply.restart_at {
+        let log = &follower.log;
+        let records = response.records.in_frame(frame);
+        let truncate_to = response.diverging.as_ref().map(|diverging| truncation_offset(log, diverging));
+        let discard_from = response.restart_at.or(truncate_to);
+        let completes_fetch = !records.is_empty() || discard_from.is_some();
+        if completes_fetch && !self.complete_fetch(&follower, response.fetch_offset, discard_from) {
+            return Ok(());
+        }
+        self.assignment.dirty.add(key);
+        self.update_log(&follower, response, truncate_to, records).await?;
+        E::yield_if_needed().await;
+        Ok(())
+    }
+
+    /// Marks the partition's pending fetch as answered. Returns `false` instead if the response must be ignored.
+    /// `discard_from` is the offset to which the response would truncate the log, or at which it would restart it.
+    fn complete_fetch(
+        &mut self,
+        follower: &Follower<E>,
+        fetch_offset: Offset,
+        discard_from: Option<Offset>,
+    ) -> bool {
+        let log = &follower.log;
+        let lost_from = discard_from.filter(|&offset| self.would_lose_committed_records(follower, offset));
+        let Some(sent) = self.sent.get_mut(&follower.replica.key) else { return false };
+        // If a fetch is renewed while its response is on the way, the leader answers twice. Only the first one counts.
+        let is_current =
+            sent.is_pending && sent.fetch.end == fetch_offset && log.end_offset() == fetch_offset;
+        if !is_current {
+            return false;
+        }
+        if let Some(offset) = lost_from {
+            // The fetch stays pending, so that it is not sent again until something changes.
+            tracing::error!(
+                "the leader of {} lacks the committed records from offset {offset} to {}. This replica keeps them, \
+                 and stays out of sync. Copy what you need, and then run `raudal cluster accept-loss` on the partition",
+                log.dir().display(),
+                log.high_watermark() + -1,
+            );
+            return false;
+        }
+        sent.is_pending = false;
+        true
+    }
+
+    /// Returns whether truncating to `offset` would destroy committed records, with no unclean election to justify it.
+    fn would_lose_committed_records(&self, Follower { replica, log }: &Follower<E>, offset: Offset) -> bool {
+        let high_watermark = log.high_watermark();
+        let last_committed_epoch = log.epochs().epoch_at(high_watermark + -1);
+        // A controller with protocol version 1 does not record its unclean elections, so there may have been one.
+        let is_loss_accepted = self.replication.image().protocol_version == ProtocolVersion::FIRST
+            || replica.state().unclean_election.is_some_and(|election| election.epoch > last_committed_epoch);
+        offset.max(log.start_offset()) < high_watermark && !is_loss_accepted
+    }
+
+    /// Restarts, truncates or appends to the log, as the response requires.
+    async fn update_log(
+        &self,
+        follower: &Follower<E>,
+        response: &ReplicaFetchResponse,
+        truncate_to: Option<Offset>,
+        records: &[u8],
+    ) -> Result<(), PeerError> {
+        let Follower { replica, log } = follower;
+        let epoch = response.leader_epoch;
+        if let Some(offset) = response.restart_at {
             tracing::info!(partition = %log.dir().display(), from = offset.0, "copying a partition afresh");
-            replica.replace_log((&log, epoch), async |log| log.restart_at(offset).await).await;
-        } else if let Some(offset) = parting {
+            replica.replace_log((log, epoch), async |log| log.restart_at(offset).await).await;
+        } else if let Some(offset) = truncate_to {
             if !(0..log.end_offset().0).contains(&offset.0) {
                 return Err(PeerError::Other(format!(
                     "it wants {} cut at offset {offset}, outside the log",
@@ -239,24 +315,46 @@ impl<E: Env> Fetcher<'_, E> {
                 )));
             }
             tracing::info!(partition = %log.dir().display(), from = log.end_offset().0, to = offset.0, "truncating to follow the leader");
-            replica.replace_log((&log, epoch), async |log| log.truncate(offset).await).await;
-        } else if log.may_have_missed_tombstones(supply.news.all_clean_below) {
+            replica.replace_log((log, epoch), async |log| log.truncate(offset).await).await;
+        } else if log.may_have_missed_tombstones(response.leader_offsets.all_clean_below) {
             tracing::info!(partition = %log.dir().display(), "copying a compacted partition afresh");
-            replica.replace_log((&log, epoch), async |log| log.restart_at(Offset(0)).await).await;
+            replica.replace_log((log, epoch), async |log| log.restart_at(Offset(0)).await).await;
         } else {
-            if replica.may_throttle(self.replication.config.node_id) {
-                self.replication.receiving.spend(records.len(), E::now());
-            }
-            self.replication.meters.bytes_from_leaders.add(records.len());
-            let copied = log.append_as_follower(records, epoch);
-            copied.map_err(|error| {
-                PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
-            })?;
-            replica.hear_leader(&log, supply.news.start, supply.news.high_watermark);
-            log.note_all_compacted_below(supply.news.all_clean_below);
-            log.forget_producers_below(supply.news.producers_expired_below);
+            self.append(follower, response, records)?;
         }
-        E::yield_if_needed().await;
         Ok(())
+    }
+
+    /// Appends the leader's batches, of which there may be none, and adopts the leader's offsets.
+    fn append(
+        &self,
+        Follower { replica, log }: &Follower<E>,
+        response: &ReplicaFetchResponse,
+        records: &[u8],
+    ) -> Result<(), PeerError> {
+        if replica.may_throttle(self.replication.config.node_id) {
+            self.replication.follower_throttle.record(records.len(), E::now());
+        }
+        self.replication.meters.bytes_from_leaders.add(records.len());
+        log.append_as_follower(records, response.leader_epoch).map_err(|error| {
+            PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
+        })?;
+        let offsets = &response.leader_offsets;
+        replica.hear_leader(log, offsets.start, offsets.high_watermark);
+        log.note_all_compacted_below(offsets.all_clean_below);
+        log.forget_producers_below(offsets.producers_expired_below);
+        Ok(())
+    }
+}
+
+/// Returns the offset to truncate to, which is where the diverging epoch ends in this log or the leader's, whichever is
+/// earlier.
+///
+/// A follower never truncates to its high watermark instead. It learns the high watermark late, and would remove
+/// committed records (KIP-101, KIP-279).
+fn truncation_offset<E: Env>(log: &Log<E>, diverging: &DivergingEpoch) -> Offset {
+    match log.epochs().end_of(diverging.epoch, log.end_offset()) {
+        Some((_, local_end)) => local_end.min(diverging.end_offset),
+        None => diverging.end_offset,
     }
 }

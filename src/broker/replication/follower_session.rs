@@ -1,4 +1,4 @@
-//! The leader's side of a connection: takes a follower's asks, and sends it batches from the files.
+//! The leader's side of a connection, which takes a follower's replica fetches and answers them with batches.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,30 +7,53 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::messages::{Ask, Asks, News, RepairAsk, Supplies, Supply};
-use super::repair::{MAX_REPAIRS_PER_FRAME, supply_repair};
-use super::{DEFERRAL, KEEPALIVE, MAX_PARTITIONS_PER_FRAME, Replication, SILENCE};
+use super::messages::{
+    FollowerMessage, Key, LeaderMessage, LeaderOffsets, RepairRequest, ReplicaFetch, ReplicaFetchResponse,
+};
+use super::repair::{MAX_REPAIRS_PER_FRAME, read_repair};
+use super::{
+    DEFERRAL, IDLE_TIMEOUT, KEEPALIVE_INTERVAL, MAX_PARTITIONS_PER_FRAME, Replication, wait_for_work,
+};
 use crate::broker::replicas::{Agenda, PartitionKey, Progress};
 use crate::metadata::{Image, NodeInEpoch};
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError};
 use crate::net::record_sender::{RecordSender, SendObserver};
-use crate::protocol::ids::{LeaderEpoch, NodeId};
+use crate::protocol::ids::{LeaderEpoch, NodeId, Offset};
 use crate::protocol::wire::{DivergingEpoch, Records, encode_message};
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, Slice};
 
-const MAX_ASKS_FRAME_BYTES: usize = 1 << 20;
-/// A partition's share of a frame, unless its next batch is larger, and the size at which a frame leaves.
-const PARTITION_BYTES: usize = 1 << 20;
-const FRAME_BYTES: usize = 1 << 20;
+const MAX_FOLLOWER_FRAME_BYTES: usize = 1 << 20;
+/// The most bytes in one partition's response, unless its first batch is larger.
+const MAX_PARTITION_BYTES: usize = 1 << 20;
+/// A frame is sent as soon as its batches add up to this many bytes.
+const TARGET_FRAME_BYTES: usize = 1 << 20;
+const PARTITIONS_PER_YIELD: usize = 64;
 
-struct Asked {
-    ask: Ask,
-    /// It has not been answered.
-    is_open: bool,
-    /// What the follower has been told since its log was found to fit the leader's.
-    told: Option<News>,
+/// The latest replica fetch that has arrived for a partition.
+struct ReceivedFetch {
+    fetch: ReplicaFetch,
+    /// Whether the fetch has yet to be answered.
+    is_pending: bool,
+    /// The offsets that were last sent to the follower. None are sent until its log is known to match the leader's.
+    sent_offsets: Option<LeaderOffsets>,
+}
+
+/// One partition's response, with the range of the log that holds its batches.
+struct PreparedResponse<E: Env> {
+    response: ReplicaFetchResponse,
+    slice: Option<Slice<E>>,
+}
+
+/// How a follower's log relates to its leader's.
+enum LogMatch {
+    /// The follower's log is a prefix of the leader's, so the follower can append.
+    Prefix,
+    /// The follower has batches that the leader lacks, and must truncate.
+    Diverges(DivergingEpoch),
+    /// The logs have nothing in common, and the follower must start again at this offset.
+    RestartAt(Offset),
 }
 
 /// Tracks whether a follower is still taking the bytes that are sent to it.
@@ -40,10 +63,10 @@ struct SendProgress<'a, E: Env> {
 }
 
 impl<E: Env> SendProgress<'_, E> {
-    /// Returns once the socket has taken nothing for [`SILENCE`], not even a keepalive.
+    /// Returns once the socket has accepted nothing for [`IDLE_TIMEOUT`], not even a keepalive.
     async fn until_stalled(&self) {
-        while E::now() < self.last_sent_at.get() + SILENCE {
-            E::sleep_until(self.last_sent_at.get() + SILENCE).await;
+        while E::now() < self.last_sent_at.get() + IDLE_TIMEOUT {
+            E::sleep_until(self.last_sent_at.get() + IDLE_TIMEOUT).await;
         }
     }
 }
@@ -66,19 +89,24 @@ impl<E: Env> SendObserver for &SendProgress<'_, E> {
     }
 }
 
-struct Feed<'a, E: Env> {
+/// The state of one connection from a follower's shard.
+struct FollowerSession<'a, E: Env> {
     replication: &'a Replication<E>,
     follower: NodeInEpoch,
     image: Arc<Image>,
-    /// At most twice `raudal.max.partitions`.
-    asked: BTreeMap<PartitionKey, Asked>,
-    agenda: Rc<Agenda>,
+    /// The follower's fetches, of which there are at most twice `raudal.max.partitions`.
+    fetches: BTreeMap<PartitionKey, ReceivedFetch>,
+    /// The partitions that may have something new for the follower.
+    dirty: Rc<Agenda>,
+    /// The partitions whose response is put off, because they are throttled or have new offsets but no batches.
     deferred: BTreeSet<PartitionKey>,
     stream: &'a Channel<E>,
     progress: &'a SendProgress<'a, E>,
     /// The positions of the record sets in the frame that is being sent.
     holes: Vec<usize>,
-    unsent: Supplies,
+    /// The next frame, while it is being filled.
+    unsent: LeaderMessage,
+    /// The batches for each response in `unsent`, in the same order.
     slices: Vec<Option<Slice<E>>>,
 }
 
@@ -86,86 +114,87 @@ impl<E: Env> Replication<E> {
     /// Serves a follower's connection until it fails or falls silent.
     pub async fn serve_follower(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
         let progress = SendProgress { last_sent_at: E::now().into(), replication: self };
-        race(self.feed(stream, hello, &progress), progress.until_stalled()).await.unwrap_or(Ok(()))
-    }
-
-    async fn feed(
-        &self,
-        stream: &Channel<E>,
-        hello: &Hello,
-        progress: &SendProgress<'_, E>,
-    ) -> Result<(), PeerError> {
-        let mut link = Link::<E>::new(stream, &self.buffers, MAX_ASKS_FRAME_BYTES);
-        let follower = NodeInEpoch { id: NodeId::of_raft_id(hello.raft_id), epoch: hello.node_epoch };
-        let mut feed = Feed {
+        let mut session = FollowerSession {
             replication: self,
-            follower,
+            follower: NodeInEpoch { id: NodeId::of_raft_id(hello.raft_id), epoch: hello.node_epoch },
             image: self.image(),
-            asked: BTreeMap::new(),
-            agenda: Rc::default(),
+            fetches: BTreeMap::new(),
+            dirty: Rc::default(),
             deferred: BTreeSet::new(),
             stream,
-            progress,
+            progress: &progress,
             holes: Vec::new(),
-            unsent: Supplies::default(),
+            unsent: LeaderMessage::default(),
             slices: Vec::new(),
         };
-        let _subscription = poll_fn(|cx| self.replicas.image_applied.subscribe(cx.waker()).into()).await;
-        let mut heard_at = E::now();
-        let mut keepalive_at = E::now() + KEEPALIVE;
+        race(session.run(), progress.until_stalled()).await.unwrap_or(Ok(()))
+    }
+}
+
+impl<E: Env> FollowerSession<'_, E> {
+    async fn run(&mut self) -> Result<(), PeerError> {
+        let replication = self.replication;
+        let mut link = Link::<E>::new(self.stream, &replication.buffers, MAX_FOLLOWER_FRAME_BYTES);
+        let _subscription =
+            poll_fn(|cx| replication.replicas.image_applied.subscribe(cx.waker()).into()).await;
+        let mut last_received_at = E::now();
+        let mut keepalive_at = E::now() + KEEPALIVE_INTERVAL;
         let mut deferred_until = None::<Instant>;
         loop {
             let deadline = deferred_until.map_or(keepalive_at, |until| until.min(keepalive_at));
-            let has_input =
-                Self::wait(&mut link, &feed.agenda, || self.has_other_image(&feed.image), deadline).await?;
+            let has_image_changed = || replication.has_image_changed(&self.image);
+            let has_input = wait_for_work(&mut link, &self.dirty, has_image_changed, deadline).await?;
             let now = E::now();
             if has_input {
-                heard_at = now;
-            } else if now > heard_at + SILENCE {
+                last_received_at = now;
+            } else if now > last_received_at + IDLE_TIMEOUT {
                 return Err(PeerError::timed_out());
             }
-            while let Some((mut asks, _)) = link.next_message::<Asks>()? {
-                let repairs = std::mem::take(&mut asks.repairs);
-                feed.take_asks(asks)?;
+            while let Some((FollowerMessage { fetches, forgotten, repairs }, _)) = link.next_message()? {
+                self.update_fetches(fetches, forgotten)?;
                 if !repairs.is_empty() {
-                    Box::pin(feed.serve_repairs(repairs)).await?;
+                    Box::pin(self.serve_repairs(repairs)).await?;
                 }
             }
             let is_keepalive_due = now >= keepalive_at;
-            if is_keepalive_due || self.has_other_image(&feed.image) {
-                // Retention and compaction do not put a partition on the agenda.
-                feed.image = self.image();
-                feed.asked.keys().for_each(|key| feed.agenda.add(*key));
+            if is_keepalive_due || replication.has_image_changed(&self.image) {
+                // A new image may make a waiting fetch valid. Retention and compaction change a log's offsets without
+                // marking the partition as dirty, so every partition is also checked at each keepalive.
+                self.image = replication.image();
+                self.fetches.keys().for_each(|key| self.dirty.add(*key));
             }
-            let overdue =
-                deferred_until.take_if(|until| *until <= now).map(|_| std::mem::take(&mut feed.deferred));
-            feed.serve(overdue.unwrap_or_default(), true).await?;
-            feed.serve(feed.agenda.take(), false).await?;
-            if is_keepalive_due || !feed.unsent.supplies.is_empty() {
-                feed.send().await?;
+            if deferred_until.take_if(|until| *until <= now).is_some() {
+                let overdue = std::mem::take(&mut self.deferred);
+                self.serve_partitions(overdue, true).await?;
+            }
+            self.serve_partitions(self.dirty.take(), false).await?;
+            if is_keepalive_due || !self.unsent.responses.is_empty() {
+                self.send_frame().await?;
             }
             if is_keepalive_due {
-                keepalive_at = now + KEEPALIVE;
+                keepalive_at = now + KEEPALIVE_INTERVAL;
             }
-            if !feed.deferred.is_empty() {
+            if !self.deferred.is_empty() {
                 deferred_until.get_or_insert(now + DEFERRAL);
             }
             E::yield_if_needed().await;
         }
     }
-}
 
-impl<E: Env> Feed<'_, E> {
-    fn take_asks(&mut self, Asks { asks, withdrawn, .. }: Asks) -> Result<(), PeerError> {
-        withdrawn.into_iter().for_each(|key| _ = self.asked.remove(&key.into()));
-        for ask in asks {
-            let before =
-                self.asked.get(&ask.key.into()).filter(|before| before.ask.leader_epoch == ask.leader_epoch);
-            let told = before.and_then(|before| before.told);
-            self.asked.insert(ask.key.into(), Asked { ask, is_open: true, told });
-            self.agenda.add(ask.key.into());
+    /// Drops the `forgotten` partitions, and records the new fetches as pending.
+    fn update_fetches(&mut self, fetches: Vec<ReplicaFetch>, forgotten: Vec<Key>) -> Result<(), PeerError> {
+        for key in forgotten {
+            self.fetches.remove(&key.into());
         }
-        if self.asked.len() > 2 * self.replication.config.settings.max_partitions {
+        for fetch in fetches {
+            let key = fetch.key.into();
+            let in_same_epoch =
+                self.fetches.get(&key).filter(|previous| previous.fetch.leader_epoch == fetch.leader_epoch);
+            let sent_offsets = in_same_epoch.and_then(|previous| previous.sent_offsets);
+            self.fetches.insert(key, ReceivedFetch { fetch, is_pending: true, sent_offsets });
+            self.dirty.add(key);
+        }
+        if self.fetches.len() > 2 * self.replication.config.settings.max_partitions {
             return Err(PeerError::Other(
                 "it asks for more partitions than raudal.max.partitions allows".to_owned(),
             ));
@@ -173,120 +202,151 @@ impl<E: Env> Feed<'_, E> {
         Ok(())
     }
 
-    async fn serve(&mut self, keys: BTreeSet<PartitionKey>, are_overdue: bool) -> Result<(), PeerError> {
+    /// Adds the responses for these partitions to the next frame, and sends that frame whenever it is full.
+    /// `are_overdue` says that the partitions have already been deferred once.
+    async fn serve_partitions(
+        &mut self,
+        keys: BTreeSet<PartitionKey>,
+        are_overdue: bool,
+    ) -> Result<(), PeerError> {
         let mut unsent_bytes = 0;
-        for (place, key) in keys.into_iter().enumerate() {
-            if let Some((supply, slice)) = self.supply(key, are_overdue).await {
-                unsent_bytes += supply.records.len;
-                self.replication.meters.bytes_to_followers.add(supply.records.len);
-                self.unsent.supplies.push(supply);
+        for (position, key) in keys.into_iter().enumerate() {
+            if let Some(PreparedResponse { response, slice }) = self.prepare_response(key, are_overdue).await
+            {
+                unsent_bytes += response.records.len;
+                self.replication.meters.bytes_to_followers.add(response.records.len);
+                self.unsent.responses.push(response);
                 self.slices.push(slice);
             }
-            if unsent_bytes >= FRAME_BYTES || self.slices.len() >= MAX_PARTITIONS_PER_FRAME {
+            if unsent_bytes >= TARGET_FRAME_BYTES || self.slices.len() >= MAX_PARTITIONS_PER_FRAME {
                 unsent_bytes = 0;
-                self.send().await?;
+                self.send_frame().await?;
             }
-            if place % 64 == 63 {
+            if (position + 1) % PARTITIONS_PER_YIELD == 0 {
                 E::yield_if_needed().await;
             }
         }
         Ok(())
     }
 
-    async fn serve_repairs(&mut self, asks: Vec<RepairAsk>) -> Result<(), PeerError> {
-        for ask in asks.into_iter().take(MAX_REPAIRS_PER_FRAME) {
-            if let Some(repair) = supply_repair(&self.replication.replicas, self.follower.id, ask).await {
+    /// Answers repair requests. Each response is sent at once, so that only one is in memory at a time.
+    async fn serve_repairs(&mut self, requests: Vec<RepairRequest>) -> Result<(), PeerError> {
+        for request in requests.into_iter().take(MAX_REPAIRS_PER_FRAME) {
+            if let Some(repair) = read_repair(&self.replication.replicas, self.follower.id, request).await {
                 self.unsent.repairs.push(repair);
-                self.send().await?;
+                self.send_frame().await?;
                 self.unsent.repairs.clear();
             }
         }
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<(), PeerError> {
+    async fn send_frame(&mut self) -> Result<(), PeerError> {
         let buffers = &self.replication.buffers;
         let mut frame = buffers.take(256);
         self.holes.clear();
         encode_message(&self.unsent, &mut frame, &mut self.holes);
         let slices = self.slices.iter().map(Option::as_ref);
         RecordSender::new(self.stream, buffers, &mut self.progress).send(frame, &self.holes, slices).await?;
-        self.unsent.supplies.clear();
+        self.unsent.responses.clear();
         self.slices.clear();
         Ok(())
     }
 
-    /// What to tell the follower about one partition now, if anything.
-    async fn supply(&mut self, key: PartitionKey, is_overdue: bool) -> Option<(Supply, Option<Slice<E>>)> {
-        let Replication { replicas, sending, .. } = self.replication;
-        let asked = self.asked.get_mut(&key)?;
+    /// Returns the response to send for one partition now, if there is any. For a pending fetch, this also records the
+    /// follower's progress, which may raise the high watermark.
+    async fn prepare_response(&mut self, key: PartitionKey, is_overdue: bool) -> Option<PreparedResponse<E>> {
+        let Replication { replicas, leader_throttle, .. } = self.replication;
+        let received = self.fetches.get_mut(&key)?;
         let replica = replicas.topics().replica(key)?;
-        let ask = asked.ask;
+        let fetch = received.fetch;
         let node = self.image.nodes.get(&self.follower.id)?;
-        let is_led_for_it = || replica.leads_for(node.id, ask.leader_epoch);
-        // What an earlier run of the follower's node says may have been lost since.
-        let log = replica.log().filter(|_| node.epoch == self.follower.epoch && is_led_for_it())?;
-        replica.listen(&self.agenda);
-        let mut supply =
-            Supply { key: ask.key, leader_epoch: ask.leader_epoch, asked_end: ask.end, ..Supply::default() };
+        let leads_for_follower = || replica.leads_for(node.id, fetch.leader_epoch);
+        // Only the registered run of the follower's node counts. An earlier run may have acknowledged batches that were
+        // lost in the restart.
+        let log = replica.log().filter(|_| node.epoch == self.follower.epoch && leads_for_follower())?;
+        replica.listen(&self.dirty);
+        let mut response = ReplicaFetchResponse {
+            key: fetch.key,
+            leader_epoch: fetch.leader_epoch,
+            fetch_offset: fetch.end,
+            ..ReplicaFetchResponse::default()
+        };
         let mut slice = None;
-        if asked.is_open {
-            if !fits(&log, &ask, replica.state().is_electable(node.id), &mut supply) {
-                (asked.is_open, asked.told) = (false, None);
-                return Some((supply, None));
+        if received.is_pending {
+            match compare_logs(&log, &fetch, replica.state().is_electable(node.id)) {
+                LogMatch::Prefix => {}
+                LogMatch::Diverges(diverging) => response.diverging = Some(diverging),
+                LogMatch::RestartAt(offset) => response.restart_at = Some(offset),
             }
-            let progress = Progress { start: ask.start, clean_below: ask.clean_below, end: ask.end };
+            if response.diverging.is_some() || response.restart_at.is_some() {
+                received.is_pending = false;
+                received.sent_offsets = None;
+                return Some(PreparedResponse { response, slice: None });
+            }
+            let progress = Progress { start: fetch.start, clean_below: fetch.clean_below, end: fetch.end };
             if replica.hear_follower(&log, self.follower, !node.is_fenced, progress) {
-                self.replication.note_proposal();
+                self.replication.request_report();
             }
-            let throttle = replica.may_throttle(node.id).then_some(sending);
-            if throttle.is_some_and(|throttle| !throttle.is_open(E::now())) {
+            let throttle = replica.may_throttle(node.id).then_some(leader_throttle);
+            if throttle.is_some_and(|throttle| !throttle.has_quota(E::now())) {
                 self.deferred.insert(key);
                 return None;
             }
-            let max_bytes =
-                throttle.map_or(PARTITION_BYTES, |throttle| throttle.step_bytes().min(PARTITION_BYTES));
-            // The log has reported a failure to read. The next keepalive tries again, unless a sound replica leads by then.
-            slice = log.read_for_follower(ask.end, max_bytes).await.ok().filter(|_| is_led_for_it())?;
-            supply.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
-            throttle.inspect(|throttle| throttle.spend(supply.records.len, E::now()));
-            asked.is_open = slice.is_none();
-        } else {
-            asked.told?;
+            let max_bytes = throttle
+                .map_or(MAX_PARTITION_BYTES, |throttle| throttle.max_chunk_bytes().min(MAX_PARTITION_BYTES));
+            // The log itself reports a failed read. The fetch stays pending and is tried again at the next keepalive,
+            // unless an intact replica has become the leader by then.
+            slice =
+                log.read_for_follower(fetch.end, max_bytes).await.ok().filter(|_| leads_for_follower())?;
+            response.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
+            if let Some(throttle) = throttle {
+                throttle.record(response.records.len, E::now());
+            }
+            received.is_pending = slice.is_none();
+        } else if received.sent_offsets.is_none() {
+            // The follower was told to truncate or restart, so the leader's offsets may not apply to its log yet.
+            return None;
         }
-        supply.news = News {
-            high_watermark: log.high_watermark(),
-            start: log.start_offset(),
-            all_clean_below: log.all_compacted_below(),
-            producers_expired_below: log.producers().expired_below(),
-        };
-        if slice.is_none() && asked.told == Some(supply.news) {
+        response.leader_offsets = leader_offsets(&log);
+        if slice.is_none() && received.sent_offsets == Some(response.leader_offsets) {
             return None;
         }
         if slice.is_none() && !is_overdue {
-            // Under load the next batches carry it, for free.
+            // Only the offsets have changed. Under load the next batches carry them soon, which saves a frame.
             self.deferred.insert(key);
             return None;
         }
-        asked.told = Some(supply.news);
-        Some((supply, slice))
+        received.sent_offsets = Some(response.leader_offsets);
+        Some(PreparedResponse { response, slice })
     }
 }
 
-/// Whether the follower's log is a prefix of the leader's. If not, `supply` says what to do about it.
-fn fits<E: Env>(log: &Log<E>, ask: &Ask, is_trusted: bool, supply: &mut Supply) -> bool {
-    let shared = log.epochs().end_of(ask.last_epoch, log.end_offset());
-    // An empty log has no epoch to vouch for its place, but being in sync does.
-    let last_empty_start = if is_trusted { log.end_offset() } else { log.start_offset() };
-    match shared {
-        _ if ask.end < log.first_stored_offset() => supply.restart_at = Some(log.first_stored_offset()),
-        Some((epoch, end_offset)) if epoch < ask.last_epoch || end_offset < ask.end => {
-            supply.diverging = Some(DivergingEpoch { epoch, end_offset });
-        }
-        None if ask.last_epoch != LeaderEpoch::NONE || ask.end > last_empty_start => {
-            supply.restart_at = Some(log.first_stored_offset());
-        }
-        _ => return true,
+fn leader_offsets<E: Env>(log: &Log<E>) -> LeaderOffsets {
+    LeaderOffsets {
+        high_watermark: log.high_watermark(),
+        start: log.start_offset(),
+        all_clean_below: log.all_compacted_below(),
+        producers_expired_below: log.producers().expired_below(),
     }
-    false
+}
+
+/// Compares the follower's log, as `fetch` describes it, with the leader's `log`. `is_electable` says whether the
+/// follower is in the ISR or the ELR.
+fn compare_logs<E: Env>(log: &Log<E>, fetch: &ReplicaFetch, is_electable: bool) -> LogMatch {
+    if fetch.end < log.first_stored_offset() {
+        return LogMatch::RestartAt(log.first_stored_offset());
+    }
+    // An empty log has no leader epoch by which to check its position. If the follower is electable, its position is
+    // trusted anywhere within the leader's log. Otherwise it must not skip any record that the leader still serves.
+    let max_empty_log_offset = if is_electable { log.end_offset() } else { log.start_offset() };
+    match log.epochs().end_of(fetch.last_epoch, log.end_offset()) {
+        Some((epoch, end_offset)) if epoch < fetch.last_epoch || end_offset < fetch.end => {
+            LogMatch::Diverges(DivergingEpoch { epoch, end_offset })
+        }
+        None if fetch.last_epoch != LeaderEpoch::NONE || fetch.end > max_empty_log_offset => {
+            LogMatch::RestartAt(log.first_stored_offset())
+        }
+        _ => LogMatch::Prefix,
+    }
 }

@@ -1,47 +1,69 @@
-//! What a follower's shard and a leader's shard say to each other. An empty message keeps the
-//! connection alive.
+//! The messages of the replica fetch protocol, between a follower's shard and a leader's shard.
+//!
+//! An empty message keeps the connection alive. The order and tags of the fields are part of the protocol between
+//! nodes.
 
 use crate::broker::replicas::PartitionKey;
 use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
 use crate::protocol::wire::{Bytes, DivergingEpoch, Records, structs};
 
 structs! {
-    Asks { asks: Vec<Ask>, withdrawn: Vec<Key> } + { 0 => repairs: Vec<RepairAsk> [0..] }
-    /// Asks for the batches from an offset on, which the follower has but cannot read.
+    /// One frame from a follower.
+    FollowerMessage {
+        fetches: Vec<ReplicaFetch>,
+        /// The partitions that the follower no longer fetches from this leader.
+        forgotten: Vec<Key>,
+    } + { 0 => repairs: Vec<RepairRequest> [0..] }
+    /// Asks for the batches from an offset on, because the follower's own copy of them is damaged.
     #[derive(Copy)]
-    RepairAsk { key: Key, leader_epoch: LeaderEpoch, from: Offset }
+    RepairRequest { key: Key, leader_epoch: LeaderEpoch, from: Offset }
+    /// A [`PartitionKey`] as it is encoded in these messages.
     #[derive(Copy)]
     Key { topic_id: Uuid, index: u32 }
-    /// Replaces any earlier ask for the partition.
+    /// Asks for the batches after the end of the follower's log, and acknowledges all before it. It replaces any
+    /// earlier fetch of the partition.
     #[derive(Copy)]
-    Ask {
+    ReplicaFetch {
         key: Key,
         leader_epoch: LeaderEpoch,
-        /// The follower's log: the epoch of its last batch, its end, its start, and how far it is compacted.
+        /// The leader epoch of the follower's last batch.
         last_epoch: LeaderEpoch,
+        /// The follower's log end offset, which is the offset to fetch.
         end: Offset,
+        /// The follower's log start offset.
         start: Offset,
+        /// The offset below which the follower has compacted its log.
         clean_below: Offset,
     }
 
-    Supplies { supplies: Vec<Supply> } + { 0 => repairs: Vec<Repair> [0..] }
-    /// `records` is empty if the leader no longer has that offset. One that cannot read it either does not answer.
-    Repair { ask: RepairAsk, records: Bytes }
-    /// Uses up the ask that it names, unless it has nothing but `news`.
-    Supply {
+    /// One frame from a leader.
+    LeaderMessage { responses: Vec<ReplicaFetchResponse> } + { 0 => repairs: Vec<RepairResponse> [0..] }
+    /// Answers a repair request. `records` is empty if the leader has already deleted the offset. If the leader cannot
+    /// read the offset either, it sends no response.
+    RepairResponse { request: RepairRequest, records: Bytes }
+    /// Completes a replica fetch. A response that has nothing but `leader_offsets` leaves the fetch pending.
+    ReplicaFetchResponse {
         key: Key,
         leader_epoch: LeaderEpoch,
-        asked_end: Offset,
-        /// The follower's log parts from the leader's, at the latest where the leader's epoch ends.
+        /// The `end` of the fetch that this response answers.
+        fetch_offset: Offset,
+        /// Set if the follower must truncate. Its log diverges from the leader's no later than where this epoch ends.
         diverging: Option<DivergingEpoch>,
-        /// The two logs have nothing in common, and the leader's begins here.
+        /// Set if the two logs have nothing in common. The follower must empty its log, and start it at this offset.
         restart_at: Option<Offset>,
-        news: News,
+        leader_offsets: LeaderOffsets,
         records: Records,
     }
+    /// The offsets that a follower learns from its leader.
     #[derive(Copy)]
-    News { high_watermark: Offset, start: Offset, all_clean_below: Offset } + {
-        // The batches below this offset are too old to keep their producers from expiring.
+    LeaderOffsets {
+        high_watermark: Offset,
+        /// The leader's log start offset.
+        start: Offset,
+        /// The offset below which all replicas have compacted their logs, so that tombstones there may be removed.
+        all_clean_below: Offset,
+    } + {
+        /// The batches below this offset are too old to keep their producers from expiring.
         0 => producers_expired_below: Offset [0..],
     }
 }

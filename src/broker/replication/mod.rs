@@ -1,17 +1,19 @@
 //! Copies partitions from their leaders' shards to their followers' shards.
 //!
-//! Each pair of shards has one connection. A follower *asks* for a partition by saying where its log
-//! ends, which also acknowledges all before that. The leader answers that partition once, when it has
-//! something. An ask that it cannot place yet waits for its metadata to catch up. So an idle partition
-//! costs nothing, and what arrives during a round trip travels together.
+//! Each pair of shards has one connection. For each partition the follower sends a *replica fetch*, which says where
+//! its log ends and so acknowledges everything before that. The leader answers that fetch once, when it has batches. If
+//! the leader's metadata does not match the fetch yet, the fetch waits for newer metadata. So an idle partition costs
+//! nothing, and the batches that arrive during a round trip travel together.
+//!
+//! `fetcher.rs` is the follower's side of a connection, and `follower_session.rs` is the leader's.
 
-mod departure;
 mod fetcher;
+mod fetcher_manager;
 mod follower_session;
 pub(crate) mod messages;
 mod repair;
 mod reports;
-mod sources;
+mod shutdown_handover;
 mod throttle;
 
 use std::cell::{Cell, RefCell};
@@ -23,8 +25,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-pub use departure::Departure;
 use futures_util::future::{join, join3};
+pub use shutdown_handover::HandoverChannels;
 
 use crate::broker::replicas::{Agenda, PartitionKey, ReplicaManager};
 use crate::broker::state::{
@@ -37,10 +39,11 @@ use crate::runtime::env::{Env, Signal, race};
 use crate::storage::log::Storage;
 use throttle::Throttle;
 
-/// Each side of a connection sends something this often, and gives up after this much silence.
-const KEEPALIVE: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(5);
-/// How long a partition waits that is throttled, or has nothing but a new high watermark to tell.
+/// Each side of a connection sends a frame at least this often.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Each side closes the connection after follower_throttle nothing for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a partition is put off if it is throttled, lacks disk space, or has new leader offsets but no batches.
 const DEFERRAL: Duration = Duration::from_millis(25);
 const MAX_PARTITIONS_PER_FRAME: usize = 4096;
 
@@ -55,12 +58,15 @@ pub struct Replication<E: Env> {
     dialer: Rc<ShardDialer<E>>,
     counters: Rc<Counters>,
     meters: Rc<Meters>,
-    sending: Throttle,
-    receiving: Throttle,
-    has_proposals: Cell<bool>,
-    proposed: Signal,
+    /// Enforces `leader.replication.throttled.rate`.
+    leader_throttle: Throttle,
+    /// Enforces `follower.replication.throttled.rate`.
+    follower_throttle: Throttle,
+    /// Whether a task wants the replicas to be checked for reports to the controller without the usual wait.
+    is_report_due: Cell<bool>,
+    report_requested: Signal,
     /// The partitions that the shard led when its node began to stop, and has yet to hand over.
-    departing: RefCell<BTreeSet<PartitionKey>>,
+    handing_over: RefCell<BTreeSet<PartitionKey>>,
 }
 
 impl<E: Env> Replication<E> {
@@ -76,47 +82,54 @@ impl<E: Env> Replication<E> {
             dialer: shard.dialer.clone(),
             counters: shard.counters.clone(),
             meters: shard.meters.clone(),
-            sending: Throttle::default(),
-            receiving: Throttle::default(),
-            has_proposals: Cell::new(false),
-            proposed: Signal::default(),
-            departing: RefCell::default(),
+            leader_throttle: Throttle::default(),
+            follower_throttle: Throttle::default(),
+            is_report_due: Cell::new(false),
+            report_requested: Signal::default(),
+            handing_over: RefCell::default(),
         })
     }
 
     /// Runs until the shard stops. A standalone node copies nothing, and only reports damage to its logs.
-    pub async fn run(self: &Rc<Self>, departure: Departure) {
+    pub async fn run(self: &Rc<Self>, handover: HandoverChannels) {
         self.lifecycle.reached(Phase::Serving).await;
         if self.config.is_standalone() {
-            race(self.keep_reporting(), self.lifecycle.reached(Phase::Stopping)).await;
+            race(self.run_reports(), self.lifecycle.reached(Phase::Stopping)).await;
             return;
         }
-        let leading = join3(self.keep_reporting(), self.depart(departure), self.replicas.run_lease_watcher());
-        join(race(leading, self.lifecycle.reached(Phase::Stopping)), self.keep_fetching()).await;
+        let leader_tasks = join3(
+            self.run_reports(),
+            self.hand_over_at_shutdown(handover),
+            self.replicas.run_lease_watcher(),
+        );
+        // The fetchers are not cancelled but end by themselves, since one may be in the middle of changing a log.
+        join(race(leader_tasks, self.lifecycle.reached(Phase::Stopping)), self.run_fetchers()).await;
     }
 
-    /// The image that the shard's replicas follow.
+    /// Returns the image from which the shard's replicas have taken their roles.
     fn image(&self) -> Arc<Image> {
         self.replicas.applied_image()
     }
 
-    fn has_other_image(&self, seen: &Arc<Image>) -> bool {
+    /// Returns whether the replicas have applied another image since `seen`.
+    fn has_image_changed(&self, seen: &Arc<Image>) -> bool {
         !Arc::ptr_eq(&self.replicas.topics().applied_image, seen)
     }
+}
 
-    /// Waits for input, for work on the agenda, or until `deadline`, and says whether there was input.
-    async fn wait(
-        link: &mut Link<'_, E>,
-        agenda: &Agenda,
-        is_over: impl Fn() -> bool,
-        deadline: Instant,
-    ) -> Result<bool, PeerError> {
-        let mut other =
-            pin!(race(agenda.filled.until(|| !agenda.is_empty() || is_over()), E::sleep_until(deadline)));
-        poll_fn(|cx| match link.poll_input(cx) {
-            Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| true)),
-            Poll::Pending => other.as_mut().poll(cx).map(|_| Ok(false)),
-        })
-        .await
-    }
+/// Waits until `link` has input, a partition is dirty, `should_wake` holds, or `deadline` passes. Returns whether there
+/// is input.
+async fn wait_for_work<E: Env>(
+    link: &mut Link<'_, E>,
+    dirty: &Agenda,
+    should_wake: impl Fn() -> bool,
+    deadline: Instant,
+) -> Result<bool, PeerError> {
+    let mut other_work =
+        pin!(race(dirty.filled.until(|| !dirty.is_empty() || should_wake()), E::sleep_until(deadline)));
+    poll_fn(|cx| match link.poll_input(cx) {
+        Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| true)),
+        Poll::Pending => other_work.as_mut().poll(cx).map(|_| Ok(false)),
+    })
+    .await
 }

@@ -1,52 +1,58 @@
 //! Repairs a follower's damaged batches with its leader's copy of them.
 //!
-//! The follower stays in sync meanwhile, and the rest of its log stays as it is. So replicas that are damaged in
-//! different places can all be made whole, each from whichever leads.
+//! The follower stays in the ISR meanwhile, and the rest of its log is left as it is. So replicas that are damaged in
+//! different places can all be repaired, each from whichever replica leads.
 
-use super::messages::{Repair, RepairAsk};
+use super::messages::{RepairRequest, RepairResponse};
 use crate::broker::replicas::{Replica, ReplicaManager};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::Bytes;
 use crate::runtime::env::Env;
 use crate::storage::log::Log;
 
-/// The most that a follower asks for at once, and that a leader answers.
+/// The most repairs that a follower requests in one frame, and that a leader answers.
 pub const MAX_REPAIRS_PER_FRAME: usize = 16;
-const REPAIR_BYTES: usize = 1 << 20;
+/// The most bytes in one repair response, unless its first batch is larger.
+const MAX_REPAIR_BYTES: usize = 1 << 20;
 
-pub fn repair_ask<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairAsk> {
+/// Returns the request for the first damaged range of a follower's log, if there is one.
+pub fn next_repair_request<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairRequest> {
     let from = log.first_damage()?.from.offset;
-    Some(RepairAsk { key: replica.key.into(), leader_epoch: replica.state().leader_epoch, from })
+    Some(RepairRequest { key: replica.key.into(), leader_epoch: replica.state().leader_epoch, from })
 }
 
-/// The leader's answer to `follower`, if it has one.
-pub async fn supply_repair<E: Env>(
+/// Reads the batches that `follower` requests. Returns `None` if this shard does not lead the partition for that
+/// follower in the requested epoch, or cannot read them.
+pub async fn read_repair<E: Env>(
     replicas: &ReplicaManager<E>,
     follower: NodeId,
-    ask: RepairAsk,
-) -> Option<Repair> {
-    let replica = replicas.topics().replica(ask.key.into())?;
-    let is_led_for_it = || replica.leads_for(follower, ask.leader_epoch);
-    let log = replica.log().filter(|_| is_led_for_it())?;
+    request: RepairRequest,
+) -> Option<RepairResponse> {
+    let replica = replicas.topics().replica(request.key.into())?;
+    let leads_for_follower = || replica.leads_for(follower, request.leader_epoch);
+    let log = replica.log().filter(|_| leads_for_follower())?;
     let mut records = Bytes::default();
-    if ask.from >= log.first_stored_offset() {
-        log.read_for_follower(ask.from, REPAIR_BYTES).await.ok()??.copy_to(&mut records.0).await.ok()?;
+    if request.from >= log.first_stored_offset() {
+        let slice = log.read_for_follower(request.from, MAX_REPAIR_BYTES).await.ok()??;
+        slice.copy_to(&mut records.0).await.ok()?;
     }
-    is_led_for_it().then_some(Repair { ask, records })
+    leads_for_follower().then_some(RepairResponse { request, records })
 }
 
-/// Says whether the log has got any better, so that the follower should ask for more at once.
-pub async fn take_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &Repair) -> bool {
-    if replica.state().leader_epoch != repair.ask.leader_epoch {
+/// Writes the leader's batches over the damaged ones. Returns whether any were written, in which case the follower
+/// should request more at once. If the log cannot be repaired in place, it is given up and copied again.
+pub async fn apply_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &RepairResponse) -> bool {
+    if replica.state().leader_epoch != repair.request.leader_epoch {
         return false;
     }
-    let outcome = log.repair(repair.ask.from, &repair.records.0).await;
-    // A copy from a damaged leader would stop halfway, and this log may hold what that one lacks.
-    let is_leader_sound = !replica.state().damaged_replicas.contains(&replica.state().leader);
+    let outcome = log.repair(repair.request.from, &repair.records.0).await;
+    // The log is given up only if the leader is intact. Copying from a damaged leader would stop halfway, and this log
+    // may have the batches that the leader lacks.
+    let is_leader_intact = !replica.state().damaged_replicas.contains(&replica.state().leader);
     match outcome {
-        _ if replica.state().leader_epoch != repair.ask.leader_epoch => {}
+        _ if replica.state().leader_epoch != repair.request.leader_epoch => {}
         Ok(has_written) => return has_written,
-        Err(error) if is_leader_sound && log.is_online() => {
+        Err(error) if is_leader_intact && log.is_online() => {
             replica.give_up_log(&format!("it cannot be repaired in place: {error}")).await;
         }
         Err(_) => {}

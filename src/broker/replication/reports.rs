@@ -1,68 +1,83 @@
-//! Tells the controller what the shard's replicas have found: followers that have caught up or fallen
-//! behind, successors that are ready, logs that have failed or are damaged, and where the logs of partitions
-//! without a leader end.
+//! Reports changes in the shard's replicas to the controller, like Kafka's AlterPartition.
+//!
+//! A report names followers that have caught up or fallen behind, a successor that is ready to lead, a log that has
+//! failed or is damaged, or the log end offset of a partition that has no leader.
 
 use std::time::Duration;
 
 use super::Replication;
-use crate::metadata::NodeInEpoch;
-use crate::metadata::controller::ReportReplicas;
+use crate::metadata::controller::{ReplicaReport, ReportReplicas};
+use crate::metadata::{Image, NodeInEpoch};
 use crate::runtime::env::{Env, race};
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// Lets proposals gather, since each round looks at every replica.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// The longest time between two checks of the replicas. Only a check notices that a follower has fallen behind.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// The shortest time between two checks. Each check visits every replica, so changes are left to accumulate.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+const REPLICAS_PER_YIELD: usize = 256;
+
+/// The result of one check of all the shard's replicas.
+#[derive(Default)]
+struct CheckResult {
+    reports: Vec<ReplicaReport>,
+    /// Whether a handover is refusing producers until a successor has caught up.
+    are_producers_waiting: bool,
+}
 
 impl<E: Env> Replication<E> {
-    pub(super) fn note_proposal(&self) {
-        self.has_proposals.set(true);
-        self.proposed.notify();
+    /// Has the replicas checked again as soon as [`MIN_CHECK_INTERVAL`] allows.
+    pub(super) fn request_report(&self) {
+        self.is_report_due.set(true);
+        self.report_requested.notify();
     }
 
-    pub(super) async fn keep_reporting(&self) {
+    /// Checks the replicas whenever something may have changed, and sends their reports to the controller.
+    pub(super) async fn run_reports(&self) {
         let id = self.config.node_id;
         let max_lag = Duration::from_millis(self.config.settings.max_replica_lag_ms);
         loop {
             let image = self.image();
-            let mut reports = Vec::new();
-            let mut are_producers_waiting = false;
-            let findings = self.storage.damage_stats.changes();
-            self.has_proposals.set(false);
-            let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
-            for some in replicas.chunks(256) {
-                let now = E::now();
-                for replica in some {
-                    let is_departing = self.departing.borrow().contains(&replica.key);
-                    are_producers_waiting |= replica.advance_handover(&image, is_departing, now);
-                }
-                reports.extend(some.iter().filter_map(|replica| replica.review(now, max_lag)));
-                E::yield_if_needed().await;
+            let damage_changes = self.storage.damage_stats.changes();
+            self.is_report_due.set(false);
+            let CheckResult { reports, are_producers_waiting } = self.check_replicas(&image, max_lag).await;
+            // A standalone node has no followers. Unless it has found damage, it can sleep until something changes.
+            let needs_timer = !self.config.is_standalone() || damage_changes > 0 || !reports.is_empty();
+            if !reports.is_empty()
+                && let Some(node) = image.nodes.get(&id)
+            {
+                let request = ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports };
+                // The reply is ignored, because the next check finds any change that the controller has not made.
+                let _ = self.controller.call(&request).await;
             }
-            // With nothing ever found, a standalone node has no reason to wake up.
-            let needs_clock = !self.config.is_standalone() || findings > 0 || !reports.is_empty();
-            if let Some(node) = image.nodes.get(&id).filter(|_| !reports.is_empty()) {
-                // Whatever is not granted comes up again in the next round.
-                let _ = self
-                    .controller
-                    .call(&ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports })
-                    .await;
-            }
-            E::sleep(SHORTEST_PAUSE).await;
+            E::sleep(MIN_CHECK_INTERVAL).await;
             if are_producers_waiting {
                 continue;
             }
-            let news = race(
-                race(
-                    self.proposed.until(|| self.has_proposals.get()),
-                    self.storage.damage_stats.changed_since(findings),
-                ),
-                self.replicas.image_applied.until(|| self.has_other_image(&image)),
-            );
-            if needs_clock {
-                race(news, E::sleep(LONGEST_PAUSE.min(max_lag / 4))).await;
+            let requested = self.report_requested.until(|| self.is_report_due.get());
+            let damage_changed = self.storage.damage_stats.changed_since(damage_changes);
+            let image_changed = self.replicas.image_applied.until(|| self.has_image_changed(&image));
+            let any_change = race(race(requested, damage_changed), image_changed);
+            if needs_timer {
+                race(any_change, E::sleep(MAX_CHECK_INTERVAL.min(max_lag / 4))).await;
             } else {
-                news.await;
+                any_change.await;
             }
         }
+    }
+
+    /// Advances each replica's handover, and collects the changes that the controller should make.
+    async fn check_replicas(&self, image: &Image, max_lag: Duration) -> CheckResult {
+        let mut result = CheckResult::default();
+        let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
+        for chunk in replicas.chunks(REPLICAS_PER_YIELD) {
+            let now = E::now();
+            for replica in chunk {
+                let is_shutting_down = self.handing_over.borrow().contains(&replica.key);
+                result.are_producers_waiting |= replica.advance_handover(image, is_shutting_down, now);
+            }
+            result.reports.extend(chunk.iter().filter_map(|replica| replica.review(now, max_lag)));
+            E::yield_if_needed().await;
+        }
+        result
     }
 }

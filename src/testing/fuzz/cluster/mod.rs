@@ -6,7 +6,10 @@ mod raft;
 mod replication;
 
 use super::{SEPARATOR, parts};
-use crate::broker::node::messages::{LeaseExpiry, LeaseGrant, LeaseRequest, Note, Petition, Pulse, Ruling};
+use crate::broker::node::messages::{
+    ControllerRequest, ControllerResponse, LeaseExpiry, LeaseGrant, LeaseRequest, NodeHeartbeat,
+    QuorumMessage,
+};
 use crate::broker::rpc::{
     ShardRequest, ShardResponse, TxnStatusRequest, VerifyTxnPartitions, WriteTxnMarkers,
 };
@@ -18,7 +21,7 @@ pub fn run(input: &[u8]) -> bool {
     match input {
         [0, frame @ ..] => round_trips::<Hello>(frame),
         [1, frame @ ..] => round_trips::<Welcome>(frame),
-        [2, frame @ ..] => round_trips::<Note>(frame),
+        [2, frame @ ..] => round_trips::<QuorumMessage>(frame),
         [3, frame @ ..] => round_trips::<RpcFrame<ShardRequest>>(frame),
         [4, frame @ ..] => round_trips::<RpcFrame<ShardResponse>>(frame),
         [5, steps @ ..] => raft::run(parts(steps)),
@@ -49,17 +52,19 @@ fn round_trips<T: Wire + PartialEq>(frame: &[u8]) -> bool {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let message = |message: Note| (2, encode(&message, &[]));
+    let message = |message: QuorumMessage| (2, encode(&message, &[]));
     let request = |request: ShardRequest| (3, encode(&RpcFrame { id: 1, body: request }, &[]));
     let mut seeds = vec![
         (0, encode(&Hello { shard: Some(Default::default()), ..Hello::default() }, &[])),
         (1, encode(&Welcome::default(), &[])),
-        message(Pulse::default().into()),
-        message(Petition::default().into()),
+        message(NodeHeartbeat::default().into()),
+        message(ControllerRequest::default().into()),
         message(LeaseRequest::default().into()),
         message(LeaseGrant::default().into()),
         message(LeaseExpiry::default().into()),
-        message(Ruling { reply: Some(Default::default()), ..Ruling::default() }.into()),
+        message(
+            ControllerResponse { reply: Some(Default::default()), ..ControllerResponse::default() }.into(),
+        ),
         request(
             VerifyTxnPartitions { topics: vec![Default::default()], ..VerifyTxnPartitions::default() }.into(),
         ),

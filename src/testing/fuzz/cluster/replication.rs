@@ -4,7 +4,9 @@
 use std::rc::Rc;
 
 use super::{decode, encode};
-use crate::broker::replication::messages::{Ask, Asks, News, Supplies, Supply};
+use crate::broker::replication::messages::{
+    FollowerMessage, LeaderMessage, LeaderOffsets, ReplicaFetch, ReplicaFetchResponse,
+};
 use crate::protocol::batch::{Compression, Header, Marker};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::protocol::wire::{DivergingEpoch, Records};
@@ -24,7 +26,7 @@ pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
             match frame.split_first()? {
                 (&FROM_FOLLOWER, frame) => serve_fetches(&log, decode(frame)?).await?,
                 (_, frame) => {
-                    for response in decode::<Supplies>(frame)?.supplies {
+                    for response in decode::<LeaderMessage>(frame)?.responses {
                         log = apply_response(log, &response, frame).await?;
                     }
                 }
@@ -39,8 +41,8 @@ pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
 }
 
 /// Reads the log as a leader does to answer these replica fetches.
-async fn serve_fetches(log: &Log<Sim>, request: Asks) -> Option<()> {
-    for fetch in request.asks.iter().filter(|fetch| fetch.end >= log.first_stored_offset()) {
+async fn serve_fetches(log: &Log<Sim>, request: FollowerMessage) -> Option<()> {
+    for fetch in request.fetches.iter().filter(|fetch| fetch.end >= log.first_stored_offset()) {
         log.epochs().end_of(fetch.last_epoch, log.end_offset());
         log.read_for_follower(fetch.end, 200).await.ok()?;
     }
@@ -48,7 +50,11 @@ async fn serve_fetches(log: &Log<Sim>, request: Asks) -> Option<()> {
 }
 
 /// Applies one replica fetch response as a follower does. Returns the log, which is a new one after a truncation.
-async fn apply_response(log: Rc<Log<Sim>>, response: &Supply, frame: &[u8]) -> Option<Rc<Log<Sim>>> {
+async fn apply_response(
+    log: Rc<Log<Sim>>,
+    response: &ReplicaFetchResponse,
+    frame: &[u8],
+) -> Option<Rc<Log<Sim>>> {
     if let Some(offset) = response.restart_at {
         return log.restart_at(offset).await.ok();
     } else if let Some(DivergingEpoch { end_offset, .. }) = response.diverging {
@@ -59,15 +65,15 @@ async fn apply_response(log: Rc<Log<Sim>>, response: &Supply, frame: &[u8]) -> O
     fix_checksums(&mut records);
     log.append_as_follower(&records, response.leader_epoch).ok()?;
     log.offset_for_timestamp(0).await.ok()?;
-    log.raise_high_watermark(response.news.high_watermark);
-    log.raise_start(response.news.start.min(log.high_watermark()));
+    log.raise_high_watermark(response.leader_offsets.high_watermark);
+    log.raise_start(response.leader_offsets.start.min(log.high_watermark()));
     Some(log)
 }
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let from_leader = |response: Supply, records: &[u8]| {
-        let responses = vec![Supply { records: Records::hole(records.len()), ..response }];
-        [vec![FROM_LEADER], encode(&Supplies { supplies: responses, ..Supplies::default() }, records)]
+    let from_leader = |response: ReplicaFetchResponse, records: &[u8]| {
+        let responses = vec![ReplicaFetchResponse { records: Records::hole(records.len()), ..response }];
+        [vec![FROM_LEADER], encode(&LeaderMessage { responses, ..LeaderMessage::default() }, records)]
             .concat()
     };
     let transaction = |base: i64, epoch: i32| {
@@ -78,16 +84,26 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
             [&header.encode()[..], &body].concat()
         };
         let records = [placed((header.with_transactional(), body), base), placed(marker, base + 3)].concat();
-        let offsets = News { high_watermark: Offset(base), ..News::default() };
-        from_leader(Supply { leader_epoch: LeaderEpoch(epoch), news: offsets, ..Supply::default() }, &records)
+        let offsets = LeaderOffsets { high_watermark: Offset(base), ..LeaderOffsets::default() };
+        from_leader(
+            ReplicaFetchResponse {
+                leader_epoch: LeaderEpoch(epoch),
+                leader_offsets: offsets,
+                ..ReplicaFetchResponse::default()
+            },
+            &records,
+        )
     };
     let diverging = Some(DivergingEpoch { epoch: LeaderEpoch(1), end_offset: Offset(8) });
-    let truncation = from_leader(Supply { diverging, ..Supply::default() }, &[]);
-    let restart = from_leader(Supply { restart_at: Some(Offset(20)), ..Supply::default() }, &[]);
-    let fetches = Asks {
-        asks: vec![Ask { end: Offset(3), ..Ask::default() }],
-        withdrawn: vec![Default::default()],
-        ..Asks::default()
+    let truncation = from_leader(ReplicaFetchResponse { diverging, ..ReplicaFetchResponse::default() }, &[]);
+    let restart = from_leader(
+        ReplicaFetchResponse { restart_at: Some(Offset(20)), ..ReplicaFetchResponse::default() },
+        &[],
+    );
+    let fetches = FollowerMessage {
+        fetches: vec![ReplicaFetch { end: Offset(3), ..ReplicaFetch::default() }],
+        forgotten: vec![Default::default()],
+        ..FollowerMessage::default()
     };
     vec![
         vec![transaction(0, 0), [vec![FROM_FOLLOWER], encode(&fetches, &[])].concat()],

@@ -4,10 +4,10 @@ use super::liveness::Liveness;
 use crate::metadata::{Image, Node, ProtocolVersion};
 use crate::protocol::ids::NodeId;
 
-/// The highest version that every node speaks, if that is above the cluster's.
+/// Returns the highest protocol version that every node speaks, if that is above the cluster's.
 ///
-/// Only a running node's pulse counts, since a node that is down may come back with any release. `peers` are
-/// waited for as well, because the founder of a cluster is its only member at first.
+/// All nodes must be running, because a node that is down may come back with any release. That includes the `peers`
+/// that have not joined yet, since the founder of a cluster is at first its only member.
 pub fn next_protocol_version(
     image: &Image,
     members: impl IntoIterator<Item = u64>,
@@ -18,16 +18,17 @@ pub fn next_protocol_version(
         return None;
     }
     let is_running = |node: &Node| {
-        !node.is_fenced && liveness.pulse(node.raft_id()).is_some_and(|pulse| pulse.node_epoch == node.epoch)
+        let heartbeat = liveness.last_heartbeat(node.raft_id());
+        !node.is_fenced && heartbeat.is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch)
     };
-    let all_are_running =
-        peers.into_iter().all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer))
-            && image.nodes.values().all(is_running)
-            && members.into_iter().all(|member| liveness.pulse(member).is_some());
-    // This includes the nodes that are about to become members.
-    let pulses = liveness.alive().filter_map(|raft_id| liveness.pulse(raft_id));
-    let common = pulses.map(|pulse| pulse.highest_version).min()?.min(ProtocolVersion::NEWEST);
-    (all_are_running && common > image.protocol_version).then_some(common)
+    let have_peers_joined =
+        peers.into_iter().all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer));
+    let are_members_alive = members.into_iter().all(|member| liveness.last_heartbeat(member).is_some());
+    let are_all_running = have_peers_joined && image.nodes.values().all(is_running) && are_members_alive;
+    // The live nodes include those that are about to become members.
+    let heartbeats = liveness.alive().filter_map(|raft_id| liveness.last_heartbeat(raft_id));
+    let common = heartbeats.map(|heartbeat| heartbeat.highest_version).min()?.min(ProtocolVersion::NEWEST);
+    (are_all_running && common > image.protocol_version).then_some(common)
 }
 
 #[cfg(test)]
@@ -35,13 +36,13 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::broker::node::messages::Pulse;
+    use crate::broker::node::messages::NodeHeartbeat;
     use crate::metadata::NodeRemoval;
 
     const OLD: ProtocolVersion = ProtocolVersion::FIRST;
     const NEW: ProtocolVersion = ProtocolVersion::NEWEST;
 
-    /// What the controller knows.
+    /// The controller's knowledge of a cluster.
     struct Cluster {
         image: Image,
         members: Vec<u64>,
@@ -54,12 +55,12 @@ mod tests {
     }
 
     impl Cluster {
-        /// Nodes from 1 up that have joined and run, each with its highest version.
+        /// Makes a cluster with one running member for each of these highest versions. The node ids start at 1.
         fn of(versions: &[ProtocolVersion]) -> Self {
             let liveness = Liveness::new(Duration::from_secs(2));
             let mut cluster = Self { image: Image::default(), members: vec![], peers: vec![], liveness };
             for (node, &version) in (1..).map(node).zip(versions) {
-                cluster.hear(&node, version);
+                cluster.receive_heartbeat(&node, version);
                 cluster.members.push(node.raft_id());
                 cluster.peers.push(node.id);
                 cluster.image.nodes.insert(node.id, node);
@@ -67,10 +68,14 @@ mod tests {
             cluster
         }
 
-        fn hear(&mut self, node: &Node, highest_version: ProtocolVersion) {
-            let pulse =
-                Pulse { node_epoch: node.epoch, wants_vote: true, highest_version, ..Pulse::default() };
-            self.liveness.hear_pulse(node.raft_id(), pulse, 0);
+        fn receive_heartbeat(&mut self, node: &Node, highest_version: ProtocolVersion) {
+            let heartbeat = NodeHeartbeat {
+                node_epoch: node.epoch,
+                wants_vote: true,
+                highest_version,
+                ..NodeHeartbeat::default()
+            };
+            self.liveness.record_heartbeat(node.raft_id(), heartbeat, 0);
         }
 
         fn next_version(&self) -> Option<ProtocolVersion> {
@@ -82,7 +87,7 @@ mod tests {
     fn the_version_rises_once_when_the_last_node_speaks_it() {
         let mut cluster = Cluster::of(&[NEW, NEW, OLD]);
         assert_eq!(cluster.next_version(), None);
-        cluster.hear(&node(3), NEW);
+        cluster.receive_heartbeat(&node(3), NEW);
         assert_eq!(cluster.next_version(), Some(NEW));
         cluster.image.protocol_version = NEW;
         assert_eq!(cluster.next_version(), None);
@@ -107,13 +112,17 @@ mod tests {
     fn a_node_that_may_not_speak_the_version_holds_it_back() {
         type Change = fn(&mut Cluster);
         let cases: [(&str, Change); 7] = [
-            ("a node has died", |it| it.liveness.set_refusing(NodeId(3), true)),
-            ("a node is stopping", |it| it.image.nodes.get_mut(&NodeId(3)).unwrap().is_fenced = true),
-            ("a pulse is from another run", |it| it.image.nodes.get_mut(&NodeId(3)).unwrap().epoch += 1),
-            ("a registered node is silent", |it| drop(it.image.nodes.insert(NodeId(4), node(4)))),
-            ("a member is silent", |it| it.members.push(node(4).raft_id())),
-            ("a peer has not joined", |it| it.peers.push(NodeId(4))),
-            ("an old node is joining", |it| it.hear(&node(4), OLD)),
+            ("a node has died", |cluster| cluster.liveness.set_refusing(NodeId(3), true)),
+            ("a node is stopping", |cluster| {
+                cluster.image.nodes.get_mut(&NodeId(3)).unwrap().is_fenced = true
+            }),
+            ("a heartbeat is from another run", |cluster| {
+                cluster.image.nodes.get_mut(&NodeId(3)).unwrap().epoch += 1
+            }),
+            ("a registered node is silent", |cluster| drop(cluster.image.nodes.insert(NodeId(4), node(4)))),
+            ("a member is silent", |cluster| cluster.members.push(node(4).raft_id())),
+            ("a peer has not joined", |cluster| cluster.peers.push(NodeId(4))),
+            ("an old node is joining", |cluster| cluster.receive_heartbeat(&node(4), OLD)),
         ];
         for (case, change) in cases {
             let mut cluster = Cluster::of(&[NEW; 3]);

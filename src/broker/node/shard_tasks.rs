@@ -1,0 +1,95 @@
+//! The long-lived tasks that every shard runs.
+
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+
+use super::dispatch::{PeerConnection, serve_local_requests, serve_peer_connections};
+use super::metadata_updates::{MetadataUpdate, apply_metadata_updates};
+use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
+use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
+use crate::broker::replication::{HandoverChannels, Replication};
+use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::server::{self, Census};
+use crate::broker::state::{Phase, Shard};
+use crate::broker::transactions::MarkerSender;
+use crate::net::rpc::LocalServer;
+use crate::runtime::env::{Env, race};
+
+/// The channels on which a shard's tasks receive work from other threads.
+pub struct ShardInputs<E: Env> {
+    pub metadata_updates: flume::Receiver<MetadataUpdate>,
+    pub local_requests: LocalServer<ShardRequest, ShardResponse>,
+    pub peer_connections: flume::Receiver<PeerConnection<E>>,
+    pub metrics_requests: flume::Receiver<MetricsRequest>,
+    pub handover: HandoverChannels,
+    /// Closes when the shard should stop serving.
+    pub halt: flume::Receiver<()>,
+}
+
+/// Runs all of a shard's long-lived tasks until each has ended.
+///
+/// The tasks are polled in the order of this list, which keeps a run of the simulator reproducible.
+pub async fn run_tasks<E: Env>(
+    shard: &Rc<Shard<E>>,
+    inputs: ShardInputs<E>,
+    serve_clients: impl Future<Output = ()>,
+) {
+    let ShardInputs { metadata_updates, local_requests, peer_connections, metrics_requests, handover, halt } =
+        inputs;
+    let replicas = &*shard.replicas;
+    let replication = Replication::new(shard);
+    let marker_sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
+    let tasks = [
+        apply_metadata_updates(shard, metadata_updates).boxed_local(),
+        serve_clients.boxed_local(),
+        cancel_on_stop(shard, serve_peer_connections(shard, &replication, peer_connections)),
+        replication.run(handover).boxed_local(),
+        stop_when_halted(shard, halt).boxed_local(),
+        cancel_on_stop(shard, serve_local_requests(shard, local_requests)),
+        cancel_on_stop(shard, shard.hanging_transactions.run(shard.config.settings.hanging_check_ms)),
+        cancel_on_stop(shard, marker_sender.run(&shard.coordinators)),
+        cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
+        Flusher::new(replicas).run().boxed_local(),
+        Cleaner::new(replicas).run_retention().boxed_local(),
+        Cleaner::new(replicas).run_compaction().boxed_local(),
+        Scrubber::new(replicas).run().boxed_local(),
+        LogRepairer::new(replicas).run().boxed_local(),
+        Cleaner::new(replicas).run_space_monitor(&shard.metadata).boxed_local(),
+    ];
+    join_all(tasks).await;
+}
+
+/// Wraps a task that has nothing to finish, so that it is dropped when the shard stops.
+fn cancel_on_stop<'a, E: Env>(
+    shard: &'a Shard<E>,
+    task: impl Future<Output = ()> + 'a,
+) -> LocalBoxFuture<'a, ()> {
+    race(task, shard.lifecycle.reached(Phase::Stopping)).map(drop).boxed_local()
+}
+
+/// Waits for recovery, calls `on_ready`, and serves clients until the shard has stopped and its connections have ended.
+pub async fn serve_clients<E: Env>(
+    shard: &Rc<Shard<E>>,
+    listeners: Vec<E::Listener>,
+    connection_quotas: Census,
+    on_ready: impl FnOnce(),
+) {
+    shard.lifecycle.reached(Phase::Serving).await;
+    if !shard.lifecycle.is_stopping() {
+        let partitions = shard.replicas.topics().logs().count();
+        let checked_bytes = shard.storage.recovered_bytes.get();
+        tracing::info!(shard = shard.id.0, partitions, checked_bytes, "shard recovered");
+        // The metric is about clients' reads, so leave out those of recovery.
+        shard.storage.cold_read_bytes.set(0);
+        on_ready();
+    }
+    server::serve(shard.clone(), listeners, connection_quotas).await;
+    shard.controller.disconnect();
+}
+
+async fn stop_when_halted<E: Env>(shard: &Shard<E>, halt: flume::Receiver<()>) {
+    race(E::await_other_thread(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
+    shard.stop();
+}
