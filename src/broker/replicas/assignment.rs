@@ -1,4 +1,5 @@
-//! Makes the shard's replicas match the metadata: closes and deletes some logs, and opens others.
+//! Makes a shard's replicas match a metadata image. It closes or deletes the logs that leave the shard, and opens those
+//! that arrive.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -6,6 +7,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::local_topics::LocalTopic;
+use super::opening::LogToOpen;
 use super::replica::{PartitionKey, Replica};
 use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
@@ -13,34 +15,36 @@ use crate::metadata::{Image, Partition, Topic};
 use crate::runtime::env::Env;
 use crate::storage::log::{InventoryEntry, Log, partition_dir, remove_partition_dirs};
 
-/// How many logs are opened, synced or closed at once.
+/// The most logs that a shard opens, syncs or closes at once.
 pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
 
-/// A log that its previous shard could not close whole.
+/// A log that is moving between shards, and that its previous shard failed to close cleanly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnclosedLog {
     key: PartitionKey,
-    /// The inventory's entry, if the log has lost records. Any other log stays offline until a restart.
+    /// The log's inventory entry, if the log has lost records. Without one, the log stays offline until a restart.
     lost: Option<InventoryEntry>,
 }
 
 impl<E: Env> ReplicaManager<E> {
-    /// Closes the logs that move to another shard, and deletes those that leave the node. It gives the
-    /// ones that could not be closed whole.
+    /// Closes the logs that `image` moves to another shard of this node, and deletes those that leave the node. Returns
+    /// the moving logs that could not be closed cleanly.
     pub(in crate::broker) async fn close_replicas(&self, image: &Image) -> Vec<UnclosedLog> {
-        let is_changed = |hosted: &&Rc<LocalTopic<E>>| {
-            image.topic_by_id(hosted.topic.id).is_none_or(|now| !Arc::ptr_eq(now, &hosted.topic))
+        let is_changed = |local_topic: &&Rc<LocalTopic<E>>| {
+            image
+                .topic_by_id(local_topic.topic.id)
+                .is_none_or(|current| !Arc::ptr_eq(current, &local_topic.topic))
         };
-        let changed: Vec<_> = self.topics().hosted().filter(is_changed).cloned().collect();
+        let changed: Vec<_> = self.topics().iter().filter(is_changed).cloned().collect();
         let node = self.config.node_id;
         let mut moving = Vec::new();
-        let mut dirs = Vec::new();
-        for hosted in changed {
-            let topic = image.topic_by_id(hosted.topic.id);
+        let mut dirs_to_remove = Vec::new();
+        for local_topic in changed {
+            let topic = image.topic_by_id(local_topic.topic.id);
             if topic.is_none() {
-                self.topics.borrow_mut().remove(&hosted.topic);
+                self.topics.borrow_mut().remove(&local_topic.topic);
             }
-            for replica in hosted.replicas.iter().flatten().filter(|replica| replica.is_here()) {
+            for replica in local_topic.replicas.iter().flatten().filter(|replica| replica.is_here()) {
                 let index = replica.key.1 as usize;
                 match topic.map(|topic| &topic.partitions[index]) {
                     Some(partition) if partition.broker_on(node) == self.broker_id => {}
@@ -49,17 +53,27 @@ impl<E: Env> ReplicaManager<E> {
                     }
                     partition => {
                         if let Some(log) = replica.leave(partition).await {
-                            self.give_up(&log, partition.is_none()).await;
+                            self.abandon(&log, partition.is_none()).await;
                         }
                         self.storage.inventory.remove(replica.key);
-                        dirs.push(partition_dir(&self.config.data_dir, &hosted.topic.name, index));
+                        dirs_to_remove.push(partition_dir(
+                            &self.config.data_dir,
+                            &local_topic.topic.name,
+                            index,
+                        ));
                     }
                 }
             }
         }
-        if !dirs.is_empty() {
-            remove_partition_dirs::<E>(&self.config.data_dir, dirs).await;
+        if !dirs_to_remove.is_empty() {
+            remove_partition_dirs::<E>(&self.config.data_dir, dirs_to_remove).await;
         }
+        self.close_moving(&moving).await
+    }
+
+    /// Closes the logs that move to another shard, each given with its partition's new metadata. Returns those that
+    /// could not be closed cleanly.
+    async fn close_moving(&self, moving: &[(Rc<Replica<E>>, &Partition)]) -> Vec<UnclosedLog> {
         let closing = moving.iter().map(async |(replica, partition)| {
             if close(replica, Some(partition)).await == Closed::Whole {
                 self.storage.inventory.remove(replica.key);
@@ -72,8 +86,9 @@ impl<E: Env> ReplicaManager<E> {
         unclosed.into_iter().flatten().collect()
     }
 
-    /// Stops all work on a log whose directory is about to be removed, and keeps a replay from bringing it back.
-    async fn give_up(&self, log: &Log<E>, is_topic_deleted: bool) {
+    /// Stops all work on a log whose directory is about to be removed. It also voids the log's journal entries, so that
+    /// a replay after a crash does not bring the log back.
+    async fn abandon(&self, log: &Log<E>, is_topic_deleted: bool) {
         log.abandon().await;
         let journal = &self.storage.journal;
         let forgotten = match is_topic_deleted {
@@ -81,16 +96,18 @@ impl<E: Env> ReplicaManager<E> {
             false if log.has_used_journal() => journal.void_entries_of(log.id()).await.map(drop),
             false => Ok(()),
         };
-        // The entries stay harmless after a failure: they are voided before the partition is opened here again.
+        // A failure here is harmless, because the entries are voided before the partition is opened here again.
         forgotten.unwrap_or_else(|error| tracing::error!("{error}"));
     }
 
-    /// Opens the logs that `image` puts on this shard, but for `broken`, and gives every replica its role.
-    pub(in crate::broker) async fn open_replicas(&self, image: &Arc<Image>, broken: &[UnclosedLog]) {
+    /// Opens the logs that `image` newly assigns to this shard, and gives every replica its role and its settings.
+    /// `unclosed_logs` are those that their previous shard failed to close cleanly.
+    pub(in crate::broker) async fn open_replicas(&self, image: &Arc<Image>, unclosed_logs: &[UnclosedLog]) {
         let before = self.applied_image();
         let node = self.config.node_id;
-        let have_defaults_changed =
-            [None, Some(node)].iter().any(|&of| image.broker_overrides(of) != before.broker_overrides(of));
+        let have_defaults_changed = [None, Some(node)]
+            .iter()
+            .any(|&scope| image.broker_overrides(scope) != before.broker_overrides(scope));
         let defaults = image.layers(node, &self.config.settings).settings();
         let mut changed = Vec::new();
         for topic in image.topics.values() {
@@ -104,7 +121,7 @@ impl<E: Env> ReplicaManager<E> {
         let partitions = changed.iter().flat_map(|(topic, before)| {
             let settings = TopicSettings::new(&defaults, &topic.overrides);
             (0..topic.partitions.len())
-                .map(move |index| self.replica_for(topic, index, settings, before.as_deref(), broken))
+                .map(move |index| self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs))
         });
         let mut replicas =
             stream::iter(partitions).buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter();
@@ -125,13 +142,16 @@ impl<E: Env> ReplicaManager<E> {
         self.image_applied.notify();
     }
 
+    /// Returns this shard's replica of a partition with its role applied, or `None` if the partition has no replica
+    /// here. `before` is the topic as of the previous image. An existing replica is kept, unless it has no log and can
+    /// be copied again from the leader.
     async fn replica_for(
         &self,
         topic: &Topic,
         index: usize,
         settings: TopicSettings,
         before: Option<&LocalTopic<E>>,
-        broken: &[UnclosedLog],
+        unclosed_logs: &[UnclosedLog],
     ) -> Option<Rc<Replica<E>>> {
         let partition = &topic.partitions[index];
         let key = (topic.id, index as u32);
@@ -139,19 +159,21 @@ impl<E: Env> ReplicaManager<E> {
             return None;
         }
         let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
-        let unclosed = broken.iter().find(|unclosed| unclosed.key == key);
-        if let Some(held) = unclosed.and_then(|unclosed| unclosed.lost) {
-            self.storage.inventory.insert(held);
+        let unclosed = unclosed_logs.iter().find(|unclosed| unclosed.key == key);
+        if let Some(entry) = unclosed.and_then(|unclosed| unclosed.lost) {
+            self.storage.inventory.insert(entry);
         }
         let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
-            Some(replica) if replica.is_open_or_opening() || !self.can_refill(partition) => replica,
+            Some(replica) if replica.is_open_or_opening() || !self.can_copy_again(partition) => replica,
+            // The previous shard failed to close this log, so it stays offline until a restart.
             None if unclosed.is_some_and(|unclosed| unclosed.lost.is_none()) => {
                 Replica::new(key, self.broker_id, self.lease.clone(), None)
             }
             old => {
-                old.as_ref().inspect(|old| old.health.remove_replaced_dir::<E>());
+                old.as_ref().inspect(|old| old.damage.remove_replaced_dir::<E>());
                 let is_lost = old.is_some_and(|old| old.is_lost());
-                Box::pin(self.open_replica((topic, index), settings, may_have_been_open, is_lost)).await
+                let to_open = LogToOpen { topic, index, settings, may_have_been_open, is_lost };
+                Box::pin(self.open_replica(to_open)).await
             }
         };
         if partition.has_just_accepted_loss() && partition.leader == self.config.node_id {
@@ -164,7 +186,8 @@ impl<E: Env> ReplicaManager<E> {
         Some(replica)
     }
 
-    /// Syncs and closes every log and then the journal, and says how that went for each log.
+    /// Syncs and closes every log and then the journal, when the shard stops. Returns the outcome for each log, and one
+    /// more failure if the inventory could not be stored.
     pub async fn close_logs(&self) -> Vec<Closed> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
         let closing = stream::iter(replicas.iter().map(|replica| close(replica, None)));
@@ -180,17 +203,22 @@ impl<E: Env> ReplicaManager<E> {
     }
 }
 
+/// The outcome of closing a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated = "CloseOutcome"]
 pub enum Closed {
+    /// The log was synced and closed.
+    #[deprecated = "Cleanly"]
     Whole,
-    /// It was offline already.
+    /// The log was already offline.
     Failed,
-    /// Records that had been acknowledged may not be on the disk.
+    /// Closing failed, so acknowledged records may not be on the disk.
     Unsynced,
 }
 
-async fn close<E: Env>(replica: &Replica<E>, successor: Option<&Partition>) -> Closed {
-    let Some(log) = replica.leave(successor).await else { return Closed::Failed };
+/// Takes a replica off the shard and closes its log. `new_state` is the partition's new metadata, if there is any.
+async fn close<E: Env>(replica: &Replica<E>, new_state: Option<&Partition>) -> Closed {
+    let Some(log) = replica.leave(new_state).await else { return Closed::Failed };
     let was_online = log.is_online();
     match log.close().await {
         Ok(()) if was_online => Closed::Whole,

@@ -1,70 +1,88 @@
-//! What a leader knows of its followers in one epoch: how far each has got, and who should be in sync.
+//! A leader's view of its followers in one leader epoch: how far each has replicated, and which belong in the ISR.
 
 use std::time::{Duration, Instant};
 
 use crate::metadata::{NodeInEpoch, Partition};
 use crate::protocol::ids::{NodeId, Offset};
 
-/// What a follower says about its log.
+/// The offsets of its log that a follower reports in a replica fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated = "FollowerOffsets"]
 pub struct Progress {
     pub start: Offset,
+    /// The offset below which the follower has compacted its log.
     pub clean_below: Offset,
     pub end: Offset,
 }
 
-/// The leader's own log.
+/// The offsets of the leader's own log, against which a follower's are compared.
 #[derive(Clone, Copy)]
-pub struct Marks {
+pub struct LeaderLogOffsets {
     pub start: Offset,
+    /// The first offset of the current leader epoch.
     pub epoch_start: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
 }
 
+/// An offset that a follower has yet to reach, and that was the leader's log end offset at the time `since`.
+#[derive(Clone, Copy)]
+struct CatchUpTarget {
+    since: Instant,
+    offset: Offset,
+}
+
 struct Follower {
     node: NodeInEpoch,
     progress: Progress,
-    /// The leader's end when the follower last reported more.
-    end_when_heard: Offset,
-    /// It is out of sync but only a round trip behind. The high watermark waits for it, or under steady
-    /// load it could never get there.
+    /// The leader's log end offset when the follower last reported a new end offset.
+    leader_end_at_last_fetch: Offset,
+    /// Whether the follower is outside the ISR but only one round trip behind. The high watermark waits for such a
+    /// follower, which under steady load could otherwise never reach it.
     is_joining: bool,
-    /// Since when it has been trying to reach an offset that was then the leader's end.
-    chasing: Option<(Instant, Offset)>,
+    /// The offset that the follower must reach within `replica.lag.time.max.ms` to stay in the ISR.
+    catch_up_target: Option<CatchUpTarget>,
 }
 
+impl Follower {
+    /// Creates the entry of a follower that has not fetched yet.
+    fn new(id: NodeId) -> Self {
+        Self {
+            node: NodeInEpoch { id, epoch: 0 },
+            progress: Progress { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE },
+            leader_end_at_last_fetch: Offset(i64::MAX),
+            is_joining: false,
+            catch_up_target: None,
+        }
+    }
+}
+
+/// The followers of one partition, and the change to the ISR that the leader has proposed.
 #[derive(Default)]
 pub struct Followers {
     all: Vec<Follower>,
-    /// What the controller has been asked for. Its members count as in sync already, since the controller
-    /// may elect them before the leader hears of its answer.
+    /// The followers in the ISR that the leader has asked the controller for. The high watermark waits for them
+    /// already, because the controller may elect one before the leader learns of the change.
     proposed: Option<Vec<NodeInEpoch>>,
 }
 
 impl Followers {
-    /// Follows a change of the partition within the leader's epoch.
+    /// Applies a change to the partition's metadata. This adds new followers, and drops a proposal that was made in an
+    /// earlier partition epoch.
     pub fn reassign(&mut self, before: &Partition, after: &Partition) {
         self.proposed.take_if(|_| before.partition_epoch != after.partition_epoch);
         for replica in after.replicas.iter().filter(|replica| replica.node != after.leader) {
             if self.get(replica.node).is_none() {
-                let progress = Progress { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE };
-                let node = NodeInEpoch { id: replica.node, epoch: 0 };
-                self.all.push(Follower {
-                    node,
-                    progress,
-                    end_when_heard: Offset(i64::MAX),
-                    is_joining: false,
-                    chasing: None,
-                });
+                self.all.push(Follower::new(replica.node));
             }
         }
-        for follower in self
-            .all
-            .iter_mut()
-            .filter(|it| before.isr.contains(&it.node.id) != after.isr.contains(&it.node.id))
-        {
-            (follower.is_joining, follower.chasing) = (false, None);
+        for follower in &mut self.all {
+            let id = follower.node.id;
+            let has_joined_or_left_isr = before.isr.contains(&id) != after.isr.contains(&id);
+            if has_joined_or_left_isr {
+                follower.is_joining = false;
+                follower.catch_up_target = None;
+            }
         }
     }
 
@@ -72,62 +90,68 @@ impl Followers {
         self.all.iter().find(|follower| follower.node.id == node)
     }
 
-    fn in_sync<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Follower> {
+    fn in_isr<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Follower> {
         self.all.iter().filter(|follower| partition.isr.contains(&follower.node.id))
     }
 
-    /// Takes a follower's report, and says whether that has led to a proposal.
-    pub fn hear(
+    /// Records the offsets from a follower's replica fetch. If the follower has caught up, this proposes adding it to
+    /// the ISR and returns true.
+    pub fn record_offsets(
         &mut self,
         node: NodeInEpoch,
         is_live: bool,
         progress: Progress,
         partition: &Partition,
-        own: Marks,
+        leader: LeaderLogOffsets,
     ) -> bool {
         let Some(follower) = self.all.iter_mut().find(|follower| follower.node.id == node.id) else {
             return false;
         };
         let may_join = is_live && !partition.isr.contains(&node.id);
-        if (follower.node, follower.progress.end) != (node, progress.end) {
-            follower.is_joining = may_join && progress.end >= follower.end_when_heard;
-            follower.end_when_heard = own.end;
+        if follower.node != node || follower.progress.end != progress.end {
+            follower.is_joining = may_join && progress.end >= follower.leader_end_at_last_fetch;
+            follower.leader_end_at_last_fetch = leader.end;
         }
-        (follower.node, follower.progress) = (node, progress);
+        follower.node = node;
+        follower.progress = progress;
         // An earlier leader may have committed anything below the start of this epoch.
-        let joins = may_join && self.proposed.is_none() && progress.end >= own.high_watermark.max(own.epoch_start)
-            // As the leader, it would bring back the records that were deleted while it was away.
-            && progress.start >= own.start.min(own.high_watermark);
+        let has_committed_records = progress.end >= leader.high_watermark.max(leader.epoch_start);
+        // A follower that missed a deletion would bring the deleted records back if it became the leader.
+        let has_applied_deletions = progress.start >= leader.start.min(leader.high_watermark);
+        let joins = may_join && self.proposed.is_none() && has_committed_records && has_applied_deletions;
         if joins {
             self.proposed =
-                Some(self.in_sync(partition).map(|follower| follower.node).chain([node]).collect());
+                Some(self.in_isr(partition).map(|follower| follower.node).chain([node]).collect());
         }
         joins
     }
 
-    /// Where the log of `node` was last heard to end.
+    /// Returns the log end offset that `node` last reported, or `Offset::NONE` if it has not fetched yet.
     pub fn end_of(&self, node: NodeId) -> Offset {
         self.get(node).map_or(Offset::NONE, |follower| follower.progress.end)
     }
 
-    /// Whether the high watermark waits for `node`.
+    /// Returns whether the high watermark waits for `node`. It waits for the ISR, for proposed members, and for
+    /// followers that are about to join.
     pub fn is_awaited(&self, node: NodeId, partition: &Partition) -> bool {
         partition.isr.contains(&node)
             || self.proposed.iter().flatten().any(|proposed| proposed.id == node)
             || self.get(node).is_some_and(|follower| follower.is_joining)
     }
 
-    /// How far the followers let the high watermark go.
+    /// Returns the highest high watermark that the followers allow. Below `min.insync.replicas` that is `Offset::NONE`,
+    /// so the high watermark stands still.
     #[inline]
-    pub fn committable(&self, partition: &Partition) -> Offset {
+    pub fn high_watermark_limit(&self, partition: &Partition) -> Offset {
         let awaited = self.all.iter().filter(|follower| self.is_awaited(follower.node.id, partition));
         let reached = awaited.map(|follower| follower.progress.end).min().unwrap_or(Offset(i64::MAX));
         if partition.is_under_min_isr() { Offset::NONE } else { reached }
     }
 
-    /// The followers that should be in sync, if that is news to the controller. Called now and then, it
-    /// also notices who has lagged for too long.
-    pub fn review(
+    /// Proposes removing from the ISR the followers that have lagged for `max_lag`, unless another proposal is pending.
+    /// Returns the followers of the pending proposal, if there is one. Lag is measured only here, so the leader must
+    /// call this periodically. `end` is its log end offset.
+    pub fn propose_isr(
         &mut self,
         partition: &Partition,
         end: Offset,
@@ -136,30 +160,36 @@ impl Followers {
     ) -> Option<Vec<NodeInEpoch>> {
         for follower in &mut self.all {
             let reached = follower.progress.end;
-            follower.chasing.take_if(|(_, goal)| reached >= *goal);
-            follower.is_joining &= follower.chasing.is_none();
+            follower.catch_up_target.take_if(|target| reached >= target.offset);
+            // A follower that has not reached the previous call's target must stop holding up the high watermark.
+            follower.is_joining &= follower.catch_up_target.is_none();
             if reached < end {
-                follower.chasing.get_or_insert((now, end));
+                follower.catch_up_target.get_or_insert(CatchUpTarget { since: now, offset: end });
             }
         }
-        let lags = |follower: &Follower| follower.chasing.is_some_and(|(since, _)| now - since >= max_lag);
-        if self.proposed.is_none() && self.in_sync(partition).any(lags) {
-            self.proposed = Some(self.in_sync(partition).filter(|it| !lags(it)).map(|it| it.node).collect());
+        let lags = |follower: &Follower| {
+            follower.catch_up_target.is_some_and(|target| now - target.since >= max_lag)
+        };
+        if self.proposed.is_none() && self.in_isr(partition).any(lags) {
+            let remaining = self.in_isr(partition).filter(|follower| !lags(follower));
+            self.proposed = Some(remaining.map(|follower| follower.node).collect());
         }
         self.proposed.clone()
     }
 
-    /// Whether `offset` is in the log that `node` last reported, or at its end.
+    /// Returns whether `offset` is in the log that `node` last reported, or at its end.
     pub fn holds(&self, node: NodeId, offset: Offset) -> bool {
-        self.get(node).is_some_and(|it| (it.progress.start..=it.progress.end).contains(&offset))
+        self.get(node)
+            .is_some_and(|follower| (follower.progress.start..=follower.progress.end).contains(&offset))
     }
 
-    /// The lowest start offset among the followers that are in sync.
+    /// Returns the lowest log start offset among the followers in the ISR.
     pub fn lowest_start(&self, partition: &Partition) -> Option<Offset> {
-        self.in_sync(partition).map(|follower| follower.progress.start).min()
+        self.in_isr(partition).map(|follower| follower.progress.start).min()
     }
 
-    /// How far every follower has compacted, those that are away included.
+    /// Returns the offset below which every follower has compacted its log, including those that are down or outside
+    /// the ISR.
     pub fn all_clean_below(&self) -> Option<Offset> {
         self.all.iter().map(|follower| follower.progress.clean_below).min()
     }

@@ -1,23 +1,28 @@
-//! A leading replica's part in a planned change of leader. `partition/handover.rs` has the steps.
+//! A leader's part in a planned change of leader. The state machine is in `handover_steps.rs`.
 
 use std::time::Instant;
 
-use super::handover_steps::{Backlog, Handover};
+use super::followers::Followers;
+use super::handover_steps::{Handover, HandoverProgress};
 use super::leadership::Role;
 use super::replica::Replica;
 use crate::metadata::Image;
 use crate::protocol::ids::{NodeId, Offset};
 use crate::runtime::env::Disk;
+use crate::storage::log::Log;
+use crate::util::fault_point::fault_point;
 
 impl<D: Disk> Replica<D> {
+    /// Returns whether produce requests must be refused, because the partition is being handed over or the node is
+    /// stopping. A sole replica has no successor, and so never refuses them.
     #[inline]
     pub(in crate::broker) fn refuses_producers(&self) -> bool {
         self.leadership.role() != Role::Alone
             && (self.handover.get().refuses_producers() || self.lease.is_leaving())
     }
 
-    /// The followers that the controller could elect if this leader stopped now. They are in the order of the
-    /// replicas, but with the damaged ones last.
+    /// Returns the followers that the controller could elect if this leader stopped now. They are in the order of the
+    /// assignment, except that damaged replicas come last.
     pub fn electable_followers(&self, image: &Image) -> Vec<NodeId> {
         let Some(log) = self.log().filter(|_| self.leads()) else { return Vec::new() };
         let state = self.state();
@@ -30,69 +35,81 @@ impl<D: Disk> Replica<D> {
         electable
     }
 
-    /// Takes the next step of any handover, and says whether producers are waiting for a successor to catch up.
+    /// Takes the next step of a handover, if one is due. Returns whether producers are being refused while a successor
+    /// catches up.
     ///
-    /// A replica that `is_departing` hands over to any follower, and otherwise to one that the controller names.
+    /// A replica that `is_departing` hands over to any electable follower. Any other replica hands over only to a
+    /// successor that the controller has named.
     pub fn advance_handover(&self, image: &Image, is_departing: bool, now: Instant) -> bool {
         let state = self.state();
         let followers = self.followers.borrow();
         let step = self.handover.get();
-        if step.offered_to().is_some()
-            || step == Handover::None && !is_departing && state.successors.is_empty()
-        {
+        let is_wanted = is_departing || !state.successors.is_empty();
+        if step.offered_to().is_some() || (step == Handover::None && !is_wanted) {
             return false;
         }
         let successors =
             if is_departing { self.electable_followers(image) } else { state.successors.clone() };
-        // Without the voters no controller could accept the offer, and the partition would only stand still.
+        // A node without the voters' lease is probably cut off from the controller. Nobody would accept its offer, and
+        // the partition would refuse producers for nothing.
         let may_go_on = !successors.is_empty() && self.lease.is_held(now);
-        let next = self.log().zip(followers.as_ref()).filter(|_| may_go_on).map(|(log, followers)| {
-            let successor_at = |offset| {
-                successors
-                    .iter()
-                    .copied()
-                    .find(|node| state.isr.contains(node) && followers.end_of(*node) >= offset)
-            };
-            #[cfg(test)]
-            if crate::testing::sim::Bug::HandsOverAtOnce.is_planted() {
-                return Handover::Offered { successor: successors[0] };
+        let next = match (self.log(), followers.as_ref()) {
+            (Some(log), Some(followers)) if may_go_on => {
+                self.next_handover_step(&log, followers, &successors, is_departing, now)
             }
-            let furthest = successors.iter().copied().max_by_key(|&node| followers.end_of(node));
-            let furthest = furthest.unwrap_or(NodeId::NONE);
-            let copied_end = followers.end_of(furthest);
-            let is_at_damage =
-                log.first_damage_from(copied_end).is_some_and(|damage| damage.from.offset <= copied_end);
-            let settled_below =
-                if state.is_under_min_isr() { Offset(i64::MAX) } else { log.high_watermark() };
-            match step.advance(
-                now,
-                !is_departing,
-                Backlog { end: log.end_offset(), settled_below, successor_at },
-            ) {
-                // No successor can copy damaged records, so waiting is in vain. Each has every committed record.
-                Handover::Postponed { .. }
-                    if log
-                        .first_damage_from(followers.end_of(furthest).max(log.start_offset()))
-                        .is_some() =>
-                {
-                    Handover::Offered { successor: furthest }
-                }
-                Handover::Paused { .. } if is_at_damage => Handover::Offered { successor: furthest },
-                next => next,
-            }
-        });
-        self.handover.set(next.unwrap_or_default());
-        matches!(next, Some(Handover::Paused { .. }))
+            _ => Handover::None,
+        };
+        self.handover.set(next);
+        matches!(next, Handover::Paused { .. })
     }
 
-    /// Whether it only waits for the controller to make its successor the leader.
+    /// Returns the step that follows the current one. `successors` must not be empty.
+    fn next_handover_step(
+        &self,
+        log: &Log<D>,
+        followers: &Followers,
+        successors: &[NodeId],
+        is_departing: bool,
+        now: Instant,
+    ) -> Handover {
+        if fault_point!(HandsOverAtOnce) {
+            return Handover::Offered { successor: successors[0] };
+        }
+        let state = self.state();
+        let successor_at = |offset| {
+            successors
+                .iter()
+                .copied()
+                .find(|node| state.isr.contains(node) && followers.end_of(*node) >= offset)
+        };
+        // Below `min.insync.replicas` the high watermark stands still, so there is no commit to wait for.
+        let settled_below = if state.is_under_min_isr() { Offset(i64::MAX) } else { log.high_watermark() };
+        let progress = HandoverProgress { end: log.end_offset(), settled_below, successor_at };
+        let next = self.handover.get().advance(now, !is_departing, progress);
+
+        // No successor can copy damaged records, so it is useless to wait for one to get past them. Offer the partition
+        // to the successor that is furthest ahead, since each of them has every committed record.
+        let furthest = successors.iter().copied().max_by_key(|&node| followers.end_of(node));
+        let furthest = furthest.unwrap_or(NodeId::NONE);
+        let copied_end = followers.end_of(furthest);
+        let is_blocked_by_damage = match next {
+            Handover::Paused { .. } => {
+                log.first_damage_from(copied_end).is_some_and(|damage| damage.from.offset <= copied_end)
+            }
+            Handover::Postponed { .. } => log.first_damage_from(copied_end.max(log.start_offset())).is_some(),
+            Handover::None | Handover::Offered { .. } => false,
+        };
+        if is_blocked_by_damage { Handover::Offered { successor: furthest } } else { next }
+    }
+
+    /// Returns whether this leader has offered the partition, and only waits for the controller to elect the successor.
     pub fn has_offered_leadership(&self) -> bool {
         self.handover.get().offered_to().is_some()
     }
 
-    /// Whether it leads, and has acknowledged records that another leader might lack.
+    /// Returns whether this replica leads and may have acknowledged records that its followers lack.
     pub fn has_unreplicated_records(&self) -> bool {
-        self.log().is_some_and(|log| self.leadership.has_uncommitted_promises(&log))
+        self.log().is_some_and(|log| self.leadership.has_uncommitted_acks(&log))
             && self.leadership.role() != Role::Alone
     }
 }

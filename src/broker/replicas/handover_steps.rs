@@ -1,34 +1,39 @@
-//! The steps by which a leader passes a partition on without losing a record that it has acknowledged.
+//! The state machine of a handover, in which a leader passes its partition to a successor without losing an
+//! acknowledged record.
 
 use std::time::{Duration, Instant};
 
 use crate::protocol::ids::{NodeId, Offset};
 
-/// Producers wait no longer than this for a successor, unless the node is stopping.
+/// The longest time for which producers are refused while a successor catches up, unless the node is stopping.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const BETWEEN_PAUSES: Duration = Duration::from_secs(4);
-/// How long the other followers are waited for. A record that is not yet committed at the handover is
-/// answered with an error, and its producer may then store it twice.
-const COMMIT_PATIENCE: Duration = Duration::from_millis(500);
+/// How long producers are served again after a successor has failed to catch up, before the next attempt.
+const POSTPONEMENT: Duration = Duration::from_secs(4);
+/// How long the leader waits for its whole log to be committed, counted from the start of the pause. A record that is
+/// uncommitted at the handover is answered with an error, and its producer's retry may then store it twice.
+const COMMIT_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The step that a leader's handover has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Handover {
+    /// No handover is in progress.
     #[default]
     None,
-    /// Producers are refused, so that a successor can reach `goal`.
+    /// Producers are refused, so that a successor can reach `goal`, the log end offset when the pause began.
     Paused { goal: Offset, since: Instant },
-    /// No successor got there in time, and producers are served again for a while.
+    /// No successor caught up in time, so producers are served again until the next attempt.
     Postponed { until: Instant },
     /// The leader serves nothing, since the controller may make `successor` the leader at any moment.
     Offered { successor: NodeId },
 }
 
-/// How far a leader's followers are behind it.
-pub struct Backlog<F> {
+/// The offsets from which a handover decides its next step.
+pub struct HandoverProgress<F> {
+    /// The leader's log end offset.
     pub end: Offset,
-    /// Nothing below this offset is waiting to be committed.
+    /// The offset below which no record is waiting to be committed.
     pub settled_below: Offset,
-    /// Gives the first successor whose log has reached an offset.
+    /// A function that returns the first successor whose log has reached a given offset.
     pub successor_at: F,
 }
 
@@ -43,14 +48,15 @@ impl Handover {
         if let Self::Offered { successor } = self { Some(successor) } else { None }
     }
 
-    /// The next step, for a leader that has successors.
+    /// Returns the next step for a leader that has successors. `may_postpone` is false if the leader is departing, and
+    /// so must keep waiting for a successor.
     pub fn advance(
         self,
         now: Instant,
         may_postpone: bool,
-        backlog: Backlog<impl Fn(Offset) -> Option<NodeId>>,
+        progress: HandoverProgress<impl Fn(Offset) -> Option<NodeId>>,
     ) -> Self {
-        let Backlog { end, settled_below, successor_at } = backlog;
+        let HandoverProgress { end, settled_below, successor_at } = progress;
         let (goal, since) = match self {
             Self::Offered { .. } => return self,
             Self::Postponed { until } if may_postpone && now < until && successor_at(end).is_none() => {
@@ -60,11 +66,11 @@ impl Handover {
             Self::None | Self::Postponed { .. } => (end, now),
         };
         match successor_at(goal) {
-            Some(successor) if settled_below >= goal || now >= since + COMMIT_PATIENCE => {
+            Some(successor) if settled_below >= goal || now >= since + COMMIT_TIMEOUT => {
                 Self::Offered { successor }
             }
             None if may_postpone && now >= since + LONGEST_PAUSE => {
-                Self::Postponed { until: now + BETWEEN_PAUSES }
+                Self::Postponed { until: now + POSTPONEMENT }
             }
             _ => Self::Paused { goal, since },
         }
@@ -77,32 +83,36 @@ mod tests {
 
     const OFFERED: Handover = Handover::Offered { successor: NodeId(2) };
 
-    fn backlog(end: i64, committed: i64, copied: i64) -> Backlog<impl Fn(Offset) -> Option<NodeId>> {
+    fn progress(
+        end: i64,
+        committed: i64,
+        copied: i64,
+    ) -> HandoverProgress<impl Fn(Offset) -> Option<NodeId>> {
         let successor_at = move |offset| (Offset(copied) >= offset).then_some(NodeId(2));
-        Backlog { end: Offset(end), settled_below: Offset(committed), successor_at }
+        HandoverProgress { end: Offset(end), settled_below: Offset(committed), successor_at }
     }
 
     #[test]
     fn a_partition_is_offered_once_its_successor_has_everything_and_the_others_have_had_time() {
         let start = Instant::now();
-        let paused = Handover::None.advance(start, true, backlog(10, 5, 9));
+        let paused = Handover::None.advance(start, true, progress(10, 5, 9));
         assert!(paused.refuses_producers());
-        assert_eq!(paused.advance(start + COMMIT_PATIENCE, true, backlog(10, 9, 9)), paused);
-        assert_eq!(paused.advance(start, true, backlog(10, 9, 10)), paused);
-        assert_eq!(paused.advance(start, true, backlog(10, 10, 10)), OFFERED);
-        assert_eq!(paused.advance(start + COMMIT_PATIENCE, true, backlog(10, 9, 10)), OFFERED);
+        assert_eq!(paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 9)), paused);
+        assert_eq!(paused.advance(start, true, progress(10, 9, 10)), paused);
+        assert_eq!(paused.advance(start, true, progress(10, 10, 10)), OFFERED);
+        assert_eq!(paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 10)), OFFERED);
     }
 
     #[test]
     fn producers_do_not_wait_long_for_a_stuck_successor_unless_the_node_is_stopping() {
         let start = Instant::now();
-        let paused = Handover::None.advance(start, true, backlog(10, 5, 5));
+        let paused = Handover::None.advance(start, true, progress(10, 5, 5));
         let late = start + LONGEST_PAUSE;
-        assert_eq!(paused.advance(late, false, backlog(10, 5, 5)), paused);
-        let postponed = paused.advance(late, true, backlog(10, 5, 5));
+        assert_eq!(paused.advance(late, false, progress(10, 5, 5)), paused);
+        let postponed = paused.advance(late, true, progress(10, 5, 5));
         assert!(!postponed.refuses_producers());
-        assert_eq!(postponed.advance(late, true, backlog(20, 10, 10)), postponed);
-        assert_eq!(postponed.advance(late, true, backlog(20, 20, 20)), OFFERED);
-        assert!(postponed.advance(late + BETWEEN_PAUSES, true, backlog(20, 10, 10)).refuses_producers());
+        assert_eq!(postponed.advance(late, true, progress(20, 10, 10)), postponed);
+        assert_eq!(postponed.advance(late, true, progress(20, 20, 20)), OFFERED);
+        assert!(postponed.advance(late + POSTPONEMENT, true, progress(20, 10, 10)).refuses_producers());
     }
 }

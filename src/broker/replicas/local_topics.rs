@@ -14,20 +14,22 @@ use crate::protocol::wire::{CurrentLeader, ErrorCode};
 use crate::runtime::env::Env;
 use crate::storage::log::Log;
 
-/// A topic as one shard sees it.
+/// A topic's metadata, and this shard's replicas of its partitions.
 pub struct LocalTopic<E: Env> {
     pub topic: Arc<Topic>,
     pub(in crate::broker) broker_id: BrokerId,
-    /// By partition. `None` where the shard has no replica.
+    /// The replicas, indexed by partition. An entry is `None` if this shard has no replica of that partition.
     pub(in crate::broker) replicas: Vec<Option<Rc<Replica<E>>>>,
-    /// Since the node started or the topic was created.
+    /// The topic's traffic on this shard since the node started or the topic was created.
     pub traffic: Rc<Traffic>,
 }
 
-/// Why a shard does not serve a partition, and who does if that is the reason.
+/// The reason that a shard does not serve a partition.
 #[derive(Clone, Debug)]
+#[deprecated = "PartitionLookupError"]
 pub struct Refusal {
     pub code: ErrorCode,
+    /// The leader that the client should turn to (KIP-951). It has the default value if there is no hint.
     pub leader: CurrentLeader,
 }
 
@@ -38,6 +40,7 @@ impl From<ErrorCode> for Refusal {
 }
 
 impl Refusal {
+    /// Creates an error that names the partition's current leader, if it has one.
     pub fn with_hint(code: ErrorCode, partition: &Partition) -> Self {
         let leader =
             CurrentLeader { leader_id: partition.leader_broker(), leader_epoch: partition.leader_epoch };
@@ -50,13 +53,14 @@ impl<E: Env> LocalTopic<E> {
         &self.replicas
     }
 
-    /// The shard's replica of a partition, for a client that believes in `epoch`.
+    /// Returns this shard's replica of a partition. `epoch` is the leader epoch that the client knows. It must be the
+    /// replica's, or `LeaderEpoch::NONE` to skip the check.
     #[inline]
     pub fn replica(&self, index: i32, epoch: LeaderEpoch) -> Result<&Rc<Replica<E>>, Refusal> {
         let slot = self.replicas.get(index as usize).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let elsewhere =
+        let not_on_this_shard =
             || Refusal::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &self.topic.partitions[index as usize]);
-        let replica = slot.as_ref().ok_or_else(elsewhere)?;
+        let replica = slot.as_ref().ok_or_else(not_on_this_shard)?;
         let state = replica.state();
         match epoch {
             LeaderEpoch::NONE => Ok(replica),
@@ -68,21 +72,20 @@ impl<E: Env> LocalTopic<E> {
         }
     }
 
-    /// The log of a partition that this shard leads or follows.
+    /// Returns the log of a partition that this shard leads or follows.
+    #[deprecated = "leader_or_follower_log"]
     pub fn any_log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
-        self.replica(index, epoch)
-            .map_err(|refusal| refusal.code)?
-            .log()
-            .ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
+        self.replica(index, epoch).map_err(|error| error.code)?.log().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
     }
 
-    /// The log of a partition that this shard leads.
+    /// Returns the log of a partition that this shard leads, with the checks of [`Self::leader`].
     #[inline]
     pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, Refusal> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
-    /// The replica of a partition that this shard leads, and is sure to lead still.
+    /// Returns the replica of a partition that this shard leads. Fails if its log is offline, or if its lease has
+    /// expired, since another replica may then have become the leader.
     #[inline]
     pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, Refusal> {
         let replica = self.replica(index, epoch)?;
@@ -94,11 +97,13 @@ impl<E: Env> LocalTopic<E> {
     }
 }
 
-/// Has an entry for every topic of the cluster.
+/// The table of topics, by name and by id. It has every topic of the cluster, even one with no replica on this shard,
+/// so that a client can be told the leader.
 pub struct LocalTopics<E: Env> {
     by_name: FxHashMap<Arc<str>, Rc<LocalTopic<E>>>,
     by_id: FxHashMap<Uuid, Rc<LocalTopic<E>>>,
-    /// The image that this table matches. It may be ahead of the published image, which clients are told.
+    /// The metadata image that this table matches. It may be ahead of the published image, from which clients are
+    /// answered.
     pub applied_image: Arc<Image>,
 }
 
@@ -121,7 +126,7 @@ impl<E: Env> LocalTopics<E> {
 
     /// Looks up the log of one partition that this shard leads, by its topic's name.
     pub fn log(&self, name: &str, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
-        self.named(name)?.log(index, epoch).map_err(|refusal| refusal.code)
+        self.named(name)?.log(index, epoch).map_err(|error| error.code)
     }
 
     #[inline]
@@ -129,22 +134,24 @@ impl<E: Env> LocalTopics<E> {
         self.by_id.get(&topic_id)?.replicas.get(index as usize)?.clone()
     }
 
+    /// Returns all replicas on this shard, including those that are offline.
     pub fn replicas(&self) -> impl Iterator<Item = &Rc<Replica<E>>> {
-        self.hosted().flat_map(|hosted| hosted.replicas.iter().flatten())
+        self.iter().flat_map(|local_topic| local_topic.replicas.iter().flatten())
     }
 
+    /// Returns the logs that are online.
     pub fn logs(&self) -> impl Iterator<Item = Rc<Log<E>>> {
         self.replicas().filter_map(|replica| replica.log())
     }
 
-    pub(in crate::broker) fn hosted(&self) -> impl Iterator<Item = &Rc<LocalTopic<E>>> {
+    pub(in crate::broker) fn iter(&self) -> impl Iterator<Item = &Rc<LocalTopic<E>>> {
         self.by_id.values()
     }
 
-    pub(in crate::broker) fn insert(&mut self, hosted: LocalTopic<E>) {
-        let hosted = Rc::new(hosted);
-        self.by_name.insert(hosted.topic.name.clone(), hosted.clone());
-        self.by_id.insert(hosted.topic.id, hosted);
+    pub(in crate::broker) fn insert(&mut self, local_topic: LocalTopic<E>) {
+        let local_topic = Rc::new(local_topic);
+        self.by_name.insert(local_topic.topic.name.clone(), local_topic.clone());
+        self.by_id.insert(local_topic.topic.id, local_topic);
     }
 
     pub(in crate::broker) fn remove(&mut self, topic: &Topic) {

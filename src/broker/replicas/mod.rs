@@ -1,33 +1,38 @@
 //! A shard's replicas, like Kafka's `ReplicaManager` and `Partition`.
+//!
+//! [`ReplicaManager`] opens and closes the replicas as the metadata changes. A [`Replica`] has a log and a role, and
+//! decides the high watermark. Produce requests append through an [`OnlineReplica`]. [`Flusher`], [`Cleaner`],
+//! [`Scrubber`] and [`LogRepairer`] work on the logs in the background.
 
 mod assignment;
-mod background_tasks;
-mod cleaning;
+mod cleaner;
+mod damage_state;
+mod dirty_partitions;
+mod flusher;
 mod followers;
 mod handover;
 mod handover_steps;
-mod health;
 mod leadership;
-mod lease;
+mod lease_checks;
 mod local_topics;
-mod mending;
+mod log_repairer;
 mod node_lease;
 mod online_replica;
 mod opening;
 mod replica;
 mod replica_manager;
-mod scrubbing;
+mod scrubber;
 
 pub use assignment::{Closed, UnclosedLog};
-pub use background_tasks::Flusher;
-pub use cleaning::Cleaner;
-pub use followers::{Followers, Marks, Progress};
-pub use handover_steps::{Backlog, Handover};
+pub use cleaner::Cleaner;
+pub use dirty_partitions::Agenda;
+pub use flusher::Flusher;
+pub use followers::Progress;
 pub use leadership::{Claim, Role, SoleReplica};
 pub use local_topics::{LocalTopic, LocalTopics, Refusal};
-pub use mending::LogRepairer;
+pub use log_repairer::LogRepairer;
 pub use node_lease::Lease;
 pub use online_replica::OnlineReplica;
-pub use replica::{Agenda, PartitionKey, Replica};
+pub use replica::{PartitionKey, Replica};
 pub use replica_manager::{LeadershipListener, ReplicaManager};
-pub use scrubbing::Scrubber;
+pub use scrubber::Scrubber;

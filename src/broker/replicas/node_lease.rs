@@ -1,6 +1,7 @@
-//! Until when a node may be sure that no other has taken over the partitions that it leads.
+//! The node's lease: the time until which no other node can take over the partitions that this node leads.
 //!
-//! Shard 0 writes it a few times a second, and every shard reads it without a lock. `node/leases` has the protocol.
+//! Shard 0 renews the lease a few times a second, and every shard reads it without a lock. The protocol is in
+//! `broker/node/leases`.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -9,44 +10,48 @@ use std::time::{Duration, Instant};
 use crate::metadata::Partition;
 use crate::protocol::ids::NodeId;
 
-/// An instant that threads can share, in microseconds since the lease was made.
+/// An instant that threads can share, in microseconds since the [`Lease`] was created.
 #[derive(Default)]
 struct Deadline(AtomicU64);
 
+/// The grants that let a node serve as a leader. All the node's shards share one `Lease`.
 pub struct Lease {
-    made_at: Instant,
-    /// What most of the voters have granted. It covers every partition.
+    created_at: Instant,
+    /// The end of the grant from a majority of the quorum's voters. This grant covers every partition.
     from_voters: Deadline,
-    /// What each node has granted as a replica, by node id.
+    /// The end of each other node's grant as a replica, indexed by node id. Until then, that node does not take over
+    /// this node's partitions.
     from_replicas: Box<[Deadline]>,
     is_leaving: AtomicBool,
 }
 
 impl Lease {
-    /// A lease that has run out.
+    /// Creates a lease that has already expired.
     pub fn new(now: Instant) -> Self {
         let from_replicas = (0..=NodeId::MAX.0).map(|_| Deadline::default()).collect();
-        Self { made_at: now, from_voters: Deadline::default(), from_replicas, is_leaving: false.into() }
+        Self { created_at: now, from_voters: Deadline::default(), from_replicas, is_leaving: false.into() }
     }
 
-    /// The lease's own measure of time, which also travels in requests for it.
+    /// Converts `now` to microseconds since the lease was created. Lease requests carry times in this form too.
     #[inline]
     pub fn micros_at(&self, now: Instant) -> u64 {
-        let elapsed = now.saturating_duration_since(self.made_at);
+        let elapsed = now.saturating_duration_since(self.created_at);
         elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())
     }
 
-    /// Whether the voters vouch for the node.
+    /// Returns whether the voters' grant is still valid at `now`.
     #[inline]
     pub fn is_held(&self, now: Instant) -> bool {
         self.micros_at(now) < self.end_micros()
     }
 
+    /// Returns the end of the voters' grant, in the form of [`Self::micros_at`].
     #[inline]
     pub fn end_micros(&self) -> u64 {
         self.from_voters.0.load(Acquire)
     }
 
+    /// Returns how long the voters' grant remains valid.
     pub fn remaining(&self, now: Instant) -> Duration {
         Duration::from_micros(self.end_micros().saturating_sub(self.micros_at(now)))
     }
@@ -55,6 +60,7 @@ impl Lease {
         self.from_voters.0.store(micros, Release);
     }
 
+    /// Returns the end of the grant that `node` has given as a replica.
     pub fn replica_end_micros(&self, node: NodeId) -> u64 {
         self.from_replicas.get(usize::from(node.0)).map_or(0, |end| end.0.load(Acquire))
     }
@@ -63,8 +69,10 @@ impl Lease {
         self.from_replicas.get(usize::from(node.0)).inspect(|end| end.0.store(micros, Release));
     }
 
-    /// Whether `own` may serve a partition without the voters: it has the only replica, or every other that
-    /// `may_lead` has promised not to. With no such replica nobody is left to notice an unclean election.
+    /// Returns whether the node `own` may serve a partition without the voters' grant. It may if it has the only
+    /// replica, or if every other replica for which `may_lead` is true has granted it a lease. If there are other
+    /// replicas but none may lead, the result is false, because no grant would then protect against an unclean
+    /// election.
     pub fn is_backed_by_replicas(
         &self,
         now: Instant,
@@ -74,14 +82,15 @@ impl Lease {
     ) -> bool {
         let now_micros = self.micros_at(now);
         let nodes = partition.replicas.iter().map(|replica| replica.node);
-        let mut rivals = nodes.filter(|&node| node != own && may_lead(node)).peekable();
-        let can_be_backed = partition.replicas.len() == 1 || rivals.peek().is_some();
+        let mut candidates = nodes.filter(|&node| node != own && may_lead(node)).peekable();
+        let can_be_backed = partition.replicas.len() == 1 || candidates.peek().is_some();
         partition.has_replica_on(own)
             && can_be_backed
-            && rivals.all(|node| now_micros < self.replica_end_micros(node))
+            && candidates.all(|node| now_micros < self.replica_end_micros(node))
     }
 
-    /// Whether the node is handing its partitions over in order to stop, and so takes no more records for them.
+    /// Returns whether the node is handing its partitions over in order to stop. It then accepts no more records for
+    /// replicated partitions.
     #[inline]
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Acquire)
@@ -91,6 +100,7 @@ impl Lease {
         self.is_leaving.store(true, Release);
     }
 
+    /// Ends every grant at once.
     pub fn give_up(&self) {
         self.from_replicas.iter().chain([&self.from_voters]).for_each(|end| end.0.store(0, Release));
     }
@@ -102,16 +112,16 @@ mod tests {
     use crate::metadata::Replica;
     use crate::protocol::ids::ShardId;
 
-    fn partition(replicas: &[u16], in_sync: &[u16]) -> Partition {
+    fn partition(replicas: &[u16], isr: &[u16]) -> Partition {
         Partition {
             replicas: replicas.iter().map(|&id| Replica { node: NodeId(id), shard: ShardId(0) }).collect(),
-            isr: in_sync.iter().copied().map(NodeId).collect(),
+            isr: isr.iter().copied().map(NodeId).collect(),
             ..Partition::default()
         }
     }
 
     #[test]
-    fn replicas_stand_in_for_the_voters_only_if_all_that_may_lead_have_promised() {
+    fn replicas_stand_in_for_the_voters_only_if_all_that_may_lead_have_granted_a_lease() {
         let start = Instant::now();
         let lease = Lease::new(start);
         lease.set_replica_end_micros(NodeId(2), 1_000_000);

@@ -10,7 +10,8 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Disk;
 use crate::storage::log::Log;
 
-/// It keeps its log after the replica has closed or replaced that, so a reply that waits still gets its answer.
+/// A replica and the log that it had when it was looked up. The handle keeps that log even after the replica has closed
+/// or replaced it, so that a waiting append can still find out its result.
 pub struct OnlineReplica<D: Disk> {
     pub replica: Rc<Replica<D>>,
     pub log: Rc<Log<D>>,
@@ -22,13 +23,14 @@ impl<D: Disk> OnlineReplica<D> {
         self.replica.leadership.role()
     }
 
-    /// The role may have changed since the lookup, because checking a large batch gives way to other tasks.
+    /// Fails unless the replica still leads. The role may have changed since the lookup, because validating a large
+    /// batch yields to other tasks.
     #[inline]
     fn check_leads(&self) -> Result<(), ErrorCode> {
         if self.role() == Role::Follower { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(()) }
     }
 
-    /// See [`Log::append`].
+    /// Appends a producer's batch with [`Log::append`], unless the replica has stopped leading or is handing over.
     #[inline]
     pub fn append(&self, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         self.check_leads()?;
@@ -40,7 +42,7 @@ impl<D: Disk> OnlineReplica<D> {
         self.log.append(header, body)
     }
 
-    /// See [`Log::append_marker`].
+    /// Appends a transaction marker with [`Log::append_marker`], unless the replica has stopped leading.
     pub fn append_marker(
         &self,
         producer: (ProducerId, i16),
@@ -51,15 +53,19 @@ impl<D: Disk> OnlineReplica<D> {
         self.log.append_marker(producer, marker, decision)
     }
 
-    /// What the acknowledgement of the records below `end` must wait for.
+    /// Returns the condition for acknowledging the records below `end`. With `needs_replicas` they must be committed,
+    /// as with `acks=all`. Otherwise they need only be stored locally.
     #[inline]
+    #[deprecated = "required_offset"]
     pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
-        self.replica.leadership.claim(end, needs_replicas)
+        self.replica.leadership.required_offset(end, needs_replicas)
     }
 
-    /// The error code of an append, or `None` while that is open. [`Log::progress`] tells of a change.
+    /// Returns the error code with which to answer an append, or `None` if the append must go on waiting.
+    /// [`Log::progress`] is notified when the result may have changed.
     #[inline]
-    pub fn outcome(&self, claim: Claim) -> Option<ErrorCode> {
-        self.replica.leadership.outcome(&self.log, claim, || self.replica.has_lease())
+    #[deprecated = "ack_status"]
+    pub fn outcome(&self, required: Claim) -> Option<ErrorCode> {
+        self.replica.leadership.ack_status(&self.log, required, || self.replica.has_lease())
     }
 }

@@ -1,4 +1,4 @@
-//! Opens a replica's log, and decides what to do about one that turns out to have lost records.
+//! Opens a replica's log, and decides what to do if the log turns out to have lost records.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -14,47 +14,58 @@ use crate::storage::log::{
     InventoryEntry, Log, LogError, ReplacedDir, partition_dir, segment_bytes_in, set_aside,
 };
 
+/// The log of a partition that is to be opened on this shard, and what is known of its past.
+#[derive(Clone, Copy)]
+pub(super) struct LogToOpen<'a> {
+    pub topic: &'a Topic,
+    pub index: usize,
+    pub settings: TopicSettings,
+    /// Whether some shard may have had the log open since the node started. That shard's journal may still have
+    /// entries for it, which must be voided first.
+    pub may_have_been_open: bool,
+    /// Whether the log is already known to have lost records. Its files are then not read, and it is copied again.
+    pub is_lost: bool,
+}
+
 impl<E: Env> ReplicaManager<E> {
-    /// At the node's start, takes what its last run knew of the logs that are now this shard's.
-    pub(in crate::broker) fn take_inventory(&self, image: &Image, all: &[InventoryEntry]) {
-        let is_here = |held: &&InventoryEntry| {
-            let partition =
-                image.topic_by_id(held.topic_id).and_then(|it| it.partitions.get(held.partition as usize));
-            partition.is_some_and(|it| it.broker_on(self.config.node_id) == self.broker_id)
+    /// Loads the previous run's inventory entries for the logs that `image` assigns to this shard. The entries say how
+    /// far each log had reached, which reveals a loss when it is opened. This is called once, when the node starts.
+    #[deprecated = "load_inventory"]
+    pub(in crate::broker) fn take_inventory(&self, image: &Image, entries: &[InventoryEntry]) {
+        let is_assigned_here = |entry: &&InventoryEntry| {
+            let topic = image.topic_by_id(entry.topic_id);
+            let partition = topic.and_then(|topic| topic.partitions.get(entry.partition as usize));
+            partition.is_some_and(|partition| partition.broker_on(self.config.node_id) == self.broker_id)
         };
         self.storage.inventory.note_restart();
-        all.iter().filter(is_here).for_each(|held| self.storage.inventory.insert(*held));
+        entries.iter().filter(is_assigned_here).for_each(|entry| self.storage.inventory.insert(*entry));
     }
 
-    /// Whether nothing rests on this node's copy, and a leader can send it all again. A copy that once had every
-    /// committed record is kept until the leader has opened its own, which may turn out to have lost even more.
-    pub(in crate::broker) fn can_refill(&self, partition: &Partition) -> bool {
+    /// Returns whether this node's copy may be discarded and copied again from the leader. That needs a leader, and
+    /// this replica must be in neither the ISR nor the ELR. A copy that once had every committed record is kept until
+    /// the leader has opened its own log, which may turn out to have lost even more.
+    pub(in crate::broker) fn can_copy_again(&self, partition: &Partition) -> bool {
         let node = self.config.node_id;
         let was_complete = partition.last_known_elr.contains(&node) || partition.has_lost_log_on(node);
         partition.has_leader() && !partition.is_electable(node) && !was_complete
     }
 
-    /// Makes a replica with its log. If the partition `may_have_been_open` on some shard since the node started, a
-    /// journal may still have its entries. One that `is_lost` already is not looked at again, but copied afresh.
-    pub(in crate::broker) async fn open_replica(
-        &self,
-        (topic, index): (&Topic, usize),
-        settings: TopicSettings,
-        may_have_been_open: bool,
-        is_lost: bool,
-    ) -> Rc<Replica<E>> {
+    /// Opens a log and returns its replica. If the log cannot be opened, this logs why and the replica is offline.
+    pub(super) async fn open_replica(&self, to_open: LogToOpen<'_>) -> Rc<Replica<E>> {
+        let LogToOpen { topic, index, may_have_been_open, .. } = to_open;
         let name = &topic.name;
         let partition = &topic.partitions[index];
         let key = (topic.id, index as u32);
-        let held = self.enter_in_inventory(key, partition);
+        let old_entry = self.enter_in_inventory(key, partition);
         let replaced_dir = Cell::new(None);
-        let opened =
-            self.open_log((topic, index), settings, may_have_been_open, is_lost, &replaced_dir).await;
+        let opened = self.open_log(to_open, &replaced_dir).await;
         let replica = Replica::new(key, self.broker_id, self.lease.clone(), opened.as_ref().ok().cloned());
-        replica.health.replaced_dir.set(replaced_dir.take());
+        replica.damage.replaced_dir.set(replaced_dir.take());
         match opened {
-            // With no entry in the inventory, nothing shows whether the log had records.
-            Ok(log) if log.is_new && held.is_none() && !may_have_been_open && was_led_alone(partition) => {
+            // The directory was missing. Without an inventory entry, nothing shows whether the log had records.
+            Ok(log)
+                if log.is_new && old_entry.is_none() && !may_have_been_open && had_sole_leader(partition) =>
+            {
                 tracing::error!(
                     "the directory of partition {name}-{index} is missing, so it starts empty; unless a power cut came \
                      before its first sync, records are lost"
@@ -79,30 +90,31 @@ impl<E: Env> ReplicaManager<E> {
         replica
     }
 
-    /// Gives the entry as it was. The controller's record of a loss counts too, should the inventory itself be gone.
+    /// Records in the inventory that the log is being opened, and returns its previous entry. The entry also takes in
+    /// any loss that the controller has recorded, in case the inventory's own file is gone.
     fn enter_in_inventory(&self, key: PartitionKey, partition: &Partition) -> Option<InventoryEntry> {
         let before = self.storage.inventory.get(key);
         let (topic_id, index) = key;
-        let mut held = InventoryEntry {
+        let mut entry = InventoryEntry {
             topic_id,
             partition: index,
             opened_in: partition.leader_epoch,
             ..before.unwrap_or_default()
         };
         let lost_here = partition.lost_logs.iter().filter(|lost| lost.node == self.config.node_id);
-        lost_here.for_each(|lost| held.raise_end(lost.end));
-        self.storage.inventory.insert(held);
+        lost_here.for_each(|lost| entry.raise_end(lost.end));
+        self.storage.inventory.insert(entry);
         before
     }
 
+    /// Opens a log. If its files cannot be trusted and the leader can replace them, this returns an empty log. Files
+    /// that must stay until the new copy is in the ISR are put in `replaced_dir`.
     async fn open_log(
         &self,
-        (topic, index): (&Topic, usize),
-        settings: TopicSettings,
-        may_have_been_open: bool,
-        is_lost: bool,
+        to_open: LogToOpen<'_>,
         replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
+        let LogToOpen { topic, index, settings, may_have_been_open, is_lost } = to_open;
         let partition = &topic.partitions[index];
         let first_id = LogId::first(topic.id, index as u32);
         let dir = partition_dir(&self.config.data_dir, &topic.name, index);
@@ -113,8 +125,9 @@ impl<E: Env> ReplicaManager<E> {
             };
             Log::open(&self.storage, dir.clone(), id, settings).await
         };
-        let refill = async |why: String| {
-            // The files go before their entry in the inventory, or after a crash they would pass for a whole log.
+        let start_empty = async |why: String| {
+            // Move the files away before clearing their inventory entry. In the other order, a crash in between would
+            // leave files that look like a complete log.
             let why = format!("will be copied from its leader again{why}");
             if partition.has_just_accepted_loss() {
                 // These files may hold records that the leader lacks, so only the operator may remove them.
@@ -128,18 +141,20 @@ impl<E: Env> ReplicaManager<E> {
             open().await
         };
         if is_lost {
-            return refill(String::new()).await;
+            return start_empty(String::new()).await;
         }
         match open().await {
-            Err(error) if error.is_damage() && self.can_refill(partition) => {
-                refill(format!(", since {error}")).await
+            Err(error) if error.is_damage() && self.can_copy_again(partition) => {
+                start_empty(format!(", since {error}")).await
             }
-            // It may date from an earlier assignment, and tombstones have not waited for it since.
+            // This compacted log may be left over from an earlier assignment. The leader may since have removed
+            // tombstones that this copy never saw, so reusing it could bring deleted keys back. Copy it again from the
+            // leader.
             Ok(log)
                 if settings.compacts
                     && !log.is_new
                     && partition.is_new_replica_catching_up(self.config.node_id)
-                    && self.can_refill(partition) =>
+                    && self.can_copy_again(partition) =>
             {
                 log.restart_at(Offset(0)).await
             }
@@ -148,6 +163,7 @@ impl<E: Env> ReplicaManager<E> {
     }
 }
 
-fn was_led_alone(partition: &Partition) -> bool {
+/// Returns whether the partition has a single replica that has led before, so that its directory should exist.
+fn had_sole_leader(partition: &Partition) -> bool {
     partition.replicas.len() == 1 && partition.has_leader() && partition.leader_epoch > LeaderEpoch(0)
 }

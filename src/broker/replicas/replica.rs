@@ -1,145 +1,137 @@
-//! One partition on one shard: its log, and what it does for the other replicas.
+//! One partition's replica on one shard, like Kafka's `Partition`. It holds the log, takes the role that the metadata
+//! gives it, and decides the high watermark.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::followers::{Followers, Marks, Progress};
+use super::damage_state::DamageState;
+use super::dirty_partitions::Agenda;
+use super::followers::{Followers, LeaderLogOffsets, Progress};
 use super::handover_steps::Handover;
-use super::health::Health;
 use super::leadership::{Leadership, Role, SoleReplica};
 use super::node_lease::Lease;
 use super::online_replica::OnlineReplica;
 use crate::metadata::controller::ReplicaReport;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
-use crate::runtime::env::{Disk, Lock, Signal};
+use crate::runtime::env::{Disk, Lock};
 use crate::storage::log::{Log, LogError, LogOwner, Storage};
 
 /// A topic's id and a partition's index.
 pub type PartitionKey = (Uuid, u32);
 
-/// The partitions that a connection between two replicas should look at again.
-#[derive(Default)]
-pub struct Agenda {
-    keys: RefCell<BTreeSet<PartitionKey>>,
-    pub filled: Signal,
-}
-
-impl Agenda {
-    pub fn add(&self, key: PartitionKey) {
-        if self.keys.borrow_mut().insert(key) {
-            self.filled.notify();
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.keys.borrow().is_empty()
-    }
-
-    pub fn take(&self) -> BTreeSet<PartitionKey> {
-        self.keys.take()
-    }
-}
-
+/// This shard's copy of one partition, as its leader or as a follower.
 pub struct Replica<D: Disk> {
     pub key: PartitionKey,
     broker_id: BrokerId,
-    /// `None` if it failed to open, and once it has left the shard.
+    /// The log. It is `None` if it failed to open, while it is being reopened, and after the replica has left the
+    /// shard.
     log: RefCell<Option<Rc<Log<D>>>>,
+    /// The partition's metadata, as this replica last applied it.
     state: RefCell<Partition>,
     pub(in crate::broker) leadership: Leadership,
-    pub(in crate::broker) health: Health,
-    /// Of a leader that has any.
-    pub(in crate::broker) followers: RefCell<Option<Followers>>,
-    /// Its node's.
-    pub(in crate::broker) lease: Arc<Lease>,
-    pub(in crate::broker) handover: Cell<Handover>,
-    /// A follower's latest word on its leader's high watermark.
-    leader_committed: Cell<Offset>,
-    /// And on its leader's start, which it takes as far as its own high watermark has come.
+    pub(super) damage: DamageState,
+    /// The followers' progress. Only the leader of a partition with several replicas has this.
+    pub(super) followers: RefCell<Option<Followers>>,
+    /// The lease of this replica's node.
+    pub(super) lease: Arc<Lease>,
+    /// The current step of a planned change of leader.
+    pub(super) handover: Cell<Handover>,
+    /// On a follower, the highest high watermark that the leader has sent in this leader epoch.
+    leader_high_watermark: Cell<Offset>,
+    /// On a follower, the leader's log start offset. The follower adopts it only up to its own high watermark.
     leader_start: Cell<Offset>,
-    /// One for each connection that carries the partition.
-    agendas: RefCell<Vec<Weak<Agenda>>>,
-    /// Held while the log is replaced or closed, during which the role must not change.
+    /// The dirty set of each replication connection that carries this partition.
+    subscribers: RefCell<Vec<Weak<Agenda>>>,
+    /// The lock that is held while the log is replaced or closed, because the role must not change meanwhile.
     changing: Lock,
+    /// Whether the replica has left the shard, after which its log must not be reopened.
     has_left: Cell<bool>,
 }
 
 impl<D: Disk> Replica<D> {
+    /// Creates a replica, which is a follower until [`Self::assign`] gives it its role.
     pub(in crate::broker) fn new(
         key: PartitionKey,
         broker_id: BrokerId,
         lease: Arc<Lease>,
         log: Option<Rc<Log<D>>>,
     ) -> Rc<Self> {
-        let (state, followers, leader_committed, leader_start, agendas, changing) = Default::default();
         Rc::new(Self {
             key,
             broker_id,
             log: log.into(),
-            state,
+            state: RefCell::default(),
             leadership: Leadership::default(),
-            health: Health::default(),
-            followers,
+            damage: DamageState::default(),
+            followers: RefCell::default(),
             lease,
             handover: Cell::default(),
-            leader_committed,
-            leader_start,
-            agendas,
-            changing,
+            leader_high_watermark: Cell::default(),
+            leader_start: Cell::default(),
+            subscribers: RefCell::default(),
+            changing: Lock::default(),
             has_left: Cell::new(false),
         })
     }
 
+    /// Returns the partition's metadata, as this replica last applied it.
     #[inline]
     pub fn state(&self) -> Ref<'_, Partition> {
         self.state.borrow()
     }
 
-    /// The log, unless it has failed or is being cut.
+    /// Returns the log, or `None` if it has failed, is closed or is being truncated.
     #[inline]
     pub fn log(&self) -> Option<Rc<Log<D>>> {
         self.log.borrow().clone().filter(|log| log.is_online())
     }
 
+    /// Returns the replica together with its log, if the log is online.
     #[inline]
     pub fn online(self: &Rc<Self>) -> Option<OnlineReplica<D>> {
         Some(OnlineReplica { log: self.log()?, replica: self.clone() })
     }
 
-    /// Unlike [`Self::log`], it does not touch the log's memory.
+    /// Returns the log without checking that it is online. Unlike [`Self::log`], this does not read the log's memory,
+    /// and so cannot wait for a CPU cache miss there.
     #[inline]
     pub fn log_even_if_offline(&self) -> Option<Ref<'_, Rc<Log<D>>>> {
         Ref::filter_map(self.log.borrow(), Option::as_ref).ok()
     }
 
+    /// Returns whether the replica has a log, or is about to get one back from a repair or a salvage.
     pub(in crate::broker) fn is_open_or_opening(&self) -> bool {
-        self.log.borrow().is_some() || self.is_changing() || self.health.awaits_salvage.get()
+        self.log.borrow().is_some() || self.is_changing() || self.damage.awaits_salvage.get()
     }
 
-    /// The log, which is not open, has lost records.
+    /// Records that the log, which is not open, has lost records. The next report tells the controller.
+    /// `remaining_bytes` is the size of the files that are left.
     pub(in crate::broker) fn note_lost(&self, storage: &Storage<D>, remaining_bytes: u64) {
-        self.health.remaining_bytes.set(remaining_bytes);
-        self.health.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
+        self.damage.remaining_bytes.set(remaining_bytes);
+        self.damage.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
         storage.damage_stats.note_change();
     }
 
-    /// Has the log salvaged if it needs that, the first time that `partition` names it the leader after a loss.
+    /// Schedules a salvage of the log, when `partition` first names this replica the leader after an accepted loss. A
+    /// salvage is needed if the log has lost records, is damaged, or ends too far before the offset at which the
+    /// partition resumes.
     pub(in crate::broker) fn note_accepted_loss(&self, partition: &Partition, storage: &Storage<D>) {
-        let needs_it = match self.log() {
+        let needs_salvage = match self.log() {
             Some(log) => log.is_damaged() || !log.can_skip_to(partition.resume_at()),
-            None => self.health.lost_end.get().is_some(),
+            None => self.damage.lost_end.get().is_some(),
         };
-        if needs_it && self.state().leader_epoch != partition.leader_epoch {
-            self.health.awaits_salvage.set(true);
+        if needs_salvage && self.state().leader_epoch != partition.leader_epoch {
+            self.damage.awaits_salvage.set(true);
             storage.damage_stats.note_change();
         }
     }
 
-    /// Closes a log whose damage cannot be repaired in place, so that it is copied afresh.
+    /// Closes a log whose damage cannot be repaired in place, and marks it as lost so that it is copied again from a
+    /// leader. `why` goes into the log message. Does nothing if the leader epoch changes while this waits for the lock.
+    #[deprecated = "close_as_lost"]
     pub async fn give_up_log(&self, why: &str) {
         let epoch = self.state().leader_epoch;
         let _changing = self.changing.acquire().await;
@@ -152,7 +144,8 @@ impl<D: Disk> Replica<D> {
         }
     }
 
-    /// Hands the log, if it is open, to `reopen`, and takes the one that comes back.
+    /// Replaces the log with the one that `reopen` returns. `reopen` is given the old log if there is one, and must
+    /// close it. Does nothing if the replica has left the shard. Call [`Self::assign_again`] afterwards.
     pub(in crate::broker) async fn reopen_log(
         &self,
         reopen: impl AsyncFnOnce(Option<Rc<Log<D>>>) -> Result<Rc<Log<D>>, LogError>,
@@ -162,20 +155,21 @@ impl<D: Disk> Replica<D> {
             return Ok(());
         }
         let old = self.log.take().inspect(|log| self.step_down(log));
-        self.health.lost_end.set(None);
-        self.health.is_reopening.set(true);
+        self.damage.lost_end.set(None);
+        self.damage.is_reopening.set(true);
         let reopened = reopen(old).await;
-        self.health.is_reopening.set(false);
+        self.damage.is_reopening.set(false);
         self.log.replace(Some(reopened?));
         Ok(())
     }
 
+    /// Returns whether the metadata names this replica as the leader.
     #[inline]
     pub fn leads(&self) -> bool {
         self.state().leader_broker() == self.broker_id
     }
 
-    /// Whether it leads in `epoch`, with a replica on the node `follower`.
+    /// Returns whether this replica is the leader in `epoch`, and the node `follower` has a replica of the partition.
     pub fn leads_for(&self, follower: NodeId, epoch: LeaderEpoch) -> bool {
         let state = self.state();
         self.leads() && state.leader_epoch == epoch && state.has_replica_on(follower)
@@ -185,76 +179,97 @@ impl<D: Disk> Replica<D> {
         self.broker_id.split().map_or(NodeId::NONE, |(node, _)| node)
     }
 
-    /// Whether the partition's state still puts a replica on this shard.
+    /// Returns whether the partition's metadata still assigns a replica to this shard.
+    #[deprecated = "is_assigned_here"]
     pub fn is_here(&self) -> bool {
         self.state().broker_on(self.node()) == self.broker_id
     }
 
-    /// Whether its log is being cut or closed, and so is not offline for a fault.
+    /// Returns whether the log is being truncated, reopened or closed. Such a log is offline on purpose, and has not
+    /// failed.
     pub fn is_changing(&self) -> bool {
         self.changing.is_held()
     }
 
-    /// Takes the role that `partition` gives it.
+    /// Applies the partition's new metadata, and takes the role that it gives this replica.
     pub(in crate::broker) async fn assign(self: &Rc<Self>, partition: &Partition) {
-        // The node's other partitions must not wait for a log that is being reopened. It gets its role afterwards.
+        // Reopening a log can take minutes, and waiting for it would hold up the metadata of the node's other
+        // partitions. The reopened log gets its role from `assign_again`.
         let _changing =
-            if self.health.is_reopening.get() { None } else { Some(self.changing.acquire().await) };
+            if self.damage.is_reopening.get() { None } else { Some(self.changing.acquire().await) };
         self.take_role(partition);
     }
 
-    /// Gives a log that has been opened again its role.
+    /// Applies the current role to a log that has just been reopened.
     pub(in crate::broker) async fn assign_again(self: &Rc<Self>) {
         let _changing = self.changing.acquire().await;
         let partition = self.state().clone();
         self.take_role(&partition);
     }
 
+    /// Stores the partition's new metadata, and makes the replica a leader or a follower accordingly.
     fn take_role(self: &Rc<Self>, partition: &Partition) {
         let before = self.state.replace(partition.clone());
-        let is_alone = partition.replicas.len() == 1;
-        let mut followers = self.followers.take();
-        if before.leader_epoch != partition.leader_epoch {
-            followers = None;
-            self.leader_committed.set(Offset(0));
-            self.leader_start.set(Offset(0));
-        }
-        if partition.isr.contains(&self.node()) {
-            self.health.remove_replaced_dir::<D>();
-        }
-        if before.partition_epoch != partition.partition_epoch {
-            // The controller now refuses any offer that was made in the earlier state.
-            self.handover.take();
-        }
-        if self.leads() && !is_alone {
-            followers.get_or_insert_default().reassign(&before, partition);
-            self.followers.replace(followers);
-        }
+        self.update_replication_state(&before, partition);
         let Some(log) = self.log() else { return };
-        let role = match self.leads() {
-            true if is_alone => Role::Alone,
-            true if partition.is_under_min_isr() => Role::ShortLeader,
-            true => Role::Leader,
-            false => Role::Follower,
-        };
+        let role = self.role_in(partition);
         match role {
             Role::Follower => self.leadership.follow(&log),
             _ => self.leadership.lead(&log, partition.leader_epoch, role),
         }
         match role {
             Role::Alone => SoleReplica::lead(&log, partition.leader_epoch),
-            _ => log.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self)))),
+            _ => log.set_owner(Rc::new(ReplicatedLogOwner(Rc::downgrade(self)))),
         }
         if role != Role::Follower {
-            if before.isr.contains(&before.leader) && before.leader != partition.leader {
-                self.leadership.inherit_promises(&log);
+            let replaces_other_leader =
+                before.isr.contains(&before.leader) && before.leader != partition.leader;
+            if replaces_other_leader {
+                self.leadership.inherit_leader_only_acks(&log);
             }
             log.skip_to(partition.resume_at());
         }
-        self.commit(&log);
+        self.advance_high_watermark(&log);
     }
 
-    /// Gives up the log, with the partition's new state if it has one. `None` means that it has failed.
+    /// Discards the state that belonged to an earlier leader epoch or partition epoch, and updates a leader's list of
+    /// followers.
+    fn update_replication_state(&self, before: &Partition, partition: &Partition) {
+        let mut followers = self.followers.take();
+        if before.leader_epoch != partition.leader_epoch {
+            followers = None;
+            self.leader_high_watermark.set(Offset(0));
+            self.leader_start.set(Offset(0));
+        }
+        if partition.isr.contains(&self.node()) {
+            self.damage.remove_replaced_dir::<D>();
+        }
+        if before.partition_epoch != partition.partition_epoch {
+            // The controller refuses a handover that was offered in an earlier partition epoch, so start again.
+            self.handover.take();
+        }
+        let is_sole_replica = partition.replicas.len() == 1;
+        if self.leads() && !is_sole_replica {
+            followers.get_or_insert_default().reassign(before, partition);
+            self.followers.replace(followers);
+        }
+    }
+
+    /// Returns the role that this replica has in `partition`, which must be its current state.
+    fn role_in(&self, partition: &Partition) -> Role {
+        if !self.leads() {
+            Role::Follower
+        } else if partition.replicas.len() == 1 {
+            Role::Alone
+        } else if partition.is_under_min_isr() {
+            Role::ShortLeader
+        } else {
+            Role::Leader
+        }
+    }
+
+    /// Takes the replica off this shard, and returns its log for the caller to close. Returns `None` if it has no log.
+    /// `partition` is the partition's new metadata, if there is any.
     pub(in crate::broker) async fn leave(&self, partition: Option<&Partition>) -> Option<Rc<Log<D>>> {
         let _changing = self.changing.acquire().await;
         if let Some(partition) = partition {
@@ -262,90 +277,106 @@ impl<D: Disk> Replica<D> {
         }
         self.followers.take();
         self.has_left.set(true);
-        self.health.remove_replaced_dir::<D>();
+        self.damage.remove_replaced_dir::<D>();
         self.log.take().inspect(|log| self.step_down(log))
     }
 
-    /// A lone log finishes the appends that it has accepted.
+    /// Stops leading before the log is closed, which fails the appends that are not committed yet. A sole replica keeps
+    /// its role, so that the appends that it has accepted are still acknowledged once they are written.
     fn step_down(&self, log: &Log<D>) {
         if self.leadership.role() != Role::Alone {
             self.leadership.follow(log);
         }
     }
 
-    /// Puts the partition on `agenda` whenever its log or its high watermark moves.
-    pub fn listen(&self, agenda: &Rc<Agenda>) {
-        let mut agendas = self.agendas.borrow_mut();
-        if !agendas.iter().any(|known| known.as_ptr() == Rc::as_ptr(agenda)) {
-            agendas.retain(|known| known.strong_count() > 0);
-            agendas.push(Rc::downgrade(agenda));
+    /// Adds this partition to `dirty` from now on, whenever its log or its high watermark advances.
+    #[deprecated = "subscribe"]
+    pub fn listen(&self, dirty: &Rc<Agenda>) {
+        let mut subscribers = self.subscribers.borrow_mut();
+        if !subscribers.iter().any(|known| known.as_ptr() == Rc::as_ptr(dirty)) {
+            // Forget the connections that have ended.
+            subscribers.retain(|known| known.strong_count() > 0);
+            subscribers.push(Rc::downgrade(dirty));
         }
     }
 
-    fn tell_agendas(&self) {
-        self.agendas.borrow().iter().filter_map(Weak::upgrade).for_each(|agenda| agenda.add(self.key));
+    fn notify_subscribers(&self) {
+        self.subscribers.borrow().iter().filter_map(Weak::upgrade).for_each(|dirty| dirty.add(self.key));
     }
 
-    /// Raises the high watermark if it may, and says whether it did.
-    fn commit(&self, log: &Log<D>) -> bool {
-        let allowed = self.followers.borrow().as_ref().map(|followers| followers.committable(&self.state()));
-        let has_risen = log.raise_high_watermark(allowed.unwrap_or(self.leader_committed.get()));
+    /// Raises the high watermark as far as the followers allow, or on a follower as far as the leader's. Then raises
+    /// the log start offset, but never past the high watermark. Returns whether the high watermark rose.
+    fn advance_high_watermark(&self, log: &Log<D>) -> bool {
+        let limit = match &*self.followers.borrow() {
+            Some(followers) => followers.high_watermark_limit(&self.state()),
+            None => self.leader_high_watermark.get(),
+        };
+        let has_risen = log.raise_high_watermark(limit);
         let start = self.leader_start.get().max(self.state().deleted_below);
         log.raise_start(start.min(log.high_watermark()));
         has_risen
     }
 
-    /// As the leader, takes a follower's report. It says whether the controller should hear of it.
+    /// On the leader, records the offsets from a follower's replica fetch, and raises the high watermark if they allow
+    /// it. Returns whether the follower can now join the ISR, which the caller must report to the controller.
+    #[deprecated = "record_follower_offsets"]
     pub fn hear_follower(&self, log: &Log<D>, node: NodeInEpoch, is_live: bool, progress: Progress) -> bool {
-        let own = Marks {
+        let leader = LeaderLogOffsets {
             start: log.start_offset(),
             epoch_start: log.epoch_start(),
             high_watermark: log.high_watermark(),
             end: log.end_offset(),
         };
         let start_before = self.lowest_start(log);
-        let is_news = self.followers.borrow_mut().as_mut().is_some_and(|followers| {
-            let is_news = followers.hear(node, is_live, progress, &self.state(), own);
+        let joins_isr = self.followers.borrow_mut().as_mut().is_some_and(|followers| {
+            let joins_isr = followers.record_offsets(node, is_live, progress, &self.state(), leader);
             log.note_all_compacted_below(
                 followers.all_clean_below().unwrap_or_default().min(log.clean_below()),
             );
-            is_news
+            joins_isr
         });
-        if self.commit(log) {
-            self.tell_agendas();
+        if self.advance_high_watermark(log) {
+            self.notify_subscribers();
         } else if self.lowest_start(log) != start_before {
+            // A DeleteRecords request may be waiting for the lowest start offset to rise.
             log.progress().notify();
         }
-        is_news
+        joins_isr
     }
 
-    /// Whether `node` is being filled by a reassignment, and nothing waits for it.
+    /// Returns whether replication to `node` may be throttled. That is so while a reassignment is copying the log to
+    /// it, unless the high watermark waits for it, since the throttle would then slow producers down.
     pub fn may_throttle(&self, node: NodeId) -> bool {
         let state = self.state();
         state.is_new_replica_catching_up(node)
-            && !self.followers.borrow().as_ref().is_some_and(|it| it.is_awaited(node, &state))
+            && !self.followers.borrow().as_ref().is_some_and(|followers| followers.is_awaited(node, &state))
     }
 
-    /// As the leader, whether the follower on `node` has last reported a log that can be read from `offset`.
+    /// On the leader, returns whether the log that the follower on `node` last reported can be read from `offset`.
     pub fn follower_holds(&self, node: NodeId, offset: Offset) -> bool {
         self.followers.borrow().as_ref().is_some_and(|followers| followers.holds(node, offset))
     }
 
-    /// The lowest start offset among the replicas that are in sync.
+    /// Returns the lowest log start offset in the ISR, which DeleteRecords calls the low watermark.
     pub fn lowest_start(&self, log: &Log<D>) -> Offset {
-        let of_followers = self.followers.borrow().as_ref().and_then(|it| it.lowest_start(&self.state()));
-        of_followers.map_or(log.start_offset(), |start| start.min(log.start_offset()))
+        let followers_start =
+            self.followers.borrow().as_ref().and_then(|followers| followers.lowest_start(&self.state()));
+        followers_start.map_or(log.start_offset(), |start| start.min(log.start_offset()))
     }
 
-    /// As a follower whose log is known to be a prefix of the leader's, takes its start and high watermark.
-    pub fn hear_leader(&self, log: &Log<D>, start: Offset, committed: Offset) {
+    /// On a follower, adopts the leader's log start offset and high watermark. Call this only when `log` is known to be
+    /// a prefix of the leader's, or records that have diverged would count as committed.
+    #[deprecated = "record_leader_offsets"]
+    pub fn hear_leader(&self, log: &Log<D>, start: Offset, high_watermark: Offset) {
         self.leader_start.set(start);
-        self.leader_committed.update(|known| known.max(committed));
-        self.commit(log);
+        self.leader_high_watermark.update(|known| known.max(high_watermark));
+        self.advance_high_watermark(log);
     }
 
-    /// As a follower in `epoch`, swaps `log` for what `replace` makes of it. Nothing happens if it has been swapped
-    /// meanwhile, as by a connection to the leader's earlier run that has yet to end.
+    /// On a follower in `epoch`, replaces `log` with the log that `replace` returns, such as a truncated one.
+    ///
+    /// Does nothing if the leader epoch has changed or the log has been replaced meanwhile. A connection to the
+    /// leader's previous process, which has not ended yet, may have done that.
     pub async fn replace_log(
         self: &Rc<Self>,
         (log, epoch): (&Rc<Log<D>>, LeaderEpoch),
@@ -356,7 +387,7 @@ impl<D: Disk> Replica<D> {
         let Some(old) = self.log().filter(is_current) else { return };
         match Box::pin(replace(&old)).await {
             Ok(new) => {
-                new.set_owner(Rc::new(OneOfSeveral(Rc::downgrade(self))));
+                new.set_owner(Rc::new(ReplicatedLogOwner(Rc::downgrade(self))));
                 self.log.replace(Some(new));
             }
             Err(error) if error.is_damage() => {
@@ -371,35 +402,35 @@ impl<D: Disk> Replica<D> {
         }
     }
 
-    /// Whether the log has lost records, and so is not open.
+    /// Returns whether the log has lost records, in which case it is not open.
     pub(in crate::broker) fn is_lost(&self) -> bool {
-        self.health.lost_end.get().is_some()
+        self.damage.lost_end.get().is_some()
     }
 
-    /// What the controller should hear of this replica, if anything.
+    /// Returns the report that the controller needs about this replica, or `None` if its metadata is up to date.
+    ///
+    /// The shard calls this periodically. On a leader it also finds the followers that have lagged for `max_lag`, and
+    /// raises the high watermark if it no longer waits for one.
+    #[deprecated = "report_for_controller"]
     pub fn review(&self, now: Instant, max_lag: Duration) -> Option<ReplicaReport> {
         let state = self.state();
         let node = self.node();
         let log = self.log();
-        if self.changing.is_held() || self.health.awaits_salvage.get() || !self.is_here() {
+        if self.changing.is_held() || self.damage.awaits_salvage.get() || !self.is_here() {
             return None;
         }
         let has_failed = log.is_none() && state.is_electable(node) && state.replicas.len() > 1;
         let mut report = ReplicaReport { has_failed, ..ReplicaReport::default() };
-        self.health.review(node, &state, log.as_deref(), &mut report);
+        self.damage.add_to_report(node, &state, log.as_deref(), &mut report);
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
-            report.new_isr = followers.review(&state, log.end_offset(), now, max_lag);
+            report.new_isr = followers.propose_isr(&state, log.end_offset(), now, max_lag);
         }
         report.hands_over_to = self.handover.get().offered_to().unwrap_or(NodeId::NONE);
-        if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.commit(log)) {
-            self.tell_agendas();
+        if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.advance_high_watermark(log)) {
+            self.notify_subscribers();
         }
         if !state.has_leader() {
-            let size_bytes = log.as_ref().map_or(self.health.remaining_bytes.get(), |log| log.size_bytes());
-            let (epoch, offset) =
-                log.map_or((LeaderEpoch::NONE, Offset::NONE), |log| (log.last_epoch(), log.end_offset()));
-            report.log_end =
-                Some(LogEnd { node, epoch, offset, size_bytes }).filter(|end| !state.log_ends.contains(end));
+            report.log_end = Some(self.log_end(log.as_deref())).filter(|end| !state.log_ends.contains(end));
         }
         let (topic_id, index) = self.key;
         let leader_epoch = state.leader_epoch;
@@ -412,19 +443,37 @@ impl<D: Disk> Replica<D> {
             ..report
         })
     }
+
+    /// Describes the end of the log, so that the replicas of a partition without a leader can be compared.
+    fn log_end(&self, log: Option<&Log<D>>) -> LogEnd {
+        let node = self.node();
+        match log {
+            Some(log) => LogEnd {
+                node,
+                epoch: log.last_epoch(),
+                offset: log.end_offset(),
+                size_bytes: log.size_bytes(),
+            },
+            None => {
+                let size_bytes = self.damage.remaining_bytes.get();
+                LogEnd { node, epoch: LeaderEpoch::NONE, offset: Offset::NONE, size_bytes }
+            }
+        }
+    }
 }
 
-/// Owns the log of a partition that has other replicas, which then have a say in the high watermark.
-struct OneOfSeveral<D: Disk>(Weak<Replica<D>>);
+/// The owner of a log whose partition has several replicas. When the log advances, it lets the replica decide the high
+/// watermark, which also depends on the other replicas.
+struct ReplicatedLogOwner<D: Disk>(Weak<Replica<D>>);
 
-impl<D: Disk> LogOwner<D> for OneOfSeveral<D> {
+impl<D: Disk> LogOwner<D> for ReplicatedLogOwner<D> {
     fn log_advanced(&self, _: &Log<D>) {
         let Some(replica) = self.0.upgrade() else { return };
-        // A replica that has left the shard has given up its log, and commits nothing more.
+        // A replica that has left the shard has no log any more, and must not raise its high watermark.
         if let Some(log) = replica.log() {
-            replica.commit(&log);
+            replica.advance_high_watermark(&log);
         }
-        replica.tell_agendas();
+        replica.notify_subscribers();
     }
 
     fn has_other_replicas(&self) -> bool {

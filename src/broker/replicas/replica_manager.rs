@@ -15,13 +15,14 @@ use crate::storage::log::{Log, Storage};
 
 /// Lets the coordinators, which are built on replicas, follow the leadership of those replicas.
 pub trait LeadershipListener<E: Env> {
-    /// Is called after replicas have taken new roles, and after a log has been closed or reopened.
+    /// Handles a change in the replicas' roles. It is also called after a log has been closed or reopened.
     fn on_leadership_change(&self, topics: &LocalTopics<E>);
 
-    /// Is called repeatedly while the node has no lease from the voters.
+    /// Handles an expired lease. It is called repeatedly while the node has no lease from the voters.
     fn on_lease_expired(&self);
 }
 
+/// The replicas of one shard, with the parts of the shard that they need.
 pub struct ReplicaManager<E: Env> {
     pub(super) shard_id: ShardId,
     pub(super) broker_id: BrokerId,
@@ -31,11 +32,13 @@ pub struct ReplicaManager<E: Env> {
     pub(super) meters: Rc<Meters>,
     pub(super) listener: Rc<dyn LeadershipListener<E>>,
     pub(super) topics: RefCell<LocalTopics<E>>,
-    /// Is notified when the replicas have applied another image.
+    /// The signal that the replicas have applied another metadata image.
     pub image_applied: Signal,
     /// The node's lease, which all its shards share.
     pub lease: Arc<Lease>,
-    /// Rises whenever the requests that wait at a leader should check its lease again.
+    /// A counter that rises whenever the lease is found to have expired. A waiting fetch then checks its leaders' lease
+    /// again.
+    #[deprecated = "lease_expirations"]
     pub lease_alarms: Counter,
 }
 
@@ -69,7 +72,8 @@ impl<E: Env> ReplicaManager<E> {
         self.topics.borrow()
     }
 
-    /// Returns the image that the replicas act on. It may be ahead of the published image, which clients are told.
+    /// Returns the metadata image that the replicas act on. It may be ahead of the published image, from which clients
+    /// are answered.
     pub fn applied_image(&self) -> Arc<Image> {
         self.topics().applied_image.clone()
     }

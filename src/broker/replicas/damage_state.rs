@@ -1,4 +1,4 @@
-//! What a replica knows of harm to its log, and what it tells the controller about that.
+//! Tracks the loss of a replica's log or damage to it, and reports that to the controller.
 
 use std::cell::Cell;
 
@@ -8,29 +8,32 @@ use crate::protocol::ids::{NodeId, Offset};
 use crate::runtime::env::Disk;
 use crate::storage::log::{Log, ReplacedDir};
 
+/// The part of a log's damage that its replica must remember while the log is closed.
 #[derive(Default)]
-pub struct Health {
-    /// The log has lost records, and is not open. It is known to have reached this offset.
+pub struct DamageState {
+    /// If the log has lost records and so is not open, the end offset that it is known to have reached.
     pub lost_end: Cell<Option<Offset>>,
-    /// What is left of that log.
+    /// The size of the files that are left of a log that has lost records.
     pub remaining_bytes: Cell<u64>,
-    /// The log is closed for work on its files, which can take minutes.
+    /// Whether the log is closed for a repair of its files, which can take minutes.
     pub is_reopening: Cell<bool>,
-    /// A loss has been accepted, and the log stays closed until it has been salvaged.
+    /// Whether a loss has been accepted and the log has yet to be salvaged.
     pub awaits_salvage: Cell<bool>,
-    /// The harmed files, which stay until the new copy is in sync in case the leader is lost meanwhile.
+    /// The damaged files that a new copy is replacing. They are kept until that copy joins the ISR, in case the leader
+    /// is lost meanwhile.
     pub replaced_dir: Cell<Option<ReplacedDir>>,
 }
 
-impl Health {
+impl DamageState {
+    /// Deletes the damaged files that a new copy has replaced, if there are any.
     pub(in crate::broker) fn remove_replaced_dir<D: Disk>(&self) {
         if let Some(dir) = self.replaced_dir.take() {
             dir.remove::<D>();
         }
     }
 
-    /// Adds to `report` whatever the partition's `state` does not show yet.
-    pub(in crate::broker) fn review<D: Disk>(
+    /// Adds to `report` any loss, damage or completed repair that the partition's `state` does not show yet.
+    pub(in crate::broker) fn add_to_report<D: Disk>(
         &self,
         node: NodeId,
         state: &Partition,
@@ -38,11 +41,12 @@ impl Health {
         report: &mut ReplicaReport,
     ) {
         let is_listed_as_damaged = state.damaged_replicas.contains(&node);
-        let is_counted_on =
+        let controller_relies_on_log =
             state.is_electable(node) || state.last_known_elr.contains(&node) || is_listed_as_damaged;
-        // Under a leader the log is copied afresh with the next change to the partition, which the report brings about.
+        // If the partition has a leader, a lost log is copied again at the next change to the partition. Reporting the
+        // loss causes such a change.
         let awaits_change = state.has_leader() && !state.has_lost_log_on(node);
-        report.lost_end = self.lost_end.get().filter(|_| is_counted_on || awaits_change);
+        report.lost_end = self.lost_end.get().filter(|_| controller_relies_on_log || awaits_change);
         let Some(log) = log else { return };
         report.is_log_open = state.leader == node && !state.lost_logs.is_empty();
         if log.is_damaged() {
@@ -50,7 +54,7 @@ impl Health {
         } else if is_listed_as_damaged && log.is_scrubbed() {
             report.is_damaged = Some(false);
         } else if is_listed_as_damaged {
-            // A log forgets its damage when it is closed, so it has to prove that it has none.
+            // A log forgets its damage when it is closed, so only a complete scrub can prove that it has none.
             log.request_scrub();
         }
     }

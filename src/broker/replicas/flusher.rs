@@ -1,4 +1,4 @@
-//! The shard's periodic round: background syncs, checkpoints and forgetting what has gone unused.
+//! A shard's periodic flush. It syncs and checkpoints the logs, frees spare buffers and expires idle producers.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -11,12 +11,14 @@ use crate::broker::state::Phase;
 use crate::config::Fsync;
 use crate::runtime::env::{Env, race};
 
-/// A checkpoint costs several syncs, so a round takes only those that spare recovery the most.
+/// A checkpoint costs several syncs, so each round takes only this many: those that save recovery the most reading.
 const CHECKPOINTS_PER_ROUND: usize = 16;
-const LONGEST_PRODUCER_SWEEP: Duration = Duration::from_secs(600);
+/// The longest time between two searches for expired producers.
+const LONGEST_PRODUCER_EXPIRY_PAUSE: Duration = Duration::from_secs(600);
+/// The shortest time between two warnings that new producers are being refused.
 const PRODUCER_WARNING_PAUSE: Duration = Duration::from_secs(60);
 
-/// Syncs and checkpoints the logs in the background.
+/// The background task that syncs and checkpoints a shard's logs.
 pub struct Flusher<'a, E: Env> {
     replicas: &'a ReplicaManager<E>,
 }
@@ -26,13 +28,14 @@ impl<'a, E: Env> Flusher<'a, E> {
         Self { replicas }
     }
 
-    /// Runs until the shard stops. The pause starts when a round ends, so rounds never pile up.
+    /// Runs one round in each flush interval until the shard stops. The pause starts when a round ends, so rounds never
+    /// pile up.
     pub async fn run(self) {
         let settings = &self.replicas.config.settings;
         let pause = Duration::from_millis(settings.sync_interval_ms);
-        let sweep_pause =
-            Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_SWEEP);
-        let mut next_sweep = E::now();
+        let expiry_pause =
+            Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_EXPIRY_PAUSE);
+        let mut next_expiry = E::now();
         let mut next_warning = E::now();
         while race(E::sleep(pause), self.replicas.lifecycle.reached(Phase::Stopping)).await.is_some() {
             self.flush_logs().await;
@@ -52,30 +55,31 @@ impl<'a, E: Env> Flusher<'a, E> {
                 );
                 next_warning = E::now() + PRODUCER_WARNING_PAUSE;
             }
-            if E::now() >= next_sweep {
+            if E::now() >= next_expiry {
                 for log in self.replicas.logs() {
                     log.expire_producers();
                     E::yield_if_needed().await;
                 }
-                next_sweep = E::now() + sweep_pause;
+                next_expiry = E::now() + expiry_pause;
             }
         }
     }
 
+    /// Syncs the logs that need it, and checkpoints those for which that is most useful.
     async fn flush_logs(&self) {
         let mut due = Vec::new();
         for log in self.replicas.topics().logs() {
-            let spared_bytes = log.tick().filter(|_| self.replicas.config.fsync != Fsync::Never);
-            if spared_bytes.is_some() || log.wants_sync() {
-                due.push((spared_bytes, log));
+            let saved_recovery_bytes = log.tick().filter(|_| self.replicas.config.fsync != Fsync::Never);
+            if saved_recovery_bytes.is_some() || log.wants_sync() {
+                due.push((saved_recovery_bytes, log));
             }
         }
-        due.sort_by_key(|(spared_bytes, _)| Reverse(*spared_bytes));
+        due.sort_by_key(|(saved_recovery_bytes, _)| Reverse(*saved_recovery_bytes));
         let flushes = stream::iter(due.iter().enumerate()).for_each_concurrent(
             LOGS_AT_ONCE,
-            async |(rank, (spared_bytes, log))| {
+            async |(rank, (saved_recovery_bytes, log))| {
                 if !self.replicas.lifecycle.is_stopping() {
-                    log.flush(spared_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
+                    log.flush(saved_recovery_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
                 }
             },
         );

@@ -1,4 +1,5 @@
-//! What the node's lease means for a shard: which replicas may answer clients, and who must stop waiting.
+//! Checks the node's lease on behalf of a shard's replicas, so that a leader that may have been replaced stops
+//! answering clients.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +8,22 @@ use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::metadata::Partition;
 use crate::runtime::env::{Disk, Env};
+use crate::util::fault_point::fault_point;
 
-/// The bounds of the pause between two looks at the lease. It can end early, so even a long one is watched.
+/// The bounds of the pause between two checks of the lease. A lease can end early, so even a long one is checked
+/// regularly.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 impl<D: Disk> Replica<D> {
-    /// Whether the replica may answer clients, since no leader that it does not know of can be at work.
+    /// Returns whether the replica may answer clients, which it may only while no other replica can have become the
+    /// leader without its knowledge.
     ///
-    /// It reads the clock and not the turn's start, because the process may have been paused within the turn.
+    /// This reads the clock, and not the time at which the loop iteration began, because the process may have been
+    /// paused since then.
     #[inline]
     pub fn has_lease(&self) -> bool {
-        #[cfg(test)]
-        if crate::testing::sim::Bug::IgnoresLease.is_planted() {
+        if fault_point!(IgnoresLease) {
             return true;
         }
         if self.leadership.role() == Role::Alone {
@@ -30,36 +34,39 @@ impl<D: Disk> Replica<D> {
             && (self.lease.is_held(now) || self.is_backed_by_replicas(now))
     }
 
+    /// Returns whether every other replica that could be elected has granted this node a lease.
     #[cold]
     fn is_backed_by_replicas(&self, now: Instant) -> bool {
         let state = self.state();
         let followers = self.followers.borrow();
         let may_any_lead = self.log().is_some_and(|log| log.settings().may_elect_unclean);
-        // The controller may already have accepted a follower that the leader has proposed.
+        // A follower that the leader has proposed for the ISR counts too, because the controller may already have
+        // accepted it.
         let may_lead = |node| {
             may_any_lead
                 || state.is_electable(node)
-                || followers.as_ref().is_some_and(|it| it.is_awaited(node, &state))
+                || followers.as_ref().is_some_and(|followers| followers.is_awaited(node, &state))
         };
         self.lease.is_backed_by_replicas(now, self.node(), &state, may_lead)
     }
 }
 
 impl<E: Env> ReplicaManager<E> {
-    /// Whether what this node knows of a partition's leader is sure to be recent.
+    /// Returns whether a lease assures that this node's metadata about the partition's leader is recent.
     pub fn knows_current_leader(&self, partition: &Partition) -> bool {
         let now = E::now();
         let own = self.config.node_id;
         self.lease.is_held(now)
-            || self.lease.is_backed_by_replicas(now, own, partition, |it| partition.is_electable(it))
+            || self.lease.is_backed_by_replicas(now, own, partition, |node| partition.is_electable(node))
     }
 
-    /// Whether the metadata names this node as the leader of a partition that another may have taken over.
+    /// Returns whether the metadata names this node as the leader of a partition that another node may have taken over.
     pub fn may_be_replaced_in(&self, partition: &Partition) -> bool {
         partition.leader == self.config.node_id && !self.knows_current_leader(partition)
     }
 
-    /// Wakes the requests that wait at a leader whose lease has run out, so that they are refused.
+    /// Watches the lease for as long as the shard runs. While it has expired, this wakes the requests that wait at the
+    /// affected leaders, so that they are refused and their clients look for the new leader.
     pub async fn run_lease_watcher(&self) {
         loop {
             E::sleep(self.lease.remaining(E::now()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;

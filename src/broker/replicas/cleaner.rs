@@ -1,0 +1,142 @@
+//! The background tasks that reclaim and measure disk space: retention, compaction and the free-space monitor.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::replica_manager::ReplicaManager;
+use crate::broker::state::{MetadataCache, Phase};
+use crate::runtime::env::{Env, race};
+use crate::storage::log::{Log, LogError};
+
+/// The longest pause between two checks of the free space. Appends that use up the disk budget cause earlier checks.
+const SPACE_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// The pause between two checks while the disk is full, so that appends resume soon after space is freed.
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
+
+/// Logs the failure of `task` on a log, and requests a scrub if it found new damage. Returns whether the task
+/// succeeded.
+fn report_outcome<E: Env>(task: &str, log: &Log<E>, outcome: Result<(), LogError>) -> bool {
+    match &outcome {
+        Ok(()) | Err(LogError::Offline) => {}
+        // The log has already reported its damage. The task resumes once the damage is repaired.
+        Err(error) if error.is_damage() && log.is_damaged() => {}
+        Err(error) if error.is_damage() => {
+            tracing::error!("{task} of {} has met damage: {error}", log.dir().display());
+            log.request_scrub();
+        }
+        Err(error) => tracing::error!("{task} of {} will be tried again: {error}", log.dir().display()),
+    }
+    outcome.is_ok()
+}
+
+/// Runs the tasks that reclaim and measure a shard's disk space.
+pub struct Cleaner<'a, E: Env> {
+    replicas: &'a ReplicaManager<E>,
+}
+
+impl<'a, E: Env> Cleaner<'a, E> {
+    pub fn new(replicas: &'a ReplicaManager<E>) -> Self {
+        Self { replicas }
+    }
+
+    /// Waits for `pause` or until the shard begins to stop. Returns whether the shard is still running.
+    async fn wait_unless_stopping(&self, pause: impl Future) -> bool {
+        race(pause, self.replicas.lifecycle.reached(Phase::Stopping)).await;
+        !self.replicas.lifecycle.is_stopping()
+    }
+
+    /// Applies retention to every log periodically, until the shard stops.
+    pub async fn run_retention(self) {
+        let interval = Duration::from_millis(self.replicas.config.settings.retention_check_ms);
+        while self.wait_unless_stopping(E::sleep(interval)).await {
+            for log in self.replicas.logs().iter().take_while(|_| !self.replicas.lifecycle.is_stopping()) {
+                report_outcome("retention", log, log.apply_retention().await);
+                E::yield_if_needed().await;
+            }
+        }
+    }
+
+    /// Compacts logs until the shard stops. It backs off when no log is due, and after a failure.
+    pub async fn run_compaction(self) {
+        let backoff = Duration::from_millis(self.replicas.config.settings.cleaner_backoff_ms);
+        let mut pause = backoff;
+        while self.wait_unless_stopping(E::sleep(pause)).await {
+            let due = self.logs_due_for_compaction();
+            let mut should_back_off = due.is_empty();
+            // Compact one log at a time, so that the shard needs memory for only one key map.
+            for log in due {
+                should_back_off |= !self.compact(&log).await;
+            }
+            pause = if should_back_off { backoff } else { Duration::ZERO };
+        }
+    }
+
+    /// Returns the logs that are due for compaction, the one with the highest dirty ratio first.
+    fn logs_due_for_compaction(&self) -> Vec<Rc<Log<E>>> {
+        let logs = self.replicas.logs().into_iter();
+        let mut due: Vec<_> = logs.filter_map(|log| Some((log.compaction_due()?, log))).collect();
+        due.sort_by(|(left_ratio, _), (right_ratio, _)| right_ratio.total_cmp(left_ratio));
+        due.into_iter().map(|(_, log)| log).collect()
+    }
+
+    /// Compacts one log, and returns whether that succeeded.
+    async fn compact(&self, log: &Rc<Log<E>>) -> bool {
+        let start = E::now();
+        let before_bytes = log.size_bytes();
+        let outcome = log.compact(&|| self.replicas.lifecycle.is_stopping()).await;
+        let has_succeeded = report_outcome("compaction", log, outcome);
+        if has_succeeded {
+            let after_bytes = log.size_bytes();
+            let took_ms = (E::now() - start).as_millis() as u64;
+            tracing::info!(partition = %log.dir().display(), before_bytes, after_bytes, took_ms, "compacted");
+        }
+        has_succeeded
+    }
+
+    /// Renews the shard's disk budget from the free space, until the shard stops. Appends are refused while the budget
+    /// is used up.
+    pub async fn run_space_monitor(self, metadata: &MetadataCache) {
+        let budget = &self.replicas.storage.disk_budget;
+        let shard = self.replicas.shard_id.0;
+        let mut was_full = false;
+        self.replicas.lifecycle.reached(Phase::Serving).await;
+        loop {
+            self.renew_disk_budget(metadata).await;
+            let is_full = budget.is_used_up();
+            if is_full && !was_full {
+                tracing::warn!(shard, "the disk is nearly full; refusing appends until there is room");
+            } else if was_full && !is_full {
+                tracing::info!(shard, "the disk has room again");
+            }
+            was_full = is_full;
+            let pause = async {
+                if is_full {
+                    E::sleep(FULL_DISK_PAUSE).await
+                } else {
+                    race(budget.half_used(), E::sleep(SPACE_CHECK_PAUSE)).await;
+                }
+            };
+            if !self.wait_unless_stopping(pause).await {
+                return;
+            }
+        }
+    }
+
+    /// Measures the free space, and gives this shard its share as its disk budget. After a failure it pauses, so that
+    /// the caller's loop does not spin.
+    async fn renew_disk_budget(&self, metadata: &MetadataCache) {
+        let ReplicaManager { config, storage, meters, .. } = self.replicas;
+        match E::space(&config.data_dir).await {
+            Ok(space) => {
+                meters.space.set(Some(space));
+                let image = metadata.published_image();
+                let shard_count = image.nodes.get(&config.node_id).map_or(1, |node| node.shards.len());
+                storage.disk_budget.grant(space, shard_count, storage.tail_bytes());
+            }
+            Err(error) => {
+                tracing::warn!("cannot find out how full the disk is: {error}");
+                self.wait_unless_stopping(E::sleep(SPACE_CHECK_PAUSE)).await;
+            }
+        }
+    }
+}

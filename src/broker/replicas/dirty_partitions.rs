@@ -1,0 +1,35 @@
+//! Tells a replication connection which of its partitions have changed, so that it need not scan them all.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use super::replica::PartitionKey;
+use crate::runtime::env::Signal;
+
+/// The partitions that a connection between a leader and a follower must look at again, for example because their log
+/// or their high watermark has advanced.
+#[derive(Default)]
+#[deprecated = "DirtyPartitions"]
+pub struct Agenda {
+    keys: RefCell<BTreeSet<PartitionKey>>,
+    /// Wakes the connection's task when a partition is added.
+    #[deprecated = "added"]
+    pub filled: Signal,
+}
+
+impl Agenda {
+    pub fn add(&self, key: PartitionKey) {
+        if self.keys.borrow_mut().insert(key) {
+            self.filled.notify();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.borrow().is_empty()
+    }
+
+    /// Returns the partitions, and leaves the set empty.
+    pub fn take(&self) -> BTreeSet<PartitionKey> {
+        self.keys.take()
+    }
+}

@@ -1,0 +1,126 @@
+//! Closes a damaged log, repairs its files and opens it again, while the shard goes on serving its other logs.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::replica::Replica;
+use super::replica_manager::ReplicaManager;
+use crate::broker::state::Phase;
+use crate::config::TopicSettings;
+use crate::protocol::ids::NodeId;
+use crate::runtime::env::{Env, race};
+use crate::storage::journal::LogId;
+use crate::storage::log::{Log, LogError, partition_dir, salvage};
+
+/// The background task for the repairs that need a log to be closed.
+pub struct LogRepairer<'a, E: Env> {
+    replicas: &'a ReplicaManager<E>,
+}
+
+impl<'a, E: Env> LogRepairer<'a, E> {
+    pub fn new(replicas: &'a ReplicaManager<E>) -> Self {
+        Self { replicas }
+    }
+
+    /// Runs until the shard stops. It salvages the logs whose loss has been accepted, and rebuilds damaged indexes of
+    /// aborted transactions. It looks for work whenever damage is found or the metadata changes.
+    pub async fn run(self) {
+        let damage_stats = &self.replicas.storage.damage_stats;
+        while !self.replicas.lifecycle.is_stopping() {
+            let changes = damage_stats.changes();
+            let image = self.replicas.applied_image();
+            // A shard that has never found damage need not scan its replicas.
+            if changes > 0 {
+                Box::pin(self.repair_all()).await;
+            }
+            let has_new_image = || !Arc::ptr_eq(&self.replicas.topics().applied_image, &image);
+            let next_change =
+                race(damage_stats.changed_since(changes), self.replicas.image_applied.until(has_new_image));
+            race(next_change, self.replicas.lifecycle.reached(Phase::Stopping)).await;
+        }
+    }
+
+    /// Repairs every log that needs it, and then closes the logs whose damage blocks their followers.
+    async fn repair_all(&self) {
+        let due = self.replicas_where(|replica| self.needs_repair(replica));
+        for replica in due.iter().take_while(|_| !self.replicas.lifecycle.is_stopping()) {
+            self.repair(replica).await;
+        }
+        for replica in self.replicas_where(|replica| self.blocks_followers(replica)) {
+            replica.give_up_log("no follower can copy the records at its end").await;
+            self.replicas.notify_leadership_change();
+        }
+    }
+
+    /// Returns a snapshot of the matching replicas, because the table of topics must not be borrowed across an await.
+    fn replicas_where(&self, matches: impl Fn(&Replica<E>) -> bool) -> Vec<Rc<Replica<E>>> {
+        self.replicas.topics().replicas().filter(|replica| matches(replica)).cloned().collect()
+    }
+
+    /// Returns whether the log must be salvaged, or its index of aborted transactions rebuilt. A rebuild takes the log
+    /// offline, so it waits until the controller knows of the damage and has moved the leadership if it can.
+    fn needs_repair(&self, replica: &Replica<E>) -> bool {
+        let is_known_to_controller = replica.state().damaged_replicas.contains(&self.replicas.config.node_id);
+        let is_handing_over = replica.leads() && !replica.state().successors.is_empty();
+        let may_rebuild = is_known_to_controller && !is_handing_over;
+        replica.damage.awaits_salvage.get()
+            || (may_rebuild && replica.log().is_some_and(|log| log.has_damaged_abort_index()))
+    }
+
+    /// Returns whether this replica is a leader that should make way because of damage in its uncommitted records. No
+    /// follower can copy those records, so none can rejoin the ISR. Nothing has been committed since the followers left
+    /// the ISR, so a live and undamaged one can lead instead.
+    fn blocks_followers(&self, replica: &Replica<E>) -> bool {
+        let state = replica.state();
+        let topics = self.replicas.topics();
+        let is_live_and_undamaged =
+            |node: &NodeId| topics.applied_image.is_live(*node) && !state.damaged_replicas.contains(node);
+        let has_uncommitted_damage = |log: Rc<Log<E>>| {
+            log.first_damage().is_some_and(|damage| damage.to.offset > log.high_watermark())
+        };
+        replica.leads()
+            && state.isr.len() == 1
+            && state.damaged_replicas.contains(&self.replicas.config.node_id)
+            && state.elr.iter().chain(&state.last_known_elr).any(is_live_and_undamaged)
+            && replica.log().is_some_and(has_uncommitted_damage)
+    }
+
+    /// Closes the replica's log, reopens it with its files repaired, and gives it its role again.
+    async fn repair(&self, replica: &Rc<Replica<E>>) {
+        let reopen = async |old: Option<Rc<Log<E>>>| {
+            // Make any coordinator on this partition release the old log before it is closed.
+            self.replicas.notify_leadership_change();
+            if let Some(old) = old {
+                old.close().await?;
+            }
+            self.reopen(replica).await
+        };
+        if let Err(error) = replica.reopen_log(reopen).await {
+            tracing::error!("{error}; the partition is offline");
+            if error.is_damage() {
+                replica.note_lost(&self.replicas.storage, replica.damage.remaining_bytes.get());
+            }
+        }
+        replica.damage.awaits_salvage.set(false);
+        replica.assign_again().await;
+        self.replicas.notify_leadership_change();
+        self.replicas.storage.damage_stats.note_change();
+    }
+
+    /// Opens the replica's log, after salvaging its files if a loss was accepted. Opening rebuilds a damaged index.
+    async fn reopen(&self, replica: &Replica<E>) -> Result<Rc<Log<E>>, LogError> {
+        let image = self.replicas.applied_image();
+        let (topic_id, index) = replica.key;
+        let topic = image.topic_by_id(topic_id).ok_or(LogError::Offline)?;
+        let defaults = image.layers(self.replicas.config.node_id, &self.replicas.config.settings).settings();
+        let dir = partition_dir(&self.replicas.config.data_dir, &topic.name, index as usize);
+        let id = self.replicas.storage.journal.void_entries_of(LogId::first(topic_id, index)).await?;
+        if replica.damage.awaits_salvage.get() {
+            let epoch = replica.state().leader_epoch;
+            let resume_at = replica.state().resume_at();
+            tracing::warn!("going on with what is left of {}, since its loss was accepted", dir.display());
+            salvage(&self.replicas.storage, &dir, id, epoch, resume_at).await?;
+        }
+        Log::open(&self.replicas.storage, dir, id, TopicSettings::new(&defaults, &topic.overrides)).await
+    }
+}
