@@ -46,6 +46,7 @@ pub enum TlsSettingsError {
 pub enum Pem {
     File { origin: String, path: PathBuf },
     Text { origin: String, text: String },
+    Bytes { origin: String, bytes: Vec<u8> },
 }
 
 impl Pem {
@@ -54,6 +55,9 @@ impl Pem {
         match self {
             Self::Text { origin, text } => parse(text.as_bytes())
                 .map_err(|cause| TlsSettingsError::InvalidText { origin: origin.clone(), cause }),
+            Self::Bytes { origin, bytes } => {
+                parse(bytes).map_err(|cause| TlsSettingsError::InvalidText { origin: origin.clone(), cause })
+            }
             // The other errors quote the path, which here may be a private key.
             Self::File { origin, path } if path.to_string_lossy().contains("-----BEGIN") => {
                 Err(TlsSettingsError::PemInPlaceOfPath { origin: origin.clone() })
@@ -90,11 +94,6 @@ pub struct TlsSettings {
 }
 
 impl TlsSettings {
-    /// Works like [`Self::client_config`], with the error as text.
-    pub fn load(&self) -> Result<Arc<ClientConfig>, String> {
-        self.client_config().map_err(|error| error.to_string())
-    }
-
     /// Reads the certificates and the key, and builds the rustls configuration.
     pub fn client_config(&self) -> Result<Arc<ClientConfig>, TlsSettingsError> {
         let mut provider = crate::security::tls::provider();
@@ -108,7 +107,7 @@ impl TlsSettings {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
-            (None, Some(Pem::File { origin, .. } | Pem::Text { origin, .. })) => {
+            (None, Some(Pem::File { origin, .. } | Pem::Text { origin, .. } | Pem::Bytes { origin, .. })) => {
                 return Err(TlsSettingsError::KeyWithoutCertificate { origin: origin.clone() });
             }
             (Some(certificate), key) => {

@@ -1,7 +1,8 @@
-//! Reads certificate files, and reads them again while the node runs.
+//! Reads certificate files, and reloads them while the node runs so that a renewal needs no restart.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,72 +12,98 @@ use crate::security::policy::Policy;
 use crate::security::tls::{Tls, TlsFiles};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// The contents are compared, since a renewal may swap a link or keep a file's time.
-const PAUSE: Duration = Duration::from_secs(1);
+/// The pause between two reads of the files. Their contents are compared, and not their modification times, because a
+/// renewal may swap a symbolic link or preserve the time.
+const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 
-fn read(files: &TlsFiles) -> Result<Vec<Vec<u8>>, String> {
-    let contents = files.paths().map(|path| {
-        let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
-            Ok(len) if len as u64 == MAX_FILE_BYTES => {
-                Err(format!("{} is too large for a PEM file", path.display()))
-            }
-            Ok(_) => Ok(bytes),
-            Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-        }
-    });
-    contents.collect()
+/// The reason that a certificate cannot be loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum CertificateError {
+    #[error("{} is too large for a PEM file", path.display())]
+    TooLarge { path: PathBuf },
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    Unusable(String),
 }
 
-pub fn load_certificate(files: TlsFiles) -> Result<Tls, String> {
-    let contents = read(&files)?;
-    Tls::new(files, &contents)
+/// The command line reports errors as text.
+impl From<CertificateError> for String {
+    fn from(error: CertificateError) -> Self {
+        error.to_string()
+    }
 }
 
-/// Starts a thread only if the node has TLS.
+fn read_file(path: &Path) -> Result<Vec<u8>, CertificateError> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
+        Ok(len) if len as u64 == MAX_FILE_BYTES => Err(CertificateError::TooLarge { path: path.into() }),
+        Ok(_) => Ok(bytes),
+        Err(cause) => Err(CertificateError::Unreadable { path: path.into(), cause }),
+    }
+}
+
+/// Returns the contents of the files, in the order of [`TlsFiles::paths`].
+fn read_files(files: &TlsFiles) -> Result<Vec<Vec<u8>>, CertificateError> {
+    files.paths().map(|path| read_file(path)).collect()
+}
+
+/// Reads a certificate chain, its key and its authorities, and builds the TLS configuration from them.
+pub fn load_certificate(files: TlsFiles) -> Result<Tls, CertificateError> {
+    let contents = read_files(&files)?;
+    Tls::new(files, &contents).map_err(CertificateError::Unusable)
+}
+
+/// Starts the thread that reloads the node's certificates and checks their dates. A node without TLS gets no thread.
 pub fn watch(policy: &Policy) -> io::Result<()> {
-    let watched =
-        |(_, tls): (_, &Arc<Tls>)| Watched { tls: tls.clone(), reload_fault: None, date_fault: None };
-    let mut all: Vec<_> = policy.certificates().map(watched).collect();
-    if all.is_empty() {
+    let mut certificates: Vec<_> =
+        policy.certificates().map(|(_, tls)| WatchedCertificate::new(tls.clone())).collect();
+    if certificates.is_empty() {
         return Ok(());
     }
     let watch = move || loop {
-        all.iter_mut().for_each(Watched::check_dates);
-        std::thread::sleep(PAUSE);
-        all.iter_mut().for_each(Watched::reload);
+        certificates.iter_mut().for_each(WatchedCertificate::check_dates);
+        std::thread::sleep(RELOAD_PAUSE);
+        certificates.iter_mut().for_each(WatchedCertificate::reload);
     };
     std::thread::Builder::new().name("certificates".to_owned()).spawn(watch).map(drop)
 }
 
-/// A certificate with its last faults, so that each is logged once.
-struct Watched {
+/// A certificate in use, with the text of its latest errors, so that each error is logged once and not every second.
+struct WatchedCertificate {
     tls: Arc<Tls>,
-    reload_fault: Option<String>,
-    date_fault: Option<String>,
+    reload_error: Option<String>,
+    date_error: Option<String>,
 }
 
-impl Watched {
-    /// A certificate that is not valid yet is tried again each time, and so is taken up when its time comes.
+impl WatchedCertificate {
+    fn new(tls: Arc<Tls>) -> Self {
+        Self { tls, reload_error: None, date_error: None }
+    }
+
+    /// Switches to the certificate in the files if it has changed. A certificate that is not valid yet is tried again
+    /// at every call, and so comes into use when its validity begins.
     fn reload(&mut self) {
-        let outcome =
-            read(&self.tls.files).and_then(|contents| self.tls.replace(&contents, Timestamp::now()));
+        let outcome = read_files(&self.tls.files)
+            .map_err(|error| error.to_string())
+            .and_then(|contents| self.tls.replace(&contents, Timestamp::now()));
         match &outcome {
             Ok(true) => tracing::info!(file = %self.tls.files.chain.display(), "reloaded the certificate"),
-            Err(fault) if self.reload_fault.as_ref() != Some(fault) => {
+            Err(fault) if self.reload_error.as_ref() != Some(fault) => {
                 tracing::error!("keeping the old certificate: {fault}")
             }
             _ => {}
         }
-        self.reload_fault = outcome.err();
+        self.reload_error = outcome.err();
     }
 
+    /// Logs an error if the certificate in use has expired or is not valid yet.
     fn check_dates(&mut self) {
         let fault = self.tls.validity().and_then(|validity| validity.check(Timestamp::now()).err());
-        if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_fault) {
+        if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_error) {
             let file = self.tls.files.chain.display();
             tracing::error!("the certificate in use {fault}, so new connections fail; renew {file}");
         }
-        self.date_fault = fault;
+        self.date_error = fault;
     }
 }

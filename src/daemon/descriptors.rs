@@ -1,4 +1,4 @@
-//! Shares out the files that the process may have open.
+//! Divides the process's open-file limit between connections and log files.
 
 use rustix::process::Resource;
 
@@ -6,8 +6,8 @@ use crate::config::NodeConfig;
 use crate::runtime::host_error::{HostError, failed_to};
 use crate::runtime::limits::{RAISE_NOFILE, descriptors_needed, raise_soft_limit};
 
-/// Divides the open-file limit between connections and each shard's files, so that neither can
-/// starve the other.
+/// Raises the open-file limit as far as allowed, and divides it between connections and each shard's files so that
+/// neither can starve the other. Connections get two fifths, unless the operator has set `max.connections`.
 pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
     const MAX_CONNECTIONS: &str = "max.connections";
     let limit = raise_soft_limit(Resource::Nofile).min(i32::MAX as u64);

@@ -1,4 +1,5 @@
-//! Warns of a port that strangers can use, and refuses one that would undo the clients' authentication.
+//! Checks the node's ports for missing protection. It warns of an open listener, and refuses a cluster port that would
+//! bypass the clients' authentication.
 
 use std::net::SocketAddr;
 
@@ -7,22 +8,27 @@ use crate::security::listener::ListenerConfig;
 use crate::security::nodes::Proof;
 use crate::security::policy::Policy;
 
-fn is_local(address: SocketAddr) -> bool {
+fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 
-pub fn check_door(door: &ListenerConfig, address: SocketAddr) {
-    if is_local(address) {
-    } else if !door.requires_authentication() {
-        tracing::warn!("the listener {door} on {address} is open beyond loopback with no authentication");
-    } else if !door.protocol.has_tls() {
+/// Warns if a listener can be reached from other hosts and lacks authentication or TLS.
+pub fn check_listener(listener: &ListenerConfig, address: SocketAddr) {
+    if is_loopback(address) {
+        return;
+    }
+    if !listener.requires_authentication() {
+        tracing::warn!("the listener {listener} on {address} is open beyond loopback with no authentication");
+    } else if !listener.protocol.has_tls() {
         tracing::warn!(
-            "the listener {door} on {address} has no TLS, so its records and PLAIN passwords can be read on the way"
+            "the listener {listener} on {address} has no TLS, so its records and PLAIN passwords can be read on the way"
         );
     }
 }
 
-/// Loopback is no excuse where clients must authenticate, since the host's other users are among those kept out.
+/// Fails if nodes do not authenticate each other although clients must authenticate, ACLs are on, or the properties
+/// file asks for security between brokers. In the first two cases even a loopback port is refused, because the host's
+/// other users must be kept out too. Otherwise an unprotected port beyond loopback only causes a warning.
 pub fn check_cluster_port(
     policy: &Policy,
     file_protects_cluster: bool,
@@ -31,15 +37,15 @@ pub fn check_cluster_port(
     if policy.nodes.own_proof() != Proof::Nothing {
         return Ok(());
     }
-    let goes_against_file = file_protects_cluster && !is_local(address) && !policy.nodes.allows_plaintext;
-    if policy.requires_authentication() || policy.has_acls || goes_against_file {
+    let contradicts_file = file_protects_cluster && !is_loopback(address) && !policy.nodes.allows_plaintext;
+    if policy.requires_authentication() || policy.has_acls || contradicts_file {
         return Err(HostError(format!(
             "whoever reaches the cluster port {address} could read and change everything without authenticating; give \
              every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca. \
              A cluster that is being upgraded needs the secret first"
         )));
     }
-    if !is_local(address) {
+    if !is_loopback(address) {
         tracing::warn!("the cluster port {address} is open beyond loopback with no authentication");
     }
     Ok(())

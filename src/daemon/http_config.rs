@@ -1,4 +1,4 @@
-//! Starts the HTTP thread, with what it must know of this host's ports and names.
+//! Binds the HTTP port, and starts the HTTP thread with this host's names and addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -6,13 +6,15 @@ use std::sync::atomic::AtomicBool;
 
 use super::{HostConfig, HostError, failed_to, ports};
 use crate::broker::node::ShardSeed;
-use crate::daemon::http::{self, Site};
+use crate::daemon::http::{self, HttpConfig, ShardHandle};
 use crate::runtime::uring::Uring;
 
-/// `sockets` are shard 0's, one for each listener.
+/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `seeds` and `cores` have one
+/// entry for each shard. `sockets` are shard 0's, one for each listener.
 pub(super) fn serve_http(
     host: &HostConfig,
-    (seeds, cores): (&[ShardSeed<Uring>], &[usize]),
+    seeds: &[ShardSeed<Uring>],
+    cores: &[usize],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,
 ) -> Result<(), HostError> {
@@ -28,23 +30,29 @@ pub(super) fn serve_http(
     tracing::info!(address = %listener.local_addr().map_err(failed_to("read the HTTP port"))?, "http listening");
     let config = seeds[0].config.clone();
     let mut names = host.http_hosts.clone();
-    names.extend([address.host.clone(), rustix::system::uname().nodename().to_string_lossy().into()]);
+    names.push(address.host.clone());
+    names.extend(ports::host_name().ok());
     let mut bootstraps = Vec::new();
     for (listen, socket) in host.listens.iter().zip(sockets) {
         let advertised = &config.advertised[&listen.name][0];
         names.push(advertised.host.clone());
-        // A certificate names the first. The second lets doctor say that the first cannot be reached.
+        // Doctor tries the advertised address first, because that is the name in a certificate. The local address lets
+        // it connect anyway, and report that the advertised one cannot be reached.
         bootstraps.push(format!(
             "{advertised},{}",
-            from_here(socket.local_addr().map_err(failed_to("read a port"))?)
+            local_address_of(socket.local_addr().map_err(failed_to("read a port"))?)
         ));
     }
-    let shards = cores.iter().copied().zip(seeds.iter().map(ShardSeed::metrics_requests)).collect();
-    http::spawn(listener, Site { config, is_ready, lease: seeds[0].lease.clone(), shards, names, bootstraps })
+    let shards = (cores.iter().zip(seeds))
+        .map(|(&core, seed)| ShardHandle { core, requests: seed.metrics_requests() })
+        .collect();
+    let lease = seeds[0].lease.clone();
+    http::spawn(listener, HttpConfig { config, is_ready, lease, shards, names, bootstraps })
         .map_err(failed_to("start the HTTP thread"))
 }
 
-fn from_here(mut bound: SocketAddr) -> SocketAddr {
+/// Returns the address at which a client on this host reaches a socket. A wildcard becomes the loopback address.
+fn local_address_of(mut bound: SocketAddr) -> SocketAddr {
     match bound.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => bound.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => bound.set_ip(Ipv6Addr::LOCALHOST.into()),

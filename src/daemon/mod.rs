@@ -1,4 +1,5 @@
-//! Runs a node on this Linux host: checks it, takes its ports and directory, and starts the threads.
+//! Runs a node as a Linux process. It checks the host, locks the data directory, binds the ports and starts the
+//! threads.
 
 mod certificates;
 mod descriptors;
@@ -25,53 +26,49 @@ use crate::runtime::uring::{self, Uring};
 use crate::runtime::{limits, notify};
 use crate::storage::lock;
 
+/// The options that concern the host, and so are not part of the `NodeConfig`.
 pub struct HostConfig {
-    /// One for each door of the node's policy.
+    /// The addresses of the listeners, in the order of the security policy's listeners.
     pub listens: Vec<Listen>,
-    /// Where other nodes connect. A standalone node has no such port.
+    /// The address of the cluster port, to which other nodes connect. A standalone node has none.
     pub cluster_listen: Option<HostPort>,
     /// Whether the properties file asks for TLS or SASL between brokers.
     pub file_protects_cluster: bool,
-    /// Left out, one for each CPU.
+    /// The number of shards. `None` means one for each CPU.
     pub shards: Option<u16>,
-    /// Left out, all that this process may use.
+    /// The CPUs to pin the shards to. `None` means all that this process may use.
     pub cpus: Option<Vec<usize>>,
+    /// The address for probes, metrics and the dashboard. `None` turns HTTP off.
     pub http: Option<HostPort>,
-    /// Whether the operator chose the HTTP address. If the default one is taken, the node does without.
+    /// Whether the operator chose the HTTP address. If not, and the default one is taken, the node runs without HTTP.
     pub http_is_given: bool,
-    /// Further names that the dashboard answers to.
+    /// Additional host names that the HTTP server accepts in a `Host` header.
     pub http_hosts: Vec<String>,
 }
 
+/// A message to the main thread.
 enum Event {
+    /// A shard has begun to serve.
     Ready,
+    /// A shard has ended.
     Stopped(Result<(), HostError>),
+    /// The process has received SIGTERM or SIGINT.
     Signal,
 }
 
-/// Serves until SIGTERM or SIGINT, and returns when all is synced.
-pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
-    // A shard that has panicked must not leave the others serving half a node.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::abort();
-    }));
+/// The listening sockets of one shard.
+struct ShardSockets {
+    /// One socket for each listener.
+    clients: Vec<TcpListener>,
+    /// The cluster port, which only shard 0 has.
+    cluster: Option<TcpListener>,
+}
 
+/// Runs the node until SIGTERM or SIGINT, and returns when every shard has synced and closed its logs.
+pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
+    abort_on_panic();
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
-    let http = host.http.as_ref().filter(|_| host.http_is_given);
-    ports::check_overlaps(
-        &host.listens,
-        cores.len(),
-        [("--http", http), ("the cluster port", host.cluster_listen.as_ref())],
-    )?;
-    if let Some(address) = &host.cluster_listen {
-        exposure::check_cluster_port(
-            &config.security,
-            host.file_protects_cluster,
-            address.resolve("the cluster address")?,
-        )?;
-    }
+    check_ports(&config, &host, cores.len())?;
     limits::check_io_uring(cores.len())?;
     descriptors::share_descriptors(&mut config, cores.len())?;
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
@@ -79,44 +76,98 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
     lock::check_no_unfinished_import(&data_dir)?;
     config.data_dir = data_dir;
-    let listeners = open_doors(&mut config, &host.listens, cores.len())?;
-    let advertised = config.advertised.clone();
+    let listeners = bind_listeners(&mut config, &host.listens, cores.len())?;
     let addresses = config.advertised[&host.listens[0].name].clone();
     certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
-    let mut cluster_listener = None;
-    if let Some(address) = &host.cluster_listen {
-        let (listener, reachable) = ports::bind_cluster(address, &addresses[0].host)?;
-        config.cluster_address = Some(config.peers.get(&config.node_id).cloned().unwrap_or(reachable));
-        cluster_listener = Some(listener);
-    }
+    let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
-    let node_id = config.node_id;
-    let version = env!("CARGO_PKG_VERSION");
-    let NodeConfig { data_dir, fsync, append_io, .. } = &config;
-    tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
-    notify::report_state(notify::STARTING);
+    announce_start(&config);
     let (seeds, stopper) = node::plan::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
-    http_config::serve_http(&host, (&seeds, &cores), &listeners[0], is_ready.clone())?;
-    for ((seed, listeners), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
-        let shard = seed.id.0;
-        let broker_id = BrokerId::of(node_id, seed.id).0;
-        for (place, (socket, Listen { name, .. })) in listeners.iter().zip(&host.listens).enumerate() {
-            let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
-            let advertised = &advertised[name][usize::from(shard)];
-            let message = if place == 0 { "shard listening" } else { "shard also listening" };
-            tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
-        }
-        let events = events_to.clone();
-        let listeners = (listeners, cluster_listener.take());
-        let thread = std::thread::Builder::new().name(format!("shard-{shard}"));
-        let run = move || drop(events.send(Event::Stopped(run_shard(seed, listeners, core, events.clone()))));
-        thread.spawn(run).map_err(failed_to("start a shard's thread"))?;
+    http_config::serve_http(&host, &seeds, &cores, &listeners[0], is_ready.clone())?;
+    for ((seed, clients), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
+        log_listeners(&seed, &clients, &host.listens, core)?;
+        let sockets = ShardSockets { clients, cluster: cluster_listener.take() };
+        spawn_shard(seed, sockets, core, events_to.clone())?;
     }
     supervise(&events, cores.len(), stopper, &is_ready)
 }
 
-/// Says when the node is ready, stops it at a signal or at any shard's end, and waits for all its shards.
+/// Makes a panic on any thread end the process. Otherwise the remaining shards would go on serving half a node.
+fn abort_on_panic() {
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+}
+
+/// Fails if two of the node's ports overlap, or if the cluster port lacks the protection that it needs.
+fn check_ports(config: &NodeConfig, host: &HostConfig, shards: usize) -> Result<(), HostError> {
+    let http = host.http.as_ref().filter(|_| host.http_is_given);
+    ports::check_overlaps(&host.listens, shards, http, host.cluster_listen.as_ref())?;
+    if let Some(address) = &host.cluster_listen {
+        let address = address.resolve("the cluster address")?;
+        exposure::check_cluster_port(&config.security, host.file_protects_cluster, address)?;
+    }
+    Ok(())
+}
+
+/// Binds the cluster port if the node has one, and stores in `config` the address at which other nodes reach it.
+fn bind_cluster_port(
+    config: &mut NodeConfig,
+    host: &HostConfig,
+    advertised_host: &str,
+) -> Result<Option<TcpListener>, HostError> {
+    let Some(address) = &host.cluster_listen else { return Ok(None) };
+    let (listener, reachable) = ports::bind_cluster(address, advertised_host)?;
+    config.cluster_address = Some(config.peers.get(&config.node_id).cloned().unwrap_or(reachable));
+    Ok(Some(listener))
+}
+
+/// Tells the log and the service manager that the node is starting.
+fn announce_start(config: &NodeConfig) {
+    let version = env!("CARGO_PKG_VERSION");
+    let NodeConfig { node_id, data_dir, fsync, append_io, .. } = config;
+    tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
+    notify::report_state(notify::STARTING);
+}
+
+/// Logs the port and the advertised address of each of a shard's listeners.
+fn log_listeners(
+    seed: &ShardSeed<Uring>,
+    sockets: &[TcpListener],
+    listens: &[Listen],
+    core: usize,
+) -> Result<(), HostError> {
+    let shard = seed.id.0;
+    let broker_id = BrokerId::of(seed.config.node_id, seed.id).0;
+    for (index, (socket, Listen { name, .. })) in sockets.iter().zip(listens).enumerate() {
+        let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
+        let advertised = &seed.config.advertised[name][usize::from(shard)];
+        let message = if index == 0 { "shard listening" } else { "shard also listening" };
+        tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
+    }
+    Ok(())
+}
+
+/// Starts a shard's thread, which sends `events` a message when the shard is ready and another when it has ended.
+fn spawn_shard(
+    seed: ShardSeed<Uring>,
+    sockets: ShardSockets,
+    core: usize,
+    events: flume::Sender<Event>,
+) -> Result<(), HostError> {
+    let thread = std::thread::Builder::new().name(format!("shard-{}", seed.id.0));
+    let run = move || {
+        let outcome = run_shard(seed, sockets, core, events.clone());
+        drop(events.send(Event::Stopped(outcome)));
+    };
+    thread.spawn(run).map(drop).map_err(failed_to("start a shard's thread"))
+}
+
+/// Waits until every shard has ended, and returns the first error. Meanwhile it announces when all shards are ready. At
+/// a signal, or when any shard ends, it stops the node by dropping `stopper`.
 fn supervise(
     events: &flume::Receiver<Event>,
     shards: usize,
@@ -136,7 +187,9 @@ fn supervise(
             }
             Event::Signal => tracing::info!("still draining and syncing; only SIGKILL cuts that short"),
             Event::Stopped(stopped) => {
-                (running, stopper, outcome) = (running - 1, None, outcome.and(stopped))
+                running -= 1;
+                stopper = None;
+                outcome = outcome.and(stopped);
             }
         }
         let ready_now = starting == 0 && stopper.is_some();
@@ -148,25 +201,27 @@ fn supervise(
     outcome
 }
 
-/// Gives each shard's sockets, in the order of `listens`, and notes what each listener advertises.
-fn open_doors(
+/// Binds every listener on every shard, and stores the advertised addresses in `config`. Returns each shard's sockets,
+/// in the order of `listens`.
+fn bind_listeners(
     config: &mut NodeConfig,
     listens: &[Listen],
     shards: usize,
 ) -> Result<Vec<Vec<TcpListener>>, HostError> {
     let mut by_shard: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
-    for (listen, door) in listens.iter().zip(&config.security.listeners) {
+    for (listen, listener) in listens.iter().zip(&config.security.listeners) {
         let (sockets, addresses) = listen.bind(shards, &config.settings, listens)?;
-        exposure::check_door(door, sockets[0].local_addr().map_err(failed_to("read a port"))?);
+        exposure::check_listener(listener, sockets[0].local_addr().map_err(failed_to("read a port"))?);
         by_shard.iter_mut().zip(sockets).for_each(|(own, socket)| own.push(socket));
-        config.advertised.insert(door.name.clone(), addresses);
+        config.advertised.insert(listener.name.clone(), addresses);
     }
     Ok(by_shard)
 }
 
+/// Pins the current thread to `core`, and runs a shard on it until the shard stops.
 fn run_shard(
     seed: ShardSeed<Uring>,
-    (listeners, cluster_listener): (Vec<TcpListener>, Option<TcpListener>),
+    sockets: ShardSockets,
     core: usize,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
@@ -177,23 +232,26 @@ fn run_shard(
         )));
     }
     let run = async move || {
-        let listeners = listeners
+        let listeners = sockets
+            .clients
             .into_iter()
             .map(uring::TcpListener::new)
             .collect::<io::Result<_>>()
             .map_err(failed_to("listen"))?;
         let cluster_listener =
-            cluster_listener.map(uring::TcpListener::new).transpose().map_err(failed_to("listen"))?;
+            sockets.cluster.map(uring::TcpListener::new).transpose().map_err(failed_to("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
         seed.run(listeners, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
     };
     uring::run(run).map_err(limits::explain_ring_failure)?
 }
 
+/// Starts a thread that turns SIGTERM and SIGINT into events. The other signals that it handles are ignored.
 fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
     // A write past `ulimit -f` should fail like any other, and not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    // A closed terminal, log rotation and reload scripts send the last three, and none of them means to stop the node.
+    // A closed terminal, log rotation and reload scripts send SIGHUP, SIGUSR1 or SIGUSR2. By default those would kill
+    // the process, which none of the senders intends.
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2])?;
     let forward = move || {
         for signal in signals.forever() {

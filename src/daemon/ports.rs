@@ -1,4 +1,4 @@
-//! Which port each shard listens on, and which address clients are told.
+//! Binds the node's ports, and works out the address that each shard advertises to clients.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,33 +11,52 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use super::{HostError, failed_to, retry_while_in_use};
 use crate::config::{Address, Settings};
 
-/// The kernel lowers this to `net.core.somaxconn`.
+/// The length of the queue of connections that wait to be accepted. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
+/// A host name or IP address with an optional port, as the operator writes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
-    /// An IPv6 address has no brackets here.
+    /// The name or address. An IPv6 address is stored without its brackets.
     pub host: String,
     pub port: Option<u16>,
 }
 
-impl FromStr for HostPort {
-    type Err = String;
+/// The reason that a text is not a [`HostPort`].
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HostPortError {
+    #[error("leave out the scheme: {address}")]
+    HasScheme { address: String },
+    #[error("'{0}' is not a port from 0 to 65535")]
+    InvalidPort(String),
+    #[error("expected one host name or address; 0.0.0.0 listens on every interface")]
+    InvalidHost,
+}
 
-    /// Reads `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`.
-    fn from_str(text: &str) -> Result<Self, String> {
+/// The command line reports errors as text.
+impl From<HostPortError> for String {
+    fn from(error: HostPortError) -> Self {
+        error.to_string()
+    }
+}
+
+impl FromStr for HostPort {
+    type Err = HostPortError;
+
+    /// Parses `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`.
+    fn from_str(text: &str) -> Result<Self, HostPortError> {
         if let Some((_, address)) = text.split_once("://") {
-            return Err(format!("leave out the scheme: {address}"));
+            return Err(HostPortError::HasScheme { address: address.to_owned() });
         }
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() => {
-                (host, Some(port.parse().map_err(|_| format!("'{port}' is not a port from 0 to 65535"))?))
+                (host, Some(port.parse().map_err(|_| HostPortError::InvalidPort(port.to_owned()))?))
             }
             _ => (text, None),
         };
         let host = host.trim_start_matches('[').trim_end_matches(']');
         if host.is_empty() || host.len() > 255 || host.contains([' ', ',', '/']) {
-            return Err("expected one host name or address; 0.0.0.0 listens on every interface".to_owned());
+            return Err(HostPortError::InvalidHost);
         }
         Ok(Self { host: host.to_owned(), port })
     }
@@ -51,6 +70,7 @@ impl fmt::Display for HostPort {
 }
 
 impl HostPort {
+    /// Looks the host up, and returns its first address. `flag` names the option that gave the host, for the error.
     pub(super) fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
         let addresses = crate::runtime::uring::look_up(&self.host)
             .map_err(failed_to(format_args!("resolve {flag} {self}")))?;
@@ -63,27 +83,33 @@ impl HostPort {
         self.host.contains(':')
     }
 
+    /// Returns whether the host is `0.0.0.0` or `::`, which stand for every interface.
     pub fn is_wildcard(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified())
     }
 }
 
+/// The addresses of one listener. Each shard has a port of its own for it.
 pub struct Listen {
     pub name: String,
-    /// With port 0, each shard takes any free port.
+    /// The address that shard 0 binds. With port 0, each shard takes any free port.
     pub address: HostPort,
+    /// The address that shard 0 advertises to clients, if the operator gave one.
     pub advertise: Option<HostPort>,
+    /// The distance from one shard's port to the next shard's.
     pub port_step: u16,
 }
 
 impl Listen {
+    /// Returns the port of `shard`, given that shard 0 has the port `first`.
     fn port_of(&self, first: u16, shard: usize) -> Result<u16, HostError> {
         let port = if first == 0 { 0 } else { usize::from(first) + shard * usize::from(self.port_step) };
         let advice = "start from a lower port, or pass a smaller --shard-port-step";
         u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
     }
 
-    /// Each shard's listener, and the address to advertise for it.
+    /// Binds this listener's port for each shard. Returns the sockets and the addresses to advertise, both indexed by
+    /// shard. `all` are all of the node's listeners.
     pub fn bind(
         &self,
         shards: usize,
@@ -91,31 +117,21 @@ impl Listen {
         all: &[Self],
     ) -> Result<(Vec<TcpListener>, Vec<Address>), HostError> {
         let first = self.address.resolve(if self.name == "PLAINTEXT" { "--listen" } else { "--listener" })?;
-        // `[::]` takes IPv4 connections too, unless another listener wants those.
+        // A socket on `[::]` accepts IPv4 connections too, unless an IPv4 listener needs the same port.
         let shares_port = |other: &Self| other.address.port == self.address.port && !other.address.is_ipv6();
         let is_ipv6_only = self.address.is_ipv6() && first.port() != 0 && all.iter().any(shares_port);
-        let host = match &self.advertise {
-            Some(given) if given.is_wildcard() || given.port == Some(0) => {
-                return Err(HostError(format!(
-                    "clients cannot connect to {given}; --advertise an address that they can reach"
-                )));
-            }
-            Some(given) => given.host.clone(),
-            None if first.ip().is_unspecified() => {
-                let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-                tracing::warn!(
-                    "advertising the host name {name}; if clients cannot resolve it, pass --advertise"
-                );
-                name
-            }
-            None => self.address.host.clone(),
-        };
+        let host = self.advertised_host(first.ip())?;
         let bound = (0..shards).map(|shard| {
             let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
             let listener =
                 retry_while_in_use(ErrorKind::AddrInUse, || listen(address, Some(settings), is_ipv6_only))
                     .map_err(|error| {
-                        explain(&error, address, &format!("shard {shard}"), "--listen or --shard-port-step")
+                        explain_bind_failure(
+                            &error,
+                            address,
+                            &format!("shard {shard}"),
+                            "--listen or --shard-port-step",
+                        )
                     })?;
             let port = match self.advertise.as_ref().and_then(|given| given.port) {
                 Some(first) => self.port_of(first, shard)?,
@@ -125,64 +141,121 @@ impl Listen {
         });
         bound.collect()
     }
+
+    /// Returns the host that clients are told to connect to, for a listener that binds `bound_ip`.
+    fn advertised_host(&self, bound_ip: IpAddr) -> Result<String, HostError> {
+        match &self.advertise {
+            Some(given) if given.is_wildcard() || given.port == Some(0) => Err(HostError(format!(
+                "clients cannot connect to {given}; --advertise an address that they can reach"
+            ))),
+            Some(given) => Ok(given.host.clone()),
+            None if bound_ip.is_unspecified() => {
+                let name = host_name()?;
+                tracing::warn!(
+                    "advertising the host name {name}; if clients cannot resolve it, pass --advertise"
+                );
+                Ok(name)
+            }
+            None => Ok(self.address.host.clone()),
+        }
+    }
 }
 
-/// `others` are the node's ports that do not belong to a listener, each with its user.
+/// Returns the kernel's name for this host.
+pub fn host_name() -> Result<String, HostError> {
+    let system = rustix::system::uname();
+    system.nodename().to_str().map(str::to_owned).map_err(failed_to("read the host name"))
+}
+
+/// One planned use of a port.
+struct PortUse<'a> {
+    /// The user of the port, as an error message names it.
+    user: String,
+    address: &'a HostPort,
+    is_listener: bool,
+}
+
+impl PortUse<'_> {
+    /// Returns whether a listener on `address` would collide with this use of the same port.
+    fn collides_with(&self, address: &HostPort) -> bool {
+        // An IPv4 listener and an IPv6 listener may share a port. `Listen::bind` then makes the second IPv6-only.
+        let can_share = self.is_listener && self.address.is_ipv6() != address.is_ipv6();
+        let hosts_overlap =
+            self.address.host == address.host || self.address.is_wildcard() || address.is_wildcard();
+        hosts_overlap && !can_share
+    }
+}
+
+/// Fails if a shard's port for a listener is also that of another shard or listener, of HTTP, or of the cluster.
 pub fn check_overlaps(
     listens: &[Listen],
     shards: usize,
-    others: [(&str, Option<&HostPort>); 2],
+    http: Option<&HostPort>,
+    cluster: Option<&HostPort>,
 ) -> Result<(), HostError> {
     if listens[0].port_step == 0 && shards > 1 {
         return Err(HostError(
             "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
         ));
     }
-    let mut taken = BTreeMap::<u16, Vec<(String, &HostPort, bool)>>::new();
-    for (user, address) in others.into_iter().filter_map(|(user, address)| Some((user, address?))) {
-        taken.entry(address.port.unwrap_or(0)).or_default().push((user.to_owned(), address, false));
+    let mut uses_by_port = BTreeMap::<u16, Vec<PortUse<'_>>>::new();
+    for (user, address) in [("--http", http), ("the cluster port", cluster)] {
+        let Some(address) = address else { continue };
+        let uses = uses_by_port.entry(address.port.unwrap_or(0)).or_default();
+        uses.push(PortUse { user: user.to_owned(), address, is_listener: false });
     }
-    for (listen @ Listen { name, address, .. }, shard) in
-        listens.iter().flat_map(|it| (0..shards).map(move |shard| (it, shard)))
-    {
-        let port = listen.port_of(address.port.unwrap_or(0), shard)?;
-        let own =
-            if listens.len() == 1 { format!("shard {shard}") } else { format!("shard {shard} of {name}") };
-        let collides = |(_, other, is_listener): &&(_, &HostPort, bool)| {
-            let are_apart = *is_listener && other.is_ipv6() != address.is_ipv6();
-            port != 0
-                && !are_apart
-                && (other.host == address.host || other.is_wildcard() || address.is_wildcard())
-        };
-        if let Some((user, ..)) = taken.entry(port).or_default().iter().find(collides) {
-            return Err(HostError(format!("{user} and {own} overlap on port {port}; move one of them")));
+    for listen @ Listen { name, address, .. } in listens {
+        for shard in 0..shards {
+            let port = listen.port_of(address.port.unwrap_or(0), shard)?;
+            let user = if listens.len() == 1 {
+                format!("shard {shard}")
+            } else {
+                format!("shard {shard} of {name}")
+            };
+            let uses = uses_by_port.entry(port).or_default();
+            if port != 0
+                && let Some(other) = uses.iter().find(|other| other.collides_with(address))
+            {
+                let other = &other.user;
+                return Err(HostError(format!(
+                    "{other} and {user} overlap on port {port}; move one of them"
+                )));
+            }
+            uses.push(PortUse { user, address, is_listener: true });
         }
-        taken.entry(port).or_default().push((own, address, true));
     }
     Ok(())
 }
 
-/// Waits for the port only if the operator asked for it, so that a second node starts at once.
+/// Binds the HTTP port. If the port is in use, this waits for it only if the operator chose it. A second node on the
+/// same host, which finds the default port taken, then starts without delay.
 pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
     let address = address.resolve("--http")?;
     let attempt = || listen(address, None, false);
     let listener = if is_given { retry_while_in_use(ErrorKind::AddrInUse, attempt) } else { attempt() };
-    listener.map_err(|error| explain(&error, address, "HTTP", "--http"))
+    listener.map_err(|error| explain_bind_failure(&error, address, "HTTP", "--http"))
 }
 
-/// Also gives the address at which other nodes can reach it, taking `advertised_host` for a wildcard.
+/// Binds the cluster port. Also returns the address at which other nodes reach it, with `advertised_host` in place of a
+/// wildcard.
 pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListener, Address), HostError> {
     let address = given.resolve("the cluster address")?;
     let listener =
         retry_while_in_use(ErrorKind::AddrInUse, || listen(address, None, false)).map_err(|error| {
-            explain(&error, address, "the cluster", "--cluster-listen or this node's entry in --peers")
+            explain_bind_failure(
+                &error,
+                address,
+                "the cluster",
+                "--cluster-listen or this node's entry in --peers",
+            )
         })?;
     let port = listener.local_addr().map_err(failed_to("read the cluster port"))?.port();
     let host = if given.is_wildcard() { advertised_host } else { &given.host };
     Ok((listener, Address { host: host.to_owned(), port }))
 }
 
-/// Never sets `SO_REUSEPORT`, with which a second broker would silently share the port.
+/// Creates a listening socket, with the buffer sizes in `settings` if those are given. It never sets `SO_REUSEPORT`,
+/// with which a second broker could silently share the port.
 fn listen(address: SocketAddr, settings: Option<&Settings>, is_ipv6_only: bool) -> io::Result<TcpListener> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
@@ -201,7 +274,8 @@ fn listen(address: SocketAddr, settings: Option<&Settings>, is_ipv6_only: bool) 
     Ok(socket.into())
 }
 
-fn explain(error: &io::Error, address: SocketAddr, user: &str, flags: &str) -> HostError {
+/// Turns a failure to bind into a message that names the `user` of the port and the `flags` that change it.
+fn explain_bind_failure(error: &io::Error, address: SocketAddr, user: &str, flags: &str) -> HostError {
     HostError(match error.kind() {
         ErrorKind::AddrInUse => format!(
             "{address}, the port for {user}, is already in use; stop what holds it, or change {flags}"

@@ -11,53 +11,59 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use rustls::ServerConfig;
 
-use super::Visitor;
+use super::HttpClient;
+use super::collector::MetricsCollector;
 use super::logins::{Logins, Password};
-use super::observer::Observer;
 use crate::config::NodeConfig;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
 use crate::security::listener::ListenerConfig;
-use crate::security::principal::subject_of;
-use crate::security::principal::{ANONYMOUS, USER_PREFIX};
+use crate::security::principal::{ANONYMOUS, USER_PREFIX, subject_of};
 use crate::security::tls::ClientAuth;
 
-pub struct Refusal {
+/// The response to a request that is refused.
+pub struct HttpError {
     pub status: StatusCode,
     pub reason: &'static str,
+    /// An additional header, such as a login challenge or the target of a redirect.
     pub header: Option<(HeaderName, HeaderValue)>,
 }
 
-impl Refusal {
+impl HttpError {
     pub fn new(status: StatusCode, reason: &'static str) -> Self {
         Self { status, reason, header: None }
     }
 }
 
-/// Somebody who has been let in.
+/// A client that is authorized to see the metrics and the dashboard.
 #[derive(Default)]
 pub struct Viewer {
-    /// `None` if the node has neither logins nor ACLs.
+    /// The viewer's principal. It is `None` if the node has neither authentication nor ACLs.
     pub principal: Option<String>,
-    /// Whether ACLs apply to them.
-    pub is_limited: bool,
+    pub is_subject_to_acls: bool,
+    /// The password that the viewer logged in with, so that doctor can connect as the same user.
     pub password: Option<Password>,
 }
 
+/// Authenticates and authorizes HTTP requests, by the same users, certificates and ACLs as the Kafka listeners.
 pub struct Access {
     config: Arc<NodeConfig>,
+    /// The host names that are accepted in a `Host` header.
     names: Vec<String>,
-    is_local: bool,
+    /// Whether the HTTP port is bound to a loopback address.
+    is_loopback: bool,
     logins: Logins,
 }
 
-fn forbidden(reason: &'static str) -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, reason)
+fn forbidden(reason: &'static str) -> HttpError {
+    HttpError::new(StatusCode::FORBIDDEN, reason)
 }
 
+/// Returns the host and port in the request's `Host` header.
 fn authority_of(request: &Parts) -> Option<Authority> {
     request.headers.get(HOST)?.as_bytes().try_into().ok()
 }
 
+/// Returns the credentials of HTTP Basic authentication, if the request has valid ones.
 fn password_in(request: &Parts) -> Option<Password> {
     let (scheme, encoded) = request.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let both = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
@@ -66,68 +72,82 @@ fn password_in(request: &Parts) -> Option<Password> {
 }
 
 impl Access {
-    pub fn new(config: Arc<NodeConfig>, names: Vec<String>, is_local: bool) -> Self {
-        Self { config, names, is_local, logins: Logins::default() }
+    pub fn new(config: Arc<NodeConfig>, names: Vec<String>, is_loopback: bool) -> Self {
+        Self { config, names, is_loopback, logins: Logins::default() }
     }
 
-    /// The listener whose authorities and rules apply to a visitor's certificate.
-    fn certificate_door(&self) -> Option<&ListenerConfig> {
-        let doors = self.config.security.listeners.iter().filter(|door| door.tls.is_some());
-        doors.filter(|door| door.client_auth != ClientAuth::None).min_by_key(|door| door.protocol.has_sasl())
+    /// Returns the listener whose authorities and principal mapping rules apply to an HTTP client's certificate. It is
+    /// one that asks for client certificates, preferably without SASL.
+    fn certificate_listener(&self) -> Option<&ListenerConfig> {
+        let listeners = self.config.security.listeners.iter().filter(|listener| listener.tls.is_some());
+        listeners
+            .filter(|listener| listener.client_auth != ClientAuth::None)
+            .min_by_key(|listener| listener.protocol.has_sasl())
     }
 
+    /// Returns the TLS configuration of the HTTP port, or `None` if the node has no certificate. A client certificate
+    /// is requested but never required, so that probes work without one.
     pub fn tls(&self) -> Option<Arc<ServerConfig>> {
-        match self.certificate_door() {
-            Some(door) => door.tls.as_ref()?.server_config(ClientAuth::Requested),
+        match self.certificate_listener() {
+            Some(listener) => listener.tls.as_ref()?.server_config(ClientAuth::Requested),
             None => self.config.security.tls.as_ref()?.server_config(ClientAuth::None),
         }
     }
 
-    pub(super) async fn admit(
+    /// Authenticates the client by its password or its certificate, and checks that it may describe the cluster. A node
+    /// with neither authentication nor ACLs only checks the `Host` header.
+    pub(super) async fn authorize(
         &self,
         request: &Parts,
-        visitor: &Visitor,
-        observer: &Observer,
-    ) -> Result<Viewer, Refusal> {
+        client: &HttpClient,
+        collector: &MetricsCollector,
+    ) -> Result<Viewer, HttpError> {
         let policy = &self.config.security;
-        let password = password_in(request).filter(|_| self.takes_password_from(visitor));
-        let named = match &password {
+        let password = password_in(request).filter(|_| self.accepts_password_from(client));
+        let claimed_principal = match &password {
             Some(password) => Some(format!("{USER_PREFIX}{}", password.user)),
-            None => self.named_by_certificate(visitor),
+            None => self.certificate_principal(client),
         };
         let principal = if policy.requires_authentication() {
-            self.check_privacy(request, visitor)?;
-            named.ok_or_else(|| self.challenge(visitor))?
+            self.check_encryption(request, client)?;
+            claimed_principal.ok_or_else(|| self.challenge(client))?
         } else {
             self.check_host(request)?;
             if !policy.has_acls {
                 return Ok(Viewer::default());
             }
-            named.unwrap_or(ANONYMOUS.to_owned())
+            claimed_principal.unwrap_or(ANONYMOUS.to_owned())
         };
-        let image = observer.image().await;
+        let image = collector.image().await;
         if image.nodes.is_empty() {
-            return Err(Refusal::new(
+            return Err(HttpError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the node does not know its users yet",
             ));
         }
         if let Some(password) = &password
-            && !self.logins.check(&self.config, &image.users, password, visitor.address).await?
+            && !self.logins.check(&self.config, &image.users, password, client.address).await?
         {
-            return Err(self.challenge(visitor));
+            return Err(self.challenge(client));
         }
-        let who = policy.identify(principal, visitor.address);
-        if !who.is_allowed(&image.acls, Operation::Describe, ResourceType::Cluster, CLUSTER_NAME) {
+        let identity = policy.identify(principal, client.address);
+        if !identity.is_allowed(&image.acls, Operation::Describe, ResourceType::Cluster, CLUSTER_NAME) {
             return Err(forbidden("this needs an ACL that allows Describe on the cluster"));
         }
-        Ok(Viewer { principal: Some(who.principal), is_limited: who.is_subject_to_acls, password })
+        Ok(Viewer {
+            principal: Some(identity.principal),
+            is_subject_to_acls: identity.is_subject_to_acls,
+            password,
+        })
     }
 
-    /// Any web page can point a name of its own at this address, and its scripts could then read the answers.
-    fn check_host(&self, request: &Parts) -> Result<(), Refusal> {
-        // A scraper on another host may have any name for this one.
-        if !request.headers.contains_key(HOST) || !self.is_local && request.uri.path() == "/metrics" {
+    /// Refuses a request whose `Host` header is not one of this node's names. This prevents DNS rebinding, in which a
+    /// web page points a name of its own at this address so that its scripts can read the responses.
+    fn check_host(&self, request: &Parts) -> Result<(), HttpError> {
+        // Prometheus on another host may know this node by any name, so `/metrics` is exempt unless the port is on
+        // loopback.
+        let is_remote_scrape = !self.is_loopback && request.uri.path() == "/metrics";
+        if !request.headers.contains_key(HOST) || is_remote_scrape {
             return Ok(());
         }
         let is_own = |authority: Authority| {
@@ -139,45 +159,51 @@ impl Access {
         authority_of(request).is_some_and(is_own).then_some(()).ok_or(forbidden(reason))
     }
 
-    /// No password is asked for where others could read it.
-    fn check_privacy(&self, request: &Parts, visitor: &Visitor) -> Result<(), Refusal> {
-        if visitor.has_tls {
+    /// Makes sure that no password is requested over a connection that others could read. Plain HTTP is redirected to
+    /// HTTPS if the node has a certificate, and is otherwise accepted only from loopback.
+    fn check_encryption(&self, request: &Parts, client: &HttpClient) -> Result<(), HttpError> {
+        if client.has_tls {
             Ok(())
         } else if self.tls().is_some() {
             let secure = authority_of(request).map(|host| format!("https://{host}{}", request.uri.path()));
             let header = secure.and_then(|url| Some((LOCATION, url.try_into().ok()?)));
             let status =
                 if header.is_some() { StatusCode::TEMPORARY_REDIRECT } else { StatusCode::FORBIDDEN };
-            Err(Refusal { status, reason: "use https:// on this port", header })
-        } else if visitor.address.is_loopback() {
+            Err(HttpError { status, reason: "use https:// on this port", header })
+        } else if client.address.is_loopback() {
             Ok(())
         } else {
             Err(forbidden("a login from another host needs TLS, and the node has no certificate"))
         }
     }
 
-    /// Only where a listener would: one with SASL, whose wish for a certificate is met.
-    fn takes_password_from(&self, visitor: &Visitor) -> bool {
-        let checked_by = self.certificate_door().filter(|_| visitor.certificate.is_some());
-        let is_vouched_for = |door: &ListenerConfig| {
-            let both = checked_by.and_then(|it| it.tls.as_ref()).zip(door.tls.as_ref());
+    /// Returns whether the client may log in with a password. It may only if some Kafka listener would let it: one that
+    /// has SASL, and that either requires no client certificate or would trust the one presented.
+    fn accepts_password_from(&self, client: &HttpClient) -> bool {
+        let checked_by = self.certificate_listener().filter(|_| client.certificate.is_some());
+        let trusts_certificate = |listener: &ListenerConfig| {
+            let both = checked_by.and_then(|checker| checker.tls.as_ref()).zip(listener.tls.as_ref());
             both.is_some_and(|(used, own)| used.files.authorities == own.files.authorities)
         };
-        let mut doors = self.config.security.listeners.iter().filter(|door| door.protocol.has_sasl());
-        doors.any(|door| door.client_auth != ClientAuth::Required || is_vouched_for(door))
+        let mut listeners =
+            self.config.security.listeners.iter().filter(|listener| listener.protocol.has_sasl());
+        listeners.any(|listener| listener.client_auth != ClientAuth::Required || trusts_certificate(listener))
     }
 
-    fn named_by_certificate(&self, visitor: &Visitor) -> Option<String> {
-        let door = self.certificate_door().filter(|door| !door.protocol.has_sasl())?;
-        door.name_rules.principal_of(&subject_of(visitor.certificate.as_ref()?).ok()?).ok()
+    /// Returns the principal of the client's certificate. On a listener with SASL a certificate does not name the
+    /// client, so it does not here either.
+    fn certificate_principal(&self, client: &HttpClient) -> Option<String> {
+        let listener = self.certificate_listener().filter(|listener| !listener.protocol.has_sasl())?;
+        listener.name_rules.principal_of(&subject_of(client.certificate.as_ref()?).ok()?).ok()
     }
 
-    fn challenge(&self, visitor: &Visitor) -> Refusal {
-        if !self.takes_password_from(visitor) {
+    /// Returns the response for a client that has not authenticated. It asks for a password if one would be accepted.
+    fn challenge(&self, client: &HttpClient) -> HttpError {
+        if !self.accepts_password_from(client) {
             return forbidden("this needs a client certificate that the node trusts and can name");
         }
         let header =
             Some((WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="Raudal", charset="UTF-8""#)));
-        Refusal { status: StatusCode::UNAUTHORIZED, reason: "log in as one of the broker's users", header }
+        HttpError { status: StatusCode::UNAUTHORIZED, reason: "log in as one of the broker's users", header }
     }
 }

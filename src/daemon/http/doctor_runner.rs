@@ -1,13 +1,16 @@
-//! Runs doctor for the dashboard: on a thread of its own, only while somebody looks, and one run at a time.
+//! Runs doctor for the dashboard. A run happens on a thread of its own, only while somebody has the page open, and
+//! never at the same time as another.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::access::Viewer;
 use crate::client::{self, Cluster, Login, Mechanism, Pem, TlsSettings};
@@ -17,142 +20,191 @@ use crate::security::listener::{ListenerConfig, SaslMechanism};
 use crate::security::tls::{ClientAuth, Tls};
 use crate::tools::doctor::{self, Report};
 
-/// A viewer's report is renewed when it is this old, or sooner after a failure.
+/// A viewer's report is renewed when it is this old. A failed run is repeated sooner.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
-/// An older one is not shown any more.
+/// The shortest pause between two runs, for whichever viewers.
+const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
+/// A report of this age is no longer shown.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
-/// Each viewer has a report of their own, since it holds what they may see.
+/// The most reports that are kept. Each viewer has their own, because a report shows only what that viewer's ACLs
+/// allow.
 const MAX_REPORTS: usize = 16;
-const INTERVAL: Duration = Duration::from_secs(3);
+/// The time between the samples that doctor compares.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-struct Examination {
-    principal: Option<String>,
-    ended: Instant,
-    outcome: Result<Report, String>,
+/// The reason that a run produced no report. The dashboard shows its text.
+#[derive(Debug, thiserror::Error)]
+enum RunError {
+    #[error("no listener offers a mechanism that this user has a password for")]
+    NoUsableListener,
+    #[error("cannot read {}: {cause}", path.display())]
+    UnreadableCertificate { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Tls(#[from] client::TlsSettingsError),
+    #[error(transparent)]
+    Client(#[from] client::ClientError),
+    #[error(transparent)]
+    Thread(#[from] JoinError),
 }
 
-pub struct Examiner {
+/// The result of one run for one viewer.
+struct FinishedRun {
+    principal: Option<String>,
+    ended: Instant,
+    outcome: Result<Report, RunError>,
+}
+
+/// Starts doctor's runs, and keeps each viewer's latest report.
+pub struct DoctorRunner {
     config: Arc<NodeConfig>,
     bootstraps: Vec<String>,
     is_running: Cell<bool>,
-    /// The newest first.
-    done: RefCell<VecDeque<Examination>>,
+    /// The latest run of each viewer, the newest first.
+    finished: RefCell<VecDeque<FinishedRun>>,
 }
 
-impl Examiner {
+impl DoctorRunner {
     pub fn new(config: Arc<NodeConfig>, bootstraps: Vec<String>) -> Rc<Self> {
-        Rc::new(Self { config, bootstraps, is_running: Cell::new(false), done: RefCell::default() })
+        Rc::new(Self { config, bootstraps, is_running: Cell::new(false), finished: RefCell::default() })
     }
 
-    /// Gives the viewer's latest report at once, and starts the next one if that is due.
+    /// Returns the viewer's latest report as JSON without waiting, and starts a new run if one is due.
     pub fn report(self: &Rc<Self>, viewer: Viewer, image: Arc<Image>) -> Value {
-        self.done.borrow_mut().retain(|it| it.ended.elapsed() < FORGET_AFTER);
-        let done = self.done.borrow();
-        let latest = done.iter().find(|it| it.principal == viewer.principal);
-        let is_due = latest.is_none_or(|it| it.outcome.is_err() || it.ended.elapsed() >= RENEW_AFTER);
-        let has_rested = done.front().is_none_or(|it| it.ended.elapsed() >= RETRY_AFTER);
-        if is_due && has_rested && !image.nodes.is_empty() && !self.is_running.replace(true) {
+        self.finished.borrow_mut().retain(|run| run.ended.elapsed() < FORGET_AFTER);
+        let finished = self.finished.borrow();
+        let latest = finished.iter().find(|run| run.principal == viewer.principal);
+        let is_due = latest.is_none_or(|run| run.outcome.is_err() || run.ended.elapsed() >= RENEW_AFTER);
+        let has_paused = finished.front().is_none_or(|run| run.ended.elapsed() >= PAUSE_BETWEEN_RUNS);
+        if is_due && has_paused && !image.nodes.is_empty() && !self.is_running.replace(true) {
             spawn_local(self.clone().run(viewer, image));
         }
         json!({
-            "age_seconds": latest.map(|it| it.ended.elapsed().as_secs_f64()),
-            "report": latest.and_then(|it| it.outcome.as_ref().ok()),
-            "error": latest.and_then(|it| it.outcome.as_ref().err()),
+            "age_seconds": latest.map(|run| run.ended.elapsed().as_secs_f64()),
+            "report": latest.and_then(|run| run.outcome.as_ref().ok()),
+            "error": latest.and_then(|run| run.outcome.as_ref().err()).map(ToString::to_string),
         })
     }
 
+    /// Runs doctor on a blocking thread, and stores the result as the viewer's latest.
     async fn run(self: Rc<Self>, viewer: Viewer, image: Arc<Image>) {
         let config = self.config.clone();
         let bootstraps = self.bootstraps.clone();
         let principal = viewer.principal.clone();
         let outcome = spawn_blocking(move || examine(&config, &bootstraps, viewer, &image)).await;
-        let outcome = outcome.unwrap_or_else(|error| Err(error.to_string()));
-        let mut done = self.done.borrow_mut();
-        done.retain(|it| it.principal != principal);
-        done.truncate(MAX_REPORTS - 1);
-        done.push_front(Examination { principal, ended: Instant::now(), outcome });
+        let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
+        let mut finished = self.finished.borrow_mut();
+        finished.retain(|run| run.principal != principal);
+        finished.truncate(MAX_REPORTS - 1);
+        finished.push_front(FinishedRun { principal, ended: Instant::now(), outcome });
         self.is_running.set(false);
     }
 }
 
-/// Logs in as the viewer if they gave a password, and otherwise as the node.
+/// Connects to this node as a Kafka client, and runs doctor. It logs in as the viewer if they gave a password, and
+/// otherwise connects as the node.
 fn examine(
     config: &NodeConfig,
     bootstraps: &[String],
     viewer: Viewer,
     image: &Image,
-) -> Result<Report, String> {
-    let policy = &config.security;
-    let login_at = |door: &ListenerConfig| {
-        let given = viewer.password.as_ref()?;
-        let fits = |offered: &&SaslMechanism| match offered {
-            SaslMechanism::Plain => true,
-            SaslMechanism::Scram(hash) => policy.credential(&image.users, &given.user, *hash).is_some(),
-        };
-        let best = door.mechanisms.iter().filter(fits).min_by_key(|it| **it == SaslMechanism::Plain)?;
-        let mechanism: Mechanism = best.name().parse().ok()?;
-        Some(Login { mechanism, user: given.user.clone(), password: given.password.clone() })
-    };
-    let ways =
-        policy.listeners.iter().zip(bootstraps).map(|(door, bootstrap)| (door, bootstrap, login_at(door)));
-    let (door, bootstrap, login) = ways
-        .filter(
-            |(door, _, login)| {
-                if viewer.password.is_some() { login.is_some() } else { !door.protocol.has_sasl() }
-            },
-        )
-        .max_by_key(|(door, ..)| {
-            (door.requires_authentication(), door.tls.is_some() == viewer.principal.is_some())
-        })
-        .ok_or("no listener offers a mechanism that this user has a password for")?;
-    let is_node = login.is_none();
+) -> Result<Report, RunError> {
+    let Endpoint { listener, bootstrap, login } =
+        choose_endpoint(config, bootstraps, &viewer, image).ok_or(RunError::NoUsableListener)?;
+    let connects_as_node = login.is_none();
     let options = client::Options {
         client_id: "raudal-dashboard".to_owned(),
         connect_timeout: TIMEOUT,
         request_timeout: TIMEOUT,
         retry_timeout: TIMEOUT,
-        tls: door.tls.as_ref().map(|tls| as_client(config, tls, door.client_auth)).transpose()?,
+        tls: listener.tls.as_ref().map(|tls| client_tls(config, tls, listener.client_auth)).transpose()?,
         login,
     };
-    let mut report = Cluster::connect(bootstrap, options)
-        .and_then(|mut it| {
-            doctor::examine(&mut it, &doctor::Options { interval: INTERVAL, timeout: TIMEOUT })
-        })
-        .map_err(|error| error.to_string())?;
-    // This one quotes a record, which the node may read and the viewer perhaps not.
-    if is_node && viewer.is_limited {
+    let mut cluster = Cluster::connect(bootstrap, options)?;
+    let mut report =
+        doctor::examine(&mut cluster, &doctor::Options { interval: SAMPLE_INTERVAL, timeout: TIMEOUT })?;
+    // The hot-key finding quotes a record's key. The node may read that, but the viewer's ACLs may not allow it.
+    if connects_as_node && viewer.is_subject_to_acls {
         report.findings.retain(|finding| finding.id != "hot-key");
     }
     Ok(report)
 }
 
-/// Trusts the authorities of the listener, the cluster port and the system, and whatever is in its own chain.
-fn as_client(
+/// A listener through which doctor can connect, and the login to use there.
+struct Endpoint<'a> {
+    listener: &'a ListenerConfig,
+    bootstrap: &'a str,
+    login: Option<Login>,
+}
+
+/// Chooses a listener that accepts the viewer's password, or one without SASL if the viewer gave none. It prefers a
+/// listener that authenticates, and next one that has TLS exactly if the viewer has a principal.
+fn choose_endpoint<'a>(
+    config: &'a NodeConfig,
+    bootstraps: &'a [String],
+    viewer: &Viewer,
+    image: &Image,
+) -> Option<Endpoint<'a>> {
+    let endpoints = config.security.listeners.iter().zip(bootstraps).map(|(listener, bootstrap)| Endpoint {
+        listener,
+        bootstrap,
+        login: login_for(config, listener, viewer, image),
+    });
+    let is_usable = |endpoint: &Endpoint<'_>| match viewer.password {
+        Some(_) => endpoint.login.is_some(),
+        None => !endpoint.listener.protocol.has_sasl(),
+    };
+    endpoints.filter(is_usable).max_by_key(|Endpoint { listener, .. }| {
+        (listener.requires_authentication(), listener.tls.is_some() == viewer.principal.is_some())
+    })
+}
+
+/// Returns the viewer's SASL login for `listener`, or `None` if they cannot log in there. SCRAM is preferred to PLAIN.
+fn login_for(
+    config: &NodeConfig,
+    listener: &ListenerConfig,
+    viewer: &Viewer,
+    image: &Image,
+) -> Option<Login> {
+    let given = viewer.password.as_ref()?;
+    let has_credential = |offered: &&SaslMechanism| match offered {
+        SaslMechanism::Plain => true,
+        SaslMechanism::Scram(hash) => config.security.credential(&image.users, &given.user, *hash).is_some(),
+    };
+    let usable = listener.mechanisms.iter().filter(has_credential);
+    let best = usable.min_by_key(|mechanism| **mechanism == SaslMechanism::Plain)?;
+    let mechanism: Mechanism = best.name().parse().ok()?;
+    Some(Login { mechanism, user: given.user.clone(), password: given.password.clone() })
+}
+
+/// Builds the TLS configuration for connecting to one of the node's own listeners. It trusts the authorities of the
+/// listener, of the cluster port and of the system, and the certificates in the listener's own chain. If the listener
+/// asks for a client certificate, it presents the listener's.
+fn client_tls(
     config: &NodeConfig,
     tls: &Tls,
     client_auth: ClientAuth,
-) -> Result<Arc<rustls::ClientConfig>, String> {
+) -> Result<Arc<rustls::ClientConfig>, RunError> {
     let files = &tls.files;
     let origin = || "the listener's certificate".to_owned();
-    let mut text = String::new();
-    let of_nodes =
+    let cluster_authorities =
         config.security.nodes.certificate.iter().flat_map(|cluster| &cluster.tls.files.authorities);
-    for path in files.authorities.iter().chain(of_nodes).chain([&files.chain]) {
-        let bytes =
-            std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        text += &(String::from_utf8_lossy(&bytes) + "\n");
+    let mut trusted = Vec::new();
+    for path in files.authorities.iter().chain(cluster_authorities).chain([&files.chain]) {
+        let bytes = std::fs::read(path)
+            .map_err(|cause| RunError::UnreadableCertificate { path: path.clone(), cause })?;
+        trusted.extend(bytes);
+        trusted.push(b'\n');
     }
-    let [certificate, key] = [&files.chain, &files.key].map(|path| {
+    let if_requested = |path: &PathBuf| {
         (client_auth != ClientAuth::None).then(|| Pem::File { origin: origin(), path: path.clone() })
-    });
-    TlsSettings {
-        authorities: Some(Pem::Text { origin: origin(), text }),
+    };
+    let settings = TlsSettings {
+        authorities: Some(Pem::Bytes { origin: origin(), bytes: trusted }),
         trusts_the_system_too: true,
-        certificate,
-        key,
+        certificate: if_requested(&files.chain),
+        key: if_requested(&files.key),
         ..Default::default()
-    }
-    .load()
+    };
+    Ok(settings.client_config()?)
 }

@@ -1,12 +1,12 @@
-//! Measures consumer lag: asks coordinators what their groups have committed, and then asks each
-//! partition's leader, on whichever node, what lies beyond that.
+//! Measures consumer lag. It asks the coordinators for their groups' committed offsets, and then asks each partition's
+//! leader, on any node, how far its log extends beyond them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::observer::{Observer, ROUND};
+use super::collector::{MetricsCollector, REQUEST_TIMEOUT};
 use crate::broker::rpc::{GroupOffsetsRequest, LogOffsets, LogOffsetsRequest, OffsetQuery};
 use crate::coordinator::group::{Allowance, Standing, TopicStanding};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
@@ -15,96 +15,117 @@ use crate::util::text::printable;
 
 /// The most committed offsets that are looked up at a time.
 const MAX_OFFSETS: u32 = 50_000;
-/// It bounds the answers that are in memory together.
+/// The most brokers that are asked at once, which bounds the memory of their replies.
 const BROKERS_AT_ONCE: usize = 16;
 
-/// What each leader has answered.
-pub type Readings = BTreeMap<OffsetQuery, LogOffsets>;
+/// The leaders' replies, by query.
+pub type LogOffsetsByQuery = BTreeMap<OffsetQuery, LogOffsets>;
 
+/// The groups that the coordinators have reported, with their committed offsets.
 #[derive(Default)]
 pub struct Groups {
-    /// By name.
+    /// The groups that fit within the limits, ordered by name.
     pub listed: Vec<Standing>,
+    /// The number of groups that did not fit.
     pub omitted: u64,
-    /// The coordinators that did not answer, and whose groups are in neither of those.
-    pub silent: usize,
+    /// The number of coordinators that did not answer. Their groups count as neither listed nor omitted.
+    pub unresponsive_coordinators: usize,
 }
 
-/// The first groups by name that fit in `rows`, of one node's coordinators or of all.
-pub async fn groups(observer: &Observer, image: &Image, node: Option<NodeId>, rows: u32) -> Groups {
+/// Returns the first groups by name that fit in `rows`. It asks the coordinators on `node`, or with `None` all
+/// coordinators.
+pub async fn list_groups(
+    collector: &MetricsCollector,
+    image: &Image,
+    node: Option<NodeId>,
+    rows: u32,
+) -> Groups {
     let partitions = image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
-    let led = partitions.filter(|it| it.has_leader() && node.is_none_or(|node| it.leader == node));
+    let led = partitions
+        .filter(|partition| partition.has_leader() && node.is_none_or(|node| partition.leader == node));
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
-    let allowance = Allowance { rows, offsets: MAX_OFFSETS };
-    let deadline = Instant::now() + ROUND;
-    let surveys = coordinators
+    let limit = Allowance { rows, offsets: MAX_OFFSETS };
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    let requests = coordinators
         .into_iter()
-        .map(|broker| observer.send(deadline, broker, GroupOffsetsRequest { allowance }));
-    let mut outcomes = stream::iter(surveys).buffer_unordered(BROKERS_AT_ONCE);
+        .map(|broker| collector.send(deadline, broker, GroupOffsetsRequest { allowance: limit }));
+    let mut replies = stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE);
     let mut listed = Vec::new();
     let mut count = 0u64;
-    let mut silent = 0;
-    while let Some(outcome) = outcomes.next().await {
-        silent += usize::from(outcome.is_none());
-        let Some(outcome) = outcome else { continue };
-        count = count.saturating_add(outcome.group_count);
-        listed.extend(
-            outcome.groups.into_iter().map(|group| Standing { name: printable(&group.name), ..group }),
-        );
+    let mut unresponsive_coordinators = 0;
+    while let Some(reply) = replies.next().await {
+        unresponsive_coordinators += usize::from(reply.is_none());
+        let Some(reply) = reply else { continue };
+        count = count.saturating_add(reply.group_count);
+        listed
+            .extend(reply.groups.into_iter().map(|group| Standing { name: printable(&group.name), ..group }));
         listed.sort_by(|a, b| a.name.cmp(&b.name));
-        // A group that is changing its coordinator may be told of twice.
+        // A group that is moving between coordinators may be reported by both.
         listed.dedup_by(|a, b| a.name == b.name);
-        let mut left = allowance;
-        listed.retain(|group| left.admit(group));
+        let mut remaining = limit;
+        listed.retain(|group| remaining.admit(group));
     }
-    Groups { omitted: count.saturating_sub(listed.len() as u64), listed, silent }
+    Groups { omitted: count.saturating_sub(listed.len() as u64), listed, unresponsive_coordinators }
 }
 
-pub fn probe(topic: &Topic, index: i32, offset: Offset) -> OffsetQuery {
+/// Returns the query for a partition's log offsets, and for the age of the record at `offset`.
+pub fn offset_query(topic: &Topic, index: i32, offset: Offset) -> OffsetQuery {
     OffsetQuery { topic_id: topic.id, index, offset }
 }
 
-/// Looks up the groups' offsets, and `others`. What no leader answers for in time is left out.
-pub async fn read(observer: &Observer, image: &Image, groups: &Groups, others: Vec<OffsetQuery>) -> Readings {
-    let committed = groups.listed.iter().flat_map(|group| &group.topics).flat_map(|standing| {
-        let topic = image.topics.get(standing.name.as_str());
-        standing.partitions.iter().filter_map(move |it| Some(probe(topic?, it.index, it.committed)))
+/// Asks the leaders about each of the groups' committed offsets, and about `others`. A query that no leader answers in
+/// time is left out of the result.
+pub async fn query_leaders(
+    collector: &MetricsCollector,
+    image: &Image,
+    groups: &Groups,
+    others: Vec<OffsetQuery>,
+) -> LogOffsetsByQuery {
+    let committed = groups.listed.iter().flat_map(|group| &group.topics).flat_map(|topic_offsets| {
+        let topic = image.topics.get(topic_offsets.name.as_str());
+        topic_offsets
+            .partitions
+            .iter()
+            .filter_map(move |partition| Some(offset_query(topic?, partition.index, partition.committed)))
     });
     let mut by_leader = BTreeMap::<BrokerId, BTreeSet<OffsetQuery>>::new();
-    for probe in committed.chain(others) {
+    for query in committed.chain(others) {
         let partition =
-            image.topic_by_id(probe.topic_id).and_then(|it| it.partitions.get(probe.index as usize));
+            image.topic_by_id(query.topic_id).and_then(|topic| topic.partitions.get(query.index as usize));
         if let Some(partition) = partition.filter(|partition| partition.has_leader()) {
-            by_leader.entry(partition.leader_broker()).or_default().insert(probe);
+            by_leader.entry(partition.leader_broker()).or_default().insert(query);
         }
     }
-    let deadline = Instant::now() + ROUND;
-    let surveys = by_leader.into_iter().map(async |(leader, probes)| {
-        let outcome = observer
-            .send(deadline, leader, LogOffsetsRequest { queries: probes.iter().copied().collect() })
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    let requests = by_leader.into_iter().map(async |(leader, queries)| {
+        let reply = collector
+            .send(deadline, leader, LogOffsetsRequest { queries: queries.iter().copied().collect() })
             .await;
-        let readings = probes.into_iter().zip(outcome.unwrap_or_default().logs);
-        stream::iter(readings.filter(|(_, reading)| reading.end != Offset::NONE))
+        let log_offsets = queries.into_iter().zip(reply.unwrap_or_default().logs);
+        stream::iter(log_offsets.filter(|(_, offsets)| offsets.end != Offset::NONE))
     });
-    stream::iter(surveys).buffer_unordered(BROKERS_AT_ONCE).flatten().collect().await
+    stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE).flatten().collect().await
 }
 
-/// One group's lag in one topic. A figure that lacks any partition is unknown, and not too low.
+/// One group's lag in one topic. A value is `None` if it is unknown for any partition, since it would otherwise be too
+/// low.
 pub struct Lag {
-    /// Summed over the partitions.
+    /// The lag in offsets, summed over the partitions.
     pub records: Option<u64>,
-    /// Of the partition that is furthest behind.
+    /// The age of the oldest record that the group has not consumed.
     pub seconds: Option<f64>,
 }
 
 impl Lag {
-    pub fn of(standing: &TopicStanding, image: &Image, readings: &Readings) -> Self {
-        let topic = image.topics.get(standing.name.as_str());
+    pub fn of(topic_offsets: &TopicStanding, image: &Image, log_offsets: &LogOffsetsByQuery) -> Self {
+        let topic = image.topics.get(topic_offsets.name.as_str());
         let mut lag = Self { records: Some(0), seconds: Some(0.0) };
-        for it in &standing.partitions {
-            let reading = topic.and_then(|topic| readings.get(&probe(topic, it.index, it.committed)));
-            let records = reading.map(|reading| (reading.end - it.committed).max(0) as u64);
-            let age_ms = reading.map(|reading| reading.age_ms).filter(|age_ms| *age_ms >= 0);
+        for partition in &topic_offsets.partitions {
+            let offsets = topic.and_then(|topic| {
+                log_offsets.get(&offset_query(topic, partition.index, partition.committed))
+            });
+            let records = offsets.map(|offsets| (offsets.end - partition.committed).max(0) as u64);
+            let age_ms = offsets.map(|offsets| offsets.age_ms).filter(|age_ms| *age_ms >= 0);
             lag.records = lag.records.zip(records).map(|(sum, more)| sum.saturating_add(more));
             lag.seconds = lag.seconds.zip(age_ms).map(|(most, age_ms)| most.max(age_ms as f64 / 1e3));
         }

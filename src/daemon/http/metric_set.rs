@@ -1,4 +1,4 @@
-//! The samples of one scrape, and their text in Prometheus's format.
+//! Holds the samples of one scrape, and encodes them in Prometheus's text format.
 
 use std::fmt;
 
@@ -9,13 +9,18 @@ use prometheus_client::registry::Registry;
 
 use crate::util::histogram::{BOUNDS_US, Histogram};
 
+/// The value of one sample.
 #[derive(Debug)]
 pub enum Value {
     Number(f64),
-    /// Its sum in seconds, and each bucket's count.
-    Buckets(f64, Vec<u64>),
+    /// A histogram, with the count of each bucket.
+    Buckets {
+        sum_seconds: f64,
+        counts: Vec<u64>,
+    },
 }
 
+/// Implements `From` for `Value` for each of the given number types.
 macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl From<$type> for Value {
@@ -29,37 +34,50 @@ macro_rules! numbers {
 numbers!(f64, u64, i64, usize);
 
 impl From<bool> for Value {
-    fn from(holds: bool) -> Self {
-        Self::Number(holds.into())
+    fn from(is_true: bool) -> Self {
+        Self::Number(is_true.into())
     }
 }
 
 impl From<Histogram> for Value {
     fn from(histogram: Histogram) -> Self {
-        Self::Buckets(histogram.sum().as_secs_f64(), histogram.counts().collect())
+        Self::Buckets { sum_seconds: histogram.sum().as_secs_f64(), counts: histogram.counts().collect() }
     }
 }
 
+#[derive(Debug)]
+struct Sample {
+    /// The value of each of the family's labels.
+    labels: Vec<String>,
+    value: Value,
+}
+
+/// One metric, with a sample for each combination of its labels.
 #[derive(Debug)]
 pub struct Family {
     pub name: &'static str,
     pub help: &'static str,
     pub labels: Vec<&'static str>,
     kind: MetricType,
-    samples: Vec<(Vec<String>, Value)>,
+    samples: Vec<Sample>,
 }
 
 impl Family {
+    /// Returns the Prometheus type: counter, gauge or histogram.
     pub fn kind(&self) -> &str {
         self.kind.as_str()
     }
 }
 
+/// The metrics of one scrape.
 #[derive(Debug, Default)]
-pub struct Sheet(pub Vec<Family>);
+pub struct MetricSet {
+    pub families: Vec<Family>,
+}
 
-impl Sheet {
-    /// A name that ends in `_total` is a counter's, and one that ends in `_duration_seconds` a histogram's.
+impl MetricSet {
+    /// Adds a metric, whose name decides its type. A name that ends in `_total` makes a counter, one that ends in
+    /// `_duration_seconds` a histogram, and any other a gauge.
     pub fn add<const N: usize>(
         &mut self,
         name: &'static str,
@@ -72,16 +90,20 @@ impl Sheet {
             _ if name.ends_with("_duration_seconds") => MetricType::Histogram,
             _ => MetricType::Gauge,
         };
-        let samples = samples.into_iter().map(|(labels, value)| (labels.into(), value.into())).collect();
-        self.0.push(Family { name, help, labels: labels.into(), kind, samples });
+        let samples = samples
+            .into_iter()
+            .map(|(labels, value)| Sample { labels: labels.into(), value: value.into() })
+            .collect();
+        self.families.push(Family { name, help, labels: labels.into(), kind, samples });
     }
 
-    /// A metric without labels, unless its value is unknown.
-    pub fn one(&mut self, name: &'static str, help: &'static str, value: Option<impl Into<Value>>) {
+    /// Adds a metric without labels. If `value` is `None`, the metric has no sample and is left out of the text.
+    pub fn add_single(&mut self, name: &'static str, help: &'static str, value: Option<impl Into<Value>>) {
         self.add(name, help, [], value.map(|value| ([], value)));
     }
 
-    pub fn text(self) -> String {
+    /// Returns the metrics in Prometheus's text format.
+    pub fn into_text(self) -> String {
         let mut registry = Registry::default();
         let mut text = String::new();
         registry.register_collector(Box::new(self));
@@ -90,11 +112,11 @@ impl Sheet {
     }
 }
 
-impl Collector for Sheet {
+impl Collector for MetricSet {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        for family in self.0.iter().filter(|family| !family.samples.is_empty()) {
+        for family in self.families.iter().filter(|family| !family.samples.is_empty()) {
             let mut encoder = encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
-            for (labels, value) in &family.samples {
+            for Sample { labels, value } in &family.samples {
                 let labels: Vec<_> =
                     family.labels.iter().copied().zip(labels.iter().map(String::as_str)).collect();
                 if labels.is_empty() {
@@ -111,12 +133,13 @@ impl Collector for Sheet {
 impl Value {
     fn encode(&self, encoder: &mut MetricEncoder<'_>) -> fmt::Result {
         match self {
-            // Counters too, which the library would name as OpenMetrics does. Not every tool reads that.
+            // Counters are encoded like gauges. The library would otherwise name them in the OpenMetrics way, which not
+            // every tool reads.
             Self::Number(number) => encoder.encode_gauge(number),
-            Self::Buckets(sum, counts) => {
+            Self::Buckets { sum_seconds, counts } => {
                 let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::INFINITY]);
                 let buckets: Vec<_> = bounds.zip(counts.iter().copied()).collect();
-                encoder.encode_histogram::<NoLabelSet>(*sum, counts.iter().sum(), &buckets, None)
+                encoder.encode_histogram::<NoLabelSet>(*sum_seconds, counts.iter().sum(), &buckets, None)
             }
         }
     }

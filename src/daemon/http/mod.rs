@@ -1,22 +1,23 @@
-//! The probes, the metrics and the dashboard, on a thread of their own so that none of them waits for a
-//! shard or holds one up. This file accepts connections, and `routes.rs` answers their requests.
+//! The HTTP server for probes, metrics and the dashboard. It has a thread of its own, so that a busy shard cannot delay
+//! a probe and a request cannot hold up a shard. This file accepts connections, and `routes.rs` answers their requests.
 
 mod access;
+mod collector;
 mod doctor_runner;
 mod lag;
 mod live;
 mod logins;
 mod metric_set;
 mod metrics;
-mod observer;
 mod overview;
 mod rate_limited_cache;
 mod routes;
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, TcpListener};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -37,95 +38,132 @@ use crate::config::NodeConfig;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
 use routes::Routes;
 
-/// For each of a connection's first byte, its handshake and its request.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// Outlasts a scrape that meets a stuck shard and a silent node.
+/// The time that a client has for each of three steps: its first byte, its TLS handshake, and its request's headers.
+const STEP_TIMEOUT: Duration = Duration::from_secs(5);
+/// The longest life of a connection. It is enough for a scrape that waits for both a stuck shard and an unresponsive
+/// node.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(20);
+/// The largest size of a request's line and headers.
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// No HTTP request starts with this byte.
+/// The first byte of a TLS handshake. No HTTP request starts with this byte.
 const TLS_HANDSHAKE: u8 = 22;
 
-/// What the HTTP thread knows of its node.
-pub struct Site {
+/// The HTTP thread's configuration, and its links to the rest of the node.
+pub struct HttpConfig {
     pub config: Arc<NodeConfig>,
     /// Whether every shard is serving.
     pub is_ready: Arc<AtomicBool>,
+    /// The node's lease. A node without it is cut off from the cluster, and so is not ready.
     pub lease: Arc<Lease>,
-    /// Each shard's core, and where it takes questions.
-    pub shards: Vec<(usize, flume::Sender<MetricsRequest>)>,
-    /// What a browser may call the node, besides `localhost` and any IP address.
+    /// The node's shards, indexed by shard id.
+    pub shards: Vec<ShardHandle>,
+    /// The host names by which a browser may address the node, besides `localhost` and any IP address.
     pub names: Vec<String>,
-    /// For each listener, where a client on this host may start.
+    /// For each listener, the bootstrap servers for a client on this host.
     pub bootstraps: Vec<String>,
 }
 
-/// Who is at the other end of a connection.
-struct Visitor {
+/// The HTTP thread's link to one shard.
+pub struct ShardHandle {
+    /// The CPU that the shard is pinned to.
+    pub core: usize,
+    pub requests: flume::Sender<MetricsRequest>,
+}
+
+/// The client at the other end of a connection, before it is authenticated.
+struct HttpClient {
     address: IpAddr,
     has_tls: bool,
-    /// One that the node's authorities have signed.
+    /// The client's certificate, if it sent one. The handshake has verified that a trusted authority signed it.
     certificate: Option<Vec<u8>>,
 }
 
-/// Serves until the process ends.
-pub fn spawn(listener: TcpListener, site: Site) -> io::Result<()> {
+/// A connection that a task is serving.
+struct OpenConnection {
+    task: JoinHandle<()>,
+    /// Whether the response to its request is being computed. Only other connections are closed to admit a new one.
+    is_busy: Rc<Cell<bool>>,
+}
+
+/// Starts the HTTP thread, which serves until the process ends.
+pub fn spawn(listener: TcpListener, config: HttpConfig) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let is_local = listener.local_addr()?.ip().is_loopback();
+    let is_loopback = listener.local_addr()?.ip().is_loopback();
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let serve = move || LocalSet::new().block_on(&runtime, accept(listener, Routes::new(site, is_local)));
+    let serve =
+        move || LocalSet::new().block_on(&runtime, run_acceptor(listener, Routes::new(config, is_loopback)));
     std::thread::Builder::new().name("http".to_owned()).spawn(serve).map(drop)
 }
 
-async fn accept(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
-    // Oldest first, each with a token that is shared while it waits for its answer.
-    let mut open = Vec::<(JoinHandle<_>, Rc<()>)>::new();
+/// Accepts connections, and spawns a task for each. At the limit it closes the oldest connection that is not busy, so
+/// that idle clients cannot lock probes out. If all are busy, it closes the new one.
+async fn run_acceptor(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
+    // The oldest connection comes first.
+    let mut open = Vec::<OpenConnection>::new();
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        open.retain(|(task, _)| !task.is_finished());
+        open.retain(|connection| !connection.task.is_finished());
         if open.len() >= MAX_HTTP_CONNECTIONS {
-            let Some(place) = open.iter().position(|(_, busy)| Rc::strong_count(busy) == 1) else { continue };
-            let (task, _) = open.remove(place);
-            task.abort();
-            let _ = task.await;
+            let Some(index) = open.iter().position(|connection| !connection.is_busy.get()) else { continue };
+            let evicted = open.remove(index).task;
+            evicted.abort();
+            let _ = evicted.await;
         }
-        let routes = routes.clone();
-        let busy = Rc::new(());
-        let address = from.ip().to_canonical();
-        let token = Rc::downgrade(&busy);
-        let task = async move { timeout(CONNECTION_LIFETIME, greet(&routes, stream, address, &token)).await };
-        open.push((spawn_local(task), busy));
+        let is_busy = Rc::new(Cell::new(false));
+        let task = spawn_local({
+            let routes = routes.clone();
+            let is_busy = is_busy.clone();
+            let address = from.ip().to_canonical();
+            async move {
+                let _ =
+                    timeout(CONNECTION_LIFETIME, serve_connection(&routes, stream, address, &is_busy)).await;
+            }
+        });
+        open.push(OpenConnection { task, is_busy });
     }
 }
 
-/// One port speaks both TLS and plain HTTP, so that probes need no certificate.
-async fn greet(routes: &Routes, stream: TcpStream, address: IpAddr, busy: &Weak<()>) -> Option<()> {
+/// Serves a connection with or without TLS, as its first byte shows. One port speaks both, so that probes need no
+/// certificate. Returns `None` if the connection failed.
+async fn serve_connection(
+    routes: &Routes,
+    stream: TcpStream,
+    address: IpAddr,
+    is_busy: &Cell<bool>,
+) -> Option<()> {
     let mut first = [0];
-    timeout(PATIENCE, stream.peek(&mut first)).await.ok()?.ok()?;
+    timeout(STEP_TIMEOUT, stream.peek(&mut first)).await.ok()?.ok()?;
     stream.set_nodelay(true).ok()?;
     let Some(tls) = routes.access.tls().filter(|_| first == [TLS_HANDSHAKE]) else {
-        return serve(routes, stream, &Visitor { address, has_tls: false, certificate: None }, busy).await;
+        let client = HttpClient { address, has_tls: false, certificate: None };
+        return serve_request(routes, stream, &client, is_busy).await;
     };
-    let stream = timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await.ok()?.ok()?;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| Some(chain.first()?.to_vec()));
-    serve(routes, stream, &Visitor { address, has_tls: true, certificate }, busy).await
+    let stream = timeout(STEP_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?.ok()?;
+    let (_, session) = stream.get_ref();
+    let certificate = session.peer_certificates().and_then(|chain| Some(chain.first()?.to_vec()));
+    serve_request(routes, stream, &HttpClient { address, has_tls: true, certificate }, is_busy).await
 }
 
-async fn serve(
+/// Reads one request and answers it. Keep-alive is off, so the connection then ends.
+async fn serve_request(
     routes: &Routes,
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    visitor: &Visitor,
-    busy: &Weak<()>,
+    client: &HttpClient,
+    is_busy: &Cell<bool>,
 ) -> Option<()> {
     let service = service_fn(|request| async move {
-        let _busy = busy.upgrade();
-        Ok::<_, Infallible>(routes.respond(&request.into_parts().0, visitor).await)
+        let (head, _) = request.into_parts();
+        is_busy.set(true);
+        let response = routes.respond(&head, client).await;
+        is_busy.set(false);
+        Ok::<_, Infallible>(response)
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES);
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(STEP_TIMEOUT);
     http.serve_connection(TokioIo::new(stream), service).await.ok()
 }

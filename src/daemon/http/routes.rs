@@ -1,4 +1,4 @@
-//! What each path answers.
+//! Maps each HTTP path to its response.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,19 +12,20 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use serde_json::Value;
 
-use super::access::{Access, Refusal};
-use super::doctor_runner::Examiner;
-use super::observer::Observer;
-use super::rate_limited_cache::Paced;
-use super::{Site, Visitor, live, metrics, overview};
+use super::access::{Access, HttpError};
+use super::collector::MetricsCollector;
+use super::doctor_runner::DoctorRunner;
+use super::rate_limited_cache::RateLimitedCache;
+use super::{HttpClient, HttpConfig, live, metrics, overview};
 use crate::broker::replicas::Lease;
 use crate::runtime::env::TaskLimit;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
 
-/// The other connections stay free for probes.
+/// The most requests other than probes that may be in progress. The remaining connections stay free for probes.
 const MAX_WAITING: usize = MAX_HTTP_CONNECTIONS - 8;
-/// The page runs its own scripts and nothing else, and they cannot turn text into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
+/// The content security policy. The page may run only its own scripts, and they cannot turn text, such as a group's
+/// name, into markup.
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 const TEXT: &str = "text/plain";
@@ -32,44 +33,61 @@ const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const JSON: &str = "application/json";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 7] = [
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
-    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
-    ("/live.js", SCRIPT, include_str!("page/live.js")),
-    ("/cluster.js", SCRIPT, include_str!("page/cluster.js")),
-    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
-    ("/shared.js", SCRIPT, include_str!("page/shared.js")),
+/// A file of the dashboard, which is compiled into the binary.
+struct StaticFile {
+    path: &'static str,
+    content_type: &'static str,
+    text: &'static str,
+}
+
+const FILES: [StaticFile; 7] = [
+    StaticFile { path: "/", content_type: "text/html; charset=utf-8", text: include_str!("page/index.html") },
+    StaticFile {
+        path: "/style.css",
+        content_type: "text/css; charset=utf-8",
+        text: include_str!("page/style.css"),
+    },
+    StaticFile { path: "/icon.svg", content_type: "image/svg+xml", text: include_str!("page/icon.svg") },
+    StaticFile { path: "/live.js", content_type: SCRIPT, text: include_str!("page/live.js") },
+    StaticFile { path: "/cluster.js", content_type: SCRIPT, text: include_str!("page/cluster.js") },
+    StaticFile { path: "/chart.js", content_type: SCRIPT, text: include_str!("page/chart.js") },
+    StaticFile { path: "/shared.js", content_type: SCRIPT, text: include_str!("page/shared.js") },
 ];
 
 type Reply = Response<Full<Bytes>>;
 
+/// The state that all HTTP connections share.
 pub struct Routes {
     pub access: Access,
     is_ready: Arc<AtomicBool>,
     lease: Arc<Lease>,
-    observer: Observer,
-    examiner: Rc<Examiner>,
-    metrics: Paced<Bytes>,
-    live: Paced<Bytes>,
-    overview: Paced<Bytes>,
+    collector: MetricsCollector,
+    doctor: Rc<DoctorRunner>,
+    metrics: RateLimitedCache<Bytes>,
+    live: RateLimitedCache<Bytes>,
+    overview: RateLimitedCache<Bytes>,
     waiting: TaskLimit<MAX_WAITING>,
 }
 
 impl Routes {
-    /// `is_local` says whether the port is on loopback.
-    pub fn new(
-        Site { config, is_ready, lease, shards, names, bootstraps }: Site,
-        is_local: bool,
-    ) -> Rc<Self> {
-        let (metrics, live, overview, waiting) = Default::default();
-        let access = Access::new(config.clone(), names, is_local);
-        let examiner = Examiner::new(config.clone(), bootstraps);
-        let observer = Observer::new(config, shards);
-        Rc::new(Self { access, is_ready, lease, observer, examiner, metrics, live, overview, waiting })
+    /// Creates the routes. `is_loopback` says whether the HTTP port is bound to a loopback address.
+    pub fn new(http_config: HttpConfig, is_loopback: bool) -> Rc<Self> {
+        let HttpConfig { config, is_ready, lease, shards, names, bootstraps } = http_config;
+        Rc::new(Self {
+            access: Access::new(config.clone(), names, is_loopback),
+            is_ready,
+            lease,
+            doctor: DoctorRunner::new(config.clone(), bootstraps),
+            collector: MetricsCollector::new(config, shards),
+            metrics: RateLimitedCache::default(),
+            live: RateLimitedCache::default(),
+            overview: RateLimitedCache::default(),
+            waiting: TaskLimit::default(),
+        })
     }
 
-    pub(super) async fn respond(&self, request: &Parts, visitor: &Visitor) -> Reply {
+    /// Answers a request. The probes `/health` and `/ready` need no login, and never wait for a shard.
+    pub(super) async fn respond(&self, request: &Parts, client: &HttpClient) -> Reply {
         match request.uri.path() {
             _ if ![Method::GET, Method::HEAD].contains(&request.method) => {
                 reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n")
@@ -83,56 +101,58 @@ impl Routes {
             _ if self.waiting.is_full() => {
                 reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many requests at once\n")
             }
-            // Boxed, so that a probe takes no memory for it.
-            _ => Box::pin(self.show(request, visitor)).await.unwrap_or_else(refuse),
+            // This future is large. It is boxed so that a probe's connection does not need memory for it.
+            _ => Box::pin(self.respond_if_authorized(request, client)).await.unwrap_or_else(error_reply),
         }
     }
 
-    async fn show(&self, request: &Parts, visitor: &Visitor) -> Result<Reply, Refusal> {
+    /// Answers a request for the metrics or the dashboard, if the client is authorized.
+    async fn respond_if_authorized(&self, request: &Parts, client: &HttpClient) -> Result<Reply, HttpError> {
         let _slot = self.waiting.take_slot();
-        let observer = &self.observer;
-        let admit = || self.access.admit(request, visitor, observer);
+        let collector = &self.collector;
+        let authorize = || self.access.authorize(request, client, collector);
         let json = |value: Value| Bytes::from(value.to_string());
-        let (kind, body) = match request.uri.path() {
+        let (content_type, body) = match request.uri.path() {
             "/metrics" => {
-                admit().await?;
-                (METRICS, self.metrics.get(async || metrics::scrape(observer).await.into()).await)
+                authorize().await?;
+                (METRICS, self.metrics.get(async || metrics::scrape(collector).await.into()).await)
             }
             "/dashboard/live" => {
-                admit().await?;
-                (JSON, self.live.get(async || json(live::gather(observer).await)).await)
+                authorize().await?;
+                (JSON, self.live.get(async || json(live::gather(collector).await)).await)
             }
             "/dashboard/cluster" => {
-                admit().await?;
-                (JSON, self.overview.get(async || json(overview::gather(observer).await)).await)
+                authorize().await?;
+                (JSON, self.overview.get(async || json(overview::gather(collector).await)).await)
             }
             "/dashboard/doctor" => {
-                let viewer = admit().await?;
-                (JSON, json(self.examiner.report(viewer, observer.image().await)))
+                let viewer = authorize().await?;
+                (JSON, json(self.doctor.report(viewer, collector.image().await)))
             }
             path => {
-                let missing = Refusal::new(StatusCode::NOT_FOUND, "try /, /metrics, /health or /ready");
-                let (_, kind, text) = FILES.into_iter().find(|file| file.0 == path).ok_or(missing)?;
-                admit().await?;
-                (kind, text.into())
+                let missing = HttpError::new(StatusCode::NOT_FOUND, "try /, /metrics, /health or /ready");
+                let file = FILES.into_iter().find(|file| file.path == path).ok_or(missing)?;
+                authorize().await?;
+                (file.content_type, file.text.into())
             }
         };
-        Ok(reply(StatusCode::OK, kind, body))
+        Ok(reply(StatusCode::OK, content_type, body))
     }
 }
 
-fn refuse(Refusal { status, reason, header }: Refusal) -> Reply {
+fn error_reply(HttpError { status, reason, header }: HttpError) -> Reply {
     let mut reply = reply(status, TEXT, format!("{reason}\n"));
     reply.headers_mut().extend(header);
     reply
 }
 
-fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
+/// Builds a response, with the security headers that every response has.
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()));
     *reply.status_mut() = status;
     let headers = [
-        (CONTENT_TYPE, kind),
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_TYPE, content_type),
+        (CONTENT_SECURITY_POLICY, SECURITY_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
         (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),

@@ -1,4 +1,4 @@
-// A line chart of the last minutes, whose legend shows the newest values or those under the pointer.
+// Draws a line chart of the last few minutes. Its legend shows the newest values, or those under the pointer.
 
 import { element, seconds } from "./shared.js";
 
@@ -7,6 +7,7 @@ const LONGEST_SPAN_SECONDS = 300;
 const COLOURS = ["first", "second"];
 const [TOP, BOTTOM] = [12, 106];
 
+/** Creates an SVG element. */
 function shape(name, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", name);
   for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
@@ -14,13 +15,13 @@ function shape(name, attributes, ...children) {
   return made;
 }
 
-/** A round number that is at least `value`. */
+/** Returns a round number that is at least `value`, for the top of the axis. */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
 }
 
-/** The stretches of `points` that have no gap. */
+/** Splits `points` at each null, and returns the runs of points in between. */
 function stretches(points) {
   const found = [[]];
   for (const point of points) {
@@ -46,7 +47,7 @@ export class Chart {
     };
   }
 
-  /** `values` has one for each name, or null where there is none. */
+  /** Adds a sample and redraws. `values` has one entry for each line, which is null if that line has no value. */
   add(time, values) {
     const isRecent = (sample) => sample.time < time && sample.time >= time - LONGEST_SPAN_SECONDS;
     this.#samples = [...this.#samples.filter(isRecent), { time, values }];

@@ -1,20 +1,21 @@
-// The whole cluster's tables, and doctor's findings.
+// Shows the tables of the whole cluster, and doctor's findings.
 
 import { bytes, counted, element, find, poll, seconds, sum, tag, whole } from "./shared.js";
 
-/** A longer lag stands out. */
+/** A group whose lag is at least this long is highlighted and listed first. */
 const LONG_LAG_SECONDS = 60;
 
 let cluster = null;
 let chosenTopic = null;
 
+/** Creates the element for a name. Its tooltip has the whole text, in case the column cuts it short. */
 function name(text) {
   const made = element("span", "name", text);
   made.title = text;
   return made;
 }
 
-/** Leaves an unchanged section alone, so that a selection in it stays. */
+/** Sets a section's note and body. An unchanged body is left alone, so that the user's text selection survives. */
 function fill(id, note, ...children) {
   const body = find(`#${id} .body`);
   const fresh = element("div", "body", ...children);
@@ -22,7 +23,7 @@ function fill(id, note, ...children) {
   find(`#${id} h3 .quiet`)?.replaceChildren(note);
 }
 
-/** A heading that starts with `#` is of a column of numbers. */
+/** Creates a table. A heading that starts with `#` marks a column of numbers. */
 function table(headings, rows) {
   if (rows.length === 0) return element("p", "quiet", "None.");
   const row = (kind, cells) =>
@@ -43,6 +44,7 @@ function table(headings, rows) {
   );
 }
 
+/** Returns the items whose name contains the text in the section's filter box. */
 function matching(id, items) {
   const wanted = find(`#${id} input`).value.toLowerCase();
   return items.filter((item) => item.name.toLowerCase().includes(wanted));
@@ -91,7 +93,7 @@ function showGroups() {
   fill("groups", notes.filter(Boolean).join(" · "), table(headings, rows));
 }
 
-/** A topic's total, unless some of its partitions are unknown. */
+/** Returns the sum of `read` over a topic's partitions, or null if any partition's offsets are unknown. */
 function total(topic, read) {
   const known = topic.partitions.filter((partition) => partition.end !== null);
   return known.length === topic.partition_count ? sum(known.map(read)) : null;
@@ -160,6 +162,7 @@ function showCluster() {
   showTopics();
 }
 
+/** Turns the parts of `text` between backticks into code elements. */
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 === 1 ? element("code", "", part) : part));
 
 function showDoctor({ age_seconds, error, report }) {

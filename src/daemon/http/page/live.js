@@ -1,4 +1,4 @@
-// This node's throughput, latency and load per core, from the difference between two readings of its counters.
+// Shows this node's throughput, latency and load per core, from the difference between two readings of its counters.
 
 import { Chart } from "./chart.js";
 import { amount, bytes, counted, element, find, micros, poll, seconds, sum, tag } from "./shared.js";
@@ -11,7 +11,7 @@ const charts = {
   fetch: new Chart(find("#fetch"), ["p50", "p99"], micros),
 };
 
-/** Takes the requests in a bucket to be spread evenly, as Prometheus does. */
+/** Estimates a quantile of a histogram. Like Prometheus, it assumes that values are spread evenly in each bucket. */
 function quantile(share, counts, bounds) {
   let rank = share * sum(counts);
   for (const [bucket, count] of counts.entries()) {
@@ -24,6 +24,7 @@ function quantile(share, counts, bounds) {
   return null;
 }
 
+/** Creates the panel of one shard. `rate` returns the rate per second of the counter with a given name. */
 function core(shard, index, rate) {
   const percent = Math.min(100, Math.round(100 * rate("cpu_seconds")));
   const fill = element("div", percent < 70 ? "first" : percent < 90 ? "warn" : "bad");
@@ -54,7 +55,7 @@ poll("dashboard/live", 1000, (now) => {
   find("#node").textContent = `Node ${now.node}`;
   find("#about").textContent = [`version ${now.version}`, `up ${seconds(now.uptime_seconds)}`, ...disk].join(" · ");
 
-  // The counters start again with the node.
+  // A restart resets the counters, so a reading from before it cannot be compared with this one.
   if (before?.started !== now.started) before = null;
   const earlier = before ?? now;
   const elapsed = now.uptime_seconds - earlier.uptime_seconds || 1;

@@ -1,4 +1,4 @@
-// What the page's parts share: polling, units and elements. Text only ever becomes text nodes.
+// Provides polling, units and elements to the page's other scripts. Text always becomes text nodes, never markup.
 
 const TIMEOUT_MS = 20000;
 const troubles = new Map();
@@ -14,12 +14,12 @@ export function element(name, className, ...children) {
 
 export const tag = (className, text) => element("span", `tag ${className}`, text);
 
-/** Asks for `path` again and again, while the page can be seen. */
+/** Fetches `path` repeatedly while the page is visible, and passes each JSON response to `show`. */
 export async function poll(path, pauseMs, show) {
   for (;;) {
     if (!document.hidden) {
       try {
-        // An address that was opened with a password in it cannot be the base of a fetch.
+        // Build the URL without credentials, because `fetch` refuses a URL that has a password in it.
         const url = new URL(path, location.origin + location.pathname);
         const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
         if (!response.ok) throw new Error(await response.text());
@@ -37,7 +37,7 @@ export async function poll(path, pauseMs, show) {
 
 const rounded = (value) => String(Number(value.toPrecision(3)));
 
-/** Makes a function that shows a value in the largest of `units`, each a size and a suffix, that it fills. */
+/** Returns a function that formats a value in the largest unit not above it. Each unit is a size and a suffix. */
 const inUnits =
   (...units) =>
   (value) => {
