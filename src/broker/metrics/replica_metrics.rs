@@ -54,11 +54,11 @@ impl ReplicaMetrics {
         settings: &Settings,
     ) -> Self {
         let image = replicas.applied_image();
-        let findings = &storage.damage_stats;
+        let damage_stats = &storage.damage_stats;
         let mut metrics = Self {
-            scrubbed_bytes: findings.scrubbed_bytes.get(),
-            repaired_bytes: findings.repaired_bytes.get(),
-            damaged_ranges: findings.damaged_ranges.get(),
+            scrubbed_bytes: damage_stats.scrubbed_bytes.get(),
+            repaired_bytes: damage_stats.repaired_bytes.get(),
+            damaged_ranges: damage_stats.damaged_ranges.get(),
             ..Self::default()
         };
         for (rank, topic) in image.topics.values().enumerate() {

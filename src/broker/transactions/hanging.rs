@@ -122,7 +122,8 @@ impl<E: Env> HangingTransactions<E> {
         else {
             return;
         };
-        let partition = MarkerPartition { topic_id, index: transaction.partition, leader_epoch: version.0 };
+        let partition =
+            MarkerPartition { topic_id, index: transaction.partition, leader_epoch: version.leader_epoch };
         self.end(Candidate { transaction, partition, version, status: TxnStatus::Unknown }).await;
     }
 

@@ -16,6 +16,7 @@ use crate::coordinator::transaction::Ending;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
+use crate::util::fault_point::fault_point;
 
 /// The pause between two checks whether the decision is committed.
 const COMMIT_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -84,9 +85,7 @@ impl<E: Env> MarkerSender<E> {
             let attempts =
                 batches.map(|(leader, batch)| self.send(leader, request_for(batch.partitions), batch.names));
             unmarked = join_all(attempts).await.into_iter().flatten().collect();
-            #[cfg(test)]
-            unmarked.retain(|_| !crate::testing::sim::Bug::CompletesEarly.is_planted());
-            if unmarked.is_empty() {
+            if unmarked.is_empty() || fault_point!(CompletesEarly) {
                 // If this record is lost, the next coordinator writes the markers again, which does no harm.
                 let _ = runtime.apply(None, |coordinator, context| coordinator.complete(&id, context));
                 return;

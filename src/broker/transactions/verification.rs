@@ -34,7 +34,7 @@ impl VerificationGuard {
     pub fn check<E: Env>(self, log: &Log<E>, producer: Producer) -> Result<(), ErrorCode> {
         let (producer_id, _) = producer;
         let current = log.txn_state_version(producer_id);
-        let has_leader_epoch_changed = current.0 != self.version.0;
+        let has_leader_epoch_changed = current.leader_epoch != self.version.leader_epoch;
         if log.producers().is_fenced(producer) {
             Err(ErrorCode::INVALID_PRODUCER_EPOCH)
         } else if has_leader_epoch_changed {

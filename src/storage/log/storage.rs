@@ -18,7 +18,6 @@ use super::inventory::Inventory;
 use super::open_files::{LazyFile, OpenFiles};
 use super::tail_memory::TailMemory;
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
-use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{At, Budget, Disk, DiskError, File, sync_dir};
 use crate::storage::buffers::ShardBuffers;
@@ -135,26 +134,6 @@ impl<D: Disk> Storage<D> {
         if was_over_budget {
             self.journal.note_memory_freed();
         }
-    }
-
-    /// Forwards to [`ShardBuffers::with_records`].
-    pub fn with_records<T: Send + 'static>(
-        &self,
-        header: Header,
-        batch: &[u8],
-        inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
-    ) -> impl Future<Output = Result<T, BatchError>> {
-        self.buffers.with_records(header, batch, inspect)
-    }
-
-    /// Forwards to [`ShardBuffers::with_records_heavy`].
-    pub fn with_records_heavy<T: Send + 'static>(
-        &self,
-        header: Header,
-        batch: &[u8],
-        work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
-    ) -> impl Future<Output = Result<T, BatchError>> {
-        self.buffers.with_records_heavy(header, batch, work)
     }
 
     /// Appends `len` bytes of a file to `out`, from the page cache as far as possible and then through the ring.

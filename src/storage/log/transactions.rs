@@ -19,7 +19,10 @@ use crate::storage::transactions::AbortedTxn;
 /// coordinator, and compare it just before the append. If it changed, the transaction may have ended, and the batch
 /// would open one that nobody closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TxnStateVersion(pub LeaderEpoch, Offset);
+pub struct TxnStateVersion {
+    pub leader_epoch: LeaderEpoch,
+    last_marker: Offset,
+}
 
 impl<D: Disk> Log<D> {
     pub fn producers(&self) -> Ref<'_, Producers> {
@@ -38,7 +41,10 @@ impl<D: Disk> Log<D> {
 
     /// Returns the current [`TxnStateVersion`] of a producer.
     pub fn txn_state_version(&self, producer_id: ProducerId) -> TxnStateVersion {
-        TxnStateVersion(self.epochs().latest(), self.producers().last_marker(producer_id))
+        TxnStateVersion {
+            leader_epoch: self.epochs().latest(),
+            last_marker: self.producers().last_marker(producer_id),
+        }
     }
 
     /// Appends a marker that ends the producer's transaction. Returns `false` if the marker is a repeat or outdated,

@@ -12,8 +12,6 @@ mod host;
 #[cfg(test)]
 mod log_ends;
 mod network;
-#[cfg(test)]
-mod planted;
 mod skew;
 mod tasks;
 mod tcp;
@@ -28,9 +26,10 @@ pub use file_system::{Faults, FileSystem};
 pub use host::SimHost;
 #[cfg(test)]
 pub use log_ends::LogEnds;
-#[cfg(test)]
-pub use planted::Bug;
 pub use tasks::run;
+
+#[cfg(test)]
+pub use crate::util::fault_point::Bug;
 
 use crate::runtime::env::Runtime;
 use network::{Network, SocketId};
