@@ -76,7 +76,8 @@ fn count_allocations(fsync: Fsync) {
     for stream in [&producer, &consumer] {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
-    let (mut seeds, stopper) = raudal::broker::node::plan::<Uring>(config, vec![Address::default()]);
+    let (mut seeds, stopper) =
+        raudal::broker::node::prepare_shards::<Uring>(config, vec![Address::default()]);
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {

@@ -3,7 +3,7 @@
 //! `net/rpc` carries them, and `node/dispatch.rs` routes each to its handler. The numbers of the requests, and the
 //! order and tags of their fields, are part of the protocol between nodes.
 
-use crate::coordinator::group::{Allowance, Standing};
+use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
@@ -58,7 +58,7 @@ structs! {
     OpenTxn { producer_id: ProducerId, epoch: i16, topic: String, partition: i32 }
 
     /// Asks a broker for the committed offsets of the groups that it coordinates, up to the given limits.
-    GroupOffsetsRequest { allowance: Allowance }
+    GroupOffsetsRequest { allowance: GroupOffsetsLimits }
 
     /// Asks a leader where its logs start and end, and how old the record at a given offset is.
     LogOffsetsRequest { queries: Vec<OffsetQuery> }
@@ -83,7 +83,7 @@ structs! {
         txn_statuses: Vec<u8>,
     } + {
         0 => logs: Vec<LogOffsets> [0..],
-        1 => groups: Vec<Standing> [0..],
+        1 => groups: Vec<GroupOffsets> [0..],
         2 => group_count: u64 [0..],
     }
 }
@@ -129,7 +129,7 @@ pub struct TxnStatusReply {
 #[derive(Default)]
 pub struct GroupOffsetsReply {
     /// The groups that fit in the request's limits.
-    pub groups: Vec<Standing>,
+    pub groups: Vec<GroupOffsets>,
     /// The number of the broker's groups, including those that did not fit.
     pub group_count: u64,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::{HostConfig, HostError, failed_to, ports};
-use crate::broker::node::ShardSeed;
+use crate::broker::node::ShardLauncher;
 use crate::daemon::http::{self, HttpConfig, ShardHandle};
 use crate::runtime::uring::Uring;
 
@@ -13,7 +13,7 @@ use crate::runtime::uring::Uring;
 /// entry for each shard. `sockets` are shard 0's, one for each listener.
 pub(super) fn serve_http(
     host: &HostConfig,
-    seeds: &[ShardSeed<Uring>],
+    seeds: &[ShardLauncher<Uring>],
     cores: &[usize],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,

@@ -18,7 +18,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 pub use certificates::load_certificate;
 pub use ports::{HostPort, Listen};
 
-use crate::broker::node::{self, ShardSeed, StopOnDrop};
+use crate::broker::node::{self, ShardLauncher, StopOnDrop};
 use crate::config::NodeConfig;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
@@ -82,7 +82,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
     announce_start(&config);
-    let (seeds, stopper) = node::plan::<Uring>(config, addresses);
+    let (seeds, stopper) = node::prepare_shards::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
     http_config::serve_http(&host, &seeds, &cores, &listeners[0], is_ready.clone())?;
     for ((seed, clients), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
@@ -135,7 +135,7 @@ fn announce_start(config: &NodeConfig) {
 
 /// Logs the port and the advertised address of each of a shard's listeners.
 fn log_listeners(
-    seed: &ShardSeed<Uring>,
+    seed: &ShardLauncher<Uring>,
     sockets: &[TcpListener],
     listens: &[Listen],
     core: usize,
@@ -153,7 +153,7 @@ fn log_listeners(
 
 /// Starts a shard's thread, which sends `events` a message when the shard is ready and another when it has ended.
 fn spawn_shard(
-    seed: ShardSeed<Uring>,
+    seed: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: usize,
     events: flume::Sender<Event>,
@@ -220,7 +220,7 @@ fn bind_listeners(
 
 /// Pins the current thread to `core`, and runs a shard on it until the shard stops.
 fn run_shard(
-    seed: ShardSeed<Uring>,
+    seed: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: usize,
     events: flume::Sender<Event>,

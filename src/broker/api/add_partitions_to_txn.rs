@@ -63,7 +63,7 @@ pub(super) async fn add_to_transaction<E: Env>(
         .coordinators
         .transactions
         .transact(&shard.producer_ids, id, |coordinator, operation_context| {
-            Ok(coordinator.add(id, producer, topics, operation_context)?)
+            Ok(coordinator.add_partitions(id, producer, topics, operation_context)?)
         })
         .await;
     producer_error_code(version >= FIRST_WITH_PRODUCER_FENCED, added.err())

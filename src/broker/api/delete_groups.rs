@@ -15,7 +15,7 @@ pub(super) async fn handle<E: Env>(
         let deleted = shard
             .coordinators
             .groups
-            .run(id, |groups, operation_context| groups.delete(id, operation_context))
+            .run(id, |groups, operation_context| groups.delete_group(id, operation_context))
             .await
             .flatten();
         results.push(DeletedGroup {

@@ -34,8 +34,13 @@ pub(super) async fn handle<E: Env>(
     let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
     for (name, indexes) in requested {
         let describe_partition = |partition_index| {
-            let log =
-                shard.replicas.topics().named(name).ok()?.any_log(partition_index, LeaderEpoch::NONE).ok()?;
+            let log = shard
+                .replicas
+                .topics()
+                .named(name)
+                .ok()?
+                .leader_or_follower_log(partition_index, LeaderEpoch::NONE)
+                .ok()?;
             Some(SizedPartition {
                 partition_index,
                 partition_size: log.size_bytes() as i64,

@@ -28,8 +28,9 @@ pub(super) async fn handle<E: Env>(
         let answered = answered.entry(&requested.name).or_default();
         for &partition_index in requested.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
             let local_topic = name_check.and_then(|()| shard.replicas.topics().named(&requested.name));
-            let log =
-                local_topic.and_then(|local_topic| local_topic.any_log(partition_index, LeaderEpoch::NONE));
+            let log = local_topic.and_then(|local_topic| {
+                local_topic.leader_or_follower_log(partition_index, LeaderEpoch::NONE)
+            });
             let count = log.as_ref().map_or(0, |log| log.producers().count());
             context.charge_memory(count * PRODUCER_BYTES).await?;
             let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();

@@ -26,7 +26,13 @@ pub(super) async fn handle<E: Env>(
                 .coordinators
                 .transactions
                 .transact(&shard.producer_ids, id, |coordinator, operation_context| {
-                    coordinator.end(id, producer, request.committed, bumps_epoch, operation_context)
+                    coordinator.end_transaction(
+                        id,
+                        producer,
+                        request.committed,
+                        bumps_epoch,
+                        operation_context,
+                    )
                 })
                 .await
         }

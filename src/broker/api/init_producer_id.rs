@@ -25,7 +25,12 @@ pub(super) async fn handle<E: Env>(
                 .coordinators
                 .transactions
                 .transact(&shard.producer_ids, id, |coordinator, operation_context| {
-                    coordinator.init(id, request.transaction_timeout_ms, current_producer, operation_context)
+                    coordinator.init_producer_id(
+                        id,
+                        request.transaction_timeout_ms,
+                        current_producer,
+                        operation_context,
+                    )
                 })
                 .await
         }

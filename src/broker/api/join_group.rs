@@ -7,7 +7,7 @@ use super::find_coordinator::local_group_coordinator;
 use crate::broker::coordinators::GroupRuntime;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::coordinator::group::{Answer, Coordinator, Ticket, Turn};
+use crate::coordinator::group::{Coordinator, DelayedResponse, OperationContext, WaiterId};
 use crate::protocol::wire::{ErrorCode, JoinGroupRequest, JoinGroupResponse};
 use crate::runtime::env::Env;
 
@@ -23,11 +23,11 @@ pub(super) async fn handle<E: Env>(
     let runtime = local_group_coordinator(shard, &request.group_id);
     let member_id = request.member_id.clone();
     let joined = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
-        groups.join(&request, context.caller(), ticket, operation_context)
+        groups.join_group(&request, context.caller(), ticket, operation_context)
     });
     let mut response = match joined.await? {
-        Ok(Answer::Join(response)) => response,
-        Ok(Answer::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
+        Ok(DelayedResponse::Join(response)) => response,
+        Ok(DelayedResponse::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
         Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
     };
     if context.version < FIRST_WITH_NULL_PROTOCOL {
@@ -58,8 +58,8 @@ pub(super) async fn charge_for_response<E: Env>(
 pub(super) async fn run_rebalance_step<E: Env>(
     context: &RequestContext<'_, E>,
     runtime: Result<Rc<GroupRuntime<E>>, ErrorCode>,
-    operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
-) -> Result<Result<Answer, ErrorCode>, CloseReason> {
+    operation: impl FnOnce(&mut Coordinator, WaiterId, &mut OperationContext<'_>),
+) -> Result<Result<DelayedResponse, ErrorCode>, CloseReason> {
     let on_wait = || context.client.release_charge(context.shard);
-    context.wait_unless_hung_up(async { runtime?.run_ticketed(operation, on_wait).await }).await
+    context.wait_unless_hung_up(async { runtime?.run_delayed(operation, on_wait).await }).await
 }

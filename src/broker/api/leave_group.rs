@@ -18,7 +18,7 @@ pub(super) async fn handle<E: Env>(
     let leaving = if is_single { vec![LeavingMember { member_id, ..Default::default() }] } else { members };
     let left = async {
         local_group_coordinator(shard, &group_id)?
-            .run(|groups, operation_context| groups.leave(&group_id, leaving, operation_context))
+            .run(|groups, operation_context| groups.leave_group(&group_id, leaving, operation_context))
             .await
     };
     Ok(match left.await {

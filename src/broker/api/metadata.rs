@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::create_topics;
-use crate::broker::session::{CloseReason, ELEMENT_BYTES, PARTITION_BYTES, RequestContext, Rights};
+use crate::broker::session::{Authorizer, CloseReason, ELEMENT_BYTES, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{check_not_reserved, check_topic_name};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
@@ -117,7 +117,7 @@ fn find_by_name<'a>(
     image: &'a Image,
     names: &BTreeSet<&str>,
     creation_errors: &BTreeMap<String, ErrorCode>,
-    authorizer: &Rights<'_>,
+    authorizer: &Authorizer<'_>,
 ) -> Vec<TopicLookup<'a>> {
     let find = |name: &str| {
         authorizer.authorize(Operation::Describe, ResourceType::Topic, name)?;
@@ -138,7 +138,7 @@ fn find_by_id<'a>(
     image: &'a Image,
     ids: &BTreeSet<Uuid>,
     version: i16,
-    authorizer: &Rights<'_>,
+    authorizer: &Authorizer<'_>,
 ) -> Vec<TopicLookup<'a>> {
     if version < FIRST_WITH_LOOKUP_BY_ID {
         let error_code = ErrorCode::INVALID_REQUEST;

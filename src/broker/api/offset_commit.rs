@@ -17,7 +17,9 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<OffsetCommitResponse, CloseReason> {
     let committed = async {
         coordinator_for_commit(shard, &request.group_id)?
-            .run(|groups, operation_context| groups.commit(&request, context.version, operation_context))
+            .run(|groups, operation_context| {
+                groups.commit_offsets(&request, context.version, operation_context)
+            })
             .await
     };
     let topics = committed.await.unwrap_or_else(|code| refuse_all(request.topics, code));

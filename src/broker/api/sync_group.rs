@@ -5,7 +5,7 @@ use super::find_coordinator::local_group_coordinator;
 use super::join_group::{charge_for_response, run_rebalance_step};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::coordinator::group::Answer;
+use crate::coordinator::group::DelayedResponse;
 use crate::protocol::wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
 use crate::runtime::env::Env;
 
@@ -27,11 +27,11 @@ pub(super) async fn handle<E: Env>(
         .await?;
     let runtime = local_group_coordinator(shard, &request.group_id);
     let synced = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
-        groups.sync(&request, ticket, operation_context)
+        groups.sync_group(&request, ticket, operation_context)
     });
     Ok(match synced.await? {
-        Ok(Answer::Sync(response)) => response,
-        Ok(Answer::Join(_)) => unreachable!("a sync's ticket gets a sync's answer"),
+        Ok(DelayedResponse::Sync(response)) => response,
+        Ok(DelayedResponse::Join(_)) => unreachable!("a sync's ticket gets a sync's answer"),
         Err(code) => SyncGroupResponse { error_code: rejoin_if_loading(code), ..Default::default() },
     })
 }

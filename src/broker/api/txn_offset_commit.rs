@@ -4,7 +4,7 @@ use super::offset_commit::{coordinator_for_commit, refuse_all};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::broker::transactions::PartitionToVerify;
-use crate::coordinator::group::refuse_if_all_unknown;
+use crate::coordinator::group::errors_if_all_partitions_unknown;
 use crate::coordinator::transaction::Producer;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::wire::{
@@ -72,7 +72,7 @@ async fn commit_in_transaction<E: Env>(
     let commit_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
     // Verification may begin a transaction, which must not happen for a request that has no offset to store.
     if let Some(refused) =
-        refuse_if_all_unknown(&commit.topics, commit_version, &shard.metadata.published_image())
+        errors_if_all_partitions_unknown(&commit.topics, commit_version, &shard.metadata.published_image())
     {
         return Ok(refused);
     }
@@ -88,7 +88,7 @@ async fn commit_in_transaction<E: Env>(
         .await[0]?;
     guard.check(log, producer)?;
     let topics = runtime.apply(Some(producer), |groups, operation_context| {
-        groups.commit(commit, commit_version, operation_context)
+        groups.commit_offsets(commit, commit_version, operation_context)
     })?;
     runtime.committed().await?;
     Ok(topics)

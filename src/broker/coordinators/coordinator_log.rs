@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::broker::replicas::{Claim, OnlineReplica, Replica, Role};
+use crate::broker::replicas::{OnlineReplica, Replica, RequiredOffset, Role};
 use crate::coordinator::state_machine::{LogEntry, Producer};
 use crate::protocol::batch::{BatchBuilder, BatchError, Compression, Header, Marker, RecordIter, batches};
 use crate::protocol::ids::{LeaderEpoch, Offset};
@@ -106,14 +106,14 @@ impl<D: Disk> CoordinatorLog<D> {
     }
 
     /// Returns the offset that a reply must wait for if it reflects everything that has been appended so far.
-    pub fn required_offset(&self) -> Claim {
-        self.leader.claim(self.leader.log.end_offset(), true)
+    pub fn required_offset(&self) -> RequiredOffset {
+        self.leader.required_offset(self.leader.log.end_offset(), true)
     }
 
     /// Fails if another broker may have become the leader, in which case this coordinator could be missing records.
     pub fn check_lease(&self) -> Result<(), ErrorCode> {
         match self.leader.role() {
-            Role::Alone => Ok(()),
+            Role::SoleReplica => Ok(()),
             Role::Follower => Err(ErrorCode::NOT_COORDINATOR),
             // The controller replaces a leader whose log has failed without waiting for its lease.
             _ if !self.leader.log.is_online() => Err(ErrorCode::NOT_COORDINATOR),
@@ -124,12 +124,16 @@ impl<D: Disk> CoordinatorLog<D> {
 
     /// Returns whether the ISR is large enough for an append to be committed.
     pub fn can_commit(&self) -> bool {
-        self.leader.role() != Role::ShortLeader
+        self.leader.role() != Role::LeaderUnderMinIsr
     }
 
     /// Waits until the log is committed up to `required_offset`. A failure is returned as a coordinator error code.
-    pub async fn committed(&self, required_offset: Claim, timeout: Duration) -> Result<(), ErrorCode> {
-        let is_decided = || self.leader.outcome(required_offset).is_some();
+    pub async fn committed(
+        &self,
+        required_offset: RequiredOffset,
+        timeout: Duration,
+    ) -> Result<(), ErrorCode> {
+        let is_decided = || self.leader.ack_status(required_offset).is_some();
         // The local write is often all that a commit needs, so wait for it first and save setting a timer.
         self.leader
             .log
@@ -139,7 +143,7 @@ impl<D: Disk> CoordinatorLog<D> {
         if !is_decided() {
             Box::pin(race(self.leader.log.progress().until(is_decided), D::sleep(timeout))).await;
         }
-        match self.leader.outcome(required_offset) {
+        match self.leader.ack_status(required_offset) {
             Some(ErrorCode::NONE) => Ok(()),
             None | Some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => {
                 Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::runtime::{CoordinatorRuntime, PerformSideEffects};
-use crate::broker::replicas::Claim;
-use crate::coordinator::group::{Coordinator, DelayedResponse, Ticket, Turn};
+use crate::broker::replicas::RequiredOffset;
+use crate::coordinator::group::{Coordinator, DelayedResponse, OperationContext, WaiterId};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal};
 
@@ -15,7 +15,7 @@ pub type GroupRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 /// The requests that wait for one coordinator. Each connection has at most one.
 #[derive(Default)]
 pub struct Waiters {
-    by_id: RefCell<BTreeMap<Ticket, Rc<Waiter>>>,
+    by_id: RefCell<BTreeMap<WaiterId, Rc<Waiter>>>,
     last_id: Cell<u64>,
 }
 
@@ -28,7 +28,7 @@ struct Waiter {
 /// A response that may be sent once the log is committed up to `required_offset`.
 struct UncommittedResponse {
     response: DelayedResponse,
-    required_offset: Claim,
+    required_offset: RequiredOffset,
 }
 
 impl Waiter {
@@ -41,7 +41,7 @@ impl Waiter {
 /// Removes a waiter when its request ends or is cancelled.
 struct WaiterGuard<'a> {
     waiters: &'a Waiters,
-    waiter_id: Ticket,
+    waiter_id: WaiterId,
 }
 
 impl Drop for WaiterGuard<'_> {
@@ -54,7 +54,7 @@ impl PerformSideEffects for Coordinator {
     type Waiters = Waiters;
     type Queue = ();
 
-    fn perform<E: Env>((waiter_id, response): (Ticket, DelayedResponse), runtime: &GroupRuntime<E>) {
+    fn perform<E: Env>((waiter_id, response): (WaiterId, DelayedResponse), runtime: &GroupRuntime<E>) {
         if let Some(waiter) = runtime.waiters.by_id.borrow().get(&waiter_id) {
             waiter.complete(Ok(UncommittedResponse {
                 response,
@@ -76,15 +76,14 @@ impl<E: Env> GroupRuntime<E> {
     /// Runs an operation whose response may come from a later operation, as a JoinGroup's comes when the last member
     /// has joined. A waiter id identifies the request until then. Calls `on_wait` if the response does not come at
     /// once.
-    #[deprecated = "run_delayed"]
-    pub async fn run_ticketed(
+    pub async fn run_delayed(
         &self,
-        operation: impl FnOnce(&mut Coordinator, Ticket, &mut Turn<'_>),
+        operation: impl FnOnce(&mut Coordinator, WaiterId, &mut OperationContext<'_>),
         on_wait: impl FnOnce(),
     ) -> Result<DelayedResponse, ErrorCode> {
         self.loaded().await?;
         self.waiters.last_id.update(|last| last + 1);
-        let waiter_id = Ticket(self.waiters.last_id.get());
+        let waiter_id = WaiterId(self.waiters.last_id.get());
         let waiter = Rc::new(Waiter::default());
         self.waiters.by_id.borrow_mut().insert(waiter_id, waiter.clone());
         let _guard = WaiterGuard { waiters: &self.waiters, waiter_id };

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::coordinator_set::CoordinatorSet;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects};
-use crate::broker::replicas::Claim;
+use crate::broker::replicas::RequiredOffset;
 use crate::broker::state::ProducerIds;
-use crate::coordinator::transaction::{Coordinator, Ending, Turn, TxnError};
+use crate::coordinator::transaction::{Coordinator, OperationContext, TxnDecision, TxnError};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal, race};
 
@@ -21,11 +21,9 @@ pub type TransactionRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 
 /// A transaction whose commit or abort has been appended to the coordinator's log, and which has no markers yet.
 pub struct DecidedTransaction {
-    #[deprecated = "txn"]
-    pub ending: Ending,
+    pub txn: TxnDecision,
     /// The offset up to which the coordinator's log must be committed for the decision to be final.
-    #[deprecated = "required_offset"]
-    pub decision: Claim,
+    pub required_offset: RequiredOffset,
     runtime_id: u64,
 }
 
@@ -42,11 +40,11 @@ impl PerformSideEffects for Coordinator {
     type Waiters = ();
     type Queue = MarkerQueue;
 
-    fn perform<E: Env>(txn: Ending, runtime: &TransactionRuntime<E>) {
+    fn perform<E: Env>(txn: TxnDecision, runtime: &TransactionRuntime<E>) {
         let queue = &runtime.shared.queue;
         let decided = DecidedTransaction {
-            ending: txn,
-            decision: runtime.log.required_offset(),
+            txn,
+            required_offset: runtime.log.required_offset(),
             runtime_id: runtime.id,
         };
         queue.transactions.borrow_mut().push_back(decided);
@@ -64,7 +62,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
             queue.pushed.until(|| !queue.transactions.borrow().is_empty()).await;
             let next = queue.transactions.borrow_mut().pop_front();
             if let Some(decided) = next
-                && let Ok(runtime) = self.runtime_for(&decided.ending.id)
+                && let Ok(runtime) = self.runtime_for(&decided.txn.id)
                 && runtime.id == decided.runtime_id
             {
                 return (decided, runtime);
@@ -80,7 +78,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         &self,
         producer_ids: &ProducerIds<E>,
         transactional_id: &str,
-        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, TxnError>,
+        operation: impl Fn(&mut Coordinator, &mut OperationContext<'_>) -> Result<T, TxnError>,
     ) -> Result<T, ErrorCode> {
         self.transact_allowing_stale(producer_ids, transactional_id, operation, |_| false).await
     }
@@ -94,7 +92,7 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         &self,
         producer_ids: &ProducerIds<E>,
         transactional_id: &str,
-        operation: impl Fn(&mut Coordinator, &mut Turn<'_>) -> Result<T, TxnError>,
+        operation: impl Fn(&mut Coordinator, &mut OperationContext<'_>) -> Result<T, TxnError>,
         may_be_stale: impl Fn(&T) -> bool,
     ) -> Result<T, ErrorCode> {
         let runtime = self.runtime_for(transactional_id)?;

@@ -32,7 +32,7 @@ pub async fn handle_group_offsets<E: Env>(
         let mut last_id = None;
         while limits.rows > 0
             && let Some(Some((id, offsets))) =
-                runtime.peek(|groups| groups.standing_after(last_id.as_deref(), image, &mut limits))
+                runtime.peek(|groups| groups.offsets_of_next_group(last_id.as_deref(), image, &mut limits))
         {
             reply.groups.extend(offsets);
             last_id = Some(id);

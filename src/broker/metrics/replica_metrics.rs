@@ -69,7 +69,9 @@ impl ReplicaMetrics {
                 if index % PARTITIONS_PER_YIELD == 0 {
                     E::yield_if_needed().await;
                 }
-                let Some(replica) = replica.as_ref().filter(|replica| replica.is_here()) else { continue };
+                let Some(replica) = replica.as_ref().filter(|replica| replica.is_assigned_here()) else {
+                    continue;
+                };
                 let Some(log) = replica.log() else {
                     metrics.offline += usize::from(!replica.is_changing());
                     continue;

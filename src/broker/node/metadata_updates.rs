@@ -38,7 +38,7 @@ pub async fn apply_metadata_updates<E: Env>(shard: &Shard<E>, updates: flume::Re
     while let Ok(MetadataUpdate { image, stage, done }) = E::await_other_thread(updates.recv_async()).await {
         shard.counters.cross_shard_messages.add(1);
         match stage {
-            Stage::TakeInventory(inventory) => shard.replicas.take_inventory(&image, &inventory),
+            Stage::TakeInventory(inventory) => shard.replicas.load_inventory(&image, &inventory),
             Stage::CloseReplicas => drop(done.try_send(shard.replicas.close_replicas(&image).await)),
             Stage::OpenReplicas(unclosed) => shard.replicas.open_replicas(&image, &unclosed).await,
             Stage::Publish => {

@@ -43,10 +43,10 @@ use metadata_service::{MetadataService, ServiceChannels};
 use shard_tasks::{ShardInputs, run_tasks, serve_clients};
 
 use crate::broker::metrics::{MAX_METRICS_REQUESTS, MetricsRequest};
-use crate::broker::replicas::{Closed, Lease};
+use crate::broker::replicas::{CloseOutcome, Lease};
 use crate::broker::replication::HandoverChannels;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
-use crate::broker::server::Census;
+use crate::broker::server::ConnectionQuotas;
 use crate::broker::state::Shard;
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
@@ -82,8 +82,7 @@ pub enum NodeError {
 }
 
 /// Everything that one shard needs in order to run, ready to be sent to its thread.
-#[deprecated = "ShardLauncher"]
-pub struct ShardSeed<E: Env> {
+pub struct ShardLauncher<E: Env> {
     pub id: ShardId,
     pub config: Arc<NodeConfig>,
     pub lease: Arc<Lease>,
@@ -91,7 +90,7 @@ pub struct ShardSeed<E: Env> {
     local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
     inputs: ShardInputs<E>,
     metrics_sender: flume::Sender<MetricsRequest>,
-    connection_quotas: Census,
+    connection_quotas: ConnectionQuotas,
     /// The shard sends one message here if all its logs have closed cleanly.
     closed_cleanly: flume::Sender<()>,
     shard_zero: Option<ShardZeroInputs<E>>,
@@ -128,13 +127,15 @@ pub struct StopOnDrop(#[expect(dead_code, reason = "shard 0 watches for its drop
 
 /// Prepares a node's shards and the channels between them. There is one shard for each of the `addresses`, which are
 /// those that the shards advertise for the first listener.
-#[deprecated = "prepare_shards"]
-pub fn plan<E: Env>(config: NodeConfig, addresses: Vec<Address>) -> (Vec<ShardSeed<E>>, StopOnDrop) {
+pub fn prepare_shards<E: Env>(
+    config: NodeConfig,
+    addresses: Vec<Address>,
+) -> (Vec<ShardLauncher<E>>, StopOnDrop) {
     let config = Arc::new(config);
     let shard_count = addresses.len();
     let registration = new_registration::<E>(&config, addresses);
     let lease = Arc::new(Lease::new(E::now()));
-    let connection_quotas = Census::default();
+    let connection_quotas = ConnectionQuotas::default();
     let (controller, controller_calls) = local_channel(MAX_QUEUED_CONTROLLER_CALLS);
     let (local_shards, local_servers): (Vec<_>, Vec<_>) =
         (0..shard_count).map(|_| local_channel(MAX_QUEUED_SHARD_REQUESTS)).unzip();
@@ -153,7 +154,7 @@ pub fn plan<E: Env>(config: NodeConfig, addresses: Vec<Address>) -> (Vec<ShardSe
         let (metrics_sender, metrics_requests) = flume::bounded(MAX_METRICS_REQUESTS);
         update_senders.push(update_sender);
         connection_senders.push(connection_sender);
-        shards.push(ShardSeed {
+        shards.push(ShardLauncher {
             id: ShardId(id),
             config: config.clone(),
             lease: lease.clone(),
@@ -211,7 +212,7 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
     }
 }
 
-impl<E: Env> ShardSeed<E> {
+impl<E: Env> ShardLauncher<E> {
     /// Returns the channel on which another thread may ask for the shard's metrics.
     pub fn metrics_requests(&self) -> flume::Sender<MetricsRequest> {
         self.metrics_sender.clone()
@@ -253,7 +254,7 @@ impl<E: Env> ShardSeed<E> {
         let (service_outcome, ()) = join(metadata_service, tasks).await;
 
         let outcomes = shard.replicas.close_logs().await;
-        if outcomes.iter().all(|outcome| *outcome == Closed::Whole) {
+        if outcomes.iter().all(|outcome| *outcome == CloseOutcome::Cleanly) {
             let _ = closed_cleanly.try_send(());
         }
         drop(closed_cleanly);
@@ -265,7 +266,7 @@ impl<E: Env> ShardSeed<E> {
             clean_stop::store::<E>(&config.data_dir, node_epoch).await?;
         }
         log_counters(&shard);
-        match outcomes.iter().filter(|outcome| **outcome == Closed::Unsynced).count() {
+        match outcomes.iter().filter(|outcome| **outcome == CloseOutcome::Unsynced).count() {
             0 => Ok(()),
             unsynced => Err(NodeError::Unsynced(unsynced)),
         }

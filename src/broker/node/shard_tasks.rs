@@ -11,7 +11,7 @@ use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
 use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
 use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
-use crate::broker::server::{self, Census};
+use crate::broker::server::{self, ConnectionQuotas};
 use crate::broker::state::{Phase, Shard};
 use crate::broker::transactions::MarkerSender;
 use crate::net::rpc::LocalServer;
@@ -73,7 +73,7 @@ fn cancel_on_stop<'a, E: Env>(
 pub async fn serve_clients<E: Env>(
     shard: &Rc<Shard<E>>,
     listeners: Vec<E::Listener>,
-    connection_quotas: Census,
+    connection_quotas: ConnectionQuotas,
     on_ready: impl FnOnce(),
 ) {
     shard.lifecycle.reached(Phase::Serving).await;

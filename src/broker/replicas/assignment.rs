@@ -44,7 +44,8 @@ impl<E: Env> ReplicaManager<E> {
             if topic.is_none() {
                 self.topics.borrow_mut().remove(&local_topic.topic);
             }
-            for replica in local_topic.replicas.iter().flatten().filter(|replica| replica.is_here()) {
+            for replica in local_topic.replicas.iter().flatten().filter(|replica| replica.is_assigned_here())
+            {
                 let index = replica.key.1 as usize;
                 match topic.map(|topic| &topic.partitions[index]) {
                     Some(partition) if partition.broker_on(node) == self.broker_id => {}
@@ -75,7 +76,7 @@ impl<E: Env> ReplicaManager<E> {
     /// could not be closed cleanly.
     async fn close_moving(&self, moving: &[(Rc<Replica<E>>, &Partition)]) -> Vec<UnclosedLog> {
         let closing = moving.iter().map(async |(replica, partition)| {
-            if close(replica, Some(partition)).await == Closed::Whole {
+            if close(replica, Some(partition)).await == CloseOutcome::Cleanly {
                 self.storage.inventory.remove(replica.key);
                 return None;
             }
@@ -188,13 +189,13 @@ impl<E: Env> ReplicaManager<E> {
 
     /// Syncs and closes every log and then the journal, when the shard stops. Returns the outcome for each log, and one
     /// more failure if the inventory could not be stored.
-    pub async fn close_logs(&self) -> Vec<Closed> {
+    pub async fn close_logs(&self) -> Vec<CloseOutcome> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
         let closing = stream::iter(replicas.iter().map(|replica| close(replica, None)));
         let mut closed: Vec<_> = closing.buffer_unordered(LOGS_AT_ONCE).collect().await;
         if let Err(error) = self.storage.inventory.store::<E>().await {
             tracing::error!("{error}");
-            closed.push(Closed::Failed);
+            closed.push(CloseOutcome::Failed);
         }
         if let Err(error) = self.storage.journal.close().await {
             tracing::error!("{error}; the next start replays the journal");
@@ -205,11 +206,9 @@ impl<E: Env> ReplicaManager<E> {
 
 /// The outcome of closing a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated = "CloseOutcome"]
-pub enum Closed {
+pub enum CloseOutcome {
     /// The log was synced and closed.
-    #[deprecated = "Cleanly"]
-    Whole,
+    Cleanly,
     /// The log was already offline.
     Failed,
     /// Closing failed, so acknowledged records may not be on the disk.
@@ -217,15 +216,15 @@ pub enum Closed {
 }
 
 /// Takes a replica off the shard and closes its log. `new_state` is the partition's new metadata, if there is any.
-async fn close<E: Env>(replica: &Replica<E>, new_state: Option<&Partition>) -> Closed {
-    let Some(log) = replica.leave(new_state).await else { return Closed::Failed };
+async fn close<E: Env>(replica: &Replica<E>, new_state: Option<&Partition>) -> CloseOutcome {
+    let Some(log) = replica.leave(new_state).await else { return CloseOutcome::Failed };
     let was_online = log.is_online();
     match log.close().await {
-        Ok(()) if was_online => Closed::Whole,
-        Ok(()) => Closed::Failed,
+        Ok(()) if was_online => CloseOutcome::Cleanly,
+        Ok(()) => CloseOutcome::Failed,
         Err(error) => {
             tracing::error!("{error}");
-            Closed::Unsynced
+            CloseOutcome::Unsynced
         }
     }
 }

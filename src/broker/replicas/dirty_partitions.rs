@@ -9,18 +9,16 @@ use crate::runtime::env::Signal;
 /// The partitions that a connection between a leader and a follower must look at again, for example because their log
 /// or their high watermark has advanced.
 #[derive(Default)]
-#[deprecated = "DirtyPartitions"]
-pub struct Agenda {
+pub struct DirtyPartitions {
     keys: RefCell<BTreeSet<PartitionKey>>,
     /// Wakes the connection's task when a partition is added.
-    #[deprecated = "added"]
-    pub filled: Signal,
+    pub added: Signal,
 }
 
-impl Agenda {
+impl DirtyPartitions {
     pub fn add(&self, key: PartitionKey) {
         if self.keys.borrow_mut().insert(key) {
-            self.filled.notify();
+            self.added.notify();
         }
     }
 

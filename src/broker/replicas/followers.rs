@@ -7,8 +7,7 @@ use crate::protocol::ids::{NodeId, Offset};
 
 /// The offsets of its log that a follower reports in a replica fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated = "FollowerOffsets"]
-pub struct Progress {
+pub struct FollowerOffsets {
     pub start: Offset,
     /// The offset below which the follower has compacted its log.
     pub clean_below: Offset,
@@ -34,7 +33,7 @@ struct CatchUpTarget {
 
 struct Follower {
     node: NodeInEpoch,
-    progress: Progress,
+    progress: FollowerOffsets,
     /// The leader's log end offset when the follower last reported a new end offset.
     leader_end_at_last_fetch: Offset,
     /// Whether the follower is outside the ISR but only one round trip behind. The high watermark waits for such a
@@ -49,7 +48,7 @@ impl Follower {
     fn new(id: NodeId) -> Self {
         Self {
             node: NodeInEpoch { id, epoch: 0 },
-            progress: Progress { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE },
+            progress: FollowerOffsets { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE },
             leader_end_at_last_fetch: Offset(i64::MAX),
             is_joining: false,
             catch_up_target: None,
@@ -100,7 +99,7 @@ impl Followers {
         &mut self,
         node: NodeInEpoch,
         is_live: bool,
-        progress: Progress,
+        progress: FollowerOffsets,
         partition: &Partition,
         leader: LeaderLogOffsets,
     ) -> bool {

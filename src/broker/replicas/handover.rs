@@ -17,7 +17,7 @@ impl<D: Disk> Replica<D> {
     /// stopping. A sole replica has no successor, and so never refuses them.
     #[inline]
     pub(in crate::broker) fn refuses_producers(&self) -> bool {
-        self.leadership.role() != Role::Alone
+        self.leadership.role() != Role::SoleReplica
             && (self.handover.get().refuses_producers() || self.lease.is_leaving())
     }
 
@@ -110,6 +110,6 @@ impl<D: Disk> Replica<D> {
     /// Returns whether this replica leads and may have acknowledged records that its followers lack.
     pub fn has_unreplicated_records(&self) -> bool {
         self.log().is_some_and(|log| self.leadership.has_uncommitted_acks(&log))
-            && self.leadership.role() != Role::Alone
+            && self.leadership.role() != Role::SoleReplica
     }
 }

@@ -13,21 +13,18 @@ use crate::util::fault_point::fault_point;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     /// The leader of a partition with no other replica. A record is committed as soon as it is stored locally.
-    #[deprecated = "SoleReplica"]
-    Alone,
+    SoleReplica,
     /// The leader of a partition with several replicas and a large enough ISR.
     Leader,
     /// A leader whose ISR is below `min.insync.replicas`. Its high watermark stands still.
-    #[deprecated = "LeaderUnderMinIsr"]
-    ShortLeader,
+    LeaderUnderMinIsr,
     #[default]
     Follower,
 }
 
 /// The condition for acknowledging an append, like `requiredOffset` in Kafka's `DelayedProduce`.
 #[derive(Clone, Copy, Debug)]
-#[deprecated = "RequiredOffset"]
-pub struct Claim {
+pub struct RequiredOffset {
     /// The offset after the append's last record.
     pub end: Offset,
     /// The number of times that the replica had stopped leading before the append. If the number has risen since, the
@@ -81,7 +78,7 @@ impl Leadership {
 
     /// Stores the role, and wakes the requests that wait on the log so that they see it.
     fn set_role<D: Disk>(&self, log: &Log<D>, role: Role) {
-        if self.role.replace(role) == Role::Alone {
+        if self.role.replace(role) == Role::SoleReplica {
             log.note_all_compacted_below(log.clean_below());
         }
         log.progress().notify();
@@ -89,12 +86,12 @@ impl Leadership {
 
     /// Returns the condition for acknowledging the records below `end`.
     #[inline]
-    pub fn required_offset(&self, end: Offset, needs_replicas: bool) -> Claim {
+    pub fn required_offset(&self, end: Offset, needs_replicas: bool) -> RequiredOffset {
         let needs_replicas = needs_replicas && !fault_point!(AcknowledgesEarly);
         if !needs_replicas {
             self.leader_only_ack_end.update(|known| known.max(end));
         }
-        Claim { end, step_down_count: self.step_down_count.get(), needs_replicas }
+        RequiredOffset { end, step_down_count: self.step_down_count.get(), needs_replicas }
     }
 
     /// Returns whether a record above the high watermark may have been acknowledged.
@@ -110,7 +107,7 @@ impl Leadership {
     pub fn ack_status<D: Disk>(
         &self,
         log: &Log<D>,
-        required: Claim,
+        required: RequiredOffset,
         has_lease: impl FnOnce() -> bool,
     ) -> Option<ErrorCode> {
         // After a step-down, the log's high watermark may cover another leader's records. Only the high watermark at
@@ -130,7 +127,7 @@ impl Leadership {
         } else if !log.is_online() {
             Some(ErrorCode::KAFKA_STORAGE_ERROR)
         } else {
-            let lacks_replicas = required.needs_replicas && self.role() == Role::ShortLeader;
+            let lacks_replicas = required.needs_replicas && self.role() == Role::LeaderUnderMinIsr;
             lacks_replicas.then_some(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         }
     }

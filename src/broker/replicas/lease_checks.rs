@@ -26,7 +26,7 @@ impl<D: Disk> Replica<D> {
         if fault_point!(IgnoresLease) {
             return true;
         }
-        if self.leadership.role() == Role::Alone {
+        if self.leadership.role() == Role::SoleReplica {
             return true;
         }
         let now = D::now();
@@ -73,7 +73,7 @@ impl<E: Env> ReplicaManager<E> {
             if self.lease.is_held(E::now()) {
                 continue;
             }
-            self.lease_alarms.add(1);
+            self.lease_expirations.add(1);
             for replica in self.topics().replicas().filter(|replica| !replica.has_lease()) {
                 replica.log().inspect(|log| log.progress().notify());
             }

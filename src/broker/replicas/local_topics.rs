@@ -26,20 +26,19 @@ pub struct LocalTopic<E: Env> {
 
 /// The reason that a shard does not serve a partition.
 #[derive(Clone, Debug)]
-#[deprecated = "PartitionLookupError"]
-pub struct Refusal {
+pub struct PartitionLookupError {
     pub code: ErrorCode,
     /// The leader that the client should turn to (KIP-951). It has the default value if there is no hint.
     pub leader: CurrentLeader,
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for PartitionLookupError {
     fn from(code: ErrorCode) -> Self {
         Self { code, leader: CurrentLeader::default() }
     }
 }
 
-impl Refusal {
+impl PartitionLookupError {
     /// Creates an error that names the partition's current leader, if it has one.
     pub fn with_hint(code: ErrorCode, partition: &Partition) -> Self {
         let leader =
@@ -56,16 +55,20 @@ impl<E: Env> LocalTopic<E> {
     /// Returns this shard's replica of a partition. `epoch` is the leader epoch that the client knows. It must be the
     /// replica's, or `LeaderEpoch::NONE` to skip the check.
     #[inline]
-    pub fn replica(&self, index: i32, epoch: LeaderEpoch) -> Result<&Rc<Replica<E>>, Refusal> {
+    pub fn replica(&self, index: i32, epoch: LeaderEpoch) -> Result<&Rc<Replica<E>>, PartitionLookupError> {
         let slot = self.replicas.get(index as usize).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let not_on_this_shard =
-            || Refusal::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &self.topic.partitions[index as usize]);
+        let not_on_this_shard = || {
+            PartitionLookupError::with_hint(
+                ErrorCode::NOT_LEADER_OR_FOLLOWER,
+                &self.topic.partitions[index as usize],
+            )
+        };
         let replica = slot.as_ref().ok_or_else(not_on_this_shard)?;
         let state = replica.state();
         match epoch {
             LeaderEpoch::NONE => Ok(replica),
             _ if epoch < state.leader_epoch => {
-                Err(Refusal::with_hint(ErrorCode::FENCED_LEADER_EPOCH, &state))
+                Err(PartitionLookupError::with_hint(ErrorCode::FENCED_LEADER_EPOCH, &state))
             }
             _ if epoch > state.leader_epoch => Err(ErrorCode::UNKNOWN_LEADER_EPOCH.into()),
             _ => Ok(replica),
@@ -73,24 +76,23 @@ impl<E: Env> LocalTopic<E> {
     }
 
     /// Returns the log of a partition that this shard leads or follows.
-    #[deprecated = "leader_or_follower_log"]
-    pub fn any_log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
+    pub fn leader_or_follower_log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
         self.replica(index, epoch).map_err(|error| error.code)?.log().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
     }
 
     /// Returns the log of a partition that this shard leads, with the checks of [`Self::leader`].
     #[inline]
-    pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, Refusal> {
+    pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, PartitionLookupError> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
     /// Returns the replica of a partition that this shard leads. Fails if its log is offline, or if its lease has
     /// expired, since another replica may then have become the leader.
     #[inline]
-    pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, Refusal> {
+    pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, PartitionLookupError> {
         let replica = self.replica(index, epoch)?;
         if replica.state().leader_broker() != self.broker_id {
-            return Err(Refusal::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
+            return Err(PartitionLookupError::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
         }
         let leader = replica.online().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
         if replica.has_lease() { Ok(leader) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()) }

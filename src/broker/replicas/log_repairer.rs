@@ -47,7 +47,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
             self.repair(replica).await;
         }
         for replica in self.replicas_where(|replica| self.blocks_followers(replica)) {
-            replica.give_up_log("no follower can copy the records at its end").await;
+            replica.close_as_lost("no follower can copy the records at its end").await;
             self.replicas.notify_leadership_change();
         }
     }

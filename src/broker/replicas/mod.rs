@@ -23,13 +23,13 @@ mod replica;
 mod replica_manager;
 mod scrubber;
 
-pub use assignment::{Closed, UnclosedLog};
+pub use assignment::{CloseOutcome, UnclosedLog};
 pub use cleaner::Cleaner;
-pub use dirty_partitions::Agenda;
+pub use dirty_partitions::DirtyPartitions;
 pub use flusher::Flusher;
-pub use followers::Progress;
-pub use leadership::{Claim, Role, SoleReplica};
-pub use local_topics::{LocalTopic, LocalTopics, Refusal};
+pub use followers::FollowerOffsets;
+pub use leadership::{RequiredOffset, Role, SoleReplica};
+pub use local_topics::{LocalTopic, LocalTopics, PartitionLookupError};
 pub use log_repairer::LogRepairer;
 pub use node_lease::Lease;
 pub use online_replica::OnlineReplica;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::leadership::{Claim, Role};
+use super::leadership::{RequiredOffset, Role};
 use super::replica::Replica;
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId};
@@ -56,16 +56,14 @@ impl<D: Disk> OnlineReplica<D> {
     /// Returns the condition for acknowledging the records below `end`. With `needs_replicas` they must be committed,
     /// as with `acks=all`. Otherwise they need only be stored locally.
     #[inline]
-    #[deprecated = "required_offset"]
-    pub fn claim(&self, end: Offset, needs_replicas: bool) -> Claim {
+    pub fn required_offset(&self, end: Offset, needs_replicas: bool) -> RequiredOffset {
         self.replica.leadership.required_offset(end, needs_replicas)
     }
 
     /// Returns the error code with which to answer an append, or `None` if the append must go on waiting.
     /// [`Log::progress`] is notified when the result may have changed.
     #[inline]
-    #[deprecated = "ack_status"]
-    pub fn outcome(&self, required: Claim) -> Option<ErrorCode> {
+    pub fn ack_status(&self, required: RequiredOffset) -> Option<ErrorCode> {
         self.replica.leadership.ack_status(&self.log, required, || self.replica.has_lease())
     }
 }

@@ -30,8 +30,7 @@ pub(super) struct LogToOpen<'a> {
 impl<E: Env> ReplicaManager<E> {
     /// Loads the previous run's inventory entries for the logs that `image` assigns to this shard. The entries say how
     /// far each log had reached, which reveals a loss when it is opened. This is called once, when the node starts.
-    #[deprecated = "load_inventory"]
-    pub(in crate::broker) fn take_inventory(&self, image: &Image, entries: &[InventoryEntry]) {
+    pub(in crate::broker) fn load_inventory(&self, image: &Image, entries: &[InventoryEntry]) {
         let is_assigned_here = |entry: &&InventoryEntry| {
             let topic = image.topic_by_id(entry.topic_id);
             let partition = topic.and_then(|topic| topic.partitions.get(entry.partition as usize));

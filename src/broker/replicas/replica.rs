@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::damage_state::DamageState;
-use super::dirty_partitions::Agenda;
-use super::followers::{Followers, LeaderLogOffsets, Progress};
+use super::dirty_partitions::DirtyPartitions;
+use super::followers::{FollowerOffsets, Followers, LeaderLogOffsets};
 use super::handover_steps::Handover;
 use super::leadership::{Leadership, Role, SoleReplica};
 use super::node_lease::Lease;
@@ -44,7 +44,7 @@ pub struct Replica<D: Disk> {
     /// On a follower, the leader's log start offset. The follower adopts it only up to its own high watermark.
     leader_start: Cell<Offset>,
     /// The dirty set of each replication connection that carries this partition.
-    subscribers: RefCell<Vec<Weak<Agenda>>>,
+    subscribers: RefCell<Vec<Weak<DirtyPartitions>>>,
     /// The lock that is held while the log is replaced or closed, because the role must not change meanwhile.
     changing: Lock,
     /// Whether the replica has left the shard, after which its log must not be reopened.
@@ -131,8 +131,7 @@ impl<D: Disk> Replica<D> {
 
     /// Closes a log whose damage cannot be repaired in place, and marks it as lost so that it is copied again from a
     /// leader. `why` goes into the log message. Does nothing if the leader epoch changes while this waits for the lock.
-    #[deprecated = "close_as_lost"]
-    pub async fn give_up_log(&self, why: &str) {
+    pub async fn close_as_lost(&self, why: &str) {
         let epoch = self.state().leader_epoch;
         let _changing = self.changing.acquire().await;
         if let Some(log) = self.log().filter(|_| self.state().leader_epoch == epoch) {
@@ -180,8 +179,7 @@ impl<D: Disk> Replica<D> {
     }
 
     /// Returns whether the partition's metadata still assigns a replica to this shard.
-    #[deprecated = "is_assigned_here"]
-    pub fn is_here(&self) -> bool {
+    pub fn is_assigned_here(&self) -> bool {
         self.state().broker_on(self.node()) == self.broker_id
     }
 
@@ -218,7 +216,7 @@ impl<D: Disk> Replica<D> {
             _ => self.leadership.lead(&log, partition.leader_epoch, role),
         }
         match role {
-            Role::Alone => SoleReplica::lead(&log, partition.leader_epoch),
+            Role::SoleReplica => SoleReplica::lead(&log, partition.leader_epoch),
             _ => log.set_owner(Rc::new(ReplicatedLogOwner(Rc::downgrade(self)))),
         }
         if role != Role::Follower {
@@ -260,9 +258,9 @@ impl<D: Disk> Replica<D> {
         if !self.leads() {
             Role::Follower
         } else if partition.replicas.len() == 1 {
-            Role::Alone
+            Role::SoleReplica
         } else if partition.is_under_min_isr() {
-            Role::ShortLeader
+            Role::LeaderUnderMinIsr
         } else {
             Role::Leader
         }
@@ -284,14 +282,13 @@ impl<D: Disk> Replica<D> {
     /// Stops leading before the log is closed, which fails the appends that are not committed yet. A sole replica keeps
     /// its role, so that the appends that it has accepted are still acknowledged once they are written.
     fn step_down(&self, log: &Log<D>) {
-        if self.leadership.role() != Role::Alone {
+        if self.leadership.role() != Role::SoleReplica {
             self.leadership.follow(log);
         }
     }
 
     /// Adds this partition to `dirty` from now on, whenever its log or its high watermark advances.
-    #[deprecated = "subscribe"]
-    pub fn listen(&self, dirty: &Rc<Agenda>) {
+    pub fn subscribe(&self, dirty: &Rc<DirtyPartitions>) {
         let mut subscribers = self.subscribers.borrow_mut();
         if !subscribers.iter().any(|known| known.as_ptr() == Rc::as_ptr(dirty)) {
             // Forget the connections that have ended.
@@ -319,8 +316,13 @@ impl<D: Disk> Replica<D> {
 
     /// On the leader, records the offsets from a follower's replica fetch, and raises the high watermark if they allow
     /// it. Returns whether the follower can now join the ISR, which the caller must report to the controller.
-    #[deprecated = "record_follower_offsets"]
-    pub fn hear_follower(&self, log: &Log<D>, node: NodeInEpoch, is_live: bool, progress: Progress) -> bool {
+    pub fn record_follower_offsets(
+        &self,
+        log: &Log<D>,
+        node: NodeInEpoch,
+        is_live: bool,
+        progress: FollowerOffsets,
+    ) -> bool {
         let leader = LeaderLogOffsets {
             start: log.start_offset(),
             epoch_start: log.epoch_start(),
@@ -366,8 +368,7 @@ impl<D: Disk> Replica<D> {
 
     /// On a follower, adopts the leader's log start offset and high watermark. Call this only when `log` is known to be
     /// a prefix of the leader's, or records that have diverged would count as committed.
-    #[deprecated = "record_leader_offsets"]
-    pub fn hear_leader(&self, log: &Log<D>, start: Offset, high_watermark: Offset) {
+    pub fn record_leader_offsets(&self, log: &Log<D>, start: Offset, high_watermark: Offset) {
         self.leader_start.set(start);
         self.leader_high_watermark.update(|known| known.max(high_watermark));
         self.advance_high_watermark(log);
@@ -411,12 +412,11 @@ impl<D: Disk> Replica<D> {
     ///
     /// The shard calls this periodically. On a leader it also finds the followers that have lagged for `max_lag`, and
     /// raises the high watermark if it no longer waits for one.
-    #[deprecated = "report_for_controller"]
-    pub fn review(&self, now: Instant, max_lag: Duration) -> Option<ReplicaReport> {
+    pub fn report_for_controller(&self, now: Instant, max_lag: Duration) -> Option<ReplicaReport> {
         let state = self.state();
         let node = self.node();
         let log = self.log();
-        if self.changing.is_held() || self.damage.awaits_salvage.get() || !self.is_here() {
+        if self.changing.is_held() || self.damage.awaits_salvage.get() || !self.is_assigned_here() {
             return None;
         }
         let has_failed = log.is_none() && state.is_electable(node) && state.replicas.len() > 1;

@@ -38,8 +38,7 @@ pub struct ReplicaManager<E: Env> {
     pub lease: Arc<Lease>,
     /// A counter that rises whenever the lease is found to have expired. A waiting fetch then checks its leaders' lease
     /// again.
-    #[deprecated = "lease_expirations"]
-    pub lease_alarms: Counter,
+    pub lease_expirations: Counter,
 }
 
 impl<E: Env> ReplicaManager<E> {
@@ -63,7 +62,7 @@ impl<E: Env> ReplicaManager<E> {
             topics: RefCell::default(),
             image_applied: Signal::default(),
             lease,
-            lease_alarms: Counter::default(),
+            lease_expirations: Counter::default(),
         }
     }
 

@@ -195,7 +195,7 @@ impl<E: Env> Fetcher<'_, E> {
 
     /// Returns the fetch to send for a partition now, if any, and records it as pending.
     fn next_fetch(&mut self, Follower { replica, log }: &Follower<E>) -> Option<ReplicaFetch> {
-        replica.listen(&self.assignment.dirty);
+        replica.subscribe(&self.assignment.dirty);
         let fetch = ReplicaFetch {
             key: replica.key.into(),
             leader_epoch: replica.state().leader_epoch,
@@ -340,7 +340,7 @@ impl<E: Env> Fetcher<'_, E> {
             PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
         })?;
         let offsets = &response.leader_offsets;
-        replica.hear_leader(log, offsets.start, offsets.high_watermark);
+        replica.record_leader_offsets(log, offsets.start, offsets.high_watermark);
         log.note_all_compacted_below(offsets.all_clean_below);
         log.forget_producers_below(offsets.producers_expired_below);
         Ok(())

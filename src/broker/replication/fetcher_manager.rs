@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::Replication;
 use super::fetcher::run_fetcher;
-use crate::broker::replicas::{Agenda, PartitionKey, Replica};
+use crate::broker::replicas::{DirtyPartitions, PartitionKey, Replica};
 use crate::broker::state::Phase;
 use crate::metadata::Image;
 use crate::protocol::ids::BrokerId;
@@ -27,7 +27,7 @@ pub(super) struct FetcherAssignment<E: Env> {
     /// The replicas that follow `leader`. The fetcher ends when none is left.
     pub replicas: RefCell<ReplicasByKey<E>>,
     /// The partitions for which the fetcher may have to send or withdraw a replica fetch.
-    pub dirty: Rc<Agenda>,
+    pub dirty: Rc<DirtyPartitions>,
 }
 
 impl<E: Env> FetcherAssignment<E> {
@@ -35,7 +35,7 @@ impl<E: Env> FetcherAssignment<E> {
     fn set_replicas(&self, replicas: ReplicasByKey<E>) {
         let previous = self.replicas.replace(replicas);
         previous.keys().chain(self.replicas.borrow().keys()).for_each(|key| self.dirty.add(*key));
-        self.dirty.filled.notify();
+        self.dirty.added.notify();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -43,7 +43,7 @@ impl<E: Env> FetcherAssignment<E> {
     }
 
     pub async fn until_empty(&self) {
-        self.dirty.filled.until(|| self.is_empty()).await;
+        self.dirty.added.until(|| self.is_empty()).await;
     }
 }
 

@@ -14,7 +14,7 @@ use super::repair::{MAX_REPAIRS_PER_FRAME, read_repair};
 use super::{
     DEFERRAL, IDLE_TIMEOUT, KEEPALIVE_INTERVAL, MAX_PARTITIONS_PER_FRAME, Replication, wait_for_work,
 };
-use crate::broker::replicas::{Agenda, PartitionKey, Progress};
+use crate::broker::replicas::{DirtyPartitions, FollowerOffsets, PartitionKey};
 use crate::metadata::{Image, NodeInEpoch};
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError};
@@ -97,7 +97,7 @@ struct FollowerSession<'a, E: Env> {
     /// The follower's fetches, of which there are at most twice `raudal.max.partitions`.
     fetches: BTreeMap<PartitionKey, ReceivedFetch>,
     /// The partitions that may have something new for the follower.
-    dirty: Rc<Agenda>,
+    dirty: Rc<DirtyPartitions>,
     /// The partitions whose response is put off, because they are throttled or have new offsets but no batches.
     deferred: BTreeSet<PartitionKey>,
     stream: &'a Channel<E>,
@@ -265,7 +265,7 @@ impl<E: Env> FollowerSession<'_, E> {
         // Only the registered run of the follower's node counts. An earlier run may have acknowledged batches that were
         // lost in the restart.
         let log = replica.log().filter(|_| node.epoch == self.follower.epoch && leads_for_follower())?;
-        replica.listen(&self.dirty);
+        replica.subscribe(&self.dirty);
         let mut response = ReplicaFetchResponse {
             key: fetch.key,
             leader_epoch: fetch.leader_epoch,
@@ -284,8 +284,9 @@ impl<E: Env> FollowerSession<'_, E> {
                 received.sent_offsets = None;
                 return Some(PreparedResponse { response, slice: None });
             }
-            let progress = Progress { start: fetch.start, clean_below: fetch.clean_below, end: fetch.end };
-            if replica.hear_follower(&log, self.follower, !node.is_fenced, progress) {
+            let progress =
+                FollowerOffsets { start: fetch.start, clean_below: fetch.clean_below, end: fetch.end };
+            if replica.record_follower_offsets(&log, self.follower, !node.is_fenced, progress) {
                 self.replication.request_report();
             }
             let throttle = replica.may_throttle(node.id).then_some(leader_throttle);

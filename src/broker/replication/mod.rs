@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join3};
 pub use shutdown_handover::HandoverChannels;
 
-use crate::broker::replicas::{Agenda, PartitionKey, ReplicaManager};
+use crate::broker::replicas::{DirtyPartitions, PartitionKey, ReplicaManager};
 use crate::broker::state::{
     ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer, SocketBuffers,
 };
@@ -121,12 +121,12 @@ impl<E: Env> Replication<E> {
 /// is input.
 async fn wait_for_work<E: Env>(
     link: &mut Link<'_, E>,
-    dirty: &Agenda,
+    dirty: &DirtyPartitions,
     should_wake: impl Fn() -> bool,
     deadline: Instant,
 ) -> Result<bool, PeerError> {
     let mut other_work =
-        pin!(race(dirty.filled.until(|| !dirty.is_empty() || should_wake()), E::sleep_until(deadline)));
+        pin!(race(dirty.added.until(|| !dirty.is_empty() || should_wake()), E::sleep_until(deadline)));
     poll_fn(|cx| match link.poll_input(cx) {
         Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| true)),
         Poll::Pending => other_work.as_mut().poll(cx).map(|_| Ok(false)),

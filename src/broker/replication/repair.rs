@@ -53,7 +53,7 @@ pub async fn apply_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &R
         _ if replica.state().leader_epoch != repair.request.leader_epoch => {}
         Ok(has_written) => return has_written,
         Err(error) if is_leader_intact && log.is_online() => {
-            replica.give_up_log(&format!("it cannot be repaired in place: {error}")).await;
+            replica.close_as_lost(&format!("it cannot be repaired in place: {error}")).await;
         }
         Err(_) => {}
     }

@@ -75,7 +75,9 @@ impl<E: Env> Replication<E> {
                 let is_shutting_down = self.handing_over.borrow().contains(&replica.key);
                 result.are_producers_waiting |= replica.advance_handover(image, is_shutting_down, now);
             }
-            result.reports.extend(chunk.iter().filter_map(|replica| replica.review(now, max_lag)));
+            result
+                .reports
+                .extend(chunk.iter().filter_map(|replica| replica.report_for_controller(now, max_lag)));
             E::yield_if_needed().await;
         }
         result

@@ -15,8 +15,7 @@ struct Counts {
 
 /// Counts a node's client connections. The shards share it, but lock it only when a connection opens or closes.
 #[derive(Clone, Default)]
-#[deprecated = "ConnectionQuotas"]
-pub struct Census {
+pub struct ConnectionQuotas {
     counts: Arc<Mutex<Counts>>,
 }
 
@@ -35,7 +34,7 @@ pub struct ConnectionPermit {
     address: IpAddr,
 }
 
-impl Census {
+impl ConnectionQuotas {
     /// Counts a new connection from `address`, unless that would exceed a limit.
     pub fn acquire(
         &self,

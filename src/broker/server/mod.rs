@@ -13,7 +13,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use connection_quotas::Census;
+pub use connection_quotas::ConnectionQuotas;
 use futures_util::future::join_all;
 
 use self::connection::SharedProduceState;
@@ -30,7 +30,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The state that a shard's accept loops and connections share.
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
-    connection_quotas: Census,
+    connection_quotas: ConnectionQuotas,
     produce_state: SharedProduceState<E>,
     connections: TaskGroup,
     user_changes: UserChanges,
@@ -38,7 +38,11 @@ struct Server<E: Env> {
 
 /// Serves clients until the shard stops and all its connections have closed. `listeners` has one socket for each
 /// configured listener, in the order of the configuration.
-pub async fn serve<E: Env>(shard: Rc<Shard<E>>, listeners: Vec<E::Listener>, connection_quotas: Census) {
+pub async fn serve<E: Env>(
+    shard: Rc<Shard<E>>,
+    listeners: Vec<E::Listener>,
+    connection_quotas: ConnectionQuotas,
+) {
     let server = Rc::new(Server {
         shard,
         connection_quotas,

@@ -21,8 +21,7 @@ const MAX_LOGGED_NAME_BYTES: usize = 255;
 /// The `authorize` methods are for operations that the client has asked for, and they count and log a denial. The
 /// methods that return a `bool` do neither, so they suit decisions such as which topics to list.
 #[derive(Clone, Copy)]
-#[deprecated = "Authorizer"]
-pub struct Rights<'a> {
+pub struct Authorizer<'a> {
     /// The client's identity. This is `None` until the client has authenticated, and then nothing is allowed.
     identity: Option<&'a Rc<Identity>>,
     metadata: &'a MetadataCache,
@@ -32,7 +31,7 @@ pub struct Rights<'a> {
     now: fn() -> Instant,
 }
 
-impl<'a> Rights<'a> {
+impl<'a> Authorizer<'a> {
     #[inline]
     pub fn new<E: Env>(shard: &'a Shard<E>, client: &'a ClientSession<E>) -> Self {
         Self {
@@ -53,8 +52,7 @@ impl<'a> Rights<'a> {
 
     /// Returns whether the operation is allowed. Unlike [`Self::authorize`], this does not count or log a denial.
     #[inline]
-    #[deprecated = "is_allowed"]
-    pub fn may(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
+    pub fn is_allowed(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         !self.is_subject_to_acls()
             || self.identity.is_some_and(|identity| {
                 identity.is_allowed(&self.metadata.borrow_published_image().acls, operation, kind, name)
@@ -62,11 +60,11 @@ impl<'a> Rights<'a> {
     }
 
     pub fn may_describe_topic(&self, name: &str) -> bool {
-        self.may(Describe, ResourceType::Topic, name)
+        self.is_allowed(Describe, ResourceType::Topic, name)
     }
 
     pub fn is_allowed_on_cluster(&self, operation: Operation) -> bool {
-        self.may(operation, ResourceType::Cluster, CLUSTER_NAME)
+        self.is_allowed(operation, ResourceType::Cluster, CLUSTER_NAME)
     }
 
     pub fn may_write_some_topic(&self) -> bool {
@@ -77,7 +75,7 @@ impl<'a> Rights<'a> {
     /// Returns the resource type's authorization error if the operation is not allowed.
     #[inline]
     pub fn authorize(&self, operation: Operation, kind: ResourceType, name: &str) -> Result<(), ErrorCode> {
-        if self.may(operation, kind, name) { Ok(()) } else { Err(self.deny(operation, kind, name)) }
+        if self.is_allowed(operation, kind, name) { Ok(()) } else { Err(self.deny(operation, kind, name)) }
     }
 
     pub fn authorize_on_cluster(&self, operation: Operation) -> Result<(), ErrorCode> {
@@ -157,7 +155,7 @@ impl<'a> Rights<'a> {
             _ if !self.is_allowed_on_cluster(Describe) => &[],
             _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
         };
-        let allowed = applicable.iter().filter(|&&operation| self.may(operation, kind, name));
+        let allowed = applicable.iter().filter(|&&operation| self.is_allowed(operation, kind, name));
         allowed.fold(0, |bits, operation| bits | (1 << operation.code()))
     }
 }

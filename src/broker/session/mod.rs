@@ -20,7 +20,7 @@ mod throttling;
 mod timing;
 mod transfer_progress;
 
-pub use authorizer::Rights;
+pub use authorizer::Authorizer;
 pub use client_session::ClientSession;
 pub use close::CloseReason;
 pub use decompression::DecompressionBudget;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
 
-use super::authorizer::Rights;
+use super::authorizer::Authorizer;
 use super::client_session::ClientSession;
 use super::close::CloseReason;
 use crate::broker::state::Shard;
@@ -26,14 +26,19 @@ pub struct RequestContext<'a, E: Env> {
     pub client: &'a ClientSession<E>,
     /// The listener that the client connected to. A response advertises the brokers' addresses for this listener.
     pub listener: &'a ListenerConfig,
-    pub authorizer: Rights<'a>,
+    pub authorizer: Authorizer<'a>,
 }
 
 impl<E: Env> RequestContext<'_, E> {
     /// Returns the part of the context that the group coordinator needs.
     pub fn caller(&self) -> Caller<'_> {
         let limited = self.client.identity.get().filter(|identity| identity.is_subject_to_acls);
-        Caller { version: self.version, client_id: self.client_id, address: self.client.address, limited }
+        Caller {
+            version: self.version,
+            client_id: self.client_id,
+            address: self.client.address,
+            acl_identity: limited,
+        }
     }
 
     /// Charges the request for a part of its response, and waits if the shard is short of memory. Call this before

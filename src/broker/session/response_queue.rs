@@ -16,7 +16,7 @@ use super::client_session::ClientSession;
 use super::close::CloseReason;
 use super::rejected_sequences::RejectedSequences;
 use super::transfer_progress::MemoryPermit;
-use crate::broker::replicas::{Claim, OnlineReplica, Role};
+use crate::broker::replicas::{OnlineReplica, RequiredOffset, Role};
 use crate::broker::state::Shard;
 use crate::net::record_sender::{RecordSender, SendObserver};
 use crate::protocol::ids::Offset;
@@ -40,7 +40,7 @@ const MAX_KEPT_MARKS: usize = 4096;
 /// A batch that has been appended to a leader's log, and cannot be acknowledged yet.
 pub struct PendingAppend<E: Env> {
     pub leader: OnlineReplica<E>,
-    pub required_offset: Claim,
+    pub required_offset: RequiredOffset,
     pub batch_bytes: usize,
     /// The index of the batch's partition among all the partitions of the response.
     pub index_in_response: usize,
@@ -230,11 +230,11 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         let mut now = None;
         while let Some(delayed) = self.delayed.front() {
             let PendingAppend { ref leader, required_offset, batch_bytes, .. } = delayed.append;
-            let code = match leader.outcome(required_offset) {
+            let code = match leader.ack_status(required_offset) {
                 Some(ErrorCode::KAFKA_STORAGE_ERROR) => delayed.storage_error,
                 Some(code) => code,
                 // The deadline limits only the wait for followers, and a sole replica has none.
-                None if leader.role() != Role::Alone
+                None if leader.role() != Role::SoleReplica
                     && delayed.deadline.is_some_and(|deadline| self.timer.has_passed::<E>(deadline, cx)) =>
                 {
                     ErrorCode::REQUEST_TIMED_OUT

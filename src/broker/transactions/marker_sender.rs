@@ -12,7 +12,7 @@ use crate::broker::coordinators::{Coordinators, DecidedTransaction, TransactionR
 use crate::broker::node::ShardClient;
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::rpc::{MarkerPartition, WriteTxnMarkers};
-use crate::coordinator::transaction::Ending;
+use crate::coordinator::transaction::TxnDecision;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
@@ -60,13 +60,13 @@ impl<E: Env> MarkerSender<E> {
 
     /// Has all the markers written, and then records the transaction as complete.
     async fn complete(&self, runtime: &TransactionRuntime<E>, decided: DecidedTransaction) {
-        let DecidedTransaction { ending, decision, .. } = decided;
+        let DecidedTransaction { txn: ending, required_offset: decision, .. } = decided;
         // The decision must be committed before any marker is written. Otherwise the next coordinator might not know
         // of it, and could abort the transaction in some partitions after it was committed in others.
         while runtime.log.committed(decision, runtime.timeout()).await.is_err() {
             E::sleep(COMMIT_RETRY_PAUSE).await;
         }
-        let Ending { id, producer: (producer_id, epoch), commits, topics } = ending;
+        let TxnDecision { id, producer: (producer_id, epoch), commits, topics } = ending;
         let request_for = |partitions| WriteTxnMarkers {
             producer_id,
             epoch,
@@ -87,7 +87,8 @@ impl<E: Env> MarkerSender<E> {
             unmarked = join_all(attempts).await.into_iter().flatten().collect();
             if unmarked.is_empty() || fault_point!(CompletesEarly) {
                 // If this record is lost, the next coordinator writes the markers again, which does no harm.
-                let _ = runtime.apply(None, |coordinator, context| coordinator.complete(&id, context));
+                let _ = runtime
+                    .apply(None, |coordinator, context| coordinator.complete_transaction(&id, context));
                 return;
             }
             E::sleep(pause).await;

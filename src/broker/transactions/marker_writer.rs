@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use crate::broker::coordinators::Coordinators;
-use crate::broker::replicas::{Claim, OnlineReplica, ReplicaManager, Role};
+use crate::broker::replicas::{OnlineReplica, ReplicaManager, RequiredOffset, Role};
 use crate::broker::rpc::{MarkerPartition, WriteTxnMarkers, WriteTxnMarkersReply};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::net::rpc;
@@ -22,13 +22,13 @@ pub struct MarkerWriter<E: Env> {
 /// A marker that is in its leader's log, but may not be committed yet.
 pub(super) struct AppendedMarker<E: Env> {
     leader: OnlineReplica<E>,
-    required_offset: Claim,
+    required_offset: RequiredOffset,
 }
 
 impl<E: Env> AppendedMarker<E> {
     /// Returns `NONE` once the marker is committed, or the error that prevents that.
     async fn wait_for_commit(&self, deadline: Instant) -> ErrorCode {
-        let ack_status = || self.leader.outcome(self.required_offset);
+        let ack_status = || self.leader.ack_status(self.required_offset);
         race(self.leader.log.progress().until(|| ack_status().is_some()), E::sleep_until(deadline)).await;
         ack_status().unwrap_or(ErrorCode::REQUEST_TIMED_OUT)
     }
@@ -79,7 +79,7 @@ impl<E: Env> MarkerWriter<E> {
         }
         let leader =
             local_topic.leader(partition.index, partition.leader_epoch).map_err(|refusal| refusal.code)?;
-        if leader.role() == Role::ShortLeader {
+        if leader.role() == Role::LeaderUnderMinIsr {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
         if expected_version.is_some_and(|expected| expected != leader.log.txn_state_version(producer_id)) {
@@ -90,7 +90,7 @@ impl<E: Env> MarkerWriter<E> {
         if was_appended && let Some(runtime) = group_runtime {
             runtime.apply(None, |groups, context| groups.end_transaction(producer_id, commits, context))?;
         }
-        let required_offset = leader.claim(leader.log.end_offset(), true);
+        let required_offset = leader.required_offset(leader.log.end_offset(), true);
         Ok(AppendedMarker { leader, required_offset })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::verification::{PartitionToVerify, TransactionVerifier, VerificationGuard};
 use crate::broker::api::produce::FIRST_WITH_TOPIC_IDS;
-use crate::broker::session::Rights;
+use crate::broker::session::Authorizer;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::LeaderEpoch;
 use crate::protocol::wire::{ApiError, ErrorCode, ProduceRequest};
@@ -35,7 +35,7 @@ enum Batch<E: Env> {
 /// `None` if its batch is not transactional, or is from another producer than the first transactional batch.
 pub async fn verify_produce<E: Env>(
     verifier: &TransactionVerifier<E>,
-    authorizer: &Rights<'_>,
+    authorizer: &Authorizer<'_>,
     transactional_id: &str,
     request: &ProduceRequest,
     frame: &[u8],
@@ -52,7 +52,7 @@ pub async fn verify_produce<E: Env>(
         };
         let writable = found.ok().filter(|local| {
             !local.topic.is_internal()
-                && authorizer.may(Operation::Write, ResourceType::Topic, &local.topic.name)
+                && authorizer.is_allowed(Operation::Write, ResourceType::Topic, &local.topic.name)
         });
         batches.extend(topic.partition_data.iter().map(|partition| {
             let header = Header::parse(partition.records.in_frame(frame)).ok().flatten();

@@ -9,7 +9,7 @@ use crate::broker::replicas::ReplicaManager;
 use crate::broker::rpc::{OpenTxn, VerifyTxnPartitions, VerifyTxnPartitionsReply};
 use crate::broker::state::ProducerIds;
 use crate::coordinator::state_machine::partition_for;
-use crate::coordinator::transaction::{Coordinator, Producer, Turn};
+use crate::coordinator::transaction::{Coordinator, OperationContext, Producer};
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
@@ -185,11 +185,11 @@ pub async fn handle_verify_partitions<E: Env>(
     if !topics.iter().all(is_known) {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
-    let verify = |coordinator: &mut Coordinator, context: &mut Turn<'_>| {
+    let verify = |coordinator: &mut Coordinator, context: &mut OperationContext<'_>| {
         if adds_partitions {
-            coordinator.add(&transactional_id, producer, &topics, context)?;
+            coordinator.add_partitions(&transactional_id, producer, &topics, context)?;
         }
-        Ok(coordinator.verify(&transactional_id, producer, &topics)?)
+        Ok(coordinator.verify_partitions(&transactional_id, producer, &topics)?)
     };
     // A stale success is tolerable. At worst it opens a transaction that the leader later finds hanging, and ends.
     let may_be_stale =

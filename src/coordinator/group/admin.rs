@@ -1,6 +1,6 @@
 //! Lists, describes and deletes groups.
 
-use super::{Coordinator, Group, Membership, Turn};
+use super::{Coordinator, Group, Membership, OperationContext};
 use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::PROTOCOL_TYPE;
 use crate::protocol::wire::{ApiError, DescribedConsumerGroup, DescribedGroup, ErrorCode, ListedGroup};
@@ -50,14 +50,13 @@ impl Coordinator {
     }
 
     /// Deletes a group with its offsets, for DeleteGroups. The group must have no members and no pending offsets.
-    #[deprecated = "delete_group"]
-    pub fn delete(&mut self, id: &str, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    pub fn delete_group(&mut self, id: &str, context: &mut OperationContext<'_>) -> Result<(), ErrorCode> {
         self.change_members(id, context, Group::delete)
     }
 }
 
 impl Group {
-    fn delete(&mut self, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    fn delete(&mut self, context: &mut OperationContext<'_>) -> Result<(), ErrorCode> {
         if self.is_blank() {
             return Err(ErrorCode::GROUP_ID_NOT_FOUND);
         }

@@ -18,8 +18,7 @@ const MAX_PREFIX_BYTES: usize = 255;
 
 /// Identifies a JoinGroup or SyncGroup request, whose response may be produced by a later operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[deprecated = "WaiterId"]
-pub struct Ticket(pub u64);
+pub struct WaiterId(pub u64);
 
 /// The response to a request that may have had to wait for the group's other members.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +34,7 @@ pub struct Caller<'a> {
     pub client_id: &'a str,
     pub address: IpAddr,
     /// The client's identity, or `None` if ACLs do not restrict the client.
-    #[deprecated = "acl_identity"]
-    pub limited: Option<&'a Rc<Identity>>,
+    pub acl_identity: Option<&'a Rc<Identity>>,
 }
 
 impl Caller<'_> {
@@ -47,8 +45,7 @@ impl Caller<'_> {
 }
 
 /// Gives one operation its inputs, and collects its records and responses.
-#[deprecated = "OperationContext"]
-pub struct Turn<'a> {
+pub struct OperationContext<'a> {
     pub(super) now: Instant,
     pub(super) wall_ms: i64,
     pub image: &'a Arc<Image>,
@@ -67,10 +64,10 @@ pub struct Turn<'a> {
     /// The records to append to the log.
     pub(super) records: Vec<Record>,
     /// The responses to waiting requests. Over all operations, each waiter gets exactly one.
-    pub(super) responses: Vec<(Ticket, DelayedResponse)>,
+    pub(super) responses: Vec<(WaiterId, DelayedResponse)>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> OperationContext<'a> {
     pub(super) fn new(inputs: ContextInputs<'a>) -> Self {
         let ContextInputs { now, wall_ms, image, settings, random, used_bytes, producer } = inputs;
         Self {
@@ -112,7 +109,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Queues the response to a waiting request. The runtime sends it once the records so far are committed.
-    pub(super) fn respond(&mut self, waiter: Ticket, response: DelayedResponse) {
+    pub(super) fn respond(&mut self, waiter: WaiterId, response: DelayedResponse) {
         self.responses.push((waiter, response));
     }
 

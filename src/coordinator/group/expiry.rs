@@ -3,14 +3,19 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::{Coordinator, Group, Membership, Turn};
+use super::{Coordinator, Group, Membership, OperationContext};
 use crate::coordinator::state_machine::Sweep;
 
 const MINUTE_MS: i64 = 60_000;
 
 impl Coordinator {
     /// Sweeps the first group whose id follows `after`, and returns that id. Returns `None` after the last group.
-    pub fn sweep(&mut self, sweep: Sweep, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+    pub fn sweep(
+        &mut self,
+        sweep: Sweep,
+        after: Option<&str>,
+        context: &mut OperationContext<'_>,
+    ) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let id = self.groups.range::<str, _>((from, Bound::Unbounded)).next()?.0.clone();
         self.with_group(&id, context, |group, context| {
@@ -34,7 +39,7 @@ impl Group {
     ///
     /// An offset is kept while a member subscribes to its topic. Otherwise it is kept for the retention time, which
     /// counts from its commit or from when the group became empty, whichever is later.
-    fn expire(&mut self, context: &mut Turn<'_>) {
+    fn expire(&mut self, context: &mut OperationContext<'_>) {
         // The subscription of a member that is about to join is not known yet, and may need any of the offsets.
         let expects_member =
             matches!(&self.membership, Membership::Classic(classic) if !classic.pending_members.is_empty());

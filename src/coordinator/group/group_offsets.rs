@@ -15,18 +15,15 @@ const CHECKSUM_SUFFIX_BYTES: usize = 9;
 
 structs! {
     /// One group's state, its number of members and its committed offsets.
-    #[deprecated = "GroupOffsets"]
-    Standing { name: String, state: String, members: u32, topics: Vec<TopicStanding> }
+    GroupOffsets { name: String, state: String, members: u32, topics: Vec<TopicOffsets> }
     /// A group's committed offsets in one topic.
-    #[deprecated = "TopicOffsets"]
-    TopicStanding { name: String, partitions: Vec<PartitionOffset> }
+    TopicOffsets { name: String, partitions: Vec<PartitionOffset> }
     /// A group's committed offset in one partition.
     #[derive(Copy)]
     PartitionOffset { index: i32, committed: Offset }
     /// How much more a report of [`GroupOffsets`] may contain.
     #[derive(Copy)]
-    #[deprecated = "GroupOffsetsLimits"]
-    Allowance {
+    GroupOffsetsLimits {
         /// The remaining rows. A group takes one row for each topic that it has offsets in, and at least one.
         rows: u32,
         /// The remaining offsets, in all groups together.
@@ -34,7 +31,7 @@ structs! {
     }
 }
 
-impl Allowance {
+impl GroupOffsetsLimits {
     /// Deducts one group's rows and offsets. Returns `None`, and deducts nothing, if either does not fit.
     fn deduct(&mut self, topics: usize, offsets: usize) -> Option<()> {
         let rows = self.rows.checked_sub(topics.max(1).try_into().ok()?)?;
@@ -44,8 +41,7 @@ impl Allowance {
     }
 
     /// Deducts the group's rows and offsets if they fit within the limits, and returns whether they did.
-    #[deprecated = "try_deduct"]
-    pub fn admit(&mut self, group: &Standing) -> bool {
+    pub fn try_deduct(&mut self, group: &GroupOffsets) -> bool {
         let offsets = group.topics.iter().map(|topic| topic.partitions.len()).sum();
         self.deduct(group.topics.len(), offsets).is_some()
     }
@@ -68,13 +64,12 @@ impl Coordinator {
 
     /// Returns the first group id that follows `after`, with that group's offsets if they fit within `limits`. Returns
     /// `None` after the last group.
-    #[deprecated = "offsets_of_next_group"]
-    pub fn standing_after(
+    pub fn offsets_of_next_group(
         &self,
         after: Option<&str>,
         image: &Image,
-        limits: &mut Allowance,
-    ) -> Option<(Arc<str>, Option<Standing>)> {
+        limits: &mut GroupOffsetsLimits,
+    ) -> Option<(Arc<str>, Option<GroupOffsets>)> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, group) = self.groups.range::<str, _>((from, Bound::Unbounded)).next()?;
         let by_topic = &group.offsets.by_topic;
@@ -86,7 +81,7 @@ impl Coordinator {
 
 impl Group {
     /// Returns the group's entry in a report. Negative offsets and those of deleted topics are left out.
-    fn report_offsets(&self, id: &str, image: &Image) -> Standing {
+    fn report_offsets(&self, id: &str, image: &Image) -> GroupOffsets {
         let (state, members) = match &self.membership {
             Membership::Classic(classic) => (classic.state.name(), classic.members.len()),
             Membership::Consumer(consumer) => (consumer.state_name(), consumer.members.len()),
@@ -100,9 +95,9 @@ impl Group {
                 .map(|(&index, value)| PartitionOffset { index, committed: value.offset })
                 .collect();
             if !partitions.is_empty() {
-                topics.push(TopicStanding { name: name.clone(), partitions });
+                topics.push(TopicOffsets { name: name.clone(), partitions });
             }
         }
-        Standing { name: shortened(id), state: state.to_owned(), members: members as u32, topics }
+        GroupOffsets { name: shortened(id), state: state.to_owned(), members: members as u32, topics }
     }
 }

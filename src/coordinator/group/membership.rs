@@ -1,7 +1,7 @@
 //! Dispatches each membership request to the code for its group's protocol, classic or consumer.
 
 use super::consumer::ConsumerGroup;
-use super::{Caller, Coordinator, DelayedResponse, Group, Membership, Ticket, Turn};
+use super::{Caller, Coordinator, DelayedResponse, Group, Membership, OperationContext, WaiterId};
 use crate::protocol::wire::{
     ApiError, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode, HeartbeatRequest,
     JoinGroupRequest, JoinGroupResponse, LeavingMember, LeftMember, SyncGroupRequest, SyncGroupResponse,
@@ -20,13 +20,12 @@ impl DelayedResponse {
 
 impl Coordinator {
     /// Handles JoinGroup. The response goes to `waiter`, from this operation or from a later one.
-    #[deprecated = "join_group"]
-    pub fn join(
+    pub fn join_group(
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) {
         let joined = self.change_members(&request.group_id, context, |group, context| {
             group.join(request, caller, waiter, context)
@@ -37,8 +36,12 @@ impl Coordinator {
     }
 
     /// Handles SyncGroup. The response goes to `waiter`, from this operation or from a later one.
-    #[deprecated = "sync_group"]
-    pub fn sync(&mut self, request: &SyncGroupRequest, waiter: Ticket, context: &mut Turn<'_>) {
+    pub fn sync_group(
+        &mut self,
+        request: &SyncGroupRequest,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
+    ) {
         let synced =
             self.change_members(&request.group_id, context, |group, context| match &mut group.membership {
                 Membership::Classic(classic) => classic.sync(request, waiter, context),
@@ -52,7 +55,11 @@ impl Coordinator {
     }
 
     /// Handles the classic protocol's Heartbeat.
-    pub fn heartbeat(&mut self, request: &HeartbeatRequest, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    pub fn heartbeat(
+        &mut self,
+        request: &HeartbeatRequest,
+        context: &mut OperationContext<'_>,
+    ) -> Result<(), ErrorCode> {
         self.with_group(&request.group_id, context, |group, context| match &mut group.membership {
             Membership::Classic(classic) => classic.heartbeat(request, context),
             Membership::Consumer(consumer) => consumer.classic_heartbeat(request, context),
@@ -60,12 +67,11 @@ impl Coordinator {
     }
 
     /// Handles LeaveGroup, and returns a result for each member that it names.
-    #[deprecated = "leave_group"]
-    pub fn leave(
+    pub fn leave_group(
         &mut self,
         group_id: &str,
         members: Vec<LeavingMember>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Vec<LeftMember> {
         let outcomes = self.change_members(group_id, context, |group, context| match &mut group.membership {
             Membership::Classic(classic) => classic.leave(&members, context),
@@ -85,7 +91,7 @@ impl Coordinator {
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         caller: Caller<'_>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         self.with_group(&request.group_id, context, |group, context| {
             let records_before = context.records.len();
@@ -119,8 +125,8 @@ impl Group {
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let allowed_ms = context.settings.min_session_timeout_ms..=context.settings.max_session_timeout_ms;
         if !allowed_ms.contains(&request.session_timeout_ms) {

@@ -8,14 +8,14 @@ use super::record::{
     Change, ClassicMemberMetadata, CurrentAssignment, GroupEpoch, MemberMetadata, StoredClassicGroup,
     StoredClassicMember, TargetAssignment, TargetEpoch,
 };
-use super::{Group, Membership, Turn};
+use super::{Group, Membership, OperationContext};
 use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
 use crate::protocol::wire::{ApiError, ErrorCode};
 
 impl Group {
     /// Converts a classic group to a consumer group, in which each member keeps its partitions.
-    pub(super) fn upgrade(&mut self, context: &mut Turn<'_>) -> Result<(), ApiError> {
+    pub(super) fn upgrade(&mut self, context: &mut OperationContext<'_>) -> Result<(), ApiError> {
         let Membership::Classic(classic) = &mut self.membership else { return Ok(()) };
         let changes = upgrade_records(classic, context.image).ok_or_else(|| {
             ErrorCode::GROUP_ID_NOT_FOUND.because(
@@ -40,7 +40,7 @@ impl Group {
     }
 
     /// Converts a consumer group back to a classic group if it has members and all of them use the classic protocol.
-    pub(super) fn downgrade_if_all_classic(&mut self, context: &mut Turn<'_>) {
+    pub(super) fn downgrade_if_all_classic(&mut self, context: &mut OperationContext<'_>) {
         let Membership::Consumer(consumer) = &self.membership else { return };
         let Some(Downgrade { stored, classic_metadata }) = plan_downgrade(consumer, context) else { return };
         tracing::info!(group = ?context.group_id(), "the group moves to the classic protocol");
@@ -121,7 +121,7 @@ struct Downgrade {
 
 /// Returns `consumer` as a classic group. Returns `None` if it has no members, if any member uses the consumer
 /// protocol, or if the members have no classic protocol in common.
-fn plan_downgrade(consumer: &ConsumerGroup, context: &Turn<'_>) -> Option<Downgrade> {
+fn plan_downgrade(consumer: &ConsumerGroup, context: &OperationContext<'_>) -> Option<Downgrade> {
     let classic_metadata: Vec<_> =
         consumer.members.values().map(|member| member.classic()).collect::<Option<_>>()?;
     let candidates = &classic_metadata.first()?.protocols;

@@ -29,11 +29,10 @@ use std::time::Instant;
 use classic::ClassicGroup;
 use consumer::ConsumerGroup;
 pub use consumer::check_heartbeat;
-pub use context::DelayedResponse as Answer;
-pub use context::{Caller, DelayedResponse, Ticket, Turn};
-pub use group_offsets::{Allowance, Standing, TopicStanding};
-pub use offset_commit::refuse_if_all_unknown;
-pub use offset_import::Adoption;
+pub use context::{Caller, DelayedResponse, OperationContext, WaiterId};
+pub use group_offsets::{GroupOffsets, GroupOffsetsLimits, TopicOffsets};
+pub use offset_commit::errors_if_all_partitions_unknown;
+pub use offset_import::OffsetImport;
 pub use offsets::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use offsets::Offsets;
 use pending_offsets::PendingOffsets;
@@ -93,7 +92,7 @@ impl Coordinator {
     }
 
     /// Applies a stored record during loading. The session timeouts of loaded members start at the next tick.
-    pub fn replay(&mut self, record: &Record, timestamp_ms: i64, context: &mut Turn<'_>) {
+    pub fn replay(&mut self, record: &Record, timestamp_ms: i64, context: &mut OperationContext<'_>) {
         self.with_group(&record.group, context, |group, context| {
             group.replay(&record.change, timestamp_ms, context.producer_id);
             context.schedule_tick(context.now);
@@ -106,7 +105,7 @@ impl Coordinator {
     }
 
     /// Acts on the deadlines that have passed in one group. Returns `false` if no group is due for a tick.
-    pub fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+    pub fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
         let Some((_, id)) = self.ticks.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
         else {
             return false;
@@ -126,8 +125,8 @@ impl Coordinator {
     fn change_members<T>(
         &mut self,
         id: &str,
-        context: &mut Turn<'_>,
-        operation: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
+        context: &mut OperationContext<'_>,
+        operation: impl FnOnce(&mut Group, &mut OperationContext<'_>) -> T,
     ) -> T {
         self.with_group(id, context, |group, context| {
             let reply = operation(group, context);
@@ -142,8 +141,8 @@ impl Coordinator {
     fn with_group<T>(
         &mut self,
         id: &str,
-        context: &mut Turn<'_>,
-        operation: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
+        context: &mut OperationContext<'_>,
+        operation: impl FnOnce(&mut Group, &mut OperationContext<'_>) -> T,
     ) -> T {
         let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
@@ -206,7 +205,7 @@ impl Group {
     }
 
     /// Converts the group to the classic protocol if only classic members remain, and recomputes the members' memory.
-    fn after_member_changes(&mut self, context: &mut Turn<'_>) {
+    fn after_member_changes(&mut self, context: &mut OperationContext<'_>) {
         self.downgrade_if_all_classic(context);
         self.membership_bytes = match &self.membership {
             Membership::Classic(classic) => classic.bytes(),
@@ -215,7 +214,7 @@ impl Group {
     }
 
     /// Applies a change in memory, and queues its record.
-    fn emit(&mut self, change: Change, context: &mut Turn<'_>) {
+    fn emit(&mut self, change: Change, context: &mut OperationContext<'_>) {
         self.replay(&change, context.wall_ms, context.producer_id);
         context.add_record(change);
     }
@@ -251,7 +250,7 @@ impl Group {
     }
 
     /// Removes the members and the group's metadata under either protocol, and keeps the offsets.
-    fn clear_membership(&mut self, context: &mut Turn<'_>) {
+    fn clear_membership(&mut self, context: &mut OperationContext<'_>) {
         let tombstones = match &self.membership {
             Membership::Classic(classic) if classic.is_blank() => vec![],
             Membership::Classic(_) => vec![Change::Classic(None)],

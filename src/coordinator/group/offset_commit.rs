@@ -2,7 +2,7 @@
 
 use super::offsets::{OFFSET_BYTES, check_partition, find_topic};
 use super::record::{Change, CommittedOffset};
-use super::{Coordinator, Group, Membership, Turn};
+use super::{Coordinator, Group, Membership, OperationContext};
 use crate::metadata::{Image, Topic};
 use crate::protocol::wire::{
     CommitPartition, CommitTopic, ErrorCode, OffsetCommitRequest, PartitionOutcome, TopicOutcome,
@@ -14,8 +14,7 @@ const FIRST_WITH_GROUP_NOT_FOUND: i16 = 9;
 const MAX_COMMIT_BYTES: usize = 32 << 20;
 
 /// Returns an error for every partition of a commit if none of them exists. Returns `None` if any does.
-#[deprecated = "errors_if_all_partitions_unknown"]
-pub fn refuse_if_all_unknown(
+pub fn errors_if_all_partitions_unknown(
     topics: &[CommitTopic],
     version: i16,
     image: &Image,
@@ -46,12 +45,11 @@ fn check_size(request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
 impl Coordinator {
     /// Stores a request's offsets, and returns a result for each partition. If the context names a producer, the
     /// offsets are pending until that producer's transaction ends.
-    #[deprecated = "commit_offsets"]
-    pub fn commit(
+    pub fn commit_offsets(
         &mut self,
         request: &OffsetCommitRequest,
         version: i16,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Vec<TopicOutcome> {
         self.with_group(&request.group_id, context, |group, context| {
             let image = context.image;
@@ -84,7 +82,7 @@ impl Group {
         &mut self,
         request: &OffsetCommitRequest,
         version: i16,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let has_no_generation = request.generation_id_or_member_epoch < 0;
         let names_no_member =
@@ -116,7 +114,7 @@ impl Group {
         topic: &Topic,
         commit: &CommitPartition,
         retention_ms: i64,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let metadata = commit.committed_metadata.as_deref().unwrap_or_default();
         if metadata.len() > context.settings.max_offset_metadata_bytes {

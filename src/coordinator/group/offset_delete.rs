@@ -2,7 +2,7 @@
 
 use super::offsets::{check_partition, find_topic};
 use super::record::Change;
-use super::{Coordinator, Turn};
+use super::{Coordinator, OperationContext};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ErrorCode, OffsetDeleteRequest, PartitionOutcome, TopicOutcome};
 
@@ -12,7 +12,7 @@ impl Coordinator {
     pub fn delete_offsets(
         &mut self,
         request: &OffsetDeleteRequest,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Vec<TopicOutcome>, ErrorCode> {
         self.with_group(&request.group_id, context, |group, context| {
             if group.is_blank() {

@@ -20,8 +20,7 @@ struct Group {
 
 /// The offsets that the records replayed so far add up to.
 #[derive(Default)]
-#[deprecated = "OffsetImport"]
-pub struct Adoption {
+pub struct OffsetImport {
     groups: BTreeMap<Arc<str>, Group>,
     /// For each producer with an open transaction, the groups in which it has pending offsets.
     groups_by_producer: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
@@ -30,7 +29,7 @@ pub struct Adoption {
     pub unknown_kinds: BTreeSet<i16>,
 }
 
-impl Adoption {
+impl OffsetImport {
     /// Returns an estimate of the memory that the offsets take.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::offsets::Offsets;
 use super::record::CommittedOffset;
-use super::{Coordinator, OVERHEAD_BYTES, Turn};
+use super::{Coordinator, OVERHEAD_BYTES, OperationContext};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 use crate::protocol::wire::{CommittedTopic, ErrorCode};
 
@@ -85,7 +85,12 @@ impl PendingOffsets {
 impl Coordinator {
     /// Commits or aborts a producer's pending offsets in all groups. This writes no records, because the transaction's
     /// marker is in the log already.
-    pub fn end_transaction(&mut self, producer_id: ProducerId, commits: bool, context: &mut Turn<'_>) {
+    pub fn end_transaction(
+        &mut self,
+        producer_id: ProducerId,
+        commits: bool,
+        context: &mut OperationContext<'_>,
+    ) {
         for id in self.groups_by_producer.remove(&producer_id).unwrap_or_default() {
             self.with_group(&id, context, |group, _| {
                 group.pending_offsets.end_transaction(producer_id, commits, &mut group.offsets)
@@ -95,7 +100,12 @@ impl Coordinator {
 
     /// Replaces the offset of each partition that has a pending commit with `UNSTABLE_OFFSET_COMMIT`. This serves an
     /// OffsetFetch that requires stable offsets, whose client then retries until the transaction has ended.
-    pub fn withhold_unstable(&self, group_id: &str, topics: &mut [CommittedTopic], context: &Turn<'_>) {
+    pub fn withhold_unstable(
+        &self,
+        group_id: &str,
+        topics: &mut [CommittedTopic],
+        context: &OperationContext<'_>,
+    ) {
         let Some(group) = self.groups.get(group_id).filter(|group| !group.pending_offsets.is_empty()) else {
             return;
         };

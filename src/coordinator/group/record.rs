@@ -142,8 +142,7 @@ pub struct Record {
 impl Record {
     /// Returns the topic id, the partition index and the offset, if this record commits an offset for a partition that
     /// exists in `image`.
-    #[deprecated = "committed_offset_in"]
-    pub fn commit_in(&self, image: &Image) -> Option<(Uuid, usize, Offset)> {
+    pub fn committed_offset_in(&self, image: &Image) -> Option<(Uuid, usize, Offset)> {
         let Change::Offset(name, index, Some(committed)) = &self.change else { return None };
         let topic = image.topics.get(name.as_str()).filter(|_| image.has_partition(name, *index))?;
         committed.matches_topic_id(topic.id).then_some((topic.id, *index as usize, committed.offset))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Coordinator, DelayedResponse, Record, Ticket, Turn};
+use super::{Coordinator, DelayedResponse, OperationContext, Record, WaiterId};
 use crate::config::Settings;
 use crate::coordinator::state_machine::{
     ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
@@ -13,15 +13,15 @@ use crate::protocol::wire::DecodeError;
 
 impl CoordinatorStateMachine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
-    type Context<'a> = Turn<'a>;
+    type Context<'a> = OperationContext<'a>;
     type Record = Record;
-    type SideEffect = (Ticket, DelayedResponse);
+    type SideEffect = (WaiterId, DelayedResponse);
 
-    fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
-        Turn::new(inputs)
+    fn begin_operation(inputs: ContextInputs<'_>) -> OperationContext<'_> {
+        OperationContext::new(inputs)
     }
 
-    fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
+    fn finish_operation(context: OperationContext<'_>) -> OperationOutput<Self> {
         OperationOutput { records: context.records, side_effects: context.responses }
     }
 
@@ -33,7 +33,7 @@ impl CoordinatorStateMachine for Coordinator {
         Record::decode(key, value)
     }
 
-    fn load(&mut self, entry: LogEntry<Record>, context: &mut Turn<'_>) {
+    fn load(&mut self, entry: LogEntry<Record>, context: &mut OperationContext<'_>) {
         match entry {
             LogEntry::Record { record, timestamp_ms } => self.replay(&record, timestamp_ms, context),
             LogEntry::Marker { producer_id, marker } => {
@@ -50,7 +50,7 @@ impl CoordinatorStateMachine for Coordinator {
         self.next_deadline()
     }
 
-    fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+    fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
         self.tick(context)
     }
 
@@ -58,7 +58,12 @@ impl CoordinatorStateMachine for Coordinator {
         settings.offsets_retention_check_ms
     }
 
-    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+    fn sweep(
+        &mut self,
+        sweep: Sweep,
+        after: Option<&str>,
+        context: &mut OperationContext<'_>,
+    ) -> Option<Arc<str>> {
         self.sweep(sweep, after, context)
     }
 }

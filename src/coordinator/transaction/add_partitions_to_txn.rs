@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::TxnMetadata;
-use super::{Coordinator, LAST_EPOCH, Producer, State, Turn};
+use super::{Coordinator, LAST_EPOCH, OperationContext, Producer, State};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
 /// Returns the partitions of both lists, sorted and without duplicates.
@@ -36,16 +36,15 @@ impl Coordinator {
     }
 
     /// Adds partitions to the producer's transaction, and begins a transaction if none is open.
-    #[deprecated = "add_partitions"]
-    pub fn add(
+    pub fn add_partitions(
         &mut self,
         id: &str,
         producer: Producer,
         topics: &[TransactionTopic],
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let txn = self.check_producer(id, producer)?;
-        if self.verify(id, producer, topics)?.iter().all(|is_added| *is_added) {
+        if self.verify_partitions(id, producer, topics)?.iter().all(|is_added| *is_added) {
             return Ok(());
         }
         let topics = Some(merge_topics(txn.topics(), topics));
@@ -57,8 +56,7 @@ impl Coordinator {
     }
 
     /// Returns, for each partition in order, whether it is part of the producer's open transaction.
-    #[deprecated = "verify_partitions"]
-    pub fn verify(
+    pub fn verify_partitions(
         &self,
         id: &str,
         producer: Producer,

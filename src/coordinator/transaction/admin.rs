@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::Regex;
 
-use super::{Coordinator, Producer, State, Turn, TxnMetadata};
+use super::{Coordinator, OperationContext, Producer, State, TxnMetadata};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{DescribedTransaction, ErrorCode, ListedTransaction};
 
@@ -100,7 +100,7 @@ impl Coordinator {
 
     /// Writes a tombstone for the empty transactional id, which changes nothing. Once that record is committed, it
     /// proves that no other coordinator had taken over.
-    pub fn prove_leadership(&mut self, context: &mut Turn<'_>) {
+    pub fn prove_leadership(&mut self, context: &mut OperationContext<'_>) {
         self.store("", None, context);
     }
 }

@@ -2,7 +2,7 @@
 //! written.
 
 use super::record::TxnMetadata;
-use super::{Coordinator, Ending, LAST_EPOCH, Producer, State, Turn, TxnError};
+use super::{Coordinator, LAST_EPOCH, OperationContext, Producer, State, TxnDecision, TxnError};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::ErrorCode;
 
@@ -14,14 +14,13 @@ impl Coordinator {
     ///
     /// With `bumps_epoch` (KIP-890) the epoch rises, so that a delayed request from this transaction cannot affect the
     /// next one.
-    #[deprecated = "end_transaction"]
-    pub fn end(
+    pub fn end_transaction(
         &mut self,
         id: &str,
         producer: Producer,
         commits: bool,
         bumps_epoch: bool,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Producer, TxnError> {
         self.check_not_next_producer_id(id, producer)?;
         let (producer_id, _) = producer;
@@ -72,7 +71,7 @@ impl Coordinator {
     }
 
     /// Aborts an open transaction and bumps the epoch, so that its producer can write nothing more with the old one.
-    pub(super) fn abort_and_fence(&mut self, id: &str, txn: TxnMetadata, context: &mut Turn<'_>) {
+    pub(super) fn abort_and_fence(&mut self, id: &str, txn: TxnMetadata, context: &mut OperationContext<'_>) {
         let next = TxnMetadata {
             state: State::PrepareAbort,
             epoch: txn.epoch.saturating_add(1),
@@ -85,14 +84,14 @@ impl Coordinator {
 
     /// Asks the runtime to write the markers of a decided transaction. Clears the transaction's deadline, so that a
     /// tick does not ask again.
-    pub(super) fn request_markers(&mut self, id: &str, context: &mut Turn<'_>) {
+    pub(super) fn request_markers(&mut self, id: &str, context: &mut OperationContext<'_>) {
         let Some(id) = self.entries.get_key_value(id).map(|(id, _)| id.clone()) else { return };
         let Some(entry) = self.entries.get_mut(&id) else { return };
         if let Some(deadline) = entry.deadline.take() {
             self.deadlines.remove(&(deadline, id.clone()));
         }
         let txn = &entry.txn;
-        context.decisions.push(Ending {
+        context.decisions.push(TxnDecision {
             id,
             producer: (txn.producer_id, txn.epoch),
             commits: txn.state.commits(),
@@ -102,8 +101,7 @@ impl Coordinator {
 
     /// Stores a transaction as complete. Call this once the marker is committed in every partition of its
     /// [`TxnDecision`]. If the producer's epochs ran out, its next producer id takes effect now.
-    #[deprecated = "complete_transaction"]
-    pub fn complete(&mut self, id: &str, context: &mut Turn<'_>) {
+    pub fn complete_transaction(&mut self, id: &str, context: &mut OperationContext<'_>) {
         let Some(txn) = self.get(id).filter(|txn| txn.state.is_ending()) else { return };
         let state = if txn.state.commits() { State::CompleteCommit } else { State::CompleteAbort };
         let mut next =

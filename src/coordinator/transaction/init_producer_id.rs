@@ -1,7 +1,7 @@
 //! InitProducerId: gives a transactional producer its producer id and epoch, and fences the previous producer.
 
 use super::record::TxnMetadata;
-use super::{Coordinator, LAST_EPOCH, OVERHEAD_BYTES, Producer, State, Turn, TxnError};
+use super::{Coordinator, LAST_EPOCH, OVERHEAD_BYTES, OperationContext, Producer, State, TxnError};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::ErrorCode;
 
@@ -11,13 +11,12 @@ impl Coordinator {
     /// A producer that sends its `current` id and epoch asks for a new epoch for itself. One that sends none takes the
     /// transactional id over from any other producer. An open transaction is aborted first, and the request must then
     /// be retried.
-    #[deprecated = "init_producer_id"]
-    pub fn init(
+    pub fn init_producer_id(
         &mut self,
         id: &str,
         timeout_ms: i32,
         current: Option<Producer>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Producer, TxnError> {
         if !(1..=context.settings.max_transaction_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());

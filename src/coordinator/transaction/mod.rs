@@ -36,8 +36,7 @@ const OVERHEAD_BYTES: usize = 256;
 /// The decision to commit or abort a transaction. Its markers must be written once the coordinator's records so far are
 /// committed.
 #[derive(Clone, Debug, PartialEq)]
-#[deprecated = "TxnDecision"]
-pub struct Ending {
+pub struct TxnDecision {
     /// The transactional id.
     pub id: Arc<str>,
     /// The producer id and epoch to write in the markers.
@@ -61,8 +60,7 @@ impl From<ErrorCode> for TxnError {
 }
 
 /// Gives one operation its inputs, and collects its records and decisions.
-#[deprecated = "OperationContext"]
-pub struct Turn<'a> {
+pub struct OperationContext<'a> {
     pub now: Instant,
     pub wall_ms: i64,
     pub settings: &'a Settings,
@@ -73,10 +71,10 @@ pub struct Turn<'a> {
     /// The records to append to the log.
     pub records: Vec<Record>,
     /// The transactions whose markers must be written.
-    pub decisions: Vec<Ending>,
+    pub decisions: Vec<TxnDecision>,
 }
 
-impl Turn<'_> {
+impl OperationContext<'_> {
     fn take_producer_id(&mut self) -> Result<ProducerId, TxnError> {
         self.new_producer_id.take().ok_or(TxnError::NeedsProducerId)
     }
@@ -160,7 +158,7 @@ impl Coordinator {
     }
 
     /// Applies a record, which replaces or removes the whole state of its transactional id.
-    pub fn replay(&mut self, Record { id, txn }: Record, context: &Turn<'_>) {
+    pub fn replay(&mut self, Record { id, txn }: Record, context: &OperationContext<'_>) {
         if let Some(before) = self.entries.remove(&id) {
             self.bytes -= before.txn.bytes(&id);
             if let Some(deadline) = before.deadline {
@@ -178,7 +176,7 @@ impl Coordinator {
     }
 
     /// Queues a record with a transactional id's new state, or a tombstone for `None`, and applies it.
-    fn store(&mut self, id: &str, txn: Option<TxnMetadata>, context: &mut Turn<'_>) {
+    fn store(&mut self, id: &str, txn: Option<TxnMetadata>, context: &mut OperationContext<'_>) {
         let id = self.entries.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let record = Record { id, txn: txn.map(|txn| TxnMetadata { updated_ms: context.wall_ms, ..txn }) };
         context.records.push(record.clone());
@@ -192,7 +190,7 @@ impl Coordinator {
 
     /// Aborts one transaction that has timed out, or requests the markers for one that an earlier coordinator decided.
     /// Returns `false` if no deadline has passed.
-    pub fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+    pub fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
         let Some((_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
         else {
             return false;
@@ -207,7 +205,7 @@ impl Coordinator {
 
     /// Removes the first transactional id that follows `after` if it has expired, and returns that id either way.
     /// Returns `None` after the last id.
-    pub fn sweep(&mut self, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+    pub fn sweep(&mut self, after: Option<&str>, context: &mut OperationContext<'_>) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, entry) = self.entries.range::<str, _>((from, Bound::Unbounded)).next()?;
         let id = id.clone();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Ending;
+use super::TxnDecision;
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::{DecodeError, Reader, TransactionTopic, Wire, Writer, structs};
 
@@ -105,9 +105,8 @@ impl Record {
     }
 
     /// Returns the transactional id, with the decision if the record has one whose markers were not yet complete.
-    #[deprecated = "into_decision"]
-    pub fn into_ending(self) -> (Arc<str>, Option<Ending>) {
-        let decision = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| Ending {
+    pub fn into_decision(self) -> (Arc<str>, Option<TxnDecision>) {
+        let decision = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| TxnDecision {
             id: self.id.clone(),
             producer: (txn.producer_id, txn.epoch),
             commits: txn.state.commits(),

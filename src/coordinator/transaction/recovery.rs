@@ -47,7 +47,7 @@ mod tests {
 
     use super::*;
     use crate::config::Settings;
-    use crate::coordinator::transaction::{Coordinator, Turn};
+    use crate::coordinator::transaction::{Coordinator, OperationContext};
 
     #[test]
     fn in_every_state_the_next_producer_gets_a_new_id_and_a_decision_stands() {
@@ -55,7 +55,7 @@ mod tests {
         let settings = Settings::default();
         for state in State::ALL {
             let mut coordinator = Coordinator::default();
-            let context = &mut Turn {
+            let context = &mut OperationContext {
                 now: Instant::now(),
                 wall_ms: 0,
                 settings: &settings,
@@ -76,8 +76,8 @@ mod tests {
                 State::Ongoing | State::PrepareAbort => assert_eq!(markers, [((old, LAST_EPOCH), false)]),
                 _ => assert_eq!(markers, []),
             }
-            coordinator.complete("id", context);
-            assert_ne!(coordinator.init("id", 1000, None, context).unwrap().0, old, "{state:?}");
+            coordinator.complete_transaction("id", context);
+            assert_ne!(coordinator.init_producer_id("id", 1000, None, context).unwrap().0, old, "{state:?}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Coordinator, Ending, Record, Turn};
+use super::{Coordinator, OperationContext, Record, TxnDecision};
 use crate::config::Settings;
 use crate::coordinator::state_machine::{
     ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
@@ -13,13 +13,13 @@ use crate::protocol::wire::DecodeError;
 
 impl CoordinatorStateMachine for Coordinator {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
-    type Context<'a> = Turn<'a>;
+    type Context<'a> = OperationContext<'a>;
     type Record = Record;
-    type SideEffect = Ending;
+    type SideEffect = TxnDecision;
 
-    fn begin_operation(inputs: ContextInputs<'_>) -> Turn<'_> {
+    fn begin_operation(inputs: ContextInputs<'_>) -> OperationContext<'_> {
         let ContextInputs { now, wall_ms, settings, used_bytes, .. } = inputs;
-        Turn {
+        OperationContext {
             now,
             wall_ms,
             settings,
@@ -30,7 +30,7 @@ impl CoordinatorStateMachine for Coordinator {
         }
     }
 
-    fn finish_operation(context: Turn<'_>) -> OperationOutput<Self> {
+    fn finish_operation(context: OperationContext<'_>) -> OperationOutput<Self> {
         OperationOutput { records: context.records, side_effects: context.decisions }
     }
 
@@ -42,7 +42,7 @@ impl CoordinatorStateMachine for Coordinator {
         Record::decode(key, value)
     }
 
-    fn load(&mut self, entry: LogEntry<Record>, context: &mut Turn<'_>) {
+    fn load(&mut self, entry: LogEntry<Record>, context: &mut OperationContext<'_>) {
         if let LogEntry::Record { record, .. } = entry {
             self.replay(record, context);
         }
@@ -56,7 +56,7 @@ impl CoordinatorStateMachine for Coordinator {
         self.next_deadline()
     }
 
-    fn tick(&mut self, context: &mut Turn<'_>) -> bool {
+    fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
         self.tick(context)
     }
 
@@ -64,7 +64,12 @@ impl CoordinatorStateMachine for Coordinator {
         settings.transactional_id_check_ms
     }
 
-    fn sweep(&mut self, sweep: Sweep, after: Option<&str>, context: &mut Turn<'_>) -> Option<Arc<str>> {
+    fn sweep(
+        &mut self,
+        sweep: Sweep,
+        after: Option<&str>,
+        context: &mut OperationContext<'_>,
+    ) -> Option<Arc<str>> {
         match sweep {
             Sweep::Expired => self.sweep(after, context),
             // A transaction may keep the partitions of a deleted topic. They are skipped when its markers are written.

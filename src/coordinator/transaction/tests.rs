@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{
-    Coordinator, Ending, LAST_EPOCH, Producer, Record, State, Turn, TxnError, TxnMetadata, TxnStatus,
+    Coordinator, LAST_EPOCH, OperationContext, Producer, Record, State, TxnDecision, TxnError, TxnMetadata,
+    TxnStatus,
 };
 use crate::config::Settings;
 use crate::protocol::ids::ProducerId;
@@ -30,7 +31,7 @@ struct Harness {
     last_id: i64,
     /// The encoded keys and values of the stored records.
     log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    decisions: Vec<Ending>,
+    decisions: Vec<TxnDecision>,
 }
 
 fn topics(partitions: &[i32]) -> Vec<TransactionTopic> {
@@ -66,9 +67,9 @@ impl Harness {
     }
 
     /// Runs one operation, and keeps its records and decisions.
-    fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut Turn<'_>) -> T) -> T {
+    fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut OperationContext<'_>) -> T) -> T {
         self.last_id += 1;
-        let mut context = Turn {
+        let mut context = OperationContext {
             now: self.start + Duration::from_millis(self.elapsed_ms as u64),
             wall_ms: self.elapsed_ms.into(),
             settings: &self.settings,
@@ -89,21 +90,25 @@ impl Harness {
     }
 
     fn init(&mut self, current: Option<Producer>) -> Result<Producer, TxnError> {
-        self.run(|coordinator, context| coordinator.init(ID, TIMEOUT_MS, current, context))
+        self.run(|coordinator, context| coordinator.init_producer_id(ID, TIMEOUT_MS, current, context))
     }
 
     fn add(&mut self, producer: Producer, partitions: &[i32]) -> Result<(), ErrorCode> {
-        self.run(|coordinator, context| coordinator.add(ID, producer, &topics(partitions), context))
+        self.run(|coordinator, context| {
+            coordinator.add_partitions(ID, producer, &topics(partitions), context)
+        })
     }
 
     fn end(&mut self, producer: Producer, commits: bool, bumps_epoch: bool) -> Result<Producer, TxnError> {
-        self.run(|coordinator, context| coordinator.end(ID, producer, commits, bumps_epoch, context))
+        self.run(|coordinator, context| {
+            coordinator.end_transaction(ID, producer, commits, bumps_epoch, context)
+        })
     }
 
     /// Completes the only decided transaction, and returns its markers' producer and whether they commit.
     fn complete(&mut self) -> (Producer, bool) {
         let [decision] = std::mem::take(&mut self.decisions).try_into().unwrap();
-        self.run(|coordinator, context| coordinator.complete(&decision.id, context));
+        self.run(|coordinator, context| coordinator.complete_transaction(&decision.id, context));
         (decision.producer, decision.commits)
     }
 
@@ -138,12 +143,12 @@ impl Harness {
 fn an_older_client_keeps_its_epoch_and_waits_for_the_markers() {
     let (mut harness, producer) = Harness::open_in(0);
     harness.add(producer, &[2, 1]).unwrap();
-    assert_eq!(harness.coordinator.verify(ID, producer, &topics(&[1, 3])), Ok(vec![true, false]));
+    assert_eq!(harness.coordinator.verify_partitions(ID, producer, &topics(&[1, 3])), Ok(vec![true, false]));
     assert_eq!(harness.end(producer, COMMIT, OLDER), Ok(producer));
     assert_eq!(harness.decisions[0].topics, topics(&[0, 1, 2]));
     assert_eq!(harness.add(producer, &[0]), Err(CONCURRENT));
     assert_eq!(harness.complete(), (producer, COMMIT));
-    assert_eq!(harness.coordinator.verify(ID, producer, &topics(&[0])), Ok(vec![false]));
+    assert_eq!(harness.coordinator.verify_partitions(ID, producer, &topics(&[0])), Ok(vec![false]));
     assert_eq!(harness.add(producer, &[0]), Ok(()));
 }
 
@@ -299,7 +304,8 @@ fn a_full_coordinator_refuses_to_grow_but_still_ends_transactions() {
     let (mut harness, producer) = Harness::open_in(0);
     harness.settings.transaction_memory_bytes = harness.coordinator.bytes();
     assert_eq!(harness.add(producer, &[1]), Err(ErrorCode::POLICY_VIOLATION));
-    let other = harness.run(|coordinator, context| coordinator.init("other", TIMEOUT_MS, None, context));
+    let other =
+        harness.run(|coordinator, context| coordinator.init_producer_id("other", TIMEOUT_MS, None, context));
     assert_eq!(other, Err(ErrorCode::POLICY_VIOLATION.into()));
     assert_eq!(harness.end(producer, COMMIT, OLDER), Ok(producer));
 }
@@ -308,7 +314,8 @@ fn a_full_coordinator_refuses_to_grow_but_still_ends_transactions() {
 fn a_timeout_out_of_range_is_refused() {
     let mut harness = Harness::new();
     for timeout_ms in [0, harness.settings.max_transaction_timeout_ms + 1] {
-        let refused = harness.run(|coordinator, context| coordinator.init(ID, timeout_ms, None, context));
+        let refused =
+            harness.run(|coordinator, context| coordinator.init_producer_id(ID, timeout_ms, None, context));
         assert_eq!(refused, Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into()));
     }
 }

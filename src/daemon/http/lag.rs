@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::collector::{MetricsCollector, REQUEST_TIMEOUT};
 use crate::broker::rpc::{GroupOffsetsRequest, LogOffsets, LogOffsetsRequest, OffsetQuery};
-use crate::coordinator::group::{Allowance, Standing, TopicStanding};
+use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits, TopicOffsets};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::protocol::ids::{BrokerId, NodeId, Offset};
 use crate::util::text::printable;
@@ -25,7 +25,7 @@ pub type LogOffsetsByQuery = BTreeMap<OffsetQuery, LogOffsets>;
 #[derive(Default)]
 pub struct Groups {
     /// The groups that fit within the limits, ordered by name.
-    pub listed: Vec<Standing>,
+    pub listed: Vec<GroupOffsets>,
     /// The number of groups that did not fit.
     pub omitted: u64,
     /// The number of coordinators that did not answer. Their groups count as neither listed nor omitted.
@@ -44,7 +44,7 @@ pub async fn list_groups(
     let led = partitions
         .filter(|partition| partition.has_leader() && node.is_none_or(|node| partition.leader == node));
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
-    let limit = Allowance { rows, offsets: MAX_OFFSETS };
+    let limit = GroupOffsetsLimits { rows, offsets: MAX_OFFSETS };
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let requests = coordinators
         .into_iter()
@@ -57,13 +57,14 @@ pub async fn list_groups(
         unresponsive_coordinators += usize::from(reply.is_none());
         let Some(reply) = reply else { continue };
         count = count.saturating_add(reply.group_count);
-        listed
-            .extend(reply.groups.into_iter().map(|group| Standing { name: printable(&group.name), ..group }));
+        listed.extend(
+            reply.groups.into_iter().map(|group| GroupOffsets { name: printable(&group.name), ..group }),
+        );
         listed.sort_by(|a, b| a.name.cmp(&b.name));
         // A group that is moving between coordinators may be reported by both.
         listed.dedup_by(|a, b| a.name == b.name);
         let mut remaining = limit;
-        listed.retain(|group| remaining.admit(group));
+        listed.retain(|group| remaining.try_deduct(group));
     }
     Groups { omitted: count.saturating_sub(listed.len() as u64), listed, unresponsive_coordinators }
 }
@@ -117,7 +118,7 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub fn of(topic_offsets: &TopicStanding, image: &Image, log_offsets: &LogOffsetsByQuery) -> Self {
+    pub fn of(topic_offsets: &TopicOffsets, image: &Image, log_offsets: &LogOffsetsByQuery) -> Self {
         let topic = image.topics.get(topic_offsets.name.as_str());
         let mut lag = Self { records: Some(0), seconds: Some(0.0) };
         for partition in &topic_offsets.partitions {

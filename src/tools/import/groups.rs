@@ -10,7 +10,7 @@ use super::segments::SegmentWriter;
 use super::transactions::CommitDecisions;
 use super::{ImportError, Report, Result};
 use crate::config::Settings;
-use crate::coordinator::group::{Adoption, Record};
+use crate::coordinator::group::{OffsetImport, Record};
 use crate::coordinator::state_machine::partition_for;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::batch::{BatchBuilder, Compression, Header, Marker};
@@ -78,8 +78,8 @@ fn imported_end(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32)
 }
 
 /// Reads one partition of Kafka's `__consumer_offsets` into memory.
-fn replay(log: &KafkaLog, report: &mut Report) -> Result<Adoption> {
-    let mut offset_import = Adoption::default();
+fn replay(log: &KafkaLog, report: &mut Report) -> Result<OffsetImport> {
+    let mut offset_import = OffsetImport::default();
     let mut record_reader = RecordReader::new(&log.dir);
     let limit_bytes = Settings::default().group_memory_bytes;
     log.read(report, |item| {

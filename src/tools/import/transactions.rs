@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::batches::{KafkaLog, LogItem};
 use super::record_reader::RecordReader;
 use super::{Report, Result};
-use crate::coordinator::transaction::{Ending, Record};
+use crate::coordinator::transaction::{Record, TxnDecision};
 use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::DecodeError;
 
 /// The unfinished commits, by producer id. There is at most one for each transactional id, so they take no more memory
 /// than they did in Kafka.
-pub struct CommitDecisions(BTreeMap<ProducerId, Ending>);
+pub struct CommitDecisions(BTreeMap<ProducerId, TxnDecision>);
 
 impl CommitDecisions {
     /// Replays Kafka's `__transaction_state`, and keeps the transactions whose last state is a decision to commit.
@@ -23,7 +23,7 @@ impl CommitDecisions {
                 let LogItem::Batch(header, batch) = item else { return Ok(()) };
                 record_reader.for_each_record(&header, batch, |_, record| {
                     match Record::decode(record.key.unwrap_or_default(), record.value)?
-                        .map(Record::into_ending)
+                        .map(Record::into_decision)
                     {
                         Some((id, Some(ending))) if ending.commits => drop(by_id.insert(id, ending)),
                         Some((id, _)) => drop(by_id.remove(&id)),

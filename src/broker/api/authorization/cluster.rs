@@ -7,7 +7,7 @@ use super::{
     pass_unfiltered,
 };
 use crate::broker::api::elect_leaders;
-use crate::broker::session::Rights;
+use crate::broker::session::Authorizer;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation;
 use crate::security::acl::Operation::*;
@@ -31,7 +31,7 @@ authorize_whole_request!(
 /// Authorizes an operation on a resource's settings. A topic's need an ACL on the topic, and all others one on the
 /// cluster.
 fn authorize_on_settings(
-    authorizer: &Rights<'_>,
+    authorizer: &Authorizer<'_>,
     operation: Operation,
     kind: i8,
     name: &str,
@@ -77,7 +77,7 @@ authorize_each_item!(
 );
 
 impl Authorize for ElectLeadersRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Alter), |code| {
             elect_leaders::refuse_all(std::mem::take(self), code.because(DENIED))
         })
@@ -85,7 +85,7 @@ impl Authorize for ElectLeadersRequest {
 }
 
 impl Authorize for CreateAclsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| CreateAclsResponse {
             throttle_time_ms: 0,
             results: vec![CreatedAcl { error_code, error_message: None }; self.creations.len()],
@@ -94,7 +94,7 @@ impl Authorize for CreateAclsRequest {
 }
 
 impl Authorize for DeleteAclsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| DeleteAclsResponse {
             throttle_time_ms: 0,
             filter_results: vec![DeletedAcls { error_code, ..Default::default() }; self.filters.len()],
@@ -103,7 +103,7 @@ impl Authorize for DeleteAclsRequest {
 }
 
 impl Authorize for AlterClientQuotasRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(AlterConfigs), |error_code| {
             let entries = self.entries.drain(..).map(|entry| AlteredQuotas {
                 error_code,
@@ -116,7 +116,7 @@ impl Authorize for AlterClientQuotasRequest {
 }
 
 impl Authorize for DescribeUserScramCredentialsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Describe), |error_code| {
             let users = self.users.take().into_iter().flatten();
             let results = users
@@ -128,7 +128,7 @@ impl Authorize for DescribeUserScramCredentialsRequest {
 }
 
 impl Authorize for AlterUserScramCredentialsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| {
             let deleted = self.deletions.drain(..).map(|deletion| deletion.name);
             let upserted = self.upsertions.drain(..).map(|upsertion| upsertion.name);

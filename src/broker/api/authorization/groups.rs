@@ -7,7 +7,7 @@ use super::{
 };
 use crate::broker::api::offset_commit::refuse_all;
 use crate::broker::api::{find_coordinator, join_group, offset_fetch};
-use crate::broker::session::Rights;
+use crate::broker::session::Authorizer;
 use crate::coordinator::group::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use crate::protocol::ids::{BrokerId, Uuid};
 use crate::protocol::wire::*;
@@ -36,7 +36,7 @@ authorize_each_item!(
 );
 
 impl Authorize for FindCoordinatorRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
         let kind = if self.key_type == find_coordinator::TRANSACTION { TransactionalId } else { Group };
         let check = |key: &String| authorizer.authorize(Describe, kind, key);
         let node_id = BrokerId::NONE;
@@ -58,14 +58,14 @@ impl Authorize for FindCoordinatorRequest {
     fn filter_response(
         response: &mut FindCoordinatorResponse,
         denied: FindCoordinatorResponse,
-        _: &Rights<'_>,
+        _: &Authorizer<'_>,
     ) {
         response.coordinators.extend(denied.coordinators);
     }
 }
 
 impl Authorize for JoinGroupRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize(Read, Group, &self.group_id), |error_code| JoinGroupResponse {
             error_code,
             protocol_name: (version < join_group::FIRST_WITH_NULL_PROTOCOL).then(String::new),
@@ -75,20 +75,24 @@ impl Authorize for JoinGroupRequest {
 }
 
 impl Authorize for ListGroupsRequest {
-    fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, _: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         Ok(ListGroupsResponse::default())
     }
 
     /// Hides the groups that the client may not describe. A client that may describe the cluster sees them all.
-    fn filter_response(response: &mut ListGroupsResponse, _: ListGroupsResponse, authorizer: &Rights<'_>) {
+    fn filter_response(
+        response: &mut ListGroupsResponse,
+        _: ListGroupsResponse,
+        authorizer: &Authorizer<'_>,
+    ) {
         if !authorizer.is_allowed_on_cluster(Describe) {
-            response.groups.retain(|group| authorizer.may(Describe, Group, &group.group_id));
+            response.groups.retain(|group| authorizer.is_allowed(Describe, Group, &group.group_id));
         }
     }
 }
 
 impl Authorize for ConsumerGroupDescribeRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         let deny =
             |group_id, error_code| DescribedConsumerGroup { error_code, group_id, ..Default::default() };
         let groups = remove_denied(&mut self.group_ids, |id| authorizer.authorize(Describe, Group, id), deny);
@@ -97,7 +101,7 @@ impl Authorize for ConsumerGroupDescribeRequest {
 
     /// Replaces a group with an error if its members' assignments or subscriptions name a topic that the client may not
     /// describe.
-    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Rights<'_>) {
+    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Authorizer<'_>) {
         for group in &mut response.groups {
             let check = |member: &DescribedConsumer| {
                 let assigned = member
@@ -121,7 +125,7 @@ impl Authorize for ConsumerGroupDescribeRequest {
 }
 
 impl Authorize for OffsetCommitRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
         let response_with = |topics| OffsetCommitResponse { throttle_time_ms: 0, topics };
         authorizer
             .authorize(Read, Group, &self.group_id)
@@ -139,13 +143,17 @@ impl Authorize for OffsetCommitRequest {
         if self.topics.is_empty() { Err(denied) } else { Ok(denied) }
     }
 
-    fn filter_response(response: &mut OffsetCommitResponse, denied: OffsetCommitResponse, _: &Rights<'_>) {
+    fn filter_response(
+        response: &mut OffsetCommitResponse,
+        denied: OffsetCommitResponse,
+        _: &Authorizer<'_>,
+    ) {
         response.topics.extend(denied.topics);
     }
 }
 
 impl Authorize for OffsetDeleteRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         authorizer
             .authorize(Delete, Group, &self.group_id)
             .map_err(|error_code| OffsetDeleteResponse { error_code, ..Default::default() })?;
@@ -161,7 +169,11 @@ impl Authorize for OffsetDeleteRequest {
         Ok(OffsetDeleteResponse { topics, ..Default::default() })
     }
 
-    fn filter_response(response: &mut OffsetDeleteResponse, denied: OffsetDeleteResponse, _: &Rights<'_>) {
+    fn filter_response(
+        response: &mut OffsetDeleteResponse,
+        denied: OffsetDeleteResponse,
+        _: &Authorizer<'_>,
+    ) {
         if !response.error_code.is_error() {
             response.topics.extend(denied.topics);
         }
@@ -169,7 +181,7 @@ impl Authorize for OffsetDeleteRequest {
 }
 
 impl Authorize for OffsetFetchRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
         let remove_denied_topics = |topics: &mut Option<Vec<OffsetFetchTopic>>| {
             let check = |topic: &OffsetFetchTopic| {
                 authorizer.authorize_on_topic(
@@ -214,7 +226,7 @@ impl Authorize for OffsetFetchRequest {
     fn filter_response(
         response: &mut OffsetFetchResponse,
         denied: OffsetFetchResponse,
-        authorizer: &Rights<'_>,
+        authorizer: &Authorizer<'_>,
     ) {
         let is_visible = |topic: &CommittedTopic| match topic.name.as_str() {
             "" => {

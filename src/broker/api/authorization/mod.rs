@@ -9,7 +9,7 @@ mod topics;
 mod transactions;
 
 use crate::broker::session::{
-    CloseReason, RequestContext, RequestFrame, ResponseQueue, Rights, decode_request,
+    Authorizer, CloseReason, RequestContext, RequestFrame, ResponseQueue, decode_request,
 };
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ApiError, ErrorCode, Request, RequestHeader};
@@ -21,11 +21,16 @@ const DENIED: &str = "Authorization failed.";
 /// The authorization of one API. Its methods are called only for a client that is subject to ACLs.
 pub(super) trait Authorize: Request {
     /// Removes from the request whatever the client may not ask for, so that the handler never sees it.
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self>;
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self>;
 
     /// Completes the handler's response: adds the errors in `denied`, which [`Self::filter_request`] returned, and
     /// removes whatever the client may not see.
-    fn filter_response(_response: &mut Self::Response, _denied: Self::Response, _authorizer: &Rights<'_>) {}
+    fn filter_response(
+        _response: &mut Self::Response,
+        _denied: Self::Response,
+        _authorizer: &Authorizer<'_>,
+    ) {
+    }
 }
 
 /// The result of filtering a request. `Ok` holds the errors for the removed parts, if any, and the handler runs on the
@@ -46,7 +51,7 @@ pub(super) async fn handle_authorized<E: Env, R: Authorize>(
     let client_id = RequestHeader::client_id(&frame.bytes)?.into_owned();
     drop(frame);
 
-    let authorizer = Rights::new(shard, client);
+    let authorizer = Authorizer::new(shard, client);
     let listener = client.listener(shard);
     let context = RequestContext {
         shard,
@@ -119,7 +124,7 @@ macro_rules! authorize_each_item {
         impl $crate::broker::api::authorization::Authorize for $request {
             fn filter_request(
                 &mut self,
-                $authorizer: &Rights<'_>,
+                $authorizer: &Authorizer<'_>,
                 _: i16,
             ) -> $crate::broker::api::authorization::Filtered<Self> {
                 let mut denied = Self::Response::default();
@@ -131,7 +136,7 @@ macro_rules! authorize_each_item {
                 Ok(denied)
             }
 
-            fn filter_response(response: &mut Self::Response, denied: Self::Response, _: &Rights<'_>) {
+            fn filter_response(response: &mut Self::Response, denied: Self::Response, _: &Authorizer<'_>) {
                 response.$results.extend(denied.$results);
             }
         }
@@ -145,7 +150,7 @@ macro_rules! authorize_whole_request {
         impl $crate::broker::api::authorization::Authorize for $request {
             fn filter_request(
                 &mut self,
-                $authorizer: &Rights<'_>,
+                $authorizer: &Authorizer<'_>,
                 _: i16,
             ) -> $crate::broker::api::authorization::Filtered<Self> {
                 let $binding = &*self;
@@ -165,7 +170,7 @@ use authorize_whole_request;
 macro_rules! pass_unfiltered {
     ($($request:ty),*) => {$(
         impl $crate::broker::api::authorization::Authorize for $request {
-            fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> $crate::broker::api::authorization::Filtered<Self> {
+            fn filter_request(&mut self, _: &Authorizer<'_>, _: i16) -> $crate::broker::api::authorization::Filtered<Self> {
                 Ok(Default::default())
             }
         }

@@ -2,7 +2,7 @@
 //! exists.
 
 use super::{Authorize, DENIED, Filtered, authorize_each_item, pass_unfiltered, remove_denied};
-use crate::broker::session::Rights;
+use crate::broker::session::Authorizer;
 use crate::protocol::ids::{Offset, Uuid};
 use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
@@ -60,7 +60,7 @@ authorize_each_item!(
 );
 
 impl Authorize for CreateTopicsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         let deny = |topic: NewTopic, error_code| CreatedTopic {
             name: topic.name,
             error_code,
@@ -76,10 +76,10 @@ impl Authorize for CreateTopicsRequest {
     fn filter_response(
         response: &mut CreateTopicsResponse,
         denied: CreateTopicsResponse,
-        authorizer: &Rights<'_>,
+        authorizer: &Authorizer<'_>,
     ) {
         let created = response.topics.iter_mut().filter(|topic| !topic.error_code.is_error());
-        for topic in created.filter(|topic| !authorizer.may(DescribeConfigs, Topic, &topic.name)) {
+        for topic in created.filter(|topic| !authorizer.is_allowed(DescribeConfigs, Topic, &topic.name)) {
             *topic = CreatedTopic {
                 name: std::mem::take(&mut topic.name),
                 topic_id: topic.topic_id,
@@ -92,14 +92,14 @@ impl Authorize for CreateTopicsRequest {
 }
 
 impl Authorize for DeleteTopicsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         self.merge_topic_names();
         let check = |topic: &TopicToDelete| match &topic.name {
             _ if authorizer.is_allowed_on_cluster(Delete) => Ok(()),
             Some(name) if topic.topic_id == Uuid::NONE => {
                 authorizer.authorize(Describe, Topic, name)?;
                 // A client that may describe the topic is allowed to learn that it does not exist.
-                if !authorizer.topic_exists(name) && !authorizer.may(Delete, Topic, name) {
+                if !authorizer.topic_exists(name) && !authorizer.is_allowed(Delete, Topic, name) {
                     return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                 }
                 authorizer.authorize(Delete, Topic, name)
@@ -122,7 +122,11 @@ impl Authorize for DeleteTopicsRequest {
         })
     }
 
-    fn filter_response(response: &mut DeleteTopicsResponse, denied: DeleteTopicsResponse, _: &Rights<'_>) {
+    fn filter_response(
+        response: &mut DeleteTopicsResponse,
+        denied: DeleteTopicsResponse,
+        _: &Authorizer<'_>,
+    ) {
         response.responses.extend(denied.responses);
     }
 }

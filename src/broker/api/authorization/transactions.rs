@@ -2,7 +2,7 @@
 
 use super::{Authorize, Filtered, authorize_whole_request, remove_denied};
 use crate::broker::api::txn_offset_commit;
-use crate::broker::session::Rights;
+use crate::broker::session::Authorizer;
 use crate::metadata::INTERNAL_TOPICS;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
@@ -24,7 +24,7 @@ authorize_whole_request!(InitProducerIdRequest: |authorizer, request| match &req
 
 impl Authorize for AddPartitionsToTxnRequest {
     /// Denies the whole request if any topic is denied, because either all the partitions are added or none.
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         let request_verdict =
             authorizer.authorize(Write, TransactionalId, &self.v3_and_below_transactional_id);
         let check = |topic: &TopicToAdd| {
@@ -54,7 +54,7 @@ impl Authorize for AddPartitionsToTxnRequest {
 }
 
 impl Authorize for TxnOffsetCommitRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, version: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
         let request_verdict = authorizer
             .authorize(Write, TransactionalId, &self.transactional_id)
             .and_then(|()| authorizer.authorize(Read, Group, &self.group_id));
@@ -81,14 +81,14 @@ impl Authorize for TxnOffsetCommitRequest {
     fn filter_response(
         response: &mut TxnOffsetCommitResponse,
         denied: TxnOffsetCommitResponse,
-        _: &Rights<'_>,
+        _: &Authorizer<'_>,
     ) {
         response.topics.extend(denied.topics);
     }
 }
 
 impl Authorize for DescribeTransactionsRequest {
-    fn filter_request(&mut self, authorizer: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         let deny = |transactional_id, error_code| DescribedTransaction {
             error_code,
             transactional_id,
@@ -103,7 +103,7 @@ impl Authorize for DescribeTransactionsRequest {
     }
 
     /// Hides each transaction's topics that the client may not describe, and adds the denied transactional ids.
-    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Rights<'_>) {
+    fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Authorizer<'_>) {
         for transaction in &mut response.transaction_states {
             transaction.topics.retain(|topic| authorizer.may_describe_topic(&topic.topic));
         }
@@ -112,13 +112,13 @@ impl Authorize for DescribeTransactionsRequest {
 }
 
 impl Authorize for ListTransactionsRequest {
-    fn filter_request(&mut self, _: &Rights<'_>, _: i16) -> Filtered<Self> {
+    fn filter_request(&mut self, _: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         Ok(ListTransactionsResponse::default())
     }
 
-    fn filter_response(response: &mut Self::Response, _: Self::Response, authorizer: &Rights<'_>) {
-        response
-            .transaction_states
-            .retain(|transaction| authorizer.may(Describe, TransactionalId, &transaction.transactional_id));
+    fn filter_response(response: &mut Self::Response, _: Self::Response, authorizer: &Authorizer<'_>) {
+        response.transaction_states.retain(|transaction| {
+            authorizer.is_allowed(Describe, TransactionalId, &transaction.transactional_id)
+        });
     }
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::FIRST_WITH_STORAGE_ERROR;
 use super::replica_selection::{check_fetch_offset, log_to_read, preferred_read_replica};
 use super::wait::WatchedLogs;
-use crate::broker::replicas::{LocalTopic, Refusal};
-use crate::broker::session::{ClientSession, Rights};
+use crate::broker::replicas::{LocalTopic, PartitionLookupError};
+use crate::broker::session::{Authorizer, ClientSession};
 use crate::broker::state::{CachedPartition, FetchPlan, SentOffsets, Shard, TopicKey, Traffic};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::{
@@ -138,7 +138,7 @@ impl<'a, E: Env> Reader<'a, E> {
     /// Looks a topic up, if the client may read it.
     #[inline]
     fn find_readable_topic(&self, key: &TopicKey) -> Result<Rc<LocalTopic<E>>, ErrorCode> {
-        let authorizer = Rights::new(self.shard, self.client);
+        let authorizer = Authorizer::new(self.shard, self.client);
         match key {
             TopicKey::Id(id) => {
                 authorizer.authorize_on_topic(Operation::Read, "", Some(*id))?;
@@ -160,7 +160,7 @@ impl<'a, E: Env> Reader<'a, E> {
         index_in_plan: usize,
         partition: &FetchPartition,
         response: &mut FetchedPartition,
-    ) -> Result<Option<Slice<E>>, Refusal> {
+    ) -> Result<Option<Slice<E>>, PartitionLookupError> {
         let local_topic = local_topic?;
         let log = log_to_read(self.shard, local_topic, partition, self.version)?;
         self.watched_logs.watch(&log);
@@ -221,7 +221,7 @@ impl<'a, E: Env> Reader<'a, E> {
     }
 
     /// Writes a partition's error to its `response`, with a code that the client's version knows.
-    fn report_error(&mut self, refusal: Refusal, response: &mut FetchedPartition) {
+    fn report_error(&mut self, refusal: PartitionLookupError, response: &mut FetchedPartition) {
         let is_too_new =
             refusal.code == ErrorCode::KAFKA_STORAGE_ERROR && self.version < FIRST_WITH_STORAGE_ERROR;
         response.error_code = if is_too_new { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { refusal.code };

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::FIRST_WITH_FOLLOWER_FETCHING;
-use crate::broker::replicas::{LocalTopic, Refusal};
+use crate::broker::replicas::{LocalTopic, PartitionLookupError};
 use crate::broker::session::ClientSession;
 use crate::broker::state::Shard;
 use crate::protocol::ids::{BrokerId, LeaderEpoch};
@@ -21,7 +21,7 @@ pub(super) fn log_to_read<E: Env>(
     local_topic: &LocalTopic<E>,
     request: &FetchPartition,
     version: i16,
-) -> Result<Rc<Log<E>>, Refusal> {
+) -> Result<Rc<Log<E>>, PartitionLookupError> {
     // In a Fetch request, any negative leader epoch means that the consumer has none.
     let epoch = request.current_leader_epoch.max(LeaderEpoch::NONE);
     local_topic.log(request.partition, epoch).or_else(|refusal| {

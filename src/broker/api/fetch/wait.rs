@@ -68,9 +68,9 @@ impl<E: Env> WatchedLogs<E> {
         deadline: Instant,
     ) -> bool {
         client.active_until.set(deadline);
-        let seen_lease_alarms = shard.replicas.lease_alarms.get();
+        let seen_lease_alarms = shard.replicas.lease_expirations.get();
         let changed = poll_fn(|cx| {
-            if shard.replicas.lease_alarms.get() != seen_lease_alarms {
+            if shard.replicas.lease_expirations.get() != seen_lease_alarms {
                 return Poll::Ready(true);
             }
             if shard.lifecycle.is_stopping() || client.stream.poll_hangup(cx).is_ready() {

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::transaction::TransactionCheck;
 use super::validation::{check_size, record_errors, validate_records};
 use super::{ACKS_ALL, ACKS_NONE, FIRST_VERSION, FIRST_WITH_TOPIC_IDS, storage_error_code};
-use crate::broker::replicas::{LocalTopic, OnlineReplica, Refusal, Role};
+use crate::broker::replicas::{LocalTopic, OnlineReplica, PartitionLookupError, Role};
 use crate::broker::session::{
-    ClientSession, CloseReason, DecompressionBudget, PendingAppend, ProducerPartition, RejectedSequences,
-    ResponseQueue, Rights, add_leader_endpoint,
+    Authorizer, ClientSession, CloseReason, DecompressionBudget, PendingAppend, ProducerPartition,
+    RejectedSequences, ResponseQueue, add_leader_endpoint,
 };
 use crate::broker::state::{Shard, Traffic};
 use crate::broker::transactions::{check_first_sequence, explain_verification_error};
@@ -133,7 +133,7 @@ impl<'a, E: Env> Appender<'a, E> {
                         let traffic = local_topic.ok().map(|local_topic| &*local_topic.traffic);
                         self.append_to_partition(leader, traffic, partition, &mut result).await?
                     }
-                    Err(Refusal { code, leader }) => {
+                    Err(PartitionLookupError { code, leader }) => {
                         add_leader_endpoint(self.shard, self.client, &leader, &mut response.node_endpoints);
                         result.current_leader = leader;
                         code
@@ -155,7 +155,7 @@ impl<'a, E: Env> Appender<'a, E> {
     fn find_writable_topic(&self, topic: &ProduceTopic) -> Result<Rc<LocalTopic<E>>, ErrorCode> {
         let id = (self.version >= FIRST_WITH_TOPIC_IDS).then_some(topic.topic_id);
         self.transaction.authorization?;
-        Rights::new(self.shard, self.client).authorize_on_topic(Operation::Write, &topic.name, id)?;
+        Authorizer::new(self.shard, self.client).authorize_on_topic(Operation::Write, &topic.name, id)?;
         if self.version < FIRST_VERSION {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
@@ -180,9 +180,9 @@ impl<'a, E: Env> Appender<'a, E> {
         local_topic: Result<&LocalTopic<E>, ErrorCode>,
         topic: &ProduceTopic,
         partition: &ProducePartition,
-    ) -> Result<OnlineReplica<E>, Refusal> {
+    ) -> Result<OnlineReplica<E>, PartitionLookupError> {
         let leader = local_topic?.leader(partition.index, LeaderEpoch::NONE)?;
-        if self.request.acks == ACKS_ALL && leader.role() == Role::ShortLeader {
+        if self.request.acks == ACKS_ALL && leader.role() == Role::LeaderUnderMinIsr {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS.into());
         }
         if self.has_earlier_rejections && self.would_overtake_rejected_batch(&leader.log, topic, partition) {
@@ -229,7 +229,8 @@ impl<'a, E: Env> Appender<'a, E> {
                 result.base_offset = stored.base_offset;
                 result.log_append_time_ms =
                     if stored.has_log_append_time() { leader.log.append_time_ms(&stored) } else { -1 };
-                let required_offset = leader.claim(stored.next_offset(), self.request.acks == ACKS_ALL);
+                let required_offset =
+                    leader.required_offset(stored.next_offset(), self.request.acks == ACKS_ALL);
                 self.pending_appends.push(PendingAppend {
                     leader,
                     required_offset,

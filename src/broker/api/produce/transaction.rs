@@ -1,6 +1,6 @@
 //! Checks that the transactional batches of a Produce request belong to an open transaction (KIP-890).
 
-use crate::broker::session::{ClientSession, Rights};
+use crate::broker::session::{Authorizer, ClientSession};
 use crate::broker::state::Shard;
 use crate::broker::transactions::{VerificationGuard, explain_verification_error, verify_produce};
 use crate::protocol::wire::{ApiError, ErrorCode, ProduceRequest};
@@ -27,7 +27,7 @@ pub(super) async fn verify_transaction<E: Env>(
 ) -> TransactionCheck {
     let mut check = TransactionCheck { authorization: Ok(()), verdicts: Vec::new() };
     let Some(id) = request.transactional_id.as_deref().filter(|id| !id.is_empty()) else { return check };
-    let authorizer = Rights::new(shard, client);
+    let authorizer = Authorizer::new(shard, client);
     check.authorization = authorizer.authorize(Operation::Write, ResourceType::TransactionalId, id);
     if check.authorization.is_ok() {
         let verifier = &shard.transaction_verifier;

@@ -127,7 +127,7 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usi
     for index in 0..image.topics.get(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
         for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
             if let Ok(Some(record)) = group::Record::decode(key, value)
-                && let Some((topic_id, partition, offset)) = record.commit_in(image)
+                && let Some((topic_id, partition, offset)) = record.committed_offset_in(image)
                 && offset <= MAX_PLAUSIBLE_OFFSET
             {
                 let known = highest.entry((topic_id, partition)).or_insert(offset);

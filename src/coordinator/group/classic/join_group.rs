@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{ClassicGroup, Member, State};
-use crate::coordinator::group::{Caller, DelayedResponse, Ticket, Turn};
+use crate::coordinator::group::{Caller, DelayedResponse, OperationContext, WaiterId};
 use crate::protocol::wire::{ErrorCode, GroupProtocol, JoinGroupRequest, JoinGroupResponse, JoinedMember};
 
 /// From this version of JoinGroup on, a new dynamic member first gets its id and must then join again with it.
@@ -49,8 +49,8 @@ impl ClassicGroup {
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let id = request.member_id.as_str();
         let instance_id = request.group_instance_id.as_deref();
@@ -102,7 +102,7 @@ impl ClassicGroup {
         id: &str,
         predecessor: Option<&str>,
         member: &Member,
-        context: &Turn<'_>,
+        context: &OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let existing = self.members.get(predecessor.unwrap_or(id));
         let limit = context.settings.max_classic_members;
@@ -120,8 +120,8 @@ impl ClassicGroup {
         id: String,
         member: Member,
         protocol_type: &str,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) {
         protocol_type.clone_into(&mut self.protocol_type);
         self.leader.get_or_insert_with(|| id.clone());
@@ -138,8 +138,8 @@ impl ClassicGroup {
         &mut self,
         id: &str,
         update: Member,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let state = self.state;
         let is_leader = self.leader.as_deref() == Some(id);
@@ -172,8 +172,8 @@ impl ClassicGroup {
         id: String,
         mut member: Member,
         version: i16,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) {
         let old_leader = self.leader.clone().unwrap_or_default();
         let needs_follow_up_rebalance = self.needs_follow_up_rebalance(old_id);

@@ -15,7 +15,7 @@ use std::time::Instant;
 pub use join_group::{FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, protocols_bytes, rebalance_timeout_ms};
 
 use super::record::{Change, StoredClassicGroup, StoredClassicMember};
-use super::{OVERHEAD_BYTES, Ticket, Turn};
+use super::{OVERHEAD_BYTES, OperationContext, WaiterId};
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::protocol::wire::{
     Bytes, DescribedGroup, DescribedMember, ErrorCode, GroupProtocol, HeartbeatRequest, OffsetCommitRequest,
@@ -55,9 +55,9 @@ pub struct Member {
     pub protocols: Vec<GroupProtocol>,
     pub assignment: Bytes,
     /// The member's JoinGroup request, while it waits for its response. The session does not time out meanwhile.
-    join_waiter: Option<Ticket>,
+    join_waiter: Option<WaiterId>,
     /// The member's SyncGroup request, while it waits for its response. The session does not time out meanwhile.
-    sync_waiter: Option<Ticket>,
+    sync_waiter: Option<WaiterId>,
     /// Whether the member has yet to send SyncGroup in the current generation.
     must_sync: bool,
     /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
@@ -112,7 +112,7 @@ impl Member {
         consumer_protocol::decode(metadata).ok().map(|(subscription, _)| subscription)
     }
 
-    fn renew_session(&mut self, context: &mut Turn<'_>) {
+    fn renew_session(&mut self, context: &mut OperationContext<'_>) {
         self.session_deadline = Some(context.deadline_in(self.session_timeout_ms));
     }
 }
@@ -174,7 +174,7 @@ impl ClassicGroup {
     }
 
     /// Queues a record of the whole group.
-    fn store(&mut self, context: &mut Turn<'_>) {
+    fn store(&mut self, context: &mut OperationContext<'_>) {
         let members = self.members.iter().map(|(id, member)| StoredClassicMember {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
@@ -205,7 +205,7 @@ impl ClassicGroup {
         self.members.insert(id, member);
     }
 
-    fn transition_to(&mut self, state: State, context: &Turn<'_>) {
+    fn transition_to(&mut self, state: State, context: &OperationContext<'_>) {
         self.state = state;
         self.state_changed_ms = context.wall_ms;
     }
@@ -225,7 +225,7 @@ impl ClassicGroup {
         id: &str,
         instance_id: Option<&str>,
         generation: i32,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<&mut Member, ErrorCode> {
         let is_current = generation == self.generation;
         let member = self.member(id, instance_id)?;
@@ -242,7 +242,11 @@ impl ClassicGroup {
     }
 
     /// Renews a member's session. During the join phase, the error tells the member to join again.
-    pub fn heartbeat(&mut self, request: &HeartbeatRequest, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    pub fn heartbeat(
+        &mut self,
+        request: &HeartbeatRequest,
+        context: &mut OperationContext<'_>,
+    ) -> Result<(), ErrorCode> {
         self.validate_and_renew(
             &request.member_id,
             request.group_instance_id.as_deref(),
@@ -257,7 +261,7 @@ impl ClassicGroup {
     pub fn check_committer(
         &mut self,
         request: &OffsetCommitRequest,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let instance_id = request.group_instance_id.as_deref();
         let generation = request.generation_id_or_member_epoch;

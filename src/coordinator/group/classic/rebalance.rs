@@ -1,7 +1,7 @@
 //! Moves a classic group from one generation to the next, and removes the members that leave or time out.
 
 use super::{ClassicGroup, Member, State};
-use crate::coordinator::group::{DelayedResponse, Turn};
+use crate::coordinator::group::{DelayedResponse, OperationContext};
 use crate::protocol::wire::{ErrorCode, LeavingMember};
 
 /// The shortest rebalance timeout. With a timeout of zero, a group that waits for a static member would be due for a
@@ -10,7 +10,7 @@ const MIN_REBALANCE_TIMEOUT_MS: i32 = 10;
 
 impl ClassicGroup {
     /// Starts the join phase unless the group is in it already, and ends that phase if all members have joined.
-    pub fn rebalance(&mut self, context: &mut Turn<'_>) {
+    pub fn rebalance(&mut self, context: &mut OperationContext<'_>) {
         if self.state != State::PreparingRebalance {
             for member in self.members.values_mut() {
                 member.must_sync = false;
@@ -26,14 +26,14 @@ impl ClassicGroup {
     }
 
     /// Starts the timeout of the join or sync phase, which is the longest rebalance timeout of any member.
-    fn start_rebalance_timeout(&mut self, context: &mut Turn<'_>) {
+    fn start_rebalance_timeout(&mut self, context: &mut OperationContext<'_>) {
         let longest_ms = self.members.values().map(|member| member.rebalance_timeout_ms).max();
         let timeout_ms = longest_ms.unwrap_or(0).max(MIN_REBALANCE_TIMEOUT_MS);
         self.rebalance_deadline = Some(context.deadline_in(timeout_ms));
     }
 
     /// Ends the join phase if the group has no members, or if the initial delay is over and everyone has joined.
-    fn try_complete_join(&mut self, context: &mut Turn<'_>) {
+    fn try_complete_join(&mut self, context: &mut OperationContext<'_>) {
         let have_all_joined = || {
             self.initial_delay_deadline.is_none()
                 && self.pending_members.is_empty()
@@ -46,7 +46,7 @@ impl ClassicGroup {
 
     /// Ends the join phase, and starts the next generation. Dynamic members that have not joined are removed, while
     /// static members stay until their sessions expire.
-    fn complete_join(&mut self, context: &mut Turn<'_>) {
+    fn complete_join(&mut self, context: &mut OperationContext<'_>) {
         self.initial_delay_deadline = None;
         self.remove_members_if(context, |member, _| {
             member.join_waiter.is_none() && member.instance_id.is_none()
@@ -76,7 +76,7 @@ impl ClassicGroup {
     }
 
     /// Responds to every waiting JoinGroup, and notes that each member must now send SyncGroup.
-    fn send_join_responses(&mut self, context: &mut Turn<'_>) {
+    fn send_join_responses(&mut self, context: &mut OperationContext<'_>) {
         let mut waiting = Vec::new();
         for (id, member) in &mut self.members {
             member.must_sync = true;
@@ -119,7 +119,7 @@ impl ClassicGroup {
         &mut self,
         id: &str,
         code: ErrorCode,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Option<Member> {
         let mut member = self.members.remove(id)?;
         if let Some(instance) = &member.instance_id {
@@ -133,8 +133,8 @@ impl ClassicGroup {
     /// Removes the members that `should_remove` selects, and returns whether there were any.
     fn remove_members_if(
         &mut self,
-        context: &mut Turn<'_>,
-        should_remove: impl Fn(&mut Member, &mut Turn<'_>) -> bool,
+        context: &mut OperationContext<'_>,
+        should_remove: impl Fn(&mut Member, &mut OperationContext<'_>) -> bool,
     ) -> bool {
         let mut ids = Vec::new();
         for (id, member) in &mut self.members {
@@ -149,7 +149,11 @@ impl ClassicGroup {
     }
 
     /// Removes one member or pending member id that a LeaveGroup names.
-    fn leave_one(&mut self, leaving: &LeavingMember, context: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    fn leave_one(
+        &mut self,
+        leaving: &LeavingMember,
+        context: &mut OperationContext<'_>,
+    ) -> Result<(), ErrorCode> {
         let LeavingMember { member_id, group_instance_id, .. } = leaving;
         if self.pending_members.remove(member_id).is_some() {
             return Ok(());
@@ -164,7 +168,11 @@ impl ClassicGroup {
     }
 
     /// Handles LeaveGroup, and returns a result for each member that it names. The remaining members rebalance.
-    pub fn leave(&mut self, leaving: &[LeavingMember], context: &mut Turn<'_>) -> Vec<Result<(), ErrorCode>> {
+    pub fn leave(
+        &mut self,
+        leaving: &[LeavingMember],
+        context: &mut OperationContext<'_>,
+    ) -> Vec<Result<(), ErrorCode>> {
         let members_before = self.members.len();
         let outcomes = leaving.iter().map(|member| self.leave_one(member, context)).collect();
         if self.members.len() < members_before {
@@ -176,7 +184,7 @@ impl ClassicGroup {
     }
 
     /// Acts on the deadlines that have passed, and schedules a tick for the next one.
-    pub fn tick(&mut self, context: &mut Turn<'_>) {
+    pub fn tick(&mut self, context: &mut OperationContext<'_>) {
         self.pending_members.retain(|_, expiry| !context.has_passed(*expiry));
         self.initial_delay_deadline.take_if(|end| context.has_passed(*end));
         let is_phase_over = self.rebalance_deadline.take_if(|end| context.has_passed(*end)).is_some();
@@ -205,7 +213,7 @@ impl ClassicGroup {
 
 impl Member {
     /// Fails the member's waiting JoinGroup and SyncGroup requests with `code`.
-    pub fn fail_waiters(&mut self, id: &str, code: ErrorCode, context: &mut Turn<'_>) {
+    pub fn fail_waiters(&mut self, id: &str, code: ErrorCode, context: &mut OperationContext<'_>) {
         if let Some(waiter) = self.join_waiter.take() {
             context.respond(waiter, DelayedResponse::join_error(code, id));
         }

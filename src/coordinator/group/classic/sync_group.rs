@@ -1,7 +1,7 @@
 //! SyncGroup in a classic group: stores the leader's assignment, and sends each member its part.
 
 use super::{ClassicGroup, State};
-use crate::coordinator::group::{DelayedResponse, Ticket, Turn};
+use crate::coordinator::group::{DelayedResponse, OperationContext, WaiterId};
 use crate::protocol::wire::{Bytes, ErrorCode, SyncGroupRequest, SyncGroupResponse};
 
 impl ClassicGroup {
@@ -10,8 +10,8 @@ impl ClassicGroup {
     pub fn sync(
         &mut self,
         request: &SyncGroupRequest,
-        waiter: Ticket,
-        context: &mut Turn<'_>,
+        waiter: WaiterId,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let id = request.member_id.as_str();
         let instance_id = request.group_instance_id.as_deref();
@@ -41,7 +41,7 @@ impl ClassicGroup {
     fn store_assignment(
         &mut self,
         request: &SyncGroupRequest,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let before_bytes = self.members.values().map(|member| member.assignment.0.len()).sum();
         let after_bytes = request.assignments.iter().map(|given| given.assignment.0.len()).sum();
@@ -61,7 +61,7 @@ impl ClassicGroup {
     }
 
     /// Responds to every waiting SyncGroup with that member's assignment.
-    fn send_assignments(&mut self, context: &mut Turn<'_>) {
+    fn send_assignments(&mut self, context: &mut OperationContext<'_>) {
         for member in self.members.values_mut() {
             let Some(waiter) = member.sync_waiter.take() else { continue };
             member.renew_session(context);

@@ -9,7 +9,7 @@ use crate::coordinator::group::classic::{
     FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, rebalance_timeout_ms,
 };
 use crate::coordinator::group::record::{ClassicMemberMetadata, MemberMetadata, TaggedOption};
-use crate::coordinator::group::{Caller, DelayedResponse, Turn};
+use crate::coordinator::group::{Caller, DelayedResponse, OperationContext};
 use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::protocol::wire::{
@@ -65,7 +65,7 @@ impl ConsumerGroup {
         &mut self,
         request: &JoinGroupRequest,
         caller: Caller<'_>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<DelayedResponse, ErrorCode> {
         let is_compatible = request.protocol_type == PROTOCOL_TYPE
             && request.protocols.len() <= MAX_PROTOCOLS
@@ -130,7 +130,7 @@ impl ConsumerGroup {
         id: &str,
         instance_id: Option<&str>,
         generation: i32,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<&mut Member, ErrorCode> {
         self.member(id, instance_id)?.classic().ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         let member = self
@@ -146,7 +146,7 @@ impl ConsumerGroup {
     pub fn classic_sync(
         &mut self,
         request: &SyncGroupRequest,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<SyncGroupResponse, ErrorCode> {
         let target_epoch = self.target_epoch;
         let member = self.validate_and_renew(
@@ -178,7 +178,7 @@ impl ConsumerGroup {
     pub fn classic_heartbeat(
         &mut self,
         request: &HeartbeatRequest,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let id = request.member_id.as_str();
         let instance_id = request.group_instance_id.as_deref();
@@ -205,7 +205,7 @@ impl ConsumerGroup {
     pub fn classic_leave(
         &mut self,
         leaving: &[LeavingMember],
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Vec<Result<(), ErrorCode>> {
         let mut ids = BTreeSet::new();
         let outcomes = leaving.iter().map(|LeavingMember { member_id, group_instance_id, .. }| {

@@ -6,7 +6,7 @@ use super::assignors::Assignor;
 use super::partitions::flatten;
 use super::{ConsumerGroup, Member, MemberState, Partition, by_topic, subscriptions};
 use crate::coordinator::group::record::{Change, MemberMetadata, TaggedOption, TargetAssignment};
-use crate::coordinator::group::{Caller, Turn};
+use crate::coordinator::group::{Caller, OperationContext};
 use crate::protocol::wire::special_epoch::{JOIN, LEAVE, LEAVE_STATIC};
 use crate::protocol::wire::{
     ApiError, Assignment, ConsumerGroupHeartbeatRequest as Request,
@@ -85,7 +85,7 @@ impl ConsumerGroup {
         &mut self,
         request: &Request,
         caller: Caller<'_>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Response, ApiError> {
         let epoch = request.member_epoch;
         let id = match request.member_id.as_str() {
@@ -135,7 +135,7 @@ impl ConsumerGroup {
         predecessor: Option<String>,
         request: &Request,
         caller: Caller<'_>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ApiError> {
         let existing = self.members.get(predecessor.as_deref().unwrap_or(id));
         let known = existing.map(|member| member.metadata.clone()).unwrap_or_default();
@@ -178,7 +178,7 @@ impl ConsumerGroup {
         id: String,
         instance_id: Option<&str>,
         epoch: i32,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Response, ApiError> {
         let member = self.member(&id, instance_id).map_err(with_message)?;
         if epoch == LEAVE_STATIC {
@@ -200,7 +200,7 @@ impl ConsumerGroup {
         id: &str,
         predecessor: Option<String>,
         metadata: MemberMetadata,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let existing = self.members.get(predecessor.as_deref().unwrap_or(id));
         let count_fits = existing.is_some() || self.members.len() < context.settings.max_consumer_members;
@@ -239,7 +239,7 @@ impl ConsumerGroup {
         &mut self,
         id: &str,
         owned: Option<&BTreeSet<Partition>>,
-        context: &mut Turn<'_>,
+        context: &mut OperationContext<'_>,
     ) -> bool {
         let has_owner = |partition: &Partition| self.owner_counts.contains_key(partition);
         let Some(next) = self

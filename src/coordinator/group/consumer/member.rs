@@ -8,7 +8,7 @@ use crate::coordinator::group::classic::protocols_bytes;
 use crate::coordinator::group::record::{
     ClassicMemberMetadata, CurrentAssignment, MemberMetadata, OwnedPartitions,
 };
-use crate::coordinator::group::{OVERHEAD_BYTES, Turn};
+use crate::coordinator::group::{OVERHEAD_BYTES, OperationContext};
 use crate::protocol::wire::{ErrorCode, TopicPartitions};
 
 /// The estimated memory of one partition in one of a member's sets.
@@ -210,7 +210,7 @@ impl Member {
     }
 
     /// Restarts the session timeout. A classic member chooses its own, and the others use the broker's setting.
-    pub fn renew_session(&mut self, context: &mut Turn<'_>) {
+    pub fn renew_session(&mut self, context: &mut OperationContext<'_>) {
         let timeout_ms = self
             .classic()
             .map_or(context.settings.consumer_session_timeout_ms, |classic| classic.session_timeout_ms);
@@ -218,14 +218,14 @@ impl Member {
     }
 
     /// Starts the rebalance timeout, unless it is running already.
-    pub fn start_rebalance_timeout(&mut self, context: &mut Turn<'_>) {
+    pub fn start_rebalance_timeout(&mut self, context: &mut OperationContext<'_>) {
         self.rebalance_deadline
             .get_or_insert_with(|| context.deadline_in(self.metadata.rebalance_timeout_ms));
     }
 
     /// Returns whether the session timeout or the rebalance timeout has expired. If neither has, schedules a tick for
     /// them. For a member that was just loaded, this starts the timeouts.
-    pub fn has_timed_out(&mut self, context: &mut Turn<'_>) -> bool {
+    pub fn has_timed_out(&mut self, context: &mut OperationContext<'_>) -> bool {
         if self.session_deadline.is_none() {
             self.renew_session(context);
             if self.state == MemberState::UnrevokedPartitions {

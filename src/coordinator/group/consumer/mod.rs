@@ -20,7 +20,7 @@ pub use member::{Member, MemberState};
 pub use partitions::{Partition, by_topic, with_topic_ids, with_topic_names};
 use rustc_hash::FxHashMap;
 
-use super::Turn;
+use super::OperationContext;
 use super::record::{Change, MemberMetadata};
 use crate::metadata::Image;
 use crate::protocol::wire::{
@@ -84,7 +84,7 @@ impl ConsumerGroup {
     }
 
     /// Applies a change in memory, and queues its record.
-    pub fn emit(&mut self, change: Change, context: &mut Turn<'_>) {
+    pub fn emit(&mut self, change: Change, context: &mut OperationContext<'_>) {
         self.replay(&change, context.wall_ms);
         context.add_record(change);
     }
@@ -182,14 +182,14 @@ impl ConsumerGroup {
     }
 
     /// Removes a member without raising the group epoch.
-    fn remove(&mut self, id: &str, context: &mut Turn<'_>) {
+    fn remove(&mut self, id: &str, context: &mut OperationContext<'_>) {
         for tombstone in Self::member_tombstones(id) {
             self.emit(tombstone, context);
         }
     }
 
     /// Removes members and raises the group epoch. The next heartbeat of any member then reassigns their partitions.
-    fn fence(&mut self, ids: &[String], context: &mut Turn<'_>) {
+    fn fence(&mut self, ids: &[String], context: &mut OperationContext<'_>) {
         for id in ids {
             self.remove(id, context);
         }
@@ -199,7 +199,7 @@ impl ConsumerGroup {
     }
 
     /// Removes the members whose session timeout or rebalance timeout has expired.
-    pub fn tick(&mut self, context: &mut Turn<'_>) {
+    pub fn tick(&mut self, context: &mut OperationContext<'_>) {
         let timed_out = self
             .members
             .iter_mut()
@@ -233,7 +233,7 @@ impl ConsumerGroup {
         &self,
         request: &OffsetCommitRequest,
         version: i16,
-        context: &Turn<'_>,
+        context: &OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let member = self.member(&request.member_id, None)?;
         let epoch = request.generation_id_or_member_epoch;

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::assignors::{Assignor, Subscriber};
 use super::{ConsumerGroup, Member, by_topic};
 use crate::coordinator::group::record::{Change, GroupEpoch, ResolvedRegex, TargetAssignment, TargetEpoch};
-use crate::coordinator::group::{Caller, Turn};
+use crate::coordinator::group::{Caller, OperationContext};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::security::acl::{Operation, ResourceType};
 use crate::util::pattern::compile;
@@ -44,8 +44,8 @@ impl ConsumerGroup {
     /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, the
     /// expressions are matched again, because the member's ACLs may allow other topics.
     pub(super) fn track_regex_subscriber(&mut self, id: &str, caller: Caller<'_>) {
-        if self.regex_subscribers.get(id).is_none_or(|known| known.as_ref() != caller.limited) {
-            self.regex_subscribers.insert(id.to_owned(), caller.limited.cloned());
+        if self.regex_subscribers.get(id).is_none_or(|known| known.as_ref() != caller.acl_identity) {
+            self.regex_subscribers.insert(id.to_owned(), caller.acl_identity.cloned());
             self.checked_image = Weak::new();
         }
     }
@@ -66,7 +66,11 @@ impl ConsumerGroup {
 
     /// Raises the group epoch if `have_members_changed`, or if the subscribed topics or their partition counts have
     /// changed.
-    pub(super) fn update_group_epoch(&mut self, have_members_changed: bool, context: &mut Turn<'_>) {
+    pub(super) fn update_group_epoch(
+        &mut self,
+        have_members_changed: bool,
+        context: &mut OperationContext<'_>,
+    ) {
         let is_new_image = self.checked_image.as_ptr() != Arc::as_ptr(context.image);
         if !have_members_changed && !is_new_image {
             return;
@@ -84,7 +88,7 @@ impl ConsumerGroup {
 
     /// Drops the regular expressions that no member uses, and matches the new ones against the topics. With
     /// `is_new_image`, all expressions are matched again. Returns whether anything changed.
-    fn resolve_regexes(&mut self, is_new_image: bool, context: &mut Turn<'_>) -> bool {
+    fn resolve_regexes(&mut self, is_new_image: bool, context: &mut OperationContext<'_>) -> bool {
         self.regex_subscribers
             .retain(|id, _| self.members.get(id).is_some_and(|member| member.metadata.regex.is_some()));
         let wanted: BTreeSet<_> =
@@ -107,7 +111,7 @@ impl ConsumerGroup {
 
     /// Returns the topics that match `regex` and that all of its known subscribers may describe. Returns `None` if no
     /// subscriber has sent a heartbeat since the group was loaded, because their ACLs cannot be checked until then.
-    fn matching_topics(&self, regex: &str, context: &Turn<'_>) -> Option<Vec<String>> {
+    fn matching_topics(&self, regex: &str, context: &OperationContext<'_>) -> Option<Vec<String>> {
         let uses_regex = |id: &String| self.members[id].metadata.regex.as_deref() == Some(regex);
         let mut identities: Vec<_> = self
             .regex_subscribers
@@ -146,7 +150,7 @@ impl ConsumerGroup {
     }
 
     /// Computes a new target assignment if the group epoch has risen since the last one.
-    pub(super) fn update_target(&mut self, context: &mut Turn<'_>) {
+    pub(super) fn update_target(&mut self, context: &mut OperationContext<'_>) {
         if self.target_epoch >= self.epoch {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Broker, GROUP, Partition, SESSION_MS, TOPICS, caller, topic_id, topic_named};
-use crate::coordinator::group::{DelayedResponse, Ticket, check_heartbeat};
+use crate::coordinator::group::{DelayedResponse, WaiterId, check_heartbeat};
 use crate::protocol::wire::consumer_protocol::{
     self, Assignment, NamedPartitions, PROTOCOL_TYPE, Subscription,
 };
@@ -30,7 +30,7 @@ pub enum Kind {
 #[derive(Debug)]
 pub enum Reply {
     /// The JoinGroup or SyncGroup is waiting for its response.
-    Later(Ticket),
+    Later(WaiterId),
     Delayed(DelayedResponse),
     Heartbeat(ConsumerGroupHeartbeatResponse),
     Code(ErrorCode),
@@ -168,7 +168,7 @@ impl Member {
                     assignments: assignments.clone(),
                 };
                 let waiter = broker.new_waiter();
-                broker.run(|groups, context| groups.sync(&request, waiter, context));
+                broker.run(|groups, context| groups.sync_group(&request, waiter, context));
                 Reply::Later(waiter)
             }
             _ => self.join(broker),
@@ -195,7 +195,7 @@ impl Member {
             reason: None,
         };
         let waiter = broker.new_waiter();
-        broker.run(|groups, context| groups.join(&request, caller(9), waiter, context));
+        broker.run(|groups, context| groups.join_group(&request, caller(9), waiter, context));
         Reply::Later(waiter)
     }
 
@@ -241,7 +241,7 @@ impl Member {
             }
             (_, false) => {
                 let leaving = vec![LeavingMember { member_id: self.id, ..Default::default() }];
-                broker.run(|groups, context| groups.leave(GROUP, leaving, context));
+                broker.run(|groups, context| groups.leave_group(GROUP, leaving, context));
             }
             (_, true) => {}
         }

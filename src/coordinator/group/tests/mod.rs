@@ -11,7 +11,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Caller, Coordinator, DelayedResponse, Record, Ticket, Turn};
+use super::{Caller, Coordinator, DelayedResponse, OperationContext, Record, WaiterId};
 use crate::config::Settings;
 use crate::coordinator::state_machine::{ContextInputs, Sweep};
 use crate::metadata::{Image, PartitionChange, TopicCreation};
@@ -35,7 +35,7 @@ fn topic_named(name: &str) -> usize {
 }
 
 fn caller(version: i16) -> Caller<'static> {
-    Caller { version, client_id: "test", address: Ipv4Addr::LOCALHOST.into(), limited: None }
+    Caller { version, client_id: "test", address: Ipv4Addr::LOCALHOST.into(), acl_identity: None }
 }
 
 fn commit_request(
@@ -73,8 +73,8 @@ struct Broker {
     /// The log, with one batch for each operation that wrote records.
     log: Vec<Vec<Stored>>,
     last_waiter_id: u64,
-    unanswered: BTreeSet<Ticket>,
-    responses: Vec<(Ticket, DelayedResponse)>,
+    unanswered: BTreeSet<WaiterId>,
+    responses: Vec<(WaiterId, DelayedResponse)>,
 }
 
 impl Broker {
@@ -121,9 +121,9 @@ impl Broker {
     }
 
     /// Runs one operation, appends its records to the log, and collects its responses.
-    fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut Turn<'_>) -> T) -> T {
+    fn run<T>(&mut self, operation: impl FnOnce(&mut Coordinator, &mut OperationContext<'_>) -> T) -> T {
         let mut random = || self.random.u64(..);
-        let mut context = Turn::new(ContextInputs {
+        let mut context = OperationContext::new(ContextInputs {
             now: self.start + Duration::from_millis(self.now_ms as u64),
             wall_ms: self.now_ms,
             image: &self.image,
@@ -147,10 +147,10 @@ impl Broker {
         reply
     }
 
-    fn new_waiter(&mut self) -> Ticket {
+    fn new_waiter(&mut self) -> WaiterId {
         self.last_waiter_id += 1;
-        self.unanswered.insert(Ticket(self.last_waiter_id));
-        Ticket(self.last_waiter_id)
+        self.unanswered.insert(WaiterId(self.last_waiter_id));
+        WaiterId(self.last_waiter_id)
     }
 
     /// Advances the clock, and runs the ticks that are due.
@@ -187,7 +187,8 @@ impl Broker {
     }
 
     fn commit(&mut self, request: &OffsetCommitRequest) -> ErrorCode {
-        self.run(|coordinator, context| coordinator.commit(request, 9, context))[0].partitions[0].error_code
+        self.run(|coordinator, context| coordinator.commit_offsets(request, 9, context))[0].partitions[0]
+            .error_code
     }
 
     fn offsets(&self) -> Vec<(Partition, i64)> {

@@ -61,7 +61,7 @@ impl Node {
         self.host.restore_power();
         let ports = CLIENT_PORT..CLIENT_PORT + self.shard_count.get();
         let addresses = ports.clone().map(|port| Address { host: self.host.name(), port }).collect();
-        let (seeds, stopper) = node::plan::<Sim>(self.config.borrow().clone(), addresses);
+        let (seeds, stopper) = node::prepare_shards::<Sim>(self.config.borrow().clone(), addresses);
         self.generation.update(|generation| generation + 1);
         self.stopper.set(Some(stopper));
         self.running_shards.set(self.shard_count.get());
