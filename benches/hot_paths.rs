@@ -10,7 +10,7 @@ use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
 use raudal::protocol::batch::{
     BatchBuilder, Compression, Decompressor, Header, check_envelope, check_records,
 };
-use raudal::protocol::ids::{LeaderEpoch, Offset, Uuid};
+use raudal::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, Uuid};
 use raudal::protocol::wire::*;
 use raudal::runtime::uring::{self, Uring};
 use raudal::storage::journal::LogId;
@@ -88,9 +88,14 @@ fn with_log(
         let config =
             NodeConfig { fsync: Fsync::Never, append_io, open_files_per_shard: 64, ..Default::default() };
         let settings = TopicSettings::new(&config.settings, &Overrides::new());
-        let log = Log::open(&Storage::new(&config, None), path, LogId::first(Uuid([1; 16]), 0), settings)
-            .await
-            .unwrap();
+        let log = Log::open(
+            &Storage::new(&config, None),
+            path,
+            LogId::first(Uuid([1; 16]), PartitionIndex(0)),
+            settings,
+        )
+        .await
+        .unwrap();
         SoleReplica::lead(&log, LeaderEpoch(0));
         let took = measure(log.clone()).await;
         log.abandon().await;

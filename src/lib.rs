@@ -7,7 +7,7 @@ pub mod broker;
 pub mod cli;
 pub mod client;
 pub mod config;
-pub mod coordinator;
+pub(crate) mod coordinator;
 pub mod daemon;
 pub mod metadata;
 pub mod net;
@@ -15,8 +15,8 @@ pub mod protocol;
 pub mod runtime;
 pub mod security;
 pub mod storage;
-pub mod tools;
-pub mod util;
+pub(crate) mod tools;
+pub(crate) mod util;
 
 #[cfg(any(test, fuzzing))]
 pub mod testing;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use raudal::config::{Address, Fsync, NodeConfig};
-use raudal::protocol::batch::{BatchBuilder, Compression};
+use raudal::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
 use raudal::protocol::ids::{Offset, ProducerId};
 use raudal::protocol::wire::*;
 use raudal::runtime::uring::{self, Uring};
@@ -76,12 +76,12 @@ fn count_allocations(fsync: Fsync) {
     for stream in [&producer, &consumer] {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
-    let (mut seeds, stopper) =
+    let (mut launchers, stopper) =
         raudal::broker::node::prepare_shards::<Uring>(config, vec![Address::default()]);
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {
-            seeds.remove(0).run(vec![uring::TcpListener::new(listener).unwrap()], None, || ()).await
+            launchers.remove(0).run(vec![uring::TcpListener::new(listener).unwrap()], None, || ()).await
         })
     });
 
@@ -104,7 +104,9 @@ fn count_allocations(fsync: Fsync) {
         let mut builder = BatchBuilder::default();
         let mut batch = Vec::new();
         builder.push(0, None, Some(&[0; 100]), &[]);
-        builder.finish(Compression::None, Some((ProducerId(1), 0, index)), &mut batch).unwrap();
+        builder
+            .finish(Compression::None, Some(ProducerSequence::new(ProducerId(1), 0, index)), &mut batch)
+            .unwrap();
         let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
         let topic_data = vec![ProduceTopic { topic_id, partition_data, ..Default::default() }];
         send(&mut producer, &ProduceRequest { acks: -1, topic_data, ..Default::default() }, &batch);

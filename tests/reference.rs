@@ -40,9 +40,11 @@ fn the_metrics_table_matches_what_is_declared() {
 
 #[test]
 fn the_topic_tables_match_their_declaration() {
-    let rows = TOPIC_SETTINGS.iter().map(|(topic, broker)| vec![format!("`{topic}`"), format!("`{broker}`")]);
+    let rows = TOPIC_SETTINGS
+        .iter()
+        .map(|setting| vec![format!("`{}`", setting.name), format!("`{}`", setting.broker_name)]);
     check_table("configuration.md", "topic-settings", &["Topic setting", "Broker setting"], rows);
     let rows =
-        INERT_SETTINGS.iter().map(|(name, _, default)| vec![format!("`{name}`"), (*default).to_owned()]);
+        INERT_SETTINGS.iter().map(|setting| vec![format!("`{}`", setting.name), setting.default.to_owned()]);
     check_table("configuration.md", "inert-settings", &["Setting", "Reported default"], rows);
 }

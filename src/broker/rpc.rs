@@ -6,7 +6,7 @@
 use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, Uuid};
 use crate::protocol::wire::{ErrorCode, TransactionTopic, one_of, structs};
 
 one_of!(ShardRequest, "kind of shard request" {
@@ -41,7 +41,7 @@ structs! {
     #[derive(Copy)]
     MarkerPartition {
         topic_id: Uuid,
-        index: i32,
+        index: PartitionIndex,
         /// Only the leader of this epoch may write the marker. A later leader would not know which decisions have been
         /// written already, so a late request could end the producer's next transaction.
         leader_epoch: LeaderEpoch,
@@ -50,20 +50,20 @@ structs! {
     /// Asks a transaction coordinator what it knows of transactions that have long been open in some partitions.
     TxnStatusRequest {
         /// The coordinator's partition of `__transaction_state`.
-        partition: u32,
+        partition: PartitionIndex,
         /// The sender will act on the reply, so the coordinator must first prove that it has not been replaced.
         is_final: bool,
         transactions: Vec<OpenTxn>,
     }
-    OpenTxn { producer_id: ProducerId, epoch: i16, topic: String, partition: i32 }
+    OpenTxn { producer_id: ProducerId, epoch: i16, topic: String, partition: PartitionIndex }
 
     /// Asks a broker for the committed offsets of the groups that it coordinates, up to the given limits.
-    GroupOffsetsRequest { allowance: GroupOffsetsLimits }
+    GroupOffsetsRequest { limits: GroupOffsetsLimits }
 
     /// Asks a leader where its logs start and end, and how old the record at a given offset is.
     LogOffsetsRequest { queries: Vec<OffsetQuery> }
     #[derive(Copy, Eq, PartialOrd, Ord)]
-    OffsetQuery { topic_id: Uuid, index: i32, offset: Offset }
+    OffsetQuery { topic_id: Uuid, index: PartitionIndex, offset: Offset }
     #[derive(Copy)]
     LogOffsets {
         start: Offset,

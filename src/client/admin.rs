@@ -2,7 +2,7 @@
 //! InitProducerId.
 
 use super::{Cluster, Result, Topic, check};
-use crate::protocol::ids::{BrokerId, Offset, ProducerId, Uuid};
+use crate::protocol::ids::{BrokerId, Offset, ProducerIdAndEpoch, Uuid};
 use crate::protocol::wire::{
     ConfigChange, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsRequest,
     DeleteTopicsRequest, ErrorCode, IncrementalAlterConfigsRequest, InitProducerIdRequest,
@@ -180,14 +180,14 @@ impl Cluster {
     }
 
     /// Returns a new producer id and its epoch, for an idempotent producer.
-    pub fn init_producer_id(&mut self) -> Result<(ProducerId, i16)> {
+    pub fn init_producer_id(&mut self) -> Result<ProducerIdAndEpoch> {
         let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
         self.retry(|cluster| {
             let response = cluster.any_broker()?.call(&request)?;
             let is_denied = response.error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
             let reason = is_denied.then_some("the ACLs let this user write to no topic");
             check(response.error_code, reason, || "get a producer id".to_owned())?;
-            Ok((response.producer_id, response.producer_epoch))
+            Ok(ProducerIdAndEpoch::new(response.producer_id, response.producer_epoch))
         })
     }
 

@@ -1,7 +1,10 @@
 //! Combines the sources of a setting's value in order of precedence, and describes them for DescribeConfigs.
 
 use super::topic::overlay;
-use super::{INERT_SETTINGS, Kind, NodeConfig, Overrides, Setting, Settings, TOPIC_SETTINGS};
+use super::{
+    INERT_SETTINGS, InertSetting, Kind, NodeConfig, Overrides, Setting, Settings, TOPIC_SETTINGS,
+    TopicSetting,
+};
 use crate::protocol::ids::BrokerId;
 
 /// Where a setting's value comes from. The discriminants are the source codes of DescribeConfigs, and a lower one takes
@@ -26,9 +29,17 @@ pub struct DescribedSetting {
     pub kind: Kind,
     pub help: &'static str,
     pub is_alterable: bool,
-    /// Each source that has a value, with the setting's name in that source and the value. The first is in force. The
-    /// list is never empty.
-    pub sources: Vec<(Source, &'static str, String)>,
+    /// The value in each source that has one. The first is in force. The list is never empty.
+    pub sources: Vec<SourcedValue>,
+}
+
+/// The value that one source gives to a setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourcedValue {
+    pub source: Source,
+    /// The setting's name in that source. A topic setting has another name among the broker's settings.
+    pub name: &'static str,
+    pub value: String,
 }
 
 /// The layers that make up a node's broker settings. Each field overrides the ones before it.
@@ -62,23 +73,27 @@ impl SettingLayers<'_> {
             ),
             (Source::Default, Some(setting.format_value(setting.default))),
         ];
-        let sources = values.into_iter().filter_map(|(source, value)| Some((source, name, value?))).collect();
+        let sources = values
+            .into_iter()
+            .filter_map(|(source, value)| Some(SourcedValue { source, name, value: value? }))
+            .collect();
         DescribedSetting { name, kind, help, is_alterable: setting.is_alterable(), sources }
     }
 
     /// Describes every setting of a topic that has these `overrides`.
     pub fn describe_topic(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
-        let effective = TOPIC_SETTINGS.iter().filter_map(|&(name, broker_name)| {
+        let effective = TOPIC_SETTINGS.iter().filter_map(|&TopicSetting { name, broker_name }| {
             Some(DescribedSetting { name, ..self.describe(Setting::named(broker_name).ok()?) })
         });
-        let inert = INERT_SETTINGS.iter().map(|&(name, kind, value)| {
-            let sources = vec![(Source::Default, name, value.to_owned())];
+        let inert = INERT_SETTINGS.iter().map(|&InertSetting { name, kind, default }| {
+            let sources = vec![SourcedValue { source: Source::Default, name, value: default.to_owned() }];
             DescribedSetting { name, kind, help: "Has no effect in Raudal.", is_alterable: true, sources }
         });
         let mut all: Vec<_> = effective.chain(inert).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
-                described.sources.insert(0, (Source::Topic, described.name, value.clone()));
+                let own = SourcedValue { source: Source::Topic, name: described.name, value: value.clone() };
+                described.sources.insert(0, own);
             }
         }
         all
@@ -98,7 +113,7 @@ impl SettingLayers<'_> {
             ("log.dirs", Kind::List, "The data directory.", config.data_dir.display().to_string()),
         ];
         let identity = identity.into_iter().map(|(name, kind, help, value)| {
-            let sources = vec![(Source::Broker, name, value)];
+            let sources = vec![SourcedValue { source: Source::Broker, name, value }];
             DescribedSetting { name, kind, help, is_alterable: false, sources }
         });
         identity.chain(Settings::ALL.iter().map(|setting| self.describe(setting))).collect()
@@ -128,7 +143,7 @@ mod tests {
         assert_eq!(described.len(), TOPIC_SETTINGS.len() + INERT_SETTINGS.len());
         let sources = &described.iter().find(|described| described.name == "segment.ms").unwrap().sources;
         let sources: Vec<_> =
-            sources.iter().map(|(source, _, value)| (*source as i8, value.as_str())).collect();
+            sources.iter().map(|sourced| (sourced.source as i8, sourced.value.as_str())).collect();
         assert_eq!(sources, [(1, "9"), (2, "7"), (3, "6"), (4, "5"), (5, "604800000")]);
     }
 }

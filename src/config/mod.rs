@@ -6,9 +6,9 @@ mod layers;
 mod peers;
 mod setting;
 mod settings;
-pub mod spelling;
+pub(crate) mod spelling;
 mod topic;
-pub mod units;
+pub(crate) mod units;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,12 +17,13 @@ pub use cpus::{CpuList, CpuListError};
 pub use file::{
     ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, parse_properties, read_properties,
 };
-pub use layers::{DescribedSetting, SettingLayers, Source};
+pub use layers::{DescribedSetting, SettingLayers, Source, SourcedValue};
 pub use peers::Address;
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
 pub use topic::{
-    INERT_SETTINGS, Overrides, TOPIC_SETTINGS, TopicSettings, check_broker_override, check_topic_override,
+    INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TopicSetting, TopicSettings,
+    check_broker_override, check_topic_override,
 };
 
 use crate::protocol::ids::NodeId;

@@ -8,49 +8,62 @@ use crate::protocol::batch::Compression;
 /// Settings that were altered through the Kafka protocol, as values by name.
 pub type Overrides = BTreeMap<String, String>;
 
-/// The name of each topic setting, and that of the broker setting that supplies its default, range and help text. These
-/// broker settings can be altered while the node runs.
-pub const TOPIC_SETTINGS: &[(&str, &str)] = &[
-    ("cleanup.policy", "log.cleanup.policy"),
-    ("compression.type", "compression.type"),
-    ("delete.retention.ms", "log.cleaner.delete.retention.ms"),
-    ("flush.messages", "log.flush.interval.messages"),
-    ("flush.ms", "log.flush.interval.ms"),
-    ("index.interval.bytes", "log.index.interval.bytes"),
-    ("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"),
-    ("max.message.bytes", "message.max.bytes"),
-    ("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms"),
-    ("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms"),
-    ("message.timestamp.type", "log.message.timestamp.type"),
-    ("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio"),
-    ("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"),
-    ("min.insync.replicas", "min.insync.replicas"),
-    ("retention.bytes", "log.retention.bytes"),
-    ("retention.ms", "log.retention.ms"),
-    ("segment.bytes", "log.segment.bytes"),
-    ("segment.ms", "log.roll.ms"),
-    ("unclean.leader.election.enable", "unclean.leader.election.enable"),
+/// A topic setting that has an effect.
+pub struct TopicSetting {
+    pub name: &'static str,
+    /// The broker setting that supplies the default, the range and the help text. It can be altered while the node runs.
+    pub broker_name: &'static str,
+}
+
+/// A Kafka topic setting that has no effect in Raudal. Tools copy such settings from one topic to another, so they are
+/// accepted, stored and reported.
+pub struct InertSetting {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// Kafka's default.
+    pub default: &'static str,
+}
+
+#[rustfmt::skip]
+pub const TOPIC_SETTINGS: &[TopicSetting] = &[
+    TopicSetting { name: "cleanup.policy", broker_name: "log.cleanup.policy" },
+    TopicSetting { name: "compression.type", broker_name: "compression.type" },
+    TopicSetting { name: "delete.retention.ms", broker_name: "log.cleaner.delete.retention.ms" },
+    TopicSetting { name: "flush.messages", broker_name: "log.flush.interval.messages" },
+    TopicSetting { name: "flush.ms", broker_name: "log.flush.interval.ms" },
+    TopicSetting { name: "index.interval.bytes", broker_name: "log.index.interval.bytes" },
+    TopicSetting { name: "max.compaction.lag.ms", broker_name: "log.cleaner.max.compaction.lag.ms" },
+    TopicSetting { name: "max.message.bytes", broker_name: "message.max.bytes" },
+    TopicSetting { name: "message.timestamp.after.max.ms", broker_name: "log.message.timestamp.after.max.ms" },
+    TopicSetting { name: "message.timestamp.before.max.ms", broker_name: "log.message.timestamp.before.max.ms" },
+    TopicSetting { name: "message.timestamp.type", broker_name: "log.message.timestamp.type" },
+    TopicSetting { name: "min.cleanable.dirty.ratio", broker_name: "log.cleaner.min.cleanable.ratio" },
+    TopicSetting { name: "min.compaction.lag.ms", broker_name: "log.cleaner.min.compaction.lag.ms" },
+    TopicSetting { name: "min.insync.replicas", broker_name: "min.insync.replicas" },
+    TopicSetting { name: "retention.bytes", broker_name: "log.retention.bytes" },
+    TopicSetting { name: "retention.ms", broker_name: "log.retention.ms" },
+    TopicSetting { name: "segment.bytes", broker_name: "log.segment.bytes" },
+    TopicSetting { name: "segment.ms", broker_name: "log.roll.ms" },
+    TopicSetting { name: "unclean.leader.election.enable", broker_name: "unclean.leader.election.enable" },
 ];
-/// The other broker settings that can be altered while the node runs.
+/// The broker settings, besides those of [`TOPIC_SETTINGS`], that can be altered while the node runs.
 const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
 
-/// The Kafka topic settings that have no effect in Raudal, each with its type and Kafka's default. Tools copy them from
-/// one topic to another, so they are accepted, stored and reported.
-pub const INERT_SETTINGS: &[(&str, Kind, &str)] = &[
-    ("compression.gzip.level", Kind::Int, "-1"),
-    ("compression.lz4.level", Kind::Int, "9"),
-    ("compression.zstd.level", Kind::Int, "3"),
-    ("file.delete.delay.ms", Kind::Long, "60000"),
-    ("follower.replication.throttled.replicas", Kind::List, ""),
-    ("leader.replication.throttled.replicas", Kind::List, ""),
-    ("local.retention.bytes", Kind::Long, "-2"),
-    ("local.retention.ms", Kind::Long, "-2"),
-    ("preallocate", Kind::Boolean, "false"),
-    ("remote.log.copy.disable", Kind::Boolean, "false"),
-    ("remote.log.delete.on.disable", Kind::Boolean, "false"),
-    (REMOTE_STORAGE, Kind::Boolean, "false"),
-    ("segment.index.bytes", Kind::Int, "10485760"),
-    ("segment.jitter.ms", Kind::Long, "0"),
+pub const INERT_SETTINGS: &[InertSetting] = &[
+    InertSetting { name: "compression.gzip.level", kind: Kind::Int, default: "-1" },
+    InertSetting { name: "compression.lz4.level", kind: Kind::Int, default: "9" },
+    InertSetting { name: "compression.zstd.level", kind: Kind::Int, default: "3" },
+    InertSetting { name: "file.delete.delay.ms", kind: Kind::Long, default: "60000" },
+    InertSetting { name: "follower.replication.throttled.replicas", kind: Kind::List, default: "" },
+    InertSetting { name: "leader.replication.throttled.replicas", kind: Kind::List, default: "" },
+    InertSetting { name: "local.retention.bytes", kind: Kind::Long, default: "-2" },
+    InertSetting { name: "local.retention.ms", kind: Kind::Long, default: "-2" },
+    InertSetting { name: "preallocate", kind: Kind::Boolean, default: "false" },
+    InertSetting { name: "remote.log.copy.disable", kind: Kind::Boolean, default: "false" },
+    InertSetting { name: "remote.log.delete.on.disable", kind: Kind::Boolean, default: "false" },
+    InertSetting { name: REMOTE_STORAGE, kind: Kind::Boolean, default: "false" },
+    InertSetting { name: "segment.index.bytes", kind: Kind::Int, default: "10485760" },
+    InertSetting { name: "segment.jitter.ms", kind: Kind::Long, default: "0" },
 ];
 /// A user who turns this setting on expects records to outlive their local copy. Ignoring it would lose those records,
 /// so only `false` is accepted.
@@ -101,7 +114,7 @@ impl TopicSettings {
     pub fn new(broker: &Settings, overrides: &Overrides) -> Self {
         let named = TOPIC_SETTINGS
             .iter()
-            .filter_map(|(name, broker_name)| Some((*broker_name, overrides.get(*name)?)));
+            .filter_map(|setting| Some((setting.broker_name, overrides.get(setting.name)?)));
         let merged = overlay(broker, named);
         Self {
             segment_bytes: merged.segment_bytes,
@@ -154,13 +167,15 @@ pub(super) fn overlay<'a>(base: &Settings, values: impl Iterator<Item = (&'a str
 
 /// Checks one topic setting, and returns its value in the form to store.
 pub fn check_topic_override(name: &str, value: &str) -> Result<String, SettingError> {
-    if let Some((_, broker_name)) = TOPIC_SETTINGS.iter().find(|(known, _)| *known == name) {
+    if let Some(TopicSetting { broker_name, .. }) = TOPIC_SETTINGS.iter().find(|known| known.name == name) {
         let setting = Setting::named(broker_name)?;
         return Ok(setting.format_value(setting.parse(name, value)?));
     }
-    let Some((_, kind, _)) = INERT_SETTINGS.iter().find(|(known, ..)| *known == name) else {
-        let known =
-            TOPIC_SETTINGS.iter().map(|(name, _)| *name).chain(INERT_SETTINGS.iter().map(|(name, ..)| *name));
+    let Some(InertSetting { kind, .. }) = INERT_SETTINGS.iter().find(|known| known.name == name) else {
+        let known = TOPIC_SETTINGS
+            .iter()
+            .map(|known| known.name)
+            .chain(INERT_SETTINGS.iter().map(|known| known.name));
         return Err(SettingError::unknown(name, known));
     };
     let text = value.trim().to_ascii_lowercase();
@@ -193,7 +208,7 @@ impl Setting {
     /// Returns whether the setting can be altered while the node runs.
     pub fn is_alterable(&self) -> bool {
         THROTTLES.contains(&self.name)
-            || TOPIC_SETTINGS.iter().any(|(_, broker_name)| *broker_name == self.name)
+            || TOPIC_SETTINGS.iter().any(|setting| setting.broker_name == self.name)
     }
 }
 

@@ -10,18 +10,15 @@ use std::time::Instant;
 use crate::config::Settings;
 use crate::metadata::Image;
 use crate::protocol::batch::Marker;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::DecodeError;
-
-/// A producer id and one of its epochs.
-pub type Producer = (ProducerId, i16);
 
 /// Returns the partition of an internal topic that holds `key`, which is a group id or a transactional id.
 ///
 /// This is Java's `String.hashCode`, as in Kafka. It must never change, because stored data depends on it.
-pub fn partition_for(key: &str, partitions: usize) -> usize {
+pub fn partition_for(key: &str, partitions: usize) -> PartitionIndex {
     let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) as usize % partitions
+    PartitionIndex::at(hash.checked_abs().unwrap_or(0) as usize % partitions)
 }
 
 /// The kind of state that a pass over all of a coordinator's keys removes.
@@ -43,7 +40,7 @@ pub struct ContextInputs<'a> {
     /// The memory that all of the shard's state machines of this kind use together.
     pub used_bytes: usize,
     /// The producer in whose transaction the operation's records are written, if any.
-    pub producer: Option<Producer>,
+    pub producer: Option<ProducerIdAndEpoch>,
 }
 
 /// The work that an operation leaves for the runtime.

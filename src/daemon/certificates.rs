@@ -9,7 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::security::policy::Policy;
-use crate::security::tls::{Tls, TlsFiles};
+use crate::security::tls::{Tls, TlsError, TlsFiles};
+use crate::security::validity::ValidityError;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// The pause between two reads of the files. Their contents are compared, and not their modification times, because a
@@ -24,7 +25,7 @@ pub enum CertificateError {
     #[error("cannot read {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{0}")]
-    Unusable(String),
+    Unusable(TlsError),
 }
 
 /// The command line reports errors as text.
@@ -73,7 +74,7 @@ pub fn watch(policy: &Policy) -> io::Result<()> {
 struct WatchedCertificate {
     tls: Arc<Tls>,
     reload_error: Option<String>,
-    date_error: Option<String>,
+    date_error: Option<ValidityError>,
 }
 
 impl WatchedCertificate {
@@ -85,8 +86,10 @@ impl WatchedCertificate {
     /// at every call, and so comes into use when its validity begins.
     fn reload(&mut self) {
         let outcome = read_files(&self.tls.files)
-            .map_err(|error| error.to_string())
-            .and_then(|contents| self.tls.replace(&contents, Timestamp::now()));
+            .and_then(|contents| {
+                self.tls.replace(&contents, Timestamp::now()).map_err(CertificateError::Unusable)
+            })
+            .map_err(|error| error.to_string());
         match &outcome {
             Ok(true) => tracing::info!(file = %self.tls.files.chain.display(), "reloaded the certificate"),
             Err(fault) if self.reload_error.as_ref() != Some(fault) => {
@@ -99,7 +102,7 @@ impl WatchedCertificate {
 
     /// Logs an error if the certificate in use has expired or is not valid yet.
     fn check_dates(&mut self) {
-        let fault = self.tls.validity().and_then(|validity| validity.check(Timestamp::now()).err());
+        let fault = self.tls.validity().and_then(|validity| validity.violation(Timestamp::now()));
         if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_error) {
             let file = self.tls.files.chain.display();
             tracing::error!("the certificate in use {fault}, so new connections fail; renew {file}");

@@ -4,7 +4,7 @@ use rustix::process::Resource;
 
 use crate::config::NodeConfig;
 use crate::runtime::host_error::{HostError, failed_to};
-use crate::runtime::limits::{RAISE_NOFILE, descriptors_needed, raise_soft_limit};
+use crate::runtime::limits::{DescriptorsNeeded, RAISE_NOFILE, descriptors_needed, raise_soft_limit};
 
 /// Raises the open-file limit as far as allowed, and divides it between connections and each shard's files so that
 /// neither can starve the other. Connections get two fifths, unless the operator has set `max.connections`.
@@ -12,11 +12,11 @@ pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), H
     const MAX_CONNECTIONS: &str = "max.connections";
     let limit = raise_soft_limit(Resource::Nofile).min(i32::MAX as u64);
     let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
-    let (fixed, need) = descriptors_needed(shards, config.peers.len(), given);
-    if limit < need {
+    let DescriptorsNeeded { fixed, lowest_limit } = descriptors_needed(shards, config.peers.len(), given);
+    if limit < lowest_limit {
         let advice = if given.is_some() { ", or lower max.connections" } else { "" };
         return Err(HostError(format!(
-            "the open file limit is {limit}, and {shards} shard(s) need at least {need}; {RAISE_NOFILE}{advice}"
+            "the open file limit is {limit}, and {shards} shard(s) need at least {lowest_limit}; {RAISE_NOFILE}{advice}"
         )));
     }
     let connections = given.unwrap_or(limit * 2 / 5);

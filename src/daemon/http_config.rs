@@ -9,11 +9,11 @@ use crate::broker::node::ShardLauncher;
 use crate::daemon::http::{self, HttpConfig, ShardHandle};
 use crate::runtime::uring::Uring;
 
-/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `seeds` and `cores` have one
+/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `launchers` and `cores` have one
 /// entry for each shard. `sockets` are shard 0's, one for each listener.
 pub(super) fn serve_http(
     host: &HostConfig,
-    seeds: &[ShardLauncher<Uring>],
+    launchers: &[ShardLauncher<Uring>],
     cores: &[usize],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,
@@ -28,7 +28,7 @@ pub(super) fn serve_http(
         }
     };
     tracing::info!(address = %listener.local_addr().map_err(failed_to("read the HTTP port"))?, "http listening");
-    let config = seeds[0].config.clone();
+    let config = launchers[0].config.clone();
     let mut names = host.http_hosts.clone();
     names.push(address.host.clone());
     names.extend(ports::host_name().ok());
@@ -43,10 +43,10 @@ pub(super) fn serve_http(
             local_address_of(socket.local_addr().map_err(failed_to("read a port"))?)
         ));
     }
-    let shards = (cores.iter().zip(seeds))
-        .map(|(&core, seed)| ShardHandle { core, requests: seed.metrics_requests() })
+    let shards = (cores.iter().zip(launchers))
+        .map(|(&core, launcher)| ShardHandle { core, requests: launcher.metrics_requests() })
         .collect();
-    let lease = seeds[0].lease.clone();
+    let lease = launchers[0].lease.clone();
     http::spawn(listener, HttpConfig { config, is_ready, lease, shards, names, bootstraps })
         .map_err(failed_to("start the HTTP thread"))
 }

@@ -82,13 +82,13 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
     announce_start(&config);
-    let (seeds, stopper) = node::prepare_shards::<Uring>(config, addresses);
+    let (launchers, stopper) = node::prepare_shards::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
-    http_config::serve_http(&host, &seeds, &cores, &listeners[0], is_ready.clone())?;
-    for ((seed, clients), &core) in seeds.into_iter().zip(listeners).zip(&cores) {
-        log_listeners(&seed, &clients, &host.listens, core)?;
+    http_config::serve_http(&host, &launchers, &cores, &listeners[0], is_ready.clone())?;
+    for ((launcher, clients), &core) in launchers.into_iter().zip(listeners).zip(&cores) {
+        log_listeners(&launcher, &clients, &host.listens, core)?;
         let sockets = ShardSockets { clients, cluster: cluster_listener.take() };
-        spawn_shard(seed, sockets, core, events_to.clone())?;
+        spawn_shard(launcher, sockets, core, events_to.clone())?;
     }
     supervise(&events, cores.len(), stopper, &is_ready)
 }
@@ -135,16 +135,16 @@ fn announce_start(config: &NodeConfig) {
 
 /// Logs the port and the advertised address of each of a shard's listeners.
 fn log_listeners(
-    seed: &ShardLauncher<Uring>,
+    launcher: &ShardLauncher<Uring>,
     sockets: &[TcpListener],
     listens: &[Listen],
     core: usize,
 ) -> Result<(), HostError> {
-    let shard = seed.id.0;
-    let broker_id = BrokerId::of(seed.config.node_id, seed.id).0;
+    let shard = launcher.id.0;
+    let broker_id = BrokerId::of(launcher.config.node_id, launcher.id).0;
     for (index, (socket, Listen { name, .. })) in sockets.iter().zip(listens).enumerate() {
         let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
-        let advertised = &seed.config.advertised[name][usize::from(shard)];
+        let advertised = &launcher.config.advertised[name][usize::from(shard)];
         let message = if index == 0 { "shard listening" } else { "shard also listening" };
         tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
     }
@@ -153,14 +153,14 @@ fn log_listeners(
 
 /// Starts a shard's thread, which sends `events` a message when the shard is ready and another when it has ended.
 fn spawn_shard(
-    seed: ShardLauncher<Uring>,
+    launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: usize,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
-    let thread = std::thread::Builder::new().name(format!("shard-{}", seed.id.0));
+    let thread = std::thread::Builder::new().name(format!("shard-{}", launcher.id.0));
     let run = move || {
-        let outcome = run_shard(seed, sockets, core, events.clone());
+        let outcome = run_shard(launcher, sockets, core, events.clone());
         drop(events.send(Event::Stopped(outcome)));
     };
     thread.spawn(run).map(drop).map_err(failed_to("start a shard's thread"))
@@ -220,7 +220,7 @@ fn bind_listeners(
 
 /// Pins the current thread to `core`, and runs a shard on it until the shard stops.
 fn run_shard(
-    seed: ShardLauncher<Uring>,
+    launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: usize,
     events: flume::Sender<Event>,
@@ -228,7 +228,7 @@ fn run_shard(
     if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
         return Err(HostError(format!(
             "cannot pin shard {} to CPU {core}; choose others with --cpus",
-            seed.id
+            launcher.id
         )));
     }
     let run = async move || {
@@ -241,7 +241,10 @@ fn run_shard(
         let cluster_listener =
             sockets.cluster.map(uring::TcpListener::new).transpose().map_err(failed_to("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
-        seed.run(listeners, cluster_listener, on_ready).await.map_err(|error| HostError(error.to_string()))
+        launcher
+            .run(listeners, cluster_listener, on_ready)
+            .await
+            .map_err(|error| HostError(error.to_string()))
     };
     uring::run(run).map_err(limits::explain_ring_failure)?
 }

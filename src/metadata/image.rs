@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::record::*;
 use super::{Address, Node, Partition, ProtocolVersion, Replica};
 use crate::config::{Overrides, SettingLayers, Settings};
-use crate::protocol::ids::{BrokerId, NodeId, ProducerId, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::Endpoint;
 use crate::security::acl::Acls;
 use crate::security::listener::ListenerConfig;
@@ -33,6 +33,23 @@ impl Topic {
     #[inline]
     pub fn is_internal(&self) -> bool {
         INTERNAL_TOPICS.contains(&&*self.name)
+    }
+
+    pub fn partition(&self, index: PartitionIndex) -> Option<&Partition> {
+        self.partitions.get(index.position())
+    }
+
+    pub fn indexes(&self) -> impl Iterator<Item = PartitionIndex> + use<> {
+        (0..self.partitions.len()).map(PartitionIndex::at)
+    }
+
+    pub fn indexed_partitions(&self) -> impl Iterator<Item = (PartitionIndex, &Partition)> {
+        PartitionIndex::enumerate(&self.partitions)
+    }
+
+    /// Returns the key that identifies one of this topic's partitions throughout the cluster.
+    pub fn key(&self, index: PartitionIndex) -> TopicIdPartition {
+        TopicIdPartition { topic_id: self.id, index }
     }
 }
 
@@ -142,7 +159,7 @@ impl Image {
         if change.partition.replicas.is_empty() {
             return None;
         }
-        let index = change.index as usize;
+        let index = change.index.position();
         let partitions = &mut self.topic_mut(change.topic_id)?.partitions;
         if index == partitions.len() {
             partitions.push(change.partition.clone());
@@ -181,7 +198,7 @@ impl Image {
         }
         for topic in self.topics.values() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
-            records.extend((0..).zip(&topic.partitions).map(|(index, partition)| {
+            records.extend(topic.indexed_partitions().map(|(index, partition)| {
                 PartitionChange { topic_id: topic.id, index, partition: partition.clone() }.into()
             }));
         }
@@ -216,8 +233,8 @@ impl Image {
         self.topics.get(self.topic_names.get(&id)?)
     }
 
-    pub fn has_partition(&self, topic: &str, index: i32) -> bool {
-        self.topics.get(topic).is_some_and(|topic| (index as usize) < topic.partitions.len())
+    pub fn has_partition(&self, topic: &str, index: PartitionIndex) -> bool {
+        self.topics.get(topic).is_some_and(|topic| topic.partition(index).is_some())
     }
 
     /// Returns every shard of every registered node. These are the places where a replica can be put.

@@ -1,12 +1,9 @@
 //! The file `meta.properties`, which says which cluster and node a data directory belongs to, and which format it has.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use encoding_rs::UTF_8;
-use java_properties::PropertiesIter;
-
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::config::{Property, parse_properties};
+use crate::protocol::ids::{NodeId, RaftId, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::storage::journal::JournalDir;
 use crate::storage::log::parse_dir_name;
@@ -63,7 +60,7 @@ impl MetaProperties {
         }
     }
 
-    pub fn raft_id(&self) -> u64 {
+    pub fn raft_id(&self) -> RaftId {
         self.node.raft_id(self.directory_id)
     }
 
@@ -119,22 +116,19 @@ impl MetaProperties {
 /// The entries of the file in `data_dir`, before they have been checked.
 struct Properties<'a> {
     data_dir: &'a Path,
-    values: BTreeMap<String, String>,
+    entries: Vec<Property>,
 }
 
 impl<'a> Properties<'a> {
     fn parse(data_dir: &'a Path, bytes: &[u8]) -> Result<Self, DataDirError> {
-        // The parser would silently replace invalid bytes.
         let text = str::from_utf8(bytes).map_err(|_| damaged(data_dir, "it is not valid UTF-8"))?;
-        let mut values = BTreeMap::new();
-        PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8)
-            .read_into(|key, value| _ = values.insert(key, value))
-            .map_err(|error| damaged(data_dir, error))?;
-        Ok(Self { data_dir, values })
+        let entries =
+            parse_properties(&data_dir.join(FILE), text).map_err(|error| damaged(data_dir, error))?;
+        Ok(Self { data_dir, entries })
     }
 
     fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(|value| value.trim())
+        self.entries.iter().find(|entry| entry.name == key).map(|entry| entry.value.as_str())
     }
 
     fn required_id(&self, key: &str) -> Result<Uuid, DataDirError> {

@@ -3,14 +3,14 @@
 //!
 //! [`controller`] decides which records to write, and [`raft`] stores and replicates them.
 
-pub mod controller;
+pub(crate) mod controller;
 mod image;
 mod meta_properties;
 mod node;
 mod node_in_epoch;
 mod partition;
 mod protocol_version;
-pub mod raft;
+pub(crate) mod raft;
 mod record;
 
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};

@@ -1,7 +1,7 @@
 //! A node's registration, which is both a record of the metadata log and a part of the image.
 
 use crate::config::Address;
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, Uuid};
 use crate::protocol::wire::structs;
 use crate::security::listener::{ListenerConfig, Protocol};
 
@@ -15,7 +15,7 @@ structs! {
     } + {
         /// The node epoch, a random number that the node draws at each start and that is never 0. A restart may lose
         /// unsynced records, so the controller ignores what the node reported in any other epoch.
-        0 => epoch: u64 [0..],
+        0 => epoch: NodeEpoch [0..],
         /// The id of the node's data directory. A node that comes back with another id has been wiped.
         1 => directory_id: Uuid [0..],
         /// The address at which the other nodes reach this node.
@@ -89,7 +89,7 @@ impl Node {
         !self.is_lease_revoked && index >= self.lease_from_index
     }
 
-    pub fn raft_id(&self) -> u64 {
+    pub fn raft_id(&self) -> RaftId {
         self.id.raft_id(self.directory_id)
     }
 }

@@ -1,12 +1,12 @@
 //! A node's id together with its node epoch, which tells what the node said before a restart from what it says after.
 
 use super::Image;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeEpoch, NodeId};
 use crate::protocol::wire::structs;
 
 structs! {
     #[derive(Copy, Eq)]
-    NodeInEpoch { id: NodeId, epoch: u64 }
+    NodeInEpoch { id: NodeId, epoch: NodeEpoch }
 }
 
 impl NodeInEpoch {

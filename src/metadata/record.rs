@@ -2,7 +2,7 @@
 
 use super::{Node, Partition, ProtocolVersion};
 use crate::config::Overrides;
-use crate::protocol::ids::{NodeId, ProducerId, Uuid};
+use crate::protocol::ids::{NodeId, PartitionIndex, ProducerId, Uuid};
 use crate::protocol::wire::{Secret, one_of, structs};
 use crate::security::acl::Acl;
 use crate::security::quotas::{Entity, Rates};
@@ -25,7 +25,7 @@ structs! {
     /// Replaces all the broker settings that were altered for a node, or for the whole cluster if `node` is `None`.
     BrokerOverrides { node: Option<NodeId>, settings: Vec<Override> }
     /// Replaces the state of a partition. If `index` is the topic's partition count, the record adds a partition.
-    PartitionChange { topic_id: Uuid, index: u32, partition: Partition }
+    PartitionChange { topic_id: Uuid, index: PartitionIndex, partition: Partition }
     /// Records that every producer id below `next` has been reserved by some shard.
     ProducerIdReservation { next: ProducerId }
     AclCreation { acl: Acl }

@@ -1,6 +1,6 @@
 //! Connections to clients and between nodes, and the frames, requests and records that travel on them.
 
-pub mod channel;
+pub(crate) mod channel;
 pub mod internode;
-pub mod record_sender;
-pub mod rpc;
+pub(crate) mod record_sender;
+pub(crate) mod rpc;

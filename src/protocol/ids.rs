@@ -6,6 +6,8 @@ use std::ops::{Add, Sub};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
+use super::wire::structs;
+
 /// Declares a wrapper type around each integer, which prints as that integer.
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
@@ -34,6 +36,66 @@ numbers! {
     ShardId(u16);
     /// The id of an idempotent or transactional producer.
     ProducerId(i64);
+    /// A partition's number within its topic. Kafka's messages carry it as a plain `i32`, which may be negative.
+    PartitionIndex(i32);
+    /// A random number that a node draws at each start, which tells its runs apart.
+    NodeEpoch(u64);
+    /// A node's id in the metadata quorum. See [`NodeId::raft_id`].
+    RaftId(u64);
+}
+
+structs! {
+    /// Identifies a partition. A topic that is deleted and created again has a new id, and so has other partitions.
+    #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
+    TopicIdPartition { topic_id: Uuid, index: PartitionIndex }
+}
+
+/// A producer id and one of its epochs. A later epoch fences the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerIdAndEpoch {
+    pub id: ProducerId,
+    pub epoch: i16,
+}
+
+impl ProducerIdAndEpoch {
+    pub const NONE: Self = Self::new(ProducerId::NONE, -1);
+
+    pub const fn new(id: ProducerId, epoch: i16) -> Self {
+        Self { id, epoch }
+    }
+}
+
+impl PartitionIndex {
+    /// Returns the index of the partition at `position` in a topic's list. A position that is too large for Kafka's
+    /// protocol gives the largest index, which no topic has.
+    #[inline]
+    pub fn at(position: usize) -> Self {
+        Self(position.try_into().unwrap_or(i32::MAX))
+    }
+
+    /// Returns the partition's position in a topic's list. A negative index gives a position beyond any list, so a
+    /// lookup finds nothing.
+    #[inline]
+    pub fn position(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Pairs each item of a list that has one for each of a topic's partitions with that partition's index.
+    pub fn enumerate<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = (Self, T)> {
+        (0..).map(Self).zip(items)
+    }
+}
+
+impl NodeEpoch {
+    /// The value for an unknown epoch, which no node draws.
+    pub const NONE: Self = Self(0);
+}
+
+impl RaftId {
+    /// Returns the node id, which is in the low 16 bits.
+    pub fn node(self) -> NodeId {
+        NodeId(self.0 as u16)
+    }
 }
 
 impl Offset {
@@ -76,14 +138,9 @@ impl NodeId {
     /// Returns the node's id in the metadata quorum: 48 bits of its data directory's id, followed by the 16-bit node
     /// id. A node whose disk was wiped has a new directory id, so Raft does not mistake it for the voter that it was.
     /// The result is never 0, which Raft reserves, since the UUID's variant bit is set.
-    pub fn raft_id(self, directory_id: Uuid) -> u64 {
+    pub fn raft_id(self, directory_id: Uuid) -> RaftId {
         let directory_bits = u128::from_be_bytes(directory_id.0) as u64 & !0xffff;
-        directory_bits | u64::from(self.0)
-    }
-
-    /// Returns the node id in the low 16 bits of a Raft id.
-    pub fn of_raft_id(raft_id: u64) -> Self {
-        Self(raft_id as u16)
+        RaftId(directory_bits | u64::from(self.0))
     }
 }
 

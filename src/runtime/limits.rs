@@ -90,9 +90,16 @@ pub fn explain_ring_failure(error: io::Error) -> HostError {
     })
 }
 
-/// Returns two counts of file descriptors: those that a node uses apart from client connections and logs, and the
-/// lowest open-file limit that it can start with. `connections` is `max.connections`, if the operator set it.
-pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> (u64, u64) {
+/// The file descriptors that a node needs.
+pub struct DescriptorsNeeded {
+    /// The number that it uses apart from client connections and logs.
+    pub fixed: u64,
+    /// The lowest open-file limit that it can start with.
+    pub lowest_limit: u64,
+}
+
+/// Counts the file descriptors that a node needs. `connections` is `max.connections`, if the operator set it.
+pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> DescriptorsNeeded {
     let shards = shards as u64;
     // Each pair of shards has two connections in each direction. This assumes that the other nodes have as many shards
     // as this one.
@@ -100,5 +107,6 @@ pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>)
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
     let least = fixed + MIN_FILES_PER_SHARD * shards;
     // Unless `max.connections` is set, connections get two fifths of the limit, so the rest must fit in three.
-    (fixed, connections.map_or((least * 5).div_ceil(3), |connections| least + connections))
+    let lowest_limit = connections.map_or((least * 5).div_ceil(3), |connections| least + connections);
+    DescriptorsNeeded { fixed, lowest_limit }
 }

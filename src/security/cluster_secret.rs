@@ -41,14 +41,14 @@ pub enum SecretError {
 }
 
 /// Returns the secret in a file's contents. White space is left out, because editors and `base64` add their own.
-pub fn parse(contents: &[u8]) -> Result<Secret, String> {
+pub fn parse(contents: &[u8]) -> Result<Secret, SecretError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(contents);
     if is_malformed {
-        return Err(SecretError::NotText.to_string());
+        return Err(SecretError::NotText);
     }
     let secret: String = text.split_whitespace().collect();
     match secret.chars().count() {
-        count @ ..MIN_CHARACTERS => Err(SecretError::TooShort(count).to_string()),
+        count @ ..MIN_CHARACTERS => Err(SecretError::TooShort(count)),
         _ => Ok(Secret(secret.into())),
     }
 }
@@ -258,7 +258,10 @@ mod tests {
         assert_eq!(parse(&utf16), expected);
         assert_eq!(parse(format!("\u{feff} {clean} \r\n\r\n").as_bytes()), expected);
         assert_eq!(parse(format!("{}\n{}\n", &clean[..20], &clean[20..]).as_bytes()), expected);
-        assert_eq!(parse(&[0x80; 64]), Err("it is not text".to_owned()));
-        assert_eq!(parse(b"password\n"), Err("it has 8 characters, and needs 32 or more".to_owned()));
+        assert_eq!(parse(&[0x80; 64]).unwrap_err().to_string(), "it is not text");
+        assert_eq!(
+            parse(b"password\n").unwrap_err().to_string(),
+            "it has 8 characters, and needs 32 or more"
+        );
     }
 }

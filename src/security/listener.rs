@@ -42,12 +42,12 @@ impl Protocol {
 pub struct UnknownProtocol(String);
 
 impl FromStr for Protocol {
-    type Err = String;
+    type Err = UnknownProtocol;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, UnknownProtocol> {
         let mut all = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl].into_iter();
         all.find(|protocol| protocol.name().eq_ignore_ascii_case(name.trim()))
-            .ok_or_else(|| UnknownProtocol(name.to_owned()).to_string())
+            .ok_or_else(|| UnknownProtocol(name.to_owned()))
     }
 }
 
@@ -75,12 +75,12 @@ impl SaslMechanism {
 pub struct UnknownMechanism(String);
 
 impl FromStr for SaslMechanism {
-    type Err = String;
+    type Err = UnknownMechanism;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, UnknownMechanism> {
         let known =
             Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
-        known.ok_or_else(|| UnknownMechanism(name.to_owned()).to_string())
+        known.ok_or_else(|| UnknownMechanism(name.to_owned()))
     }
 }
 

@@ -1,19 +1,19 @@
 //! Authentication, authorization and quotas: certificates, SASL, ACLs and byte rates. Nothing in this module does I/O.
 
 pub mod acl;
-pub mod cluster_secret;
+pub(crate) mod cluster_secret;
 mod coded;
-pub mod decoy;
+pub(crate) mod decoy;
 pub mod listener;
-pub mod meters;
-pub mod nodes;
+pub(crate) mod meters;
+pub(crate) mod nodes;
 pub mod pem;
-pub mod policy;
-pub mod principal;
-pub mod quotas;
+pub(crate) mod policy;
+pub(crate) mod principal;
+pub(crate) mod quotas;
 pub mod sasl;
-pub mod session;
+pub(crate) mod session;
 mod subject;
 pub mod tls;
-pub mod users;
-pub mod validity;
+pub(crate) mod users;
+pub(crate) mod validity;

@@ -190,13 +190,17 @@ impl Policy {
     /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If the same
     /// authority also signs the clients' certificates, the peer must be a superuser, or else any client could join as a
     /// node.
-    pub fn check_node_certificate(&self, cluster: &ClusterTls, certificate: &[u8]) -> Result<(), String> {
+    pub fn check_node_certificate(
+        &self,
+        cluster: &ClusterTls,
+        certificate: &[u8],
+    ) -> Result<(), PrincipalError> {
         if !self.clients_and_nodes_share_authority() {
             return Ok(());
         }
         let principal = cluster.name_rules.principal_of(&subject_of(certificate)?)?;
         if !self.superusers.contains(&principal) {
-            return Err(PrincipalError::NodeIsNoSuperuser { principal }.to_string());
+            return Err(PrincipalError::NodeIsNoSuperuser { principal });
         }
         Ok(())
     }

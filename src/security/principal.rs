@@ -87,10 +87,10 @@ impl Default for NameRules {
 
 impl NameRules {
     /// Returns the principal for a certificate's subject. Fails if no rule matches, or if the resulting name is empty.
-    pub fn principal_of(&self, subject: &str) -> Result<String, String> {
+    pub fn principal_of(&self, subject: &str) -> Result<String, PrincipalError> {
         match self.0.iter().find_map(|rule| rule.apply(subject)) {
             Some(name) if !name.is_empty() => Ok(format!("{USER_PREFIX}{name}")),
-            _ => Err(PrincipalError::NoMatchingRule { subject: subject.to_owned() }.to_string()),
+            _ => Err(PrincipalError::NoMatchingRule { subject: subject.to_owned() }),
         }
     }
 }
@@ -134,10 +134,10 @@ fn parse_rules(text: &str) -> Result<Vec<Rule>, NameRulesError> {
 }
 
 impl FromStr for NameRules {
-    type Err = String;
+    type Err = NameRulesError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let rules = parse_rules(text).map_err(|error| error.to_string())?;
+    fn from_str(text: &str) -> Result<Self, NameRulesError> {
+        let rules = parse_rules(text)?;
         Ok(if rules.is_empty() { Self::default() } else { Self(rules) })
     }
 }

@@ -23,10 +23,10 @@ const KEYWORDS: [(&str, &str); 9] = [
 ];
 
 /// Returns the subject of a DER-encoded certificate, such as `CN=orders,O=Shop`.
-pub fn subject_of(certificate: &[u8]) -> Result<String, String> {
+pub fn subject_of(certificate: &[u8]) -> Result<String, PrincipalError> {
     let subject = Certificate::from_der(certificate)
         .and_then(|certificate| format_name(certificate.tbs_certificate().subject()));
-    subject.map_err(|error| PrincipalError::MalformedCertificate(error).to_string())
+    subject.map_err(PrincipalError::MalformedCertificate)
 }
 
 /// Formats a distinguished name. RFC 2253 lists the parts in the reverse of their order in the certificate.

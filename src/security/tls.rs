@@ -90,22 +90,22 @@ impl fmt::Debug for Tls {
 
 impl Tls {
     /// Builds the configurations. `contents` holds the bytes of each of [`TlsFiles::paths`], in that order.
-    pub fn new(files: TlsFiles, contents: &[Vec<u8>]) -> Result<Self, String> {
-        let configs = Configs::build(&files, contents).map_err(|error| error.to_string())?;
+    pub fn new(files: TlsFiles, contents: &[Vec<u8>]) -> Result<Self, TlsError> {
+        let configs = Configs::build(&files, contents)?;
         Ok(Self { current: Arc::new(configs).into(), files })
     }
 
     /// Switches new connections to the files' new contents, and returns whether those had changed. After an error, the
     /// old certificate stays in use.
-    pub fn replace(&self, contents: &[Vec<u8>], now: Timestamp) -> Result<bool, String> {
+    pub fn replace(&self, contents: &[Vec<u8>], now: Timestamp) -> Result<bool, TlsError> {
         if self.current().fingerprint == fingerprint(contents) {
             return Ok(false);
         }
-        let configs = Arc::new(Configs::build(&self.files, contents).map_err(|error| error.to_string())?);
+        let configs = Arc::new(Configs::build(&self.files, contents)?);
         // A certificate that is expired or not yet valid must not replace a valid one. If the old one is invalid too,
         // nothing is lost by switching, and the files may bring new authorities.
         if self.current().check_dates(&self.files, now).is_ok() {
-            configs.check_dates(&self.files, now).map_err(|error| error.to_string())?;
+            configs.check_dates(&self.files, now)?;
         }
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = configs;
         Ok(true)

@@ -58,9 +58,4 @@ impl Validity {
             None
         }
     }
-
-    /// Fails with the text of [`Self::violation`].
-    pub fn check(self, now: Timestamp) -> Result<(), String> {
-        self.violation(now).map_or(Ok(()), |error| Err(error.to_string()))
-    }
 }

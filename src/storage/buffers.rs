@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use crate::protocol::batch::{BatchError, Compression, Decompressor, Header};
 use crate::runtime::env::{BufferPool, Disk, Lock};
@@ -17,7 +18,7 @@ const INLINE_HEAVY_WORK_BYTES: usize = 32 << 10;
 
 /// The buffers of one shard. It dereferences to its [`BufferPool`].
 pub struct ShardBuffers<D: Disk> {
-    pool: BufferPool,
+    pool: Rc<BufferPool>,
     /// Decompresses small batches into a buffer that it reuses.
     inflater: RefCell<Decompressor>,
     /// The most that one batch may decompress to.
@@ -37,9 +38,9 @@ impl<D: Disk> Deref for ShardBuffers<D> {
 }
 
 impl<D: Disk> ShardBuffers<D> {
-    pub fn new(max_decompressed_bytes: usize) -> Self {
+    pub fn new(pool: Rc<BufferPool>, max_decompressed_bytes: usize) -> Self {
         Self {
-            pool: BufferPool::default(),
+            pool,
             inflater: Decompressor::new(INLINE_INFLATE_BYTES.min(max_decompressed_bytes)).into(),
             max_decompressed_bytes,
             offloading: Lock::default(),

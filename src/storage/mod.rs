@@ -5,12 +5,12 @@ mod buffers;
 mod epochs;
 pub mod journal;
 mod key_map;
-pub mod lock;
+pub(crate) mod lock;
 pub mod log;
-pub mod privacy;
+pub(crate) mod privacy;
 mod producer_budget;
 mod producers;
-pub mod stored;
+pub(crate) mod stored;
 mod transactions;
 
 pub use epochs::LeaderEpochs;

@@ -187,12 +187,16 @@ impl StoredTransactions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::batch::{BatchBuilder, Compression};
+    use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
 
     fn batch(id: i64, offset: i64) -> Header {
         let mut builder = BatchBuilder::default();
         builder.push(0, None, None, &[]);
-        let header = builder.finish(Compression::None, Some((ProducerId(id), 0, 0)), &mut Vec::new());
+        let header = builder.finish(
+            Compression::None,
+            Some(ProducerSequence::new(ProducerId(id), 0, 0)),
+            &mut Vec::new(),
+        );
         Header { base_offset: Offset(offset), ..header.unwrap() }
     }
 

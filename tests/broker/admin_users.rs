@@ -1,5 +1,6 @@
 //! AlterUserScramCredentials and DescribeUserScramCredentials.
 
+use bytes::Bytes;
 use raudal::protocol::wire::*;
 
 use crate::support::*;
@@ -10,7 +11,7 @@ fn upsertion(name: &str, mechanism: i8, iterations: i32) -> CredentialUpsertion 
         name: name.into(),
         mechanism,
         iterations,
-        salt: Bytes(vec![1; 16]),
+        salt: Bytes::from(vec![1; 16]),
         salted_password,
     }
 }
@@ -73,7 +74,10 @@ fn one_bad_change_leaves_its_user_as_it_was() {
         (upsertion("ann", 2, 4095), ErrorCode::UNACCEPTABLE_CREDENTIAL),
         (upsertion("ann", 2, 16385), ErrorCode::UNACCEPTABLE_CREDENTIAL),
         (upsertion("ann", 2, -1), ErrorCode::UNACCEPTABLE_CREDENTIAL),
-        (CredentialUpsertion { salt: Bytes(vec![]), ..sha512.clone() }, ErrorCode::UNACCEPTABLE_CREDENTIAL),
+        (
+            CredentialUpsertion { salt: Bytes::from(vec![]), ..sha512.clone() },
+            ErrorCode::UNACCEPTABLE_CREDENTIAL,
+        ),
         (
             CredentialUpsertion { salted_password: Secret(vec![1]), ..sha512 },
             ErrorCode::UNACCEPTABLE_CREDENTIAL,

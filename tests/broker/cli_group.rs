@@ -1,9 +1,10 @@
 //! `raudal group`.
 
+use bytes::Bytes;
 use raudal::client::{Cluster, Options};
 use raudal::protocol::batch::Compression;
 use raudal::protocol::wire::consumer_protocol::{self, Assignment, NamedPartitions, Subscription};
-use raudal::protocol::wire::{Bytes, GroupProtocol, JoinGroupRequest, MemberAssignment, SyncGroupRequest};
+use raudal::protocol::wire::{GroupProtocol, JoinGroupRequest, MemberAssignment, SyncGroupRequest};
 use serde_json::{Value, json};
 
 use crate::support::*;

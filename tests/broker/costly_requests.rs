@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::net::Shutdown;
 
+use bytes::Bytes;
 use raudal::protocol::batch::{Compression, Header};
 use raudal::protocol::ids::Uuid;
 use raudal::protocol::wire::*;
@@ -134,7 +135,7 @@ fn members_that_wait_for_a_rebalance_hold_none_of_the_memory_for_answers() {
     let mut leader = group.worker().alone();
     let mut joiners = [(); 3].map(|()| group.worker());
     for joiner in &mut joiners {
-        joiner.request.protocols[0].metadata = Bytes(vec![0; 300_000]);
+        joiner.request.protocols[0].metadata = Bytes::from(vec![0; 300_000]);
         joiner.start_join();
     }
     wait_for("the joins", || (group.describe().members.len() == 4).then_some(()));

@@ -1,5 +1,6 @@
 //! Which shard coordinates a group, the internal topic that decides it, and a shard's bound on memory.
 
+use bytes::Bytes;
 use raudal::protocol::ids::Uuid;
 use raudal::protocol::wire::*;
 
@@ -119,7 +120,7 @@ fn a_shard_out_of_group_memory_takes_nothing_new_until_a_group_is_deleted() {
     });
     assert_eq!(refusal, ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
     let mut large = node.group().static_worker("a");
-    large.request.protocols[0].metadata = Bytes(vec![0; 20_000]);
+    large.request.protocols[0].metadata = Bytes::from(vec![0; 20_000]);
     assert_eq!(large.try_join().error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
     first.commit(&topic, &[(0, 2)]);
 

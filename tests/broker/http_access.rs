@@ -77,7 +77,8 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
     admin.set_password("vera", PASSWORD);
     let get =
         |path: &str, login: &str| Reply::to_get(node.connect_to_http(), path, &["Host: any.example", login]);
-    let (vera, wrong) = (basic("vera", PASSWORD), basic("vera", "wrong"));
+    let vera = basic("vera", PASSWORD);
+    let wrong = basic("vera", "wrong");
     assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [401; 6]);
     assert!(node.get("/").head.contains("www-authenticate: Basic"));
     assert_eq!(["/health", "/ready"].map(|path| node.get(path).status), [200; 2]);
@@ -139,9 +140,9 @@ fn under_mutual_tls_a_certificate_is_the_login() {
     let [own, vera, other] = ["node", "vera", "other"].map(|name| authority.issue(name));
     let ca = authority.ca();
     let tls = ["--tls-cert", &own, "--tls-ca", &ca, "--tls-client-auth", "required"];
-    let rights = ["--acls", "--superuser", "node", "--tls-name-rules", "RULE:^CN=(\\w+),.*/$1/"];
+    let acl_flags = ["--acls", "--superuser", "node", "--tls-name-rules", "RULE:^CN=(\\w+),.*/$1/"];
     let node =
-        Node::start(1, &[&["--listener", "SSL://127.0.0.1:0"][..], &tls, &rights, &WITH_HTTP].concat());
+        Node::start(1, &[&["--listener", "SSL://127.0.0.1:0"][..], &tls, &acl_flags, &WITH_HTTP].concat());
     let mut admin = authority.connect(node.brokers[0].1, Some(&own));
     admin.set_acls([acl("vera", DESCRIBE_CLUSTER)]);
     admin.set_password("vera", PASSWORD);

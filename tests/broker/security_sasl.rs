@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use raudal::protocol::wire::*;
 use raudal::security::listener::SaslMechanism;
 use raudal::security::sasl::scram::{ClientExchange, Mechanism};
@@ -74,7 +75,7 @@ fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
         name: "alice".into(),
         mechanism: mechanism.code(),
         iterations: 4096,
-        salt: Bytes(b"salt".into()),
+        salt: Bytes::from_static(b"salt"),
         salted_password: Secret(mechanism.salted_password(b"new", b"salt", 4096)),
     }];
     node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
@@ -262,7 +263,7 @@ fn an_unknown_name_is_challenged_like_a_real_user_also_after_a_restart() {
         name: "alice".into(),
         mechanism: Mechanism::Sha256.code(),
         iterations: 8192,
-        salt: Bytes(salt.into()),
+        salt: Bytes::copy_from_slice(&salt),
         salted_password: Secret(Mechanism::Sha256.salted_password(b"word", &salt, 8192)),
     }];
     node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });

@@ -1,5 +1,6 @@
 //! A group member that speaks the classic protocol, one request at a time.
 
+use bytes::Bytes;
 use raudal::protocol::wire::consumer_protocol::{self, NamedPartitions, Subscription};
 use raudal::protocol::wire::*;
 
@@ -17,7 +18,7 @@ pub struct ClassicMember {
 }
 
 pub fn bytes(text: &str) -> Bytes {
-    Bytes(text.into())
+    Bytes::from(text.to_owned())
 }
 
 /// Returns group protocols with these names. Each has its own name as its metadata.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use raudal::protocol::batch::{BatchBuilder, Compression, Header, Marker};
-use raudal::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use raudal::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Uuid};
 use raudal::protocol::wire::{Wire, Writer};
 use tempfile::TempDir;
 
@@ -63,8 +63,8 @@ pub fn in_transaction(batch: &[u8], producer_id: i64) -> Vec<u8> {
 }
 
 pub fn marker_at(offset: i64, producer_id: i64, commits: bool) -> Vec<u8> {
-    let (header, body) =
-        Marker { commits, coordinator_epoch: 9 }.batch((ProducerId(producer_id), 0), now_ms());
+    let (header, body) = Marker { commits, coordinator_epoch: 9 }
+        .batch(ProducerIdAndEpoch::new(ProducerId(producer_id), 0), now_ms());
     placed(&[&header.encode()[..], &body].concat(), offset, 0)
 }
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use raudal::protocol::wire::*;
 use raudal::security::acl::{Operation, PatternType, Permission, ResourceType};
 use raudal::security::listener::SaslMechanism;
@@ -174,7 +175,7 @@ impl Connection {
             name: user.into(),
             mechanism: mechanism.code(),
             iterations: 4096,
-            salt: Bytes(b"salt".into()),
+            salt: Bytes::from_static(b"salt"),
             salted_password: Secret(mechanism.salted_password(password.as_bytes(), b"salt", 4096)),
         });
         // Kafka allows only one change for each user in a request.

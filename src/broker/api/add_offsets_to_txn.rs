@@ -5,6 +5,7 @@ use super::add_partitions_to_txn::add_to_transaction;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::OFFSETS_TOPIC;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
 
@@ -17,8 +18,8 @@ pub(super) async fn handle<E: Env>(
     let error_code = match shard.coordinators.groups.partition_of(&request.group_id) {
         Some(partition) => {
             let topics =
-                [TransactionTopic { topic: OFFSETS_TOPIC.to_owned(), partitions: vec![partition as i32] }];
-            let producer = (request.producer_id, request.producer_epoch);
+                [TransactionTopic { topic: OFFSETS_TOPIC.to_owned(), partitions: vec![partition.0] }];
+            let producer = ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch);
             add_to_transaction(shard, &request.transactional_id, producer, &topics, context.version).await
         }
         None => ErrorCode::COORDINATOR_NOT_AVAILABLE,

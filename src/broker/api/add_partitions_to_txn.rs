@@ -4,7 +4,7 @@
 use super::init_producer_id::producer_error_code;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::coordinator::transaction::Producer;
+use crate::protocol::ids::{PartitionIndex, ProducerIdAndEpoch};
 use crate::protocol::wire::{
     AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddedPartition, AddedTopic, ErrorCode,
     TransactionTopic,
@@ -18,7 +18,8 @@ pub(super) async fn handle<E: Env>(
     request: AddPartitionsToTxnRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<AddPartitionsToTxnResponse, CloseReason> {
-    let producer = (request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+    let producer =
+        ProducerIdAndEpoch::new(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
     let topics: Vec<_> = request
         .v3_and_below_topics
         .into_iter()
@@ -26,9 +27,9 @@ pub(super) async fn handle<E: Env>(
         .collect();
     let image = shard.metadata.published_image();
     // If any partition does not exist, none is added.
-    let all_exist = topics
-        .iter()
-        .all(|topic| topic.partitions.iter().all(|&index| image.has_partition(&topic.topic, index)));
+    let all_exist = topics.iter().all(|topic| {
+        topic.partitions.iter().all(|&index| image.has_partition(&topic.topic, PartitionIndex(index)))
+    });
     let code = if all_exist {
         add_to_transaction(shard, &request.v3_and_below_transactional_id, producer, &topics, context.version)
             .await
@@ -37,7 +38,7 @@ pub(super) async fn handle<E: Env>(
     };
     let results = topics.into_iter().map(|TransactionTopic { topic, partitions }| {
         let results = partitions.into_iter().map(|partition_index| {
-            let is_known = image.has_partition(&topic, partition_index);
+            let is_known = image.has_partition(&topic, PartitionIndex(partition_index));
             AddedPartition {
                 partition_index,
                 partition_error_code: if is_known { code } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION },
@@ -52,7 +53,7 @@ pub(super) async fn handle<E: Env>(
 pub(super) async fn add_to_transaction<E: Env>(
     shard: &Shard<E>,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     topics: &[TransactionTopic],
     version: i16,
 ) -> ErrorCode {

@@ -2,13 +2,14 @@
 //! assignments.
 
 use super::find_coordinator::local_group_coordinator;
-use crate::broker::session::{CloseReason, RequestContext, distinct};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     ApiError, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribedConsumerGroup,
 };
 use crate::runtime::env::Env;
 use crate::security::acl::ResourceType;
+use crate::util::lists::distinct;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,

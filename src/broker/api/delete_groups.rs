@@ -1,9 +1,10 @@
 //! DeleteGroups removes groups that have no members, together with their committed offsets.
 
-use crate::broker::session::{CloseReason, RequestContext, distinct};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
 use crate::runtime::env::Env;
+use crate::util::lists::distinct;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,

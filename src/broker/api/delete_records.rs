@@ -10,7 +10,7 @@ use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{INTERNAL_TOPICS, NodeInEpoch, ProtocolVersion};
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::ids::{LeaderEpoch, NodeEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
 };
@@ -70,7 +70,7 @@ async fn delete_on_leader<E: Env>(
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let local_topic = shard.replicas.topics().named(topic)?;
-    let index = requested.partition_index;
+    let index = PartitionIndex(requested.partition_index);
     let leader = local_topic.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
@@ -88,7 +88,7 @@ async fn delete_on_leader<E: Env>(
 /// send.
 async fn report_to_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
     let id = shard.config.node_id;
-    let epoch = shard.metadata.published_image().nodes.get(&id).map_or(0, |node| node.epoch);
+    let epoch = shard.metadata.published_image().nodes.get(&id).map_or(NodeEpoch::NONE, |node| node.epoch);
     reports.is_empty()
         || shard.controller.call(&ReportReplicas { sender: NodeInEpoch { id, epoch }, reports }).await.is_ok()
 }
@@ -98,7 +98,7 @@ impl<E: Env> Deletion<E> {
     /// because it has made its start offset durable itself. Nor is there one while the cluster is on the first
     /// inter-node protocol version, whose metadata has no field for the offset.
     fn report(&self, shard: &Shard<E>) -> Option<ReplicaReport> {
-        let (topic_id, index) = self.leader.replica.key;
+        let TopicIdPartition { topic_id, index } = self.leader.replica.key;
         let state = self.leader.replica.state();
         let is_needed = state.replicas.len() > 1
             && state.deleted_below < self.offset

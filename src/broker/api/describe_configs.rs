@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::config::DescribedSetting;
+use crate::config::{DescribedSetting, SourcedValue};
 use crate::metadata::controller::check_topic_name;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{
@@ -113,7 +113,7 @@ fn settings_of<E: Env>(
 fn describe(setting: &DescribedSetting, request: &DescribeConfigsRequest) -> DescribedConfig {
     let sources = setting.sources.iter();
     let mut synonyms = sources
-        .map(|(source, name, value)| ConfigSynonym {
+        .map(|SourcedValue { source, name, value }| ConfigSynonym {
             name: (*name).to_owned(),
             value: Some(value.clone()),
             source: *source as i8,

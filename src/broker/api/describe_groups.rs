@@ -1,10 +1,11 @@
 //! DescribeGroups returns the state and the members of classic groups.
 
-use crate::broker::session::{CloseReason, RequestContext, distinct};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ApiError, DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup};
 use crate::runtime::env::Env;
 use crate::security::acl::ResourceType;
+use crate::util::lists::distinct;
 
 /// Older versions report a group that does not exist as `Dead`, without an error.
 const FIRST_WITH_NOT_FOUND: i16 = 6;

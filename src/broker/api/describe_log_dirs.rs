@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
-use crate::protocol::ids::LeaderEpoch;
+use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, LogDir, SizedPartition, SizedTopic,
 };
@@ -39,7 +39,7 @@ pub(super) async fn handle<E: Env>(
                 .topics()
                 .named(name)
                 .ok()?
-                .leader_or_follower_log(partition_index, LeaderEpoch::NONE)
+                .leader_or_follower_log(PartitionIndex(partition_index), LeaderEpoch::NONE)
                 .ok()?;
             Some(SizedPartition {
                 partition_index,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::check_topic_name;
-use crate::protocol::ids::LeaderEpoch;
+use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{
     DescribeProducersRequest, DescribeProducersResponse, ProducersOfPartition, ProducersOfTopic,
 };
@@ -29,7 +29,7 @@ pub(super) async fn handle<E: Env>(
         for &partition_index in requested.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
             let local_topic = name_check.and_then(|()| shard.replicas.topics().named(&requested.name));
             let log = local_topic.and_then(|local_topic| {
-                local_topic.leader_or_follower_log(partition_index, LeaderEpoch::NONE)
+                local_topic.leader_or_follower_log(PartitionIndex(partition_index), LeaderEpoch::NONE)
             });
             let count = log.as_ref().map_or(0, |log| log.producers().count());
             context.charge_memory(count * PRODUCER_BYTES).await?;

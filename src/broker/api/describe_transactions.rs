@@ -1,11 +1,12 @@
 //! DescribeTransactions returns the state of transactional ids that this shard coordinates.
 
-use crate::broker::session::{CloseReason, RequestContext, distinct};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, DescribedTransaction, ErrorCode,
 };
 use crate::runtime::env::Env;
+use crate::util::lists::distinct;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,

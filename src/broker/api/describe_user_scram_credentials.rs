@@ -1,7 +1,7 @@
 //! DescribeUserScramCredentials lists each user's SCRAM mechanisms and iteration counts. It never returns a salt or a
 //! key.
 
-use crate::broker::session::{CloseReason, ELEMENT_BYTES, RequestContext, distinct};
+use crate::broker::session::{CloseReason, ELEMENT_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     ApiError, CredentialInfo, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
@@ -10,6 +10,7 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::security::sasl::scram::Mechanism;
 use crate::security::users::Users;
+use crate::util::lists::distinct;
 use crate::util::lists::repeated;
 
 pub(super) async fn handle<E: Env>(

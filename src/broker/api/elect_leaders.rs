@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
+use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::election_type::PREFERRED;
 use crate::protocol::wire::{
     ApiError, ElectLeadersRequest, ElectLeadersResponse, ElectedPartition, ElectedTopic, ErrorCode,
@@ -34,8 +35,8 @@ pub(super) async fn handle<E: Env>(
     }
     for elected in &mut response.replica_election_results {
         for result in elected.partition_result.iter_mut().filter(|result| !result.error_code.is_error()) {
-            let outcome =
-                wait_for_preferred_leader(shard, &elected.topic, result.partition_id, deadline).await;
+            let index = PartitionIndex(result.partition_id);
+            let outcome = wait_for_preferred_leader(shard, &elected.topic, index, deadline).await;
             (result.error_code, result.error_message) = ApiError::parts(outcome.err());
         }
     }
@@ -47,12 +48,12 @@ pub(super) async fn handle<E: Env>(
 async fn wait_for_preferred_leader<E: Env>(
     shard: &Shard<E>,
     topic: &str,
-    index: i32,
+    index: PartitionIndex,
     deadline: Instant,
 ) -> Result<(), ApiError> {
     loop {
         let image = shard.metadata.published_image();
-        let partition = image.topics.get(topic).and_then(|topic| topic.partitions.get(index as usize));
+        let partition = image.topics.get(topic).and_then(|topic| topic.partition(index));
         let partition = partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         if partition.leader == partition.replicas[0].node {
             return Ok(());

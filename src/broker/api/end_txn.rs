@@ -4,7 +4,7 @@
 use super::init_producer_id::producer_error_code;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::{EndTxnRequest, EndTxnResponse, ErrorCode};
 use crate::runtime::env::Env;
 
@@ -17,7 +17,7 @@ pub(super) async fn handle<E: Env>(
     request: EndTxnRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<EndTxnResponse, CloseReason> {
-    let producer = (request.producer_id, request.producer_epoch);
+    let producer = ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch);
     let bumps_epoch = context.version >= FIRST_WITH_NEW_EPOCH;
     let next_producer = match request.transactional_id.as_str() {
         "" => Err(ErrorCode::INVALID_REQUEST),
@@ -37,7 +37,8 @@ pub(super) async fn handle<E: Env>(
                 .await
         }
     };
-    let (producer_id, producer_epoch) = next_producer.unwrap_or((ProducerId::NONE, -1));
+    let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
+        next_producer.unwrap_or(ProducerIdAndEpoch::NONE);
     let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, next_producer.err());
     Ok(EndTxnResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
 }

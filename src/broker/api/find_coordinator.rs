@@ -81,7 +81,7 @@ fn coordinator_endpoint<E: Env>(
         SHARE => return Err(unavailable("Raudal has no share groups")),
         _ => return Err(LookupError { code: ErrorCode::INVALID_REQUEST, reason: "the key type is unknown" }),
     };
-    let partition = partitions.map(|partitions| &partitions[partition_for(key, partitions.len())]);
+    let partition = partitions.map(|partitions| &partitions[partition_for(key, partitions.len()).position()]);
     let may_be_stale = || !partition.is_some_and(|partition| shard.replicas.knows_current_leader(partition));
     context.client.stale_metadata.record_response(shard, may_be_stale);
     partition

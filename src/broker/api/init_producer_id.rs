@@ -3,7 +3,7 @@
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
 use crate::runtime::env::Env;
 
@@ -14,8 +14,8 @@ pub(super) async fn handle<E: Env>(
     request: InitProducerIdRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<InitProducerIdResponse, CloseReason> {
-    let current_producer =
-        (request.producer_id != ProducerId::NONE).then_some((request.producer_id, request.producer_epoch));
+    let current_producer = (request.producer_id != ProducerId::NONE)
+        .then_some(ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch));
     let has_both_or_neither = current_producer.is_some() == (request.producer_epoch != -1);
     let new_producer = match request.transactional_id.as_deref() {
         _ if !has_both_or_neither => Err(ErrorCode::INVALID_REQUEST),
@@ -38,10 +38,11 @@ pub(super) async fn handle<E: Env>(
             .producer_ids
             .allocate()
             .await
-            .map(|id| (id, 0))
+            .map(|id| ProducerIdAndEpoch::new(id, 0))
             .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     };
-    let (producer_id, producer_epoch) = new_producer.unwrap_or((ProducerId::NONE, -1));
+    let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
+        new_producer.unwrap_or(ProducerIdAndEpoch::NONE);
     let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, new_producer.err());
     Ok(InitProducerIdResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
 }

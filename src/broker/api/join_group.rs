@@ -22,12 +22,12 @@ pub(super) async fn handle<E: Env>(
         .await?;
     let runtime = local_group_coordinator(shard, &request.group_id);
     let member_id = request.member_id.clone();
-    let joined = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
-        groups.join_group(&request, context.caller(), ticket, operation_context)
+    let joined = run_rebalance_step(context, runtime, move |groups, waiter_id, operation_context| {
+        groups.join_group(&request, context.caller(), waiter_id, operation_context)
     });
     let mut response = match joined.await? {
         Ok(DelayedResponse::Join(response)) => response,
-        Ok(DelayedResponse::Sync(_)) => unreachable!("a join's ticket gets a join's answer"),
+        Ok(DelayedResponse::Sync(_)) => unreachable!("a join's waiter gets a join's response"),
         Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
     };
     if context.version < FIRST_WITH_NULL_PROTOCOL {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::protocol::wire::special_timestamp::*;
 use crate::protocol::wire::{
     ErrorCode, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListedPartition, ListedTopic,
@@ -78,8 +78,11 @@ async fn find_offset<E: Env>(
     if version < first_version_for(requested.timestamp) {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
-    let log =
-        shard.replicas.topics().log(topic, requested.partition_index, requested.current_leader_epoch)?;
+    let log = shard.replicas.topics().log(
+        topic,
+        PartitionIndex(requested.partition_index),
+        requested.current_leader_epoch,
+    )?;
     // // A new leader's high watermark may be lower than the one that the previous leader reported, until it reaches
     // the start of the new epoch. The client must retry until then, or it could see the latest offset go backwards
     // (KIP-207).

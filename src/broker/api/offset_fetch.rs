@@ -1,6 +1,6 @@
 //! OffsetFetch returns the offsets that groups have committed.
 
-use crate::broker::session::{CloseReason, RequestContext, distinct};
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::{
@@ -8,6 +8,7 @@ use crate::protocol::wire::{
     OffsetFetchResponse, OffsetFetchTopic,
 };
 use crate::runtime::env::Env;
+use crate::util::lists::distinct;
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
 pub(super) const FIRST_WITH_MANY_GROUPS: i16 = 8;

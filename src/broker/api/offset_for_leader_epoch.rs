@@ -3,6 +3,7 @@
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
+use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::{
     EpochEnd, EpochEndTopic, EpochPartition, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
@@ -23,7 +24,11 @@ pub(super) async fn handle<E: Env>(
 
 fn find_epoch_end<E: Env>(shard: &Shard<E>, topic: &str, requested: &EpochPartition) -> EpochEnd {
     let unknown = EpochEnd { partition: requested.partition, ..Default::default() };
-    match shard.replicas.topics().log(topic, requested.partition, requested.current_leader_epoch) {
+    match shard.replicas.topics().log(
+        topic,
+        PartitionIndex(requested.partition),
+        requested.current_leader_epoch,
+    ) {
         Ok(log) => match log.epochs().end_of(requested.leader_epoch, log.end_offset()) {
             Some((leader_epoch, end_offset)) => EpochEnd { leader_epoch, end_offset, ..unknown },
             None => unknown,

@@ -26,12 +26,12 @@ pub(super) async fn handle<E: Env>(
     charge_for_response(context, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
         .await?;
     let runtime = local_group_coordinator(shard, &request.group_id);
-    let synced = run_rebalance_step(context, runtime, move |groups, ticket, operation_context| {
-        groups.sync_group(&request, ticket, operation_context)
+    let synced = run_rebalance_step(context, runtime, move |groups, waiter_id, operation_context| {
+        groups.sync_group(&request, waiter_id, operation_context)
     });
     Ok(match synced.await? {
         Ok(DelayedResponse::Sync(response)) => response,
-        Ok(DelayedResponse::Join(_)) => unreachable!("a sync's ticket gets a sync's answer"),
+        Ok(DelayedResponse::Join(_)) => unreachable!("a sync's waiter gets a sync's response"),
         Err(code) => SyncGroupResponse { error_code: rejoin_if_loading(code), ..Default::default() },
     })
 }

@@ -5,8 +5,8 @@ use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::broker::transactions::PartitionToVerify;
 use crate::coordinator::group::errors_if_all_partitions_unknown;
-use crate::coordinator::transaction::Producer;
 use crate::metadata::OFFSETS_TOPIC;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::{
     CommitTopic, ErrorCode, OffsetCommitRequest, TopicOutcome, TxnCommittedTopic, TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
@@ -46,7 +46,7 @@ pub(super) async fn handle<E: Env>(
         retention_time_ms: -1,
         topics: topics.collect(),
     };
-    let producer = (request.producer_id, request.producer_epoch);
+    let producer = ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch);
     let committed = commit_in_transaction(shard, &transactional_id, producer, &commit, version).await;
     let topics = committed.unwrap_or_else(|code| refuse_all(commit.topics, code));
     let topics = topics.into_iter().map(|TopicOutcome { name, topic_id, mut partitions }| {
@@ -63,7 +63,7 @@ pub(super) async fn handle<E: Env>(
 async fn commit_in_transaction<E: Env>(
     shard: &Shard<E>,
     transactional_id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     commit: &OffsetCommitRequest,
     version: i16,
 ) -> Result<Vec<TopicOutcome>, ErrorCode> {
@@ -78,7 +78,7 @@ async fn commit_in_transaction<E: Env>(
     }
     let runtime = coordinator_for_commit(shard, &commit.group_id)?;
     let log = runtime.log.partition_log();
-    let index = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default() as i32;
+    let index = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default();
     runtime.loaded().await?;
     let partitions = [PartitionToVerify { topic: OFFSETS_TOPIC, index, log }];
     let adds_partition = version >= FIRST_THAT_ADDS;

@@ -5,9 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::broker::replicas::{OnlineReplica, Replica, RequiredOffset, Role};
-use crate::coordinator::state_machine::{LogEntry, Producer};
-use crate::protocol::batch::{BatchBuilder, BatchError, Compression, Header, Marker, RecordIter, batches};
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::coordinator::state_machine::LogEntry;
+use crate::protocol::batch::{
+    BatchBuilder, BatchError, Compression, Header, Marker, ProducerSequence, RecordIter, batches,
+};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerIdAndEpoch};
 use crate::protocol::wire::{DecodeError, ErrorCode};
 use crate::runtime::env::{Disk, race};
 use crate::storage::log::{Log, LogError};
@@ -73,7 +75,7 @@ impl<D: Disk> CoordinatorLog<D> {
     pub fn append<R>(
         &self,
         records: &[R],
-        producer: Option<Producer>,
+        producer: Option<ProducerIdAndEpoch>,
         encode: impl Fn(&R, &mut Vec<u8>, &mut Vec<u8>) -> bool,
     ) -> Result<(), LogError> {
         // The replica may have become a follower before its coordinator has been told to resign.
@@ -88,8 +90,11 @@ impl<D: Disk> CoordinatorLog<D> {
             key.clear();
             value.clear();
             if index + 1 == records.len() || builder.size_bytes() >= MAX_BATCH_BYTES {
-                let header =
-                    builder.finish(Compression::None, producer.map(|(id, epoch)| (id, epoch, 0)), batch);
+                let header = builder.finish(
+                    Compression::None,
+                    producer.map(|producer| ProducerSequence::new(producer.id, producer.epoch, 0)),
+                    batch,
+                );
                 let header = header.expect("copying cannot fail");
                 let body = &batch[Header::LEN..];
                 self.leader.log.append_internal(
@@ -157,7 +162,7 @@ impl<D: Disk> CoordinatorLog<D> {
     pub async fn load<R: Send + 'static>(
         &self,
         decode: Decode<R>,
-        mut replay: impl FnMut(LogEntry<R>, Option<Producer>),
+        mut replay: impl FnMut(LogEntry<R>, Option<ProducerIdAndEpoch>),
     ) -> Result<(), LoadError> {
         let log = &self.leader.log;
         let end = log.end_offset();
@@ -188,7 +193,7 @@ impl<D: Disk> CoordinatorLog<D> {
         header: Header,
         batch: &[u8],
         decode: Decode<R>,
-        replay: &mut impl FnMut(LogEntry<R>, Option<Producer>),
+        replay: &mut impl FnMut(LogEntry<R>, Option<ProducerIdAndEpoch>),
     ) -> Result<(), LoadError> {
         if !header.checksum_matches(batch) {
             return Err(LoadError::Batch(offset, BatchError::Checksum));
@@ -196,7 +201,7 @@ impl<D: Disk> CoordinatorLog<D> {
         if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
             replay(LogEntry::Marker { producer_id: header.producer_id, marker }, None);
         }
-        let producer = header.is_transactional().then_some((header.producer_id, header.producer_epoch));
+        let producer = header.is_transactional().then(|| header.producer());
         let decoding =
             self.leader.log.storage().buffers.with_records(header, batch, move |header, _, records| {
                 let records = RecordIter::new(&header, records).filter(|_| !header.is_control());

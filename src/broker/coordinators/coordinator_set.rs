@@ -11,12 +11,13 @@ use super::supervisor::Supervisor;
 use crate::broker::replicas::LocalTopics;
 use crate::config::NodeConfig;
 use crate::coordinator::state_machine::partition_for;
+use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
 
 pub struct CoordinatorSet<M: PerformSideEffects, E: Env> {
     pub(super) shared: Rc<SharedState<M>>,
-    by_partition: RefCell<BTreeMap<usize, Rc<Supervisor<M, E>>>>,
+    by_partition: RefCell<BTreeMap<PartitionIndex, Rc<Supervisor<M, E>>>>,
     is_shut_down: Cell<bool>,
 }
 
@@ -49,9 +50,9 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     /// Returns the open logs of the topic's partitions that the shard leads, by partition.
-    fn led_logs(&self, topics: &LocalTopics<E>) -> BTreeMap<usize, CoordinatorLog<E>> {
+    fn led_logs(&self, topics: &LocalTopics<E>) -> BTreeMap<PartitionIndex, CoordinatorLog<E>> {
         let topic = topics.named(M::TOPIC).ok().filter(|_| !self.is_shut_down.get());
-        let replicas = topic.iter().flat_map(|topic| topic.replicas().iter().enumerate());
+        let replicas = topic.iter().flat_map(|topic| PartitionIndex::enumerate(topic.replicas()));
         replicas
             .filter_map(|(index, replica)| Some((index, CoordinatorLog::of(replica.as_ref()?)?)))
             .collect()
@@ -67,12 +68,12 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     /// Returns the coordinator of a partition, or `NOT_COORDINATOR` if the shard does not lead it.
-    pub fn runtime_at(&self, partition: usize) -> Result<Rc<CoordinatorRuntime<M, E>>, ErrorCode> {
+    pub fn runtime_at(&self, partition: PartitionIndex) -> Result<Rc<CoordinatorRuntime<M, E>>, ErrorCode> {
         self.by_partition.borrow().get(&partition).map(|it| it.runtime()).ok_or(ErrorCode::NOT_COORDINATOR)
     }
 
     /// Returns the partition that holds `key`, or `None` if the internal topic does not exist yet.
-    pub fn partition_of(&self, key: &str) -> Option<usize> {
+    pub fn partition_of(&self, key: &str) -> Option<PartitionIndex> {
         let image = self.shared.image.borrow();
         image.topics.get(M::TOPIC).map(|topic| partition_for(key, topic.partitions.len()))
     }

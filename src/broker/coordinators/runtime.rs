@@ -12,10 +12,9 @@ use std::time::{Duration, Instant};
 
 use super::coordinator_log::{CoordinatorLog, LoadError};
 use crate::config::NodeConfig;
-use crate::coordinator::state_machine::{
-    ContextInputs, CoordinatorStateMachine, OperationOutput, Producer, Sweep,
-};
+use crate::coordinator::state_machine::{ContextInputs, CoordinatorStateMachine, OperationOutput, Sweep};
 use crate::metadata::Image;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, Signal, race};
 
@@ -167,7 +166,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     /// Runs `operation` in a new context, and returns its reply and its output.
     fn with_context<T>(
         &self,
-        producer: Option<Producer>,
+        producer: Option<ProducerIdAndEpoch>,
         operation: impl FnOnce(&mut M::Context<'_>) -> T,
     ) -> (T, OperationOutput<M>) {
         let image = self.shared.image.borrow();
@@ -189,7 +188,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     /// wait for [`Self::committed`] before it passes the reply on to a client.
     pub fn apply<T>(
         &self,
-        producer: Option<Producer>,
+        producer: Option<ProducerIdAndEpoch>,
         operation: impl FnOnce(&mut M, &mut M::Context<'_>) -> T,
     ) -> Result<T, ErrorCode> {
         let mut loaded = self.state_machine.borrow_mut();

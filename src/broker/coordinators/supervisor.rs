@@ -72,7 +72,7 @@ mod tests {
     use crate::config::{NodeConfig, TopicSettings};
     use crate::coordinator::transaction::Coordinator;
     use crate::metadata::{self, Partition};
-    use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, ShardId, Uuid};
+    use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, PartitionIndex, ShardId, Uuid};
     use crate::protocol::wire::ErrorCode;
     use crate::runtime::env::{Disk, Runtime};
     use crate::storage::journal::LogId;
@@ -93,13 +93,14 @@ mod tests {
             let config = Arc::new(NodeConfig { data_dir: "/".into(), ..NodeConfig::default() });
             let storage = Storage::<Sim>::new(&config, None);
             let settings = TopicSettings::new(&Default::default(), &Default::default());
-            let open_log = || Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, 0), settings);
+            let open_log =
+                || Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings);
             Sim::create_dir(Path::new(DIR)).await.unwrap();
             let log = open_log().await.unwrap();
             let node = NodeId(1);
             let shard = ShardId(0);
             let lease = Arc::new(Lease::new(Sim::now()));
-            let replica = Replica::new((TOPIC_ID, 0), BrokerId::of(node, shard), lease, Some(log.clone()));
+            let replica = Replica::new(log.id().key(), BrokerId::of(node, shard), lease, Some(log.clone()));
             let partition = Partition {
                 replicas: vec![metadata::Replica { node, shard }],
                 isr: vec![node],

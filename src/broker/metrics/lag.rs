@@ -25,7 +25,7 @@ pub async fn handle_group_offsets<E: Env>(
     image: &Image,
     request: GroupOffsetsRequest,
 ) -> GroupOffsetsReply {
-    let mut limits = request.allowance;
+    let mut limits = request.limits;
     let mut reply = GroupOffsetsReply::default();
     for runtime in coordinators.runtimes() {
         reply.group_count += runtime.peek(|groups| groups.group_count() as u64).unwrap_or(0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::state::Traffic;
 use crate::config::Settings;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::runtime::env::Env;
 use crate::storage::log::Storage;
 
@@ -39,7 +39,7 @@ pub struct TopicMetrics {
 
 pub struct PartitionMetrics {
     pub topic: Arc<str>,
-    pub index: usize,
+    pub index: PartitionIndex,
     pub leads: bool,
     pub size_bytes: u64,
     pub start: Offset,
@@ -65,8 +65,8 @@ impl ReplicaMetrics {
             let Ok(local_topic) = replicas.topics().with_id(topic.id) else { continue };
             let online_before = metrics.online;
             let bytes_before = metrics.size_bytes;
-            for (index, replica) in local_topic.replicas().iter().enumerate() {
-                if index % PARTITIONS_PER_YIELD == 0 {
+            for (index, replica) in PartitionIndex::enumerate(local_topic.replicas()) {
+                if index.position().is_multiple_of(PARTITIONS_PER_YIELD) {
                     E::yield_if_needed().await;
                 }
                 let Some(replica) = replica.as_ref().filter(|replica| replica.is_assigned_here()) else {

@@ -18,7 +18,7 @@ use super::quorum_connections::QuorumConnections;
 use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
 use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeEpoch, NodeId, RaftId};
 use crate::runtime::env::Env;
 
 /// How many requests may wait for the controller. The senders of further ones are told to try again.
@@ -26,7 +26,7 @@ const MAX_QUEUED_REQUESTS: usize = 1024;
 
 struct QueuedRequest {
     /// The Raft id of the sender.
-    from: u64,
+    from: RaftId,
     request: ControllerRequest,
 }
 
@@ -36,7 +36,7 @@ struct QueuedRequest {
 /// controller that has been replaced would otherwise answer from an image that is out of date.
 struct PendingResponse {
     /// The Raft id of the recipient.
-    to: u64,
+    to: RaftId,
     response: ControllerResponse,
     /// The term in which the operation was decided.
     term: u64,
@@ -51,7 +51,7 @@ struct Decision<T> {
     index: u64,
 }
 
-/// A change to a node's standing. A silent node first has its lease revoked and is fenced only later, so that its
+/// A change to whether a node is live. A silent node first has its lease revoked and is fenced only later, so that its
 /// lease has ended before its partitions get other leaders.
 enum NodeChange {
     RevokeLease,
@@ -91,7 +91,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
     }
 
     /// Queues a request. If the queue is full or the sender is not a member of the quorum yet, the sender must retry.
-    pub fn enqueue(&mut self, from: u64, request: ControllerRequest, quorum: &Quorum<E>) {
+    pub fn enqueue(&mut self, from: RaftId, request: ControllerRequest, quorum: &Quorum<E>) {
         if self.requests.len() < MAX_QUEUED_REQUESTS && quorum.members().any(|member| member == from) {
             self.requests.push_back(QueuedRequest { from, request });
         } else {
@@ -99,7 +99,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
         }
     }
 
-    pub fn record_lease_expiry(&mut self, from: u64, expiry: LeaseExpiry, quorum: &Quorum<E>) {
+    pub fn record_lease_expiry(&mut self, from: RaftId, expiry: LeaseExpiry, quorum: &Quorum<E>) {
         self.expiry_reports.record(from, expiry, quorum.image(), quorum.voters());
     }
 
@@ -152,10 +152,9 @@ impl<'a, E: Env> ActiveController<'a, E> {
                 self.pending =
                     Some(PendingResponse { to: from, response, term: quorum.term(), leadership_check });
             }
-            Err(error) => tracing::warn!(
-                "node {} sent an operation that cannot be read: {error}",
-                NodeId::of_raft_id(from)
-            ),
+            Err(error) => {
+                tracing::warn!("node {} sent an operation that cannot be read: {error}", from.node())
+            }
         }
         Ok(())
     }
@@ -211,7 +210,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
             quorum.transfer_leadership(successor);
         } else if let Some(change) = self.next_membership_change(quorum) {
             let Membership { raft_id, is_member, is_voter } = change;
-            tracing::info!(node = NodeId::of_raft_id(raft_id).0, is_member, is_voter, "changing the quorum");
+            tracing::info!(node = raft_id.node().0, is_member, is_voter, "changing the quorum");
             quorum.propose_membership(change)?;
         } else if let Some(version) = self.next_protocol_version(quorum) {
             tracing::info!(%version, "raising the cluster's protocol version, since every node speaks it");
@@ -247,7 +246,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
         let raft_id = node.raft_id();
         // A registration from a release without node epochs names no Raft id, so its liveness is unknown. Its node is
         // about to register again.
-        let has_failed = node.epoch != 0
+        let has_failed = node.epoch != NodeEpoch::NONE
             && raft_id != quorum.id()
             && (liveness.is_dead(raft_id) || liveness.is_ignoring_raft(raft_id));
         let is_heartbeating =
@@ -257,14 +256,13 @@ impl<'a, E: Env> ActiveController<'a, E> {
 
     /// Returns the voter that should become the controller, if this node is stopping and has already been fenced. That
     /// is the live voter with the most of the metadata log.
-    fn successor(&self, quorum: &Quorum<E>) -> Option<u64> {
+    fn successor(&self, quorum: &Quorum<E>) -> Option<RaftId> {
         let image = quorum.image();
         let has_left = self.node.is_leaving.get() && !image.is_live(self.node.id());
         if !has_left || self.transferred_in_term == quorum.term() {
             return None;
         }
-        let live_voters =
-            quorum.voters().iter().copied().filter(|&voter| image.is_live(NodeId::of_raft_id(voter)));
+        let live_voters = quorum.voters().iter().copied().filter(|&voter| image.is_live(voter.node()));
         live_voters.max_by_key(|&voter| quorum.matched_index(voter))
     }
 

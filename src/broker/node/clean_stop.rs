@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use crate::protocol::ids::NodeEpoch;
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file};
 use crate::storage::log::parse_dir_name;
@@ -15,7 +16,7 @@ const MAGIC: Magic = *b"RAUDALCS";
 
 structs! {
     CleanStopMarker {
-        epoch: u64,
+        epoch: NodeEpoch,
         /// The number of partition directories, which reveals if one has been removed since the stop.
         partitions: u64,
     }
@@ -27,16 +28,16 @@ async fn count_partitions<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
 }
 
 /// Writes the marker for the run with this node epoch. Every log must have been synced and closed.
-pub async fn store<D: Disk>(data_dir: &Path, epoch: u64) -> Result<(), DiskError> {
+pub async fn store<D: Disk>(data_dir: &Path, epoch: NodeEpoch) -> Result<(), DiskError> {
     let marker = CleanStopMarker { epoch, partitions: count_partitions::<D>(data_dir).await? };
     replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &marker)).await
 }
 
-/// Returns the node epoch of the last run that stopped cleanly, or 0 if there is no valid marker.
-pub async fn load<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
+/// Returns the node epoch of the last run that stopped cleanly, or `NONE` if there is no valid marker.
+pub async fn load<D: Disk>(data_dir: &Path) -> Result<NodeEpoch, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
     Ok(match bytes.and_then(|bytes| decode_checksummed::<CleanStopMarker>(MAGIC, &bytes).ok()) {
         Some(marker) if marker.partitions == count_partitions::<D>(data_dir).await? => marker.epoch,
-        _ => 0,
+        _ => NodeEpoch::NONE,
     })
 }

@@ -77,7 +77,7 @@ impl<E: Env> ClusterPort<E> {
         };
         let GreetedPeer { stream, hello, proof } =
             accept_greeting::<E>(stream, welcome, security, handshakes, &self.buffers).await?;
-        let peer = NodeId::of_raft_id(hello.raft_id);
+        let peer = hello.raft_id.node();
         if peer == self.node.id() || peer > NodeId::MAX {
             return Err(PeerError::Other(format!(
                 "it claims to be node {peer}; every node needs a --node-id of its own"

@@ -11,7 +11,8 @@ use super::liveness::Liveness;
 use super::local_node::LocalNode;
 use super::quorum_view::QuorumView;
 use crate::broker::replicas::Lease;
-use crate::metadata::controller::{StopNode, UnreplicatedPartition, WireOperation};
+use crate::metadata::controller::{StopNode, WireOperation};
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{Env, race};
 
 /// How long the node goes on trying to leave once it no longer holds a lease.
@@ -28,7 +29,7 @@ pub struct ShutdownChannels {
     /// Dropping this sender makes the shards hand over the partitions that they lead.
     pub begin_handover: flume::Sender<()>,
     /// Brings one message from each shard, with the partitions whose records no follower has caught up with.
-    pub handover_results: flume::Receiver<Vec<UnreplicatedPartition>>,
+    pub handover_results: flume::Receiver<Vec<TopicIdPartition>>,
     /// Dropping this sender makes the shards stop serving.
     pub halt: flume::Sender<()>,
 }
@@ -56,7 +57,7 @@ impl<E: Env> ControlledShutdown<E> {
     async fn try_to_leave(
         &self,
         begin_handover: flume::Sender<()>,
-        handover_results: flume::Receiver<Vec<UnreplicatedPartition>>,
+        handover_results: flume::Receiver<Vec<TopicIdPartition>>,
     ) {
         self.node.is_leaving.set(true);
         if self.node.config.is_standalone() || !self.view.has_published() {
@@ -74,7 +75,7 @@ impl<E: Env> ControlledShutdown<E> {
     async fn leave(
         &self,
         begin_handover: flume::Sender<()>,
-        handover_results: &flume::Receiver<Vec<UnreplicatedPartition>>,
+        handover_results: &flume::Receiver<Vec<TopicIdPartition>>,
     ) -> Option<()> {
         self.lease.begin_leaving();
         drop(begin_handover);

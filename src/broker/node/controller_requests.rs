@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::local_node::LocalNode;
 use super::messages::{ControllerRequest, ControllerResponse};
 use super::quorum_connections::QuorumConnections;
 use super::quorum_view::QuorumView;
 use crate::metadata::controller::Envelope;
 use crate::net::rpc::LocalServer;
-use crate::protocol::wire::Bytes;
 use crate::runtime::env::{Env, TaskLimit, race};
 
 /// How many of the shards' operations may be in progress. Further ones wait in their channel.

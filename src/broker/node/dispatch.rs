@@ -12,7 +12,6 @@ use crate::broker::transactions::{MarkerWriter, handle_txn_status, handle_verify
 use crate::net::channel::{Channel, Detached};
 use crate::net::internode::{Hello, until_proof_rejected};
 use crate::net::rpc::{LocalServer, MAX_CONCURRENT_REQUESTS, RpcClient, Service, serve_connection};
-use crate::protocol::ids::NodeId;
 use crate::runtime::env::{Env, TaskLimit, race};
 use crate::security::nodes::Proof;
 
@@ -124,6 +123,6 @@ async fn serve_peer<E: Env>(
     if let Some(Err(error)) = race(serving, must_close).await
         && !error.is_routine()
     {
-        tracing::warn!("closed the connection from node {}: {error}", NodeId::of_raft_id(hello.raft_id));
+        tracing::warn!("closed the connection from node {}: {error}", hello.raft_id.node());
     }
 }

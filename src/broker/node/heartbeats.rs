@@ -9,6 +9,7 @@ use super::local_node::LocalNode;
 use super::messages::NodeHeartbeat;
 use super::quorum_connections::{QuorumConnections, Route};
 use super::quorum_view::QuorumView;
+use crate::protocol::ids::RaftId;
 use crate::runtime::env::Env;
 
 pub struct HeartbeatSender<E: Env> {
@@ -56,7 +57,7 @@ impl<E: Env> HeartbeatSender<E> {
     ///
     /// A node that has lost its metadata may not know the controller or a new voter. So the controller sends heartbeats
     /// to every registered node, and every node sends them to each node from which it receives them.
-    fn recipients_beyond_peers(&self) -> Vec<u64> {
+    fn recipients_beyond_peers(&self) -> Vec<RaftId> {
         let quorum = self.view.snapshot();
         let mut recipients = quorum.voters.clone();
         recipients.extend(quorum.leader);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::messages::NodeHeartbeat;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 /// A node answers Raft only after a write to its disk, so its answers get this multiple of the heartbeat timeout.
@@ -32,7 +32,7 @@ pub struct Liveness {
     timeout_ticks: u64,
     current_tick: u64,
     /// The last contact with each Raft id.
-    contacts: BTreeMap<u64, LastContact>,
+    contacts: BTreeMap<RaftId, LastContact>,
     /// The number of connections that each node has open to this one. A node without any has no entry.
     incoming_connections: BTreeMap<NodeId, usize>,
     /// The nodes whose port refused the latest attempt to connect.
@@ -52,7 +52,7 @@ impl Liveness {
         self.current_tick += 1;
     }
 
-    pub fn record_heartbeat(&mut self, raft_id: u64, heartbeat: NodeHeartbeat, wall_ms: i64) {
+    pub fn record_heartbeat(&mut self, raft_id: RaftId, heartbeat: NodeHeartbeat, wall_ms: i64) {
         let now = self.current_tick;
         if self.contacts.len() >= MAX_TRACKED_NODES {
             self.contacts.retain(|_, contact| now - contact.heartbeat_tick <= self.timeout_ticks);
@@ -72,7 +72,7 @@ impl Liveness {
         self.contacts.insert(raft_id, contact);
     }
 
-    pub fn record_raft_message(&mut self, raft_id: u64) {
+    pub fn record_raft_message(&mut self, raft_id: RaftId) {
         self.contacts.entry(raft_id).and_modify(|contact| contact.raft_message_tick = self.current_tick);
     }
 
@@ -96,7 +96,7 @@ impl Liveness {
     fn clear_refusal(&mut self, node: NodeId) {
         if self.refusing.remove(&node) && !self.incoming_connections.contains_key(&node) {
             for (raft_id, contact) in &mut self.contacts {
-                if NodeId::of_raft_id(*raft_id) == node {
+                if raft_id.node() == node {
                     contact.has_exited = true;
                 }
             }
@@ -117,22 +117,22 @@ impl Liveness {
 
     /// Returns whether the node's process is known to have exited, because its connections have ended and its port
     /// has refused a new one. This needs no timeout.
-    pub fn has_exited(&self, raft_id: u64) -> bool {
-        let node = NodeId::of_raft_id(raft_id);
+    pub fn has_exited(&self, raft_id: RaftId) -> bool {
+        let node = raft_id.node();
         let is_port_closed = self.refusing.contains(&node) && !self.incoming_connections.contains_key(&node);
         is_port_closed || self.contacts.get(&raft_id).is_some_and(|contact| contact.has_exited)
     }
 
     /// Returns whether the node has exited or its heartbeats have timed out. The timeout of a node that has never sent
     /// a heartbeat counts from this node's start.
-    pub fn is_dead(&self, raft_id: u64) -> bool {
+    pub fn is_dead(&self, raft_id: RaftId) -> bool {
         let heartbeat_tick = self.contacts.get(&raft_id).map_or(0, |contact| contact.heartbeat_tick);
         self.has_exited(raft_id) || self.current_tick - heartbeat_tick > self.timeout_ticks
     }
 
     /// Returns whether a member sends heartbeats but does not answer this controller's Raft messages. That happens when
     /// the network works in only one direction.
-    pub fn is_ignoring_raft(&self, raft_id: u64) -> bool {
+    pub fn is_ignoring_raft(&self, raft_id: RaftId) -> bool {
         let Some(contact) = self.contacts.get(&raft_id) else { return false };
         let Some(controller_since_tick) = self.controller_since_tick else { return false };
         let silent_since_tick = contact.raft_message_tick.max(controller_since_tick);
@@ -140,17 +140,17 @@ impl Liveness {
     }
 
     /// Returns the node's latest heartbeat, unless the node is dead.
-    pub fn last_heartbeat(&self, raft_id: u64) -> Option<NodeHeartbeat> {
+    pub fn last_heartbeat(&self, raft_id: RaftId) -> Option<NodeHeartbeat> {
         self.contacts.get(&raft_id).filter(|_| !self.is_dead(raft_id)).map(|contact| contact.heartbeat)
     }
 
     /// Returns the Raft ids that have sent a heartbeat and are not dead.
-    pub fn alive(&self) -> impl Iterator<Item = u64> {
+    pub fn alive(&self) -> impl Iterator<Item = RaftId> {
         self.contacts.keys().copied().filter(|&raft_id| !self.is_dead(raft_id))
     }
 
     /// Returns the wall-clock time of the node's latest heartbeat, or -1 if there has been none.
-    pub fn last_heartbeat_ms(&self, raft_id: u64) -> i64 {
+    pub fn last_heartbeat_ms(&self, raft_id: RaftId) -> i64 {
         self.contacts.get(&raft_id).map_or(-1, |contact| contact.heartbeat_ms)
     }
 }

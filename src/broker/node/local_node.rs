@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::NodeConfig;
 use crate::metadata::Node;
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, Uuid};
 use crate::runtime::env::{Signal, race};
 
 /// The node on which this code runs.
@@ -41,12 +41,12 @@ impl LocalNode {
         self.config.node_id
     }
 
-    pub fn raft_id(&self) -> u64 {
+    pub fn raft_id(&self) -> RaftId {
         self.registration.borrow().raft_id()
     }
 
     /// Returns the node epoch, a random number that identifies this run of the process.
-    pub fn epoch(&self) -> u64 {
+    pub fn epoch(&self) -> NodeEpoch {
         self.registration.borrow().epoch
     }
 

@@ -4,7 +4,7 @@
 
 use super::liveness::Liveness;
 use crate::metadata::raft::{Membership, Quorum};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::RaftId;
 use crate::runtime::env::Env;
 
 /// Returns the next change of membership that is due. Admitting a new node comes first.
@@ -14,12 +14,16 @@ pub fn next_membership_change<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -
     if quorum.image().nodes.values().any(|node| node.is_lease_revoked) {
         return None;
     }
-    let admission = liveness.alive().find_map(|raft_id| change_for_newcomer(raft_id, quorum, liveness));
-    admission.or_else(|| quorum.members().find_map(|member| change_for_member(member, quorum, liveness)))
+    let for_newcomer = liveness.alive().find_map(|raft_id| change_for_newcomer(raft_id, quorum, liveness));
+    for_newcomer.or_else(|| quorum.members().find_map(|member| change_for_member(member, quorum, liveness)))
 }
 
 /// Returns the next step towards making a live node a learner, unless it is a member already.
-fn change_for_newcomer<E: Env>(raft_id: u64, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
+fn change_for_newcomer<E: Env>(
+    raft_id: RaftId,
+    quorum: &Quorum<E>,
+    liveness: &Liveness,
+) -> Option<Membership> {
     let is_member = quorum.members().any(|member| member == raft_id);
     // The heartbeat of a node with an older release may have arrived just before the cluster's version rose.
     let speaks_cluster_version = liveness
@@ -28,8 +32,8 @@ fn change_for_newcomer<E: Env>(raft_id: u64, quorum: &Quorum<E>, liveness: &Live
     if is_member || !speaks_cluster_version {
         return None;
     }
-    let node_id = NodeId::of_raft_id(raft_id);
-    match quorum.members().find(|&member| NodeId::of_raft_id(member) == node_id) {
+    let node_id = raft_id.node();
+    match quorum.members().find(|&member| member.node() == node_id) {
         None => Some(Membership { raft_id, is_member: true, is_voter: false }),
         // A wiped node has a new Raft id. It replaces the member with its node id, unless that member is still running.
         Some(former) if liveness.is_dead(former) => Some(removal(former)),
@@ -39,14 +43,14 @@ fn change_for_newcomer<E: Env>(raft_id: u64, quorum: &Quorum<E>, liveness: &Live
 
 /// Removes a member that is dead and unregistered, or gives a member the vote that its heartbeats ask for, or takes
 /// the vote that they no longer ask for.
-fn change_for_member<E: Env>(raft_id: u64, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
+fn change_for_member<E: Env>(raft_id: RaftId, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
     let is_voter = quorum.voters().contains(&raft_id);
     // The controller never gives up its own vote. It may have to regain that vote, because Raft can elect a node before
     // the node has applied the entry that took its vote away.
     if raft_id == quorum.id() && is_voter {
         return None;
     }
-    let registration = quorum.image().nodes.get(&NodeId::of_raft_id(raft_id));
+    let registration = quorum.image().nodes.get(&raft_id.node());
     let is_registered = registration.is_some_and(|node| node.raft_id() == raft_id);
     let is_caught_up = quorum.matched_index(raft_id) == quorum.applied_index();
     match liveness.last_heartbeat(raft_id) {
@@ -58,6 +62,6 @@ fn change_for_member<E: Env>(raft_id: u64, quorum: &Quorum<E>, liveness: &Livene
     }
 }
 
-fn removal(raft_id: u64) -> Membership {
+fn removal(raft_id: RaftId) -> Membership {
     Membership { raft_id, is_member: false, is_voter: false }
 }

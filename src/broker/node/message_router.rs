@@ -10,7 +10,7 @@ use super::local_node::LocalNode;
 use super::messages::QuorumMessage;
 use super::quorum_connections::MessageHandler;
 use super::raft_inbox::RaftInbox;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 use crate::runtime::env::Env;
 
 pub struct MessageRouter<E: Env> {
@@ -23,7 +23,7 @@ pub struct MessageRouter<E: Env> {
 }
 
 impl<E: Env> MessageHandler for MessageRouter<E> {
-    fn handle_message(&self, from: u64, message: QuorumMessage) {
+    fn handle_message(&self, from: RaftId, message: QuorumMessage) {
         match message {
             QuorumMessage::NodeHeartbeat(heartbeat) => {
                 self.liveness.borrow_mut().record_heartbeat(from, heartbeat, E::wall_ms());

@@ -3,11 +3,13 @@
 //! The transport may lose a message, and never delivers one twice. The numbers of the messages, and the order and tags
 //! of their fields, are part of the protocol between nodes.
 
+use bytes::Bytes;
+
 use crate::metadata::ProtocolVersion;
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::{RaftMessage, RaftPosition};
-use crate::protocol::ids::NodeId;
-use crate::protocol::wire::{Bytes, one_of, structs};
+use crate::protocol::ids::{NodeEpoch, NodeId};
+use crate::protocol::wire::{one_of, structs};
 
 one_of!(QuorumMessage, "kind of quorum message" {
     0 => NodeHeartbeat,
@@ -24,7 +26,7 @@ structs! {
     /// Shows that a node is alive. Every voter gets it, so that a new controller knows at once which nodes are alive.
     #[derive(Copy)]
     NodeHeartbeat {
-        node_epoch: u64,
+        node_epoch: NodeEpoch,
         /// Whether the sender should be a voter, because it is standalone or is listed in its own `--peers`.
         wants_vote: bool,
     } + {
@@ -35,7 +37,7 @@ structs! {
     }
     /// Tells the recipient that it runs on an old copy of its data directory. The notice goes only to a node that
     /// numbers its runs, so a release that does not know this message never gets it.
-    OldCopyNotice { node_epoch: u64 }
+    OldCopyNotice { node_epoch: NodeEpoch }
     /// Asks the controller to carry out an operation. The sender chooses `id`, and the response repeats it.
     ControllerRequest { id: u64, envelope: Envelope }
     ControllerResponse {
@@ -49,7 +51,7 @@ structs! {
     /// Asks for a lease. The three lease messages exist from protocol version 2 on.
     #[derive(Copy)]
     LeaseRequest {
-        node_epoch: u64,
+        node_epoch: NodeEpoch,
         /// The time of the request by the sender's clock. The lease counts from then, however long the grant takes.
         requested_at_micros: u64,
         /// The index of the last metadata entry that the sender's shards have applied.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 
@@ -35,8 +36,7 @@ use crate::metadata::Node;
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::Quorum;
 use crate::net::rpc::LocalServer;
-use crate::protocol::ids::Uuid;
-use crate::protocol::wire::Bytes;
+use crate::protocol::ids::{NodeEpoch, Uuid};
 use crate::runtime::env::{BufferPool, Env};
 
 /// A long-lived task of the service. An error makes the node exit.
@@ -175,7 +175,7 @@ impl<E: Env> MetadataService<E> {
         self,
         channels: ServiceChannels,
         cluster_listener: Option<E::Listener>,
-    ) -> Result<Option<u64>, NodeError> {
+    ) -> Result<Option<NodeEpoch>, NodeError> {
         let ServiceChannels { controller_calls, metadata_updates, shutdown } = channels;
         let config = &self.node.config;
         // The cluster id must be known before any greeting is answered. A wiped peer that took this node for an empty

@@ -35,6 +35,7 @@ mod shard_tasks;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use controlled_shutdown::ShutdownChannels;
 use dispatch::PeerConnection;
 pub use dispatch::{ShardClient, ShardService};
@@ -53,8 +54,7 @@ use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
 use crate::metadata::{Node, NodeListener};
 use crate::net::rpc::{LocalClient, local_channel};
-use crate::protocol::ids::ShardId;
-use crate::protocol::wire::Bytes;
+use crate::protocol::ids::{NodeEpoch, ShardId};
 use crate::runtime::env::{DiskError, Env};
 use crate::security::listener::Protocol;
 use crate::storage::journal::ReplayError;
@@ -205,7 +205,7 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
         rack: config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id)),
         shards: shard_addresses,
         listeners: listeners.collect(),
-        epoch: E::random().max(1),
+        epoch: NodeEpoch(E::random().max(1)),
         cluster_address: config.cluster_address.clone(),
         syncs_always: config.fsync == Fsync::Always,
         ..Node::default()

@@ -20,7 +20,7 @@ use super::quorum_view::QuorumView;
 use super::run_record::{self, RunRecord};
 use crate::metadata::raft::{Quorum, QuorumError, RaftMessage, RaftPosition};
 use crate::net::internode::Hello;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::RaftId;
 use crate::runtime::env::{DiskError, Env, Lock};
 
 pub struct OldCopyGuard<E: Env> {
@@ -115,7 +115,7 @@ impl<E: Env> OldCopyGuard<E> {
     /// Returns whether the sender of `hello` runs on an old copy of its data directory, and notifies it if so.
     pub fn reject_if_old_copy(&self, hello: &Hello) -> bool {
         let quorum = self.view.snapshot();
-        let registration = quorum.image.nodes.get(&NodeId::of_raft_id(hello.raft_id));
+        let registration = quorum.image.nodes.get(&hello.raft_id.node());
         let is_old_copy = registration
             .is_some_and(|node| node.raft_id() == hello.raft_id && hello.run.has_missed(node.run));
         drop(quorum);
@@ -128,7 +128,7 @@ impl<E: Env> OldCopyGuard<E> {
 
     /// Stores that this node's directory is an old copy, as the node with the Raft id `witness` has proved. Returns the
     /// error with which this node must exit.
-    pub async fn record_old_copy(&self, witness: u64) -> QuorumError {
+    pub async fn record_old_copy(&self, witness: RaftId) -> QuorumError {
         self.run_record.update(|record| RunRecord { is_old_copy: true, ..record });
         if let Err(error) = self.store_run_record().await {
             return error.into();
@@ -137,7 +137,7 @@ impl<E: Env> OldCopyGuard<E> {
             "{} is an old copy: node {} knows that this node has come further since. Put the current directory back, or \
              start the node again. It then joins the cluster as a new member, and copies what it lacks from the others",
             self.node.config.data_dir.display(),
-            NodeId::of_raft_id(witness),
+            witness.node(),
         ))
     }
 
@@ -166,7 +166,7 @@ impl<E: Env> OldCopyGuard<E> {
         let mut live_voters = BTreeSet::new();
         let mut furthest = RaftPosition::default();
         for raft_id in liveness.alive() {
-            let other = NodeId::of_raft_id(raft_id);
+            let other = raft_id.node();
             if other != self.node.id()
                 && peers.contains_key(&other)
                 && let Some(heartbeat) = liveness.last_heartbeat(raft_id)

@@ -2,7 +2,7 @@
 
 use super::liveness::Liveness;
 use crate::metadata::{Image, Node, ProtocolVersion};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 
 /// Returns the highest protocol version that every node speaks, if that is above the cluster's.
 ///
@@ -10,7 +10,7 @@ use crate::protocol::ids::NodeId;
 /// that have not joined yet, since the founder of a cluster is at first its only member.
 pub fn next_protocol_version(
     image: &Image,
-    members: impl IntoIterator<Item = u64>,
+    members: impl IntoIterator<Item = RaftId>,
     peers: impl IntoIterator<Item = NodeId>,
     liveness: &Liveness,
 ) -> Option<ProtocolVersion> {
@@ -38,6 +38,7 @@ mod tests {
     use super::*;
     use crate::broker::node::messages::NodeHeartbeat;
     use crate::metadata::NodeRemoval;
+    use crate::protocol::ids::NodeEpoch;
 
     const OLD: ProtocolVersion = ProtocolVersion::FIRST;
     const NEW: ProtocolVersion = ProtocolVersion::NEWEST;
@@ -45,13 +46,13 @@ mod tests {
     /// The controller's knowledge of a cluster.
     struct Cluster {
         image: Image,
-        members: Vec<u64>,
+        members: Vec<RaftId>,
         peers: Vec<NodeId>,
         liveness: Liveness,
     }
 
     fn node(id: u16) -> Node {
-        Node { id: NodeId(id), epoch: 7, ..Node::default() }
+        Node { id: NodeId(id), epoch: NodeEpoch(7), ..Node::default() }
     }
 
     impl Cluster {
@@ -117,7 +118,7 @@ mod tests {
                 cluster.image.nodes.get_mut(&NodeId(3)).unwrap().is_fenced = true
             }),
             ("a heartbeat is from another run", |cluster| {
-                cluster.image.nodes.get_mut(&NodeId(3)).unwrap().epoch += 1
+                cluster.image.nodes.get_mut(&NodeId(3)).unwrap().epoch.0 += 1
             }),
             ("a registered node is silent", |cluster| drop(cluster.image.nodes.insert(NodeId(4), node(4)))),
             ("a member is silent", |cluster| cluster.members.push(node(4).raft_id())),

@@ -15,7 +15,7 @@ use super::quorum_view::QuorumView;
 use crate::config::Address;
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError, dial, until_proof_rejected};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 use crate::protocol::wire::encode_message;
 use crate::runtime::env::{BufferPool, Env, Signal, race};
 
@@ -33,7 +33,7 @@ const MAX_LEARNED_ADDRESSES: usize = 4096;
 /// Receives the messages for this node, and learns of lost connections.
 pub trait MessageHandler {
     /// Handles a message from the node with the Raft id `from`, which may be this node.
-    fn handle_message(&self, from: u64, message: QuorumMessage);
+    fn handle_message(&self, from: RaftId, message: QuorumMessage);
 
     /// Reacts to the end of this node's connection to `peer`.
     fn handle_disconnection(&self, peer: NodeId);
@@ -66,7 +66,7 @@ pub struct QuorumConnections<E: Env> {
     /// Each entry has a task, which removes the entry once the connection has ended and no message waits.
     connections: RefCell<BTreeMap<Route, Rc<Connection>>>,
     /// The addresses that peers have named in their greetings, by Raft id.
-    learned_addresses: RefCell<BTreeMap<u64, Address>>,
+    learned_addresses: RefCell<BTreeMap<RaftId, Address>>,
     last_warning_at: Cell<Option<Instant>>,
     env: PhantomData<E>,
 }
@@ -120,8 +120,8 @@ impl<E: Env> QuorumConnections<E> {
     }
 
     /// Finds a node's address in `--peers`, or else in its greeting, or else in its registration.
-    pub fn route(&self, raft_id: u64) -> Option<Route> {
-        let node = NodeId::of_raft_id(raft_id);
+    pub fn route(&self, raft_id: RaftId) -> Option<Route> {
+        let node = raft_id.node();
         let configured = self.node.config.peers.get(&node).cloned();
         let learned = || self.learned_addresses.borrow().get(&raft_id).cloned();
         let registered = || self.view.snapshot().image.nodes.get(&node)?.cluster_address.clone();
@@ -129,14 +129,14 @@ impl<E: Env> QuorumConnections<E> {
     }
 
     /// Returns whether `raft_id` is this node, or a node to which a connection is open.
-    pub fn is_connected_to(&self, raft_id: u64) -> bool {
+    pub fn is_connected_to(&self, raft_id: RaftId) -> bool {
         let is_open =
             |route| self.connections.borrow().get(&route).is_some_and(|connection| connection.is_open.get());
         raft_id == self.node.raft_id() || self.route(raft_id).is_some_and(is_open)
     }
 
     /// Sends a message to the node with this Raft id. A message to this node itself is handled before the call returns.
-    pub fn send(self: &Rc<Self>, raft_id: u64, message: impl Into<QuorumMessage>) {
+    pub fn send(self: &Rc<Self>, raft_id: RaftId, message: impl Into<QuorumMessage>) {
         if raft_id == self.node.raft_id() {
             if let Some(handler) = self.handler() {
                 handler.handle_message(raft_id, message.into());

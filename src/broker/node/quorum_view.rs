@@ -10,20 +10,20 @@ use crate::broker::state::QuorumState;
 use crate::metadata::raft::{Quorum, RaftPosition};
 use crate::metadata::{Image, ProtocolVersion};
 use crate::net::internode::VersionRange;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::RaftId;
 use crate::runtime::env::Env;
 
 /// The state of the quorum after one iteration of the Raft loop.
 #[derive(Default)]
 pub struct QuorumSnapshot {
     /// The Raft id of the controller, if this node knows of one.
-    pub leader: Option<u64>,
+    pub leader: Option<RaftId>,
     pub term: u64,
     /// The index of the last entry that `image` includes.
     pub applied_index: u64,
     pub image: Arc<Image>,
     /// The Raft ids of the voters.
-    pub voters: Vec<u64>,
+    pub voters: Vec<RaftId>,
 }
 
 /// Lets tasks read the quorum's state. They cannot share the [`Quorum`] itself, which the Raft loop holds while it
@@ -70,7 +70,7 @@ impl QuorumView {
             voters: quorum.voters().to_vec(),
         };
         self.metrics.set(Some(QuorumState {
-            leader: leader.map(NodeId::of_raft_id),
+            leader: leader.map(RaftId::node),
             term,
             applied: applied_index,
             voters: snapshot.voters.len(),
@@ -90,7 +90,7 @@ impl QuorumView {
     }
 
     /// Returns the Raft id of the controller, if this node knows of one.
-    pub fn leader(&self) -> Option<u64> {
+    pub fn leader(&self) -> Option<RaftId> {
         self.snapshot().leader
     }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use super::messages::QuorumMessage;
+use crate::protocol::ids::RaftId;
 use crate::runtime::env::Signal;
 
 /// The queue length from which the cluster port drops the messages that their sender will repeat.
@@ -13,7 +14,7 @@ const MAX_QUEUED_WITH_REQUESTS: usize = 2 * MAX_QUEUED_MESSAGES;
 
 pub struct ReceivedMessage {
     /// The Raft id of the sender.
-    pub from: u64,
+    pub from: RaftId,
     pub message: QuorumMessage,
 }
 
@@ -25,7 +26,7 @@ pub struct RaftInbox {
 }
 
 impl RaftInbox {
-    pub fn push(&self, from: u64, message: QuorumMessage) {
+    pub fn push(&self, from: RaftId, message: QuorumMessage) {
         self.messages.borrow_mut().push_back(ReceivedMessage { from, message });
         self.changed.notify();
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::NodeError;
 use crate::config::NodeConfig;
 use crate::metadata::{Image, Topic};
+use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
 use crate::storage::journal;
 use crate::storage::log::{
@@ -20,15 +21,15 @@ pub async fn reconcile_data_dir<E: Env>(
     image: &Image,
 ) -> Result<(), NodeError> {
     let dir = &config.data_dir;
-    let has_replica = |topic: Option<&Arc<Topic>>, index: usize| {
-        let partition = topic.and_then(|topic| topic.partitions.get(index));
+    let has_replica = |topic: Option<&Arc<Topic>>, index: PartitionIndex| {
+        let partition = topic.and_then(|topic| topic.partition(index));
         partition.is_some_and(|partition| partition.has_replica_on(config.node_id))
     };
     let removed = stored_image.topics.values().flat_map(|topic| {
-        let is_removed = |&index: &usize| {
+        let is_removed = |&index: &PartitionIndex| {
             has_replica(Some(topic), index) && !has_replica(image.topic_by_id(topic.id), index)
         };
-        let indexes: Vec<_> = (0..topic.partitions.len()).filter(is_removed).collect();
+        let indexes: Vec<_> = topic.indexes().filter(is_removed).collect();
         indexes.into_iter().map(|index| (partition_dir(dir, &topic.name, index), topic.id))
     });
     remove_partitions_of::<E>(dir, removed.collect()).await?;
@@ -50,10 +51,10 @@ pub async fn replay_journals<E: Env>(
     shard_count: u16,
 ) -> Result<Arc<[InventoryEntry]>, NodeError> {
     let dir = &config.data_dir;
-    let dir_if_assigned = |topic_id, index| {
+    let dir_if_assigned = |TopicIdPartition { topic_id, index }| {
         let topic = image.topic_by_id(topic_id)?;
-        let is_assigned = topic.partitions.get(index as usize)?.has_replica_on(config.node_id);
-        is_assigned.then(|| partition_dir(dir, &topic.name, index as usize))
+        let is_assigned = topic.partition(index)?.has_replica_on(config.node_id);
+        is_assigned.then(|| partition_dir(dir, &topic.name, index))
     };
     let max_open_files = config.open_files_per_shard * usize::from(shard_count);
     let journal_ends =

@@ -8,6 +8,7 @@ use super::local_node::LocalNode;
 use super::old_copy::OldCopyGuard;
 use super::quorum_view::QuorumView;
 use crate::metadata::controller::{RegisterNode, WireOperation};
+use crate::protocol::ids::NodeEpoch;
 use crate::runtime::env::{Env, race};
 
 const NO_CONTROLLER_WARNING: &str = "waiting for a controller; most of the nodes in --peers must be up, and no other may have this --node-id. If half of them have lost their data, see `raudal cluster recover`";
@@ -23,7 +24,7 @@ impl<E: Env> Registration<E> {
     /// Registers the node, and registers it again if an operator has removed it while it was cut off.
     ///
     /// `clean_epoch` is the node epoch of the last run that stopped cleanly, or 0.
-    pub async fn run(&self, clean_epoch: u64) {
+    pub async fn run(&self, clean_epoch: NodeEpoch) {
         let changed = &self.node.changed;
         loop {
             changed.until(|| !self.view.is_registered() && !self.node.is_leaving.get()).await;

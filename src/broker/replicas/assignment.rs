@@ -8,10 +8,11 @@ use futures_util::{StreamExt, stream};
 
 use super::local_topics::LocalTopic;
 use super::opening::LogToOpen;
-use super::replica::{PartitionKey, Replica};
+use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
+use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
 use crate::storage::log::{InventoryEntry, Log, partition_dir, remove_partition_dirs};
 
@@ -21,7 +22,7 @@ pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
 /// A log that is moving between shards, and that its previous shard failed to close cleanly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnclosedLog {
-    key: PartitionKey,
+    key: TopicIdPartition,
     /// The log's inventory entry, if the log has lost records. Without one, the log stays offline until a restart.
     lost: Option<InventoryEntry>,
 }
@@ -46,8 +47,8 @@ impl<E: Env> ReplicaManager<E> {
             }
             for replica in local_topic.replicas.iter().flatten().filter(|replica| replica.is_assigned_here())
             {
-                let index = replica.key.1 as usize;
-                match topic.map(|topic| &topic.partitions[index]) {
+                let index = replica.key.index;
+                match topic.map(|topic| &topic.partitions[index.position()]) {
                     Some(partition) if partition.broker_on(node) == self.broker_id => {}
                     Some(partition) if partition.has_replica_on(node) => {
                         moving.push((replica.clone(), partition))
@@ -121,7 +122,8 @@ impl<E: Env> ReplicaManager<E> {
         }
         let partitions = changed.iter().flat_map(|(topic, before)| {
             let settings = TopicSettings::new(&defaults, &topic.overrides);
-            (0..topic.partitions.len())
+            topic
+                .indexes()
                 .map(move |index| self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs))
         });
         let mut replicas =
@@ -149,22 +151,22 @@ impl<E: Env> ReplicaManager<E> {
     async fn replica_for(
         &self,
         topic: &Topic,
-        index: usize,
+        index: PartitionIndex,
         settings: TopicSettings,
         before: Option<&LocalTopic<E>>,
         unclosed_logs: &[UnclosedLog],
     ) -> Option<Rc<Replica<E>>> {
-        let partition = &topic.partitions[index];
-        let key = (topic.id, index as u32);
+        let partition = &topic.partitions[index.position()];
+        let key = topic.key(index);
         if partition.broker_on(self.config.node_id) != self.broker_id {
             return None;
         }
-        let may_have_been_open = before.is_some_and(|before| index < before.replicas.len());
+        let may_have_been_open = before.is_some_and(|before| index.position() < before.replicas.len());
         let unclosed = unclosed_logs.iter().find(|unclosed| unclosed.key == key);
         if let Some(entry) = unclosed.and_then(|unclosed| unclosed.lost) {
             self.storage.inventory.insert(entry);
         }
-        let replica = match before.and_then(|before| before.replicas.get(index)?.clone()) {
+        let replica = match before.and_then(|before| before.replicas.get(index.position())?.clone()) {
             Some(replica) if replica.is_open_or_opening() || !self.can_copy_again(partition) => replica,
             // The previous shard failed to close this log, so it stays offline until a restart.
             None if unclosed.is_some_and(|unclosed| unclosed.lost.is_none()) => {

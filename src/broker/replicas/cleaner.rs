@@ -104,9 +104,9 @@ impl<'a, E: Env> Cleaner<'a, E> {
             self.renew_disk_budget(metadata).await;
             let is_full = budget.is_used_up();
             if is_full && !was_full {
-                tracing::warn!(shard, "the disk is nearly full; refusing appends until there is room");
+                tracing::warn!(shard, "the disk is nearly full; refusing appends until there is space");
             } else if was_full && !is_full {
-                tracing::info!(shard, "the disk has room again");
+                tracing::info!(shard, "the disk has space again");
             }
             was_full = is_full;
             let pause = async {

@@ -3,20 +3,20 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::replica::PartitionKey;
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::Signal;
 
 /// The partitions that a connection between a leader and a follower must look at again, for example because their log
 /// or their high watermark has advanced.
 #[derive(Default)]
 pub struct DirtyPartitions {
-    keys: RefCell<BTreeSet<PartitionKey>>,
+    keys: RefCell<BTreeSet<TopicIdPartition>>,
     /// Wakes the connection's task when a partition is added.
     pub added: Signal,
 }
 
 impl DirtyPartitions {
-    pub fn add(&self, key: PartitionKey) {
+    pub fn add(&self, key: TopicIdPartition) {
         if self.keys.borrow_mut().insert(key) {
             self.added.notify();
         }
@@ -27,7 +27,7 @@ impl DirtyPartitions {
     }
 
     /// Returns the partitions, and leaves the set empty.
-    pub fn take(&self) -> BTreeSet<PartitionKey> {
+    pub fn take(&self) -> BTreeSet<TopicIdPartition> {
         self.keys.take()
     }
 }

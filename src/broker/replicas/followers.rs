@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::metadata::{NodeInEpoch, Partition};
-use crate::protocol::ids::{NodeId, Offset};
+use crate::protocol::ids::{NodeEpoch, NodeId, Offset};
 
 /// The offsets of its log that a follower reports in a replica fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Follower {
     /// Creates the entry of a follower that has not fetched yet.
     fn new(id: NodeId) -> Self {
         Self {
-            node: NodeInEpoch { id, epoch: 0 },
+            node: NodeInEpoch { id, epoch: NodeEpoch::NONE },
             progress: FollowerOffsets { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE },
             leader_end_at_last_fetch: Offset(i64::MAX),
             is_joining: false,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::online_replica::OnlineReplica;
-use super::replica::{PartitionKey, Replica};
+use super::replica::Replica;
 use crate::broker::state::Traffic;
 use crate::metadata::{Image, Partition, Topic};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, Uuid};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::{CurrentLeader, ErrorCode};
 use crate::runtime::env::Env;
 use crate::storage::log::Log;
@@ -55,12 +55,16 @@ impl<E: Env> LocalTopic<E> {
     /// Returns this shard's replica of a partition. `epoch` is the leader epoch that the client knows. It must be the
     /// replica's, or `LeaderEpoch::NONE` to skip the check.
     #[inline]
-    pub fn replica(&self, index: i32, epoch: LeaderEpoch) -> Result<&Rc<Replica<E>>, PartitionLookupError> {
-        let slot = self.replicas.get(index as usize).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    pub fn replica(
+        &self,
+        index: PartitionIndex,
+        epoch: LeaderEpoch,
+    ) -> Result<&Rc<Replica<E>>, PartitionLookupError> {
+        let slot = self.replicas.get(index.position()).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let not_on_this_shard = || {
             PartitionLookupError::with_hint(
                 ErrorCode::NOT_LEADER_OR_FOLLOWER,
-                &self.topic.partitions[index as usize],
+                &self.topic.partitions[index.position()],
             )
         };
         let replica = slot.as_ref().ok_or_else(not_on_this_shard)?;
@@ -76,20 +80,28 @@ impl<E: Env> LocalTopic<E> {
     }
 
     /// Returns the log of a partition that this shard leads or follows.
-    pub fn leader_or_follower_log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
+    pub fn leader_or_follower_log(
+        &self,
+        index: PartitionIndex,
+        epoch: LeaderEpoch,
+    ) -> Result<Rc<Log<E>>, ErrorCode> {
         self.replica(index, epoch).map_err(|error| error.code)?.log().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
     }
 
     /// Returns the log of a partition that this shard leads, with the checks of [`Self::leader`].
     #[inline]
-    pub fn log(&self, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, PartitionLookupError> {
+    pub fn log(&self, index: PartitionIndex, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, PartitionLookupError> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
     /// Returns the replica of a partition that this shard leads. Fails if its log is offline, or if its lease has
     /// expired, since another replica may then have become the leader.
     #[inline]
-    pub fn leader(&self, index: i32, epoch: LeaderEpoch) -> Result<OnlineReplica<E>, PartitionLookupError> {
+    pub fn leader(
+        &self,
+        index: PartitionIndex,
+        epoch: LeaderEpoch,
+    ) -> Result<OnlineReplica<E>, PartitionLookupError> {
         let replica = self.replica(index, epoch)?;
         if replica.state().leader_broker() != self.broker_id {
             return Err(PartitionLookupError::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
@@ -127,13 +139,18 @@ impl<E: Env> LocalTopics<E> {
     }
 
     /// Looks up the log of one partition that this shard leads, by its topic's name.
-    pub fn log(&self, name: &str, index: i32, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, ErrorCode> {
+    pub fn log(
+        &self,
+        name: &str,
+        index: PartitionIndex,
+        epoch: LeaderEpoch,
+    ) -> Result<Rc<Log<E>>, ErrorCode> {
         self.named(name)?.log(index, epoch).map_err(|error| error.code)
     }
 
     #[inline]
-    pub fn replica(&self, (topic_id, index): PartitionKey) -> Option<Rc<Replica<E>>> {
-        self.by_id.get(&topic_id)?.replicas.get(index as usize)?.clone()
+    pub fn replica(&self, key: TopicIdPartition) -> Option<Rc<Replica<E>>> {
+        self.by_id.get(&key.topic_id)?.replicas.get(key.index.position())?.clone()
     }
 
     /// Returns all replicas on this shard, including those that are offline.

@@ -7,7 +7,7 @@ use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::broker::state::Phase;
 use crate::config::TopicSettings;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, TopicIdPartition};
 use crate::runtime::env::{Env, race};
 use crate::storage::journal::LogId;
 use crate::storage::log::{Log, LogError, partition_dir, salvage};
@@ -110,10 +110,10 @@ impl<'a, E: Env> LogRepairer<'a, E> {
     /// Opens the replica's log, after salvaging its files if a loss was accepted. Opening rebuilds a damaged index.
     async fn reopen(&self, replica: &Replica<E>) -> Result<Rc<Log<E>>, LogError> {
         let image = self.replicas.applied_image();
-        let (topic_id, index) = replica.key;
+        let TopicIdPartition { topic_id, index } = replica.key;
         let topic = image.topic_by_id(topic_id).ok_or(LogError::Offline)?;
         let defaults = image.layers(self.replicas.config.node_id, &self.replicas.config.settings).settings();
-        let dir = partition_dir(&self.replicas.config.data_dir, &topic.name, index as usize);
+        let dir = partition_dir(&self.replicas.config.data_dir, &topic.name, index);
         let id = self.replicas.storage.journal.void_entries_of(LogId::first(topic_id, index)).await?;
         if replica.damage.awaits_salvage.get() {
             let epoch = replica.state().leader_epoch;

@@ -33,6 +33,6 @@ pub use local_topics::{LocalTopic, LocalTopics, PartitionLookupError};
 pub use log_repairer::LogRepairer;
 pub use node_lease::Lease;
 pub use online_replica::OnlineReplica;
-pub use replica::{PartitionKey, Replica};
+pub use replica::Replica;
 pub use replica_manager::{LeadershipListener, ReplicaManager};
 pub use scrubber::Scrubber;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::leadership::{RequiredOffset, Role};
 use super::replica::Replica;
 use crate::protocol::batch::{Header, Marker};
-use crate::protocol::ids::{Offset, ProducerId};
+use crate::protocol::ids::{Offset, ProducerIdAndEpoch};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Disk;
 use crate::storage::log::Log;
@@ -45,7 +45,7 @@ impl<D: Disk> OnlineReplica<D> {
     /// Appends a transaction marker with [`Log::append_marker`], unless the replica has stopped leading.
     pub fn append_marker(
         &self,
-        producer: (ProducerId, i16),
+        producer: ProducerIdAndEpoch,
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {

@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::replica::{PartitionKey, Replica};
+use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
 use crate::storage::journal::LogId;
 use crate::storage::log::{
@@ -18,7 +18,7 @@ use crate::storage::log::{
 #[derive(Clone, Copy)]
 pub(super) struct LogToOpen<'a> {
     pub topic: &'a Topic,
-    pub index: usize,
+    pub index: PartitionIndex,
     pub settings: TopicSettings,
     /// Whether some shard may have had the log open since the node started. That shard's journal may still have
     /// entries for it, which must be voided first.
@@ -33,7 +33,7 @@ impl<E: Env> ReplicaManager<E> {
     pub(in crate::broker) fn load_inventory(&self, image: &Image, entries: &[InventoryEntry]) {
         let is_assigned_here = |entry: &&InventoryEntry| {
             let topic = image.topic_by_id(entry.topic_id);
-            let partition = topic.and_then(|topic| topic.partitions.get(entry.partition as usize));
+            let partition = topic.and_then(|topic| topic.partition(entry.partition));
             partition.is_some_and(|partition| partition.broker_on(self.config.node_id) == self.broker_id)
         };
         self.storage.inventory.note_restart();
@@ -53,8 +53,8 @@ impl<E: Env> ReplicaManager<E> {
     pub(super) async fn open_replica(&self, to_open: LogToOpen<'_>) -> Rc<Replica<E>> {
         let LogToOpen { topic, index, may_have_been_open, .. } = to_open;
         let name = &topic.name;
-        let partition = &topic.partitions[index];
-        let key = (topic.id, index as u32);
+        let partition = &topic.partitions[index.position()];
+        let key = topic.key(index);
         let old_entry = self.enter_in_inventory(key, partition);
         let replaced_dir = Cell::new(None);
         let opened = self.open_log(to_open, &replaced_dir).await;
@@ -91,9 +91,9 @@ impl<E: Env> ReplicaManager<E> {
 
     /// Records in the inventory that the log is being opened, and returns its previous entry. The entry also takes in
     /// any loss that the controller has recorded, in case the inventory's own file is gone.
-    fn enter_in_inventory(&self, key: PartitionKey, partition: &Partition) -> Option<InventoryEntry> {
+    fn enter_in_inventory(&self, key: TopicIdPartition, partition: &Partition) -> Option<InventoryEntry> {
         let before = self.storage.inventory.get(key);
-        let (topic_id, index) = key;
+        let TopicIdPartition { topic_id, index } = key;
         let mut entry = InventoryEntry {
             topic_id,
             partition: index,
@@ -114,8 +114,8 @@ impl<E: Env> ReplicaManager<E> {
         replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
         let LogToOpen { topic, index, settings, may_have_been_open, is_lost } = to_open;
-        let partition = &topic.partitions[index];
-        let first_id = LogId::first(topic.id, index as u32);
+        let partition = &topic.partitions[index.position()];
+        let first_id = LogId::first(topic.id, index);
         let dir = partition_dir(&self.config.data_dir, &topic.name, index);
         let open = async || {
             let id = match may_have_been_open {

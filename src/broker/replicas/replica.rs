@@ -15,16 +15,13 @@ use super::node_lease::Lease;
 use super::online_replica::OnlineReplica;
 use crate::metadata::controller::ReplicaReport;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, Uuid};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, TopicIdPartition};
 use crate::runtime::env::{Disk, Lock};
 use crate::storage::log::{Log, LogError, LogOwner, Storage};
 
-/// A topic's id and a partition's index.
-pub type PartitionKey = (Uuid, u32);
-
 /// This shard's copy of one partition, as its leader or as a follower.
 pub struct Replica<D: Disk> {
-    pub key: PartitionKey,
+    pub key: TopicIdPartition,
     broker_id: BrokerId,
     /// The log. It is `None` if it failed to open, while it is being reopened, and after the replica has left the
     /// shard.
@@ -54,7 +51,7 @@ pub struct Replica<D: Disk> {
 impl<D: Disk> Replica<D> {
     /// Creates a replica, which is a follower until [`Self::assign`] gives it its role.
     pub(in crate::broker) fn new(
-        key: PartitionKey,
+        key: TopicIdPartition,
         broker_id: BrokerId,
         lease: Arc<Lease>,
         log: Option<Rc<Log<D>>>,
@@ -432,7 +429,7 @@ impl<D: Disk> Replica<D> {
         if !state.has_leader() {
             report.log_end = Some(self.log_end(log.as_deref())).filter(|end| !state.log_ends.contains(end));
         }
-        let (topic_id, index) = self.key;
+        let TopicIdPartition { topic_id, index } = self.key;
         let leader_epoch = state.leader_epoch;
         let partition_epoch = state.partition_epoch;
         (report != ReplicaReport::default()).then_some(ReplicaReport {

@@ -10,12 +10,12 @@ use super::repair::{MAX_REPAIRS_PER_FRAME, apply_repair, next_repair_request};
 use super::{
     DEFERRAL, IDLE_TIMEOUT, KEEPALIVE_INTERVAL, MAX_PARTITIONS_PER_FRAME, Replication, wait_for_work,
 };
-use crate::broker::replicas::{PartitionKey, Replica};
+use crate::broker::replicas::Replica;
 use crate::broker::state::Purpose;
 use crate::metadata::ProtocolVersion;
 use crate::net::channel::Channel;
 use crate::net::internode::{Link, MAX_FRAME_BYTES, PeerError};
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, TopicIdPartition};
 use crate::protocol::wire::DivergingEpoch;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::Log;
@@ -45,9 +45,9 @@ struct SentFetch {
 struct Fetcher<'a, E: Env> {
     replication: &'a Replication<E>,
     assignment: &'a FetcherAssignment<E>,
-    sent: BTreeMap<PartitionKey, SentFetch>,
+    sent: BTreeMap<TopicIdPartition, SentFetch>,
     /// The partitions whose next fetch is put off, because they are throttled or the disk is full.
-    deferred: BTreeSet<PartitionKey>,
+    deferred: BTreeSet<TopicIdPartition>,
 }
 
 /// Fetches from one leader until the assignment is empty, and connects again whenever the connection fails.
@@ -129,7 +129,7 @@ impl<E: Env> Fetcher<'_, E> {
     }
 
     /// Returns the partition's replica, if its log is open and it still follows this fetcher's leader.
-    fn follower(&self, key: PartitionKey) -> Option<Follower<E>> {
+    fn follower(&self, key: TopicIdPartition) -> Option<Follower<E>> {
         let replica = self.assignment.replicas.borrow().get(&key)?.clone();
         let log = replica.log().filter(|_| replica.state().leader_broker() == self.assignment.leader)?;
         Some(Follower { replica, log })
@@ -156,7 +156,7 @@ impl<E: Env> Fetcher<'_, E> {
 
     /// Applies a repair, and requests the log's next one at once if this one has helped.
     async fn handle_repair(&self, repair: &RepairResponse, link: &mut Link<'_, E>) {
-        let Some(Follower { replica, log }) = self.follower(repair.request.key.into()) else { return };
+        let Some(Follower { replica, log }) = self.follower(repair.request.key) else { return };
         if apply_repair(&replica, &log, repair).await {
             let repairs = Vec::from_iter(next_repair_request(&replica, &log));
             link.queue(&FollowerMessage { repairs, ..FollowerMessage::default() });
@@ -197,7 +197,7 @@ impl<E: Env> Fetcher<'_, E> {
     fn next_fetch(&mut self, Follower { replica, log }: &Follower<E>) -> Option<ReplicaFetch> {
         replica.subscribe(&self.assignment.dirty);
         let fetch = ReplicaFetch {
-            key: replica.key.into(),
+            key: replica.key,
             leader_epoch: replica.state().leader_epoch,
             last_epoch: log.last_epoch(),
             end: log.end_offset(),
@@ -222,7 +222,7 @@ impl<E: Env> Fetcher<'_, E> {
     }
 
     /// Returns whether the disk budget is used up. Internal topics may use the disk's reserve, as on their leader.
-    fn lacks_disk_space(&self, (topic_id, _): PartitionKey) -> bool {
+    fn lacks_disk_space(&self, TopicIdPartition { topic_id, .. }: TopicIdPartition) -> bool {
         let Replication { storage, replicas, .. } = self.replication;
         storage.disk_budget.is_used_up()
             && !replicas.topics().with_id(topic_id).is_ok_and(|local| local.topic.is_internal())
@@ -234,7 +234,7 @@ impl<E: Env> Fetcher<'_, E> {
         response: &ReplicaFetchResponse,
         frame: &[u8],
     ) -> Result<(), PeerError> {
-        let key = response.key.into();
+        let key = response.key;
         let Some(follower) = self.follower(key) else { return Ok(()) };
         if follower.replica.state().leader_epoch != response.leader_epoch {
             return Ok(());

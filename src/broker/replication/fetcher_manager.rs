@@ -6,19 +6,19 @@ use std::rc::Rc;
 
 use super::Replication;
 use super::fetcher::run_fetcher;
-use crate::broker::replicas::{DirtyPartitions, PartitionKey, Replica};
+use crate::broker::replicas::{DirtyPartitions, Replica};
 use crate::broker::state::Phase;
 use crate::metadata::Image;
-use crate::protocol::ids::BrokerId;
+use crate::protocol::ids::{BrokerId, NodeEpoch, TopicIdPartition};
 use crate::runtime::env::{Env, TaskGroup, race};
 
-type ReplicasByKey<E> = BTreeMap<PartitionKey, Rc<Replica<E>>>;
+type ReplicasByKey<E> = BTreeMap<TopicIdPartition, Rc<Replica<E>>>;
 
 /// One run of a leading broker. A leader that has restarted has a new node epoch, and so gets a new connection at once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct FetcherKey {
     leader: BrokerId,
-    node_epoch: u64,
+    node_epoch: NodeEpoch,
 }
 
 /// The partitions that one fetcher copies, which all have the same leading broker.

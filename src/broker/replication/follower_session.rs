@@ -8,18 +8,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::messages::{
-    FollowerMessage, Key, LeaderMessage, LeaderOffsets, RepairRequest, ReplicaFetch, ReplicaFetchResponse,
+    FollowerMessage, LeaderMessage, LeaderOffsets, RepairRequest, ReplicaFetch, ReplicaFetchResponse,
 };
 use super::repair::{MAX_REPAIRS_PER_FRAME, read_repair};
 use super::{
     DEFERRAL, IDLE_TIMEOUT, KEEPALIVE_INTERVAL, MAX_PARTITIONS_PER_FRAME, Replication, wait_for_work,
 };
-use crate::broker::replicas::{DirtyPartitions, FollowerOffsets, PartitionKey};
+use crate::broker::replicas::{DirtyPartitions, FollowerOffsets};
 use crate::metadata::{Image, NodeInEpoch};
 use crate::net::channel::Channel;
 use crate::net::internode::{Hello, Link, PeerError};
 use crate::net::record_sender::{RecordSender, SendObserver};
-use crate::protocol::ids::{LeaderEpoch, NodeId, Offset};
+use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{DivergingEpoch, Records, encode_message};
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, Slice};
@@ -95,11 +95,11 @@ struct FollowerSession<'a, E: Env> {
     follower: NodeInEpoch,
     image: Arc<Image>,
     /// The follower's fetches, of which there are at most twice `raudal.max.partitions`.
-    fetches: BTreeMap<PartitionKey, ReceivedFetch>,
+    fetches: BTreeMap<TopicIdPartition, ReceivedFetch>,
     /// The partitions that may have something new for the follower.
     dirty: Rc<DirtyPartitions>,
     /// The partitions whose response is put off, because they are throttled or have new offsets but no batches.
-    deferred: BTreeSet<PartitionKey>,
+    deferred: BTreeSet<TopicIdPartition>,
     stream: &'a Channel<E>,
     progress: &'a SendProgress<'a, E>,
     /// The positions of the record sets in the frame that is being sent.
@@ -116,7 +116,7 @@ impl<E: Env> Replication<E> {
         let progress = SendProgress { last_sent_at: E::now().into(), replication: self };
         let mut session = FollowerSession {
             replication: self,
-            follower: NodeInEpoch { id: NodeId::of_raft_id(hello.raft_id), epoch: hello.node_epoch },
+            follower: NodeInEpoch { id: hello.raft_id.node(), epoch: hello.node_epoch },
             image: self.image(),
             fetches: BTreeMap::new(),
             dirty: Rc::default(),
@@ -182,12 +182,16 @@ impl<E: Env> FollowerSession<'_, E> {
     }
 
     /// Drops the `forgotten` partitions, and records the new fetches as pending.
-    fn update_fetches(&mut self, fetches: Vec<ReplicaFetch>, forgotten: Vec<Key>) -> Result<(), PeerError> {
+    fn update_fetches(
+        &mut self,
+        fetches: Vec<ReplicaFetch>,
+        forgotten: Vec<TopicIdPartition>,
+    ) -> Result<(), PeerError> {
         for key in forgotten {
-            self.fetches.remove(&key.into());
+            self.fetches.remove(&key);
         }
         for fetch in fetches {
-            let key = fetch.key.into();
+            let key = fetch.key;
             let in_same_epoch =
                 self.fetches.get(&key).filter(|previous| previous.fetch.leader_epoch == fetch.leader_epoch);
             let sent_offsets = in_same_epoch.and_then(|previous| previous.sent_offsets);
@@ -206,7 +210,7 @@ impl<E: Env> FollowerSession<'_, E> {
     /// `are_overdue` says that the partitions have already been deferred once.
     async fn serve_partitions(
         &mut self,
-        keys: BTreeSet<PartitionKey>,
+        keys: BTreeSet<TopicIdPartition>,
         are_overdue: bool,
     ) -> Result<(), PeerError> {
         let mut unsent_bytes = 0;
@@ -255,7 +259,11 @@ impl<E: Env> FollowerSession<'_, E> {
 
     /// Returns the response to send for one partition now, if there is any. For a pending fetch, this also records the
     /// follower's progress, which may raise the high watermark.
-    async fn prepare_response(&mut self, key: PartitionKey, is_overdue: bool) -> Option<PreparedResponse<E>> {
+    async fn prepare_response(
+        &mut self,
+        key: TopicIdPartition,
+        is_overdue: bool,
+    ) -> Option<PreparedResponse<E>> {
         let Replication { replicas, leader_throttle, .. } = self.replication;
         let received = self.fetches.get_mut(&key)?;
         let replica = replicas.topics().replica(key)?;

@@ -3,28 +3,26 @@
 //! An empty message keeps the connection alive. The order and tags of the fields are part of the protocol between
 //! nodes.
 
-use crate::broker::replicas::PartitionKey;
-use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
-use crate::protocol::wire::{Bytes, DivergingEpoch, Records, structs};
+use bytes::Bytes;
+
+use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
+use crate::protocol::wire::{DivergingEpoch, Records, structs};
 
 structs! {
     /// One frame from a follower.
     FollowerMessage {
         fetches: Vec<ReplicaFetch>,
         /// The partitions that the follower no longer fetches from this leader.
-        forgotten: Vec<Key>,
+        forgotten: Vec<TopicIdPartition>,
     } + { 0 => repairs: Vec<RepairRequest> [0..] }
     /// Asks for the batches from an offset on, because the follower's own copy of them is damaged.
     #[derive(Copy)]
-    RepairRequest { key: Key, leader_epoch: LeaderEpoch, from: Offset }
-    /// A [`PartitionKey`] as it is encoded in these messages.
-    #[derive(Copy)]
-    Key { topic_id: Uuid, index: u32 }
+    RepairRequest { key: TopicIdPartition, leader_epoch: LeaderEpoch, from: Offset }
     /// Asks for the batches after the end of the follower's log, and acknowledges all before it. It replaces any
     /// earlier fetch of the partition.
     #[derive(Copy)]
     ReplicaFetch {
-        key: Key,
+        key: TopicIdPartition,
         leader_epoch: LeaderEpoch,
         /// The leader epoch of the follower's last batch.
         last_epoch: LeaderEpoch,
@@ -43,7 +41,7 @@ structs! {
     RepairResponse { request: RepairRequest, records: Bytes }
     /// Completes a replica fetch. A response that has nothing but `leader_offsets` leaves the fetch pending.
     ReplicaFetchResponse {
-        key: Key,
+        key: TopicIdPartition,
         leader_epoch: LeaderEpoch,
         /// The `end` of the fetch that this response answers.
         fetch_offset: Offset,
@@ -65,17 +63,5 @@ structs! {
     } + {
         /// The batches below this offset are too old to keep their producers from expiring.
         0 => producers_expired_below: Offset [0..],
-    }
-}
-
-impl From<Key> for PartitionKey {
-    fn from(key: Key) -> Self {
-        (key.topic_id, key.index)
-    }
-}
-
-impl From<PartitionKey> for Key {
-    fn from((topic_id, index): PartitionKey) -> Self {
-        Self { topic_id, index }
     }
 }

@@ -28,14 +28,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join3};
 pub use shutdown_handover::HandoverChannels;
 
-use crate::broker::replicas::{DirtyPartitions, PartitionKey, ReplicaManager};
-use crate::broker::state::{
-    ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer, SocketBuffers,
-};
+use crate::broker::replicas::{DirtyPartitions, ReplicaManager};
+use crate::broker::state::{ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
 use crate::net::internode::{Link, PeerError};
-use crate::runtime::env::{Env, Signal, race};
+use crate::protocol::ids::TopicIdPartition;
+use crate::runtime::env::{BufferPool, Env, Signal, race};
 use crate::storage::log::Storage;
 use throttle::Throttle;
 
@@ -53,7 +52,7 @@ pub struct Replication<E: Env> {
     lifecycle: Rc<Lifecycle>,
     replicas: Rc<ReplicaManager<E>>,
     storage: Rc<Storage<E>>,
-    buffers: SocketBuffers<E>,
+    buffers: Rc<BufferPool>,
     controller: Rc<ControllerClient<E>>,
     dialer: Rc<ShardDialer<E>>,
     counters: Rc<Counters>,
@@ -66,7 +65,7 @@ pub struct Replication<E: Env> {
     is_report_due: Cell<bool>,
     report_requested: Signal,
     /// The partitions that the shard led when its node began to stop, and has yet to hand over.
-    handing_over: RefCell<BTreeSet<PartitionKey>>,
+    handing_over: RefCell<BTreeSet<TopicIdPartition>>,
 }
 
 impl<E: Env> Replication<E> {

@@ -6,7 +6,6 @@
 use super::messages::{RepairRequest, RepairResponse};
 use crate::broker::replicas::{Replica, ReplicaManager};
 use crate::protocol::ids::NodeId;
-use crate::protocol::wire::Bytes;
 use crate::runtime::env::Env;
 use crate::storage::log::Log;
 
@@ -18,7 +17,7 @@ const MAX_REPAIR_BYTES: usize = 1 << 20;
 /// Returns the request for the first damaged range of a follower's log, if there is one.
 pub fn next_repair_request<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairRequest> {
     let from = log.first_damage()?.from.offset;
-    Some(RepairRequest { key: replica.key.into(), leader_epoch: replica.state().leader_epoch, from })
+    Some(RepairRequest { key: replica.key, leader_epoch: replica.state().leader_epoch, from })
 }
 
 /// Reads the batches that `follower` requests. Returns `None` if this shard does not lead the partition for that
@@ -28,15 +27,15 @@ pub async fn read_repair<E: Env>(
     follower: NodeId,
     request: RepairRequest,
 ) -> Option<RepairResponse> {
-    let replica = replicas.topics().replica(request.key.into())?;
+    let replica = replicas.topics().replica(request.key)?;
     let leads_for_follower = || replica.leads_for(follower, request.leader_epoch);
     let log = replica.log().filter(|_| leads_for_follower())?;
-    let mut records = Bytes::default();
+    let mut records = Vec::new();
     if request.from >= log.first_stored_offset() {
         let slice = log.read_for_follower(request.from, MAX_REPAIR_BYTES).await.ok()??;
-        slice.copy_to(&mut records.0).await.ok()?;
+        slice.copy_to(&mut records).await.ok()?;
     }
-    leads_for_follower().then_some(RepairResponse { request, records })
+    leads_for_follower().then_some(RepairResponse { request, records: records.into() })
 }
 
 /// Writes the leader's batches over the damaged ones. Returns whether any were written, in which case the follower
@@ -45,7 +44,7 @@ pub async fn apply_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &R
     if replica.state().leader_epoch != repair.request.leader_epoch {
         return false;
     }
-    let outcome = log.repair(repair.request.from, &repair.records.0).await;
+    let outcome = log.repair(repair.request.from, &repair.records).await;
     // The log is given up only if the leader is intact. Copying from a damaged leader would stop halfway, and this log
     // may have the batches that the leader lacks.
     let is_leader_intact = !replica.state().damaged_replicas.contains(&replica.state().leader);

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::Replication;
-use crate::broker::replicas::PartitionKey;
-use crate::metadata::controller::UnreplicatedPartition;
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::Env;
 
 /// How long the followers get to catch up. If a partition still has records that they lack after this time, it stays
@@ -18,7 +17,7 @@ pub struct HandoverChannels {
     /// Closes when the node has begun its controlled shutdown, and so refuses producers.
     pub begun: flume::Receiver<()>,
     /// Takes the partitions that no other replica should lead, because only this one has all their records.
-    pub done: flume::Sender<Vec<UnreplicatedPartition>>,
+    pub done: flume::Sender<Vec<TopicIdPartition>>,
 }
 
 impl<E: Env> Replication<E> {
@@ -49,7 +48,7 @@ impl<E: Env> Replication<E> {
     }
 
     /// Returns whether this shard still leads the partition, and has a follower that could take it over.
-    fn is_handing_over(&self, key: PartitionKey) -> bool {
+    fn is_handing_over(&self, key: TopicIdPartition) -> bool {
         let topics = self.replicas.topics();
         topics.replica(key).is_some_and(|replica| {
             // In a cluster without leases the controller may ignore an offer of leadership, but it elects a follower
@@ -60,13 +59,11 @@ impl<E: Env> Replication<E> {
     }
 
     /// Returns the partitions with records that no follower has caught up with.
-    fn unreplicated(&self) -> Vec<UnreplicatedPartition> {
+    fn unreplicated(&self) -> Vec<TopicIdPartition> {
         let topics = self.replicas.topics();
         let replicas = topics
             .replicas()
             .filter(|replica| replica.has_unreplicated_records() && !replica.has_offered_leadership());
-        replicas
-            .map(|replica| UnreplicatedPartition { topic_id: replica.key.0, index: replica.key.1 })
-            .collect()
+        replicas.map(|replica| replica.key).collect()
     }
 }

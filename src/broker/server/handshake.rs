@@ -44,7 +44,7 @@ pub async fn establish_session<E: Env>(
     let principal = match client.stream.peer_certificate() {
         Some(certificate) => subject_of(&certificate)
             .and_then(|subject| listener.name_rules.principal_of(&subject))
-            .map_err(CloseReason::Authentication)?,
+            .map_err(|error| CloseReason::Authentication(error.to_string()))?,
         None => ANONYMOUS.to_owned(),
     };
     let identity = policy.identify(principal, address);

@@ -23,7 +23,9 @@ pub enum CloseReason {
     HandshakeTimeout,
     #[error("it is too slow with {0} bytes of a request or reply, and the shard is short of memory for them")]
     Stalled(usize),
-    #[error("it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no room for that")]
+    #[error(
+        "it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no memory for that"
+    )]
     Backlog(usize),
     #[error("answering its request would take more memory than the {0} bytes of raudal.answer.max.bytes")]
     TooLarge(usize),

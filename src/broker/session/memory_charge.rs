@@ -6,7 +6,6 @@
 //! continues outside the shard's budget, up to `raudal.answer.max.bytes`.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -77,16 +76,6 @@ pub async fn decode_request<E: Env, R: Request>(
         header.decode_body(frame, request)?;
     }
     Ok(())
-}
-
-/// Returns the items of a request without those whose key has appeared before. A handler answers only these, because a
-/// small request could otherwise get a huge response by naming one large resource many times.
-pub fn distinct<'a, T, K: Ord + 'a>(
-    items: &'a [T],
-    key: impl Fn(&'a T) -> &'a K,
-) -> impl Iterator<Item = &'a T> {
-    let mut seen = BTreeSet::new();
-    items.iter().filter(move |item| seen.insert(key(item)))
 }
 
 impl<E: Env> ClientSession<E> {

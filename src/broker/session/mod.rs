@@ -26,7 +26,7 @@ pub use close::CloseReason;
 pub use decompression::DecompressionBudget;
 pub use leader_hints::add_leader_endpoint;
 pub use login::Login;
-pub use memory_charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode_request, distinct};
+pub use memory_charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode_request};
 pub use rejected_sequences::{ProducerPartition, RejectedSequences};
 pub use request_context::RequestContext;
 pub use request_frame::RequestFrame;

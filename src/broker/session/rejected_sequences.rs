@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use crate::protocol::batch::Header;
-use crate::protocol::ids::{ProducerId, Uuid};
+use crate::protocol::ids::{PartitionIndex, ProducerId, Uuid};
 
 const MAX_REMEMBERED: usize = 1024;
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
@@ -21,13 +21,13 @@ const MAX_NAME_BYTES: usize = 255;
 pub struct ProducerPartition {
     topic_name: Box<str>,
     topic_id: Uuid,
-    partition_index: i32,
+    partition_index: PartitionIndex,
     producer_id: ProducerId,
     producer_epoch: i16,
 }
 
 impl ProducerPartition {
-    pub fn new(topic_name: &str, topic_id: Uuid, partition_index: i32, header: &Header) -> Self {
+    pub fn new(topic_name: &str, topic_id: Uuid, partition_index: PartitionIndex, header: &Header) -> Self {
         Self {
             topic_name: topic_name[..topic_name.floor_char_boundary(MAX_NAME_BYTES)].into(),
             topic_id,
@@ -90,10 +90,10 @@ mod tests {
 
     #[test]
     fn batches_after_the_earliest_rejected_one_are_rejected_until_it_expires() {
-        let key = |partition_index| ProducerPartition {
+        let key = |index| ProducerPartition {
             topic_name: "t".into(),
             topic_id: Uuid::NONE,
-            partition_index,
+            partition_index: PartitionIndex(index),
             producer_id: ProducerId(1),
             producer_epoch: 0,
         };

@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::{Counters, MetadataCache};
 use crate::metadata::controller::{CreateInternalTopic, Envelope, WireOperation};
 use crate::net::rpc::LocalClient;
-use crate::protocol::wire::{ApiError, Bytes, ErrorCode};
+use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Env;
 
 pub struct ControllerClient<E: Env> {

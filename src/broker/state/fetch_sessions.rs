@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, FetchPartition, MAX_ELEMENTS};
 
 /// The limit on the partitions of all of a shard's sessions together. Each takes about 130 bytes.
@@ -37,7 +37,7 @@ pub struct SentOffsets {
 /// The partitions of one fetch, or of a whole session.
 #[derive(Default)]
 pub struct FetchPlan {
-    pub partitions: IndexMap<(TopicKey, i32), CachedPartition>,
+    pub partitions: IndexMap<(TopicKey, PartitionIndex), CachedPartition>,
     /// The index at which the next fetch starts. It rotates, so that the size limit does not always starve the same
     /// partitions.
     pub first_index: usize,
@@ -165,7 +165,7 @@ mod tests {
         let id = sessions.open(1, true, now, || u64::MAX).unwrap();
         let mut plan = FetchPlan { partitions: IndexMap::with_capacity(100_000), first_index: 0 };
         plan.partitions.insert(
-            (TopicKey::Id(Uuid::NONE), 0),
+            (TopicKey::Id(Uuid::NONE), PartitionIndex(0)),
             CachedPartition { request: Default::default(), last_sent_offsets: None },
         );
         assert!(sessions.put_back(id, plan));

@@ -8,7 +8,6 @@ mod metadata_cache;
 mod meters;
 mod producer_ids;
 mod shard_dialer;
-mod socket_buffers;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -22,7 +21,8 @@ pub use metadata_cache::MetadataCache;
 pub use meters::{Counter, Counters, Meters, QuorumState, Traffic};
 pub use producer_ids::ProducerIds;
 pub use shard_dialer::{Purpose, ShardDialer};
-pub use socket_buffers::SocketBuffers;
+
+use bytes::Bytes;
 
 use crate::broker::coordinators::Coordinators;
 use crate::broker::node::{ShardClient, ShardService};
@@ -33,8 +33,7 @@ use crate::config::NodeConfig;
 use crate::metadata::controller::Envelope;
 use crate::net::rpc::{LocalClient, RpcClient};
 use crate::protocol::ids::{BrokerId, ShardId};
-use crate::protocol::wire::Bytes;
-use crate::runtime::env::Env;
+use crate::runtime::env::{BufferPool, Env};
 use crate::storage::log::Storage;
 
 /// One thread of a node, which clients see as one Kafka broker.
@@ -48,7 +47,8 @@ pub struct Shard<E: Env> {
     pub lifecycle: Rc<Lifecycle>,
     pub metadata: Rc<MetadataCache>,
     pub storage: Rc<Storage<E>>,
-    pub buffers: SocketBuffers<E>,
+    /// The spare buffers of the sockets and the logs. They share one pool, so that one limit bounds them all.
+    pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
     pub coordinators: Rc<Coordinators<E>>,
     pub controller: Rc<ControllerClient<E>>,
@@ -82,8 +82,8 @@ impl<E: Env> Shard<E> {
         let metadata = Rc::<MetadataCache>::default();
         let counters = Rc::<Counters>::default();
         let meters = Rc::<Meters>::default();
-        let storage = Storage::new(&config, Some(id));
-        let buffers = SocketBuffers::shared_with(&storage);
+        let buffers = Rc::<BufferPool>::default();
+        let storage = Storage::with_buffer_pool(&config, Some(id), buffers.clone());
         let controller = Rc::new(ControllerClient::new(controller, counters.clone()));
         let producer_ids = Rc::new(ProducerIds::new(controller.clone()));
         let coordinators = Rc::new(Coordinators::new(&config));

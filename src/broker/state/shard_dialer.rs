@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Lifecycle, Phase, SocketBuffers};
+use super::{Lifecycle, Phase};
 use crate::broker::replicas::ReplicaManager;
 use crate::config::NodeConfig;
 use crate::net::channel::Channel;
@@ -24,7 +24,7 @@ pub struct ShardDialer<E: Env> {
     pub(super) lifecycle: Rc<Lifecycle>,
     /// Provides the image in which nodes' addresses are looked up.
     pub(super) replicas: Rc<ReplicaManager<E>>,
-    pub(super) buffers: SocketBuffers<E>,
+    pub(super) buffers: Rc<BufferPool>,
 }
 
 impl<E: Env> ShardDialer<E> {

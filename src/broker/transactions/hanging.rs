@@ -12,9 +12,9 @@ use crate::broker::coordinators::CoordinatorSet;
 use crate::broker::node::ShardClient;
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::rpc::{MarkerPartition, OpenTxn, TxnStatusReply, TxnStatusRequest, WriteTxnMarkers};
-use crate::coordinator::transaction::{Coordinator, TxnStatus};
+use crate::coordinator::transaction::{Coordinator, TxnInPartition, TxnStatus};
 use crate::metadata::TRANSACTIONS_TOPIC;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, ProducerIdAndEpoch, TopicIdPartition};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
 use crate::storage::log::TxnStateVersion;
@@ -68,8 +68,7 @@ impl<E: Env> HangingTransactions<E> {
         let mut candidates = Vec::new();
         for replica in topics.replicas().filter(|replica| replica.leads()) {
             let Some(log) = replica.log() else { continue };
-            let (topic_id, index) = replica.key;
-            let index = index as i32;
+            let TopicIdPartition { topic_id, index } = replica.key;
             for open in log.producers().transactions.open().filter(|open| open.begun_ms <= begun_before_ms) {
                 let topic =
                     topics.with_id(topic_id).map(|local| local.topic.name.to_string()).unwrap_or_default();
@@ -100,7 +99,7 @@ impl<E: Env> HangingTransactions<E> {
     async fn retain_hanging(&self, mut candidates: Vec<Candidate>, is_final: bool) -> Vec<Candidate> {
         let topic = self.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).cloned();
         candidates.iter_mut().for_each(|candidate| candidate.status = TxnStatus::Unknown);
-        for (partition, state) in (0..).zip(topic.iter().flat_map(|topic| &topic.partitions)) {
+        for (partition, state) in topic.iter().flat_map(|topic| topic.indexed_partitions()) {
             if candidates.is_empty() {
                 break;
             }
@@ -143,7 +142,7 @@ impl<E: Env> HangingTransactions<E> {
         if self.marker_writer.append(&request, partition, Some(version)).await.is_ok() {
             tracing::warn!(
                 topic,
-                partition = partition.index,
+                partition = partition.index.0,
                 producer_id = producer_id.0,
                 commits,
                 "ended a transaction that no coordinator was going to end"
@@ -160,9 +159,13 @@ pub async fn handle_txn_status<E: Env>(
     let transactions: Vec<_> = request
         .transactions
         .iter()
-        .map(|it| ((it.producer_id, it.epoch), it.topic.as_str(), it.partition))
+        .map(|open| TxnInPartition {
+            producer: ProducerIdAndEpoch::new(open.producer_id, open.epoch),
+            topic: &open.topic,
+            index: open.partition,
+        })
         .collect();
-    let runtime = coordinators.runtime_at(request.partition as usize)?;
+    let runtime = coordinators.runtime_at(request.partition)?;
     let statuses = runtime.run(|coordinator, context| {
         if request.is_final {
             coordinator.prove_leadership(context);

@@ -13,7 +13,7 @@ use crate::broker::node::ShardClient;
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::rpc::{MarkerPartition, WriteTxnMarkers};
 use crate::coordinator::transaction::TxnDecision;
-use crate::protocol::ids::BrokerId;
+use crate::protocol::ids::{BrokerId, PartitionIndex};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
 use crate::util::fault_point::fault_point;
@@ -33,7 +33,7 @@ pub struct MarkerSender<E: Env> {
 #[derive(Clone, Copy)]
 struct Unmarked<'a> {
     topic: &'a str,
-    index: i32,
+    index: PartitionIndex,
 }
 
 /// The unmarked partitions of one leader. The two lists are in the same order.
@@ -60,16 +60,16 @@ impl<E: Env> MarkerSender<E> {
 
     /// Has all the markers written, and then records the transaction as complete.
     async fn complete(&self, runtime: &TransactionRuntime<E>, decided: DecidedTransaction) {
-        let DecidedTransaction { txn: ending, required_offset: decision, .. } = decided;
+        let DecidedTransaction { txn, required_offset: decision, .. } = decided;
         // The decision must be committed before any marker is written. Otherwise the next coordinator might not know
         // of it, and could abort the transaction in some partitions after it was committed in others.
         while runtime.log.committed(decision, runtime.timeout()).await.is_err() {
             E::sleep(COMMIT_RETRY_PAUSE).await;
         }
-        let TxnDecision { id, producer: (producer_id, epoch), commits, topics } = ending;
+        let TxnDecision { id, producer, commits, topics } = txn;
         let request_for = |partitions| WriteTxnMarkers {
-            producer_id,
-            epoch,
+            producer_id: producer.id,
+            epoch: producer.epoch,
             commits,
             coordinator_epoch: runtime.log.epoch.0,
             decision: decision.end,
@@ -77,7 +77,12 @@ impl<E: Env> MarkerSender<E> {
         };
         let mut unmarked: Vec<_> = topics
             .iter()
-            .flat_map(|it| it.partitions.iter().map(|&index| Unmarked { topic: &it.topic, index }))
+            .flat_map(|listed| {
+                listed
+                    .partitions
+                    .iter()
+                    .map(|&index| Unmarked { topic: &listed.topic, index: PartitionIndex(index) })
+            })
             .collect();
         let mut pause = FIRST_RETRY_PAUSE;
         loop {
@@ -102,7 +107,7 @@ impl<E: Env> MarkerSender<E> {
         let mut by_leader = BTreeMap::<BrokerId, LeaderBatch<'a>>::new();
         for name in unmarked {
             let Some(topic) = image.topics.get(name.topic) else { continue };
-            let Some(partition) = topic.partitions.get(name.index as usize) else { continue };
+            let Some(partition) = topic.partition(name.index) else { continue };
             let batch = by_leader.entry(partition.leader_broker()).or_default();
             batch.names.push(name);
             batch.partitions.push(MarkerPartition {

@@ -9,6 +9,7 @@ use crate::broker::rpc::{MarkerPartition, WriteTxnMarkers, WriteTxnMarkersReply}
 use crate::metadata::OFFSETS_TOPIC;
 use crate::net::rpc;
 use crate::protocol::batch::Marker;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::TxnStateVersion;
@@ -70,7 +71,7 @@ impl<E: Env> MarkerWriter<E> {
         let local_topic = self.replicas.topics().with_id(partition.topic_id)?;
         let mut group_runtime = None;
         if *local_topic.topic.name == *OFFSETS_TOPIC {
-            let runtime = self.coordinators.groups.runtime_at(partition.index as usize)?;
+            let runtime = self.coordinators.groups.runtime_at(partition.index)?;
             runtime.loaded().await?;
             // This empty operation fails if the coordinator has resigned meanwhile. Its successor may already be
             // loading the log, and would miss a marker that was appended now.
@@ -85,8 +86,11 @@ impl<E: Env> MarkerWriter<E> {
         if expected_version.is_some_and(|expected| expected != leader.log.txn_state_version(producer_id)) {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
-        let was_appended =
-            leader.append_marker((producer_id, epoch), Marker { commits, coordinator_epoch }, decision)?;
+        let was_appended = leader.append_marker(
+            ProducerIdAndEpoch::new(producer_id, epoch),
+            Marker { commits, coordinator_epoch },
+            decision,
+        )?;
         if was_appended && let Some(runtime) = group_runtime {
             runtime.apply(None, |groups, context| groups.end_transaction(producer_id, commits, context))?;
         }

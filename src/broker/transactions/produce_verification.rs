@@ -7,7 +7,7 @@ use super::verification::{PartitionToVerify, TransactionVerifier, VerificationGu
 use crate::broker::api::produce::FIRST_WITH_TOPIC_IDS;
 use crate::broker::session::Authorizer;
 use crate::protocol::batch::Header;
-use crate::protocol::ids::LeaderEpoch;
+use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{ApiError, ErrorCode, ProduceRequest};
 use crate::runtime::env::Env;
 use crate::security::acl::{Operation, ResourceType};
@@ -26,7 +26,7 @@ enum Batch<E: Env> {
     NotWritable,
     ToVerify {
         topic: Arc<str>,
-        index: i32,
+        index: PartitionIndex,
         log: Rc<Log<E>>,
     },
 }
@@ -56,15 +56,15 @@ pub async fn verify_produce<E: Env>(
         });
         batches.extend(topic.partition_data.iter().map(|partition| {
             let header = Header::parse(partition.records.in_frame(frame)).ok().flatten();
-            let producer =
-                header.filter(|it| it.is_transactional()).map(|it| (it.producer_id, it.producer_epoch));
+            let producer = header.filter(Header::is_transactional).map(|header| header.producer());
             first_producer = first_producer.or(producer);
             if producer.is_none() || producer != first_producer {
                 return Batch::OutsideTransaction;
             }
             let Some(local) = &writable else { return Batch::NotWritable };
-            match local.log(partition.index, LeaderEpoch::NONE) {
-                Ok(log) => Batch::ToVerify { topic: local.topic.name.clone(), index: partition.index, log },
+            let index = PartitionIndex(partition.index);
+            match local.log(index, LeaderEpoch::NONE) {
+                Ok(log) => Batch::ToVerify { topic: local.topic.name.clone(), index, log },
                 Err(_) => Batch::NotWritable,
             }
         }));

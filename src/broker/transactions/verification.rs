@@ -9,9 +9,9 @@ use crate::broker::replicas::ReplicaManager;
 use crate::broker::rpc::{OpenTxn, VerifyTxnPartitions, VerifyTxnPartitionsReply};
 use crate::broker::state::ProducerIds;
 use crate::coordinator::state_machine::partition_for;
-use crate::coordinator::transaction::{Coordinator, OperationContext, Producer};
+use crate::coordinator::transaction::{Coordinator, OperationContext};
 use crate::metadata::TRANSACTIONS_TOPIC;
-use crate::protocol::ids::BrokerId;
+use crate::protocol::ids::{BrokerId, PartitionIndex, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
 use crate::storage::log::{Log, TxnStateVersion};
@@ -23,7 +23,7 @@ const MAX_ATTEMPTS: usize = 3;
 /// Shows that a producer's write to one log has been verified, and detects when that no longer holds.
 #[derive(Clone, Copy, Debug)]
 pub struct VerificationGuard {
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     /// The producer's transaction state in the log, as it was before the coordinator was asked.
     version: TxnStateVersion,
 }
@@ -31,9 +31,8 @@ pub struct VerificationGuard {
 impl VerificationGuard {
     /// Checks that the verification still holds. Call this just before the append, with no await in between. If a
     /// marker has ended the transaction meanwhile, the batch would open a new one that nobody closes.
-    pub fn check<E: Env>(self, log: &Log<E>, producer: Producer) -> Result<(), ErrorCode> {
-        let (producer_id, _) = producer;
-        let current = log.txn_state_version(producer_id);
+    pub fn check<E: Env>(self, log: &Log<E>, producer: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
+        let current = log.txn_state_version(producer.id);
         let has_leader_epoch_changed = current.leader_epoch != self.version.leader_epoch;
         if log.producers().is_fenced(producer) {
             Err(ErrorCode::INVALID_PRODUCER_EPOCH)
@@ -50,7 +49,7 @@ impl VerificationGuard {
 /// A partition that this shard leads, and that a transactional producer wants to write to.
 pub struct PartitionToVerify<'a, E: Env> {
     pub topic: &'a str,
-    pub index: i32,
+    pub index: PartitionIndex,
     pub log: &'a Log<E>,
 }
 
@@ -77,11 +76,11 @@ impl<E: Env> TransactionVerifier<E> {
     pub async fn verify_partitions(
         &self,
         transactional_id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         adds_partitions: bool,
         partitions: &[PartitionToVerify<'_, E>],
     ) -> Vec<Result<VerificationGuard, ErrorCode>> {
-        let (producer_id, epoch) = producer;
+        let ProducerIdAndEpoch { id: producer_id, epoch } = producer;
         for _ in 0..MAX_ATTEMPTS {
             let results = self.verify_once(transactional_id, producer, adds_partitions, partitions).await;
             let mut must_retry = false;
@@ -112,11 +111,11 @@ impl<E: Env> TransactionVerifier<E> {
     async fn verify_once(
         &self,
         transactional_id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         adds_partitions: bool,
         partitions: &[PartitionToVerify<'_, E>],
     ) -> Vec<Result<VerificationGuard, ErrorCode>> {
-        let (producer_id, epoch) = producer;
+        let ProducerIdAndEpoch { id: producer_id, epoch } = producer;
         let mut results = Vec::with_capacity(partitions.len());
         let mut requested_positions = Vec::new();
         let mut topics = Vec::new();
@@ -126,7 +125,7 @@ impl<E: Env> TransactionVerifier<E> {
             let is_open = producers.transactions.open_of(producer_id).is_some_and(|open| open.epoch == epoch);
             if !is_open && !producers.is_fenced(producer) {
                 requested_positions.push(position);
-                topics.push(TransactionTopic { topic: topic.to_owned(), partitions: vec![index] });
+                topics.push(TransactionTopic { topic: topic.to_owned(), partitions: vec![index.0] });
             }
         }
         if topics.is_empty() {
@@ -162,7 +161,7 @@ impl<E: Env> TransactionVerifier<E> {
     fn coordinator_of(&self, transactional_id: &str) -> Option<BrokerId> {
         let topics = self.replicas.topics();
         let partitions = &topics.applied_image.topics.get(TRANSACTIONS_TOPIC)?.partitions;
-        Some(partitions[partition_for(transactional_id, partitions.len())].leader_broker())
+        Some(partitions[partition_for(transactional_id, partitions.len()).position()].leader_broker())
     }
 }
 
@@ -174,13 +173,13 @@ pub async fn handle_verify_partitions<E: Env>(
     request: VerifyTxnPartitions,
 ) -> Result<VerifyTxnPartitionsReply, ErrorCode> {
     let VerifyTxnPartitions { transactional_id, producer_id, epoch, adds_partitions, topics } = request;
-    let producer = (producer_id, epoch);
+    let producer = ProducerIdAndEpoch::new(producer_id, epoch);
     // The marker sender would take a partition that this shard has not heard of yet for deleted, and skip its marker.
     let is_known = |topic: &TransactionTopic| {
         topic
             .partitions
             .iter()
-            .all(|&index| replicas.topics().applied_image.has_partition(&topic.topic, index))
+            .all(|&index| replicas.topics().applied_image.has_partition(&topic.topic, PartitionIndex(index)))
     };
     if !topics.iter().all(is_known) {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);

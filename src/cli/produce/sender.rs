@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use crate::cli::retry::{with_leader_retries, with_retries};
 use crate::client::{self, ClientError, Cluster, Topic, check};
-use crate::protocol::batch::{BatchBuilder, Compression};
-use crate::protocol::ids::ProducerId;
+use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
+use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{
     ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records,
 };
@@ -77,7 +77,8 @@ struct RefusedLine {
 impl Sender {
     /// Gets a producer id from the cluster, and returns a sender with empty queues.
     pub fn new(mut cluster: Cluster, topic: Topic, compression: Compression) -> client::Result<Self> {
-        let (producer_id, producer_epoch) = with_retries(&mut cluster, Cluster::init_producer_id)?;
+        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
+            with_retries(&mut cluster, Cluster::init_producer_id)?;
         let accumulator = Accumulator {
             queues: topic.leaders.iter().map(|_| PartitionQueue::default()).collect(),
             producer_id,
@@ -152,7 +153,7 @@ impl Accumulator {
             }
             queue.batch_len = builder.record_count() as usize;
             if queue.batch_len > 0 {
-                let producer = (self.producer_id, self.producer_epoch, queue.sequence);
+                let producer = ProducerSequence::new(self.producer_id, self.producer_epoch, queue.sequence);
                 builder.finish(self.compression, Some(producer), &mut queue.batch)?;
             }
         }

@@ -28,7 +28,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Option<ClusterSecret>, String> {
 fn read(path: &Path) -> Result<Secret, String> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
-        Ok(..=MAX_FILE_BYTES) => cluster_secret::parse(&bytes),
+        Ok(..=MAX_FILE_BYTES) => cluster_secret::parse(&bytes).map_err(|error| error.to_string()),
         Ok(_) => Err(format!("it has more than {MAX_FILE_BYTES} bytes")),
         Err(error) => Err(error.to_string()),
     }

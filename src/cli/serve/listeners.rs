@@ -49,7 +49,7 @@ impl FromStr for Listener {
         }
         Ok(Self {
             name: name.to_ascii_uppercase(),
-            protocol: protocol.parse()?,
+            protocol: protocol.parse::<Protocol>().map_err(|error| error.to_string())?,
             address: parse_host_and_port(address)?,
         })
     }

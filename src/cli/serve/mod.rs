@@ -17,7 +17,7 @@ use self::peers::Peers;
 use self::security::SecurityArgs;
 use self::settings::SettingArgs;
 use super::CommandResult;
-use crate::config::{AppendIo, ConfigFile, CpuList, Fsync, NodeConfig};
+use crate::config::{AppendIo, ConfigFile, ConfigFileError, CpuList, Fsync, NodeConfig};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
 
@@ -95,8 +95,8 @@ fn parse_host_and_port(text: &str) -> Result<HostPort, String> {
 /// variable was given, so a flag can override an invalid line.
 fn or_file<T>(
     flag: Option<T>,
-    file: impl FnOnce() -> Result<Option<T>, String>,
-) -> Result<Option<T>, String> {
+    file: impl FnOnce() -> Result<Option<T>, ConfigFileError>,
+) -> Result<Option<T>, ConfigFileError> {
     if flag.is_some() { Ok(flag) } else { file() }
 }
 

@@ -22,8 +22,8 @@ impl SettingArgs {
     /// Applies the assignments to `settings`. Fails for a Kafka setting that Raudal takes only as a flag.
     pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
         for Assignment { name, value } in &self.0 {
-            if let Some((_, flag)) = FLAG_EQUIVALENTS.iter().find(|(kafka_name, _)| kafka_name == name) {
-                return Err(format!("use {flag} in place of the setting {name}"));
+            if let Some(equivalent) = FLAG_EQUIVALENTS.iter().find(|equivalent| equivalent.setting == name) {
+                return Err(format!("use {} in place of the setting {name}", equivalent.flag));
             }
             spelling::assign(settings, name, value)?;
         }

@@ -5,6 +5,7 @@ mod quota;
 
 use std::path::PathBuf;
 
+use bytes::Bytes;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use ring::rand::SystemRandom;
@@ -15,8 +16,8 @@ use super::text::{joined, write_line, write_table};
 use super::{ClientArgs, CommandResult, password};
 use crate::client::Cluster;
 use crate::protocol::wire::{
-    AlterUserScramCredentialsRequest, Bytes, CredentialDeletion, CredentialInfo, CredentialUpsertion,
-    DescribedUser, Secret,
+    AlterUserScramCredentialsRequest, CredentialDeletion, CredentialInfo, CredentialUpsertion, DescribedUser,
+    Secret,
 };
 use crate::security::sasl::scram::{ITERATIONS, Mechanism};
 use crate::util::text::printable;
@@ -164,7 +165,7 @@ fn new_credential(
         name: args.name.clone(),
         mechanism: mechanism.code(),
         iterations: args.iterations as i32,
-        salt: Bytes(salt.to_vec()),
+        salt: Bytes::from(salt.to_vec()),
         salted_password: Secret(mechanism.salted_password(password.as_bytes(), &salt, args.iterations)),
     })
 }

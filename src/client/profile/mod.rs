@@ -13,7 +13,7 @@ use rustls::SupportedCipherSuite;
 use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 
 use super::{Mechanism, Pem, TlsSettings};
-use crate::config::{Property, read_properties};
+use crate::config::{ConfigFileError, Property, read_properties};
 
 /// The security properties that are ignored without a warning, because they would change nothing. For
 /// example, the type of a store is detected from its content.
@@ -50,7 +50,7 @@ pub struct Profile {
 pub enum ProfileError {
     /// The file cannot be read, or is not a properties file.
     #[error("{0}")]
-    Unreadable(String),
+    Unreadable(ConfigFileError),
     /// One property is invalid. The message names its file, its line and its name.
     #[error("{0}")]
     InvalidProperty(String),

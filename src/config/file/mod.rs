@@ -10,28 +10,33 @@ use std::path::{Path, PathBuf};
 
 pub use error::ConfigFileError;
 pub use listeners::NamedListener;
-pub use properties::{Property, parse as parse_properties};
+pub use properties::{Property, parse as parse_properties, read as read_properties};
 
 use super::{SettingError, Settings, spelling};
 use crate::protocol::ids::NodeId;
 
-/// The Kafka settings that are flags in Raudal, each with its flag.
-pub const FLAG_EQUIVALENTS: [(&str, &str); 15] = [
-    ("advertised.listeners", "--advertise"),
-    ("allow.everyone.if.no.acl.found", "--allow-without-acl"),
-    ("authorizer.class.name", "--acls"),
-    ("broker.id", "--node-id"),
-    ("broker.rack", "--rack"),
-    ("listeners", "--listener"),
-    ("log.dir", "--data-dir"),
-    ("log.dirs", "--data-dir"),
-    ("node.id", "--node-id"),
-    ("sasl.enabled.mechanisms", "--sasl-mechanisms"),
-    ("ssl.client.auth", "--tls-client-auth"),
-    ("ssl.keystore.location", "--tls-cert"),
-    ("ssl.principal.mapping.rules", "--tls-name-rules"),
-    ("ssl.truststore.location", "--tls-ca"),
-    ("super.users", "--superuser"),
+/// A Kafka setting that is a flag in Raudal.
+pub struct FlagEquivalent {
+    pub setting: &'static str,
+    pub flag: &'static str,
+}
+
+pub const FLAG_EQUIVALENTS: [FlagEquivalent; 15] = [
+    FlagEquivalent { setting: "advertised.listeners", flag: "--advertise" },
+    FlagEquivalent { setting: "allow.everyone.if.no.acl.found", flag: "--allow-without-acl" },
+    FlagEquivalent { setting: "authorizer.class.name", flag: "--acls" },
+    FlagEquivalent { setting: "broker.id", flag: "--node-id" },
+    FlagEquivalent { setting: "broker.rack", flag: "--rack" },
+    FlagEquivalent { setting: "listeners", flag: "--listener" },
+    FlagEquivalent { setting: "log.dir", flag: "--data-dir" },
+    FlagEquivalent { setting: "log.dirs", flag: "--data-dir" },
+    FlagEquivalent { setting: "node.id", flag: "--node-id" },
+    FlagEquivalent { setting: "sasl.enabled.mechanisms", flag: "--sasl-mechanisms" },
+    FlagEquivalent { setting: "ssl.client.auth", flag: "--tls-client-auth" },
+    FlagEquivalent { setting: "ssl.keystore.location", flag: "--tls-cert" },
+    FlagEquivalent { setting: "ssl.principal.mapping.rules", flag: "--tls-name-rules" },
+    FlagEquivalent { setting: "ssl.truststore.location", flag: "--tls-ca" },
+    FlagEquivalent { setting: "super.users", flag: "--superuser" },
 ];
 /// The Kafka settings that have no flag, but are needed to interpret the listeners.
 const LISTENER_SETTINGS: [&str; 3] =
@@ -52,12 +57,7 @@ pub struct ConfigFile {
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
-    FLAG_EQUIVALENTS.into_iter().map(|(name, _)| name).chain(LISTENER_SETTINGS)
-}
-
-/// Reads the entries of any properties file, such as a client's.
-pub fn read_properties(path: &Path) -> Result<Vec<Property>, String> {
-    Ok(properties::read(path)?)
+    FLAG_EQUIVALENTS.into_iter().map(|equivalent| equivalent.setting).chain(LISTENER_SETTINGS)
 }
 
 impl ConfigFile {
@@ -114,19 +114,16 @@ impl ConfigFile {
     }
 
     /// Returns the directory in `log.dirs`, or else in `log.dir`. Fails if the entry lists several.
-    pub fn data_dir(&self) -> Result<Option<PathBuf>, String> {
+    pub fn data_dir(&self) -> Result<Option<PathBuf>, ConfigFileError> {
         let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else { return Ok(None) };
         match dirs.items().collect::<Vec<_>>()[..] {
             [dir] => Ok(Some(dir.into())),
-            _ => {
-                Err(dirs
-                    .error_with_name("Raudal keeps its data in one directory; name one, or pass --data-dir"))
-            }
+            _ => Err(dirs.invalid("Raudal keeps its data in one directory; name one, or pass --data-dir")),
         }
     }
 
     /// Returns the id in `node.id` or `broker.id`. Fails if both are set and differ.
-    pub fn node_id(&self) -> Result<Option<NodeId>, String> {
+    pub fn node_id(&self) -> Result<Option<NodeId>, ConfigFileError> {
         let mut found = None;
         // In Kafka, -1 means that the id is not set.
         let ids = ["node.id", "broker.id"].into_iter().filter_map(|name| self.get(name));
@@ -134,11 +131,10 @@ impl ConfigFile {
             let text = &property.value;
             let max = NodeId::MAX.0;
             let id = text.parse().ok().filter(|id| *id <= max).map(NodeId).ok_or_else(|| {
-                property
-                    .error_with_name(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
+                property.invalid(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
             })?;
             if found.replace(id).is_some_and(|other| other != id) {
-                return Err(property.error_with_name("it differs from node.id; keep one of them"));
+                return Err(property.invalid("it differs from node.id; keep one of them"));
             }
         }
         Ok(found)

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use encoding_rs::UTF_8;
-use java_properties::{LineContent, PropertiesIter};
+use java_properties::{LineContent, PropertiesError, PropertiesIter};
 
 use super::ConfigFileError;
 use crate::util::text;
@@ -52,18 +52,18 @@ pub fn read(path: &Path) -> Result<Vec<Property>, ConfigFileError> {
     let bytes =
         std::fs::read(path).map_err(|error| ConfigFileError::Unreadable { path: path.to_owned(), error })?;
     let (text, ..) = UTF_8.decode(&bytes);
-    parse(path, &text)
+    parse(path, &text).map_err(|error| ConfigFileError::Syntax { path: path.to_owned(), error })
 }
 
 /// Returns the entries of `text` in order, with their values trimmed. If a name is repeated, only its last entry is
 /// kept. `path` is used only in error messages.
-pub fn parse(path: &Path, text: &str) -> Result<Vec<Property>, ConfigFileError> {
+pub fn parse(path: &Path, text: &str) -> Result<Vec<Property>, PropertiesError> {
     // The parser drops a last line that ends in a backslash, unless a line break follows it.
     let text = format!("{text}\n");
     let location = |line: usize| format!("{}:{line}", path.display());
     let mut properties = Vec::<Property>::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
-        let line = line.map_err(|error| ConfigFileError::Syntax { path: path.to_owned(), error })?;
+        let line = line?;
         if let LineContent::KVPair(name, value) = line.content() {
             properties.retain(|earlier| earlier.name != *name);
             let name = name.clone();

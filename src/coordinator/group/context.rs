@@ -80,7 +80,7 @@ impl<'a> OperationContext<'a> {
             group_id: Arc::default(),
             free_membership_bytes: 0,
             next_tick: None,
-            producer_id: producer.map(|(producer_id, _)| producer_id),
+            producer_id: producer.map(|producer| producer.id),
             records: Vec::new(),
             responses: Vec::new(),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Coordinator, Group, Membership};
 use crate::metadata::Image;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::protocol::wire::structs;
 
 /// The longest group name in a report.
@@ -20,7 +20,7 @@ structs! {
     TopicOffsets { name: String, partitions: Vec<PartitionOffset> }
     /// A group's committed offset in one partition.
     #[derive(Copy)]
-    PartitionOffset { index: i32, committed: Offset }
+    PartitionOffset { index: PartitionIndex, committed: Offset }
     /// How much more a report of [`GroupOffsets`] may contain.
     #[derive(Copy)]
     GroupOffsetsLimits {

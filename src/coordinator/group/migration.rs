@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::classic::{self, ClassicGroup};
-use super::consumer::{ConsumerGroup, Partition, by_topic, with_topic_ids};
+use super::consumer::{ConsumerGroup, by_topic, with_topic_ids};
 use super::record::{
     Change, ClassicMemberMetadata, CurrentAssignment, GroupEpoch, MemberMetadata, StoredClassicGroup,
     StoredClassicMember, TargetAssignment, TargetEpoch,
 };
 use super::{Group, Membership, OperationContext};
 use crate::metadata::Image;
+use crate::protocol::ids::TopicIdPartition;
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
 use crate::protocol::wire::{ApiError, ErrorCode};
 
@@ -102,12 +103,12 @@ fn upgrade_records(classic: &ClassicGroup, image: &Image) -> Option<Vec<Change>>
 
 /// Decodes the partitions that the leader assigned to a member. Returns `None` if the assignment is malformed, or if it
 /// has user data, which the broker's assignors could not keep up to date.
-fn decode_assignment(member: &classic::Member, image: &Image) -> Option<BTreeSet<Partition>> {
-    if member.assignment.0.is_empty() {
+fn decode_assignment(member: &classic::Member, image: &Image) -> Option<BTreeSet<TopicIdPartition>> {
+    if member.assignment.is_empty() {
         return Some(BTreeSet::new());
     }
     let (assignment, _) = consumer_protocol::decode::<Assignment>(&member.assignment).ok()?;
-    let has_user_data = assignment.user_data.is_some_and(|data| !data.0.is_empty());
+    let has_user_data = assignment.user_data.is_some_and(|data| !data.is_empty());
     (!has_user_data).then(|| with_topic_ids(&assignment.assigned_partitions, image))
 }
 

@@ -32,7 +32,7 @@ pub use consumer::check_heartbeat;
 pub use context::{Caller, DelayedResponse, OperationContext, WaiterId};
 pub use group_offsets::{GroupOffsets, GroupOffsetsLimits, TopicOffsets};
 pub use offset_commit::errors_if_all_partitions_unknown;
-pub use offset_import::OffsetImport;
+pub use offset_import::{ImportedGroup, ImportedPartition, OffsetImport};
 pub use offsets::FIRST_OFFSETS_WITH_TOPIC_IDS;
 use offsets::Offsets;
 use pending_offsets::PendingOffsets;

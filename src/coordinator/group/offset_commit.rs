@@ -4,6 +4,7 @@ use super::offsets::{OFFSET_BYTES, check_partition, find_topic};
 use super::record::{Change, CommittedOffset};
 use super::{Coordinator, Group, Membership, OperationContext};
 use crate::metadata::{Image, Topic};
+use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::{
     CommitPartition, CommitTopic, ErrorCode, OffsetCommitRequest, PartitionOutcome, TopicOutcome,
 };
@@ -24,7 +25,9 @@ pub fn errors_if_all_partitions_unknown(
         let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
         let mut partitions = Vec::new();
         for &CommitPartition { partition_index, .. } in &wanted.partitions {
-            let Err(error_code) = check_partition(topic, partition_index) else { return None };
+            let Err(error_code) = check_partition(topic, PartitionIndex(partition_index)) else {
+                return None;
+            };
             partitions.push(PartitionOutcome { partition_index, error_code });
         }
         outcomes.push(TopicOutcome { name: wanted.name.clone(), topic_id: wanted.topic_id, partitions });
@@ -58,10 +61,11 @@ impl Coordinator {
                 let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
                 let partitions = wanted.partitions.iter().map(|partition| {
                     // An unknown partition reports its own error, even if the whole request is refused.
-                    let stored = check_partition(topic, partition.partition_index).and_then(|topic| {
-                        request_check?;
-                        group.store_offset(topic, partition, request.retention_time_ms, context)
-                    });
+                    let stored =
+                        check_partition(topic, PartitionIndex(partition.partition_index)).and_then(|topic| {
+                            request_check?;
+                            group.store_offset(topic, partition, request.retention_time_ms, context)
+                        });
                     let error_code = stored.err().unwrap_or_default();
                     PartitionOutcome { partition_index: partition.partition_index, error_code }
                 });
@@ -131,12 +135,18 @@ impl Group {
         let replaced_bytes = match context.producer_id {
             // A pending offset is held in addition to the committed one.
             Some(_) => 0,
-            None => self.offsets.get(&topic.name, commit.partition_index).map_or(0, CommittedOffset::bytes),
+            None => self
+                .offsets
+                .get(&topic.name, PartitionIndex(commit.partition_index))
+                .map_or(0, CommittedOffset::bytes),
         };
         let added_bytes = value.bytes().saturating_sub(replaced_bytes);
         context.free_bytes =
             context.free_bytes.checked_sub(added_bytes).ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
-        self.emit(Change::Offset(topic.name.to_string(), commit.partition_index, Some(value)), context);
+        self.emit(
+            Change::Offset(topic.name.to_string(), PartitionIndex(commit.partition_index), Some(value)),
+            context,
+        );
         Ok(())
     }
 }

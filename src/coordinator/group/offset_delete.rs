@@ -3,7 +3,7 @@
 use super::offsets::{check_partition, find_topic};
 use super::record::Change;
 use super::{Coordinator, OperationContext};
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, OffsetDeleteRequest, PartitionOutcome, TopicOutcome};
 
 impl Coordinator {
@@ -25,12 +25,13 @@ impl Coordinator {
                 let topic = find_topic(image, name, Uuid::NONE, 0);
                 let partitions = wanted.partitions.iter().map(|partition| {
                     let partition_index = partition.partition_index;
-                    let error_code = match check_partition(topic, partition_index) {
+                    let index = PartitionIndex(partition_index);
+                    let error_code = match check_partition(topic, index) {
                         Err(code) => code,
                         Ok(_) if subscribed.contains(name) => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
                         Ok(_) => {
-                            if group.offsets.get(name, partition_index).is_some() {
-                                group.emit(Change::Offset(name.clone(), partition_index, None), context);
+                            if group.offsets.get(name, index).is_some() {
+                                group.emit(Change::Offset(name.clone(), index, None), context);
                             }
                             ErrorCode::NONE
                         }

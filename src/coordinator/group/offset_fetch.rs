@@ -6,7 +6,7 @@ use super::offsets::{Offsets, find_topic};
 use super::record::CommittedOffset;
 use super::{Coordinator, Group, Membership};
 use crate::metadata::Image;
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex};
 use crate::protocol::wire::{
     CommittedPartition, CommittedTopic, ErrorCode, OffsetFetchGroup, OffsetFetchTopic,
 };
@@ -63,7 +63,7 @@ fn fetch_named(
         let topic = find_topic(image, name, *topic_id, version);
         let answered = answered.entry((name, topic_id)).or_default();
         let unanswered = partition_indexes.iter().filter(|&&index| answered.insert(index));
-        let partitions = unanswered.map(|&index| {
+        let partitions = unanswered.copied().map(PartitionIndex).map(|index| {
             let found = match topic {
                 Ok(topic) => {
                     Ok(offsets.get(&topic.name, index).filter(|value| value.belongs_to(Some(topic))))
@@ -81,12 +81,12 @@ fn fetch_named(
 
 /// Builds one partition's part of the response. A partition without an offset gets -1.
 fn partition_response(
-    partition_index: i32,
+    index: PartitionIndex,
     found: Result<Option<&CommittedOffset>, ErrorCode>,
 ) -> CommittedPartition {
     let value = found.unwrap_or_default();
     CommittedPartition {
-        partition_index,
+        partition_index: index.0,
         committed_offset: value.map_or(Offset::NONE, |value| value.offset),
         committed_leader_epoch: value.map_or(LeaderEpoch::NONE, |value| value.leader_epoch),
         metadata: Some(value.map(|value| value.metadata.clone()).unwrap_or_default()),

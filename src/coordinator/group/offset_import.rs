@@ -9,7 +9,7 @@ use super::OVERHEAD_BYTES;
 use super::offsets::Offsets;
 use super::pending_offsets::PendingOffsets;
 use super::record::{Change, CommittedOffset, Record, StoredClassicGroup};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, Uuid};
 use crate::protocol::wire::{DecodeError, Reader};
 
 #[derive(Default)]
@@ -27,6 +27,20 @@ pub struct OffsetImport {
     bytes: usize,
     /// The key types of the skipped records that belong to neither a classic nor a consumer group.
     pub unknown_kinds: BTreeSet<i16>,
+}
+
+/// A partition whose records were imported.
+pub struct ImportedPartition {
+    pub topic_id: Uuid,
+    pub end: Offset,
+}
+
+/// A group's offsets, in the form to store.
+pub struct ImportedGroup {
+    pub id: Arc<str>,
+    pub records: Vec<Record>,
+    /// Whether any offset lay beyond the end of its partition, and was moved back.
+    pub was_ahead: bool,
 }
 
 impl OffsetImport {
@@ -96,7 +110,7 @@ impl OffsetImport {
         }
     }
 
-    /// Returns, for each group, its id, the records to store, and whether any of its offsets was moved back.
+    /// Returns the records to store for each group.
     ///
     /// `imported` returns the topic id and the end offset of a partition that was imported. Offsets for other
     /// partitions are dropped, as is a group that has none left. An offset beyond the end moves back to the end. A
@@ -105,13 +119,13 @@ impl OffsetImport {
     pub fn into_records(
         self,
         now_ms: i64,
-        imported: impl Fn(&str, i32) -> Option<(Uuid, Offset)>,
-    ) -> impl Iterator<Item = (Arc<str>, Vec<Record>, bool)> {
+        imported: impl Fn(&str, PartitionIndex) -> Option<ImportedPartition>,
+    ) -> impl Iterator<Item = ImportedGroup> {
         self.groups.into_iter().filter_map(move |(id, group)| {
             let mut was_ahead = false;
             let mut records = Vec::new();
             for (topic, partition, value) in group.offsets.iter() {
-                let Some((topic_id, end)) = imported(topic, partition) else { continue };
+                let Some(ImportedPartition { topic_id, end }) = imported(topic, partition) else { continue };
                 if !value.matches_topic_id(topic_id) {
                     continue;
                 }
@@ -133,7 +147,7 @@ impl OffsetImport {
                 ..Default::default()
             };
             records.push(Record { group: id.clone(), change: Change::Classic(Some(empty)) });
-            Some((id, records, was_ahead))
+            Some(ImportedGroup { id, records, was_ahead })
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::OVERHEAD_BYTES;
 use super::record::{Change, CommittedOffset};
 use crate::metadata::{Image, Topic};
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::protocol::wire::ErrorCode;
 
 /// The first version of both OffsetCommit and OffsetFetch that names topics by id.
@@ -16,7 +16,7 @@ pub const OFFSET_BYTES: usize = 128;
 /// One group's committed offsets, by topic name and partition index.
 #[derive(Default)]
 pub struct Offsets {
-    pub(super) by_topic: BTreeMap<String, BTreeMap<i32, CommittedOffset>>,
+    pub(super) by_topic: BTreeMap<String, BTreeMap<PartitionIndex, CommittedOffset>>,
     bytes: usize,
 }
 
@@ -48,12 +48,12 @@ impl Offsets {
         self.bytes + self.by_topic.len() * OVERHEAD_BYTES
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+    pub fn get(&self, topic: &str, partition: PartitionIndex) -> Option<&CommittedOffset> {
         self.by_topic.get(topic)?.get(&partition)
     }
 
     /// Stores a partition's offset, or removes it if `value` is `None`.
-    pub fn set(&mut self, topic: &str, partition: i32, value: Option<CommittedOffset>) {
+    pub fn set(&mut self, topic: &str, partition: PartitionIndex, value: Option<CommittedOffset>) {
         let partitions = match self.by_topic.get_mut(topic) {
             Some(partitions) => partitions,
             None => self.by_topic.entry(topic.to_owned()).or_default(),
@@ -70,7 +70,7 @@ impl Offsets {
     }
 
     /// Returns each offset with its topic name and partition index.
-    pub fn iter(&self) -> impl Iterator<Item = (&String, i32, &CommittedOffset)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&String, PartitionIndex, &CommittedOffset)> {
         self.by_topic.iter().flat_map(|(topic, partitions)| {
             partitions.iter().map(move |(&index, value)| (topic, index, value))
         })
@@ -95,8 +95,8 @@ pub fn find_topic<'a>(image: &'a Image, name: &str, id: Uuid, version: i16) -> R
 }
 
 /// Returns the topic if it was found and has a partition with this index.
-pub fn check_partition(topic: Result<&Topic, ErrorCode>, index: i32) -> Result<&Topic, ErrorCode> {
+pub fn check_partition(topic: Result<&Topic, ErrorCode>, index: PartitionIndex) -> Result<&Topic, ErrorCode> {
     let topic = topic?;
-    topic.partitions.get(index as usize).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    topic.partition(index).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     Ok(topic)
 }

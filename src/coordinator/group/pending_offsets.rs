@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::offsets::Offsets;
 use super::record::CommittedOffset;
 use super::{Coordinator, OVERHEAD_BYTES, OperationContext};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId};
 use crate::protocol::wire::{CommittedTopic, ErrorCode};
 
 /// One group's offsets whose transactions are still open.
@@ -22,7 +22,7 @@ pub struct PendingOffsets {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct TopicPartition {
     topic: String,
-    index: i32,
+    index: PartitionIndex,
 }
 
 struct PendingCommit {
@@ -45,7 +45,13 @@ impl PendingOffsets {
     }
 
     /// Adds a producer's offset, which replaces any that the same producer has pending for the partition.
-    pub fn add(&mut self, topic: &str, index: i32, producer_id: ProducerId, value: CommittedOffset) {
+    pub fn add(
+        &mut self,
+        topic: &str,
+        index: PartitionIndex,
+        producer_id: ProducerId,
+        value: CommittedOffset,
+    ) {
         let commits = self.by_partition.entry(TopicPartition { topic: topic.to_owned(), index }).or_default();
         self.bytes -= bytes_of(commits);
         commits.retain(|commit| commit.producer_id != producer_id);
@@ -54,7 +60,7 @@ impl PendingOffsets {
     }
 
     /// Drops a partition's pending offsets, because a plain commit or a tombstone follows them in the log.
-    pub fn supersede(&mut self, topic: &str, index: i32) {
+    pub fn supersede(&mut self, topic: &str, index: PartitionIndex) {
         if self.is_empty() {
             return;
         }
@@ -114,9 +120,9 @@ impl Coordinator {
                 Some(found) => found.name.to_string(),
                 None => topic.name.clone(),
             };
-            let mut key = TopicPartition { topic: name, index: 0 };
+            let mut key = TopicPartition { topic: name, index: PartitionIndex(0) };
             for partition in &mut topic.partitions {
-                key.index = partition.partition_index;
+                key.index = PartitionIndex(partition.partition_index);
                 if group.pending_offsets.by_partition.contains_key(&key) {
                     partition.committed_offset = Offset::NONE;
                     partition.committed_leader_epoch = LeaderEpoch::NONE;
@@ -138,7 +144,7 @@ mod tests {
         for &(id, offset) in commits {
             pending.add(
                 "orders",
-                0,
+                PartitionIndex(0),
                 ProducerId(id),
                 CommittedOffset { offset: Offset(offset), ..CommittedOffset::default() },
             );
@@ -177,7 +183,7 @@ mod tests {
     #[test]
     fn a_later_plain_commit_supersedes_what_is_pending() {
         let mut pending = pending(&[(1, 10)]);
-        pending.supersede("orders", 0);
+        pending.supersede("orders", PartitionIndex(0));
         assert_eq!((end(&mut pending, 1, true).len(), pending.bytes()), (0, 0));
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::metadata::Image;
-use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
-use crate::protocol::wire::{
-    Bytes, DecodeError, GroupProtocol, Reader, TopicPartitions, Wire, Writer, structs,
-};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition, Uuid};
+use crate::protocol::wire::{DecodeError, GroupProtocol, Reader, TopicPartitions, Wire, Writer, structs};
 
 structs! {
     /// A committed offset. This is Kafka's `OffsetCommitValue`.
@@ -117,7 +117,7 @@ impl<T: crate::protocol::wire::sample::Sample> crate::protocol::wire::sample::Sa
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// A committed offset, keyed by topic name and partition index.
-    Offset(String, i32, Option<CommittedOffset>),
+    Offset(String, PartitionIndex, Option<CommittedOffset>),
     /// A whole classic group. The variants that follow all belong to consumer groups.
     Classic(Option<StoredClassicGroup>),
     Epoch(Option<GroupEpoch>),
@@ -139,13 +139,20 @@ pub struct Record {
     pub(super) change: Change,
 }
 
+/// An offset that some group has committed for a partition.
+pub struct PartitionCommit {
+    pub partition: TopicIdPartition,
+    pub offset: Offset,
+}
+
 impl Record {
-    /// Returns the topic id, the partition index and the offset, if this record commits an offset for a partition that
-    /// exists in `image`.
-    pub fn committed_offset_in(&self, image: &Image) -> Option<(Uuid, usize, Offset)> {
+    /// Returns the partition and the offset, if this record commits an offset for a partition that exists in `image`.
+    pub fn committed_offset_in(&self, image: &Image) -> Option<PartitionCommit> {
         let Change::Offset(name, index, Some(committed)) = &self.change else { return None };
         let topic = image.topics.get(name.as_str()).filter(|_| image.has_partition(name, *index))?;
-        committed.matches_topic_id(topic.id).then_some((topic.id, *index as usize, committed.offset))
+        committed
+            .matches_topic_id(topic.id)
+            .then_some(PartitionCommit { partition: topic.key(*index), offset: committed.offset })
     }
 }
 

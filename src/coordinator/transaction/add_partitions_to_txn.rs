@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::TxnMetadata;
-use super::{Coordinator, LAST_EPOCH, OperationContext, Producer, State};
+use super::{Coordinator, LAST_EPOCH, OperationContext, State};
+use crate::protocol::ids::{PartitionIndex, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
 /// Returns the partitions of both lists, sorted and without duplicates.
@@ -22,7 +23,11 @@ fn merge_topics(existing: &[TransactionTopic], added: &[TransactionTopic]) -> Ve
 impl Coordinator {
     /// Returns a transactional id's state, if the producer is its current one and no transaction is waiting for
     /// markers.
-    fn check_producer(&self, id: &str, (producer_id, epoch): Producer) -> Result<&TxnMetadata, ErrorCode> {
+    fn check_producer(
+        &self,
+        id: &str,
+        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
+    ) -> Result<&TxnMetadata, ErrorCode> {
         let txn = self.get(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         if txn.state.is_ending() && [txn.producer_id, txn.next_producer_id].contains(&producer_id) {
             Err(ErrorCode::CONCURRENT_TRANSACTIONS)
@@ -39,7 +44,7 @@ impl Coordinator {
     pub fn add_partitions(
         &mut self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         topics: &[TransactionTopic],
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
@@ -59,12 +64,15 @@ impl Coordinator {
     pub fn verify_partitions(
         &self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         topics: &[TransactionTopic],
     ) -> Result<Vec<bool>, ErrorCode> {
         let txn = self.check_producer(id, producer)?;
         let partitions = topics.iter().flat_map(|listed| {
-            listed.partitions.iter().map(|&partition| txn.has_partition(&listed.topic, partition))
+            listed
+                .partitions
+                .iter()
+                .map(|&partition| txn.has_partition(&listed.topic, PartitionIndex(partition)))
         });
         Ok(partitions.collect())
     }

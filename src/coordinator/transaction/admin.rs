@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::Regex;
 
-use super::{Coordinator, OperationContext, Producer, State, TxnMetadata};
-use crate::protocol::ids::ProducerId;
+use super::{Coordinator, OperationContext, State, TxnMetadata};
+use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{DescribedTransaction, ErrorCode, ListedTransaction};
 
 /// The size of a transactional id's entry in a ListTransactions response, apart from the id itself.
@@ -39,6 +39,14 @@ pub enum TxnStatus {
     Committed,
     /// The coordinator will still send the transaction's marker.
     Pending,
+}
+
+/// A transaction that a partition's log shows as open.
+#[derive(Clone, Copy)]
+pub struct TxnInPartition<'a> {
+    pub producer: ProducerIdAndEpoch,
+    pub topic: &'a str,
+    pub index: PartitionIndex,
 }
 
 impl Coordinator {
@@ -79,21 +87,20 @@ impl Coordinator {
         listed.collect()
     }
 
-    /// Returns the status of each open transaction, which is given as its producer and the topic and partition in which
-    /// it is open.
-    pub fn statuses(&self, open_transactions: &[(Producer, &str, i32)]) -> Vec<TxnStatus> {
+    /// Returns the status of each open transaction.
+    pub fn statuses(&self, open_transactions: &[TxnInPartition<'_>]) -> Vec<TxnStatus> {
         // The entries are keyed by transactional id, so find all of the producer ids in a single pass.
         let mut txns: BTreeMap<_, _> =
-            open_transactions.iter().map(|((producer_id, _), ..)| (*producer_id, None)).collect();
+            open_transactions.iter().map(|open| (open.producer.id, None)).collect();
         for entry in self.entries.values() {
             txns.entry(entry.txn.producer_id).and_modify(|txn| *txn = Some(&entry.txn));
         }
-        let statuses = open_transactions.iter().map(|&((producer_id, epoch), topic, partition)| {
-            match txns[&producer_id] {
-                Some(txn) if txn.has_partition(topic, partition) => TxnStatus::Pending,
-                Some(txn) if txn.has_committed(epoch) => TxnStatus::Committed,
-                _ => TxnStatus::Unknown,
-            }
+        let statuses = open_transactions.iter().map(|&TxnInPartition { producer, topic, index }| match txns
+            [&producer.id]
+        {
+            Some(txn) if txn.has_partition(topic, index) => TxnStatus::Pending,
+            Some(txn) if txn.has_committed(producer.epoch) => TxnStatus::Committed,
+            _ => TxnStatus::Unknown,
         });
         statuses.collect()
     }

@@ -2,8 +2,8 @@
 //! written.
 
 use super::record::TxnMetadata;
-use super::{Coordinator, LAST_EPOCH, OperationContext, Producer, State, TxnDecision, TxnError};
-use crate::protocol::ids::ProducerId;
+use super::{Coordinator, LAST_EPOCH, OperationContext, State, TxnDecision, TxnError};
+use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::ErrorCode;
 
 /// The `client_version` of a transaction that was ended with an epoch bump (KIP-890).
@@ -17,19 +17,19 @@ impl Coordinator {
     pub fn end_transaction(
         &mut self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         commits: bool,
         bumps_epoch: bool,
         context: &mut OperationContext<'_>,
-    ) -> Result<Producer, TxnError> {
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         self.check_not_next_producer_id(id, producer)?;
-        let (producer_id, _) = producer;
+        let producer_id = producer.id;
         let txn = self.get(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         let is_known = producer_id == txn.producer_id || producer_id == txn.previous_producer_id;
         if !is_known || producer_id == ProducerId::NONE {
             return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING.into());
         }
-        let is_current = producer == (txn.producer_id, txn.epoch) && txn.epoch != LAST_EPOCH;
+        let is_current = producer == txn.producer() && txn.epoch != LAST_EPOCH;
         let is_decided = !matches!(txn.state, State::Empty | State::Ongoing);
         let has_epoch_of_decision = if bumps_epoch { txn.was_bumped_from(producer) } else { is_current };
         if is_decided && has_epoch_of_decision {
@@ -63,10 +63,10 @@ impl Coordinator {
     pub(super) fn check_not_next_producer_id(
         &self,
         id: &str,
-        (producer_id, _): Producer,
+        producer: ProducerIdAndEpoch,
     ) -> Result<(), ErrorCode> {
-        let is_early = producer_id != ProducerId::NONE
-            && self.get(id).is_some_and(|txn| txn.next_producer_id == producer_id);
+        let is_early = producer.id != ProducerId::NONE
+            && self.get(id).is_some_and(|txn| txn.next_producer_id == producer.id);
         if is_early { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
     }
 
@@ -93,7 +93,7 @@ impl Coordinator {
         let txn = &entry.txn;
         context.decisions.push(TxnDecision {
             id,
-            producer: (txn.producer_id, txn.epoch),
+            producer: txn.producer(),
             commits: txn.state.commits(),
             topics: txn.topics().to_vec(),
         });
@@ -117,7 +117,11 @@ impl Coordinator {
 
 impl TxnMetadata {
     /// Returns the result for an EndTxn whose transaction has been decided already.
-    fn result_of_retried_end(&self, commits: bool, bumps_epoch: bool) -> Result<Producer, ErrorCode> {
+    fn result_of_retried_end(
+        &self,
+        commits: bool,
+        bumps_epoch: bool,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
         if self.state.commits() == commits {
             return self.successor().ok_or(ErrorCode::PRODUCER_FENCED);
         }
@@ -148,10 +152,10 @@ impl TxnMetadata {
 
     /// Returns the producer id and epoch for the next transaction. Returns `None` if the last epoch is used up, as by a
     /// timeout, and no next producer id was allocated.
-    fn successor(&self) -> Option<Producer> {
+    fn successor(&self) -> Option<ProducerIdAndEpoch> {
         match self.next_producer_id {
-            ProducerId::NONE => (self.epoch != LAST_EPOCH).then_some((self.producer_id, self.epoch)),
-            next => Some((next, 0)),
+            ProducerId::NONE => (self.epoch != LAST_EPOCH).then_some(self.producer()),
+            next => Some(ProducerIdAndEpoch::new(next, 0)),
         }
     }
 

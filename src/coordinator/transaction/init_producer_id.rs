@@ -1,8 +1,8 @@
 //! InitProducerId: gives a transactional producer its producer id and epoch, and fences the previous producer.
 
 use super::record::TxnMetadata;
-use super::{Coordinator, LAST_EPOCH, OVERHEAD_BYTES, OperationContext, Producer, State, TxnError};
-use crate::protocol::ids::ProducerId;
+use super::{Coordinator, LAST_EPOCH, OVERHEAD_BYTES, OperationContext, State, TxnError};
+use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::ErrorCode;
 
 impl Coordinator {
@@ -15,9 +15,9 @@ impl Coordinator {
         &mut self,
         id: &str,
         timeout_ms: i32,
-        current: Option<Producer>,
+        current: Option<ProducerIdAndEpoch>,
         context: &mut OperationContext<'_>,
-    ) -> Result<Producer, TxnError> {
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         if !(1..=context.settings.max_transaction_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());
         }
@@ -27,16 +27,16 @@ impl Coordinator {
         // For an unknown transactional id, ignore the producer in the request, because some clients send zeros to mean
         // "none". If those were stored, the next such client would look like a retry of this one, and share its epoch.
         let current = current.filter(|_| self.get(id).is_some());
-        let last_epoch = current.map_or(-1, |(_, epoch)| epoch);
-        let (producer_id, epoch) = match self.get(id) {
+        let last_epoch = current.map_or(-1, |current| current.epoch);
+        let producer = match self.get(id) {
             None => {
                 context.check_memory(OVERHEAD_BYTES + id.len())?;
-                (context.take_producer_id()?, 0)
+                ProducerIdAndEpoch::new(context.take_producer_id()?, 0)
             }
             Some(txn) => {
                 let is_retry = txn.state != State::Ongoing
                     && current.is_some_and(|current| txn.was_bumped_from(current));
-                let is_stale = current.is_some_and(|current| current != (txn.producer_id, txn.epoch));
+                let is_stale = current.is_some_and(|current| current != txn.producer());
                 if is_stale && !is_retry {
                     return Err(ErrorCode::PRODUCER_FENCED.into());
                 }
@@ -49,22 +49,26 @@ impl Coordinator {
                 }
                 // For a retry, the epoch has been bumped already, by the first attempt or by a timeout.
                 let epoch = if is_retry { txn.epoch } else { txn.epoch.saturating_add(1) };
-                if epoch == LAST_EPOCH { (context.take_producer_id()?, 0) } else { (txn.producer_id, epoch) }
+                if epoch == LAST_EPOCH {
+                    ProducerIdAndEpoch::new(context.take_producer_id()?, 0)
+                } else {
+                    ProducerIdAndEpoch::new(txn.producer_id, epoch)
+                }
             }
         };
         let previous_producer_id = match current {
-            Some((old_id, _)) if old_id != producer_id => old_id,
+            Some(old) if old.id != producer.id => old.id,
             _ => ProducerId::NONE,
         };
         let next = TxnMetadata {
-            producer_id,
-            epoch,
+            producer_id: producer.id,
+            epoch: producer.epoch,
             timeout_ms,
             last_epoch,
             previous_producer_id,
             ..TxnMetadata::default()
         };
         self.store(id, Some(next), context);
-        Ok((producer_id, epoch))
+        Ok(producer)
     }
 }

@@ -18,13 +18,12 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use admin::{Filter, TxnStatus};
+pub use admin::{Filter, TxnInPartition, TxnStatus};
 use record::TxnMetadata;
 pub use record::{Record, State};
 
-pub use super::state_machine::Producer;
 use crate::config::Settings;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
 /// The highest producer epoch. No producer is given this epoch, so its transaction can always be aborted with an epoch
@@ -40,7 +39,7 @@ pub struct TxnDecision {
     /// The transactional id.
     pub id: Arc<str>,
     /// The producer id and epoch to write in the markers.
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub commits: bool,
     pub topics: Vec<TransactionTopic>,
 }
@@ -105,6 +104,10 @@ pub struct Coordinator {
 }
 
 impl TxnMetadata {
+    fn producer(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch::new(self.producer_id, self.epoch)
+    }
+
     fn topics(&self) -> &[TransactionTopic] {
         self.topics.as_deref().unwrap_or_default()
     }
@@ -119,14 +122,14 @@ impl TxnMetadata {
     }
 
     /// Returns whether the partition has been added to the transaction.
-    fn has_partition(&self, topic: &str, partition: i32) -> bool {
+    fn has_partition(&self, topic: &str, index: PartitionIndex) -> bool {
         let position = self.topics().binary_search_by(|listed| listed.topic.as_str().cmp(topic));
-        position.is_ok_and(|position| self.topics()[position].partitions.binary_search(&partition).is_ok())
+        position.is_ok_and(|position| self.topics()[position].partitions.binary_search(&index.0).is_ok())
     }
 
     /// Returns whether the current epoch came from bumping the given producer's epoch. A request from that producer is
     /// then a retry, or follows a timeout, and does not come from a zombie.
-    fn was_bumped_from(&self, (producer_id, epoch): Producer) -> bool {
+    fn was_bumped_from(&self, ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch) -> bool {
         let has_raised_epoch = producer_id == self.producer_id && (0..self.epoch).contains(&epoch);
         let has_used_up_id =
             producer_id == self.previous_producer_id && epoch >= LAST_EPOCH - 1 && self.epoch == 0;

@@ -108,7 +108,7 @@ impl Record {
     pub fn into_decision(self) -> (Arc<str>, Option<TxnDecision>) {
         let decision = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| TxnDecision {
             id: self.id.clone(),
-            producer: (txn.producer_id, txn.epoch),
+            producer: txn.producer(),
             commits: txn.state.commits(),
             topics: txn.topics.unwrap_or_default(),
         });

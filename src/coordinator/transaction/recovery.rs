@@ -48,6 +48,7 @@ mod tests {
     use super::*;
     use crate::config::Settings;
     use crate::coordinator::transaction::{Coordinator, OperationContext};
+    use crate::protocol::ids::ProducerIdAndEpoch;
 
     #[test]
     fn in_every_state_the_next_producer_gets_a_new_id_and_a_decision_stands() {
@@ -72,12 +73,14 @@ mod tests {
             let markers: Vec<_> =
                 context.decisions.iter().map(|decision| (decision.producer, decision.commits)).collect();
             match state {
-                State::PrepareCommit => assert_eq!(markers, [((old, 3), true)]),
-                State::Ongoing | State::PrepareAbort => assert_eq!(markers, [((old, LAST_EPOCH), false)]),
+                State::PrepareCommit => assert_eq!(markers, [(ProducerIdAndEpoch::new(old, 3), true)]),
+                State::Ongoing | State::PrepareAbort => {
+                    assert_eq!(markers, [(ProducerIdAndEpoch::new(old, LAST_EPOCH), false)])
+                }
                 _ => assert_eq!(markers, []),
             }
             coordinator.complete_transaction("id", context);
-            assert_ne!(coordinator.init_producer_id("id", 1000, None, context).unwrap().0, old, "{state:?}");
+            assert_ne!(coordinator.init_producer_id("id", 1000, None, context).unwrap().id, old, "{state:?}");
         }
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{
-    Coordinator, LAST_EPOCH, OperationContext, Producer, Record, State, TxnDecision, TxnError, TxnMetadata,
-    TxnStatus,
+    Coordinator, LAST_EPOCH, OperationContext, Record, State, TxnDecision, TxnError, TxnInPartition,
+    TxnMetadata, TxnStatus,
 };
 use crate::config::Settings;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
 const ID: &str = "copier";
@@ -38,8 +38,8 @@ fn topics(partitions: &[i32]) -> Vec<TransactionTopic> {
     vec![TransactionTopic { topic: TOPIC.to_owned(), partitions: partitions.to_vec() }]
 }
 
-fn bumped((id, epoch): Producer) -> Producer {
-    (id, epoch + 1)
+fn bumped(ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch::new(id, epoch + 1)
 }
 
 impl Harness {
@@ -56,11 +56,11 @@ impl Harness {
     }
 
     /// Returns a coordinator and a producer with this epoch, whose transaction is open in partition 0.
-    fn open_in(epoch: i16) -> (Self, Producer) {
+    fn open_in(epoch: i16) -> (Self, ProducerIdAndEpoch) {
         let mut harness = Self::new();
-        let producer = (ProducerId(0), epoch);
+        let producer = ProducerIdAndEpoch::new(ProducerId(0), epoch);
         let txn =
-            TxnMetadata { producer_id: producer.0, epoch, timeout_ms: TIMEOUT_MS, ..TxnMetadata::default() };
+            TxnMetadata { producer_id: producer.id, epoch, timeout_ms: TIMEOUT_MS, ..TxnMetadata::default() };
         harness.run(|coordinator, context| coordinator.store(ID, Some(txn), context));
         harness.add(producer, &[0]).unwrap();
         (harness, producer)
@@ -89,24 +89,29 @@ impl Harness {
         reply
     }
 
-    fn init(&mut self, current: Option<Producer>) -> Result<Producer, TxnError> {
+    fn init(&mut self, current: Option<ProducerIdAndEpoch>) -> Result<ProducerIdAndEpoch, TxnError> {
         self.run(|coordinator, context| coordinator.init_producer_id(ID, TIMEOUT_MS, current, context))
     }
 
-    fn add(&mut self, producer: Producer, partitions: &[i32]) -> Result<(), ErrorCode> {
+    fn add(&mut self, producer: ProducerIdAndEpoch, partitions: &[i32]) -> Result<(), ErrorCode> {
         self.run(|coordinator, context| {
             coordinator.add_partitions(ID, producer, &topics(partitions), context)
         })
     }
 
-    fn end(&mut self, producer: Producer, commits: bool, bumps_epoch: bool) -> Result<Producer, TxnError> {
+    fn end(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        commits: bool,
+        bumps_epoch: bool,
+    ) -> Result<ProducerIdAndEpoch, TxnError> {
         self.run(|coordinator, context| {
             coordinator.end_transaction(ID, producer, commits, bumps_epoch, context)
         })
     }
 
     /// Completes the only decided transaction, and returns its markers' producer and whether they commit.
-    fn complete(&mut self) -> (Producer, bool) {
+    fn complete(&mut self) -> (ProducerIdAndEpoch, bool) {
         let [decision] = std::mem::take(&mut self.decisions).try_into().unwrap();
         self.run(|coordinator, context| coordinator.complete_transaction(&decision.id, context));
         (decision.producer, decision.commits)
@@ -246,12 +251,12 @@ fn the_next_coordinator_finishes_a_decision_once() {
 fn a_producer_whose_epoch_runs_out_goes_on_with_a_new_id() {
     let (mut harness, old) = Harness::open_in(LAST_EPOCH - 1);
     let new = harness.end(old, COMMIT, NEWER).unwrap();
-    assert_eq!((new.0 == old.0, new.1), (false, 0));
+    assert_eq!((new.id == old.id, new.epoch), (false, 0));
     harness.fail_over();
     assert_eq!(harness.add(new, &[0]), Err(CONCURRENT));
     assert_eq!([harness.end(new, ABORT, NEWER), harness.init(Some(new))], [Err(CONCURRENT.into()); 2]);
     harness.wait(0);
-    assert_eq!(harness.complete(), ((old.0, LAST_EPOCH), COMMIT));
+    assert_eq!(harness.complete(), (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), COMMIT));
     assert_eq!(harness.end(old, COMMIT, NEWER), Ok(new));
     assert_eq!(harness.add(new, &[0]), Ok(()));
 }
@@ -260,9 +265,9 @@ fn a_producer_whose_epoch_runs_out_goes_on_with_a_new_id() {
 fn a_timeout_in_the_last_epoch_leads_to_a_new_id() {
     let (mut harness, old) = Harness::open_in(LAST_EPOCH - 1);
     harness.wait(TIMEOUT_MS);
-    assert_eq!(harness.complete(), ((old.0, LAST_EPOCH), ABORT));
+    assert_eq!(harness.complete(), (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), ABORT));
     let new = harness.init(Some(old)).unwrap();
-    assert_eq!((new.0 == old.0, new.1), (false, 0));
+    assert_eq!((new.id == old.id, new.epoch), (false, 0));
     assert_eq!(harness.init(Some(old)), Ok(new));
 }
 
@@ -286,11 +291,11 @@ fn only_an_idle_id_expires_and_its_producer_can_get_another() {
 #[test]
 fn zeros_that_an_earlier_release_stored_as_a_predecessor_are_no_claim_to_the_epoch() {
     let mut harness = Harness::new();
-    let zeros = (ProducerId(0), 0);
-    let live = (ProducerId(7), 0);
+    let zeros = ProducerIdAndEpoch::new(ProducerId(0), 0);
+    let live = ProducerIdAndEpoch::new(ProducerId(7), 0);
     let txn = TxnMetadata {
-        producer_id: live.0,
-        previous_producer_id: zeros.0,
+        producer_id: live.id,
+        previous_producer_id: zeros.id,
         last_epoch: 0,
         ..TxnMetadata::default()
     };
@@ -325,9 +330,10 @@ fn an_open_transaction_is_reported_as_committed_only_if_the_epoch_proves_it() {
     for (bumps_epoch, status) in [(NEWER, TxnStatus::Committed), (OLDER, TxnStatus::Unknown)] {
         let (mut harness, producer) = Harness::open_in(0);
         harness.end(producer, COMMIT, bumps_epoch).unwrap();
-        assert_eq!(harness.coordinator.statuses(&[(producer, TOPIC, 0)]), [TxnStatus::Pending]);
+        let open = TxnInPartition { producer, topic: TOPIC, index: PartitionIndex(0) };
+        assert_eq!(harness.coordinator.statuses(&[open]), [TxnStatus::Pending]);
         harness.complete();
-        assert_eq!(harness.coordinator.statuses(&[(producer, TOPIC, 0)]), [status]);
+        assert_eq!(harness.coordinator.statuses(&[open]), [status]);
     }
 }
 

@@ -10,7 +10,7 @@ use super::collector::{MetricsCollector, REQUEST_TIMEOUT};
 use crate::broker::rpc::{GroupOffsetsRequest, LogOffsets, LogOffsetsRequest, OffsetQuery};
 use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits, TopicOffsets};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
-use crate::protocol::ids::{BrokerId, NodeId, Offset};
+use crate::protocol::ids::{BrokerId, NodeId, Offset, PartitionIndex};
 use crate::util::text::printable;
 
 /// The most committed offsets that are looked up at a time.
@@ -48,7 +48,7 @@ pub async fn list_groups(
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let requests = coordinators
         .into_iter()
-        .map(|broker| collector.send(deadline, broker, GroupOffsetsRequest { allowance: limit }));
+        .map(|broker| collector.send(deadline, broker, GroupOffsetsRequest { limits: limit }));
     let mut replies = stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE);
     let mut listed = Vec::new();
     let mut count = 0u64;
@@ -70,7 +70,7 @@ pub async fn list_groups(
 }
 
 /// Returns the query for a partition's log offsets, and for the age of the record at `offset`.
-pub fn offset_query(topic: &Topic, index: i32, offset: Offset) -> OffsetQuery {
+pub fn offset_query(topic: &Topic, index: PartitionIndex, offset: Offset) -> OffsetQuery {
     OffsetQuery { topic_id: topic.id, index, offset }
 }
 
@@ -91,8 +91,7 @@ pub async fn query_leaders(
     });
     let mut by_leader = BTreeMap::<BrokerId, BTreeSet<OffsetQuery>>::new();
     for query in committed.chain(others) {
-        let partition =
-            image.topic_by_id(query.topic_id).and_then(|topic| topic.partitions.get(query.index as usize));
+        let partition = image.topic_by_id(query.topic_id).and_then(|topic| topic.partition(query.index));
         if let Some(partition) = partition.filter(|partition| partition.has_leader()) {
             by_leader.entry(partition.leader_broker()).or_default().insert(query);
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::collector::MetricsCollector;
 use super::lag::{self, Groups, Lag, LogOffsetsByQuery, offset_query};
 use crate::metadata::{Image, Partition, Topic};
-use crate::protocol::ids::{NodeId, Offset};
+use crate::protocol::ids::{NodeId, Offset, PartitionIndex};
 
 const MAX_TOPICS: usize = 500;
 const MAX_PARTITIONS: usize = 5000;
@@ -23,7 +23,7 @@ fn is_unhealthy(partition: &Partition) -> bool {
 struct ListedTopic<'a> {
     topic: &'a Topic,
     /// The indexes of the partitions to list, in ascending order.
-    partitions: Vec<i32>,
+    partitions: Vec<PartitionIndex>,
 }
 
 /// Chooses the topics and partitions to list. Unhealthy ones are chosen first, so that the limits do not hide them.
@@ -39,8 +39,8 @@ fn choose_topics(image: &Image) -> Vec<ListedTopic<'_>> {
     for wants_unhealthy in [true, false] {
         for ListedTopic { topic, partitions } in &mut topics {
             let before = partitions.len();
-            let matching = (0..)
-                .zip(&topic.partitions)
+            let matching = topic
+                .indexed_partitions()
                 .filter(|(_, partition)| is_unhealthy(partition) == wants_unhealthy);
             partitions.extend(matching.map(|(index, _)| index).take(remaining));
             remaining -= partitions.len() - before;
@@ -110,10 +110,10 @@ fn nodes_json(image: &Image, controller: Option<NodeId>) -> Vec<Value> {
 fn topic_json(listed: &ListedTopic<'_>, log_offsets: &LogOffsetsByQuery) -> Value {
     let topic = listed.topic;
     let partitions = listed.partitions.iter().map(|&index| {
-        let partition = &topic.partitions[index as usize];
+        let partition = &topic.partitions[index.position()];
         let log = log_offsets.get(&offset_query(topic, index, Offset::NONE));
         json!({
-            "index": index,
+            "index": index.0,
             "leader": partition.has_leader().then(|| partition.leader_broker().0),
             "replicas": partition.replica_brokers().iter().map(|broker| broker.0).collect::<Vec<_>>(),
             "in_sync": partition.brokers_on(&partition.isr).iter().map(|broker| broker.0).collect::<Vec<_>>(),
@@ -170,7 +170,7 @@ mod tests {
         assert_eq!((chosen.len(), partition_count), (MAX_TOPICS, MAX_PARTITIONS));
         assert_eq!(
             (&*chosen[0].topic.name, chosen[0].partitions.last()),
-            ("0500", Some(&(2 * MAX_PARTITIONS as i32 - 1)))
+            ("0500", Some(&PartitionIndex::at(2 * MAX_PARTITIONS - 1)))
         );
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Operation, Proposal, check_topic_name, internal_topics};
 use crate::config::{
-    DescribedSetting, Kind, Overrides, SettingError, TopicSettings, check_broker_override,
+    DescribedSetting, Kind, Overrides, SettingError, SourcedValue, TopicSettings, check_broker_override,
     check_topic_override,
 };
 use crate::metadata::{BrokerOverrides, Override, TopicOverrides};
@@ -196,7 +196,7 @@ fn apply_changes(
 /// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker setting.
 fn default_of_list<'a>(name: &str, defaults: &'a [DescribedSetting]) -> Result<&'a String, ApiError> {
     for setting in defaults.iter().filter(|setting| setting.kind == Kind::List) {
-        let (_, broker_setting_name, default) = &setting.sources[0];
+        let SourcedValue { name: broker_setting_name, value: default, .. } = &setting.sources[0];
         if setting.name == name || *broker_setting_name == name {
             return Ok(default);
         }

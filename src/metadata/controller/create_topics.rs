@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::topic_name::{check_not_reserved, check_topic_name, collision_key};
 use super::{Operation, Placement, Proposal, placement};
-use crate::config::{Overrides, TopicSettings, check_topic_override};
+use crate::config::{Overrides, SourcedValue, TopicSettings, check_topic_override};
 use crate::metadata::Replica;
 use crate::protocol::wire::{
     ApiError, CreateTopicsRequest, CreateTopicsResponse, CreatedTopic, CreatedTopicConfig, ErrorCode,
@@ -85,7 +85,7 @@ impl TopicCreator<'_, '_> {
         self.collision_keys.extend(key);
         let id = self.proposal.add_topic(name, &overrides, assignments);
         let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {
-            let (source, _, value) = described.sources.swap_remove(0);
+            let SourcedValue { source, value, .. } = described.sources.swap_remove(0);
             let name = described.name.to_owned();
             CreatedTopicConfig { name, value: Some(value), config_source: source as i8, ..Default::default() }
         });

@@ -1,7 +1,7 @@
 //! Answers DescribeQuorum. This is a controller operation because only the Raft leader knows each member's progress.
 
 use super::{Operation, Proposal};
-use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeId, Offset, RaftId, ShardId, Uuid};
 use crate::protocol::wire::{
     DescribeQuorumRequest, DescribeQuorumResponse, DescribedQuorum, DescribedQuorumTopic, ErrorCode,
     METADATA_TOPIC, QuorumListener, QuorumNode, QuorumPartition, QuorumReplica, QuorumTopic,
@@ -18,7 +18,7 @@ pub struct QuorumStatus {
 
 /// A voter or a learner of the metadata quorum. Kafka calls a learner an observer.
 pub struct QuorumMember {
-    pub raft_id: u64,
+    pub raft_id: RaftId,
     pub is_voter: bool,
     /// The index of the last entry that the member is known to have.
     pub matched_index: u64,
@@ -80,7 +80,7 @@ fn refuse_all(topics: Vec<QuorumTopic>) -> DescribeQuorumResponse {
 }
 
 fn describe_member(member: &QuorumMember, proposal: &Proposal<'_>) -> QuorumReplica {
-    let node = NodeId::of_raft_id(member.raft_id);
+    let node = member.raft_id.node();
     let registered = proposal.draft.nodes.get(&node).filter(|node| node.raft_id() == member.raft_id);
     let is_caught_up = member.matched_index >= proposal.quorum.committed;
     QuorumReplica {

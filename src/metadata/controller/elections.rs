@@ -2,6 +2,7 @@
 
 use super::{Operation, Proposal};
 use crate::metadata::{Image, Partition};
+use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::election_type::{PREFERRED, UNCLEAN};
 use crate::protocol::wire::{
     ApiError, ElectLeadersRequest, ElectLeadersResponse, ElectedPartition, ElectedTopic, ErrorCode,
@@ -44,11 +45,13 @@ fn elect_in_topic(election_type: i8, requested: TopicToElect, proposal: &mut Pro
     let results = partitions.into_iter().enumerate().map(|(position, partition_id)| {
         let resume_at = resume_at.get(position).filter(|_| election_type == UNCLEAN);
         let elected =
-            proposal.change_named_partition(&topic, partition_id, |partition, image| match resume_at {
-                Some(&offset) => {
-                    partition.accept_loss(image, offset).then_some(()).ok_or_else(no_live_replica)
+            proposal.change_named_partition(&topic, PartitionIndex(partition_id), |partition, image| {
+                match resume_at {
+                    Some(&offset) => {
+                        partition.accept_loss(image, offset).then_some(()).ok_or_else(no_live_replica)
+                    }
+                    None => elect(election_type, partition, image),
                 }
-                None => elect(election_type, partition, image),
             });
         let (error_code, error_message) = ApiError::parts(elected.err());
         ElectedPartition { partition_id, error_code, error_message }

@@ -1,5 +1,7 @@
 //! Encodes operations, so that any shard of any node can forward them to the active controller.
 
+use bytes::Bytes;
+
 use super::*;
 use crate::protocol::wire::*;
 
@@ -22,20 +24,20 @@ pub trait WireOperation: Operation {
 
     /// Decodes the controller's reply to an operation of this type.
     fn read_reply(bytes: &Bytes) -> Result<Self::Reply, DecodeError> {
-        Reader::new(&bytes.0, Self::VERSION, true).bulk().value()
+        Reader::new(bytes, Self::VERSION, true).bulk().value()
     }
 }
 
 fn encode(value: &impl Wire, version: i16) -> Bytes {
     let mut bytes = Vec::new();
     value.write(&mut Writer::new(&mut bytes, &mut Vec::new(), version, true));
-    Bytes(bytes)
+    Bytes::from(bytes)
 }
 
 /// Decodes an operation, which may hold as many elements as a client's request. Only [`ReportReplicas`] may hold more,
 /// because a shard may report on all of its partitions at once.
 fn decode<O: WireOperation>(bytes: &Bytes) -> Result<O, DecodeError> {
-    let reader = Reader::new(&bytes.0, O::VERSION, true);
+    let reader = Reader::new(bytes, O::VERSION, true);
     let mut reader = if O::KIND == ReportReplicas::KIND { reader.bulk() } else { reader };
     reader.value()
 }

@@ -28,7 +28,7 @@ mod users;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
 pub use envelope::{Envelope, WireOperation};
 pub use internal_topics::CreateInternalTopic;
-pub use nodes::{RegisterNode, StopNode, UnreplicatedPartition};
+pub use nodes::{RegisterNode, StopNode};
 use placement::Placement;
 pub use producer_ids::ReserveProducerIds;
 pub use reports::{ReplicaReport, ReportReplicas};

@@ -2,7 +2,7 @@
 
 use super::{Operation, Proposal, internal_topics};
 use crate::metadata::{Node, NodeRemoval, Partition, ProtocolUpgrade, ProtocolVersion};
-use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeEpoch, NodeId, Offset, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{
     ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs,
 };
@@ -15,12 +15,13 @@ structs! {
     RegisterNode {
         node: Node,
         /// The node epoch of the node's previous run, if that run ended with every log synced and closed.
-        clean_epoch: u64,
+        clean_epoch: NodeEpoch,
     }
     /// Fences a node that is about to stop. The node has handed over the partitions that it could, and has given up its lease.
-    StopNode { id: NodeId, epoch: u64 } + { 0 => unreplicated: Vec<UnreplicatedPartition> [0..] }
-    /// A partition in which a stopping leader has acknowledged records that no other replica is known to have.
-    UnreplicatedPartition { topic_id: Uuid, index: u32 }
+    StopNode { id: NodeId, epoch: NodeEpoch } + {
+        /// The partitions in which the node has acknowledged records that no other replica is known to have.
+        0 => unreplicated: Vec<TopicIdPartition> [0..],
+    }
 }
 
 impl Operation for RegisterNode {
@@ -135,10 +136,9 @@ impl Operation for StopNode {
             return;
         };
         proposal.add(Node { is_fenced: true, has_stopped: true, is_lease_revoked: false, ..node.clone() });
-        for UnreplicatedPartition { topic_id, index } in self.unreplicated {
-            let index = index as usize;
+        for TopicIdPartition { topic_id, index } in self.unreplicated {
             let Some(topic) = proposal.draft.topic_by_id(topic_id) else { continue };
-            if topic.partitions.get(index).is_some_and(|partition| partition.leader == self.id) {
+            if topic.partition(index).is_some_and(|partition| partition.leader == self.id) {
                 let settings = proposal.replication_settings(topic);
                 proposal.change_partition(topic_id, index, settings, |partition, _| {
                     partition.make_only_leader_electable()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Proposal;
 use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, PartitionChange, ProtocolVersion, Topic};
-use crate::protocol::ids::{LeaderEpoch, NodeId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, NodeId, PartitionIndex, Uuid};
 use crate::protocol::wire::{ApiError, ErrorCode};
 
 /// The settings of a topic that affect its ISR and its elections.
@@ -29,12 +29,12 @@ impl Proposal<'_> {
     pub(super) fn change_partition<T>(
         &mut self,
         topic_id: Uuid,
-        index: usize,
+        index: PartitionIndex,
         settings: ReplicationSettings,
         edit: impl FnOnce(&mut Partition, &Image) -> T,
     ) -> T {
         let topic = self.draft.topic_by_id(topic_id).expect("the caller has found it");
-        let before = &topic.partitions[index];
+        let before = &topic.partitions[index.position()];
         let mut partition = before.clone();
         let outcome = edit(&mut partition, &self.draft);
         settings.reconcile(&mut partition, &self.draft);
@@ -58,7 +58,7 @@ impl Proposal<'_> {
                 partition.leader_epoch = before.leader_epoch.next();
             }
             partition.partition_epoch = before.partition_epoch.wrapping_add(1);
-            self.add(PartitionChange { topic_id, index: index as u32, partition });
+            self.add(PartitionChange { topic_id, index, partition });
         }
         outcome
     }
@@ -67,20 +67,20 @@ impl Proposal<'_> {
     pub(super) fn change_named_partition(
         &mut self,
         name: &str,
-        index: i32,
+        index: PartitionIndex,
         edit: impl FnOnce(&mut Partition, &Image) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        let topic = self.draft.topics.get(name).filter(|topic| (index as usize) < topic.partitions.len());
+        let topic = self.draft.topics.get(name).filter(|topic| topic.partition(index).is_some());
         let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let topic_id = topic.id;
         let settings = self.replication_settings(topic);
-        self.change_partition(topic_id, index as usize, settings, edit)
+        self.change_partition(topic_id, index, settings, edit)
     }
 
     /// Calls [`Self::change_partition`] for every partition of `topic`.
     pub(super) fn change_topic(&mut self, topic: &Topic, mut edit: impl FnMut(&mut Partition, &Image)) {
         let settings = self.replication_settings(topic);
-        for index in 0..topic.partitions.len() {
+        for index in topic.indexes() {
             self.change_partition(topic.id, index, settings, &mut edit);
         }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use super::Proposal;
 use crate::config::Overrides;
 use crate::metadata::{Image, Partition, PartitionChange, Replica, Topic, TopicCreation};
-use crate::protocol::ids::{BrokerId, NodeId, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ShardId, Uuid};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::util::lists::repeated;
 
@@ -246,7 +246,7 @@ impl Proposal<'_> {
     /// Adds one partition for each of `assignments`, after the last partition of `topic`.
     pub(super) fn add_partitions(&mut self, topic: &Topic, assignments: Vec<Vec<Replica>>) {
         let settings = self.replication_settings(topic);
-        for (index, replicas) in (topic.partitions.len() as u32..).zip(assignments) {
+        for (index, replicas) in (topic.partitions.len()..).map(PartitionIndex::at).zip(assignments) {
             // A new partition has no records, so even a replica that is down lacks nothing. Every replica therefore
             // starts in the ISR, and reconciling moves those that are down out of it.
             let isr = replicas.iter().map(|replica| replica.node).collect();

@@ -3,7 +3,7 @@
 
 use super::{Operation, Proposal, placement};
 use crate::metadata::{Image, Partition, Replica};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, PartitionIndex};
 use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ApiError, ErrorCode,
     PartitionToReassign, ReassignedPartition, ReassignedTopic,
@@ -18,7 +18,7 @@ impl Operation for AlterPartitionReassignmentsRequest {
             let partitions = requested.partitions.iter().map(|partition| {
                 let altered = proposal.change_named_partition(
                     &requested.name,
-                    partition.partition_index,
+                    PartitionIndex(partition.partition_index),
                     |state, image| alter(partition, allow_replication_factor_change, state, image),
                 );
                 let (error_code, error_message) = ApiError::parts(altered.err());

@@ -4,7 +4,7 @@
 use super::losses::MAX_RESUME_AT;
 use super::{Operation, Proposal};
 use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
-use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, Uuid};
+use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, PartitionIndex, Uuid};
 use crate::protocol::wire::structs;
 
 structs! {
@@ -13,7 +13,7 @@ structs! {
     /// A shard's report about its replica of one partition.
     ReplicaReport {
         topic_id: Uuid,
-        index: u32,
+        index: PartitionIndex,
         /// The leader epoch that the sender knows. A report from another leader epoch is ignored.
         leader_epoch: LeaderEpoch,
         /// The partition epoch that the sender knows. A new ISR or a handover from another partition epoch is ignored.
@@ -51,10 +51,8 @@ impl Operation for ReportReplicas {
                 continue;
             };
             let settings = proposal.replication_settings(&topic);
-            for report in
-                topic_reports.iter().filter(|report| (report.index as usize) < topic.partitions.len())
-            {
-                proposal.change_partition(topic.id, report.index as usize, settings, |partition, image| {
+            for report in topic_reports.iter().filter(|report| topic.partition(report.index).is_some()) {
+                proposal.change_partition(topic.id, report.index, settings, |partition, image| {
                     report.apply(self.sender.id, partition, image)
                 });
             }

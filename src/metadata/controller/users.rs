@@ -97,7 +97,7 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
 
 /// Checks an upsertion, and derives the credential to store from it.
 fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<Credential, ApiError> {
-    let salt = &upsertion.salt.0;
+    let salt = &upsertion.salt;
     let salted_password = &upsertion.salted_password.0;
     let iterations = u32::try_from(upsertion.iterations).ok().filter(|count| ITERATIONS.contains(count));
     let Some(iterations) = iterations else {

@@ -1,10 +1,12 @@
 //! Raft's messages in our own encoding, and the checks that keep an invalid message from making the `raft` crate panic.
 
+use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType};
 
 use super::store::{Store, StoredEntry, StoredSnapshot};
 use crate::metadata::Record;
-use crate::protocol::wire::{Bytes, DecodeError, structs};
+use crate::protocol::ids::RaftId;
+use crate::protocol::wire::{DecodeError, structs};
 use crate::storage::stored;
 
 /// The types of message that one node may send to another. [`RaftMessage::kind`] is an index into this list, so the
@@ -32,7 +34,7 @@ structs! {
     /// it.
     RaftMessage {
         kind: u8,
-        to: u64,
+        to: RaftId,
         term: u64,
         log_term: u64,
         index: u64,
@@ -49,9 +51,9 @@ structs! {
 impl RaftPosition {
     /// Returns the higher of the two terms, together with the more up-to-date of the two log ends.
     pub fn furthest(self, other: Self) -> Self {
-        let (last_term, last_index) =
-            (self.last_term, self.last_index).max((other.last_term, other.last_index));
-        Self { term: self.term.max(other.term), last_term, last_index }
+        let is_other_ahead = (other.last_term, other.last_index) > (self.last_term, self.last_index);
+        let furthest_log = if is_other_ahead { other } else { self };
+        Self { term: self.term.max(other.term), ..furthest_log }
     }
 }
 
@@ -82,12 +84,12 @@ impl RaftMessage {
     pub(super) fn of(message: &Message) -> Option<Self> {
         let &Message { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = message;
         let kind = KINDS.iter().position(|kind| *kind == message.msg_type)? as u8;
-        let context = Bytes(message.context.to_vec());
-        let snapshot = Bytes(message.get_snapshot().data.to_vec());
+        let context = message.context.clone();
+        let snapshot = message.get_snapshot().data.clone();
         let entries = message.entries.iter().map(Into::into).collect();
         Some(Self {
             kind,
-            to,
+            to: RaftId(to),
             term,
             log_term,
             index,
@@ -128,16 +130,16 @@ impl RaftMessage {
 
     /// Converts a received message for the crate. Returns `None` if no correct node would send it to a node whose log
     /// ends at `last_index`.
-    pub(super) fn checked(self, from: u64, last_index: u64) -> Option<Message> {
+    pub(super) fn checked(self, from: RaftId, last_index: u64) -> Option<Message> {
         let Self { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = self;
         let msg_type = *KINDS.get(usize::from(self.kind))?;
-        if from == raft::INVALID_ID || !self.is_valid(msg_type, last_index) {
+        if from.0 == raft::INVALID_ID || !self.is_valid(msg_type, last_index) {
             return None;
         }
         let mut message = Message {
             msg_type,
-            from,
-            to,
+            from: from.0,
+            to: to.0,
             term,
             log_term,
             index,
@@ -147,10 +149,10 @@ impl RaftMessage {
             reject_hint,
             ..Message::default()
         };
-        message.context = self.context.0.into();
+        message.context = self.context;
         message.entries = self.entries.into_iter().map(Into::into).collect();
         if msg_type == MessageType::MsgSnapshot {
-            let snapshot: StoredSnapshot = stored::decode_received(&self.snapshot.0).ok()?;
+            let snapshot: StoredSnapshot = stored::decode_received(&self.snapshot).ok()?;
             let is_in_range =
                 (1..MAX_TERM_OR_INDEX).contains(&snapshot.index) && (1..=term).contains(&snapshot.term);
             if !is_in_range || Store::new(&snapshot).is_err() {
@@ -168,7 +170,7 @@ impl RaftMessage {
 /// through on purpose. The entry may hold a record of a later release, and the node must then stop with that reason.
 fn is_bounded(entry: &StoredEntry) -> bool {
     entry.is_membership
-        || !matches!(stored::decode_received::<Vec<Record>>(&entry.data.0), Err(DecodeError::TooManyElements))
+        || !matches!(stored::decode_received::<Vec<Record>>(&entry.data), Err(DecodeError::TooManyElements))
 }
 
 #[cfg(test)]
@@ -180,15 +182,20 @@ mod tests {
     fn an_entry_or_a_snapshot_that_would_fill_the_memory_is_dropped() {
         for (count, is_accepted) in [(1000, true), (2_000_000, false)] {
             let records: Vec<Record> = vec![Founding::default().into(); count];
-            let mut data = Bytes::default();
-            let mut snapshot = Bytes::default();
-            stored::encode(&records, &mut data.0);
-            let whole = StoredSnapshot { index: 1, term: 1, voters: vec![1], records, learners: vec![] };
-            stored::encode(&whole, &mut snapshot.0);
-            let entries = vec![StoredEntry { index: 1, term: 1, data, is_membership: false }];
+            let mut data = Vec::new();
+            let mut snapshot = Vec::new();
+            stored::encode(&records, &mut data);
+            let whole =
+                StoredSnapshot { index: 1, term: 1, voters: vec![RaftId(1)], records, learners: vec![] };
+            stored::encode(&whole, &mut snapshot);
+            let entries = vec![StoredEntry { index: 1, term: 1, data: data.into(), is_membership: false }];
             let append = RaftMessage { kind: 0, term: 1, entries, ..RaftMessage::default() };
-            let install = RaftMessage { kind: 6, term: 1, snapshot, ..RaftMessage::default() };
-            assert_eq!([append, install].map(|message| message.checked(1, 0).is_some()), [is_accepted; 2]);
+            let install =
+                RaftMessage { kind: 6, term: 1, snapshot: snapshot.into(), ..RaftMessage::default() };
+            assert_eq!(
+                [append, install].map(|message| message.checked(RaftId(1), 0).is_some()),
+                [is_accepted; 2]
+            );
         }
     }
 }

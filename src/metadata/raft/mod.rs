@@ -24,7 +24,7 @@ use raft::{RawNode, Ready, SnapshotStatus, StateRole};
 pub use survivor::Survivor;
 
 use crate::metadata::{Image, ProtocolVersion, Record};
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{RaftId, Uuid};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{Disk, DiskError, replace_file};
 use crate::storage::stored;
@@ -64,7 +64,7 @@ structs! {
     /// A change of the quorum's members. The node becomes a voter if `is_voter` is set, and otherwise a learner if
     /// `is_member` is set. With neither, the node is removed.
     #[derive(Copy)]
-    Membership { raft_id: u64, is_member: bool, is_voter: bool }
+    Membership { raft_id: RaftId, is_member: bool, is_voter: bool }
 }
 
 impl From<Membership> for ConfChange {
@@ -74,7 +74,7 @@ impl From<Membership> for ConfChange {
             Membership { is_member: true, .. } => ConfChangeType::AddLearnerNode,
             Membership { .. } => ConfChangeType::RemoveNode,
         };
-        Self { change_type, node_id: change.raft_id, ..Self::default() }
+        Self { change_type, node_id: change.raft_id.0, ..Self::default() }
     }
 }
 
@@ -106,8 +106,8 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns this node's Raft id.
-    pub fn id(&self) -> u64 {
-        self.raft.raft.id
+    pub fn id(&self) -> RaftId {
+        RaftId(self.raft.raft.id)
     }
 
     /// Returns the image that results from the committed entries which this node has applied.
@@ -125,17 +125,17 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns the Raft id of the leader, if this node knows of one.
-    pub fn leader(&self) -> Option<u64> {
-        Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID)
+    pub fn leader(&self) -> Option<RaftId> {
+        Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID).map(RaftId)
     }
 
-    pub fn voters(&self) -> &[u64] {
-        &self.raft.store().members.voters
+    pub fn voters(&self) -> &[RaftId] {
+        &self.raft.store().voters
     }
 
     /// Returns the Raft ids of the voters and the learners.
-    pub fn members(&self) -> impl Iterator<Item = u64> {
-        self.voters().iter().chain(&self.raft.store().members.learners).copied()
+    pub fn members(&self) -> impl Iterator<Item = RaftId> {
+        self.voters().iter().chain(&self.raft.store().learners).copied()
     }
 
     pub fn position(&self) -> RaftPosition {
@@ -151,8 +151,8 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Returns the index of the last entry that `member` is known to have. Only the leader knows this.
-    pub fn matched_index(&self, member: u64) -> u64 {
-        self.raft.raft.prs().get(member).map_or(0, |progress| progress.matched)
+    pub fn matched_index(&self, member: RaftId) -> u64 {
+        self.raft.raft.prs().get(member.0).map_or(0, |progress| progress.matched)
     }
 
     /// Returns whether this node is the leader, is not transferring the leadership, and has applied every entry of its
@@ -193,15 +193,15 @@ impl<D: Disk> Quorum<D> {
     }
 
     /// Begins to transfer the Raft leadership to the voter `successor`.
-    pub fn transfer_leadership(&mut self, successor: u64) {
-        self.raft.transfer_leader(successor);
+    pub fn transfer_leadership(&mut self, successor: RaftId) {
+        self.raft.transfer_leader(successor.0);
     }
 
     /// Passes a message from the node with the Raft id `from` to Raft. An invalid message is dropped.
-    pub fn step(&mut self, from: u64, message: RaftMessage) {
+    pub fn step(&mut self, from: RaftId, message: RaftMessage) {
         let Some(message) = message.checked(from, self.raft.raft.raft_log.last_index()) else { return };
         // A message for another Raft id was meant for a data directory that this node had before it was wiped.
-        if message.to == self.id() {
+        if RaftId(message.to) == self.id() {
             // Raft returns an error only for a message from a node that is not a member, and such a message is ignored.
             let _ = self.raft.step(message);
         }
@@ -305,7 +305,9 @@ impl<D: Disk> Quorum<D> {
                 let mut members = self.raft.apply_conf_change(&ConfChange::from(change))?;
                 members.voters.sort();
                 members.learners.sort();
-                self.raft.mut_store().members = members;
+                let store = self.raft.mut_store();
+                store.voters = members.voters.into_iter().map(RaftId).collect();
+                store.learners = members.learners.into_iter().map(RaftId).collect();
             } else if !entry.data.is_empty() {
                 replay_entry(Arc::make_mut(&mut self.raft.mut_store().image), &entry.data, path)?;
                 self.check_protocol_version()?;

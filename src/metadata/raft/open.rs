@@ -11,7 +11,7 @@ use super::wal::Wal;
 use super::{DEFAULT_SNAPSHOT_AFTER_BYTES, ELECTION_TICKS, Quorum};
 use crate::metadata::meta_properties::MetaProperties;
 use crate::metadata::{Founding, Image, Record};
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::ids::{NodeId, RaftId, TopicIdPartition, Uuid};
 use crate::runtime::env::{At, Disk};
 use crate::storage::log::{list_missing_logs, partition_dir};
 
@@ -130,9 +130,9 @@ impl<D: Disk> Quorum<D> {
     }
 }
 
-fn raft_config(raft_id: u64, applied_index: u64) -> Config {
+fn raft_config(raft_id: RaftId, applied_index: u64) -> Config {
     Config {
-        id: raft_id,
+        id: raft_id.0,
         applied: applied_index,
         pre_vote: true,
         check_quorum: true,
@@ -147,12 +147,12 @@ fn raft_config(raft_id: u64, applied_index: u64) -> Config {
 }
 
 /// Returns the topic id, the index and the directory of each partition whose only replica is on `node`.
-fn sole_copies(image: &Image, node: NodeId, data_dir: &Path) -> Vec<((Uuid, u32), PathBuf)> {
+fn sole_copies(image: &Image, node: NodeId, data_dir: &Path) -> Vec<(TopicIdPartition, PathBuf)> {
     let mut logs = Vec::new();
     for topic in image.topics.values() {
-        for (index, partition) in topic.partitions.iter().enumerate() {
+        for (index, partition) in topic.indexed_partitions() {
             if partition.replicas.len() == 1 && partition.has_replica_on(node) {
-                logs.push(((topic.id, index as u32), partition_dir(data_dir, &topic.name, index)));
+                logs.push((topic.key(index), partition_dir(data_dir, &topic.name, index)));
             }
         }
     }

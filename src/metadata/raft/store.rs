@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use raft::eraftpb::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::wal::Frame;
 use crate::metadata::{Image, Record, ReplayError};
-use crate::protocol::wire::{Bytes, structs};
+use crate::protocol::ids::RaftId;
+use crate::protocol::wire::structs;
 use crate::storage::stored;
 
 /// The ways in which a snapshot or a log can be invalid although its checksums are right.
@@ -26,8 +28,8 @@ pub enum StoreError {
 
 structs! {
     /// A snapshot in our own encoding. `records` rebuild the image as it was after the entry `index`.
-    StoredSnapshot { index: u64, term: u64, voters: Vec<u64>, records: Vec<Record> } + {
-        0 => learners: Vec<u64> [0..],
+    StoredSnapshot { index: u64, term: u64, voters: Vec<RaftId>, records: Vec<Record> } + {
+        0 => learners: Vec<RaftId> [0..],
     }
     /// An entry in our own encoding. `data` holds an encoded [`super::Membership`] if `is_membership` is set, and
     /// otherwise an encoded list of records.
@@ -40,21 +42,17 @@ impl From<&Entry> for StoredEntry {
     fn from(entry: &Entry) -> Self {
         let is_membership = entry.entry_type != EntryType::EntryNormal;
         let data = if is_membership { &entry.context } else { &entry.data };
-        Self { index: entry.index, term: entry.term, data: Bytes(data.to_vec()), is_membership }
+        Self { index: entry.index, term: entry.term, data: data.clone(), is_membership }
     }
 }
 
 impl From<StoredEntry> for Entry {
     fn from(StoredEntry { index, term, data, is_membership }: StoredEntry) -> Self {
         match is_membership {
-            true => Self {
-                index,
-                term,
-                entry_type: EntryType::EntryConfChange,
-                context: data.0.into(),
-                ..Self::default()
-            },
-            false => Self { index, term, data: data.0.into(), ..Self::default() },
+            true => {
+                Self { index, term, entry_type: EntryType::EntryConfChange, context: data, ..Self::default() }
+            }
+            false => Self { index, term, data, ..Self::default() },
         }
     }
 }
@@ -69,23 +67,26 @@ impl StoredSnapshot {
         let metadata = snapshot.mut_metadata();
         metadata.index = self.index;
         metadata.term = self.term;
-        metadata.set_conf_state(self.members());
+        metadata.set_conf_state(conf_state(&self.voters, &self.learners));
         snapshot
     }
 
     /// Returns whether every member has a valid Raft id and is listed once. There must also be a voter, except in the empty
     /// snapshot of a node that has yet to join, which must have none.
     fn has_valid_members(&self) -> bool {
-        let mut ids: Vec<u64> = self.voters.iter().chain(&self.learners).copied().collect();
+        let mut ids: Vec<RaftId> = self.voters.iter().chain(&self.learners).copied().collect();
         ids.sort();
         let are_distinct = ids.is_sorted_by(|a, b| a < b);
         let is_empty_snapshot = self.index == 0;
-        are_distinct && !ids.contains(&raft::INVALID_ID) && self.voters.is_empty() == is_empty_snapshot
+        are_distinct
+            && !ids.contains(&RaftId(raft::INVALID_ID))
+            && self.voters.is_empty() == is_empty_snapshot
     }
+}
 
-    fn members(&self) -> ConfState {
-        ConfState::from((self.voters.clone(), self.learners.clone()))
-    }
+/// Returns the quorum's members in the form that the `raft` crate takes.
+fn conf_state(voters: &[RaftId], learners: &[RaftId]) -> ConfState {
+    ConfState::from((voters.iter().map(|id| id.0), learners.iter().map(|id| id.0)))
 }
 
 /// Raft's log and state in memory. [`super::wal::Wal`] holds the same entries and hard state on disk.
@@ -97,9 +98,10 @@ pub struct Store {
     snapshot_term: u64,
     entries: Vec<Entry>,
     pub hard_state: HardState,
-    /// The index of the last entry that `members` and `image` reflect.
+    /// The index of the last entry that `voters`, `learners` and `image` reflect.
     pub applied: u64,
-    pub members: ConfState,
+    pub voters: Vec<RaftId>,
+    pub learners: Vec<RaftId>,
     pub image: Arc<Image>,
 }
 
@@ -120,7 +122,8 @@ impl Store {
             entries: Vec::new(),
             hard_state: HardState { term: snapshot.term, commit: snapshot.index, ..HardState::default() },
             applied: snapshot.index,
-            members: snapshot.members(),
+            voters: snapshot.voters.clone(),
+            learners: snapshot.learners.clone(),
             image: image.into(),
         })
     }
@@ -187,13 +190,13 @@ impl Store {
     /// Returns a snapshot of the state after the last applied entry.
     pub fn take_snapshot(&self) -> raft::Result<StoredSnapshot> {
         let index = self.applied;
-        let ConfState { voters, learners, .. } = self.members.clone();
+
         Ok(StoredSnapshot {
             index,
             term: raft::Storage::term(self, index)?,
-            voters,
+            voters: self.voters.clone(),
             records: self.image.snapshot_records(),
-            learners,
+            learners: self.learners.clone(),
         })
     }
 
@@ -207,7 +210,7 @@ impl Store {
 
 impl raft::Storage for Store {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new(self.hard_state.clone(), self.members.clone()))
+        Ok(RaftState::new(self.hard_state.clone(), conf_state(&self.voters, &self.learners)))
     }
 
     fn entries(

@@ -54,8 +54,8 @@ impl<D: Disk> Survivor<D> {
         let is_alone = snapshot.voters.iter().chain(&snapshot.learners).eq([&properties.raft_id()])
             && !entries.iter().any(|entry| entry.is_membership);
         for entry in entries {
-            if !entry.is_membership && !entry.data.0.is_empty() {
-                replay_entry(&mut image, &entry.data.0, wal.path())?;
+            if !entry.is_membership && !entry.data.is_empty() {
+                replay_entry(&mut image, &entry.data, wal.path())?;
                 check_protocol_version(&image, &dir)?;
             }
             index = entry.index;

@@ -17,7 +17,7 @@ const MAX_READ_BYTES: usize = 2 << 20;
 /// While a connection waits, its buffer is at most this many times the size of its contents.
 const MAX_CAPACITY_RATIO: usize = 32;
 /// A client's connection may hold this much of a frame without reserving memory from its shard's budget.
-pub const SMALL_FRAME_BYTES: usize = 32 << 10;
+const SMALL_FRAME_BYTES: usize = 32 << 10;
 
 /// A frame declares a size that is negative or above the connection's limit.
 #[derive(Debug, thiserror::Error)]

@@ -12,7 +12,7 @@ use std::io;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-pub use inbox::{FrameSizeError, Inbox, SMALL_FRAME_BYTES};
+pub use inbox::{FrameSizeError, Inbox};
 use tls_session::TlsSession;
 pub use tls_session::{Side, tls_error};
 

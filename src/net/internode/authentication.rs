@@ -88,12 +88,12 @@ pub(super) async fn check_proof<E: Env>(
     };
     let config = config.ok_or(rustls::Error::NoCertificatesPresented);
     let side = Side::Server(config.and_then(UnbufferedServerConnection::new).map_err(PeerError::Tls)?.into());
-    let secured = Box::pin(Channel::secure_after(read_ahead, stream, side, handshakes)).await;
-    let stream = secured.map_err(|error| explain_tls_error(error.into(), proof))?;
+    let handshake = Box::pin(Channel::secure_after(read_ahead, stream, side, handshakes)).await;
+    let stream = handshake.map_err(|error| explain_tls_error(error.into(), proof))?;
     if let Some(cluster) = nodes.certificate.as_ref().filter(|_| proof == Proof::Certificate) {
         policy
             .check_node_certificate(cluster, &stream.peer_certificate().unwrap_or_default())
-            .map_err(PeerError::Other)?;
+            .map_err(PeerError::Principal)?;
     }
     Ok(Authenticated { stream, proof, read_ahead: Vec::new() })
 }

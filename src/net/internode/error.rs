@@ -7,6 +7,7 @@ use crate::net::channel::{FrameSizeError, tls_error};
 use crate::protocol::ids::{NodeId, Uuid};
 use crate::protocol::wire::DecodeError;
 use crate::security::nodes::Proof;
+use crate::security::principal::PrincipalError;
 use crate::storage::log::LogError;
 
 /// The reason why a connection to another node has failed. In the messages, "it" is that node.
@@ -43,6 +44,8 @@ pub enum PeerError {
     NotJoined,
     #[error(transparent)]
     Version(#[from] VersionMismatch),
+    #[error("{0}")]
+    Principal(PrincipalError),
     #[error("{0}")]
     Other(String),
 }

@@ -9,7 +9,7 @@ use super::{Link, PeerError, VersionRange};
 use crate::config::Address;
 use crate::metadata::Run;
 use crate::net::channel::Channel;
-use crate::protocol::ids::{NodeId, ShardId, Uuid};
+use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, ShardId, Uuid};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{Budget, BufferPool, Env, race};
 use crate::security::nodes::{NodeAuthentication, Proof};
@@ -26,8 +26,8 @@ structs! {
         magic: u64 = MAGIC,
         /// This is `Uuid::NONE` if the sender has no data yet.
         cluster_id: Uuid,
-        raft_id: u64,
-        node_epoch: u64,
+        raft_id: RaftId,
+        node_epoch: NodeEpoch,
         /// The address of the sender's cluster port.
         address: Address,
         /// The shard that should serve the connection, or `None` if the connection carries quorum messages.

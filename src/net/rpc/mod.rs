@@ -15,7 +15,9 @@ use std::time::Duration;
 
 pub use client::RpcClient;
 pub use local::{LocalClient, LocalServer, ReplyTo, local_channel, reply_channel};
-pub use remote::{Connector, RpcFrame, serve_connection};
+#[cfg(any(test, fuzzing))]
+pub use remote::RpcFrame;
+pub use remote::{Connector, serve_connection};
 
 use crate::protocol::wire::Wire;
 

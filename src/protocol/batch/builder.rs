@@ -14,6 +14,23 @@ pub struct BatchBuilder {
     max_timestamp_ms: i64,
 }
 
+/// The fields of a batch's header that let a broker detect duplicates and gaps.
+#[derive(Clone, Copy)]
+pub struct ProducerSequence {
+    producer_id: ProducerId,
+    producer_epoch: i16,
+    /// The sequence number of the batch's first record.
+    base_sequence: i32,
+}
+
+impl ProducerSequence {
+    const NONE: Self = Self::new(ProducerId::NONE, -1, -1);
+
+    pub const fn new(producer_id: ProducerId, producer_epoch: i16, base_sequence: i32) -> Self {
+        Self { producer_id, producer_epoch, base_sequence }
+    }
+}
+
 impl BatchBuilder {
     /// Adds a record to the batch.
     pub fn push(
@@ -62,18 +79,19 @@ impl BatchBuilder {
         Header::LEN + self.records.len()
     }
 
-    /// Appends the batch to `out`, empties the builder, and returns the batch's header. For an idempotent producer,
-    /// `producer` holds its id, its epoch and the sequence number of the first record.
+    /// Appends the batch to `out`, empties the builder, and returns the batch's header. Only an idempotent
+    /// producer has a `producer`.
     pub fn finish(
         &mut self,
         compression: Compression,
-        producer: Option<(ProducerId, i16, i32)>,
+        producer: Option<ProducerSequence>,
         out: &mut Vec<u8>,
     ) -> io::Result<Header> {
         let start = out.len();
         out.extend_from_slice(&[0; Header::LEN]);
         compression.compress(&self.records, out)?;
-        let (producer_id, producer_epoch, base_sequence) = producer.unwrap_or((ProducerId::NONE, -1, -1));
+        let ProducerSequence { producer_id, producer_epoch, base_sequence } =
+            producer.unwrap_or(ProducerSequence::NONE);
         let mut header = Header {
             base_offset: Offset(0),
             size_bytes: out.len() - start,

@@ -1,7 +1,7 @@
 //! Parses and encodes the 61-byte header of a record batch.
 
 use super::{BatchError, Compression};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
 const MAGIC: i8 = 2;
 /// The size of the base offset and the length field. The batch's length counts only the bytes after them.
@@ -128,6 +128,11 @@ impl Header {
     /// Returns whether the batch has a producer id, as those of idempotent and transactional producers do.
     pub fn has_producer(&self) -> bool {
         self.producer_id.0 >= 0
+    }
+
+    #[inline]
+    pub fn producer(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch::new(self.producer_id, self.producer_epoch)
     }
 
     pub fn has_log_append_time(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Builds and parses transaction markers: the control batches that end a transaction in one partition.
 
+use super::ProducerSequence;
 use super::{BatchBuilder, Compression, Header, RecordIter};
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::ProducerIdAndEpoch;
 
 // The types of control record. A key is a two-byte version followed by the type.
 const ABORT: [u8; 2] = [0, 0];
@@ -34,7 +35,11 @@ impl Marker {
     }
 
     /// Builds the marker's batch for a producer, and returns its header and its body.
-    pub fn batch(self, (producer_id, epoch): (ProducerId, i16), now_ms: i64) -> (Header, Vec<u8>) {
+    pub fn batch(
+        self,
+        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
+        now_ms: i64,
+    ) -> (Header, Vec<u8>) {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
         let version = [0, 0];
@@ -42,7 +47,7 @@ impl Marker {
         let value = [&version[..], &self.coordinator_epoch.to_be_bytes()].concat();
         builder.push(now_ms, Some(&key), Some(&value), &[]);
         let header = builder
-            .finish(Compression::None, Some((producer_id, epoch, -1)), &mut bytes)
+            .finish(Compression::None, Some(ProducerSequence::new(producer_id, epoch, -1)), &mut bytes)
             .expect("copying cannot fail");
         let body = bytes.split_off(Header::LEN);
         (header.with_transactional().with_control().checksummed(&body), body)

@@ -9,13 +9,13 @@ mod record;
 mod rewrite;
 mod validate;
 
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, ProducerSequence};
 pub use compression::{Compression, Decompressor};
 pub use framing::check_framing;
 pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
-pub use rewrite::{filler, recompress, retain};
+pub use rewrite::{RewrittenBatch, filler, recompress, retain};
 pub use validate::{RecordRules, check_envelope, check_records, faulty_records, first_record_from};
 
 use crate::protocol::wire::{ApiError, ErrorCode};

@@ -3,14 +3,18 @@
 use super::{BatchError, Compression, Header, Record, RecordIter};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
 
-/// A batch's header and its body.
-pub type Parts = (Header, Vec<u8>);
+/// A batch that was built from another.
+pub struct RewrittenBatch {
+    pub header: Header,
+    /// The bytes that follow the header.
+    pub body: Vec<u8>,
+}
 
 /// Returns a batch that holds the uncompressed `records` compressed with `codec`. Its other fields come from `header`.
-pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<Parts, BatchError> {
+pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<RewrittenBatch, BatchError> {
     let mut body = Vec::new();
     codec.compress(records, &mut body).map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
-    Ok((header.with_compression(codec).checksummed(&body), body))
+    Ok(RewrittenBatch { header: header.with_compression(codec).checksummed(&body), body })
 }
 
 /// Returns the batch with only the records that `keep` accepts, or `None` if it accepts all of them. The batch's range
@@ -19,7 +23,7 @@ pub fn retain(
     header: Header,
     records: &[u8],
     mut keep: impl FnMut(&Record<'_>) -> bool,
-) -> Result<Option<Parts>, BatchError> {
+) -> Result<Option<RewrittenBatch>, BatchError> {
     let mut rewritten = Header { record_count: 0, max_timestamp_ms: -1, ..header };
     let mut iter = RecordIter::new(&header, records);
     let mut kept = Vec::new();

@@ -1,7 +1,9 @@
 //! The subscription and the assignment that consumers put into the opaque bytes of a classic group's JoinGroup and
 //! SyncGroup.
 
-use super::{Bytes, DecodeError, Reader, Wire, Writer, structs};
+use bytes::Bytes;
+
+use super::{DecodeError, Reader, Wire, Writer, structs};
 
 /// The protocol type of the groups whose members use these formats.
 pub const PROTOCOL_TYPE: &str = "consumer";
@@ -22,7 +24,7 @@ structs! {
 /// Decodes a subscription or an assignment, and returns it with its version. Newer versions only add fields at the end,
 /// so they are read and reported as [`LATEST_VERSION`].
 pub fn decode<T: Wire>(bytes: &Bytes) -> Result<(T, i16), DecodeError> {
-    let mut from = Reader::new(&bytes.0, 0, false);
+    let mut from = Reader::new(bytes, 0, false);
     from.version = from.value::<i16>()?.min(LATEST_VERSION);
     if from.version < 0 {
         return Err(DecodeError::Unknown("version of the consumer protocol"));
@@ -34,5 +36,5 @@ pub fn decode<T: Wire>(bytes: &Bytes) -> Result<(T, i16), DecodeError> {
 pub fn encode(value: &impl Wire, version: i16) -> Bytes {
     let mut bytes = version.to_be_bytes().to_vec();
     value.write(&mut Writer::new(&mut bytes, &mut Vec::new(), version, false));
-    Bytes(bytes)
+    Bytes::from(bytes)
 }

@@ -1,9 +1,10 @@
 //! Generates random messages and lists their fields by name, for tests and fuzzing. `structs!` implements both for each
 //! message.
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Bytes, ErrorCode, LateError, Records, Secret};
+use super::{ErrorCode, LateError, Records, Secret};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 
 /// Calls `$check!(Request, Response)` for every API. `Response` is the name that the `kafka-protocol` crate has for the
@@ -192,17 +193,17 @@ impl Sample for String {
 
 impl Sample for Bytes {
     fn sample(source: &mut Source) -> Self {
-        Self((0..source.length()).map(|_| source.random.alphanumeric() as u8).collect())
+        (0..source.length()).map(|_| source.random.alphanumeric() as u8).collect()
     }
 
     fn fields(&self, _: &[u8]) -> Value {
-        json!(String::from_utf8_lossy(&self.0))
+        json!(String::from_utf8_lossy(self))
     }
 }
 
 impl Sample for Secret {
     fn sample(source: &mut Source) -> Self {
-        Self(source.draw::<Bytes>().0)
+        Self(source.draw::<Bytes>().into())
     }
 
     fn fields(&self, _: &[u8]) -> Value {

@@ -26,7 +26,7 @@ pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
 pub use files::{At, DiskError, read_file, replace_file, sync_dir, temporary_path_of, write_file};
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
-pub use task_limit::{TaskGroup, TaskLimit, TaskSlot};
+pub use task_limit::{TaskGroup, TaskLimit};
 
 /// A shard's clock, randomness and task scheduling.
 pub trait Runtime: 'static {

@@ -1,4 +1,4 @@
 //! The SASL mechanisms. Each submodule has the messages of one mechanism, for both the client and the server.
 
-pub mod plain;
+pub(crate) mod plain;
 pub mod scram;

@@ -3,7 +3,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::storage::log::Position;
 
 pub const GROUP_HEADER_BYTES: usize = 32;
@@ -20,7 +20,7 @@ pub fn block_bytes(is_synced: bool) -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogId {
     pub topic_id: Uuid,
-    pub partition: u32,
+    pub partition: PartitionIndex,
     /// Zero until the partition's log is truncated, replaced or moved in this run of the node, and random after that. A
     /// replay writes only the entries with the partition's latest incarnation.
     pub incarnation: u64,
@@ -28,12 +28,12 @@ pub struct LogId {
 
 impl LogId {
     /// Returns the topic id and the partition index, which all incarnations share.
-    pub fn key(self) -> (Uuid, u32) {
-        (self.topic_id, self.partition)
+    pub fn key(self) -> TopicIdPartition {
+        TopicIdPartition { topic_id: self.topic_id, index: self.partition }
     }
 
     /// Returns the id of a partition that no shard has opened since the node started.
-    pub fn first(topic_id: Uuid, partition: u32) -> Self {
+    pub fn first(topic_id: Uuid, partition: PartitionIndex) -> Self {
         Self { topic_id, partition, incarnation: 0 }
     }
 }
@@ -63,7 +63,7 @@ impl EntryHeader {
         let mut bytes = [0; ENTRY_HEADER_BYTES];
         let mut out = &mut bytes[..];
         out.put_slice(&self.log.topic_id.0);
-        out.put_u32(self.log.partition);
+        out.put_i32(self.log.partition.0);
         out.put_u64(self.log.incarnation);
         out.put_i64(self.end.offset.0);
         out.put_i64(self.end.segment.0);
@@ -84,7 +84,7 @@ impl<'a> Entry<'a> {
     fn parse(rest: &mut &'a [u8]) -> Option<Self> {
         let mut head = rest.split_off(..ENTRY_HEADER_BYTES)?;
         let topic_id = Uuid(head.get_u128().to_be_bytes());
-        let log = LogId { topic_id, partition: head.get_u32(), incarnation: head.get_u64() };
+        let log = LogId { topic_id, partition: PartitionIndex(head.get_i32()), incarnation: head.get_u64() };
         let end = Position {
             offset: Offset(head.get_i64()),
             segment: Offset(head.get_i64()),

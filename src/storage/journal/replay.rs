@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use super::format::{Entry, LogId};
 use super::layout::*;
 use super::reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
-use crate::protocol::ids::{Offset, ShardId, Uuid};
+use crate::protocol::ids::{Offset, ShardId, TopicIdPartition};
 use crate::protocol::wire::Wire;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::storage::log::replace::remove_if_present;
@@ -42,7 +42,7 @@ pub enum ReplayError {
 
 struct Replay<'a, D: Disk> {
     dir: JournalDir,
-    partition_dir: &'a dyn Fn(Uuid, u32) -> Option<PathBuf>,
+    partition_dir: &'a dyn Fn(TopicIdPartition) -> Option<PathBuf>,
     /// Whether the operator has created the file that accepts a loss.
     is_loss_accepted: bool,
     /// How many more logs may keep a segment open from one journal file to the next.
@@ -59,7 +59,7 @@ pub async fn replay<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
     max_open_files: usize,
-    partition_dir: &dyn Fn(Uuid, u32) -> Option<PathBuf>,
+    partition_dir: &dyn Fn(TopicIdPartition) -> Option<PathBuf>,
 ) -> Result<Vec<(LogId, Offset)>, ReplayError> {
     let dir = JournalDir::of(data_dir);
     let is_loss_accepted = read_file::<D>(&dir.loss_accepted(), MAX_SMALL_FILE_BYTES).await?.is_some();
@@ -196,7 +196,7 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Returns a restorer for `log`, or `None` if its entries are void or the node no longer has the partition.
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<LogRestorer<D>>, ReplayError> {
-        let Some(partition_dir) = (self.partition_dir)(log.topic_id, log.partition) else { return Ok(None) };
+        let Some(partition_dir) = (self.partition_dir)(log.key()) else { return Ok(None) };
         let path = self.dir.incarnation(log);
         let latest = parse_incarnation(&path, self.read(&path, MAX_SMALL_FILE_BYTES).await?, log);
         let latest = if fault_point!(ReplaysTruncatedData) { Ok(log.incarnation) } else { latest };

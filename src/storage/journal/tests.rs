@@ -6,7 +6,7 @@ use super::format::Group;
 use super::*;
 use crate::broker::replicas::SoleReplica;
 use crate::protocol::batch::{Compression, Header, batches};
-use crate::protocol::ids::{LeaderEpoch, Offset, Uuid};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, Uuid};
 use crate::runtime::env::Runtime;
 use crate::storage::log::tests::{batch, config, read, settings, start_shard};
 use crate::storage::stored::decode_checksummed;
@@ -15,14 +15,15 @@ use crate::testing::sim::{self, Bug, Sim, world};
 const TOPIC_ID: Uuid = Uuid([7; 16]);
 const MANIFEST: &str = "/journal/shard-0.manifest";
 
-async fn open(storage: &Rc<Storage<Sim>>, partition: u32) -> Rc<Log<Sim>> {
+async fn open(storage: &Rc<Storage<Sim>>, partition: i32) -> Rc<Log<Sim>> {
     let dir = format!("/topic-{partition}").into();
-    let log = Log::open(storage, dir, LogId::first(TOPIC_ID, partition), settings()).await.unwrap();
+    let log =
+        Log::open(storage, dir, LogId::first(TOPIC_ID, PartitionIndex(partition)), settings()).await.unwrap();
     SoleReplica::lead(&log, LeaderEpoch(0));
     log
 }
 
-async fn start(config: &NodeConfig, partitions: u32) -> Vec<Rc<Log<Sim>>> {
+async fn start(config: &NodeConfig, partitions: i32) -> Vec<Rc<Log<Sim>>> {
     let storage = start_shard(config).await.unwrap();
     let mut logs = Vec::new();
     for partition in 0..partitions {
@@ -153,7 +154,7 @@ fn records_after_truncation() -> Vec<u8> {
 #[test]
 fn a_missing_incarnation_file_is_named() {
     crash_after_truncation();
-    let path = JournalDir::of(Path::new("/")).incarnation(LogId::first(TOPIC_ID, 0));
+    let path = JournalDir::of(Path::new("/")).incarnation(LogId::first(TOPIC_ID, PartitionIndex(0)));
     sim::run(Sim::remove_file(&path)).unwrap();
     assert_eq!(replay_damage(), JournalDamage::missing(&path));
 }
@@ -356,7 +357,8 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
         sim::run(async {
             let Ok(storage) = start_shard(&config()).await else { return };
             if let Ok(log) =
-                Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, 0), settings()).await
+                Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings())
+                    .await
             {
                 SoleReplica::lead(&log, LeaderEpoch(1000));
                 // An entry that was changed to name another log leaves a gap, and this log ends at that gap.

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::segment::{LOG, parse_segment_name, segment_path};
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex, Uuid};
 use crate::runtime::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
 
 /// The name of Kafka's file that holds the topic id of a partition's directory.
@@ -17,11 +17,12 @@ const STRAY_SUFFIX: &str = "-stray";
 const UNASSIGNED_REASON: &str = "belongs to no current topic on this node";
 
 /// Returns the directory of a topic's partition.
-pub fn partition_dir(data_dir: &Path, topic: &str, index: usize) -> PathBuf {
+pub fn partition_dir(data_dir: &Path, topic: &str, index: PartitionIndex) -> PathBuf {
     data_dir.join(format!("{topic}-{index}"))
 }
 
-/// Returns the topic and the partition index in a directory's name.
+/// Returns the topic and the number in a directory's name. The number may be too large for a partition's index, since
+/// an operator's own directory can have such a name too.
 pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
     let (topic, index) = name.rsplit_once('-')?;
     Some((topic, index.parse().ok()?))
@@ -243,7 +244,7 @@ fn is_deleted_dir_name(name: &str) -> bool {
 /// partition of this node may use.
 pub async fn clean_data_dir<D: Disk>(
     data_dir: &Path,
-    assignment: impl Fn(&str, usize) -> Assignment,
+    assignment: impl Fn(&str, PartitionIndex) -> Assignment,
 ) -> Result<(), DiskError> {
     let mut deleted = Vec::new();
     let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
@@ -254,7 +255,9 @@ pub async fn clean_data_dir<D: Disk>(
             deleted.push(dir);
             continue;
         }
-        let is_stray = match parse_dir_name(&entry.name).map(|(topic, index)| assignment(topic, index)) {
+        let assigned =
+            parse_dir_name(&entry.name).map(|(topic, number)| assignment(topic, PartitionIndex::at(number)));
+        let is_stray = match assigned {
             None | Some(Assignment::Kept) => false,
             Some(Assignment::Unknown) if D::open(&dir.join(IDENTITY_FILE), Open::Existing).await.is_ok() => {
                 true

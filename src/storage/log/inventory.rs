@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::directory::find_mismatch;
 use super::replace::remove_if_present;
-use crate::protocol::ids::{LeaderEpoch, Offset, ShardId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file};
 use crate::storage::journal::LogId;
@@ -26,7 +26,7 @@ structs! {
     #[derive(Copy, Eq)]
     InventoryEntry {
         topic_id: Uuid,
-        partition: u32,
+        partition: PartitionIndex,
         /// The partition's leader epoch when the shard took over the log. Every move between shards raises the epoch,
         /// so it identifies the latest entry if several shards have one.
         opened_in: LeaderEpoch,
@@ -41,12 +41,9 @@ structs! {
     }
 }
 
-/// A topic id and a partition index.
-type PartitionKey = (Uuid, u32);
-
 impl InventoryEntry {
-    pub fn key(&self) -> PartitionKey {
-        (self.topic_id, self.partition)
+    pub fn key(&self) -> TopicIdPartition {
+        TopicIdPartition { topic_id: self.topic_id, index: self.partition }
     }
 
     /// Records that the log had reached `end`, as the journal, the sync mark or the controller has shown.
@@ -67,7 +64,7 @@ impl InventoryEntry {
 /// Returns the latest of the entries for each partition.
 pub fn latest_inventory_entries(
     entries: impl IntoIterator<Item = InventoryEntry>,
-) -> BTreeMap<PartitionKey, InventoryEntry> {
+) -> BTreeMap<TopicIdPartition, InventoryEntry> {
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|entry| entry.opened_in);
     entries.into_iter().map(|entry| (entry.key(), entry)).collect()
@@ -82,7 +79,7 @@ fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
 pub async fn load_inventories<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
-) -> Result<BTreeMap<PartitionKey, InventoryEntry>, DiskError> {
+) -> Result<BTreeMap<TopicIdPartition, InventoryEntry>, DiskError> {
     let dir = data_dir.join(INVENTORY_DIR);
     let mut entries = Vec::new();
     let mut surplus = Vec::new();
@@ -113,7 +110,7 @@ pub async fn load_inventories<D: Disk>(
 
 /// Adds the log ends that only a journal has shown, because the logs' directories were missing when it was replayed.
 pub fn add_journal_ends(
-    entries: &mut BTreeMap<PartitionKey, InventoryEntry>,
+    entries: &mut BTreeMap<TopicIdPartition, InventoryEntry>,
     ends: impl IntoIterator<Item = (LogId, Offset)>,
 ) {
     for (log, end) in ends {
@@ -127,10 +124,10 @@ pub fn add_journal_ends(
 /// each of `logs` whose directory is missing or has no segments is assumed to have lost a record.
 pub async fn list_missing_logs<D: Disk>(
     data_dir: &Path,
-    logs: Vec<(PartitionKey, PathBuf)>,
+    logs: Vec<(TopicIdPartition, PathBuf)>,
 ) -> Result<(), DiskError> {
     let mut missing = Vec::new();
-    for ((topic_id, partition), dir) in logs {
+    for (TopicIdPartition { topic_id, index: partition }, dir) in logs {
         if find_mismatch::<D>(&dir, topic_id).await?.is_some() {
             missing.push(InventoryEntry { topic_id, partition, end: Offset(1), ..InventoryEntry::default() });
         }
@@ -144,7 +141,7 @@ pub async fn list_missing_logs<D: Disk>(
 /// One shard's inventory. It has at most one entry for each partition that has been on the shard in this run.
 pub struct Inventory {
     path: PathBuf,
-    logs: RefCell<BTreeMap<PartitionKey, InventoryEntry>>,
+    logs: RefCell<BTreeMap<TopicIdPartition, InventoryEntry>>,
     /// Counts the changes to `logs`.
     changes: Cell<u64>,
     /// The value of `changes` that the file reflects.
@@ -164,7 +161,7 @@ impl Inventory {
         }
     }
 
-    pub fn get(&self, key: PartitionKey) -> Option<InventoryEntry> {
+    pub fn get(&self, key: TopicIdPartition) -> Option<InventoryEntry> {
         self.logs.borrow().get(&key).copied()
     }
 
@@ -174,7 +171,7 @@ impl Inventory {
         }
     }
 
-    pub fn remove(&self, key: PartitionKey) {
+    pub fn remove(&self, key: TopicIdPartition) {
         if self.logs.borrow_mut().remove(&key).is_some() {
             self.changes.update(|count| count + 1);
         }
@@ -187,7 +184,7 @@ impl Inventory {
     }
 
     /// Changes a log's entry if it has one. A log that a tool has opened has none.
-    pub fn update(&self, key: PartitionKey, change: impl FnOnce(&mut InventoryEntry)) {
+    pub fn update(&self, key: TopicIdPartition, change: impl FnOnce(&mut InventoryEntry)) {
         if let Some(mut entry) = self.get(key) {
             change(&mut entry);
             self.insert(entry);

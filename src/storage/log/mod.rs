@@ -21,7 +21,7 @@ mod directory;
 mod disk_budget;
 mod durability;
 #[cfg(test)]
-pub mod end_observer;
+pub(crate) mod end_observer;
 mod follower_append;
 mod index;
 mod integrity;
@@ -98,7 +98,7 @@ pub enum LogError {
     #[error("the partition is offline")]
     Offline,
     /// The disk is full, and accepted batches are waiting to be written.
-    #[error("appends are waiting for room on the disk")]
+    #[error("appends are waiting for space on the disk")]
     AwaitsDiskSpace,
     /// The log was closed after a failure, with acknowledged records that may not be on the disk.
     #[error("the partition in {} failed earlier, and its records from offset {from} on were never synced", dir.display())]

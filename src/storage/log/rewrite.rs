@@ -13,7 +13,7 @@ use super::replace::remove_if_present;
 use super::scan::Scan;
 use super::segment::{EXTENSIONS, Segment, SegmentSummary, draft_path};
 use super::{Log, LogError};
-use crate::protocol::batch::{Header, filler, retain};
+use crate::protocol::batch::{Header, RewrittenBatch, filler, retain};
 use crate::runtime::env::{Disk, sync_dir};
 
 /// Builds the draft of one compacted segment.
@@ -91,7 +91,8 @@ impl<D: Disk> DraftWriter<'_, D> {
                 let is_needed = transactions.needs_marker(self.log, &header);
                 let is_kept = lock(pass).keeps_marker(header.base_offset) || is_needed;
                 (!is_kept).then(|| {
-                    (filler(header.base_offset, header.last_offset(), header.leader_epoch), Vec::new())
+                    let header = filler(header.base_offset, header.last_offset(), header.leader_epoch);
+                    RewrittenBatch { header, body: Vec::new() }
                 })
             } else {
                 let pass = pass.clone();
@@ -105,12 +106,12 @@ impl<D: Disk> DraftWriter<'_, D> {
                     .with_records_heavy(header, &batch, filter)
                     .await
                     .map_err(|error| scan.damage(position, error))?;
-                transactions.note_kept(shrunk.as_ref().map_or(&header, |(shrunk, _)| shrunk));
+                transactions.note_kept(shrunk.as_ref().map_or(&header, |shrunk| &shrunk.header));
                 shrunk
             };
             has_shrunk |= shrunk.is_some();
             match shrunk {
-                Some((header, body)) => self.add_batch(&header, &body),
+                Some(RewrittenBatch { header, body }) => self.add_batch(&header, &body),
                 None => self.add_batch(&header, &batch[Header::LEN..]),
             }
             position += header.size_bytes as u64;

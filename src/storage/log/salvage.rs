@@ -15,7 +15,7 @@ use super::scan::Scan;
 use super::segment::*;
 use super::{Log, LogError, Position, Storage, directory};
 use crate::protocol::batch::{Header, Marker, filler};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 use crate::runtime::env::{At, Disk, File, Open, read_file, sync_dir, write_file};
 use crate::storage::journal::LogId;
 use crate::storage::stored::decode_checksummed;
@@ -193,7 +193,8 @@ impl<D: Disk> Salvage<'_, D> {
                     && let Some(epoch) = self.open_transactions.remove(&aborted.producer_id)
                 {
                     let marker = Marker { commits: false, coordinator_epoch: -1 };
-                    let (header, body) = marker.batch((aborted.producer_id, epoch), D::wall_ms());
+                    let (header, body) =
+                        marker.batch(ProducerIdAndEpoch::new(aborted.producer_id, epoch), D::wall_ms());
                     let header = Header { base_offset: aborted.marker_offset, leader_epoch, ..header };
                     batches.extend(encoded_fillers(next, aborted.marker_offset));
                     batches.push((aborted.marker_offset, [&header.encode()[..], &body].concat()));

@@ -19,7 +19,7 @@ use super::open_files::{LazyFile, OpenFiles};
 use super::tail_memory::TailMemory;
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::protocol::ids::ShardId;
-use crate::runtime::env::{At, Budget, Disk, DiskError, File, sync_dir};
+use crate::runtime::env::{At, Budget, BufferPool, Disk, DiskError, File, sync_dir};
 use crate::storage::buffers::ShardBuffers;
 use crate::storage::journal::Journal;
 use crate::storage::producer_budget::ProducerBudget;
@@ -71,13 +71,18 @@ impl<D: Disk> Storage<D> {
     /// Creates the storage of `shard`, or with `None` that of a tool, which has no journal. A shard may append only
     /// after the node has replayed the last run's journals.
     pub fn new(config: &NodeConfig, shard: Option<ShardId>) -> Rc<Self> {
+        Self::with_buffer_pool(config, shard, Rc::default())
+    }
+
+    /// Does what [`Self::new`] does, but borrows buffers from a pool that has other users too.
+    pub fn with_buffer_pool(config: &NodeConfig, shard: Option<ShardId>, pool: Rc<BufferPool>) -> Rc<Self> {
         let append_io = match (config.append_io, config.fsync) {
             // An inline write can stall behind a sync, and saves little time compared with that sync.
             (AppendIo::Auto, Fsync::Always) => AppendIo::Ring,
             (chosen, _) => chosen,
         };
         Rc::new(Self {
-            buffers: ShardBuffers::new(config.settings.max_decompressed_bytes),
+            buffers: ShardBuffers::new(pool, config.settings.max_decompressed_bytes),
             disk_budget: DiskBudget::new(config.settings.disk_reserve_bytes),
             producer_budget: Rc::new(ProducerBudget::new(&config.settings)),
             cold_read_bytes: Cell::new(0),

@@ -9,7 +9,7 @@ use super::read::ReadResult;
 use super::segment::{Segment, SegmentSummary};
 use super::{Log, LogError, Storage};
 use crate::protocol::batch::Marker;
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Disk;
 use crate::storage::producers::Producers;
@@ -52,7 +52,7 @@ impl<D: Disk> Log<D> {
     /// of the request from ending the next transaction.
     pub fn append_marker(
         self: &Rc<Self>,
-        producer: (ProducerId, i16),
+        producer: ProducerIdAndEpoch,
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
@@ -61,7 +61,7 @@ impl<D: Disk> Log<D> {
         }
         let (header, body) = marker.batch(producer, D::wall_ms());
         self.append_internal(header, &body).map_err(|error| error.code())?;
-        self.producers.borrow_mut().note_decision(producer.0, decision);
+        self.producers.borrow_mut().note_decision(producer.id, decision);
         Ok(true)
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::producer_budget::ProducerBudget;
 use super::transactions::{AbortedTxn, StoredTransactions, Transactions};
 use crate::protocol::batch::{Header, Marker};
-use crate::protocol::ids::{Offset, ProducerId};
+use crate::protocol::ids::{Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
 
 /// How many batches are remembered for each producer. An idempotent producer has at most this many in flight.
@@ -174,7 +174,7 @@ impl Producers {
     }
 
     /// Returns whether the partition has seen a later epoch of this producer.
-    pub fn is_fenced(&self, (id, epoch): (ProducerId, i16)) -> bool {
+    pub fn is_fenced(&self, ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch) -> bool {
         self.by_id.get(&id).is_some_and(|producer| epoch < producer.epoch)
     }
 
@@ -188,7 +188,7 @@ impl Producers {
     /// skips those checks.
     pub fn needs_marker(
         &self,
-        (id, epoch): (ProducerId, i16),
+        ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch,
         marker: Marker,
         decision: Offset,
     ) -> Result<bool, ErrorCode> {

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::config::Settings;
-use crate::protocol::batch::{BatchBuilder, Compression};
+use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::storage::producer_budget::PRODUCER_BYTES;
 
 const DAY_MS: i64 = 86_400_000;
@@ -33,7 +34,11 @@ fn known(producers: &Producers) -> Vec<i64> {
 fn batch(id: i64, epoch: i16, sequence: i32, offset: i64) -> Header {
     let mut builder = BatchBuilder::default();
     (0..2).for_each(|_| builder.push(0, None, None, &[]));
-    let header = builder.finish(Compression::None, Some((ProducerId(id), epoch, sequence)), &mut Vec::new());
+    let header = builder.finish(
+        Compression::None,
+        Some(ProducerSequence::new(ProducerId(id), epoch, sequence)),
+        &mut Vec::new(),
+    );
     Header { base_offset: Offset(offset), ..header.unwrap() }
 }
 
@@ -108,8 +113,8 @@ fn a_marker_gets_no_producer_past_the_bound_and_the_reserve_for_markers_empties_
     let mut producers = written_by(0..8, &budget(8));
     let marker = Marker { commits: false, coordinator_epoch: 0 };
     let mark = |producers: &mut Producers, id| {
-        producers.needs_marker((ProducerId(id), 0), marker, Offset(id))?;
-        let (header, _) = marker.batch((ProducerId(id), 0), 0);
+        producers.needs_marker(ProducerIdAndEpoch::new(ProducerId(id), 0), marker, Offset(id))?;
+        let (header, _) = marker.batch(ProducerIdAndEpoch::new(ProducerId(id), 0), 0);
         producers.remember(&Header { base_offset: Offset(id), ..header }, Some(marker), 0);
         Ok::<_, ErrorCode>(())
     };

@@ -1,5 +1,6 @@
 //! Fuzzes a producer's batch through validation, decompression, record parsing and the rewriting that compaction does.
 
+use crate::protocol::batch::ProducerSequence;
 use crate::protocol::batch::*;
 use crate::protocol::ids::{Offset, ProducerId};
 
@@ -37,7 +38,9 @@ fn validate(batch: &[u8], rules: &RecordRules) -> Result<(), BatchError> {
     let stored = check_records(check_envelope(batch)?, batch, records, rules)?;
     assert_eq!(stored.crc, stored.checksum(&batch[Header::LEN..]));
     let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
-    if let Some((header, body)) = retain(stored, records, is_kept).expect("valid records can be filtered") {
+    if let Some(RewrittenBatch { header, body }) =
+        retain(stored, records, is_kept).expect("valid records can be filtered")
+    {
         let rewritten = [&header.encode()[..], &body].concat();
         let mut inflater = Decompressor::new(MAX_DECOMPRESSED_BYTES);
         let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
@@ -61,7 +64,7 @@ pub(super) fn fix_checksums(mut bytes: &mut [u8]) {
 /// Returns the header and the body of a batch of three records.
 pub(super) fn sample(
     codec: Compression,
-    producer: Option<(ProducerId, i16, i32)>,
+    producer: Option<ProducerSequence>,
     time_ms: i64,
 ) -> (Header, Vec<u8>) {
     let mut builder = BatchBuilder::default();
@@ -74,7 +77,9 @@ pub(super) fn sample(
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let mut batches = Compression::ALL.map(|codec| sample(codec, Some((ProducerId(1), 0, 0)), 1)).to_vec();
+    let mut batches = Compression::ALL
+        .map(|codec| sample(codec, Some(ProducerSequence::new(ProducerId(1), 0, 0)), 1))
+        .to_vec();
     let (header, block) = sample(Compression::Snappy, None, 1);
     let xerial =
         [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat();

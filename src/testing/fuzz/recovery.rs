@@ -8,8 +8,8 @@ use super::batches::{fix_checksums, sample};
 use super::{SEPARATOR, parts, simulate};
 use crate::broker::replicas::SoleReplica;
 use crate::config::{Fsync, NodeConfig, TopicSettings};
-use crate::protocol::batch::{Compression, Marker};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::batch::{Compression, Marker, ProducerSequence};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, ProducerIdAndEpoch, Uuid};
 use crate::runtime::env::{Disk, Runtime};
 use crate::storage::journal::LogId;
 use crate::storage::log::{Log, LogError, Storage};
@@ -31,7 +31,8 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
         retention_bytes: Some(900),
         ..TopicSettings::new(&Default::default(), &Default::default())
     };
-    Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, 0), settings).await
+    Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings)
+        .await
 }
 
 /// Runs one input, whose first part is a byte of flags. If bit 0 is clear, the files' checksums are corrected first.
@@ -110,10 +111,11 @@ fn write(log: &Rc<Log<Sim>>, round: i32) {
     let now_ms = Sim::wall_ms() + i64::from(round);
     let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);
     let _ = log.append(header, &body);
-    let (header, body) = sample(Compression::None, Some((producer, 0, 3 * round)), now_ms);
+    let (header, body) =
+        sample(Compression::None, Some(ProducerSequence::new(producer, 0, 3 * round)), now_ms);
     let _ = log.append(header.with_transactional().checksummed(&body), &body);
     let marker = Marker { commits: round % 2 == 1, coordinator_epoch: 0 };
-    let _ = log.append_marker((producer, 0), marker, Offset(round.into()));
+    let _ = log.append_marker(ProducerIdAndEpoch::new(producer, 0), marker, Offset(round.into()));
 }
 
 /// How the log of a seed is left.

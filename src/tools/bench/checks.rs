@@ -145,7 +145,7 @@ impl UnreceivedBatches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::batch::{BatchBuilder, Compression};
+    use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
     use crate::protocol::ids::ProducerId;
 
     /// Returns a batch of two records whose base offset and base sequence are both `offset`.
@@ -153,7 +153,9 @@ mod tests {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
         (0..2).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
-        let header = builder.finish(Compression::None, Some((ProducerId(1), 0, offset)), &mut bytes).unwrap();
+        let header = builder
+            .finish(Compression::None, Some(ProducerSequence::new(ProducerId(1), 0, offset)), &mut bytes)
+            .unwrap();
         (Header { base_offset: Offset(offset.into()), ..header }, bytes)
     }
 

@@ -11,7 +11,7 @@ use super::template::{BatchFields, RequestFields, RequestTemplate};
 use super::{Produce, Result, system};
 use crate::client::check;
 use crate::protocol::batch::Header;
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ProduceRequest, ProduceResponse};
 
 /// What one producer has sent to one partition, and what the broker has acknowledged.
@@ -51,7 +51,7 @@ impl Producer {
     pub fn new(
         connection: NonblockingConnection,
         mut partitions: Vec<i32>,
-        id: Option<(ProducerId, i16)>,
+        id: Option<ProducerIdAndEpoch>,
         batch: Header,
         settings: &Produce,
     ) -> Self {
@@ -73,7 +73,7 @@ impl Producer {
     }
 
     pub fn id(&self) -> ProducerId {
-        self.fields.producer.map_or(ProducerId::NONE, |(id, _)| id)
+        self.fields.producer.map_or(ProducerId::NONE, |producer| producer.id)
     }
 
     /// Returns whether the producer may send another request now.

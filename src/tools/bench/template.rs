@@ -5,7 +5,7 @@ use super::text::TextGenerator;
 use super::{BenchError, CommonSettings, Result, cannot};
 use crate::client::Topic;
 use crate::protocol::batch::{BatchBuilder, Header};
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::{
     ProducePartition, ProduceRequest, ProduceTopic, Records, Request, encode_request,
 };
@@ -79,7 +79,7 @@ pub struct RequestFields {
     pub correlation_id: i32,
     pub timestamp_ms: i64,
     /// The producer's id and epoch, if it is idempotent.
-    pub producer: Option<(ProducerId, i16)>,
+    pub producer: Option<ProducerIdAndEpoch>,
     pub batches: Vec<BatchFields>,
 }
 
@@ -150,7 +150,7 @@ impl<'a> RequestTemplate<'a> {
         for (&BatchSlot { index_at, batch_at }, &BatchFields { partition, base_sequence }) in
             self.slots.iter().zip(&fields.batches)
         {
-            if let Some((id, epoch)) = fields.producer {
+            if let Some(ProducerIdAndEpoch { id, epoch }) = fields.producer {
                 header.producer_id = id;
                 header.producer_epoch = epoch;
                 header.base_sequence = base_sequence;
@@ -169,7 +169,7 @@ mod tests {
 
     use super::*;
     use crate::protocol::batch::{Decompressor, check_envelope, check_records};
-    use crate::protocol::ids::Uuid;
+    use crate::protocol::ids::{ProducerId, Uuid};
     use crate::protocol::wire::RequestHeader;
 
     fn batch(flags: &str) -> Batch {
@@ -204,7 +204,7 @@ mod tests {
         let fields = RequestFields {
             correlation_id: 9,
             timestamp_ms: 1234,
-            producer: Some((ProducerId(5), 1)),
+            producer: Some(ProducerIdAndEpoch::new(ProducerId(5), 1)),
             batches,
         };
         for flags in

@@ -99,7 +99,7 @@ fn locked_memory(shards: usize) -> Option<Finding> {
 
 fn open_files(shards: usize) -> Option<Finding> {
     let limit = limits::raise_soft_limit(Resource::Nofile);
-    let needed = limits::descriptors_needed(shards, 0, None).1;
+    let needed = limits::descriptors_needed(shards, 0, None).lowest_limit;
     (limit < needed.max(AMPLE_DESCRIPTORS)).then(|| Finding {
         id: "open-files-low",
         severity: Severity::critical_if(limit < needed),

@@ -10,11 +10,11 @@ use super::segments::SegmentWriter;
 use super::transactions::CommitDecisions;
 use super::{ImportError, Report, Result};
 use crate::config::Settings;
-use crate::coordinator::group::{OffsetImport, Record};
+use crate::coordinator::group::{ImportedGroup, ImportedPartition, OffsetImport, Record};
 use crate::coordinator::state_machine::partition_for;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::batch::{BatchBuilder, Compression, Header, Marker};
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::runtime::env::Runtime;
 use crate::runtime::uring::Uring;
 use crate::storage::log::partition_dir;
@@ -33,7 +33,7 @@ pub fn copy(
     let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else { return Ok(()) };
     let now_ms = Uring::wall_ms();
     let partition_count = partitions.len();
-    for (index, partition) in partitions.iter_mut().enumerate() {
+    for (index, partition) in PartitionIndex::enumerate(partitions) {
         let mut offset_import =
             partition.log.as_ref().map(|log| replay(log, report)).transpose()?.unwrap_or_default();
         for producer_id in offset_import.open_transactions() {
@@ -46,7 +46,7 @@ pub fn copy(
         }
         let dir = data_dir.map(|dir| partition_dir(dir, OFFSETS_TOPIC, index));
         let mut segments = SegmentWriter::create(dir, Offset(0))?;
-        for (group, records, was_ahead) in
+        for ImportedGroup { id: group, records, was_ahead } in
             offset_import.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
         {
             if partition_for(&group, partition_count) == index {
@@ -71,10 +71,14 @@ pub fn copy(
 
 /// Returns the topic id and the end offset of an imported partition. Returns `None` for a partition that starts empty,
 /// because a committed offset there would make its group skip new records.
-fn imported_end(topics: &BTreeMap<String, PlannedTopic>, name: &str, index: i32) -> Option<(Uuid, Offset)> {
+fn imported_end(
+    topics: &BTreeMap<String, PlannedTopic>,
+    name: &str,
+    index: PartitionIndex,
+) -> Option<ImportedPartition> {
     let topic = topics.get(name)?;
-    let partition = topic.partitions.get(index as usize)?;
-    partition.log.as_ref().map(|_| (topic.id, partition.offsets.end))
+    let partition = topic.partitions.get(index.position())?;
+    partition.log.as_ref().map(|_| ImportedPartition { topic_id: topic.id, end: partition.offsets.end })
 }
 
 /// Reads one partition of Kafka's `__consumer_offsets` into memory.

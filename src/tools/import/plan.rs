@@ -15,7 +15,7 @@ use crate::metadata::{
     BrokerOverrides, OFFSETS_TOPIC, Override, Partition, PartitionChange, ProducerIdReservation, Record,
     Replica, TRANSACTIONS_TOPIC, TopicCreation,
 };
-use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, ProducerId, ShardId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, PartitionIndex, ProducerId, ShardId, Uuid};
 
 pub struct PlannedPartition {
     /// The replica to copy. Without one, the partition starts empty.
@@ -138,7 +138,7 @@ impl Plan {
         records.extend_from_slice(&self.access);
         for topic in self.all_topics() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
-            records.extend((0..).zip(&topic.partitions).map(|(index, planned)| {
+            records.extend(PartitionIndex::enumerate(&topic.partitions).map(|(index, planned)| {
                 let partition = Partition {
                     leader: node,
                     leader_epoch: planned.leader_epoch.next(),

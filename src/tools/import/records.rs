@@ -9,7 +9,7 @@ use super::segments::SegmentWriter;
 use super::transactions::CommitDecisions;
 use super::{ImportError, Report, Result, TopicReport, damaged};
 use crate::protocol::batch::{Header, Marker};
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::runtime::env::Runtime;
 use crate::runtime::uring::Uring;
 use crate::storage::log::partition_dir;
@@ -60,7 +60,7 @@ pub fn copy(
         settings: overrides.clone(),
         ..TopicReport::default()
     };
-    for (index, partition) in partitions.iter_mut().enumerate() {
+    for (index, partition) in PartitionIndex::enumerate(partitions) {
         let start = partition.log.as_ref().map(|log| log.start).unwrap_or_default();
         let mut segments = SegmentWriter::create(data_dir.map(|dir| partition_dir(dir, name, index)), start)?;
         if let Some(log) = &partition.log {
@@ -72,7 +72,8 @@ pub fn copy(
                 // The marker has a higher epoch, which fences the producer so that it cannot add to the transaction
                 // that has ended.
                 let marker = Marker { commits, coordinator_epoch: -1 };
-                let (header, body) = marker.batch((producer_id, epoch.saturating_add(1)), now_ms);
+                let (header, body) =
+                    marker.batch(ProducerIdAndEpoch::new(producer_id, epoch.saturating_add(1)), now_ms);
                 segments.append_new(header, &body)?;
             }
         }

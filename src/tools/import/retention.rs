@@ -8,7 +8,8 @@ use std::path::Path;
 use super::kraft::{BROKER_RESOURCE, Metadata};
 use super::{ImportError, Report, Result};
 use crate::config::{
-    Overrides, Property, Setting, Settings, TOPIC_SETTINGS, TopicSettings, read_properties, spelling,
+    Overrides, Property, Setting, Settings, TOPIC_SETTINGS, TopicSetting, TopicSettings, read_properties,
+    spelling,
 };
 use crate::protocol::ids::BrokerId;
 
@@ -18,13 +19,13 @@ const RETENTION_SETTINGS: [&str; 5] =
 /// Broker settings that give `log.retention.ms` in other units.
 const OTHER_SPELLINGS: [&str; 2] = ["log.retention.hours", "log.retention.minutes"];
 
-/// Returns each retention setting's name for a topic, followed by its name for a broker.
-fn retention_settings() -> impl Iterator<Item = (&'static str, &'static str)> {
-    TOPIC_SETTINGS.iter().copied().filter(|(name, _)| RETENTION_SETTINGS.contains(name))
+fn retention_settings() -> impl Iterator<Item = &'static TopicSetting> {
+    TOPIC_SETTINGS.iter().filter(|setting| RETENTION_SETTINGS.contains(&setting.name))
 }
 
 fn is_about_retention(broker_name: &str) -> bool {
-    OTHER_SPELLINGS.contains(&broker_name) || retention_settings().any(|(_, known)| known == broker_name)
+    OTHER_SPELLINGS.contains(&broker_name)
+        || retention_settings().any(|known| known.broker_name == broker_name)
 }
 
 /// The retention that applied in Kafka to a topic without retention settings of its own.
@@ -46,8 +47,8 @@ impl DefaultRetention {
         brokers: &[BrokerId],
     ) -> Result<Self> {
         let file_settings = file.map(read_retention_settings).transpose()?.unwrap_or_default();
-        let not_altered = retention_settings().filter(|(_, broker_name)| !cluster.contains_key(*broker_name));
-        let from_file = not_altered.filter_map(|(name, broker_name)| {
+        let not_altered = retention_settings().filter(|setting| !cluster.contains_key(setting.broker_name));
+        let from_file = not_altered.filter_map(|&TopicSetting { name, broker_name }| {
             let setting = Setting::named(broker_name).ok()?;
             let value = setting.value_in(&file_settings);
             (value != setting.default).then(|| (name.to_owned(), setting.format_value(value)))

@@ -11,6 +11,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::batches::KafkaLog;
 use super::{ImportError, Report, Result, damaged};
+use crate::config::parse_properties;
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::runtime::env::At;
 use crate::storage::log::parse_dir_name;
@@ -166,8 +167,9 @@ fn read_identity(dir: &Path) -> Result<Identity> {
     let Some(text) = read_text(&path)? else {
         return refuse("has no meta.properties, so it is not one of Kafka's log.dirs");
     };
-    let values = java_properties::read(text.as_bytes()).map_err(|error| damaged(&path, error))?;
-    let value = |name| values.get(name).map(|value| value.trim());
+    let properties = parse_properties(&path, &text).map_err(|error| damaged(&path, error))?;
+    let value =
+        |name: &str| properties.iter().find(|entry| entry.name == name).map(|entry| entry.value.as_str());
     match (value("version"), value("cluster.id"), value("node.id").and_then(|id| id.parse().ok())) {
         _ if value("raudal.format").is_some() => refuse("is Raudal's already; serve it as it is"),
         (Some("0"), ..) => refuse(

@@ -12,7 +12,7 @@ use super::source::{Source, list};
 use super::{ImportError, Report, Result, damaged};
 use crate::config::{Fsync, NodeConfig};
 use crate::metadata::raft::Quorum;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, PartitionIndex};
 use crate::runtime::env::At;
 use crate::runtime::limits;
 use crate::runtime::uring::Uring;
@@ -103,8 +103,8 @@ impl Target {
             let indexing = stream::iter(partitions).map(async |(topic, index)| {
                 let log = Log::open(
                     &storage,
-                    partition_dir(&dir, &topic.name, index),
-                    LogId::first(topic.id, index as u32),
+                    partition_dir(&dir, &topic.name, PartitionIndex::at(index)),
+                    LogId::first(topic.id, PartitionIndex::at(index)),
                     topic.settings,
                 )
                 .await?;

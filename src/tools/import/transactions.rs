@@ -6,7 +6,7 @@ use super::batches::{KafkaLog, LogItem};
 use super::record_reader::RecordReader;
 use super::{Report, Result};
 use crate::coordinator::transaction::{Record, TxnDecision};
-use crate::protocol::ids::ProducerId;
+use crate::protocol::ids::{PartitionIndex, ProducerId};
 use crate::protocol::wire::DecodeError;
 
 /// The unfinished commits, by producer id. There is at most one for each transactional id, so they take no more memory
@@ -25,7 +25,7 @@ impl CommitDecisions {
                     match Record::decode(record.key.unwrap_or_default(), record.value)?
                         .map(Record::into_decision)
                     {
-                        Some((id, Some(ending))) if ending.commits => drop(by_id.insert(id, ending)),
+                        Some((id, Some(decision))) if decision.commits => drop(by_id.insert(id, decision)),
                         Some((id, _)) => drop(by_id.remove(&id)),
                         None => {}
                     }
@@ -33,16 +33,21 @@ impl CommitDecisions {
                 })
             })?;
         }
-        Ok(Self(by_id.into_values().map(|ending| (ending.producer.0, ending)).collect()))
+        Ok(Self(by_id.into_values().map(|decision| (decision.producer.id, decision)).collect()))
     }
 
     /// Returns whether a transaction that is open in a partition must be committed, and adds a warning either way. It
     /// is committed if Kafka had decided so, because its producer may already have been told. Any other is aborted, as
     /// Kafka would do at its timeout.
-    pub fn commits(&self, producer_id: ProducerId, topic: &str, index: usize, report: &mut Report) -> bool {
-        let mut topics = self.0.get(&producer_id).into_iter().flat_map(|ending| &ending.topics);
-        let commits =
-            topics.any(|listed| listed.topic == topic && listed.partitions.contains(&(index as i32)));
+    pub fn commits(
+        &self,
+        producer_id: ProducerId,
+        topic: &str,
+        index: PartitionIndex,
+        report: &mut Report,
+    ) -> bool {
+        let mut topics = self.0.get(&producer_id).into_iter().flat_map(|decision| &decision.topics);
+        let commits = topics.any(|listed| listed.topic == topic && listed.partitions.contains(&index.0));
         let problem = match commits {
             true => "completed transactions that Kafka had decided to commit",
             false => "aborted transactions that were still open",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Damage, SegmentFile};
-use crate::protocol::ids::{Offset, ShardId, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex, ShardId, TopicIdPartition};
 use crate::storage::journal::*;
 use crate::storage::log::{
     IDENTITY_FILE, LOG, Position, SYNC_RECORDS, parse_dir_name, parse_identity, recorded_sync, segment_path,
@@ -36,7 +36,7 @@ struct JournaledLog {
 pub struct Journals {
     dir: JournalDir,
     /// The partition directories, by topic id and partition index.
-    partition_dirs: BTreeMap<(Uuid, u32), PathBuf>,
+    partition_dirs: BTreeMap<TopicIdPartition, PathBuf>,
     /// Every log that the journals mention. The value is `None` if its entries no longer apply, because the topic was
     /// deleted or the log has a later incarnation.
     logs: BTreeMap<LogId, Option<JournaledLog>>,
@@ -58,9 +58,9 @@ impl Journals {
 
     fn read(data_dir: &Path) -> Self {
         let identified = fs::read_dir(data_dir).into_iter().flatten().flatten().filter_map(|entry| {
-            let index = parse_dir_name(entry.file_name().to_str()?)?.1 as u32;
+            let index = PartitionIndex::at(parse_dir_name(entry.file_name().to_str()?)?.1);
             let topic_id = parse_identity(&fs::read(entry.path().join(IDENTITY_FILE)).ok()?)?;
-            Some(((topic_id, index), entry.path()))
+            Some((TopicIdPartition { topic_id, index }, entry.path()))
         });
         let dir = JournalDir::of(data_dir);
         let mut journals = Self {
@@ -139,7 +139,7 @@ impl Journals {
 
     fn load_log(&mut self, id: LogId) -> Option<JournaledLog> {
         let path = self.dir.incarnation(id);
-        let dir = self.partition_dirs.get(&(id.topic_id, id.partition)).cloned();
+        let dir = self.partition_dirs.get(&id.key()).cloned();
         let bytes = self.read_file(&path);
         // Deleting a topic removes both the directories and the incarnation files of its partitions.
         let is_deleted = dir.is_none() && bytes.is_none() && id.incarnation != 0;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::files::KnownEpochs;
 use super::{Damage, SegmentFile};
 use crate::metadata::raft::find_damaged_files;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::Wire;
 use crate::storage::log::*;
 use crate::storage::stored::{Magic, decode_checksummed};
@@ -130,9 +130,9 @@ impl FileCheck {
             let index = dir
                 .file_name()
                 .and_then(|name| parse_dir_name(name.to_str()?))
-                .map(|(_, index)| index as u32);
-            if let Some(key) = topic_id.zip(index).filter(|_| !segments.is_empty()) {
-                missing.remove(&key);
+                .map(|(_, number)| PartitionIndex::at(number));
+            if let Some((topic_id, index)) = topic_id.zip(index).filter(|_| !segments.is_empty()) {
+                missing.remove(&TopicIdPartition { topic_id, index });
             }
         }
         for InventoryEntry { topic_id, partition, end, .. } in

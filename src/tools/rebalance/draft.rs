@@ -187,10 +187,10 @@ impl<'a> DraftPlan<'a> {
     /// ISR, then one in the most crowded rack, and then one on the fullest node.
     fn position_to_drop(&self, index: usize) -> usize {
         let assignment = &self.partitions[index];
-        let in_sync = &self.layout.partitions[index].isr;
+        let isr = &self.layout.partitions[index].isr;
         let drop_priority = |&position: &usize| {
             let node = assignment.replicas[position].node;
-            let is_behind = !has_node(in_sync, self.layout.nodes[node].id);
+            let is_behind = !has_node(isr, self.layout.nodes[node].id);
             (
                 !self.accepts_replicas[node],
                 is_behind,

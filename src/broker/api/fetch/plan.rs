@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::FIRST_WITH_TOPIC_IDS;
 use crate::broker::state::{CachedPartition, FetchPlan, Shard, TopicKey};
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, FetchPartition, FetchRequest};
 use crate::runtime::env::Env;
 
@@ -60,7 +60,7 @@ fn add_requested_partitions<E: Env>(
         for partition in &topic.partitions {
             let cached = plan
                 .partitions
-                .entry((key.clone(), partition.partition))
+                .entry((key.clone(), PartitionIndex(partition.partition)))
                 .or_insert(CachedPartition { request: FetchPartition::default(), last_sent_offsets: None });
             cached.request = partition.clone();
         }
@@ -76,7 +76,7 @@ fn remove_forgotten_partitions<E: Env>(
     for topic in &request.forgotten_topics_data {
         let key = topic_key(shard, &topic.topic, topic.topic_id, by_id);
         for &index in &topic.partitions {
-            plan.partitions.swap_remove(&(key.clone(), index));
+            plan.partitions.swap_remove(&(key.clone(), PartitionIndex(index)));
         }
     }
 }

@@ -110,7 +110,7 @@ impl<'a, E: Env> Reader<'a, E> {
             let local_topic = local_topic.as_deref().map_err(|&code| code);
 
             let mut response = FetchedPartition {
-                partition_index: *partition_index,
+                partition_index: partition_index.0,
                 high_watermark: Offset::NONE,
                 aborted_transactions: self.is_read_committed().then(Vec::new),
                 ..Default::default()

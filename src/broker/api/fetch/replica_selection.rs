@@ -7,7 +7,7 @@ use super::FIRST_WITH_FOLLOWER_FETCHING;
 use crate::broker::replicas::{LocalTopic, PartitionLookupError};
 use crate::broker::session::ClientSession;
 use crate::broker::state::Shard;
-use crate::protocol::ids::{BrokerId, LeaderEpoch};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{DivergingEpoch, ErrorCode, FetchPartition};
 use crate::runtime::env::Env;
 use crate::storage::log::Log;
@@ -24,8 +24,8 @@ pub(super) fn log_to_read<E: Env>(
 ) -> Result<Rc<Log<E>>, PartitionLookupError> {
     // In a Fetch request, any negative leader epoch means that the consumer has none.
     let epoch = request.current_leader_epoch.max(LeaderEpoch::NONE);
-    local_topic.log(request.partition, epoch).or_else(|refusal| {
-        let replica = local_topic.replica(request.partition, epoch)?;
+    local_topic.log(PartitionIndex(request.partition), epoch).or_else(|refusal| {
+        let replica = local_topic.replica(PartitionIndex(request.partition), epoch)?;
         let may_serve_as_follower =
             version >= FIRST_WITH_FOLLOWER_FETCHING && replica.state().isr.contains(&shard.config.node_id);
         let log = replica.log().filter(|_| replica.has_lease());
@@ -46,7 +46,7 @@ pub(super) fn preferred_read_replica<E: Env>(
     if rack.is_empty() {
         return None;
     }
-    let leader = local_topic.leader(request.partition, LeaderEpoch::NONE).ok()?;
+    let leader = local_topic.leader(PartitionIndex(request.partition), LeaderEpoch::NONE).ok()?;
     let image = shard.metadata.borrow_published_image();
     let listener = client.listener(shard);
     let node_in_rack = |node_id| image.nodes.get(&node_id).filter(|node| node.rack == rack);

@@ -13,7 +13,7 @@ use crate::broker::session::{
 use crate::broker::state::{Shard, Traffic};
 use crate::broker::transactions::{check_first_sequence, explain_verification_error};
 use crate::protocol::batch::{Header, check_envelope};
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex};
 use crate::protocol::wire::{
     ApiError, ErrorCode, LateError, ProducePartition, ProduceRequest, ProduceResponse, ProduceTopic,
     ProducedPartition, RecordError,
@@ -181,7 +181,7 @@ impl<'a, E: Env> Appender<'a, E> {
         topic: &ProduceTopic,
         partition: &ProducePartition,
     ) -> Result<OnlineReplica<E>, PartitionLookupError> {
-        let leader = local_topic?.leader(partition.index, LeaderEpoch::NONE)?;
+        let leader = local_topic?.leader(PartitionIndex(partition.index), LeaderEpoch::NONE)?;
         if self.request.acks == ACKS_ALL && leader.role() == Role::LeaderUnderMinIsr {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS.into());
         }
@@ -203,7 +203,8 @@ impl<'a, E: Env> Appender<'a, E> {
         if log.producers().knows(header.producer_id) {
             return false;
         }
-        let key = ProducerPartition::new(&topic.name, topic.topic_id, partition.index, &header);
+        let key =
+            ProducerPartition::new(&topic.name, topic.topic_id, PartitionIndex(partition.index), &header);
         self.rejected_sequences.has_rejected_earlier(&key, header.base_sequence, E::iteration_start())
     }
 
@@ -278,9 +279,7 @@ impl<'a, E: Env> Appender<'a, E> {
 
         // Nothing may be awaited between this check and the append, because the transaction could end meanwhile.
         if let Some(guard) = guard {
-            guard
-                .check(log, (header.producer_id, header.producer_epoch))
-                .map_err(explain_verification_error)?;
+            guard.check(log, header.producer()).map_err(explain_verification_error)?;
             check_first_sequence(log, &header, self.version)?;
         }
         let end_offset = log.end_offset();
@@ -319,7 +318,8 @@ impl<'a, E: Env> Appender<'a, E> {
         if RETRIABLE_ERRORS.contains(&code)
             && let Some(header) = self.idempotent_header(partition)
         {
-            let key = ProducerPartition::new(&topic.name, topic.topic_id, partition.index, &header);
+            let key =
+                ProducerPartition::new(&topic.name, topic.topic_id, PartitionIndex(partition.index), &header);
             self.rejected_sequences.remember(key, header.base_sequence, E::iteration_start());
         }
         if code.is_error() {
@@ -339,7 +339,7 @@ impl<'a, E: Env> Appender<'a, E> {
 fn prefetch_logs<E: Env>(local_topic: &LocalTopic<E>, partitions: &[ProducePartition], frame: &[u8]) {
     let partitions_with_logs = || {
         partitions.iter().take(PREFETCHED_PARTITIONS).filter_map(|partition| {
-            let replica = local_topic.replicas().get(partition.index as usize)?.as_ref()?;
+            let replica = local_topic.replicas().get(PartitionIndex(partition.index).position())?.as_ref()?;
             Some((partition, replica.log_even_if_offline()?))
         })
     };

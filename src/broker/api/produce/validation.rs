@@ -6,7 +6,8 @@ use crate::broker::session::{ClientSession, DecompressionBudget};
 use crate::broker::state::Shard;
 use crate::config::TopicSettings;
 use crate::protocol::batch::{
-    BatchError, Compression, Header, RecordRules, check_envelope, check_records, faulty_records, recompress,
+    BatchError, Compression, Header, RecordRules, RewrittenBatch, check_envelope, check_records,
+    faulty_records, recompress,
 };
 use crate::protocol::wire::{ApiError, ErrorCode, RecordError};
 use crate::runtime::env::Env;
@@ -78,7 +79,7 @@ fn check_and_recompress(
 ) -> Result<ValidatedBatch, BatchError> {
     let header = check_records(header, batch, records, rules)?;
     let Some(codec) = new_codec else { return Ok(ValidatedBatch { header, recompressed_body: None }) };
-    let (header, body) = recompress(header, records, codec)?;
+    let RewrittenBatch { header, body } = recompress(header, records, codec)?;
     Ok(ValidatedBatch { header, recompressed_body: Some(body) })
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::broker::node::messages::LeaseExpiry;
 use crate::metadata::{Image, Node};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 
 /// For each voter's Raft id, the index of the revocation that the voter last reported on.
-type ReportsByVoter = BTreeMap<u64, u64>;
+type ReportsByVoter = BTreeMap<RaftId, u64>;
 
 #[derive(Default)]
 pub struct ExpiryReports {
@@ -16,7 +16,7 @@ pub struct ExpiryReports {
 
 impl ExpiryReports {
     /// Records a report if `from` is a voter, and forgets the reports on leases that are no longer revoked.
-    pub fn record(&mut self, from: u64, expiry: LeaseExpiry, image: &Image, voters: &[u64]) {
+    pub fn record(&mut self, from: RaftId, expiry: LeaseExpiry, image: &Image, voters: &[RaftId]) {
         self.by_holder.retain(|id, _| image.nodes.get(id).is_some_and(|node| node.is_lease_revoked));
         let reports = self.by_holder.entry(expiry.node).or_default();
         reports.insert(from, expiry.revoked_at_index);
@@ -24,7 +24,7 @@ impl ExpiryReports {
     }
 
     /// Returns whether the node's lease is revoked, and a majority of the voters have reported on that revocation.
-    pub fn has_lease_expired(&self, node: &Node, voters: &[u64]) -> bool {
+    pub fn has_lease_expired(&self, node: &Node, voters: &[RaftId]) -> bool {
         let Some(reports) = self.by_holder.get(&node.id).filter(|_| node.is_lease_revoked) else {
             return false;
         };

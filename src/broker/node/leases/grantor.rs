@@ -12,7 +12,7 @@ use crate::broker::node::messages::{LeaseExpiry, LeaseGrant, LeaseRequest};
 use crate::broker::node::quorum_connections::QuorumConnections;
 use crate::broker::node::quorum_view::QuorumView;
 use crate::metadata::{Image, Node};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 use crate::runtime::env::Env;
 
 /// How often a grant is checked while a task waits for it to expire.
@@ -96,8 +96,8 @@ impl<E: Env> LeaseGrantor<E> {
     }
 
     /// Grants a lease if the metadata allows it. A request that is refused gets no answer.
-    pub fn handle_request(&self, from: u64, mut request: LeaseRequest) {
-        let holder = NodeId::of_raft_id(from);
+    pub fn handle_request(&self, from: RaftId, mut request: LeaseRequest) {
+        let holder = from.node();
         let quorum = self.view.snapshot();
         // Until this run is registered, its image may lack a revocation whose expiry the previous run has reported.
         if self.view.is_registered()

@@ -13,7 +13,7 @@ use crate::broker::node::quorum_connections::QuorumConnections;
 use crate::broker::node::quorum_view::QuorumView;
 use crate::broker::replicas::Lease;
 use crate::metadata::{Image, Node};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, RaftId};
 use crate::runtime::env::{Env, race};
 
 /// How long a new image is withheld from clients while the node waits for a lease that the image allows.
@@ -29,7 +29,7 @@ struct HolderState {
     /// The last metadata entry that the shards have applied, or `None` if that metadata allows this node no lease.
     applied_index: Option<u64>,
     /// The end of each voter's grant, by Raft id.
-    voter_grant_ends: BTreeMap<u64, u64>,
+    voter_grant_ends: BTreeMap<RaftId, u64>,
     /// The time when the connection to each node last ended. A grant that was requested before then is ignored, since
     /// its grantor may have ended it early.
     disconnected_at: BTreeMap<NodeId, u64>,
@@ -111,7 +111,7 @@ impl<E: Env> LeaseHolder<E> {
         let quorum = self.view.snapshot();
         let own_id = self.node.raft_id();
         // If this node and another voter make a majority, that voter's ordinary grant renews the whole lease.
-        let makes_majority = |other: &u64| {
+        let makes_majority = |other: &RaftId| {
             quorum.voters.len() <= 3 && quorum.voters.contains(&own_id) && quorum.voters.contains(other)
         };
         let unfenced = quorum.image.nodes.values().filter(|node| !node.is_fenced).map(Node::raft_id);
@@ -121,9 +121,9 @@ impl<E: Env> LeaseHolder<E> {
     }
 
     /// Extends the lease by a grant, unless the grant answers a request from another run or an earlier connection.
-    pub fn handle_grant(&self, from: u64, LeaseGrant { request, duration_ms }: LeaseGrant) {
+    pub fn handle_grant(&self, from: RaftId, LeaseGrant { request, duration_ms }: LeaseGrant) {
         let mut state = self.state.borrow_mut();
-        let grantor = NodeId::of_raft_id(from);
+        let grantor = from.node();
         let now = E::now();
         let disconnected_at = state.disconnected_at.get(&grantor).copied().unwrap_or(0);
         let is_current = request.node_epoch == self.node.epoch()
@@ -149,7 +149,7 @@ impl<E: Env> LeaseHolder<E> {
     fn granted_until(&self, state: &HolderState) -> u64 {
         let quorum = self.view.snapshot();
         let own_id = self.node.raft_id();
-        let grant_end = |voter: &u64| state.voter_grant_ends.get(voter).copied().unwrap_or(0);
+        let grant_end = |voter: &RaftId| state.voter_grant_ends.get(voter).copied().unwrap_or(0);
         // In a cluster of two nodes, a voter's grant to itself is enough. The voter cannot be fenced without its own
         // expiry report, and no third node can become a voter without its knowledge.
         if quorum.image.nodes.len() <= 2 && quorum.voters.len() <= 2 && quorum.voters.contains(&own_id) {
@@ -170,7 +170,7 @@ impl<E: Env> LeaseHolder<E> {
         state.disconnected_at.insert(grantor, now);
         let mut is_any_shortened = replica_grant_end > deadline;
         for (voter, end) in &mut state.voter_grant_ends {
-            if NodeId::of_raft_id(*voter) == grantor && *end > deadline {
+            if voter.node() == grantor && *end > deadline {
                 *end = deadline;
                 is_any_shortened = true;
             }

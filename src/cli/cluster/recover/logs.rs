@@ -17,7 +17,7 @@ use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
 use crate::coordinator::{group, transaction};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::batch::{BatchBuilder, Compression, Header, RecordIter};
-use crate::protocol::ids::{NodeId, Offset, ProducerId, Uuid};
+use crate::protocol::ids::{NodeId, Offset, PartitionIndex, ProducerId, TopicIdPartition};
 use crate::runtime::env::Runtime;
 use crate::runtime::uring::Uring;
 use crate::storage::journal::{self, LogId};
@@ -42,7 +42,7 @@ struct LogPreparer<'a> {
     /// The broker settings that apply where a topic has no override.
     defaults: Settings,
     /// The highest offset that any group has committed, by topic id and partition index.
-    highest_commits: BTreeMap<(Uuid, usize), Offset>,
+    highest_commits: BTreeMap<TopicIdPartition, Offset>,
     /// The end of the producer ids that are free for fencing. They are taken downwards from the top of the
     /// range that the new cluster skips.
     unused_ids_end: Cell<ProducerId>,
@@ -85,10 +85,10 @@ pub async fn prepare(
 /// Replays the node's journals into its segments. Returns an inventory entry for each log, which says how far
 /// the log is known to have reached.
 pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<InventoryEntry>> {
-    let dir_if_held = |topic_id, index| {
+    let dir_if_held = |TopicIdPartition { topic_id, index }| {
         let topic = image.topic_by_id(topic_id)?;
-        let is_held = topic.partitions.get(index as usize)?.has_replica_on(node);
-        is_held.then(|| partition_dir(data_dir, &topic.name, index as usize))
+        let is_held = topic.partition(index)?.has_replica_on(node);
+        is_held.then(|| partition_dir(data_dir, &topic.name, index))
     };
     let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
     let missing = journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, &dir_if_held).await?;
@@ -122,16 +122,16 @@ fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> R
 
 /// Returns the highest offset ever committed for each partition. A commit that was later replaced or aborted
 /// counts too, because it shows that the offsets below it were read.
-fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<(Uuid, usize), Offset>> {
+fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPartition, Offset>> {
     let mut highest = BTreeMap::new();
-    for index in 0..image.topics.get(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
+    for index in image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.indexes()) {
         for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
             if let Ok(Some(record)) = group::Record::decode(key, value)
-                && let Some((topic_id, partition, offset)) = record.committed_offset_in(image)
-                && offset <= MAX_PLAUSIBLE_OFFSET
+                && let Some(commit) = record.committed_offset_in(image)
+                && commit.offset <= MAX_PLAUSIBLE_OFFSET
             {
-                let known = highest.entry((topic_id, partition)).or_insert(offset);
-                *known = offset.max(*known);
+                let known = highest.entry(commit.partition).or_insert(commit.offset);
+                *known = commit.offset.max(*known);
             }
         })?;
     }
@@ -143,9 +143,9 @@ impl LogPreparer<'_> {
     /// offset. In `__transaction_state` it also fences the producers.
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
         let topic = &self.image.topics[&*finding.topic];
-        let index = finding.partition;
+        let index = PartitionIndex::at(finding.partition);
         let dir = partition_dir(self.data_dir, &topic.name, index);
-        let id = LogId::first(topic.id, index as u32);
+        let id = LogId::first(topic.id, index);
         let settings = TopicSettings::new(&self.defaults, &topic.overrides);
         let log = match Log::open(&self.storage, dir, id, settings).await {
             Err(error) if error.is_damage() => {
@@ -155,9 +155,9 @@ impl LogPreparer<'_> {
             }
             opened => opened?,
         };
-        log.begin_epoch(topic.partitions[index].leader_epoch);
+        log.begin_epoch(topic.partitions[index.position()].leader_epoch);
         let end = log.end_offset();
-        if let Some(&committed) = self.highest_commits.get(&(topic.id, index))
+        if let Some(&committed) = self.highest_commits.get(&topic.key(index))
             && committed > end
             && log.can_skip_to(committed)
         {

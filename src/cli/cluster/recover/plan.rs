@@ -41,7 +41,7 @@ pub struct Finding {
 /// Returns a finding for each partition, from the metadata and the partitions' directories. No log is opened.
 pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
     let of_topics = image.topics.values().flat_map(|topic| {
-        topic.partitions.iter().enumerate().map(|(index, partition)| {
+        topic.indexed_partitions().map(|(index, partition)| {
             let dir = partition_dir(data_dir, &topic.name, index);
             let copy = if !partition.has_replica_on(node) || topic_id_of(&dir) != Some(topic.id) {
                 ReplicaState::Missing
@@ -52,7 +52,7 @@ pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
             };
             Finding {
                 topic: topic.name.to_string(),
-                partition: index,
+                partition: index.position(),
                 copy,
                 lost_offsets: None,
                 damage: None,
@@ -74,7 +74,7 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
     let others = before.nodes.keys().filter(|id| **id != node);
     let mut records: Vec<Record> = others.map(|&id| NodeRemoval { id }.into()).collect();
     for topic in before.topics.values() {
-        for (index, old) in (0..).zip(&topic.partitions) {
+        for (index, old) in topic.indexed_partitions() {
             let own = old.replicas.iter().find(|replica| replica.node == node).copied();
             // A partition that had no replica on this node is assigned to its shards round-robin.
             let round_robin = Replica { node, shard: ShardId((records.len() % shards) as u16) };

@@ -17,7 +17,7 @@ pub const MAX_PROTOCOLS: usize = 32;
 pub fn protocols_bytes(protocols: &[GroupProtocol]) -> usize {
     protocols
         .iter()
-        .map(|protocol| size_of_val(protocol) + protocol.name.len() + protocol.metadata.0.len())
+        .map(|protocol| size_of_val(protocol) + protocol.name.len() + protocol.metadata.len())
         .sum()
 }
 
@@ -108,7 +108,7 @@ impl ClassicGroup {
         let limit = context.settings.max_classic_members;
         let may_be_pending = self.pending_members.len() < limit || self.pending_members.contains_key(id);
         let count_fits = existing.is_some() || (self.members.len() < limit && may_be_pending);
-        let replaced_bytes = existing.map_or(0, |existing| existing.bytes() - existing.assignment.0.len());
+        let replaced_bytes = existing.map_or(0, |existing| existing.bytes() - existing.assignment.len());
         let memory_fits = context.members_may_grow(replaced_bytes, member.bytes());
         if count_fits && memory_fits { Ok(()) } else { Err(ErrorCode::GROUP_MAX_SIZE_REACHED) }
     }

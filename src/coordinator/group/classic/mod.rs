@@ -14,11 +14,13 @@ use std::time::Instant;
 
 pub use join_group::{FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, protocols_bytes, rebalance_timeout_ms};
 
+use bytes::Bytes;
+
 use super::record::{Change, StoredClassicGroup, StoredClassicMember};
 use super::{OVERHEAD_BYTES, OperationContext, WaiterId};
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::protocol::wire::{
-    Bytes, DescribedGroup, DescribedMember, ErrorCode, GroupProtocol, HeartbeatRequest, OffsetCommitRequest,
+    DescribedGroup, DescribedMember, ErrorCode, GroupProtocol, HeartbeatRequest, OffsetCommitRequest,
 };
 
 /// The state of a classic group, as in Kafka.
@@ -95,7 +97,7 @@ impl Member {
     /// indexes it.
     fn bytes(&self) -> usize {
         let texts = self.client_id.len() + self.instance_id.as_ref().map_or(0, |id| 2 * id.len());
-        OVERHEAD_BYTES + texts + protocols_bytes(&self.protocols) + self.assignment.0.len()
+        OVERHEAD_BYTES + texts + protocols_bytes(&self.protocols) + self.assignment.len()
     }
 
     /// Returns the metadata that the member sent for `protocol`, if it supports that protocol.
@@ -133,7 +135,7 @@ impl ClassicGroup {
     pub fn reply_bytes(&self, id: &str, instance_id: Option<&str>, all_bytes: usize) -> usize {
         let id =
             instance_id.and_then(|instance| self.static_members.get(instance)).map_or(id, String::as_str);
-        let own_bytes = self.members.get(id).map_or(0, |member| member.assignment.0.len());
+        let own_bytes = self.members.get(id).map_or(0, |member| member.assignment.len());
         if self.leader.as_deref() == Some(id) { all_bytes } else { own_bytes }
     }
 

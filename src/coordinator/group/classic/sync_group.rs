@@ -1,8 +1,10 @@
 //! SyncGroup in a classic group: stores the leader's assignment, and sends each member its part.
 
+use bytes::Bytes;
+
 use super::{ClassicGroup, State};
 use crate::coordinator::group::{DelayedResponse, OperationContext, WaiterId};
-use crate::protocol::wire::{Bytes, ErrorCode, SyncGroupRequest, SyncGroupResponse};
+use crate::protocol::wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
 
 impl ClassicGroup {
     /// Handles SyncGroup. Unless this returns an error, `waiter` gets its response once the leader has sent the
@@ -43,8 +45,8 @@ impl ClassicGroup {
         request: &SyncGroupRequest,
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
-        let before_bytes = self.members.values().map(|member| member.assignment.0.len()).sum();
-        let after_bytes = request.assignments.iter().map(|given| given.assignment.0.len()).sum();
+        let before_bytes = self.members.values().map(|member| member.assignment.len()).sum();
+        let after_bytes = request.assignments.iter().map(|given| given.assignment.len()).sum();
         if !context.members_may_grow(before_bytes, after_bytes) {
             self.rebalance(context);
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);

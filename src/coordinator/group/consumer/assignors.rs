@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::Partition;
 use crate::metadata::Topic;
+use crate::protocol::ids::TopicIdPartition;
 
 /// The most rounds of balancing. If subscriptions overlap, balancing one pool can unbalance another, so it takes
 /// several rounds. If all members have the same subscription, one round is enough.
@@ -26,12 +26,12 @@ pub enum Assignor {
 /// The partitions of all topics that have the same subscribers. Any of these subscribers may own any of them.
 struct Pool {
     /// The pool's partitions that each subscriber owns.
-    shares: BTreeMap<Subscriber, Vec<Partition>>,
-    unowned: Vec<Partition>,
+    shares: BTreeMap<Subscriber, Vec<TopicIdPartition>>,
+    unowned: Vec<TopicIdPartition>,
 }
 
-fn partitions(topic: &Topic) -> impl Iterator<Item = Partition> {
-    (0..topic.partitions.len() as i32).map(|index| (topic.id, index))
+fn partitions(topic: &Topic) -> impl Iterator<Item = TopicIdPartition> {
+    topic.indexes().map(|index| topic.key(index))
 }
 
 impl Assignor {
@@ -51,8 +51,8 @@ impl Assignor {
     pub fn assign<'a>(
         self,
         topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
-        before: &[&BTreeSet<Partition>],
-    ) -> Vec<BTreeSet<Partition>> {
+        before: &[&BTreeSet<TopicIdPartition>],
+    ) -> Vec<BTreeSet<TopicIdPartition>> {
         let mut after = vec![BTreeSet::new(); before.len()];
         match self {
             Self::Range => {
@@ -80,7 +80,7 @@ impl Assignor {
 /// Sorts the partitions into pools, leaves each with its owner if that still subscribes, and then balances the pools.
 fn uniform<'a>(
     topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
-    before: &[&BTreeSet<Partition>],
+    before: &[&BTreeSet<TopicIdPartition>],
 ) -> Vec<Pool> {
     let owners: FxHashMap<_, _> = before
         .iter()
@@ -235,7 +235,8 @@ mod tests {
         let topics = topics([5, 5].into_iter());
         let none = BTreeSet::new();
         let after = Assignor::Range.assign(topics.iter().map(|topic| (topic, vec![0, 1])), &[&none, &none]);
-        let indexes = |member: usize| after[member].iter().map(|(_, index)| *index).collect::<Vec<_>>();
+        let indexes =
+            |member: usize| after[member].iter().map(|partition| partition.index.0).collect::<Vec<_>>();
         assert_eq!((indexes(0), indexes(1)), (vec![0, 1, 2, 0, 1, 2], vec![3, 4, 3, 4]));
     }
 }

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
+
 use super::{ConsumerGroup, Member, MemberState, subscriptions, with_topic_ids, with_topic_names};
 use crate::coordinator::group::classic::{
     FIRST_WITH_MEMBER_ID_REQUIRED, MAX_PROTOCOLS, rebalance_timeout_ms,
@@ -13,7 +15,7 @@ use crate::coordinator::group::{Caller, DelayedResponse, OperationContext};
 use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE, Subscription};
 use crate::protocol::wire::{
-    Bytes, ErrorCode, GroupProtocol, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeavingMember,
+    ErrorCode, GroupProtocol, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeavingMember,
     SyncGroupRequest, SyncGroupResponse,
 };
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::assignors::Assignor;
 use super::partitions::flatten;
-use super::{ConsumerGroup, Member, MemberState, Partition, by_topic, subscriptions};
+use super::{ConsumerGroup, Member, MemberState, by_topic, subscriptions};
 use crate::coordinator::group::record::{Change, MemberMetadata, TaggedOption, TargetAssignment};
 use crate::coordinator::group::{Caller, OperationContext};
+use crate::protocol::ids::TopicIdPartition;
 use crate::protocol::wire::special_epoch::{JOIN, LEAVE, LEAVE_STATIC};
 use crate::protocol::wire::{
     ApiError, Assignment, ConsumerGroupHeartbeatRequest as Request,
@@ -238,10 +239,10 @@ impl ConsumerGroup {
     pub(super) fn reconcile(
         &mut self,
         id: &str,
-        owned: Option<&BTreeSet<Partition>>,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
         context: &mut OperationContext<'_>,
     ) -> bool {
-        let has_owner = |partition: &Partition| self.owner_counts.contains_key(partition);
+        let has_owner = |partition: &TopicIdPartition| self.owner_counts.contains_key(partition);
         let Some(next) = self
             .members
             .get(id)
@@ -258,7 +259,11 @@ impl ConsumerGroup {
 impl Member {
     /// Returns whether a request suggests that the member missed the last response. The signs are an old epoch, a
     /// request that repeats all fields, and owned partitions that differ from the assignment.
-    fn may_have_missed_response(&self, request: &Request, owned: Option<&BTreeSet<Partition>>) -> bool {
+    fn may_have_missed_response(
+        &self,
+        request: &Request,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
+    ) -> bool {
         request.member_epoch != self.epoch
             || request.rebalance_timeout_ms != -1
             || owned.is_some_and(|owned| !owned.iter().eq(self.assigned.keys()))
@@ -266,7 +271,7 @@ impl Member {
 
     /// Checks the epoch in a member's request. The previous epoch is accepted if the member owns only partitions that
     /// are still assigned to it, because it has then merely missed the response with its new epoch.
-    fn check_epoch(&self, epoch: i32, owned: Option<&BTreeSet<Partition>>) -> Result<(), ApiError> {
+    fn check_epoch(&self, epoch: i32, owned: Option<&BTreeSet<TopicIdPartition>>) -> Result<(), ApiError> {
         let only_missed_reply = || {
             epoch == self.previous_epoch
                 && owned

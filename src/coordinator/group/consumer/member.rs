@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::partitions::{Partition, by_topic};
+use super::partitions::by_topic;
 use crate::coordinator::group::classic::protocols_bytes;
 use crate::coordinator::group::record::{
     ClassicMemberMetadata, CurrentAssignment, MemberMetadata, OwnedPartitions,
 };
 use crate::coordinator::group::{OVERHEAD_BYTES, OperationContext};
+use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{ErrorCode, TopicPartitions};
 
 /// The estimated memory of one partition in one of a member's sets.
 const PARTITION_BYTES: usize = 48;
 
 /// A set of partitions, each with the member epoch in which it was assigned.
-type PartitionEpochs = BTreeMap<Partition, i32>;
+type PartitionEpochs = BTreeMap<TopicIdPartition, i32>;
 
 /// A member's reconciliation state, as in Kafka. The discriminants are stored in records, so they must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub struct Member {
     /// The partitions that the member must give up, and has not yet reported as revoked.
     pub revoking: PartitionEpochs,
     /// The partitions that the assignor wants the member to own.
-    pub target: BTreeSet<Partition>,
+    pub target: BTreeSet<TopicIdPartition>,
     /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
     session_deadline: Option<Instant>,
     /// The time by which the member must have revoked its partitions, or as a classic member have joined or synced.
@@ -72,7 +73,8 @@ fn from_stored(topics: &[OwnedPartitions], default_epoch: i32) -> PartitionEpoch
     for topic in topics {
         let mut epochs = topic.assignment_epochs.iter().flatten().copied();
         for &index in &topic.partitions {
-            partitions.insert((topic.topic_id, index), epochs.next().unwrap_or(default_epoch));
+            let partition = TopicIdPartition { topic_id: topic.topic_id, index: PartitionIndex(index) };
+            partitions.insert(partition, epochs.next().unwrap_or(default_epoch));
         }
     }
     partitions
@@ -94,11 +96,16 @@ impl MemberMetadata {
 
 impl CurrentAssignment {
     /// Returns the assignment of a member that is in `epoch`, and that got all of its partitions in that epoch.
-    pub fn assigned_in(epoch: i32, assigned: &BTreeSet<Partition>, revoking: &BTreeSet<Partition>) -> Self {
+    pub fn assigned_in(
+        epoch: i32,
+        assigned: &BTreeSet<TopicIdPartition>,
+        revoking: &BTreeSet<TopicIdPartition>,
+    ) -> Self {
         let state =
             if revoking.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions } as i8;
-        let in_epoch =
-            |set: &BTreeSet<Partition>| to_stored(&set.iter().map(|&partition| (partition, epoch)).collect());
+        let in_epoch = |set: &BTreeSet<TopicIdPartition>| {
+            to_stored(&set.iter().map(|&partition| (partition, epoch)).collect())
+        };
         Self {
             epoch,
             previous_epoch: epoch,
@@ -127,12 +134,12 @@ impl Member {
     }
 
     /// Returns the partitions that no other member may get: those that are assigned, and those not yet revoked.
-    pub fn owned_partitions(&self) -> impl Iterator<Item = Partition> {
+    pub fn owned_partitions(&self) -> impl Iterator<Item = TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys()).copied()
     }
 
     /// Returns whether the member has owned `partition` without interruption since `epoch` or earlier.
-    pub fn has_owned_since(&self, partition: Partition, epoch: i32) -> bool {
+    pub fn has_owned_since(&self, partition: TopicIdPartition, epoch: i32) -> bool {
         self.assigned.get(&partition).or(self.revoking.get(&partition)).is_some_and(|since| *since <= epoch)
     }
 
@@ -168,8 +175,8 @@ impl Member {
     pub fn next_assignment(
         &self,
         target_epoch: i32,
-        owned: Option<&BTreeSet<Partition>>,
-        has_owner: impl Fn(&Partition) -> bool,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
+        has_owner: impl Fn(&TopicIdPartition) -> bool,
     ) -> Option<CurrentAssignment> {
         let still_owns = |partitions: &PartitionEpochs| {
             !partitions.is_empty()

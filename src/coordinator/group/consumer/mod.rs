@@ -17,12 +17,13 @@ use std::sync::Weak;
 
 pub use heartbeat::check_heartbeat;
 pub use member::{Member, MemberState};
-pub use partitions::{Partition, by_topic, with_topic_ids, with_topic_names};
+pub use partitions::{by_topic, with_topic_ids, with_topic_names};
 use rustc_hash::FxHashMap;
 
 use super::OperationContext;
 use super::record::{Change, MemberMetadata};
 use crate::metadata::Image;
+use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     AssignedTopic, DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, ErrorCode,
     OffsetCommitRequest, TopicPartitions,
@@ -51,7 +52,7 @@ pub struct ConsumerGroup {
     /// stored, so a loaded member is missing here until its next heartbeat.
     regex_subscribers: BTreeMap<String, Option<Rc<Identity>>>,
     /// The number of members that own each partition. It can exceed one only while a compacted log is being replayed.
-    owner_counts: FxHashMap<Partition, u32>,
+    owner_counts: FxHashMap<TopicIdPartition, u32>,
     /// The metadata image that the subscriptions were last checked against.
     checked_image: Weak<Image>,
     /// Whether the log has any record of this group.
@@ -247,10 +248,12 @@ impl ConsumerGroup {
             request.topics.iter().all(|topic| {
                 let id =
                     context.image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |found| found.id);
-                topic
-                    .partitions
-                    .iter()
-                    .all(|commit| member.has_owned_since((id, commit.partition_index), epoch))
+                topic.partitions.iter().all(|commit| {
+                    member.has_owned_since(
+                        TopicIdPartition { topic_id: id, index: PartitionIndex(commit.partition_index) },
+                        epoch,
+                    )
+                })
             })
         };
         if epoch == member.epoch || (epoch < member.epoch && has_owned_all()) {

@@ -3,25 +3,30 @@
 use std::collections::BTreeSet;
 
 use crate::metadata::Image;
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::TopicPartitions;
 use crate::protocol::wire::consumer_protocol::NamedPartitions;
 
-/// A topic id and a partition index.
-pub type Partition = (Uuid, i32);
-
 /// Returns the set of all partitions in `topics`.
-pub fn flatten(topics: &[TopicPartitions]) -> BTreeSet<Partition> {
-    topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_id, index))).collect()
+pub fn flatten(topics: &[TopicPartitions]) -> BTreeSet<TopicIdPartition> {
+    topics
+        .iter()
+        .flat_map(|topic| {
+            topic
+                .partitions
+                .iter()
+                .map(|&index| TopicIdPartition { topic_id: topic.topic_id, index: PartitionIndex(index) })
+        })
+        .collect()
 }
 
 /// Groups partitions by topic id. The partitions must be sorted.
-pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<TopicPartitions> {
+pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) -> Vec<TopicPartitions> {
     let mut topics: Vec<TopicPartitions> = Vec::new();
-    for &(topic_id, index) in partitions {
+    for &TopicIdPartition { topic_id, index } in partitions {
         match topics.last_mut().filter(|last| last.topic_id == topic_id) {
-            Some(last) => last.partitions.push(index),
-            None => topics.push(TopicPartitions { topic_id, partitions: vec![index] }),
+            Some(last) => last.partitions.push(index.0),
+            None => topics.push(TopicPartitions { topic_id, partitions: vec![index.0] }),
         }
     }
     topics
@@ -29,7 +34,7 @@ pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<
 
 /// Groups sorted partitions by topic name, for the classic protocol. Those of deleted topics are left out.
 pub fn with_topic_names<'a>(
-    partitions: impl IntoIterator<Item = &'a Partition>,
+    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
     image: &Image,
 ) -> Vec<NamedPartitions> {
     let topics = by_topic(partitions).into_iter().filter_map(|TopicPartitions { topic_id, partitions }| {
@@ -39,11 +44,11 @@ pub fn with_topic_names<'a>(
 }
 
 /// Converts the classic protocol's partitions, which name their topics, to a set. Those of unknown topics are left out.
-pub fn with_topic_ids(topics: &[NamedPartitions], image: &Image) -> BTreeSet<Partition> {
+pub fn with_topic_ids(topics: &[NamedPartitions], image: &Image) -> BTreeSet<TopicIdPartition> {
     let mut partitions = BTreeSet::new();
     for listed in topics {
         if let Some(topic) = image.topics.get(listed.topic.as_str()) {
-            partitions.extend(listed.partitions.iter().map(|&index| (topic.id, index)));
+            partitions.extend(listed.partitions.iter().map(|&index| topic.key(PartitionIndex(index))));
         }
     }
     partitions

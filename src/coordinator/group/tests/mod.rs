@@ -15,7 +15,7 @@ use super::{Caller, Coordinator, DelayedResponse, OperationContext, Record, Wait
 use crate::config::Settings;
 use crate::coordinator::state_machine::{ContextInputs, Sweep};
 use crate::metadata::{Image, PartitionChange, TopicCreation};
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{Offset, PartitionIndex, Uuid};
 use crate::protocol::wire::{CommitPartition, CommitTopic, ErrorCode, OffsetCommitRequest, OffsetFetchGroup};
 
 const GROUP: &str = "readers";
@@ -114,7 +114,7 @@ impl Broker {
 
     /// Adds a partition to a topic.
     fn add_partition(&mut self, topic: usize) {
-        let index = self.partitions(topic).count() as u32;
+        let index = PartitionIndex::at(self.partitions(topic).count());
         let partition =
             crate::metadata::Partition { replicas: vec![Default::default()], ..Default::default() };
         self.change_metadata(PartitionChange { topic_id: topic_id(topic), index, partition });

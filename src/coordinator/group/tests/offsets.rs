@@ -39,7 +39,7 @@ impl Broker {
 fn a_group_is_placed_by_javas_hash_of_its_id() {
     // The hashes are 99162322, -862545276, `i32::MIN`, 1772899 (from a surrogate pair) and 0.
     let placed =
-        ["hello", "Hello World", "polygenelubricants", "\u{1f600}", ""].map(|id| partition_for(id, 50));
+        ["hello", "Hello World", "polygenelubricants", "\u{1f600}", ""].map(|id| partition_for(id, 50).0);
     assert_eq!(placed, [22, 26, 0, 49, 0]);
 }
 

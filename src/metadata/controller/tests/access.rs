@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::*;
 use crate::protocol::wire::*;
 use crate::security::acl::{ANY, Acl, MAX_ACLS};
@@ -38,7 +40,7 @@ fn set_users(image: &mut Image, numbers: impl Iterator<Item = usize>) -> Vec<Err
         name: format!("u{number}"),
         mechanism: 1,
         iterations: 4096,
-        salt: Bytes(vec![1]),
+        salt: Bytes::from(vec![1]),
         salted_password: Secret(vec![2; 32]),
     });
     let request = AlterUserScramCredentialsRequest { deletions: vec![], upsertions: upsertions.collect() };

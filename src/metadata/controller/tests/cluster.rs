@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition, ProtocolUpgrade, ProtocolVersion};
-use crate::protocol::ids::{Offset, Uuid};
+use crate::protocol::ids::{NodeEpoch, Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
     election_type,
@@ -26,7 +26,7 @@ impl Cluster {
         cluster.config.apply_cluster_defaults();
         for (id, rack) in (1..).map(NodeId).zip(racks.chars()) {
             let shards = vec![Address::default(); shards];
-            cluster.register(Node { id, rack: rack.into(), shards, ..Node::default() }, 0);
+            cluster.register(Node { id, rack: rack.into(), shards, ..Node::default() }, NodeEpoch::NONE);
         }
         cluster
     }
@@ -71,9 +71,9 @@ impl Cluster {
         reply.topics[0].error_code
     }
 
-    fn register(&mut self, node: Node, clean_epoch: u64) {
+    fn register(&mut self, node: Node, clean_epoch: NodeEpoch) {
         self.starts += 1;
-        let node = Node { epoch: self.starts, is_fenced: false, has_stopped: false, ..node };
+        let node = Node { epoch: NodeEpoch(self.starts), is_fenced: false, has_stopped: false, ..node };
         self.run(|proposal| RegisterNode { node, clean_epoch }.decide(proposal));
     }
 
@@ -95,11 +95,14 @@ impl Cluster {
     }
 
     pub fn restart_uncleanly(&mut self, id: u16) {
-        self.register(self.node(id), 0);
+        self.register(self.node(id), NodeEpoch::NONE);
     }
 
     pub fn restart_wiped(&mut self, id: u16) {
-        self.register(Node { directory_id: Uuid::generate(|| fastrand::u64(..)), ..self.node(id) }, 0);
+        self.register(
+            Node { directory_id: Uuid::generate(|| fastrand::u64(..)), ..self.node(id) },
+            NodeEpoch::NONE,
+        );
     }
 
     pub fn partition(&self) -> &Partition {
@@ -139,7 +142,8 @@ impl Cluster {
 
     /// Stops a node that has acknowledged records which no follower has.
     pub fn stop_ahead_of_followers(&mut self, id: u16) {
-        let unreplicated = vec![UnreplicatedPartition { topic_id: self.image.topics[TOPIC].id, index: 0 }];
+        let unreplicated =
+            vec![TopicIdPartition { topic_id: self.image.topics[TOPIC].id, index: PartitionIndex(0) }];
         let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
         self.run(|proposal| stop.decide(proposal));
     }

@@ -8,7 +8,7 @@ mod placement;
 
 use super::*;
 use crate::metadata::{Address, Node, Topic};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeEpoch, NodeId};
 use crate::protocol::wire::{
     CreateTopicsRequest, DecodeError, ErrorCode, MAX_ELEMENTS, NewTopic, ReplicaAssignment,
 };
@@ -29,9 +29,9 @@ fn decide_on<T>(image: &mut Image, config: &NodeConfig, decide: impl FnOnce(&mut
 
 /// Registers node 1 in a new node epoch, as after a crash.
 fn start(image: &mut Image, shards: usize) {
-    let epoch = image.nodes.values().map(|node| node.epoch).sum::<u64>() + 1;
+    let epoch = NodeEpoch(image.nodes.values().map(|node| node.epoch.0).sum::<u64>() + 1);
     let node = Node { id: NodeId(1), shards: vec![Address::default(); shards], epoch, ..Node::default() };
-    run(image, RegisterNode { node, clean_epoch: 0 });
+    run(image, RegisterNode { node, clean_epoch: NodeEpoch::NONE });
 }
 
 fn create(image: &mut Image, name: &str, num_partitions: i32, assigned: &[&[i32]]) -> ErrorCode {

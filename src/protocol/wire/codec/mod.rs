@@ -2,7 +2,7 @@
 
 mod primitives;
 
-pub use primitives::{Bytes, LateError, Records, Secret};
+pub use primitives::{LateError, Records, Secret};
 
 /// The most array elements that one request may hold. An element takes as little as one byte on the wire and around a
 /// hundred in memory, so a limit on the frame's size alone would let a request take far too much memory.

@@ -1,7 +1,11 @@
 //! Implements `Wire` for the protocol's primitive types: numbers, strings, arrays, bytes and record sets.
 
+use bytes::Bytes;
+
 use super::{DecodeError, Reader, Result, Wire, Writer};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ProducerId, ShardId, Uuid};
+use crate::protocol::ids::{
+    BrokerId, LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionIndex, ProducerId, RaftId, ShardId, Uuid,
+};
 use crate::protocol::wire::ErrorCode;
 
 /// Implements `Wire` for numbers, which are big-endian.
@@ -39,7 +43,18 @@ macro_rules! wrappers {
         }
     )*};
 }
-wrappers!(Offset, LeaderEpoch, BrokerId, NodeId, ShardId, ProducerId, ErrorCode);
+wrappers!(
+    Offset,
+    LeaderEpoch,
+    BrokerId,
+    NodeId,
+    ShardId,
+    ProducerId,
+    PartitionIndex,
+    NodeEpoch,
+    RaftId,
+    ErrorCode
+);
 
 impl Wire for () {
     fn read(&mut self, _: &mut Reader<'_>) -> Result<()> {
@@ -143,9 +158,6 @@ impl<T: Wire> Wire for Option<T> {
 }
 
 /// Opaque bytes. Unlike a `Vec<u8>`, they do not count one by one against the limit on array elements.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bytes(pub Vec<u8>);
-
 impl Wire for Bytes {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         self.read_nullable(from)?.then_some(()).ok_or(DecodeError::Null)
@@ -157,14 +169,14 @@ impl Wire for Bytes {
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
         let Some(len) = from.length::<i32>()? else { return Ok(false) };
-        from.take(len)?.clone_into(&mut self.0);
+        *self = Bytes::copy_from_slice(from.take(len)?);
         from.copied_bytes += len;
         Ok(true)
     }
 
     fn write_nullable(value: Option<&Self>, to: &mut Writer<'_>) {
-        to.length(value.map(|bytes| bytes.0.len()));
-        to.bytes(value.map_or(&[], |bytes| &bytes.0));
+        to.length(value.map(Bytes::len));
+        to.bytes(value.map_or(&[], |bytes| bytes));
     }
 }
 
@@ -180,7 +192,7 @@ impl std::fmt::Debug for Secret {
 
 impl Wire for Secret {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
-        self.0 = from.value::<Bytes>()?.0;
+        self.0 = from.value::<Bytes>()?.into();
         Ok(())
     }
 

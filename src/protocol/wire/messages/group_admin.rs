@@ -1,9 +1,11 @@
 //! The messages for administering groups: ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
+use bytes::Bytes;
+
 use super::OPERATIONS_OMITTED;
 use crate::protocol::ids::Uuid;
+use crate::protocol::wire::ErrorCode;
 use crate::protocol::wire::declare::{api, structs};
-use crate::protocol::wire::{Bytes, ErrorCode};
 
 api!(ListGroups = 16, ListGroupsRequest => ListGroupsResponse, versions 0..=5, flexible 3);
 structs! {

@@ -1,8 +1,10 @@
 //! The messages for group membership, in the classic protocol and in the consumer protocol of KIP-848.
 
+use bytes::Bytes;
+
 use crate::protocol::ids::Uuid;
+use crate::protocol::wire::ErrorCode;
 use crate::protocol::wire::declare::{api, structs};
-use crate::protocol::wire::{Bytes, ErrorCode};
 
 api!(JoinGroup = 11, JoinGroupRequest => JoinGroupResponse, versions 0..=9, flexible 6);
 structs! {

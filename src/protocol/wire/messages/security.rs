@@ -1,7 +1,9 @@
 //! The messages for SASL, and for administering ACLs, quotas and SCRAM users.
 
+use bytes::Bytes;
+
 use crate::protocol::wire::declare::{api, structs};
-use crate::protocol::wire::{Bytes, ErrorCode, Secret};
+use crate::protocol::wire::{ErrorCode, Secret};
 
 // SaslHandshake has no flexible version.
 api!(SaslHandshake = 17, SaslHandshakeRequest => SaslHandshakeResponse, versions 0..=1, flexible 2);

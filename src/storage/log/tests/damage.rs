@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::*;
 use crate::config::Fsync;
+use crate::protocol::ids::PartitionIndex;
 use crate::runtime::env::Open;
 use crate::storage::log::InventoryEntry;
 use crate::storage::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
@@ -77,7 +78,7 @@ fn the_first_segment_is_missed_even_if_nothing_records_a_sync() {
         }
         let storage = start_shard(&config()).await.unwrap();
         storage.inventory.insert(InventoryEntry { topic_id: TOPIC_ID, ..InventoryEntry::default() });
-        Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, 0), settings()).await.err()
+        Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings()).await.err()
     });
     assert_eq!(error.unwrap().to_string(), format!("{FIRST_LOG} is damaged at byte 0: the file is missing"));
 }
@@ -190,7 +191,7 @@ fn another_topics_directory_is_set_aside_whole() {
     let log = sim::run(Log::<Sim>::open(
         &Storage::new(&config(), None),
         DIR.into(),
-        LogId::first(Uuid([8; 16]), 0),
+        LogId::first(Uuid([8; 16]), PartitionIndex(0)),
         settings(),
     ))
     .unwrap();

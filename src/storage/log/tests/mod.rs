@@ -10,8 +10,10 @@ use std::rc::Rc;
 use super::{Log, LogError, Storage};
 use crate::broker::replicas::SoleReplica;
 use crate::config::{NodeConfig, TopicSettings};
-use crate::protocol::batch::{BatchBuilder, Compression, Header};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ShardId, Uuid};
+use crate::protocol::batch::{BatchBuilder, Compression, Header, ProducerSequence};
+use crate::protocol::ids::{
+    LeaderEpoch, Offset, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid,
+};
 use crate::runtime::env::Disk;
 use crate::storage::journal::{self, JournalDir, LogId, ReplayError, SHARD_COUNT_MAGIC};
 use crate::storage::stored::encode_checksummed;
@@ -47,7 +49,7 @@ pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<St
             world.files.put_durably(&journal.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &0u16))
         });
     }
-    let dir_of = |_, index| Some(format!("/topic-{index}").into());
+    let dir_of = |key: TopicIdPartition| Some(format!("/topic-{}", key.index).into());
     journal::replay::<Sim>(&config.data_dir, 1, config.open_files_per_shard, &dir_of).await?;
     Ok(Storage::new(config, Some(ShardId(0))))
 }
@@ -58,7 +60,8 @@ async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Resul
         ReplayError::Disk(error) | ReplayError::Partition { error, .. } => error,
         damaged => panic!("{damaged}"),
     })?;
-    let log = Log::open(&storage, PathBuf::from(DIR), LogId::first(TOPIC_ID, 0), settings).await?;
+    let log =
+        Log::open(&storage, PathBuf::from(DIR), LogId::first(TOPIC_ID, PartitionIndex(0)), settings).await?;
     SoleReplica::lead(&log, LeaderEpoch(epoch));
     Ok(log)
 }
@@ -68,7 +71,7 @@ pub(in crate::storage) fn batch(
     timestamps_ms: &[i64],
     value: &[u8],
     codec: Compression,
-    producer: Option<(ProducerId, i16, i32)>,
+    producer: Option<ProducerSequence>,
 ) -> (Header, Vec<u8>) {
     let mut builder = BatchBuilder::default();
     let mut bytes = Vec::new();

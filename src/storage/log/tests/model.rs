@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::config::{AppendIo, Fsync};
-use crate::protocol::batch::batches;
+use crate::protocol::batch::{ProducerSequence, batches};
 use crate::runtime::env::{Runtime, Space, race};
 use crate::testing::sim::{self, Faults};
 
@@ -85,8 +85,12 @@ impl Model {
         };
         let codec = if random.u8(..20) == 0 { Compression::Snappy } else { Compression::None };
         let value = vec![random.u8(1..); random.usize(len / 2..len)];
-        let (header, body) =
-            batch(&timestamps_ms, &value, codec, (id != ProducerId::NONE).then_some((id, 0, sequence)));
+        let (header, body) = batch(
+            &timestamps_ms,
+            &value,
+            codec,
+            (id != ProducerId::NONE).then_some(ProducerSequence::new(id, 0, sequence)),
+        );
         match log.append(header, &body) {
             Ok(base_offset) => {
                 assert_eq!(base_offset, self.end());

@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::config::{AppendIo, Fsync};
-use crate::protocol::batch::{Decompressor, RecordIter, batches};
+use crate::protocol::batch::{Decompressor, ProducerSequence, RecordIter, batches};
 use crate::runtime::env::{Runtime, Space, race};
 use crate::testing::sim::{self, Faults};
 
@@ -115,7 +115,9 @@ impl Model {
             .get(&id)
             .map_or(0, |last| last.header.base_sequence + last.header.record_count);
         let codec = if random.u8(..8) == 0 { Compression::ALL[random.usize(..5)] } else { Compression::None };
-        let header = builder.finish(codec, Some((ProducerId(id), 0, sequence)), &mut bytes).unwrap();
+        let header = builder
+            .finish(codec, Some(ProducerSequence::new(ProducerId(id), 0, sequence)), &mut bytes)
+            .unwrap();
         log.storage.disk_budget.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
         let body = bytes.split_off(Header::LEN);
         if let Ok(offset) =

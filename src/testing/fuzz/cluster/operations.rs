@@ -3,10 +3,12 @@
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
+
 use crate::config::{Address, NodeConfig};
 use crate::metadata::controller::*;
 use crate::metadata::{Image, LogEnd, Node, NodeInEpoch, OFFSETS_TOPIC, Record};
-use crate::protocol::ids::{BrokerId, NodeId};
+use crate::protocol::ids::{BrokerId, NodeEpoch, NodeId};
 use crate::protocol::wire::sample::{Sample, Source};
 use crate::protocol::wire::*;
 use crate::storage::stored;
@@ -50,7 +52,9 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
     let mut image = START.clone();
     let are_accepted = envelopes.all(|bytes| {
         let Some((&kind, body)) = bytes.split_first() else { return false };
-        decide(&mut image, |proposal| Envelope { kind, body: Bytes(body.to_vec()) }.decide(proposal).is_ok())
+        decide(&mut image, |proposal| {
+            Envelope { kind, body: Bytes::copy_from_slice(body) }.decide(proposal).is_ok()
+        })
     });
     decide(&mut image, |proposal| {
         proposal.set_fenced(NodeId(2), true);
@@ -63,9 +67,13 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
 }
 
 fn registration(id: u16, epoch: u64) -> RegisterNode {
+    let epoch = NodeEpoch(epoch);
     let rack = id.to_string();
     let shards = vec![Address::default(); 2];
-    RegisterNode { node: Node { id: NodeId(id), rack, shards, epoch, ..Node::default() }, clean_epoch: 1 }
+    RegisterNode {
+        node: Node { id: NodeId(id), rack, shards, epoch, ..Node::default() },
+        clean_epoch: NodeEpoch(1),
+    }
 }
 
 fn creation(name: &str) -> CreateTopicsRequest {
@@ -88,7 +96,7 @@ fn sampled<O: WireOperation + Sample>() -> Envelope {
 fn isr_report() -> Envelope {
     let topic = &START.topics[TOPIC];
     let partition = &topic.partitions[0];
-    let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: 1 };
+    let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: NodeEpoch(1) };
     let report = ReplicaReport {
         topic_id: topic.id,
         leader_epoch: partition.leader_epoch,
@@ -165,7 +173,7 @@ fn user_changes() -> Vec<Envelope> {
     let quotas =
         AlterClientQuotasRequest { entries: vec![QuotasToAlter { entity, ops }], validate_only: false };
     let name = "a".into();
-    let salt = Bytes(vec![1; 16]);
+    let salt = Bytes::from(vec![1; 16]);
     let salted_password = Secret(vec![2; 32]);
     let upsertions =
         vec![CredentialUpsertion { name, mechanism: 1, iterations: 4096, salt, salted_password }];
@@ -174,7 +182,7 @@ fn user_changes() -> Vec<Envelope> {
 }
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let stop = |id| StopNode { id: NodeId(id), epoch: 1, ..StopNode::default() }.envelope();
+    let stop = |id| StopNode { id: NodeId(id), epoch: NodeEpoch(1), ..StopNode::default() }.envelope();
     let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
     let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
     let sequences = [
@@ -194,7 +202,7 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         sampled::<ElectLeadersRequest>(),
         sampled::<DescribeQuorumRequest>(),
     ];
-    let bytes = |Envelope { kind, body }| [vec![kind], body.0].concat();
+    let bytes = |Envelope { kind, body }| [vec![kind], body.to_vec()].concat();
     let all = sequences.into_iter().chain(samples.map(|envelope| vec![envelope]));
     all.map(|sequence| sequence.into_iter().map(bytes).collect()).collect()
 }

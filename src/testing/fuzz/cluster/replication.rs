@@ -7,8 +7,8 @@ use super::{decode, encode};
 use crate::broker::replication::messages::{
     FollowerMessage, LeaderMessage, LeaderOffsets, ReplicaFetch, ReplicaFetchResponse,
 };
-use crate::protocol::batch::{Compression, Header, Marker};
-use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId};
+use crate::protocol::batch::{Compression, Header, Marker, ProducerSequence};
+use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{DivergingEpoch, Records};
 use crate::storage::log::Log;
 use crate::testing::fuzz::batches::{fix_checksums, sample};
@@ -77,8 +77,10 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
             .concat()
     };
     let transaction = |base: i64, epoch: i32| {
-        let (header, body) = sample(Compression::None, Some((ProducerId(5), 0, base as i32)), 1);
-        let marker = Marker { commits: false, coordinator_epoch: 0 }.batch((ProducerId(5), 0), 1);
+        let (header, body) =
+            sample(Compression::None, Some(ProducerSequence::new(ProducerId(5), 0, base as i32)), 1);
+        let marker = Marker { commits: false, coordinator_epoch: 0 }
+            .batch(ProducerIdAndEpoch::new(ProducerId(5), 0), 1);
         let placed = |(header, body): (Header, Vec<u8>), offset| {
             let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..header };
             [&header.encode()[..], &body].concat()

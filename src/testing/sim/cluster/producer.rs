@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::client::{Connection, back_off};
 use super::history::{RecordId, TestRecord, UnreplicatedRecord};
 use super::{Cluster, Partition, Sim, draw, milestones, one_in, pick};
-use crate::protocol::batch::{BatchBuilder, Compression};
+use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
 use crate::protocol::ids::{BrokerId, Offset, ProducerId};
 use crate::protocol::wire::*;
 use crate::runtime::env::Runtime;
@@ -40,7 +40,7 @@ impl Producer {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
         let mut records = Vec::new();
-        let producer = self.id.map(|id| (id, 0, i32::from(self.next.sequence)));
+        let producer = self.id.map(|id| ProducerSequence::new(id, 0, i32::from(self.next.sequence)));
         for _ in 0..draw(1..4) {
             let is_tombstone = self.partition.is_compacted() && one_in(4);
             let record = TestRecord { id: self.next, key: draw(0..KEYS) as u8, is_tombstone };

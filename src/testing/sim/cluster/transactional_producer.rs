@@ -7,8 +7,8 @@ use super::client::{Connection, back_off};
 use super::scenario::{TRANSACTIONAL, TRANSACTIONAL_PARTITIONS};
 use super::transactions::{CommitStatus, TxnId};
 use super::{Cluster, Partition, Sim, draw, milestones, one_in, sleep_ms};
-use crate::coordinator::transaction::Producer;
-use crate::protocol::batch::{BatchBuilder, Compression, Header};
+use crate::protocol::batch::{BatchBuilder, Compression, Header, ProducerSequence};
+use crate::protocol::ids::ProducerIdAndEpoch;
 use crate::protocol::wire::*;
 use crate::runtime::env::Runtime;
 
@@ -50,7 +50,7 @@ impl TransactionalProducer<'_> {
             ..Default::default()
         };
         let given = coordinator.call(&request).await.filter(|given| !given.error_code.is_error())?;
-        let mut producer = (given.producer_id, given.producer_epoch);
+        let mut producer = ProducerIdAndEpoch::new(given.producer_id, given.producer_epoch);
         let mut sequence = 0;
         loop {
             let is_last = self.cluster.is_healed.get();
@@ -80,7 +80,7 @@ impl TransactionalProducer<'_> {
     async fn write(
         &mut self,
         coordinator: &mut Connection,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         sequence: i32,
         id: TxnId,
     ) -> Option<()> {
@@ -103,9 +103,9 @@ impl TransactionalProducer<'_> {
     async fn add_partitions_and_offsets(
         &self,
         coordinator: &mut Connection,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
     ) -> Option<()> {
-        let (producer_id, producer_epoch) = producer;
+        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } = producer;
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: self.name(),
             v3_and_below_producer_id: producer_id,
@@ -127,8 +127,8 @@ impl TransactionalProducer<'_> {
     }
 
     /// Sends a heartbeat to learn the member epoch, and commits the transaction's offset in that epoch.
-    async fn commit_offset(&mut self, producer: Producer, id: TxnId) -> Option<()> {
-        let (producer_id, producer_epoch) = producer;
+    async fn commit_offset(&mut self, producer: ProducerIdAndEpoch, id: TxnId) -> Option<()> {
+        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } = producer;
         let mut group_coordinator = self.coordinator(GROUP.into(), 0).await?;
         self.heartbeat(&mut group_coordinator).await?;
         let partition = TxnCommitPartition {
@@ -158,15 +158,16 @@ impl TransactionalProducer<'_> {
     async fn produce(
         &self,
         partition: Partition,
-        (producer_id, epoch): Producer,
+        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
         sequence: i32,
         id: TxnId,
     ) -> Option<()> {
         let mut builder = BatchBuilder::default();
         let mut batch = Vec::new();
         builder.push(Sim::wall_ms(), Some(&id.key()), Some(&vec![0; draw(0..300)]), &[]);
-        let header =
-            builder.finish(Compression::None, Some((producer_id, epoch, sequence)), &mut batch).unwrap();
+        let header = builder
+            .finish(Compression::None, Some(ProducerSequence::new(producer_id, epoch, sequence)), &mut batch)
+            .unwrap();
         let header = header.with_transactional().checksummed(&batch[Header::LEN..]);
         batch[..Header::LEN].copy_from_slice(&header.encode());
         let partition_data =
@@ -215,10 +216,10 @@ impl TransactionalProducer<'_> {
     async fn end(
         &self,
         coordinator: &mut Connection,
-        (producer_id, producer_epoch): Producer,
+        ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch }: ProducerIdAndEpoch,
         id: TxnId,
         committed: bool,
-    ) -> Option<Producer> {
+    ) -> Option<ProducerIdAndEpoch> {
         let request = EndTxnRequest { transactional_id: self.name(), producer_id, producer_epoch, committed };
         if committed {
             self.cluster.transactions.borrow_mut().set_status(id, CommitStatus::CommitSent);
@@ -237,7 +238,7 @@ impl TransactionalProducer<'_> {
         if committed {
             self.cluster.transactions.borrow_mut().set_status(id, CommitStatus::Committed);
         }
-        Some((response.producer_id, response.producer_epoch))
+        Some(ProducerIdAndEpoch::new(response.producer_id, response.producer_epoch))
     }
 }
 
