@@ -168,12 +168,6 @@ impl Connection {
         self.decode::<R>(version)
     }
 
-    /// Sends a request that gets no response, which is a produce with `acks=0`.
-    pub fn send<R: Request>(&mut self, request: &R, records: &[&[u8]]) -> Result<()> {
-        self.prepare_to_send()?;
-        self.send_at(request, self.version::<R>()?, records)
-    }
-
     /// Sleeps until any throttle has ended, and logs in again if that is due.
     fn prepare_to_send(&mut self) -> Result<()> {
         std::thread::sleep(self.throttled_for());
