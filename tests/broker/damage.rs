@@ -197,3 +197,22 @@ fn a_wrong_digit_in_the_epochs_file_changes_no_answer() {
     node.start_again(1, &[]);
     assert_eq!(node.partition(&topic, 0).epoch_end(0).end_offset.0, 5);
 }
+
+#[test]
+fn damage_among_deleted_records_does_not_keep_a_follower_from_catching_up() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    let [other, damaged, away] = cluster.roles();
+    let topic = cluster.topic_on(&[damaged, other, away], &[]);
+    cluster.stop(away, Stop::Terminate);
+    fill(cluster.leader(&topic));
+    assert_eq!(cluster.leader(&topic).trim(4), Ok(4));
+    cluster.stop(damaged, Stop::Terminate);
+    flip_bit_on_disk(&cluster[damaged].first_segment(&topic), byte_of(2, 67));
+    cluster.start(&[damaged]);
+    cluster.wait_for_isr(&topic, &[damaged, other]);
+    cluster.hand_to(&topic, &[damaged, other, away]);
+
+    cluster.start(&[away]);
+    cluster.wait_for_isr(&topic, &[damaged, other, away]);
+    cluster[damaged].wait_for_log_line("repaired offsets");
+}

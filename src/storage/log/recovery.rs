@@ -25,6 +25,8 @@ use crate::storage::transactions::AbortedTxn;
 
 /// How much of a segment is read at a time.
 const WINDOW_BYTES: usize = 256 << 10;
+/// How the reason begins for a batch whose leader epoch is lower than that of the batch before it.
+const FALLING_EPOCH: &str = "the leader epoch falls to";
 
 /// The sizes of one segment's files. A file that is missing has `None`.
 #[derive(Clone, Copy, Default)]
@@ -426,7 +428,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
         // Comparing offsets is not enough, because a corrupt batch may claim any number of them.
         let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
         let is_fault_in_synced_part = fault.is_some() && (all_may_be_synced || is_before_mark);
-        if self.end.offset < synced.offset || is_fault_in_synced_part {
+        // A torn write cannot make the epoch fall, so one of the two epochs is corrupt. If it is the earlier one, the
+        // truncated log would seem to be from a later epoch than the other replicas, and would be elected over them.
+        let has_corrupt_epoch =
+            matches!(&fault, Some(LogError::Damaged { reason, .. }) if reason.starts_with(FALLING_EPOCH));
+        if self.end.offset < synced.offset || is_fault_in_synced_part || has_corrupt_epoch {
             let short =
                 format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
             return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
@@ -549,7 +555,7 @@ async fn index_batches<D: Disk>(
         scan.check_offset(position, &header, Some(*next))?;
         // No checksum covers the leader epoch, so the only check is that it never falls.
         if header.leader_epoch < std::mem::replace(&mut last_epoch, header.leader_epoch) {
-            return Err(scan.damage(position, format!("the leader epoch falls to {last_epoch}")));
+            return Err(scan.damage(position, format!("{FALLING_EPOCH} {last_epoch}")));
         }
         let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
         scan.verify(position, &header, control.as_mut()).await?;

@@ -38,14 +38,19 @@ pub struct ScrubStep {
 }
 
 impl<D: Disk> Log<D> {
-    /// Returns whether the log has damaged records from its start offset on, or a damaged `.txnindex`.
+    /// Returns whether the log has damaged records that may still be read, or a damaged `.txnindex`.
     pub fn is_damaged(&self) -> bool {
         self.first_damage().is_some() || self.has_damaged_abort_index()
     }
 
-    /// Returns the first damaged range that has records at or after the log start offset.
+    /// Returns the first damaged range that may still be read. Consumers read from the log start offset on, but a
+    /// follower that lags also copies the batches before it, for as long as their segment is stored.
     pub fn first_damage(&self) -> Option<DamagedRange> {
-        self.first_damage_from(self.start_offset())
+        self.first_damage_from(if self.has_other_replicas() {
+            self.first_stored_offset()
+        } else {
+            self.start_offset()
+        })
     }
 
     /// Returns the first damaged range that has records at `start` or later.

@@ -48,6 +48,17 @@ fn content(path: &str) -> Vec<u8> {
 }
 
 #[test]
+fn a_corrupt_leader_epoch_is_not_taken_for_a_torn_write() {
+    prepare(100, false);
+    world(|world| {
+        world.files.file("/topic-0/synced.mark").cached.clear();
+        // This is the last byte of the batch's leader epoch.
+        world.files.file(FIRST_LOG).cached[50 * BATCH_BYTES as usize + 15] ^= 1;
+    });
+    assert_eq!(open_error(), format!("{FIRST_LOG} is damaged at byte 8670: the leader epoch falls to 0"));
+}
+
+#[test]
 fn damage_before_the_sync_mark_is_reported_and_left_alone() {
     prepare(100, false);
     world(|world| world.files.file(FIRST_LOG).cached[50 * BATCH_BYTES as usize + 100] ^= 1);
