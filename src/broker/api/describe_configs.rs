@@ -20,7 +20,7 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<DescribeConfigsResponse, CloseReason> {
     let mut results = Vec::new();
     let mut is_too_large = false;
-    // // A repeated resource is described only once. Otherwise a small request could ask for a huge response.
+    // A repeated resource is described only once. Otherwise a small request could ask for a huge response.
     let mut answered = BTreeSet::new();
     for resource in &request.resources {
         if !answered.insert((resource.resource_type, &resource.resource_name)) {
@@ -28,7 +28,7 @@ pub(super) async fn handle<E: Env>(
         }
         let described =
             if is_too_large { Err(too_large()) } else { describe_resource(shard, resource, &request) };
-        // // The description of one resource is small, so it is safe to build it first and charge for it afterwards.
+        // The description of one resource is small, so it is safe to build it first and charge for it afterwards.
         let bytes = described.iter().flatten().map(memory_bytes).sum();
         let (configs, error) = match context.charge_memory(bytes).await {
             Ok(()) => described.map_or_else(|error| (vec![], Some(error)), |configs| (configs, None)),

@@ -16,7 +16,7 @@ pub(super) async fn handle<E: Env>(
             .run(|groups, operation_context| groups.heartbeat(&request, operation_context))
             .await?
     };
-    // // Clients do not expect COORDINATOR_LOAD_IN_PROGRESS from a heartbeat, so it is reported as success. That is
+    // Clients do not expect COORDINATOR_LOAD_IN_PROGRESS from a heartbeat, so it is reported as success. That is
     // safe, because session timeouts start only once the coordinator has loaded.
     let error_code = result.await.err().filter(|code| *code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
     Ok(HeartbeatResponse { throttle_time_ms: 0, error_code: error_code.unwrap_or_default() })

@@ -36,7 +36,7 @@ pub(super) async fn handle<E: Env>(
                 listed.unwrap_or_else(|error_code| ListedPartition { error_code, ..Default::default() });
             partitions.push(ListedPartition { partition_index, ..listed });
             E::yield_if_needed().await;
-            // // A lookup by timestamp may read the disk and decompress a batch, so stop if the client has left.
+            // A lookup by timestamp may read the disk and decompress a batch, so stop if the client has left.
             context.check_not_abandoned().await?;
         }
         topics.push(ListedTopic { name: topic.name.clone(), partitions });
@@ -83,7 +83,7 @@ async fn find_offset<E: Env>(
         PartitionIndex(requested.partition_index),
         requested.current_leader_epoch,
     )?;
-    // // A new leader's high watermark may be lower than the one that the previous leader reported, until it reaches
+    // A new leader's high watermark may be lower than the one that the previous leader reported, until it reaches
     // the start of the new epoch. The client must retry until then, or it could see the latest offset go backwards
     // (KIP-207).
     let is_catching_up = log.high_watermark() < log.epoch_start();
@@ -100,7 +100,7 @@ async fn find_offset<E: Env>(
         LATEST => Ok(Some((readable_end(), -1))),
         EARLIEST | EARLIEST_LOCAL => Ok(Some((log.start_offset(), -1))),
         MAX_TIMESTAMP => log.first_with_max_timestamp().await.map(readable),
-        // // There is no tiered storage, so no offset is in remote storage or waiting to be uploaded.
+        // There is no tiered storage, so no offset is in remote storage or waiting to be uploaded.
         LATEST_TIERED | EARLIEST_PENDING_UPLOAD => Ok(None),
         timestamp_ms => log.offset_for_timestamp(timestamp_ms).await.map(readable),
     };

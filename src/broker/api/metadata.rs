@@ -30,7 +30,7 @@ pub(super) async fn handle<E: Env>(
     let &RequestContext { version, client, listener, authorizer, .. } = context;
     // `None` asks for all topics. So does an empty list in version 0.
     let requested = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
-    // // As in Kafka, a single topic id makes the whole request a lookup by id.
+    // As in Kafka, a single topic id makes the whole request a lookup by id.
     let ids: BTreeSet<_> =
         requested.into_iter().flatten().map(|topic| topic.topic_id).filter(|&id| id != Uuid::NONE).collect();
     let names: BTreeSet<_> =

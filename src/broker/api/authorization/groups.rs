@@ -51,7 +51,7 @@ impl Authorize for FindCoordinatorRequest {
             coordinators: remove_denied(&mut self.coordinator_keys, check, deny),
             ..Default::default()
         };
-        // // The handler may create an internal topic, so it must not run for a client whose keys were all denied.
+        // The handler may create an internal topic, so it must not run for a client whose keys were all denied.
         if self.coordinator_keys.is_empty() { Err(denied) } else { Ok(denied) }
     }
 
